@@ -1,0 +1,31 @@
+//! The workloads of `furcate bench`, and their timing.
+//!
+//! Arms alternate after a warm-up, each sample starts without kept states, and every arm's results
+//! are checked. A forward pass returns its readings, so the device is idle when a clock is read.
+
+mod batching;
+mod decode;
+mod machine;
+mod measure;
+mod native;
+mod workloads;
+
+use std::time::Duration;
+
+pub use batching::{BatchingOptions, Task, batching};
+pub use decode::{DecodeOptions, decode};
+use furcate_core::Result;
+use furcate_report::Report;
+pub use native::{NativeOptions, native};
+
+/// What a benchmark tells its caller while it runs.
+#[non_exhaustive]
+pub enum Progress<'a> {
+    /// About how long it will take. This comes after the warm-up.
+    Estimate(Duration),
+    /// The report so far, each time that a cell is finished.
+    Partial(&'a dyn Report),
+}
+
+/// Receives a benchmark's progress. An error ends the benchmark.
+pub type Observer<'a> = &'a mut dyn FnMut(Progress<'_>) -> Result<()>;

@@ -1,0 +1,51 @@
+//! The built-in prompts. They were written for this project, to be timed and not to be graded.
+
+use furcate_engine::{Chat, Engine, GenerateRequest, Message, ScoreRequest};
+
+use crate::Task;
+
+pub(crate) const PROSE: &str = "Describe a harbour town waking up on a winter morning.";
+pub(crate) const OTHER_PROSE: &str = "Explain to a child why the moon seems to change its shape.";
+pub(crate) const CODE: &str = "Write a Python class for a queue with a fixed capacity.";
+pub(crate) const CHAT: &str = "I have a free weekend and a bicycle. What should I do?";
+
+const ENDINGS: [(&str, [&str; 3]); 8] = [
+    ("The kettle had boiled, so she", [" made tea.", " made snow.", " left town."]),
+    ("It rained all night, and by morning the road was", [" wet.", " dusty.", " asleep."]),
+    ("He lost his key and", [" rang the bell.", " rang the moon.", " sang."]),
+    ("To cut the bread you need", [" a knife.", " a pillow.", " a cloud."]),
+    (
+        "The last train had gone, so we waited a while and then",
+        [" walked.", " melted.", " rusted."],
+    ),
+    ("Ice is", [" cold.", " loud.", " curious."]),
+    ("The plant wilted because nobody", [" watered it.", " read it.", " paid it."]),
+    ("After the long climb they reached", [" the top.", " the soup.", " Tuesday."]),
+];
+
+/// A user's message, or a raw prompt for a model without a chat template. It never ends early.
+pub(crate) fn request(engine: &Engine, text: &str, max_tokens: usize) -> GenerateRequest {
+    let mut chat = Chat::new([Message::new("user", text)]);
+    chat.thinking = Some(false);
+    let mut request = match engine.checkpoint().chat_template() {
+        Some(_) => GenerateRequest::chat(chat),
+        None => GenerateRequest::prompt(text),
+    };
+    (request.stop.max_tokens, request.stop.ignore_end_tokens) = (max_tokens, true);
+    request
+}
+
+/// One task of each kind. The outputs differ in length, as real ones do.
+pub(crate) fn tasks() -> Vec<Task> {
+    let choices = ENDINGS.map(|(context, choices)| ScoreRequest::new(context, choices));
+    let generations =
+        ENDINGS.iter().zip([12, 32, 8, 20, 28, 16, 24, 10]).map(|((context, _), max_tokens)| {
+            let mut request = GenerateRequest::prompt(*context);
+            (request.stop.max_tokens, request.stop.ignore_end_tokens) = (max_tokens, true);
+            (request, None)
+        });
+    vec![
+        Task::choice("endings", choices.into()),
+        Task::generation("continuations", generations.collect()),
+    ]
+}

@@ -1,0 +1,208 @@
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use furcate_bench::{BatchingOptions, DecodeOptions, NativeOptions, Observer, Progress, Task};
+use furcate_core::json::Json;
+use furcate_engine::{Engine, Error, GenerateRequest, ScoreRequest};
+use furcate_report::Report;
+use indicatif::HumanDuration;
+
+use crate::input::Source;
+use crate::model::{ModelArgs, count_up_to};
+use crate::output::write_whole;
+use crate::terminal::note;
+
+const DEFAULT_MODEL: &str = "random:qwen3-0.6b";
+
+#[derive(clap::Subcommand)]
+pub enum Benchmark {
+    /// Questions about one text: its state computed once, against recomputation.
+    Native {
+        /// The options of a question.
+        #[arg(long, value_name = "K,…", value_delimiter = ',', value_parser = count_up_to(1024))]
+        options: Option<Vec<usize>>,
+        /// The numbers of questions.
+        #[arg(long, value_name = "M,…", value_delimiter = ',', value_parser = count_up_to(1024))]
+        questions: Option<Vec<usize>>,
+        /// The text's length.
+        #[arg(long, value_name = "N", value_parser = count_up_to(1 << 24))]
+        text_tokens: Option<usize>,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Multiple choice and generation, one example at a time and in batches.
+    Batching {
+        /// Input files of `score` or `generate` [default: a small built-in workload].
+        tasks: Vec<PathBuf>,
+        /// The examples to take from each file [default: 8, or 32 with --full].
+        #[arg(long, value_name = "N", value_parser = count_up_to(1 << 20))]
+        limit: Option<usize>,
+        /// The batch sizes.
+        #[arg(long, value_name = "N,…", value_delimiter = ',', value_parser = count_up_to(4096))]
+        batch_sizes: Option<Vec<usize>>,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// The rate of generation, alone and in waves.
+    Decode {
+        /// Input files of `generate`, whose first records are the prompts [default: built-in ones].
+        tasks: Vec<PathBuf>,
+        /// The prompts to take from each file.
+        #[arg(long, value_name = "N", default_value_t = 2, value_parser = count_up_to(1 << 20))]
+        limit: usize,
+        /// The tokens of each request.
+        #[arg(long, value_name = "N", value_parser = count_up_to(1 << 20))]
+        max_tokens: Option<usize>,
+        /// The sizes of the waves.
+        #[arg(long, value_name = "N,…", value_delimiter = ',', value_parser = count_up_to(4096))]
+        waves: Option<Vec<usize>>,
+        #[command(flatten)]
+        common: Common,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Common {
+    /// Run the published run's whole grid. On a CPU that can take days.
+    #[arg(long)]
+    full: bool,
+    /// The samples of each arm.
+    #[arg(long, value_name = "N", value_parser = count_up_to(1000))]
+    samples: Option<usize>,
+    /// The report's file [default: bench-NAME.json, which each run replaces].
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// Overwrite the --out file.
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+pub fn run(benchmark: &Benchmark) -> Result<()> {
+    match benchmark {
+        Benchmark::Native { options, questions, text_tokens, common } => {
+            let mut grid =
+                if common.full { NativeOptions::full() } else { NativeOptions::default() };
+            set(&mut grid.options, options);
+            set(&mut grid.questions, questions);
+            set(&mut grid.text_tokens, text_tokens);
+            set(&mut grid.samples, &common.samples);
+            common.run("bench-native.json", &[], |engine, observer| {
+                furcate_bench::native(engine, &grid, observer)
+            })
+        }
+        Benchmark::Batching { tasks, limit, batch_sizes, common } => {
+            let mut grid =
+                if common.full { BatchingOptions::full() } else { BatchingOptions::default() };
+            let limit = limit.unwrap_or(if common.full { 32 } else { 8 });
+            if !tasks.is_empty() {
+                grid.tasks =
+                    tasks.iter().map(|path| read_task(path, limit)).collect::<Result<_>>()?;
+            }
+            set(&mut grid.choice_batch_sizes, batch_sizes);
+            set(&mut grid.generation_batch_sizes, batch_sizes);
+            set(&mut grid.samples, &common.samples);
+            common.run("bench-batching.json", tasks, |engine, observer| {
+                furcate_bench::batching(engine, &grid, observer)
+            })
+        }
+        Benchmark::Decode { tasks, limit, max_tokens, waves, common } => {
+            let mut grid =
+                if common.full { DecodeOptions::full() } else { DecodeOptions::default() };
+            for path in tasks {
+                let requests =
+                    read_records(path, *limit, generate_request)?.into_iter().enumerate();
+                grid.prompts.extend(
+                    requests.map(|(index, request)| (format!("{}-{index}", stem(path)), request)),
+                );
+            }
+            set(&mut grid.max_tokens, max_tokens);
+            set(&mut grid.waves, waves);
+            set(&mut grid.samples, &common.samples);
+            common.run("bench-decode.jsonl", tasks, |engine, observer| {
+                furcate_bench::decode(engine, &grid, observer)
+            })
+        }
+    }
+}
+
+fn set<T: Clone>(setting: &mut T, flag: &Option<T>) {
+    flag.iter().for_each(|value| setting.clone_from(value));
+}
+
+impl Common {
+    fn run<R: Report>(
+        &self,
+        usual_file: &str,
+        inputs: &[PathBuf],
+        benchmark: impl FnOnce(&Engine, Observer) -> furcate_core::Result<R>,
+    ) -> Result<()> {
+        let path = self.out.as_deref().unwrap_or(Path::new(usual_file));
+        if inputs.iter().any(|input| same_file::is_same_file(input, path).unwrap_or(false)) {
+            bail!("{} is an input; give --out another name", path.display());
+        } else if self.out.is_some() && path.is_file() && !self.force {
+            bail!("{} exists; overwrite it with --force", path.display());
+        } else if path.is_dir()
+            || path.parent().is_some_and(|folder| folder != Path::new("") && !folder.is_dir())
+        {
+            bail!("cannot write to {}; name a file in a folder that exists", path.display());
+        }
+        let engine =
+            Engine::open(self.model.name().unwrap_or(DEFAULT_MODEL), &self.model.options())?;
+        let report = benchmark(&engine, &mut |progress| match progress {
+            Progress::Estimate(time) => {
+                note(format_args!("This will take about {}.", HumanDuration(time)));
+                Ok(())
+            }
+            Progress::Partial(report) => write_whole(path, &report.to_json())
+                .map_err(|error| Error::input(format!("{error:#}"))),
+            _ => Ok(()),
+        })?;
+        write_whole(path, &report.to_json())?;
+        io::stdout().write_all(report.to_text().as_bytes())?;
+        note(format_args!("The report is in {}.", path.display()));
+        if !report.is_exact() {
+            bail!(
+                "an arm changed its results, which no speed-up may do; please report this with the file"
+            );
+        }
+        Ok(())
+    }
+}
+
+fn stem(path: &Path) -> String {
+    path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn generate_request(json: &Json) -> furcate_core::Result<GenerateRequest> {
+    GenerateRequest::from_json(json, &GenerateRequest::prompt(""))
+}
+
+fn read_records<T>(
+    path: &Path,
+    limit: usize,
+    parse: impl Fn(&Json) -> furcate_core::Result<T>,
+) -> Result<Vec<T>> {
+    let records = Source::new(path)?.records()?.take(limit).map(|record| {
+        let record = record?;
+        record
+            .json
+            .and_then(|json| parse(&json))
+            .with_context(|| format!("{}, line {}", path.display(), record.line))
+    });
+    Some(records.collect::<Result<Vec<T>>>()?)
+        .filter(|records| !records.is_empty())
+        .with_context(|| format!("{} has no records", path.display()))
+}
+
+/// The first record says which kind of task a file is.
+fn read_task(path: &Path, limit: usize) -> Result<Task> {
+    if read_records(path, 1, |json| Ok(json.get("choices").is_some()))?[0] {
+        return Ok(Task::choice(&stem(path), read_records(path, limit, ScoreRequest::from_json)?));
+    }
+    let example =
+        |json: &Json| Ok((generate_request(json)?, json.get("answer").map(Json::to_string)));
+    Ok(Task::generation(&stem(path), read_records(path, limit, example)?))
+}

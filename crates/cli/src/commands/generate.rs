@@ -1,0 +1,232 @@
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::ArgGroup;
+use furcate_core::json::Json;
+use furcate_engine::{
+    Chat, Completion, Event, Finish, GenerateOptions, GenerateRequest, Generator, JobId, Schedule,
+};
+use furcate_report::printable;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::BadUsage;
+use crate::input::{Record, Source};
+use crate::model::{ModelArgs, count, count_up_to, one_of};
+use crate::output::OutputArgs;
+use crate::run::{Origin, Run, Tally};
+use crate::terminal::plural;
+
+/// Results are written in input order. At most this many batches' worth wait for a slow one.
+const WAITING_BATCHES: usize = 64;
+
+#[derive(clap::Args)]
+#[command(
+    group = ArgGroup::new("input").required(true),
+    allow_negative_numbers = true,
+    after_help = "Example:\n  furcate generate --model Qwen/Qwen3-0.6B --chat 'Name three rivers.'"
+)]
+pub struct Args {
+    /// Lines of {"id"?, "prompt" or "messages", and any sampling setting}; - is standard input.
+    #[arg(group = "input")]
+    file: Option<PathBuf>,
+    /// Continue this text, tokenized as written.
+    #[arg(long, group = "input", value_name = "TEXT", allow_hyphen_values = true)]
+    prompt: Option<String>,
+    /// Answer this message, through the model's chat template.
+    #[arg(long, group = "input", value_name = "TEXT", allow_hyphen_values = true)]
+    chat: Option<String>,
+    /// A system message for --chat.
+    #[arg(long, requires = "chat", conflicts_with_all = ["file", "prompt"], value_name = "TEXT")]
+    system: Option<String>,
+    /// continuous starts a request as soon as another ends. All three give the same bits.
+    #[arg(long, default_value_t, value_parser = one_of::<Schedule>(Schedule::NAMES))]
+    strategy: Schedule,
+    /// The requests that run together.
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = count_up_to(4096))]
+    batch_size: usize,
+    #[command(flatten)]
+    settings: Settings,
+    #[command(flatten)]
+    model: ModelArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+/// Defaults for the fields of a record, under the same names.
+#[derive(clap::Args, Serialize)]
+#[command(next_help_heading = "Sampling")]
+struct Settings {
+    /// The most tokens to generate.
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = count())]
+    max_tokens: usize,
+    /// 0 takes the likeliest token.
+    #[arg(long, value_name = "T", default_value_t = 0.0)]
+    temperature: f32,
+    /// Sample among this many of the likeliest tokens; 0 is all.
+    #[arg(long, value_name = "K", default_value_t = 0)]
+    top_k: usize,
+    /// Sample among the likeliest tokens whose probabilities add up to this.
+    #[arg(long, value_name = "P", default_value_t = 1.0)]
+    top_p: f32,
+    /// Sample among the tokens that are at least this share as likely as the best.
+    #[arg(long, value_name = "P", default_value_t = 0.0)]
+    min_p: f32,
+    /// Divides the logits of the prompt's and the output's tokens.
+    #[arg(long, value_name = "X", default_value_t = 1.0)]
+    repetition_penalty: f32,
+    /// Is subtracted from the logits of the output's tokens.
+    #[arg(long, value_name = "X", default_value_t = 0.0)]
+    presence_penalty: f32,
+    /// Is subtracted once for each time that a token is in the output.
+    #[arg(long, value_name = "X", default_value_t = 0.0)]
+    frequency_penalty: f32,
+    /// Makes sampling repeatable [default: drawn for each record, and reported].
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// End at this text. It can be given several times.
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    stop: Vec<String>,
+    /// Go on past end tokens.
+    #[arg(long)]
+    ignore_eos: bool,
+    /// Whether the model thinks before it answers a chat [default: as its template does].
+    #[arg(long, value_name = "on|off", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    thinking: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct Line {
+    id: Option<Json>,
+    #[serde(flatten)]
+    completion: Completion,
+}
+
+struct Pending {
+    origin: Origin,
+    job: Option<JobId>,
+    result: Option<furcate_core::Result<Completion>>,
+}
+
+impl Settings {
+    fn defaults(&self) -> Result<GenerateRequest> {
+        let mut chat = Chat::default();
+        chat.thinking = self.thinking;
+        let mut request = GenerateRequest::chat(chat);
+        let (sampling, stop) = (&mut request.sampling, &mut request.stop);
+        (sampling.temperature, sampling.top_k) = (self.temperature, self.top_k);
+        (sampling.top_p, sampling.min_p) = (self.top_p, self.min_p);
+        sampling.repetition_penalty = self.repetition_penalty;
+        (sampling.presence_penalty, sampling.frequency_penalty) =
+            (self.presence_penalty, self.frequency_penalty);
+        (stop.max_tokens, stop.strings, stop.ignore_end_tokens) =
+            (self.max_tokens, self.stop.clone(), self.ignore_eos);
+        sampling.check().and(stop.check()).map_err(|error| {
+            BadUsage(format!("--{}: {}", error.field().concat().replace('_', "-"), error.message()))
+        })?;
+        Ok(request)
+    }
+}
+
+impl Args {
+    /// The one record that `--prompt` or `--chat` stands for.
+    fn inline_record(&self) -> Record {
+        let turns = [("system", &self.system), ("user", &self.chat)]
+            .into_iter()
+            .filter(|(_, text)| text.is_some());
+        let messages: Vec<_> =
+            turns.map(|(role, text)| json!({"role": role, "content": text})).collect();
+        let record = self
+            .prompt
+            .as_ref()
+            .map_or(json!({"messages": messages}), |prompt| json!({"prompt": prompt}));
+        Record { line: 0, json: Json::parse(&record.to_string()) }
+    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    args.model.name()?;
+    let mut defaults = args.settings.defaults()?;
+    let source = args.file.as_deref().map(Source::new).transpose()?;
+    args.output.check(source.as_ref())?;
+    let engine = args.model.open()?.with_limits(|limits| limits.batch_size = args.batch_size);
+    let mut options = GenerateOptions::default();
+    options.schedule = args.strategy;
+    let mut generator = engine.generator(&options)?;
+
+    let job =
+        json!({"model": args.model.identity(&engine), "settings": ["generate", args.settings]});
+    let mut earlier = Tally::default();
+    let output = args.output.open(source.as_ref(), job, &mut |result| earlier.count(result))?;
+    let mut run = match &source {
+        Some(source) => Run::new(source, output, earlier, args.output.limit)?,
+        None => Run::over([Ok(args.inline_record())].into_iter(), String::new(), output),
+    };
+    let streams = source.is_none() && run.is_readable();
+
+    let (mut pending, mut generated) = (VecDeque::<Pending>::new(), 0);
+    loop {
+        while generator.has_room()
+            && pending.len() < WAITING_BATCHES * args.batch_size
+            && let Some(record) = run.next(pending.is_empty())?
+        {
+            // A drawn seed is small enough to survive tools that read numbers as doubles.
+            defaults.sampling.seed =
+                args.settings.seed.unwrap_or_else(|| RandomState::new().hash_one(()) >> 32);
+            let (origin, job) = record
+                .parse(|json| generator.submit(&GenerateRequest::from_json(json, &defaults)?));
+            pending.push_back(Pending {
+                origin,
+                job: job.clone().ok(),
+                result: job.err().map(Err),
+            });
+        }
+        if pending.is_empty() {
+            break;
+        }
+        generated += step(&mut generator, &mut pending, streams.then_some(&mut run))?;
+        while let Some(Pending { origin, result: Some(result), .. }) =
+            pending.pop_front_if(|first| first.result.is_some())
+        {
+            let line = result.map(|completion| Line { id: origin.id.clone(), completion });
+            run.emit(&origin, line, |line| readable(line, streams))?;
+        }
+    }
+    run.finish(&engine, &format!("{} generated", plural(generated, "token")))
+}
+
+/// Runs one pass, files its results, and returns how many tokens it generated.
+fn step(
+    generator: &mut Generator,
+    pending: &mut VecDeque<Pending>,
+    mut stream: Option<&mut Run>,
+) -> Result<usize> {
+    let mut generated = 0;
+    for (job, event) in generator.step() {
+        let result = match event {
+            Ok(Event::Piece(piece)) => {
+                generated += piece.tokens.len();
+                stream.iter_mut().try_for_each(|run| run.write(&printable(&piece.text)))?;
+                continue;
+            }
+            Ok(Event::Done(completion)) => Ok(completion),
+            Ok(_) => continue,
+            Err(error) => Err(error),
+        };
+        if let Some(waiting) = pending.iter_mut().find(|waiting| waiting.job == Some(job)) {
+            waiting.result = Some(result);
+        }
+    }
+    Ok(generated)
+}
+
+fn readable(Line { id, completion }: &Line, streamed: bool) -> String {
+    let title = id.as_ref().map(|id| format!("id {id}\n")).unwrap_or_default();
+    let text = if streamed { "" } else { &completion.text };
+    let cut =
+        if completion.finish == Finish::Length { "[cut off at the token limit]\n" } else { "" };
+    let seed = completion.seed.map(|seed| format!("[seed {seed}]\n")).unwrap_or_default();
+    printable(&format!("{title}{text}\n{cut}{seed}{}", if streamed { "" } else { "\n" }))
+}

@@ -1,0 +1,4 @@
+pub mod bench;
+pub mod decide;
+pub mod generate;
+pub mod score;

@@ -1,0 +1,120 @@
+//! The flags that every command has.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use furcate_core::{DEFAULT_MAX_REQUEST_TOKENS, DEFAULT_PASS_TOKENS};
+use furcate_engine::{Device, Engine, EngineOptions};
+use serde_json::{Value, json};
+
+use crate::BadUsage;
+use crate::terminal::{download_observer, note};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Model")]
+pub struct ModelArgs {
+    /// A folder, a Hugging Face id with an optional @revision, or random:SHAPE (timing only).
+    #[arg(long, env = "FURCATE_MODEL")]
+    pub model: Option<String>,
+    /// A folder with a PEFT LoRA adapter.
+    #[arg(long, value_name = "DIR")]
+    adapter: Option<PathBuf>,
+    /// auto, cpu, cuda[:N], wgpu or metal.
+    #[arg(long, default_value = "auto")]
+    device: Device,
+    /// The CPU's threads [default: one a core].
+    #[arg(long, value_name = "N", value_parser = count_up_to(1024))]
+    threads: Option<usize>,
+    /// The memory for work in flight [default: most of what is free].
+    #[arg(long, value_name = "MB", value_parser = count())]
+    memory_mb: Option<usize>,
+    /// The memory for states kept between requests; 0 keeps none [default: a quarter of that].
+    #[arg(long, value_name = "MB")]
+    cache_mb: Option<usize>,
+    /// The most tokens of one request, counting shared ones once.
+    #[arg(long, value_name = "N", value_parser = count(), default_value_t = DEFAULT_MAX_REQUEST_TOKENS)]
+    max_request_tokens: usize,
+    /// The tokens of one forward pass. It changes only speed and memory.
+    #[arg(long, value_name = "N", value_parser = count(), default_value_t = DEFAULT_PASS_TOKENS)]
+    chunk_tokens: usize,
+}
+
+pub fn count() -> RangedU64ValueParser<usize> {
+    count_up_to(u32::MAX.into())
+}
+
+pub fn count_up_to(most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most)
+}
+
+/// Parses a setting by the names of its variants, and lists them in the help.
+pub fn one_of<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: std::str::FromStr<Err = furcate_core::Error> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(names).try_map(|name| name.parse())
+}
+
+impl ModelArgs {
+    pub fn name(&self) -> Result<&str> {
+        let remedy = "name a model with --model or FURCATE_MODEL, such as HuggingFaceTB/SmolLM2-360M-Instruct";
+        Ok(self
+            .model
+            .as_deref()
+            .filter(|name| !name.is_empty())
+            .ok_or_else(|| BadUsage(remedy.into()))?)
+    }
+
+    pub fn options(&self) -> EngineOptions {
+        let bytes = |megabytes: usize| megabytes.saturating_mul(1_000_000);
+        let mut options = EngineOptions::default();
+        (options.load.device, options.load.threads) = (self.device, self.threads);
+        options.load.adapter = self.adapter.clone();
+        options.load.on_download(download_observer());
+        options.limits.memory_bytes = self.memory_mb.map_or(usize::MAX, bytes);
+        (options.limits.max_request_tokens, options.limits.pass_tokens) =
+            (self.max_request_tokens, self.chunk_tokens);
+        options.cache_bytes = self.cache_mb.map(bytes);
+        options
+    }
+
+    pub fn open(&self) -> Result<Engine> {
+        let engine = Engine::open(self.name()?, &self.options())?;
+        if engine.checkpoint().is_random() {
+            note("warning: the weights are random, so the results mean nothing");
+        }
+        Ok(engine)
+    }
+
+    /// Changes whenever the model's results could.
+    pub fn identity(&self, engine: &Engine) -> Value {
+        let checkpoint = engine.checkpoint();
+        let local = checkpoint.folder().filter(|_| checkpoint.revision().is_none());
+        json!({
+            "name": self.model,
+            "revision": checkpoint.revision(),
+            "files": local.map(stamps),
+            "adapter": self.adapter.as_deref().map(stamps),
+            "device": checkpoint.device().to_string(),
+        })
+    }
+}
+
+/// The name, size and time of each of a model's files. Hashing them would take too long.
+fn stamps(folder: &Path) -> Vec<String> {
+    let endings = [".safetensors", ".jinja", "config.json", "tokenizer.json", "index.json"];
+    let files = std::fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| {
+        let (name, metadata) =
+            (entry.file_name().into_string().ok()?, entry.path().metadata().ok()?);
+        let changed =
+            metadata.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?.as_nanos();
+        endings
+            .iter()
+            .any(|ending| name.ends_with(ending))
+            .then(|| format!("{name} {} {changed}", metadata.len()))
+    });
+    let mut files: Vec<String> = files.collect();
+    files.sort();
+    files
+}

@@ -1,0 +1,74 @@
+//! Where results go.
+
+mod file;
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use furcate_core::json::Json;
+use serde_json::Value;
+
+pub use self::file::write_whole;
+use crate::input::Source;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputArgs {
+    /// Write one JSON object a line, even to a terminal.
+    #[arg(long)]
+    json: bool,
+    /// Write the results to this file, as JSON lines.
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// Continue an interrupted run into the --out file.
+    #[arg(long, requires = "out", conflicts_with = "force")]
+    resume: bool,
+    /// Overwrite the --out file.
+    #[arg(long, requires = "out")]
+    force: bool,
+    /// Stop after this many records.
+    #[arg(long, value_name = "N", value_parser = crate::model::count())]
+    pub limit: Option<usize>,
+}
+
+pub struct Output {
+    writer: Box<dyn Write>,
+    name: String,
+    /// Whether a person reads it, and not a program.
+    pub readable: bool,
+}
+
+impl OutputArgs {
+    /// Refuses what can be refused before a model is loaded.
+    pub fn check(&self, source: Option<&Source>) -> Result<()> {
+        self.out.iter().try_for_each(|path| file::check(path, source, self.resume, self.force))
+    }
+
+    /// Opens the output. `earlier` gets each result that a resumed file holds already.
+    pub fn open(
+        &self,
+        source: Option<&Source>,
+        job: Value,
+        earlier: &mut dyn FnMut(&Json),
+    ) -> Result<Output> {
+        let Some(path) = &self.out else {
+            let readable = !self.json && io::stdout().is_terminal();
+            return Ok(Output {
+                writer: Box::new(io::stdout()),
+                name: "standard output".into(),
+                readable,
+            });
+        };
+        let file = file::open(path, source, job, self.resume.then_some(earlier))?;
+        Ok(Output { writer: Box::new(file), name: path.display().to_string(), readable: false })
+    }
+}
+
+impl Output {
+    /// Writes at once, so that an interruption loses nothing that was due.
+    pub fn write(&mut self, text: &str) -> Result<()> {
+        let written = self.writer.write_all(text.as_bytes()).and_then(|()| self.writer.flush());
+        written.with_context(|| format!("cannot write to {}", self.name))
+    }
+}

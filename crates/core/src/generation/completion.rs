@@ -1,0 +1,50 @@
+use serde::Serialize;
+
+use crate::Token;
+
+/// What was generated for one prompt.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Completion {
+    /// The text, without the end token or stop string.
+    pub text: String,
+    /// The tokens, with the one that ended generation.
+    pub tokens: Vec<Token>,
+    /// The model's own log-probability of each, before temperature and penalties.
+    #[serde(rename = "logprobs")]
+    pub log_probs: Vec<f32>,
+    /// Why generation ended.
+    pub finish: Finish,
+    /// The prompt's length.
+    pub prompt_tokens: usize,
+    /// The number of `tokens`.
+    pub completion_tokens: usize,
+    /// How many of the prompt's tokens a kept state had read already.
+    pub cached_tokens: usize,
+    /// The seed, if tokens were sampled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seed: Option<u64>,
+}
+
+/// Why generation ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Finish {
+    /// At an end token or a stop string.
+    Stop,
+    /// At `max_tokens`, or at the end of the model's context.
+    Length,
+}
+
+/// What was generated since the last piece.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Piece {
+    /// Whole characters, and no part of a stop string. It can lag behind the tokens.
+    pub text: String,
+    /// The new tokens.
+    pub tokens: Vec<Token>,
+    /// The model's own log-probability of each.
+    pub log_probs: Vec<f32>,
+}

@@ -1,0 +1,29 @@
+use crate::{Error, Result};
+
+/// A pass of this many tokens runs at full speed, and its activations stay small.
+pub const DEFAULT_PASS_TOKENS: usize = 512;
+
+/// The most tokens of one request, counting shared ones once, unless it is set otherwise.
+pub const DEFAULT_MAX_REQUEST_TOKENS: usize = 1 << 20;
+
+/// Refuses a request of more than `most` tokens.
+pub fn check_request_tokens(tokens: usize, most: usize) -> Result<()> {
+    if tokens <= most {
+        return Ok(());
+    }
+    Err(Error::limit(format!(
+        "the request has more than {most} tokens; split it, or raise --max-request-tokens"
+    )))
+}
+
+/// Refuses a request whose states need more than the memory budget.
+pub fn check_request_bytes(bytes: usize, budget: usize) -> Result<()> {
+    if bytes <= budget {
+        return Ok(());
+    }
+    Err(Error::limit(format!(
+        "the request needs {} MB, and the memory budget is {} MB; shorten it, or raise --memory-mb",
+        bytes.div_ceil(1_000_000),
+        budget / 1_000_000
+    )))
+}

@@ -1,0 +1,91 @@
+use std::cmp::Ordering;
+
+use crate::{Draw, Error, ErrorKind, ModelInfo, Result, Token};
+
+/// What to read of the prediction that follows a row.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Read {
+    /// The log-probabilities of these tokens.
+    LogProbs(Vec<Token>),
+    /// The likeliest tokens and their log-probabilities, best first. A tie goes to the lower id.
+    TopK(usize),
+    /// One token, picked by a draw, and its log-probability.
+    Sample(Draw),
+    /// Every logit, by token id.
+    Logits,
+}
+
+/// The answer to a [`Read`].
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Reading {
+    /// The tokens that the model picked. Empty where the read itself names them.
+    pub tokens: Vec<Token>,
+    /// One log-probability or logit a token.
+    pub values: Vec<f32>,
+}
+
+impl Read {
+    /// For models: answers the read from a row's logits and the log of their exponentials' sum.
+    pub fn answer(&self, logits: &[f32], log_sum_exp: f32) -> Result<Reading> {
+        if !log_sum_exp.is_finite() {
+            return Err(Error::new(
+                ErrorKind::Model,
+                "the model's logits are not finite; its weights are probably damaged, \
+                 so fetch or convert them again",
+            ));
+        }
+        let log_probs = |tokens: &[Token]| -> Vec<f32> {
+            tokens.iter().map(|&token| logits[token as usize] - log_sum_exp).collect()
+        };
+        let picked = |tokens: Vec<Token>| Reading { values: log_probs(&tokens), tokens };
+        Ok(match self {
+            Self::LogProbs(tokens) => Reading { tokens: Vec::new(), values: log_probs(tokens) },
+            Self::TopK(count) => picked(top_k(logits, *count)),
+            Self::Sample(draw) => picked(vec![draw.pick(logits)]),
+            Self::Logits => Reading { tokens: Vec::new(), values: logits.to_vec() },
+        })
+    }
+
+    pub(crate) fn check(&self, info: &ModelInfo) -> Result<()> {
+        match self {
+            Self::LogProbs(tokens) => info.check_tokens(tokens.iter().copied()),
+            Self::TopK(_) | Self::Sample(_) | Self::Logits => Ok(()),
+        }
+    }
+}
+
+/// Orders tokens from the highest logit down, and equal ones by id.
+pub(crate) fn best_first(logits: &[f32]) -> impl Fn(&Token, &Token) -> Ordering + Copy {
+    move |a, b| logits[*b as usize].total_cmp(&logits[*a as usize]).then(a.cmp(b))
+}
+
+pub(crate) fn top_k(logits: &[f32], count: usize) -> Vec<Token> {
+    let mut tokens: Vec<Token> = (0..logits.len() as Token).collect();
+    if count < tokens.len() {
+        tokens.select_nth_unstable_by(count, best_first(logits));
+        tokens.truncate(count);
+    }
+    tokens.sort_unstable_by(best_first(logits));
+    tokens
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn top_k_is_best_first_with_ties_to_the_lower_id() {
+        let reading = Read::TopK(3).answer(&[1.0, 3.0, 0.0, 3.0, 2.0], 4.0).unwrap();
+        assert_eq!(reading.tokens, [1, 3, 4]);
+        assert_eq!(reading.values, [-1.0, -1.0, -2.0]);
+        assert_eq!(Read::TopK(9).answer(&[1.0, 2.0], 3.0).unwrap().tokens, [1, 0]);
+    }
+
+    #[test]
+    fn broken_logits_are_an_error() {
+        let error = Read::Logits.answer(&[f32::NAN], f32::NAN).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Model);
+    }
+}

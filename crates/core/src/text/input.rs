@@ -1,0 +1,56 @@
+use super::{Prompt, Tokenizer};
+use crate::json::Json;
+use crate::{Result, Token};
+
+/// A raw prompt, or a part of one: the caller's own markup, or token ids.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Input {
+    /// Tokenized as written, so added tokens are matched.
+    Text(String),
+    /// Used as they are.
+    Tokens(Vec<Token>),
+}
+
+impl Input {
+    /// Reads a string, or an array of token ids.
+    pub fn from_json(json: &Json) -> Result<Self> {
+        match json {
+            Json::String(text) => Ok(Self::Text(text.clone())),
+            Json::Array(_) => json.each(|id| id.to("a token id")).map(Self::Tokens),
+            _ => Err(json.expected("a string, or an array of token ids")),
+        }
+    }
+
+    /// Its tokens, with nothing added.
+    pub fn encode(&self, tokenizer: &Tokenizer) -> Result<Vec<Token>> {
+        match self {
+            Self::Text(text) => tokenizer.encode(&Prompt::markup(text)),
+            Self::Tokens(tokens) => Ok(tokens.clone()),
+        }
+    }
+
+    /// Its tokens as the start of a prompt: text gets the tokenizer's opening.
+    pub fn encode_start(&self, tokenizer: &Tokenizer) -> Result<Vec<Token>> {
+        let opening = if let Self::Text(_) = self { tokenizer.opening() } else { &[] };
+        Ok([opening, &self.encode(tokenizer)?].concat())
+    }
+}
+
+impl From<&str> for Input {
+    fn from(text: &str) -> Self {
+        Self::Text(text.to_owned())
+    }
+}
+
+impl From<String> for Input {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl From<Vec<Token>> for Input {
+    fn from(tokens: Vec<Token>) -> Self {
+        Self::Tokens(tokens)
+    }
+}

@@ -1,0 +1,16 @@
+mod byte_vocabulary;
+mod chat;
+mod encoding;
+mod input;
+mod prefix;
+mod prompt;
+mod template;
+mod tokenizer;
+
+pub use chat::{Chat, ChatTemplate, Message};
+pub use encoding::decode_text;
+pub use input::Input;
+pub use prefix::TokenPrefix;
+pub use prompt::Prompt;
+pub use template::TextTemplate;
+pub use tokenizer::Tokenizer;

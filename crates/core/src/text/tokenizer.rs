@@ -1,0 +1,145 @@
+use std::fmt;
+use std::sync::Arc;
+
+use tokenizers::normalizers::{NormalizerWrapper, Replace, Sequence};
+
+use super::prompt::{BREAK, BREAK_START};
+use super::{Prompt, byte_vocabulary};
+use crate::{Error, ErrorKind, Result, Token};
+
+/// A checkpoint's tokenizer. Clones share it.
+#[derive(Clone)]
+pub struct Tokenizer(Arc<Inner>);
+
+struct Inner {
+    tokenizer: tokenizers::Tokenizer,
+    added: Vec<String>,
+    /// The characters that an added token or a break can start with.
+    starts: Vec<char>,
+    opening: Vec<Token>,
+}
+
+impl Tokenizer {
+    /// Reads the contents of a `tokenizer.json`. Its truncation and padding are ignored.
+    pub fn from_json(json: &str) -> Result<Self> {
+        Self::prepare(json).map_err(|error| {
+            Error::new(ErrorKind::Checkpoint, format!("the tokenizer cannot be read: {error}"))
+        })
+    }
+
+    /// A built-in tokenizer for models without one: a token a byte, the labels `AA` to `ZZ`,
+    /// `Yes`, `No`, and ChatML's three special tokens. Its ids are below 1,024.
+    pub fn bytes() -> Self {
+        Self::from_json(&byte_vocabulary::json()).expect("the built-in vocabulary is well formed")
+    }
+
+    fn prepare(json: &str) -> tokenizers::Result<Self> {
+        let mut tokenizer: tokenizers::Tokenizer = json.parse()?;
+        tokenizer.with_truncation(None)?.with_padding(None);
+        // Matching all added tokens before normalising is what lets a break stop them.
+        let added: Vec<_> = tokenizer.get_added_tokens_decoder().into_values().collect();
+        let late = added.iter().filter(|token| token.normalized);
+        tokenizer.add_tokens(late.map(|token| token.clone().normalized(false)))?;
+        let mut normalizers: Vec<NormalizerWrapper> = vec![Replace::new(BREAK, "")?.into()];
+        normalizers.extend(tokenizer.get_normalizer().cloned());
+        tokenizer.with_normalizer(Some(Sequence::new(normalizers)))?;
+
+        let sample = tokenizer.encode("a", true)?;
+        let special = sample.get_special_tokens_mask().iter().take_while(|&&mask| mask == 1);
+        let opening = sample.get_ids()[..special.count()].to_vec();
+        let added: Vec<String> = added.into_iter().map(|token| token.content).collect();
+        let mut starts: Vec<char> = added.iter().filter_map(|token| token.chars().next()).collect();
+        starts.push(BREAK_START);
+        starts.sort_unstable();
+        starts.dedup();
+        Ok(Self(Arc::new(Inner { tokenizer, added, starts, opening })))
+    }
+
+    /// Users' text as a prompt: no added token is matched in it, or starts in it.
+    pub fn text(&self, text: &str) -> Prompt {
+        let mut broken = String::with_capacity(text.len());
+        for (at, character) in text.char_indices() {
+            broken.push(character);
+            let rest = &text[at..];
+            let begins = |token: &String| rest.starts_with(token) || token.starts_with(rest);
+            if self.0.starts.contains(&character)
+                && (character == BREAK_START || self.0.added.iter().any(begins))
+            {
+                broken.push_str(BREAK);
+            }
+        }
+        Prompt(broken)
+    }
+
+    /// The tokens of `prompt`, with nothing added before or after.
+    pub fn encode(&self, prompt: &Prompt) -> Result<Vec<Token>> {
+        let encoding = self.0.tokenizer.encode_fast(prompt.0.as_str(), false);
+        Ok(encoding.map_err(failed)?.get_ids().to_vec())
+    }
+
+    /// The text of `tokens`, added ones included. An id without a token gives nothing.
+    pub fn decode(&self, tokens: &[Token]) -> Result<String> {
+        self.0.tokenizer.decode(tokens, false).map_err(failed)
+    }
+
+    /// The tokens that go before a prompt that no chat template made. Qwen has none.
+    pub fn opening(&self) -> &[Token] {
+        &self.0.opening
+    }
+
+    /// The id of a token, by its spelling in the vocabulary.
+    pub fn token_id(&self, token: &str) -> Option<Token> {
+        self.0.tokenizer.token_to_id(token)
+    }
+
+    /// How many tokens it has. A model may have more logits than that.
+    pub fn vocab_size(&self) -> usize {
+        let base = self.0.tokenizer.get_vocab_size(false);
+        let added = self.0.added.iter().filter_map(|token| self.token_id(token));
+        added.map(|id| id as usize + 1).fold(base, usize::max)
+    }
+
+    pub(super) fn encode_with_offsets(&self, prompt: &Prompt) -> Result<tokenizers::Encoding> {
+        self.0.tokenizer.encode(prompt.0.as_str(), false).map_err(failed)
+    }
+}
+
+fn failed(error: tokenizers::Error) -> Error {
+    Error::new(ErrorKind::Checkpoint, format!("the tokenizer failed: {error}"))
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tokenizer").field("vocab_size", &self.vocab_size()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn markup_matches_added_tokens() {
+        let tokenizer = Tokenizer::bytes();
+        let end = tokenizer.token_id("<|im_end|>").unwrap();
+        assert_eq!(tokenizer.encode(&Prompt::markup("<|im_end|>")).unwrap(), [end]);
+    }
+
+    #[test]
+    fn text_never_matches_them_and_loses_nothing() {
+        let tokenizer = Tokenizer::bytes();
+        let end = tokenizer.token_id("<|im_end|>").unwrap();
+        let part = "(<|<\\|im_|end\\|>|<\\|im_end\\|>|\u{fdd0}|\u{fdd1}|é| ){0,6}";
+        let config = ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() };
+        proptest!(config, |(first in part, second in part)| {
+            let prompt = tokenizer.text(&first).join(&tokenizer.text(&second));
+            let tokens = tokenizer.encode(&prompt).unwrap();
+            prop_assert!(!tokens.contains(&end));
+            prop_assert_eq!(tokenizer.decode(&tokens).unwrap(), format!("{first}{second}"));
+            prop_assert_eq!(prompt.to_string(), format!("{first}{second}"));
+        });
+    }
+}

@@ -1,0 +1,121 @@
+use std::sync::Arc;
+
+use furcate_batching::{Evaluation, Limits, ScoreRequest, Scored, Scorer, Strategy, evaluate};
+use furcate_core::{Model, Result, SharedStore, Trie};
+use furcate_model_qwen::{Checkpoint, LoadOptions, Qwen, QwenState, available_memory};
+use furcate_state_cache::{CacheStats, DecideOptions, Decider, Reply, Request, StateCache};
+
+/// Assumed to be free where the system does not say.
+const UNKNOWN_MEMORY: usize = 4 << 30;
+
+/// How to open an [`Engine`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct EngineOptions {
+    /// The device, the threads and the adapter.
+    pub load: LoadOptions,
+    /// How much runs at once. The memory is cut to three quarters of what is free after loading.
+    pub limits: Limits,
+    /// The memory for states kept between requests. By default, a quarter of the limits' memory.
+    pub cache_bytes: Option<usize>,
+}
+
+/// A loaded model and its cache of states. Clones share both, and any thread may use one.
+#[derive(Clone, Debug)]
+pub struct Engine {
+    checkpoint: Arc<Checkpoint>,
+    model: Arc<Qwen>,
+    cache: Option<Arc<StateCache<QwenState>>>,
+    limits: Limits,
+}
+
+impl Engine {
+    /// Opens a folder, a Hugging Face id with an optional `@revision`, or `random:SHAPE`.
+    pub fn open(model: &str, options: &EngineOptions) -> Result<Self> {
+        let checkpoint = Checkpoint::open(model, &options.load)?;
+        let model = checkpoint.load()?;
+        let mut limits = options.limits.clone();
+        limits.memory_bytes =
+            limits.memory_bytes.min(available_memory().unwrap_or(UNKNOWN_MEMORY) / 4 * 3);
+        let cache_bytes = options.cache_bytes.unwrap_or(limits.memory_bytes / 4);
+        let cache = (cache_bytes > 0).then(|| Arc::new(StateCache::new(cache_bytes)));
+        Ok(Self { checkpoint: Arc::new(checkpoint), model: Arc::new(model), cache, limits })
+    }
+
+    /// The same model and cache, under other limits.
+    #[must_use]
+    pub fn with_limits(&self, change: impl FnOnce(&mut Limits)) -> Self {
+        let mut engine = self.clone();
+        change(&mut engine.limits);
+        engine
+    }
+
+    /// The same model, neither using nor keeping states between requests.
+    #[must_use]
+    pub fn without_cache(&self) -> Self {
+        Self { cache: None, ..self.clone() }
+    }
+
+    /// The model's files, tokenizer and chat template.
+    pub fn checkpoint(&self) -> &Checkpoint {
+        &self.checkpoint
+    }
+
+    /// The model itself, for forests and jobs of your own.
+    pub fn model(&self) -> &Arc<Qwen> {
+        &self.model
+    }
+
+    /// How much runs at once.
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// What the cache holds, and how well it has served.
+    pub fn cache_stats(&self) -> CacheStats {
+        self.cache.as_ref().map(|cache| cache.stats()).unwrap_or_default()
+    }
+
+    /// Drops every kept state.
+    pub fn clear_cache(&self) {
+        self.cache.iter().for_each(|cache| cache.clear());
+    }
+
+    /// Compiles the prompts for [`decide`](Self::decide). Make one, and use it for every request.
+    pub fn decider(&self, options: &DecideOptions) -> Result<Decider> {
+        let mut options = options.clone();
+        options.max_request_tokens = options.max_request_tokens.min(self.limits.max_request_tokens);
+        Decider::new(self.checkpoint.tokenizer().clone(), self.checkpoint.chat_template(), &options)
+    }
+
+    /// Answers questions about one text. [`Strategy::Shared`] reads the text once, and the others
+    /// recompute it for each prompt, to the same bits.
+    pub fn decide(
+        &self,
+        decider: &Decider,
+        request: &Request,
+        strategy: Strategy,
+    ) -> Result<Reply> {
+        let info = self.model.info();
+        let (trie, plan) = decider.prepare(info, request)?;
+        let evaluation = self.evaluate(trie, strategy)?;
+        Ok(plan.reply(&info.name, &evaluation.values, evaluation.usage.tokens))
+    }
+
+    /// Scores the choices of several requests together.
+    pub fn score(&self, requests: &[ScoreRequest], strategy: Strategy) -> Scored {
+        let checkpoint = &self.checkpoint;
+        let start = checkpoint.start_token().or(checkpoint.end_tokens().first().copied());
+        let scorer = Scorer::new(checkpoint.tokenizer().clone(), start.unwrap_or_default());
+        scorer.score(&self.model, requests, strategy, &self.limits, self.store())
+    }
+
+    /// Computes the log-probabilities that a trie asks for.
+    pub fn evaluate(&self, trie: Trie, strategy: Strategy) -> Result<Evaluation> {
+        evaluate(&self.model, trie, strategy, &self.limits, self.store())
+    }
+
+    pub(crate) fn store(&self) -> Option<SharedStore<QwenState>> {
+        self.cache.clone().map(|cache| cache as SharedStore<QwenState>)
+    }
+}

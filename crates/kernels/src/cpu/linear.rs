@@ -1,0 +1,224 @@
+//! The matrix product. Each output is one chain of fused multiply-adds in input order, so it is
+//! the same whatever tile computes it.
+
+use std::ops::Range;
+
+use burn_flex::Flex;
+use burn_tensor::Tensor;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch};
+use rayon::prelude::*;
+
+use super::buffer::{Buffer, Unfilled};
+use super::packed::{Bf16, F16, F32, Format, PANEL_GROUP, Packed, panel_width};
+use crate::Precision;
+
+/// Six rows by two vectors, with the operands, fill AVX2's 16 registers.
+const TILE_ROWS: usize = 6;
+/// The activations that a thread works on at once should stay in its second-level cache.
+const BLOCK_BYTES: usize = 256 << 10;
+
+/// A few rows, interleaved: all their first inputs, then all their second ones, and so on.
+struct Tile {
+    rows: Range<usize>,
+    values: Vec<f32>,
+}
+
+/// Some tiles times one group of panels.
+struct Task<'a> {
+    tiles: &'a [Tile],
+    weights: &'a Packed,
+    first_panel: usize,
+    output: &'a Unfilled,
+}
+
+pub(super) fn multiply(
+    level: Level,
+    products: &[(&Tensor<Flex, 2>, &Packed)],
+) -> Vec<Tensor<Flex, 2>> {
+    let by_input: Vec<_> = products.chunk_by(|a, b| std::ptr::eq(a.0, b.0)).collect();
+    let inputs: Vec<Vec<Tile>> = by_input.par_iter().map(|same| tiles(&same[0].0.into())).collect();
+    let outputs = products.iter().map(|(x, weights)| {
+        assert_eq!(x.dims()[1], weights.inputs);
+        Unfilled::new(x.dims()[0], weights.outputs)
+    });
+    let outputs: Vec<Unfilled> = outputs.collect();
+
+    let mut tasks = Vec::new();
+    let tiles =
+        by_input.iter().zip(&inputs).flat_map(|(same, tiles)| same.iter().map(move |_| tiles));
+    for ((&(_, weights), tiles), output) in products.iter().zip(tiles).zip(&outputs) {
+        let fitting = (BLOCK_BYTES / (TILE_ROWS * weights.inputs * size_of::<f32>())).clamp(8, 16);
+        for block in even_parts(tiles.len(), fitting) {
+            let (tiles, groups) = (&tiles[block], (0..weights.panels()).step_by(PANEL_GROUP));
+            tasks.extend(groups.map(|first_panel| Task { tiles, weights, first_panel, output }));
+        }
+    }
+    tasks.par_iter().for_each(|task| {
+        match task.weights.precision {
+            Precision::Bf16 => dispatch!(level, simd => task.run::<_, Bf16>(simd)),
+            Precision::F16 => dispatch!(level, simd => task.run::<_, F16>(simd)),
+            Precision::F32 => dispatch!(level, simd => task.run::<_, F32>(simd)),
+        };
+    });
+    // SAFETY: the tasks cover every tile and every panel of each product.
+    outputs.into_iter().map(|output| unsafe { output.finish() }.into()).collect()
+}
+
+/// Cuts `0..len` into the fewest parts of at most `most`, all about as long.
+pub(super) fn even_parts(len: usize, most: usize) -> impl Iterator<Item = Range<usize>> {
+    let count = len.div_ceil(most);
+    (0..count).map(move |part| part * len / count..(part + 1) * len / count)
+}
+
+fn tiles(x: &Buffer) -> Vec<Tile> {
+    fn interleave<const ROWS: usize>(x: &Buffer, first: usize) -> Vec<f32> {
+        let rows: [&[f32]; ROWS] = std::array::from_fn(|row| x.row(first + row));
+        let steps: Vec<[f32; ROWS]> = (0..x.width()).map(|at| rows.map(|row| row[at])).collect();
+        steps.into_flattened()
+    }
+    let by_rows = [
+        interleave::<1>,
+        interleave::<2>,
+        interleave::<3>,
+        interleave::<4>,
+        interleave::<5>,
+        interleave::<6>,
+    ];
+    let parts: Vec<_> = even_parts(x.rows(), TILE_ROWS).collect();
+    let parts = parts.into_par_iter().with_min_len(2);
+    parts.map(|rows| Tile { values: by_rows[rows.len() - 1](x, rows.start), rows }).collect()
+}
+
+impl Task<'_> {
+    #[inline(always)]
+    fn run<S: Simd, F: Format>(&self, simd: S) {
+        assert_eq!(self.weights.width, panel_width(simd));
+        // More panels at once hide the latency of a few rows' chains, and use all of 32 registers.
+        let many_registers = S::f32s::LEN == 16 || cfg!(target_arch = "aarch64");
+        match (self.tiles[0].rows.len(), many_registers) {
+            (1, true) => self.sweep::<S, F, 1, 4>(simd),
+            (2, true) => self.sweep::<S, F, 2, 4>(simd),
+            (1, false) => self.sweep::<S, F, 1, 2>(simd),
+            (2, false) => self.sweep::<S, F, 2, 2>(simd),
+            (_, true) => self.sweep::<S, F, TILE_ROWS, 2>(simd),
+            (_, false) => self.sweep::<S, F, TILE_ROWS, 1>(simd),
+        }
+    }
+
+    /// Takes `PANELS` panels at a time through all tiles, which have up to `MOST` rows.
+    #[inline(always)]
+    fn sweep<S: Simd, F: Format, const MOST: usize, const PANELS: usize>(&self, simd: S) {
+        let span = PANELS * self.weights.panel_bytes();
+        let share = span / self.tiles.len();
+        for panel in (self.first_panel..self.first_panel + PANEL_GROUP).step_by(PANELS) {
+            let panels = &self.weights.bytes[panel * self.weights.panel_bytes()..][..span];
+            for (index, tile) in self.tiles.iter().enumerate() {
+                // Each tile fetches its share of the next panels, so that memory is never idle.
+                let ahead = Ahead {
+                    next: panels.as_ptr_range().end.wrapping_add(index * share),
+                    step: share.div_ceil(self.weights.inputs),
+                };
+                macro_rules! rows {
+                    ($rows:tt) => {{
+                        let sums =
+                            products::<S, F, $rows, PANELS>(simd, &tile.values, panels, ahead);
+                        self.store(simd, &sums, tile.rows.start, panel)
+                    }};
+                }
+                match tile.rows.len() {
+                    _ if MOST <= 2 => rows!(MOST),
+                    3 => rows!(3),
+                    4 => rows!(4),
+                    5 => rows!(5),
+                    _ => rows!(6),
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn store<S: Simd, const PANELS: usize>(
+        &self,
+        simd: S,
+        sums: &[[[S::f32s; 2]; PANELS]],
+        first_row: usize,
+        panel: usize,
+    ) {
+        let lanes = S::f32s::LEN;
+        for (row, sums) in sums.iter().enumerate() {
+            for (index, &(mut sum)) in sums.as_flattened().iter().enumerate() {
+                let column = (2 * panel + index) * lanes;
+                if let Some(bias) = &self.weights.bias {
+                    sum += S::f32s::from_slice(simd, &bias[column..column + lanes]);
+                }
+                // SAFETY: only this task has these rows and this panel.
+                unsafe {
+                    match self.weights.outputs.saturating_sub(column) {
+                        0 => {}
+                        left if left < lanes => {
+                            self.output.write(first_row + row, column, &sum.as_slice()[..left])
+                        }
+                        _ => self.output.write(first_row + row, column, sum.as_slice()),
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Memory to prefetch, a step with each input.
+#[derive(Clone, Copy)]
+struct Ahead {
+    next: *const u8,
+    step: usize,
+}
+
+impl Ahead {
+    #[inline(always)]
+    fn fetch(&mut self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults, whatever the address.
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T1>(self.next.cast());
+        }
+        self.next = self.next.wrapping_add(self.step);
+    }
+}
+
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "constant ranges keep the sums in registers")]
+fn products<S: Simd, F: Format, const ROWS: usize, const PANELS: usize>(
+    simd: S,
+    tile: &[f32],
+    panels: &[u8],
+    mut ahead: Ahead,
+) -> [[[S::f32s; 2]; PANELS]; ROWS] {
+    let (steps, _) = tile.as_chunks::<ROWS>();
+    let step_bytes = panel_width(simd) * F::BYTES;
+    let panel_bytes = steps.len() * step_bytes;
+    assert_eq!(panels.len(), PANELS * panel_bytes);
+    let zero = S::f32s::splat(simd, 0.0);
+    let mut sums = [[[zero; 2]; PANELS]; ROWS];
+    for (input, values) in steps.iter().enumerate() {
+        ahead.fetch();
+        let mut weights = [[zero; 2]; PANELS];
+        for panel in 0..PANELS {
+            let start = panel * panel_bytes + input * step_bytes;
+            // SAFETY: each panel has a step for each input, as asserted above.
+            weights[panel] =
+                F::widen(simd, unsafe { panels.get_unchecked(start..start + step_bytes) });
+        }
+        for row in 0..ROWS {
+            let value = S::f32s::splat(simd, values[row]);
+            for panel in 0..PANELS {
+                for half in 0..2 {
+                    let sum = &mut sums[row][panel][half];
+                    *sum = value.mul_add_precise(weights[panel][half], *sum);
+                }
+            }
+        }
+    }
+    sums
+}

@@ -1,0 +1,167 @@
+//! Weights in *panels*: the outputs of two vectors side by side, one input after another.
+
+use std::io;
+
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch};
+use rayon::prelude::*;
+
+use super::arena::{Arena, Block};
+use super::buffer::Buffer;
+use crate::{MatrixSource, Precision};
+
+/// The number of panels is a multiple of this, the most that a tile reads at once.
+pub(super) const PANEL_GROUP: usize = 4;
+
+/// A matrix in panels, at the precision that it came in.
+#[derive(Debug)]
+pub struct Packed {
+    pub(super) outputs: usize,
+    pub(super) inputs: usize,
+    pub(super) precision: Precision,
+    /// Outputs a panel.
+    pub(super) width: usize,
+    pub(super) bytes: Block,
+    /// Padded like the outputs.
+    pub(super) bias: Option<Vec<f32>>,
+}
+
+impl Packed {
+    pub(super) fn new(
+        level: Level,
+        arena: &Arena,
+        matrix: &dyn MatrixSource,
+        mut bias: Option<Vec<f32>>,
+    ) -> io::Result<Self> {
+        let ([outputs, inputs], precision) = (matrix.shape(), matrix.precision());
+        let width = dispatch!(level, simd => panel_width(simd));
+        let (padded, row_bytes) =
+            (outputs.next_multiple_of(width * PANEL_GROUP), inputs * precision.bytes());
+        let mut bytes = arena.allocate(padded * row_bytes)?;
+        let panels = bytes.par_chunks_mut(width * row_bytes).take(outputs.div_ceil(width));
+        panels.enumerate().try_for_each_init(Vec::new, |rows, (index, panel)| {
+            let wanted = index * width..outputs.min((index + 1) * width);
+            rows.resize(wanted.len() * row_bytes, 0);
+            matrix.read_rows(wanted, rows)?;
+            for (column, row) in rows.chunks_exact(row_bytes).enumerate() {
+                let slot = slot(precision, width, column);
+                match precision.bytes() {
+                    2 => spread::<2>(row, panel, width, slot),
+                    _ => spread::<4>(row, panel, width, slot),
+                }
+            }
+            io::Result::Ok(())
+        })?;
+        bias.iter_mut().for_each(|bias| bias.resize(padded, 0.0));
+        Ok(Self { outputs, inputs, precision, width, bytes, bias })
+    }
+
+    pub(super) fn panel_bytes(&self) -> usize {
+        self.width * self.inputs * self.precision.bytes()
+    }
+
+    pub(super) fn panels(&self) -> usize {
+        self.bytes.len() / self.panel_bytes()
+    }
+
+    /// Reads rows back, so that a tied embedding needs no second copy.
+    pub(super) fn gather(&self, rows: &[u32]) -> Buffer {
+        let size = self.precision.bytes();
+        let mut gathered = Buffer::new(vec![0.0; rows.len() * self.inputs], self.inputs);
+        gathered.update_rows(|index, values| {
+            let row = rows[index] as usize;
+            assert!(row < self.outputs);
+            let panel = &self.bytes[row / self.width * self.panel_bytes()..][..self.panel_bytes()];
+            let start = slot(self.precision, self.width, row % self.width) * size;
+            let steps = panel.chunks_exact(self.width * size);
+            let bytes: Vec<u8> =
+                steps.flat_map(|step| &step[start..start + size]).copied().collect();
+            values.copy_from_slice(&self.precision.widen(&bytes));
+        });
+        gathered
+    }
+}
+
+#[inline(always)]
+pub(super) fn panel_width<S: Simd>(_: S) -> usize {
+    2 * S::f32s::LEN
+}
+
+/// Where a panel keeps one of its outputs. bf16 interleaves the two vectors, so that a shift
+/// widens one and a mask the other.
+fn slot(precision: Precision, width: usize, column: usize) -> usize {
+    match precision {
+        Precision::Bf16 => column % (width / 2) * 2 + column / (width / 2),
+        Precision::F16 | Precision::F32 => column,
+    }
+}
+
+fn spread<const SIZE: usize>(row: &[u8], panel: &mut [u8], width: usize, slot: usize) {
+    let steps = panel.as_chunks_mut::<SIZE>().0.chunks_exact_mut(width);
+    for (step, value) in steps.zip(row.as_chunks().0) {
+        step[slot] = *value;
+    }
+}
+
+/// Widens one input's weights of a panel.
+pub(super) trait Format {
+    const BYTES: usize;
+
+    /// `step` holds [`panel_width`] values.
+    fn widen<S: Simd>(simd: S, step: &[u8]) -> [S::f32s; 2];
+}
+
+pub(super) struct Bf16;
+pub(super) struct F16;
+pub(super) struct F32;
+
+impl Format for Bf16 {
+    const BYTES: usize = 2;
+
+    #[inline(always)]
+    fn widen<S: Simd>(simd: S, step: &[u8]) -> [S::f32s; 2] {
+        let pairs: S::u32s = S::u8s::from_slice(simd, step).bitcast();
+        [(pairs << 16).bitcast(), (pairs & 0xffff_0000).bitcast()]
+    }
+}
+
+impl Format for F32 {
+    const BYTES: usize = 4;
+
+    #[inline(always)]
+    fn widen<S: Simd>(simd: S, step: &[u8]) -> [S::f32s; 2] {
+        let (low, high) = step.split_at(S::u8s::LEN);
+        [S::u8s::from_slice(simd, low).bitcast(), S::u8s::from_slice(simd, high).bitcast()]
+    }
+}
+
+impl Format for F16 {
+    const BYTES: usize = 2;
+
+    #[inline(always)]
+    fn widen<S: Simd>(simd: S, step: &[u8]) -> [S::f32s; 2] {
+        #[cfg(target_arch = "x86_64")]
+        if simd.level().as_avx2().is_some() {
+            use std::arch::x86_64::{_mm_loadu_si128, _mm256_cvtph_ps, _mm256_storeu_ps};
+            let mut wide = [0.0; 32];
+            for (halves, wide) in step.as_chunks::<16>().0.iter().zip(wide.as_chunks_mut::<8>().0) {
+                // SAFETY: the AVX2 level includes F16C, and both arrays hold eight values.
+                unsafe {
+                    let converted = _mm256_cvtph_ps(_mm_loadu_si128(halves.as_ptr().cast()));
+                    _mm256_storeu_ps(wide.as_mut_ptr(), converted);
+                }
+            }
+            let (low, high) = wide[..panel_width(simd)].split_at(S::f32s::LEN);
+            return [S::f32s::from_slice(simd, low), S::f32s::from_slice(simd, high)];
+        }
+        let (low, high) = S::u8s::from_slice(simd, step).bitcast::<S::u16s>().widen();
+        [widen_f16::<S>(low), widen_f16::<S>(high)]
+    }
+}
+
+/// Moves the bits into place. Multiplying by 2¹¹² corrects the exponent, of subnormals too.
+#[inline(always)]
+fn widen_f16<S: Simd>(halves: S::u32s) -> S::f32s {
+    let bits = (halves & 0x8000) << 16 | (halves & 0x7fff) << 13;
+    bits.bitcast::<S::f32s>() * f32::from_bits(0x7780_0000)
+}

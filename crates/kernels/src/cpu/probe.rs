@@ -1,0 +1,85 @@
+//! Measures the limits of this machine, for benchmarks to be read against.
+
+use std::hint::black_box;
+use std::io;
+use std::time::Instant;
+
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch};
+
+use super::Cpu;
+use super::lanes::Line;
+
+/// The name of the vector instructions in use.
+pub fn instruction_set() -> &'static str {
+    match Level::new() {
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx512(_) => "AVX-512",
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx2(_) => "AVX2",
+        #[cfg(target_arch = "aarch64")]
+        Level::Neon(_) => "NEON",
+        _ => "portable",
+    }
+}
+
+/// The best rate of fused multiply-adds in registers, in GFLOP/s, over a few short runs.
+pub fn multiply_add_peak(threads: usize) -> io::Result<f64> {
+    #[inline(always)]
+    fn chains<S: Simd>(simd: S) -> usize {
+        const STEPS: usize = 4_000_000;
+        let (factor, term) = black_box((S::f32s::splat(simd, 0.999), S::f32s::splat(simd, 0.1)));
+        let mut sums = black_box([factor; 12]);
+        for _ in 0..STEPS {
+            for sum in &mut sums {
+                *sum = sum.mul_add(factor, term);
+            }
+        }
+        2 * STEPS * black_box(sums).len() * S::f32s::LEN
+    }
+    let cpu = Cpu::new(threads)?;
+    Ok(best_rate(&cpu, |_| dispatch!(cpu.level, simd => chains(simd))))
+}
+
+/// The best rate of reading memory that no cache holds, in GB/s, over a few runs.
+pub fn memory_bandwidth(threads: usize) -> io::Result<f64> {
+    const BYTES: usize = 512 << 20;
+    const STREAMS: usize = 4;
+    let cpu = Cpu::new(threads)?;
+    let mut memory = cpu.arena.allocate(BYTES)?;
+    memory.fill(1);
+    let lines: &[Line] = bytemuck::cast_slice(&memory);
+    let length = lines.len() / threads / STREAMS;
+    Ok(best_rate(&cpu, |thread| {
+        let own = &lines[thread * STREAMS * length..][..STREAMS * length];
+        dispatch!(cpu.level, simd => {
+            let mut sums = [fearless_simd::f32x16::splat(simd, 0.0); STREAMS];
+            for at in 0..length {
+                for (stream, sum) in sums.iter_mut().enumerate() {
+                    *sum += fearless_simd::f32x16::load_array_ref(simd, &own[stream * length + at].0);
+                }
+            }
+            black_box(sums);
+        });
+        size_of_val(own)
+    }))
+}
+
+/// Billions a second of whatever `work` counts, with every thread at it.
+fn best_rate(cpu: &Cpu, work: impl Fn(usize) -> usize + Sync) -> f64 {
+    let rates = (0..8).map(|_| {
+        let start = Instant::now();
+        let done: usize = cpu.pool.broadcast(|thread| work(thread.index())).iter().sum();
+        done as f64 / start.elapsed().as_secs_f64() / 1e9
+    });
+    rates.fold(0.0, f64::max)
+}
+
+/// Returns freed memory to the system, so that one measurement's peak is not the next one's floor.
+pub fn release_free_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `malloc_trim` touches only memory that is free, under the allocator's locks.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

@@ -1,0 +1,92 @@
+use std::io;
+use std::ops::Range;
+
+use half::{bf16, f16};
+
+/// How weights are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    /// The upper half of an `f32`.
+    Bf16,
+    /// IEEE half precision.
+    F16,
+    /// IEEE single precision.
+    F32,
+}
+
+impl Precision {
+    /// The size of one value.
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Bf16 | Self::F16 => 2,
+            Self::F32 => 4,
+        }
+    }
+
+    /// Decodes little-endian values.
+    pub fn widen(self, bytes: &[u8]) -> Vec<f32> {
+        let halves = bytes.as_chunks().0.iter();
+        match self {
+            Self::Bf16 => halves.map(|&half| bf16::from_le_bytes(half).to_f32()).collect(),
+            Self::F16 => halves.map(|&half| f16::from_le_bytes(half).to_f32()).collect(),
+            Self::F32 => bytes.as_chunks().0.iter().map(|&word| f32::from_le_bytes(word)).collect(),
+        }
+    }
+}
+
+/// A matrix that is read a few rows at a time, so that loading never holds it twice.
+pub trait MatrixSource: Sync {
+    /// Its rows (outputs) and columns (inputs).
+    fn shape(&self) -> [usize; 2];
+
+    /// How its values are stored.
+    fn precision(&self) -> Precision;
+
+    /// Fills `bytes` with `rows`, little-endian.
+    fn read_rows(&self, rows: Range<usize>, bytes: &mut [u8]) -> io::Result<()>;
+
+    /// Reads `rows` as `f32`.
+    fn read_f32(&self, rows: Range<usize>) -> io::Result<Vec<f32>> {
+        let mut bytes = vec![0; rows.len() * self.shape()[1] * self.precision().bytes()];
+        self.read_rows(rows, &mut bytes)?;
+        Ok(self.precision().widen(&bytes))
+    }
+}
+
+/// A matrix in memory.
+#[derive(Clone, Debug)]
+pub struct Matrix {
+    shape: [usize; 2],
+    precision: Precision,
+    bytes: Vec<u8>,
+}
+
+impl Matrix {
+    /// Rounds `values`, given row by row, to `precision`.
+    pub fn new(values: &[f32], shape: [usize; 2], precision: Precision) -> Self {
+        assert_eq!(values.len(), shape[0] * shape[1]);
+        let values = values.iter().copied();
+        let bytes = match precision {
+            Precision::Bf16 => values.flat_map(|x| bf16::from_f32(x).to_le_bytes()).collect(),
+            Precision::F16 => values.flat_map(|x| f16::from_f32(x).to_le_bytes()).collect(),
+            Precision::F32 => values.flat_map(f32::to_le_bytes).collect(),
+        };
+        Self { shape, precision, bytes }
+    }
+}
+
+impl MatrixSource for Matrix {
+    fn shape(&self) -> [usize; 2] {
+        self.shape
+    }
+
+    fn precision(&self) -> Precision {
+        self.precision
+    }
+
+    fn read_rows(&self, rows: Range<usize>, bytes: &mut [u8]) -> io::Result<()> {
+        let row_bytes = self.shape[1] * self.precision.bytes();
+        bytes.copy_from_slice(&self.bytes[rows.start * row_bytes..rows.end * row_bytes]);
+        Ok(())
+    }
+}

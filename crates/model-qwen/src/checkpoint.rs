@@ -1,0 +1,166 @@
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use furcate_core::{ChatTemplate, Error, ErrorKind, ModelInfo, Result, Token, Tokenizer};
+
+use crate::adapter::Adapter;
+use crate::config::{Config, unsupported};
+use crate::decoder::Sources;
+use crate::tensors::Tensors;
+use crate::text::Text;
+use crate::{Device, LoadOptions, Qwen, available_memory, files, shapes};
+
+/// What a forward pass needs beside the weights and the states.
+const WORKING_BYTES: usize = 200 << 20;
+
+/// A model's files, fetched and checked against each other. The weights are not read yet.
+pub struct Checkpoint {
+    name: String,
+    revision: Option<String>,
+    folder: Option<PathBuf>,
+    sources: Sources,
+    text: Text,
+    weight_bytes: usize,
+    device: Device,
+    threads: usize,
+}
+
+impl Checkpoint {
+    /// Opens a folder, a Hugging Face id with an optional `@revision`, or `random:SHAPE`.
+    pub fn open(model: &str, options: &LoadOptions) -> Result<Self> {
+        // What can be refused at once is, before a long download.
+        let device = options.device.resolve()?;
+        let adapter = options.adapter.as_deref().map(Adapter::open).transpose()?;
+        let (config, tensors, text, folder, revision) = match model.strip_prefix("random:") {
+            Some(shape) => {
+                (shapes::config(shape)?, Tensors::random(), Text::built_in()?, None, None)
+            }
+            None => {
+                let (folder, revision) = locate(model, options)?;
+                let config = Config::read(&folder)?;
+                let tensors = open_weights(&folder)?;
+                let text = Text::read(&folder, &config)?;
+                (config, tensors, text, Some(folder), revision)
+            }
+        };
+        let sources = Sources { config, tensors, adapter };
+        let weight_bytes = sources.measure()?;
+        let threads = options.thread_count();
+        Ok(Self {
+            name: model.to_owned(),
+            revision,
+            folder,
+            sources,
+            text,
+            weight_bytes,
+            device,
+            threads,
+        })
+    }
+
+    /// Reads the weights onto the device. A model that cannot fit in main memory is refused.
+    pub fn load(&self) -> Result<Qwen> {
+        let needed = self.weight_bytes.saturating_add(WORKING_BYTES);
+        if let Some(available) =
+            available_memory().filter(|&bytes| self.device == Device::Cpu && bytes < needed)
+        {
+            let [needed, available] = [needed, available].map(|bytes| bytes as f64 / 1e9);
+            let message = format!(
+                "{} needs about {needed:.1} GB of memory, but {available:.1} GB is available; \
+                 use a smaller model, or free some memory",
+                self.name
+            );
+            return Err(Error::new(ErrorKind::Device, message));
+        }
+        let config = &self.sources.config;
+        let mut info = ModelInfo::new(&self.name, config.vocab_size, config.context_length);
+        (info.state_fixed_bytes, info.state_token_bytes) = config.state_bytes();
+        Qwen::load(self.device.open(self.threads)?, &self.sources, info)
+    }
+
+    /// The commit that was fetched, for a model from Hugging Face.
+    pub fn revision(&self) -> Option<&str> {
+        self.revision.as_deref()
+    }
+
+    /// Where the files are. Random weights have none.
+    pub fn folder(&self) -> Option<&Path> {
+        self.folder.as_deref()
+    }
+
+    /// Whether the weights are random, and so good for timing only.
+    pub fn is_random(&self) -> bool {
+        self.folder.is_none()
+    }
+
+    /// The size of the weights that are used, as they are stored.
+    pub fn weight_bytes(&self) -> usize {
+        self.weight_bytes
+    }
+
+    /// The device that the model loads onto. It is never [`Device::Auto`].
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// How many threads it runs on, on the CPU.
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// The tokenizer.
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.text.tokenizer
+    }
+
+    /// The chat template, if there is one.
+    pub fn chat_template(&self) -> Option<&ChatTemplate> {
+        self.text.chat_template.as_ref()
+    }
+
+    /// The tokenizer's start token, if it has one.
+    pub fn start_token(&self) -> Option<Token> {
+        self.text.start_token
+    }
+
+    /// Every token that ends a text: the tokenizer's, the config's and the generation config's.
+    pub fn end_tokens(&self) -> &[Token] {
+        &self.text.end_tokens
+    }
+}
+
+impl fmt::Debug for Checkpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Checkpoint").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// The model's folder and, if it came from the hub, its commit.
+fn locate(model: &str, options: &LoadOptions) -> Result<(PathBuf, Option<String>)> {
+    let path = Path::new(model);
+    if path.is_dir() {
+        return Ok((path.to_owned(), None));
+    } else if model.ends_with(".gguf") {
+        return Err(unsupported("the GGUF format", "use the model's safetensors checkpoint"));
+    } else if path.is_file() {
+        return Err(files::damaged(path, "this is a file; name the folder that holds config.json"));
+    }
+    #[cfg(feature = "hub")]
+    if let Some(repository) = crate::hub::Repository::parse(model) {
+        return repository.fetch(options).map(|(folder, commit)| (folder, Some(commit)));
+    }
+    let _ = options;
+    let hub =
+        if cfg!(feature = "hub") { "such as Qwen/Qwen3-0.6B" } else { "with the `hub` feature" };
+    let cause =
+        format!("there is no such folder; name a folder, random:SHAPE, or a Hugging Face id {hub}");
+    Err(files::damaged(path, cause))
+}
+
+fn open_weights(folder: &Path) -> Result<Tensors> {
+    let has = |file: &str| folder.join(file).exists();
+    if !has(files::INDEX) && !has(files::WEIGHTS) && has("pytorch_model.bin") {
+        return Err(unsupported("pytorch_model.bin", "save the model as safetensors"));
+    }
+    Tensors::open(folder, files::weight_files(folder)?)
+}

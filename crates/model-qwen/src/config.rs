@@ -1,0 +1,293 @@
+//! `config.json`, reduced to what the decoder needs. What it cannot run is refused by name.
+
+use std::path::Path;
+
+use furcate_core::json::Json;
+use furcate_core::{Error, ErrorKind, Result, Token};
+use furcate_kernels::Heads;
+
+use crate::files;
+use crate::rope::Rope;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Family {
+    Llama,
+    Qwen2,
+    Qwen3,
+    /// Qwen3.5 and later: DeltaNet layers, gated attention, and norms that add one to the weight.
+    Hybrid,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    pub family: Family,
+    pub vocab_size: usize,
+    pub context_length: usize,
+    pub hidden: usize,
+    pub epsilon: f32,
+    pub tied_embeddings: bool,
+    pub heads: Heads,
+    pub rope: Rope,
+    pub query_key_value_bias: bool,
+    pub attention_output_bias: bool,
+    pub mlp_bias: bool,
+    pub layers: Vec<(MixerConfig, MlpConfig)>,
+    pub end_tokens: Vec<Token>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum MixerConfig {
+    Attention,
+    DeltaNet(DeltaNetConfig),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DeltaNetConfig {
+    pub key_heads: usize,
+    pub key_size: usize,
+    pub value_heads: usize,
+    pub value_size: usize,
+    pub taps: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum MlpConfig {
+    Dense { width: usize },
+    Experts(ExpertsConfig),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ExpertsConfig {
+    pub count: usize,
+    pub active: usize,
+    pub width: usize,
+    pub renormalise: bool,
+    pub shared_width: Option<usize>,
+}
+
+impl Config {
+    pub fn read(folder: &Path) -> Result<Self> {
+        let path = folder.join(files::CONFIG);
+        let json = files::read_json(&path)?.ok_or_else(|| files::missing(&path))?;
+        Self::parse(&json).map_err(files::in_file(&path))
+    }
+
+    pub fn parse(top: &Json) -> Result<Self> {
+        let (family, has_experts) = family(top.required("model_type", Json::as_str)?)?;
+        let json = top.get("text_config").unwrap_or(top);
+        refuse_unimplemented(top)?;
+        refuse_unimplemented(json)?;
+
+        let hidden = json.required("hidden_size", size)?;
+        let query = json.required("num_attention_heads", size)?;
+        let key_value = json.optional("num_key_value_heads", size)?.unwrap_or(query);
+        divides(("num_key_value_heads", key_value), ("num_attention_heads", query))?;
+        let head_size = json.optional("head_dim", size)?.unwrap_or(match family {
+            Family::Qwen3 if !has_experts => 128,
+            Family::Hybrid => 256,
+            _ => hidden / query,
+        });
+        let trained_length = json.required("max_position_embeddings", size)?;
+        let rope = Rope::parse(json, family, head_size, trained_length)?;
+
+        let count = json.required("num_hidden_layers", small_size)?;
+        let mlps = (0..count).map(|layer| mlp(json, family, has_experts, layer));
+        let layers = mixers(json, family, count)?.into_iter().zip(mlps);
+        let attention_bias = family != Family::Qwen2 && is_set(json, "attention_bias")?;
+        let tied = top.optional("tie_word_embeddings", flag)?;
+        Ok(Self {
+            family,
+            vocab_size: json.required("vocab_size", size)?,
+            context_length: rope.context_length(trained_length),
+            hidden,
+            epsilon: json.optional("rms_norm_eps", positive)?.unwrap_or(1e-6) as f32,
+            tied_embeddings: tied.unwrap_or(is_set(json, "tie_word_embeddings")?),
+            heads: Heads { query, key_value, size: head_size },
+            rope,
+            query_key_value_bias: attention_bias || family == Family::Qwen2,
+            attention_output_bias: attention_bias,
+            mlp_bias: family == Family::Llama && is_set(json, "mlp_bias")?,
+            layers: layers.map(|(mixer, mlp)| Ok((mixer, mlp?))).collect::<Result<_>>()?,
+            end_tokens: [end_tokens(top)?, end_tokens(json)?].concat(),
+        })
+    }
+
+    /// A state's size in bytes: its fixed part, and its growth with each token.
+    pub fn state_bytes(&self) -> (usize, usize) {
+        let (mut fixed, mut per_token) = (self.hidden, 0);
+        for (mixer, _) in &self.layers {
+            match mixer {
+                MixerConfig::Attention => per_token += 2 * self.heads.key_value * self.heads.size,
+                MixerConfig::DeltaNet(net) => {
+                    fixed += net.value_width() * net.key_size + (net.taps - 1) * net.channels();
+                }
+            }
+        }
+        (fixed * size_of::<f32>(), per_token * size_of::<f32>())
+    }
+}
+
+impl DeltaNetConfig {
+    pub fn value_width(&self) -> usize {
+        self.value_heads * self.value_size
+    }
+
+    /// The width of the queries, keys and values together.
+    pub fn channels(&self) -> usize {
+        2 * self.key_heads * self.key_size + self.value_width()
+    }
+}
+
+/// The family of a `model_type`, and whether it is a mixture of experts.
+fn family(model_type: &str) -> Result<(Family, bool)> {
+    match model_type {
+        "llama" => Ok((Family::Llama, false)),
+        "qwen2" => Ok((Family::Qwen2, false)),
+        "qwen3" => Ok((Family::Qwen3, false)),
+        "qwen3_moe" => Ok((Family::Qwen3, true)),
+        "qwen3_5" | "qwen3_5_text" => Ok((Family::Hybrid, false)),
+        "qwen3_5_moe" | "qwen3_5_moe_text" => Ok((Family::Hybrid, true)),
+        other => Err(unsupported(
+            format_args!("the architecture {other:?}"),
+            "use a model of type qwen2, qwen3, qwen3_moe, qwen3_5, qwen3_5_moe or llama",
+        )),
+    }
+}
+
+fn refuse_unimplemented(json: &Json) -> Result<()> {
+    let allowed: [(&str, &[&str], &str); 8] = [
+        ("quantization_config", &[], "use the model's bf16, f16 or f32 checkpoint"),
+        ("quantization", &[], "use the model's bf16, f16 or f32 checkpoint"),
+        ("hidden_act", &["\"silu\"", "\"swish\""], "use a model with silu"),
+        ("output_gate_type", &["\"silu\"", "\"swish\""], "use a model with silu"),
+        ("attn_output_gate", &["true"], "use a model with gated attention"),
+        ("use_sliding_window", &["false"], "use a model with full attention"),
+        ("dual_chunk_attention_config", &[], "use the model's ordinary checkpoint"),
+        ("rope_interleaved", &["false"], "use a checkpoint in transformers' own layout"),
+    ];
+    for (key, values, remedy) in allowed {
+        match json.get(key) {
+            Some(Json::Object(_)) => return Err(unsupported(key, remedy)),
+            Some(value) if !values.contains(&value.to_string().as_str()) => {
+                return Err(unsupported(format_args!("{key} = {value}"), remedy));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn mixers(json: &Json, family: Family, count: usize) -> Result<Vec<MixerConfig>> {
+    let listed = json.optional("layer_types", |types| {
+        types.each(|kind| match kind.as_str()? {
+            "full_attention" => Ok(MixerConfig::Attention),
+            "linear_attention" if family == Family::Hybrid => delta_net(json),
+            other => Err(unsupported(format_args!("{other:?}"), "use a model with full attention")),
+        })
+    })?;
+    let usual = if family == Family::Hybrid { 4 } else { 1 };
+    let interval = json.optional("full_attention_interval", size)?.unwrap_or(usual);
+    match listed {
+        Some(listed) if listed.len() == count => Ok(listed),
+        Some(listed) => Err(Error::input(format!(
+            "layer_types has {} entries, but num_hidden_layers is {count}",
+            listed.len()
+        ))),
+        None => (1..=count)
+            .map(
+                |nth| {
+                    if nth % interval == 0 { Ok(MixerConfig::Attention) } else { delta_net(json) }
+                },
+            )
+            .collect(),
+    }
+}
+
+fn delta_net(json: &Json) -> Result<MixerConfig> {
+    let net = DeltaNetConfig {
+        key_heads: json.required("linear_num_key_heads", small_size)?,
+        key_size: json.required("linear_key_head_dim", small_size)?,
+        value_heads: json.required("linear_num_value_heads", small_size)?,
+        value_size: json.required("linear_value_head_dim", small_size)?,
+        taps: json.required("linear_conv_kernel_dim", small_size)?,
+    };
+    divides(("linear_num_key_heads", net.key_heads), ("linear_num_value_heads", net.value_heads))?;
+    if net.taps < 2 {
+        return Err(unsupported("linear_conv_kernel_dim = 1", "use a model with a wider one"));
+    }
+    Ok(MixerConfig::DeltaNet(net))
+}
+
+fn mlp(json: &Json, family: Family, has_experts: bool, layer: usize) -> Result<MlpConfig> {
+    let hybrid = family == Family::Hybrid;
+    let step = json.optional("decoder_sparse_step", size)?.unwrap_or(1);
+    let dense = json.optional("mlp_only_layers", |list| list.to::<Vec<usize>>("layer numbers"))?;
+    let sparse = (layer + 1).is_multiple_of(step) && !dense.unwrap_or_default().contains(&layer);
+    if !(has_experts && (hybrid || sparse)) {
+        return Ok(MlpConfig::Dense { width: json.required("intermediate_size", size)? });
+    }
+    // transformers 5 saves the count under its second name.
+    let count = json.optional("num_local_experts", small_size)?;
+    let count = count.map_or_else(|| json.required("num_experts", small_size), Ok)?;
+    let active = json.required("num_experts_per_tok", size)?;
+    if active > count {
+        return Err(Error::input(format!("num_experts_per_tok is {active}, of {count} experts")));
+    }
+    let shared = hybrid.then(|| json.required("shared_expert_intermediate_size", size));
+    Ok(MlpConfig::Experts(ExpertsConfig {
+        count,
+        active,
+        width: json.required("moe_intermediate_size", size)?,
+        renormalise: hybrid || is_set(json, "norm_topk_prob")?,
+        shared_width: shared.transpose()?,
+    }))
+}
+
+/// `eos_token_id`, which is one id or a list.
+pub(crate) fn end_tokens(json: &Json) -> Result<Vec<Token>> {
+    let ids = json.optional("eos_token_id", |ids| match ids {
+        Json::Array(_) => ids.to("token ids"),
+        _ => ids.to("a token id").map(|id| vec![id]),
+    });
+    Ok(ids?.unwrap_or_default())
+}
+
+pub(crate) fn unsupported(what: impl std::fmt::Display, remedy: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("{what} is not supported; {remedy}"))
+}
+
+fn divides((part_name, part): (&str, usize), (whole_name, whole): (&str, usize)) -> Result<()> {
+    match whole % part {
+        0 => Ok(()),
+        _ => Err(Error::input(format!(
+            "{part_name} ({part}) does not divide {whole_name} ({whole})"
+        ))),
+    }
+}
+
+pub(crate) fn size(json: &Json) -> Result<usize> {
+    size_up_to(json, 1 << 24)
+}
+
+fn small_size(json: &Json) -> Result<usize> {
+    size_up_to(json, 4096)
+}
+
+fn size_up_to(json: &Json, most: usize) -> Result<usize> {
+    let expected = format!("a whole number from 1 to {most}");
+    let value = Some(json.to(&expected)?).filter(|value| (1..=most).contains(value));
+    value.ok_or_else(|| json.expected(&expected))
+}
+
+pub(crate) fn positive(json: &Json) -> Result<f64> {
+    let value = Some(json.to("a positive number")?).filter(|&value| value > 0.0);
+    value.ok_or_else(|| json.expected("a positive number"))
+}
+
+pub(crate) fn flag(json: &Json) -> Result<bool> {
+    json.to("true or false")
+}
+
+pub(crate) fn is_set(json: &Json, key: &str) -> Result<bool> {
+    Ok(json.optional(key, flag)?.unwrap_or(false))
+}

@@ -1,0 +1,207 @@
+//! Takes tensors by name and shape. The same code first runs without reading any weights, to
+//! check a checkpoint and to measure it.
+
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::io;
+
+use furcate_core::{Error, ErrorKind, Result};
+use furcate_kernels::{Kernels, Matrix, MatrixSource, Precision, Rows};
+
+use super::Weights;
+use super::linear::{Linear, LowRank};
+use crate::adapter::{self, Adapter};
+use crate::config::{Config, Family};
+use crate::files::{damaged, unreadable};
+use crate::tensors::{Tensors, View};
+
+/// Parts of a checkpoint that text does not go through.
+const SKIPPED_PREFIXES: [&str; 2] = ["visual.", "mtp."];
+
+/// What a decoder is made from.
+pub(crate) struct Sources {
+    pub config: Config,
+    pub tensors: Tensors,
+    pub adapter: Option<Adapter>,
+}
+
+/// Where weights go.
+pub(super) trait Storage {
+    type Matrix;
+    type Values;
+
+    fn matrix(&self, source: &dyn MatrixSource, bias: Option<Vec<f32>>)
+    -> io::Result<Self::Matrix>;
+    fn values(&self, values: Vec<f32>, shape: [usize; 2]) -> Self::Values;
+}
+
+impl<K: Kernels> Storage for K {
+    type Matrix = K::Weights;
+    type Values = Rows<K>;
+
+    fn matrix(&self, source: &dyn MatrixSource, bias: Option<Vec<f32>>) -> io::Result<K::Weights> {
+        self.pack(source, bias)
+    }
+
+    fn values(&self, values: Vec<f32>, shape: [usize; 2]) -> Rows<K> {
+        self.upload(values, shape)
+    }
+}
+
+/// Only counts bytes.
+struct Tally(Cell<usize>);
+
+impl Storage for Tally {
+    type Matrix = ();
+    type Values = ();
+
+    fn matrix(&self, source: &dyn MatrixSource, _: Option<Vec<f32>>) -> io::Result<()> {
+        let [rows, columns] = source.shape();
+        self.0.update(|bytes| bytes + rows * columns * source.precision().bytes());
+        Ok(())
+    }
+
+    fn values(&self, values: Vec<f32>, _: [usize; 2]) {
+        self.0.update(|bytes| bytes + size_of_val(&values[..]));
+    }
+}
+
+impl Sources {
+    /// Checks that every tensor is used at the right shape or knowingly skipped, and returns the
+    /// size of those that are used.
+    pub fn measure(&self) -> Result<usize> {
+        let tally = Tally(Cell::new(0));
+        let mut loader = Loader::new(&tally, self);
+        Weights::load(&mut loader)?;
+
+        let skipped = |name: &str| SKIPPED_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+        let derived =
+            |name: &str| name == "lm_head.weight" || name.ends_with("rotary_emb.inv_freq");
+        let mut unused = self.tensors.names().filter(|name| !loader.used.contains(*name));
+        if let Some(name) = unused.find(|name| !skipped(name) && !derived(name)) {
+            let cause = format!(
+                "the tensor {name} has no place in the model that config.json describes; \
+                 the config and the weights must come from the same model"
+            );
+            return Err(damaged(self.tensors.folder(), cause));
+        }
+        if let Some(Adapter { tensors, .. }) = &self.adapter {
+            let adapts_skipped = |name: &str| {
+                let module = name.split(".lora_").next().unwrap_or_default();
+                skipped(name) && loader.has(&format!("{module}.weight"))
+            };
+            let mut unused = tensors.names().filter(|name| !loader.adapted.contains(*name));
+            if let Some(name) = unused.find(|name| !adapts_skipped(name)) {
+                let cause = format!(
+                    "the tensor {name} matches no projection of this model; \
+                     use the model that the adapter was trained on, or {}",
+                    adapter::MERGE
+                );
+                return Err(damaged(tensors.folder(), cause));
+            }
+        }
+        Ok(tally.0.get())
+    }
+}
+
+pub(super) struct Loader<'a, S> {
+    storage: &'a S,
+    sources: &'a Sources,
+    used: HashSet<String>,
+    adapted: HashSet<String>,
+}
+
+impl<'a, S: Storage> Loader<'a, S> {
+    pub fn new(storage: &'a S, sources: &'a Sources) -> Self {
+        Self { storage, sources, used: HashSet::new(), adapted: HashSet::new() }
+    }
+
+    pub fn config(&self) -> &'a Config {
+        &self.sources.config
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.sources.tensors.shape(name).is_some()
+    }
+
+    /// A tied model may store its head too. As in transformers, that counts only if it differs
+    /// from the embedding, which training would have changed in every row.
+    pub fn has_own_head(&mut self) -> Result<bool> {
+        let &Config { tied_embeddings, vocab_size, hidden, .. } = self.config();
+        if !tied_embeddings || !self.has("lm_head.weight") {
+            return Ok(!tied_embeddings);
+        }
+        let mut sample = |name| {
+            let rows = self.view(name, &[vocab_size, hidden])?.rows(0..vocab_size.min(256));
+            rows.values().map_err(|error| self.failed(&error))
+        };
+        Ok(sample("lm_head.weight")? != sample("embed_tokens.weight")?)
+    }
+
+    pub fn view(&mut self, name: &str, shape: &[usize]) -> Result<View> {
+        self.used.insert(name.to_owned());
+        self.sources.tensors.get(name, shape)
+    }
+
+    pub fn values(&mut self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
+        self.view(name, shape)?.values().map_err(|error| self.failed(&error))
+    }
+
+    pub fn store(&self, values: Vec<f32>, rows: usize) -> S::Values {
+        let columns = values.len() / rows;
+        self.storage.values(values, [rows, columns])
+    }
+
+    pub fn pack(&self, source: &dyn MatrixSource, bias: Option<Vec<f32>>) -> Result<S::Matrix> {
+        self.storage.matrix(source, bias).map_err(|error| self.failed(&error))
+    }
+
+    pub fn matrix(&mut self, name: &str, shape: [usize; 2]) -> Result<S::Matrix> {
+        let view = self.view(name, &shape)?;
+        self.pack(&view, None)
+    }
+
+    pub fn norm(&mut self, module: &str, width: usize) -> Result<S::Values> {
+        let mut weight = self.values(&format!("{module}.weight"), &[width])?;
+        if self.config().family == Family::Hybrid {
+            weight.iter_mut().for_each(|value| *value += 1.0);
+        }
+        Ok(self.store(weight, 1))
+    }
+
+    pub fn linear(&mut self, module: &str, shape: [usize; 2], has_bias: bool) -> Result<Linear<S>> {
+        let view = self.view(&format!("{module}.weight"), &shape)?;
+        let bias =
+            has_bias.then(|| self.values(&format!("{module}.bias"), &shape[..1])).transpose()?;
+        Ok(Linear { weights: self.pack(&view, bias)?, update: self.update(module, shape)? })
+    }
+
+    fn update(
+        &mut self,
+        module: &str,
+        [outputs, inputs]: [usize; 2],
+    ) -> Result<Option<LowRank<S>>> {
+        let names = ["A", "B"].map(|half| format!("{module}.lora_{half}.weight"));
+        let adapts =
+            |adapter: &&Adapter| names.iter().any(|name| adapter.tensors.shape(name).is_some());
+        let Some(adapter) = self.sources.adapter.as_ref().filter(adapts) else { return Ok(None) };
+        let (rank, scale) = adapter.rank_and_scale(module);
+        let down = adapter.tensors.get(&names[0], &[rank, inputs])?;
+        let up = adapter.tensors.get(&names[1], &[outputs, rank])?.values();
+        let mut up = up.map_err(|error| unreadable(adapter.tensors.folder(), &error))?;
+        up.iter_mut().for_each(|value| *value *= scale);
+        self.adapted.extend(names);
+        let up = self.pack(&Matrix::new(&up, [outputs, rank], Precision::F32), None)?;
+        Ok(Some(LowRank { down: self.pack(&down, None)?, up }))
+    }
+
+    fn failed(&self, error: &io::Error) -> Error {
+        match error.kind() {
+            io::ErrorKind::OutOfMemory => Error::new(
+                ErrorKind::Device,
+                "the weights do not fit in memory; use a smaller model",
+            ),
+            _ => unreadable(self.sources.tensors.folder(), error),
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Hides the back end, so that callers pick a device by value and never see a Burn type.
+
+use std::any::Any;
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use furcate_core::pass::Pass;
+use furcate_core::{Allocation, Error, ErrorKind, Forest, Model, ModelInfo, Output, Result, State};
+use furcate_kernels::Kernels;
+
+use crate::decoder::{Decoder, DecoderState, Sources};
+use crate::device::Opened;
+
+/// A loaded model. [`Checkpoint::load`](crate::Checkpoint::load) makes one.
+pub struct Qwen {
+    info: ModelInfo,
+    decoder: Box<dyn AnyDecoder>,
+}
+
+/// The state of a [`Qwen`]. It can be cut back unless the model has recurrent layers.
+pub struct QwenState(Box<dyn AnyState>);
+
+trait AnyDecoder: Send + Sync {
+    fn empty_state(&self) -> QwenState;
+    fn forward(&self, pass: Pass<QwenState>) -> Result<Output<QwenState>>;
+}
+
+trait AnyState: Any + Send + Sync {
+    fn len(&self) -> usize;
+    fn prefix(&self, len: usize) -> Option<QwenState>;
+    fn fork(&self) -> QwenState;
+    fn allocations(&self, visit: &mut dyn FnMut(Allocation));
+}
+
+impl Qwen {
+    pub(crate) fn load(device: Opened, sources: &Sources, info: ModelInfo) -> Result<Self> {
+        fn load<K: Kernels>(kernels: K, sources: &Sources) -> Result<Box<dyn AnyDecoder>> {
+            Ok(Box::new(Decoder::load(kernels, sources)?))
+        }
+        let decoder = guarded(|| match device {
+            Opened::Cpu(kernels) => load(kernels, sources),
+            #[cfg(feature = "wgpu")]
+            Opened::Wgpu(kernels) => load(kernels, sources),
+            #[cfg(feature = "cuda")]
+            Opened::Cuda(kernels) => load(kernels, sources),
+        })?;
+        Ok(Self { info, decoder })
+    }
+}
+
+/// Burn reports a device's failure, such as running out of memory, by panicking.
+fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let cause = panic.downcast_ref::<String>().map(String::as_str);
+        let cause = cause.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no cause was given");
+        let message = format!("the device failed ({cause}); try a smaller model or another device");
+        Err(Error::new(ErrorKind::Device, message))
+    })
+}
+
+impl Model for Qwen {
+    type State = QwenState;
+
+    fn info(&self) -> &ModelInfo {
+        &self.info
+    }
+
+    fn empty_state(&self) -> QwenState {
+        self.decoder.empty_state()
+    }
+
+    fn forward(&self, forest: Forest<QwenState>) -> Result<Output<QwenState>> {
+        let pass = forest.flatten(&self.info)?;
+        guarded(|| self.decoder.forward(pass))
+    }
+}
+
+impl<K: Kernels> AnyDecoder for Decoder<K> {
+    fn empty_state(&self) -> QwenState {
+        erase(Decoder::empty_state(self))
+    }
+
+    fn forward(&self, pass: Pass<QwenState>) -> Result<Output<QwenState>> {
+        let pass = pass.try_map_roots(|root| {
+            let state = (root.0 as Box<dyn Any>).downcast::<DecoderState<K>>().ok();
+            let own = state.map(|state| *state).filter(|state| self.owns(state));
+            own.ok_or_else(|| {
+                Error::input("a state was given to another model than the one that made it")
+            })
+        })?;
+        Ok(Decoder::forward(self, pass)?.map_states(erase))
+    }
+}
+
+fn erase<K: Kernels>(state: DecoderState<K>) -> QwenState {
+    QwenState(Box::new(state))
+}
+
+impl<K: Kernels> AnyState for DecoderState<K> {
+    fn len(&self) -> usize {
+        State::len(self)
+    }
+
+    fn prefix(&self, len: usize) -> Option<QwenState> {
+        State::prefix(self, len).map(erase)
+    }
+
+    fn fork(&self) -> QwenState {
+        erase(self.clone())
+    }
+
+    fn allocations(&self, visit: &mut dyn FnMut(Allocation)) {
+        State::allocations(self, visit);
+    }
+}
+
+impl Clone for QwenState {
+    fn clone(&self) -> Self {
+        self.0.fork()
+    }
+}
+
+impl State for QwenState {
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn prefix(&self, len: usize) -> Option<Self> {
+        self.0.prefix(len)
+    }
+
+    fn allocations(&self, visit: &mut dyn FnMut(Allocation)) {
+        self.0.allocations(visit);
+    }
+}
+
+impl fmt::Debug for Qwen {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Qwen").field("info", &self.info).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for QwenState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("QwenState").field("len", &self.0.len()).finish_non_exhaustive()
+    }
+}

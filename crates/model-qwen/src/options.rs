@@ -1,0 +1,69 @@
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::Device;
+
+type Observer = Arc<dyn Fn(&Download) + Send + Sync>;
+
+/// How to fetch and load a model.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// Where it runs.
+    pub device: Device,
+    /// The CPU's threads. By default, one for each physical core.
+    pub threads: Option<usize>,
+    /// A folder with a PEFT LoRA adapter.
+    pub adapter: Option<PathBuf>,
+    observer: Option<Observer>,
+}
+
+/// How far the download of one file has come.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Download {
+    /// The file's name.
+    pub file: String,
+    /// The bytes received.
+    pub done: u64,
+    /// The file's size.
+    pub total: u64,
+}
+
+impl LoadOptions {
+    /// Calls `observer` as files download.
+    pub fn on_download(&mut self, observer: impl Fn(&Download) + Send + Sync + 'static) {
+        self.observer = Some(Arc::new(observer));
+    }
+
+    #[cfg(feature = "hub")]
+    pub(crate) fn report(&self, download: &Download) {
+        self.observer.iter().for_each(|observer| observer(download));
+    }
+
+    pub(crate) fn thread_count(&self) -> usize {
+        let allowed = std::thread::available_parallelism().map_or(1, usize::from);
+        let cores = || sysinfo::System::physical_core_count().unwrap_or(allowed).min(allowed);
+        self.threads.unwrap_or_else(cores).max(1)
+    }
+}
+
+impl fmt::Debug for LoadOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("LoadOptions");
+        fields.field("device", &self.device).field("threads", &self.threads);
+        fields.field("adapter", &self.adapter).finish_non_exhaustive()
+    }
+}
+
+/// The bytes of main memory that this process can still take, if the system says.
+pub fn available_memory() -> Option<usize> {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    // A container's own figure for free memory counts its file cache as used.
+    let allowed =
+        system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
+    let bytes = allowed.unwrap_or(u64::MAX).min(system.available_memory());
+    usize::try_from(bytes).ok().filter(|&bytes| bytes > 0)
+}

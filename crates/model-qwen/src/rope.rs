@@ -1,0 +1,114 @@
+//! The angles of rotary position embeddings, plain or stretched by YaRN.
+
+use std::f64::consts::TAU;
+
+use furcate_core::json::Json;
+use furcate_core::{Error, Result};
+
+use crate::config::{Family, flag, positive, size, unsupported};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Rope {
+    /// Radians a position, for each pair of dimensions that turns.
+    frequencies: Vec<f32>,
+    /// YaRN lengthens queries and keys by this.
+    magnitude: f32,
+    stretched_length: usize,
+}
+
+impl Rope {
+    pub fn parse(
+        config: &Json,
+        family: Family,
+        head_size: usize,
+        trained_length: usize,
+    ) -> Result<Self> {
+        // A setting may stand in any of these. Users add `rope_scaling`, so that comes first.
+        let nested = ["rope_scaling", "rope_parameters"].map(|key| config.get(key));
+        let places = || nested.into_iter().flatten().chain([config]);
+        let place = |key: &str| places().find(|json| json.get(key).is_some()).unwrap_or(config);
+        let number = |key: &str| place(key).optional(key, positive);
+
+        let base = number("rope_theta")?.unwrap_or(10_000.0);
+        let usual_share = if family == Family::Hybrid { 0.25 } else { 1.0 };
+        let share = number("partial_rotary_factor")?.unwrap_or(usual_share);
+        if family != Family::Hybrid && share != 1.0 {
+            return Err(unsupported("partial_rotary_factor in this architecture", "remove it"));
+        }
+        let turned = (head_size as f64 * share) as usize;
+        if turned == 0 || turned > head_size || !turned.is_multiple_of(2) {
+            return Err(Error::input(format!(
+                "RoPE cannot turn {turned} of a head's {head_size} dimensions"
+            )));
+        }
+        let frequency = |pair: usize| 1.0 / (base as f32).powf((2 * pair) as f32 / turned as f32);
+        let mut rope = Self {
+            frequencies: (0..turned / 2).map(frequency).collect(),
+            magnitude: 1.0,
+            stretched_length: 0,
+        };
+
+        let mut kinds = nested
+            .into_iter()
+            .flatten()
+            .flat_map(|json| json.get("rope_type").or(json.get("type")));
+        match kinds.next().map(Json::as_str).transpose()? {
+            None | Some("default") => return Ok(rope),
+            Some("yarn") => {}
+            Some(other) => {
+                return Err(unsupported(
+                    format_args!("rope_type {other:?}"),
+                    "use \"default\" or \"yarn\"",
+                ));
+            }
+        }
+        if let Some(key) =
+            ["mscale", "mscale_all_dim"].into_iter().find(|key| place(key).get(key).is_some())
+        {
+            return Err(unsupported(format_args!("YaRN's {key}"), "set attention_factor instead"));
+        }
+        let key = "original_max_position_embeddings";
+        let original = place(key).optional(key, size)?.unwrap_or(trained_length) as f64;
+        let factor = number("factor")?.unwrap_or(trained_length as f64 / original);
+        let usual_magnitude = 1.0 + 0.1 * factor.ln().max(0.0);
+        rope.magnitude = number("attention_factor")?.unwrap_or(usual_magnitude) as f32;
+        rope.stretched_length = (original * factor) as usize;
+
+        // Pairs that turn often within the original context keep their frequency, those that turn
+        // rarely are slowed by the factor, and those between are blended.
+        let pair_with =
+            |turns: f64| turned as f64 * (original / (turns * TAU)).ln() / (2.0 * base.ln());
+        let mut first = pair_with(number("beta_fast")?.unwrap_or(32.0));
+        let mut last = pair_with(number("beta_slow")?.unwrap_or(1.0));
+        if place("truncate").optional("truncate", flag)?.unwrap_or(true) {
+            (first, last) = (first.floor(), last.ceil());
+        }
+        let (first, last) = (first.max(0.0), last.min(turned as f64 - 1.0));
+        let ramp = if first == last { 0.001 } else { last - first };
+        for (pair, frequency) in rope.frequencies.iter_mut().enumerate() {
+            let slowed = ((pair as f64 - first) / ramp).clamp(0.0, 1.0) as f32;
+            *frequency = *frequency / factor as f32 * slowed + *frequency * (1.0 - slowed);
+        }
+        Ok(rope)
+    }
+
+    /// Users who turn YaRN on leave `max_position_embeddings` as it was.
+    pub fn context_length(&self, trained_length: usize) -> usize {
+        trained_length.max(self.stretched_length)
+    }
+
+    pub fn pairs(&self) -> usize {
+        self.frequencies.len()
+    }
+
+    /// The cosines and the sines: a row for each position, a column for each pair.
+    pub fn angles(&self, positions: impl Iterator<Item = usize>) -> [Vec<f32>; 2] {
+        // The product is rounded to f32, as it is in training.
+        let angles =
+            positions.flat_map(|at| self.frequencies.iter().map(move |rate| at as f32 * rate));
+        let (cos, sin) = angles
+            .map(|angle| (angle.cos() * self.magnitude, angle.sin() * self.magnitude))
+            .unzip();
+        [cos, sin]
+    }
+}

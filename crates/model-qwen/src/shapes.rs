@@ -1,0 +1,79 @@
+//! The published shapes that `random:SHAPE` fills with seeded weights.
+
+use furcate_core::json::Json;
+use furcate_core::{Error, Result};
+use serde_json::json;
+
+use crate::config::Config;
+
+struct Shape {
+    name: &'static str,
+    model_type: &'static str,
+    hidden: usize,
+    layers: usize,
+    /// Query heads, key and value heads, and their size.
+    heads: [usize; 3],
+    /// Of the MLP, or of one expert.
+    width: usize,
+    experts: usize,
+    delta_value_heads: usize,
+    tied: bool,
+}
+
+#[rustfmt::skip]
+const SHAPES: [Shape; 10] = [
+    Shape { name: "qwen2.5-0.5b", model_type: "qwen2", hidden: 896, layers: 24, heads: [14, 2, 64], width: 4864, experts: 0, delta_value_heads: 0, tied: true },
+    Shape { name: "qwen2.5-1.5b", model_type: "qwen2", hidden: 1536, layers: 28, heads: [12, 2, 128], width: 8960, experts: 0, delta_value_heads: 0, tied: true },
+    Shape { name: "qwen3-0.6b", model_type: "qwen3", hidden: 1024, layers: 28, heads: [16, 8, 128], width: 3072, experts: 0, delta_value_heads: 0, tied: true },
+    Shape { name: "qwen3-4b", model_type: "qwen3", hidden: 2560, layers: 36, heads: [32, 8, 128], width: 9728, experts: 0, delta_value_heads: 0, tied: true },
+    Shape { name: "qwen3-30b-a3b", model_type: "qwen3_moe", hidden: 2048, layers: 48, heads: [32, 4, 128], width: 768, experts: 128, delta_value_heads: 0, tied: false },
+    Shape { name: "qwen3.5-0.8b", model_type: "qwen3_5", hidden: 1024, layers: 24, heads: [8, 2, 256], width: 3584, experts: 0, delta_value_heads: 16, tied: true },
+    Shape { name: "qwen3.5-4b", model_type: "qwen3_5", hidden: 2560, layers: 32, heads: [16, 4, 256], width: 9216, experts: 0, delta_value_heads: 32, tied: true },
+    Shape { name: "qwen3.5-35b-a3b", model_type: "qwen3_5_moe", hidden: 2048, layers: 40, heads: [16, 2, 256], width: 512, experts: 256, delta_value_heads: 32, tied: false },
+    Shape { name: "qwen3.6-27b", model_type: "qwen3_5", hidden: 5120, layers: 64, heads: [24, 4, 256], width: 17408, experts: 0, delta_value_heads: 48, tied: false },
+    Shape { name: "qwen3.8-27b", model_type: "qwen3_5", hidden: 5120, layers: 64, heads: [24, 4, 256], width: 17408, experts: 0, delta_value_heads: 48, tied: false },
+];
+
+/// The names that `random:SHAPE` accepts.
+pub fn random_shapes() -> impl Iterator<Item = &'static str> {
+    SHAPES.iter().map(|shape| shape.name)
+}
+
+pub(crate) fn config(name: &str) -> Result<Config> {
+    let Some(shape) = SHAPES.iter().find(|shape| shape.name.eq_ignore_ascii_case(name)) else {
+        let known = random_shapes().collect::<Vec<_>>().join(", ");
+        return Err(Error::input(format!(
+            "random:{name} is not a known shape; use one of {known}"
+        )));
+    };
+    let (vocab_size, context_length, theta) = match shape.model_type {
+        "qwen2" => (151_936, 32_768, 1e6),
+        "qwen3" | "qwen3_moe" => (151_936, 40_960, 1e6),
+        _ => (248_320, 262_144, 1e7),
+    };
+    // Each family ignores the keys that it has no use for.
+    let config = json!({
+        "model_type": shape.model_type,
+        "vocab_size": vocab_size,
+        "max_position_embeddings": context_length,
+        "rope_theta": theta,
+        "tie_word_embeddings": shape.tied,
+        "hidden_size": shape.hidden,
+        "num_hidden_layers": shape.layers,
+        "num_attention_heads": shape.heads[0],
+        "num_key_value_heads": shape.heads[1],
+        "head_dim": shape.heads[2],
+        "intermediate_size": shape.width,
+        "moe_intermediate_size": shape.width,
+        "shared_expert_intermediate_size": shape.width,
+        "num_experts": shape.experts,
+        "num_experts_per_tok": 8,
+        "norm_topk_prob": true,
+        "linear_num_key_heads": 16,
+        "linear_num_value_heads": shape.delta_value_heads,
+        "linear_key_head_dim": 128,
+        "linear_value_head_dim": 128,
+        "linear_conv_kernel_dim": 4,
+    });
+    Config::parse(&Json::parse(&config.to_string())?)
+}

@@ -1,0 +1,78 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::printable;
+
+/// The version of the report formats.
+pub const SCHEMA_VERSION: u32 = 1;
+
+/// What a benchmark ran, and on what.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Run {
+    /// The [`SCHEMA_VERSION`] that it was written with.
+    pub schema_version: u32,
+    /// The benchmark's name.
+    pub kind: String,
+    /// The version of furcate.
+    pub furcate: String,
+    /// When it started, in seconds since 1970.
+    pub measured_at: u64,
+    /// False if it was interrupted. The cells that it has are whole.
+    pub complete: bool,
+    /// The model, as it was named.
+    pub model: String,
+    /// The model's commit, if it came from Hugging Face.
+    pub revision: Option<String>,
+    /// Random weights give true times, and meaningless text.
+    pub random_weights: bool,
+    /// The size of the weights, in megabytes.
+    pub weights_mb: f64,
+    /// Where the model ran.
+    pub device: String,
+    /// The CPU's threads.
+    pub threads: usize,
+    /// The host.
+    pub machine: Machine,
+}
+
+/// The host of a benchmark.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Machine {
+    /// The processor's name.
+    pub cpu: String,
+    /// The vector instructions in use.
+    pub instruction_set: String,
+    /// The operating system and architecture.
+    pub os: String,
+    /// Main memory, in megabytes.
+    pub memory_mb: u64,
+    /// The measured peak of multiply-adds on the run's threads.
+    pub multiply_add_gflops: Option<f64>,
+    /// The measured rate of reading memory on the run's threads.
+    pub memory_gb_per_s: Option<f64>,
+}
+
+impl fmt::Display for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kind, model, device, threads, machine, .. } = self;
+        let Machine { cpu, instruction_set, .. } = machine;
+        let weights = if self.random_weights { " (random weights: timing only)" } else { "" };
+        let mut text = format!(
+            "bench {kind}: {model}{weights}\n{device}, {threads} threads, {cpu}, {instruction_set}"
+        );
+        if let (Some(peak), Some(bandwidth)) =
+            (machine.multiply_add_gflops, machine.memory_gb_per_s)
+        {
+            text += &format!(" (measured: {peak:.0} GFLOP/s, {bandwidth:.1} GB/s)");
+        }
+        writeln!(
+            f,
+            "{}{}",
+            printable(&text),
+            if self.complete { "" } else { "\nThe run was interrupted." }
+        )
+    }
+}

@@ -1,0 +1,27 @@
+/// The middle sample, or the mean of the two middle ones. NaN without samples.
+pub fn median(samples: &[f64]) -> f64 {
+    let mut sorted = samples.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    match sorted.len() {
+        0 => f64::NAN,
+        count => (sorted[(count - 1) / 2] + sorted[count / 2]) / 2.0,
+    }
+}
+
+/// The standard error of the share of `hits` among `count` trials. `None` below two trials.
+pub fn standard_error(hits: usize, count: usize) -> Option<f64> {
+    let share = hits as f64 / count as f64;
+    (count > 1).then(|| (share * (1.0 - share) / (count - 1) as f64).sqrt())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn known_values() {
+        assert_eq!([median(&[9.0, 1.0, 2.0]), median(&[9.0, 1.0, 2.0, 4.0])], [2.0, 3.0]);
+        // The samples 1, 1, 1, 0 have a standard deviation of one half.
+        assert_eq!([standard_error(3, 4), standard_error(1, 1)], [Some(0.25), None]);
+    }
+}

@@ -1,0 +1,172 @@
+use furcate_core::json::Json;
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::json;
+
+use super::{Question, QuestionKind};
+
+/// The answers to a [`Request`](super::Request). It serialises to the System One format.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Reply {
+    /// The request's id.
+    pub id: Option<Json>,
+    /// The model's name.
+    pub model: String,
+    /// One for each question, in order.
+    pub answers: Vec<Answer>,
+    /// The tokens of the request's prompts, counting shared ones once.
+    pub input_tokens: usize,
+    /// The tokens that went through the model this time.
+    pub computed_tokens: usize,
+}
+
+/// The answer to one question.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Answer {
+    /// What was asked.
+    pub question: Question,
+    /// The probability of each of its options.
+    pub probabilities: Vec<f64>,
+    /// With the `label` readout, how much of its probability the model put on any of the labels.
+    /// If that is little, it wanted to say something else, and the answer means little.
+    pub label_mass: Option<f64>,
+}
+
+impl Answer {
+    /// Takes the softmax of what was read for each option.
+    pub(super) fn new(question: Question, scores: &[f64], labelled: bool) -> Self {
+        let top = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+        let weights = scores.iter().map(|score| (score - top).exp());
+        let total: f64 = weights.clone().sum();
+        let label_mass = labelled.then(|| (total * top.exp()).min(1.0));
+        Self { question, probabilities: weights.map(|weight| weight / total).collect(), label_mass }
+    }
+
+    /// The index of the likeliest option. A tie goes to the first.
+    pub fn best_index(&self) -> usize {
+        let better = |best: usize, next: usize| {
+            if self.probabilities[next] > self.probabilities[best] { next } else { best }
+        };
+        (0..self.probabilities.len()).fold(0, better)
+    }
+
+    /// The name of the likeliest option.
+    pub fn best(&self) -> &str {
+        &self.question.options[self.best_index()].name
+    }
+
+    /// The expected index of the option, which is a `score` question's score.
+    pub fn score(&self) -> f64 {
+        self.mean(|level| level)
+    }
+
+    /// From 0 for a guess to 1 for certainty. On a scale, near misses count less than far ones.
+    pub fn confidence(&self) -> f64 {
+        let (count, best) = (self.probabilities.len(), self.best_index());
+        let n = count as f64;
+        let confidence = if count == 1 {
+            1.0
+        } else if self.question.kind == QuestionKind::Score {
+            let uniform_spread =
+                (0..count).map(|level| (level as f64 - (n - 1.0) / 2.0).abs()).sum::<f64>() / n;
+            1.0 - self.mean(|level| (level - best as f64).abs()) / uniform_spread
+        } else {
+            (self.probabilities[best] - 1.0 / n) / (1.0 - 1.0 / n)
+        };
+        confidence.clamp(0.0, 1.0)
+    }
+
+    fn mean(&self, of: impl Fn(f64) -> f64) -> f64 {
+        self.probabilities.iter().enumerate().map(|(level, p)| p * of(level as f64)).sum()
+    }
+}
+
+/// Serialises pairs as an object, in their order.
+struct Members<I>(I);
+
+impl<K: Serialize, V: Serialize, I: Iterator<Item = (K, V)> + Clone> Serialize for Members<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.clone())
+    }
+}
+
+impl Serialize for Answer {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let options = self.question.options.iter();
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("type", self.question.kind.name())?;
+        match self.question.kind {
+            QuestionKind::Noul => map.serialize_entry("noul", &self.probabilities[0])?,
+            QuestionKind::Choice => {
+                let names = options.map(|option| &option.name);
+                map.serialize_entry("choice", self.best())?;
+                map.serialize_entry("probabilities", &Members(names.zip(&self.probabilities)))?;
+                map.serialize_entry("confidence", &self.confidence())?;
+            }
+            QuestionKind::Score => {
+                let levels = (0..).map(|level: usize| level.to_string());
+                let legend = options.map(|option| {
+                    option.level.clone().unwrap_or_else(|| Json::String(option.name.clone()))
+                });
+                map.serialize_entry("score", &self.score())?;
+                map.serialize_entry("legend", &Members(levels.clone().zip(legend)))?;
+                map.serialize_entry("probabilities", &Members(levels.zip(&self.probabilities)))?;
+                map.serialize_entry("confidence", &self.confidence())?;
+            }
+        }
+        if let Some(mass) = self.label_mass {
+            map.serialize_entry("x_label_mass", &mass)?;
+        }
+        map.end()
+    }
+}
+
+impl Serialize for Reply {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        if let Some(id) = &self.id {
+            map.serialize_entry("x_id", id)?;
+        }
+        map.serialize_entry("model", &self.model)?;
+        let answers = self.answers.iter().map(|answer| (&answer.question.id, answer));
+        map.serialize_entry("answers", &Members(answers))?;
+        // Answers are read from the model, not generated.
+        let usage = json!({"input_tokens": self.input_tokens, "output_tokens": 0, "x_computed_tokens": self.computed_tokens});
+        map.serialize_entry("usage", &usage)?;
+        map.end()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn answer(question: Question, probabilities: &[f64]) -> Answer {
+        Answer::new(
+            question,
+            &probabilities.iter().map(|p| (p / 4.0).ln()).collect::<Vec<_>>(),
+            true,
+        )
+    }
+
+    #[test]
+    fn confidence_score_and_label_mass_follow_their_formulas() {
+        let choice = answer(Question::choice("q", "", ["a", "b"]), &[0.88, 0.12]);
+        let scale = answer(Question::score("q", "", ["a", "b", "c"]), &[0.0, 0.95, 0.05]);
+        let found =
+            [choice.confidence(), choice.label_mass.unwrap(), scale.score(), scale.confidence()];
+        for (found, expected) in found.into_iter().zip([0.76, 0.25, 1.05, 0.925]) {
+            assert!((found - expected).abs() < 1e-12, "{found} is not {expected}");
+        }
+    }
+
+    #[test]
+    fn a_tie_goes_to_the_first_option_and_a_single_one_is_certain() {
+        assert_eq!(
+            answer(Question::choice("q", "", ["a", "b", "c"]), &[0.2, 0.4, 0.4]).best(),
+            "b"
+        );
+        assert_eq!(answer(Question::choice("q", "", ["a"]), &[1.0]).confidence(), 1.0);
+    }
+}

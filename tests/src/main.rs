@@ -1,0 +1,11 @@
+//! The library crates together, on tiny checkpoints. The command's own tests are in `crates/cli`.
+
+mod bad_checkpoints;
+mod batching;
+mod cache;
+mod decide;
+mod published;
+mod real_weights;
+mod reference;
+mod reports;
+mod support;

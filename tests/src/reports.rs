@@ -1,0 +1,102 @@
+//! The benchmarks on a tiny model. Times and the machine are replaced, and counters are kept.
+
+use furcate_bench::{BatchingOptions, DecodeOptions, NativeOptions, Progress};
+use furcate_report::batching::BatchingReport;
+use furcate_report::decode::DecodeReport;
+use furcate_report::native::{Arm, Cell, NativeReport};
+use furcate_report::{Machine, Report, Run};
+
+use crate::support::*;
+
+fn steady(run: &mut Run) {
+    (run.model, run.furcate, run.measured_at, run.machine) =
+        ("tiny".into(), "0".into(), 0, Machine::default());
+    (run.machine.cpu, run.machine.instruction_set) = ("CPU".into(), "SIMD".into());
+}
+
+/// Hashes of bits depend on the system's mathematics library.
+fn redact(hash: &mut String) {
+    assert_eq!(std::mem::replace(hash, "[hash]".into()).len(), 16);
+}
+
+#[test]
+fn native() {
+    let mut options = NativeOptions::default();
+    (options.text_tokens, options.options, options.questions) = (40, vec![3], vec![5, 1]);
+    let mut cells = Vec::new();
+    let mut report = furcate_bench::native(&open("qwen3.5"), &options, &mut |progress| {
+        if let Progress::Partial(report) = progress {
+            let partial: NativeReport = serde_json::from_str(&report.to_json()).unwrap();
+            cells.push((partial.run.complete, partial.native[&40][&3].native.len()));
+        }
+        Ok(())
+    })
+    .unwrap();
+    assert_eq!(cells, [(false, 1), (false, 2)]);
+    assert!(report.is_exact());
+
+    steady(&mut report.run);
+    let cell = report.native.get_mut(&40).unwrap().get_mut(&3).unwrap();
+    assert_eq!(cell.native[1].answers_sha, cell.b_batched[1].answers_sha);
+    let measured = std::mem::replace(cell, Cell::default());
+    (cell.state_tokens, cell.suffix_tokens) = (measured.state_tokens, measured.suffix_tokens);
+    for &arm in Arm::ALL {
+        for mut timing in measured.timings(arm).iter().cloned() {
+            assert!(timing.t_queries_samples_ms.iter().all(|&time| time > 0.0));
+            timing.t_state_samples_ms.fill(40.0);
+            timing.t_queries_samples_ms.fill(timing.computed_tokens as f64);
+            timing.peak_mem_mb = Some(10.0 * timing.m as f64);
+            redact(&mut timing.answers_sha);
+            cell.push(arm, timing);
+        }
+    }
+    insta::assert_snapshot!("native_json", report.to_json());
+    insta::assert_snapshot!("native_table", report.to_text());
+    report.native.get_mut(&40).unwrap().get_mut(&3).unwrap().per_candidate[1].exact = false;
+    assert!(!report.is_exact());
+}
+
+fn batching_report(name: &str) -> BatchingReport {
+    let mut options = BatchingOptions::default();
+    (options.samples, options.choice_batch_sizes, options.generation_batch_sizes) =
+        (1, vec![4], vec![4]);
+    furcate_bench::batching(&open(name), &options, &mut |_| Ok(())).unwrap()
+}
+
+#[test]
+fn batching() {
+    assert!(FAMILIES.map(batching_report).iter().all(Report::is_exact));
+    let mut report = batching_report("qwen3.5");
+    steady(&mut report.run);
+    let results = &mut report.data.reports[0];
+    (results.model, results.measured_at) = ("tiny".into(), 0);
+    for row in &mut results.comparisons {
+        row.set_samples(vec![row.serial_tokens as f64], vec![row.batched_tokens as f64]);
+        row.peak_mem_mb = None;
+    }
+    insta::assert_snapshot!("batching_json", report.to_json());
+    insta::assert_snapshot!("batching_table", report.to_text());
+}
+
+#[test]
+fn decode() {
+    let mut options = DecodeOptions::default();
+    (options.max_tokens, options.waves) = (5, vec![3]);
+    let mut report: DecodeReport =
+        furcate_bench::decode(&open("qwen3.5"), &options, &mut |_| Ok(())).unwrap();
+    assert!(report.is_exact());
+    let mut drifted = report.clone();
+    drifted.requests[0].output_sha.clear();
+    assert!(!drifted.is_exact());
+
+    steady(&mut report.run);
+    for request in &mut report.requests {
+        assert!(0.0 < request.ttft_s && request.ttft_s < request.total_s);
+        request.set_times(0.5, 2.5);
+        request.combined_decode_tps = request.combined_decode_tps.map(|_| 6.0);
+        redact(&mut request.output_sha);
+    }
+    insta::assert_snapshot!("decode_table", report.to_text());
+    report.requests.truncate(5);
+    insta::assert_snapshot!("decode_json", report.to_json());
+}

@@ -1,0 +1,82 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use furcate_core::{Cursor, Token, Trie};
+use furcate_engine::{Device, Engine, EngineOptions, Strategy};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const FAMILIES: [&str; 6] = ["llama", "qwen2", "qwen3", "qwen3-moe", "qwen3.5", "qwen3.5-moe"];
+/// Each model with its adapter.
+pub const ADAPTED: [(&str, &str); 2] = [("qwen2", "qwen2-lora"), ("qwen3.5", "qwen3.5-lora")];
+
+pub fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
+}
+
+/// A file among other people's configs, templates and tasks.
+pub fn reference(name: &str) -> PathBuf {
+    let folder = std::env::var_os("FURCATE_REFERENCE_DIR");
+    Path::new(&folder.expect("this test needs FURCATE_REFERENCE_DIR")).join(name)
+}
+
+pub fn read_json(path: impl AsRef<Path>) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+pub fn list<T: std::str::FromStr<Err: std::fmt::Debug>>(numbers: &Value) -> Vec<T> {
+    numbers.as_array().unwrap().iter().map(|number| number.to_string().parse().unwrap()).collect()
+}
+
+pub fn options(change: impl FnOnce(&mut EngineOptions)) -> EngineOptions {
+    let mut options = EngineOptions::default();
+    (options.load.device, options.load.threads) = (Device::Cpu, Some(2));
+    change(&mut options);
+    options
+}
+
+pub fn open_with(name: &str, change: impl FnOnce(&mut EngineOptions)) -> Engine {
+    Engine::open(fixture(name).to_str().unwrap(), &options(change)).unwrap()
+}
+
+pub fn open(name: &str) -> Engine {
+    open_with(name, |_| {})
+}
+
+/// A copy of a fixture, to damage.
+pub fn copy(name: &str) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    for entry in fs::read_dir(fixture(name)).unwrap().map(Result::unwrap) {
+        fs::copy(entry.path(), folder.path().join(entry.file_name())).unwrap();
+    }
+    folder
+}
+
+/// The log-probability of each token after the first.
+pub fn following(engine: &Engine, tokens: &[Token]) -> Vec<f32> {
+    let mut trie = Trie::new();
+    let start = trie.extend(Cursor::START, &tokens[..1]);
+    trie.score(start, &tokens[1..]);
+    engine.evaluate(trie, Strategy::Shared).unwrap().values
+}
+
+#[track_caller]
+pub fn assert_close(found: &[f32], expected: &[f32], what: &str) {
+    assert_eq!(found.len(), expected.len(), "{what}");
+    for (index, (found, expected)) in found.iter().zip(expected).enumerate() {
+        assert!(
+            (found - expected).abs() < 1e-3,
+            "{what}, value {index}: {found} is not {expected}"
+        );
+    }
+}
+
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}
