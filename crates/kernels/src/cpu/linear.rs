@@ -10,13 +10,15 @@ use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
 use super::buffer::{Buffer, Unfilled};
-use super::packed::{Bf16, F16, F32, Format, PANEL_GROUP, Packed, panel_width};
+use super::packed::{Bf16, F16, F32, Format, PANEL_GROUP, Packed, panel_width, upper_halves};
 use crate::Precision;
 
 /// Six rows by two vectors, with the operands, fill AVX2's 16 registers.
 const TILE_ROWS: usize = 6;
 /// The activations that a thread works on at once should stay in its second-level cache.
 const BLOCK_BYTES: usize = 256 << 10;
+/// How far ahead of its reading a stream of weights is prefetched.
+const STREAM_LEAD: usize = 768;
 
 /// A few rows, interleaved: all their first inputs, then all their second ones, and so on.
 struct Tile {
@@ -74,7 +76,10 @@ pub(super) fn even_parts(len: usize, most: usize) -> impl Iterator<Item = Range<
 fn tiles(x: &Buffer) -> Vec<Tile> {
     fn interleave<const ROWS: usize>(x: &Buffer, first: usize) -> Vec<f32> {
         let rows: [&[f32]; ROWS] = std::array::from_fn(|row| x.row(first + row));
-        let steps: Vec<[f32; ROWS]> = (0..x.width()).map(|at| rows.map(|row| row[at])).collect();
+        let mut steps = vec![[0.0; ROWS]; x.width()];
+        for (at, step) in steps.iter_mut().enumerate() {
+            step.iter_mut().zip(&rows).for_each(|(value, row)| *value = row[at]);
+        }
         steps.into_flattened()
     }
     let by_rows = [
@@ -109,16 +114,17 @@ impl Task<'_> {
     /// Takes `PANELS` panels at a time through all tiles, which have up to `MOST` rows.
     #[inline(always)]
     fn sweep<S: Simd, F: Format, const MOST: usize, const PANELS: usize>(&self, simd: S) {
-        let span = PANELS * self.weights.panel_bytes();
-        let share = span / self.tiles.len();
+        let panel_bytes = self.weights.panel_bytes();
+        let (span, share) = (PANELS * panel_bytes, panel_bytes / self.tiles.len());
+        // A single tile streams its own panels. Several each fetch their share of the next ones,
+        // so that memory is busy while they all compute.
+        let lead = if self.tiles.len() == 1 { STREAM_LEAD } else { span };
+        let step = share.div_ceil(self.weights.inputs);
         for panel in (self.first_panel..self.first_panel + PANEL_GROUP).step_by(PANELS) {
-            let panels = &self.weights.bytes[panel * self.weights.panel_bytes()..][..span];
+            let panels = &self.weights.bytes[panel * panel_bytes..][..span];
             for (index, tile) in self.tiles.iter().enumerate() {
-                // Each tile fetches its share of the next panels, so that memory is never idle.
-                let ahead = Ahead {
-                    next: panels.as_ptr_range().end.wrapping_add(index * share),
-                    step: share.div_ceil(self.weights.inputs),
-                };
+                let ahead =
+                    Ahead { next: panels.as_ptr().wrapping_add(lead + index * share), step };
                 macro_rules! rows {
                     ($rows:tt) => {{
                         let sums =
@@ -174,17 +180,15 @@ struct Ahead {
     step: usize,
 }
 
-impl Ahead {
-    #[inline(always)]
-    fn fetch(&mut self) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch never faults, whatever the address.
-        unsafe {
-            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-            _mm_prefetch::<_MM_HINT_T1>(self.next.cast());
-        }
-        self.next = self.next.wrapping_add(self.step);
+#[inline(always)]
+fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, whatever the address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
     }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
 }
 
 #[inline(always)]
@@ -199,17 +203,18 @@ fn products<S: Simd, F: Format, const ROWS: usize, const PANELS: usize>(
     let step_bytes = panel_width(simd) * F::BYTES;
     let panel_bytes = steps.len() * step_bytes;
     assert_eq!(panels.len(), PANELS * panel_bytes);
-    let zero = S::f32s::splat(simd, 0.0);
+    let (zero, upper) = (S::f32s::splat(simd, 0.0), upper_halves(simd));
     let mut sums = [[[zero; 2]; PANELS]; ROWS];
     for (input, values) in steps.iter().enumerate() {
-        ahead.fetch();
         let mut weights = [[zero; 2]; PANELS];
         for panel in 0..PANELS {
+            prefetch(ahead.next.wrapping_add(panel * panel_bytes));
             let start = panel * panel_bytes + input * step_bytes;
             // SAFETY: each panel has a step for each input, as asserted above.
             weights[panel] =
-                F::widen(simd, unsafe { panels.get_unchecked(start..start + step_bytes) });
+                F::widen(simd, unsafe { panels.get_unchecked(start..start + step_bytes) }, upper);
         }
+        ahead.next = ahead.next.wrapping_add(ahead.step);
         for row in 0..ROWS {
             let value = S::f32s::splat(simd, values[row]);
             for panel in 0..PANELS {

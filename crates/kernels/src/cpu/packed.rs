@@ -107,8 +107,15 @@ fn spread<const SIZE: usize>(row: &[u8], panel: &mut [u8], width: usize, slot: u
 pub(super) trait Format {
     const BYTES: usize;
 
-    /// `step` holds [`panel_width`] values.
-    fn widen<S: Simd>(simd: S, step: &[u8]) -> [S::f32s; 2];
+    /// `step` holds [`panel_width`] values. `upper` is [`upper_halves`].
+    fn widen<S: Simd>(simd: S, step: &[u8], upper: S::u32s) -> [S::f32s; 2];
+}
+
+/// A mask of each word's upper half. Where the compiler knows its value, it turns the masking into
+/// a blend, which on AMD competes with the multiply-adds and costs a fifth of their rate.
+#[inline(always)]
+pub(super) fn upper_halves<S: Simd>(simd: S) -> S::u32s {
+    S::u32s::splat(simd, std::hint::black_box(0xffff_0000))
 }
 
 pub(super) struct Bf16;
@@ -119,9 +126,9 @@ impl Format for Bf16 {
     const BYTES: usize = 2;
 
     #[inline(always)]
-    fn widen<S: Simd>(simd: S, step: &[u8]) -> [S::f32s; 2] {
+    fn widen<S: Simd>(simd: S, step: &[u8], upper: S::u32s) -> [S::f32s; 2] {
         let pairs: S::u32s = S::u8s::from_slice(simd, step).bitcast();
-        [(pairs << 16).bitcast(), (pairs & 0xffff_0000).bitcast()]
+        [(pairs << 16).bitcast(), (pairs & upper).bitcast()]
     }
 }
 
@@ -129,7 +136,7 @@ impl Format for F32 {
     const BYTES: usize = 4;
 
     #[inline(always)]
-    fn widen<S: Simd>(simd: S, step: &[u8]) -> [S::f32s; 2] {
+    fn widen<S: Simd>(simd: S, step: &[u8], _: S::u32s) -> [S::f32s; 2] {
         let (low, high) = step.split_at(S::u8s::LEN);
         [S::u8s::from_slice(simd, low).bitcast(), S::u8s::from_slice(simd, high).bitcast()]
     }
@@ -139,7 +146,7 @@ impl Format for F16 {
     const BYTES: usize = 2;
 
     #[inline(always)]
-    fn widen<S: Simd>(simd: S, step: &[u8]) -> [S::f32s; 2] {
+    fn widen<S: Simd>(simd: S, step: &[u8], _: S::u32s) -> [S::f32s; 2] {
         #[cfg(target_arch = "x86_64")]
         if simd.level().as_avx2().is_some() {
             use std::arch::x86_64::{_mm_loadu_si128, _mm256_cvtph_ps, _mm256_storeu_ps};

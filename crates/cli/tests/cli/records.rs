@@ -1,0 +1,109 @@
+//! `score` and `generate`.
+
+use std::io::{BufRead, BufReader, Write};
+
+use crate::{Folder, Outcome, repository};
+
+#[test]
+fn every_strategy_writes_the_same_bytes_in_input_order() {
+    let folder = Folder::new();
+    for (command, example, strategies) in [
+        ("score", "choices", ["serial", "padded", "shared"]),
+        (
+            "generate --max-tokens 6 --seed 1 --cache-mb 0",
+            "prompts",
+            ["serial", "padded", "continuous"],
+        ),
+    ] {
+        folder
+            .write("in", std::fs::read(repository(&format!("examples/{example}.jsonl"))).unwrap());
+        let [serial, others @ ..] = strategies
+            .map(|name| folder.run(&format!("{command} in --strategy {name} --batch-size 2")));
+        let ids: Vec<_> = serial.lines().iter().map(|line| line["id"].to_string()).collect();
+        assert_eq!((serial.status, ids.len()), (0, folder.read("in").lines().count()));
+        assert!(folder.read("in").lines().zip(ids).all(|(record, id)| record.contains(&id)));
+        others.iter().for_each(|other| assert_eq!(other.out, serial.out));
+    }
+}
+
+#[test]
+fn accuracy_comes_with_its_standard_error() {
+    // Equal choices tie, and a tie goes to the first.
+    let lines = [0, 0, 0, 1]
+        .map(|gold| format!(r#"{{"context": "a", "choices": ["b", "b"], "gold": {gold}}}"#));
+    let outcome = Folder::new().write("in", lines.join("\n")).run("score in");
+    assert!(
+        outcome.err.contains("accuracy 75.0% ± 25.0, by length 75.0% ± 25.0, of 4 records"),
+        "{}",
+        outcome.err
+    );
+}
+
+#[test]
+fn a_bad_record_fails_alone_with_its_line() {
+    let long = format!(r#"{{"id": 4, "prompt": {:?}}}"#, vec![1; 2049]);
+    let lines = [
+        r#"{"id": 1, "prompt": "a", "context": "a", "choices": ["b"]}"#,
+        r#"{"id": 2, "prompt": "a" "b"}"#,
+        r#"{"id": 3, "prompt": [1, 357], "context": [357], "choices": [[1]]}"#,
+        &long,
+        r#"{"id": 5, "prompt": "a", "temperature": -1, "context": "a", "choices": []}"#,
+        r#"{"id": 6, "prompt": "a", "top_p": 0, "context": 1}"#,
+        r#"{"id": 7, "prompt": "a", "max_tokens": 1.5}"#,
+        r#"{"id": 8, "prompt": "a", "stop": [""]}"#,
+        r#"{"id": 9, "prompt": ""}"#,
+        r#"{"id": 10, "messages": [{"role": "robot", "content": "a"}]}"#,
+        r#"{"id": 11}"#,
+        r#"{"id": 12345678901234567890123, "messages": [{"role": "user", "content": "a"}]}"#,
+    ];
+    let folder = Folder::new();
+    folder.write("in", lines.join("\n"));
+    let [generated, scored] =
+        ["generate in --max-tokens 2", "score in --limit 6"].map(|command| folder.run(command));
+    generated.assert_fails(1, "10 of 12 records failed");
+    scored.assert_fails(1, "5 of 6 records failed");
+    assert!(generated.out.contains(r#"{"id":12345678901234567890123,"#));
+    insta::assert_snapshot!(generated.errors() + "\n" + &scored.errors());
+    folder
+        .run("generate --prompt a --top-p 2")
+        .assert_fails(2, "--top-p: must be above 0 and at most 1");
+}
+
+#[test]
+fn a_drawn_seed_is_reported_and_repeats_the_output() {
+    let folder = Folder::new();
+    let run = |flags: &str| {
+        folder
+            .run(&format!("generate --chat Hello --max-tokens 9 --temperature 1{flags}"))
+            .lines()
+            .remove(0)
+    };
+    let drawn = run("");
+    assert_eq!(run(&format!(" --seed {}", drawn["seed"])), drawn);
+    assert_ne!(run("")["seed"], drawn["seed"]);
+    assert!(run(" --thinking off")["prompt_tokens"].as_u64() > drawn["prompt_tokens"].as_u64());
+}
+
+#[test]
+fn each_result_comes_while_the_pipe_is_open_and_a_closed_one_ends_the_run_quietly() {
+    let folder = Folder::new();
+    for command in ["score -", "generate - --max-tokens 2"] {
+        let mut child = folder.command(command).spawn().unwrap();
+        let (mut input, mut output) =
+            (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
+        let mut send = |id| {
+            writeln!(input, r#"{{"id": {id}, "prompt": "a", "context": "a", "choices": ["b"]}}"#)
+                .unwrap()
+        };
+        for id in 0..2 {
+            send(id);
+            assert!(output.next().unwrap().unwrap().starts_with(&format!(r#"{{"id":{id},"#)));
+        }
+        drop(output);
+        send(2);
+        let ended = child.wait_with_output().unwrap();
+        assert!(ended.status.success() && ended.stderr.is_empty(), "{ended:?}");
+    }
+    Outcome::of(&mut folder.command("score -"), "")
+        .assert_fails(1, "standard input has no records");
+}

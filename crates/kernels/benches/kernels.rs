@@ -1,0 +1,96 @@
+//! Each operation at the sizes of Qwen3.5-0.8B, in SIMD and in plain Burn.
+
+use criterion::{BenchmarkId, Criterion, Throughput};
+use furcate_kernels::{
+    Activation, Cpu, DeltaRule, Flex, Heads, Kernels, Layout, Matrix, Parent, Plain, Precision,
+    Rows, Span,
+};
+
+const HIDDEN: usize = 1024;
+const WIDE: usize = 3584;
+const HEADS: Heads = Heads { query: 8, key_value: 2, size: 256 };
+
+fn values(count: usize) -> Vec<f32> {
+    (0..count).map(|at| (at * 7919 % 2001) as f32 / 1000.0 - 1.0).collect()
+}
+
+fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
+    let rows = |count: usize, width: usize| -> Rows<K> {
+        kernels.upload(values(count * width), [count, width])
+    };
+    let mut time = |name: &str, count: usize, work: &(dyn Fn() + Sync)| {
+        let mut group = criterion.benchmark_group(name);
+        group.throughput(Throughput::Elements(count as u64)).sample_size(10);
+        group.bench_function(BenchmarkId::new(form, count), |bencher| {
+            bencher.iter(|| kernels.enter(work))
+        });
+    };
+    for precision in [Precision::Bf16, Precision::F16, Precision::F32] {
+        let weights = kernels
+            .pack(&Matrix::new(&values(WIDE * HIDDEN), [WIDE, HIDDEN], precision), None)
+            .unwrap();
+        for count in [1, 4, 8, 256] {
+            let x = rows(count, HIDDEN);
+            time(&format!("linear {precision:?}"), count, &|| {
+                drop(kernels.linear(&[(&x, &weights)]))
+            });
+        }
+    }
+
+    let (decay_rate, step_bias) = (vec![0.1; 16], vec![0.0; 16]);
+    let rule = DeltaRule {
+        key_heads: 16,
+        key_size: 128,
+        value_heads: 16,
+        value_size: 128,
+        decay_rate,
+        step_bias,
+    };
+    let (norm, taps) = (rows(1, HIDDEN), rows(4, 6144));
+    for count in [1, 256] {
+        let layout = Layout::new(vec![Span {
+            parent: Parent::Root(0),
+            rows: 0..count,
+            position: 0,
+            keep: true,
+        }]);
+        let [hidden, wide, queries, keys, angles, channels, gates, logits] =
+            [HIDDEN, WIDE, 2048, 512, 32, 6144, 16, 32_768].map(|width| rows(count, width));
+        let all: Vec<usize> = (0..count).collect();
+        time("rms_norm", count, &|| drop(kernels.rms_norm(hidden.clone(), &norm, 1e-6)));
+        time("rope", count, &|| drop(kernels.rope(queries.clone(), HEADS.size, &angles, &angles)));
+        time("swiglu", count, &|| drop(kernels.gate(Activation::Silu, wide.clone(), wide.clone())));
+        time("attention", count, &|| {
+            kernels.attention(
+                &queries,
+                &all,
+                [&keys, &keys],
+                HEADS,
+                &layout,
+                &[Default::default()],
+            );
+        });
+        time("convolve", count, &|| {
+            drop(kernels.convolve(channels.clone(), &taps, &layout, &[None]))
+        });
+        time("delta_rule", count, &|| {
+            kernels.delta_rule(
+                channels.clone(),
+                [&gates, &gates],
+                &rule,
+                &layout,
+                &[Default::default()],
+            );
+        });
+        time("route", count, &|| drop(kernels.route(keys.clone(), 8, true)));
+        time("read_logits", count, &|| drop(kernels.read_logits(logits.clone())));
+    }
+}
+
+fn main() {
+    let mut criterion = Criterion::default().configure_from_args();
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    operations(&mut criterion, &Cpu::new(threads).unwrap(), "simd");
+    operations(&mut criterion, &Plain::<Flex>::default(), "plain");
+    criterion.final_summary();
+}
