@@ -133,10 +133,8 @@ fn weights_that_are_not_finite_fail_the_request() {
         bytes.iter_mut().rev().take(4).for_each(|byte| *byte = 0xff)
     });
     let engine = Engine::open(folder.path().to_str().unwrap(), &options(|_| {})).unwrap();
-    let outcome = engine
-        .generate(&[GenerateRequest::prompt("a")], &GenerateOptions::default())
-        .unwrap()
-        .remove(0);
+    let outcome =
+        engine.generate(&[GenerateRequest::prompt("a")], &GenerateOptions::default()).remove(0);
     assert!(outcome.unwrap_err().to_string().contains("not finite"));
 }
 
@@ -165,8 +163,8 @@ fn an_absent_device_and_too_little_memory_are_refused_before_loading() {
     assert!(absent.unwrap_err().to_string().starts_with("the device cuda:99 is unavailable"));
 
     let giant = Checkpoint::open("random:qwen3.8-27b", &options(|_| {}).load).unwrap();
-    assert_eq!(giant.weight_bytes() / 100_000_000, 537);
+    assert_eq!(giant.weight_bytes() / 100_000_000, 546);
     if furcate_model_qwen::available_memory().is_some_and(|bytes| bytes < giant.weight_bytes()) {
-        assert!(giant.load().unwrap_err().to_string().contains("needs about 54.0 GB of memory"));
+        assert!(giant.load().unwrap_err().to_string().contains("needs about 54.9 GB of memory"));
     }
 }

@@ -13,7 +13,7 @@ fn shuffled(random: &mut Stream, count: usize) -> Vec<usize> {
     (0..1 + random.below(2 * count)).map(|_| random.below(count)).collect()
 }
 
-fn varied(engine: &Engine, random: &mut Stream) -> Engine {
+pub fn varied(engine: &Engine, random: &mut Stream) -> Engine {
     engine.with_limits(|limits| {
         (limits.batch_size, limits.pass_tokens) = (1 + random.below(9), 1 + random.below(120));
         limits.pad_token = random.below(357) as u32;
@@ -73,8 +73,10 @@ pub fn generate(
     options: &GenerateOptions,
 ) -> Vec<Completion> {
     let mut results: Vec<_> =
-        engine.generate(requests, options).unwrap().into_iter().map(Result::unwrap).collect();
-    results.iter_mut().for_each(|completion| completion.cached_tokens = 0);
+        engine.generate(requests, options).into_iter().map(Result::unwrap).collect();
+    results
+        .iter_mut()
+        .for_each(|completion| (completion.cached_tokens, completion.speculation) = (0, None));
     results
 }
 
@@ -127,7 +129,7 @@ fn every_ending_is_counted_and_left_out_of_the_text() {
         let mut request = GenerateRequest::prompt("The lamp");
         (request.stop.max_tokens, request.sampling.temperature) = (30, 1.0);
         change(&mut request);
-        let mut generator = engine.generator(&GenerateOptions::default()).unwrap();
+        let mut generator = engine.generator(&GenerateOptions::default());
         generator.submit(&request).unwrap();
         let (mut text, mut tokens) = (String::new(), Vec::new());
         let done = generator.find_map(|(_, event)| match event.unwrap() {

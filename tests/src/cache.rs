@@ -115,7 +115,7 @@ fn a_chats_next_turn_computes_only_what_changed() {
         let reply = |engine: &Engine, messages: &[Message]| {
             let mut request = GenerateRequest::chat(Chat::new(messages.to_vec()));
             request.stop.max_tokens = 4;
-            engine.generate(&[request], &GenerateOptions::default()).unwrap().remove(0).unwrap()
+            engine.generate(&[request], &GenerateOptions::default()).remove(0).unwrap()
         };
         let turns = [("system", TEXT), ("user", TEXT), ("assistant", "No."), ("user", "Why?")];
         let turns = turns.map(|(role, text)| Message::new(role, text));
@@ -135,18 +135,14 @@ fn a_cancelled_request_is_taken_up_where_it_stopped() {
     let engine = open("qwen3.5").with_limits(|limits| limits.pass_tokens = 30);
     let mut request = GenerateRequest::prompt(tokens(0, 100));
     request.stop.max_tokens = 3;
-    let mut generator = engine.generator(&GenerateOptions::default()).unwrap();
+    let mut generator = engine.generator(&GenerateOptions::default());
     let id = generator.submit(&request).unwrap();
     assert!(generator.step().is_empty() && generator.step().is_empty());
     generator.cancel(id);
     assert!(generator.is_idle());
     let retried = generator.complete(&[request.clone()]).remove(0).unwrap();
-    let cold = engine
-        .without_cache()
-        .generate(&[request], &GenerateOptions::default())
-        .unwrap()
-        .remove(0)
-        .unwrap();
+    let cold =
+        engine.without_cache().generate(&[request], &GenerateOptions::default()).remove(0).unwrap();
     assert_eq!((retried.cached_tokens, retried.log_probs), (60, cold.log_probs));
 
     let (model, store) = (engine.model(), std::sync::Arc::new(StateCache::new(usize::MAX)));

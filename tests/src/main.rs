@@ -8,4 +8,5 @@ mod published;
 mod real_weights;
 mod reference;
 mod reports;
+mod speculation;
 mod support;

@@ -162,9 +162,7 @@ fn every_listed_tensor_is_used_or_knowingly_skipped_and_every_model_has_a_random
         assert_eq!(checkpoint.weight_bytes(), twin.weight_bytes(), "{name}");
 
         // Vectors are held in f32, so the sizes agree only nearly.
-        let used = tensors
-            .iter()
-            .filter(|(name, _)| !name.contains("visual.") && !name.starts_with("mtp."));
+        let used = tensors.iter().filter(|(name, _)| !name.contains("visual."));
         let bytes: u64 = used.map(|(_, shape)| 2 * shape.iter().product::<u64>()).sum();
         assert!((checkpoint.weight_bytes() as f64 / bytes as f64 - 1.0).abs() < 1e-3, "{name}");
         lists += 1;

@@ -47,8 +47,7 @@ fn greedy_text_matches_up_to_a_near_tie() {
         let mut request =
             GenerateRequest::from_json(&record, &GenerateRequest::prompt("")).unwrap();
         request.stop.max_tokens = 40;
-        let found =
-            ENGINE.generate(&[request], &GenerateOptions::default()).unwrap().remove(0).unwrap();
+        let found = ENGINE.generate(&[request], &GenerateOptions::default()).remove(0).unwrap();
         let tokens: Vec<Token> = list(&case["tokens"]);
         match list::<f32>(&case["margins"]).iter().position(|&margin| margin < 2e-3) {
             Some(tie) => assert_eq!(found.tokens[..tie], tokens[..tie]),

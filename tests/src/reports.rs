@@ -1,6 +1,6 @@
 //! The benchmarks on a tiny model. Times and the machine are replaced, and counters are kept.
 
-use furcate_bench::{BatchingOptions, DecodeOptions, NativeOptions, Progress};
+use furcate_bench::{BatchingOptions, DecodeOptions, MtpOptions, NativeOptions, Progress};
 use furcate_report::batching::BatchingReport;
 use furcate_report::decode::DecodeReport;
 use furcate_report::native::{Arm, Cell, NativeReport};
@@ -94,9 +94,48 @@ fn decode() {
         assert!(0.0 < request.ttft_s && request.ttft_s < request.total_s);
         request.set_times(0.5, 2.5);
         request.combined_decode_tps = request.combined_decode_tps.map(|_| 6.0);
+        (request.drafted_tokens, request.accepted_tokens) = (None, None);
         redact(&mut request.output_sha);
     }
     insta::assert_snapshot!("decode_table", report.to_text());
     report.requests.truncate(5);
     insta::assert_snapshot!("decode_json", report.to_json());
+}
+
+#[test]
+fn mtp() {
+    let mut options = MtpOptions::default();
+    (options.max_tokens, options.verified_tokens, options.samples) = (12, 18, 1);
+    let mut report = furcate_bench::mtp(&open("qwen3.5-mtp"), &options, &mut |_| Ok(())).unwrap();
+    assert!(report.is_exact() && report.draft_step_seconds.is_some());
+    steady(&mut report.run);
+    report.draft_step_seconds = Some(0.25);
+    for row in report.verification.values_mut().flatten() {
+        (row.verification_seconds, row.verified_tokens_per_second) = (18.0, 1.0);
+    }
+    for run in &mut report.generation_runs {
+        run.report.model = "tiny".into();
+        let scenario = &mut run.report.scenarios[0];
+        let mut variants = scenario.variants.clone();
+        for variant in &mut variants {
+            let drafts = &mut variant.acceleration;
+            assert!(variant.name != "useless" || drafts.accepted_draft_tokens == Some(0));
+            if variant.policy == "adaptive" {
+                (drafts.rounds, drafts.drafted_tokens) = (None, None);
+                (drafts.accepted_draft_tokens, drafts.acceptance_rate) = (None, None);
+            }
+            let passes = variant.generated_tokens - drafts.accepted_draft_tokens.unwrap_or(0);
+            variant.set_times(1.0, passes as f64);
+            variant.output_sha256 = "[hash]".into();
+        }
+        scenario.set_variants(variants);
+    }
+    insta::assert_snapshot!("mtp_table", report.to_text());
+    report.generation_runs.truncate(1);
+    insta::assert_snapshot!("mtp_json", report.to_json());
+
+    let scenario = &mut report.generation_runs[0].report.scenarios[0];
+    scenario.variants[2].output_sha256.clear();
+    scenario.set_variants(scenario.variants.clone());
+    assert!(!report.is_exact());
 }

@@ -3,7 +3,7 @@
 use std::env;
 use std::process::{Command, ExitCode};
 
-const BENCHMARKS: [&str; 3] = ["native", "batching", "decode"];
+const BENCHMARKS: [&str; 4] = ["native", "batching", "decode", "mtp"];
 const GPU_FEATURES: [&str; 3] = ["cuda", "wgpu", "metal"];
 
 fn main() -> ExitCode {

@@ -88,6 +88,13 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
         self.running.iter_mut().map(|(id, job)| (*id, job))
     }
 
+    /// Starts the waiting jobs that there is room for, as [`step`](Self::step) would, and returns
+    /// all the jobs of the next pass.
+    pub fn admit(&mut self) -> impl Iterator<Item = (JobId, &mut J)> {
+        self.start_waiting();
+        self.running()
+    }
+
     /// What has gone through the model.
     pub fn usage(&self) -> Usage {
         self.usage
@@ -96,7 +103,7 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
     /// Runs one forward pass, and returns the jobs that ended with it. If the pass itself fails,
     /// every job in it does.
     pub fn step(&mut self) -> Vec<(JobId, Result<J>)> {
-        self.admit();
+        self.start_waiting();
         let mut forest = Forest::new();
         let planned = self.plan(&mut forest);
         let mut output = planned.contains(&true).then(|| {
@@ -119,7 +126,7 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
         ended
     }
 
-    fn admit(&mut self) {
+    fn start_waiting(&mut self) {
         if self.schedule == Schedule::Padded && !self.running.is_empty() {
             return;
         }

@@ -1,9 +1,7 @@
 //! Tasks run one example at a time, and in batches.
 
 use furcate_core::{Error, Input, Result, Usage};
-use furcate_engine::{
-    Engine, GenerateOptions, GenerateRequest, Schedule, ScoreRequest, Start, Strategy,
-};
+use furcate_engine::{Engine, GenerateRequest, Schedule, ScoreRequest, Speculate, Start, Strategy};
 use furcate_report::batching::{BatchingReport, Comparison, ModelReport};
 
 use crate::measure::{Pace, Sample, alternate, check_counts, peak_mb, sample, seconds, sha256};
@@ -210,9 +208,9 @@ impl Task {
                 }
             }
             (Examples::Generation(examples), Arm::Generation(schedule)) => {
-                let mut options = GenerateOptions::default();
+                let mut options = crate::mtp::speculating(Speculate::Off, None);
                 options.schedule = schedule;
-                let mut generator = engine.generator(&options)?;
+                let mut generator = engine.generator(&options);
                 let requests: Vec<_> =
                     examples.iter().map(|(request, _)| request.clone()).collect();
                 outcomes.extend(generator.complete(&requests).into_iter().zip(examples).map(

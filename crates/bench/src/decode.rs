@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use furcate_core::{Completion, Finish, Result};
-use furcate_engine::{Engine, Event, GenerateOptions, GenerateRequest};
+use furcate_engine::{Engine, Event, GenerateOptions, GenerateRequest, Speculate};
 use furcate_report::decode::{DecodeReport, Request};
 
 use crate::measure::{Pace, check_counts, output_bits, short_hash};
@@ -21,7 +21,7 @@ pub struct DecodeOptions {
     pub waves: Vec<usize>,
     /// How often each request and each wave runs.
     pub samples: usize,
-    /// How the requests are run.
+    /// How the requests are run. Random weights never speculate.
     pub generate: GenerateOptions,
 }
 
@@ -61,6 +61,11 @@ pub fn decode(
     check_counts("samples", &[options.samples])?;
     let engine = &engine.without_cache();
     let (prompts, in_waves) = prompts(engine, options);
+    // Random weights repeat one token, which any drafter would guess.
+    let mut generate = options.generate.clone();
+    if engine.checkpoint().is_random() {
+        generate.speculation.policy = Speculate::Off;
+    }
     let mut report = DecodeReport::default();
     report.run = machine::describe(engine, "decode");
     let streams = options.samples * (prompts.len() + options.waves.iter().sum::<usize>());
@@ -76,7 +81,7 @@ pub fn decode(
     for round in 0..options.samples {
         for group in &groups {
             let requests: Vec<_> = group.iter().map(|(_, request)| request).collect();
-            let streams = stream(engine, &options.generate, &requests)?;
+            let streams = stream(engine, &generate, &requests)?;
             for ((name, _), streamed) in group.iter().zip(&streams) {
                 let mut line = line(streamed);
                 (line.workload, line.max_tokens) = (name.clone(), options.max_tokens);
@@ -128,7 +133,7 @@ pub(crate) fn stream(
     requests: &[&GenerateRequest],
 ) -> Result<Vec<Streamed>> {
     let mut generator =
-        engine.with_limits(|limits| limits.batch_size = requests.len()).generator(options)?;
+        engine.with_limits(|limits| limits.batch_size = requests.len()).generator(options);
     let start = Instant::now();
     let ids =
         requests.iter().map(|request| generator.submit(request)).collect::<Result<Vec<_>>>()?;
@@ -166,6 +171,8 @@ fn line(streamed: &Streamed) -> Request {
     line.text_head = completion.text.chars().take(160).collect();
     (line.text_sha, line.output_sha) =
         (short_hash(&completion.text), short_hash(output_bits(completion)));
+    line.drafted_tokens = completion.speculation.map(|counters| counters.drafted);
+    line.accepted_tokens = completion.speculation.map(|counters| counters.accepted);
     let (first, last) = streamed.times();
     line.set_times(first, last);
     line

@@ -7,6 +7,7 @@ mod batching;
 mod decode;
 mod machine;
 mod measure;
+mod mtp;
 mod native;
 mod workloads;
 
@@ -16,6 +17,7 @@ pub use batching::{BatchingOptions, Task, batching};
 pub use decode::{DecodeOptions, decode};
 use furcate_core::Result;
 use furcate_report::Report;
+pub use mtp::{MtpOptions, mtp};
 pub use native::{NativeOptions, native};
 
 /// What a benchmark tells its caller while it runs.

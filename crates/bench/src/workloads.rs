@@ -9,6 +9,26 @@ pub(crate) const OTHER_PROSE: &str = "Explain to a child why the moon seems to c
 pub(crate) const CODE: &str = "Write a Python class for a queue with a fixed capacity.";
 pub(crate) const CHAT: &str = "I have a free weekend and a bicycle. What should I do?";
 
+/// From what a drafter finds hardest to a prompt whose answer quotes it.
+pub(crate) const SPECULATION: [(&str, &str); 4] =
+    [("prose", PROSE), ("math", MATH), ("code", CODE), ("edit", EDIT)];
+const MATH: &str = "A tank holds 240 litres and loses a fifth of its water each day. \
+                    How much is left after three days? Show each step.";
+const EDIT: &str = r#"Rename the variable `total` to `balance` in this function. Reply with the code only.
+
+```python
+def settle(orders, refunds, fee_rate):
+    total = 0
+    for order in orders:
+        if order.status == "paid":
+            total += order.price * order.quantity
+    for refund in refunds:
+        if refund.approved and not refund.expired:
+            total -= refund.amount
+    fee = round(total * fee_rate, 2)
+    return {"gross": total, "fee": fee, "net": total - fee}
+```"#;
+
 const ENDINGS: [(&str, [&str; 3]); 8] = [
     ("The kettle had boiled, so she", [" made tea.", " made snow.", " left town."]),
     ("It rained all night, and by morning the road was", [" wet.", " dusty.", " asleep."]),

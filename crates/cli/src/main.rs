@@ -5,6 +5,7 @@ mod input;
 mod model;
 mod output;
 mod run;
+mod speculation;
 mod terminal;
 
 use std::io;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use furcate_core::{DEFAULT_MAX_REQUEST_TOKENS, DEFAULT_PASS_TOKENS};
-use furcate_engine::{Device, Engine, EngineOptions};
+use furcate_engine::{Device, DraftHead, Engine, EngineOptions, LoadOptions};
 use serde_json::{Value, json};
 
 use crate::BadUsage;
@@ -70,7 +70,7 @@ impl ModelArgs {
         let bytes = |megabytes: usize| megabytes.saturating_mul(1_000_000);
         let mut options = EngineOptions::default();
         (options.load.device, options.load.threads) = (self.device, self.threads);
-        options.load.adapter = self.adapter.clone();
+        (options.load.adapter, options.load.draft_head) = (self.adapter.clone(), DraftHead::Off);
         options.load.on_download(download_observer());
         options.limits.memory_bytes = self.memory_mb.map_or(usize::MAX, bytes);
         (options.limits.max_request_tokens, options.limits.pass_tokens) =
@@ -80,7 +80,13 @@ impl ModelArgs {
     }
 
     pub fn open(&self) -> Result<Engine> {
-        let engine = Engine::open(self.name()?, &self.options())?;
+        self.open_with(|_| {})
+    }
+
+    pub fn open_with(&self, change: impl FnOnce(&mut LoadOptions)) -> Result<Engine> {
+        let mut options = self.options();
+        change(&mut options.load);
+        let engine = Engine::open(self.name()?, &options)?;
         if engine.checkpoint().is_random() {
             note("warning: the weights are random, so the results mean nothing");
         }

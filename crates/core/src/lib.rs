@@ -18,6 +18,7 @@
 //! ```
 
 pub mod conformance;
+mod draft;
 mod error;
 mod forest;
 mod generation;
@@ -34,9 +35,10 @@ mod text;
 pub mod toy;
 mod trie;
 
+pub use draft::DraftModel;
 pub use error::{Error, ErrorKind, Result};
 pub use forest::{Forest, KeepId, Node, Output, ReadId};
-pub use generation::{Completion, Decoding, Draw, Finish, Piece, Sampling, StopRules};
+pub use generation::{Completion, Decoding, Draw, Finish, Piece, Sampling, Speculation, StopRules};
 pub use job::{Job, Usage, run};
 pub use limits::{
     DEFAULT_MAX_REQUEST_TOKENS, DEFAULT_PASS_TOKENS, check_request_bytes, check_request_tokens,

@@ -48,7 +48,8 @@ impl Read {
         })
     }
 
-    pub(crate) fn check(&self, info: &ModelInfo) -> Result<()> {
+    /// For models: refuses token ids that are outside the vocabulary.
+    pub fn check(&self, info: &ModelInfo) -> Result<()> {
         match self {
             Self::LogProbs(tokens) => info.check_tokens(tokens.iter().copied()),
             Self::TopK(_) | Self::Sample(_) | Self::Logits => Ok(()),

@@ -5,6 +5,9 @@ use furcate_core::{
     Completion, Decoding, Error, ErrorKind, Piece, Result, Token, Usage, check_request_tokens,
 };
 use furcate_model_qwen::{Qwen, QwenState};
+use furcate_speculative::{
+    Drafter, HeadDrafter, LookupDrafter, SpeculateOptions, Speculating, Speculator,
+};
 
 use crate::{Engine, GenerateRequest, Start};
 
@@ -14,6 +17,8 @@ use crate::{Engine, GenerateRequest, Start};
 pub struct GenerateOptions {
     /// When waiting requests start.
     pub schedule: Schedule,
+    /// How many tokens are drafted.
+    pub speculation: SpeculateOptions,
 }
 
 /// Generates for many requests at once. As an iterator it yields their events, running a forward
@@ -23,7 +28,7 @@ pub struct GenerateOptions {
 /// use furcate_engine::{Engine, EngineOptions, Event, GenerateOptions, GenerateRequest};
 ///
 /// let engine = Engine::open("HuggingFaceTB/SmolLM2-135M-Instruct", &EngineOptions::default())?;
-/// let mut generator = engine.generator(&GenerateOptions::default())?;
+/// let mut generator = engine.generator(&GenerateOptions::default());
 /// generator.submit(&GenerateRequest::prompt("Once upon a time"))?;
 /// for (_, event) in generator {
 ///     if let Event::Piece(piece) = event? {
@@ -34,7 +39,8 @@ pub struct GenerateOptions {
 /// ```
 pub struct Generator {
     engine: Engine,
-    scheduler: Scheduler<Arc<Qwen>, Decoding<QwenState>>,
+    scheduler: Scheduler<Arc<Qwen>, Speculating<QwenState>>,
+    speculator: Speculator<QwenState>,
     unread: std::vec::IntoIter<(JobId, Result<Event>)>,
 }
 
@@ -49,11 +55,31 @@ pub enum Event {
 }
 
 impl Engine {
-    /// A generator without requests.
-    pub fn generator(&self, options: &GenerateOptions) -> Result<Generator> {
-        let scheduler =
-            Scheduler::new(self.model().clone(), options.schedule, self.limits().clone());
-        Ok(Generator { engine: self.clone(), scheduler, unread: Default::default() })
+    /// A generator without requests. It drafts with the model's head if one is loaded, and
+    /// otherwise by lookup.
+    pub fn generator(&self, options: &GenerateOptions) -> Generator {
+        match HeadDrafter::new(self.model().clone()) {
+            Ok(head) => self.generator_with(head, options),
+            Err(_) => self.generator_with(LookupDrafter::default(), options),
+        }
+    }
+
+    /// A generator that drafts with `drafter`.
+    pub fn generator_with(
+        &self,
+        drafter: impl Drafter<QwenState> + 'static,
+        options: &GenerateOptions,
+    ) -> Generator {
+        Generator {
+            engine: self.clone(),
+            scheduler: Scheduler::new(
+                self.model().clone(),
+                options.schedule,
+                self.limits().clone(),
+            ),
+            speculator: Speculator::new(self.model(), drafter, &options.speculation),
+            unread: Default::default(),
+        }
     }
 
     /// Generates for all of `requests`, and returns the results in their order.
@@ -61,8 +87,8 @@ impl Engine {
         &self,
         requests: &[GenerateRequest],
         options: &GenerateOptions,
-    ) -> Result<Vec<Result<Completion>>> {
-        self.generator(options).map(|mut generator| generator.complete(requests))
+    ) -> Vec<Result<Completion>> {
+        self.generator(options).complete(requests)
     }
 
     fn prompt_tokens(&self, start: &Start) -> Result<Vec<Token>> {
@@ -98,7 +124,8 @@ impl Generator {
             request.sampling.clone(),
             stop,
         )?;
-        self.scheduler.submit(engine.store().into_iter().fold(job, Decoding::with_store))
+        let job = engine.store().into_iter().fold(job, Decoding::with_store);
+        self.scheduler.submit(self.speculator.job(job))
     }
 
     /// Gives a request up. What it had computed goes to the cache, for a retry to go on from.
@@ -121,14 +148,25 @@ impl Generator {
         self.scheduler.usage()
     }
 
+    /// The name of the drafter: `mtp`, `lookup`, or that of your own.
+    pub fn drafter(&self) -> &str {
+        self.speculator.drafter()
+    }
+
+    /// Whether drafts are almost never right. A head that drafts so was made for another model.
+    pub fn drafts_are_rarely_right(&self) -> bool {
+        self.speculator.is_rarely_right()
+    }
+
     /// Runs one forward pass, and returns what came of it.
     pub fn step(&mut self) -> Vec<(JobId, Result<Event>)> {
         let mut events: Vec<_> = self.unread.by_ref().collect();
-        let piece = |id, job: &mut Decoding<QwenState>| {
+        let piece = |id, job: &mut Speculating<QwenState>| {
             Some(job.take_piece())
                 .filter(|piece| !piece.tokens.is_empty())
                 .map(|piece| (id, Ok(Event::Piece(piece))))
         };
+        self.speculator.draft(self.scheduler.admit().map(|(_, job)| job));
         for (id, outcome) in self.scheduler.step() {
             match outcome {
                 Ok(mut job) => {

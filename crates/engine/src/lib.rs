@@ -23,10 +23,13 @@ pub use furcate_batching::{
     Evaluation, JobId, Limits, Schedule, ScoreRequest, Scored, Scores, Strategy,
 };
 pub use furcate_core::{
-    Chat, Completion, Error, ErrorKind, Finish, Input, Message, Piece, Result, Sampling, StopRules,
-    Usage,
+    Chat, Completion, Error, ErrorKind, Finish, Input, Message, Piece, Result, Sampling,
+    Speculation, StopRules, Usage,
 };
-pub use furcate_model_qwen::{Checkpoint, Device, Download, LoadOptions};
+pub use furcate_model_qwen::{Checkpoint, Device, Download, DraftHead, LoadOptions, QwenState};
+pub use furcate_speculative::{
+    DraftRequest, Drafter, Guess, HeadDrafter, LookupDrafter, Speculate, SpeculateOptions,
+};
 pub use furcate_state_cache::{
     Answer, CacheStats, DecideOptions, Decider, Layout, PromptTemplate, Question, QuestionKind,
     Readout, Reply, Request,

@@ -6,6 +6,7 @@ use furcate_core::{ChatTemplate, Error, ErrorKind, ModelInfo, Result, Token, Tok
 use crate::adapter::Adapter;
 use crate::config::{Config, unsupported};
 use crate::decoder::Sources;
+use crate::head::HeadSource;
 use crate::tensors::Tensors;
 use crate::text::Text;
 use crate::{Device, LoadOptions, Qwen, available_memory, files, shapes};
@@ -31,6 +32,7 @@ impl Checkpoint {
         // What can be refused at once is, before a long download.
         let device = options.device.resolve()?;
         let adapter = options.adapter.as_deref().map(Adapter::open).transpose()?;
+        let head_file = HeadSource::open_file(options)?;
         let (config, tensors, text, folder, revision) = match model.strip_prefix("random:") {
             Some(shape) => {
                 (shapes::config(shape)?, Tensors::random(), Text::built_in()?, None, None)
@@ -43,7 +45,8 @@ impl Checkpoint {
                 (config, tensors, text, Some(folder), revision)
             }
         };
-        let sources = Sources { config, tensors, adapter };
+        let head = HeadSource::choose(model, (&config, &tensors), head_file, options)?;
+        let sources = Sources { config, tensors, adapter, head };
         let weight_bytes = sources.measure()?;
         let threads = options.thread_count();
         Ok(Self {
@@ -74,7 +77,8 @@ impl Checkpoint {
         }
         let config = &self.sources.config;
         let mut info = ModelInfo::new(&self.name, config.vocab_size, config.context_length);
-        (info.state_fixed_bytes, info.state_token_bytes) = config.state_bytes();
+        (info.state_fixed_bytes, info.state_token_bytes) =
+            config.state_bytes(self.sources.head.is_some());
         Qwen::load(self.device.open(self.threads)?, &self.sources, info)
     }
 

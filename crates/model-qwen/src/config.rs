@@ -113,9 +113,10 @@ impl Config {
     }
 
     /// A state's size in bytes: its fixed part, and its growth with each token.
-    pub fn state_bytes(&self) -> (usize, usize) {
+    pub fn state_bytes(&self, has_head: bool) -> (usize, usize) {
         let (mut fixed, mut per_token) = (self.hidden, 0);
-        for (mixer, _) in &self.layers {
+        let mixers = self.layers.iter().map(|&(mixer, _)| mixer);
+        for mixer in mixers.chain(has_head.then_some(MixerConfig::Attention)) {
             match mixer {
                 MixerConfig::Attention => per_token += 2 * self.heads.key_value * self.heads.size,
                 MixerConfig::DeltaNet(net) => {

@@ -24,6 +24,7 @@ mod config;
 mod decoder;
 mod device;
 mod files;
+mod head;
 #[cfg(feature = "hub")]
 mod hub;
 mod model;
@@ -35,6 +36,7 @@ mod text;
 
 pub use checkpoint::Checkpoint;
 pub use device::Device;
-pub use model::{Qwen, QwenState};
+pub use head::DraftHead;
+pub use model::{Qwen, QwenDraft, QwenState};
 pub use options::{Download, LoadOptions, available_memory};
 pub use shapes::random_shapes;

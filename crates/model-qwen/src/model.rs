@@ -5,10 +5,13 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use furcate_core::pass::Pass;
-use furcate_core::{Allocation, Error, ErrorKind, Forest, Model, ModelInfo, Output, Result, State};
+use furcate_core::{
+    Allocation, DraftModel, Error, ErrorKind, Forest, Model, ModelInfo, Output, Read, Reading,
+    Result, State, Token,
+};
 use furcate_kernels::Kernels;
 
-use crate::decoder::{Decoder, DecoderState, Sources};
+use crate::decoder::{Decoder, DecoderState, Draft, Sources};
 use crate::device::Opened;
 
 /// A loaded model. [`Checkpoint::load`](crate::Checkpoint::load) makes one.
@@ -17,12 +20,19 @@ pub struct Qwen {
     decoder: Box<dyn AnyDecoder>,
 }
 
-/// The state of a [`Qwen`]. It can be cut back unless the model has recurrent layers.
+/// The state of a [`Qwen`]. It can be cut back unless the model has recurrent layers or a head.
 pub struct QwenState(Box<dyn AnyState>);
+
+/// What the MTP head of a [`Qwen`] remembers while it drafts.
+#[derive(Debug)]
+pub struct QwenDraft(Box<dyn Any + Send + Sync>);
 
 trait AnyDecoder: Send + Sync {
     fn empty_state(&self) -> QwenState;
     fn forward(&self, pass: Pass<QwenState>) -> Result<Output<QwenState>>;
+    fn has_head(&self) -> bool;
+    fn start_draft(&self, state: &QwenState, tokens: &[Token], history: bool) -> Result<QwenDraft>;
+    fn draft(&self, steps: Vec<(QwenDraft, Token, Read)>) -> Result<Vec<(QwenDraft, Reading)>>;
 }
 
 trait AnyState: Any + Send + Sync {
@@ -75,6 +85,25 @@ impl Model for Qwen {
     }
 }
 
+impl DraftModel for Qwen {
+    type Draft = QwenDraft;
+
+    fn has_head(&self) -> bool {
+        self.decoder.has_head()
+    }
+
+    fn start_draft(&self, state: &QwenState, tokens: &[Token], history: bool) -> Result<QwenDraft> {
+        guarded(|| self.decoder.start_draft(state, tokens, history))
+    }
+
+    fn draft(&self, steps: Vec<(QwenDraft, Token, Read)>) -> Result<Vec<(QwenDraft, Reading)>> {
+        for (_, token, read) in &steps {
+            self.info.check_tokens([*token]).and(read.check(&self.info))?;
+        }
+        if steps.is_empty() { Ok(Vec::new()) } else { guarded(|| self.decoder.draft(steps)) }
+    }
+}
+
 impl<K: Kernels> AnyDecoder for Decoder<K> {
     fn empty_state(&self) -> QwenState {
         erase(Decoder::empty_state(self))
@@ -83,13 +112,33 @@ impl<K: Kernels> AnyDecoder for Decoder<K> {
     fn forward(&self, pass: Pass<QwenState>) -> Result<Output<QwenState>> {
         let pass = pass.try_map_roots(|root| {
             let state = (root.0 as Box<dyn Any>).downcast::<DecoderState<K>>().ok();
-            let own = state.map(|state| *state).filter(|state| self.owns(state));
-            own.ok_or_else(|| {
-                Error::input("a state was given to another model than the one that made it")
-            })
+            state.map(|state| *state).filter(|state| self.owns(state)).ok_or_else(foreign)
         })?;
         Ok(Decoder::forward(self, pass)?.map_states(erase))
     }
+
+    fn has_head(&self) -> bool {
+        Decoder::has_head(self)
+    }
+
+    fn start_draft(&self, state: &QwenState, tokens: &[Token], history: bool) -> Result<QwenDraft> {
+        let state = (&*state.0 as &dyn Any).downcast_ref::<DecoderState<K>>();
+        let state = state.filter(|state| self.owns(state)).ok_or_else(foreign)?;
+        Ok(QwenDraft(Box::new(Decoder::start_draft(self, state, tokens, history)?)))
+    }
+
+    fn draft(&self, steps: Vec<(QwenDraft, Token, Read)>) -> Result<Vec<(QwenDraft, Reading)>> {
+        let steps = steps.into_iter().map(|(draft, token, read)| {
+            let draft = draft.0.downcast::<Draft<K>>().ok().filter(|draft| self.owns_draft(draft));
+            Ok((*draft.ok_or_else(foreign)?, token, read))
+        });
+        let results = Decoder::draft(self, steps.collect::<Result<_>>()?)?.into_iter();
+        Ok(results.map(|(draft, reading)| (QwenDraft(Box::new(draft)), reading)).collect())
+    }
+}
+
+fn foreign() -> Error {
+    Error::input("a state was given to another model than the one that made it")
 }
 
 fn erase<K: Kernels>(state: DecoderState<K>) -> QwenState {

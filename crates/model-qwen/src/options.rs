@@ -2,7 +2,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::Device;
+use crate::{Device, DraftHead};
 
 type Observer = Arc<dyn Fn(&Download) + Send + Sync>;
 
@@ -16,6 +16,11 @@ pub struct LoadOptions {
     pub threads: Option<usize>,
     /// A folder with a PEFT LoRA adapter.
     pub adapter: Option<PathBuf>,
+    /// The head that drafts tokens for speculation.
+    pub draft_head: DraftHead,
+    /// Lets the head choose among only this many of the lowest token ids, and the tokens of its
+    /// context. Drafts get cheaper, and no result changes.
+    pub draft_vocabulary: Option<usize>,
     observer: Option<Observer>,
 }
 
@@ -53,7 +58,8 @@ impl fmt::Debug for LoadOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("LoadOptions");
         fields.field("device", &self.device).field("threads", &self.threads);
-        fields.field("adapter", &self.adapter).finish_non_exhaustive()
+        fields.field("adapter", &self.adapter).field("draft_head", &self.draft_head);
+        fields.field("draft_vocabulary", &self.draft_vocabulary).finish_non_exhaustive()
     }
 }
 

@@ -51,6 +51,10 @@ pub struct Request {
     pub e2e_tps: f64,
     /// The tokens a second of all requests that ran together, once each had its first.
     pub combined_decode_tps: Option<f64>,
+    /// The drafted tokens that were verified. Null without speculation.
+    pub drafted_tokens: Option<usize>,
+    /// Those that were right.
+    pub accepted_tokens: Option<usize>,
     /// Which repeat this is, for a request that ran alone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rep: Option<usize>,

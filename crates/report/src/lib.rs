@@ -5,6 +5,7 @@
 
 pub mod batching;
 pub mod decode;
+pub mod mtp;
 pub mod native;
 mod run;
 mod statistics;
@@ -32,4 +33,16 @@ fn pretty(report: &impl serde::Serialize) -> String {
 
 fn yes_or_no(value: bool) -> String {
     if value { "yes" } else { "NO" }.to_owned()
+}
+
+/// The values of each key, with the keys in the order of their first appearance.
+fn grouped<K: PartialEq, V>(pairs: impl IntoIterator<Item = (K, V)>) -> Vec<(K, Vec<V>)> {
+    let mut groups: Vec<(K, Vec<V>)> = Vec::new();
+    for (key, value) in pairs {
+        match groups.iter_mut().find(|(own, _)| *own == key) {
+            Some((_, values)) => values.push(value),
+            None => groups.push((key, vec![value])),
+        }
+    }
+    groups
 }

@@ -2,18 +2,23 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use furcate_bench::{BatchingOptions, DecodeOptions, NativeOptions, Observer, Progress, Task};
+use furcate_bench::{
+    BatchingOptions, DecodeOptions, MtpOptions, NativeOptions, Observer, Progress, Task,
+};
 use furcate_core::json::Json;
-use furcate_engine::{Engine, Error, GenerateRequest, ScoreRequest};
+use furcate_engine::{Engine, Error, GenerateRequest, LoadOptions, ScoreRequest};
 use furcate_report::Report;
 use indicatif::HumanDuration;
 
 use crate::input::Source;
 use crate::model::{ModelArgs, count_up_to};
 use crate::output::write_whole;
+use crate::speculation::{DrafterArgs, SpeculationArgs};
 use crate::terminal::note;
 
 const DEFAULT_MODEL: &str = "random:qwen3-0.6b";
+/// The smallest shape that has a head.
+const DEFAULT_MTP_MODEL: &str = "random:qwen3.5-0.8b";
 
 #[derive(clap::Subcommand)]
 pub enum Benchmark {
@@ -59,6 +64,21 @@ pub enum Benchmark {
         waves: Option<Vec<usize>>,
         #[command(flatten)]
         common: Common,
+        #[command(flatten)]
+        speculation: SpeculationArgs,
+    },
+    /// Generation with and without speculation, and what verifying costs.
+    Mtp {
+        /// The most tokens to generate for each prompt.
+        #[arg(long, value_name = "N", value_parser = count_up_to(1 << 20))]
+        max_tokens: Option<usize>,
+        /// The widths of the verifier.
+        #[arg(long, value_name = "N,…", value_delimiter = ',', value_parser = count_up_to(64))]
+        widths: Option<Vec<usize>>,
+        #[command(flatten)]
+        common: Common,
+        #[command(flatten)]
+        drafter: DrafterArgs,
     },
 }
 
@@ -89,9 +109,12 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
             set(&mut grid.questions, questions);
             set(&mut grid.text_tokens, text_tokens);
             set(&mut grid.samples, &common.samples);
-            common.run("bench-native.json", &[], |engine, observer| {
-                furcate_bench::native(engine, &grid, observer)
-            })
+            common.run(
+                "bench-native.json",
+                &[],
+                || common.open(DEFAULT_MODEL, |_| {}),
+                |engine, observer| furcate_bench::native(engine, &grid, observer),
+            )
         }
         Benchmark::Batching { tasks, limit, batch_sizes, common } => {
             let mut grid =
@@ -104,11 +127,14 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
             set(&mut grid.choice_batch_sizes, batch_sizes);
             set(&mut grid.generation_batch_sizes, batch_sizes);
             set(&mut grid.samples, &common.samples);
-            common.run("bench-batching.json", tasks, |engine, observer| {
-                furcate_bench::batching(engine, &grid, observer)
-            })
+            common.run(
+                "bench-batching.json",
+                tasks,
+                || common.open(DEFAULT_MODEL, |_| {}),
+                |engine, observer| furcate_bench::batching(engine, &grid, observer),
+            )
         }
-        Benchmark::Decode { tasks, limit, max_tokens, waves, common } => {
+        Benchmark::Decode { tasks, limit, max_tokens, waves, common, speculation } => {
             let mut grid =
                 if common.full { DecodeOptions::full() } else { DecodeOptions::default() };
             for path in tasks {
@@ -121,8 +147,21 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
             set(&mut grid.max_tokens, max_tokens);
             set(&mut grid.waves, waves);
             set(&mut grid.samples, &common.samples);
-            common.run("bench-decode.jsonl", tasks, |engine, observer| {
+            grid.generate.speculation = speculation.options();
+            let open = || common.open(DEFAULT_MODEL, |load| speculation.load_head(load));
+            common.run("bench-decode.jsonl", tasks, open, |engine, observer| {
                 furcate_bench::decode(engine, &grid, observer)
+            })
+        }
+        Benchmark::Mtp { max_tokens, widths, common, drafter } => {
+            let mut grid = if common.full { MtpOptions::full() } else { MtpOptions::default() };
+            set(&mut grid.max_tokens, max_tokens);
+            set(&mut grid.widths, widths);
+            set(&mut grid.samples, &common.samples);
+            grid.depth = drafter.draft_depth;
+            let open = || common.open(DEFAULT_MTP_MODEL, |load| drafter.load_head(load));
+            common.run("bench-mtp.json", &[], open, |engine, observer| {
+                furcate_bench::mtp(engine, &grid, observer)
             })
         }
     }
@@ -133,10 +172,17 @@ fn set<T: Clone>(setting: &mut T, flag: &Option<T>) {
 }
 
 impl Common {
+    fn open(&self, usual_model: &str, change: impl FnOnce(&mut LoadOptions)) -> Result<Engine> {
+        let mut options = self.model.options();
+        change(&mut options.load);
+        Ok(Engine::open(self.model.name().unwrap_or(usual_model), &options)?)
+    }
+
     fn run<R: Report>(
         &self,
         usual_file: &str,
         inputs: &[PathBuf],
+        open: impl FnOnce() -> Result<Engine>,
         benchmark: impl FnOnce(&Engine, Observer) -> furcate_core::Result<R>,
     ) -> Result<()> {
         let path = self.out.as_deref().unwrap_or(Path::new(usual_file));
@@ -149,9 +195,7 @@ impl Common {
         {
             bail!("cannot write to {}; name a file in a folder that exists", path.display());
         }
-        let engine =
-            Engine::open(self.model.name().unwrap_or(DEFAULT_MODEL), &self.model.options())?;
-        let report = benchmark(&engine, &mut |progress| match progress {
+        let report = benchmark(&open()?, &mut |progress| match progress {
             Progress::Estimate(time) => {
                 note(format_args!("This will take about {}.", HumanDuration(time)));
                 Ok(())

@@ -17,10 +17,13 @@ use crate::input::{Record, Source};
 use crate::model::{ModelArgs, count, count_up_to, one_of};
 use crate::output::OutputArgs;
 use crate::run::{Origin, Run, Tally};
+use crate::speculation::SpeculationArgs;
 use crate::terminal::plural;
 
 /// Results are written in input order. At most this many batches' worth wait for a slow one.
 const WAITING_BATCHES: usize = 64;
+const MISMATCH: &str = "warning: the MTP head is almost never right, so it does not match this model; \
+                        the output is unaffected, but --drafter lookup may be faster";
 
 #[derive(clap::Args)]
 #[command(
@@ -49,6 +52,8 @@ pub struct Args {
     batch_size: usize,
     #[command(flatten)]
     settings: Settings,
+    #[command(flatten)]
+    speculation: SpeculationArgs,
     #[command(flatten)]
     model: ModelArgs,
     #[command(flatten)]
@@ -151,10 +156,11 @@ pub fn run(args: &Args) -> Result<()> {
     let mut defaults = args.settings.defaults()?;
     let source = args.file.as_deref().map(Source::new).transpose()?;
     args.output.check(source.as_ref())?;
-    let engine = args.model.open()?.with_limits(|limits| limits.batch_size = args.batch_size);
+    let engine = args.model.open_with(|load| args.speculation.load_head(load))?;
+    let engine = engine.with_limits(|limits| limits.batch_size = args.batch_size);
     let mut options = GenerateOptions::default();
-    options.schedule = args.strategy;
-    let mut generator = engine.generator(&options)?;
+    (options.schedule, options.speculation) = (args.strategy, args.speculation.options());
+    let mut generator = engine.generator(&options);
 
     let job =
         json!({"model": args.model.identity(&engine), "settings": ["generate", args.settings]});
@@ -166,7 +172,7 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let streams = source.is_none() && run.is_readable();
 
-    let (mut pending, mut generated) = (VecDeque::<Pending>::new(), 0);
+    let (mut pending, mut generated, mut warned) = (VecDeque::<Pending>::new(), 0, false);
     loop {
         while generator.has_room()
             && pending.len() < WAITING_BATCHES * args.batch_size
@@ -192,6 +198,10 @@ pub fn run(args: &Args) -> Result<()> {
         {
             let line = result.map(|completion| Line { id: origin.id.clone(), completion });
             run.emit(&origin, line, |line| readable(line, streams))?;
+            if !warned && generator.drafter() == "mtp" && generator.drafts_are_rarely_right() {
+                run.note(MISMATCH);
+                warned = true;
+            }
         }
     }
     run.finish(&engine, &format!("{} generated", plural(generated, "token")))

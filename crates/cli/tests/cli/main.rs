@@ -4,6 +4,7 @@ mod decide;
 mod files;
 mod hub;
 mod records;
+mod speculation;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

@@ -10,7 +10,7 @@ fn every_strategy_writes_the_same_bytes_in_input_order() {
     for (command, example, strategies) in [
         ("score", "choices", ["serial", "padded", "shared"]),
         (
-            "generate --max-tokens 6 --seed 1 --cache-mb 0",
+            "generate --max-tokens 6 --seed 1 --cache-mb 0 --speculate forced",
             "prompts",
             ["serial", "padded", "continuous"],
         ),

@@ -24,6 +24,21 @@ pub struct Completion {
     /// The seed, if tokens were sampled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seed: Option<u64>,
+    /// What was drafted, unless speculation was off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub speculation: Option<Speculation>,
+}
+
+/// The counters of speculation. Those of the adaptive policy depend on timing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Speculation {
+    /// The passes that verified drafts.
+    pub rounds: usize,
+    /// The drafted tokens that they verified.
+    pub drafted: usize,
+    /// Those that are in the output.
+    pub accepted: usize,
 }
 
 /// Why generation ended.

@@ -2,7 +2,7 @@ mod completion;
 mod sampling;
 mod text_stream;
 
-pub use self::completion::{Completion, Finish, Piece};
+pub use self::completion::{Completion, Finish, Piece, Speculation};
 pub use self::sampling::{Draw, Sampling};
 use self::text_stream::TextStream;
 use crate::{
@@ -151,6 +151,7 @@ impl<S: State> Decoding<S> {
             completion_tokens: self.log_probs.len(),
             cached_tokens: self.cached_tokens,
             seed: (self.sampling.temperature > 0.0).then_some(self.sampling.seed),
+            speculation: None,
         })
     }
 

@@ -1,7 +1,7 @@
 use furcate_core::Result;
 use furcate_kernels::{Activation, Kernels, Rows};
 
-use super::layer::Context;
+use super::layer::{Context, Forwarded};
 use super::linear::{Linear, project};
 use super::loader::{Loader, Storage};
 use super::state::Memory;
@@ -48,7 +48,7 @@ impl<K: Kernels> Attention<K> {
         x: &Rows<K>,
         rows: &[usize],
         past: Vec<Memory<K>>,
-    ) -> (Option<Rows<K>>, Vec<Memory<K>>) {
+    ) -> Forwarded<K> {
         let Context { kernels, layout, config, angles } = context;
         let turn = |x, norm: &Option<Rows<K>>, [cos, sin]: &[Rows<K>; 2]| {
             let x = if let Some(weight) = norm { context.norm(x, weight) } else { x };

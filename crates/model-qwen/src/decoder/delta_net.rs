@@ -3,7 +3,7 @@ use std::sync::Arc;
 use furcate_core::Result;
 use furcate_kernels::{Activation, DeltaRule, Kernels, Rows};
 
-use super::layer::Context;
+use super::layer::{Context, Forwarded};
 use super::linear::{Linear, project};
 use super::loader::{Loader, Storage};
 use super::state::Memory;
@@ -53,7 +53,7 @@ impl<K: Kernels> DeltaNet<K> {
         x: &Rows<K>,
         rows: &[usize],
         past: Vec<Memory<K>>,
-    ) -> (Option<Rows<K>>, Vec<Memory<K>>) {
+    ) -> Forwarded<K> {
         let Context { kernels, layout, .. } = *context;
         let past =
             past.into_iter().map(|memory| (memory.window.as_deref().cloned(), memory.recurrent));

@@ -8,6 +8,9 @@ use super::mlp::FeedForward;
 use super::state::Memory;
 use crate::config::{Config, MixerConfig, MlpConfig};
 
+/// The output for the rows that were asked for, if any were, and the memory of each kept span.
+pub(super) type Forwarded<K> = (Option<Rows<K>>, Vec<Memory<K>>);
+
 /// What all layers of one pass share.
 pub(super) struct Context<'a, K: Kernels> {
     pub kernels: &'a K,
@@ -71,14 +74,13 @@ impl<S: Storage> Layer<S> {
 }
 
 impl<K: Kernels> Layer<K> {
-    /// The output for `rows`, unless there are none, and the memory of each kept span.
     pub fn forward(
         &self,
         context: &Context<K>,
         x: Rows<K>,
         rows: &[usize],
         past: Vec<Memory<K>>,
-    ) -> (Option<Rows<K>>, Vec<Memory<K>>) {
+    ) -> Forwarded<K> {
         let normed = context.norm(x.clone(), &self.mixer_norm);
         let (mixed, kept) = match &self.mixer {
             Mixer::Attention(attention) => attention.forward(context, &normed, rows, past),

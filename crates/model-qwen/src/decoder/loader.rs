@@ -13,16 +13,18 @@ use super::linear::{Linear, LowRank};
 use crate::adapter::{self, Adapter};
 use crate::config::{Config, Family};
 use crate::files::{damaged, unreadable};
+use crate::head::{self, HeadSource};
 use crate::tensors::{Tensors, View};
 
-/// Parts of a checkpoint that text does not go through.
-const SKIPPED_PREFIXES: [&str; 2] = ["visual.", "mtp."];
+/// Parts of a checkpoint that text need not go through.
+const SKIPPED_PREFIXES: [&str; 2] = ["visual.", head::PREFIX];
 
 /// What a decoder is made from.
 pub(crate) struct Sources {
     pub config: Config,
     pub tensors: Tensors,
     pub adapter: Option<Adapter>,
+    pub head: Option<HeadSource>,
 }
 
 /// Where weights go.
@@ -67,6 +69,12 @@ impl Storage for Tally {
 }
 
 impl Sources {
+    /// The tensors that `name` is looked for among.
+    fn holding(&self, name: &str) -> &Tensors {
+        let file = self.head.as_ref().and_then(|head| head.file.as_ref());
+        file.filter(|_| name.starts_with(head::PREFIX)).unwrap_or(&self.tensors)
+    }
+
     /// Checks that every tensor is used at the right shape or knowingly skipped, and returns the
     /// size of those that are used.
     pub fn measure(&self) -> Result<usize> {
@@ -84,6 +92,12 @@ impl Sources {
                  the config and the weights must come from the same model"
             );
             return Err(damaged(self.tensors.folder(), cause));
+        }
+        let head = self.holding(head::PREFIX);
+        let stray = |name: &&str| name.starts_with("mtp.layers.0.") && !loader.used.contains(*name);
+        if let Some(name) = head.names().find(stray).filter(|_| self.head.is_some()) {
+            let cause = format!("the tensor {name} has no place in an MTP head for this model");
+            return Err(damaged(head.folder(), cause));
         }
         if let Some(Adapter { tensors, .. }) = &self.adapter {
             let adapts_skipped = |name: &str| {
@@ -121,12 +135,16 @@ impl<'a, S: Storage> Loader<'a, S> {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.sources.tensors.shape(name).is_some()
+        self.sources.holding(name).shape(name).is_some()
     }
 
-    /// A tied model may store its head too. As in transformers, that counts only if it differs
+    pub fn head(&self) -> Option<&'a HeadSource> {
+        self.sources.head.as_ref()
+    }
+
+    /// A tied model may store `lm_head` too. As in transformers, that counts only if it differs
     /// from the embedding, which training would have changed in every row.
-    pub fn has_own_head(&mut self) -> Result<bool> {
+    pub fn has_own_output(&mut self) -> Result<bool> {
         let &Config { tied_embeddings, vocab_size, hidden, .. } = self.config();
         if !tied_embeddings || !self.has("lm_head.weight") {
             return Ok(!tied_embeddings);
@@ -140,7 +158,7 @@ impl<'a, S: Storage> Loader<'a, S> {
 
     pub fn view(&mut self, name: &str, shape: &[usize]) -> Result<View> {
         self.used.insert(name.to_owned());
-        self.sources.tensors.get(name, shape)
+        self.sources.holding(name).get(name, shape)
     }
 
     pub fn values(&mut self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {

@@ -2,6 +2,7 @@
 
 mod attention;
 mod delta_net;
+mod head;
 mod layer;
 mod linear;
 mod loader;
@@ -16,6 +17,8 @@ use furcate_core::pass::{Pass, Place, Row};
 use furcate_core::{Error, Output, Read, Reading, Result};
 use furcate_kernels::{Kernels, Layout, Parent, Rows, Span};
 
+pub(crate) use self::head::Draft;
+use self::head::{Head, History};
 use self::layer::{Context, Layer};
 pub(crate) use self::loader::Sources;
 use self::loader::{Loader, Storage};
@@ -24,6 +27,7 @@ use crate::config::Config;
 
 /// The most logits that exist at once.
 const READOUT_VALUES: usize = 4 << 20;
+const EMBEDDING: &str = "embed_tokens.weight";
 
 pub(crate) struct Decoder<K: Kernels> {
     /// Tells this model's states from another's.
@@ -38,7 +42,8 @@ struct Weights<S: Storage> {
     layers: Vec<Layer<S>>,
     norm: S::Values,
     /// `None` if the embedding serves.
-    head: Option<S::Matrix>,
+    output: Option<S::Matrix>,
+    draft_head: Option<Head<S>>,
 }
 
 impl<S: Storage> Weights<S> {
@@ -48,15 +53,23 @@ impl<S: Storage> Weights<S> {
         let layers = config.layers.iter().enumerate();
         let layers =
             layers.map(|(index, kinds)| Layer::load(loader, &format!("layers.{index}"), kinds));
+        let layers = layers.collect::<Result<_>>()?;
+        let embedding = loader.matrix(EMBEDDING, shape)?;
+        let own = loader.has_own_output()?.then_some("lm_head.weight");
+        let draft_head =
+            loader.head().map(|head| Head::load(loader, own.unwrap_or(EMBEDDING), head.vocabulary));
         Ok(Self {
-            layers: layers.collect::<Result<_>>()?,
-            embedding: loader.matrix("embed_tokens.weight", shape)?,
+            layers,
+            embedding,
             norm: loader.norm("norm", config.hidden)?,
-            head: loader
-                .has_own_head()?
-                .then(|| loader.matrix("lm_head.weight", shape))
-                .transpose()?,
+            output: own.map(|name| loader.matrix(name, shape)).transpose()?,
+            draft_head: draft_head.transpose()?,
         })
+    }
+
+    /// The projection onto the vocabulary.
+    fn output(&self) -> &S::Matrix {
+        self.output.as_ref().unwrap_or(&self.embedding)
     }
 }
 
@@ -70,11 +83,16 @@ impl<K: Kernels> Decoder<K> {
 
     pub fn empty_state(&self) -> DecoderState<K> {
         let layers = self.weights.layers.iter().map(|_| Default::default()).collect();
-        DecoderState { model: self.id, len: 0, layers, hidden: None }
+        let head = self.has_head().then(Default::default);
+        DecoderState { model: self.id, len: 0, layers, head, hidden: None }
     }
 
     pub fn owns(&self, state: &DecoderState<K>) -> bool {
         state.model == self.id
+    }
+
+    pub fn owns_draft(&self, draft: &Draft<K>) -> bool {
+        draft.model == self.id
     }
 
     pub fn forward(&self, pass: Pass<DecoderState<K>>) -> Result<Output<DecoderState<K>>> {
@@ -93,10 +111,13 @@ impl<K: Kernels> Decoder<K> {
             .collect();
 
         // Only these rows need the last layer's output.
-        let read = pass.reads.iter().filter_map(|(row, _)| match row {
-            Row::Token(row) => Some(*row),
-            Row::Root(_) => None,
-        });
+        let history = self.has_head().then(|| History::of(&layout, &pass.tokens));
+        let before = history.iter().flat_map(|history| &history.before);
+        let read =
+            pass.reads.iter().map(|(row, _)| row).chain(before).filter_map(|row| match row {
+                Row::Token(row) => Some(*row),
+                Row::Root(_) => None,
+            });
         let mut outputs: Vec<usize> =
             read.chain(layout.kept().map(|(_, span)| span.rows.end - 1)).collect();
         outputs.sort_unstable();
@@ -118,12 +139,12 @@ impl<K: Kernels> Decoder<K> {
             state.hidden = Some(Arc::new(hidden_of(span.rows.end - 1)));
         }
 
-        let readings = self.read(&pass.reads, |row| match row {
-            Row::Token(row) => Ok(hidden_of(row)),
-            Row::Root(root) => pass.roots[root].hidden.as_deref().cloned().ok_or_else(|| {
-                Error::input("a state that was cut back cannot be read; extend it by a token first")
-            }),
-        })?;
+        let saved: Vec<_> = pass.roots.iter().map(|root| root.hidden.clone()).collect();
+        let gather = |rows: &[Row]| self.gather(rows, &saved, hidden.as_ref(), &outputs);
+        if let Some(history) = history.filter(|history| !history.before.is_empty()) {
+            self.extend_history(&history, gather(&history.before)?, &mut pass.roots, &mut kept)?;
+        }
+        let readings = self.read(&pass.reads, gather)?;
         let kept_spans: Vec<usize> = layout.kept().map(|(index, _)| index).collect();
         let states = pass.kept.iter().zip(kept_roots).filter_map(|(place, root)| match place {
             Place::Root(_) => root,
@@ -160,20 +181,46 @@ impl<K: Kernels> Decoder<K> {
         Some(context.norm(x, &self.weights.norm))
     }
 
+    /// The final hidden states of `rows`: those `saved` in roots, or those computed for `outputs`.
+    fn gather(
+        &self,
+        rows: &[Row],
+        saved: &[Option<Arc<Rows<K>>>],
+        computed: Option<&Rows<K>>,
+        outputs: &[usize],
+    ) -> Result<Rows<K>> {
+        let mut parts: Vec<Rows<K>> = computed.cloned().into_iter().collect();
+        let mut next = outputs.len();
+        let indices = rows.iter().map(|&row| match row {
+            Row::Token(row) => Ok(outputs.partition_point(|&output| output < row)),
+            Row::Root(root) => {
+                parts.push(saved[root].as_deref().cloned().ok_or_else(|| {
+                    Error::input(
+                        "a state that was cut back cannot be read; extend it by a token first",
+                    )
+                })?);
+                next += 1;
+                Ok(next - 1)
+            }
+        });
+        let indices = indices.collect::<Result<Vec<_>>>()?;
+        let all = if parts.len() == 1 { parts.remove(0) } else { Tensor::cat(parts, 0) };
+        Ok(self.kernels.select(&all, &indices))
+    }
+
     /// Projects each row that is read onto the vocabulary, once, a bounded number at a time.
     fn read(
         &self,
         reads: &[(Row, Read)],
-        hidden: impl Fn(Row) -> Result<Rows<K>>,
+        hidden: impl Fn(&[Row]) -> Result<Rows<K>>,
     ) -> Result<Vec<Reading>> {
-        let head = self.weights.head.as_ref().unwrap_or(&self.weights.embedding);
         let mut order: Vec<usize> = (0..reads.len()).collect();
         order.sort_by_key(|&read| reads[read].0);
         let by_row: Vec<&[usize]> = order.chunk_by(|&a, &b| reads[a].0 == reads[b].0).collect();
         let mut readings = vec![Reading::default(); reads.len()];
         for chunk in by_row.chunks((READOUT_VALUES / self.config.vocab_size).max(1)) {
-            let rows = chunk.iter().map(|same| hidden(reads[same[0]].0)).collect::<Result<_>>()?;
-            let logits = self.kernels.linear(&[(&Tensor::cat(rows, 0), head)]).remove(0);
+            let rows: Vec<Row> = chunk.iter().map(|same| reads[same[0]].0).collect();
+            let logits = self.kernels.linear(&[(&hidden(&rows)?, self.weights.output())]).remove(0);
             let (logits, totals) = self.kernels.read_logits(logits);
             for ((same, logits), total) in
                 chunk.iter().zip(logits.chunks(self.config.vocab_size)).zip(totals)

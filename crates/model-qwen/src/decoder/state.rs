@@ -7,6 +7,8 @@ pub(crate) struct DecoderState<K: Kernels> {
     pub(super) model: u64,
     pub(super) len: usize,
     pub(super) layers: Vec<Memory<K>>,
+    /// The draft head's, if one is loaded. It has a row for each token but the first.
+    pub(super) head: Option<Memory<K>>,
     /// The last token's final hidden row, so that the state can be read. Cutting loses it.
     pub(super) hidden: Option<Arc<Rows<K>>>,
 }
@@ -26,17 +28,21 @@ impl<K: Kernels> State for DecoderState<K> {
     fn prefix(&self, len: usize) -> Option<Self> {
         if len >= self.len {
             return (len == self.len).then(|| self.clone());
+        } else if self.head.is_some() {
+            // The head's next row would need the hidden row at the cut.
+            return None;
         }
         let layers = self.layers.iter().map(|memory| {
             let keys_values = memory.window.is_none().then(|| K::cut(&memory.keys_values, len))?;
             Some(Memory { keys_values, ..Memory::default() })
         });
-        Some(Self { model: self.model, len, layers: layers.collect::<Option<_>>()?, hidden: None })
+        let layers = layers.collect::<Option<_>>()?;
+        Some(Self { model: self.model, len, layers, head: None, hidden: None })
     }
 
     fn allocations(&self, visit: &mut dyn FnMut(Allocation)) {
         let mut visit = |id, bytes| visit(Allocation::new(id, bytes));
-        for memory in &self.layers {
+        for memory in self.layers.iter().chain(&self.head) {
             memory.keys_values.allocations(&mut visit);
             memory.recurrent.allocations(&mut visit);
         }
@@ -50,7 +56,12 @@ impl<K: Kernels> State for DecoderState<K> {
 
 impl<K: Kernels> Clone for DecoderState<K> {
     fn clone(&self) -> Self {
-        Self { layers: self.layers.clone(), hidden: self.hidden.clone(), ..*self }
+        Self {
+            layers: self.layers.clone(),
+            head: self.head.clone(),
+            hidden: self.hidden.clone(),
+            ..*self
+        }
     }
 }
 

@@ -57,6 +57,22 @@ impl Tensors {
         Ok(Self { folder: folder.to_owned(), stored: Some(stored) })
     }
 
+    /// The tensors of one file. Names that lack `prefix` get it.
+    pub fn open_under(path: &Path, prefix: &str) -> Result<Self> {
+        if !path.is_file() {
+            return Err(damaged(path, "there is no such file; name a safetensors file"));
+        }
+        let stored = safetensors::list(path)?.into_iter().map(|(name, tensor)| {
+            let name = without_prefixes(&name);
+            (format!("{prefix}{}", name.strip_prefix(prefix).unwrap_or(name)), tensor)
+        });
+        Ok(Self { folder: path.to_owned(), stored: Some(stored.collect()) })
+    }
+
+    pub fn is_random(&self) -> bool {
+        self.stored.is_none()
+    }
+
     pub fn folder(&self) -> &Path {
         &self.folder
     }
@@ -72,7 +88,10 @@ impl Tensors {
 
     /// The tensor `name`, which must have `shape`.
     pub fn get(&self, name: &str, shape: &[usize]) -> Result<View> {
-        const REMEDY: &str = "the config and the weights must come from the same model";
+        let remedy = match name.starts_with(crate::head::PREFIX) {
+            true => "the MTP head must be made for this model",
+            false => "the config and the weights must come from the same model",
+        };
         let (columns, rows) = shape.split_last().expect("a tensor has a dimension");
         let flat = [rows.iter().product(), *columns];
         let Some(stored) = &self.stored else {
@@ -81,10 +100,10 @@ impl Tensors {
             return Ok(View { shape: flat, precision: Precision::Bf16, offset: 0, data });
         };
         let Some(tensor) = stored.get(name) else {
-            return Err(damaged(&self.folder, format!("the tensor {name} is missing; {REMEDY}")));
+            return Err(damaged(&self.folder, format!("the tensor {name} is missing; {remedy}")));
         };
         if tensor.shape != shape {
-            let cause = format!("{name} has the shape {:?}, not {shape:?}; {REMEDY}", tensor.shape);
+            let cause = format!("{name} has the shape {:?}, not {shape:?}; {remedy}", tensor.shape);
             return Err(damaged(&tensor.shard.path, cause));
         }
         let precision = tensor.precision().ok_or_else(|| {

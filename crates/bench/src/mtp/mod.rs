@@ -1,0 +1,219 @@
+//! Generation with and without speculation, and what verifying costs.
+
+mod drafters;
+mod race;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use furcate_core::{Completion, DraftModel, Error, Model, Result};
+use furcate_engine::{Engine, GenerateOptions, GenerateRequest, Generator, HeadDrafter, Speculate};
+use furcate_report::median;
+use furcate_report::mtp::{GenerationRun, MtpReport, Scenario, Variant, Verification};
+
+use self::drafters::{Replay, Timed};
+use self::race::{Finished, race};
+use crate::measure::{Pace, check_counts, output_bits, sha256};
+use crate::{Observer, Progress, machine, workloads};
+
+const ARM_ORDER: &str = "The variants of a prompt take turns, pass by pass, without kept states.";
+const VARIANTS: [(&str, &str); 4] = [
+    ("baseline", "disabled"),
+    ("adaptive", "adaptive"),
+    ("forced", "forced"),
+    ("useless", "adaptive"),
+];
+
+/// The grid of [`mtp`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MtpOptions {
+    /// The most tokens to generate for each prompt. An end token stops it sooner.
+    pub max_tokens: usize,
+    /// The depth of `forced`, and the ceiling of `adaptive`.
+    pub depth: Option<usize>,
+    /// The widths of the verifier.
+    pub widths: Vec<usize>,
+    /// The tokens that the verifier replays.
+    pub verified_tokens: usize,
+    /// The trials of each.
+    pub samples: usize,
+}
+
+impl Default for MtpOptions {
+    fn default() -> Self {
+        Self {
+            max_tokens: 96,
+            depth: None,
+            widths: vec![1, 4, 8, 9],
+            verified_tokens: 72,
+            samples: 2,
+        }
+    }
+}
+
+impl MtpOptions {
+    /// The published run's grid.
+    pub fn full() -> Self {
+        Self { max_tokens: 256, verified_tokens: 128, samples: 3, ..Self::default() }
+    }
+}
+
+/// Times the verifier at each width and, unless the weights are random, each policy on each
+/// prompt. It drafts with the model's head if one is loaded, and otherwise by lookup.
+pub fn mtp(engine: &Engine, options: &MtpOptions, observer: Observer) -> Result<MtpReport> {
+    check_counts("max_tokens", &[options.max_tokens])?;
+    check_counts("widths", &options.widths)?;
+    check_counts("verified_tokens", &[options.verified_tokens])?;
+    check_counts("samples", &[options.samples])?;
+    let engine = &engine.without_cache();
+    let prompts = if engine.checkpoint().is_random() { &[][..] } else { &workloads::SPECULATION };
+    let histories = if engine.model().has_head() { &[true, false][..] } else { &[true] };
+
+    let mut report = MtpReport::default();
+    report.run = machine::describe(engine, "mtp");
+    report.drafter = engine.generator(&GenerateOptions::default()).drafter().to_owned();
+    report.prompts = prompts.iter().map(|&(name, text)| (name.into(), text.into())).collect();
+    report.protocol.arm_order = ARM_ORDER.to_owned();
+    (report.protocol.decode_tokens, report.protocol.trials) = (options.max_tokens, options.samples);
+    let protocol = &mut report.verification_protocol;
+    (protocol.prompt, protocol.widths) = (workloads::CODE.to_owned(), options.widths.clone());
+    (protocol.tokens, protocol.trials) = (options.verified_tokens, options.samples);
+
+    let runs = prompts.len() * (1 + histories.len() * options.samples * VARIANTS.len());
+    let replays = 1 + options.samples * options.widths.len();
+    let steps = runs * options.max_tokens + (replays / 2 + 1) * options.verified_tokens;
+    observer(Progress::Estimate(Pace::measure(engine)?.estimate(80 * (runs + replays), steps)))?;
+
+    let request = workloads::request(engine, workloads::CODE, options.verified_tokens + 1);
+    let known = plain(engine, &request)?;
+    for trial in 0..options.samples {
+        let widths = verify(engine, &request, &known, &options.widths, trial)?;
+        report.verification.entry("verifier".into()).or_default().extend(widths);
+        observer(Progress::Partial(&report))?;
+    }
+    report.draft_step_seconds = draft_step_seconds(engine)?;
+
+    for (name, text) in prompts {
+        // Past its end a model only repeats itself, which would flatter any drafter.
+        let mut request = workloads::request(engine, text, options.max_tokens);
+        request.stop.ignore_end_tokens = false;
+        let known = plain(engine, &request)?;
+        for (&history, trial) in
+            histories.iter().flat_map(|on| std::iter::repeat(on).zip(0..options.samples))
+        {
+            let mut scenario = Scenario::default();
+            scenario.set_variants(variants(engine, &request, &known, options.depth, history)?);
+            scenario.context_size = engine.model().info().context_length;
+            (scenario.prompt_characters, scenario.requested_decode_tokens) =
+                (text.chars().count(), options.max_tokens);
+            let mut run = GenerationRun::default();
+            let arm = if history { "candidate" } else { "legacy" };
+            run.name = format!("{}-{name}-{arm}-{trial}", report.drafter);
+            (run.report.model, run.report.scenarios) = (report.run.model.clone(), vec![scenario]);
+            report.generation_runs.push(run);
+            observer(Progress::Partial(&report))?;
+        }
+    }
+    report.run.complete = true;
+    Ok(report)
+}
+
+pub(crate) fn speculating(policy: Speculate, depth: Option<usize>) -> GenerateOptions {
+    let mut options = GenerateOptions::default();
+    (options.speculation.policy, options.speculation.depth) = (policy, depth);
+    options
+}
+
+fn plain(engine: &Engine, request: &GenerateRequest) -> Result<Completion> {
+    let options = speculating(Speculate::Off, None);
+    let known = engine.generate(std::slice::from_ref(request), &options).remove(0)?;
+    match known.tokens.len() {
+        1 => {
+            Err(Error::input("the output ends with its first token, which leaves nothing to time"))
+        }
+        _ => Ok(known),
+    }
+}
+
+fn replaying(
+    engine: &Engine,
+    known: &Completion,
+    right: bool,
+    options: &GenerateOptions,
+) -> Generator {
+    let (prompt_tokens, output) = (known.prompt_tokens, known.tokens.clone());
+    engine.generator_with(Replay { prompt_tokens, output, right }, options)
+}
+
+fn verify(
+    engine: &Engine,
+    request: &GenerateRequest,
+    known: &Completion,
+    widths: &[usize],
+    trial: usize,
+) -> Result<Vec<Verification>> {
+    let forced = |width: &usize| speculating(Speculate::Forced, Some(width - 1));
+    let generators = widths.iter().map(|width| replaying(engine, known, true, &forced(width)));
+    let rows = race(generators.collect(), request)?.into_iter().zip(widths).map(|(run, &width)| {
+        let mut row = Verification::default();
+        (row.width, row.trial, row.verified_tokens) =
+            (width, trial, run.completion.tokens.len() - 1);
+        (row.verification_passes, row.verification_seconds) =
+            (run.decode_passes, run.decode_seconds);
+        row.verified_tokens_per_second = row.verified_tokens as f64 / run.decode_seconds;
+        row.greedy_output_parity = output_bits(&run.completion) == output_bits(known);
+        row
+    });
+    Ok(rows.collect())
+}
+
+fn draft_step_seconds(engine: &Engine) -> Result<Option<f64>> {
+    let Ok(head) = HeadDrafter::new(engine.model().clone()) else { return Ok(None) };
+    let steps = Arc::new(Mutex::new(Vec::new()));
+    let generator =
+        engine.generator_with(Timed(head, steps.clone()), &speculating(Speculate::Forced, None));
+    race(vec![generator], &workloads::request(engine, workloads::CODE, 16))?;
+    Ok(Some(median(&steps.lock().unwrap_or_else(PoisonError::into_inner))))
+}
+
+fn variants(
+    engine: &Engine,
+    request: &GenerateRequest,
+    known: &Completion,
+    depth: Option<usize>,
+    history: bool,
+) -> Result<Vec<Variant>> {
+    let generator = |policy| match HeadDrafter::new(engine.model().clone()) {
+        Ok(head) if !history => {
+            engine.generator_with(head.without_history(), &speculating(policy, depth))
+        }
+        _ => engine.generator(&speculating(policy, depth)),
+    };
+    let mut generators =
+        Vec::from([Speculate::Off, Speculate::Adaptive, Speculate::Forced].map(generator));
+    generators.push(replaying(engine, known, false, &speculating(Speculate::Adaptive, depth)));
+    let runs = race(generators, request)?.into_iter().zip(VARIANTS);
+    Ok(runs.map(|(run, names)| variant(run, names, history)).collect())
+}
+
+fn variant(run: Finished, (name, policy): (&str, &str), history: bool) -> Variant {
+    let (mut variant, completion) = (Variant::default(), &run.completion);
+    (variant.name, variant.policy) = (name.to_owned(), policy.to_owned());
+    (variant.prompt_tokens, variant.generated_tokens) =
+        (completion.prompt_tokens, completion.completion_tokens);
+    variant.output_sha256 = sha256(output_bits(completion));
+    variant.set_times(run.prefill_seconds, run.decode_seconds);
+
+    let drafts = &mut variant.acceleration;
+    drafts.route = completion.speculation.map_or("plain", |_| "speculative").to_owned();
+    if let Some(counters) = completion.speculation {
+        let rows = if history { completion.prompt_tokens - 1 } else { 0 };
+        drafts.draft_history_tokens = (run.drafter == "mtp").then_some(rows);
+        (drafts.draft_model, drafts.rounds) = (Some(run.drafter), Some(counters.rounds));
+        (drafts.drafted_tokens, drafts.accepted_draft_tokens) =
+            (Some(counters.drafted), Some(counters.accepted));
+        drafts.acceptance_rate =
+            (counters.drafted > 0).then(|| counters.accepted as f64 / counters.drafted as f64);
+    }
+    variant
+}

@@ -1,0 +1,53 @@
+use crate::{Folder, Outcome, repository};
+
+fn generate(model: &str, flags: &str, head: Option<&str>) -> Outcome {
+    let folder = Folder::new();
+    let mut command = folder.command(&format!("generate --prompt The --max-tokens 25 {flags}"));
+    command.current_dir(repository("tests/fixtures")).args(["--model", model]);
+    Outcome::of(command.args(head.iter().flat_map(|head| ["--drafter", head])), "")
+}
+
+const MIXTURE_HEAD: Option<&str> = Some("qwen3.5-moe-head/head.safetensors");
+
+#[test]
+fn every_policy_and_drafter_gives_the_same_record() {
+    let plain = generate("qwen3.5-mtp", "--speculate off", None).lines().remove(0);
+    assert!(plain.get("speculation").is_none());
+    for flags in
+        ["--speculate adaptive", "--speculate forced", "--speculate forced --draft-depth 8"]
+    {
+        for head in [None, Some("mtp"), Some("lookup")] {
+            let outcome = generate("qwen3.5-mtp", flags, head);
+            let mut record = outcome.lines().remove(0);
+            let counters = record.as_object_mut().unwrap().shift_remove("speculation").unwrap();
+            assert!(
+                flags.contains("adaptive") || head == Some("lookup") || counters["accepted"] != 0
+            );
+            assert!(record == plain && !outcome.err.contains("warning"), "{flags} {head:?}");
+        }
+    }
+}
+
+#[test]
+fn a_head_that_is_never_right_gets_one_warning() {
+    let outcome = generate("qwen3.5-moe", "--speculate forced --ignore-eos", MIXTURE_HEAD);
+    assert_eq!((outcome.status, outcome.err.matches("does not match").count()), (0, 1));
+}
+
+#[test]
+fn a_missing_or_foreign_head_is_refused_before_generation() {
+    let cases = [
+        ("qwen3.5", Some("mtp")),
+        ("qwen3.5", MIXTURE_HEAD),
+        ("random:qwen3.5-0.8b", MIXTURE_HEAD),
+        ("qwen3.5", Some("qwen3/model.safetensors")),
+        ("qwen3.5", Some("qwen3/config.json")),
+        ("qwen3.5", Some("mpt")),
+    ];
+    let messages = cases.map(|(model, head)| {
+        let outcome = generate(model, "--json", head);
+        assert_eq!((outcome.status, outcome.out.as_str()), (1, ""));
+        outcome.err
+    });
+    insta::assert_snapshot!(messages.concat());
+}

@@ -1,0 +1,222 @@
+//! The multi-token-prediction head: one more block, which takes a hidden row and the token after
+//! it, and predicts the token after that.
+
+use std::collections::HashSet;
+
+use burn_tensor::Tensor;
+use furcate_core::pass::Row;
+use furcate_core::{Error, Read, Reading, Result, Token};
+use furcate_kernels::{Kernels, Layout, Parent, Rows, Span, to_host};
+
+use super::layer::{Context, Forwarded, Layer};
+use super::linear::Linear;
+use super::loader::{Loader, Storage};
+use super::state::Memory;
+use super::{Decoder, DecoderState};
+use crate::config::MixerConfig;
+use crate::head::missing_head;
+
+/// How many of a context's own tokens join a reduced vocabulary. The latest ones do.
+const CONTEXT_TOKENS: usize = 256;
+
+pub(super) struct Head<S: Storage> {
+    embedding_norm: S::Values,
+    hidden_norm: S::Values,
+    join: Linear<S>,
+    block: Layer<S>,
+    norm: S::Values,
+    /// A count of the lowest ids, which are the commonest tokens, and their output rows.
+    reduced: Option<(usize, S::Matrix)>,
+}
+
+pub(crate) struct Draft<K: Kernels> {
+    pub(super) model: u64,
+    len: usize,
+    memory: Memory<K>,
+    hidden: Rows<K>,
+    /// The context's tokens that a reduced vocabulary lacks, and their output rows.
+    rare: Option<(Vec<Token>, Rows<K>)>,
+}
+
+/// The rows that a pass adds to the head's history: one for each token that leads to a kept
+/// state, except a sequence's first.
+pub(super) struct History {
+    layout: Layout,
+    tokens: Vec<Token>,
+    /// For each, the trunk's row before its token.
+    pub before: Vec<Row>,
+}
+
+impl<S: Storage> Head<S> {
+    pub fn load(loader: &mut Loader<S>, output: &str, vocabulary: Option<usize>) -> Result<Self> {
+        let config = loader.config();
+        let (hidden, (_, mlp)) = (config.hidden, config.layers[config.layers.len() - 1]);
+        let reduced = vocabulary.filter(|&count| count < config.vocab_size).map(|count| {
+            let rows = loader.view(output, &[config.vocab_size, hidden])?.rows(0..count);
+            Ok((count, loader.pack(&rows, None)?))
+        });
+        Ok(Self {
+            reduced: reduced.transpose()?,
+            join: loader.linear("mtp.fc", [hidden, 2 * hidden], false)?,
+            embedding_norm: loader.norm("mtp.pre_fc_norm_embedding", hidden)?,
+            hidden_norm: loader.norm("mtp.pre_fc_norm_hidden", hidden)?,
+            block: Layer::load(loader, "mtp.layers.0", &(MixerConfig::Attention, mlp))?,
+            norm: loader.norm("mtp.norm", hidden)?,
+        })
+    }
+}
+
+impl History {
+    pub fn of(trunk: &Layout, trunk_tokens: &[Token]) -> Self {
+        let mut wanted: Vec<bool> = trunk.spans().iter().map(|span| span.keep).collect();
+        for (index, span) in trunk.spans().iter().enumerate().rev() {
+            if let Parent::Span(parent) = span.parent {
+                wanted[parent] |= wanted[index];
+            }
+        }
+        let (mut spans, mut tokens, mut before) = (Vec::new(), Vec::new(), Vec::new());
+        // Where each of the trunk's spans ends among the head's.
+        let mut ends = Vec::new();
+        for (span, wanted) in trunk.spans().iter().zip(wanted) {
+            let (parent, above) = match span.parent {
+                Parent::Root(root) => (span.parent, Row::Root(root)),
+                Parent::Span(parent) => {
+                    (ends[parent], Row::Token(trunk.spans()[parent].rows.end - 1))
+                }
+            };
+            let rows = span.rows.start + usize::from(span.position == 0)..span.rows.end;
+            if !wanted || rows.is_empty() {
+                ends.push(parent);
+                continue;
+            }
+            ends.push(Parent::Span(spans.len()));
+            spans.push(Span {
+                parent,
+                rows: tokens.len()..tokens.len() + rows.len(),
+                position: span.position.saturating_sub(1),
+                keep: span.keep,
+            });
+            tokens.extend(&trunk_tokens[rows.clone()]);
+            before.extend(
+                rows.map(|row| if row == span.rows.start { above } else { Row::Token(row - 1) }),
+            );
+        }
+        Self { layout: Layout::new(spans), tokens, before }
+    }
+}
+
+impl<K: Kernels> Decoder<K> {
+    /// Moves the head's memory from `roots` to `kept`. `hidden` has the rows of `history.before`.
+    pub(super) fn extend_history(
+        &self,
+        history: &History,
+        hidden: Rows<K>,
+        roots: &mut [DecoderState<K>],
+        kept: &mut [DecoderState<K>],
+    ) -> Result<()> {
+        let past = roots.iter_mut().map(|root| root.head.take().unwrap_or_default()).collect();
+        let (_, memories) = self.run_head(&history.layout, &history.tokens, hidden, &[], past)?;
+        for (state, memory) in kept.iter_mut().filter(|state| state.len > 1).zip(memories) {
+            state.head = Some(memory);
+        }
+        Ok(())
+    }
+
+    pub fn has_head(&self) -> bool {
+        self.weights.draft_head.is_some()
+    }
+
+    pub fn start_draft(
+        &self,
+        state: &DecoderState<K>,
+        tokens: &[Token],
+        history: bool,
+    ) -> Result<Draft<K>> {
+        let (head, hidden) = (self.head()?, state.hidden.as_deref().cloned());
+        let hidden = hidden.ok_or_else(|| Error::input("an empty state cannot draft"))?;
+        let common = head.reduced.as_ref().map_or(usize::MAX, |(count, _)| *count);
+        let mut seen = HashSet::new();
+        let rare = tokens.iter().rev().copied().filter(|&token| {
+            (common..self.config.vocab_size).contains(&(token as usize)) && seen.insert(token)
+        });
+        let rare = Some(rare.take(CONTEXT_TOKENS).collect::<Vec<_>>());
+        let rare = rare.filter(|tokens| !tokens.is_empty()).map(|tokens| {
+            let rows = self.kernels.enter(|| self.kernels.embed(self.weights.output(), &tokens));
+            (tokens, rows)
+        });
+        let (len, memory) = match state.head.clone().filter(|_| history) {
+            Some(memory) => (state.len - 1, memory),
+            None => (0, Memory::default()),
+        };
+        Ok(Draft { model: self.id, len, memory, hidden, rare })
+    }
+
+    pub fn draft(&self, steps: Vec<(Draft<K>, Token, Read)>) -> Result<Vec<(Draft<K>, Reading)>> {
+        self.kernels.enter(|| self.draft_step(steps))
+    }
+
+    fn draft_step(
+        &self,
+        mut steps: Vec<(Draft<K>, Token, Read)>,
+    ) -> Result<Vec<(Draft<K>, Reading)>> {
+        let spans = steps.iter().enumerate().map(|(row, (draft, ..))| Span {
+            parent: Parent::Root(row),
+            rows: row..row + 1,
+            position: draft.len,
+            keep: true,
+        });
+        let layout = Layout::new(spans.collect());
+        let tokens: Vec<Token> = steps.iter().map(|(_, token, _)| *token).collect();
+        let hidden = Tensor::cat(steps.iter().map(|(draft, ..)| draft.hidden.clone()).collect(), 0);
+        let past = steps.iter_mut().map(|(draft, ..)| std::mem::take(&mut draft.memory)).collect();
+        let all: Vec<usize> = (0..steps.len()).collect();
+        let (hidden, memories) = self.run_head(&layout, &tokens, hidden, &all, past)?;
+        let hidden = hidden.expect("every row is an output");
+
+        let (width, output) = match &self.head()?.reduced {
+            Some((count, rows)) => (*count, rows),
+            None => (self.config.vocab_size, self.weights.output()),
+        };
+        let logits = self.kernels.linear(&[(&hidden, output)]).remove(0);
+        let (logits, totals) = self.kernels.read_logits(logits);
+        let results = steps.into_iter().zip(memories).enumerate();
+        let results = results.map(|(row, ((mut draft, _, read), memory))| {
+            (draft.len, draft.memory) = (draft.len + 1, memory);
+            draft.hidden = self.kernels.select(&hidden, &[row]);
+            let (mut logits, mut total) = (logits[row * width..][..width].to_vec(), totals[row]);
+            logits.resize(self.config.vocab_size, f32::NEG_INFINITY);
+            if let Some((tokens, rows)) = &draft.rare {
+                let rare = to_host((rows.clone() * draft.hidden.clone()).sum_dim(1));
+                for (&token, logit) in tokens.iter().zip(rare) {
+                    logits[token as usize] = logit;
+                    total = total.max(logit) + (-(total - logit).abs()).exp().ln_1p();
+                }
+            }
+            Ok((draft, read.answer(&logits, total)?))
+        });
+        results.collect()
+    }
+
+    fn head(&self) -> Result<&Head<K>> {
+        self.weights.draft_head.as_ref().ok_or_else(|| missing_head("the model"))
+    }
+
+    fn run_head(
+        &self,
+        layout: &Layout,
+        tokens: &[Token],
+        hidden: Rows<K>,
+        rows: &[usize],
+        past: Vec<Memory<K>>,
+    ) -> Result<Forwarded<K>> {
+        let (head, context) = (self.head()?, Context::new(&self.kernels, &self.config, layout));
+        let embedded = self.kernels.embed(&self.weights.embedding, tokens);
+        let halves = vec![
+            context.norm(embedded, &head.embedding_norm),
+            context.norm(hidden, &head.hidden_norm),
+        ];
+        let joined = head.join.apply(&self.kernels, &Tensor::cat(halves, 1));
+        let (output, kept) = head.block.forward(&context, joined, rows, past);
+        Ok((output.map(|x| context.norm(x, &head.norm)), kept))
+    }
+}

@@ -1,0 +1,54 @@
+use furcate_core::{Decoding, Draw, Result, State, Token};
+
+/// Guesses how sequences go on. A wrong guess costs time, and changes no result.
+pub trait Drafter<S: State>: Send + Sync {
+    /// What reports call it.
+    fn name(&self) -> &str;
+
+    /// For each request, up to its depth of guesses, each following the one before.
+    fn draft(&self, requests: &[DraftRequest<'_, S>]) -> Result<Vec<Vec<Guess>>>;
+}
+
+/// One sequence to guess for.
+#[non_exhaustive]
+pub struct DraftRequest<'a, S: State> {
+    /// The prompt, then the output so far.
+    pub tokens: &'a [Token],
+    /// The state that has read all of them but the last.
+    pub state: &'a S,
+    /// How many guesses are wanted. It is never zero.
+    pub depth: usize,
+    decoding: &'a Decoding<S>,
+}
+
+/// A drafted token.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Guess {
+    /// The token.
+    pub token: Token,
+    /// From 0 to 1: how likely the drafter thinks it right, if the guesses before it are. A rough
+    /// ranking will do, because the policy learns what each level is worth.
+    pub confidence: f32,
+}
+
+impl<'a, S: State> DraftRequest<'a, S> {
+    /// A request to go on from `decoding`, once that has its first token.
+    pub fn new(decoding: &'a Decoding<S>, depth: usize) -> Option<Self> {
+        let state = decoding.state().filter(|_| depth > 0)?;
+        Some(Self { tokens: decoding.tokens(), state, depth, decoding })
+    }
+
+    /// The model's own draw of the token after `guesses`. Picking with it shares the model's
+    /// randomness, which keeps acceptance high when tokens are sampled.
+    pub fn draw(&self, guesses: &[Guess]) -> Draw {
+        self.decoding.draw(&guesses.iter().map(|guess| guess.token).collect::<Vec<_>>())
+    }
+}
+
+impl Guess {
+    /// Describes a guess.
+    pub fn new(token: Token, confidence: f32) -> Self {
+        Self { token, confidence }
+    }
+}

@@ -1,0 +1,55 @@
+use furcate_core::{DraftModel, Error, ErrorKind, Read, Result};
+
+use crate::{DraftRequest, Drafter, Guess};
+
+/// Drafts with a model's own head, feeding each guess back for the next.
+#[derive(Clone, Debug)]
+pub struct HeadDrafter<M> {
+    model: M,
+    history: bool,
+}
+
+impl<M: DraftModel> HeadDrafter<M> {
+    /// Refuses a model without a head. To share the model, give it an `Arc`.
+    pub fn new(model: M) -> Result<Self> {
+        if !model.has_head() {
+            let message = format!("{} has no MTP head loaded; draft by lookup", model.info().name);
+            return Err(Error::new(ErrorKind::Checkpoint, message));
+        }
+        Ok(Self { model, history: true })
+    }
+
+    /// Hides the head's history from it, to measure what that is worth.
+    #[must_use]
+    pub fn without_history(self) -> Self {
+        Self { history: false, ..self }
+    }
+}
+
+impl<M: DraftModel> Drafter<M::State> for HeadDrafter<M> {
+    fn name(&self) -> &str {
+        "mtp"
+    }
+
+    fn draft(&self, requests: &[DraftRequest<'_, M::State>]) -> Result<Vec<Vec<Guess>>> {
+        let mut guesses = vec![Vec::new(); requests.len()];
+        let mut live = Vec::new();
+        for (index, request) in requests.iter().enumerate() {
+            let (&last, read) = request.tokens.split_last().expect("a prompt is never empty");
+            live.push((index, self.model.start_draft(request.state, read, self.history)?, last));
+        }
+        while !live.is_empty() {
+            let steps = live.drain(..).map(|(index, draft, token)| {
+                (index, (draft, token, Read::Sample(requests[index].draw(&guesses[index]))))
+            });
+            let (indices, steps): (Vec<_>, Vec<_>) = steps.unzip();
+            for (index, (draft, reading)) in indices.into_iter().zip(self.model.draft(steps)?) {
+                guesses[index].push(Guess::new(reading.tokens[0], reading.values[0].exp()));
+                if guesses[index].len() < requests[index].depth {
+                    live.push((index, draft, reading.tokens[0]));
+                }
+            }
+        }
+        Ok(guesses)
+    }
+}
