@@ -73,7 +73,8 @@ pub(super) fn attend(
     assert!(query_rows.is_sorted() && covered == query_rows.len() * heads.key_value);
 
     let output = Unfilled::new(query_rows.len(), heads.query * size);
-    tasks.into_par_iter().for_each_init(Scratch::default, |scratch, (past, tree, head, part)| {
+    let most = tasks.len().div_ceil(8 * rayon::current_num_threads());
+    tasks.into_par_iter().with_max_len(most).for_each_init(Scratch::default, |scratch, (past, tree, head, part)| {
         let rows = &query_rows[part.clone()];
         let saved = past.slabs(head, size).map(|(positions, lines)| Piece {
             positions,

@@ -83,7 +83,7 @@ pub(super) fn run(
     let checkpointed = checkpointed_spans(layout, past);
 
     let output = Unfilled::new(layout.rows(), heads * rule.value_size);
-    let tasks = (0..layout.trees().len() * heads).into_par_iter().map(|task| {
+    let tasks = (0..layout.trees().len() * heads).into_par_iter().with_max_len(1).map(|task| {
         let ((root, tree), head) = (&layout.trees()[task / heads], task % heads);
         let mut state = match &past[*root].checkpoint {
             Some(heads) => heads[head].clone(),

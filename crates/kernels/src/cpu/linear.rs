@@ -18,7 +18,9 @@ const TILE_ROWS: usize = 6;
 /// The activations that a thread works on at once should stay in its second-level cache.
 const BLOCK_BYTES: usize = 256 << 10;
 /// How far ahead of its reading a stream of weights is prefetched.
-const STREAM_LEAD: usize = 768;
+const STREAM_LEAD: usize = 2048;
+/// The inputs of one turn of the inner loop: a cache line of 16-bit weights.
+const UNROLL: usize = 2;
 
 /// A few rows, interleaved: all their first inputs, then all their second ones, and so on.
 struct Tile {
@@ -56,7 +58,8 @@ pub(super) fn multiply(
             tasks.extend(groups.map(|first_panel| Task { tiles, weights, first_panel, output }));
         }
     }
-    tasks.par_iter().for_each(|task| {
+    // Left alone, rayon stops splitting early, and a thread that was slowed keeps the others waiting.
+    tasks.par_iter().with_max_len(1).for_each(|task| {
         match task.weights.precision {
             Precision::Bf16 => dispatch!(level, simd => task.run::<_, Bf16>(simd)),
             Precision::F16 => dispatch!(level, simd => task.run::<_, F16>(simd)),
@@ -102,9 +105,8 @@ impl Task<'_> {
         // More panels at once hide the latency of a few rows' chains, and use all of 32 registers.
         let many_registers = S::f32s::LEN == 16 || cfg!(target_arch = "aarch64");
         match (self.tiles[0].rows.len(), many_registers) {
-            (1, true) => self.sweep::<S, F, 1, 4>(simd),
+            (1, _) => self.sweep::<S, F, 1, 4>(simd),
             (2, true) => self.sweep::<S, F, 2, 4>(simd),
-            (1, false) => self.sweep::<S, F, 1, 2>(simd),
             (2, false) => self.sweep::<S, F, 2, 2>(simd),
             (_, true) => self.sweep::<S, F, TILE_ROWS, 2>(simd),
             (_, false) => self.sweep::<S, F, TILE_ROWS, 1>(simd),
@@ -118,7 +120,7 @@ impl Task<'_> {
         let (span, share) = (PANELS * panel_bytes, panel_bytes / self.tiles.len());
         // A single tile streams its own panels. Several each fetch their share of the next ones,
         // so that memory is busy while they all compute.
-        let lead = if self.tiles.len() == 1 { STREAM_LEAD } else { span };
+        let lead = if self.tiles.len() == 1 { STREAM_LEAD / PANELS } else { span };
         let step = share.div_ceil(self.weights.inputs);
         for panel in (self.first_panel..self.first_panel + PANEL_GROUP).step_by(PANELS) {
             let panels = &self.weights.bytes[panel * panel_bytes..][..span];
@@ -205,25 +207,41 @@ fn products<S: Simd, F: Format, const ROWS: usize, const PANELS: usize>(
     assert_eq!(panels.len(), PANELS * panel_bytes);
     let (zero, upper) = (S::f32s::splat(simd, 0.0), upper_halves(simd));
     let mut sums = [[[zero; 2]; PANELS]; ROWS];
-    for (input, values) in steps.iter().enumerate() {
-        let mut weights = [[zero; 2]; PANELS];
-        for panel in 0..PANELS {
-            prefetch(ahead.next.wrapping_add(panel * panel_bytes));
-            let start = panel * panel_bytes + input * step_bytes;
-            // SAFETY: each panel has a step for each input, as asserted above.
-            weights[panel] =
-                F::widen(simd, unsafe { panels.get_unchecked(start..start + step_bytes) }, upper);
-        }
-        ahead.next = ahead.next.wrapping_add(ahead.step);
-        for row in 0..ROWS {
-            let value = S::f32s::splat(simd, values[row]);
+    macro_rules! step {
+        ($input:expr, $values:expr) => {
+            let mut weights = [[zero; 2]; PANELS];
             for panel in 0..PANELS {
-                for half in 0..2 {
-                    let sum = &mut sums[row][panel][half];
-                    *sum = value.mul_add_precise(weights[panel][half], *sum);
+                let start = panel * panel_bytes + $input * step_bytes;
+                // SAFETY: each panel has a step for each input, as asserted above.
+                let step = unsafe { panels.get_unchecked(start..start + step_bytes) };
+                weights[panel] = F::widen(simd, step, upper);
+            }
+            for row in 0..ROWS {
+                let value = S::f32s::splat(simd, $values[row]);
+                for panel in 0..PANELS {
+                    for half in 0..2 {
+                        let sum = &mut sums[row][panel][half];
+                        *sum = value.mul_add_precise(weights[panel][half], *sum);
+                    }
                 }
             }
+        };
+    }
+    // Fewer instructions matter where another thread shares the core.
+    let (turns, rest) = steps.as_chunks::<UNROLL>();
+    for (turn, values) in turns.iter().enumerate() {
+        for panel in 0..PANELS {
+            for line in (0..UNROLL * step_bytes).step_by(64) {
+                prefetch(ahead.next.wrapping_add(panel * panel_bytes + line));
+            }
         }
+        ahead.next = ahead.next.wrapping_add(UNROLL * ahead.step);
+        for within in 0..UNROLL {
+            step!(turn * UNROLL + within, values[within]);
+        }
+    }
+    for (within, values) in rest.iter().enumerate() {
+        step!(turns.len() * UNROLL + within, values);
     }
     sums
 }
