@@ -4,6 +4,9 @@ mod bad_checkpoints;
 mod batching;
 mod cache;
 mod decide;
+mod expert_adapters;
+#[cfg(feature = "wgpu")]
+mod gpu;
 mod published;
 mod real_weights;
 mod reference;

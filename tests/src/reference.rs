@@ -5,7 +5,7 @@ use furcate_engine::{Device, Engine};
 
 use crate::support::*;
 
-fn assert_matches(engine: &Engine, name: &str) {
+pub fn assert_matches(engine: &Engine, name: &str) {
     let expected = read_json(fixture(name).join("expected.json"));
     let tokens: Vec<Token> = list(&expected["tokens"]);
     let in_chunks = engine.with_limits(|limits| limits.pass_tokens = 61);
@@ -24,7 +24,7 @@ fn assert_matches(engine: &Engine, name: &str) {
 }
 
 /// Every tiny model, by the name of the fixture that holds its expected values.
-fn all_models(device: Device) -> impl Iterator<Item = (&'static str, Engine)> {
+pub fn all_models(device: Device) -> impl Iterator<Item = (&'static str, Engine)> {
     let plain = FAMILIES.map(|name| (name, None)).into_iter();
     plain.chain(ADAPTED.map(|(name, adapter)| (name, Some(adapter)))).map(move |(name, adapter)| {
         let engine = open_with(name, |options| {
@@ -46,17 +46,6 @@ fn every_family_and_adapter_conforms_bit_for_bit() {
             conformance::check(engine.model(), seed)
                 .unwrap_or_else(|error| panic!("{name}: {error}"));
         }
-    }
-}
-
-/// A missing adapter fails this test. Mesa's software Vulkan will do.
-#[cfg(feature = "wgpu")]
-#[test]
-fn wgpu_matches_the_references_and_conforms() {
-    for (name, engine) in all_models(Device::Wgpu) {
-        assert_matches(&engine, name);
-        conformance::check_within(engine.model(), 0, 1e-3)
-            .unwrap_or_else(|error| panic!("{name}: {error}"));
     }
 }
 

@@ -3,7 +3,7 @@
 use furcate_bench::{BatchingOptions, DecodeOptions, MtpOptions, NativeOptions, Progress};
 use furcate_report::batching::BatchingReport;
 use furcate_report::decode::DecodeReport;
-use furcate_report::native::{Arm, Cell, NativeReport};
+use furcate_report::native::{Arm, NativeReport};
 use furcate_report::{Machine, Report, Run};
 
 use crate::support::*;
@@ -38,7 +38,7 @@ fn native() {
     steady(&mut report.run);
     let cell = report.native.get_mut(&40).unwrap().get_mut(&3).unwrap();
     assert_eq!(cell.native[1].answers_sha, cell.b_batched[1].answers_sha);
-    let measured = std::mem::replace(cell, Cell::default());
+    let measured = std::mem::take(cell);
     (cell.state_tokens, cell.suffix_tokens) = (measured.state_tokens, measured.suffix_tokens);
     for &arm in Arm::ALL {
         for mut timing in measured.timings(arm).iter().cloned() {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use furcate_core::random::Stream;
 use furcate_core::{DraftModel, Forest, Model, Read, Token, conformance};
 use furcate_engine::{
-    Completion, DraftHead, Engine, EngineOptions, GenerateOptions, GenerateRequest, LookupDrafter,
-    Schedule, Speculate, Speculation,
+    Completion, Device, DraftHead, Engine, EngineOptions, GenerateOptions, GenerateRequest,
+    LookupDrafter, Schedule, Speculate, Speculation,
 };
 use furcate_model_qwen::{Qwen, QwenState};
 
@@ -81,7 +81,13 @@ fn draft_logits_match_at_depths_1_to_3_however_the_prompt_was_read() {
 
 #[test]
 fn a_reduced_vocabulary_keeps_the_lowest_ids_and_those_of_the_context() {
-    let reduced = open_with(TRAINED, |options| options.load.draft_vocabulary = Some(100));
+    assert_reduced_head_matches(Device::Cpu);
+}
+
+pub fn assert_reduced_head_matches(device: Device) {
+    let reduced = open_with(TRAINED, |options| {
+        (options.load.device, options.load.draft_vocabulary) = (device, Some(100))
+    });
     let expected = read_json(fixture(TRAINED).join("drafts.json"));
     let (context, all): (Vec<usize>, Vec<f32>) =
         (list(&expected["tokens"]), list(&expected["logits"][0]));

@@ -86,7 +86,7 @@ pub fn batching(
     report.data.method = METHOD.to_owned();
     let mut results = ModelReport::default();
     (results.model, results.revision) = (report.run.model.clone(), report.run.revision.clone());
-    results.measured_at = report.run.measured_at;
+    (results.measured_at, results.gpu) = (report.run.measured_at, report.run.gpu_name.clone());
     results.config.choice_batch_sizes = options.choice_batch_sizes.clone();
     results.config.generation_batch_sizes = options.generation_batch_sizes.clone();
     results.config.choice_repeats = options.samples;
@@ -112,9 +112,13 @@ pub fn batching(
             sample(|| task.run(&engine, arm).map_err(|error| error.within(&task.name)))
         })?;
         let batched = arms.iter().zip(&samples).skip(1);
-        let comparisons =
-            batched.map(|(&(arm, size), own)| task.compare(arm, size, &samples[0], own));
+        let comparisons = batched.map(|(&(arm, size), own)| {
+            let mut row = task.compare(arm, size, &samples[0], own);
+            row.peak_gpu_bytes = engine.model().gpu_usage().map(|gpu| gpu.peak_bytes);
+            row
+        });
         report.data.reports[0].comparisons.extend(comparisons);
+        machine::note_gpu(engine, &mut report.run);
         observer(Progress::Partial(&report))?;
     }
     report.run.complete = true;

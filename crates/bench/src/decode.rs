@@ -92,6 +92,7 @@ pub fn decode(
                 line.combined_decode_tps = combined_rate(&streams);
                 report.requests.push(line);
             }
+            machine::note_gpu(engine, &mut report.run);
             observer(Progress::Partial(&report))?;
         }
     }

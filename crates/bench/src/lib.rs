@@ -5,6 +5,7 @@
 
 mod batching;
 mod decode;
+mod device;
 mod machine;
 mod measure;
 mod mtp;
@@ -15,6 +16,9 @@ use std::time::Duration;
 
 pub use batching::{BatchingOptions, Task, batching};
 pub use decode::{DecodeOptions, decode};
+pub use device::{
+    FAMILIES, FAST_TOLERANCE, FamilyCheck, TOLERANCE, check_family, check_fast_matmul,
+};
 use furcate_core::Result;
 use furcate_report::Report;
 pub use mtp::{MtpOptions, mtp};

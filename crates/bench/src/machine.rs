@@ -19,7 +19,8 @@ pub(crate) fn describe(engine: &Engine, kind: &str) -> Run {
     run.random_weights = checkpoint.is_random();
     run.weights_mb = checkpoint.weight_bytes() as f64 / 1e6;
     run.device = checkpoint.device().to_string();
-    run.threads = checkpoint.threads();
+    (run.threads, run.fast_matmul) = (checkpoint.threads(), checkpoint.fast_matmul());
+    note_gpu(engine, &mut run);
 
     let wanted = RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing());
     let system = System::new_with_specifics(wanted.with_memory(MemoryRefreshKind::everything()));
@@ -32,6 +33,13 @@ pub(crate) fn describe(engine: &Engine, kind: &str) -> Run {
         run.machine.memory_gb_per_s = probe::memory_bandwidth(run.threads).ok();
     }
     run
+}
+
+/// Brings the GPU's peak memory up to date.
+pub(crate) fn note_gpu(engine: &Engine, run: &mut Run) {
+    if let Some(gpu) = engine.model().gpu_usage() {
+        (run.gpu_name, run.gpu_peak_mb) = (Some(gpu.name), Some(gpu.peak_bytes as f64 / 1e6));
+    }
 }
 
 /// Watches the peak of the process's resident memory. Only Linux can restart that count.

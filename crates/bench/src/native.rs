@@ -81,6 +81,7 @@ pub fn native(
             .entry(workload.labels.len())
             .or_default();
         workload.measure(engine, options.samples, cell)?;
+        machine::note_gpu(engine, &mut report.run);
         observer(Progress::Partial(&report))?;
     }
     report.run.complete = true;

@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{bench, decide, generate, score};
+use crate::commands::{bench, decide, devices, generate, score};
 use crate::terminal::note;
 
 /// Fast, exact inference for Qwen: many questions about one text, scoring and generation.
@@ -35,6 +35,8 @@ enum Command {
     /// Run a benchmark, print its table and write its report.
     #[command(subcommand)]
     Bench(bench::Benchmark),
+    /// List the back ends and devices, or check one.
+    Devices(devices::Args),
 }
 
 fn main() -> ExitCode {
@@ -43,6 +45,7 @@ fn main() -> ExitCode {
         Command::Score(args) => score::run(&args),
         Command::Generate(args) => generate::run(&args),
         Command::Bench(benchmark) => bench::run(&benchmark),
+        Command::Devices(args) => devices::run(&args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     if error

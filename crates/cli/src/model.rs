@@ -23,6 +23,9 @@ pub struct ModelArgs {
     /// auto, cpu, cuda[:N], wgpu or metal.
     #[arg(long, default_value = "auto")]
     device: Device,
+    /// Use a GPU's tensor cores for large passes. Results then depend on the batch.
+    #[arg(long)]
+    fast_matmul: bool,
     /// The CPU's threads [default: one a core].
     #[arg(long, value_name = "N", value_parser = count_up_to(1024))]
     threads: Option<usize>,
@@ -71,6 +74,7 @@ impl ModelArgs {
         let mut options = EngineOptions::default();
         (options.load.device, options.load.threads) = (self.device, self.threads);
         (options.load.adapter, options.load.draft_head) = (self.adapter.clone(), DraftHead::Off);
+        options.load.fast_matmul = self.fast_matmul;
         options.load.on_download(download_observer());
         options.limits.memory_bytes = self.memory_mb.map_or(usize::MAX, bytes);
         (options.limits.max_request_tokens, options.limits.pass_tokens) =
@@ -103,6 +107,7 @@ impl ModelArgs {
             "files": local.map(stamps),
             "adapter": self.adapter.as_deref().map(stamps),
             "device": checkpoint.device().to_string(),
+            "fast_matmul": checkpoint.fast_matmul(),
         })
     }
 }

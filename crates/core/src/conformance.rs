@@ -70,7 +70,11 @@ impl<M: Model + ?Sized> Trial<'_, M> {
             let node = forest.extend(parent, &tokens);
             for row in [self.random.below(len), len - 1] {
                 if self.random.below(3) != 0 {
-                    let (what, seen) = (self.pick_read(), [&path, &tokens[..=row]].concat());
+                    let what = match info.layers > 0 && self.random.below(5) == 0 {
+                        true => Read::Hidden(1 + self.random.below(info.layers)),
+                        false => self.pick_read(),
+                    };
+                    let seen = [&path, &tokens[..=row]].concat();
                     reads.push((forest.read(node, row, what.clone()), what, seen));
                 }
             }

@@ -43,7 +43,7 @@ pub use job::{Job, Usage, run};
 pub use limits::{
     DEFAULT_MAX_REQUEST_TOKENS, DEFAULT_PASS_TOKENS, check_request_bytes, check_request_tokens,
 };
-pub use model::{Allocation, Model, ModelInfo, State, Token};
+pub use model::{Allocation, GpuUsage, Model, ModelInfo, State, Token};
 pub use read::{Read, Reading};
 pub use store::{Lookup, SharedStore, StateStore};
 pub use text::{

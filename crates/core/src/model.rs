@@ -66,6 +66,24 @@ impl Allocation {
     }
 }
 
+/// What a GPU has done for one model, its loading included.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GpuUsage {
+    /// The GPU's name.
+    pub name: String,
+    /// The kernels that were launched.
+    pub launches: u64,
+    /// How often the host waited for it.
+    pub synchronisations: u64,
+    /// What was sent to it.
+    pub uploaded_bytes: u64,
+    /// What was read back.
+    pub downloaded_bytes: u64,
+    /// The most of its memory that the process had reserved at the end of a pass.
+    pub peak_bytes: u64,
+}
+
 /// A model's limits and sizes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -80,13 +98,25 @@ pub struct ModelInfo {
     pub state_fixed_bytes: usize,
     /// How much a state grows with each token.
     pub state_token_bytes: usize,
+    /// The layers whose hidden state can be read. Zero if the model gives none.
+    pub layers: usize,
+    /// The width of a hidden state.
+    pub hidden_size: usize,
 }
 
 impl ModelInfo {
     /// A model whose states are taken to cost nothing, until the sizes are set.
     pub fn new(name: impl Into<String>, vocab_size: usize, context_length: usize) -> Self {
         let name = name.into();
-        Self { name, vocab_size, context_length, state_fixed_bytes: 0, state_token_bytes: 0 }
+        Self {
+            name,
+            vocab_size,
+            context_length,
+            state_fixed_bytes: 0,
+            state_token_bytes: 0,
+            layers: 0,
+            hidden_size: 0,
+        }
     }
 
     /// The size of a state of `len` tokens that shares nothing.

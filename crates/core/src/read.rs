@@ -14,6 +14,9 @@ pub enum Read {
     Sample(Draw),
     /// Every logit, by token id.
     Logits,
+    /// The row's hidden state after this many layers, before any norm. A root has none. A pass
+    /// that keeps no state and reads nothing else stops at the deepest such layer.
+    Hidden(usize),
 }
 
 /// The answer to a [`Read`].
@@ -45,14 +48,21 @@ impl Read {
             Self::TopK(count) => picked(top_k(logits, *count)),
             Self::Sample(draw) => picked(vec![draw.pick(logits)]),
             Self::Logits => Reading { tokens: Vec::new(), values: logits.to_vec() },
+            Self::Hidden(_) => return Err(Error::input("logits give no hidden state")),
         })
     }
 
-    /// For models: refuses token ids that are outside the vocabulary.
+    /// For models: refuses token ids and layers that the model lacks.
     pub fn check(&self, info: &ModelInfo) -> Result<()> {
         match self {
             Self::LogProbs(tokens) => info.check_tokens(tokens.iter().copied()),
-            Self::TopK(_) | Self::Sample(_) | Self::Logits => Ok(()),
+            Self::Hidden(layer) if !(1..=info.layers).contains(layer) => {
+                Err(Error::input(format!(
+                    "there is no hidden state after layer {layer}: the model gives {}",
+                    info.layers
+                )))
+            }
+            Self::TopK(_) | Self::Sample(_) | Self::Logits | Self::Hidden(_) => Ok(()),
         }
     }
 }

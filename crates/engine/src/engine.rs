@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use furcate_batching::{Evaluation, Limits, ScoreRequest, Scored, Scorer, Strategy, evaluate};
 use furcate_core::{Model, Result, SharedStore, Trie};
-use furcate_model_qwen::{Checkpoint, LoadOptions, Qwen, QwenState, available_memory};
+use furcate_model_qwen::{Checkpoint, LoadOptions, Qwen, QwenState};
 use furcate_state_cache::{CacheStats, DecideOptions, Decider, Reply, Request, StateCache};
 
 /// Assumed to be free where the system does not say.
@@ -36,7 +36,7 @@ impl Engine {
         let model = checkpoint.load()?;
         let mut limits = options.limits.clone();
         limits.memory_bytes =
-            limits.memory_bytes.min(available_memory().unwrap_or(UNKNOWN_MEMORY) / 4 * 3);
+            limits.memory_bytes.min(checkpoint.free_memory().unwrap_or(UNKNOWN_MEMORY) / 4 * 3);
         let cache_bytes = options.cache_bytes.unwrap_or(limits.memory_bytes / 4);
         let cache = (cache_bytes > 0).then(|| Arc::new(StateCache::new(cache_bytes)));
         Ok(Self { checkpoint: Arc::new(checkpoint), model: Arc::new(model), cache, limits })

@@ -23,10 +23,12 @@ pub use furcate_batching::{
     Evaluation, JobId, Limits, Schedule, ScoreRequest, Scored, Scores, Strategy,
 };
 pub use furcate_core::{
-    Chat, Completion, Error, ErrorKind, Finish, Input, Message, Piece, Result, Sampling,
+    Chat, Completion, Error, ErrorKind, Finish, GpuUsage, Input, Message, Piece, Result, Sampling,
     Speculation, StopRules, Usage,
 };
-pub use furcate_model_qwen::{Checkpoint, Device, Download, DraftHead, LoadOptions, QwenState};
+pub use furcate_model_qwen::{
+    Checkpoint, Device, Download, DraftHead, FoundDevice, LoadOptions, QwenState, Verdict,
+};
 pub use furcate_speculative::{
     DraftRequest, Drafter, Guess, HeadDrafter, LookupDrafter, Speculate, SpeculateOptions,
 };

@@ -1,6 +1,7 @@
 //! Each operation at the sizes of Qwen3.5-0.8B, in SIMD and in plain Burn.
 
 use criterion::{BenchmarkId, Criterion, Throughput};
+use furcate_core::Read;
 use furcate_kernels::{
     Activation, Cpu, DeltaRule, Flex, Heads, Kernels, Layout, Matrix, Parent, Plain, Precision,
     Rows, Span,
@@ -37,15 +38,8 @@ fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
         }
     }
 
-    let (decay_rate, step_bias) = (vec![0.1; 16], vec![0.0; 16]);
-    let rule = DeltaRule {
-        key_heads: 16,
-        key_size: 128,
-        value_heads: 16,
-        value_size: 128,
-        decay_rate,
-        step_bias,
-    };
+    let (decay, pool) = (kernels.upload(vec![0.1; 32], [2, 16]), &K::Pool::default());
+    let rule = DeltaRule { key_heads: 16, key_size: 128, value_heads: 16, value_size: 128, decay };
     let (norm, taps) = (rows(1, HIDDEN), rows(4, 6144));
     for count in [1, 256] {
         let layout = Layout::new(vec![Span {
@@ -58,12 +52,14 @@ fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
             [HIDDEN, WIDE, 2048, 512, 32, 6144, 16, 32_768].map(|width| rows(count, width));
         let all: Vec<usize> = (0..count).collect();
         time("rms_norm", count, &|| drop(kernels.rms_norm(hidden.clone(), &norm, 1e-6)));
-        time("rope", count, &|| drop(kernels.rope(queries.clone(), HEADS.size, &angles, &angles)));
+        time("rope", count, &|| {
+            drop(kernels.rope(queries.clone(), None, HEADS.size, &[angles.clone(), angles.clone()]))
+        });
         time("swiglu", count, &|| drop(kernels.gate(Activation::Silu, wide.clone(), wide.clone())));
         time("attention", count, &|| {
             kernels.attention(
-                &queries,
-                &all,
+                pool,
+                (&queries, &all),
                 [&keys, &keys],
                 HEADS,
                 &layout,
@@ -71,10 +67,11 @@ fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
             );
         });
         time("convolve", count, &|| {
-            drop(kernels.convolve(channels.clone(), &taps, &layout, &[None]))
+            drop(kernels.convolve(pool, &channels, &taps, &layout, &[Vec::new()]))
         });
         time("delta_rule", count, &|| {
             kernels.delta_rule(
+                pool,
                 channels.clone(),
                 [&gates, &gates],
                 &rule,
@@ -83,7 +80,7 @@ fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
             );
         });
         time("route", count, &|| drop(kernels.route(keys.clone(), 8, true)));
-        time("read_logits", count, &|| drop(kernels.read_logits(logits.clone())));
+        time("readout", count, &|| drop(kernels.answer(logits.clone(), &[(0, &Read::TopK(1))])));
     }
 }
 

@@ -1,7 +1,9 @@
 use std::ops::Range;
 
+use crate::Pick;
+
 /// What a span hangs from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Parent {
     /// A saved state, by its index in a mixer's `past`.
     Root(usize),
@@ -31,16 +33,6 @@ pub struct Layout {
     /// For each span, the row after its last descendant.
     reach: Vec<usize>,
     span_of_row: Vec<usize>,
-}
-
-/// Where an earlier row of a sequence is.
-pub(crate) enum Earlier {
-    Row(usize),
-    /// In a saved state, `back` rows before its last.
-    Saved {
-        root: usize,
-        back: usize,
-    },
 }
 
 impl Layout {
@@ -78,7 +70,7 @@ impl Layout {
 
     /// The position of `row` in its sequence.
     pub fn position(&self, row: usize) -> usize {
-        let span = &self.spans[self.span_of_row[row]];
+        let span = &self.spans[self.span_of(row)];
         span.position + row - span.rows.start
     }
 
@@ -96,20 +88,30 @@ impl Layout {
         self.spans[span].rows.start..self.reach[span]
     }
 
-    /// The row that comes `back` places before `row` in its sequence.
-    pub(crate) fn earlier(&self, mut row: usize, mut back: usize) -> Earlier {
+    /// The row that comes `back` places before `row` in its sequence, if that goes back so far.
+    /// `past` has each root's last rows.
+    pub(crate) fn earlier<'a, S>(
+        &self,
+        mut row: usize,
+        mut back: usize,
+        past: &'a [Vec<S>],
+    ) -> Option<Pick<'a, S>> {
         loop {
-            let span = &self.spans[self.span_of_row[row]];
+            let span = &self.spans[self.span_of(row)];
             let within = row - span.rows.start;
             if back <= within {
-                return Earlier::Row(row - back);
+                return Some(Pick::Row(row - back));
             }
             back -= within + 1;
             match span.parent {
-                Parent::Root(root) => return Earlier::Saved { root, back },
+                Parent::Root(root) => return past[root].iter().nth_back(back).map(Pick::Saved),
                 Parent::Span(parent) => row = self.spans[parent].rows.end - 1,
             }
         }
+    }
+
+    pub(crate) fn span_of(&self, row: usize) -> usize {
+        self.span_of_row[row]
     }
 
     /// Carries a value down a tree, copying it only where a branch is still to come.

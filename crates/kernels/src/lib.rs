@@ -2,20 +2,28 @@
 //!
 //! **Internal: this crate makes no promise of stability.**
 //!
-//! [`Kernels`] lists the operations. [`Plain`] writes them in Burn's tensor operations, runs on
-//! any back end, and is the tests' oracle. [`Cpu`] has threaded SIMD versions whose every result
-//! depends on its own row's path alone, to the last bit.
+//! [`Kernels`] lists the operations. [`Plain`] writes them in Burn's tensor operations, and is the
+//! tests' oracle. [`Cpu`] has threaded SIMD versions, and `Gpu` has CubeCL ones. In both, every
+//! result depends on its own row's path alone.
 
+mod blocks;
+pub mod check;
 mod cpu;
+#[cfg(feature = "cubecl")]
+mod cube;
 pub mod gpu;
+mod host;
 mod layout;
+mod logged;
 mod ops;
 mod plain;
 mod source;
 
 pub use burn_flex::Flex;
 pub use cpu::{Cpu, probe};
+#[cfg(feature = "cubecl")]
+pub use cube::Gpu;
 pub use layout::{Layout, Parent, Span};
-pub use ops::{Activation, DeltaRule, Heads, Held, Kernels, Route, Rows, to_host};
+pub use ops::{Activation, DeltaRule, Heads, Held, Kernels, Pick, Rows, to_host};
 pub use plain::Plain;
-pub use source::{Matrix, MatrixSource, Precision};
+pub use source::{Matrix, MatrixSource, Precision, Selected};

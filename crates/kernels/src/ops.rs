@@ -1,17 +1,25 @@
 use std::io;
 
+use burn_tensor::Tensor;
 use burn_tensor::backend::Backend;
-use burn_tensor::{Device, Int, Tensor, TensorData};
+use furcate_core::{GpuUsage, Read, Reading, Result};
 
 use crate::{Layout, MatrixSource};
 
 /// Activations: one row a token, in `f32`.
 pub type Rows<K> = Tensor<<K as Kernels>::Backend, 2>;
 
-/// A token mixer's memory of one sequence. Clones share it, and the default has seen nothing.
-pub trait Held: Clone + Default + Send + Sync + 'static {
+/// A part of a state. Clones share it.
+pub trait Held: Clone + Send + Sync + 'static {
     /// Visits the address and size of each piece of memory.
     fn allocations(&self, visit: &mut dyn FnMut(usize, usize));
+}
+
+/// A row of this pass, or one that an earlier pass saved.
+#[allow(missing_docs, reason = "see above")]
+pub enum Pick<'a, S> {
+    Row(usize),
+    Saved(&'a S),
 }
 
 /// The shape of grouped-query attention.
@@ -27,7 +35,7 @@ pub struct Heads {
 
 /// The shape and the constants of one gated delta rule.
 #[derive(Clone, Debug)]
-pub struct DeltaRule {
+pub struct DeltaRule<V> {
     /// Query and key heads.
     pub key_heads: usize,
     /// The width of each.
@@ -36,10 +44,9 @@ pub struct DeltaRule {
     pub value_heads: usize,
     /// The width of each.
     pub value_size: usize,
-    /// By value head: the state decays by `exp(-decay_rate * softplus(a + step_bias))`.
-    pub decay_rate: Vec<f32>,
-    /// By value head.
-    pub step_bias: Vec<f32>,
+    /// A row of rates and one of biases, by value head. The state decays by
+    /// `exp(-rate * softplus(a + bias))`.
+    pub decay: V,
 }
 
 /// What a gate goes through.
@@ -51,41 +58,48 @@ pub enum Activation {
     Sigmoid,
 }
 
-/// The rows that go to one expert.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Route {
-    /// The expert's index.
-    pub expert: usize,
-    /// Its rows, ascending.
-    pub rows: Vec<usize>,
-    /// Its weight in each of them.
-    pub weights: Vec<f32>,
-}
-
 /// The operations of a decoder, on one device. Wrong shapes are bugs, and panic.
 ///
 /// A token mixer takes the `past` of each root of its [`Layout`], and returns that of each kept
-/// span.
+/// span. A default past has seen nothing.
 pub trait Kernels: Send + Sync + Sized + 'static {
     /// The Burn back end that holds the activations.
     type Backend: Backend;
     /// A matrix in the form that [`linear`](Self::linear) reads fastest.
     type Weights: Send + Sync + 'static;
+    /// One such matrix for each expert.
+    type Stack: Send + Sync + 'static;
+    /// Which rows go to which experts.
+    type Routes;
+    /// Where one layer keeps its part of all states.
+    type Pool: Default + Send + Sync + 'static;
+    /// One row that outlives its pass.
+    type Saved: Held;
     /// Attention's keys and values.
-    type KeyValues: Held;
+    type KeyValues: Held + Default;
     /// The delta rule's state.
-    type Recurrent: Held;
+    type Recurrent: Held + Default;
+    /// Readings that the host has not waited for yet.
+    type Answers;
 
-    /// The device.
-    fn device(&self) -> &Device<Self::Backend>;
+    /// What the device has done, if it is a GPU.
+    fn gpu_usage(&self) -> Option<GpuUsage> {
+        None
+    }
 
-    /// Runs a load or a whole forward pass on the device's threads.
+    /// Runs a load or a whole forward pass on the device's threads. Calls do not nest.
     fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         work()
     }
 
+    /// Puts `values`, given row by row, on the device.
+    fn upload(&self, values: Vec<f32>, shape: [usize; 2]) -> Rows<Self>;
+
     /// Loads a matrix, and the bias that is added to its products.
     fn pack(&self, matrix: &dyn MatrixSource, bias: Option<Vec<f32>>) -> io::Result<Self::Weights>;
+
+    /// Loads a matrix for each expert. They have one shape.
+    fn pack_stack(&self, matrices: &[&dyn MatrixSource]) -> io::Result<Self::Stack>;
 
     /// The rows of `table` for `tokens`.
     fn embed(&self, table: &Self::Weights, tokens: &[u32]) -> Rows<Self>;
@@ -93,28 +107,58 @@ pub trait Kernels: Send + Sync + Sized + 'static {
     /// `x · wᵀ + bias` for each pair. Pairs that share an input should follow each other.
     fn linear(&self, products: &[(&Rows<Self>, &Self::Weights)]) -> Vec<Rows<Self>>;
 
+    /// `a + b`.
+    fn add(&self, a: Rows<Self>, b: Rows<Self>) -> Rows<Self>;
+
+    /// One row, of each row of `x` times the one row of `vector`.
+    fn dot(&self, x: &Rows<Self>, vector: &Rows<Self>) -> Rows<Self>;
+
     /// Divides each run of as many columns as the one row of `weight` has by its root mean
     /// square, and multiplies it by `weight`.
     fn rms_norm(&self, x: Rows<Self>, weight: &Rows<Self>, epsilon: f32) -> Rows<Self>;
 
-    /// Turns the start of each head: with `n` angles a row, column `i` pairs with `i + n`.
+    /// The sum of two terms, and its norm.
+    fn add_norm(
+        &self,
+        [a, b]: [Rows<Self>; 2],
+        weight: &Rows<Self>,
+        epsilon: f32,
+    ) -> (Rows<Self>, Rows<Self>) {
+        let sum = self.add(a, b);
+        (sum.clone(), self.rms_norm(sum, weight, epsilon))
+    }
+
+    /// Norms each head of `size` columns, if a weight and an epsilon are given, and turns its
+    /// start. With `n` cosines and sines a row, column `i` pairs with `i + n`.
     fn rope(
         &self,
         x: Rows<Self>,
-        head_size: usize,
-        cos: &Rows<Self>,
-        sin: &Rows<Self>,
+        norm: Option<(&Rows<Self>, f32)>,
+        size: usize,
+        angles: &[Rows<Self>; 2],
     ) -> Rows<Self>;
 
     /// `activation(gate) * x`. A gate of one column applies to its whole row.
     fn gate(&self, activation: Activation, gate: Rows<Self>, x: Rows<Self>) -> Rows<Self>;
 
-    /// Causal attention over a forest. `queries` has one row for each of `query_rows`, which
-    /// ascend, and so has the result. Keys and values have every row.
+    /// A copy of some rows.
+    fn select(&self, x: &Rows<Self>, rows: &[usize]) -> Rows<Self>;
+
+    /// Two halves of one shape, side by side.
+    fn join(&self, halves: [Rows<Self>; 2]) -> Rows<Self>;
+
+    /// Keeps each of `rows` for later passes.
+    fn save(&self, pool: &Self::Pool, x: &Rows<Self>, rows: &[usize]) -> Vec<Self::Saved>;
+
+    /// A copy of rows of `x`, and of rows that were saved in one pool.
+    fn gather(&self, x: Option<&Rows<Self>>, picks: &[Pick<Self::Saved>]) -> Rows<Self>;
+
+    /// Causal attention over a forest. The queries come with their rows, which ascend, and the
+    /// result has those rows. Keys and values have every row.
     fn attention(
         &self,
-        queries: &Rows<Self>,
-        query_rows: &[usize],
+        pool: &Self::Pool,
+        queries: (&Rows<Self>, &[usize]),
         keys_values: [&Rows<Self>; 2],
         heads: Heads,
         layout: &Layout,
@@ -124,6 +168,7 @@ pub trait Kernels: Send + Sync + Sized + 'static {
     /// Appends a pass's keys and values to the `past`, for each kept span.
     fn remember(
         &self,
+        pool: &Self::Pool,
         keys_values: [&Rows<Self>; 2],
         heads: Heads,
         layout: &Layout,
@@ -134,81 +179,79 @@ pub trait Kernels: Send + Sync + Sized + 'static {
     fn cut(past: &Self::KeyValues, len: usize) -> Self::KeyValues;
 
     /// A causal depthwise convolution, then SiLU. `taps` has one row a tap, the oldest first.
-    /// Its past is the last rows of `x`, one fewer than the taps; `None` stands for zeros.
+    /// Its past is what [`last_rows`](Self::last_rows) gives, and zeros before that.
     fn convolve(
         &self,
-        x: Rows<Self>,
+        pool: &Self::Pool,
+        x: &Rows<Self>,
         taps: &Rows<Self>,
         layout: &Layout,
-        past: &[Option<Rows<Self>>],
-    ) -> (Rows<Self>, Vec<Rows<Self>>);
+        past: &[Vec<Self::Saved>],
+    ) -> Rows<Self>;
+
+    /// Up to `count` last rows of each kept span's sequence. States share those that they can.
+    fn last_rows(
+        &self,
+        pool: &Self::Pool,
+        x: &Rows<Self>,
+        count: usize,
+        layout: &Layout,
+        past: &[Vec<Self::Saved>],
+    ) -> Vec<Vec<Self::Saved>> {
+        let windows = || {
+            let ends = layout.kept().map(|(_, span)| span.rows.end - 1);
+            ends.map(|end| (0..count).rev().filter_map(move |back| layout.earlier(end, back, past)))
+        };
+        let rows = windows()
+            .flatten()
+            .filter_map(|pick| if let Pick::Row(row) = pick { Some(row) } else { None });
+        let mut rows: Vec<usize> = rows.collect();
+        rows.sort_unstable();
+        rows.dedup();
+        let saved = self.save(pool, x, &rows);
+        let held = |pick: Pick<Self::Saved>| match pick {
+            Pick::Row(row) => saved[rows.partition_point(|&other| other < row)].clone(),
+            Pick::Saved(saved) => saved.clone(),
+        };
+        windows().map(|window| window.map(held).collect()).collect()
+    }
 
     /// The gated delta rule. `x` holds queries, keys and values side by side, not yet normalised.
     /// `gates` are the inputs `a` of the decay and `b` of the write strength.
     fn delta_rule(
         &self,
+        pool: &Self::Pool,
         x: Rows<Self>,
         gates: [&Rows<Self>; 2],
-        rule: &DeltaRule,
+        rule: &DeltaRule<Rows<Self>>,
         layout: &Layout,
         past: &[Self::Recurrent],
     ) -> (Rows<Self>, Vec<Self::Recurrent>);
 
-    /// Sums the experts' weighted outputs into `rows` rows, in the order of the routes.
-    fn combine(&self, routes: &[Route], outputs: Vec<Rows<Self>>, rows: usize) -> Rows<Self>;
+    /// Sends each row to its `count` likeliest experts. A tie goes to the lower one.
+    fn route(&self, logits: Rows<Self>, count: usize, renormalise: bool) -> Self::Routes;
 
-    /// Brings logits to the host, with the log of the sum of each row's exponentials.
-    fn read_logits(&self, logits: Rows<Self>) -> (Vec<f32>, Vec<f32>);
+    /// A copy of each row for each of its experts, sorted by expert.
+    fn spread(&self, routes: &Self::Routes, x: &Rows<Self>) -> Rows<Self>;
 
-    /// Sends each row to its `count` likeliest experts. Experts without rows are left out.
-    fn route(&self, logits: Rows<Self>, count: usize, renormalise: bool) -> Vec<Route> {
-        let experts = logits.dims()[1];
-        let (logits, totals) = self.read_logits(logits);
-        route(&logits, &totals, experts, count, renormalise)
-    }
+    /// As [`linear`](Self::linear) on spread rows, each with its own expert's matrix.
+    fn linear_routed(
+        &self,
+        routes: &Self::Routes,
+        products: &[(&Rows<Self>, &Self::Stack)],
+    ) -> Vec<Rows<Self>>;
 
-    /// Puts `values`, given row by row, on the device.
-    fn upload(&self, values: Vec<f32>, shape: [usize; 2]) -> Rows<Self> {
-        Tensor::from_data(TensorData::new(values, shape), self.device())
-    }
+    /// Sums spread rows back into theirs, by the experts' weights.
+    fn combine(&self, routes: &Self::Routes, x: Rows<Self>) -> Rows<Self>;
 
-    /// A copy of some rows.
-    fn select(&self, x: &Rows<Self>, rows: &[usize]) -> Rows<Self> {
-        x.clone().select(0, indices(rows, self.device()))
-    }
+    /// Starts on each read of a row of `logits`.
+    fn answer(&self, logits: Rows<Self>, reads: &[(usize, &Read)]) -> Self::Answers;
+
+    /// Waits for the device, and returns all readings in order. A pass does this once.
+    fn finish(&self, answers: Vec<Self::Answers>) -> Result<Vec<Reading>>;
 }
 
 /// The values of `x`, row by row.
 pub fn to_host<B: Backend>(x: Tensor<B, 2>) -> Vec<f32> {
     x.into_data().into_vec().expect("activations are f32")
-}
-
-pub(crate) fn indices<B: Backend>(rows: &[usize], device: &B::Device) -> Tensor<B, 1, Int> {
-    let rows: Vec<i32> = rows.iter().map(|&row| row as i32).collect();
-    let count = rows.len();
-    Tensor::from_data(TensorData::new(rows, [count]), device)
-}
-
-fn route(
-    logits: &[f32],
-    totals: &[f32],
-    experts: usize,
-    count: usize,
-    renormalise: bool,
-) -> Vec<Route> {
-    let mut routes: Vec<Route> =
-        (0..experts).map(|expert| Route { expert, ..Route::default() }).collect();
-    for (row, (logits, total)) in logits.chunks_exact(experts).zip(totals).enumerate() {
-        let mut best: Vec<usize> = (0..experts).collect();
-        best.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
-        best.truncate(count);
-        let probability = |expert: usize| (logits[expert] - total).exp();
-        let sum: f32 = if renormalise { best.iter().map(|&e| probability(e)).sum() } else { 1.0 };
-        for expert in best {
-            routes[expert].rows.push(row);
-            routes[expert].weights.push(probability(expert) / sum);
-        }
-    }
-    routes.retain(|route| !route.rows.is_empty());
-    routes
 }

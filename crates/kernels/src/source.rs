@@ -4,7 +4,7 @@ use std::ops::Range;
 use half::{bf16, f16};
 
 /// How weights are stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Precision {
     /// The upper half of an `f32`.
     Bf16,
@@ -88,5 +88,26 @@ impl MatrixSource for Matrix {
         let row_bytes = self.shape[1] * self.precision.bytes();
         bytes.copy_from_slice(&self.bytes[rows.start * row_bytes..rows.end * row_bytes]);
         Ok(())
+    }
+}
+
+/// Some rows of a matrix, in any order.
+pub struct Selected<'a>(pub &'a dyn MatrixSource, pub &'a [usize]);
+
+impl MatrixSource for Selected<'_> {
+    fn shape(&self) -> [usize; 2] {
+        [self.1.len(), self.0.shape()[1]]
+    }
+
+    fn precision(&self) -> Precision {
+        self.0.precision()
+    }
+
+    fn read_rows(&self, rows: Range<usize>, mut bytes: &mut [u8]) -> io::Result<()> {
+        let row_bytes = bytes.len() / rows.len().max(1);
+        self.1[rows].chunk_by(|a, b| a + 1 == *b).try_for_each(|run| {
+            let own = bytes.split_off_mut(..run.len() * row_bytes).expect("each row has its bytes");
+            self.0.read_rows(run[0]..run[0] + run.len(), own)
+        })
     }
 }

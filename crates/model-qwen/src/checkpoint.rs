@@ -6,10 +6,12 @@ use furcate_core::{ChatTemplate, Error, ErrorKind, ModelInfo, Result, Token, Tok
 use crate::adapter::Adapter;
 use crate::config::{Config, unsupported};
 use crate::decoder::Sources;
+use crate::device::Tuning;
 use crate::head::HeadSource;
+use crate::model::guarded;
 use crate::tensors::Tensors;
 use crate::text::Text;
-use crate::{Device, LoadOptions, Qwen, available_memory, files, shapes};
+use crate::{Device, LoadOptions, Qwen, files, shapes};
 
 /// What a forward pass needs beside the weights and the states.
 const WORKING_BYTES: usize = 200 << 20;
@@ -24,13 +26,14 @@ pub struct Checkpoint {
     weight_bytes: usize,
     device: Device,
     threads: usize,
+    tuning: Tuning,
 }
 
 impl Checkpoint {
     /// Opens a folder, a Hugging Face id with an optional `@revision`, or `random:SHAPE`.
     pub fn open(model: &str, options: &LoadOptions) -> Result<Self> {
         // What can be refused at once is, before a long download.
-        let device = options.device.resolve()?;
+        let device = options.device.find()?.device;
         let adapter = options.adapter.as_deref().map(Adapter::open).transpose()?;
         let head_file = HeadSource::open_file(options)?;
         let (config, tensors, text, folder, revision) = match model.strip_prefix("random:") {
@@ -58,15 +61,14 @@ impl Checkpoint {
             weight_bytes,
             device,
             threads,
+            tuning: Tuning { fast_matmul: options.fast_matmul, ..Tuning::default() },
         })
     }
 
-    /// Reads the weights onto the device. A model that cannot fit in main memory is refused.
+    /// Reads the weights onto the device. A model that cannot fit is refused.
     pub fn load(&self) -> Result<Qwen> {
         let needed = self.weight_bytes.saturating_add(WORKING_BYTES);
-        if let Some(available) =
-            available_memory().filter(|&bytes| self.device == Device::Cpu && bytes < needed)
-        {
+        if let Some(available) = self.device.free_memory().filter(|&bytes| bytes < needed) {
             let [needed, available] = [needed, available].map(|bytes| bytes as f64 / 1e9);
             let message = format!(
                 "{} needs about {needed:.1} GB of memory, but {available:.1} GB is available; \
@@ -79,7 +81,13 @@ impl Checkpoint {
         let mut info = ModelInfo::new(&self.name, config.vocab_size, config.context_length);
         (info.state_fixed_bytes, info.state_token_bytes) =
             config.state_bytes(self.sources.head.is_some());
-        Qwen::load(self.device.open(self.threads)?, &self.sources, info)
+        (info.layers, info.hidden_size) = (config.layers.len(), config.hidden);
+        guarded(|| Qwen::load(self.device.open(self.threads, self.tuning)?, &self.sources, info))
+    }
+
+    /// The bytes of the device's memory that are free now, where that is known.
+    pub fn free_memory(&self) -> Option<usize> {
+        self.device.free_memory()
     }
 
     /// The commit that was fetched, for a model from Hugging Face.
@@ -105,6 +113,11 @@ impl Checkpoint {
     /// The device that the model loads onto. It is never [`Device::Auto`].
     pub fn device(&self) -> Device {
         self.device
+    }
+
+    /// Whether a GPU's products are fast and not exact.
+    pub fn fast_matmul(&self) -> bool {
+        self.tuning.fast_matmul && self.device != Device::Cpu
     }
 
     /// How many threads it runs on, on the CPU.

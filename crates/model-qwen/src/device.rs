@@ -3,6 +3,8 @@ use std::str::FromStr;
 
 use furcate_core::{Error, ErrorKind, Result};
 use furcate_kernels::Cpu;
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+use furcate_kernels::gpu;
 
 /// Where a model runs. GPUs need the Cargo feature of their name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,58 +23,155 @@ pub enum Device {
     Metal,
 }
 
+/// A device that was found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FoundDevice {
+    /// What selects it.
+    pub device: Device,
+    /// Its own name.
+    pub name: String,
+    /// Whether it only imitates a GPU, on the CPU.
+    pub software: bool,
+}
+
 /// A device that is ready for use.
 pub(crate) enum Opened {
     Cpu(Cpu),
     #[cfg(feature = "wgpu")]
-    Wgpu(furcate_kernels::gpu::Wgpu),
+    Wgpu(Box<gpu::Wgpu>),
     #[cfg(feature = "cuda")]
-    Cuda(furcate_kernels::gpu::Cuda),
+    Cuda(Box<gpu::Cuda>),
+}
+
+/// Evaluates an expression with the kernels of an opened device, whichever type they have.
+macro_rules! with_kernels {
+    ($opened:expr, $kernels:ident => $work:expr) => {
+        match $opened {
+            crate::device::Opened::Cpu($kernels) => $work,
+            #[cfg(feature = "wgpu")]
+            crate::device::Opened::Wgpu(gpu) => {
+                let $kernels = *gpu;
+                $work
+            }
+            #[cfg(feature = "cuda")]
+            crate::device::Opened::Cuda(gpu) => {
+                let $kernels = *gpu;
+                $work
+            }
+        }
+    };
+}
+pub(crate) use with_kernels;
+
+/// How a GPU multiplies.
+#[derive(Clone, Copy, Default)]
+#[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(dead_code))]
+pub(crate) struct Tuning {
+    pub fast_matmul: bool,
+    /// Splits even small matrices, to check that splitting works.
+    pub small_parts: bool,
 }
 
 impl Device {
-    /// Settles `Auto`, and refuses a device that is not there.
-    pub(crate) fn resolve(self) -> Result<Self> {
+    /// Whether this build has the device's back end.
+    pub fn is_built(self) -> bool {
         match self {
-            #[cfg(feature = "cuda")]
-            Self::Auto if furcate_kernels::gpu::cuda(0).is_ok() => Ok(Self::Cuda(0)),
-            #[cfg(feature = "wgpu")]
-            Self::Auto if furcate_kernels::gpu::wgpu(false).is_ok() => Ok(Self::Wgpu),
-            Self::Auto | Self::Cpu => Ok(Self::Cpu),
-            gpu => gpu.open(1).map(|_| gpu),
+            Self::Auto | Self::Cpu => true,
+            Self::Cuda(_) => cfg!(feature = "cuda"),
+            Self::Wgpu => cfg!(feature = "wgpu"),
+            Self::Metal => cfg!(feature = "metal"),
         }
     }
 
-    pub(crate) fn open(self, threads: usize) -> Result<Opened> {
-        let opened = match self {
-            Self::Auto | Self::Cpu => {
-                return Cpu::new(threads).map(Opened::Cpu).map_err(|error| {
-                    let message =
-                        format!("cannot start {threads} threads ({error}); ask for fewer");
-                    Error::new(ErrorKind::Device, message)
-                });
+    /// Settles `Auto`, and names the device or says why it is unavailable.
+    pub fn find(self) -> Result<FoundDevice> {
+        let found =
+            |name: &str, software| FoundDevice { device: self, name: name.to_owned(), software };
+        let found = match self {
+            Self::Auto => {
+                let gpus =
+                    [Self::Cuda(0), Self::Metal, Self::Wgpu].into_iter().flat_map(Self::find);
+                return gpus
+                    .into_iter()
+                    .find(|gpu| !gpu.software)
+                    .map_or_else(|| Self::Cpu.find(), Ok);
+            }
+            Self::Cpu => Ok(found(furcate_kernels::probe::instruction_set(), false)),
+            Self::Metal if !cfg!(target_vendor = "apple") => {
+                Err("it exists only on Apple's systems; try wgpu".to_owned())
             }
             #[cfg(feature = "cuda")]
-            Self::Cuda(index) => furcate_kernels::gpu::cuda(index).map(Opened::Cuda),
+            Self::Cuda(index) => cuda(index).map(|gpu| found(&gpu.name, false)),
             #[cfg(feature = "wgpu")]
-            Self::Wgpu => furcate_kernels::gpu::wgpu(true).map(Opened::Wgpu),
-            #[cfg(all(feature = "metal", target_vendor = "apple"))]
-            Self::Metal => furcate_kernels::gpu::wgpu(false).map(Opened::Wgpu),
-            #[cfg(not(target_vendor = "apple"))]
-            Self::Metal => Err("it exists only on Apple's systems; try wgpu".to_owned()),
-            #[allow(unreachable_patterns, reason = "a build can have every feature")]
-            missing => {
-                let name = missing.to_string();
+            Self::Wgpu | Self::Metal if self.is_built() => {
+                gpu::wgpu_devices().map(|all| found(&all[0].name, all[0].software))
+            }
+            _ => {
+                let name = self.to_string();
                 let feature = name.split(':').next().unwrap_or_default();
                 Err(format!("this build lacks it; build with `--features {feature}`"))
             }
         };
-        opened.map_err(|cause| {
-            let message =
-                format!("the device {self} is unavailable: {cause}, or use the device cpu");
-            Error::new(ErrorKind::Device, message)
-        })
+        found.map_err(|cause| self.unavailable(&cause))
     }
+
+    /// The bytes that weights can take, where that is known.
+    pub(crate) fn free_memory(self) -> Option<usize> {
+        match self {
+            #[cfg(feature = "cuda")]
+            Self::Cuda(index) => cuda(index).ok()?.free_memory(),
+            // These share the main memory.
+            Self::Cpu | Self::Metal => crate::available_memory(),
+            _ => self
+                .find()
+                .ok()
+                .filter(|found| found.software)
+                .and_then(|_| crate::available_memory()),
+        }
+    }
+
+    /// Opens a device that [`find`](Self::find) gave.
+    #[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(unused_variables))]
+    pub(crate) fn open(self, threads: usize, tuning: Tuning) -> Result<Opened> {
+        #[cfg(any(feature = "cuda", feature = "wgpu"))]
+        macro_rules! tuned {
+            ($found:expr) => {{
+                let mut gpu = Box::new($found.map_err(|cause| self.unavailable(&cause))?.open());
+                gpu.fast_matmul = tuning.fast_matmul;
+                gpu.part_words = if tuning.small_parts { 10_000 } else { gpu.part_words };
+                gpu
+            }};
+        }
+        match self {
+            #[cfg(feature = "cuda")]
+            Self::Cuda(index) => Ok(Opened::Cuda(tuned!(cuda(index)))),
+            #[cfg(feature = "wgpu")]
+            Self::Wgpu | Self::Metal => {
+                Ok(Opened::Wgpu(tuned!(gpu::wgpu_devices().map(|mut all| all.remove(0)))))
+            }
+            _ => Cpu::new(threads).map(Opened::Cpu).map_err(|error| {
+                Error::new(
+                    ErrorKind::Device,
+                    format!("cannot start {threads} threads ({error}); ask for fewer"),
+                )
+            }),
+        }
+    }
+
+    fn unavailable(self, cause: &str) -> Error {
+        Error::new(
+            ErrorKind::Device,
+            format!("the device {self} is unavailable: {cause}, or use the device cpu"),
+        )
+    }
+}
+
+#[cfg(feature = "cuda")]
+fn cuda(index: usize) -> Result<gpu::Found<usize>, String> {
+    let all = gpu::cuda_devices()?;
+    let missing = format!("CUDA has {} devices, numbered from 0; pick one of them", all.len());
+    all.into_iter().nth(index).ok_or(missing)
 }
 
 impl FromStr for Device {

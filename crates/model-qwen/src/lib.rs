@@ -19,6 +19,7 @@
 //! ```
 
 mod adapter;
+mod check;
 mod checkpoint;
 mod config;
 mod decoder;
@@ -34,8 +35,9 @@ mod shapes;
 mod tensors;
 mod text;
 
+pub use check::Verdict;
 pub use checkpoint::Checkpoint;
-pub use device::Device;
+pub use device::{Device, FoundDevice};
 pub use head::DraftHead;
 pub use model::{Qwen, QwenDraft, QwenState};
 pub use options::{Download, LoadOptions, available_memory};

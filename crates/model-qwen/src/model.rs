@@ -6,13 +6,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use furcate_core::pass::Pass;
 use furcate_core::{
-    Allocation, DraftModel, Error, ErrorKind, Forest, Model, ModelInfo, Output, Read, Reading,
-    Result, State, Token,
+    Allocation, DraftModel, Error, ErrorKind, Forest, GpuUsage, Model, ModelInfo, Output, Read,
+    Reading, Result, State, Token,
 };
 use furcate_kernels::Kernels;
 
 use crate::decoder::{Decoder, DecoderState, Draft, Sources};
-use crate::device::Opened;
+use crate::device::{Opened, with_kernels};
 
 /// A loaded model. [`Checkpoint::load`](crate::Checkpoint::load) makes one.
 pub struct Qwen {
@@ -28,6 +28,7 @@ pub struct QwenState(Box<dyn AnyState>);
 pub struct QwenDraft(Box<dyn Any + Send + Sync>);
 
 trait AnyDecoder: Send + Sync {
+    fn gpu_usage(&self) -> Option<GpuUsage>;
     fn empty_state(&self) -> QwenState;
     fn forward(&self, pass: Pass<QwenState>) -> Result<Output<QwenState>>;
     fn has_head(&self) -> bool;
@@ -47,19 +48,17 @@ impl Qwen {
         fn load<K: Kernels>(kernels: K, sources: &Sources) -> Result<Box<dyn AnyDecoder>> {
             Ok(Box::new(Decoder::load(kernels, sources)?))
         }
-        let decoder = guarded(|| match device {
-            Opened::Cpu(kernels) => load(kernels, sources),
-            #[cfg(feature = "wgpu")]
-            Opened::Wgpu(kernels) => load(kernels, sources),
-            #[cfg(feature = "cuda")]
-            Opened::Cuda(kernels) => load(kernels, sources),
-        })?;
-        Ok(Self { info, decoder })
+        Ok(Self { info, decoder: with_kernels!(device, kernels => load(kernels, sources))? })
+    }
+
+    /// What its GPU has done for it. `None` on the CPU.
+    pub fn gpu_usage(&self) -> Option<GpuUsage> {
+        self.decoder.gpu_usage()
     }
 }
 
 /// Burn reports a device's failure, such as running out of memory, by panicking.
-fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let cause = panic.downcast_ref::<String>().map(String::as_str);
         let cause = cause.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no cause was given");
@@ -105,6 +104,10 @@ impl DraftModel for Qwen {
 }
 
 impl<K: Kernels> AnyDecoder for Decoder<K> {
+    fn gpu_usage(&self) -> Option<GpuUsage> {
+        Decoder::gpu_usage(self)
+    }
+
     fn empty_state(&self) -> QwenState {
         erase(Decoder::empty_state(self))
     }

@@ -14,6 +14,8 @@ pub struct LoadOptions {
     pub device: Device,
     /// The CPU's threads. By default, one for each physical core.
     pub threads: Option<usize>,
+    /// Lets a GPU give large products to its tensor cores. Results then depend on the batch.
+    pub fast_matmul: bool,
     /// A folder with a PEFT LoRA adapter.
     pub adapter: Option<PathBuf>,
     /// The head that drafts tokens for speculation.
@@ -58,6 +60,7 @@ impl fmt::Debug for LoadOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("LoadOptions");
         fields.field("device", &self.device).field("threads", &self.threads);
+        fields.field("fast_matmul", &self.fast_matmul);
         fields.field("adapter", &self.adapter).field("draft_head", &self.draft_head);
         fields.field("draft_vocabulary", &self.draft_vocabulary).finish_non_exhaustive()
     }

@@ -34,25 +34,39 @@ const SHAPES: [Shape; 10] = [
     Shape { name: "qwen3.8-27b", model_type: "qwen3_5", hidden: 5120, layers: 64, heads: [24, 4, 256], width: 17408, experts: 0, delta_value_heads: 48, tied: false },
 ];
 
+/// Each family, small enough to check a device with in seconds.
+#[rustfmt::skip]
+const TINY: [Shape; 5] = [
+    Shape { name: "tiny-qwen2", model_type: "qwen2", hidden: 160, layers: 2, heads: [6, 2, 64], width: 200, experts: 0, delta_value_heads: 0, tied: true },
+    Shape { name: "tiny-qwen3", model_type: "qwen3", hidden: 160, layers: 2, heads: [4, 1, 128], width: 200, experts: 0, delta_value_heads: 0, tied: true },
+    Shape { name: "tiny-qwen3-moe", model_type: "qwen3_moe", hidden: 160, layers: 2, heads: [4, 1, 128], width: 40, experts: 12, delta_value_heads: 0, tied: false },
+    Shape { name: "tiny-qwen3.5", model_type: "qwen3_5", hidden: 160, layers: 2, heads: [2, 1, 256], width: 200, experts: 0, delta_value_heads: 2, tied: true },
+    Shape { name: "tiny-qwen3.5-moe", model_type: "qwen3_5_moe", hidden: 160, layers: 2, heads: [2, 1, 256], width: 40, experts: 12, delta_value_heads: 2, tied: false },
+];
+
 /// The names that `random:SHAPE` accepts.
 pub fn random_shapes() -> impl Iterator<Item = &'static str> {
-    SHAPES.iter().map(|shape| shape.name)
+    SHAPES.iter().chain(&TINY).map(|shape| shape.name)
 }
 
 pub(crate) fn config(name: &str) -> Result<Config> {
-    let Some(shape) = SHAPES.iter().find(|shape| shape.name.eq_ignore_ascii_case(name)) else {
+    let Some(shape) =
+        SHAPES.iter().chain(&TINY).find(|shape| shape.name.eq_ignore_ascii_case(name))
+    else {
         let known = random_shapes().collect::<Vec<_>>().join(", ");
         return Err(Error::input(format!(
             "random:{name} is not a known shape; use one of {known}"
         )));
     };
+    let tiny = shape.name.starts_with("tiny");
     let (vocab_size, context_length, theta) = match shape.model_type {
+        _ if tiny => (1024, 4096, 1e4),
         "qwen2" => (151_936, 32_768, 1e6),
         "qwen3" | "qwen3_moe" => (151_936, 40_960, 1e6),
         _ => (248_320, 262_144, 1e7),
     };
     // Each family ignores the keys that it has no use for.
-    let config = json!({
+    let mut config = json!({
         "model_type": shape.model_type,
         "vocab_size": vocab_size,
         "max_position_embeddings": context_length,
@@ -75,5 +89,9 @@ pub(crate) fn config(name: &str) -> Result<Config> {
         "linear_value_head_dim": 128,
         "linear_conv_kernel_dim": 4,
     });
+    if tiny {
+        (config["num_experts_per_tok"], config["linear_num_key_heads"]) = (2.into(), 1.into());
+        config["full_attention_interval"] = if shape.delta_value_heads > 0 { 2 } else { 1 }.into();
+    }
     Config::parse(&Json::parse(&config.to_string())?)
 }

@@ -102,7 +102,7 @@ pub struct Comparison {
     pub padding_share: f64,
     /// The process's peak resident memory in the batched arm, in megabytes.
     pub peak_mem_mb: Option<f64>,
-    /// The GPU's peak memory, if it was measured.
+    /// The GPU's peak memory by the end of the task, if one ran.
     pub peak_gpu_bytes: Option<u64>,
 }
 

@@ -33,6 +33,12 @@ pub struct Run {
     pub device: String,
     /// The CPU's threads.
     pub threads: usize,
+    /// The GPU's name, if one ran.
+    pub gpu_name: Option<String>,
+    /// The most of its memory that was reserved, in megabytes.
+    pub gpu_peak_mb: Option<f64>,
+    /// Whether its products were fast and not exact.
+    pub fast_matmul: bool,
     /// The host.
     pub machine: Machine,
 }
@@ -67,6 +73,12 @@ impl fmt::Display for Run {
             (machine.multiply_add_gflops, machine.memory_gb_per_s)
         {
             text += &format!(" (measured: {peak:.0} GFLOP/s, {bandwidth:.1} GB/s)");
+        }
+        if let (Some(name), Some(peak)) = (&self.gpu_name, self.gpu_peak_mb) {
+            text += &format!(
+                "\n{name}, peak {peak:.0} MB{}",
+                if self.fast_matmul { ", fast products" } else { "" }
+            );
         }
         writeln!(
             f,

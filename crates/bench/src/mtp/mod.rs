@@ -89,6 +89,7 @@ pub fn mtp(engine: &Engine, options: &MtpOptions, observer: Observer) -> Result<
     for trial in 0..options.samples {
         let widths = verify(engine, &request, &known, &options.widths, trial)?;
         report.verification.entry("verifier".into()).or_default().extend(widths);
+        machine::note_gpu(engine, &mut report.run);
         observer(Progress::Partial(&report))?;
     }
     report.draft_step_seconds = draft_step_seconds(engine)?;
@@ -111,6 +112,7 @@ pub fn mtp(engine: &Engine, options: &MtpOptions, observer: Observer) -> Result<
             run.name = format!("{}-{name}-{arm}-{trial}", report.drafter);
             (run.report.model, run.report.scenarios) = (report.run.model.clone(), vec![scenario]);
             report.generation_runs.push(run);
+            machine::note_gpu(engine, &mut report.run);
             observer(Progress::Partial(&report))?;
         }
     }
@@ -135,7 +137,7 @@ fn plain(engine: &Engine, request: &GenerateRequest) -> Result<Completion> {
     }
 }
 
-fn replaying(
+pub(crate) fn replaying(
     engine: &Engine,
     known: &Completion,
     right: bool,

@@ -195,7 +195,8 @@ impl Common {
         {
             bail!("cannot write to {}; name a file in a folder that exists", path.display());
         }
-        let report = benchmark(&open()?, &mut |progress| match progress {
+        let engine = open()?;
+        let report = benchmark(&engine, &mut |progress| match progress {
             Progress::Estimate(time) => {
                 note(format_args!("This will take about {}.", HumanDuration(time)));
                 Ok(())
@@ -207,7 +208,7 @@ impl Common {
         write_whole(path, &report.to_json())?;
         io::stdout().write_all(report.to_text().as_bytes())?;
         note(format_args!("The report is in {}.", path.display()));
-        if !report.is_exact() {
+        if !report.is_exact() && !engine.checkpoint().fast_matmul() {
             bail!(
                 "an arm changed its results, which no speed-up may do; please report this with the file"
             );

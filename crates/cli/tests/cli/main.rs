@@ -1,6 +1,7 @@
 //! The command, as its users run it.
 
 mod decide;
+mod devices;
 mod files;
 mod hub;
 mod records;
@@ -50,6 +51,8 @@ impl Folder {
         command.args(arguments.split(' ')).current_dir(self.0.path()).env_clear();
         command.env("FURCATE_MODEL", repository("tests/fixtures/qwen3.5"));
         command.env("HF_HOME", self.path("home")).env("HF_HUB_OFFLINE", "1");
+        // Without this, Mesa complains on standard error.
+        command.env("XDG_RUNTIME_DIR", self.0.path());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

@@ -92,6 +92,21 @@ pub struct Draw {
 }
 
 impl Draw {
+    /// For models that pick on their own device: the settings.
+    pub fn sampling(&self) -> &Sampling {
+        &self.sampling
+    }
+
+    /// For such models: a token's noise comes from [`mix`] of this and its id.
+    pub fn key(&self) -> u64 {
+        self.key
+    }
+
+    /// For such models: each token that is penalised, and how often it is in the output.
+    pub fn seen(&self) -> impl Iterator<Item = (Token, u32)> + '_ {
+        self.seen.iter().map(|(&token, &count)| (token, count))
+    }
+
     /// Picks from `logits`, which are indexed by token id.
     pub fn pick(&self, logits: &[f32]) -> Token {
         let penalised = (!self.seen.is_empty()).then(|| self.penalise(logits));

@@ -9,28 +9,21 @@ use rayon::prelude::*;
 
 use super::buffer::{Buffer, Unfilled};
 use super::lanes::{LANES, Line, load, sum_of_squares};
-use crate::{DeltaRule, Held, Layout, Parent};
+use crate::logged::Logged;
+use crate::{Held, Layout};
 
 /// Columns of a state do not affect each other, so a strip of them stays in the first-level cache
 /// through a whole span.
 const STRIP: usize = 2 * LANES;
-/// Replaying more steps than this costs more than writing a checkpoint.
-const LONGEST_LOG: usize = 6;
-
 /// One head's state: for each strip, a row of it for each dimension of the key.
 type HeadState = Vec<[Line; 2]>;
 
-/// A checkpoint, and the inputs of the few steps since. States a few tokens apart share the
-/// checkpoint, which is what makes keeping each of them cheap.
-#[derive(Clone, Debug, Default)]
-pub struct Recurrent {
-    /// By value head. `None` is all zeros.
-    checkpoint: Option<Arc<[HeadState]>>,
-    log: Vec<Arc<Logged>>,
-}
+/// The checkpoint is by value head.
+pub(super) type Recurrent = Logged<Arc<[HeadState]>, Arc<Inputs>>;
+type DeltaRule = crate::DeltaRule<crate::Rows<super::Cpu>>;
 
 #[derive(Debug)]
-struct Logged {
+pub struct Inputs {
     keys_values: Vec<f32>,
     gates: Vec<Gates>,
 }
@@ -49,17 +42,18 @@ struct Step<'a> {
     gates: Gates,
 }
 
-impl Held for Recurrent {
+impl Held for Arc<[HeadState]> {
     fn allocations(&self, visit: &mut dyn FnMut(usize, usize)) {
-        if let Some(heads) = &self.checkpoint {
-            visit(Arc::as_ptr(heads).addr(), heads.iter().map(|head| size_of_val(&head[..])).sum());
-        }
-        for step in &self.log {
-            visit(
-                Arc::as_ptr(step).addr(),
-                size_of_val(&step.keys_values[..]) + size_of_val(&step.gates[..]),
-            );
-        }
+        visit(Arc::as_ptr(self).addr(), self.iter().map(|head| size_of_val(&head[..])).sum());
+    }
+}
+
+impl Held for Arc<Inputs> {
+    fn allocations(&self, visit: &mut dyn FnMut(usize, usize)) {
+        visit(
+            Arc::as_ptr(self).addr(),
+            size_of_val(&self.keys_values[..]) + size_of_val(&self.gates[..]),
+        );
     }
 }
 
@@ -73,14 +67,15 @@ pub(super) fn run(
 ) -> (Buffer, Vec<Recurrent>) {
     let (heads, key_width) = (rule.value_heads, rule.key_heads * rule.key_size);
     normalise(level, &mut x, rule);
+    let decay = Buffer::from(&rule.decay);
     let gates = a.values().iter().zip(b.values()).zip((0..heads).cycle());
     let gates = gates.map(|((a, b), head)| Gates {
-        decay: (-rule.decay_rate[head] * softplus(a + rule.step_bias[head])).exp(),
+        decay: (-decay.row(0)[head] * softplus(a + decay.row(1)[head])).exp(),
         write: 1.0 / (1.0 + (-b).exp()),
     });
     let gates: Vec<Gates> = gates.collect();
     let gates_of = |row: usize| &gates[row * heads..][..heads];
-    let checkpointed = checkpointed_spans(layout, past);
+    let checkpointed = Logged::checkpointed_spans(layout, past);
 
     let output = Unfilled::new(layout.rows(), heads * rule.value_size);
     let tasks = (0..layout.trees().len() * heads).into_par_iter().with_max_len(1).map(|task| {
@@ -126,45 +121,16 @@ pub(super) fn run(
         checkpoints[span].push(head);
     }
 
-    let mut states: Vec<Option<Recurrent>> = Vec::with_capacity(checkpoints.len());
-    for (span, checkpoint) in layout.spans().iter().zip(checkpoints) {
-        let above = match span.parent {
-            Parent::Root(root) => Some(&past[root]),
-            Parent::Span(parent) => states[parent].as_ref(),
-        };
-        states.push(if checkpoint.is_empty() {
-            let above = above.filter(|above| above.log.len() + span.rows.len() <= LONGEST_LOG);
-            above.cloned().map(|mut state| {
-                state.log.extend(span.rows.clone().map(|row| {
-                    let keys_values = x.row(row)[key_width..].to_vec();
-                    Arc::new(Logged { keys_values, gates: gates_of(row).to_vec() })
-                }));
-                state
-            })
-        } else {
-            Some(Recurrent { checkpoint: Some(checkpoint.into()), log: Vec::new() })
-        });
-    }
-    let kept =
-        layout.kept().map(|(span, _)| states[span].take().expect("it is logged or checkpointed"));
-    // SAFETY: the tasks cover every tree, and so every row, for every head.
-    (unsafe { output.finish() }, kept.collect())
-}
-
-/// Which spans get a checkpoint: the kept ones that are too far from the last to be logged.
-fn checkpointed_spans(layout: &Layout, past: &[Recurrent]) -> Vec<bool> {
-    let mut distances: Vec<usize> = Vec::new();
-    let spans = layout.spans().iter().map(|span| {
-        let distance = span.rows.len()
-            + match span.parent {
-                Parent::Root(root) => past[root].log.len(),
-                Parent::Span(parent) => distances[parent],
-            };
-        let checkpointed = span.keep && distance > LONGEST_LOG;
-        distances.push(if checkpointed { 0 } else { distance });
-        checkpointed
+    let checkpoints =
+        checkpoints.into_iter().map(|heads| (!heads.is_empty()).then(|| heads.into()));
+    let kept = Logged::kept(layout, past, checkpoints, |row| {
+        Arc::new(Inputs {
+            keys_values: x.row(row)[key_width..].to_vec(),
+            gates: gates_of(row).to_vec(),
+        })
     });
-    spans.collect()
+    // SAFETY: the tasks cover every tree, and so every row, for every head.
+    (unsafe { output.finish() }, kept)
 }
 
 fn normalise(level: Level, x: &mut Buffer, rule: &DeltaRule) {

@@ -4,7 +4,8 @@ use rayon::prelude::*;
 
 use super::buffer::Buffer;
 use super::lanes::{LANES, exp, largest, load, store, sum_of_squares, times_sigmoid, total};
-use crate::{Activation, Route};
+use crate::Activation;
+use crate::host::Routes;
 
 pub(super) fn rms_norm(level: Level, mut x: Buffer, weight: &Buffer, epsilon: f32) -> Buffer {
     let weight = weight.values();
@@ -71,15 +72,12 @@ pub(super) fn log_sum_exp(level: Level, logits: &Buffer) -> Vec<f32> {
     .collect()
 }
 
-pub(super) fn combine(routes: &[Route], outputs: &[Buffer], rows: usize) -> Buffer {
-    let mut terms = vec![Vec::new(); rows];
-    for (route, output) in routes.iter().zip(outputs) {
-        for (index, (&row, &weight)) in route.rows.iter().zip(&route.weights).enumerate() {
-            terms[row].push((weight, output.row(index)));
-        }
+pub(super) fn combine(routes: &Routes, x: &Buffer) -> Buffer {
+    let mut terms = vec![Vec::new(); routes.rows];
+    for (index, &(row, weight)) in routes.choices.iter().enumerate() {
+        terms[row].push((weight, x.row(index)));
     }
-    let width = outputs[0].width();
-    let mut sums = Buffer::new(vec![0.0; rows * width], width);
+    let mut sums = Buffer::new(vec![0.0; routes.rows * x.width()], x.width());
     sums.update_rows(|index, row| {
         for &(weight, term) in &terms[index] {
             row.iter_mut().zip(term).for_each(|(sum, value)| *sum += weight * value);

@@ -1,22 +1,14 @@
-//! Keys and values in reference-counted blocks, which states share.
+//! How keys and values lie in their blocks. Rows of values are padded to `BLOCK`, the widest panel.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::buffer::Buffer;
 use super::lanes::{LANES, Line};
+use crate::blocks::{BLOCK, Blocks};
 use crate::{Heads, Held, Layout};
 
-/// Positions a block. It is also the widest panel, to which rows of values are padded.
-pub(super) const BLOCK: usize = 32;
-
-/// One layer's keys and values. The last block may hold rows past `len`, which belong to a
-/// longer state or to none.
-#[derive(Clone, Debug, Default)]
-pub struct KeyValues {
-    blocks: Vec<Arc<[Line]>>,
-    len: usize,
-}
+pub(super) type KeyValues = Blocks<Arc<[Line]>>;
 
 /// How one head's keys and values lie in memory: keys with a row for each of their dimensions,
 /// so that a vector holds several positions, then values with a row for each position.
@@ -64,11 +56,6 @@ impl Slab {
 }
 
 impl KeyValues {
-    pub(super) fn prefix(&self, len: usize) -> Self {
-        assert!(len <= self.len);
-        Self { blocks: self.blocks[..len.div_ceil(BLOCK)].to_vec(), len }
-    }
-
     /// Each block's positions, with its slab of `head`.
     pub(super) fn slabs(
         &self,
@@ -80,32 +67,11 @@ impl KeyValues {
             (start..self.len.min(start + BLOCK), &block[head * lines..][..lines])
         })
     }
-
-    /// Writes in place, unless another state shares the last block.
-    fn append(&mut self, fresh: &[Buffer; 2], heads: Heads, mut rows: Range<usize>) {
-        let slab = Slab { positions: BLOCK, size: heads.size };
-        while !rows.is_empty() {
-            let first = self.len % BLOCK;
-            if first == 0 {
-                let lines = heads.key_value * slab.lines();
-                self.blocks.push(std::iter::repeat_n(Line::default(), lines).collect());
-            }
-            let count = rows.len().min(BLOCK - first);
-            let block = Arc::make_mut(&mut self.blocks[self.len / BLOCK]);
-            for (head, lines) in block.chunks_exact_mut(slab.lines()).enumerate() {
-                slab.fill(lines, first, fresh, head, rows.start..rows.start + count);
-            }
-            rows.start += count;
-            self.len += count;
-        }
-    }
 }
 
-impl Held for KeyValues {
+impl Held for Arc<[Line]> {
     fn allocations(&self, visit: &mut dyn FnMut(usize, usize)) {
-        self.blocks
-            .iter()
-            .for_each(|block| visit(Arc::as_ptr(block).addr(), size_of_val(&**block)));
+        visit(Arc::as_ptr(self).addr(), size_of_val(&**self));
     }
 }
 
@@ -113,37 +79,14 @@ pub(super) fn remember(
     fresh: &[Buffer; 2],
     heads: Heads,
     layout: &Layout,
-    mut past: Vec<KeyValues>,
+    past: Vec<KeyValues>,
 ) -> Vec<KeyValues> {
-    let kept: Vec<_> = layout.kept().collect();
-    let first_kept_in = |rows: Range<usize>| {
-        let index = kept.partition_point(|(_, span)| span.rows.start < rows.start);
-        kept.get(index).filter(|(_, span)| span.rows.start < rows.end).map(|_| index)
-    };
-    let kept_below =
-        |span: usize| first_kept_in(layout.spans()[span].rows.end..layout.subtree(span).end);
-
-    let mut states = vec![KeyValues::default(); kept.len()];
-    for (root, tree) in layout.trees() {
-        let leads_to_kept = |span| first_kept_in(layout.subtree(span)).is_some();
-        layout.carry(
-            tree.clone(),
-            std::mem::take(&mut past[*root]),
-            leads_to_kept,
-            |span, state| {
-                let rows = layout.spans()[span].rows.clone();
-                state.append(fresh, heads, rows.clone());
-                if let (Some(own), None) = (first_kept_in(rows), kept_below(span)) {
-                    states[own] = std::mem::take(state);
-                }
-            },
-        );
-    }
-    // A kept ancestor is a prefix of its descendant, so keeping a whole chain copies nothing.
-    for (own, &(index, span)) in kept.iter().enumerate().rev() {
-        if let Some(below) = kept_below(index) {
-            states[own] = states[below].prefix(span.position + span.rows.len());
+    let slab = Slab { positions: BLOCK, size: heads.size };
+    let new_block =
+        || std::iter::repeat_n(Line::default(), heads.key_value * slab.lines()).collect();
+    Blocks::remember(layout, past, new_block, |block, filled, rows| {
+        for (head, lines) in Arc::make_mut(block).chunks_exact_mut(slab.lines()).enumerate() {
+            slab.fill(lines, filled, fresh, head, rows.clone());
         }
-    }
-    states
+    })
 }

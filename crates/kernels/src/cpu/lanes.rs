@@ -8,7 +8,7 @@ pub(super) const LANES: usize = 16;
 /// One cache line of values.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C, align(64))]
-pub(super) struct Line(pub [f32; LANES]);
+pub struct Line(pub [f32; LANES]);
 
 // SAFETY: a `Line` is 16 floats without padding, so any bytes are one, and zeros too.
 unsafe impl bytemuck::Zeroable for Line {}

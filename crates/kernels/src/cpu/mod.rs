@@ -20,7 +20,7 @@ mod tests;
 
 use std::io;
 
-use burn_flex::{Flex, FlexDevice};
+use burn_flex::Flex;
 use fearless_simd::Level;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -29,7 +29,8 @@ use self::buffer::Buffer;
 use self::delta_rule::Recurrent;
 use self::key_values::KeyValues;
 use self::packed::Packed;
-use crate::{Activation, DeltaRule, Heads, Kernels, Layout, MatrixSource, Route, Rows, to_host};
+use crate::host::{Logits, Routes, host_operations};
+use crate::{Activation, DeltaRule, Heads, Kernels, Layout, MatrixSource, Rows, to_host};
 
 /// The operations on this machine's processor, in the widest vectors that it has.
 #[derive(Debug)]
@@ -50,6 +51,11 @@ impl Cpu {
         let pool = pool.thread_name(|index| format!("furcate-{index}")).build();
         Ok(Self { level, pool: pool.map_err(io::Error::other)?, arena: Arena::default() })
     }
+
+    fn read_logits(&self, logits: Rows<Self>) -> Logits {
+        let totals = elementwise::log_sum_exp(self.level, &(&logits).into());
+        (to_host(logits), totals)
+    }
 }
 
 impl Kernels for Cpu {
@@ -58,8 +64,10 @@ impl Kernels for Cpu {
     type KeyValues = KeyValues;
     type Recurrent = Recurrent;
 
-    fn device(&self) -> &FlexDevice {
-        &FlexDevice
+    host_operations!();
+
+    fn upload(&self, values: Vec<f32>, [_, width]: [usize; 2]) -> Rows<Self> {
+        Buffer::new(values, width).into()
     }
 
     fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
@@ -85,11 +93,13 @@ impl Kernels for Cpu {
     fn rope(
         &self,
         x: Rows<Self>,
-        head_size: usize,
-        cos: &Rows<Self>,
-        sin: &Rows<Self>,
+        norm: Option<(&Rows<Self>, f32)>,
+        size: usize,
+        [cos, sin]: &[Rows<Self>; 2],
     ) -> Rows<Self> {
-        elementwise::rope(self.level, x.into(), head_size, &cos.into(), &sin.into()).into()
+        let x =
+            if let Some((weight, epsilon)) = norm { self.rms_norm(x, weight, epsilon) } else { x };
+        elementwise::rope(self.level, x.into(), size, &cos.into(), &sin.into()).into()
     }
 
     fn gate(&self, activation: Activation, gate: Rows<Self>, x: Rows<Self>) -> Rows<Self> {
@@ -98,8 +108,8 @@ impl Kernels for Cpu {
 
     fn attention(
         &self,
-        queries: &Rows<Self>,
-        query_rows: &[usize],
+        (): &(),
+        (queries, query_rows): (&Rows<Self>, &[usize]),
         keys_values: [&Rows<Self>; 2],
         heads: Heads,
         layout: &Layout,
@@ -111,6 +121,7 @@ impl Kernels for Cpu {
 
     fn remember(
         &self,
+        (): &(),
         keys_values: [&Rows<Self>; 2],
         heads: Heads,
         layout: &Layout,
@@ -125,22 +136,23 @@ impl Kernels for Cpu {
 
     fn convolve(
         &self,
-        x: Rows<Self>,
+        (): &(),
+        x: &Rows<Self>,
         taps: &Rows<Self>,
         layout: &Layout,
-        past: &[Option<Rows<Self>>],
-    ) -> (Rows<Self>, Vec<Rows<Self>>) {
-        let past: Vec<_> = past.iter().map(|window| window.as_ref().map(Buffer::from)).collect();
-        let (output, kept) =
-            convolution::convolve(self.level, &x.into(), &taps.into(), layout, &past);
-        (output.into(), kept.into_iter().map(Into::into).collect())
+        past: &[Vec<Self::Saved>],
+    ) -> Rows<Self> {
+        let past: Vec<Vec<_>> =
+            past.iter().map(|rows| rows.iter().map(|row| Buffer::from(&**row)).collect()).collect();
+        convolution::convolve(self.level, &x.into(), &taps.into(), layout, &past).into()
     }
 
     fn delta_rule(
         &self,
+        (): &(),
         x: Rows<Self>,
         gates: [&Rows<Self>; 2],
-        rule: &DeltaRule,
+        rule: &DeltaRule<Rows<Self>>,
         layout: &Layout,
         past: &[Recurrent],
     ) -> (Rows<Self>, Vec<Recurrent>) {
@@ -149,14 +161,8 @@ impl Kernels for Cpu {
         (output.into(), kept)
     }
 
-    fn combine(&self, routes: &[Route], outputs: Vec<Rows<Self>>, rows: usize) -> Rows<Self> {
-        let outputs: Vec<Buffer> = outputs.into_iter().map(Buffer::from).collect();
-        elementwise::combine(routes, &outputs, rows).into()
-    }
-
-    fn read_logits(&self, logits: Rows<Self>) -> (Vec<f32>, Vec<f32>) {
-        let totals = elementwise::log_sum_exp(self.level, &(&logits).into());
-        (to_host(logits), totals)
+    fn combine(&self, routes: &Routes, x: Rows<Self>) -> Rows<Self> {
+        elementwise::combine(routes, &x.into()).into()
     }
 
     fn select(&self, x: &Rows<Self>, rows: &[usize]) -> Rows<Self> {

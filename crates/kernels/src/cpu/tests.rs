@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::check::{self, Pass, Sizes, difference, evaluate};
 use crate::{Held, Matrix, Parent, Plain, Precision, Span};
 
 fn noise(seed: usize, len: usize) -> Vec<f32> {
@@ -25,54 +26,6 @@ fn rows<K: Kernels>(kernels: &K, seed: usize, shape: [usize; 2]) -> Rows<K> {
 
 fn bits(values: &[f32]) -> Vec<u32> {
     values.iter().map(|value| value.to_bits()).collect()
-}
-
-/// Runs a computation in plain Burn, in the widest vectors, and in the narrowest on other threads.
-macro_rules! check {
-    ($compute:ident($($argument:expr),*)) => {{
-        let (widest, narrowest) = (Cpu::new(3).unwrap(), Cpu::at_level(1, Level::baseline()).unwrap());
-        let fast = widest.enter(|| $compute(&widest, $($argument),*));
-        let portable = narrowest.enter(|| $compute(&narrowest, $($argument),*));
-        let plain = $compute(&Plain::<Flex>::default(), $($argument),*);
-        assert_eq!(bits(&fast), bits(&portable));
-        assert_eq!(fast.len(), plain.len());
-        for (fast, plain) in fast.iter().zip(&plain) {
-            assert!((fast - plain).abs() <= 2e-5 * (1.0 + plain.abs()), "{fast} is {plain} in plain Burn");
-        }
-        fast
-    }};
-}
-
-fn linear<K: Kernels>(
-    kernels: &K,
-    [count, outputs, inputs]: [usize; 3],
-    precision: Precision,
-) -> Vec<f32> {
-    let mut values = noise(1, outputs * inputs);
-    values[0] = 3e-6; // Subnormal in f16.
-    let matrix = Matrix::new(&values, [outputs, inputs], precision);
-    let biased = kernels.pack(&matrix, Some(noise(2, outputs))).unwrap();
-    let bare = kernels.pack(&matrix, None).unwrap();
-    let (x, table) =
-        (rows(kernels, 3, [count, inputs]), kernels.embed(&bare, &[outputs as u32 - 1, 0]));
-    let products = kernels.linear(&[(&x, &biased), (&x, &bare), (&table, &bare)]);
-    products.into_iter().chain([table]).flat_map(to_host).collect()
-}
-
-fn elementwise<K: Kernels>(kernels: &K, count: usize, pairs: usize, extra: usize) -> Vec<f32> {
-    let (size, x) = (2 * pairs + extra, |seed, width| rows(kernels, seed, [count, width]));
-    let (logits, totals) = kernels.read_logits(x(1, 3 * size) * 60.0);
-    let routes = kernels.route(x(2, 5), 2, extra.is_multiple_of(2));
-    let experts = routes.iter().map(|route| kernels.select(&x(route.expert, size), &route.rows));
-    let results = [
-        kernels.rms_norm(x(1, 3 * size), &rows(kernels, 2, [1, size]), 1e-6),
-        kernels.rope(x(1, 3 * size), size, &x(2, pairs), &x(3, pairs)),
-        kernels.gate(Activation::Silu, x(1, size) * 100.0, x(2, size)),
-        kernels.gate(Activation::Sigmoid, x(1, size) * 10.0, x(2, size)),
-        kernels.gate(Activation::Sigmoid, x(1, 1), x(2, size)),
-        kernels.combine(&routes, experts.collect(), count),
-    ];
-    results.into_iter().flat_map(to_host).chain(logits).chain(totals).collect()
 }
 
 /// Spans of the given lengths. Each hangs `up` levels above the one before, or from the next root.
@@ -94,64 +47,40 @@ fn forest(shape: &[(usize, usize)], root_lens: &[usize]) -> Layout {
     Layout::new(spans)
 }
 
-/// Two passes of every token mixer, the second from the states that the first kept.
-fn mixers<K: Kernels>(kernels: &K, shape: &[(usize, usize)], size: usize) -> Vec<f32> {
-    let heads = Heads { query: 6, key_value: 2, size };
-    let rule = DeltaRule {
-        key_heads: 2,
-        key_size: 10,
-        value_heads: 6,
-        value_size: size,
-        decay_rate: vec![0.01, 0.05, 0.1, 0.2, 0.3, 2.0],
-        step_bias: noise(9, 6),
-    };
-    let (mut lens, mut seen, mut windows, mut states) =
-        (vec![0], vec![Default::default()], vec![None], vec![Default::default()]);
-    let mut results = Vec::new();
-    for pass in 0..2 {
-        let layout = forest(shape, &lens);
-        let x = |seed: usize, width| rows(kernels, seed + 10 * pass, [layout.rows(), width]);
-        let asked: Vec<usize> =
-            (0..layout.rows()).filter(|row| pass == 0 || row % 3 == 0).collect();
-        let (queries, fresh) =
-            (kernels.select(&(x(1, 6 * size) * 4.0), &asked), [&x(2, 2 * size), &x(3, 2 * size)]);
-        results.push(kernels.attention(&queries, &asked, fresh, heads, &layout, &seen));
-        seen = kernels.remember(fresh, heads, &layout, seen);
-
-        let width = 40 + 6 * size;
-        let (mixed, kept) =
-            kernels.convolve(x(4, width), &rows(kernels, 5, [4, width]), &layout, &windows);
-        windows = kept.into_iter().map(Some).collect();
-        let output;
-        (output, states) =
-            kernels.delta_rule(mixed.clone(), [&x(6, 6), &x(7, 6)], &rule, &layout, &states);
-        results.extend([mixed, output]);
-        lens = layout.kept().map(|(_, span)| span.position + span.rows.len()).collect();
-    }
-    results.into_iter().flat_map(to_host).collect()
+/// Two passes, the second from the states that the first kept.
+fn passes(shape: &[(usize, usize)]) -> [Pass; 2] {
+    let first = forest(shape, &[0]);
+    let lens: Vec<usize> = first.kept().map(|(_, span)| span.position + span.rows.len()).collect();
+    [(first, 0), (forest(shape, &lens), 300)].map(|(layout, start)| Pass {
+        ids: (start..start + layout.rows()).collect(),
+        roots: (0..lens.len()).collect(),
+        layout,
+    })
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 16, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
-    fn linear_matches_plain(count in 1..20usize, outputs in 1..140usize, inputs in 1..70usize) {
-        for precision in [Precision::Bf16, Precision::F16, Precision::F32] {
-            check!(linear([count, outputs, inputs], precision));
+    fn every_operation_matches_plain_burn_and_has_the_same_bits_in_any_vectors(
+        shape in vec((prop_oneof![1..4usize, 1..45usize], 0..3usize), 1..6),
+        (inputs, outputs, head) in (1..70usize, 1..140usize, prop_oneof![Just(32usize), 3..40usize]),
+    ) {
+        let (sizes, passes) = (Sizes { inputs, outputs, head }, passes(&shape));
+        let [widest, narrowest] = [Cpu::new(3), Cpu::at_level(1, Level::baseline())]
+            .map(|cpu| evaluate(&cpu.unwrap(), sizes, &passes, |_| true));
+        let plain = evaluate(&Plain::<Flex>::default(), sizes, &passes, |_| true);
+        for (((name, fast), (_, portable)), (_, plain)) in widest.iter().zip(&narrowest).zip(&plain) {
+            prop_assert!(bits(fast) == bits(portable), "{}", name);
+            prop_assert!(difference(fast, plain) <= 2e-5, "{}: {}", name, difference(fast, plain));
         }
     }
+}
 
-    #[test]
-    fn elementwise_operations_match_plain(count in 1..9usize, pairs in 1..20usize, extra in 0..5usize) {
-        check!(elementwise(count, pairs, extra));
-    }
-
-    #[test]
-    fn mixers_match_plain(
-        shape in vec((prop_oneof![1..4usize, 1..45usize], 0..3usize), 1..6),
-        size in prop_oneof![Just(32usize), 3..40usize],
-    ) {
-        check!(mixers(&shape, size));
+#[test]
+fn no_arrangement_of_a_sequence_changes_a_bit() {
+    for verdict in check::operations(&Cpu::new(2).unwrap()) {
+        assert!(verdict.exact == [true; 3] && verdict.difference < 2e-5, "{verdict:?}");
     }
 }
 
@@ -184,19 +113,13 @@ fn keeping_every_link_of_a_chain_shares_memory() {
     let (layout, x) = (Layout::new(links.collect()), |width| rows(&cpu, 1, [9, width]));
 
     let heads = Heads { query: 1, key_value: 1, size: 32 };
-    let kept = cpu.remember([&x(32), &x(32)], heads, &layout, vec![KeyValues::default()]);
+    let kept = cpu.remember(&(), [&x(32), &x(32)], heads, &layout, vec![KeyValues::default()]);
     assert_eq!(distinct_bytes(&kept), 2 * 32 * 32 * 4);
 
-    let (decay_rate, step_bias) = (vec![0.1], vec![0.0]);
-    let rule = DeltaRule {
-        key_heads: 1,
-        key_size: 128,
-        value_heads: 1,
-        value_size: 128,
-        decay_rate,
-        step_bias,
-    };
-    let (_, kept) = cpu.delta_rule(x(384), [&x(1), &x(1)], &rule, &layout, &[Recurrent::default()]);
+    let decay = cpu.upload(vec![0.1, 0.0], [2, 1]);
+    let rule = DeltaRule { key_heads: 1, key_size: 128, value_heads: 1, value_size: 128, decay };
+    let (_, kept) =
+        cpu.delta_rule(&(), x(384), [&x(1), &x(1)], &rule, &layout, &[Recurrent::default()]);
     assert!(distinct_bytes(&kept) < 2 * 128 * 128 * 4);
 }
 

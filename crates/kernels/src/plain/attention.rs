@@ -2,7 +2,7 @@ use burn_tensor::activation::softmax;
 use burn_tensor::backend::Backend;
 use burn_tensor::{Tensor, TensorData};
 
-use super::Saved;
+use super::Past;
 use crate::{Heads, Layout, Parent};
 
 /// The keys and the values up to the end of `span`, stacked: 2 x positions x columns.
@@ -10,7 +10,7 @@ pub(super) fn seen<B: Backend>(
     keys_values: [&Tensor<B, 2>; 2],
     layout: &Layout,
     span: usize,
-    past: &[Saved<B>],
+    past: &[Past<B>],
 ) -> Tensor<B, 3> {
     let mut parts = Vec::new();
     let mut at = Parent::Span(span);
@@ -37,7 +37,7 @@ pub(super) fn attend<B: Backend>(
     keys_values: [&Tensor<B, 2>; 2],
     heads: Heads,
     layout: &Layout,
-    past: &[Saved<B>],
+    past: &[Past<B>],
 ) -> Tensor<B, 2> {
     let (group, size) = (heads.query / heads.key_value, heads.size);
     let spans = layout.spans().iter().enumerate().filter_map(|(index, span)| {

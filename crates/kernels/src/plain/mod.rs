@@ -6,16 +6,10 @@ use std::sync::Arc;
 
 use burn_tensor::activation::{sigmoid, silu};
 use burn_tensor::backend::Backend;
-use burn_tensor::{IndexingUpdateOp, Tensor};
+use burn_tensor::{IndexingUpdateOp, Int, Tensor, TensorData};
 
-use crate::ops::indices;
-use crate::{
-    Activation, DeltaRule, Heads, Held, Kernels, Layout, MatrixSource, Route, Rows, to_host,
-};
-
-/// Matrices are split into parts of this many values, which is below WGPU's smallest limit on a
-/// binding.
-const PART_VALUES: usize = 16 << 20;
+use crate::host::{Logits, Routes, host_operations};
+use crate::{Activation, DeltaRule, Heads, Held, Kernels, Layout, MatrixSource, Rows, to_host};
 
 /// The operations in Burn's own tensor operations, in `f32`, on any back end.
 #[derive(Clone, Debug, Default)]
@@ -23,18 +17,18 @@ pub struct Plain<B: Backend> {
     device: B::Device,
 }
 
-/// A matrix, in parts of whole rows.
+/// A matrix and its bias.
 #[derive(Debug)]
 pub struct Dense<B: Backend> {
-    parts: Vec<Tensor<B, 2>>,
+    matrix: Tensor<B, 2>,
     bias: Option<Tensor<B, 2>>,
 }
 
 /// A mixer's past, as one tensor that nothing else shares.
 #[derive(Clone, Debug, Default)]
-pub struct Saved<B: Backend>(Option<Arc<Tensor<B, 3>>>);
+pub struct Past<B: Backend>(Option<Arc<Tensor<B, 3>>>);
 
-impl<B: Backend> Saved<B> {
+impl<B: Backend> Past<B> {
     fn new(tensor: Tensor<B, 3>) -> Self {
         Self(Some(Arc::new(tensor)))
     }
@@ -44,7 +38,7 @@ impl<B: Backend> Saved<B> {
     }
 }
 
-impl<B: Backend> Held for Saved<B> {
+impl<B: Backend> Held for Past<B> {
     fn allocations(&self, visit: &mut dyn FnMut(usize, usize)) {
         if let Some(tensor) = &self.0 {
             visit(Arc::as_ptr(tensor).addr(), tensor.shape().num_elements() * size_of::<f32>());
@@ -53,46 +47,53 @@ impl<B: Backend> Held for Saved<B> {
 }
 
 impl<B: Backend> Plain<B> {
-    /// The operations on `device`.
-    pub fn new(device: B::Device) -> Self {
-        Self { device }
+    fn read_logits(&self, logits: Rows<Self>) -> Logits {
+        let largest = logits.clone().max_dim(1);
+        let totals = (logits.clone() - largest.clone()).exp().sum_dim(1).log() + largest;
+        (to_host(logits), to_host(totals))
     }
+}
+
+fn indices<B: Backend>(
+    rows: impl IntoIterator<Item = usize>,
+    device: &B::Device,
+) -> Tensor<B, 1, Int> {
+    let rows: Vec<i32> = rows.into_iter().map(|row| row as i32).collect();
+    Tensor::from_data(TensorData::from(&rows[..]), device)
 }
 
 impl<B: Backend> Kernels for Plain<B> {
     type Backend = B;
     type Weights = Dense<B>;
-    type KeyValues = Saved<B>;
-    type Recurrent = Saved<B>;
+    type KeyValues = Past<B>;
+    type Recurrent = Past<B>;
 
-    fn device(&self) -> &B::Device {
-        &self.device
+    host_operations!();
+
+    fn upload(&self, values: Vec<f32>, shape: [usize; 2]) -> Rows<Self> {
+        Tensor::from_data(TensorData::new(values, shape), &self.device)
     }
 
     fn pack(&self, matrix: &dyn MatrixSource, bias: Option<Vec<f32>>) -> io::Result<Dense<B>> {
         let [outputs, inputs] = matrix.shape();
-        let step = (PART_VALUES / inputs).max(1);
-        let parts = (0..outputs).step_by(step).map(|start| {
-            let rows = start..outputs.min(start + step);
-            Ok(self.upload(matrix.read_f32(rows.clone())?, [rows.len(), inputs]))
-        });
         let bias = bias.map(|bias| self.upload(bias, [1, outputs]));
-        Ok(Dense { parts: parts.collect::<io::Result<_>>()?, bias })
+        Ok(Dense { matrix: self.upload(matrix.read_f32(0..outputs)?, [outputs, inputs]), bias })
     }
 
     fn embed(&self, table: &Dense<B>, tokens: &[u32]) -> Rows<Self> {
-        let step = table.parts[0].dims()[0];
-        let runs = tokens.chunk_by(|&a, &b| a as usize / step == b as usize / step).map(|run| {
-            let rows: Vec<usize> = run.iter().map(|&token| token as usize % step).collect();
-            self.select(&table.parts[run[0] as usize / step], &rows)
-        });
-        Tensor::cat(runs.collect(), 0)
+        table
+            .matrix
+            .clone()
+            .select(0, indices(tokens.iter().map(|&token| token as usize), &self.device))
+    }
+
+    fn select(&self, x: &Rows<Self>, rows: &[usize]) -> Rows<Self> {
+        x.clone().select(0, indices(rows.iter().copied(), &self.device))
     }
 
     fn linear(&self, products: &[(&Rows<Self>, &Dense<B>)]) -> Vec<Rows<Self>> {
         let product = |&(x, weights): &(&Rows<Self>, &Dense<B>)| {
-            let parts = weights.parts.iter().map(|part| x.clone().matmul(part.clone().transpose()));
-            let product = Tensor::cat(parts.collect(), 1);
+            let product = x.clone().matmul(weights.matrix.clone().transpose());
             match &weights.bias {
                 Some(bias) => product + bias.clone(),
                 None => product,
@@ -111,20 +112,22 @@ impl<B: Backend> Kernels for Plain<B> {
     fn rope(
         &self,
         x: Rows<Self>,
-        head_size: usize,
-        cos: &Rows<Self>,
-        sin: &Rows<Self>,
+        norm: Option<(&Rows<Self>, f32)>,
+        size: usize,
+        [cos, sin]: &[Rows<Self>; 2],
     ) -> Rows<Self> {
+        let x =
+            if let Some((weight, epsilon)) = norm { self.rms_norm(x, weight, epsilon) } else { x };
         let ([rows, columns], pairs) = (x.dims(), cos.dims()[1]);
-        let x = x.reshape([rows, columns / head_size, head_size]);
+        let x = x.reshape([rows, columns / size, size]);
         let [cos, sin] = [cos, sin].map(|angles| angles.clone().reshape([rows, 1, pairs]));
         let [first, second] = [0, pairs].map(|start| x.clone().narrow(2, start, pairs));
         let mut parts = vec![
             first.clone() * cos.clone() - second.clone() * sin.clone(),
             second * cos + first * sin,
         ];
-        if 2 * pairs < head_size {
-            parts.push(x.narrow(2, 2 * pairs, head_size - 2 * pairs));
+        if 2 * pairs < size {
+            parts.push(x.narrow(2, 2 * pairs, size - 2 * pairs));
         }
         Tensor::cat(parts, 2).reshape([rows, columns])
     }
@@ -138,69 +141,60 @@ impl<B: Backend> Kernels for Plain<B> {
 
     fn attention(
         &self,
-        queries: &Rows<Self>,
-        query_rows: &[usize],
+        (): &(),
+        (queries, query_rows): (&Rows<Self>, &[usize]),
         keys_values: [&Rows<Self>; 2],
         heads: Heads,
         layout: &Layout,
-        past: &[Saved<B>],
+        past: &[Past<B>],
     ) -> Rows<Self> {
         attention::attend(queries, query_rows, keys_values, heads, layout, past)
     }
 
     fn remember(
         &self,
+        (): &(),
         keys_values: [&Rows<Self>; 2],
         _: Heads,
         layout: &Layout,
-        past: Vec<Saved<B>>,
-    ) -> Vec<Saved<B>> {
+        past: Vec<Past<B>>,
+    ) -> Vec<Past<B>> {
         let kept = layout.kept().map(|(span, _)| attention::seen(keys_values, layout, span, &past));
-        kept.map(Saved::new).collect()
+        kept.map(Past::new).collect()
     }
 
-    fn cut(past: &Saved<B>, len: usize) -> Saved<B> {
+    fn cut(past: &Past<B>, len: usize) -> Past<B> {
         let shorter = past.tensor().filter(|_| len > 0).map(|all| all.narrow(1, 0, len));
-        shorter.map_or_else(Saved::default, Saved::new)
+        shorter.map_or_else(Past::default, Past::new)
     }
 
     fn convolve(
         &self,
-        x: Rows<Self>,
+        (): &(),
+        x: &Rows<Self>,
         taps: &Rows<Self>,
         layout: &Layout,
-        past: &[Option<Rows<Self>>],
-    ) -> (Rows<Self>, Vec<Rows<Self>>) {
+        past: &[Vec<Self::Saved>],
+    ) -> Rows<Self> {
         recurrence::convolve(x, taps, layout, past)
     }
 
     fn delta_rule(
         &self,
+        (): &(),
         x: Rows<Self>,
         gates: [&Rows<Self>; 2],
-        rule: &DeltaRule,
+        rule: &DeltaRule<Rows<Self>>,
         layout: &Layout,
-        past: &[Saved<B>],
-    ) -> (Rows<Self>, Vec<Saved<B>>) {
+        past: &[Past<B>],
+    ) -> (Rows<Self>, Vec<Past<B>>) {
         recurrence::delta_rule(x, gates, rule, layout, past)
     }
 
-    fn combine(&self, routes: &[Route], outputs: Vec<Rows<Self>>, rows: usize) -> Rows<Self> {
-        let zeros = Tensor::zeros([rows, outputs[0].dims()[1]], &self.device);
-        routes.iter().zip(outputs).fold(zeros, |sum, (route, output)| {
-            let weighted = output * self.upload(route.weights.clone(), [route.rows.len(), 1]);
-            sum.select_assign(
-                0,
-                indices(&route.rows, &self.device),
-                weighted,
-                IndexingUpdateOp::Add,
-            )
-        })
-    }
-
-    fn read_logits(&self, logits: Rows<Self>) -> (Vec<f32>, Vec<f32>) {
-        let largest = logits.clone().max_dim(1);
-        let totals = (logits.clone() - largest.clone()).exp().sum_dim(1).log() + largest;
-        (to_host(logits), to_host(totals))
+    fn combine(&self, routes: &Routes, x: Rows<Self>) -> Rows<Self> {
+        let (rows, weights): (Vec<_>, Vec<_>) = routes.choices.iter().copied().unzip();
+        let zeros = Tensor::zeros([routes.rows, x.dims()[1]], &self.device);
+        let weighted = x * self.upload(weights, [rows.len(), 1]);
+        zeros.select_assign(0, indices(rows, &self.device), weighted, IndexingUpdateOp::Add)
     }
 }

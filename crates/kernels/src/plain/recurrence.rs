@@ -1,49 +1,48 @@
+use std::sync::Arc;
+
+use burn_tensor::Tensor;
 use burn_tensor::activation::{log_sigmoid, sigmoid, silu};
 use burn_tensor::backend::Backend;
-use burn_tensor::{Tensor, TensorData};
 
-use super::Saved;
-use crate::ops::indices;
+use super::{Past, indices};
 use crate::{DeltaRule, Layout};
 
 pub(super) fn convolve<B: Backend>(
-    x: Tensor<B, 2>,
+    x: &Tensor<B, 2>,
     taps: &Tensor<B, 2>,
     layout: &Layout,
-    past: &[Option<Tensor<B, 2>>],
-) -> (Tensor<B, 2>, Vec<Tensor<B, 2>>) {
-    let [width, channels] = taps.dims();
-    let (mut outputs, mut kept) = (Vec::new(), Vec::new());
+    past: &[Vec<Arc<Tensor<B, 2>>>],
+) -> Tensor<B, 2> {
+    let ([width, channels], mut outputs) = (taps.dims(), Vec::new());
     for (root, tree) in layout.trees() {
-        let zeros = || Tensor::zeros([width - 1, channels], &x.device());
-        let start = past[*root].clone().unwrap_or_else(zeros);
+        let zeros = Tensor::zeros([width - past[*root].len(), channels], &x.device());
+        let rows = [zeros].into_iter().chain(past[*root].iter().map(|row| Tensor::clone(row)));
+        let start = Tensor::cat(rows.collect(), 0).narrow(0, 1, width - 1);
         layout.carry(
             tree.clone(),
             start,
             |_| true,
             |span, window| {
-                let span = &layout.spans()[span];
-                let len = span.rows.len();
-                let rows =
-                    Tensor::cat(vec![window.clone(), x.clone().narrow(0, span.rows.start, len)], 0);
+                let (first, len) =
+                    (layout.spans()[span].rows.start, layout.spans()[span].rows.len());
+                let rows = Tensor::cat(vec![window.clone(), x.clone().narrow(0, first, len)], 0);
                 let terms = (0..width)
                     .map(|tap| rows.clone().narrow(0, tap, len) * taps.clone().narrow(0, tap, 1));
                 outputs.extend(terms.reduce(|sum, term| sum + term).map(silu));
                 *window = rows.narrow(0, len, width - 1);
-                kept.extend(span.keep.then(|| window.clone()));
             },
         );
     }
-    (Tensor::cat(outputs, 0), kept)
+    Tensor::cat(outputs, 0)
 }
 
 pub(super) fn delta_rule<B: Backend>(
     x: Tensor<B, 2>,
     [a, b]: [&Tensor<B, 2>; 2],
-    rule: &DeltaRule,
+    rule: &DeltaRule<Tensor<B, 2>>,
     layout: &Layout,
-    past: &[Saved<B>],
-) -> (Tensor<B, 2>, Vec<Saved<B>>) {
+    past: &[Past<B>],
+) -> (Tensor<B, 2>, Vec<Past<B>>) {
     let (device, rows, heads) = (x.device(), layout.rows(), rule.value_heads);
     let key_width = rule.key_heads * rule.key_size;
     let key_head: Vec<usize> = (0..heads).map(|head| head / (heads / rule.key_heads)).collect();
@@ -51,15 +50,13 @@ pub(super) fn delta_rule<B: Backend>(
         let x =
             x.clone().narrow(1, start, key_width).reshape([rows, rule.key_heads, rule.key_size]);
         let length = (x.clone().square().sum_dim(2) + 1e-6).sqrt();
-        (x / length).select(1, indices(&key_head, &device))
+        (x / length).select(1, indices(key_head.clone(), &device))
     });
     let queries = queries / (rule.key_size as f32).sqrt();
     let values = x.narrow(1, 2 * key_width, heads * rule.value_size);
     let values = values.reshape([rows, heads, rule.value_size]);
 
-    let [rate, bias] = [&rule.decay_rate, &rule.step_bias].map(|values| {
-        Tensor::<B, 2>::from_data(TensorData::new(values.clone(), [1, heads]), &device)
-    });
+    let [rate, bias] = [0, 1].map(|row| rule.decay.clone().narrow(0, row, 1));
     // log_sigmoid(-x) is -softplus(x), without its overflow.
     let decays = (log_sigmoid((a.clone() + bias).neg()) * rate).exp().reshape([rows, heads, 1]);
     let writes = sigmoid(b.clone()).reshape([rows, heads, 1]);
@@ -87,7 +84,7 @@ pub(super) fn delta_rule<B: Backend>(
                         (state.clone() * query).sum_dim(1).reshape([1, heads * rule.value_size]),
                     );
                 }
-                kept.extend(span.keep.then(|| Saved::new(state.clone())));
+                kept.extend(span.keep.then(|| Past::new(state.clone())));
             },
         );
     }

@@ -14,8 +14,9 @@ pub(super) struct Attention<S: Storage> {
     output: Linear<S>,
     query_norm: Option<S::Values>,
     key_norm: Option<S::Values>,
-    /// Whether each head's query is followed by a gate for its output.
-    gated: bool,
+    /// Gates each head's output.
+    gate: Option<Linear<S>>,
+    pool: S::Pool,
 }
 
 impl<S: Storage> Attention<S> {
@@ -28,15 +29,24 @@ impl<S: Storage> Attention<S> {
         let mut norm =
             |part| normed.then(|| loader.norm(&format!("{name}.{part}"), heads.size)).transpose();
         let (query_norm, key_norm) = (norm("q_norm")?, norm("k_norm")?);
+        // A gated model stores each head's query and then its gate.
+        let shape = [if gated { 2 * queries } else { queries }, hidden];
+        let mut half = |half: usize| {
+            let rows: Vec<usize> =
+                (0..shape[0]).filter(|row| !gated || row / heads.size % 2 == half).collect();
+            loader.linear_rows(&format!("{name}.q_proj"), shape, bias, &rows)
+        };
+        let (query, gate) = (half(0)?, gated.then(|| half(1)).transpose()?);
         let mut linear = |part, shape, bias| loader.linear(&format!("{name}.{part}"), shape, bias);
         Ok(Self {
-            query: linear("q_proj", [if gated { 2 * queries } else { queries }, hidden], bias)?,
+            query,
             key: linear("k_proj", [keys, hidden], bias)?,
             value: linear("v_proj", [keys, hidden], bias)?,
             output: linear("o_proj", [hidden, queries], config.attention_output_bias)?,
             query_norm,
             key_norm,
-            gated,
+            gate,
+            pool: Default::default(),
         })
     }
 }
@@ -49,50 +59,40 @@ impl<K: Kernels> Attention<K> {
         rows: &[usize],
         past: Vec<Memory<K>>,
     ) -> Forwarded<K> {
-        let Context { kernels, layout, config, angles } = context;
-        let turn = |x, norm: &Option<Rows<K>>, [cos, sin]: &[Rows<K>; 2]| {
-            let x = if let Some(weight) = norm { context.norm(x, weight) } else { x };
-            kernels.rope(x, config.heads.size, cos, sin)
+        let &Context { kernels, layout, config, ref angles } = context;
+        let (pool, heads) = (&self.pool, config.heads);
+        let turn = |x, norm: &Option<Rows<K>>, angles: &[Rows<K>; 2]| {
+            kernels.rope(
+                x,
+                norm.as_ref().map(|weight| (weight, config.epsilon)),
+                heads.size,
+                angles,
+            )
         };
-        let (queries, [keys, values]) = if rows.len() == layout.rows() {
-            let [queries, keys, values] =
-                project(*kernels, x, [&self.query, &self.key, &self.value]);
-            (Some(queries), [keys, values])
+        let (remembered, asking) =
+            ([&self.key, &self.value], [&self.query].into_iter().chain(&self.gate));
+        let mut projected = if rows.len() == layout.rows() {
+            project(kernels, x, remembered.into_iter().chain(asking))
         } else {
-            let queries =
-                (!rows.is_empty()).then(|| self.query.apply(kernels, &kernels.select(x, rows)));
-            (queries, project(*kernels, x, [&self.key, &self.value]))
+            let asked =
+                (!rows.is_empty()).then(|| project(kernels, &kernels.select(x, rows), asking));
+            [project(kernels, x, remembered), asked.unwrap_or_default()].concat()
         };
-        let keys = turn(keys, &self.key_norm, angles);
+        let (keys, values) =
+            (turn(projected.remove(0), &self.key_norm, angles), projected.remove(0));
         let past: Vec<_> = past.into_iter().map(|memory| memory.keys_values).collect();
 
-        let output = queries.map(|queries| {
-            let (queries, gates) = self.split_gates(queries, config.heads.size);
-            let queries =
-                turn(queries, &self.query_norm, &angles.clone().map(|all| context.only(all, rows)));
+        let output = (!rows.is_empty()).then(|| {
+            let angles = angles.clone().map(|all| context.only(all, rows));
+            let queries = turn(projected.remove(0), &self.query_norm, &angles);
             let mut mixed =
-                kernels.attention(&queries, rows, [&keys, &values], config.heads, layout, &past);
-            if let Some(gates) = gates {
+                kernels.attention(pool, (&queries, rows), [&keys, &values], heads, layout, &past);
+            if let Some(gates) = projected.pop() {
                 mixed = kernels.gate(Activation::Sigmoid, gates, mixed);
             }
             self.output.apply(kernels, &mixed)
         });
-        let kept = kernels.remember([&keys, &values], config.heads, layout, past);
-        (
-            output,
-            kept.into_iter()
-                .map(|keys_values| Memory { keys_values, ..Memory::default() })
-                .collect(),
-        )
-    }
-
-    fn split_gates(&self, x: Rows<K>, head_size: usize) -> (Rows<K>, Option<Rows<K>>) {
-        if !self.gated {
-            return (x, None);
-        }
-        let [rows, columns] = x.dims();
-        let by_head = x.reshape([rows * columns / (2 * head_size), 2 * head_size]);
-        let half = |start| by_head.clone().narrow(1, start, head_size).reshape([rows, columns / 2]);
-        (half(0), Some(half(head_size)))
+        let kept = kernels.remember(pool, [&keys, &values], heads, layout, past).into_iter();
+        (output, kept.map(|keys_values| Memory { keys_values, ..Memory::default() }).collect())
     }
 }

@@ -3,12 +3,11 @@
 
 use std::collections::HashSet;
 
-use burn_tensor::Tensor;
 use furcate_core::pass::Row;
 use furcate_core::{Error, Read, Reading, Result, Token};
-use furcate_kernels::{Kernels, Layout, Parent, Rows, Span, to_host};
+use furcate_kernels::{Kernels, Layout, Parent, Pick, Rows, Span};
 
-use super::layer::{Context, Forwarded, Layer};
+use super::layer::{Context, Forwarded, Layer, Residual};
 use super::linear::Linear;
 use super::loader::{Loader, Storage};
 use super::state::Memory;
@@ -33,7 +32,7 @@ pub(crate) struct Draft<K: Kernels> {
     pub(super) model: u64,
     len: usize,
     memory: Memory<K>,
-    hidden: Rows<K>,
+    hidden: K::Saved,
     /// The context's tokens that a reduced vocabulary lacks, and their output rows.
     rare: Option<(Vec<Token>, Rows<K>)>,
 }
@@ -132,7 +131,7 @@ impl<K: Kernels> Decoder<K> {
         tokens: &[Token],
         history: bool,
     ) -> Result<Draft<K>> {
-        let (head, hidden) = (self.head()?, state.hidden.as_deref().cloned());
+        let (head, hidden) = (self.head()?, state.hidden.clone());
         let hidden = hidden.ok_or_else(|| Error::input("an empty state cannot draft"))?;
         let common = head.reduced.as_ref().map_or(usize::MAX, |(count, _)| *count);
         let mut seen = HashSet::new();
@@ -167,34 +166,65 @@ impl<K: Kernels> Decoder<K> {
         });
         let layout = Layout::new(spans.collect());
         let tokens: Vec<Token> = steps.iter().map(|(_, token, _)| *token).collect();
-        let hidden = Tensor::cat(steps.iter().map(|(draft, ..)| draft.hidden.clone()).collect(), 0);
+        let picks: Vec<_> = steps.iter().map(|(draft, ..)| Pick::Saved(&draft.hidden)).collect();
+        let hidden = self.kernels.gather(None, &picks);
         let past = steps.iter_mut().map(|(draft, ..)| std::mem::take(&mut draft.memory)).collect();
         let all: Vec<usize> = (0..steps.len()).collect();
         let (hidden, memories) = self.run_head(&layout, &tokens, hidden, &all, past)?;
         let hidden = hidden.expect("every row is an output");
 
-        let (width, output) = match &self.head()?.reduced {
-            Some((count, rows)) => (*count, rows),
-            None => (self.config.vocab_size, self.weights.output()),
-        };
-        let logits = self.kernels.linear(&[(&hidden, output)]).remove(0);
-        let (logits, totals) = self.kernels.read_logits(logits);
-        let results = steps.into_iter().zip(memories).enumerate();
-        let results = results.map(|(row, ((mut draft, _, read), memory))| {
-            (draft.len, draft.memory) = (draft.len + 1, memory);
-            draft.hidden = self.kernels.select(&hidden, &[row]);
-            let (mut logits, mut total) = (logits[row * width..][..width].to_vec(), totals[row]);
-            logits.resize(self.config.vocab_size, f32::NEG_INFINITY);
-            if let Some((tokens, rows)) = &draft.rare {
-                let rare = to_host((rows.clone() * draft.hidden.clone()).sum_dim(1));
-                for (&token, logit) in tokens.iter().zip(rare) {
-                    logits[token as usize] = logit;
-                    total = total.max(logit) + (-(total - logit).abs()).exp().ln_1p();
-                }
+        let saved = self.kernels.save(&self.pool, &hidden, &all);
+        let readings = match &self.head()?.reduced {
+            Some((_, common)) => self.read_reduced(&hidden, common, &steps)?,
+            None => {
+                let logits = self.kernels.linear(&[(&hidden, self.weights.output())]).remove(0);
+                let reads: Vec<_> = steps.iter().map(|(.., read)| read).enumerate().collect();
+                self.kernels.finish(vec![self.kernels.answer(logits, &reads)])?
             }
-            Ok((draft, read.answer(&logits, total)?))
+        };
+        let drafts = steps.into_iter().zip(memories).zip(saved);
+        let drafts = drafts.map(|(((draft, ..), memory), hidden)| Draft {
+            len: draft.len + 1,
+            memory,
+            hidden,
+            ..draft
         });
-        results.collect()
+        Ok(drafts.zip(readings).collect())
+    }
+
+    /// Reads among the common tokens and each draft's own rare ones. They are few, so the host does.
+    fn read_reduced(
+        &self,
+        hidden: &Rows<K>,
+        common: &K::Weights,
+        steps: &[(Draft<K>, Token, Read)],
+    ) -> Result<Vec<Reading>> {
+        let (kernels, all) =
+            (&self.kernels, Vec::from_iter((0..steps.len()).map(|row| (row, &Read::Logits))));
+        let mut answers = vec![kernels.answer(kernels.linear(&[(hidden, common)]).remove(0), &all)];
+        answers.extend(steps.iter().enumerate().filter_map(|(row, (draft, ..))| {
+            let logits = kernels.dot(&draft.rare.as_ref()?.1, &kernels.select(hidden, &[row]));
+            Some(kernels.answer(logits, &all[..1]))
+        }));
+        let mut common = kernels.finish(answers)?;
+        let mut rare = common.split_off(steps.len()).into_iter();
+        let readings = common.into_iter().zip(steps).map(
+            |(Reading { values: mut logits, .. }, (draft, _, read))| {
+                let own =
+                    draft.rare.as_ref().and_then(|(tokens, _)| Some((tokens, rare.next()?.values)));
+                let known = || logits.iter().chain(own.iter().flat_map(|(_, logits)| logits));
+                let top = known().copied().fold(f32::NEG_INFINITY, f32::max);
+                let total = top + known().map(|logit| (logit - top).exp()).sum::<f32>().ln();
+                logits.resize(self.config.vocab_size, f32::NEG_INFINITY);
+                for (&token, &logit) in
+                    own.iter().flat_map(|(tokens, logits)| tokens.iter().zip(logits))
+                {
+                    logits[token as usize] = logit;
+                }
+                read.answer(&logits, total)
+            },
+        );
+        readings.collect()
     }
 
     fn head(&self) -> Result<&Head<K>> {
@@ -211,12 +241,10 @@ impl<K: Kernels> Decoder<K> {
     ) -> Result<Forwarded<K>> {
         let (head, context) = (self.head()?, Context::new(&self.kernels, &self.config, layout));
         let embedded = self.kernels.embed(&self.weights.embedding, tokens);
-        let halves = vec![
-            context.norm(embedded, &head.embedding_norm),
-            context.norm(hidden, &head.hidden_norm),
-        ];
-        let joined = head.join.apply(&self.kernels, &Tensor::cat(halves, 1));
-        let (output, kept) = head.block.forward(&context, joined, rows, past);
-        Ok((output.map(|x| context.norm(x, &head.norm)), kept))
+        let halves =
+            [context.norm(embedded, &head.embedding_norm), context.norm(hidden, &head.hidden_norm)];
+        let x = head.join.apply(&self.kernels, &self.kernels.join(halves));
+        let (output, kept) = head.block.forward(&context, Residual { x, term: None }, rows, past);
+        Ok((output.map(|stream| context.settle(stream, &head.norm).1), kept))
     }
 }

@@ -11,6 +11,12 @@ use crate::config::{Config, MixerConfig, MlpConfig};
 /// The output for the rows that were asked for, if any were, and the memory of each kept span.
 pub(super) type Forwarded<K> = (Option<Rows<K>>, Vec<Memory<K>>);
 
+/// The residual stream. Its last term waits, to be added in the same operation as the next norm.
+pub(super) struct Residual<K: Kernels> {
+    pub x: Rows<K>,
+    pub term: Option<Rows<K>>,
+}
+
 /// What all layers of one pass share.
 pub(super) struct Context<'a, K: Kernels> {
     pub kernels: &'a K,
@@ -30,6 +36,18 @@ impl<'a, K: Kernels> Context<'a, K> {
 
     pub fn norm(&self, x: Rows<K>, weight: &Rows<K>) -> Rows<K> {
         self.kernels.rms_norm(x, weight, self.config.epsilon)
+    }
+
+    /// The whole stream, and its norm.
+    pub fn settle(
+        &self,
+        Residual { x, term }: Residual<K>,
+        weight: &Rows<K>,
+    ) -> (Rows<K>, Rows<K>) {
+        match term {
+            Some(term) => self.kernels.add_norm([term, x], weight, self.config.epsilon),
+            None => (x.clone(), self.norm(x, weight)),
+        }
     }
 
     /// The given rows of `x`, which has all of them.
@@ -77,18 +95,19 @@ impl<K: Kernels> Layer<K> {
     pub fn forward(
         &self,
         context: &Context<K>,
-        x: Rows<K>,
+        stream: Residual<K>,
         rows: &[usize],
         past: Vec<Memory<K>>,
-    ) -> Forwarded<K> {
-        let normed = context.norm(x.clone(), &self.mixer_norm);
+    ) -> (Option<Residual<K>>, Vec<Memory<K>>) {
+        let (x, normed) = context.settle(stream, &self.mixer_norm);
         let (mixed, kept) = match &self.mixer {
             Mixer::Attention(attention) => attention.forward(context, &normed, rows, past),
             Mixer::DeltaNet(net) => net.forward(context, &normed, rows, past),
         };
         let output = mixed.map(|mixed| {
-            let x = mixed + context.only(x, rows);
-            self.mlp.forward(context.kernels, &context.norm(x.clone(), &self.mlp_norm)) + x
+            let stream = Residual { x: context.only(x, rows), term: Some(mixed) };
+            let (x, normed) = context.settle(stream, &self.mlp_norm);
+            Residual { x, term: Some(self.mlp.forward(context.kernels, &normed)) }
         });
         (output, kept)
     }

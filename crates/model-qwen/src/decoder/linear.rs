@@ -2,54 +2,58 @@ use furcate_kernels::{Kernels, Rows};
 
 use super::loader::Storage;
 
-pub(super) struct Linear<S: Storage> {
-    pub weights: S::Matrix,
+pub(super) type Linear<S> = Projection<<S as Storage>::Matrix>;
+
+/// `M` is one matrix, or one for each expert.
+pub(super) struct Projection<M> {
+    pub weights: M,
     /// An adapter's update stays apart, because adding it to 16-bit weights would round it away.
-    pub update: Option<LowRank<S>>,
+    pub update: Option<LowRank<M>>,
 }
 
-pub(super) struct LowRank<S: Storage> {
-    pub down: S::Matrix,
+pub(super) struct LowRank<M> {
+    pub down: M,
     /// With the adapter's scale in it.
-    pub up: S::Matrix,
+    pub up: M,
 }
 
-impl<K: Kernels> Linear<K> {
-    pub fn apply(&self, kernels: &K, x: &Rows<K>) -> Rows<K> {
-        let [output] = project(kernels, x, [self]);
-        output
+pub(super) type Multiply<'a, K, M> = &'a dyn Fn(&[(&Rows<K>, &M)]) -> Vec<Rows<K>>;
+
+impl<M> Projection<M> {
+    pub fn apply<K: Kernels<Weights = M>>(&self, kernels: &K, x: &Rows<K>) -> Rows<K> {
+        project(kernels, x, [self]).remove(0)
     }
 }
 
-/// Applies several layers to one input.
-pub(super) fn project<K: Kernels, const N: usize>(
+pub(super) fn project<'a, K: Kernels>(
     kernels: &K,
     x: &Rows<K>,
-    layers: [&Linear<K>; N],
-) -> [Rows<K>; N] {
-    let outputs = apply_all(kernels, &layers.map(|layer| (x, layer)));
-    outputs.try_into().expect("there is an output for each layer")
+    layers: impl IntoIterator<Item = &'a Projection<K::Weights>>,
+) -> Vec<Rows<K>> {
+    project_with(kernels, &|products| kernels.linear(products), x, &Vec::from_iter(layers))
 }
 
-/// Applies each layer to its input, all in one operation, so that threads share the work evenly.
-pub(super) fn apply_all<K: Kernels>(
+/// Applies several layers to one input, all in one operation.
+pub(super) fn project_with<K: Kernels, M>(
     kernels: &K,
-    layers: &[(&Rows<K>, &Linear<K>)],
+    multiply: Multiply<K, M>,
+    x: &Rows<K>,
+    layers: &[&Projection<M>],
 ) -> Vec<Rows<K>> {
-    let updates = || layers.iter().filter_map(|&(x, layer)| Some((x, layer.update.as_ref()?)));
-    let bases = layers.iter().map(|&(x, layer)| (x, &layer.weights));
-    let products: Vec<_> = bases.chain(updates().map(|(x, update)| (x, &update.down))).collect();
-    let mut outputs = kernels.linear(&products);
+    let updates = || layers.iter().flat_map(|layer| &layer.update);
+    let matrices =
+        layers.iter().map(|layer| &layer.weights).chain(updates().map(|update| &update.down));
+    let mut outputs = multiply(&matrices.map(|matrix| (x, matrix)).collect::<Vec<_>>());
     let narrow = outputs.split_off(layers.len());
     if narrow.is_empty() {
         return outputs;
     }
     let products: Vec<_> =
-        narrow.iter().zip(updates()).map(|(x, (_, update))| (x, &update.up)).collect();
-    let mut changes = kernels.linear(&products).into_iter();
-    let outputs = outputs.into_iter().zip(layers).map(|(output, (_, layer))| {
+        narrow.iter().zip(updates()).map(|(x, update)| (x, &update.up)).collect();
+    let mut changes = multiply(&products).into_iter();
+    let outputs = outputs.into_iter().zip(layers).map(|(output, layer)| {
         match layer.update.as_ref().and_then(|_| changes.next()) {
-            Some(change) => output + change,
+            Some(change) => kernels.add(output, change),
             None => output,
         }
     });

@@ -6,10 +6,10 @@ use std::collections::HashSet;
 use std::io;
 
 use furcate_core::{Error, ErrorKind, Result};
-use furcate_kernels::{Kernels, Matrix, MatrixSource, Precision, Rows};
+use furcate_kernels::{Kernels, Matrix, MatrixSource, Precision, Rows, Selected};
 
 use super::Weights;
-use super::linear::{Linear, LowRank};
+use super::linear::{Linear, LowRank, Projection};
 use crate::adapter::{self, Adapter};
 use crate::config::{Config, Family};
 use crate::files::{damaged, unreadable};
@@ -30,7 +30,11 @@ pub(crate) struct Sources {
 /// Where weights go.
 pub(super) trait Storage {
     type Matrix;
+    type Stack;
     type Values;
+    type Pool: Default;
+
+    fn stack(&self, sources: &[&dyn MatrixSource]) -> io::Result<Self::Stack>;
 
     fn matrix(&self, source: &dyn MatrixSource, bias: Option<Vec<f32>>)
     -> io::Result<Self::Matrix>;
@@ -39,7 +43,13 @@ pub(super) trait Storage {
 
 impl<K: Kernels> Storage for K {
     type Matrix = K::Weights;
+    type Stack = K::Stack;
     type Values = Rows<K>;
+    type Pool = K::Pool;
+
+    fn stack(&self, sources: &[&dyn MatrixSource]) -> io::Result<K::Stack> {
+        self.pack_stack(sources)
+    }
 
     fn matrix(&self, source: &dyn MatrixSource, bias: Option<Vec<f32>>) -> io::Result<K::Weights> {
         self.pack(source, bias)
@@ -55,7 +65,13 @@ struct Tally(Cell<usize>);
 
 impl Storage for Tally {
     type Matrix = ();
+    type Stack = ();
     type Values = ();
+    type Pool = ();
+
+    fn stack(&self, sources: &[&dyn MatrixSource]) -> io::Result<()> {
+        sources.iter().try_for_each(|source| self.matrix(*source, None))
+    }
 
     fn matrix(&self, source: &dyn MatrixSource, _: Option<Vec<f32>>) -> io::Result<()> {
         let [rows, columns] = source.shape();
@@ -188,17 +204,74 @@ impl<'a, S: Storage> Loader<'a, S> {
     }
 
     pub fn linear(&mut self, module: &str, shape: [usize; 2], has_bias: bool) -> Result<Linear<S>> {
+        self.linear_rows(module, shape, has_bias, &Vec::from_iter(0..shape[0]))
+    }
+
+    /// The projection onto some of a module's outputs.
+    pub fn linear_rows(
+        &mut self,
+        module: &str,
+        shape: [usize; 2],
+        has_bias: bool,
+        rows: &[usize],
+    ) -> Result<Linear<S>> {
         let view = self.view(&format!("{module}.weight"), &shape)?;
         let bias =
             has_bias.then(|| self.values(&format!("{module}.bias"), &shape[..1])).transpose()?;
-        Ok(Linear { weights: self.pack(&view, bias)?, update: self.update(module, shape)? })
+        let bias = bias.map(|bias| rows.iter().map(|&row| bias[row]).collect());
+        let update = self.update(module, shape)?.map(|(down, up)| {
+            let up = Matrix::new(&up, [shape[0], down.shape()[0]], Precision::F32);
+            Ok(LowRank {
+                down: self.pack(&down, None)?,
+                up: self.pack(&Selected(&up, rows), None)?,
+            })
+        });
+        Ok(Projection {
+            weights: self.pack(&Selected(&view, rows), bias)?,
+            update: update.transpose()?,
+        })
     }
 
+    pub fn pack_stack(&self, sources: &[impl MatrixSource]) -> Result<S::Stack> {
+        let sources: Vec<_> = sources.iter().map(|source| source as &dyn MatrixSource).collect();
+        self.storage.stack(&sources).map_err(|error| self.failed(&error))
+    }
+
+    /// The same projection of each expert. Updates are padded with zeros to the highest rank.
+    pub fn experts(
+        &mut self,
+        modules: &[String],
+        shape: [usize; 2],
+    ) -> Result<Projection<S::Stack>> {
+        let views = modules.iter().map(|module| self.view(&format!("{module}.weight"), &shape));
+        let views = views.collect::<Result<Vec<_>>>()?;
+        let updates =
+            modules.iter().map(|module| self.update(module, shape)).collect::<Result<Vec<_>>>()?;
+        let update = updates.iter().flatten().map(|(down, _)| down.shape()[0]).max().map(|rank| {
+            let (mut downs, mut ups) = (Vec::new(), Vec::new());
+            for update in &updates {
+                let (mut wide_down, mut wide_up) = (Vec::new(), vec![0.0; shape[0] * rank]);
+                if let Some((down, up)) = update {
+                    wide_down = down.values().map_err(|error| self.failed(&error))?;
+                    for (wide, row) in wide_up.chunks_mut(rank).zip(up.chunks(down.shape()[0])) {
+                        wide[..row.len()].copy_from_slice(row);
+                    }
+                }
+                wide_down.resize(rank * shape[1], 0.0);
+                downs.push(Matrix::new(&wide_down, [rank, shape[1]], Precision::F32));
+                ups.push(Matrix::new(&wide_up, [shape[0], rank], Precision::F32));
+            }
+            Ok(LowRank { down: self.pack_stack(&downs)?, up: self.pack_stack(&ups)? })
+        });
+        Ok(Projection { weights: self.pack_stack(&views)?, update: update.transpose()? })
+    }
+
+    /// The two factors of an adapter's update, with its scale in the second.
     fn update(
         &mut self,
         module: &str,
         [outputs, inputs]: [usize; 2],
-    ) -> Result<Option<LowRank<S>>> {
+    ) -> Result<Option<(View, Vec<f32>)>> {
         let names = ["A", "B"].map(|half| format!("{module}.lora_{half}.weight"));
         let adapts =
             |adapter: &&Adapter| names.iter().any(|name| adapter.tensors.shape(name).is_some());
@@ -206,11 +279,9 @@ impl<'a, S: Storage> Loader<'a, S> {
         let (rank, scale) = adapter.rank_and_scale(module);
         let down = adapter.tensors.get(&names[0], &[rank, inputs])?;
         let up = adapter.tensors.get(&names[1], &[outputs, rank])?.values();
-        let mut up = up.map_err(|error| unreadable(adapter.tensors.folder(), &error))?;
-        up.iter_mut().for_each(|value| *value *= scale);
+        let up = up.map_err(|error| unreadable(adapter.tensors.folder(), &error))?;
         self.adapted.extend(names);
-        let up = self.pack(&Matrix::new(&up, [outputs, rank], Precision::F32), None)?;
-        Ok(Some(LowRank { down: self.pack(&down, None)?, up }))
+        Ok(Some((down, up.into_iter().map(|value| value * scale).collect())))
     }
 
     fn failed(&self, error: &io::Error) -> Error {

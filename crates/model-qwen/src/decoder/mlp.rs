@@ -1,47 +1,68 @@
 use furcate_core::Result;
 use furcate_kernels::{Activation, Kernels, Rows};
 
-use super::linear::{Linear, apply_all};
+use super::linear::{Linear, Multiply, Projection, project_with};
 use super::loader::{Loader, Storage};
 use crate::config::{ExpertsConfig, MlpConfig};
+use crate::tensors::View;
 
 pub(super) enum FeedForward<S: Storage> {
-    Dense(Mlp<S>),
+    Dense(Mlp<S::Matrix>),
     Experts(Experts<S>),
 }
 
-pub(super) struct Mlp<S: Storage> {
-    gate: Linear<S>,
-    up: Linear<S>,
-    down: Linear<S>,
+pub(super) struct Mlp<M> {
+    gate: Projection<M>,
+    up: Projection<M>,
+    down: Projection<M>,
 }
 
 pub(super) struct Experts<S: Storage> {
     config: ExpertsConfig,
     router: Linear<S>,
-    routed: Vec<Mlp<S>>,
+    routed: Mlp<S::Stack>,
     /// The expert that every row goes to, and the gate on its output.
-    shared: Option<(Mlp<S>, Linear<S>)>,
+    shared: Option<(Mlp<S::Matrix>, Linear<S>)>,
 }
 
 impl<S: Storage> FeedForward<S> {
     pub fn load(loader: &mut Loader<S>, name: &str, config: &MlpConfig) -> Result<Self> {
         match *config {
-            MlpConfig::Dense { width } => Mlp::load(loader, name, width).map(Self::Dense),
+            MlpConfig::Dense { width } => load_dense(loader, name, width).map(Self::Dense),
             MlpConfig::Experts(config) => Experts::load(loader, name, config).map(Self::Experts),
         }
     }
 }
 
-impl<S: Storage> Mlp<S> {
-    fn load(loader: &mut Loader<S>, name: &str, width: usize) -> Result<Self> {
-        let (hidden, bias) = (loader.config().hidden, loader.config().mlp_bias);
-        let mut linear = |part, shape| loader.linear(&format!("{name}.{part}"), shape, bias);
+fn load_dense<S: Storage>(
+    loader: &mut Loader<S>,
+    name: &str,
+    width: usize,
+) -> Result<Mlp<S::Matrix>> {
+    let (hidden, bias) = (loader.config().hidden, loader.config().mlp_bias);
+    Mlp::load([width, hidden], |part, shape| loader.linear(&format!("{name}.{part}"), shape, bias))
+}
+
+impl<M> Mlp<M> {
+    fn load(
+        [width, hidden]: [usize; 2],
+        mut projection: impl FnMut(&str, [usize; 2]) -> Result<Projection<M>>,
+    ) -> Result<Self> {
         Ok(Self {
-            gate: linear("gate_proj", [width, hidden])?,
-            up: linear("up_proj", [width, hidden])?,
-            down: linear("down_proj", [hidden, width])?,
+            gate: projection("gate_proj", [width, hidden])?,
+            up: projection("up_proj", [width, hidden])?,
+            down: projection("down_proj", [hidden, width])?,
         })
+    }
+
+    fn run<K: Kernels>(&self, kernels: &K, multiply: Multiply<K, M>, x: &Rows<K>) -> Rows<K> {
+        let mut wide = project_with(kernels, multiply, x, &[&self.gate, &self.up]);
+        let gated = kernels.gate(Activation::Silu, wide.remove(0), wide.remove(0));
+        project_with(kernels, multiply, &gated, &[&self.down]).remove(0)
+    }
+
+    fn forward<K: Kernels<Weights = M>>(&self, kernels: &K, x: &Rows<K>) -> Rows<K> {
+        self.run(kernels, &|products| kernels.linear(products), x)
     }
 }
 
@@ -49,30 +70,24 @@ impl<S: Storage> Experts<S> {
     fn load(loader: &mut Loader<S>, name: &str, config: ExpertsConfig) -> Result<Self> {
         let (hidden, ExpertsConfig { count, width, .. }) = (loader.config().hidden, config);
         let fused = format!("{name}.experts.gate_up_proj");
-        let routed: Result<_> = if loader.has(&fused) {
-            let gate_up = loader.view(&fused, &[count, 2 * width, hidden])?;
-            let down =
-                loader.view(&format!("{name}.experts.down_proj"), &[count, hidden, width])?;
-            let part = |all: &crate::tensors::View, index: usize, rows: usize| {
-                Ok(Linear {
-                    weights: loader.pack(&all.rows(index * rows..(index + 1) * rows), None)?,
-                    update: None,
-                })
+        let routed = Mlp::load([width, hidden], |part, [rows, columns]| {
+            if !loader.has(&fused) {
+                let modules: Vec<_> =
+                    (0..count).map(|index| format!("{name}.experts.{index}.{part}")).collect();
+                return loader.experts(&modules, [rows, columns]);
+            }
+            let (tensor, stride, offset) = match part {
+                "down_proj" => (format!("{name}.experts.down_proj"), rows, 0),
+                _ => (fused.clone(), 2 * rows, if part == "up_proj" { rows } else { 0 }),
             };
-            let expert = |index| {
-                let (gate, up) =
-                    (part(&gate_up, 2 * index, width)?, part(&gate_up, 2 * index + 1, width)?);
-                Ok(Mlp { gate, up, down: part(&down, index, hidden)? })
-            };
-            (0..count).map(expert).collect()
-        } else {
-            (0..count)
-                .map(|index| Mlp::load(loader, &format!("{name}.experts.{index}"), width))
-                .collect()
-        };
+            let all = loader.view(&tensor, &[count, stride, columns])?;
+            let starts = (0..count).map(|index| index * stride + offset);
+            let views: Vec<View> = starts.map(|start| all.rows(start..start + rows)).collect();
+            Ok(Projection { weights: loader.pack_stack(&views)?, update: None })
+        });
         let shared = config.shared_width.map(|width| {
             let gate = loader.linear(&format!("{name}.shared_expert_gate"), [1, hidden], false)?;
-            Ok((Mlp::load(loader, &format!("{name}.shared_expert"), width)?, gate))
+            Ok((load_dense(loader, &format!("{name}.shared_expert"), width)?, gate))
         });
         let router = loader.linear(&format!("{name}.gate"), [count, hidden], false)?;
         Ok(Self { config, router, routed: routed?, shared: shared.transpose()? })
@@ -82,7 +97,7 @@ impl<S: Storage> Experts<S> {
 impl<K: Kernels> FeedForward<K> {
     pub fn forward(&self, kernels: &K, x: &Rows<K>) -> Rows<K> {
         match self {
-            Self::Dense(mlp) => run_all(kernels, &[(x, mlp)]).remove(0),
+            Self::Dense(mlp) => mlp.forward(kernels, x),
             Self::Experts(experts) => experts.forward(kernels, x),
         }
     }
@@ -96,25 +111,14 @@ impl<K: Kernels> Experts<K> {
             self.config.active,
             self.config.renormalise,
         );
-        let inputs: Vec<_> = routes.iter().map(|route| kernels.select(x, &route.rows)).collect();
-        let routed = inputs.iter().zip(&routes).map(|(x, route)| (x, &self.routed[route.expert]));
-        let work: Vec<_> = routed.chain(self.shared.iter().map(|(mlp, _)| (x, mlp))).collect();
-        let mut outputs = run_all(kernels, &work);
-        let shared = self.shared.as_ref().map(|(_, gate)| {
-            kernels.gate(Activation::Sigmoid, gate.apply(kernels, x), outputs.remove(routes.len()))
-        });
-        shared
-            .into_iter()
-            .fold(kernels.combine(&routes, outputs, x.dims()[0]), |sum, term| sum + term)
+        let spread = kernels.spread(&routes, x);
+        let outputs =
+            self.routed.run(kernels, &|products| kernels.linear_routed(&routes, products), &spread);
+        self.shared.iter().fold(kernels.combine(&routes, outputs), |sum, (mlp, gate)| {
+            kernels.add(
+                sum,
+                kernels.gate(Activation::Sigmoid, gate.apply(kernels, x), mlp.forward(kernels, x)),
+            )
+        })
     }
-}
-
-fn run_all<K: Kernels>(kernels: &K, work: &[(&Rows<K>, &Mlp<K>)]) -> Vec<Rows<K>> {
-    let first: Vec<_> = work.iter().flat_map(|&(x, mlp)| [(x, &mlp.gate), (x, &mlp.up)]).collect();
-    let mut wide = apply_all(kernels, &first).into_iter();
-    let gated =
-        std::iter::from_fn(|| Some(kernels.gate(Activation::Silu, wide.next()?, wide.next()?)));
-    let gated: Vec<_> = gated.collect();
-    let second: Vec<_> = gated.iter().zip(work).map(|(x, (_, mlp))| (x, &mlp.down)).collect();
-    apply_all(kernels, &second)
 }

@@ -1,7 +1,5 @@
-use std::sync::Arc;
-
 use furcate_core::{Allocation, State};
-use furcate_kernels::{Held, Kernels, Rows};
+use furcate_kernels::{Held, Kernels};
 
 pub(crate) struct DecoderState<K: Kernels> {
     pub(super) model: u64,
@@ -10,13 +8,13 @@ pub(crate) struct DecoderState<K: Kernels> {
     /// The draft head's, if one is loaded. It has a row for each token but the first.
     pub(super) head: Option<Memory<K>>,
     /// The last token's final hidden row, so that the state can be read. Cutting loses it.
-    pub(super) hidden: Option<Arc<Rows<K>>>,
+    pub(super) hidden: Option<K::Saved>,
 }
 
 /// What one layer's mixer remembers. Attention uses the first field, DeltaNet the others.
 pub(super) struct Memory<K: Kernels> {
     pub keys_values: K::KeyValues,
-    pub window: Option<Arc<Rows<K>>>,
+    pub window: Vec<K::Saved>,
     pub recurrent: K::Recurrent,
 }
 
@@ -33,7 +31,7 @@ impl<K: Kernels> State for DecoderState<K> {
             return None;
         }
         let layers = self.layers.iter().map(|memory| {
-            let keys_values = memory.window.is_none().then(|| K::cut(&memory.keys_values, len))?;
+            let keys_values = memory.window.is_empty().then(|| K::cut(&memory.keys_values, len))?;
             Some(Memory { keys_values, ..Memory::default() })
         });
         let layers = layers.collect::<Option<_>>()?;
@@ -46,8 +44,8 @@ impl<K: Kernels> State for DecoderState<K> {
             memory.keys_values.allocations(&mut visit);
             memory.recurrent.allocations(&mut visit);
         }
-        for rows in self.layers.iter().flat_map(|memory| &memory.window).chain(&self.hidden) {
-            visit(Arc::as_ptr(rows).addr(), rows.shape().num_elements() * size_of::<f32>());
+        for row in self.layers.iter().flat_map(|memory| &memory.window).chain(&self.hidden) {
+            row.allocations(&mut visit);
         }
     }
 }
@@ -78,6 +76,6 @@ impl<K: Kernels> Clone for Memory<K> {
 
 impl<K: Kernels> Default for Memory<K> {
     fn default() -> Self {
-        Self { keys_values: Default::default(), window: None, recurrent: Default::default() }
+        Self { keys_values: Default::default(), window: Vec::new(), recurrent: Default::default() }
     }
 }

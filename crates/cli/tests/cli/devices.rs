@@ -1,0 +1,98 @@
+use crate::Folder;
+
+#[test]
+fn the_cpu_is_listed_and_passes_its_check() {
+    let folder = Folder::new();
+    let listed = folder.run("devices");
+    assert!(
+        listed.out.contains("\ncpu     yes") && listed.out.contains("auto picks"),
+        "{}",
+        listed.out
+    );
+    folder.run("devices --check cuda:99").assert_fails(1, "cuda:99 is unavailable");
+    let checked = folder.run("devices --check cpu");
+    assert!(
+        checked.status == 0 && checked.out.contains("tiny-qwen3.5-moe"),
+        "{}{}",
+        checked.out,
+        checked.err
+    );
+}
+
+#[cfg(feature = "cuda")]
+#[test]
+fn a_cuda_gpu_runs_or_its_absence_is_explained() {
+    let outcome = Folder::new().run("generate --prompt a --max-tokens 1 --device cuda");
+    if outcome.status != 0 {
+        outcome.assert_fails(1, "the device cuda:0 is unavailable");
+        assert!(!outcome.err.contains("panicked") && !outcome.err.contains("this build lacks it"));
+    }
+}
+
+/// A missing adapter fails these tests. Mesa's software Vulkan will do.
+#[cfg(feature = "wgpu")]
+mod gpu {
+    use serde_json::Value;
+
+    use crate::{Folder, repository};
+
+    #[test]
+    fn every_kernel_and_family_passes_the_check() {
+        let checked = Folder::new().run("devices --check wgpu");
+        assert!(
+            checked.status == 0 && checked.out.contains("synchronisations"),
+            "{}{}",
+            checked.out,
+            checked.err
+        );
+    }
+
+    fn assert_alike(gpu: &Value, cpu: &Value) {
+        match (gpu, cpu) {
+            (Value::Array(a), Value::Array(b)) if a.len() == b.len() => {
+                a.iter().zip(b).for_each(|(a, b)| assert_alike(a, b))
+            }
+            (Value::Object(a), Value::Object(b)) => {
+                b.iter().for_each(|(key, b)| assert_alike(&a[key], b))
+            }
+            (Value::Number(a), Value::Number(b)) => {
+                assert!((a.as_f64().unwrap() - b.as_f64().unwrap()).abs() < 1e-3, "{a} is not {b}")
+            }
+            _ => assert_eq!(gpu, cpu),
+        }
+    }
+
+    #[test]
+    fn the_commands_give_the_cpus_results() {
+        let folder = Folder::new();
+        for (command, example) in [
+            ("decide", "ticket.json"),
+            ("score", "choices.jsonl"),
+            ("generate --speculate forced --max-tokens 12 --limit 3", "prompts.jsonl"),
+        ] {
+            folder.write("in", std::fs::read(repository("examples").join(example)).unwrap());
+            let [gpu, cpu] = ["wgpu", "cpu"].map(|device| {
+                let mut command = folder.command(&format!("{command} in --device {device}"));
+                crate::Outcome::of(
+                    command.env("FURCATE_MODEL", repository("tests/fixtures/qwen3.5-mtp")),
+                    "",
+                )
+            });
+            assert_eq!((gpu.status, cpu.status), (0, 0), "{}", gpu.err);
+            assert_alike(&gpu.lines().into(), &cpu.lines().into());
+        }
+    }
+
+    #[test]
+    fn a_report_names_the_gpu_and_its_peak_memory() {
+        let folder = Folder::new();
+        let outcome =
+            folder.run("bench native --device wgpu --text-tokens 9 --questions 1 --samples 1");
+        assert_eq!(outcome.status, 0, "{}", outcome.err);
+        let report: Value = serde_json::from_str(&folder.read("bench-native.json")).unwrap();
+        assert!(
+            report["gpu_peak_mb"].as_f64() > Some(0.0)
+                && outcome.out.contains(report["gpu_name"].as_str().unwrap())
+        );
+    }
+}

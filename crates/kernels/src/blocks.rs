@@ -1,0 +1,85 @@
+//! Keys and values in reference-counted blocks, which states share.
+
+use std::ops::Range;
+
+use crate::{Held, Layout};
+
+/// Positions a block.
+pub(crate) const BLOCK: usize = 32;
+
+/// One layer's keys and values. The last block may hold rows past `len`, which belong to a
+/// longer state or to none.
+#[derive(Clone, Debug)]
+pub struct Blocks<B> {
+    pub(crate) blocks: Vec<B>,
+    pub(crate) len: usize,
+}
+
+impl<B> Default for Blocks<B> {
+    fn default() -> Self {
+        Self { blocks: Vec::new(), len: 0 }
+    }
+}
+
+impl<B: Held> Held for Blocks<B> {
+    fn allocations(&self, visit: &mut dyn FnMut(usize, usize)) {
+        self.blocks.iter().for_each(|block| block.allocations(visit));
+    }
+}
+
+impl<B: Clone> Blocks<B> {
+    pub(crate) fn prefix(&self, len: usize) -> Self {
+        assert!(len <= self.len);
+        Self { blocks: self.blocks[..len.div_ceil(BLOCK)].to_vec(), len }
+    }
+
+    /// The state of each kept span. `write` puts rows into a block after the positions that it
+    /// has, and must copy it first if another state shares it.
+    pub(crate) fn remember(
+        layout: &Layout,
+        mut past: Vec<Self>,
+        new_block: impl Fn() -> B,
+        mut write: impl FnMut(&mut B, usize, Range<usize>),
+    ) -> Vec<Self> {
+        let kept: Vec<_> = layout.kept().collect();
+        let first_kept_in = |rows: Range<usize>| {
+            let index = kept.partition_point(|(_, span)| span.rows.start < rows.start);
+            kept.get(index).filter(|(_, span)| span.rows.start < rows.end).map(|_| index)
+        };
+        let kept_below =
+            |span: usize| first_kept_in(layout.spans()[span].rows.end..layout.subtree(span).end);
+        let mut append = |state: &mut Self, mut rows: Range<usize>| {
+            while !rows.is_empty() {
+                let filled = state.len % BLOCK;
+                state.blocks.extend((filled == 0).then(&new_block));
+                let count = rows.len().min(BLOCK - filled);
+                write(&mut state.blocks[state.len / BLOCK], filled, rows.start..rows.start + count);
+                (rows.start, state.len) = (rows.start + count, state.len + count);
+            }
+        };
+
+        let mut states = vec![Self::default(); kept.len()];
+        for (root, tree) in layout.trees() {
+            let leads_to_kept = |span| first_kept_in(layout.subtree(span)).is_some();
+            layout.carry(
+                tree.clone(),
+                std::mem::take(&mut past[*root]),
+                leads_to_kept,
+                |span, state| {
+                    let rows = layout.spans()[span].rows.clone();
+                    append(state, rows.clone());
+                    if let (Some(own), None) = (first_kept_in(rows), kept_below(span)) {
+                        states[own] = std::mem::take(state);
+                    }
+                },
+            );
+        }
+        // A kept ancestor is a prefix of its descendant, so keeping a whole chain copies nothing.
+        for (own, &(index, span)) in kept.iter().enumerate().rev() {
+            if let Some(below) = kept_below(index) {
+                states[own] = states[below].prefix(span.position + span.rows.len());
+            }
+        }
+        states
+    }
+}

@@ -1,0 +1,39 @@
+use furcate_core::Result;
+
+use crate::device::{Tuning, with_kernels};
+use crate::model::guarded;
+use crate::{Device, LoadOptions};
+
+/// How one operation or model fared on a device.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// What was checked.
+    pub name: String,
+    /// The largest difference from the CPU's result, relative for values above one.
+    pub difference: f32,
+    /// Whether its bits stayed the same in a batch.
+    pub exact_in_batch: bool,
+    /// Whether they did from a kept state.
+    pub exact_from_cache: bool,
+    /// Whether they did among drafts.
+    pub exact_in_speculation: bool,
+}
+
+impl Device {
+    /// Runs each kernel on seeded inputs, and compares it with plain Burn on the CPU.
+    pub fn check_kernels(self) -> Result<Vec<Verdict>> {
+        let (device, tuning) =
+            (self.find()?.device, Tuning { small_parts: true, ..Tuning::default() });
+        let verdicts = guarded(|| {
+            let opened = device.open(LoadOptions::default().thread_count(), tuning)?;
+            Ok(with_kernels!(opened, kernels => furcate_kernels::check::operations(&kernels)))
+        })?;
+        let verdicts = verdicts.into_iter().map(|verdict| {
+            let [exact_in_batch, exact_from_cache, exact_in_speculation] = verdict.exact;
+            let (name, difference) = (verdict.name.to_owned(), verdict.difference);
+            Verdict { name, difference, exact_in_batch, exact_from_cache, exact_in_speculation }
+        });
+        Ok(verdicts.collect())
+    }
+}

@@ -1,0 +1,200 @@
+//! One forward pass: the layers, the kept states, and the readings.
+
+use furcate_core::pass::{Pass, Place, Row};
+use furcate_core::{Error, Output, Read, Reading, Result};
+use furcate_kernels::{Kernels, Layout, Parent, Pick, Rows, Span};
+
+use super::head::History;
+use super::layer::{Context, Residual};
+use super::{Decoder, DecoderState};
+
+/// The most logits that exist at once.
+const READOUT_VALUES: usize = 4 << 20;
+
+/// Readings that are under way, and which of the pass's reads each one answers.
+struct Pending<K: Kernels> {
+    answers: Vec<K::Answers>,
+    order: Vec<usize>,
+}
+
+/// The final, normed hidden states that a pass can read.
+struct Finals<'a, K: Kernels> {
+    /// Those of `rows`.
+    computed: Option<Rows<K>>,
+    rows: &'a [usize],
+    roots: Vec<Option<K::Saved>>,
+}
+
+impl<K: Kernels> Decoder<K> {
+    pub fn forward(&self, pass: Pass<DecoderState<K>>) -> Result<Output<DecoderState<K>>> {
+        self.kernels.enter(|| self.run(pass))
+    }
+
+    fn run(&self, mut pass: Pass<DecoderState<K>>) -> Result<Output<DecoderState<K>>> {
+        let layout = layout(&pass);
+        let kept_roots = pass.kept.iter().map(|place| match *place {
+            Place::Root(root) => Some(pass.roots[root].clone()),
+            Place::Span(_) => None,
+        });
+        let kept_roots: Vec<_> = kept_roots.collect();
+
+        // Only these rows need the last layer's output.
+        let history = self.has_head().then(|| History::of(&layout, &pass.tokens));
+        let before = history.iter().flat_map(|history| &history.before);
+        let read =
+            pass.reads.iter().map(|(row, _)| row).chain(before).filter_map(|row| match row {
+                Row::Token(row) => Some(*row),
+                Row::Root(_) => None,
+            });
+        let ends = || layout.kept().map(|(_, span)| span.rows.end - 1);
+        let mut outputs: Vec<usize> = read.chain(ends()).collect();
+        outputs.sort_unstable();
+        outputs.dedup();
+
+        let kept =
+            ends().map(|end| DecoderState { len: layout.position(end) + 1, ..self.empty_state() });
+        let mut kept: Vec<_> = kept.collect();
+        let mut pending = Pending { answers: Vec::new(), order: Vec::new() };
+        let computed = self.trunk(&mut pass, &layout, &outputs, &mut kept, &mut pending)?;
+        let roots = pass.roots.iter().map(|root| root.hidden.clone()).collect();
+        let finals = Finals { computed, rows: &outputs, roots };
+        if let Some(computed) = &finals.computed {
+            let saved = self.kernels.save(
+                &self.pool,
+                computed,
+                &Vec::from_iter(ends().map(|end| index(&outputs, end))),
+            );
+            kept.iter_mut().zip(saved).for_each(|(state, row)| state.hidden = Some(row));
+        }
+        if let Some(history) = history.filter(|history| !history.before.is_empty()) {
+            let hidden = finals.gather(&self.kernels, &history.before)?;
+            self.extend_history(&history, hidden, &mut pass.roots, &mut kept)?;
+        }
+        self.read_logits(&pass.reads, &finals, &mut pending)?;
+
+        let mut readings = vec![Reading::default(); pass.reads.len()];
+        for (read, reading) in pending.order.into_iter().zip(self.kernels.finish(pending.answers)?)
+        {
+            readings[read] = reading;
+        }
+        let kept_spans: Vec<usize> = layout.kept().map(|(span, _)| span).collect();
+        let states = pass.kept.iter().zip(kept_roots).filter_map(|(place, root)| match *place {
+            Place::Root(_) => root,
+            Place::Span(span) => Some(kept[index(&kept_spans, span)].clone()),
+        });
+        Ok(Output::new(readings, states.collect()))
+    }
+
+    /// Runs as many layers as are needed, and returns the final hidden states of `outputs`, if
+    /// there are any. The mixers' memory moves from the roots to `kept`.
+    fn trunk(
+        &self,
+        pass: &mut Pass<DecoderState<K>>,
+        layout: &Layout,
+        outputs: &[usize],
+        kept: &mut [DecoderState<K>],
+        pending: &mut Pending<K>,
+    ) -> Result<Option<Rows<K>>> {
+        let (kernels, layers) = (&self.kernels, &self.weights.layers);
+        let mut tapped = vec![Vec::new(); layers.len()];
+        for (read, (row, what)) in pass.reads.iter().enumerate() {
+            match (what, *row) {
+                (Read::Hidden(layer), Row::Token(row)) => tapped[layer - 1].push((read, row)),
+                (Read::Hidden(_), Row::Root(_)) => {
+                    return Err(Error::input("a root has no hidden states to read; read a span"));
+                }
+                _ => {}
+            }
+        }
+        if pass.tokens.is_empty() {
+            return Ok(None);
+        }
+        let only_hidden =
+            kept.is_empty() && tapped.iter().map(Vec::len).sum::<usize>() == pass.reads.len();
+        let last = tapped
+            .iter()
+            .rposition(|taps| only_hidden && !taps.is_empty())
+            .unwrap_or(layers.len() - 1);
+
+        let (context, all) =
+            (Context::new(kernels, &self.config, layout), Vec::from_iter(0..layout.rows()));
+        let mut stream =
+            Residual { x: kernels.embed(&self.weights.embedding, &pass.tokens), term: None };
+        for (at, (layer, taps)) in layers[..=last].iter().zip(tapped).enumerate() {
+            let rows = if at == last { outputs } else { &all };
+            let past = pass.roots.iter_mut().map(|root| std::mem::take(&mut root.layers[at]));
+            let (output, memories) = layer.forward(&context, stream, rows, past.collect());
+            kept.iter_mut().zip(memories).for_each(|(state, memory)| state.layers[at] = memory);
+            let Some(output) = output else { return Ok(None) };
+            stream = output;
+            if let Some(term) = stream.term.take_if(|_| !taps.is_empty()) {
+                stream.x = kernels.add(term, stream.x);
+                let reads: Vec<_> =
+                    taps.iter().map(|&(_, row)| (index(rows, row), &Read::Logits)).collect();
+                pending.answers.push(kernels.answer(stream.x.clone(), &reads));
+                pending.order.extend(taps.iter().map(|(read, _)| read));
+            }
+        }
+        Ok((!only_hidden).then(|| context.settle(stream, &self.weights.norm).1))
+    }
+
+    /// Projects each row that is read onto the vocabulary, once, a bounded number at a time.
+    fn read_logits(
+        &self,
+        reads: &[(Row, Read)],
+        finals: &Finals<K>,
+        pending: &mut Pending<K>,
+    ) -> Result<()> {
+        let mut order: Vec<usize> =
+            (0..reads.len()).filter(|&read| !matches!(reads[read].1, Read::Hidden(_))).collect();
+        order.sort_by_key(|&read| reads[read].0);
+        let by_row: Vec<&[usize]> = order.chunk_by(|&a, &b| reads[a].0 == reads[b].0).collect();
+        for chunk in by_row.chunks((READOUT_VALUES / self.config.vocab_size).max(1)) {
+            let rows: Vec<Row> = chunk.iter().map(|same| reads[same[0]].0).collect();
+            let hidden = finals.gather(&self.kernels, &rows)?;
+            let logits = self.kernels.linear(&[(&hidden, self.weights.output())]).remove(0);
+            let wanted = chunk
+                .iter()
+                .zip(0..)
+                .flat_map(|(same, row)| same.iter().map(move |&read| (row, &reads[read].1)));
+            pending.answers.push(self.kernels.answer(logits, &wanted.collect::<Vec<_>>()));
+        }
+        pending.order.extend(order);
+        Ok(())
+    }
+}
+
+impl<K: Kernels> Finals<'_, K> {
+    fn gather(&self, kernels: &K, rows: &[Row]) -> Result<Rows<K>> {
+        let picks = rows.iter().map(|&row| match row {
+            Row::Token(row) => Ok(Pick::Row(index(self.rows, row))),
+            Row::Root(root) => self.roots[root].as_ref().map(Pick::Saved).ok_or_else(|| {
+                Error::input("a state that was cut back cannot be read; extend it by a token first")
+            }),
+        });
+        Ok(kernels.gather(self.computed.as_ref(), &picks.collect::<Result<Vec<_>>>()?))
+    }
+}
+
+fn index(ascending: &[usize], value: usize) -> usize {
+    ascending.partition_point(|&other| other < value)
+}
+
+fn layout<S>(pass: &Pass<S>) -> Layout {
+    let spans = pass.spans.iter().map(|span| Span {
+        parent: match span.parent {
+            Place::Root(root) => Parent::Root(root),
+            Place::Span(span) => Parent::Span(span),
+        },
+        rows: span.rows.clone(),
+        position: span.position,
+        keep: false,
+    });
+    let mut spans: Vec<Span> = spans.collect();
+    for place in &pass.kept {
+        if let Place::Span(span) = *place {
+            spans[span].keep = true;
+        }
+    }
+    Layout::new(spans)
+}

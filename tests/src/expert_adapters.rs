@@ -1,0 +1,83 @@
+//! An adapter on single experts, against the same update merged into the weights.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use furcate_core::random::Stream;
+use furcate_engine::{Device, Engine};
+use furcate_kernels::Precision;
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::support::*;
+
+type Tensors = BTreeMap<String, (Vec<usize>, Vec<f32>)>;
+
+fn write(path: &Path, tensors: &Tensors) {
+    let bytes = tensors
+        .values()
+        .map(|(_, values)| values.iter().flat_map(|value| value.to_le_bytes()).collect());
+    let bytes: Vec<Vec<u8>> = bytes.collect();
+    let views = tensors.iter().zip(&bytes).map(|((name, (shape, _)), bytes)| {
+        (name, TensorView::new(Dtype::F32, shape.clone(), bytes).unwrap())
+    });
+    safetensors::serialize_to_file(views, None, path).unwrap();
+}
+
+pub fn assert_expert_updates_apply(device: Device) {
+    let (merged, adapter, mut random) =
+        (copy("qwen3-moe"), TempDir::new().unwrap(), Stream::new(0));
+    let file = fs::read(fixture("qwen3-moe/model.safetensors")).unwrap();
+    let stored =
+        SafeTensors::deserialize(&file).unwrap().tensors().into_iter().map(|(name, tensor)| {
+            let precision = match tensor.dtype() {
+                Dtype::BF16 => Precision::Bf16,
+                Dtype::F16 => Precision::F16,
+                _ => Precision::F32,
+            };
+            (name, (tensor.shape().to_vec(), precision.widen(tensor.data())))
+        });
+    let (mut weights, mut factors): (Tensors, _) = (stored.collect(), Tensors::new());
+    for (name, (shape, values)) in &mut weights {
+        let ranks = [
+            ("experts.1.up_proj.weight", 2),
+            ("experts.2.up_proj.weight", 3),
+            ("experts.0.down_proj.weight", 2),
+        ];
+        let Some((_, rank)) = ranks.into_iter().find(|(ending, _)| name.ends_with(ending)) else {
+            continue;
+        };
+        let mut noise =
+            |len| (0..len).map(|_| random.below(100) as f32 / 100.0 - 0.5).collect::<Vec<_>>();
+        let (down, up) = (noise(rank * shape[1]), noise(shape[0] * rank));
+        for (at, value) in values.iter_mut().enumerate() {
+            let terms = (0..rank)
+                .map(|r| up[at / shape[1] * rank + r] * down[r * shape[1] + at % shape[1]]);
+            *value += terms.sum::<f32>() * 2.0 / rank as f32;
+        }
+        factors.insert(name.replace("weight", "lora_A.weight"), (vec![rank, shape[1]], down));
+        factors.insert(name.replace("weight", "lora_B.weight"), (vec![shape[0], rank], up));
+    }
+    write(&merged.path().join("model.safetensors"), &weights);
+    write(&adapter.path().join("adapter_model.safetensors"), &factors);
+    let config = json!({"peft_type": "LORA", "r": 2, "lora_alpha": 2, "rank_pattern": {"experts.2.up_proj": 3}});
+    fs::write(adapter.path().join("adapter_config.json"), config.to_string()).unwrap();
+
+    let adapted = open_with("qwen3-moe", |options| {
+        (options.load.device, options.load.adapter) = (device, Some(adapter.path().to_owned()));
+    });
+    let merged = Engine::open(merged.path().to_str().unwrap(), &options(|_| {})).unwrap();
+    let tokens = random.tokens(40, 300);
+    let [adapted, merged, plain] =
+        [adapted, merged, open("qwen3-moe")].map(|engine| following(&engine, &tokens));
+    assert_close(&adapted, &merged, "the adapter");
+    assert!(adapted.iter().zip(plain).any(|(adapted, plain)| (adapted - plain).abs() > 0.05));
+}
+
+#[test]
+fn updates_of_any_rank_on_some_experts_equal_merged_weights() {
+    assert_expert_updates_apply(Device::Cpu);
+}
