@@ -3,17 +3,18 @@
 //! A query's scores are laid out by absolute position, and its sums run in that order, so it does
 //! not matter how its path is cut into blocks and spans.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f32x16};
-use rayon::prelude::*;
 
 use super::buffer::{Buffer, Unfilled};
 use super::key_values::{KeyValues, Slab};
 use super::lanes::{LANES, Line, exp, largest, load, store, total};
 use super::linear::even_parts;
 use super::packed::panel_width;
+use super::team;
 use crate::blocks::BLOCK;
 use crate::{Heads, Layout};
 
@@ -35,6 +36,10 @@ struct Scratch {
     mixed: Vec<f32>,
 }
 
+thread_local! {
+    static SCRATCH: Cell<Scratch> = Cell::default();
+}
+
 pub(super) fn attend(
     level: Level,
     queries: &Buffer,
@@ -47,13 +52,11 @@ pub(super) fn attend(
     let (group, size) = (heads.query / heads.key_value, heads.size);
     // Room to read a whole panel from any row, in an odd number of lines to spread over the cache.
     let slab = Slab { positions: ((layout.rows() + BLOCK).div_ceil(LANES) | 1) * LANES, size };
-    let slabs =
-        (0..heads.key_value).into_par_iter().with_min_len(64 / layout.rows() + 1).map(|head| {
-            let mut lines = vec![Line::default(); slab.lines()];
-            slab.fill(&mut lines, 0, fresh, head, 0..layout.rows());
-            lines
-        });
-    let slabs: Vec<Vec<Line>> = slabs.collect();
+    let slabs = team::map(heads.key_value, 64 / layout.rows() + 1, |head| {
+        let mut lines = vec![Line::default(); slab.lines()];
+        slab.fill(&mut lines, 0, fresh, head, 0..layout.rows());
+        lines
+    });
 
     let mut tasks = Vec::new();
     for (root, tree) in layout.trees() {
@@ -74,51 +77,48 @@ pub(super) fn attend(
     assert!(query_rows.is_sorted() && covered == query_rows.len() * heads.key_value);
 
     let output = Unfilled::new(query_rows.len(), heads.query * size);
-    let most = tasks.len().div_ceil(8 * rayon::current_num_threads());
-    tasks.into_par_iter().with_max_len(most).for_each_init(
-        Scratch::default,
-        |scratch, (past, tree, head, part)| {
-            let rows = &query_rows[part.clone()];
-            let saved = past.slabs(head, size).map(|(positions, lines)| Piece {
-                positions,
-                keys_values: Slab { positions: BLOCK, size }.starting_at(lines, 0),
-                key_stride: BLOCK,
-                seen_by: 0..rows.len() * group,
-            });
-            let mut pieces: Vec<Piece> = saved.collect();
-            for index in tree.clone() {
-                let (span, reach) = (&layout.spans()[index], layout.subtree(index).end);
-                for first in span.rows.clone().step_by(BLOCK) {
-                    let seen_by = among(rows, first..reach);
-                    if seen_by.is_empty() {
-                        break;
-                    }
-                    let end = span.rows.end.min(first + BLOCK).min(rows[seen_by.end - 1] + 1);
-                    pieces.push(Piece {
-                        positions: layout.position(first)..layout.position(end - 1) + 1,
-                        keys_values: slab.starting_at(&slabs[head], first),
-                        key_stride: slab.positions,
-                        seen_by: seen_by.start * group..seen_by.end * group,
-                    });
+    team::each(tasks.len(), |task| {
+        let (mut scratch, (past, tree, head, part)) = (SCRATCH.take(), tasks[task].clone());
+        let rows = &query_rows[part.clone()];
+        let saved = past.slabs(head, size).map(|(positions, lines)| Piece {
+            positions,
+            keys_values: Slab { positions: BLOCK, size }.starting_at(lines, 0),
+            key_stride: BLOCK,
+            seen_by: 0..rows.len() * group,
+        });
+        let mut pieces: Vec<Piece> = saved.collect();
+        for index in tree.clone() {
+            let (span, reach) = (&layout.spans()[index], layout.subtree(index).end);
+            for first in span.rows.clone().step_by(BLOCK) {
+                let seen_by = among(rows, first..reach);
+                if seen_by.is_empty() {
+                    break;
                 }
+                let end = span.rows.end.min(first + BLOCK).min(rows[seen_by.end - 1] + 1);
+                pieces.push(Piece {
+                    positions: layout.position(first)..layout.position(end - 1) + 1,
+                    keys_values: slab.starting_at(&slabs[head], first),
+                    key_stride: slab.positions,
+                    seen_by: seen_by.start * group..seen_by.end * group,
+                });
             }
+        }
 
-            let columns = head * group * size..(head + 1) * group * size;
-            scratch.queries.clear();
-            part.clone()
-                .for_each(|query| scratch.queries.extend(&queries.row(query)[columns.clone()]));
-            let lens =
-                rows.iter().flat_map(|&row| std::iter::repeat_n(layout.position(row) + 1, group));
-            let lens: Vec<usize> = lens.collect();
-            dispatch!(level, simd => scratch.mix(simd, &pieces, &lens, slab));
-            for (vector, mixed) in scratch.mixed.chunks_exact(slab.value_stride()).enumerate() {
-                let (row, column) =
-                    (part.start + vector / group, columns.start + vector % group * size);
-                // SAFETY: only this task has these rows and this head.
-                unsafe { output.write(row, column, &mixed[..size]) };
-            }
-        },
-    );
+        let columns = head * group * size..(head + 1) * group * size;
+        scratch.queries.clear();
+        part.clone().for_each(|query| scratch.queries.extend(&queries.row(query)[columns.clone()]));
+        let lens =
+            rows.iter().flat_map(|&row| std::iter::repeat_n(layout.position(row) + 1, group));
+        let lens: Vec<usize> = lens.collect();
+        dispatch!(level, simd => scratch.mix(simd, &pieces, &lens, slab));
+        for (vector, mixed) in scratch.mixed.chunks_exact(slab.value_stride()).enumerate() {
+            let (row, column) =
+                (part.start + vector / group, columns.start + vector % group * size);
+            // SAFETY: only this task has these rows and this head.
+            unsafe { output.write(row, column, &mixed[..size]) };
+        }
+        SCRATCH.set(scratch);
+    });
     // SAFETY: the tasks cover every query row and head, as asserted above.
     unsafe { output.finish() }
 }

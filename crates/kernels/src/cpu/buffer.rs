@@ -2,7 +2,8 @@
 
 use burn_flex::{Flex, FlexTensor};
 use burn_tensor::{Tensor, TensorData, TensorPrimitive};
-use rayon::prelude::*;
+
+use super::team;
 
 /// The fewest values that are worth a thread.
 const GRAIN: usize = 16 << 10;
@@ -61,9 +62,10 @@ impl Buffer {
     /// tensor shares is copied first.
     pub fn update_rows(&mut self, update: impl Fn(usize, &mut [f32]) + Sync) {
         let width = self.width();
-        let rows = self.tensor.storage_mut::<f32>().par_chunks_mut(width);
-        let rows = rows.enumerate().with_min_len(GRAIN.div_ceil(width));
-        rows.for_each(|(index, row)| update(index, row));
+        let grain = GRAIN.div_ceil(width);
+        team::chunks(self.tensor.storage_mut::<f32>(), grain * width, |chunk, rows| {
+            rows.chunks_mut(width).zip(chunk * grain..).for_each(|(row, index)| update(index, row));
+        });
     }
 }
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f32x16};
-use rayon::prelude::*;
 
 use super::buffer::{Buffer, Unfilled};
 use super::lanes::{LANES, Line, load, sum_of_squares};
+use super::team;
 use crate::logged::Logged;
 use crate::{Held, Layout};
 
@@ -78,7 +78,7 @@ pub(super) fn run(
     let checkpointed = Logged::checkpointed_spans(layout, past);
 
     let output = Unfilled::new(layout.rows(), heads * rule.value_size);
-    let tasks = (0..layout.trees().len() * heads).into_par_iter().with_max_len(1).map(|task| {
+    let tasks = team::map(layout.trees().len() * heads, 1, |task| {
         let ((root, tree), head) = (&layout.trees()[task / heads], task % heads);
         let mut state = match &past[*root].checkpoint {
             Some(heads) => heads[head].clone(),
@@ -117,7 +117,7 @@ pub(super) fn run(
         checkpoints
     });
     let mut checkpoints = vec![Vec::new(); layout.spans().len()];
-    for (span, head) in tasks.collect::<Vec<_>>().into_iter().flatten() {
+    for (span, head) in tasks.into_iter().flatten() {
         checkpoints[span].push(head);
     }
 

@@ -1,9 +1,9 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f32x16};
-use rayon::prelude::*;
 
 use super::buffer::Buffer;
 use super::lanes::{LANES, exp, largest, load, store, sum_of_squares, times_sigmoid, total};
+use super::team;
 use crate::Activation;
 use crate::host::Routes;
 
@@ -58,8 +58,8 @@ pub(super) fn gate(level: Level, activation: Activation, gates: &Buffer, mut x: 
 }
 
 pub(super) fn log_sum_exp(level: Level, logits: &Buffer) -> Vec<f32> {
-    let rows = logits.values().par_chunks(logits.width());
-    rows.map(|row| {
+    team::map(logits.rows(), 4096 / logits.width() + 1, |row| {
+        let row = logits.row(row);
         dispatch!(level, simd => {
             let top = largest(simd, row);
             let mut sums = f32x16::splat(simd, 0.0);
@@ -69,7 +69,6 @@ pub(super) fn log_sum_exp(level: Level, logits: &Buffer) -> Vec<f32> {
             top + total(sums).ln()
         })
     })
-    .collect()
 }
 
 pub(super) fn combine(routes: &Routes, x: &Buffer) -> Buffer {

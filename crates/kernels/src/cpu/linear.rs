@@ -7,10 +7,10 @@ use burn_flex::Flex;
 use burn_tensor::Tensor;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
-use rayon::prelude::*;
 
 use super::buffer::{Buffer, Unfilled};
 use super::packed::{Bf16, F16, F32, Format, PANEL_GROUP, Packed, panel_width, upper_halves};
+use super::team;
 use crate::Precision;
 
 /// Six rows by two vectors, with the operands, fill AVX2's 16 registers.
@@ -32,7 +32,7 @@ struct Tile {
 struct Task<'a> {
     tiles: &'a [Tile],
     weights: &'a Packed,
-    first_panel: usize,
+    panels: Range<usize>,
     output: &'a Unfilled,
 }
 
@@ -41,7 +41,7 @@ pub(super) fn multiply(
     products: &[(&Tensor<Flex, 2>, &Packed)],
 ) -> Vec<Tensor<Flex, 2>> {
     let by_input: Vec<_> = products.chunk_by(|a, b| std::ptr::eq(a.0, b.0)).collect();
-    let inputs: Vec<Vec<Tile>> = by_input.par_iter().map(|same| tiles(&same[0].0.into())).collect();
+    let inputs: Vec<Vec<Tile>> = by_input.iter().map(|same| tiles(&same[0].0.into())).collect();
     let outputs = products.iter().map(|(x, weights)| {
         assert_eq!(x.dims()[1], weights.inputs);
         Unfilled::new(x.dims()[0], weights.outputs)
@@ -55,11 +55,16 @@ pub(super) fn multiply(
         let fitting = (BLOCK_BYTES / (TILE_ROWS * weights.inputs * size_of::<f32>())).clamp(8, 16);
         for block in even_parts(tiles.len(), fitting) {
             let (tiles, groups) = (&tiles[block], (0..weights.panels()).step_by(PANEL_GROUP));
-            tasks.extend(groups.map(|first_panel| Task { tiles, weights, first_panel, output }));
+            tasks.extend(groups.map(|first_panel| Task {
+                tiles,
+                weights,
+                panels: first_panel..weights.panels().min(first_panel + PANEL_GROUP),
+                output,
+            }));
         }
     }
-    // Left alone, rayon stops splitting early, and a thread that was slowed keeps the others waiting.
-    tasks.par_iter().with_max_len(1).for_each(|task| {
+    team::each(tasks.len(), |task| {
+        let task = &tasks[task];
         match task.weights.precision {
             Precision::Bf16 => dispatch!(level, simd => task.run::<_, Bf16>(simd)),
             Precision::F16 => dispatch!(level, simd => task.run::<_, F16>(simd)),
@@ -94,8 +99,10 @@ fn tiles(x: &Buffer) -> Vec<Tile> {
         interleave::<6>,
     ];
     let parts: Vec<_> = even_parts(x.rows(), TILE_ROWS).collect();
-    let parts = parts.into_par_iter().with_min_len(2);
-    parts.map(|rows| Tile { values: by_rows[rows.len() - 1](x, rows.start), rows }).collect()
+    team::map(parts.len(), 2, |part| {
+        let rows = parts[part].clone();
+        Tile { values: by_rows[rows.len() - 1](x, rows.start), rows }
+    })
 }
 
 impl Task<'_> {
@@ -104,10 +111,12 @@ impl Task<'_> {
         assert_eq!(self.weights.width, panel_width(simd));
         // More panels at once hide the latency of a few rows' chains, and use all of 32 registers.
         let many_registers = S::f32s::LEN == 16 || cfg!(target_arch = "aarch64");
+        let whole_group = self.panels.len() == PANEL_GROUP;
         match (self.tiles[0].rows.len(), many_registers) {
-            (1, _) => self.sweep::<S, F, 1, 4>(simd),
-            (2, true) => self.sweep::<S, F, 2, 4>(simd),
-            (2, false) => self.sweep::<S, F, 2, 2>(simd),
+            (1, _) if whole_group => self.sweep::<S, F, 1, 4>(simd),
+            (1, _) => self.sweep::<S, F, 1, 2>(simd),
+            (2, true) if whole_group => self.sweep::<S, F, 2, 4>(simd),
+            (2, _) => self.sweep::<S, F, 2, 2>(simd),
             (_, true) => self.sweep::<S, F, TILE_ROWS, 2>(simd),
             (_, false) => self.sweep::<S, F, TILE_ROWS, 1>(simd),
         }
@@ -122,7 +131,7 @@ impl Task<'_> {
         // so that memory is busy while they all compute.
         let lead = if self.tiles.len() == 1 { STREAM_LEAD / PANELS } else { span };
         let step = share.div_ceil(self.weights.inputs);
-        for panel in (self.first_panel..self.first_panel + PANEL_GROUP).step_by(PANELS) {
+        for panel in self.panels.clone().step_by(PANELS) {
             let panels = &self.weights.bytes[panel * panel_bytes..][..span];
             for (index, tile) in self.tiles.iter().enumerate() {
                 let ahead =

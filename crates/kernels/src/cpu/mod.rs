@@ -15,6 +15,7 @@ mod lanes;
 mod linear;
 mod packed;
 pub mod probe;
+mod team;
 #[cfg(test)]
 mod tests;
 
@@ -22,13 +23,13 @@ use std::io;
 
 use burn_flex::Flex;
 use fearless_simd::Level;
-use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use self::arena::Arena;
 use self::buffer::Buffer;
 use self::delta_rule::Recurrent;
 use self::key_values::KeyValues;
 use self::packed::Packed;
+use self::team::Team;
 use crate::host::{Logits, Routes, host_operations};
 use crate::{Activation, DeltaRule, Heads, Kernels, Layout, MatrixSource, Rows, to_host};
 
@@ -36,20 +37,18 @@ use crate::{Activation, DeltaRule, Heads, Kernels, Layout, MatrixSource, Rows, t
 #[derive(Debug)]
 pub struct Cpu {
     level: Level,
-    pool: ThreadPool,
+    team: Team,
     arena: Arena,
 }
 
 impl Cpu {
-    /// Starts `threads` threads.
+    /// Works on `threads` threads, of which the caller's is one.
     pub fn new(threads: usize) -> io::Result<Self> {
         Self::at_level(threads, Level::new())
     }
 
     fn at_level(threads: usize, level: Level) -> io::Result<Self> {
-        let pool = ThreadPoolBuilder::new().num_threads(threads);
-        let pool = pool.thread_name(|index| format!("furcate-{index}")).build();
-        Ok(Self { level, pool: pool.map_err(io::Error::other)?, arena: Arena::default() })
+        Ok(Self { level, team: Team::new(threads)?, arena: Arena::default() })
     }
 
     fn read_logits(&self, logits: Rows<Self>) -> Logits {
@@ -71,7 +70,7 @@ impl Kernels for Cpu {
     }
 
     fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        self.pool.install(work)
+        self.team.lead(work)
     }
 
     fn pack(&self, matrix: &dyn MatrixSource, bias: Option<Vec<f32>>) -> io::Result<Packed> {

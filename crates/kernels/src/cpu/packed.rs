@@ -1,16 +1,17 @@
 //! Weights in *panels*: the outputs of two vectors side by side, one input after another.
 
 use std::io;
+use std::sync::OnceLock;
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
-use rayon::prelude::*;
 
 use super::arena::{Arena, Block};
 use super::buffer::Buffer;
+use super::team;
 use crate::{MatrixSource, Precision};
 
-/// The number of panels is a multiple of this, the most that a tile reads at once.
+/// The most panels that a tile reads at once. The last group may have half as many.
 pub(super) const PANEL_GROUP: usize = 4;
 
 /// A matrix in panels, at the precision that it came in.
@@ -36,22 +37,28 @@ impl Packed {
         let ([outputs, inputs], precision) = (matrix.shape(), matrix.precision());
         let width = dispatch!(level, simd => panel_width(simd));
         let (padded, row_bytes) =
-            (outputs.next_multiple_of(width * PANEL_GROUP), inputs * precision.bytes());
+            (outputs.next_multiple_of(width * PANEL_GROUP / 2), inputs * precision.bytes());
         let mut bytes = arena.allocate(padded * row_bytes)?;
-        let panels = bytes.par_chunks_mut(width * row_bytes).take(outputs.div_ceil(width));
-        panels.enumerate().try_for_each_init(Vec::new, |rows, (index, panel)| {
-            let wanted = index * width..outputs.min((index + 1) * width);
-            rows.resize(wanted.len() * row_bytes, 0);
-            matrix.read_rows(wanted, rows)?;
-            for (column, row) in rows.chunks_exact(row_bytes).enumerate() {
-                let slot = slot(precision, width, column);
-                match precision.bytes() {
-                    2 => spread::<2>(row, panel, width, slot),
-                    _ => spread::<4>(row, panel, width, slot),
+        let failure = OnceLock::new();
+        team::chunks(
+            &mut bytes[..outputs.next_multiple_of(width) * row_bytes],
+            width * row_bytes,
+            |index, panel| {
+                let wanted = index * width..outputs.min((index + 1) * width);
+                let mut rows = vec![0; wanted.len() * row_bytes];
+                if let Err(error) = matrix.read_rows(wanted, &mut rows) {
+                    failure.set(error).ok();
                 }
-            }
-            io::Result::Ok(())
-        })?;
+                for (column, row) in rows.chunks_exact(row_bytes).enumerate() {
+                    let slot = slot(precision, width, column);
+                    match precision.bytes() {
+                        2 => spread::<2>(row, panel, width, slot),
+                        _ => spread::<4>(row, panel, width, slot),
+                    }
+                }
+            },
+        );
+        failure.into_inner().map_or(Ok(()), Err)?;
         bias.iter_mut().for_each(|bias| bias.resize(padded, 0.0));
         Ok(Self { outputs, inputs, precision, width, bytes, bias })
     }

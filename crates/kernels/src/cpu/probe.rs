@@ -7,8 +7,8 @@ use std::time::Instant;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 
-use super::Cpu;
 use super::lanes::Line;
+use super::{Cpu, team};
 
 /// The name of the vector instructions in use.
 pub fn instruction_set() -> &'static str {
@@ -38,7 +38,7 @@ pub fn multiply_add_peak(threads: usize) -> io::Result<f64> {
         2 * STEPS * black_box(sums).len() * S::f32s::LEN
     }
     let cpu = Cpu::new(threads)?;
-    Ok(best_rate(&cpu, |_| dispatch!(cpu.level, simd => chains(simd))))
+    Ok(best_rate(&cpu, threads, |_| dispatch!(cpu.level, simd => chains(simd))))
 }
 
 /// The best rate of reading memory that no cache holds, in GB/s, over a few runs.
@@ -50,7 +50,7 @@ pub fn memory_bandwidth(threads: usize) -> io::Result<f64> {
     memory.fill(1);
     let lines: &[Line] = bytemuck::cast_slice(&memory);
     let length = lines.len() / threads / STREAMS;
-    Ok(best_rate(&cpu, |thread| {
+    Ok(best_rate(&cpu, threads, |thread| {
         let own = &lines[thread * STREAMS * length..][..STREAMS * length];
         dispatch!(cpu.level, simd => {
             let mut sums = [fearless_simd::f32x16::splat(simd, 0.0); STREAMS];
@@ -66,10 +66,10 @@ pub fn memory_bandwidth(threads: usize) -> io::Result<f64> {
 }
 
 /// Billions a second of whatever `work` counts, with every thread at it.
-fn best_rate(cpu: &Cpu, work: impl Fn(usize) -> usize + Sync) -> f64 {
+fn best_rate(cpu: &Cpu, threads: usize, work: impl Fn(usize) -> usize + Sync) -> f64 {
     let rates = (0..8).map(|_| {
         let start = Instant::now();
-        let done: usize = cpu.pool.broadcast(|thread| work(thread.index())).iter().sum();
+        let done: usize = cpu.team.lead(|| team::map(threads, 1, &work)).iter().sum();
         done as f64 / start.elapsed().as_secs_f64() / 1e9
     });
     rates.fold(0.0, f64::max)
