@@ -3,11 +3,14 @@
 mod bad_checkpoints;
 mod batching;
 mod cache;
+mod code_map;
 mod decide;
 mod expert_adapters;
 #[cfg(feature = "wgpu")]
 mod gpu;
+mod heads;
 mod published;
+mod reading_reports;
 mod real_weights;
 mod reference;
 mod reports;

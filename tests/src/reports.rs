@@ -4,7 +4,7 @@ use furcate_bench::{BatchingOptions, DecodeOptions, MtpOptions, NativeOptions, P
 use furcate_report::batching::BatchingReport;
 use furcate_report::decode::DecodeReport;
 use furcate_report::native::{Arm, NativeReport};
-use furcate_report::{Machine, Report, Run};
+use furcate_report::{Document, Machine, Report, Run};
 
 use crate::support::*;
 
@@ -15,8 +15,8 @@ fn steady(run: &mut Run) {
 }
 
 /// Hashes of bits depend on the system's mathematics library.
-fn redact(hash: &mut String) {
-    assert_eq!(std::mem::replace(hash, "[hash]".into()).len(), 16);
+fn redact(hash: &mut Option<String>) {
+    assert_eq!(hash.replace("[hash]".into()).unwrap().len(), 16);
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn native() {
         for mut timing in measured.timings(arm).iter().cloned() {
             assert!(timing.t_queries_samples_ms.iter().all(|&time| time > 0.0));
             timing.t_state_samples_ms.fill(40.0);
-            timing.t_queries_samples_ms.fill(timing.computed_tokens as f64);
+            timing.t_queries_samples_ms.fill(timing.computed_tokens.unwrap() as f64);
             timing.peak_mem_mb = Some(10.0 * timing.m as f64);
             redact(&mut timing.answers_sha);
             cell.push(arm, timing);
@@ -52,7 +52,7 @@ fn native() {
     }
     insta::assert_snapshot!("native_json", report.to_json());
     insta::assert_snapshot!("native_table", report.to_text());
-    report.native.get_mut(&40).unwrap().get_mut(&3).unwrap().per_candidate[1].exact = false;
+    report.native.get_mut(&40).unwrap().get_mut(&3).unwrap().per_candidate[1].exact = Some(false);
     assert!(!report.is_exact());
 }
 
@@ -71,7 +71,10 @@ fn batching() {
     let results = &mut report.data.reports[0];
     (results.model, results.measured_at) = ("tiny".into(), 0);
     for row in &mut results.comparisons {
-        row.set_samples(vec![row.serial_tokens as f64], vec![row.batched_tokens as f64]);
+        row.set_samples(
+            vec![row.serial_tokens.unwrap() as f64],
+            vec![row.batched_tokens.unwrap() as f64],
+        );
         row.peak_mem_mb = None;
     }
     insta::assert_snapshot!("batching_json", report.to_json());
@@ -86,7 +89,7 @@ fn decode() {
         furcate_bench::decode(&open("qwen3.5"), &options, &mut |_| Ok(())).unwrap();
     assert!(report.is_exact());
     let mut drifted = report.clone();
-    drifted.requests[0].output_sha.clear();
+    drifted.requests[0].output_sha = Some("other".into());
     assert!(!drifted.is_exact());
 
     steady(&mut report.run);
@@ -138,4 +141,42 @@ fn mtp() {
     scenario.variants[2].output_sha256.clear();
     scenario.set_variants(scenario.variants.clone());
     assert!(!report.is_exact());
+}
+
+#[test]
+fn two_runs_have_one_snapshot_which_keeps_hashes_and_counters() {
+    let snapshots = |threads| {
+        let engine = open_with("qwen3.5-mtp", |options| options.load.threads = Some(threads));
+        let (mut native, mut decode, mut mtp) =
+            (NativeOptions::default(), DecodeOptions::default(), MtpOptions::default());
+        (native.text_tokens, decode.max_tokens, decode.waves, decode.samples) = (9, 12, vec![2], 1);
+        (mtp.max_tokens, mtp.verified_tokens, mtp.samples) = (8, 8, 1);
+        let reports: [&dyn Report; 4] = [
+            &furcate_bench::native(&engine, &native, &mut |_| Ok(())).unwrap(),
+            &furcate_bench::decode(&engine, &decode, &mut |_| Ok(())).unwrap(),
+            &furcate_bench::mtp(&engine, &mtp, &mut |_| Ok(())).unwrap(),
+            &batching_report("qwen3"),
+        ];
+        reports.map(|report| {
+            let read = Document::parse(&report.to_json()).unwrap();
+            assert_eq!((read.to_json(), read.to_text()), (report.to_json(), report.to_text()));
+            read.to_snapshot()
+        })
+    };
+    let first = snapshots(1);
+    assert_eq!(first, snapshots(2));
+    for kept in [
+        "answers_sha",
+        "computed_tokens",
+        "output_sha",
+        "outputSHA256",
+        "acceptedDraftTokens",
+        "batched_tokens",
+        "choice_repeats",
+    ] {
+        let is_kept = |line: &str| {
+            line.contains(kept) && !line.contains("[varies]") && !line.contains("null")
+        };
+        assert!(first.concat().lines().any(is_kept), "{kept}");
+    }
 }

@@ -1,49 +1,49 @@
-//! Repository chores. `cargo xtask bench-NAME [FLAGS]` builds for release and runs a benchmark.
+//! Repository chores.
+
+mod bench;
+mod release;
 
 use std::env;
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
-const BENCHMARKS: [&str; 4] = ["native", "batching", "decode", "mtp"];
-const GPU_FEATURES: [&str; 3] = ["cuda", "wgpu", "metal"];
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const USAGE: &str = "\
+usage: cargo xtask TASK
+
+  bench-NAME [FLAGS]  Builds for release and runs `furcate bench NAME`; try --help after the name
+  release-check       Packages and installs the last commit, and builds outside projects against it";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = env::args().skip(1).collect();
-    let name = arguments.first().and_then(|task| task.strip_prefix("bench-"));
-    let Some(name) = name.filter(|name| BENCHMARKS.contains(name)) else {
-        eprintln!(
-            "usage: cargo xtask bench-NAME [FLAGS], where NAME is one of {}",
-            BENCHMARKS.join(", ")
-        );
-        eprintln!("The flags are those of `furcate bench NAME`; try --help after the name.");
-        let asked =
-            arguments.first().is_some_and(|task| ["--help", "-h", "help"].contains(&task.as_str()));
-        return ExitCode::from(if asked { 0 } else { 2 });
-    };
-
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.args(["run", "--release", "--package", "furcate-cli"]);
-    if let Some(feature) = gpu_feature(&arguments) {
-        cargo.args(["--features", feature]);
-    }
-    match cargo.args(["--", "bench", name]).args(&arguments[1..]).status() {
-        Ok(status) => ExitCode::from(status.code().map_or(1, |code| code as u8)),
-        Err(error) => {
-            eprintln!("error: cannot run cargo: {error}");
-            ExitCode::FAILURE
+    let task = arguments.first().map_or("", String::as_str);
+    let outcome = match (task, task.strip_prefix("bench-")) {
+        (_, Some(name)) => bench::run(name, &arguments[1..]),
+        ("release-check", _) => release::check().map(|()| ExitCode::SUCCESS),
+        _ => {
+            eprintln!("{USAGE}");
+            Ok(ExitCode::from(if ["--help", "-h", "help"].contains(&task) { 0 } else { 2 }))
         }
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error}");
+        ExitCode::FAILURE
+    })
+}
+
+fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is in the repository")
+}
+
+fn cargo() -> Command {
+    Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+}
+
+fn succeed(command: &mut Command) -> Result<()> {
+    match command.status() {
+        Ok(status) if status.success() => Ok(()),
+        Ok(status) => Err(format!("{command:?} ended with {status}").into()),
+        Err(error) => Err(format!("cannot run {command:?}: {error}").into()),
     }
-}
-
-/// The feature that the `--device` among `arguments` needs.
-fn gpu_feature(arguments: &[String]) -> Option<&'static str> {
-    let mut words = arguments.iter().flat_map(|argument| argument.splitn(2, '='));
-    let device = words.find(|&word| word == "--device").and_then(|_| words.next())?;
-    GPU_FEATURES.into_iter().find(|feature| device.starts_with(feature))
-}
-
-#[test]
-fn a_gpu_device_turns_its_feature_on() {
-    let feature = |line: &str| gpu_feature(&line.split(' ').map(String::from).collect::<Vec<_>>());
-    let lines = ["--full --device cuda:1", "--device=wgpu", "--device cpu --out cuda.json"];
-    assert_eq!(lines.map(feature), [Some("cuda"), Some("wgpu"), None]);
 }

@@ -266,11 +266,11 @@ impl Task {
         row.scope = sha256(format!("{:?}", self.examples));
         row.set_samples(seconds(serial), seconds(batched));
         row.changed_predictions = changed(&|a, b| a.prediction != b.prediction);
-        row.max_logprob_delta = deltas.max_by(f32::total_cmp).unwrap_or(0.0).into();
+        row.max_logprob_delta = deltas.max_by(f32::total_cmp).map(f64::from);
         (row.serial_score, row.batched_score) = (accuracy(expected), accuracy(found));
         row.changed_item_scores = row.serial_score.map(|_| changed(&|a, b| a.right != b.right));
-        (row.serial_tokens, row.batched_tokens) = (serial_usage.tokens, usage.tokens);
-        row.padding_share = usage.padding as f64 / usage.tokens as f64;
+        (row.serial_tokens, row.batched_tokens) = (Some(serial_usage.tokens), Some(usage.tokens));
+        row.padding_share = Some(usage.padding as f64 / usage.tokens as f64);
         row.peak_mem_mb = peak_mb(batched);
         row
     }
@@ -313,7 +313,7 @@ mod tests {
             workloads::tasks()[0].compare(Arm::Choice(Strategy::Padded), 4, &serial, &batched);
         assert_eq!(
             (row.changed_predictions, row.changed_item_scores, row.max_logprob_delta),
-            (1, Some(1), 0.25)
+            (1, Some(1), Some(0.25))
         );
     }
 

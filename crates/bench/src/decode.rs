@@ -90,6 +90,7 @@ pub fn decode(
                     size => (format!("c{size}"), None, Some(round)),
                 };
                 line.combined_decode_tps = combined_rate(&streams);
+                line.policy = Some(generate.speculation.policy.to_string());
                 report.requests.push(line);
             }
             machine::note_gpu(engine, &mut report.run);
@@ -171,7 +172,7 @@ fn line(streamed: &Streamed) -> Request {
         (completion.prompt_tokens, completion.completion_tokens);
     line.text_head = completion.text.chars().take(160).collect();
     (line.text_sha, line.output_sha) =
-        (short_hash(&completion.text), short_hash(output_bits(completion)));
+        (short_hash(&completion.text), Some(short_hash(output_bits(completion))));
     line.drafted_tokens = completion.speculation.map(|counters| counters.drafted);
     line.accepted_tokens = completion.speculation.map(|counters| counters.accepted);
     let (first, last) = streamed.times();

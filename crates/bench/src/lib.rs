@@ -1,7 +1,4 @@
-//! The workloads of `furcate bench`, and their timing.
-//!
-//! Arms alternate after a warm-up, each sample starts without kept states, and every arm's results
-//! are checked. A forward pass returns its readings, so the device is idle when a clock is read.
+#![doc = include_str!("../README.md")]
 
 mod batching;
 mod decode;

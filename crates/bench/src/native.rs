@@ -191,10 +191,12 @@ impl Workload {
             (timing.t_state_samples_ms, timing.t_queries_samples_ms) =
                 (milliseconds(None), milliseconds(Some(arm)));
             (timing.computed_tokens, timing.peak_mem_mb) =
-                (own[0].result.usage.tokens, peak_mb(own));
-            timing.exact = answers.ends_with(&expected)
-                && own.iter().all(|run| bits(&run.result.values) == answers);
-            timing.answers_sha = short_hash(answers);
+                (Some(own[0].result.usage.tokens), peak_mb(own));
+            timing.exact = Some(
+                answers.ends_with(&expected)
+                    && own.iter().all(|run| bits(&run.result.values) == answers),
+            );
+            timing.answers_sha = Some(short_hash(answers));
             cell.push(arm, timing);
         }
         Ok(())

@@ -4,16 +4,18 @@ mod commands;
 mod input;
 mod model;
 mod output;
+mod quality;
+mod questions;
 mod run;
 mod speculation;
 mod terminal;
 
-use std::io;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{bench, decide, devices, generate, score};
+use crate::commands::{bench, decide, devices, eval, fit, generate, report, score};
 use crate::terminal::note;
 
 /// Fast, exact inference for Qwen: many questions about one text, scoring and generation.
@@ -26,26 +28,44 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Answer questions about a text, reading the text once.
+    /// Answer questions about a text, or about each row of a table.
     Decide(decide::Args),
+    /// Compare the readouts on a labelled table.
+    Eval(eval::Args),
+    /// Fit a small head on the frozen model.
+    #[command(subcommand, after_help = fit::EXAMPLE)]
+    Fit(fit::Target),
     /// Score the choices of multiple-choice records.
     Score(score::Args),
     /// Continue prompts and answer chats.
     Generate(generate::Args),
     /// Run a benchmark, print its table and write its report.
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  furcate bench native")]
     Bench(bench::Benchmark),
+    /// Show, chart and compare benchmark reports.
+    #[command(subcommand, after_help = "Example:\n  furcate report show bench-native.json")]
+    Report(report::Action),
     /// List the back ends and devices, or check one.
     Devices(devices::Args),
+    /// Print the script that completes furcate's arguments in a shell.
+    #[command(after_help = "Example:\n  source <(furcate completions bash)")]
+    Completions {
+        /// The shell.
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Decide(args) => decide::run(&args),
+        Command::Eval(args) => eval::run(&args),
+        Command::Fit(target) => fit::run(&target),
         Command::Score(args) => score::run(&args),
         Command::Generate(args) => generate::run(&args),
         Command::Bench(benchmark) => bench::run(&benchmark),
         Command::Devices(args) => devices::run(&args),
+        Command::Report(action) => report::run(&action),
+        Command::Completions { shell } => completions(shell),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     if error
@@ -59,6 +79,13 @@ fn main() -> ExitCode {
     ExitCode::from(if error.is::<BadUsage>() { 2 } else { 1 })
 }
 
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // Written straight to a closed pipe, it would panic.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "furcate", &mut script);
+    Ok(io::stdout().write_all(&script)?)
+}
+
 /// A mistake in the arguments that their parser cannot see.
 #[derive(Debug)]
 struct BadUsage(String);
@@ -70,3 +97,26 @@ impl std::fmt::Display for BadUsage {
 }
 
 impl std::error::Error for BadUsage {}
+
+#[test]
+fn each_commands_help_has_an_example_that_parses() {
+    let mut waiting: Vec<_> = Cli::command().get_subcommands().cloned().collect();
+    while let Some(command) = waiting.pop() {
+        let help =
+            command.get_after_help().unwrap_or_else(|| panic!("{command} has none")).to_string();
+        for example in help.lines().skip(1) {
+            let quoted = example[example.find("furcate").unwrap()..]
+                .trim_end_matches(')')
+                .split('\'')
+                .zip([false, true].into_iter().cycle());
+            let words =
+                quoted.flat_map(
+                    |(part, whole)| {
+                        if whole { vec![part] } else { part.split_whitespace().collect() }
+                    },
+                );
+            Cli::try_parse_from(words).unwrap_or_else(|error| panic!("{example}: {error}"));
+        }
+        waiting.extend(command.get_subcommands().cloned());
+    }
+}

@@ -16,8 +16,8 @@ use crate::terminal::{bar, note, plural};
 /// How long a pipe may be silent before the records so far are run without waiting for more.
 const PATIENCE: Duration = Duration::from_millis(20);
 
-pub struct Run {
-    records: Receiver<Result<Record>>,
+pub struct Run<R = Record> {
+    records: Receiver<Result<R>>,
     source: String,
     output: Output,
     bar: ProgressBar,
@@ -30,21 +30,24 @@ pub struct Run {
 /// The results so far.
 #[derive(Default)]
 pub struct Tally {
-    records: usize,
-    failed: usize,
+    pub records: usize,
+    pub failed: usize,
 }
 
 /// Where a record came from, and what it calls itself.
 pub struct Origin {
-    line: usize,
+    pub line: usize,
     pub id: Option<Json>,
 }
 
 impl Tally {
     /// Counts a result of an earlier run.
     pub fn count(&mut self, result: &Json) {
-        self.records += 1;
-        self.failed += usize::from(result.get("error").is_some());
+        self.add(result.get("error").is_some());
+    }
+
+    pub fn add(&mut self, failed: bool) {
+        (self.records, self.failed) = (self.records + 1, self.failed + usize::from(failed));
     }
 }
 
@@ -66,13 +69,26 @@ impl Run {
         earlier: Tally,
         limit: Option<usize>,
     ) -> Result<Self> {
+        Self::counted(source.records()?, source.count()?, source.name(), output, earlier, limit)
+    }
+}
+
+impl<R: Send + 'static> Run<R> {
+    /// As [`Run::new`], over any records. `total` is their number, if that is known.
+    pub fn counted(
+        records: impl Iterator<Item = Result<R>> + Send + 'static,
+        total: Option<usize>,
+        source: String,
+        output: Output,
+        earlier: Tally,
+        limit: Option<usize>,
+    ) -> Result<Self> {
         let limit = limit.unwrap_or(usize::MAX);
-        let total = source.count()?.map(|count| count.min(limit));
+        let total = total.map(|count| count.min(limit));
         if total == Some(0) {
-            bail!("{} has no records", source.name());
+            bail!("{source} has no records");
         }
-        let mut run =
-            Self::over(source.records()?.take(limit).skip(earlier.records), source.name(), output);
+        let mut run = Self::over(records.take(limit).skip(earlier.records), source, output);
         run.bar = match total {
             Some(total) => bar(Some(total as u64), "{wide_bar} {pos} of {len}, {eta} left"),
             None => bar(None, "{pos} done"),
@@ -85,7 +101,7 @@ impl Run {
 
     /// A run without a progress bar.
     pub fn over(
-        records: impl Iterator<Item = Result<Record>> + Send + 'static,
+        records: impl Iterator<Item = Result<R>> + Send + 'static,
         source: String,
         output: Output,
     ) -> Self {
@@ -111,7 +127,7 @@ impl Run {
     }
 
     /// The next record. Unless it may `wait`, `None` also means that none has come yet.
-    pub fn next(&mut self, wait: bool) -> Result<Option<Record>> {
+    pub fn next(&mut self, wait: bool) -> Result<Option<R>> {
         if wait {
             self.silent = false;
             return self.records.recv().ok().transpose();
@@ -137,12 +153,7 @@ impl Run {
             Ok(result) if self.output.readable => readable(&result),
             Ok(result) => serde_json::to_string(&result)? + "\n",
             Err(error) => {
-                let message = match origin.line {
-                    0 => error.to_string(),
-                    line => format!("{}, line {line}: {error}", self.source),
-                };
-                self.tally.failed += 1;
-                self.note(format_args!("error: {message}"));
+                let message = self.fail(origin.line, &error);
                 let failure =
                     Failure { id: &origin.id, error: serde_json::json!({"message": message}) };
                 if self.output.readable {
@@ -152,9 +163,26 @@ impl Run {
                 }
             }
         };
+        self.done(&text)
+    }
+
+    /// Counts and shows a record's error, and returns its message.
+    pub fn fail(&mut self, line: usize, error: &furcate_core::Error) -> String {
+        let message = if line == 0 {
+            error.to_string()
+        } else {
+            format!("{}, line {line}: {error}", self.source)
+        };
+        self.tally.failed += 1;
+        self.note(format_args!("error: {message}"));
+        message
+    }
+
+    /// Counts a record, and writes its result.
+    pub fn done(&mut self, text: &str) -> Result<()> {
         self.tally.records += 1;
         self.bar.inc(1);
-        self.write(&text)
+        self.write(text)
     }
 
     pub fn write(&mut self, text: &str) -> Result<()> {

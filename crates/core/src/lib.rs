@@ -1,21 +1,4 @@
-//! What furcate's crates share: the forest forward pass, resumable jobs, and text handling.
-//!
-//! A [`Model`] evaluates a [`Forest`] of token spans. Each span hangs from a saved [`State`] or
-//! from an earlier span, and sees only its ancestors.
-//!
-//! ```
-//! use furcate_core::{Forest, Model, Read, toy::ToyModel};
-//!
-//! let model = ToyModel::default();
-//! let mut forest = Forest::new();
-//! let root = forest.root(model.empty_state());
-//! let text = forest.extend(root, &[1, 2, 3]);
-//! let question = forest.extend(text, &[4]);
-//! let answer = forest.read_last(question, Read::LogProbs(vec![7, 8]));
-//! let output = model.forward(forest)?;
-//! assert_eq!(output.reading(answer).values.len(), 2);
-//! # Ok::<(), furcate_core::Error>(())
-//! ```
+#![doc = include_str!("../README.md")]
 
 pub mod conformance;
 mod draft;

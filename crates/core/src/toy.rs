@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::pass::{Place, Row};
 use crate::random::mix;
-use crate::{Allocation, Forest, Model, ModelInfo, Output, Result, State};
+use crate::{Allocation, Forest, Model, ModelInfo, Output, Read, Result, State};
 
 /// Predicts from a hash of all earlier tokens, so any wrong token or order changes every logit.
 ///
@@ -25,7 +25,8 @@ impl ToyModel {
     /// A model with the given limits.
     pub fn new(vocab_size: usize, context_length: usize) -> Self {
         let mut info = ModelInfo::new("toy", vocab_size, context_length);
-        info.state_fixed_bytes = size_of::<u64>();
+        (info.state_fixed_bytes, info.layers, info.hidden_size) =
+            (size_of::<u64>(), 1, vocab_size.min(8));
         Self { info }
     }
 
@@ -81,6 +82,9 @@ impl Model for ToyModel {
                 Row::Root(root) => *pass.roots[root].hash,
                 Row::Token(row) => hashes[row],
             });
+            if let Read::Hidden(_) = read {
+                return Read::Logits.answer(&logits[..self.info.hidden_size], 0.0);
+            }
             read.answer(&logits, logits.iter().map(|logit| logit.exp()).sum::<f32>().ln())
         });
         let states = pass.kept.iter().map(|&place| match place {

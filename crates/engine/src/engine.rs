@@ -1,9 +1,10 @@
 use std::sync::Arc;
 
 use furcate_batching::{Evaluation, Limits, ScoreRequest, Scored, Scorer, Strategy, evaluate};
-use furcate_core::{Model, Result, SharedStore, Trie};
+use furcate_core::{Result, SharedStore, Trie};
+use furcate_heads::Heads;
 use furcate_model_qwen::{Checkpoint, LoadOptions, Qwen, QwenState};
-use furcate_state_cache::{CacheStats, DecideOptions, Decider, Reply, Request, StateCache};
+use furcate_state_cache::{CacheStats, StateCache};
 
 /// Assumed to be free where the system does not say.
 const UNKNOWN_MEMORY: usize = 4 << 30;
@@ -27,6 +28,7 @@ pub struct Engine {
     model: Arc<Qwen>,
     cache: Option<Arc<StateCache<QwenState>>>,
     limits: Limits,
+    pub(crate) heads: Option<Heads>,
 }
 
 impl Engine {
@@ -39,7 +41,13 @@ impl Engine {
             limits.memory_bytes.min(checkpoint.free_memory().unwrap_or(UNKNOWN_MEMORY) / 4 * 3);
         let cache_bytes = options.cache_bytes.unwrap_or(limits.memory_bytes / 4);
         let cache = (cache_bytes > 0).then(|| Arc::new(StateCache::new(cache_bytes)));
-        Ok(Self { checkpoint: Arc::new(checkpoint), model: Arc::new(model), cache, limits })
+        Ok(Self {
+            checkpoint: Arc::new(checkpoint),
+            model: Arc::new(model),
+            cache,
+            limits,
+            heads: None,
+        })
     }
 
     /// The same model and cache, under other limits.
@@ -79,27 +87,6 @@ impl Engine {
     /// Drops every kept state.
     pub fn clear_cache(&self) {
         self.cache.iter().for_each(|cache| cache.clear());
-    }
-
-    /// Compiles the prompts for [`decide`](Self::decide). Make one, and use it for every request.
-    pub fn decider(&self, options: &DecideOptions) -> Result<Decider> {
-        let mut options = options.clone();
-        options.max_request_tokens = options.max_request_tokens.min(self.limits.max_request_tokens);
-        Decider::new(self.checkpoint.tokenizer().clone(), self.checkpoint.chat_template(), &options)
-    }
-
-    /// Answers questions about one text. [`Strategy::Shared`] reads the text once, and the others
-    /// recompute it for each prompt, to the same bits.
-    pub fn decide(
-        &self,
-        decider: &Decider,
-        request: &Request,
-        strategy: Strategy,
-    ) -> Result<Reply> {
-        let info = self.model.info();
-        let (trie, plan) = decider.prepare(info, request)?;
-        let evaluation = self.evaluate(trie, strategy)?;
-        Ok(plan.reply(&info.name, &evaluation.values, evaluation.usage.tokens))
     }
 
     /// Scores the choices of several requests together.

@@ -24,10 +24,10 @@ pub struct GenerateOptions {
 /// Generates for many requests at once. As an iterator it yields their events, running a forward
 /// pass whenever it needs more, and ends when no request is left.
 ///
-/// ```no_run
+/// ```
 /// use furcate_engine::{Engine, EngineOptions, Event, GenerateOptions, GenerateRequest};
 ///
-/// let engine = Engine::open("HuggingFaceTB/SmolLM2-135M-Instruct", &EngineOptions::default())?;
+/// let engine = Engine::open("random:tiny-qwen3", &EngineOptions::default())?;
 /// let mut generator = engine.generator(&GenerateOptions::default());
 /// generator.submit(&GenerateRequest::prompt("Once upon a time"))?;
 /// for (_, event) in generator {

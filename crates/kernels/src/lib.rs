@@ -1,10 +1,4 @@
-//! furcate's fused operations, as an extension of Burn's back ends.
-//!
-//! **Internal: this crate makes no promise of stability.**
-//!
-//! [`Kernels`] lists the operations. [`Plain`] writes them in Burn's tensor operations, and is the
-//! tests' oracle. [`Cpu`] has threaded SIMD versions, and `Gpu` has CubeCL ones. In both, every
-//! result depends on its own row's path alone.
+#![doc = include_str!("../README.md")]
 
 mod blocks;
 pub mod check;

@@ -95,6 +95,26 @@ impl Checkpoint {
         self.revision.as_deref()
     }
 
+    /// Identifies the weights and the adapter by samples of them, wherever their files lie.
+    pub fn fingerprint(&self) -> Result<String> {
+        if self.is_random() {
+            return Ok(self.name.to_lowercase());
+        }
+        let mut hash = self
+            .sources
+            .tensors
+            .fingerprint(|name| name.starts_with("layers.") || name.starts_with("embed_tokens."))?;
+        if let Some(adapter) = &self.sources.adapter {
+            let modules =
+                adapter.tensors.names().filter_map(|name| name.strip_suffix(".lora_A.weight"));
+            let scales = modules.map(|module| adapter.rank_and_scale(module).1.to_bits().into());
+            hash = scales
+                .chain([adapter.tensors.fingerprint(|_| true)?])
+                .fold(hash, furcate_core::random::mix);
+        }
+        Ok(format!("{hash:016x}"))
+    }
+
     /// Where the files are. Random weights have none.
     pub fn folder(&self) -> Option<&Path> {
         self.folder.as_deref()

@@ -1,22 +1,4 @@
-//! Qwen2, Qwen2.5, Qwen3, Qwen3.5 to 3.8, their mixtures of experts, and plain Llama, as one
-//! decoder on Burn.
-//!
-//! ```no_run
-//! use furcate_core::{Forest, Model, Prompt, Read};
-//! use furcate_model_qwen::{Checkpoint, LoadOptions};
-//!
-//! let options = LoadOptions::default();
-//! let checkpoint = Checkpoint::open("HuggingFaceTB/SmolLM2-135M-Instruct", &options)?;
-//! let model = checkpoint.load()?;
-//! let tokens = checkpoint.tokenizer().encode(&Prompt::markup("The capital of France is"))?;
-//!
-//! let mut forest = Forest::new();
-//! let root = forest.root(model.empty_state());
-//! let prompt = forest.extend(root, &tokens);
-//! let next = forest.read_last(prompt, Read::TopK(1));
-//! println!("{}", checkpoint.tokenizer().decode(&model.forward(forest)?.reading(next).tokens)?);
-//! # Ok::<(), furcate_core::Error>(())
-//! ```
+#![doc = include_str!("../README.md")]
 
 mod adapter;
 mod check;
@@ -38,6 +20,7 @@ mod text;
 pub use check::Verdict;
 pub use checkpoint::Checkpoint;
 pub use device::{Device, FoundDevice};
+pub use furcate_core;
 pub use head::DraftHead;
 pub use model::{Qwen, QwenDraft, QwenState};
 pub use options::{Download, LoadOptions, available_memory};

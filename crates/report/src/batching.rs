@@ -2,8 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use serde_json::Value;
+
+use crate::chart::Chart;
+use crate::content::{Content, Metric, grouped, samples_or, value_of};
 use crate::table::optional;
-use crate::{Report, Run, Table, median};
+use crate::{Run, Table, median};
 
 /// The report of `bench batching`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -65,6 +69,7 @@ pub struct Comparison {
     /// `choice` or `generation`.
     pub kind: String,
     /// `padded`, `shared` or `continuous`.
+    #[serde(default = "padded")]
     pub strategy: String,
     /// The rows of a padded batch, or the examples that run together.
     pub batch_size: usize,
@@ -73,21 +78,23 @@ pub struct Comparison {
     /// A hash of the examples.
     pub scope: String,
     /// The number of samples of each arm.
-    pub repeats: usize,
+    pub repeats: Option<usize>,
     /// The median of `serial_repeats`.
     pub serial_seconds: f64,
     /// Every serial sample.
+    #[serde(default)]
     pub serial_repeats: Vec<f64>,
     /// The median of `batched_repeats`.
     pub batched_seconds: f64,
     /// Every batched sample.
+    #[serde(default)]
     pub batched_repeats: Vec<f64>,
     /// `serial_seconds` over `batched_seconds`.
     pub speedup: f64,
     /// The examples whose choice or output differed from the serial one, in any sample.
     pub changed_predictions: usize,
     /// The largest difference of any token's log-probability from the serial one.
-    pub max_logprob_delta: f64,
+    pub max_logprob_delta: Option<f64>,
     /// The examples that became right or wrong, where the task has right answers.
     pub changed_item_scores: Option<usize>,
     /// The serial arm's accuracy.
@@ -95,11 +102,11 @@ pub struct Comparison {
     /// The batched arm's accuracy.
     pub batched_score: Option<f64>,
     /// The tokens that the serial arm computed.
-    pub serial_tokens: usize,
+    pub serial_tokens: Option<usize>,
     /// The tokens that the batched arm computed, padding included.
-    pub batched_tokens: usize,
+    pub batched_tokens: Option<usize>,
     /// The share of those that was padding.
-    pub padding_share: f64,
+    pub padding_share: Option<f64>,
     /// The process's peak resident memory in the batched arm, in megabytes.
     pub peak_mem_mb: Option<f64>,
     /// The GPU's peak memory by the end of the task, if one ran.
@@ -110,24 +117,38 @@ impl Comparison {
     /// Sets the samples, in seconds, and what derives from them.
     pub fn set_samples(&mut self, serial: Vec<f64>, batched: Vec<f64>) {
         (self.serial_seconds, self.batched_seconds) = (median(&serial), median(&batched));
-        (self.speedup, self.repeats) = (self.serial_seconds / self.batched_seconds, batched.len());
+        (self.speedup, self.repeats) =
+            (self.serial_seconds / self.batched_seconds, Some(batched.len()));
         (self.serial_repeats, self.batched_repeats) = (serial, batched);
     }
 }
 
+fn padded() -> String {
+    "padded".to_owned()
+}
+
 impl BatchingReport {
-    fn comparisons(&self) -> impl Iterator<Item = &Comparison> {
-        self.data.reports.iter().flat_map(|report| &report.comparisons)
+    /// Each comparison, with its model if there are several.
+    fn comparisons(&self) -> impl Iterator<Item = (&str, &Comparison)> {
+        self.data.reports.iter().flat_map(|report| {
+            let model = if self.data.reports.len() > 1 { &report.model[..] } else { "" };
+            report.comparisons.iter().map(move |row| (model, row))
+        })
     }
 }
 
-impl Report for BatchingReport {
-    fn to_json(&self) -> String {
-        crate::pretty(self)
+impl Content for BatchingReport {
+    fn run(&self) -> &Run {
+        &self.run
     }
 
-    fn to_text(&self) -> String {
+    fn value(&self) -> Value {
+        value_of(self)
+    }
+
+    fn tables(&self) -> Vec<Table> {
         let header = [
+            "model",
             "task",
             "strategy",
             "batch",
@@ -139,25 +160,66 @@ impl Report for BatchingReport {
             "max delta",
             "accuracy",
         ];
-        let mut table = Table::new(header);
-        for row in self.comparisons() {
+        let (mut table, percent) =
+            (Table::new(header), |share: f64| format!("{:.0}%", 100.0 * share));
+        for (model, row) in self.comparisons() {
             table.push([
+                model.to_owned(),
                 row.task.clone(),
                 row.strategy.clone(),
                 row.batch_size.to_string(),
                 format!("{:.2}", row.serial_seconds),
                 format!("{:.2}", row.batched_seconds),
                 format!("{:.2}x", row.speedup),
-                format!("{:.0}%", 100.0 * row.padding_share),
+                optional(row.padding_share, percent),
                 row.changed_predictions.to_string(),
-                row.max_logprob_delta.to_string(),
-                optional(row.batched_score, |score| format!("{:.0}%", 100.0 * score)),
+                optional(row.max_logprob_delta, |delta| {
+                    if delta == 0.0 { "0".into() } else { format!("{delta:.1e}") }
+                }),
+                optional(row.batched_score, percent),
             ]);
         }
-        format!("{}\n{table}", self.run)
+        table.measured().into_iter().collect()
     }
 
-    fn is_exact(&self) -> bool {
-        self.comparisons().all(|row| row.changed_predictions == 0 && row.max_logprob_delta == 0.0)
+    fn charts(&self) -> Vec<Chart> {
+        let points = self.comparisons().map(|(model, row)| {
+            (
+                (model, &row.kind),
+                (format!("{}, {}", row.task, row.strategy), row.batch_size, row.speedup),
+            )
+        });
+        let charts = grouped(points).into_iter().flat_map(|((model, kind), points)| {
+            Chart::lines(
+                format!("Speed-up over serial: {kind} {model}").trim_end(),
+                "batch size",
+                points,
+            )
+        });
+        charts.collect()
+    }
+
+    fn metrics(&self) -> Vec<Metric> {
+        let mut metrics: Vec<Metric> = Vec::new();
+        for (model, row) in self.comparisons() {
+            let name = |arm: &str| {
+                format!("{model} {} ({} examples), {arm}", row.task, row.examples)
+                    .trim_start()
+                    .to_owned()
+            };
+            if metrics.iter().all(|metric| metric.name != name("serial")) {
+                let samples = samples_or(&row.serial_repeats, row.serial_seconds);
+                metrics.push(Metric { name: name("serial"), samples, exact: None, hash: None });
+            }
+            metrics.push(Metric {
+                name: name(&format!("{} {}", row.strategy, row.batch_size)),
+                samples: samples_or(&row.batched_repeats, row.batched_seconds),
+                exact: Some(
+                    row.changed_predictions == 0 && row.max_logprob_delta.unwrap_or(0.0) == 0.0,
+                ),
+                hash: None,
+            });
+        }
+        metrics
     }
 }

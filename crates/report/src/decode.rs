@@ -4,8 +4,13 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
+use serde_json::Value;
+
+use crate::chart::Chart;
+use crate::content::{Content, Metric, grouped, value_of};
+use crate::statistics::middle;
 use crate::table::optional;
-use crate::{Report, Run, Table, median};
+use crate::{Run, Table};
 
 /// The report of `bench decode`.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -44,13 +49,15 @@ pub struct Request {
     /// A hash of the text.
     pub text_sha: String,
     /// A hash of the tokens and of the bits of their log-probabilities.
-    pub output_sha: String,
+    pub output_sha: Option<String>,
     /// (`completion_tokens` - 1) / (`total_s` - `ttft_s`). Null for a single token.
     pub decode_tps: Option<f64>,
     /// `completion_tokens` / `total_s`.
     pub e2e_tps: f64,
     /// The tokens a second of all requests that ran together, once each had its first.
     pub combined_decode_tps: Option<f64>,
+    /// The policy of speculation.
+    pub policy: Option<String>,
     /// The drafted tokens that were verified. Null without speculation.
     pub drafted_tokens: Option<usize>,
     /// Those that were right.
@@ -72,16 +79,33 @@ impl Request {
     }
 }
 
-impl DecodeReport {
-    /// How many different outputs a workload gave, over all its repeats and waves.
-    fn outputs(&self, workload: &str) -> usize {
-        let same = self.requests.iter().filter(|request| request.workload == workload);
-        same.map(|request| &request.output_sha).collect::<HashSet<_>>().len()
+impl Request {
+    fn hash(&self) -> &String {
+        self.output_sha.as_ref().unwrap_or(&self.text_sha)
     }
 }
 
-impl Report for DecodeReport {
-    fn to_json(&self) -> String {
+impl DecodeReport {
+    /// The most outputs that a workload of `group` gave, over all its repeats and waves.
+    fn outputs(&self, group: &[&Request]) -> usize {
+        let outputs = group.iter().map(|own| {
+            let same = self.requests.iter().filter(|request| request.workload == own.workload);
+            same.map(Request::hash).collect::<HashSet<_>>().len()
+        });
+        outputs.max().unwrap_or(0)
+    }
+
+    fn by_tag(&self) -> Vec<(&String, Vec<&Request>)> {
+        grouped(self.requests.iter().map(|request| (&request.tag, request)))
+    }
+}
+
+impl Content for DecodeReport {
+    fn run(&self) -> &Run {
+        &self.run
+    }
+
+    fn value(&self) -> Value {
         #[derive(Serialize)]
         struct Line<'a> {
             #[serde(flatten)]
@@ -89,13 +113,10 @@ impl Report for DecodeReport {
             #[serde(flatten)]
             run: &'a Run,
         }
-        let lines = self.requests.iter().map(|request| Line { request, run: &self.run });
-        lines
-            .map(|line| serde_json::to_string(&line).expect("a report is plain data") + "\n")
-            .collect()
+        self.requests.iter().map(|request| value_of(&Line { request, run: &self.run })).collect()
     }
 
-    fn to_text(&self) -> String {
+    fn tables(&self) -> Vec<Table> {
         let mut table = Table::new([
             "tag",
             "requests",
@@ -104,37 +125,48 @@ impl Report for DecodeReport {
             "tokens/s in all",
             "outputs a prompt",
         ]);
-        let mut seen = HashSet::new();
-        for tag in self.requests.iter().map(|request| &request.tag).filter(|tag| seen.insert(*tag))
-        {
-            let group: Vec<_> =
-                self.requests.iter().filter(|request| request.tag == *tag).collect();
-            let middle = |of: fn(&Request) -> Option<f64>| {
-                let samples: Vec<f64> = group.iter().filter_map(|request| of(request)).collect();
-                optional((!samples.is_empty()).then(|| median(&samples)), |value| {
-                    format!("{value:.2}")
-                })
+        for (tag, group) in self.by_tag() {
+            let cell = |of: fn(&&Request) -> Option<f64>| {
+                optional(middle(group.iter().map(of)), |value| format!("{value:.2}"))
             };
             table.push([
                 tag.clone(),
                 group.len().to_string(),
-                middle(|request| Some(request.ttft_s)),
-                middle(|request| request.decode_tps),
-                middle(|request| request.combined_decode_tps),
-                group
-                    .iter()
-                    .map(|request| self.outputs(&request.workload))
-                    .max()
-                    .unwrap_or(0)
-                    .to_string(),
+                cell(|request| Some(request.ttft_s)),
+                cell(|request| request.decode_tps),
+                cell(|request| request.combined_decode_tps),
+                self.outputs(&group).to_string(),
             ]);
         }
-        format!("{}\n{table}", self.run)
+        table.measured().into_iter().collect()
     }
 
-    fn is_exact(&self) -> bool {
-        self.requests
-            .iter()
-            .all(|request| request.error.is_none() && self.outputs(&request.workload) == 1)
+    fn charts(&self) -> Vec<Chart> {
+        let bars = |title, of: fn(&&Request) -> Option<f64>| {
+            let groups = self.by_tag().into_iter();
+            Chart::bars(
+                title,
+                groups
+                    .filter_map(|(tag, group)| Some((tag.clone(), middle(group.iter().map(of))?))),
+            )
+        };
+        let charts = [
+            bars("Tokens a second, each request", |request| request.decode_tps),
+            bars("Tokens a second, all together", |request| request.combined_decode_tps),
+            bars("Seconds to the first token", |request| Some(request.ttft_s)),
+        ];
+        charts.into_iter().flatten().collect()
+    }
+
+    fn metrics(&self) -> Vec<Metric> {
+        let metrics = self.by_tag().into_iter().map(|(tag, group)| Metric {
+            name: format!("{tag}, {} tokens", group[0].max_tokens),
+            samples: group.iter().filter_map(|request| Some(1.0 / request.decode_tps?)).collect(),
+            exact: Some(
+                self.outputs(&group) == 1 && group.iter().all(|request| request.error.is_none()),
+            ),
+            hash: Some(group[0].hash().clone()),
+        });
+        metrics.collect()
     }
 }

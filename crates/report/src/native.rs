@@ -4,8 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::table::optional;
-use crate::{Report, Run, Table, median, yes_or_no};
+use serde_json::Value;
+
+use crate::chart::Chart;
+use crate::content::{Content, Metric, grouped, samples_or, value_of};
+use crate::table::{optional, yes_or_no};
+use crate::{Run, Table, median};
 
 /// The report of `bench native`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -49,8 +53,10 @@ pub struct Cell {
     pub native_peak_mem_mb: Option<f64>,
     pub b_batched: Vec<Timing>,
     pub b_batched_peak_mem_mb: Option<f64>,
+    #[serde(default)]
     pub per_candidate: Vec<Timing>,
     pub per_candidate_peak_mem_mb: Option<f64>,
+    #[serde(default)]
     pub options_first: Vec<Timing>,
     pub options_first_peak_mem_mb: Option<f64>,
 }
@@ -72,17 +78,19 @@ pub struct Timing {
     /// `t_queries_ms` over M.
     pub marginal_ms: f64,
     /// Every sample of `t_state_ms`.
+    #[serde(default)]
     pub t_state_samples_ms: Vec<f64>,
     /// Every sample of `t_queries_ms`.
+    #[serde(default)]
     pub t_queries_samples_ms: Vec<f64>,
     /// The tokens that went through the model in each sample.
-    pub computed_tokens: usize,
+    pub computed_tokens: Option<usize>,
     /// The process's peak resident memory, in megabytes.
     pub peak_mem_mb: Option<f64>,
     /// A hash of the bits of every value read.
-    pub answers_sha: String,
+    pub answers_sha: Option<String>,
     /// Whether all samples gave the same bits, and recomputation gave those too.
-    pub exact: bool,
+    pub exact: Option<bool>,
 }
 
 impl Arm {
@@ -131,54 +139,105 @@ impl Cell {
     }
 }
 
+/// One arm's timing, with its text's length and its K.
+type Placed<'a> = (usize, usize, Arm, &'a Timing);
+
 impl NativeReport {
-    /// Each cell, with its K.
-    fn cells(&self) -> impl Iterator<Item = (usize, &Cell)> {
-        self.native.values().flatten().map(|(k, cell)| (*k, cell))
+    /// Sorted by the text's length, K and M.
+    fn timings(&self) -> Vec<Placed<'_>> {
+        let cells = self
+            .native
+            .iter()
+            .flat_map(|(text, cells)| cells.iter().map(|(k, cell)| (*text, *k, cell)));
+        let arms = cells.flat_map(|(text, k, cell)| {
+            Arm::ALL.iter().flat_map(move |&arm| {
+                cell.timings(arm).iter().map(move |timing| (text, k, arm, timing))
+            })
+        });
+        let mut all: Vec<_> = arms.collect();
+        all.sort_by_key(|&(text, k, _, timing)| (text, k, timing.m));
+        all
+    }
+
+    fn baseline(&self) -> Arm {
+        if self.run.is_foreign() { Arm::PerCandidate } else { Arm::BBatched }
     }
 }
 
-impl Report for NativeReport {
-    fn to_json(&self) -> String {
-        crate::pretty(self)
+impl Content for NativeReport {
+    fn run(&self) -> &Run {
+        &self.run
     }
 
-    fn to_text(&self) -> String {
+    fn value(&self) -> Value {
+        value_of(self)
+    }
+
+    fn tables(&self) -> Vec<Table> {
         let header = [
             "text", "K", "M", "arm", "tokens", "text ms", "all ms", "ms each", "speed-up",
             "peak MB", "exact",
         ];
         let mut table = Table::new(header);
-        for (k, cell) in self.cells() {
-            for (index, baseline) in cell.b_batched.iter().enumerate() {
-                for (arm, timing) in
-                    Arm::ALL.iter().filter_map(|&arm| Some((arm, cell.timings(arm).get(index)?)))
-                {
-                    table.push([
-                        cell.state_tokens.to_string(),
-                        k.to_string(),
-                        timing.m.to_string(),
-                        arm.name().to_owned(),
-                        timing.computed_tokens.to_string(),
-                        format!("{:.0}", timing.t_state_ms),
-                        format!("{:.0}", timing.t_queries_ms),
-                        format!("{:.1}", timing.marginal_ms),
-                        format!("{:.2}x", baseline.t_queries_ms / timing.t_queries_ms),
-                        optional(timing.peak_mem_mb, |peak| format!("{peak:.0}")),
-                        yes_or_no(timing.exact),
-                    ]);
-                }
-            }
+        for (text, k, arm, timing) in self.timings() {
+            let baseline = self.native[&text][&k]
+                .timings(self.baseline())
+                .iter()
+                .find(|other| other.m == timing.m);
+            table.push([
+                text.to_string(),
+                k.to_string(),
+                timing.m.to_string(),
+                arm.name().to_owned(),
+                optional(timing.computed_tokens, |tokens| tokens.to_string()),
+                format!("{:.0}", timing.t_state_ms),
+                format!("{:.0}", timing.t_queries_ms),
+                format!("{:.1}", timing.marginal_ms),
+                optional(baseline, |baseline| {
+                    format!("{:.2}x", baseline.t_queries_ms / timing.t_queries_ms)
+                }),
+                optional(timing.peak_mem_mb, |peak| format!("{peak:.0}")),
+                yes_or_no(timing.exact),
+            ]);
         }
-        format!(
-            "{}\n{table}\nM questions of K options. \"all\" includes reading the text; speed-ups are over b_batched.\n",
-            self.run
-        )
+        table.measured().into_iter().collect()
     }
 
-    fn is_exact(&self) -> bool {
-        self.cells().all(|(_, cell)| {
-            Arm::ALL.iter().flat_map(|&arm| cell.timings(arm)).all(|timing| timing.exact)
-        })
+    fn remark(&self) -> Option<String> {
+        let renamed = if self.run.is_foreign() { ", which the file calls b_batched" } else { "" };
+        let baseline = self.baseline().name();
+        Some(format!(
+            "M questions of K options. \"all\" includes reading the text; speed-ups are over {baseline}{renamed}."
+        ))
+    }
+
+    fn charts(&self) -> Vec<Chart> {
+        let against = |axis, fixed: &str, split: fn(usize, usize) -> (usize, usize)| {
+            let points = self.timings().into_iter().map(|(text, k, arm, timing)| {
+                let (x, own) = split(timing.m, k);
+                ((text, own), (arm.name().to_owned(), x, timing.t_queries_ms))
+            });
+            let charts = grouped(points).into_iter().flat_map(|((text, own), points)| {
+                Chart::lines(
+                    &format!("All answers, ms: {text} tokens, {fixed} = {own}"),
+                    axis,
+                    points,
+                )
+            });
+            charts.collect::<Vec<_>>()
+        };
+        let mut charts = against("questions (M)", "K", |m, k| (m, k));
+        charts.extend(against("options (K)", "M", |m, k| (k, m)));
+        charts
+    }
+
+    fn metrics(&self) -> Vec<Metric> {
+        let metrics = self.timings().into_iter().map(|(text, k, arm, timing)| Metric {
+            name: format!("{}, text {text}, K {k}, M {}", arm.name(), timing.m),
+            samples: samples_or(&timing.t_queries_samples_ms, timing.t_queries_ms),
+            exact: timing.exact,
+            hash: timing.answers_sha.clone(),
+        });
+        metrics.collect()
     }
 }

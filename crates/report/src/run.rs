@@ -9,9 +9,10 @@ pub const SCHEMA_VERSION: u32 = 1;
 
 /// What a benchmark ran, and on what.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Run {
-    /// The [`SCHEMA_VERSION`] that it was written with.
+    /// The [`SCHEMA_VERSION`] that it was written with. Zero marks another engine's run.
     pub schema_version: u32,
     /// The benchmark's name.
     pub kind: String,
@@ -45,6 +46,7 @@ pub struct Run {
 
 /// The host of a benchmark.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Machine {
     /// The processor's name.
@@ -61,30 +63,56 @@ pub struct Machine {
     pub memory_gb_per_s: Option<f64>,
 }
 
+impl Run {
+    pub(crate) fn is_foreign(&self) -> bool {
+        self.schema_version == 0
+    }
+
+    pub(crate) fn weights(&self) -> String {
+        let model = if self.model.is_empty() { "an unrecorded model" } else { &self.model };
+        let revision =
+            self.revision.as_ref().map(|commit| format!("@{commit:.8}")).unwrap_or_default();
+        format!(
+            "{model}{revision}{}",
+            if self.random_weights { " (random weights: timing only)" } else { "" }
+        )
+    }
+
+    pub(crate) fn hardware(&self) -> String {
+        let Self { device, threads, machine: Machine { cpu, instruction_set, .. }, .. } = self;
+        match (&self.gpu_name, self.is_foreign()) {
+            (name, true) => {
+                format!("another engine, on {}", name.as_deref().unwrap_or("unrecorded hardware"))
+            }
+            (Some(name), false) => {
+                format!("{device}, {name}{}", if self.fast_matmul { ", fast products" } else { "" })
+            }
+            (None, false) => format!("{device}, {threads} threads, {cpu}, {instruction_set}"),
+        }
+    }
+
+    pub(crate) fn lines(&self) -> Vec<String> {
+        let measured = match (
+            self.machine.multiply_add_gflops.zip(self.machine.memory_gb_per_s),
+            self.gpu_peak_mb,
+        ) {
+            (Some((peak, bandwidth)), _) => {
+                format!(" (measured: {peak:.0} GFLOP/s, {bandwidth:.1} GB/s)")
+            }
+            (None, Some(peak)) => format!(" (peak memory: {peak:.0} MB)"),
+            (None, None) => String::new(),
+        };
+        let lines =
+            [format!("bench {}: {}", self.kind, self.weights()), self.hardware() + &measured];
+        lines
+            .into_iter()
+            .chain((!self.complete).then(|| "The run was interrupted.".to_owned()))
+            .collect()
+    }
+}
+
 impl fmt::Display for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { kind, model, device, threads, machine, .. } = self;
-        let Machine { cpu, instruction_set, .. } = machine;
-        let weights = if self.random_weights { " (random weights: timing only)" } else { "" };
-        let mut text = format!(
-            "bench {kind}: {model}{weights}\n{device}, {threads} threads, {cpu}, {instruction_set}"
-        );
-        if let (Some(peak), Some(bandwidth)) =
-            (machine.multiply_add_gflops, machine.memory_gb_per_s)
-        {
-            text += &format!(" (measured: {peak:.0} GFLOP/s, {bandwidth:.1} GB/s)");
-        }
-        if let (Some(name), Some(peak)) = (&self.gpu_name, self.gpu_peak_mb) {
-            text += &format!(
-                "\n{name}, peak {peak:.0} MB{}",
-                if self.fast_matmul { ", fast products" } else { "" }
-            );
-        }
-        writeln!(
-            f,
-            "{}{}",
-            printable(&text),
-            if self.complete { "" } else { "\nThe run was interrupted." }
-        )
+        self.lines().iter().try_for_each(|line| writeln!(f, "{}", printable(line)))
     }
 }

@@ -8,6 +8,11 @@ pub fn median(samples: &[f64]) -> f64 {
     }
 }
 
+/// The median of what was measured, if anything was.
+pub(crate) fn middle(samples: impl Iterator<Item = Option<f64>>) -> Option<f64> {
+    Some(median(&samples.flatten().collect::<Vec<_>>())).filter(|value| !value.is_nan())
+}
+
 /// The standard error of the share of `hits` among `count` trials. `None` below two trials.
 pub fn standard_error(hits: usize, count: usize) -> Option<f64> {
     let share = hits as f64 / count as f64;

@@ -2,6 +2,8 @@ use std::fmt;
 
 use unicode_width::UnicodeWidthStr;
 
+use crate::html::escaped;
+
 /// Columns for a terminal. Those that hold only numbers are aligned to the right.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Table {
@@ -23,6 +25,64 @@ impl Table {
         row.resize(self.rows[0].len(), String::new());
         self.rows.push(row);
     }
+
+    fn is_numeric(&self, column: usize) -> bool {
+        let is_number = |cell: &str| {
+            matches!(cell, "" | "-") || cell.trim_end_matches(['x', '%']).parse::<f64>().is_ok()
+        };
+        self.rows[1..].iter().all(|row| is_number(&row[column]))
+    }
+
+    /// Without the columns in which nothing was measured. `None` without rows.
+    pub(crate) fn measured(mut self) -> Option<Self> {
+        for column in (0..self.rows[0].len()).rev() {
+            if self.rows[1..].iter().all(|row| matches!(&row[column][..], "" | "-")) {
+                self.rows.iter_mut().for_each(|row| drop(row.remove(column)));
+            }
+        }
+        (self.rows.len() > 1).then_some(self)
+    }
+
+    pub(crate) fn to_markdown(&self) -> String {
+        let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
+        let mut lines: Vec<_> = self
+            .rows
+            .iter()
+            .map(|row| line(row.iter().map(|cell| markdown_text(cell)).collect()))
+            .collect();
+        let rule = (0..self.rows[0].len())
+            .map(|column| if self.is_numeric(column) { "--:" } else { "---" }.to_owned());
+        lines.insert(1, line(rule.collect()));
+        lines.concat()
+    }
+
+    pub(crate) fn to_html(&self) -> String {
+        let classes: Vec<_> = (0..self.rows[0].len())
+            .map(|column| if self.is_numeric(column) { r#" class="number""# } else { "" })
+            .collect();
+        let rows = self.rows.iter().enumerate().map(|(index, row)| {
+            let tag = if index == 0 { "th" } else { "td" };
+            let cells = row
+                .iter()
+                .zip(&classes)
+                .map(|(cell, class)| format!("<{tag}{class}>{}</{tag}>", escaped(cell)));
+            format!("<tr>{}</tr>\n", cells.collect::<String>())
+        });
+        format!(r#"<div class="table"><table>{}</table></div>"#, rows.collect::<String>())
+    }
+}
+
+/// `text` on one line, with nothing that Markdown would act on.
+pub(crate) fn markdown_text(text: &str) -> String {
+    let spelled = printable(text).replace('\n', " ");
+    spelled
+        .chars()
+        .flat_map(|c| r"\`*_[]<>|&~#$".contains(c).then_some('\\').into_iter().chain([c]))
+        .collect()
+}
+
+pub(crate) fn yes_or_no(value: Option<bool>) -> String {
+    value.map_or("-", |value| if value { "yes" } else { "NO" }).to_owned()
 }
 
 /// `text` with its control characters spelled out, so that it cannot drive a terminal. Line feeds
@@ -38,12 +98,9 @@ pub fn printable(text: &str) -> String {
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_number = |cell: &str| {
-            matches!(cell, "" | "-") || cell.trim_end_matches(['x', '%']).parse::<f64>().is_ok()
-        };
         let columns = (0..self.rows[0].len()).map(|column| {
             let width = self.rows.iter().map(|row| row[column].width()).max().unwrap_or(0);
-            (width, self.rows[1..].iter().all(|row| is_number(&row[column])))
+            (width, self.is_numeric(column))
         });
         let columns: Vec<_> = columns.collect();
         for row in &self.rows {
@@ -58,7 +115,7 @@ impl fmt::Display for Table {
 }
 
 /// A cell for a value that may not have been measured.
-pub(crate) fn optional(value: Option<f64>, format: impl FnOnce(f64) -> String) -> String {
+pub(crate) fn optional<T>(value: Option<T>, format: impl FnOnce(T) -> String) -> String {
     value.map_or_else(|| "-".to_owned(), format)
 }
 

@@ -12,7 +12,7 @@ use indicatif::HumanDuration;
 
 use crate::input::Source;
 use crate::model::{ModelArgs, count_up_to};
-use crate::output::write_whole;
+use crate::output::{check_new_file, write_whole};
 use crate::speculation::{DrafterArgs, SpeculationArgs};
 use crate::terminal::note;
 
@@ -23,6 +23,7 @@ const DEFAULT_MTP_MODEL: &str = "random:qwen3.5-0.8b";
 #[derive(clap::Subcommand)]
 pub enum Benchmark {
     /// Questions about one text: its state computed once, against recomputation.
+    #[command(after_help = "Example:\n  furcate bench native --questions 1,32")]
     Native {
         /// The options of a question.
         #[arg(long, value_name = "K,…", value_delimiter = ',', value_parser = count_up_to(1024))]
@@ -37,6 +38,9 @@ pub enum Benchmark {
         common: Common,
     },
     /// Multiple choice and generation, one example at a time and in batches.
+    #[command(
+        after_help = "Example:\n  furcate bench batching examples/choices.jsonl --batch-sizes 4"
+    )]
     Batching {
         /// Input files of `score` or `generate` [default: a small built-in workload].
         tasks: Vec<PathBuf>,
@@ -50,6 +54,7 @@ pub enum Benchmark {
         common: Common,
     },
     /// The rate of generation, alone and in waves.
+    #[command(after_help = "Example:\n  furcate bench decode --waves 8")]
     Decode {
         /// Input files of `generate`, whose first records are the prompts [default: built-in ones].
         tasks: Vec<PathBuf>,
@@ -68,6 +73,9 @@ pub enum Benchmark {
         speculation: SpeculationArgs,
     },
     /// Generation with and without speculation, and what verifying costs.
+    #[command(
+        after_help = "Example:\n  furcate bench mtp --model HuggingFaceTB/SmolLM2-360M-Instruct"
+    )]
     Mtp {
         /// The most tokens to generate for each prompt.
         #[arg(long, value_name = "N", value_parser = count_up_to(1 << 20))]
@@ -186,26 +194,18 @@ impl Common {
         benchmark: impl FnOnce(&Engine, Observer) -> furcate_core::Result<R>,
     ) -> Result<()> {
         let path = self.out.as_deref().unwrap_or(Path::new(usual_file));
-        if inputs.iter().any(|input| same_file::is_same_file(input, path).unwrap_or(false)) {
-            bail!("{} is an input; give --out another name", path.display());
-        } else if self.out.is_some() && path.is_file() && !self.force {
-            bail!("{} exists; overwrite it with --force", path.display());
-        } else if path.is_dir()
-            || path.parent().is_some_and(|folder| folder != Path::new("") && !folder.is_dir())
-        {
-            bail!("cannot write to {}; name a file in a folder that exists", path.display());
-        }
+        check_new_file(path, inputs, self.force || self.out.is_none())?;
         let engine = open()?;
         let report = benchmark(&engine, &mut |progress| match progress {
             Progress::Estimate(time) => {
                 note(format_args!("This will take about {}.", HumanDuration(time)));
                 Ok(())
             }
-            Progress::Partial(report) => write_whole(path, &report.to_json())
+            Progress::Partial(report) => write_whole(path, report.to_json())
                 .map_err(|error| Error::input(format!("{error:#}"))),
             _ => Ok(()),
         })?;
-        write_whole(path, &report.to_json())?;
+        write_whole(path, report.to_json())?;
         io::stdout().write_all(report.to_text().as_bytes())?;
         note(format_args!("The report is in {}.", path.display()));
         if !report.is_exact() && !engine.checkpoint().fast_matmul() {

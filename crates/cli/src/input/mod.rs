@@ -1,9 +1,12 @@
 //! Reads JSON records from a file or standard input, however it was saved.
 
+mod delimited;
 mod split;
+mod table;
+mod workbook;
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -13,6 +16,7 @@ use furcate_core::json::Json;
 use sha2::{Digest, Sha256};
 
 use self::split::Splitter;
+pub use self::table::{Form, Row, Table, same_name};
 
 /// One record, or why it could not be read.
 pub struct Record {
@@ -48,16 +52,23 @@ impl Source {
         self.0.as_deref().filter(|path| path.is_file())
     }
 
-    pub fn records(&self) -> Result<impl Iterator<Item = Result<Record>> + Send + use<>> {
-        let name = self.name();
-        let unreadable = move || format!("cannot read {name}");
+    fn unreadable(&self) -> String {
+        format!("cannot read {}", self.name())
+    }
+
+    /// Its bytes, with UTF-16 turned into UTF-8.
+    fn bytes(&self) -> Result<impl BufRead + Send + use<>> {
         let bytes: Box<dyn Read + Send> = match &self.0 {
-            Some(path) => Box::new(File::open(path).with_context(&unreadable)?),
+            Some(path) => Box::new(File::open(path).with_context(|| self.unreadable())?),
             None => Box::new(io::stdin()),
         };
-        let records =
-            Splitter::new(BufReader::new(without_utf16(bytes).with_context(&unreadable)?));
-        Ok(records.map(move |record| record.with_context(&unreadable)))
+        Ok(BufReader::new(without_utf16(bytes).with_context(|| self.unreadable())?))
+    }
+
+    pub fn records(&self) -> Result<impl Iterator<Item = Result<Record>> + Send + use<>> {
+        let unreadable = self.unreadable();
+        Ok(Splitter::new(self.bytes()?)
+            .map(move |record| record.with_context(|| unreadable.clone())))
     }
 
     /// The number of records in a file.
@@ -73,7 +84,7 @@ impl Source {
             io::copy(&mut File::open(path)?, &mut digest)?;
             Ok(format!("{:x}", digest.finalize()))
         };
-        self.file().map(digest).transpose().with_context(|| format!("cannot read {}", self.name()))
+        self.file().map(digest).transpose().with_context(|| self.unreadable())
     }
 }
 
@@ -94,8 +105,9 @@ fn without_utf16(mut bytes: impl Read) -> io::Result<impl Read> {
         .build(io::Cursor::new(start).chain(bytes)))
 }
 
-/// A small file as text.
+/// A small file as text. `-` is standard input.
 pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    furcate_core::decode_text(&bytes).with_context(|| path.display().to_string())
+    let (source, mut bytes) = (Source::new(path)?, Vec::new());
+    source.bytes()?.read_to_end(&mut bytes).with_context(|| source.unreadable())?;
+    furcate_core::decode_text(&bytes).with_context(|| source.name())
 }

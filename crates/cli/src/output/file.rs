@@ -5,10 +5,11 @@ use std::io::{BufRead, BufReader, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use furcate_core::json::Json;
+
 use same_file::Handle;
 use serde_json::{Value, json};
 
+use super::Earlier;
 use crate::BadUsage;
 use crate::input::Source;
 
@@ -34,7 +35,7 @@ pub fn open(
     path: &Path,
     source: Option<&Source>,
     mut job: Value,
-    earlier: Option<&mut dyn FnMut(&Json)>,
+    earlier: Option<Earlier>,
 ) -> Result<File> {
     let unwritable = || format!("cannot write to {}", path.display());
     job["input"] = source.map(Source::digest).transpose()?.flatten().into();
@@ -52,7 +53,7 @@ pub fn open(
             file.set_len(0).and_then(|()| file.rewind()).with_context(unwritable)?;
             write_whole(
                 &note_path(path),
-                &format!("{:#}\n", json!({"version": VERSION, "run": job})),
+                format!("{:#}\n", json!({"version": VERSION, "run": job})),
             )?;
         }
         return Ok(file);
@@ -63,19 +64,18 @@ pub fn open(
     file.try_lock().or_else(|error| in_use(path, error))?;
     let (mut reader, mut line, mut whole) = (BufReader::new(&file), Vec::new(), 0);
     for number in 1.. {
-        line.clear();
-        reader
+        let read = reader
             .read_until(b'\n', &mut line)
             .with_context(|| format!("cannot read {}", path.display()))?;
-        // A line without its end is the record that the interruption tore.
-        if !line.ends_with(b"\n") {
+        // What is left over is the record that the interruption tore.
+        if read == 0 || !line.ends_with(b"\n") {
             break;
         }
-        let result = Json::parse(&String::from_utf8_lossy(&line));
-        earlier(&result.with_context(|| {
+        if earlier(&line).with_context(|| {
             format!("{}, line {number}, is damaged; start again with --force", path.display())
-        })?);
-        whole += line.len() as u64;
+        })? {
+            whole += std::mem::take(&mut line).len() as u64;
+        }
     }
     file.set_len(whole)
         .and_then(|()| file.seek(SeekFrom::Start(whole)))
@@ -123,17 +123,31 @@ fn note_path(path: &Path) -> PathBuf {
     name.into()
 }
 
+/// Refuses a place for [`write_whole`] before the work that fills it.
+pub fn check_new_file(path: &Path, inputs: &[PathBuf], overwrite: bool) -> Result<()> {
+    if inputs.iter().any(|input| same_file::is_same_file(input, path).unwrap_or(false)) {
+        bail!("{} is an input; give --out another name", path.display());
+    } else if path.is_file() && !overwrite {
+        bail!("{} exists; overwrite it with --force", path.display());
+    } else if path.is_dir()
+        || path.parent().is_some_and(|folder| folder != Path::new("") && !folder.is_dir())
+    {
+        bail!("cannot write to {}; name a file in a folder that exists", path.display());
+    }
+    Ok(())
+}
+
 /// Replaces a file in one step, so that an interruption leaves the old one or the new.
-pub fn write_whole(path: &Path, text: &str) -> Result<()> {
+pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let write = || -> std::io::Result<()> {
         // Renaming would replace a device or a link itself.
         if path.symlink_metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            return std::fs::write(path, text);
+            return std::fs::write(path, &content);
         }
         let folder =
             path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-        file.write_all(text.as_bytes())?;
+        file.write_all(content.as_ref())?;
         file.persist(path).map(drop).map_err(|error| error.error)
     };
     write().with_context(|| format!("cannot write to {}", path.display()))

@@ -1,6 +1,7 @@
 //! Where results go.
 
 mod file;
+mod table;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
@@ -9,7 +10,8 @@ use anyhow::{Context, Result};
 use furcate_core::json::Json;
 use serde_json::Value;
 
-pub use self::file::write_whole;
+pub use self::file::{check_new_file, write_whole};
+pub use self::table::TableWriter;
 use crate::input::Source;
 
 #[derive(clap::Args)]
@@ -17,10 +19,10 @@ use crate::input::Source;
 pub struct OutputArgs {
     /// Write one JSON object a line, even to a terminal.
     #[arg(long)]
-    json: bool,
-    /// Write the results to this file, as JSON lines.
+    pub json: bool,
+    /// Write the results to this file.
     #[arg(long, value_name = "FILE")]
-    out: Option<PathBuf>,
+    pub out: Option<PathBuf>,
     /// Continue an interrupted run into the --out file.
     #[arg(long, requires = "out", conflicts_with = "force")]
     resume: bool,
@@ -32,6 +34,8 @@ pub struct OutputArgs {
     pub limit: Option<usize>,
 }
 
+pub type Earlier<'a> = &'a mut dyn FnMut(&[u8]) -> Result<bool>;
+
 pub struct Output {
     writer: Box<dyn Write>,
     name: String,
@@ -40,6 +44,13 @@ pub struct Output {
 }
 
 impl OutputArgs {
+    /// Whether the results end up in a file, by --out or by redirection.
+    pub fn goes_to_file(&self) -> bool {
+        let redirected =
+            || same_file::Handle::stdout().and_then(|handle| handle.as_file().metadata());
+        self.out.is_some() || redirected().is_ok_and(|metadata| metadata.is_file())
+    }
+
     /// Refuses what can be refused before a model is loaded.
     pub fn check(&self, source: Option<&Source>) -> Result<()> {
         self.out.iter().try_for_each(|path| file::check(path, source, self.resume, self.force))
@@ -51,6 +62,20 @@ impl OutputArgs {
         source: Option<&Source>,
         job: Value,
         earlier: &mut dyn FnMut(&Json),
+    ) -> Result<Output> {
+        self.open_with(source, job, &mut |line| {
+            earlier(&Json::parse(&String::from_utf8_lossy(line))?);
+            Ok(true)
+        })
+    }
+
+    /// As [`open`](Self::open), where a result may take several lines. `earlier` gets the lines
+    /// since the last result, and says whether they make a whole one.
+    pub fn open_with(
+        &self,
+        source: Option<&Source>,
+        job: Value,
+        earlier: Earlier,
     ) -> Result<Output> {
         let Some(path) = &self.out else {
             let readable = !self.json && io::stdout().is_terminal();

@@ -5,7 +5,9 @@ mod devices;
 mod files;
 mod hub;
 mod records;
+mod reports;
 mod speculation;
+mod tables;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

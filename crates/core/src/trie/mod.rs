@@ -123,6 +123,19 @@ impl Trie {
         start..self.slots.len()
     }
 
+    /// Adds all of `other` but its marks, and returns the slots that its own have become.
+    pub fn merge(&mut self, other: &Self) -> Range<usize> {
+        let (first, mut places) = (self.slots.len(), vec![Cursor::START]);
+        for edge in &other.edges[1..] {
+            places.push(self.extend(places[edge.parent], &[edge.token]));
+        }
+        for (edge, place) in other.edges.iter().zip(places) {
+            self.edges[place.0].slots.extend(edge.slots.iter().map(|slot| first + slot));
+        }
+        self.slots.extend(&other.slots);
+        first..self.slots.len()
+    }
+
     /// Says that later requests are likely to start with the tokens up to `at`.
     pub fn mark(&mut self, at: Cursor) {
         self.edges[at.0].marked = true;

@@ -14,7 +14,7 @@ use furcate_kernels::{MatrixSource, Precision};
 
 use self::safetensors::{Shard, Stored};
 use crate::config::unsupported;
-use crate::files::damaged;
+use crate::files::{damaged, unreadable};
 
 /// The tensors of a checkpoint or an adapter, by names without their outer prefixes.
 pub(crate) struct Tensors {
@@ -79,6 +79,28 @@ impl Tensors {
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.stored.iter().flatten().map(|(name, _)| name.as_str())
+    }
+
+    /// A hash of the name, the shape and the first bytes of each tensor that is `wanted`. Training
+    /// changes those of every tensor that it touches. Stored files depend on this staying as it is.
+    pub fn fingerprint(&self, wanted: impl Fn(&str) -> bool) -> Result<u64> {
+        self.stored.iter().flatten().filter(|(name, _)| wanted(name)).try_fold(
+            0,
+            |hash, (name, tensor)| {
+                let mut start =
+                    vec![
+                        0;
+                        (tensor.shape.iter().product::<usize>() * tensor.dtype.bitsize() / 8)
+                            .min(1024)
+                    ];
+                tensor
+                    .shard
+                    .read_at(tensor.offset, &mut start)
+                    .map_err(|error| unreadable(&tensor.shard.path, &error))?;
+                let shape = tensor.shape.iter().map(|&len| len as u64);
+                Ok(name.bytes().chain(start).map(u64::from).chain(shape).fold(hash, mix))
+            },
+        )
     }
 
     /// The shape of a tensor that is in the files.

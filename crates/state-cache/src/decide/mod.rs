@@ -36,6 +36,7 @@ pub struct Decider {
     /// The labels, or yes and no, with their tokens.
     words: Vec<(String, Token)>,
     max_request_tokens: usize,
+    rotations: usize,
 }
 
 /// One question's prompts, after the text.
@@ -83,6 +84,7 @@ impl Decider {
             after,
             words,
             max_request_tokens: options.max_request_tokens,
+            rotations: options.rotations.max(1),
         })
     }
 
@@ -107,9 +109,18 @@ impl Decider {
         let opened = trie.extend(Cursor::START, &self.opening);
         let settled = trie.extend(opened, &text.settled);
         let questions = request.questions.iter().map(|question| {
-            let slots = self.add(&mut trie, settled, &text.rest, question);
-            let slots = slots.and_then(|slots| info.check_length(trie.depth()).map(|()| slots));
-            Ok((question.clone(), slots.map_err(|error| in_question(error, question))?))
+            let count = question.options.len();
+            let rotations = (0..self.rotations.min(count)).map(|turn| {
+                let shift = turn * count / self.rotations.min(count);
+                let mut rotated = question.clone();
+                rotated.options.rotate_left(shift);
+                let slots = self.add(&mut trie, settled, &text.rest, &rotated, &request.state)?;
+                info.check_length(trie.depth()).map(|()| (shift, slots))
+            });
+            Ok((
+                question.clone(),
+                rotations.collect::<Result<_>>().map_err(|error| in_question(error, question))?,
+            ))
         });
         let questions = questions.collect::<Result<_>>()?;
         let text_end = trie.follow(settled, &rest);
@@ -124,12 +135,17 @@ impl Decider {
         request.check()?;
         let text = self.text(request)?;
         let questions = request.questions.iter().map(|question| {
-            Ok(match self.branches(question).map_err(|error| in_question(error, question))? {
-                Branches::Label(prompt) => vec![text.join(&prompt)],
-                Branches::Likelihood(start, endings) | Branches::Verify(start, endings) => {
-                    endings.iter().map(|ending| text.join(&start).join(ending)).collect()
-                }
-            })
+            Ok(
+                match self
+                    .branches(question, &request.state)
+                    .map_err(|error| in_question(error, question))?
+                {
+                    Branches::Label(prompt) => vec![text.join(&prompt)],
+                    Branches::Likelihood(start, endings) | Branches::Verify(start, endings) => {
+                        endings.iter().map(|ending| text.join(&start).join(ending)).collect()
+                    }
+                },
+            )
         });
         questions.collect()
     }
@@ -145,7 +161,7 @@ impl Decider {
         message_end.trim_end().join(&self.after)
     }
 
-    fn branches(&self, question: &Question) -> Result<Branches> {
+    fn branches(&self, question: &Question, state: &str) -> Result<Branches> {
         let labels =
             if let Ending::Label { .. } = self.wording.ending { &self.words[..] } else { &[] };
         if !labels.is_empty() && question.options.len() > labels.len() {
@@ -160,7 +176,7 @@ impl Decider {
             json!({"index": index, "label": label, "name": option.name, "description": option.description})
         });
         let options: Vec<Value> = options.collect();
-        let variables = |key: &str, value: Value| json!({"type": question.kind.name(), "instructions": question.instructions, key: value});
+        let variables = |key: &str, value: Value| json!({"type": question.kind.name(), "instructions": question.instructions, "state": state, key: value});
         let asked = self
             .wording
             .question
@@ -192,13 +208,14 @@ impl Decider {
         at: Cursor,
         rest: &Prompt,
         question: &Question,
+        state: &str,
     ) -> Result<Slots> {
         let words = |count: usize| -> Vec<Token> {
             self.words[..count].iter().map(|(_, token)| *token).collect()
         };
         let check_size =
             |trie: &Trie| check_request_tokens(trie.token_count(), self.max_request_tokens);
-        let slots = match self.branches(question)? {
+        let slots = match self.branches(question, state)? {
             Branches::Label(prompt) => {
                 let end = trie.extend(at, &self.tokenizer.encode(&rest.join(&prompt))?);
                 Slots::Labels(trie.read(end, &words(question.options.len())))

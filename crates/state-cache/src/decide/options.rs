@@ -16,13 +16,15 @@ named_enum! {
 }
 
 named_enum! {
-    /// The order of a prompt's parts after the text.
+    /// The order of a prompt's parts.
     pub enum Layout {
-        /// The question, then its options.
+        /// The text, the question, then its options.
         #[default]
         QuestionFirst = "default",
-        /// The options, then the question, so that a list that questions share is computed once.
+        /// The options before the question, so that a list that questions share is computed once.
         OptionsFirst = "options-first",
+        /// The text after the question, so that texts share that. Each question reads the text anew.
+        TextLast = "text-last",
     }
 }
 
@@ -34,6 +36,9 @@ pub struct DecideOptions {
     pub readout: Readout,
     /// The order of a prompt's parts.
     pub layout: Layout,
+    /// Averages log-probabilities over up to this many rotations of the options, which cancels the
+    /// bias of position.
+    pub rotations: usize,
     /// The wording.
     pub template: PromptTemplate,
     /// The most tokens that a request's prompts may have, counting shared ones once.
@@ -45,6 +50,7 @@ impl Default for DecideOptions {
         Self {
             readout: Readout::default(),
             layout: Layout::default(),
+            rotations: 1,
             template: PromptTemplate::default(),
             max_request_tokens: furcate_core::DEFAULT_MAX_REQUEST_TOKENS,
         }

@@ -31,16 +31,29 @@ pub struct Answer {
     /// With the `label` readout, how much of its probability the model put on any of the labels.
     /// If that is little, it wanted to say something else, and the answer means little.
     pub label_mass: Option<f64>,
+    /// Whether a fitted head gave it.
+    pub fitted: bool,
+}
+
+impl Reply {
+    /// A reply without an id, that counts no tokens.
+    pub fn new(model: &str, answers: Vec<Answer>) -> Self {
+        Self { id: None, model: model.to_owned(), answers, input_tokens: 0, computed_tokens: 0 }
+    }
 }
 
 impl Answer {
-    /// Takes the softmax of what was read for each option.
-    pub(super) fn new(question: Question, scores: &[f64], labelled: bool) -> Self {
+    /// Takes the softmax of a score for each option.
+    pub fn from_scores(question: Question, scores: &[f64]) -> Self {
         let top = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
         let weights = scores.iter().map(|score| (score - top).exp());
         let total: f64 = weights.clone().sum();
-        let label_mass = labelled.then(|| (total * top.exp()).min(1.0));
-        Self { question, probabilities: weights.map(|weight| weight / total).collect(), label_mass }
+        Self {
+            question,
+            probabilities: weights.map(|weight| weight / total).collect(),
+            label_mass: None,
+            fitted: false,
+        }
     }
 
     /// The index of the likeliest option. A tie goes to the first.
@@ -115,6 +128,9 @@ impl Serialize for Answer {
                 map.serialize_entry("confidence", &self.confidence())?;
             }
         }
+        if self.fitted {
+            map.serialize_entry("x_fitted", &true)?;
+        }
         if let Some(mass) = self.label_mass {
             map.serialize_entry("x_label_mass", &mass)?;
         }
@@ -143,20 +159,18 @@ mod tests {
     use super::*;
 
     fn answer(question: Question, probabilities: &[f64]) -> Answer {
-        Answer::new(
+        Answer::from_scores(
             question,
             &probabilities.iter().map(|p| (p / 4.0).ln()).collect::<Vec<_>>(),
-            true,
         )
     }
 
     #[test]
-    fn confidence_score_and_label_mass_follow_their_formulas() {
+    fn confidence_and_score_follow_their_formulas() {
         let choice = answer(Question::choice("q", "", ["a", "b"]), &[0.88, 0.12]);
         let scale = answer(Question::score("q", "", ["a", "b", "c"]), &[0.0, 0.95, 0.05]);
-        let found =
-            [choice.confidence(), choice.label_mass.unwrap(), scale.score(), scale.confidence()];
-        for (found, expected) in found.into_iter().zip([0.76, 0.25, 1.05, 0.925]) {
+        let found = [choice.confidence(), scale.score(), scale.confidence()];
+        for (found, expected) in found.into_iter().zip([0.76, 1.05, 0.925]) {
             assert!((found - expected).abs() < 1e-12, "{found} is not {expected}");
         }
     }

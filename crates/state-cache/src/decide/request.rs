@@ -120,6 +120,39 @@ impl Question {
         Self { id: id.to_owned(), kind, instructions: instructions.to_owned(), options }
     }
 
+    /// Reads an object of questions by id, bare or as the `questions` of a request, and checks them.
+    pub fn all_from_json(json: &Json) -> Result<Vec<Self>> {
+        let is_question = |json: &Json| json.get("type").is_some_and(|kind| kind.as_str().is_ok());
+        let all = json.get("questions").filter(|inner| !is_question(inner)).unwrap_or(json);
+        let request =
+            Request::new("", Self::each_from_json(all).map_err(|error| error.within("questions"))?);
+        request.check().map(|()| request.questions)
+    }
+
+    /// The index of the option that a person's label names. Letter case and the spaces around it
+    /// do not count. A `noul` also takes true, false, y, n, 1 and 0, and a `score` a level's index.
+    pub fn option_index(&self, label: &str) -> Option<usize> {
+        let fold = |text: &str| text.trim().trim_start_matches('\'').to_lowercase();
+        let (names, folded) = (|| self.options.iter().map(|option| &option.name), fold(label));
+        let alike: Vec<_> = names().enumerate().filter(|(_, name)| fold(name) == folded).collect();
+        names().position(|name| name == label).or(match (&alike[..], self.kind, &folded[..]) {
+            ([(index, _)], ..) => Some(*index),
+            ([], QuestionKind::Noul, "true" | "y" | "1") => Some(0),
+            ([], QuestionKind::Noul, "false" | "n" | "0") => Some(1),
+            ([], QuestionKind::Score, index) => {
+                index.parse().ok().filter(|&index| index < self.options.len())
+            }
+            _ => None,
+        })
+    }
+
+    fn each_from_json(json: &Json) -> Result<Vec<Self>> {
+        json.as_object()?
+            .iter()
+            .map(|(id, json)| Self::from_json(id, json).map_err(|error| error.within(id)))
+            .collect()
+    }
+
     fn from_json(id: &str, json: &Json) -> Result<Self> {
         json.refuse_unknown(&["type", "instructions", "criteria"])?;
         let instructions = json.optional("instructions", text)?.unwrap_or_default();
@@ -198,18 +231,15 @@ impl Request {
 
     /// Reads a request in the System One format. Unknown top-level fields are ignored.
     pub fn from_json(json: &Json) -> Result<Self> {
-        let question = |(id, json): &(String, Json)| {
-            Question::from_json(id, json).map_err(|error| error.within(id))
-        };
         Ok(Self {
             id: json.get("id").cloned(),
             state: json.required("state", text)?,
-            questions: json
-                .required("questions", |all| all.as_object()?.iter().map(question).collect())?,
+            questions: json.required("questions", Question::each_from_json)?,
         })
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    /// Refuses a request without questions or options, with too many, or with the same one twice.
+    pub fn check(&self) -> Result<()> {
         let count = self.questions.len();
         if count > MAX_QUESTIONS {
             let message = format!(

@@ -28,6 +28,7 @@ struct File {
 struct Section {
     question: Option<String>,
     options_first: Option<String>,
+    text_last: Option<String>,
     #[serde(default)]
     reply: String,
     /// Goes before each label in the reply, such as a space.
@@ -107,10 +108,14 @@ impl PromptTemplate {
             chat: file.chat.unwrap_or(true),
             system: file.system.clone(),
             plain_turn: Prompt::markup(&file.plain_turn),
-            text: TextTemplate::new("text", &file.text)?,
+            text: TextTemplate::new(
+                "text",
+                if layout == Layout::TextLast { "" } else { &file.text },
+            )?,
             question: match layout {
                 Layout::QuestionFirst => compile("question", &section.question)?,
                 Layout::OptionsFirst => compile("options_first", &section.options_first)?,
+                Layout::TextLast => compile("text_last", &section.text_last)?,
             },
             reply: Prompt::markup(&section.reply),
             ending: match readout {

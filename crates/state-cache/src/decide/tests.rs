@@ -39,7 +39,7 @@ fn log_probs(whole: &[Token], first: usize) -> f64 {
 fn the_wording_is_versioned() {
     let mut all = String::new();
     for readout in READOUTS {
-        for layout in [Layout::QuestionFirst, Layout::OptionsFirst] {
+        for layout in [Layout::QuestionFirst, Layout::OptionsFirst, Layout::TextLast] {
             for prompts in decider(readout, layout).prompts(&parse(TICKET).unwrap()).unwrap() {
                 all += &format!("--- {readout}, {layout}\n{}\n", prompts[0]);
             }
@@ -76,11 +76,49 @@ fn each_readout_reads_what_its_whole_prompts_predict() {
 }
 
 #[test]
+fn rotations_average_what_each_order_of_the_options_gives() {
+    let log_odds = |options: [&str; 3], rotations| {
+        let request = Request::new("x".repeat(500), [Question::choice("q", "?", options)]);
+        let reply = Decider { rotations, ..decider(Readout::Label, Layout::default()) }
+            .decide(&ToyModel::default(), &request)
+            .unwrap();
+        let of = |name| {
+            reply.answers[0].probabilities[options.iter().position(|own| *own == name).unwrap()]
+                .ln()
+        };
+        assert!(reply.computed_tokens < 1000, "the text is read once");
+        of("a") - of("b")
+    };
+    let orders = [["a", "b", "c"], ["b", "c", "a"], ["c", "a", "b"]];
+    let mean = orders.map(|order| log_odds(order, 1)).iter().sum::<f64>() / 3.0;
+    assert!(
+        orders
+            .into_iter()
+            .zip([3, 3, 9])
+            .all(|(order, rotations)| (log_odds(order, rotations) - mean).abs() < 1e-9)
+    );
+}
+
+#[test]
+fn labels_name_options_as_people_write_them() {
+    let (noul, scale) =
+        (Question::noul("", ""), Question::score("", "", ["2", "Low", "low", "=High"]));
+    assert_eq!(
+        [" YES", "false", "1", "maybe"].map(|label| noul.option_index(label)),
+        [Some(0), Some(1), Some(0), None]
+    );
+    assert_eq!(
+        ["2", "1", "low", "LOW", "'=high", "4"].map(|label| scale.option_index(label)),
+        [Some(0), Some(1), Some(2), None, Some(3), None]
+    );
+}
+
+#[test]
 fn a_reply_has_the_system_one_shape() {
     let decider = decider(Readout::Label, Layout::default());
     let (trie, plan) =
         decider.prepare(ToyModel::default().info(), &parse(TICKET).unwrap()).unwrap();
-    let reply = plan.reply("toy", &vec![0.0; trie.slot_count()], 9);
+    let reply = plan.reply("toy", &vec![0.25f32.ln(); trie.slot_count()], 9);
     insta::assert_snapshot!(serde_json::to_string_pretty(&reply).unwrap());
 }
 

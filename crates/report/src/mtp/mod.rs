@@ -1,11 +1,12 @@
 //! `bench mtp`: generation with and without speculation, and what verifying costs.
 
+mod content;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::table::optional;
-use crate::{Report, Run, Table, median, yes_or_no};
+use crate::Run;
 
 /// The report of `bench mtp`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -16,6 +17,7 @@ pub struct MtpReport {
     #[serde(flatten)]
     pub run: Run,
     /// The drafter that ran: `mtp` or `lookup`.
+    #[serde(default)]
     pub drafter: String,
     /// The time of one step of a head, for one sequence.
     pub draft_step_seconds: Option<f64>,
@@ -169,8 +171,6 @@ pub struct Verification {
     pub greedy_output_parity: bool,
 }
 
-type Trial<'a> = (&'a Scenario, &'a Variant);
-
 impl Variant {
     /// Sets the times, and the rates that derive from them and the counts of tokens.
     pub fn set_times(&mut self, prefill_seconds: f64, decode_seconds: f64) {
@@ -195,104 +195,5 @@ impl Scenario {
         self.greedy_output_parity =
             variants.iter().all(|variant| variant.output_sha256 == variants[0].output_sha256);
         self.variants = variants;
-    }
-}
-
-impl Verification {
-    fn pass_seconds(&self) -> f64 {
-        self.verification_seconds / self.verification_passes as f64
-    }
-}
-
-impl MtpReport {
-    /// The trials of each variant, under the name of their run without its trial.
-    fn trials(&self) -> Vec<((&str, &str), Vec<Trial<'_>>)> {
-        let all = self.generation_runs.iter().flat_map(|run| {
-            let name = run.name.rsplit_once('-').map_or(&run.name[..], |(name, _)| name);
-            let scenarios = run.report.scenarios.iter();
-            scenarios.flat_map(move |scenario| {
-                scenario
-                    .variants
-                    .iter()
-                    .map(move |variant| ((name, &variant.name[..]), (scenario, variant)))
-            })
-        });
-        crate::grouped(all)
-    }
-
-    fn generation_table(&self) -> Table {
-        let header =
-            ["run", "policy", "tokens", "tokens/s", "speed-up", "rounds", "accepted", "exact"];
-        let mut table = Table::new(header);
-        for ((run, policy), trials) in self.trials() {
-            let middle = |of: &dyn Fn(&Scenario, &Variant) -> Option<f64>| {
-                let samples: Vec<f64> =
-                    trials.iter().filter_map(|(all, own)| of(all, own)).collect();
-                (!samples.is_empty()).then(|| median(&samples))
-            };
-            table.push([
-                run.to_owned(),
-                policy.to_owned(),
-                trials[0].1.generated_tokens.to_string(),
-                optional(middle(&|_, own| Some(own.decode_tokens_per_second)), |rate| {
-                    format!("{rate:.1}")
-                }),
-                optional(middle(&|all, _| all.decode_speedups.get(policy).copied()), |gain| {
-                    format!("{gain:.2}x")
-                }),
-                optional(middle(&|_, own| Some(own.acceleration.rounds? as f64)), |rounds| {
-                    format!("{rounds:.0}")
-                }),
-                optional(middle(&|_, own| own.acceleration.acceptance_rate), |share| {
-                    format!("{:.0}%", 100.0 * share)
-                }),
-                yes_or_no(trials.iter().all(|(all, _)| all.greedy_output_parity)),
-            ]);
-        }
-        table
-    }
-
-    fn verification_table(&self) -> Table {
-        let mut table = Table::new(["work", "width", "ms a pass", "cost", "exact"]);
-        let mut single = None;
-        let row = |work: &str, width: usize, seconds: f64, single: Option<f64>, exact| {
-            let cost = optional(single, |single| format!("{:.2}x", seconds / single));
-            [work.to_owned(), width.to_string(), format!("{:.1}", 1e3 * seconds), cost, exact]
-        };
-        for (name, runs) in &self.verification {
-            for (width, trials) in crate::grouped(runs.iter().map(|run| (run.width, run))) {
-                let seconds =
-                    median(&trials.iter().map(|run| run.pass_seconds()).collect::<Vec<_>>());
-                single = if width == 1 { Some(seconds) } else { single };
-                let exact = yes_or_no(trials.iter().all(|run| run.greedy_output_parity));
-                table.push(row(name, width, seconds, single, exact));
-            }
-        }
-        if let Some(seconds) = self.draft_step_seconds {
-            table.push(row("draft step", 1, seconds, single, String::new()));
-        }
-        table
-    }
-}
-
-impl Report for MtpReport {
-    fn to_json(&self) -> String {
-        crate::pretty(self)
-    }
-
-    fn to_text(&self) -> String {
-        let generation = match self.run.random_weights {
-            true => "Random weights give costs only. For acceptance and speed-ups, name a model.\n"
-                .to_owned(),
-            false => self.generation_table().to_string(),
-        };
-        let drafter = crate::printable(&self.drafter);
-        format!("{}drafter: {drafter}\n\n{}\n{generation}", self.run, self.verification_table())
-    }
-
-    fn is_exact(&self) -> bool {
-        let scenarios = self.generation_runs.iter().flat_map(|run| &run.report.scenarios);
-        let verified = self.verification.values().flatten().map(|run| run.greedy_output_parity);
-        scenarios.map(|scenario| scenario.greedy_output_parity).chain(verified).all(|same| same)
     }
 }

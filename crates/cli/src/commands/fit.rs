@@ -1,0 +1,105 @@
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use furcate_engine::{FitProgress, check_examples};
+use furcate_report::Table;
+
+use crate::model::{ModelArgs, count};
+use crate::output::{check_new_file, write_whole};
+use crate::quality;
+use crate::questions::TableArgs;
+use crate::terminal::{bar, note};
+
+pub const EXAMPLE: &str = "Example:\n  furcate fit answers --questions examples/questions.json examples/tickets.csv --out heads.safetensors";
+
+#[derive(clap::Subcommand)]
+pub enum Target {
+    /// Fit a linear head for each question on a labelled table, for `decide --heads`.
+    #[command(after_help = EXAMPLE)]
+    Answers(Args),
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A table whose column Q holds the right answers to question Q; - is standard input.
+    file: PathBuf,
+    /// The file of the heads.
+    #[arg(long, value_name = "HEADS")]
+    out: PathBuf,
+    /// Overwrite that file.
+    #[arg(long)]
+    force: bool,
+    /// Use only the first N rows.
+    #[arg(long, value_name = "N", value_parser = count())]
+    limit: Option<usize>,
+    /// Write one JSON object a line, even to a terminal.
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    table: TableArgs,
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+pub fn run(Target::Answers(args): &Target) -> Result<()> {
+    args.model.name()?;
+    check_new_file(
+        &args.out,
+        &Vec::from_iter([args.file.clone()].into_iter().chain(args.table.questions.clone())),
+        args.force,
+    )?;
+    let (questions, place) = (args.table.read_questions()?, || args.file.display().to_string());
+    let examples = Vec::from_iter(
+        args.table
+            .examples(&args.file, &questions, args.limit)?
+            .into_iter()
+            .map(|(_, example)| example),
+    );
+    check_examples(&questions, &examples).with_context(place)?;
+    let engine = args.model.open()?;
+
+    let progress = bar(Some(examples.len() as u64), "{msg} {wide_bar} {pos} of {len}, {eta} left")
+        .with_message("reading");
+    let fitted = engine.fit(&questions, &examples, &mut |step| match step {
+        FitProgress::Read(count) if count == examples.len() => {
+            progress.set_message("solving");
+            progress.set_length(questions.len() as u64);
+            progress.reset();
+        }
+        FitProgress::Read(count) | FitProgress::Solved(count) => {
+            progress.set_position(count as u64)
+        }
+        _ => {}
+    });
+    drop(progress);
+    let fitted = fitted.with_context(place)?;
+    write_whole(&args.out, fitted.heads.to_bytes())?;
+
+    let mut table =
+        Table::new(["question", "examples", "layer", "pooling"].into_iter().chain(quality::HEADER));
+    let (mut mistakes, mut lines) = (String::new(), String::new());
+    for (question, report) in questions.iter().zip(&fitted.reports) {
+        let chosen = [
+            question.id.clone(),
+            report.examples.to_string(),
+            report.layer.to_string(),
+            report.pooling.to_string(),
+        ];
+        table.push(chosen.into_iter().chain(quality::cells(&report.held_out)));
+        mistakes += &quality::mistakes(&question.id, &report.held_out, question);
+        let mut line = quality::to_json(&report.held_out, question);
+        (line["examples"], line["layer"], line["pooling"]) =
+            (report.examples.into(), report.layer.into(), report.pooling.to_string().into());
+        (line["penalty"], line["temperature"]) = (report.penalty.into(), report.temperature.into());
+        lines += &format!("{line}\n");
+    }
+    let readable = !args.json && io::stdout().is_terminal();
+    io::stdout()
+        .write_all(if readable { format!("{table}\n{mistakes}") } else { lines }.as_bytes())?;
+    note(format_args!(
+        "The figures are for rows that were held out. The heads in {} learned from all.",
+        args.out.display()
+    ));
+    Ok(())
+}

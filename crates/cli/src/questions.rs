@@ -1,0 +1,225 @@
+//! What `decide`, `eval` and `fit answers` share: the flags of prompts and tables, and answering rows.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use furcate_core::json::Json;
+use furcate_engine::{
+    Answer, DecideOptions, Decider, Engine, Example, Heads, Layout, PromptTemplate, Question,
+    Readout, Request, Strategy,
+};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::input::{Source, Table, read_text};
+use crate::model::{count_up_to, one_of};
+
+/// The rows that are answered together.
+pub const BATCH_ROWS: usize = 32;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Prompts")]
+pub struct PromptArgs {
+    /// options-first computes a list of options once for all questions, and text-last a question
+    /// once for all rows. Each is another prompt.
+    #[arg(long, default_value_t, value_parser = one_of::<Layout>(Layout::NAMES))]
+    layout: Layout,
+    /// Average over N rotations of the options, to cancel the bias of position.
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count_up_to(1024))]
+    rotations: usize,
+    /// Replace the prompts' wording.
+    #[arg(long, value_name = "FILE")]
+    template: Option<PathBuf>,
+    /// Answer with these fitted heads the questions that they were fitted on.
+    #[arg(long, value_name = "FILE")]
+    heads: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Tables")]
+pub struct TableArgs {
+    /// The questions for each row: a `questions` object, bare or inside a request.
+    #[arg(long, value_name = "FILE")]
+    pub questions: Option<PathBuf>,
+    /// The column that holds the texts [default: text].
+    #[arg(long, value_name = "NAME")]
+    pub column: Option<String>,
+    /// The sheet of a workbook, if several have that column.
+    #[arg(long, value_name = "NAME")]
+    sheet: Option<String>,
+}
+
+/// The prompts' flags, with their files read.
+pub struct Prompts {
+    pub options: DecideOptions,
+    pub template_name: String,
+    heads: Option<(PathBuf, Heads)>,
+    /// Changes whenever the answers could.
+    pub identity: Value,
+}
+
+impl PromptArgs {
+    pub fn read(&self, readout: Readout) -> Result<Prompts> {
+        let template_name = self
+            .template
+            .as_ref()
+            .map_or("the built-in template".into(), |path| path.display().to_string());
+        let (wording, mut options) =
+            (self.template.as_deref().map(read_text).transpose()?, DecideOptions::default());
+        (options.readout, options.layout, options.rotations, options.max_request_tokens) =
+            (readout, self.layout, self.rotations, usize::MAX);
+        if let Some(wording) = &wording {
+            options.template =
+                PromptTemplate::parse(wording).with_context(|| template_name.clone())?;
+        }
+        let read = |path: &PathBuf| -> Result<_> {
+            let bytes =
+                std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            Ok((
+                path.clone(),
+                Heads::from_bytes(&bytes).with_context(|| path.display().to_string())?,
+            ))
+        };
+        let heads = self.heads.as_ref().map(read).transpose()?;
+        let digest =
+            heads.as_ref().map(|(_, heads)| format!("{:x}", Sha256::digest(heads.to_bytes())));
+        let identity =
+            json!([readout.to_string(), self.layout.to_string(), self.rotations, wording, digest]);
+        Ok(Prompts { options, template_name, heads, identity })
+    }
+
+    /// The files that it reads.
+    pub fn inputs(&self) -> impl Iterator<Item = PathBuf> {
+        self.template.clone().into_iter().chain(self.heads.clone())
+    }
+}
+
+impl Prompts {
+    pub fn decider(&self, engine: &Engine) -> Result<Decider> {
+        engine.decider(&self.options).with_context(|| self.template_name.clone())
+    }
+
+    /// The engine, with the heads if there are any.
+    pub fn equip(&self, engine: &Engine) -> Result<Engine> {
+        self.heads.iter().try_fold(engine.clone(), |engine, (path, heads)| {
+            engine.with_heads(heads.clone()).with_context(|| path.display().to_string())
+        })
+    }
+
+    /// Which questions have heads. Heads that serve none of them are refused.
+    pub fn fitted(&self, questions: &[Question]) -> Result<Vec<bool>> {
+        let Some((path, heads)) = &self.heads else { return Ok(vec![false; questions.len()]) };
+        let fitted =
+            questions.iter().map(|question| heads.covers(question)).collect::<Result<Vec<_>, _>>();
+        let fitted = fitted.with_context(|| path.display().to_string())?;
+        if !fitted.contains(&true) {
+            bail!(
+                "{} was fitted on none of these questions; fit heads for them, or leave --heads out",
+                path.display()
+            );
+        }
+        Ok(fitted)
+    }
+
+    /// The answers about each text, and the tokens that were computed.
+    pub fn answer(
+        &self,
+        (engine, decider): (&Engine, &Decider),
+        texts: &[&str],
+        questions: &[Question],
+        strategy: Strategy,
+    ) -> (Vec<furcate_core::Result<Vec<Answer>>>, usize) {
+        let (mut answers, mut computed) = (vec![Ok(Vec::new()); texts.len()], 0);
+        // One question at a time, its start is what all prompts share, and the cache keeps that.
+        for group in questions.chunks(if self.options.layout == Layout::TextLast {
+            1
+        } else {
+            questions.len()
+        }) {
+            let requests: Vec<_> =
+                texts.iter().map(|text| Request::new(*text, group.to_vec())).collect();
+            for (own, reply) in
+                answers.iter_mut().zip(engine.decide_all(decider, &requests, strategy))
+            {
+                computed += reply.as_ref().map_or(0, |reply| reply.computed_tokens);
+                *own = std::mem::replace(own, Ok(Vec::new()))
+                    .and_then(|before| Ok([before, reply?.answers].concat()));
+            }
+        }
+        (answers, computed)
+    }
+}
+
+impl TableArgs {
+    pub fn column(&self) -> &str {
+        self.column.as_deref().unwrap_or("text")
+    }
+
+    pub fn open(&self, source: &Source) -> Result<Table> {
+        source.table(self.column(), self.sheet.as_deref())
+    }
+
+    pub fn read_questions(&self) -> Result<Vec<Question>> {
+        let path = self
+            .questions
+            .as_deref()
+            .ok_or_else(|| crate::BadUsage("name a file of questions with --questions".into()))?;
+        Json::parse(&read_text(path)?)
+            .and_then(|json| Question::all_from_json(&json))
+            .with_context(|| path.display().to_string())
+    }
+
+    pub fn identity(&self, questions: &[Question]) -> Value {
+        json!([
+            self.column(),
+            self.sheet,
+            format!("{:x}", Sha256::digest(format!("{questions:?}")))
+        ])
+    }
+
+    /// The rows that have a text and a label, with their lines. A question's labels are in the
+    /// column of its id.
+    pub fn examples(
+        &self,
+        path: &Path,
+        questions: &[Question],
+        limit: Option<usize>,
+    ) -> Result<Vec<(usize, Example)>> {
+        let source = Source::new(path)?;
+        let (table, mut examples) = (self.open(&source)?, Vec::new());
+        for question in questions {
+            table.require(&question.id).with_context(|| {
+                format!("{} needs the right answers to each question", source.name())
+            })?;
+        }
+        for row in table.rows.take(limit.unwrap_or(usize::MAX)) {
+            let row = row?;
+            let place = || format!("{}, line {}", source.name(), row.line);
+            let text = row.text(self.column()).with_context(place)?;
+            let labels = questions
+                .iter()
+                .map(|question| label(question, &row.text(&question.id).unwrap_or_default()));
+            let labels = labels.collect::<Result<Vec<_>>>().with_context(place)?;
+            examples.extend(
+                (!text.is_empty() && labels.iter().any(Option::is_some))
+                    .then(|| (row.line, Example::new(text, labels))),
+            );
+        }
+        Ok(examples)
+    }
+}
+
+fn label(question: &Question, cell: &str) -> Result<Option<usize>> {
+    let names = || {
+        Vec::from_iter(question.options.iter().take(12).map(|option| &option.name[..])).join(", ")
+    };
+    let more = if question.options.len() > 12 { ", …" } else { "" };
+    let index = (!cell.is_empty()).then(|| question.option_index(cell));
+    index
+        .map(|index| {
+            index.with_context(|| {
+                format!("{cell:?} is no option of {}; use one of {}{more}", question.id, names())
+            })
+        })
+        .transpose()
+}

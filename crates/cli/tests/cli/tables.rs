@@ -1,0 +1,154 @@
+//! `decide` on tables, `eval` and `fit answers`.
+
+use crate::{Folder, Outcome, repository};
+
+const DECIDE: &str = "decide in --questions q --column text";
+const QUESTIONS: &str = r#"{"q": {"type": "choice", "instructions": "Which?", "criteria": {"=1+1": null, "@b": null}}}"#;
+const TABLE: &str =
+    "id,text,note\n007,\"Café, \"\"broken\"\"\nagain\",=A1\n8,,\n9,Lamp,2024-03-09\n";
+
+fn folder(table: impl AsRef<[u8]>) -> Folder {
+    let folder = Folder::new();
+    folder.write("q", QUESTIONS).write("in", table);
+    folder
+}
+
+#[test]
+fn a_table_keeps_its_cells_and_gains_columns_that_are_no_formulas() {
+    let outcome = folder(format!("{TABLE}10,a,b,stray\n11,{}\n", "x ".repeat(2100))).run(DECIDE);
+    outcome.assert_fails(1, "2 of 5 records failed");
+    let shown = outcome.out.replace(&"x ".repeat(2100), "x…");
+    let digits = shown
+        .split(",0.")
+        .map(|part| part.trim_start_matches(char::is_numeric))
+        .collect::<Vec<_>>();
+    insta::assert_snapshot!(digits.join(",0.P"));
+}
+
+#[test]
+fn every_way_of_saving_a_table_gives_the_same_answers() {
+    let answers = |table: Vec<u8>, flags: &str| {
+        let lines = folder(table).run(&format!("{DECIDE} --json{flags}")).lines();
+        Vec::from_iter(lines.iter().map(|line| format!("{} {}", line["q"], line["q_probability"])))
+    };
+    let semicolons = TABLE.replace(',', ";").replace("é;", "é,");
+    let saved: [Vec<u8>; 7] = [
+        format!("\u{feff}Tickets, March\n\n{}\n,,\n", TABLE.replace("text", " Text"))
+            .replace('\n', "\r\n")
+            .into(),
+        format!("sep=;\n{semicolons}").into(),
+        format!("\u{feff}{}", semicolons.replace(';', "\t"))
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect(),
+        encoding_rs::WINDOWS_1252.encode(TABLE).0.into(),
+        r#"[{"TEXT": "Café, \"broken\"\nagain"}, {"text": null}, {"text": "Lamp"}]"#.into(),
+        std::fs::read(repository("tests/fixtures/tables/tickets.xlsx")).unwrap(),
+        TABLE.replace('\n', "\r").into(),
+    ];
+    let clean = answers(TABLE.into(), "");
+    assert!(clean[0] != clean[2] && clean[1] == "null null");
+    assert_eq!(answers(TABLE.into(), " --no-reuse --chunk-tokens 9"), clean);
+    saved.into_iter().for_each(|table| assert_eq!(answers(table, ""), clean));
+    assert!(folder(semicolons).run(&format!("{DECIDE} --decimal-comma")).out.contains(";0,"));
+    let workbook = folder(std::fs::read(repository("tests/fixtures/tables/tickets.xlsx")).unwrap())
+        .run(DECIDE)
+        .out;
+    assert!(
+        workbook.contains("007,")
+            && workbook.contains(",'=A1,")
+            && workbook.contains("9,Lamp,2024-03-09,"),
+        "{workbook}"
+    );
+}
+
+#[test]
+fn a_table_that_is_cut_anywhere_resumes_to_the_same_file() {
+    let folder = folder(TABLE);
+    let command = format!("{DECIDE} --layout text-last --rotations 2 --out out");
+    assert_eq!(folder.run(&command).status, 0);
+    let whole = folder.read("out");
+    assert!(whole.starts_with("\u{feff}id,text,note,q,q_probability,error\n"));
+    for cut in
+        [2, whole.find("007").unwrap(), whole.find("again").unwrap(), whole.len() - 1, whole.len()]
+    {
+        let resumed =
+            folder.write("out", &whole.as_bytes()[..cut]).run(&format!("{command} --resume"));
+        assert_eq!((resumed.status, folder.read("out")), (0, whole.clone()), "cut at {cut}");
+    }
+    folder
+        .write("q", QUESTIONS.replace("Which", "What"))
+        .run(&format!("{command} --resume"))
+        .assert_fails(1, "settings have changed");
+}
+
+#[test]
+fn one_question_needs_no_file() {
+    let ask = |flags: &str| Folder::new().run(&format!("decide --text Broken --ask Why?{flags}"));
+    assert_eq!(
+        ask(" --options a,b,c").lines()[0]["answers"]["answer"]["probabilities"]
+            .as_object()
+            .unwrap()
+            .len(),
+        3
+    );
+    assert!(ask("").lines()[0]["answers"]["answer"]["noul"].is_f64());
+    ask(" --options a,a").assert_fails(2, "appears twice");
+}
+
+fn labelled() -> Folder {
+    let rows = (0..40).map(|index| {
+        if index % 2 == 0 {
+            format!("lamp lamp {index},=1+1\n")
+        } else {
+            format!("QQ?! QQ?! {index},@B\n")
+        }
+    });
+    folder(format!("text,Q\n{}", rows.collect::<String>()))
+}
+
+#[test]
+fn heads_are_fitted_evaluated_and_used() {
+    let folder = labelled();
+    assert_eq!(folder.run("fit answers in --questions q --out heads").lines()[0]["accuracy"], 1.0);
+    let evaluated = folder.run("eval in --questions q --heads heads --limit 12").lines();
+    assert_eq!(
+        Vec::from_iter(evaluated.iter().map(|line| &line["readout"])),
+        ["head", "label", "likelihood", "verify"]
+    );
+    assert!(
+        evaluated[0]["accuracy"] == 1.0
+            && evaluated[2]["accuracy"].as_f64() < Some(1.0)
+            && evaluated[2]["confusions"][0]["count"] != 0
+    );
+    let decided = Outcome::of(
+        &mut folder.command("decide - --questions q --heads heads"),
+        "text\nQQ?! QQ?! 77\n",
+    );
+    assert!(decided.out.contains("77,'@b,0.9"), "{}", decided.out);
+    folder
+        .run("decide --text a --ask b --heads heads")
+        .assert_fails(1, "fitted on none of these questions");
+}
+
+#[test]
+fn bad_tables_are_refused_before_a_model_loads() {
+    let cases = [
+        ("id;body\n1;a\n", "decide"),
+        ("", "decide"),
+        ("text,Error\na,b\n", "decide"),
+        ("TEXT,Text\na,b\n", "decide"),
+        ("text\n\"open\nb\n", "decide"),
+        ("PK\u{3}\u{4}", "decide"),
+        ("text\na\n", "eval"),
+        ("text,q\na,\n", "eval"),
+        ("text,q\na,@b\nb,c\n", "fit answers --out heads"),
+        ("text,q\na,@b\n", "fit answers --out heads"),
+    ];
+    let messages = cases.map(|(table, command)| {
+        let outcome = folder(table).run(&format!("{command} in --questions q --model nowhere"));
+        assert_eq!((outcome.status, &outcome.out[..]), (1, ""));
+        outcome.err
+    });
+    insta::assert_snapshot!(messages.concat());
+}

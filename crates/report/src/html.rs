@@ -1,0 +1,37 @@
+use crate::chart::Chart;
+use crate::{Report, Table};
+
+/// One page with the charts and tables of named reports. It has no scripts, and loads nothing.
+pub fn to_html(reports: &[(&str, &dyn Report)]) -> String {
+    let sections = reports.iter().map(|(name, report)| {
+        let lines = report.run().lines().into_iter().chain(report.remark());
+        format!(
+            "<section><h2>{}</h2>{}\n<div class=\"charts\">{}</div>{}</section>\n",
+            escaped(name),
+            lines.map(|line| format!("<p>{}</p>", escaped(&line))).collect::<String>(),
+            report.charts().iter().map(Chart::to_html).collect::<String>(),
+            report.tables().iter().map(Table::to_html).collect::<String>(),
+        )
+    });
+    format!(
+        r#"<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>Benchmark reports</title>
+<style>{}</style></head>
+<body><h1>Benchmark reports</h1>
+{}</body></html>
+"#,
+        include_str!("page.css"),
+        sections.collect::<String>()
+    )
+}
+
+pub(crate) fn escaped(text: &str) -> String {
+    crate::printable(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
+}

@@ -1,0 +1,29 @@
+use std::process::ExitCode;
+
+use crate::{Result, cargo};
+
+const GPU_FEATURES: [&str; 3] = ["cuda", "wgpu", "metal"];
+
+pub fn run(name: &str, flags: &[String]) -> Result<ExitCode> {
+    let mut cargo = cargo();
+    cargo.args(["run", "--release", "--package", "furcate-cli"]);
+    if let Some(feature) = gpu_feature(flags) {
+        cargo.args(["--features", feature]);
+    }
+    let status = cargo.args(["--", "bench", name]).args(flags).status()?;
+    Ok(ExitCode::from(status.code().map_or(1, |code| code as u8)))
+}
+
+/// The feature that the `--device` among `flags` needs.
+fn gpu_feature(flags: &[String]) -> Option<&'static str> {
+    let mut words = flags.iter().flat_map(|flag| flag.splitn(2, '='));
+    let device = words.find(|&word| word == "--device").and_then(|_| words.next())?;
+    GPU_FEATURES.into_iter().find(|feature| device.starts_with(feature))
+}
+
+#[test]
+fn a_gpu_device_turns_its_feature_on() {
+    let feature = |line: &str| gpu_feature(&line.split(' ').map(String::from).collect::<Vec<_>>());
+    let lines = ["--full --device cuda:1", "--device=wgpu", "--device cpu --out cuda.json"];
+    assert_eq!(lines.map(feature), [Some("cuda"), Some("wgpu"), None]);
+}
