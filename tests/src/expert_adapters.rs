@@ -38,7 +38,7 @@ pub fn assert_expert_updates_apply(device: Device) {
                 Dtype::F16 => Precision::F16,
                 _ => Precision::F32,
             };
-            (name, (tensor.shape().to_vec(), precision.widen(tensor.data())))
+            (name, (tensor.shape().to_vec(), precision.widen(tensor.data(), 1)))
         });
     let (mut weights, mut factors): (Tensors, _) = (stored.collect(), Tensors::new());
     for (name, (shape, values)) in &mut weights {

@@ -81,3 +81,12 @@ fn a_dense_layer_takes_at_most_twelve_launches() {
         assert!((9..12).contains(&(two - one - selections)), "{name}: {one} and {two}");
     }
 }
+
+#[test]
+fn quantized_weights_match_mlx_and_conform() {
+    let engines = crate::quantized::all_forms(Device::Wgpu);
+    assert_matches(&engines[4], "mlx");
+    for engine in [&engines[2], &engines[4]] {
+        conformance::check(engine.model(), 0).unwrap();
+    }
+}

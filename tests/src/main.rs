@@ -10,6 +10,7 @@ mod expert_adapters;
 mod gpu;
 mod heads;
 mod published;
+mod quantized;
 mod reading_reports;
 mod real_weights;
 mod reference;

@@ -138,14 +138,11 @@ fn every_listed_tensor_is_used_or_knowingly_skipped_and_every_model_has_a_random
         ))
         .unwrap();
         let Ok(listed) = fs::read_to_string(model.join("tensors.derived.tsv")) else {
-            // The config alone must be accepted, unless it is for a quantized checkpoint.
+            // The config alone must be accepted.
             let error = open(hollow_checkpoint(&model, &[]).path().to_str().unwrap())
                 .unwrap_err()
                 .to_string();
-            assert!(
-                error.contains(if name.contains("mlx") { "quantization" } else { "is missing" }),
-                "{error}"
-            );
+            assert!(error.contains("is missing"), "{error}");
             continue;
         };
         let lines = listed

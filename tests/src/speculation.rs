@@ -40,7 +40,7 @@ fn state_after(model: &Arc<Qwen>, tokens: &[Token], chunk: usize) -> QwenState {
 }
 
 /// The logits of each chained draft. A second sequence shares the steps.
-fn draft_logits(engine: &Engine, name: &str, chunk: usize) -> Vec<Vec<f32>> {
+pub fn draft_logits(engine: &Engine, name: &str, chunk: usize) -> Vec<Vec<f32>> {
     let (model, expected) = (engine.model(), read_json(fixture(name).join("drafts.json")));
     let tokens: Vec<Token> = list(&expected["tokens"]);
     let (&last, read) = tokens.split_last().unwrap();

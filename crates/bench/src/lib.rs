@@ -7,6 +7,7 @@ mod machine;
 mod measure;
 mod mtp;
 mod native;
+mod peers;
 mod workloads;
 
 use std::time::Duration;
@@ -20,6 +21,8 @@ use furcate_core::Result;
 use furcate_report::Report;
 pub use mtp::{MtpOptions, mtp};
 pub use native::{NativeOptions, native};
+
+pub use peers::{PeersOptions, peers};
 
 /// What a benchmark tells its caller while it runs.
 #[non_exhaustive]

@@ -1,7 +1,7 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use furcate_core::Model;
-use furcate_engine::{Device, Engine};
+use furcate_engine::{Device, Engine, KeyValueType};
 use furcate_kernels::probe;
 use furcate_report::{Run, SCHEMA_VERSION};
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
@@ -18,6 +18,8 @@ pub(crate) fn describe(engine: &Engine, kind: &str) -> Run {
     run.revision = checkpoint.revision().map(str::to_owned);
     run.random_weights = checkpoint.is_random();
     run.weights_mb = checkpoint.weight_bytes() as f64 / 1e6;
+    run.quantize = checkpoint.quantize().map(|form| form.to_string());
+    run.half_key_values = checkpoint.key_values() == KeyValueType::F16;
     run.device = checkpoint.device().to_string();
     (run.threads, run.fast_matmul) = (checkpoint.threads(), checkpoint.fast_matmul());
     note_gpu(engine, &mut run);

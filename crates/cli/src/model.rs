@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use furcate_core::{DEFAULT_MAX_REQUEST_TOKENS, DEFAULT_PASS_TOKENS};
-use furcate_engine::{Device, DraftHead, Engine, EngineOptions, LoadOptions};
+use furcate_engine::{
+    Device, DraftHead, Engine, EngineOptions, KeyValueType, LoadOptions, Quantize,
+};
 use serde_json::{Value, json};
 
 use crate::BadUsage;
@@ -14,12 +16,18 @@ use crate::terminal::{download_observer, note};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelArgs {
-    /// A folder, a Hugging Face id with an optional @revision, or random:SHAPE (timing only).
+    /// A folder, a .gguf file, a Hugging Face id[@revision][:file.gguf], or random:SHAPE (timing only).
     #[arg(long, env = "FURCATE_MODEL")]
     pub model: Option<String>,
     /// A folder with a PEFT LoRA adapter.
     #[arg(long, value_name = "DIR")]
     adapter: Option<PathBuf>,
+    /// Quantize 16-bit weights while they load.
+    #[arg(long, value_parser = one_of::<Quantize>(Quantize::NAMES))]
+    quantize: Option<Quantize>,
+    /// How keys and values are held. f16 takes half the memory.
+    #[arg(long, default_value_t, value_parser = one_of::<KeyValueType>(KeyValueType::NAMES))]
+    kv: KeyValueType,
     /// auto, cpu, cuda[:N], wgpu or metal.
     #[arg(long, default_value = "auto")]
     device: Device,
@@ -74,7 +82,8 @@ impl ModelArgs {
         let mut options = EngineOptions::default();
         (options.load.device, options.load.threads) = (self.device, self.threads);
         (options.load.adapter, options.load.draft_head) = (self.adapter.clone(), DraftHead::Off);
-        options.load.fast_matmul = self.fast_matmul;
+        (options.load.fast_matmul, options.load.quantize, options.load.key_values) =
+            (self.fast_matmul, self.quantize, self.kv);
         options.load.on_download(download_observer());
         options.limits.memory_bytes = self.memory_mb.map_or(usize::MAX, bytes);
         (options.limits.max_request_tokens, options.limits.pass_tokens) =
@@ -100,7 +109,7 @@ impl ModelArgs {
     /// Changes whenever the model's results could.
     pub fn identity(&self, engine: &Engine) -> Value {
         let checkpoint = engine.checkpoint();
-        let local = checkpoint.folder().filter(|_| checkpoint.revision().is_none());
+        let local = checkpoint.path().filter(|_| checkpoint.revision().is_none());
         json!({
             "name": self.model,
             "revision": checkpoint.revision(),
@@ -108,21 +117,21 @@ impl ModelArgs {
             "adapter": self.adapter.as_deref().map(stamps),
             "device": checkpoint.device().to_string(),
             "fast_matmul": checkpoint.fast_matmul(),
+            "quantize": self.quantize.map(|form| form.to_string()),
+            "kv": self.kv.to_string(),
         })
     }
 }
 
 /// The name, size and time of each of a model's files. Hashing them would take too long.
-fn stamps(folder: &Path) -> Vec<String> {
+fn stamps(place: &Path) -> Vec<String> {
     let endings = [".safetensors", ".jinja", "config.json", "tokenizer.json", "index.json"];
-    let files = std::fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| {
-        let (name, metadata) =
-            (entry.file_name().into_string().ok()?, entry.path().metadata().ok()?);
+    let within = std::fs::read_dir(place).into_iter().flatten().flatten().map(|entry| entry.path());
+    let files = within.chain(place.is_file().then(|| place.to_owned())).filter_map(|path| {
+        let (name, metadata) = (path.file_name()?.to_str()?, path.metadata().ok()?);
         let changed =
             metadata.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?.as_nanos();
-        endings
-            .iter()
-            .any(|ending| name.ends_with(ending))
+        (path == place || endings.iter().any(|ending| name.ends_with(ending)))
             .then(|| format!("{name} {} {changed}", metadata.len()))
     });
     let mut files: Vec<String> = files.collect();

@@ -99,7 +99,7 @@ impl Engine {
         let checkpoint = self.checkpoint();
         furcate_heads::fit(
             self.model(),
-            checkpoint.tokenizer(),
+            (checkpoint.tokenizer(), checkpoint.chat_template()),
             &checkpoint.fingerprint()?,
             questions,
             examples,

@@ -32,7 +32,7 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Opens a folder, a Hugging Face id with an optional `@revision`, or `random:SHAPE`.
+    /// Opens a model by any name that [`Checkpoint::open`] takes.
     pub fn open(model: &str, options: &EngineOptions) -> Result<Self> {
         let checkpoint = Checkpoint::open(model, &options.load)?;
         let model = checkpoint.load()?;

@@ -18,7 +18,8 @@ pub use furcate_heads::{
     Confusion, Example, FitProgress, FitReport, Fitted, Heads, Pooling, Quality, check_examples,
 };
 pub use furcate_model_qwen::{
-    Checkpoint, Device, Download, DraftHead, FoundDevice, LoadOptions, Qwen, QwenState, Verdict,
+    Checkpoint, Device, Download, DraftHead, FoundDevice, KeyValueType, LoadOptions, Quantize,
+    Qwen, QwenState, Verdict,
 };
 pub use furcate_speculative::{
     DraftRequest, Drafter, Guess, HeadDrafter, LookupDrafter, Speculate, SpeculateOptions,

@@ -1,11 +1,13 @@
-//! Hidden states of texts. Stored heads depend on this prompt and this pooling staying as they are.
+//! Hidden states of texts. Stored heads depend on how prompts are joined and pooled here.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use furcate_core::{
-    Forest, KeepId, Model, ModelInfo, Node, Output, Prompt, Read, ReadId, Result, State, Token,
-    Tokenizer, named_enum,
+    Chat, ChatTemplate, Forest, KeepId, Model, ModelInfo, Node, Output, Prompt, Read, ReadId,
+    Result, State, Token, Tokenizer, named_enum,
 };
+
+const QUARTERS: usize = 4;
 
 named_enum! {
     /// Which rows of the prompt a head looks at.
@@ -15,14 +17,14 @@ named_enum! {
         Last = "last",
         /// The mean of the text's. The question is then never computed.
         Mean = "mean",
-        /// Those two, side by side.
-        Both = "both",
+        /// That mean after each quarter of the layers that are run, side by side.
+        Means = "means",
     }
 }
 
 impl Pooling {
     pub(crate) fn width(self, hidden_size: usize) -> usize {
-        if self == Self::Both { 2 * hidden_size } else { hidden_size }
+        if self == Self::Means { QUARTERS * hidden_size } else { hidden_size }
     }
 }
 
@@ -32,6 +34,39 @@ pub(crate) struct Tap<'a> {
     pub instructions: &'a str,
     pub layer: usize,
     pub pooling: Pooling,
+}
+
+/// The markup before the text and after the question. A file of heads holds its own, so that no
+/// later wording or chat template changes their answers.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Frame {
+    before: String,
+    after: String,
+}
+
+impl Frame {
+    pub fn new(tokenizer: &Tokenizer, chat_template: Option<&ChatTemplate>) -> Result<Self> {
+        let mut chat = Chat::default();
+        chat.thinking = Some(false);
+        let turn = chat_template.map(|template| template.frame(tokenizer, &chat)).transpose()?;
+        let (before, after) = turn.unwrap_or((
+            Prompt::markup(&tokenizer.decode(tokenizer.opening())?),
+            Prompt::markup("\n"),
+        ));
+        Ok(Self { before: format!("{before}Text:"), after: format!("{after}The answer is \"") })
+    }
+}
+
+impl Tap<'_> {
+    /// The layers after which the text's rows are averaged.
+    fn averaged(self) -> impl Iterator<Item = usize> {
+        let first = match self.pooling {
+            Pooling::Last => QUARTERS + 1,
+            Pooling::Mean => QUARTERS,
+            Pooling::Means => 1,
+        };
+        (first..=QUARTERS).map(move |quarters| (quarters * self.layer).div_ceil(QUARTERS))
+    }
 }
 
 type ByLayer = BTreeMap<usize, Vec<f32>>;
@@ -50,6 +85,7 @@ pub(crate) struct Item {
 pub(crate) struct Features<S> {
     info: ModelInfo,
     tokenizer: Tokenizer,
+    frame: Frame,
     empty: S,
     pub items: Vec<Item>,
     /// How many items are planned.
@@ -68,19 +104,28 @@ impl Item {
     }
 
     pub fn features(&self, tap: Tap) -> Vec<f32> {
-        let last = (tap.pooling != Pooling::Mean)
-            .then(|| self.questions[tap.instructions].1[&tap.layer].iter().copied());
-        let mean = (tap.pooling != Pooling::Last)
-            .then(|| self.sums[&tap.layer].iter().map(|sum| sum / self.text.len() as f32));
-        last.into_iter().flatten().chain(mean.into_iter().flatten()).collect()
+        let means = tap
+            .averaged()
+            .flat_map(|layer| &self.sums[&layer])
+            .map(|sum| sum / self.text.len() as f32);
+        if tap.pooling == Pooling::Last {
+            self.questions[tap.instructions].1[&tap.layer].clone()
+        } else {
+            means.collect()
+        }
     }
 }
 
 impl<S: State> Features<S> {
-    pub fn new<M: Model<State = S> + ?Sized>(model: &M, tokenizer: &Tokenizer) -> Self {
+    pub fn new<M: Model<State = S> + ?Sized>(
+        model: &M,
+        tokenizer: &Tokenizer,
+        frame: &Frame,
+    ) -> Self {
         Self {
             info: model.info().clone(),
             tokenizer: tokenizer.clone(),
+            frame: frame.clone(),
             empty: model.empty_state(),
             items: Vec::new(),
             done: 0,
@@ -94,18 +139,20 @@ impl<S: State> Features<S> {
     pub fn push(&mut self, text: &str, taps: &[Tap]) -> Result<()> {
         let (tokenizer, info) = (&self.tokenizer, &self.info);
         if self.opening.is_empty() {
-            self.opening =
-                [tokenizer.opening(), &tokenizer.encode(&Prompt::markup("Text:"))?].concat();
+            self.opening = tokenizer.encode(&Prompt::markup(&self.frame.before))?;
         }
         let text = tokenizer.encode(&tokenizer.text(&format!(" {}", text.trim())))?;
-        let summed = taps.iter().filter(|tap| tap.pooling != Pooling::Last);
-        let sums = summed.map(|tap| (tap.layer, vec![0.0; info.hidden_size])).collect();
+        let sums = taps
+            .iter()
+            .flat_map(|tap| tap.averaged())
+            .map(|layer| (layer, vec![0.0; info.hidden_size]))
+            .collect();
         let mut item = Item { text, questions: BTreeMap::new(), sums };
-        let asked = || taps.iter().filter(|tap| tap.pooling != Pooling::Mean);
+        let asked = || taps.iter().filter(|tap| tap.pooling == Pooling::Last);
         let mut longest = 0;
         for instructions in asked().map(|tap| tap.instructions).collect::<BTreeSet<_>>() {
-            let tokens = tokenizer
-                .encode(&tokenizer.text(&format!("\nQuestion: {instructions}\nAnswer:")))?;
+            let question = tokenizer.text(&format!("\n\nQuestion: {instructions}"));
+            let tokens = tokenizer.encode(&question.join(&Prompt::markup(&self.frame.after)))?;
             let layers = asked()
                 .filter(|tap| tap.instructions == instructions)
                 .map(|tap| (tap.layer, Vec::new()));

@@ -1,5 +1,5 @@
 //! A safetensors file. Its metadata has the format and its version, and a description in JSON. Head
-//! number N has the f32 tensors `N.weight` and `N.bias`.
+//! number N has the f32 tensors `N.mean`, `N.deviation`, `N.weight` and `N.bias`.
 
 use std::collections::HashMap;
 
@@ -9,7 +9,9 @@ use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 
 use crate::Heads;
+use crate::features::Frame;
 use crate::head::Head;
+use crate::ridge::Linear;
 
 /// One key, because several would be written in no fixed order.
 const KEY: &str = "furcate-heads";
@@ -20,6 +22,7 @@ struct Description {
     version: u64,
     model: String,
     fingerprint: String,
+    prompt: Frame,
     heads: Vec<Described>,
 }
 
@@ -49,6 +52,7 @@ impl Heads {
             version: VERSION,
             model: self.model.clone(),
             fingerprint: self.fingerprint.clone(),
+            prompt: self.frame.clone(),
             heads: heads.collect(),
         };
         let metadata = HashMap::from([(
@@ -56,10 +60,13 @@ impl Heads {
             serde_json::to_string(&description).expect("it is plain data"),
         )]);
         let tensors = self.heads.iter().enumerate().flat_map(|(index, head)| {
-            let count = head.biases.len();
+            let Linear { means, deviations, weights, biases } = &head.linear;
+            let (count, width) = (biases.len(), means.len());
             [
-                ("weight", &head.weights, vec![count, head.weights.len() / count]),
-                ("bias", &head.biases, vec![count]),
+                ("mean", means, vec![width]),
+                ("deviation", deviations, vec![width]),
+                ("weight", weights, vec![count, width]),
+                ("bias", biases, vec![count]),
             ]
             .map(|(name, values, shape)| {
                 (
@@ -95,12 +102,12 @@ impl Heads {
                 json["version"]
             )));
         }
-        let Description { model, fingerprint, heads, .. } =
+        let Description { model, fingerprint, prompt, heads, .. } =
             serde_json::from_value(json).map_err(|error| damaged(&error))?;
         let tensors = SafeTensors::deserialize(bytes).map_err(|error| damaged(&error))?;
         let heads = heads.into_iter().enumerate().map(
             |(index, Described { id, kind, instructions, options, layer, pooling })| {
-                let values = |name: &str, rank: usize| {
+                let values = |name: &str, shape: &[usize]| {
                     let tensor = tensors
                         .tensor(&format!("{index}.{name}"))
                         .map_err(|error| damaged(&error))?;
@@ -111,9 +118,7 @@ impl Heads {
                         .iter()
                         .map(|&word| f32::from_le_bytes(word))
                         .collect();
-                    let fits = tensor.dtype() == Dtype::F32
-                        && tensor.shape().len() == rank
-                        && tensor.shape()[0] == options.len();
+                    let fits = tensor.dtype() == Dtype::F32 && tensor.shape() == shape;
                     let sound = fits
                         && layer > 0
                         && !values.is_empty()
@@ -124,11 +129,19 @@ impl Heads {
                         Err(damaged(&format_args!("the {name} of {id} is wrong")))
                     }
                 };
-                let (weights, biases) = (values("weight", 2)?, values("bias", 1)?);
+                let width = tensors
+                    .tensor(&format!("{index}.mean"))
+                    .map_or(0, |means| means.data().len() / size_of::<f32>());
+                let linear = Linear {
+                    means: values("mean", &[width])?,
+                    deviations: values("deviation", &[width])?,
+                    weights: values("weight", &[options.len(), width])?,
+                    biases: values("bias", &[options.len()])?,
+                };
                 let pooling = pooling.parse().map_err(|error| damaged(&error))?;
-                Ok(Head { id, kind, instructions, options, layer, pooling, weights, biases }.into())
+                Ok(Head { id, kind, instructions, options, layer, pooling, linear }.into())
             },
         );
-        Ok(Self { model, fingerprint, heads: heads.collect::<Result<_>>()? })
+        Ok(Self { model, fingerprint, frame: prompt, heads: heads.collect::<Result<_>>()? })
     }
 }

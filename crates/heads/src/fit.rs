@@ -1,10 +1,12 @@
 use std::collections::HashSet;
 
 use furcate_core::random::mix;
-use furcate_core::{DEFAULT_PASS_TOKENS, Error, ErrorKind, Forest, Model, Result, Tokenizer};
+use furcate_core::{
+    ChatTemplate, DEFAULT_PASS_TOKENS, Error, ErrorKind, Forest, Model, Result, Tokenizer,
+};
 use furcate_state_cache::{Question, Request};
 
-use crate::features::{Features, Item, Tap};
+use crate::features::{Features, Frame, Item, Tap};
 use crate::head::Head;
 use crate::ridge::{self, Ridge};
 use crate::{Heads, Pooling, Quality};
@@ -105,7 +107,7 @@ pub fn check_examples(questions: &[Question], examples: &[Example]) -> Result<()
 /// The layer, the pooling, the penalty and the temperature are picked by leaving each example out.
 pub fn fit<M: Model + ?Sized>(
     model: &M,
-    tokenizer: &Tokenizer,
+    (tokenizer, chat_template): (&Tokenizer, Option<&ChatTemplate>),
     fingerprint: &str,
     questions: &[Question],
     examples: &[Example],
@@ -121,7 +123,8 @@ pub fn fit<M: Model + ?Sized>(
     }
     let taps: Vec<Vec<Tap>> =
         questions.iter().map(|question| candidates(question, info.layers)).collect();
-    let mut features = Features::new(model, tokenizer);
+    let frame = Frame::new(tokenizer, chat_template)?;
+    let mut features = Features::new(model, tokenizer, &frame);
     for (example, nth) in examples.iter().zip(1..) {
         features
             .push(&example.text, &taps.concat())
@@ -143,7 +146,12 @@ pub fn fit<M: Model + ?Sized>(
         progress(FitProgress::Solved(index + 1));
     }
     Ok(Fitted {
-        heads: Heads { model: info.name.clone(), fingerprint: fingerprint.to_owned(), heads },
+        heads: Heads {
+            model: info.name.clone(),
+            fingerprint: fingerprint.to_owned(),
+            frame,
+            heads,
+        },
         reports,
     })
 }
@@ -152,7 +160,7 @@ pub fn fit<M: Model + ?Sized>(
 fn candidates(question: &Question, layers: usize) -> Vec<Tap<'_>> {
     let mut depths: Vec<usize> = (2..=8).map(|eighths| (eighths * layers).div_ceil(8)).collect();
     depths.dedup();
-    let poolings = [Pooling::Mean, Pooling::Last, Pooling::Both];
+    let poolings = [Pooling::Mean, Pooling::Last, Pooling::Means];
     depths
         .into_iter()
         .flat_map(|layer| {
@@ -220,7 +228,7 @@ impl Problem<'_> {
         });
         let best = (0..losses.len()).min_by(|&a, &b| losses[a].total_cmp(&losses[b]));
         let tap @ Tap { layer, pooling, .. } = self.taps[best.expect("there is a layer")];
-        let Ridge { penalty, temperature, weights, biases, .. } = self.ridge(tap, examples);
+        let Ridge { penalty, temperature, linear, .. } = self.ridge(tap, examples);
         let Question { id, kind, instructions, options, .. } = self.question.clone();
         let options = options.into_iter().map(|option| option.name).collect();
         (
@@ -231,8 +239,7 @@ impl Problem<'_> {
                 options,
                 layer,
                 pooling,
-                weights,
-                biases,
+                linear,
             },
             penalty,
             temperature,

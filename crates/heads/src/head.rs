@@ -4,13 +4,15 @@ use furcate_core::{
 use furcate_state_cache::{Answer, Question};
 
 use crate::Pooling;
-use crate::features::{Features, Tap};
+use crate::features::{Features, Frame, Tap};
+use crate::ridge::Linear;
 
 /// Fitted heads, for one model and some questions.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Heads {
     pub(crate) model: String,
     pub(crate) fingerprint: String,
+    pub(crate) frame: Frame,
     pub(crate) heads: Vec<std::sync::Arc<Head>>,
 }
 
@@ -22,9 +24,7 @@ pub(crate) struct Head {
     pub options: Vec<String>,
     pub layer: usize,
     pub pooling: Pooling,
-    /// A row for each option, with the temperature in it.
-    pub weights: Vec<f32>,
-    pub biases: Vec<f32>,
+    pub linear: Linear,
 }
 
 /// The job of answering questions with their heads. [`Heads::job`] makes one.
@@ -47,12 +47,9 @@ impl Head {
     }
 
     pub fn answer(&self, question: &Question, features: &[f32]) -> Answer {
+        let own = self.linear.scores(features);
         let scores = question.options.iter().map(|option| {
-            let index = self.options.iter().take_while(|name| **name != option.name).count();
-            let terms = self.weights[index * features.len()..].iter().zip(features);
-            terms.fold(f64::from(self.biases[index]), |sum, (&weight, &x)| {
-                sum + f64::from(weight) * f64::from(x)
-            })
+            own[self.options.iter().take_while(|name| **name != option.name).count()]
         });
         let mut answer = Answer::from_scores(question.clone(), &scores.collect::<Vec<_>>());
         answer.fitted = true;
@@ -65,7 +62,7 @@ impl Heads {
     pub fn check(&self, info: &ModelInfo, fingerprint: &str) -> Result<()> {
         let fits = |head: &Head| {
             head.layer <= info.layers
-                && head.weights.len() == head.options.len() * head.pooling.width(info.hidden_size)
+                && head.linear.means.len() == head.pooling.width(info.hidden_size)
         };
         if fingerprint == self.fingerprint && self.heads.iter().all(|head| fits(head)) {
             return Ok(());
@@ -94,7 +91,7 @@ impl Heads {
     pub fn job<M: Model + ?Sized>(&self, model: &M, tokenizer: &Tokenizer) -> HeadJob<M::State> {
         HeadJob {
             heads: self.clone(),
-            features: Features::new(model, tokenizer),
+            features: Features::new(model, tokenizer, &self.frame),
             asked: Vec::new(),
         }
     }

@@ -11,20 +11,66 @@ pub(crate) struct Ridge {
     pub loss: f64,
     pub penalty: f64,
     pub temperature: f64,
-    /// A row for each option, for the features as they came, with the temperature in it.
+    pub linear: Linear,
+}
+
+/// Scores from features, which it first standardises one by one, and then as a whole. Without the
+/// second step, short texts have long vectors and get overconfident answers.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Linear {
+    pub means: Vec<f32>,
+    pub deviations: Vec<f32>,
+    /// A row for each option, with the temperature in it.
     pub weights: Vec<f32>,
     pub biases: Vec<f32>,
+}
+
+impl Linear {
+    fn standardise(&self, features: &[f32]) -> Vec<f64> {
+        let each = features.iter().zip(&self.means).zip(&self.deviations);
+        let values = Vec::from_iter(
+            each.map(|((value, mean), deviation)| f64::from((value - mean) / deviation)),
+        );
+        let size = (values.iter().map(|value| value * value).sum::<f64>() / values.len() as f64
+            + 1e-12)
+            .sqrt();
+        values.into_iter().map(|value| value / size).collect()
+    }
+
+    pub fn scores(&self, features: &[f32]) -> Vec<f64> {
+        let x = self.standardise(features);
+        let score = |(weights, &bias): (&[f32], &f32)| {
+            weights
+                .iter()
+                .zip(&x)
+                .fold(f64::from(bias), |sum, (&weight, x)| sum + f64::from(weight) * x)
+        };
+        self.weights.chunks(x.len()).zip(&self.biases).map(score).collect()
+    }
 }
 
 /// Fits the penalty and the temperature with the lowest loss.
 pub(crate) fn fit(features: &[Vec<f32>], labels: &[usize], options: usize) -> Ridge {
     let (count, width) = (features.len(), features[0].len());
-    let mut x = DMatrix::from_fn(count, width, |row, column| f64::from(features[row][column]));
+    let narrow = |values: &[f64]| Vec::from_iter(values.iter().map(|&value| value as f32));
+    let raw = DMatrix::from_fn(count, width, |row, column| f64::from(features[row][column]));
     let (means, deviations) =
-        (x.row_mean(), x.row_variance().map(|variance| (variance + 1e-12).sqrt()));
-    for (index, mut column) in x.column_iter_mut().enumerate() {
-        column.apply(|value| *value = (*value - means[index]) / deviations[index]);
-    }
+        (raw.row_mean(), raw.row_variance().map(|variance| (variance + 1e-12).sqrt()));
+    let mut linear = Linear {
+        means: narrow(means.as_slice()),
+        deviations: narrow(deviations.as_slice()),
+        weights: Vec::new(),
+        biases: Vec::new(),
+    };
+    let mut x = DMatrix::from_row_iterator(
+        count,
+        width,
+        features.iter().flat_map(|row| linear.standardise(row)),
+    );
+    let centre = x.row_mean();
+    x.column_iter_mut()
+        .zip(&centre)
+        .for_each(|(mut column, centre)| column.add_scalar_mut(-centre));
     let mut y = DMatrix::from_fn(count, options, |row, option| f64::from(labels[row] == option));
     let shares = y.row_mean();
     y.row_iter_mut().for_each(|mut row| row -= &shares);
@@ -50,17 +96,12 @@ pub(crate) fn fit(features: &[Vec<f32>], labels: &[usize], options: usize) -> Ri
     let ((loss, temperature), penalty) =
         trials.into_iter().min_by(|a, b| a.0.0.total_cmp(&b.0.0)).expect("there are penalties");
 
-    let mut weights = x.transpose()
-        * scaled(&variances.map(|variance| 1.0 / (variance + penalty * width as f64)));
-    for (mut row, deviation) in weights.row_iter_mut().zip(&deviations) {
-        row /= deviation * temperature;
-    }
-    // The biases cancel the means times the weights as they are stored.
-    weights.apply(|weight| *weight = f64::from(*weight as f32));
-    let biases = shares / temperature - means * &weights;
-    let [weights, biases] = [weights.as_slice(), biases.as_slice()]
-        .map(|values| values.iter().map(|&value| value as f32).collect());
-    Ridge { loss, penalty, temperature, weights, biases }
+    let weights = x.transpose()
+        * scaled(&variances.map(|variance| 1.0 / (variance + penalty * width as f64)))
+        / temperature;
+    (linear.weights, linear.biases) =
+        (narrow(weights.as_slice()), narrow((shares / temperature - centre * &weights).as_slice()));
+    Ridge { loss, penalty, temperature, linear }
 }
 
 /// The left singular vectors of `x` and its squared singular values, from the smaller Gram matrix.
@@ -130,12 +171,8 @@ mod tests {
                 ridge.loss
             );
             for label in (0..3).filter(|_| signal > 0.0) {
-                let x = example(label);
-                let score = |option: usize| {
-                    ridge.weights[option * width..].iter().zip(&x).map(|(a, b)| a * b).sum::<f32>()
-                        + ridge.biases[option]
-                };
-                assert!(score(label) > score((label + 1) % 3) + 1.0);
+                let scores = ridge.linear.scores(&example(label));
+                assert!(scores[label] > scores[(label + 1) % 3] + 1.0);
             }
         }
     }

@@ -4,12 +4,12 @@ use criterion::{BenchmarkId, Criterion, Throughput};
 use furcate_core::Read;
 use furcate_kernels::{
     Activation, Cpu, DeltaRule, Flex, Heads, Kernels, Layout, Matrix, Parent, Plain, Precision,
-    Rows, Span,
+    Quantized, Rows, Span,
 };
 
 const HIDDEN: usize = 1024;
 const WIDE: usize = 3584;
-const HEADS: Heads = Heads { query: 8, key_value: 2, size: 256 };
+const HEADS: Heads = Heads { query: 8, key_value: 2, size: 256, half: false };
 
 fn values(count: usize) -> Vec<f32> {
     (0..count).map(|at| (at * 7919 % 2001) as f32 / 1000.0 - 1.0).collect()
@@ -26,20 +26,34 @@ fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
             bencher.iter(|| kernels.enter(work))
         });
     };
-    for precision in [Precision::Bf16, Precision::F16, Precision::F32] {
-        let weights = kernels
-            .pack(&Matrix::new(&values(WIDE * HIDDEN), [WIDE, HIDDEN], precision), None)
-            .unwrap();
+    let floats = [Precision::Bf16, Precision::F16, Precision::F32].map(|precision| {
+        (format!("{precision:?}"), Matrix::new(&values(WIDE * HIDDEN), [WIDE, HIDDEN], precision))
+    });
+    let codes = [4, 5, 8].map(|bits| {
+        (
+            format!("{bits} bits"),
+            furcate_kernels::check::seeded_codes(Quantized::centred(bits), [WIDE, HIDDEN]),
+        )
+    });
+    for (precision, matrix) in floats.into_iter().chain(codes) {
+        let weights = kernels.pack(&matrix, None).unwrap();
         for count in [1, 4, 8, 256] {
             let x = rows(count, HIDDEN);
-            time(&format!("linear {precision:?}"), count, &|| {
+            time(&format!("linear {precision}"), count, &|| {
                 drop(kernels.linear(&[(&x, &weights)]))
             });
         }
     }
 
     let (decay, pool) = (kernels.upload(vec![0.1; 32], [2, 16]), &K::Pool::default());
-    let rule = DeltaRule { key_heads: 16, key_size: 128, value_heads: 16, value_size: 128, decay };
+    let rule = DeltaRule {
+        key_heads: 16,
+        key_size: 128,
+        value_heads: 16,
+        value_size: 128,
+        tiled: false,
+        decay,
+    };
     let (norm, taps) = (rows(1, HIDDEN), rows(4, 6144));
     for count in [1, 256] {
         let layout = Layout::new(vec![Span {

@@ -2,10 +2,17 @@
 
 use std::ops::Range;
 
+use half::f16;
+
 use crate::{Held, Layout};
 
 /// Positions a block.
 pub(crate) const BLOCK: usize = 32;
+
+/// Rounds a key or a value. One that is too large becomes the largest, and not infinite.
+pub(crate) fn to_half(value: f32) -> f16 {
+    f16::from_f32(value.clamp(f16::MIN.to_f32(), f16::MAX.to_f32()))
+}
 
 /// One layer's keys and values. The last block may hold rows past `len`, which belong to a
 /// longer state or to none.

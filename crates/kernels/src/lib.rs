@@ -11,6 +11,7 @@ mod layout;
 mod logged;
 mod ops;
 mod plain;
+mod quantized;
 mod source;
 
 pub use burn_flex::Flex;
@@ -20,4 +21,5 @@ pub use cube::Gpu;
 pub use layout::{Layout, Parent, Span};
 pub use ops::{Activation, DeltaRule, Heads, Held, Kernels, Pick, Rows, to_host};
 pub use plain::Plain;
+pub use quantized::{BLOCK as QUANTIZED_BLOCK, Quantized, Scales};
 pub use source::{Matrix, MatrixSource, Precision, Selected};

@@ -31,6 +31,8 @@ pub struct Heads {
     pub key_value: usize,
     /// The width of each.
     pub size: usize,
+    /// Whether keys and values are rounded to f16, as soon as they are made. Only on the CPU.
+    pub half: bool,
 }
 
 /// The shape and the constants of one gated delta rule.
@@ -40,13 +42,25 @@ pub struct DeltaRule<V> {
     pub key_heads: usize,
     /// The width of each.
     pub key_size: usize,
-    /// Value heads. Head `h` uses key head `h / (value_heads / key_heads)`.
+    /// Value heads. Head `h` uses key head `h / (value_heads / key_heads)`, unless `tiled`.
     pub value_heads: usize,
     /// The width of each.
     pub value_size: usize,
+    /// Whether value head `h` uses key head `h % key_heads`.
+    pub tiled: bool,
     /// A row of rates and one of biases, by value head. The state decays by
     /// `exp(-rate * softplus(a + bias))`.
     pub decay: V,
+}
+
+impl<V> DeltaRule<V> {
+    pub(crate) fn key_head(&self, value_head: usize) -> usize {
+        if self.tiled {
+            value_head % self.key_heads
+        } else {
+            value_head / (self.value_heads / self.key_heads)
+        }
+    }
 }
 
 /// What a gate goes through.

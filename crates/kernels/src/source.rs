@@ -3,6 +3,8 @@ use std::ops::Range;
 
 use half::{bf16, f16};
 
+use crate::Quantized;
+
 /// How weights are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Precision {
@@ -12,24 +14,36 @@ pub enum Precision {
     F16,
     /// IEEE single precision.
     F32,
+    /// Codes with scales.
+    Quantized(Quantized),
 }
 
 impl Precision {
-    /// The size of one value.
-    pub fn bytes(self) -> usize {
+    /// The size of the pieces that a row consists of.
+    pub(crate) fn unit_bytes(self) -> usize {
         match self {
             Self::Bf16 | Self::F16 => 2,
-            Self::F32 => 4,
+            Self::F32 | Self::Quantized(_) => 4,
         }
     }
 
-    /// Decodes little-endian values.
-    pub fn widen(self, bytes: &[u8]) -> Vec<f32> {
+    /// The size of a row.
+    pub fn row_bytes(self, columns: usize) -> usize {
+        self.unit_bytes()
+            * if let Self::Quantized(form) = self { form.row_words(columns) } else { columns }
+    }
+
+    /// Decodes little-endian rows.
+    pub fn widen(self, bytes: &[u8], columns: usize) -> Vec<f32> {
         let halves = bytes.as_chunks().0.iter();
         match self {
             Self::Bf16 => halves.map(|&half| bf16::from_le_bytes(half).to_f32()).collect(),
             Self::F16 => halves.map(|&half| f16::from_le_bytes(half).to_f32()).collect(),
             Self::F32 => bytes.as_chunks().0.iter().map(|&word| f32::from_le_bytes(word)).collect(),
+            Self::Quantized(form) => bytes
+                .chunks(self.row_bytes(columns))
+                .flat_map(|row| form.widen_row(row, columns))
+                .collect(),
         }
     }
 }
@@ -47,22 +61,22 @@ pub trait MatrixSource: Sync {
 
     /// Reads `rows` as `f32`.
     fn read_f32(&self, rows: Range<usize>) -> io::Result<Vec<f32>> {
-        let mut bytes = vec![0; rows.len() * self.shape()[1] * self.precision().bytes()];
+        let mut bytes = vec![0; rows.len() * self.precision().row_bytes(self.shape()[1])];
         self.read_rows(rows, &mut bytes)?;
-        Ok(self.precision().widen(&bytes))
+        Ok(self.precision().widen(&bytes, self.shape()[1]))
     }
 }
 
 /// A matrix in memory.
 #[derive(Clone, Debug)]
 pub struct Matrix {
-    shape: [usize; 2],
-    precision: Precision,
-    bytes: Vec<u8>,
+    pub(crate) shape: [usize; 2],
+    pub(crate) precision: Precision,
+    pub(crate) bytes: Vec<u8>,
 }
 
 impl Matrix {
-    /// Rounds `values`, given row by row, to `precision`.
+    /// Rounds `values`, given row by row, to `precision`, which is a float.
     pub fn new(values: &[f32], shape: [usize; 2], precision: Precision) -> Self {
         assert_eq!(values.len(), shape[0] * shape[1]);
         let values = values.iter().copied();
@@ -70,6 +84,7 @@ impl Matrix {
             Precision::Bf16 => values.flat_map(|x| bf16::from_f32(x).to_le_bytes()).collect(),
             Precision::F16 => values.flat_map(|x| f16::from_f32(x).to_le_bytes()).collect(),
             Precision::F32 => values.flat_map(f32::to_le_bytes).collect(),
+            Precision::Quantized(_) => panic!("a quantized matrix is made from its codes"),
         };
         Self { shape, precision, bytes }
     }
@@ -85,7 +100,7 @@ impl MatrixSource for Matrix {
     }
 
     fn read_rows(&self, rows: Range<usize>, bytes: &mut [u8]) -> io::Result<()> {
-        let row_bytes = self.shape[1] * self.precision.bytes();
+        let row_bytes = self.precision.row_bytes(self.shape[1]);
         bytes.copy_from_slice(&self.bytes[rows.start * row_bytes..rows.end * row_bytes]);
         Ok(())
     }

@@ -11,7 +11,7 @@ use crate::head::HeadSource;
 use crate::model::guarded;
 use crate::tensors::Tensors;
 use crate::text::Text;
-use crate::{Device, LoadOptions, Qwen, files, shapes};
+use crate::{Device, KeyValueType, LoadOptions, Quantize, Qwen, files, gguf, shapes};
 
 /// What a forward pass needs beside the weights and the states.
 const WORKING_BYTES: usize = 200 << 20;
@@ -20,7 +20,7 @@ const WORKING_BYTES: usize = 200 << 20;
 pub struct Checkpoint {
     name: String,
     revision: Option<String>,
-    folder: Option<PathBuf>,
+    path: Option<PathBuf>,
     sources: Sources,
     text: Text,
     weight_bytes: usize,
@@ -30,32 +30,36 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// Opens a folder, a Hugging Face id with an optional `@revision`, or `random:SHAPE`.
+    /// Opens a folder, a `.gguf` file, `random:SHAPE`, or a Hugging Face id with an optional
+    /// `@revision` and `:file.gguf`.
     pub fn open(model: &str, options: &LoadOptions) -> Result<Self> {
         // What can be refused at once is, before a long download.
         let device = options.device.find()?.device;
+        if options.key_values == KeyValueType::F16 && device != Device::Cpu {
+            return Err(unsupported("--kv f16 on a GPU", "leave it out, or use the device cpu"));
+        }
         let adapter = options.adapter.as_deref().map(Adapter::open).transpose()?;
         let head_file = HeadSource::open_file(options)?;
-        let (config, tensors, text, folder, revision) = match model.strip_prefix("random:") {
+        let (mut config, tensors, text, path, revision) = match model.strip_prefix("random:") {
             Some(shape) => {
                 (shapes::config(shape)?, Tensors::random(), Text::built_in()?, None, None)
             }
             None => {
-                let (folder, revision) = locate(model, options)?;
-                let config = Config::read(&folder)?;
-                let tensors = open_weights(&folder)?;
-                let text = Text::read(&folder, &config)?;
-                (config, tensors, text, Some(folder), revision)
+                let (path, revision) = locate(model, options)?;
+                let (config, tensors, text) =
+                    if path.is_dir() { open_folder(&path)? } else { gguf::open(&path)? };
+                (config, tensors, text, Some(path), revision)
             }
         };
+        config.heads.half = options.key_values == KeyValueType::F16;
         let head = HeadSource::choose(model, (&config, &tensors), head_file, options)?;
-        let sources = Sources { config, tensors, adapter, head };
+        let sources = Sources { config, tensors, adapter, head, quantize: options.quantize };
         let weight_bytes = sources.measure()?;
         let threads = options.thread_count();
         Ok(Self {
             name: model.to_owned(),
             revision,
-            folder,
+            path,
             sources,
             text,
             weight_bytes,
@@ -97,8 +101,9 @@ impl Checkpoint {
 
     /// Identifies the weights and the adapter by samples of them, wherever their files lie.
     pub fn fingerprint(&self) -> Result<String> {
+        let form = self.quantize().map(|form| format!("-{form}")).unwrap_or_default();
         if self.is_random() {
-            return Ok(self.name.to_lowercase());
+            return Ok(self.name.to_lowercase() + &form);
         }
         let mut hash = self
             .sources
@@ -112,20 +117,30 @@ impl Checkpoint {
                 .chain([adapter.tensors.fingerprint(|_| true)?])
                 .fold(hash, furcate_core::random::mix);
         }
-        Ok(format!("{hash:016x}"))
+        Ok(format!("{hash:016x}{form}"))
     }
 
-    /// Where the files are. Random weights have none.
-    pub fn folder(&self) -> Option<&Path> {
-        self.folder.as_deref()
+    /// Its folder or file. Random weights have none.
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
+    /// What its weights were rounded to while loading.
+    pub fn quantize(&self) -> Option<Quantize> {
+        self.sources.quantize
+    }
+
+    /// How keys and values are held.
+    pub fn key_values(&self) -> KeyValueType {
+        if self.sources.config.heads.half { KeyValueType::F16 } else { KeyValueType::F32 }
     }
 
     /// Whether the weights are random, and so good for timing only.
     pub fn is_random(&self) -> bool {
-        self.folder.is_none()
+        self.path.is_none()
     }
 
-    /// The size of the weights that are used, as they are stored.
+    /// The size of the weights that are used, as they are held in memory.
     pub fn weight_bytes(&self) -> usize {
         self.weight_bytes
     }
@@ -172,15 +187,21 @@ impl fmt::Debug for Checkpoint {
     }
 }
 
-/// The model's folder and, if it came from the hub, its commit.
+/// The model's folder or file and, if it came from the hub, its commit.
 fn locate(model: &str, options: &LoadOptions) -> Result<(PathBuf, Option<String>)> {
     let path = Path::new(model);
-    if path.is_dir() {
+    if path.is_dir() || (path.is_file() && gguf::is_gguf(model)) {
         return Ok((path.to_owned(), None));
-    } else if model.ends_with(".gguf") {
-        return Err(unsupported("the GGUF format", "use the model's safetensors checkpoint"));
     } else if path.is_file() {
-        return Err(files::damaged(path, "this is a file; name the folder that holds config.json"));
+        return Err(files::damaged(
+            path,
+            "this is a file; name the folder that holds config.json, or a .gguf file",
+        ));
+    } else if gguf::is_gguf(model) && !model.contains(':') {
+        return Err(files::damaged(
+            path,
+            "there is no such file; for one on Hugging Face, write owner/name:file.gguf",
+        ));
     }
     #[cfg(feature = "hub")]
     if let Some(repository) = crate::hub::Repository::parse(model) {
@@ -194,10 +215,13 @@ fn locate(model: &str, options: &LoadOptions) -> Result<(PathBuf, Option<String>
     Err(files::damaged(path, cause))
 }
 
-fn open_weights(folder: &Path) -> Result<Tensors> {
+fn open_folder(folder: &Path) -> Result<(Config, Tensors, Text)> {
+    let config = Config::read(folder)?;
     let has = |file: &str| folder.join(file).exists();
     if !has(files::INDEX) && !has(files::WEIGHTS) && has("pytorch_model.bin") {
         return Err(unsupported("pytorch_model.bin", "save the model as safetensors"));
     }
-    Tensors::open(folder, files::weight_files(folder)?)
+    let (tensors, text) =
+        (Tensors::open(folder, files::weight_files(folder)?)?, Text::read(folder, &config)?);
+    Ok((config, tensors, text))
 }

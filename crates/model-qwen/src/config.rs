@@ -102,7 +102,7 @@ impl Config {
             hidden,
             epsilon: json.optional("rms_norm_eps", positive)?.unwrap_or(1e-6) as f32,
             tied_embeddings: tied.unwrap_or(is_set(json, "tie_word_embeddings")?),
-            heads: Heads { query, key_value, size: head_size },
+            heads: Heads { query, key_value, size: head_size, half: false },
             rope,
             query_key_value_bias: attention_bias || family == Family::Qwen2,
             attention_output_bias: attention_bias,
@@ -124,7 +124,7 @@ impl Config {
                 }
             }
         }
-        (fixed * size_of::<f32>(), per_token * size_of::<f32>())
+        (fixed * size_of::<f32>(), per_token * if self.heads.half { 2 } else { 4 })
     }
 }
 
@@ -156,9 +156,22 @@ fn family(model_type: &str) -> Result<(Family, bool)> {
 }
 
 fn refuse_unimplemented(json: &Json) -> Result<()> {
-    let allowed: [(&str, &[&str], &str); 8] = [
-        ("quantization_config", &[], "use the model's bf16, f16 or f32 checkpoint"),
-        ("quantization", &[], "use the model's bf16, f16 or f32 checkpoint"),
+    // MLX writes its settings under both keys. Other methods have only the second.
+    let mlx = json.get("quantization");
+    let modes = mlx
+        .into_iter()
+        .chain(mlx.iter().flat_map(|all| all.as_object()).flatten().map(|(_, module)| module));
+    let mode = modes
+        .filter_map(|settings| settings.get("mode"))
+        .find(|mode| mode.as_str() != Ok("affine"));
+    let method = json.get("quantization_config").and_then(|settings| settings.get("quant_method"));
+    if let Some(name) = method.or(mode) {
+        return Err(unsupported(
+            format_args!("the quantization {name}"),
+            "use a 16-bit checkpoint, MLX's affine one, or GGUF",
+        ));
+    }
+    let allowed: [(&str, &[&str], &str); 6] = [
         ("hidden_act", &["\"silu\"", "\"swish\""], "use a model with silu"),
         ("output_gate_type", &["\"silu\"", "\"swish\""], "use a model with silu"),
         ("attn_output_gate", &["true"], "use a model with gated attention"),

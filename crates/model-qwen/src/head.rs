@@ -6,7 +6,7 @@ use furcate_core::{Error, ErrorKind, Result};
 
 use crate::LoadOptions;
 use crate::config::{Config, Family};
-use crate::tensors::Tensors;
+use crate::tensors::{Dialect, Tensors, View};
 
 /// The start of the names of a head's tensors.
 pub(crate) const PREFIX: &str = "mtp.";
@@ -30,6 +30,8 @@ pub(crate) struct HeadSource {
     /// `None` if the head is among the checkpoint's tensors.
     pub file: Option<Tensors>,
     pub vocabulary: Option<usize>,
+    /// Whether its norms hold the one that a hybrid otherwise adds to them.
+    pub norms_hold_one: bool,
 }
 
 impl HeadSource {
@@ -58,9 +60,23 @@ impl HeadSource {
         match (&options.draft_head, has_own) {
             (DraftHead::Off, _) | (DraftHead::Auto, false) => Ok(None),
             (DraftHead::Own, false) => Err(missing_head(model)),
-            _ => Ok(Some(Self { file, vocabulary: options.draft_vocabulary })),
+            _ => {
+                let norms_hold_one = match (&file, tensors.dialect) {
+                    (Some(own), _) => norms_hold_one(own, config),
+                    (None, Dialect::Mlx) => norms_hold_one(tensors, config),
+                    (None, dialect) => dialect == Dialect::Gguf,
+                };
+                Ok(Some(Self { file, vocabulary: options.draft_vocabulary, norms_hold_one }))
+            }
         }
     }
+}
+
+/// A converted head does not say so, but these weights then lie nearer to one than to zero.
+fn norms_hold_one(tensors: &Tensors, config: &Config) -> bool {
+    let views = ["mtp.pre_fc_norm_embedding.weight", "mtp.pre_fc_norm_hidden.weight"]
+        .map(|name| tensors.get(name, &[config.hidden]));
+    views.iter().flatten().flat_map(View::values).flatten().sum::<f32>() > config.hidden as f32
 }
 
 pub(crate) fn missing_head(model: &str) -> Error {

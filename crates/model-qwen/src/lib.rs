@@ -7,6 +7,7 @@ mod config;
 mod decoder;
 mod device;
 mod files;
+mod gguf;
 mod head;
 #[cfg(feature = "hub")]
 mod hub;
@@ -23,5 +24,5 @@ pub use device::{Device, FoundDevice};
 pub use furcate_core;
 pub use head::DraftHead;
 pub use model::{Qwen, QwenDraft, QwenState};
-pub use options::{Download, LoadOptions, available_memory};
+pub use options::{Download, KeyValueType, LoadOptions, Quantize, available_memory};
 pub use shapes::random_shapes;

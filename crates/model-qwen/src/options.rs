@@ -6,6 +6,28 @@ use crate::{Device, DraftHead};
 
 type Observer = Arc<dyn Fn(&Download) + Send + Sync>;
 
+furcate_core::named_enum! {
+    /// What 16-bit weights are rounded to while they load.
+    pub enum Quantize {
+        /// 8 bits, with a scale for each 32.
+        #[default]
+        Q8 = "q8",
+        /// 4 bits, with a scale for each 32. The embedding and the output get 8.
+        Q4 = "q4",
+    }
+}
+
+furcate_core::named_enum! {
+    /// How keys and values are held.
+    pub enum KeyValueType {
+        /// As they were computed.
+        #[default]
+        F32 = "f32",
+        /// In half the memory, on the CPU. Results differ from f32's, and are exact among themselves.
+        F16 = "f16",
+    }
+}
+
 /// How to fetch and load a model.
 #[derive(Clone, Default)]
 #[non_exhaustive]
@@ -16,6 +38,10 @@ pub struct LoadOptions {
     pub threads: Option<usize>,
     /// Lets a GPU give large products to its tensor cores. Results then depend on the batch.
     pub fast_matmul: bool,
+    /// Quantizes the weights that are not quantized yet.
+    pub quantize: Option<Quantize>,
+    /// How keys and values are held.
+    pub key_values: KeyValueType,
     /// A folder with a PEFT LoRA adapter.
     pub adapter: Option<PathBuf>,
     /// The head that drafts tokens for speculation.
@@ -61,6 +87,7 @@ impl fmt::Debug for LoadOptions {
         let mut fields = f.debug_struct("LoadOptions");
         fields.field("device", &self.device).field("threads", &self.threads);
         fields.field("fast_matmul", &self.fast_matmul);
+        fields.field("quantize", &self.quantize).field("key_values", &self.key_values);
         fields.field("adapter", &self.adapter).field("draft_head", &self.draft_head);
         fields.field("draft_vocabulary", &self.draft_vocabulary).finish_non_exhaustive()
     }

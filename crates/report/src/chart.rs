@@ -112,16 +112,20 @@ fn draw(axis: &str, series: &[(String, Vec<(usize, f64)>)]) -> Option<String> {
     let mut chart = ChartBuilder::on(&area);
     chart.margin(12).margin_right(22).x_label_area_size(40).y_label_area_size(48);
     let mut chart = chart.build_cartesian_2d(0..xs.len() - 1, range.clone()).ok()?;
-    (chart.configure_mesh().label_style(("sans-serif", 15)).max_light_lines(1).light_line_style(TRANSPARENT))
-        .x_desc(axis)
-        .x_labels(10)
-        .x_label_formatter(&|&at| xs.get(at).map(usize::to_string).unwrap_or_default())
-        .y_labels(if logarithmic { (range.end - range.start) as usize + 1 } else { 6 })
-        .y_label_formatter(&|&y| {
-            format!("{}", (1e3 * if logarithmic { 10f64.powf(y) } else { y }).round() / 1e3)
-        })
-        .draw()
-        .ok()?;
+    (chart
+        .configure_mesh()
+        .label_style(("sans-serif", 15))
+        .max_light_lines(1)
+        .light_line_style(TRANSPARENT))
+    .x_desc(axis)
+    .x_labels(10)
+    .x_label_formatter(&|&at| xs.get(at).map(usize::to_string).unwrap_or_default())
+    .y_labels(if logarithmic { (range.end - range.start) as usize + 1 } else { 6 })
+    .y_label_formatter(&|&y| {
+        format!("{}", (1e3 * if logarithmic { 10f64.powf(y) } else { y }).round() / 1e3)
+    })
+    .draw()
+    .ok()?;
     for ((_, points), colour) in series.iter().zip(COLOURS) {
         let placed = points.iter().map(|(x, y)| {
             (xs.partition_point(|other| other < x), if logarithmic { y.log10() } else { *y })

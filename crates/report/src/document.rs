@@ -10,15 +10,17 @@ use crate::decode::DecodeReport;
 use crate::latency::LatencyReport;
 use crate::mtp::MtpReport;
 use crate::native::NativeReport;
+use crate::peers::PeersReport;
 use crate::{Run, SCHEMA_VERSION, Table};
 
 /// Each kind, and a field that only it has. The published runs do not name their kind.
-const KINDS: [(&str, &str); 5] = [
+const KINDS: [(&str, &str); 6] = [
     ("native", "/native"),
     ("batching", "/data/reports"),
     ("decode", "/0/ttft_s"),
     ("mtp", "/generationRuns"),
     ("latency", "/gpu/0/median_ms"),
+    ("peers", "/rates"),
 ];
 
 /// A report that was read from a file: furcate's own, or a published run of another engine.
@@ -38,6 +40,7 @@ pub enum Body {
     Decode(DecodeReport),
     Mtp(MtpReport),
     Latency(LatencyReport),
+    Peers(PeersReport),
 }
 
 /// Why a file is no report that can be read.
@@ -83,6 +86,7 @@ impl Document {
             "decode" => Body::Decode(DecodeReport { run: typed(first)?, requests: typed(&json)? }),
             "mtp" => Body::Mtp(typed(&json)?),
             "latency" => Body::Latency(typed(&json)?),
+            "peers" => Body::Peers(typed(&json)?),
             other => return Err(ReadError::UnknownKind(Some(other.to_owned()))),
         };
         if version.is_none() {
@@ -108,6 +112,7 @@ impl Document {
             Body::Decode(report) => report,
             Body::Mtp(report) => report,
             Body::Latency(report) => report,
+            Body::Peers(report) => report,
         }
     }
 }
@@ -142,7 +147,9 @@ impl Body {
                     distinct(models().flat_map(|own| &own.gpu)),
                 )
             }
-            Self::Decode(report) => (&mut report.run, String::new(), String::new()),
+            Self::Decode(DecodeReport { run, .. }) | Self::Peers(PeersReport { run, .. }) => {
+                (run, String::new(), String::new())
+            }
             Self::Mtp(report) => {
                 let models = distinct(report.generation_runs.iter().map(|run| &run.report.model));
                 (

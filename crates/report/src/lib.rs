@@ -10,6 +10,7 @@ mod html;
 pub mod latency;
 pub mod mtp;
 pub mod native;
+pub mod peers;
 mod run;
 mod snapshot;
 mod statistics;

@@ -30,6 +30,10 @@ pub struct Run {
     pub random_weights: bool,
     /// The size of the weights, in megabytes.
     pub weights_mb: f64,
+    /// What they were rounded to while loading.
+    pub quantize: Option<String>,
+    /// Whether keys and values were held in f16.
+    pub half_key_values: bool,
     /// Where the model ran.
     pub device: String,
     /// The CPU's threads.
@@ -72,8 +76,10 @@ impl Run {
         let model = if self.model.is_empty() { "an unrecorded model" } else { &self.model };
         let revision =
             self.revision.as_ref().map(|commit| format!("@{commit:.8}")).unwrap_or_default();
+        let form = self.quantize.as_ref().map(|form| format!(", {form}")).unwrap_or_default();
+        let half = if self.half_key_values { ", f16 keys and values" } else { "" };
         format!(
-            "{model}{revision}{}",
+            "{model}{revision}{form}{half}{}",
             if self.random_weights { " (random weights: timing only)" } else { "" }
         )
     }

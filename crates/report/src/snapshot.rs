@@ -12,8 +12,9 @@ const ENDINGS: [&str; 9] = [
     "ed_repeats",
     "al_repeats",
 ];
-const NAMES: [&str; 10] = [
+const NAMES: [&str; 11] = [
     "ratio",
+    "versions",
     "machine",
     "hardware",
     "gpu_name",

@@ -3,7 +3,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use furcate_bench::{
-    BatchingOptions, DecodeOptions, MtpOptions, NativeOptions, Observer, Progress, Task,
+    BatchingOptions, DecodeOptions, MtpOptions, NativeOptions, Observer, PeersOptions, Progress,
+    Task,
 };
 use furcate_core::json::Json;
 use furcate_engine::{Engine, Error, GenerateRequest, LoadOptions, ScoreRequest};
@@ -88,6 +89,26 @@ pub enum Benchmark {
         #[command(flatten)]
         drafter: DrafterArgs,
     },
+    /// furcate, llama.cpp and transformers in turn, on the same weights and threads.
+    #[command(
+        after_help = "Example:\n  furcate bench peers --model Q4_K_M.gguf --llama llama.cpp/build/bin"
+    )]
+    Peers {
+        /// The folder of llama-bench and llama-batched-bench.
+        #[arg(long, value_name = "DIR")]
+        llama: Option<PathBuf>,
+        /// The same weights for llama.cpp. Of several, the fastest counts [default: the model].
+        #[arg(long, value_name = "FILE", requires = "llama")]
+        gguf: Vec<PathBuf>,
+        /// A Python with torch and transformers.
+        #[arg(long, value_name = "PROGRAM")]
+        python: Option<PathBuf>,
+        /// Also time one stream after a prompt of N tokens [default: 4096 with --full].
+        #[arg(long, value_name = "N", value_parser = count_up_to(1 << 24))]
+        context: Option<usize>,
+        #[command(flatten)]
+        common: Common,
+    },
 }
 
 #[derive(clap::Args)]
@@ -160,6 +181,18 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
             common.run("bench-decode.jsonl", tasks, open, |engine, observer| {
                 furcate_bench::decode(engine, &grid, observer)
             })
+        }
+        Benchmark::Peers { llama, gguf, python, context, common } => {
+            let mut grid = if common.full { PeersOptions::full() } else { PeersOptions::default() };
+            (grid.llama, grid.gguf, grid.python) = (llama.clone(), gguf.clone(), python.clone());
+            grid.context = context.or(grid.context);
+            set(&mut grid.samples, &common.samples);
+            common.run(
+                "bench-peers.json",
+                gguf,
+                || common.open(DEFAULT_MODEL, |_| {}),
+                |engine, observer| furcate_bench::peers(engine, &grid, observer),
+            )
         }
         Benchmark::Mtp { max_tokens, widths, common, drafter } => {
             let mut grid = if common.full { MtpOptions::full() } else { MtpOptions::default() };

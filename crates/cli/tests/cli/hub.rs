@@ -71,7 +71,9 @@ fn answer(mut stream: TcpStream, (behaviour, transfers): &mut (Behaviour, usize)
     let known = ["main", COMMIT]
         .iter()
         .any(|revision| url.starts_with(&format!("/tiny/qwen2/resolve/{revision}/")));
-    let file = std::fs::read(repository("tests/fixtures/qwen2").join(name)).ok().filter(|_| known);
+    let folder =
+        if name.ends_with(".gguf") { "tests/fixtures/gguf" } else { "tests/fixtures/qwen2" };
+    let file = std::fs::read(repository(folder).join(name)).ok().filter(|_| known);
     let Some(mut bytes) = file.filter(|_| *behaviour != Behaviour::Refuses) else {
         let status = if *behaviour == Behaviour::Refuses { 403 } else { 404 };
         return write!(
@@ -154,4 +156,15 @@ fn a_failed_download_names_its_cause_and_leaves_nothing_half_written() {
         .assert_fails(1, "is not in the cache");
     let (retried, transfers) = hub.run(Behaviour::Serves, "tiny/qwen2");
     assert_eq!((retried.status, transfers), (0, 2));
+}
+
+#[test]
+fn one_gguf_is_fetched_alone_and_then_works_offline() {
+    let (hub, model) = (Hub::start(), "tiny/qwen2:Q4_0.gguf");
+    let (fetched, transfers) = hub.run(Behaviour::Serves, model);
+    assert_eq!(
+        (fetched.lines(), transfers),
+        (hub.folder.run(&format!("{GENERATE} --model {model}")).lines(), 1)
+    );
+    hub.run(Behaviour::Serves, "tiny/qwen2:Q9.gguf").0.assert_fails(1, "has no Q9.gguf");
 }

@@ -3,6 +3,7 @@
 
 mod operations;
 
+pub use self::operations::seeded_codes;
 pub(crate) use self::operations::{Pass, Sizes, evaluate};
 use crate::{Flex, Kernels, Layout, Parent, Plain, Span};
 

@@ -1,13 +1,60 @@
 use furcate_core::random::mix;
 use furcate_core::{Read, Sampling};
 
+use crate::quantized::BLOCK;
 use crate::{
-    Activation, DeltaRule, Heads, Kernels, Layout, Matrix, MatrixSource, Pick, Precision, Rows,
-    to_host,
+    Activation, DeltaRule, Heads, Kernels, Layout, Matrix, MatrixSource, Pick, Precision,
+    Quantized, Rows, Scales, to_host,
 };
 
 const EXPERTS: usize = 5;
 const VOCABULARY: usize = 600;
+
+const QUANTIZED_INPUTS: usize = 512;
+const FORMS: [(&str, usize, Scales); 6] = [
+    ("linear, 2 bits", 2, Scales::F32(2)),
+    ("linear, 3 bits", 3, Scales::Bf16(4)),
+    ("linear, 4 bits", 4, Scales::Nested),
+    ("linear, 5 bits", 5, Scales::F16(1)),
+    ("linear, 6 bits", 6, Scales::NestedHalves),
+    ("linear, 8 bits", 8, Scales::Centred),
+];
+
+/// A quantized matrix of seeded codes and scales, with weights of about 0.1.
+pub fn seeded_codes(form: Quantized, shape @ [rows, columns]: [usize; 2]) -> Matrix {
+    let precision = Precision::Quantized(form);
+    let (mut bytes, len) =
+        (vec![0; rows * precision.row_bytes(columns)], 4 * form.scale_words(columns / BLOCK));
+    for (seed, row) in bytes.chunks_mut(precision.row_bytes(columns)).enumerate() {
+        let numbers = |size: f32, precision| {
+            Matrix::new(
+                &Vec::from_iter(noise(seed, len).map(|x| x * size / form.middle())),
+                [1, len],
+                precision,
+            )
+            .bytes
+        };
+        let random = Vec::from_iter(noise(seed, columns).map(|x| (x * 128.0 + 128.0) as u8));
+        let scales = match form.scales {
+            Scales::Centred | Scales::F16(_) => numbers(0.2, Precision::F16),
+            Scales::Bf16(_) => numbers(0.2, Precision::Bf16),
+            Scales::F32(_) => numbers(0.2, Precision::F32),
+            Scales::Nested | Scales::NestedHalves => Vec::from_iter(
+                numbers(1e-3, Precision::F16)
+                    .into_iter()
+                    .zip(&random)
+                    .enumerate()
+                    .map(|(at, (half, &byte))| if at % 20 < 4 { half } else { byte }),
+            ),
+        };
+        form.write_row(
+            row,
+            &scales[..len],
+            &Vec::from_iter(random.iter().map(|byte| byte >> (8 - form.bits))),
+        );
+    }
+    Matrix { shape, precision, bytes }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sizes {
@@ -164,6 +211,7 @@ struct Matrices<K: Kernels> {
     /// With a bias and without.
     dense: [(&'static str, [K::Weights; 2]); 3],
     stack: K::Stack,
+    quantized: Vec<(&'static str, K::Weights)>,
 }
 
 impl<K: Kernels> Matrices<K> {
@@ -190,7 +238,20 @@ impl<K: Kernels> Matrices<K> {
         });
         let experts: Vec<Matrix> = (0..EXPERTS).map(|seed| matrix(seed, Precision::Bf16)).collect();
         let experts: Vec<_> = experts.iter().map(|matrix| matrix as &dyn MatrixSource).collect();
-        Self { dense, stack: kernels.pack_stack(&experts).expect("memory can be read") }
+        let quantized = FORMS.map(|(name, bits, scales)| {
+            let matrix = seeded_codes(Quantized { bits, scales }, [outputs, QUANTIZED_INPUTS]);
+            (
+                name,
+                kernels
+                    .pack(&matrix, Some(noise(2, outputs).collect()))
+                    .expect("memory can be read"),
+            )
+        });
+        Self {
+            dense,
+            quantized: quantized.into(),
+            stack: kernels.pack_stack(&experts).expect("memory can be read"),
+        }
     }
 
     fn run(&self, inputs: &Inputs<K>) -> Vec<Outcome> {
@@ -212,7 +273,20 @@ impl<K: Kernels> Matrices<K> {
                 both(kernels.linear_routed(&routes, &[(&spread, &self.stack); 2])),
             )
         });
-        let results = dense.chain([("embedding", embedded), ("experts", kernels.join(mixed))]);
+        // Each block of these is bytes times a scale, so rounding them loses nothing.
+        let bytes =
+            inputs.ids.iter().flat_map(|id| noise(5 + 100 * id, QUANTIZED_INPUTS).enumerate());
+        let bytes = bytes.map(|(at, x)| if at % BLOCK == 7 { 127.0 } else { (x * 127.0).round() } / (128 << (at / BLOCK % 3)) as f32);
+        let bytes = kernels.upload(bytes.collect(), [inputs.ids.len(), QUANTIZED_INPUTS]);
+        let quantized = self.quantized.iter().flat_map(|(name, weights)| {
+            [
+                (*name, kernels.linear(&[(&bytes, weights)]).remove(0)),
+                ("its embedding", kernels.embed(weights, &tokens)),
+            ]
+        });
+        let results = dense
+            .chain([("embedding", embedded), ("experts", kernels.join(mixed))])
+            .chain(quantized);
         results.map(|(name, result)| inputs.outcome(name, result)).collect()
     }
 }
@@ -239,7 +313,15 @@ impl<K: Kernels> Mixers<K> {
         }
         let (kernels, pool, size) = (inputs.kernels, &self.pool, inputs.sizes.head);
 
-        let (heads, seen) = (Heads { query: 6, key_value: 2, size }, past(&mut self.seen, roots));
+        let (heads, seen) = (
+            Heads {
+                query: 6,
+                key_value: 2,
+                size,
+                half: kernels.gpu_usage().is_none() && size % 4 == 0,
+            },
+            past(&mut self.seen, roots),
+        );
         let asked: Vec<usize> = (0..ids.len()).filter(|&row| ids[row] % 3 != 2).collect();
         let queries = kernels.select(&inputs.scaled(1, 6 * size, 4.0), &asked);
         let fresh = [&inputs.rows(2, 2 * size), &inputs.rows(3, 2 * size)];
@@ -254,8 +336,14 @@ impl<K: Kernels> Mixers<K> {
 
         let decay = [0.01, 0.05, 0.1, 0.2, 0.3, 2.0].into_iter().chain(noise(9, 6));
         let decay = kernels.upload(decay.collect(), [2, 6]);
-        let rule =
-            DeltaRule { key_heads: 2, key_size: 10, value_heads: 6, value_size: size, decay };
+        let rule = DeltaRule {
+            key_heads: 2,
+            key_size: 10,
+            value_heads: 6,
+            value_size: size,
+            tiled: size % 3 == 1,
+            decay,
+        };
         let (gates, states) =
             ([&inputs.scaled(6, 6, 5.0), &inputs.rows(7, 6)], past(&mut self.states, roots));
         let recalled;

@@ -12,10 +12,10 @@ use fearless_simd::{Level, dispatch, f32x16};
 use super::buffer::{Buffer, Unfilled};
 use super::key_values::{KeyValues, Slab};
 use super::lanes::{LANES, Line, exp, largest, load, store, total};
-use super::linear::even_parts;
-use super::packed::panel_width;
+use super::linear::{even_parts, prefetch};
+use super::packed::{F16, Format, panel_width};
 use super::team;
-use crate::blocks::BLOCK;
+use crate::blocks::{BLOCK, to_half};
 use crate::{Heads, Layout};
 
 /// How many query vectors share one reading of the keys and values.
@@ -25,6 +25,8 @@ const TASK_VECTORS: usize = 48;
 struct Piece<'a> {
     positions: Range<usize>,
     keys_values: [&'a [f32]; 2],
+    /// Whether they are a block's, and then whether each word holds two f16.
+    saved: Option<bool>,
     key_stride: usize,
     seen_by: Range<usize>,
 }
@@ -34,6 +36,7 @@ struct Scratch {
     queries: Vec<f32>,
     scores: Vec<f32>,
     mixed: Vec<f32>,
+    widened: Vec<f32>,
 }
 
 thread_local! {
@@ -54,7 +57,14 @@ pub(super) fn attend(
     let slab = Slab { positions: ((layout.rows() + BLOCK).div_ceil(LANES) | 1) * LANES, size };
     let slabs = team::map(heads.key_value, 64 / layout.rows() + 1, |head| {
         let mut lines = vec![Line::default(); slab.lines()];
-        slab.fill(&mut lines, 0, fresh, head, 0..layout.rows());
+        slab.fill(
+            &mut lines,
+            |value| if heads.half { to_half(value).to_f32() } else { value },
+            0,
+            fresh,
+            head,
+            0..layout.rows(),
+        );
         lines
     });
 
@@ -80,9 +90,12 @@ pub(super) fn attend(
     team::each(tasks.len(), |task| {
         let (mut scratch, (past, tree, head, part)) = (SCRATCH.take(), tasks[task].clone());
         let rows = &query_rows[part.clone()];
-        let saved = past.slabs(head, size).map(|(positions, lines)| Piece {
+        let saved = past.slabs(head, heads).map(|(positions, lines)| Piece {
             positions,
-            keys_values: Slab { positions: BLOCK, size }.starting_at(lines, 0),
+            keys_values: bytemuck::cast_slice(lines)
+                .split_at(size * BLOCK / if heads.half { 2 } else { 1 })
+                .into(),
+            saved: Some(heads.half),
             key_stride: BLOCK,
             seen_by: 0..rows.len() * group,
         });
@@ -98,6 +111,7 @@ pub(super) fn attend(
                 pieces.push(Piece {
                     positions: layout.position(first)..layout.position(end - 1) + 1,
                     keys_values: slab.starting_at(&slabs[head], first),
+                    saved: None,
                     key_stride: slab.positions,
                     seen_by: seen_by.start * group..seen_by.end * group,
                 });
@@ -140,7 +154,8 @@ impl Scratch {
         self.mixed.resize(lens.len() * value_stride, 0.0);
 
         // A piece writes whole panels. The next piece of each path overwrites the excess.
-        for Piece { positions, keys_values: [keys, _], key_stride, seen_by } in pieces {
+        for (index, Piece { positions, key_stride, seen_by, .. }) in pieces.iter().enumerate() {
+            let keys = fetch(simd, &pieces[index..], 0, &mut self.widened);
             let queries = (&self.queries[seen_by.start * size..], size);
             let scores = (&mut self.scores[seen_by.start * stride + positions.start..], stride);
             let shape = [seen_by.len(), size, positions.len()];
@@ -164,7 +179,8 @@ impl Scratch {
         }
 
         // Positions after a query's own have weight zero, and leave its sums as they are.
-        for Piece { positions, keys_values: [_, values], seen_by, .. } in pieces {
+        for (index, Piece { positions, seen_by, .. }) in pieces.iter().enumerate() {
+            let values = fetch(simd, &pieces[index..], 1, &mut self.widened);
             let weights = (&self.scores[seen_by.start * stride + positions.start..], stride);
             let mixed = (&mut self.mixed[seen_by.start * value_stride..], value_stride);
             let shape = [seen_by.len(), positions.len(), size];
@@ -175,6 +191,38 @@ impl Scratch {
             mixed.iter_mut().for_each(|value| *value *= share);
         }
     }
+}
+
+/// The first piece's keys or values, in f32. Blocks lie apart, so this also starts on the next.
+#[inline(always)]
+fn fetch<'a, S: Simd>(
+    simd: S,
+    pieces: &[Piece<'a>],
+    which: usize,
+    widened: &'a mut Vec<f32>,
+) -> &'a [f32] {
+    let own = pieces[0].keys_values[which];
+    let next = pieces
+        .get(1)
+        .filter(|next| next.saved.is_some())
+        .map_or(&[][..], |next| next.keys_values[which]);
+    if pieces[0].saved != Some(true) {
+        next.iter().step_by(LANES).for_each(|line| prefetch(std::ptr::from_ref(line).cast()));
+        return own;
+    }
+    widened.resize(2 * own.len(), 0.0);
+    let lanes = S::f32s::LEN;
+    for (index, (halves, wide)) in
+        own.chunks_exact(lanes).zip(widened.chunks_exact_mut(2 * lanes)).enumerate()
+    {
+        prefetch(
+            if next.is_empty() { own } else { next }.as_ptr().wrapping_add(index * lanes).cast(),
+        );
+        let [low, high] = F16::widen(simd, bytemuck::cast_slice(halves), S::u32s::splat(simd, 0));
+        low.store_slice(&mut wide[..lanes]);
+        high.store_slice(&mut wide[lanes..]);
+    }
+    widened
 }
 
 /// `c = a · b`, or `c += a · b`, on matrices given with their strides. The columns are rounded

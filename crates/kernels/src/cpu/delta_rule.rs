@@ -157,7 +157,7 @@ impl<'a> Step<'a> {
         keys_values: &'a [f32],
         gates: &[Gates],
     ) -> Self {
-        let key_start = head / (rule.value_heads / rule.key_heads) * rule.key_size;
+        let key_start = rule.key_head(head) * rule.key_size;
         let (keys, values) = keys_values.split_at(rule.key_heads * rule.key_size);
         Self {
             query: &queries[key_start..][..rule.key_size],

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::buffer::Buffer;
 use super::lanes::{LANES, Line};
-use crate::blocks::{BLOCK, Blocks};
+use crate::blocks::{BLOCK, Blocks, to_half};
 use crate::{Heads, Held, Layout};
 
 pub(super) type KeyValues = Blocks<Arc<[Line]>>;
@@ -34,23 +34,27 @@ impl Slab {
     }
 
     /// Copies `rows` of one head, to position `first` and on.
-    pub fn fill(
+    pub fn fill<T: bytemuck::Pod>(
         self,
         slab: &mut [Line],
+        convert: impl Fn(f32) -> T,
         first: usize,
         fresh: &[Buffer; 2],
         head: usize,
         rows: Range<usize>,
     ) {
-        let slab: &mut [f32] = bytemuck::cast_slice_mut(slab);
+        let slab: &mut [T] = bytemuck::cast_slice_mut(slab);
         let (keys, values) = slab.split_at_mut(self.size * self.positions);
         for (row, at) in rows.zip(first..) {
             let [key, value] =
                 fresh.each_ref().map(|x| &x.row(row)[head * self.size..][..self.size]);
             for (dimension, &key) in keys.chunks_exact_mut(self.positions).zip(key) {
-                dimension[at] = key;
+                dimension[at] = convert(key);
             }
-            values[at * self.value_stride()..][..self.size].copy_from_slice(value);
+            values[at * self.value_stride()..]
+                .iter_mut()
+                .zip(value)
+                .for_each(|(own, &value)| *own = convert(value));
         }
     }
 }
@@ -60,9 +64,9 @@ impl KeyValues {
     pub(super) fn slabs(
         &self,
         head: usize,
-        size: usize,
+        heads: Heads,
     ) -> impl Iterator<Item = (Range<usize>, &[Line])> {
-        let lines = Slab { positions: BLOCK, size }.lines();
+        let lines = stored_lines(heads);
         self.blocks.iter().zip((0..).step_by(BLOCK)).map(move |(block, start)| {
             (start..self.len.min(start + BLOCK), &block[head * lines..][..lines])
         })
@@ -75,6 +79,11 @@ impl Held for Arc<[Line]> {
     }
 }
 
+/// One head's part of a block.
+fn stored_lines(heads: Heads) -> usize {
+    Slab { positions: BLOCK, size: heads.size }.lines() / if heads.half { 2 } else { 1 }
+}
+
 pub(super) fn remember(
     fresh: &[Buffer; 2],
     heads: Heads,
@@ -83,10 +92,14 @@ pub(super) fn remember(
 ) -> Vec<KeyValues> {
     let slab = Slab { positions: BLOCK, size: heads.size };
     let new_block =
-        || std::iter::repeat_n(Line::default(), heads.key_value * slab.lines()).collect();
+        || std::iter::repeat_n(Line::default(), heads.key_value * stored_lines(heads)).collect();
     Blocks::remember(layout, past, new_block, |block, filled, rows| {
-        for (head, lines) in Arc::make_mut(block).chunks_exact_mut(slab.lines()).enumerate() {
-            slab.fill(lines, filled, fresh, head, rows.clone());
+        for (head, lines) in Arc::make_mut(block).chunks_exact_mut(stored_lines(heads)).enumerate()
+        {
+            match heads.half {
+                true => slab.fill(lines, to_half, filled, fresh, head, rows.clone()),
+                false => slab.fill(lines, |value| value, filled, fresh, head, rows.clone()),
+            }
         }
     })
 }

@@ -10,7 +10,7 @@ use fearless_simd::{Level, dispatch};
 
 use super::buffer::{Buffer, Unfilled};
 use super::packed::{Bf16, F16, F32, Format, PANEL_GROUP, Packed, panel_width, upper_halves};
-use super::team;
+use super::{integer, team};
 use crate::Precision;
 
 /// Six rows by two vectors, with the operands, fill AVX2's 16 registers.
@@ -41,35 +41,52 @@ pub(super) fn multiply(
     products: &[(&Tensor<Flex, 2>, &Packed)],
 ) -> Vec<Tensor<Flex, 2>> {
     let by_input: Vec<_> = products.chunk_by(|a, b| std::ptr::eq(a.0, b.0)).collect();
-    let inputs: Vec<Vec<Tile>> = by_input.iter().map(|same| tiles(&same[0].0.into())).collect();
+    let inputs = by_input.iter().map(|same| {
+        let x = Buffer::from(same[0].0);
+        let has = |quantized: bool| {
+            same.iter().any(|(_, weights)| {
+                matches!(weights.precision, Precision::Quantized(_)) == quantized
+            })
+        };
+        (
+            if has(false) { tiles(&x) } else { Vec::new() },
+            if has(true) { integer::round(level, &x) } else { Vec::new() },
+        )
+    });
+    let inputs: Vec<_> = inputs.collect();
     let outputs = products.iter().map(|(x, weights)| {
         assert_eq!(x.dims()[1], weights.inputs);
         Unfilled::new(x.dims()[0], weights.outputs)
     });
     let outputs: Vec<Unfilled> = outputs.collect();
 
-    let mut tasks = Vec::new();
-    let tiles =
-        by_input.iter().zip(&inputs).flat_map(|(same, tiles)| same.iter().map(move |_| tiles));
-    for ((&(_, weights), tiles), output) in products.iter().zip(tiles).zip(&outputs) {
-        let fitting = (BLOCK_BYTES / (TILE_ROWS * weights.inputs * size_of::<f32>())).clamp(8, 16);
-        for block in even_parts(tiles.len(), fitting) {
-            let (tiles, groups) = (&tiles[block], (0..weights.panels()).step_by(PANEL_GROUP));
-            tasks.extend(groups.map(|first_panel| Task {
-                tiles,
-                weights,
-                panels: first_panel..weights.panels().min(first_panel + PANEL_GROUP),
-                output,
+    let (mut floats, mut integers) = (Vec::new(), Vec::new());
+    let inputs =
+        by_input.iter().zip(&inputs).flat_map(|(same, input)| same.iter().map(move |_| input));
+    for ((&(_, weights), (tiles, rounded)), output) in products.iter().zip(inputs).zip(&outputs) {
+        let groups = || {
+            (0..weights.panels())
+                .step_by(PANEL_GROUP)
+                .map(|first| first..weights.panels().min(first + PANEL_GROUP))
+        };
+        if let Precision::Quantized(form) = weights.precision {
+            integers.extend(rounded.iter().flat_map(|rows| {
+                groups().map(move |panels| integer::Task { rows, weights, form, panels, output })
             }));
+            continue;
+        }
+        let fitting = (BLOCK_BYTES / (TILE_ROWS * weights.inputs * size_of::<f32>())).clamp(8, 16);
+        for tiles in even_parts(tiles.len(), fitting).map(|block| &tiles[block]) {
+            floats.extend(groups().map(|panels| Task { tiles, weights, panels, output }));
         }
     }
-    team::each(tasks.len(), |task| {
-        let task = &tasks[task];
-        match task.weights.precision {
-            Precision::Bf16 => dispatch!(level, simd => task.run::<_, Bf16>(simd)),
-            Precision::F16 => dispatch!(level, simd => task.run::<_, F16>(simd)),
-            Precision::F32 => dispatch!(level, simd => task.run::<_, F32>(simd)),
-        };
+    team::each(floats.len() + integers.len(), |index| {
+        match floats.get(index).map(|task| (task, task.weights.precision)) {
+            Some((task, Precision::Bf16)) => dispatch!(level, simd => task.run::<_, Bf16>(simd)),
+            Some((task, Precision::F16)) => dispatch!(level, simd => task.run::<_, F16>(simd)),
+            Some((task, _)) => dispatch!(level, simd => task.run::<_, F32>(simd)),
+            None => integers[index - floats.len()].run(level),
+        }
     });
     // SAFETY: the tasks cover every tile and every panel of each product.
     outputs.into_iter().map(|output| unsafe { output.finish() }.into()).collect()
@@ -162,23 +179,12 @@ impl Task<'_> {
         first_row: usize,
         panel: usize,
     ) {
-        let lanes = S::f32s::LEN;
         for (row, sums) in sums.iter().enumerate() {
-            for (index, &(mut sum)) in sums.as_flattened().iter().enumerate() {
-                let column = (2 * panel + index) * lanes;
-                if let Some(bias) = &self.weights.bias {
-                    sum += S::f32s::from_slice(simd, &bias[column..column + lanes]);
-                }
+            for (index, &sums) in sums.as_flattened().iter().enumerate() {
                 // SAFETY: only this task has these rows and this panel.
                 unsafe {
-                    match self.weights.outputs.saturating_sub(column) {
-                        0 => {}
-                        left if left < lanes => {
-                            self.output.write(first_row + row, column, &sum.as_slice()[..left])
-                        }
-                        _ => self.output.write(first_row + row, column, sum.as_slice()),
-                    }
-                }
+                    self.weights.store(simd, self.output, first_row + row, 2 * panel + index, sums)
+                };
             }
         }
     }
@@ -192,7 +198,7 @@ struct Ahead {
 }
 
 #[inline(always)]
-fn prefetch(address: *const u8) {
+pub(super) fn prefetch(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, whatever the address.
     unsafe {

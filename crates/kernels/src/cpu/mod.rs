@@ -10,6 +10,7 @@ mod buffer;
 mod convolution;
 mod delta_rule;
 mod elementwise;
+mod integer;
 mod key_values;
 mod lanes;
 mod linear;

@@ -1,4 +1,4 @@
-//! Weights in *panels*: the outputs of two vectors side by side, one input after another.
+//! Weights in *panels*: the outputs of two vectors side by side, one input after another, or one word of a quantized row after another.
 
 use std::io;
 use std::sync::OnceLock;
@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 
 use super::arena::{Arena, Block};
-use super::buffer::Buffer;
+use super::buffer::{Buffer, Unfilled};
 use super::team;
 use crate::{MatrixSource, Precision};
 
@@ -37,7 +37,7 @@ impl Packed {
         let ([outputs, inputs], precision) = (matrix.shape(), matrix.precision());
         let width = dispatch!(level, simd => panel_width(simd));
         let (padded, row_bytes) =
-            (outputs.next_multiple_of(width * PANEL_GROUP / 2), inputs * precision.bytes());
+            (outputs.next_multiple_of(width * PANEL_GROUP / 2), precision.row_bytes(inputs));
         let mut bytes = arena.allocate(padded * row_bytes)?;
         let failure = OnceLock::new();
         team::chunks(
@@ -51,7 +51,7 @@ impl Packed {
                 }
                 for (column, row) in rows.chunks_exact(row_bytes).enumerate() {
                     let slot = slot(precision, width, column);
-                    match precision.bytes() {
+                    match precision.unit_bytes() {
                         2 => spread::<2>(row, panel, width, slot),
                         _ => spread::<4>(row, panel, width, slot),
                     }
@@ -64,16 +64,43 @@ impl Packed {
     }
 
     pub(super) fn panel_bytes(&self) -> usize {
-        self.width * self.inputs * self.precision.bytes()
+        self.width * self.precision.row_bytes(self.inputs)
     }
 
     pub(super) fn panels(&self) -> usize {
         self.bytes.len() / self.panel_bytes()
     }
 
+    /// Adds the bias to the sums of vector number `index` of a row, and writes those that are outputs.
+    ///
+    /// # Safety
+    /// No other thread may write that vector of that row.
+    #[inline(always)]
+    pub(super) unsafe fn store<S: Simd>(
+        &self,
+        simd: S,
+        output: &Unfilled,
+        row: usize,
+        index: usize,
+        mut sums: S::f32s,
+    ) {
+        let (lanes, column) = (S::f32s::LEN, index * S::f32s::LEN);
+        if let Some(bias) = &self.bias {
+            sums += S::f32s::from_slice(simd, &bias[column..column + lanes]);
+        }
+        // SAFETY: the caller has these columns to itself.
+        unsafe {
+            match self.outputs.saturating_sub(column) {
+                0 => {}
+                left if left < lanes => output.write(row, column, &sums.as_slice()[..left]),
+                _ => output.write(row, column, sums.as_slice()),
+            }
+        }
+    }
+
     /// Reads rows back, so that a tied embedding needs no second copy.
     pub(super) fn gather(&self, rows: &[u32]) -> Buffer {
-        let size = self.precision.bytes();
+        let size = self.precision.unit_bytes();
         let mut gathered = Buffer::new(vec![0.0; rows.len() * self.inputs], self.inputs);
         gathered.update_rows(|index, values| {
             let row = rows[index] as usize;
@@ -83,7 +110,7 @@ impl Packed {
             let steps = panel.chunks_exact(self.width * size);
             let bytes: Vec<u8> =
                 steps.flat_map(|step| &step[start..start + size]).copied().collect();
-            values.copy_from_slice(&self.precision.widen(&bytes));
+            values.copy_from_slice(&self.precision.widen(&bytes, self.inputs));
         });
         gathered
     }
@@ -99,7 +126,7 @@ pub(super) fn panel_width<S: Simd>(_: S) -> usize {
 fn slot(precision: Precision, width: usize, column: usize) -> usize {
     match precision {
         Precision::Bf16 => column % (width / 2) * 2 + column / (width / 2),
-        Precision::F16 | Precision::F32 => column,
+        _ => column,
     }
 }
 
@@ -175,7 +202,7 @@ impl Format for F16 {
 
 /// Moves the bits into place. Multiplying by 2¹¹² corrects the exponent, of subnormals too.
 #[inline(always)]
-fn widen_f16<S: Simd>(halves: S::u32s) -> S::f32s {
+pub(super) fn widen_f16<S: Simd>(halves: S::u32s) -> S::f32s {
     let bits = (halves & 0x8000) << 16 | (halves & 0x7fff) << 13;
     bits.bitcast::<S::f32s>() * f32::from_bits(0x7780_0000)
 }

@@ -77,6 +77,20 @@ proptest! {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn avx2_has_the_bits_of_the_widest_vectors() {
+    let levels = [Level::new().as_avx2().map_or(Level::baseline(), Level::Avx2), Level::new()];
+    let (sizes, passes) =
+        (Sizes { inputs: 33, outputs: 70, head: 20 }, passes(&[(40, 0), (3, 0), (2, 1)]));
+    let [narrow, wide] =
+        levels.map(|level| evaluate(&Cpu::at_level(2, level).unwrap(), sizes, &passes, |_| true));
+    narrow
+        .iter()
+        .zip(wide)
+        .for_each(|((name, narrow), (_, wide))| assert_eq!(bits(narrow), bits(&wide), "{name}"));
+}
+
 #[test]
 fn no_arrangement_of_a_sequence_changes_a_bit() {
     for verdict in check::operations(&Cpu::new(2).unwrap()) {
@@ -112,12 +126,19 @@ fn keeping_every_link_of_a_chain_shares_memory() {
     });
     let (layout, x) = (Layout::new(links.collect()), |width| rows(&cpu, 1, [9, width]));
 
-    let heads = Heads { query: 1, key_value: 1, size: 32 };
+    let heads = Heads { query: 1, key_value: 1, size: 32, half: false };
     let kept = cpu.remember(&(), [&x(32), &x(32)], heads, &layout, vec![KeyValues::default()]);
     assert_eq!(distinct_bytes(&kept), 2 * 32 * 32 * 4);
 
     let decay = cpu.upload(vec![0.1, 0.0], [2, 1]);
-    let rule = DeltaRule { key_heads: 1, key_size: 128, value_heads: 1, value_size: 128, decay };
+    let rule = DeltaRule {
+        key_heads: 1,
+        key_size: 128,
+        value_heads: 1,
+        value_size: 128,
+        tiled: false,
+        decay,
+    };
     let (_, kept) =
         cpu.delta_rule(&(), x(384), [&x(1), &x(1)], &rule, &layout, &[Recurrent::default()]);
     assert!(distinct_bytes(&kept) < 2 * 128 * 128 * 4);

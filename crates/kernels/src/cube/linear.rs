@@ -6,8 +6,9 @@ use cubecl::prelude::*;
 use cubecl::server::Handle;
 
 use super::context::{Bound, Context, Floats, WORD, launch};
+use super::decode::decode;
 use super::together::at;
-use super::weights::{CHUNK, PANEL, Weights, inputs_a_word, pieces, widen};
+use super::weights::{CHUNK, PANEL, Weights, pieces};
 use crate::Precision;
 
 /// The rows of a tile, in each kernel.
@@ -83,35 +84,28 @@ fn locate(operands: &Operands) -> Work {
     }
 }
 
-#[cube]
-fn read_steps(source: &Array<u32>, start: usize, words: &mut Array<u32>, #[comptime] count: usize) {
-    #[unroll]
-    for step in 0..count {
-        words[step] = source[start + step * PANEL];
-    }
-}
-
-/// One column's words, for `count` steps from `step` on.
+/// One column's weights, for `count` inputs from `first` on.
 #[cube]
 fn fetch(
     operands: &Operands,
     work: &Work,
-    step: usize,
+    first: usize,
     column: usize,
     #[comptime] count: usize,
-) -> Array<u32> {
-    let mut words = Array::<u32>::new(count);
-    let start = work.panel + step * PANEL + column;
+    #[comptime] precision: Precision,
+) -> Array<f32> {
+    let mut weights = Array::<f32>::new(count);
+    let row = work.panel + column;
     if work.part == 0 {
-        read_steps(&operands.first, start, &mut words, count);
+        decode(&operands.first, row, first, operands.inputs, &mut weights, count, precision);
     } else if work.part == 1 {
-        read_steps(&operands.second, start, &mut words, count);
+        decode(&operands.second, row, first, operands.inputs, &mut weights, count, precision);
     } else if work.part == 2 {
-        read_steps(&operands.third, start, &mut words, count);
+        decode(&operands.third, row, first, operands.inputs, &mut weights, count, precision);
     } else {
-        read_steps(&operands.fourth, start, &mut words, count);
+        decode(&operands.fourth, row, first, operands.inputs, &mut weights, count, precision);
     }
-    words
+    weights
 }
 
 #[cube]
@@ -133,8 +127,9 @@ fn store(
     sum: f32,
 ) {
     if row < work.rows && column < work.columns {
-        let bias = fetch(operands, work, operands.panel_words / PANEL - 1, column, 1usize);
-        output[work.output + row * work.stride + column] = sum + f32::reinterpret(bias[0]);
+        let bias =
+            fetch(operands, work, operands.panel_words / PANEL - 1, column, 1usize, Precision::F32);
+        output[work.output + row * work.stride + column] = sum + bias[0];
     }
 }
 
@@ -145,8 +140,7 @@ fn few_rows(operands: &Operands, output: &mut Array<f32>, #[comptime] precision:
     if work.rows == 0 {
         terminate!();
     }
-    let packed = comptime!(inputs_a_word(precision));
-    let steps = comptime!(CHUNK / packed);
+
     let unit = UNIT_POS as usize;
     let lane = unit / PANEL;
     let column = unit % PANEL;
@@ -160,13 +154,13 @@ fn few_rows(operands: &Operands, output: &mut Array<f32>, #[comptime] precision:
         }
         sync_cube();
         if first + lane < chunks {
-            let words = fetch(operands, &work, (first + lane) * steps, column, steps);
+            let weights = fetch(operands, &work, (first + lane) * CHUNK, column, CHUNK, precision);
             for row in 0..work.rows {
                 let mut chain = 0.0f32;
                 #[unroll]
                 for within in 0..CHUNK {
-                    let weight = widen(words[within / packed], (within % packed) as u32, precision);
-                    chain = fma(values[(row * FEW + lane) * CHUNK + within], weight, chain);
+                    chain =
+                        fma(values[(row * FEW + lane) * CHUNK + within], weights[within], chain);
                 }
                 partial[(row * FEW + lane) * PANEL + column] = chain;
             }
@@ -187,9 +181,9 @@ fn many_rows(operands: &Operands, output: &mut Array<f32>, #[comptime] precision
     if work.rows == 0 {
         terminate!();
     }
-    let packed = comptime!(inputs_a_word(precision));
+
     let lanes = comptime!(MANY / SIDE / SIDE);
-    let steps = comptime!(CHUNK / packed / lanes);
+    let share = comptime!(CHUNK / lanes);
     let unit = UNIT_POS as usize;
     let lane = unit / PANEL;
     let column = unit % PANEL;
@@ -210,11 +204,10 @@ fn many_rows(operands: &Operands, output: &mut Array<f32>, #[comptime] precision
         for row in range_stepped(lane, MANY, lanes) {
             values[row * stride + column] = input(operands, &work, row, chunk * CHUNK + column);
         }
-        let words = fetch(operands, &work, (chunk * lanes + lane) * steps, column, steps);
+        let own = fetch(operands, &work, chunk * CHUNK + lane * share, column, share, precision);
         #[unroll]
-        for within in 0..comptime!(steps * packed) {
-            let weight = widen(words[within / packed], (within % packed) as u32, precision);
-            weights[(lane * steps * packed + within) * PANEL + column] = weight;
+        for within in 0..share {
+            weights[(lane * share + within) * PANEL + column] = own[within];
         }
         sync_cube();
         #[unroll]

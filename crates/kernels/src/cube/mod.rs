@@ -8,6 +8,7 @@
 
 mod attention;
 mod context;
+mod decode;
 mod elementwise;
 mod experts;
 mod linear;

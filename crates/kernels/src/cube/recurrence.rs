@@ -142,6 +142,7 @@ fn delta_kernel(
     key_heads: usize,
     heads: usize,
     value_size: usize,
+    sharing: usize,
     #[comptime] size: usize,
 ) {
     let width = heads * value_size;
@@ -151,7 +152,7 @@ fn delta_kernel(
     }
     let column = ABSOLUTE_POS % width;
     let head = column / value_size;
-    let query = head / (heads / key_heads) * size;
+    let query = head / sharing % key_heads * size;
     let gates = 2 * key_heads * size + width;
     let own = Columns {
         key: key_heads * size + query,
@@ -292,7 +293,8 @@ impl<R: CubeRuntime> Context<R> {
         layout: &Layout,
         past: &[Recurrent],
     ) -> (Floats<R>, Vec<Recurrent>) {
-        let &DeltaRule { key_heads, key_size, value_heads: heads, value_size, ref decay } = rule;
+        let &DeltaRule { key_heads, key_size, value_heads: heads, value_size, tiled, ref decay } =
+            rule;
         let ([rows, channels], width, trees) = (x.dims(), heads * value_size, layout.trees().len());
         let prepared = self.unfilled([rows, channels + 2 * heads]);
         launch!(
@@ -330,6 +332,7 @@ impl<R: CubeRuntime> Context<R> {
             key_heads,
             heads,
             value_size,
+            if tiled { 1 } else { heads / key_heads },
             key_size
         );
         drop(waiting);

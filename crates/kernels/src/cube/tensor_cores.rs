@@ -26,8 +26,14 @@ fn unpack<F: Float>(
     #[comptime] precision: Precision,
 ) {
     if ABSOLUTE_POS < inputs * outputs {
-        let value =
-            weight(words, ABSOLUTE_POS % outputs, ABSOLUTE_POS / outputs, panel_words, precision);
+        let value = weight(
+            words,
+            ABSOLUTE_POS % outputs,
+            ABSOLUTE_POS / outputs,
+            inputs,
+            panel_words,
+            precision,
+        );
         matrix[ABSOLUTE_POS] = F::cast_from(value);
     }
 }

@@ -10,6 +10,7 @@ use cubecl::server::Handle;
 use rayon::prelude::*;
 
 use super::context::{Bound, Context, Floats, WORD, launch};
+use super::decode::decode;
 use super::elementwise::UNITS;
 use super::together::at;
 use crate::{MatrixSource, Precision};
@@ -34,13 +35,9 @@ pub(super) struct Part {
     pub outputs: Range<usize>,
 }
 
-pub(super) fn inputs_a_word(precision: Precision) -> usize {
-    WORD / precision.bytes()
-}
-
 impl Weights {
     pub(super) fn panel_words(&self) -> usize {
-        (self.inputs.next_multiple_of(CHUNK) / inputs_a_word(self.precision) + 1) * PANEL
+        (self.precision.row_bytes(self.inputs.next_multiple_of(CHUNK)) / WORD + 1) * PANEL
     }
 
     fn fill(
@@ -51,7 +48,7 @@ impl Weights {
         bias: Option<&[f32]>,
     ) -> io::Result<()> {
         let (rows, row_bytes) =
-            (first..self.outputs.min(first + PANEL), self.inputs * self.precision.bytes());
+            (first..self.outputs.min(first + PANEL), self.precision.row_bytes(self.inputs));
         let mut bytes = vec![0; rows.len() * row_bytes];
         match matrix.precision() == self.precision {
             true => matrix.read_rows(rows.clone(), &mut bytes)?,
@@ -72,37 +69,26 @@ impl Weights {
     }
 }
 
-/// Input number `within` of a word.
-#[cube]
-pub(super) fn widen(word: u32, within: u32, #[comptime] precision: Precision) -> f32 {
-    let half = (word >> (16 * within)) & 0xffff;
-    if comptime!(precision == Precision::F32) {
-        f32::reinterpret(word)
-    } else if comptime!(precision == Precision::Bf16) {
-        f32::reinterpret(half << 16)
-    } else {
-        // GPUs flush subnormal numbers, so those of f16 are scaled as integers.
-        let rest = half & 0x7fff;
-        let size = select(
-            rest < 0x400,
-            rest as f32 / 16_777_216.0,
-            f32::reinterpret((rest << 13) + 0x3800_0000),
-        );
-        select(half == rest, size, -size)
-    }
-}
-
 #[cube]
 pub(super) fn weight(
     words: &Array<u32>,
     output: usize,
     input: usize,
+    inputs: usize,
     panel_words: usize,
     #[comptime] precision: Precision,
 ) -> f32 {
-    let packed = comptime!(inputs_a_word(precision));
-    let word = words[output / PANEL * panel_words + input / packed * PANEL + output % PANEL];
-    widen(word, (input % packed) as u32, precision)
+    let mut weights = Array::<f32>::new(1usize);
+    decode(
+        words,
+        output / PANEL * panel_words + output % PANEL,
+        input,
+        inputs,
+        &mut weights,
+        1usize,
+        precision,
+    );
+    weights[0]
 }
 
 #[cube(launch)]
@@ -121,7 +107,7 @@ fn embed_kernel(
         let token = at(tokens, ABSOLUTE_POS / inputs);
         if token >= first && token < end {
             output[ABSOLUTE_POS] =
-                weight(words, token - first, ABSOLUTE_POS % inputs, panel_words, precision);
+                weight(words, token - first, ABSOLUTE_POS % inputs, inputs, panel_words, precision);
         }
     }
 }

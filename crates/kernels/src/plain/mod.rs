@@ -47,6 +47,12 @@ impl<B: Backend> Held for Past<B> {
 }
 
 impl<B: Backend> Plain<B> {
+    fn rounded(&self, keys_values: [&Rows<Self>; 2], heads: Heads) -> [Rows<Self>; 2] {
+        let round = |value| if heads.half { crate::blocks::to_half(value).to_f32() } else { value };
+        keys_values
+            .map(|x| self.upload(to_host(x.clone()).into_iter().map(round).collect(), x.dims()))
+    }
+
     fn read_logits(&self, logits: Rows<Self>) -> Logits {
         let largest = logits.clone().max_dim(1);
         let totals = (logits.clone() - largest.clone()).exp().sum_dim(1).log() + largest;
@@ -148,18 +154,21 @@ impl<B: Backend> Kernels for Plain<B> {
         layout: &Layout,
         past: &[Past<B>],
     ) -> Rows<Self> {
-        attention::attend(queries, query_rows, keys_values, heads, layout, past)
+        let [keys, values] = self.rounded(keys_values, heads);
+        attention::attend(queries, query_rows, [&keys, &values], heads, layout, past)
     }
 
     fn remember(
         &self,
         (): &(),
         keys_values: [&Rows<Self>; 2],
-        _: Heads,
+        heads: Heads,
         layout: &Layout,
         past: Vec<Past<B>>,
     ) -> Vec<Past<B>> {
-        let kept = layout.kept().map(|(span, _)| attention::seen(keys_values, layout, span, &past));
+        let [keys, values] = self.rounded(keys_values, heads);
+        let kept =
+            layout.kept().map(|(span, _)| attention::seen([&keys, &values], layout, span, &past));
         kept.map(Past::new).collect()
     }
 

@@ -45,7 +45,7 @@ pub(super) fn delta_rule<B: Backend>(
 ) -> (Tensor<B, 2>, Vec<Past<B>>) {
     let (device, rows, heads) = (x.device(), layout.rows(), rule.value_heads);
     let key_width = rule.key_heads * rule.key_size;
-    let key_head: Vec<usize> = (0..heads).map(|head| head / (heads / rule.key_heads)).collect();
+    let key_head: Vec<usize> = (0..heads).map(|head| rule.key_head(head)).collect();
     let [queries, keys] = [0, key_width].map(|start| {
         let x =
             x.clone().narrow(1, start, key_width).reshape([rows, rule.key_heads, rule.key_size]);

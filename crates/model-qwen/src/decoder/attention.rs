@@ -32,9 +32,9 @@ impl<S: Storage> Attention<S> {
         // A gated model stores each head's query and then its gate.
         let shape = [if gated { 2 * queries } else { queries }, hidden];
         let mut half = |half: usize| {
-            let rows: Vec<usize> =
-                (0..shape[0]).filter(|row| !gated || row / heads.size % 2 == half).collect();
-            loader.linear_rows(&format!("{name}.q_proj"), shape, bias, &rows)
+            loader.linear_rows(&format!("{name}.q_proj"), shape, bias, |row| {
+                !gated || row / heads.size % 2 == half
+            })
         };
         let (query, gate) = (half(0)?, gated.then(|| half(1)).transpose()?);
         let mut linear = |part, shape, bias| loader.linear(&format!("{name}.{part}"), shape, bias);

@@ -5,7 +5,7 @@ use super::layer::{Context, Forwarded};
 use super::linear::{Linear, project};
 use super::loader::{Loader, Storage};
 use super::state::Memory;
-use crate::config::DeltaNetConfig;
+use crate::config::{DeltaNetConfig, unsupported};
 
 pub(super) struct DeltaNet<S: Storage> {
     query_key_value: Linear<S>,
@@ -23,8 +23,17 @@ impl<S: Storage> DeltaNet<S> {
     pub fn load(loader: &mut Loader<S>, name: &str, net: &DeltaNetConfig) -> Result<Self> {
         let &DeltaNetConfig { key_heads, key_size, value_heads, value_size, taps } = net;
         let (hidden, channels) = (loader.config().hidden, net.channels());
+        let tiled = loader.is_gguf(name);
+        if tiled && key_heads != value_heads && loader.adapts(name) {
+            return Err(unsupported(
+                "an adapter on a GGUF's DeltaNet layers, whose heads are reordered,",
+                "use the safetensors checkpoint with --quantize",
+            ));
+        }
         let mut values = |part, shape: &[usize]| loader.values(&format!("{name}.{part}"), shape);
-        let rates = values("A_log", &[value_heads])?.into_iter().map(f32::exp);
+        let rates = values("A_log", &[value_heads])?
+            .into_iter()
+            .map(|stored| if tiled { -stored } else { stored.exp() });
         let decay = rates.chain(values("dt_bias", &[value_heads])?).collect();
         // Unlike the family's other norms, this one adds nothing to its weight.
         let norm = values("norm.weight", &[value_size])?;
@@ -36,6 +45,7 @@ impl<S: Storage> DeltaNet<S> {
             key_size,
             value_heads,
             value_size,
+            tiled,
             decay: loader.store(decay, 2),
         };
         let mut linear = |part, shape| loader.linear(&format!("{name}.{part}"), shape, false);

@@ -51,7 +51,7 @@ impl<S: Storage> Head<S> {
         let config = loader.config();
         let (hidden, (_, mlp)) = (config.hidden, config.layers[config.layers.len() - 1]);
         let reduced = vocabulary.filter(|&count| count < config.vocab_size).map(|count| {
-            let rows = loader.view(output, &[config.vocab_size, hidden])?.rows(0..count);
+            let rows = loader.weights(output, &[config.vocab_size, hidden])?.rows(0..count);
             Ok((count, loader.pack(&rows, None)?))
         });
         Ok(Self {

@@ -10,14 +10,15 @@ use furcate_kernels::{Kernels, Matrix, MatrixSource, Precision, Rows, Selected};
 
 use super::Weights;
 use super::linear::{Linear, LowRank, Projection};
+use crate::Quantize;
 use crate::adapter::{self, Adapter};
 use crate::config::{Config, Family};
 use crate::files::{damaged, unreadable};
 use crate::head::{self, HeadSource};
-use crate::tensors::{Tensors, View};
+use crate::tensors::{Dialect, Tensors, View, companions};
 
 /// Parts of a checkpoint that text need not go through.
-const SKIPPED_PREFIXES: [&str; 2] = ["visual.", head::PREFIX];
+const SKIPPED_PREFIXES: [&str; 3] = ["visual.", "vision_tower.", head::PREFIX];
 
 /// What a decoder is made from.
 pub(crate) struct Sources {
@@ -25,6 +26,7 @@ pub(crate) struct Sources {
     pub tensors: Tensors,
     pub adapter: Option<Adapter>,
     pub head: Option<HeadSource>,
+    pub quantize: Option<Quantize>,
 }
 
 /// Where weights go.
@@ -75,7 +77,7 @@ impl Storage for Tally {
 
     fn matrix(&self, source: &dyn MatrixSource, _: Option<Vec<f32>>) -> io::Result<()> {
         let [rows, columns] = source.shape();
-        self.0.update(|bytes| bytes + rows * columns * source.precision().bytes());
+        self.0.update(|bytes| bytes + rows * source.precision().row_bytes(columns));
         Ok(())
     }
 
@@ -100,7 +102,7 @@ impl Sources {
 
         let skipped = |name: &str| SKIPPED_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
         let derived =
-            |name: &str| name == "lm_head.weight" || name.ends_with("rotary_emb.inv_freq");
+            |name: &str| name.starts_with("lm_head.") || name.ends_with("rotary_emb.inv_freq");
         let mut unused = self.tensors.names().filter(|name| !loader.used.contains(*name));
         if let Some(name) = unused.find(|name| !skipped(name) && !derived(name)) {
             let cause = format!(
@@ -173,8 +175,33 @@ impl<'a, S: Storage> Loader<'a, S> {
     }
 
     pub fn view(&mut self, name: &str, shape: &[usize]) -> Result<View> {
-        self.used.insert(name.to_owned());
+        self.used.extend(companions(name).into_iter().chain([name.to_owned()]));
         self.sources.holding(name).get(name, shape)
+    }
+
+    /// A matrix to multiply by, quantized if that was asked for.
+    pub fn weights(&mut self, name: &str, shape: &[usize]) -> Result<View> {
+        // Routers and gates are small, and a slight change in them has a large effect.
+        let is_delicate = ["mlp.gate.", "shared_expert_gate.", "in_proj_a.", "in_proj_b."]
+            .iter()
+            .any(|part| name.contains(part));
+        let view = self.view(name, shape)?;
+        Ok(match self.sources.quantize.filter(|_| !is_delicate) {
+            Some(Quantize::Q4) if name.contains("layers.") => view.quantized(4),
+            Some(_) => view.quantized(8),
+            None => view,
+        })
+    }
+
+    pub fn is_gguf(&self, name: &str) -> bool {
+        self.sources.holding(name).dialect == Dialect::Gguf
+    }
+
+    pub fn adapts(&self, module: &str) -> bool {
+        self.sources
+            .adapter
+            .iter()
+            .any(|adapter| adapter.tensors.names().any(|name| name.starts_with(module)))
     }
 
     pub fn values(&mut self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
@@ -191,20 +218,24 @@ impl<'a, S: Storage> Loader<'a, S> {
     }
 
     pub fn matrix(&mut self, name: &str, shape: [usize; 2]) -> Result<S::Matrix> {
-        let view = self.view(name, &shape)?;
+        let view = self.weights(name, &shape)?;
         self.pack(&view, None)
     }
 
     pub fn norm(&mut self, module: &str, width: usize) -> Result<S::Values> {
         let mut weight = self.values(&format!("{module}.weight"), &[width])?;
-        if self.config().family == Family::Hybrid {
+        let holds_one = match self.head().filter(|_| module.starts_with(head::PREFIX)) {
+            Some(head) => head.norms_hold_one,
+            None => self.sources.tensors.dialect != Dialect::Transformers,
+        };
+        if self.config().family == Family::Hybrid && !holds_one {
             weight.iter_mut().for_each(|value| *value += 1.0);
         }
         Ok(self.store(weight, 1))
     }
 
     pub fn linear(&mut self, module: &str, shape: [usize; 2], has_bias: bool) -> Result<Linear<S>> {
-        self.linear_rows(module, shape, has_bias, &Vec::from_iter(0..shape[0]))
+        self.linear_rows(module, shape, has_bias, |_| true)
     }
 
     /// The projection onto some of a module's outputs.
@@ -213,12 +244,25 @@ impl<'a, S: Storage> Loader<'a, S> {
         module: &str,
         shape: [usize; 2],
         has_bias: bool,
-        rows: &[usize],
+        wanted: impl Fn(usize) -> bool,
     ) -> Result<Linear<S>> {
-        let view = self.view(&format!("{module}.weight"), &shape)?;
+        let view = self.weights(&format!("{module}.weight"), &shape)?;
+        let (rows, size) =
+            (&Vec::from_iter((0..shape[0]).filter(|&row| wanted(row))), self.config().heads.size);
+        let is_turned = module.ends_with("q_proj") || module.ends_with("k_proj");
+        let interleaved =
+            is_turned && self.config().family == Family::Llama && self.is_gguf(module);
+        let place = |&row: &usize| {
+            if interleaved {
+                row - row % size + row % (size / 2) * 2 + row % size / (size / 2)
+            } else {
+                row
+            }
+        };
+        let stored = Vec::from_iter(rows.iter().map(place));
         let bias =
             has_bias.then(|| self.values(&format!("{module}.bias"), &shape[..1])).transpose()?;
-        let bias = bias.map(|bias| rows.iter().map(|&row| bias[row]).collect());
+        let bias = bias.map(|bias| stored.iter().map(|&row| bias[row]).collect());
         let update = self.update(module, shape)?.map(|(down, up)| {
             let up = Matrix::new(&up, [shape[0], down.shape()[0]], Precision::F32);
             Ok(LowRank {
@@ -227,7 +271,7 @@ impl<'a, S: Storage> Loader<'a, S> {
             })
         });
         Ok(Projection {
-            weights: self.pack(&Selected(&view, rows), bias)?,
+            weights: self.pack(&Selected(&view, &stored), bias)?,
             update: update.transpose()?,
         })
     }
@@ -243,7 +287,7 @@ impl<'a, S: Storage> Loader<'a, S> {
         modules: &[String],
         shape: [usize; 2],
     ) -> Result<Projection<S::Stack>> {
-        let views = modules.iter().map(|module| self.view(&format!("{module}.weight"), &shape));
+        let views = modules.iter().map(|module| self.weights(&format!("{module}.weight"), &shape));
         let views = views.collect::<Result<Vec<_>>>()?;
         let updates =
             modules.iter().map(|module| self.update(module, shape)).collect::<Result<Vec<_>>>()?;

@@ -71,16 +71,19 @@ impl<S: Storage> Experts<S> {
         let (hidden, ExpertsConfig { count, width, .. }) = (loader.config().hidden, config);
         let fused = format!("{name}.experts.gate_up_proj");
         let routed = Mlp::load([width, hidden], |part, [rows, columns]| {
-            if !loader.has(&fused) {
-                let modules: Vec<_> =
-                    (0..count).map(|index| format!("{name}.experts.{index}.{part}")).collect();
-                return loader.experts(&modules, [rows, columns]);
-            }
+            let (stacked, fused_down) =
+                (format!("{name}.switch_mlp.{part}.weight"), format!("{name}.experts.down_proj"));
             let (tensor, stride, offset) = match part {
-                "down_proj" => (format!("{name}.experts.down_proj"), rows, 0),
+                _ if loader.has(&stacked) => (stacked, rows, 0),
+                _ if !loader.has(&fused) => {
+                    let modules: Vec<_> =
+                        (0..count).map(|index| format!("{name}.experts.{index}.{part}")).collect();
+                    return loader.experts(&modules, [rows, columns]);
+                }
+                "down_proj" => (fused_down, rows, 0),
                 _ => (fused.clone(), 2 * rows, if part == "up_proj" { rows } else { 0 }),
             };
-            let all = loader.view(&tensor, &[count, stride, columns])?;
+            let all = loader.weights(&tensor, &[count, stride, columns])?;
             let starts = (0..count).map(|index| index * stride + offset);
             let views: Vec<View> = starts.map(|start| all.rows(start..start + rows)).collect();
             Ok(Projection { weights: loader.pack_stack(&views)?, update: None })

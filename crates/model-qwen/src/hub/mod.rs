@@ -21,23 +21,39 @@ const OPTIONAL: [&str; 4] =
 pub(crate) struct Repository<'a> {
     id: &'a str,
     revision: &'a str,
+    /// The one file that is wanted, if it is a GGUF.
+    file: Option<&'a str>,
 }
 
 impl<'a> Repository<'a> {
-    /// Reads `owner/name` or `owner/name@revision`.
+    /// Reads `owner/name`, with an optional `@revision` and `:file.gguf` in either order.
     pub fn parse(model: &'a str) -> Option<Self> {
-        let (id, revision) = model.split_once('@').unwrap_or((model, "main"));
+        let part =
+            |mark: char| model.split_once(mark).and_then(|(_, rest)| rest.split([':', '@']).next());
+        let (id, revision, file) =
+            (model.split([':', '@']).next()?, part('@').unwrap_or("main"), part(':'));
         let (owner, name) = id.split_once('/')?;
-        let valid =
-            is_plain_name(owner) && is_plain_name(name) && revision.split('/').all(is_plain_name);
-        valid.then_some(Self { id, revision })
+        let mut names = [owner, name]
+            .into_iter()
+            .chain(revision.split('/'))
+            .chain(file.into_iter().flat_map(|file| file.split('/')));
+        (names.all(is_plain_name) && file.is_none_or(crate::gguf::is_gguf)).then_some(Self {
+            id,
+            revision,
+            file,
+        })
     }
 
-    /// The folder of a complete snapshot, and its commit.
+    /// The file, or the folder of a complete snapshot, and its commit.
     pub fn fetch(&self, options: &LoadOptions) -> Result<(PathBuf, String)> {
-        let cache = Cache::of(self.id)?;
-        let cached = cache.commit(self.revision).filter(|commit| is_complete(&cache, commit));
-        let cached = cached.map(|commit| (cache.snapshot(&commit), commit));
+        let (cache, first) = (Cache::of(self.id)?, self.file.unwrap_or(files::CONFIG));
+        let place = |commit: &str| {
+            self.file.iter().fold(cache.snapshot(commit), |folder, file| folder.join(file))
+        };
+        let cached = cache.commit(self.revision).filter(|commit| {
+            if self.file.is_some() { place(commit).exists() } else { is_complete(&cache, commit) }
+        });
+        let cached = cached.map(|commit| (place(&commit), commit));
         if let Some(variable) = offline_variable() {
             return cached.ok_or_else(|| {
                 failed(format!(
@@ -50,9 +66,9 @@ impl<'a> Repository<'a> {
         }
 
         let client = Client::new(self.id);
-        let commit = match client.find(self.revision, files::CONFIG) {
+        let commit = match client.find(self.revision, first) {
             Ok(Some(file)) => file.commit,
-            Ok(None) => return cached.ok_or_else(|| self.lacks(files::CONFIG)),
+            Ok(None) => return cached.ok_or_else(|| self.lacks(first)),
             // As in Python, what is cached serves when the hub does not.
             Err(error) => return cached.ok_or(error),
         };
@@ -70,20 +86,22 @@ impl<'a> Repository<'a> {
         };
         let require = |name: &str| if get(name)? { Ok(()) } else { Err(self.lacks(name)) };
 
-        require(files::CONFIG)?;
-        Config::read(&snapshot)?;
-        require(files::TOKENIZER)?;
-        // The weights come last, so that a snapshot that has them has everything.
-        OPTIONAL.into_iter().try_for_each(|name| get(name).map(drop))?;
-        files::weight_files(&snapshot)?.iter().try_for_each(|name| require(name))?;
+        require(first)?;
+        if self.file.is_none() {
+            Config::read(&snapshot)?;
+            require(files::TOKENIZER)?;
+            // The weights come last, so that a snapshot that has them has everything.
+            OPTIONAL.into_iter().try_for_each(|name| get(name).map(drop))?;
+            files::weight_files(&snapshot)?.iter().try_for_each(|name| require(name))?;
+        }
         cache.set_commit(self.revision, &commit)?;
-        Ok((snapshot, commit))
+        Ok((place(&commit), commit))
     }
 
     fn lacks(&self, file: &str) -> Error {
         failed(format!(
             "Hugging Face has no {file} for {}@{}; check the id and the revision, \
-             and that it is a safetensors checkpoint",
+             and for a GGUF add :file.gguf",
             self.id, self.revision
         ))
     }

@@ -1,0 +1,181 @@
+//! furcate, llama.cpp and transformers in turn.
+
+mod others;
+
+use std::path::PathBuf;
+
+use furcate_core::random::Stream;
+use furcate_core::{Cursor, Error, Forest, Model, Read, Result, Sampling, Trie};
+use furcate_engine::{Engine, QwenState, Strategy};
+use furcate_report::peers::PeersReport;
+
+use crate::measure::{Pace, chain, check_counts, sample};
+use crate::{Observer, Progress, machine};
+
+const PROMPT: usize = 256;
+const STEPS: usize = 32;
+const STREAMS: usize = 8;
+/// What each of several streams has read before it is timed.
+const STREAM_PROMPT: usize = 8;
+const WIDTH: usize = 4;
+const QUESTIONS: usize = 32;
+const QUESTION_TOKENS: usize = 34;
+
+/// The peers and the grid of [`peers`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PeersOptions {
+    /// The folder of `llama-bench` and `llama-batched-bench`.
+    pub llama: Option<PathBuf>,
+    /// The same weights for llama.cpp, of which the fastest counts. By default the model itself.
+    pub gguf: Vec<PathBuf>,
+    /// A Python with torch and transformers.
+    pub python: Option<PathBuf>,
+    /// Also times one stream after a prompt of this length.
+    pub context: Option<usize>,
+    /// The rounds.
+    pub samples: usize,
+}
+
+impl Default for PeersOptions {
+    fn default() -> Self {
+        Self { llama: None, gguf: Vec::new(), python: None, context: None, samples: 3 }
+    }
+}
+
+impl PeersOptions {
+    /// With a context of 4,096 tokens, and more rounds.
+    pub fn full() -> Self {
+        Self { context: Some(4096), samples: 5, ..Self::default() }
+    }
+}
+
+/// Times a prompt, one stream, eight streams and a pass of width 4 and, beside transformers,
+/// questions about one text. Nothing speculates.
+pub fn peers(engine: &Engine, options: &PeersOptions, observer: Observer) -> Result<PeersReport> {
+    check_counts("samples", &[options.samples])?;
+    let (engine, checkpoint) = (&engine.without_cache(), engine.checkpoint());
+    let own_file = checkpoint.path().filter(|path| path.is_file()).map(PathBuf::from);
+    let files =
+        if options.gguf.is_empty() { Vec::from_iter(own_file) } else { options.gguf.clone() };
+    let python = options.python.as_ref().map(|python| {
+        let folder = checkpoint.path().filter(|path| path.is_dir());
+        folder.map(|folder| (python, folder)).ok_or_else(|| {
+            Error::input(
+                "transformers needs a safetensors checkpoint; name one, or leave --python out",
+            )
+        })
+    });
+    let python = python.transpose()?;
+    if options.llama.is_some() && files.is_empty() {
+        return Err(Error::input(
+            "llama.cpp needs the same weights as a GGUF file; name one with --gguf",
+        ));
+    }
+    engine
+        .model()
+        .info()
+        .check_length(options.context.unwrap_or(PROMPT).saturating_add(QUESTION_TOKENS))?;
+
+    let mut report = PeersReport::default();
+    report.run = machine::describe(engine, "peers");
+    if options.llama.is_none() && python.is_none() {
+        report.warnings.push("No peer ran; name them with --llama and --python.".to_owned());
+    }
+    let runs = options.samples
+        * (1 + 3 * options.llama.iter().count() * files.len() + 4 * python.iter().count());
+    let tokens = 3 * PROMPT
+        + options.context.unwrap_or(0)
+        + python.map_or(0, |_| QUESTIONS * QUESTION_TOKENS);
+    observer(Progress::Estimate(Pace::measure(engine)?.estimate(runs * tokens, runs * 3 * STEPS)))?;
+
+    let deep = options.context.map(|len| Ok((len, state(engine, 0, len)?))).transpose()?;
+    for _ in 0..options.samples {
+        let mut record = |workload: &str, rate: f64| report.record(workload, "furcate", "", rate);
+        let prompt = chain(&tokens_of(engine, 0, PROMPT));
+        record(
+            "prompt",
+            PROMPT as f64 / sample(|| engine.evaluate(prompt, Strategy::Shared))?.seconds,
+        );
+        record("one stream", steps(engine, vec![engine.model().empty_state()], 1)?);
+        record(
+            "eight streams",
+            steps(
+                engine,
+                (0..STREAMS)
+                    .map(|seed| state(engine, seed, STREAM_PROMPT))
+                    .collect::<Result<_>>()?,
+                1,
+            )?,
+        );
+        record("width 4", steps(engine, vec![engine.model().empty_state()], WIDTH)?);
+        if let Some((len, state)) = &deep {
+            record(&format!("one stream at {len}"), steps(engine, vec![state.clone()], 1)?);
+        }
+        if let Some((python, folder)) = python {
+            record("questions", questions(engine)?);
+            others::transformers(python, folder, &mut report)?;
+        }
+        for (folder, file) in
+            options.llama.iter().flat_map(|folder| files.iter().map(move |file| (folder, file)))
+        {
+            others::llama(folder, file, options.context, &mut report)?;
+        }
+        machine::note_gpu(engine, &mut report.run);
+        observer(Progress::Partial(&report))?;
+    }
+    report.run.complete = true;
+    Ok(report)
+}
+
+fn tokens_of(engine: &Engine, seed: usize, count: usize) -> Vec<u32> {
+    Stream::new(seed as u64).tokens(count, engine.model().info().vocab_size)
+}
+
+fn state(engine: &Engine, seed: usize, len: usize) -> Result<QwenState> {
+    let model = engine.model();
+    tokens_of(engine, seed, len).chunks(engine.limits().pass_tokens).try_fold(
+        model.empty_state(),
+        |state, chunk| {
+            let mut forest = Forest::new();
+            let root = forest.root(state);
+            let end = forest.extend(root, chunk);
+            let kept = forest.keep(end);
+            Ok(model.forward(forest)?.take_state(kept))
+        },
+    )
+}
+
+/// The rate of passes that add `width` tokens to each state, and pick a token after every one.
+fn steps(engine: &Engine, mut states: Vec<QwenState>, width: usize) -> Result<f64> {
+    let (count, greedy) = (states.len() * STEPS, Read::Sample(Sampling::default().draw(&[], 0)));
+    let timed = sample(|| {
+        for step in 0..STEPS / width {
+            let mut forest = Forest::new();
+            let kept = Vec::from_iter(states.drain(..).map(|state| {
+                let root = forest.root(state);
+                let end = forest.extend(root, &tokens_of(engine, step, width));
+                (0..width).for_each(|row| _ = forest.read(end, row, greedy.clone()));
+                forest.keep(end)
+            }));
+            let mut output = engine.model().forward(forest)?;
+            states.extend(kept.into_iter().map(|id| output.take_state(id)));
+        }
+        Ok(())
+    });
+    Ok(count as f64 / timed?.seconds)
+}
+
+fn questions(engine: &Engine) -> Result<f64> {
+    let mut trie = Trie::new();
+    let text = trie.extend(Cursor::START, &tokens_of(engine, 0, PROMPT));
+    for first in 0..QUESTIONS {
+        // Each starts with a token of its own, or the trie would merge them.
+        let end = trie.extend(
+            text,
+            &[vec![first as u32], tokens_of(engine, first, QUESTION_TOKENS - 1)].concat(),
+        );
+        trie.read(end, &[0, 1, 2, 3]);
+    }
+    Ok(trie.token_count() as f64 / sample(|| engine.evaluate(trie, Strategy::Shared))?.seconds)
+}

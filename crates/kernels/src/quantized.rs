@@ -1,0 +1,190 @@
+//! The one quantized form: a weight is `scale * code + offset`, with an unsigned code.
+//!
+//! A row is 32-bit words: first its scales, at the size that they came in, then the codes of each
+//! block of 32 inputs, in as many words as they have bits. A word's bytes belong to four inputs in a
+//! row, as integer dot products want them.
+
+use half::{bf16, f16};
+
+/// The inputs of a block.
+pub const BLOCK: usize = 32;
+/// The groups of four inputs in a block.
+pub(crate) const STEPS: usize = BLOCK / 4;
+
+/// How a quantized row is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Quantized {
+    /// The bits of a code: 2 to 6, or 8.
+    pub bits: usize,
+    /// How the scales and offsets are stored.
+    pub scales: Scales,
+}
+
+/// How a row stores its scales and offsets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scales {
+    /// An f16 scale a block. The middle code stands for zero.
+    Centred,
+    /// A scale and an offset in f16, for each run of this many blocks.
+    F16(usize),
+    /// The same in bf16.
+    Bf16(usize),
+    /// The same in f32.
+    F32(usize),
+    /// Two f16 for eight blocks, then two bytes a block. Their products are the scale and the
+    /// negated offset.
+    Nested,
+    /// The same room, for 6 bits: the first f16 times a signed byte is the scale of half a block,
+    /// and the middle code stands for zero.
+    NestedHalves,
+}
+
+/// Some bits of every code of a block.
+#[derive(Clone, Copy)]
+pub(crate) struct Plane {
+    pub width: usize,
+    /// Its first word in the block, and its lowest bit in a code.
+    pub start: usize,
+}
+
+impl Plane {
+    /// The planes of a code, lowest bits first. Those of width zero are not there.
+    pub const fn all(bits: usize) -> [Self; 4] {
+        [
+            Self { width: bits & 8, start: 0 },
+            Self { width: bits & 4, start: 0 },
+            Self { width: bits & 2, start: bits & 4 },
+            Self { width: bits & 1, start: bits & 6 },
+        ]
+    }
+
+    /// The word and the shift at which it holds a step.
+    #[inline(always)]
+    pub const fn place(self, step: usize) -> (usize, usize) {
+        (self.start + step * self.width / 8, step * self.width % 8)
+    }
+
+    #[inline(always)]
+    pub const fn mask(self) -> u32 {
+        ((1 << self.width) - 1) * 0x0101_0101
+    }
+}
+
+impl Quantized {
+    /// A row's words before its first code.
+    pub(crate) fn scale_words(self, blocks: usize) -> usize {
+        match self.scales {
+            Scales::Centred => blocks.div_ceil(2),
+            Scales::F16(run) | Scales::Bf16(run) => blocks / run,
+            Scales::F32(run) => 2 * blocks / run,
+            Scales::Nested | Scales::NestedHalves => blocks / 8 * 5,
+        }
+    }
+
+    pub(crate) fn row_words(self, inputs: usize) -> usize {
+        self.scale_words(inputs / BLOCK) + inputs / BLOCK * self.bits
+    }
+
+    /// The two words that a block's scale and offset come from.
+    #[inline(always)]
+    pub(crate) fn places(self, block: usize) -> [usize; 2] {
+        match self.scales {
+            Scales::Centred => [block / 2; 2],
+            Scales::F16(run) | Scales::Bf16(run) => [block >> run.trailing_zeros(); 2],
+            Scales::F32(run) => [0, 1].map(|word| 2 * (block >> run.trailing_zeros()) + word),
+            Scales::Nested | Scales::NestedHalves => {
+                [block / 8 * 5, block / 8 * 5 + 1 + block % 8 / 2]
+            }
+        }
+    }
+
+    pub(crate) fn middle(self) -> f32 {
+        (1 << (self.bits - 1)) as f32
+    }
+
+    /// Fills `row` from its scales, as [`Scales`] describes their bytes, and one code a byte.
+    pub fn write_row(self, row: &mut [u8], scales: &[u8], codes: &[u8]) {
+        let (start, blocks) = row.split_at_mut(4 * self.scale_words(codes.len() / BLOCK));
+        start.fill(0);
+        start[..scales.len()].copy_from_slice(scales);
+        for (block, codes) in
+            blocks.chunks_exact_mut(4 * self.bits).zip(codes.as_chunks::<BLOCK>().0)
+        {
+            let mut words = [0u32; STEPS];
+            for plane in Plane::all(self.bits).into_iter().filter(|plane| plane.width > 0) {
+                for (step, &four) in codes.as_chunks().0.iter().enumerate() {
+                    let (word, shift) = plane.place(step);
+                    words[word] |=
+                        (u32::from_le_bytes(four) >> plane.start & plane.mask()) << shift;
+                }
+            }
+            block
+                .as_chunks_mut()
+                .0
+                .iter_mut()
+                .zip(words)
+                .for_each(|(bytes, word)| *bytes = word.to_le_bytes());
+        }
+    }
+
+    /// The centred form of 8 or 4 bits, which [`round_row`](Self::round_row) writes.
+    pub fn centred(bits: usize) -> Self {
+        Self { bits, scales: Scales::Centred }
+    }
+
+    /// Quantizes `values`. Each block's largest gets the lowest code, which has no opposite.
+    pub fn round_row(self, row: &mut [u8], values: &[f32]) {
+        let (mut scales, mut codes, middle) =
+            (Vec::new(), Vec::with_capacity(values.len()), self.middle());
+        for block in values.as_chunks::<BLOCK>().0 {
+            let largest = block.iter().fold(0f32, |most, &value| {
+                if value.abs() > most.abs() || value.is_nan() { value } else { most }
+            });
+            let scale = f16::from_f32(largest / -middle);
+            let inverse = if scale.to_f32() == 0.0 { 0.0 } else { scale.to_f32().recip() };
+            scales.extend(scale.to_le_bytes());
+            codes.extend(
+                block.map(|value| (value * inverse + middle + 0.5).min(2.0 * middle - 1.0) as u8),
+            );
+        }
+        self.write_row(row, &scales, &codes);
+    }
+
+    pub(crate) fn widen_row(self, row: &[u8], inputs: usize) -> Vec<f32> {
+        let word = |at: usize| u32::from_le_bytes(row.as_chunks().0[at]);
+        let (first_code, half) =
+            (self.scale_words(inputs / BLOCK), |bits: u32| f16::from_bits(bits as u16).to_f32());
+        let steps = (0..inputs / 4).flat_map(|at| {
+            let (block, step) = (at / STEPS, at % STEPS);
+            let [first, second] = self.places(block).map(word);
+            let (own, centred) =
+                (second >> (block % 2 * 16), |scale: f32| (scale, -scale * self.middle()));
+            let (scale, offset) = match self.scales {
+                Scales::Centred => centred(half(own)),
+                Scales::F16(_) => (half(first), half(first >> 16)),
+                Scales::Bf16(_) => {
+                    [first, first >> 16].map(|bits| bf16::from_bits(bits as u16).to_f32()).into()
+                }
+                Scales::F32(_) => (f32::from_bits(first), f32::from_bits(second)),
+                Scales::Nested => (
+                    half(first) * f32::from(own as u8),
+                    -half(first >> 16) * f32::from((own >> 8) as u8),
+                ),
+                Scales::NestedHalves => {
+                    centred(half(first) * f32::from((own >> (step / 4 * 8)) as i8))
+                }
+            };
+            let codes = Plane::all(self.bits).into_iter().filter(|plane| plane.width > 0).fold(
+                0,
+                |codes, plane| {
+                    let (index, shift) = plane.place(step);
+                    codes
+                        | (word(first_code + block * self.bits + index) >> shift & plane.mask())
+                            << plane.start
+                },
+            );
+            codes.to_le_bytes().map(|code| scale * f32::from(code) + offset)
+        });
+        steps.collect()
+    }
+}

@@ -1,0 +1,139 @@
+"""Makes tests/fixtures/gguf and tests/fixtures/mlx, with llama.cpp's and mlx-lm's own converters.
+
+Usage: quantized_checkpoints.py CONVERT_HF_TO_GGUF_PY LLAMA_QUANTIZE
+
+`checksums.json` holds a checksum of the matrices of each quantized fixture, as their makers decode them.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import gguf
+import mlx.core as mx
+import mlx_lm
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+
+import tiny_checkpoints as tiny
+
+ARCHITECTURES = {
+    "llama": "LlamaForCausalLM",
+    "qwen2": "Qwen2ForCausalLM",
+    "qwen3": "Qwen3ForCausalLM",
+    "sparse": "Qwen3MoeForCausalLM",
+    "qwen3.5-mtp": "Qwen3_5ForConditionalGeneration",
+    "qwen3.5-moe": "Qwen3_5MoeForCausalLM",
+    "wide": "Qwen3ForCausalLM",
+}
+# The converter knows a tokenizer by a hash of its output, and the tiny one splits as Qwen2's does.
+CONVERT = """
+import runpy, sys
+sys.argv.pop(0)
+sys.path.insert(0, sys.argv[0].rsplit("/", 1)[0])
+import conversion.base
+conversion.base.TextModel.get_vocab_base_pre = lambda *_: "qwen2"
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+# Rows of 256 get the K types, and narrower ones the types that those fall back to.
+WIDE = tiny.Fixture("wide", "qwen3", {"hidden_size": 64, "intermediate_size": 256, "head_dim": 32})
+# GGUF has no dense layers in a Qwen3 mixture, and always renormalises.
+SPARSE = tiny.Fixture("sparse", "qwen3_moe", {**tiny.EXPERTS, "norm_topk_prob": True}, unfused_layers=[0, 1])
+MIXTURE = tiny.Fixture(
+    "mixture",
+    "qwen3_5_moe_text",
+    {
+        **tiny.HYBRID,
+        **{"hidden_size": 64, "head_dim": 32, "linear_key_head_dim": 32, "linear_value_head_dim": 32},
+        **{"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 32, "full_attention_interval": 2},
+        **{"shared_expert_intermediate_size": 128, "tie_word_embeddings": False},
+    },
+)
+
+
+def checksum(matrices: Iterable[np.ndarray]) -> int:
+    """It depends on each value's column, and not on the order of rows, which loaders change."""
+    bits = ((matrix.astype(np.float32) + 0.0).view(np.uint32).astype(np.uint64) for matrix in matrices)
+    return sum(int((one * np.arange(1, one.shape[-1] + 1, dtype=np.uint64)).sum()) for one in bits) % 2**64
+
+
+def make(fixture: tiny.Fixture, folder: Path) -> Any:
+    torch.manual_seed(0)
+    model = tiny.build(fixture.config)
+    tiny.randomise(model, fixture)
+    folder.mkdir()
+    tiny.save_checkpoint(folder, fixture, tiny.published_tensors(model, fixture))
+    for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
+        shutil.copy(tiny.FIXTURES / "qwen3" / name, folder)
+    return model
+
+
+def edit_config(folder: Path, **changes: Any) -> None:
+    tiny.write_json(folder / "config.json", json.loads((folder / "config.json").read_text()) | changes)
+
+
+def to_gguf(folder: Path, out: Path, precision: str) -> None:
+    edit_config(folder, architectures=[ARCHITECTURES[folder.name]])
+    flags = ["--no-mtp"] if folder.name == "qwen3.5-moe" else []
+    command = [sys.executable, "-c", CONVERT, sys.argv[1], str(folder), "--outtype", precision, "--outfile", str(out)]
+    subprocess.run(command + flags, check=True)
+
+
+def make_gguf(scratch: Path) -> dict[str, int]:
+    out, checksums = tiny.fresh_folder("gguf"), {}
+    for name in ARCHITECTURES.keys() - {"sparse", "wide"}:
+        to_gguf(Path(shutil.copytree(tiny.FIXTURES / name, scratch / name)), out / f"{name}.gguf", "f32")
+    tiny.save_expected(out, make(SPARSE, scratch / "sparse"))
+    to_gguf(scratch / "sparse", out / "sparse.gguf", "f32")
+    make(WIDE, scratch / "wide")
+    to_gguf(scratch / "wide", out / "BF16.gguf", "bf16")
+    for kind in ("Q4_0", "Q4_1", "Q4_K_M", "Q5_K_M"):
+        subprocess.run([sys.argv[2], out / "BF16.gguf", out / f"{kind}.gguf", kind], check=True)
+        tensors = [tensor for tensor in gguf.GGUFReader(out / f"{kind}.gguf").tensors if len(tensor.shape) == 2]
+        print(kind, sorted({tensor.tensor_type.name for tensor in tensors}))
+        checksums[f"gguf/{kind}.gguf"] = checksum(gguf.dequantize(one.data, one.tensor_type) for one in tensors)
+    return checksums
+
+
+def make_mlx(scratch: Path) -> dict[str, int]:
+    source, out = scratch / "mixture", tiny.FIXTURES / "mlx"
+    make(MIXTURE, source)
+    tiny.write_json(source / "config.json", {"model_type": "qwen3_5_moe", "text_config": MIXTURE.config})
+    tensors = load_file(source / "model.safetensors")
+    renamed = {name.replace("model.", "model.language_model.", 1): one.clone() for name, one in tensors.items()}
+    save_file(renamed, source / "model.safetensors")
+    widths = iter([8, 6, 5, 4, 3, 2] * 99)
+
+    def settings(path: str, module: Any, *_: Any) -> dict[str, int]:
+        group = next(size for size in (128, 64, 32) if module.weight.shape[-1] % size == 0)
+        return {"bits": next(widths), "group_size": group}
+
+    shutil.rmtree(out, ignore_errors=True)
+    mlx_lm.convert(str(source), str(out), quantize=True, q_group_size=32, quant_predicate=settings)
+    (out / "README.md").unlink(missing_ok=True)
+
+    model = mlx_lm.load(str(out))[0]
+    model.set_dtype(mx.float32)
+    modules = [module for _, module in model.named_modules() if hasattr(module, "scales")]
+    decoded = (mx.dequantize(one.weight, one.scales, one.biases, one.group_size, one.bits) for one in modules)
+    tokens = torch.randint(tiny.VOCAB_SIZE, (150,))
+    log_probs = torch.from_numpy(np.array(model(mx.array(tokens[None].numpy()))[0])).log_softmax(-1)
+    following = log_probs[:-1].gather(1, tokens[1:, None])[:, 0]
+    expected = {"tokens": tokens.tolist(), "next": tiny.rounded(following), "last": tiny.rounded(log_probs[-1])}
+    tiny.write_json(out / "expected.json", expected, indent=None)
+    return {"mlx": checksum(map(np.array, decoded))}
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        tiny.write_json(tiny.FIXTURES / "checksums.json", make_gguf(Path(scratch)) | make_mlx(Path(scratch)))
+
+
+if __name__ == "__main__":
+    main()
