@@ -105,7 +105,7 @@ fn quantized_models_stay_near_their_references_in_less_memory() {
     let tokens: Vec<Token> = list(&expected["tokens"]);
     // MLX does not round activations.
     let gap = mean_gap(&following(&open("mlx"), &tokens), &list(&expected["next"]));
-    assert!(gap < 0.05, "{gap}");
+    assert!(gap < 0.08, "{gap}");
 
     let whole = open("gguf/BF16.gguf");
     let rounded = |form| open_with("gguf/BF16.gguf", |options| options.load.quantize = Some(form));

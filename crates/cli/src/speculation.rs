@@ -25,7 +25,7 @@ pub struct DrafterArgs {
     /// The guesses of a round [default: 3 when forced, and at most 8 when adaptive].
     #[arg(long, value_name = "N", value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(0..=64))]
     pub draft_depth: Option<usize>,
-    /// Let a head guess among only the N lowest token ids and its context's, which is cheaper.
+    /// Let a head guess among only the N commonest tokens and its context's, which is cheaper.
     #[arg(long, value_name = "N", value_parser = count())]
     draft_vocabulary: Option<usize>,
 }

@@ -91,7 +91,8 @@ impl Engine {
         self.generator(options).complete(requests)
     }
 
-    fn prompt_tokens(&self, start: &Start) -> Result<Vec<Token>> {
+    /// The tokens that generation would continue.
+    pub fn prompt_tokens(&self, start: &Start) -> Result<Vec<Token>> {
         let tokenizer = self.checkpoint().tokenizer();
         match (start, self.checkpoint().chat_template()) {
             (Start::Prompt(prompt), _) => prompt.encode_start(tokenizer),

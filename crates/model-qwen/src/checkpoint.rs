@@ -18,10 +18,10 @@ const WORKING_BYTES: usize = 200 << 20;
 
 /// A model's files, fetched and checked against each other. The weights are not read yet.
 pub struct Checkpoint {
-    name: String,
+    pub(crate) name: String,
     revision: Option<String>,
     path: Option<PathBuf>,
-    sources: Sources,
+    pub(crate) sources: Sources,
     text: Text,
     weight_bytes: usize,
     device: Device,
@@ -52,8 +52,9 @@ impl Checkpoint {
             }
         };
         config.heads.half = options.key_values == KeyValueType::F16;
-        let head = HeadSource::choose(model, (&config, &tensors), head_file, options)?;
-        let sources = Sources { config, tensors, adapter, head, quantize: options.quantize };
+        let mut sources =
+            Sources { config, tensors, adapter, head: None, quantize: options.quantize };
+        sources.head = HeadSource::choose(model, &sources, head_file, options)?;
         let weight_bytes = sources.measure()?;
         let threads = options.thread_count();
         Ok(Self {
@@ -102,22 +103,7 @@ impl Checkpoint {
     /// Identifies the weights and the adapter by samples of them, wherever their files lie.
     pub fn fingerprint(&self) -> Result<String> {
         let form = self.quantize().map(|form| format!("-{form}")).unwrap_or_default();
-        if self.is_random() {
-            return Ok(self.name.to_lowercase() + &form);
-        }
-        let mut hash = self
-            .sources
-            .tensors
-            .fingerprint(|name| name.starts_with("layers.") || name.starts_with("embed_tokens."))?;
-        if let Some(adapter) = &self.sources.adapter {
-            let modules =
-                adapter.tensors.names().filter_map(|name| name.strip_suffix(".lora_A.weight"));
-            let scales = modules.map(|module| adapter.rank_and_scale(module).1.to_bits().into());
-            hash = scales
-                .chain([adapter.tensors.fingerprint(|_| true)?])
-                .fold(hash, furcate_core::random::mix);
-        }
-        Ok(format!("{hash:016x}{form}"))
+        Ok(self.sources.fingerprint(&self.name)? + &form)
     }
 
     /// Its folder or file. Random weights have none.

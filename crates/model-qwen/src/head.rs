@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
-use furcate_core::{Error, ErrorKind, Result};
+use furcate_core::{Error, ErrorKind, Result, Token};
 
 use crate::LoadOptions;
-use crate::config::{Config, Family};
+use crate::config::{Config, Family, MlpConfig};
+use crate::decoder::Sources;
+use crate::fitted::Description;
 use crate::tensors::{Dialect, Tensors, View};
 
 /// The start of the names of a head's tensors.
@@ -20,7 +22,8 @@ pub enum DraftHead {
     Auto,
     /// The checkpoint's own, which must be there.
     Own,
-    /// The one in a safetensors file, whose names may lack the `mtp.` prefix.
+    /// The one in a safetensors file: a fitted one, or a published one, whose names may lack the
+    /// `mtp.` prefix.
     File(PathBuf),
     /// None. That saves a few percent of a prompt's time where nothing is generated.
     Off,
@@ -29,7 +32,9 @@ pub enum DraftHead {
 pub(crate) struct HeadSource {
     /// `None` if the head is among the checkpoint's tensors.
     pub file: Option<Tensors>,
-    pub vocabulary: Option<usize>,
+    /// The tokens that it chooses among, in ascending order, unless it has all.
+    pub vocabulary: Option<Vec<Token>>,
+    pub mlp: MlpConfig,
     /// Whether its norms hold the one that a hybrid otherwise adds to them.
     pub norms_hold_one: bool,
 }
@@ -48,27 +53,44 @@ impl HeadSource {
 
     pub fn choose(
         model: &str,
-        (config, tensors): (&Config, &Tensors),
+        sources: &Sources,
         file: Option<Tensors>,
         options: &LoadOptions,
     ) -> Result<Option<Self>> {
+        let Sources { config, tensors, .. } = sources;
         // The config is no guide: it keeps `mtp_num_hidden_layers` when the head is stripped.
         let has_own = match tensors.is_random() {
             true => config.family == Family::Hybrid,
             false => tensors.names().any(|name| name.starts_with(PREFIX)),
         };
         match (&options.draft_head, has_own) {
-            (DraftHead::Off, _) | (DraftHead::Auto, false) => Ok(None),
-            (DraftHead::Own, false) => Err(missing_head(model)),
-            _ => {
-                let norms_hold_one = match (&file, tensors.dialect) {
-                    (Some(own), _) => norms_hold_one(own, config),
-                    (None, Dialect::Mlx) => norms_hold_one(tensors, config),
-                    (None, dialect) => dialect == Dialect::Gguf,
-                };
-                Ok(Some(Self { file, vocabulary: options.draft_vocabulary, norms_hold_one }))
-            }
+            (DraftHead::Off, _) | (DraftHead::Auto, false) => return Ok(None),
+            (DraftHead::Own, false) => return Err(missing_head(model)),
+            _ => {}
         }
+        let most = options.draft_vocabulary.unwrap_or(usize::MAX);
+        if let DraftHead::File(path) = &options.draft_head
+            && let Some(fitted) = Description::read(path)?
+        {
+            fitted.check(path, &sources.fingerprint(model)?, config.vocab_size)?;
+            let mut tokens = Vec::from_iter(fitted.vocabulary.into_iter().take(most));
+            tokens.sort_unstable();
+            let mlp = MlpConfig::Dense { width: fitted.mlp_width };
+            return Ok(Some(Self { file, vocabulary: Some(tokens), mlp, norms_hold_one: true }));
+        }
+        let norms_hold_one = match (&file, tensors.dialect) {
+            (Some(own), _) => norms_hold_one(own, config),
+            (None, Dialect::Mlx) => norms_hold_one(tensors, config),
+            (None, dialect) => dialect == Dialect::Gguf,
+        };
+        // The lowest ids are the commonest tokens.
+        let vocabulary = (most < config.vocab_size).then(|| (0..most as Token).collect());
+        Ok(Some(Self {
+            file,
+            vocabulary,
+            mlp: config.layers[config.layers.len() - 1].1,
+            norms_hold_one,
+        }))
     }
 }
 

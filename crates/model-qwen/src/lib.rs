@@ -7,6 +7,7 @@ mod config;
 mod decoder;
 mod device;
 mod files;
+mod fitted;
 mod gguf;
 mod head;
 #[cfg(feature = "hub")]
@@ -17,6 +18,9 @@ mod rope;
 mod shapes;
 mod tensors;
 mod text;
+#[cfg(feature = "unstable-training")]
+#[doc(hidden)]
+pub mod training;
 
 pub use check::Verdict;
 pub use checkpoint::Checkpoint;

@@ -46,7 +46,7 @@ pub struct LoadOptions {
     pub adapter: Option<PathBuf>,
     /// The head that drafts tokens for speculation.
     pub draft_head: DraftHead,
-    /// Lets the head choose among only this many of the lowest token ids, and the tokens of its
+    /// Lets the head choose among only this many of the commonest tokens, and the tokens of its
     /// context. Drafts get cheaper, and no result changes.
     pub draft_vocabulary: Option<usize>,
     observer: Option<Observer>,

@@ -72,7 +72,7 @@ pub(super) fn llama(
             report.record(&workload, "llama.cpp", &settings, number(line, "avg_ts")?);
         }
         let flags = format!(
-            "-npp {STREAM_PROMPT} -ntg {STEPS} -npl {STREAMS} -c 2048  --output-format jsonl"
+            "-npp {STREAM_PROMPT} -ntg {STEPS} -npl {STREAMS} -c 2048 --output-format jsonl"
         );
         let batched = program("llama-batched-bench", flags)?;
         report.record(

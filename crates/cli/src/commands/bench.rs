@@ -1,17 +1,17 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use furcate_bench::{
     BatchingOptions, DecodeOptions, MtpOptions, NativeOptions, Observer, PeersOptions, Progress,
     Task,
 };
 use furcate_core::json::Json;
-use furcate_engine::{Engine, Error, GenerateRequest, LoadOptions, ScoreRequest};
+use furcate_engine::{Engine, Error, LoadOptions, ScoreRequest};
 use furcate_report::Report;
 use indicatif::HumanDuration;
 
-use crate::input::Source;
+use crate::input::{generate_request, read_records};
 use crate::model::{ModelArgs, count_up_to};
 use crate::output::{check_new_file, write_whole};
 use crate::speculation::{DrafterArgs, SpeculationArgs};
@@ -167,8 +167,7 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
             let mut grid =
                 if common.full { DecodeOptions::full() } else { DecodeOptions::default() };
             for path in tasks {
-                let requests =
-                    read_records(path, *limit, generate_request)?.into_iter().enumerate();
+                let requests = records(path, *limit, generate_request)?.into_iter().enumerate();
                 grid.prompts.extend(
                     requests.map(|(index, request)| (format!("{}-{index}", stem(path)), request)),
                 );
@@ -254,33 +253,20 @@ fn stem(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-fn generate_request(json: &Json) -> furcate_core::Result<GenerateRequest> {
-    GenerateRequest::from_json(json, &GenerateRequest::prompt(""))
-}
-
-fn read_records<T>(
+fn records<T>(
     path: &Path,
     limit: usize,
     parse: impl Fn(&Json) -> furcate_core::Result<T>,
 ) -> Result<Vec<T>> {
-    let records = Source::new(path)?.records()?.take(limit).map(|record| {
-        let record = record?;
-        record
-            .json
-            .and_then(|json| parse(&json))
-            .with_context(|| format!("{}, line {}", path.display(), record.line))
-    });
-    Some(records.collect::<Result<Vec<T>>>()?)
-        .filter(|records| !records.is_empty())
-        .with_context(|| format!("{} has no records", path.display()))
+    Ok(read_records(path, limit, parse)?.into_iter().map(|(_, record)| record).collect())
 }
 
 /// The first record says which kind of task a file is.
 fn read_task(path: &Path, limit: usize) -> Result<Task> {
-    if read_records(path, 1, |json| Ok(json.get("choices").is_some()))?[0] {
-        return Ok(Task::choice(&stem(path), read_records(path, limit, ScoreRequest::from_json)?));
+    if records(path, 1, |json| Ok(json.get("choices").is_some()))?[0] {
+        return Ok(Task::choice(&stem(path), records(path, limit, ScoreRequest::from_json)?));
     }
     let example =
         |json: &Json| Ok((generate_request(json)?, json.get("answer").map(Json::to_string)));
-    Ok(Task::generation(&stem(path), read_records(path, limit, example)?))
+    Ok(Task::generation(&stem(path), records(path, limit, example)?))
 }

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, bail};
 use encoding_rs::{UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use furcate_core::json::Json;
+use furcate_engine::GenerateRequest;
 use sha2::{Digest, Sha256};
 
 use self::split::Splitter;
@@ -110,4 +111,27 @@ pub fn read_text(path: &Path) -> Result<String> {
     let (source, mut bytes) = (Source::new(path)?, Vec::new());
     source.bytes()?.read_to_end(&mut bytes).with_context(|| source.unreadable())?;
     furcate_core::decode_text(&bytes).with_context(|| source.name())
+}
+
+pub fn generate_request(json: &Json) -> furcate_core::Result<GenerateRequest> {
+    GenerateRequest::from_json(json, &GenerateRequest::prompt(""))
+}
+
+/// A file's first records, with their lines. It must have one, and a bad one is an error.
+pub fn read_records<T>(
+    path: &Path,
+    limit: usize,
+    parse: impl Fn(&Json) -> furcate_core::Result<T>,
+) -> Result<Vec<(usize, T)>> {
+    let records = Source::new(path)?.records()?.take(limit).map(|record| {
+        let Record { line, json } = record?;
+        Ok((
+            line,
+            json.and_then(|json| parse(&json))
+                .with_context(|| format!("{}, line {line}", path.display()))?,
+        ))
+    });
+    Some(records.collect::<Result<Vec<_>>>()?)
+        .filter(|records| !records.is_empty())
+        .with_context(|| format!("{} has no records", path.display()))
 }

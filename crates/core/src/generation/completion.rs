@@ -1,3 +1,5 @@
+use std::collections::HashSet;
+
 use serde::Serialize;
 
 use crate::Token;
@@ -27,6 +29,14 @@ pub struct Completion {
     /// What was drafted, unless speculation was off.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speculation: Option<Speculation>,
+}
+
+impl Completion {
+    /// Whether it mostly repeats itself: over a third of its runs of eight tokens came before.
+    pub fn is_repetitive(&self) -> bool {
+        let distinct: HashSet<&[Token]> = self.tokens.windows(8).collect();
+        3 * distinct.len() < 2 * self.tokens.windows(8).len()
+    }
 }
 
 /// The counters of speculation. Those of the adaptive policy depend on timing.

@@ -5,15 +5,15 @@ use std::collections::HashSet;
 
 use furcate_core::pass::Row;
 use furcate_core::{Error, Read, Reading, Result, Token};
-use furcate_kernels::{Kernels, Layout, Parent, Pick, Rows, Span};
+use furcate_kernels::{Kernels, Layout, Parent, Pick, Rows, Selected, Span};
 
 use super::layer::{Context, Forwarded, Layer, Residual};
 use super::linear::Linear;
 use super::loader::{Loader, Storage};
 use super::state::Memory;
 use super::{Decoder, DecoderState};
-use crate::config::MixerConfig;
-use crate::head::missing_head;
+use crate::config::{Config, MixerConfig};
+use crate::head::{HeadSource, missing_head};
 
 /// How many of a context's own tokens join a reduced vocabulary. The latest ones do.
 const CONTEXT_TOKENS: usize = 256;
@@ -24,8 +24,8 @@ pub(super) struct Head<S: Storage> {
     join: Linear<S>,
     block: Layer<S>,
     norm: S::Values,
-    /// A count of the lowest ids, which are the commonest tokens, and their output rows.
-    reduced: Option<(usize, S::Matrix)>,
+    /// The commonest tokens, in ascending order, and their output rows.
+    reduced: Option<(Vec<Token>, S::Matrix)>,
 }
 
 pub(crate) struct Draft<K: Kernels> {
@@ -47,19 +47,21 @@ pub(super) struct History {
 }
 
 impl<S: Storage> Head<S> {
-    pub fn load(loader: &mut Loader<S>, output: &str, vocabulary: Option<usize>) -> Result<Self> {
-        let config = loader.config();
-        let (hidden, (_, mlp)) = (config.hidden, config.layers[config.layers.len() - 1]);
-        let reduced = vocabulary.filter(|&count| count < config.vocab_size).map(|count| {
-            let rows = loader.weights(output, &[config.vocab_size, hidden])?.rows(0..count);
-            Ok((count, loader.pack(&rows, None)?))
+    pub fn load(loader: &mut Loader<S>, output: &str, source: &HeadSource) -> Result<Self> {
+        let &Config { hidden, vocab_size, .. } = loader.config();
+        let reduced = source.vocabulary.clone().map(|tokens| {
+            let (all, rows) = (
+                loader.weights(output, &[vocab_size, hidden])?,
+                Vec::from_iter(tokens.iter().map(|&token| token as usize)),
+            );
+            Ok((tokens, loader.pack(&Selected(&all, &rows), None)?))
         });
         Ok(Self {
             reduced: reduced.transpose()?,
             join: loader.linear("mtp.fc", [hidden, 2 * hidden], false)?,
             embedding_norm: loader.norm("mtp.pre_fc_norm_embedding", hidden)?,
             hidden_norm: loader.norm("mtp.pre_fc_norm_hidden", hidden)?,
-            block: Layer::load(loader, "mtp.layers.0", &(MixerConfig::Attention, mlp))?,
+            block: Layer::load(loader, "mtp.layers.0", &(MixerConfig::Attention, source.mlp))?,
             norm: loader.norm("mtp.norm", hidden)?,
         })
     }
@@ -133,10 +135,12 @@ impl<K: Kernels> Decoder<K> {
     ) -> Result<Draft<K>> {
         let (head, hidden) = (self.head()?, state.hidden.clone());
         let hidden = hidden.ok_or_else(|| Error::input("an empty state cannot draft"))?;
-        let common = head.reduced.as_ref().map_or(usize::MAX, |(count, _)| *count);
+        let is_rare = |token: &Token| {
+            head.reduced.as_ref().is_some_and(|(common, _)| common.binary_search(token).is_err())
+        };
         let mut seen = HashSet::new();
         let rare = tokens.iter().rev().copied().filter(|&token| {
-            (common..self.config.vocab_size).contains(&(token as usize)) && seen.insert(token)
+            (token as usize) < self.config.vocab_size && is_rare(&token) && seen.insert(token)
         });
         let rare = Some(rare.take(CONTEXT_TOKENS).collect::<Vec<_>>());
         let rare = rare.filter(|tokens| !tokens.is_empty()).map(|tokens| {
@@ -175,7 +179,7 @@ impl<K: Kernels> Decoder<K> {
 
         let saved = self.kernels.save(&self.pool, &hidden, &all);
         let readings = match &self.head()?.reduced {
-            Some((_, common)) => self.read_reduced(&hidden, common, &steps)?,
+            Some(common) => self.read_reduced(&hidden, common, &steps)?,
             None => {
                 let logits = self.kernels.linear(&[(&hidden, self.weights.output())]).remove(0);
                 let reads: Vec<_> = steps.iter().map(|(.., read)| read).enumerate().collect();
@@ -196,7 +200,7 @@ impl<K: Kernels> Decoder<K> {
     fn read_reduced(
         &self,
         hidden: &Rows<K>,
-        common: &K::Weights,
+        (common_tokens, common): &(Vec<Token>, K::Weights),
         steps: &[(Draft<K>, Token, Read)],
     ) -> Result<Vec<Reading>> {
         let (kernels, all) =
@@ -208,22 +212,19 @@ impl<K: Kernels> Decoder<K> {
         }));
         let mut common = kernels.finish(answers)?;
         let mut rare = common.split_off(steps.len()).into_iter();
-        let readings = common.into_iter().zip(steps).map(
-            |(Reading { values: mut logits, .. }, (draft, _, read))| {
-                let own =
-                    draft.rare.as_ref().and_then(|(tokens, _)| Some((tokens, rare.next()?.values)));
-                let known = || logits.iter().chain(own.iter().flat_map(|(_, logits)| logits));
-                let top = known().copied().fold(f32::NEG_INFINITY, f32::max);
-                let total = top + known().map(|logit| (logit - top).exp()).sum::<f32>().ln();
-                logits.resize(self.config.vocab_size, f32::NEG_INFINITY);
-                for (&token, &logit) in
-                    own.iter().flat_map(|(tokens, logits)| tokens.iter().zip(logits))
-                {
-                    logits[token as usize] = logit;
-                }
-                read.answer(&logits, total)
-            },
-        );
+        let readings = common.into_iter().zip(steps).map(|(common, (draft, _, read))| {
+            let own =
+                draft.rare.as_ref().and_then(|(tokens, _)| Some((tokens, rare.next()?.values)));
+            let known = || {
+                let own = own.iter().flat_map(|(tokens, logits)| tokens.iter().zip(logits));
+                common_tokens.iter().zip(&common.values).chain(own)
+            };
+            let top = known().map(|(_, logit)| *logit).fold(f32::NEG_INFINITY, f32::max);
+            let total = top + known().map(|(_, logit)| (logit - top).exp()).sum::<f32>().ln();
+            let mut logits = vec![f32::NEG_INFINITY; self.config.vocab_size];
+            known().for_each(|(&token, &logit)| logits[token as usize] = logit);
+            read.answer(&logits, total)
+        });
         readings.collect()
     }
 

@@ -93,6 +93,34 @@ impl Sources {
         file.filter(|_| name.starts_with(head::PREFIX)).unwrap_or(&self.tensors)
     }
 
+    /// Identifies the stored weights of `model`, and its adapter. Stored files depend on this.
+    pub fn fingerprint(&self, model: &str) -> Result<String> {
+        if self.tensors.is_random() {
+            return Ok(model.to_lowercase());
+        }
+        let mut hash = self
+            .tensors
+            .fingerprint(|name| name.starts_with("layers.") || name.starts_with("embed_tokens."))?;
+        if let Some(adapter) = &self.adapter {
+            let modules =
+                adapter.tensors.names().filter_map(|name| name.strip_suffix(".lora_A.weight"));
+            let scales = modules.map(|module| adapter.rank_and_scale(module).1.to_bits().into());
+            hash = scales
+                .chain([adapter.tensors.fingerprint(|_| true)?])
+                .fold(hash, furcate_core::random::mix);
+        }
+        Ok(format!("{hash:016x}"))
+    }
+
+    /// The matrix that projects onto the vocabulary, and the weight of the norm before it.
+    #[cfg(feature = "unstable-training")]
+    pub fn output(&self) -> Result<(View, Vec<f32>)> {
+        let (tally, &Config { vocab_size, hidden, .. }) = (Tally(Cell::new(0)), &self.config);
+        let mut loader = Loader::new(&tally, self);
+        let name = if loader.has_own_output()? { "lm_head.weight" } else { super::EMBEDDING };
+        Ok((loader.view(name, &[vocab_size, hidden])?, loader.norm_weight("norm", hidden)?))
+    }
+
     /// Checks that every tensor is used at the right shape or knowingly skipped, and returns the
     /// size of those that are used.
     pub fn measure(&self) -> Result<usize> {
@@ -223,6 +251,10 @@ impl<'a, S: Storage> Loader<'a, S> {
     }
 
     pub fn norm(&mut self, module: &str, width: usize) -> Result<S::Values> {
+        self.norm_weight(module, width).map(|weight| self.store(weight, 1))
+    }
+
+    fn norm_weight(&mut self, module: &str, width: usize) -> Result<Vec<f32>> {
         let mut weight = self.values(&format!("{module}.weight"), &[width])?;
         let holds_one = match self.head().filter(|_| module.starts_with(head::PREFIX)) {
             Some(head) => head.norms_hold_one,
@@ -231,7 +263,7 @@ impl<'a, S: Storage> Loader<'a, S> {
         if self.config().family == Family::Hybrid && !holds_one {
             weight.iter_mut().for_each(|value| *value += 1.0);
         }
-        Ok(self.store(weight, 1))
+        Ok(weight)
     }
 
     pub fn linear(&mut self, module: &str, shape: [usize; 2], has_bias: bool) -> Result<Linear<S>> {

@@ -23,7 +23,7 @@ use self::loader::{Loader, Storage};
 pub(crate) use self::state::DecoderState;
 use crate::config::Config;
 
-const EMBEDDING: &str = "embed_tokens.weight";
+pub(crate) const EMBEDDING: &str = "embed_tokens.weight";
 
 pub(crate) struct Decoder<K: Kernels> {
     /// Tells this model's states from another's.
@@ -55,7 +55,7 @@ impl<S: Storage> Weights<S> {
         let embedding = loader.matrix(EMBEDDING, shape)?;
         let own = loader.has_own_output()?.then_some("lm_head.weight");
         let draft_head =
-            loader.head().map(|head| Head::load(loader, own.unwrap_or(EMBEDDING), head.vocabulary));
+            loader.head().map(|head| Head::load(loader, own.unwrap_or(EMBEDDING), head));
         Ok(Self {
             layers,
             embedding,

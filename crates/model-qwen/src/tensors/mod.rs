@@ -14,6 +14,7 @@ use furcate_core::Result;
 use furcate_core::random::mix;
 use furcate_kernels::{Precision, QUANTIZED_BLOCK, Quantized, Scales};
 
+pub(crate) use self::safetensors::metadata;
 pub(crate) use self::shard::Shard;
 use self::view::Data;
 pub(crate) use self::view::View;

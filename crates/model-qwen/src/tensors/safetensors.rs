@@ -1,4 +1,5 @@
 use std::path::Path;
+use std::sync::Arc;
 
 use furcate_core::Result;
 use furcate_kernels::Precision;
@@ -11,8 +12,14 @@ use crate::files::unreadable;
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
-/// Reads a file's header, and checks that the file holds all that it promises.
-pub(super) fn list(path: &Path) -> Result<Vec<(String, Stored)>> {
+/// One entry of a file's metadata.
+pub(crate) fn metadata(path: &Path, key: &str) -> Result<Option<String>> {
+    Ok(header(path)?.1.metadata().as_ref().and_then(|entries| entries.get(key).cloned()))
+}
+
+/// Reads a file's header, and checks that the file holds all that it promises. Its data starts at
+/// the offset.
+fn header(path: &Path) -> Result<(Arc<Shard>, Metadata, u64)> {
     let (shard, failed, mut start) = (Shard::open(path)?, |error| unreadable(path, &error), [0; 8]);
     shard.read_at(0, &mut start).map_err(failed)?;
     let header_bytes = u64::from_le_bytes(start);
@@ -27,7 +34,11 @@ pub(super) fn list(path: &Path) -> Result<Vec<(String, Stored)>> {
         shard.broken(format_args!("the safetensors header is damaged ({error})"))
     })?;
     shard.require(data_start.saturating_add(header.data_len() as u64))?;
+    Ok((shard, header, data_start))
+}
 
+pub(super) fn list(path: &Path) -> Result<Vec<(String, Stored)>> {
+    let (shard, header, data_start) = header(path)?;
     let tensors = header.tensors().into_iter().map(|(name, info)| {
         let encoding = match info.dtype {
             Dtype::BF16 => Encoding::Float(Precision::Bf16),

@@ -13,14 +13,8 @@ use crate::terminal::{bar, note};
 
 pub const EXAMPLE: &str = "Example:\n  furcate fit answers --questions examples/questions.json examples/tickets.csv --out heads.safetensors";
 
-#[derive(clap::Subcommand)]
-pub enum Target {
-    /// Fit a linear head for each question on a labelled table, for `decide --heads`.
-    #[command(after_help = EXAMPLE)]
-    Answers(Args),
-}
-
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLE)]
 pub struct Args {
     /// A table whose column Q holds the right answers to question Q; - is standard input.
     file: PathBuf,
@@ -42,7 +36,7 @@ pub struct Args {
     model: ModelArgs,
 }
 
-pub fn run(Target::Answers(args): &Target) -> Result<()> {
+pub fn run(args: &Args) -> Result<()> {
     args.model.name()?;
     check_new_file(
         &args.out,

@@ -1,0 +1,60 @@
+//! What the file of a fitted MTP head says of itself, as JSON in its safetensors metadata. Its
+//! tensors have the names of Qwen's own head, with a dense MLP, and its norms add nothing.
+
+use std::path::Path;
+
+use furcate_core::{Result, Token};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::files::damaged;
+use crate::tensors;
+
+pub(crate) const KEY: &str = "furcate-mtp";
+pub(crate) const VERSION: u64 = 1;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Description {
+    pub version: u64,
+    pub model: String,
+    pub fingerprint: String,
+    pub mlp_width: usize,
+    /// How far the fit has come. Only the fit reads it.
+    pub progress: Value,
+    /// The tokens that the head chooses among, commonest first.
+    pub vocabulary: Vec<Token>,
+}
+
+impl Description {
+    /// `None` for a head that furcate did not fit.
+    pub fn read(path: &Path) -> Result<Option<Self>> {
+        let Some(json) = tensors::metadata(path, KEY)? else { return Ok(None) };
+        let broken = |error| damaged(path, format!("the head is damaged ({error}); fit it again"));
+        let json: Value = serde_json::from_str(&json).map_err(broken)?;
+        if json["version"] != VERSION {
+            let cause = format!(
+                "the head has format version {}, and this furcate reads {VERSION}; upgrade furcate",
+                json["version"]
+            );
+            return Err(damaged(path, cause));
+        }
+        serde_json::from_value(json).map_err(broken)
+    }
+
+    /// Refuses any other model than the one that the head was fitted on.
+    pub fn check(&self, path: &Path, fingerprint: &str, vocab_size: usize) -> Result<()> {
+        if self.fingerprint != fingerprint {
+            let cause = format!(
+                "the head was fitted on other weights, those of {}; \
+                 use that model and its adapter, or fit a head with `furcate fit mtp`",
+                self.model
+            );
+            return Err(damaged(path, cause));
+        }
+        let is_token = |&token: &Token| (token as usize) < vocab_size;
+        if self.vocabulary.is_empty() || !self.vocabulary.iter().all(is_token) {
+            return Err(damaged(path, "the head's vocabulary is damaged; fit it again"));
+        }
+        Ok(())
+    }
+}

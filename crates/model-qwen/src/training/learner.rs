@@ -1,0 +1,192 @@
+//! The loss, and its gradient over a batch.
+
+use burn_autodiff::Autodiff;
+use burn_tensor::activation::softmax;
+use burn_tensor::backend::Backend;
+use burn_tensor::{ElementConversion, Tensor};
+use furcate_core::{Error, ErrorKind, Result, Token};
+use furcate_kernels::{MatrixSource, Selected, to_host};
+
+use super::block::{Block, Rows, Weights, rms_norm, upload};
+use super::{Sequence, Values, optimiser};
+use crate::Checkpoint;
+use crate::config::Config;
+use crate::decoder::EMBEDDING;
+use crate::files::unreadable;
+use crate::tensors::View;
+
+/// How much the distance to the trunk's next hidden row counts, beside the divergence from its
+/// prediction. A deeper draft takes the head's row for the trunk's.
+const ROW_WEIGHT: f32 = 2.0;
+
+/// Hides the back end.
+pub(super) trait AnyLearner: Send {
+    fn step(&mut self, batch: &[Sequence], rate: f32) -> Result<f32>;
+    fn logits(&self, sequence: &Sequence) -> Result<Vec<f32>>;
+    fn values(&self) -> Values;
+}
+
+pub(super) struct Learner<B: Backend> {
+    config: Config,
+    device: B::Device,
+    threads: usize,
+    embedding: View,
+    /// The output rows of the head's vocabulary.
+    output: Rows<B>,
+    final_norm: Rows<B>,
+    weights: Weights<B>,
+    momenta: Weights<B>,
+}
+
+impl<B: Backend> Learner<B> {
+    pub fn new(
+        checkpoint: &Checkpoint,
+        (device, threads): (B::Device, usize),
+        vocabulary: &[Token],
+        values: Values,
+    ) -> Result<Self> {
+        let (sources, config) = (&checkpoint.sources, checkpoint.sources.config.clone());
+        let (output, final_norm) = sources.output()?;
+        // The file has a row for each output.
+        let weights = values.into_iter().map(|(name, [inputs, outputs], values)| {
+            (
+                name,
+                upload::<B>(values, inputs, &device)
+                    .transpose()
+                    .reshape([inputs * outputs])
+                    .reshape([inputs, outputs]),
+            )
+        });
+        Ok(Self {
+            embedding: sources.tensors.get(EMBEDDING, &[config.vocab_size, config.hidden])?,
+            output: upload(rows_of(&output, vocabulary)?, config.hidden, &device),
+            final_norm: upload(final_norm, config.hidden, &device),
+            weights: weights.collect(),
+            momenta: Weights::new(),
+            config,
+            device,
+            threads,
+        })
+    }
+
+    /// The head's two inputs, and the trunk's rows that follow those that it predicts from.
+    fn rows(&self, sequence: &Sequence) -> Result<[Rows<B>; 3]> {
+        let (width, count) = (self.config.hidden, sequence.tokens.len() - 2);
+        let hidden = upload(sequence.hidden.clone(), width, &self.device);
+        let hidden = rms_norm(hidden, self.final_norm.clone(), self.config.epsilon);
+        Ok([
+            upload(rows_of(&self.embedding, &sequence.tokens[1..=count])?, width, &self.device),
+            hidden.clone().narrow(0, 0, count),
+            hidden.narrow(0, sequence.prompt_tokens, sequence.predicted().len()),
+        ])
+    }
+
+    fn project(&self, rows: Rows<B>) -> Rows<B> {
+        rows.matmul(self.output.clone().transpose())
+    }
+
+    /// The sums of the loss and of its gradient over a sequence's predictions.
+    fn gradient(&self, sequence: &Sequence) -> Result<(f32, Weights<B>)> {
+        let [embedded, hidden, target] = self.rows(sequence)?;
+        let tracked = self.weights.iter().map(|(name, weight)| {
+            (name.clone(), Tensor::from_inner(weight.clone()).require_grad())
+        });
+        let weights: &Weights<Autodiff<B>> = &tracked.collect();
+        let block = Block { config: &self.config, weights };
+        let drafted = block.forward(
+            Tensor::from_inner(embedded),
+            Tensor::from_inner(hidden),
+            sequence.prompt_tokens - 1,
+        );
+
+        // The loss's own gradient is written out, which keeps the wide logits off the tape.
+        let own = drafted.clone().inner();
+        let [found, wanted] = [&own, &target].map(|rows| softmax(self.project(rows.clone()), 1));
+        let surprise = -(found.clone().gather(1, wanted.clone().argmax(1)) + 1e-30).log().sum();
+        let variance = (target.clone() * target.clone()).mean_dim(0) + 1e-3;
+        let distance = (own - target) / variance * (2.0 * ROW_WEIGHT / self.config.hidden as f32);
+        let slope = (found - wanted).matmul(self.output.clone()) + distance;
+        let mut gradients = (drafted * Tensor::from_inner(slope)).sum().backward();
+        let gradients = weights
+            .iter()
+            .filter_map(|(name, weight)| Some((name.clone(), weight.grad_remove(&mut gradients)?)));
+        Ok((surprise.into_scalar().elem(), gradients.collect()))
+    }
+
+    /// Deals `items` out to the threads, and returns what each made of its own.
+    fn share<T: Sync, R: Send>(
+        &self,
+        items: &[T],
+        work: impl Fn(&mut dyn Iterator<Item = &T>) -> R + Sync,
+    ) -> Vec<R> {
+        let next = std::sync::atomic::AtomicUsize::new(0);
+        let take = || items.get(next.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
+        let run = || work(&mut std::iter::from_fn(take));
+        std::thread::scope(|scope| {
+            let helpers =
+                Vec::from_iter((1..self.threads.min(items.len())).map(|_| scope.spawn(run)));
+            let joined = helpers.into_iter().map(|helper| {
+                helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            });
+            [run()].into_iter().chain(joined).collect()
+        })
+    }
+}
+
+impl<B: Backend> AnyLearner for Learner<B> {
+    fn step(&mut self, batch: &[Sequence], rate: f32) -> Result<f32> {
+        let sums = self.share(batch, |own| total(own.map(|sequence| self.gradient(sequence))));
+        let (loss, gradients) = total(sums.into_iter())?;
+        if !loss.is_finite() {
+            return Err(Error::new(
+                ErrorKind::Model,
+                "the loss is not finite; lower the learning rate",
+            ));
+        }
+        let updates = self.share(&Vec::from_iter(gradients), |own| {
+            Vec::from_iter(own.map(|(name, gradient)| {
+                let (weight, momentum) =
+                    (self.weights[name].clone(), self.momenta.get(name).cloned());
+                (name.clone(), optimiser::step(weight, momentum, gradient.clone(), rate))
+            }))
+        });
+        for (name, [weight, momentum]) in updates.into_iter().flatten() {
+            self.weights.insert(name.clone(), weight);
+            self.momenta.insert(name, momentum);
+        }
+        Ok(loss / batch.iter().map(|sequence| sequence.predicted().len()).sum::<usize>() as f32)
+    }
+
+    fn logits(&self, sequence: &Sequence) -> Result<Vec<f32>> {
+        let block = Block { config: &self.config, weights: &self.weights };
+        let [embedded, hidden, _] = self.rows(sequence)?;
+        Ok(to_host(self.project(block.forward(embedded, hidden, sequence.prompt_tokens - 1))))
+    }
+
+    fn values(&self) -> Values {
+        let values = |(name, weight): (&String, &Rows<B>)| {
+            (name.clone(), weight.dims(), to_host(weight.clone().transpose()))
+        };
+        self.weights.iter().map(values).collect()
+    }
+}
+
+fn total<B: Backend>(
+    mut terms: impl Iterator<Item = Result<(f32, Weights<B>)>>,
+) -> Result<(f32, Weights<B>)> {
+    terms.try_fold((0.0, Weights::new()), |(sum, mut sums), term| {
+        let (loss, gradients) = term?;
+        for (name, gradient) in gradients {
+            let sum = sums.remove(&name).into_iter().fold(gradient, |a, b| b + a);
+            sums.insert(name, sum);
+        }
+        Ok((sum + loss, sums))
+    })
+}
+
+fn rows_of(matrix: &View, tokens: &[Token]) -> Result<Vec<f32>> {
+    let rows = Vec::from_iter(tokens.iter().map(|&token| token as usize));
+    Selected(matrix, &rows)
+        .read_f32(0..rows.len())
+        .map_err(|error| unreadable("the model".as_ref(), &error))
+}
