@@ -165,7 +165,7 @@ def main() -> None:
     randomise(head.layer, TRAINED)
     for name, weight in head.weights.items():
         # A file of its own must have its norms around zero, or it is taken for a converted one.
-        weight.data = (weight.data - ("norm" in name)).bfloat16().float()
+        weight.data = (weight.data - float("norm" in name)).bfloat16().float()
     folder = fresh_folder("qwen3.5-moe-head")
     save_file(head.tensors(""), folder / "head.safetensors")
     write_json(folder / "drafts.json", drafts(head, text[:70]), indent=None)

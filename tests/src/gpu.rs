@@ -21,6 +21,11 @@ fn heads_match_their_references() {
     crate::speculation::assert_reduced_head_matches(Device::Wgpu);
 }
 
+#[test]
+fn a_head_trains_as_it_drafts() {
+    crate::fit_mtp::assert_training_matches_inference("qwen3.5", Device::Wgpu);
+}
+
 /// The usage before and after a pass over trees that all read the state after `layers`.
 fn pass(
     engine: &Engine,

@@ -6,14 +6,17 @@ mod cache;
 mod code_map;
 mod decide;
 mod expert_adapters;
+mod fit_mtp;
 #[cfg(feature = "wgpu")]
 mod gpu;
 mod heads;
+mod predictions;
 mod published;
 mod quantized;
 mod reading_reports;
 mod real_weights;
 mod reference;
 mod reports;
+mod serving;
 mod speculation;
 mod support;

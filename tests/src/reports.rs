@@ -1,6 +1,8 @@
 //! The benchmarks on a tiny model. Times and the machine are replaced, and counters are kept.
 
-use furcate_bench::{BatchingOptions, DecodeOptions, MtpOptions, NativeOptions, Progress};
+use furcate_bench::{
+    BatchingOptions, DecodeOptions, LatencyOptions, MtpOptions, NativeOptions, Progress,
+};
 use furcate_report::batching::BatchingReport;
 use furcate_report::decode::DecodeReport;
 use furcate_report::native::{Arm, NativeReport};
@@ -141,6 +143,25 @@ fn mtp() {
     scenario.variants[2].output_sha256.clear();
     scenario.set_variants(scenario.variants.clone());
     assert!(!report.is_exact());
+}
+
+#[test]
+fn latency() {
+    let mut options = LatencyOptions::default();
+    (options.text_tokens, options.questions) = (vec![8, 200], vec![2]);
+    let mut report = furcate_bench::latency(&open("qwen3.5"), &options, &mut |_| Ok(())).unwrap();
+    assert!(report.is_exact());
+    steady(&mut report.run);
+    for row in &mut report.cpu {
+        assert!(0.0 < row.median_ms && Some(row.median_ms) < row.wall_median_ms);
+        (row.median_ms, row.hardware, row.model) =
+            (row.computed_tokens.unwrap() as f64, "CPU".into(), "tiny".into());
+        (row.wall_median_ms, row.samples_ms, row.wall_samples_ms) =
+            (Some(row.median_ms + 1.0), vec![row.median_ms; 2], Vec::new());
+    }
+    insta::assert_snapshot!("latency_table", report.to_text());
+    report.cpu.truncate(1);
+    insta::assert_snapshot!("latency_json", report.to_json());
 }
 
 #[test]

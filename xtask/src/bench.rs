@@ -1,8 +1,11 @@
 use std::process::ExitCode;
 
-use crate::{Result, cargo};
+use crate::{Result, cargo, repository};
 
 const GPU_FEATURES: [&str; 3] = ["cuda", "wgpu", "metal"];
+
+const FITTED_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+const FITTED_HEAD: &str = "heads/smollm2-135m-instruct.safetensors";
 
 pub fn run(name: &str, flags: &[String]) -> Result<ExitCode> {
     let mut cargo = cargo();
@@ -10,7 +13,16 @@ pub fn run(name: &str, flags: &[String]) -> Result<ExitCode> {
     if let Some(feature) = gpu_feature(flags) {
         cargo.args(["--features", feature]);
     }
-    let status = cargo.args(["--", "bench", name]).args(flags).status()?;
+    cargo.args(["--", "bench", name]).args(flags);
+    let has = |flag: &str| flags.iter().any(|given| given.split('=').next() == Some(flag));
+    // Only real weights give an acceptance rate, and only the repository has their head.
+    if name == "mtp" && !has("--model") && std::env::var_os("FURCATE_MODEL").is_none() {
+        cargo.args(["--model", FITTED_MODEL]);
+        if !has("--drafter") {
+            cargo.arg("--drafter").arg(repository().join(FITTED_HEAD));
+        }
+    }
+    let status = cargo.status()?;
     Ok(ExitCode::from(status.code().map_or(1, |code| code as u8)))
 }
 

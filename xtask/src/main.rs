@@ -1,6 +1,7 @@
 //! Repository chores.
 
 mod bench;
+mod clients;
 mod release;
 
 use std::env;
@@ -13,6 +14,7 @@ const USAGE: &str = "\
 usage: cargo xtask TASK
 
   bench-NAME [FLAGS]  Builds for release and runs `furcate bench NAME`; try --help after the name
+  clients [FLAGS]     Tests the server with real clients from PyPI, and HAProxy; FLAGS go to pytest
   release-check       Packages and installs the last commit, and builds outside projects against it";
 
 fn main() -> ExitCode {
@@ -20,6 +22,7 @@ fn main() -> ExitCode {
     let task = arguments.first().map_or("", String::as_str);
     let outcome = match (task, task.strip_prefix("bench-")) {
         (_, Some(name)) => bench::run(name, &arguments[1..]),
+        ("clients", _) => clients::test(&arguments[1..]).map(|()| ExitCode::SUCCESS),
         ("release-check", _) => release::check().map(|()| ExitCode::SUCCESS),
         _ => {
             eprintln!("{USAGE}");

@@ -8,6 +8,8 @@ pub struct Limits {
     pub batch_size: usize,
     /// The tokens of one pass. Longer prompts go in chunks.
     pub pass_tokens: usize,
+    /// The tokens that prompts get of a pass in which others decode. Fewer keep streams flowing.
+    pub mixed_pass_tokens: usize,
     /// The memory for the states of the work in flight.
     pub memory_bytes: usize,
     /// The tokens of one request, counting shared ones once.
@@ -21,6 +23,7 @@ impl Default for Limits {
         Self {
             batch_size: 16,
             pass_tokens: DEFAULT_PASS_TOKENS,
+            mixed_pass_tokens: usize::MAX,
             memory_bytes: usize::MAX,
             max_request_tokens: DEFAULT_MAX_REQUEST_TOKENS,
             pad_token: 0,

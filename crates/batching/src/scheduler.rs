@@ -33,6 +33,8 @@ pub struct Scheduler<M, J> {
     running: Vec<(JobId, J)>,
     /// How many jobs the padded batch started with.
     batch_rows: usize,
+    /// Whether the jobs of the next pass are settled.
+    admitted: bool,
     submitted: u64,
     usage: Usage,
 }
@@ -50,6 +52,7 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
             waiting,
             running,
             batch_rows: 0,
+            admitted: false,
             submitted: 0,
             usage: Usage::default(),
         }
@@ -91,7 +94,17 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
     /// Starts the waiting jobs that there is room for, as [`step`](Self::step) would, and returns
     /// all the jobs of the next pass.
     pub fn admit(&mut self) -> impl Iterator<Item = (JobId, &mut J)> {
-        self.start_waiting();
+        self.admit_unless(|_, _| false)
+    }
+
+    /// As [`admit`](Self::admit), but passes over each job that `waits` for one of those that have
+    /// started. The next step starts no others.
+    pub fn admit_unless<F: FnMut(JobId, &[JobId]) -> bool>(
+        &mut self,
+        waits: F,
+    ) -> impl Iterator<Item = (JobId, &mut J)> {
+        self.start_waiting(waits);
+        self.admitted = true;
         self.running()
     }
 
@@ -103,7 +116,9 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
     /// Runs one forward pass, and returns the jobs that ended with it. If the pass itself fails,
     /// every job in it does.
     pub fn step(&mut self) -> Vec<(JobId, Result<J>)> {
-        self.start_waiting();
+        if !std::mem::take(&mut self.admitted) {
+            self.start_waiting(|_, _| false);
+        }
         let mut forest = Forest::new();
         let planned = self.plan(&mut forest);
         let mut output = planned.contains(&true).then(|| {
@@ -126,18 +141,25 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
         ended
     }
 
-    fn start_waiting(&mut self) {
+    fn start_waiting(&mut self, mut waits: impl FnMut(JobId, &[JobId]) -> bool) {
         if self.schedule == Schedule::Padded && !self.running.is_empty() {
             return;
         }
         let reserved: usize = self.running.iter().map(|(_, job)| job.peak_bytes()).sum();
         let mut free = self.limits.memory_bytes.saturating_sub(reserved);
-        while self.running.len() < self.limits.batch_size
-            && let Some(left) =
-                self.waiting.front().and_then(|(_, job)| free.checked_sub(job.peak_bytes()))
+        let (mut started, mut next) = (Vec::from_iter(self.running.iter().map(|(id, _)| *id)), 0);
+        // A job that is passed over keeps its place in the batch, which also bounds the search.
+        while self.running.len() + next < self.limits.batch_size
+            && let Some((id, job)) = self.waiting.get(next)
+            && let Some(left) = free.checked_sub(job.peak_bytes())
         {
             free = left;
-            self.running.extend(self.waiting.pop_front());
+            if !started.is_empty() && waits(*id, &started) {
+                next += 1;
+            } else {
+                started.push(*id);
+                self.running.extend(self.waiting.remove(next));
+            }
         }
         self.batch_rows = self.running.len();
     }
@@ -146,19 +168,29 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
     fn plan(&mut self, forest: &mut Forest<M::State>) -> Vec<bool> {
         let mut order: Vec<usize> =
             (0..self.running.len()).filter(|&at| !self.running[at].1.is_done()).collect();
-        order.sort_by_key(|&at| self.running[at].1.demand() > SMALL_DEMAND);
+        // Every other pass favours the short prompts, so that a long one neither blocks nor starves.
+        let longest =
+            if self.usage.passes.is_multiple_of(2) { SMALL_DEMAND + 1 } else { usize::MAX };
+        order.sort_by_key(|&at| self.running[at].1.demand().clamp(SMALL_DEMAND, longest));
+        let mut room = self.limits.pass_tokens;
         let mut widths = vec![None; self.running.len()];
         for at in order {
             let before = forest.token_count();
             let budget = match self.schedule {
                 Schedule::Padded => (self.limits.pass_tokens / self.batch_rows).max(1),
-                Schedule::Serial | Schedule::Continuous => {
-                    self.limits.pass_tokens.saturating_sub(before)
-                }
+                Schedule::Serial | Schedule::Continuous => room.saturating_sub(before),
             };
             if budget > 0 {
+                let decodes = self.running[at].1.demand() <= SMALL_DEMAND;
                 self.running[at].1.plan(forest, budget);
                 widths[at] = Some(forest.token_count() - before);
+                if decodes {
+                    let for_prompts = self.limits.mixed_pass_tokens.max(SMALL_DEMAND);
+                    room = self
+                        .limits
+                        .pass_tokens
+                        .min(forest.token_count().saturating_add(for_prompts));
+                }
             }
         }
         if self.schedule == Schedule::Padded {
@@ -256,6 +288,14 @@ mod tests {
         let (mut scheduler, ids) = scheduler(Schedule::Continuous, limits, &[(500, 1), (1, 3)]);
         let ended: Vec<_> = (0..3).flat_map(|_| scheduler.step()).map(|(id, _)| id).collect();
         assert_eq!((ended, scheduler.usage().tokens), (vec![ids[1]], 30));
+    }
+
+    #[test]
+    fn a_short_prompt_overtakes_a_long_one_and_streams_keep_passes_short() {
+        let limits = Limits { pass_tokens: 100, mixed_pass_tokens: 20, ..Limits::default() };
+        let (mut scheduler, _) = scheduler(Schedule::Continuous, limits, &[(900, 1), (100, 3)]);
+        let passes = [(); 5].map(|()| (scheduler.step().len(), scheduler.usage().tokens));
+        assert_eq!(passes, [(0, 100), (0, 200), (0, 221), (1, 242), (0, 342)]);
     }
 
     #[test]

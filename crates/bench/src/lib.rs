@@ -3,6 +3,8 @@
 mod batching;
 mod decode;
 mod device;
+mod http;
+mod latency;
 mod machine;
 mod measure;
 mod mtp;
@@ -13,12 +15,14 @@ mod workloads;
 use std::time::Duration;
 
 pub use batching::{BatchingOptions, Task, batching};
-pub use decode::{DecodeOptions, decode};
+pub use decode::{DecodeOptions, decode, decode_remote};
 pub use device::{
     FAMILIES, FAST_TOLERANCE, FamilyCheck, TOLERANCE, check_family, check_fast_matmul,
 };
 use furcate_core::Result;
 use furcate_report::Report;
+pub use http::Remote;
+pub use latency::{LatencyOptions, latency};
 pub use mtp::{MtpOptions, mtp};
 pub use native::{NativeOptions, native};
 

@@ -6,14 +6,24 @@ use furcate_kernels::probe;
 use furcate_report::{Run, SCHEMA_VERSION};
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
-/// Describes a run that is about to start, and measures the processor's limits.
-pub(crate) fn describe(engine: &Engine, kind: &str) -> Run {
-    let checkpoint = engine.checkpoint();
+/// Describes a run that is about to start.
+pub(crate) fn start(kind: &str) -> Run {
     let mut run = Run::default();
-    run.schema_version = SCHEMA_VERSION;
-    run.kind = kind.to_owned();
+    (run.schema_version, run.kind) = (SCHEMA_VERSION, kind.to_owned());
     run.furcate = env!("CARGO_PKG_VERSION").to_owned();
     run.measured_at = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs());
+    let wanted = RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing());
+    let system = System::new_with_specifics(wanted.with_memory(MemoryRefreshKind::everything()));
+    run.machine.cpu = system.cpus().first().map_or("unknown", |cpu| cpu.brand().trim()).to_owned();
+    run.machine.instruction_set = probe::instruction_set().to_owned();
+    run.machine.os = format!("{} {}", std::env::consts::OS, std::env::consts::ARCH);
+    run.machine.memory_mb = system.total_memory() / 1_000_000;
+    run
+}
+
+/// The same with the model, and the processor's measured limits.
+pub(crate) fn describe(engine: &Engine, kind: &str) -> Run {
+    let (checkpoint, mut run) = (engine.checkpoint(), start(kind));
     run.model = engine.model().info().name.clone();
     run.revision = checkpoint.revision().map(str::to_owned);
     run.random_weights = checkpoint.is_random();
@@ -24,12 +34,6 @@ pub(crate) fn describe(engine: &Engine, kind: &str) -> Run {
     (run.threads, run.fast_matmul) = (checkpoint.threads(), checkpoint.fast_matmul());
     note_gpu(engine, &mut run);
 
-    let wanted = RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing());
-    let system = System::new_with_specifics(wanted.with_memory(MemoryRefreshKind::everything()));
-    run.machine.cpu = system.cpus().first().map_or("unknown", |cpu| cpu.brand().trim()).to_owned();
-    run.machine.instruction_set = probe::instruction_set().to_owned();
-    run.machine.os = format!("{} {}", std::env::consts::OS, std::env::consts::ARCH);
-    run.machine.memory_mb = system.total_memory() / 1_000_000;
     if checkpoint.device() == Device::Cpu {
         run.machine.multiply_add_gflops = probe::multiply_add_peak(run.threads).ok();
         run.machine.memory_gb_per_s = probe::memory_bandwidth(run.threads).ok();

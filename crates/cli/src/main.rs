@@ -15,7 +15,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{bench, decide, devices, eval, fit, generate, report, score};
+use crate::commands::{bench, decide, devices, eval, fit, generate, report, score, serve};
 use crate::terminal::note;
 
 /// Fast, exact inference for Qwen: many questions about one text, scoring and generation.
@@ -39,6 +39,8 @@ enum Command {
     Score(score::Args),
     /// Continue prompts and answer chats.
     Generate(generate::Args),
+    /// Serve the model over HTTP, in OpenAI's and System One's formats.
+    Serve(serve::Args),
     /// Run a benchmark, print its table and write its report.
     #[command(subcommand, after_help = "Example:\n  furcate bench native")]
     Bench(bench::Benchmark),
@@ -62,6 +64,7 @@ fn main() -> ExitCode {
         Command::Fit(target) => fit::run(&target),
         Command::Score(args) => score::run(&args),
         Command::Generate(args) => generate::run(&args),
+        Command::Serve(args) => serve::run(&args),
         Command::Bench(benchmark) => bench::run(&benchmark),
         Command::Devices(args) => devices::run(&args),
         Command::Report(action) => report::run(&action),

@@ -104,7 +104,7 @@ impl<S: State> Forest<S> {
         self.padding
     }
 
-    fn rows(&self, node: Node) -> usize {
+    pub(crate) fn rows(&self, node: Node) -> usize {
         match node.0 {
             Place::Root(_) => 1,
             Place::Span(span) => self.branches[span].tokens.len(),

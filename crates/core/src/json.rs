@@ -37,20 +37,15 @@ impl Json {
         if text.len() > MAX_BYTES {
             return Err(too_large());
         }
-        Self::from_raw(
-            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(syntax)?,
-            0,
-        )
-    }
-
-    fn from_raw(raw: &RawValue, depth: usize) -> Result<Self> {
-        if depth > MAX_DEPTH {
+        if depth(text) > MAX_DEPTH {
             return Err(Error::limit(format!("JSON is nested more than {MAX_DEPTH} levels deep")));
         }
-        let child = |raw, key: &dyn fmt::Display| match Self::from_raw(raw, depth + 1) {
-            Err(error) if error.kind() == crate::ErrorKind::Input => Err(error.within(key)),
-            other => other,
-        };
+        Self::from_raw(serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(syntax)?)
+    }
+
+    fn from_raw(raw: &RawValue) -> Result<Self> {
+        let child =
+            |raw, key: &dyn fmt::Display| Self::from_raw(raw).map_err(|error| error.within(key));
         let text = raw.get();
         let bad_text = |_| Error::input("a \\u escape is half of a surrogate pair; write it whole");
         Ok(match text.as_bytes()[0] {
@@ -157,6 +152,21 @@ impl Json {
 /// The error for a request of more than [`MAX_BYTES`].
 pub fn too_large() -> Error {
     Error::limit(format!("the record is larger than {} MiB; split it", MAX_BYTES >> 20))
+}
+
+/// How deep brackets nest. Each level is parsed again, so the limit is checked first.
+fn depth(text: &str) -> usize {
+    let (mut bytes, mut quoted, mut level, mut deepest) = (text.bytes(), false, 0usize, 0);
+    while let Some(byte) = bytes.next() {
+        match (byte, quoted) {
+            (b'"', _) => quoted = !quoted,
+            (b'\\', true) => drop(bytes.next()),
+            (b'[' | b'{', false) => (level, deepest) = (level + 1, deepest.max(level + 1)),
+            (b']' | b'}', false) => level = level.saturating_sub(1),
+            _ => {}
+        }
+    }
+    deepest
 }
 
 fn syntax(error: serde_json::Error) -> Error {

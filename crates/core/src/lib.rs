@@ -21,7 +21,10 @@ mod trie;
 pub use draft::DraftModel;
 pub use error::{Error, ErrorKind, Result};
 pub use forest::{Forest, KeepId, Node, Output, ReadId};
-pub use generation::{Completion, Decoding, Draw, Finish, Piece, Sampling, Speculation, StopRules};
+pub use generation::{
+    Completion, Decoding, Detail, Draw, Finish, Piece, Prediction, Predictions, Sampling,
+    Speculation, StopRules, TokenReads,
+};
 pub use job::{Job, Usage, run};
 pub use limits::{
     DEFAULT_MAX_REQUEST_TOKENS, DEFAULT_PASS_TOKENS, check_request_bytes, check_request_tokens,

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::{State, Token};
+use crate::{Prediction, State, Token};
 
 /// Keeps states of one model between jobs.
 pub trait StateStore<S: State>: Send + Sync {
@@ -9,6 +9,14 @@ pub trait StateStore<S: State>: Send + Sync {
 
     /// Offers the state that follows `tokens`. The store may decline it.
     fn insert(&self, tokens: &[Token], state: &S);
+
+    /// The predictions of as many of `tokens` after the first as it has, each with `top` tokens.
+    fn predictions(&self, _tokens: &[Token], _top: usize) -> Vec<Prediction> {
+        Vec::new()
+    }
+
+    /// Offers the prediction of each of `tokens` but the first, after their state was offered.
+    fn insert_predictions(&self, _tokens: &[Token], _predictions: &[Prediction]) {}
 }
 
 /// A store that several jobs use.

@@ -122,6 +122,16 @@ impl Engine {
 
     pub(crate) fn split(&self, decider: &Decider, request: &Request) -> Result<Split> {
         request.check()?;
+        self.check_text(&request.state).map_err(|error| error.within("state"))?;
+        for question in &request.questions {
+            let options = question
+                .options
+                .iter()
+                .flat_map(|option| [&option.name].into_iter().chain(&option.description));
+            let checked =
+                options.chain([&question.instructions]).try_for_each(|text| self.check_text(text));
+            checked.map_err(|error| error.within(&question.id).within("questions"))?;
+        }
         let (mut rest, mut fitted) = (request.clone(), Vec::new());
         for question in std::mem::take(&mut rest.questions) {
             let covered = self.heads.as_ref().map_or(Ok(false), |heads| heads.covers(&question))?;

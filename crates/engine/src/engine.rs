@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use furcate_batching::{Evaluation, Limits, ScoreRequest, Scored, Scorer, Strategy, evaluate};
-use furcate_core::{Result, SharedStore, Trie};
+use furcate_core::{Error, Model, Result, SharedStore, Trie};
 use furcate_heads::Heads;
 use furcate_model_qwen::{Checkpoint, LoadOptions, Qwen, QwenState};
 use furcate_state_cache::{CacheStats, StateCache};
@@ -26,7 +26,7 @@ pub struct EngineOptions {
 pub struct Engine {
     checkpoint: Arc<Checkpoint>,
     model: Arc<Qwen>,
-    cache: Option<Arc<StateCache<QwenState>>>,
+    pub(crate) cache: Option<Arc<StateCache<QwenState>>>,
     limits: Limits,
     pub(crate) heads: Option<Heads>,
 }
@@ -100,6 +100,18 @@ impl Engine {
     /// Computes the log-probabilities that a trie asks for.
     pub fn evaluate(&self, trie: Trie, strategy: Strategy) -> Result<Evaluation> {
         evaluate(&self.model, trie, strategy, &self.limits, self.store())
+    }
+
+    /// Refuses a text that is far past the context, without tokenizing all of it.
+    pub(crate) fn check_text(&self, text: &str) -> Result<()> {
+        let most = self.model.info().context_length;
+        if !self.checkpoint.tokenizer().is_far_longer(text, most) {
+            return Ok(());
+        }
+        Err(Error::limit(format!(
+            "the text is far longer than the model's context length of {most} tokens; \
+             shorten it, or use a model with a longer context"
+        )))
     }
 
     pub(crate) fn store(&self) -> Option<SharedStore<QwenState>> {

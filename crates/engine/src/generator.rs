@@ -1,15 +1,19 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use furcate_batching::{JobId, Schedule, Scheduler};
-use furcate_core::{
-    Completion, Decoding, Error, ErrorKind, Piece, Result, Token, Usage, check_request_tokens,
-};
+use furcate_core::{Completion, Piece, Result, Token, Usage, common_length};
 use furcate_model_qwen::{Qwen, QwenState};
 use furcate_speculative::{
-    Drafter, HeadDrafter, LookupDrafter, SpeculateOptions, Speculating, Speculator,
+    Drafter, HeadDrafter, LookupDrafter, Speculate, SpeculateOptions, Speculator,
 };
+use furcate_state_cache::Reply;
 
-use crate::{Engine, GenerateRequest, Start};
+use crate::work::{Either, Running};
+use crate::{Engine, GenerateRequest, Work};
+
+/// A request does not wait for another to save fewer tokens than this.
+const WORTH_WAITING: usize = 8;
 
 /// How a [`Generator`] runs. None of it changes a result.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -21,8 +25,8 @@ pub struct GenerateOptions {
     pub speculation: SpeculateOptions,
 }
 
-/// Generates for many requests at once. As an iterator it yields their events, running a forward
-/// pass whenever it needs more, and ends when no request is left.
+/// Generates for many requests at once, and answers questions in the same passes. As an iterator it
+/// yields their events, running a pass whenever it needs more, and ends when no request is left.
 ///
 /// ```
 /// use furcate_engine::{Engine, EngineOptions, Event, GenerateOptions, GenerateRequest};
@@ -39,7 +43,9 @@ pub struct GenerateOptions {
 /// ```
 pub struct Generator {
     engine: Engine,
-    scheduler: Scheduler<Arc<Qwen>, Speculating<QwenState>>,
+    scheduler: Scheduler<Arc<Qwen>, Running>,
+    /// The prompts that are not read yet, if requests wait for each other.
+    prompts: Option<BTreeMap<JobId, Vec<Token>>>,
     speculator: Speculator<QwenState>,
     unread: std::vec::IntoIter<(JobId, Result<Event>)>,
 }
@@ -52,13 +58,18 @@ pub enum Event {
     Piece(Piece),
     /// The whole result.
     Done(Completion),
+    /// The answers to questions. It is their only event.
+    Answered(Reply),
 }
 
 impl Engine {
-    /// A generator without requests. It drafts with the model's head if one is loaded, and
-    /// otherwise by lookup.
+    /// A generator without requests. It drafts with the model's head if one is loaded, which under
+    /// the adaptive policy lookup helps, and otherwise by lookup alone.
     pub fn generator(&self, options: &GenerateOptions) -> Generator {
         match HeadDrafter::new(self.model().clone()) {
+            Ok(head) if options.speculation.policy == Speculate::Adaptive => {
+                self.generator_with(head.with_lookup(), options)
+            }
             Ok(head) => self.generator_with(head, options),
             Err(_) => self.generator_with(LookupDrafter::default(), options),
         }
@@ -79,6 +90,8 @@ impl Engine {
             ),
             speculator: Speculator::new(self.model(), drafter, &options.speculation),
             unread: Default::default(),
+            prompts: (self.cache.is_some() && options.schedule == Schedule::Continuous)
+                .then(BTreeMap::new),
         }
     }
 
@@ -90,48 +103,30 @@ impl Engine {
     ) -> Vec<Result<Completion>> {
         self.generator(options).complete(requests)
     }
-
-    /// The tokens that generation would continue.
-    pub fn prompt_tokens(&self, start: &Start) -> Result<Vec<Token>> {
-        let tokenizer = self.checkpoint().tokenizer();
-        match (start, self.checkpoint().chat_template()) {
-            (Start::Prompt(prompt), _) => prompt.encode_start(tokenizer),
-            (Start::Chat(chat), _) if chat.messages.is_empty() => {
-                Err(Error::input("there are no messages; give at least one").within("messages"))
-            }
-            (Start::Chat(chat), Some(template)) => {
-                tokenizer.encode(&template.render(tokenizer, chat)?)
-            }
-            (Start::Chat(_), None) => Err(Error::new(
-                ErrorKind::Template,
-                "this model has no chat template; give it a raw prompt",
-            )),
-        }
-    }
 }
 
 impl Generator {
     /// Checks a request, and queues it.
     pub fn submit(&mut self, request: &GenerateRequest) -> Result<JobId> {
-        let (engine, checkpoint) = (&self.engine, self.engine.checkpoint());
-        let prompt = engine.prompt_tokens(&request.start)?;
-        check_request_tokens(prompt.len(), engine.limits().max_request_tokens)?;
-        let mut stop = request.stop.clone();
-        stop.end_tokens.extend(checkpoint.end_tokens());
-        let job = Decoding::new(
-            engine.model(),
-            checkpoint.tokenizer().clone(),
-            prompt,
-            request.sampling.clone(),
-            stop,
-        )?;
-        let job = engine.store().into_iter().fold(job, Decoding::with_store);
-        self.scheduler.submit(self.speculator.job(job))
+        self.start(self.engine.prepare_generation(request)?)
+    }
+
+    /// Queues a request that the same engine has prepared.
+    pub fn start(&mut self, work: Work) -> Result<JobId> {
+        let id = self.scheduler.submit(match work.job {
+            Either::Generating(job) => Either::Generating(self.speculator.job(*job).into()),
+            Either::Deciding(job) => Either::Deciding(job),
+        })?;
+        if let Some(prompts) = &mut self.prompts {
+            prompts.insert(id, work.prompt);
+        }
+        Ok(id)
     }
 
     /// Gives a request up. What it had computed goes to the cache, for a retry to go on from.
     pub fn cancel(&mut self, id: JobId) {
         self.scheduler.cancel(id);
+        self.prompts.iter_mut().for_each(|prompts| drop(prompts.remove(&id)));
     }
 
     /// Whether no request is waiting or running.
@@ -149,7 +144,7 @@ impl Generator {
         self.scheduler.usage()
     }
 
-    /// The name of the drafter: `mtp`, `lookup`, or that of your own.
+    /// The name of the drafter: `mtp`, `lookup`, `mtp+lookup`, or that of your own.
     pub fn drafter(&self) -> &str {
         self.speculator.drafter()
     }
@@ -162,32 +157,61 @@ impl Generator {
     /// Runs one forward pass, and returns what came of it.
     pub fn step(&mut self) -> Vec<(JobId, Result<Event>)> {
         let mut events: Vec<_> = self.unread.by_ref().collect();
-        let piece = |id, job: &mut Speculating<QwenState>| {
-            Some(job.take_piece())
+        let piece = |id, job: &mut Running| match job {
+            Either::Generating(job) => Some(job.take_piece())
                 .filter(|piece| !piece.tokens.is_empty())
-                .map(|piece| (id, Ok(Event::Piece(piece))))
+                .map(|piece| (id, Ok(Event::Piece(piece)))),
+            Either::Deciding(_) => None,
         };
-        self.speculator.draft(self.scheduler.admit().map(|(_, job)| job));
-        for (id, outcome) in self.scheduler.step() {
-            match outcome {
-                Ok(mut job) => {
-                    events.extend(piece(id, &mut job));
-                    events.extend(
-                        job.completion().map(|completion| (id, Ok(Event::Done(completion)))),
-                    );
-                }
-                Err(error) => events.push((id, Err(error))),
-            }
+        self.admit();
+        for (id, mut outcome) in self.scheduler.step() {
+            events.extend(outcome.as_mut().ok().and_then(|job| piece(id, job)));
+            let last = outcome.map(|job| match job {
+                Either::Generating(job) => Event::Done(job.completion().expect("the job is done")),
+                Either::Deciding(job) => Event::Answered(job.reply(&self.engine)),
+            });
+            events.push((id, last));
         }
         events.extend(self.scheduler.running().filter_map(|(id, job)| piece(id, job)));
+        if let Some(prompts) = &mut self.prompts {
+            events.iter().for_each(|(id, _)| drop(prompts.remove(id)));
+        }
         events
+    }
+
+    /// Starts the requests that there is room for, and drafts. One that shares most of a prompt
+    /// that is being read waits, and then finds it in the cache.
+    fn admit(&mut self) {
+        let (prompts, cache) = (self.prompts.as_ref(), self.engine.cache.as_ref());
+        let waits = |id: JobId, started: &[JobId]| {
+            let (prompts, own) = (prompts?, prompts?.get(&id)?);
+            let others = started.iter().filter_map(|other| prompts.get(other));
+            let shared = others.filter_map(|other| {
+                Some(common_length(own, other)).filter(|shared| 2 * shared >= other.len())
+            });
+            let shared = shared.max().filter(|&shared| shared >= WORTH_WAITING)?;
+            Some(shared >= cache?.reusable(own) + WORTH_WAITING)
+        };
+        let (mut drafting, mut is_full) = (Vec::new(), false);
+        for (_, job) in self.scheduler.admit_unless(|id, started| waits(id, started) == Some(true))
+        {
+            match job {
+                Either::Generating(job) => drafting.push(&mut **job),
+                Either::Deciding(_) => is_full = true,
+            }
+        }
+        if is_full {
+            self.speculator.draft_in_full_pass(drafting)
+        } else {
+            self.speculator.draft(drafting)
+        }
     }
 
     /// Submits `requests`, runs until nothing is left, and returns their results in order.
     pub fn complete(&mut self, requests: &[GenerateRequest]) -> Vec<Result<Completion>> {
         let ids: Vec<_> = requests.iter().map(|request| self.submit(request)).collect();
         let ended = self.filter_map(|(id, event)| match event {
-            Ok(Event::Piece(_)) => None,
+            Ok(Event::Piece(_) | Event::Answered(_)) => None,
             Ok(Event::Done(completion)) => Some((id, Ok(completion))),
             Err(error) => Some((id, Err(error))),
         });

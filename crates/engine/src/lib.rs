@@ -4,6 +4,7 @@ mod decide;
 mod engine;
 mod generator;
 mod request;
+mod work;
 
 pub use engine::{Engine, EngineOptions};
 pub use furcate_batching::{
@@ -11,8 +12,8 @@ pub use furcate_batching::{
 };
 pub use furcate_core;
 pub use furcate_core::{
-    Chat, Completion, Error, ErrorKind, Finish, GpuUsage, Input, Message, Piece, Result, Sampling,
-    Speculation, StopRules, Usage,
+    Chat, Completion, Detail, Error, ErrorKind, Finish, GpuUsage, Input, Message, Piece,
+    Prediction, Predictions, Result, Sampling, Speculation, StopRules, Usage,
 };
 pub use furcate_heads::{
     Confusion, Example, FitProgress, FitReport, Fitted, Heads, Pooling, Quality, check_examples,
@@ -30,3 +31,4 @@ pub use furcate_state_cache::{
 };
 pub use generator::{Event, GenerateOptions, Generator};
 pub use request::{GenerateRequest, Start};
+pub use work::Work;

@@ -1,5 +1,5 @@
 use furcate_core::json::Json;
-use furcate_core::{Chat, Error, Input, Message, Result, Sampling, StopRules};
+use furcate_core::{Chat, Detail, Error, Input, Message, Result, Sampling, StopRules};
 
 /// What generation continues.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +21,8 @@ pub struct GenerateRequest {
     pub sampling: Sampling,
     /// When it ends. The checkpoint's end tokens are added to those here.
     pub stop: StopRules,
+    /// Which further log-probabilities are reported.
+    pub detail: Detail,
 }
 
 impl GenerateRequest {
@@ -35,7 +37,12 @@ impl GenerateRequest {
     }
 
     fn new(start: Start) -> Self {
-        Self { start, sampling: Sampling::default(), stop: StopRules::default() }
+        Self {
+            start,
+            sampling: Sampling::default(),
+            stop: StopRules::default(),
+            detail: Detail::default(),
+        }
     }
 
     /// Reads a record with a `prompt` or `messages`. Settings that it lacks are taken from
@@ -60,7 +67,12 @@ impl GenerateRequest {
             _ => return Err(Error::input("give either \"prompt\" or \"messages\"")),
         };
 
-        let (mut sampling, mut stop) = (defaults.sampling.clone(), defaults.stop.clone());
+        Self { start, ..defaults.clone() }.with_settings(json)
+    }
+
+    /// Takes the settings of sampling and stopping that a record has, and ignores its other fields.
+    pub fn with_settings(mut self, json: &Json) -> Result<Self> {
+        let Self { sampling, stop, .. } = &mut self;
         let numbers = [
             ("temperature", &mut sampling.temperature),
             ("top_p", &mut sampling.top_p),
@@ -82,11 +94,11 @@ impl GenerateRequest {
             Json::String(one) => Ok(vec![one.clone()]),
             _ => stop.to("a string, or an array of strings"),
         })?;
-        stop.strings = strings.unwrap_or(stop.strings);
+        stop.strings = strings.unwrap_or_else(|| stop.strings.clone());
         stop.ignore_end_tokens = json
             .optional("ignore_eos", |on| on.to("true or false"))?
             .unwrap_or(stop.ignore_end_tokens);
-        Ok(Self { start, sampling, stop })
+        Ok(self)
     }
 }
 

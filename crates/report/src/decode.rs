@@ -75,7 +75,8 @@ impl Request {
     pub fn set_times(&mut self, ttft_s: f64, total_s: f64) {
         let tokens = self.completion_tokens as f64;
         (self.ttft_s, self.total_s, self.e2e_tps) = (ttft_s, total_s, tokens / total_s);
-        self.decode_tps = (tokens > 1.0).then(|| (tokens - 1.0) / (total_s - ttft_s));
+        self.decode_tps =
+            (tokens > 1.0 && total_s > ttft_s).then(|| (tokens - 1.0) / (total_s - ttft_s));
     }
 }
 

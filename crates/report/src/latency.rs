@@ -54,6 +54,11 @@ pub struct Row {
     pub wall_median_ms: Option<f64>,
     /// Every sample.
     pub samples_ms: Vec<f64>,
+    /// Every sample at the client.
+    #[serde(default)]
+    pub wall_samples_ms: Vec<f64>,
+    /// The tokens that went through the model in one call.
+    pub computed_tokens: Option<usize>,
     /// Whether a text's answers had the same bits when it was new and when it was cached.
     pub exact: Option<bool>,
 }

@@ -44,6 +44,9 @@ pub struct Run {
     pub gpu_peak_mb: Option<f64>,
     /// Whether its products were fast and not exact.
     pub fast_matmul: bool,
+    /// The server that was measured from outside. The machine is then the client's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
     /// The host.
     pub machine: Machine,
 }
@@ -87,6 +90,7 @@ impl Run {
     pub(crate) fn hardware(&self) -> String {
         let Self { device, threads, machine: Machine { cpu, instruction_set, .. }, .. } = self;
         match (&self.gpu_name, self.is_foreign()) {
+            _ if let Some(url) = &self.url => format!("the server at {url}"),
             (name, true) => {
                 format!("another engine, on {}", name.as_deref().unwrap_or("unrecorded hardware"))
             }

@@ -1,11 +1,14 @@
 use furcate_core::{Decoding, Draw, Result, State, Token};
 
+use crate::acceptance::Acceptance;
+
 /// Guesses how sequences go on. A wrong guess costs time, and changes no result.
 pub trait Drafter<S: State>: Send + Sync {
     /// What reports call it.
     fn name(&self) -> &str;
 
-    /// For each request, up to its depth of guesses, each following the one before.
+    /// For each request, guesses that each follow the one before: up to its depth, or for as long
+    /// as it [wants more](DraftRequest::wants_more).
     fn draft(&self, requests: &[DraftRequest<'_, S>]) -> Result<Vec<Vec<Guess>>>;
 }
 
@@ -19,6 +22,15 @@ pub struct DraftRequest<'a, S: State> {
     /// How many guesses are wanted. It is never zero.
     pub depth: usize,
     decoding: &'a Decoding<S>,
+    pub(crate) leeway: Option<Leeway>,
+}
+
+/// Lets the guesses' own confidence set the depth.
+pub(crate) struct Leeway {
+    pub most: usize,
+    /// One more guess pays if its chance of being accepted is above this.
+    pub break_even: f64,
+    pub acceptance: Acceptance,
 }
 
 /// A drafted token.
@@ -36,7 +48,20 @@ impl<'a, S: State> DraftRequest<'a, S> {
     /// A request to go on from `decoding`, once that has its first token.
     pub fn new(decoding: &'a Decoding<S>, depth: usize) -> Option<Self> {
         let state = decoding.state().filter(|_| depth > 0)?;
-        Some(Self { tokens: decoding.tokens(), state, depth, decoding })
+        Some(Self { tokens: decoding.tokens(), state, depth, decoding, leeway: None })
+    }
+
+    /// Whether one more guess is worth drafting. Under the adaptive policy, sure guesses go past
+    /// the depth, and a doubtful one ends them before it.
+    pub fn wants_more(&self, guesses: &[Guess]) -> bool {
+        let Some(Leeway { most, break_even, acceptance }) =
+            self.leeway.as_ref().filter(|_| !guesses.is_empty())
+        else {
+            return guesses.len() < self.depth;
+        };
+        let reached: f64 =
+            guesses.iter().map(|guess| acceptance.chance(guess.confidence)).product();
+        guesses.len() < *most && reached * acceptance.rate() > *break_even
     }
 
     /// The model's own draw of the token after `guesses`. Picking with it shares the model's

@@ -1,5 +1,6 @@
 use furcate_core::{DraftModel, Error, ErrorKind, Read, Result};
 
+use crate::lookup::look_up;
 use crate::{DraftRequest, Drafter, Guess};
 
 /// Drafts with a model's own head, feeding each guess back for the next.
@@ -7,6 +8,7 @@ use crate::{DraftRequest, Drafter, Guess};
 pub struct HeadDrafter<M> {
     model: M,
     history: bool,
+    lookup: bool,
 }
 
 impl<M: DraftModel> HeadDrafter<M> {
@@ -16,7 +18,14 @@ impl<M: DraftModel> HeadDrafter<M> {
             let message = format!("{} has no MTP head loaded; draft by lookup", model.info().name);
             return Err(Error::new(ErrorKind::Checkpoint, message));
         }
-        Ok(Self { model, history: true })
+        Ok(Self { model, history: true, lookup: false })
+    }
+
+    /// Also looks each guess up in the text, and takes the surer of the two. A small head is poor
+    /// at quoting.
+    #[must_use]
+    pub fn with_lookup(self) -> Self {
+        Self { lookup: true, ..self }
     }
 
     /// Hides the head's history from it, to measure what that is worth.
@@ -28,7 +37,7 @@ impl<M: DraftModel> HeadDrafter<M> {
 
 impl<M: DraftModel> Drafter<M::State> for HeadDrafter<M> {
     fn name(&self) -> &str {
-        "mtp"
+        if self.lookup { "mtp+lookup" } else { "mtp" }
     }
 
     fn draft(&self, requests: &[DraftRequest<'_, M::State>]) -> Result<Vec<Vec<Guess>>> {
@@ -44,12 +53,28 @@ impl<M: DraftModel> Drafter<M::State> for HeadDrafter<M> {
             });
             let (indices, steps): (Vec<_>, Vec<_>) = steps.unzip();
             for (index, (draft, reading)) in indices.into_iter().zip(self.model.draft(steps)?) {
-                guesses[index].push(Guess::new(reading.tokens[0], reading.values[0].exp()));
-                if guesses[index].len() < requests[index].depth {
-                    live.push((index, draft, reading.tokens[0]));
+                let (request, own) = (&requests[index], &mut guesses[index]);
+                let mut guess = Guess::new(reading.tokens[0], reading.values[0].exp());
+                if self.lookup {
+                    let text = Vec::from_iter(
+                        request.tokens.iter().copied().chain(own.iter().map(|guess| guess.token)),
+                    );
+                    guess = look_up(&text, 1).into_iter().fold(guess, surer);
+                }
+                own.push(guess);
+                if request.wants_more(own) {
+                    live.push((index, draft, guess.token));
                 }
             }
         }
         Ok(guesses)
+    }
+}
+
+fn surer(a: Guess, b: Guess) -> Guess {
+    match a.token == b.token {
+        true => Guess::new(a.token, 1.0 - (1.0 - a.confidence) * (1.0 - b.confidence)),
+        false if b.confidence > a.confidence => b,
+        false => a,
     }
 }

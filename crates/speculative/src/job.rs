@@ -1,8 +1,8 @@
 use std::time::Instant;
 
 use furcate_core::{
-    Completion, Decoding, Error, Forest, Job, KeepId, Output, Piece, Read, ReadId, Result,
-    Speculation, State, Token,
+    Completion, Decoding, Error, Forest, Job, KeepId, Output, Piece, Result, Speculation, State,
+    Token, TokenReads,
 };
 
 use crate::acceptance::Acceptance;
@@ -15,11 +15,11 @@ use crate::{Guess, Speculate, Speculator};
 pub struct Speculating<S: State> {
     pub(crate) decoding: Decoding<S>,
     speculator: Speculator<S>,
-    acceptance: Option<Acceptance>,
+    pub(crate) acceptance: Option<Acceptance>,
     counters: Speculation,
     pub(crate) round: Option<Round>,
     /// What follows each guess that is being verified.
-    chain: Vec<(ReadId, KeepId)>,
+    chain: Vec<(TokenReads, KeepId)>,
     planned_at: Instant,
 }
 
@@ -91,8 +91,10 @@ impl<S: State> Job<S> for Speculating<S> {
         let mut node = self.decoding.plan_node(forest, token_budget);
         for count in 1..=round.width {
             node = forest.extend(node, &guesses[count - 1..count]);
-            let draw = Read::Sample(self.decoding.draw(&guesses[..count]));
-            self.chain.push((forest.read_last(node, draw), forest.keep(node)));
+            self.chain.push((
+                self.decoding.read_next(forest, node, &guesses[..count]),
+                forest.keep(node),
+            ));
         }
         self.planned_at = Instant::now();
     }
@@ -114,12 +116,12 @@ impl<S: State> Job<S> for Speculating<S> {
         let mut chain = std::mem::take(&mut self.chain).into_iter();
         for (index, guess) in round.guesses.iter().enumerate() {
             let right = self.judge(guess, index == 0);
-            let Some((reading, state)) = chain.next().filter(|_| right) else { break };
+            let Some((reads, state)) = chain.next().filter(|_| right) else { break };
             self.counters.accepted += 1;
             if self.is_done() {
                 break;
             }
-            self.decoding.advance(output.take_state(state), output.reading(reading))?;
+            self.decoding.advance(output.take_state(state), output, &reads)?;
         }
         Ok(())
     }

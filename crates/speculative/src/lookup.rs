@@ -21,7 +21,7 @@ impl<S: State> Drafter<S> for LookupDrafter {
     }
 }
 
-fn look_up(tokens: &[Token], depth: usize) -> Vec<Guess> {
+pub(crate) fn look_up(tokens: &[Token], depth: usize) -> Vec<Guess> {
     let matched = |end: usize| {
         let pairs = tokens[..end].iter().rev().zip(tokens.iter().rev());
         pairs.take(LONGEST_MATCH).take_while(|(a, b)| a == b).count()

@@ -50,6 +50,17 @@ impl Policy {
         .min(ceiling)
     }
 
+    /// The chance at which one more guess for each sequence just pays for its drafting and its row.
+    /// `None` while drafting is only being probed.
+    pub fn break_even(&self, rates: &[f64]) -> Option<f64> {
+        let (sequences, step) = (rates.len(), self.drafts.estimate(rates.len()));
+        let [plain, two, four] = [1, 2, 4].map(|width| self.passes.estimate(sequences * width));
+        let tokens = 1.0 + rates.iter().sum::<f64>() / sequences as f64 - MARGIN;
+        let speed = tokens / (two + step);
+        (self.drafts.samples(sequences) > 0 && speed > 1.0 / plain)
+            .then(|| MARGIN + speed * (step + (four - two) / 2.0))
+    }
+
     /// How many of each sequence's guesses to verify, given each guess's chance if those before
     /// it are right. The likeliest of all sequences go first.
     pub fn widths(&self, chances: &[Vec<f64>]) -> Vec<usize> {

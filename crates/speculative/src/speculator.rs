@@ -4,6 +4,7 @@ use std::time::Instant;
 use furcate_core::{Decoding, Job, Model, State, named_enum};
 
 use crate::acceptance::Acceptance;
+use crate::drafter::Leeway;
 use crate::job::Round;
 use crate::policy::Policy;
 use crate::{DraftRequest, Drafter, Guess, Speculating};
@@ -90,19 +91,29 @@ impl<S: State> Speculator<S> {
     /// so that drafting is batched and the policy sees how full the pass is. A job that was left
     /// out drafts for itself.
     pub fn draft<'a>(&self, jobs: impl IntoIterator<Item = &'a mut Speculating<S>>) {
+        self.draft_for(jobs, false);
+    }
+
+    /// As [`draft`](Self::draft), for a pass that other work fills. Only a forced policy drafts.
+    pub fn draft_in_full_pass<'a>(&self, jobs: impl IntoIterator<Item = &'a mut Speculating<S>>) {
+        self.draft_for(jobs, true);
+    }
+
+    fn draft_for<'a>(&self, jobs: impl IntoIterator<Item = &'a mut Speculating<S>>, is_full: bool) {
         let mut jobs: Vec<_> = jobs.into_iter().filter(|job| !job.is_done()).collect();
         // A prompt's chunk fills the pass already, and spoils its timing.
-        let has_prompt = jobs.iter().any(|job| job.decoding.state().is_none());
-        let depth = match self.policy {
-            Speculate::Adaptive if has_prompt => 0,
+        let is_full = is_full || jobs.iter().any(|job| job.decoding.state().is_none());
+        let (depth, break_even) = match self.policy {
+            Speculate::Adaptive if is_full || jobs.is_empty() => (0, None),
             Speculate::Adaptive => {
                 let rates: Vec<f64> = jobs.iter_mut().map(|job| job.acceptance().rate()).collect();
-                self.learned().policy.depth(&rates, self.depth)
+                let policy = &self.learned().policy;
+                (policy.depth(&rates, self.depth), policy.break_even(&rates))
             }
-            Speculate::Off | Speculate::Forced => self.depth,
+            Speculate::Off | Speculate::Forced => (self.depth, None),
         };
-        let mut rounds = self.guess(&jobs, depth);
-        if self.policy == Speculate::Adaptive && !has_prompt && !jobs.is_empty() {
+        let mut rounds = self.guess(&jobs, depth, break_even);
+        if self.policy == Speculate::Adaptive && !is_full && !jobs.is_empty() {
             let chances = jobs.iter_mut().zip(&rounds).map(|(job, round)| {
                 round
                     .guesses
@@ -119,27 +130,42 @@ impl<S: State> Speculator<S> {
     }
 
     /// A round for each job, that would verify all its guesses.
-    fn guess(&self, jobs: &[&mut Speculating<S>], depth: usize) -> Vec<Round> {
+    fn guess(
+        &self,
+        jobs: &[&mut Speculating<S>],
+        depth: usize,
+        break_even: Option<f64>,
+    ) -> Vec<Round> {
         let mut rounds: Vec<Round> = jobs.iter().map(|_| Round::default()).collect();
         let requests = jobs.iter().enumerate().filter_map(|(index, job)| {
             // The pass itself gives one more token than it verifies.
-            Some((index, DraftRequest::new(&job.decoding, depth.min(job.decoding.room() - 1))?))
+            let room = job.decoding.room() - 1;
+            let mut request = DraftRequest::new(&job.decoding, depth.min(room))?;
+            request.leeway =
+                break_even.zip(job.acceptance.clone()).map(|(break_even, acceptance)| Leeway {
+                    most: self.depth.min(room),
+                    break_even,
+                    acceptance,
+                });
+            Some((index, request))
         });
         let (indices, requests): (Vec<usize>, Vec<_>) = requests.unzip();
-        let Some(deepest) = requests.iter().map(|request| request.depth).max() else {
+        if requests.is_empty() {
             return rounds;
-        };
+        }
         let start = Instant::now();
         let drafted = self.drafter.draft(&requests);
+        let deepest = drafted.iter().flatten().map(Vec::len).fold(1, usize::max);
         self.learned().policy.record_drafts(jobs.len(), deepest, start.elapsed().as_secs_f64());
         match drafted {
             Ok(drafted) => {
                 for ((index, request), guesses) in indices.into_iter().zip(&requests).zip(drafted) {
                     let is_token = |guess: &Guess| (guess.token as usize) < self.vocab_size;
-                    let round = &mut rounds[index];
-                    round
-                        .guesses
-                        .extend(guesses.into_iter().take(request.depth).take_while(is_token));
+                    let (round, most) = (
+                        &mut rounds[index],
+                        request.leeway.as_ref().map_or(request.depth, |own| own.most),
+                    );
+                    round.guesses.extend(guesses.into_iter().take(most).take_while(is_token));
                     round.width = round.guesses.len();
                 }
             }

@@ -1,9 +1,11 @@
 use std::collections::{BTreeMap, HashMap, hash_map};
 use std::fmt;
-use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::ops::Bound::{Included, Unbounded};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use furcate_core::{Lookup, State, StateStore, Token};
+use furcate_core::{Lookup, Prediction, State, StateStore, Token};
+
+use crate::predicted::{Predicted, nearest};
 
 /// Keeps one model's states under a byte budget, and evicts the least recently used.
 ///
@@ -35,6 +37,8 @@ struct Inner<S> {
     /// Sorted sequences serve as a trie: the one that shares most with a query is next to it.
     entries: BTreeMap<Arc<[Token]>, Entry<S>>,
     by_last_use: BTreeMap<u64, Arc<[Token]>>,
+    /// For some of the entries.
+    predicted: Predicted,
     clock: u64,
     /// How many entries hold each allocation.
     holders: HashMap<usize, usize>,
@@ -52,6 +56,7 @@ impl<S: State> StateCache<S> {
         let inner = Inner {
             entries: BTreeMap::new(),
             by_last_use: BTreeMap::new(),
+            predicted: Predicted::default(),
             clock: 0,
             holders: HashMap::new(),
             stats: CacheStats::default(),
@@ -63,6 +68,11 @@ impl<S: State> StateCache<S> {
     pub fn stats(&self) -> CacheStats {
         let inner = self.lock();
         CacheStats { states: inner.entries.len(), ..inner.stats }
+    }
+
+    /// How many of `tokens` a lookup would serve. This counts as no use.
+    pub fn reusable(&self, tokens: &[Token]) -> usize {
+        self.lock().find(tokens).1.map_or(0, |(state, _)| state.len())
     }
 
     /// Drops every state.
@@ -79,17 +89,9 @@ impl<S: State> StateCache<S> {
 impl<S: State> StateStore<S> for StateCache<S> {
     fn lookup(&self, tokens: &[Token]) -> Lookup<S> {
         let mut inner = self.lock();
-        let nearest = inner.nearest(tokens);
-        let shared = nearest.as_ref().map_or(0, |(_, shared)| *shared);
-        let whole = inner
-            .longest_prefix(&tokens[..shared])
-            .map(|key| (inner.entries[&key].state.clone(), key));
-        // A state that ends at the right place is better than a cut one, which cannot be read.
-        let cut = nearest.filter(|_| shared > whole.as_ref().map_or(0, |(state, _)| state.len()));
-        let cut = cut.and_then(|(key, _)| Some((inner.entries[&key].state.prefix(shared)?, key)));
-
+        let (shared, found) = inner.find(tokens);
         inner.stats.lookups += 1;
-        let state = cut.or(whole).map(|(state, key)| {
+        let state = found.map(|(state, key)| {
             inner.stats.hits += 1;
             inner.stats.reused_tokens += state.len();
             // Every prompt starts alike, and that must not keep a long state alive.
@@ -112,24 +114,50 @@ impl<S: State> StateStore<S> for StateCache<S> {
             inner.add(tokens, state);
         }
         inner.touch(tokens);
-        while inner.stats.bytes > self.budget && inner.remove_oldest() {
-            inner.stats.evictions += 1;
+        inner.shrink(self.budget);
+    }
+
+    fn predictions(&self, tokens: &[Token], top: usize) -> Vec<Prediction> {
+        self.lock().predicted.get(tokens, top)
+    }
+
+    fn insert_predictions(&self, tokens: &[Token], predictions: &[Prediction]) {
+        let inner = &mut *self.lock();
+        if let Some((key, _)) = inner.entries.get_key_value(tokens) {
+            inner.stats.bytes += inner.predicted.insert(key, predictions);
+            inner.shrink(self.budget);
         }
     }
 }
 
+/// A state, and the sequence of the entry that it came from.
+type Found<S> = (S, Arc<[Token]>);
+
 impl<S: State> Inner<S> {
-    fn up_to(&self, tokens: &[Token]) -> Option<&Arc<[Token]>> {
-        Some(self.entries.range::<[Token], _>((Unbounded, Included(tokens))).next_back()?.0)
+    /// How many of `tokens` begin some sequence, and the state that has read the most of them.
+    fn find(&self, tokens: &[Token]) -> (usize, Option<Found<S>>) {
+        let nearest = nearest(&self.entries, tokens);
+        let shared = nearest.map_or(0, |(.., shared)| shared);
+        let whole = self
+            .longest_prefix(&tokens[..shared])
+            .map(|key| (self.entries[&key].state.clone(), key));
+        // A state that ends at the right place is better than a cut one, which cannot be read.
+        let cut = nearest.filter(|_| shared > whole.as_ref().map_or(0, |(state, _)| state.len()));
+        (
+            shared,
+            cut.and_then(|(key, entry, _)| Some((entry.state.prefix(shared)?, key.clone())))
+                .or(whole),
+        )
     }
 
-    /// The sequence that starts with the most of `tokens`, and with how many.
-    fn nearest(&self, tokens: &[Token]) -> Option<(Arc<[Token]>, usize)> {
-        let after = self.entries.range::<[Token], _>((Excluded(tokens), Unbounded)).next();
-        let neighbours = after.map(|(key, _)| key).into_iter().chain(self.up_to(tokens));
-        neighbours
-            .map(|key| (key.clone(), furcate_core::common_length(key, tokens)))
-            .max_by_key(|(_, shared)| *shared)
+    fn shrink(&mut self, budget: usize) {
+        while self.stats.bytes > budget && self.remove_oldest() {
+            self.stats.evictions += 1;
+        }
+    }
+
+    fn up_to(&self, tokens: &[Token]) -> Option<&Arc<[Token]>> {
+        Some(self.entries.range::<[Token], _>((Unbounded, Included(tokens))).next_back()?.0)
     }
 
     /// The longest sequence that `tokens` starts with.
@@ -169,7 +197,7 @@ impl<S: State> Inner<S> {
         let Some((key, entry)) = oldest.and_then(|(_, key)| self.entries.remove_entry(&key)) else {
             return false;
         };
-        self.stats.bytes -= size_of_val(&*key);
+        self.stats.bytes -= size_of_val(&*key) + self.predicted.remove(&key);
         entry.state.allocations(&mut |allocation| {
             if let hash_map::Entry::Occupied(mut holders) = self.holders.entry(allocation.id) {
                 *holders.get_mut() -= 1;

@@ -2,6 +2,7 @@
 
 mod cache;
 mod decide;
+mod predicted;
 
 pub use cache::{CacheStats, StateCache};
 pub use decide::{

@@ -6,7 +6,10 @@ mod race;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use furcate_core::{Completion, DraftModel, Error, Model, Result};
-use furcate_engine::{Engine, GenerateOptions, GenerateRequest, Generator, HeadDrafter, Speculate};
+use furcate_engine::{
+    Engine, GenerateOptions, GenerateRequest, Generator, HeadDrafter, Input, LookupDrafter,
+    Speculate, Start,
+};
 use furcate_report::median;
 use furcate_report::mtp::{GenerationRun, MtpReport, Scenario, Variant, Verification};
 
@@ -16,17 +19,21 @@ use crate::measure::{Pace, check_counts, output_bits, sha256};
 use crate::{Observer, Progress, machine, workloads};
 
 const ARM_ORDER: &str = "The variants of a prompt take turns, pass by pass, without kept states.";
-const VARIANTS: [(&str, &str); 4] = [
+const VARIANTS: [(&str, &str); 6] = [
     ("baseline", "disabled"),
     ("adaptive", "adaptive"),
     ("forced", "forced"),
     ("useless", "adaptive"),
+    ("head", "adaptive"),
+    ("lookup", "adaptive"),
 ];
 
 /// The grid of [`mtp`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct MtpOptions {
+    /// Named requests, instead of the built-in ones. They run greedily.
+    pub prompts: Vec<(String, GenerateRequest)>,
     /// The most tokens to generate for each prompt. An end token stops it sooner.
     pub max_tokens: usize,
     /// The depth of `forced`, and the ceiling of `adaptive`.
@@ -42,6 +49,7 @@ pub struct MtpOptions {
 impl Default for MtpOptions {
     fn default() -> Self {
         Self {
+            prompts: Vec::new(),
             max_tokens: 96,
             depth: None,
             widths: vec![1, 4, 8, 9],
@@ -66,20 +74,21 @@ pub fn mtp(engine: &Engine, options: &MtpOptions, observer: Observer) -> Result<
     check_counts("verified_tokens", &[options.verified_tokens])?;
     check_counts("samples", &[options.samples])?;
     let engine = &engine.without_cache();
-    let prompts = if engine.checkpoint().is_random() { &[][..] } else { &workloads::SPECULATION };
+    let prompts = prompts(engine, options);
     let histories = if engine.model().has_head() { &[true, false][..] } else { &[true] };
 
     let mut report = MtpReport::default();
     report.run = machine::describe(engine, "mtp");
-    report.drafter = engine.generator(&GenerateOptions::default()).drafter().to_owned();
-    report.prompts = prompts.iter().map(|&(name, text)| (name.into(), text.into())).collect();
+    report.drafter = engine.generator(&speculating(Speculate::Forced, None)).drafter().to_owned();
+    report.prompts = prompts.iter().map(|(name, request)| (name.clone(), text(request))).collect();
     report.protocol.arm_order = ARM_ORDER.to_owned();
     (report.protocol.decode_tokens, report.protocol.trials) = (options.max_tokens, options.samples);
     let protocol = &mut report.verification_protocol;
     (protocol.prompt, protocol.widths) = (workloads::CODE.to_owned(), options.widths.clone());
     (protocol.tokens, protocol.trials) = (options.verified_tokens, options.samples);
 
-    let runs = prompts.len() * (1 + histories.len() * options.samples * VARIANTS.len());
+    let variants_of_a_trial = if engine.model().has_head() { VARIANTS.len() + 3 } else { 4 };
+    let runs = prompts.len() * (1 + options.samples * variants_of_a_trial);
     let replays = 1 + options.samples * options.widths.len();
     let steps = runs * options.max_tokens + (replays / 2 + 1) * options.verified_tokens;
     observer(Progress::Estimate(Pace::measure(engine)?.estimate(80 * (runs + replays), steps)))?;
@@ -94,19 +103,20 @@ pub fn mtp(engine: &Engine, options: &MtpOptions, observer: Observer) -> Result<
     }
     report.draft_step_seconds = draft_step_seconds(engine)?;
 
-    for (name, text) in prompts {
-        // Past its end a model only repeats itself, which would flatter any drafter.
-        let mut request = workloads::request(engine, text, options.max_tokens);
-        request.stop.ignore_end_tokens = false;
-        let known = plain(engine, &request)?;
+    for (name, request) in &prompts {
+        let known = plain(engine, request)?;
+        if known.is_repetitive() {
+            report.repetitive_prompts.push(name.clone());
+            continue;
+        }
         for (&history, trial) in
             histories.iter().flat_map(|on| std::iter::repeat(on).zip(0..options.samples))
         {
             let mut scenario = Scenario::default();
-            scenario.set_variants(variants(engine, &request, &known, options.depth, history)?);
+            scenario.set_variants(variants(engine, request, &known, options.depth, history)?);
             scenario.context_size = engine.model().info().context_length;
             (scenario.prompt_characters, scenario.requested_decode_tokens) =
-                (text.chars().count(), options.max_tokens);
+                (text(request).chars().count(), options.max_tokens);
             let mut run = GenerationRun::default();
             let arm = if history { "candidate" } else { "legacy" };
             run.name = format!("{}-{name}-{arm}-{trial}", report.drafter);
@@ -118,6 +128,31 @@ pub fn mtp(engine: &Engine, options: &MtpOptions, observer: Observer) -> Result<
     }
     report.run.complete = true;
     Ok(report)
+}
+
+/// Random weights get none, because their acceptance would mean nothing.
+fn prompts(engine: &Engine, options: &MtpOptions) -> Vec<(String, GenerateRequest)> {
+    let built_in = workloads::SPECULATION
+        .map(|(name, text)| (name.to_owned(), workloads::request(engine, text, 1)));
+    let prompts = if options.prompts.is_empty() { &built_in[..] } else { &options.prompts };
+    let prompts =
+        prompts.iter().filter(|_| !engine.checkpoint().is_random()).map(|(name, given)| {
+            // End tokens count. Past its end a model only repeats itself, which would flatter any drafter.
+            let mut request = GenerateRequest::prompt("");
+            (request.start, request.stop.max_tokens) = (given.start.clone(), options.max_tokens);
+            (name.clone(), request)
+        });
+    prompts.collect()
+}
+
+fn text(request: &GenerateRequest) -> String {
+    match &request.start {
+        Start::Prompt(Input::Text(text)) => text.clone(),
+        Start::Chat(chat) => {
+            chat.messages.last().map(|last| last.content.clone()).unwrap_or_default()
+        }
+        _ => String::new(),
+    }
 }
 
 pub(crate) fn speculating(policy: Speculate, depth: Option<usize>) -> GenerateOptions {
@@ -185,15 +220,30 @@ fn variants(
     depth: Option<usize>,
     history: bool,
 ) -> Result<Vec<Variant>> {
-    let generator = |policy| match HeadDrafter::new(engine.model().clone()) {
+    let [off, adaptive, forced] = [Speculate::Off, Speculate::Adaptive, Speculate::Forced]
+        .map(|policy| speculating(policy, depth));
+    let (plain, useless) = (engine.generator(&off), replaying(engine, known, false, &adaptive));
+    let generators = match HeadDrafter::new(engine.model().clone()) {
+        Err(_) => vec![plain, engine.generator(&adaptive), engine.generator(&forced), useless],
         Ok(head) if !history => {
-            engine.generator_with(head.without_history(), &speculating(policy, depth))
+            let head = head.without_history();
+            vec![
+                plain,
+                engine.generator_with(head.clone().with_lookup(), &adaptive),
+                engine.generator_with(head, &forced),
+            ]
         }
-        _ => engine.generator(&speculating(policy, depth)),
+        Ok(head) => {
+            let alone = [
+                engine.generator_with(head, &adaptive),
+                engine.generator_with(LookupDrafter::default(), &adaptive),
+            ];
+            [plain, engine.generator(&adaptive), engine.generator(&forced), useless]
+                .into_iter()
+                .chain(alone)
+                .collect()
+        }
     };
-    let mut generators =
-        Vec::from([Speculate::Off, Speculate::Adaptive, Speculate::Forced].map(generator));
-    generators.push(replaying(engine, known, false, &speculating(Speculate::Adaptive, depth)));
     let runs = race(generators, request)?.into_iter().zip(VARIANTS);
     Ok(runs.map(|(run, names)| variant(run, names, history)).collect())
 }
@@ -210,7 +260,7 @@ fn variant(run: Finished, (name, policy): (&str, &str), history: bool) -> Varian
     drafts.route = completion.speculation.map_or("plain", |_| "speculative").to_owned();
     if let Some(counters) = completion.speculation {
         let rows = if history { completion.prompt_tokens - 1 } else { 0 };
-        drafts.draft_history_tokens = (run.drafter == "mtp").then_some(rows);
+        drafts.draft_history_tokens = run.drafter.starts_with("mtp").then_some(rows);
         (drafts.draft_model, drafts.rounds) = (Some(run.drafter), Some(counters.rounds));
         (drafts.drafted_tokens, drafts.accepted_draft_tokens) =
             (Some(counters.drafted), Some(counters.accepted));

@@ -198,7 +198,10 @@ pub fn run(args: &Args) -> Result<()> {
         {
             let line = result.map(|completion| Line { id: origin.id.clone(), completion });
             run.emit(&origin, line, |line| readable(line, streams))?;
-            if !warned && generator.drafter() == "mtp" && generator.drafts_are_rarely_right() {
+            if !warned
+                && generator.drafter().starts_with("mtp")
+                && generator.drafts_are_rarely_right()
+            {
                 run.note(MISMATCH);
                 warned = true;
             }

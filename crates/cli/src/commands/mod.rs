@@ -6,3 +6,4 @@ pub mod fit;
 pub mod generate;
 pub mod report;
 pub mod score;
+pub mod serve;

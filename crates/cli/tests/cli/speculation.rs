@@ -51,3 +51,24 @@ fn a_missing_or_foreign_head_is_refused_before_generation() {
     });
     insta::assert_snapshot!(messages.concat());
 }
+
+#[test]
+fn a_head_is_fitted_resumed_and_used() {
+    let folder = Folder::new();
+    let prompts = String::from_iter((0..32).map(|nth| format!("{{\"prompt\": \"{nth}\"}}\n")));
+    folder.write("prompts.jsonl", &prompts).write("bad.jsonl", prompts + "\n{\"prompt\": [99999]}");
+    let fit = |flags: &str| {
+        folder.run(&format!("fit mtp --max-tokens 4 --out head.safetensors --prompts {flags}"))
+    };
+    fit("bad.jsonl").assert_fails(1, "bad.jsonl, line 34: token id 99999");
+    fit("prompts.jsonl --learning-rate 0").assert_fails(2, "--learning-rate: must be above 0");
+    let first = fit("prompts.jsonl --epochs 1").lines().remove(0);
+    fit("prompts.jsonl").assert_fails(1, "--resume");
+    let second = fit("prompts.jsonl --epochs 2 --resume").lines().remove(0);
+    assert_eq!(second["trained_tokens"], 2 * first["trained_tokens"].as_u64().unwrap());
+    fit("prompts.jsonl --resume --learning-rate 1e30")
+        .assert_fails(1, "still holds the last good head");
+    let drafted = folder
+        .run("generate --prompt 1 --max-tokens 9 --speculate forced --drafter head.safetensors");
+    assert_ne!(drafted.lines()[0]["speculation"]["drafted"], 0);
+}

@@ -29,6 +29,39 @@ pub struct Completion {
     /// What was drafted, unless speculation was off.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speculation: Option<Speculation>,
+    /// What the request's [`Detail`] asked for.
+    #[serde(skip)]
+    pub predictions: Predictions,
+}
+
+/// What is reported beside each generated token's own log-probability. It changes no token.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Detail {
+    /// How many of the likeliest tokens are listed at each place.
+    pub top: usize,
+    /// Whether the prompt's tokens are scored too.
+    pub prompt: bool,
+}
+
+/// What a model expected at one place of a sequence.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Prediction {
+    /// The log-probability of the token that stands there.
+    pub log_prob: f32,
+    /// The likeliest tokens and their log-probabilities, best first.
+    pub top: Vec<(Token, f32)>,
+}
+
+/// The answer to a [`Detail`].
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Predictions {
+    /// One for each of the prompt's tokens but the first, if those are scored.
+    pub prompt: Vec<Prediction>,
+    /// One for each generated token, unless `top` is zero.
+    pub output: Vec<Prediction>,
 }
 
 impl Completion {
@@ -72,4 +105,6 @@ pub struct Piece {
     pub tokens: Vec<Token>,
     /// The model's own log-probability of each.
     pub log_probs: Vec<f32>,
+    /// Those of the new tokens, and in the first piece those of the prompt.
+    pub predictions: Predictions,
 }

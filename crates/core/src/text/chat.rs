@@ -31,9 +31,7 @@ impl Message {
             ))),
         })?;
         let content = |content: &Json| match content {
-            Json::Array(_) => {
-                Ok(content.each(|part| part.required("text", Json::as_str))?.concat())
-            }
+            Json::Array(_) => Ok(content.each(text_part)?.concat()),
             _ => content.as_str().map(str::to_owned),
         };
         let content = match json.get("tool_calls") {
@@ -43,6 +41,16 @@ impl Message {
         let mut fields: Map<String, Value> = json.to("a message")?;
         fields.retain(|name, _| name != "role" && name != "content");
         Ok(Self { role: role.to_owned(), content, fields })
+    }
+}
+
+fn text_part(part: &Json) -> Result<&str> {
+    match part.optional("type", Json::as_str)? {
+        None | Some("text") => part.required("text", Json::as_str),
+        Some(other) => Err(Error::new(
+            ErrorKind::Unsupported,
+            format!("a part of type {other:?} is not implemented; send text"),
+        )),
     }
 }
 
@@ -69,6 +77,7 @@ impl Chat {
 #[derive(Clone, Debug)]
 pub struct ChatTemplate {
     template: TextTemplate,
+    source: String,
     /// Whether the template looks for reasoning inside an assistant's content.
     splits_reasoning: bool,
 }
@@ -84,7 +93,12 @@ impl ChatTemplate {
         })?;
         let splits_reasoning =
             source.contains("split('</think>')") && source.contains("reasoning_content");
-        Ok(Self { template, splits_reasoning })
+        Ok(Self { template, source, splits_reasoning })
+    }
+
+    /// Its Jinja source.
+    pub fn source(&self) -> &str {
+        &self.source
     }
 
     /// The prompt, up to where the assistant's reply begins.

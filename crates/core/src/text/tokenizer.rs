@@ -77,6 +77,26 @@ impl Tokenizer {
         Ok(encoding.map_err(failed)?.get_ids().to_vec())
     }
 
+    /// Whether `text` surely has more than `most` tokens. It stops reading as soon as that is so,
+    /// and does not read a text that is quick to tokenize whole.
+    pub fn is_far_longer(&self, mut text: &str, most: usize) -> bool {
+        const SLICE: usize = 16 << 10;
+        /// More than a cut adds.
+        const SLACK: usize = 64;
+        if text.len() <= most.saturating_mul(8).saturating_add(SLICE) {
+            return false;
+        }
+        let mut count = 0;
+        while count <= most && !text.is_empty() {
+            let slice;
+            (slice, text) = text.split_at(text.floor_char_boundary(SLICE));
+            count += self
+                .encode(&Prompt::markup(slice))
+                .map_or(0, |tokens| tokens.len().saturating_sub(SLACK));
+        }
+        count > most
+    }
+
     /// The text of `tokens`, added ones included. An id without a token gives nothing.
     pub fn decode(&self, tokens: &[Token]) -> Result<String> {
         self.0.tokenizer.decode(tokens, false).map_err(failed)

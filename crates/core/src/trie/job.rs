@@ -62,6 +62,11 @@ impl<S: State> TrieJob<S> {
         self.computed
     }
 
+    /// The tokens that a store could spare it.
+    pub fn trunk_tokens(&self) -> Vec<Token> {
+        self.tokens(self.trunk())
+    }
+
     /// The edges that every path starts with, up to the first one that is read.
     fn trunk(&self) -> &[usize] {
         let edges = &self.trie.edges;

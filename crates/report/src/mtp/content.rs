@@ -135,7 +135,18 @@ impl Content for MtpReport {
     fn remark(&self) -> Option<String> {
         let random = " Random weights give costs only. For acceptance and speed-ups, name a model.";
         let random = if self.run.random_weights { random } else { "" };
-        (!self.drafter.is_empty()).then(|| format!("The drafter is {}.{random}", self.drafter))
+        let helped = self.trials().iter().any(|trials| trials.policy == "head");
+        let helped = if helped {
+            " Lookup helps it in `adaptive`; `head` and `lookup` are each alone."
+        } else {
+            ""
+        };
+        let left_out = match &self.repetitive_prompts[..] {
+            [] => String::new(),
+            names => format!(" Left out for only repeating itself: {}.", names.join(", ")),
+        };
+        (!self.drafter.is_empty())
+            .then(|| format!("The drafter is {}.{helped}{random}{left_out}", self.drafter))
     }
 
     fn charts(&self) -> Vec<Chart> {

@@ -23,6 +23,9 @@ pub struct MtpReport {
     pub draft_step_seconds: Option<f64>,
     /// Each prompt's text, by name.
     pub prompts: BTreeMap<String, String>,
+    /// Those that were left out, because their output only repeats itself.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repetitive_prompts: Vec<String>,
     /// How generation was measured.
     pub protocol: Protocol,
     /// Random weights give none, because their acceptance would mean nothing.
@@ -105,7 +108,8 @@ pub struct Scenario {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Variant {
-    /// `baseline`, `adaptive`, `forced`, or `useless`: adaptive, with guesses that are all wrong.
+    /// `baseline`, `adaptive` or `forced`; or adaptive with another drafter: `useless`, whose
+    /// guesses are all wrong, the `head` alone, or `lookup` alone.
     pub name: String,
     /// `disabled`, `adaptive` or `forced`.
     pub policy: String,

@@ -1,0 +1,71 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use furcate_engine::{DecideOptions, GenerateOptions};
+
+type Observer = Arc<dyn Fn(&Served) + Send + Sync>;
+
+/// How a [`Server`](crate::Server) answers. The engine's own limits say how much runs at once.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct ServeOptions {
+    /// What `Authorization: Bearer` must hold, on every route but `/health`.
+    pub api_key: Option<String>,
+    /// The origins whose pages may call the server. `*` is any.
+    pub cors_origins: Vec<String>,
+    /// The most requests that wait or run. Further ones get 429.
+    pub queue: usize,
+    /// The most tokens of a chat's reply, where the request names no limit.
+    pub chat_max_tokens: usize,
+    /// How long stopping waits for the requests under way.
+    pub grace: Duration,
+    /// The prompts of `/v1/systemone`.
+    pub decide: DecideOptions,
+    /// Scheduling and speculation.
+    pub generate: GenerateOptions,
+    pub(crate) observer: Option<Observer>,
+}
+
+/// One request that got its status. It holds nothing that the client wrote.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Served<'a> {
+    /// The route, or `other`.
+    pub route: &'a str,
+    /// The HTTP status.
+    pub status: u16,
+    /// The time to the reply's start.
+    pub elapsed: Duration,
+}
+
+impl ServeOptions {
+    /// Calls `observer` for each request, as for a log.
+    pub fn on_request(&mut self, observer: impl Fn(&Served) + Send + Sync + 'static) {
+        self.observer = Some(Arc::new(observer));
+    }
+}
+
+impl Default for ServeOptions {
+    fn default() -> Self {
+        Self {
+            api_key: None,
+            cors_origins: Vec::new(),
+            queue: 256,
+            chat_max_tokens: 4096,
+            grace: Duration::from_secs(30),
+            decide: DecideOptions::default(),
+            generate: GenerateOptions::default(),
+            observer: None,
+        }
+    }
+}
+
+/// Leaves the key out.
+impl fmt::Debug for ServeOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("ServeOptions");
+        fields.field("cors_origins", &self.cors_origins).field("queue", &self.queue);
+        fields.field("generate", &self.generate).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,113 @@
+//! The routes, and what every request goes through.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Router;
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::header::{AUTHORIZATION, RETRY_AFTER};
+use axum::http::{HeaderValue, Method, StatusCode};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use furcate_core::{Error, Model, Result};
+use serde_json::json;
+use subtle::ConstantTimeEq;
+use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
+
+use crate::refusal::{Refusal, json_reply};
+use crate::service::Service;
+use crate::{Served, metrics, openai, system_one, tokenizer};
+
+pub(crate) type Shared = State<Arc<Service>>;
+
+pub(crate) fn router(service: Arc<Service>) -> Result<Router> {
+    let refuse = |status, message| async move || Refusal::new(status, message);
+    let router = Router::new()
+        .route("/v1/systemone", post(system_one::answer))
+        .route("/v1/completions", post(openai::complete))
+        .route("/v1/chat/completions", post(openai::chat))
+        .route("/v1/models", get(models))
+        .route("/tokenizer_info", get(tokenizer::info))
+        .route("/tokenize", post(tokenizer::tokenize))
+        .route("/detokenize", post(tokenizer::detokenize))
+        .route("/health", get(async || json_reply(json!({"status": "ok"}))))
+        .route("/metrics", get(metrics::page))
+        .fallback(refuse(
+            StatusCode::NOT_FOUND,
+            "there is no such route; try /v1/systemone, /v1/completions or /v1/chat/completions",
+        ))
+        .method_not_allowed_fallback(refuse(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "this route takes another method",
+        ))
+        .layer(from_fn_with_state(service.clone(), guard));
+    Ok(cors(&service.options.cors_origins)?
+        .into_iter()
+        .fold(router, Router::layer)
+        .with_state(service))
+}
+
+fn cors(origins: &[String]) -> Result<Option<CorsLayer>> {
+    let allowed = if origins.is_empty() {
+        return Ok(None);
+    } else if origins.iter().any(|origin| origin == "*") {
+        AllowOrigin::any()
+    } else {
+        let origins = origins.iter().map(|origin| {
+            let value = HeaderValue::from_str(origin.trim_end_matches('/'))
+                .ok()
+                .filter(|_| origin.contains("://"));
+            value.ok_or_else(|| {
+                Error::input(format!(
+                    "{origin:?} is no origin; write it as https://example.com, or *"
+                ))
+            })
+        });
+        AllowOrigin::list(origins.collect::<Result<Vec<_>>>()?)
+    };
+    let layer = CorsLayer::new().allow_origin(allowed).allow_methods([Method::GET, Method::POST]);
+    Ok(Some(layer.allow_headers(AllowHeaders::mirror_request()).expose_headers([RETRY_AFTER])))
+}
+
+/// Checks the key, words any refusal for its route, and counts the reply.
+async fn guard(State(service): Shared, request: Request, next: Next) -> Response {
+    let (start, matched) = (Instant::now(), request.extensions().get::<MatchedPath>().cloned());
+    let route = matched.as_ref().map_or("other", MatchedPath::as_str);
+    let mut response = match service.options.api_key.as_ref().filter(|_| route != "/health") {
+        Some(key) if !holds_key(&request, key) => Refusal::new(
+            StatusCode::UNAUTHORIZED,
+            "the API key is missing or wrong; send it as `Authorization: Bearer KEY`",
+        )
+        .into_response(),
+        _ => next.run(request).await,
+    };
+    if let Some(refusal) = response.extensions_mut().remove::<Refusal>() {
+        response = refusal.reply(route);
+    }
+    let served = Served { route, status: response.status().as_u16(), elapsed: start.elapsed() };
+    service.metrics.count(&served);
+    service.options.observer.iter().for_each(|observer| observer(&served));
+    response
+}
+
+fn holds_key(request: &Request, key: &str) -> bool {
+    let credentials =
+        request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    credentials.is_some_and(|(scheme, given)| {
+        scheme.eq_ignore_ascii_case("bearer")
+            && given.trim().as_bytes().ct_eq(key.as_bytes()).into()
+    })
+}
+
+async fn models(State(service): Shared) -> Response {
+    let name = &service.engine.model().info().name;
+    // A checkpoint does not say when it came out, so this is the day that it was loaded.
+    let loaded = time::UtcDateTime::from_unix_timestamp(service.started as i64)
+        .map(|time| time.date().to_string());
+    json_reply(json!({
+        "object": "list",
+        "data": [{"id": name, "object": "model", "created": service.started, "owned_by": "furcate"}],
+        "models": [{"name": name, "description": "Served by furcate, under any model name.", "release_date": loaded.ok()}],
+    }))
+}

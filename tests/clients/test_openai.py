@@ -1,0 +1,51 @@
+import json
+import subprocess
+
+import openai
+import pytest
+from conftest import BINARY, FIXTURES
+
+MODEL = str(FIXTURES / "qwen3.5-mtp")
+MESSAGES = [{"role": "user", "content": "The lamp"}]
+
+
+@pytest.fixture
+def client(serve):
+    return openai.OpenAI(base_url=serve(MODEL, "--api-key", "sesame").url + "/v1", api_key="sesame")
+
+
+def generate(*flags):
+    return json.loads(subprocess.check_output([BINARY, "generate", "--model", MODEL, *flags]))
+
+
+def test_completions_equal_the_command_and_their_stream(client):
+    settings = {"model": "any", "prompt": ["The", "One reply"], "seed": 7, "n": 2, "logprobs": 2}
+    whole = client.completions.create(**settings)
+    expected = generate("--prompt", "One reply", "--temperature", "1", "--seed", "8", "--max-tokens", "16")
+    assert (whole.choices[3].text, whole.choices[3].finish_reason) == (expected["text"], "length")
+    assert whole.choices[3].logprobs.token_logprobs == pytest.approx(expected["logprobs"], rel=1e-7)
+    chunks = list(client.completions.create(**settings, stream=True, stream_options={"include_usage": True}))
+    for choice in whole.choices:
+        parts = [part for chunk in chunks for part in chunk.choices if part.index == choice.index]
+        assert "".join(part.text for part in parts) == choice.text
+        assert [top for part in parts[:-1] for top in part.logprobs.top_logprobs] == choice.logprobs.top_logprobs
+    assert chunks[-1].usage.completion_tokens == whole.usage.completion_tokens == 64
+
+
+def test_chat_equals_the_command_and_its_stream(client):
+    settings = {"model": "any", "messages": MESSAGES, "temperature": 0, "max_completion_tokens": 20, "stop": "noon"}
+    choice = client.chat.completions.create(**settings, logprobs=True, top_logprobs=3).choices[0]
+    assert choice.message.content == generate("--chat", "The lamp", "--max-tokens", "20", "--stop", "noon")["text"]
+    assert all(len(one.top_logprobs) == 3 and one.top_logprobs[0].token == one.token for one in choice.logprobs.content)
+    with client.chat.completions.stream(**settings) as stream:
+        streamed = stream.get_final_completion().choices[0]
+    assert (streamed.message.content, streamed.finish_reason) == (choice.message.content, choice.finish_reason)
+
+
+def test_the_model_list_and_errors(client):
+    assert [model.id for model in client.models.list()] == [MODEL]
+    with pytest.raises(openai.BadRequestError) as refusal:
+        client.chat.completions.create(model="any", messages=MESSAGES, logit_bias={"1": 5})
+    assert refusal.value.param == "logit_bias"
+    with pytest.raises(openai.AuthenticationError):
+        client.with_options(api_key="sesamf").models.list()
