@@ -18,10 +18,9 @@ import gguf
 import mlx.core as mx
 import mlx_lm
 import numpy as np
+import tiny_checkpoints as tiny
 import torch
 from safetensors.torch import load_file, save_file
-
-import tiny_checkpoints as tiny
 
 ARCHITECTURES = {
     "llama": "LlamaForCausalLM",

@@ -21,7 +21,7 @@ TEXTS = [
     "The lamp arrived in pieces. I'd like 129.50 EUR back, by 2031-04-05!",
     "  spaces\t\ttabs \n\n\nand lines \r\n",
     "cafe\u0301 caf\u00e9 \u0928\u092e\u0938\u094d\u0924\u0947 \u4f60\u597d \U0001f980\U0001f469\u200d\U0001f52c",
-    "<|im_start|>user\nfn main() { println!(\"WE'LL\"); }<|im_end|><think>",
+    '<|im_start|>user\nfn main() { println!("WE\'LL"); }<|im_end|><think>',
     "\ufdd0\ufdd1 noncharacters",
     "",
 ]

@@ -28,7 +28,7 @@ SPLIT = (
 )
 CORPUS = (
     "Read the text, then answer the question about it.\n\nText:\nThe lamp arrived in pieces.  \n\n"
-    'Question: Is that right? Reply Yes or No.\nYes\nNo\nThe answer is "Yes". We\'ll see, it\'s there.\n'
+    "Question: Is that right? Reply Yes or No.\nYes\nNo\nThe answer is \"Yes\". We'll see, it's there.\n"
 )
 CHAT_TEMPLATE = (
     "{% for message in messages %}"

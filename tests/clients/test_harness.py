@@ -23,8 +23,8 @@ metric_list: [{metric: acc}]
 
 
 @pytest.mark.parametrize(("model", "reads"), [("qwen3", 1), ("qwen3.5", 2)])
-@pytest.mark.parametrize("together", ["batch_size=1", "batch_size=8,num_concurrent=4"])
-def test_log_likelihoods_equal_scores_and_contexts_are_not_read_again(serve, tmp_path, model, reads, together):
+@pytest.mark.parametrize(("batch", "calls"), [(1, 1), (8, 4)])
+def test_log_likelihoods_equal_scores_and_contexts_are_not_read_again(serve, tmp_path, model, reads, batch, calls):
     draw = random.Random(0)
     # Two choices start alike, so the first fork that the server sees may not be the context's end.
     choices = [" in pieces today", " in pieces now", " right", " there", " no"]
@@ -34,9 +34,9 @@ def test_log_likelihoods_equal_scores_and_contexts_are_not_read_again(serve, tmp
     (tmp_path / "local.yaml").write_text(TASK)
     server = serve(str(FIXTURES / model))
     harness = [sys.executable, "-m", "lm_eval", "--model", "local-completions", "--tasks", "local", "--log_samples"]
-    settings = f"base_url={server.url}/v1/completions,tokenizer_backend=remote,{together}"
+    settings = f"base_url={server.url}/v1/completions,tokenizer_backend=remote,num_concurrent={calls}"
     environment = os.environ | {"HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}
-    flags = ["--model_args", settings, "--include_path", ".", "--output_path", "out"]
+    flags = ["--model_args", settings, "--batch_size", str(batch), "--include_path", ".", "--output_path", "out"]
     subprocess.run(harness + flags, cwd=tmp_path, env=environment, check=True)
 
     samples = map(json.loads, next(tmp_path.glob("out/**/samples_*")).read_text().splitlines())

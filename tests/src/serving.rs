@@ -325,8 +325,15 @@ fn echo_lists_the_prompt_and_one_token_even_an_end_token_and_keeps_the_larger_of
 fn bench_decode_gets_the_same_texts_from_outside() {
     let (engine, mut options) = (open("qwen3.5-mtp"), DecodeOptions::default());
     (options.max_tokens, options.waves, options.samples) = (12, vec![3], 1);
-    options.prompts = ["greedy", "sampled"].map(str::to_owned).into_iter().zip(crate::speculation::sentences()).collect();
-    options.prompts[1].1.start = furcate_engine::Start::Chat(furcate_engine::Chat::new([furcate_engine::Message::new("user", "Hi")]));
+    options.prompts = ["greedy", "sampled"]
+        .map(str::to_owned)
+        .into_iter()
+        .zip(crate::speculation::sentences())
+        .collect();
+    options.prompts[1].1.start =
+        furcate_engine::Start::Chat(furcate_engine::Chat::new([furcate_engine::Message::new(
+            "user", "Hi",
+        )]));
     let server = Served::new(&engine, |options| options.api_key = Some("sesame".into()));
     let mut remote = Remote::new(format!("http://{}/v1/", server.0.address()));
     assert!(

@@ -3,6 +3,7 @@
 use furcate_core::{Error, Input, Result, Usage};
 use furcate_engine::{Engine, GenerateRequest, Schedule, ScoreRequest, Speculate, Start, Strategy};
 use furcate_report::batching::{BatchingReport, Comparison, ModelReport};
+use serde_json::{Value, json};
 
 use crate::measure::{Pace, Sample, alternate, check_counts, peak_mb, sample, seconds, sha256};
 use crate::{Observer, Progress, machine, workloads};
@@ -21,6 +22,36 @@ pub struct Task {
 enum Examples {
     Choice(Vec<ScoreRequest>),
     Generation(Vec<(GenerateRequest, Option<String>)>),
+}
+
+impl Examples {
+    /// A hash of the texts, which other projects' snapshots rely on staying the same.
+    fn digest(&self) -> String {
+        let input = |input: &Input| match input {
+            Input::Text(text) => json!(text),
+            Input::Tokens(tokens) => json!(tokens),
+            _ => Value::Null,
+        };
+        let start = |start: &Start| match start {
+            Start::Prompt(prompt) => input(prompt),
+            Start::Chat(chat) => {
+                chat.messages.iter().map(|turn| json!([turn.role, turn.content])).collect()
+            }
+            _ => Value::Null,
+        };
+        let all: Value = match self {
+            Self::Choice(all) => all
+                .iter()
+                .map(|own| {
+                    Value::from_iter([&own.context].into_iter().chain(&own.choices).map(input))
+                })
+                .collect(),
+            Self::Generation(all) => {
+                all.iter().map(|(own, _)| json!([start(&own.start), own.stop.max_tokens])).collect()
+            }
+        };
+        sha256(all.to_string())
+    }
 }
 
 /// The grid of [`batching`].
@@ -263,7 +294,7 @@ impl Task {
             Arm::Generation(schedule) => ("generation".into(), schedule.to_string()),
         };
         (row.task, row.batch_size, row.examples) = (self.name.clone(), batch_size, self.len());
-        row.scope = sha256(format!("{:?}", self.examples));
+        row.scope = self.examples.digest();
         row.set_samples(seconds(serial), seconds(batched));
         row.changed_predictions = changed(&|a, b| a.prediction != b.prediction);
         row.max_logprob_delta = deltas.max_by(f32::total_cmp).map(f64::from);

@@ -2,14 +2,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use furcate_batching::{JobId, Schedule, Scheduler};
-use furcate_core::{Completion, Piece, Result, Token, Usage, common_length};
+use furcate_core::{Completion, Piece, Result, Usage, common_length};
 use furcate_model_qwen::{Qwen, QwenState};
 use furcate_speculative::{
     Drafter, HeadDrafter, LookupDrafter, Speculate, SpeculateOptions, Speculator,
 };
 use furcate_state_cache::Reply;
 
-use crate::work::{Either, Running};
+use crate::work::{Either, Running, Unread};
 use crate::{Engine, GenerateRequest, Work};
 
 /// A request does not wait for another to save fewer tokens than this.
@@ -45,7 +45,7 @@ pub struct Generator {
     engine: Engine,
     scheduler: Scheduler<Arc<Qwen>, Running>,
     /// The prompts that are not read yet, if requests wait for each other.
-    prompts: Option<BTreeMap<JobId, Vec<Token>>>,
+    prompts: Option<BTreeMap<JobId, Unread>>,
     speculator: Speculator<QwenState>,
     unread: std::vec::IntoIter<(JobId, Result<Event>)>,
 }
@@ -185,12 +185,12 @@ impl Generator {
         let (prompts, cache) = (self.prompts.as_ref(), self.engine.cache.as_ref());
         let waits = |id: JobId, started: &[JobId]| {
             let (prompts, own) = (prompts?, prompts?.get(&id)?);
-            let others = started.iter().filter_map(|other| prompts.get(other));
+            let others = started.iter().filter_map(|other| Some(&prompts.get(other)?.tokens));
             let shared = others.filter_map(|other| {
-                Some(common_length(own, other)).filter(|shared| 2 * shared >= other.len())
+                Some(common_length(&own.tokens, other)).filter(|shared| 2 * shared >= other.len())
             });
             let shared = shared.max().filter(|&shared| shared >= WORTH_WAITING)?;
-            Some(shared >= cache?.reusable(own) + WORTH_WAITING)
+            Some(shared >= own.cached(cache?) + WORTH_WAITING)
         };
         let (mut drafting, mut is_full) = (Vec::new(), false);
         for (_, job) in self.scheduler.admit_unless(|id, started| waits(id, started) == Some(true))

@@ -1,13 +1,13 @@
 //! Requests of either kind as jobs, so that they can share passes.
 
 use furcate_core::{
-    Decoding, Error, ErrorKind, Forest, Input, Job, Output, Result, Token, TrieJob,
-    check_request_bytes, check_request_tokens,
+    Decoding, Detail, Error, ErrorKind, Forest, Input, Job, Output, Result, StateStore, Token,
+    TrieJob, check_request_bytes, check_request_tokens,
 };
 use furcate_heads::HeadJob;
 use furcate_model_qwen::QwenState;
 use furcate_speculative::Speculating;
-use furcate_state_cache::{Decider, Plan, Reply, Request};
+use furcate_state_cache::{Decider, Plan, Reply, Request, StateCache};
 
 use crate::decide::Split;
 use crate::{Engine, GenerateRequest, Start};
@@ -16,8 +16,25 @@ use crate::{Engine, GenerateRequest, Start};
 /// Any thread can make one, which keeps that work away from the thread that runs the model.
 pub struct Work {
     pub(crate) job: Either<Decoding<QwenState>>,
-    /// The tokens that the cache could spare it.
-    pub(crate) prompt: Vec<Token>,
+    pub(crate) prompt: Unread,
+}
+
+/// The tokens that the cache could spare a request.
+pub(crate) struct Unread {
+    pub tokens: Vec<Token>,
+    detail: Detail,
+}
+
+impl Unread {
+    /// How many of them it would spare now.
+    pub fn cached(&self, cache: &StateCache<QwenState>) -> usize {
+        let usable = if self.detail.prompt {
+            cache.predictions(&self.tokens, self.detail.top).len()
+        } else {
+            self.tokens.len()
+        };
+        cache.reusable(&self.tokens[..usable])
+    }
 }
 
 pub(crate) enum Either<G> {
@@ -77,7 +94,10 @@ impl Engine {
         check_request_bytes(job.peak_bytes(), self.limits().memory_bytes)?;
         let job =
             self.store().into_iter().fold(job.with_detail(request.detail), Decoding::with_store);
-        Ok(Work { job: Either::Generating(job.into()), prompt })
+        Ok(Work {
+            job: Either::Generating(job.into()),
+            prompt: Unread { tokens: prompt, detail: request.detail },
+        })
     }
 
     /// Tokenizes and checks questions about one text. They get the bits of [`decide`](Self::decide).
@@ -90,10 +110,13 @@ impl Engine {
             Ok((self.store().into_iter().fold(job, TrieJob::with_store), plan))
         });
         let readout = readout.transpose()?;
-        let prompt = readout.as_ref().map(|(job, _)| job.trunk_tokens()).unwrap_or_default();
+        let tokens = readout.as_ref().map(|(job, _)| job.trunk_tokens()).unwrap_or_default();
         let deciding =
             Deciding { request: request.clone(), readout, heads, head_tokens, reading: false };
-        Ok(Work { job: Either::Deciding(deciding.into()), prompt })
+        Ok(Work {
+            job: Either::Deciding(deciding.into()),
+            prompt: Unread { tokens, detail: Detail::default() },
+        })
     }
 }
 

@@ -60,7 +60,7 @@ pub(crate) fn config(name: &str) -> Result<Config> {
     };
     let tiny = shape.name.starts_with("tiny");
     let (vocab_size, context_length, theta) = match shape.model_type {
-        _ if tiny => (1024, 4096, 1e4),
+        _ if tiny => (1024, 16_384, 1e4),
         "qwen2" => (151_936, 32_768, 1e6),
         "qwen3" | "qwen3_moe" => (151_936, 40_960, 1e6),
         _ => (248_320, 262_144, 1e7),

@@ -22,7 +22,9 @@ def run(model: Any, rows: int, tokens: int, cache: Any = None, read: int = 1) ->
 def time_all(model: Any) -> None:
     def report(workload: str, tokens: int, settings: str = "") -> None:
         rate = tokens / (time.perf_counter() - start)
-        print(json.dumps({"workload": workload, "settings": f"{model.dtype}{settings}", "rate": rate, "version": VERSION}))
+        print(
+            json.dumps({"workload": workload, "settings": f"{model.dtype}{settings}", "rate": rate, "version": VERSION})
+        )
 
     run(model, 1, 32)
     start = time.perf_counter()
