@@ -140,9 +140,10 @@ fn a_fit_resumes_after_a_torn_record_and_an_error_keeps_the_last_good_head() {
             (options.resume, options.epochs, options.learning_rate) = (true, 9, 1e30)
         }),
     ];
+    fs::remove_file(corpus_path(&head)).unwrap();
+    errors.push(fit_with(&head, 32, |options| options.resume = true));
     #[cfg(target_os = "linux")]
     {
-        fs::remove_file(corpus_path(&head)).unwrap();
         std::os::unix::fs::symlink("/dev/full", corpus_path(&head)).unwrap();
         assert!(fit_with(&head, 32, |_| {}).unwrap_err().to_string().contains("free some space"));
     }

@@ -16,7 +16,7 @@ use crate::support::*;
 const TOPICS: [&str; 3] = ["lamp", "1234", "QQ?!"];
 
 static FITTED: LazyLock<Fitted> =
-    LazyLock::new(|| open("qwen3.5").fit(&[question()], &examples(0), &mut |_| {}).unwrap());
+    LazyLock::new(|| open("qwen3.5").fit_heads(&[question()], &examples(0), &mut |_| {}).unwrap());
 
 fn question() -> Question {
     Question::choice("topic", "Which?", ["x", "y", "z"])

@@ -181,7 +181,7 @@ fn a_full_queue_says_when_to_retry_and_a_client_that_leaves_frees_its_place() {
     let first =
         server.send("POST /v1/completions", ENDLESS.replace("\"stream\": true", "\"n\": 40"));
     server.wait_for("passes_total", 1);
-    let refused = server.call("POST /v1/systemone", questions("a").to_string());
+    let refused = server.call("POST /v1/systemone", vec![b' '; 12 << 20]);
     assert!(
         refused.status == 429 && refused.headers.contains("retry-after: 1"),
         "{}",
@@ -274,8 +274,9 @@ fn heads_and_an_adapter_answer_as_in_the_library() {
     let asked = [Question::noul("even", "Is it even?"), Question::noul("q", "Is it broken?")];
     let examples =
         Vec::from_iter((0..20).map(|nth| Example::new(nth.to_string(), [Some(nth % 2)])));
-    let engine =
-        engine.with_heads(engine.fit(&asked[..1], &examples, &mut |_| {}).unwrap().heads).unwrap();
+    let engine = engine
+        .with_heads(engine.fit_heads(&asked[..1], &examples, &mut |_| {}).unwrap().heads)
+        .unwrap();
     let decider = engine.decider(&Default::default()).unwrap();
     let expected = engine
         .without_cache()

@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use furcate_core::{Error, Result};
+use furcate_core::{Error, ErrorKind, Result};
 use serde_json::Value;
 use ureq::http::Response;
 use ureq::tls::{RootCerts, TlsConfig};
@@ -96,6 +96,6 @@ impl Client {
     }
 
     pub fn failed(&self, route: &str, cause: impl fmt::Display) -> Error {
-        Error::input(format!("{}{route}: {cause}", self.root))
+        Error::new(ErrorKind::Io, format!("{}{route}: {cause}", self.root))
     }
 }

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::time::Instant;
 
 use furcate_core::random::Stream;
-use furcate_core::{Error, Model, Result};
+use furcate_core::{Error, ErrorKind, Model, Result};
 use furcate_engine::{Device, Engine, Readout};
 use furcate_report::latency::{LatencyReport, Row};
 use furcate_report::median;
@@ -71,8 +71,9 @@ pub fn latency(
         .try_for_each(|&length| engine.model().info().check_length(length))?;
     let mut serve = ServeOptions::default();
     serve.decide.readout = Readout::Verify;
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
-        .map_err(|error| Error::input(format!("cannot listen on loopback: {error}")))?;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(|error| {
+        Error::new(ErrorKind::Io, format!("cannot listen on loopback: {error}"))
+    })?;
     let server = Server::start(engine, listener, &serve)?;
     let client = Client::new(&Remote::new(format!("http://{}", server.address())));
 

@@ -21,6 +21,8 @@ pub enum ErrorKind {
     Device,
     /// A chat or prompt template is broken, or refused its input.
     Template,
+    /// A file or a socket cannot be read or written.
+    Io,
     /// A model returned something that it must not.
     Model,
 }

@@ -90,7 +90,7 @@ impl Engine {
     }
 
     /// Fits a linear head for each question on the model's hidden states.
-    pub fn fit(
+    pub fn fit_heads(
         &self,
         questions: &[Question],
         examples: &[Example],

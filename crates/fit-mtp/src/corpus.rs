@@ -1,16 +1,17 @@
 //! The model's continuations with their hidden states, in a file, because they outgrow memory.
 //!
-//! A line of JSON has the format's version and what the file was made from. Each record has four
+//! A line of JSON has the format's version, an id, and what the file was made from. Each record has four
 //! u32 (its prompt's index, the prompt's length, the count of tokens, and the milliseconds that it
 //! added to the fit), then the tokens as u32 and the hidden rows as bf16, all little-endian. An
 //! output that was left out has no tokens.
 
 use std::fs::{File, TryLockError};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use furcate_core::{Error, ModelInfo, Result, Token};
+use furcate_core::{Error, ErrorKind, ModelInfo, Result, Token};
 use furcate_model_qwen::training::Sequence;
 use half::bf16;
 use serde_json::{Value, json};
@@ -22,6 +23,8 @@ pub(crate) struct Corpus {
     path: PathBuf,
     width: usize,
     end: u64,
+    /// Tells it from an earlier one of the same prompts.
+    pub id: u64,
     pub records: Vec<Record>,
     /// What making it took.
     pub elapsed: Duration,
@@ -46,7 +49,7 @@ pub(crate) fn unwritable(path: &Path, error: &io::Error) -> Error {
     } else {
         ""
     };
-    Error::input(format!("cannot write to {} ({error}){remedy}", path.display()))
+    Error::new(ErrorKind::Io, format!("cannot write to {} ({error}){remedy}", path.display()))
 }
 
 impl Corpus {
@@ -66,6 +69,7 @@ impl Corpus {
             path,
             width: info.hidden_size,
             end: 0,
+            id: RandomState::new().hash_one(()),
             records: Vec::new(),
             elapsed: Duration::ZERO,
         };
@@ -76,8 +80,10 @@ impl Corpus {
             corpus.file.set_len(corpus.end).map_err(|error| unwritable(&corpus.path, &error))?;
         }
         if corpus.end == 0 {
-            corpus
-                .write(format!("{}\n", json!({"version": VERSION, "source": source})).as_bytes())?;
+            corpus.write(
+                format!("{}\n", json!({"version": VERSION, "id": corpus.id, "source": source}))
+                    .as_bytes(),
+            )?;
         }
         Ok(corpus)
     }
@@ -102,7 +108,7 @@ impl Corpus {
         {
             return Err(refusal(&format!("the {part} changed since it was started")));
         }
-        self.end = line.len() as u64;
+        (self.end, self.id) = (line.len() as u64, header["id"].as_u64().unwrap_or(0));
         // What is left over is the record that an interruption tore.
         while self.end + 16 <= length {
             let head = self.words(self.end, 4)?;
@@ -184,6 +190,6 @@ impl Corpus {
     }
 
     fn unreadable(&self, error: &io::Error) -> Error {
-        Error::input(format!("cannot read {} ({error})", self.path.display()))
+        Error::new(ErrorKind::Io, format!("cannot read {} ({error})", self.path.display()))
     }
 }

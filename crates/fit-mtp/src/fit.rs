@@ -66,9 +66,15 @@ pub fn fit(
     let resumed = (options.resume && head.exists())
         .then(|| HeadTrainer::open(checkpoint, head))
         .transpose()?;
+    if resumed.is_some() && !corpus_path(head).exists() {
+        return Err(Error::input(format!(
+            "cannot resume without {}; restore it, or start again",
+            corpus_path(head).display()
+        )));
+    }
     let corpus = Corpus::open(corpus_path(head), &source, info, options.resume)?;
     // A head that a new fit has yet to replace does not belong to its corpus.
-    let resumed = resumed.filter(|(_, progress)| progress["prompts"] == source["prompts"]);
+    let resumed = resumed.filter(|(_, progress)| progress["corpus"] == corpus.id);
     let saved =
         |key: &str| resumed.as_ref().and_then(|(_, progress)| progress[key].as_u64()).unwrap_or(0);
     let status =
@@ -88,7 +94,7 @@ pub fn fit(
     };
     fit.train(&mut trainer, |trainer, fit| {
         let progress = json!({
-            "prompts": source["prompts"],
+            "corpus": fit.corpus.id,
             "training_ms": fit.training.as_millis() as u64,
             "trained_tokens": fit.status.trained_tokens,
             "held_out_acceptance": fit.status.acceptance,

@@ -1,5 +1,6 @@
 //! A request's body: bounded in size and time, decompressed, and parsed.
 
+use std::future::ready;
 use std::io::Read;
 use std::time::Duration;
 
@@ -65,6 +66,16 @@ pub(crate) async fn receive(request: Request) -> Result<Received, Refusal> {
         ));
     }
     Ok(Received { bytes, encoding })
+}
+
+/// Refuses a request without keeping its body. A client that is still sending would miss the reply.
+pub(crate) async fn refuse(request: Request, status: StatusCode, message: &str) -> Refusal {
+    if !request.headers().contains_key(EXPECT) {
+        let discarded =
+            request.into_body().into_data_stream().take_while(|chunk| ready(chunk.is_ok())).count();
+        tokio::time::timeout(Duration::from_secs(2), discarded).await.ok();
+    }
+    Refusal::new(status, message)
 }
 
 impl Received {

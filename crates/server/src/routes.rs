@@ -17,7 +17,7 @@ use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use crate::refusal::{Refusal, json_reply};
 use crate::service::Service;
-use crate::{Served, metrics, openai, system_one, tokenizer};
+use crate::{Served, body, metrics, openai, system_one, tokenizer};
 
 pub(crate) type Shared = State<Arc<Service>>;
 
@@ -75,11 +75,10 @@ async fn guard(State(service): Shared, request: Request, next: Next) -> Response
     let (start, matched) = (Instant::now(), request.extensions().get::<MatchedPath>().cloned());
     let route = matched.as_ref().map_or("other", MatchedPath::as_str);
     let mut response = match service.options.api_key.as_ref().filter(|_| route != "/health") {
-        Some(key) if !holds_key(&request, key) => Refusal::new(
-            StatusCode::UNAUTHORIZED,
-            "the API key is missing or wrong; send it as `Authorization: Bearer KEY`",
-        )
-        .into_response(),
+        Some(key) if !holds_key(&request, key) => {
+            let message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`";
+            body::refuse(request, StatusCode::UNAUTHORIZED, message).await.into_response()
+        }
         _ => next.run(request).await,
     };
     if let Some(refusal) = response.extensions_mut().remove::<Refusal>() {

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use axum::serve::ListenerExt;
-use furcate_core::{Error, Result};
+use furcate_core::{Error, ErrorKind, Result};
 use furcate_engine::Engine;
 use tokio::sync::watch;
 
@@ -24,7 +24,7 @@ pub struct Server {
 impl Server {
     /// Starts serving `engine` on `listener`, and returns at once.
     pub fn start(engine: &Engine, listener: TcpListener, options: &ServeOptions) -> Result<Self> {
-        let failed = |error| Error::input(format!("cannot start the server: {error}"));
+        let failed = |error| Error::new(ErrorKind::Io, format!("cannot start the server: {error}"));
         let (orders, inbox) = std::sync::mpsc::channel();
         let service = Arc::new(Service::new(engine, options, orders)?);
         let (metrics, router) = (service.metrics.clone(), routes::router(service)?);

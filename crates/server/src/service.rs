@@ -69,9 +69,14 @@ impl Service {
         request: Request,
         handle: impl FnOnce(&Self, &Json, Ticket) -> Result<T> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let busy =
-            |_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, "the queue is full; try again shortly");
-        let place = self.places.clone().try_acquire_owned().map_err(busy)?.into();
+        let Ok(place) = self.places.clone().try_acquire_owned().map(Arc::new) else {
+            return Err(body::refuse(
+                request,
+                StatusCode::TOO_MANY_REQUESTS,
+                "the queue is full; try again shortly",
+            )
+            .await);
+        };
         let (received, service) = (body::receive(request).await?, self.clone());
         let ticket = Ticket { place, received: Instant::now() };
         let handled =

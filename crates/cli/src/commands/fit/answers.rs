@@ -55,7 +55,7 @@ pub fn run(args: &Args) -> Result<()> {
 
     let progress = bar(Some(examples.len() as u64), "{msg} {wide_bar} {pos} of {len}, {eta} left")
         .with_message("reading");
-    let fitted = engine.fit(&questions, &examples, &mut |step| match step {
+    let fitted = engine.fit_heads(&questions, &examples, &mut |step| match step {
         FitProgress::Read(count) if count == examples.len() => {
             progress.set_message("solving");
             progress.set_length(questions.len() as u64);
