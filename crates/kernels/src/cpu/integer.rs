@@ -18,7 +18,7 @@ use crate::{Quantized, Scales};
 /// The rows that share one unpacking of the weights. Their sums stay in the first-level cache.
 const MOST_ROWS: usize = 64;
 /// How far ahead of its reading the stream of weights is prefetched.
-const STREAM_LEAD: usize = 1024;
+const STREAM_LEAD: usize = 16 << 10;
 
 /// One block of one row.
 #[derive(Clone, Copy, Default)]
@@ -112,25 +112,34 @@ impl Task<'_> {
 
     #[inline(always)]
     fn sweep<S: Simd, const BITS: usize, const PARTS: usize>(&self, simd: S) {
-        let (weights, rows, vector) = (self.weights, self.rows.rows.len(), S::u8s::LEN);
-        let (blocks, panel_bytes) = (weights.inputs / BLOCK, weights.panel_bytes());
-        let (scale_bytes, block_bytes) =
-            (2 * vector * self.form.scale_words(blocks), 2 * vector * BITS);
-        let pace = panel_bytes.div_ceil(blocks);
-        let mut sums = [[S::f32s::splat(simd, 0.0); 2]; MOST_ROWS];
-        let sums = &mut sums[..rows];
+        let zero = [S::f32s::splat(simd, 0.0); 2];
+        match self.rows.rows.len() {
+            // One row's sums stay in registers.
+            1 => self.sweep_rows::<S, BITS, PARTS>(simd, &mut [zero]),
+            rows => self.sweep_rows::<S, BITS, PARTS>(simd, &mut [zero; MOST_ROWS][..rows]),
+        }
+    }
+
+    #[inline(always)]
+    fn sweep_rows<S: Simd, const BITS: usize, const PARTS: usize>(
+        &self,
+        simd: S,
+        sums: &mut [[S::f32s; 2]],
+    ) {
+        let (weights, step_bytes) = (self.weights, 2 * S::u8s::LEN);
+        let panel_bytes = weights.panel_bytes();
         for panel in self.panels.clone() {
-            let (scales, codes) =
-                weights.bytes[panel * panel_bytes..][..panel_bytes].split_at(scale_bytes);
-            for (block, codes) in codes.chunks_exact(block_bytes).enumerate() {
-                for line in (0..pace).step_by(64) {
-                    prefetch(
-                        scales
-                            .as_ptr()
-                            .wrapping_add(scale_bytes + STREAM_LEAD + block * pace + line),
-                    );
+            let bytes = &weights.bytes[panel * panel_bytes..][..panel_bytes];
+            let from = |step: u32, steps: usize| {
+                &bytes[step as usize * step_bytes..][..steps * step_bytes]
+            };
+            for (index, steps) in weights.blocks.iter().enumerate() {
+                let (scales, codes) =
+                    ([from(steps.scales[0], 1), from(steps.scales[1], 1)], from(steps.codes, BITS));
+                for line in (0..(BITS + 1) * step_bytes).step_by(64) {
+                    prefetch(codes.as_ptr().wrapping_add(STREAM_LEAD + line));
                 }
-                let block = Block { task: self, index: block, scales, codes };
+                let block = Block { task: self, index, scales, codes };
                 // Only 32 registers hold the codes of both vectors.
                 if S::f32s::LEN == 16 {
                     block.add::<S, BITS, PARTS, 2>(simd, 0, sums);
@@ -154,8 +163,7 @@ impl Task<'_> {
 struct Block<'a> {
     task: &'a Task<'a>,
     index: usize,
-    /// The whole panel's.
-    scales: &'a [u8],
+    scales: [&'a [u8]; 2],
     codes: &'a [u8],
 }
 
@@ -236,9 +244,9 @@ impl Block<'_> {
     /// The scales and the offsets of one part of the block.
     #[inline(always)]
     fn factors<S: Simd>(&self, simd: S, vector: usize, part: usize) -> [S::f32s; 2] {
-        let (form, [first, second]) = (self.task.form, self.task.form.places(self.index));
+        let form = self.task.form;
         let (first, second) =
-            (word(simd, self.scales, first, vector), word(simd, self.scales, second, vector));
+            (word(simd, self.scales[0], 0, vector), word(simd, self.scales[1], 0, vector));
         let own = if self.index % 2 == 1 { second >> 16 } else { second };
         let scale = match form.scales {
             Scales::F16(_) => return [widen_f16::<S>(first), widen_f16::<S>(first >> 16)],

@@ -1,4 +1,5 @@
-//! Weights in *panels*: the outputs of two vectors side by side, one input after another, or one word of a quantized row after another.
+//! Weights in *panels*: the outputs of two vectors side by side, one input after another. A
+//! quantized panel has one word of a row after another, in the order of their use.
 
 use std::io;
 use std::sync::OnceLock;
@@ -9,7 +10,8 @@ use fearless_simd::{Level, dispatch};
 use super::arena::{Arena, Block};
 use super::buffer::{Buffer, Unfilled};
 use super::team;
-use crate::{MatrixSource, Precision};
+use crate::quantized::BLOCK;
+use crate::{MatrixSource, Precision, Quantized};
 
 /// The most panels that a tile reads at once. The last group may have half as many.
 pub(super) const PANEL_GROUP: usize = 4;
@@ -25,6 +27,39 @@ pub struct Packed {
     pub(super) bytes: Block,
     /// Padded like the outputs.
     pub(super) bias: Option<Vec<f32>>,
+    /// Empty unless the weights are quantized.
+    pub(super) blocks: Vec<BlockSteps>,
+}
+
+/// The steps of a panel at which one block's words lie.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct BlockSteps {
+    pub scales: [u32; 2],
+    pub codes: u32,
+}
+
+/// The step of each piece of a row. A scale goes just before the first codes that need it, because
+/// the processor prefetches only what is read in one sweep: scales kept apart cost a third of the rate.
+fn steps(precision: Precision, inputs: usize) -> Vec<usize> {
+    let Precision::Quantized(form) = precision else { return (0..inputs).collect() };
+    let (mut scales, mut codes) = (Vec::new(), Vec::new());
+    for block in 0..inputs / BLOCK {
+        while scales.len() <= form.places(block)[1] {
+            scales.push(scales.len() + codes.len());
+        }
+        let next = scales.len() + codes.len();
+        codes.extend(next..next + form.bits);
+    }
+    [scales, codes].concat()
+}
+
+fn block_steps(form: Quantized, inputs: usize, steps: &[usize]) -> Vec<BlockSteps> {
+    let codes = steps[form.scale_words(inputs / BLOCK)..].iter().step_by(form.bits);
+    let blocks = codes.enumerate().map(|(block, &codes)| BlockSteps {
+        scales: form.places(block).map(|word| steps[word] as u32),
+        codes: codes as u32,
+    });
+    blocks.collect()
 }
 
 impl Packed {
@@ -39,7 +74,7 @@ impl Packed {
         let (padded, row_bytes) =
             (outputs.next_multiple_of(width * PANEL_GROUP / 2), precision.row_bytes(inputs));
         let mut bytes = arena.allocate(padded * row_bytes)?;
-        let failure = OnceLock::new();
+        let (steps, failure) = (steps(precision, inputs), OnceLock::new());
         team::chunks(
             &mut bytes[..outputs.next_multiple_of(width) * row_bytes],
             width * row_bytes,
@@ -52,15 +87,19 @@ impl Packed {
                 for (column, row) in rows.chunks_exact(row_bytes).enumerate() {
                     let slot = slot(precision, width, column);
                     match precision.unit_bytes() {
-                        2 => spread::<2>(row, panel, width, slot),
-                        _ => spread::<4>(row, panel, width, slot),
+                        2 => spread::<2>(row, panel, &steps, width, slot),
+                        _ => spread::<4>(row, panel, &steps, width, slot),
                     }
                 }
             },
         );
         failure.into_inner().map_or(Ok(()), Err)?;
         bias.iter_mut().for_each(|bias| bias.resize(padded, 0.0));
-        Ok(Self { outputs, inputs, precision, width, bytes, bias })
+        let blocks = match precision {
+            Precision::Quantized(form) => block_steps(form, inputs, &steps),
+            _ => Vec::new(),
+        };
+        Ok(Self { outputs, inputs, precision, width, bytes, bias, blocks })
     }
 
     pub(super) fn panel_bytes(&self) -> usize {
@@ -100,16 +139,16 @@ impl Packed {
 
     /// Reads rows back, so that a tied embedding needs no second copy.
     pub(super) fn gather(&self, rows: &[u32]) -> Buffer {
-        let size = self.precision.unit_bytes();
+        let (size, steps) = (self.precision.unit_bytes(), steps(self.precision, self.inputs));
         let mut gathered = Buffer::new(vec![0.0; rows.len() * self.inputs], self.inputs);
         gathered.update_rows(|index, values| {
             let row = rows[index] as usize;
             assert!(row < self.outputs);
             let panel = &self.bytes[row / self.width * self.panel_bytes()..][..self.panel_bytes()];
-            let start = slot(self.precision, self.width, row % self.width) * size;
-            let steps = panel.chunks_exact(self.width * size);
-            let bytes: Vec<u8> =
-                steps.flat_map(|step| &step[start..start + size]).copied().collect();
+            let slot = slot(self.precision, self.width, row % self.width);
+            let pieces =
+                steps.iter().map(|step| &panel[(step * self.width + slot) * size..][..size]);
+            let bytes: Vec<u8> = pieces.flatten().copied().collect();
             values.copy_from_slice(&self.precision.widen(&bytes, self.inputs));
         });
         gathered
@@ -130,10 +169,16 @@ fn slot(precision: Precision, width: usize, column: usize) -> usize {
     }
 }
 
-fn spread<const SIZE: usize>(row: &[u8], panel: &mut [u8], width: usize, slot: usize) {
-    let steps = panel.as_chunks_mut::<SIZE>().0.chunks_exact_mut(width);
-    for (step, value) in steps.zip(row.as_chunks().0) {
-        step[slot] = *value;
+fn spread<const SIZE: usize>(
+    row: &[u8],
+    panel: &mut [u8],
+    steps: &[usize],
+    width: usize,
+    slot: usize,
+) {
+    let pieces = panel.as_chunks_mut::<SIZE>().0;
+    for (step, value) in steps.iter().zip(row.as_chunks().0) {
+        pieces[step * width + slot] = *value;
     }
 }
 
