@@ -62,7 +62,7 @@ fn published_runs_open_whole_and_their_faults_are_flagged() {
         compare(&mtp, &mtp, 0.05)
             .unwrap()
             .to_string()
-            .contains("swing twofold or more within a report, up to 5.3x")
+            .contains("swing twofold or more within a report, up to 4.8x: 20.")
     );
 }
 
