@@ -94,8 +94,10 @@ impl Lane {
 
     /// Runs a pass for the clients that are still there, and returns those whose job failed.
     fn step(&mut self, metrics: &Metrics) -> Vec<(Client, furcate_core::Error)> {
-        for (id, _) in self.clients.extract_if(|_, client| client.events.is_closed()) {
+        for (id, client) in self.clients.extract_if(|_, client| client.events.is_closed()) {
             self.generator.cancel(id);
+            // Whoever sees the count rise must find the place free.
+            drop(client);
             metrics.cancelled.fetch_add(1, Relaxed);
         }
         let (before, mut failed) = (self.generator.usage(), Vec::new());
