@@ -2,6 +2,7 @@
 //! the same whatever tile computes it.
 
 use std::ops::Range;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use burn_flex::Flex;
 use burn_tensor::Tensor;
@@ -253,6 +254,10 @@ fn products<S: Simd, F: Format, const ROWS: usize, const PANELS: usize>(
         ahead.next = ahead.next.wrapping_add(UNROLL * ahead.step);
         for within in 0..UNROLL {
             step!(turn * UNROLL + within, values[within]);
+            // Hoisting the next step's weights would push sums out of 16 registers.
+            if S::f32s::LEN == 8 && ROWS == TILE_ROWS {
+                compiler_fence(Ordering::SeqCst);
+            }
         }
     }
     for (within, values) in rest.iter().enumerate() {

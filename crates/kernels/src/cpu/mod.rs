@@ -9,6 +9,7 @@ mod attention;
 mod buffer;
 mod convolution;
 mod delta_rule;
+mod dot;
 mod elementwise;
 mod integer;
 mod key_values;

@@ -245,9 +245,13 @@ impl Format for F16 {
     }
 }
 
-/// Moves the bits into place. Multiplying by 2¹¹² corrects the exponent, of subnormals too.
+/// Widens the finite f16 in each word's lower half. No subnormal f32 arises: most of Q6_K's scales
+/// would be one, and arithmetic on them is many times slower.
 #[inline(always)]
 pub(super) fn widen_f16<S: Simd>(halves: S::u32s) -> S::f32s {
-    let bits = (halves & 0x8000) << 16 | (halves & 0x7fff) << 13;
-    bits.bitcast::<S::f32s>() * f32::from_bits(0x7780_0000)
+    const LEAST_NORMAL: f32 = 1.0 / 16384.0;
+    let normal: S::f32s = (((halves & 0x7fff) << 13) + (112 << 23)).bitcast();
+    // This takes a subnormal's implied bit away, and is no smaller for any other value.
+    let size = normal.min(normal + (normal - LEAST_NORMAL));
+    (size.bitcast::<S::u32s>() | (halves & 0x8000) << 16).bitcast()
 }

@@ -154,3 +154,16 @@ fn exp_is_accurate_and_keeps_nan() {
     assert_eq!([exp(0.0), exp(-81.0), exp(f32::NEG_INFINITY)], [1.0, 0.0, 0.0]);
     assert!(exp(f32::NAN).is_nan());
 }
+
+#[test]
+fn every_finite_half_widens_exactly() {
+    fn widen<S: Simd>(simd: S, bits: u16) -> f32 {
+        packed::widen_f16::<S>(S::u32s::splat(simd, 0xabcd_0000 | u32::from(bits)))[0]
+    }
+    for half in (0..=u16::MAX).map(half::f16::from_bits).filter(|half| half.is_finite()) {
+        for level in [Level::baseline(), Level::new()] {
+            let found = dispatch!(level, simd => widen(simd, half.to_bits()));
+            assert_eq!(found.to_bits(), half.to_f32().to_bits(), "{half}");
+        }
+    }
+}
