@@ -41,7 +41,7 @@ fn stored_reports_open_whole() {
     let files = fs::read_dir(fixture("reports/v1"))
         .unwrap()
         .map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
-    assert!(files.map(|text| assert!(read_whole(&text).is_exact())).count() >= 4);
+    assert!(files.map(|text| assert!(read_whole(&text).is_exact())).count() >= 6);
     insta::assert_snapshot!(read_whole(&stored("batching.json")).to_markdown());
 }
 
