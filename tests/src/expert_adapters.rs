@@ -5,8 +5,8 @@ use std::fs;
 use std::path::Path;
 
 use furcate_core::random::Stream;
-use furcate_engine::{Device, Engine};
-use furcate_kernels::Precision;
+use furcate_engine::Device;
+use furcate_kernels::WeightType;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::json;
@@ -33,12 +33,12 @@ pub fn assert_expert_updates_apply(device: Device) {
     let file = fs::read(fixture("qwen3-moe/model.safetensors")).unwrap();
     let stored =
         SafeTensors::deserialize(&file).unwrap().tensors().into_iter().map(|(name, tensor)| {
-            let precision = match tensor.dtype() {
-                Dtype::BF16 => Precision::Bf16,
-                Dtype::F16 => Precision::F16,
-                _ => Precision::F32,
+            let weight_type = match tensor.dtype() {
+                Dtype::BF16 => WeightType::Bf16,
+                Dtype::F16 => WeightType::F16,
+                _ => WeightType::F32,
             };
-            (name, (tensor.shape().to_vec(), precision.widen(tensor.data(), 1)))
+            (name, (tensor.shape().to_vec(), weight_type.widen(tensor.data(), 1)))
         });
     let (mut weights, mut factors): (Tensors, _) = (stored.collect(), Tensors::new());
     for (name, (shape, values)) in &mut weights {
@@ -66,10 +66,10 @@ pub fn assert_expert_updates_apply(device: Device) {
     let config = json!({"peft_type": "LORA", "r": 2, "lora_alpha": 2, "rank_pattern": {"experts.2.up_proj": 3}});
     fs::write(adapter.path().join("adapter_config.json"), config.to_string()).unwrap();
 
-    let adapted = open_with("qwen3-moe", |options| {
+    let adapted = open_in_f32("qwen3-moe", |options| {
         (options.load.device, options.load.adapter) = (device, Some(adapter.path().to_owned()));
     });
-    let merged = Engine::open(merged.path().to_str().unwrap(), &options(|_| {})).unwrap();
+    let merged = open_in_f32(merged.path().to_str().unwrap(), |_| {});
     let tokens = random.tokens(40, 300);
     let [adapted, merged, plain] =
         [adapted, merged, open("qwen3-moe")].map(|engine| following(&engine, &tokens));

@@ -18,10 +18,8 @@ use crate::support::*;
 /// It knows a small grammar.
 const TRAINED: &str = "qwen3.5-mtp";
 
-fn with_head(model: &str, head: &Path, device: Device) -> Result<Engine> {
-    let options = options(|options| {
-        (options.load.draft_head, options.load.device) = (DraftHead::File(head.into()), device)
-    });
+fn with_head(model: &str, head: &Path) -> Result<Engine> {
+    let options = options(|options| options.load.draft_head = DraftHead::File(head.into()));
     Engine::open(fixture(model).to_str().unwrap(), &options)
 }
 
@@ -49,7 +47,7 @@ fn a_fitted_head_beats_an_unfitted_one_and_changes_no_bit() {
         let status =
             fit_with(&head, 64, |options| (options.learning_rate, options.epochs) = (rate, 3))
                 .unwrap();
-        let engine = with_head(TRAINED, &head, Device::Cpu).unwrap();
+        let engine = with_head(TRAINED, &head).unwrap();
         let [plain, forced, adaptive] = [Speculate::Off, Speculate::Forced, Speculate::Adaptive]
             .map(|policy| speculating(policy, 2));
         for options in [&forced, &adaptive] {
@@ -93,7 +91,10 @@ pub fn assert_training_matches_inference(name: &str, device: Device) {
     let trained =
         HeadTrainer::open(engine.checkpoint(), &head).unwrap().0.logits(&sequence).unwrap();
 
-    let model = with_head(name, &head, device).unwrap().model().clone();
+    let drafting = open_in_f32(name, |options| {
+        (options.load.draft_head, options.load.device) = (DraftHead::File(head), device)
+    });
+    let model = drafting.model();
     for (read, trained) in (5..).zip(trained.chunks(vocabulary.len())) {
         let mut forest = Forest::new();
         let root = forest.root(model.empty_state());
@@ -156,7 +157,7 @@ fn a_fit_resumes_after_a_torn_record_and_an_error_keeps_the_last_good_head() {
     )
     .unwrap();
     let opened = [
-        with_head("qwen3.5", &head, Device::Cpu),
+        with_head("qwen3.5", &head),
         with_head(TRAINED, &folder.path().join("newer"), Device::Cpu),
     ];
     errors.extend(opened.map(|engine| engine.map(|_| FitStatus::default())));

@@ -18,12 +18,8 @@ use crate::reference::assert_matches;
 use crate::speculation::{draft_logits, speculating};
 use crate::support::*;
 
-const FILES: [&str; 5] =
+pub const FILES: [&str; 5] =
     ["gguf/Q4_0.gguf", "gguf/Q4_1.gguf", "gguf/Q4_K_M.gguf", "gguf/Q5_K_M.gguf", "mlx"];
-
-fn mean_gap(a: &[f32], b: &[f32]) -> f32 {
-    a.iter().zip(b).map(|(a, b)| (a - b).abs()).sum::<f32>() / a.len() as f32
-}
 
 /// Every weight form, and keys and values in f16.
 pub fn all_forms(device: Device) -> Vec<Engine> {
@@ -41,7 +37,8 @@ pub fn all_forms(device: Device) -> Vec<Engine> {
 #[test]
 fn a_gguf_of_each_family_equals_its_source() {
     for name in ["llama", "qwen2", "qwen3.5-moe", "qwen3"] {
-        let (file, folder) = (open(&format!("gguf/{name}.gguf")), open(name));
+        let (file, folder) =
+            (open_in_f32(&format!("gguf/{name}.gguf"), |_| {}), open_in_f32(name, |_| {}));
         assert_matches(&file, name);
         let text = "It's 12 <think>lamps</think>, cafe\u{301}!\n\n 🦀<|im_end|>";
         let chat = furcate_engine::Chat::new([furcate_engine::Message::new("user", text)]);
@@ -60,7 +57,7 @@ fn a_gguf_of_each_family_equals_its_source() {
         });
         assert_eq!(file, folder, "{name}");
     }
-    assert_matches(&open("gguf/sparse.gguf"), "gguf");
+    assert_matches(&open_in_f32("gguf/sparse.gguf", |_| {}), "gguf");
 }
 
 #[test]
@@ -69,12 +66,12 @@ fn a_head_drafts_alike_from_a_gguf_and_from_a_file_whose_norms_hold_the_one() {
         (TempDir::new().unwrap(), fs::read(fixture("qwen3.5-mtp/model.safetensors")).unwrap());
     let head = SafeTensors::deserialize(&bytes).unwrap().tensors().into_iter().filter_map(
         |(name, tensor)| {
-            let precision = if tensor.dtype() == safetensors::Dtype::F32 {
-                furcate_kernels::Precision::F32
+            let weight_type = if tensor.dtype() == safetensors::Dtype::F32 {
+                furcate_kernels::WeightType::F32
             } else {
-                furcate_kernels::Precision::Bf16
+                furcate_kernels::WeightType::Bf16
             };
-            let values = precision
+            let values = weight_type
                 .widen(tensor.data(), 1)
                 .into_iter()
                 .map(|value| value + f32::from(name.contains("norm")));
@@ -90,8 +87,8 @@ fn a_head_drafts_alike_from_a_gguf_and_from_a_file_whose_norms_hold_the_one() {
 
     let expected = read_json(fixture("qwen3.5-mtp/drafts.json"));
     for engine in [
-        open("gguf/qwen3.5-mtp.gguf"),
-        open_with("qwen3.5-mtp", |options| options.load.draft_head = DraftHead::File(path)),
+        open_in_f32("gguf/qwen3.5-mtp.gguf", |_| {}),
+        open_in_f32("qwen3.5-mtp", |options| options.load.draft_head = DraftHead::File(path)),
     ] {
         for (depth, logits) in draft_logits(&engine, "qwen3.5-mtp", 33).iter().enumerate() {
             assert_close(logits, &list(&expected["logits"][depth]), "the head");
@@ -104,6 +101,7 @@ fn quantized_models_stay_near_their_references_in_less_memory() {
     let expected = read_json(fixture("mlx/expected.json"));
     let tokens: Vec<Token> = list(&expected["tokens"]);
     // MLX does not round activations.
+    assert_matches(&open_in_f32("mlx", |_| {}), "mlx");
     let gap = mean_gap(&following(&open("mlx"), &tokens), &list(&expected["next"]));
     assert!(gap < 0.08, "{gap}");
 

@@ -4,15 +4,18 @@ use std::sync::LazyLock;
 
 use furcate_core::json::Json;
 use furcate_core::{Prompt, Token};
-use furcate_engine::{Engine, GenerateOptions, GenerateRequest, ScoreRequest, Strategy};
+use furcate_engine::{Engine, GenerateOptions, GenerateRequest, Precision, ScoreRequest, Strategy};
 use serde_json::Value;
 
 use crate::support::*;
 
-static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
-    Engine::open("HuggingFaceTB/SmolLM2-135M-Instruct", &options(|_| {})).unwrap()
-});
+static ENGINE: LazyLock<Engine> = LazyLock::new(|| open_at(Precision::F32));
 static EXPECTED: LazyLock<Value> = LazyLock::new(|| read_json(fixture("real/smollm2.json")));
+
+fn open_at(precision: Precision) -> Engine {
+    let options = options(|options| options.load.precision = precision);
+    Engine::open("HuggingFaceTB/SmolLM2-135M-Instruct", &options).unwrap()
+}
 
 fn assert_scores(record: &str, expected: &Value) {
     let request = ScoreRequest::from_json(&Json::parse(record).unwrap()).unwrap();
@@ -37,6 +40,14 @@ fn tokens_and_log_probabilities_match() {
         checkpoint.chat_template().unwrap(),
         403,
     );
+}
+
+#[test]
+#[ignore = "downloads a model"]
+fn the_mean_error_of_int16_is_small() {
+    let found = following(&open_at(Precision::Int16Int8), &list(&EXPECTED["tokens"]));
+    let error = mean_gap(&found, &list(&EXPECTED["next"]));
+    assert!(error <= 1.5e-3, "{error}");
 }
 
 #[test]

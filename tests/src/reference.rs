@@ -27,7 +27,7 @@ pub fn assert_matches(engine: &Engine, name: &str) {
 pub fn all_models(device: Device) -> impl Iterator<Item = (&'static str, Engine)> {
     let plain = FAMILIES.map(|name| (name, None)).into_iter();
     plain.chain(ADAPTED.map(|(name, adapter)| (name, Some(adapter)))).map(move |(name, adapter)| {
-        let engine = open_with(name, |options| {
+        let engine = open_in_f32(name, |options| {
             (options.load.device, options.load.adapter) = (device, adapter.map(fixture))
         });
         (adapter.unwrap_or(name), engine)

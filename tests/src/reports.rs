@@ -14,6 +14,7 @@ fn steady(run: &mut Run) {
     (run.model, run.furcate, run.measured_at, run.machine) =
         ("tiny".into(), "0".into(), 0, Machine::default());
     (run.machine.cpu, run.machine.instruction_set) = ("CPU".into(), "SIMD".into());
+    assert!(run.activation_precision.replace("PRECISION".into()).unwrap().ends_with("+int8"));
 }
 
 /// Hashes of bits depend on the system's mathematics library.

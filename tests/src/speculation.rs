@@ -57,11 +57,12 @@ pub fn draft_logits(engine: &Engine, name: &str, chunk: usize) -> Vec<Vec<f32>> 
 }
 
 pub fn assert_heads_match(change: impl Fn(&mut EngineOptions)) {
-    let mixture = open_with("qwen3.5-moe", |options| {
+    let mixture = open_in_f32("qwen3.5-moe", |options| {
         change(options);
         mixture_head(options);
     });
-    for (engine, name) in [(open_with(TRAINED, &change), TRAINED), (mixture, "qwen3.5-moe-head")] {
+    for (engine, name) in [(open_in_f32(TRAINED, &change), TRAINED), (mixture, "qwen3.5-moe-head")]
+    {
         let expected = read_json(fixture(name).join("drafts.json"));
         for (depth, logits) in draft_logits(&engine, name, 33).iter().enumerate() {
             assert_close(logits, &list(&expected["logits"][depth]), name);
@@ -85,7 +86,7 @@ fn a_reduced_vocabulary_keeps_the_lowest_ids_and_those_of_the_context() {
 }
 
 pub fn assert_reduced_head_matches(device: Device) {
-    let reduced = open_with(TRAINED, |options| {
+    let reduced = open_in_f32(TRAINED, |options| {
         (options.load.device, options.load.draft_vocabulary) = (device, Some(100))
     });
     let expected = read_json(fixture(TRAINED).join("drafts.json"));

@@ -2,7 +2,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use furcate_core::{Cursor, Token, Trie};
-use furcate_engine::{Device, Engine, EngineOptions, Strategy};
+use furcate_engine::{Device, Engine, EngineOptions, Precision, Strategy};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -43,6 +43,14 @@ pub fn open(name: &str) -> Engine {
     open_with(name, |_| {})
 }
 
+/// With f32 activations, as the references were computed.
+pub fn open_in_f32(name: &str, change: impl FnOnce(&mut EngineOptions)) -> Engine {
+    open_with(name, |options| {
+        options.load.precision = Precision::F32;
+        change(options);
+    })
+}
+
 /// A copy of a fixture, to damage.
 pub fn copy(name: &str) -> TempDir {
     let folder = TempDir::new().unwrap();
@@ -69,6 +77,11 @@ pub fn assert_close(found: &[f32], expected: &[f32], what: &str) {
             "{what}, value {index}: {found} is not {expected}"
         );
     }
+}
+
+pub fn mean_gap(a: &[f32], b: &[f32]) -> f32 {
+    assert_eq!(a.len(), b.len());
+    a.iter().zip(b).map(|(a, b)| (a - b).abs()).sum::<f32>() / a.len() as f32
 }
 
 pub fn seeded(cases: u32) -> proptest::test_runner::Config {

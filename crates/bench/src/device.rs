@@ -36,6 +36,13 @@ fn open(device: Device, family: &str, fast_matmul: bool) -> Result<Engine> {
     Engine::open(&format!("random:{family}"), &options)
 }
 
+/// The same model on the CPU, at the same precision.
+fn on_cpu(engine: &Engine) -> Result<Engine> {
+    let mut options = EngineOptions::default();
+    (options.load.device, options.load.precision) = (Device::Cpu, engine.checkpoint().precision());
+    Engine::open(&engine.model().info().name, &options)
+}
+
 /// The log-probabilities of `branches` continuations of one text.
 fn score(engine: &Engine, branches: u64, strategy: Strategy) -> Result<Vec<f32>> {
     let mut trie = Trie::new();
@@ -58,8 +65,7 @@ pub fn check_family(device: Device, family: &str) -> Result<FamilyCheck> {
     let alone = score(&engine, 2, Strategy::Serial)?;
     let mut verdict = Verdict::default();
     family.clone_into(&mut verdict.name);
-    verdict.difference =
-        difference(&alone, &score(&open(Device::Cpu, family, false)?, 2, Strategy::Serial)?);
+    verdict.difference = difference(&alone, &score(&on_cpu(&engine)?, 2, Strategy::Serial)?);
     verdict.exact_in_batch = score(&engine, 4, Strategy::Shared)?.starts_with(&alone);
     verdict.exact_from_cache =
         score(&engine, 2, Strategy::Shared)? == alone && engine.cache_stats().hits == 1;
@@ -81,9 +87,11 @@ pub fn check_family(device: Device, family: &str) -> Result<FamilyCheck> {
 
 /// How far fast products move a model's log-probabilities from the CPU's.
 pub fn check_fast_matmul(device: Device) -> Result<f32> {
-    let [fast, exact] = [device, Device::Cpu]
-        .map(|device| score(&open(device, "tiny-qwen3", true)?, 2, Strategy::Shared));
-    Ok(difference(&fast?, &exact?))
+    let fast = open(device, "tiny-qwen3", true)?;
+    Ok(difference(
+        &score(&fast, 2, Strategy::Shared)?,
+        &score(&on_cpu(&fast)?, 2, Strategy::Shared)?,
+    ))
 }
 
 fn traffic(engine: &Engine, requests: u64, branches: u64, len: usize) -> Result<Option<GpuUsage>> {

@@ -30,6 +30,7 @@ pub(crate) fn describe(engine: &Engine, kind: &str) -> Run {
     run.weights_mb = checkpoint.weight_bytes() as f64 / 1e6;
     run.quantize = checkpoint.quantize().map(|form| form.to_string());
     run.half_key_values = checkpoint.key_values() == KeyValueType::F16;
+    run.activation_precision = Some(checkpoint.precision().to_string());
     run.device = checkpoint.device().to_string();
     (run.threads, run.fast_matmul) = (checkpoint.threads(), checkpoint.fast_matmul());
     note_gpu(engine, &mut run);

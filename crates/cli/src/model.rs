@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use furcate_core::{DEFAULT_MAX_REQUEST_TOKENS, DEFAULT_PASS_TOKENS};
 use furcate_engine::{
-    Device, DraftHead, Engine, EngineOptions, KeyValueType, LoadOptions, Quantize,
+    Device, DraftHead, Engine, EngineOptions, KeyValueType, LoadOptions, Precision, Quantize,
 };
 use serde_json::{Value, json};
 
@@ -25,6 +25,9 @@ pub struct ModelArgs {
     /// Quantize 16-bit weights while they load.
     #[arg(long, value_parser = one_of::<Quantize>(Quantize::NAMES))]
     quantize: Option<Quantize>,
+    /// What products round activations to, with 16-bit and with quantized weights. auto is the fastest.
+    #[arg(long, env = "FURCATE_PRECISION", default_value_t, value_parser = one_of::<Precision>(Precision::NAMES))]
+    precision: Precision,
     /// How keys and values are held. f16 takes half the memory.
     #[arg(long, default_value_t, value_parser = one_of::<KeyValueType>(KeyValueType::NAMES))]
     kv: KeyValueType,
@@ -84,6 +87,7 @@ impl ModelArgs {
         (options.load.adapter, options.load.draft_head) = (self.adapter.clone(), DraftHead::Off);
         (options.load.fast_matmul, options.load.quantize, options.load.key_values) =
             (self.fast_matmul, self.quantize, self.kv);
+        options.load.precision = self.precision;
         options.load.on_download(download_observer());
         options.limits.memory_bytes = self.memory_mb.map_or(usize::MAX, bytes);
         (options.limits.max_request_tokens, options.limits.pass_tokens) =
@@ -118,6 +122,7 @@ impl ModelArgs {
             "device": checkpoint.device().to_string(),
             "fast_matmul": checkpoint.fast_matmul(),
             "quantize": self.quantize.map(|form| form.to_string()),
+            "precision": checkpoint.precision().to_string(),
             "kv": self.kv.to_string(),
         })
     }

@@ -8,6 +8,7 @@ mod generation;
 mod job;
 pub mod json;
 mod limits;
+mod logits;
 mod model;
 mod named;
 pub mod pass;

@@ -1,5 +1,4 @@
-use std::cmp::Ordering;
-
+use crate::logits::{Logits, in_turn};
 use crate::{Draw, Error, ErrorKind, ModelInfo, Result, Token};
 
 /// What to read of the prediction that follows a row.
@@ -32,6 +31,18 @@ pub struct Reading {
 impl Read {
     /// For models: answers the read from a row's logits and the log of their exponentials' sum.
     pub fn answer(&self, logits: &[f32], log_sum_exp: f32) -> Result<Reading> {
+        self.answer_in_parallel(logits, log_sum_exp, &in_turn)
+    }
+
+    /// For models with threads: the same answer. `for_each` must call its task once with each
+    /// index below its count, in any order and on any threads.
+    #[allow(clippy::type_complexity, reason = "a name would be one more public item")]
+    pub fn answer_in_parallel(
+        &self,
+        logits: &[f32],
+        log_sum_exp: f32,
+        for_each: &dyn Fn(usize, &(dyn Fn(usize) + Sync)),
+    ) -> Result<Reading> {
         if !log_sum_exp.is_finite() {
             return Err(Error::new(
                 ErrorKind::Model,
@@ -45,8 +56,11 @@ impl Read {
         let picked = |tokens: Vec<Token>| Reading { values: log_probs(&tokens), tokens };
         Ok(match self {
             Self::LogProbs(tokens) => Reading { tokens: Vec::new(), values: log_probs(tokens) },
-            Self::TopK(count) => picked(top_k(logits, *count)),
-            Self::Sample(draw) => picked(vec![draw.pick(logits)]),
+            Self::TopK(count) => {
+                let best = Logits::new(logits, for_each, |_, _| {}).top_k(*count);
+                picked(best.into_iter().map(|(token, _)| token).collect())
+            }
+            Self::Sample(draw) => picked(vec![draw.pick_with(logits, for_each)]),
             Self::Logits => Reading { tokens: Vec::new(), values: logits.to_vec() },
             Self::Hidden(_) => return Err(Error::input("logits give no hidden state")),
         })
@@ -65,21 +79,6 @@ impl Read {
             Self::TopK(_) | Self::Sample(_) | Self::Logits | Self::Hidden(_) => Ok(()),
         }
     }
-}
-
-/// Orders tokens from the highest logit down, and equal ones by id.
-pub(crate) fn best_first(logits: &[f32]) -> impl Fn(&Token, &Token) -> Ordering + Copy {
-    move |a, b| logits[*b as usize].total_cmp(&logits[*a as usize]).then(a.cmp(b))
-}
-
-pub(crate) fn top_k(logits: &[f32], count: usize) -> Vec<Token> {
-    let mut tokens: Vec<Token> = (0..logits.len() as Token).collect();
-    if count < tokens.len() {
-        tokens.select_nth_unstable_by(count, best_first(logits));
-        tokens.truncate(count);
-    }
-    tokens.sort_unstable_by(best_first(logits));
-    tokens
 }
 
 #[cfg(test)]

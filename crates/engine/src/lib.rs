@@ -19,8 +19,8 @@ pub use furcate_heads::{
     Confusion, Example, FitProgress, FitReport, Fitted, Heads, Pooling, Quality, check_examples,
 };
 pub use furcate_model_qwen::{
-    Checkpoint, Device, Download, DraftHead, FoundDevice, KeyValueType, LoadOptions, Quantize,
-    Qwen, QwenState, Verdict,
+    Checkpoint, Device, Download, DraftHead, FoundDevice, KeyValueType, LoadOptions, Precision,
+    Quantize, Qwen, QwenState, Verdict,
 };
 pub use furcate_speculative::{
     DraftRequest, Drafter, Guess, HeadDrafter, LookupDrafter, Speculate, SpeculateOptions,

@@ -2,9 +2,10 @@
 
 use criterion::{BenchmarkId, Criterion, Throughput};
 use furcate_core::Read;
+use furcate_kernels::check::seeded_codes;
 use furcate_kernels::{
     Activation, Cpu, DeltaRule, Flex, Heads, Kernels, Layout, Matrix, Parent, Plain, Precision,
-    Quantized, Rows, Span,
+    Quantized, Rows, Scales, Span, WeightType,
 };
 
 const HIDDEN: usize = 1024;
@@ -26,20 +27,25 @@ fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
             bencher.iter(|| kernels.enter(work))
         });
     };
-    let floats = [Precision::Bf16, Precision::F16, Precision::F32].map(|precision| {
-        (format!("{precision:?}"), Matrix::new(&values(WIDE * HIDDEN), [WIDE, HIDDEN], precision))
-    });
-    let codes = [4, 5, 8].map(|bits| {
+    let floats = [WeightType::Bf16, WeightType::F16, WeightType::F32].map(|weight_type| {
         (
-            format!("{bits} bits"),
-            furcate_kernels::check::seeded_codes(Quantized::centred(bits), [WIDE, HIDDEN]),
+            format!("{weight_type:?}"),
+            Matrix::new(&values(WIDE * HIDDEN), [WIDE, HIDDEN], weight_type),
         )
     });
-    for (precision, matrix) in floats.into_iter().chain(codes) {
+    let forms = [
+        ("Q4_0", Quantized::centred(4)),
+        ("Q5_0", Quantized::centred(5)),
+        ("Q8_0", Quantized::centred(8)),
+        ("Q4_K", Quantized { bits: 4, scales: Scales::Nested }),
+        ("Q6_K", Quantized { bits: 6, scales: Scales::NestedHalves }),
+    ];
+    let codes = forms.map(|(name, form)| (name.to_owned(), seeded_codes(form, [WIDE, HIDDEN])));
+    for (weight_type, matrix) in floats.into_iter().chain(codes) {
         let weights = kernels.pack(&matrix, None).unwrap();
         for count in [1, 4, 8, 256] {
             let x = rows(count, HIDDEN);
-            time(&format!("linear {precision}"), count, &|| {
+            time(&format!("linear {weight_type}"), count, &|| {
                 drop(kernels.linear(&[(&x, &weights)]))
             });
         }
@@ -102,6 +108,8 @@ fn main() {
     let mut criterion = Criterion::default().configure_from_args();
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     operations(&mut criterion, &Cpu::new(threads).unwrap(), "simd");
+    let in_f32 = Cpu::new(threads).unwrap().with_precision(Precision::F32);
+    operations(&mut criterion, &in_f32, "simd in f32");
     operations(&mut criterion, &Plain::<Flex>::default(), "plain");
     criterion.final_summary();
 }

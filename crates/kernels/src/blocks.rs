@@ -1,6 +1,7 @@
 //! Keys and values in reference-counted blocks, which states share.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use half::f16;
 
@@ -18,26 +19,42 @@ pub(crate) fn to_half(value: f32) -> f16 {
 /// longer state or to none.
 #[derive(Clone, Debug)]
 pub struct Blocks<B> {
-    pub(crate) blocks: Vec<B>,
+    /// All but the last, in a list that forks share, so that a clone costs the same at any length.
+    full: Option<Arc<Vec<B>>>,
+    last: Option<B>,
     pub(crate) len: usize,
 }
 
 impl<B> Default for Blocks<B> {
     fn default() -> Self {
-        Self { blocks: Vec::new(), len: 0 }
+        Self { full: None, last: None, len: 0 }
     }
 }
 
 impl<B: Held> Held for Blocks<B> {
     fn allocations(&self, visit: &mut dyn FnMut(usize, usize)) {
-        self.blocks.iter().for_each(|block| block.allocations(visit));
+        self.iter().for_each(|block| block.allocations(visit));
     }
 }
 
 impl<B: Clone> Blocks<B> {
+    fn full(&self) -> &[B] {
+        self.full.as_deref().map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &B> {
+        self.full().iter().chain(&self.last)
+    }
+
     pub(crate) fn prefix(&self, len: usize) -> Self {
         assert!(len <= self.len);
-        Self { blocks: self.blocks[..len.div_ceil(BLOCK)].to_vec(), len }
+        match self.full().get(..len.div_ceil(BLOCK)).map(<[B]>::split_last) {
+            None => Self { len, ..self.clone() },
+            Some(None) => Self::default(),
+            Some(Some((last, full))) => {
+                Self { full: Some(Arc::new(full.to_vec())), last: Some(last.clone()), len }
+            }
+        }
     }
 
     /// The state of each kept span. `write` puts rows into a block after the positions that it
@@ -58,9 +75,15 @@ impl<B: Clone> Blocks<B> {
         let mut append = |state: &mut Self, mut rows: Range<usize>| {
             while !rows.is_empty() {
                 let filled = state.len % BLOCK;
-                state.blocks.extend((filled == 0).then(&new_block));
+                if let Some(full) = state.last.take_if(|_| filled == 0) {
+                    Arc::make_mut(state.full.get_or_insert_default()).push(full);
+                }
                 let count = rows.len().min(BLOCK - filled);
-                write(&mut state.blocks[state.len / BLOCK], filled, rows.start..rows.start + count);
+                write(
+                    state.last.get_or_insert_with(&new_block),
+                    filled,
+                    rows.start..rows.start + count,
+                );
                 (rows.start, state.len) = (rows.start + count, state.len + count);
             }
         };

@@ -7,7 +7,7 @@ use crate::Quantized;
 
 /// How weights are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Precision {
+pub enum WeightType {
     /// The upper half of an `f32`.
     Bf16,
     /// IEEE half precision.
@@ -18,7 +18,7 @@ pub enum Precision {
     Quantized(Quantized),
 }
 
-impl Precision {
+impl WeightType {
     /// The size of the pieces that a row consists of.
     pub(crate) fn unit_bytes(self) -> usize {
         match self {
@@ -54,16 +54,16 @@ pub trait MatrixSource: Sync {
     fn shape(&self) -> [usize; 2];
 
     /// How its values are stored.
-    fn precision(&self) -> Precision;
+    fn weight_type(&self) -> WeightType;
 
     /// Fills `bytes` with `rows`, little-endian.
     fn read_rows(&self, rows: Range<usize>, bytes: &mut [u8]) -> io::Result<()>;
 
     /// Reads `rows` as `f32`.
     fn read_f32(&self, rows: Range<usize>) -> io::Result<Vec<f32>> {
-        let mut bytes = vec![0; rows.len() * self.precision().row_bytes(self.shape()[1])];
+        let mut bytes = vec![0; rows.len() * self.weight_type().row_bytes(self.shape()[1])];
         self.read_rows(rows, &mut bytes)?;
-        Ok(self.precision().widen(&bytes, self.shape()[1]))
+        Ok(self.weight_type().widen(&bytes, self.shape()[1]))
     }
 }
 
@@ -71,22 +71,22 @@ pub trait MatrixSource: Sync {
 #[derive(Clone, Debug)]
 pub struct Matrix {
     pub(crate) shape: [usize; 2],
-    pub(crate) precision: Precision,
+    pub(crate) weight_type: WeightType,
     pub(crate) bytes: Vec<u8>,
 }
 
 impl Matrix {
     /// Rounds `values`, given row by row, to `precision`, which is a float.
-    pub fn new(values: &[f32], shape: [usize; 2], precision: Precision) -> Self {
+    pub fn new(values: &[f32], shape: [usize; 2], weight_type: WeightType) -> Self {
         assert_eq!(values.len(), shape[0] * shape[1]);
         let values = values.iter().copied();
-        let bytes = match precision {
-            Precision::Bf16 => values.flat_map(|x| bf16::from_f32(x).to_le_bytes()).collect(),
-            Precision::F16 => values.flat_map(|x| f16::from_f32(x).to_le_bytes()).collect(),
-            Precision::F32 => values.flat_map(f32::to_le_bytes).collect(),
-            Precision::Quantized(_) => panic!("a quantized matrix is made from its codes"),
+        let bytes = match weight_type {
+            WeightType::Bf16 => values.flat_map(|x| bf16::from_f32(x).to_le_bytes()).collect(),
+            WeightType::F16 => values.flat_map(|x| f16::from_f32(x).to_le_bytes()).collect(),
+            WeightType::F32 => values.flat_map(f32::to_le_bytes).collect(),
+            WeightType::Quantized(_) => panic!("a quantized matrix is made from its codes"),
         };
-        Self { shape, precision, bytes }
+        Self { shape, weight_type, bytes }
     }
 }
 
@@ -95,12 +95,12 @@ impl MatrixSource for Matrix {
         self.shape
     }
 
-    fn precision(&self) -> Precision {
-        self.precision
+    fn weight_type(&self) -> WeightType {
+        self.weight_type
     }
 
     fn read_rows(&self, rows: Range<usize>, bytes: &mut [u8]) -> io::Result<()> {
-        let row_bytes = self.precision.row_bytes(self.shape[1]);
+        let row_bytes = self.weight_type.row_bytes(self.shape[1]);
         bytes.copy_from_slice(&self.bytes[rows.start * row_bytes..rows.end * row_bytes]);
         Ok(())
     }
@@ -114,8 +114,8 @@ impl MatrixSource for Selected<'_> {
         [self.1.len(), self.0.shape()[1]]
     }
 
-    fn precision(&self) -> Precision {
-        self.0.precision()
+    fn weight_type(&self) -> WeightType {
+        self.0.weight_type()
     }
 
     fn read_rows(&self, rows: Range<usize>, mut bytes: &mut [u8]) -> io::Result<()> {

@@ -11,7 +11,7 @@ use crate::head::HeadSource;
 use crate::model::guarded;
 use crate::tensors::Tensors;
 use crate::text::Text;
-use crate::{Device, KeyValueType, LoadOptions, Quantize, Qwen, files, gguf, shapes};
+use crate::{Device, KeyValueType, LoadOptions, Precision, Quantize, Qwen, files, gguf, shapes};
 
 /// What a forward pass needs beside the weights and the states.
 const WORKING_BYTES: usize = 200 << 20;
@@ -38,6 +38,14 @@ impl Checkpoint {
         if options.key_values == KeyValueType::F16 && device != Device::Cpu {
             return Err(unsupported("--kv f16 on a GPU", "leave it out, or use the device cpu"));
         }
+        let precision = match options.precision {
+            Precision::Auto => device.fastest_precision(),
+            precision if precision == Precision::F32 || device == Device::Cpu => precision,
+            precision => {
+                let what = format_args!("the precision {precision} on a GPU");
+                return Err(unsupported(what, "use auto or f32, or the device cpu"));
+            }
+        };
         let adapter = options.adapter.as_deref().map(Adapter::open).transpose()?;
         let head_file = HeadSource::open_file(options)?;
         let (mut config, tensors, text, path, revision) = match model.strip_prefix("random:") {
@@ -66,7 +74,11 @@ impl Checkpoint {
             weight_bytes,
             device,
             threads,
-            tuning: Tuning { fast_matmul: options.fast_matmul, ..Tuning::default() },
+            tuning: Tuning {
+                precision,
+                fast_matmul: options.fast_matmul && options.precision != Precision::F32,
+                ..Tuning::default()
+            },
         })
     }
 
@@ -134,6 +146,11 @@ impl Checkpoint {
     /// The device that the model loads onto. It is never [`Device::Auto`].
     pub fn device(&self) -> Device {
         self.device
+    }
+
+    /// What its products round activations to. It is never [`Precision::Auto`].
+    pub fn precision(&self) -> Precision {
+        self.tuning.precision
     }
 
     /// Whether a GPU's products are fast and not exact.

@@ -6,6 +6,8 @@ use furcate_kernels::Cpu;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 use furcate_kernels::gpu;
 
+use crate::Precision;
+
 /// Where a model runs. GPUs need the Cargo feature of their name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -64,10 +66,11 @@ macro_rules! with_kernels {
 }
 pub(crate) use with_kernels;
 
-/// How a GPU multiplies.
+/// How a device multiplies.
 #[derive(Clone, Copy, Default)]
 #[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(dead_code))]
 pub(crate) struct Tuning {
+    pub precision: Precision,
     pub fast_matmul: bool,
     /// Splits even small matrices, to check that splitting works.
     pub small_parts: bool,
@@ -116,6 +119,15 @@ impl Device {
         found.map_err(|cause| self.unavailable(&cause))
     }
 
+    /// The precision that `Precision::Auto` means on a device that [`find`](Self::find) gave.
+    pub fn fastest_precision(self) -> Precision {
+        match (self, furcate_kernels::Precision::fastest()) {
+            (Self::Cpu, furcate_kernels::Precision::Int16Int8) => Precision::Int16Int8,
+            (Self::Cpu, furcate_kernels::Precision::F32Int8) => Precision::F32Int8,
+            _ => Precision::F32,
+        }
+    }
+
     /// The bytes that weights can take, where that is known.
     pub(crate) fn free_memory(self) -> Option<usize> {
         match self {
@@ -132,7 +144,6 @@ impl Device {
     }
 
     /// Opens a device that [`find`](Self::find) gave.
-    #[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(unused_variables))]
     pub(crate) fn open(self, threads: usize, tuning: Tuning) -> Result<Opened> {
         #[cfg(any(feature = "cuda", feature = "wgpu"))]
         macro_rules! tuned {
@@ -150,12 +161,7 @@ impl Device {
             Self::Wgpu | Self::Metal => {
                 Ok(Opened::Wgpu(tuned!(gpu::wgpu_devices().map(|mut all| all.remove(0)))))
             }
-            _ => Cpu::new(threads).map(Opened::Cpu).map_err(|error| {
-                Error::new(
-                    ErrorKind::Device,
-                    format!("cannot start {threads} threads ({error}); ask for fewer"),
-                )
-            }),
+            _ => open_cpu(threads, tuning.precision).map(Opened::Cpu),
         }
     }
 
@@ -165,6 +171,21 @@ impl Device {
             format!("the device {self} is unavailable: {cause}, or use the device cpu"),
         )
     }
+}
+
+fn open_cpu(threads: usize, precision: Precision) -> Result<Cpu> {
+    let cpu = Cpu::new(threads).map_err(|error| {
+        Error::new(
+            ErrorKind::Device,
+            format!("cannot start {threads} threads ({error}); ask for fewer"),
+        )
+    })?;
+    Ok(cpu.with_precision(match precision {
+        Precision::Auto => furcate_kernels::Precision::fastest(),
+        Precision::F32 => furcate_kernels::Precision::F32,
+        Precision::F32Int8 => furcate_kernels::Precision::F32Int8,
+        Precision::Int16Int8 => furcate_kernels::Precision::Int16Int8,
+    }))
 }
 
 #[cfg(feature = "cuda")]

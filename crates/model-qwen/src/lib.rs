@@ -28,5 +28,5 @@ pub use device::{Device, FoundDevice};
 pub use furcate_core;
 pub use head::DraftHead;
 pub use model::{Qwen, QwenDraft, QwenState};
-pub use options::{Download, KeyValueType, LoadOptions, Quantize, available_memory};
+pub use options::{Download, KeyValueType, LoadOptions, Precision, Quantize, available_memory};
 pub use shapes::random_shapes;

@@ -28,6 +28,22 @@ furcate_core::named_enum! {
     }
 }
 
+furcate_core::named_enum! {
+    /// What matrix products round activations to: with 16-bit weights, and with quantized ones.
+    /// Each is exact in itself, and their results differ from each other.
+    pub enum Precision {
+        /// The fastest on the device.
+        #[default]
+        Auto = "auto",
+        /// Nothing is rounded.
+        F32 = "f32",
+        /// Only products with quantized weights are in integers. For the CPU.
+        F32Int8 = "f32+int8",
+        /// Those with 16-bit weights are too. For the CPU.
+        Int16Int8 = "int16+int8",
+    }
+}
+
 /// How to fetch and load a model.
 #[derive(Clone, Default)]
 #[non_exhaustive]
@@ -38,6 +54,8 @@ pub struct LoadOptions {
     pub threads: Option<usize>,
     /// Lets a GPU give large products to its tensor cores. Results then depend on the batch.
     pub fast_matmul: bool,
+    /// What matrix products round activations to.
+    pub precision: Precision,
     /// Quantizes the weights that are not quantized yet.
     pub quantize: Option<Quantize>,
     /// How keys and values are held.
@@ -86,7 +104,7 @@ impl fmt::Debug for LoadOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("LoadOptions");
         fields.field("device", &self.device).field("threads", &self.threads);
-        fields.field("fast_matmul", &self.fast_matmul);
+        fields.field("fast_matmul", &self.fast_matmul).field("precision", &self.precision);
         fields.field("quantize", &self.quantize).field("key_values", &self.key_values);
         fields.field("adapter", &self.adapter).field("draft_head", &self.draft_head);
         fields.field("draft_vocabulary", &self.draft_vocabulary).finish_non_exhaustive()

@@ -23,6 +23,9 @@ pub struct PeersReport {
     pub warnings: Vec<String>,
     /// One for each workload, engine and settings.
     pub rates: Vec<Rate>,
+    /// For each sample of furcate's one stream, the share of its time that only one thread had work.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub serial_shares: Vec<f64>,
 }
 
 /// One engine on one workload.
@@ -115,21 +118,33 @@ impl Content for PeersReport {
     }
 
     fn remark(&self) -> Option<String> {
-        let one = self
-            .rates
-            .iter()
-            .find(|rate| rate.workload == "one stream" && rate.engine == "furcate");
-        let share = one.zip(self.run.machine.memory_gb_per_s).map(|(one, bandwidth)| {
+        let ours = |workload: &str| {
+            let mut rates = self.rates.iter().filter(|rate| rate.engine == "furcate");
+            rates.find(|rate| rate.workload == workload).map(|rate| median(&rate.samples_tps))
+        };
+        let share =
+            ours("one stream").zip(self.run.machine.memory_gb_per_s).map(|(one, bandwidth)| {
+                format!(
+                    "One stream reads the weights at {:.0}% of the measured bandwidth.",
+                    one * self.run.weights_mb / bandwidth / 10.0
+                )
+            });
+        let step =
+            ours("one stream").zip(ours("width 4")).filter(|_| !self.serial_shares.is_empty());
+        let step = step.map(|(one, four)| {
             format!(
-                "One stream reads the weights at {:.0}% of the measured bandwidth.",
-                median(&one.samples_tps) * self.run.weights_mb / bandwidth / 10.0
+                "One thread works alone for {:.1}% of a step. Verifying 4 tokens costs {:.2} steps.",
+                100.0 * median(&self.serial_shares),
+                4.0 * one / four
             )
         });
         let versions =
             self.versions.iter().map(|(engine, version)| format!("{engine}: {version}."));
         Some(
-            Vec::from_iter(share.into_iter().chain(versions).chain(self.warnings.iter().cloned()))
-                .join("\n"),
+            Vec::from_iter(
+                share.into_iter().chain(step).chain(versions).chain(self.warnings.iter().cloned()),
+            )
+            .join("\n"),
         )
     }
 

@@ -34,6 +34,9 @@ pub struct Run {
     pub quantize: Option<String>,
     /// Whether keys and values were held in f16.
     pub half_key_values: bool,
+    /// What products rounded activations to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub activation_precision: Option<String>,
     /// Where the model ran.
     pub device: String,
     /// The CPU's threads.
@@ -97,7 +100,14 @@ impl Run {
             (Some(name), false) => {
                 format!("{device}, {name}{}", if self.fast_matmul { ", fast products" } else { "" })
             }
-            (None, false) => format!("{device}, {threads} threads, {cpu}, {instruction_set}"),
+            (None, false) => {
+                let precision = self
+                    .activation_precision
+                    .as_ref()
+                    .map(|name| format!(", {name}"))
+                    .unwrap_or_default();
+                format!("{device}, {threads} threads, {cpu}, {instruction_set}{precision}")
+            }
         }
     }
 

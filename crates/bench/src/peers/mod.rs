@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use furcate_core::random::Stream;
 use furcate_core::{Cursor, Error, Forest, Model, Read, Result, Sampling, Trie};
-use furcate_engine::{Engine, QwenState, Strategy};
+use furcate_engine::{Device, Engine, QwenState, Strategy};
+use furcate_kernels::probe;
 use furcate_report::peers::PeersReport;
 
 use crate::measure::{Pace, chain, check_counts, sample};
@@ -31,7 +32,7 @@ pub struct PeersOptions {
     pub gguf: Vec<PathBuf>,
     /// A Python with torch and transformers.
     pub python: Option<PathBuf>,
-    /// Also times one stream after a prompt of this length.
+    /// Also times a prompt of this length, and one stream after it.
     pub context: Option<usize>,
     /// The rounds.
     pub samples: usize,
@@ -89,7 +90,6 @@ pub fn peers(engine: &Engine, options: &PeersOptions, observer: Observer) -> Res
         + python.map_or(0, |_| QUESTIONS * QUESTION_TOKENS);
     observer(Progress::Estimate(Pace::measure(engine)?.estimate(runs * tokens, runs * 3 * STEPS)))?;
 
-    let deep = options.context.map(|len| Ok((len, state(engine, 0, len)?))).transpose()?;
     for _ in 0..options.samples {
         let mut record = |workload: &str, rate: f64| report.record(workload, "furcate", "", rate);
         let prompt = chain(&tokens_of(engine, 0, PROMPT));
@@ -97,7 +97,11 @@ pub fn peers(engine: &Engine, options: &PeersOptions, observer: Observer) -> Res
             "prompt",
             PROMPT as f64 / sample(|| engine.evaluate(prompt, Strategy::Shared))?.seconds,
         );
-        record("one stream", steps(engine, vec![engine.model().empty_state()], 1)?);
+        let shared_before = probe::shared_time();
+        let one_stream = steps(engine, vec![engine.model().empty_state()], 1)?;
+        let shared =
+            (probe::shared_time() - shared_before).as_secs_f64() * one_stream / STEPS as f64;
+        record("one stream", one_stream);
         record(
             "eight streams",
             steps(
@@ -109,12 +113,17 @@ pub fn peers(engine: &Engine, options: &PeersOptions, observer: Observer) -> Res
             )?,
         );
         record("width 4", steps(engine, vec![engine.model().empty_state()], WIDTH)?);
-        if let Some((len, state)) = &deep {
-            record(&format!("one stream at {len}"), steps(engine, vec![state.clone()], 1)?);
+        if let Some(len) = options.context {
+            let deep = sample(|| state(engine, 0, len))?;
+            record(&format!("prompt of {len}"), len as f64 / deep.seconds);
+            record(&format!("one stream at {len}"), steps(engine, vec![deep.result], 1)?);
         }
         if let Some((python, folder)) = python {
             record("questions", questions(engine)?);
             others::transformers(python, folder, &mut report)?;
+        }
+        if checkpoint.device() == Device::Cpu && checkpoint.threads() > 1 {
+            report.serial_shares.push(1.0 - shared);
         }
         for (folder, file) in
             options.llama.iter().flat_map(|folder| files.iter().map(move |file| (folder, file)))

@@ -57,19 +57,23 @@ pub(super) fn llama(
             "llama-bench",
             format!("-p {WIDTH} -n 0 -r {} -o jsonl", STEPS / WIDTH),
         )?);
-        if let Some(len) = context {
-            lines
-                .extend(program("llama-bench", format!("-p 0 -n {STEPS} -d {len} -r 1 -o jsonl"))?);
-        }
         for line in &lines {
-            let workload =
-                match ["n_prompt", "n_depth"].map(|key| line[key].as_u64().unwrap_or(0) as usize) {
-                    [PROMPT, _] => "prompt".to_owned(),
-                    [WIDTH, _] => "width 4".to_owned(),
-                    [_, 0] => "one stream".to_owned(),
-                    [_, len] => format!("one stream at {len}"),
-                };
-            report.record(&workload, "llama.cpp", &settings, number(line, "avg_ts")?);
+            let workload = match line["n_prompt"].as_u64().unwrap_or(0) as usize {
+                PROMPT => "prompt",
+                WIDTH => "width 4",
+                _ => "one stream",
+            };
+            report.record(workload, "llama.cpp", &settings, number(line, "avg_ts")?);
+        }
+        if let Some(len) = context {
+            // One run gives both rates, where llama-bench would read the prompt three times.
+            let flags =
+                format!("-npp {len} -ntg {STEPS} -npl 1 -c {} --output-format jsonl", len + STEPS);
+            let deep = program("llama-batched-bench", flags)?;
+            for (workload, key) in [("prompt of", "speed_pp"), ("one stream at", "speed_tg")] {
+                let rate = number(&deep[deep.len() - 1], key)?;
+                report.record(&format!("{workload} {len}"), "llama.cpp", &settings, rate);
+            }
         }
         let flags = format!(
             "-npp {STREAM_PROMPT} -ntg {STEPS} -npl {STREAMS} -c 2048 --output-format jsonl"

@@ -43,7 +43,9 @@ fn list() -> Result<()> {
         };
         table.push([device.to_string(), yes_or_no(device.is_built()), found]);
     }
-    Ok(writeln!(io::stdout(), "{table}\nauto picks {}.", Device::Auto.find()?.device)?)
+    let auto = Device::Auto.find()?.device;
+    let precision = auto.fastest_precision();
+    Ok(writeln!(io::stdout(), "{table}\nauto picks {auto}.\nIts precision is {precision}.")?)
 }
 
 fn check(device: Device) -> Result<()> {

@@ -10,8 +10,8 @@ use same_file::Handle;
 use serde_json::{Value, json};
 
 use super::Earlier;
-use crate::BadUsage;
 use crate::input::Source;
+use crate::{BadUsage, terminal};
 
 const VERSION: u64 = 1;
 
@@ -105,16 +105,23 @@ fn check_same_run(path: &Path, job: &Value) -> Result<()> {
     if note["version"] != VERSION {
         bail!(refusal("a newer furcate wrote it".into()));
     }
-    let parts = [
-        ("input", "input has"),
-        ("model", "model has"),
-        ("settings", "settings have"),
-        ("furcate", "version of furcate has"),
-    ];
-    match parts.into_iter().find(|(key, _)| note["run"][key] != job[key]) {
-        Some((_, part)) => bail!(refusal(format!("the {part} changed since it was started"))),
-        None => Ok(()),
+    let (mut job, run) = (job.clone(), &note["run"]);
+    let other_version = run["furcate"].as_str().filter(|&version| job["furcate"] != version);
+    // An earlier version could not record the settings that came after it.
+    if let Some(model) = job["model"].as_object_mut().filter(|_| other_version.is_some()) {
+        model.retain(|setting, _| run["model"].get(setting).is_some());
     }
+    let parts = [("input", "input has"), ("model", "model has"), ("settings", "settings have")];
+    if let Some((_, part)) = parts.into_iter().find(|(key, _)| run[key] != job[key]) {
+        bail!(refusal(format!("the {part} changed since it was started")));
+    }
+    if let Some(version) = other_version {
+        terminal::note(format_args!(
+            "warning: furcate {version} started {}, so the bits of the results that follow may differ from what it would give",
+            path.display()
+        ));
+    }
+    Ok(())
 }
 
 fn note_path(path: &Path) -> PathBuf {

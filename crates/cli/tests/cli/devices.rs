@@ -1,11 +1,11 @@
-use crate::Folder;
+use crate::{Folder, Outcome};
 
 #[test]
 fn the_cpu_is_listed_and_passes_its_check() {
     let folder = Folder::new();
     let listed = folder.run("devices");
     assert!(
-        listed.out.contains("\ncpu     yes") && listed.out.contains("auto picks"),
+        listed.out.contains("\ncpu     yes") && listed.out.contains("Its precision is"),
         "{}",
         listed.out
     );
@@ -17,6 +17,20 @@ fn the_cpu_is_listed_and_passes_its_check() {
         checked.out,
         checked.err
     );
+}
+
+#[test]
+fn the_flag_or_the_variable_sets_the_precision() {
+    let folder = Folder::new();
+    folder.write("in", r#"{"context": "The lamp", "choices": [" is lit", " is not"]}"#);
+    let scores = |flags: &str| folder.run(&format!("score in --device cpu{flags}")).lines();
+    let in_f32 = scores(" --precision f32");
+    assert_ne!(in_f32, scores(" --precision int16+int8"));
+    let mut by_variable = folder.command("score in --device cpu");
+    assert_eq!(Outcome::of(by_variable.env("FURCATE_PRECISION", "f32"), "").lines(), in_f32);
+    let fastest = furcate_engine::Device::Cpu.fastest_precision();
+    assert_eq!(scores(""), scores(&format!(" --precision {fastest}")));
+    folder.run("score in --precision f16").assert_fails(2, "auto, f32, f32+int8, int16+int8");
 }
 
 #[cfg(feature = "cuda")]
@@ -34,7 +48,7 @@ fn a_cuda_gpu_runs_or_its_absence_is_explained() {
 mod gpu {
     use serde_json::Value;
 
-    use crate::{Folder, repository};
+    use crate::{Folder, Outcome, repository};
 
     #[test]
     fn every_kernel_and_family_passes_the_check() {
@@ -45,6 +59,13 @@ mod gpu {
             checked.out,
             checked.err
         );
+    }
+
+    #[test]
+    fn an_integer_precision_is_refused() {
+        Folder::new()
+            .run("generate --prompt a --device wgpu --precision int16+int8")
+            .assert_fails(1, "the precision int16+int8 on a GPU");
     }
 
     fn assert_alike(gpu: &Value, cpu: &Value) {
@@ -72,8 +93,9 @@ mod gpu {
         ] {
             folder.write("in", std::fs::read(repository("examples").join(example)).unwrap());
             let [gpu, cpu] = ["wgpu", "cpu"].map(|device| {
-                let mut command = folder.command(&format!("{command} in --device {device}"));
-                crate::Outcome::of(
+                let mut command =
+                    folder.command(&format!("{command} in --device {device} --precision f32"));
+                Outcome::of(
                     command.env("FURCATE_MODEL", repository("tests/fixtures/qwen3.5-mtp")),
                     "",
                 )

@@ -49,6 +49,7 @@ fn nothing_is_overwritten_or_mixed_by_mistake() {
     folder.run("generate - --out out --resume").assert_fails(2, "needs the input as a file");
     folder.run(&format!("{resume} --temperature 1")).assert_fails(1, "the settings have changed");
     folder.run("score in --out out --resume").assert_fails(1, "the settings have changed");
+    folder.run(&format!("{resume} --precision f32")).assert_fails(1, "the model has changed");
     let mut other_model = folder.command(resume);
     Outcome::of(other_model.env("FURCATE_MODEL", repository("tests/fixtures/qwen3")), "")
         .assert_fails(1, "the model has changed");
@@ -59,6 +60,32 @@ fn nothing_is_overwritten_or_mixed_by_mistake() {
         .assert_fails(1, "the input has changed");
     folder.write("out.resume", "").run(resume).assert_fails(1, "out.resume is missing or damaged");
     assert_eq!(folder.read("out"), output);
+}
+
+/// `fixtures/resume-v1` must stay as it is: furcate 0.1.0 wrote it, with `--limit 1`.
+#[test]
+fn a_run_of_an_earlier_version_continues_with_a_warning() {
+    let stored = |name: &str| {
+        std::fs::read_to_string(repository("tests/fixtures/resume-v1").join(name)).unwrap()
+    };
+    for command in ["score", "generate", "decide"] {
+        let (folder, out) = (Folder::new(), format!("{command}.jsonl"));
+        for name in ["in.jsonl", &out, &format!("{out}.resume")] {
+            folder.write(name, stored(name));
+        }
+        let resume = format!(
+            "{command} in.jsonl --model random:tiny-qwen3 --device cpu --out {out} --resume"
+        );
+        folder.run(&format!("{resume} --kv f16")).assert_fails(1, "the model has changed");
+        let resumed = folder.run(&resume);
+        assert_eq!(resumed.status, 0, "{}", resumed.err);
+        assert!(
+            resumed.err.contains("warning: furcate 0.1.0 started")
+                && resumed.err.contains("may differ")
+        );
+        assert!(folder.read(&out).starts_with(&stored(&out)));
+        assert_eq!(folder.read(&out).lines().count(), 2);
+    }
 }
 
 #[test]

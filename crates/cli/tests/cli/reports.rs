@@ -33,7 +33,7 @@ fn peers_are_taken_at_their_best_and_one_without_vector_code_is_flagged() {
     let folder = Folder::new();
     let script = r#"#!/bin/sh
 case "$*" in *"-fa on"*) rate=7;; *) rate=5;; esac
-echo "{\"n_prompt\": 256, \"avg_ts\": $rate, \"speed_tg\": 3, \"build_number\": 42}"
+echo "{\"n_prompt\": 256, \"avg_ts\": $rate, \"speed_pp\": 9, \"speed_tg\": 3, \"build_number\": 42}"
 "#;
     for name in ["llama-bench", "llama-batched-bench"] {
         std::fs::set_permissions(
@@ -47,7 +47,8 @@ echo "{\"n_prompt\": 256, \"avg_ts\": $rate, \"speed_tg\": 3, \"build_number\": 
         .run("bench peers --llama nowhere --gguf a.gguf")
         .assert_fails(1, "cannot run nowhere/llama-bench");
     let table = folder.run("bench peers --llama . --gguf a.gguf --samples 1 --context 40").out;
-    let wanted = [" 7.0 ", "one stream at 40", "build 42", "no vector code"];
+    let wanted =
+        [" 7.0 ", "prompt of 40", "one stream at 40", "works alone", "build 42", "no vector code"];
     assert!(wanted.iter().all(|text| table.contains(text)), "{table}");
     assert_eq!(folder.run("report show bench-peers.json").out, table);
 }

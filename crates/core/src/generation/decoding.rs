@@ -1,3 +1,4 @@
+use super::sampling::History;
 use super::text_stream::TextStream;
 use super::{
     Completion, Detail, Draw, Finish, Piece, Predictions, Sampling, StopRules, TokenReads,
@@ -30,6 +31,7 @@ pub struct Decoding<S: State> {
     log_probs: Vec<f32>,
     text: TextStream,
     sampling: Sampling,
+    history: History,
     stop: StopRules,
     finish: Option<Finish>,
     /// Has read some of `tokens`, but never the last. `None` while a pass holds it.
@@ -71,6 +73,7 @@ impl<S: State> Decoding<S> {
         Ok(Self {
             prompt_length: prompt.len(),
             peak_bytes: info.state_bytes(prompt.len() + stop.max_tokens) + info.state_fixed_bytes,
+            history: History::new(&sampling, &prompt),
             tokens: prompt,
             log_probs: Vec::new(),
             text: TextStream::new(tokenizer, stop.strings.clone(), last)?,
@@ -159,7 +162,7 @@ impl<S: State> Decoding<S> {
 
     /// The draw of the token that would come after `guesses`, if those came next.
     pub fn draw(&self, guesses: &[Token]) -> Draw {
-        self.sampling.draw(&[&self.tokens, guesses].concat(), self.prompt_length)
+        self.history.draw(&self.sampling, guesses)
     }
 
     /// Plans the reads of that token at the end of `node`, which has read the guesses.
@@ -206,6 +209,7 @@ impl<S: State> Decoding<S> {
         let (token, prediction) = (reads.token(output), reads.prediction(output));
         self.state = Some(state);
         self.tokens.push(token);
+        self.history.push(token);
         self.log_probs.push(prediction.log_prob);
         self.predictions.output.extend((self.detail.top > 0).then_some(prediction));
         let ends = !self.stop.ignore_end_tokens && self.stop.end_tokens.contains(&token);

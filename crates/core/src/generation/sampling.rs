@@ -1,7 +1,10 @@
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ops::RangeBounds;
+use std::sync::Arc;
 
+use crate::logits::{Candidate, ForEach, Logits, best_first, in_turn};
 use crate::random::mix;
-use crate::read::{best_first, top_k};
 use crate::{Error, Result, Token};
 
 /// How the next token is picked. The default is greedy.
@@ -65,16 +68,50 @@ impl Sampling {
 
     /// The draw of the token that follows `tokens`, whose first `prompt_length` are the prompt.
     pub fn draw(&self, tokens: &[Token], prompt_length: usize) -> Draw {
-        let mut seen = BTreeMap::new();
-        if (self.repetition_penalty, self.presence_penalty, self.frequency_penalty)
-            != (1.0, 0.0, 0.0)
-        {
-            for (at, &token) in tokens.iter().enumerate() {
-                *seen.entry(token).or_insert(0) += u32::from(at >= prompt_length);
-            }
+        let mut history = History::new(self, &tokens[..prompt_length]);
+        tokens[prompt_length..].iter().for_each(|&token| history.push(token));
+        history.draw(self, &[])
+    }
+}
+
+/// What draws need of the tokens so far, kept up to date so that none has to read them all.
+pub(crate) struct History {
+    output_length: usize,
+    /// Each token so far, and how often it is in the output. Only penalties need them.
+    seen: Option<Arc<BTreeMap<Token, u32>>>,
+}
+
+impl History {
+    pub fn new(sampling: &Sampling, prompt: &[Token]) -> Self {
+        let Sampling { repetition_penalty, presence_penalty, frequency_penalty, .. } = *sampling;
+        let penalises =
+            (repetition_penalty, presence_penalty, frequency_penalty) != (1.0, 0.0, 0.0);
+        let seen = penalises.then(|| Arc::new(prompt.iter().map(|&token| (token, 0)).collect()));
+        Self { output_length: 0, seen }
+    }
+
+    pub fn push(&mut self, token: Token) {
+        self.output_length += 1;
+        if let Some(seen) = &mut self.seen {
+            *Arc::make_mut(seen).entry(token).or_insert(0) += 1;
         }
-        let key = mix(mix(0, self.seed), (tokens.len() - prompt_length) as u64);
-        Draw { sampling: self.clone(), key, seen }
+    }
+
+    /// The draw of the token that would come after `guesses`, if those came next.
+    pub fn draw(&self, sampling: &Sampling, guesses: &[Token]) -> Draw {
+        let (key, mut guessed) = (
+            mix(mix(0, sampling.seed), (self.output_length + guesses.len()) as u64),
+            BTreeMap::new(),
+        );
+        for &token in guesses.iter().filter(|_| self.seen.is_some()) {
+            *guessed.entry(token).or_insert(0) += 1;
+        }
+        Draw {
+            sampling: sampling.clone(),
+            key,
+            seen: self.seen.clone().unwrap_or_default(),
+            guessed,
+        }
     }
 }
 
@@ -83,12 +120,20 @@ impl Sampling {
 /// It takes the token with the largest sum of its logit and Gumbel noise, and the noise is keyed
 /// by the seed, the index in the output and the token. So it does not depend on any batch, and a
 /// drafter that uses the same draw tends to pick the same token.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Draw {
     sampling: Sampling,
     key: u64,
     /// Each token so far, and how often it is in the output.
-    seen: BTreeMap<Token, u32>,
+    seen: Arc<BTreeMap<Token, u32>>,
+    /// The same for the guesses that follow those.
+    guessed: BTreeMap<Token, u32>,
+}
+
+impl PartialEq for Draw {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.sampling, self.key) == (&other.sampling, other.key) && self.seen().eq(other.seen())
+    }
 }
 
 impl Draw {
@@ -104,75 +149,103 @@ impl Draw {
 
     /// For such models: each token that is penalised, and how often it is in the output.
     pub fn seen(&self) -> impl Iterator<Item = (Token, u32)> + '_ {
-        self.seen.iter().map(|(&token, &count)| (token, count))
+        self.seen_among(..)
+    }
+
+    /// In the order of their ids.
+    fn seen_among(
+        &self,
+        tokens: impl RangeBounds<Token> + Clone,
+    ) -> impl Iterator<Item = (Token, u32)> {
+        let mut seen = self.seen.range(tokens.clone()).peekable();
+        let mut guessed = self.guessed.range(tokens).peekable();
+        std::iter::from_fn(move || {
+            let token =
+                seen.peek().into_iter().chain(guessed.peek()).map(|&(&token, _)| token).min()?;
+            let counts =
+                [&mut seen, &mut guessed].map(|counts| counts.next_if(|&(&next, _)| next == token));
+            Some((token, counts.into_iter().flatten().map(|(_, count)| count).sum()))
+        })
     }
 
     /// Picks from `logits`, which are indexed by token id.
     pub fn pick(&self, logits: &[f32]) -> Token {
-        let penalised = (!self.seen.is_empty()).then(|| self.penalise(logits));
-        let logits = penalised.as_deref().unwrap_or(logits);
-        let top = largest(logits);
-        let best = logits.iter().position(|&logit| logit == top).unwrap_or(0) as Token;
+        self.pick_with(logits, &in_turn)
+    }
+
+    pub(crate) fn pick_with(&self, logits: &[f32], for_each: ForEach) -> Token {
+        let logits = Logits::new(logits, for_each, |first, part| self.penalise(first, part));
+        let best @ (_, top) = logits.best();
         if self.sampling.temperature == 0.0 {
-            return best;
+            return best.0;
         }
 
-        let score = |token: Token| {
-            f64::from(logits[token as usize] - top) / f64::from(self.sampling.temperature)
-        };
+        let score = |logit: f32| f64::from(logit - top) / f64::from(self.sampling.temperature);
         let floor = f64::from(self.sampling.min_p).ln();
-        let mut winner = (f64::NEG_INFINITY, best);
-        let mut enter = |token: Token| {
-            let (score, bits) = (score(token), mix(self.key, token.into()));
+        let enter = |winner: (f64, Token), (token, logit): Candidate| {
+            let (score, bits) = (score(logit), mix(self.key, token.into()));
             // The noise is below this bound, which saves two logarithms for nearly every token.
             let most_noise = f64::from(bits.leading_ones() + 1) * std::f64::consts::LN_2;
             if score >= floor && score + most_noise > winner.0 {
                 let uniform = ((bits >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
                 let total = score - (-uniform.ln()).ln();
                 if total > winner.0 {
-                    winner = (total, token);
+                    return (total, token);
                 }
             }
+            winner
         };
-        enter(best);
-        match self.shortlist(logits, score) {
-            Some(tokens) => tokens.into_iter().for_each(enter),
-            None => (0..logits.len() as Token).for_each(enter),
+        let first = enter((f64::NEG_INFINITY, best.0), best);
+        if let Some(tokens) = self.shortlist(&logits, score) {
+            return tokens.into_iter().fold(first, enter).1;
         }
-        winner.1
+        let winners = logits.map(|part| part.candidates().fold(first, enter));
+        winners
+            .into_iter()
+            .fold(first, |winner, next| if next.0 > winner.0 { next } else { winner })
+            .1
     }
 
-    fn penalise(&self, logits: &[f32]) -> Vec<f32> {
+    /// Applies the penalties to the logits of the tokens from `first` on.
+    fn penalise(&self, first: Token, logits: &mut Cow<[f32]>) {
         let Sampling { repetition_penalty, presence_penalty, frequency_penalty, .. } =
             self.sampling;
-        let mut logits = logits.to_vec();
-        for (&token, &count) in &self.seen {
-            if let Some(logit) = logits.get_mut(token as usize) {
-                *logit = if *logit > 0.0 {
-                    *logit / repetition_penalty
-                } else {
-                    *logit * repetition_penalty
-                };
-                *logit -= frequency_penalty * count as f32 + presence_penalty * count.min(1) as f32;
-            }
+        for (token, count) in self.seen_among(first..first + logits.len() as Token) {
+            let logit = &mut logits.to_mut()[(token - first) as usize];
+            *logit = if *logit > 0.0 {
+                *logit / repetition_penalty
+            } else {
+                *logit * repetition_penalty
+            };
+            *logit -= frequency_penalty * count as f32 + presence_penalty * count.min(1) as f32;
         }
-        logits
     }
 
     /// The tokens that `top_k` and `top_p` leave, unless they leave all.
-    fn shortlist(&self, logits: &[f32], score: impl Fn(Token) -> f64) -> Option<Vec<Token>> {
+    fn shortlist(
+        &self,
+        logits: &Logits,
+        score: impl Fn(f32) -> f64 + Sync,
+    ) -> Option<Vec<Candidate>> {
         let top_p = f64::from(self.sampling.top_p);
-        let tokens = (self.sampling.top_k > 0).then(|| top_k(logits, self.sampling.top_k));
+        let tokens = (self.sampling.top_k > 0).then(|| logits.top_k(self.sampling.top_k));
         if top_p == 1.0 {
             return tokens;
         }
-        let mut tokens = tokens.unwrap_or_else(|| (0..logits.len() as Token).collect());
-        let weight = |token: Token| f64::from((score(token) as f32).exp());
-        let total: f64 = tokens.iter().map(|&token| weight(token)).sum();
-        // Tokens below this cannot add up to what is left out, so they need no sorting.
-        let negligible = ((1.0 - top_p) * total / tokens.len() as f64).ln().min(0.0);
-        tokens.retain(|&token| score(token) >= negligible);
-        tokens.sort_unstable_by(best_first(logits));
+        let weight = |(_, logit): Candidate| f64::from((score(logit) as f32).exp());
+        let total: f64 = match &tokens {
+            Some(tokens) => tokens.iter().copied().map(weight).sum(),
+            None => logits.map(|part| part.candidates().map(weight).sum::<f64>()).iter().sum(),
+        };
+        let mut tokens = tokens.unwrap_or_else(|| {
+            // Tokens below this cannot add up to what is left out, so they need no sorting.
+            let negligible = ((1.0 - top_p) * total / logits.len() as f64).ln().min(0.0);
+            let matters = |&(_, logit): &Candidate| score(logit) >= negligible;
+            let mut tokens =
+                logits.map(|part| Vec::from_iter(part.candidates().filter(matters))).concat();
+            tokens.sort_unstable_by(best_first);
+            tokens
+        });
         let mut sum = 0.0;
         tokens.retain(|&token| {
             let wanted = sum < top_p * total;
@@ -181,18 +254,6 @@ impl Draw {
         });
         Some(tokens)
     }
-}
-
-/// Keeps several maxima, so that the loop becomes vector code.
-fn largest(values: &[f32]) -> f32 {
-    let mut best = [f32::NEG_INFINITY; 16];
-    let (chunks, rest) = values.as_chunks::<16>();
-    for chunk in chunks {
-        best = std::array::from_fn(
-            |lane| if chunk[lane] > best[lane] { chunk[lane] } else { best[lane] },
-        );
-    }
-    best.iter().chain(rest).copied().fold(f32::NEG_INFINITY, f32::max)
 }
 
 #[cfg(test)]
@@ -245,14 +306,72 @@ mod tests {
             ..Sampling::default()
         };
         let draw = sampling.draw(&[0, 1, 2, 2], 2);
-        assert_eq!(draw.penalise(&[4.0, -1.0, 6.0, 2.5]), [2.0, -2.0, 2.0, 2.5]);
+        let mut logits = Cow::Borrowed(&[4.0, -1.0, 6.0, 2.5][..]);
+        draw.penalise(0, &mut logits);
+        assert_eq!(*logits, [2.0, -2.0, 2.0, 2.5]);
         assert_eq!(draw.pick(&[4.0, -1.0, 6.0, 2.5]), 3);
     }
 
     #[test]
+    fn guesses_count_as_output() {
+        let sampling = Sampling { frequency_penalty: 1.0, ..Sampling::default() };
+        let mut history = History::new(&sampling, &[4, 9]);
+        [9, 2].into_iter().for_each(|token| history.push(token));
+        let draw = history.draw(&sampling, &[2, 7, 4, 7]);
+        assert_eq!(Vec::from_iter(draw.seen()), [(2, 2), (4, 1), (7, 2), (9, 1)]);
+        assert_eq!(draw, sampling.draw(&[4, 9, 9, 2, 2, 7, 4, 7], 2));
+    }
+
+    /// Gumbel-max as it is defined, over the whole vocabulary at once.
+    fn plain_pick(draw: &Draw, logits: &[f32]) -> Token {
+        let Sampling { temperature, top_k, top_p, presence_penalty, .. } = *draw.sampling();
+        let mut tokens = Vec::from_iter((0..).zip(logits.iter().copied()));
+        draw.seen().for_each(|(token, _)| tokens[token as usize].1 -= presence_penalty);
+        tokens.sort_by(best_first);
+        tokens.truncate(if top_k == 0 { usize::MAX } else { top_k });
+        let score = |&(_, logit): &Candidate| f64::from(logit) / f64::from(temperature);
+        let mut left =
+            f64::from(top_p) * tokens.iter().map(|token| score(token).exp()).sum::<f64>();
+        let shortlist = tokens.into_iter().take_while(|token| {
+            let wanted = left > 0.0;
+            left -= score(token).exp();
+            wanted
+        });
+        let total = |token: &Candidate| {
+            let uniform = mix(draw.key(), token.0.into()) as f64 / u64::MAX as f64;
+            score(token) - (-uniform.ln()).ln()
+        };
+        shortlist.max_by(|a, b| total(a).total_cmp(&total(b))).unwrap().0
+    }
+
+    #[test]
+    fn a_vocabulary_of_many_parts_is_drawn_from_as_one() {
+        let backwards = |count, task: &(dyn Fn(usize) + Sync)| (0..count).rev().for_each(task);
+        for seed in 0..120 {
+            let logits = Vec::from_iter((0..4000).map(|at| (mix(seed, at) % 500) as f32 / 64.0));
+            let (top_k, top_p) =
+                ([0, 1, 3, 40][seed as usize % 4], [1.0, 0.9, 0.3][seed as usize % 3]);
+            let sampling = Sampling {
+                seed,
+                temperature: 0.7,
+                top_k,
+                top_p,
+                presence_penalty: 2.0,
+                ..Sampling::default()
+            };
+            let draw = sampling.draw(&Vec::from_iter((0..4000).step_by(3)), 0);
+            assert_eq!(
+                draw.pick_with(&logits, &backwards),
+                plain_pick(&draw, &logits),
+                "{sampling:?}"
+            );
+        }
+    }
+
+    #[test]
     fn greedy_gives_a_tie_to_the_lower_id() {
-        let mut logits = [0.0; 40];
-        (logits[19], logits[37]) = (1.0, 1.0);
-        assert_eq!(Sampling::default().draw(&[], 0).pick(&logits), 19);
+        let mut logits = [0.0; 4000];
+        (logits[1900], logits[1937], logits[3700]) = (1.0, 1.0, 1.0);
+        assert_eq!(Sampling::default().draw(&[], 0).pick(&logits), 1900);
     }
 }

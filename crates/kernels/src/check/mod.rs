@@ -3,6 +3,8 @@
 
 mod operations;
 
+#[cfg(test)]
+pub(crate) use self::operations::FORMS;
 pub use self::operations::seeded_codes;
 pub(crate) use self::operations::{Pass, Sizes, evaluate};
 use crate::{Flex, Kernels, Layout, Parent, Plain, Span};

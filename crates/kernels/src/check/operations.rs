@@ -3,44 +3,50 @@ use furcate_core::{Read, Sampling};
 
 use crate::quantized::BLOCK;
 use crate::{
-    Activation, DeltaRule, Heads, Kernels, Layout, Matrix, MatrixSource, Pick, Precision,
-    Quantized, Rows, Scales, to_host,
+    Activation, DeltaRule, Heads, Kernels, Layout, Matrix, MatrixSource, Pick, Quantized, Rows,
+    Scales, WeightType, to_host,
 };
 
 const EXPERTS: usize = 5;
 const VOCABULARY: usize = 600;
 
 const QUANTIZED_INPUTS: usize = 512;
-const FORMS: [(&str, usize, Scales); 6] = [
+pub(crate) const FORMS: [(&str, usize, Scales); 12] = [
     ("linear, 2 bits", 2, Scales::F32(2)),
     ("linear, 3 bits", 3, Scales::Bf16(4)),
     ("linear, 4 bits", 4, Scales::Nested),
     ("linear, 5 bits", 5, Scales::F16(1)),
     ("linear, 6 bits", 6, Scales::NestedHalves),
     ("linear, 8 bits", 8, Scales::Centred),
+    ("linear, Q4_0", 4, Scales::Centred),
+    ("linear, Q4_1", 4, Scales::F16(1)),
+    ("linear, Q5_0", 5, Scales::Centred),
+    ("linear, Q5_K", 5, Scales::Nested),
+    ("linear, MLX's 6 bits", 6, Scales::F16(2)),
+    ("linear, MLX's 8 bits", 8, Scales::Bf16(2)),
 ];
 
 /// A quantized matrix of seeded codes and scales, with weights of about 0.1.
 pub fn seeded_codes(form: Quantized, shape @ [rows, columns]: [usize; 2]) -> Matrix {
-    let precision = Precision::Quantized(form);
+    let weight_type = WeightType::Quantized(form);
     let (mut bytes, len) =
-        (vec![0; rows * precision.row_bytes(columns)], 4 * form.scale_words(columns / BLOCK));
-    for (seed, row) in bytes.chunks_mut(precision.row_bytes(columns)).enumerate() {
-        let numbers = |size: f32, precision| {
+        (vec![0; rows * weight_type.row_bytes(columns)], 4 * form.scale_words(columns / BLOCK));
+    for (seed, row) in bytes.chunks_mut(weight_type.row_bytes(columns)).enumerate() {
+        let numbers = |size: f32, weight_type| {
             Matrix::new(
                 &Vec::from_iter(noise(seed, len).map(|x| x * size / form.middle())),
                 [1, len],
-                precision,
+                weight_type,
             )
             .bytes
         };
         let random = Vec::from_iter(noise(seed, columns).map(|x| (x * 128.0 + 128.0) as u8));
         let scales = match form.scales {
-            Scales::Centred | Scales::F16(_) => numbers(0.2, Precision::F16),
-            Scales::Bf16(_) => numbers(0.2, Precision::Bf16),
-            Scales::F32(_) => numbers(0.2, Precision::F32),
+            Scales::Centred | Scales::F16(_) => numbers(0.2, WeightType::F16),
+            Scales::Bf16(_) => numbers(0.2, WeightType::Bf16),
+            Scales::F32(_) => numbers(0.2, WeightType::F32),
             Scales::Nested | Scales::NestedHalves => Vec::from_iter(
-                numbers(1e-3, Precision::F16)
+                numbers(1e-3, WeightType::F16)
                     .into_iter()
                     .zip(&random)
                     .enumerate()
@@ -53,7 +59,7 @@ pub fn seeded_codes(form: Quantized, shape @ [rows, columns]: [usize; 2]) -> Mat
             &Vec::from_iter(random.iter().map(|byte| byte >> (8 - form.bits))),
         );
     }
-    Matrix { shape, precision, bytes }
+    Matrix { shape, weight_type, bytes }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -216,27 +222,28 @@ struct Matrices<K: Kernels> {
 
 impl<K: Kernels> Matrices<K> {
     fn new(kernels: &K, Sizes { inputs, outputs, .. }: Sizes) -> Self {
-        let matrix = |seed, precision| {
+        let matrix = |seed, weight_type| {
             // The first is subnormal in f16.
             let values: Vec<f32> =
                 [5e-5].into_iter().chain(noise(seed, outputs * inputs - 1)).collect();
-            Matrix::new(&values, [outputs, inputs], precision)
+            Matrix::new(&values, [outputs, inputs], weight_type)
         };
         let forms = [
-            ("linear, bf16", Precision::Bf16),
-            ("linear, f16", Precision::F16),
-            ("linear, f32", Precision::F32),
+            ("linear, bf16", WeightType::Bf16),
+            ("linear, f16", WeightType::F16),
+            ("linear, f32", WeightType::F32),
         ];
-        let dense = forms.map(|(name, precision)| {
+        let dense = forms.map(|(name, weight_type)| {
             let biases = [Some(noise(2, outputs).collect()), None];
             (
                 name,
                 biases.map(|bias| {
-                    kernels.pack(&matrix(1, precision), bias).expect("memory can be read")
+                    kernels.pack(&matrix(1, weight_type), bias).expect("memory can be read")
                 }),
             )
         });
-        let experts: Vec<Matrix> = (0..EXPERTS).map(|seed| matrix(seed, Precision::Bf16)).collect();
+        let experts: Vec<Matrix> =
+            (0..EXPERTS).map(|seed| matrix(seed, WeightType::Bf16)).collect();
         let experts: Vec<_> = experts.iter().map(|matrix| matrix as &dyn MatrixSource).collect();
         let quantized = FORMS.map(|(name, bits, scales)| {
             let matrix = seeded_codes(Quantized { bits, scales }, [outputs, QUANTIZED_INPUTS]);
@@ -255,7 +262,7 @@ impl<K: Kernels> Matrices<K> {
     }
 
     fn run(&self, inputs: &Inputs<K>) -> Vec<Outcome> {
-        let (kernels, x) = (inputs.kernels, inputs.rows(3, inputs.sizes.inputs));
+        let (kernels, x) = (inputs.kernels, inputs.scaled(3, inputs.sizes.inputs, 0.125));
         let both =
             |mut products: Vec<Rows<K>>| kernels.join([products.remove(0), products.remove(0)]);
         let dense = self.dense.iter().map(|(name, [biased, bare])| {
@@ -273,10 +280,10 @@ impl<K: Kernels> Matrices<K> {
                 both(kernels.linear_routed(&routes, &[(&spread, &self.stack); 2])),
             )
         });
-        // Each block of these is bytes times a scale, so rounding them loses nothing.
+        // Each 256 of these are bytes times a scale that each block reaches, so rounding them loses nothing.
         let bytes =
             inputs.ids.iter().flat_map(|id| noise(5 + 100 * id, QUANTIZED_INPUTS).enumerate());
-        let bytes = bytes.map(|(at, x)| if at % BLOCK == 7 { 127.0 } else { (x * 127.0).round() } / (128 << (at / BLOCK % 3)) as f32);
+        let bytes = bytes.map(|(at, x)| if at % BLOCK == 7 { 127.0 } else { (x * 127.0).round() } / (128 << (at / 256)) as f32);
         let bytes = kernels.upload(bytes.collect(), [inputs.ids.len(), QUANTIZED_INPUTS]);
         let quantized = self.quantized.iter().flat_map(|(name, weights)| {
             [

@@ -3,10 +3,11 @@
 use burn_flex::{Flex, FlexTensor};
 use burn_tensor::{Tensor, TensorData, TensorPrimitive};
 
+use super::isa::{Floats, LANES, Simd};
 use super::team;
 
-/// The fewest values that are worth a thread.
-const GRAIN: usize = 16 << 10;
+/// The values of a task: fewer are not worth a thread, and more would leave the cache.
+const TASK_VALUES: [usize; 2] = [256, 16 << 10];
 
 /// Contiguous rows of `f32`.
 pub(super) struct Buffer {
@@ -42,6 +43,10 @@ impl Buffer {
         Self::new(rows.collect::<Vec<_>>().concat(), width)
     }
 
+    pub fn zeros(rows: usize, width: usize) -> Self {
+        Self::new(vec![0.0; rows * width], width)
+    }
+
     pub fn rows(&self) -> usize {
         self.shape[0]
     }
@@ -58,13 +63,22 @@ impl Buffer {
         &self.values()[row * self.width()..][..self.width()]
     }
 
-    /// Changes each row in place, on several threads if there are many. A buffer that another
-    /// tensor shares is copied first.
-    pub fn update_rows(&mut self, update: impl Fn(usize, &mut [f32]) + Sync) {
-        let width = self.width();
-        let grain = GRAIN.div_ceil(width);
-        team::chunks(self.tensor.storage_mut::<f32>(), grain * width, |chunk, rows| {
-            rows.chunks_mut(width).zip(chunk * grain..).for_each(|(row, index)| update(index, row));
+    /// Changes the rows in place, on several threads, in parts that are multiples of `unit` columns.
+    /// `update` gets each part's row and first column. A buffer that another tensor shares is
+    /// copied first.
+    pub fn update(&mut self, unit: usize, update: impl Fn([usize; 2], &mut [f32]) + Sync) {
+        let (width, values) = (self.width(), self.tensor.storage_mut::<f32>());
+        assert!(width.is_multiple_of(unit));
+        let size = (values.len() / team::threads()).clamp(TASK_VALUES[0], TASK_VALUES[1]);
+        let size = size.next_multiple_of(unit.max(LANES) / unit * unit);
+        team::chunks(values, size, |task, mut values| {
+            let mut at = task * size;
+            while let Some(part) = values.split_off_mut(..values.len().min(width - at % width))
+                && !part.is_empty()
+            {
+                update([at / width, at % width], part);
+                at += part.len();
+            }
         });
     }
 }
@@ -85,6 +99,10 @@ impl Unfilled {
         Self { start: values.as_mut_ptr(), values, shape: [rows, width] }
     }
 
+    pub fn width(&self) -> usize {
+        self.shape[1]
+    }
+
     /// # Safety
     /// No other thread may write the same columns of the same row.
     #[inline(always)]
@@ -96,6 +114,27 @@ impl Unfilled {
             self.start
                 .add(row * width + column)
                 .copy_from_nonoverlapping(values.as_ptr(), values.len());
+        }
+    }
+
+    /// Writes at most `most` lanes.
+    ///
+    /// # Safety
+    /// As for [`write`](Self::write).
+    #[inline(always)]
+    pub unsafe fn write_lanes<S: Simd>(
+        &self,
+        row: usize,
+        column: usize,
+        lanes: Floats<S>,
+        most: usize,
+    ) {
+        // SAFETY: the caller has these columns to itself.
+        unsafe {
+            match most {
+                ..LANES => self.write(row, column, &lanes.to_array()[..most]),
+                _ => self.write(row, column, &lanes.to_array()),
+            }
         }
     }
 

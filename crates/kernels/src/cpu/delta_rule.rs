@@ -3,11 +3,9 @@
 
 use std::sync::Arc;
 
-use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, f32x16};
-
 use super::buffer::{Buffer, Unfilled};
-use super::lanes::{LANES, Line, load, sum_of_squares};
+use super::isa::{Isa, LANES, Line, with_simd};
+use super::lanes::{load, sum_of_squares};
 use super::team;
 use crate::logged::Logged;
 use crate::{Held, Layout};
@@ -15,11 +13,11 @@ use crate::{Held, Layout};
 /// Columns of a state do not affect each other, so a strip of them stays in the first-level cache
 /// through a whole span.
 const STRIP: usize = 2 * LANES;
-/// One head's state: for each strip, a row of it for each dimension of the key.
-type HeadState = Vec<[Line; 2]>;
+/// A strip of one head's state: a row of it for each dimension of the key.
+type Strip = Vec<[Line; 2]>;
 
-/// The checkpoint is by value head.
-pub(super) type Recurrent = Logged<Arc<[HeadState]>, Arc<Inputs>>;
+/// The checkpoint has the strips of one value head after another's.
+pub(super) type Recurrent = Logged<Arc<[Strip]>, Arc<Inputs>>;
 type DeltaRule = crate::DeltaRule<crate::Rows<super::Cpu>>;
 
 #[derive(Debug)]
@@ -42,9 +40,9 @@ struct Step<'a> {
     gates: Gates,
 }
 
-impl Held for Arc<[HeadState]> {
+impl Held for Arc<[Strip]> {
     fn allocations(&self, visit: &mut dyn FnMut(usize, usize)) {
-        visit(Arc::as_ptr(self).addr(), self.iter().map(|head| size_of_val(&head[..])).sum());
+        visit(Arc::as_ptr(self).addr(), self.iter().map(|strip| size_of_val(&strip[..])).sum());
     }
 }
 
@@ -58,7 +56,7 @@ impl Held for Arc<Inputs> {
 }
 
 pub(super) fn run(
-    level: Level,
+    isa: Isa,
     mut x: Buffer,
     [a, b]: &[Buffer; 2],
     rule: &DeltaRule,
@@ -66,29 +64,33 @@ pub(super) fn run(
     past: &[Recurrent],
 ) -> (Buffer, Vec<Recurrent>) {
     let (heads, key_width) = (rule.value_heads, rule.key_heads * rule.key_size);
-    normalise(level, &mut x, rule);
+    normalise(isa, &mut x, rule);
     let decay = Buffer::from(&rule.decay);
-    let gates = a.values().iter().zip(b.values()).zip((0..heads).cycle());
-    let gates = gates.map(|((a, b), head)| Gates {
-        decay: (-decay.row(0)[head] * softplus(a + decay.row(1)[head])).exp(),
-        write: 1.0 / (1.0 + (-b).exp()),
+    let gates = team::map(layout.rows() * heads, 256, |at| {
+        let (a, b, head) = (a.values()[at], b.values()[at], at % heads);
+        Gates {
+            decay: (-decay.row(0)[head] * softplus(a + decay.row(1)[head])).exp(),
+            write: 1.0 / (1.0 + (-b).exp()),
+        }
     });
-    let gates: Vec<Gates> = gates.collect();
     let gates_of = |row: usize| &gates[row * heads..][..heads];
     let checkpointed = Logged::checkpointed_spans(layout, past);
 
     let output = Unfilled::new(layout.rows(), heads * rule.value_size);
-    let tasks = team::map(layout.trees().len() * heads, 1, |task| {
-        let ((root, tree), head) = (&layout.trees()[task / heads], task % heads);
+    let head_strips = rule.value_size.div_ceil(STRIP);
+    let strips = heads * head_strips;
+    let tasks = team::map(layout.trees().len() * strips, 1, |task| {
+        let ((root, tree), strip) = (&layout.trees()[task / strips], task % strips);
+        let (head, column) = (strip / head_strips, strip % head_strips * STRIP);
         let mut state = match &past[*root].checkpoint {
-            Some(heads) => heads[head].clone(),
-            None => vec![Default::default(); rule.value_size.div_ceil(STRIP) * rule.key_size],
+            Some(strips) => strips[strip].clone(),
+            None => vec![Default::default(); rule.key_size],
         };
         // A replay's output is not used, so any query will do.
         let log = past[*root].log.iter();
         let log =
             log.map(|old| Step::new(rule, head, &old.keys_values, &old.keys_values, &old.gates));
-        advance(level, &mut state, &log.collect::<Vec<_>>(), |_, _, _| {});
+        advance(isa, &mut state, column, &log.collect::<Vec<_>>(), &|_, _| {});
 
         let mut checkpoints = Vec::new();
         layout.carry(
@@ -101,8 +103,8 @@ pub(super) fn run(
                     let (queries, keys_values) = x.row(row).split_at(key_width);
                     Step::new(rule, head, queries, keys_values, gates_of(row))
                 });
-                advance(level, state, &steps.collect::<Vec<_>>(), |step, column, values| {
-                    // SAFETY: only this task has these rows and this head.
+                advance(isa, state, column, &steps.collect::<Vec<_>>(), &|step, values| {
+                    // SAFETY: only this task has these rows and this strip.
                     unsafe {
                         output.write(rows.start + step, head * rule.value_size + column, values)
                     };
@@ -117,28 +119,32 @@ pub(super) fn run(
         checkpoints
     });
     let mut checkpoints = vec![Vec::new(); layout.spans().len()];
-    for (span, head) in tasks.into_iter().flatten() {
-        checkpoints[span].push(head);
+    for (span, strip) in tasks.into_iter().flatten() {
+        checkpoints[span].push(strip);
     }
 
     let checkpoints =
-        checkpoints.into_iter().map(|heads| (!heads.is_empty()).then(|| heads.into()));
+        checkpoints.into_iter().map(|strips| (!strips.is_empty()).then(|| strips.into()));
     let kept = Logged::kept(layout, past, checkpoints, |row| {
         Arc::new(Inputs {
             keys_values: x.row(row)[key_width..].to_vec(),
             gates: gates_of(row).to_vec(),
         })
     });
-    // SAFETY: the tasks cover every tree, and so every row, for every head.
+    // SAFETY: the tasks cover every tree, and so every row, for every strip.
     (unsafe { output.finish() }, kept)
 }
 
-fn normalise(level: Level, x: &mut Buffer, rule: &DeltaRule) {
+fn normalise(isa: Isa, x: &mut Buffer, rule: &DeltaRule) {
     let query_scale = 1.0 / (rule.key_size as f32).sqrt();
-    x.update_rows(|_, row| {
-        let heads = row.chunks_exact_mut(rule.key_size).take(2 * rule.key_heads);
-        dispatch!(level, simd => for (index, head) in heads.enumerate() {
-            let scale = if index < rule.key_heads { query_scale } else { 1.0 };
+    let (key_width, width) = (rule.key_heads * rule.key_size, x.width());
+    let unit = if width.is_multiple_of(rule.key_size) { rule.key_size } else { width };
+    x.update(unit, |[_, first], values| {
+        let heads = values
+            .chunks_exact_mut(rule.key_size)
+            .zip((first..2 * key_width).step_by(rule.key_size));
+        with_simd!(isa, simd => for (head, column) in heads {
+            let scale = if column < key_width { query_scale } else { 1.0 };
             let scale = scale / (sum_of_squares(simd, head) + 1e-6).sqrt();
             head.iter_mut().for_each(|value| *value *= scale);
         });
@@ -168,53 +174,42 @@ impl<'a> Step<'a> {
     }
 }
 
-/// Takes `state` through `steps`. `emit` gets each step's index, a column, and the outputs there.
+/// Takes the strip that starts at `column` through `steps`. `emit` gets each step's index and outputs.
 fn advance(
-    level: Level,
-    state: &mut HeadState,
-    steps: &[Step],
-    mut emit: impl FnMut(usize, usize, &[f32]),
-) {
-    let Some(first) = steps.first() else { return };
-    let mut outputs = vec![[[0.0; LANES]; 2]; steps.len()];
-    for (strip, column) in state.chunks_exact_mut(first.key.len()).zip((0..).step_by(STRIP)) {
-        advance_strip(level, strip, column, steps, &mut outputs);
-        let width = STRIP.min(first.value.len() - column);
-        for (index, output) in outputs.iter().enumerate() {
-            emit(index, column, &output.as_flattened()[..width]);
-        }
-    }
-}
-
-fn advance_strip(
-    level: Level,
-    strip: &mut [[Line; 2]],
+    isa: Isa,
+    strip: &mut Strip,
     column: usize,
     steps: &[Step],
-    outputs: &mut [[[f32; LANES]; 2]],
+    emit: &dyn Fn(usize, &[f32]),
 ) {
-    dispatch!(level, simd => for (step, output) in steps.iter().zip(outputs) {
-        let Gates { decay, write } = step.gates;
-        let zeros = [f32x16::splat(simd, 0.0); 2];
+    let Some(first) = steps.first() else { return };
+    let width = STRIP.min(first.value.len() - column);
+    with_simd!(isa, simd => {
+        let zeros = [simd.splat(0.0); 2];
         let mut recalled = zeros;
-        for (row, &key) in strip.iter().zip(step.key) {
+        for (row, &key) in strip.iter().zip(first.key) {
             for (sum, line) in recalled.iter_mut().zip(row) {
-                *sum = f32x16::load_array_ref(simd, &line.0).mul_add_precise(key, *sum);
+                *sum = simd.floats(line.0).mul_add(simd.splat(key), *sum);
             }
         }
-        let mut changes = zeros;
-        for (half, (change, recalled)) in changes.iter_mut().zip(recalled).enumerate() {
-            let value = load(simd, step.value.get(column + half * LANES..).unwrap_or(&[]), 0.0);
-            *change = (value - recalled * decay) * write;
-        }
-        let mut read = zeros;
-        for ((row, &key), &query) in strip.iter_mut().zip(step.key).zip(step.query) {
-            for ((sum, line), change) in read.iter_mut().zip(row).zip(changes) {
-                let updated = change.mul_add_precise(key, f32x16::load_array_ref(simd, &line.0) * decay);
-                updated.store_array(&mut line.0);
-                *sum = updated.mul_add_precise(query, *sum);
+        for (index, step) in steps.iter().enumerate() {
+            let (Gates { decay, write }, mut changes) = (step.gates, zeros);
+            for half in 0..2 {
+                let value = load(simd, step.value.get(column + half * LANES..).unwrap_or(&[]), 0.0);
+                changes[half] = (value - recalled[half] * decay) * write;
             }
+            // One sweep also recalls for the next step, which hides the latency of both sums.
+            let (mut read, next_key) = (zeros, steps.get(index + 1).unwrap_or(step).key);
+            recalled = zeros;
+            for (((row, &key), &query), &next_key) in strip.iter_mut().zip(step.key).zip(step.query).zip(next_key) {
+                for half in 0..2 {
+                    let updated = changes[half].mul_add(simd.splat(key), simd.floats(row[half].0) * decay);
+                    row[half].0 = updated.to_array();
+                    read[half] = updated.mul_add(simd.splat(query), read[half]);
+                    recalled[half] = updated.mul_add(simd.splat(next_key), recalled[half]);
+                }
+            }
+            emit(index, &[read[0].to_array(), read[1].to_array()].as_flattened()[..width]);
         }
-        *output = [read[0].to_array(), read[1].to_array()];
     });
 }

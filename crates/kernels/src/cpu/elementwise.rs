@@ -1,35 +1,77 @@
-use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, f32x16};
-
-use super::buffer::Buffer;
-use super::lanes::{LANES, exp, largest, load, store, sum_of_squares, times_sigmoid, total};
-use super::team;
+use super::buffer::{Buffer, Unfilled};
+use super::isa::{Isa, LANES, Simd, with_simd};
+use super::lanes::{load, store, sum_of_squares, times_sigmoid};
 use crate::Activation;
 use crate::host::Routes;
 
-pub(super) fn rms_norm(level: Level, mut x: Buffer, weight: &Buffer, epsilon: f32) -> Buffer {
+#[inline(always)]
+fn add_to(sums: &mut [f32], terms: &[f32]) {
+    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+}
+
+pub(super) fn add(isa: Isa, mut a: Buffer, b: &Buffer) -> Buffer {
+    a.update(1, |[row, first], sums| with_simd!(isa, _ => add_to(sums, &b.row(row)[first..])));
+    a
+}
+
+/// One over the root mean square.
+#[inline(always)]
+fn inverse_rms<S: Simd>(simd: S, values: &[f32], epsilon: f32) -> f32 {
+    1.0 / (sum_of_squares(simd, values) / values.len() as f32 + epsilon).sqrt()
+}
+
+#[inline(always)]
+fn normalise<S: Simd>(simd: S, values: &mut [f32], weight: &[f32], epsilon: f32) {
+    let scale = inverse_rms(simd, values, epsilon);
+    values.iter_mut().zip(weight).for_each(|(value, weight)| *value = *value * scale * weight);
+}
+
+pub(super) fn rms_norm(isa: Isa, mut x: Buffer, weight: &Buffer, epsilon: f32) -> Buffer {
     let weight = weight.values();
-    x.update_rows(|_, row| {
-        dispatch!(level, simd => for group in row.chunks_exact_mut(weight.len()) {
-            let scale = 1.0 / (sum_of_squares(simd, group) / weight.len() as f32 + epsilon).sqrt();
-            for (value, weight) in group.iter_mut().zip(weight) {
-                *value = *value * scale * weight;
-            }
+    x.update(weight.len(), |_, values| {
+        with_simd!(isa, simd => for group in values.chunks_exact_mut(weight.len()) {
+            normalise(simd, group, weight, epsilon);
         });
     });
     x
 }
 
+pub(super) fn add_norm(
+    isa: Isa,
+    mut a: Buffer,
+    b: &Buffer,
+    weight: &Buffer,
+    epsilon: f32,
+) -> (Buffer, Buffer) {
+    let (weight, normed) = (weight.values(), Unfilled::new(a.rows(), a.width()));
+    a.update(weight.len(), |[row, first], sums| {
+        with_simd!(isa, simd => for (sums, first) in sums.chunks_exact_mut(weight.len()).zip((first..).step_by(weight.len())) {
+            add_to(sums, &b.row(row)[first..]);
+            let scale = inverse_rms(simd, sums, epsilon);
+            for at in (0..sums.len()).step_by(LANES) {
+                let lanes = load(simd, &sums[at..], 0.0) * scale * load(simd, &weight[at..], 0.0);
+                // SAFETY: only this task has these columns of this row.
+                unsafe { normed.write_lanes(row, first + at, lanes, sums.len() - at) };
+            }
+        });
+    });
+    // SAFETY: the update covers every value.
+    (a, unsafe { normed.finish() })
+}
+
 pub(super) fn rope(
-    level: Level,
+    isa: Isa,
     mut x: Buffer,
+    norm: Option<(Buffer, f32)>,
     head_size: usize,
-    cos: &Buffer,
-    sin: &Buffer,
+    [cos, sin]: &[Buffer; 2],
 ) -> Buffer {
-    x.update_rows(|index, row| {
-        let (cos, sin) = (cos.row(index), sin.row(index));
-        dispatch!(level, _ => for head in row.chunks_exact_mut(head_size) {
+    x.update(head_size, |[row, _], heads| {
+        let (cos, sin) = (cos.row(row), sin.row(row));
+        with_simd!(isa, simd => for head in heads.chunks_exact_mut(head_size) {
+            if let Some((weight, epsilon)) = &norm {
+                normalise(simd, head, weight.values(), *epsilon);
+            }
             let (first, second) = head.split_at_mut(cos.len());
             for ((a, b), (cos, sin)) in first.iter_mut().zip(second).zip(cos.iter().zip(sin)) {
                 (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
@@ -39,13 +81,13 @@ pub(super) fn rope(
     x
 }
 
-pub(super) fn gate(level: Level, activation: Activation, gates: &Buffer, mut x: Buffer) -> Buffer {
-    x.update_rows(|index, row| {
-        let gates = gates.row(index);
-        dispatch!(level, simd => for (at, chunk) in row.chunks_mut(LANES).enumerate() {
+pub(super) fn gate(isa: Isa, activation: Activation, gates: &Buffer, mut x: Buffer) -> Buffer {
+    x.update(1, |[row, first], values| {
+        let gates = gates.row(row);
+        with_simd!(isa, simd => for (at, chunk) in values.chunks_mut(LANES).enumerate() {
             let gate = match gates {
-                &[whole_row] => f32x16::splat(simd, whole_row),
-                _ => load(simd, &gates[at * LANES..], 0.0),
+                &[whole_row] => simd.splat(whole_row),
+                _ => load(simd, &gates[first + at * LANES..], 0.0),
             };
             let value = match activation {
                 Activation::Silu => load(simd, chunk, 0.0) * gate,
@@ -57,29 +99,15 @@ pub(super) fn gate(level: Level, activation: Activation, gates: &Buffer, mut x: 
     x
 }
 
-pub(super) fn log_sum_exp(level: Level, logits: &Buffer) -> Vec<f32> {
-    team::map(logits.rows(), 4096 / logits.width() + 1, |row| {
-        let row = logits.row(row);
-        dispatch!(level, simd => {
-            let top = largest(simd, row);
-            let mut sums = f32x16::splat(simd, 0.0);
-            for chunk in row.chunks(LANES) {
-                sums += exp(simd, load(simd, chunk, f32::NEG_INFINITY) - top);
-            }
-            top + total(sums).ln()
-        })
-    })
-}
-
 pub(super) fn combine(routes: &Routes, x: &Buffer) -> Buffer {
     let mut terms = vec![Vec::new(); routes.rows];
     for (index, &(row, weight)) in routes.choices.iter().enumerate() {
         terms[row].push((weight, x.row(index)));
     }
-    let mut sums = Buffer::new(vec![0.0; routes.rows * x.width()], x.width());
-    sums.update_rows(|index, row| {
-        for &(weight, term) in &terms[index] {
-            row.iter_mut().zip(term).for_each(|(sum, value)| *sum += weight * value);
+    let mut sums = Buffer::zeros(routes.rows, x.width());
+    sums.update(1, |[row, first], sums| {
+        for &(weight, term) in &terms[row] {
+            sums.iter_mut().zip(&term[first..]).for_each(|(sum, value)| *sum += weight * value);
         }
     });
     sums

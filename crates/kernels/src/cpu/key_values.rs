@@ -1,10 +1,12 @@
 //! How keys and values lie in their blocks. Rows of values are padded to `BLOCK`, the widest panel.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::buffer::Buffer;
-use super::lanes::{LANES, Line};
+use super::isa::{LANES, Line};
+use super::team;
 use crate::blocks::{BLOCK, Blocks, to_half};
 use crate::{Heads, Held, Layout};
 
@@ -27,10 +29,11 @@ impl Slab {
         self.positions * (self.size + self.value_stride()) / LANES
     }
 
-    /// The keys and the values from position `first` on.
-    pub fn starting_at(self, slab: &[Line], first: usize) -> [&[f32]; 2] {
-        let (keys, values) = bytemuck::cast_slice(slab).split_at(self.size * self.positions);
-        [&keys[first..], &values[first * self.value_stride()..]]
+    /// The keys and the values from position `first` on, in elements of `width` bytes.
+    pub fn starting_at(self, slab: &[Line], first: usize, width: usize) -> [&[u8]; 2] {
+        let (keys, values) =
+            bytemuck::cast_slice(slab).split_at(self.size * self.positions * width);
+        [&keys[first * width..], &values[first * self.value_stride() * width..]]
     }
 
     /// Copies `rows` of one head, to position `first` and on.
@@ -60,15 +63,16 @@ impl Slab {
 }
 
 impl KeyValues {
-    /// Each block's positions, with its slab of `head`.
+    /// The positions of each of `blocks` that it has, with their slab of `head`.
     pub(super) fn slabs(
         &self,
+        blocks: Range<usize>,
         head: usize,
         heads: Heads,
     ) -> impl Iterator<Item = (Range<usize>, &[Line])> {
         let lines = stored_lines(heads);
-        self.blocks.iter().zip((0..).step_by(BLOCK)).map(move |(block, start)| {
-            (start..self.len.min(start + BLOCK), &block[head * lines..][..lines])
+        self.iter().skip(blocks.start).zip(blocks).map(move |(block, index)| {
+            (index * BLOCK..self.len.min((index + 1) * BLOCK), &block[head * lines..][..lines])
         })
     }
 }
@@ -91,15 +95,28 @@ pub(super) fn remember(
     past: Vec<KeyValues>,
 ) -> Vec<KeyValues> {
     let slab = Slab { positions: BLOCK, size: heads.size };
-    let new_block =
-        || std::iter::repeat_n(Line::default(), heads.key_value * stored_lines(heads)).collect();
+    let lines = stored_lines(heads);
+    let new_block = || filled_block(heads, |_| Line::default());
     Blocks::remember(layout, past, new_block, |block, filled, rows| {
-        for (head, lines) in Arc::make_mut(block).chunks_exact_mut(stored_lines(heads)).enumerate()
-        {
-            match heads.half {
-                true => slab.fill(lines, to_half, filled, fresh, head, rows.clone()),
-                false => slab.fill(lines, |value| value, filled, fresh, head, rows.clone()),
-            }
+        if Arc::get_mut(block).is_none() {
+            *block = filled_block(heads, |line| block[line]);
         }
+        team::chunks(Arc::make_mut(block), lines, |head, lines| match heads.half {
+            true => slab.fill(lines, to_half, filled, fresh, head, rows.clone()),
+            false => slab.fill(lines, |value| value, filled, fresh, head, rows.clone()),
+        });
     })
+}
+
+/// A block of the given lines. All threads share the work, most of which is faulting its pages in.
+fn filled_block(heads: Heads, line: impl Fn(usize) -> Line + Sync) -> Arc<[Line]> {
+    const TASK_LINES: usize = 64;
+    let mut block = Arc::new_uninit_slice(heads.key_value * stored_lines(heads));
+    team::chunks(Arc::get_mut(&mut block).expect("it is new"), TASK_LINES, |task, lines| {
+        for (own, index) in lines.iter_mut().zip(task * TASK_LINES..) {
+            *own = MaybeUninit::new(line(index));
+        }
+    });
+    // SAFETY: the tasks wrote every line.
+    unsafe { block.assume_init() }
 }

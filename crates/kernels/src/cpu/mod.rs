@@ -9,36 +9,57 @@ mod attention;
 mod buffer;
 mod convolution;
 mod delta_rule;
-mod dot;
 mod elementwise;
-mod integer;
+mod isa;
 mod key_values;
 mod lanes;
-mod linear;
-mod packed;
 pub mod probe;
+mod product;
+mod readout;
 mod team;
 #[cfg(test)]
 mod tests;
 
 use std::io;
+use std::ops::Range;
 
 use burn_flex::Flex;
-use fearless_simd::Level;
+use furcate_core::Read;
 
 use self::arena::Arena;
-use self::buffer::Buffer;
+use self::buffer::{Buffer, Unfilled};
 use self::delta_rule::Recurrent;
+use self::isa::Isa;
 use self::key_values::KeyValues;
-use self::packed::Packed;
+use self::product::{Packed, Product};
 use self::team::Team;
-use crate::host::{Logits, Routes, host_operations};
-use crate::{Activation, DeltaRule, Heads, Kernels, Layout, MatrixSource, Rows, to_host};
+use crate::host::{Routes, host_operations};
+use crate::{Activation, DeltaRule, Heads, Kernels, Layout, MatrixSource, Rows};
 
-/// The operations on this machine's processor, in the widest vectors that it has.
+/// Which products round their activations to integers. Each gives the same bits on any processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    /// None.
+    F32,
+    /// Those with quantized weights, to int8.
+    F32Int8,
+    /// Those, and those with 16-bit weights to int16.
+    Int16Int8,
+}
+
+impl Precision {
+    /// The fastest on this processor. NEON multiplies int16 no faster than f32, and on many cores
+    /// at half the rate.
+    pub fn fastest() -> Self {
+        if cfg!(target_arch = "x86_64") { Self::Int16Int8 } else { Self::F32Int8 }
+    }
+}
+
+/// The operations on this machine's processor, in the fastest instructions that it has.
 #[derive(Debug)]
 pub struct Cpu {
-    level: Level,
+    isa: Isa,
+    precision: Precision,
     team: Team,
     arena: Arena,
 }
@@ -46,16 +67,47 @@ pub struct Cpu {
 impl Cpu {
     /// Works on `threads` threads, of which the caller's is one.
     pub fn new(threads: usize) -> io::Result<Self> {
-        Self::at_level(threads, Level::new())
+        let (isa, precision) = (Isa::fastest(), Precision::fastest());
+        Ok(Self { isa, precision, team: Team::new(threads)?, arena: Arena::default() })
     }
 
-    fn at_level(threads: usize, level: Level) -> io::Result<Self> {
-        Ok(Self { level, team: Team::new(threads)?, arena: Arena::default() })
+    /// Sets the precision of the weights that are packed from now on.
+    #[must_use]
+    pub fn with_precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
     }
 
-    fn read_logits(&self, logits: Rows<Self>) -> Logits {
-        let totals = elementwise::log_sum_exp(self.level, &(&logits).into());
-        (to_host(logits), totals)
+    /// Each input times its matrices, all in one operation. `parts` gives the weights for each run
+    /// of an input's rows.
+    fn multiply<'a, W, Parts: Iterator<Item = (Range<usize>, &'a Packed)>>(
+        &self,
+        products: &[(&Rows<Self>, &'a W)],
+        parts: impl Fn(usize, &'a W) -> Parts,
+    ) -> Vec<Rows<Self>> {
+        let by_input = || products.chunk_by(|a, b| std::ptr::eq(a.0, b.0));
+        let inputs = Vec::from_iter(by_input().map(|same| Buffer::from(same[0].0)));
+        let mut pairs = Vec::with_capacity(products.len());
+        for (x, same) in inputs.iter().zip(by_input()) {
+            pairs.extend(same.iter().map(|&(_, weights)| {
+                let (_, first) = parts(x.rows(), weights).next().expect("there are rows");
+                (x, weights, Unfilled::new(x.rows(), first.outputs))
+            }));
+        }
+        let mut all = Vec::with_capacity(products.len());
+        for (x, weights, output) in &pairs {
+            let mut covered = 0;
+            for (rows, weights) in parts(x.rows(), weights) {
+                assert!(rows.start == covered && weights.outputs == output.width());
+                covered = rows.end;
+                all.push(Product { x, rows, weights, output });
+            }
+            assert_eq!(covered, x.rows());
+        }
+        // SAFETY: the products cover each output's rows once, as asserted above.
+        unsafe {
+            product::multiply(self.isa, &all);
+            pairs.into_iter().map(|(.., output)| output.finish().into()).collect()
+        }
     }
 }
 
@@ -76,7 +128,7 @@ impl Kernels for Cpu {
     }
 
     fn pack(&self, matrix: &dyn MatrixSource, bias: Option<Vec<f32>>) -> io::Result<Packed> {
-        Packed::new(self.level, &self.arena, matrix, bias)
+        Packed::new(self, matrix, bias)
     }
 
     fn embed(&self, table: &Packed, tokens: &[u32]) -> Rows<Self> {
@@ -84,11 +136,44 @@ impl Kernels for Cpu {
     }
 
     fn linear(&self, products: &[(&Rows<Self>, &Packed)]) -> Vec<Rows<Self>> {
-        linear::multiply(self.level, products)
+        self.multiply(products, |rows, weights| std::iter::once((0..rows, weights)))
+    }
+
+    fn linear_routed(
+        &self,
+        routes: &Routes,
+        products: &[(&Rows<Self>, &Self::Stack)],
+    ) -> Vec<Rows<Self>> {
+        self.multiply(products, |_, stack| {
+            routes.experts.iter().map(|(expert, rows)| (rows.clone(), &stack[*expert]))
+        })
+    }
+
+    fn add(&self, a: Rows<Self>, b: Rows<Self>) -> Rows<Self> {
+        elementwise::add(self.isa, a.into(), &b.into()).into()
+    }
+
+    fn add_norm(
+        &self,
+        [a, b]: [Rows<Self>; 2],
+        weight: &Rows<Self>,
+        epsilon: f32,
+    ) -> (Rows<Self>, Rows<Self>) {
+        let (sum, normed) =
+            elementwise::add_norm(self.isa, a.into(), &b.into(), &weight.into(), epsilon);
+        (sum.into(), normed.into())
+    }
+
+    fn route(&self, logits: Rows<Self>, count: usize, renormalise: bool) -> Routes {
+        readout::route(self.isa, &logits.into(), count, renormalise)
+    }
+
+    fn answer(&self, logits: Rows<Self>, reads: &[(usize, &Read)]) -> Self::Answers {
+        readout::answer(self.isa, &logits.into(), reads)
     }
 
     fn rms_norm(&self, x: Rows<Self>, weight: &Rows<Self>, epsilon: f32) -> Rows<Self> {
-        elementwise::rms_norm(self.level, x.into(), &weight.into(), epsilon).into()
+        elementwise::rms_norm(self.isa, x.into(), &weight.into(), epsilon).into()
     }
 
     fn rope(
@@ -98,13 +183,12 @@ impl Kernels for Cpu {
         size: usize,
         [cos, sin]: &[Rows<Self>; 2],
     ) -> Rows<Self> {
-        let x =
-            if let Some((weight, epsilon)) = norm { self.rms_norm(x, weight, epsilon) } else { x };
-        elementwise::rope(self.level, x.into(), size, &cos.into(), &sin.into()).into()
+        let norm = norm.map(|(weight, epsilon)| (Buffer::from(weight), epsilon));
+        elementwise::rope(self.isa, x.into(), norm, size, &[cos.into(), sin.into()]).into()
     }
 
     fn gate(&self, activation: Activation, gate: Rows<Self>, x: Rows<Self>) -> Rows<Self> {
-        elementwise::gate(self.level, activation, &gate.into(), x.into()).into()
+        elementwise::gate(self.isa, activation, &gate.into(), x.into()).into()
     }
 
     fn attention(
@@ -117,7 +201,7 @@ impl Kernels for Cpu {
         past: &[KeyValues],
     ) -> Rows<Self> {
         let (queries, fresh) = (queries.into(), keys_values.map(Buffer::from));
-        attention::attend(self.level, &queries, query_rows, &fresh, heads, layout, past).into()
+        attention::attend(self.isa, &queries, query_rows, &fresh, heads, layout, past).into()
     }
 
     fn remember(
@@ -145,7 +229,7 @@ impl Kernels for Cpu {
     ) -> Rows<Self> {
         let past: Vec<Vec<_>> =
             past.iter().map(|rows| rows.iter().map(|row| Buffer::from(&**row)).collect()).collect();
-        convolution::convolve(self.level, &x.into(), &taps.into(), layout, &past).into()
+        convolution::convolve(self.isa, &x.into(), &taps.into(), layout, &past).into()
     }
 
     fn delta_rule(
@@ -158,7 +242,7 @@ impl Kernels for Cpu {
         past: &[Recurrent],
     ) -> (Rows<Self>, Vec<Recurrent>) {
         let gates = gates.map(Buffer::from);
-        let (output, kept) = delta_rule::run(self.level, x.into(), &gates, rule, layout, past);
+        let (output, kept) = delta_rule::run(self.isa, x.into(), &gates, rule, layout, past);
         (output.into(), kept)
     }
 

@@ -2,43 +2,40 @@
 
 use std::hint::black_box;
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch};
-
-use super::lanes::Line;
+use super::isa::{Isa, LANES, Line, Simd, with_simd};
 use super::{Cpu, team};
 
 /// The name of the vector instructions in use.
 pub fn instruction_set() -> &'static str {
-    match Level::new() {
-        #[cfg(target_arch = "x86_64")]
-        Level::Avx512(_) => "AVX-512",
-        #[cfg(target_arch = "x86_64")]
-        Level::Avx2(_) => "AVX2",
-        #[cfg(target_arch = "aarch64")]
-        Level::Neon(_) => "NEON",
-        _ => "portable",
-    }
+    Isa::fastest().name()
+}
+
+/// How long the passes that this thread ran have had work for several threads.
+pub fn shared_time() -> Duration {
+    team::SHARED_TIME.get()
 }
 
 /// The best rate of fused multiply-adds in registers, in GFLOP/s, over a few short runs.
 pub fn multiply_add_peak(threads: usize) -> io::Result<f64> {
     #[inline(always)]
-    fn chains<S: Simd>(simd: S) -> usize {
+    fn chains<S: Simd, const CHAINS: usize>(simd: S) -> usize {
         const STEPS: usize = 4_000_000;
-        let (factor, term) = black_box((S::f32s::splat(simd, 0.999), S::f32s::splat(simd, 0.1)));
-        let mut sums = black_box([factor; 12]);
+        let (factor, term) = black_box((simd.splat(0.999), simd.splat(0.1)));
+        let mut sums = black_box([factor; CHAINS]);
         for _ in 0..STEPS {
             for sum in &mut sums {
                 *sum = sum.mul_add(factor, term);
             }
         }
-        2 * STEPS * black_box(sums).len() * S::f32s::LEN
+        2 * STEPS * black_box(sums).len() * LANES
     }
     let cpu = Cpu::new(threads)?;
-    Ok(best_rate(&cpu, threads, |_| dispatch!(cpu.level, simd => chains(simd))))
+    Ok(best_rate(&cpu, threads, |_| match cpu.isa.registers() {
+        32 => with_simd!(cpu.isa, simd => chains::<_, 12>(simd)),
+        _ => with_simd!(cpu.isa, simd => chains::<_, 6>(simd)),
+    }))
 }
 
 /// The best rate of reading memory that no cache holds, in GB/s, over a few runs.
@@ -52,11 +49,11 @@ pub fn memory_bandwidth(threads: usize) -> io::Result<f64> {
     let length = lines.len() / threads / STREAMS;
     Ok(best_rate(&cpu, threads, |thread| {
         let own = &lines[thread * STREAMS * length..][..STREAMS * length];
-        dispatch!(cpu.level, simd => {
-            let mut sums = [fearless_simd::f32x16::splat(simd, 0.0); STREAMS];
+        with_simd!(cpu.isa, simd => {
+            let mut sums = [simd.splat(0.0); STREAMS];
             for at in 0..length {
                 for (stream, sum) in sums.iter_mut().enumerate() {
-                    *sum += fearless_simd::f32x16::load_array_ref(simd, &own[stream * length + at].0);
+                    *sum = *sum + simd.floats(own[stream * length + at].0);
                 }
             }
             black_box(sums);

@@ -6,7 +6,7 @@ use std::any::Any;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -18,6 +18,8 @@ const PATIENCE: Duration = Duration::from_millis(2);
 thread_local! {
     /// The team that this thread leads, unless it is inside a task.
     static LED: Cell<*const Team> = const { Cell::new(ptr::null()) };
+    /// How long this thread has led operations of several tasks.
+    pub(super) static SHARED_TIME: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
 
 #[derive(Debug)]
@@ -32,27 +34,33 @@ struct Board {
     /// The operation that is running, on its leader's stack.
     operation: AtomicPtr<Operation<'static>>,
     posted: AtomicUsize,
-    /// The helpers that may be using `operation`.
-    visitors: AtomicUsize,
+    sleepers: AtomicUsize,
     closed: AtomicBool,
+    /// The leader's is the first.
+    seats: Vec<Seat>,
+}
+
+/// What one thread writes while it works, on cache lines of its own.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+struct Seat {
+    /// The first and the end of the tasks that are left of its share. It takes them from the
+    /// front, which streams well, and others take them from the back.
+    share: AtomicU64,
+    /// Whether it may be using the operation.
+    visiting: AtomicBool,
 }
 
 struct Operation<'a> {
     task: &'a (dyn Fn(usize) + Sync),
-    /// Each thread starts on a run of its own, which streams well, and then helps with the others.
-    shares: Vec<Share>,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
-}
-
-#[repr(align(128))]
-struct Share {
-    next: AtomicUsize,
-    end: usize,
 }
 
 impl Team {
     pub fn new(threads: usize) -> io::Result<Self> {
-        let mut team = Self { board: Arc::default(), helpers: Vec::new(), leader: Mutex::new(()) };
+        let seats = (0..threads.max(1)).map(|_| Seat::default()).collect();
+        let board = Arc::new(Board { seats, ..Board::default() });
+        let mut team = Self { board, helpers: Vec::new(), leader: Mutex::new(()) };
         for index in 1..threads {
             let (board, named) =
                 (team.board.clone(), thread::Builder::new().name(format!("furcate-{index}")));
@@ -69,18 +77,24 @@ impl Team {
     }
 
     fn run(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {
-        let (board, threads) = (&*self.board, self.helpers.len() + 1);
-        let share = |index: usize| Share {
-            next: (index * count / threads).into(),
-            end: (index + 1) * count / threads,
-        };
-        let operation =
-            Operation { task, shares: (0..threads).map(share).collect(), panic: Mutex::new(None) };
+        let (board, threads) = (&*self.board, self.board.seats.len() as u64);
+        let count = u64::from(u32::try_from(count).expect("an operation has fewer tasks"));
+        for (seat, index) in board.seats.iter().zip(0..) {
+            let [first, end] =
+                [index, index + 1].map(|index: u64| (index * count).div_ceil(threads));
+            seat.share.store(first << 32 | end, Relaxed);
+        }
+        let operation = Operation { task, panic: Mutex::new(None) };
         board.operation.store((&raw const operation).cast_mut().cast(), SeqCst);
         self.wake();
-        operation.work(0);
+        let start = Instant::now();
+        // Only the leader looks at every share, so that none waits for a thread that is not running.
+        operation.work(&board.seats[0], &board.seats[1..]);
         board.operation.store(ptr::null_mut(), SeqCst);
-        while !poll(|| board.visitors.load(SeqCst) == 0) {}
+        for seat in &board.seats[1..] {
+            while seat.visiting.load(SeqCst) && !poll(|| !seat.visiting.load(SeqCst)) {}
+        }
+        SHARED_TIME.set(SHARED_TIME.get() + start.elapsed());
         if let Some(panic) = operation.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
             resume_unwind(panic);
         }
@@ -88,7 +102,9 @@ impl Team {
 
     fn wake(&self) {
         self.board.posted.fetch_add(1, SeqCst);
-        self.helpers.iter().for_each(|helper| helper.thread().unpark());
+        if self.board.sleepers.load(SeqCst) > 0 {
+            self.helpers.iter().for_each(|helper| helper.thread().unpark());
+        }
     }
 }
 
@@ -102,31 +118,50 @@ impl Drop for Team {
 
 impl Board {
     fn help(&self, index: usize) {
-        let mut seen = 0;
+        let (seat, threads, mut seen) = (&self.seats[index], self.seats.len(), 0);
+        // A thread that runs dry looks at a few others, and not at all of them.
+        let distances = (0..usize::BITS).map(|power| 1 << power).take_while(|&far| far < threads);
+        let neighbours = Vec::from_iter(distances.map(|far| &self.seats[(index + far) % threads]));
         while !self.closed.load(SeqCst) {
             if !poll(|| self.posted.load(Relaxed) != seen) {
-                thread::park();
+                self.sleepers.fetch_add(1, SeqCst);
+                if self.posted.load(SeqCst) == seen {
+                    thread::park();
+                }
+                self.sleepers.fetch_sub(1, SeqCst);
                 continue;
             }
             seen = self.posted.load(SeqCst);
-            self.visitors.fetch_add(1, SeqCst);
+            seat.visiting.store(true, SeqCst);
             // SAFETY: the leader clears the pointer and then waits for all visitors to leave, so
             // an operation that a visitor finds lives until the visit ends.
             if let Some(operation) = unsafe { self.operation.load(SeqCst).as_ref() } {
-                operation.work(index);
+                operation.work(seat, neighbours.iter().copied());
             }
-            self.visitors.fetch_sub(1, SeqCst);
+            seat.visiting.store(false, SeqCst);
         }
     }
 }
 
+impl Seat {
+    /// Takes the first task of the share, or else the last.
+    fn take(&self, first: bool) -> Option<usize> {
+        let ends = |share: u64| (share >> 32, share & 0xffff_ffff);
+        let shorter = |share: u64| {
+            (ends(share).0 < ends(share).1)
+                .then(|| if first { share + (1 << 32) } else { share - 1 })
+        };
+        let (start, end) = ends(self.share.fetch_update(Relaxed, Relaxed, shorter).ok()?);
+        Some(if first { start } else { end - 1 } as usize)
+    }
+}
+
 impl Operation<'_> {
-    fn work(&self, own: usize) {
+    fn work<'a>(&self, own: &Seat, others: impl IntoIterator<Item = &'a Seat>) {
         let worked = catch_unwind(AssertUnwindSafe(|| {
-            for share in self.shares[own..].iter().chain(&self.shares[..own]) {
-                let next =
-                    || Some(share.next.fetch_add(1, Relaxed)).filter(|&index| index < share.end);
-                std::iter::from_fn(next).for_each(self.task);
+            std::iter::from_fn(|| own.take(true)).for_each(self.task);
+            for other in others {
+                std::iter::from_fn(|| other.take(false)).for_each(self.task);
             }
         }));
         if let Err(panic) = worked {
@@ -158,6 +193,12 @@ impl Drop for Restore {
     }
 }
 
+/// The threads that an operation which starts here has.
+pub(super) fn threads() -> usize {
+    // SAFETY: `lead` borrows the team for as long as the pointer is set.
+    unsafe { LED.get().as_ref() }.map_or(1, |team| team.board.seats.len())
+}
+
 /// Runs `task` for each index below `count`: on the team that this thread leads, or else alone.
 pub(super) fn each(count: usize, task: impl Fn(usize) + Sync) {
     let led = Restore(LED.replace(ptr::null()));
@@ -174,9 +215,11 @@ pub(super) fn chunks<T: Send>(
     size: usize,
     task: impl Fn(usize, &mut [T]) + Sync,
 ) {
-    let chunks: Vec<Mutex<&mut [T]>> = values.chunks_mut(size).map(Mutex::new).collect();
-    each(chunks.len(), |index| {
-        task(index, &mut chunks[index].lock().unwrap_or_else(PoisonError::into_inner))
+    let (start, len) = (AtomicPtr::new(values.as_mut_ptr()), values.len());
+    each(len.div_ceil(size), |index| {
+        let (first, own) = (index * size, size.min(len - index * size));
+        // SAFETY: each index comes once, and its chunk lies within `values` and in no other.
+        task(index, unsafe { std::slice::from_raw_parts_mut(start.load(Relaxed).add(first), own) });
     });
 }
 

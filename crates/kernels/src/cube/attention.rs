@@ -209,7 +209,7 @@ impl<R: CubeRuntime> Context<R> {
         let (mut blocks, mut blocks_of_span) = (Vec::new(), Vec::new());
         for (root, tree) in layout.trees() {
             blocks_of_span.resize(tree.end, blocks.len());
-            blocks.extend(past[*root].blocks.iter().map(|block| block.index));
+            blocks.extend(past[*root].iter().map(|block| block.index));
         }
         let spans = layout.spans().iter().flat_map(|span| match span.parent {
             Parent::Root(_) => [span.position, span.rows.start, 0],

@@ -5,7 +5,7 @@ use cubecl::prelude::*;
 
 use super::weights::{CHUNK, PANEL};
 use crate::quantized::Plane;
-use crate::{Precision, Quantized, Scales};
+use crate::{Quantized, Scales, WeightType};
 
 #[cube]
 fn from_f16(bits: u32) -> f32 {
@@ -29,9 +29,9 @@ pub(super) fn decode(
     inputs: usize,
     weights: &mut Array<f32>,
     #[comptime] count: usize,
-    #[comptime] precision: Precision,
+    #[comptime] weight_type: WeightType,
 ) {
-    if comptime!(matches!(precision, Precision::Quantized(_))) {
+    if comptime!(matches!(weight_type, WeightType::Quantized(_))) {
         decode_codes(
             words,
             row,
@@ -39,17 +39,17 @@ pub(super) fn decode(
             inputs / CHUNK,
             weights,
             count,
-            comptime!(form_of(precision)),
+            comptime!(form_of(weight_type)),
         );
     } else {
         #[unroll]
         for index in 0..count {
-            if comptime!(precision == Precision::F32) {
+            if comptime!(weight_type == WeightType::F32) {
                 weights[index] = f32::reinterpret(words[row + (first + index) * PANEL]);
             } else {
                 let bits = words[row + (first / 2 + index / 2) * PANEL]
                     >> ((first + index) % 2 * 16) as u32;
-                if comptime!(precision == Precision::Bf16) {
+                if comptime!(weight_type == WeightType::Bf16) {
                     weights[index] = f32::reinterpret(bits << 16);
                 } else {
                     weights[index] = from_f16(bits);
@@ -59,8 +59,8 @@ pub(super) fn decode(
     }
 }
 
-fn form_of(precision: Precision) -> Quantized {
-    if let Precision::Quantized(form) = precision { form } else { Quantized::centred(8) }
+fn form_of(weight_type: WeightType) -> Quantized {
+    if let WeightType::Quantized(form) = weight_type { form } else { Quantized::centred(8) }
 }
 
 #[cube]

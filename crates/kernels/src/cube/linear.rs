@@ -9,7 +9,7 @@ use super::context::{Bound, Context, Floats, WORD, launch};
 use super::decode::decode;
 use super::together::at;
 use super::weights::{CHUNK, PANEL, Weights, pieces};
-use crate::Precision;
+use crate::WeightType;
 
 /// The rows of a tile, in each kernel.
 pub(super) const FEW: usize = 8;
@@ -92,18 +92,18 @@ fn fetch(
     first: usize,
     column: usize,
     #[comptime] count: usize,
-    #[comptime] precision: Precision,
+    #[comptime] weight_type: WeightType,
 ) -> Array<f32> {
     let mut weights = Array::<f32>::new(count);
     let row = work.panel + column;
     if work.part == 0 {
-        decode(&operands.first, row, first, operands.inputs, &mut weights, count, precision);
+        decode(&operands.first, row, first, operands.inputs, &mut weights, count, weight_type);
     } else if work.part == 1 {
-        decode(&operands.second, row, first, operands.inputs, &mut weights, count, precision);
+        decode(&operands.second, row, first, operands.inputs, &mut weights, count, weight_type);
     } else if work.part == 2 {
-        decode(&operands.third, row, first, operands.inputs, &mut weights, count, precision);
+        decode(&operands.third, row, first, operands.inputs, &mut weights, count, weight_type);
     } else {
-        decode(&operands.fourth, row, first, operands.inputs, &mut weights, count, precision);
+        decode(&operands.fourth, row, first, operands.inputs, &mut weights, count, weight_type);
     }
     weights
 }
@@ -127,15 +127,21 @@ fn store(
     sum: f32,
 ) {
     if row < work.rows && column < work.columns {
-        let bias =
-            fetch(operands, work, operands.panel_words / PANEL - 1, column, 1usize, Precision::F32);
+        let bias = fetch(
+            operands,
+            work,
+            operands.panel_words / PANEL - 1,
+            column,
+            1usize,
+            WeightType::F32,
+        );
         output[work.output + row * work.stride + column] = sum + bias[0];
     }
 }
 
 /// Bound by memory, so each of a column's units reads another chunk, and then sums another row.
 #[cube(launch)]
-fn few_rows(operands: &Operands, output: &mut Array<f32>, #[comptime] precision: Precision) {
+fn few_rows(operands: &Operands, output: &mut Array<f32>, #[comptime] weight_type: WeightType) {
     let work = locate(operands);
     if work.rows == 0 {
         terminate!();
@@ -154,7 +160,8 @@ fn few_rows(operands: &Operands, output: &mut Array<f32>, #[comptime] precision:
         }
         sync_cube();
         if first + lane < chunks {
-            let weights = fetch(operands, &work, (first + lane) * CHUNK, column, CHUNK, precision);
+            let weights =
+                fetch(operands, &work, (first + lane) * CHUNK, column, CHUNK, weight_type);
             for row in 0..work.rows {
                 let mut chain = 0.0f32;
                 #[unroll]
@@ -176,7 +183,7 @@ fn few_rows(operands: &Operands, output: &mut Array<f32>, #[comptime] precision:
 }
 
 #[cube(launch)]
-fn many_rows(operands: &Operands, output: &mut Array<f32>, #[comptime] precision: Precision) {
+fn many_rows(operands: &Operands, output: &mut Array<f32>, #[comptime] weight_type: WeightType) {
     let work = locate(operands);
     if work.rows == 0 {
         terminate!();
@@ -204,7 +211,7 @@ fn many_rows(operands: &Operands, output: &mut Array<f32>, #[comptime] precision
         for row in range_stepped(lane, MANY, lanes) {
             values[row * stride + column] = input(operands, &work, row, chunk * CHUNK + column);
         }
-        let own = fetch(operands, &work, chunk * CHUNK + lane * share, column, share, precision);
+        let own = fetch(operands, &work, chunk * CHUNK + lane * share, column, share, weight_type);
         #[unroll]
         for within in 0..share {
             weights[(lane * share + within) * PANEL + column] = own[within];
@@ -258,10 +265,10 @@ impl<R: CubeRuntime> Context<R> {
     /// Multiplies `x` by matrices of one precision. The results share a buffer, so that one launch
     /// can write them all.
     pub fn multiply(&self, x: &Floats<R>, tiles: &Tiles, matrices: &[&Weights]) -> Vec<Floats<R>> {
-        let ([rows, inputs], precision) = (x.dims(), matrices[0].precision);
+        let ([rows, inputs], weight_type) = (x.dims(), matrices[0].weight_type);
         let (mut starts, mut parts, mut end) = (Vec::new(), Vec::new(), 0usize);
         for weights in matrices {
-            assert_eq!((weights.inputs, weights.precision), (inputs, precision));
+            assert_eq!((weights.inputs, weights.weight_type), (inputs, weight_type));
             let start = end.next_multiple_of(ALIGNMENT);
             parts.extend(weights.parts.iter().map(|part| {
                 let (experts, columns) = (&part.experts, part.outputs.len());
@@ -297,7 +304,7 @@ impl<R: CubeRuntime> Context<R> {
             let cubes = tiles.count * parts.iter().map(|(_, fields)| fields[0]).sum::<usize>();
             match tiles.height {
                 FEW => {
-                    launch!(self, few_rows, cubes, FEW * PANEL, operands, output.arg(), precision)
+                    launch!(self, few_rows, cubes, FEW * PANEL, operands, output.arg(), weight_type)
                 }
                 _ => launch!(
                     self,
@@ -306,7 +313,7 @@ impl<R: CubeRuntime> Context<R> {
                     MANY * PANEL / SIDE / SIDE,
                     operands,
                     output.arg(),
-                    precision
+                    weight_type
                 ),
             }
         }

@@ -69,7 +69,10 @@ impl<R: CubeRuntime> Gpu<R> {
             self.fast_matmul && routes.is_none() && context.suits_tensor_cores(x, weights)
         };
         let runs = products.chunk_by(|a, b| {
-            std::ptr::eq(a.0, b.0) && a.1.precision == b.1.precision && !is_rough(a) && !is_rough(b)
+            std::ptr::eq(a.0, b.0)
+                && a.1.weight_type == b.1.weight_type
+                && !is_rough(a)
+                && !is_rough(b)
         });
         let results = runs.flat_map(|run| {
             let (x, matrices): (_, Vec<_>) =

@@ -11,7 +11,7 @@ use half::bf16;
 use super::context::{Bound, Context, Floats, WORD, fail, launch};
 use super::elementwise::UNITS;
 use super::weights::{Weights, weight};
-use crate::Precision;
+use crate::WeightType;
 
 /// With fewer rows, unpacking the weights costs more than the product gains.
 const FEWEST_ROWS: usize = 64;
@@ -23,7 +23,7 @@ fn unpack<F: Float>(
     inputs: usize,
     outputs: usize,
     panel_words: usize,
-    #[comptime] precision: Precision,
+    #[comptime] weight_type: WeightType,
 ) {
     if ABSOLUTE_POS < inputs * outputs {
         let value = weight(
@@ -32,7 +32,7 @@ fn unpack<F: Float>(
             ABSOLUTE_POS / outputs,
             inputs,
             panel_words,
-            precision,
+            weight_type,
         );
         matrix[ABSOLUTE_POS] = F::cast_from(value);
     }
@@ -45,7 +45,7 @@ impl<R: CubeRuntime> Context<R> {
     }
 
     pub fn multiply_roughly(&self, x: &Floats<R>, weights: &Weights) -> Floats<R> {
-        let &Weights { inputs, outputs, precision, .. } = weights;
+        let &Weights { inputs, outputs, weight_type, .. } = weights;
         // Only CUDA computes in bf16.
         let dtype = if R::name(&self.client) == "cuda" { DType::BF16 } else { DType::F32 };
         let (len, words, panel) =
@@ -65,7 +65,7 @@ impl<R: CubeRuntime> Context<R> {
                 inputs,
                 outputs,
                 panel,
-                precision
+                weight_type
             ),
             _ => launch!(
                 self,
@@ -77,7 +77,7 @@ impl<R: CubeRuntime> Context<R> {
                 inputs,
                 outputs,
                 panel,
-                precision
+                weight_type
             ),
         }
         let output = self.unfilled([x.dims()[0], outputs]);

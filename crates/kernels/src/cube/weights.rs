@@ -13,7 +13,7 @@ use super::context::{Bound, Context, Floats, WORD, launch};
 use super::decode::decode;
 use super::elementwise::UNITS;
 use super::together::at;
-use crate::{MatrixSource, Precision};
+use crate::{MatrixSource, WeightType};
 
 pub(super) const PANEL: usize = 32;
 /// The inputs are padded with zeros to whole chunks.
@@ -24,7 +24,7 @@ pub struct Weights {
     pub(super) parts: Vec<Part>,
     pub(super) outputs: usize,
     pub(super) inputs: usize,
-    pub(super) precision: Precision,
+    pub(super) weight_type: WeightType,
     pub(super) has_bias: bool,
 }
 
@@ -37,7 +37,7 @@ pub(super) struct Part {
 
 impl Weights {
     pub(super) fn panel_words(&self) -> usize {
-        (self.precision.row_bytes(self.inputs.next_multiple_of(CHUNK)) / WORD + 1) * PANEL
+        (self.weight_type.row_bytes(self.inputs.next_multiple_of(CHUNK)) / WORD + 1) * PANEL
     }
 
     fn fill(
@@ -48,9 +48,9 @@ impl Weights {
         bias: Option<&[f32]>,
     ) -> io::Result<()> {
         let (rows, row_bytes) =
-            (first..self.outputs.min(first + PANEL), self.precision.row_bytes(self.inputs));
+            (first..self.outputs.min(first + PANEL), self.weight_type.row_bytes(self.inputs));
         let mut bytes = vec![0; rows.len() * row_bytes];
-        match matrix.precision() == self.precision {
+        match matrix.weight_type() == self.weight_type {
             true => matrix.read_rows(rows.clone(), &mut bytes)?,
             false => bytes.copy_from_slice(bytemuck::cast_slice(&matrix.read_f32(rows.clone())?)),
         }
@@ -76,7 +76,7 @@ pub(super) fn weight(
     input: usize,
     inputs: usize,
     panel_words: usize,
-    #[comptime] precision: Precision,
+    #[comptime] weight_type: WeightType,
 ) -> f32 {
     let mut weights = Array::<f32>::new(1usize);
     decode(
@@ -86,7 +86,7 @@ pub(super) fn weight(
         inputs,
         &mut weights,
         1usize,
-        precision,
+        weight_type,
     );
     weights[0]
 }
@@ -101,13 +101,19 @@ fn embed_kernel(
     end: usize,
     inputs: usize,
     panel_words: usize,
-    #[comptime] precision: Precision,
+    #[comptime] weight_type: WeightType,
 ) {
     if ABSOLUTE_POS < count * inputs {
         let token = at(tokens, ABSOLUTE_POS / inputs);
         if token >= first && token < end {
-            output[ABSOLUTE_POS] =
-                weight(words, token - first, ABSOLUTE_POS % inputs, inputs, panel_words, precision);
+            output[ABSOLUTE_POS] = weight(
+                words,
+                token - first,
+                ABSOLUTE_POS % inputs,
+                inputs,
+                panel_words,
+                weight_type,
+            );
         }
     }
 }
@@ -120,14 +126,14 @@ impl<R: CubeRuntime> Context<R> {
         bias: Option<&[f32]>,
         part_words: usize,
     ) -> io::Result<Weights> {
-        let ([outputs, inputs], first) = (matrices[0].shape(), matrices[0].precision());
-        let precision = if matrices.iter().all(|matrix| matrix.precision() == first) {
+        let ([outputs, inputs], first) = (matrices[0].shape(), matrices[0].weight_type());
+        let weight_type = if matrices.iter().all(|matrix| matrix.weight_type() == first) {
             first
         } else {
-            Precision::F32
+            WeightType::F32
         };
         let mut weights =
-            Weights { parts: Vec::new(), outputs, inputs, precision, has_bias: bias.is_some() };
+            Weights { parts: Vec::new(), outputs, inputs, weight_type, has_bias: bias.is_some() };
         let fitting = (part_words / weights.panel_words()).max(1);
         for experts in pieces(matrices.len(), (fitting / outputs.div_ceil(PANEL)).max(1)) {
             for outputs in pieces(outputs, fitting * PANEL) {
@@ -168,7 +174,7 @@ impl<R: CubeRuntime> Context<R> {
                 outputs.end,
                 table.inputs,
                 table.panel_words(),
-                table.precision
+                table.weight_type
             );
         }
         output

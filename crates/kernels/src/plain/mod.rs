@@ -7,8 +7,9 @@ use std::sync::Arc;
 use burn_tensor::activation::{sigmoid, silu};
 use burn_tensor::backend::Backend;
 use burn_tensor::{IndexingUpdateOp, Int, Tensor, TensorData};
+use furcate_core::Read;
 
-use crate::host::{Logits, Routes, host_operations};
+use crate::host::{Routes, choose_experts, host_operations};
 use crate::{Activation, DeltaRule, Heads, Held, Kernels, Layout, MatrixSource, Rows, to_host};
 
 /// The operations in Burn's own tensor operations, in `f32`, on any back end.
@@ -53,7 +54,8 @@ impl<B: Backend> Plain<B> {
             .map(|x| self.upload(to_host(x.clone()).into_iter().map(round).collect(), x.dims()))
     }
 
-    fn read_logits(&self, logits: Rows<Self>) -> Logits {
+    /// The logits, and the log of the sum of each row's exponentials.
+    fn read_logits(&self, logits: Rows<Self>) -> (Vec<f32>, Vec<f32>) {
         let largest = logits.clone().max_dim(1);
         let totals = (logits.clone() - largest.clone()).exp().sum_dim(1).log() + largest;
         (to_host(logits), to_host(totals))
@@ -91,6 +93,40 @@ impl<B: Backend> Kernels for Plain<B> {
             .matrix
             .clone()
             .select(0, indices(tokens.iter().map(|&token| token as usize), &self.device))
+    }
+
+    fn add(&self, a: Rows<Self>, b: Rows<Self>) -> Rows<Self> {
+        a + b
+    }
+
+    fn route(&self, logits: Rows<Self>, count: usize, renormalise: bool) -> Routes {
+        let ([_, experts], (logits, totals)) = (logits.dims(), self.read_logits(logits));
+        let rows = logits.chunks_exact(experts).zip(totals);
+        Routes::new(&Vec::from_iter(
+            rows.map(|(row, total)| choose_experts(row, total, count, renormalise)),
+        ))
+    }
+
+    fn linear_routed(
+        &self,
+        routes: &Routes,
+        products: &[(&Rows<Self>, &Self::Stack)],
+    ) -> Vec<Rows<Self>> {
+        let products = products.iter().map(|&(x, stack)| {
+            let by_expert = routes.experts.iter().flat_map(|(expert, rows)| {
+                self.linear(&[(&self.select(x, &Vec::from_iter(rows.clone())), &stack[*expert])])
+            });
+            Tensor::cat(by_expert.collect(), 0)
+        });
+        products.collect()
+    }
+
+    fn answer(&self, logits: Rows<Self>, reads: &[(usize, &Read)]) -> Self::Answers {
+        let ([_, width], (logits, totals)) = (logits.dims(), self.read_logits(logits));
+        let answer = |&(row, read): &(usize, &Read)| {
+            read.answer(&logits[row * width..][..width], totals[row])
+        };
+        reads.iter().map(answer).collect()
     }
 
     fn select(&self, x: &Rows<Self>, rows: &[usize]) -> Rows<Self> {

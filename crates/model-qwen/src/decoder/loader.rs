@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::io;
 
 use furcate_core::{Error, ErrorKind, Result};
-use furcate_kernels::{Kernels, Matrix, MatrixSource, Precision, Rows, Selected};
+use furcate_kernels::{Kernels, Matrix, MatrixSource, Rows, Selected, WeightType};
 
 use super::Weights;
 use super::linear::{Linear, LowRank, Projection};
@@ -77,7 +77,7 @@ impl Storage for Tally {
 
     fn matrix(&self, source: &dyn MatrixSource, _: Option<Vec<f32>>) -> io::Result<()> {
         let [rows, columns] = source.shape();
-        self.0.update(|bytes| bytes + rows * source.precision().row_bytes(columns));
+        self.0.update(|bytes| bytes + rows * source.weight_type().row_bytes(columns));
         Ok(())
     }
 
@@ -296,7 +296,7 @@ impl<'a, S: Storage> Loader<'a, S> {
             has_bias.then(|| self.values(&format!("{module}.bias"), &shape[..1])).transpose()?;
         let bias = bias.map(|bias| stored.iter().map(|&row| bias[row]).collect());
         let update = self.update(module, shape)?.map(|(down, up)| {
-            let up = Matrix::new(&up, [shape[0], down.shape()[0]], Precision::F32);
+            let up = Matrix::new(&up, [shape[0], down.shape()[0]], WeightType::F32);
             Ok(LowRank {
                 down: self.pack(&down, None)?,
                 up: self.pack(&Selected(&up, rows), None)?,
@@ -334,8 +334,8 @@ impl<'a, S: Storage> Loader<'a, S> {
                     }
                 }
                 wide_down.resize(rank * shape[1], 0.0);
-                downs.push(Matrix::new(&wide_down, [rank, shape[1]], Precision::F32));
-                ups.push(Matrix::new(&wide_up, [shape[0], rank], Precision::F32));
+                downs.push(Matrix::new(&wide_down, [rank, shape[1]], WeightType::F32));
+                ups.push(Matrix::new(&wide_up, [shape[0], rank], WeightType::F32));
             }
             Ok(LowRank { down: self.pack_stack(&downs)?, up: self.pack_stack(&ups)? })
         });

@@ -1,6 +1,6 @@
 //! GGUF's quantized types, taken apart into scales and one code a byte.
 
-use furcate_kernels::{Precision, Quantized, Scales};
+use furcate_kernels::{Quantized, Scales, WeightType};
 
 use crate::tensors::Encoding;
 
@@ -23,9 +23,9 @@ pub(super) const SUPPORTED: &str =
 /// A type's encoding with the values and bytes of a block, or else its name.
 pub(super) fn tensor_type(id: u32) -> Result<(Encoding, usize, usize), String> {
     let kind = match id {
-        0 => return Ok((Encoding::Float(Precision::F32), 1, 4)),
-        1 => return Ok((Encoding::Float(Precision::F16), 1, 2)),
-        30 => return Ok((Encoding::Float(Precision::Bf16), 1, 2)),
+        0 => return Ok((Encoding::Float(WeightType::F32), 1, 4)),
+        1 => return Ok((Encoding::Float(WeightType::F16), 1, 2)),
+        30 => return Ok((Encoding::Float(WeightType::Bf16), 1, 2)),
         2 => BlockType::Q4,
         3 => BlockType::Q4Offset,
         6 => BlockType::Q5,

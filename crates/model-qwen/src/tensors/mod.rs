@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use furcate_core::Result;
 use furcate_core::random::mix;
-use furcate_kernels::{Precision, QUANTIZED_BLOCK, Quantized, Scales};
+use furcate_kernels::{QUANTIZED_BLOCK, Quantized, Scales, WeightType};
 
 pub(crate) use self::safetensors::metadata;
 pub(crate) use self::shard::Shard;
@@ -52,7 +52,7 @@ pub(crate) struct Stored {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Encoding {
-    Float(Precision),
+    Float(WeightType),
     Blocks(BlockType),
     /// MLX's: a stream of bits, with its scales and biases in two more tensors.
     Codes,
@@ -193,8 +193,8 @@ impl Tensors {
             a.iter().filter(|&&len| len != 1).eq(b.iter().filter(|&&len| len != 1))
         };
         let data = match tensor.encoding {
-            Encoding::Float(precision) if alike(&tensor.shape, shape) => {
-                Data::Float(tensor.clone(), precision)
+            Encoding::Float(weight_type) if alike(&tensor.shape, shape) => {
+                Data::Float(tensor.clone(), weight_type)
             }
             Encoding::Blocks(kind) if tensor.shape == shape => Data::Blocks(tensor.clone(), kind),
             Encoding::Float(_) | Encoding::Blocks(_) => return Err(mismatch()),
@@ -234,9 +234,9 @@ fn affine_form(
         && count(scales) == rows * groups
         && biases.shape == scales.shape;
     let scales = match (scales.encoding, biases.encoding) {
-        (Encoding::Float(Precision::F16), Encoding::Float(Precision::F16)) => Scales::F16(run),
-        (Encoding::Float(Precision::Bf16), Encoding::Float(Precision::Bf16)) => Scales::Bf16(run),
-        (Encoding::Float(Precision::F32), Encoding::Float(Precision::F32)) => Scales::F32(run),
+        (Encoding::Float(WeightType::F16), Encoding::Float(WeightType::F16)) => Scales::F16(run),
+        (Encoding::Float(WeightType::Bf16), Encoding::Float(WeightType::Bf16)) => Scales::Bf16(run),
+        (Encoding::Float(WeightType::F32), Encoding::Float(WeightType::F32)) => Scales::F32(run),
         _ => return None,
     };
     fits.then_some(Quantized { bits, scales })

@@ -2,7 +2,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use furcate_core::Result;
-use furcate_kernels::Precision;
+use furcate_kernels::WeightType;
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 
@@ -41,9 +41,9 @@ pub(super) fn list(path: &Path) -> Result<Vec<(String, Stored)>> {
     let (shard, header, data_start) = header(path)?;
     let tensors = header.tensors().into_iter().map(|(name, info)| {
         let encoding = match info.dtype {
-            Dtype::BF16 => Encoding::Float(Precision::Bf16),
-            Dtype::F16 => Encoding::Float(Precision::F16),
-            Dtype::F32 => Encoding::Float(Precision::F32),
+            Dtype::BF16 => Encoding::Float(WeightType::Bf16),
+            Dtype::F16 => Encoding::Float(WeightType::F16),
+            Dtype::F32 => Encoding::Float(WeightType::F32),
             Dtype::U32 => Encoding::Codes,
             other => Encoding::Other(other),
         };

@@ -2,7 +2,7 @@ use std::io;
 use std::ops::Range;
 
 use furcate_core::random::mix;
-use furcate_kernels::{MatrixSource, Precision, QUANTIZED_BLOCK, Quantized};
+use furcate_kernels::{MatrixSource, QUANTIZED_BLOCK, Quantized, WeightType};
 
 use super::Stored;
 use crate::gguf::BlockType;
@@ -19,7 +19,7 @@ pub(crate) struct View {
 
 #[derive(Clone)]
 pub(super) enum Data {
-    Float(Stored, Precision),
+    Float(Stored, WeightType),
     Blocks(Stored, BlockType),
     /// Codes, scales and biases.
     Affine([Stored; 3], Quantized),
@@ -44,7 +44,7 @@ impl View {
 
     /// The same at `bits`, unless it is quantized already or its rows are no whole blocks.
     pub fn quantized(self, bits: usize) -> Self {
-        let can = !matches!(self.precision(), Precision::Quantized(_))
+        let can = !matches!(self.weight_type(), WeightType::Quantized(_))
             && self.shape[1].is_multiple_of(QUANTIZED_BLOCK);
         Self { rounded: can.then(|| Quantized::centred(bits)), ..self }
     }
@@ -59,20 +59,20 @@ impl MatrixSource for View {
         self.shape
     }
 
-    fn precision(&self) -> Precision {
+    fn weight_type(&self) -> WeightType {
         self.rounded.map_or_else(
             || match self.data {
-                Data::Float(_, precision) => precision,
-                Data::Blocks(_, kind) => Precision::Quantized(kind.form()),
-                Data::Affine(_, form) => Precision::Quantized(form),
-                Data::Random { .. } => Precision::Bf16,
+                Data::Float(_, weight_type) => weight_type,
+                Data::Blocks(_, kind) => WeightType::Quantized(kind.form()),
+                Data::Affine(_, form) => WeightType::Quantized(form),
+                Data::Random { .. } => WeightType::Bf16,
             },
-            Precision::Quantized,
+            WeightType::Quantized,
         )
     }
 
     fn read_rows(&self, own: Range<usize>, bytes: &mut [u8]) -> io::Result<()> {
-        let (columns, row_bytes) = (self.shape[1], self.precision().row_bytes(self.shape[1]));
+        let (columns, row_bytes) = (self.shape[1], self.weight_type().row_bytes(self.shape[1]));
         if let Some(form) = self.rounded {
             let values = Self { rounded: None, ..self.clone() }.read_f32(own)?;
             bytes

@@ -1,0 +1,153 @@
+//! Reads the codes and the scales of quantized panels.
+
+#![allow(clippy::needless_range_loop, reason = "constant ranges keep values in registers")]
+
+use super::tile::{CHUNK, Piece};
+use crate::cpu::isa::{Codes, Floats, Line, Simd, Words};
+use crate::quantized::{BLOCK, Plane, STEPS};
+use crate::{Quantized, Scales};
+
+/// The blocks of a chunk.
+pub(super) const BLOCKS: usize = CHUNK / BLOCK;
+
+/// The lines of a panel at which one block's words lie.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct BlockLines {
+    pub scales: [u32; 2],
+    pub codes: u32,
+}
+
+/// The line of each word of a row. A scale goes just before the first codes that need it, because
+/// the processor prefetches only what is read in one sweep: scales kept apart cost a third of the rate.
+pub(super) fn word_lines(form: Quantized, inputs: usize) -> Vec<usize> {
+    let (mut scales, mut codes) = (Vec::new(), Vec::new());
+    for block in 0..inputs / BLOCK {
+        while scales.len() <= form.places(block)[1] {
+            scales.push(scales.len() + codes.len());
+        }
+        let next = scales.len() + codes.len();
+        codes.extend(next..next + form.bits);
+    }
+    [scales, codes].concat()
+}
+
+pub(super) fn block_lines(form: Quantized, inputs: usize, lines: &[usize]) -> Vec<BlockLines> {
+    let codes = lines[form.scale_words(inputs / BLOCK)..].iter().step_by(form.bits);
+    let blocks = codes.enumerate().map(|(block, &codes)| BlockLines {
+        scales: form.places(block).map(|word| lines[word] as u32),
+        codes: codes as u32,
+    });
+    blocks.collect()
+}
+
+#[inline(always)]
+pub(super) fn words<S: Simd>(simd: S, panel: &[Line], line: u32) -> Words<S> {
+    simd.floats(panel[line as usize].0).bits()
+}
+
+#[inline(always)]
+pub(super) fn unpack<S: Simd, const BITS: usize, const PANELS: usize>(
+    simd: S,
+    panels: [&[Line]; PANELS],
+    block: BlockLines,
+) -> Codes<S, PANELS> {
+    let mut codes = [[simd.splat_word(0); PANELS]; STEPS];
+    for panel in 0..PANELS {
+        let lines = &panels[panel][block.codes as usize..][..BITS];
+        macro_rules! planes {
+            ($($index:literal)*) => {$(
+                if const { Plane::all(BITS)[$index].width > 0 } {
+                    let plane = const { Plane::all(BITS)[$index] };
+                    for step in 0..STEPS {
+                        let (line, shift) = plane.place(step);
+                        let bits = words(simd, lines, line as u32);
+                        let bits = match shift.checked_sub(plane.start) {
+                            Some(places) => bits >> places as u32,
+                            None => bits << (plane.start - shift) as u32,
+                        };
+                        codes[step][panel] = codes[step][panel] | bits & (plane.mask() << plane.start);
+                    }
+                }
+            )*};
+        }
+        planes!(0 1 2 3);
+    }
+    codes
+}
+
+/// The 16 bits of scales that block number `index` has to itself, in the words' lower halves.
+#[inline(always)]
+pub(super) fn own_scales<S: Simd>(
+    simd: S,
+    panel: &[Line],
+    block: BlockLines,
+    index: usize,
+) -> Words<S> {
+    let both = words(simd, panel, block.scales[1]);
+    if index % 2 == 1 { both >> 16 } else { both }
+}
+
+/// Byte number `half` of `own`, as a signed number.
+#[inline(always)]
+pub(super) fn signed_byte<S: Simd>(own: Words<S>, half: usize) -> Words<S> {
+    ((own >> (8 * half as u32) & 255) ^ 128) - 128
+}
+
+/// The scale and the offset of one half of a block.
+#[inline(always)]
+pub(super) fn scale_and_offset<S: Simd>(
+    simd: S,
+    form: Quantized,
+    panel: &[Line],
+    block: BlockLines,
+    [index, half]: [usize; 2],
+) -> [Floats<S>; 2] {
+    let (first, own) = (words(simd, panel, block.scales[0]), own_scales(simd, panel, block, index));
+    let scale = match form.scales {
+        Scales::F16(_) => return [first.widen_f16(), (first >> 16).widen_f16()],
+        Scales::Bf16(_) => return [(first << 16).floats(), (first & 0xffff_0000).floats()],
+        Scales::F32(_) => return [first.floats(), words(simd, panel, block.scales[1]).floats()],
+        Scales::Nested => {
+            return [
+                first.widen_f16() * (own & 255).to_float(),
+                -(first >> 16).widen_f16() * (own >> 8 & 255).to_float(),
+            ];
+        }
+        Scales::Centred => own.widen_f16(),
+        Scales::NestedHalves => first.widen_f16() * signed_byte(own, half).to_float(),
+    };
+    [scale, scale * -form.middle()]
+}
+
+/// Fills the piece's spare room with its weights in f32: a chunk of lines for each panel.
+#[inline(always)]
+pub(super) fn dequantize<S: Simd>(
+    simd: S,
+    form: Quantized,
+    blocks: &[BlockLines],
+    piece: &mut Piece,
+) {
+    let panels = piece.panels.chunks_exact(piece.panels.len() * piece.rows / piece.sums.len());
+    for (panel, widened) in panels.zip(piece.spare.chunks_exact_mut(CHUNK)) {
+        for (index, (&block, widened)) in
+            blocks.iter().zip(widened.chunks_exact_mut(BLOCK)).enumerate()
+        {
+            let codes = match form.bits {
+                2 => unpack::<S, 2, 1>(simd, [panel], block),
+                3 => unpack::<S, 3, 1>(simd, [panel], block),
+                4 => unpack::<S, 4, 1>(simd, [panel], block),
+                5 => unpack::<S, 5, 1>(simd, [panel], block),
+                6 => unpack::<S, 6, 1>(simd, [panel], block),
+                _ => unpack::<S, 8, 1>(simd, [panel], block),
+            };
+            for (half, widened) in widened.chunks_exact_mut(BLOCK / 2).enumerate() {
+                let [scale, offset] = scale_and_offset(simd, form, panel, block, [index, half]);
+                for (input, line) in widened.iter_mut().enumerate() {
+                    let code =
+                        codes[half * STEPS / 2 + input / 4][0] >> (input as u32 % 4 * 8) & 255;
+                    line.0 = (scale * code.to_float() + offset).to_array();
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,326 @@
+//! The product with quantized weights. Activations are rounded to bytes, by a scale for as many
+//! inputs as the weights' float scales cover: a block, or for the K-quants a chunk. The dot product
+//! under a scale is an exact integer, and those are summed in order, in f32.
+//!
+//! A block's codes are unpacked once, and stay in registers while the rows pass.
+
+#![allow(clippy::needless_range_loop, reason = "constant ranges keep values in registers")]
+
+use bytemuck::{Pod, Zeroable};
+
+use super::codes::{BLOCKS, BlockLines, own_scales, scale_and_offset, signed_byte, unpack, words};
+use super::tile::{Piece, each_tile};
+use crate::cpu::isa::{Dot, Floats, LANES, Line, Simd, Words};
+use crate::cpu::lanes::{ROUND, integer_total, largest_size, load};
+use crate::quantized::{BLOCK, STEPS};
+use crate::{Quantized, Scales};
+
+/// One block of one row, with its own scale.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Block {
+    bytes: [u32; STEPS],
+    scale: f32,
+    /// Of the rounded values, for the weights' offset.
+    sum: f32,
+    /// What a dot product starts from, so that it needs no offset for the zero point.
+    start: i32,
+}
+
+/// What the blocks of one row share under a chunk's scale.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Superblock {
+    scale: f32,
+    /// Of the bytes: of all, of each block, and of each half of one. Two int16 make a word, paired
+    /// as a word of the weights' scales is.
+    total: i32,
+    block_sums: [u32; BLOCKS / 2],
+    half_sums: [[u32; 2]; BLOCKS / 2],
+}
+
+/// The code that stands for zero in the dot products of `D`.
+pub(super) fn zero_point<D: Dot>(_: D, form: Quantized) -> i32 {
+    let middle = if form.scales == Scales::Centred { 1 << (form.bits - 1) } else { 0 };
+    middle - if D::SIGNED_CODES && form.bits == 8 { 128 } else { 0 }
+}
+
+/// A chunk of some rows is all their first blocks, then all their second ones, and so on.
+#[inline(always)]
+pub(super) fn round_blocks<S: Simd>(
+    simd: S,
+    values: &[f32],
+    zero_point: i32,
+    [row, rows]: [usize; 2],
+    words: &mut [u32],
+) {
+    let blocks: &mut [Block] = bytemuck::cast_slice_mut(words);
+    for (index, values) in values.as_chunks().0.iter().enumerate() {
+        let scale = scale_of(simd, values);
+        let (bytes, [low, high]) = round(simd, values, scale.recip());
+        let sum = integer_total(low + high);
+        let start = sum.wrapping_mul(-zero_point);
+        blocks[index * rows + row] = Block { bytes, scale, sum: sum as f32 * scale, start };
+    }
+}
+
+/// The same order for the bytes, and after them each row's [`Superblock`].
+#[inline(always)]
+pub(super) fn round_superblock<S: Simd>(
+    simd: S,
+    values: &[f32],
+    [row, rows]: [usize; 2],
+    words: &mut [u32],
+) {
+    let (blocks, superblocks) = words.split_at_mut(BLOCKS * rows * STEPS);
+    let (blocks, scale) = (blocks.as_chunks_mut().0, scale_of(simd, values));
+    let mut shared = Superblock { scale, ..Zeroable::zeroed() };
+    for (index, values) in values.as_chunks().0.iter().enumerate() {
+        let (bytes, [low, high]) = round(simd, values, scale.recip());
+        let (low, high) = (integer_total(low), integer_total(high));
+        let placed = |sum: i32| u32::from(sum as u16) << (index % 2 * 16);
+        blocks[index * rows + row] = bytes;
+        shared.total += low + high;
+        shared.block_sums[index / 2] |= placed(low + high);
+        shared.half_sums[index / 2][0] |= placed(low);
+        shared.half_sums[index / 2][1] |= placed(high);
+    }
+    bytemuck::cast_slice_mut(superblocks)[row] = shared;
+}
+
+#[inline(always)]
+fn scale_of<S: Simd>(simd: S, values: &[f32]) -> f32 {
+    // Unlike `max`, this keeps NaN.
+    largest_size(simd, values).clamp(1e-30, f32::INFINITY) / 127.0
+}
+
+/// A block's bytes, and the same as integers.
+#[inline(always)]
+fn round<S: Simd>(simd: S, values: &[f32; BLOCK], inverse: f32) -> ([u32; STEPS], [Words<S>; 2]) {
+    let (mut bytes, mut integers) = ([[0u8; LANES]; 2], [simd.splat_word(0); 2]);
+    for half in 0..2 {
+        let rounded = (load(simd, &values[half * LANES..], 0.0) * inverse + ROUND).bits();
+        integers[half] = signed_byte(rounded, 0);
+        for (byte, word) in bytes[half].iter_mut().zip(rounded.to_array()) {
+            *byte = word as u8;
+        }
+    }
+    (bytemuck::must_cast(bytes), integers)
+}
+
+pub(super) fn multiply<D: Dot, const PANELS: usize>(
+    dot: D,
+    form: Quantized,
+    blocks: &[BlockLines],
+    piece: Piece,
+) {
+    let by_form = match (form.scales, form.bits) {
+        (Scales::Nested, 4) => by_superblock::<D, 4, 1, PANELS>,
+        (Scales::Nested, 5) => by_superblock::<D, 5, 1, PANELS>,
+        (Scales::NestedHalves, 6) => by_superblock::<D, 6, 2, PANELS>,
+        (Scales::Nested | Scales::NestedHalves, _) => unreachable!("no format has {form:?}"),
+        (_, 2) => by_block::<D, 2, true, PANELS>,
+        (_, 3) => by_block::<D, 3, true, PANELS>,
+        (Scales::Centred, 4) => by_block::<D, 4, false, PANELS>,
+        (_, 4) => by_block::<D, 4, true, PANELS>,
+        (Scales::Centred, 5) => by_block::<D, 5, false, PANELS>,
+        (_, 5) => by_block::<D, 5, true, PANELS>,
+        (_, 6) => by_block::<D, 6, true, PANELS>,
+        (Scales::Centred, _) => by_block::<D, 8, false, PANELS>,
+        (_, _) => by_block::<D, 8, true, PANELS>,
+    };
+    by_form(dot, form, blocks, piece);
+}
+
+/// The rows whose dot products are under way at once, to hide their latency.
+const TILE_ROWS: usize = 2;
+
+fn split_panels<const PANELS: usize>(lines: &[Line]) -> [&[Line]; PANELS] {
+    let len = lines.len() / PANELS;
+    std::array::from_fn(|panel| &lines[panel * len..][..len])
+}
+
+fn by_block<D: Dot, const BITS: usize, const OFFSET: bool, const PANELS: usize>(
+    dot: D,
+    form: Quantized,
+    blocks: &[BlockLines],
+    piece: Piece,
+) {
+    assert_eq!(OFFSET, form.scales != Scales::Centred, "no format has {form:?}");
+    let (simd, rows, panels) = (dot.simd(), piece.rows, split_panels::<PANELS>(piece.panels));
+    let x: &[Block] = bytemuck::cast_slice(piece.x);
+    let sums = &mut piece.sums.as_chunks_mut::<PANELS>().0[..rows];
+    let mut ahead = piece.ahead.over(BLOCKS * (BITS + 1));
+    dot.enter(
+        #[inline(always)]
+        move || {
+            for (index, &block) in blocks.iter().enumerate() {
+                for _ in 0..BITS + 1 {
+                    ahead.step::<PANELS>();
+                }
+                let mut codes = unpack::<_, BITS, PANELS>(simd, panels, block);
+                let mut factors = [[simd.splat(0.0); 2]; PANELS];
+                for panel in 0..PANELS {
+                    if OFFSET {
+                        factors[panel] =
+                            scale_and_offset(simd, form, panels[panel], block, [index, 0]);
+                    } else {
+                        factors[panel][0] =
+                            own_scales(simd, panels[panel], block, index).widen_f16();
+                    }
+                    for step in 0..if D::SIGNED_CODES && BITS == 8 { STEPS } else { 0 } {
+                        codes[step][panel] = codes[step][panel] ^ 0x8080_8080;
+                    }
+                }
+                let x = &x[index * rows..][..rows];
+                each_tile!(rows, TILE_ROWS, |first, ROWS| {
+                    let (x, sums) = (&x[first..first + ROWS], &mut sums[first..first + ROWS]);
+                    let (mut dots, mut bytes) =
+                        ([[simd.splat_word(0); PANELS]; ROWS], [&x[0].bytes; ROWS]);
+                    for row in 0..ROWS {
+                        (dots[row], bytes[row]) =
+                            ([simd.splat_word(x[row].start as u32); PANELS], &x[row].bytes);
+                    }
+                    dot.bytes::<BITS, ROWS, PANELS>(&mut dots, &codes, bytes, 0..STEPS, None);
+                    for row in 0..ROWS {
+                        for panel in 0..PANELS {
+                            let ([scale, offset], mut sum) =
+                                (factors[panel], simd.floats(sums[row][panel].0));
+                            if OFFSET {
+                                sum = offset.mul_add(simd.splat(x[row].sum), sum);
+                            }
+                            sums[row][panel].0 = (dots[row][panel].to_float() * x[row].scale)
+                                .mul_add(scale, sum)
+                                .to_array();
+                        }
+                    }
+                });
+            }
+        },
+    );
+}
+
+/// Each of a block's `PARTS` has an integer scale, so the whole chunk is summed in integers.
+fn by_superblock<D: Dot, const BITS: usize, const PARTS: usize, const PANELS: usize>(
+    dot: D,
+    _: Quantized,
+    blocks: &[BlockLines],
+    piece: Piece,
+) {
+    let (simd, rows, panels) = (dot.simd(), piece.rows, split_panels::<PANELS>(piece.panels));
+    let (x, shared) = piece.x.split_at(BLOCKS * rows * STEPS);
+    let (x, shared): (&[[u32; STEPS]], &[Superblock]) =
+        (x.as_chunks().0, bytemuck::cast_slice(shared));
+    let (blocks, sums) = (&blocks[..BLOCKS], &mut piece.sums.as_chunks_mut::<PANELS>().0[..rows]);
+    let totals = &mut piece.spare.as_chunks_mut::<PANELS>().0[..rows];
+    let mut ahead = piece.ahead.over(BLOCKS * (BITS + 1));
+    dot.enter(
+        #[inline(always)]
+        move || {
+            totals.fill([Line::default(); PANELS]);
+            for (index, &block) in blocks.iter().enumerate() {
+                for _ in 0..BITS + 1 {
+                    ahead.step::<PANELS>();
+                }
+                let codes = unpack::<_, BITS, PANELS>(simd, panels, block);
+                let mut factors = [[simd.splat_word(0); PANELS]; PARTS];
+                for panel in 0..PANELS {
+                    let own = own_scales(simd, panels[panel], block, index);
+                    for part in 0..PARTS {
+                        factors[part][panel] =
+                            if PARTS == 1 { own & 255 } else { signed_byte(own, part) };
+                    }
+                }
+                let x = &x[index * rows..][..rows];
+                each_tile!(rows, TILE_ROWS, |first, ROWS| {
+                    let (x, totals) = (&x[first..first + ROWS], &mut totals[first..first + ROWS]);
+                    let (mut dots, mut bytes) =
+                        ([[simd.splat_word(0); PANELS]; ROWS], [&x[0]; ROWS]);
+                    for row in 0..ROWS {
+                        bytes[row] = &x[row];
+                        for panel in 0..PANELS {
+                            dots[row][panel] = simd.floats(totals[row][panel].0).bits();
+                        }
+                    }
+                    dot.bytes::<BITS, ROWS, PANELS>(
+                        &mut dots,
+                        &codes,
+                        bytes,
+                        0..STEPS / PARTS,
+                        Some(factors[0]),
+                    );
+                    if const { PARTS == 2 } {
+                        dot.bytes::<BITS, ROWS, PANELS>(
+                            &mut dots,
+                            &codes,
+                            bytes,
+                            STEPS / 2..STEPS,
+                            Some(factors[PARTS - 1]),
+                        );
+                    }
+                    for row in 0..ROWS {
+                        for panel in 0..PANELS {
+                            totals[row][panel].0 = dots[row][panel].floats().to_array();
+                        }
+                    }
+                });
+            }
+            for panel in 0..PANELS {
+                let offsets = Offsets::<D, PARTS>::new(dot, panels[panel], blocks);
+                for ((sums, totals), shared) in sums.iter_mut().zip(&*totals).zip(shared) {
+                    let term = offsets.apply(simd.floats(totals[panel].0).bits(), shared);
+                    sums[panel].0 = term
+                        .mul_add(simd.splat(shared.scale), simd.floats(sums[panel].0))
+                        .to_array();
+                }
+            }
+        },
+    );
+}
+
+/// The offsets of one panel's blocks, as pairs of int16, and the floats that scale the chunk.
+struct Offsets<D: Dot, const PARTS: usize> {
+    dot: D,
+    pairs: [[Words<D::Simd>; PARTS]; BLOCKS / 2],
+    scales: [Floats<D::Simd>; 2],
+}
+
+impl<D: Dot, const PARTS: usize> Offsets<D, PARTS> {
+    #[inline(always)]
+    fn new(dot: D, panel: &[Line], blocks: &[BlockLines]) -> Self {
+        let simd = dot.simd();
+        let mut pairs = [[simd.splat_word(0); PARTS]; BLOCKS / 2];
+        for (index, pairs) in pairs.iter_mut().enumerate() {
+            let bytes = words(simd, panel, blocks[2 * index].scales[1]);
+            for part in 0..PARTS {
+                // Signed scales are raised by 128, which `apply` takes back.
+                let bytes = if PARTS == 1 {
+                    bytes >> 8
+                } else {
+                    (bytes ^ 0x8080_8080) >> (8 * part as u32)
+                };
+                pairs[part] = bytes & 0x00ff_00ff;
+            }
+        }
+        let floats = words(simd, panel, blocks[0].scales[0]);
+        Self { dot, pairs, scales: [floats.widen_f16(), -(floats >> 16).widen_f16()] }
+    }
+
+    /// The chunk's product with a row's bytes, from that of the scaled codes alone.
+    #[inline(always)]
+    fn apply(&self, total: Words<D::Simd>, x: &Superblock) -> Floats<D::Simd> {
+        let simd = self.dot.simd();
+        let mut offset = simd.splat_word(if PARTS == 1 { 0 } else { (x.total * -128) as u32 });
+        for index in 0..BLOCKS / 2 {
+            for part in 0..PARTS {
+                let sums = if PARTS == 1 { x.block_sums[index] } else { x.half_sums[index][part] };
+                offset = self.dot.pairs(offset, self.pairs[index][part], simd.splat_word(sums));
+            }
+        }
+        match PARTS {
+            1 => offset.to_float().mul_add(self.scales[1], total.to_float() * self.scales[0]),
+            // The middle of six bits stands for zero.
+            _ => (total - (offset << 5)).to_float() * self.scales[0],
+        }
+    }
+}

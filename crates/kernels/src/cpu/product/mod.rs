@@ -1,0 +1,224 @@
+//! Matrix products: how they are cut into tasks, and which arithmetic each one takes.
+
+mod activations;
+mod codes;
+pub(super) mod float;
+mod int16;
+mod int8;
+mod packed;
+pub(super) mod tile;
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use self::activations::{Activations, Rounding};
+use self::codes::BLOCKS;
+use self::float::{Bf16, F16, F32, Format};
+pub use self::packed::Packed;
+use self::tile::{Ahead, CHUNK, Piece, takes_two_panels};
+use super::buffer::{Buffer, Unfilled};
+use super::isa::{Isa, LANES, Line, Simd, with_dot, with_simd};
+use super::team;
+use crate::WeightType;
+
+/// Up to this many rows wait for memory, and not for arithmetic.
+const FEW_ROWS: usize = 16;
+/// The panels that share one reading of many rows.
+const GROUP: usize = 8;
+/// How far ahead of its reading a panel is fetched, at least.
+const LEAD_BYTES: usize = 4096;
+
+thread_local! {
+    static PREPARED: Cell<Vec<Line>> = const { Cell::new(Vec::new()) };
+    static SUMS: Cell<Vec<Line>> = const { Cell::new(Vec::new()) };
+}
+
+/// Some rows of `x` times the weights.
+pub(super) struct Product<'a> {
+    pub x: &'a Buffer,
+    pub rows: Range<usize>,
+    pub weights: &'a Packed,
+    /// Gets the same rows.
+    pub output: &'a Unfilled,
+}
+
+/// How one product is cut: into parts of its rows, and each of those into groups of panels.
+struct Plan<'a> {
+    product: &'a Product<'a>,
+    x: &'a Activations<'a>,
+    /// The panels that are multiplied at once, and those of a task.
+    at_once: usize,
+    group: usize,
+    tasks: Range<usize>,
+}
+
+/// Runs all products as one operation. Those that share their rows should follow each other.
+///
+/// # Safety
+/// No two products may have the same row of the same output.
+pub(super) unsafe fn multiply(isa: Isa, products: &[Product]) {
+    let mut inputs: Vec<Activations> = Vec::new();
+    let input_of = products.iter().map(|Product { x, rows, weights, .. }| {
+        assert_eq!(x.width(), weights.inputs);
+        inputs.iter().rposition(|known| known.are(x, rows, weights.rounding)).unwrap_or_else(|| {
+            let start = inputs.last().map_or(0, Activations::end);
+            inputs.push(Activations::new(x, rows.clone(), weights.rounding, start));
+            inputs.len() - 1
+        })
+    });
+    let input_of: Vec<usize> = input_of.collect();
+    let mut prepared = PREPARED.take();
+    prepare(isa, &inputs, &mut prepared);
+
+    let panels = products.iter().zip(&input_of);
+    let panels: usize =
+        panels.map(|(product, &x)| product.weights.panels() * inputs[x].parts()).sum();
+    let (panels_a_thread, registers) = (panels / team::threads(), isa.registers());
+    let mut plans: Vec<Plan> = Vec::with_capacity(products.len());
+    for (product, x) in products.iter().zip(input_of) {
+        let (x, start) = (&inputs[x], plans.last().map_or(0, |plan| plan.tasks.end));
+        let two = takes_two_panels(registers, x.part_rows) && panels_a_thread >= 2;
+        let at_once = if two { 2 } else { 1 };
+        let group =
+            if x.part_rows > FEW_ROWS && panels_a_thread >= 4 * GROUP { GROUP } else { at_once };
+        let tasks = start..start + x.parts() * product.weights.panels().div_ceil(group);
+        plans.push(Plan { product, x, at_once, group, tasks });
+    }
+    team::each(plans.last().map_or(0, |plan| plan.tasks.end), |task| {
+        let plan = &plans[plans.partition_point(|plan| plan.tasks.end <= task)];
+        plan.run(isa, task - plan.tasks.start, bytemuck::cast_slice(&prepared));
+    });
+    PREPARED.set(prepared);
+}
+
+fn prepare(isa: Isa, inputs: &[Activations], lines: &mut Vec<Line>) {
+    let len = inputs.last().map_or(0, Activations::end) / LANES;
+    lines.resize(lines.len().max(len), Line::default());
+    let (mut words, mut chunks) = (bytemuck::cast_slice_mut::<Line, u32>(lines), Vec::new());
+    for x in inputs {
+        for part in 0..x.parts() {
+            for chunk in 0..x.chunks() {
+                let own = words.split_off_mut(..x.chunk_stride()).expect("the lines were counted");
+                chunks.push((x, part, chunk, &mut own[..x.words_of(part, chunk).len()]));
+            }
+        }
+    }
+    team::chunks(&mut chunks, 1, |_, chunk| {
+        let (x, part, chunk, words) = &mut chunk[0];
+        x.prepare(isa, *part, *chunk, words);
+    });
+}
+
+impl Plan<'_> {
+    /// Takes a group of panels through one chunk after another.
+    fn run(&self, isa: Isa, task: usize, prepared: &[u32]) {
+        let (weights, chunks) = (self.product.weights, self.x.chunks());
+        let groups = weights.panels().div_ceil(self.group);
+        let (part, first) = (task / groups, task % groups * self.group);
+        let (rows, panels) = (self.x.rows_of(part), self.group.min(weights.panels() - first));
+        let (turns, turn_lines) = (panels / self.at_once, rows.len() * self.at_once);
+
+        let mut scratch = SUMS.take();
+        scratch.resize(scratch.len().max(turns * turn_lines + 2 * CHUNK), Line::default());
+        let (sums, spare) = scratch.split_at_mut(turns * turn_lines);
+        sums.fill(Line::default());
+
+        let panel_bytes = weights.panel_lines * size_of::<Line>();
+        let chunk_bytes = panel_bytes * CHUNK.min(weights.inputs) / weights.inputs;
+        // The piece to fetch. Past this task's last one come those of the next.
+        let lead = LEAD_BYTES.div_ceil(chunk_bytes);
+        let mut next =
+            [lead % turns, lead / turns % chunks, first + lead / turns / chunks * panels];
+        for chunk in 0..chunks {
+            let x = &prepared[self.x.words_of(part, chunk)];
+            for (turn, sums) in sums.chunks_exact_mut(turn_lines).enumerate() {
+                let start =
+                    (next[2] + next[0] * self.at_once) * panel_bytes + next[1] * chunk_bytes;
+                let start = weights.lines().as_ptr().cast::<u8>().wrapping_add(start);
+                next = match next {
+                    [turn, chunk, first] if turn + 1 < turns => [turn + 1, chunk, first],
+                    [_, chunk, first] if chunk + 1 < chunks => [0, chunk + 1, first],
+                    [_, _, first] => [0, 0, first + panels],
+                };
+                let panel = first + turn * self.at_once;
+                let piece = Piece {
+                    panels: &weights.lines()[panel * weights.panel_lines..]
+                        [..self.at_once * weights.panel_lines],
+                    chunk,
+                    depth: CHUNK.min(weights.inputs - chunk * CHUNK),
+                    rows: rows.len(),
+                    x,
+                    sums,
+                    spare,
+                    ahead: Ahead::new(start, panel_bytes, chunk_bytes),
+                };
+                match self.at_once {
+                    1 => multiply_piece::<1>(isa, weights, piece),
+                    _ => multiply_piece::<2>(isa, weights, piece),
+                }
+            }
+        }
+        with_simd!(isa, simd => for (turn, sums) in sums.chunks_exact(turn_lines).enumerate() {
+            for (row, sums) in rows.clone().zip(sums.chunks_exact(self.at_once)) {
+                for (panel, sums) in (first + turn * self.at_once..).zip(sums) {
+                    self.store(simd, row, panel * LANES, sums);
+                }
+            }
+        });
+        SUMS.set(scratch);
+    }
+
+    /// Adds the bias, and writes those sums that are outputs.
+    #[inline(always)]
+    fn store<S: Simd>(&self, simd: S, row: usize, column: usize, sums: &Line) {
+        let (Product { weights, output, .. }, mut sums) = (self.product, simd.floats(sums.0));
+        if let Some(bias) = &weights.bias {
+            sums = sums + super::lanes::load(simd, &bias[column..], 0.0);
+        }
+        if column < weights.outputs {
+            // SAFETY: only this task has this row and this panel.
+            unsafe { output.write_lanes(row, column, sums, weights.outputs - column) };
+        }
+    }
+}
+
+fn multiply_piece<const PANELS: usize>(isa: Isa, weights: &Packed, mut piece: Piece) {
+    let blocks = weights.blocks.get(piece.chunk * BLOCKS..).unwrap_or_default();
+    let blocks = &blocks[..BLOCKS.min(blocks.len())];
+    match (weights.rounding, weights.weight_type) {
+        (Rounding::Int16, _) => with_dot!(isa, dot => int16::multiply::<_, PANELS>(dot, piece)),
+        (_, WeightType::Bf16) => multiply_floats::<Bf16, PANELS>(isa, piece),
+        (_, WeightType::F16) => multiply_floats::<F16, PANELS>(isa, piece),
+        (_, WeightType::F32) => multiply_floats::<F32, PANELS>(isa, piece),
+        (Rounding::None, WeightType::Quantized(form)) => {
+            with_simd!(isa, simd => codes::dequantize(simd, form, blocks, &mut piece));
+            let panels = &piece.spare[..PANELS * CHUNK];
+            multiply_floats::<F32, PANELS>(
+                isa,
+                Piece { panels, chunk: 0, spare: &mut [], ..piece },
+            );
+        }
+        (_, WeightType::Quantized(form)) => {
+            with_dot!(isa, dot => int8::multiply::<_, PANELS>(dot, form, blocks, piece));
+        }
+    }
+}
+
+fn multiply_floats<F: Format, const PANELS: usize>(isa: Isa, piece: Piece) {
+    let (panels, step_bytes) =
+        (bytemuck::cast_slice::<Line, u8>(piece.panels), size_of::<F::Step>());
+    let product = float::Product {
+        a: bytemuck::cast_slice(piece.x),
+        rows: piece.rows,
+        depth: piece.depth,
+        b: &panels[piece.chunk * CHUNK / F::INPUTS * step_bytes..],
+        b_strides: [panels.len() / PANELS, step_bytes],
+        c: bytemuck::cast_slice_mut(piece.sums),
+        c_stride: PANELS * LANES,
+        adds: true,
+    };
+    with_simd!(isa, simd => {
+        let mut ahead = piece.ahead.over(float::Product::steps::<_, F, PANELS>(simd, piece.rows, piece.depth));
+        product.run::<_, F, PANELS>(simd, &mut ahead);
+    });
+}
