@@ -156,10 +156,7 @@ fn a_fit_resumes_after_a_torn_record_and_an_error_keeps_the_last_good_head() {
         [&good[..newer + 10], b"2", &good[newer + 11..]].concat(),
     )
     .unwrap();
-    let opened = [
-        with_head("qwen3.5", &head),
-        with_head(TRAINED, &folder.path().join("newer"), Device::Cpu),
-    ];
+    let opened = [with_head("qwen3.5", &head), with_head(TRAINED, &folder.path().join("newer"))];
     errors.extend(opened.map(|engine| engine.map(|_| FitStatus::default())));
     let messages =
         Vec::from_iter(errors.into_iter().map(|error| error.unwrap_err().to_string())).join("\n");

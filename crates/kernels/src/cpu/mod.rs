@@ -13,6 +13,7 @@ mod elementwise;
 mod isa;
 mod key_values;
 mod lanes;
+mod lookahead;
 pub mod probe;
 mod product;
 mod readout;

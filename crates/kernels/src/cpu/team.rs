@@ -12,6 +12,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{io, ptr};
 
+use super::lookahead;
+
 /// How long a thread polls before it sleeps. This outlasts the gap between two passes.
 const PATIENCE: Duration = Duration::from_millis(2);
 
@@ -178,7 +180,9 @@ fn poll(ready: impl Fn() -> bool) -> bool {
             if ready() {
                 return true;
             }
-            std::hint::spin_loop();
+            if !lookahead::fetch() {
+                std::hint::spin_loop();
+            }
         }
         thread::yield_now();
     }

@@ -115,6 +115,8 @@ pub(super) fn multiply<D: Dot, const PANELS: usize>(
     piece: Piece,
 ) {
     let by_form = match (form.scales, form.bits) {
+        // This spares the compiler the rest.
+        _ if const { PANELS == 2 && !takes_two_panels(D::Simd::REGISTERS) } => unreachable!(),
         (Scales::Nested, 4) => by_superblock::<D, 4, 1, PANELS>,
         (Scales::Nested, 5) => by_superblock::<D, 5, 1, PANELS>,
         (Scales::NestedHalves, 6) => by_superblock::<D, 6, 2, PANELS>,
@@ -130,6 +132,11 @@ pub(super) fn multiply<D: Dot, const PANELS: usize>(
         (_, _) => by_block::<D, 8, true, PANELS>,
     };
     by_form(dot, form, blocks, piece);
+}
+
+/// Whether the registers hold the codes of two panels.
+pub(super) const fn takes_two_panels(registers: usize) -> bool {
+    registers == 32
 }
 
 /// The rows whose dot products are under way at once, to hide their latency.

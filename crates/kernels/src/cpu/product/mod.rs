@@ -18,7 +18,7 @@ pub use self::packed::Packed;
 use self::tile::{Ahead, CHUNK, Piece, takes_two_panels};
 use super::buffer::{Buffer, Unfilled};
 use super::isa::{Isa, LANES, Line, Simd, with_dot, with_simd};
-use super::team;
+use super::{lookahead, team};
 use crate::WeightType;
 
 /// Up to this many rows wait for memory, and not for arithmetic.
@@ -77,8 +77,11 @@ pub(super) unsafe fn multiply(isa: Isa, products: &[Product]) {
     let mut plans: Vec<Plan> = Vec::with_capacity(products.len());
     for (product, x) in products.iter().zip(input_of) {
         let (x, start) = (&inputs[x], plans.last().map_or(0, |plan| plan.tasks.end));
-        let two = takes_two_panels(registers, x.part_rows) && panels_a_thread >= 2;
-        let at_once = if two { 2 } else { 1 };
+        let two = match product.weights.rounding {
+            Rounding::None | Rounding::Int16 => takes_two_panels(registers, x.part_rows),
+            Rounding::Blocks { .. } | Rounding::Superblocks => int8::takes_two_panels(registers),
+        };
+        let at_once = if two && panels_a_thread >= 2 { 2 } else { 1 };
         let group =
             if x.part_rows > FEW_ROWS && panels_a_thread >= 4 * GROUP { GROUP } else { at_once };
         let tasks = start..start + x.parts() * product.weights.panels().div_ceil(group);
@@ -86,7 +89,8 @@ pub(super) unsafe fn multiply(isa: Isa, products: &[Product]) {
     }
     team::each(plans.last().map_or(0, |plan| plan.tasks.end), |task| {
         let plan = &plans[plans.partition_point(|plan| plan.tasks.end <= task)];
-        plan.run(isa, task - plan.tasks.start, bytemuck::cast_slice(&prepared));
+        let first_weights = products[0].weights.lines().as_ptr();
+        plan.run(isa, task - plan.tasks.start, bytemuck::cast_slice(&prepared), first_weights);
     });
     PREPARED.set(prepared);
 }
@@ -111,12 +115,14 @@ fn prepare(isa: Isa, inputs: &[Activations], lines: &mut Vec<Line>) {
 
 impl Plan<'_> {
     /// Takes a group of panels through one chunk after another.
-    fn run(&self, isa: Isa, task: usize, prepared: &[u32]) {
+    fn run(&self, isa: Isa, task: usize, prepared: &[u32], first_weights: *const Line) {
         let (weights, chunks) = (self.product.weights, self.x.chunks());
         let groups = weights.panels().div_ceil(self.group);
         let (part, first) = (task / groups, task % groups * self.group);
         let (rows, panels) = (self.x.rows_of(part), self.group.min(weights.panels() - first));
         let (turns, turn_lines) = (panels / self.at_once, rows.len() * self.at_once);
+
+        lookahead::reading(first_weights, &weights.lines()[first * weights.panel_lines]);
 
         let mut scratch = SUMS.take();
         scratch.resize(scratch.len().max(turns * turn_lines + 2 * CHUNK), Line::default());
