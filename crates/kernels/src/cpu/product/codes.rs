@@ -2,7 +2,8 @@
 
 #![allow(clippy::needless_range_loop, reason = "constant ranges keep values in registers")]
 
-use super::tile::{CHUNK, Piece};
+use super::pieces::Piece;
+use super::tile::CHUNK;
 use crate::cpu::isa::{Codes, Floats, Line, Simd, Words};
 use crate::quantized::{BLOCK, Plane, STEPS};
 use crate::{Quantized, Scales};
@@ -121,13 +122,12 @@ pub(super) fn scale_and_offset<S: Simd>(
 
 /// Fills the piece's spare room with its weights in f32: a chunk of lines for each panel.
 #[inline(always)]
-pub(super) fn dequantize<S: Simd>(
+pub(super) fn dequantize<S: Simd, const PANELS: usize>(
     simd: S,
     form: Quantized,
-    blocks: &[BlockLines],
-    piece: &mut Piece,
+    piece: &mut Piece<PANELS>,
 ) {
-    let panels = piece.panels.chunks_exact(piece.panels.len() * piece.rows / piece.sums.len());
+    let (panels, blocks) = (piece.panels().into_iter(), piece.blocks);
     for (panel, widened) in panels.zip(piece.spare.chunks_exact_mut(CHUNK)) {
         for (index, (&block, widened)) in
             blocks.iter().zip(widened.chunks_exact_mut(BLOCK)).enumerate()

@@ -5,7 +5,8 @@
 
 #![allow(clippy::needless_range_loop, reason = "constant ranges keep values in registers")]
 
-use super::tile::{Ahead, CHUNK, Piece, each_tile, tile_rows};
+use super::pieces::Pieces;
+use super::tile::{Ahead, CHUNK, each_tile, tile_rows};
 use crate::cpu::isa::{Dot, LANES, Line, Simd, prefetch_near};
 use crate::cpu::lanes::{ROUND, largest_size, load, total};
 
@@ -77,20 +78,23 @@ pub(super) fn widen(words: &[u32]) -> impl Iterator<Item = f32> {
     })
 }
 
-pub(super) fn multiply<D: Dot, const PANELS: usize>(dot: D, piece: Piece) {
-    let (len, words) = (piece.panels.len() / PANELS, chunk_words(piece.depth));
-    let panels: [&[Line]; PANELS] = std::array::from_fn(|panel| {
-        &piece.panels[panel * len + piece.chunk * CHUNK_WORDS..][..words]
-    });
-    let (x, sums) = (piece.x.as_chunks().0, piece.sums.as_chunks_mut().0);
-    let tiles = (piece.rows / tile_rows::<D::Simd>(PANELS)).max(1);
-    let mut ahead = piece.ahead.over(tiles * words);
+pub(super) fn multiply<D: Dot, const PANELS: usize>(dot: D, mut pieces: Pieces<PANELS>) {
     dot.enter(
         #[inline(always)]
         move || {
-            each_tile!(piece.rows, tile_rows::<D::Simd>(PANELS), |first, ROWS| {
-                ahead = tile::<D, ROWS, PANELS>(dot, panels, &x[first..], &mut sums[first..], ahead)
-            })
+            while let Some(piece) = pieces.next() {
+                let (words, mut panels) = (chunk_words(piece.depth), piece.panels());
+                for panel in &mut panels {
+                    *panel = &panel[piece.chunk * CHUNK_WORDS..][..words];
+                }
+                let (x, sums) = (piece.x.as_chunks().0, piece.sums);
+                let tiles = (sums.len() / tile_rows::<D::Simd>(PANELS)).max(1);
+                let mut ahead = piece.ahead.over(tiles * words);
+                each_tile!(sums.len(), tile_rows::<D::Simd>(PANELS), |first, ROWS| {
+                    ahead =
+                        tile::<D, ROWS, PANELS>(dot, panels, &x[first..], &mut sums[first..], ahead)
+                });
+            }
         },
     );
 }

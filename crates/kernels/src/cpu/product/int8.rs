@@ -9,8 +9,8 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::codes::{BLOCKS, BlockLines, own_scales, scale_and_offset, signed_byte, unpack, words};
-use super::tile::{Piece, each_tile};
-use crate::cpu::isa::{Dot, Floats, LANES, Line, Simd, Words};
+use super::pieces::{Piece, Pieces};
+use crate::cpu::isa::{Codes, Dot, Floats, LANES, Line, Simd, Words};
 use crate::cpu::lanes::{ROUND, integer_total, largest_size, load};
 use crate::quantized::{BLOCK, STEPS};
 use crate::{Quantized, Scales};
@@ -111,27 +111,39 @@ fn round<S: Simd>(simd: S, values: &[f32; BLOCK], inverse: f32) -> ([u32; STEPS]
 pub(super) fn multiply<D: Dot, const PANELS: usize>(
     dot: D,
     form: Quantized,
-    blocks: &[BlockLines],
-    piece: Piece,
+    mut pieces: Pieces<PANELS>,
 ) {
-    let by_form = match (form.scales, form.bits) {
+    macro_rules! each_piece {
+        ($multiply:expr) => {
+            dot.enter(
+                #[inline(always)]
+                move || {
+                    while let Some(piece) = pieces.next() {
+                        $multiply(dot, form, piece);
+                    }
+                },
+            )
+        };
+    }
+    match (form.scales, form.bits) {
         // This spares the compiler the rest.
         _ if const { PANELS == 2 && !takes_two_panels(D::Simd::REGISTERS) } => unreachable!(),
-        (Scales::Nested, 4) => by_superblock::<D, 4, 1, PANELS>,
-        (Scales::Nested, 5) => by_superblock::<D, 5, 1, PANELS>,
-        (Scales::NestedHalves, 6) => by_superblock::<D, 6, 2, PANELS>,
-        (Scales::Nested | Scales::NestedHalves, _) => unreachable!("no format has {form:?}"),
-        (_, 2) => by_block::<D, 2, true, PANELS>,
-        (_, 3) => by_block::<D, 3, true, PANELS>,
-        (Scales::Centred, 4) => by_block::<D, 4, false, PANELS>,
-        (_, 4) => by_block::<D, 4, true, PANELS>,
-        (Scales::Centred, 5) => by_block::<D, 5, false, PANELS>,
-        (_, 5) => by_block::<D, 5, true, PANELS>,
-        (_, 6) => by_block::<D, 6, true, PANELS>,
-        (Scales::Centred, _) => by_block::<D, 8, false, PANELS>,
-        (_, _) => by_block::<D, 8, true, PANELS>,
-    };
-    by_form(dot, form, blocks, piece);
+        (Scales::Nested, 4) => each_piece!(by_superblock::<D, 4, 1, PANELS>),
+        (Scales::Nested, 5) => each_piece!(by_superblock::<D, 5, 1, PANELS>),
+        (Scales::NestedHalves, 6) => each_piece!(by_superblock::<D, 6, 2, PANELS>),
+        (Scales::Centred, 4) => each_piece!(by_block::<D, 4, false, PANELS>),
+        (Scales::Centred, 5) => each_piece!(by_block::<D, 5, false, PANELS>),
+        (Scales::Centred, 8) => each_piece!(by_block::<D, 8, false, PANELS>),
+        (Scales::Nested | Scales::NestedHalves | Scales::Centred, _) => {
+            unreachable!("no format has {form:?}")
+        }
+        (_, 2) => each_piece!(by_block::<D, 2, true, PANELS>),
+        (_, 3) => each_piece!(by_block::<D, 3, true, PANELS>),
+        (_, 4) => each_piece!(by_block::<D, 4, true, PANELS>),
+        (_, 5) => each_piece!(by_block::<D, 5, true, PANELS>),
+        (_, 6) => each_piece!(by_block::<D, 6, true, PANELS>),
+        (_, _) => each_piece!(by_block::<D, 8, true, PANELS>),
+    }
 }
 
 /// Whether the registers hold the codes of two panels.
@@ -139,150 +151,160 @@ pub(super) const fn takes_two_panels(registers: usize) -> bool {
     registers == 32
 }
 
-/// The rows whose dot products are under way at once, to hide their latency.
-const TILE_ROWS: usize = 2;
-
-fn split_panels<const PANELS: usize>(lines: &[Line]) -> [&[Line]; PANELS] {
-    let len = lines.len() / PANELS;
-    std::array::from_fn(|panel| &lines[panel * len..][..len])
+/// Evaluates a function of some rows' inputs and sums: for two rows at a time, which hides the
+/// latency of their dot products, and then for the last.
+macro_rules! by_pairs {
+    ($x:expr, $sums:expr, |$own_x:ident, $own_sums:ident, $rows:ident| $body:expr) => {{
+        let (x, sums) = ($x.as_chunks::<2>(), $sums.as_chunks_mut::<2>());
+        for ($own_x, $own_sums) in x.0.iter().zip(sums.0) {
+            const $rows: usize = 2;
+            $body;
+        }
+        if let (Some($own_x), Some($own_sums)) =
+            (x.1.first_chunk::<1>(), sums.1.first_chunk_mut::<1>())
+        {
+            const $rows: usize = 1;
+            $body;
+        }
+    }};
 }
 
+#[inline(always)]
 fn by_block<D: Dot, const BITS: usize, const OFFSET: bool, const PANELS: usize>(
     dot: D,
     form: Quantized,
-    blocks: &[BlockLines],
-    piece: Piece,
+    piece: Piece<PANELS>,
 ) {
-    assert_eq!(OFFSET, form.scales != Scales::Centred, "no format has {form:?}");
-    let (simd, rows, panels) = (dot.simd(), piece.rows, split_panels::<PANELS>(piece.panels));
+    let (simd, panels, rows) = (dot.simd(), piece.panels(), piece.sums.len());
     let x: &[Block] = bytemuck::cast_slice(piece.x);
-    let sums = &mut piece.sums.as_chunks_mut::<PANELS>().0[..rows];
     let mut ahead = piece.ahead.over(BLOCKS * (BITS + 1));
-    dot.enter(
-        #[inline(always)]
-        move || {
-            for (index, &block) in blocks.iter().enumerate() {
-                for _ in 0..BITS + 1 {
-                    ahead.step::<PANELS>();
-                }
-                let mut codes = unpack::<_, BITS, PANELS>(simd, panels, block);
-                let mut factors = [[simd.splat(0.0); 2]; PANELS];
-                for panel in 0..PANELS {
-                    if OFFSET {
-                        factors[panel] =
-                            scale_and_offset(simd, form, panels[panel], block, [index, 0]);
-                    } else {
-                        factors[panel][0] =
-                            own_scales(simd, panels[panel], block, index).widen_f16();
-                    }
-                    for step in 0..if D::SIGNED_CODES && BITS == 8 { STEPS } else { 0 } {
-                        codes[step][panel] = codes[step][panel] ^ 0x8080_8080;
-                    }
-                }
-                let x = &x[index * rows..][..rows];
-                each_tile!(rows, TILE_ROWS, |first, ROWS| {
-                    let (x, sums) = (&x[first..first + ROWS], &mut sums[first..first + ROWS]);
-                    let (mut dots, mut bytes) =
-                        ([[simd.splat_word(0); PANELS]; ROWS], [&x[0].bytes; ROWS]);
-                    for row in 0..ROWS {
-                        (dots[row], bytes[row]) =
-                            ([simd.splat_word(x[row].start as u32); PANELS], &x[row].bytes);
-                    }
-                    dot.bytes::<BITS, ROWS, PANELS>(&mut dots, &codes, bytes, 0..STEPS, None);
-                    for row in 0..ROWS {
-                        for panel in 0..PANELS {
-                            let ([scale, offset], mut sum) =
-                                (factors[panel], simd.floats(sums[row][panel].0));
-                            if OFFSET {
-                                sum = offset.mul_add(simd.splat(x[row].sum), sum);
-                            }
-                            sums[row][panel].0 = (dots[row][panel].to_float() * x[row].scale)
-                                .mul_add(scale, sum)
-                                .to_array();
-                        }
-                    }
-                });
+    for (index, &block) in piece.blocks.iter().enumerate() {
+        for _ in 0..BITS + 1 {
+            ahead.step::<PANELS>();
+        }
+        let mut codes = unpack::<_, BITS, PANELS>(simd, panels, block);
+        let mut factors = [[simd.splat(0.0); 2]; PANELS];
+        for panel in 0..PANELS {
+            if OFFSET {
+                factors[panel] = scale_and_offset(simd, form, panels[panel], block, [index, 0]);
+            } else {
+                factors[panel][0] = own_scales(simd, panels[panel], block, index).widen_f16();
             }
-        },
-    );
+            for step in 0..if D::SIGNED_CODES && BITS == 8 { STEPS } else { 0 } {
+                codes[step][panel] = codes[step][panel] ^ 0x8080_8080;
+            }
+        }
+        by_pairs!(x[index * rows..][..rows], piece.sums, |x, sums, ROWS| {
+            add_block::<D, BITS, OFFSET, ROWS, PANELS>(dot, &codes, factors, x, sums)
+        });
+    }
+}
+
+#[inline(always)]
+fn add_block<
+    D: Dot,
+    const BITS: usize,
+    const OFFSET: bool,
+    const ROWS: usize,
+    const PANELS: usize,
+>(
+    dot: D,
+    codes: &Codes<D::Simd, PANELS>,
+    factors: [[Floats<D::Simd>; 2]; PANELS],
+    x: &[Block; ROWS],
+    sums: &mut [[Line; PANELS]; ROWS],
+) {
+    let simd = dot.simd();
+    let (mut dots, mut bytes) = ([[simd.splat_word(0); PANELS]; ROWS], [&x[0].bytes; ROWS]);
+    for row in 0..ROWS {
+        (dots[row], bytes[row]) = ([simd.splat_word(x[row].start as u32); PANELS], &x[row].bytes);
+    }
+    dot.bytes::<BITS, ROWS, PANELS>(&mut dots, codes, bytes, 0..STEPS, None);
+    for row in 0..ROWS {
+        for panel in 0..PANELS {
+            let ([scale, offset], mut sum) = (factors[panel], simd.floats(sums[row][panel].0));
+            if OFFSET {
+                sum = offset.mul_add(simd.splat(x[row].sum), sum);
+            }
+            let term = dots[row][panel].to_float() * x[row].scale;
+            sums[row][panel].0 = term.mul_add(scale, sum).to_array();
+        }
+    }
 }
 
 /// Each of a block's `PARTS` has an integer scale, so the whole chunk is summed in integers.
+#[inline(always)]
 fn by_superblock<D: Dot, const BITS: usize, const PARTS: usize, const PANELS: usize>(
     dot: D,
     _: Quantized,
-    blocks: &[BlockLines],
-    piece: Piece,
+    piece: Piece<PANELS>,
 ) {
-    let (simd, rows, panels) = (dot.simd(), piece.rows, split_panels::<PANELS>(piece.panels));
+    let (simd, panels, rows) = (dot.simd(), piece.panels(), piece.sums.len());
     let (x, shared) = piece.x.split_at(BLOCKS * rows * STEPS);
     let (x, shared): (&[[u32; STEPS]], &[Superblock]) =
         (x.as_chunks().0, bytemuck::cast_slice(shared));
-    let (blocks, sums) = (&blocks[..BLOCKS], &mut piece.sums.as_chunks_mut::<PANELS>().0[..rows]);
-    let totals = &mut piece.spare.as_chunks_mut::<PANELS>().0[..rows];
+    let (blocks, totals) =
+        (&piece.blocks[..BLOCKS], &mut piece.spare.as_chunks_mut::<PANELS>().0[..rows]);
     let mut ahead = piece.ahead.over(BLOCKS * (BITS + 1));
-    dot.enter(
-        #[inline(always)]
-        move || {
-            totals.fill([Line::default(); PANELS]);
-            for (index, &block) in blocks.iter().enumerate() {
-                for _ in 0..BITS + 1 {
-                    ahead.step::<PANELS>();
-                }
-                let codes = unpack::<_, BITS, PANELS>(simd, panels, block);
-                let mut factors = [[simd.splat_word(0); PANELS]; PARTS];
-                for panel in 0..PANELS {
-                    let own = own_scales(simd, panels[panel], block, index);
-                    for part in 0..PARTS {
-                        factors[part][panel] =
-                            if PARTS == 1 { own & 255 } else { signed_byte(own, part) };
-                    }
-                }
-                let x = &x[index * rows..][..rows];
-                each_tile!(rows, TILE_ROWS, |first, ROWS| {
-                    let (x, totals) = (&x[first..first + ROWS], &mut totals[first..first + ROWS]);
-                    let (mut dots, mut bytes) =
-                        ([[simd.splat_word(0); PANELS]; ROWS], [&x[0]; ROWS]);
-                    for row in 0..ROWS {
-                        bytes[row] = &x[row];
-                        for panel in 0..PANELS {
-                            dots[row][panel] = simd.floats(totals[row][panel].0).bits();
-                        }
-                    }
-                    dot.bytes::<BITS, ROWS, PANELS>(
-                        &mut dots,
-                        &codes,
-                        bytes,
-                        0..STEPS / PARTS,
-                        Some(factors[0]),
-                    );
-                    if const { PARTS == 2 } {
-                        dot.bytes::<BITS, ROWS, PANELS>(
-                            &mut dots,
-                            &codes,
-                            bytes,
-                            STEPS / 2..STEPS,
-                            Some(factors[PARTS - 1]),
-                        );
-                    }
-                    for row in 0..ROWS {
-                        for panel in 0..PANELS {
-                            totals[row][panel].0 = dots[row][panel].floats().to_array();
-                        }
-                    }
-                });
+    totals.fill([Line::default(); PANELS]);
+    for (index, &block) in blocks.iter().enumerate() {
+        for _ in 0..BITS + 1 {
+            ahead.step::<PANELS>();
+        }
+        let codes = unpack::<_, BITS, PANELS>(simd, panels, block);
+        let mut factors = [[simd.splat_word(0); PANELS]; PARTS];
+        for panel in 0..PANELS {
+            let own = own_scales(simd, panels[panel], block, index);
+            for part in 0..PARTS {
+                factors[part][panel] = if PARTS == 1 { own & 255 } else { signed_byte(own, part) };
             }
-            for panel in 0..PANELS {
-                let offsets = Offsets::<D, PARTS>::new(dot, panels[panel], blocks);
-                for ((sums, totals), shared) in sums.iter_mut().zip(&*totals).zip(shared) {
-                    let term = offsets.apply(simd.floats(totals[panel].0).bits(), shared);
-                    sums[panel].0 = term
-                        .mul_add(simd.splat(shared.scale), simd.floats(sums[panel].0))
-                        .to_array();
-                }
-            }
-        },
-    );
+        }
+        by_pairs!(x[index * rows..][..rows], totals, |x, totals, ROWS| {
+            add_scaled_block::<D, BITS, PARTS, ROWS, PANELS>(dot, &codes, factors, x, totals)
+        });
+    }
+    for panel in 0..PANELS {
+        let offsets = Offsets::<D, PARTS>::new(dot, panels[panel], blocks);
+        for ((sums, totals), shared) in piece.sums.iter_mut().zip(&*totals).zip(shared) {
+            let (term, sum) =
+                (offsets.apply(simd.floats(totals[panel].0).bits(), shared), &mut sums[panel].0);
+            *sum = term.mul_add(simd.splat(shared.scale), simd.floats(*sum)).to_array();
+        }
+    }
+}
+
+#[inline(always)]
+fn add_scaled_block<
+    D: Dot,
+    const BITS: usize,
+    const PARTS: usize,
+    const ROWS: usize,
+    const PANELS: usize,
+>(
+    dot: D,
+    codes: &Codes<D::Simd, PANELS>,
+    factors: [[Words<D::Simd>; PANELS]; PARTS],
+    x: &[[u32; STEPS]; ROWS],
+    totals: &mut [[Line; PANELS]; ROWS],
+) {
+    let simd = dot.simd();
+    let (mut dots, mut bytes) = ([[simd.splat_word(0); PANELS]; ROWS], [&x[0]; ROWS]);
+    for row in 0..ROWS {
+        bytes[row] = &x[row];
+        for panel in 0..PANELS {
+            dots[row][panel] = simd.floats(totals[row][panel].0).bits();
+        }
+    }
+    dot.bytes::<BITS, ROWS, PANELS>(&mut dots, codes, bytes, 0..STEPS / PARTS, Some(factors[0]));
+    if const { PARTS == 2 } {
+        let second = Some(factors[PARTS - 1]);
+        dot.bytes::<BITS, ROWS, PANELS>(&mut dots, codes, bytes, STEPS / 2..STEPS, second);
+    }
+    for row in 0..ROWS {
+        for panel in 0..PANELS {
+            totals[row][panel].0 = dots[row][panel].floats().to_array();
+        }
+    }
 }
 
 /// The offsets of one panel's blocks, as pairs of int16, and the floats that scale the chunk.

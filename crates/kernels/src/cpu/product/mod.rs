@@ -6,16 +6,17 @@ pub(super) mod float;
 mod int16;
 mod int8;
 mod packed;
+mod pieces;
 pub(super) mod tile;
 
 use std::cell::Cell;
 use std::ops::Range;
 
 use self::activations::{Activations, Rounding};
-use self::codes::BLOCKS;
 use self::float::{Bf16, F16, F32, Format};
 pub use self::packed::Packed;
-use self::tile::{Ahead, CHUNK, Piece, takes_two_panels};
+use self::pieces::{Piece, Pieces, SPARE_LINES};
+use self::tile::{CHUNK, takes_two_panels};
 use super::buffer::{Buffer, Unfilled};
 use super::isa::{Isa, LANES, Line, Simd, with_dot, with_simd};
 use super::{lookahead, team};
@@ -25,8 +26,6 @@ use crate::WeightType;
 const FEW_ROWS: usize = 16;
 /// The panels that share one reading of many rows.
 const GROUP: usize = 8;
-/// How far ahead of its reading a panel is fetched, at least.
-const LEAD_BYTES: usize = 4096;
 
 thread_local! {
     static PREPARED: Cell<Vec<Line>> = const { Cell::new(Vec::new()) };
@@ -49,6 +48,7 @@ struct Plan<'a> {
     /// The panels that are multiplied at once, and those of a task.
     at_once: usize,
     group: usize,
+    groups: usize,
     tasks: Range<usize>,
 }
 
@@ -84,8 +84,9 @@ pub(super) unsafe fn multiply(isa: Isa, products: &[Product]) {
         let at_once = if two && panels_a_thread >= 2 { 2 } else { 1 };
         let group =
             if x.part_rows > FEW_ROWS && panels_a_thread >= 4 * GROUP { GROUP } else { at_once };
-        let tasks = start..start + x.parts() * product.weights.panels().div_ceil(group);
-        plans.push(Plan { product, x, at_once, group, tasks });
+        let groups = product.weights.panels().div_ceil(group);
+        let tasks = start..start + x.parts() * groups;
+        plans.push(Plan { product, x, at_once, group, groups, tasks });
     }
     team::each(plans.last().map_or(0, |plan| plan.tasks.end), |task| {
         let plan = &plans[plans.partition_point(|plan| plan.tasks.end <= task)];
@@ -114,59 +115,33 @@ fn prepare(isa: Isa, inputs: &[Activations], lines: &mut Vec<Line>) {
 }
 
 impl Plan<'_> {
-    /// Takes a group of panels through one chunk after another.
     fn run(&self, isa: Isa, task: usize, prepared: &[u32], first_weights: *const Line) {
-        let (weights, chunks) = (self.product.weights, self.x.chunks());
-        let groups = weights.panels().div_ceil(self.group);
-        let (part, first) = (task / groups, task % groups * self.group);
-        let (rows, panels) = (self.x.rows_of(part), self.group.min(weights.panels() - first));
-        let (turns, turn_lines) = (panels / self.at_once, rows.len() * self.at_once);
-
+        let weights = self.product.weights;
+        let (part, first) = (task / self.groups, task % self.groups * self.group);
+        let (rows, panels) =
+            (self.x.rows_of(part), first..weights.panels().min(first + self.group));
         lookahead::reading(first_weights, &weights.lines()[first * weights.panel_lines]);
 
-        let mut scratch = SUMS.take();
-        scratch.resize(scratch.len().max(turns * turn_lines + 2 * CHUNK), Line::default());
-        let (sums, spare) = scratch.split_at_mut(turns * turn_lines);
-        sums.fill(Line::default());
-
-        let panel_bytes = weights.panel_lines * size_of::<Line>();
-        let chunk_bytes = panel_bytes * CHUNK.min(weights.inputs) / weights.inputs;
-        // The piece to fetch. Past this task's last one come those of the next.
-        let lead = LEAD_BYTES.div_ceil(chunk_bytes);
-        let mut next =
-            [lead % turns, lead / turns % chunks, first + lead / turns / chunks * panels];
-        for chunk in 0..chunks {
-            let x = &prepared[self.x.words_of(part, chunk)];
-            for (turn, sums) in sums.chunks_exact_mut(turn_lines).enumerate() {
-                let start =
-                    (next[2] + next[0] * self.at_once) * panel_bytes + next[1] * chunk_bytes;
-                let start = weights.lines().as_ptr().cast::<u8>().wrapping_add(start);
-                next = match next {
-                    [turn, chunk, first] if turn + 1 < turns => [turn + 1, chunk, first],
-                    [_, chunk, first] if chunk + 1 < chunks => [0, chunk + 1, first],
-                    [_, _, first] => [0, 0, first + panels],
-                };
-                let panel = first + turn * self.at_once;
-                let piece = Piece {
-                    panels: &weights.lines()[panel * weights.panel_lines..]
-                        [..self.at_once * weights.panel_lines],
-                    chunk,
-                    depth: CHUNK.min(weights.inputs - chunk * CHUNK),
-                    rows: rows.len(),
-                    x,
-                    sums,
-                    spare,
-                    ahead: Ahead::new(start, panel_bytes, chunk_bytes),
-                };
-                match self.at_once {
-                    1 => multiply_piece::<1>(isa, weights, piece),
-                    _ => multiply_piece::<2>(isa, weights, piece),
-                }
-            }
+        let (mut scratch, len) = (SUMS.take(), panels.len() * rows.len());
+        scratch.resize(scratch.len().max(len + SPARE_LINES), Line::default());
+        scratch[..len].fill(Line::default());
+        let x = (self.x, part, prepared);
+        match self.at_once {
+            1 => multiply_pieces::<1>(
+                isa,
+                weights,
+                Pieces::new(weights, panels.clone(), x, &mut scratch),
+            ),
+            _ => multiply_pieces::<2>(
+                isa,
+                weights,
+                Pieces::new(weights, panels.clone(), x, &mut scratch),
+            ),
         }
-        with_simd!(isa, simd => for (turn, sums) in sums.chunks_exact(turn_lines).enumerate() {
-            for (row, sums) in rows.clone().zip(sums.chunks_exact(self.at_once)) {
-                for (panel, sums) in (first + turn * self.at_once..).zip(sums) {
+        let mut sums = scratch.iter();
+        with_simd!(isa, simd => for first in panels.step_by(self.at_once) {
+            for row in rows.clone() {
+                for (panel, sums) in (first..first + self.at_once).zip(&mut sums) {
                     self.store(simd, row, panel * LANES, sums);
                 }
             }
@@ -188,35 +163,40 @@ impl Plan<'_> {
     }
 }
 
-fn multiply_piece<const PANELS: usize>(isa: Isa, weights: &Packed, mut piece: Piece) {
-    let blocks = weights.blocks.get(piece.chunk * BLOCKS..).unwrap_or_default();
-    let blocks = &blocks[..BLOCKS.min(blocks.len())];
+fn multiply_pieces<const PANELS: usize>(isa: Isa, weights: &Packed, mut pieces: Pieces<PANELS>) {
     match (weights.rounding, weights.weight_type) {
-        (Rounding::Int16, _) => with_dot!(isa, dot => int16::multiply::<_, PANELS>(dot, piece)),
-        (_, WeightType::Bf16) => multiply_floats::<Bf16, PANELS>(isa, piece),
-        (_, WeightType::F16) => multiply_floats::<F16, PANELS>(isa, piece),
-        (_, WeightType::F32) => multiply_floats::<F32, PANELS>(isa, piece),
-        (Rounding::None, WeightType::Quantized(form)) => {
-            with_simd!(isa, simd => codes::dequantize(simd, form, blocks, &mut piece));
-            let panels = &piece.spare[..PANELS * CHUNK];
-            multiply_floats::<F32, PANELS>(
-                isa,
-                Piece { panels, chunk: 0, spare: &mut [], ..piece },
-            );
+        (Rounding::Int16, _) => with_dot!(isa, dot => int16::multiply(dot, pieces)),
+        (Rounding::Blocks { .. } | Rounding::Superblocks, WeightType::Quantized(form)) => {
+            with_dot!(isa, dot => int8::multiply(dot, form, pieces));
         }
-        (_, WeightType::Quantized(form)) => {
-            with_dot!(isa, dot => int8::multiply::<_, PANELS>(dot, form, blocks, piece));
+        (_, weight_type) => {
+            while let Some(mut piece) = pieces.next() {
+                match weight_type {
+                    WeightType::Bf16 => multiply_floats::<Bf16, PANELS>(isa, piece),
+                    WeightType::F16 => multiply_floats::<F16, PANELS>(isa, piece),
+                    WeightType::F32 => multiply_floats::<F32, PANELS>(isa, piece),
+                    WeightType::Quantized(form) => {
+                        with_simd!(isa, simd => codes::dequantize(simd, form, &mut piece));
+                        let lines = &piece.spare[..PANELS * CHUNK];
+                        multiply_floats::<F32, PANELS>(
+                            isa,
+                            Piece { lines, chunk: 0, spare: &mut [], ..piece },
+                        );
+                    }
+                }
+            }
         }
     }
 }
 
-fn multiply_floats<F: Format, const PANELS: usize>(isa: Isa, piece: Piece) {
+fn multiply_floats<F: Format, const PANELS: usize>(isa: Isa, piece: Piece<PANELS>) {
     let (panels, step_bytes) =
-        (bytemuck::cast_slice::<Line, u8>(piece.panels), size_of::<F::Step>());
+        (bytemuck::cast_slice::<Line, u8>(piece.lines), size_of::<F::Step>());
+    let (rows, depth) = (piece.sums.len(), piece.depth);
     let product = float::Product {
         a: bytemuck::cast_slice(piece.x),
-        rows: piece.rows,
-        depth: piece.depth,
+        rows,
+        depth,
         b: &panels[piece.chunk * CHUNK / F::INPUTS * step_bytes..],
         b_strides: [panels.len() / PANELS, step_bytes],
         c: bytemuck::cast_slice_mut(piece.sums),
@@ -224,7 +204,7 @@ fn multiply_floats<F: Format, const PANELS: usize>(isa: Isa, piece: Piece) {
         adds: true,
     };
     with_simd!(isa, simd => {
-        let mut ahead = piece.ahead.over(float::Product::steps::<_, F, PANELS>(simd, piece.rows, piece.depth));
+        let mut ahead = piece.ahead.over(float::Product::steps::<_, F, PANELS>(simd, rows, depth));
         product.run::<_, F, PANELS>(simd, &mut ahead);
     });
 }

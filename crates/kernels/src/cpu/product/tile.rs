@@ -1,26 +1,9 @@
 //! What the products share: tiles of rows, and fetching the weights that come next.
 
-use crate::cpu::isa::{Line, Simd, prefetch};
+use crate::cpu::isa::{Simd, prefetch};
 
 /// The inputs that a product takes at a time. A chunk of a panel stays in the first-level cache.
 pub const CHUNK: usize = 256;
-
-/// One chunk of one or two panels, times some rows.
-pub(super) struct Piece<'a> {
-    /// The panels, whole and one after the other.
-    pub panels: &'a [Line],
-    pub chunk: usize,
-    /// The inputs of this chunk.
-    pub depth: usize,
-    pub rows: usize,
-    /// The rows' chunk, as [`Activations`](super::activations::Activations) prepared it.
-    pub x: &'a [u32],
-    /// For each row, a line for each panel.
-    pub sums: &'a mut [Line],
-    /// Room for a product's own use.
-    pub spare: &'a mut [Line],
-    pub ahead: Ahead,
-}
 
 /// Memory that is needed next, in a stream for each panel. Fetching a little of it with every step
 /// keeps the memory busy while the processor computes.
