@@ -10,7 +10,6 @@ mod fit_mtp;
 #[cfg(feature = "wgpu")]
 mod gpu;
 mod heads;
-mod precisions;
 mod predictions;
 mod published;
 mod quantized;

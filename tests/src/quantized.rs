@@ -18,7 +18,7 @@ use crate::reference::assert_matches;
 use crate::speculation::{draft_logits, speculating};
 use crate::support::*;
 
-pub const FILES: [&str; 5] =
+const FILES: [&str; 5] =
     ["gguf/Q4_0.gguf", "gguf/Q4_1.gguf", "gguf/Q4_K_M.gguf", "gguf/Q5_K_M.gguf", "mlx"];
 
 /// Every weight form, and keys and values in f16.

@@ -1,7 +1,7 @@
 //! The arithmetic of each family: against transformers and peft, and against itself.
 
 use furcate_core::{Forest, Model, Read, State, Token, conformance};
-use furcate_engine::{Device, Engine};
+use furcate_engine::{Device, Engine, Precision};
 
 use crate::support::*;
 
@@ -37,6 +37,17 @@ pub fn all_models(device: Device) -> impl Iterator<Item = (&'static str, Engine)
 #[test]
 fn every_family_and_adapter_matches_its_reference() {
     all_models(Device::Cpu).for_each(|(name, engine)| assert_matches(&engine, name));
+}
+
+#[test]
+fn int16_stays_near_the_reference_of_every_family() {
+    for name in FAMILIES {
+        let engine = open_with(name, |options| options.load.precision = Precision::Int16Int8);
+        let expected = read_json(fixture(name).join("expected.json"));
+        let tokens: Vec<Token> = list(&expected["tokens"]);
+        let error = mean_gap(&following(&engine, &tokens), &list(&expected["next"]));
+        assert!(error <= 1.5e-3, "{name}: {error}");
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::buffer::{Buffer, Unfilled};
-use super::isa::{Isa, LANES, Line, with_simd};
+use super::isa::{Isa, LANES, Line, prefetch, with_simd};
 use super::lanes::{load, sum_of_squares};
 use super::team;
 use crate::logged::Logged;
@@ -86,11 +86,14 @@ pub(super) fn run(
             Some(strips) => strips[strip].clone(),
             None => vec![Default::default(); rule.key_size],
         };
+        // The next task's strip comes from memory while this one computes.
+        let ahead = past[*root].checkpoint.as_ref().and_then(|strips| strips.get(strip + 1));
+        let ahead = ahead.map_or(state.as_ptr(), Vec::as_ptr);
         // A replay's output is not used, so any query will do.
         let log = past[*root].log.iter();
         let log =
             log.map(|old| Step::new(rule, head, &old.keys_values, &old.keys_values, &old.gates));
-        advance(isa, &mut state, column, &log.collect::<Vec<_>>(), &|_, _| {});
+        advance(isa, (&mut state, ahead), column, &log.collect::<Vec<_>>(), &|_, _| {});
 
         let mut checkpoints = Vec::new();
         layout.carry(
@@ -103,12 +106,18 @@ pub(super) fn run(
                     let (queries, keys_values) = x.row(row).split_at(key_width);
                     Step::new(rule, head, queries, keys_values, gates_of(row))
                 });
-                advance(isa, state, column, &steps.collect::<Vec<_>>(), &|step, values| {
-                    // SAFETY: only this task has these rows and this strip.
-                    unsafe {
-                        output.write(rows.start + step, head * rule.value_size + column, values)
-                    };
-                });
+                advance(
+                    isa,
+                    (state, ahead),
+                    column,
+                    &steps.collect::<Vec<_>>(),
+                    &|step, values| {
+                        // SAFETY: only this task has these rows and this strip.
+                        unsafe {
+                            output.write(rows.start + step, head * rule.value_size + column, values)
+                        };
+                    },
+                );
                 if checkpointed[span] {
                     let is_leaf = layout.subtree(span) == rows;
                     checkpoints
@@ -177,7 +186,7 @@ impl<'a> Step<'a> {
 /// Takes the strip that starts at `column` through `steps`. `emit` gets each step's index and outputs.
 fn advance(
     isa: Isa,
-    strip: &mut Strip,
+    (strip, mut ahead): (&mut Strip, *const [Line; 2]),
     column: usize,
     steps: &[Step],
     emit: &dyn Fn(usize, &[f32]),
@@ -202,6 +211,11 @@ fn advance(
             let (mut read, next_key) = (zeros, steps.get(index + 1).unwrap_or(step).key);
             recalled = zeros;
             for (((row, &key), &query), &next_key) in strip.iter_mut().zip(step.key).zip(step.query).zip(next_key) {
+                if index == 0 {
+                    prefetch(ahead.cast());
+                    prefetch(ahead.cast::<Line>().wrapping_add(1).cast());
+                    ahead = ahead.wrapping_add(1);
+                }
                 for half in 0..2 {
                     let updated = changes[half].mul_add(simd.splat(key), simd.floats(row[half].0) * decay);
                     row[half].0 = updated.to_array();
