@@ -45,15 +45,18 @@ pub(super) fn add_norm(
 ) -> (Buffer, Buffer) {
     let (weight, normed) = (weight.values(), Unfilled::new(a.rows(), a.width()));
     a.update(weight.len(), |[row, first], sums| {
-        with_simd!(isa, simd => for (sums, first) in sums.chunks_exact_mut(weight.len()).zip((first..).step_by(weight.len())) {
-            add_to(sums, &b.row(row)[first..]);
-            let scale = inverse_rms(simd, sums, epsilon);
-            for at in (0..sums.len()).step_by(LANES) {
-                let lanes = load(simd, &sums[at..], 0.0) * scale * load(simd, &weight[at..], 0.0);
-                // SAFETY: only this task has these columns of this row.
-                unsafe { normed.write_lanes(row, first + at, lanes, sums.len() - at) };
-            }
-        });
+        let groups = sums.chunks_exact_mut(weight.len()).zip((first..).step_by(weight.len()));
+        // SAFETY: only this task has these columns of this row.
+        unsafe {
+            with_simd!(isa, simd => for (sums, first) in groups {
+                add_to(sums, &b.row(row)[first..]);
+                let scale = inverse_rms(simd, sums, epsilon);
+                for at in (0..sums.len()).step_by(LANES) {
+                    let lanes = load(simd, &sums[at..], 0.0) * scale * load(simd, &weight[at..], 0.0);
+                    normed.write_lanes(row, first + at, lanes, sums.len() - at);
+                }
+            });
+        }
     });
     // SAFETY: the update covers every value.
     (a, unsafe { normed.finish() })

@@ -94,7 +94,8 @@ impl Team {
         operation.work(&board.seats[0], &board.seats[1..]);
         board.operation.store(ptr::null_mut(), SeqCst);
         for seat in &board.seats[1..] {
-            while seat.visiting.load(SeqCst) && !poll(|| !seat.visiting.load(SeqCst)) {}
+            let has_left = || !seat.visiting.load(SeqCst);
+            while !has_left() && !poll(has_left) {}
         }
         SHARED_TIME.set(SHARED_TIME.get() + start.elapsed());
         if let Some(panic) = operation.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {

@@ -151,7 +151,7 @@ impl Simd for Avx512 {
 }
 
 /// The integer instructions of one width. Those of VNNI panic without it.
-trait Integers: Dot {
+trait Integers: Quads {
     fn madd_u8_i8(self, a: Words<Self::Simd>, b: Words<Self::Simd>) -> Words<Self::Simd>;
     fn madd_i16(self, a: Words<Self::Simd>, b: Words<Self::Simd>) -> Words<Self::Simd>;
     fn add_i16(self, a: Words<Self::Simd>, b: Words<Self::Simd>) -> Words<Self::Simd>;
@@ -169,6 +169,29 @@ trait Integers: Dot {
     ) -> Words<Self::Simd>;
     /// Keeps the compiler from regrouping sums, which would need more registers than there are.
     fn in_order(self, sum: Words<Self::Simd>) -> Words<Self::Simd>;
+
+    /// [`Dot::bytes`] with VNNI, for nibbles. Four steps' sums fit in 16 bits, where one
+    /// instruction scales and adds them.
+    #[inline(always)]
+    fn by_short_quads<const ROWS: usize, const PANELS: usize>(
+        self,
+        sums: &mut Sums<Self::Simd, ROWS, PANELS>,
+        codes: &Codes<Self::Simd, PANELS>,
+        rows: [&[u32; STEPS]; ROWS],
+        steps: Range<usize>,
+        factors: [Words<Self::Simd>; PANELS],
+    ) {
+        let (zero, mut dots) = (self.simd().splat_word(0), *sums);
+        each_step!(step in steps => for row in 0..ROWS {
+            for panel in 0..PANELS {
+                let (done, dot) = (step - steps.start, &mut dots[row][panel]);
+                *dot = self.quads(if done % 4 == 0 { zero } else { *dot }, codes[step][panel], rows[row][step]);
+                if done % 4 == 3 || step + 1 == steps.end {
+                    sums[row][panel] = self.vnni_i16(sums[row][panel], *dot, factors[panel] & 0xffff);
+                }
+            }
+        });
+    }
 
     /// [`Dot::bytes`] without VNNI: products are summed in 16 bits for as many steps as fit.
     #[inline(always)]
@@ -276,7 +299,9 @@ macro_rules! dot {
                 steps: Range<usize>,
                 factors: Option<[Words<$simd>; PANELS]>,
             ) {
-                if VNNI {
+                if const { VNNI && BITS <= 4 } && let Some(factors) = factors {
+                    self.by_short_quads(sums, codes, rows, steps, factors);
+                } else if VNNI {
                     self.by_quads(sums, codes, rows, steps, factors);
                 } else if const { BITS < 8 } {
                     self.by_halves::<BITS, ROWS, PANELS>(sums, codes, rows, steps, factors);
