@@ -41,7 +41,7 @@ pub fn multiply_add_peak(threads: usize) -> io::Result<f64> {
 /// The best rate of reading memory that no cache holds, in GB/s, over a few runs.
 pub fn memory_bandwidth(threads: usize) -> io::Result<f64> {
     const BYTES: usize = 512 << 20;
-    const STREAMS: usize = 4;
+    const STREAMS: usize = 8;
     let cpu = Cpu::new(threads)?;
     let mut memory = cpu.arena.allocate(BYTES)?;
     memory.fill(1);

@@ -5,8 +5,8 @@ use std::ops::Range;
 use super::Packed;
 use super::activations::Activations;
 use super::codes::{BLOCKS, BlockLines};
-use super::tile::{Ahead, CHUNK};
-use crate::cpu::isa::Line;
+use super::tile::{Ahead, CHUNK, WINDOW_BYTES};
+use crate::cpu::isa::{LANES, Line};
 
 /// How far ahead of its reading a panel is fetched, at least.
 const LEAD_BYTES: usize = 4096;
@@ -49,17 +49,19 @@ pub(super) struct Pieces<'a, const PANELS: usize> {
     x: (&'a [u32], usize, usize),
     sums: &'a mut [[Line; PANELS]],
     spare: &'a mut [Line],
-    /// A turn is `PANELS` panels.
-    turns: usize,
+    /// A stripe is `PANELS` panels.
+    stripes: usize,
     chunk_bytes: usize,
-    /// The turn and the chunk of the next piece, and how many groups it lies ahead.
+    /// Whether so few rows wait for memory, and have instructions to spare for fetching it faster.
+    is_memory_bound: bool,
+    /// The stripe and the chunk of the next piece, and how many groups it lies ahead.
     next: [usize; 3],
     /// The same for the piece to fetch. Past this task's last one come those of the next.
     fetched: [usize; 3],
 }
 
 impl<'a, const PANELS: usize> Pieces<'a, PANELS> {
-    /// `scratch` has the sums, turn by turn and in each row by row, and then the spare lines.
+    /// `scratch` has the sums, stripe by stripe and in each row by row, and then the spare lines.
     pub fn new(
         weights: &'a Packed,
         panels: Range<usize>,
@@ -68,6 +70,8 @@ impl<'a, const PANELS: usize> Pieces<'a, PANELS> {
     ) -> Self {
         let (rows, words) = (x.rows_of(part).len(), x.words_of(part, 0));
         let (sums, spare) = scratch.split_at_mut(panels.len() * rows);
+        let panel_bytes = weights.panel_lines * size_of::<Line>();
+        let weight_bits = 8 * panel_bytes / (LANES * weights.inputs);
         let mut pieces = Self {
             weights,
             lines: &weights.lines()
@@ -76,13 +80,14 @@ impl<'a, const PANELS: usize> Pieces<'a, PANELS> {
             x: (&prepared[words.start..], words.len(), x.chunk_stride()),
             sums: sums.as_chunks_mut().0,
             spare,
-            turns: panels.len() / PANELS,
-            chunk_bytes: weights.panel_lines * size_of::<Line>() * CHUNK.min(weights.inputs)
-                / weights.inputs,
+            stripes: panels.len() / PANELS,
+            chunk_bytes: panel_bytes * CHUNK.min(weights.inputs) / weights.inputs,
+            is_memory_bound: 2 * rows <= weight_bits,
             next: [0; 3],
             fetched: [0; 3],
         };
-        for _ in (0..LEAD_BYTES).step_by(pieces.chunk_bytes) {
+        let lead = if pieces.is_memory_bound { WINDOW_BYTES } else { LEAD_BYTES };
+        for _ in (0..lead).step_by(pieces.chunk_bytes) {
             pieces.fetched = pieces.after(pieces.fetched);
         }
         pieces
@@ -91,7 +96,7 @@ impl<'a, const PANELS: usize> Pieces<'a, PANELS> {
     #[inline(always)]
     fn after(&self, place: [usize; 3]) -> [usize; 3] {
         match place {
-            [turn, chunk, group] if turn + 1 < self.turns => [turn + 1, chunk, group],
+            [stripe, chunk, group] if stripe + 1 < self.stripes => [stripe + 1, chunk, group],
             [_, chunk, group] if (chunk + 1) * CHUNK < self.weights.inputs => [0, chunk + 1, group],
             [_, _, group] => [0, 0, group + 1],
         }
@@ -99,25 +104,26 @@ impl<'a, const PANELS: usize> Pieces<'a, PANELS> {
 
     #[inline(always)]
     pub fn next(&mut self) -> Option<Piece<'_, PANELS>> {
-        let [turn, chunk, 0] = self.next else { return None };
+        let [stripe, chunk, 0] = self.next else { return None };
         let (Packed { panel_lines, inputs, blocks, .. }, (x, len, stride)) = (self.weights, self.x);
-        let [far_turn, far_chunk, far_group] = self.fetched;
+        let [far_stripe, far_chunk, far_group] = self.fetched;
         let far = self
             .lines
             .as_ptr()
-            .wrapping_add(far_group * self.lines.len() + far_turn * PANELS * panel_lines);
+            .wrapping_add(far_group * self.lines.len() + far_stripe * PANELS * panel_lines);
         let far = far.cast::<u8>().wrapping_add(far_chunk * self.chunk_bytes);
         (self.next, self.fetched) = (self.after(self.next), self.after(self.fetched));
         let blocks = blocks.get(chunk * BLOCKS..).unwrap_or_default();
         Some(Piece {
-            lines: &self.lines[turn * PANELS * panel_lines..][..PANELS * panel_lines],
+            lines: &self.lines[stripe * PANELS * panel_lines..][..PANELS * panel_lines],
             chunk,
             depth: CHUNK.min(inputs - chunk * CHUNK),
             blocks: &blocks[..BLOCKS.min(blocks.len())],
             x: &x[chunk * stride..][..len],
-            sums: &mut self.sums[turn * self.rows..][..self.rows],
+            sums: &mut self.sums[stripe * self.rows..][..self.rows],
             spare: self.spare,
-            ahead: Ahead::new(far, panel_lines * size_of::<Line>(), self.chunk_bytes),
+            ahead: Ahead::new(far, panel_lines * size_of::<Line>(), self.chunk_bytes)
+                .interleaving_pages(self.is_memory_bound),
         })
     }
 }

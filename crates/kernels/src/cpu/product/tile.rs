@@ -1,9 +1,12 @@
 //! What the products share: tiles of rows, and fetching the weights that come next.
 
-use crate::cpu::isa::{Simd, prefetch};
+use crate::cpu::isa::{Simd, prefetch, prefetch_near};
 
 /// The inputs that a product takes at a time. A chunk of a panel stays in the first-level cache.
 pub const CHUNK: usize = 256;
+/// Four pages. x86's own prefetcher runs ahead in each page that is being read, so reading four at
+/// once keeps more requests in flight: a third more bytes a second on Ice Lake.
+pub const WINDOW_BYTES: usize = 4 * 4096;
 
 /// Memory that is needed next, in a stream for each panel. Fetching a little of it with every step
 /// keeps the memory busy while the processor computes.
@@ -12,12 +15,20 @@ pub struct Ahead {
     next: *const u8,
     apart: usize,
     stride: usize,
+    /// Whether the pages of a window take turns.
+    interleaved: bool,
 }
 
 impl Ahead {
     /// `bytes` of each stream.
     pub fn new(start: *const u8, apart: usize, bytes: usize) -> Self {
-        Self { next: start, apart, stride: bytes }
+        Self { next: start, apart, stride: bytes, interleaved: false }
+    }
+
+    /// That costs instructions, and the streams must lie a window ahead of their reading.
+    #[inline(always)]
+    pub fn interleaving_pages(self, interleaved: bool) -> Self {
+        Self { interleaved, ..self }
     }
 
     /// Shares its bytes out over `steps`.
@@ -28,11 +39,25 @@ impl Ahead {
 
     #[inline(always)]
     pub fn step<const STREAMS: usize>(&mut self) {
-        for stream in 0..STREAMS {
-            prefetch(self.next.wrapping_add(stream * self.apart));
+        let streams: [_; STREAMS] =
+            std::array::from_fn(|at| self.next.wrapping_add(at * self.apart));
+        if cfg!(not(target_arch = "x86_64")) {
+            streams.into_iter().for_each(prefetch);
+        } else if self.interleaved {
+            streams.into_iter().for_each(|address| prefetch_near(address.map_addr(interleave)));
+        } else {
+            // Only a fetch into the first level makes the processor's own prefetcher help.
+            streams.into_iter().for_each(prefetch_near);
         }
         self.next = self.next.wrapping_add(self.stride);
     }
+}
+
+/// Reorders the 256 cache lines of a window, so that successive ones lie in its pages in turn.
+#[inline(always)]
+fn interleave(address: usize) -> usize {
+    let line = ((address / 64) as u8).rotate_right(2);
+    (address & !(WINDOW_BYTES - 1)) | (usize::from(line) * 64)
 }
 
 /// The most rows whose sums fit in the registers, beside the operands.
@@ -68,3 +93,13 @@ macro_rules! each_tile {
     }};
 }
 pub(super) use each_tile;
+
+#[test]
+fn a_windows_pages_take_turns_and_each_is_fetched_whole_and_in_order() {
+    let order =
+        Vec::from_iter((0..WINDOW_BYTES).step_by(64).map(|at| interleave(WINDOW_BYTES + at)));
+    for page in 0..4 {
+        let lines = (0..4096).step_by(64).map(|at| WINDOW_BYTES + page * 4096 + at);
+        assert!(order[page..].iter().copied().step_by(4).eq(lines));
+    }
+}
