@@ -124,8 +124,9 @@ fn a_chats_next_turn_computes_only_what_changed() {
         let opening = furcate_core::Input::from("\n<|im_start|>assistant\n<think>\n");
         let unchanged =
             first.prompt_tokens - opening.encode(engine.checkpoint().tokenizer()).unwrap().len();
-        let (mut warm, cold) = (reply(&engine, &turns), reply(&engine.without_cache(), &turns));
+        let (mut warm, mut cold) = (reply(&engine, &turns), reply(&engine.without_cache(), &turns));
         assert!(std::mem::take(&mut warm.cached_tokens) >= unchanged);
+        (warm.speculation, cold.speculation) = (None, None);
         assert_eq!(warm, cold);
     }
 }

@@ -9,6 +9,7 @@ mod expert_adapters;
 mod fit_mtp;
 #[cfg(feature = "wgpu")]
 mod gpu;
+mod handle;
 mod heads;
 mod predictions;
 mod published;

@@ -1,7 +1,7 @@
 //! The server, over plain sockets. `tests/clients` has the real clients and the load.
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
 use furcate_bench::{DecodeOptions, Remote};
@@ -26,13 +26,7 @@ impl Served {
 
     /// `head` is the method, the route and any headers, a line each.
     fn send(&self, head: &str, body: impl AsRef<[u8]>) -> TcpStream {
-        let ((line, headers), body) =
-            (head.split_once('\n').unwrap_or((head, "Accept: */*")), body.as_ref());
-        let head = format!("{line} HTTP/1.0\n{headers}\nContent-Length: {}\n\n", body.len())
-            .replace('\n', "\r\n");
-        let mut stream = TcpStream::connect(self.0.address()).unwrap();
-        stream.write_all(&[head.as_bytes(), body].concat()).unwrap();
-        stream
+        send(self.0.address(), head, body.as_ref())
     }
 
     fn call(&self, head: &str, body: impl AsRef<[u8]>) -> Reply {
@@ -59,6 +53,15 @@ impl Served {
             assert!(start.elapsed() < Duration::from_secs(60), "{name} stays below {least}");
         }
     }
+}
+
+fn send(address: SocketAddr, head: &str, body: &[u8]) -> TcpStream {
+    let (line, headers) = head.split_once('\n').unwrap_or((head, "Accept: */*"));
+    let head = format!("{line} HTTP/1.0\n{headers}\nContent-Length: {}\n\n", body.len())
+        .replace('\n', "\r\n");
+    let mut stream = TcpStream::connect(address).unwrap();
+    stream.write_all(&[head.as_bytes(), body].concat()).unwrap();
+    stream
 }
 
 struct Reply {
@@ -356,4 +359,36 @@ fn bench_decode_gets_the_same_texts_from_outside() {
         )
     });
     assert_eq!(outside, inside);
+}
+
+#[test]
+fn a_model_of_ones_own_is_served_inside_an_application_of_ones_own() {
+    use furcate_server::axum;
+
+    let (model, mut options) = (furcate_core::toy::ToyModel::default(), ServeOptions::default());
+    let engine = Engine::new(model, furcate_core::Tokenizer::bytes(), &Default::default());
+    options.api_key = Some("sesame".into());
+    let router = furcate_server::router(engine.handle(), &options).unwrap();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let address = listener.local_addr().unwrap();
+    runtime.spawn(axum::serve(listener, axum::Router::new().nest("/llm", router)).into_future());
+
+    let call = |head: &str, body: &str| Reply::read(send(address, head, body.as_bytes()));
+    let with_key = |route: &str, body: &str| {
+        call(&format!("POST /llm/v1/{route}\nAuthorization: Bearer sesame"), body)
+    };
+    assert_eq!(
+        ["health", "metrics"].map(|route| call(&format!("GET /llm/{route}"), "").status),
+        [200, 401]
+    );
+    assert!(with_key("systemone", &questions("a").to_string()).body.contains(r#""model":"toy""#));
+    assert!(
+        with_key("completions", r#"{"prompt": "a"}"#).body.contains(r#""completion_tokens":16"#)
+    );
+    let refused = [with_key("systemone", "{}"), with_key("nothing", "{}")];
+    assert_eq!(
+        refused.map(|reply| (reply.status, reply.body.starts_with(r#"{"detail""#))),
+        [(422, true), (404, true)]
+    );
 }

@@ -41,6 +41,7 @@ impl Outside {
             ("speculative_with_qwen", vec![file("tests/fixtures/qwen3.5-mtp")]),
             ("state_cache_with_qwen", vec![MODEL.into(), ticket.clone()]),
             ("engine_in_a_service", vec![]),
+            ("concurrent_service", vec![]),
         ];
         for (name, arguments) in projects {
             succeed(

@@ -1,5 +1,6 @@
 use furcate_core::{
-    Job, Model, Result, SharedStore, Trie, TrieJob, Usage, check_request_bytes, named_enum, run,
+    Forest, Job, Model, Output, Result, SharedStore, State, Token, Trie, TrieJob, Usage,
+    check_request_bytes, named_enum, run,
 };
 
 use crate::Limits;
@@ -36,28 +37,134 @@ pub fn evaluate<M: Model + ?Sized>(
     limits: &Limits,
     store: Option<SharedStore<M::State>>,
 ) -> Result<Evaluation> {
-    let row_bytes = model.info().state_bytes(trie.depth());
-    let rows = match strategy {
-        Strategy::Serial => 1,
-        Strategy::Padded => limits.batch_size.min(limits.memory_bytes / row_bytes.max(1)).max(1),
-        Strategy::Shared => {
-            let mut job = store.into_iter().fold(TrieJob::new(model, trie)?, TrieJob::with_store);
-            check_request_bytes(job.peak_bytes(), limits.memory_bytes)?;
-            let usage = run(model, &mut job, limits.pass_tokens)?;
-            return Ok(Evaluation { values: job.values().to_vec(), usage });
+    let mut job = EvaluationJob::new(model, trie, strategy, limits, store)?;
+    run(model, &mut job, limits.pass_tokens)?;
+    Ok(job.evaluation())
+}
+
+/// The job that [`evaluate`] runs, for sharing its passes with others.
+pub struct EvaluationJob<S: State> {
+    paths: Paths<S>,
+    usage: Usage,
+    peak_bytes: usize,
+}
+
+enum Paths<S: State> {
+    Shared(TrieJob<S>),
+    Apart(PaddedJob<S>),
+}
+
+impl<S: State> EvaluationJob<S> {
+    /// Checks `trie` against the model and the limits. No work is done yet.
+    pub fn new<M: Model<State = S> + ?Sized>(
+        model: &M,
+        trie: Trie,
+        strategy: Strategy,
+        limits: &Limits,
+        store: Option<SharedStore<S>>,
+    ) -> Result<Self> {
+        let (paths, peak_bytes) = if strategy == Strategy::Shared {
+            let mut job = TrieJob::new(model, trie)?;
+            if let Some(store) = store {
+                job = job.with_store(store);
+            }
+            let peak_bytes = job.peak_bytes();
+            (Paths::Shared(job), peak_bytes)
+        } else {
+            trie.check(model.info())?;
+            let row_bytes = model.info().state_bytes(trie.depth());
+            let most_rows = if strategy == Strategy::Padded { limits.batch_size } else { 1 };
+            let rows = most_rows.min(limits.memory_bytes / row_bytes.max(1)).max(1);
+            let job = PaddedJob::new(model.empty_state(), trie, rows, limits.pad_token);
+            (Paths::Apart(job), rows * row_bytes)
+        };
+        check_request_bytes(peak_bytes, limits.memory_bytes)?;
+        Ok(Self { paths, usage: Usage::default(), peak_bytes })
+    }
+
+    /// As [`new`](Self::new), for merged requests that each fit in memory. They are computed one
+    /// after another, so the whole need not fit.
+    pub fn of_merged<M: Model<State = S> + ?Sized>(
+        model: &M,
+        trie: Trie,
+        strategy: Strategy,
+        limits: &Limits,
+        store: Option<SharedStore<S>>,
+    ) -> Result<Self> {
+        let mut roomy = limits.clone();
+        if strategy == Strategy::Shared {
+            roomy.memory_bytes = usize::MAX;
         }
-    };
-    trie.check(model.info())?;
-    check_request_bytes(row_bytes, limits.memory_bytes)?;
-    let mut job = PaddedJob::new(model.empty_state(), trie, rows, limits.pad_token);
-    let usage = run(model, &mut job, limits.pass_tokens)?;
-    Ok(Evaluation { values: job.values, usage })
+        let job = Self::new(model, trie, strategy, &roomy, store)?;
+        Ok(Self { peak_bytes: job.peak_bytes.min(limits.memory_bytes), ..job })
+    }
+
+    /// The tokens that a store could spare it.
+    pub fn trunk_tokens(&self) -> Vec<Token> {
+        match &self.paths {
+            Paths::Shared(job) => job.trunk_tokens(),
+            Paths::Apart(_) => Vec::new(),
+        }
+    }
+
+    /// The result, once the job is done.
+    pub fn evaluation(self) -> Evaluation {
+        let values = match self.paths {
+            Paths::Shared(job) => job.values().to_vec(),
+            Paths::Apart(job) => job.values,
+        };
+        Evaluation { values, usage: self.usage }
+    }
+
+    fn job(&self) -> &dyn Job<S> {
+        match &self.paths {
+            Paths::Shared(job) => job,
+            Paths::Apart(job) => job,
+        }
+    }
+
+    fn job_mut(&mut self) -> &mut dyn Job<S> {
+        match &mut self.paths {
+            Paths::Shared(job) => job,
+            Paths::Apart(job) => job,
+        }
+    }
+}
+
+impl<S: State> Job<S> for EvaluationJob<S> {
+    fn plan(&mut self, forest: &mut Forest<S>, token_budget: usize) {
+        let before = Usage::of(forest);
+        self.job_mut().plan(forest, token_budget);
+        self.usage.passes += 1;
+        self.usage.tokens += forest.token_count() - before.tokens;
+        self.usage.padding += forest.padding_count() - before.padding;
+    }
+
+    fn absorb(&mut self, output: &mut Output<S>) -> Result<()> {
+        self.job_mut().absorb(output)
+    }
+
+    fn is_done(&self) -> bool {
+        self.job().is_done()
+    }
+
+    fn demand(&self) -> usize {
+        self.job().demand()
+    }
+
+    fn peak_bytes(&self) -> usize {
+        self.peak_bytes
+    }
+
+    fn cancel(&mut self) {
+        self.job_mut().cancel();
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use furcate_core::toy::ToyModel;
-    use furcate_core::{Cursor, Token};
+    use furcate_core::{Cursor, ErrorDetail};
     use proptest::collection::vec;
     use proptest::prelude::{ProptestConfig, prop_assert, prop_assert_eq, proptest};
     use proptest::test_runner::RngSeed;
@@ -105,6 +212,7 @@ mod tests {
                 .map(|evaluation| evaluation.usage.padding)
         };
         assert_eq!([padding(16), padding(15)], [Ok(1 + 2), Ok(0)]);
-        assert!(padding(7).unwrap_err().to_string().contains("--memory-mb"));
+        let detail = ErrorDetail::Memory { needed_bytes: 8, budget_bytes: 7 };
+        assert_eq!(padding(7).unwrap_err().detail(), Some(&detail));
     }
 }

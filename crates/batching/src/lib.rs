@@ -6,8 +6,8 @@ mod padded;
 mod scheduler;
 mod score;
 
-pub use evaluate::{Evaluation, Strategy, evaluate};
+pub use evaluate::{Evaluation, EvaluationJob, Strategy, evaluate};
 pub use furcate_core;
 pub use limits::Limits;
 pub use scheduler::{JobId, Schedule, Scheduler};
-pub use score::{ScoreRequest, Scored, Scorer, Scores};
+pub use score::{ScorePlan, ScoreRequest, Scored, Scorer, Scores};

@@ -25,6 +25,9 @@ named_enum! {
 pub struct JobId(u64);
 
 /// Drives many jobs through shared forward passes, first come first served.
+///
+/// Jobs are admitted by the memory that they need now. When they outgrow the budget, the newest is
+/// preempted: it drops its states and waits, and later computes them again, to the same bits.
 pub struct Scheduler<M, J> {
     model: M,
     schedule: Schedule,
@@ -36,6 +39,7 @@ pub struct Scheduler<M, J> {
     /// Whether the jobs of the next pass are settled.
     admitted: bool,
     submitted: u64,
+    preemptions: usize,
     usage: Usage,
 }
 
@@ -54,6 +58,7 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
             batch_rows: 0,
             admitted: false,
             submitted: 0,
+            preemptions: 0,
             usage: Usage::default(),
         }
     }
@@ -68,11 +73,17 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
 
     /// Takes a job out, after letting it save its progress.
     pub fn cancel(&mut self, id: JobId) -> Option<J> {
-        let (_, mut job) = match self.running.iter().position(|(own, _)| *own == id) {
+        let mut job = self.remove(id)?;
+        job.cancel();
+        Some(job)
+    }
+
+    /// Takes a job out as it is.
+    pub fn remove(&mut self, id: JobId) -> Option<J> {
+        let (_, job) = match self.running.iter().position(|(own, _)| *own == id) {
             Some(index) => self.running.remove(index),
             None => self.waiting.remove(self.waiting.iter().position(|(own, _)| *own == id)?)?,
         };
-        job.cancel();
         Some(job)
     }
 
@@ -113,6 +124,11 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
         self.usage
     }
 
+    /// How often a job was preempted.
+    pub fn preemptions(&self) -> usize {
+        self.preemptions
+    }
+
     /// Runs one forward pass, and returns the jobs that ended with it. If the pass itself fails,
     /// every job in it does.
     pub fn step(&mut self) -> Vec<(JobId, Result<J>)> {
@@ -145,13 +161,12 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
         if self.schedule == Schedule::Padded && !self.running.is_empty() {
             return;
         }
-        let reserved: usize = self.running.iter().map(|(_, job)| job.peak_bytes()).sum();
-        let mut free = self.limits.memory_bytes.saturating_sub(reserved);
+        let mut free = self.make_room();
         let (mut started, mut next) = (Vec::from_iter(self.running.iter().map(|(id, _)| *id)), 0);
         // A job that is passed over keeps its place in the batch, which also bounds the search.
         while self.running.len() + next < self.limits.batch_size
             && let Some((id, job)) = self.waiting.get(next)
-            && let Some(left) = free.checked_sub(job.peak_bytes())
+            && let Some(left) = free.checked_sub(self.reservation(job))
         {
             free = left;
             if !started.is_empty() && waits(*id, &started) {
@@ -162,6 +177,34 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
             }
         }
         self.batch_rows = self.running.len();
+    }
+
+    /// A padded batch has no way to take a row back, so it reserves the worst case.
+    fn reservation(&self, job: &J) -> usize {
+        if self.schedule == Schedule::Padded { job.peak_bytes() } else { job.needed_bytes() }
+    }
+
+    /// Preempts the newest jobs until the others fit, and returns the memory that is left.
+    fn make_room(&mut self) -> usize {
+        let reservations = self.running.iter().map(|(_, job)| self.reservation(job));
+        let mut reserved = reservations.fold(0, usize::saturating_add);
+        if reserved > self.limits.memory_bytes {
+            self.running.sort_by_key(|(id, _)| *id);
+        }
+        for at in (0..self.running.len()).rev() {
+            if reserved <= self.limits.memory_bytes {
+                break;
+            }
+            let bytes = self.reservation(&self.running[at].1);
+            if self.running[at].1.preempt() {
+                let (id, job) = self.running.remove(at);
+                let place = self.waiting.partition_point(|(other, _)| *other < id);
+                self.waiting.insert(place, (id, job));
+                reserved -= bytes;
+                self.preemptions += 1;
+            }
+        }
+        self.limits.memory_bytes.saturating_sub(reserved)
     }
 
     /// Shares out the pass's tokens, and says which of the running jobs got any.

@@ -1,18 +1,18 @@
 use std::ops::Range;
 
-use furcate_core::json::Json;
+use furcate_core::json::{Json, deserialize_with};
 use furcate_core::{
     Cursor, Error, Input, Job, Model, Prompt, Result, SharedStore, Token, TokenPrefix, Tokenizer,
-    Trie, TrieJob, Usage, check_request_bytes, check_request_tokens, common_length,
+    Trie, TrieJob, Usage, check_request_bytes, check_request_tokens, common_length, run,
 };
-use serde::Serialize;
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{Limits, Strategy, evaluate};
+use crate::{Evaluation, EvaluationJob, Limits, Strategy};
 
 const MAX_CHOICES: usize = 1024;
 
 /// A context, and continuations of it to compare.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct ScoreRequest {
     /// Comes back with the scores.
@@ -26,7 +26,7 @@ pub struct ScoreRequest {
 }
 
 /// How likely each choice of a [`ScoreRequest`] is.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Scores {
     /// The request's id.
@@ -47,7 +47,7 @@ pub struct Scores {
 }
 
 /// The outcome of several requests.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Scored {
     /// One for each request, in order. A bad request fails alone.
@@ -61,6 +61,19 @@ pub struct Scored {
 pub struct Scorer {
     tokenizer: Tokenizer,
     empty_context: Token,
+}
+
+/// Turns the values of some requests' trie into their scores. [`Scorer::prepare`] makes one.
+#[derive(Clone, Debug)]
+pub struct ScorePlan(Vec<Result<Planned>>);
+
+#[derive(Clone, Debug)]
+struct Planned {
+    id: Option<Json>,
+    gold: Option<usize>,
+    /// For each choice.
+    slots: Vec<Range<usize>>,
+    characters: Vec<usize>,
 }
 
 struct Tokenized {
@@ -112,6 +125,51 @@ impl ScoreRequest {
     }
 }
 
+impl<'de> Deserialize<'de> for ScoreRequest {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserialize_with(deserializer, Self::from_json)
+    }
+}
+
+impl ScorePlan {
+    /// The error of the first request that is bad.
+    pub fn check(&self) -> Result<()> {
+        self.0.iter().find_map(|planned| planned.as_ref().err()).cloned().map_or(Ok(()), Err)
+    }
+
+    /// The scores. If the evaluation has failed, so does each request.
+    pub fn scored(self, evaluation: Result<Evaluation>) -> Scored {
+        let mut results = Vec::new();
+        for planned in self.0 {
+            results.push(match (planned, &evaluation) {
+                (Ok(planned), Ok(evaluation)) => Ok(planned.scores(&evaluation.values)),
+                (Ok(_), Err(error)) => Err(error.clone()),
+                (Err(error), _) => Err(error),
+            });
+        }
+        Scored { results, usage: evaluation.map(|done| done.usage).unwrap_or_default() }
+    }
+}
+
+impl Planned {
+    fn scores(self, values: &[f32]) -> Scores {
+        let (mut token_log_probs, mut log_probs) = (Vec::new(), Vec::<f64>::new());
+        for slots in self.slots {
+            log_probs.push(values[slots.clone()].iter().copied().map(f64::from).sum());
+            token_log_probs.push(values[slots].to_vec());
+        }
+        let normalized = log_probs.iter().zip(self.characters).map(|(sum, len)| sum / len as f64);
+        Scores {
+            id: self.id,
+            prediction: first_best(log_probs.iter().copied()),
+            normalized_prediction: first_best(normalized),
+            log_probs,
+            token_log_probs,
+            gold: self.gold,
+        }
+    }
+}
+
 impl Scorer {
     /// `empty_context` stands in for a context without tokens: the start token, else the end token.
     pub fn new(tokenizer: Tokenizer, empty_context: Token) -> Self {
@@ -127,6 +185,22 @@ impl Scorer {
         limits: &Limits,
         store: Option<SharedStore<M::State>>,
     ) -> Scored {
+        let (trie, plan) = self.prepare(model, requests, limits);
+        let evaluate = || {
+            let mut job = EvaluationJob::of_merged(model, trie, strategy, limits, store)?;
+            run(model, &mut job, limits.pass_tokens)?;
+            Ok(job.evaluation())
+        };
+        plan.scored(evaluate())
+    }
+
+    /// Checks and tokenizes `requests`. Evaluate the trie in any way, and give the plan the result.
+    pub fn prepare<M: Model + ?Sized>(
+        &self,
+        model: &M,
+        requests: &[ScoreRequest],
+        limits: &Limits,
+    ) -> (Trie, ScorePlan) {
         let mut trie = Trie::new();
         let planned = requests.iter().map(|request| {
             let tokenized = self.tokenize(request)?;
@@ -134,40 +208,15 @@ impl Scorer {
             tokenized.add_to(&mut alone);
             check_request_tokens(alone.token_count(), limits.max_request_tokens)?;
             check_request_bytes(TrieJob::new(model, alone)?.peak_bytes(), limits.memory_bytes)?;
-            Ok((tokenized.add_to(&mut trie), tokenized.characters))
-        });
-        let planned: Vec<Result<_>> = planned.collect();
-        // Each request fits alone, and a batch of them shrinks until it does.
-        let mut limits = limits.clone();
-        if strategy == Strategy::Shared {
-            limits.memory_bytes = usize::MAX;
-        }
-        let evaluation = evaluate(model, trie, strategy, &limits, store);
-
-        let results = requests.iter().zip(planned).map(|(request, planned)| {
-            let (slots, characters) = planned?;
-            let values = &evaluation.as_ref().map_err(Clone::clone)?.values;
-            let token_log_probs: Vec<Vec<f32>> =
-                slots.into_iter().map(|slots| values[slots].to_vec()).collect();
-            let log_probs: Vec<f64> = token_log_probs
-                .iter()
-                .map(|all| all.iter().copied().map(f64::from).sum())
-                .collect();
-            Ok(Scores {
+            Ok(Planned {
                 id: request.id.clone(),
-                prediction: first_best(log_probs.iter().copied()),
-                normalized_prediction: first_best(
-                    log_probs.iter().zip(characters).map(|(sum, len)| sum / len as f64),
-                ),
-                log_probs,
-                token_log_probs,
                 gold: request.gold,
+                slots: tokenized.add_to(&mut trie),
+                characters: tokenized.characters,
             })
         });
-        Scored {
-            results: results.collect(),
-            usage: evaluation.map(|evaluation| evaluation.usage).unwrap_or_default(),
-        }
+        let plan = ScorePlan(planned.collect());
+        (trie, plan)
     }
 
     /// Encodes each choice joined to the context, and scores all from the longest start that the

@@ -71,7 +71,7 @@ pub struct BatchingOptions {
 impl Default for BatchingOptions {
     fn default() -> Self {
         Self {
-            tasks: workloads::tasks(),
+            tasks: built_in_tasks(),
             choice_batch_sizes: vec![4, 8],
             generation_batch_sizes: vec![4, 8],
             samples: 2,
@@ -322,6 +322,22 @@ fn ends_with_number(text: &str, answer: &str) -> bool {
     last_number(text).is_some_and(|number| Some(number) == last_number(answer))
 }
 
+/// One task of each kind. The outputs differ in length, as real ones do.
+fn built_in_tasks() -> Vec<Task> {
+    let choices = workloads::ENDINGS.map(|(context, choices)| ScoreRequest::new(context, choices));
+    let generations = workloads::ENDINGS.iter().zip([12, 32, 8, 20, 28, 16, 24, 10]).map(
+        |((context, _), max_tokens)| {
+            let mut request = GenerateRequest::prompt(*context);
+            (request.stop.max_tokens, request.stop.ignore_end_tokens) = (max_tokens, true);
+            (request, None)
+        },
+    );
+    vec![
+        Task::choice("endings", choices.into()),
+        Task::generation("continuations", generations.collect()),
+    ]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -340,8 +356,7 @@ mod tests {
         };
         let (serial, batched) =
             ([sample(1, -2.0, true)], [sample(1, -2.0, true), sample(2, -2.25, false)]);
-        let row =
-            workloads::tasks()[0].compare(Arm::Choice(Strategy::Padded), 4, &serial, &batched);
+        let row = built_in_tasks()[0].compare(Arm::Choice(Strategy::Padded), 4, &serial, &batched);
         assert_eq!(
             (row.changed_predictions, row.changed_item_scores, row.max_logprob_delta),
             (1, Some(1), Some(0.25))

@@ -1,8 +1,6 @@
 //! The built-in prompts. They were written for this project, to be timed and not to be graded.
 
-use furcate_engine::{Chat, Engine, GenerateRequest, Message, ScoreRequest};
-
-use crate::Task;
+use furcate_engine::{Chat, Engine, GenerateRequest, Message};
 
 pub(crate) const PROSE: &str = "Describe a harbour town waking up on a winter morning.";
 pub(crate) const OTHER_PROSE: &str = "Explain to a child why the moon seems to change its shape.";
@@ -29,7 +27,7 @@ def settle(orders, refunds, fee_rate):
     return {"gross": total, "fee": fee, "net": total - fee}
 ```"#;
 
-const ENDINGS: [(&str, [&str; 3]); 8] = [
+pub(crate) const ENDINGS: [(&str, [&str; 3]); 8] = [
     ("The kettle had boiled, so she", [" made tea.", " made snow.", " left town."]),
     ("It rained all night, and by morning the road was", [" wet.", " dusty.", " asleep."]),
     ("He lost his key and", [" rang the bell.", " rang the moon.", " sang."]),
@@ -53,19 +51,4 @@ pub(crate) fn request(engine: &Engine, text: &str, max_tokens: usize) -> Generat
     };
     (request.stop.max_tokens, request.stop.ignore_end_tokens) = (max_tokens, true);
     request
-}
-
-/// One task of each kind. The outputs differ in length, as real ones do.
-pub(crate) fn tasks() -> Vec<Task> {
-    let choices = ENDINGS.map(|(context, choices)| ScoreRequest::new(context, choices));
-    let generations =
-        ENDINGS.iter().zip([12, 32, 8, 20, 28, 16, 24, 10]).map(|((context, _), max_tokens)| {
-            let mut request = GenerateRequest::prompt(*context);
-            (request.stop.max_tokens, request.stop.ignore_end_tokens) = (max_tokens, true);
-            (request, None)
-        });
-    vec![
-        Task::choice("endings", choices.into()),
-        Task::generation("continuations", generations.collect()),
-    ]
 }

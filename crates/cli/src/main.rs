@@ -1,7 +1,7 @@
 //! The `furcate` command: arguments, files and progress.
 
 mod commands;
-mod input;
+mod failure;
 mod model;
 mod output;
 mod quality;
@@ -16,6 +16,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{bench, decide, devices, eval, fit, generate, report, score, serve};
+use crate::failure::{BadUsage, explain_chain};
 use crate::terminal::note;
 
 /// Fast, exact inference for Qwen: many questions about one text, scoring and generation.
@@ -71,14 +72,12 @@ fn main() -> ExitCode {
         Command::Completions { shell } => completions(shell),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    if error
-        .downcast_ref::<io::Error>()
-        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-    {
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    if causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
         // Whoever was reading has seen enough.
         return ExitCode::SUCCESS;
     }
-    note(format_args!("error: {error:#}"));
+    note(format_args!("error: {}", explain_chain(&error)));
     ExitCode::from(if error.is::<BadUsage>() { 2 } else { 1 })
 }
 
@@ -89,18 +88,6 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
     Ok(io::stdout().write_all(&script)?)
 }
 
-/// A mistake in the arguments that their parser cannot see.
-#[derive(Debug)]
-struct BadUsage(String);
-
-impl std::fmt::Display for BadUsage {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for BadUsage {}
-
 #[test]
 fn each_commands_help_has_an_example_that_parses() {
     let mut waiting: Vec<_> = Cli::command().get_subcommands().cloned().collect();
@@ -108,16 +95,14 @@ fn each_commands_help_has_an_example_that_parses() {
         let help =
             command.get_after_help().unwrap_or_else(|| panic!("{command} has none")).to_string();
         for example in help.lines().skip(1) {
-            let quoted = example[example.find("furcate").unwrap()..]
-                .trim_end_matches(')')
-                .split('\'')
-                .zip([false, true].into_iter().cycle());
-            let words =
-                quoted.flat_map(
-                    |(part, whole)| {
-                        if whole { vec![part] } else { part.split_whitespace().collect() }
-                    },
-                );
+            let line = example[example.find("furcate").unwrap()..].trim_end_matches(')');
+            let mut words = Vec::new();
+            for (index, part) in line.split('\'').enumerate() {
+                match index % 2 {
+                    0 => words.extend(part.split_whitespace()),
+                    _ => words.push(part),
+                }
+            }
             Cli::try_parse_from(words).unwrap_or_else(|error| panic!("{example}: {error}"));
         }
         waiting.extend(command.get_subcommands().cloned());

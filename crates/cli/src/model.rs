@@ -1,6 +1,6 @@
 //! The flags that every command has.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
@@ -8,10 +8,14 @@ use furcate_core::{DEFAULT_MAX_REQUEST_TOKENS, DEFAULT_PASS_TOKENS};
 use furcate_engine::{
     Device, DraftHead, Engine, EngineOptions, KeyValueType, LoadOptions, Precision, Quantize,
 };
+use furcate_records::resume::stamps;
 use serde_json::{Value, json};
 
-use crate::BadUsage;
+use crate::failure::BadUsage;
 use crate::terminal::{download_observer, note};
+
+const NO_MODEL: &str =
+    "name a model with --model or FURCATE_MODEL, such as HuggingFaceTB/SmolLM2-360M-Instruct";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
@@ -28,7 +32,7 @@ pub struct ModelArgs {
     /// What products round activations to, with 16-bit and with quantized weights. auto is the fastest.
     #[arg(long, env = "FURCATE_PRECISION", default_value_t, value_parser = one_of::<Precision>(Precision::NAMES))]
     precision: Precision,
-    /// How keys and values are held. f16 takes half the memory.
+    /// How the KV cache is held. f16 takes half the memory.
     #[arg(long, default_value_t, value_parser = one_of::<KeyValueType>(KeyValueType::NAMES))]
     kv: KeyValueType,
     /// auto, cpu, cuda[:N], wgpu or metal.
@@ -43,7 +47,7 @@ pub struct ModelArgs {
     /// The memory for work in flight [default: most of what is free].
     #[arg(long, value_name = "MB", value_parser = count())]
     memory_mb: Option<usize>,
-    /// The memory for states kept between requests; 0 keeps none [default: a quarter of that].
+    /// The memory for the prefix cache; 0 keeps none [default: a quarter of that].
     #[arg(long, value_name = "MB")]
     cache_mb: Option<usize>,
     /// The most tokens of one request, counting shared ones once.
@@ -72,12 +76,10 @@ where
 
 impl ModelArgs {
     pub fn name(&self) -> Result<&str> {
-        let remedy = "name a model with --model or FURCATE_MODEL, such as HuggingFaceTB/SmolLM2-360M-Instruct";
-        Ok(self
-            .model
-            .as_deref()
-            .filter(|name| !name.is_empty())
-            .ok_or_else(|| BadUsage(remedy.into()))?)
+        match self.model.as_deref() {
+            Some(name) if !name.is_empty() => Ok(name),
+            _ => Err(BadUsage(NO_MODEL.into()).into()),
+        }
     }
 
     pub fn options(&self) -> EngineOptions {
@@ -126,20 +128,4 @@ impl ModelArgs {
             "kv": self.kv.to_string(),
         })
     }
-}
-
-/// The name, size and time of each of a model's files. Hashing them would take too long.
-fn stamps(place: &Path) -> Vec<String> {
-    let endings = [".safetensors", ".jinja", "config.json", "tokenizer.json", "index.json"];
-    let within = std::fs::read_dir(place).into_iter().flatten().flatten().map(|entry| entry.path());
-    let files = within.chain(place.is_file().then(|| place.to_owned())).filter_map(|path| {
-        let (name, metadata) = (path.file_name()?.to_str()?, path.metadata().ok()?);
-        let changed =
-            metadata.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?.as_nanos();
-        (path == place || endings.iter().any(|ending| name.ends_with(ending)))
-            .then(|| format!("{name} {} {changed}", metadata.len()))
-    });
-    let mut files: Vec<String> = files.collect();
-    files.sort();
-    files
 }

@@ -1,21 +1,17 @@
-//! What `decide`, `eval` and `fit answers` share: the flags of prompts and tables, and answering rows.
+//! What `decide`, `eval` and `fit answers` share: the flags of prompts and tables.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use furcate_core::json::Json;
 use furcate_engine::{
-    Answer, DecideOptions, Decider, Engine, Example, Heads, Layout, PromptTemplate, Question,
-    Readout, Request, Strategy,
+    DecideOptions, Decider, Engine, Example, Heads, Layout, PromptTemplate, Question, Readout,
 };
+use furcate_records::{Source, Table, read_text};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::input::{Source, Table, read_text};
 use crate::model::{count_up_to, one_of};
-
-/// The rows that are answered together.
-pub const BATCH_ROWS: usize = 32;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Prompts")]
@@ -120,34 +116,6 @@ impl Prompts {
         }
         Ok(fitted)
     }
-
-    /// The answers about each text, and the tokens that were computed.
-    pub fn answer(
-        &self,
-        (engine, decider): (&Engine, &Decider),
-        texts: &[&str],
-        questions: &[Question],
-        strategy: Strategy,
-    ) -> (Vec<furcate_core::Result<Vec<Answer>>>, usize) {
-        let (mut answers, mut computed) = (vec![Ok(Vec::new()); texts.len()], 0);
-        // One question at a time, its start is what all prompts share, and the cache keeps that.
-        for group in questions.chunks(if self.options.layout == Layout::TextLast {
-            1
-        } else {
-            questions.len()
-        }) {
-            let requests: Vec<_> =
-                texts.iter().map(|text| Request::new(*text, group.to_vec())).collect();
-            for (own, reply) in
-                answers.iter_mut().zip(engine.decide_all(decider, &requests, strategy))
-            {
-                computed += reply.as_ref().map_or(0, |reply| reply.computed_tokens);
-                *own = std::mem::replace(own, Ok(Vec::new()))
-                    .and_then(|before| Ok([before, reply?.answers].concat()));
-            }
-        }
-        (answers, computed)
-    }
 }
 
 impl TableArgs {
@@ -155,15 +123,14 @@ impl TableArgs {
         self.column.as_deref().unwrap_or("text")
     }
 
-    pub fn open(&self, source: &Source) -> Result<Table> {
+    pub fn open(&self, source: &Source) -> furcate_core::Result<Table> {
         source.table(self.column(), self.sheet.as_deref())
     }
 
     pub fn read_questions(&self) -> Result<Vec<Question>> {
-        let path = self
-            .questions
-            .as_deref()
-            .ok_or_else(|| crate::BadUsage("name a file of questions with --questions".into()))?;
+        let path = self.questions.as_deref().ok_or_else(|| {
+            crate::failure::BadUsage("name a file of questions with --questions".into())
+        })?;
         Json::parse(&read_text(path)?)
             .and_then(|json| Question::all_from_json(&json))
             .with_context(|| path.display().to_string())
@@ -177,49 +144,15 @@ impl TableArgs {
         ])
     }
 
-    /// The rows that have a text and a label, with their lines. A question's labels are in the
-    /// column of its id.
+    /// The rows that have a text and a right answer, and their lines.
     pub fn examples(
         &self,
         path: &Path,
         questions: &[Question],
         limit: Option<usize>,
-    ) -> Result<Vec<(usize, Example)>> {
-        let source = Source::new(path)?;
-        let (table, mut examples) = (self.open(&source)?, Vec::new());
-        for question in questions {
-            table.require(&question.id).with_context(|| {
-                format!("{} needs the right answers to each question", source.name())
-            })?;
-        }
-        for row in table.rows.take(limit.unwrap_or(usize::MAX)) {
-            let row = row?;
-            let place = || format!("{}, line {}", source.name(), row.line);
-            let text = row.text(self.column()).with_context(place)?;
-            let labels = questions
-                .iter()
-                .map(|question| label(question, &row.text(&question.id).unwrap_or_default()));
-            let labels = labels.collect::<Result<Vec<_>>>().with_context(place)?;
-            examples.extend(
-                (!text.is_empty() && labels.iter().any(Option::is_some))
-                    .then(|| (row.line, Example::new(text, labels))),
-            );
-        }
-        Ok(examples)
+    ) -> Result<(Vec<Example>, Vec<usize>)> {
+        let (texts, limit) = ((self.column(), self.sheet.as_deref()), limit.unwrap_or(usize::MAX));
+        let rows = Source::new(path)?.labelled_rows(texts, questions, limit)?;
+        Ok(rows.into_iter().map(|row| (Example::new(row.text, row.labels), row.line)).unzip())
     }
-}
-
-fn label(question: &Question, cell: &str) -> Result<Option<usize>> {
-    let names = || {
-        Vec::from_iter(question.options.iter().take(12).map(|option| &option.name[..])).join(", ")
-    };
-    let more = if question.options.len() > 12 { ", …" } else { "" };
-    let index = (!cell.is_empty()).then(|| question.option_index(cell));
-    index
-        .map(|index| {
-            index.with_context(|| {
-                format!("{cell:?} is no option of {}; use one of {}{more}", question.id, names())
-            })
-        })
-        .transpose()
 }

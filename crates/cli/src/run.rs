@@ -1,30 +1,25 @@
 //! One pass over a command's records: reads them ahead, and writes a result or an error for each.
 
-use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, bail};
 use furcate_core::json::Json;
 use furcate_engine::Engine;
+use furcate_records::{ReadAhead, Record, Source};
 use indicatif::ProgressBar;
 use serde::Serialize;
 
-use crate::input::{Record, Source};
+use crate::failure::explain;
 use crate::output::Output;
 use crate::terminal::{bar, note, plural};
 
-/// How long a pipe may be silent before the records so far are run without waiting for more.
-const PATIENCE: Duration = Duration::from_millis(20);
-
 pub struct Run<R = Record> {
-    records: Receiver<Result<R>>,
+    pub records: ReadAhead<R>,
     source: String,
     output: Output,
     bar: ProgressBar,
     tally: Tally,
     started: Instant,
-    /// A pipe that was silent last time is not waited for again.
-    silent: bool,
 }
 
 /// The results so far.
@@ -51,14 +46,12 @@ impl Tally {
     }
 }
 
-impl Record {
-    pub fn parse<T>(
-        self,
-        parse: impl FnOnce(&Json) -> furcate_core::Result<T>,
-    ) -> (Origin, furcate_core::Result<T>) {
-        let id = self.json.as_ref().ok().and_then(|json| json.get("id")).cloned();
-        (Origin { line: self.line, id }, self.json.and_then(|json| parse(&json)))
-    }
+pub fn parse<T>(
+    record: Record,
+    parse: impl FnOnce(&Json) -> furcate_core::Result<T>,
+) -> (Origin, furcate_core::Result<T>) {
+    let id = record.json.as_ref().ok().and_then(|json| json.get("id")).cloned();
+    (Origin { line: record.line, id }, record.json.and_then(|json| parse(&json)))
 }
 
 impl Run {
@@ -76,7 +69,7 @@ impl Run {
 impl<R: Send + 'static> Run<R> {
     /// As [`Run::new`], over any records. `total` is their number, if that is known.
     pub fn counted(
-        records: impl Iterator<Item = Result<R>> + Send + 'static,
+        records: impl Iterator<Item = furcate_core::Result<R>> + Send + 'static,
         total: Option<usize>,
         source: String,
         output: Output,
@@ -101,40 +94,16 @@ impl<R: Send + 'static> Run<R> {
 
     /// A run without a progress bar.
     pub fn over(
-        records: impl Iterator<Item = Result<R>> + Send + 'static,
+        records: impl Iterator<Item = furcate_core::Result<R>> + Send + 'static,
         source: String,
         output: Output,
     ) -> Self {
-        // A thread reads, so that a slow pipe never holds up results that are due.
-        let (sender, receiver) = sync_channel(4);
-        std::thread::spawn(move || {
-            records.into_iter().try_for_each(|record| sender.send(record).ok())
-        });
-        let (bar, tally) = (ProgressBar::hidden(), Tally::default());
-        Self {
-            records: receiver,
-            source,
-            output,
-            bar,
-            tally,
-            started: Instant::now(),
-            silent: false,
-        }
+        let (records, bar) = (ReadAhead::new(records), ProgressBar::hidden());
+        Self { records, source, output, bar, tally: Tally::default(), started: Instant::now() }
     }
 
     pub fn is_readable(&self) -> bool {
         self.output.readable
-    }
-
-    /// The next record. Unless it may `wait`, `None` also means that none has come yet.
-    pub fn next(&mut self, wait: bool) -> Result<Option<R>> {
-        if wait {
-            self.silent = false;
-            return self.records.recv().ok().transpose();
-        }
-        let record = self.records.recv_timeout(if self.silent { Duration::ZERO } else { PATIENCE });
-        self.silent = matches!(record, Err(RecvTimeoutError::Timeout));
-        record.ok().transpose()
     }
 
     /// Writes a record's result, as JSON or as `readable` shows it, or its error.
@@ -168,11 +137,10 @@ impl<R: Send + 'static> Run<R> {
 
     /// Counts and shows a record's error, and returns its message.
     pub fn fail(&mut self, line: usize, error: &furcate_core::Error) -> String {
-        let message = if line == 0 {
-            error.to_string()
-        } else {
-            format!("{}, line {line}: {error}", self.source)
-        };
+        let mut message = explain(error);
+        if line > 0 {
+            message = format!("{}, line {line}: {message}", self.source);
+        }
         self.tally.failed += 1;
         self.note(format_args!("error: {message}"));
         message

@@ -1,4 +1,6 @@
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 
 /// The result of anything in furcate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -27,18 +29,52 @@ pub enum ErrorKind {
     Model,
 }
 
-/// A failure, with a message that names the cause and, where there is one, the remedy.
+/// The facts behind an error, so that no caller has to read its message.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorDetail {
+    /// A prompt is longer than the model's context.
+    ContextLength {
+        /// The context's tokens.
+        most: usize,
+    },
+    /// A request has too many tokens.
+    RequestTokens {
+        /// The limit.
+        most: usize,
+    },
+    /// A request would not fit in memory even alone.
+    Memory {
+        /// What it needs.
+        needed_bytes: usize,
+        /// The limit.
+        budget_bytes: usize,
+    },
+    /// A device cannot be used.
+    Unavailable {
+        /// Why not.
+        reason: String,
+    },
+    /// Another value of one of these settings avoids the error. They are named as in the options.
+    Settings(&'static [&'static str]),
+}
+
+/// A failure, with a message that names the cause and, where there is one, the remedy.
+///
+/// The message is whole: it already says what the [`source`](std::error::Error::source) does.
+#[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
     field: Vec<String>,
+    detail: Option<ErrorDetail>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     /// An error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), field: Vec::new() }
+        Self { kind, message: message.into(), field: Vec::new(), detail: None, source: None }
     }
 
     /// An error of kind [`ErrorKind::Input`].
@@ -56,6 +92,29 @@ impl Error {
     pub fn within(mut self, field: impl fmt::Display) -> Self {
         self.field.insert(0, field.to_string());
         self
+    }
+
+    /// Puts `place`, such as a file's name, before the message.
+    #[must_use]
+    pub fn at(self, place: impl fmt::Display) -> Self {
+        Self { message: format!("{place}: {self}"), field: Vec::new(), ..self }
+    }
+
+    /// Adds the facts behind it.
+    #[must_use]
+    pub fn with_detail(self, detail: ErrorDetail) -> Self {
+        Self { detail: Some(detail), ..self }
+    }
+
+    /// Adds the error that caused it.
+    #[must_use]
+    pub fn with_source(self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self { source: Some(source.into().into()), ..self }
+    }
+
+    /// The facts behind it, for the errors that have them.
+    pub fn detail(&self) -> Option<&ErrorDetail> {
+        self.detail.as_ref()
     }
 
     /// What kind of thing went wrong.
@@ -83,4 +142,21 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
+}
+
+/// Errors are equal if they are of one kind and say the same.
+impl PartialEq for Error {
+    fn eq(&self, other: &Self) -> bool {
+        (self.kind, &self.message, &self.field) == (other.kind, &other.message, &other.field)
+    }
+}
+
+impl Eq for Error {}
+
+// A source is only ever read.
+impl UnwindSafe for Error {}
+impl RefUnwindSafe for Error {}

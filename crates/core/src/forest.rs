@@ -104,6 +104,12 @@ impl<S: State> Forest<S> {
         self.padding
     }
 
+    pub(crate) fn try_map_roots<T>(self, convert: impl FnMut(S) -> Option<T>) -> Option<Forest<T>> {
+        let Self { roots, branches, tokens, reads, kept, padding } = self;
+        let roots = roots.into_iter().map(convert).collect::<Option<_>>()?;
+        Some(Forest { roots, branches, tokens, reads, kept, padding })
+    }
+
     pub(crate) fn rows(&self, node: Node) -> usize {
         match node.0 {
             Place::Root(_) => 1,

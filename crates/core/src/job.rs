@@ -26,6 +26,17 @@ pub trait Job<S: State> {
         0
     }
 
+    /// The memory that it needs now. A job that gives less than its peak must be able to
+    /// [`preempt`](Self::preempt).
+    fn needed_bytes(&self) -> usize {
+        self.peak_bytes()
+    }
+
+    /// Drops its states between two passes, if it can compute them again, and says whether it did.
+    fn preempt(&mut self) -> bool {
+        false
+    }
+
     /// Called between passes when the job is given up, so that it can save its progress.
     fn cancel(&mut self) {}
 }

@@ -1,10 +1,11 @@
 //! Reads JSON requests so that nothing is lost: a repeated key is an error, numbers keep their
-//! digits, objects keep their order, and each error names its field.
+//! digits, objects keep their order, and each error names its field. `serde_json` parses, but its
+//! `Value` does none of the first two.
 
 use std::collections::HashSet;
 use std::fmt;
 
-use serde::de::{DeserializeOwned, Deserializer, MapAccess, Visitor};
+use serde::de::{self, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 
@@ -58,13 +59,8 @@ impl Json {
                 Self::Array(items.collect::<Result<_>>()?)
             }
             b'{' => {
-                let Entries(entries) = serde_json::from_str(text).map_err(bad_text)?;
-                let mut seen = HashSet::new();
-                if let Some((key, _)) = entries.iter().find(|(key, _)| !seen.insert(key)) {
-                    return Err(Error::input(format!(
-                        "{key:?} appears twice; rename or remove one"
-                    )));
-                }
+                let Entries::<&RawValue>(entries) = serde_json::from_str(text).map_err(bad_text)?;
+                refuse_repeated(&entries)?;
                 let entries = entries.iter().map(|(key, raw)| Ok((key.clone(), child(raw, key)?)));
                 Self::Object(entries.collect::<Result<_>>()?)
             }
@@ -149,6 +145,22 @@ impl Json {
     }
 }
 
+/// Implements `Deserialize` for a type that is read from [`Json`].
+pub fn deserialize_with<'de, D: Deserializer<'de>, T>(
+    deserializer: D,
+    read: impl FnOnce(&Json) -> Result<T>,
+) -> Result<T, D::Error> {
+    read(&Json::deserialize(deserializer)?).map_err(de::Error::custom)
+}
+
+fn refuse_repeated<T>(entries: &[(String, T)]) -> Result<()> {
+    let mut seen = HashSet::new();
+    match entries.iter().find(|(key, _)| !seen.insert(key)) {
+        Some((key, _)) => Err(Error::input(format!("{key:?} appears twice; rename or remove one"))),
+        None => Ok(()),
+    }
+}
+
 /// The error for a request of more than [`MAX_BYTES`].
 pub fn too_large() -> Error {
     Error::limit(format!("the record is larger than {} MiB; split it", MAX_BYTES >> 20))
@@ -179,7 +191,7 @@ fn syntax(error: serde_json::Error) -> Error {
         true => "it is cut off, or a closing quote or bracket is missing",
         false => message.split(" at line ").next().unwrap_or_default(),
     };
-    Error::input(format!("malformed JSON at {place}: {cause}"))
+    Error::input(format!("malformed JSON at {place}: {cause}")).with_source(error)
 }
 
 /// One line, spaced as Python's `json.dumps` does, with text left unescaped.
@@ -218,16 +230,70 @@ impl Serialize for Json {
     }
 }
 
-/// An object's members, repeated keys included.
-struct Entries<'a>(Vec<(String, &'a RawValue)>);
+/// Unlike [`Json::parse`], this keeps only the digits that 64 bits hold.
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AnyValue)
+    }
+}
 
-impl<'de> Deserialize<'de> for Entries<'de> {
+struct AnyValue;
+
+impl<'de> Visitor<'de> for AnyValue {
+    type Value = Json;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Json, E> {
+        Ok(Json::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Json, E> {
+        Ok(Json::Bool(value))
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Json, E> {
+        Ok(Json::Number(value.to_string()))
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Json, E> {
+        Ok(Json::Number(value.to_string()))
+    }
+
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<Json, E> {
+        match serde_json::Number::from_f64(value) {
+            Some(number) => Ok(Json::Number(number.to_string())),
+            None => Err(E::custom("a number must be finite")),
+        }
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Json, E> {
+        Ok(Json::String(text.to_owned()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Json, A::Error> {
+        Vec::deserialize(de::value::SeqAccessDeserializer::new(items)).map(Json::Array)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Json, A::Error> {
+        let Entries(entries) = Entries(Vec::new()).visit_map(map)?;
+        refuse_repeated(&entries).map_err(de::Error::custom)?;
+        Ok(Json::Object(entries))
+    }
+}
+
+/// An object's members, repeated keys included.
+struct Entries<T>(Vec<(String, T)>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(Entries(Vec::new()))
     }
 }
 
-impl<'de> Visitor<'de> for Entries<'de> {
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Entries<T> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

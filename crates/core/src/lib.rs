@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod any;
 pub mod conformance;
 mod draft;
 mod error;
@@ -19,8 +20,9 @@ mod text;
 pub mod toy;
 mod trie;
 
+pub use any::{AnyModel, AnyState, erase};
 pub use draft::DraftModel;
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorDetail, ErrorKind, Result};
 pub use forest::{Forest, KeepId, Node, Output, ReadId};
 pub use generation::{
     Completion, Decoding, Detail, Draw, Finish, Piece, Prediction, Predictions, Sampling,

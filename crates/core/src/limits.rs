@@ -1,4 +1,4 @@
-use crate::{Error, Result};
+use crate::{Error, ErrorDetail, Result};
 
 /// A pass of this many tokens runs at full speed, and its activations stay small.
 pub const DEFAULT_PASS_TOKENS: usize = 512;
@@ -11,9 +11,8 @@ pub fn check_request_tokens(tokens: usize, most: usize) -> Result<()> {
     if tokens <= most {
         return Ok(());
     }
-    Err(Error::limit(format!(
-        "the request has more than {most} tokens; split it, or raise --max-request-tokens"
-    )))
+    let message = format!("the request has more than {most} tokens; split it, or raise the limit");
+    Err(Error::limit(message).with_detail(ErrorDetail::RequestTokens { most }))
 }
 
 /// Refuses a request whose states need more than the memory budget.
@@ -21,9 +20,11 @@ pub fn check_request_bytes(bytes: usize, budget: usize) -> Result<()> {
     if bytes <= budget {
         return Ok(());
     }
-    Err(Error::limit(format!(
-        "the request needs {} MB, and the memory budget is {} MB; shorten it, or raise --memory-mb",
+    let message = format!(
+        "the request needs {} MB, and the memory budget is {} MB; shorten it, or raise the budget",
         bytes.div_ceil(1_000_000),
         budget / 1_000_000
-    )))
+    );
+    let detail = ErrorDetail::Memory { needed_bytes: bytes, budget_bytes: budget };
+    Err(Error::limit(message).with_detail(detail))
 }

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::{Error, Forest, Output, Result};
+use crate::{Error, ErrorDetail, Forest, Output, Result};
 
 /// A token id.
 pub type Token = u32;
@@ -23,7 +23,8 @@ pub trait Model: Send + Sync {
     fn forward(&self, forest: Forest<Self::State>) -> Result<Output<Self::State>>;
 }
 
-/// What a model remembers of a sequence. A state is a value: `clone` forks it cheaply.
+/// What a model remembers of a sequence: its KV cache, and any recurrent state. A state is a
+/// value: `clone` forks it cheaply.
 pub trait State: Clone + Send + Sync + 'static {
     /// How many tokens it has read.
     fn len(&self) -> usize;
@@ -140,11 +141,12 @@ impl ModelInfo {
         if len <= self.context_length {
             return Ok(());
         }
-        Err(Error::limit(format!(
-            "the prompt needs {len} tokens, but the model's context length is {}; \
-             shorten the text, or use a model with a longer context",
-            self.context_length
-        )))
+        let most = self.context_length;
+        let message = format!(
+            "the prompt needs {len} tokens, but the model's context length is {most}; \
+             shorten the text, or use a model with a longer context"
+        );
+        Err(Error::limit(message).with_detail(ErrorDetail::ContextLength { most }))
     }
 }
 

@@ -29,7 +29,10 @@ macro_rules! named_enum {
             fn from_str(name: &str) -> $crate::Result<Self> {
                 match name {
                     $($text => Ok(Self::$variant),)+
-                    _ => Err($crate::Error::input(format!("{name:?} is not one of {}", Self::NAMES.join(", ")))),
+                    _ => {
+                        let names = Self::NAMES.join(", ");
+                        Err($crate::Error::input(format!("{name:?} is not one of {names}")))
+                    }
                 }
             }
         }

@@ -36,3 +36,10 @@ impl Stream {
         (0..count).map(|_| self.below(vocab_size) as crate::Token).collect()
     }
 }
+
+/// A seed that differs from call to call. It is small enough to survive tools that read numbers as
+/// doubles.
+pub fn fresh_seed() -> u64 {
+    use std::hash::{BuildHasher, RandomState};
+    RandomState::new().hash_one(()) >> 32
+}

@@ -1,120 +1,308 @@
-use std::sync::Arc;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
 
-use furcate_batching::{Evaluation, Limits, ScoreRequest, Scored, Scorer, Strategy, evaluate};
-use furcate_core::{Error, Model, Result, SharedStore, Trie};
-use furcate_heads::Heads;
-use furcate_model_qwen::{Checkpoint, LoadOptions, Qwen, QwenState};
+use furcate_batching::{Evaluation, Limits, ScoreRequest, Scored, Strategy};
+use furcate_core::{
+    AnyModel, AnyState, ChatTemplate, Completion, Model, Result, Token, Tokenizer, Trie, erase,
+};
+use furcate_decide::{DecideOptions, Decider, Question, Reply, Request};
+use furcate_heads::{Example, FitProgress, Fitted, Heads};
+use furcate_model_qwen::{Checkpoint, Qwen, available_memory};
+use furcate_speculative::{Drafter, HeadDrafter, LookupDrafter, Speculate, Speculator};
 use furcate_state_cache::{CacheStats, StateCache};
+
+use crate::context::TaskContext;
+use crate::generator::Generator;
+use crate::handle::Handle;
+use crate::options::{EngineOptions, GenerateOptions};
+use crate::request::{GenerateRequest, Start};
+use crate::tasks::{Decision, Decisions, Evaluate, ScoreAll};
+use crate::work::Work;
 
 /// Assumed to be free where the system does not say.
 const UNKNOWN_MEMORY: usize = 4 << 30;
 
-/// How to open an [`Engine`].
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct EngineOptions {
-    /// The device, the threads and the adapter.
-    pub load: LoadOptions,
-    /// How much runs at once. The memory is cut to three quarters of what is free after loading.
-    pub limits: Limits,
-    /// The memory for states kept between requests. By default, a quarter of the limits' memory.
-    pub cache_bytes: Option<usize>,
-}
-
-/// A loaded model and its cache of states. Clones share both, and any thread may use one.
-#[derive(Clone, Debug)]
-pub struct Engine {
-    checkpoint: Arc<Checkpoint>,
-    model: Arc<Qwen>,
-    pub(crate) cache: Option<Arc<StateCache<QwenState>>>,
-    limits: Limits,
-    pub(crate) heads: Option<Heads>,
+/// A loaded model and its prefix cache. Clones share both, and any thread may use one.
+///
+/// Its methods block. They submit to its [`handle`](Self::handle), so callers share passes.
+pub struct Engine<M: ?Sized = Qwen> {
+    model: Arc<M>,
+    /// Only an `Engine<Qwen>` has one.
+    checkpoint: Option<Arc<Checkpoint>>,
+    mtp_head: Option<HeadDrafter<Arc<Qwen>>>,
+    context: TaskContext,
+    handle: Arc<OnceLock<Handle>>,
 }
 
 impl Engine {
+    /// Opens a model with the default options.
+    pub fn load(model: &str) -> Result<Self> {
+        Self::open(model, &EngineOptions::default())
+    }
+
     /// Opens a model by any name that [`Checkpoint::open`] takes.
     pub fn open(model: &str, options: &EngineOptions) -> Result<Self> {
+        let _span = tracing::info_span!("open", model).entered();
         let checkpoint = Checkpoint::open(model, &options.load)?;
-        let model = checkpoint.load()?;
-        let mut limits = options.limits.clone();
-        limits.memory_bytes =
-            limits.memory_bytes.min(checkpoint.free_memory().unwrap_or(UNKNOWN_MEMORY) / 4 * 3);
-        let cache_bytes = options.cache_bytes.unwrap_or(limits.memory_bytes / 4);
-        let cache = (cache_bytes > 0).then(|| Arc::new(StateCache::new(cache_bytes)));
+        let model = Arc::new(checkpoint.load()?);
+        let (tokenizer, free) = (checkpoint.tokenizer().clone(), checkpoint.free_memory());
+        let context = TaskContext {
+            chat_template: checkpoint.chat_template().cloned().map(Arc::new),
+            start_token: checkpoint.start_token(),
+            end_tokens: checkpoint.end_tokens().to_vec(),
+            ..bare_context(model.clone(), tokenizer, options, free)
+        };
         Ok(Self {
-            checkpoint: Arc::new(checkpoint),
-            model: Arc::new(model),
-            cache,
-            limits,
-            heads: None,
+            mtp_head: HeadDrafter::new(model.clone()).ok(),
+            model,
+            checkpoint: Some(Arc::new(checkpoint)),
+            context,
+            handle: Arc::default(),
         })
-    }
-
-    /// The same model and cache, under other limits.
-    #[must_use]
-    pub fn with_limits(&self, change: impl FnOnce(&mut Limits)) -> Self {
-        let mut engine = self.clone();
-        change(&mut engine.limits);
-        engine
-    }
-
-    /// The same model, neither using nor keeping states between requests.
-    #[must_use]
-    pub fn without_cache(&self) -> Self {
-        Self { cache: None, ..self.clone() }
     }
 
     /// The model's files, tokenizer and chat template.
     pub fn checkpoint(&self) -> &Checkpoint {
-        &self.checkpoint
+        self.checkpoint.as_ref().expect("only `open` makes an engine of this type")
+    }
+
+    /// Fits a linear head for each question on the model's hidden states.
+    pub fn fit_heads(
+        &self,
+        questions: &[Question],
+        examples: &[Example],
+        progress: &mut dyn FnMut(FitProgress),
+    ) -> Result<Fitted> {
+        let text = (self.context.tokenizer(), self.context.chat_template());
+        let fingerprint = self.checkpoint().fingerprint()?;
+        furcate_heads::fit(self.model(), text, &fingerprint, questions, examples, progress)
+    }
+
+    /// The same model and cache, answering with `heads` the questions that they were fitted on.
+    /// Heads of another model are refused.
+    pub fn with_heads(&self, heads: Heads) -> Result<Self> {
+        heads.check(self.model().info(), &self.checkpoint().fingerprint()?)?;
+        Ok(self.changed(|context| context.heads = Some(heads)))
+    }
+}
+
+impl Engine<AnyModel> {
+    /// Runs a model of your own. Of the options, those for loading play no part.
+    pub fn new(model: impl Model + 'static, tokenizer: Tokenizer, options: &EngineOptions) -> Self {
+        let model = erase(model);
+        let context = bare_context(model.clone(), tokenizer, options, available_memory());
+        Self { model, checkpoint: None, mtp_head: None, context, handle: Arc::default() }
+    }
+
+    /// The same model and cache, with a template for chats.
+    #[must_use]
+    pub fn with_chat_template(&self, template: ChatTemplate) -> Self {
+        self.changed(|context| context.chat_template = Some(Arc::new(template)))
+    }
+
+    /// The same model and cache, with the tokens that end generation.
+    #[must_use]
+    pub fn with_end_tokens(&self, tokens: impl IntoIterator<Item = Token>) -> Self {
+        self.changed(|context| context.end_tokens = tokens.into_iter().collect())
+    }
+}
+
+impl<M: ?Sized> Engine<M> {
+    /// The handle that all its clones share, with the default options. Its thread starts here.
+    pub fn handle(&self) -> &Handle {
+        self.handle.get_or_init(|| self.spawn(&GenerateOptions::default()))
+    }
+
+    /// A handle with passes of its own. It drafts with the model's MTP head if one is loaded, which
+    /// under the adaptive policy lookup helps, and otherwise by lookup alone.
+    pub fn spawn(&self, options: &GenerateOptions) -> Handle {
+        Handle::spawn(self.context.clone(), options.schedule, self.speculator(options))
+    }
+
+    /// A handle that drafts with `drafter`.
+    pub fn spawn_with(
+        &self,
+        drafter: impl Drafter<AnyState> + 'static,
+        options: &GenerateOptions,
+    ) -> Handle {
+        let speculator = Speculator::new(self.context.model(), drafter, &options.speculation);
+        Handle::spawn(self.context.clone(), options.schedule, speculator)
+    }
+
+    /// The same model and cache, under other limits, and so with another handle.
+    #[must_use]
+    pub fn with_limits(&self, change: impl FnOnce(&mut Limits)) -> Self {
+        self.changed(|context| change(&mut context.limits))
+    }
+
+    /// The same model without a prefix cache, and so with another handle.
+    #[must_use]
+    pub fn without_cache(&self) -> Self {
+        self.changed(|context| context.cache = None)
     }
 
     /// The model itself, for forests and jobs of your own.
-    pub fn model(&self) -> &Arc<Qwen> {
+    pub fn model(&self) -> &Arc<M> {
         &self.model
     }
 
     /// How much runs at once.
     pub fn limits(&self) -> &Limits {
-        &self.limits
+        self.context.limits()
     }
 
-    /// What the cache holds, and how well it has served.
+    /// What the prefix cache holds, and how well it has served.
     pub fn cache_stats(&self) -> CacheStats {
-        self.cache.as_ref().map(|cache| cache.stats()).unwrap_or_default()
+        self.context.cache_stats()
     }
 
-    /// Drops every kept state.
+    /// Empties the prefix cache.
     pub fn clear_cache(&self) {
-        self.cache.iter().for_each(|cache| cache.clear());
+        self.context.cache.iter().for_each(|cache| cache.clear());
+    }
+
+    /// Compiles the prompts for [`decide`](Self::decide). Make one, and use it for every request.
+    pub fn decider(&self, options: &DecideOptions) -> Result<Decider> {
+        self.context.decider(options)
+    }
+
+    /// Answers questions about one text. [`Strategy::Shared`] reads the text once, and the others
+    /// recompute it for each prompt, to the same bits.
+    pub fn decide(
+        &self,
+        decider: &Decider,
+        request: &Request,
+        strategy: Strategy,
+    ) -> Result<Reply> {
+        self.decide_all(decider, std::slice::from_ref(request), strategy).remove(0)
+    }
+
+    /// Answers several requests in shared passes. A bad one fails alone. Tokens that they share
+    /// count as computed for the first, and their texts do not enter the cache.
+    pub fn decide_all(
+        &self,
+        decider: &Decider,
+        requests: &[Request],
+        strategy: Strategy,
+    ) -> Vec<Result<Reply>> {
+        let task = Decisions { decider: decider.clone(), requests: requests.to_vec(), strategy };
+        let replies = self.handle().submit(task).and_then(|ticket| ticket.wait());
+        replies.unwrap_or_else(|error| vec![Err(error); requests.len()])
     }
 
     /// Scores the choices of several requests together.
     pub fn score(&self, requests: &[ScoreRequest], strategy: Strategy) -> Scored {
-        let checkpoint = &self.checkpoint;
-        let start = checkpoint.start_token().or(checkpoint.end_tokens().first().copied());
-        let scorer = Scorer::new(checkpoint.tokenizer().clone(), start.unwrap_or_default());
-        scorer.score(&self.model, requests, strategy, &self.limits, self.store())
+        let task = ScoreAll(requests.to_vec(), strategy);
+        let scored = self.handle().submit(task).and_then(|ticket| ticket.wait());
+        scored.unwrap_or_else(|error| {
+            let mut failed = Scored::default();
+            failed.results = vec![Err(error); requests.len()];
+            failed
+        })
     }
 
     /// Computes the log-probabilities that a trie asks for.
     pub fn evaluate(&self, trie: Trie, strategy: Strategy) -> Result<Evaluation> {
-        evaluate(&self.model, trie, strategy, &self.limits, self.store())
+        self.handle().submit(Evaluate(trie, strategy))?.wait()
     }
 
-    /// Refuses a text that is far past the context, without tokenizing all of it.
-    pub(crate) fn check_text(&self, text: &str) -> Result<()> {
-        let most = self.model.info().context_length;
-        if !self.checkpoint.tokenizer().is_far_longer(text, most) {
-            return Ok(());
+    /// Generates for all of `requests`, and returns the results in their order.
+    pub fn generate(
+        &self,
+        requests: &[GenerateRequest],
+        options: &GenerateOptions,
+    ) -> Vec<Result<Completion>> {
+        let is_default = *options == GenerateOptions::default();
+        let handle = if is_default { self.handle().clone() } else { self.spawn(options) };
+        let tickets = handle.submit_all(requests.iter().cloned());
+        tickets.into_iter().map(|ticket| ticket?.wait()).collect()
+    }
+
+    /// The tokens that generation would continue.
+    pub fn prompt_tokens(&self, start: &Start) -> Result<Vec<Token>> {
+        self.context.prompt_tokens(start)
+    }
+
+    /// A generator without requests. It drafts as [`spawn`](Self::spawn) says.
+    pub fn generator(&self, options: &GenerateOptions) -> Generator {
+        Generator::new(self.context.clone(), options.schedule, self.speculator(options))
+    }
+
+    /// A generator that drafts with `drafter`.
+    pub fn generator_with(
+        &self,
+        drafter: impl Drafter<AnyState> + 'static,
+        options: &GenerateOptions,
+    ) -> Generator {
+        let speculator = Speculator::new(self.context.model(), drafter, &options.speculation);
+        Generator::new(self.context.clone(), options.schedule, speculator)
+    }
+
+    /// Tokenizes and checks a request to generate, for a [`Generator`].
+    pub fn prepare_generation(&self, request: &GenerateRequest) -> Result<Work> {
+        Work::new(Arc::new(request.clone()), &self.context)
+    }
+
+    /// The same for questions about one text. They get the bits of [`decide`](Self::decide).
+    pub fn prepare_decision(&self, decider: &Decider, request: &Request) -> Result<Work> {
+        Work::new(Arc::new(Decision::new(decider.clone(), request.clone())), &self.context)
+    }
+
+    fn speculator(&self, options: &GenerateOptions) -> Speculator<AnyState> {
+        let (model, options) = (self.context.model(), &options.speculation);
+        match self.mtp_head.clone() {
+            Some(head) if options.policy == Speculate::Adaptive => {
+                Speculator::new(model, head.with_lookup(), options)
+            }
+            Some(head) => Speculator::new(model, head, options),
+            None => Speculator::new(model, LookupDrafter::default(), options),
         }
-        Err(Error::limit(format!(
-            "the text is far longer than the model's context length of {most} tokens; \
-             shorten it, or use a model with a longer context"
-        )))
     }
 
-    pub(crate) fn store(&self) -> Option<SharedStore<QwenState>> {
-        self.cache.clone().map(|cache| cache as SharedStore<QwenState>)
+    fn changed(&self, change: impl FnOnce(&mut TaskContext)) -> Self {
+        let mut engine = Self { handle: Arc::default(), ..self.clone() };
+        engine.context.default_decider = Arc::default();
+        change(&mut engine.context);
+        engine
+    }
+}
+
+fn bare_context(
+    model: Arc<AnyModel>,
+    tokenizer: Tokenizer,
+    options: &EngineOptions,
+    free_memory: Option<usize>,
+) -> TaskContext {
+    let mut limits = options.limits.clone();
+    limits.memory_bytes = limits.memory_bytes.min(free_memory.unwrap_or(UNKNOWN_MEMORY) / 4 * 3);
+    let cache_bytes = options.cache_bytes.unwrap_or(limits.memory_bytes / 4);
+    TaskContext {
+        model,
+        tokenizer,
+        chat_template: None,
+        start_token: None,
+        end_tokens: Vec::new(),
+        limits,
+        cache: (cache_bytes > 0).then(|| Arc::new(StateCache::new(cache_bytes))),
+        heads: None,
+        default_decider: Arc::default(),
+    }
+}
+
+impl<M: ?Sized> Clone for Engine<M> {
+    fn clone(&self) -> Self {
+        Self {
+            model: self.model.clone(),
+            checkpoint: self.checkpoint.clone(),
+            mtp_head: self.mtp_head.clone(),
+            context: self.context.clone(),
+            handle: self.handle.clone(),
+        }
+    }
+}
+
+impl<M: ?Sized> fmt::Debug for Engine<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").field("context", &self.context).finish_non_exhaustive()
     }
 }

@@ -1,19 +1,32 @@
 #![doc = include_str!("../README.md")]
 
-mod decide;
+mod batch;
+mod context;
 mod engine;
 mod generator;
+mod handle;
+mod options;
 mod request;
+mod task;
+mod tasks;
+mod texts;
 mod work;
+mod worker;
 
-pub use engine::{Engine, EngineOptions};
+pub use context::TaskContext;
+pub use engine::Engine;
 pub use furcate_batching::{
     Evaluation, JobId, Limits, Schedule, ScoreRequest, Scored, Scores, Strategy,
 };
 pub use furcate_core;
 pub use furcate_core::{
-    Chat, Completion, Detail, Error, ErrorKind, Finish, GpuUsage, Input, Message, Piece,
-    Prediction, Predictions, Result, Sampling, Speculation, StopRules, Usage,
+    AnyModel, AnyState, Chat, Completion, Detail, Error, ErrorDetail, ErrorKind, Finish, GpuUsage,
+    Input, Message, Piece, Prediction, Predictions, Result, Sampling, Speculation, StopRules,
+    Usage,
+};
+pub use furcate_decide::{
+    Answer, Candidate, DecideOptions, Decider, Layout, PromptTemplate, Question, QuestionKind,
+    Readout, Reply, Request,
 };
 pub use furcate_heads::{
     Confusion, Example, FitProgress, FitReport, Fitted, Heads, Pooling, Quality, check_examples,
@@ -25,10 +38,12 @@ pub use furcate_model_qwen::{
 pub use furcate_speculative::{
     DraftRequest, Drafter, Guess, HeadDrafter, LookupDrafter, Speculate, SpeculateOptions,
 };
-pub use furcate_state_cache::{
-    Answer, CacheStats, Candidate, DecideOptions, Decider, Layout, PromptTemplate, Question,
-    QuestionKind, Readout, Reply, Request,
-};
-pub use generator::{Event, GenerateOptions, Generator};
+pub use furcate_state_cache::CacheStats;
+pub use generator::{Event, Generator};
+pub use handle::{Handle, Prepared, Ticket};
+pub use options::{EngineOptions, GenerateOptions};
 pub use request::{GenerateRequest, Start};
+pub use task::{Prefix, Task};
+pub use tasks::Decision;
 pub use work::Work;
+pub use worker::HandleStats;

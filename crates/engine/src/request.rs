@@ -1,5 +1,8 @@
-use furcate_core::json::Json;
+use furcate_core::json::{Json, deserialize_with};
+use furcate_core::random::fresh_seed;
 use furcate_core::{Chat, Detail, Error, Input, Message, Result, Sampling, StopRules};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// What generation continues.
 #[derive(Clone, Debug, PartialEq)]
@@ -11,7 +14,8 @@ pub enum Start {
     Chat(Chat),
 }
 
-/// One prompt, and how to continue it.
+/// One prompt, and how to continue it. With serde it is a record of `furcate generate`, and one
+/// that is read without a seed draws one.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct GenerateRequest {
@@ -23,6 +27,8 @@ pub struct GenerateRequest {
     pub stop: StopRules,
     /// Which further log-probabilities are reported.
     pub detail: Detail,
+    /// Tells a seed of 0 from none.
+    wants_seed_zero: bool,
 }
 
 impl GenerateRequest {
@@ -42,7 +48,54 @@ impl GenerateRequest {
             sampling: Sampling::default(),
             stop: StopRules::default(),
             detail: Detail::default(),
+            wants_seed_zero: false,
         }
+    }
+
+    /// Samples at this temperature. Unless a seed is given, this draws one.
+    #[must_use]
+    pub fn with_temperature(mut self, temperature: f32) -> Self {
+        self.sampling.temperature = temperature;
+        if self.sampling.seed == 0 && !self.wants_seed_zero {
+            self.sampling.seed = fresh_seed();
+        }
+        self
+    }
+
+    /// Makes sampling repeatable.
+    #[must_use]
+    pub fn with_seed(mut self, seed: u64) -> Self {
+        self.sampling.seed = seed;
+        self.wants_seed_zero = seed == 0;
+        self
+    }
+
+    /// Samples among this many of the likeliest tokens.
+    #[must_use]
+    pub fn with_top_k(mut self, top_k: usize) -> Self {
+        self.sampling.top_k = top_k;
+        self
+    }
+
+    /// Samples among the likeliest tokens whose probabilities add up to this.
+    #[must_use]
+    pub fn with_top_p(mut self, top_p: f32) -> Self {
+        self.sampling.top_p = top_p;
+        self
+    }
+
+    /// Generates at most this many tokens.
+    #[must_use]
+    pub fn with_max_tokens(mut self, max_tokens: usize) -> Self {
+        self.stop.max_tokens = max_tokens;
+        self
+    }
+
+    /// Also ends at this text.
+    #[must_use]
+    pub fn with_stop(mut self, text: impl Into<String>) -> Self {
+        self.stop.strings.push(text.into());
+        self
     }
 
     /// Reads a record with a `prompt` or `messages`. Settings that it lacks are taken from
@@ -99,6 +152,50 @@ impl GenerateRequest {
             .optional("ignore_eos", |on| on.to("true or false"))?
             .unwrap_or(stop.ignore_end_tokens);
         Ok(self)
+    }
+}
+
+impl Serialize for GenerateRequest {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self { start, sampling, stop, detail, .. } = self;
+        let mut map = serializer.serialize_map(None)?;
+        match start {
+            Start::Prompt(prompt) => map.serialize_entry("prompt", prompt)?,
+            Start::Chat(chat) => {
+                map.serialize_entry("messages", &chat.messages)?;
+                map.serialize_entry("thinking", &chat.thinking)?;
+                map.serialize_entry("tools", &chat.tools)?;
+            }
+        }
+        map.serialize_entry("temperature", &sampling.temperature)?;
+        map.serialize_entry("top_k", &sampling.top_k)?;
+        map.serialize_entry("top_p", &sampling.top_p)?;
+        map.serialize_entry("min_p", &sampling.min_p)?;
+        map.serialize_entry("repetition_penalty", &sampling.repetition_penalty)?;
+        map.serialize_entry("presence_penalty", &sampling.presence_penalty)?;
+        map.serialize_entry("frequency_penalty", &sampling.frequency_penalty)?;
+        map.serialize_entry("seed", &sampling.seed)?;
+        map.serialize_entry("max_tokens", &stop.max_tokens)?;
+        map.serialize_entry("stop", &stop.strings)?;
+        map.serialize_entry("ignore_eos", &stop.ignore_end_tokens)?;
+        map.serialize_entry("x_end_tokens", &stop.end_tokens)?;
+        map.serialize_entry("x_detail", &(detail.top, detail.prompt))?;
+        map.end()
+    }
+}
+
+impl<'de> Deserialize<'de> for GenerateRequest {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserialize_with(deserializer, |json| {
+            let mut request = Self::from_json(json, &Self::prompt("").with_seed(fresh_seed()))?;
+            if let Some(tokens) = json.optional("x_end_tokens", |ids| ids.to("token ids"))? {
+                request.stop.end_tokens = tokens;
+            }
+            if let Some(detail) = json.optional("x_detail", |pair| pair.to("[top, prompt]"))? {
+                (request.detail.top, request.detail.prompt) = detail;
+            }
+            Ok(request)
+        })
     }
 }
 

@@ -188,15 +188,11 @@ impl<S: State> Features<S> {
             };
             let chunk = &rest[..rest.len().min(token_budget)];
             let text = forest.extend(above, chunk);
-            for (row, &layer) in
-                (0..chunk.len()).flat_map(|row| item.sums.keys().map(move |layer| (row, layer)))
-            {
-                self.reads.push((
-                    self.done,
-                    None,
-                    layer,
-                    forest.read(text, row, Read::Hidden(layer)),
-                ));
+            for row in 0..chunk.len() {
+                for &layer in item.sums.keys() {
+                    let read = forest.read(text, row, Read::Hidden(layer));
+                    self.reads.push((self.done, None, layer, read));
+                }
             }
             if chunk.len() < rest.len() {
                 (self.partial.0, self.kept) =
@@ -223,15 +219,12 @@ impl<S: State> Features<S> {
         self.partial.1 = self.kept.take().map(|id| output.take_state(id));
         for (item, question, layer, id) in self.reads.drain(..) {
             let (item, row) = (&mut self.items[item], &output.reading(id).values);
-            match question.and_then(|instructions| item.questions.get_mut(&instructions)) {
-                Some((_, layers)) => drop(layers.insert(layer, row.clone())),
-                None => item
-                    .sums
-                    .get_mut(&layer)
-                    .into_iter()
-                    .flatten()
-                    .zip(row)
-                    .for_each(|(sum, value)| *sum += value),
+            if let Some(instructions) = question {
+                let (_, layers) = item.questions.get_mut(&instructions).expect("it was planned");
+                layers.insert(layer, row.clone());
+            } else {
+                let sums = item.sums.get_mut(&layer).expect("it was planned");
+                sums.iter_mut().zip(row).for_each(|(sum, value)| *sum += value);
             }
         }
     }

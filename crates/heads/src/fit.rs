@@ -4,7 +4,7 @@ use furcate_core::random::mix;
 use furcate_core::{
     ChatTemplate, DEFAULT_PASS_TOKENS, Error, ErrorKind, Forest, Model, Result, Tokenizer,
 };
-use furcate_state_cache::{Question, Request};
+use furcate_decide::{Question, Request};
 
 use crate::features::{Features, Frame, Item, Tap};
 use crate::head::Head;
@@ -86,21 +86,36 @@ fn labelled(examples: &[Example], question: usize) -> Vec<(usize, usize)> {
 /// Refuses what [`fit`] would, without a model.
 pub fn check_examples(questions: &[Question], examples: &[Example]) -> Result<()> {
     Request::new("", questions.to_vec()).check()?;
-    questions.iter().enumerate().try_for_each(|(index, question)| {
-        let (own, options) = (labelled(examples, index), &question.options);
-        let count = |option: usize| own.iter().filter(|(_, label)| *label == option).count();
-        let message = if let Some((_, label)) = own.iter().find(|(_, label)| *label >= options.len()) {
-            format!("the label {label} is no index of its {} options", options.len())
-        } else if own.len() < FEWEST_EXAMPLES {
-            format!("{} different labelled examples are too few; label at least {FEWEST_EXAMPLES}, and better 10 an option", own.len())
-        } else if let Some(option) = (0..options.len()).find(|&option| count(option) < FEWEST_OF_AN_OPTION) {
-            let has = if count(option) == 0 { "no examples" } else { "only one example" };
-            format!("the option {:?} has {has}; label at least {FEWEST_OF_AN_OPTION}, or remove it", options[option].name)
-        } else {
-            return Ok(());
-        };
-        Err(Error::input(message).within(&question.id))
-    })
+    for (index, question) in questions.iter().enumerate() {
+        let labels = Vec::from_iter(labelled(examples, index).iter().map(|(_, label)| *label));
+        check_labels(question, &labels).map_err(|error| error.within(&question.id))?;
+    }
+    Ok(())
+}
+
+fn check_labels(question: &Question, labels: &[usize]) -> Result<()> {
+    let (options, count) = (question.options.len(), labels.len());
+    if let Some(label) = labels.iter().find(|&&label| label >= options) {
+        return Err(Error::input(format!(
+            "the label {label} is no index of its {options} options"
+        )));
+    } else if count < FEWEST_EXAMPLES {
+        return Err(Error::input(format!(
+            "{count} different labelled examples are too few; \
+             label at least {FEWEST_EXAMPLES}, and better 10 an option"
+        )));
+    }
+    for (index, option) in question.options.iter().enumerate() {
+        let count = labels.iter().filter(|&&label| label == index).count();
+        if count < FEWEST_OF_AN_OPTION {
+            let has = if count == 0 { "no examples" } else { "only one example" };
+            return Err(Error::input(format!(
+                "the option {:?} has {has}; label at least {FEWEST_OF_AN_OPTION}, or remove it",
+                option.name
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Fits a head for each question. `fingerprint` is any text that identifies the model's weights.

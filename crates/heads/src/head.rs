@@ -1,7 +1,7 @@
 use furcate_core::{
     Error, ErrorKind, Forest, Job, Model, ModelInfo, Output, Result, State, Tokenizer,
 };
-use furcate_state_cache::{Answer, Question};
+use furcate_decide::{Answer, Question};
 
 use crate::Pooling;
 use crate::features::{Features, Frame, Tap};
@@ -77,14 +77,18 @@ impl Heads {
     /// Whether a head was fitted on a question of this type, wording and options. One that has
     /// only its id in common with a head is refused, because it was probably edited since.
     pub fn covers(&self, question: &Question) -> Result<bool> {
-        let covered = self.heads.iter().any(|head| head.fits(question));
-        match self.heads.iter().find(|head| head.id == question.id && !covered) {
-            Some(head) => Err(Error::input(format!(
-                "its head was fitted on another question, the {} {:?} with {} options; restore that, fit again, or change the id",
-                head.kind, head.instructions, head.options.len()
-            )).within(&question.id).within("questions")),
-            None => Ok(covered),
+        if self.heads.iter().any(|head| head.fits(question)) {
+            return Ok(true);
         }
+        let Some(head) = self.heads.iter().find(|head| head.id == question.id) else {
+            return Ok(false);
+        };
+        let (kind, instructions, options) = (&head.kind, &head.instructions, head.options.len());
+        let message = format!(
+            "its head was fitted on another question, the {kind} {instructions:?} with {options} \
+             options; restore that, fit again, or change the id"
+        );
+        Err(Error::input(message).within(&question.id).within("questions"))
     }
 
     /// A job without texts. [`check`](Self::check) the model first.

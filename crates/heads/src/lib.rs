@@ -10,6 +10,6 @@ mod ridge;
 pub use features::Pooling;
 pub use fit::{Example, FitProgress, FitReport, Fitted, check_examples, fit};
 pub use furcate_core;
-pub use furcate_state_cache::{Answer, Question};
+pub use furcate_decide::{Answer, Question};
 pub use head::{HeadJob, Heads};
 pub use quality::{Confusion, Quality};

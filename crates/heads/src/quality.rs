@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use furcate_state_cache::Answer;
+use furcate_decide::Answer;
 
 const BINS: usize = 10;
 
@@ -76,7 +76,7 @@ impl Quality {
 
 #[cfg(test)]
 mod tests {
-    use furcate_state_cache::Question;
+    use furcate_decide::Question;
 
     use super::*;
 

@@ -4,13 +4,13 @@ use criterion::{BenchmarkId, Criterion, Throughput};
 use furcate_core::Read;
 use furcate_kernels::check::seeded_codes;
 use furcate_kernels::{
-    Activation, Cpu, DeltaRule, Flex, Heads, Kernels, Layout, Matrix, Parent, Plain, Precision,
-    Quantized, Rows, Scales, Span, WeightType,
+    Activation, Cpu, DeltaRule, Flex, HeadShape, Kernels, Matrix, Parent, Plain, Precision,
+    Quantized, RowLayout, Rows, Scales, Span, WeightType,
 };
 
 const HIDDEN: usize = 1024;
 const WIDE: usize = 3584;
-const HEADS: Heads = Heads { query: 8, key_value: 2, size: 256, half: false };
+const HEADS: HeadShape = HeadShape { query: 8, key_value: 2, size: 256, half: false };
 
 fn values(count: usize) -> Vec<f32> {
     (0..count).map(|at| (at * 7919 % 2001) as f32 / 1000.0 - 1.0).collect()
@@ -37,8 +37,8 @@ fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
         ("Q4_0", Quantized::centred(4)),
         ("Q5_0", Quantized::centred(5)),
         ("Q8_0", Quantized::centred(8)),
-        ("Q4_K", Quantized { bits: 4, scales: Scales::Nested }),
-        ("Q6_K", Quantized { bits: 6, scales: Scales::NestedHalves }),
+        ("Q4_K", Quantized { bits: 4, scales: Scales::Superblock }),
+        ("Q6_K", Quantized { bits: 6, scales: Scales::SuperblockHalves }),
     ];
     let codes = forms.map(|(name, form)| (name.to_owned(), seeded_codes(form, [WIDE, HIDDEN])));
     for (weight_type, matrix) in floats.into_iter().chain(codes) {
@@ -62,7 +62,7 @@ fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
     };
     let (norm, taps) = (rows(1, HIDDEN), rows(4, 6144));
     for count in [1, 256] {
-        let layout = Layout::new(vec![Span {
+        let layout = RowLayout::new(vec![Span {
             parent: Parent::Root(0),
             rows: 0..count,
             position: 0,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use half::f16;
 
-use crate::{Held, Layout};
+use crate::{Held, RowLayout};
 
 /// Positions a block.
 pub(crate) const BLOCK: usize = 32;
@@ -59,8 +59,8 @@ impl<B: Clone> Blocks<B> {
 
     /// The state of each kept span. `write` puts rows into a block after the positions that it
     /// has, and must copy it first if another state shares it.
-    pub(crate) fn remember(
-        layout: &Layout,
+    pub(crate) fn append_kv(
+        layout: &RowLayout,
         mut past: Vec<Self>,
         new_block: impl Fn() -> B,
         mut write: impl FnMut(&mut B, usize, Range<usize>),

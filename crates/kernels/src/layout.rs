@@ -1,6 +1,11 @@
 use std::ops::Range;
 
-use crate::Pick;
+/// A row of this pass, or one that an earlier pass saved.
+#[allow(missing_docs, reason = "see above")]
+pub enum Pick<'a, S> {
+    Row(usize),
+    Saved(&'a S),
+}
 
 /// What a span hangs from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,7 +31,7 @@ pub struct Span {
 
 /// How flat rows form trees. Trees follow each other, and a span's descendants follow it.
 #[derive(Clone, Debug)]
-pub struct Layout {
+pub struct RowLayout {
     spans: Vec<Span>,
     /// Each root that has spans, with its part of `spans`.
     trees: Vec<(usize, Range<usize>)>,
@@ -35,7 +40,7 @@ pub struct Layout {
     span_of_row: Vec<usize>,
 }
 
-impl Layout {
+impl RowLayout {
     /// Indexes `spans`, which must be in depth-first order and cover the rows in turn.
     pub fn new(spans: Vec<Span>) -> Self {
         let mut trees: Vec<(usize, Range<usize>)> = Vec::new();

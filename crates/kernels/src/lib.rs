@@ -18,8 +18,8 @@ pub use burn_flex::Flex;
 pub use cpu::{Cpu, Precision, probe};
 #[cfg(feature = "cubecl")]
 pub use cube::Gpu;
-pub use layout::{Layout, Parent, Span};
-pub use ops::{Activation, DeltaRule, Heads, Held, Kernels, Pick, Rows, to_host};
+pub use layout::{Parent, Pick, RowLayout, Span};
+pub use ops::{Activation, DeltaRule, HeadShape, Held, Kernels, Rows, to_host};
 pub use plain::Plain;
 pub use quantized::{BLOCK as QUANTIZED_BLOCK, Quantized, Scales};
 pub use source::{Matrix, MatrixSource, Selected, WeightType};

@@ -1,7 +1,7 @@
 //! A recurrent state as a checkpoint, and the inputs of the few steps since. States a few tokens
 //! apart share the checkpoint, which is what makes keeping each of them cheap.
 
-use crate::{Held, Layout, Parent};
+use crate::{Held, Parent, RowLayout};
 
 /// Replaying more steps than this costs more than writing a checkpoint.
 const LONGEST_LOG: usize = 6;
@@ -28,7 +28,7 @@ impl<C: Held, L: Held> Held for Logged<C, L> {
 
 impl<C: Clone, L: Clone> Logged<C, L> {
     /// Which spans get a checkpoint: the kept ones that are too far from the last to be logged.
-    pub(crate) fn checkpointed_spans(layout: &Layout, past: &[Self]) -> Vec<bool> {
+    pub(crate) fn checkpointed_spans(layout: &RowLayout, past: &[Self]) -> Vec<bool> {
         let mut distances: Vec<usize> = Vec::new();
         let spans = layout.spans().iter().map(|span| {
             let before = match span.parent {
@@ -44,7 +44,7 @@ impl<C: Clone, L: Clone> Logged<C, L> {
 
     /// The state of each kept span, from those spans' `checkpoints`. `log` saves a row's inputs.
     pub(crate) fn kept(
-        layout: &Layout,
+        layout: &RowLayout,
         past: &[Self],
         checkpoints: impl IntoIterator<Item = Option<C>>,
         mut log: impl FnMut(usize) -> L,

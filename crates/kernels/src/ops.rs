@@ -4,7 +4,7 @@ use burn_tensor::Tensor;
 use burn_tensor::backend::Backend;
 use furcate_core::{GpuUsage, Read, Reading, Result};
 
-use crate::{Layout, MatrixSource};
+use crate::{MatrixSource, Pick, RowLayout};
 
 /// Activations: one row a token, in `f32`.
 pub type Rows<K> = Tensor<<K as Kernels>::Backend, 2>;
@@ -15,16 +15,9 @@ pub trait Held: Clone + Send + Sync + 'static {
     fn allocations(&self, visit: &mut dyn FnMut(usize, usize));
 }
 
-/// A row of this pass, or one that an earlier pass saved.
-#[allow(missing_docs, reason = "see above")]
-pub enum Pick<'a, S> {
-    Row(usize),
-    Saved(&'a S),
-}
-
 /// The shape of grouped-query attention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Heads {
+pub struct HeadShape {
     /// Query heads.
     pub query: usize,
     /// Key and value heads. They divide `query`.
@@ -74,7 +67,7 @@ pub enum Activation {
 
 /// The operations of a decoder, on one device. Wrong shapes are bugs, and panic.
 ///
-/// A token mixer takes the `past` of each root of its [`Layout`], and returns that of each kept
+/// A token mixer takes the `past` of each root of its [`RowLayout`], and returns that of each kept
 /// span. A default past has seen nothing.
 pub trait Kernels: Send + Sync + Sized + 'static {
     /// The Burn back end that holds the activations.
@@ -174,18 +167,18 @@ pub trait Kernels: Send + Sync + Sized + 'static {
         pool: &Self::Pool,
         queries: (&Rows<Self>, &[usize]),
         keys_values: [&Rows<Self>; 2],
-        heads: Heads,
-        layout: &Layout,
+        heads: HeadShape,
+        layout: &RowLayout,
         past: &[Self::KeyValues],
     ) -> Rows<Self>;
 
     /// Appends a pass's keys and values to the `past`, for each kept span.
-    fn remember(
+    fn append_kv(
         &self,
         pool: &Self::Pool,
         keys_values: [&Rows<Self>; 2],
-        heads: Heads,
-        layout: &Layout,
+        heads: HeadShape,
+        layout: &RowLayout,
         past: Vec<Self::KeyValues>,
     ) -> Vec<Self::KeyValues>;
 
@@ -199,7 +192,7 @@ pub trait Kernels: Send + Sync + Sized + 'static {
         pool: &Self::Pool,
         x: &Rows<Self>,
         taps: &Rows<Self>,
-        layout: &Layout,
+        layout: &RowLayout,
         past: &[Vec<Self::Saved>],
     ) -> Rows<Self>;
 
@@ -209,7 +202,7 @@ pub trait Kernels: Send + Sync + Sized + 'static {
         pool: &Self::Pool,
         x: &Rows<Self>,
         count: usize,
-        layout: &Layout,
+        layout: &RowLayout,
         past: &[Vec<Self::Saved>],
     ) -> Vec<Vec<Self::Saved>> {
         let windows = || {
@@ -238,7 +231,7 @@ pub trait Kernels: Send + Sync + Sized + 'static {
         x: Rows<Self>,
         gates: [&Rows<Self>; 2],
         rule: &DeltaRule<Rows<Self>>,
-        layout: &Layout,
+        layout: &RowLayout,
         past: &[Self::Recurrent],
     ) -> (Rows<Self>, Vec<Self::Recurrent>);
 

@@ -33,10 +33,10 @@ pub enum Scales {
     F32(usize),
     /// Two f16 for eight blocks, then two bytes a block. Their products are the scale and the
     /// negated offset.
-    Nested,
+    Superblock,
     /// The same room, for 6 bits: the first f16 times a signed byte is the scale of half a block,
     /// and the middle code stands for zero.
-    NestedHalves,
+    SuperblockHalves,
 }
 
 /// Some bits of every code of a block.
@@ -77,7 +77,7 @@ impl Quantized {
             Scales::Centred => blocks.div_ceil(2),
             Scales::F16(run) | Scales::Bf16(run) => blocks / run,
             Scales::F32(run) => 2 * blocks / run,
-            Scales::Nested | Scales::NestedHalves => blocks / 8 * 5,
+            Scales::Superblock | Scales::SuperblockHalves => blocks / 8 * 5,
         }
     }
 
@@ -92,7 +92,7 @@ impl Quantized {
             Scales::Centred => [block / 2; 2],
             Scales::F16(run) | Scales::Bf16(run) => [block >> run.trailing_zeros(); 2],
             Scales::F32(run) => [0, 1].map(|word| 2 * (block >> run.trailing_zeros()) + word),
-            Scales::Nested | Scales::NestedHalves => {
+            Scales::Superblock | Scales::SuperblockHalves => {
                 [block / 8 * 5, block / 8 * 5 + 1 + block % 8 / 2]
             }
         }
@@ -166,11 +166,11 @@ impl Quantized {
                     [first, first >> 16].map(|bits| bf16::from_bits(bits as u16).to_f32()).into()
                 }
                 Scales::F32(_) => (f32::from_bits(first), f32::from_bits(second)),
-                Scales::Nested => (
+                Scales::Superblock => (
                     half(first) * f32::from(own as u8),
                     -half(first >> 16) * f32::from((own >> 8) as u8),
                 ),
-                Scales::NestedHalves => {
+                Scales::SuperblockHalves => {
                     centred(half(first) * f32::from((own >> (step / 4 * 8)) as i8))
                 }
             };

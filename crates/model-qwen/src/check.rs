@@ -1,8 +1,7 @@
 use furcate_core::Result;
 
-use crate::device::{Tuning, with_kernels};
-use crate::model::guarded;
-use crate::{Device, LoadOptions};
+use crate::device::{Device, Tuning, guarded, with_kernels};
+use crate::options::LoadOptions;
 
 /// How one operation or model fared on a device.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -1,17 +1,21 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use furcate_core::{ChatTemplate, Error, ErrorKind, ModelInfo, Result, Token, Tokenizer};
+use furcate_checkpoint::adapter::Adapter;
+use furcate_checkpoint::settings::unsupported;
+use furcate_checkpoint::{Located, Tensors, Text, files, locate};
+use furcate_core::{
+    ChatTemplate, Error, ErrorDetail, ErrorKind, ModelInfo, Result, Token, Tokenizer,
+};
 
-use crate::adapter::Adapter;
-use crate::config::{Config, unsupported};
-use crate::decoder::Sources;
-use crate::device::Tuning;
+use crate::config::Config;
+use crate::device::{Device, Tuning, guarded};
 use crate::head::HeadSource;
-use crate::model::guarded;
-use crate::tensors::Tensors;
-use crate::text::Text;
-use crate::{Device, KeyValueType, LoadOptions, Precision, Quantize, Qwen, files, gguf, shapes};
+use crate::model::Qwen;
+use crate::options::LoadOptions;
+use crate::precision::{KeyValueType, Precision, Quantize};
+use crate::sources::Sources;
+use crate::{decoder, gguf, shapes};
 
 /// What a forward pass needs beside the weights and the states.
 const WORKING_BYTES: usize = 200 << 20;
@@ -36,7 +40,8 @@ impl Checkpoint {
         // What can be refused at once is, before a long download.
         let device = options.device.find()?.device;
         if options.key_values == KeyValueType::F16 && device != Device::Cpu {
-            return Err(unsupported("--kv f16 on a GPU", "leave it out, or use the device cpu"));
+            let error = unsupported("an f16 KV cache on a GPU", "use f32, or the device cpu");
+            return Err(error.with_detail(ErrorDetail::Settings(&["key_values"])));
         }
         let precision = match options.precision {
             Precision::Auto => device.fastest_precision(),
@@ -53,7 +58,9 @@ impl Checkpoint {
                 (shapes::config(shape)?, Tensors::random(), Text::built_in()?, None, None)
             }
             None => {
-                let (path, revision) = locate(model, options)?;
+                let check_config = |folder: &Path| Config::read(folder).map(drop);
+                let progress = |file: &str, done, total| options.report(file, done, total);
+                let Located { path, revision } = locate(model, &check_config, &progress)?;
                 let (config, tensors, text) =
                     if path.is_dir() { open_folder(&path)? } else { gguf::open(&path)? };
                 (config, tensors, text, Some(path), revision)
@@ -62,8 +69,10 @@ impl Checkpoint {
         config.heads.half = options.key_values == KeyValueType::F16;
         let mut sources =
             Sources { config, tensors, adapter, head: None, quantize: options.quantize };
-        sources.head = HeadSource::choose(model, &sources, head_file, options)?;
-        let weight_bytes = sources.measure()?;
+        let (checkpoint, fingerprint) =
+            ((&sources.config, &sources.tensors), || sources.fingerprint(model));
+        sources.head = HeadSource::choose(model, checkpoint, fingerprint, head_file, options)?;
+        let weight_bytes = decoder::measure(&sources)?;
         let threads = options.thread_count();
         Ok(Self {
             name: model.to_owned(),
@@ -190,41 +199,13 @@ impl fmt::Debug for Checkpoint {
     }
 }
 
-/// The model's folder or file and, if it came from the hub, its commit.
-fn locate(model: &str, options: &LoadOptions) -> Result<(PathBuf, Option<String>)> {
-    let path = Path::new(model);
-    if path.is_dir() || (path.is_file() && gguf::is_gguf(model)) {
-        return Ok((path.to_owned(), None));
-    } else if path.is_file() {
-        return Err(files::damaged(
-            path,
-            "this is a file; name the folder that holds config.json, or a .gguf file",
-        ));
-    } else if gguf::is_gguf(model) && !model.contains(':') {
-        return Err(files::damaged(
-            path,
-            "there is no such file; for one on Hugging Face, write owner/name:file.gguf",
-        ));
-    }
-    #[cfg(feature = "hub")]
-    if let Some(repository) = crate::hub::Repository::parse(model) {
-        return repository.fetch(options).map(|(folder, commit)| (folder, Some(commit)));
-    }
-    let _ = options;
-    let hub =
-        if cfg!(feature = "hub") { "such as Qwen/Qwen3-0.6B" } else { "with the `hub` feature" };
-    let cause =
-        format!("there is no such folder; name a folder, random:SHAPE, or a Hugging Face id {hub}");
-    Err(files::damaged(path, cause))
-}
-
 fn open_folder(folder: &Path) -> Result<(Config, Tensors, Text)> {
     let config = Config::read(folder)?;
     let has = |file: &str| folder.join(file).exists();
     if !has(files::INDEX) && !has(files::WEIGHTS) && has("pytorch_model.bin") {
         return Err(unsupported("pytorch_model.bin", "save the model as safetensors"));
     }
-    let (tensors, text) =
-        (Tensors::open(folder, files::weight_files(folder)?)?, Text::read(folder, &config)?);
+    let tensors = Tensors::open(folder, files::weight_files(folder)?)?;
+    let text = Text::read(folder, config.vocab_size, &config.end_tokens)?;
     Ok((config, tensors, text))
 }

@@ -2,15 +2,19 @@
 
 use std::path::Path;
 
+use furcate_checkpoint::files;
+use furcate_checkpoint::settings::{
+    end_tokens, flag, is_set, positive, size, size_up_to, unsupported,
+};
 use furcate_core::json::Json;
-use furcate_core::{Error, ErrorKind, Result, Token};
-use furcate_kernels::Heads;
+use furcate_core::{Error, Result, Token};
+use furcate_kernels::HeadShape;
 
-use crate::files;
 use crate::rope::Rope;
 
+/// Only this file knows it. Everything else asks the [`Config`] what a layer does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Family {
+enum Family {
     Llama,
     Qwen2,
     Qwen3,
@@ -20,17 +24,26 @@ pub(crate) enum Family {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
-    pub family: Family,
     pub vocab_size: usize,
     pub context_length: usize,
     pub hidden: usize,
     pub epsilon: f32,
     pub tied_embeddings: bool,
-    pub heads: Heads,
+    pub heads: HeadShape,
     pub rope: Rope,
     pub query_key_value_bias: bool,
     pub attention_output_bias: bool,
     pub mlp_bias: bool,
+    /// Whether each head's query and key are normed.
+    pub query_key_norm: bool,
+    /// Whether a sigmoid gates each head's output.
+    pub gated_attention: bool,
+    /// Whether norms multiply by one plus their weight.
+    pub norms_add_one: bool,
+    /// Whether llama.cpp's converter interleaves the two halves of each head's query and key.
+    pub gguf_interleaves_rope: bool,
+    /// Whether checkpoints of this kind come with an MTP head.
+    pub published_with_mtp_head: bool,
     pub layers: Vec<(MixerConfig, MlpConfig)>,
     pub end_tokens: Vec<Token>,
 }
@@ -72,7 +85,13 @@ impl Config {
         Self::parse(&json).map_err(files::in_file(&path))
     }
 
-    pub fn parse(top: &Json) -> Result<Self> {
+    /// Reads settings that were put together in the form of `config.json`.
+    pub fn from_value(settings: serde_json::Value) -> Result<Self> {
+        let json = serde_json::from_value(settings);
+        Self::parse(&json.map_err(|error| Error::input(error.to_string()))?)
+    }
+
+    fn parse(top: &Json) -> Result<Self> {
         let (family, has_experts) = family(top.required("model_type", Json::as_str)?)?;
         let json = top.get("text_config").unwrap_or(top);
         refuse_unimplemented(top)?;
@@ -88,7 +107,8 @@ impl Config {
             _ => hidden / query,
         });
         let trained_length = json.required("max_position_embeddings", size)?;
-        let rope = Rope::parse(json, family, head_size, trained_length)?;
+        let partial_share = (family == Family::Hybrid).then_some(0.25);
+        let rope = Rope::parse(json, partial_share, head_size, trained_length)?;
 
         let count = json.required("num_hidden_layers", small_size)?;
         let mlps = (0..count).map(|layer| mlp(json, family, has_experts, layer));
@@ -96,13 +116,17 @@ impl Config {
         let attention_bias = family != Family::Qwen2 && is_set(json, "attention_bias")?;
         let tied = top.optional("tie_word_embeddings", flag)?;
         Ok(Self {
-            family,
+            query_key_norm: matches!(family, Family::Qwen3 | Family::Hybrid),
+            gated_attention: family == Family::Hybrid,
+            norms_add_one: family == Family::Hybrid,
+            gguf_interleaves_rope: family == Family::Llama,
+            published_with_mtp_head: family == Family::Hybrid,
             vocab_size: json.required("vocab_size", size)?,
             context_length: rope.context_length(trained_length),
             hidden,
             epsilon: json.optional("rms_norm_eps", positive)?.unwrap_or(1e-6) as f32,
             tied_embeddings: tied.unwrap_or(is_set(json, "tie_word_embeddings")?),
-            heads: Heads { query, key_value, size: head_size, half: false },
+            heads: HeadShape { query, key_value, size: head_size, half: false },
             rope,
             query_key_value_bias: attention_bias || family == Family::Qwen2,
             attention_output_bias: attention_bias,
@@ -207,13 +231,13 @@ fn mixers(json: &Json, family: Family, count: usize) -> Result<Vec<MixerConfig>>
             "layer_types has {} entries, but num_hidden_layers is {count}",
             listed.len()
         ))),
-        None => (1..=count)
-            .map(
-                |nth| {
-                    if nth % interval == 0 { Ok(MixerConfig::Attention) } else { delta_net(json) }
-                },
-            )
-            .collect(),
+        None => {
+            let mixer = |nth: usize| match nth % interval {
+                0 => Ok(MixerConfig::Attention),
+                _ => delta_net(json),
+            };
+            (1..=count).map(mixer).collect()
+        }
     }
 }
 
@@ -257,19 +281,6 @@ fn mlp(json: &Json, family: Family, has_experts: bool, layer: usize) -> Result<M
     }))
 }
 
-/// `eos_token_id`, which is one id or a list.
-pub(crate) fn end_tokens(json: &Json) -> Result<Vec<Token>> {
-    let ids = json.optional("eos_token_id", |ids| match ids {
-        Json::Array(_) => ids.to("token ids"),
-        _ => ids.to("a token id").map(|id| vec![id]),
-    });
-    Ok(ids?.unwrap_or_default())
-}
-
-pub(crate) fn unsupported(what: impl std::fmt::Display, remedy: &str) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("{what} is not supported; {remedy}"))
-}
-
 fn divides((part_name, part): (&str, usize), (whole_name, whole): (&str, usize)) -> Result<()> {
     match whole % part {
         0 => Ok(()),
@@ -279,29 +290,6 @@ fn divides((part_name, part): (&str, usize), (whole_name, whole): (&str, usize))
     }
 }
 
-pub(crate) fn size(json: &Json) -> Result<usize> {
-    size_up_to(json, 1 << 24)
-}
-
 fn small_size(json: &Json) -> Result<usize> {
     size_up_to(json, 4096)
-}
-
-fn size_up_to(json: &Json, most: usize) -> Result<usize> {
-    let expected = format!("a whole number from 1 to {most}");
-    let value = Some(json.to(&expected)?).filter(|value| (1..=most).contains(value));
-    value.ok_or_else(|| json.expected(&expected))
-}
-
-pub(crate) fn positive(json: &Json) -> Result<f64> {
-    let value = Some(json.to("a positive number")?).filter(|&value| value > 0.0);
-    value.ok_or_else(|| json.expected("a positive number"))
-}
-
-pub(crate) fn flag(json: &Json) -> Result<bool> {
-    json.to("true or false")
-}
-
-pub(crate) fn is_set(json: &Json, key: &str) -> Result<bool> {
-    Ok(json.optional(key, flag)?.unwrap_or(false))
 }

@@ -1,12 +1,13 @@
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::str::FromStr;
 
-use furcate_core::{Error, ErrorKind, Result};
+use furcate_core::{Error, ErrorDetail, ErrorKind, Result};
 use furcate_kernels::Cpu;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 use furcate_kernels::gpu;
 
-use crate::Precision;
+use crate::precision::Precision;
 
 /// Where a model runs. GPUs need the Cargo feature of their name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -113,7 +114,7 @@ impl Device {
             _ => {
                 let name = self.to_string();
                 let feature = name.split(':').next().unwrap_or_default();
-                Err(format!("this build lacks it; build with `--features {feature}`"))
+                Err(format!("this build lacks it; build with the Cargo feature {feature}"))
             }
         };
         found.map_err(|cause| self.unavailable(&cause))
@@ -134,12 +135,8 @@ impl Device {
             #[cfg(feature = "cuda")]
             Self::Cuda(index) => cuda(index).ok()?.free_memory(),
             // These share the main memory.
-            Self::Cpu | Self::Metal => crate::available_memory(),
-            _ => self
-                .find()
-                .ok()
-                .filter(|found| found.software)
-                .and_then(|_| crate::available_memory()),
+            Self::Cpu | Self::Metal => available_memory(),
+            _ => self.find().ok().filter(|found| found.software).and_then(|_| available_memory()),
         }
     }
 
@@ -166,11 +163,31 @@ impl Device {
     }
 
     fn unavailable(self, cause: &str) -> Error {
-        Error::new(
-            ErrorKind::Device,
-            format!("the device {self} is unavailable: {cause}, or use the device cpu"),
-        )
+        let message = format!("the device {self} is unavailable: {cause}, or use the device cpu");
+        let detail = ErrorDetail::Unavailable { reason: cause.to_owned() };
+        Error::new(ErrorKind::Device, message).with_detail(detail)
     }
+}
+
+/// Burn reports a device's failure, such as running out of memory, by panicking.
+pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let cause = panic.downcast_ref::<String>().map(String::as_str);
+        let cause = cause.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no cause was given");
+        let message = format!("the device failed ({cause}); try a smaller model or another device");
+        Err(Error::new(ErrorKind::Device, message))
+    })
+}
+
+/// The bytes of main memory that this process can still take, if the system says.
+pub fn available_memory() -> Option<usize> {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    // A container's own figure for free memory counts its file cache as used.
+    let allowed =
+        system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
+    let bytes = allowed.unwrap_or(u64::MAX).min(system.available_memory());
+    usize::try_from(bytes).ok().filter(|&bytes| bytes > 0)
 }
 
 fn open_cpu(threads: usize, precision: Precision) -> Result<Cpu> {

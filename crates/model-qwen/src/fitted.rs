@@ -3,12 +3,11 @@
 
 use std::path::Path;
 
+use furcate_checkpoint::files::damaged;
+use furcate_checkpoint::safetensors_metadata;
 use furcate_core::{Result, Token};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-use crate::files::damaged;
-use crate::tensors;
 
 pub(crate) const KEY: &str = "furcate-mtp";
 pub(crate) const VERSION: u64 = 1;
@@ -28,7 +27,7 @@ pub(crate) struct Description {
 impl Description {
     /// `None` for a head that furcate did not fit.
     pub fn read(path: &Path) -> Result<Option<Self>> {
-        let Some(json) = tensors::metadata(path, KEY)? else { return Ok(None) };
+        let Some(json) = safetensors_metadata(path, KEY)? else { return Ok(None) };
         let broken = |error| damaged(path, format!("the head is damaged ({error}); fit it again"));
         let json: Value = serde_json::from_str(&json).map_err(broken)?;
         if json["version"] != VERSION {
@@ -46,7 +45,7 @@ impl Description {
         if self.fingerprint != fingerprint {
             let cause = format!(
                 "the head was fitted on other weights, those of {}; \
-                 use that model and its adapter, or fit a head with `furcate fit mtp`",
+                 use that model and its adapter, or fit a head to this one",
                 self.model
             );
             return Err(damaged(path, cause));

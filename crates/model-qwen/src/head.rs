@@ -1,33 +1,16 @@
 //! Where the multi-token-prediction head comes from.
 
-use std::path::PathBuf;
-
+use furcate_checkpoint::{Dialect, Tensors, View};
 use furcate_core::{Error, ErrorKind, Result, Token};
 
-use crate::LoadOptions;
-use crate::config::{Config, Family, MlpConfig};
-use crate::decoder::Sources;
+use crate::config::{Config, MlpConfig};
 use crate::fitted::Description;
-use crate::tensors::{Dialect, Tensors, View};
+use crate::options::{DraftHead, LoadOptions};
 
 /// The start of the names of a head's tensors.
 pub(crate) const PREFIX: &str = "mtp.";
-
-/// Which MTP head is loaded, for drafting.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum DraftHead {
-    /// The checkpoint's own, if it has one.
-    #[default]
-    Auto,
-    /// The checkpoint's own, which must be there.
-    Own,
-    /// The one in a safetensors file: a fitted one, or a published one, whose names may lack the
-    /// `mtp.` prefix.
-    File(PathBuf),
-    /// None. That saves a few percent of a prompt's time where nothing is generated.
-    Off,
-}
+/// For a tensor of a head that is missing or misshapen.
+pub(crate) const REMEDY: &str = "the MTP head must be made for this model";
 
 pub(crate) struct HeadSource {
     /// `None` if the head is among the checkpoint's tensors.
@@ -53,14 +36,14 @@ impl HeadSource {
 
     pub fn choose(
         model: &str,
-        sources: &Sources,
+        (config, tensors): (&Config, &Tensors),
+        fingerprint: impl FnOnce() -> Result<String>,
         file: Option<Tensors>,
         options: &LoadOptions,
     ) -> Result<Option<Self>> {
-        let Sources { config, tensors, .. } = sources;
         // The config is no guide: it keeps `mtp_num_hidden_layers` when the head is stripped.
         let has_own = match tensors.is_random() {
-            true => config.family == Family::Hybrid,
+            true => config.published_with_mtp_head,
             false => tensors.names().any(|name| name.starts_with(PREFIX)),
         };
         match (&options.draft_head, has_own) {
@@ -72,7 +55,7 @@ impl HeadSource {
         if let DraftHead::File(path) = &options.draft_head
             && let Some(fitted) = Description::read(path)?
         {
-            fitted.check(path, &sources.fingerprint(model)?, config.vocab_size)?;
+            fitted.check(path, &fingerprint()?, config.vocab_size)?;
             let mut tokens = Vec::from_iter(fitted.vocabulary.into_iter().take(most));
             tokens.sort_unstable();
             let mlp = MlpConfig::Dense { width: fitted.mlp_width };

@@ -1,32 +1,30 @@
 #![doc = include_str!("../README.md")]
 
-mod adapter;
 mod check;
 mod checkpoint;
 mod config;
 mod decoder;
 mod device;
-mod files;
 mod fitted;
 mod gguf;
 mod head;
-#[cfg(feature = "hub")]
-mod hub;
 mod model;
 mod options;
+mod precision;
 mod rope;
 mod shapes;
-mod tensors;
-mod text;
+mod sources;
 #[cfg(feature = "unstable-training")]
 #[doc(hidden)]
 pub mod training;
 
 pub use check::Verdict;
 pub use checkpoint::Checkpoint;
-pub use device::{Device, FoundDevice};
+pub use device::{Device, FoundDevice, available_memory};
 pub use furcate_core;
-pub use head::DraftHead;
-pub use model::{Qwen, QwenDraft, QwenState};
-pub use options::{Download, KeyValueType, LoadOptions, Precision, Quantize, available_memory};
+/// The state of a [`Qwen`]. It can be cut back unless the model has recurrent layers or an MTP head.
+pub use furcate_core::AnyState as QwenState;
+pub use model::{Qwen, QwenDraft};
+pub use options::{Download, DraftHead, LoadOptions};
+pub use precision::{KeyValueType, Precision, Quantize};
 pub use shapes::random_shapes;

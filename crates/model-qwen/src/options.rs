@@ -2,46 +2,25 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::{Device, DraftHead};
+use crate::device::Device;
+use crate::precision::{KeyValueType, Precision, Quantize};
 
 type Observer = Arc<dyn Fn(&Download) + Send + Sync>;
 
-furcate_core::named_enum! {
-    /// What 16-bit weights are rounded to while they load.
-    pub enum Quantize {
-        /// 8 bits, with a scale for each 32.
-        #[default]
-        Q8 = "q8",
-        /// 4 bits, with a scale for each 32. The embedding and the output get 8.
-        Q4 = "q4",
-    }
-}
-
-furcate_core::named_enum! {
-    /// How keys and values are held.
-    pub enum KeyValueType {
-        /// As they were computed.
-        #[default]
-        F32 = "f32",
-        /// In half the memory, on the CPU. Results differ from f32's, and are exact among themselves.
-        F16 = "f16",
-    }
-}
-
-furcate_core::named_enum! {
-    /// What matrix products round activations to: with 16-bit weights, and with quantized ones.
-    /// Each is exact in itself, and their results differ from each other.
-    pub enum Precision {
-        /// The fastest on the device.
-        #[default]
-        Auto = "auto",
-        /// Nothing is rounded.
-        F32 = "f32",
-        /// Only products with quantized weights are in integers. For the CPU.
-        F32Int8 = "f32+int8",
-        /// Those with 16-bit weights are too. For the CPU.
-        Int16Int8 = "int16+int8",
-    }
+/// Which MTP head is loaded, for drafting.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DraftHead {
+    /// The checkpoint's own, if it has one.
+    #[default]
+    Auto,
+    /// The checkpoint's own, which must be there.
+    Own,
+    /// The one in a safetensors file: a fitted one, or a published one, whose names may lack the
+    /// `mtp.` prefix.
+    File(PathBuf),
+    /// None. That saves a few percent of a prompt's time where nothing is generated.
+    Off,
 }
 
 /// How to fetch and load a model.
@@ -88,9 +67,10 @@ impl LoadOptions {
         self.observer = Some(Arc::new(observer));
     }
 
-    #[cfg(feature = "hub")]
-    pub(crate) fn report(&self, download: &Download) {
-        self.observer.iter().for_each(|observer| observer(download));
+    pub(crate) fn report(&self, file: &str, done: u64, total: u64) {
+        if let Some(observer) = &self.observer {
+            observer(&Download { file: file.to_owned(), done, total });
+        }
     }
 
     pub(crate) fn thread_count(&self) -> usize {
@@ -109,15 +89,4 @@ impl fmt::Debug for LoadOptions {
         fields.field("adapter", &self.adapter).field("draft_head", &self.draft_head);
         fields.field("draft_vocabulary", &self.draft_vocabulary).finish_non_exhaustive()
     }
-}
-
-/// The bytes of main memory that this process can still take, if the system says.
-pub fn available_memory() -> Option<usize> {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    // A container's own figure for free memory counts its file cache as used.
-    let allowed =
-        system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
-    let bytes = allowed.unwrap_or(u64::MAX).min(system.available_memory());
-    usize::try_from(bytes).ok().filter(|&bytes| bytes > 0)
 }

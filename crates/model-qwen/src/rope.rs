@@ -2,10 +2,9 @@
 
 use std::f64::consts::TAU;
 
+use furcate_checkpoint::settings::{flag, positive, size, unsupported};
 use furcate_core::json::Json;
 use furcate_core::{Error, Result};
-
-use crate::config::{Family, flag, positive, size, unsupported};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Rope {
@@ -17,9 +16,10 @@ pub(crate) struct Rope {
 }
 
 impl Rope {
+    /// `partial_share` is the usual share of a head that turns, where that may be less than all.
     pub fn parse(
         config: &Json,
-        family: Family,
+        partial_share: Option<f64>,
         head_size: usize,
         trained_length: usize,
     ) -> Result<Self> {
@@ -30,9 +30,9 @@ impl Rope {
         let number = |key: &str| place(key).optional(key, positive);
 
         let base = number("rope_theta")?.unwrap_or(10_000.0);
-        let usual_share = if family == Family::Hybrid { 0.25 } else { 1.0 };
+        let usual_share = partial_share.unwrap_or(1.0);
         let share = number("partial_rotary_factor")?.unwrap_or(usual_share);
-        if family != Family::Hybrid && share != 1.0 {
+        if partial_share.is_none() && share != 1.0 {
             return Err(unsupported("partial_rotary_factor in this architecture", "remove it"));
         }
         let turned = (head_size as f64 * share) as usize;

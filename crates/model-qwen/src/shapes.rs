@@ -1,6 +1,5 @@
 //! The published shapes that `random:SHAPE` fills with seeded weights.
 
-use furcate_core::json::Json;
 use furcate_core::{Error, Result};
 use serde_json::json;
 
@@ -93,5 +92,5 @@ pub(crate) fn config(name: &str) -> Result<Config> {
         (config["num_experts_per_tok"], config["linear_num_key_heads"]) = (2.into(), 1.into());
         config["full_attention_interval"] = if shape.delta_value_heads > 0 { 2 } else { 1 }.into();
     }
-    Config::parse(&Json::parse(&config.to_string())?)
+    Config::from_value(config)
 }

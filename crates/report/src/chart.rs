@@ -2,8 +2,8 @@
 
 use plotters::prelude::*;
 
-use crate::content::grouped;
-use crate::html::escaped;
+use crate::escape::escaped;
+use crate::statistics::grouped;
 
 /// Okabe and Ito's colours, which colour-blind readers can tell apart, and a grey.
 const COLOURS: [RGBColor; 8] = [

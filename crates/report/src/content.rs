@@ -1,7 +1,7 @@
 use serde_json::Value;
 
 use crate::chart::Chart;
-use crate::table::markdown_text;
+use crate::escape::markdown_text;
 use crate::{Run, Table, printable};
 
 /// What each kind of report supplies. Other crates cannot name it, so it can grow.
@@ -83,20 +83,6 @@ impl<T: Content> Report for T {}
 
 pub(crate) fn value_of(report: &impl serde::Serialize) -> Value {
     serde_json::to_value(report).expect("a report is plain data")
-}
-
-/// The values of each key, with the keys in the order of their first appearance.
-pub(crate) fn grouped<K: PartialEq, V>(
-    pairs: impl IntoIterator<Item = (K, V)>,
-) -> Vec<(K, Vec<V>)> {
-    let mut groups: Vec<(K, Vec<V>)> = Vec::new();
-    for (key, value) in pairs {
-        match groups.iter_mut().find(|(own, _)| *own == key) {
-            Some((_, values)) => values.push(value),
-            None => groups.push((key, vec![value])),
-        }
-    }
-    groups
 }
 
 /// Every sample or, where a report has only that, their median.

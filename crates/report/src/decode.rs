@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::chart::Chart;
-use crate::content::{Content, Metric, grouped, value_of};
-use crate::statistics::middle;
+use crate::content::{Content, Metric, value_of};
+use crate::statistics::{grouped, middle};
 use crate::table::optional;
 use crate::{Run, Table};
 

@@ -122,7 +122,7 @@ fn typed<T: DeserializeOwned>(json: &Value) -> Result<T, ReadError> {
 }
 
 fn distinct<'a>(names: impl Iterator<Item = &'a String>) -> String {
-    let groups = crate::content::grouped(names.map(|name| (name.as_str(), ())));
+    let groups = crate::statistics::grouped(names.map(|name| (name.as_str(), ())));
     groups.into_iter().map(|(name, _)| name).collect::<Vec<_>>().join("; ")
 }
 

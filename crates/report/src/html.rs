@@ -1,4 +1,5 @@
 use crate::chart::Chart;
+use crate::escape::escaped;
 use crate::{Report, Table};
 
 /// One page with the charts and tables of named reports. It has no scripts, and loads nothing.
@@ -26,12 +27,4 @@ pub fn to_html(reports: &[(&str, &dyn Report)]) -> String {
         include_str!("page.css"),
         sections.collect::<String>()
     )
-}
-
-pub(crate) fn escaped(text: &str) -> String {
-    crate::printable(text)
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
 }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::chart::Chart;
-use crate::content::{Content, Metric, grouped, samples_or, value_of};
+use crate::content::{Content, Metric, samples_or, value_of};
+use crate::statistics::grouped;
 use crate::table::{optional, yes_or_no};
 use crate::{Run, Table, median};
 

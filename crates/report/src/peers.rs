@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::chart::Chart;
-use crate::content::{Content, Metric, grouped, value_of};
+use crate::content::{Content, Metric, value_of};
+use crate::statistics::grouped;
 use crate::table::optional;
 use crate::{Run, Table, median};
 

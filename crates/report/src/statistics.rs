@@ -19,6 +19,20 @@ pub fn standard_error(hits: usize, count: usize) -> Option<f64> {
     (count > 1).then(|| (share * (1.0 - share) / (count - 1) as f64).sqrt())
 }
 
+/// The values of each key, with the keys in the order of their first appearance.
+pub(crate) fn grouped<K: PartialEq, V>(
+    pairs: impl IntoIterator<Item = (K, V)>,
+) -> Vec<(K, Vec<V>)> {
+    let mut groups: Vec<(K, Vec<V>)> = Vec::new();
+    for (key, value) in pairs {
+        match groups.iter_mut().find(|(own, _)| *own == key) {
+            Some((_, values)) => values.push(value),
+            None => groups.push((key, vec![value])),
+        }
+    }
+    groups
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

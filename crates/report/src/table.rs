@@ -2,7 +2,7 @@ use std::fmt;
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::html::escaped;
+use crate::escape::{escaped, markdown_text, printable};
 
 /// Columns for a terminal. Those that hold only numbers are aligned to the right.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,28 +72,8 @@ impl Table {
     }
 }
 
-/// `text` on one line, with nothing that Markdown would act on.
-pub(crate) fn markdown_text(text: &str) -> String {
-    let spelled = printable(text).replace('\n', " ");
-    spelled
-        .chars()
-        .flat_map(|c| r"\`*_[]<>|&~#$".contains(c).then_some('\\').into_iter().chain([c]))
-        .collect()
-}
-
 pub(crate) fn yes_or_no(value: Option<bool>) -> String {
     value.map_or("-", |value| if value { "yes" } else { "NO" }).to_owned()
-}
-
-/// `text` with its control characters spelled out, so that it cannot drive a terminal. Line feeds
-/// and tabs stay.
-pub fn printable(text: &str) -> String {
-    let spelled = text.chars().map(|character| match character {
-        '\n' | '\t' => character.to_string(),
-        control if control.is_control() => control.escape_default().to_string(),
-        other => other.to_string(),
-    });
-    spelled.collect()
 }
 
 impl fmt::Display for Table {

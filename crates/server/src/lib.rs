@@ -5,13 +5,15 @@ mod metrics;
 mod openai;
 mod options;
 mod refusal;
+mod replies;
 mod routes;
 mod server;
 mod service;
 mod system_one;
 mod tokenizer;
-mod worker;
 
+pub use axum;
 pub use furcate_engine;
 pub use options::{ServeOptions, Served};
+pub use routes::router;
 pub use server::Server;

@@ -22,7 +22,7 @@ pub struct ServeOptions {
     pub grace: Duration,
     /// The prompts of `/v1/systemone`.
     pub decide: DecideOptions,
-    /// Scheduling and speculation.
+    /// Scheduling and speculation, for [`Server::start`](crate::Server::start).
     pub generate: GenerateOptions,
     pub(crate) observer: Option<Observer>,
 }

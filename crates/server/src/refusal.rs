@@ -3,7 +3,7 @@
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use furcate_core::{Error, ErrorKind};
+use furcate_core::{Error, ErrorDetail, ErrorKind};
 use serde_json::{Value, json};
 
 #[derive(Clone, Debug)]
@@ -66,14 +66,13 @@ impl Refusal {
 
     pub fn openai(&self) -> Value {
         let field = Some(self.error.field().join(".")).filter(|field| !field.is_empty());
-        let code = match self.error.kind() {
-            ErrorKind::Unsupported => Some("unsupported_parameter"),
-            ErrorKind::Limit if self.error.message().contains("context length") => {
-                Some("context_length_exceeded")
-            }
+        let code = match (self.error.kind(), self.error.detail()) {
+            (ErrorKind::Unsupported, _) => Some("unsupported_parameter"),
+            (_, Some(ErrorDetail::ContextLength { .. })) => Some("context_length_exceeded"),
             _ => (self.status == StatusCode::UNAUTHORIZED).then_some("invalid_api_key"),
         };
-        json!({"message": self.error.to_string(), "type": self.error_type(), "param": field, "code": code})
+        let message = self.error.to_string();
+        json!({"message": message, "type": self.error_type(), "param": field, "code": code})
     }
 
     pub fn reply(&self, route: &str) -> Response {

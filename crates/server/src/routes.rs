@@ -10,20 +10,25 @@ use axum::http::{HeaderValue, Method, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use furcate_core::{Error, Model, Result};
+use furcate_core::{Error, Result};
+use furcate_engine::Handle;
 use serde_json::json;
 use subtle::ConstantTimeEq;
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use crate::refusal::{Refusal, json_reply};
-use crate::service::Service;
-use crate::{Served, body, metrics, openai, system_one, tokenizer};
+use crate::service::{Service, Shared};
+use crate::{ServeOptions, Served, body, metrics, openai, system_one, tokenizer};
 
-pub(crate) type Shared = State<Arc<Service>>;
-
-pub(crate) fn router(service: Arc<Service>) -> Result<Router> {
+/// The server's routes, to [`nest`](Router::nest) in an application of your own. The options'
+/// `generate` and `grace` play no part.
+pub fn router(handle: &Handle, options: &ServeOptions) -> Result<Router> {
+    let service = Arc::new(Service::new(handle, options)?);
     let refuse = |status, message| async move || Refusal::new(status, message);
-    let router = Router::new()
+    let no_route =
+        "there is no such route; try /v1/systemone, /v1/completions or /v1/chat/completions";
+    let wrong_method = "this route takes another method";
+    let mut router = Router::new()
         .route("/v1/systemone", post(system_one::answer))
         .route("/v1/completions", post(openai::complete))
         .route("/v1/chat/completions", post(openai::chat))
@@ -33,19 +38,13 @@ pub(crate) fn router(service: Arc<Service>) -> Result<Router> {
         .route("/detokenize", post(tokenizer::detokenize))
         .route("/health", get(async || json_reply(json!({"status": "ok"}))))
         .route("/metrics", get(metrics::page))
-        .fallback(refuse(
-            StatusCode::NOT_FOUND,
-            "there is no such route; try /v1/systemone, /v1/completions or /v1/chat/completions",
-        ))
-        .method_not_allowed_fallback(refuse(
-            StatusCode::METHOD_NOT_ALLOWED,
-            "this route takes another method",
-        ))
+        .fallback(refuse(StatusCode::NOT_FOUND, no_route))
+        .method_not_allowed_fallback(refuse(StatusCode::METHOD_NOT_ALLOWED, wrong_method))
         .layer(from_fn_with_state(service.clone(), guard));
-    Ok(cors(&service.options.cors_origins)?
-        .into_iter()
-        .fold(router, Router::layer)
-        .with_state(service))
+    if let Some(cors) = cors(&options.cors_origins)? {
+        router = router.layer(cors);
+    }
+    Ok(router.with_state(service))
 }
 
 fn cors(origins: &[String]) -> Result<Option<CorsLayer>> {
@@ -72,8 +71,10 @@ fn cors(origins: &[String]) -> Result<Option<CorsLayer>> {
 
 /// Checks the key, words any refusal for its route, and counts the reply.
 async fn guard(State(service): Shared, request: Request, next: Next) -> Response {
-    let (start, matched) = (Instant::now(), request.extensions().get::<MatchedPath>().cloned());
-    let route = matched.as_ref().map_or("other", MatchedPath::as_str);
+    // Where the router is nested, the matched path has a prefix, and the request's own has none.
+    let (start, uri) = (Instant::now(), request.uri().clone());
+    let is_known = request.extensions().get::<MatchedPath>().is_some();
+    let route = if is_known { uri.path() } else { "other" };
     let mut response = match service.options.api_key.as_ref().filter(|_| route != "/health") {
         Some(key) if !holds_key(&request, key) => {
             let message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`";
@@ -85,7 +86,7 @@ async fn guard(State(service): Shared, request: Request, next: Next) -> Response
         response = refusal.reply(route);
     }
     let served = Served { route, status: response.status().as_u16(), elapsed: start.elapsed() };
-    service.metrics.count(&served);
+    service.replies.count(&served);
     service.options.observer.iter().for_each(|observer| observer(&served));
     response
 }
@@ -100,13 +101,16 @@ fn holds_key(request: &Request, key: &str) -> bool {
 }
 
 async fn models(State(service): Shared) -> Response {
-    let name = &service.engine.model().info().name;
+    let name = &service.context().model().info().name;
     // A checkpoint does not say when it came out, so this is the day that it was loaded.
     let loaded = time::UtcDateTime::from_unix_timestamp(service.started as i64)
         .map(|time| time.date().to_string());
-    json_reply(json!({
-        "object": "list",
-        "data": [{"id": name, "object": "model", "created": service.started, "owned_by": "furcate"}],
-        "models": [{"name": name, "description": "Served by furcate, under any model name.", "release_date": loaded.ok()}],
-    }))
+    let for_openai =
+        json!({"id": name, "object": "model", "created": service.started, "owned_by": "furcate"});
+    let for_system_one = json!({
+        "name": name,
+        "description": "Served by furcate, under any model name.",
+        "release_date": loaded.ok(),
+    });
+    json_reply(json!({"object": "list", "data": [for_openai], "models": [for_system_one]}))
 }

@@ -1,14 +1,12 @@
 use std::net::{SocketAddr, TcpListener};
-use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use axum::serve::ListenerExt;
 use furcate_core::{Error, ErrorKind, Result};
-use furcate_engine::Engine;
+use furcate_engine::{Engine, Handle};
 use tokio::sync::watch;
 
-use crate::service::Service;
-use crate::{ServeOptions, routes, worker};
+use crate::{ServeOptions, router};
 
 /// The threads that parse and tokenize. More would only take cores from the model.
 const PREPARING_THREADS: usize = 4;
@@ -18,16 +16,26 @@ const PREPARING_THREADS: usize = 4;
 pub struct Server {
     address: SocketAddr,
     stopping: watch::Sender<bool>,
-    threads: Vec<JoinHandle<()>>,
+    thread: Option<JoinHandle<()>>,
 }
 
 impl Server {
     /// Starts serving `engine` on `listener`, and returns at once.
     pub fn start(engine: &Engine, listener: TcpListener, options: &ServeOptions) -> Result<Self> {
-        let failed = |error| Error::new(ErrorKind::Io, format!("cannot start the server: {error}"));
-        let (orders, inbox) = std::sync::mpsc::channel();
-        let service = Arc::new(Service::new(engine, options, orders)?);
-        let (metrics, router) = (service.metrics.clone(), routes::router(service)?);
+        Self::start_with(&engine.spawn(&options.generate), listener, options)
+    }
+
+    /// The same for a handle, of any model. The options' `generate` plays no part.
+    pub fn start_with(
+        handle: &Handle,
+        listener: TcpListener,
+        options: &ServeOptions,
+    ) -> Result<Self> {
+        let failed = |error: std::io::Error| {
+            let message = format!("cannot start the server: {error}");
+            Error::new(ErrorKind::Io, message).with_source(error)
+        };
+        let router = router(handle, options)?;
         let address = listener.local_addr().map_err(failed)?;
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         let runtime =
@@ -45,21 +53,18 @@ impl Server {
             let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
             let closed = async move { drop(closing.changed().await) };
             runtime.block_on(async {
+                let out_of_grace = async {
+                    ending.changed().await.ok();
+                    tokio::time::sleep(grace).await;
+                };
                 tokio::select! {
                     _ = axum::serve(listener, router).with_graceful_shutdown(closed) => {}
-                    () = async { drop(ending.changed().await); tokio::time::sleep(grace).await } => {}
+                    () = out_of_grace => {}
                 }
             });
         };
-        let (engine, generate) = (engine.clone(), options.generate.clone());
-        let model = move || worker::run(&engine, &generate, &inbox, &metrics);
-        let named = |name: &str| thread::Builder::new().name(name.to_owned());
-        let threads = [named("furcate-model").spawn(model), named("furcate-http").spawn(http)];
-        Ok(Self {
-            address,
-            stopping,
-            threads: threads.into_iter().collect::<Result<_, _>>().map_err(failed)?,
-        })
+        let thread = thread::Builder::new().name("furcate-http".to_owned()).spawn(http);
+        Ok(Self { address, stopping, thread: Some(thread.map_err(failed)?) })
     }
 
     /// Where it listens.
@@ -74,6 +79,6 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         self.stopping.send_replace(true);
-        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        self.thread.take().map(JoinHandle::join);
     }
 }

@@ -1,108 +1,93 @@
-//! What the routes share, and the way from a request's body to its events.
+//! What the routes share, and the way from a request's body to its tasks.
 
 use std::sync::Arc;
-use std::sync::mpsc::Sender;
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
-use axum::extract::Request;
+use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use furcate_core::json::Json;
 use furcate_core::{Error, Result};
-use furcate_engine::{Decider, Engine, Event, Work};
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use furcate_engine::{Decider, Handle, Task, TaskContext, Ticket};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::metrics::Metrics;
 use crate::refusal::Refusal;
-use crate::worker::{Order, Recipe};
+use crate::replies::Replies;
 use crate::{ServeOptions, body};
 
+pub(crate) type Shared = State<Arc<Service>>;
+
 pub(crate) struct Service {
-    pub engine: Engine,
+    pub handle: Handle,
     pub decider: Arc<Decider>,
     pub options: ServeOptions,
-    pub metrics: Arc<Metrics>,
+    pub replies: Replies,
     pub places: Arc<Semaphore>,
     /// In seconds since 1970.
     pub started: u64,
-    orders: Sender<Order>,
 }
 
-/// A request's place in the queue. Its work holds it, so a client that reads slowly holds none.
-pub(crate) struct Ticket {
+/// A request's place in the queue. Its tasks hold it, so a client that reads slowly holds none.
+pub(crate) struct Admission {
     place: Arc<OwnedSemaphorePermit>,
     /// When the body had arrived.
     pub received: Instant,
 }
-
-/// The events of a request's jobs, each with the job's index. Dropping it cancels them.
-pub(crate) struct Events(UnboundedReceiver<(usize, Result<Event>)>);
 
 pub(crate) fn now() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs())
 }
 
 impl Service {
-    pub fn new(engine: &Engine, options: &ServeOptions, orders: Sender<Order>) -> Result<Self> {
-        if options
-            .api_key
-            .as_ref()
-            .is_some_and(|key| key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic()))
+    pub fn new(handle: &Handle, options: &ServeOptions) -> Result<Self> {
+        if let Some(key) = &options.api_key
+            && (key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic()))
         {
-            return Err(Error::input("must be ASCII letters, digits or signs, without spaces")
-                .within("api_key"));
+            let message = "must be ASCII letters, digits or signs, without spaces";
+            return Err(Error::input(message).within("api_key"));
         }
         Ok(Self {
-            engine: engine.clone(),
-            decider: engine.decider(&options.decide)?.into(),
+            handle: handle.clone(),
+            decider: handle.context().decider(&options.decide)?.into(),
             options: options.clone(),
-            metrics: Arc::default(),
+            replies: Replies::default(),
             places: Semaphore::new(options.queue.min(Semaphore::MAX_PERMITS)).into(),
             started: now(),
-            orders,
         })
+    }
+
+    pub fn context(&self) -> &TaskContext {
+        self.handle.context()
     }
 
     /// Queues a request, reads its body, and runs `handle` on it where blocking does no harm.
     pub async fn accept<T: Send + 'static>(
         self: &Arc<Self>,
         request: Request,
-        handle: impl FnOnce(&Self, &Json, Ticket) -> Result<T> + Send + 'static,
+        handle: impl FnOnce(&Self, &Json, Admission) -> Result<T> + Send + 'static,
     ) -> Result<T, Refusal> {
         let Ok(place) = self.places.clone().try_acquire_owned().map(Arc::new) else {
-            return Err(body::refuse(
-                request,
-                StatusCode::TOO_MANY_REQUESTS,
-                "the queue is full; try again shortly",
-            )
-            .await);
+            let message = "the queue is full; try again shortly";
+            return Err(body::refuse(request, StatusCode::TOO_MANY_REQUESTS, message).await);
         };
         let (received, service) = (body::receive(request).await?, self.clone());
-        let ticket = Ticket { place, received: Instant::now() };
-        let handled =
-            tokio::task::spawn_blocking(move || Ok(handle(&service, &received.parse()?, ticket)?));
+        let admission = Admission { place, received: Instant::now() };
+        let handled = tokio::task::spawn_blocking(move || {
+            Ok(handle(&service, &received.parse()?, admission)?)
+        });
         handled.await.unwrap_or_else(|_| Err(Refusal::internal()))
     }
 
-    /// Checks all of a request's jobs, and only then starts them.
-    pub fn start(&self, ticket: &Ticket, recipes: Vec<Recipe>) -> Result<Events> {
-        let works =
-            recipes.iter().map(|recipe| recipe(&self.engine)).collect::<Result<Vec<Work>>>()?;
-        let (events, receiver) = unbounded_channel();
-        for (index, (work, recipe)) in works.into_iter().zip(recipes).enumerate() {
-            // If the worker is gone, the events end early, and that is reported.
-            self.orders
-                .send(Order::new(work, recipe, index, events.clone(), ticket.place.clone()))
-                .ok();
+    /// Checks all of a request's tasks, and only then starts them.
+    pub fn start<T: Task>(
+        &self,
+        admission: Admission,
+        tasks: impl IntoIterator<Item = T>,
+    ) -> Result<Vec<Ticket<T::Output>>> {
+        let mut prepared = Vec::new();
+        for task in tasks {
+            prepared.push(self.handle.prepare(task)?.holding(admission.place.clone()));
         }
-        Ok(Events(receiver))
-    }
-}
-
-impl Events {
-    /// Call it only while a job has not ended.
-    pub async fn next(&mut self) -> Result<(usize, Event), Refusal> {
-        let (index, event) = self.0.recv().await.ok_or_else(Refusal::internal)?;
-        Ok((index, event?))
+        drop(admission);
+        Ok(self.handle.start(prepared))
     }
 }

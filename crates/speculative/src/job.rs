@@ -14,7 +14,7 @@ use crate::{Guess, Speculate, Speculator};
 /// job goes on from the last state that was right, and the others are dropped.
 pub struct Speculating<S: State> {
     pub(crate) decoding: Decoding<S>,
-    speculator: Speculator<S>,
+    pub(crate) speculator: Speculator<S>,
     pub(crate) acceptance: Option<Acceptance>,
     counters: Speculation,
     pub(crate) round: Option<Round>,
@@ -45,6 +45,11 @@ impl<S: State> Speculating<S> {
             chain: Vec::new(),
             planned_at: Instant::now(),
         }
+    }
+
+    /// The job that it speeds up.
+    pub fn decoding(&self) -> &Decoding<S> {
+        &self.decoding
     }
 
     /// What was generated since the last call.
@@ -136,6 +141,15 @@ impl<S: State> Job<S> for Speculating<S> {
 
     fn peak_bytes(&self) -> usize {
         self.decoding.peak_bytes()
+    }
+
+    fn needed_bytes(&self) -> usize {
+        self.decoding.needed_bytes()
+    }
+
+    fn preempt(&mut self) -> bool {
+        self.round = None;
+        self.decoding.preempt()
     }
 
     fn cancel(&mut self) {

@@ -76,6 +76,11 @@ impl<S: State> Speculator<S> {
         Speculating::new(decoding, self.clone())
     }
 
+    /// Takes over a job of the same model that another speculator made, between two passes.
+    pub fn adopt(&self, job: &mut Speculating<S>) {
+        job.speculator = self.clone();
+    }
+
     /// The drafter's name.
     pub fn drafter(&self) -> &str {
         self.drafter.name()

@@ -37,7 +37,10 @@ pub fn decode_remote(
             let list = client.json(MODELS, &mut client.call(MODELS, None)?)?;
             list["data"][0]["id"]
                 .as_str()
-                .ok_or_else(|| client.failed(MODELS, "it lists no model; name one with --model"))?
+                .ok_or_else(|| {
+                    let error = client.failed(MODELS, "it lists no model; name one");
+                    error.with_detail(furcate_core::ErrorDetail::Settings(&["model"]))
+                })?
                 .to_owned()
         }
     };

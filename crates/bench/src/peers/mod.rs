@@ -1,11 +1,12 @@
 //! furcate, llama.cpp and transformers in turn.
 
+mod callers;
 mod others;
 
 use std::path::PathBuf;
 
 use furcate_core::random::Stream;
-use furcate_core::{Cursor, Error, Forest, Model, Read, Result, Sampling, Trie};
+use furcate_core::{Cursor, Error, ErrorDetail, Forest, Model, Read, Result, Sampling, Trie};
 use furcate_engine::{Device, Engine, QwenState, Strategy};
 use furcate_kernels::probe;
 use furcate_report::peers::PeersReport;
@@ -62,16 +63,14 @@ pub fn peers(engine: &Engine, options: &PeersOptions, observer: Observer) -> Res
     let python = options.python.as_ref().map(|python| {
         let folder = checkpoint.path().filter(|path| path.is_dir());
         folder.map(|folder| (python, folder)).ok_or_else(|| {
-            Error::input(
-                "transformers needs a safetensors checkpoint; name one, or leave --python out",
-            )
+            Error::input("transformers needs a safetensors checkpoint; name one, or no Python")
+                .with_detail(ErrorDetail::Settings(&["python"]))
         })
     });
     let python = python.transpose()?;
     if options.llama.is_some() && files.is_empty() {
-        return Err(Error::input(
-            "llama.cpp needs the same weights as a GGUF file; name one with --gguf",
-        ));
+        let error = Error::input("llama.cpp needs the same weights as a GGUF file; name one");
+        return Err(error.with_detail(ErrorDetail::Settings(&["gguf"])));
     }
     engine
         .model()
@@ -81,7 +80,7 @@ pub fn peers(engine: &Engine, options: &PeersOptions, observer: Observer) -> Res
     let mut report = PeersReport::default();
     report.run = machine::describe(engine, "peers");
     if options.llama.is_none() && python.is_none() {
-        report.warnings.push("No peer ran; name them with --llama and --python.".to_owned());
+        report.warnings.push("No peer ran; name llama.cpp's folder, or a Python.".to_owned());
     }
     let runs = options.samples
         * (1 + 3 * options.llama.iter().count() * files.len() + 4 * python.iter().count());
@@ -102,16 +101,10 @@ pub fn peers(engine: &Engine, options: &PeersOptions, observer: Observer) -> Res
         let shared =
             (probe::shared_time() - shared_before).as_secs_f64() * one_stream / STEPS as f64;
         record("one stream", one_stream);
-        record(
-            "eight streams",
-            steps(
-                engine,
-                (0..STREAMS)
-                    .map(|seed| state(engine, seed, STREAM_PROMPT))
-                    .collect::<Result<_>>()?,
-                1,
-            )?,
-        );
+        let states = (0..STREAMS).map(|seed| state(engine, seed, STREAM_PROMPT));
+        record("eight streams", steps(engine, states.collect::<Result<_>>()?, 1)?);
+        let prompts = (0..STREAMS).map(|seed| tokens_of(engine, seed, STREAM_PROMPT));
+        record("eight callers", callers::rate(engine, prompts, STEPS)?);
         record("width 4", steps(engine, vec![engine.model().empty_state()], WIDTH)?);
         if let Some(len) = options.context {
             let deep = sample(|| state(engine, 0, len))?;

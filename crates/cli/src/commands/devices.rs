@@ -2,7 +2,7 @@ use std::io::{self, Write};
 
 use anyhow::{Result, bail};
 use furcate_bench::{FAMILIES, FAST_TOLERANCE, TOLERANCE, check_family, check_fast_matmul};
-use furcate_engine::{Device, Verdict};
+use furcate_engine::{Device, ErrorDetail, Verdict};
 use furcate_report::{Table, printable};
 
 use crate::terminal::{bar, plural};
@@ -33,13 +33,10 @@ fn list() -> Result<()> {
                 found.name,
                 if found.software { " (software: never picked by auto)" } else { "" }
             ),
-            Err(error) => {
-                let cause = error
-                    .message()
-                    .split_once("unavailable: ")
-                    .map_or(error.message(), |(_, cause)| cause);
-                format!("no: {}", cause.trim_end_matches(", or use the device cpu"))
-            }
+            Err(error) => match error.detail() {
+                Some(ErrorDetail::Unavailable { reason }) => format!("no: {reason}"),
+                _ => format!("no: {error}"),
+            },
         };
         table.push([device.to_string(), yes_or_no(device.is_built()), found]);
     }
@@ -99,7 +96,8 @@ fn check(device: Device) -> Result<()> {
         let difference = check_fast_matmul(found.device)?;
         writeln!(
             out,
-            "With --fast-matmul the difference is {difference:.1e}, and may be up to {FAST_TOLERANCE:e}."
+            "With --fast-matmul the difference is {difference:.1e}, \
+             and may be up to {FAST_TOLERANCE:e}."
         )?;
         failed += usize::from(difference > FAST_TOLERANCE);
     }

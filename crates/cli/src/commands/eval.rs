@@ -2,13 +2,14 @@ use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
-use furcate_engine::{Engine, Example, Quality, Question, Readout, Strategy};
+use anyhow::{Result, bail};
+use furcate_engine::{Example, Readout};
 use furcate_report::Table;
 
+use crate::failure::{at_line, explain_chain};
 use crate::model::{ModelArgs, count, one_of};
 use crate::quality;
-use crate::questions::{BATCH_ROWS, PromptArgs, Prompts, TableArgs};
+use crate::questions::{PromptArgs, TableArgs};
 use crate::terminal::{bar, note};
 
 #[derive(clap::Args)]
@@ -39,26 +40,21 @@ pub fn run(args: &Args) -> Result<()> {
     args.model.name()?;
     let (questions, mut prompts) =
         (args.table.read_questions()?, args.prompts.read(Readout::default())?);
-    let (fitted, examples) =
-        (prompts.fitted(&questions)?, args.table.examples(&args.file, &questions, args.limit)?);
-    if let Some(index) = (0..questions.len())
-        .find(|&index| examples.iter().all(|(_, example)| example.labels[index].is_none()))
-    {
-        bail!(
-            "{}: no row has both a text and a right answer to {}",
-            args.file.display(),
-            questions[index].id
-        );
+    let fitted = prompts.fitted(&questions)?;
+    let (examples, lines) = args.table.examples(&args.file, &questions, args.limit)?;
+    let file = args.file.display();
+    for (index, question) in questions.iter().enumerate() {
+        if examples.iter().all(|example| example.labels[index].is_none()) {
+            bail!("{file}: no row has both a text and a right answer to {}", question.id);
+        }
     }
     let engine = args.model.open()?;
     let with_heads = prompts.equip(&engine)?;
     let all = Readout::NAMES.iter().flat_map(|name| name.parse());
     let readouts = if args.readout.is_empty() { all.collect() } else { args.readout.clone() };
-    let arms = fitted
-        .contains(&true)
-        .then_some(None)
-        .into_iter()
-        .chain(readouts.iter().copied().map(Some));
+    // `None` stands for the heads.
+    let heads_arm = fitted.contains(&true).then_some(None);
+    let arms = heads_arm.into_iter().chain(readouts.iter().copied().map(Some));
 
     let mut table =
         Table::new(["question", "readout"].into_iter().chain(quality::HEADER).chain(["rows/s"]));
@@ -66,25 +62,29 @@ pub fn run(args: &Args) -> Result<()> {
         (String::new(), Vec::new(), !args.json && io::stdout().is_terminal());
     for arm in arms {
         let name = arm.map_or("head".to_owned(), |readout| readout.to_string());
-        let asked =
-            Vec::from_iter((0..questions.len()).filter(|&index| arm.is_some() || fitted[index]));
+        let asked = || (0..questions.len()).filter(|&index| arm.is_some() || fitted[index]);
+        let own_questions = Vec::from_iter(asked().map(|index| questions[index].clone()));
+        let own_examples = Vec::from_iter(examples.iter().map(|example| {
+            Example::new(&example.text, asked().map(|index| example.labels[index]))
+        }));
         prompts.options.readout = arm.unwrap_or(readouts[0]);
+        let engine = if arm.is_some() { &engine } else { &with_heads };
         engine.clear_cache();
         let start = Instant::now();
-        let qualities = measure(
-            if arm.is_some() { &engine } else { &with_heads },
-            &prompts,
-            &name,
-            (&questions, &asked),
-            &examples,
-        );
+        let qualities = prompts.decider(engine).and_then(|decider| {
+            let template = "{msg} {wide_bar} {pos} of {len}, {eta} left";
+            let bar = bar(Some(examples.len() as u64), template).with_message(name.clone());
+            let progress = &mut |done| bar.set_position(done as u64);
+            let measured = engine.measure(&decider, &own_questions, &own_examples, progress);
+            measured.map_err(|error| at_line(error, &lines))
+        });
         let rate = examples.len() as f64 / start.elapsed().as_secs_f64();
         let qualities = qualities.unwrap_or_else(|error| {
-            note(format_args!("error: {name}: {}, {error:#}", args.file.display()));
+            note(format_args!("error: {name}: {file}, {}", explain_chain(&error)));
             failed.push(name.clone());
             Vec::new()
         });
-        for (question, quality) in asked.iter().map(|&index| &questions[index]).zip(qualities) {
+        for (question, quality) in own_questions.iter().zip(qualities) {
             table.push(
                 [question.id.clone(), name.clone()]
                     .into_iter()
@@ -106,33 +106,4 @@ pub fn run(args: &Args) -> Result<()> {
         bail!("{} failed", failed.join(" and "));
     }
     Ok(())
-}
-
-/// The quality of the answers to each of the questions that are asked.
-fn measure(
-    engine: &Engine,
-    prompts: &Prompts,
-    name: &str,
-    (questions, asked): (&[Question], &[usize]),
-    examples: &[(usize, Example)],
-) -> Result<Vec<Quality>> {
-    let (decider, questions) = (
-        prompts.decider(engine)?,
-        Vec::from_iter(asked.iter().map(|&index| questions[index].clone())),
-    );
-    let progress = bar(Some(examples.len() as u64), "{msg} {wide_bar} {pos} of {len}, {eta} left")
-        .with_message(name.to_owned());
-    let mut qualities = vec![Quality::default(); asked.len()];
-    for batch in examples.chunks(BATCH_ROWS) {
-        let texts = Vec::from_iter(batch.iter().map(|(_, example)| &example.text[..]));
-        let (answers, _) = prompts.answer((engine, &decider), &texts, &questions, Strategy::Shared);
-        for ((line, example), answers) in batch.iter().zip(answers) {
-            let answers = answers.with_context(|| format!("line {line}"))?;
-            for ((quality, answer), &index) in qualities.iter_mut().zip(answers).zip(asked) {
-                example.labels[index].into_iter().for_each(|label| quality.add(&answer, label));
-            }
-        }
-        progress.inc(batch.len() as u64);
-    }
-    Ok(qualities)
 }

@@ -1,29 +1,29 @@
 use std::collections::VecDeque;
-use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ArgGroup;
 use furcate_core::json::Json;
+use furcate_core::random::fresh_seed;
 use furcate_engine::{
-    Chat, Completion, Event, Finish, GenerateOptions, GenerateRequest, Generator, JobId, Schedule,
+    Chat, Completion, Finish, GenerateOptions, GenerateRequest, Schedule, Ticket,
 };
+use furcate_records::{Record, Source};
 use furcate_report::printable;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::BadUsage;
-use crate::input::{Record, Source};
+use crate::failure::{BadUsage, flag};
 use crate::model::{ModelArgs, count, count_up_to, one_of};
 use crate::output::OutputArgs;
-use crate::run::{Origin, Run, Tally};
+use crate::run::{Origin, Run, Tally, parse};
 use crate::speculation::SpeculationArgs;
 use crate::terminal::plural;
 
 /// Results are written in input order. At most this many batches' worth wait for a slow one.
 const WAITING_BATCHES: usize = 64;
-const MISMATCH: &str = "warning: the MTP head is almost never right, so it does not match this model; \
-                        the output is unaffected, but --drafter lookup may be faster";
+const MISMATCH: &str = "warning: the MTP head is almost never right, so it does not match this \
+    model; the output is unaffected, but --drafter lookup may be faster";
 
 #[derive(clap::Args)]
 #[command(
@@ -109,12 +109,6 @@ struct Line {
     completion: Completion,
 }
 
-struct Pending {
-    origin: Origin,
-    job: Option<JobId>,
-    result: Option<furcate_core::Result<Completion>>,
-}
-
 impl Settings {
     fn defaults(&self) -> Result<GenerateRequest> {
         let mut chat = Chat::default();
@@ -129,7 +123,7 @@ impl Settings {
         (stop.max_tokens, stop.strings, stop.ignore_end_tokens) =
             (self.max_tokens, self.stop.clone(), self.ignore_eos);
         sampling.check().and(stop.check()).map_err(|error| {
-            BadUsage(format!("--{}: {}", error.field().concat().replace('_', "-"), error.message()))
+            BadUsage(format!("{}: {}", flag(&error.field().concat()), error.message()))
         })?;
         Ok(request)
     }
@@ -160,7 +154,7 @@ pub fn run(args: &Args) -> Result<()> {
     let engine = engine.with_limits(|limits| limits.batch_size = args.batch_size);
     let mut options = GenerateOptions::default();
     (options.schedule, options.speculation) = (args.strategy, args.speculation.options());
-    let mut generator = engine.generator(&options);
+    let handle = engine.spawn(&options);
 
     let job =
         json!({"model": args.model.identity(&engine), "settings": ["generate", args.settings]});
@@ -172,67 +166,48 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let streams = source.is_none() && run.is_readable();
 
-    let (mut pending, mut generated, mut warned) = (VecDeque::<Pending>::new(), 0, false);
+    let mut pending = VecDeque::<(Origin, furcate_core::Result<Ticket<Completion>>)>::new();
+    let mut warned = false;
     loop {
-        while generator.has_room()
-            && pending.len() < WAITING_BATCHES * args.batch_size
-            && let Some(record) = run.next(pending.is_empty())?
+        // With a second batch in the queue, a request that ends is replaced in the next pass.
+        let (room, mut ready) = (2 * args.batch_size, Vec::new());
+        let mut records = Vec::new();
+        while handle.stats().in_flight + records.len() < room
+            && pending.len() + records.len() < WAITING_BATCHES * args.batch_size
+            && let Some(record) = run.records.take(pending.is_empty() && records.is_empty())?
         {
-            // A drawn seed is small enough to survive tools that read numbers as doubles.
-            defaults.sampling.seed =
-                args.settings.seed.unwrap_or_else(|| RandomState::new().hash_one(()) >> 32);
-            let (origin, job) = record
-                .parse(|json| generator.submit(&GenerateRequest::from_json(json, &defaults)?));
-            pending.push_back(Pending {
-                origin,
-                job: job.clone().ok(),
-                result: job.err().map(Err),
-            });
+            defaults.sampling.seed = args.settings.seed.unwrap_or_else(fresh_seed);
+            let (origin, request) =
+                parse(record, |json| GenerateRequest::from_json(json, &defaults));
+            records.push((origin, request.map(|request| ready.push(request))));
         }
-        if pending.is_empty() {
-            break;
+        let mut tickets = handle.submit_all(ready).into_iter();
+        for (origin, parsed) in records {
+            let ticket = parsed.and_then(|()| tickets.next().expect("each request has a result"));
+            pending.push_back((origin, ticket));
         }
-        generated += step(&mut generator, &mut pending, streams.then_some(&mut run))?;
-        while let Some(Pending { origin, result: Some(result), .. }) =
-            pending.pop_front_if(|first| first.result.is_some())
-        {
-            let line = result.map(|completion| Line { id: origin.id.clone(), completion });
-            run.emit(&origin, line, |line| readable(line, streams))?;
-            if !warned
-                && generator.drafter().starts_with("mtp")
-                && generator.drafts_are_rarely_right()
-            {
-                run.note(MISMATCH);
-                warned = true;
+        let Some((origin, mut ticket)) = pending.pop_front() else { break };
+        if let Some(piece) = ticket.as_mut().ok().and_then(Ticket::wait_for_piece) {
+            if streams {
+                run.write(&printable(&piece.text))?;
             }
+            pending.push_front((origin, ticket));
+            continue;
+        }
+        let line = ticket.and_then(Ticket::wait);
+        let line = line.map(|completion| Line { id: origin.id.clone(), completion });
+        run.emit(&origin, line, |line| readable(line, streams))?;
+        if !warned && handle.drafter().starts_with("mtp") && handle.drafts_are_rarely_right() {
+            run.note(MISMATCH);
+            warned = true;
         }
     }
-    run.finish(&engine, &format!("{} generated", plural(generated, "token")))
+    run.finish(&engine, &format!("{} generated", plural(handle.stats().generated_tokens, "token")))
 }
 
-/// Runs one pass, files its results, and returns how many tokens it generated.
-fn step(
-    generator: &mut Generator,
-    pending: &mut VecDeque<Pending>,
-    mut stream: Option<&mut Run>,
-) -> Result<usize> {
-    let mut generated = 0;
-    for (job, event) in generator.step() {
-        let result = match event {
-            Ok(Event::Piece(piece)) => {
-                generated += piece.tokens.len();
-                stream.iter_mut().try_for_each(|run| run.write(&printable(&piece.text)))?;
-                continue;
-            }
-            Ok(Event::Done(completion)) => Ok(completion),
-            Ok(_) => continue,
-            Err(error) => Err(error),
-        };
-        if let Some(waiting) = pending.iter_mut().find(|waiting| waiting.job == Some(job)) {
-            waiting.result = Some(result);
-        }
-    }
-    Ok(generated)
+/// A record that has all its settings itself.
+pub fn bare_request(json: &Json) -> furcate_core::Result<GenerateRequest> {
+    GenerateRequest::from_json(json, &GenerateRequest::prompt(""))
 }
 
 fn readable(Line { id, completion }: &Line, streamed: bool) -> String {

@@ -2,10 +2,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use furcate_records::{check_new_file, read_text, write_whole};
 use furcate_report::{Document, Report, compare, to_html};
 
-use crate::input::read_text;
-use crate::output::{check_new_file, write_whole};
 use crate::terminal::note;
 
 #[derive(clap::Subcommand)]
@@ -68,9 +67,12 @@ pub fn run(action: &Action) -> Result<()> {
             note(format_args!("The page is in {}.", out.display()));
         }
         Action::Compare { old, new, tolerance } => {
-            let comparison = compare(&read(old)?, &read(new)?, f64::from(*tolerance) / 100.0).with_context(|| {
-                format!("{} and {} have no timing in common; compare runs of one benchmark and grid", old.display(), new.display())
-            })?;
+            let tolerance = f64::from(*tolerance) / 100.0;
+            let Some(comparison) = compare(&read(old)?, &read(new)?, tolerance) else {
+                let (old, new) = (old.display(), new.display());
+                let remedy = "compare runs of one benchmark and grid";
+                bail!("{old} and {new} have no timing in common; {remedy}");
+            };
             let printed = print(comparison.to_string());
             if comparison.is_regression() {
                 bail!(

@@ -3,13 +3,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 use furcate_core::json::Json;
 use furcate_engine::{ScoreRequest, Scores, Strategy, Usage};
+use furcate_records::Source;
 use furcate_report::{printable, standard_error};
 use serde_json::json;
 
-use crate::input::Source;
 use crate::model::{ModelArgs, count_up_to, one_of};
 use crate::output::OutputArgs;
-use crate::run::{Run, Tally};
+use crate::run::{Run, Tally, parse};
 use crate::terminal::plural;
 
 /// Padded batches are sorted by length within this many batches' worth of records.
@@ -65,9 +65,9 @@ pub fn run(args: &Args) -> Result<()> {
     loop {
         let mut records = Vec::new();
         while records.len() < together
-            && let Some(record) = run.next(records.is_empty())?
+            && let Some(record) = run.records.take(records.is_empty())?
         {
-            records.push(record.parse(ScoreRequest::from_json));
+            records.push(parse(record, ScoreRequest::from_json));
         }
         if records.is_empty() {
             break;

@@ -102,5 +102,7 @@ fn bad_usage_is_told_from_other_failures() {
     folder.run("decide in --device cuda:99").assert_fails(1, "cuda:99 is unavailable");
     folder.run("decide missing").assert_fails(1, "cannot read missing");
     folder.run("decide empty").assert_fails(1, "empty has no records");
-    folder.run("decide in --max-request-tokens 10").assert_fails(1, "raise --max-request-tokens");
+    folder
+        .run("decide in --max-request-tokens 10")
+        .assert_fails(1, "raise the limit (--max-request-tokens)");
 }

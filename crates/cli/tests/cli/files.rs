@@ -44,7 +44,7 @@ fn nothing_is_overwritten_or_mixed_by_mistake() {
     let (input, output) = (folder.read("in"), folder.read("out"));
     let resume = "generate in --max-tokens 2 --out out --resume";
     folder.run("generate in --out ./in --force").assert_fails(1, "is the input");
-    folder.run("generate in --out out").assert_fails(1, "--resume, or overwrite it with --force");
+    folder.run("generate in --out out").assert_fails(1, "or overwrite it (--resume, --force)");
     folder.run("generate in --out out --force --model nowhere").assert_fails(1, "no such folder");
     folder.run("generate - --out out --resume").assert_fails(2, "needs the input as a file");
     folder.run(&format!("{resume} --temperature 1")).assert_fails(1, "the settings have changed");
@@ -60,32 +60,6 @@ fn nothing_is_overwritten_or_mixed_by_mistake() {
         .assert_fails(1, "the input has changed");
     folder.write("out.resume", "").run(resume).assert_fails(1, "out.resume is missing or damaged");
     assert_eq!(folder.read("out"), output);
-}
-
-/// `fixtures/resume-v1` must stay as it is: furcate 0.1.0 wrote it, with `--limit 1`.
-#[test]
-fn a_run_of_an_earlier_version_continues_with_a_warning() {
-    let stored = |name: &str| {
-        std::fs::read_to_string(repository("tests/fixtures/resume-v1").join(name)).unwrap()
-    };
-    for command in ["score", "generate", "decide"] {
-        let (folder, out) = (Folder::new(), format!("{command}.jsonl"));
-        for name in ["in.jsonl", &out, &format!("{out}.resume")] {
-            folder.write(name, stored(name));
-        }
-        let resume = format!(
-            "{command} in.jsonl --model random:tiny-qwen3 --device cpu --out {out} --resume"
-        );
-        folder.run(&format!("{resume} --kv f16")).assert_fails(1, "the model has changed");
-        let resumed = folder.run(&resume);
-        assert_eq!(resumed.status, 0, "{}", resumed.err);
-        assert!(
-            resumed.err.contains("warning: furcate 0.1.0 started")
-                && resumed.err.contains("may differ")
-        );
-        assert!(folder.read(&out).starts_with(&stored(&out)));
-        assert_eq!(folder.read(&out).lines().count(), 2);
-    }
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod devices;
 mod files;
 mod hub;
 mod records;
+mod released;
 mod reports;
 mod speculation;
 mod tables;

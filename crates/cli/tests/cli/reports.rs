@@ -42,7 +42,7 @@ echo "{\"n_prompt\": 256, \"avg_ts\": $rate, \"speed_pp\": 9, \"speed_tg\": 3, \
         )
         .unwrap();
     }
-    folder.run("bench peers --llama .").assert_fails(1, "name one with --gguf");
+    folder.run("bench peers --llama .").assert_fails(1, "name one (--gguf)");
     folder
         .run("bench peers --llama nowhere --gguf a.gguf")
         .assert_fails(1, "cannot run nowhere/llama-bench");

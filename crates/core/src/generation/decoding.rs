@@ -11,8 +11,11 @@ use crate::{
 /// How far before a fork a scored prompt keeps further states. Two choices may start alike, and a
 /// state that cannot be cut back must still serve the third.
 const BEFORE_FORK: [usize; 2] = [4, 32];
+/// The tokens that a job reserves memory for, beyond those that it has: drafts, and the unused end
+/// of a block of the KV cache.
+const HEADROOM: usize = 32;
 
-/// The job of continuing one prompt: its chunks first, then a token a pass.
+/// The job of continuing one prompt: prefill in chunks, then decode, a token a pass.
 ///
 /// ```
 /// use furcate_core::{Decoding, Sampling, StopRules, Tokenizer, run, toy::ToyModel};
@@ -48,7 +51,11 @@ pub struct Decoding<S: State> {
     cached_tokens: usize,
     /// The tokens and the bytes that pieces have carried.
     streamed: (usize, usize),
-    peak_bytes: usize,
+    empty: S,
+    was_preempted: bool,
+    /// A pass holds the fixed part of a state twice.
+    fixed_bytes: usize,
+    token_bytes: usize,
 }
 
 impl<S: State> Decoding<S> {
@@ -72,7 +79,10 @@ impl<S: State> Decoding<S> {
         stop.max_tokens = stop.max_tokens.min(info.context_length - prompt.len() + 1);
         Ok(Self {
             prompt_length: prompt.len(),
-            peak_bytes: info.state_bytes(prompt.len() + stop.max_tokens) + info.state_fixed_bytes,
+            fixed_bytes: info.state_fixed_bytes.saturating_mul(2),
+            token_bytes: info.state_token_bytes,
+            empty: model.empty_state(),
+            was_preempted: false,
             history: History::new(&sampling, &prompt),
             tokens: prompt,
             log_probs: Vec::new(),
@@ -150,9 +160,9 @@ impl<S: State> Decoding<S> {
     }
 
     /// The state that has read all of [`tokens`](Self::tokens) but the last. There is none until
-    /// the first token is generated.
+    /// the first token is generated, or while a preempted job catches up.
     pub fn state(&self) -> Option<&S> {
-        self.state.as_ref().filter(|_| !self.log_probs.is_empty())
+        self.state.as_ref().filter(|_| !self.log_probs.is_empty() && self.demand() == 1)
     }
 
     /// How many more tokens may be generated.
@@ -224,6 +234,9 @@ impl<S: State> Decoding<S> {
     /// Looks the prompt up. This waits for the first pass, by when earlier jobs have run.
     fn resume(&mut self) -> Option<S> {
         let (store, known) = (self.store.as_ref()?, &self.tokens[..self.prompt_length - 1]);
+        if !self.log_probs.is_empty() {
+            return store.lookup(&self.tokens[..self.tokens.len() - 1]).state;
+        }
         let mut usable = known.len();
         if self.detail.prompt {
             // A state is of no use past the predictions that the store has too.
@@ -239,8 +252,14 @@ impl<S: State> Decoding<S> {
             .filter(|_| self.detail.prompt)
             .map(|back| found.shared.saturating_sub(*back));
         self.marks = messages.chain([found.shared, known.len()]).chain(earlier).collect();
-        self.cached_tokens = found.state.as_ref().map_or(0, State::len);
+        if !self.was_preempted {
+            self.cached_tokens = found.state.as_ref().map_or(0, State::len);
+        }
         found.state
+    }
+
+    fn bytes(&self, tokens: usize) -> usize {
+        self.token_bytes.saturating_mul(tokens).saturating_add(self.fixed_bytes)
     }
 
     fn offer(&self, state: &S) {
@@ -284,7 +303,18 @@ impl<S: State> Job<S> for Decoding<S> {
     }
 
     fn peak_bytes(&self) -> usize {
-        self.peak_bytes
+        self.bytes(self.prompt_length + self.stop.max_tokens)
+    }
+
+    fn needed_bytes(&self) -> usize {
+        self.bytes(self.tokens.len() + HEADROOM.min(self.room()))
+    }
+
+    fn preempt(&mut self) -> bool {
+        self.cancel();
+        self.state = Some(self.empty.clone());
+        self.was_preempted = true;
+        true
     }
 
     fn cancel(&mut self) {

@@ -1,11 +1,12 @@
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Prompt, TextTemplate, Tokenizer};
-use crate::json::Json;
+use crate::json::{Json, deserialize_with};
 use crate::{Error, ErrorKind, Result};
 
 /// One turn of a chat.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Message {
     /// `system`, `user`, `assistant` or `tool`.
@@ -13,6 +14,7 @@ pub struct Message {
     /// What was said.
     pub content: String,
     /// Other fields that the template may read, such as `reasoning_content` and `tool_calls`.
+    #[serde(flatten)]
     pub fields: Map<String, Value>,
 }
 
@@ -41,6 +43,12 @@ impl Message {
         let mut fields: Map<String, Value> = json.to("a message")?;
         fields.retain(|name, _| name != "role" && name != "content");
         Ok(Self { role: role.to_owned(), content, fields })
+    }
+}
+
+impl<'de> Deserialize<'de> for Message {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserialize_with(deserializer, Self::from_json)
     }
 }
 

@@ -1,9 +1,12 @@
+use serde::{Deserialize, Deserializer, Serialize};
+
 use super::{Prompt, Tokenizer};
-use crate::json::Json;
+use crate::json::{Json, deserialize_with};
 use crate::{Result, Token};
 
 /// A raw prompt, or a part of one: the caller's own markup, or token ids.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
 #[non_exhaustive]
 pub enum Input {
     /// Tokenized as written, so added tokens are matched.
@@ -52,5 +55,11 @@ impl From<String> for Input {
 impl From<Vec<Token>> for Input {
     fn from(tokens: Vec<Token>) -> Self {
         Self::Tokens(tokens)
+    }
+}
+
+impl<'de> Deserialize<'de> for Input {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserialize_with(deserializer, Self::from_json)
     }
 }

@@ -23,7 +23,8 @@ impl Tokenizer {
     /// Reads the contents of a `tokenizer.json`. Its truncation and padding are ignored.
     pub fn from_json(json: &str) -> Result<Self> {
         Self::prepare(json).map_err(|error| {
-            Error::new(ErrorKind::Checkpoint, format!("the tokenizer cannot be read: {error}"))
+            let message = format!("the tokenizer cannot be read: {error}");
+            Error::new(ErrorKind::Checkpoint, message).with_source(error)
         })
     }
 
@@ -125,7 +126,7 @@ impl Tokenizer {
 }
 
 fn failed(error: tokenizers::Error) -> Error {
-    Error::new(ErrorKind::Checkpoint, format!("the tokenizer failed: {error}"))
+    Error::new(ErrorKind::Checkpoint, format!("the tokenizer failed: {error}")).with_source(error)
 }
 
 impl fmt::Debug for Tokenizer {

@@ -7,7 +7,7 @@ mod operations;
 pub(crate) use self::operations::FORMS;
 pub use self::operations::seeded_codes;
 pub(crate) use self::operations::{Pass, Sizes, evaluate};
-use crate::{Flex, Kernels, Layout, Parent, Plain, Span};
+use crate::{Flex, Kernels, Parent, Plain, RowLayout, Span};
 
 /// Odd, and past a tile or a chunk in every direction.
 const SIZES: Sizes = Sizes { inputs: 277, outputs: 75, head: 70 };
@@ -89,7 +89,7 @@ fn pass(spans: &[(Parent, std::ops::Range<usize>)], from: usize) -> Pass {
         });
         ids.extend(own.clone());
     }
-    Pass { layout: Layout::new(laid), ids, roots: vec![from; 2] }
+    Pass { layout: RowLayout::new(laid), ids, roots: vec![from; 2] }
 }
 
 fn sequence<K: Kernels>(kernels: &K, passes: &[Pass]) -> Vec<(&'static str, Vec<f32>)> {

@@ -3,8 +3,8 @@ use furcate_core::{Read, Sampling};
 
 use crate::quantized::BLOCK;
 use crate::{
-    Activation, DeltaRule, Heads, Kernels, Layout, Matrix, MatrixSource, Pick, Quantized, Rows,
-    Scales, WeightType, to_host,
+    Activation, DeltaRule, HeadShape, Kernels, Matrix, MatrixSource, Pick, Quantized, RowLayout,
+    Rows, Scales, WeightType, to_host,
 };
 
 const EXPERTS: usize = 5;
@@ -14,14 +14,14 @@ const QUANTIZED_INPUTS: usize = 512;
 pub(crate) const FORMS: [(&str, usize, Scales); 12] = [
     ("linear, 2 bits", 2, Scales::F32(2)),
     ("linear, 3 bits", 3, Scales::Bf16(4)),
-    ("linear, 4 bits", 4, Scales::Nested),
+    ("linear, 4 bits", 4, Scales::Superblock),
     ("linear, 5 bits", 5, Scales::F16(1)),
-    ("linear, 6 bits", 6, Scales::NestedHalves),
+    ("linear, 6 bits", 6, Scales::SuperblockHalves),
     ("linear, 8 bits", 8, Scales::Centred),
     ("linear, Q4_0", 4, Scales::Centred),
     ("linear, Q4_1", 4, Scales::F16(1)),
     ("linear, Q5_0", 5, Scales::Centred),
-    ("linear, Q5_K", 5, Scales::Nested),
+    ("linear, Q5_K", 5, Scales::Superblock),
     ("linear, MLX's 6 bits", 6, Scales::F16(2)),
     ("linear, MLX's 8 bits", 8, Scales::Bf16(2)),
 ];
@@ -45,7 +45,7 @@ pub fn seeded_codes(form: Quantized, shape @ [rows, columns]: [usize; 2]) -> Mat
             Scales::Centred | Scales::F16(_) => numbers(0.2, WeightType::F16),
             Scales::Bf16(_) => numbers(0.2, WeightType::Bf16),
             Scales::F32(_) => numbers(0.2, WeightType::F32),
-            Scales::Nested | Scales::NestedHalves => Vec::from_iter(
+            Scales::Superblock | Scales::SuperblockHalves => Vec::from_iter(
                 numbers(1e-3, WeightType::F16)
                     .into_iter()
                     .zip(&random)
@@ -70,7 +70,7 @@ pub(crate) struct Sizes {
 }
 
 pub(crate) struct Pass {
-    pub layout: Layout,
+    pub layout: RowLayout,
     /// Each row's inputs follow from its id.
     pub ids: Vec<usize>,
     /// For each root, a kept state of the pass before. In the first pass all are empty.
@@ -321,7 +321,7 @@ impl<K: Kernels> Mixers<K> {
         let (kernels, pool, size) = (inputs.kernels, &self.pool, inputs.sizes.head);
 
         let (heads, seen) = (
-            Heads {
+            HeadShape {
                 query: 6,
                 key_value: 2,
                 size,
@@ -334,7 +334,7 @@ impl<K: Kernels> Mixers<K> {
         let fresh = [&inputs.rows(2, 2 * size), &inputs.rows(3, 2 * size)];
         let attended =
             to_host(kernels.attention(pool, (&queries, &asked), fresh, heads, layout, &seen));
-        self.seen = kernels.remember(pool, fresh, heads, layout, seen);
+        self.seen = kernels.append_kv(pool, fresh, heads, layout, seen);
 
         let (x, windows) = (inputs.rows(4, 40 + 6 * size), past(&mut self.windows, roots));
         let convolved =

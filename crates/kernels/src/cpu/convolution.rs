@@ -1,13 +1,13 @@
 use super::buffer::Buffer;
 use super::isa::{Isa, LANES, with_simd};
 use super::lanes::{load, store, times_sigmoid};
-use crate::{Layout, Pick};
+use crate::{Pick, RowLayout};
 
 pub(super) fn convolve(
     isa: Isa,
     x: &Buffer,
     taps: &Buffer,
-    layout: &Layout,
+    layout: &RowLayout,
     past: &[Vec<Buffer>],
 ) -> Buffer {
     let (width, channels) = (taps.rows(), taps.width());

@@ -8,7 +8,7 @@ use super::isa::{Isa, LANES, Line, prefetch, with_simd};
 use super::lanes::{load, sum_of_squares};
 use super::team;
 use crate::logged::Logged;
-use crate::{Held, Layout};
+use crate::{Held, RowLayout};
 
 /// Columns of a state do not affect each other, so a strip of them stays in the first-level cache
 /// through a whole span.
@@ -60,7 +60,7 @@ pub(super) fn run(
     mut x: Buffer,
     [a, b]: &[Buffer; 2],
     rule: &DeltaRule,
-    layout: &Layout,
+    layout: &RowLayout,
     past: &[Recurrent],
 ) -> (Buffer, Vec<Recurrent>) {
     let (heads, key_width) = (rule.value_heads, rule.key_heads * rule.key_size);

@@ -8,7 +8,7 @@ use super::buffer::Buffer;
 use super::isa::{LANES, Line};
 use super::team;
 use crate::blocks::{BLOCK, Blocks, to_half};
-use crate::{Heads, Held, Layout};
+use crate::{HeadShape, Held, RowLayout};
 
 pub(super) type KeyValues = Blocks<Arc<[Line]>>;
 
@@ -68,7 +68,7 @@ impl KeyValues {
         &self,
         blocks: Range<usize>,
         head: usize,
-        heads: Heads,
+        heads: HeadShape,
     ) -> impl Iterator<Item = (Range<usize>, &[Line])> {
         let lines = stored_lines(heads);
         self.iter().skip(blocks.start).zip(blocks).map(move |(block, index)| {
@@ -84,20 +84,20 @@ impl Held for Arc<[Line]> {
 }
 
 /// One head's part of a block.
-fn stored_lines(heads: Heads) -> usize {
+fn stored_lines(heads: HeadShape) -> usize {
     Slab { positions: BLOCK, size: heads.size }.lines() / if heads.half { 2 } else { 1 }
 }
 
-pub(super) fn remember(
+pub(super) fn append_kv(
     fresh: &[Buffer; 2],
-    heads: Heads,
-    layout: &Layout,
+    heads: HeadShape,
+    layout: &RowLayout,
     past: Vec<KeyValues>,
 ) -> Vec<KeyValues> {
     let slab = Slab { positions: BLOCK, size: heads.size };
     let lines = stored_lines(heads);
     let new_block = || filled_block(heads, |_| Line::default());
-    Blocks::remember(layout, past, new_block, |block, filled, rows| {
+    Blocks::append_kv(layout, past, new_block, |block, filled, rows| {
         if Arc::get_mut(block).is_none() {
             *block = filled_block(heads, |line| block[line]);
         }
@@ -109,7 +109,7 @@ pub(super) fn remember(
 }
 
 /// A block of the given lines. All threads share the work, most of which is faulting its pages in.
-fn filled_block(heads: Heads, line: impl Fn(usize) -> Line + Sync) -> Arc<[Line]> {
+fn filled_block(heads: HeadShape, line: impl Fn(usize) -> Line + Sync) -> Arc<[Line]> {
     const TASK_LINES: usize = 64;
     let mut block = Arc::new_uninit_slice(heads.key_value * stored_lines(heads));
     team::chunks(Arc::get_mut(&mut block).expect("it is new"), TASK_LINES, |task, lines| {

@@ -35,7 +35,7 @@ use self::key_values::KeyValues;
 use self::product::{Packed, Product};
 use self::team::Team;
 use crate::host::{Routes, host_operations};
-use crate::{Activation, DeltaRule, Heads, Kernels, Layout, MatrixSource, Rows};
+use crate::{Activation, DeltaRule, HeadShape, Kernels, MatrixSource, RowLayout, Rows};
 
 /// Which products round their activations to integers. Each gives the same bits on any processor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -197,23 +197,23 @@ impl Kernels for Cpu {
         (): &(),
         (queries, query_rows): (&Rows<Self>, &[usize]),
         keys_values: [&Rows<Self>; 2],
-        heads: Heads,
-        layout: &Layout,
+        heads: HeadShape,
+        layout: &RowLayout,
         past: &[KeyValues],
     ) -> Rows<Self> {
         let (queries, fresh) = (queries.into(), keys_values.map(Buffer::from));
         attention::attend(self.isa, &queries, query_rows, &fresh, heads, layout, past).into()
     }
 
-    fn remember(
+    fn append_kv(
         &self,
         (): &(),
         keys_values: [&Rows<Self>; 2],
-        heads: Heads,
-        layout: &Layout,
+        heads: HeadShape,
+        layout: &RowLayout,
         past: Vec<KeyValues>,
     ) -> Vec<KeyValues> {
-        key_values::remember(&keys_values.map(Buffer::from), heads, layout, past)
+        key_values::append_kv(&keys_values.map(Buffer::from), heads, layout, past)
     }
 
     fn cut(past: &KeyValues, len: usize) -> KeyValues {
@@ -225,7 +225,7 @@ impl Kernels for Cpu {
         (): &(),
         x: &Rows<Self>,
         taps: &Rows<Self>,
-        layout: &Layout,
+        layout: &RowLayout,
         past: &[Vec<Self::Saved>],
     ) -> Rows<Self> {
         let past: Vec<Vec<_>> =
@@ -239,7 +239,7 @@ impl Kernels for Cpu {
         x: Rows<Self>,
         gates: [&Rows<Self>; 2],
         rule: &DeltaRule<Rows<Self>>,
-        layout: &Layout,
+        layout: &RowLayout,
         past: &[Recurrent],
     ) -> (Rows<Self>, Vec<Recurrent>) {
         let gates = gates.map(Buffer::from);

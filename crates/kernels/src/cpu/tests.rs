@@ -45,7 +45,7 @@ fn bits(values: &[f32]) -> Vec<u32> {
 }
 
 /// Spans of the given lengths. Each hangs `up` levels above the one before, or from the next root.
-fn forest(shape: &[(usize, usize)], root_lens: &[usize]) -> Layout {
+fn forest(shape: &[(usize, usize)], root_lens: &[usize]) -> RowLayout {
     let (mut spans, mut open, mut root) = (Vec::<Span>::new(), Vec::<usize>::new(), 0);
     for &(len, up) in shape {
         if up > open.len() {
@@ -60,7 +60,7 @@ fn forest(shape: &[(usize, usize)], root_lens: &[usize]) -> Layout {
         open.push(spans.len());
         spans.push(Span { parent, rows: start..start + len, position, keep: spans.len() % 3 != 1 });
     }
-    Layout::new(spans)
+    RowLayout::new(spans)
 }
 
 /// Two passes, the second from the states that the first kept.
@@ -124,7 +124,7 @@ fn no_arrangement_of_a_sequence_changes_a_bit() {
 #[test]
 fn a_row_has_the_same_bits_in_a_product_of_any_height_on_any_threads() {
     let shape = [530, 512];
-    let nested = Quantized { bits: 4, scales: Scales::Nested };
+    let nested = Quantized { bits: 4, scales: Scales::Superblock };
     let matrices = [
         Matrix::new(&noise(1, 530 * 512), shape, WeightType::Bf16),
         check::seeded_codes(Quantized::centred(4), shape),
@@ -173,8 +173,9 @@ fn no_integer_sum_overflows_at_the_extremes() {
         let (form, mut bytes) = (Quantized { bits, scales }, Vec::new());
         for (code, scale) in [(0xff, 0x3f), (0, 0x3f), (0xff, 0x80), (0, 0x80)] {
             let mut row = vec![0; WeightType::Quantized(form).row_bytes(INPUTS)];
-            let is_integer =
-                |at| matches!(scales, Scales::Nested | Scales::NestedHalves) && at % 20 >= 4;
+            let is_integer = |at| {
+                matches!(scales, Scales::Superblock | Scales::SuperblockHalves) && at % 20 >= 4
+            };
             let len = 4 * form.scale_words(INPUTS / 32);
             let scales =
                 Vec::from_iter((0..len).map(|at| if is_integer(at) { scale } else { 0x3c }));
@@ -232,7 +233,7 @@ fn rounding_does_not_hide_what_is_not_finite() {
 #[test]
 fn attention_past_a_chunk_has_the_same_bits_however_it_is_cut_and_shared() {
     const LEN: usize = 530;
-    fn attend<K: Kernels>(kernels: &K, heads: Heads, cuts: &[usize]) -> Vec<f32> {
+    fn attend<K: Kernels>(kernels: &K, heads: HeadShape, cuts: &[usize]) -> Vec<f32> {
         let [queries, keys, values] =
             [(1, heads.query), (2, heads.key_value), (3, heads.key_value)]
                 .map(|(seed, count)| rows(kernels, seed, [LEN, count * heads.size]));
@@ -253,13 +254,19 @@ fn attention_past_a_chunk_has_the_same_bits_however_it_is_cut_and_shared() {
                     &layout,
                     &past,
                 )));
-                kernels.remember(&pool, [&keys, &values], heads, &layout, std::mem::take(&mut past))
+                kernels.append_kv(
+                    &pool,
+                    [&keys, &values],
+                    heads,
+                    &layout,
+                    std::mem::take(&mut past),
+                )
             });
         }
         all
     }
     for (query, size, half) in [(3, 24, false), (2, 40, true), (1, 272, false)] {
-        let heads = Heads { query, key_value: 1, size, half };
+        let heads = HeadShape { query, key_value: 1, size, half };
         let whole = attend(&Cpu::new(1).unwrap(), heads, &[0, LEN]);
         assert!(difference(&whole, &attend(&Plain::<Flex>::default(), heads, &[0, LEN])) < 2e-5);
         let cuts = [0, 7, 250, 255, 256, 257, 260, 500, 511, 515, 516, LEN];
@@ -284,10 +291,10 @@ fn keeping_every_link_of_a_chain_shares_memory() {
         let parent = at.checked_sub(1).map_or(Parent::Root(0), Parent::Span);
         Span { parent, rows: at..at + 1, position: at, keep: true }
     });
-    let (layout, x) = (Layout::new(links.collect()), |width| rows(&cpu, 1, [9, width]));
+    let (layout, x) = (RowLayout::new(links.collect()), |width| rows(&cpu, 1, [9, width]));
 
-    let heads = Heads { query: 1, key_value: 1, size: 32, half: false };
-    let kept = cpu.remember(&(), [&x(32), &x(32)], heads, &layout, vec![KeyValues::default()]);
+    let heads = HeadShape { query: 1, key_value: 1, size: 32, half: false };
+    let kept = cpu.append_kv(&(), [&x(32), &x(32)], heads, &layout, vec![KeyValues::default()]);
     assert_eq!(distinct_bytes(&kept), 2 * 32 * 32 * 4);
 
     let decay = cpu.upload(vec![0.1, 0.0], [2, 1]);

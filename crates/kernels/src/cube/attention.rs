@@ -10,9 +10,9 @@ use cubecl::prelude::*;
 use super::context::{Bound, Context, Floats, launch};
 use super::elementwise::UNITS;
 use super::pool::{Pool, SECOND, Slot};
-use super::together::{LOWEST, at};
+use super::reductions::{LOWEST, at};
 use crate::blocks::{BLOCK, Blocks};
-use crate::{Heads, Layout, Parent};
+use crate::{HeadShape, Parent, RowLayout};
 
 pub(super) type KeyValues = Blocks<Arc<Slot>>;
 
@@ -202,8 +202,8 @@ impl<R: CubeRuntime> Context<R> {
         pool: &Pool,
         (queries, query_rows): (&Floats<R>, &[usize]),
         [keys, values]: [&Floats<R>; 2],
-        heads: Heads,
-        layout: &Layout,
+        heads: HeadShape,
+        layout: &RowLayout,
         past: &[KeyValues],
     ) -> Floats<R> {
         let (mut blocks, mut blocks_of_span) = (Vec::new(), Vec::new());
@@ -246,18 +246,18 @@ impl<R: CubeRuntime> Context<R> {
         output
     }
 
-    pub fn remember(
+    pub fn append_kv(
         &self,
         pool: &Pool,
         [keys, values]: [&Floats<R>; 2],
-        layout: &Layout,
+        layout: &RowLayout,
         past: Vec<KeyValues>,
     ) -> Vec<KeyValues> {
         let width = keys.dims()[1];
         let slots = pool.of_width(2 * BLOCK * width);
         // All of it happens in one launch, so a block that is copied must stay as it is until then.
         let (mut sources, mut copied) = (BTreeMap::new(), Vec::new());
-        let kept = Blocks::remember(
+        let kept = Blocks::append_kv(
             layout,
             past,
             || slots.take(),

@@ -81,7 +81,8 @@ fn decode_codes(
     let mut factors = Array::<f32>::new(2usize);
     #[unroll]
     for index in 0..count {
-        if comptime!(index == 0 || (index == CHUNK / 2 && form.scales == Scales::NestedHalves)) {
+        if comptime!(index == 0 || (index == CHUNK / 2 && form.scales == Scales::SuperblockHalves))
+        {
             scale_and_offset(words, row, block, (within + index) / 16, &mut factors, form);
         }
         let step = within / 4 + index / 4;
@@ -115,10 +116,10 @@ fn scale_and_offset(
     if comptime!(form.scales == Scales::Centred) {
         factors[0] = from_f16(words[row + block / 2 * PANEL] >> shift);
         factors[1] = factors[0] * middle;
-    } else if comptime!(matches!(form.scales, Scales::Nested | Scales::NestedHalves)) {
+    } else if comptime!(matches!(form.scales, Scales::Superblock | Scales::SuperblockHalves)) {
         let shared = words[row + block / 8 * 5 * PANEL];
         let own = words[row + (block / 8 * 5 + 1 + block % 8 / 2) * PANEL] >> shift;
-        if comptime!(form.scales == Scales::Nested) {
+        if comptime!(form.scales == Scales::Superblock) {
             factors[0] = from_f16(shared) * (own & 255) as f32;
             factors[1] = -from_f16(shared >> 16) * ((own >> 8) & 255) as f32;
         } else {

@@ -2,7 +2,7 @@ use burn_cubecl::CubeRuntime;
 use cubecl::prelude::*;
 
 use super::context::{Bound, Context, Floats, launch};
-use super::together::{sigmoid, total};
+use super::reductions::{sigmoid, total};
 use crate::Activation;
 
 pub(super) const UNITS: usize = 64;

@@ -7,7 +7,7 @@ use cubecl::server::Handle;
 use super::context::{Bound, Context, Floats, launch};
 use super::elementwise::UNITS;
 use super::linear::Tiles;
-use super::together::{LOWEST, at};
+use super::reductions::{LOWEST, at};
 
 /// Each row's choices of experts, best first.
 pub struct Routes {

@@ -7,7 +7,7 @@ use cubecl::server::Handle;
 
 use super::context::{Bound, Context, Floats, WORD, launch};
 use super::decode::decode;
-use super::together::at;
+use super::reductions::at;
 use super::weights::{CHUNK, PANEL, Weights, pieces};
 use crate::WeightType;
 

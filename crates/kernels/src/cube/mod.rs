@@ -15,9 +15,9 @@ mod linear;
 mod pool;
 mod readout;
 mod recurrence;
+mod reductions;
 mod sampling;
 mod tensor_cores;
-mod together;
 mod weights;
 
 use std::io;
@@ -35,7 +35,7 @@ use self::pool::{Pool, SECOND, Slot};
 use self::readout::Answers;
 use self::recurrence::Recurrent;
 use self::weights::Weights;
-use crate::{Activation, DeltaRule, Heads, Kernels, Layout, MatrixSource, Pick, Rows};
+use crate::{Activation, DeltaRule, HeadShape, Kernels, MatrixSource, Pick, RowLayout, Rows};
 
 /// Weights go up in parts of at most 256 MiB, which bounds the host's copy.
 const PART_WORDS: usize = 64 << 20;
@@ -79,7 +79,7 @@ impl<R: CubeRuntime> Gpu<R> {
                 (run[0].0, run.iter().map(|&(_, weights)| weights).collect());
             match routes {
                 Some(tiles) => context.multiply(x, tiles, &matrices),
-                None if is_rough(&run[0]) => vec![context.multiply_roughly(x, matrices[0])],
+                None if is_rough(&run[0]) => vec![context.multiply_on_tensor_cores(x, matrices[0])],
                 None => context.multiply(x, &context.dense_tiles(x.dims()[0]), &matrices),
             }
         });
@@ -189,22 +189,22 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
         pool: &Pool,
         queries: (&Rows<Self>, &[usize]),
         keys_values: [&Rows<Self>; 2],
-        heads: Heads,
-        layout: &Layout,
+        heads: HeadShape,
+        layout: &RowLayout,
         past: &[KeyValues],
     ) -> Rows<Self> {
         self.context.attend(pool, queries, keys_values, heads, layout, past)
     }
 
-    fn remember(
+    fn append_kv(
         &self,
         pool: &Pool,
         keys_values: [&Rows<Self>; 2],
-        _: Heads,
-        layout: &Layout,
+        _: HeadShape,
+        layout: &RowLayout,
         past: Vec<KeyValues>,
     ) -> Vec<KeyValues> {
-        self.context.remember(pool, keys_values, layout, past)
+        self.context.append_kv(pool, keys_values, layout, past)
     }
 
     fn cut(past: &KeyValues, len: usize) -> KeyValues {
@@ -216,7 +216,7 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
         pool: &Pool,
         x: &Rows<Self>,
         taps: &Rows<Self>,
-        layout: &Layout,
+        layout: &RowLayout,
         past: &[Vec<Arc<Slot>>],
     ) -> Rows<Self> {
         self.context.convolve(pool, x, taps, layout, past)
@@ -228,7 +228,7 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
         x: Rows<Self>,
         gates: [&Rows<Self>; 2],
         rule: &DeltaRule<Rows<Self>>,
-        layout: &Layout,
+        layout: &RowLayout,
         past: &[Recurrent],
     ) -> (Rows<Self>, Vec<Recurrent>) {
         self.context.delta_rule(pool, &x, gates, rule, layout, past)

@@ -9,7 +9,7 @@ use cubecl::server::Handle;
 
 use super::context::{Bound, Context, Floats, WORD, launch, lock};
 use super::elementwise::UNITS;
-use super::together::at;
+use super::reductions::at;
 use crate::{Held, Pick};
 
 /// Marks an index as one into a kernel's second source.

@@ -7,8 +7,8 @@ use cubecl::server::Handle;
 use furcate_core::{Read, Reading, Result};
 
 use super::context::{Bound, Context, Floats, launch};
+use super::reductions::{LOWEST, at, total, winner};
 use super::sampling::{draw_arguments, pick};
-use super::together::{LOWEST, at, total, winner};
 
 pub(super) const UNITS: usize = 256;
 

@@ -10,9 +10,9 @@ use cubecl::prelude::*;
 use super::context::{Bound, Context, Floats, launch};
 use super::elementwise::UNITS;
 use super::pool::{Pool, SECOND, Slot, Slots};
-use super::together::{at, sigmoid};
+use super::reductions::{at, sigmoid};
 use crate::logged::Logged;
-use crate::{DeltaRule, Layout, Parent, Pick};
+use crate::{DeltaRule, Parent, Pick, RowLayout};
 
 pub(super) type Recurrent = Logged<Arc<Slot>, Arc<Slot>>;
 
@@ -204,7 +204,7 @@ struct Program {
 }
 
 impl Program {
-    fn new(layout: &Layout, past: &[Recurrent], slots: &Arc<Slots>) -> Self {
+    fn new(layout: &RowLayout, past: &[Recurrent], slots: &Arc<Slots>) -> Self {
         let checkpoints = Logged::checkpointed_spans(layout, past)
             .into_iter()
             .map(|has| has.then(|| slots.take()));
@@ -225,7 +225,7 @@ impl Program {
         program
     }
 
-    fn walk(&mut self, layout: &Layout, tree: std::ops::Range<usize>, slots: &Arc<Slots>) {
+    fn walk(&mut self, layout: &RowLayout, tree: std::ops::Range<usize>, slots: &Arc<Slots>) {
         let parent = |span: usize| layout.spans()[span].parent;
         let last_child: HashMap<Parent, usize> =
             tree.clone().map(|span| (parent(span), span)).collect();
@@ -255,7 +255,7 @@ impl<R: CubeRuntime> Context<R> {
         pool: &Pool,
         x: &Floats<R>,
         taps: &Floats<R>,
-        layout: &Layout,
+        layout: &RowLayout,
         past: &[Vec<Arc<Slot>>],
     ) -> Floats<R> {
         let ([width, channels], rows) = (taps.dims(), layout.rows());
@@ -290,7 +290,7 @@ impl<R: CubeRuntime> Context<R> {
         x: &Floats<R>,
         [a, b]: [&Floats<R>; 2],
         rule: &DeltaRule<Floats<R>>,
-        layout: &Layout,
+        layout: &RowLayout,
         past: &[Recurrent],
     ) -> (Floats<R>, Vec<Recurrent>) {
         let &DeltaRule { key_heads, key_size, value_heads: heads, value_size, tiled, ref decay } =

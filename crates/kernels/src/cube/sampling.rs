@@ -6,7 +6,7 @@ use furcate_core::Draw;
 
 use super::readout::{Board, UNITS, next_best};
 use super::recurrence::log_of_one_plus;
-use super::together::{LOWEST, at, total, winner};
+use super::reductions::{LOWEST, at, total, winner};
 
 // The places of a draw's arguments.
 const SCRATCH: usize = 0;

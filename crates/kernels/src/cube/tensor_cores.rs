@@ -44,7 +44,7 @@ impl<R: CubeRuntime> Context<R> {
         x.dims()[0] >= FEWEST_ROWS && fits && !weights.has_bias
     }
 
-    pub fn multiply_roughly(&self, x: &Floats<R>, weights: &Weights) -> Floats<R> {
+    pub fn multiply_on_tensor_cores(&self, x: &Floats<R>, weights: &Weights) -> Floats<R> {
         let &Weights { inputs, outputs, weight_type, .. } = weights;
         // Only CUDA computes in bf16.
         let dtype = if R::name(&self.client) == "cuda" { DType::BF16 } else { DType::F32 };
@@ -87,7 +87,7 @@ impl<R: CubeRuntime> Context<R> {
         if let Err(error) =
             matmul(cast(x, dtype), matrix, Some(product), MatmulStrategy::Cube, DType::F32)
         {
-            fail(format_args!("{error:?}; leave out --fast-matmul"));
+            fail(format_args!("{error:?}; turn fast_matmul off"));
         }
         output
     }

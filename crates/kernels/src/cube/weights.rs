@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use super::context::{Bound, Context, Floats, WORD, launch};
 use super::decode::decode;
 use super::elementwise::UNITS;
-use super::together::at;
+use super::reductions::at;
 use crate::{MatrixSource, WeightType};
 
 pub(super) const PANEL: usize = 32;

@@ -3,12 +3,12 @@ use burn_tensor::backend::Backend;
 use burn_tensor::{Tensor, TensorData};
 
 use super::Past;
-use crate::{Heads, Layout, Parent};
+use crate::{HeadShape, Parent, RowLayout};
 
 /// The keys and the values up to the end of `span`, stacked: 2 x positions x columns.
 pub(super) fn seen<B: Backend>(
     keys_values: [&Tensor<B, 2>; 2],
-    layout: &Layout,
+    layout: &RowLayout,
     span: usize,
     past: &[Past<B>],
 ) -> Tensor<B, 3> {
@@ -35,8 +35,8 @@ pub(super) fn attend<B: Backend>(
     queries: &Tensor<B, 2>,
     query_rows: &[usize],
     keys_values: [&Tensor<B, 2>; 2],
-    heads: Heads,
-    layout: &Layout,
+    heads: HeadShape,
+    layout: &RowLayout,
     past: &[Past<B>],
 ) -> Tensor<B, 2> {
     let (group, size) = (heads.query / heads.key_value, heads.size);

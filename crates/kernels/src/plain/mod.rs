@@ -10,7 +10,9 @@ use burn_tensor::{IndexingUpdateOp, Int, Tensor, TensorData};
 use furcate_core::Read;
 
 use crate::host::{Routes, choose_experts, host_operations};
-use crate::{Activation, DeltaRule, Heads, Held, Kernels, Layout, MatrixSource, Rows, to_host};
+use crate::{
+    Activation, DeltaRule, HeadShape, Held, Kernels, MatrixSource, RowLayout, Rows, to_host,
+};
 
 /// The operations in Burn's own tensor operations, in `f32`, on any back end.
 #[derive(Clone, Debug, Default)]
@@ -48,7 +50,7 @@ impl<B: Backend> Held for Past<B> {
 }
 
 impl<B: Backend> Plain<B> {
-    fn rounded(&self, keys_values: [&Rows<Self>; 2], heads: Heads) -> [Rows<Self>; 2] {
+    fn rounded(&self, keys_values: [&Rows<Self>; 2], heads: HeadShape) -> [Rows<Self>; 2] {
         let round = |value| if heads.half { crate::blocks::to_half(value).to_f32() } else { value };
         keys_values
             .map(|x| self.upload(to_host(x.clone()).into_iter().map(round).collect(), x.dims()))
@@ -186,20 +188,20 @@ impl<B: Backend> Kernels for Plain<B> {
         (): &(),
         (queries, query_rows): (&Rows<Self>, &[usize]),
         keys_values: [&Rows<Self>; 2],
-        heads: Heads,
-        layout: &Layout,
+        heads: HeadShape,
+        layout: &RowLayout,
         past: &[Past<B>],
     ) -> Rows<Self> {
         let [keys, values] = self.rounded(keys_values, heads);
         attention::attend(queries, query_rows, [&keys, &values], heads, layout, past)
     }
 
-    fn remember(
+    fn append_kv(
         &self,
         (): &(),
         keys_values: [&Rows<Self>; 2],
-        heads: Heads,
-        layout: &Layout,
+        heads: HeadShape,
+        layout: &RowLayout,
         past: Vec<Past<B>>,
     ) -> Vec<Past<B>> {
         let [keys, values] = self.rounded(keys_values, heads);
@@ -218,7 +220,7 @@ impl<B: Backend> Kernels for Plain<B> {
         (): &(),
         x: &Rows<Self>,
         taps: &Rows<Self>,
-        layout: &Layout,
+        layout: &RowLayout,
         past: &[Vec<Self::Saved>],
     ) -> Rows<Self> {
         recurrence::convolve(x, taps, layout, past)
@@ -230,7 +232,7 @@ impl<B: Backend> Kernels for Plain<B> {
         x: Rows<Self>,
         gates: [&Rows<Self>; 2],
         rule: &DeltaRule<Rows<Self>>,
-        layout: &Layout,
+        layout: &RowLayout,
         past: &[Past<B>],
     ) -> (Rows<Self>, Vec<Past<B>>) {
         recurrence::delta_rule(x, gates, rule, layout, past)

@@ -5,12 +5,12 @@ use burn_tensor::activation::{log_sigmoid, sigmoid, silu};
 use burn_tensor::backend::Backend;
 
 use super::{Past, indices};
-use crate::{DeltaRule, Layout};
+use crate::{DeltaRule, RowLayout};
 
 pub(super) fn convolve<B: Backend>(
     x: &Tensor<B, 2>,
     taps: &Tensor<B, 2>,
-    layout: &Layout,
+    layout: &RowLayout,
     past: &[Vec<Arc<Tensor<B, 2>>>],
 ) -> Tensor<B, 2> {
     let ([width, channels], mut outputs) = (taps.dims(), Vec::new());
@@ -40,7 +40,7 @@ pub(super) fn delta_rule<B: Backend>(
     x: Tensor<B, 2>,
     [a, b]: [&Tensor<B, 2>; 2],
     rule: &DeltaRule<Tensor<B, 2>>,
-    layout: &Layout,
+    layout: &RowLayout,
     past: &[Past<B>],
 ) -> (Tensor<B, 2>, Vec<Past<B>>) {
     let (device, rows, heads) = (x.device(), layout.rows(), rule.value_heads);

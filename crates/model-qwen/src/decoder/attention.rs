@@ -1,11 +1,11 @@
 use furcate_core::Result;
 use furcate_kernels::{Activation, Kernels, Rows};
 
-use super::layer::{Context, Forwarded};
+use super::context::{Context, Forwarded};
 use super::linear::{Linear, project};
-use super::loader::{Loader, Storage};
+use super::loader::Loader;
 use super::state::Memory;
-use crate::config::Family;
+use super::storage::Storage;
 
 pub(super) struct Attention<S: Storage> {
     query: Linear<S>,
@@ -24,8 +24,8 @@ impl<S: Storage> Attention<S> {
         let config = loader.config();
         let (heads, hidden, bias) = (config.heads, config.hidden, config.query_key_value_bias);
         let (queries, keys) = (heads.query * heads.size, heads.key_value * heads.size);
-        let gated = config.family == Family::Hybrid;
-        let normed = matches!(config.family, Family::Qwen3 | Family::Hybrid);
+        let gated = config.gated_attention;
+        let normed = config.query_key_norm;
         let mut norm =
             |part| normed.then(|| loader.norm(&format!("{name}.{part}"), heads.size)).transpose();
         let (query_norm, key_norm) = (norm("q_norm")?, norm("k_norm")?);
@@ -61,7 +61,7 @@ impl<K: Kernels> Attention<K> {
     ) -> Forwarded<K> {
         let &Context { kernels, layout, config, ref angles } = context;
         let (pool, heads) = (&self.pool, config.heads);
-        let turn = |x, norm: &Option<Rows<K>>, angles: &[Rows<K>; 2]| {
+        let rotate = |x, norm: &Option<Rows<K>>, angles: &[Rows<K>; 2]| {
             kernels.rope(
                 x,
                 norm.as_ref().map(|weight| (weight, config.epsilon)),
@@ -79,12 +79,12 @@ impl<K: Kernels> Attention<K> {
             [project(kernels, x, remembered), asked.unwrap_or_default()].concat()
         };
         let (keys, values) =
-            (turn(projected.remove(0), &self.key_norm, angles), projected.remove(0));
+            (rotate(projected.remove(0), &self.key_norm, angles), projected.remove(0));
         let past: Vec<_> = past.into_iter().map(|memory| memory.keys_values).collect();
 
         let output = (!rows.is_empty()).then(|| {
             let angles = angles.clone().map(|all| context.only(all, rows));
-            let queries = turn(projected.remove(0), &self.query_norm, &angles);
+            let queries = rotate(projected.remove(0), &self.query_norm, &angles);
             let mut mixed =
                 kernels.attention(pool, (&queries, rows), [&keys, &values], heads, layout, &past);
             if let Some(gates) = projected.pop() {
@@ -92,7 +92,7 @@ impl<K: Kernels> Attention<K> {
             }
             self.output.apply(kernels, &mixed)
         });
-        let kept = kernels.remember(pool, [&keys, &values], heads, layout, past).into_iter();
+        let kept = kernels.append_kv(pool, [&keys, &values], heads, layout, past).into_iter();
         (output, kept.map(|keys_values| Memory { keys_values, ..Memory::default() }).collect())
     }
 }

@@ -1,11 +1,13 @@
-use furcate_core::Result;
+use furcate_checkpoint::settings::unsupported;
+use furcate_core::{ErrorDetail, Result};
 use furcate_kernels::{Activation, DeltaRule, Kernels, Rows};
 
-use super::layer::{Context, Forwarded};
+use super::context::{Context, Forwarded};
 use super::linear::{Linear, project};
-use super::loader::{Loader, Storage};
+use super::loader::Loader;
 use super::state::Memory;
-use crate::config::{DeltaNetConfig, unsupported};
+use super::storage::Storage;
+use crate::config::DeltaNetConfig;
 
 pub(super) struct DeltaNet<S: Storage> {
     query_key_value: Linear<S>,
@@ -25,10 +27,11 @@ impl<S: Storage> DeltaNet<S> {
         let (hidden, channels) = (loader.config().hidden, net.channels());
         let tiled = loader.is_gguf(name);
         if tiled && key_heads != value_heads && loader.adapts(name) {
-            return Err(unsupported(
+            let error = unsupported(
                 "an adapter on a GGUF's DeltaNet layers, whose heads are reordered,",
-                "use the safetensors checkpoint with --quantize",
-            ));
+                "use the safetensors checkpoint, and quantize it while it loads",
+            );
+            return Err(error.with_detail(ErrorDetail::Settings(&["quantize"])));
         }
         let mut values = |part, shape: &[usize]| loader.values(&format!("{name}.{part}"), shape);
         let rates = values("A_log", &[value_heads])?

@@ -2,11 +2,12 @@
 
 use furcate_core::pass::{Pass, Place, Row};
 use furcate_core::{Error, Output, Read, Reading, Result};
-use furcate_kernels::{Kernels, Layout, Parent, Pick, Rows, Span};
+use furcate_kernels::{Kernels, Parent, Pick, RowLayout, Rows, Span};
 
-use super::head::History;
-use super::layer::{Context, Residual};
-use super::{Decoder, DecoderState};
+use super::context::{Context, Residual};
+use super::draft::History;
+use super::model::Decoder;
+use super::state::DecoderState;
 
 /// The most logits that exist at once.
 const READOUT_VALUES: usize = 4 << 20;
@@ -90,7 +91,7 @@ impl<K: Kernels> Decoder<K> {
     fn trunk(
         &self,
         pass: &mut Pass<DecoderState<K>>,
-        layout: &Layout,
+        layout: &RowLayout,
         outputs: &[usize],
         kept: &mut [DecoderState<K>],
         pending: &mut Pending<K>,
@@ -180,7 +181,7 @@ fn index(ascending: &[usize], value: usize) -> usize {
     ascending.partition_point(|&other| other < value)
 }
 
-fn layout<S>(pass: &Pass<S>) -> Layout {
+fn layout<S>(pass: &Pass<S>) -> RowLayout {
     let spans = pass.spans.iter().map(|span| Span {
         parent: match span.parent {
             Place::Root(root) => Parent::Root(root),
@@ -196,5 +197,5 @@ fn layout<S>(pass: &Pass<S>) -> Layout {
             spans[span].keep = true;
         }
     }
-    Layout::new(spans)
+    RowLayout::new(spans)
 }

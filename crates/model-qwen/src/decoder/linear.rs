@@ -1,6 +1,6 @@
 use furcate_kernels::{Kernels, Rows};
 
-use super::loader::Storage;
+use super::storage::Storage;
 
 pub(super) type Linear<S> = Projection<<S as Storage>::Matrix>;
 

@@ -1,10 +1,11 @@
+use furcate_checkpoint::View;
 use furcate_core::Result;
 use furcate_kernels::{Activation, Kernels, Rows};
 
 use super::linear::{Linear, Multiply, Projection, project_with};
-use super::loader::{Loader, Storage};
+use super::loader::Loader;
+use super::storage::Storage;
 use crate::config::{ExpertsConfig, MlpConfig};
-use crate::tensors::View;
 
 pub(super) enum FeedForward<S: Storage> {
     Dense(Mlp<S::Matrix>),

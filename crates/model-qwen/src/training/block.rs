@@ -6,7 +6,7 @@ use burn_tensor::activation::{sigmoid, silu, softmax};
 use burn_tensor::backend::Backend;
 use burn_tensor::{Tensor, TensorData};
 
-use crate::config::{Config, Family};
+use crate::config::Config;
 
 pub(super) type Rows<B> = Tensor<B, 2>;
 /// By their names in the file, without the prefix. A matrix has a row for each input, and a norm
@@ -21,11 +21,14 @@ pub(super) fn upload<B: Backend>(values: Vec<f32>, width: usize, device: &B::Dev
     Tensor::from_data(TensorData::new(values, shape), device)
 }
 
-/// The name and the shape of each weight, in the variation of the model's family.
+/// Each weight's name, its inputs and outputs, and its values, output by output.
+pub(super) type Values = Vec<(String, [usize; 2], Vec<f32>)>;
+
+/// The name and the shape of each weight, as the config has them.
 pub(super) fn shapes(config: &Config, mlp_width: usize) -> Vec<(String, [usize; 2])> {
     let (hidden, heads) = (config.hidden, config.heads);
     let (queries, keys) = (heads.query * heads.size, heads.key_value * heads.size);
-    let gates = if config.family == Family::Hybrid { queries } else { 0 };
+    let gates = if config.gated_attention { queries } else { 0 };
     let (biased, mlp_bias) = (config.query_key_value_bias, config.mlp_bias);
     let linears = [
         ("fc".to_owned(), [2 * hidden, hidden], false),
@@ -50,7 +53,7 @@ pub(super) fn shapes(config: &Config, mlp_width: usize) -> Vec<(String, [usize; 
         "norm",
     ];
     shapes.extend(norms.map(|norm| (format!("{norm}.weight"), [1, hidden])));
-    if matches!(config.family, Family::Qwen3 | Family::Hybrid) {
+    if config.query_key_norm {
         shapes.extend(
             ["q_norm", "k_norm"]
                 .map(|norm| (format!("{ATTENTION}.{norm}.weight"), [1, heads.size])),
@@ -95,7 +98,7 @@ impl<B: Backend> Block<'_, B> {
             .fold(product, |sum, bias| sum + bias.clone())
     }
 
-    /// A norm that the family lacks changes nothing.
+    /// A norm that the config lacks changes nothing.
     fn norm(&self, module: &str, x: Rows<B>) -> Rows<B> {
         let weight = self.weights.get(&format!("{module}.weight"));
         weight.into_iter().fold(x, |x, weight| rms_norm(x, weight.clone(), self.config.epsilon))

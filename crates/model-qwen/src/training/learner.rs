@@ -4,16 +4,17 @@ use burn_autodiff::Autodiff;
 use burn_tensor::activation::softmax;
 use burn_tensor::backend::Backend;
 use burn_tensor::{ElementConversion, Tensor};
+use furcate_checkpoint::View;
+use furcate_checkpoint::files::unreadable;
 use furcate_core::{Error, ErrorKind, Result, Token};
 use furcate_kernels::{MatrixSource, Selected, to_host};
 
-use super::block::{Block, Rows, Weights, rms_norm, upload};
-use super::{Sequence, Values, optimiser};
+use super::block::{Block, Rows, Values, Weights, rms_norm, upload};
+use super::optimiser;
+use super::sequence::Sequence;
 use crate::Checkpoint;
 use crate::config::Config;
 use crate::decoder::EMBEDDING;
-use crate::files::unreadable;
-use crate::tensors::View;
 
 /// How much the distance to the trunk's next hidden row counts, beside the divergence from its
 /// prediction. A deeper draft takes the head's row for the trunk's.
@@ -46,7 +47,7 @@ impl<B: Backend> Learner<B> {
         values: Values,
     ) -> Result<Self> {
         let (sources, config) = (&checkpoint.sources, checkpoint.sources.config.clone());
-        let (output, final_norm) = sources.output()?;
+        let (output, final_norm) = crate::decoder::output(sources)?;
         // The file has a row for each output.
         let weights = values.into_iter().map(|(name, [inputs, outputs], values)| {
             (
@@ -188,5 +189,5 @@ fn rows_of(matrix: &View, tokens: &[Token]) -> Result<Vec<f32>> {
     let rows = Vec::from_iter(tokens.iter().map(|&token| token as usize));
     Selected(matrix, &rows)
         .read_f32(0..rows.len())
-        .map_err(|error| unreadable("the model".as_ref(), &error))
+        .map_err(|error| unreadable("the model".as_ref(), error))
 }

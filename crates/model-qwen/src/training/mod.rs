@@ -3,10 +3,13 @@
 mod block;
 mod learner;
 mod optimiser;
+mod sequence;
 
 use std::collections::HashMap;
 use std::path::Path;
 
+use furcate_checkpoint::Tensors;
+use furcate_checkpoint::files::{damaged, unreadable};
 use furcate_core::random::Stream;
 use furcate_core::{Error, ErrorKind, Result, Token};
 use furcate_kernels::Kernels;
@@ -14,41 +17,19 @@ use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 use serde_json::Value;
 
+use self::block::Values;
 use self::learner::{AnyLearner, Learner};
+pub use self::sequence::Sequence;
 use crate::config::MlpConfig;
-use crate::device::{Tuning, with_kernels};
-use crate::files::{damaged, unreadable};
+use crate::device::{Tuning, guarded, with_kernels};
 use crate::fitted::{self, Description};
-use crate::head::PREFIX;
-use crate::model::guarded;
-use crate::tensors::Tensors;
-use crate::{Checkpoint, Device};
-
-/// Each weight's name, its inputs and outputs, and its values, output by output.
-type Values = Vec<(String, [usize; 2], Vec<f32>)>;
-
-/// A prompt and the model's own continuation of it, of two tokens or more.
-#[derive(Clone, Debug)]
-pub struct Sequence {
-    /// The prompt, then the output.
-    pub tokens: Vec<Token>,
-    /// The prompt's length.
-    pub prompt_tokens: usize,
-    /// The last layer's output for each token but the last, before the final norm.
-    pub hidden: Vec<f32>,
-}
+use crate::head::{PREFIX, REMEDY};
+use crate::{Checkpoint, Device, decoder};
 
 /// A head that is being fitted.
 pub struct HeadTrainer {
     description: Description,
     learner: Box<dyn AnyLearner>,
-}
-
-impl Sequence {
-    /// The tokens that a head can draft: all of the output but its first.
-    pub fn predicted(&self) -> &[Token] {
-        &self.tokens[self.prompt_tokens + 1..]
-    }
 }
 
 impl HeadTrainer {
@@ -64,7 +45,7 @@ impl HeadTrainer {
             MlpConfig::Dense { width } => width,
             MlpConfig::Experts(experts) => experts.width * experts.active,
         };
-        let (mut random, (_, final_norm)) = (Stream::new(0), checkpoint.sources.output()?);
+        let (mut random, (_, final_norm)) = (Stream::new(0), decoder::output(&checkpoint.sources)?);
         let values = block::shapes(config, mlp_width).into_iter().map(
             |(name, shape @ [inputs, outputs])| {
                 let bound = (inputs as f32).sqrt().recip();
@@ -99,8 +80,9 @@ impl HeadTrainer {
         let tensors = Tensors::open_under(path, PREFIX)?;
         let values =
             block::shapes(config, description.mlp_width).into_iter().map(|(name, shape)| {
-                let view = tensors.get(&format!("{PREFIX}{name}"), &stored_shape(shape))?;
-                Ok((name, shape, view.values().map_err(|error| unreadable(path, &error))?))
+                let view =
+                    tensors.get_or(&format!("{PREFIX}{name}"), &stored_shape(shape), REMEDY)?;
+                Ok((name, shape, view.values().map_err(|error| unreadable(path, error))?))
             });
         let (values, progress) = (values.collect::<Result<_>>()?, description.progress.clone());
         Ok((Self::start(checkpoint, description, values)?, progress))

@@ -2,8 +2,8 @@ use serde_json::Value;
 
 use super::{MtpReport, Scenario, Variant, Verification};
 use crate::chart::Chart;
-use crate::content::{Content, Metric, grouped, value_of};
-use crate::statistics::middle;
+use crate::content::{Content, Metric, value_of};
+use crate::statistics::{grouped, middle};
 use crate::table::{optional, yes_or_no};
 use crate::{Run, Table, median};
 

@@ -1,11 +1,7 @@
 //! A request in OpenAI's format, with OpenAI's defaults.
 
-use std::hash::{BuildHasher, RandomState};
-
 use furcate_core::json::Json;
-use furcate_core::{
-    Chat, Error, ErrorKind, Input, Message, Model, Result, Token, check_request_tokens,
-};
+use furcate_core::{Chat, Error, ErrorKind, Input, Message, Result, Token, check_request_tokens};
 use furcate_engine::{GenerateRequest, Start};
 
 use crate::service::Service;
@@ -85,7 +81,7 @@ pub(super) struct Call {
 impl Call {
     pub fn parse(service: &Service, json: &Json, route: Route) -> Result<Self> {
         refuse_unimplemented(json, route)?;
-        let (engine, starts) = (&service.engine, starts(json, route)?);
+        let (context, starts) = (service.context(), starts(json, route)?);
         let each = json.optional("n", |n| count(n, 1, MOST_CHOICES / starts.len()))?.unwrap_or(1);
         let (mut prompts, mut total) = (Vec::new(), 0);
         for start in &starts {
@@ -98,18 +94,16 @@ impl Call {
                 Route::Chat => error,
             };
             let (tokens, info) =
-                (engine.prompt_tokens(start).map_err(place)?, engine.model().info());
+                (context.prompt_tokens(start).map_err(place)?, context.model().info());
             info.check_length(tokens.len())
                 .and(info.check_tokens(tokens.iter().copied()))
                 .map_err(place)?;
             total += each * tokens.len();
-            check_request_tokens(total, engine.limits().max_request_tokens)?;
+            check_request_tokens(total, context.limits().max_request_tokens)?;
             prompts.push(tokens);
         }
 
-        let mut settings = GenerateRequest::prompt("");
-        (settings.sampling.temperature, settings.sampling.seed) =
-            (1.0, RandomState::new().hash_one(()) >> 32);
+        let mut settings = GenerateRequest::prompt("").with_temperature(1.0);
         settings.stop.max_tokens =
             if route == Route::Chat { chat_room(service, prompts[0].len()) } else { 16 };
         // OpenAI's seeds are signed.
@@ -217,10 +211,8 @@ fn message(json: &Json) -> Result<Message> {
 
 /// A default must not make a request too large for the memory.
 fn chat_room(service: &Service, prompt_tokens: usize) -> usize {
-    let info = service.engine.model().info();
-    let free = service
-        .engine
-        .limits()
+    let (info, limits) = (service.context().model().info(), service.context().limits());
+    let free = limits
         .memory_bytes
         .saturating_sub(info.state_bytes(prompt_tokens) + info.state_fixed_bytes);
     service.options.chat_max_tokens.min(free / info.state_token_bytes.max(1)).max(1)

@@ -8,26 +8,18 @@ pub(super) type Place<'a> = (Token, Option<f32>, &'a [(Token, f32)]);
 
 /// The places of `prompt`, whose predictions the piece has, and then the piece's own.
 pub(super) fn places<'a>(prompt: &[Token], piece: &'a Piece) -> Vec<Place<'a>> {
-    let scored = prompt
-        .iter()
-        .skip(1)
-        .zip(&piece.predictions.prompt)
-        .map(|(&token, own)| (token, Some(own.log_prob), &own.top[..]));
-    let generated =
-        piece.tokens.iter().zip(&piece.log_probs).enumerate().map(|(at, (&token, &log_prob))| {
-            (
-                token,
-                Some(log_prob),
-                piece.predictions.output.get(at).map_or(&[][..], |own| &own.top),
-            )
-        });
-    prompt
-        .first()
-        .map(|&first| (first, None, &[][..]))
-        .into_iter()
-        .chain(scored)
-        .chain(generated)
-        .collect()
+    let mut places: Vec<Place> = Vec::new();
+    if let Some((&first, rest)) = prompt.split_first() {
+        places.push((first, None, &[]));
+        for (&token, own) in rest.iter().zip(&piece.predictions.prompt) {
+            places.push((token, Some(own.log_prob), &own.top));
+        }
+    }
+    for (at, (&token, &log_prob)) in piece.tokens.iter().zip(&piece.log_probs).enumerate() {
+        let top = piece.predictions.output.get(at).map_or(&[][..], |own| &own.top);
+        places.push((token, Some(log_prob), top));
+    }
+    places
 }
 
 fn spell(tokenizer: &Tokenizer, token: Token) -> String {
@@ -49,7 +41,12 @@ pub(super) fn of_completion(tokenizer: &Tokenizer, places: &[Place], offset: &mu
         Some(by_text)
     });
     let values = places.iter().map(|&(_, log_prob, _)| log_prob);
-    json!({"tokens": tokens, "token_logprobs": Vec::from_iter(values), "top_logprobs": Vec::from_iter(tops), "text_offset": offsets})
+    json!({
+        "tokens": tokens,
+        "token_logprobs": Vec::from_iter(values),
+        "top_logprobs": Vec::from_iter(tops),
+        "text_offset": offsets,
+    })
 }
 
 pub(super) fn of_chat(tokenizer: &Tokenizer, places: &[Place]) -> Value {

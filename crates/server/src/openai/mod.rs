@@ -9,15 +9,40 @@ use std::convert::Infallible;
 use axum::extract::{Request, State};
 use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, stream};
+use furcate_engine::{Completion, Event, Ticket};
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream, SelectAll};
 use serde_json::json;
 
 use self::call::{Call, Route};
 use self::reply::Reply;
 use crate::refusal::{Refusal, json_reply};
-use crate::routes::Shared;
-use crate::service::Events;
-use crate::worker::Recipe;
+use crate::service::Shared;
+
+/// The events of a request's choices, each with the choice's index. Dropping it cancels them.
+struct Events(SelectAll<BoxStream<'static, (usize, furcate_core::Result<Event>)>>);
+
+impl Events {
+    fn new(tickets: Vec<Ticket<Completion>>) -> Self {
+        let streams = tickets.into_iter().enumerate().map(|(index, ticket)| {
+            let events = stream::unfold(Some(ticket), move |ticket| async move {
+                let mut ticket = ticket?;
+                Some(match ticket.next_piece().await {
+                    Some(piece) => ((index, Ok(Event::Piece(piece))), Some(ticket)),
+                    None => ((index, ticket.await.map(Event::Done)), None),
+                })
+            });
+            events.boxed()
+        });
+        Self(stream::select_all(streams))
+    }
+
+    /// Call it only while a choice has not ended.
+    async fn next(&mut self) -> Result<(usize, Event), Refusal> {
+        let (index, event) = self.0.next().await.ok_or_else(Refusal::internal)?;
+        Ok((index, event?))
+    }
+}
 
 pub(crate) async fn complete(service: Shared, request: Request) -> Result<Response, Refusal> {
     generate(service, request, Route::Completions).await
@@ -32,12 +57,10 @@ async fn generate(
     request: Request,
     route: Route,
 ) -> Result<Response, Refusal> {
-    let started = service.accept(request, move |service, json, ticket| {
+    let started = service.accept(request, move |service, json, admission| {
         let call = Call::parse(service, json, route)?;
-        let recipes = call.requests().map(|request| -> Recipe {
-            Box::new(move |engine| engine.prepare_generation(&request))
-        });
-        Ok((service.start(&ticket, recipes.collect())?, Reply::new(&service.engine, call)))
+        let events = Events::new(service.start(admission, call.requests())?);
+        Ok((events, Reply::new(service.context(), call)))
     });
     let (mut events, mut reply) = started.await?;
     if reply.call.stream {

@@ -2,8 +2,8 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use furcate_core::{Completion, Finish, Model, Piece};
-use furcate_engine::{Engine, Event};
+use furcate_core::{Completion, Finish, Piece};
+use furcate_engine::{Event, TaskContext};
 use serde_json::{Value, json};
 
 use super::call::{Call, Route};
@@ -12,7 +12,7 @@ use crate::service::now;
 
 pub(super) struct Reply {
     pub call: Call,
-    engine: Engine,
+    context: TaskContext,
     id: String,
     created: u64,
     choices: Vec<Choice>,
@@ -27,13 +27,13 @@ struct Choice {
 }
 
 impl Reply {
-    pub fn new(engine: &Engine, call: Call) -> Self {
+    pub fn new(context: &TaskContext, call: Call) -> Self {
         let prefix = if call.route == Route::Chat { "chatcmpl" } else { "cmpl" };
         let (id, choices) = (
             format!("{prefix}-{:016x}", RandomState::new().hash_one(())),
             vec![Choice::default(); call.prompts.len() * call.each],
         );
-        Self { call, engine: engine.clone(), id, created: now(), choices }
+        Self { call, context: context.clone(), id, created: now(), choices }
     }
 
     pub fn is_done(&self) -> bool {
@@ -73,7 +73,7 @@ impl Reply {
 
     fn choice(&mut self, index: usize, mut piece: Piece) -> Value {
         let (call, own, tokenizer) =
-            (&self.call, &mut self.choices[index], self.engine.checkpoint().tokenizer());
+            (&self.call, &mut self.choices[index], self.context.tokenizer());
         let is_first = !std::mem::replace(&mut own.has_begun, true);
         let prompt = if call.echo && is_first { &call.prompts[index / call.each][..] } else { &[] };
         if call.prompt_only {
@@ -129,8 +129,14 @@ impl Reply {
             (Route::Chat, true) => "chat.completion.chunk",
         };
         let sampling = &self.call.settings.sampling;
-        let mut envelope = json!({"id": self.id, "object": object, "created": self.created, "model": self.engine.model().info().name});
-        (envelope["choices"], envelope["usage"]) = (choices.into(), usage);
+        let mut envelope = json!({
+            "id": self.id,
+            "object": object,
+            "created": self.created,
+            "model": self.context.model().info().name,
+        });
+        envelope["choices"] = choices.into();
+        envelope["usage"] = usage;
         if sampling.temperature > 0.0 {
             envelope["x_seed"] = sampling.seed.into();
         }

@@ -9,14 +9,14 @@ use furcate_bench::{
     PeersOptions, Progress, Remote, Task,
 };
 use furcate_core::json::Json;
-use furcate_engine::{Engine, Error, GenerateRequest, LoadOptions, ScoreRequest};
+use furcate_engine::{Engine, GenerateRequest, LoadOptions, ScoreRequest};
+use furcate_records::{check_new_file, read_records, write_whole};
 use furcate_report::Report;
 use indicatif::HumanDuration;
 
 pub use self::arguments::Benchmark;
 use self::arguments::Common;
-use crate::input::{generate_request, read_records};
-use crate::output::{check_new_file, write_whole};
+use crate::commands::generate::bare_request;
 use crate::terminal::note;
 
 const DEFAULT_MODEL: &str = "random:qwen3-0.6b";
@@ -153,7 +153,8 @@ impl Common {
         })?;
         if !report.is_exact() && !may_differ {
             bail!(
-                "an arm changed its results, which no speed-up may do; please report this with the file"
+                "an arm changed its results, which no speed-up may do; \
+                 please report this with the file"
             );
         }
         Ok(())
@@ -173,8 +174,7 @@ impl Common {
                 note(format_args!("This will take about {}.", HumanDuration(time)));
                 Ok(())
             }
-            Progress::Partial(report) => write_whole(path, report.to_json())
-                .map_err(|error| Error::input(format!("{error:#}"))),
+            Progress::Partial(report) => write_whole(path, report.to_json()),
             _ => Ok(()),
         })?;
         write_whole(path, report.to_json())?;
@@ -188,7 +188,7 @@ impl Common {
 fn prompts(files: &[PathBuf], limit: usize) -> Result<Vec<(String, GenerateRequest)>> {
     let mut prompts = Vec::new();
     for path in files {
-        let requests = records(path, limit, generate_request)?.into_iter().enumerate();
+        let requests = records(path, limit, bare_request)?.into_iter().enumerate();
         prompts
             .extend(requests.map(|(index, request)| (format!("{}-{index}", stem(path)), request)));
     }
@@ -212,7 +212,6 @@ fn read_task(path: &Path, limit: usize) -> Result<Task> {
     if records(path, 1, |json| Ok(json.get("choices").is_some()))?[0] {
         return Ok(Task::choice(&stem(path), records(path, limit, ScoreRequest::from_json)?));
     }
-    let example =
-        |json: &Json| Ok((generate_request(json)?, json.get("answer").map(Json::to_string)));
+    let example = |json: &Json| Ok((bare_request(json)?, json.get("answer").map(Json::to_string)));
     Ok(Task::generation(&stem(path), records(path, limit, example)?))
 }

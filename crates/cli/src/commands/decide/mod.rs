@@ -10,15 +10,15 @@ use furcate_engine::{
     Answer, Checkpoint, Decider, PromptTemplate, Question, QuestionKind, Readout, Reply, Request,
     Strategy,
 };
+use furcate_records::{Source, check_new_file};
 use furcate_report::{Table, printable};
 use serde_json::json;
 
-use crate::BadUsage;
-use crate::input::Source;
+use crate::failure::BadUsage;
 use crate::model::{ModelArgs, one_of};
 use crate::output::OutputArgs;
 use crate::questions::{PromptArgs, Prompts, TableArgs};
-use crate::run::{Origin, Run, Tally};
+use crate::run::{Origin, Run, Tally, parse};
 use crate::terminal::plural;
 
 /// Below this, the model would rather have said something that is not a label.
@@ -77,7 +77,8 @@ pub struct Args {
     output: OutputArgs,
 }
 
-type Requests = Box<dyn Iterator<Item = Result<(Origin, furcate_core::Result<Request>)>> + Send>;
+type Parsed = (Origin, furcate_core::Result<Request>);
+type Requests = Box<dyn Iterator<Item = furcate_core::Result<Parsed>> + Send>;
 
 impl Args {
     fn strategy(&self) -> Strategy {
@@ -111,7 +112,7 @@ impl Args {
     ) -> Result<Requests> {
         Ok(match (source, questions) {
             (Some(source), None) => {
-                Box::new(source.records()?.map(|record| Ok(record?.parse(Request::from_json))))
+                Box::new(source.records()?.map(|record| Ok(parse(record?, Request::from_json))))
             }
             (Some(source), Some(questions)) => {
                 let column = self.table.column().to_owned();
@@ -170,7 +171,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     args.output.check(source.as_ref())?;
     if let Some(out) = args.output.out.as_deref().filter(|out| out.exists()) {
-        crate::output::check_new_file(
+        check_new_file(
             out,
             &Vec::from_iter(args.prompts.inputs().chain(args.table.questions.clone())),
             true,
@@ -210,25 +211,25 @@ fn answer_requests(
         None => Run::over(requests, String::new(), output),
     };
     let (mut computed, mut warned) = (0, false);
-    while let Some((origin, request)) = run.next(true)? {
+    while let Some((origin, request)) = run.records.take(true)? {
         let reply = request.and_then(|request| engine.decide(&decider, &request, args.strategy()));
         computed += reply.as_ref().map_or(0, |reply| reply.computed_tokens);
-        let warning = reply
-            .iter()
-            .flat_map(|reply| &reply.answers)
-            .find_map(label_warning)
-            .filter(|_| !warned);
+        let warning = reply.as_ref().ok().and_then(|reply| label_warning(&reply.answers));
         run.emit(&origin, reply, readable)?;
-        warned |= warning.inspect(|warning| run.note(warning)).is_some();
+        if let Some(warning) = warning.filter(|_| !warned) {
+            run.note(warning);
+            warned = true;
+        }
     }
     run.finish(&engine, &format!("{} computed", plural(computed, "token")))
 }
 
-fn label_warning(answer: &Answer) -> Option<String> {
-    let mass = answer.label_mass.filter(|&mass| mass < LOW_LABEL_MASS)?;
+fn label_warning(answers: &[Answer]) -> Option<String> {
+    let mut masses = answers.iter().filter_map(|answer| Some((answer, answer.label_mass?)));
+    let (answer, mass) = masses.find(|&(_, mass)| mass < LOW_LABEL_MASS)?;
     Some(format!(
-        "warning: for {:?} the model put only {:.0}% of its probability on any label, so such answers mean \
-         little; try --readout likelihood, or a larger model",
+        "warning: for {:?} the model put only {:.0}% of its probability on any label, \
+         so such answers mean little; try --readout likelihood, or a larger model",
         answer.question.id,
         100.0 * mass
     ))
@@ -241,7 +242,7 @@ fn readable(reply: &Reply) -> String {
         table.push([
             answer.question.id.clone(),
             answer.best().to_owned(),
-            format!("{:.0}%", 100.0 * answer.probabilities[answer.best_index()]),
+            format!("{:.0}%", 100.0 * answer.probability()),
             if is_scale { format!("{:.2}", answer.score()) } else { String::new() },
         ]);
     }

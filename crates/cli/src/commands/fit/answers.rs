@@ -3,15 +3,16 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use furcate_engine::{FitProgress, check_examples};
+use furcate_records::{check_new_file, write_whole};
 use furcate_report::Table;
 
 use crate::model::{ModelArgs, count};
-use crate::output::{check_new_file, write_whole};
 use crate::quality;
 use crate::questions::TableArgs;
 use crate::terminal::{bar, note};
 
-pub const EXAMPLE: &str = "Example:\n  furcate fit answers --questions examples/questions.json examples/tickets.csv --out heads.safetensors";
+pub const EXAMPLE: &str = "Example:\n  furcate fit answers --questions examples/questions.json \
+    examples/tickets.csv --out heads.safetensors";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLE)]
@@ -44,12 +45,7 @@ pub fn run(args: &Args) -> Result<()> {
         args.force,
     )?;
     let (questions, place) = (args.table.read_questions()?, || args.file.display().to_string());
-    let examples = Vec::from_iter(
-        args.table
-            .examples(&args.file, &questions, args.limit)?
-            .into_iter()
-            .map(|(_, example)| example),
-    );
+    let (examples, _) = args.table.examples(&args.file, &questions, args.limit)?;
     check_examples(&questions, &examples).with_context(place)?;
     let engine = args.model.open()?;
 

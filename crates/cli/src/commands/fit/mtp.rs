@@ -3,14 +3,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use furcate_engine::Error;
 use furcate_fit_mtp::{FitOptions, FitStatus, check_prompts, corpus_path, fit};
+use furcate_records::{check_new_file, read_records};
 use serde_json::json;
 
-use crate::BadUsage;
-use crate::input::{generate_request, read_records};
+use crate::commands::generate::bare_request;
+use crate::failure::{BadUsage, at_line, explain, explain_chain, flag};
 use crate::model::{ModelArgs, count};
-use crate::output::check_new_file;
 use crate::terminal::{bar, note};
 
 /// Where there is no terminal for a bar, a line comes this often.
@@ -76,7 +75,7 @@ pub fn run(args: &Args) -> Result<()> {
             );
         }
     }
-    let numbered = read_records(&args.prompts, usize::MAX, generate_request)?;
+    let numbered = read_records(&args.prompts, usize::MAX, bare_request)?;
     let (lines, prompts): (Vec<_>, Vec<_>) = numbered.into_iter().unzip();
     check_prompts(prompts.len()).with_context(|| args.prompts.display().to_string())?;
     let mut options = FitOptions::default();
@@ -98,15 +97,17 @@ pub fn run(args: &Args) -> Result<()> {
     });
     drop(progress);
     let status = fitted.map_err(|error| match error.field() {
-        [_, index, ..] if let Ok(index) = index.parse::<usize>() => anyhow::Error::new(
-            Error::input(error.message()),
-        )
-        .context(format!("{}, line {}", args.prompts.display(), lines[index])),
-        [setting] => {
-            BadUsage(format!("--{}: {}", setting.replace('_', "-"), error.message())).into()
+        [_, _, ..] => {
+            let placed = explain_chain(&at_line(error, &lines));
+            anyhow::anyhow!("{}, {placed}", args.prompts.display())
         }
+        [setting] => BadUsage(format!("{}: {}", flag(setting), error.message())).into(),
         _ if args.out.is_file() => {
-            anyhow::anyhow!("{error}. {} still holds the last good head", args.out.display())
+            anyhow::anyhow!(
+                "{}. {} still holds the last good head",
+                explain(&error),
+                args.out.display()
+            )
         }
         _ => error.into(),
     })?;

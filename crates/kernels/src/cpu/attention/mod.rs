@@ -16,7 +16,7 @@ use super::key_values::{KeyValues, Slab};
 use super::product::tile::CHUNK;
 use super::team;
 use crate::blocks::{BLOCK, to_half};
-use crate::{Heads, Layout};
+use crate::{HeadShape, RowLayout};
 
 /// The most query vectors that share one reading of the keys and values.
 const TASK_VECTORS: usize = 48;
@@ -30,8 +30,8 @@ struct Attention<'a> {
     isa: Isa,
     queries: &'a Buffer,
     query_rows: &'a [usize],
-    heads: Heads,
-    layout: &'a Layout,
+    heads: HeadShape,
+    layout: &'a RowLayout,
     past: &'a [KeyValues],
     /// This pass's keys and values, one head after another.
     fresh: (Slab, &'a [Line]),
@@ -51,8 +51,8 @@ pub(super) fn attend(
     queries: &Buffer,
     query_rows: &[usize],
     fresh: &[Buffer; 2],
-    heads: Heads,
-    layout: &Layout,
+    heads: HeadShape,
+    layout: &RowLayout,
     past: &[KeyValues],
 ) -> Buffer {
     // Room to read two panels from any row, in an odd number of lines to spread over the cache.

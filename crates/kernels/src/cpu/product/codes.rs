@@ -108,14 +108,14 @@ pub(super) fn scale_and_offset<S: Simd>(
         Scales::F16(_) => return [first.widen_f16(), (first >> 16).widen_f16()],
         Scales::Bf16(_) => return [(first << 16).floats(), (first & 0xffff_0000).floats()],
         Scales::F32(_) => return [first.floats(), words(simd, panel, block.scales[1]).floats()],
-        Scales::Nested => {
+        Scales::Superblock => {
             return [
                 first.widen_f16() * (own & 255).to_float(),
                 -(first >> 16).widen_f16() * (own >> 8 & 255).to_float(),
             ];
         }
         Scales::Centred => own.widen_f16(),
-        Scales::NestedHalves => first.widen_f16() * signed_byte(own, half).to_float(),
+        Scales::SuperblockHalves => first.widen_f16() * signed_byte(own, half).to_float(),
     };
     [scale, scale * -form.middle()]
 }

@@ -128,13 +128,13 @@ pub(super) fn multiply<D: Dot, const PANELS: usize>(
     match (form.scales, form.bits) {
         // This spares the compiler the rest.
         _ if const { PANELS == 2 && !takes_two_panels(D::Simd::REGISTERS) } => unreachable!(),
-        (Scales::Nested, 4) => each_piece!(by_superblock::<D, 4, 1, PANELS>),
-        (Scales::Nested, 5) => each_piece!(by_superblock::<D, 5, 1, PANELS>),
-        (Scales::NestedHalves, 6) => each_piece!(by_superblock::<D, 6, 2, PANELS>),
+        (Scales::Superblock, 4) => each_piece!(by_superblock::<D, 4, 1, PANELS>),
+        (Scales::Superblock, 5) => each_piece!(by_superblock::<D, 5, 1, PANELS>),
+        (Scales::SuperblockHalves, 6) => each_piece!(by_superblock::<D, 6, 2, PANELS>),
         (Scales::Centred, 4) => each_piece!(by_block::<D, 4, false, PANELS>),
         (Scales::Centred, 5) => each_piece!(by_block::<D, 5, false, PANELS>),
         (Scales::Centred, 8) => each_piece!(by_block::<D, 8, false, PANELS>),
-        (Scales::Nested | Scales::NestedHalves | Scales::Centred, _) => {
+        (Scales::Superblock | Scales::SuperblockHalves | Scales::Centred, _) => {
             unreachable!("no format has {form:?}")
         }
         (_, 2) => each_piece!(by_block::<D, 2, true, PANELS>),

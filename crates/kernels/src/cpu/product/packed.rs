@@ -129,7 +129,7 @@ fn rounding(cpu: &Cpu, weight_type: WeightType) -> Rounding {
         (WeightType::Bf16 | WeightType::F16, Precision::F32Int8) => Rounding::None,
         (WeightType::Bf16 | WeightType::F16, Precision::Int16Int8) => Rounding::Int16,
         (WeightType::Quantized(form), _) => match form.scales {
-            Scales::Nested | Scales::NestedHalves => Rounding::Superblocks,
+            Scales::Superblock | Scales::SuperblockHalves => Rounding::Superblocks,
             _ => Rounding::Blocks {
                 zero_point: with_dot!(cpu.isa, dot => int8::zero_point(dot, form)),
             },

@@ -1,0 +1,8 @@
+//! GGUF files: their settings, tensors and tokenizer, under their own names.
+
+mod header;
+mod text;
+mod types;
+
+pub use self::header::{Header, read_header};
+pub use self::text::read_text;

@@ -1,0 +1,16 @@
+//! Named tensors, from files or from a seed. Nothing is read until a tensor's rows are asked for.
+
+mod blocks;
+mod named;
+mod safetensors;
+mod shard;
+mod stored;
+mod view;
+
+pub(crate) use self::blocks::BlockType;
+pub use self::named::{Dialect, Tensors, companions, without_prefixes};
+pub use self::safetensors::safetensors_metadata;
+pub(crate) use self::shard::Shard;
+pub(crate) use self::stored::Encoding;
+pub use self::stored::Stored;
+pub use self::view::View;

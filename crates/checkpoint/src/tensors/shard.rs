@@ -1,0 +1,66 @@
+//! Files are read by position. Unlike a mapping, that holds no second copy of the weights in
+//! memory, and a file that shrinks gives an error and not a crash.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use furcate_core::{Error, Result};
+
+use crate::files::{damaged, unreadable};
+
+pub(crate) struct Shard {
+    pub path: PathBuf,
+    pub size: u64,
+    pub file: File,
+}
+
+impl Shard {
+    pub fn open(path: &Path) -> Result<Arc<Self>> {
+        let opened = File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
+        let (size, file) = opened.map_err(|error| unreadable(path, error))?;
+        let (shard, mut start) = (Self { path: path.to_owned(), size, file }, [0; 8]);
+        shard.require(8)?;
+        shard.read_at(0, &mut start).map_err(|error| unreadable(path, error))?;
+        if &start == b"version " {
+            return Err(damaged(
+                path,
+                "this is a Git LFS pointer, not the weights; run `git lfs pull`",
+            ));
+        }
+        Ok(Arc::new(shard))
+    }
+
+    pub fn broken(&self, cause: impl std::fmt::Display) -> Error {
+        damaged(&self.path, format!("{cause}; delete it and fetch it again"))
+    }
+
+    pub fn require(&self, needed: u64) -> Result<()> {
+        match self.size >= needed {
+            true => Ok(()),
+            false => Err(self.broken(format_args!(
+                "the file is cut off: it has {} bytes and needs {needed}",
+                self.size
+            ))),
+        }
+    }
+
+    #[cfg(unix)]
+    pub fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+        std::os::unix::fs::FileExt::read_exact_at(&self.file, bytes, offset)
+    }
+
+    #[cfg(windows)]
+    pub fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+        let mut done = 0;
+        while done < bytes.len() {
+            let at = offset + done as u64;
+            match std::os::windows::fs::FileExt::seek_read(&self.file, &mut bytes[done..], at)? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                read => done += read,
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,145 @@
+use std::io;
+use std::ops::Range;
+
+use furcate_core::random::mix;
+use furcate_kernels::{MatrixSource, QUANTIZED_BLOCK, Quantized, WeightType};
+
+use super::blocks::BlockType;
+use super::stored::Stored;
+
+/// Rows of a tensor, in a form that the kernels take. Its last dimension is the columns.
+#[derive(Clone)]
+pub struct View {
+    shape: [usize; 2],
+    first_row: usize,
+    data: Data,
+    /// The form that floats are rounded to as they are read.
+    rounded: Option<Quantized>,
+}
+
+#[derive(Clone)]
+pub(super) enum Data {
+    Float(Stored, WeightType),
+    Blocks(Stored, BlockType),
+    /// Codes, scales and biases.
+    Affine([Stored; 3], Quantized),
+    Random {
+        key: u64,
+        near_one: bool,
+    },
+}
+
+impl View {
+    pub(super) fn new(shape: [usize; 2], data: Data) -> Self {
+        Self { shape, first_row: 0, data, rounded: None }
+    }
+
+    /// Some of its rows.
+    pub fn rows(&self, rows: Range<usize>) -> Self {
+        Self {
+            shape: [rows.len(), self.shape[1]],
+            first_row: self.first_row + rows.start,
+            ..self.clone()
+        }
+    }
+
+    /// The same at `bits`, unless it is quantized already or its rows are no whole blocks.
+    pub fn quantized(self, bits: usize) -> Self {
+        let can = !matches!(self.weight_type(), WeightType::Quantized(_))
+            && self.shape[1].is_multiple_of(QUANTIZED_BLOCK);
+        Self { rounded: can.then(|| Quantized::centred(bits)), ..self }
+    }
+
+    /// Reads all its values.
+    pub fn values(&self) -> io::Result<Vec<f32>> {
+        self.read_f32(0..self.shape[0])
+    }
+}
+
+impl MatrixSource for View {
+    fn shape(&self) -> [usize; 2] {
+        self.shape
+    }
+
+    fn weight_type(&self) -> WeightType {
+        self.rounded.map_or_else(
+            || match self.data {
+                Data::Float(_, weight_type) => weight_type,
+                Data::Blocks(_, kind) => WeightType::Quantized(kind.form()),
+                Data::Affine(_, form) => WeightType::Quantized(form),
+                Data::Random { .. } => WeightType::Bf16,
+            },
+            WeightType::Quantized,
+        )
+    }
+
+    fn read_rows(&self, own: Range<usize>, bytes: &mut [u8]) -> io::Result<()> {
+        let (columns, row_bytes) = (self.shape[1], self.weight_type().row_bytes(self.shape[1]));
+        if let Some(form) = self.rounded {
+            let values = Self { rounded: None, ..self.clone() }.read_f32(own)?;
+            bytes
+                .chunks_mut(row_bytes)
+                .zip(values.chunks(columns))
+                .for_each(|(row, values)| form.round_row(row, values));
+            return Ok(());
+        }
+        let rows = self.first_row + own.start..self.first_row + own.end;
+        let (offset, mut scales, mut codes) =
+            ((rows.start * row_bytes) as u64, Vec::new(), Vec::new());
+        match &self.data {
+            Data::Float(stored, _) => stored.shard.read_at(stored.offset + offset, bytes)?,
+            Data::Blocks(stored, kind) => {
+                let raw = stored.read(rows, stored.row_bytes())?;
+                for (row, raw) in bytes.chunks_mut(row_bytes).zip(raw.chunks(stored.row_bytes())) {
+                    kind.unpack(raw, &mut scales, &mut codes);
+                    kind.form().write_row(row, &scales, &codes);
+                }
+            }
+            Data::Affine(parts, form) => {
+                let sizes = parts.each_ref().map(Stored::row_bytes);
+                let [stream, factors, biases] =
+                    [0, 1, 2].map(|part| parts[part].read(rows.clone(), sizes[part]));
+                let (stream, factors, biases, float) = (
+                    stream?,
+                    factors?,
+                    biases?,
+                    sizes[1] / parts[1].shape[parts[1].shape.len() - 1],
+                );
+                let numbers = factors.chunks(sizes[1]).zip(biases.chunks(sizes[2]));
+                for ((row, stream), (factors, biases)) in
+                    bytes.chunks_mut(row_bytes).zip(stream.chunks(sizes[0])).zip(numbers)
+                {
+                    scales.clear();
+                    scales.extend(
+                        factors
+                            .chunks(float)
+                            .zip(biases.chunks(float))
+                            .flat_map(|(factor, bias)| factor.iter().chain(bias)),
+                    );
+                    codes.clear();
+                    // As many bytes as a code has bits hold eight codes.
+                    for eight in stream.chunks(form.bits) {
+                        let bits =
+                            eight.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+                        codes.extend(
+                            [0, 1, 2, 3, 4, 5, 6, 7].map(|at| {
+                                (bits >> (at * form.bits) & ((1 << form.bits) - 1)) as u8
+                            }),
+                        );
+                    }
+                    form.write_row(row, &scales, &codes);
+                }
+            }
+            &Data::Random { key, near_one } => {
+                // Four bf16 values a draw: from 1 to 1.06, or from 1/128 to 1/32 with either sign.
+                let (kept, set) = if near_one { (0x0007, 0x3f80) } else { (0x80ff, 0x3c00) };
+                let [kept, set] = [kept, set].map(|bits: u64| bits * 0x0001_0001_0001_0001);
+                let draw = |at: u64| (mix(key, at) & kept | set).to_le_bytes();
+                let (words, rest) = bytes.as_chunks_mut::<8>();
+                words.iter_mut().zip(offset / 8..).for_each(|(word, at)| *word = draw(at));
+                rest.copy_from_slice(&draw(offset)[..rest.len()]);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,45 @@
+//! `fixtures/resume-v1` must stay as it is: furcate 0.1.0 wrote it, in runs that ended early.
+
+use super::*;
+
+fn stored() -> Folder {
+    let folder = Folder::new();
+    for file in std::fs::read_dir(repository("tests/fixtures/resume-v1")).unwrap().flatten() {
+        std::fs::copy(file.path(), folder.0.path().join(file.file_name())).unwrap();
+    }
+    folder
+}
+
+#[test]
+fn a_run_continues_with_a_warning() {
+    let runs = [
+        ("score in.jsonl", "score.jsonl"),
+        ("generate in.jsonl", "generate.jsonl"),
+        ("decide in.jsonl", "decide.jsonl"),
+        ("decide in.csv --ask Broken? --template template.toml", "table.csv"),
+    ];
+    for (command, out) in runs {
+        let folder = stored();
+        let before = folder.read(out);
+        let resume =
+            format!("{command} --model random:tiny-qwen3 --device cpu --out {out} --resume");
+        folder.run(&format!("{resume} --kv f16")).assert_fails(1, "the model has changed");
+        let Outcome { status, err, .. } = folder.run(&resume);
+        assert!(status == 0 && err.contains("warning: furcate 0.1.0 started"), "{err}");
+        assert!(folder.read(out).starts_with(&before));
+        assert_eq!(folder.read(out).lines().count(), before.lines().count() + 1);
+    }
+}
+
+#[test]
+fn the_fit_of_an_mtp_head_continues_from_its_corpus() {
+    let folder = stored();
+    let fit = "fit mtp --prompts prompts.jsonl --max-tokens 4 --out head.safetensors --resume";
+    let corpus = std::fs::read(folder.path("head.safetensors.corpus")).unwrap();
+    let [first, second] = [1, 2].map(|epochs| {
+        let result = folder.run(&format!("{fit} --epochs {epochs}")).lines().remove(0);
+        result["trained_tokens"].as_u64().unwrap()
+    });
+    assert!(first > 0 && second == 2 * first, "{first}, {second}");
+    assert!(std::fs::read(folder.path("head.safetensors.corpus")).unwrap() == corpus);
+}

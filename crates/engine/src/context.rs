@@ -1,0 +1,128 @@
+//! What a task may use of its engine.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use furcate_batching::Limits;
+use furcate_core::{
+    AnyModel, AnyState, ChatTemplate, Error, ErrorDetail, ErrorKind, Input, Result, SharedStore,
+    Token, Tokenizer,
+};
+use furcate_decide::{DecideOptions, Decider};
+use furcate_heads::Heads;
+use furcate_state_cache::{CacheStats, StateCache};
+
+use crate::request::Start;
+
+/// An engine's model, with its type erased, and what belongs to it.
+#[derive(Clone)]
+pub struct TaskContext {
+    pub(crate) model: Arc<AnyModel>,
+    pub(crate) tokenizer: Tokenizer,
+    pub(crate) chat_template: Option<Arc<ChatTemplate>>,
+    pub(crate) start_token: Option<Token>,
+    pub(crate) end_tokens: Vec<Token>,
+    pub(crate) limits: Limits,
+    pub(crate) cache: Option<Arc<StateCache<AnyState>>>,
+    pub(crate) heads: Option<Heads>,
+    /// Compiled when it is first needed.
+    pub(crate) default_decider: Arc<OnceLock<Result<Arc<Decider>>>>,
+}
+
+impl TaskContext {
+    /// The model.
+    pub fn model(&self) -> &AnyModel {
+        &*self.model
+    }
+
+    /// Its tokenizer.
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.tokenizer
+    }
+
+    /// Its chat template, if it has one.
+    pub fn chat_template(&self) -> Option<&ChatTemplate> {
+        self.chat_template.as_deref()
+    }
+
+    /// The tokenizer's start token, if it has one.
+    pub fn start_token(&self) -> Option<Token> {
+        self.start_token
+    }
+
+    /// Every token that ends a text.
+    pub fn end_tokens(&self) -> &[Token] {
+        &self.end_tokens
+    }
+
+    /// How much runs at once.
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// The prefix cache, unless it is turned off.
+    pub fn store(&self) -> Option<SharedStore<AnyState>> {
+        self.cache.clone().map(|cache| cache as SharedStore<AnyState>)
+    }
+
+    /// What the prefix cache holds, and how well it has served.
+    pub fn cache_stats(&self) -> CacheStats {
+        self.cache.as_ref().map(|cache| cache.stats()).unwrap_or_default()
+    }
+
+    /// Compiles the prompts for questions. Make one, and use it for every request.
+    pub fn decider(&self, options: &DecideOptions) -> Result<Decider> {
+        let mut options = options.clone();
+        options.max_request_tokens = options.max_request_tokens.min(self.limits.max_request_tokens);
+        Decider::new(self.tokenizer.clone(), self.chat_template(), &options)
+    }
+
+    /// The tokens that generation would continue.
+    pub fn prompt_tokens(&self, start: &Start) -> Result<Vec<Token>> {
+        let chat = match start {
+            Start::Chat(chat) => chat,
+            Start::Prompt(prompt) => {
+                if let Input::Text(text) = prompt {
+                    self.check_text(text)?;
+                }
+                return prompt.encode_start(&self.tokenizer);
+            }
+        };
+        if chat.messages.is_empty() {
+            return Err(Error::input("there are no messages; give at least one").within("messages"));
+        }
+        let Some(template) = self.chat_template() else {
+            let message = "this model has no chat template; give it a raw prompt";
+            return Err(Error::new(ErrorKind::Template, message));
+        };
+        let prompt = template.render(&self.tokenizer, chat)?;
+        self.check_text(&prompt.to_string())?;
+        self.tokenizer.encode(&prompt)
+    }
+
+    pub(crate) fn default_decider(&self) -> Result<Arc<Decider>> {
+        let compile = || self.decider(&DecideOptions::default()).map(Arc::new);
+        self.default_decider.get_or_init(compile).clone()
+    }
+
+    /// Refuses a text that is far past the context, without tokenizing all of it.
+    pub(crate) fn check_text(&self, text: &str) -> Result<()> {
+        let most = self.model.info().context_length;
+        if !self.tokenizer.is_far_longer(text, most) {
+            return Ok(());
+        }
+        let message = format!(
+            "the text is far longer than the model's context length of {most} tokens; \
+             shorten it, or use a model with a longer context"
+        );
+        Err(Error::limit(message).with_detail(ErrorDetail::ContextLength { most }))
+    }
+}
+
+impl fmt::Debug for TaskContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("TaskContext");
+        fields.field("model", self.model.info()).field("limits", &self.limits);
+        fields.field("cache", &self.cache).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,76 @@
+use furcate_batching::{Limits, Schedule};
+use furcate_model_qwen::{Device, LoadOptions, Precision, Quantize};
+use furcate_speculative::SpeculateOptions;
+
+/// How to open an [`Engine`](crate::Engine).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct EngineOptions {
+    /// The device, the threads and the adapter.
+    pub load: LoadOptions,
+    /// How much runs at once. The memory is cut to three quarters of what is free after loading.
+    pub limits: Limits,
+    /// The memory for the prefix cache. By default, a quarter of the limits' memory.
+    pub cache_bytes: Option<usize>,
+}
+
+/// How a [`Handle`](crate::Handle) runs. None of it changes a result.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GenerateOptions {
+    /// When waiting requests start.
+    pub schedule: Schedule,
+    /// How many tokens are drafted.
+    pub speculation: SpeculateOptions,
+}
+
+impl EngineOptions {
+    /// Sets where the model runs.
+    #[must_use]
+    pub fn with_device(mut self, device: Device) -> Self {
+        self.load.device = device;
+        self
+    }
+
+    /// Sets the CPU's threads.
+    #[must_use]
+    pub fn with_threads(mut self, threads: usize) -> Self {
+        self.load.threads = Some(threads);
+        self
+    }
+
+    /// Sets what matrix products round activations to.
+    #[must_use]
+    pub fn with_precision(mut self, precision: Precision) -> Self {
+        self.load.precision = precision;
+        self
+    }
+
+    /// Quantizes 16-bit weights while they load.
+    #[must_use]
+    pub fn with_quantize(mut self, form: Quantize) -> Self {
+        self.load.quantize = Some(form);
+        self
+    }
+
+    /// Sets how many requests share a pass.
+    #[must_use]
+    pub fn with_batch_size(mut self, requests: usize) -> Self {
+        self.limits.batch_size = requests;
+        self
+    }
+
+    /// Sets the memory for the states of the work in flight.
+    #[must_use]
+    pub fn with_memory_bytes(mut self, bytes: usize) -> Self {
+        self.limits.memory_bytes = bytes;
+        self
+    }
+
+    /// Sets the memory for the prefix cache. Zero turns it off.
+    #[must_use]
+    pub fn with_cache_bytes(mut self, bytes: usize) -> Self {
+        self.cache_bytes = Some(bytes);
+        self
+    }
+}

@@ -1,0 +1,9 @@
+//! The kinds of work that come with the engine.
+
+mod decide;
+mod generate;
+mod score;
+
+pub use self::decide::Decision;
+pub(crate) use self::decide::Decisions;
+pub(crate) use self::score::{Evaluate, ScoreAll};

@@ -1,0 +1,71 @@
+//! The same questions about many texts.
+
+use furcate_batching::Strategy;
+use furcate_core::Result;
+use furcate_decide::{Decider, Layout, Question, Reply, Request};
+use furcate_heads::{Example, Quality};
+
+use crate::engine::Engine;
+
+/// The texts that [`Engine::measure`] answers together.
+const BATCH_TEXTS: usize = 32;
+
+impl<M: ?Sized> Engine<M> {
+    /// Asks the same questions about each text, in the order that computes least.
+    pub fn decide_texts(
+        &self,
+        decider: &Decider,
+        texts: &[&str],
+        questions: &[Question],
+        strategy: Strategy,
+    ) -> Vec<Result<Reply>> {
+        let ask = |questions: &[Question]| {
+            let requests = texts.iter().map(|text| Request::new(*text, questions.to_vec()));
+            self.decide_all(decider, &Vec::from_iter(requests), strategy)
+        };
+        let ([first, rest @ ..], Layout::TextLast) = (questions, decider.layout()) else {
+            return ask(questions);
+        };
+        // One question at a time, its start is what all prompts share, and the cache keeps that.
+        let mut replies = ask(std::slice::from_ref(first));
+        for question in rest.chunks(1) {
+            let joined = replies.into_iter().zip(ask(question)).map(|(reply, more)| {
+                let (mut reply, more) = (reply?, more?);
+                reply.answers.extend(more.answers);
+                reply.input_tokens += more.input_tokens;
+                reply.computed_tokens += more.computed_tokens;
+                Ok(reply)
+            });
+            replies = joined.collect();
+        }
+        replies
+    }
+
+    /// The quality of the answers to each question. `progress` gets the examples that are done. An
+    /// error's field starts with `examples` and the index of the one at fault.
+    pub fn measure(
+        &self,
+        decider: &Decider,
+        questions: &[Question],
+        examples: &[Example],
+        progress: &mut dyn FnMut(usize),
+    ) -> Result<Vec<Quality>> {
+        let (mut qualities, mut done) = (vec![Quality::default(); questions.len()], 0);
+        for batch in examples.chunks(BATCH_TEXTS) {
+            let texts = Vec::from_iter(batch.iter().map(|example| &example.text[..]));
+            let replies = self.decide_texts(decider, &texts, questions, Strategy::Shared);
+            for (example, reply) in batch.iter().zip(replies) {
+                let reply = reply.map_err(|error| error.within(done).within("examples"))?;
+                let answers = reply.answers.iter().zip(&example.labels);
+                for (quality, (answer, right)) in qualities.iter_mut().zip(answers) {
+                    if let Some(right) = right {
+                        quality.add(answer, *right);
+                    }
+                }
+                done += 1;
+            }
+            progress(done);
+        }
+        Ok(qualities)
+    }
+}

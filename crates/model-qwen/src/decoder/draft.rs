@@ -1,0 +1,217 @@
+//! Runs the MTP head: over each pass's tokens for its history, and over its own guesses.
+
+use std::collections::HashSet;
+
+use furcate_core::pass::Row;
+use furcate_core::{Error, Read, Reading, Result, Token};
+use furcate_kernels::{Kernels, Parent, Pick, RowLayout, Rows, Span};
+
+use super::context::{Context, Forwarded, Residual};
+use super::model::Decoder;
+use super::mtp_head::MtpHead;
+use super::state::{DecoderState, Memory};
+use crate::head::missing_head;
+
+/// How many of a context's own tokens join a reduced vocabulary. The latest ones do.
+const CONTEXT_TOKENS: usize = 256;
+
+pub(crate) struct Draft<K: Kernels> {
+    model: u64,
+    len: usize,
+    memory: Memory<K>,
+    hidden: K::Saved,
+    /// The context's tokens that a reduced vocabulary lacks, and their output rows.
+    rare: Option<(Vec<Token>, Rows<K>)>,
+}
+
+/// The rows that a pass adds to the head's history: one for each token that leads to a kept
+/// state, except a sequence's first.
+pub(super) struct History {
+    layout: RowLayout,
+    tokens: Vec<Token>,
+    /// For each, the trunk's row before its token.
+    pub before: Vec<Row>,
+}
+
+impl History {
+    pub fn of(trunk: &RowLayout, trunk_tokens: &[Token]) -> Self {
+        let mut wanted: Vec<bool> = trunk.spans().iter().map(|span| span.keep).collect();
+        for (index, span) in trunk.spans().iter().enumerate().rev() {
+            if let Parent::Span(parent) = span.parent {
+                wanted[parent] |= wanted[index];
+            }
+        }
+        let (mut spans, mut tokens, mut before) = (Vec::new(), Vec::new(), Vec::new());
+        // Where each of the trunk's spans ends among the head's.
+        let mut ends = Vec::new();
+        for (span, wanted) in trunk.spans().iter().zip(wanted) {
+            let (parent, above) = match span.parent {
+                Parent::Root(root) => (span.parent, Row::Root(root)),
+                Parent::Span(parent) => {
+                    (ends[parent], Row::Token(trunk.spans()[parent].rows.end - 1))
+                }
+            };
+            let rows = span.rows.start + usize::from(span.position == 0)..span.rows.end;
+            if !wanted || rows.is_empty() {
+                ends.push(parent);
+                continue;
+            }
+            ends.push(Parent::Span(spans.len()));
+            spans.push(Span {
+                parent,
+                rows: tokens.len()..tokens.len() + rows.len(),
+                position: span.position.saturating_sub(1),
+                keep: span.keep,
+            });
+            tokens.extend(&trunk_tokens[rows.clone()]);
+            before.extend(
+                rows.map(|row| if row == span.rows.start { above } else { Row::Token(row - 1) }),
+            );
+        }
+        Self { layout: RowLayout::new(spans), tokens, before }
+    }
+}
+
+impl<K: Kernels> Decoder<K> {
+    /// Moves the head's memory from `roots` to `kept`. `hidden` has the rows of `history.before`.
+    pub(super) fn extend_history(
+        &self,
+        history: &History,
+        hidden: Rows<K>,
+        roots: &mut [DecoderState<K>],
+        kept: &mut [DecoderState<K>],
+    ) -> Result<()> {
+        let past = roots.iter_mut().map(|root| root.head.take().unwrap_or_default()).collect();
+        let (_, memories) = self.run_head(&history.layout, &history.tokens, hidden, &[], past)?;
+        for (state, memory) in kept.iter_mut().filter(|state| state.len > 1).zip(memories) {
+            state.head = Some(memory);
+        }
+        Ok(())
+    }
+
+    pub fn owns_draft(&self, draft: &Draft<K>) -> bool {
+        draft.model == self.id
+    }
+
+    pub fn start_draft(
+        &self,
+        state: &DecoderState<K>,
+        tokens: &[Token],
+        history: bool,
+    ) -> Result<Draft<K>> {
+        let (head, hidden) = (self.head()?, state.hidden.clone());
+        let hidden = hidden.ok_or_else(|| Error::input("an empty state cannot draft"))?;
+        let is_rare = |token: &Token| {
+            head.reduced.as_ref().is_some_and(|(common, _)| common.binary_search(token).is_err())
+        };
+        let mut seen = HashSet::new();
+        let rare = tokens.iter().rev().copied().filter(|&token| {
+            (token as usize) < self.config.vocab_size && is_rare(&token) && seen.insert(token)
+        });
+        let rare = Some(rare.take(CONTEXT_TOKENS).collect::<Vec<_>>());
+        let rare = rare.filter(|tokens| !tokens.is_empty()).map(|tokens| {
+            let rows = self.kernels.enter(|| self.kernels.embed(self.weights.output(), &tokens));
+            (tokens, rows)
+        });
+        let (len, memory) = match state.head.clone().filter(|_| history) {
+            Some(memory) => (state.len - 1, memory),
+            None => (0, Memory::default()),
+        };
+        Ok(Draft { model: self.id, len, memory, hidden, rare })
+    }
+
+    pub fn draft(&self, steps: Vec<(Draft<K>, Token, Read)>) -> Result<Vec<(Draft<K>, Reading)>> {
+        self.kernels.enter(|| self.draft_step(steps))
+    }
+
+    fn draft_step(
+        &self,
+        mut steps: Vec<(Draft<K>, Token, Read)>,
+    ) -> Result<Vec<(Draft<K>, Reading)>> {
+        let spans = steps.iter().enumerate().map(|(row, (draft, ..))| Span {
+            parent: Parent::Root(row),
+            rows: row..row + 1,
+            position: draft.len,
+            keep: true,
+        });
+        let layout = RowLayout::new(spans.collect());
+        let tokens: Vec<Token> = steps.iter().map(|(_, token, _)| *token).collect();
+        let picks: Vec<_> = steps.iter().map(|(draft, ..)| Pick::Saved(&draft.hidden)).collect();
+        let hidden = self.kernels.gather(None, &picks);
+        let past = steps.iter_mut().map(|(draft, ..)| std::mem::take(&mut draft.memory)).collect();
+        let all: Vec<usize> = (0..steps.len()).collect();
+        let (hidden, memories) = self.run_head(&layout, &tokens, hidden, &all, past)?;
+        let hidden = hidden.expect("every row is an output");
+
+        let saved = self.kernels.save(&self.pool, &hidden, &all);
+        let readings = match &self.head()?.reduced {
+            Some(common) => self.read_reduced(&hidden, common, &steps)?,
+            None => {
+                let logits = self.kernels.linear(&[(&hidden, self.weights.output())]).remove(0);
+                let reads: Vec<_> = steps.iter().map(|(.., read)| read).enumerate().collect();
+                self.kernels.finish(vec![self.kernels.answer(logits, &reads)])?
+            }
+        };
+        let drafts = steps.into_iter().zip(memories).zip(saved);
+        let drafts = drafts.map(|(((draft, ..), memory), hidden)| Draft {
+            len: draft.len + 1,
+            memory,
+            hidden,
+            ..draft
+        });
+        Ok(drafts.zip(readings).collect())
+    }
+
+    /// Reads among the common tokens and each draft's own rare ones. They are few, so the host does.
+    fn read_reduced(
+        &self,
+        hidden: &Rows<K>,
+        (common_tokens, common): &(Vec<Token>, K::Weights),
+        steps: &[(Draft<K>, Token, Read)],
+    ) -> Result<Vec<Reading>> {
+        let (kernels, all) =
+            (&self.kernels, Vec::from_iter((0..steps.len()).map(|row| (row, &Read::Logits))));
+        let mut answers = vec![kernels.answer(kernels.linear(&[(hidden, common)]).remove(0), &all)];
+        answers.extend(steps.iter().enumerate().filter_map(|(row, (draft, ..))| {
+            let logits = kernels.dot(&draft.rare.as_ref()?.1, &kernels.select(hidden, &[row]));
+            Some(kernels.answer(logits, &all[..1]))
+        }));
+        let mut common = kernels.finish(answers)?;
+        let mut rare = common.split_off(steps.len()).into_iter();
+        let readings = common.into_iter().zip(steps).map(|(common, (draft, _, read))| {
+            let own =
+                draft.rare.as_ref().and_then(|(tokens, _)| Some((tokens, rare.next()?.values)));
+            let known = || {
+                let own = own.iter().flat_map(|(tokens, logits)| tokens.iter().zip(logits));
+                common_tokens.iter().zip(&common.values).chain(own)
+            };
+            let top = known().map(|(_, logit)| *logit).fold(f32::NEG_INFINITY, f32::max);
+            let total = top + known().map(|(_, logit)| (logit - top).exp()).sum::<f32>().ln();
+            let mut logits = vec![f32::NEG_INFINITY; self.config.vocab_size];
+            known().for_each(|(&token, &logit)| logits[token as usize] = logit);
+            read.answer(&logits, total)
+        });
+        readings.collect()
+    }
+
+    fn head(&self) -> Result<&MtpHead<K>> {
+        self.weights.mtp_head.as_ref().ok_or_else(|| missing_head("the model"))
+    }
+
+    fn run_head(
+        &self,
+        layout: &RowLayout,
+        tokens: &[Token],
+        hidden: Rows<K>,
+        rows: &[usize],
+        past: Vec<Memory<K>>,
+    ) -> Result<Forwarded<K>> {
+        let (head, context) = (self.head()?, Context::new(&self.kernels, &self.config, layout));
+        let embedded = self.kernels.embed(&self.weights.embedding, tokens);
+        let halves =
+            [context.norm(embedded, &head.embedding_norm), context.norm(hidden, &head.hidden_norm)];
+        let x = head.join.apply(&self.kernels, &self.kernels.join(halves));
+        let (output, kept) = head.block.forward(&context, Residual { x, term: None }, rows, past);
+        Ok((output.map(|stream| context.settle(stream, &head.norm).1), kept))
+    }
+}

@@ -1,0 +1,66 @@
+//! Loads a checkpoint without reading its weights, to check it.
+
+use furcate_checkpoint::adapter::{self, Adapter};
+use furcate_checkpoint::files::damaged;
+use furcate_core::Result;
+
+use super::loader::Loader;
+use super::storage::Tally;
+use super::weights::Weights;
+use crate::head;
+use crate::sources::Sources;
+
+/// Parts of a checkpoint that text need not go through.
+const SKIPPED_PREFIXES: [&str; 3] = ["visual.", "vision_tower.", head::PREFIX];
+
+/// The matrix that projects onto the vocabulary, and the weight of the norm before it.
+#[cfg(feature = "unstable-training")]
+pub(crate) fn output(sources: &Sources) -> Result<(furcate_checkpoint::View, Vec<f32>)> {
+    let (tally, &crate::config::Config { vocab_size, hidden, .. }) =
+        (Tally::default(), &sources.config);
+    let mut loader = Loader::new(&tally, sources);
+    let name = if loader.has_own_output()? { "lm_head.weight" } else { super::weights::EMBEDDING };
+    Ok((loader.view(name, &[vocab_size, hidden])?, loader.norm_weight("norm", hidden)?))
+}
+
+/// Checks that every tensor is used at the right shape or knowingly skipped, and returns the
+/// size of those that are used.
+pub(crate) fn measure(sources: &Sources) -> Result<usize> {
+    let tally = Tally::default();
+    let mut loader = Loader::new(&tally, sources);
+    Weights::load(&mut loader)?;
+
+    let skipped = |name: &str| SKIPPED_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    let derived =
+        |name: &str| name.starts_with("lm_head.") || name.ends_with("rotary_emb.inv_freq");
+    let mut unused = sources.tensors.names().filter(|name| !loader.used.contains(*name));
+    if let Some(name) = unused.find(|name| !skipped(name) && !derived(name)) {
+        let cause = format!(
+            "the tensor {name} has no place in the model that config.json describes; \
+                 the config and the weights must come from the same model"
+        );
+        return Err(damaged(sources.tensors.folder(), cause));
+    }
+    let head = sources.holding(head::PREFIX);
+    let stray = |name: &&str| name.starts_with("mtp.layers.0.") && !loader.used.contains(*name);
+    if let Some(name) = head.names().find(stray).filter(|_| sources.head.is_some()) {
+        let cause = format!("the tensor {name} has no place in an MTP head for this model");
+        return Err(damaged(head.folder(), cause));
+    }
+    if let Some(Adapter { tensors, .. }) = &sources.adapter {
+        let adapts_skipped = |name: &str| {
+            let module = name.split(".lora_").next().unwrap_or_default();
+            skipped(name) && loader.has(&format!("{module}.weight"))
+        };
+        let mut unused = tensors.names().filter(|name| !loader.adapted.contains(*name));
+        if let Some(name) = unused.find(|name| !adapts_skipped(name)) {
+            let cause = format!(
+                "the tensor {name} matches no projection of this model; \
+                     use the model that the adapter was trained on, or {}",
+                adapter::MERGE
+            );
+            return Err(damaged(tensors.folder(), cause));
+        }
+    }
+    Ok(tally.0.get())
+}

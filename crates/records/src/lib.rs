@@ -1,0 +1,24 @@
+#![doc = include_str!("../README.md")]
+
+mod answer_columns;
+mod delimited;
+mod error;
+mod header;
+mod labelled;
+mod read_ahead;
+pub mod resume;
+mod source;
+mod split;
+mod table;
+mod table_writer;
+mod whole_file;
+mod workbook;
+
+pub use answer_columns::AnswerColumns;
+pub use labelled::LabelledRow;
+pub use read_ahead::ReadAhead;
+pub use source::{Source, read_records, read_text};
+pub use split::Record;
+pub use table::{Form, Row, Table};
+pub use table_writer::TableWriter;
+pub use whole_file::{check_new_file, write_whole};

@@ -1,0 +1,41 @@
+//! Files that are written in one step.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use furcate_core::Result;
+
+use crate::error::{At, bail, refusal};
+
+/// Refuses a place for [`write_whole`] before the work that fills it.
+pub fn check_new_file(path: &Path, inputs: &[PathBuf], overwrite: bool) -> Result<()> {
+    if inputs.iter().any(|input| same_file::is_same_file(input, path).unwrap_or(false)) {
+        let message = format!("{} is an input; give the output another name", path.display());
+        return Err(refusal(message, &["output"]));
+    } else if path.is_file() && !overwrite {
+        let message = format!("{} exists; overwrite it, or name another file", path.display());
+        return Err(refusal(message, &["overwrite"]));
+    } else if path.is_dir()
+        || path.parent().is_some_and(|folder| folder != Path::new("") && !folder.is_dir())
+    {
+        bail!("cannot write to {}; name a file in a folder that exists", path.display());
+    }
+    Ok(())
+}
+
+/// Replaces a file in one step, so that an interruption leaves the old one or the new.
+pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    let write = || -> std::io::Result<()> {
+        // Renaming would replace a device or a link itself.
+        if path.symlink_metadata().is_ok_and(|metadata| !metadata.is_file()) {
+            return std::fs::write(path, &content);
+        }
+        let folder =
+            path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+        file.write_all(content.as_ref())?;
+        file.persist(path).map(drop).map_err(|error| error.error)
+    };
+    write().at(|| format!("cannot write to {}", path.display()))
+}
