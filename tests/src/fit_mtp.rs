@@ -69,7 +69,7 @@ fn a_fitted_head_beats_an_unfitted_one_and_changes_no_bit() {
 }
 
 pub fn assert_training_matches_inference(name: &str, device: Device) {
-    let engine = open_with(name, |options| options.load.device = device);
+    let engine = open_in_f32(name, |options| options.load.device = device);
     let (model, tokens) = (engine.model(), Stream::new(1).tokens(14, 200));
     let mut forest = Forest::new();
     let root = forest.root(model.empty_state());

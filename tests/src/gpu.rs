@@ -1,27 +1,49 @@
-//! WGPU. A missing adapter fails these tests, and Mesa's software Vulkan will do.
+//! WGPU. These need an adapter with cooperative matrices, and Mesa's software Vulkan 26.2 will do.
 
 use furcate_core::{Forest, Model, Read, conformance};
-use furcate_engine::{Device, Engine, GpuUsage};
+use furcate_engine::{Device, Engine, ErrorKind, GpuUsage, Precision};
 
-use crate::reference::{all_models, assert_matches};
+use crate::reference::{all_models, all_models_at, assert_matches};
 use crate::support::*;
 
 #[test]
-fn every_family_and_adapter_matches_its_reference_and_conforms_bit_for_bit() {
-    for (seed, (name, engine)) in (0..).zip(all_models(Device::Wgpu)) {
-        assert_matches(&engine, name);
-        conformance::check(engine.model(), seed).unwrap_or_else(|error| panic!("{name}: {error}"));
-    }
+#[ignore = "it needs a Vulkan device"]
+fn every_family_and_adapter_matches_its_reference_in_f32() {
+    all_models(Device::Wgpu).for_each(|(name, engine)| assert_matches(&engine, name));
     crate::expert_adapters::assert_expert_updates_apply(Device::Wgpu);
+    assert_matches(&open_in_f32("mlx", |options| options.load.device = Device::Wgpu), "mlx");
 }
 
 #[test]
+#[ignore = "it needs a Vulkan device"]
+fn on_tensor_cores_every_family_and_adapter_stays_near_its_reference_and_conforms_bit_for_bit() {
+    for (seed, (name, engine)) in (0..).zip(all_models_at(Device::Wgpu, Precision::F16)) {
+        let expected = read_json(fixture(name).join("expected.json"));
+        let found = following(&engine, &list(&expected["tokens"]));
+        let error = mean_gap(&found, &list(&expected["next"]));
+        assert!(error > 1e-5 && error < 1e-2, "{name}: {error}");
+        conformance::check(engine.model(), seed).unwrap_or_else(|error| panic!("{name}: {error}"));
+    }
+}
+
+#[test]
+#[ignore = "it needs a Vulkan device"]
+fn on_tensor_cores_every_form_of_weights_and_of_the_cache_conforms_bit_for_bit() {
+    for (seed, engine) in (0..).zip(crate::quantized::all_forms(Device::Wgpu)) {
+        assert_eq!(engine.checkpoint().precision(), Precision::F16);
+        conformance::check(engine.model(), seed).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "it needs a Vulkan device"]
 fn heads_match_their_references() {
     crate::speculation::assert_heads_match(|options| options.load.device = Device::Wgpu);
     crate::speculation::assert_reduced_head_matches(Device::Wgpu);
 }
 
 #[test]
+#[ignore = "it needs a Vulkan device"]
 fn a_head_trains_as_it_drafts() {
     crate::fit_mtp::assert_training_matches_inference("qwen3.5", Device::Wgpu);
 }
@@ -52,46 +74,58 @@ fn pass(
 }
 
 #[test]
+#[ignore = "it needs a Vulkan device"]
 fn a_pass_waits_once_and_its_launches_do_not_grow() {
     for name in ["qwen3", "qwen3-moe", "qwen3.5", "qwen3.5-moe"] {
         let engine = open_with(name, |options| options.load.device = Device::Wgpu);
         let launches = [[1, 1, 1], [1, 1, 90], [1, 20, 2], [9, 2, 3]].map(|shape| {
             let [before, after] = pass(&engine, shape, &Read::TopK(1), true);
             assert_eq!(after.synchronisations - before.synchronisations, 1);
-            // A total, a value and a token for each read.
+            // A total, a value and a token for each read, in a buffer of at least four words.
             assert_eq!(
                 after.downloaded_bytes - before.downloaded_bytes,
-                u64::from(12 * shape[0] * shape[1])
+                u64::from(12 * shape[0] * shape[1]).max(16)
             );
             after.launches - before.launches
         });
-        assert_eq!(launches, [launches[0]; 4], "{name}");
-    }
-}
-
-#[test]
-fn a_dense_layer_takes_at_most_twelve_launches() {
-    for name in ["tiny-qwen3", "tiny-qwen3.5"] {
-        let engine = Engine::open(
-            &format!("random:{name}"),
-            &options(|options| options.load.device = Device::Wgpu),
+        // Only with a few rows do products make their own inputs.
+        assert!(
+            launches[1..].iter().all(|own| own.abs_diff(launches[0]) <= 3),
+            "{name}: {launches:?}"
         );
-        let [one, two] = [1, 2].map(|layers| {
-            let [before, after] =
-                pass(engine.as_ref().unwrap(), [2, 3, 4], &Read::Hidden(layers), false);
-            after.launches - before.launches
-        });
-        // The last layer also selects the rows that are read, in both cases. A kept state costs one more.
-        let selections = if name == "tiny-qwen3" { 0 } else { 3 };
-        assert!((9..12).contains(&(two - one - selections)), "{name}: {one} and {two}");
     }
 }
 
 #[test]
-fn quantized_weights_match_mlx_and_conform() {
-    let engines = crate::quantized::all_forms(Device::Wgpu);
-    assert_matches(&engines[4], "mlx");
-    for engine in [&engines[2], &engines[4]] {
-        conformance::check(engine.model(), 0).unwrap();
+#[ignore = "it needs a Vulkan device"]
+fn a_dense_layer_takes_six_launches_for_a_token() {
+    let options = options(|options| options.load.device = Device::Wgpu);
+    let engine = Engine::open("random:tiny-qwen3", &options).unwrap();
+    let model = engine.model();
+    let launches = |layers| {
+        let (before, mut forest) = (model.gpu_usage().unwrap().launches, Forest::new());
+        let root = forest.root(model.empty_state());
+        let end = forest.extend(root, &[7]);
+        forest.read_last(end, Read::Hidden(layers));
+        model.forward(forest).unwrap();
+        model.gpu_usage().unwrap().launches - before
+    };
+    assert_eq!(launches(2) - launches(1), 6);
+}
+
+#[test]
+#[ignore = "it needs a Vulkan device"]
+fn a_pass_that_the_device_cannot_hold_is_an_error_and_the_engine_goes_on() {
+    let engine = open_with("qwen3", |options| options.load.device = Device::Wgpu);
+    let (model, before) = (engine.model(), following(&engine.without_cache(), &[1, 2, 3]));
+    let mut forest = Forest::new();
+    let root = forest.root(model.empty_state());
+    let end = forest.extend(root, &[7]);
+    // Each of these needs room for every logit, and together they are past Mesa's largest buffer.
+    for _ in 0..(128 << 20) / 8 / model.info().vocab_size + 1 {
+        forest.read_last(end, Read::TopK(2));
     }
+    let error = model.forward(forest).unwrap_err();
+    assert!(error.kind() == ErrorKind::Device && error.to_string().contains("allows buffers of"));
+    assert_eq!(following(&engine.without_cache(), &[1, 2, 3]), before);
 }

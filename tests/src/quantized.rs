@@ -29,9 +29,10 @@ pub fn all_forms(device: Device) -> Vec<Engine> {
             options(|options| (options.load.device, options.load.quantize) = (device, Some(form)));
         Engine::open("random:tiny-qwen3.5-moe", &options).unwrap()
     });
-    let half = (device == Device::Cpu)
-        .then(|| open_with("qwen3.5-mtp", |options| options.load.key_values = KeyValueType::F16));
-    files.into_iter().chain(rounded).chain(half).collect()
+    let half = open_with("qwen3.5-mtp", |options| {
+        (options.load.device, options.load.key_values) = (device, KeyValueType::F16)
+    });
+    files.into_iter().chain(rounded).chain([half]).collect()
 }
 
 #[test]

@@ -25,9 +25,17 @@ pub fn assert_matches(engine: &Engine, name: &str) {
 
 /// Every tiny model, by the name of the fixture that holds its expected values.
 pub fn all_models(device: Device) -> impl Iterator<Item = (&'static str, Engine)> {
+    all_models_at(device, Precision::F32)
+}
+
+pub fn all_models_at(
+    device: Device,
+    precision: Precision,
+) -> impl Iterator<Item = (&'static str, Engine)> {
     let plain = FAMILIES.map(|name| (name, None)).into_iter();
     plain.chain(ADAPTED.map(|(name, adapter)| (name, Some(adapter)))).map(move |(name, adapter)| {
-        let engine = open_in_f32(name, |options| {
+        let engine = open_with(name, |options| {
+            options.load.precision = precision;
             (options.load.device, options.load.adapter) = (device, adapter.map(fixture))
         });
         (adapter.unwrap_or(name), engine)

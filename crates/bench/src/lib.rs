@@ -17,7 +17,8 @@ use std::time::Duration;
 pub use batching::{BatchingOptions, Task, batching};
 pub use decode::{DecodeOptions, decode, decode_remote};
 pub use device::{
-    FAMILIES, FAST_TOLERANCE, FamilyCheck, TOLERANCE, check_family, check_fast_matmul,
+    DeviceOptions, FAMILIES, FAST_TOLERANCE, FamilyCheck, TOLERANCE, check_device, check_family,
+    check_fast_matmul,
 };
 use furcate_core::Result;
 use furcate_report::Report;

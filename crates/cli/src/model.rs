@@ -38,7 +38,7 @@ pub struct ModelArgs {
     /// auto, cpu, cuda[:N], wgpu or metal.
     #[arg(long, default_value = "auto")]
     device: Device,
-    /// Use a GPU's tensor cores for large passes. Results then depend on the batch.
+    /// Does nothing: a GPU's tensor cores are used by default, and are exact.
     #[arg(long)]
     fast_matmul: bool,
     /// The CPU's threads [default: one a core].
@@ -74,6 +74,15 @@ where
     PossibleValuesParser::new(names).try_map(|name| name.parse())
 }
 
+/// Opens a model, and says why if a build for GPUs took the CPU by itself.
+pub fn open_engine(model: &str, options: &EngineOptions) -> Result<Engine> {
+    let found = options.load.device.find()?;
+    for (gpu, reason) in found.passed_over.iter().filter(|_| found.device == Device::Cpu) {
+        note(format_args!("Using the CPU, not {gpu}: {reason}."));
+    }
+    Ok(Engine::open(model, options)?)
+}
+
 impl ModelArgs {
     pub fn name(&self) -> Result<&str> {
         match self.model.as_deref() {
@@ -105,7 +114,7 @@ impl ModelArgs {
     pub fn open_with(&self, change: impl FnOnce(&mut LoadOptions)) -> Result<Engine> {
         let mut options = self.options();
         change(&mut options.load);
-        let engine = Engine::open(self.name()?, &options)?;
+        let engine = open_engine(self.name()?, &options)?;
         if engine.checkpoint().is_random() {
             note("warning: the weights are random, so the results mean nothing");
         }

@@ -52,6 +52,8 @@ impl Engine {
             end_tokens: checkpoint.end_tokens().to_vec(),
             ..bare_context(model.clone(), tokenizer, options, free)
         };
+        let memory = context.limits.memory_bytes;
+        model.limit_states(memory.saturating_add(cache_bytes(options, memory)));
         Ok(Self {
             mtp_head: HeadDrafter::new(model.clone()).ok(),
             model,
@@ -267,6 +269,10 @@ impl<M: ?Sized> Engine<M> {
     }
 }
 
+fn cache_bytes(options: &EngineOptions, memory_bytes: usize) -> usize {
+    options.cache_bytes.unwrap_or(memory_bytes / 4)
+}
+
 fn bare_context(
     model: Arc<AnyModel>,
     tokenizer: Tokenizer,
@@ -275,7 +281,7 @@ fn bare_context(
 ) -> TaskContext {
     let mut limits = options.limits.clone();
     limits.memory_bytes = limits.memory_bytes.min(free_memory.unwrap_or(UNKNOWN_MEMORY) / 4 * 3);
-    let cache_bytes = options.cache_bytes.unwrap_or(limits.memory_bytes / 4);
+    let cache_bytes = cache_bytes(options, limits.memory_bytes);
     TaskContext {
         model,
         tokenizer,

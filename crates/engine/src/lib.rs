@@ -31,6 +31,8 @@ pub use furcate_decide::{
 pub use furcate_heads::{
     Confusion, Example, FitProgress, FitReport, Fitted, Heads, Pooling, Quality, check_examples,
 };
+#[doc(hidden)]
+pub use furcate_model_qwen::timing;
 pub use furcate_model_qwen::{
     Checkpoint, Device, Download, DraftHead, FoundDevice, KeyValueType, LoadOptions, Precision,
     Quantize, Qwen, QwenState, Verdict,

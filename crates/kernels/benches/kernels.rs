@@ -4,8 +4,8 @@ use criterion::{BenchmarkId, Criterion, Throughput};
 use furcate_core::Read;
 use furcate_kernels::check::seeded_codes;
 use furcate_kernels::{
-    Activation, Cpu, DeltaRule, Flex, HeadShape, Kernels, Matrix, Parent, Plain, Precision,
-    Quantized, RowLayout, Rows, Scales, Span, WeightType,
+    Activation, AttentionInput, Cpu, DeltaRule, Flex, HeadShape, Kernels, Matrix, Parent, Plain,
+    Precision, Quantized, RowLayout, Rows, Scales, Span, WeightType,
 };
 
 const HIDDEN: usize = 1024;
@@ -72,19 +72,19 @@ fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
             [HIDDEN, WIDE, 2048, 512, 32, 6144, 16, 32_768].map(|width| rows(count, width));
         let all: Vec<usize> = (0..count).collect();
         time("rms_norm", count, &|| drop(kernels.rms_norm(hidden.clone(), &norm, 1e-6)));
-        time("rope", count, &|| {
-            drop(kernels.rope(queries.clone(), None, HEADS.size, &[angles.clone(), angles.clone()]))
-        });
         time("swiglu", count, &|| drop(kernels.gate(Activation::Silu, wide.clone(), wide.clone())));
         time("attention", count, &|| {
-            kernels.attention(
-                pool,
-                (&queries, &all),
-                [&keys, &keys],
-                HEADS,
-                &layout,
-                &[Default::default()],
-            );
+            let input = AttentionInput {
+                queries: Some(queries.clone()),
+                rows: &all,
+                keys: keys.clone(),
+                values: keys.clone(),
+                norms: None,
+                epsilon: 1e-6,
+                angles: &[angles.clone(), angles.clone()],
+                heads: HEADS,
+            };
+            kernels.attention(pool, input, &layout, vec![Default::default()]);
         });
         time("convolve", count, &|| {
             drop(kernels.convolve(pool, &channels, &taps, &layout, &[Vec::new()]))

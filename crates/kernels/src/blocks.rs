@@ -10,6 +10,9 @@ use crate::{Held, RowLayout};
 /// Positions a block.
 pub(crate) const BLOCK: usize = 32;
 
+/// Attention takes the softmax of each run of this many positions by itself, and merges them in order.
+pub(crate) const CHUNK: usize = 8 * BLOCK;
+
 /// Rounds a key or a value. One that is too large becomes the largest, and not infinite.
 pub(crate) fn to_half(value: f32) -> f16 {
     f16::from_f32(value.clamp(f16::MIN.to_f32(), f16::MAX.to_f32()))

@@ -16,17 +16,30 @@ pub struct Found<D> {
     pub id: D,
 }
 
+/// What a pass or a load unwinds with, silently, when the device cannot hold a buffer.
+#[derive(Clone, Copy, Debug)]
+pub struct OutOfMemory {
+    /// The buffer's bytes.
+    pub needed: usize,
+    /// The most bytes of one buffer, if that is what stands in the way.
+    pub largest_buffer: Option<usize>,
+}
+
 #[cfg(feature = "wgpu")]
 mod wgpu {
-    use std::sync::OnceLock;
+    use std::collections::HashMap;
+    use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
 
     use burn_wgpu::graphics::{AutoGraphicsApi, GraphicsApi};
-    use burn_wgpu::{WgpuDevice, WgpuRuntime};
-    use wgpu::{DeviceType, Instance, InstanceDescriptor};
+    use burn_wgpu::{WgpuDevice, WgpuRuntime, init_setup};
+    use wgpu::{
+        BufferDescriptor, BufferUsages, Device, DeviceType, ErrorFilter, Instance,
+        InstanceDescriptor,
+    };
 
     use super::Found;
 
-    /// The operations on Vulkan, Metal or DirectX 12.
+    /// The operations on Vulkan, or on Apple's systems on Metal.
     pub type Wgpu = crate::Gpu<WgpuRuntime>;
 
     /// The first adapter of each kind, best first. There is at least one.
@@ -64,8 +77,26 @@ mod wgpu {
     impl Found<WgpuDevice> {
         /// Starts using it.
         pub fn open(self) -> Wgpu {
-            Wgpu::new(self.id, &self.name)
+            // CubeCL sets a device up once, and only then tells which it is.
+            static STARTED: LazyLock<Mutex<HashMap<WgpuDevice, Device>>> =
+                LazyLock::new(Mutex::default);
+            let start = |id: &_| init_setup::<AutoGraphicsApi>(id, Default::default()).device;
+            let mut started = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
+            let device = started.entry(self.id.clone()).or_insert_with_key(start).clone();
+            Wgpu::new(self.id, &self.name, Box::new(move |bytes| has_room(&device, bytes)))
         }
+    }
+
+    /// WGPU does not say how much is free, so this tries.
+    fn has_room(device: &Device, bytes: usize) -> bool {
+        let scope = device.push_error_scope(ErrorFilter::OutOfMemory);
+        drop(device.create_buffer(&BufferDescriptor {
+            label: None,
+            size: device.limits().max_buffer_size.min(bytes as u64),
+            usage: BufferUsages::STORAGE,
+            mapped_at_creation: false,
+        }));
+        cubecl::future::block_on(scope.pop()).is_none()
     }
 }
 
@@ -81,6 +112,9 @@ mod cuda {
     /// The operations on an NVIDIA GPU.
     pub type Cuda = crate::Gpu<cubecl::cuda::CudaRuntime>;
 
+    /// Kernels are compiled when they first run, and this is one of the headers that they include.
+    const HEADER: &str = "include/mma.h";
+
     /// The devices, by index.
     pub fn cuda_devices() -> Result<Vec<Found<usize>>, String> {
         // SAFETY: these only try to open NVIDIA's libraries, as any use of CUDA does.
@@ -92,6 +126,11 @@ mod cuda {
             return Err(
                 "CUDA's compiler library (libnvrtc) was not found; install the toolkit".into()
             );
+        } else if !cubecl::cuda::install::cuda_path().is_some_and(|path| path.join(HEADER).exists())
+        {
+            return Err(format!(
+                "CUDA's {HEADER} was not found; install the toolkit, or set CUDA_PATH to it"
+            ));
         }
         let found = |index: i32| -> Result<_, DriverError> {
             let name = result::device::get_name(result::device::get(index)?)?;
@@ -110,7 +149,12 @@ mod cuda {
 
         /// Starts using it.
         pub fn open(self) -> Cuda {
-            Cuda::new(CudaDevice::new(self.id), &self.name)
+            let context = CudaContext::new(self.id).ok();
+            let has_room = move |bytes| {
+                let memory = context.as_ref().and_then(|context| context.mem_get_info().ok());
+                memory.is_none_or(|(free, _)| free >= bytes)
+            };
+            Cuda::new(CudaDevice::new(self.id), &self.name, Box::new(has_room))
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use burn_tensor::Tensor;
 use burn_tensor::backend::Backend;
 
-use crate::{Held, Kernels, Pick, Rows};
+use crate::{AttentionInput, HeadShape, Held, Kernels, Pick, RowLayout, Rows};
 
 /// The experts that have rows, in order.
 pub struct Routes {
@@ -53,6 +53,16 @@ macro_rules! host_operations {
             crate::host::gather(self, x, picks)
         }
 
+        fn attention(
+            &self,
+            (): &(),
+            input: crate::AttentionInput<Rows<Self>>,
+            layout: &RowLayout,
+            past: Vec<Self::KeyValues>,
+        ) -> (Option<Rows<Self>>, Vec<Self::KeyValues>) {
+            crate::host::attention(self, input, layout, past)
+        }
+
         fn spread(&self, routes: &Self::Routes, x: &Rows<Self>) -> Rows<Self> {
             self.select(x, &routes.choices.iter().map(|&(row, _)| row).collect::<Vec<_>>())
         }
@@ -66,6 +76,57 @@ macro_rules! host_operations {
     };
 }
 pub(crate) use host_operations;
+
+/// The steps of [`Kernels::attention`].
+pub(crate) trait AttentionSteps: Kernels {
+    /// Norms each head of `size` columns, if a weight and an epsilon are given, and turns its
+    /// start. With `n` cosines and sines a row, column `i` pairs with `i + n`.
+    fn rope(
+        &self,
+        x: Rows<Self>,
+        norm: Option<(&Rows<Self>, f32)>,
+        size: usize,
+        angles: &[Rows<Self>; 2],
+    ) -> Rows<Self>;
+
+    /// The result for the queries, which come with their rows.
+    fn attend(
+        &self,
+        queries: (&Rows<Self>, &[usize]),
+        keys_values: [&Rows<Self>; 2],
+        heads: HeadShape,
+        layout: &RowLayout,
+        past: &[Self::KeyValues],
+    ) -> Rows<Self>;
+
+    fn append_kv(
+        &self,
+        keys_values: [&Rows<Self>; 2],
+        heads: HeadShape,
+        layout: &RowLayout,
+        past: Vec<Self::KeyValues>,
+    ) -> Vec<Self::KeyValues>;
+}
+
+pub(crate) fn attention<K: AttentionSteps>(
+    kernels: &K,
+    input: AttentionInput<Rows<K>>,
+    layout: &RowLayout,
+    past: Vec<K::KeyValues>,
+) -> (Option<Rows<K>>, Vec<K::KeyValues>) {
+    let AttentionInput { queries, rows, keys, values, norms, epsilon, angles, heads } = input;
+    let [query_norm, key_norm] = [0, 1].map(|which| norms.map(|norms| (norms[which], epsilon)));
+    let keys = kernels.rope(keys, key_norm, heads.size, angles);
+    let output = queries.map(|queries| {
+        let has_all = rows.len() == layout.rows();
+        let angles = angles
+            .each_ref()
+            .map(|all| if has_all { all.clone() } else { kernels.select(all, rows) });
+        let queries = kernels.rope(queries, query_norm, heads.size, &angles);
+        kernels.attend((&queries, rows), [&keys, &values], heads, layout, &past)
+    });
+    (output, kernels.append_kv([&keys, &values], heads, layout, past))
+}
 
 pub(crate) fn gather<K: Kernels>(
     kernels: &K,

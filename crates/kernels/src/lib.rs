@@ -13,13 +13,14 @@ mod ops;
 mod plain;
 mod quantized;
 mod source;
+pub mod timing;
 
 pub use burn_flex::Flex;
 pub use cpu::{Cpu, Precision, probe};
 #[cfg(feature = "cubecl")]
 pub use cube::Gpu;
 pub use layout::{Parent, Pick, RowLayout, Span};
-pub use ops::{Activation, DeltaRule, HeadShape, Held, Kernels, Rows, to_host};
+pub use ops::{Activation, AttentionInput, DeltaRule, HeadShape, Held, Kernels, Rows, to_host};
 pub use plain::Plain;
 pub use quantized::{BLOCK as QUANTIZED_BLOCK, Quantized, Scales};
 pub use source::{Matrix, MatrixSource, Selected, WeightType};

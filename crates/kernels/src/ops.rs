@@ -4,6 +4,7 @@ use burn_tensor::Tensor;
 use burn_tensor::backend::Backend;
 use furcate_core::{GpuUsage, Read, Reading, Result};
 
+use crate::timing::Visit;
 use crate::{MatrixSource, Pick, RowLayout};
 
 /// Activations: one row a token, in `f32`.
@@ -24,8 +25,28 @@ pub struct HeadShape {
     pub key_value: usize,
     /// The width of each.
     pub size: usize,
-    /// Whether keys and values are rounded to f16, as soon as they are made. Only on the CPU.
+    /// Whether keys and values are rounded to f16, as soon as they are made.
     pub half: bool,
+}
+
+/// One layer's projections for attention, before their norms and RoPE.
+pub struct AttentionInput<'a, V> {
+    /// The queries of `rows`, unless there are none.
+    pub queries: Option<V>,
+    /// The rows that need a result, ascending.
+    pub rows: &'a [usize],
+    /// The keys of every row.
+    pub keys: V,
+    /// The values of every row.
+    pub values: V,
+    /// The weights of the norms of each query head and of each key head, if the model has them.
+    pub norms: Option<[&'a V; 2]>,
+    /// Of those norms.
+    pub epsilon: f32,
+    /// With `n` cosines and sines for every row, a head's column `i` turns with `i + n`.
+    pub angles: &'a [V; 2],
+    /// The heads.
+    pub heads: HeadShape,
 }
 
 /// The shape and the constants of one gated delta rule.
@@ -89,6 +110,20 @@ pub trait Kernels: Send + Sync + Sized + 'static {
     /// Readings that the host has not waited for yet.
     type Answers;
 
+    /// The most logits that should exist at once.
+    const READOUT_VALUES: usize = 4 << 20;
+
+    /// On a GPU, visits a job that does nothing but arithmetic, and then one that only reads.
+    fn probe(&self, _visit: Visit) {}
+
+    /// Whether it can hold keys and values in f16.
+    fn has_half(&self) -> bool {
+        true
+    }
+
+    /// Tells a device that keeps states in pools how large those may grow together.
+    fn limit_states(&self, _bytes: usize) {}
+
     /// What the device has done, if it is a GPU.
     fn gpu_usage(&self) -> Option<GpuUsage> {
         None
@@ -101,6 +136,11 @@ pub trait Kernels: Send + Sync + Sized + 'static {
 
     /// Puts `values`, given row by row, on the device.
     fn upload(&self, values: Vec<f32>, shape: [usize; 2]) -> Rows<Self>;
+
+    /// The values of `x`, row by row. Within [`enter`](Self::enter), nothing else may read rows.
+    fn download(&self, x: Rows<Self>) -> Vec<f32> {
+        to_host(x)
+    }
 
     /// Loads a matrix, and the bias that is added to its products.
     fn pack(&self, matrix: &dyn MatrixSource, bias: Option<Vec<f32>>) -> io::Result<Self::Weights>;
@@ -135,16 +175,6 @@ pub trait Kernels: Send + Sync + Sized + 'static {
         (sum.clone(), self.rms_norm(sum, weight, epsilon))
     }
 
-    /// Norms each head of `size` columns, if a weight and an epsilon are given, and turns its
-    /// start. With `n` cosines and sines a row, column `i` pairs with `i + n`.
-    fn rope(
-        &self,
-        x: Rows<Self>,
-        norm: Option<(&Rows<Self>, f32)>,
-        size: usize,
-        angles: &[Rows<Self>; 2],
-    ) -> Rows<Self>;
-
     /// `activation(gate) * x`. A gate of one column applies to its whole row.
     fn gate(&self, activation: Activation, gate: Rows<Self>, x: Rows<Self>) -> Rows<Self>;
 
@@ -160,27 +190,15 @@ pub trait Kernels: Send + Sync + Sized + 'static {
     /// A copy of rows of `x`, and of rows that were saved in one pool.
     fn gather(&self, x: Option<&Rows<Self>>, picks: &[Pick<Self::Saved>]) -> Rows<Self>;
 
-    /// Causal attention over a forest. The queries come with their rows, which ascend, and the
-    /// result has those rows. Keys and values have every row.
+    /// Causal attention over a forest, for the rows that have queries. The pass's keys and values
+    /// are appended to the `past`, for each kept span.
     fn attention(
         &self,
         pool: &Self::Pool,
-        queries: (&Rows<Self>, &[usize]),
-        keys_values: [&Rows<Self>; 2],
-        heads: HeadShape,
-        layout: &RowLayout,
-        past: &[Self::KeyValues],
-    ) -> Rows<Self>;
-
-    /// Appends a pass's keys and values to the `past`, for each kept span.
-    fn append_kv(
-        &self,
-        pool: &Self::Pool,
-        keys_values: [&Rows<Self>; 2],
-        heads: HeadShape,
+        input: AttentionInput<Rows<Self>>,
         layout: &RowLayout,
         past: Vec<Self::KeyValues>,
-    ) -> Vec<Self::KeyValues>;
+    ) -> (Option<Rows<Self>>, Vec<Self::KeyValues>);
 
     /// The keys and values of the first `len` tokens.
     fn cut(past: &Self::KeyValues, len: usize) -> Self::KeyValues;

@@ -2,6 +2,7 @@ use furcate_core::Result;
 
 use crate::device::{Device, Tuning, guarded, with_kernels};
 use crate::options::LoadOptions;
+use crate::precision::Precision;
 
 /// How one operation or model fared on a device.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,10 +21,17 @@ pub struct Verdict {
 }
 
 impl Device {
-    /// Runs each kernel on seeded inputs, and compares it with plain Burn on the CPU.
+    /// Runs each kernel on seeded inputs, and compares it with plain Burn on the CPU. A GPU runs
+    /// them in f32.
     pub fn check_kernels(self) -> Result<Vec<Verdict>> {
-        let (device, tuning) =
-            (self.find()?.device, Tuning { small_parts: true, ..Tuning::default() });
+        let device = self.find()?.device;
+        device.check_kernels_at(if device == Self::Cpu { Precision::Auto } else { Precision::F32 })
+    }
+
+    /// The same at any precision that the device has.
+    pub fn check_kernels_at(self, precision: Precision) -> Result<Vec<Verdict>> {
+        let device = self.find()?.device;
+        let tuning = Tuning { precision: device.settle_precision(precision)?, stressed: true };
         let verdicts = guarded(|| {
             let opened = device.open(LoadOptions::default().thread_count(), tuning)?;
             Ok(with_kernels!(opened, kernels => furcate_kernels::check::operations(&kernels)))

@@ -4,9 +4,7 @@ use std::path::{Path, PathBuf};
 use furcate_checkpoint::adapter::Adapter;
 use furcate_checkpoint::settings::unsupported;
 use furcate_checkpoint::{Located, Tensors, Text, files, locate};
-use furcate_core::{
-    ChatTemplate, Error, ErrorDetail, ErrorKind, ModelInfo, Result, Token, Tokenizer,
-};
+use furcate_core::{ChatTemplate, Error, ErrorKind, ModelInfo, Result, Token, Tokenizer};
 
 use crate::config::Config;
 use crate::device::{Device, Tuning, guarded};
@@ -39,18 +37,7 @@ impl Checkpoint {
     pub fn open(model: &str, options: &LoadOptions) -> Result<Self> {
         // What can be refused at once is, before a long download.
         let device = options.device.find()?.device;
-        if options.key_values == KeyValueType::F16 && device != Device::Cpu {
-            let error = unsupported("an f16 KV cache on a GPU", "use f32, or the device cpu");
-            return Err(error.with_detail(ErrorDetail::Settings(&["key_values"])));
-        }
-        let precision = match options.precision {
-            Precision::Auto => device.fastest_precision(),
-            precision if precision == Precision::F32 || device == Device::Cpu => precision,
-            precision => {
-                let what = format_args!("the precision {precision} on a GPU");
-                return Err(unsupported(what, "use auto or f32, or the device cpu"));
-            }
-        };
+        let precision = device.settle_precision(options.precision)?;
         let adapter = options.adapter.as_deref().map(Adapter::open).transpose()?;
         let head_file = HeadSource::open_file(options)?;
         let (mut config, tensors, text, path, revision) = match model.strip_prefix("random:") {
@@ -83,11 +70,7 @@ impl Checkpoint {
             weight_bytes,
             device,
             threads,
-            tuning: Tuning {
-                precision,
-                fast_matmul: options.fast_matmul && options.precision != Precision::F32,
-                ..Tuning::default()
-            },
+            tuning: Tuning { precision, ..Tuning::default() },
         })
     }
 
@@ -162,9 +145,9 @@ impl Checkpoint {
         self.tuning.precision
     }
 
-    /// Whether a GPU's products are fast and not exact.
+    /// Whether its products are not exact, which they always are.
     pub fn fast_matmul(&self) -> bool {
-        self.tuning.fast_matmul && self.device != Device::Cpu
+        false
     }
 
     /// How many threads it runs on, on the CPU.

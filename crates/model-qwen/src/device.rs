@@ -1,11 +1,15 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::str::FromStr;
+use std::sync::OnceLock;
 
+use furcate_checkpoint::settings::unsupported;
 use furcate_core::{Error, ErrorDetail, ErrorKind, Result};
 use furcate_kernels::Cpu;
+use furcate_kernels::check::multiplies;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 use furcate_kernels::gpu;
+use furcate_kernels::gpu::OutOfMemory;
 
 use crate::precision::Precision;
 
@@ -13,14 +17,14 @@ use crate::precision::Precision;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Device {
-    /// A real GPU if this build supports one that is present, and otherwise the CPU.
+    /// A real GPU that this build supports and that runs a small kernel, and otherwise the CPU.
     #[default]
     Auto,
     /// The processor.
     Cpu,
     /// An NVIDIA GPU, by its index.
     Cuda(usize),
-    /// A GPU through Vulkan, Metal or DirectX 12.
+    /// A GPU through Vulkan, or on Apple's systems through Metal.
     Wgpu,
     /// An Apple GPU.
     Metal,
@@ -36,6 +40,8 @@ pub struct FoundDevice {
     pub name: String,
     /// Whether it only imitates a GPU, on the CPU.
     pub software: bool,
+    /// The GPUs that [`Device::Auto`] tried before it, each with the reason that it was not taken.
+    pub passed_over: Vec<(Device, String)>,
 }
 
 /// A device that is ready for use.
@@ -72,9 +78,8 @@ pub(crate) use with_kernels;
 #[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(dead_code))]
 pub(crate) struct Tuning {
     pub precision: Precision,
-    pub fast_matmul: bool,
-    /// Splits even small matrices, to check that splitting works.
-    pub small_parts: bool,
+    /// Makes a GPU take the paths of large work for small work, to check them.
+    pub stressed: bool,
 }
 
 impl Device {
@@ -90,16 +95,19 @@ impl Device {
 
     /// Settles `Auto`, and names the device or says why it is unavailable.
     pub fn find(self) -> Result<FoundDevice> {
-        let found =
-            |name: &str, software| FoundDevice { device: self, name: name.to_owned(), software };
+        let found = |name: &str, software| FoundDevice {
+            device: self,
+            name: name.to_owned(),
+            software,
+            passed_over: Vec::new(),
+        };
         let found = match self {
             Self::Auto => {
-                let gpus =
-                    [Self::Cuda(0), Self::Metal, Self::Wgpu].into_iter().flat_map(Self::find);
-                return gpus
-                    .into_iter()
-                    .find(|gpu| !gpu.software)
-                    .map_or_else(|| Self::Cpu.find(), Ok);
+                static CHOSEN: OnceLock<FoundDevice> = OnceLock::new();
+                let gpus = [Self::Cuda(0), Self::Metal, Self::Wgpu].into_iter();
+                let gpus = gpus.filter(|gpu| gpu.is_built());
+                let cpu = Self::Cpu.find()?;
+                return Ok(CHOSEN.get_or_init(|| first_sound(gpus, Self::try_out, cpu)).clone());
             }
             Self::Cpu => Ok(found(furcate_kernels::probe::instruction_set(), false)),
             Self::Metal if !cfg!(target_vendor = "apple") => {
@@ -120,13 +128,51 @@ impl Device {
         found.map_err(|cause| self.unavailable(&cause))
     }
 
+    /// Finds a real GPU, and runs a small product on it.
+    fn try_out(self) -> Result<FoundDevice> {
+        let found = self.find()?;
+        if found.software {
+            return Err(self.unavailable(&format!("{} is a program on the CPU", found.name)));
+        }
+        let tuning = Tuning { precision: self.fastest_precision(), ..Tuning::default() };
+        match guarded(|| Ok(with_kernels!(self.open(1, tuning)?, kernels => multiplies(&kernels))))?
+        {
+            true => Ok(found),
+            false => Err(self.unavailable("a small product came out wrong on it")),
+        }
+    }
+
     /// The precision that `Precision::Auto` means on a device that [`find`](Self::find) gave.
     pub fn fastest_precision(self) -> Precision {
         match (self, furcate_kernels::Precision::fastest()) {
             (Self::Cpu, furcate_kernels::Precision::Int16Int8) => Precision::Int16Int8,
             (Self::Cpu, furcate_kernels::Precision::F32Int8) => Precision::F32Int8,
+            (Self::Cpu, _) => Precision::F32,
+            _ if self.has_tensor_cores() => Precision::F16,
             _ => Precision::F32,
         }
+    }
+
+    fn has_tensor_cores(self) -> bool {
+        guarded(|| self.open(1, Tuning::default())).is_ok_and(|opened| match opened {
+            Opened::Cpu(_) => false,
+            #[cfg(feature = "wgpu")]
+            Opened::Wgpu(gpu) => gpu.has_tensor_cores(),
+            #[cfg(feature = "cuda")]
+            Opened::Cuda(gpu) => gpu.has_tensor_cores(),
+        })
+    }
+
+    /// Settles `Auto`, and refuses a precision that the device does not have.
+    pub(crate) fn settle_precision(self, wanted: Precision) -> Result<Precision> {
+        let place = match (wanted, self) {
+            (Precision::Auto, _) => return Ok(self.fastest_precision()),
+            (Precision::F16, Self::Cpu) => "the CPU",
+            (Precision::F16, _) if !self.has_tensor_cores() => "a GPU without tensor cores",
+            (Precision::F32 | Precision::F16, _) | (_, Self::Cpu) => return Ok(wanted),
+            _ => "a GPU",
+        };
+        Err(unsupported(format_args!("the precision {wanted} on {place}"), "use auto or f32"))
     }
 
     /// The bytes that weights can take, where that is known.
@@ -145,10 +191,9 @@ impl Device {
         #[cfg(any(feature = "cuda", feature = "wgpu"))]
         macro_rules! tuned {
             ($found:expr) => {{
-                let mut gpu = Box::new($found.map_err(|cause| self.unavailable(&cause))?.open());
-                gpu.fast_matmul = tuning.fast_matmul;
-                gpu.part_words = if tuning.small_parts { 10_000 } else { gpu.part_words };
-                gpu
+                let gpu = $found.map_err(|cause| self.unavailable(&cause))?.open();
+                let gpu = gpu.with_tensor_cores(tuning.precision == Precision::F16);
+                Box::new(if tuning.stressed { gpu.stressed() } else { gpu })
             }};
         }
         match self {
@@ -169,9 +214,40 @@ impl Device {
     }
 }
 
-/// Burn reports a device's failure, such as running out of memory, by panicking.
+/// The first of `gpus` that works, or else the CPU.
+fn first_sound(
+    gpus: impl Iterator<Item = Device>,
+    try_out: impl Fn(Device) -> Result<FoundDevice>,
+    cpu: FoundDevice,
+) -> FoundDevice {
+    let mut passed_over = Vec::new();
+    let mut gpus = gpus.filter_map(|gpu| {
+        let reason = |error: Error| match error.detail() {
+            Some(ErrorDetail::Unavailable { reason }) => reason.clone(),
+            _ => error.to_string(),
+        };
+        try_out(gpu).map_err(|error| passed_over.push((gpu, reason(error)))).ok()
+    });
+    let found = gpus.next().unwrap_or(cpu);
+    FoundDevice { passed_over, ..found }
+}
+
+/// A device's failure unwinds, in Burn as in our kernels.
 pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        if let Some(&OutOfMemory { needed, largest_buffer }) = panic.downcast_ref() {
+            let megabytes = |bytes: usize| bytes.div_ceil(1_000_000);
+            let lack = largest_buffer.map_or("is out of memory".to_owned(), |bytes| {
+                format!("allows buffers of {} MB", megabytes(bytes))
+            });
+            let message = format!(
+                "the GPU {lack}, and one of {} MB is needed; \
+                 use a smaller model, or smaller passes, or let less work be in flight",
+                megabytes(needed)
+            );
+            let settings = ErrorDetail::Settings(&["chunk_tokens", "memory_mb", "cache_mb"]);
+            return Err(Error::new(ErrorKind::Device, message).with_detail(settings));
+        }
         let cause = panic.downcast_ref::<String>().map(String::as_str);
         let cause = cause.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no cause was given");
         let message = format!("the device failed ({cause}); try a smaller model or another device");
@@ -199,7 +275,7 @@ fn open_cpu(threads: usize, precision: Precision) -> Result<Cpu> {
     })?;
     Ok(cpu.with_precision(match precision {
         Precision::Auto => furcate_kernels::Precision::fastest(),
-        Precision::F32 => furcate_kernels::Precision::F32,
+        Precision::F32 | Precision::F16 => furcate_kernels::Precision::F32,
         Precision::F32Int8 => furcate_kernels::Precision::F32Int8,
         Precision::Int16Int8 => furcate_kernels::Precision::Int16Int8,
     }))
@@ -239,5 +315,28 @@ impl fmt::Display for Device {
             Self::Wgpu => f.write_str("wgpu"),
             Self::Metal => f.write_str("metal"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn auto_passes_over_a_gpu_that_cannot_run_and_says_why() {
+        let cpu = || Device::Cpu.find().unwrap();
+        let try_out = |gpu| match gpu {
+            Device::Cuda(_) => guarded(|| std::panic::resume_unwind(Box::new("no PTX loads"))),
+            Device::Metal => Err(gpu.unavailable("it is not there")),
+            _ => Ok(FoundDevice { device: gpu, ..cpu() }),
+        };
+        let gpus = [Device::Cuda(0), Device::Metal, Device::Wgpu];
+        assert_eq!(first_sound(gpus.into_iter(), try_out, cpu()).device, Device::Wgpu);
+        let found = first_sound(gpus.into_iter().take(2), try_out, cpu());
+        let [(Device::Cuda(0), first), (Device::Metal, second)] = &found.passed_over[..] else {
+            panic!("{found:?}")
+        };
+        assert!(found.device == Device::Cpu && first.contains("no PTX loads"));
+        assert_eq!(second, "it is not there");
     }
 }

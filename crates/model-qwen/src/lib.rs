@@ -14,6 +14,8 @@ mod precision;
 mod rope;
 mod shapes;
 mod sources;
+#[doc(hidden)]
+pub mod timing;
 #[cfg(feature = "unstable-training")]
 #[doc(hidden)]
 pub mod training;

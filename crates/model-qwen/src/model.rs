@@ -3,10 +3,11 @@
 use std::any::Any;
 use std::fmt;
 
+use furcate_checkpoint::settings::unsupported;
 use furcate_core::pass::Pass;
 use furcate_core::{
-    AnyState, DraftModel, Error, Forest, GpuUsage, Model, ModelInfo, Output, Read, Reading, Result,
-    Token,
+    AnyState, DraftModel, Error, ErrorDetail, Forest, GpuUsage, Model, ModelInfo, Output, Read,
+    Reading, Result, Token,
 };
 use furcate_kernels::Kernels;
 
@@ -26,6 +27,7 @@ pub struct QwenDraft(Box<dyn Any + Send + Sync>);
 
 trait AnyDecoder: Send + Sync {
     fn gpu_usage(&self) -> Option<GpuUsage>;
+    fn limit_states(&self, bytes: usize);
     fn empty_state(&self) -> AnyState;
     fn forward(&self, pass: Pass<AnyState>) -> Result<Output<AnyState>>;
     fn has_head(&self) -> bool;
@@ -36,9 +38,19 @@ trait AnyDecoder: Send + Sync {
 impl Qwen {
     pub(crate) fn load(device: Opened, sources: &Sources, info: ModelInfo) -> Result<Self> {
         fn load<K: Kernels>(kernels: K, sources: &Sources) -> Result<Box<dyn AnyDecoder>> {
+            if sources.config.heads.half && !kernels.has_half() {
+                let error =
+                    unsupported("an f16 KV cache on this GPU", "use f32, or the device cpu");
+                return Err(error.with_detail(ErrorDetail::Settings(&["key_values"])));
+            }
             Ok(Box::new(Decoder::load(kernels, sources)?))
         }
         Ok(Self { info, decoder: with_kernels!(device, kernels => load(kernels, sources))? })
+    }
+
+    /// Keeps the pools in which a GPU holds states within `bytes`, as long as the states fit in that.
+    pub fn limit_states(&self, bytes: usize) {
+        self.decoder.limit_states(bytes);
     }
 
     /// What its GPU has done for it. `None` on the CPU.
@@ -86,6 +98,10 @@ impl DraftModel for Qwen {
 impl<K: Kernels> AnyDecoder for Decoder<K> {
     fn gpu_usage(&self) -> Option<GpuUsage> {
         Decoder::gpu_usage(self)
+    }
+
+    fn limit_states(&self, bytes: usize) {
+        Decoder::limit_states(self, bytes);
     }
 
     fn empty_state(&self) -> AnyState {

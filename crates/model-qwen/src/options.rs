@@ -31,7 +31,7 @@ pub struct LoadOptions {
     pub device: Device,
     /// The CPU's threads. By default, one for each physical core.
     pub threads: Option<usize>,
-    /// Lets a GPU give large products to its tensor cores. Results then depend on the batch.
+    /// Does nothing: [`Precision::Auto`] uses a GPU's tensor cores, and is exact.
     pub fast_matmul: bool,
     /// What matrix products round activations to.
     pub precision: Precision,

@@ -17,7 +17,7 @@ furcate_core::named_enum! {
         /// As they were computed.
         #[default]
         F32 = "f32",
-        /// In half the memory, on the CPU. Results differ from f32's, and are exact among themselves.
+        /// In half the memory. Results differ from f32's, and are exact among themselves.
         F16 = "f16",
     }
 }
@@ -35,5 +35,7 @@ furcate_core::named_enum! {
         F32Int8 = "f32+int8",
         /// Those with 16-bit weights are too. For the CPU.
         Int16Int8 = "int16+int8",
+        /// Activations and all weights are rounded to f16, and sums are f32. For a GPU's tensor cores.
+        F16 = "f16",
     }
 }

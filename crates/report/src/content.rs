@@ -20,6 +20,11 @@ pub trait Content {
     fn charts(&self) -> Vec<Chart>;
 
     fn metrics(&self) -> Vec<Metric>;
+
+    /// Whether what was checked without being timed is exact.
+    fn passed_checks(&self) -> bool {
+        true
+    }
 }
 
 /// One thing that was timed.
@@ -75,7 +80,7 @@ pub trait Report: Content {
 
     /// Whether no arm was found to change its results.
     fn is_exact(&self) -> bool {
-        self.metrics().iter().all(|metric| metric.exact != Some(false))
+        self.passed_checks() && self.metrics().iter().all(|metric| metric.exact != Some(false))
     }
 }
 

@@ -7,6 +7,7 @@ use crate::batching::BatchingReport;
 use crate::chart::Chart;
 use crate::content::{Content, Metric};
 use crate::decode::DecodeReport;
+use crate::device::DeviceReport;
 use crate::latency::LatencyReport;
 use crate::mtp::MtpReport;
 use crate::native::NativeReport;
@@ -14,13 +15,14 @@ use crate::peers::PeersReport;
 use crate::{Run, SCHEMA_VERSION, Table};
 
 /// Each kind, and a field that only it has. The published runs do not name their kind.
-const KINDS: [(&str, &str); 6] = [
+const KINDS: [(&str, &str); 7] = [
     ("native", "/native"),
     ("batching", "/data/reports"),
     ("decode", "/0/ttft_s"),
     ("mtp", "/generationRuns"),
     ("latency", "/gpu/0/median_ms"),
     ("peers", "/rates"),
+    ("device", "/checks"),
 ];
 
 /// A report that was read from a file: furcate's own, or a published run of another engine.
@@ -41,6 +43,7 @@ pub enum Body {
     Mtp(MtpReport),
     Latency(LatencyReport),
     Peers(PeersReport),
+    Device(DeviceReport),
 }
 
 /// Why a file is no report that can be read.
@@ -87,6 +90,7 @@ impl Document {
             "mtp" => Body::Mtp(typed(&json)?),
             "latency" => Body::Latency(typed(&json)?),
             "peers" => Body::Peers(typed(&json)?),
+            "device" => Body::Device(typed(&json)?),
             other => return Err(ReadError::UnknownKind(Some(other.to_owned()))),
         };
         if version.is_none() {
@@ -113,6 +117,7 @@ impl Document {
             Body::Mtp(report) => report,
             Body::Latency(report) => report,
             Body::Peers(report) => report,
+            Body::Device(report) => report,
         }
     }
 }
@@ -147,9 +152,9 @@ impl Body {
                     distinct(models().flat_map(|own| &own.gpu)),
                 )
             }
-            Self::Decode(DecodeReport { run, .. }) | Self::Peers(PeersReport { run, .. }) => {
-                (run, String::new(), String::new())
-            }
+            Self::Decode(DecodeReport { run, .. })
+            | Self::Peers(PeersReport { run, .. })
+            | Self::Device(DeviceReport { run, .. }) => (run, String::new(), String::new()),
             Self::Mtp(report) => {
                 let models = distinct(report.generation_runs.iter().map(|run| &run.report.model));
                 (
@@ -192,6 +197,10 @@ impl Content for Document {
 
     fn metrics(&self) -> Vec<Metric> {
         self.content().metrics()
+    }
+
+    fn passed_checks(&self) -> bool {
+        self.content().passed_checks()
     }
 }
 

@@ -5,6 +5,7 @@ mod chart;
 mod compare;
 mod content;
 pub mod decode;
+pub mod device;
 mod document;
 mod escape;
 mod html;

@@ -92,20 +92,18 @@ impl Run {
 
     pub(crate) fn hardware(&self) -> String {
         let Self { device, threads, machine: Machine { cpu, instruction_set, .. }, .. } = self;
+        let precision =
+            self.activation_precision.as_ref().map(|name| format!(", {name}")).unwrap_or_default();
         match (&self.gpu_name, self.is_foreign()) {
             _ if let Some(url) = &self.url => format!("the server at {url}"),
             (name, true) => {
                 format!("another engine, on {}", name.as_deref().unwrap_or("unrecorded hardware"))
             }
             (Some(name), false) => {
-                format!("{device}, {name}{}", if self.fast_matmul { ", fast products" } else { "" })
+                let fast = if self.fast_matmul { ", fast products" } else { "" };
+                format!("{device}, {name}{precision}{fast}")
             }
             (None, false) => {
-                let precision = self
-                    .activation_precision
-                    .as_ref()
-                    .map(|name| format!(", {name}"))
-                    .unwrap_or_default();
                 format!("{device}, {threads} threads, {cpu}, {instruction_set}{precision}")
             }
         }
@@ -122,8 +120,11 @@ impl Run {
             (None, Some(peak)) => format!(" (peak memory: {peak:.0} MB)"),
             (None, None) => String::new(),
         };
-        let lines =
-            [format!("bench {}: {}", self.kind, self.weights()), self.hardware() + &measured];
+        let title = match self.kind.as_str() {
+            "device" => "devices --check".to_owned(),
+            kind => format!("bench {kind}: {}", self.weights()),
+        };
+        let lines = [title, self.hardware() + &measured];
         lines
             .into_iter()
             .chain((!self.complete).then(|| "The run was interrupted.".to_owned()))

@@ -1,22 +1,33 @@
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use furcate_bench::{FAMILIES, FAST_TOLERANCE, TOLERANCE, check_family, check_fast_matmul};
-use furcate_engine::{Device, ErrorDetail, Verdict};
-use furcate_report::{Table, printable};
+use furcate_bench::{DeviceOptions, Progress, check_device};
+use furcate_engine::{Device, ErrorDetail};
+use furcate_records::{check_new_file, write_whole};
+use furcate_report::{Report, Table, printable};
 
-use crate::terminal::{bar, plural};
+use crate::terminal::{bar, note, plural};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  furcate devices --check auto")]
+#[command(after_help = "Example:\n  furcate devices --check auto --report gpu.json")]
 pub struct Args {
     /// Compare every kernel and model family on this device with the CPU. It needs no files.
     #[arg(long, value_name = "DEVICE")]
     check: Option<Device>,
+    /// Also time the kernels and the benchmarks, within ten minutes, and write it all to this file.
+    #[arg(long, value_name = "FILE", requires = "check")]
+    report: Option<PathBuf>,
+    /// The random: shapes that are timed.
+    #[arg(long, value_name = "SHAPES", requires = "report", value_delimiter = ',', default_values_t = DeviceOptions::default().shapes)]
+    shapes: Vec<String>,
+    /// Overwrite the report.
+    #[arg(long, requires = "report")]
+    force: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    args.check.map_or_else(list, check)
+    args.check.map_or_else(list, |device| check(device, args))
 }
 
 fn list() -> Result<()> {
@@ -40,72 +51,37 @@ fn list() -> Result<()> {
         };
         table.push([device.to_string(), yes_or_no(device.is_built()), found]);
     }
-    let auto = Device::Auto.find()?.device;
-    let precision = auto.fastest_precision();
-    Ok(writeln!(io::stdout(), "{table}\nauto picks {auto}.\nIts precision is {precision}.")?)
+    let (auto, mut out) = (Device::Auto.find()?, io::stdout());
+    writeln!(out, "{table}")?;
+    for (gpu, reason) in &auto.passed_over {
+        writeln!(out, "auto passes over {gpu}: {}.", printable(reason))?;
+    }
+    let (auto, precision) = (auto.device, auto.device.fastest_precision());
+    Ok(writeln!(out, "auto picks {auto}.\nIts precision is {precision}.")?)
 }
 
-fn check(device: Device) -> Result<()> {
-    let (found, mut out) = (device.find()?, io::stdout());
-    writeln!(out, "{}: {}\n", found.device, printable(&found.name))?;
-    let progress = bar(Some(FAMILIES.len() as u64 + 1), "{wide_bar} checking");
-    progress.tick();
-    let mut verdicts = found.device.check_kernels()?;
-    let mut passes =
-        Table::new(["model", "pass", "launches", "synchronisations", "bytes up", "bytes down"]);
-    for family in FAMILIES {
-        progress.inc(1);
-        let checked = check_family(found.device, family)?;
-        verdicts.push(checked.verdict);
-        for (pass, usage) in
-            ["5 tokens", "16 branches of 5"].into_iter().zip(checked.passes.into_iter().flatten())
-        {
-            let counts = [
-                usage.launches,
-                usage.synchronisations,
-                usage.uploaded_bytes,
-                usage.downloaded_bytes,
-            ];
-            passes.push(
-                [family.to_string(), pass.to_owned()]
-                    .into_iter()
-                    .chain(counts.map(|count| count.to_string())),
-            );
-        }
-    }
-    progress.finish_and_clear();
-
-    let exact = |verdict: &Verdict| {
-        [verdict.exact_in_batch, verdict.exact_from_cache, verdict.exact_in_speculation]
+fn check(device: Device, args: &Args) -> Result<()> {
+    let mut options = DeviceOptions::default();
+    options.shapes = if args.report.is_some() { args.shapes.clone() } else { Vec::new() };
+    args.report.iter().try_for_each(|path| check_new_file(path, &[], args.force))?;
+    let save = |report: &dyn Report| {
+        args.report.iter().try_for_each(|path| write_whole(path, report.to_json()))
     };
-    let mut table = Table::new(["check", "difference", "same bits: batch", "cache", "speculation"]);
-    for verdict in &verdicts {
-        table.push(
-            [verdict.name.clone(), format!("{:.1e}", verdict.difference)]
-                .into_iter()
-                .chain(exact(verdict).map(yes_or_no)),
-        );
-    }
-    writeln!(out, "{table}\nDifferences are from the CPU, and may be up to {TOLERANCE:e}.")?;
-    let mut failed = verdicts
-        .iter()
-        .filter(|verdict| verdict.difference > TOLERANCE || exact(verdict) != [true; 3])
-        .count();
-    if found.device != Device::Cpu {
-        writeln!(out, "\n{passes}")?;
-        let difference = check_fast_matmul(found.device)?;
-        writeln!(
-            out,
-            "With --fast-matmul the difference is {difference:.1e}, \
-             and may be up to {FAST_TOLERANCE:e}."
-        )?;
-        failed += usize::from(difference > FAST_TOLERANCE);
-    }
-    if failed > 0 {
-        bail!(
-            "{} failed; use the device cpu, and please report this output",
-            plural(failed, "check")
-        );
+    let progress = bar(None, "{spinner} checking, {elapsed}");
+    progress.enable_steady_tick(std::time::Duration::from_millis(200));
+    let report = check_device(device, &options, &mut |progress| match progress {
+        Progress::Partial(report) => save(report),
+        _ => Ok(()),
+    });
+    progress.finish_and_clear();
+    let report = report?;
+    save(&report)?;
+    io::stdout().write_all(report.to_text().as_bytes())?;
+    args.report.iter().for_each(|path| note(format_args!("The report is in {}.", path.display())));
+    let failed = report.checks.iter().filter(|check| !check.passed()).count();
+    if failed > 0 || !report.is_exact() {
+        let what = if failed > 0 { plural(failed, "check") } else { "a benchmark".to_owned() };
+        bail!("{what} failed; use the device cpu, and please report this output");
     }
     Ok(())
 }

@@ -30,20 +30,65 @@ fn the_flag_or_the_variable_sets_the_precision() {
     assert_eq!(Outcome::of(by_variable.env("FURCATE_PRECISION", "f32"), "").lines(), in_f32);
     let fastest = furcate_engine::Device::Cpu.fastest_precision();
     assert_eq!(scores(""), scores(&format!(" --precision {fastest}")));
-    folder.run("score in --precision f16").assert_fails(2, "auto, f32, f32+int8, int16+int8");
+    folder.run("score in --precision f8").assert_fails(2, "auto, f32, f32+int8, int16+int8, f16");
+    folder
+        .run("score in --device cpu --precision f16")
+        .assert_fails(1, "the precision f16 on the CPU");
+    assert_eq!(scores(""), scores(" --fast-matmul"));
+}
+
+#[test]
+fn a_report_has_the_checks_and_the_timings_and_can_be_read_back() {
+    let folder = Folder::new();
+    let command = "devices --check cpu --report cpu.json --shapes";
+    folder.run(&format!("{command} qwen9")).assert_fails(1, "not a known shape");
+    let outcome = folder.run(&format!("{command} tiny-qwen3.5"));
+    assert_eq!(outcome.status, 0, "{}", outcome.err);
+    for row in ["of the bandwidth", "delta rule, 512", "a token of one stream"] {
+        assert!(outcome.out.contains(row), "{}", outcome.out);
+    }
+    let report: serde_json::Value = serde_json::from_str(&folder.read("cpu.json")).unwrap();
+    let shape = &report["shapes"][0];
+    assert!(shape["native"]["complete"] == true && shape["mtp"]["complete"] == true, "{shape}");
+    assert_eq!(folder.run("report show cpu.json").out, outcome.out);
+    folder.run(&format!("{command} tiny-qwen3")).assert_fails(1, "--force");
 }
 
 #[cfg(feature = "cuda")]
-#[test]
-fn a_cuda_gpu_runs_or_its_absence_is_explained() {
-    let outcome = Folder::new().run("generate --prompt a --max-tokens 1 --device cuda");
-    if outcome.status != 0 {
-        outcome.assert_fails(1, "the device cuda:0 is unavailable");
-        assert!(!outcome.err.contains("panicked") && !outcome.err.contains("this build lacks it"));
+mod gpu_cuda {
+    use crate::Folder;
+
+    #[test]
+    #[ignore = "it needs an NVIDIA GPU"]
+    fn on_hardware_every_kernel_and_family_passes_the_check() {
+        let checked = Folder::new().run("devices --check cuda");
+        assert_eq!(checked.status, 0, "{}{}", checked.out, checked.err);
+    }
+
+    #[test]
+    fn a_hidden_gpu_is_explained() {
+        let folder = Folder::new();
+        let run = |device: &str| {
+            let mut command =
+                folder.command(&format!("generate --prompt a --max-tokens 1 {device}"));
+            let hidden = [("CUDA_VISIBLE_DEVICES", ""), ("VK_DRIVER_FILES", "none")];
+            crate::Outcome::of(command.envs(hidden), "")
+        };
+        run("--device cuda").assert_fails(1, "the device cuda:0 is unavailable");
+        let automatic = run("");
+        assert!(automatic.status == 0 && automatic.err.contains("Using the CPU, not cuda:0: "));
     }
 }
 
-/// A missing adapter fails these tests. Mesa's software Vulkan will do.
+#[cfg(feature = "metal")]
+#[test]
+#[ignore = "it needs an Apple GPU"]
+fn on_hardware_metal_every_kernel_and_family_passes_the_check() {
+    let checked = Folder::new().run("devices --check metal");
+    assert_eq!(checked.status, 0, "{}{}", checked.out, checked.err);
+}
+
+/// Mesa's software Vulkan will do, from 26.2 on.
 #[cfg(feature = "wgpu")]
 mod gpu {
     use serde_json::Value;
@@ -51,10 +96,13 @@ mod gpu {
     use crate::{Folder, Outcome, repository};
 
     #[test]
+    #[ignore = "it needs a Vulkan device"]
     fn every_kernel_and_family_passes_the_check() {
         let checked = Folder::new().run("devices --check wgpu");
         assert!(
-            checked.status == 0 && checked.out.contains("synchronisations"),
+            checked.status == 0
+                && checked.out.contains("synchronisations")
+                && checked.out.contains(" f16  "),
             "{}{}",
             checked.out,
             checked.err
@@ -62,6 +110,7 @@ mod gpu {
     }
 
     #[test]
+    #[ignore = "it needs a Vulkan device"]
     fn an_integer_precision_is_refused() {
         Folder::new()
             .run("generate --prompt a --device wgpu --precision int16+int8")
@@ -84,6 +133,7 @@ mod gpu {
     }
 
     #[test]
+    #[ignore = "it needs a Vulkan device"]
     fn the_commands_give_the_cpus_results() {
         let folder = Folder::new();
         for (command, example) in [
@@ -106,6 +156,7 @@ mod gpu {
     }
 
     #[test]
+    #[ignore = "it needs a Vulkan device"]
     fn a_report_names_the_gpu_and_its_peak_memory() {
         let folder = Folder::new();
         let outcome =

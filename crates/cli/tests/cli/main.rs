@@ -56,6 +56,8 @@ impl Folder {
         command.env("HF_HOME", self.path("home")).env("HF_HUB_OFFLINE", "1");
         // Without this, Mesa complains on standard error.
         command.env("XDG_RUNTIME_DIR", self.0.path());
+        let drivers = ["VK_DRIVER_FILES", "CUDA_PATH", "LD_LIBRARY_PATH", "MESA_SHADER_CACHE_DIR"];
+        command.envs(std::env::vars_os().filter(|(name, _)| drivers.iter().any(|own| name == own)));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

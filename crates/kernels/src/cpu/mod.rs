@@ -34,7 +34,7 @@ use self::isa::Isa;
 use self::key_values::KeyValues;
 use self::product::{Packed, Product};
 use self::team::Team;
-use crate::host::{Routes, host_operations};
+use crate::host::{AttentionSteps, Routes, host_operations};
 use crate::{Activation, DeltaRule, HeadShape, Kernels, MatrixSource, RowLayout, Rows};
 
 /// Which products round their activations to integers. Each gives the same bits on any processor.
@@ -112,6 +112,41 @@ impl Cpu {
     }
 }
 
+impl AttentionSteps for Cpu {
+    fn rope(
+        &self,
+        x: Rows<Self>,
+        norm: Option<(&Rows<Self>, f32)>,
+        size: usize,
+        [cos, sin]: &[Rows<Self>; 2],
+    ) -> Rows<Self> {
+        let norm = norm.map(|(weight, epsilon)| (Buffer::from(weight), epsilon));
+        elementwise::rope(self.isa, x.into(), norm, size, &[cos.into(), sin.into()]).into()
+    }
+
+    fn attend(
+        &self,
+        (queries, query_rows): (&Rows<Self>, &[usize]),
+        keys_values: [&Rows<Self>; 2],
+        heads: HeadShape,
+        layout: &RowLayout,
+        past: &[KeyValues],
+    ) -> Rows<Self> {
+        let (queries, fresh) = (queries.into(), keys_values.map(Buffer::from));
+        attention::attend(self.isa, &queries, query_rows, &fresh, heads, layout, past).into()
+    }
+
+    fn append_kv(
+        &self,
+        keys_values: [&Rows<Self>; 2],
+        heads: HeadShape,
+        layout: &RowLayout,
+        past: Vec<KeyValues>,
+    ) -> Vec<KeyValues> {
+        key_values::append_kv(&keys_values.map(Buffer::from), heads, layout, past)
+    }
+}
+
 impl Kernels for Cpu {
     type Backend = Flex;
     type Weights = Packed;
@@ -177,43 +212,8 @@ impl Kernels for Cpu {
         elementwise::rms_norm(self.isa, x.into(), &weight.into(), epsilon).into()
     }
 
-    fn rope(
-        &self,
-        x: Rows<Self>,
-        norm: Option<(&Rows<Self>, f32)>,
-        size: usize,
-        [cos, sin]: &[Rows<Self>; 2],
-    ) -> Rows<Self> {
-        let norm = norm.map(|(weight, epsilon)| (Buffer::from(weight), epsilon));
-        elementwise::rope(self.isa, x.into(), norm, size, &[cos.into(), sin.into()]).into()
-    }
-
     fn gate(&self, activation: Activation, gate: Rows<Self>, x: Rows<Self>) -> Rows<Self> {
         elementwise::gate(self.isa, activation, &gate.into(), x.into()).into()
-    }
-
-    fn attention(
-        &self,
-        (): &(),
-        (queries, query_rows): (&Rows<Self>, &[usize]),
-        keys_values: [&Rows<Self>; 2],
-        heads: HeadShape,
-        layout: &RowLayout,
-        past: &[KeyValues],
-    ) -> Rows<Self> {
-        let (queries, fresh) = (queries.into(), keys_values.map(Buffer::from));
-        attention::attend(self.isa, &queries, query_rows, &fresh, heads, layout, past).into()
-    }
-
-    fn append_kv(
-        &self,
-        (): &(),
-        keys_values: [&Rows<Self>; 2],
-        heads: HeadShape,
-        layout: &RowLayout,
-        past: Vec<KeyValues>,
-    ) -> Vec<KeyValues> {
-        key_values::append_kv(&keys_values.map(Buffer::from), heads, layout, past)
     }
 
     fn cut(past: &KeyValues, len: usize) -> KeyValues {

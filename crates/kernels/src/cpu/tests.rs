@@ -17,7 +17,8 @@ fn cpu(threads: usize, isa: Isa, precision: Precision) -> Cpu {
 
 /// How far a result may be from plain Burn's.
 fn tolerance(name: &str, precision: Precision) -> f32 {
-    let is_16_bit = ["linear, bf16", "linear, f16", "embedding", "experts"].contains(&name);
+    let is_16_bit = ["linear, bf16", "linear, f16", "embedding", "experts"].contains(&name)
+        || name.ends_with("then linear");
     if is_16_bit && precision == Precision::Int16Int8 { 1e-3 } else { 2e-5 }
 }
 
@@ -99,7 +100,7 @@ proptest! {
         (inputs, outputs, head) in (prop_oneof![1..70usize, 250..300usize], 1..140usize, prop_oneof![Just(32usize), 3..40usize]),
         precision in proptest::sample::select(&PRECISIONS[..]),
     ) {
-        assert_agree(Sizes { inputs, outputs, head }, &passes(&shape), precision);
+        assert_agree(Sizes { inputs, outputs, head, only_attention: false }, &passes(&shape), precision);
     }
 }
 
@@ -233,12 +234,11 @@ fn rounding_does_not_hide_what_is_not_finite() {
 #[test]
 fn attention_past_a_chunk_has_the_same_bits_however_it_is_cut_and_shared() {
     const LEN: usize = 530;
-    fn attend<K: Kernels>(kernels: &K, heads: HeadShape, cuts: &[usize]) -> Vec<f32> {
+    fn attend<K: AttentionSteps>(kernels: &K, heads: HeadShape, cuts: &[usize]) -> Vec<f32> {
         let [queries, keys, values] =
             [(1, heads.query), (2, heads.key_value), (3, heads.key_value)]
                 .map(|(seed, count)| rows(kernels, seed, [LEN, count * heads.size]));
-        let (mut past, mut all, pool) =
-            (vec![K::KeyValues::default()], Vec::new(), Default::default());
+        let (mut past, mut all) = (vec![K::KeyValues::default()], Vec::new());
         for cut in cuts.windows(2) {
             let (own, layout) =
                 (Vec::from_iter(cut[0]..cut[1]), forest(&[(cut[1] - cut[0], 0)], &[cut[0]]));
@@ -246,21 +246,8 @@ fn attention_past_a_chunk_has_the_same_bits_however_it_is_cut_and_shared() {
                 [&queries, &keys, &values].map(|x| kernels.select(x, &own));
             let asked = (&(queries * 6.0), &Vec::from_iter(0..own.len())[..]);
             past = kernels.enter(|| {
-                all.extend(to_host(kernels.attention(
-                    &pool,
-                    asked,
-                    [&keys, &values],
-                    heads,
-                    &layout,
-                    &past,
-                )));
-                kernels.append_kv(
-                    &pool,
-                    [&keys, &values],
-                    heads,
-                    &layout,
-                    std::mem::take(&mut past),
-                )
+                all.extend(to_host(kernels.attend(asked, [&keys, &values], heads, &layout, &past)));
+                kernels.append_kv([&keys, &values], heads, &layout, std::mem::take(&mut past))
             });
         }
         all
@@ -294,7 +281,7 @@ fn keeping_every_link_of_a_chain_shares_memory() {
     let (layout, x) = (RowLayout::new(links.collect()), |width| rows(&cpu, 1, [9, width]));
 
     let heads = HeadShape { query: 1, key_value: 1, size: 32, half: false };
-    let kept = cpu.append_kv(&(), [&x(32), &x(32)], heads, &layout, vec![KeyValues::default()]);
+    let kept = cpu.append_kv([&x(32), &x(32)], heads, &layout, vec![KeyValues::default()]);
     assert_eq!(distinct_bytes(&kept), 2 * 32 * 32 * 4);
 
     let decay = cpu.upload(vec![0.1, 0.0], [2, 1]);

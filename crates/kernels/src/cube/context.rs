@@ -12,18 +12,23 @@ use cubecl::prelude::*;
 use cubecl::server::Handle;
 use furcate_core::GpuUsage;
 
+use super::abilities::Abilities;
+use super::input::Input;
+use super::memory::{HasRoom, Memory};
+
 /// Named in full, because Burn's aliases gain fusion when any crate in the build asks for it.
 pub(super) type Unfused<R> = CubeBackend<R, f32, i32, u32>;
 pub(super) type Floats<R> = Tensor<Unfused<R>, 2>;
 
 pub(super) const WORD: usize = size_of::<u32>();
-/// Kernels index with 32 bits.
-const LARGEST_BUFFER: u64 = 8 << 30;
-const GRID_SIDE: usize = 32_768;
 
 pub(super) struct Context<R: CubeRuntime> {
     pub client: ComputeClient<R>,
     pub device: R::Device,
+    pub abilities: Abilities,
+    pub memory: Mutex<Memory>,
+    /// A norm or a gate that waits, to run within the product that reads it.
+    pub deferred: Mutex<Option<Input>>,
     usage: Mutex<GpuUsage>,
     /// This pass's tables, by content. Most are the same in every layer.
     tables: Mutex<HashMap<Vec<u32>, Handle>>,
@@ -34,10 +39,15 @@ pub(super) trait Bound<R: CubeRuntime> {
     fn handle(&self) -> Handle;
 
     fn arg(&self) -> ArrayArg<R> {
+        self.arg_of::<u32>()
+    }
+
+    fn arg_of<E>(&self) -> ArrayArg<R> {
         let handle = self.handle();
-        let words = handle.size_in_used() as usize / WORD;
-        // SAFETY: the length is the buffer's own, and launches check every index against it.
-        unsafe { ArrayArg::from_raw_parts(handle, words) }
+        let len = handle.size_in_used() as usize / size_of::<E>();
+        // SAFETY: the length is the buffer's own. Launches check indices against it, but for the
+        // reads in inner loops that kernels guard themselves.
+        unsafe { ArrayArg::from_raw_parts(handle, len) }
     }
 }
 
@@ -55,13 +65,13 @@ impl<R: CubeRuntime> Bound<R> for Floats<R> {
     }
 }
 
-/// Launches `cubes` groups of `units` threads. The grid may have more, which a kernel must skip.
+/// Launches `cubes` groups of `UNITS` threads. The grid may have more, which a kernel must skip.
 macro_rules! launch {
-    ($context:expr, $kernel:ident $(<$generic:ty>)?, $cubes:expr, $units:expr, $($argument:expr),+ $(,)?) => {
+    ($context:expr, $kernel:ident $(<$generic:ty>)?, $cubes:expr, $($argument:expr),+ $(,)?) => {
         $kernel::launch::<$($generic,)? R>(
             &$context.client,
             $context.grid($cubes),
-            CubeDim::new_1d($units as u32),
+            CubeDim::new_1d($crate::cube::team::UNITS as u32),
             $($argument),+
         )
     };
@@ -81,30 +91,29 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl<R: CubeRuntime> Context<R> {
-    pub fn new(device: R::Device, name: &str) -> Self {
-        let mut usage = GpuUsage::default();
+    pub fn new(device: R::Device, name: &str, has_room: HasRoom) -> Self {
+        let (client, mut usage) = (R::client(&device), GpuUsage::default());
         name.clone_into(&mut usage.name);
-        Self { client: R::client(&device), device, usage: usage.into(), tables: Mutex::default() }
+        Self {
+            abilities: Abilities::of(&client),
+            client,
+            device,
+            memory: Memory::new(has_room).into(),
+            deferred: Mutex::default(),
+            usage: usage.into(),
+            tables: Mutex::default(),
+        }
     }
 
     pub fn usage(&self) -> MutexGuard<'_, GpuUsage> {
         lock(&self.usage)
     }
 
-    /// The most words of one buffer.
-    pub fn limit(&self) -> usize {
-        self.client.properties().memory.max_page_size.min(LARGEST_BUFFER) as usize / WORD
-    }
-
     pub fn grid(&self, cubes: usize) -> CubeCount {
+        self.settle();
         self.usage().launches += 1;
-        let width = cubes.clamp(1, GRID_SIDE);
+        let width = cubes.div_ceil(cubes.div_ceil(self.abilities.grid_side).max(1)).max(1);
         CubeCount::Static(width as u32, cubes.div_ceil(width).max(1) as u32, 1)
-    }
-
-    pub fn empty(&self, words: usize) -> Handle {
-        self.check_size(words);
-        self.client.empty(words.max(1) * WORD)
     }
 
     pub fn upload(&self, words: &[u32]) -> Handle {
@@ -123,22 +132,16 @@ impl<R: CubeRuntime> Context<R> {
         lock(&self.tables).entry(words).or_insert_with_key(|words| self.upload(words)).clone()
     }
 
-    pub fn forget_tables(&self) {
+    /// Drops what the last pass left, even if it failed.
+    pub fn start_pass(&self) {
         lock(&self.tables).clear();
-    }
-
-    pub fn tensor(&self, handle: Handle, shape: [usize; 2], dtype: DType) -> CubeTensor<R> {
-        CubeTensor::new_contiguous(
-            self.client.clone(),
-            self.device.clone(),
-            shape.into(),
-            handle,
-            dtype,
-        )
+        lock(&self.deferred).take();
     }
 
     pub fn floats(&self, handle: Handle, shape: [usize; 2]) -> Floats<R> {
-        Tensor::from_primitive(TensorPrimitive::Float(self.tensor(handle, shape, DType::F32)))
+        let (client, device) = (self.client.clone(), self.device.clone());
+        let tensor = CubeTensor::new_contiguous(client, device, shape.into(), handle, DType::F32);
+        Tensor::from_primitive(TensorPrimitive::Float(tensor))
     }
 
     pub fn unfilled(&self, shape: [usize; 2]) -> Floats<R> {
@@ -147,6 +150,9 @@ impl<R: CubeRuntime> Context<R> {
 
     /// Waits for the device, once, and brings `buffers` back.
     pub fn download(&self, buffers: Vec<Handle>) -> Vec<Vec<u32>> {
+        self.settle();
+        // On WGPU a read does not tell of a kernel that failed to compile or start.
+        self.client.flush().unwrap_or_else(|error| fail(error));
         let read = match buffers.is_empty() {
             true => block_on(self.client.sync()).map(|()| Vec::new()),
             false => block_on(self.client.read_async(buffers)),
@@ -161,15 +167,5 @@ impl<R: CubeRuntime> Context<R> {
             bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect()
         };
         read.iter().map(|bytes| words(bytes)).collect()
-    }
-
-    fn check_size(&self, words: usize) {
-        if words > self.limit() {
-            let [needed, most] = [words, self.limit()].map(|words| words * WORD / 1_000_000);
-            fail(format_args!(
-                "it allows buffers of {most} MB, and {needed} MB are needed; \
-                 lower --chunk-tokens, --memory-mb or --cache-mb"
-            ));
-        }
     }
 }

@@ -1,11 +1,101 @@
-//! Weights of any form, as f32. Quantized ones are decoded as they are read, and the activations
-//! that they multiply are not rounded.
+//! Weights of any form, as f32, a block of 32 inputs at a time. Loading is apart from decoding, so
+//! that a kernel can do other work while the words are on their way.
 
 use cubecl::prelude::*;
 
-use super::weights::{CHUNK, PANEL};
-use crate::quantized::Plane;
+use super::values::Quad;
+use super::weights::PANEL;
+use crate::quantized::{BLOCK, Plane};
 use crate::{Quantized, Scales, WeightType};
+
+/// The parts of a row. Floats are one plane, without scales.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Sections(WeightType);
+
+impl Sections {
+    pub fn of(weight_type: WeightType) -> Self {
+        Self(weight_type)
+    }
+
+    fn form(self) -> Option<Quantized> {
+        if let WeightType::Quantized(form) = self.0 { Some(form) } else { None }
+    }
+
+    /// The bits of a weight, and so the words of a block.
+    pub fn bits(self) -> usize {
+        self.form().map_or(8 * self.0.unit_bytes(), |form| form.bits)
+    }
+
+    pub fn scale_words(self, blocks: usize) -> usize {
+        self.form().map_or(0, |form| form.scale_words(blocks))
+    }
+
+    pub fn planes(self) -> impl Iterator<Item = Plane> {
+        let whole = self.form().is_none().then_some(Plane { width: self.bits(), start: 0 });
+        Plane::all(self.bits()).into_iter().filter(|plane| plane.width > 0).chain(whole)
+    }
+
+    fn plane(self, index: usize) -> Plane {
+        self.planes().nth(index).expect("the plane exists")
+    }
+
+    /// Where a plane starts among a block's vectors. The two with its scales come first.
+    fn first_quad(self, plane: usize) -> usize {
+        2 + self.planes().take(plane).map(|plane| plane.width.div_ceil(4)).sum::<usize>()
+    }
+
+    pub fn block_quads(self) -> usize {
+        self.first_quad(usize::MAX)
+    }
+}
+
+/// One of the two words that a block's scale and offset come from, as [`Quantized::places`] says.
+#[cube]
+fn scale_place(block: usize, #[comptime] which: usize, #[comptime] form: Quantized) -> usize {
+    if comptime!(matches!(form.scales, Scales::Superblock | Scales::SuperblockHalves)) {
+        block / 8 * 5 + which * (1 + block % 8 / 2)
+    } else if comptime!(matches!(form.scales, Scales::F32(_))) {
+        block / comptime!(16 / form.scale_words(8)) * 2 + which
+    } else {
+        block / comptime!(8 / form.scale_words(8))
+    }
+}
+
+/// Loads what a block needs. The row, whose first vector is at `row`, must exist.
+#[cube]
+pub(super) fn fetch(
+    words: &Array<Quad<u32>>,
+    row: usize,
+    block: usize,
+    blocks: usize,
+    stored: &mut Array<Quad<u32>>,
+    #[comptime] sections: Sections,
+) {
+    // Eight blocks take a whole number of words in every form.
+    let mut first = (blocks * comptime!(sections.scale_words(8))).div_ceil(32);
+    #[unroll]
+    for which in 0..comptime!(2 * sections.form().iter().len()) {
+        let place = scale_place(block, which, comptime!(sections.form().unwrap()));
+        stored[which] = words.read_unchecked(row + place / 4 * PANEL);
+    }
+    #[unroll]
+    for plane in 0..comptime!(sections.planes().count()) {
+        let width = comptime!(sections.plane(plane).width);
+        #[unroll]
+        for quad in 0..comptime!(width.div_ceil(4)) {
+            stored[comptime!(sections.first_quad(plane) + quad)] =
+                words.read_unchecked(row + (first + block * width / 4 + quad) * PANEL);
+        }
+        first += (blocks * width).div_ceil(4);
+    }
+}
+
+/// Indexing a vector by a variable would put it in slow memory.
+#[cube]
+fn word_of(quad: Quad<u32>, index: usize) -> u32 {
+    let is_even = index.is_multiple_of(2);
+    select(index % 4 < 2, select(is_even, quad[0], quad[1]), select(is_even, quad[2], quad[3]))
+}
 
 #[cube]
 fn from_f16(bits: u32) -> f32 {
@@ -13,132 +103,119 @@ fn from_f16(bits: u32) -> f32 {
     let rest = bits & 0x7fff;
     let size = select(
         rest < 0x400,
-        rest as f32 / 16_777_216.0,
+        small_number(rest) * comptime!(1.0f32 / 16_777_216.0),
         f32::reinterpret((rest << 13) + 0x3800_0000),
     );
     select((bits & 0x8000) == 0, size, -size)
 }
 
-/// `count` weights of the row whose first word is at `row`, from input `first` on. They lie in one
-/// chunk, and `first` is a multiple of `count`.
+/// A number below 2^23, without the slow instruction that converts any.
+#[cube]
+fn small_number(number: u32) -> f32 {
+    f32::reinterpret(number | 0x4b00_0000) - 8_388_608.0
+}
+
+/// The weights of a block that was fetched.
 #[cube]
 pub(super) fn decode(
-    words: &Array<u32>,
-    row: usize,
-    first: usize,
-    inputs: usize,
-    weights: &mut Array<f32>,
-    #[comptime] count: usize,
-    #[comptime] weight_type: WeightType,
-) {
-    if comptime!(matches!(weight_type, WeightType::Quantized(_))) {
-        decode_codes(
-            words,
-            row,
-            first,
-            inputs / CHUNK,
-            weights,
-            count,
-            comptime!(form_of(weight_type)),
-        );
-    } else {
+    stored: &Array<Quad<u32>>,
+    block: usize,
+    #[comptime] sections: Sections,
+) -> Array<f32> {
+    let mut weights = Array::<f32>::new(BLOCK);
+    let bits = comptime!(sections.bits());
+    let mut words = Array::<u32>::new(bits);
+    #[unroll]
+    for plane in 0..comptime!(sections.planes().count()) {
+        let width = comptime!(sections.plane(plane).width);
         #[unroll]
-        for index in 0..count {
-            if comptime!(weight_type == WeightType::F32) {
-                weights[index] = f32::reinterpret(words[row + (first + index) * PANEL]);
+        for word in 0..width {
+            let quad = stored[comptime!(sections.first_quad(plane) + word / 4)];
+            let place = comptime!(sections.plane(plane).start + word);
+            if comptime!(width >= 4) {
+                words[place] = quad[comptime!(word % 4)];
             } else {
-                let bits = words[row + (first / 2 + index / 2) * PANEL]
-                    >> ((first + index) % 2 * 16) as u32;
-                if comptime!(weight_type == WeightType::Bf16) {
-                    weights[index] = f32::reinterpret(bits << 16);
-                } else {
-                    weights[index] = from_f16(bits);
-                }
+                words[place] = word_of(quad, block * width + word);
             }
         }
     }
-}
-
-fn form_of(weight_type: WeightType) -> Quantized {
-    if let WeightType::Quantized(form) = weight_type { form } else { Quantized::centred(8) }
+    if comptime!(sections.form().is_some()) {
+        decode_codes(stored, &words, block, &mut weights, sections);
+    } else {
+        #[unroll]
+        for index in 0..BLOCK {
+            let word = words[comptime!(index * bits / 32)] >> comptime!((index * bits % 32) as u32);
+            if comptime!(sections.0 == WeightType::F16) {
+                weights[index] = from_f16(word);
+            } else {
+                weights[index] = f32::reinterpret(word << comptime!(32 - bits as u32));
+            }
+        }
+    }
+    weights
 }
 
 #[cube]
 fn decode_codes(
+    stored: &Array<Quad<u32>>,
     words: &Array<u32>,
-    row: usize,
-    first: usize,
-    blocks: usize,
+    block: usize,
     weights: &mut Array<f32>,
-    #[comptime] count: usize,
-    #[comptime] form: Quantized,
+    #[comptime] sections: Sections,
 ) {
-    let block = first / CHUNK;
-    let within = if comptime!(count == CHUNK) { 0usize.runtime() } else { first % CHUNK };
-    // Eight blocks take a whole number of words in every form.
-    let scale_words = (blocks * comptime!(form.scale_words(8))).div_ceil(8);
-    let codes = row + (scale_words + block * comptime!(form.bits)) * PANEL;
-    let mut factors = Array::<f32>::new(2usize);
+    let form = comptime!(sections.form().unwrap());
+    let first = word_of(stored[0], scale_place(block, 0usize, form));
+    let second = word_of(stored[1], scale_place(block, 1usize, form));
+    let halves = comptime!(if form.scales == Scales::SuperblockHalves { 2usize } else { 1 });
     #[unroll]
-    for index in 0..count {
-        if comptime!(index == 0 || (index == CHUNK / 2 && form.scales == Scales::SuperblockHalves))
-        {
-            scale_and_offset(words, row, block, (within + index) / 16, &mut factors, form);
-        }
-        let step = within / 4 + index / 4;
-        let mut code = 0u32;
+    for half in 0..halves {
+        let (scale, offset) = scale_and_offset(first, second, block, half, form);
         #[unroll]
-        for plane in 0..4usize {
-            let width = comptime!(Plane::all(form.bits)[plane].width);
-            let start = comptime!(Plane::all(form.bits)[plane].start);
-            if comptime!(width > 0) {
-                let word = words[codes + (start + step * width / 8) * PANEL];
-                let shift = (step * width % 8 + (within + index) % 4 * 8) as u32;
-                code |=
-                    ((word >> shift) & comptime!((1u32 << width) - 1)) << comptime!(start as u32);
+        for step in comptime!(half * 8 / halves)..comptime!((half + 1) * 8 / halves) {
+            let mut codes = 0u32;
+            #[unroll]
+            for index in 0..comptime!(sections.planes().count()) {
+                let place = comptime!(sections.plane(index).place(step).0);
+                let shift = comptime!(sections.plane(index).place(step).1 as u32);
+                let bits = (words[place] >> shift) & comptime!(sections.plane(index).mask());
+                codes |= bits << comptime!(sections.plane(index).start as u32);
+            }
+            #[unroll]
+            for byte in 0..4usize {
+                let code = small_number((codes >> comptime!(8 * byte as u32)) & 255);
+                weights[comptime!(4 * step + byte)] = fma(scale, code, offset);
             }
         }
-        weights[index] = fma(factors[0], code as f32, factors[1]);
     }
 }
 
 #[cube]
 fn scale_and_offset(
-    words: &Array<u32>,
-    row: usize,
+    first: u32,
+    second: u32,
     block: usize,
-    half: usize,
-    factors: &mut Array<f32>,
+    #[comptime] half: usize,
     #[comptime] form: Quantized,
-) {
-    let shift = (block % 2 * 16) as u32;
+) -> (f32, f32) {
+    let own = second >> (block % 2 * 16) as u32;
     let middle = comptime!(-form.middle());
+    let mut scale = from_f16(first);
+    let mut offset = from_f16(first >> 16);
     if comptime!(form.scales == Scales::Centred) {
-        factors[0] = from_f16(words[row + block / 2 * PANEL] >> shift);
-        factors[1] = factors[0] * middle;
-    } else if comptime!(matches!(form.scales, Scales::Superblock | Scales::SuperblockHalves)) {
-        let shared = words[row + block / 8 * 5 * PANEL];
-        let own = words[row + (block / 8 * 5 + 1 + block % 8 / 2) * PANEL] >> shift;
-        if comptime!(form.scales == Scales::Superblock) {
-            factors[0] = from_f16(shared) * (own & 255) as f32;
-            factors[1] = -from_f16(shared >> 16) * ((own >> 8) & 255) as f32;
-        } else {
-            factors[0] =
-                from_f16(shared) * ((((own >> (8 * half) as u32) & 255) ^ 128) as f32 - 128.0);
-            factors[1] = factors[0] * middle;
-        }
+        scale = from_f16(own);
+        offset = scale * middle;
+    } else if comptime!(form.scales == Scales::Superblock) {
+        scale *= (own & 255) as f32;
+        offset *= -(((own >> 8) & 255) as f32);
+    } else if comptime!(form.scales == Scales::SuperblockHalves) {
+        scale *= (((own >> comptime!(8 * half as u32)) & 255) ^ 128) as f32 - 128.0;
+        offset = scale * middle;
     } else if comptime!(matches!(form.scales, Scales::F32(_))) {
-        let first = row + block / comptime!(16 / form.scale_words(8)) * 2 * PANEL;
-        factors[0] = f32::reinterpret(words[first]);
-        factors[1] = f32::reinterpret(words[first + PANEL]);
-    } else {
-        let word = words[row + block / comptime!(8 / form.scale_words(8)) * PANEL];
-        if comptime!(matches!(form.scales, Scales::F16(_))) {
-            factors[0] = from_f16(word);
-            factors[1] = from_f16(word >> 16);
-        } else {
-            factors[0] = f32::reinterpret(word << 16);
-            factors[1] = f32::reinterpret((word >> 16) << 16);
-        }
+        scale = f32::reinterpret(first);
+        offset = f32::reinterpret(second);
+    } else if comptime!(matches!(form.scales, Scales::Bf16(_))) {
+        scale = f32::reinterpret(first << 16);
+        offset = f32::reinterpret((first >> 16) << 16);
     }
+    (scale, offset)
 }

@@ -5,9 +5,9 @@ use cubecl::prelude::*;
 use cubecl::server::Handle;
 
 use super::context::{Bound, Context, Floats, launch};
-use super::elementwise::UNITS;
-use super::linear::Tiles;
-use super::reductions::{LOWEST, at};
+use super::product::{Bands, Tile};
+use super::team::{Team, UNITS};
+use super::values::{LOWEST, at};
 
 /// Each row's choices of experts, best first.
 pub struct Routes {
@@ -16,59 +16,62 @@ pub struct Routes {
     /// For each choice, its row and its place among the choices sorted by expert.
     moves: Handle,
     weights: Handle,
-    pub(super) tiles: Tiles,
+    pub(super) bands: Bands,
 }
 
+/// How many of a row's experts come before this one.
+#[cube]
+fn rank(logits: &Array<f32>, start: usize, experts: usize, expert: usize) -> usize {
+    let own = logits[start + expert];
+    let mut rank = 0usize;
+    for other in 0..experts {
+        let theirs = logits[start + other];
+        rank += usize::cast_from(theirs > own || (theirs == own && other < expert));
+    }
+    rank
+}
+
+/// A cube has a row, and a unit every 256th of its experts.
 #[cube(launch)]
 fn choose(
     logits: &Array<f32>,
     chosen: &mut Array<u32>,
     weights: &mut Array<f32>,
-    tiles: &mut Array<u32>,
+    bands: &mut Array<u32>,
     rows: usize,
     experts: usize,
     count: usize,
-    tile_count: usize,
+    band_count: usize,
     #[comptime] renormalise: bool,
+    #[comptime] plane: usize,
 ) {
-    let row = ABSOLUTE_POS;
-    if row >= rows {
+    if CUBE_POS >= rows {
         terminate!();
     }
-    for word in range_stepped(row, 3 * tile_count, rows) {
-        tiles[word] = 0;
+    let unit = UNIT_POS as usize;
+    let start = CUBE_POS * experts;
+    for word in range_stepped(ABSOLUTE_POS, 3 * band_count, rows * UNITS) {
+        bands[word] = 0;
     }
-    let mut last_logit = f32::new(3.0e38);
-    let mut last = 0usize;
-    let mut top = 0.0f32;
+    let mut team = Team::new(plane);
+    let mut top = f32::new(LOWEST);
+    for expert in range_stepped(unit, experts, UNITS) {
+        top = f32::max(top, logits[start + expert]);
+    }
+    top = team.max(top, UNITS);
     let mut sum = 0.0f32;
-    for choice in 0..count {
-        let mut best_logit = f32::new(LOWEST);
-        let mut best = 0usize;
-        for expert in 0..experts {
-            let logit = logits[row * experts + expert];
-            if logit > best_logit && (logit < last_logit || (logit == last_logit && expert > last))
-            {
-                best_logit = logit;
-                best = expert;
-            }
-        }
-        last_logit = best_logit;
-        last = best;
-        top = select(choice == 0, best_logit, top);
-        let weight = f32::exp(logits[row * experts + best] - top);
-        chosen[row * count + choice] = best as u32;
-        weights[row * count + choice] = weight;
-        sum += weight;
-    }
-    if comptime!(!renormalise) {
-        sum = 0.0;
-        for expert in 0..experts {
-            sum += f32::exp(logits[row * experts + expert] - top);
+    for expert in range_stepped(unit, experts, UNITS) {
+        if comptime!(!renormalise) || rank(logits, start, experts, expert) < count {
+            sum += f32::exp(logits[start + expert] - top);
         }
     }
-    for choice in row * count..(row + 1) * count {
-        weights[choice] /= sum;
+    sum = team.sum(sum, UNITS);
+    for expert in range_stepped(unit, experts, UNITS) {
+        let choice = rank(logits, start, experts, expert);
+        if choice < count {
+            chosen[CUBE_POS * count + choice] = expert as u32;
+            weights[CUBE_POS * count + choice] = f32::exp(logits[start + expert] - top) / sum;
+        }
     }
 }
 
@@ -76,10 +79,10 @@ fn choose(
 fn sort(
     chosen: &Array<u32>,
     moves: &mut Array<u32>,
-    tiles: &mut Array<u32>,
+    bands: &mut Array<u32>,
     choices: usize,
     count: usize,
-    tile_count: usize,
+    band_count: usize,
     height: usize,
 ) {
     let own = ABSOLUTE_POS;
@@ -99,15 +102,15 @@ fn sort(
     moves[2 * own] = (own / count) as u32;
     moves[2 * own + 1] = (below + before) as u32;
     if before.is_multiple_of(height) {
-        // Either numbering leaves gaps, but gives no two tiles one place.
-        let tile = 3 * select(
-            tile_count == choices,
+        // Either numbering leaves gaps, but gives no two bands one place.
+        let band = 3 * select(
+            band_count == choices,
             below + before,
             below / height + expert + before / height,
         );
-        tiles[tile] = expert as u32;
-        tiles[tile + 1] = (below + before) as u32;
-        tiles[tile + 2] = usize::min(same - before, height) as u32;
+        bands[band] = expert as u32;
+        bands[band + 1] = (below + before) as u32;
+        bands[band + 2] = usize::min(same - before, height) as u32;
     }
 }
 
@@ -136,17 +139,16 @@ fn combine_kernel(
 }
 
 impl<R: CubeRuntime> Context<R> {
-    pub fn route(&self, logits: &Floats<R>, count: usize, renormalise: bool) -> Routes {
+    pub fn route(&self, logits: &Floats<R>, count: usize, renormalise: bool, tile: Tile) -> Routes {
         let [rows, experts] = logits.dims();
-        let (choices, height) = (rows * count, Tiles::height(rows * count / experts));
-        let tile_count = choices.min(choices / height + experts);
+        let (choices, height) = (rows * count, tile.rows);
+        let band_count = choices.min(choices / height + experts);
         let [chosen, weights, moves, table] =
-            [choices, choices, 2 * choices, 3 * tile_count].map(|words| self.empty(words));
+            [choices, choices, 2 * choices, 3 * band_count].map(|words| self.empty(words));
         launch!(
             self,
             choose,
-            rows.div_ceil(UNITS),
-            UNITS,
+            rows,
             logits.arg(),
             chosen.arg(),
             weights.arg(),
@@ -154,23 +156,23 @@ impl<R: CubeRuntime> Context<R> {
             rows,
             experts,
             count,
-            tile_count,
-            renormalise
+            band_count,
+            renormalise,
+            self.abilities.plane
         );
         launch!(
             self,
             sort,
             choices.div_ceil(UNITS),
-            UNITS,
             chosen.arg(),
             moves.arg(),
             table.arg(),
             choices,
             count,
-            tile_count,
+            band_count,
             height
         );
-        Routes { rows, count, moves, weights, tiles: Tiles { table, count: tile_count, height } }
+        Routes { rows, count, moves, weights, bands: Bands { table, count: band_count, tile } }
     }
 
     pub fn spread(&self, routes: &Routes, x: &Floats<R>) -> Floats<R> {
@@ -191,7 +193,6 @@ impl<R: CubeRuntime> Context<R> {
             self,
             combine_kernel,
             (rows * width).div_ceil(UNITS),
-            UNITS,
             x.arg(),
             moves.arg(),
             weights.arg(),

@@ -6,18 +6,23 @@
 #![allow(unsafe_code)]
 #![allow(clippy::too_many_arguments, reason = "a kernel's bindings are its arguments")]
 
+mod abilities;
 mod attention;
 mod context;
 mod decode;
 mod elementwise;
 mod experts;
-mod linear;
+mod input;
+mod memory;
+mod noise;
 mod pool;
+mod probe;
+mod product;
 mod readout;
 mod recurrence;
-mod reductions;
 mod sampling;
-mod tensor_cores;
+mod team;
+mod values;
 mod weights;
 
 use std::io;
@@ -25,17 +30,19 @@ use std::sync::{Arc, Mutex};
 
 use burn_cubecl::CubeRuntime;
 use cubecl::stream_id::StreamId;
-use furcate_core::{GpuUsage, Read, Reading, Result};
+use furcate_core::{Error, ErrorDetail, ErrorKind, GpuUsage, Read, Reading, Result};
 
 use self::attention::KeyValues;
-use self::context::{Bound, Context, Unfused, lock};
+use self::context::{Bound, Context, Unfused, WORD, lock};
 use self::experts::Routes;
-use self::linear::Tiles;
+pub(crate) use self::memory::HasRoom;
 use self::pool::{Pool, SECOND, Slot};
+use self::product::{Bands, Tile};
 use self::readout::Answers;
 use self::recurrence::Recurrent;
 use self::weights::Weights;
-use crate::{Activation, DeltaRule, HeadShape, Kernels, MatrixSource, Pick, RowLayout, Rows};
+use crate::timing::Visit;
+use crate::{Activation, AttentionInput, DeltaRule, Kernels, MatrixSource, Pick, RowLayout, Rows};
 
 /// Weights go up in parts of at most 256 MiB, which bounds the host's copy.
 const PART_WORDS: usize = 64 << 20;
@@ -46,41 +53,57 @@ pub struct Gpu<R: CubeRuntime> {
     /// Passes take turns on one stream, so a freed slot is never written before its last reading.
     stream: Mutex<StreamId>,
     /// The most words of weights in one buffer.
-    pub part_words: usize,
-    /// Whether large products go to Burn, which is faster and not exact.
-    pub fast_matmul: bool,
+    part_words: usize,
+    uses_tensor_cores: bool,
 }
 
 impl<R: CubeRuntime> Gpu<R> {
-    pub(crate) fn new(device: R::Device, name: &str) -> Self {
-        let context = Context::new(device, name);
+    pub(crate) fn new(device: R::Device, name: &str, has_room: HasRoom) -> Self {
+        let context = Context::new(device, name, has_room);
+        // Gives back what models that are gone held.
+        context.client.memory_cleanup();
         let part_words = PART_WORDS.min(context.limit());
-        Self { context, stream: StreamId::current().into(), part_words, fast_matmul: false }
+        Self { context, stream: StreamId::current().into(), part_words, uses_tensor_cores: false }
     }
 
-    /// One launch for each run of products with the same input and precision.
+    /// Whether it can multiply f16 matrices, in one instruction.
+    pub fn has_tensor_cores(&self) -> bool {
+        self.context.abilities.tensor_cores.is_some()
+    }
+
+    /// Whether products round to f16 and use the tensor cores, if there are any.
+    pub fn with_tensor_cores(self, uses_tensor_cores: bool) -> Self {
+        Self { uses_tensor_cores, ..self }
+    }
+
+    /// Makes small work take the paths of large work: split matrices, large tiles and wide grids.
+    pub fn stressed(mut self) -> Self {
+        (self.context.abilities.cubes_to_fill, self.context.abilities.grid_side) = (1, 7);
+        Self { part_words: 10_000, ..self }
+    }
+
+    fn tile(&self, shape: [usize; 2]) -> Tile {
+        Tile::choose(&self.context.abilities, self.uses_tensor_cores, shape)
+    }
+
+    /// One launch for each run of products with the same input and type of weights.
     fn multiply(
         &self,
         products: &[(&Rows<Self>, &Weights)],
-        routes: Option<&Tiles>,
+        routed: Option<&Bands>,
     ) -> Vec<Rows<Self>> {
         let context = &self.context;
-        let is_rough = |&(x, weights): &(&Rows<Self>, &Weights)| {
-            self.fast_matmul && routes.is_none() && context.suits_tensor_cores(x, weights)
-        };
-        let runs = products.chunk_by(|a, b| {
-            std::ptr::eq(a.0, b.0)
-                && a.1.weight_type == b.1.weight_type
-                && !is_rough(a)
-                && !is_rough(b)
-        });
+        let runs =
+            products.chunk_by(|a, b| std::ptr::eq(a.0, b.0) && a.1.weight_type == b.1.weight_type);
         let results = runs.flat_map(|run| {
             let (x, matrices): (_, Vec<_>) =
                 (run[0].0, run.iter().map(|&(_, weights)| weights).collect());
-            match routes {
-                Some(tiles) => context.multiply(x, tiles, &matrices),
-                None if is_rough(&run[0]) => vec![context.multiply_on_tensor_cores(x, matrices[0])],
-                None => context.multiply(x, &context.dense_tiles(x.dims()[0]), &matrices),
+            let shape = [x.dims()[0], matrices.iter().map(|weights| weights.outputs).sum()];
+            match routed {
+                Some(bands) => context.multiply(x, bands, &matrices),
+                None => {
+                    context.multiply(x, &context.dense_bands(shape[0], self.tile(shape)), &matrices)
+                }
             }
         });
         results.collect()
@@ -98,14 +121,37 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
     type Recurrent = Recurrent;
     type Answers = Answers;
 
+    const READOUT_VALUES: usize = 16 << 20;
+
+    fn has_half(&self) -> bool {
+        self.context.abilities.has_half
+    }
+
+    fn probe(&self, visit: Visit) {
+        self.context.probe(self.tile([1, 1]).tensor_cores, visit);
+    }
+
+    fn limit_states(&self, bytes: usize) {
+        lock(&self.context.memory).pool_budget = bytes / WORD;
+    }
+
     fn gpu_usage(&self) -> Option<GpuUsage> {
         Some(self.context.usage().clone())
     }
 
     fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let stream = lock(&self.stream);
-        self.context.forget_tables();
-        stream.executes(work)
+        self.context.start_pass();
+        stream.executes(|| {
+            let result = work();
+            self.context.settle();
+            result
+        })
+    }
+
+    fn download(&self, x: Rows<Self>) -> Vec<f32> {
+        let words = self.context.download(vec![x.handle()]).concat();
+        words.into_iter().take(x.shape().num_elements()).map(f32::from_bits).collect()
     }
 
     fn upload(&self, values: Vec<f32>, shape: [usize; 2]) -> Rows<Self> {
@@ -149,16 +195,6 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
         self.context.norm(&a, Some(&b), weight, epsilon)
     }
 
-    fn rope(
-        &self,
-        x: Rows<Self>,
-        norm: Option<(&Rows<Self>, f32)>,
-        size: usize,
-        angles: &[Rows<Self>; 2],
-    ) -> Rows<Self> {
-        self.context.rope(&x, norm, size, angles)
-    }
-
     fn gate(&self, activation: Activation, gate: Rows<Self>, x: Rows<Self>) -> Rows<Self> {
         self.context.gate(activation, &gate, &x)
     }
@@ -187,24 +223,11 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
     fn attention(
         &self,
         pool: &Pool,
-        queries: (&Rows<Self>, &[usize]),
-        keys_values: [&Rows<Self>; 2],
-        heads: HeadShape,
-        layout: &RowLayout,
-        past: &[KeyValues],
-    ) -> Rows<Self> {
-        self.context.attend(pool, queries, keys_values, heads, layout, past)
-    }
-
-    fn append_kv(
-        &self,
-        pool: &Pool,
-        keys_values: [&Rows<Self>; 2],
-        _: HeadShape,
+        input: AttentionInput<Rows<Self>>,
         layout: &RowLayout,
         past: Vec<KeyValues>,
-    ) -> Vec<KeyValues> {
-        self.context.append_kv(pool, keys_values, layout, past)
+    ) -> (Option<Rows<Self>>, Vec<KeyValues>) {
+        self.context.attend(pool, &input, layout, past)
     }
 
     fn cut(past: &KeyValues, len: usize) -> KeyValues {
@@ -235,7 +258,10 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
     }
 
     fn route(&self, logits: Rows<Self>, count: usize, renormalise: bool) -> Routes {
-        self.context.route(&logits, count, renormalise)
+        let [rows, experts] = logits.dims();
+        // All the experts' outputs fill any device.
+        let tile = self.tile([rows * count / experts, u32::MAX as usize]);
+        self.context.route(&logits, count, renormalise, tile)
     }
 
     fn spread(&self, routes: &Routes, x: &Rows<Self>) -> Rows<Self> {
@@ -247,7 +273,7 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
         routes: &Routes,
         products: &[(&Rows<Self>, &Weights)],
     ) -> Vec<Rows<Self>> {
-        self.multiply(products, Some(&routes.tiles))
+        self.multiply(products, Some(&routes.bands))
     }
 
     fn combine(&self, routes: &Routes, x: Rows<Self>) -> Rows<Self> {
@@ -259,6 +285,17 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
     }
 
     fn finish(&self, answers: Vec<Answers>) -> Result<Vec<Reading>> {
-        self.context.finish(answers)
+        self.context.finish(answers).map_err(|error| match error.kind() {
+            ErrorKind::Model if self.uses_tensor_cores => {
+                let message = format!("{error}, unless f16 overflowed, which f32 would not");
+                Error::new(error.kind(), message).with_detail(ErrorDetail::Settings(&["precision"]))
+            }
+            _ => error,
+        })
     }
 }
+
+#[cfg(all(test, feature = "test-compilers"))]
+mod gpu_compilers;
+#[cfg(all(test, feature = "wgpu"))]
+mod gpu_tests;

@@ -8,8 +8,8 @@ use cubecl::prelude::*;
 use cubecl::server::Handle;
 
 use super::context::{Bound, Context, Floats, WORD, launch, lock};
-use super::elementwise::UNITS;
-use super::reductions::at;
+use super::team::UNITS;
+use super::values::{at, vector_size};
 use crate::{Held, Pick};
 
 /// Marks an index as one into a kernel's second source.
@@ -28,6 +28,7 @@ pub(super) struct Slots {
 struct Inner {
     /// The lowest goes first, so that all layers have the same tables.
     free: BTreeSet<usize>,
+    /// One more than the highest slot that is taken.
     issued: usize,
     buffer: Option<Handle>,
     capacity: usize,
@@ -54,23 +55,41 @@ impl Slots {
         Arc::new(Slot { slots: self.clone(), index })
     }
 
-    /// The buffer, grown to hold every slot that was taken.
+    /// The buffer, grown to hold every slot that was taken. It has spare slots only while all
+    /// pools, growing alike, stay within their budget, and it shrinks once they are past that.
     pub fn buffer<R: CubeRuntime>(&self, context: &Context<R>) -> Handle {
         let mut inner = lock(&self.inner);
-        if inner.issued > inner.capacity {
-            let capacity =
-                (inner.issued * 3 / 2).min(context.limit() / self.width).max(inner.issued);
-            let buffer = context.empty(capacity * self.width);
-            if let Some(old) = &inner.buffer {
-                context.copy(
-                    [old, old],
-                    &buffer,
-                    &context.table([0, 0]),
-                    1,
-                    inner.capacity * self.width,
-                );
+        let (issued, old_capacity) = (inner.issued, inner.capacity);
+        let (is_over, share) = {
+            let memory = lock(&context.memory);
+            let left = memory.pool_budget.saturating_sub(memory.pooled);
+            (memory.pooled > memory.pool_budget, left / (memory.pools + 1) / self.width)
+        };
+        let wanted = match issued > old_capacity {
+            // The first pools to grow cannot know how many others will.
+            true if old_capacity == 0 => issued,
+            true => (issued * 3 / 2).min(old_capacity.saturating_add(share)),
+            false if is_over => issued,
+            false => old_capacity,
+        };
+        let mut capacity = wanted.min(context.limit() / self.width).max(issued);
+        if capacity != old_capacity {
+            if !context.make_room(capacity * self.width) {
+                capacity = issued;
             }
-            (inner.buffer, inner.capacity) = (Some(buffer), capacity);
+            let words = (capacity * self.width).max(4);
+            let buffer = context.lasting(words, || context.client.empty(words * WORD));
+            let kept = capacity.min(old_capacity) * self.width;
+            if let Some(old) = inner.buffer.as_ref().filter(|_| kept > 0) {
+                context.copy([old, old], &buffer, &context.table([0, 0]), 1, kept);
+            }
+            let old = inner.buffer.replace(buffer);
+            inner.capacity = capacity;
+            let mut memory = lock(&context.memory);
+            memory.pools += usize::from(old.is_none());
+            memory.pooled = memory.pooled + capacity * self.width - old_capacity * self.width;
+            drop(old);
+            context.client.memory_cleanup();
         }
         inner.buffer.clone().unwrap_or_else(|| context.empty(1))
     }
@@ -78,7 +97,11 @@ impl Slots {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        lock(&self.slots.inner).free.insert(self.index);
+        let inner = &mut *lock(&self.slots.inner);
+        inner.free.insert(self.index);
+        while inner.issued > 0 && inner.free.remove(&(inner.issued - 1)) {
+            inner.issued -= 1;
+        }
     }
 }
 
@@ -89,10 +112,10 @@ impl Held for Arc<Slot> {
 }
 
 #[cube(launch)]
-fn copy_kernel(
-    first: &Array<f32>,
-    second: &Array<f32>,
-    output: &mut Array<f32>,
+fn copy_kernel<N: Size>(
+    first: &Array<Vector<u32, N>>,
+    second: &Array<Vector<u32, N>>,
+    output: &mut Array<Vector<u32, N>>,
     moves: &Array<u32>,
     count: usize,
     width: usize,
@@ -120,11 +143,12 @@ impl<R: CubeRuntime> Context<R> {
         count: usize,
         width: usize,
     ) {
+        let (size, width) = (vector_size(width), width / vector_size(width));
         launch!(
             self,
             copy_kernel,
             (count * width).div_ceil(UNITS),
-            UNITS,
+            size,
             first.arg(),
             second.arg(),
             output.arg(),

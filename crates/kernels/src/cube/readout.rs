@@ -1,21 +1,27 @@
-//! Answers reads on the device, so that only what was asked for comes back. A cube serves a read,
-//! and a unit has the tokens whose ids leave its number as their remainder.
+//! Answers reads on the device, so that only what was asked for comes back. One launch surveys the
+//! logits in slices. In the next a cube serves a read, mostly from the slices' summaries.
 
 use burn_cubecl::CubeRuntime;
 use cubecl::prelude::*;
 use cubecl::server::Handle;
-use furcate_core::{Read, Reading, Result};
+use furcate_core::{Read, Reading, Result, Sampling};
 
 use super::context::{Bound, Context, Floats, launch};
-use super::reductions::{LOWEST, at, total, winner};
-use super::sampling::{draw_arguments, pick};
-
-pub(super) const UNITS: usize = 256;
+use super::sampling::{self, Ranking, SHARE, SLICE, SUMMARY_FIELDS, draw_arguments, needs_list};
+use super::team::{Team, UNITS};
+use super::values::{LOWEST, at};
 
 const LOG_PROBS: usize = 0;
-const TOP_K: usize = 1;
-const SAMPLE: usize = 2;
-const LOGITS: usize = 3;
+const LOGITS: usize = 1;
+const RANKED: usize = 2;
+
+// A read's fields.
+const ROW: usize = 0;
+const KIND: usize = 1;
+const COUNT: usize = 2;
+const OUTPUT: usize = 3;
+const ARGUMENTS: usize = 4;
+const READ_FIELDS: usize = 5;
 
 /// Readings that are still on the device. Each is the log of its row's total, then its values,
 /// then any tokens that were picked.
@@ -31,64 +37,91 @@ struct Wanted {
     on_host: Option<Read>,
 }
 
-/// What the units of a cube share.
-#[derive(CubeType)]
-pub(super) struct Board {
-    pub values: SharedMemory<f32>,
-    pub indices: SharedMemory<u32>,
-}
-
-/// The likeliest token that ranks after `last`, whose logit is `bound`.
-#[cube]
-pub(super) fn next_best(
+/// `totals` gets each slice's largest logit, and its sum of exponentials against that.
+#[cube(launch)]
+fn survey_kernel(
     logits: &Array<f32>,
-    start: usize,
+    reads: &Array<u32>,
+    totals: &mut Array<f32>,
+    summaries: &mut Array<u32>,
+    scratch: &mut Array<u32>,
+    output: &mut Array<u32>,
+    read_count: usize,
     width: usize,
-    bound: f32,
-    last: usize,
-    board: &mut Board,
-) -> usize {
-    let mut best = f32::new(LOWEST);
-    let mut place = 0usize;
-    for token in range_stepped(UNIT_POS as usize, width, UNITS) {
-        let logit = logits[start + token];
-        if logit > best && (logit < bound || (logit == bound && token > last)) {
-            best = logit;
-            place = token;
+    #[comptime] plane: usize,
+) {
+    let slices = width.div_ceil(SLICE);
+    if CUBE_POS >= read_count * slices {
+        terminate!();
+    }
+    let read = CUBE_POS / slices * READ_FIELDS;
+    let kind = at(reads, read + KIND);
+    let first = CUBE_POS % slices * SLICE + UNIT_POS as usize;
+    let mut team = Team::new(plane);
+    let mut own = Array::<f32>::new(SHARE);
+    let mut top = f32::new(LOWEST);
+    #[unroll]
+    for index in 0..SHARE {
+        let token = first + index * UNITS;
+        own[index] = select(token < width, logits[at(reads, read + ROW) * width + token], LOWEST);
+        top = f32::max(top, own[index]);
+        if kind == LOGITS && token < width {
+            output[at(reads, read + OUTPUT) + 1 + token] = u32::reinterpret(own[index]);
         }
     }
-    winner(best, place, &mut board.values, &mut board.indices)
+    top = team.max(top, UNITS);
+    let mut sum = 0.0f32;
+    #[unroll]
+    for index in 0..SHARE {
+        sum += select(first + index * UNITS < width, f32::exp(own[index] - top), 0.0);
+    }
+    sum = team.sum(sum, UNITS);
+    if UNIT_POS == 0 {
+        totals[2 * CUBE_POS] = top;
+        totals[2 * CUBE_POS + 1] = sum;
+    }
+    if kind == RANKED {
+        let draw = at(reads, read + ARGUMENTS);
+        sampling::summarise(&mut own, first, width, reads, draw, summaries, scratch, &mut team);
+    }
 }
 
-/// `reads` has each one's row, kind, count, place in the output and place of its arguments.
 #[cube(launch)]
 fn answer_kernel(
     logits: &Array<f32>,
     reads: &Array<u32>,
-    scratch: &mut Array<f32>,
+    totals: &Array<f32>,
+    summaries: &Array<u32>,
+    scratch: &mut Array<u32>,
     output: &mut Array<u32>,
     read_count: usize,
     width: usize,
+    #[comptime] plane: usize,
 ) {
     if CUBE_POS >= read_count {
         terminate!();
     }
     let unit = UNIT_POS as usize;
-    let start = at(reads, 5 * CUBE_POS) * width;
-    let kind = at(reads, 5 * CUBE_POS + 1);
-    let count = at(reads, 5 * CUBE_POS + 2);
-    let values = at(reads, 5 * CUBE_POS + 3) + 1;
-    let arguments = at(reads, 5 * CUBE_POS + 4);
-    let mut board =
-        Board { values: SharedMemory::<f32>::new(UNITS), indices: SharedMemory::<u32>::new(UNITS) };
+    let read = CUBE_POS * READ_FIELDS;
+    let start = at(reads, read + ROW) * width;
+    let kind = at(reads, read + KIND);
+    let count = at(reads, read + COUNT);
+    let values = at(reads, read + OUTPUT) + 1;
+    let arguments = at(reads, read + ARGUMENTS);
+    let slices = width.div_ceil(SLICE);
+    let first = CUBE_POS * slices;
+    let mut team = Team::new(plane);
 
-    let mut token = next_best(logits, start, width, f32::new(3.0e38), 0usize, &mut board);
-    let top = logits[start + token];
-    let mut sum = 0.0f32;
-    for other in range_stepped(unit, width, UNITS) {
-        sum += f32::exp(logits[start + other] - top);
+    let mut top = f32::new(LOWEST);
+    for slice in range_stepped(first + unit, first + slices, UNITS) {
+        top = f32::max(top, totals[2 * slice]);
     }
-    let log_total = top + f32::ln(total(sum, &mut board.values));
+    top = team.max(top, UNITS);
+    let mut sum = 0.0f32;
+    for slice in range_stepped(first + unit, first + slices, UNITS) {
+        sum = fma(totals[2 * slice + 1], f32::exp(totals[2 * slice] - top), sum);
+    }
+    let log_total = top + f32::ln(team.sum(sum, UNITS));
     if unit == 0 {
         output[values - 1] = u32::reinterpret(log_total);
     }
@@ -97,18 +130,11 @@ fn answer_kernel(
             output[values + index] =
                 u32::reinterpret(logits[start + at(reads, arguments + index)] - log_total);
         }
-    } else if kind == LOGITS {
-        for index in range_stepped(unit, count, UNITS) {
-            output[values + index] = u32::reinterpret(logits[start + index]);
-        }
-    } else {
-        if kind == SAMPLE {
-            token = pick(logits, start, width, reads, arguments, scratch, &mut board);
-        }
+    } else if kind == RANKED {
+        let ranking = Ranking::new(reads, arguments, summaries, width, scratch, &mut team);
+        let mut token = 0usize;
         for rank in 0..count {
-            if rank > 0 {
-                token = next_best(logits, start, width, logits[start + token], token, &mut board);
-            }
+            token = ranking.next(reads, summaries, scratch, rank, token, &mut team);
             if unit == 0 {
                 output[values + rank] = u32::reinterpret(logits[start + token] - log_total);
                 output[values + count + rank] = token as u32;
@@ -124,24 +150,30 @@ impl<R: CubeRuntime> Context<R> {
     pub fn answer(&self, logits: &Floats<R>, reads: &[(usize, &Read)]) -> Answers {
         let width = logits.dims()[1];
         let (mut table, mut arguments, mut wanted) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut words, mut draws) = (0, 0);
+        let (mut words, mut scratch) = (0, 0);
         for &(row, read) in reads {
-            let first_argument = 5 * reads.len() + arguments.len();
+            let first_argument = READ_FIELDS * reads.len() + arguments.len();
+            let mut ranked = |draw: &_, count| {
+                let lists = needs_list(draw, count);
+                arguments.extend(draw_arguments(draw, lists.then_some(scratch)));
+                scratch += usize::from(lists) * 2 * width;
+                (RANKED, count)
+            };
             let (kind, count) = match read {
+                Read::TopK(count @ ..=MOST_PICKED) => {
+                    let mut greedy = Sampling::default();
+                    (greedy.temperature, greedy.top_k) = (0.0, *count);
+                    ranked(&greedy.draw(&[], 0), width.min(*count))
+                }
+                Read::Sample(draw) => ranked(draw, 1),
                 Read::LogProbs(tokens) => {
                     arguments.extend(tokens.iter().map(|&token| token as usize));
                     (LOG_PROBS, tokens.len())
                 }
-                Read::TopK(count @ ..=MOST_PICKED) => (TOP_K, width.min(*count)),
-                Read::Sample(draw) => {
-                    arguments.extend(draw_arguments(draw, draws * width));
-                    draws += 1;
-                    (SAMPLE, 1)
-                }
                 _ => (LOGITS, width),
             };
             table.extend([row, kind, count, words, first_argument]);
-            let tokens = if matches!(kind, TOP_K | SAMPLE) { count } else { 0 };
+            let tokens = if kind == RANKED { count } else { 0 };
             wanted.push(Wanted {
                 values: count,
                 tokens,
@@ -149,19 +181,30 @@ impl<R: CubeRuntime> Context<R> {
             });
             words += 1 + count + tokens;
         }
-        let (table, words) = (self.table(table.into_iter().chain(arguments)), self.empty(words));
-        launch!(
-            self,
-            answer_kernel,
-            reads.len(),
-            UNITS,
-            logits.arg(),
-            table.arg(),
-            self.empty(draws * width).arg(),
-            words.arg(),
-            reads.len(),
-            width
-        );
+        let (table, slices) =
+            (self.table(table.into_iter().chain(arguments)), reads.len() * width.div_ceil(SLICE));
+        let [totals, summaries, scratch, words] =
+            [2 * slices, SUMMARY_FIELDS * slices, scratch, words].map(|words| self.empty(words));
+        macro_rules! launch_with {
+            ($kernel:ident, $cubes:expr) => {
+                launch!(
+                    self,
+                    $kernel,
+                    $cubes,
+                    logits.arg(),
+                    table.arg(),
+                    totals.arg(),
+                    summaries.arg(),
+                    scratch.arg(),
+                    words.arg(),
+                    reads.len(),
+                    width,
+                    self.abilities.plane
+                )
+            };
+        }
+        launch_with!(survey_kernel, slices);
+        launch_with!(answer_kernel, reads.len());
         Answers { words, reads: wanted }
     }
 

@@ -1,5 +1,5 @@
 //! The convolution and the gated delta rule. The host turns each tree into a list of
-//! instructions, and a unit takes one column of one head's state through it, in registers.
+//! instructions, and eight units take one column of one head's state through it, in registers.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,9 +8,9 @@ use burn_cubecl::CubeRuntime;
 use cubecl::prelude::*;
 
 use super::context::{Bound, Context, Floats, launch};
-use super::elementwise::UNITS;
 use super::pool::{Pool, SECOND, Slot, Slots};
-use super::reductions::{at, sigmoid};
+use super::team::{LANES, Team, UNITS};
+use super::values::{at, log_of_one_plus, sigmoid};
 use crate::logged::Logged;
 use crate::{DeltaRule, Parent, Pick, RowLayout};
 
@@ -56,6 +56,7 @@ fn convolve_kernel(
 }
 
 /// Writes each row's normalised queries and keys, its values, its decays and its write strengths.
+/// [`LANES`] units have as many columns as a key head.
 #[cube(launch)]
 fn prepare(
     x: &Array<f32>,
@@ -68,67 +69,78 @@ fn prepare(
     key_width: usize,
     key_size: usize,
     heads: usize,
+    #[comptime] plane: usize,
 ) {
-    let row = ABSOLUTE_POS / (channels + 2 * heads);
-    let column = ABSOLUTE_POS % (channels + 2 * heads);
-    if row >= rows {
-        terminate!();
+    let width = channels + 2 * heads;
+    let runs = width.div_ceil(key_size);
+    let row = ABSOLUTE_POS / LANES / runs;
+    let start = ABSOLUTE_POS / LANES % runs * key_size;
+    let first = start + ABSOLUTE_POS % LANES;
+    let end = select(row < rows, usize::min(start + key_size, width), 0);
+    let mut squares = 0.0f32;
+    for column in range_stepped(first, usize::min(end, 2 * key_width), LANES) {
+        let value = x[row * channels + column];
+        squares = fma(value, value, squares);
     }
-    if column < 2 * key_width {
-        let start = row * channels + column / key_size * key_size;
-        let mut squares = 0.0f32;
-        for index in start..start + key_size {
-            squares = fma(x[index], x[index], squares);
-        }
-        let squared_length = (squares + 1e-6) * select(column < key_width, key_size as f32, 1.0);
-        output[ABSOLUTE_POS] = x[row * channels + column] / f32::sqrt(squared_length);
-    } else if column < channels {
-        output[ABSOLUTE_POS] = x[row * channels + column];
-    } else if column < channels + heads {
-        let head = column - channels;
-        let input = a[row * heads + head] + constants[heads + head];
-        let softplus = f32::max(input, 0.0) + log_of_one_plus(f32::exp(-f32::abs(input)));
-        output[ABSOLUTE_POS] = f32::exp(-constants[head] * softplus);
-    } else {
-        output[ABSOLUTE_POS] = sigmoid(b[row * heads + column - channels - heads]);
+    let mut team = Team::new(plane);
+    squares = team.sum(squares, LANES);
+    let length = f32::sqrt((squares + 1e-6) * select(start < key_width, key_size as f32, 1.0));
+    for column in range_stepped(first, end, LANES) {
+        output[row * width + column] = if column < channels {
+            x[row * channels + column] / select(column < 2 * key_width, length, 1.0)
+        } else if column < channels + heads {
+            let head = column - channels;
+            let input = a[row * heads + head] + constants[heads + head];
+            let softplus = f32::max(input, 0.0) + log_of_one_plus(f32::exp(-f32::abs(input)));
+            f32::exp(-constants[head] * softplus)
+        } else {
+            sigmoid(b[row * heads + column - channels - heads])
+        };
     }
-}
-
-/// WGSL has no such function, and its `log` is coarse near one.
-#[cube]
-pub(super) fn log_of_one_plus(x: f32) -> f32 {
-    let series = x * (1.0 - x * (0.5 - x * (1.0 / 3.0 - x * (0.25 - x * 0.2))));
-    select(f32::abs(x) < 0.06, series, f32::ln(1.0 + x))
 }
 
 /// Where a unit finds its inputs in a prepared row.
 #[derive(CubeType)]
 struct Columns {
+    query: usize,
     key: usize,
     value: usize,
     decay: usize,
     write: usize,
 }
 
+/// What a unit needs for one step.
+#[derive(CubeType)]
+struct Step {
+    query: Array<f32>,
+    key: Array<f32>,
+    /// The value, the decay and the write strength.
+    gates: Array<f32>,
+}
+
 #[cube]
-fn advance(
-    state: &mut Array<f32>,
-    rows: &Array<f32>,
-    row: usize,
-    own: &Columns,
-    #[comptime] size: usize,
-) {
-    let decay = rows[row + own.decay];
-    let mut recalled = 0.0f32;
-    #[unroll]
-    for index in 0..size {
-        recalled = fma(state[index], rows[row + own.key + index], recalled);
+impl Step {
+    fn load(&mut self, rows: &Array<f32>, row: usize, own: &Columns, #[comptime] size: usize) {
+        #[unroll]
+        for index in 0..comptime!(size.div_ceil(LANES)) {
+            let within = index * LANES + UNIT_POS as usize % LANES;
+            self.query[index] = select(within < size, rows[row + own.query + within], 0.0);
+            self.key[index] = select(within < size, rows[row + own.key + within], 0.0);
+        }
+        self.gates[0] = rows[row + own.value];
+        self.gates[1] = rows[row + own.decay];
+        self.gates[2] = rows[row + own.write];
     }
-    let change = fma(-recalled, decay, rows[row + own.value]) * rows[row + own.write];
+}
+
+#[cube]
+fn dot(state: &Array<f32>, other: &Array<f32>, team: &mut Team, #[comptime] share: usize) -> f32 {
+    let mut sum = 0.0f32;
     #[unroll]
-    for index in 0..size {
-        state[index] = fma(change, rows[row + own.key + index], state[index] * decay);
+    for index in 0..share {
+        sum = fma(state[index], other[index], sum);
     }
+    team.sum(sum, LANES)
 }
 
 #[cube(launch)]
@@ -144,52 +156,65 @@ fn delta_kernel(
     value_size: usize,
     sharing: usize,
     #[comptime] size: usize,
+    #[comptime] plane: usize,
 ) {
     let width = heads * value_size;
-    let tree = ABSOLUTE_POS / width;
+    let cubes = (width * LANES).div_ceil(UNITS);
+    let tree = CUBE_POS / cubes;
     if tree >= trees {
         terminate!();
     }
-    let column = ABSOLUTE_POS % width;
+    let lane = UNIT_POS as usize % LANES;
+    let column = (CUBE_POS % cubes * UNITS + UNIT_POS as usize) / LANES;
     let head = column / value_size;
     let query = head / sharing % key_heads * size;
     let gates = 2 * key_heads * size + width;
     let own = Columns {
+        query,
         key: key_heads * size + query,
         value: 2 * key_heads * size + column,
         decay: gates + head,
         write: gates + heads + head,
     };
-    let mut state = Array::<f32>::new(size);
+    let share = comptime!(size.div_ceil(LANES));
+    let mut team = Team::new(plane);
+    let mut state = Array::<f32>::new(share);
+    let mut step = Step {
+        query: Array::<f32>::new(share),
+        key: Array::<f32>::new(share),
+        gates: Array::<f32>::new(3usize),
+    };
     for counter in range_stepped(at(program, tree), at(program, tree + 1), 2usize) {
         let instruction = at(program, counter);
         let operand = at(program, counter + 1);
-        let row = operand * (gates + 2 * heads);
-        let slot = operand * size * width + column;
-        if instruction == STEP {
-            advance(&mut state, rows, row, &own, size);
-            let mut read = 0.0f32;
-            #[unroll]
-            for index in 0..size {
-                read = fma(state[index], rows[row + query + index], read);
+        if instruction <= REPLAY {
+            if instruction == STEP {
+                step.load(rows, operand * (gates + 2 * heads), &own, size);
+            } else {
+                step.load(log, operand * (gates + 2 * heads), &own, size);
             }
-            output[operand * width + column] = read;
-        } else if instruction == REPLAY {
-            advance(&mut state, log, row, &own, size);
-        } else if instruction == LOAD {
+            let decay = step.gates[1];
+            let recalled = dot(&state, &step.key, &mut team, share);
+            let change = fma(-recalled, decay, step.gates[0]) * step.gates[2];
             #[unroll]
-            for index in 0..size {
-                state[index] = states[slot + index * width];
+            for index in 0..share {
+                state[index] = fma(change, step.key[index], state[index] * decay);
             }
-        } else if instruction == STORE {
-            #[unroll]
-            for index in 0..size {
-                states[slot + index * width] = state[index];
+            let read = dot(&state, &step.query, &mut team, share);
+            if instruction == STEP && lane == 0 && column < width {
+                output[operand * width + column] = read;
             }
         } else {
             #[unroll]
-            for index in 0..size {
-                state[index] = 0.0;
+            for index in 0..share {
+                let within = index * LANES + lane;
+                let place = (operand * width + column) * size + within;
+                let exists = within < size && column < width;
+                if instruction != STORE {
+                    state[index] = select(instruction == LOAD && exists, states[place], 0.0);
+                } else if exists {
+                    states[place] = state[index];
+                }
             }
         }
     }
@@ -271,7 +296,6 @@ impl<R: CubeRuntime> Context<R> {
             self,
             convolve_kernel,
             (rows * channels).div_ceil(UNITS),
-            UNITS,
             x.arg(),
             pool.arg(),
             taps.arg(),
@@ -300,8 +324,7 @@ impl<R: CubeRuntime> Context<R> {
         launch!(
             self,
             prepare,
-            (rows * (channels + 2 * heads)).div_ceil(UNITS),
-            UNITS,
+            (rows * (channels + 2 * heads).div_ceil(key_size) * LANES).div_ceil(UNITS),
             x.arg(),
             a.arg(),
             b.arg(),
@@ -311,7 +334,8 @@ impl<R: CubeRuntime> Context<R> {
             channels,
             key_heads * key_size,
             key_size,
-            heads
+            heads,
+            self.abilities.plane
         );
 
         let (log, states) = (pool.of_width(channels + 2 * heads), pool.of_width(key_size * width));
@@ -321,8 +345,7 @@ impl<R: CubeRuntime> Context<R> {
         launch!(
             self,
             delta_kernel,
-            (trees * width).div_ceil(UNITS),
-            UNITS,
+            trees * (width * LANES).div_ceil(UNITS),
             prepared.arg(),
             logged.arg(),
             states.arg(),
@@ -333,7 +356,8 @@ impl<R: CubeRuntime> Context<R> {
             heads,
             value_size,
             if tiled { 1 } else { heads / key_heads },
-            key_size
+            key_size,
+            self.abilities.plane
         );
         drop(waiting);
 

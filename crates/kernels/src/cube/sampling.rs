@@ -1,12 +1,30 @@
 //! [`Draw::pick`] on the device, with the same noise. It differs only in near ties: the noise is
 //! in f32, and tokens that tie at the edge of `top_k` or `top_p` all stay.
+//!
+//! A draw without filters needs only each slice's own winner. Any other reads the slices that can
+//! matter once more, and each unit lists its own candidates.
 
 use cubecl::prelude::*;
 use furcate_core::Draw;
 
-use super::readout::{Board, UNITS, next_best};
-use super::recurrence::log_of_one_plus;
-use super::reductions::{LOWEST, at, total, winner};
+use super::noise::noise;
+use super::team::{Team, UNITS};
+use super::values::{LOWEST, at, number};
+
+/// The tokens of a slice, and those of them that one unit has.
+pub(super) const SLICE: usize = SHARE * UNITS;
+pub(super) const SHARE: usize = 4;
+
+// A slice's summary: its best score, and its winner with the winner's score.
+const BEST: usize = 0;
+const WINNER: usize = 1;
+const WINNER_SCORE: usize = 2;
+pub(super) const SUMMARY_FIELDS: usize = 3;
+
+/// In place of scratch, for a draw that lists nothing.
+const NO_LIST: usize = u32::MAX as usize;
+/// What all tokens' weights add up to. Integers can be summed in any order.
+const WHOLE: f32 = 2_147_483_648.0;
 
 // The places of a draw's arguments.
 const SCRATCH: usize = 0;
@@ -21,7 +39,15 @@ const PRESENCE: usize = 9;
 const FREQUENCY: usize = 10;
 const SEEN: usize = 11;
 
-pub(super) fn draw_arguments(draw: &Draw, scratch: usize) -> Vec<usize> {
+pub(super) fn needs_list(draw: &Draw, count: usize) -> bool {
+    let sampling = draw.sampling();
+    let filters = sampling.top_k > 0 || sampling.top_p < 1.0 || sampling.min_p > 0.0;
+    count > 1 || (sampling.temperature > 0.0 && filters)
+}
+
+/// A draw that lists has `scratch` for a score and for a place in the list for every token.
+pub(super) fn draw_arguments(draw: &Draw, scratch: Option<usize>) -> Vec<usize> {
+    let scratch = scratch.unwrap_or(NO_LIST);
     let (sampling, key) = (draw.sampling(), draw.key());
     let top_k = sampling.top_k.min(1 << 24);
     let whole = [scratch, key as u32 as usize, (key >> 32) as usize, top_k, draw.seen().count()];
@@ -37,45 +63,6 @@ pub(super) fn draw_arguments(draw: &Draw, scratch: usize) -> Vec<usize> {
     whole.into_iter().chain(numbers.map(|number| number.to_bits() as usize)).chain(seen).collect()
 }
 
-/// WGSL has no 64-bit integers.
-#[derive(CubeType)]
-struct Wide {
-    low: u32,
-    high: u32,
-}
-
-#[cube]
-fn times(a: Wide, low: u32, high: u32) -> Wide {
-    let inner = (a.low >> 16) * (low & 0xffff) + (((a.low & 0xffff) * (low & 0xffff)) >> 16);
-    let outer = (a.low & 0xffff) * (low >> 16) + (inner & 0xffff);
-    let carry = (a.low >> 16) * (low >> 16) + (inner >> 16) + (outer >> 16);
-    Wide { low: a.low * low, high: carry + a.low * high + a.high * low }
-}
-
-#[cube]
-fn folded(z: Wide, #[comptime] shift: u32) -> Wide {
-    Wide {
-        low: z.low ^ (z.low >> shift) ^ (z.high << comptime!(32 - shift)),
-        high: z.high ^ (z.high >> shift),
-    }
-}
-
-/// Gumbel noise from `furcate_core::random::mix`.
-#[cube]
-fn noise(key_low: u32, key_high: u32, token: u32) -> f32 {
-    let step = times(Wide { low: token + 1, high: token >> 31 }, 0x7f4a_7c15u32, 0x9e37_79b9u32);
-    let low = key_low + step.low;
-    let sum = Wide { low, high: key_high + step.high + u32::cast_from(low < key_low) };
-    let first = times(folded(sum, 30u32), 0x1ce4_e5b9u32, 0xbf58_476du32);
-    let bits = folded(times(folded(first, 27u32), 0x1331_11ebu32, 0x94d0_49bbu32), 31u32);
-    // The largest noise comes from uniform values near one, so those are counted down from it.
-    let rest = ((bits.high ^ 0xffff_ffffu32) as f32
-        + ((bits.low ^ 0xffff_ffffu32) as f32 + 0.5) / 4_294_967_296.0)
-        / 4_294_967_296.0;
-    let uniform = (bits.high as f32 + 0.5) / 4_294_967_296.0;
-    -f32::ln(-select(rest < 0.5, log_of_one_plus(-rest), f32::ln(uniform)))
-}
-
 /// An integer that sorts as the number does.
 #[cube]
 fn rank(score: f32) -> u32 {
@@ -83,113 +70,309 @@ fn rank(score: f32) -> u32 {
     bits ^ select((bits >> 31) == 1, 0xffff_ffffu32, 0x8000_0000u32)
 }
 
-/// How many tokens rank at `floor` or above, or their weight.
 #[cube]
-fn mass(
-    scores: &Array<f32>,
-    start: usize,
-    width: usize,
-    floor: u32,
-    board: &mut Board,
-    #[comptime] weighted: bool,
-) -> f32 {
-    let mut sum = 0.0f32;
-    for token in range_stepped(start + UNIT_POS as usize, start + width, UNITS) {
-        if rank(scores[token]) >= floor {
-            if weighted {
-                sum += f32::exp(scores[token]);
-            } else {
-                sum += 1.0;
-            }
+fn penalised(logit: f32, token: usize, table: &Array<u32>, draw: usize) -> f32 {
+    let count = at(table, draw + SEEN_COUNT);
+    let mut low = 0usize;
+    let mut high = count;
+    while low < high {
+        let middle = (low + high) / 2;
+        if at(table, draw + SEEN + 2 * middle) < token {
+            low = middle + 1;
+        } else {
+            high = middle;
         }
     }
-    total(sum, &mut board.values)
-}
-
-/// The highest floor that leaves a mass of `wanted`, found a bit at a time.
-#[cube]
-fn cutoff(
-    scores: &Array<f32>,
-    start: usize,
-    width: usize,
-    wanted: f32,
-    board: &mut Board,
-    #[comptime] weighted: bool,
-) -> u32 {
-    let mut floor = 0u32;
-    for bit in 0..32u32 {
-        let higher = floor | (0x8000_0000u32 >> bit);
-        let left = mass(scores, start, width, higher, board, weighted);
-        floor = select(left >= wanted && left > 0.0, higher, floor);
+    let mut score = logit;
+    if low < count && at(table, draw + SEEN + 2 * low) == token {
+        let times = table[draw + SEEN + 2 * low + 1] as f32;
+        let repetition = number(table, draw + REPETITION);
+        let penalty = number(table, draw + FREQUENCY) * times
+            + number(table, draw + PRESENCE) * f32::min(times, 1.0);
+        score = select(logit > 0.0, logit / repetition, logit * repetition) - penalty;
     }
-    floor
+    score
+}
+
+/// A score as the log of its weight against `top`.
+#[cube]
+fn scaled(score: f32, top: f32, table: &Array<u32>, draw: usize) -> f32 {
+    let temperature = number(table, draw + TEMPERATURE);
+    f32::max((score - top) / select(temperature > 0.0, temperature, 1.0), LOWEST)
+}
+
+/// The token with the largest of these is drawn.
+#[cube]
+fn merit(score: f32, top: f32, token: usize, table: &Array<u32>, draw: usize) -> f32 {
+    let mut merit = f32::max(score, LOWEST);
+    if number(table, draw + TEMPERATURE) > 0.0 {
+        merit = scaled(score, top, table, draw)
+            + noise(table[draw + KEY], table[draw + KEY + 1], token as u32);
+    }
+    merit
+}
+
+/// One unit's best token so far.
+#[derive(CubeType)]
+struct Leader {
+    merit: f32,
+    token: u32,
 }
 
 #[cube]
-fn number(table: &Array<u32>, index: usize) -> f32 {
-    f32::reinterpret(table[index])
+impl Leader {
+    fn none() -> Leader {
+        Leader { merit: f32::new(LOWEST), token: u32::MAX }
+    }
+
+    fn enter(&mut self, merit: f32, token: usize) {
+        if merit > self.merit || (merit == self.merit && (token as u32) < self.token) {
+            self.merit = merit;
+            self.token = token as u32;
+        }
+    }
 }
 
+/// Summarises this cube's slice. A unit has the `logits` of every 256th token from `first` on.
 #[cube]
-pub(super) fn pick(
-    logits: &Array<f32>,
-    row: usize,
+pub(super) fn summarise(
+    logits: &mut Array<f32>,
+    first: usize,
     width: usize,
     table: &Array<u32>,
     draw: usize,
-    scores: &mut Array<f32>,
-    board: &mut Board,
-) -> usize {
-    let unit = UNIT_POS as usize;
-    let start = at(table, draw + SCRATCH);
-    for token in range_stepped(unit, width, UNITS) {
-        scores[start + token] = logits[row + token];
-    }
-    for index in 0..at(table, draw + SEEN_COUNT) {
-        let token = at(table, draw + SEEN + 2 * index);
-        if token % UNITS == unit && token < width {
-            let count = table[draw + SEEN + 2 * index + 1] as f32;
-            let logit = scores[start + token];
-            let repetition = number(table, draw + REPETITION);
-            let penalty = number(table, draw + FREQUENCY) * count
-                + number(table, draw + PRESENCE) * f32::min(count, 1.0);
-            scores[start + token] =
-                select(logit > 0.0, logit / repetition, logit * repetition) - penalty;
+    summaries: &mut Array<u32>,
+    scratch: &mut Array<u32>,
+    team: &mut Team,
+) {
+    let scores = at(table, draw + SCRATCH);
+    let mut best = f32::new(LOWEST);
+    #[unroll]
+    for index in 0..SHARE {
+        let token = first + index * UNITS;
+        if token < width {
+            logits[index] = f32::max(penalised(logits[index], token, table, draw), LOWEST);
+            best = f32::max(best, logits[index]);
+            if scores != NO_LIST {
+                scratch[scores + token] = u32::reinterpret(logits[index]);
+            }
         }
     }
-    let mut picked = next_best(scores, start, width, f32::new(3.0e38), 0usize, board);
-    let temperature = number(table, draw + TEMPERATURE);
-    if temperature > 0.0 {
-        // Only the unit that wrote the top score may read it.
-        let mut own = 0.0f32;
-        if picked % UNITS == unit {
-            own = scores[start + picked];
+    best = team.max(best, UNITS);
+    let summary = CUBE_POS * SUMMARY_FIELDS;
+    if UNIT_POS == 0 {
+        summaries[summary + BEST] = u32::reinterpret(best);
+    }
+    if scores == NO_LIST {
+        let mut leader = Leader::none();
+        #[unroll]
+        for index in 0..SHARE {
+            let token = first + index * UNITS;
+            if token < width {
+                leader.enter(merit(logits[index], best, token, table, draw), token);
+            }
         }
-        let top = total(own, &mut board.values);
-        for token in range_stepped(start + unit, start + width, UNITS) {
-            scores[token] = (scores[token] - top) / temperature;
+        let winner = team.winner(leader.merit, leader.token);
+        #[unroll]
+        for index in 0..SHARE {
+            if first + index * UNITS == winner as usize {
+                summaries[summary + WINNER] = winner;
+                summaries[summary + WINNER_SCORE] = u32::reinterpret(logits[index]);
+            }
         }
-        let mut floor = 0u32;
-        if table[draw + TOP_K] > 0 {
-            floor = cutoff(scores, start, width, table[draw + TOP_K] as f32, board, false);
+    }
+}
+
+/// The tokens that a cube's read can pick from.
+#[derive(CubeType)]
+pub(super) struct Ranking {
+    draw: usize,
+    /// Where the slices' summaries, the scores and the list start.
+    summaries: usize,
+    slices: usize,
+    scores: usize,
+    list: usize,
+    /// Where this unit's entries end. It has every 256th.
+    len: usize,
+    top: f32,
+    /// The lowest [`rank`] that the filters leave.
+    floor: u32,
+}
+
+#[cube]
+impl Ranking {
+    pub fn new(
+        table: &Array<u32>,
+        draw: usize,
+        summaries: &Array<u32>,
+        width: usize,
+        scratch: &mut Array<u32>,
+        team: &mut Team,
+    ) -> Ranking {
+        let slices = width.div_ceil(SLICE);
+        let scores = at(table, draw + SCRATCH);
+        let mut ranking = Ranking {
+            draw,
+            summaries: CUBE_POS * slices * SUMMARY_FIELDS,
+            slices,
+            scores,
+            list: scores + width,
+            len: UNIT_POS as usize,
+            top: f32::new(LOWEST),
+            floor: 0u32,
+        };
+        for slice in range_stepped(UNIT_POS as usize, slices, UNITS) {
+            ranking.top = f32::max(ranking.top, ranking.best(summaries, slice));
         }
-        if number(table, draw + TOP_P) < 1.0 {
-            let wanted =
-                number(table, draw + TOP_P) * mass(scores, start, width, floor, board, true);
-            floor = u32::max(floor, cutoff(scores, start, width, wanted, board, true));
-        }
-        let mut best = f32::new(LOWEST);
-        for token in range_stepped(unit, width, UNITS) {
-            let score = scores[start + token];
-            if rank(score) >= floor && score >= number(table, draw + LOG_MIN_P) {
-                let noisy = score + noise(table[draw + KEY], table[draw + KEY + 1], token as u32);
-                if noisy > best {
-                    best = noisy;
-                    picked = token;
+        ranking.top = team.max(ranking.top, UNITS);
+        if scores != NO_LIST {
+            let mut counts = SharedMemory::<Atomic<u32>>::new(comptime!(UNITS + 2));
+            let total = ranking.list(table, summaries, width, scratch, team);
+            // Counting comes first, and then weighing what that has left.
+            let from = select(table[draw + TOP_K] > 0, 0u32, 1u32);
+            let to = select(number(table, draw + TOP_P) < 1.0, 2u32, 1u32);
+            if number(table, draw + TEMPERATURE) > 0.0 {
+                for filter in from..to {
+                    let floor =
+                        ranking.cutoff(table, scratch, filter == 1, total, &mut counts, team);
+                    ranking.floor = u32::max(ranking.floor, floor);
                 }
             }
         }
-        picked = winner(best, picked, &mut board.values, &mut board.indices);
+        ranking
     }
-    picked
+
+    fn best(&self, summaries: &Array<u32>, slice: usize) -> f32 {
+        number(summaries, self.summaries + slice * SUMMARY_FIELDS + BEST)
+    }
+
+    /// Lists the tokens that the filters may leave, and returns the weight of the slices read.
+    fn list(
+        &mut self,
+        table: &Array<u32>,
+        summaries: &Array<u32>,
+        width: usize,
+        scratch: &mut Array<u32>,
+        team: &mut Team,
+    ) -> f32 {
+        // The k best tokens are at least as good as the k-th best of the slices' best.
+        let top_k = at(table, self.draw + TOP_K);
+        let mut bound = f32::new(LOWEST);
+        for slice in range_stepped(UNIT_POS as usize, select(top_k > 0, self.slices, 0), UNITS) {
+            let own = self.best(summaries, slice);
+            let mut as_good = 0usize;
+            for other in 0..self.slices {
+                as_good += usize::cast_from(self.best(summaries, other) >= own);
+            }
+            bound = select(as_good >= top_k, f32::max(bound, own), bound);
+        }
+        bound = team.max(bound, UNITS);
+        // Tokens below this cannot add up to what `top_p` leaves out.
+        let top_p = number(table, self.draw + TOP_P);
+        let mut least = number(table, self.draw + LOG_MIN_P);
+        if top_p < 1.0 {
+            least = select(top_k > 0, LOWEST, f32::ln((1.0 - top_p) / width as f32));
+        }
+        let mut total = 0.0f32;
+        for slice in 0..self.slices {
+            if self.best(summaries, slice) >= bound {
+                #[unroll]
+                for index in 0..SHARE {
+                    let token = slice * SLICE + index * UNITS + UNIT_POS as usize;
+                    if token < width {
+                        let score = number(scratch, self.scores + token);
+                        let log_weight = scaled(score, self.top, table, self.draw);
+                        total += f32::exp(log_weight);
+                        if score >= bound && log_weight >= least {
+                            scratch[self.list + self.len] = token as u32;
+                            self.len += UNITS;
+                        }
+                    }
+                }
+            }
+        }
+        team.sum(total, UNITS)
+    }
+
+    /// The highest floor that leaves `top_k` tokens, or `top_p` of the weight, found a byte at a time.
+    fn cutoff(
+        &self,
+        table: &Array<u32>,
+        scratch: &Array<u32>,
+        weighs: bool,
+        total: f32,
+        counts: &mut SharedMemory<Atomic<u32>>,
+        team: &mut Team,
+    ) -> u32 {
+        let unit = UNIT_POS as usize;
+        let mut wanted = table[self.draw + TOP_K];
+        let mut floor = 0u32;
+        let mut known = 0u32;
+        // Mesa 22 takes an atomic addition for a barrier, so all units make as many rounds.
+        let rounds = team.max((self.len / UNITS) as f32, UNITS) as usize;
+        for byte in 0..4u32 {
+            let shift = 24 - 8 * byte;
+            sync_cube();
+            counts[unit].store(0u32);
+            sync_cube();
+            for entry in range_stepped(unit, rounds * UNITS, UNITS) {
+                let score = number(scratch, self.scores + at(scratch, self.list + entry));
+                let own = rank(score);
+                if entry < self.len && own >= self.floor && (own & known) == floor {
+                    let share = f32::exp(scaled(score, self.top, table, self.draw)) / total;
+                    let weight = select(weighs, (share * WHOLE + 0.5) as u32, 1);
+                    counts[((own >> shift) & 255) as usize].fetch_add(weight);
+                }
+            }
+            sync_cube();
+            let own = counts[unit].load();
+            let (above, all) = team.sum_after(own);
+            if weighs && byte == 0 {
+                let whole = select(wanted > 0, all as f32, WHOLE);
+                wanted = u32::max((whole * number(table, self.draw + TOP_P)) as u32, 1);
+            }
+            if above < wanted && (above + own >= wanted || unit == 0) {
+                counts[UNITS].store(unit as u32);
+                counts[comptime!(UNITS + 1)].store(above);
+            }
+            sync_cube();
+            floor |= counts[UNITS].load() << shift;
+            known |= 255u32 << shift;
+            wanted -= counts[comptime!(UNITS + 1)].load();
+        }
+        floor
+    }
+
+    /// The token that is picked, or for a `place` above zero the one that ranks after `last`.
+    pub fn next(
+        &self,
+        table: &Array<u32>,
+        summaries: &Array<u32>,
+        scratch: &Array<u32>,
+        place: usize,
+        last: usize,
+        team: &mut Team,
+    ) -> usize {
+        let lists = self.scores != NO_LIST;
+        let mut leader = Leader::none();
+        for entry in range_stepped(UNIT_POS as usize, select(lists, self.len, self.slices), UNITS) {
+            let summary = self.summaries + entry * SUMMARY_FIELDS;
+            let mut token = at(summaries, summary + WINNER);
+            let mut score = number(summaries, summary + WINNER_SCORE);
+            let mut counts = true;
+            if lists {
+                token = at(scratch, self.list + entry);
+                score = number(scratch, self.scores + token);
+                let least = number(table, self.draw + LOG_MIN_P);
+                let bound = number(scratch, self.scores + last);
+                counts = rank(score) >= self.floor
+                    && scaled(score, self.top, table, self.draw) >= least
+                    && (place == 0 || score < bound || (score == bound && token > last));
+            }
+            if counts {
+                leader.enter(merit(score, self.top, token, table, self.draw), token);
+            }
+        }
+        team.winner(leader.merit, leader.token) as usize
+    }
 }

@@ -1,5 +1,6 @@
-//! Weights in panels of 32 outputs, side by side, so that neighbouring units read neighbouring
-//! words. A word holds two 16-bit inputs, because WGSL has no bf16. The biases end the panel.
+//! Weights in panels of 16 outputs. A row is cut into runs of four words, and a panel has its rows'
+//! runs side by side, so that neighbouring units load neighbouring vectors. A row has its scales,
+//! then each plane of its codes, then its bias. A word holds two 16-bit inputs, as WGSL has no bf16.
 
 use std::io;
 use std::ops::Range;
@@ -9,15 +10,14 @@ use cubecl::prelude::*;
 use cubecl::server::Handle;
 use rayon::prelude::*;
 
-use super::context::{Bound, Context, Floats, WORD, launch};
-use super::decode::decode;
-use super::elementwise::UNITS;
-use super::reductions::at;
+use super::context::{Bound, Context, Floats, launch};
+use super::decode::{Sections, decode, fetch};
+use super::team::UNITS;
+use super::values::{Quad, at};
+use crate::quantized::BLOCK;
 use crate::{MatrixSource, WeightType};
 
-pub(super) const PANEL: usize = 32;
-/// The inputs are padded with zeros to whole chunks.
-pub(super) const CHUNK: usize = 32;
+pub(super) const PANEL: usize = 16;
 
 /// One matrix, or one for each expert.
 pub struct Weights {
@@ -25,7 +25,6 @@ pub struct Weights {
     pub(super) outputs: usize,
     pub(super) inputs: usize,
     pub(super) weight_type: WeightType,
-    pub(super) has_bias: bool,
 }
 
 /// As much as one buffer may hold.
@@ -36,13 +35,42 @@ pub(super) struct Part {
 }
 
 impl Weights {
-    pub(super) fn panel_words(&self) -> usize {
-        (self.weight_type.row_bytes(self.inputs.next_multiple_of(CHUNK)) / WORD + 1) * PANEL
+    pub(super) fn experts(&self) -> usize {
+        self.parts.last().map_or(0, |part| part.experts.end)
+    }
+
+    /// The inputs are padded with zeros to whole blocks.
+    fn blocks(&self) -> usize {
+        self.inputs.div_ceil(BLOCK)
+    }
+
+    /// The vectors of a row, the last of which has the bias.
+    pub(super) fn row_quads(&self) -> usize {
+        let sections = Sections::of(self.weight_type);
+        let codes = sections.planes().map(|plane| (self.blocks() * plane.width).div_ceil(4));
+        sections.scale_words(self.blocks()).div_ceil(4) + codes.sum::<usize>() + 1
+    }
+
+    /// Where each word of a stored row goes, if it is a panel's first.
+    fn places(&self) -> Vec<usize> {
+        let (sections, blocks) = (Sections::of(self.weight_type), self.blocks());
+        let (scales, bits) = (sections.scale_words(blocks), sections.bits());
+        let mut places = Vec::from_iter(0..scales + blocks * bits);
+        let mut first = scales.next_multiple_of(4);
+        for plane in sections.planes() {
+            for word in 0..blocks * plane.width {
+                let (block, within) = (word / plane.width, word % plane.width);
+                places[scales + block * bits + plane.start + within] = first + word;
+            }
+            first += (blocks * plane.width).next_multiple_of(4);
+        }
+        places.into_iter().map(|word| word / 4 * 4 * PANEL + word % 4).collect()
     }
 
     fn fill(
         &self,
         panel: &mut [u32],
+        places: &[usize],
         matrix: &dyn MatrixSource,
         first: usize,
         bias: Option<&[f32]>,
@@ -55,65 +83,47 @@ impl Weights {
             false => bytes.copy_from_slice(bytemuck::cast_slice(&matrix.read_f32(rows.clone())?)),
         }
         for (column, row) in bytes.chunks_exact(row_bytes).enumerate() {
-            for (step, bytes) in panel.chunks_exact_mut(PANEL).zip(row.chunks(WORD)) {
-                step[column] =
-                    bytes.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte));
-            }
-        }
-        let biases = panel.len() - PANEL;
-        for (word, bias) in panel[biases..].iter_mut().zip(bias.map_or(&[][..], |bias| &bias[rows]))
-        {
-            *word = bias.to_bits();
+            let (words, rest) = row.as_chunks();
+            let last = rest.first_chunk().map(|&half| u16::from_le_bytes(half).into());
+            let words = words.iter().map(|&word| u32::from_le_bytes(word)).chain(last);
+            words.zip(places).for_each(|(word, place)| panel[place + 4 * column] = word);
+            panel[panel.len() - 4 * (PANEL - column)] =
+                bias.map_or(0, |bias| bias[first + column].to_bits());
         }
         Ok(())
     }
 }
 
+/// The first vector of the row for `output`.
 #[cube]
-pub(super) fn weight(
-    words: &Array<u32>,
-    output: usize,
-    input: usize,
-    inputs: usize,
-    panel_words: usize,
-    #[comptime] weight_type: WeightType,
-) -> f32 {
-    let mut weights = Array::<f32>::new(1usize);
-    decode(
-        words,
-        output / PANEL * panel_words + output % PANEL,
-        input,
-        inputs,
-        &mut weights,
-        1usize,
-        weight_type,
-    );
-    weights[0]
+pub(super) fn row_start(output: usize, row_quads: usize) -> usize {
+    output / PANEL * PANEL * row_quads + output % PANEL
 }
 
 #[cube(launch)]
 fn embed_kernel(
-    words: &Array<u32>,
+    words: &Array<Quad<u32>>,
     tokens: &Array<u32>,
     output: &mut Array<f32>,
     count: usize,
     first: usize,
     end: usize,
     inputs: usize,
-    panel_words: usize,
-    #[comptime] weight_type: WeightType,
+    row_quads: usize,
+    #[comptime] sections: Sections,
 ) {
-    if ABSOLUTE_POS < count * inputs {
-        let token = at(tokens, ABSOLUTE_POS / inputs);
+    let blocks = inputs.div_ceil(BLOCK);
+    let row = ABSOLUTE_POS / blocks;
+    let block = ABSOLUTE_POS % blocks;
+    if row < count {
+        let token = at(tokens, row);
         if token >= first && token < end {
-            output[ABSOLUTE_POS] = weight(
-                words,
-                token - first,
-                ABSOLUTE_POS % inputs,
-                inputs,
-                panel_words,
-                weight_type,
-            );
+            let mut stored = Array::<Quad<u32>>::new(comptime!(sections.block_quads()));
+            fetch(words, row_start(token - first, row_quads), block, blocks, &mut stored, sections);
+            let weights = decode(&stored, block, sections);
+            for index in 0..usize::min(inputs - block * BLOCK, BLOCK) {
+                output[row * inputs + block * BLOCK + index] = weights[index];
+            }
         }
     }
 }
@@ -132,21 +142,20 @@ impl<R: CubeRuntime> Context<R> {
         } else {
             WeightType::F32
         };
-        let mut weights =
-            Weights { parts: Vec::new(), outputs, inputs, weight_type, has_bias: bias.is_some() };
-        let fitting = (part_words / weights.panel_words()).max(1);
+        let mut weights = Weights { parts: Vec::new(), outputs, inputs, weight_type };
+        let (panel_words, places) = (4 * PANEL * weights.row_quads(), weights.places());
+        let fitting = (part_words / panel_words).max(1);
         for experts in pieces(matrices.len(), (fitting / outputs.div_ceil(PANEL)).max(1)) {
             for outputs in pieces(outputs, fitting * PANEL) {
                 let panels = outputs.len().div_ceil(PANEL);
-                let mut words = vec![0; experts.len() * panels * weights.panel_words()];
-                words.par_chunks_mut(weights.panel_words()).enumerate().try_for_each(
-                    |(index, panel)| {
-                        let matrix = matrices[experts.start + index / panels];
-                        weights.fill(panel, matrix, outputs.start + index % panels * PANEL, bias)
-                    },
-                )?;
+                let mut words = vec![0; experts.len() * panels * panel_words];
+                words.par_chunks_mut(panel_words).enumerate().try_for_each(|(index, panel)| {
+                    let matrix = matrices[experts.start + index / panels];
+                    let first = outputs.start + index % panels * PANEL;
+                    weights.fill(panel, &places, matrix, first, bias)
+                })?;
                 weights.parts.push(Part {
-                    words: self.upload(&words),
+                    words: self.lasting(words.len(), || self.upload(&words)),
                     experts: experts.clone(),
                     outputs,
                 });
@@ -164,8 +173,7 @@ impl<R: CubeRuntime> Context<R> {
             launch!(
                 self,
                 embed_kernel,
-                (count * table.inputs).div_ceil(UNITS),
-                UNITS,
+                (count * table.blocks()).div_ceil(UNITS),
                 words.arg(),
                 tokens.arg(),
                 output.arg(),
@@ -173,8 +181,8 @@ impl<R: CubeRuntime> Context<R> {
                 outputs.start,
                 outputs.end,
                 table.inputs,
-                table.panel_words(),
-                table.weight_type
+                table.row_quads(),
+                Sections::of(table.weight_type)
             );
         }
         output

@@ -9,7 +9,7 @@ use burn_tensor::backend::Backend;
 use burn_tensor::{IndexingUpdateOp, Int, Tensor, TensorData};
 use furcate_core::Read;
 
-use crate::host::{Routes, choose_experts, host_operations};
+use crate::host::{AttentionSteps, Routes, choose_experts, host_operations};
 use crate::{
     Activation, DeltaRule, HeadShape, Held, Kernels, MatrixSource, RowLayout, Rows, to_host,
 };
@@ -70,6 +70,56 @@ fn indices<B: Backend>(
 ) -> Tensor<B, 1, Int> {
     let rows: Vec<i32> = rows.into_iter().map(|row| row as i32).collect();
     Tensor::from_data(TensorData::from(&rows[..]), device)
+}
+
+impl<B: Backend> AttentionSteps for Plain<B> {
+    fn rope(
+        &self,
+        x: Rows<Self>,
+        norm: Option<(&Rows<Self>, f32)>,
+        size: usize,
+        [cos, sin]: &[Rows<Self>; 2],
+    ) -> Rows<Self> {
+        let x =
+            if let Some((weight, epsilon)) = norm { self.rms_norm(x, weight, epsilon) } else { x };
+        let ([rows, columns], pairs) = (x.dims(), cos.dims()[1]);
+        let x = x.reshape([rows, columns / size, size]);
+        let [cos, sin] = [cos, sin].map(|angles| angles.clone().reshape([rows, 1, pairs]));
+        let [first, second] = [0, pairs].map(|start| x.clone().narrow(2, start, pairs));
+        let mut parts = vec![
+            first.clone() * cos.clone() - second.clone() * sin.clone(),
+            second * cos + first * sin,
+        ];
+        if 2 * pairs < size {
+            parts.push(x.narrow(2, 2 * pairs, size - 2 * pairs));
+        }
+        Tensor::cat(parts, 2).reshape([rows, columns])
+    }
+
+    fn attend(
+        &self,
+        (queries, query_rows): (&Rows<Self>, &[usize]),
+        keys_values: [&Rows<Self>; 2],
+        heads: HeadShape,
+        layout: &RowLayout,
+        past: &[Past<B>],
+    ) -> Rows<Self> {
+        let [keys, values] = self.rounded(keys_values, heads);
+        attention::attend(queries, query_rows, [&keys, &values], heads, layout, past)
+    }
+
+    fn append_kv(
+        &self,
+        keys_values: [&Rows<Self>; 2],
+        heads: HeadShape,
+        layout: &RowLayout,
+        past: Vec<Past<B>>,
+    ) -> Vec<Past<B>> {
+        let [keys, values] = self.rounded(keys_values, heads);
+        let kept =
+            layout.kept().map(|(span, _)| attention::seen([&keys, &values], layout, span, &past));
+        kept.map(Past::new).collect()
+    }
 }
 
 impl<B: Backend> Kernels for Plain<B> {
@@ -153,61 +203,11 @@ impl<B: Backend> Kernels for Plain<B> {
         (x / root_mean_square * weight.clone()).reshape([rows, columns])
     }
 
-    fn rope(
-        &self,
-        x: Rows<Self>,
-        norm: Option<(&Rows<Self>, f32)>,
-        size: usize,
-        [cos, sin]: &[Rows<Self>; 2],
-    ) -> Rows<Self> {
-        let x =
-            if let Some((weight, epsilon)) = norm { self.rms_norm(x, weight, epsilon) } else { x };
-        let ([rows, columns], pairs) = (x.dims(), cos.dims()[1]);
-        let x = x.reshape([rows, columns / size, size]);
-        let [cos, sin] = [cos, sin].map(|angles| angles.clone().reshape([rows, 1, pairs]));
-        let [first, second] = [0, pairs].map(|start| x.clone().narrow(2, start, pairs));
-        let mut parts = vec![
-            first.clone() * cos.clone() - second.clone() * sin.clone(),
-            second * cos + first * sin,
-        ];
-        if 2 * pairs < size {
-            parts.push(x.narrow(2, 2 * pairs, size - 2 * pairs));
-        }
-        Tensor::cat(parts, 2).reshape([rows, columns])
-    }
-
     fn gate(&self, activation: Activation, gate: Rows<Self>, x: Rows<Self>) -> Rows<Self> {
         x * match activation {
             Activation::Silu => silu(gate),
             Activation::Sigmoid => sigmoid(gate),
         }
-    }
-
-    fn attention(
-        &self,
-        (): &(),
-        (queries, query_rows): (&Rows<Self>, &[usize]),
-        keys_values: [&Rows<Self>; 2],
-        heads: HeadShape,
-        layout: &RowLayout,
-        past: &[Past<B>],
-    ) -> Rows<Self> {
-        let [keys, values] = self.rounded(keys_values, heads);
-        attention::attend(queries, query_rows, [&keys, &values], heads, layout, past)
-    }
-
-    fn append_kv(
-        &self,
-        (): &(),
-        keys_values: [&Rows<Self>; 2],
-        heads: HeadShape,
-        layout: &RowLayout,
-        past: Vec<Past<B>>,
-    ) -> Vec<Past<B>> {
-        let [keys, values] = self.rounded(keys_values, heads);
-        let kept =
-            layout.kept().map(|(span, _)| attention::seen([&keys, &values], layout, span, &past));
-        kept.map(Past::new).collect()
     }
 
     fn cut(past: &Past<B>, len: usize) -> Past<B> {

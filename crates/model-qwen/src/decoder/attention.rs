@@ -1,5 +1,5 @@
 use furcate_core::Result;
-use furcate_kernels::{Activation, Kernels, Rows};
+use furcate_kernels::{Activation, AttentionInput, Kernels, Rows};
 
 use super::context::{Context, Forwarded};
 use super::linear::{Linear, project};
@@ -60,15 +60,6 @@ impl<K: Kernels> Attention<K> {
         past: Vec<Memory<K>>,
     ) -> Forwarded<K> {
         let &Context { kernels, layout, config, ref angles } = context;
-        let (pool, heads) = (&self.pool, config.heads);
-        let rotate = |x, norm: &Option<Rows<K>>, angles: &[Rows<K>; 2]| {
-            kernels.rope(
-                x,
-                norm.as_ref().map(|weight| (weight, config.epsilon)),
-                heads.size,
-                angles,
-            )
-        };
         let (remembered, asking) =
             ([&self.key, &self.value], [&self.query].into_iter().chain(&self.gate));
         let mut projected = if rows.len() == layout.rows() {
@@ -78,21 +69,25 @@ impl<K: Kernels> Attention<K> {
                 (!rows.is_empty()).then(|| project(kernels, &kernels.select(x, rows), asking));
             [project(kernels, x, remembered), asked.unwrap_or_default()].concat()
         };
-        let (keys, values) =
-            (rotate(projected.remove(0), &self.key_norm, angles), projected.remove(0));
-        let past: Vec<_> = past.into_iter().map(|memory| memory.keys_values).collect();
-
-        let output = (!rows.is_empty()).then(|| {
-            let angles = angles.clone().map(|all| context.only(all, rows));
-            let queries = rotate(projected.remove(0), &self.query_norm, &angles);
-            let mut mixed =
-                kernels.attention(pool, (&queries, rows), [&keys, &values], heads, layout, &past);
+        let input = AttentionInput {
+            keys: projected.remove(0),
+            values: projected.remove(0),
+            queries: (!rows.is_empty()).then(|| projected.remove(0)),
+            rows,
+            norms: self.query_norm.as_ref().zip(self.key_norm.as_ref()).map(Into::into),
+            epsilon: config.epsilon,
+            angles,
+            heads: config.heads,
+        };
+        let past = past.into_iter().map(|memory| memory.keys_values).collect();
+        let (mixed, kept) = kernels.attention(&self.pool, input, layout, past);
+        let output = mixed.map(|mut mixed| {
             if let Some(gates) = projected.pop() {
                 mixed = kernels.gate(Activation::Sigmoid, gates, mixed);
             }
             self.output.apply(kernels, &mixed)
         });
-        let kept = kernels.append_kv(pool, [&keys, &values], heads, layout, past).into_iter();
+        let kept = kept.into_iter();
         (output, kept.map(|keys_values| Memory { keys_values, ..Memory::default() }).collect())
     }
 }

@@ -9,9 +9,6 @@ use super::draft::History;
 use super::model::Decoder;
 use super::state::DecoderState;
 
-/// The most logits that exist at once.
-const READOUT_VALUES: usize = 4 << 20;
-
 /// Readings that are under way, and which of the pass's reads each one answers.
 struct Pending<K: Kernels> {
     answers: Vec<K::Answers>,
@@ -150,7 +147,7 @@ impl<K: Kernels> Decoder<K> {
             (0..reads.len()).filter(|&read| !matches!(reads[read].1, Read::Hidden(_))).collect();
         order.sort_by_key(|&read| reads[read].0);
         let by_row: Vec<&[usize]> = order.chunk_by(|&a, &b| reads[a].0 == reads[b].0).collect();
-        for chunk in by_row.chunks((READOUT_VALUES / self.config.vocab_size).max(1)) {
+        for chunk in by_row.chunks((K::READOUT_VALUES / self.config.vocab_size).max(1)) {
             let rows: Vec<Row> = chunk.iter().map(|same| reads[same[0]].0).collect();
             let hidden = finals.gather(&self.kernels, &rows)?;
             let logits = self.kernels.linear(&[(&hidden, self.weights.output())]).remove(0);

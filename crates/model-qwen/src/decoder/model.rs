@@ -41,6 +41,10 @@ impl<K: Kernels> Decoder<K> {
         state.model == self.id
     }
 
+    pub fn limit_states(&self, bytes: usize) {
+        self.kernels.limit_states(bytes);
+    }
+
     pub fn gpu_usage(&self) -> Option<GpuUsage> {
         self.kernels.gpu_usage()
     }

@@ -17,6 +17,7 @@ use indicatif::HumanDuration;
 pub use self::arguments::Benchmark;
 use self::arguments::Common;
 use crate::commands::generate::bare_request;
+use crate::model::open_engine;
 use crate::terminal::note;
 
 const DEFAULT_MODEL: &str = "random:qwen3-0.6b";
@@ -135,7 +136,7 @@ impl Common {
     fn open(&self, usual_model: &str, change: impl FnOnce(&mut LoadOptions)) -> Result<Engine> {
         let mut options = self.model.options();
         change(&mut options.load);
-        Ok(Engine::open(self.model.name().unwrap_or(usual_model), &options)?)
+        open_engine(self.model.name().unwrap_or(usual_model), &options)
     }
 
     fn run<R: Report>(
@@ -145,13 +146,9 @@ impl Common {
         open: impl FnOnce() -> Result<Engine>,
         benchmark: impl FnOnce(&Engine, Observer) -> furcate_core::Result<R>,
     ) -> Result<()> {
-        let mut may_differ = false;
-        let report = self.report(usual_file, inputs, |observer| {
-            let engine = open()?;
-            may_differ = engine.checkpoint().fast_matmul();
-            Ok(benchmark(&engine, observer)?)
-        })?;
-        if !report.is_exact() && !may_differ {
+        let report =
+            self.report(usual_file, inputs, |observer| Ok(benchmark(&open()?, observer)?))?;
+        if !report.is_exact() {
             bail!(
                 "an arm changed its results, which no speed-up may do; \
                  please report this with the file"

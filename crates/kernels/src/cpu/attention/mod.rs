@@ -13,9 +13,8 @@ use self::chunk::{Partials, Piece, Scratch};
 use super::buffer::{Buffer, Unfilled};
 use super::isa::{Isa, LANES, Line};
 use super::key_values::{KeyValues, Slab};
-use super::product::tile::CHUNK;
 use super::team;
-use crate::blocks::{BLOCK, to_half};
+use crate::blocks::{BLOCK, CHUNK, to_half};
 use crate::{HeadShape, RowLayout};
 
 /// The most query vectors that share one reading of the keys and values.

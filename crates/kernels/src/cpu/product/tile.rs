@@ -4,6 +4,8 @@ use crate::cpu::isa::{Simd, prefetch, prefetch_near};
 
 /// The inputs that a product takes at a time. A chunk of a panel stays in the first-level cache.
 pub const CHUNK: usize = 256;
+// Attention multiplies a chunk of positions as one chunk of inputs.
+const _: () = assert!(CHUNK == crate::blocks::CHUNK);
 /// Four pages. x86's own prefetcher runs ahead in each page that is being read, so reading four at
 /// once keeps more requests in flight: a third more bytes a second on Ice Lake.
 pub const WINDOW_BYTES: usize = 4 * 4096;

@@ -3,7 +3,7 @@
 use furcate_core::random::Stream;
 use furcate_core::{Cursor, Forest, GpuUsage, Model, Read, Result, Token, Trie};
 use furcate_engine::{
-    Device, Engine, EngineOptions, GenerateRequest, Speculate, Strategy, Verdict,
+    Device, Engine, EngineOptions, GenerateRequest, Precision, Speculate, Strategy, Verdict,
 };
 use furcate_kernels::check::difference;
 
@@ -15,7 +15,7 @@ pub const FAMILIES: &[&str] =
     &["tiny-qwen2", "tiny-qwen3", "tiny-qwen3-moe", "tiny-qwen3.5", "tiny-qwen3.5-moe"];
 /// How far a device's results may be from the CPU's.
 pub const TOLERANCE: f32 = 1e-3;
-/// The same with fast products, which round activations to bf16.
+/// The same on tensor cores, which round to f16.
 pub const FAST_TOLERANCE: f32 = 5e-2;
 
 const TEXT_TOKENS: usize = 70;
@@ -30,17 +30,16 @@ pub struct FamilyCheck {
     pub passes: Option<[GpuUsage; 2]>,
 }
 
-fn open(device: Device, family: &str, fast_matmul: bool) -> Result<Engine> {
+pub(super) fn open(device: Device, shape: &str, precision: Precision) -> Result<Engine> {
     let mut options = EngineOptions::default();
-    (options.load.device, options.load.fast_matmul) = (device, fast_matmul);
-    Engine::open(&format!("random:{family}"), &options)
+    (options.load.device, options.load.precision) = (device, precision);
+    Engine::open(&format!("random:{shape}"), &options)
 }
 
-/// The same model on the CPU, at the same precision.
-fn on_cpu(engine: &Engine) -> Result<Engine> {
-    let mut options = EngineOptions::default();
-    (options.load.device, options.load.precision) = (Device::Cpu, engine.checkpoint().precision());
-    Engine::open(&engine.model().info().name, &options)
+/// The same model on the CPU, at the same precision if the CPU has it.
+fn on_cpu(engine: &Engine, family: &str) -> Result<Engine> {
+    let own = engine.checkpoint().precision();
+    open(Device::Cpu, family, if own == Precision::F16 { Precision::F32 } else { own })
 }
 
 /// The log-probabilities of `branches` continuations of one text.
@@ -59,13 +58,23 @@ fn tokens(seed: u64, count: usize) -> Vec<Token> {
     Stream::new(seed).tokens(count, 1024)
 }
 
-/// Checks one of [`FAMILIES`].
+/// Checks one of [`FAMILIES`]. A GPU runs it in f32.
 pub fn check_family(device: Device, family: &str) -> Result<FamilyCheck> {
-    let engine = open(device, family, false)?;
+    let is_cpu = device.find()?.device == Device::Cpu;
+    check_family_at(device, family, if is_cpu { Precision::Auto } else { Precision::F32 })
+}
+
+pub(super) fn check_family_at(
+    device: Device,
+    family: &str,
+    precision: Precision,
+) -> Result<FamilyCheck> {
+    let engine = open(device, family, precision)?;
     let alone = score(&engine, 2, Strategy::Serial)?;
     let mut verdict = Verdict::default();
     family.clone_into(&mut verdict.name);
-    verdict.difference = difference(&alone, &score(&on_cpu(&engine)?, 2, Strategy::Serial)?);
+    verdict.difference =
+        difference(&alone, &score(&on_cpu(&engine, family)?, 2, Strategy::Serial)?);
     verdict.exact_in_batch = score(&engine, 4, Strategy::Shared)?.starts_with(&alone);
     verdict.exact_from_cache =
         score(&engine, 2, Strategy::Shared)? == alone && engine.cache_stats().hits == 1;
@@ -85,16 +94,21 @@ pub fn check_family(device: Device, family: &str) -> Result<FamilyCheck> {
     Ok(FamilyCheck { verdict, passes })
 }
 
-/// How far fast products move a model's log-probabilities from the CPU's.
+/// How far the device's fastest precision moves a model's log-probabilities from the CPU's.
 pub fn check_fast_matmul(device: Device) -> Result<f32> {
-    let fast = open(device, "tiny-qwen3", true)?;
+    let fast = open(device, "tiny-qwen3", Precision::Auto)?;
     Ok(difference(
         &score(&fast, 2, Strategy::Shared)?,
-        &score(&on_cpu(&fast)?, 2, Strategy::Shared)?,
+        &score(&on_cpu(&fast, "tiny-qwen3")?, 2, Strategy::Shared)?,
     ))
 }
 
-fn traffic(engine: &Engine, requests: u64, branches: u64, len: usize) -> Result<Option<GpuUsage>> {
+pub(super) fn traffic(
+    engine: &Engine,
+    requests: u64,
+    branches: u64,
+    len: usize,
+) -> Result<Option<GpuUsage>> {
     let model = engine.model();
     let pass = || {
         let mut forest = Forest::new();
