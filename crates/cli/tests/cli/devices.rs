@@ -75,7 +75,7 @@ mod gpu_cuda {
             crate::Outcome::of(command.envs(hidden), "")
         };
         run("--device cuda").assert_fails(1, "the device cuda:0 is unavailable");
-        let automatic = run("");
+        let automatic = run("--device auto");
         assert!(automatic.status == 0 && automatic.err.contains("Using the CPU, not cuda:0: "));
     }
 }
