@@ -5,12 +5,10 @@ Usage: quantized_checkpoints.py CONVERT_HF_TO_GGUF_PY LLAMA_QUANTIZE
 `checksums.json` holds a checksum of the matrices of each quantized fixture, as their makers decode them.
 """
 
-import json
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +18,7 @@ import mlx_lm
 import numpy as np
 import tiny_checkpoints as tiny
 import torch
+from gguf_fixtures import checksum, convert, make
 from safetensors.torch import load_file, save_file
 
 ARCHITECTURES = {
@@ -31,15 +30,6 @@ ARCHITECTURES = {
     "qwen3.5-moe": "Qwen3_5MoeForCausalLM",
     "wide": "Qwen3ForCausalLM",
 }
-# The converter knows a tokenizer by a hash of its output, and the tiny one splits as Qwen2's does.
-CONVERT = """
-import runpy, sys
-sys.argv.pop(0)
-sys.path.insert(0, sys.argv[0].rsplit("/", 1)[0])
-import conversion.base
-conversion.base.TextModel.get_vocab_base_pre = lambda *_: "qwen2"
-runpy.run_path(sys.argv[0], run_name="__main__")
-"""
 # Rows of 256 get the K types, and narrower ones the types that those fall back to.
 WIDE = tiny.Fixture("wide", "qwen3", {"hidden_size": 64, "intermediate_size": 256, "head_dim": 32})
 # GGUF has no dense layers in a Qwen3 mixture, and always renormalises.
@@ -56,32 +46,9 @@ MIXTURE = tiny.Fixture(
 )
 
 
-def checksum(matrices: Iterable[np.ndarray]) -> int:
-    """It depends on each value's column, and not on the order of rows, which loaders change."""
-    bits = ((matrix.astype(np.float32) + 0.0).view(np.uint32).astype(np.uint64) for matrix in matrices)
-    return sum(int((one * np.arange(1, one.shape[-1] + 1, dtype=np.uint64)).sum()) for one in bits) % 2**64
-
-
-def make(fixture: tiny.Fixture, folder: Path) -> Any:
-    torch.manual_seed(0)
-    model = tiny.build(fixture.config)
-    tiny.randomise(model, fixture)
-    folder.mkdir()
-    tiny.save_checkpoint(folder, fixture, tiny.published_tensors(model, fixture))
-    for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
-        shutil.copy(tiny.FIXTURES / "qwen3" / name, folder)
-    return model
-
-
-def edit_config(folder: Path, **changes: Any) -> None:
-    tiny.write_json(folder / "config.json", json.loads((folder / "config.json").read_text()) | changes)
-
-
 def to_gguf(folder: Path, out: Path, precision: str) -> None:
-    edit_config(folder, architectures=[ARCHITECTURES[folder.name]])
     flags = ["--no-mtp"] if folder.name == "qwen3.5-moe" else []
-    command = [sys.executable, "-c", CONVERT, sys.argv[1], str(folder), "--outtype", precision, "--outfile", str(out)]
-    subprocess.run(command + flags, check=True)
+    convert(folder, ARCHITECTURES[folder.name], out, precision, *flags)
 
 
 def make_gguf(scratch: Path) -> dict[str, int]:

@@ -6,7 +6,7 @@ use std::path::Path;
 use furcate_core::Model;
 use furcate_engine::{Checkpoint, Device, Engine, ErrorKind, GenerateOptions, GenerateRequest};
 use proptest::prelude::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::*;
 
@@ -21,12 +21,6 @@ fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
     let mut bytes = fs::read(path).unwrap();
     change(&mut bytes);
     fs::write(path, bytes).unwrap();
-}
-
-fn set(path: &Path, key: &str, value: &Value) {
-    let mut json = read_json(path);
-    json[key] = value.clone();
-    fs::write(path, json.to_string()).unwrap();
 }
 
 #[test]
@@ -47,7 +41,10 @@ fn configs() {
         ("use_sliding_window", json!(true)),
         ("layer_types", json!(["full_attention", "sliding_attention"])),
         ("rope_scaling", json!({"rope_type": "llama3", "factor": 8.0})),
-        ("quantization_config", json!({"quant_method": "awq"})),
+        ("quantization_config", json!({"quant_method": "bitsandbytes"})),
+        ("quantization_config", json!({"quant_method": "awq", "version": "gemv"})),
+        ("quantization_config", json!({"quant_method": "gptq", "desc_act": true})),
+        ("quantization_config", json!({"quant_method": "fp8"})),
     ];
     let messages = changes.map(|(key, value)| {
         let folder = copy("qwen3");

@@ -11,7 +11,9 @@ use crate::support::*;
 fn every_family_and_adapter_matches_its_reference_in_f32() {
     all_models(Device::Wgpu).for_each(|(name, engine)| assert_matches(&engine, name));
     crate::expert_adapters::assert_expert_updates_apply(Device::Wgpu);
-    assert_matches(&open_in_f32("mlx", |options| options.load.device = Device::Wgpu), "mlx");
+    for name in crate::formats::PACKED.into_iter().chain(["mlx", "formats/smollm3"]) {
+        assert_matches(&open_in_f32(name, |options| options.load.device = Device::Wgpu), name);
+    }
 }
 
 #[test]

@@ -7,9 +7,11 @@ mod code_map;
 mod decide;
 mod expert_adapters;
 mod fit_mtp;
+mod formats;
 #[cfg(feature = "wgpu")]
 mod gpu;
 mod handle;
+mod head_files;
 mod heads;
 mod predictions;
 mod published;

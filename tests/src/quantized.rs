@@ -5,25 +5,29 @@ use std::fs;
 use furcate_core::random::Stream;
 use furcate_core::{Model, Token, conformance};
 use furcate_engine::{
-    Checkpoint, Device, DraftHead, Engine, ErrorKind, GenerateRequest, KeyValueType, Quantize,
-    Speculate,
+    Checkpoint, Device, Engine, ErrorKind, GenerateRequest, KeyValueType, Quantize, Speculate,
 };
 use proptest::prelude::*;
-use safetensors::SafeTensors;
-use safetensors::tensor::TensorView;
 use tempfile::TempDir;
 
 use crate::batching::{generate, generation_requests, varied};
 use crate::reference::assert_matches;
-use crate::speculation::{draft_logits, speculating};
+use crate::speculation::speculating;
 use crate::support::*;
 
-const FILES: [&str; 5] =
-    ["gguf/Q4_0.gguf", "gguf/Q4_1.gguf", "gguf/Q4_K_M.gguf", "gguf/Q5_K_M.gguf", "mlx"];
+const FILES: [&str; 6] = [
+    "gguf/Q4_0.gguf",
+    "gguf/Q4_1.gguf",
+    "gguf/Q4_K_M.gguf",
+    "gguf/Q5_K_M.gguf",
+    "formats/types-00001-of-00002.gguf",
+    "mlx",
+];
 
 /// Every weight form, and keys and values in f16.
 pub fn all_forms(device: Device) -> Vec<Engine> {
-    let files = FILES.map(|name| open_with(name, |options| options.load.device = device));
+    let files = FILES.into_iter().chain(crate::formats::PACKED);
+    let files = files.map(|name| open_with(name, |options| options.load.device = device));
     let rounded = [Quantize::Q8, Quantize::Q4].map(|form| {
         let options =
             options(|options| (options.load.device, options.load.quantize) = (device, Some(form)));
@@ -32,7 +36,7 @@ pub fn all_forms(device: Device) -> Vec<Engine> {
     let half = open_with("qwen3.5-mtp", |options| {
         (options.load.device, options.load.key_values) = (device, KeyValueType::F16)
     });
-    files.into_iter().chain(rounded).chain([half]).collect()
+    files.chain(rounded).chain([half]).collect()
 }
 
 #[test]
@@ -59,42 +63,6 @@ fn a_gguf_of_each_family_equals_its_source() {
         assert_eq!(file, folder, "{name}");
     }
     assert_matches(&open_in_f32("gguf/sparse.gguf", |_| {}), "gguf");
-}
-
-#[test]
-fn a_head_drafts_alike_from_a_gguf_and_from_a_file_whose_norms_hold_the_one() {
-    let (folder, bytes) =
-        (TempDir::new().unwrap(), fs::read(fixture("qwen3.5-mtp/model.safetensors")).unwrap());
-    let head = SafeTensors::deserialize(&bytes).unwrap().tensors().into_iter().filter_map(
-        |(name, tensor)| {
-            let weight_type = if tensor.dtype() == safetensors::Dtype::F32 {
-                furcate_kernels::WeightType::F32
-            } else {
-                furcate_kernels::WeightType::Bf16
-            };
-            let values = weight_type
-                .widen(tensor.data(), 1)
-                .into_iter()
-                .map(|value| value + f32::from(name.contains("norm")));
-            let bytes = Vec::from_iter(values.flat_map(f32::to_le_bytes));
-            Some((name.strip_prefix("mtp.")?.to_owned(), tensor.shape().to_vec(), bytes))
-        },
-    );
-    let (head, path) = (Vec::from_iter(head), folder.path().join("head.safetensors"));
-    let views = head.iter().map(|(name, shape, bytes)| {
-        (name, TensorView::new(safetensors::Dtype::F32, shape.clone(), bytes).unwrap())
-    });
-    safetensors::serialize_to_file(views, None, &path).unwrap();
-
-    let expected = read_json(fixture("qwen3.5-mtp/drafts.json"));
-    for engine in [
-        open_in_f32("gguf/qwen3.5-mtp.gguf", |_| {}),
-        open_in_f32("qwen3.5-mtp", |options| options.load.draft_head = DraftHead::File(path)),
-    ] {
-        for (depth, logits) in draft_logits(&engine, "qwen3.5-mtp", 33).iter().enumerate() {
-            assert_close(logits, &list(&expected["logits"][depth]), "the head");
-        }
-    }
 }
 
 #[test]
@@ -164,7 +132,7 @@ fn a_cut_or_corrupted_gguf_never_panics() {
         (8, &[255; 8]),
         (find(b"qwen3"), b"gemma"),
         (find(b"gpt2"), b"bert"),
-        (tensors + 18 + 4 + 8, &[11]),
+        (tensors + 18 + 4 + 8, &[19]),
     ];
     let messages = changes.map(|(at, bytes)| {
         let changed = [&whole[..at], bytes, &whole[at + bytes.len()..]].concat();

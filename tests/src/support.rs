@@ -60,6 +60,13 @@ pub fn copy(name: &str) -> TempDir {
     folder
 }
 
+/// Changes one field of a JSON file.
+pub fn set(path: &Path, key: &str, value: &Value) {
+    let mut json = read_json(path);
+    json[key] = value.clone();
+    fs::write(path, json.to_string()).unwrap();
+}
+
 /// The log-probability of each token after the first.
 pub fn following(engine: &Engine, tokens: &[Token]) -> Vec<f32> {
     let mut trie = Trie::new();

@@ -9,8 +9,8 @@ use crate::files;
 use crate::settings::{is_set, positive, size, unsupported};
 use crate::tensors::{Tensors, without_prefixes};
 
-const CONFIG: &str = "adapter_config.json";
-const WEIGHTS: &str = "adapter_model.safetensors";
+pub(crate) const CONFIG: &str = "adapter_config.json";
+pub(crate) const WEIGHTS: &str = "adapter_model.safetensors";
 
 /// Settings that change the arithmetic. Others that do, add tensors that match nothing.
 const UNIMPLEMENTED: [&str; 10] = [

@@ -15,6 +15,7 @@ pub(crate) const TOKENIZER: &str = "tokenizer.json";
 pub(crate) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
 pub(crate) const CHAT_TEMPLATE: &str = "chat_template.jinja";
+pub(crate) const PROCESSOR_TEMPLATE: &str = "chat_template.json";
 /// The weights, if they are in one file.
 pub const WEIGHTS: &str = "model.safetensors";
 /// Says which file holds which tensor.
@@ -61,14 +62,15 @@ pub fn read_json(path: &Path) -> Result<Option<Json>> {
     read_text(path)?.map(|text| Json::parse(&text).map_err(in_file(path))).transpose()
 }
 
-/// The files that hold the weights: those that the index names, or the single one.
+/// The files that hold the weights: the single one, as in transformers, or else those that the index names.
 pub fn weight_files(folder: &Path) -> Result<BTreeSet<String>> {
     #[derive(Deserialize)]
     struct Index {
         weight_map: BTreeMap<String, String>,
     }
     let path = folder.join(INDEX);
-    let Some(text) = read_text(&path)? else { return Ok([WEIGHTS.to_owned()].into()) };
+    let text = if folder.join(WEIGHTS).exists() { None } else { read_text(&path)? };
+    let Some(text) = text else { return Ok([WEIGHTS.to_owned()].into()) };
     let index: Index = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| damaged(&path, &error).with_source(error))?;
     let names = BTreeSet::from_iter(index.weight_map.into_values());
@@ -81,6 +83,14 @@ pub fn weight_files(folder: &Path) -> Result<BTreeSet<String>> {
 /// Whether a file's name says that it is GGUF.
 pub(crate) fn is_gguf(name: &str) -> bool {
     name.to_ascii_lowercase().ends_with(".gguf")
+}
+
+/// Whether a file starts as GGUF does. Ollama's have no suffix.
+pub(crate) fn starts_as_gguf(path: &Path) -> bool {
+    let mut start = [0; 4];
+    let read =
+        std::fs::File::open(path).and_then(|mut file| io::Read::read_exact(&mut file, &mut start));
+    read.is_ok() && &start == b"GGUF"
 }
 
 /// Whether joining `relative` to a folder gives something within that folder.

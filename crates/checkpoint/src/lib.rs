@@ -10,8 +10,8 @@ pub mod settings;
 mod tensors;
 mod text;
 
-pub use locate::{Located, locate};
+pub use locate::{Cached, Checks, Located, Part, Progress, cached, locate, locate_part};
 pub use tensors::{
-    Dialect, Stored, Tensors, View, companions, safetensors_metadata, without_prefixes,
+    Dialect, Packing, Stored, Tensors, View, safetensors_metadata, without_prefixes,
 };
 pub use text::Text;

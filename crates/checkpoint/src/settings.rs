@@ -1,7 +1,9 @@
 //! The values in a checkpoint's JSON files.
 
 use furcate_core::json::Json;
-use furcate_core::{Error, ErrorKind, Result, Token};
+use furcate_core::{Error, ErrorKind, Result, Sampling, Token};
+
+use crate::Packing;
 
 /// `eos_token_id`, which is one id or a list.
 pub fn end_tokens(json: &Json) -> Result<Vec<Token>> {
@@ -43,4 +45,67 @@ pub fn flag(json: &Json) -> Result<bool> {
 /// Whether the member `key` is there, and true.
 pub fn is_set(json: &Json, key: &str) -> Result<bool> {
     Ok(json.optional(key, flag)?.unwrap_or(false))
+}
+
+/// The sampling settings of a generation config, if it has any. One that is absent does nothing.
+pub(crate) fn sampling(json: &Json) -> Result<Option<Sampling>> {
+    let (mut sampling, mut has_any) = (Sampling::default(), json.get("do_sample").is_some());
+    sampling.temperature = 1.0;
+    for (key, setting) in [
+        ("temperature", &mut sampling.temperature),
+        ("top_p", &mut sampling.top_p),
+        ("min_p", &mut sampling.min_p),
+        ("repetition_penalty", &mut sampling.repetition_penalty),
+        ("presence_penalty", &mut sampling.presence_penalty),
+        ("frequency_penalty", &mut sampling.frequency_penalty),
+    ] {
+        if let Some(value) = json.optional(key, |value| value.to("a number"))? {
+            (*setting, has_any) = (value, true);
+        }
+    }
+    // vLLM's configs turn it off with -1.
+    let top_k = json.optional("top_k", |value| value.to::<i64>("a whole number"))?;
+    sampling.top_k = top_k.and_then(|count| count.try_into().ok()).unwrap_or(0);
+    let is_sampled = ["temperature", "top_p", "top_k"].iter().any(|key| json.get(key).is_some());
+    if !json.optional("do_sample", flag)?.unwrap_or(is_sampled) {
+        sampling.temperature = 0.0;
+    }
+    sampling.check()?;
+    Ok((has_any || top_k.is_some()).then_some(sampling))
+}
+
+/// How `quantization_config` says that the weights are stored. MLX's say that themselves.
+pub fn packing(config: &Json) -> Result<Option<Packing>> {
+    let Some(settings) = config.get("quantization_config") else { return Ok(None) };
+    let refuse = |key: &str| {
+        let value = settings.get(key).unwrap_or(&Json::Null);
+        let remedy =
+            "use a 16-bit, MLX or GGUF checkpoint, or FP8, AWQ or GPTQ as Qwen publishes them";
+        Err(unsupported(format_args!("the quantization's {key} = {value}"), remedy))
+    };
+    let text = |key, usual: &str| -> Result<String> {
+        Ok(settings.optional(key, Json::as_str)?.unwrap_or(usual).to_lowercase())
+    };
+    match &text("quant_method", "")?[..] {
+        "" => Ok(None),
+        "awq" if text("version", "gemm")? != "gemm" => refuse("version"),
+        "awq" if text("format", "gemm")? != "gemm" => refuse("format"),
+        "awq" => Ok(Some(Packing::Awq)),
+        "gptq" if is_set(settings, "desc_act")? && !is_set(settings, "static_groups")? => {
+            refuse("desc_act")
+        }
+        "gptq" if is_set(settings, "is_marlin_format")? => refuse("is_marlin_format"),
+        "gptq" => match &text("checkpoint_format", &text("format", "gptq")?)?[..] {
+            "gptq" => Ok(Some(Packing::Gptq { zero_shift: 1 })),
+            "gptq_v2" => Ok(Some(Packing::Gptq { zero_shift: 0 })),
+            _ => refuse("checkpoint_format"),
+        },
+        "fp8" if text("activation_scheme", "dynamic")? != "dynamic" => refuse("activation_scheme"),
+        "fp8" => match settings.optional("weight_block_size", |sizes| sizes.each(size))?.as_deref()
+        {
+            Some(&[rows, columns]) => Ok(Some(Packing::Fp8([rows, columns]))),
+            _ => refuse("weight_block_size"),
+        },
+        _ => refuse("quant_method"),
+    }
 }

@@ -3,11 +3,13 @@
 use std::path::Path;
 
 use furcate_core::json::Json;
-use furcate_core::{ChatTemplate, Error, Result, Token, Tokenizer};
+use furcate_core::{ChatTemplate, Error, Result, Sampling, Token, Tokenizer};
+use serde_json::{Value, json};
 
 use crate::files::{self, damaged, in_file};
-use crate::settings::end_tokens;
+use crate::settings::{end_tokens, is_set, sampling};
 
+const END_OF_TURN: &str = "<|im_end|>";
 const CHAT_ML: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n\
                        {{ message.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n\n";
 
@@ -21,22 +23,28 @@ pub struct Text {
     pub start_token: Option<Token>,
     /// Every token that ends a text. The tokenizer's own comes first.
     pub end_tokens: Vec<Token>,
+    /// The sampling settings that it comes with. Wrong ones matter only to those who ask for them.
+    pub sampling: Result<Option<Sampling>>,
 }
 
 impl Text {
     /// For random weights.
     pub fn built_in() -> Result<Self> {
         let tokenizer = Tokenizer::bytes();
-        let end_tokens = tokenizer.token_id("<|im_end|>").into_iter().collect();
+        let end_tokens = tokenizer.token_id(END_OF_TURN).into_iter().collect();
         let chat_template = Some(ChatTemplate::new(CHAT_ML, &[])?);
-        Ok(Self { tokenizer, chat_template, start_token: None, end_tokens })
+        Ok(Self { tokenizer, chat_template, start_token: None, end_tokens, sampling: Ok(None) })
     }
 
     /// Reads a folder's files, and checks them against the model's config.
     pub fn read(folder: &Path, vocab_size: usize, config_end_tokens: &[Token]) -> Result<Self> {
+        let settings_path = folder.join(files::TOKENIZER_CONFIG);
+        let settings = files::read_json(&settings_path)?.unwrap_or(Json::Object(Vec::new()));
         let path = folder.join(files::TOKENIZER);
         let json = files::read_text(&path)?.ok_or_else(|| files::missing(&path))?;
         let tokenizer = Tokenizer::from_json(&json).map_err(in_file(&path))?;
+        let tokenizer =
+            with_listed_tokens(tokenizer, &json, &settings).map_err(in_file(&settings_path))?;
         if tokenizer.vocab_size() > vocab_size {
             let cause = format!(
                 "it has {} tokens, but the model only {}; use the model's own tokenizer",
@@ -46,8 +54,6 @@ impl Text {
             return Err(damaged(&path, cause));
         }
 
-        let settings_path = folder.join(files::TOKENIZER_CONFIG);
-        let settings = files::read_json(&settings_path)?.unwrap_or(Json::Null);
         let special = |name: &str| {
             let token = settings.get(name)?;
             token.get("content").unwrap_or(token).as_str().ok()
@@ -65,20 +71,67 @@ impl Text {
                     .and_then(|source| ChatTemplate::new(source, &variables));
                 Some(template.map_err(in_file(&settings_path))?)
             }
-            (None, None) => None,
+            // A vision model's processor may be all that has one.
+            (None, None) => {
+                let path = folder.join(files::PROCESSOR_TEMPLATE);
+                let template = files::read_json(&path)?.map(|json| {
+                    ChatTemplate::new(json.required("chat_template", Json::as_str)?, &variables)
+                });
+                template.transpose().map_err(in_file(&path))?
+            }
         };
 
         let id = |name| tokenizer.token_id(special(name)?);
         let path = folder.join(files::GENERATION_CONFIG);
-        let generation =
-            files::read_json(&path)?.map(|json| end_tokens(&json).map_err(in_file(&path)));
+        let generation = files::read_json(&path)?.unwrap_or(Json::Object(Vec::new()));
+        let listed = end_tokens(&generation).map_err(in_file(&path))?;
+        // A base model has ChatML's template, and does not list the token that ends a turn in it.
+        let is_chat_ml =
+            chat_template.as_ref().is_some_and(|own| own.source().contains(END_OF_TURN));
+        let end_of_turn = tokenizer.token_id(END_OF_TURN).filter(|_| is_chat_ml);
         let mut end_tokens: Vec<Token> = id("eos_token").into_iter().collect();
-        for &token in config_end_tokens.iter().chain(generation.transpose()?.iter().flatten()) {
+        for &token in config_end_tokens.iter().chain(&listed).chain(&end_of_turn) {
             if !end_tokens.contains(&token) && (token as usize) < vocab_size {
                 end_tokens.push(token);
             }
         }
-        Ok(Self { start_token: id("bos_token"), tokenizer, chat_template, end_tokens })
+        let sampling = sampling(&generation).map_err(in_file(&path));
+        Ok(Self { start_token: id("bos_token"), tokenizer, chat_template, end_tokens, sampling })
+    }
+}
+
+/// Adds the tokens that only the tokenizer's config lists, as transformers does.
+fn with_listed_tokens(tokenizer: Tokenizer, source: &str, settings: &Json) -> Result<Tokenizer> {
+    let mut missing = Vec::new();
+    for (id, token) in
+        settings.optional("added_tokens_decoder", Json::as_object)?.unwrap_or_default()
+    {
+        let content = token.required("content", Json::as_str)?;
+        if let (Ok(id), None) = (id.parse::<Token>(), tokenizer.token_id(content)) {
+            missing.push((id, content, token));
+        }
+    }
+    if missing.is_empty() {
+        return Ok(tokenizer);
+    }
+    missing.sort_by_key(|&(id, ..)| id);
+    let mut description: Value =
+        serde_json::from_str(source).map_err(|error| Error::input(error.to_string()))?;
+    let mut added = description["added_tokens"].as_array().cloned().unwrap_or_default();
+    for &(id, content, token) in &missing {
+        let mut entry = json!({"id": id, "content": content});
+        for key in ["special", "normalized", "single_word", "lstrip", "rstrip"] {
+            entry[key] = is_set(token, key)?.into();
+        }
+        added.push(entry);
+    }
+    description["added_tokens"] = added.into();
+    let tokenizer = Tokenizer::from_json(&description.to_string())?;
+    match missing.iter().find(|(id, content, _)| tokenizer.token_id(content) != Some(*id)) {
+        Some((id, content, _)) => Err(Error::input(format!(
+            "it gives {content:?} the id {id}, which is not the next free one; save the tokenizer again"
+        ))),
+        None => Ok(tokenizer),
     }
 }
 

@@ -15,7 +15,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{bench, decide, devices, eval, fit, generate, report, score, serve};
+use crate::commands::{bench, decide, devices, eval, fit, generate, models, report, score, serve};
 use crate::failure::{BadUsage, explain_chain};
 use crate::terminal::note;
 
@@ -48,6 +48,9 @@ enum Command {
     /// Show, chart and compare benchmark reports.
     #[command(subcommand, after_help = "Example:\n  furcate report show bench-native.json")]
     Report(report::Action),
+    /// List the downloaded models, with their sizes and whether furcate runs them.
+    #[command(after_help = "Example:\n  furcate models")]
+    Models,
     /// List the back ends and devices, or check one.
     Devices(devices::Args),
     /// Print the script that completes furcate's arguments in a shell.
@@ -67,6 +70,7 @@ fn main() -> ExitCode {
         Command::Generate(args) => generate::run(&args),
         Command::Serve(args) => serve::run(&args),
         Command::Bench(benchmark) => bench::run(&benchmark),
+        Command::Models => models::run(),
         Command::Devices(args) => devices::run(&args),
         Command::Report(action) => report::run(&action),
         Command::Completions { shell } => completions(shell),

@@ -20,11 +20,11 @@ const NO_MODEL: &str =
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelArgs {
-    /// A folder, a .gguf file, a Hugging Face id[@revision][:file.gguf], or random:SHAPE (timing only).
+    /// A folder, a GGUF file, a Hugging Face id[@revision][:Q4_K_M or :file.gguf], or random:SHAPE (timing only).
     #[arg(long, env = "FURCATE_MODEL")]
     pub model: Option<String>,
-    /// A folder with a PEFT LoRA adapter.
-    #[arg(long, value_name = "DIR")]
+    /// A folder with a PEFT LoRA adapter, or its Hugging Face id.
+    #[arg(long, value_name = "DIR|ID")]
     adapter: Option<PathBuf>,
     /// Quantize 16-bit weights while they load.
     #[arg(long, value_parser = one_of::<Quantize>(Quantize::NAMES))]
@@ -47,6 +47,9 @@ pub struct ModelArgs {
     /// The memory for work in flight [default: most of what is free].
     #[arg(long, value_name = "MB", value_parser = count())]
     memory_mb: Option<usize>,
+    /// Load a model even if it seems not to fit in the free memory.
+    #[arg(long)]
+    ignore_free_memory: bool,
     /// The memory for the prefix cache; 0 keeps none [default: a quarter of that].
     #[arg(long, value_name = "MB")]
     cache_mb: Option<usize>,
@@ -56,6 +59,16 @@ pub struct ModelArgs {
     /// The tokens of one forward pass. It changes only speed and memory.
     #[arg(long, value_name = "N", value_parser = count(), default_value_t = DEFAULT_PASS_TOKENS)]
     chunk_tokens: usize,
+}
+
+/// Where the sampling settings that nobody gave come from.
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum SamplingSource {
+    /// The command's own defaults.
+    #[default]
+    Default,
+    /// The checkpoint's generation_config.json, or its GGUF.
+    Model,
 }
 
 pub fn count() -> RangedU64ValueParser<usize> {
@@ -98,7 +111,8 @@ impl ModelArgs {
         (options.load.adapter, options.load.draft_head) = (self.adapter.clone(), DraftHead::Off);
         (options.load.fast_matmul, options.load.quantize, options.load.key_values) =
             (self.fast_matmul, self.quantize, self.kv);
-        options.load.precision = self.precision;
+        (options.load.precision, options.load.ignore_free_memory) =
+            (self.precision, self.ignore_free_memory);
         options.load.on_download(download_observer());
         options.limits.memory_bytes = self.memory_mb.map_or(usize::MAX, bytes);
         (options.limits.max_request_tokens, options.limits.pass_tokens) =
@@ -129,7 +143,7 @@ impl ModelArgs {
             "name": self.model,
             "revision": checkpoint.revision(),
             "files": local.map(stamps),
-            "adapter": self.adapter.as_deref().map(stamps),
+            "adapter": checkpoint.adapter_path().map(stamps),
             "device": checkpoint.device().to_string(),
             "fast_matmul": checkpoint.fast_matmul(),
             "quantize": self.quantize.map(|form| form.to_string()),

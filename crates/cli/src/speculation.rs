@@ -20,7 +20,7 @@ pub struct SpeculationArgs {
 #[command(next_help_heading = "Speculation")]
 pub struct DrafterArgs {
     /// What guesses tokens [default: the checkpoint's own head, else lookup].
-    #[arg(long, value_name = "mtp|lookup|FILE")]
+    #[arg(long, value_name = "mtp|lookup|FILE|ID")]
     drafter: Option<PathBuf>,
     /// The guesses of a round [default: 3 when forced, and at most 8 when adaptive].
     #[arg(long, value_name = "N", value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(0..=64))]

@@ -280,7 +280,10 @@ fn bare_context(
     free_memory: Option<usize>,
 ) -> TaskContext {
     let mut limits = options.limits.clone();
-    limits.memory_bytes = limits.memory_bytes.min(free_memory.unwrap_or(UNKNOWN_MEMORY) / 4 * 3);
+    // Where the free memory is unknown, a caller's own limit stands.
+    let free_memory = free_memory.or((limits.memory_bytes == usize::MAX).then_some(UNKNOWN_MEMORY));
+    limits.memory_bytes =
+        limits.memory_bytes.min(free_memory.map_or(usize::MAX, |bytes| bytes / 4 * 3));
     let cache_bytes = cache_bytes(options, limits.memory_bytes);
     TaskContext {
         model,

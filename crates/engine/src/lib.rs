@@ -34,8 +34,8 @@ pub use furcate_heads::{
 #[doc(hidden)]
 pub use furcate_model_qwen::timing;
 pub use furcate_model_qwen::{
-    Checkpoint, Device, Download, DraftHead, FoundDevice, KeyValueType, LoadOptions, Precision,
-    Quantize, Qwen, QwenState, Verdict,
+    CachedModel, Checkpoint, Device, Download, DraftHead, FoundDevice, KeyValueType, LoadOptions,
+    Precision, Quantize, Qwen, QwenState, Verdict, cached_models,
 };
 pub use furcate_speculative::{
     DraftRequest, Drafter, Guess, HeadDrafter, LookupDrafter, Speculate, SpeculateOptions,

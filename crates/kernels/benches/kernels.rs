@@ -37,8 +37,8 @@ fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
         ("Q4_0", Quantized::centred(4)),
         ("Q5_0", Quantized::centred(5)),
         ("Q8_0", Quantized::centred(8)),
-        ("Q4_K", Quantized { bits: 4, scales: Scales::Superblock }),
-        ("Q6_K", Quantized { bits: 6, scales: Scales::SuperblockHalves }),
+        ("Q4_K", Quantized::linear(4, Scales::Superblock)),
+        ("Q6_K", Quantized::linear(6, Scales::SuperblockHalves)),
     ];
     let codes = forms.map(|(name, form)| (name.to_owned(), seeded_codes(form, [WIDE, HIDDEN])));
     for (weight_type, matrix) in floats.into_iter().chain(codes) {
@@ -81,7 +81,7 @@ fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
                 values: keys.clone(),
                 norms: None,
                 epsilon: 1e-6,
-                angles: &[angles.clone(), angles.clone()],
+                angles: Some(&[angles.clone(), angles.clone()]),
                 heads: HEADS,
             };
             kernels.attention(pool, input, &layout, vec![Default::default()]);

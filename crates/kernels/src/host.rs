@@ -116,13 +116,20 @@ pub(crate) fn attention<K: AttentionSteps>(
 ) -> (Option<Rows<K>>, Vec<K::KeyValues>) {
     let AttentionInput { queries, rows, keys, values, norms, epsilon, angles, heads } = input;
     let [query_norm, key_norm] = [0, 1].map(|which| norms.map(|norms| (norms[which], epsilon)));
-    let keys = kernels.rope(keys, key_norm, heads.size, angles);
+    let prepare =
+        |x, norm: Option<(&Rows<K>, f32)>, angles: Option<&[Rows<K>; 2]>| match (angles, norm) {
+            (Some(angles), _) => kernels.rope(x, norm, heads.size, angles),
+            (None, Some((weight, epsilon))) => kernels.rms_norm(x, weight, epsilon),
+            (None, None) => x,
+        };
+    let keys = prepare(keys, key_norm, angles);
     let output = queries.map(|queries| {
-        let has_all = rows.len() == layout.rows();
-        let angles = angles
-            .each_ref()
-            .map(|all| if has_all { all.clone() } else { kernels.select(all, rows) });
-        let queries = kernels.rope(queries, query_norm, heads.size, &angles);
+        let own = |all: &Rows<K>| match rows.len() == layout.rows() {
+            true => all.clone(),
+            false => kernels.select(all, rows),
+        };
+        let queries =
+            prepare(queries, query_norm, angles.map(|all| all.each_ref().map(own)).as_ref());
         kernels.attend((&queries, rows), [&keys, &values], heads, layout, &past)
     });
     (output, kernels.append_kv([&keys, &values], heads, layout, past))

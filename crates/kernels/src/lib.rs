@@ -2,6 +2,7 @@
 
 mod blocks;
 pub mod check;
+mod codebook;
 mod cpu;
 #[cfg(feature = "cubecl")]
 mod cube;
@@ -16,6 +17,7 @@ mod source;
 pub mod timing;
 
 pub use burn_flex::Flex;
+pub use codebook::Codebook;
 pub use cpu::{Cpu, Precision, probe};
 #[cfg(feature = "cubecl")]
 pub use cube::Gpu;

@@ -44,7 +44,7 @@ pub struct AttentionInput<'a, V> {
     /// Of those norms.
     pub epsilon: f32,
     /// With `n` cosines and sines for every row, a head's column `i` turns with `i + n`.
-    pub angles: &'a [V; 2],
+    pub angles: Option<&'a [V; 2]>,
     /// The heads.
     pub heads: HeadShape,
 }

@@ -1,10 +1,13 @@
-//! The one quantized form: a weight is `scale * code + offset`, with an unsigned code.
+//! The one quantized form: a weight is `scale * code + offset`, with an unsigned code, or a scale
+//! times what the code stands for in a [`Codebook`].
 //!
 //! A row is 32-bit words: first its scales, at the size that they came in, then the codes of each
 //! block of 32 inputs, in as many words as they have bits. A word's bytes belong to four inputs in a
 //! row, as integer dot products want them.
 
 use half::{bf16, f16};
+
+use crate::Codebook;
 
 /// The inputs of a block.
 pub const BLOCK: usize = 32;
@@ -18,6 +21,8 @@ pub struct Quantized {
     pub bits: usize,
     /// How the scales and offsets are stored.
     pub scales: Scales,
+    /// What the codes stand for.
+    pub codebook: Codebook,
 }
 
 /// How a row stores its scales and offsets.
@@ -25,6 +30,8 @@ pub struct Quantized {
 pub enum Scales {
     /// An f16 scale a block. The middle code stands for zero.
     Centred,
+    /// The same in bf16.
+    CentredBf16,
     /// A scale and an offset in f16, for each run of this many blocks.
     F16(usize),
     /// The same in bf16.
@@ -34,9 +41,26 @@ pub enum Scales {
     /// Two f16 for eight blocks, then two bytes a block. Their products are the scale and the
     /// negated offset.
     Superblock,
-    /// The same room, for 6 bits: the first f16 times a signed byte is the scale of half a block,
+    /// The same room: the first f16 times a signed byte is the scale of half a block,
     /// and the middle code stands for zero.
     SuperblockHalves,
+    /// The same room: a byte for half a block. Its low and high nibbles times the two f16 are the
+    /// scale and the negated offset.
+    SuperblockNibbles,
+    /// A word with an f16 for eight blocks, then a signed byte a block, in the order 0, 2, 1, 3.
+    /// Their product is the scale.
+    SuperblockBytes,
+}
+
+impl Scales {
+    /// The words of eight blocks, if those share floats that integers multiply.
+    pub(crate) const fn superblock_words(self) -> Option<usize> {
+        match self {
+            Self::Superblock | Self::SuperblockHalves | Self::SuperblockNibbles => Some(5),
+            Self::SuperblockBytes => Some(3),
+            _ => None,
+        }
+    }
 }
 
 /// Some bits of every code of a block.
@@ -71,13 +95,33 @@ impl Plane {
 }
 
 impl Quantized {
+    /// The form whose codes stand for themselves.
+    pub const fn linear(bits: usize, scales: Scales) -> Self {
+        Self { bits, scales, codebook: Codebook::Linear }
+    }
+
+    /// The form whose codes stand for the numbers of `codebook`.
+    pub const fn of(codebook: Codebook) -> Self {
+        let (bits, scales) = match codebook {
+            Codebook::Linear => (8, Scales::Centred),
+            Codebook::Iq4 | Codebook::Iq3 | Codebook::Iq3Xxs => (4, Scales::SuperblockBytes),
+            Codebook::Iq2 => (3, Scales::SuperblockHalves),
+            Codebook::Fp4 => (4, Scales::CentredBf16),
+            Codebook::Fp8 => (8, Scales::F32(4)),
+        };
+        Self { bits, scales, codebook }
+    }
+
     /// A row's words before its first code.
     pub(crate) fn scale_words(self, blocks: usize) -> usize {
         match self.scales {
-            Scales::Centred => blocks.div_ceil(2),
+            Scales::Centred | Scales::CentredBf16 => blocks.div_ceil(2),
             Scales::F16(run) | Scales::Bf16(run) => blocks / run,
             Scales::F32(run) => 2 * blocks / run,
-            Scales::Superblock | Scales::SuperblockHalves => blocks / 8 * 5,
+            Scales::Superblock | Scales::SuperblockHalves | Scales::SuperblockNibbles => {
+                blocks / 8 * 5
+            }
+            Scales::SuperblockBytes => blocks / 8 * 3,
         }
     }
 
@@ -89,17 +133,19 @@ impl Quantized {
     #[inline(always)]
     pub(crate) fn places(self, block: usize) -> [usize; 2] {
         match self.scales {
-            Scales::Centred => [block / 2; 2],
+            Scales::Centred | Scales::CentredBf16 => [block / 2; 2],
+            Scales::SuperblockBytes => [block / 8 * 3, block / 8 * 3 + 1 + block % 8 / 4],
             Scales::F16(run) | Scales::Bf16(run) => [block >> run.trailing_zeros(); 2],
             Scales::F32(run) => [0, 1].map(|word| 2 * (block >> run.trailing_zeros()) + word),
-            Scales::Superblock | Scales::SuperblockHalves => {
+            Scales::Superblock | Scales::SuperblockHalves | Scales::SuperblockNibbles => {
                 [block / 8 * 5, block / 8 * 5 + 1 + block % 8 / 2]
             }
         }
     }
 
+    /// What the middle code is worth. A codebook is centred already.
     pub(crate) fn middle(self) -> f32 {
-        (1 << (self.bits - 1)) as f32
+        if self.codebook == Codebook::Linear { (1 << (self.bits - 1)) as f32 } else { 0.0 }
     }
 
     /// Fills `row` from its scales, as [`Scales`] describes their bytes, and one code a byte.
@@ -128,8 +174,8 @@ impl Quantized {
     }
 
     /// The centred form of 8 or 4 bits, which [`round_row`](Self::round_row) writes.
-    pub fn centred(bits: usize) -> Self {
-        Self { bits, scales: Scales::Centred }
+    pub const fn centred(bits: usize) -> Self {
+        Self::linear(bits, Scales::Centred)
     }
 
     /// Quantizes `values`. Each block's largest gets the lowest code, which has no opposite.
@@ -161,6 +207,14 @@ impl Quantized {
                 (second >> (block % 2 * 16), |scale: f32| (scale, -scale * self.middle()));
             let (scale, offset) = match self.scales {
                 Scales::Centred => centred(half(own)),
+                Scales::CentredBf16 => centred(bf16::from_bits(own as u16).to_f32()),
+                Scales::SuperblockBytes => {
+                    centred(half(first) * f32::from((own >> (block / 2 % 2 * 8)) as i8))
+                }
+                Scales::SuperblockNibbles => {
+                    let byte = (own >> (step / 4 * 8)) as u8;
+                    (half(first) * f32::from(byte & 15), -half(first >> 16) * f32::from(byte >> 4))
+                }
                 Scales::F16(_) => (half(first), half(first >> 16)),
                 Scales::Bf16(_) => {
                     [first, first >> 16].map(|bits| bf16::from_bits(bits as u16).to_f32()).into()
@@ -183,7 +237,7 @@ impl Quantized {
                             << plane.start
                 },
             );
-            codes.to_le_bytes().map(|code| scale * f32::from(code) + offset)
+            codes.to_le_bytes().map(|code| scale * self.codebook.value(code) + offset)
         });
         steps.collect()
     }

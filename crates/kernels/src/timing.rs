@@ -13,7 +13,7 @@ use crate::{
 
 const PROMPT: usize = 512;
 const CONTEXT: usize = 8192;
-const Q4_K: WeightType = WeightType::Quantized(Quantized { bits: 4, scales: Scales::Superblock });
+const Q4_K: WeightType = WeightType::Quantized(Quantized::linear(4, Scales::Superblock));
 const BYTES: usize = size_of::<f32>();
 
 /// The sizes of a model.
@@ -147,7 +147,7 @@ impl<K: Kernels> Workload<'_, K> {
                     values: keys.clone(),
                     norms: Some([norm; 2]),
                     epsilon: 1e-6,
-                    angles: &[angles.clone(), angles.clone()],
+                    angles: Some(&[angles.clone(), angles.clone()]),
                     heads,
                 };
                 self.kernels.attention(pool, input, &layout, vec![past]).1.remove(0)

@@ -32,9 +32,13 @@ impl Device {
     pub fn check_kernels_at(self, precision: Precision) -> Result<Vec<Verdict>> {
         let device = self.find()?.device;
         let tuning = Tuning { precision: device.settle_precision(precision)?, stressed: true };
+        // A GPU decodes weights in one way at both its precisions, and compiling takes long.
+        let every_form = device == Self::Cpu || tuning.precision == device.fastest_precision();
         let verdicts = guarded(|| {
             let opened = device.open(LoadOptions::default().thread_count(), tuning)?;
-            Ok(with_kernels!(opened, kernels => furcate_kernels::check::operations(&kernels)))
+            Ok(
+                with_kernels!(opened, kernels => furcate_kernels::check::operations(&kernels, every_form)),
+            )
         })?;
         let verdicts = verdicts.into_iter().map(|verdict| {
             let [exact_in_batch, exact_from_cache, exact_in_speculation] = verdict.exact;

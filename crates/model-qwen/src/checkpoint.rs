@@ -3,14 +3,16 @@ use std::path::{Path, PathBuf};
 
 use furcate_checkpoint::adapter::Adapter;
 use furcate_checkpoint::settings::unsupported;
-use furcate_checkpoint::{Located, Tensors, Text, files, locate};
-use furcate_core::{ChatTemplate, Error, ErrorKind, ModelInfo, Result, Token, Tokenizer};
+use furcate_checkpoint::{Checks, Located, Part, Tensors, Text, files, locate, locate_part};
+use furcate_core::{
+    ChatTemplate, Error, ErrorDetail, ErrorKind, ModelInfo, Result, Sampling, Token, Tokenizer,
+};
 
 use crate::config::Config;
 use crate::device::{Device, Tuning, guarded};
 use crate::head::HeadSource;
 use crate::model::Qwen;
-use crate::options::LoadOptions;
+use crate::options::{DraftHead, LoadOptions};
 use crate::precision::{KeyValueType, Precision, Quantize};
 use crate::sources::Sources;
 use crate::{decoder, gguf, shapes};
@@ -27,31 +29,57 @@ pub struct Checkpoint {
     text: Text,
     weight_bytes: usize,
     device: Device,
+    ignores_free_memory: bool,
     threads: usize,
     tuning: Tuning,
 }
 
 impl Checkpoint {
-    /// Opens a folder, a `.gguf` file, `random:SHAPE`, or a Hugging Face id with an optional
-    /// `@revision` and `:file.gguf`.
+    /// Opens a folder, a GGUF file, `random:SHAPE`, or a Hugging Face id with an optional
+    /// `@revision`, and `:file.gguf` or a type such as `:Q4_K_M`.
     pub fn open(model: &str, options: &LoadOptions) -> Result<Self> {
         // What can be refused at once is, before a long download.
-        let device = options.device.find()?.device;
-        let precision = device.settle_precision(options.precision)?;
+        let mut options = options.clone();
+        options.device = options.device.find()?.device;
+        options.precision = options.device.settle_precision(options.precision)?;
+        let observed = options.clone();
+        let progress = |file: &str, done, total| observed.report(file, done, total);
+        if let Some(folder) = &mut options.adapter {
+            *folder = locate_part(folder, Part::Adapter, &progress)?;
+            Adapter::open(folder)?;
+        }
+        if let DraftHead::File(file) = &mut options.draft_head {
+            *file = locate_part(file, Part::Head, &progress)?;
+        }
+        HeadSource::open_file(&options)?;
+        if model.starts_with("random:") {
+            return Self::read(model, None, &options);
+        }
+        let headers = |path: &Path| {
+            let mut options = options.clone();
+            // A fitted head knows its model by the weights.
+            if let DraftHead::File(_) = options.draft_head {
+                options.draft_head = DraftHead::Off;
+            }
+            Self::read(model, Some(path.to_owned()), &options)?.check_memory()
+        };
+        let checks = Checks { config: &|folder| Config::read(folder).map(drop), headers: &headers };
+        let Located { path, revision } = locate(model, &checks, &progress)?;
+        Ok(Self { revision, ..Self::read(model, Some(path), &options)? })
+    }
+
+    /// Everything is on this machine, and the device and the precision are settled.
+    fn read(model: &str, path: Option<PathBuf>, options: &LoadOptions) -> Result<Self> {
         let adapter = options.adapter.as_deref().map(Adapter::open).transpose()?;
         let head_file = HeadSource::open_file(options)?;
-        let (mut config, tensors, text, path, revision) = match model.strip_prefix("random:") {
-            Some(shape) => {
-                (shapes::config(shape)?, Tensors::random(), Text::built_in()?, None, None)
-            }
-            None => {
-                let check_config = |folder: &Path| Config::read(folder).map(drop);
-                let progress = |file: &str, done, total| options.report(file, done, total);
-                let Located { path, revision } = locate(model, &check_config, &progress)?;
-                let (config, tensors, text) =
-                    if path.is_dir() { open_folder(&path)? } else { gguf::open(&path)? };
-                (config, tensors, text, Some(path), revision)
-            }
+        let (mut config, tensors, text) = match &path {
+            Some(path) if path.is_dir() => open_folder(path)?,
+            Some(path) => gguf::open(path)?,
+            None => (
+                shapes::config(model.trim_start_matches("random:"))?,
+                Tensors::random(),
+                Text::built_in()?,
+            ),
         };
         config.heads.half = options.key_values == KeyValueType::F16;
         let mut sources =
@@ -63,45 +91,64 @@ impl Checkpoint {
         let threads = options.thread_count();
         Ok(Self {
             name: model.to_owned(),
-            revision,
+            revision: None,
             path,
             sources,
             text,
             weight_bytes,
-            device,
+            device: options.device,
+            ignores_free_memory: options.ignore_free_memory,
             threads,
-            tuning: Tuning { precision, ..Tuning::default() },
+            tuning: Tuning { precision: options.precision, ..Tuning::default() },
         })
+    }
+
+    fn check_memory(&self) -> Result<()> {
+        let needed = self.weight_bytes.saturating_add(WORKING_BYTES);
+        if let Some(available) = self.free_memory().filter(|&bytes| bytes < needed) {
+            let [needed, available] = [needed, available].map(|bytes| bytes as f64 / 1e9);
+            let message = format!(
+                "{} needs about {needed:.1} GB of memory, but {available:.1} GB is available; \
+                 use a smaller model, free some memory, or load it all the same",
+                self.name
+            );
+            let detail = ErrorDetail::Settings(&["ignore_free_memory"]);
+            return Err(Error::new(ErrorKind::Device, message).with_detail(detail));
+        }
+        Ok(())
     }
 
     /// Reads the weights onto the device. A model that cannot fit is refused.
     pub fn load(&self) -> Result<Qwen> {
-        let needed = self.weight_bytes.saturating_add(WORKING_BYTES);
-        if let Some(available) = self.device.free_memory().filter(|&bytes| bytes < needed) {
-            let [needed, available] = [needed, available].map(|bytes| bytes as f64 / 1e9);
-            let message = format!(
-                "{} needs about {needed:.1} GB of memory, but {available:.1} GB is available; \
-                 use a smaller model, or free some memory",
-                self.name
-            );
-            return Err(Error::new(ErrorKind::Device, message));
-        }
+        self.check_memory()?;
         let config = &self.sources.config;
         let mut info = ModelInfo::new(&self.name, config.vocab_size, config.context_length);
         (info.state_fixed_bytes, info.state_token_bytes) =
             config.state_bytes(self.sources.head.is_some());
         (info.layers, info.hidden_size) = (config.layers.len(), config.hidden);
-        guarded(|| Qwen::load(self.device.open(self.threads, self.tuning)?, &self.sources, info))
+        guarded(|| {
+            Qwen::load(
+                self.device.open(self.threads, self.tuning)?,
+                &self.sources,
+                info,
+                self.tokenizer(),
+            )
+        })
     }
 
-    /// The bytes of the device's memory that are free now, where that is known.
+    /// The bytes of the device's memory that are free now, where that is known and not ignored.
     pub fn free_memory(&self) -> Option<usize> {
-        self.device.free_memory()
+        self.device.free_memory().filter(|_| !self.ignores_free_memory)
     }
 
     /// The commit that was fetched, for a model from Hugging Face.
     pub fn revision(&self) -> Option<&str> {
         self.revision.as_deref()
+    }
+
+    /// The adapter's folder, wherever it came from.
+    pub fn adapter_path(&self) -> Option<&Path> {
+        self.sources.adapter.as_ref().map(|adapter| adapter.tensors.folder())
     }
 
     /// Identifies the weights and the adapter by samples of them, wherever their files lie.
@@ -170,6 +217,14 @@ impl Checkpoint {
         self.text.start_token
     }
 
+    /// The sampling settings of its `generation_config.json` or its GGUF. It is an error if it has none.
+    pub fn sampling(&self) -> Result<Sampling> {
+        self.text.sampling.clone()?.ok_or_else(|| {
+            let message = format!("{} comes with no sampling settings; give your own", self.name);
+            Error::new(ErrorKind::Checkpoint, message)
+        })
+    }
+
     /// Every token that ends a text: the tokenizer's, the config's and the generation config's.
     pub fn end_tokens(&self) -> &[Token] {
         &self.text.end_tokens
@@ -188,7 +243,8 @@ fn open_folder(folder: &Path) -> Result<(Config, Tensors, Text)> {
     if !has(files::INDEX) && !has(files::WEIGHTS) && has("pytorch_model.bin") {
         return Err(unsupported("pytorch_model.bin", "save the model as safetensors"));
     }
-    let tensors = Tensors::open(folder, files::weight_files(folder)?)?;
+    let mut tensors = Tensors::open(folder, files::weight_files(folder)?)?;
+    tensors.packing = config.packing;
     let text = Text::read(folder, config.vocab_size, &config.end_tokens)?;
     Ok((config, tensors, text))
 }

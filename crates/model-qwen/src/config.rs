@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use furcate_checkpoint::files;
 use furcate_checkpoint::settings::{
-    end_tokens, flag, is_set, positive, size, size_up_to, unsupported,
+    end_tokens, flag, is_set, packing, positive, size, size_up_to, unsupported,
 };
+use furcate_checkpoint::{Packing, files};
 use furcate_core::json::Json;
 use furcate_core::{Error, Result, Token};
 use furcate_kernels::HeadShape;
@@ -16,6 +16,8 @@ use crate::rope::Rope;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Family {
     Llama,
+    /// Llama without RoPE in some layers.
+    SmolLm3,
     Qwen2,
     Qwen3,
     /// Qwen3.5 and later: DeltaNet layers, gated attention, and norms that add one to the weight.
@@ -42,15 +44,20 @@ pub(crate) struct Config {
     pub norms_add_one: bool,
     /// Whether llama.cpp's converter interleaves the two halves of each head's query and key.
     pub gguf_interleaves_rope: bool,
+    /// Whether DeltaNet's value heads are in the order that llama.cpp's converter gives them.
+    pub tiled_value_heads: bool,
+    /// Whether a GGUF's head lies under `mtp.`, and not in a last block.
+    pub head_has_own_names: bool,
     /// Whether checkpoints of this kind come with an MTP head.
     pub published_with_mtp_head: bool,
     pub layers: Vec<(MixerConfig, MlpConfig)>,
     pub end_tokens: Vec<Token>,
+    pub packing: Option<Packing>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum MixerConfig {
-    Attention,
+    Attention { has_rope: bool },
     DeltaNet(DeltaNetConfig),
 }
 
@@ -111,27 +118,37 @@ impl Config {
         let rope = Rope::parse(json, partial_share, head_size, trained_length)?;
 
         let count = json.required("num_hidden_layers", small_size)?;
+        let mut mixers = mixers(json, family, count)?;
+        if family == Family::SmolLm3 {
+            leave_out_rope(json, &mut mixers)?;
+        }
         let mlps = (0..count).map(|layer| mlp(json, family, has_experts, layer));
-        let layers = mixers(json, family, count)?.into_iter().zip(mlps);
+        let layers = mixers.into_iter().zip(mlps);
         let attention_bias = family != Family::Qwen2 && is_set(json, "attention_bias")?;
+        let is_llama = matches!(family, Family::Llama | Family::SmolLm3);
         let tied = top.optional("tie_word_embeddings", flag)?;
         Ok(Self {
             query_key_norm: matches!(family, Family::Qwen3 | Family::Hybrid),
             gated_attention: family == Family::Hybrid,
             norms_add_one: family == Family::Hybrid,
-            gguf_interleaves_rope: family == Family::Llama,
+            gguf_interleaves_rope: is_llama,
+            tiled_value_heads: false,
+            head_has_own_names: false,
             published_with_mtp_head: family == Family::Hybrid,
             vocab_size: json.required("vocab_size", size)?,
             context_length: rope.context_length(trained_length),
             hidden,
             epsilon: json.optional("rms_norm_eps", positive)?.unwrap_or(1e-6) as f32,
-            tied_embeddings: tied.unwrap_or(is_set(json, "tie_word_embeddings")?),
+            tied_embeddings: tied
+                .or(json.optional("tie_word_embeddings", flag)?)
+                .unwrap_or(family == Family::SmolLm3),
             heads: HeadShape { query, key_value, size: head_size, half: false },
             rope,
             query_key_value_bias: attention_bias || family == Family::Qwen2,
             attention_output_bias: attention_bias,
-            mlp_bias: family == Family::Llama && is_set(json, "mlp_bias")?,
+            mlp_bias: is_llama && is_set(json, "mlp_bias")?,
             layers: layers.map(|(mixer, mlp)| Ok((mixer, mlp?))).collect::<Result<_>>()?,
+            packing: packing(top)?.or(packing(json)?),
             end_tokens: [end_tokens(top)?, end_tokens(json)?].concat(),
         })
     }
@@ -140,9 +157,11 @@ impl Config {
     pub fn state_bytes(&self, has_head: bool) -> (usize, usize) {
         let (mut fixed, mut per_token) = (self.hidden, 0);
         let mixers = self.layers.iter().map(|&(mixer, _)| mixer);
-        for mixer in mixers.chain(has_head.then_some(MixerConfig::Attention)) {
+        for mixer in mixers.chain(has_head.then_some(MixerConfig::ATTENTION)) {
             match mixer {
-                MixerConfig::Attention => per_token += 2 * self.heads.key_value * self.heads.size,
+                MixerConfig::Attention { .. } => {
+                    per_token += 2 * self.heads.key_value * self.heads.size
+                }
                 MixerConfig::DeltaNet(net) => {
                     fixed += net.value_width() * net.key_size + (net.taps - 1) * net.channels();
                 }
@@ -150,6 +169,10 @@ impl Config {
         }
         (fixed * size_of::<f32>(), per_token * if self.heads.half { 2 } else { 4 })
     }
+}
+
+impl MixerConfig {
+    pub const ATTENTION: Self = Self::Attention { has_rope: true };
 }
 
 impl DeltaNetConfig {
@@ -167,20 +190,24 @@ impl DeltaNetConfig {
 fn family(model_type: &str) -> Result<(Family, bool)> {
     match model_type {
         "llama" => Ok((Family::Llama, false)),
-        "qwen2" => Ok((Family::Qwen2, false)),
-        "qwen3" => Ok((Family::Qwen3, false)),
-        "qwen3_moe" => Ok((Family::Qwen3, true)),
+        "smollm3" => Ok((Family::SmolLm3, false)),
+        // On text alone, a vision model is its family's plain decoder.
+        "qwen2" | "qwen2_vl" | "qwen2_vl_text" | "qwen2_5_vl" | "qwen2_5_vl_text" => {
+            Ok((Family::Qwen2, false))
+        }
+        "qwen3" | "qwen3_vl" | "qwen3_vl_text" => Ok((Family::Qwen3, false)),
+        "qwen3_moe" | "qwen3_vl_moe" | "qwen3_vl_moe_text" => Ok((Family::Qwen3, true)),
         "qwen3_5" | "qwen3_5_text" => Ok((Family::Hybrid, false)),
         "qwen3_5_moe" | "qwen3_5_moe_text" => Ok((Family::Hybrid, true)),
         other => Err(unsupported(
             format_args!("the architecture {other:?}"),
-            "use a model of type qwen2, qwen3, qwen3_moe, qwen3_5, qwen3_5_moe or llama",
+            "use a model of type qwen2, qwen3, qwen3_moe, qwen3_5, qwen3_5_moe, one of their VL forms, smollm3 or llama",
         )),
     }
 }
 
 fn refuse_unimplemented(json: &Json) -> Result<()> {
-    // MLX writes its settings under both keys. Other methods have only the second.
+    // Only MLX writes its settings under this key.
     let mlx = json.get("quantization");
     let modes = mlx
         .into_iter()
@@ -188,8 +215,7 @@ fn refuse_unimplemented(json: &Json) -> Result<()> {
     let mode = modes
         .filter_map(|settings| settings.get("mode"))
         .find(|mode| mode.as_str() != Ok("affine"));
-    let method = json.get("quantization_config").and_then(|settings| settings.get("quant_method"));
-    if let Some(name) = method.or(mode) {
+    if let Some(name) = mode {
         return Err(unsupported(
             format_args!("the quantization {name}"),
             "use a 16-bit checkpoint, MLX's affine one, or GGUF",
@@ -218,7 +244,7 @@ fn refuse_unimplemented(json: &Json) -> Result<()> {
 fn mixers(json: &Json, family: Family, count: usize) -> Result<Vec<MixerConfig>> {
     let listed = json.optional("layer_types", |types| {
         types.each(|kind| match kind.as_str()? {
-            "full_attention" => Ok(MixerConfig::Attention),
+            "full_attention" => Ok(MixerConfig::ATTENTION),
             "linear_attention" if family == Family::Hybrid => delta_net(json),
             other => Err(unsupported(format_args!("{other:?}"), "use a model with full attention")),
         })
@@ -233,12 +259,29 @@ fn mixers(json: &Json, family: Family, count: usize) -> Result<Vec<MixerConfig>>
         ))),
         None => {
             let mixer = |nth: usize| match nth % interval {
-                0 => Ok(MixerConfig::Attention),
+                0 => Ok(MixerConfig::ATTENTION),
                 _ => delta_net(json),
             };
             (1..=count).map(mixer).collect()
         }
     }
+}
+
+/// Despite its name, `no_rope_layers` has 1 for a layer with RoPE.
+fn leave_out_rope(json: &Json, mixers: &mut [MixerConfig]) -> Result<()> {
+    let interval = json.optional("no_rope_layer_interval", size)?.unwrap_or(4);
+    let listed = json.optional("no_rope_layers", |list| list.to::<Vec<u8>>("zeros and ones"))?;
+    for (layer, mixer) in mixers.iter_mut().enumerate() {
+        let has_rope = match listed.as_ref().map(|listed| listed.get(layer)) {
+            Some(Some(&own)) => own != 0,
+            Some(None) => {
+                return Err(Error::input("no_rope_layers has fewer entries than there are layers"));
+            }
+            None => !(layer + 1).is_multiple_of(interval),
+        };
+        *mixer = MixerConfig::Attention { has_rope };
+    }
+    Ok(())
 }
 
 fn delta_net(json: &Json) -> Result<MixerConfig> {

@@ -11,6 +11,7 @@ use furcate_kernels::check::multiplies;
 use furcate_kernels::gpu;
 use furcate_kernels::gpu::OutOfMemory;
 
+use crate::memory::available_memory;
 use crate::precision::Precision;
 
 /// Where a model runs. GPUs need the Cargo feature of their name.
@@ -253,17 +254,6 @@ pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         let message = format!("the device failed ({cause}); try a smaller model or another device");
         Err(Error::new(ErrorKind::Device, message))
     })
-}
-
-/// The bytes of main memory that this process can still take, if the system says.
-pub fn available_memory() -> Option<usize> {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    // A container's own figure for free memory counts its file cache as used.
-    let allowed =
-        system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
-    let bytes = allowed.unwrap_or(u64::MAX).min(system.available_memory());
-    usize::try_from(bytes).ok().filter(|&bytes| bytes > 0)
 }
 
 fn open_cpu(threads: usize, precision: Precision) -> Result<Cpu> {

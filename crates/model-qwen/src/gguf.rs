@@ -3,7 +3,7 @@
 //! Its converter also changes some tensors, which the decoder undoes as it loads them: norms hold
 //! the one that is otherwise added to them, decays are `-exp(A_log)`, and value heads are tiled.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use furcate_checkpoint::files::in_file;
@@ -44,7 +44,7 @@ const SETTINGS: [(&str, &str); 23] = [
 
 /// What follows `blk.N.`, without `.weight` or `.bias` unless the whole name differs.
 #[rustfmt::skip]
-const MODULES: [(&str, &str); 33] = [
+const MODULES: [(&str, &str); 34] = [
     ("attn_norm", "input_layernorm"),
     ("ffn_norm", "post_attention_layernorm"),
     ("post_attention_norm", "post_attention_layernorm"),
@@ -62,6 +62,7 @@ const MODULES: [(&str, &str); 33] = [
     ("ssm_norm", "linear_attn.norm"),
     ("ssm_out", "linear_attn.out_proj"),
     ("ssm_a", "linear_attn.A_log"),
+    ("ssm_dt", "linear_attn.dt_bias"),
     ("ssm_dt.bias", "linear_attn.dt_bias"),
     ("ffn_gate", "mlp.gate_proj"),
     ("ffn_up", "mlp.up_proj"),
@@ -94,8 +95,13 @@ struct Metadata {
 }
 
 impl Metadata {
+    /// Ollama gives some by layer, with zero where a layer has no use for it.
     fn own(&self, key: &str) -> Option<&Value> {
-        self.all.get(&format!("{}.{key}", self.architecture))
+        let value = self.all.get(&format!("{}.{key}", self.architecture))?;
+        let Some(by_layer) = value.as_array() else { return Some(value).filter(|&own| *own != 0) };
+        let mut used = by_layer.iter().filter(|&own| *own != 0);
+        let first = used.next()?;
+        Some(if used.all(|own| own == first) { first } else { value })
     }
 
     fn size(&self, key: &str) -> usize {
@@ -114,8 +120,11 @@ pub(crate) fn open(path: &Path) -> Result<(Config, Tensors, Text)> {
         all.get("general.architecture").and_then(Value::as_str).unwrap_or_default().to_owned();
     let metadata = Metadata { all, architecture };
     let translate = || {
+        let head_has_own_names = tensors.iter().any(|(name, _)| name.starts_with("mtp."));
         let tensors = Tensors::of_gguf(path, renamed(&metadata, tensors)?);
-        let config = config(&metadata, &tensors)?;
+        let tiled_value_heads = metadata.own("ssm.v_head_reordered").is_none_or(|own| own != false);
+        let config =
+            Config { tiled_value_heads, head_has_own_names, ..config(&metadata, &tensors)? };
         let text = read_text(&metadata.all, config.vocab_size)?;
         Ok((config, tensors, text))
     };
@@ -133,7 +142,16 @@ fn renamed(
         };
         find(name).or_else(|| Some(find(module)? + ending)).unwrap_or_else(|| name.to_owned())
     };
-    let mut renamed = BTreeMap::new();
+    let (mut renamed, names) =
+        (BTreeMap::new(), BTreeSet::from_iter(tensors.iter().map(|(name, _)| name.clone())));
+    let head_size = match metadata.size("attention.key_length") {
+        0 => metadata.size("embedding_length") / metadata.size("attention.head_count").max(1),
+        size => size,
+    };
+    let key_heads = metadata
+        .own("attention.head_count_kv")
+        .map_or("attention.head_count", |_| "attention.head_count_kv");
+    let keys = head_size.saturating_mul(metadata.size(key_heads));
     for (name, tensor) in tensors {
         let block = name.strip_prefix("blk.").and_then(|rest| rest.split_once('.'));
         let (prefix, rest) = match block
@@ -141,24 +159,35 @@ fn renamed(
         {
             Some((index, rest)) if index < metadata.layers() => (format!("layers.{index}."), rest),
             Some((index, rest)) => (format!("mtp.layers.{}.", index - metadata.layers()), rest),
-            None => (String::new(), &name[..]),
+            None => match name.strip_prefix("mtp.layers.0.") {
+                Some(rest) => ("mtp.layers.0.".to_owned(), rest),
+                None => (String::new(), &name[..]),
+            },
         };
         // Newer converters join projections that share their input.
+        let rows = tensor.shape[0];
+        let parts = |lengths: &[usize], names: &[&str]| {
+            let ending = &rest[rest.rfind('.').unwrap_or_default()..];
+            let names = names.iter().map(|name| format!("{name}{ending}"));
+            tensor.split(lengths).map(|parts| parts.into_iter().zip(names).collect())
+        };
+        let is_delta_net = names.contains(&name.replace(rest, "ssm_a"));
         let joined = match rest {
-            "attn_qkv_gate.weight" => tensor
-                .split(tensor.shape[0].saturating_sub(metadata.size("ssm.inner_size")))
-                .zip(Some(["attn_qkv.weight", "attn_gate.weight"])),
-            "ssm_beta_alpha.weight" => {
-                tensor.split(tensor.shape[0] / 2).zip(Some(["ssm_beta.weight", "ssm_alpha.weight"]))
+            "attn_qkv_gate.weight" => {
+                let gates = metadata.size("ssm.inner_size");
+                parts(&[rows.saturating_sub(gates), gates], &["attn_qkv", "attn_gate"])
+            }
+            "ssm_beta_alpha.weight" => parts(&[rows / 2; 2], &["ssm_beta", "ssm_alpha"]),
+            "attn_qkv.weight" | "attn_qkv.bias" if !is_delta_net => {
+                let queries = rows.saturating_sub(keys.saturating_mul(2));
+                parts(&[queries, keys, keys], &["attn_q", "attn_k", "attn_v"])
             }
             _ => None,
         };
-        for (tensor, rest) in joined
-            .map_or(vec![(tensor, rest)], |(parts, names)| parts.into_iter().zip(names).collect())
-        {
+        for (tensor, rest) in joined.unwrap_or_else(|| vec![(tensor.clone(), rest.to_owned())]) {
             let theirs = match rest.strip_prefix("nextn.").filter(|_| prefix == "mtp.layers.0.") {
                 Some(rest) => format!("mtp.{}", translate(&HEAD_MODULES, rest)),
-                None => prefix.clone() + &translate(&MODULES, rest),
+                None => prefix.clone() + &translate(&MODULES, &rest),
             };
             if renamed.insert(theirs, tensor).is_some() {
                 return Err(Error::input(format!("{name} is stored twice")));
@@ -169,23 +198,20 @@ fn renamed(
 }
 
 fn config(metadata: &Metadata, tensors: &Tensors) -> Result<Config> {
-    if metadata.all.get("split.count").and_then(Value::as_u64) > Some(1) {
-        return Err(unsupported(
-            "a GGUF in several files",
-            "join them with `llama-gguf-split --merge`",
-        ));
-    } else if let Some(key) = metadata.all.keys().find(|key| key.contains("hadamard")) {
+    if let Some(key) = metadata.all.keys().find(|key| key.contains("hadamard")) {
         return Err(unsupported(key, "use a file without that transform"));
     }
     let model_type = match &metadata.architecture[..] {
-        own @ ("llama" | "qwen2" | "qwen3") => own,
-        "qwen3moe" => "qwen3_moe",
+        own @ ("llama" | "qwen2" | "qwen3" | "smollm3") => own,
+        "qwen2vl" | "qwen25vl" => "qwen2",
+        "qwen3vl" => "qwen3",
+        "qwen3moe" | "qwen3vlmoe" => "qwen3_moe",
         "qwen35" => "qwen3_5",
         "qwen35moe" => "qwen3_5_moe",
         other => {
             return Err(unsupported(
                 format_args!("the architecture {other:?}"),
-                "use qwen2, qwen3, qwen3moe, qwen35, qwen35moe or llama",
+                "use qwen2, qwen3, qwen3moe, qwen35, qwen35moe, one of their VL forms, smollm3 or llama",
             ));
         }
     };
@@ -217,57 +243,4 @@ fn config(metadata: &Metadata, tensors: &Tensors) -> Result<Config> {
         config["partial_rotary_factor"] = (turned as f64 / size as f64).into();
     }
     Config::from_value(config)
-}
-
-#[cfg(test)]
-mod tests {
-    use furcate_checkpoint::{files, without_prefixes};
-
-    use super::*;
-
-    /// As `scripts/quantized_checkpoints.py` computes it, from the makers' own decoders.
-    fn checksum(tensors: &Tensors, matrices: impl Iterator<Item = (String, Vec<usize>)>) -> u64 {
-        let terms = matrices.flat_map(|(name, shape)| {
-            let values = tensors.get(&name, &shape).unwrap().values().unwrap();
-            values.into_iter().zip((1..=shape[shape.len() - 1] as u64).cycle())
-        });
-        terms
-            .map(|(value, column)| u64::from((value + 0.0).to_bits()) * column)
-            .fold(0, u64::wrapping_add)
-    }
-
-    #[test]
-    fn quantized_weights_decode_exactly_as_in_llama_cpp_and_mlx() {
-        let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures");
-        let expected: BTreeMap<String, u64> =
-            serde_json::from_slice(&std::fs::read(fixtures.join("checksums.json")).unwrap())
-                .unwrap();
-        assert_eq!(expected.len(), 5);
-        for (name, expected) in expected {
-            let path = fixtures.join(&name);
-            let found = if path.is_file() { of_gguf(&path) } else { of_mlx(&path) };
-            assert_eq!(found, expected, "{name}");
-        }
-    }
-
-    fn of_gguf(path: &Path) -> u64 {
-        let (_, tensors, _) = open(path).unwrap();
-        let all =
-            tensors.names().map(|name| (name.to_owned(), tensors.shape(name).unwrap().to_vec()));
-        checksum(&tensors, all.filter(|(_, shape)| shape.len() == 2))
-    }
-
-    fn of_mlx(folder: &Path) -> u64 {
-        let tensors = Tensors::open(folder, [files::WEIGHTS.to_owned()]).unwrap();
-        let config = files::read_json(&folder.join(files::CONFIG)).unwrap().unwrap();
-        let modules = config.get("quantization").unwrap().as_object().unwrap();
-        let matrices = modules.iter().filter_map(|(module, settings)| {
-            let name = format!("{}.weight", without_prefixes(module));
-            let bits: usize = settings.get("bits")?.to("").ok()?;
-            let mut shape = tensors.shape(&name)?.to_vec();
-            *shape.last_mut()? = shape.last()? * 32 / bits;
-            Some((name, shape))
-        });
-        checksum(&tensors, matrices)
-    }
 }

@@ -1,6 +1,6 @@
 //! Where the multi-token-prediction head comes from.
 
-use furcate_checkpoint::{Dialect, Tensors, View};
+use furcate_checkpoint::{Dialect, Tensors};
 use furcate_core::{Error, ErrorKind, Result, Token};
 
 use crate::config::{Config, MlpConfig};
@@ -18,8 +18,18 @@ pub(crate) struct HeadSource {
     /// The tokens that it chooses among, in ascending order, unless it has all.
     pub vocabulary: Option<Vec<Token>>,
     pub mlp: MlpConfig,
-    /// Whether its norms hold the one that a hybrid otherwise adds to them.
-    pub norms_hold_one: bool,
+    pub norms: HeadNorms,
+}
+
+/// Whether a head's norms hold the one that a hybrid otherwise adds to them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum HeadNorms {
+    Bare,
+    HoldOne,
+    /// Those of its block do and the others do not, as in Ollama's files with `mtp.*` tensors.
+    BlockHoldsOne,
+    /// Converters differ, and a file does not say which made it. Both forms are tried.
+    Unknown,
 }
 
 impl HeadSource {
@@ -59,29 +69,24 @@ impl HeadSource {
             let mut tokens = Vec::from_iter(fitted.vocabulary.into_iter().take(most));
             tokens.sort_unstable();
             let mlp = MlpConfig::Dense { width: fitted.mlp_width };
-            return Ok(Some(Self { file, vocabulary: Some(tokens), mlp, norms_hold_one: true }));
+            return Ok(Some(Self {
+                file,
+                vocabulary: Some(tokens),
+                mlp,
+                norms: HeadNorms::HoldOne,
+            }));
         }
-        let norms_hold_one = match (&file, tensors.dialect) {
-            (Some(own), _) => norms_hold_one(own, config),
-            (None, Dialect::Mlx) => norms_hold_one(tensors, config),
-            (None, dialect) => dialect == Dialect::Gguf,
+        let norms = match (&file, tensors.dialect) {
+            _ if !config.norms_add_one => HeadNorms::Bare,
+            (Some(_), _) | (None, Dialect::Mlx) => HeadNorms::Unknown,
+            (None, Dialect::Gguf) if config.head_has_own_names => HeadNorms::BlockHoldsOne,
+            (None, Dialect::Gguf) => HeadNorms::HoldOne,
+            (None, Dialect::Transformers) => HeadNorms::Bare,
         };
         // The lowest ids are the commonest tokens.
         let vocabulary = (most < config.vocab_size).then(|| (0..most as Token).collect());
-        Ok(Some(Self {
-            file,
-            vocabulary,
-            mlp: config.layers[config.layers.len() - 1].1,
-            norms_hold_one,
-        }))
+        Ok(Some(Self { file, vocabulary, mlp: config.layers[config.layers.len() - 1].1, norms }))
     }
-}
-
-/// A converted head does not say so, but these weights then lie nearer to one than to zero.
-fn norms_hold_one(tensors: &Tensors, config: &Config) -> bool {
-    let views = ["mtp.pre_fc_norm_embedding.weight", "mtp.pre_fc_norm_hidden.weight"]
-        .map(|name| tensors.get(name, &[config.hidden]));
-    views.iter().flatten().flat_map(View::values).flatten().sum::<f32>() > config.hidden as f32
 }
 
 pub(crate) fn missing_head(model: &str) -> Error {

@@ -1,13 +1,17 @@
 #![doc = include_str!("../README.md")]
 
+mod cached;
 mod check;
 mod checkpoint;
 mod config;
 mod decoder;
+#[cfg(test)]
+mod decoding_tests;
 mod device;
 mod fitted;
 mod gguf;
 mod head;
+mod memory;
 mod model;
 mod options;
 mod precision;
@@ -20,12 +24,14 @@ pub mod timing;
 #[doc(hidden)]
 pub mod training;
 
+pub use cached::{CachedModel, cached_models};
 pub use check::Verdict;
 pub use checkpoint::Checkpoint;
-pub use device::{Device, FoundDevice, available_memory};
+pub use device::{Device, FoundDevice};
 pub use furcate_core;
 /// The state of a [`Qwen`]. It can be cut back unless the model has recurrent layers or an MTP head.
 pub use furcate_core::AnyState as QwenState;
+pub use memory::available_memory;
 pub use model::{Qwen, QwenDraft};
 pub use options::{Download, DraftHead, LoadOptions};
 pub use precision::{KeyValueType, Precision, Quantize};

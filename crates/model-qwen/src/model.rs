@@ -6,13 +6,14 @@ use std::fmt;
 use furcate_checkpoint::settings::unsupported;
 use furcate_core::pass::Pass;
 use furcate_core::{
-    AnyState, DraftModel, Error, ErrorDetail, Forest, GpuUsage, Model, ModelInfo, Output, Read,
-    Reading, Result, Token,
+    AnyState, DraftModel, Error, ErrorDetail, Forest, GpuUsage, Model, ModelInfo, Output, Prompt,
+    Read, Reading, Result, Token, Tokenizer,
 };
 use furcate_kernels::Kernels;
 
-use crate::decoder::{Decoder, DecoderState, Draft};
+use crate::decoder::{Decoder, DecoderState, Draft, TRIAL_TEXT};
 use crate::device::{Opened, guarded, with_kernels};
+use crate::head::HeadNorms;
 use crate::sources::Sources;
 
 /// A loaded model. [`Checkpoint::load`](crate::Checkpoint::load) makes one.
@@ -36,16 +37,37 @@ trait AnyDecoder: Send + Sync {
 }
 
 impl Qwen {
-    pub(crate) fn load(device: Opened, sources: &Sources, info: ModelInfo) -> Result<Self> {
-        fn load<K: Kernels>(kernels: K, sources: &Sources) -> Result<Box<dyn AnyDecoder>> {
+    pub(crate) fn load(
+        device: Opened,
+        sources: &Sources,
+        info: ModelInfo,
+        tokenizer: &Tokenizer,
+    ) -> Result<Self> {
+        fn load<K: Kernels>(
+            kernels: K,
+            sources: &Sources,
+            info: &ModelInfo,
+            tokenizer: &Tokenizer,
+        ) -> Result<Box<dyn AnyDecoder>> {
             if sources.config.heads.half && !kernels.has_half() {
                 let error =
                     unsupported("an f16 KV cache on this GPU", "use f32, or the device cpu");
                 return Err(error.with_detail(ErrorDetail::Settings(&["key_values"])));
             }
-            Ok(Box::new(Decoder::load(kernels, sources)?))
+            let mut decoder = Decoder::load(kernels, sources)?;
+            if sources.head.as_ref().is_some_and(|head| head.norms == HeadNorms::Unknown) {
+                decoder.try_head_norms(
+                    sources,
+                    info,
+                    &tokenizer.encode(&Prompt::markup(TRIAL_TEXT))?,
+                )?;
+            }
+            Ok(Box::new(decoder))
         }
-        Ok(Self { info, decoder: with_kernels!(device, kernels => load(kernels, sources))? })
+        Ok(Self {
+            decoder: with_kernels!(device, kernels => load(kernels, sources, &info, tokenizer))?,
+            info,
+        })
     }
 
     /// Keeps the pools in which a GPU holds states within `bytes`, as long as the states fit in that.

@@ -17,7 +17,7 @@ pub enum DraftHead {
     /// The checkpoint's own, which must be there.
     Own,
     /// The one in a safetensors file: a fitted one, or a published one, whose names may lack the
-    /// `mtp.` prefix.
+    /// `mtp.` prefix. It may be a Hugging Face id, with `:FILE.safetensors` if that has several.
     File(PathBuf),
     /// None. That saves a few percent of a prompt's time where nothing is generated.
     Off,
@@ -39,7 +39,9 @@ pub struct LoadOptions {
     pub quantize: Option<Quantize>,
     /// How keys and values are held.
     pub key_values: KeyValueType,
-    /// A folder with a PEFT LoRA adapter.
+    /// Loads a model even if it seems not to fit, and does not bound work by the free memory.
+    pub ignore_free_memory: bool,
+    /// A folder with a PEFT LoRA adapter, or its Hugging Face id.
     pub adapter: Option<PathBuf>,
     /// The head that drafts tokens for speculation.
     pub draft_head: DraftHead,
@@ -86,6 +88,7 @@ impl fmt::Debug for LoadOptions {
         fields.field("device", &self.device).field("threads", &self.threads);
         fields.field("fast_matmul", &self.fast_matmul).field("precision", &self.precision);
         fields.field("quantize", &self.quantize).field("key_values", &self.key_values);
+        fields.field("ignore_free_memory", &self.ignore_free_memory);
         fields.field("adapter", &self.adapter).field("draft_head", &self.draft_head);
         fields.field("draft_vocabulary", &self.draft_vocabulary).finish_non_exhaustive()
     }

@@ -53,7 +53,8 @@ impl Rope {
             .flatten()
             .flat_map(|json| json.get("rope_type").or(json.get("type")));
         match kinds.next().map(Json::as_str).transpose()? {
-            None | Some("default") => return Ok(rope),
+            // On text, the three positions of a vision model are one.
+            None | Some("default" | "mrope") => return Ok(rope),
             Some("yarn") => {}
             Some(other) => {
                 return Err(unsupported(

@@ -36,7 +36,7 @@ pub fn time_kernels(device: Device, shape: Option<&str>, timer: Timer) -> Result
 
 fn sizes(config: &Config) -> Shape {
     let delta_rule = config.layers.iter().find_map(|(mixer, _)| match mixer {
-        MixerConfig::Attention => None,
+        MixerConfig::Attention { .. } => None,
         MixerConfig::DeltaNet(net) => Some(DeltaRule {
             key_heads: net.key_heads,
             key_size: net.key_size,

@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use furcate_engine::{DecideOptions, GenerateOptions};
+use furcate_engine::{DecideOptions, GenerateOptions, Sampling};
 
 type Observer = Arc<dyn Fn(&Served) + Send + Sync>;
 
@@ -18,6 +18,8 @@ pub struct ServeOptions {
     pub queue: usize,
     /// The most tokens of a chat's reply, where the request names no limit.
     pub chat_max_tokens: usize,
+    /// The sampling settings that a request does not give. OpenAI's have a temperature of one.
+    pub sampling: Sampling,
     /// How long stopping waits for the requests under way.
     pub grace: Duration,
     /// The prompts of `/v1/systemone`.
@@ -48,11 +50,14 @@ impl ServeOptions {
 
 impl Default for ServeOptions {
     fn default() -> Self {
+        let mut sampling = Sampling::default();
+        sampling.temperature = 1.0;
         Self {
             api_key: None,
             cors_origins: Vec::new(),
             queue: 256,
             chat_max_tokens: 4096,
+            sampling,
             grace: Duration::from_secs(30),
             decide: DecideOptions::default(),
             generate: GenerateOptions::default(),

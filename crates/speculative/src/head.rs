@@ -52,7 +52,12 @@ impl<M: DraftModel> Drafter<M::State> for HeadDrafter<M> {
                 (index, (draft, token, Read::Sample(requests[index].draw(&guesses[index]))))
             });
             let (indices, steps): (Vec<_>, Vec<_>) = steps.unzip();
-            for (index, (draft, reading)) in indices.into_iter().zip(self.model.draft(steps)?) {
+            let drafted = match self.model.draft(steps) {
+                // A head whose logits are not numbers has no guess, and costs only time.
+                Err(error) if error.kind() == ErrorKind::Model => break,
+                drafted => drafted?,
+            };
+            for (index, (draft, reading)) in indices.into_iter().zip(drafted) {
                 let (request, own) = (&requests[index], &mut guesses[index]);
                 let mut guess = Guess::new(reading.tokens[0], reading.values[0].exp());
                 if self.lookup {

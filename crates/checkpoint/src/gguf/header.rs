@@ -8,7 +8,7 @@ use furcate_core::Result;
 use serde_json::{Map, Value};
 
 use super::types::{SUPPORTED, tensor_type};
-use crate::files::{in_file, unreadable};
+use crate::files::{damaged, in_file, unreadable};
 use crate::settings::unsupported;
 use crate::tensors::{Shard, Stored};
 
@@ -29,13 +29,59 @@ struct Reader<'a> {
     bytes: BufReader<&'a std::fs::File>,
     at: u64,
     items: u64,
+    is_cut_off: bool,
 }
 
-/// Reads and checks the header.
+/// Reads and checks the header, and those of the other parts if the file is one of several.
 pub fn read_header(path: &Path) -> Result<Header> {
-    let shard = Shard::open(path)?;
+    let names = parts(&path.file_name().unwrap_or_default().to_string_lossy());
+    let first = if names.len() > 1 { &path.with_file_name(&names[0]) } else { path };
+    let mut header = read_part(first)?;
+    let number = |header: &Header, key| header.metadata.get(key).and_then(Value::as_u64);
+    let count = number(&header, "split.count").unwrap_or(1).max(1);
+    if count != names.len() as u64 {
+        let cause = format!(
+            "it is one of {count} parts; name them as NAME-00001-of-{count:05}.gguf and so on"
+        );
+        return Err(damaged(first, cause));
+    }
+    for (index, name) in (1..).zip(&names[1..]) {
+        let path = path.with_file_name(name);
+        let part = read_part(&path)?;
+        if number(&part, "split.no") != Some(index) {
+            return Err(damaged(&path, "it is another part than its name says; fetch it again"));
+        }
+        header.tensors.extend(part.tensors);
+    }
+    Ok(header)
+}
+
+/// The names of all the parts, if `name` ends as `-00001-of-00003.gguf` does, or else itself.
+pub(crate) fn parts(name: &str) -> Vec<String> {
+    let split = || {
+        let (start, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
+        let (stem, own) = start.rsplit_once('-')?;
+        let number =
+            |digits: &str| digits.parse::<u32>().ok().filter(|&own| digits.len() == 5 && own > 0);
+        let count = number(own).and(number(count))?;
+        Some((1..=count).map(|part| format!("{stem}-{part:05}-of-{count:05}.gguf")).collect())
+    };
+    split().unwrap_or_else(|| vec![name.to_owned()])
+}
+
+/// Whether the start of a file that is still being fetched stops within its header.
+#[cfg(feature = "hub")]
+pub(crate) fn ends_in_header(path: &Path) -> bool {
+    Shard::open(path).is_ok_and(|shard| {
+        let mut reader = Reader::new(&shard);
+        read_lists(&mut reader).is_err() && reader.is_cut_off
+    })
+}
+
+/// The tensors' offsets are still from the start of the data.
+fn read_lists(reader: &mut Reader) -> Result<Header> {
+    let (shard, path) = (reader.shard, &reader.shard.path);
     std::io::Seek::rewind(&mut &shard.file).map_err(|error| unreadable(path, error))?;
-    let mut reader = Reader { shard: &shard, bytes: BufReader::new(&shard.file), at: 0, items: 0 };
     if &reader.array()? != b"GGUF" {
         return Err(shard.broken("this is not a GGUF file"));
     }
@@ -52,8 +98,14 @@ pub fn read_header(path: &Path) -> Result<Header> {
         let (key, kind) = (reader.string()?, reader.small()?);
         metadata.insert(key, reader.value(kind, true)?);
     }
-    let mut tensors = (0..tensor_count).map(|_| reader.tensor()).collect::<Result<Vec<_>>>()?;
+    let tensors = (0..tensor_count).map(|_| reader.tensor()).collect::<Result<_>>()?;
+    Ok(Header { metadata, tensors })
+}
 
+fn read_part(path: &Path) -> Result<Header> {
+    let shard = Shard::open(path)?;
+    let mut reader = Reader::new(&shard);
+    let Header { metadata, mut tensors } = read_lists(&mut reader)?;
     let alignment = metadata
         .get("general.alignment")
         .map_or(Some(32), Value::as_u64)
@@ -70,10 +122,18 @@ pub fn read_header(path: &Path) -> Result<Header> {
     Ok(Header { metadata, tensors })
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    fn new(shard: &'a Arc<Shard>) -> Self {
+        Self { shard, bytes: BufReader::new(&shard.file), at: 0, items: 0, is_cut_off: false }
+    }
+
+    fn require(&mut self, end: u64) -> Result<()> {
+        self.shard.require(end).inspect_err(|_| self.is_cut_off = true)
+    }
+
     fn fill(&mut self, bytes: &mut [u8]) -> Result<()> {
         self.at += bytes.len() as u64;
-        self.shard.require(self.at)?;
+        self.require(self.at)?;
         self.bytes.read_exact(bytes).map_err(|error| unreadable(&self.shard.path, error))
     }
 
@@ -94,7 +154,7 @@ impl Reader<'_> {
                 .shard
                 .broken(format_args!("the header is damaged: it has a count of {len}")));
         }
-        self.shard.require(self.at + len).map(|()| len)
+        self.require(self.at + len).map(|()| len)
     }
 
     fn count(&mut self) -> Result<u64> {

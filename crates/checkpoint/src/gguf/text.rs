@@ -1,9 +1,10 @@
 //! The tokenizer and the chat template in a GGUF file's metadata.
 
+use furcate_core::json::Json;
 use furcate_core::{ChatTemplate, Error, Result, Token, Tokenizer};
 use serde_json::{Map, Value, json};
 
-use crate::settings::unsupported;
+use crate::settings::{sampling, unsupported};
 use crate::text::Text;
 
 const CONTROL: u64 = 3;
@@ -20,11 +21,11 @@ fn splitting(name: &str) -> Result<(Value, Value)> {
             "use_regex": use_regex,
         })
     };
-    let qwen = |letter: &str| {
+    let split = |letter: &str, digits: &str| {
         let alternatives = [
             r"(?i:'s|'t|'re|'ve|'m|'ll|'d)",
             &format!(r"[^\r\n\p{{L}}\p{{N}}]?[{letter}]+"),
-            r"\p{N}",
+            &format!(r"\p{{N}}{digits}"),
             &format!(r" ?[^\s{letter}\p{{N}}]+[\r\n]*"),
             r"\s*[\r\n]+|\s+(?!\S)|\s+",
         ];
@@ -34,11 +35,13 @@ fn splitting(name: &str) -> Result<(Value, Value)> {
             "behavior": "Isolated",
             "invert": false,
         });
-        (json!({"type": "NFC"}), json!([split, bytes(false)]))
+        json!([split, bytes(false)])
     };
+    let qwen = |letter| (json!({"type": "NFC"}), split(letter, ""));
     match name {
         "qwen2" | "deepseek-r1-qwen" => Ok(qwen(r"\p{L}")),
         "qwen35" => Ok(qwen(r"\p{L}\p{M}")),
+        "llama-bpe" | "smaug-bpe" => Ok((Value::Null, split(r"\p{L}", "{1,3}"))),
         "smollm" => {
             Ok((Value::Null, json!([{"type": "Digits", "individual_digits": true}, bytes(true)])))
         }
@@ -53,7 +56,14 @@ fn splitting(name: &str) -> Result<(Value, Value)> {
 pub fn read_text(metadata: &Map<String, Value>, vocab_size: usize) -> Result<Text> {
     let get = |key: &str| metadata.get(&format!("tokenizer.{key}")).unwrap_or(&Value::Null);
     let name = if get("ggml.model") == "gpt2" { get("ggml.pre") } else { get("ggml.model") };
-    let (normalizer, splitters) = splitting(name.as_str().unwrap_or_default())?;
+    // Ollama's converter writes "default" for a tokenizer that it does not know.
+    let architecture = metadata.get("general.architecture").and_then(Value::as_str);
+    let name = match (name.as_str().unwrap_or("default"), architecture.unwrap_or_default()) {
+        ("default", own) if own.starts_with("qwen35") => "qwen35",
+        ("default", own) if own.starts_with("qwen") => "qwen2",
+        (name, _) => name,
+    };
+    let (normalizer, splitters) = splitting(name)?;
     let tokens: Option<Vec<&str>> =
         get("ggml.tokens").as_array().and_then(|tokens| tokens.iter().map(Value::as_str).collect());
     let tokens = tokens
@@ -104,7 +114,13 @@ pub fn read_text(metadata: &Map<String, Value>, vocab_size: usize) -> Result<Tex
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": splitters},
         "post_processor": opening,
         "decoder": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false},
-        "model": {"type": "BPE", "vocab": vocab, "merges": get("ggml.merges")},
+        "model": {
+            "type": "BPE",
+            "vocab": vocab,
+            // The converter leaves an empty list out.
+            "merges": get("ggml.merges").as_array().map_or(&[][..], Vec::as_slice),
+            "ignore_merges": name.ends_with("-bpe"),
+        },
     });
     let tokenizer = Tokenizer::from_json(&description.to_string())?;
 
@@ -124,10 +140,25 @@ pub fn read_text(metadata: &Map<String, Value>, vocab_size: usize) -> Result<Tex
     // The file has room for one end token, and Qwen has two.
     let mut end_tokens = Vec::new();
     let by_text = ["<|im_end|>", "<|endoftext|>"].map(|text| tokenizer.token_id(text));
-    for token in [id("eos"), id("eot")].into_iter().chain(by_text).flatten() {
+    let listed = get("ggml.eos_token_ids").as_array().into_iter().flatten();
+    let listed =
+        listed.map(|id| id.as_u64().filter(|&id| id < used.len() as u64).map(|id| id as Token));
+    for token in [id("eos"), id("eot")].into_iter().chain(by_text).chain(listed).flatten() {
         if !end_tokens.contains(&token) {
             end_tokens.push(token);
         }
     }
-    Ok(Text { start_token: id("bos"), tokenizer, chat_template, end_tokens })
+    let names = [
+        ("temp", "temperature"),
+        ("top_k", "top_k"),
+        ("top_p", "top_p"),
+        ("min_p", "min_p"),
+        ("penalty_repeat", "repetition_penalty"),
+    ];
+    let settings = names.into_iter().filter_map(|(own, theirs)| {
+        Some((theirs.to_owned(), metadata.get(&format!("general.sampling.{own}"))?.clone()))
+    });
+    let sampling = Json::parse(&Value::Object(settings.collect()).to_string())
+        .and_then(|json| sampling(&json));
+    Ok(Text { start_token: id("bos"), tokenizer, chat_template, end_tokens, sampling })
 }

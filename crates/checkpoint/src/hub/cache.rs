@@ -1,29 +1,77 @@
 //! Python's layout: `blobs/ETAG` holds a file, `snapshots/COMMIT/NAME` links to it, and
-//! `refs/REVISION` names a commit.
+//! `refs/REVISION` names a commit. A file grows as `blobs/ETAG.incomplete`, under Python's lock.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use furcate_core::{Error, Result};
+use sha1::Sha1;
+use sha2::{Digest, Sha256};
 
-use super::environment::{failed, is_plain_name, variable};
+use super::client::RemoteFile;
+use super::environment::{failed, home, is_plain_name, path};
+
+const PREFIX: &str = "models--";
 
 pub(super) struct Cache(PathBuf);
 
-pub(super) fn home() -> Option<PathBuf> {
-    let caches = variable("XDG_CACHE_HOME").map(PathBuf::from);
-    let caches = caches.or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    variable("HF_HOME").map(PathBuf::from).or_else(|| Some(caches?.join("huggingface")))
+/// A file's content while it is fetched. No other process writes to it.
+pub(super) struct Partial {
+    pub path: PathBuf,
+    pub file: File,
+    _lock: File,
+}
+
+fn root() -> Result<PathBuf> {
+    let named = path("HF_HUB_CACHE").or_else(|| path("HUGGINGFACE_HUB_CACHE"));
+    let root = named.or_else(|| Some(home()?.join("hub")));
+    root.ok_or_else(|| failed("there is no home folder for downloads; set HF_HOME".into()))
+}
+
+/// The files below a folder, in order, with slashes in their names.
+pub(super) fn files_below(folder: &Path) -> Vec<String> {
+    let mut names = Vec::new();
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            names.extend(files_below(&entry.path()).iter().map(|inner| format!("{name}/{inner}")));
+        } else if entry.path().exists() {
+            names.push(name);
+        }
+    }
+    names.sort();
+    names
 }
 
 impl Cache {
     pub fn of(id: &str) -> Result<Self> {
-        let named = variable("HF_HUB_CACHE").or_else(|| variable("HUGGINGFACE_HUB_CACHE"));
-        let root = named.map(PathBuf::from).or_else(|| Some(home()?.join("hub")));
-        let root = root
-            .ok_or_else(|| failed("there is no home folder for downloads; set HF_HOME".into()))?;
-        Ok(Self(root.join(format!("models--{}", id.replace('/', "--")))))
+        Ok(Self(root()?.join(PREFIX.to_owned() + &id.replace('/', "--"))))
+    }
+
+    /// The ids that have a folder, in order.
+    pub fn ids() -> Result<Vec<String>> {
+        let entries = fs::read_dir(root()?).into_iter().flatten().flatten();
+        let ids = entries.filter_map(|entry| {
+            Some(entry.file_name().to_str()?.strip_prefix(PREFIX)?.replacen("--", "/", 1))
+        });
+        let mut ids = Vec::from_iter(ids);
+        ids.sort_by_key(|id| id.to_lowercase());
+        Ok(ids)
+    }
+
+    /// Each commit that has a snapshot, after a name of its revision.
+    pub fn revisions(&self) -> Vec<(String, String)> {
+        let named = files_below(&self.0.join("refs"));
+        let snapshots = fs::read_dir(self.0.join("snapshots")).into_iter().flatten().flatten();
+        let revisions = snapshots.filter_map(|entry| {
+            let commit = entry.file_name().into_string().ok()?;
+            let names = named.iter().filter(|name| self.commit(name).as_ref() == Some(&commit));
+            Some((names.min_by_key(|&name| name != "main").unwrap_or(&commit).clone(), commit))
+        });
+        let mut revisions = Vec::from_iter(revisions);
+        revisions.sort();
+        revisions
     }
 
     pub fn folder(&self) -> &Path {
@@ -62,26 +110,53 @@ impl Cache {
         self.0.join(".no_exist").join(commit).join(name)
     }
 
-    /// Adds a file to a snapshot, calling `download` unless its content is there already.
-    pub fn add(
+    pub fn blob(&self, file: &RemoteFile) -> PathBuf {
+        self.0.join("blobs").join(&file.etag)
+    }
+
+    /// What there is of a file, unless it is whole. This waits for any process that is fetching it.
+    pub fn partial(&self, file: &RemoteFile) -> Result<Option<Partial>> {
+        let locks = self.0.with_file_name(".locks").join(self.0.file_name().unwrap_or_default());
+        let open = |path: &Path| {
+            fs::create_dir_all(path.parent().unwrap_or(&self.0))?;
+            File::options().read(true).append(true).create(true).open(path)
+        };
+        let partial = || {
+            let lock = open(&locks.join(format!("{}.lock", file.etag)))?;
+            // Some file systems have no locks, and the hash still guards the content.
+            _ = lock.lock();
+            if self.blob(file).exists() {
+                return Ok(None);
+            }
+            let path = self.blob(file).with_added_extension("incomplete");
+            Ok(Some(Partial { file: open(&path)?, path, _lock: lock }))
+        };
+        if self.blob(file).exists() {
+            Ok(None)
+        } else {
+            partial().map_err(|error| self.unwritable(&error))
+        }
+    }
+
+    /// Makes a blob of a whole file, and says whether it was sound. If not, it is dropped.
+    pub fn keep(
         &self,
-        commit: &str,
-        name: &str,
-        etag: &str,
-        download: impl FnOnce(&mut File) -> Result<()>,
-    ) -> Result<()> {
+        file: &RemoteFile,
+        Partial { path, file: mut content, _lock }: Partial,
+    ) -> Result<bool> {
+        let is_sound = content.sync_all().and_then(|()| is_sound(file, &mut content));
+        drop(content);
+        let kept = is_sound.and_then(|is_sound| {
+            if is_sound { fs::rename(path, self.blob(file)) } else { fs::remove_file(path) }
+                .map(|()| is_sound)
+        });
+        kept.map_err(|error| self.unwritable(&error))
+    }
+
+    /// Adds a file whose blob is there to a snapshot.
+    pub fn link(&self, commit: &str, RemoteFile { name, etag, .. }: &RemoteFile) -> Result<()> {
         let unwritable = |error| self.unwritable(&error);
         let (blobs, link) = (self.0.join("blobs"), self.snapshot(commit).join(name));
-        if !blobs.join(etag).exists() {
-            // A file without a name vanishes however the process ends.
-            let unnamed = fs::create_dir_all(&blobs).and_then(|()| tempfile::tempfile_in(&blobs));
-            let mut unnamed = unnamed.map_err(unwritable)?;
-            download(&mut unnamed)?;
-            unnamed
-                .rewind()
-                .and_then(|()| write_whole(&blobs.join(etag), &mut unnamed))
-                .map_err(unwritable)?;
-        }
         fs::create_dir_all(link.parent().unwrap_or(&self.0)).map_err(unwritable)?;
         #[cfg(unix)]
         let linked = {
@@ -99,9 +174,25 @@ impl Cache {
         }
     }
 
-    fn unwritable(&self, error: &io::Error) -> Error {
+    pub fn unwritable(&self, error: &io::Error) -> Error {
         unwritable(self.0.display(), error)
     }
+}
+
+/// A large file's tag is its SHA-256, and a small one's the hash that Git gives it.
+fn is_sound(file: &RemoteFile, content: &mut File) -> io::Result<bool> {
+    fn hash<D: Digest + io::Write>(mut digest: D, content: &mut File) -> io::Result<String> {
+        content.rewind()?;
+        io::copy(&mut io::BufReader::with_capacity(1 << 20, content), &mut digest)?;
+        Ok(digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+    let found = match file.etag.len() {
+        _ if content.metadata()?.len() != file.size => return Ok(false),
+        64 => hash(Sha256::new(), content)?,
+        40 => hash(Sha1::new_with_prefix(format!("blob {}\0", file.size)), content)?,
+        _ => return Ok(true),
+    };
+    Ok(found.eq_ignore_ascii_case(&file.etag))
 }
 
 pub(super) fn unwritable(what: impl std::fmt::Display, error: &io::Error) -> Error {

@@ -1,36 +1,48 @@
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
 use furcate_core::{Error, Result};
-use sha2::{Digest, Sha256};
-use ureq::config::RedirectAuthHeaders;
+use serde::Deserialize;
+use ureq::http::{Method, Request, Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
-use ureq::typestate::WithoutBody;
-use ureq::{Agent, RequestBuilder};
+use ureq::{Agent, Body};
 
 use super::cache;
-use super::environment::{failed, is_plain_name, variable};
+use super::environment::{failed, is_plain_name, token, variable};
+use super::retry::{Failure, Patience};
+use crate::Progress;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A transfer is cut after this long and goes on where it was, so a stalled one is noticed.
-const TRANSFER_TIMEOUT: Duration = Duration::from_secs(120);
-/// How many transfers in a row may bring nothing new.
-const ATTEMPTS: usize = 3;
+/// A transfer is cut after this many seconds and goes on where it was, so a stalled one is noticed.
+const TRANSFER_SECONDS: u64 = 60;
+const MOST_REDIRECTS: usize = 10;
 
 pub(super) struct Client {
     agent: Agent,
     endpoint: String,
     id: String,
     token: Option<String>,
+    /// Whether a question is asked again. It is not if the cache has an answer.
+    pub insists: bool,
 }
 
 pub(super) struct RemoteFile {
     pub commit: String,
     pub etag: String,
-    name: String,
-    size: u64,
+    pub name: String,
+    pub size: u64,
+}
+
+#[derive(Deserialize)]
+struct Listing {
+    siblings: Vec<Sibling>,
+}
+
+#[derive(Deserialize)]
+struct Sibling {
+    rfilename: String,
 }
 
 impl Client {
@@ -39,130 +51,178 @@ impl Client {
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
+        let timeout = Duration::from_secs(seconds.unwrap_or(TRANSFER_SECONDS).clamp(1, 3600));
         let config = Agent::config_builder()
             .tls_config(tls.build())
             .user_agent(concat!("furcate/", env!("CARGO_PKG_VERSION")))
             .http_status_as_error(false)
-            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
+            .max_redirects(0)
             .timeout_resolve(Some(CONNECT_TIMEOUT))
             .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_recv_response(Some(TRANSFER_TIMEOUT))
-            .timeout_recv_body(Some(TRANSFER_TIMEOUT));
+            .timeout_recv_response(Some(timeout))
+            .timeout_recv_body(Some(timeout));
         let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
-        let saved = || std::fs::read_to_string(cache::home()?.join("token")).ok();
         Self {
             agent: config.build().into(),
             endpoint: endpoint.trim_end_matches('/').to_owned(),
             id: id.to_owned(),
-            token: variable("HF_TOKEN").or_else(saved).map(|token| token.trim().to_owned()),
+            token: token(),
+            insists: true,
         }
     }
 
     /// Asks about a file. `None` if the hub says that there is none.
     pub fn find(&self, revision: &str, name: &str) -> Result<Option<RemoteFile>> {
-        let mut url = self.url(revision, name);
-        for _ in 0..5 {
-            let request = self.signed(self.agent.head(&url)).config().max_redirects(0).build();
-            let response = request.call().map_err(|error| {
-                let (endpoint, id) = (&self.endpoint, &self.id);
-                let remedy = "check the connection, or name a folder";
-                failed(format!("cannot reach {endpoint} for {id}: {error}; {remedy}"))
-                    .with_source(error)
-            })?;
-            let header = |name: &str| response.headers().get(name)?.to_str().ok();
-            match (response.status().as_u16(), header("location")) {
-                (300..400, Some(path)) if path.starts_with('/') => {
-                    url = format!("{}{path}", self.endpoint)
-                }
-                // A large file redirects to storage, and is described here.
-                (200..400, _) => {
-                    let etag = header("x-linked-etag").or(header("etag"));
-                    let size = header("x-linked-size").or(header("content-length"));
-                    let file = RemoteFile::new(name, header("x-repo-commit"), etag, size);
-                    let odd = || {
-                        failed(format!(
-                            "{url} does not answer as Hugging Face does; \
-                             check HF_ENDPOINT and any proxy"
-                        ))
-                    };
-                    return file.map(Some).ok_or_else(odd);
-                }
-                (404, _) => return Ok(None),
-                (status, _) => return Err(self.refusal(status)),
-            }
-        }
-        Err(failed(format!("{url} redirects without end; check HF_ENDPOINT and any proxy")))
+        let url = self.url(revision, name);
+        let Some(response) = self.ask(|| self.send(Method::HEAD, &url, None))? else {
+            return Ok(None);
+        };
+        let header = |name: &str| response.headers().get(name)?.to_str().ok();
+        let etag = header("x-linked-etag").or(header("etag"));
+        let size = header("x-linked-size").or(header("content-length"));
+        let file = RemoteFile::new(name, header("x-repo-commit"), etag, size);
+        file.map(Some).ok_or_else(|| odd(&url))
     }
 
-    /// Writes the whole file to `sink`, and checks it.
+    /// The names of a revision's files. `None` if the hub says that there is no such revision.
+    pub fn list(&self, revision: &str) -> Result<Option<Vec<String>>> {
+        let revision = revision.replace('/', "%2F");
+        let url = format!("{}/api/models/{}/revision/{revision}", self.endpoint, self.id);
+        let text = self.ask(|| {
+            let body = self.send(Method::GET, &url, None)?.map(Response::into_body);
+            body.map(|mut body| body.read_to_vec()).transpose().map_err(Failure::passing)
+        })?;
+        let Some(text) = text else { return Ok(None) };
+        let Listing { siblings } = serde_json::from_slice(&text).map_err(|_| odd(&url))?;
+        let names = siblings.into_iter().map(|sibling| sibling.rfilename);
+        Ok(Some(names.filter(|name| name.split('/').all(is_plain_name)).collect()))
+    }
+
+    fn ask<T>(&self, question: impl Fn() -> Result<T, Failure>) -> Result<T> {
+        let mut patience = Patience::default();
+        let cause = loop {
+            match question() {
+                Ok(answer) => return Ok(answer),
+                Err(Failure::Lasting(error)) => return Err(error),
+                Err(Failure::Passing(cause, _)) if !self.insists => break cause,
+                Err(Failure::Passing(cause, asked)) => match patience.wait(cause, asked) {
+                    Ok(()) => {}
+                    Err(cause) => break cause,
+                },
+            }
+        };
+        let (endpoint, id) = (&self.endpoint, &self.id);
+        let remedy = "check the connection, try again later, or name a folder";
+        Err(failed(format!("cannot reach {endpoint} for {id}: {cause}; {remedy}")))
+    }
+
+    /// Appends to `sink` until it has the file's first `end` bytes.
     pub fn download(
         &self,
         file: &RemoteFile,
         sink: &mut File,
-        progress: &dyn Fn(&str, u64, u64),
+        end: u64,
+        progress: Progress,
     ) -> Result<()> {
-        let mut done = 0;
-        let (mut digest, mut buffer, mut idle) = (Sha256::new(), vec![0; 1 << 18], 0);
-        while done < file.size {
-            idle += 1;
-            let cause = match self.transfer(file, done)? {
-                Err(cause) => cause,
-                Ok(mut body) => loop {
-                    let bytes = match body.read(&mut buffer) {
-                        Ok(0) => break "the connection closed".to_owned(),
-                        Ok(count) => &buffer[..count],
-                        Err(error) => break error.to_string(),
-                    };
-                    sink.write_all(bytes).map_err(|error| cache::unwritable(&file.name, &error))?;
-                    digest.update(bytes);
-                    (done, idle) = (done + bytes.len() as u64, 0);
-                    progress(&file.name, done, file.size);
-                },
+        let mut done =
+            sink.metadata().map_err(|error| cache::unwritable(&file.name, &error))?.len();
+        let mut patience = Patience::default();
+        while done < end {
+            let before = done;
+            let mut write = |bytes: &[u8]| {
+                sink.write_all(bytes).map_err(|error| cache::unwritable(&file.name, &error))?;
+                done += bytes.len() as u64;
+                progress(&file.name, done, file.size);
+                Ok(())
             };
-            if idle == ATTEMPTS {
-                return Err(failed(format!(
-                    "the download of {} from {} stopped at {} of {} bytes ({cause}); \
-                     check the connection, and run the command again",
-                    file.name, self.id, done, file.size
-                )));
-            }
-        }
-        // A large file's tag is its SHA-256.
-        let corrupt = file.etag.len() == 64 && file.etag != format!("{:x}", digest.finalize());
-        if corrupt || done != file.size {
-            return Err(failed(format!(
-                "{} from {} arrived damaged; run the command again",
-                file.name, self.id
-            )));
+            let (cause, asked) = match self.transfer(file, before, end, &mut write) {
+                Err(Failure::Lasting(error)) => return Err(error),
+                _ if done > before => {
+                    patience = Patience::default();
+                    continue;
+                }
+                Ok(()) => ("the connection closed".to_owned(), None),
+                Err(Failure::Passing(cause, asked)) => (cause, asked),
+            };
+            patience.wait(cause, asked).map_err(|cause| {
+                failed(format!(
+                    "the download of {} from {} stopped at {done} of {} bytes ({cause}); \
+                     check the connection, and run the command again to go on from there",
+                    file.name, self.id, file.size
+                ))
+            })?;
         }
         Ok(())
     }
 
-    /// The file from `start` on. The inner error is one that may pass.
-    fn transfer(&self, file: &RemoteFile, start: u64) -> Result<Result<impl Read + use<>, String>> {
-        let mut request = self.signed(self.agent.get(self.url(&file.commit, &file.name)));
-        if start > 0 {
-            request = request.header("range", format!("bytes={start}-"));
+    fn transfer(
+        &self,
+        file: &RemoteFile,
+        start: u64,
+        end: u64,
+        write: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<(), Failure> {
+        let range = (start > 0 || end < file.size).then(|| format!("bytes={start}-{}", end - 1));
+        let response =
+            self.send(Method::GET, &self.url(&file.commit, &file.name), range.as_deref())?;
+        let response = response.ok_or_else(|| Failure::Lasting(self.refusal(404)))?;
+        // A server that ignores the range starts at the beginning.
+        let repeated = if response.status() == 206 { 0 } else { start };
+        let mut body = response.into_body().into_reader().take(repeated + end - start);
+        io::copy(&mut body.by_ref().take(repeated), &mut io::sink()).map_err(Failure::passing)?;
+        let mut buffer = vec![0; 1 << 18];
+        while let count @ 1.. = body.read(&mut buffer).map_err(Failure::passing)? {
+            write(&buffer[..count]).map_err(Failure::Lasting)?;
         }
-        Ok(match request.call().map(|response| (response.status().as_u16(), response)) {
-            Ok((200, _)) if start > 0 => Err("the server cannot continue a transfer".to_owned()),
-            Ok((200 | 206, response)) => Ok(response.into_body().into_reader()),
-            Ok((status @ 500.., _)) => Err(format!("status {status}")),
-            Ok((status, _)) => return Err(self.refusal(status)),
-            Err(error) => Err(error.to_string()),
-        })
+        Ok(())
+    }
+
+    /// Follows redirects, and gives the token to the endpoint alone. `None` stands for 404.
+    fn send(
+        &self,
+        method: Method,
+        url: &str,
+        range: Option<&str>,
+    ) -> Result<Option<Response<Body>>, Failure> {
+        let mut place = url.to_owned();
+        for _ in 0..MOST_REDIRECTS {
+            let mut request = Request::builder()
+                .method(&method)
+                .uri(&place)
+                .header("accept-encoding", "identity");
+            if let Some(token) =
+                self.token.as_ref().filter(|_| origin(&place) == origin(&self.endpoint))
+            {
+                request = request.header("authorization", format!("Bearer {token}"));
+            }
+            if let Some(range) = range {
+                request = request.header("range", range);
+            }
+            let request = request.body(()).map_err(|_| Failure::Lasting(odd(url)))?;
+            let response = self.agent.run(request).map_err(Failure::passing)?;
+            let header = |name: &str| response.headers().get(name)?.to_str().ok();
+            // A large file redirects to storage, and is described in the redirect.
+            let is_described = method == Method::HEAD && header("x-linked-size").is_some();
+            match (response.status().as_u16(), header("location")) {
+                (300..400, Some(next)) if !is_described => {
+                    let base = if next.starts_with('/') { origin(&place) } else { None };
+                    place = base.unwrap_or_default() + next;
+                }
+                (200..400, _) => return Ok(Some(response)),
+                (404, _) => return Ok(None),
+                (status @ (408 | 429 | 500..), _) => {
+                    return Err(Failure::of_status(status, response.headers()));
+                }
+                (status, _) => return Err(Failure::Lasting(self.refusal(status))),
+            }
+        }
+        let cause = format!("{url} redirects without end; check HF_ENDPOINT and any proxy");
+        Err(Failure::Lasting(failed(cause)))
     }
 
     fn url(&self, revision: &str, name: &str) -> String {
         format!("{}/{}/resolve/{}/{name}", self.endpoint, self.id, revision.replace('/', "%2F"))
-    }
-
-    fn signed(&self, request: RequestBuilder<WithoutBody>) -> RequestBuilder<WithoutBody> {
-        let request = request.header("accept-encoding", "identity");
-        match &self.token {
-            Some(token) => request.header("authorization", format!("Bearer {token}")),
-            None => request,
-        }
     }
 
     fn refusal(&self, status: u16) -> Error {
@@ -174,6 +234,17 @@ impl Client {
         };
         failed(format!("Hugging Face refused {} with status {status}; {remedy}", self.id))
     }
+}
+
+fn origin(url: &str) -> Option<String> {
+    let url: Uri = url.parse().ok()?;
+    Some(format!("{}://{}", url.scheme()?, url.authority()?))
+}
+
+fn odd(url: &str) -> Error {
+    failed(format!(
+        "{url} does not answer as Hugging Face does; check HF_ENDPOINT, HF_TOKEN and any proxy"
+    ))
 }
 
 impl RemoteFile {

@@ -4,8 +4,11 @@
 //! its 1.0 ignores offline mode.
 
 mod cache;
+mod choice;
 mod client;
 mod environment;
 mod repository;
+mod retry;
+mod snapshot;
 
-pub(crate) use self::repository::Repository;
+pub(crate) use self::repository::{Repository, cached};

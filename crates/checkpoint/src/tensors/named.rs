@@ -5,6 +5,7 @@ use furcate_core::Result;
 use furcate_core::random::mix;
 use furcate_kernels::{QUANTIZED_BLOCK, Quantized, Scales, WeightType};
 
+use super::packed::{Floats, Integers, Packing};
 use super::safetensors;
 use super::stored::{Encoding, Stored};
 use super::view::{Data, View};
@@ -18,6 +19,8 @@ pub struct Tensors {
     stored: Option<BTreeMap<String, Stored>>,
     /// Whose conventions they follow.
     pub dialect: Dialect,
+    /// How the config says that they are quantized, unless they say it themselves.
+    pub packing: Option<Packing>,
 }
 
 /// Whose conventions the tensors follow.
@@ -34,12 +37,17 @@ pub enum Dialect {
 impl Tensors {
     /// Seeded values for whatever is asked for.
     pub fn random() -> Self {
-        Self { folder: PathBuf::new(), stored: None, dialect: Dialect::Transformers }
+        Self { folder: PathBuf::new(), stored: None, dialect: Dialect::Transformers, packing: None }
     }
 
     /// A GGUF file's tensors, under the names that they will be asked for by.
     pub fn of_gguf(path: &Path, stored: BTreeMap<String, Stored>) -> Self {
-        Self { folder: path.to_owned(), stored: Some(stored), dialect: Dialect::Gguf }
+        Self {
+            folder: path.to_owned(),
+            stored: Some(stored),
+            dialect: Dialect::Gguf,
+            packing: None,
+        }
     }
 
     /// Reads the headers of safetensors files.
@@ -47,7 +55,8 @@ impl Tensors {
         let mut stored = BTreeMap::new();
         for path in files.into_iter().map(|file| folder.join(file)) {
             for (name, tensor) in safetensors::list(&path)? {
-                if stored.insert(without_prefixes(&name).to_owned(), tensor).is_some() {
+                let own = without_prefixes(&name).replace(".qweight", ".weight");
+                if stored.insert(own, tensor).is_some() {
                     let cause = format!("{name} is stored twice; the files do not belong together");
                     return Err(damaged(&path, cause));
                 }
@@ -61,6 +70,7 @@ impl Tensors {
             folder: folder.to_owned(),
             stored: Some(stored),
             dialect: if is_mlx { Dialect::Mlx } else { Dialect::Transformers },
+            packing: None,
         })
     }
 
@@ -77,6 +87,7 @@ impl Tensors {
             folder: path.to_owned(),
             stored: Some(stored.collect()),
             dialect: Dialect::Transformers,
+            packing: None,
         })
     }
 
@@ -107,6 +118,13 @@ impl Tensors {
             hash = name.bytes().chain(start).map(u64::from).chain(shape).fold(hash, mix);
         }
         Ok(hash)
+    }
+
+    /// The names of a tensor and of those that it is decoded with.
+    pub fn parts(&self, name: &str) -> Vec<String> {
+        let tensor = self.stored.as_ref().and_then(|stored| stored.get(name));
+        let companions = tensor.filter(|tensor| !tensor.is_float()).map(|_| companions(name));
+        companions.into_iter().flatten().chain([name.to_owned()]).collect()
     }
 
     /// The shape of a tensor that is in the files.
@@ -143,6 +161,14 @@ impl Tensors {
         let alike = |a: &[usize], b: &[usize]| {
             a.iter().filter(|&&len| len != 1).eq(b.iter().filter(|&&len| len != 1))
         };
+        let [scales, biases, zeros, groups, block_scales] = companions(name);
+        let refusal = |kind: &dyn std::fmt::Display| {
+            let what = format!("{}: the type {kind} of {name}", tensor.shard.path.display());
+            unsupported(
+                what,
+                "use a 16-bit, FP8, AWQ, GPTQ or MLX checkpoint with its own config, or GGUF",
+            )
+        };
         let data = match tensor.encoding {
             Encoding::Float(weight_type) if alike(&tensor.shape, shape) => {
                 Data::Float(tensor.clone(), weight_type)
@@ -150,26 +176,35 @@ impl Tensors {
             Encoding::Blocks(kind) if tensor.shape == shape => Data::Blocks(tensor.clone(), kind),
             Encoding::Float(_) | Encoding::Blocks(_) => return Err(mismatch()),
             Encoding::Codes => {
-                let [scales, biases] = companions(name).map(|name| find(&name).cloned());
-                let (scales, biases) = (scales?, biases?);
+                let (scales, biases) = (find(&scales)?.clone(), find(&biases)?.clone());
                 let form = affine_form(flat, [tensor, &scales, &biases]).ok_or_else(mismatch)?;
                 Data::Affine([tensor.clone(), scales, biases], form)
             }
-            Encoding::Other(dtype) => {
-                let what = format!("{}: the type {dtype:?} of {name}", tensor.shard.path.display());
-                return Err(unsupported(
-                    what,
-                    "use a bf16, f16 or f32 checkpoint, MLX's affine one, or GGUF",
-                ));
+            Encoding::Integers => {
+                let packing = self.packing.filter(|own| !matches!(own, Packing::Fp8(_)));
+                let packing = packing.ok_or_else(|| refusal(&"I32"))?;
+                let parts = [tensor.clone(), find(&zeros)?.clone(), find(&scales)?.clone()];
+                let matrix = Integers::new(flat, (parts, stored.get(&groups).cloned()), packing);
+                Data::Integers(matrix.ok_or_else(mismatch)?)
             }
+            Encoding::Fp8 => {
+                let Some(Packing::Fp8(block)) = self.packing else {
+                    return Err(refusal(&"F8_E4M3"));
+                };
+                let matrix = Floats::new(tensor.clone(), find(&block_scales)?.clone(), block);
+                Data::Fp8(matrix.filter(|_| tensor.shape == shape).ok_or_else(mismatch)?)
+            }
+            Encoding::Other(dtype) => return Err(refusal(&format_args!("{dtype:?}"))),
         };
         Ok(View::new(flat, data))
     }
 }
 
-/// The names that an MLX matrix's scales and biases have.
-pub fn companions(name: &str) -> [String; 2] {
-    ["scales", "biases"].map(|part| format!("{}.{part}", name.trim_end_matches(".weight")))
+/// The names that a quantized matrix's scales, offsets and groups may have.
+fn companions(name: &str) -> [String; 5] {
+    let beside = |part| format!("{}.{part}", name.trim_end_matches(".weight"));
+    let [scales, biases, zeros, groups] = ["scales", "biases", "qzeros", "g_idx"].map(beside);
+    [scales, biases, zeros, groups, format!("{name}_scale_inv")]
 }
 
 /// The shapes give the bits and the size of a group, whatever the config says of this module.
@@ -190,7 +225,7 @@ fn affine_form(
         (Encoding::Float(WeightType::F32), Encoding::Float(WeightType::F32)) => Scales::F32(run),
         _ => return None,
     };
-    fits.then_some(Quantized { bits, scales })
+    fits.then_some(Quantized::linear(bits, scales))
 }
 
 /// Checkpoints and adapters wrap the same names in different prefixes.

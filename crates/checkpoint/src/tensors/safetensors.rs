@@ -11,7 +11,7 @@ use super::stored::{Encoding, Stored};
 use crate::files::unreadable;
 
 /// The format's own limit.
-const MAX_HEADER_BYTES: u64 = 100_000_000;
+pub(crate) const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 /// One entry of a file's metadata.
 pub fn safetensors_metadata(path: &Path, key: &str) -> Result<Option<String>> {
@@ -46,6 +46,8 @@ pub(super) fn list(path: &Path) -> Result<Vec<(String, Stored)>> {
             Dtype::F16 => Encoding::Float(WeightType::F16),
             Dtype::F32 => Encoding::Float(WeightType::F32),
             Dtype::U32 => Encoding::Codes,
+            Dtype::I32 => Encoding::Integers,
+            Dtype::F8_E4M3 => Encoding::Fp8,
             other => Encoding::Other(other),
         };
         let (offset, bytes) =

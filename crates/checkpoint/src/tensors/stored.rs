@@ -24,6 +24,9 @@ pub(crate) enum Encoding {
     Blocks(BlockType),
     /// MLX's: a stream of bits, with its scales and biases in two more tensors.
     Codes,
+    /// AWQ's or GPTQ's, likewise.
+    Integers,
+    Fp8,
     Other(::safetensors::Dtype),
 }
 
@@ -39,15 +42,31 @@ impl Stored {
             .map(|()| bytes)
     }
 
-    /// Cuts a matrix in two, after `rows` rows.
-    pub fn split(&self, rows: usize) -> Option<[Self; 2]> {
-        let &[all, columns] = &self.shape[..] else { return None };
-        let parts = (rows < all).then_some([(0, rows), (rows, all.saturating_sub(rows))])?;
-        Some(parts.map(|(first, count)| Self {
-            offset: self.offset + (first * self.row_bytes()) as u64,
-            bytes: count * self.row_bytes(),
-            shape: vec![count, columns],
-            ..self.clone()
-        }))
+    pub(super) fn is_float(&self) -> bool {
+        matches!(self.encoding, Encoding::Float(_))
+    }
+
+    pub(super) fn words(&self) -> io::Result<Vec<u32>> {
+        let bytes = self.read(0..1, self.bytes)?;
+        Ok(bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect())
+    }
+
+    /// All its values, or none unless it [`is_float`](Self::is_float).
+    pub(super) fn floats(&self) -> io::Result<Vec<f32>> {
+        let Encoding::Float(weight_type) = self.encoding else { return Ok(Vec::new()) };
+        Ok(weight_type.widen(&self.read(0..1, self.bytes)?, 1))
+    }
+
+    /// Cuts a matrix or a vector into parts of these lengths, which must be all of it.
+    pub fn split(&self, lengths: &[usize]) -> Option<Vec<Self>> {
+        let (&all, rest) = self.shape.split_first()?;
+        let (each, mut offset) = (self.bytes / all.max(1), self.offset);
+        let parts = lengths.iter().map(|&len| {
+            let (bytes, shape) = (len * each, [&[len], rest].concat());
+            offset += bytes as u64;
+            Self { offset: offset - bytes as u64, bytes, shape, ..self.clone() }
+        });
+        let sum = lengths.iter().try_fold(0usize, |sum, &len| sum.checked_add(len));
+        (sum == Some(all) && !lengths.contains(&0)).then(|| parts.collect())
     }
 }

@@ -5,6 +5,7 @@ use furcate_core::random::mix;
 use furcate_kernels::{MatrixSource, QUANTIZED_BLOCK, Quantized, WeightType};
 
 use super::blocks::BlockType;
+use super::packed::{Floats, Integers, Once};
 use super::stored::Stored;
 
 /// Rows of a tensor, in a form that the kernels take. Its last dimension is the columns.
@@ -23,6 +24,10 @@ pub(super) enum Data {
     Blocks(Stored, BlockType),
     /// Codes, scales and biases.
     Affine([Stored; 3], Quantized),
+    Integers(Integers),
+    Fp8(Floats),
+    /// Floats whose rows are this view's columns.
+    Transposed(Box<View>, Once<Vec<u8>>),
     Random {
         key: u64,
         near_one: bool,
@@ -41,6 +46,13 @@ impl View {
             first_row: self.first_row + rows.start,
             ..self.clone()
         }
+    }
+
+    /// With its rows as columns, unless it is quantized.
+    pub fn transposed(self) -> Option<Self> {
+        let ([rows, columns], is_float) = (self.shape, matches!(self.data, Data::Float(..)));
+        is_float
+            .then(|| Self::new([columns, rows], Data::Transposed(Box::new(self), Once::default())))
     }
 
     /// The same at `bits`, unless it is quantized already or its rows are no whole blocks.
@@ -67,6 +79,10 @@ impl MatrixSource for View {
                 Data::Float(_, weight_type) => weight_type,
                 Data::Blocks(_, kind) => WeightType::Quantized(kind.form()),
                 Data::Affine(_, form) => WeightType::Quantized(form),
+                Data::Integers(Integers { form, .. }) | Data::Fp8(Floats { form, .. }) => {
+                    WeightType::Quantized(form)
+                }
+                Data::Transposed(ref stored, _) => stored.weight_type(),
                 Data::Random { .. } => WeightType::Bf16,
             },
             WeightType::Quantized,
@@ -128,6 +144,20 @@ impl MatrixSource for View {
                         );
                     }
                     form.write_row(row, &scales, &codes);
+                }
+            }
+            Data::Integers(matrix) => matrix.read_rows(rows, bytes)?,
+            Data::Fp8(matrix) => matrix.read_rows(rows, bytes)?,
+            Data::Transposed(stored, read) => {
+                let (size, stride) = (row_bytes / columns, row_bytes / columns * stored.shape[1]);
+                let all = read.get(|| {
+                    let mut all = vec![0; columns * stride];
+                    stored.read_rows(0..columns, &mut all).map(|()| all)
+                })?;
+                for (row, bytes) in rows.zip(bytes.chunks_mut(row_bytes)) {
+                    for (value, line) in bytes.chunks_mut(size).zip(all.chunks(stride)) {
+                        value.copy_from_slice(&line[row * size..][..size]);
+                    }
                 }
             }
             &Data::Random { key, near_one } => {

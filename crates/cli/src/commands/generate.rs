@@ -6,7 +6,7 @@ use clap::ArgGroup;
 use furcate_core::json::Json;
 use furcate_core::random::fresh_seed;
 use furcate_engine::{
-    Chat, Completion, Finish, GenerateOptions, GenerateRequest, Schedule, Ticket,
+    Chat, Completion, Finish, GenerateOptions, GenerateRequest, Sampling, Schedule, Ticket,
 };
 use furcate_records::{Record, Source};
 use furcate_report::printable;
@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::failure::{BadUsage, flag};
-use crate::model::{ModelArgs, count, count_up_to, one_of};
+use crate::model::{ModelArgs, SamplingSource, count, count_up_to, one_of};
 use crate::output::OutputArgs;
 use crate::run::{Origin, Run, Tally, parse};
 use crate::speculation::SpeculationArgs;
@@ -61,33 +61,37 @@ pub struct Args {
 }
 
 /// Defaults for the fields of a record, under the same names.
-#[derive(clap::Args, Serialize)]
+#[derive(Clone, clap::Args, Serialize)]
 #[command(next_help_heading = "Sampling")]
 struct Settings {
+    /// Where the settings that no flag gives come from. Thinking models loop when greedy.
+    #[arg(long, value_enum, default_value_t)]
+    #[serde(skip)]
+    sampling: SamplingSource,
     /// The most tokens to generate.
     #[arg(long, value_name = "N", default_value_t = 256, value_parser = count())]
     max_tokens: usize,
-    /// 0 takes the likeliest token.
-    #[arg(long, value_name = "T", default_value_t = 0.0)]
-    temperature: f32,
-    /// Sample among this many of the likeliest tokens; 0 is all.
-    #[arg(long, value_name = "K", default_value_t = 0)]
-    top_k: usize,
-    /// Sample among the likeliest tokens whose probabilities add up to this.
-    #[arg(long, value_name = "P", default_value_t = 1.0)]
-    top_p: f32,
-    /// Sample among the tokens that are at least this share as likely as the best.
-    #[arg(long, value_name = "P", default_value_t = 0.0)]
-    min_p: f32,
-    /// Divides the logits of the prompt's and the output's tokens.
-    #[arg(long, value_name = "X", default_value_t = 1.0)]
-    repetition_penalty: f32,
-    /// Is subtracted from the logits of the output's tokens.
-    #[arg(long, value_name = "X", default_value_t = 0.0)]
-    presence_penalty: f32,
-    /// Is subtracted once for each time that a token is in the output.
-    #[arg(long, value_name = "X", default_value_t = 0.0)]
-    frequency_penalty: f32,
+    /// 0 takes the likeliest token [default: 0].
+    #[arg(long, value_name = "T")]
+    temperature: Option<f32>,
+    /// Sample among this many of the likeliest tokens; 0 is all [default: 0].
+    #[arg(long, value_name = "K")]
+    top_k: Option<usize>,
+    /// Sample among the likeliest tokens whose probabilities add up to this [default: 1].
+    #[arg(long, value_name = "P")]
+    top_p: Option<f32>,
+    /// Sample among the tokens that are at least this share as likely as the best [default: 0].
+    #[arg(long, value_name = "P")]
+    min_p: Option<f32>,
+    /// Divides the logits of the prompt's and the output's tokens [default: 1].
+    #[arg(long, value_name = "X")]
+    repetition_penalty: Option<f32>,
+    /// Is subtracted from the logits of the output's tokens [default: 0].
+    #[arg(long, value_name = "X")]
+    presence_penalty: Option<f32>,
+    /// Is subtracted once for each time that a token is in the output [default: 0].
+    #[arg(long, value_name = "X")]
+    frequency_penalty: Option<f32>,
     /// Makes sampling repeatable [default: drawn for each record, and reported].
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -110,16 +114,17 @@ struct Line {
 }
 
 impl Settings {
-    fn defaults(&self) -> Result<GenerateRequest> {
+    /// Takes from `base` what no flag gave, and then is as a request that gives nothing.
+    fn settle(&mut self, base: &Sampling) -> Result<GenerateRequest> {
         let mut chat = Chat::default();
         chat.thinking = self.thinking;
         let mut request = GenerateRequest::chat(chat);
         let (sampling, stop) = (&mut request.sampling, &mut request.stop);
-        (sampling.temperature, sampling.top_k) = (self.temperature, self.top_k);
-        (sampling.top_p, sampling.min_p) = (self.top_p, self.min_p);
-        sampling.repetition_penalty = self.repetition_penalty;
-        (sampling.presence_penalty, sampling.frequency_penalty) =
-            (self.presence_penalty, self.frequency_penalty);
+        macro_rules! settle {
+            ($($name:ident),*) => {$(sampling.$name = *self.$name.get_or_insert(base.$name);)*};
+        }
+        settle!(temperature, top_k, top_p, min_p);
+        settle!(repetition_penalty, presence_penalty, frequency_penalty);
         (stop.max_tokens, stop.strings, stop.ignore_end_tokens) =
             (self.max_tokens, self.stop.clone(), self.ignore_eos);
         sampling.check().and(stop.check()).map_err(|error| {
@@ -147,17 +152,21 @@ impl Args {
 
 pub fn run(args: &Args) -> Result<()> {
     args.model.name()?;
-    let mut defaults = args.settings.defaults()?;
+    args.settings.clone().settle(&Sampling::default())?;
     let source = args.file.as_deref().map(Source::new).transpose()?;
     args.output.check(source.as_ref())?;
     let engine = args.model.open_with(|load| args.speculation.load_head(load))?;
     let engine = engine.with_limits(|limits| limits.batch_size = args.batch_size);
+    let mut settings = args.settings.clone();
+    let mut defaults = settings.settle(&match settings.sampling {
+        SamplingSource::Default => Sampling::default(),
+        SamplingSource::Model => engine.checkpoint().sampling()?,
+    })?;
     let mut options = GenerateOptions::default();
     (options.schedule, options.speculation) = (args.strategy, args.speculation.options());
     let handle = engine.spawn(&options);
 
-    let job =
-        json!({"model": args.model.identity(&engine), "settings": ["generate", args.settings]});
+    let job = json!({"model": args.model.identity(&engine), "settings": ["generate", settings]});
     let mut earlier = Tally::default();
     let output = args.output.open(source.as_ref(), job, &mut |result| earlier.count(result))?;
     let mut run = match &source {

@@ -4,6 +4,7 @@ pub mod devices;
 pub mod eval;
 pub mod fit;
 pub mod generate;
+pub mod models;
 pub mod report;
 pub mod score;
 pub mod serve;

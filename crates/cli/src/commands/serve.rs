@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use furcate_engine::{Device, Readout};
 use furcate_server::{ServeOptions, Server};
 
-use crate::model::{ModelArgs, count, count_up_to, one_of};
+use crate::model::{ModelArgs, SamplingSource, count, count_up_to, one_of};
 use crate::questions::PromptArgs;
 use crate::speculation::SpeculationArgs;
 use crate::terminal::note;
@@ -37,6 +37,9 @@ pub struct Args {
     /// The most tokens of a chat's reply, where the request names no limit.
     #[arg(long, value_name = "N", default_value_t = ServeOptions::default().chat_max_tokens, value_parser = count())]
     max_tokens: usize,
+    /// Where the sampling settings that a request lacks come from.
+    #[arg(long, value_enum, default_value_t)]
+    sampling: SamplingSource,
     /// How long stopping waits for the requests under way.
     #[arg(long, value_name = "N", default_value_t = ServeOptions::default().grace.as_secs())]
     grace_seconds: u64,
@@ -80,6 +83,9 @@ pub fn run(args: &Args) -> Result<()> {
     (options.queue, options.chat_max_tokens, options.grace) =
         (args.queue, args.max_tokens, Duration::from_secs(args.grace_seconds));
     (options.decide, options.generate.speculation) = (prompts.options, args.speculation.options());
+    if args.sampling == SamplingSource::Model {
+        options.sampling = engine.checkpoint().sampling()?;
+    }
     if !args.quiet {
         options.on_request(|served| {
             if served.route != "/health" {

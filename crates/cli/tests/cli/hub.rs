@@ -1,170 +1,147 @@
-//! Downloads, from a stand-in for Hugging Face on the loopback interface.
+//! Downloads.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::path::PathBuf;
+use std::time::Duration;
 
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use crate::mock_hub::{Behaviour, COMMIT, CUT, GENERATE, Hub, Request, is_weights};
 use crate::{Folder, Outcome, repository};
 
-const COMMIT: &str = "0123456789012345678901234567890123456789";
-const GENERATE: &str = "generate --prompt a --max-tokens 2";
-
-#[derive(Clone, Copy, PartialEq)]
-enum Behaviour {
-    Serves,
-    Refuses,
-    /// Each transfer of weights breaks off after some bytes.
-    Stutters,
-    /// No transfer of weights gets past the first bytes.
-    Breaks,
-    Corrupts,
+fn cache(hub: &Hub) -> PathBuf {
+    hub.folder.path("home/hub/models--tiny--qwen2")
 }
 
-struct Hub {
-    endpoint: String,
-    /// What it does, and how many files it was asked for.
-    state: Arc<Mutex<(Behaviour, usize)>>,
-    folder: Folder,
+fn local(flags: &str) -> Vec<Value> {
+    let mut command = Folder::new().command(&format!("{GENERATE} --model {flags}"));
+    Outcome::of(command.current_dir(repository("tests/fixtures")), "").lines()
 }
 
-impl Hub {
-    fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let endpoint = format!("http://{}", listener.local_addr().unwrap());
-        let state = Arc::new(Mutex::new((Behaviour::Serves, 0)));
-        let shared = state.clone();
-        std::thread::spawn(move || {
-            listener
-                .incoming()
-                .for_each(|stream| answer(stream.unwrap(), &mut shared.lock().unwrap()))
-        });
-        Self { endpoint, state, folder: Folder::new() }
-    }
-
-    /// The outcome, and the number of transfers.
-    fn run(&self, behaviour: Behaviour, model: &str) -> (Outcome, usize) {
-        *self.state.lock().unwrap() = (behaviour, 0);
-        let mut command = self.folder.command(&format!("{GENERATE} --model {model}"));
-        let outcome = Outcome::of(
-            command.env("HF_ENDPOINT", &self.endpoint).env_remove("HF_HUB_OFFLINE"),
-            "",
-        );
-        (outcome, self.state.lock().unwrap().1)
-    }
-
-    fn cache(&self) -> PathBuf {
-        self.folder.path("home/hub/models--tiny--qwen2")
-    }
+fn weight_bytes(requests: &[Request]) -> usize {
+    requests.iter().filter(|own| is_weights(&own.name)).map(|own| own.bytes).sum()
 }
 
-fn answer(mut stream: TcpStream, (behaviour, transfers): &mut (Behaviour, usize)) {
-    let head: Vec<String> = BufReader::new(&stream)
-        .lines()
-        .map(Result::unwrap)
-        .take_while(|line| !line.is_empty())
-        .collect();
-    let (is_get, url) = (head[0].starts_with("GET"), head[0].split(' ').nth(1).unwrap());
-    let name = url.rsplit('/').next().unwrap();
-    let known = ["main", COMMIT]
-        .iter()
-        .any(|revision| url.starts_with(&format!("/tiny/qwen2/resolve/{revision}/")));
-    let folder =
-        if name.ends_with(".gguf") { "tests/fixtures/gguf" } else { "tests/fixtures/qwen2" };
-    let file = std::fs::read(repository(folder).join(name)).ok().filter(|_| known);
-    let Some(mut bytes) = file.filter(|_| *behaviour != Behaviour::Refuses) else {
-        let status = if *behaviour == Behaviour::Refuses { 403 } else { 404 };
-        return write!(
-            stream,
-            "HTTP/1.1 {status} No\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
-        )
-        .unwrap();
-    };
-    let range = head
-        .iter()
-        .find_map(|line| line.strip_prefix("range: bytes=")?.trim_end_matches('-').parse().ok());
-    let (start, status) = range.map_or((0, 200), |start| (start, 206));
-    let (tag, length) = (Sha256::digest(&bytes), bytes.len() - start);
-    let fields = format!(
-        "connection: close\r\nx-repo-commit: {COMMIT}\r\netag: \"{tag:x}\"\r\ncontent-length: {length}"
-    );
-    write!(stream, "HTTP/1.1 {status} OK\r\n{fields}\r\n\r\n").unwrap();
-    if is_get {
-        *transfers += 1;
-        match behaviour {
-            _ if !name.ends_with(".safetensors") => {}
-            Behaviour::Stutters => bytes.truncate(start + 9000),
-            Behaviour::Breaks => bytes.truncate(9000),
-            Behaviour::Corrupts => bytes[9000] ^= 1,
-            _ => {}
-        }
-        stream.write_all(&bytes[start..]).unwrap();
-    }
+fn size(fixtures: &[&str]) -> usize {
+    let path = |name: &&str| repository("tests/fixtures").join(name);
+    fixtures.iter().map(|name| path(name).metadata().unwrap().len() as usize).sum()
 }
 
-/// Each blob must be whole, which its name proves.
-fn assert_only_whole_blobs(cache: &Path) {
-    for blob in std::fs::read_dir(cache.join("blobs")).unwrap().map(Result::unwrap) {
-        assert_eq!(
-            blob.file_name().to_str().unwrap(),
-            format!("{:x}", Sha256::digest(std::fs::read(blob.path()).unwrap()))
-        );
+const SHARDS: [&str; 2] =
+    ["qwen2/model-00001-of-00002.safetensors", "qwen2/model-00002-of-00002.safetensors"];
+
+/// Each blob must be whole, which its name proves, or have the name that Python gives a partial one.
+fn assert_only_whole_blobs(hub: &Hub) {
+    for blob in std::fs::read_dir(cache(hub).join("blobs")).unwrap().map(Result::unwrap) {
+        let hash = format!("{:x}", Sha256::digest(std::fs::read(blob.path()).unwrap()));
+        let name = blob.file_name().into_string().unwrap();
+        assert!(name == hash || name.ends_with(".incomplete"), "{name}");
     }
 }
 
 #[test]
 fn a_model_is_fetched_once_into_pythons_layout_and_then_works_offline() {
-    let hub = Hub::start();
+    let (hub, local) = (Hub::start(), local("qwen2"));
     let offline = || hub.folder.run(&format!("{GENERATE} --model tiny/qwen2"));
     offline().assert_fails(1, "HF_HUB_OFFLINE forbids downloading it");
-    let local = Outcome::of(
-        hub.folder.command(GENERATE).env("FURCATE_MODEL", repository("tests/fixtures/qwen2")),
-        "",
-    )
-    .lines();
 
-    assert_eq!(hub.run(Behaviour::Stutters, "tiny/qwen2").0.lines(), local);
-    assert_eq!(std::fs::read_to_string(hub.cache().join("refs/main")).unwrap(), COMMIT);
-    let config = hub.cache().join("snapshots").join(COMMIT).join("config.json");
+    let (fetched, requests) = hub.run(Behaviour::Stutters, "tiny/qwen2");
+    assert_eq!((fetched.lines(), weight_bytes(&requests)), (local.clone(), size(&SHARDS)));
+    assert_eq!(std::fs::read_to_string(cache(&hub).join("refs/main")).unwrap(), COMMIT);
+    let config = cache(&hub).join("snapshots").join(COMMIT).join("config.json");
     assert!(!cfg!(unix) || config.read_link().unwrap().starts_with("../../blobs"));
-    assert_only_whole_blobs(&hub.cache());
+    assert_only_whole_blobs(&hub);
 
     for (behaviour, model) in [
         (Behaviour::Serves, format!("tiny/qwen2@{COMMIT}")),
         (Behaviour::Refuses, "tiny/qwen2".into()),
     ] {
-        let (again, transfers) = hub.run(behaviour, &model);
-        assert_eq!((again.lines(), transfers), (local.clone(), 0));
+        let (again, requests) = hub.run(behaviour, &model);
+        assert_eq!(again.lines(), local);
+        assert!(requests.iter().all(|own| own.bytes == 0));
     }
     assert_eq!(offline().lines(), local);
 }
 
 #[test]
-fn a_failed_download_names_its_cause_and_leaves_nothing_half_written() {
+fn a_failed_download_names_its_cause_and_the_next_loses_no_byte() {
     let hub = Hub::start();
-    hub.run(Behaviour::Refuses, "tiny/qwen2")
-        .0
-        .assert_fails(1, "refused tiny/qwen2 with status 403; check the id, set HF_TOKEN");
-    hub.run(Behaviour::Serves, "tiny/qwen2@v9").0.assert_fails(1, "check the id and the revision");
-    hub.run(Behaviour::Breaks, "tiny/qwen2").0.assert_fails(1, "stopped at 9000 of");
-    hub.run(Behaviour::Corrupts, "tiny/qwen2").0.assert_fails(1, "arrived damaged");
-    assert_only_whole_blobs(&hub.cache());
-    hub.folder
-        .run(&format!("{GENERATE} --model tiny/qwen2"))
-        .assert_fails(1, "is not in the cache");
-    let (retried, transfers) = hub.run(Behaviour::Serves, "tiny/qwen2");
-    assert_eq!((retried.status, transfers), (0, 2));
+    let fails = |behaviour, model, cause| hub.run(behaviour, model).0.assert_fails(1, cause);
+    fails(
+        Behaviour::Refuses,
+        "tiny/qwen2",
+        "tiny/qwen2 with status 403; check the id, set HF_TOKEN",
+    );
+    fails(Behaviour::Serves, "tiny/qwen2@v9", "check the id and the revision");
+    fails(Behaviour::Breaks, "tiny/qwen2", "status 403");
+    assert_only_whole_blobs(&hub);
+    let offline = hub.folder.run(&format!("{GENERATE} --model tiny/qwen2"));
+    offline.assert_fails(1, "is not in the cache");
+    let (retried, requests) = hub.run(Behaviour::Serves, "tiny/qwen2");
+    assert_eq!((retried.status, weight_bytes(&requests)), (0, size(&SHARDS) - CUT));
+
+    fails(Behaviour::Corrupts, "tiny/qwen3", "arrived damaged");
+    assert_eq!(hub.run(Behaviour::Serves, "tiny/qwen3").0.lines(), local("qwen3"));
 }
 
 #[test]
-fn one_gguf_is_fetched_alone_and_then_works_offline() {
-    let (hub, model) = (Hub::start(), "tiny/qwen2:Q4_0.gguf");
-    let (fetched, transfers) = hub.run(Behaviour::Serves, model);
-    assert_eq!(
-        (fetched.lines(), transfers),
-        (hub.folder.run(&format!("{GENERATE} --model {model}")).lines(), 1)
-    );
-    hub.run(Behaviour::Serves, "tiny/qwen2:Q9.gguf").0.assert_fails(1, "has no Q9.gguf");
+fn a_stall_and_a_busy_hub_are_waited_out() {
+    let (stalled, requests) = Hub::start().run_with(Behaviour::Stalls, "tiny/qwen2", |command| {
+        command.env("HF_HUB_DOWNLOAD_TIMEOUT", "1")
+    });
+    assert_eq!((stalled.lines(), weight_bytes(&requests)), (local("qwen2"), size(&SHARDS)));
+
+    let (busy, requests) = Hub::start().run(Behaviour::IsBusy, "tiny/qwen2");
+    assert_eq!(busy.lines(), local("qwen2"));
+    assert!(requests[1].at - requests[0].at >= Duration::from_secs(1));
+}
+
+#[test]
+fn the_token_goes_to_the_endpoint_and_not_where_it_redirects() {
+    let hub = Hub::start();
+    hub.folder.write("secret", "hf_abc\r\n");
+    let (fetched, requests) = hub.run_with(Behaviour::Redirects, "tiny/qwen2", |command| {
+        command.env("HF_TOKEN_PATH", "secret")
+    });
+    assert_eq!(fetched.lines(), local("qwen2"));
+    for request in requests {
+        assert_eq!(request.token.as_deref(), (!request.is_to_storage).then_some("hf_abc"));
+    }
+}
+
+#[test]
+fn weights_that_would_be_refused_are_refused_from_their_header() {
+    let (refused, requests) = Hub::start().run(Behaviour::HasOddWeights, "tiny/qwen3");
+    refused.assert_fails(1, "tiny/qwen3/model.safetensors: ");
+    assert!(weight_bytes(&requests) < 1 << 20);
+}
+
+#[test]
+fn a_gguf_is_picked_by_its_name_or_its_type_and_then_works_offline() {
+    let parts = ["formats/types-00001-of-00002.gguf", "formats/types-00002-of-00002.gguf"];
+    for (model, files) in [
+        ("tiny/gguf:Q4_0.gguf", &["gguf/Q4_0.gguf"][..]),
+        ("tiny/gguf:q4_k_m", &["gguf/Q4_K_M.gguf"]),
+        ("tiny/formats:types", &parts),
+    ] {
+        let hub = Hub::start();
+        let (fetched, requests) = hub.run(Behaviour::Serves, model);
+        assert_eq!((fetched.lines(), weight_bytes(&requests)), (local(files[0]), size(files)));
+        assert_eq!(hub.folder.run(&format!("{GENERATE} --model {model}")).lines(), fetched.lines());
+    }
+    let hub = Hub::start();
+    hub.run(Behaviour::Serves, "tiny/gguf:Q9.gguf").0.assert_fails(1, "has no Q9.gguf");
+    let listed = hub.run(Behaviour::Serves, "tiny/gguf").0;
+    listed.assert_fails(1, "write tiny/gguf:TYPE, with one of BF16, Q4_0, Q4_1, Q4_K_M");
+}
+
+#[test]
+fn an_adapter_and_a_head_are_fetched_by_their_ids() {
+    let hub = Hub::start();
+    let adapted = hub.run(Behaviour::Serves, "tiny/qwen2 --adapter tiny/qwen2-lora").0;
+    assert_eq!(adapted.lines(), local("qwen2 --adapter qwen2-lora"));
+    let flags = "--speculate forced --drafter";
+    let model = format!("tiny/qwen3.5-moe {flags} tiny/qwen3.5-moe-head");
+    let expected = local(&format!("qwen3.5-moe {flags} qwen3.5-moe-head/head.safetensors"));
+    assert_eq!(hub.run(Behaviour::Serves, &model).0.lines(), expected);
 }

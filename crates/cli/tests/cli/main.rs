@@ -4,6 +4,8 @@ mod decide;
 mod devices;
 mod files;
 mod hub;
+mod mock_hub;
+mod models;
 mod records;
 mod released;
 mod reports;

@@ -4,6 +4,7 @@ mod encoding;
 mod input;
 mod prefix;
 mod prompt;
+mod python;
 mod template;
 mod tokenizer;
 

@@ -1,9 +1,7 @@
-use minijinja::value::Kwargs;
 use minijinja::{Environment, UndefinedBehavior};
 use serde_json::Value;
 
-use super::{Prompt, Tokenizer};
-use crate::json::Json;
+use super::{Prompt, Tokenizer, python};
 use crate::{Error, ErrorKind, Result};
 
 /// A Jinja template whose own words are markup, and whose variables are users' text.
@@ -30,15 +28,7 @@ impl TextTemplate {
         adjust: impl FnOnce(&mut Environment<'static>),
     ) -> Result<Self> {
         let mut environment = Environment::new();
-        environment.set_trim_blocks(true);
-        environment.set_lstrip_blocks(true);
-        environment.set_auto_escape_callback(|_| minijinja::AutoEscape::None);
-        environment
-            .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        environment.add_filter("tojson", to_json);
-        environment.add_function("raise_exception", |message: String| -> Result<(), _> {
-            Err(invalid(message))
-        });
+        python::imitate(&mut environment);
         adjust(&mut environment);
         // Jinja reads every kind of line end as a line feed.
         let source = Prompt::markup(&source.replace("\r\n", "\n")).0;
@@ -49,8 +39,25 @@ impl TextTemplate {
     /// Renders the template. Every string in `variables` stays text.
     pub fn render(&self, tokenizer: &Tokenizer, variables: &Value) -> Result<Prompt> {
         let template = self.environment.get_template(&self.name).map_err(failed)?;
-        template.render(as_text(tokenizer, variables)).map(Prompt).map_err(failed)
+        template.render(as_text(tokenizer, variables)).map(Prompt).map_err(|error| {
+            match undefined_part(&error, template.source()) {
+                Some(part) => {
+                    Error::new(ErrorKind::Template, format!("template error: {error}, in `{part}`"))
+                }
+                None => failed(error),
+            }
+        })
     }
+}
+
+/// The expression that met an undefined value, with the names that lead up to it.
+fn undefined_part<'a>(error: &minijinja::Error, source: &'a str) -> Option<&'a str> {
+    let is_about_one = error.kind() == minijinja::ErrorKind::UndefinedError
+        || error.detail().is_some_and(|detail| detail.contains("undefined"));
+    let place = error.range().filter(|_| is_about_one)?;
+    let is_in_name = |own: char| own.is_alphanumeric() || "_.[]'\"".contains(own);
+    let start = source.get(..place.start)?.trim_end_matches(is_in_name).len();
+    source.get(start..place.end)?.lines().next()
 }
 
 fn as_text(tokenizer: &Tokenizer, value: &Value) -> minijinja::Value {
@@ -63,28 +70,6 @@ fn as_text(tokenizer: &Tokenizer, value: &Value) -> minijinja::Value {
         }
         scalar => minijinja::Value::from_serialize(scalar),
     }
-}
-
-/// Unlike minijinja's own filter, transformers' spaces as Python does and escapes no HTML.
-fn to_json(value: &minijinja::Value, options: Kwargs) -> Result<String, minijinja::Error> {
-    let indent: Option<usize> = options.get("indent")?;
-    if options.get::<Option<bool>>("ensure_ascii")? == Some(true) {
-        return Err(invalid("tojson(ensure_ascii=true) is not implemented"));
-    }
-    options.assert_all_used()?;
-    let Some(indent) = indent else {
-        let compact = serde_json::to_string(value).map_err(invalid)?;
-        return Ok(Json::parse(&compact).map_err(invalid)?.to_string());
-    };
-    let (indent, mut bytes) = (vec![b' '; indent.min(64)], Vec::new());
-    let formatter = serde_json::ser::PrettyFormatter::with_indent(&indent);
-    let mut serializer = serde_json::Serializer::with_formatter(&mut bytes, formatter);
-    serde::Serialize::serialize(value, &mut serializer).map_err(invalid)?;
-    String::from_utf8(bytes).map_err(invalid)
-}
-
-fn invalid(cause: impl ToString) -> minijinja::Error {
-    minijinja::Error::new(minijinja::ErrorKind::InvalidOperation, cause.to_string())
 }
 
 fn failed(error: minijinja::Error) -> Error {

@@ -29,9 +29,7 @@ impl<K: Kernels> Mixers<K> {
             (inputs.kernels, inputs.sizes.head, pass);
         let asked: Vec<usize> = (0..ids.len()).filter(|&row| ids[row] % 3 != 2).collect();
         let (weight, turns) =
-            (inputs.constant([1, size]), |pairs| [2, 3].map(|seed| inputs.rows(seed, pairs)));
-        // Keys that are turned could round to f16 either way.
-        let still = [1.0, 0.0].map(|value| kernels.upload(vec![value; ids.len()], [ids.len(), 1]));
+            (inputs.constant([1, size]), |pairs| Some([2, 3].map(|seed| inputs.rows(seed, pairs))));
         let cases = [
             ("attention", None, turns(size / 2), false),
             (
@@ -40,7 +38,8 @@ impl<K: Kernels> Mixers<K> {
                 turns(size.div_ceil(8)),
                 false,
             ),
-            ("attention, f16 cache", None, still, kernels.has_half()),
+            // Keys that are turned could round to f16 either way.
+            ("attention, f16 cache and no RoPE", None, None, kernels.has_half()),
         ];
         let cases = cases.into_iter().zip(&mut self.seen);
         let cases = cases.take(if inputs.sizes.only_attention { 1 } else { usize::MAX });
@@ -53,7 +52,7 @@ impl<K: Kernels> Mixers<K> {
                 values: inputs.rows(3, 2 * size),
                 norms,
                 epsilon: 1e-6,
-                angles: &angles,
+                angles: angles.as_ref(),
                 heads: HeadShape { query: 6, key_value: 2, size, half },
             };
             let output;

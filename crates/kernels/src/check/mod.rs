@@ -8,13 +8,14 @@ mod products;
 use std::ops::Range;
 
 pub(crate) use self::operations::{Pass, Sizes, evaluate};
-#[cfg(test)]
-pub(crate) use self::products::FORMS;
 pub use self::products::seeded_codes;
+#[cfg(test)]
+pub(crate) use self::products::{FORMS, OTHER_FORMS};
 use crate::{Flex, Kernels, Matrix, Parent, Plain, RowLayout, Span, WeightType};
 
 /// Odd, and past a tile or a block in every direction.
-const SIZES: Sizes = Sizes { inputs: 277, outputs: 75, head: 70, only_attention: false };
+const SIZES: Sizes =
+    Sizes { inputs: 277, outputs: 75, head: 70, forms: usize::MAX, only_attention: false };
 /// Rows that are not the sequence's get ids from here on.
 const OTHERS: usize = 1000;
 
@@ -46,11 +47,12 @@ pub fn multiplies<K: Kernels>(kernels: &K) -> bool {
     found.is_some_and(|found| found.into_iter().eq(expected))
 }
 
-/// Checks each operation.
-pub fn operations<K: Kernels>(kernels: &K) -> Vec<Verdict> {
+/// Checks each operation, with every form of weights or with only the commonest.
+pub fn operations<K: Kernels>(kernels: &K, every_form: bool) -> Vec<Verdict> {
+    let short = Sizes { forms: if every_form { usize::MAX } else { 2 }, ..SIZES };
     let long = Sizes { only_attention: true, ..SIZES };
     let cuts = [0, 7, 255, 256, 257, 260, 500, 511, 515, 516, 530];
-    [arranged(kernels, SIZES, &[0, 1, 3, 36, 77]), arranged(kernels, long, &cuts)].concat()
+    [arranged(kernels, short, &[0, 1, 3, 36, 77]), arranged(kernels, long, &cuts)].concat()
 }
 
 /// Runs a sequence whole, among branches, in passes that end at `cuts`, and among drafts.

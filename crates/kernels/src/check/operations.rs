@@ -13,6 +13,8 @@ pub(crate) struct Sizes {
     pub inputs: usize,
     pub outputs: usize,
     pub head: usize,
+    /// How many of the quantized forms run.
+    pub forms: usize,
     /// Whether only attention runs, so that passes can be long.
     pub only_attention: bool,
 }

@@ -2,23 +2,40 @@
 
 use super::operations::{Inputs, Outcome, Sizes, noise};
 use crate::quantized::BLOCK;
-use crate::{Activation, Kernels, Matrix, MatrixSource, Quantized, Rows, Scales, WeightType};
+use crate::{
+    Activation, Codebook, Kernels, Matrix, MatrixSource, Quantized, Rows, Scales, WeightType,
+};
 
 const EXPERTS: usize = 5;
 const QUANTIZED_INPUTS: usize = 512;
-pub(crate) const FORMS: [(&str, usize, Scales); 12] = [
-    ("linear, 2 bits", 2, Scales::F32(2)),
-    ("linear, 3 bits", 3, Scales::Bf16(4)),
-    ("linear, 4 bits", 4, Scales::Superblock),
-    ("linear, 5 bits", 5, Scales::F16(1)),
-    ("linear, 6 bits", 6, Scales::SuperblockHalves),
-    ("linear, 8 bits", 8, Scales::Centred),
-    ("linear, Q4_0", 4, Scales::Centred),
-    ("linear, Q4_1", 4, Scales::F16(1)),
-    ("linear, Q5_0", 5, Scales::Centred),
-    ("linear, Q5_K", 5, Scales::Superblock),
-    ("linear, MLX's 6 bits", 6, Scales::F16(2)),
-    ("linear, MLX's 8 bits", 8, Scales::Bf16(2)),
+/// Each width of codes, each kind of scales and each codebook.
+pub(crate) const FORMS: [(&str, Quantized); 18] = [
+    ("linear, Q4_K", Quantized::linear(4, Scales::Superblock)),
+    ("linear, Q8_0", Quantized::centred(8)),
+    ("linear, Q2_K", Quantized::linear(2, Scales::SuperblockNibbles)),
+    ("linear, Q3_K", Quantized::linear(3, Scales::SuperblockHalves)),
+    ("linear, Q5_K", Quantized::linear(5, Scales::Superblock)),
+    ("linear, Q6_K", Quantized::linear(6, Scales::SuperblockHalves)),
+    ("linear, Q4_0", Quantized::centred(4)),
+    ("linear, Q5_0", Quantized::centred(5)),
+    ("linear, Q5_1", Quantized::linear(5, Scales::F16(1))),
+    ("linear, IQ4_NL", Quantized { scales: Scales::Centred, ..Quantized::of(Codebook::Iq4) }),
+    ("linear, IQ4_XS", Quantized::of(Codebook::Iq4)),
+    ("linear, IQ3_S", Quantized::of(Codebook::Iq3)),
+    ("linear, IQ3_XXS", Quantized::of(Codebook::Iq3Xxs)),
+    ("linear, IQ2", Quantized::of(Codebook::Iq2)),
+    ("linear, MXFP4", Quantized::of(Codebook::Fp4)),
+    ("linear, FP8", Quantized::of(Codebook::Fp8)),
+    ("linear, AWQ and GPTQ", Quantized::linear(4, Scales::F32(4))),
+    ("linear, MLX", Quantized::linear(6, Scales::Bf16(2))),
+];
+
+/// The widths that only the CPU has a product of its own for.
+#[cfg(test)]
+pub(crate) const OTHER_FORMS: [Quantized; 3] = [
+    Quantized::linear(2, Scales::F32(2)),
+    Quantized::linear(3, Scales::Bf16(4)),
+    Quantized::linear(8, Scales::F16(2)),
 ];
 
 /// A quantized matrix of seeded codes and scales, with weights of about 0.1.
@@ -26,10 +43,13 @@ pub fn seeded_codes(form: Quantized, shape @ [rows, columns]: [usize; 2]) -> Mat
     let weight_type = WeightType::Quantized(form);
     let (mut bytes, len) =
         (vec![0; rows * weight_type.row_bytes(columns)], 4 * form.scale_words(columns / BLOCK));
+    let largest = (0..=u8::MAX >> (8 - form.bits)).map(|code| form.codebook.value(code).abs());
+    let largest =
+        largest.fold(form.middle(), f32::max) / if form.middle() > 0.0 { 2.0 } else { 1.0 };
     for (seed, row) in bytes.chunks_mut(weight_type.row_bytes(columns)).enumerate() {
         let numbers = |size: f32, weight_type| {
             Matrix::new(
-                &Vec::from_iter(noise(seed, len).map(|x| x * size / form.middle())),
+                &Vec::from_iter(noise(seed, len).map(|x| x * size / largest)),
                 [1, len],
                 weight_type,
             )
@@ -38,14 +58,14 @@ pub fn seeded_codes(form: Quantized, shape @ [rows, columns]: [usize; 2]) -> Mat
         let random = Vec::from_iter(noise(seed, columns).map(|x| (x * 128.0 + 128.0) as u8));
         let scales = match form.scales {
             Scales::Centred | Scales::F16(_) => numbers(0.2, WeightType::F16),
-            Scales::Bf16(_) => numbers(0.2, WeightType::Bf16),
+            Scales::CentredBf16 | Scales::Bf16(_) => numbers(0.2, WeightType::Bf16),
             Scales::F32(_) => numbers(0.2, WeightType::F32),
-            Scales::Superblock | Scales::SuperblockHalves => Vec::from_iter(
-                numbers(1e-3, WeightType::F16)
-                    .into_iter()
-                    .zip(&random)
-                    .enumerate()
-                    .map(|(at, (half, &byte))| if at % 20 < 4 { half } else { byte }),
+            _ => Vec::from_iter(
+                numbers(1e-3, WeightType::F16).into_iter().zip(&random).enumerate().map(
+                    |(at, (half, &byte))| {
+                        if at % (4 * form.scale_words(8)) < 4 { half } else { byte }
+                    },
+                ),
             ),
         };
         form.write_row(
@@ -65,19 +85,19 @@ pub(super) struct Matrices<K: Kernels> {
 }
 
 impl<K: Kernels> Matrices<K> {
-    pub fn new(kernels: &K, Sizes { inputs, outputs, .. }: Sizes) -> Self {
+    pub fn new(kernels: &K, Sizes { inputs, outputs, forms, .. }: Sizes) -> Self {
         let matrix = |seed, weight_type| {
             // The first is subnormal in f16.
             let values: Vec<f32> =
                 [5e-5].into_iter().chain(noise(seed, outputs * inputs - 1)).collect();
             Matrix::new(&values, [outputs, inputs], weight_type)
         };
-        let forms = [
+        let floats = [
             ("linear, bf16", WeightType::Bf16),
             ("linear, f16", WeightType::F16),
             ("linear, f32", WeightType::F32),
         ];
-        let dense = forms.map(|(name, weight_type)| {
+        let dense = floats.map(|(name, weight_type)| {
             let biases = [Some(noise(2, outputs).collect()), None];
             (
                 name,
@@ -89,8 +109,8 @@ impl<K: Kernels> Matrices<K> {
         let experts: Vec<Matrix> =
             (0..EXPERTS).map(|seed| matrix(seed, WeightType::Bf16)).collect();
         let experts: Vec<_> = experts.iter().map(|matrix| matrix as &dyn MatrixSource).collect();
-        let quantized = FORMS.map(|(name, bits, scales)| {
-            let matrix = seeded_codes(Quantized { bits, scales }, [outputs, QUANTIZED_INPUTS]);
+        let quantized = FORMS.into_iter().take(forms).map(|(name, form)| {
+            let matrix = seeded_codes(form, [outputs, QUANTIZED_INPUTS]);
             (
                 name,
                 kernels
@@ -100,7 +120,7 @@ impl<K: Kernels> Matrices<K> {
         });
         Self {
             dense,
-            quantized: quantized.into(),
+            quantized: quantized.collect(),
             stack: kernels.pack_stack(&experts).expect("memory can be read"),
         }
     }

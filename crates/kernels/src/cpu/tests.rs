@@ -11,6 +11,10 @@ use crate::{Held, Matrix, Parent, Plain, Quantized, Scales, Span, WeightType, to
 
 const PRECISIONS: [Precision; 3] = [Precision::F32, Precision::F32Int8, Precision::Int16Int8];
 
+fn all_forms() -> impl Iterator<Item = Quantized> {
+    check::FORMS.map(|(_, form)| form).into_iter().chain(check::OTHER_FORMS)
+}
+
 fn cpu(threads: usize, isa: Isa, precision: Precision) -> Cpu {
     Cpu { isa, precision, ..Cpu::new(threads).unwrap() }
 }
@@ -100,7 +104,7 @@ proptest! {
         (inputs, outputs, head) in (prop_oneof![1..70usize, 250..300usize], 1..140usize, prop_oneof![Just(32usize), 3..40usize]),
         precision in proptest::sample::select(&PRECISIONS[..]),
     ) {
-        assert_agree(Sizes { inputs, outputs, head, only_attention: false }, &passes(&shape), precision);
+        assert_agree(Sizes { inputs, outputs, head, forms: usize::MAX, only_attention: false }, &passes(&shape), precision);
     }
 }
 
@@ -115,7 +119,7 @@ fn the_fastest_instruction_set_is_chosen() {
 #[test]
 fn no_arrangement_of_a_sequence_changes_a_bit() {
     for precision in PRECISIONS {
-        for verdict in check::operations(&cpu(2, Isa::fastest(), precision)) {
+        for verdict in check::operations(&cpu(2, Isa::fastest(), precision), true) {
             let is_near = verdict.difference < tolerance(verdict.name, precision);
             assert!(verdict.exact == [true; 3] && is_near, "{precision:?}: {verdict:?}");
         }
@@ -125,7 +129,7 @@ fn no_arrangement_of_a_sequence_changes_a_bit() {
 #[test]
 fn a_row_has_the_same_bits_in_a_product_of_any_height_on_any_threads() {
     let shape = [530, 512];
-    let nested = Quantized { bits: 4, scales: Scales::Superblock };
+    let nested = Quantized::linear(4, Scales::Superblock);
     let matrices = [
         Matrix::new(&noise(1, 530 * 512), shape, WeightType::Bf16),
         check::seeded_codes(Quantized::centred(4), shape),
@@ -169,14 +173,13 @@ fn no_integer_sum_overflows_at_the_extremes() {
         let values = rows(&[&sizes[..], &ends, &[0.0]].concat());
         Matrix::new(&values, [values.len() / INPUTS, INPUTS], weight_type)
     }));
-    for (_, bits, scales) in check::FORMS {
+    for form in all_forms() {
         // The highest and the lowest codes, under the highest and the lowest integer scales.
-        let (form, mut bytes) = (Quantized { bits, scales }, Vec::new());
+        let (bits, mut bytes) = (form.bits, Vec::new());
         for (code, scale) in [(0xff, 0x3f), (0, 0x3f), (0xff, 0x80), (0, 0x80)] {
             let mut row = vec![0; WeightType::Quantized(form).row_bytes(INPUTS)];
-            let is_integer = |at| {
-                matches!(scales, Scales::Superblock | Scales::SuperblockHalves) && at % 20 >= 4
-            };
+            let is_integer =
+                |at| form.scales.superblock_words().is_some_and(|words| at % (4 * words) >= 4);
             let len = 4 * form.scale_words(INPUTS / 32);
             let scales =
                 Vec::from_iter((0..len).map(|at| if is_integer(at) { scale } else { 0x3c }));
@@ -217,8 +220,7 @@ fn no_integer_sum_overflows_at_the_extremes() {
 #[test]
 fn rounding_does_not_hide_what_is_not_finite() {
     let floats = |values: &[f32]| Matrix::new(values, [1, 256], WeightType::Bf16);
-    let codes = check::FORMS
-        .map(|(_, bits, scales)| check::seeded_codes(Quantized { bits, scales }, [1, 256]));
+    let codes = Vec::from_iter(all_forms().map(|form| check::seeded_codes(form, [1, 256])));
     for (isa, bad) in Isa::all().into_iter().flat_map(|isa| [(isa, f32::NAN), (isa, f32::INFINITY)])
     {
         let (cpu, sound, mut broken) =

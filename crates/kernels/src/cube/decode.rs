@@ -5,8 +5,9 @@ use cubecl::prelude::*;
 
 use super::values::Quad;
 use super::weights::PANEL;
+use crate::codebook::FP8_IN_F16;
 use crate::quantized::{BLOCK, Plane};
-use crate::{Quantized, Scales, WeightType};
+use crate::{Codebook, Quantized, Scales, WeightType};
 
 /// The parts of a row. Floats are one plane, without scales.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,8 +53,9 @@ impl Sections {
 /// One of the two words that a block's scale and offset come from, as [`Quantized::places`] says.
 #[cube]
 fn scale_place(block: usize, #[comptime] which: usize, #[comptime] form: Quantized) -> usize {
-    if comptime!(matches!(form.scales, Scales::Superblock | Scales::SuperblockHalves)) {
-        block / 8 * 5 + which * (1 + block % 8 / 2)
+    if comptime!(form.scales.superblock_words().is_some()) {
+        let words = comptime!(form.scale_words(8));
+        block / 8 * words + which * (1 + block % 8 / comptime!(8 / (words - 1)))
     } else if comptime!(matches!(form.scales, Scales::F32(_))) {
         block / comptime!(16 / form.scale_words(8)) * 2 + which
     } else {
@@ -115,6 +117,29 @@ fn small_number(number: u32) -> f32 {
     f32::reinterpret(number | 0x4b00_0000) - 8_388_608.0
 }
 
+/// Four entries of a codebook's table, each raised by 128.
+fn table_word(codebook: Codebook, index: usize) -> u32 {
+    let table = codebook.table().unwrap_or_default().map(i8::cast_unsigned);
+    u32::from_le_bytes(table.as_chunks().0[index]) ^ 0x8080_8080
+}
+
+#[cube]
+fn value_of(code: u32, #[comptime] codebook: Codebook) -> f32 {
+    if comptime!(codebook == Codebook::Linear) {
+        small_number(code)
+    } else if comptime!(codebook == Codebook::Fp8) {
+        from_f16(((code & 0x80) << 8) | ((code & 0x7f) << 7)) * FP8_IN_F16
+    } else {
+        let is_even = (code & 4) == 0;
+        let low =
+            select(is_even, comptime!(table_word(codebook, 0)), comptime!(table_word(codebook, 1)));
+        let high =
+            select(is_even, comptime!(table_word(codebook, 2)), comptime!(table_word(codebook, 3)));
+        let raised = (select(code < 8, low, high) >> ((code & 3) * 8)) & 255;
+        (small_number(raised) - 128.0) * comptime!(codebook.unit())
+    }
+}
+
 /// The weights of a block that was fetched.
 #[cube]
 pub(super) fn decode(
@@ -166,7 +191,12 @@ fn decode_codes(
     let form = comptime!(sections.form().unwrap());
     let first = word_of(stored[0], scale_place(block, 0usize, form));
     let second = word_of(stored[1], scale_place(block, 1usize, form));
-    let halves = comptime!(if form.scales == Scales::SuperblockHalves { 2usize } else { 1 });
+    let halves = comptime!(
+        1 + usize::from(matches!(
+            form.scales,
+            Scales::SuperblockHalves | Scales::SuperblockNibbles
+        ))
+    );
     #[unroll]
     for half in 0..halves {
         let (scale, offset) = scale_and_offset(first, second, block, half, form);
@@ -182,7 +212,7 @@ fn decode_codes(
             }
             #[unroll]
             for byte in 0..4usize {
-                let code = small_number((codes >> comptime!(8 * byte as u32)) & 255);
+                let code = value_of((codes >> comptime!(8 * byte as u32)) & 255, form.codebook);
                 weights[comptime!(4 * step + byte)] = fma(scale, code, offset);
             }
         }
@@ -204,6 +234,15 @@ fn scale_and_offset(
     if comptime!(form.scales == Scales::Centred) {
         scale = from_f16(own);
         offset = scale * middle;
+    } else if comptime!(form.scales == Scales::CentredBf16) {
+        scale = f32::reinterpret(own << 16);
+        offset = scale * middle;
+    } else if comptime!(form.scales == Scales::SuperblockBytes) {
+        scale *= (((own >> (block / 2 % 2 * 8) as u32) & 255) ^ 128) as f32 - 128.0;
+        offset = scale * middle;
+    } else if comptime!(form.scales == Scales::SuperblockNibbles) {
+        scale *= ((own >> comptime!(8 * half as u32)) & 15) as f32;
+        offset *= -(((own >> comptime!(8 * half as u32 + 4)) & 15) as f32);
     } else if comptime!(form.scales == Scales::Superblock) {
         scale *= (own & 255) as f32;
         offset *= -(((own >> 8) & 255) as f32);

@@ -25,7 +25,8 @@ fn wgsl_matches_plain_burn_with_subgroups_and_without() {
     let setup = init_setup::<Vulkan>(&WgpuDevice::DefaultDevice, Default::default());
     let device =
         init_device(WgpuSetup { backend: wgpu::Backend::Noop, ..setup }, Default::default());
-    let sizes = Sizes { inputs: 40, outputs: 20, head: 12, only_attention: false };
+    let sizes =
+        Sizes { inputs: 40, outputs: 20, head: 12, forms: usize::MAX, only_attention: false };
     let passes = [pass(&[(Parent::Root(0), 0..1)], 0, 0)];
     let plain = evaluate(&Plain::<Flex>::default(), sizes, &passes, |_| true);
     let mut gpu = Wgpu::new(device, "", Box::new(|_| true)).with_tensor_cores(true);

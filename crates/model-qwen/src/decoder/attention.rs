@@ -16,11 +16,12 @@ pub(super) struct Attention<S: Storage> {
     key_norm: Option<S::Values>,
     /// Gates each head's output.
     gate: Option<Linear<S>>,
+    has_rope: bool,
     pool: S::Pool,
 }
 
 impl<S: Storage> Attention<S> {
-    pub fn load(loader: &mut Loader<S>, name: &str) -> Result<Self> {
+    pub fn load(loader: &mut Loader<S>, name: &str, has_rope: bool) -> Result<Self> {
         let config = loader.config();
         let (heads, hidden, bias) = (config.heads, config.hidden, config.query_key_value_bias);
         let (queries, keys) = (heads.query * heads.size, heads.key_value * heads.size);
@@ -46,6 +47,7 @@ impl<S: Storage> Attention<S> {
             query_norm,
             key_norm,
             gate,
+            has_rope,
             pool: Default::default(),
         })
     }
@@ -76,7 +78,7 @@ impl<K: Kernels> Attention<K> {
             rows,
             norms: self.query_norm.as_ref().zip(self.key_norm.as_ref()).map(Into::into),
             epsilon: config.epsilon,
-            angles,
+            angles: self.has_rope.then_some(angles),
             heads: config.heads,
         };
         let past = past.into_iter().map(|memory| memory.keys_values).collect();

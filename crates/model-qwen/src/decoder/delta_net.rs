@@ -25,7 +25,7 @@ impl<S: Storage> DeltaNet<S> {
     pub fn load(loader: &mut Loader<S>, name: &str, net: &DeltaNetConfig) -> Result<Self> {
         let &DeltaNetConfig { key_heads, key_size, value_heads, value_size, taps } = net;
         let (hidden, channels) = (loader.config().hidden, net.channels());
-        let tiled = loader.is_gguf(name);
+        let (is_gguf, tiled) = (loader.is_gguf(name), loader.config().tiled_value_heads);
         if tiled && key_heads != value_heads && loader.adapts(name) {
             let error = unsupported(
                 "an adapter on a GGUF's DeltaNet layers, whose heads are reordered,",
@@ -36,7 +36,7 @@ impl<S: Storage> DeltaNet<S> {
         let mut values = |part, shape: &[usize]| loader.values(&format!("{name}.{part}"), shape);
         let rates = values("A_log", &[value_heads])?
             .into_iter()
-            .map(|stored| if tiled { -stored } else { stored.exp() });
+            .map(|stored| if is_gguf { -stored } else { stored.exp() });
         let decay = rates.chain(values("dt_bias", &[value_heads])?).collect();
         // Unlike the family's other norms, this one adds nothing to its weight.
         let norm = values("norm.weight", &[value_size])?;

@@ -32,9 +32,11 @@ impl<S: Storage> Layer<S> {
         Ok(Self {
             mixer_norm: loader.norm(&format!("{name}.input_layernorm"), hidden)?,
             mixer: match mixer {
-                MixerConfig::Attention => {
-                    Mixer::Attention(Attention::load(loader, &format!("{name}.self_attn"))?)
-                }
+                MixerConfig::Attention { has_rope } => Mixer::Attention(Attention::load(
+                    loader,
+                    &format!("{name}.self_attn"),
+                    *has_rope,
+                )?),
                 MixerConfig::DeltaNet(net) => {
                     Mixer::DeltaNet(DeltaNet::load(loader, &format!("{name}.linear_attn"), net)?)
                 }

@@ -6,14 +6,14 @@ use std::io;
 
 use furcate_checkpoint::adapter::Adapter;
 use furcate_checkpoint::files::unreadable;
-use furcate_checkpoint::{Dialect, View, companions};
+use furcate_checkpoint::{Dialect, View};
 use furcate_core::{Error, ErrorKind, Result};
 use furcate_kernels::{Matrix, MatrixSource, Selected, WeightType};
 
 use super::linear::{Linear, LowRank, Projection};
 use super::storage::Storage;
 use crate::config::Config;
-use crate::head::{self, HeadSource};
+use crate::head::{self, HeadNorms, HeadSource};
 use crate::precision::Quantize;
 use crate::sources::Sources;
 
@@ -22,11 +22,19 @@ pub(super) struct Loader<'a, S> {
     sources: &'a Sources,
     pub used: HashSet<String>,
     pub adapted: HashSet<String>,
+    /// How to take a head whose norms may or may not hold the one that a hybrid adds.
+    pub guesses_held_one: bool,
 }
 
 impl<'a, S: Storage> Loader<'a, S> {
     pub fn new(storage: &'a S, sources: &'a Sources) -> Self {
-        Self { storage, sources, used: HashSet::new(), adapted: HashSet::new() }
+        Self {
+            storage,
+            sources,
+            used: HashSet::new(),
+            adapted: HashSet::new(),
+            guesses_held_one: false,
+        }
     }
 
     pub fn config(&self) -> &'a Config {
@@ -34,7 +42,11 @@ impl<'a, S: Storage> Loader<'a, S> {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.sources.holding(name).shape(name).is_some()
+        self.shape(name).is_some()
+    }
+
+    pub fn shape(&self, name: &str) -> Option<&'a [usize]> {
+        self.sources.holding(name).shape(name)
     }
 
     pub fn head(&self) -> Option<&'a HeadSource> {
@@ -56,8 +68,8 @@ impl<'a, S: Storage> Loader<'a, S> {
     }
 
     pub fn view(&mut self, name: &str, shape: &[usize]) -> Result<View> {
-        self.used.extend(companions(name).into_iter().chain([name.to_owned()]));
         let tensors = self.sources.holding(name);
+        self.used.extend(tensors.parts(name));
         match name.starts_with(head::PREFIX) {
             true => tensors.get_or(name, shape, head::REMEDY),
             false => tensors.get(name, shape),
@@ -66,16 +78,19 @@ impl<'a, S: Storage> Loader<'a, S> {
 
     /// A matrix to multiply by, quantized if that was asked for.
     pub fn weights(&mut self, name: &str, shape: &[usize]) -> Result<View> {
+        self.view(name, shape).map(|view| self.rounded(name, view))
+    }
+
+    pub fn rounded(&self, name: &str, view: View) -> View {
         // Routers and gates are small, and a slight change in them has a large effect.
         let is_delicate = ["mlp.gate.", "shared_expert_gate.", "in_proj_a.", "in_proj_b."]
             .iter()
             .any(|part| name.contains(part));
-        let view = self.view(name, shape)?;
-        Ok(match self.sources.quantize.filter(|_| !is_delicate) {
+        match self.sources.quantize.filter(|_| !is_delicate) {
             Some(Quantize::Q4) if name.contains("layers.") => view.quantized(4),
             Some(_) => view.quantized(8),
             None => view,
-        })
+        }
     }
 
     pub fn is_gguf(&self, name: &str) -> bool {
@@ -114,7 +129,12 @@ impl<'a, S: Storage> Loader<'a, S> {
     pub fn norm_weight(&mut self, module: &str, width: usize) -> Result<Vec<f32>> {
         let mut weight = self.values(&format!("{module}.weight"), &[width])?;
         let holds_one = match self.head().filter(|_| module.starts_with(head::PREFIX)) {
-            Some(head) => head.norms_hold_one,
+            Some(head) => match head.norms {
+                HeadNorms::HoldOne => true,
+                HeadNorms::Bare => false,
+                HeadNorms::BlockHoldsOne => module.starts_with("mtp.layers."),
+                HeadNorms::Unknown => self.guesses_held_one,
+            },
             None => self.sources.tensors.dialect != Dialect::Transformers,
         };
         if self.config().norms_add_one && !holds_one {
@@ -148,8 +168,15 @@ impl<'a, S: Storage> Loader<'a, S> {
             }
         };
         let stored = Vec::from_iter(rows.iter().map(place));
-        let bias =
-            has_bias.then(|| self.values(&format!("{module}.bias"), &shape[..1])).transpose()?;
+        // AutoGPTQ gives every module a bias, which stays zero.
+        let bias_name = format!("{module}.bias");
+        if !has_bias
+            && self.has(&bias_name)
+            && self.values(&bias_name, &shape[..1])?.iter().any(|&own| own != 0.0)
+        {
+            self.used.remove(&bias_name);
+        }
+        let bias = has_bias.then(|| self.values(&bias_name, &shape[..1])).transpose()?;
         let bias = bias.map(|bias| stored.iter().map(|&row| bias[row]).collect());
         let update = self.update(module, shape)?.map(|(down, up)| {
             let up = Matrix::new(&up, [shape[0], down.shape()[0]], WeightType::F32);

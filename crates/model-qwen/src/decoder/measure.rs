@@ -11,7 +11,7 @@ use crate::head;
 use crate::sources::Sources;
 
 /// Parts of a checkpoint that text need not go through.
-const SKIPPED_PREFIXES: [&str; 3] = ["visual.", "vision_tower.", head::PREFIX];
+const SKIPPED_PREFIXES: [&str; 5] = ["visual.", "vision_tower.", "v.", "mm.", head::PREFIX];
 
 /// The matrix that projects onto the vocabulary, and the weight of the norm before it.
 #[cfg(feature = "unstable-training")]

@@ -1,4 +1,5 @@
 use furcate_checkpoint::View;
+use furcate_checkpoint::settings::unsupported;
 use furcate_core::Result;
 use furcate_kernels::{Activation, Kernels, Rows};
 
@@ -71,6 +72,15 @@ impl<S: Storage> Experts<S> {
     fn load(loader: &mut Loader<S>, name: &str, config: ExpertsConfig) -> Result<Self> {
         let (hidden, ExpertsConfig { count, width, .. }) = (loader.config().hidden, config);
         let fused = format!("{name}.experts.gate_up_proj");
+        // Qwen3-VL's are published with their inputs first. Only one of the two can be square.
+        let is_transposed = [
+            (&fused, [hidden, 2 * width]),
+            (&format!("{name}.experts.down_proj"), [width, hidden]),
+        ]
+        .iter()
+        .all(|(tensor, [inputs, outputs])| {
+            loader.shape(tensor) == Some(&[count, *inputs, *outputs])
+        });
         let routed = Mlp::load([width, hidden], |part, [rows, columns]| {
             let (stacked, fused_down) =
                 (format!("{name}.switch_mlp.{part}.weight"), format!("{name}.experts.down_proj"));
@@ -84,9 +94,26 @@ impl<S: Storage> Experts<S> {
                 "down_proj" => (fused_down, rows, 0),
                 _ => (fused.clone(), 2 * rows, if part == "up_proj" { rows } else { 0 }),
             };
-            let all = loader.weights(&tensor, &[count, stride, columns])?;
-            let starts = (0..count).map(|index| index * stride + offset);
-            let views: Vec<View> = starts.map(|start| all.rows(start..start + rows)).collect();
+            let own = offset..offset + rows;
+            let views = if is_transposed {
+                let all = loader.view(&tensor, &[count, columns, stride])?;
+                let views = (0..count).map(|index| {
+                    let view = all.rows(index * columns..(index + 1) * columns).transposed();
+                    let refusal = || {
+                        unsupported(
+                            format_args!("{tensor}, quantized and transposed,"),
+                            "use the 16-bit checkpoint or a GGUF",
+                        )
+                    };
+                    Ok(loader.rounded(&tensor, view.ok_or_else(refusal)?.rows(own.clone())))
+                });
+                views.collect::<Result<Vec<View>>>()?
+            } else {
+                let all = loader.weights(&tensor, &[count, stride, columns])?;
+                (0..count)
+                    .map(|index| all.rows(index * stride + own.start..index * stride + own.end))
+                    .collect()
+            };
             Ok(Projection { weights: loader.pack_stack(&views)?, update: None })
         });
         let shared = config.shared_width.map(|width| {

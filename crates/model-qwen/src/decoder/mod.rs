@@ -5,6 +5,7 @@ mod context;
 mod delta_net;
 mod draft;
 mod forward;
+mod head_trial;
 mod layer;
 mod linear;
 mod loader;
@@ -17,6 +18,7 @@ mod storage;
 mod weights;
 
 pub(crate) use self::draft::Draft;
+pub(crate) use self::head_trial::TRIAL_TEXT;
 pub(crate) use self::measure::measure;
 #[cfg(feature = "unstable-training")]
 pub(crate) use self::measure::output;

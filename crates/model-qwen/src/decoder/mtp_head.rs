@@ -36,7 +36,7 @@ impl<S: Storage> MtpHead<S> {
             join: loader.linear("mtp.fc", [hidden, 2 * hidden], false)?,
             embedding_norm: loader.norm("mtp.pre_fc_norm_embedding", hidden)?,
             hidden_norm: loader.norm("mtp.pre_fc_norm_hidden", hidden)?,
-            block: Layer::load(loader, "mtp.layers.0", &(MixerConfig::Attention, source.mlp))?,
+            block: Layer::load(loader, "mtp.layers.0", &(MixerConfig::ATTENTION, source.mlp))?,
             norm: loader.norm("mtp.norm", hidden)?,
         })
     }

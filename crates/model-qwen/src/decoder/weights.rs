@@ -26,15 +26,18 @@ impl<S: Storage> Weights<S> {
         let layers = layers.collect::<Result<_>>()?;
         let embedding = loader.matrix(EMBEDDING, shape)?;
         let own = loader.has_own_output()?.then_some("lm_head.weight");
-        let mtp_head =
-            loader.head().map(|head| MtpHead::load(loader, own.unwrap_or(EMBEDDING), head));
         Ok(Self {
             layers,
             embedding,
             norm: loader.norm("norm", config.hidden)?,
             output: own.map(|name| loader.matrix(name, shape)).transpose()?,
-            mtp_head: mtp_head.transpose()?,
+            mtp_head: Self::load_head(loader)?,
         })
+    }
+
+    pub fn load_head(loader: &mut Loader<S>) -> Result<Option<MtpHead<S>>> {
+        let output = if loader.has_own_output()? { "lm_head.weight" } else { EMBEDDING };
+        loader.head().map(|head| MtpHead::load(loader, output, head)).transpose()
     }
 
     /// The projection onto the vocabulary.

@@ -104,6 +104,9 @@ impl Call {
         }
 
         let mut settings = GenerateRequest::prompt("").with_temperature(1.0);
+        let seed = settings.sampling.seed;
+        settings.sampling.clone_from(&service.options.sampling);
+        settings.sampling.seed = seed;
         settings.stop.max_tokens =
             if route == Route::Chat { chat_room(service, prompts[0].len()) } else { 16 };
         // OpenAI's seeds are signed.

@@ -36,6 +36,16 @@ pub(super) fn widen_f16(halves: [u16; LANES]) -> [u32; LANES] {
     must_cast(wide)
 }
 
+#[inline(always)]
+pub(super) fn look_up(table: [u8; 16], words: [u32; LANES]) -> [u32; LANES] {
+    let mut registers: [uint8x16_t; 4] = must_cast(words);
+    for bytes in &mut registers {
+        // SAFETY: all of AArch64 has NEON.
+        *bytes = unsafe { vqtbl1q_u8(must_cast(table), *bytes) };
+    }
+    must_cast(registers)
+}
+
 macro_rules! accumulating {
     ($name:ident, $feature:literal, $instruction:literal) => {
         #[target_feature(enable = $feature)]

@@ -110,6 +110,28 @@ impl<S: fearless_simd::Simd> Simd for Fearless<S> {
     }
 
     #[inline(always)]
+    fn look_up(self, table: [u8; 16], a: Self::Raw) -> Self::Raw {
+        #[cfg(target_arch = "x86_64")]
+        if self.0.level().as_avx2().is_some() {
+            use std::arch::x86_64::{__m256i, _mm256_broadcastsi128_si256, _mm256_shuffle_epi8};
+            let [low, high]: [__m256i; 2] = bytemuck::must_cast(a.to_array());
+            // SAFETY: the level is AVX2.
+            let found = unsafe {
+                let table = _mm256_broadcastsi128_si256(bytemuck::must_cast(table));
+                [_mm256_shuffle_epi8(table, low), _mm256_shuffle_epi8(table, high)]
+            };
+            return self.pack(bytemuck::must_cast(found));
+        }
+        #[cfg(target_arch = "aarch64")]
+        return self.pack(super::arm::look_up(table, a.to_array()));
+        #[cfg(not(target_arch = "aarch64"))]
+        {
+            let bytes: [u8; 4 * LANES] = bytemuck::must_cast(a.to_array());
+            self.pack(bytemuck::must_cast(bytes.map(|byte| table[usize::from(byte & 15)])))
+        }
+    }
+
+    #[inline(always)]
     fn f16_to_f32(self, halves: [u16; LANES]) -> Self::Raw {
         #[cfg(target_arch = "x86_64")]
         if self.0.level().as_avx2().is_some() {

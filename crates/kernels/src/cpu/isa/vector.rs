@@ -50,6 +50,8 @@ pub trait Simd: Copy {
     fn shr(self, a: Self::Raw, places: u32) -> Self::Raw;
     fn i32_to_f32(self, a: Self::Raw) -> Self::Raw;
     fn f16_to_f32(self, halves: [u16; LANES]) -> Self::Raw;
+    /// Replaces each byte, which is below 16, by that entry of `table`.
+    fn look_up(self, table: [u8; 16], a: Self::Raw) -> Self::Raw;
 
     #[inline(always)]
     fn splat(self, value: f32) -> Floats<Self> {
@@ -184,6 +186,11 @@ impl<S: Simd> Words<S> {
     #[inline(always)]
     pub fn max(self, other: Self) -> Self {
         Self(self.1.max_u32(self.0, other.0), self.1)
+    }
+
+    #[inline(always)]
+    pub fn look_up(self, table: [u8; 16]) -> Self {
+        Self(self.1.look_up(table, self.0), self.1)
     }
 
     /// Widens the finite f16 in each word's lower half. No subnormal f32 arises: most of Q6_K's

@@ -144,6 +144,12 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn look_up(self, table: [u8; 16], a: __m512i) -> __m512i {
+        // SAFETY: `self` proves AVX-512.
+        unsafe { _mm512_shuffle_epi8(_mm512_broadcast_i32x4(must_cast(table)), a) }
+    }
+
+    #[inline(always)]
     fn f16_to_f32(self, halves: [u16; LANES]) -> __m512i {
         // SAFETY: `self` proves AVX-512.
         must_cast(unsafe { _mm512_cvtph_ps(must_cast(halves)) })

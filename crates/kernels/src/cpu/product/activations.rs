@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::codes::BLOCKS;
 use super::float::ROW_STRIDE;
 use super::tile::CHUNK;
-use super::{int8, int16};
+use super::{bytes, int16};
 use crate::cpu::buffer::Buffer;
 use crate::cpu::isa::{Isa, LANES, with_simd};
 
@@ -26,8 +26,8 @@ impl Rounding {
         match self {
             Self::None => ROW_STRIDE,
             Self::Int16 => int16::CHUNK_WORDS,
-            Self::Blocks { .. } => BLOCKS * size_of::<int8::Block>() / 4,
-            Self::Superblocks => (CHUNK + size_of::<int8::Superblock>()) / 4,
+            Self::Blocks { .. } => BLOCKS * size_of::<bytes::Block>() / 4,
+            Self::Superblocks => (CHUNK + size_of::<bytes::Superblock>()) / 4,
         }
     }
 
@@ -102,8 +102,8 @@ impl<'a> Activations<'a> {
                     own[values.len()] = 0;
                 }
                 Rounding::Int16 => int16::round_activations(simd, values, &mut words[index * row_words..]),
-                Rounding::Blocks { zero_point } => int8::round_blocks(simd, values, zero_point, place, words),
-                Rounding::Superblocks => int8::round_superblock(simd, values, place, words),
+                Rounding::Blocks { zero_point } => bytes::round_blocks(simd, values, zero_point, place, words),
+                Rounding::Superblocks => bytes::round_superblock(simd, values, place, words),
             }
         });
     }

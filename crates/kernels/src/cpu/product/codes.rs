@@ -4,9 +4,10 @@
 
 use super::pieces::Piece;
 use super::tile::CHUNK;
+use crate::codebook::FP8_IN_F16;
 use crate::cpu::isa::{Codes, Floats, Line, Simd, Words};
 use crate::quantized::{BLOCK, Plane, STEPS};
-use crate::{Quantized, Scales};
+use crate::{Codebook, Quantized, Scales};
 
 /// The blocks of a chunk.
 pub(super) const BLOCKS: usize = CHUNK / BLOCK;
@@ -114,7 +115,16 @@ pub(super) fn scale_and_offset<S: Simd>(
                 -(first >> 16).widen_f16() * (own >> 8 & 255).to_float(),
             ];
         }
+        Scales::SuperblockNibbles => {
+            let byte = own >> (8 * half as u32);
+            return [
+                first.widen_f16() * (byte & 15).to_float(),
+                -(first >> 16).widen_f16() * (byte >> 4 & 15).to_float(),
+            ];
+        }
         Scales::Centred => own.widen_f16(),
+        Scales::CentredBf16 => (own << 16).floats(),
+        Scales::SuperblockBytes => first.widen_f16() * signed_byte(own, index / 2 % 2).to_float(),
         Scales::SuperblockHalves => first.widen_f16() * signed_byte(own, half).to_float(),
     };
     [scale, scale * -form.middle()]
@@ -142,12 +152,32 @@ pub(super) fn dequantize<S: Simd, const PANELS: usize>(
             };
             for (half, widened) in widened.chunks_exact_mut(BLOCK / 2).enumerate() {
                 let [scale, offset] = scale_and_offset(simd, form, panel, block, [index, half]);
-                for (input, line) in widened.iter_mut().enumerate() {
-                    let code =
-                        codes[half * STEPS / 2 + input / 4][0] >> (input as u32 % 4 * 8) & 255;
-                    line.0 = (scale * code.to_float() + offset).to_array();
+                let codes = &codes[half * STEPS / 2..];
+                macro_rules! each_input {
+                    (|$four:ident, $byte:ident| $value:expr) => {
+                        for (input, line) in widened.iter_mut().enumerate() {
+                            let ($four, $byte) = (codes[input / 4][0], input % 4);
+                            line.0 = (scale * $value + offset).to_array();
+                        }
+                    };
+                }
+                if let Some(table) = form.codebook.table() {
+                    let (table, unit) = (table.map(i8::cast_unsigned), form.codebook.unit());
+                    each_input!(
+                        |four, byte| (signed_byte(four.look_up(table), byte).to_float() * unit)
+                    );
+                } else if form.codebook == Codebook::Fp8 {
+                    each_input!(|four, byte| widen_fp8(four >> (8 * byte as u32)));
+                } else {
+                    each_input!(|four, byte| (four >> (8 * byte as u32) & 255).to_float());
                 }
             }
         }
     }
+}
+
+/// Widens the FP8 in each word's lowest byte.
+#[inline(always)]
+fn widen_fp8<S: Simd>(code: Words<S>) -> Floats<S> {
+    ((code & 0x80) << 8 | (code & 0x7f) << 7).widen_f16() * FP8_IN_F16
 }

@@ -6,106 +6,56 @@
 
 #![allow(clippy::needless_range_loop, reason = "constant ranges keep values in registers")]
 
-use bytemuck::{Pod, Zeroable};
-
+use super::bytes::{Block, Superblock};
 use super::codes::{BLOCKS, BlockLines, own_scales, scale_and_offset, signed_byte, unpack, words};
 use super::pieces::{Piece, Pieces};
-use crate::cpu::isa::{Codes, Dot, Floats, LANES, Line, Simd, Words};
-use crate::cpu::lanes::{ROUND, integer_total, largest_size, load};
-use crate::quantized::{BLOCK, STEPS};
-use crate::{Quantized, Scales};
-
-/// One block of one row, with its own scale.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Block {
-    bytes: [u32; STEPS],
-    scale: f32,
-    /// Of the rounded values, for the weights' offset.
-    sum: f32,
-    /// What a dot product starts from, so that it needs no offset for the zero point.
-    start: i32,
-}
-
-/// What the blocks of one row share under a chunk's scale.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Superblock {
-    scale: f32,
-    /// Of the bytes: of all, of each block, and of each half of one. Two int16 make a word, paired
-    /// as a word of the weights' scales is.
-    total: i32,
-    block_sums: [u32; BLOCKS / 2],
-    half_sums: [[u32; 2]; BLOCKS / 2],
-}
+use crate::cpu::isa::{Codes, Dot, Floats, Line, Simd, Words};
+use crate::quantized::STEPS;
+use crate::{Codebook, Quantized, Scales};
 
 /// The code that stands for zero in the dot products of `D`.
 pub(super) fn zero_point<D: Dot>(_: D, form: Quantized) -> i32 {
-    let middle = if form.scales == Scales::Centred { 1 << (form.bits - 1) } else { 0 };
-    middle - if D::SIGNED_CODES && form.bits == 8 { 128 } else { 0 }
+    let bits = dot_bits(form);
+    let is_centred = matches!(form.scales, Scales::Centred | Scales::CentredBf16);
+    (if is_centred { 1 << (bits - 1) } else { 0 })
+        - if D::SIGNED_CODES && bits == 8 { 128 } else { 0 }
 }
 
-/// A chunk of some rows is all their first blocks, then all their second ones, and so on.
-#[inline(always)]
-pub(super) fn round_blocks<S: Simd>(
-    simd: S,
-    values: &[f32],
-    zero_point: i32,
-    [row, rows]: [usize; 2],
-    words: &mut [u32],
-) {
-    let blocks: &mut [Block] = bytemuck::cast_slice_mut(words);
-    for (index, values) in values.as_chunks().0.iter().enumerate() {
-        let scale = scale_of(simd, values);
-        let (bytes, [low, high]) = round(simd, values, scale.recip());
-        let sum = integer_total(low + high);
-        let start = sum.wrapping_mul(-zero_point);
-        blocks[index * rows + row] = Block { bytes, scale, sum: sum as f32 * scale, start };
+/// The bits of the codes in dot products. A codebook's numbers are raised to the middle of these.
+const fn dot_bits(form: Quantized) -> usize {
+    match form.codebook {
+        Codebook::Linear | Codebook::Fp8 => form.bits,
+        Codebook::Fp4 => 5,
+        Codebook::Iq3 | Codebook::Iq3Xxs => 6,
+        Codebook::Iq2 => 7,
+        Codebook::Iq4 => 8,
     }
 }
 
-/// The same order for the bytes, and after them each row's [`Superblock`].
-#[inline(always)]
-pub(super) fn round_superblock<S: Simd>(
-    simd: S,
-    values: &[f32],
-    [row, rows]: [usize; 2],
-    words: &mut [u32],
-) {
-    let (blocks, superblocks) = words.split_at_mut(BLOCKS * rows * STEPS);
-    let (blocks, scale) = (blocks.as_chunks_mut().0, scale_of(simd, values));
-    let mut shared = Superblock { scale, ..Zeroable::zeroed() };
-    for (index, values) in values.as_chunks().0.iter().enumerate() {
-        let (bytes, [low, high]) = round(simd, values, scale.recip());
-        let (low, high) = (integer_total(low), integer_total(high));
-        let placed = |sum: i32| u32::from(sum as u16) << (index % 2 * 16);
-        blocks[index * rows + row] = bytes;
-        shared.total += low + high;
-        shared.block_sums[index / 2] |= placed(low + high);
-        shared.half_sums[index / 2][0] |= placed(low);
-        shared.half_sums[index / 2][1] |= placed(high);
-    }
-    bytemuck::cast_slice_mut(superblocks)[row] = shared;
+/// What is added to a codebook's numbers.
+const fn raised<D: Dot>(bits: usize) -> u8 {
+    if D::SIGNED_CODES && bits == 8 { 0 } else { 1 << (bits - 1) }
 }
 
+/// A block's codes of `BITS` bits. If they are stored in fewer, they pick from the form's codebook.
 #[inline(always)]
-fn scale_of<S: Simd>(simd: S, values: &[f32]) -> f32 {
-    // Unlike `max`, this keeps NaN.
-    largest_size(simd, values).clamp(1e-30, f32::INFINITY) / 127.0
-}
-
-/// A block's bytes, and the same as integers.
-#[inline(always)]
-fn round<S: Simd>(simd: S, values: &[f32; BLOCK], inverse: f32) -> ([u32; STEPS], [Words<S>; 2]) {
-    let (mut bytes, mut integers) = ([[0u8; LANES]; 2], [simd.splat_word(0); 2]);
-    for half in 0..2 {
-        let rounded = (load(simd, &values[half * LANES..], 0.0) * inverse + ROUND).bits();
-        integers[half] = signed_byte(rounded, 0);
-        for (byte, word) in bytes[half].iter_mut().zip(rounded.to_array()) {
-            *byte = word as u8;
+fn dot_codes<D: Dot, const STORED: usize, const BITS: usize, const PANELS: usize>(
+    dot: D,
+    table: [u8; 16],
+    panels: [&[Line]; PANELS],
+    block: BlockLines,
+) -> Codes<D::Simd, PANELS> {
+    let mut codes = unpack::<_, STORED, PANELS>(dot.simd(), panels, block);
+    for step in 0..STEPS {
+        for panel in 0..PANELS {
+            if const { STORED < BITS } {
+                codes[step][panel] = codes[step][panel].look_up(table);
+            } else if const { D::SIGNED_CODES && BITS == 8 } {
+                codes[step][panel] = codes[step][panel] ^ 0x8080_8080;
+            }
         }
     }
-    (bytemuck::must_cast(bytes), integers)
+    codes
 }
 
 pub(super) fn multiply<D: Dot, const PANELS: usize>(
@@ -113,36 +63,45 @@ pub(super) fn multiply<D: Dot, const PANELS: usize>(
     form: Quantized,
     mut pieces: Pieces<PANELS>,
 ) {
+    let raise = |number: i8| number.cast_unsigned().wrapping_add(raised::<D>(dot_bits(form)));
+    let table = form.codebook.table().unwrap_or_default().map(raise);
     macro_rules! each_piece {
-        ($multiply:expr) => {
+        ($multiply:ident, $($constant:literal),*) => {
             dot.enter(
                 #[inline(always)]
                 move || {
                     while let Some(piece) = pieces.next() {
-                        $multiply(dot, form, piece);
+                        $multiply::<D, $($constant,)* PANELS>(dot, form, table, piece);
                     }
                 },
             )
         };
     }
-    match (form.scales, form.bits) {
+    match (form.scales, form.bits, dot_bits(form)) {
         // This spares the compiler the rest.
         _ if const { PANELS == 2 && !takes_two_panels(D::Simd::REGISTERS) } => unreachable!(),
-        (Scales::Superblock, 4) => each_piece!(by_superblock::<D, 4, 1, PANELS>),
-        (Scales::Superblock, 5) => each_piece!(by_superblock::<D, 5, 1, PANELS>),
-        (Scales::SuperblockHalves, 6) => each_piece!(by_superblock::<D, 6, 2, PANELS>),
-        (Scales::Centred, 4) => each_piece!(by_block::<D, 4, false, PANELS>),
-        (Scales::Centred, 5) => each_piece!(by_block::<D, 5, false, PANELS>),
-        (Scales::Centred, 8) => each_piece!(by_block::<D, 8, false, PANELS>),
-        (Scales::Superblock | Scales::SuperblockHalves | Scales::Centred, _) => {
-            unreachable!("no format has {form:?}")
-        }
-        (_, 2) => each_piece!(by_block::<D, 2, true, PANELS>),
-        (_, 3) => each_piece!(by_block::<D, 3, true, PANELS>),
-        (_, 4) => each_piece!(by_block::<D, 4, true, PANELS>),
-        (_, 5) => each_piece!(by_block::<D, 5, true, PANELS>),
-        (_, 6) => each_piece!(by_block::<D, 6, true, PANELS>),
-        (_, _) => each_piece!(by_block::<D, 8, true, PANELS>),
+        (Scales::SuperblockNibbles, 2, 2) => each_piece!(by_superblock, 2, 2, 2, true),
+        (Scales::Superblock, 4, 4) => each_piece!(by_superblock, 4, 4, 1, true),
+        (Scales::Superblock, 5, 5) => each_piece!(by_superblock, 5, 5, 1, true),
+        (Scales::SuperblockHalves, 3, 3) => each_piece!(by_superblock, 3, 3, 2, false),
+        (Scales::SuperblockHalves, 3, 7) => each_piece!(by_superblock, 3, 7, 2, false),
+        (Scales::SuperblockHalves, 6, 6) => each_piece!(by_superblock, 6, 6, 2, false),
+        (Scales::SuperblockBytes, 4, 6) => each_piece!(by_superblock, 4, 6, 1, false),
+        (Scales::SuperblockBytes, 4, 8) => each_piece!(by_superblock, 4, 8, 1, false),
+        (Scales::CentredBf16, 4, 5) => each_piece!(by_block, 4, 5, false),
+        (Scales::Centred, 4, 4) => each_piece!(by_block, 4, 4, false),
+        (Scales::Centred, 4, 8) => each_piece!(by_block, 4, 8, false),
+        (Scales::Centred, 5, 5) => each_piece!(by_block, 5, 5, false),
+        (Scales::Centred, 8, 8) => each_piece!(by_block, 8, 8, false),
+        (Scales::F16(_) | Scales::Bf16(_) | Scales::F32(_), bits, _) => match bits {
+            2 => each_piece!(by_block, 2, 2, true),
+            3 => each_piece!(by_block, 3, 3, true),
+            4 => each_piece!(by_block, 4, 4, true),
+            5 => each_piece!(by_block, 5, 5, true),
+            6 => each_piece!(by_block, 6, 6, true),
+            _ => each_piece!(by_block, 8, 8, true),
+        },
+        _ => unreachable!("no format has {form:?}"),
     }
 }
 
@@ -170,28 +129,35 @@ macro_rules! by_pairs {
 }
 
 #[inline(always)]
-fn by_block<D: Dot, const BITS: usize, const OFFSET: bool, const PANELS: usize>(
+fn by_block<
+    D: Dot,
+    const STORED: usize,
+    const BITS: usize,
+    const OFFSET: bool,
+    const PANELS: usize,
+>(
     dot: D,
     form: Quantized,
+    table: [u8; 16],
     piece: Piece<PANELS>,
 ) {
     let (simd, panels, rows) = (dot.simd(), piece.panels(), piece.sums.len());
     let x: &[Block] = bytemuck::cast_slice(piece.x);
-    let mut ahead = piece.ahead.over(BLOCKS * (BITS + 1));
+    let mut ahead = piece.ahead.over(BLOCKS * (STORED + 1));
     for (index, &block) in piece.blocks.iter().enumerate() {
-        for _ in 0..BITS + 1 {
+        for _ in 0..STORED + 1 {
             ahead.step::<PANELS>();
         }
-        let mut codes = unpack::<_, BITS, PANELS>(simd, panels, block);
+        let codes = dot_codes::<D, STORED, BITS, PANELS>(dot, table, panels, block);
         let mut factors = [[simd.splat(0.0); 2]; PANELS];
         for panel in 0..PANELS {
             if OFFSET {
                 factors[panel] = scale_and_offset(simd, form, panels[panel], block, [index, 0]);
             } else {
-                factors[panel][0] = own_scales(simd, panels[panel], block, index).widen_f16();
-            }
-            for step in 0..if D::SIGNED_CODES && BITS == 8 { STEPS } else { 0 } {
-                codes[step][panel] = codes[step][panel] ^ 0x8080_8080;
+                let own = own_scales(simd, panels[panel], block, index);
+                // Of these forms, only MXFP4 has its scales in bf16.
+                let is_bf16 = const { STORED < BITS && BITS < 8 };
+                factors[panel][0] = if is_bf16 { (own << 16).floats() } else { own.widen_f16() };
             }
         }
         by_pairs!(x[index * rows..][..rows], piece.sums, |x, sums, ROWS| {
@@ -233,10 +199,19 @@ fn add_block<
 }
 
 /// Each of a block's `PARTS` has an integer scale, so the whole chunk is summed in integers.
+/// With `MINIMA` each has an offset too, and otherwise the middle code stands for zero.
 #[inline(always)]
-fn by_superblock<D: Dot, const BITS: usize, const PARTS: usize, const PANELS: usize>(
+fn by_superblock<
+    D: Dot,
+    const STORED: usize,
+    const BITS: usize,
+    const PARTS: usize,
+    const MINIMA: bool,
+    const PANELS: usize,
+>(
     dot: D,
-    _: Quantized,
+    form: Quantized,
+    table: [u8; 16],
     piece: Piece<PANELS>,
 ) {
     let (simd, panels, rows) = (dot.simd(), piece.panels(), piece.sums.len());
@@ -245,18 +220,23 @@ fn by_superblock<D: Dot, const BITS: usize, const PARTS: usize, const PANELS: us
         (x.as_chunks().0, bytemuck::cast_slice(shared));
     let (blocks, totals) =
         (&piece.blocks[..BLOCKS], &mut piece.spare.as_chunks_mut::<PANELS>().0[..rows]);
-    let mut ahead = piece.ahead.over(BLOCKS * (BITS + 1));
+    let mut ahead = piece.ahead.over(BLOCKS * (STORED + 1));
     totals.fill([Line::default(); PANELS]);
     for (index, &block) in blocks.iter().enumerate() {
-        for _ in 0..BITS + 1 {
+        for _ in 0..STORED + 1 {
             ahead.step::<PANELS>();
         }
-        let codes = unpack::<_, BITS, PANELS>(simd, panels, block);
+        let codes = dot_codes::<D, STORED, BITS, PANELS>(dot, table, panels, block);
         let mut factors = [[simd.splat_word(0); PANELS]; PARTS];
         for panel in 0..PANELS {
             let own = own_scales(simd, panels[panel], block, index);
             for part in 0..PARTS {
-                factors[part][panel] = if PARTS == 1 { own & 255 } else { signed_byte(own, part) };
+                factors[part][panel] = match (MINIMA, PARTS) {
+                    (true, 1) => own & 255,
+                    (true, _) => own >> (8 * part as u32) & 15,
+                    (false, 1) => signed_byte(own, index / 2 % 2),
+                    (false, _) => signed_byte(own, part),
+                };
             }
         }
         by_pairs!(x[index * rows..][..rows], totals, |x, totals, ROWS| {
@@ -264,10 +244,12 @@ fn by_superblock<D: Dot, const BITS: usize, const PARTS: usize, const PANELS: us
         });
     }
     for panel in 0..PANELS {
-        let offsets = Offsets::<D, PARTS>::new(dot, panels[panel], blocks);
+        let offsets = Offsets::<D, PARTS, MINIMA>::new(dot, form, panels[panel], blocks);
         for ((sums, totals), shared) in piece.sums.iter_mut().zip(&*totals).zip(shared) {
-            let (term, sum) =
-                (offsets.apply(simd.floats(totals[panel].0).bits(), shared), &mut sums[panel].0);
+            let (term, sum) = (
+                offsets.apply::<BITS>(simd.floats(totals[panel].0).bits(), shared),
+                &mut sums[panel].0,
+            );
             *sum = term.mul_add(simd.splat(shared.scale), simd.floats(*sum)).to_array();
         }
     }
@@ -295,7 +277,23 @@ fn add_scaled_block<
             dots[row][panel] = simd.floats(totals[row][panel].0).bits();
         }
     }
-    dot.bytes::<BITS, ROWS, PANELS>(&mut dots, codes, bytes, 0..STEPS / PARTS, Some(factors[0]));
+    if const { BITS == 8 } {
+        let mut unscaled = [[simd.splat_word(0); PANELS]; ROWS];
+        dot.bytes::<BITS, ROWS, PANELS>(&mut unscaled, codes, bytes, 0..STEPS, None);
+        for row in 0..ROWS {
+            for panel in 0..PANELS {
+                dots[row][panel] = dots[row][panel] + unscaled[row][panel] * factors[0][panel];
+            }
+        }
+    } else {
+        dot.bytes::<BITS, ROWS, PANELS>(
+            &mut dots,
+            codes,
+            bytes,
+            0..STEPS / PARTS,
+            Some(factors[0]),
+        );
+    }
     if const { PARTS == 2 } {
         let second = Some(factors[PARTS - 1]);
         dot.bytes::<BITS, ROWS, PANELS>(&mut dots, codes, bytes, STEPS / 2..STEPS, second);
@@ -308,48 +306,51 @@ fn add_scaled_block<
 }
 
 /// The offsets of one panel's blocks, as pairs of int16, and the floats that scale the chunk.
-struct Offsets<D: Dot, const PARTS: usize> {
+struct Offsets<D: Dot, const PARTS: usize, const MINIMA: bool> {
     dot: D,
     pairs: [[Words<D::Simd>; PARTS]; BLOCKS / 2],
     scales: [Floats<D::Simd>; 2],
 }
 
-impl<D: Dot, const PARTS: usize> Offsets<D, PARTS> {
+impl<D: Dot, const PARTS: usize, const MINIMA: bool> Offsets<D, PARTS, MINIMA> {
     #[inline(always)]
-    fn new(dot: D, panel: &[Line], blocks: &[BlockLines]) -> Self {
+    fn new(dot: D, form: Quantized, panel: &[Line], blocks: &[BlockLines]) -> Self {
         let simd = dot.simd();
         let mut pairs = [[simd.splat_word(0); PARTS]; BLOCKS / 2];
         for (index, pairs) in pairs.iter_mut().enumerate() {
             let bytes = words(simd, panel, blocks[2 * index].scales[1]);
             for part in 0..PARTS {
                 // Signed scales are raised by 128, which `apply` takes back.
-                let bytes = if PARTS == 1 {
-                    bytes >> 8
-                } else {
-                    (bytes ^ 0x8080_8080) >> (8 * part as u32)
+                pairs[part] = match (MINIMA, PARTS) {
+                    (true, 1) => bytes >> 8 & 0x00ff_00ff,
+                    (true, _) => bytes >> (8 * part as u32 + 4) & 0x000f_000f,
+                    (false, 1) => (bytes ^ 0x8080_8080) >> (8 * (index as u32 % 2)) & 0x00ff_00ff,
+                    (false, _) => (bytes ^ 0x8080_8080) >> (8 * part as u32) & 0x00ff_00ff,
                 };
-                pairs[part] = bytes & 0x00ff_00ff;
             }
         }
         let floats = words(simd, panel, blocks[0].scales[0]);
-        Self { dot, pairs, scales: [floats.widen_f16(), -(floats >> 16).widen_f16()] }
+        Self {
+            dot,
+            pairs,
+            scales: [floats.widen_f16() * form.codebook.unit(), -(floats >> 16).widen_f16()],
+        }
     }
 
     /// The chunk's product with a row's bytes, from that of the scaled codes alone.
     #[inline(always)]
-    fn apply(&self, total: Words<D::Simd>, x: &Superblock) -> Floats<D::Simd> {
+    fn apply<const BITS: usize>(&self, total: Words<D::Simd>, x: &Superblock) -> Floats<D::Simd> {
         let simd = self.dot.simd();
-        let mut offset = simd.splat_word(if PARTS == 1 { 0 } else { (x.total * -128) as u32 });
+        let mut offset = simd.splat_word(if MINIMA { 0 } else { (x.total * -128) as u32 });
         for index in 0..BLOCKS / 2 {
             for part in 0..PARTS {
                 let sums = if PARTS == 1 { x.block_sums[index] } else { x.half_sums[index][part] };
                 offset = self.dot.pairs(offset, self.pairs[index][part], simd.splat_word(sums));
             }
         }
-        match PARTS {
-            1 => offset.to_float().mul_add(self.scales[1], total.to_float() * self.scales[0]),
-            // The middle of six bits stands for zero.
-            _ => (total - (offset << 5)).to_float() * self.scales[0],
+        match MINIMA {
+            true => offset.to_float().mul_add(self.scales[1], total.to_float() * self.scales[0]),
+            false => (total - offset * u32::from(raised::<D>(BITS))).to_float() * self.scales[0],
         }
     }
 }

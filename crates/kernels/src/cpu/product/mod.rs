@@ -1,6 +1,7 @@
 //! Matrix products: how they are cut into tasks, and which arithmetic each one takes.
 
 mod activations;
+mod bytes;
 mod codes;
 pub(super) mod float;
 mod int16;

@@ -13,7 +13,7 @@ use crate::cpu::buffer::Buffer;
 use crate::cpu::isa::{Isa, LANES, Line, Simd, with_dot, with_simd};
 use crate::cpu::lanes::store;
 use crate::cpu::{Cpu, Precision, team};
-use crate::{MatrixSource, Scales, WeightType};
+use crate::{Codebook, MatrixSource, WeightType};
 
 /// A matrix in panels, at the size that it came in.
 #[derive(Debug)]
@@ -128,9 +128,11 @@ fn rounding(cpu: &Cpu, weight_type: WeightType) -> Rounding {
         (WeightType::F32, _) | (_, Precision::F32) => Rounding::None,
         (WeightType::Bf16 | WeightType::F16, Precision::F32Int8) => Rounding::None,
         (WeightType::Bf16 | WeightType::F16, Precision::Int16Int8) => Rounding::Int16,
-        (WeightType::Quantized(form), _) => match form.scales {
-            Scales::Superblock | Scales::SuperblockHalves => Rounding::Superblocks,
-            _ => Rounding::Blocks {
+        // Its numbers span more bits than an integer product has.
+        (WeightType::Quantized(form), _) if form.codebook == Codebook::Fp8 => Rounding::None,
+        (WeightType::Quantized(form), _) => match form.scales.superblock_words() {
+            Some(_) => Rounding::Superblocks,
+            None => Rounding::Blocks {
                 zero_point: with_dot!(cpu.isa, dot => int8::zero_point(dot, form)),
             },
         },

@@ -79,7 +79,9 @@ impl<R: CubeRuntime> Context<R> {
         layout: &RowLayout,
         past: Vec<KeyValues>,
     ) -> (Option<Floats<R>>, Vec<KeyValues>) {
-        let &AttentionInput { rows, ref keys, ref values, angles: [cos, sin], heads, .. } = input;
+        let &AttentionInput { rows, ref keys, ref values, angles, heads, .. } = input;
+        let ([cos, sin], pairs) =
+            angles.map_or(([keys; 2], 0), |own| (own.each_ref(), own[0].dims()[1]));
         let value_words = if heads.half { 2 } else { 4 };
         let block_words = 2 * heads.key_value * heads.size.div_ceil(4) * BLOCK * value_words;
         let slots = pool.of_width(block_words);
@@ -141,7 +143,7 @@ impl<R: CubeRuntime> Context<R> {
                         ),
                         HeadsLaunch::new(keys.arg(), key_norm.arg()),
                         values.arg(),
-                        RotationLaunch::new(cos.arg(), sin.arg(), cos.dims()[1], epsilon),
+                        RotationLaunch::new(cos.arg(), sin.arg(), pairs, epsilon),
                         work,
                         pool.arg_of::<$stored>(),
                         passing.arg_of::<$stored>(),

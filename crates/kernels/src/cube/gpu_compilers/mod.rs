@@ -15,7 +15,7 @@ use rayon::prelude::*;
 use self::recorder::{APPLE, H100, Recorder, Unchanged};
 use super::Gpu;
 use super::context::lock;
-use crate::check::{Sizes, evaluate, pass};
+use crate::check::{FORMS, Sizes, evaluate, pass};
 use crate::timing::{Job, Shape, Workload};
 use crate::{DeltaRule, HeadShape, Kernels, Parent};
 
@@ -91,7 +91,13 @@ impl Collected {
             // Every form of weights in every tile, and the small kernels.
             let gpu = open().with_tensor_cores(uses_tensor_cores).stressed();
             for rows in [1, 9, 33, 77] {
-                let sizes = Sizes { inputs: 256, outputs: 16, head: 128, only_attention: false };
+                let sizes = Sizes {
+                    inputs: 256,
+                    outputs: 16,
+                    head: 128,
+                    forms: usize::MAX,
+                    only_attention: false,
+                };
                 evaluate(&gpu, sizes, &[pass(&[(Parent::Root(0), 0..rows)], 0, 0)], |_| false);
             }
             gpu.probe(&mut |job| (job.run)());
@@ -151,8 +157,8 @@ fn nvrtc_compiles_every_kernel_and_products_use_tensor_cores() {
             assert_eq!(multiplies, is_matrix_product || name.starts_with("matrix_peak"), "{id}");
         }
     }
-    // Fifteen forms of weights, in four tiles.
-    assert_eq!(on_tensor_cores, 15 * 4);
+    // Each type of floats and each quantized form, in four tiles.
+    assert_eq!(on_tensor_cores, (3 + FORMS.len()) * 4);
 }
 
 #[test]
@@ -168,5 +174,5 @@ fn every_kernel_has_a_metal_source_that_fits_an_apple_gpu() {
             "{id}"
         );
     }
-    assert!(kernels.len() > 15 * 5);
+    assert!(kernels.len() > FORMS.len() * 5);
 }

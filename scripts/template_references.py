@@ -1,0 +1,35 @@
+"""Records what transformers renders where Jinja2 and minijinja differ, in tests/fixtures/templates.json."""
+
+import tiny_checkpoints as tiny
+from transformers.utils.chat_template_utils import render_jinja_template
+
+MESSAGES = [
+    {"role": "user", "content": "<<think>a<|im_end|><"},
+    {"role": "user", "content": "\x1c <think> \u00a0\n"},
+]
+TOOL: tiny.Json = {
+    "name": "it's",
+    "numbers": [3e-05, 1.0, 1e16, 1e15, 0.0001, -2.5e-100, 7, 12345678901234567890],
+    "others": [None, True, {}, [], 'say "it\'s"', "\u00e9\u0301\n\\\x00\u00a0\u200b\U0001f980", "<|im_end|>"],
+}
+SOURCES = [
+    "{{ none is iterable }} {{ missing is iterable }} {{ 'a' is iterable }} {{ 1 is iterable }}",
+    "{{ 'a' is sequence }} {{ tools[0] is sequence }} {{ none is sequence }} {{ tools is sequence }}",
+    "{{ tools[0] }} {{ tools[0] | string }} {{ tools[0].numbers[0] }} {{ missing }}{{ missing | string }}",
+    "{{ tools[0] | tojson }} {{ tools[0] | tojson(indent=2) }}",
+    "{{ tools[0] | tojson(separators=[',', ':'], sort_keys=true) }}",
+    "{% set text = messages[0].content %}{{ text.strip('<') }}|{{ text.rstrip('<>') }}|{{ text | trim('<') }}",
+    "{% set text = messages[1].content %}{{ text.strip() }}|{{ text.lstrip() }}|{{ text | trim }}",
+    "{% set text = messages[1].content | trim %}{{ text.startswith('<think>') }} {{ text | length }}",
+    "{{ '/a' in missing }} {{ strftime_now('%%') }}",
+]
+
+
+def main() -> None:
+    rendered = [render_jinja_template([MESSAGES], tools=[TOOL], chat_template=source)[0][0] for source in SOURCES]
+    cases = [{"source": source, "text": text} for source, text in zip(SOURCES, rendered, strict=True)]
+    tiny.write_json(tiny.FIXTURES / "templates.json", {"messages": MESSAGES, "tools": [TOOL], "cases": cases})
+
+
+if __name__ == "__main__":
+    main()
