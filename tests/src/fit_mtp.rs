@@ -84,32 +84,31 @@ pub fn assert_training_matches_inference(name: &str, device: Device) {
     // Large steps move the norms and the biases off their start.
     let vocabulary = Vec::from_iter((0..40).rev().map(|nth: Token| 7 * nth));
     let mut trainer = HeadTrainer::new(engine.checkpoint(), vocabulary.clone()).unwrap();
-    (0..2).for_each(|_| _ = trainer.step(std::slice::from_ref(&sequence), 0.5).unwrap());
+    (0..2).for_each(|_| _ = trainer.step(std::slice::from_ref(&sequence), 0.5, 3).unwrap());
     let folder = TempDir::new().unwrap();
     let head = folder.path().join("head.safetensors");
     fs::write(&head, trainer.to_bytes(Value::Null).unwrap()).unwrap();
-    let trained =
-        HeadTrainer::open(engine.checkpoint(), &head).unwrap().0.logits(&sequence).unwrap();
+    let trainer = HeadTrainer::open(engine.checkpoint(), &head).unwrap().0;
+    let trained = [1, 2, 3].map(|depth| trainer.logits(&sequence, depth).unwrap());
 
     let drafting = open_in_f32(name, |options| {
         (options.load.draft_head, options.load.device) = (DraftHead::File(head), device)
     });
     let model = drafting.model();
-    for (read, trained) in (5..).zip(trained.chunks(vocabulary.len())) {
+    for (chain, read) in (5..13).enumerate() {
         let mut forest = Forest::new();
         let root = forest.root(model.empty_state());
         let span = forest.extend(root, &tokens[..read]);
         let kept = forest.keep(span);
-        let draft = model
+        let mut draft = model
             .start_draft(&model.forward(forest).unwrap().take_state(kept), &tokens[..read], true)
             .unwrap();
-        let logits =
-            model.draft(vec![(draft, tokens[read], Read::Logits)]).unwrap().remove(0).1.values;
-        assert_close(
-            &Vec::from_iter(vocabulary.iter().map(|&token| logits[token as usize])),
-            trained,
-            name,
-        );
+        for (trained, &token) in trained.iter().zip(&tokens[read..13]) {
+            let logits;
+            (draft, logits) = model.draft(vec![(draft, token, Read::Logits)]).unwrap().remove(0);
+            let found = Vec::from_iter(vocabulary.iter().map(|&own| logits.values[own as usize]));
+            assert_close(&found, trained.chunks(vocabulary.len()).nth(chain).unwrap(), name);
+        }
     }
 }
 

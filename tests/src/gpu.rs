@@ -46,6 +46,12 @@ fn heads_match_their_references() {
 
 #[test]
 #[ignore = "it needs a Vulkan device"]
+fn a_copy_drafts_from_the_models_states() {
+    crate::draft_models::assert_a_copy_drafts_from_the_models_states(Device::Wgpu);
+}
+
+#[test]
+#[ignore = "it needs a Vulkan device"]
 fn a_head_trains_as_it_drafts() {
     crate::fit_mtp::assert_training_matches_inference("qwen3.5", Device::Wgpu);
 }

@@ -5,6 +5,7 @@ mod batching;
 mod cache;
 mod code_map;
 mod decide;
+mod draft_models;
 mod expert_adapters;
 mod fit_mtp;
 mod formats;

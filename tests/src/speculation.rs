@@ -116,7 +116,7 @@ pub fn sentences() -> Vec<GenerateRequest> {
     requests.collect()
 }
 
-fn counters(results: Vec<furcate_core::Result<Completion>>) -> Vec<Speculation> {
+pub fn counters(results: Vec<furcate_core::Result<Completion>>) -> Vec<Speculation> {
     results.into_iter().map(|result| result.unwrap().speculation.unwrap()).collect()
 }
 

@@ -27,7 +27,7 @@ pub use latency::{LatencyOptions, latency};
 pub use mtp::{MtpOptions, mtp};
 pub use native::{NativeOptions, native};
 
-pub use peers::{PeersOptions, peers};
+pub use peers::{PeersOptions, SpeculationRace, peers};
 
 /// What a benchmark tells its caller while it runs.
 #[non_exhaustive]

@@ -86,7 +86,7 @@ pub(crate) fn is_gguf(name: &str) -> bool {
 }
 
 /// Whether a file starts as GGUF does. Ollama's have no suffix.
-pub(crate) fn starts_as_gguf(path: &Path) -> bool {
+pub fn starts_as_gguf(path: &Path) -> bool {
     let mut start = [0; 4];
     let read =
         std::fs::File::open(path).and_then(|mut file| io::Read::read_exact(&mut file, &mut start));

@@ -21,6 +21,11 @@ pub trait DraftModel: Model {
         history: bool,
     ) -> Result<Self::Draft>;
 
+    /// A copy of a draft, so that a head can guess along several branches.
+    fn fork_draft(&self, _draft: &Self::Draft) -> Option<Self::Draft> {
+        None
+    }
+
     /// Gives each draft its next token, and reads the head's prediction of the one after.
     fn draft(&self, steps: Vec<(Self::Draft, Token, Read)>) -> Result<Vec<(Self::Draft, Reading)>>;
 }
@@ -34,6 +39,10 @@ impl<M: DraftModel + ?Sized> DraftModel for Arc<M> {
 
     fn start_draft(&self, state: &M::State, tokens: &[Token], history: bool) -> Result<M::Draft> {
         (**self).start_draft(state, tokens, history)
+    }
+
+    fn fork_draft(&self, draft: &M::Draft) -> Option<M::Draft> {
+        (**self).fork_draft(draft)
     }
 
     fn draft(&self, steps: Vec<(M::Draft, Token, Read)>) -> Result<Vec<(M::Draft, Reading)>> {

@@ -9,6 +9,7 @@ use furcate_speculative::Speculator;
 use furcate_state_cache::StateCache;
 
 use crate::context::TaskContext;
+use crate::options::Warnings;
 use crate::task::Prefix;
 use crate::work::{AnyJob, AnyOutput, Work};
 
@@ -28,6 +29,7 @@ pub(crate) struct Batch {
     cache: Option<Arc<StateCache<AnyState>>>,
     /// Those of the jobs whose prefill has not ended.
     prefixes: BTreeMap<JobId, Prefix>,
+    warnings: Warnings,
 }
 
 impl Batch {
@@ -38,7 +40,8 @@ impl Batch {
     ) -> Self {
         Self {
             scheduler: Scheduler::new(context.model.clone(), schedule, context.limits.clone()),
-            speculator,
+            speculator: speculator.with_memory_bytes(context.limits.memory_bytes),
+            warnings: context.warnings.clone(),
             cache: context.cache.clone().filter(|_| schedule == Schedule::Continuous),
             prefixes: BTreeMap::new(),
         }
@@ -79,6 +82,7 @@ impl Batch {
         for (id, _) in &updates {
             self.prefixes.remove(id);
         }
+        self.speculator.take_warnings().iter().for_each(|warning| self.warnings.send(warning));
         span.record("tokens", self.scheduler.usage().tokens - tokens_before);
         updates
     }

@@ -12,6 +12,7 @@ use furcate_decide::{DecideOptions, Decider};
 use furcate_heads::Heads;
 use furcate_state_cache::{CacheStats, StateCache};
 
+use crate::options::Warnings;
 use crate::request::Start;
 
 /// An engine's model, with its type erased, and what belongs to it.
@@ -25,6 +26,7 @@ pub struct TaskContext {
     pub(crate) limits: Limits,
     pub(crate) cache: Option<Arc<StateCache<AnyState>>>,
     pub(crate) heads: Option<Heads>,
+    pub(crate) warnings: Warnings,
     /// Compiled when it is first needed.
     pub(crate) default_decider: Arc<OnceLock<Result<Arc<Decider>>>>,
 }

@@ -7,11 +7,12 @@ use furcate_core::{
 };
 use furcate_decide::{DecideOptions, Decider, Question, Reply, Request};
 use furcate_heads::{Example, FitProgress, Fitted, Heads};
-use furcate_model_qwen::{Checkpoint, Qwen, available_memory};
-use furcate_speculative::{Drafter, HeadDrafter, LookupDrafter, Speculate, Speculator};
+use furcate_model_qwen::{Checkpoint, DraftSource, Qwen, available_memory};
+use furcate_speculative::{Drafter, HeadDrafter, ModelDrafter, Speculator};
 use furcate_state_cache::{CacheStats, StateCache};
 
 use crate::context::TaskContext;
+use crate::drafters::Drafters;
 use crate::generator::Generator;
 use crate::handle::Handle;
 use crate::options::{EngineOptions, GenerateOptions};
@@ -29,7 +30,7 @@ pub struct Engine<M: ?Sized = Qwen> {
     model: Arc<M>,
     /// Only an `Engine<Qwen>` has one.
     checkpoint: Option<Arc<Checkpoint>>,
-    mtp_head: Option<HeadDrafter<Arc<Qwen>>>,
+    drafters: Drafters,
     context: TaskContext,
     handle: Arc<OnceLock<Handle>>,
 }
@@ -45,8 +46,12 @@ impl Engine {
         let _span = tracing::info_span!("open", model).entered();
         let checkpoint = Checkpoint::open(model, &options.load)?;
         let model = Arc::new(checkpoint.load()?);
+        let draft_model = checkpoint.load_draft_model(&model).unwrap_or_else(|error| {
+            options.warnings.send(&format!("the draft model is dropped: {error}"));
+            None
+        });
         let (tokenizer, free) = (checkpoint.tokenizer().clone(), checkpoint.free_memory());
-        let context = TaskContext {
+        let mut context = TaskContext {
             chat_template: checkpoint.chat_template().cloned().map(Arc::new),
             start_token: checkpoint.start_token(),
             end_tokens: checkpoint.end_tokens().to_vec(),
@@ -54,8 +59,20 @@ impl Engine {
         };
         let memory = context.limits.memory_bytes;
         model.limit_states(memory.saturating_add(cache_bytes(options, memory)));
+        let mut drafters =
+            Drafters { head: HeadDrafter::new(model.clone()).ok(), ..Drafters::default() };
+        match draft_model {
+            Some(copy) if options.load.draft_model == DraftSource::Copy => {
+                drafters.model = Some(ModelDrafter::sharing_states(Arc::new(copy)));
+            }
+            Some(own) => {
+                let left = drafters.set_model(own, &model, cache_bytes(options, memory));
+                context.cache = context.cache.map(|_| Arc::new(StateCache::new(left)));
+            }
+            None => {}
+        }
         Ok(Self {
-            mtp_head: HeadDrafter::new(model.clone()).ok(),
+            drafters,
             model,
             checkpoint: Some(Arc::new(checkpoint)),
             context,
@@ -66,6 +83,11 @@ impl Engine {
     /// The model's files, tokenizer and chat template.
     pub fn checkpoint(&self) -> &Checkpoint {
         self.checkpoint.as_ref().expect("only `open` makes an engine of this type")
+    }
+
+    /// The drafter that runs its draft model, if it has one, for use without the others.
+    pub fn model_drafter(&self) -> Option<&ModelDrafter<Arc<Qwen>>> {
+        self.drafters.model.as_ref()
     }
 
     /// Fits a linear head for each question on the model's hidden states.
@@ -93,7 +115,13 @@ impl Engine<AnyModel> {
     pub fn new(model: impl Model + 'static, tokenizer: Tokenizer, options: &EngineOptions) -> Self {
         let model = erase(model);
         let context = bare_context(model.clone(), tokenizer, options, available_memory());
-        Self { model, checkpoint: None, mtp_head: None, context, handle: Arc::default() }
+        Self {
+            model,
+            checkpoint: None,
+            drafters: Drafters::default(),
+            context,
+            handle: Arc::default(),
+        }
     }
 
     /// The same model and cache, with a template for chats.
@@ -115,8 +143,8 @@ impl<M: ?Sized> Engine<M> {
         self.handle.get_or_init(|| self.spawn(&GenerateOptions::default()))
     }
 
-    /// A handle with passes of its own. It drafts with the model's MTP head if one is loaded, which
-    /// under the adaptive policy lookup helps, and otherwise by lookup alone.
+    /// A handle with passes of its own. It drafts with the draft model, the MTP head and lookup:
+    /// under the adaptive policy with all that are loaded, and otherwise with the first.
     pub fn spawn(&self, options: &GenerateOptions) -> Handle {
         Handle::spawn(self.context.clone(), options.schedule, self.speculator(options))
     }
@@ -140,7 +168,9 @@ impl<M: ?Sized> Engine<M> {
     /// The same model without a prefix cache, and so with another handle.
     #[must_use]
     pub fn without_cache(&self) -> Self {
-        self.changed(|context| context.cache = None)
+        let mut engine = self.changed(|context| context.cache = None);
+        engine.drafters.cache = None;
+        engine
     }
 
     /// The model itself, for forests and jobs of your own.
@@ -160,7 +190,7 @@ impl<M: ?Sized> Engine<M> {
 
     /// Empties the prefix cache.
     pub fn clear_cache(&self) {
-        self.context.cache.iter().for_each(|cache| cache.clear());
+        self.context.cache.iter().chain(&self.drafters.cache).for_each(|cache| cache.clear());
     }
 
     /// Compiles the prompts for [`decide`](Self::decide). Make one, and use it for every request.
@@ -251,14 +281,7 @@ impl<M: ?Sized> Engine<M> {
     }
 
     fn speculator(&self, options: &GenerateOptions) -> Speculator<AnyState> {
-        let (model, options) = (self.context.model(), &options.speculation);
-        match self.mtp_head.clone() {
-            Some(head) if options.policy == Speculate::Adaptive => {
-                Speculator::new(model, head.with_lookup(), options)
-            }
-            Some(head) => Speculator::new(model, head, options),
-            None => Speculator::new(model, LookupDrafter::default(), options),
-        }
+        self.drafters.speculator(self.context.model(), &options.speculation)
     }
 
     fn changed(&self, change: impl FnOnce(&mut TaskContext)) -> Self {
@@ -294,6 +317,7 @@ fn bare_context(
         limits,
         cache: (cache_bytes > 0).then(|| Arc::new(StateCache::new(cache_bytes))),
         heads: None,
+        warnings: options.warnings.clone(),
         default_decider: Arc::default(),
     }
 }
@@ -303,7 +327,7 @@ impl<M: ?Sized> Clone for Engine<M> {
         Self {
             model: self.model.clone(),
             checkpoint: self.checkpoint.clone(),
-            mtp_head: self.mtp_head.clone(),
+            drafters: self.drafters.clone(),
             context: self.context.clone(),
             handle: self.handle.clone(),
         }

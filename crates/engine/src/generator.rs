@@ -87,7 +87,7 @@ impl Generator {
         self.batch.scheduler.usage()
     }
 
-    /// The name of the drafter: `mtp`, `lookup`, `mtp+lookup`, or that of your own.
+    /// The drafters' names, joined by `+`: `model`, `self`, `mtp`, `lookup`, or that of your own.
     pub fn drafter(&self) -> &str {
         self.batch.speculator.drafter()
     }

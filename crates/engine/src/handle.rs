@@ -133,7 +133,7 @@ impl Handle {
         *self.0.stats.lock()
     }
 
-    /// The name of the drafter: `mtp`, `lookup`, `mtp+lookup`, or that of your own.
+    /// The drafters' names, joined by `+`: `model`, `self`, `mtp`, `lookup`, or that of your own.
     pub fn drafter(&self) -> &str {
         self.0.speculator.drafter()
     }

@@ -2,6 +2,7 @@
 
 mod batch;
 mod context;
+mod drafters;
 mod engine;
 mod generator;
 mod handle;
@@ -34,11 +35,12 @@ pub use furcate_heads::{
 #[doc(hidden)]
 pub use furcate_model_qwen::timing;
 pub use furcate_model_qwen::{
-    CachedModel, Checkpoint, Device, Download, DraftHead, FoundDevice, KeyValueType, LoadOptions,
-    Precision, Quantize, Qwen, QwenState, Verdict, cached_models,
+    CachedModel, Checkpoint, Device, Download, DraftHead, DraftSource, FoundDevice, KeyValueType,
+    LoadOptions, Precision, Quantize, Qwen, QwenState, Verdict, cached_models,
 };
 pub use furcate_speculative::{
-    DraftRequest, Drafter, Guess, HeadDrafter, LookupDrafter, Speculate, SpeculateOptions,
+    DraftRequest, Drafter, Guess, HeadDrafter, LookupDrafter, ModelDrafter, Speculate,
+    SpeculateOptions,
 };
 pub use furcate_state_cache::CacheStats;
 pub use generator::{Event, Generator};

@@ -1,3 +1,6 @@
+use std::fmt;
+use std::sync::Arc;
+
 use furcate_batching::{Limits, Schedule};
 use furcate_model_qwen::{Device, LoadOptions, Precision, Quantize};
 use furcate_speculative::SpeculateOptions;
@@ -12,6 +15,26 @@ pub struct EngineOptions {
     pub limits: Limits,
     /// The memory for the prefix cache. By default, a quarter of the limits' memory.
     pub cache_bytes: Option<usize>,
+    pub(crate) warnings: Warnings,
+}
+
+/// Where warnings go, besides `tracing`.
+#[derive(Clone, Default)]
+pub(crate) struct Warnings(Option<Arc<Observer>>);
+
+type Observer = dyn Fn(&str) + Send + Sync;
+
+impl Warnings {
+    pub fn send(&self, warning: &str) {
+        tracing::warn!("{warning}");
+        self.0.iter().for_each(|observer| observer(warning));
+    }
+}
+
+impl fmt::Debug for Warnings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Warnings").finish_non_exhaustive()
+    }
 }
 
 /// How a [`Handle`](crate::Handle) runs. None of it changes a result.
@@ -30,6 +53,18 @@ impl EngineOptions {
     pub fn with_device(mut self, device: Device) -> Self {
         self.load.device = device;
         self
+    }
+
+    /// Sets what drafts, by a name that [`LoadOptions::set_drafter`] takes.
+    #[must_use]
+    pub fn with_drafter(mut self, name: impl AsRef<std::path::Path>) -> Self {
+        self.load.set_drafter(name);
+        self
+    }
+
+    /// Calls `observer` with what goes wrong and fails no request, such as a drafter's being dropped.
+    pub fn on_warning(&mut self, observer: impl Fn(&str) + Send + Sync + 'static) {
+        self.warnings = Warnings(Some(Arc::new(observer)));
     }
 
     /// Sets the CPU's threads.

@@ -220,7 +220,7 @@ impl Fit<'_> {
                 batch.push(sequence);
             }
             let rate = self.options.learning_rate * (left / COOLING).min(1.0) as f32;
-            self.status.loss = Some(trainer.step(&batch, rate)?);
+            self.status.loss = Some(trainer.step(&batch, rate, self.options.depth)?);
             (self.status.trained_tokens, self.training) =
                 (self.status.trained_tokens + tokens, before + start.elapsed());
         }
@@ -231,7 +231,7 @@ impl Fit<'_> {
         for index in self.records(true) {
             let sequence = self.corpus.sequence(&self.corpus.records[index])?;
             for (logits, token) in
-                trainer.logits(&sequence)?.chunks(vocabulary.len()).zip(sequence.predicted())
+                trainer.logits(&sequence, 1)?.chunks(vocabulary.len()).zip(sequence.predicted())
             {
                 let best = logits.iter().zip(vocabulary).max_by(|a, b| a.0.total_cmp(b.0));
                 (right, drafts) =

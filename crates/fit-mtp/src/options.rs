@@ -16,6 +16,8 @@ pub struct FitOptions {
     pub max_tokens: usize,
     /// How many of the output's commonest tokens the head chooses among.
     pub vocabulary: usize,
+    /// The drafts in a row that it learns. Each adds as much time as the first takes.
+    pub depth: usize,
     /// The optimiser's rate, which falls to zero over the last part of training.
     pub learning_rate: f32,
     /// The tokens that one step learns from.
@@ -51,6 +53,7 @@ impl Default for FitOptions {
             epochs: 8,
             max_tokens: 160,
             vocabulary: 8192,
+            depth: 2,
             learning_rate: 0.02,
             batch_tokens: 3072,
             resume: false,
@@ -65,6 +68,7 @@ impl FitOptions {
             ("epochs", self.epochs > 0, "1 or more"),
             ("max_tokens", self.max_tokens > 1, "2 or more"),
             ("vocabulary", self.vocabulary > 0, "1 or more"),
+            ("depth", (1..=8).contains(&self.depth), "from 1 to 8"),
             ("learning_rate", self.learning_rate > 0.0, "above 0"),
             ("batch_tokens", self.batch_tokens > 0, "1 or more"),
         ];

@@ -10,6 +10,7 @@ use furcate_core::{
 
 use crate::config::Config;
 use crate::device::{Device, Tuning, guarded};
+use crate::draft_model::DraftCheckpoint;
 use crate::head::HeadSource;
 use crate::model::Qwen;
 use crate::options::{DraftHead, LoadOptions};
@@ -29,15 +30,22 @@ pub struct Checkpoint {
     text: Text,
     weight_bytes: usize,
     device: Device,
-    ignores_free_memory: bool,
+    pub(crate) ignores_free_memory: bool,
     threads: usize,
     tuning: Tuning,
+    pub(crate) draft: Option<Box<DraftCheckpoint>>,
 }
 
 impl Checkpoint {
     /// Opens a folder, a GGUF file, `random:SHAPE`, or a Hugging Face id with an optional
     /// `@revision`, and `:file.gguf` or a type such as `:Q4_K_M`.
     pub fn open(model: &str, options: &LoadOptions) -> Result<Self> {
+        let mut checkpoint = Self::open_alone(model, options)?;
+        checkpoint.draft = DraftCheckpoint::open(&checkpoint, options)?.map(Box::new);
+        Ok(checkpoint)
+    }
+
+    pub(crate) fn open_alone(model: &str, options: &LoadOptions) -> Result<Self> {
         // What can be refused at once is, before a long download.
         let mut options = options.clone();
         options.device = options.device.find()?.device;
@@ -69,7 +77,7 @@ impl Checkpoint {
     }
 
     /// Everything is on this machine, and the device and the precision are settled.
-    fn read(model: &str, path: Option<PathBuf>, options: &LoadOptions) -> Result<Self> {
+    pub(crate) fn read(model: &str, path: Option<PathBuf>, options: &LoadOptions) -> Result<Self> {
         let adapter = options.adapter.as_deref().map(Adapter::open).transpose()?;
         let head_file = HeadSource::open_file(options)?;
         let (mut config, tensors, text) = match &path {
@@ -85,7 +93,7 @@ impl Checkpoint {
         let mut sources =
             Sources { config, tensors, adapter, head: None, quantize: options.quantize };
         let (checkpoint, fingerprint) =
-            ((&sources.config, &sources.tensors), || sources.fingerprint(model));
+            ((&sources.config, &sources.tensors, &text.tokenizer), || sources.fingerprint(model));
         sources.head = HeadSource::choose(model, checkpoint, fingerprint, head_file, options)?;
         let weight_bytes = decoder::measure(&sources)?;
         let threads = options.thread_count();
@@ -100,10 +108,20 @@ impl Checkpoint {
             ignores_free_memory: options.ignore_free_memory,
             threads,
             tuning: Tuning { precision: options.precision, ..Tuning::default() },
+            draft: None,
         })
     }
 
-    fn check_memory(&self) -> Result<()> {
+    pub(crate) fn info(&self) -> ModelInfo {
+        let config = &self.sources.config;
+        let mut info = ModelInfo::new(&self.name, config.vocab_size, config.context_length);
+        (info.state_fixed_bytes, info.state_token_bytes) =
+            config.state_bytes(self.sources.head.is_some());
+        (info.layers, info.hidden_size) = (config.layers.len(), config.hidden);
+        info
+    }
+
+    pub(crate) fn check_memory(&self) -> Result<()> {
         let needed = self.weight_bytes.saturating_add(WORKING_BYTES);
         if let Some(available) = self.free_memory().filter(|&bytes| bytes < needed) {
             let [needed, available] = [needed, available].map(|bytes| bytes as f64 / 1e9);
@@ -121,11 +139,7 @@ impl Checkpoint {
     /// Reads the weights onto the device. A model that cannot fit is refused.
     pub fn load(&self) -> Result<Qwen> {
         self.check_memory()?;
-        let config = &self.sources.config;
-        let mut info = ModelInfo::new(&self.name, config.vocab_size, config.context_length);
-        (info.state_fixed_bytes, info.state_token_bytes) =
-            config.state_bytes(self.sources.head.is_some());
-        (info.layers, info.hidden_size) = (config.layers.len(), config.hidden);
+        let info = self.info();
         guarded(|| {
             Qwen::load(
                 self.device.open(self.threads, self.tuning)?,

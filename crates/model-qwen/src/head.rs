@@ -1,9 +1,10 @@
 //! Where the multi-token-prediction head comes from.
 
 use furcate_checkpoint::{Dialect, Tensors};
-use furcate_core::{Error, ErrorKind, Result, Token};
+use furcate_core::{Error, ErrorKind, Result, Token, Tokenizer};
 
 use crate::config::{Config, MlpConfig};
+use crate::draft_vocabulary::{USUAL_SIZE, of_all_scripts};
 use crate::fitted::Description;
 use crate::options::{DraftHead, LoadOptions};
 
@@ -46,7 +47,7 @@ impl HeadSource {
 
     pub fn choose(
         model: &str,
-        (config, tensors): (&Config, &Tensors),
+        (config, tensors, tokenizer): (&Config, &Tensors, &Tokenizer),
         fingerprint: impl FnOnce() -> Result<String>,
         file: Option<Tensors>,
         options: &LoadOptions,
@@ -83,8 +84,11 @@ impl HeadSource {
             (None, Dialect::Gguf) => HeadNorms::HoldOne,
             (None, Dialect::Transformers) => HeadNorms::Bare,
         };
-        // The lowest ids are the commonest tokens.
-        let vocabulary = (most < config.vocab_size).then(|| (0..most as Token).collect());
+        let vocabulary = match options.draft_vocabulary {
+            Some(_) => (most < config.vocab_size).then(|| (0..most as Token).collect()),
+            None => (USUAL_SIZE < config.vocab_size)
+                .then(|| of_all_scripts(tokenizer, config.vocab_size, USUAL_SIZE)),
+        };
         Ok(Some(Self { file, vocabulary, mlp: config.layers[config.layers.len() - 1].1, norms }))
     }
 }

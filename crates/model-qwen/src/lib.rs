@@ -8,6 +8,8 @@ mod decoder;
 #[cfg(test)]
 mod decoding_tests;
 mod device;
+mod draft_model;
+mod draft_vocabulary;
 mod fitted;
 mod gguf;
 mod head;
@@ -33,6 +35,6 @@ pub use furcate_core;
 pub use furcate_core::AnyState as QwenState;
 pub use memory::available_memory;
 pub use model::{Qwen, QwenDraft};
-pub use options::{Download, DraftHead, LoadOptions};
+pub use options::{Download, DraftHead, DraftSource, LoadOptions};
 pub use precision::{KeyValueType, Precision, Quantize};
 pub use shapes::random_shapes;

@@ -27,12 +27,14 @@ pub struct Qwen {
 pub struct QwenDraft(Box<dyn Any + Send + Sync>);
 
 trait AnyDecoder: Send + Sync {
+    fn load_beside(&self, sources: &Sources, is_copy: bool) -> Result<Box<dyn AnyDecoder>>;
     fn gpu_usage(&self) -> Option<GpuUsage>;
     fn limit_states(&self, bytes: usize);
     fn empty_state(&self) -> AnyState;
     fn forward(&self, pass: Pass<AnyState>) -> Result<Output<AnyState>>;
     fn has_head(&self) -> bool;
     fn start_draft(&self, state: &AnyState, tokens: &[Token], history: bool) -> Result<QwenDraft>;
+    fn fork_draft(&self, draft: &QwenDraft) -> Option<QwenDraft>;
     fn draft(&self, steps: Vec<(QwenDraft, Token, Read)>) -> Result<Vec<(QwenDraft, Reading)>>;
 }
 
@@ -54,7 +56,7 @@ impl Qwen {
                     unsupported("an f16 KV cache on this GPU", "use f32, or the device cpu");
                 return Err(error.with_detail(ErrorDetail::Settings(&["key_values"])));
             }
-            let mut decoder = Decoder::load(kernels, sources)?;
+            let mut decoder = Decoder::load(kernels.into(), sources)?;
             if sources.head.as_ref().is_some_and(|head| head.norms == HeadNorms::Unknown) {
                 decoder.try_head_norms(
                     sources,
@@ -68,6 +70,15 @@ impl Qwen {
             decoder: with_kernels!(device, kernels => load(kernels, sources, &info, tokenizer))?,
             info,
         })
+    }
+
+    pub(crate) fn load_beside(
+        &self,
+        sources: &Sources,
+        info: ModelInfo,
+        is_copy: bool,
+    ) -> Result<Self> {
+        Ok(Self { info, decoder: self.decoder.load_beside(sources, is_copy)? })
     }
 
     /// Keeps the pools in which a GPU holds states within `bytes`, as long as the states fit in that.
@@ -109,6 +120,10 @@ impl DraftModel for Qwen {
         guarded(|| self.decoder.start_draft(state, tokens, history))
     }
 
+    fn fork_draft(&self, draft: &QwenDraft) -> Option<QwenDraft> {
+        self.decoder.fork_draft(draft)
+    }
+
     fn draft(&self, steps: Vec<(QwenDraft, Token, Read)>) -> Result<Vec<(QwenDraft, Reading)>> {
         for (_, token, read) in &steps {
             self.info.check_tokens([*token]).and(read.check(&self.info))?;
@@ -118,6 +133,14 @@ impl DraftModel for Qwen {
 }
 
 impl<K: Kernels> AnyDecoder for Decoder<K> {
+    fn load_beside(&self, sources: &Sources, is_copy: bool) -> Result<Box<dyn AnyDecoder>> {
+        Ok(Box::new(Decoder::load_beside(self, sources, is_copy)?))
+    }
+
+    fn fork_draft(&self, draft: &QwenDraft) -> Option<QwenDraft> {
+        Some(QwenDraft(Box::new(draft.0.downcast_ref::<Draft<K>>()?.clone())))
+    }
+
     fn gpu_usage(&self) -> Option<GpuUsage> {
         Decoder::gpu_usage(self)
     }

@@ -1,6 +1,8 @@
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use furcate_checkpoint::files;
 
 use crate::device::Device;
 use crate::precision::{KeyValueType, Precision, Quantize};
@@ -21,6 +23,20 @@ pub enum DraftHead {
     File(PathBuf),
     /// None. That saves a few percent of a prompt's time where nothing is generated.
     Off,
+}
+
+/// Which model is loaded beside the model, for drafting.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DraftSource {
+    /// None.
+    #[default]
+    Off,
+    /// A 4-bit copy of the model itself, which reads the model's own states.
+    Copy,
+    /// A smaller model with the same tokenizer, by any name that a model has. Its 16-bit weights
+    /// are rounded to 8 bits.
+    Model(String),
 }
 
 /// How to fetch and load a model.
@@ -45,8 +61,10 @@ pub struct LoadOptions {
     pub adapter: Option<PathBuf>,
     /// The head that drafts tokens for speculation.
     pub draft_head: DraftHead,
-    /// Lets the head choose among only this many of the commonest tokens, and the tokens of its
-    /// context. Drafts get cheaper, and no result changes.
+    /// The model that drafts them.
+    pub draft_model: DraftSource,
+    /// Lets the head choose among only this many of the lowest ids, and the tokens of its context.
+    /// By default it has the commonest tokens of each script. No result changes.
     pub draft_vocabulary: Option<usize>,
     observer: Option<Observer>,
 }
@@ -64,6 +82,23 @@ pub struct Download {
 }
 
 impl LoadOptions {
+    /// Sets the draft head or the draft model by one name: `mtp`, `lookup`, `self`, a head's
+    /// safetensors file, or a model.
+    pub fn set_drafter(&mut self, name: impl AsRef<Path>) {
+        let path = name.as_ref();
+        let is_head = match path.is_file() {
+            true => !files::starts_as_gguf(path),
+            false => path.extension().is_some_and(|suffix| suffix == "safetensors"),
+        };
+        (self.draft_head, self.draft_model) = match &*path.to_string_lossy() {
+            "mtp" => (DraftHead::Own, DraftSource::Off),
+            "lookup" => (DraftHead::Off, DraftSource::Off),
+            "self" => (DraftHead::Auto, DraftSource::Copy),
+            _ if is_head => (DraftHead::File(path.to_owned()), DraftSource::Off),
+            model => (DraftHead::Auto, DraftSource::Model(model.to_owned())),
+        };
+    }
+
     /// Calls `observer` as files download.
     pub fn on_download(&mut self, observer: impl Fn(&Download) + Send + Sync + 'static) {
         self.observer = Some(Arc::new(observer));
@@ -90,6 +125,7 @@ impl fmt::Debug for LoadOptions {
         fields.field("quantize", &self.quantize).field("key_values", &self.key_values);
         fields.field("ignore_free_memory", &self.ignore_free_memory);
         fields.field("adapter", &self.adapter).field("draft_head", &self.draft_head);
+        fields.field("draft_model", &self.draft_model);
         fields.field("draft_vocabulary", &self.draft_vocabulary).finish_non_exhaustive()
     }
 }

@@ -27,6 +27,40 @@ pub struct PeersReport {
     /// For each sample of furcate's one stream, the share of its time that only one thread had work.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub serial_shares: Vec<f64>,
+    /// The race of speculation: one for each kind of prompt, engine and way of drafting.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub streams: Vec<Stream>,
+    /// What that race ran with.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub settings: BTreeMap<String, String>,
+}
+
+/// One engine's single stream, on the prompts of one kind.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Stream {
+    /// `prose`, `math` or `code`.
+    pub kind: String,
+    /// `furcate` or `llama.cpp`.
+    pub engine: String,
+    /// What drafts.
+    pub drafting: String,
+    /// The generated tokens a second, for each prompt.
+    pub samples_tps: Vec<f64>,
+    /// How many of the texts equal those of the same engine's plain decoding.
+    pub same_texts: usize,
+}
+
+impl Stream {
+    /// The `drafting` of plain decoding.
+    pub const PLAIN: &str = "none";
+
+    /// The median over the prompts of how much faster it is than `other`.
+    fn over(&self, other: &Self) -> f64 {
+        median(&Vec::from_iter(
+            self.samples_tps.iter().zip(&other.samples_tps).map(|(own, other)| own / other),
+        ))
+    }
 }
 
 /// One engine on one workload.
@@ -60,6 +94,52 @@ impl PeersReport {
                 });
             }
         }
+    }
+
+    /// Adds a prompt's result to the stream of a kind, an engine and a way of drafting.
+    pub fn record_stream(&mut self, names: [&str; 3], tokens_a_second: f64, is_same_text: bool) {
+        let found =
+            self.streams.iter().position(|own| [&own.kind, &own.engine, &own.drafting] == names);
+        let at = found.unwrap_or_else(|| {
+            let [kind, engine, drafting] = names.map(str::to_owned);
+            self.streams.push(Stream { kind, engine, drafting, ..Stream::default() });
+            self.streams.len() - 1
+        });
+        self.streams[at].samples_tps.push(tokens_a_second);
+        self.streams[at].same_texts += usize::from(is_same_text);
+    }
+
+    fn stream_table(&self) -> Table {
+        let mut table = Table::new([
+            "prompts",
+            "engine",
+            "drafting",
+            "tokens/s",
+            "speed-up",
+            "same text",
+            "furcate is",
+        ]);
+        for stream in &self.streams {
+            let of_kind = || self.streams.iter().filter(|own| own.kind == stream.kind);
+            let is_plain = |own: &Stream| own.drafting == Stream::PLAIN;
+            let plain = of_kind().find(|own| own.engine == stream.engine && is_plain(own));
+            let plain = plain.filter(|_| !is_plain(stream));
+            let ours = of_kind().find(|own| own.engine == "furcate" && !is_plain(own));
+            table.push([
+                stream.kind.clone(),
+                stream.engine.clone(),
+                stream.drafting.clone(),
+                format!("{:.1}", median(&stream.samples_tps)),
+                optional(plain, |plain| format!("{:.2}x", stream.over(plain))),
+                optional(plain, |_| {
+                    format!("{} of {}", stream.same_texts, stream.samples_tps.len())
+                }),
+                optional(ours.filter(|_| stream.engine != "furcate"), |ours| {
+                    format!("{:.2}x", ours.over(stream))
+                }),
+            ]);
+        }
+        table
     }
 
     /// For each workload, each engine at its best settings, with its median.
@@ -115,7 +195,7 @@ impl Content for PeersReport {
                 );
             }
         }
-        table.measured().into_iter().collect()
+        [table, self.stream_table()].into_iter().filter_map(Table::measured).collect()
     }
 
     fn remark(&self) -> Option<String> {
@@ -139,8 +219,11 @@ impl Content for PeersReport {
                 4.0 * one / four
             )
         });
-        let versions =
-            self.versions.iter().map(|(engine, version)| format!("{engine}: {version}."));
+        let versions = self
+            .versions
+            .iter()
+            .chain(&self.settings)
+            .map(|(name, value)| format!("{name}: {value}."));
         Some(
             Vec::from_iter(
                 share.into_iter().chain(step).chain(versions).chain(self.warnings.iter().cloned()),
@@ -156,7 +239,14 @@ impl Content for PeersReport {
                 engines.into_iter().map(|(rate, middle)| (rate.engine.clone(), middle)),
             )
         });
-        charts.collect()
+        let by_kind = grouped(self.streams.iter().map(|stream| (&stream.kind, stream)));
+        let streams = by_kind.into_iter().flat_map(|(kind, streams)| {
+            let bar = |own: &Stream| {
+                (format!("{}, {}", own.engine, own.drafting), median(&own.samples_tps))
+            };
+            Chart::bars(&format!("Tokens a second: {kind}"), streams.into_iter().map(bar))
+        });
+        charts.chain(streams).collect()
     }
 
     /// A peer that got slower is no regression of furcate's.
@@ -168,6 +258,12 @@ impl Content for PeersReport {
                 exact: None,
                 hash: None,
             });
-        metrics.collect()
+        let streams = self.streams.iter().filter(|own| own.engine == "furcate").map(|own| Metric {
+            name: format!("{}, {}", own.kind, own.drafting),
+            samples: own.samples_tps.iter().map(|rate| 1.0 / rate).collect(),
+            exact: Some(own.same_texts == own.samples_tps.len()),
+            hash: None,
+        });
+        metrics.chain(streams).collect()
     }
 }

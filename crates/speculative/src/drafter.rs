@@ -1,6 +1,7 @@
 use furcate_core::{Decoding, Draw, Result, State, Token};
 
-use crate::acceptance::Acceptance;
+use crate::acceptance::{Acceptance, Calibration};
+use crate::steps::Steps;
 
 /// Guesses how sequences go on. A wrong guess costs time, and changes no result.
 pub trait Drafter<S: State>: Send + Sync {
@@ -8,8 +9,14 @@ pub trait Drafter<S: State>: Send + Sync {
     fn name(&self) -> &str;
 
     /// For each request, guesses that each follow the one before: up to its depth, or for as long
-    /// as it [wants more](DraftRequest::wants_more).
+    /// as it [wants more](DraftRequest::wants_more). After an error it is not asked again.
     fn draft(&self, requests: &[DraftRequest<'_, S>]) -> Result<Vec<Vec<Guess>>>;
+
+    /// One round of this crate's own drafters, which can guess at any node of a tree.
+    #[doc(hidden)]
+    fn steps(&self) -> Option<Box<dyn Steps<S> + '_>> {
+        None
+    }
 }
 
 /// One sequence to guess for.
@@ -31,6 +38,7 @@ pub(crate) struct Leeway {
     /// One more guess pays if its chance of being accepted is above this.
     pub break_even: f64,
     pub acceptance: Acceptance,
+    pub calibration: Calibration,
 }
 
 /// A drafted token.
@@ -54,20 +62,23 @@ impl<'a, S: State> DraftRequest<'a, S> {
     /// Whether one more guess is worth drafting. Under the adaptive policy, sure guesses go past
     /// the depth, and a doubtful one ends them before it.
     pub fn wants_more(&self, guesses: &[Guess]) -> bool {
-        let Some(Leeway { most, break_even, acceptance }) =
+        let Some(Leeway { most, break_even, acceptance, calibration }) =
             self.leeway.as_ref().filter(|_| !guesses.is_empty())
         else {
             return guesses.len() < self.depth;
         };
-        let reached: f64 =
-            guesses.iter().map(|guess| acceptance.chance(guess.confidence)).product();
-        guesses.len() < *most && reached * acceptance.rate() > *break_even
+        let chances = guesses.iter().map(|guess| acceptance.chance(calibration, guess.confidence));
+        guesses.len() < *most && chances.product::<f64>() * acceptance.rate() > *break_even
     }
 
     /// The model's own draw of the token after `guesses`. Picking with it shares the model's
     /// randomness, which keeps acceptance high when tokens are sampled.
     pub fn draw(&self, guesses: &[Guess]) -> Draw {
         self.decoding.draw(&guesses.iter().map(|guess| guess.token).collect::<Vec<_>>())
+    }
+
+    pub(crate) fn decoding(&self) -> &'a Decoding<S> {
+        self.decoding
     }
 }
 

@@ -1,7 +1,9 @@
-use furcate_core::{DraftModel, Error, ErrorKind, Read, Result};
+use std::collections::HashMap;
 
-use crate::lookup::look_up;
-use crate::{DraftRequest, Drafter, Guess};
+use furcate_core::{DraftModel, Error, ErrorKind, Result, Token};
+
+use crate::steps::{Ask, Steps, chains};
+use crate::{DraftRequest, Drafter, Guess, LookupDrafter};
 
 /// Drafts with a model's own head, feeding each guess back for the next.
 #[derive(Clone, Debug)]
@@ -21,8 +23,7 @@ impl<M: DraftModel> HeadDrafter<M> {
         Ok(Self { model, history: true, lookup: false })
     }
 
-    /// Also looks each guess up in the text, and takes the surer of the two. A small head is poor
-    /// at quoting.
+    /// Also drafts by lookup. A small head is poor at quoting.
     #[must_use]
     pub fn with_lookup(self) -> Self {
         Self { lookup: true, ..self }
@@ -41,45 +42,75 @@ impl<M: DraftModel> Drafter<M::State> for HeadDrafter<M> {
     }
 
     fn draft(&self, requests: &[DraftRequest<'_, M::State>]) -> Result<Vec<Vec<Guess>>> {
-        let mut guesses = vec![Vec::new(); requests.len()];
-        let mut live = Vec::new();
-        for (index, request) in requests.iter().enumerate() {
-            let (&last, read) = request.tokens.split_last().expect("a prompt is never empty");
-            live.push((index, self.model.start_draft(request.state, read, self.history)?, last));
-        }
-        while !live.is_empty() {
-            let steps = live.drain(..).map(|(index, draft, token)| {
-                (index, (draft, token, Read::Sample(requests[index].draw(&guesses[index]))))
-            });
-            let (indices, steps): (Vec<_>, Vec<_>) = steps.unzip();
-            let drafted = match self.model.draft(steps) {
-                // A head whose logits are not numbers has no guess, and costs only time.
-                Err(error) if error.kind() == ErrorKind::Model => break,
-                drafted => drafted?,
-            };
-            for (index, (draft, reading)) in indices.into_iter().zip(drafted) {
-                let (request, own) = (&requests[index], &mut guesses[index]);
-                let mut guess = Guess::new(reading.tokens[0], reading.values[0].exp());
-                if self.lookup {
-                    let text = Vec::from_iter(
-                        request.tokens.iter().copied().chain(own.iter().map(|guess| guess.token)),
-                    );
-                    guess = look_up(&text, 1).into_iter().fold(guess, surer);
-                }
-                own.push(guess);
-                if request.wants_more(own) {
-                    live.push((index, draft, guess.token));
-                }
-            }
-        }
-        Ok(guesses)
+        let mut drafters: [&mut dyn Steps<_>; 2] = [&mut self.round(), &mut LookupDrafter];
+        chains(&mut drafters[..1 + usize::from(self.lookup)], requests)
+    }
+
+    fn steps(&self) -> Option<Box<dyn Steps<M::State> + '_>> {
+        Some(Box::new(self.round()))
     }
 }
 
-fn surer(a: Guess, b: Guess) -> Guess {
-    match a.token == b.token {
-        true => Guess::new(a.token, 1.0 - (1.0 - a.confidence) * (1.0 - b.confidence)),
-        false if b.confidence > a.confidence => b,
-        false => a,
+impl<M: DraftModel> HeadDrafter<M> {
+    fn round(&self) -> HeadSteps<'_, M> {
+        HeadSteps { drafter: self, drafts: HashMap::new() }
+    }
+}
+
+struct HeadSteps<'a, M: DraftModel> {
+    drafter: &'a HeadDrafter<M>,
+    /// After each sequence's nodes.
+    drafts: HashMap<(usize, Vec<Token>), M::Draft>,
+}
+
+impl<M: DraftModel> HeadSteps<'_, M> {
+    /// The draft before a node, and the node's token. A draft that cannot fork serves one child.
+    fn before(
+        &mut self,
+        ask: &Ask<'_, M::State>,
+        path: &[Token],
+    ) -> Result<Option<(M::Draft, Token)>> {
+        let HeadDrafter { model, history, .. } = self.drafter;
+        let Some((&token, above)) = path.split_last() else {
+            let (&last, read) =
+                ask.decoding.tokens().split_last().expect("a prompt is never empty");
+            let state = ask.decoding.state().expect("it was asked after its first token");
+            return Ok(Some((model.start_draft(state, read, *history)?, last)));
+        };
+        let parent = (ask.sequence, above.to_vec());
+        let fork = self.drafts.get(&parent).filter(|_| ask.branches > 1);
+        let fork = fork.and_then(|draft| model.fork_draft(draft));
+        Ok(fork.or_else(|| self.drafts.remove(&parent)).map(|draft| (draft, token)))
+    }
+}
+
+impl<M: DraftModel> Steps<M::State> for HeadSteps<'_, M> {
+    fn step(&mut self, asks: &mut [Ask<'_, M::State>]) -> Result<Vec<Vec<Vec<Guess>>>> {
+        let (mut places, mut steps) = (Vec::new(), Vec::new());
+        for (index, ask) in asks.iter().enumerate() {
+            for (nth, path) in ask.paths.iter().enumerate() {
+                if let Some((draft, token)) = self.before(ask, path)? {
+                    places.push((index, nth));
+                    steps.push((draft, token, ask.read(path)));
+                }
+            }
+        }
+        let mut answers = Vec::from_iter(asks.iter().map(|ask| vec![Vec::new(); ask.paths.len()]));
+        for ((index, nth), (draft, reading)) in
+            places.into_iter().zip(self.drafter.model.draft(steps)?)
+        {
+            let (ask, path) = (&asks[index], &asks[index].paths[nth]);
+            answers[index][nth] = ask.guesses(path, &reading);
+            self.drafts.insert((ask.sequence, path.clone()), draft);
+        }
+        Ok(answers)
+    }
+
+    fn takes_chains(&self) -> bool {
+        false
+    }
+
+    fn wants_lookup(&self) -> bool {
+        self.drafter.lookup
     }
 }

@@ -1,12 +1,15 @@
-use std::time::Instant;
+use std::collections::HashMap;
 
 use furcate_core::{
-    Completion, Decoding, Error, Forest, Job, KeepId, Output, Piece, Result, Speculation, State,
-    Token, TokenReads,
+    Completion, Decoding, Forest, Job, KeepId, Output, Piece, Result, Speculation, State,
+    TokenReads,
 };
 
 use crate::acceptance::Acceptance;
-use crate::{Guess, Speculate, Speculator};
+use crate::speculator::Learned;
+use crate::steps::Memory;
+use crate::tree::{Node, Tree};
+use crate::{Speculate, Speculator};
 
 /// The job of continuing one prompt, several tokens a pass. [`Speculator::job`] makes one.
 ///
@@ -15,23 +18,31 @@ use crate::{Guess, Speculate, Speculator};
 pub struct Speculating<S: State> {
     pub(crate) decoding: Decoding<S>,
     pub(crate) speculator: Speculator<S>,
-    pub(crate) acceptance: Option<Acceptance>,
+    /// One for each drafter, from its first round on.
+    pub(crate) seats: Vec<Seat>,
     counters: Speculation,
     pub(crate) round: Option<Round>,
-    /// What follows each guess that is being verified.
-    chain: Vec<(TokenReads, KeepId)>,
-    planned_at: Instant,
+    /// What follows each node that is being verified.
+    planned: HashMap<usize, (TokenReads, KeepId)>,
+    planned_at: f64,
+}
+
+/// What one drafter has to do with one job.
+pub(crate) struct Seat {
+    pub acceptance: Acceptance,
+    pub memory: Memory,
+    /// Whether it may guess in this round.
+    pub is_open: bool,
 }
 
 /// What was drafted for the next pass.
 #[derive(Default)]
 pub(crate) struct Round {
-    pub guesses: Vec<Guess>,
-    /// How many of them are verified.
-    pub width: usize,
+    pub tree: Tree,
+    /// The nodes that are verified, each after its parent.
+    pub verified: Vec<usize>,
     /// The rows of the whole pass, for the one job that times it.
     pub timed_rows: Option<usize>,
-    pub failure: Option<Error>,
 }
 
 impl<S: State> Speculating<S> {
@@ -39,11 +50,11 @@ impl<S: State> Speculating<S> {
         Self {
             decoding,
             speculator,
-            acceptance: None,
+            seats: Vec::new(),
             counters: Speculation::default(),
             round: None,
-            chain: Vec::new(),
-            planned_at: Instant::now(),
+            planned: HashMap::new(),
+            planned_at: 0.0,
         }
     }
 
@@ -65,20 +76,25 @@ impl<S: State> Speculating<S> {
         Some(completion)
     }
 
-    pub(crate) fn acceptance(&mut self) -> &mut Acceptance {
-        self.acceptance.get_or_insert_with(|| self.speculator.expectation())
+    pub(crate) fn take_seats(&mut self, learned: &Learned) {
+        let new = learned.members[self.seats.len()..].iter().map(|member| Seat {
+            acceptance: member.calibration.expectation(),
+            memory: None,
+            is_open: true,
+        });
+        self.seats.extend(new);
     }
 
-    /// Whether `guess` is the token that was just generated.
-    fn judge(&mut self, guess: &Guess, is_first: bool) -> bool {
-        let right = self.decoding.tokens().last() == Some(&guess.token);
-        self.acceptance().judge(guess.confidence, right);
-        if is_first {
-            let mut learned = self.speculator.learned();
-            (learned.guesses, learned.right) =
-                (learned.guesses + 1, learned.right + usize::from(right));
+    /// Compares the guesses after `node` with the token that was just generated. Those that were
+    /// not verified count too, which costs nothing.
+    fn judge(&mut self, node: &Node) {
+        let mut learned = self.speculator.learned();
+        for proposal in &node.proposals {
+            let right = self.decoding.tokens().last() == Some(&proposal.guess.token);
+            let shared = &mut learned.members[proposal.drafter].calibration;
+            let own = &mut self.seats[proposal.drafter].acceptance;
+            own.judge(shared, proposal.guess.confidence, proposal.is_best, right);
         }
-        right
     }
 }
 
@@ -89,44 +105,47 @@ impl<S: State> Job<S> for Speculating<S> {
         }
         let round = self.round.get_or_insert_default();
         // A forced round is one step whatever the budget, so that its counters are repeatable.
-        if self.speculator.policy == Speculate::Adaptive && round.width >= token_budget {
-            (round.width, round.timed_rows) = (token_budget.saturating_sub(1), None);
+        if self.speculator.policy == Speculate::Adaptive && round.verified.len() >= token_budget {
+            round.verified.truncate(token_budget.saturating_sub(1));
+            round.timed_rows = None;
         }
-        let guesses: Vec<Token> = round.guesses.iter().map(|guess| guess.token).collect();
-        let mut node = self.decoding.plan_node(forest, token_budget);
-        for count in 1..=round.width {
-            node = forest.extend(node, &guesses[count - 1..count]);
-            self.chain.push((
-                self.decoding.read_next(forest, node, &guesses[..count]),
-                forest.keep(node),
-            ));
+        let mut spans = vec![self.decoding.plan_node(forest, token_budget); round.tree.nodes.len()];
+        for &at in &round.verified {
+            let Node { parent, path, .. } = &round.tree.nodes[at];
+            spans[at] = forest.extend(spans[*parent], &path[path.len() - 1..]);
+            let reads = self.decoding.read_next(forest, spans[at], path);
+            self.planned.insert(at, (reads, forest.keep(spans[at])));
         }
-        self.planned_at = Instant::now();
+        self.planned_at = (self.speculator.clock)();
     }
 
     fn absorb(&mut self, output: &mut Output<S>) -> Result<()> {
-        let round = self.round.take().unwrap_or_default();
-        if let Some(error) = round.failure {
-            return Err(error);
-        } else if let Some(rows) = round.timed_rows {
-            let seconds = self.planned_at.elapsed().as_secs_f64();
-            self.speculator.learned().policy.record_pass(rows, seconds);
+        let Round { tree, verified, timed_rows } = self.round.take().unwrap_or_default();
+        if let Some(rows) = timed_rows {
+            let seconds = (self.speculator.clock)() - self.planned_at;
+            self.speculator.learned().record_pass(rows, seconds);
         }
+        let (mut planned, mut at) = (std::mem::take(&mut self.planned), 0);
         self.decoding.absorb(output)?;
-        self.acceptance.iter_mut().for_each(Acceptance::age);
-        self.counters.rounds += usize::from(round.width > 0);
-        self.counters.drafted += round.width;
-
-        // The first guess that was not verified is judged too, which costs nothing.
-        let mut chain = std::mem::take(&mut self.chain).into_iter();
-        for (index, guess) in round.guesses.iter().enumerate() {
-            let right = self.judge(guess, index == 0);
-            let Some((reads, state)) = chain.next().filter(|_| right) else { break };
+        self.seats.iter_mut().for_each(|seat| seat.acceptance.age());
+        self.counters.rounds += usize::from(!verified.is_empty());
+        self.counters.drafted += verified.len();
+        loop {
+            self.judge(&tree.nodes[at]);
+            let right = self.decoding.tokens().last().and_then(|&token| tree.child(at, token));
+            let Some((child, (reads, state))) = right.and_then(|own| planned.remove_entry(&own))
+            else {
+                break;
+            };
             self.counters.accepted += 1;
             if self.is_done() {
                 break;
             }
             self.decoding.advance(output.take_state(state), output, &reads)?;
+            at = child;
+        }
+        if self.is_done() {
+            self.seats.clear();
         }
         Ok(())
     }
@@ -149,6 +168,7 @@ impl<S: State> Job<S> for Speculating<S> {
 
     fn preempt(&mut self) -> bool {
         self.round = None;
+        self.seats.iter_mut().for_each(|seat| seat.memory = None);
         self.decoding.preempt()
     }
 

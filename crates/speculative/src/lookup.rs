@@ -1,5 +1,6 @@
 use furcate_core::{Result, State, Token};
 
+use crate::steps::{Ask, Steps, chains};
 use crate::{DraftRequest, Drafter, Guess};
 
 /// A longer match than this says no more.
@@ -17,34 +18,39 @@ impl<S: State> Drafter<S> for LookupDrafter {
     }
 
     fn draft(&self, requests: &[DraftRequest<'_, S>]) -> Result<Vec<Vec<Guess>>> {
-        Ok(requests.iter().map(|request| look_up(request.tokens, request.depth)).collect())
+        chains(&mut [&mut Self], requests)
+    }
+
+    fn steps(&self) -> Option<Box<dyn Steps<S> + '_>> {
+        Some(Box::new(Self))
     }
 }
 
-pub(crate) fn look_up(tokens: &[Token], depth: usize) -> Vec<Guess> {
+impl<S: State> Steps<S> for LookupDrafter {
+    fn step(&mut self, asks: &mut [Ask<'_, S>]) -> Result<Vec<Vec<Vec<Guess>>>> {
+        let answers = asks.iter().map(|ask| {
+            let texts = ask.paths.iter().map(|path| [ask.decoding.tokens(), path].concat());
+            texts.map(|text| Vec::from_iter(look_up(&text))).collect()
+        });
+        Ok(answers.collect())
+    }
+}
+
+fn look_up(tokens: &[Token]) -> Option<Guess> {
     let matched = |end: usize| {
         let pairs = tokens[..end].iter().rev().zip(tokens.iter().rev());
         pairs.take(LONGEST_MATCH).take_while(|(a, b)| a == b).count()
     };
-    let best = (1..tokens.len()).map(|end| (matched(end), end)).max();
-    let Some((length, end)) = best.filter(|&(length, _)| length > 0) else { return Vec::new() };
-    // Copying past the end of the text copies the guesses themselves.
-    let guesses = tokens[end..].iter().cycle().zip(length..length + depth);
-    guesses.map(|(&token, length)| Guess::new(token, length as f32 / (length + 3) as f32)).collect()
+    let (last, earlier) = tokens.split_last()?;
+    let ends = earlier.iter().zip(1..).filter(|(token, _)| *token == last);
+    let (length, end) = ends.map(|(_, end)| (matched(end), end)).max()?;
+    Some(Guess::new(tokens[end], length as f32 / (length + 3) as f32))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_longest_match_wins_then_the_latest() {
-        let guesses = |tokens: &[Token]| -> Vec<Token> {
-            look_up(tokens, 3).iter().map(|guess| guess.token).collect()
-        };
-        assert_eq!(guesses(&[1, 2, 3, 4, 5, 2, 6, 1, 2]), [3, 4, 5]);
-        assert_eq!(guesses(&[2, 3, 2, 4, 5, 6, 2]), [4, 5, 6]);
-        assert_eq!(guesses(&[7, 1, 2, 1]), [2, 1, 2]);
-        assert!(guesses(&[1, 2, 3]).is_empty() && guesses(&[1]).is_empty());
-    }
+#[test]
+fn the_longest_match_wins_then_the_latest() {
+    let guess = |tokens: &[Token]| look_up(tokens).map(|guess| guess.token);
+    assert_eq!(guess(&[1, 2, 3, 4, 5, 2, 6, 1, 2]), Some(3));
+    assert_eq!(guess(&[2, 3, 2, 4, 5, 6, 2]), Some(4));
+    assert_eq!([guess(&[1, 2, 3]), guess(&[1])], [None; 2]);
 }

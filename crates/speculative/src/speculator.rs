@@ -1,13 +1,17 @@
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use furcate_core::{Decoding, Job, Model, State, named_enum};
 
-use crate::acceptance::Acceptance;
-use crate::drafter::Leeway;
+use crate::acceptance::Calibration;
+use crate::costs::Costs;
+use crate::drafting::Drafting;
 use crate::job::Round;
 use crate::policy::Policy;
-use crate::{DraftRequest, Drafter, Guess, Speculating};
+use crate::{Drafter, LookupDrafter, Speculating};
+
+/// The share of the time that may go into a drafter that is not expected to pay.
+const PROBING_SHARE: f64 = 0.012;
 
 named_enum! {
     /// How many tokens are drafted. All three give the same bits.
@@ -28,26 +32,51 @@ named_enum! {
 pub struct SpeculateOptions {
     /// The policy.
     pub policy: Speculate,
-    /// The guesses of a round: 3 by default when forced, and at most 8 when adaptive.
+    /// The guesses in a row: 3 by default when forced, and at most 8 when adaptive.
     pub depth: Option<usize>,
+    /// The guesses at one place: 1 by default when forced, and at most 3 a drafter when adaptive.
+    pub branches: Option<usize>,
 }
 
-/// A drafter, and what has been learned of its cost and worth. Clones share both.
+/// Drafters, and what has been learned of their cost and worth. Clones share both.
 #[derive(Clone)]
 pub struct Speculator<S: State> {
-    drafter: Arc<dyn Drafter<S>>,
+    pub(crate) drafters: Vec<Arc<dyn Drafter<S>>>,
+    name: Arc<str>,
     learned: Arc<Mutex<Learned>>,
-    vocab_size: usize,
-    depth: usize,
+    pub(crate) vocab_size: usize,
+    pub(crate) depth: usize,
+    pub(crate) branches: usize,
     pub(crate) policy: Speculate,
+    pub(crate) memory_bytes: usize,
+    /// In seconds. Tests simulate a machine with it.
+    pub(crate) clock: fn() -> f64,
 }
 
 #[derive(Default)]
 pub(crate) struct Learned {
     pub policy: Policy,
-    /// The first guesses of rounds, and how many of them were right.
-    pub guesses: usize,
-    pub right: usize,
+    /// One for each drafter.
+    pub members: Vec<Member>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct Member {
+    /// Of one step, by its rows.
+    pub costs: Costs,
+    pub calibration: Calibration,
+    /// The seconds that probing may spend.
+    pub credit: f64,
+    pub has_failed: bool,
+    pub has_lacked_memory: bool,
+}
+
+impl Learned {
+    pub fn record_pass(&mut self, rows: usize, seconds: f64) {
+        self.policy.passes.record(rows, seconds);
+        self.members.iter_mut().for_each(|member| member.credit += PROBING_SHARE * seconds);
+    }
 }
 
 impl<S: State> Speculator<S> {
@@ -57,18 +86,43 @@ impl<S: State> Speculator<S> {
         drafter: impl Drafter<S> + 'static,
         options: &SpeculateOptions,
     ) -> Self {
-        Self {
-            drafter: Arc::new(drafter),
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        let (depth, branches) = match options.policy {
+            Speculate::Off => (0, 1),
+            Speculate::Adaptive => (options.depth.unwrap_or(8), options.branches.unwrap_or(3)),
+            Speculate::Forced => (options.depth.unwrap_or(3), options.branches.unwrap_or(1)),
+        };
+        let empty = Self {
+            drafters: Vec::new(),
+            name: "".into(),
             learned: Arc::default(),
             vocab_size: model.info().vocab_size,
-            depth: match options.policy {
-                Speculate::Off => 0,
-                Speculate::Adaptive => options.depth.unwrap_or(8),
-                Speculate::Forced => options.depth.unwrap_or(3),
-            }
-            .min(model.info().context_length),
+            depth: depth.min(model.info().context_length),
+            branches: branches.max(1),
             policy: options.policy,
+            memory_bytes: usize::MAX,
+            clock: || START.elapsed().as_secs_f64(),
+        };
+        empty.with_drafter(drafter)
+    }
+
+    /// Also drafts with `drafter`, and forgets what was learned. All guesses go into one tree.
+    #[must_use]
+    pub fn with_drafter(mut self, drafter: impl Drafter<S> + 'static) -> Self {
+        self.name = format!("{}+{}", self.name, drafter.name()).trim_start_matches('+').into();
+        let wants_lookup = drafter.steps().is_some_and(|steps| steps.wants_lookup());
+        self.drafters.push(Arc::new(drafter));
+        if wants_lookup {
+            self.drafters.push(Arc::new(LookupDrafter));
         }
+        let members = self.drafters.iter().map(|_| Member::default()).collect();
+        Self { learned: Arc::new(Mutex::new(Learned { members, ..Learned::default() })), ..self }
+    }
+
+    /// Keeps a draft model's states within what the jobs of a pass leave of `bytes`.
+    #[must_use]
+    pub fn with_memory_bytes(self, bytes: usize) -> Self {
+        Self { memory_bytes: bytes, ..self }
     }
 
     /// The job that does the work of `decoding` in fewer passes.
@@ -78,18 +132,25 @@ impl<S: State> Speculator<S> {
 
     /// Takes over a job of the same model that another speculator made, between two passes.
     pub fn adopt(&self, job: &mut Speculating<S>) {
-        job.speculator = self.clone();
+        if !Arc::ptr_eq(&self.learned, &job.speculator.learned) {
+            (job.speculator, job.seats, job.round) = (self.clone(), Vec::new(), None);
+        }
     }
 
-    /// The drafter's name.
+    /// The drafter's name, or the drafters' names joined by `+`.
     pub fn drafter(&self) -> &str {
-        self.drafter.name()
+        &self.name
     }
 
-    /// Whether guesses are almost never right. A head that guesses so was made for another model.
+    /// Whether the first drafter's guesses are almost never right. A head that guesses so was made
+    /// for another model.
     pub fn is_rarely_right(&self) -> bool {
-        let learned = self.learned();
-        learned.guesses >= 10 && 20 * learned.right < learned.guesses
+        self.learned().members[0].calibration.is_rarely_right()
+    }
+
+    /// What has gone wrong with drafters since the last call. No job fails for it.
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.learned().warnings)
     }
 
     /// Drafts for all the jobs of the next pass at once. Call it before each pass of a scheduler,
@@ -106,84 +167,18 @@ impl<S: State> Speculator<S> {
 
     fn draft_for<'a>(&self, jobs: impl IntoIterator<Item = &'a mut Speculating<S>>, is_full: bool) {
         let mut jobs: Vec<_> = jobs.into_iter().filter(|job| !job.is_done()).collect();
+        jobs.iter_mut().for_each(|job| self.adopt(job));
         // A prompt's chunk fills the pass already, and spoils its timing.
         let is_full = is_full || jobs.iter().any(|job| job.decoding.state().is_none());
-        let (depth, break_even) = match self.policy {
-            Speculate::Adaptive if is_full || jobs.is_empty() => (0, None),
-            Speculate::Adaptive => {
-                let rates: Vec<f64> = jobs.iter_mut().map(|job| job.acceptance().rate()).collect();
-                let policy = &self.learned().policy;
-                (policy.depth(&rates, self.depth), policy.break_even(&rates))
+        let rounds = match self.policy {
+            _ if jobs.is_empty() => return,
+            Speculate::Forced => Drafting::new(self, &mut self.learned(), &mut jobs).forced(),
+            Speculate::Adaptive if !is_full => {
+                Drafting::new(self, &mut self.learned(), &mut jobs).adaptive()
             }
-            Speculate::Off | Speculate::Forced => (self.depth, None),
+            _ => jobs.iter().map(|_| Round::default()).collect(),
         };
-        let mut rounds = self.guess(&jobs, depth, break_even);
-        if self.policy == Speculate::Adaptive && !is_full && !jobs.is_empty() {
-            let chances = jobs.iter_mut().zip(&rounds).map(|(job, round)| {
-                round
-                    .guesses
-                    .iter()
-                    .map(|guess| job.acceptance().chance(guess.confidence))
-                    .collect()
-            });
-            let chances: Vec<_> = chances.collect();
-            let widths = self.learned().policy.widths(&chances);
-            rounds[0].timed_rows = Some(jobs.len() + widths.iter().sum::<usize>());
-            rounds.iter_mut().zip(widths).for_each(|(round, width)| round.width = width);
-        }
         jobs.into_iter().zip(rounds).for_each(|(job, round)| job.round = Some(round));
-    }
-
-    /// A round for each job, that would verify all its guesses.
-    fn guess(
-        &self,
-        jobs: &[&mut Speculating<S>],
-        depth: usize,
-        break_even: Option<f64>,
-    ) -> Vec<Round> {
-        let mut rounds: Vec<Round> = jobs.iter().map(|_| Round::default()).collect();
-        let requests = jobs.iter().enumerate().filter_map(|(index, job)| {
-            // The pass itself gives one more token than it verifies.
-            let room = job.decoding.room() - 1;
-            let mut request = DraftRequest::new(&job.decoding, depth.min(room))?;
-            request.leeway =
-                break_even.zip(job.acceptance.clone()).map(|(break_even, acceptance)| Leeway {
-                    most: self.depth.min(room),
-                    break_even,
-                    acceptance,
-                });
-            Some((index, request))
-        });
-        let (indices, requests): (Vec<usize>, Vec<_>) = requests.unzip();
-        if requests.is_empty() {
-            return rounds;
-        }
-        let start = Instant::now();
-        let drafted = self.drafter.draft(&requests);
-        let deepest = drafted.iter().flatten().map(Vec::len).fold(1, usize::max);
-        self.learned().policy.record_drafts(jobs.len(), deepest, start.elapsed().as_secs_f64());
-        match drafted {
-            Ok(drafted) => {
-                for ((index, request), guesses) in indices.into_iter().zip(&requests).zip(drafted) {
-                    let is_token = |guess: &Guess| (guess.token as usize) < self.vocab_size;
-                    let (round, most) = (
-                        &mut rounds[index],
-                        request.leeway.as_ref().map_or(request.depth, |own| own.most),
-                    );
-                    round.guesses.extend(guesses.into_iter().take(most).take_while(is_token));
-                    round.width = round.guesses.len();
-                }
-            }
-            Err(error) => indices.iter().for_each(|&at| rounds[at].failure = Some(error.clone())),
-        }
-        rounds
-    }
-
-    /// What a new job expects of its guesses, from how earlier jobs fared.
-    pub(crate) fn expectation(&self) -> Acceptance {
-        let learned = self.learned();
-        let (right, guesses) = (learned.right as f64, learned.guesses as f64);
-        Acceptance::new((right + 4.0 * Acceptance::HOPED) / (guesses + 4.0))
     }
 
     pub(crate) fn learned(&self) -> MutexGuard<'_, Learned> {

@@ -2,12 +2,14 @@ use std::sync::LazyLock;
 
 use furcate_core::toy::{ToyModel, ToyState};
 use furcate_core::{
-    Completion, Decoding, Error, Result, Sampling, Speculation, StopRules, Token, Tokenizer, run,
+    Completion, Decoding, Error, Forest, Model, Read, Result, Sampling, Speculation, StopRules,
+    Token, Tokenizer, run,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::steps::{Ask, Steps, chains};
 
 const PROMPT: [Token; 3] = [33, 34, 35];
 static TOKENIZER: LazyLock<Tokenizer> = LazyLock::new(Tokenizer::bytes);
@@ -81,7 +83,7 @@ impl Case {
     ) -> Speculator<ToyState> {
         // It knows what would come after a stop, too.
         let output = Self { stop: Self::new(99).stop, ..self.clone() }.plain().tokens;
-        let options = SpeculateOptions { policy, depth: Some(depth) };
+        let options = SpeculateOptions { policy, depth: Some(depth), branches: None };
         Speculator::new(&self.model, Oracle { output, wrong }, &options)
     }
 }
@@ -133,7 +135,7 @@ proptest! {
         let policy = if forced { Speculate::Forced } else { Speculate::Adaptive };
         let wrong = move |_, at: usize| (wrong_places >> at & 3 == 0).then_some(spoiler);
         case.check(&case.speculator((policy, depth), wrong));
-        let options = SpeculateOptions { policy, depth: Some(depth) };
+        let options = SpeculateOptions { policy, depth: Some(depth), branches: None };
         case.check(&Speculator::new(&case.model, LookupDrafter, &options));
     }
 }
@@ -150,18 +152,97 @@ fn a_drafter_that_is_never_right_is_noticed() {
 }
 
 #[test]
-fn a_drafters_failure_is_the_jobs() {
-    struct Broken;
+fn a_drafter_that_fails_or_panics_is_dropped_with_one_warning() {
+    struct Broken(bool);
     impl Drafter<ToyState> for Broken {
         fn name(&self) -> &str {
             "broken"
         }
 
         fn draft(&self, _: &[DraftRequest<'_, ToyState>]) -> Result<Vec<Vec<Guess>>> {
-            Err(Error::input("broken"))
+            if self.0 { std::panic::resume_unwind(Box::new(())) } else { Err(Error::input("no")) }
         }
     }
-    let (case, options) = (Case::new(9), SpeculateOptions::default());
-    let mut job = Speculator::new(&case.model, Broken, &options).job(case.decoding());
-    assert_eq!(run(&case.model, &mut job, 64), Err(Error::input("broken")));
+    for (panics, cause) in [(false, "no"), (true, "it panicked")] {
+        let case = Case::new(9);
+        let speculator = case.speculator((Speculate::Forced, 3), |_, _| None);
+        let speculator = speculator.with_drafter(Broken(panics));
+        assert_eq!(case.check(&speculator).0.accepted, 6);
+        assert_eq!(speculator.take_warnings(), [format!("the drafter broken is dropped: {cause}")]);
+    }
+}
+
+fn forced(depth: usize, branches: usize) -> SpeculateOptions {
+    SpeculateOptions { policy: Speculate::Forced, depth: Some(depth), branches: Some(branches) }
+}
+
+#[test]
+fn a_model_that_drafts_for_itself_is_always_right_whatever_the_draw() {
+    let mut cases = [(); 3].map(|()| Case::new(41));
+    (cases[1].sampling.temperature, cases[1].sampling.top_k) = (0.8, 9);
+    (cases[1].sampling.top_p, cases[1].sampling.frequency_penalty) = (0.9, 0.7);
+    (cases[2].sampling.temperature, cases[2].sampling.repetition_penalty) = (0.8, 1.4);
+    for case in cases {
+        for drafter in [ModelDrafter::new, ModelDrafter::sharing_states] {
+            let speculator =
+                Speculator::new(&case.model, drafter(case.model.clone()), &forced(4, 1));
+            let (counters, passes) = case.check(&speculator);
+            assert_eq!((counters.drafted, counters.accepted, passes), (32, 32, 9));
+        }
+    }
+}
+
+#[test]
+fn a_right_guess_on_any_branch_is_accepted() {
+    // It ignores the draw, so the right token is anywhere among its few likeliest.
+    let mut case = Case::new(60);
+    (case.sampling.temperature, case.sampling.top_k) = (9.0, 3);
+    struct Greedy(ToyModel);
+    impl Steps<ToyState> for &Greedy {
+        fn step(&mut self, asks: &mut [Ask<'_, ToyState>]) -> Result<Vec<Vec<Vec<Guess>>>> {
+            let guesses = asks[0].paths.iter().map(|path| {
+                let mut forest = Forest::new();
+                let root = forest.root(Model::empty_state(&self.0));
+                let end = forest.extend(root, &[asks[0].decoding.tokens(), path].concat());
+                let read = forest.read_last(end, Read::TopK(asks[0].branches));
+                let output = Model::forward(&self.0, forest)?;
+                Ok(output
+                    .reading(read)
+                    .tokens
+                    .iter()
+                    .map(|&token| Guess::new(token, 0.3))
+                    .collect())
+            });
+            Ok(vec![guesses.collect::<Result<_>>()?])
+        }
+    }
+    impl Drafter<ToyState> for Greedy {
+        fn name(&self) -> &str {
+            "greedy"
+        }
+
+        fn draft(&self, requests: &[DraftRequest<'_, ToyState>]) -> Result<Vec<Vec<Guess>>> {
+            chains(&mut [&mut &*self], requests)
+        }
+
+        fn steps(&self) -> Option<Box<dyn Steps<ToyState> + '_>> {
+            Some(Box::new(self))
+        }
+    }
+    let passes =
+        |options| case.check(&Speculator::new(&case.model, Greedy(case.model.clone()), &options)).1;
+    assert!(passes(forced(1, 1)) > 40);
+    assert_eq!(passes(forced(1, 3)), 31);
+}
+
+#[test]
+fn a_draft_model_stops_at_its_context_and_pauses_without_memory() {
+    let case = Case::new(30);
+    let short =
+        Speculator::new(&case.model, ModelDrafter::new(ToyModel::new(64, 12)), &forced(4, 2));
+    assert!((1..12).contains(&case.check(&short).0.accepted) && short.take_warnings().is_empty());
+
+    let drafter = ModelDrafter::new(case.model.clone());
+    let cramped = Speculator::new(&case.model, drafter, &forced(4, 1)).with_memory_bytes(1);
+    assert_eq!((case.check(&cramped).0.drafted, cramped.take_warnings().len()), (0, 1));
 }

@@ -1,7 +1,7 @@
 //! Generation with and without speculation, and what verifying costs.
 
 mod drafters;
-mod race;
+pub(crate) mod race;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -38,6 +38,8 @@ pub struct MtpOptions {
     pub max_tokens: usize,
     /// The depth of `forced`, and the ceiling of `adaptive`.
     pub depth: Option<usize>,
+    /// The same for the guesses at one place.
+    pub branches: Option<usize>,
     /// The widths of the verifier.
     pub widths: Vec<usize>,
     /// The tokens that the verifier replays.
@@ -52,6 +54,7 @@ impl Default for MtpOptions {
             prompts: Vec::new(),
             max_tokens: 96,
             depth: None,
+            branches: None,
             widths: vec![1, 4, 8, 9],
             verified_tokens: 72,
             samples: 2,
@@ -67,7 +70,7 @@ impl MtpOptions {
 }
 
 /// Times the verifier at each width and, unless the weights are random, each policy on each
-/// prompt. It drafts with the model's head if one is loaded, and otherwise by lookup.
+/// prompt. It drafts with what the engine has loaded.
 pub fn mtp(engine: &Engine, options: &MtpOptions, observer: Observer) -> Result<MtpReport> {
     check_counts("max_tokens", &[options.max_tokens])?;
     check_counts("widths", &options.widths)?;
@@ -75,7 +78,8 @@ pub fn mtp(engine: &Engine, options: &MtpOptions, observer: Observer) -> Result<
     check_counts("samples", &[options.samples])?;
     let engine = &engine.without_cache();
     let prompts = prompts(engine, options);
-    let histories = if engine.model().has_head() { &[true, false][..] } else { &[true] };
+    let leads_with_head = engine.model().has_head() && engine.model_drafter().is_none();
+    let histories = if leads_with_head { &[true, false][..] } else { &[true] };
 
     let mut report = MtpReport::default();
     report.run = machine::describe(engine, "mtp");
@@ -87,7 +91,8 @@ pub fn mtp(engine: &Engine, options: &MtpOptions, observer: Observer) -> Result<
     (protocol.prompt, protocol.widths) = (workloads::CODE.to_owned(), options.widths.clone());
     (protocol.tokens, protocol.trials) = (options.verified_tokens, options.samples);
 
-    let variants_of_a_trial = if engine.model().has_head() { VARIANTS.len() + 3 } else { 4 };
+    let variants_of_a_trial =
+        if leads_with_head { 9 } else { 4 + 2 * engine.model_drafter().iter().count() };
     let runs = prompts.len() * (1 + options.samples * variants_of_a_trial);
     let replays = 1 + options.samples * options.widths.len();
     let steps = runs * options.max_tokens + (replays / 2 + 1) * options.verified_tokens;
@@ -113,7 +118,7 @@ pub fn mtp(engine: &Engine, options: &MtpOptions, observer: Observer) -> Result<
             histories.iter().flat_map(|on| std::iter::repeat(on).zip(0..options.samples))
         {
             let mut scenario = Scenario::default();
-            scenario.set_variants(variants(engine, request, &known, options.depth, history)?);
+            scenario.set_variants(variants(engine, request, &known, options, history)?);
             scenario.context_size = engine.model().info().context_length;
             (scenario.prompt_characters, scenario.requested_decode_tokens) =
                 (text(request).chars().count(), options.max_tokens);
@@ -191,16 +196,18 @@ fn verify(
 ) -> Result<Vec<Verification>> {
     let forced = |width: &usize| speculating(Speculate::Forced, Some(width - 1));
     let generators = widths.iter().map(|width| replaying(engine, known, true, &forced(width)));
-    let rows = race(generators.collect(), request)?.into_iter().zip(widths).map(|(run, &width)| {
-        let mut row = Verification::default();
-        (row.width, row.trial, row.verified_tokens) =
-            (width, trial, run.completion.tokens.len() - 1);
-        (row.verification_passes, row.verification_seconds) =
-            (run.decode_passes, run.decode_seconds);
-        row.verified_tokens_per_second = row.verified_tokens as f64 / run.decode_seconds;
-        row.greedy_output_parity = output_bits(&run.completion) == output_bits(known);
-        row
-    });
+    let rows = race(&mut Vec::from_iter(generators), request)?.into_iter().zip(widths).map(
+        |(run, &width)| {
+            let mut row = Verification::default();
+            (row.width, row.trial, row.verified_tokens) =
+                (width, trial, run.completion.tokens.len() - 1);
+            (row.verification_passes, row.verification_seconds) =
+                (run.decode_passes, run.decode_seconds);
+            row.verified_tokens_per_second = row.verified_tokens as f64 / run.decode_seconds;
+            row.greedy_output_parity = output_bits(&run.completion) == output_bits(known);
+            row
+        },
+    );
     Ok(rows.collect())
 }
 
@@ -209,7 +216,7 @@ fn draft_step_seconds(engine: &Engine) -> Result<Option<f64>> {
     let steps = Arc::new(Mutex::new(Vec::new()));
     let generator =
         engine.generator_with(Timed(head, steps.clone()), &speculating(Speculate::Forced, None));
-    race(vec![generator], &workloads::request(engine, workloads::CODE, 16))?;
+    race(&mut [generator], &workloads::request(engine, workloads::CODE, 16))?;
     Ok(Some(median(&steps.lock().unwrap_or_else(PoisonError::into_inner))))
 }
 
@@ -217,39 +224,41 @@ fn variants(
     engine: &Engine,
     request: &GenerateRequest,
     known: &Completion,
-    depth: Option<usize>,
+    options: &MtpOptions,
     history: bool,
 ) -> Result<Vec<Variant>> {
-    let [off, adaptive, forced] = [Speculate::Off, Speculate::Adaptive, Speculate::Forced]
-        .map(|policy| speculating(policy, depth));
+    let [off, adaptive, forced] =
+        [Speculate::Off, Speculate::Adaptive, Speculate::Forced].map(|policy| {
+            let mut own = speculating(policy, options.depth);
+            own.speculation.branches = options.branches;
+            own
+        });
     let (plain, useless) = (engine.generator(&off), replaying(engine, known, false, &adaptive));
-    let generators = match HeadDrafter::new(engine.model().clone()) {
-        Err(_) => vec![plain, engine.generator(&adaptive), engine.generator(&forced), useless],
-        Ok(head) if !history => {
+    let usual = vec![plain, engine.generator(&adaptive), engine.generator(&forced), useless];
+    let with_members = |usual: Vec<Generator>, first| {
+        let lookup = engine.generator_with(LookupDrafter::default(), &adaptive);
+        usual.into_iter().chain([first, lookup]).collect()
+    };
+    let mut generators = match (engine.model_drafter(), HeadDrafter::new(engine.model().clone())) {
+        (Some(model), _) => with_members(usual, engine.generator_with(model.clone(), &adaptive)),
+        (None, Err(_)) => usual,
+        (None, Ok(head)) if history => with_members(usual, engine.generator_with(head, &adaptive)),
+        (None, Ok(head)) => {
             let head = head.without_history();
             vec![
-                plain,
+                engine.generator(&off),
                 engine.generator_with(head.clone().with_lookup(), &adaptive),
                 engine.generator_with(head, &forced),
             ]
         }
-        Ok(head) => {
-            let alone = [
-                engine.generator_with(head, &adaptive),
-                engine.generator_with(LookupDrafter::default(), &adaptive),
-            ];
-            [plain, engine.generator(&adaptive), engine.generator(&forced), useless]
-                .into_iter()
-                .chain(alone)
-                .collect()
-        }
     };
-    let runs = race(generators, request)?.into_iter().zip(VARIANTS);
+    let runs = race(&mut generators, request)?.into_iter().zip(VARIANTS);
     Ok(runs.map(|(run, names)| variant(run, names, history)).collect())
 }
 
 fn variant(run: Finished, (name, policy): (&str, &str), history: bool) -> Variant {
     let (mut variant, completion) = (Variant::default(), &run.completion);
+    let name = if name == "head" && run.drafter != "mtp" { &run.drafter } else { name };
     (variant.name, variant.policy) = (name.to_owned(), policy.to_owned());
     (variant.prompt_tokens, variant.generated_tokens) =
         (completion.prompt_tokens, completion.completion_tokens);

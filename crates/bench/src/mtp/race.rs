@@ -4,7 +4,7 @@ use furcate_core::{Completion, Result};
 use furcate_engine::{Event, GenerateRequest, Generator};
 
 /// One generator's run.
-pub(super) struct Finished {
+pub(crate) struct Finished {
     pub drafter: String,
     pub completion: Completion,
     pub prefill_seconds: f64,
@@ -23,11 +23,11 @@ struct Clock {
 
 /// Runs `request` on every generator. The one that is furthest behind takes the next pass, so that
 /// all meet the same drift in the machine's speed, and ratios of a percent or two can be read.
-pub(super) fn race(
-    mut generators: Vec<Generator>,
+pub(crate) fn race(
+    generators: &mut [Generator],
     request: &GenerateRequest,
 ) -> Result<Vec<Finished>> {
-    for generator in &mut generators {
+    for generator in generators.iter_mut() {
         generator.submit(request)?;
     }
     let mut clocks = vec![Clock::default(); generators.len()];

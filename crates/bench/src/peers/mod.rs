@@ -1,7 +1,10 @@
 //! furcate, llama.cpp and transformers in turn.
 
 mod callers;
+mod llama_server;
 mod others;
+mod prompts;
+mod speculation;
 
 use std::path::PathBuf;
 
@@ -11,6 +14,7 @@ use furcate_engine::{Device, Engine, QwenState, Strategy};
 use furcate_kernels::probe;
 use furcate_report::peers::PeersReport;
 
+pub use self::speculation::SpeculationRace;
 use crate::measure::{Pace, chain, check_counts, sample};
 use crate::{Observer, Progress, machine};
 
@@ -27,7 +31,7 @@ const QUESTION_TOKENS: usize = 34;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PeersOptions {
-    /// The folder of `llama-bench` and `llama-batched-bench`.
+    /// The folder of `llama-bench`, `llama-batched-bench` and `llama-server`.
     pub llama: Option<PathBuf>,
     /// The same weights for llama.cpp, of which the fastest counts. By default the model itself.
     pub gguf: Vec<PathBuf>,
@@ -37,11 +41,20 @@ pub struct PeersOptions {
     pub context: Option<usize>,
     /// The rounds.
     pub samples: usize,
+    /// Races one stream with and without speculation, instead of the other workloads.
+    pub speculation: Option<SpeculationRace>,
 }
 
 impl Default for PeersOptions {
     fn default() -> Self {
-        Self { llama: None, gguf: Vec::new(), python: None, context: None, samples: 3 }
+        Self {
+            llama: None,
+            gguf: Vec::new(),
+            python: None,
+            context: None,
+            samples: 3,
+            speculation: None,
+        }
     }
 }
 
@@ -53,7 +66,7 @@ impl PeersOptions {
 }
 
 /// Times a prompt, one stream, eight streams and a pass of width 4 and, beside transformers,
-/// questions about one text. Nothing speculates.
+/// questions about one text. Nothing speculates in those.
 pub fn peers(engine: &Engine, options: &PeersOptions, observer: Observer) -> Result<PeersReport> {
     check_counts("samples", &[options.samples])?;
     let (engine, checkpoint) = (&engine.without_cache(), engine.checkpoint());
@@ -81,6 +94,10 @@ pub fn peers(engine: &Engine, options: &PeersOptions, observer: Observer) -> Res
     report.run = machine::describe(engine, "peers");
     if options.llama.is_none() && python.is_none() {
         report.warnings.push("No peer ran; name llama.cpp's folder, or a Python.".to_owned());
+    }
+    if let Some(race) = &options.speculation {
+        let llama = options.llama.as_deref().map(|folder| (folder, &files[..]));
+        return speculation::run(engine, race, llama, report, observer);
     }
     let runs = options.samples
         * (1 + 3 * options.llama.iter().count() * files.len() + 4 * python.iter().count());

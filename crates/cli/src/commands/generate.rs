@@ -155,7 +155,7 @@ pub fn run(args: &Args) -> Result<()> {
     args.settings.clone().settle(&Sampling::default())?;
     let source = args.file.as_deref().map(Source::new).transpose()?;
     args.output.check(source.as_ref())?;
-    let engine = args.model.open_with(|load| args.speculation.load_head(load))?;
+    let engine = args.model.open_with(|load| args.speculation.load_drafters(load))?;
     let engine = engine.with_limits(|limits| limits.batch_size = args.batch_size);
     let mut settings = args.settings.clone();
     let mut defaults = settings.settle(&match settings.sampling {

@@ -70,7 +70,8 @@ pub fn run(args: &Args) -> Result<()> {
         })
     };
     bind()?;
-    let engine = prompts.equip(&args.model.open_with(|load| args.speculation.load_head(load))?)?;
+    let engine =
+        prompts.equip(&args.model.open_with(|load| args.speculation.load_drafters(load))?)?;
     prompts.decider(&engine)?;
     let is_cpu = engine.checkpoint().device() == Device::Cpu;
     let engine = engine.with_limits(|limits| {

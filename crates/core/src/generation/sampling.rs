@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::logits::{Candidate, ForEach, Logits, best_first, in_turn};
 use crate::random::mix;
-use crate::{Error, Result, Token};
+use crate::{Error, Reading, Result, Token};
 
 /// How the next token is picked. The default is greedy.
 ///
@@ -173,6 +173,41 @@ impl Draw {
         self.pick_with(logits, &in_turn)
     }
 
+    /// For drafters: orders a reading of the likeliest tokens as this draw would, and gives each a
+    /// confidence. The repetition penalty is left out, because it needs logits.
+    pub fn rank(&self, likeliest: &Reading) -> Vec<(Token, f32)> {
+        let Sampling {
+            temperature, top_k, top_p, min_p, presence_penalty, frequency_penalty, ..
+        } = self.sampling;
+        let penalised = likeliest.tokens.iter().zip(&likeliest.values).map(|(&token, value)| {
+            let count = self.seen_among(token..=token).map(|(_, count)| count).sum::<u32>();
+            (
+                token,
+                value - frequency_penalty * count as f32 - presence_penalty * count.min(1) as f32,
+            )
+        });
+        let mut ranked = Vec::from_iter(penalised.filter(|(_, value)| value.is_finite()));
+        ranked.sort_by(best_first);
+        let Some(&(_, top)) = ranked.first() else { return ranked };
+        if temperature > 0.0 {
+            ranked.truncate(if top_k == 0 { usize::MAX } else { top_k });
+            let weight = |&(_, value): &Candidate| ((value - top) / temperature).exp();
+            let mut left = top_p * ranked.iter().map(weight).sum::<f32>();
+            ranked.retain(|own| {
+                left -= weight(own);
+                (top_p == 1.0 || left + weight(own) > 0.0) && weight(own) >= min_p
+            });
+            for (token, value) in &mut ranked {
+                *value += temperature * gumbel(mix(self.key, (*token).into())) as f32;
+            }
+            ranked.sort_by(best_first);
+        }
+        let top = ranked.first().map_or(top, |&(_, value)| value);
+        let total: f32 = ranked.iter().map(|(_, value)| (value - top).exp()).sum();
+        let share = likeliest.values.iter().map(|value| value.exp()).sum::<f32>() / total;
+        ranked.into_iter().map(|(token, value)| (token, share * (value - top).exp())).collect()
+    }
+
     pub(crate) fn pick_with(&self, logits: &[f32], for_each: ForEach) -> Token {
         let logits = Logits::new(logits, for_each, |first, part| self.penalise(first, part));
         let best @ (_, top) = logits.best();
@@ -187,8 +222,7 @@ impl Draw {
             // The noise is below this bound, which saves two logarithms for nearly every token.
             let most_noise = f64::from(bits.leading_ones() + 1) * std::f64::consts::LN_2;
             if score >= floor && score + most_noise > winner.0 {
-                let uniform = ((bits >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
-                let total = score - (-uniform.ln()).ln();
+                let total = score + gumbel(bits);
                 if total > winner.0 {
                     return (total, token);
                 }
@@ -254,6 +288,11 @@ impl Draw {
         });
         Some(tokens)
     }
+}
+
+fn gumbel(bits: u64) -> f64 {
+    let uniform = ((bits >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
+    -(-uniform.ln()).ln()
 }
 
 #[cfg(test)]

@@ -113,6 +113,11 @@ impl Tokenizer {
         self.0.tokenizer.token_to_id(token)
     }
 
+    /// A token's spelling in the vocabulary.
+    pub fn spelling(&self, token: Token) -> Option<String> {
+        self.0.tokenizer.id_to_token(token)
+    }
+
     /// How many tokens it has. A model may have more logits than that.
     pub fn vocab_size(&self) -> usize {
         let base = self.0.tokenizer.get_vocab_size(false);

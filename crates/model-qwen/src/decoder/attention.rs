@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use furcate_core::Result;
 use furcate_kernels::{Activation, AttentionInput, Kernels, Rows};
 
@@ -17,7 +19,7 @@ pub(super) struct Attention<S: Storage> {
     /// Gates each head's output.
     gate: Option<Linear<S>>,
     has_rope: bool,
-    pool: S::Pool,
+    pub pool: Arc<S::Pool>,
 }
 
 impl<S: Storage> Attention<S> {

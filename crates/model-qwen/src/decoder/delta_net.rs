@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use furcate_checkpoint::settings::unsupported;
 use furcate_core::{ErrorDetail, Result};
 use furcate_kernels::{Activation, DeltaRule, Kernels, Rows};
@@ -16,7 +18,7 @@ pub(super) struct DeltaNet<S: Storage> {
     write: Linear<S>,
     taps: S::Values,
     rule: DeltaRule<S::Values>,
-    pool: S::Pool,
+    pub pool: Arc<S::Pool>,
     norm: S::Values,
     output: Linear<S>,
 }

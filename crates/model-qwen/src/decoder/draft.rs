@@ -14,6 +14,8 @@ use crate::head::missing_head;
 
 /// How many of a context's own tokens join a reduced vocabulary. The latest ones do.
 const CONTEXT_TOKENS: usize = 256;
+/// A token whose logit is this far below the best counts for nothing.
+const NEGLIGIBLE: f32 = 14.0;
 
 pub(crate) struct Draft<K: Kernels> {
     model: u64,
@@ -22,6 +24,13 @@ pub(crate) struct Draft<K: Kernels> {
     hidden: K::Saved,
     /// The context's tokens that a reduced vocabulary lacks, and their output rows.
     rare: Option<(Vec<Token>, Rows<K>)>,
+}
+
+impl<K: Kernels> Clone for Draft<K> {
+    fn clone(&self) -> Self {
+        let (memory, hidden, rare) = (self.memory.clone(), self.hidden.clone(), self.rare.clone());
+        Self { memory, hidden, rare, ..*self }
+    }
 }
 
 /// The rows that a pass adds to the head's history: one for each token that leads to a kept
@@ -170,7 +179,7 @@ impl<K: Kernels> Decoder<K> {
         steps: &[(Draft<K>, Token, Read)],
     ) -> Result<Vec<Reading>> {
         let (kernels, all) =
-            (&self.kernels, Vec::from_iter((0..steps.len()).map(|row| (row, &Read::Logits))));
+            (&*self.kernels, Vec::from_iter((0..steps.len()).map(|row| (row, &Read::Logits))));
         let mut answers = vec![kernels.answer(kernels.linear(&[(hidden, common)]).remove(0), &all)];
         answers.extend(steps.iter().enumerate().filter_map(|(row, (draft, ..))| {
             let logits = kernels.dot(&draft.rare.as_ref()?.1, &kernels.select(hidden, &[row]));
@@ -186,7 +195,14 @@ impl<K: Kernels> Decoder<K> {
                 common_tokens.iter().zip(&common.values).chain(own)
             };
             let top = known().map(|(_, logit)| *logit).fold(f32::NEG_INFINITY, f32::max);
-            let total = top + known().map(|(_, logit)| (logit - top).exp()).sum::<f32>().ln();
+            let (tokens, likely): (Vec<Token>, Vec<f32>) =
+                known().filter(|(_, logit)| logit.is_nan() || **logit > top - NEGLIGIBLE).unzip();
+            let total = top + likely.iter().map(|logit| (logit - top).exp()).sum::<f32>().ln();
+            if let Read::TopK(_) = read {
+                let mut reading = read.answer(&likely, total)?;
+                reading.tokens.iter_mut().for_each(|token| *token = tokens[*token as usize]);
+                return Ok(reading);
+            }
             let mut logits = vec![f32::NEG_INFINITY; self.config.vocab_size];
             known().for_each(|(&token, &logit)| logits[token as usize] = logit);
             read.answer(&logits, total)
@@ -206,11 +222,11 @@ impl<K: Kernels> Decoder<K> {
         rows: &[usize],
         past: Vec<Memory<K>>,
     ) -> Result<Forwarded<K>> {
-        let (head, context) = (self.head()?, Context::new(&self.kernels, &self.config, layout));
+        let (head, context) = (self.head()?, Context::new(&*self.kernels, &self.config, layout));
         let embedded = self.kernels.embed(&self.weights.embedding, tokens);
         let halves =
             [context.norm(embedded, &head.embedding_norm), context.norm(hidden, &head.hidden_norm)];
-        let x = head.join.apply(&self.kernels, &self.kernels.join(halves));
+        let x = head.join.apply(&*self.kernels, &self.kernels.join(halves));
         let (output, kept) = head.block.forward(&context, Residual { x, term: None }, rows, past);
         Ok((output.map(|stream| context.settle(stream, &head.norm).1), kept))
     }

@@ -65,7 +65,7 @@ impl<K: Kernels> Decoder<K> {
             kept.iter_mut().zip(saved).for_each(|(state, row)| state.hidden = Some(row));
         }
         if let Some(history) = history.filter(|history| !history.before.is_empty()) {
-            let hidden = finals.gather(&self.kernels, &history.before)?;
+            let hidden = finals.gather(&*self.kernels, &history.before)?;
             self.extend_history(&history, hidden, &mut pass.roots, &mut kept)?;
         }
         self.read_logits(&pass.reads, &finals, &mut pending)?;
@@ -93,7 +93,7 @@ impl<K: Kernels> Decoder<K> {
         kept: &mut [DecoderState<K>],
         pending: &mut Pending<K>,
     ) -> Result<Option<Rows<K>>> {
-        let (kernels, layers) = (&self.kernels, &self.weights.layers);
+        let (kernels, layers) = (&*self.kernels, &self.weights.layers);
         let mut tapped = vec![Vec::new(); layers.len()];
         for (read, (row, what)) in pass.reads.iter().enumerate() {
             match (what, *row) {
@@ -149,7 +149,7 @@ impl<K: Kernels> Decoder<K> {
         let by_row: Vec<&[usize]> = order.chunk_by(|&a, &b| reads[a].0 == reads[b].0).collect();
         for chunk in by_row.chunks((K::READOUT_VALUES / self.config.vocab_size).max(1)) {
             let rows: Vec<Row> = chunk.iter().map(|same| reads[same[0]].0).collect();
-            let hidden = finals.gather(&self.kernels, &rows)?;
+            let hidden = finals.gather(&*self.kernels, &rows)?;
             let logits = self.kernels.linear(&[(&hidden, self.weights.output())]).remove(0);
             let wanted = chunk
                 .iter()

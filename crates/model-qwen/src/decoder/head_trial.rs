@@ -51,7 +51,7 @@ impl<K: Kernels> Decoder<K> {
     fn reload_head(&mut self, sources: &Sources, guesses_held_one: bool) -> Result<()> {
         self.weights.mtp_head = None;
         self.weights.mtp_head = self.kernels.enter(|| {
-            let mut loader = Loader::new(&self.kernels, sources);
+            let mut loader = Loader::new(&*self.kernels, sources);
             loader.guesses_held_one = guesses_held_one;
             Weights::load_head(&mut loader)
         })?;

@@ -48,6 +48,15 @@ impl<S: Storage> Layer<S> {
 }
 
 impl<K: Kernels> Layer<K> {
+    /// Keeps its memory where the same layer of another copy of the model does.
+    pub fn share_pool(&mut self, other: &Self) {
+        match (&mut self.mixer, &other.mixer) {
+            (Mixer::Attention(own), Mixer::Attention(other)) => own.pool = other.pool.clone(),
+            (Mixer::DeltaNet(own), Mixer::DeltaNet(other)) => own.pool = other.pool.clone(),
+            _ => unreachable!("both come from one config"),
+        }
+    }
+
     pub fn forward(
         &self,
         context: &Context<K>,

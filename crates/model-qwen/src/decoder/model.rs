@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use furcate_core::{GpuUsage, Result};
@@ -12,19 +13,31 @@ use crate::sources::Sources;
 pub(crate) struct Decoder<K: Kernels> {
     /// Tells this model's states from another's.
     pub(super) id: u64,
-    pub(super) kernels: K,
+    /// A draft model shares them, because two teams of polling threads would fight for the cores.
+    pub(super) kernels: Arc<K>,
     pub(super) config: Config,
     pub(super) weights: Weights<K>,
     /// Holds the hidden rows of states and drafts.
-    pub(super) pool: K::Pool,
+    pub(super) pool: Arc<K::Pool>,
 }
 
 impl<K: Kernels> Decoder<K> {
-    pub fn load(kernels: K, sources: &Sources) -> Result<Self> {
+    pub fn load(kernels: Arc<K>, sources: &Sources) -> Result<Self> {
         static LOADED: AtomicU64 = AtomicU64::new(0);
-        let weights = kernels.enter(|| Weights::load(&mut Loader::new(&kernels, sources)))?;
+        let weights = kernels.enter(|| Weights::load(&mut Loader::new(&*kernels, sources)))?;
         let id = LOADED.fetch_add(1, Ordering::Relaxed);
         Ok(Self { id, kernels, config: sources.config.clone(), weights, pool: Default::default() })
+    }
+
+    /// Another model on the same device. A copy of this one goes on from this one's states.
+    pub fn load_beside(&self, sources: &Sources, is_copy: bool) -> Result<Self> {
+        let mut other = Self::load(self.kernels.clone(), sources)?;
+        if is_copy {
+            (other.id, other.pool) = (self.id, self.pool.clone());
+            let layers = other.weights.layers.iter_mut().zip(&self.weights.layers);
+            layers.for_each(|(layer, own)| layer.share_pool(own));
+        }
+        Ok(other)
     }
 
     pub fn empty_state(&self) -> DecoderState<K> {

@@ -11,6 +11,9 @@ use super::storage::Storage;
 use crate::config::{Config, MixerConfig};
 use crate::head::HeadSource;
 
+/// A larger reduced vocabulary is most of a draft's cost, and is held in 4 bits.
+const MOST_PRECISE_ROWS: usize = 16_384;
+
 pub(super) struct MtpHead<S: Storage> {
     pub embedding_norm: S::Values,
     pub hidden_norm: S::Values,
@@ -29,6 +32,7 @@ impl<S: Storage> MtpHead<S> {
                 loader.weights(output, &[vocab_size, hidden])?,
                 Vec::from_iter(tokens.iter().map(|&token| token as usize)),
             );
+            let all = if rows.len() > MOST_PRECISE_ROWS { all.quantized(4) } else { all };
             Ok((tokens, loader.pack(&Selected(&all, &rows), None)?))
         });
         Ok(Self {

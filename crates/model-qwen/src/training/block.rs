@@ -1,6 +1,7 @@
 //! The MTP head in Burn's own operations, which can be differentiated.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use burn_tensor::activation::{sigmoid, silu, softmax};
 use burn_tensor::backend::Backend;
@@ -72,17 +73,32 @@ pub(super) struct Block<'a, B: Backend> {
     pub weights: &'a Weights<B>,
 }
 
+/// The keys and the values of the drafts of one depth, by head, from a position to the last.
+pub(super) struct Level<B: Backend> {
+    start: usize,
+    keys: Tensor<B, 3>,
+    values: Tensor<B, 3>,
+}
+
 impl<B: Backend> Block<'_, B> {
-    /// Takes the trunk's rows of one sequence, each with the embedding of the token after it, and
-    /// returns the head's rows from number `first` on.
-    pub fn forward(&self, embedded: Rows<B>, hidden: Rows<B>, first: usize) -> Rows<B> {
-        let count = hidden.dims()[0] - first;
+    /// Drafts one deeper than `levels`, at the positions `asking`, and adds its own level.
+    ///
+    /// `hidden` ends at the last position. It has the trunk's rows, or else the head's own of the
+    /// depth before. Each comes with the embedding of the token after it.
+    pub fn forward(
+        &self,
+        [embedded, hidden]: [Rows<B>; 2],
+        asking: Range<usize>,
+        levels: &mut Vec<Level<B>>,
+    ) -> Rows<B> {
+        let (count, first) = (asking.len(), hidden.dims()[0] - asking.len());
         let halves = vec![
             self.norm("pre_fc_norm_embedding", embedded),
             self.norm("pre_fc_norm_hidden", hidden),
         ];
         let x = self.linear("fc", Tensor::cat(halves, 1));
-        let mixed = self.attention(self.norm("layers.0.input_layernorm", x.clone()), first);
+        let mixed =
+            self.attention(self.norm("layers.0.input_layernorm", x.clone()), asking, levels);
         let x = x.narrow(0, first, count) + mixed;
         let normed = self.norm("layers.0.post_attention_layernorm", x.clone());
         let [gate, up] = ["gate_proj", "up_proj"]
@@ -104,25 +120,42 @@ impl<B: Backend> Block<'_, B> {
         weight.into_iter().fold(x, |x, weight| rms_norm(x, weight.clone(), self.config.epsilon))
     }
 
-    fn attention(&self, x: Rows<B>, first: usize) -> Rows<B> {
+    fn attention(
+        &self,
+        x: Rows<B>,
+        positions: Range<usize>,
+        levels: &mut Vec<Level<B>>,
+    ) -> Rows<B> {
         let (heads, rows, device) = (self.config.heads, x.dims()[0], x.device());
-        let (size, asking, group) = (heads.size, rows - first, heads.query / heads.key_value);
+        let (size, asking, group) = (heads.size, positions.len(), heads.query / heads.key_value);
+        let (first, start, end) = (rows - asking, positions.end - rows, positions.end);
         let project = |part: &str, x: Rows<B>| self.linear(&format!("{ATTENTION}.{part}"), x);
         // A gated model has each head's query and then its gate.
         let asked: Rows<B> = project("q_proj", x.clone().narrow(0, first, asking))
             .reshape([(asking * heads.query) as i64, -1]);
         let gates = (asked.dims()[1] > size).then(|| sigmoid(asked.clone().narrow(1, size, size)));
-        let queries = self.turn("q_norm", asked.narrow(1, 0, size), first..rows);
+        let queries = self.turn("q_norm", asked.narrow(1, 0, size), positions.clone());
         let keys = self.turn(
             "k_norm",
             project("k_proj", x.clone()).reshape([rows * heads.key_value, size]),
-            0..rows,
+            start..end,
         );
         let values = project("v_proj", x).reshape([rows, heads.key_value, size]).swap_dims(0, 1);
 
-        let hidden = |query| (0..rows).map(move |key| if key > query { -1e30 } else { 0.0 });
-        let mask = upload::<B>((first..rows).flat_map(hidden).collect(), rows, &device)
-            .repeat_dim(0, group);
+        levels.push(Level { start, keys, values });
+
+        // A draft sees the true history up to where its chain began, and then that chain.
+        let (levels, depth) = (&*levels, levels.len() - 1);
+        let mask = positions.flat_map(|query| {
+            levels.iter().enumerate().flat_map(move |(level, own)| {
+                let last = query + level - depth;
+                let is_seen = move |key| key == last || (level == 0 && key < last);
+                (own.start..end).map(move |key| if is_seen(key) { 0.0 } else { -1e30 })
+            })
+        });
+        let keys = Tensor::cat(levels.iter().map(|level| level.keys.clone()).collect(), 1);
+        let values = Tensor::cat(levels.iter().map(|level| level.values.clone()).collect(), 1);
+        let mask = upload::<B>(mask.collect(), keys.dims()[1], &device).repeat_dim(0, group);
         let queries =
             (queries / (size as f32).sqrt()).reshape([heads.key_value, group * asking, size]);
         let mixed = softmax(queries.matmul(keys.transpose()) + mask.unsqueeze(), 2).matmul(values);
@@ -135,7 +168,7 @@ impl<B: Backend> Block<'_, B> {
     }
 
     /// Norms and turns rows of one head each, and sorts them by head and then position.
-    fn turn(&self, norm: &str, x: Rows<B>, positions: std::ops::Range<usize>) -> Tensor<B, 3> {
+    fn turn(&self, norm: &str, x: Rows<B>, positions: Range<usize>) -> Tensor<B, 3> {
         let ([all, size], rows, pairs) = (x.dims(), positions.len(), self.config.rope.pairs());
         let [cos, sin] = self
             .config

@@ -20,10 +20,13 @@ use crate::decoder::EMBEDDING;
 /// prediction. A deeper draft takes the head's row for the trunk's.
 const ROW_WEIGHT: f32 = 2.0;
 
+/// How much a draft counts beside the one before it, without which it is of no use.
+const DEEPER_WEIGHT: f32 = 0.7;
+
 /// Hides the back end.
 pub(super) trait AnyLearner: Send {
-    fn step(&mut self, batch: &[Sequence], rate: f32) -> Result<f32>;
-    fn logits(&self, sequence: &Sequence) -> Result<Vec<f32>>;
+    fn step(&mut self, batch: &[Sequence], rate: f32, depth: usize) -> Result<f32>;
+    fn logits(&self, sequence: &Sequence, depth: usize) -> Result<Vec<f32>>;
     fn values(&self) -> Values;
 }
 
@@ -86,28 +89,33 @@ impl<B: Backend> Learner<B> {
         rows.matmul(self.output.clone().transpose())
     }
 
-    /// The sums of the loss and of its gradient over a sequence's predictions.
-    fn gradient(&self, sequence: &Sequence) -> Result<(f32, Weights<B>)> {
-        let [embedded, hidden, target] = self.rows(sequence)?;
+    /// The sums of the first draft's loss, and of the gradient over a sequence's drafts.
+    fn gradient(&self, sequence: &Sequence, depth: usize) -> Result<(f32, Weights<B>)> {
+        let [embedded, hidden, targets] = self.rows(sequence)?;
         let tracked = self.weights.iter().map(|(name, weight)| {
             (name.clone(), Tensor::from_inner(weight.clone()).require_grad())
         });
         let weights: &Weights<Autodiff<B>> = &tracked.collect();
         let block = Block { config: &self.config, weights };
-        let drafted = block.forward(
-            Tensor::from_inner(embedded),
-            Tensor::from_inner(hidden),
-            sequence.prompt_tokens - 1,
-        );
-
-        // The loss's own gradient is written out, which keeps the wide logits off the tape.
-        let own = drafted.clone().inner();
-        let [found, wanted] = [&own, &target].map(|rows| softmax(self.project(rows.clone()), 1));
-        let surprise = -(found.clone().gather(1, wanted.clone().argmax(1)) + 1e-30).log().sum();
-        let variance = (target.clone() * target.clone()).mean_dim(0) + 1e-3;
-        let distance = (own - target) / variance * (2.0 * ROW_WEIGHT / self.config.hidden as f32);
-        let slope = (found - wanted).matmul(self.output.clone()) + distance;
-        let mut gradients = (drafted * Tensor::from_inner(slope)).sum().backward();
+        let inputs = [embedded, hidden].map(Tensor::from_inner);
+        let (mut terms, mut surprises) = (Vec::new(), Vec::new());
+        for (level, drafted) in chained(&block, inputs, sequence, depth).into_iter().enumerate() {
+            // The loss's own gradient is written out, which keeps the wide logits off the tape.
+            let own = drafted.clone().inner();
+            let target = targets.clone().narrow(0, level, own.dims()[0]);
+            let [found, wanted] =
+                [&own, &target].map(|rows| softmax(self.project(rows.clone()), 1));
+            surprises
+                .push(-(found.clone().gather(1, wanted.clone().argmax(1)) + 1e-30).log().sum());
+            let variance = (targets.clone() * targets.clone()).mean_dim(0) + 1e-3;
+            let distance =
+                (own - target) / variance * (2.0 * ROW_WEIGHT / self.config.hidden as f32);
+            let slope = (found - wanted).matmul(self.output.clone()) + distance;
+            let slope = Tensor::from_inner(slope * DEEPER_WEIGHT.powi(level as i32));
+            terms.push((drafted * slope).sum());
+        }
+        let (mut gradients, surprise) =
+            (Tensor::cat(terms, 0).sum().backward(), surprises.remove(0));
         let gradients = weights
             .iter()
             .filter_map(|(name, weight)| Some((name.clone(), weight.grad_remove(&mut gradients)?)));
@@ -135,8 +143,9 @@ impl<B: Backend> Learner<B> {
 }
 
 impl<B: Backend> AnyLearner for Learner<B> {
-    fn step(&mut self, batch: &[Sequence], rate: f32) -> Result<f32> {
-        let sums = self.share(batch, |own| total(own.map(|sequence| self.gradient(sequence))));
+    fn step(&mut self, batch: &[Sequence], rate: f32, depth: usize) -> Result<f32> {
+        let sums =
+            self.share(batch, |own| total(own.map(|sequence| self.gradient(sequence, depth))));
         let (loss, gradients) = total(sums.into_iter())?;
         if !loss.is_finite() {
             return Err(Error::new(
@@ -158,10 +167,12 @@ impl<B: Backend> AnyLearner for Learner<B> {
         Ok(loss / batch.iter().map(|sequence| sequence.predicted().len()).sum::<usize>() as f32)
     }
 
-    fn logits(&self, sequence: &Sequence) -> Result<Vec<f32>> {
+    fn logits(&self, sequence: &Sequence, depth: usize) -> Result<Vec<f32>> {
         let block = Block { config: &self.config, weights: &self.weights };
         let [embedded, hidden, _] = self.rows(sequence)?;
-        Ok(to_host(self.project(block.forward(embedded, hidden, sequence.prompt_tokens - 1))))
+        let drafted =
+            chained(&block, [embedded, hidden], sequence, depth).into_iter().nth(depth - 1);
+        Ok(drafted.map_or(Vec::new(), |rows| to_host(self.project(rows))))
     }
 
     fn values(&self) -> Values {
@@ -170,6 +181,23 @@ impl<B: Backend> AnyLearner for Learner<B> {
         };
         self.weights.iter().map(values).collect()
     }
+}
+
+/// The head's rows at each depth, where the guesses before them were right. Each depth has one less.
+fn chained<B: Backend>(
+    block: &Block<B>,
+    [embedded, hidden]: [Rows<B>; 2],
+    sequence: &Sequence,
+    depth: usize,
+) -> Vec<Rows<B>> {
+    let (first, end, mut levels) = (sequence.prompt_tokens - 1, hidden.dims()[0], Vec::new());
+    let mut all = vec![block.forward([embedded.clone(), hidden], first..end, &mut levels)];
+    for start in (first + 1..end).take(depth - 1) {
+        let before = all[all.len() - 1].clone().detach().narrow(0, 0, end - start);
+        let inputs = [embedded.clone().narrow(0, start, end - start), before];
+        all.push(block.forward(inputs, start..end, &mut levels));
+    }
+    all
 }
 
 fn total<B: Backend>(

@@ -116,14 +116,16 @@ impl HeadTrainer {
         &self.description.vocabulary
     }
 
-    /// Learns from one batch, and returns the mean surprise at the model's likeliest token.
-    pub fn step(&mut self, batch: &[Sequence], rate: f32) -> Result<f32> {
-        guarded(|| self.learner.step(batch, rate))
+    /// Learns chains of `depth` drafts from one batch, and returns the first draft's mean surprise
+    /// at the model's likeliest token.
+    pub fn step(&mut self, batch: &[Sequence], rate: f32, depth: usize) -> Result<f32> {
+        guarded(|| self.learner.step(batch, rate, depth))
     }
 
-    /// For each of the sequence's `predicted` tokens, a logit for each of the vocabulary's.
-    pub fn logits(&self, sequence: &Sequence) -> Result<Vec<f32>> {
-        guarded(|| self.learner.logits(sequence))
+    /// For each of the sequence's `predicted` tokens from number `depth` on, a logit for each of the
+    /// vocabulary's, as a chain's draft of that depth gives it.
+    pub fn logits(&self, sequence: &Sequence, depth: usize) -> Result<Vec<f32>> {
+        guarded(|| self.learner.logits(sequence, depth))
     }
 
     /// The contents of its file, in bf16.

@@ -99,7 +99,7 @@ pub enum Benchmark {
         after_help = "Example:\n  furcate bench peers --model Q4_K_M.gguf --llama llama.cpp/build/bin"
     )]
     Peers {
-        /// The folder of llama-bench and llama-batched-bench.
+        /// The folder of llama-bench, llama-batched-bench and llama-server.
         #[arg(long, value_name = "DIR")]
         llama: Option<PathBuf>,
         /// The same weights for llama.cpp. Of several, the fastest counts [default: the model].
@@ -111,8 +111,22 @@ pub enum Benchmark {
         /// Also time one stream after a prompt of N tokens [default: 4096 with --full].
         #[arg(long, value_name = "N", value_parser = count_up_to(1 << 24))]
         context: Option<usize>,
+        /// Race one stream with and without speculation instead, against llama-server.
+        #[arg(long, conflicts_with_all = ["python", "context", "samples"])]
+        speculation: bool,
+        /// The draft model for llama.cpp. Of several, the fastest counts.
+        #[arg(long, value_name = "FILE", requires_all = ["llama", "speculation"])]
+        draft_gguf: Vec<PathBuf>,
+        /// The most tokens to generate for each prompt of that race [default: 96].
+        #[arg(long, value_name = "N", requires = "speculation", value_parser = count_up_to(2048))]
+        max_tokens: Option<usize>,
+        /// The temperature of that race [default: 0].
+        #[arg(long, value_name = "T", requires = "speculation")]
+        temperature: Option<f32>,
         #[command(flatten)]
         common: Common,
+        #[command(flatten)]
+        drafter: DrafterArgs,
     },
 }
 

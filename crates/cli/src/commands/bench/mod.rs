@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use furcate_bench::{
     BatchingOptions, DecodeOptions, LatencyOptions, MtpOptions, NativeOptions, Observer,
-    PeersOptions, Progress, Remote, Task,
+    PeersOptions, Progress, Remote, SpeculationRace, Task,
 };
 use furcate_core::json::Json;
 use furcate_engine::{Engine, GenerateRequest, LoadOptions, ScoreRequest};
@@ -84,20 +84,43 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
                     .map(drop);
             }
             grid.generate.speculation = speculation.options();
-            let open = || common.open(DEFAULT_MODEL, |load| speculation.load_head(load));
+            let open = || common.open(DEFAULT_MODEL, |load| speculation.load_drafters(load));
             common.run("bench-decode.jsonl", tasks, open, |engine, observer| {
                 furcate_bench::decode(engine, &grid, observer)
             })
         }
-        Benchmark::Peers { llama, gguf, python, context, common } => {
+        Benchmark::Peers {
+            llama,
+            gguf,
+            python,
+            context,
+            speculation,
+            draft_gguf,
+            max_tokens,
+            temperature,
+            common,
+            drafter,
+        } => {
             let mut grid = if common.full { PeersOptions::full() } else { PeersOptions::default() };
             (grid.llama, grid.gguf, grid.python) = (llama.clone(), gguf.clone(), python.clone());
             grid.context = context.or(grid.context);
             set(&mut grid.samples, &common.samples);
+            if *speculation {
+                let race = grid.speculation.insert(SpeculationRace::default());
+                (race.draft_gguf, race.generate.speculation) =
+                    (draft_gguf.clone(), drafter.options());
+                set(&mut race.max_tokens, max_tokens);
+                set(&mut race.temperature, temperature);
+            }
+            let load = |load: &mut LoadOptions| {
+                if *speculation {
+                    drafter.load_drafters(load);
+                }
+            };
             common.run(
                 "bench-peers.json",
-                gguf,
-                || common.open(DEFAULT_MODEL, |_| {}),
+                &[&gguf[..], draft_gguf].concat(),
+                || common.open(DEFAULT_MODEL, load),
                 |engine, observer| furcate_bench::peers(engine, &grid, observer),
             )
         }
@@ -120,7 +143,8 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
             set(&mut grid.widths, widths);
             set(&mut grid.samples, &common.samples);
             (grid.prompts, grid.depth) = (prompts(tasks, *limit)?, drafter.draft_depth);
-            let open = || common.open(DEFAULT_MTP_MODEL, |load| drafter.load_head(load));
+            grid.branches = drafter.draft_branches;
+            let open = || common.open(DEFAULT_MTP_MODEL, |load| drafter.load_drafters(load));
             common.run("bench-mtp.json", tasks, open, |engine, observer| {
                 furcate_bench::mtp(engine, &grid, observer)
             })

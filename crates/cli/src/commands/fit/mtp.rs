@@ -44,6 +44,9 @@ pub struct Args {
     /// How many of the output's commonest tokens the head chooses among.
     #[arg(long, value_name = "N", default_value_t = FitOptions::default().vocabulary, value_parser = count())]
     draft_vocabulary: usize,
+    /// The drafts in a row that the head learns.
+    #[arg(long, value_name = "N", default_value_t = FitOptions::default().depth, value_parser = crate::model::count_up_to(8))]
+    draft_depth: usize,
     /// The optimiser's rate.
     #[arg(long, value_name = "X", default_value_t = FitOptions::default().learning_rate)]
     learning_rate: f32,
@@ -83,6 +86,7 @@ pub fn run(args: &Args) -> Result<()> {
         (args.minutes, args.epochs, args.max_tokens);
     (options.vocabulary, options.learning_rate) = (args.draft_vocabulary, args.learning_rate);
     (options.batch_tokens, options.resume) = (args.batch_tokens, args.resume);
+    options.depth = args.draft_depth;
     let engine = args.model.open()?;
 
     let (progress, mut next_line) =

@@ -1,0 +1,37 @@
+//! The prompts of the race of speculation. Nothing may be tuned on them.
+
+pub(super) const KINDS: [(&str, [&str; 6]); 3] = [
+    (
+        "prose",
+        [
+            "Why do leaves change colour in autumn? Answer in two paragraphs.",
+            "Write the opening of a story about a night watchman who finds a violin.",
+            "Draft a polite email asking a landlord to repair a broken heater.",
+            "Compare living in a village with living in a large city.",
+            "Tell me how the Silk Road changed the places that it passed through.",
+            "Give advice to someone who is nervous about speaking in public.",
+        ],
+    ),
+    (
+        "math",
+        [
+            "A cyclist rides 18 km at 12 km/h and then 20 km at 16 km/h. What is her average speed? Show your working.",
+            "Solve the system 3x + 2y = 19 and x - y = 3, step by step.",
+            "A jacket costs $85 after a discount of 15%. What did it cost before? Explain each step.",
+            "Find the derivative of f(x) = x^3 * ln(x), and explain the rule that you use.",
+            "Two dice are thrown. What is the probability that their sum is at least 9? Show the reasoning.",
+            "Prove that the sum of the first n odd numbers is n squared.",
+        ],
+    ),
+    (
+        "code",
+        [
+            "Write a Python function that merges overlapping intervals.",
+            "Write a JavaScript function that debounces another function, with an example of its use.",
+            "Write a C program that reads integers from standard input and prints the largest and the smallest.",
+            "Write an SQL query for each customer's three latest orders, and explain it.",
+            "Implement a trie in Java, with methods to insert a word and to test a prefix.",
+            "Write a Bash script that renames every .txt file in a folder to carry today's date.",
+        ],
+    ),
+];
