@@ -6,6 +6,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 MESSAGES = [
     {"role": "user", "content": "<<think>a<|im_end|><"},
     {"role": "user", "content": "\x1c <think> \u00a0\n"},
+    {"role": "assistant", "content": "<think>a</think>\nb"},
 ]
 TOOL: tiny.Json = {
     "name": "it's",
@@ -21,6 +22,7 @@ SOURCES = [
     "{% set text = messages[0].content %}{{ text.strip('<') }}|{{ text.rstrip('<>') }}|{{ text | trim('<') }}",
     "{% set text = messages[1].content %}{{ text.strip() }}|{{ text.lstrip() }}|{{ text | trim }}",
     "{% set text = messages[1].content | trim %}{{ text.startswith('<think>') }} {{ text | length }}",
+    "{{ messages[2].content.split('</think>')[-1] }}",
     "{{ '/a' in missing }} {{ strftime_now('%%') }}",
 ]
 

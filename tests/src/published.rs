@@ -124,7 +124,8 @@ fn hollow_checkpoint(model: &Path, tensors: &[(&str, Vec<u64>)]) -> TempDir {
 #[test]
 #[ignore = "needs FURCATE_REFERENCE_DIR"]
 fn every_listed_tensor_is_used_or_knowingly_skipped_and_every_model_has_a_random_twin() {
-    let open = |model: &str| Checkpoint::open(model, &options(|_| {}).load);
+    let whole = options(|options| options.load.draft_vocabulary = Some(usize::MAX));
+    let open = |model: &str| Checkpoint::open(model, &whole.load);
     let mut lists = 0;
     for model in fs::read_dir(reference("checkpoints")).unwrap().map(|entry| entry.unwrap().path())
     {

@@ -13,8 +13,9 @@ const PRIOR_GUESSES: f64 = 4.0;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Calibration {
     by_confidence: [Record; LEVELS.len() + 1],
-    /// Its best guess at each place.
+    /// Its best guess at each place, and the sum of their confidence.
     best: Record,
+    claimed: f64,
 }
 
 /// How one drafter has lately done in one sequence.
@@ -48,7 +49,8 @@ impl Calibration {
     }
 
     fn chance(&self, confidence: f32) -> f64 {
-        self.by_confidence[level(confidence)].share(at_face_value(confidence))
+        let credit = ((self.best.right + 1.0) / (self.claimed + 1.0)).min(1.0);
+        self.by_confidence[level(confidence)].share(credit * at_face_value(confidence))
     }
 }
 
@@ -69,6 +71,7 @@ impl Acceptance {
         if is_best {
             self.best.add(right, 1.0);
             shared.best.add(right, LEVEL_MEMORY);
+            shared.claimed = LEVEL_MEMORY * shared.claimed + at_face_value(confidence);
         }
     }
 

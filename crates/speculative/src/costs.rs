@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 /// A size that has not been timed for this many samples is forgotten, and so gets tried again.
 const LIFETIME: usize = 256;
 /// What one more row is hoped to add, until it is timed. Hope makes the policy try it.
-const HOPED_GROWTH: f64 = 0.04;
+const HOPED_GROWTH: f64 = 0.05;
 
 /// How long one kind of work takes at each size.
 ///

@@ -15,6 +15,8 @@ use crate::{DraftRequest, Guess, Speculate, Speculating, Speculator};
 
 /// A drafter whose step costs less than this share of a token is always asked.
 const CHEAP: f64 = 0.01;
+/// A drafter's first steps read cold weights and a prompt, so it is not judged by fewer than this.
+const TRIAL_STEPS: usize = 4;
 /// The most rounds over which the cost of catching up with a sequence is spread.
 const HORIZON: usize = 64;
 
@@ -164,20 +166,22 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
     /// The nodes at which a step of `drafter` pays, where a guess's row costs `row`.
     fn worth_asking(&self, drafter: usize, prices: &Prices, row: f64) -> Places {
         let member = &self.learned.members[drafter];
+        let speed = if member.steps_taken < TRIAL_STEPS { 0.0 } else { prices.speed };
         let open = likeliest(self.trees(), |sequence, at, node| {
             (at == 0 || node.reach > row) && self.may_ask(drafter, sequence, at)
         });
         let gain = |&(sequence, at, node): &(usize, usize, &Node)| {
-            let found =
-                node.reach * (1.0 - node.covered) * self.hope(drafter, sequence, prices.speed);
+            // Its answer also settles the guesses that are there, unless they are nearly sure.
+            let found = node.reach
+                * (1.0 - node.covered.powi(3))
+                * self.hope(drafter, sequence, prices.speed);
             let rounds = (self.jobs[sequence].decoding.room() / 3).clamp(1, HORIZON) as f64;
             let backlog = self.backlog(drafter, (sequence, at));
             let catching_up = member.costs.estimate(1 + backlog) - member.costs.estimate(1);
             // A doubtful guess will not be verified, so not each pays for a row.
-            (found - row * (0.5 + 0.5 * row.min(1.0))).max(0.0)
-                - prices.speed * catching_up / rounds
+            (found - row * (0.4 + 0.6 * row.min(1.0))).max(0.0) - speed * catching_up / rounds
         };
-        let cost = |count| prices.speed * member.costs.estimate(count);
+        let cost = |count| speed * member.costs.estimate(count);
         let mut places = Places::from_iter(open.iter().map(|&(sequence, at, _)| (sequence, at)));
         match best_count(open.iter().map(gain), cost) {
             // A probe shows when drafting pays again. It is of no use while no guess could pay.
@@ -211,7 +215,7 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
         match asked.unwrap_or_else(|_| Err(Error::input("it panicked"))) {
             Ok(steps) => {
                 member.costs.record(rows, seconds / steps as f64);
-                member.credit = 0.0;
+                (member.credit, member.steps_taken) = (0.0, member.steps_taken + steps);
             }
             Err(error) => {
                 member.has_failed = true;

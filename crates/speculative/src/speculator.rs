@@ -65,6 +65,7 @@ pub(crate) struct Learned {
 pub(crate) struct Member {
     /// Of one step, by its rows.
     pub costs: Costs,
+    pub steps_taken: usize,
     pub calibration: Calibration,
     /// The seconds that probing may spend.
     pub credit: f64,

@@ -99,8 +99,7 @@ impl ChatTemplate {
                 environment.add_global(name.to_owned(), token);
             }
         })?;
-        let splits_reasoning =
-            source.contains("split('</think>')") && source.contains("reasoning_content");
+        let splits_reasoning = source.contains("split('</think>')");
         Ok(Self { template, source, splits_reasoning })
     }
 
@@ -150,7 +149,10 @@ impl ChatTemplate {
             let thought = after_last(thought, "<think>").unwrap_or_default();
             let reply = after_last(rest, "</think>").unwrap_or_default();
             variable["reasoning_content"] = thought.trim_matches('\n').into();
-            variable["content"] = reply.trim_start_matches('\n').into();
+            // One that only drops the reasoning, as QwQ's does, trims what it wants itself.
+            let keeps_reasoning = self.source.contains("reasoning_content");
+            variable["content"] =
+                if keeps_reasoning { reply.trim_start_matches('\n') } else { &reply }.into();
         }
         variable
     }
