@@ -161,7 +161,7 @@ def make_vision(name: str, model_type: str, text: tiny.Json, vision: tiny.Json) 
     folder, fixture = OUT / name, tiny.Fixture(name, model_type, text)
     settings = {**tiny.COMMON, **text}
     vision = {"depth": 1, "hidden_size": 4, "intermediate_size": 4, "num_heads": 1, "out_hidden_size": 42, **vision}
-    config = {"text_config": settings} if "moe" in name else settings
+    config: tiny.Json = {"text_config": settings} if "moe" in name else settings
     config = {**config, "model_type": model_type, "tie_word_embeddings": True, "vision_config": vision}
     model = transformers.AutoModelForImageTextToText.from_config(
         transformers.AutoConfig.for_model(**json.loads(json.dumps(config))),

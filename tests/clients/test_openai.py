@@ -35,17 +35,25 @@ def test_completions_equal_the_command_and_their_stream(client):
 def test_chat_equals_the_command_and_its_stream(client):
     settings = {"model": "any", "messages": MESSAGES, "temperature": 0, "max_completion_tokens": 20, "stop": "noon"}
     choice = client.chat.completions.create(**settings, logprobs=True, top_logprobs=3).choices[0]
-    assert choice.message.content == generate("--chat", "The lamp", "--max-tokens", "20", "--stop", "noon")["text"]
+    expected = generate("--chat", "The lamp", "--max-tokens", "20", "--stop", "noon")
+    assert (choice.message.reasoning_content, choice.message.content) == (expected["reasoning_content"], "")
+    assert b"".join(bytes(one.bytes) for one in choice.logprobs.content).decode(errors="replace") == expected["text"]
     assert all(len(one.top_logprobs) == 3 and one.top_logprobs[0].token == one.token for one in choice.logprobs.content)
-    with client.chat.completions.stream(**settings) as stream:
-        streamed = stream.get_final_completion().choices[0]
-    assert (streamed.message.content, streamed.finish_reason) == (choice.message.content, choice.finish_reason)
+    parts = [chunk.choices[0] for chunk in client.chat.completions.create(**settings, stream=True)]
+    streamed = "".join(getattr(part.delta, "reasoning_content", "") for part in parts)
+    assert (streamed, parts[-1].finish_reason) == (expected["reasoning_content"], "length")
+
+
+def test_a_flag_keeps_reasoning_in_the_content(serve):
+    client = openai.OpenAI(base_url=serve(MODEL, "--inline-reasoning").url + "/v1", api_key="-")
+    reply = client.chat.completions.create(model="any", messages=MESSAGES, temperature=0, max_tokens=20)
+    assert reply.choices[0].message.content == generate("--chat", "The lamp", "--max-tokens", "20")["text"]
 
 
 def test_the_model_list_and_errors(client):
     assert [model.id for model in client.models.list()] == [MODEL]
     with pytest.raises(openai.BadRequestError) as refusal:
-        client.chat.completions.create(model="any", messages=MESSAGES, logit_bias={"1": 5})
-    assert refusal.value.param == "logit_bias"
+        client.chat.completions.create(model="any", messages=MESSAGES, web_search_options={})
+    assert refusal.value.param == "web_search_options"
     with pytest.raises(openai.AuthenticationError):
         client.with_options(api_key="sesamf").models.list()

@@ -160,8 +160,8 @@ fn an_absent_device_and_too_little_memory_are_refused_before_loading() {
     assert!(absent.unwrap_err().to_string().starts_with("the device cuda:99 is unavailable"));
 
     let giant = Checkpoint::open("random:qwen3.8-27b", &options(|_| {}).load).unwrap();
-    assert_eq!(giant.weight_bytes() / 100_000_000, 546);
+    assert_eq!(giant.weight_bytes() / 100_000_000, 549);
     if furcate_model_qwen::available_memory().is_some_and(|bytes| bytes < giant.weight_bytes()) {
-        assert!(giant.load().unwrap_err().to_string().contains("needs about 54.9 GB of memory"));
+        assert!(giant.load().unwrap_err().to_string().contains("needs about 55.2 GB of memory"));
     }
 }

@@ -52,6 +52,12 @@ fn a_copy_drafts_from_the_models_states() {
 
 #[test]
 #[ignore = "it needs a Vulkan device"]
+fn constraints_hold() {
+    crate::structured::assert_constraints_hold(Device::Wgpu);
+}
+
+#[test]
+#[ignore = "it needs a Vulkan device"]
 fn a_head_trains_as_it_drafts() {
     crate::fit_mtp::assert_training_matches_inference("qwen3.5", Device::Wgpu);
 }

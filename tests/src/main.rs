@@ -23,4 +23,5 @@ mod reference;
 mod reports;
 mod serving;
 mod speculation;
+mod structured;
 mod support;

@@ -110,7 +110,18 @@ fn bad_input_is_refused_in_the_routes_own_format() {
         ("completions", r#"{"prompt": "a", "n": 0}"#.into()),
         ("chat/completions", chat(r#""temperature": "hot""#)),
         ("chat/completions", chat(r#""top_logprobs": 2"#)),
-        ("chat/completions", chat(r#""response_format": {"type": "json_object"}"#)),
+        (
+            "chat/completions",
+            chat(
+                r#""response_format": {"type": "json_schema", "json_schema": {"schema": {"not": {}}}}"#,
+            ),
+        ),
+        ("chat/completions", chat(r#""tools": [{"name": "a"}]"#)),
+        ("chat/completions", chat(r#""logit_bias": {"99999": 1}"#)),
+        ("responses", r#"{"input": "a", "previous_response_id": "b"}"#.into()),
+        ("responses", r#"{"input": [{"type": "web_search_call"}]}"#.into()),
+        ("responses", r#"{"input": "a", "max_output_tokens": 0}"#.into()),
+        ("chat/completions", chat(r#""continue_final_message": true"#)),
         (
             "chat/completions",
             r#"{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}"#.into(),

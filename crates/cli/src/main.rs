@@ -7,6 +7,7 @@ mod output;
 mod quality;
 mod questions;
 mod run;
+mod settings;
 mod speculation;
 mod terminal;
 
@@ -15,7 +16,9 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{bench, decide, devices, eval, fit, generate, models, report, score, serve};
+use crate::commands::{
+    bench, chat, decide, devices, eval, fit, generate, models, report, score, serve,
+};
 use crate::failure::{BadUsage, explain_chain};
 use crate::terminal::note;
 
@@ -40,6 +43,8 @@ enum Command {
     Score(score::Args),
     /// Continue prompts and answer chats.
     Generate(generate::Args),
+    /// Talk with a model at the terminal.
+    Chat(chat::Args),
     /// Serve the model over HTTP, in OpenAI's and System One's formats.
     Serve(serve::Args),
     /// Run a benchmark, print its table and write its report.
@@ -68,6 +73,7 @@ fn main() -> ExitCode {
         Command::Fit(target) => fit::run(&target),
         Command::Score(args) => score::run(&args),
         Command::Generate(args) => generate::run(&args),
+        Command::Chat(args) => chat::run(&args),
         Command::Serve(args) => serve::run(&args),
         Command::Bench(benchmark) => bench::run(&benchmark),
         Command::Models => models::run(),

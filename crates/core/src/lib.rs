@@ -25,8 +25,8 @@ pub use draft::DraftModel;
 pub use error::{Error, ErrorDetail, ErrorKind, Result};
 pub use forest::{Forest, KeepId, Node, Output, ReadId};
 pub use generation::{
-    Completion, Decoding, Detail, Draw, Finish, Piece, Prediction, Predictions, Sampling,
-    Speculation, StopRules, TokenReads,
+    Completion, Decoding, Detail, Draw, Finish, Guide, Parts, Piece, Prediction, Predictions,
+    Sampling, Speculation, StopRules, TokenReads, TokenSet, ToolCall,
 };
 pub use job::{Job, Usage, run};
 pub use limits::{

@@ -11,6 +11,7 @@ use furcate_core::{
 use furcate_decide::{DecideOptions, Decider};
 use furcate_heads::Heads;
 use furcate_state_cache::{CacheStats, StateCache};
+use furcate_structured::Guides;
 
 use crate::options::Warnings;
 use crate::request::Start;
@@ -26,6 +27,8 @@ pub struct TaskContext {
     pub(crate) limits: Limits,
     pub(crate) cache: Option<Arc<StateCache<AnyState>>>,
     pub(crate) heads: Option<Heads>,
+    /// Made when they are first needed, by when the end tokens are settled.
+    pub(crate) guides: Arc<OnceLock<Guides>>,
     pub(crate) warnings: Warnings,
     /// Compiled when it is first needed.
     pub(crate) default_decider: Arc<OnceLock<Result<Arc<Decider>>>>,
@@ -100,6 +103,23 @@ impl TaskContext {
         let prompt = template.render(&self.tokenizer, chat)?;
         self.check_text(&prompt.to_string())?;
         self.tokenizer.encode(&prompt)
+    }
+
+    pub(crate) fn guides(&self) -> &Guides {
+        let vocab_size = self.model.info().vocab_size;
+        self.guides.get_or_init(|| {
+            Guides::new(self.tokenizer.clone(), vocab_size, self.end_tokens.clone())
+        })
+    }
+
+    /// The most tokens that can follow a prompt within the memory, and at least one.
+    pub fn room_after(&self, prompt_tokens: usize) -> usize {
+        let info = self.model.info();
+        let free = self
+            .limits
+            .memory_bytes
+            .saturating_sub(info.state_bytes(prompt_tokens) + info.state_fixed_bytes);
+        (free / info.state_token_bytes.max(1)).max(1)
     }
 
     pub(crate) fn default_decider(&self) -> Result<Arc<Decider>> {

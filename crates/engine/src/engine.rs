@@ -133,7 +133,9 @@ impl Engine<AnyModel> {
     /// The same model and cache, with the tokens that end generation.
     #[must_use]
     pub fn with_end_tokens(&self, tokens: impl IntoIterator<Item = Token>) -> Self {
-        self.changed(|context| context.end_tokens = tokens.into_iter().collect())
+        self.changed(|context| {
+            (context.end_tokens, context.guides) = (tokens.into_iter().collect(), Arc::default())
+        })
     }
 }
 
@@ -317,6 +319,7 @@ fn bare_context(
         limits,
         cache: (cache_bytes > 0).then(|| Arc::new(StateCache::new(cache_bytes))),
         heads: None,
+        guides: Arc::default(),
         warnings: options.warnings.clone(),
         default_decider: Arc::default(),
     }

@@ -22,8 +22,8 @@ pub use furcate_batching::{
 pub use furcate_core;
 pub use furcate_core::{
     AnyModel, AnyState, Chat, Completion, Detail, Error, ErrorDetail, ErrorKind, Finish, GpuUsage,
-    Input, Message, Piece, Prediction, Predictions, Result, Sampling, Speculation, StopRules,
-    Usage,
+    Input, Message, Parts, Piece, Prediction, Predictions, Result, Sampling, Speculation,
+    StopRules, ToolCall, Usage,
 };
 pub use furcate_decide::{
     Answer, Candidate, DecideOptions, Decider, Layout, PromptTemplate, Question, QuestionKind,
@@ -43,6 +43,7 @@ pub use furcate_speculative::{
     SpeculateOptions,
 };
 pub use furcate_state_cache::CacheStats;
+pub use furcate_structured::{Constraint, Structure, ToolChoice};
 pub use generator::{Event, Generator};
 pub use handle::{Handle, Prepared, Ticket};
 pub use options::{EngineOptions, GenerateOptions};

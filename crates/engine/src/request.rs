@@ -1,6 +1,7 @@
 use furcate_core::json::{Json, deserialize_with};
 use furcate_core::random::fresh_seed;
 use furcate_core::{Chat, Detail, Error, Input, Message, Result, Sampling, StopRules};
+use furcate_structured::{Constraint, Structure};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -23,8 +24,11 @@ pub struct GenerateRequest {
     pub start: Start,
     /// How tokens are picked.
     pub sampling: Sampling,
-    /// When it ends. The checkpoint's end tokens are added to those here.
+    /// When it ends. The checkpoint's end tokens are added to those here, and `usize::MAX` tokens
+    /// stand for as many as the context and the memory hold.
     pub stop: StopRules,
+    /// What the answer must be, whether it calls tools, and how long it may reason.
+    pub structure: Structure,
     /// Which further log-probabilities are reported.
     pub detail: Detail,
     /// Tells a seed of 0 from none.
@@ -47,6 +51,7 @@ impl GenerateRequest {
             start,
             sampling: Sampling::default(),
             stop: StopRules::default(),
+            structure: Structure::default(),
             detail: Detail::default(),
             wants_seed_zero: false,
         }
@@ -98,6 +103,13 @@ impl GenerateRequest {
         self
     }
 
+    /// Makes the answer follow a schema, a regular expression or a list of choices.
+    #[must_use]
+    pub fn with_constraint(mut self, constraint: Constraint) -> Self {
+        self.structure.constraint = Some(constraint);
+        self
+    }
+
     /// Reads a record with a `prompt` or `messages`. Settings that it lacks are taken from
     /// `defaults`, and fields that are not settings are ignored.
     pub fn from_json(json: &Json, defaults: &Self) -> Result<Self> {
@@ -111,11 +123,7 @@ impl GenerateRequest {
                     Chat::default()
                 };
                 chat.messages = messages;
-                chat.thinking =
-                    json.optional("thinking", |on| on.to("true or false"))?.or(chat.thinking);
-                chat.tools =
-                    json.optional("tools", |tools| tools.to("an array"))?.unwrap_or(chat.tools);
-                Start::Chat(chat)
+                Start::Chat(chat.with_settings(json)?)
             }
             _ => return Err(Error::input("give either \"prompt\" or \"messages\"")),
         };
@@ -123,7 +131,7 @@ impl GenerateRequest {
         Self { start, ..defaults.clone() }.with_settings(json)
     }
 
-    /// Takes the settings of sampling and stopping that a record has, and ignores its other fields.
+    /// Takes the settings of sampling, stopping and structure that a record has, and ignores its other fields.
     pub fn with_settings(mut self, json: &Json) -> Result<Self> {
         let Self { sampling, stop, .. } = &mut self;
         let numbers = [
@@ -137,9 +145,19 @@ impl GenerateRequest {
         for (key, setting) in numbers {
             *setting = json.optional(key, |value| value.to("a number"))?.unwrap_or(*setting);
         }
-        for (key, setting) in [("top_k", &mut sampling.top_k), ("max_tokens", &mut stop.max_tokens)]
+        let limits =
+            [("top_k", &mut sampling.top_k, 0), ("max_tokens", &mut stop.max_tokens, usize::MAX)];
+        for (key, setting, unlimited) in limits {
+            let read = |value: &Json| match value.to::<i8>("") {
+                Ok(-1) => Ok(unlimited),
+                _ => value.to(WHOLE_NUMBER),
+            };
+            *setting = json.optional(key, read)?.unwrap_or(*setting);
+        }
+        if let Some(biases) =
+            json.optional("logit_bias", |own| own.to("an object from token ids to numbers"))?
         {
-            *setting = json.optional(key, |value| value.to(WHOLE_NUMBER))?.unwrap_or(*setting);
+            sampling.logit_bias = biases;
         }
         sampling.seed =
             json.optional("seed", |seed| seed.to(WHOLE_NUMBER))?.unwrap_or(sampling.seed);
@@ -151,13 +169,14 @@ impl GenerateRequest {
         stop.ignore_end_tokens = json
             .optional("ignore_eos", |on| on.to("true or false"))?
             .unwrap_or(stop.ignore_end_tokens);
+        self.structure = self.structure.with_settings(json)?;
         Ok(self)
     }
 }
 
 impl Serialize for GenerateRequest {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { start, sampling, stop, detail, .. } = self;
+        let Self { start, sampling, stop, structure, detail, .. } = self;
         let mut map = serializer.serialize_map(None)?;
         match start {
             Start::Prompt(prompt) => map.serialize_entry("prompt", prompt)?,
@@ -165,6 +184,12 @@ impl Serialize for GenerateRequest {
                 map.serialize_entry("messages", &chat.messages)?;
                 map.serialize_entry("thinking", &chat.thinking)?;
                 map.serialize_entry("tools", &chat.tools)?;
+                if !chat.variables.is_empty() {
+                    map.serialize_entry("chat_template_kwargs", &chat.variables)?;
+                }
+                if chat.continue_final_message {
+                    map.serialize_entry("continue_final_message", &true)?;
+                }
             }
         }
         map.serialize_entry("temperature", &sampling.temperature)?;
@@ -178,6 +203,10 @@ impl Serialize for GenerateRequest {
         map.serialize_entry("max_tokens", &stop.max_tokens)?;
         map.serialize_entry("stop", &stop.strings)?;
         map.serialize_entry("ignore_eos", &stop.ignore_end_tokens)?;
+        if !sampling.logit_bias.is_empty() {
+            map.serialize_entry("logit_bias", &sampling.logit_bias)?;
+        }
+        structure.settings().iter().try_for_each(|(key, value)| map.serialize_entry(key, value))?;
         map.serialize_entry("x_end_tokens", &stop.end_tokens)?;
         map.serialize_entry("x_detail", &(detail.top, detail.prompt))?;
         map.end()

@@ -53,6 +53,7 @@ pub(crate) struct Caller {
 pub(crate) struct Streamed {
     tokens: usize,
     bytes: usize,
+    parts: [usize; 3],
 }
 
 pub(crate) struct Worker {
@@ -190,6 +191,14 @@ impl Caller {
     fn stream(&mut self, mut piece: Piece) {
         let tokens = self.sent.tokens.saturating_sub(self.made.tokens).min(piece.tokens.len());
         let bytes = self.sent.bytes.saturating_sub(self.made.bytes).min(piece.text.len());
+        let repeated = [0, 1, 2].map(|part| {
+            let (sent, made) = (&mut self.sent.parts[part], &mut self.made.parts[part]);
+            let repeated = sent.saturating_sub(*made);
+            *made += piece.parts.lengths()[part];
+            *sent = (*sent).max(*made);
+            repeated
+        });
+        piece.parts = piece.parts.after(repeated);
         if self.sent.tokens > 0 {
             piece.predictions.prompt.clear();
         }

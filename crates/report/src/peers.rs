@@ -39,7 +39,7 @@ pub struct PeersReport {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Stream {
-    /// `prose`, `math` or `code`.
+    /// `prose`, `math`, `code` or `schema`.
     pub kind: String,
     /// `furcate` or `llama.cpp`.
     pub engine: String,

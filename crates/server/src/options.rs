@@ -20,6 +20,8 @@ pub struct ServeOptions {
     pub chat_max_tokens: usize,
     /// The sampling settings that a request does not give. OpenAI's have a temperature of one.
     pub sampling: Sampling,
+    /// Leaves a chat's reasoning in `content`, with its tags, instead of in `reasoning_content`.
+    pub inline_reasoning: bool,
     /// How long stopping waits for the requests under way.
     pub grace: Duration,
     /// The prompts of `/v1/systemone`.
@@ -58,6 +60,7 @@ impl Default for ServeOptions {
             queue: 256,
             chat_max_tokens: 4096,
             sampling,
+            inline_reasoning: false,
             grace: Duration::from_secs(30),
             decide: DecideOptions::default(),
             generate: GenerateOptions::default(),

@@ -32,6 +32,7 @@ pub fn router(handle: &Handle, options: &ServeOptions) -> Result<Router> {
         .route("/v1/systemone", post(system_one::answer))
         .route("/v1/completions", post(openai::complete))
         .route("/v1/chat/completions", post(openai::chat))
+        .route("/v1/responses", post(openai::respond))
         .route("/v1/models", get(models))
         .route("/tokenizer_info", get(tokenizer::info))
         .route("/tokenize", post(tokenizer::tokenize))

@@ -17,6 +17,8 @@ use crate::{DraftRequest, Guess, Speculate, Speculating, Speculator};
 const CHEAP: f64 = 0.01;
 /// A drafter's first steps read cold weights and a prompt, so it is not judged by fewer than this.
 const TRIAL_STEPS: usize = 4;
+/// The longest path, with the tokens that a guide forces. A job has memory for as many.
+const LONGEST_PATH: usize = 31;
 /// The most rounds over which the cost of catching up with a sequence is spread.
 const HORIZON: usize = 64;
 
@@ -43,7 +45,9 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
     ) -> Self {
         // The pass itself gives one more token than it verifies.
         let depths = jobs.iter().map(|job| {
-            job.decoding.state().map_or(0, |_| speculator.depth.min(job.decoding.room() - 1))
+            job.decoding
+                .state()
+                .map_or(0, |_| speculator.depth.max(LONGEST_PATH).min(job.decoding.room() - 1))
         });
         let mut drafting = Self {
             steps: speculator.drafters.iter().map(|drafter| drafter.steps()).collect(),
@@ -55,7 +59,18 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
             jobs,
         };
         drafting.share_memory();
+        (0..drafting.jobs.len()).for_each(|sequence| drafting.follow_guide(sequence, 0));
         drafting
+    }
+
+    /// Hangs the tokens that a guide forces from a new node.
+    fn follow_guide(&mut self, sequence: usize, mut at: usize) {
+        let (decoding, tree) = (&self.jobs[sequence].decoding, &mut self.rounds[sequence].tree);
+        while tree.nodes[at].path.len() < self.depths[sequence]
+            && let Some(token) = decoding.allowed(&tree.nodes[at].path).and_then(|set| set.only())
+        {
+            at = tree.force(at, token);
+        }
     }
 
     /// Drafters' states get what the jobs themselves leave, so that they never preempt one.
@@ -129,6 +144,14 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
             self.learned.policy.record_round(sequences, &reaches, self.seconds);
             break;
         }
+        for Round { tree, verified, .. } in &mut self.rounds {
+            // A forced token needs a row now or later, so it is never worth leaving out.
+            for (at, node) in tree.nodes.iter().enumerate().skip(1) {
+                if node.forced == node.path.len() && !verified.contains(&at) {
+                    verified.push(at);
+                }
+            }
+        }
         let guesses: usize = self.rounds.iter().map(|round| round.verified.len()).sum();
         self.rounds[0].timed_rows = Some(sequences + guesses);
         self.rounds
@@ -145,6 +168,7 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
         };
         self.jobs[sequence].seats[drafter].is_open
             && nodes[at].path.len() < self.depths[sequence]
+            && nodes[at].path.len() - nodes[at].forced < self.speculator.depth
             && !nodes[at].asked.contains(&drafter)
             && (at == 0 || self.steps[drafter].as_deref().is_some_and(is_in_reach))
     }
@@ -256,7 +280,8 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
         prices: Option<(f64, f64)>,
     ) -> Result<usize> {
         let requests = roots.iter().map(|&(sequence, _)| {
-            let (job, most) = (&self.jobs[sequence], self.depths[sequence]);
+            let (job, most) =
+                (&self.jobs[sequence], self.depths[sequence].min(self.speculator.depth));
             let mut request = DraftRequest::new(&job.decoding, most).expect("it may be asked");
             if let Some((row, speed)) = prices {
                 let member = &self.learned.members[drafter];
@@ -276,7 +301,7 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
         chains.resize(roots.len(), Vec::new());
         for (&(sequence, mut at), chain) in roots.iter().zip(&chains) {
             self.rounds[sequence].tree.nodes[0].asked.push(drafter);
-            for guess in chain.iter().take(self.depths[sequence]) {
+            for guess in chain.iter().take(self.depths[sequence].min(self.speculator.depth)) {
                 self.propose(drafter, (sequence, at), &[*guess]);
                 let Some(child) = self.rounds[sequence].tree.child(at, guess.token) else { break };
                 at = child;
@@ -294,9 +319,17 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
             // What was learned would make the counters depend on earlier jobs.
             _ => at_face_value(guess.confidence),
         };
-        let tokens =
-            guesses.iter().filter(|guess| (guess.token as usize) < self.speculator.vocab_size);
-        let weighed = Vec::from_iter(tokens.map(|guess| (*guess, chance(guess))));
-        self.rounds[sequence].tree.propose(at, drafter, &weighed);
+        let tree = &mut self.rounds[sequence].tree;
+        let allowed = self.jobs[sequence].decoding.allowed(&tree.nodes[at].path);
+        let is_possible = |guess: &&Guess| {
+            (guess.token as usize) < self.speculator.vocab_size
+                && !tree.nodes[at].forces_next
+                && allowed.iter().all(|set| set.contains(guess.token))
+        };
+        let weighed =
+            Vec::from_iter(guesses.iter().filter(is_possible).map(|guess| (*guess, chance(guess))));
+        let known = tree.nodes.len();
+        tree.propose(at, drafter, &weighed);
+        (known..tree.nodes.len()).for_each(|new| self.follow_guide(sequence, new));
     }
 }

@@ -57,7 +57,11 @@ impl<S: State> Ask<'_, S> {
         match draw.sampling() {
             // This penalty scales logits, which log-probabilities do not give.
             sampling if sampling.repetition_penalty != 1.0 => Read::Sample(draw),
-            sampling if sampling.temperature == 0.0 && draw.seen().next().is_none() => {
+            sampling
+                if sampling.temperature == 0.0
+                    && draw.seen().next().is_none()
+                    && !draw.is_filtered() =>
+            {
                 Read::TopK(self.branches)
             }
             _ => Read::TopK(CANDIDATES),

@@ -17,6 +17,9 @@ pub(crate) struct Node {
     pub parent: usize,
     /// The guesses that lead here.
     pub path: Vec<Token>,
+    /// How many of them a guide forces, and whether it forces the next.
+    pub forced: usize,
+    pub forces_next: bool,
     /// The chance that they are all right.
     pub reach: f64,
     /// The chance that one of its children is, if they are.
@@ -63,13 +66,9 @@ impl Tree {
         let none = (1.0 - total).max(1.0 - SUREST);
         self.nodes[parent].asked.push(drafter);
         for (rank, &(guess, chance)) in guesses.iter().enumerate() {
-            let node = self.child(parent, guess.token).unwrap_or_else(|| {
-                let (node, path) =
-                    (self.nodes.len(), [&self.nodes[parent].path[..], &[guess.token]]);
-                self.nodes.push(Node { parent, path: path.concat(), ..Node::default() });
-                self.nodes[parent].children.push(Child { node, odds: 0.0 });
-                node
-            });
+            let node = self
+                .child(parent, guess.token)
+                .unwrap_or_else(|| self.add(parent, guess.token, 0.0));
             let Node { children, proposals, .. } = &mut self.nodes[parent];
             proposals.push(Proposal { drafter, guess, is_best: rank == 0 });
             for child in children.iter_mut().filter(|child| child.node == node) {
@@ -77,6 +76,23 @@ impl Tree {
             }
         }
         self.weigh(parent);
+    }
+
+    /// Adds the one token that can follow `parent`.
+    pub fn force(&mut self, parent: usize, token: Token) -> usize {
+        self.nodes[parent].forces_next = true;
+        let node = self.add(parent, token, 1e9);
+        self.weigh(parent);
+        node
+    }
+
+    fn add(&mut self, parent: usize, token: Token, odds: f64) -> usize {
+        let (node, above) = (self.nodes.len(), &mut self.nodes[parent]);
+        above.children.push(Child { node, odds });
+        let (path, forced) =
+            ([&above.path[..], &[token]].concat(), above.forced + usize::from(above.forces_next));
+        self.nodes.push(Node { parent, path, forced, ..Node::default() });
+        node
     }
 
     fn weigh(&mut self, parent: usize) {

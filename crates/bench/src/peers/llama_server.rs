@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use furcate_core::{Error, Result, Token};
-use furcate_engine::GenerateRequest;
+use furcate_engine::{Constraint, GenerateRequest};
 use serde_json::json;
 
 use crate::http::{Client, Remote};
@@ -80,10 +80,14 @@ impl LlamaServer {
         Ok(server)
     }
 
-    /// The text, and the tokens a second after the prompt by the server's own clock.
-    pub fn complete(&self, prompt: &[Token], request: &GenerateRequest) -> Result<(String, f64)> {
+    /// The text, and the tokens a second and the seconds after the prompt, by the server's own clock.
+    pub fn complete(
+        &self,
+        prompt: &[Token],
+        request: &GenerateRequest,
+    ) -> Result<(String, f64, f64)> {
         const ROUTE: &str = "/completion";
-        let body = json!({
+        let mut body = json!({
             "prompt": prompt,
             "n_predict": request.stop.max_tokens,
             "temperature": request.sampling.temperature,
@@ -94,12 +98,19 @@ impl LlamaServer {
             "min_p": 0,
             "cache_prompt": false,
         });
+        if let Some(Constraint::JsonSchema(schema)) = &request.structure.constraint {
+            body["json_schema"] = schema.clone();
+        }
         let reply = self.client.json(ROUTE, &mut self.client.call(ROUTE, Some(&body))?)?;
         let found =
             reply["content"].as_str().zip(reply["timings"]["predicted_per_second"].as_f64());
         let (text, rate) =
             found.ok_or_else(|| self.client.failed(ROUTE, "the reply has no timings"))?;
-        Ok((text.to_owned(), rate))
+        Ok((
+            text.to_owned(),
+            rate,
+            reply["timings"]["predicted_ms"].as_f64().unwrap_or(f64::NAN) / 1e3,
+        ))
     }
 }
 

@@ -35,3 +35,25 @@ pub(super) const KINDS: [(&str, [&str; 6]); 3] = [
         ],
     ),
 ];
+
+/// Each is about one order, whose ten short fields are asked for.
+pub(super) const ORDERS: [&str; 6] = [
+    "Maria Keller of Graz, Austria, paid 84 euros by card on 3 March 2025 for two blue desk lamps. It is a gift.",
+    "On 12 June 2024 Tom Okafor in Leeds, England, ordered one red kettle for 30 pounds, to pay in cash.",
+    "Five white mugs go to Yuki Mori, Osaka, Japan. She sent 4,500 yen by transfer on 9 January 2026.",
+    "Luis Ortega (Lima, Peru) bought three green towels as a gift on 27 August 2025: 60 soles, by card.",
+    "A black backpack for Anna Berg in Bergen, Norway, ordered 1 May 2023, 900 kroner by transfer.",
+    "Sam Reed of Austin, USA, took four grey chairs on 15 October 2025, and paid 320 dollars in cash.",
+];
+
+pub(super) fn order_schema() -> serde_json::Value {
+    let (text, number) =
+        (serde_json::json!({"type": "string"}), serde_json::json!({"type": "integer"}));
+    let properties = serde_json::json!({
+        "customer_name": text, "city": text, "country": text, "product": text, "colour": text,
+        "quantity": number, "total_price": number, "currency": text,
+        "payment_method": {"enum": ["card", "cash", "transfer"]}, "is_gift": {"type": "boolean"},
+    });
+    let required = Vec::from_iter(properties.as_object().into_iter().flat_map(|all| all.keys()));
+    serde_json::json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
+}

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use furcate_core::{Error, Result};
-use furcate_engine::{Engine, GenerateOptions, GenerateRequest, Speculate};
+use furcate_engine::{Constraint, Engine, GenerateOptions, GenerateRequest, Speculate};
 use furcate_report::median;
 use furcate_report::peers::{PeersReport, Stream};
 
 use super::llama_server::{LlamaServer, Settings};
-use super::prompts::KINDS;
+use super::prompts::{KINDS, ORDERS, order_schema};
 use crate::measure::{Pace, check_counts, output_bits};
 use crate::mtp::race::race;
 use crate::mtp::speculating;
@@ -16,6 +16,8 @@ use crate::{Observer, Progress, machine, workloads};
 
 /// The tokens for each prompt on which llama.cpp's settings are compared.
 const TUNING_TOKENS: usize = 40;
+/// Enough for any layout of the schema's object.
+const SCHEMA_TOKENS: usize = 256;
 const WITH_MODEL: [&str; 4] = [
     "--spec-draft-n-max 3 --spec-draft-p-min 0",
     "--spec-draft-n-max 3 --spec-draft-p-min 0.4",
@@ -35,6 +37,8 @@ pub struct SpeculationRace {
     pub draft_gguf: Vec<PathBuf>,
     /// The most tokens to generate for each prompt. An end token stops it sooner.
     pub max_tokens: usize,
+    /// Fills a JSON schema of ten short fields, instead of writing prose, math and code.
+    pub schema: bool,
     /// Zero is greedy.
     pub temperature: f32,
     /// How furcate speculates.
@@ -46,6 +50,7 @@ impl Default for SpeculationRace {
         Self {
             draft_gguf: Vec::new(),
             max_tokens: 96,
+            schema: false,
             temperature: 0.0,
             generate: Default::default(),
         }
@@ -54,7 +59,7 @@ impl Default for SpeculationRace {
 
 impl PartialEq for SpeculationRace {
     fn eq(&self, other: &Self) -> bool {
-        let numbers = |own: &Self| (own.max_tokens, own.temperature.to_bits());
+        let numbers = |own: &Self| (own.max_tokens, own.schema, own.temperature.to_bits());
         (&self.draft_gguf, &self.generate, numbers(self))
             == (&other.draft_gguf, &other.generate, numbers(other))
     }
@@ -80,7 +85,16 @@ pub(super) fn run(
         request
     };
     request("", 1).sampling.check()?;
-    let runs = KINDS.len() * KINDS[0].1.len() * llama.map_or(2, |_| 6);
+    let fill = |order: &str| {
+        let text =
+            format!("Give this order as JSON with the schema {}.\n\n{order}", order_schema());
+        request(&text, SCHEMA_TOKENS).with_constraint(Constraint::JsonSchema(order_schema()))
+    };
+    let requests = Vec::from_iter((0..ORDERS.len()).flat_map(|nth| match options.schema {
+        true => vec![("schema", fill(ORDERS[nth]))],
+        false => KINDS.map(|(kind, all)| (kind, request(all[nth], options.max_tokens))).into(),
+    }));
+    let runs = requests.len() * llama.map_or(2, |_| 6);
     observer(Progress::Estimate(
         Pace::measure(engine)?.estimate(60 * runs, options.max_tokens * runs),
     ))?;
@@ -92,28 +106,29 @@ pub(super) fn run(
     let servers = servers.transpose()?.unwrap_or_default();
     let mut generators =
         [&speculating(Speculate::Off, None), &options.generate].map(|own| engine.generator(own));
-    for round in 0..KINDS[0].1.len() {
-        for (kind, prompts) in KINDS {
-            let request = request(prompts[round], options.max_tokens);
-            let runs = race(&mut generators, &request)?;
-            for (run, speculates) in runs.iter().zip([false, true]) {
-                let rate = (run.completion.tokens.len() - 1) as f64 / run.decode_seconds.max(1e-9);
-                let is_same = output_bits(&run.completion) == output_bits(&runs[0].completion);
-                let drafting = if speculates { &run.drafter } else { Stream::PLAIN };
-                report.record_stream([kind, "furcate", drafting], rate, is_same);
-            }
-            let (prompt, mut plain) = (engine.prompt_tokens(&request.start)?, None);
-            for (drafting, server) in &servers {
-                let (text, rate) = server.complete(&prompt, &request)?;
-                let is_same = *plain.get_or_insert_with(|| text.clone()) == text;
-                report.record_stream([kind, "llama.cpp", drafting], rate, is_same);
-                report
-                    .settings
-                    .insert(format!("llama.cpp, {drafting}"), server.settings.describe());
-            }
-            machine::note_gpu(engine, &mut report.run);
-            observer(Progress::Partial(&report))?;
+    for (kind, request) in requests {
+        let runs = race(&mut generators, &request)?;
+        for (run, speculates) in runs.iter().zip([false, true]) {
+            let rate = (run.completion.tokens.len() - 1) as f64 / run.decode_seconds.max(1e-9);
+            let is_same = output_bits(&run.completion) == output_bits(&runs[0].completion);
+            let drafting = if speculates { &run.drafter } else { Stream::PLAIN };
+            report.record_stream([kind, "furcate", drafting], rate, is_same);
         }
+        let (prompt, mut plain) = (engine.prompt_tokens(&request.start)?, None);
+        for (drafting, server) in &servers {
+            let (text, rate, seconds) = server.complete(&prompt, &request)?;
+            // Its layout takes other tokens, so both rates count those of furcate's.
+            let rate = if options.schema {
+                (runs[0].completion.tokens.len() - 1) as f64 / seconds
+            } else {
+                rate
+            };
+            let is_same = *plain.get_or_insert_with(|| text.clone()) == text;
+            report.record_stream([kind, "llama.cpp", drafting], rate, is_same);
+            report.settings.insert(format!("llama.cpp, {drafting}"), server.settings.describe());
+        }
+        machine::note_gpu(engine, &mut report.run);
+        observer(Progress::Partial(&report))?;
     }
     report.settings.insert("temperature".into(), options.temperature.to_string());
     report.run.complete = true;

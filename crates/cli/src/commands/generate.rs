@@ -6,17 +6,17 @@ use clap::ArgGroup;
 use furcate_core::json::Json;
 use furcate_core::random::fresh_seed;
 use furcate_engine::{
-    Chat, Completion, Finish, GenerateOptions, GenerateRequest, Sampling, Schedule, Ticket,
+    Completion, Finish, GenerateOptions, GenerateRequest, Sampling, Schedule, Ticket,
 };
 use furcate_records::{Record, Source};
 use furcate_report::printable;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::failure::{BadUsage, flag};
-use crate::model::{ModelArgs, SamplingSource, count, count_up_to, one_of};
+use crate::model::{ModelArgs, SamplingSource, count_up_to, one_of};
 use crate::output::OutputArgs;
 use crate::run::{Origin, Run, Tally, parse};
+use crate::settings::Settings;
 use crate::speculation::SpeculationArgs;
 use crate::terminal::plural;
 
@@ -60,78 +60,11 @@ pub struct Args {
     output: OutputArgs,
 }
 
-/// Defaults for the fields of a record, under the same names.
-#[derive(Clone, clap::Args, Serialize)]
-#[command(next_help_heading = "Sampling")]
-struct Settings {
-    /// Where the settings that no flag gives come from. Thinking models loop when greedy.
-    #[arg(long, value_enum, default_value_t)]
-    #[serde(skip)]
-    sampling: SamplingSource,
-    /// The most tokens to generate.
-    #[arg(long, value_name = "N", default_value_t = 256, value_parser = count())]
-    max_tokens: usize,
-    /// 0 takes the likeliest token [default: 0].
-    #[arg(long, value_name = "T")]
-    temperature: Option<f32>,
-    /// Sample among this many of the likeliest tokens; 0 is all [default: 0].
-    #[arg(long, value_name = "K")]
-    top_k: Option<usize>,
-    /// Sample among the likeliest tokens whose probabilities add up to this [default: 1].
-    #[arg(long, value_name = "P")]
-    top_p: Option<f32>,
-    /// Sample among the tokens that are at least this share as likely as the best [default: 0].
-    #[arg(long, value_name = "P")]
-    min_p: Option<f32>,
-    /// Divides the logits of the prompt's and the output's tokens [default: 1].
-    #[arg(long, value_name = "X")]
-    repetition_penalty: Option<f32>,
-    /// Is subtracted from the logits of the output's tokens [default: 0].
-    #[arg(long, value_name = "X")]
-    presence_penalty: Option<f32>,
-    /// Is subtracted once for each time that a token is in the output [default: 0].
-    #[arg(long, value_name = "X")]
-    frequency_penalty: Option<f32>,
-    /// Makes sampling repeatable [default: drawn for each record, and reported].
-    #[arg(long, value_name = "N")]
-    seed: Option<u64>,
-    /// End at this text. It can be given several times.
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    stop: Vec<String>,
-    /// Go on past end tokens.
-    #[arg(long)]
-    ignore_eos: bool,
-    /// Whether the model thinks before it answers a chat [default: as its template does].
-    #[arg(long, value_name = "on|off", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
-    thinking: Option<bool>,
-}
-
 #[derive(Serialize)]
 struct Line {
     id: Option<Json>,
     #[serde(flatten)]
     completion: Completion,
-}
-
-impl Settings {
-    /// Takes from `base` what no flag gave, and then is as a request that gives nothing.
-    fn settle(&mut self, base: &Sampling) -> Result<GenerateRequest> {
-        let mut chat = Chat::default();
-        chat.thinking = self.thinking;
-        let mut request = GenerateRequest::chat(chat);
-        let (sampling, stop) = (&mut request.sampling, &mut request.stop);
-        macro_rules! settle {
-            ($($name:ident),*) => {$(sampling.$name = *self.$name.get_or_insert(base.$name);)*};
-        }
-        settle!(temperature, top_k, top_p, min_p);
-        settle!(repetition_penalty, presence_penalty, frequency_penalty);
-        (stop.max_tokens, stop.strings, stop.ignore_end_tokens) =
-            (self.max_tokens, self.stop.clone(), self.ignore_eos);
-        sampling.check().and(stop.check()).map_err(|error| {
-            BadUsage(format!("{}: {}", flag(&error.field().concat()), error.message()))
-        })?;
-        Ok(request)
-    }
 }
 
 impl Args {

@@ -1,4 +1,5 @@
 pub mod bench;
+pub mod chat;
 pub mod decide;
 pub mod devices;
 pub mod eval;

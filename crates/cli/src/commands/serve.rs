@@ -40,6 +40,9 @@ pub struct Args {
     /// Where the sampling settings that a request lacks come from.
     #[arg(long, value_enum, default_value_t)]
     sampling: SamplingSource,
+    /// Leave a chat's reasoning in `content`, with its tags, instead of in `reasoning_content`.
+    #[arg(long)]
+    inline_reasoning: bool,
     /// How long stopping waits for the requests under way.
     #[arg(long, value_name = "N", default_value_t = ServeOptions::default().grace.as_secs())]
     grace_seconds: u64,
@@ -84,6 +87,7 @@ pub fn run(args: &Args) -> Result<()> {
     (options.queue, options.chat_max_tokens, options.grace) =
         (args.queue, args.max_tokens, Duration::from_secs(args.grace_seconds));
     (options.decide, options.generate.speculation) = (prompts.options, args.speculation.options());
+    options.inline_reasoning = args.inline_reasoning;
     if args.sampling == SamplingSource::Model {
         options.sampling = engine.checkpoint().sampling()?;
     }

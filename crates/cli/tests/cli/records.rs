@@ -45,7 +45,7 @@ fn a_bad_record_fails_alone_with_its_line() {
     let lines = [
         r#"{"id": 1, "prompt": "a", "context": "a", "choices": ["b"]}"#,
         r#"{"id": 2, "prompt": "a" "b"}"#,
-        r#"{"id": 3, "prompt": [1, 357], "context": [357], "choices": [[1]]}"#,
+        r#"{"id": 3, "prompt": [1, 357], "context": [357], "choices": ["b"]}"#,
         &long,
         r#"{"id": 5, "prompt": "a", "temperature": -1, "context": "a", "choices": []}"#,
         r#"{"id": 6, "prompt": "a", "top_p": 0, "context": 1}"#,

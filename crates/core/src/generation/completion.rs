@@ -2,6 +2,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Parts, ToolCall};
 use crate::Token;
 
 /// What was generated for one prompt.
@@ -10,6 +11,15 @@ use crate::Token;
 pub struct Completion {
     /// The text, without the end token or stop string.
     pub text: String,
+    /// What of a chat's text is for the user, where that is not all of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content: Option<String>,
+    /// What the model thought first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reasoning_content: Option<String>,
+    /// The tools that it calls.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tool_calls: Vec<ToolCall>,
     /// The tokens, with the one that ended generation.
     pub tokens: Vec<Token>,
     /// The model's own log-probability of each, before temperature and penalties.
@@ -65,6 +75,15 @@ pub struct Predictions {
 }
 
 impl Completion {
+    /// Its text, by what it is for.
+    pub fn parts(&self) -> Parts {
+        Parts {
+            reasoning: self.reasoning_content.clone().unwrap_or_default(),
+            content: self.content.as_ref().unwrap_or(&self.text).clone(),
+            tool_calls: self.tool_calls.clone(),
+        }
+    }
+
     /// Whether it mostly repeats itself: over a third of its runs of eight tokens came before.
     pub fn is_repetitive(&self) -> bool {
         let distinct: HashSet<&[Token]> = self.tokens.windows(8).collect();
@@ -101,6 +120,8 @@ pub enum Finish {
 pub struct Piece {
     /// Whole characters, and no part of a stop string. It can lag behind the tokens.
     pub text: String,
+    /// The same, by what it is for. It can lag behind the text.
+    pub parts: Parts,
     /// The new tokens.
     pub tokens: Vec<Token>,
     /// The model's own log-probability of each.

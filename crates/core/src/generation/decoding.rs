@@ -1,7 +1,8 @@
 use super::sampling::History;
 use super::text_stream::TextStream;
 use super::{
-    Completion, Detail, Draw, Finish, Piece, Predictions, Sampling, StopRules, TokenReads,
+    Completion, Detail, Draw, Finish, Guide, Parts, Piece, Predictions, Sampling, StopRules,
+    TokenReads, TokenSet,
 };
 use crate::{
     Error, Forest, Job, KeepId, Model, Node, Output, Read, Result, SharedStore, State, Token,
@@ -11,6 +12,12 @@ use crate::{
 /// How far before a fork a scored prompt keeps further states. Two choices may start alike, and a
 /// state that cannot be cut back must still serve the third.
 const BEFORE_FORK: [usize; 2] = [4, 32];
+/// A state that cannot be cut back is also kept at these eighths of a long prompt, and this far
+/// before its end, so that the next prompt that starts alike finds one near where it forks.
+const EIGHTHS: [usize; 4] = [1, 2, 4, 6];
+const BEFORE_END: [usize; 2] = [48, 256];
+/// Fewer tokens than this are not worth such a state.
+const LEAST_SPACING: usize = 96;
 /// The tokens that a job reserves memory for, beyond those that it has: drafts, and the unused end
 /// of a block of the KV cache.
 const HEADROOM: usize = 32;
@@ -37,6 +44,7 @@ pub struct Decoding<S: State> {
     history: History,
     stop: StopRules,
     finish: Option<Finish>,
+    guide: Option<Box<dyn Guide>>,
     /// Has read some of `tokens`, but never the last. `None` while a pass holds it.
     state: Option<S>,
     kept: Vec<KeepId>,
@@ -51,6 +59,7 @@ pub struct Decoding<S: State> {
     cached_tokens: usize,
     /// The tokens and the bytes that pieces have carried.
     streamed: (usize, usize),
+    streamed_parts: [usize; 3],
     empty: S,
     was_preempted: bool,
     /// A pass holds the fixed part of a state twice.
@@ -74,6 +83,8 @@ impl<S: State> Decoding<S> {
         info.check_length(prompt.len())?;
         info.check_tokens(prompt.iter().copied())?;
         sampling.check()?;
+        info.check_tokens(sampling.logit_bias.keys().copied())
+            .map_err(|error| error.within("logit_bias"))?;
         stop.check()?;
         // The last token is only predicted, so it needs no place in the context.
         stop.max_tokens = stop.max_tokens.min(info.context_length - prompt.len() + 1);
@@ -100,6 +111,8 @@ impl<S: State> Decoding<S> {
             marks: Vec::new(),
             cached_tokens: 0,
             streamed: (0, 0),
+            streamed_parts: [0; 3],
+            guide: None,
         })
     }
 
@@ -118,13 +131,28 @@ impl<S: State> Decoding<S> {
         self
     }
 
+    /// Lets `guide` restrict its tokens, and split its text.
+    #[must_use]
+    pub fn with_guide(mut self, guide: impl Guide + 'static) -> Self {
+        self.guide = Some(Box::new(guide));
+        self
+    }
+
     /// What was generated since the last call.
     pub fn take_piece(&mut self) -> Piece {
         let settled = self.text.settled();
         let (tokens, bytes) =
             std::mem::replace(&mut self.streamed, (self.log_probs.len(), settled.len()));
+        let text = settled[bytes..].to_owned();
+        let parts = match self.guide.as_ref().map(|guide| guide.parts()) {
+            Some(parts) => {
+                parts.after(std::mem::replace(&mut self.streamed_parts, parts.lengths()))
+            }
+            None => Parts { content: text.clone(), ..Parts::default() },
+        };
         Piece {
-            text: settled[bytes..].to_owned(),
+            text,
+            parts,
             tokens: self.tokens[self.prompt_length + tokens..].to_vec(),
             log_probs: self.log_probs[tokens..].to_vec(),
             predictions: Predictions {
@@ -140,9 +168,15 @@ impl<S: State> Decoding<S> {
 
     /// The whole result, once the job is done.
     pub fn completion(&self) -> Option<Completion> {
+        let (finish, text) = (self.finish?, self.text.settled());
+        let parts = self.guide.as_ref().map(|guide| guide.parts().clone());
+        let Parts { reasoning, content, tool_calls } = parts.unwrap_or_default();
         Some(Completion {
-            finish: self.finish?,
-            text: self.text.settled().to_owned(),
+            finish,
+            text: text.to_owned(),
+            content: (self.guide.is_some() && content != text).then_some(content),
+            reasoning_content: (!reasoning.is_empty()).then_some(reasoning),
+            tool_calls,
             tokens: self.tokens[self.prompt_length..].to_vec(),
             log_probs: self.log_probs.clone(),
             prompt_tokens: self.prompt_length,
@@ -172,7 +206,14 @@ impl<S: State> Decoding<S> {
 
     /// The draw of the token that would come after `guesses`, if those came next.
     pub fn draw(&self, guesses: &[Token]) -> Draw {
-        self.history.draw(&self.sampling, guesses)
+        let mut draw = self.history.draw(&self.sampling, guesses);
+        draw.allowed = self.allowed(guesses);
+        draw
+    }
+
+    /// The tokens that its guide lets follow `guesses`. `None` stands for all.
+    pub fn allowed(&self, guesses: &[Token]) -> Option<TokenSet> {
+        self.guide.as_ref()?.allowed(guesses)
     }
 
     /// Plans the reads of that token at the end of `node`, which has read the guesses.
@@ -223,10 +264,18 @@ impl<S: State> Decoding<S> {
         self.log_probs.push(prediction.log_prob);
         self.predictions.output.extend((self.detail.top > 0).then_some(prediction));
         let ends = !self.stop.ignore_end_tokens && self.stop.end_tokens.contains(&token);
+        if let Some(guide) = self.guide.as_mut().filter(|_| !ends) {
+            let was_reasoning = guide.is_reasoning();
+            guide.push(token)?;
+            self.text.ignores_stops = was_reasoning || guide.is_reasoning();
+        }
         if ends || self.text.push(token)? || self.room() == 0 {
             self.finish =
                 Some(if self.text.close()? || ends { Finish::Stop } else { Finish::Length });
             self.state.iter().for_each(|state| self.offer(state));
+        }
+        if let Some(guide) = &mut self.guide {
+            guide.read(self.text.text(), self.text.settled().len(), self.finish);
         }
         Ok(())
     }
@@ -252,6 +301,17 @@ impl<S: State> Decoding<S> {
             .filter(|_| self.detail.prompt)
             .map(|back| found.shared.saturating_sub(*back));
         self.marks = messages.chain([found.shared, known.len()]).chain(earlier).collect();
+        if self.fixed_bytes > 0 {
+            let spread = EIGHTHS.map(|eighths| known.len() * eighths / 8).into_iter();
+            for mark in
+                BEFORE_END.map(|back| known.len().saturating_sub(back)).into_iter().chain(spread)
+            {
+                let before = self.marks.iter().filter(|&&other| other <= mark).max().unwrap_or(&0);
+                if mark >= LEAST_SPACING + before.max(&found.shared) {
+                    self.marks.push(mark);
+                }
+            }
+        }
         if !self.was_preempted {
             self.cached_tokens = found.state.as_ref().map_or(0, State::len);
         }

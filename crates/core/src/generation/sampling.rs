@@ -3,13 +3,16 @@ use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
+use super::TokenSet;
 use crate::logits::{Candidate, ForEach, Logits, best_first, in_turn};
 use crate::random::mix;
 use crate::{Error, Reading, Result, Token};
 
+const MOST_BIASES: usize = 1024;
+
 /// How the next token is picked. The default is greedy.
 ///
-/// The penalties apply first, then the temperature, `top_k`, `top_p` and `min_p`.
+/// The biases and the penalties apply first, then the temperature, `top_k`, `top_p` and `min_p`.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Sampling {
@@ -27,6 +30,8 @@ pub struct Sampling {
     pub presence_penalty: f32,
     /// Is subtracted once for each time that the token is in the output.
     pub frequency_penalty: f32,
+    /// Is added to the logits of these tokens: at most 1,024, each from -100 to 100.
+    pub logit_bias: BTreeMap<Token, f32>,
     /// With the index of a token in the output, this fixes all its randomness.
     pub seed: u64,
 }
@@ -41,6 +46,7 @@ impl Default for Sampling {
             repetition_penalty: 1.0,
             presence_penalty: 0.0,
             frequency_penalty: 0.0,
+            logit_bias: BTreeMap::new(),
             seed: 0,
         }
     }
@@ -58,7 +64,16 @@ impl Sampling {
             ("presence_penalty", self.presence_penalty, -2.0..=2.0, "from -2 to 2"),
             ("frequency_penalty", self.frequency_penalty, -2.0..=2.0, "from -2 to 2"),
         ];
-        match ranges.into_iter().find(|(_, value, range, _)| !range.contains(value)) {
+        if self.logit_bias.len() > MOST_BIASES {
+            return Err(
+                Error::limit(format!("the limit is {MOST_BIASES} tokens")).within("logit_bias")
+            );
+        }
+        let biases = self
+            .logit_bias
+            .values()
+            .map(|&bias| ("logit_bias", bias, -100.0..=100.0, "from -100 to 100"));
+        match ranges.into_iter().chain(biases).find(|(_, value, range, _)| !range.contains(value)) {
             Some((name, value, _, range)) => {
                 Err(Error::input(format!("must be {range}, not {value}")).within(name))
             }
@@ -111,6 +126,7 @@ impl History {
             key,
             seen: self.seen.clone().unwrap_or_default(),
             guessed,
+            allowed: None,
         }
     }
 }
@@ -128,11 +144,13 @@ pub struct Draw {
     seen: Arc<BTreeMap<Token, u32>>,
     /// The same for the guesses that follow those.
     guessed: BTreeMap<Token, u32>,
+    pub(super) allowed: Option<TokenSet>,
 }
 
 impl PartialEq for Draw {
     fn eq(&self, other: &Self) -> bool {
-        (&self.sampling, self.key) == (&other.sampling, other.key) && self.seen().eq(other.seen())
+        (&self.sampling, self.key, &self.allowed) == (&other.sampling, other.key, &other.allowed)
+            && self.seen().eq(other.seen())
     }
 }
 
@@ -140,6 +158,11 @@ impl Draw {
     /// For models that pick on their own device: the settings.
     pub fn sampling(&self) -> &Sampling {
         &self.sampling
+    }
+
+    /// For such models: whether tokens are biased or ruled out. Then use [`pick`](Self::pick).
+    pub fn is_filtered(&self) -> bool {
+        self.allowed.is_some() || !self.sampling.logit_bias.is_empty()
     }
 
     /// For such models: a token's noise comes from [`mix`] of this and its id.
@@ -181,12 +204,15 @@ impl Draw {
         } = self.sampling;
         let penalised = likeliest.tokens.iter().zip(&likeliest.values).map(|(&token, value)| {
             let count = self.seen_among(token..=token).map(|(_, count)| count).sum::<u32>();
+            let value = value + self.sampling.logit_bias.get(&token).unwrap_or(&0.0);
             (
                 token,
                 value - frequency_penalty * count as f32 - presence_penalty * count.min(1) as f32,
             )
         });
-        let mut ranked = Vec::from_iter(penalised.filter(|(_, value)| value.is_finite()));
+        let mut ranked = Vec::from_iter(penalised.filter(|(token, value)| {
+            value.is_finite() && self.allowed.iter().all(|own| own.contains(*token))
+        }));
         ranked.sort_by(best_first);
         let Some(&(_, top)) = ranked.first() else { return ranked };
         if temperature > 0.0 {
@@ -204,7 +230,8 @@ impl Draw {
         }
         let top = ranked.first().map_or(top, |&(_, value)| value);
         let total: f32 = ranked.iter().map(|(_, value)| (value - top).exp()).sum();
-        let share = likeliest.values.iter().map(|value| value.exp()).sum::<f32>() / total;
+        let listed: f32 = likeliest.values.iter().map(|value| value.exp()).sum();
+        let share = listed / total;
         ranked.into_iter().map(|(token, value)| (token, share * (value - top).exp())).collect()
     }
 
@@ -240,11 +267,16 @@ impl Draw {
             .1
     }
 
-    /// Applies the penalties to the logits of the tokens from `first` on.
-    fn penalise(&self, first: Token, logits: &mut Cow<[f32]>) {
+    /// Applies the biases, the penalties and the allowed set to the logits of the tokens from `first` on.
+    pub(super) fn penalise(&self, first: Token, logits: &mut Cow<[f32]>) {
         let Sampling { repetition_penalty, presence_penalty, frequency_penalty, .. } =
             self.sampling;
-        for (token, count) in self.seen_among(first..first + logits.len() as Token) {
+        let tokens = first..first + logits.len() as Token;
+        for (token, bias) in self.sampling.logit_bias.range(tokens.clone()) {
+            logits.to_mut()[(token - first) as usize] += bias;
+        }
+        self.allowed.iter().for_each(|allowed| allowed.mask(first, logits.to_mut()));
+        for (token, count) in self.seen_among(tokens) {
             let logit = &mut logits.to_mut()[(token - first) as usize];
             *logit = if *logit > 0.0 {
                 *logit / repetition_penalty
@@ -293,124 +325,4 @@ impl Draw {
 fn gumbel(bits: u64) -> f64 {
     let uniform = ((bits >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
     -(-uniform.ln()).ln()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const PROBABILITIES: [f64; 6] = [0.1, 0.4, 0.02, 0.25, 0.05, 0.18];
-
-    /// Pearson's test of 20,000 draws, over seeds and over positions, against `weights`.
-    fn assert_fits(sampling: Sampling, weights: [f64; 6]) {
-        let logits = PROBABILITIES.map(|p| p.ln() as f32 + 3.0);
-        let mut counts = [0.0; 6];
-        for seed in 0..400 {
-            for index in 0..50 {
-                let draw = Sampling { seed, ..sampling.clone() }.draw(&[0; 50][..index], 0);
-                counts[draw.pick(&logits) as usize] += 1.0;
-            }
-        }
-        let expected = weights.map(|weight| 20_000.0 * weight / weights.iter().sum::<f64>());
-        let terms = counts
-            .iter()
-            .zip(expected)
-            .map(|(count, mean)| (count - mean).powi(2) / mean.max(1e-9));
-        // The 99.9th percentile, at five degrees of freedom.
-        assert!(terms.sum::<f64>() < 20.5, "{counts:?} does not fit {expected:?}");
-    }
-
-    #[test]
-    fn frequencies_fit_the_distribution() {
-        let warm = Sampling { temperature: 1.0, ..Sampling::default() };
-        assert_fits(warm.clone(), PROBABILITIES);
-        assert_fits(Sampling { temperature: 0.5, ..warm.clone() }, PROBABILITIES.map(|p| p * p));
-        assert_fits(Sampling { top_k: 2, ..warm.clone() }, [0.0, 0.4, 0.0, 0.25, 0.0, 0.0]);
-        assert_fits(Sampling { top_p: 0.8, ..warm.clone() }, [0.0, 0.4, 0.0, 0.25, 0.0, 0.18]);
-        assert_fits(Sampling { min_p: 0.2, ..warm.clone() }, [0.1, 0.4, 0.0, 0.25, 0.0, 0.18]);
-        // `top_p` counts within what `top_k` left.
-        assert_fits(
-            Sampling { top_k: 3, top_p: 0.75, ..warm.clone() },
-            [0.0, 0.4, 0.0, 0.25, 0.0, 0.0],
-        );
-        assert_fits(Sampling { top_p: 1e-30, ..warm }, [0.0, 1.0, 0.0, 0.0, 0.0, 0.0]);
-    }
-
-    #[test]
-    fn penalties_tell_the_prompt_from_the_output() {
-        let sampling = Sampling {
-            repetition_penalty: 2.0,
-            presence_penalty: 0.5,
-            frequency_penalty: 0.25,
-            ..Sampling::default()
-        };
-        let draw = sampling.draw(&[0, 1, 2, 2], 2);
-        let mut logits = Cow::Borrowed(&[4.0, -1.0, 6.0, 2.5][..]);
-        draw.penalise(0, &mut logits);
-        assert_eq!(*logits, [2.0, -2.0, 2.0, 2.5]);
-        assert_eq!(draw.pick(&[4.0, -1.0, 6.0, 2.5]), 3);
-    }
-
-    #[test]
-    fn guesses_count_as_output() {
-        let sampling = Sampling { frequency_penalty: 1.0, ..Sampling::default() };
-        let mut history = History::new(&sampling, &[4, 9]);
-        [9, 2].into_iter().for_each(|token| history.push(token));
-        let draw = history.draw(&sampling, &[2, 7, 4, 7]);
-        assert_eq!(Vec::from_iter(draw.seen()), [(2, 2), (4, 1), (7, 2), (9, 1)]);
-        assert_eq!(draw, sampling.draw(&[4, 9, 9, 2, 2, 7, 4, 7], 2));
-    }
-
-    /// Gumbel-max as it is defined, over the whole vocabulary at once.
-    fn plain_pick(draw: &Draw, logits: &[f32]) -> Token {
-        let Sampling { temperature, top_k, top_p, presence_penalty, .. } = *draw.sampling();
-        let mut tokens = Vec::from_iter((0..).zip(logits.iter().copied()));
-        draw.seen().for_each(|(token, _)| tokens[token as usize].1 -= presence_penalty);
-        tokens.sort_by(best_first);
-        tokens.truncate(if top_k == 0 { usize::MAX } else { top_k });
-        let score = |&(_, logit): &Candidate| f64::from(logit) / f64::from(temperature);
-        let mut left =
-            f64::from(top_p) * tokens.iter().map(|token| score(token).exp()).sum::<f64>();
-        let shortlist = tokens.into_iter().take_while(|token| {
-            let wanted = left > 0.0;
-            left -= score(token).exp();
-            wanted
-        });
-        let total = |token: &Candidate| {
-            let uniform = mix(draw.key(), token.0.into()) as f64 / u64::MAX as f64;
-            score(token) - (-uniform.ln()).ln()
-        };
-        shortlist.max_by(|a, b| total(a).total_cmp(&total(b))).unwrap().0
-    }
-
-    #[test]
-    fn a_vocabulary_of_many_parts_is_drawn_from_as_one() {
-        let backwards = |count, task: &(dyn Fn(usize) + Sync)| (0..count).rev().for_each(task);
-        for seed in 0..120 {
-            let logits = Vec::from_iter((0..4000).map(|at| (mix(seed, at) % 500) as f32 / 64.0));
-            let (top_k, top_p) =
-                ([0, 1, 3, 40][seed as usize % 4], [1.0, 0.9, 0.3][seed as usize % 3]);
-            let sampling = Sampling {
-                seed,
-                temperature: 0.7,
-                top_k,
-                top_p,
-                presence_penalty: 2.0,
-                ..Sampling::default()
-            };
-            let draw = sampling.draw(&Vec::from_iter((0..4000).step_by(3)), 0);
-            assert_eq!(
-                draw.pick_with(&logits, &backwards),
-                plain_pick(&draw, &logits),
-                "{sampling:?}"
-            );
-        }
-    }
-
-    #[test]
-    fn greedy_gives_a_tie_to_the_lower_id() {
-        let mut logits = [0.0; 4000];
-        (logits[1900], logits[1937], logits[3700]) = (1.0, 1.0, 1.0);
-        assert_eq!(Sampling::default().draw(&[], 0).pick(&logits), 1900);
-    }
 }

@@ -15,6 +15,10 @@ pub(super) struct TextStream {
     used: usize,
     text: String,
     closed: bool,
+    /// No stop string starts before this.
+    stops_from: usize,
+    /// Whether new text is free of stop strings, whatever it holds.
+    pub ignores_stops: bool,
 }
 
 impl TextStream {
@@ -26,6 +30,8 @@ impl TextStream {
             used: 0,
             text: String::new(),
             closed: false,
+            stops_from: 0,
+            ignores_stops: false,
         };
         stream.restart(previous)?;
         Ok(stream)
@@ -49,6 +55,10 @@ impl TextStream {
             self.append(&self.tokenizer.decode(&self.window)?);
         }
         Ok(std::mem::replace(&mut self.closed, true))
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     /// The text that no later token can change.
@@ -76,7 +86,11 @@ impl TextStream {
         let from = self.text.floor_char_boundary(self.reach(self.text.len()));
         self.used = window_text.len();
         self.text.push_str(new);
-        if let Some(at) = self.stops.iter().filter_map(|stop| self.text[from..].find(stop)).min() {
+        if self.ignores_stops {
+            self.stops_from = self.text.len();
+        } else if let Some(at) =
+            self.stops.iter().filter_map(|stop| self.text[from..].find(stop)).min()
+        {
             self.text.truncate(from + at);
             self.closed = true;
         }
@@ -85,6 +99,7 @@ impl TextStream {
     /// The earliest start of a stop string that goes past `end`.
     fn reach(&self, end: usize) -> usize {
         end.saturating_sub(self.stops.iter().map(String::len).max().unwrap_or(0))
+            .max(self.stops_from)
     }
 }
 

@@ -36,3 +36,22 @@ pub(super) fn json() -> String {
     })
     .to_string()
 }
+
+/// GPT-2's spelling keeps the printable bytes, and numbers the others from U+0100.
+pub(super) fn bytes_of(spelling: &str) -> Vec<u8> {
+    let byte = |letter: char| match u32::from(letter) {
+        code @ 0x100..=0x120 => code - 0x100,
+        code @ 0x121..=0x142 => code - 0x121 + 0x7f,
+        0x143 => 0xad,
+        code => code,
+    };
+    spelling.chars().map(|letter| byte(letter) as u8).collect()
+}
+
+#[test]
+fn the_bytes_of_a_texts_tokens_are_the_text() {
+    let tokenizer = super::Tokenizer::bytes();
+    let text = String::from_iter((0..0x800).filter_map(char::from_u32)) + "🦀<|im_end|>";
+    let tokens = tokenizer.encode(&super::Prompt::markup(&text)).unwrap();
+    assert!(tokens.into_iter().flat_map(|token| tokenizer.token_bytes(token)).eq(text.bytes()));
+}

@@ -1,7 +1,6 @@
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use super::{Prompt, TextTemplate, Tokenizer};
 use crate::json::{Json, deserialize_with};
 use crate::{Error, ErrorKind, Result};
 
@@ -28,6 +27,7 @@ impl Message {
     pub fn from_json(json: &Json) -> Result<Self> {
         let role = json.required("role", |role| match role.as_str()? {
             role @ ("system" | "user" | "assistant" | "tool") => Ok(role),
+            "developer" => Ok("system"),
             other => Err(Error::input(format!(
                 "{other:?} is not a role; use system, user, assistant or tool"
             ))),
@@ -36,9 +36,9 @@ impl Message {
             Json::Array(_) => Ok(content.each(text_part)?.concat()),
             _ => content.as_str().map(str::to_owned),
         };
-        let content = match json.get("tool_calls") {
-            Some(_) => json.optional("content", content)?.unwrap_or_default(),
-            None => json.required("content", content)?,
+        let content = match role == "assistant" || json.get("tool_calls").is_some() {
+            true => json.optional("content", content)?.unwrap_or_default(),
+            false => json.required("content", content)?,
         };
         let mut fields: Map<String, Value> = json.to("a message")?;
         fields.retain(|name, _| name != "role" && name != "content");
@@ -54,7 +54,7 @@ impl<'de> Deserialize<'de> for Message {
 
 fn text_part(part: &Json) -> Result<&str> {
     match part.optional("type", Json::as_str)? {
-        None | Some("text") => part.required("text", Json::as_str),
+        None | Some("text" | "input_text" | "output_text") => part.required("text", Json::as_str),
         Some(other) => Err(Error::new(
             ErrorKind::Unsupported,
             format!("a part of type {other:?} is not implemented; send text"),
@@ -72,6 +72,10 @@ pub struct Chat {
     pub thinking: Option<bool>,
     /// The JSON schemas of the tools that the model may call.
     pub tools: Vec<Value>,
+    /// Further variables of the template, such as `reasoning_effort`.
+    pub variables: Map<String, Value>,
+    /// Whether the last message, an assistant's, goes on, instead of a new one beginning.
+    pub continue_final_message: bool,
 }
 
 impl Chat {
@@ -79,125 +83,28 @@ impl Chat {
     pub fn new(messages: impl IntoIterator<Item = Message>) -> Self {
         Self { messages: messages.into_iter().collect(), ..Self::default() }
     }
-}
 
-/// A checkpoint's chat template. It renders what transformers renders.
-#[derive(Clone, Debug)]
-pub struct ChatTemplate {
-    template: TextTemplate,
-    source: String,
-    /// Whether the template looks for reasoning inside an assistant's content.
-    splits_reasoning: bool,
-}
-
-impl ChatTemplate {
-    /// Compiles a template. `special_tokens` are its variables such as `eos_token`.
-    pub fn new(source: &str, special_tokens: &[(&str, &str)]) -> Result<Self> {
-        let source = without_generation_tags(source);
-        let template = TextTemplate::with_settings("the chat template", &source, |environment| {
-            for &(name, token) in special_tokens {
-                environment.add_global(name.to_owned(), token);
-            }
-        })?;
-        let splits_reasoning = source.contains("split('</think>')");
-        Ok(Self { template, source, splits_reasoning })
-    }
-
-    /// Its Jinja source.
-    pub fn source(&self) -> &str {
-        &self.source
-    }
-
-    /// The prompt, up to where the assistant's reply begins.
-    pub fn render(&self, tokenizer: &Tokenizer, chat: &Chat) -> Result<Prompt> {
-        let messages: Vec<Value> = chat.messages.iter().map(|turn| self.variable(turn)).collect();
-        let tools = (!chat.tools.is_empty()).then_some(&chat.tools);
-        let mut variables =
-            json!({"messages": messages, "tools": tools, "add_generation_prompt": true});
-        if let Some(thinking) = chat.thinking {
-            variables["enable_thinking"] = thinking.into();
+    /// Takes what a record or a request in OpenAI's format says about the chat besides its messages.
+    pub fn with_settings(mut self, json: &Json) -> Result<Self> {
+        let flag = |json: &Json, key| json.optional(key, |on| on.to::<bool>("true or false"));
+        let variables = json.optional("chat_template_kwargs", |variables| {
+            Ok((flag(variables, "enable_thinking")?, variables.to::<Map<_, _>>("an object")?))
+        });
+        let (mut thinking, variables) = variables?.unwrap_or_default();
+        self.variables.extend(variables.into_iter().filter(|(name, _)| name != "enable_thinking"));
+        match json.optional("reasoning_effort", Json::as_str)? {
+            Some("none") => thinking = thinking.or(Some(false)),
+            Some(effort) => _ = self.variables.insert("reasoning_effort".into(), effort.into()),
+            None => {}
         }
-        self.template.render(tokenizer, &variables)
-    }
-
-    /// What goes before and after the content of one more user's message in `chat`.
-    pub fn frame(&self, tokenizer: &Tokenizer, chat: &Chat) -> Result<(Prompt, Prompt)> {
-        const HOLE: &str = "\u{fdd2}hole\u{fdd2}";
-        let mut chat = chat.clone();
-        chat.messages.push(Message::new("user", HOLE));
-        match self.render(tokenizer, &chat)?.0.split(HOLE).collect::<Vec<_>>()[..] {
-            [before, after] => Ok((Prompt(before.into()), Prompt(after.into()))),
-            _ => Err(Error::new(
-                ErrorKind::Template,
-                "the chat template does not print a user's message exactly once",
-            )),
+        self.thinking = flag(json, "thinking")?.or(thinking).or(self.thinking);
+        self.tools = json.optional("tools", |tools| tools.to("an array"))?.unwrap_or(self.tools);
+        self.continue_final_message =
+            flag(json, "continue_final_message")?.unwrap_or(self.continue_final_message);
+        if flag(json, "add_generation_prompt")? == Some(self.continue_final_message) {
+            let message = "it must be false with continue_final_message, and true without";
+            return Err(Error::input(message).within("add_generation_prompt"));
         }
-    }
-
-    fn variable(&self, message: &Message) -> Value {
-        let mut variable = json!({"role": message.role, "content": message.content});
-        for (name, value) in &message.fields {
-            variable[name] = value.clone();
-        }
-        // The template cannot see `</think>` in text, so split the reasoning off as it would.
-        if self.splits_reasoning
-            && message.role == "assistant"
-            && !variable["reasoning_content"].is_string()
-            && let Some((thought, rest)) = message.content.split_once("</think>")
-        {
-            let after_last = |text: &'_ str, tag| text.rsplit(tag).next().map(str::to_owned);
-            let thought = after_last(thought, "<think>").unwrap_or_default();
-            let reply = after_last(rest, "</think>").unwrap_or_default();
-            variable["reasoning_content"] = thought.trim_matches('\n').into();
-            // One that only drops the reasoning, as QwQ's does, trims what it wants itself.
-            let keeps_reasoning = self.source.contains("reasoning_content");
-            variable["content"] =
-                if keeps_reasoning { reply.trim_start_matches('\n') } else { &reply }.into();
-        }
-        variable
-    }
-}
-
-/// transformers' `{% generation %}` only marks tokens for training, so it becomes a plain scope.
-fn without_generation_tags(source: &str) -> String {
-    let tags = source.split("{%").map(|part| {
-        let tag = part.split("%}").next().unwrap_or_default();
-        match tag.trim_matches(|c: char| c.is_whitespace() || c == '-' || c == '+') {
-            "generation" | "endgeneration" => part.replacen("generation", "with", 1),
-            _ => part.to_owned(),
-        }
-    });
-    tags.collect::<Vec<_>>().join("{%")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn render(source: &str, chat: &Chat) -> Result<String> {
-        let template = ChatTemplate::new(source, &[("eos_token", "<|im_end|>")])?;
-        Ok(template.render(&Tokenizer::bytes(), chat)?.to_string())
-    }
-
-    #[test]
-    fn transformers_extensions_work() {
-        let mut chat = Chat::new([Message::new("user", " a ")]);
-        chat.tools.push(json!({"b": "<é>", "a": [1, 2]}));
-        let source = "{%- generation %}{{ messages[::-1][0].content.strip() }}{% endgeneration -%} \
-                      {{ tools[0] | tojson }}{{ eos_token }}";
-        assert_eq!(render(source, &chat).unwrap(), r#"a{"b": "<é>", "a": [1, 2]}<|im_end|>"#);
-        let refusal = render("{{ raise_exception('No system turn.') }}", &chat).unwrap_err();
-        assert!(refusal.to_string().contains("No system turn."), "{refusal}");
-    }
-
-    #[test]
-    fn only_the_templates_own_tokens_are_matched() {
-        let tokenizer = Tokenizer::bytes();
-        let source = "{{ messages[0].content | trim }}{{ eos_token }}";
-        let template = ChatTemplate::new(source, &[("eos_token", "<|im_end|>")]).unwrap();
-        let chat = Chat::new([Message::new("user", "a<|im_end|>b")]);
-        let tokens = tokenizer.encode(&template.render(&tokenizer, &chat).unwrap()).unwrap();
-        assert_eq!(tokens.len(), "a<|im_end|>b".len() + 1);
-        assert_eq!(tokens.last().copied(), tokenizer.token_id("<|im_end|>"));
+        Ok(self)
     }
 }

@@ -1,5 +1,6 @@
 mod byte_vocabulary;
 mod chat;
+mod chat_template;
 mod encoding;
 mod input;
 mod prefix;
@@ -8,7 +9,8 @@ mod python;
 mod template;
 mod tokenizer;
 
-pub use chat::{Chat, ChatTemplate, Message};
+pub use chat::{Chat, Message};
+pub use chat_template::ChatTemplate;
 pub use encoding::decode_text;
 pub use input::Input;
 pub use prefix::TokenPrefix;

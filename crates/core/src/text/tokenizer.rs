@@ -1,6 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use tokenizers::DecoderWrapper;
 use tokenizers::normalizers::{NormalizerWrapper, Replace, Sequence};
 
 use super::prompt::{BREAK, BREAK_START};
@@ -116,6 +117,24 @@ impl Tokenizer {
     /// A token's spelling in the vocabulary.
     pub fn spelling(&self, token: Token) -> Option<String> {
         self.0.tokenizer.id_to_token(token)
+    }
+
+    /// A token's own bytes, which may be part of a character. An id without a token has none.
+    pub fn token_bytes(&self, token: Token) -> Vec<u8> {
+        let spelling = self.spelling(token).unwrap_or_default();
+        let raw_byte =
+            || u8::from_str_radix(spelling.strip_prefix("<0x")?.strip_suffix('>')?, 16).ok();
+        match self.0.tokenizer.get_decoder() {
+            _ if self.is_added(token) => spelling.into_bytes(),
+            Some(DecoderWrapper::ByteLevel(_)) => byte_vocabulary::bytes_of(&spelling),
+            _ => raw_byte()
+                .map_or_else(|| spelling.replace('\u{2581}', " ").into_bytes(), |byte| vec![byte]),
+        }
+    }
+
+    /// Whether a token is an added one, such as `<|im_end|>` or `<think>`, which no text gives.
+    pub fn is_added(&self, token: Token) -> bool {
+        self.0.tokenizer.get_added_vocabulary().get_added_tokens_decoder().contains_key(&token)
     }
 
     /// How many tokens it has. A model may have more logits than that.

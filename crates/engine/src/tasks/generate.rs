@@ -1,8 +1,8 @@
-use furcate_core::{AnyState, Completion, Decoding, Result, check_request_tokens};
+use furcate_core::{AnyState, Completion, Decoding, Error, Result, check_request_tokens};
 use furcate_speculative::{LookupDrafter, Speculate, SpeculateOptions, Speculating, Speculator};
 
 use crate::context::TaskContext;
-use crate::request::GenerateRequest;
+use crate::request::{GenerateRequest, Start};
 use crate::task::{Prefix, Task};
 
 impl Task for GenerateRequest {
@@ -14,8 +14,23 @@ impl Task for GenerateRequest {
         check_request_tokens(prompt.len(), context.limits().max_request_tokens)?;
         let mut stop = self.stop.clone();
         stop.end_tokens.extend(context.end_tokens());
+        if stop.max_tokens == usize::MAX {
+            stop.max_tokens = context.room_after(prompt.len());
+        }
+        if stop.ignore_end_tokens && self.structure.constraint.is_some() {
+            return Err(
+                Error::input("a constrained output must be able to end").within("ignore_eos")
+            );
+        }
+        let guide = match (&self.start, context.chat_template()) {
+            (Start::Chat(chat), Some(template)) => {
+                context.guides().for_chat(&self.structure, chat, template, &prompt)
+            }
+            _ => context.guides().for_prompt(&self.structure),
+        };
         let (model, tokenizer) = (context.model(), context.tokenizer().clone());
-        let mut job = Decoding::new(model, tokenizer, prompt, self.sampling.clone(), stop)?;
+        let mut job = Decoding::new(model, tokenizer, prompt, self.sampling.clone(), stop)?
+            .with_guide(guide?);
         if let Some(store) = context.store() {
             job = job.with_store(store);
         }

@@ -165,7 +165,7 @@ impl<R: CubeRuntime> Context<R> {
                     (greedy.temperature, greedy.top_k) = (0.0, *count);
                     ranked(&greedy.draw(&[], 0), width.min(*count))
                 }
-                Read::Sample(draw) => ranked(draw, 1),
+                Read::Sample(draw) if !draw.is_filtered() => ranked(draw, 1),
                 Read::LogProbs(tokens) => {
                     arguments.extend(tokens.iter().map(|&token| token as usize));
                     (LOG_PROBS, tokens.len())

@@ -2,7 +2,7 @@
 
 use furcate_core::json::Json;
 use furcate_core::{Chat, Error, ErrorKind, Input, Message, Result, Token, check_request_tokens};
-use furcate_engine::{GenerateRequest, Start};
+use furcate_engine::{GenerateRequest, Start, TaskContext};
 
 use crate::service::Service;
 
@@ -10,7 +10,13 @@ const MOST_CHOICES: usize = 1024;
 const MOST_TOP: usize = 20;
 
 /// Those that both routes read, and those that change no result.
-const COMMON: [&str; 24] = [
+const COMMON: [&str; 30] = [
+    "logit_bias",
+    "response_format",
+    "regex",
+    "choices",
+    "verbosity",
+    "prompt_cache_options",
     "max_tokens",
     "temperature",
     "top_p",
@@ -37,24 +43,28 @@ const COMMON: [&str; 24] = [
     "prediction",
 ];
 const COMPLETIONS: [&str; 2] = ["prompt", "echo"];
-const CHAT: [&str; 5] = [
+const CHAT: [&str; 11] = [
     "messages",
     "max_completion_tokens",
     "top_logprobs",
     "chat_template_kwargs",
+    "tools",
+    "tool_choice",
     "parallel_tool_calls",
+    "reasoning_effort",
+    "reasoning_budget",
+    "continue_final_message",
+    "add_generation_prompt",
 ];
-/// Values that ask for nothing, of parameters that are not implemented.
-const IDLE: [(&str, &str); 10] = [
+/// Values that ask for nothing, of parameters that a route does not have.
+const IDLE: [(&str, &str); 8] = [
     ("best_of", "1"),
     ("suffix", r#""""#),
-    ("logit_bias", "{}"),
     ("tools", "[]"),
     ("functions", "[]"),
     ("tool_choice", r#""none""#),
     ("tool_choice", r#""auto""#),
     ("function_call", r#""none""#),
-    ("response_format", r#"{"type": "text"}"#),
     ("modalities", r#"["text"]"#),
 ];
 
@@ -104,17 +114,26 @@ impl Call {
         }
 
         let mut settings = GenerateRequest::prompt("").with_temperature(1.0);
+        if let Start::Chat(chat) = &starts[0] {
+            check_tools(context, chat)?;
+            settings.start = starts[0].clone();
+        }
+        settings.structure.inline_reasoning = service.options.inline_reasoning;
         let seed = settings.sampling.seed;
         settings.sampling.clone_from(&service.options.sampling);
         settings.sampling.seed = seed;
-        settings.stop.max_tokens =
-            if route == Route::Chat { chat_room(service, prompts[0].len()) } else { 16 };
+        settings.stop.max_tokens = match route {
+            // A default must not make a request too large for the memory.
+            Route::Chat => {
+                service.options.chat_max_tokens.min(context.room_after(prompts[0].len()))
+            }
+            Route::Completions => 16,
+        };
         // OpenAI's seeds are signed.
         let negative_seed =
             json.get("seed").and_then(|seed| seed.to::<i64>("").ok()).filter(|seed| *seed < 0);
-        let members = json.as_object()?.iter().filter(|(key, _)| {
-            COMMON.contains(&&key[..]) && (key != "seed" || negative_seed.is_none())
-        });
+        let members =
+            json.as_object()?.iter().filter(|(key, _)| key != "seed" || negative_seed.is_none());
         let mut settings = settings.with_settings(&Json::Object(members.cloned().collect()))?;
         settings.sampling.seed = negative_seed.map_or(settings.sampling.seed, i64::cast_unsigned);
         let most = json.optional("max_completion_tokens", |most| count(most, 1, usize::MAX))?;
@@ -153,8 +172,10 @@ impl Call {
             .flat_map(|prompt| (0..self.each as u64).map(move |nth| (prompt, nth)));
         choices.map(|(prompt, nth)| {
             let mut request = self.settings.clone();
-            (request.start, request.sampling.seed) =
-                (Start::Prompt(prompt.clone().into()), request.sampling.seed.wrapping_add(nth));
+            if self.route == Route::Completions {
+                request.start = Start::Prompt(prompt.clone().into());
+            }
+            request.sampling.seed = request.sampling.seed.wrapping_add(nth);
             request
         })
     }
@@ -181,13 +202,9 @@ fn refuse_unimplemented(json: &Json, route: Route) -> Result<()> {
 
 fn starts(json: &Json, route: Route) -> Result<Vec<Start>> {
     if route == Route::Chat {
-        let mut chat = Chat::new(json.required("messages", |messages| messages.each(message))?);
-        let thinking = json.optional("chat_template_kwargs", |variables| {
-            variables.refuse_unknown(&["enable_thinking"])?;
-            variables.optional("enable_thinking", |on| on.to("true or false"))
-        });
-        chat.thinking = thinking?.flatten();
-        return Ok(vec![Start::Chat(chat)]);
+        let chat =
+            Chat::new(json.required("messages", |messages| messages.each(Message::from_json))?);
+        return Ok(vec![Start::Chat(chat.with_settings(json)?)]);
     }
     let inputs = json.required("prompt", |prompt| match prompt {
         Json::Array(items) if !matches!(items.first(), None | Some(Json::Number(_))) => {
@@ -203,22 +220,15 @@ fn starts(json: &Json, route: Route) -> Result<Vec<Start>> {
     Ok(inputs.into_iter().map(Start::Prompt).collect())
 }
 
-/// OpenAI's newer name for `system` is `developer`.
-fn message(json: &Json) -> Result<Message> {
-    let renamed = json.as_object()?.iter().map(|(key, value)| match (&key[..], value.as_str()) {
-        ("role", Ok("developer")) => (key.clone(), Json::String("system".into())),
-        _ => (key.clone(), value.clone()),
-    });
-    Message::from_json(&Json::Object(renamed.collect()))
-}
-
-/// A default must not make a request too large for the memory.
-fn chat_room(service: &Service, prompt_tokens: usize) -> usize {
-    let (info, limits) = (service.context().model().info(), service.context().limits());
-    let free = limits
-        .memory_bytes
-        .saturating_sub(info.state_bytes(prompt_tokens) + info.state_fixed_bytes);
-    service.options.chat_max_tokens.min(free / info.state_token_bytes.max(1)).max(1)
+/// A client that offers tools must not get a model that never hears of them.
+fn check_tools(context: &TaskContext, chat: &Chat) -> Result<()> {
+    let tag = "<tool_call>";
+    let is_asked_for = context.chat_template().is_some_and(|own| own.source().contains(tag));
+    if chat.tools.is_empty() || (is_asked_for && context.tokenizer().token_id(tag).is_some()) {
+        return Ok(());
+    }
+    let message = "this model's template asks for no <tool_call>; use a Qwen or SmolLM3, or leave the tools out";
+    Err(Error::new(ErrorKind::Unsupported, message).within("tools"))
 }
 
 fn is_set(json: &Json, key: &str) -> Result<bool> {

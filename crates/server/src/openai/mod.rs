@@ -1,8 +1,9 @@
-//! `/v1/completions` and `/v1/chat/completions`.
+//! `/v1/completions`, `/v1/chat/completions` and `/v1/responses`.
 
 mod call;
 mod log_probs;
 mod reply;
+mod responses;
 
 use std::convert::Infallible;
 
@@ -16,6 +17,7 @@ use serde_json::json;
 
 use self::call::{Call, Route};
 use self::reply::Reply;
+pub(crate) use self::responses::respond;
 use crate::refusal::{Refusal, json_reply};
 use crate::service::Shared;
 

@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use furcate_core::{Completion, Finish, Piece};
+use furcate_core::{Completion, Finish, Parts, Piece};
 use furcate_engine::{Event, TaskContext};
 use serde_json::{Value, json};
 
@@ -21,8 +21,9 @@ pub(super) struct Reply {
 #[derive(Clone, Default)]
 struct Choice {
     has_begun: bool,
-    /// The characters of the tokens that were listed.
-    offset: usize,
+    offset: log_probs::Offset,
+    /// The calls that were sent.
+    calls: usize,
     done: Option<Completion>,
 }
 
@@ -49,6 +50,7 @@ impl Reply {
     pub fn whole(mut self) -> Value {
         let choices = (0..self.choices.len()).filter_map(|index| {
             let (done, mut all) = (self.choices[index].done.clone()?, Piece::default());
+            all.parts = done.parts();
             (all.text, all.tokens, all.log_probs, all.predictions) =
                 (done.text, done.tokens, done.log_probs, done.predictions);
             Some(self.choice(index, all))
@@ -83,21 +85,39 @@ impl Reply {
             tokenizer.decode(prompt).unwrap_or_default() + &piece.text,
             log_probs::places(prompt, &piece),
         );
-        let finish = own
-            .done
-            .as_ref()
-            .map(|done| if call.prompt_only { Finish::Length } else { done.finish });
+        let finish = own.done.as_ref().map(|done| match done.finish {
+            _ if call.prompt_only => json!(Finish::Length),
+            Finish::Stop if !done.tool_calls.is_empty() => json!("tool_calls"),
+            other => json!(other),
+        });
         let mut choice = json!({"index": index, "logprobs": null, "finish_reason": finish});
+        let Parts { reasoning, content, tool_calls, .. } = &piece.parts;
+        let mut message = json!({});
+        if is_first {
+            message = json!({"role": "assistant", "content": (call.stream || tool_calls.is_empty()).then_some("")});
+        }
+        for (key, text) in [("content", content), ("reasoning_content", reasoning)] {
+            if !text.is_empty() {
+                message[key] = json!(text);
+            }
+        }
+        if !tool_calls.is_empty() {
+            let calls = tool_calls.iter().zip(own.calls..).map(|(one, nth)| {
+                let mut one = json!(one);
+                // Two choices may both call.
+                one["id"] = format!("{}_{index}", one["id"].as_str().unwrap_or_default()).into();
+                if call.stream {
+                    one["index"] = nth.into();
+                }
+                one
+            });
+            message["tool_calls"] = calls.collect();
+            own.calls += tool_calls.len();
+        }
         match (call.route, call.stream) {
             (Route::Completions, _) => choice["text"] = text.into(),
-            (Route::Chat, false) => {
-                choice["message"] = json!({"role": "assistant", "content": text})
-            }
-            (Route::Chat, true) if is_first => {
-                choice["delta"] = json!({"role": "assistant", "content": text})
-            }
-            (Route::Chat, true) if finish.is_some() => choice["delta"] = json!({}),
-            (Route::Chat, true) => choice["delta"] = json!({"content": text}),
+            (Route::Chat, false) => choice["message"] = message,
+            (Route::Chat, true) => choice["delta"] = message,
         }
         if call.log_probs && !places.is_empty() {
             choice["logprobs"] = match call.route {

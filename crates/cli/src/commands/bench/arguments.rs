@@ -120,6 +120,9 @@ pub enum Benchmark {
         /// The most tokens to generate for each prompt of that race [default: 96].
         #[arg(long, value_name = "N", requires = "speculation", value_parser = count_up_to(2048))]
         max_tokens: Option<usize>,
+        /// Let that race fill a JSON schema of ten short fields.
+        #[arg(long, requires = "speculation", conflicts_with = "max_tokens")]
+        schema: bool,
         /// The temperature of that race [default: 0].
         #[arg(long, value_name = "T", requires = "speculation")]
         temperature: Option<f32>,

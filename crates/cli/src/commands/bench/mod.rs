@@ -97,6 +97,7 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
             speculation,
             draft_gguf,
             max_tokens,
+            schema,
             temperature,
             common,
             drafter,
@@ -110,6 +111,7 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
                 (race.draft_gguf, race.generate.speculation) =
                     (draft_gguf.clone(), drafter.options());
                 set(&mut race.max_tokens, max_tokens);
+                race.schema = *schema;
                 set(&mut race.temperature, temperature);
             }
             let load = |load: &mut LoadOptions| {

@@ -1,0 +1,18 @@
+#![doc = include_str!("../README.md")]
+
+mod compiler;
+mod grammar;
+mod guide;
+mod guides;
+mod rules;
+mod schema;
+mod splitter;
+mod structure;
+#[cfg(test)]
+mod tests;
+mod tools;
+
+pub use furcate_core;
+pub use guide::ReplyGuide;
+pub use guides::Guides;
+pub use structure::{Constraint, Structure, ToolChoice};
