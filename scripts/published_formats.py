@@ -193,7 +193,7 @@ def make_families(scratch: Path) -> None:
     convert(source, "SmolLM3ForCausalLM", OUT / "smollm3.gguf", "f32")
     source = Path(shutil.copytree(tiny.FIXTURES / "qwen2", scratch / "qwen2"))
     convert(source, "Qwen2ForCausalLM", OUT / "fused.gguf", "f32", "--fuse-qkv")
-    rope = {"type": "mrope", "mrope_section": [3, 2, 2]}
+    rope: tiny.Json = {"type": "mrope", "mrope_section": [3, 2, 2]}
     make_vision("qwen2.5-vl", "qwen2_5_vl", {"rope_theta": 500.0, "rope_scaling": rope}, {})
     rope = {"rope_type": "default", "mrope_interleaved": True, "mrope_section": [6, 3, 3]}
     text = {**tiny.GROUPED, **tiny.EXPERTS, "rope_theta": 500.0, "rope_scaling": rope, "norm_topk_prob": True}
