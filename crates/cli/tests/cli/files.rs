@@ -16,7 +16,7 @@ fn with_records(count: usize) -> Folder {
 #[test]
 fn a_run_that_is_cut_anywhere_resumes_to_the_same_file() {
     let folder = with_records(5);
-    for command in ["score in", "generate in --max-tokens 3 --cache-mb 0"] {
+    for command in ["score in", "generate in --max-tokens 3 --cache-mb 0 --speculate forced"] {
         let whole = folder.run(command);
         assert_eq!(folder.run(&format!("{command} --out out --force --limit 2")).status, 0);
         let second_end = folder.read("out").len();

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use crate::{Folder, Outcome, repository};
 
 pub const COMMIT: &str = "0123456789012345678901234567890123456789";
-pub const GENERATE: &str = "generate --prompt a --max-tokens 2";
+pub const GENERATE: &str = "generate --prompt a --max-tokens 2 --speculate forced";
 /// Where transfers of weights go wrong.
 pub const CUT: usize = 9000;
 

@@ -22,7 +22,8 @@ fn the_models_sampling_settings_serve_where_no_flag_is_given() {
         std::fs::copy(file.path(), folder.0.path().join(file.file_name())).unwrap();
     }
     let run = |flags: &str| folder.run(&format!("generate --model . --prompt a --seed 1 {flags}"));
-    let sampled = |flags: &str| run(&format!("--max-tokens 30 {flags}")).lines();
+    // The counters of adaptive speculation follow the clock.
+    let sampled = |flags: &str| run(&format!("--max-tokens 30 --speculate off {flags}")).lines();
     run("--sampling model").assert_fails(1, "no sampling settings");
 
     folder

@@ -73,10 +73,8 @@ fn a_bad_record_fails_alone_with_its_line() {
 fn a_drawn_seed_is_reported_and_repeats_the_output() {
     let folder = Folder::new();
     let run = |flags: &str| {
-        folder
-            .run(&format!("generate --chat Hello --max-tokens 9 --temperature 1{flags}"))
-            .lines()
-            .remove(0)
+        let generate = "generate --chat Hello --max-tokens 9 --temperature 1 --speculate off";
+        folder.run(&format!("{generate}{flags}")).lines().remove(0)
     };
     let drawn = run("");
     assert_eq!(run(&format!(" --seed {}", drawn["seed"])), drawn);
