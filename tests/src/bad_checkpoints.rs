@@ -162,6 +162,6 @@ fn an_absent_device_and_too_little_memory_are_refused_before_loading() {
     let giant = Checkpoint::open("random:qwen3.8-27b", &options(|_| {}).load).unwrap();
     assert_eq!(giant.weight_bytes() / 100_000_000, 549);
     if furcate_model_qwen::available_memory().is_some_and(|bytes| bytes < giant.weight_bytes()) {
-        assert!(giant.load().unwrap_err().to_string().contains("needs about 55.2 GB of memory"));
+        assert!(giant.load().unwrap_err().to_string().contains("needs about 55.1 GB of memory"));
     }
 }

@@ -5,8 +5,10 @@ mod batching;
 mod cache;
 mod code_map;
 mod decide;
+mod decisions;
 mod draft_models;
 mod expert_adapters;
+mod extraction;
 mod fit_mtp;
 mod formats;
 #[cfg(feature = "wgpu")]

@@ -1,6 +1,4 @@
-use furcate_core::{
-    Cursor, Forest, Job, KeepId, Output, Path, Read, ReadId, Result, State, Token, Trie,
-};
+use furcate_core::{Cursor, Forest, Job, KeepId, Output, Path, ReadId, Result, State, Token, Trie};
 
 /// Computes each path of a trie from its start, in rectangular batches.
 pub(crate) struct PaddedJob<S> {
@@ -59,8 +57,7 @@ impl<S: State> Job<S> for PaddedJob<S> {
             for (index, read) in
                 row.path.reads.iter().enumerate().filter(|(_, read)| columns.contains(&read.row))
             {
-                let what = Read::LogProbs(read.tokens.clone());
-                row.reads.push((index, forest.read(node, read.row - columns.start, what)));
+                row.reads.push((index, forest.read(node, read.row - columns.start, read.what())));
             }
             let end = forest.pad(node, self.pad_token, columns.len() - tokens.len());
             row.kept = (columns.end < width).then(|| forest.keep(end));

@@ -50,10 +50,10 @@ impl LatencyOptions {
     }
 }
 
-struct Call {
+pub(crate) struct Call {
     server_ms: f64,
     wall_ms: f64,
-    reply: Value,
+    pub reply: Value,
 }
 
 /// Serves `engine`, and times questions with the `verify` readout. It empties the engine's cache.
@@ -71,11 +71,7 @@ pub fn latency(
         .try_for_each(|&length| engine.model().info().check_length(length))?;
     let mut serve = ServeOptions::default();
     serve.decide.readout = Readout::Verify;
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(|error| {
-        Error::new(ErrorKind::Io, format!("cannot listen on loopback: {error}"))
-    })?;
-    let server = Server::start(engine, listener, &serve)?;
-    let client = Client::new(&Remote::new(format!("http://{}", server.address())));
+    let (_server, client) = serve_on_loopback(engine, &serve)?;
 
     let mut report = LatencyReport::default();
     (report.run, report.scope) = (machine::describe(engine, "latency"), SCOPE.to_owned());
@@ -93,7 +89,7 @@ pub fn latency(
     observer(Progress::Estimate(Pace::measure(engine)?.estimate(options.samples * tokens, 0)))?;
 
     for (length, count) in cells {
-        let (text, mut arms) = (text(engine, length)?, [Vec::new(), Vec::new()]);
+        let (text, mut arms) = (text(engine, length, 0)?, [Vec::new(), Vec::new()]);
         for sample in 0..options.samples {
             engine.clear_cache();
             for (arm, calls) in arms.iter_mut().enumerate() {
@@ -125,11 +121,23 @@ pub fn latency(
     Ok(report)
 }
 
+pub(crate) fn serve_on_loopback(
+    engine: &Engine,
+    options: &ServeOptions,
+) -> Result<(Server, Client)> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(|error| {
+        Error::new(ErrorKind::Io, format!("cannot listen on loopback: {error}"))
+    })?;
+    let server = Server::start(engine, listener, options)?;
+    let client = Client::new(&Remote::new(format!("http://{}", server.address())));
+    Ok((server, client))
+}
+
 /// Seeded words, cut after `length` tokens.
-fn text(engine: &Engine, length: usize) -> Result<String> {
+pub(crate) fn text(engine: &Engine, length: usize, seed: u64) -> Result<String> {
     let (words, mut random) = (
         Vec::from_iter(workloads::PROSE.split(' ').chain(workloads::CHAT.split(' '))),
-        Stream::new(0),
+        Stream::new(seed),
     );
     let (text, tokenizer) = (
         Vec::from_iter((0..length).map(|_| words[random.below(words.len())])).join(" "),
@@ -139,7 +147,7 @@ fn text(engine: &Engine, length: usize) -> Result<String> {
 }
 
 /// Each `set` has questions of its own.
-fn call(client: &Client, text: &str, set: usize, count: usize) -> Result<Call> {
+pub(crate) fn call(client: &Client, text: &str, set: usize, count: usize) -> Result<Call> {
     let question = |nth: usize| {
         let instructions = format!("{set}{nth}: Which team?");
         (

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 pub mod adapter;
+pub mod decision;
 pub mod files;
 pub mod gguf;
 #[cfg(feature = "hub")]

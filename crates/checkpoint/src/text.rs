@@ -19,6 +19,8 @@ pub struct Text {
     pub tokenizer: Tokenizer,
     /// The chat template.
     pub chat_template: Option<ChatTemplate>,
+    /// The variables of templates such as `eos_token`, in a folder's config.
+    pub special_tokens: Vec<(String, String)>,
     /// The tokenizer's start token.
     pub start_token: Option<Token>,
     /// Every token that ends a text. The tokenizer's own comes first.
@@ -33,7 +35,15 @@ impl Text {
         let tokenizer = Tokenizer::bytes();
         let end_tokens = tokenizer.token_id(END_OF_TURN).into_iter().collect();
         let chat_template = Some(ChatTemplate::new(CHAT_ML, &[])?);
-        Ok(Self { tokenizer, chat_template, start_token: None, end_tokens, sampling: Ok(None) })
+        let (special_tokens, sampling) = (Vec::new(), Ok(None));
+        Ok(Self {
+            tokenizer,
+            chat_template,
+            special_tokens,
+            start_token: None,
+            end_tokens,
+            sampling,
+        })
     }
 
     /// Reads a folder's files, and checks them against the model's config.
@@ -96,7 +106,16 @@ impl Text {
             }
         }
         let sampling = sampling(&generation).map_err(in_file(&path));
-        Ok(Self { start_token: id("bos_token"), tokenizer, chat_template, end_tokens, sampling })
+        let special_tokens =
+            variables.iter().map(|&(name, own)| (name.into(), own.into())).collect();
+        Ok(Self {
+            start_token: id("bos_token"),
+            special_tokens,
+            tokenizer,
+            chat_template,
+            end_tokens,
+            sampling,
+        })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Where results go.
 
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use furcate_core::json::Json;
@@ -23,10 +23,10 @@ pub struct OutputArgs {
     pub out: Option<PathBuf>,
     /// Continue an interrupted run into the --out file.
     #[arg(long, requires = "out", conflicts_with = "force")]
-    resume: bool,
+    pub resume: bool,
     /// Overwrite the --out file.
     #[arg(long, requires = "out")]
-    force: bool,
+    pub force: bool,
     /// Stop after this many records.
     #[arg(long, value_name = "N", value_parser = crate::model::count())]
     pub limit: Option<usize>,
@@ -87,6 +87,17 @@ impl OutputArgs {
                 readable,
             });
         };
+        self.open_file(path, source, job, earlier)
+    }
+
+    /// The same for results that go to `path`, whatever --out says.
+    pub fn open_file(
+        &self,
+        path: &Path,
+        source: Option<&Source>,
+        job: Value,
+        earlier: Earlier,
+    ) -> Result<Output> {
         let opened = resume::open(path, source, job, self.resume.then_some(earlier))?;
         let name = path.display().to_string();
         if let Some(version) = opened.started_by {

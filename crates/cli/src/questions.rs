@@ -5,13 +5,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use furcate_core::json::Json;
 use furcate_engine::{
-    DecideOptions, Decider, Engine, Example, Heads, Layout, PromptTemplate, Question, Readout,
+    DecideOptions, Decider, Engine, Example, Heads, Layout, PromptTemplate, Question, QuestionKind,
+    Readout,
 };
 use furcate_records::{Source, Table, read_text};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::input::InputArgs;
 use crate::model::{count_up_to, one_of};
+use crate::terminal::note;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Prompts")]
@@ -29,6 +32,14 @@ pub struct PromptArgs {
     /// Answer with these fitted heads the questions that they were fitted on.
     #[arg(long, value_name = "FILE")]
     heads: Option<PathBuf>,
+    /// Mark the answers whose probability is below P as unsure.
+    #[arg(long, value_name = "P", value_parser = share)]
+    pub min_probability: Option<f64>,
+}
+
+pub fn share(text: &str) -> Result<f64, &'static str> {
+    let share = text.parse().ok().filter(|share| (0.0..=1.0).contains(share));
+    share.ok_or("it must be a number from 0 to 1")
 }
 
 #[derive(clap::Args)]
@@ -37,12 +48,14 @@ pub struct TableArgs {
     /// The questions for each row: a `questions` object, bare or inside a request.
     #[arg(long, value_name = "FILE")]
     pub questions: Option<PathBuf>,
-    /// The column that holds the texts [default: text].
-    #[arg(long, value_name = "NAME")]
+    /// The column that holds the texts, or several [default: text].
+    #[arg(long, value_name = "NAME,…")]
     pub column: Option<String>,
     /// The sheet of a workbook, if several have that column.
     #[arg(long, value_name = "NAME")]
     sheet: Option<String>,
+    #[command(flatten)]
+    pub input: InputArgs,
 }
 
 /// The prompts' flags, with their files read.
@@ -55,11 +68,15 @@ pub struct Prompts {
 }
 
 impl PromptArgs {
+    pub fn has_template(&self) -> bool {
+        self.template.is_some()
+    }
+
     pub fn read(&self, readout: Readout) -> Result<Prompts> {
-        let template_name = self
-            .template
-            .as_ref()
-            .map_or("the built-in template".into(), |path| path.display().to_string());
+        let is_label = readout == Readout::Auto && self.has_template();
+        let readout = if is_label { Readout::Label } else { readout };
+        let template_name =
+            self.template.as_ref().map_or("the prompts".into(), |path| path.display().to_string());
         let (wording, mut options) =
             (self.template.as_deref().map(read_text).transpose()?, DecideOptions::default());
         (options.readout, options.layout, options.rotations, options.max_request_tokens) =
@@ -79,8 +96,11 @@ impl PromptArgs {
         let heads = self.heads.as_ref().map(read).transpose()?;
         let digest =
             heads.as_ref().map(|(_, heads)| format!("{:x}", Sha256::digest(heads.to_bytes())));
-        let identity =
-            json!([readout.to_string(), self.layout.to_string(), self.rotations, wording, digest]);
+        let (readout, layout) = (readout.to_string(), self.layout.to_string());
+        let always =
+            [json!(readout), json!(layout), json!(self.rotations), json!(wording), json!(digest)];
+        let identity = always.into_iter().chain(self.min_probability.map(Value::from)).collect();
+        let options = options.with_min_probability(self.min_probability.unwrap_or(0.0));
         Ok(Prompts { options, template_name, heads, identity })
     }
 
@@ -102,8 +122,9 @@ impl Prompts {
         })
     }
 
-    /// Which questions have heads. Heads that serve none of them are refused.
+    /// Which parts of the questions have heads. Heads that serve none of them are refused.
     pub fn fitted(&self, questions: &[Question]) -> Result<Vec<bool>> {
+        let questions = Vec::from_iter(questions.iter().flat_map(Question::parts));
         let Some((path, heads)) = &self.heads else { return Ok(vec![false; questions.len()]) };
         let fitted =
             questions.iter().map(|question| heads.covers(question)).collect::<Result<Vec<_>, _>>();
@@ -123,6 +144,10 @@ impl TableArgs {
         self.column.as_deref().unwrap_or("text")
     }
 
+    pub fn selection(&self) -> (&str, Option<&str>) {
+        (self.column(), self.sheet.as_deref())
+    }
+
     pub fn open(&self, source: &Source) -> furcate_core::Result<Table> {
         source.table(self.column(), self.sheet.as_deref())
     }
@@ -134,6 +159,19 @@ impl TableArgs {
         Json::parse(&read_text(path)?)
             .and_then(|json| Question::all_from_json(&json))
             .with_context(|| path.display().to_string())
+    }
+
+    /// The questions that have options, of which a table can hold the right ones.
+    pub fn read_questions_with_options(&self) -> Result<Vec<Question>> {
+        let (extracted, others): (Vec<_>, Vec<_>) =
+            self.read_questions()?.into_iter().partition(|own| own.kind == QuestionKind::Extract);
+        if others.is_empty() {
+            bail!("extractions cannot be measured or fitted; ask a question with options");
+        }
+        extracted
+            .iter()
+            .for_each(|own| note(format_args!("{} extracts, and is left out.", own.id)));
+        Ok(others)
     }
 
     pub fn identity(&self, questions: &[Question]) -> Value {
@@ -151,8 +189,8 @@ impl TableArgs {
         questions: &[Question],
         limit: Option<usize>,
     ) -> Result<(Vec<Example>, Vec<usize>)> {
-        let (texts, limit) = ((self.column(), self.sheet.as_deref()), limit.unwrap_or(usize::MAX));
-        let rows = Source::new(path)?.labelled_rows(texts, questions, limit)?;
+        let limit = limit.unwrap_or(usize::MAX);
+        let rows = self.input.open(path)?.labelled_rows(self.selection(), questions, limit)?;
         Ok(rows.into_iter().map(|row| (Example::new(row.text, row.labels), row.line)).unzip())
     }
 }

@@ -161,9 +161,13 @@ impl<R: Send + 'static> Run<R> {
         self.bar.suspend(|| note(message));
     }
 
+    pub fn clear_bar(&self) {
+        self.bar.finish_and_clear();
+    }
+
     /// Prints the summary, and fails if any record did.
     pub fn finish(self, engine: &Engine, work: &str) -> Result<()> {
-        self.bar.finish_and_clear();
+        self.clear_bar();
         let Tally { records, failed } = self.tally;
         let (cache, seconds) = (engine.cache_stats(), self.started.elapsed().as_secs_f64());
         let reused = match cache.hits {

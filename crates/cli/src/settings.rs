@@ -3,7 +3,7 @@
 use anyhow::Result;
 use furcate_core::json::Json;
 use furcate_engine::{Chat, Constraint, GenerateRequest, Sampling};
-use furcate_records::read_records;
+use furcate_records::read_text;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -104,5 +104,5 @@ impl Settings {
 }
 
 fn read_schema(path: &str) -> furcate_core::Result<Value> {
-    Ok(read_records(path.as_ref(), 1, |json| json.to("a schema"))?.remove(0).1)
+    Json::parse(&read_text(path.as_ref())?)?.to("a schema")
 }

@@ -2,6 +2,8 @@
 
 mod any;
 pub mod conformance;
+#[doc(hidden)]
+pub mod decision;
 mod draft;
 mod error;
 mod forest;

@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use crate::decision::Format;
 use crate::{Error, ErrorDetail, Forest, Output, Result};
 
 /// A token id.
@@ -103,6 +104,11 @@ pub struct ModelInfo {
     pub layers: usize,
     /// The width of a hidden state.
     pub hidden_size: usize,
+    /// About how many weights it has. Zero if that is not known.
+    pub weight_count: usize,
+    /// How it was trained to answer questions, if it is a decision model.
+    #[doc(hidden)]
+    pub decision: Option<Arc<Format>>,
 }
 
 impl ModelInfo {
@@ -117,6 +123,8 @@ impl ModelInfo {
             state_token_bytes: 0,
             layers: 0,
             hidden_size: 0,
+            weight_count: 0,
+            decision: None,
         }
     }
 

@@ -1,87 +1,100 @@
 //! Questions about one text. Their prompts are merged into a trie, whose trunk is the text.
 
 use furcate_core::{
-    Chat, ChatTemplate, Cursor, DEFAULT_PASS_TOKENS, Error, ErrorDetail, Message, Model, ModelInfo,
-    Prompt, Result, TextTemplate, Token, TokenPrefix, Tokenizer, Trie, TrieJob,
-    check_request_tokens, common_length, run,
+    ChatTemplate, Cursor, DEFAULT_PASS_TOKENS, Error, ErrorDetail, ErrorKind, Model, ModelInfo,
+    Prompt, Result, TokenPrefix, Tokenizer, Trie, TrieJob, run,
 };
-use serde_json::{Value, json};
 
-use crate::plan::Slots;
+use crate::defaults::{EMPTY_TEXT, Methods};
+use crate::extraction::{Extraction, Extractor};
+use crate::frame::Frame;
+use crate::plan::{Readings, Rotations, Tries, Worded};
+use crate::prompter::Prompter;
 use crate::request::in_question;
-use crate::template::{Ending, Wording, invalid};
-use crate::{DecideOptions, Layout, Plan, Question, Reply, Request};
+use crate::trained::Trained;
+use crate::{
+    Answer, DecideOptions, Layout, Plan, PromptTemplate, Question, QuestionKind, Readout, Reply,
+    Request,
+};
 
 /// Builds the prompts of requests, for one tokenizer and one set of options.
 #[derive(Clone, Debug)]
 pub struct Decider {
     tokenizer: Tokenizer,
-    wording: Wording,
-    /// The tokens and the markup before the text.
-    opening: Vec<Token>,
-    before: Prompt,
-    /// From the end of the user's turn to where the answer is read.
-    after: Prompt,
-    /// The labels, or yes and no, with their tokens.
-    words: Vec<(String, Token)>,
-    max_request_tokens: usize,
-    rotations: usize,
-    layout: Layout,
+    prompts: Prompts,
+    extractor: Extractor,
+    options: DecideOptions,
 }
 
-/// One question's prompts, after the text.
-enum Branches {
-    Label(Prompt),
-    /// A prompt, and each option's words.
-    Likelihood(Prompt, Vec<Prompt>),
-    /// A common start, and the rest for each option.
-    Verify(Prompt, Vec<Prompt>),
+#[derive(Clone, Debug)]
+enum Prompts {
+    Plain { frame: Frame, methods: Methods, prompters: Vec<Prompter> },
+    Trained(Trained),
+}
+
+/// A trie that holds a text, and where the text goes on.
+struct Trunk<'a> {
+    trie: Trie,
+    settled: Cursor,
+    text: TokenPrefix,
+    state: &'a str,
 }
 
 impl Decider {
-    /// Compiles the options' template. Without a chat template, prompts are plain text.
+    /// As [`for_model`](Self::for_model), for a model of which nothing is known, so that
+    /// [`Readout::Auto`] is `label`.
     pub fn new(
         tokenizer: Tokenizer,
         chat_template: Option<&ChatTemplate>,
         options: &DecideOptions,
     ) -> Result<Self> {
-        let wording = options.template.wording(options.readout, options.layout)?;
-        let (opening, before, turn) = match chat_template.filter(|_| wording.chat) {
-            Some(template) => {
-                let mut chat =
-                    Chat::new(wording.system.iter().map(|text| Message::new("system", text)));
-                chat.thinking = Some(false);
-                let (before, after) = template.frame(&tokenizer, &chat)?;
-                (Vec::new(), before, after)
+        Self::for_model(&ModelInfo::new("this model", 0, 0), tokenizer, chat_template, options)
+    }
+
+    /// Compiles the prompts: a decision model's own, or the options' template. Without a chat
+    /// template, those are plain text.
+    pub fn for_model(
+        info: &ModelInfo,
+        tokenizer: Tokenizer,
+        chat_template: Option<&ChatTemplate>,
+        options: &DecideOptions,
+    ) -> Result<Self> {
+        let has_own_template = options.template != PromptTemplate::default();
+        let is_shaped =
+            has_own_template || options.layout != Layout::default() || options.rotations > 1;
+        let refuse = |message: String| {
+            Err(Error::input(message).with_detail(ErrorDetail::Settings(&["readout"])))
+        };
+        let prompts = match (options.readout, &info.decision) {
+            (Readout::Auto | Readout::Trained, Some(format)) if !is_shaped => {
+                Prompts::Trained(Trained::new(format.clone(), &tokenizer, chat_template)?)
             }
-            None => {
-                let system =
-                    wording.system.as_ref().map(|text| tokenizer.text(&format!("{text}\n\n")));
-                (
-                    tokenizer.opening().to_vec(),
-                    system.unwrap_or_default(),
-                    wording.plain_turn.clone(),
-                )
+            (Readout::Trained, Some(_)) => {
+                return refuse("trained prompts take no template, layout or rotations".into());
+            }
+            (Readout::Trained, None) => {
+                return refuse(format!("{} is no decision model; use another readout", info.name));
+            }
+            (readout, _) => {
+                let methods = match readout {
+                    Readout::Auto if has_own_template => Methods::only(Readout::Label),
+                    Readout::Auto => Methods::best(info.weight_count),
+                    _ => Methods::only(readout),
+                };
+                let frame =
+                    Frame::new(&tokenizer, chat_template, &options.template, options.layout)?;
+                let prompter = |readout| Prompter::new(&tokenizer, &frame, readout, options);
+                let prompters = methods.readouts().map(prompter).collect::<Result<_>>()?;
+                Prompts::Plain { frame, methods, prompters }
             }
         };
-        let after = turn.join(&wording.reply);
-        let words = one_token_words(&tokenizer, &after, &wording.ending)?;
-        Ok(Self {
-            tokenizer,
-            wording,
-            opening,
-            before,
-            after,
-            words,
-            max_request_tokens: options.max_request_tokens,
-            rotations: options.rotations.max(1),
-            layout: options.layout,
-        })
+        let extractor = Extractor::new(&tokenizer, chat_template, &options.template)?;
+        Ok(Self { tokenizer, prompts, extractor, options: options.clone() })
     }
 
     /// The order of its prompts' parts.
     pub fn layout(&self) -> Layout {
-        self.layout
+        self.options.layout
     }
 
     /// Answers a request with `model`. To share passes or states with other requests, use
@@ -94,224 +107,138 @@ impl Decider {
     }
 
     /// Checks and tokenizes a request. Evaluate the trie in any way, and give the plan its values.
+    /// An `extract` question generates, so only `furcate-engine` answers those.
     pub fn prepare(&self, info: &ModelInfo, request: &Request) -> Result<(Trie, Plan)> {
-        request.check()?;
-        let text = TokenPrefix::new(&self.tokenizer, &self.text(request)?)?;
-        let rest = text.finish(&self.tokenizer, &Prompt::default())?;
-        let text_length = self.opening.len() + text.settled.len() + rest.len();
-        info.check_length(text_length).map_err(|error| error.within("state"))?;
+        let ([mut trie, others @ ..], plan) = self.prepare_apart(info, request)?;
+        others.iter().for_each(|other| _ = trie.merge(other));
+        Ok((trie, plan))
+    }
 
-        let mut trie = Trie::new();
-        let opened = trie.extend(Cursor::START, &self.opening);
-        let settled = trie.extend(opened, &text.settled);
-        let questions = request.questions.iter().map(|question| {
-            let count = question.options.len();
-            let rotations = (0..self.rotations.min(count)).map(|turn| {
-                let shift = turn * count / self.rotations.min(count);
-                let mut rotated = question.clone();
-                rotated.options.rotate_left(shift);
-                let slots = self.add(&mut trie, settled, &text.rest, &rotated, &request.state)?;
-                info.check_length(trie.depth()).map(|()| (shift, slots))
-            });
-            Ok((
-                question.clone(),
-                rotations.collect::<Result<_>>().map_err(|error| in_question(error, question))?,
-            ))
-        });
-        let questions = questions.collect::<Result<_>>()?;
-        let text_end = trie.follow(settled, &rest);
-        trie.mark(text_end);
-        let input_tokens = trie.token_count();
-        Ok((trie, Plan { id: request.id.clone(), questions, input_tokens }))
+    /// As [`prepare`](Self::prepare), with a trie for each trunk, which the cache can then serve.
+    /// The plan takes the values of all, in order.
+    #[doc(hidden)]
+    pub fn prepare_apart(&self, info: &ModelInfo, request: &Request) -> Result<(Tries, Plan)> {
+        request.check()?;
+        let parts = request.in_parts();
+        if let Some(question) = parts.questions.iter().find(|own| own.kind == QuestionKind::Extract)
+        {
+            let error = Error::new(ErrorKind::Unsupported, "extraction needs an engine");
+            return Err(in_question(error, question));
+        }
+        let (tries, readings) = match &self.prompts {
+            Prompts::Trained(trained) => {
+                let (tries, scores) =
+                    trained.prepare(info, &parts, self.options.max_request_tokens)?;
+                (tries, Readings::Trained(scores))
+            }
+            Prompts::Plain { frame, methods, prompters } => {
+                let (tries, worded) = self.word(info, &parts, (frame, methods, prompters))?;
+                (tries, Readings::Worded(worded))
+            }
+        };
+        // The prompts about an empty text are none of the request's.
+        let own = if let Readings::Trained(_) = readings { &tries[..] } else { &tries[..1] };
+        let input_tokens = own.iter().map(Trie::token_count).sum();
+        let plan = Plan {
+            id: request.id.clone(),
+            questions: request.questions.clone(),
+            readings,
+            slot_counts: tries.each_ref().map(Trie::slot_count),
+            input_tokens,
+            names_readout: self.options.readout == Readout::Auto,
+            min_probability: self.options.min_probability(),
+        };
+        Ok((tries, plan))
+    }
+
+    /// The prompts of a request's `extract` questions.
+    #[doc(hidden)]
+    pub fn extraction(&self, state: &str, questions: &[Question]) -> Result<Extraction> {
+        self.extractor.prepare(&self.tokenizer, state, questions)
+    }
+
+    /// Marks an answer that did not come from a [`Plan`] as unsure, if it is.
+    #[doc(hidden)]
+    pub fn judge(&self, answer: &mut Answer) {
+        answer.judge(self.options.min_probability());
     }
 
     /// Each question's whole prompts, as the model reads them: one for `label`, and otherwise
     /// one for each option.
     pub fn prompts(&self, request: &Request) -> Result<Vec<Vec<Prompt>>> {
         request.check()?;
-        let text = self.text(request)?;
-        let mut prompts = Vec::new();
+        let (mut read, state) = (request.in_parts(), &request.state);
+        read.questions.retain(|question| question.kind != QuestionKind::Extract);
+        let of_part = |part: &Question| match &self.prompts {
+            _ if part.kind == QuestionKind::Extract => {
+                Ok(vec![self.extractor.prompt(&self.tokenizer, state, part)?])
+            }
+            Prompts::Trained(trained) => trained.prompts(&read, part),
+            Prompts::Plain { frame, methods, prompters } => {
+                let text = frame.text(&self.tokenizer, state)?;
+                let endings = methods.of(part).prompter(prompters).prompts(part, state)?;
+                Ok(endings.iter().map(|ending| text.join(ending)).collect())
+            }
+        };
+        let all = request.questions.iter().map(|question| {
+            let prompts = question.parts().iter().map(of_part).collect::<Result<Vec<_>>>();
+            Ok(prompts.map_err(|error| in_question(error, question))?.concat())
+        });
+        all.collect()
+    }
+
+    fn word(
+        &self,
+        info: &ModelInfo,
+        request: &Request,
+        (frame, methods, prompters): (&Frame, &Methods, &[Prompter]),
+    ) -> Result<(Tries, Vec<Worded>)> {
+        let mut own = self.trunk(frame, &request.state)?;
+        let rest = own.text.finish(&self.tokenizer, &Prompt::default())?;
+        let text_length = own.trie.depth() + rest.len();
+        info.check_length(text_length).map_err(|error| error.within("state"))?;
+
+        let (mut empty, mut worded) = (None, Vec::new());
         for question in &request.questions {
-            let branches = self.branches(question, &request.state);
-            prompts.push(match branches.map_err(|error| in_question(error, question))? {
-                Branches::Label(prompt) => vec![text.join(&prompt)],
-                Branches::Likelihood(start, endings) | Branches::Verify(start, endings) => {
-                    endings.iter().map(|ending| text.join(&start).join(ending)).collect()
-                }
-            });
-        }
-        Ok(prompts)
-    }
-
-    // A message's ends are trimmed here, since some chat templates trim them and others do not.
-
-    fn text(&self, request: &Request) -> Result<Prompt> {
-        let text = self.wording.text.render(&self.tokenizer, &json!({"state": request.state}))?;
-        Ok(self.before.join(&text.trim_start()))
-    }
-
-    fn close(&self, message_end: &Prompt) -> Prompt {
-        message_end.trim_end().join(&self.after)
-    }
-
-    fn branches(&self, question: &Question, state: &str) -> Result<Branches> {
-        let labels =
-            if let Ending::Label { .. } = self.wording.ending { &self.words[..] } else { &[] };
-        if !labels.is_empty() && question.options.len() > labels.len() {
-            let (count, most) = (question.options.len(), labels.len());
-            let message = format!(
-                "there are {count} options, but this model has {most} labels; \
-                 use the readout likelihood"
-            );
-            let detail = ErrorDetail::Settings(&["readout"]);
-            return Err(Error::limit(message).with_detail(detail).within("criteria"));
-        }
-        let mut options = Vec::new();
-        for (index, option) in question.options.iter().enumerate() {
-            options.push(json!({
-                "index": index,
-                "label": labels.get(index).map(|(label, _)| label),
-                "name": option.name,
-                "description": option.description,
-            }));
-        }
-        let render = |template: &TextTemplate, key: &str, value: Value| {
-            let variables = json!({
-                "type": question.kind.name(),
-                "instructions": question.instructions,
-                "state": state,
-                key: value,
-            });
-            template.render(&self.tokenizer, &variables)
-        };
-        let asked = render(&self.wording.question, "options", options.clone().into())?;
-        let for_each = |template: &TextTemplate| -> Result<Vec<Prompt>> {
-            options.iter().map(|option| render(template, "option", option.clone())).collect()
-        };
-        Ok(match &self.wording.ending {
-            Ending::Label { .. } => Branches::Label(self.close(&asked)),
-            Ending::Likelihood { option } => {
-                Branches::Likelihood(self.close(&asked), for_each(option)?)
+            let method = methods.of(question);
+            let add = |trunk: &mut Trunk| {
+                let added = self.rotations(info, method.prompter(prompters), trunk, question);
+                added.map_err(|error| in_question(error, question))
+            };
+            let (rotations, mut baseline) = (add(&mut own)?, Vec::new());
+            if method.bias_share > 0.0 {
+                let trunk = empty.take().map_or_else(|| self.trunk(frame, EMPTY_TEXT), Ok)?;
+                baseline = add(empty.insert(trunk))?;
             }
-            Ending::Verify { proposal, .. } => Branches::Verify(
-                asked,
-                for_each(proposal)?.iter().map(|proposal| self.close(proposal)).collect(),
-            ),
-        })
+            worded.push(Worded { method, rotations, baseline });
+        }
+        let text_end = own.trie.follow(own.settled, &rest);
+        own.trie.mark(text_end);
+        Ok(([own.trie, empty.map(|trunk| trunk.trie).unwrap_or_default(), Trie::new()], worded))
     }
 
-    /// Adds a question's prompts at `at`, where `rest` of the text is still to be tokenized.
-    fn add(
+    fn trunk<'a>(&self, frame: &Frame, state: &'a str) -> Result<Trunk<'a>> {
+        let text = TokenPrefix::new(&self.tokenizer, &frame.text(&self.tokenizer, state)?)?;
+        let mut trie = Trie::new();
+        let opened = trie.extend(Cursor::START, &frame.opening);
+        Ok(Trunk { settled: trie.extend(opened, &text.settled), trie, text, state })
+    }
+
+    fn rotations(
         &self,
-        trie: &mut Trie,
-        at: Cursor,
-        rest: &Prompt,
+        info: &ModelInfo,
+        prompter: &Prompter,
+        Trunk { trie, settled, text, state }: &mut Trunk,
         question: &Question,
-        state: &str,
-    ) -> Result<Slots> {
-        let words = |count: usize| -> Vec<Token> {
-            self.words[..count].iter().map(|(_, token)| *token).collect()
-        };
-        let check_size =
-            |trie: &Trie| check_request_tokens(trie.token_count(), self.max_request_tokens);
-        let slots = match self.branches(question, state)? {
-            Branches::Label(prompt) => {
-                let end = trie.extend(at, &self.tokenizer.encode(&rest.join(&prompt))?);
-                Slots::Labels(trie.read(end, &words(question.options.len())))
-            }
-            Branches::Likelihood(prompt, options) => {
-                let prefix = TokenPrefix::new(&self.tokenizer, &rest.join(&prompt))?;
-                let (common, options) = self.continuations(&prefix, &options)?;
-                let end = trie.extend(at, &[prefix.settled, common].concat());
-                let options = options.iter().map(|option| {
-                    let slots = trie.score(end, option);
-                    check_size(trie).map(|()| slots)
-                });
-                Slots::Words(options.collect::<Result<_>>()?)
-            }
-            Branches::Verify(start, proposals) => {
-                let prefix = TokenPrefix::new(&self.tokenizer, &rest.join(&start))?;
-                let asked = trie.extend(at, &prefix.settled);
-                let options = proposals.iter().map(|proposal| {
-                    let end = trie.extend(asked, &prefix.finish(&self.tokenizer, proposal)?);
-                    check_size(trie).map(|()| trie.read(end, &words(2)))
-                });
-                Slots::Verdicts(options.collect::<Result<_>>()?)
-            }
-        };
-        check_size(trie).map(|()| slots)
-    }
-
-    /// The rest of the prompt that every option leaves as it is, and each option's tokens after.
-    fn continuations(
-        &self,
-        prefix: &TokenPrefix,
-        options: &[Prompt],
-    ) -> Result<(Vec<Token>, Vec<Vec<Token>>)> {
-        let mut common = prefix.finish(&self.tokenizer, &Prompt::default())?;
-        let options = options.iter().map(|option| prefix.finish(&self.tokenizer, option));
-        let mut options: Vec<Vec<Token>> = options.collect::<Result<_>>()?;
-        options.iter().for_each(|option| common.truncate(common_length(&common, option)));
-
-        // An option that begins another would always win, so it must also predict its own end.
-        let line_end = self.tokenizer.encode(&Prompt::markup("\n"))?;
-        let mut sorted = options.clone();
-        sorted.sort_unstable();
-        for option in &mut options {
-            let next = sorted.get(sorted.partition_point(|other| other <= option));
-            if next.is_some_and(|next| next.starts_with(option)) {
-                option.extend(&line_end);
-            }
-            option.drain(..common.len());
-        }
-        Ok((common, options))
-    }
-}
-
-/// The words that a readout reads as a single token after `prompt`.
-fn one_token_words(
-    tokenizer: &Tokenizer,
-    prompt: &Prompt,
-    ending: &Ending,
-) -> Result<Vec<(String, Token)>> {
-    let before = tokenizer.encode(prompt)?;
-    let token =
-        |word: &Prompt| match tokenizer.encode(&prompt.join(word))?.strip_prefix(&before[..]) {
-            Some(&[token]) => Ok(Some(token)),
-            _ => Ok(None),
-        };
-    match ending {
-        Ending::Label { prefix } => {
-            let letters = || ('A'..='Z').map(String::from);
-            let pairs =
-                letters().flat_map(|first| letters().map(move |second| format!("{first}{second}")));
-            let mut labels = Vec::new();
-            for label in letters().chain(pairs) {
-                labels.extend(
-                    token(&prefix.join(&Prompt::markup(&label)))?.map(|token| (label, token)),
-                );
-            }
-            if labels.is_empty() {
-                let message = "no label is one token after label.reply; \
-                               move a space at its end into label.label_prefix";
-                return Err(invalid(message.into()));
-            }
-            Ok(labels)
-        }
-        Ending::Likelihood { .. } => Ok(Vec::new()),
-        Ending::Verify { yes_no, .. } => {
-            let mut words = Vec::new();
-            for word in yes_no {
-                let text = word.to_string();
-                let Some(token) = token(word)? else {
-                    return Err(invalid(format!(
-                        "{text:?} is not one token for this model; \
-                         set verify.yes and verify.no in a template"
-                    )));
-                };
-                words.push((text, token));
-            }
-            Ok(words)
-        }
+    ) -> Result<Rotations> {
+        let count = question.options.len();
+        let turns = self.options.rotations.clamp(1, count);
+        let rotations = (0..turns).map(|turn| {
+            let (shift, mut rotated) = (turn * count / turns, question.clone());
+            rotated.options.rotate_left(shift);
+            let slots = prompter.add(trie, *settled, &text.rest, &rotated, state)?;
+            info.check_length(trie.depth()).map(|()| (shift, slots))
+        });
+        rotations.collect()
     }
 }

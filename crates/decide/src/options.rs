@@ -15,6 +15,8 @@ pub struct DecideOptions {
     pub template: PromptTemplate,
     /// The most tokens that a request's prompts may have, counting shared ones once.
     pub max_request_tokens: usize,
+    /// As bits, which keeps the options `Eq`.
+    pub(crate) min_probability: u64,
 }
 
 impl Default for DecideOptions {
@@ -25,6 +27,7 @@ impl Default for DecideOptions {
             rotations: 1,
             template: PromptTemplate::default(),
             max_request_tokens: furcate_core::DEFAULT_MAX_REQUEST_TOKENS,
+            min_probability: 0,
         }
     }
 }
@@ -46,6 +49,17 @@ impl DecideOptions {
     #[must_use]
     pub fn with_rotations(self, rotations: usize) -> Self {
         Self { rotations, ..self }
+    }
+
+    /// Marks the answers whose probability is below this as [unsure](crate::Answer::unsure).
+    #[must_use]
+    pub fn with_min_probability(self, probability: f64) -> Self {
+        Self { min_probability: probability.to_bits(), ..self }
+    }
+
+    /// The probability below which an answer is unsure. By default, zero.
+    pub fn min_probability(&self) -> f64 {
+        f64::from_bits(self.min_probability)
     }
 
     /// Sets the wording.

@@ -1,6 +1,8 @@
+use std::collections::HashMap;
+
 use furcate_core::json::Json;
 
-use crate::{Question, QuestionKind};
+use crate::{Question, QuestionKind, Readout};
 
 /// The answers to a [`Request`](crate::Request). With serde it has the System One format, which
 /// leaves the questions' wording out.
@@ -25,13 +27,22 @@ pub struct Reply {
 pub struct Answer {
     /// What was asked.
     pub question: Question,
-    /// The probability of each of its options.
+    /// The probability of each of its options. For `tags` each stands alone, and an `extract`
+    /// question has one, that of its value.
     pub probabilities: Vec<f64>,
     /// With the `label` readout, how much of its probability the model put on any of the labels.
     /// If that is little, it wanted to say something else, and the answer means little.
     pub label_mass: Option<f64>,
     /// Whether a fitted head gave it.
     pub fitted: bool,
+    /// The readout that [`Readout::Auto`] chose.
+    pub readout: Option<Readout>,
+    /// Whether the model's bias among the options was removed.
+    pub debiased: bool,
+    /// Whether its [probability](Self::probability) is below the least that was asked for.
+    pub unsure: bool,
+    /// What an `extract` question found.
+    pub value: Option<String>,
 }
 
 impl Reply {
@@ -52,12 +63,56 @@ impl Answer {
         let top = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
         let weights = scores.iter().map(|score| (score - top).exp());
         let total: f64 = weights.clone().sum();
+        Self::new(question, weights.map(|weight| weight / total).collect())
+    }
+
+    /// The answer to an `extract` question.
+    pub fn from_value(question: Question, value: Option<String>, probability: f64) -> Self {
+        Self { value, ..Self::new(question, vec![probability]) }
+    }
+
+    pub(crate) fn new(question: Question, probabilities: Vec<f64>) -> Self {
         Self {
             question,
-            probabilities: weights.map(|weight| weight / total).collect(),
+            probabilities,
             label_mass: None,
             fitted: false,
+            readout: None,
+            debiased: false,
+            unsure: false,
+            value: None,
         }
+    }
+
+    /// The answers to `questions`, from those to all their [parts](Question::parts) in any order.
+    #[doc(hidden)]
+    pub fn join_parts(questions: &[Question], parts: impl Iterator<Item = Self>) -> Vec<Self> {
+        let mut parts: HashMap<_, _> = parts.map(|own| (own.question.id.clone(), own)).collect();
+        let mut take = |id: &str| parts.remove(id).expect("each part has an answer");
+        let answers = questions.iter().map(|question| {
+            if question.kind != QuestionKind::Tags {
+                return take(&question.id);
+            }
+            let mut own = Vec::from_iter(question.parts().iter().map(|part| take(&part.id)));
+            Self {
+                question: question.clone(),
+                probabilities: own.iter().map(|part| part.probabilities[0]).collect(),
+                label_mass: own.iter().filter_map(|part| part.label_mass).reduce(f64::min),
+                fitted: own.iter().all(|part| part.fitted),
+                ..own.swap_remove(0)
+            }
+        });
+        answers.collect()
+    }
+
+    pub(crate) fn judge(&mut self, min_probability: f64) {
+        self.unsure = self.probability() < min_probability;
+    }
+
+    /// The names of the options that are likelier than not, which is the answer to `tags`.
+    pub fn tags(&self) -> Vec<&str> {
+        let options = self.question.options.iter().zip(&self.probabilities);
+        options.filter(|(_, p)| **p > 0.5).map(|(option, _)| &option.name[..]).collect()
     }
 
     /// The index of the likeliest option. A tie goes to the first.
@@ -68,14 +123,20 @@ impl Answer {
         (0..self.probabilities.len()).fold(0, better)
     }
 
-    /// The name of the likeliest option.
+    /// The name of the likeliest option, or what was extracted. Nothing is the empty text.
     pub fn best(&self) -> &str {
-        &self.question.options[self.best_index()].name
+        let option = self.question.options.get(self.best_index());
+        option.map(|option| &option.name).or(self.value.as_ref()).map_or("", String::as_str)
     }
 
-    /// The probability of the likeliest option.
+    /// The probability of the likeliest option. For `tags`, that of the least certain verdict.
     pub fn probability(&self) -> f64 {
-        self.probabilities[self.best_index()]
+        match self.question.kind {
+            QuestionKind::Tags => {
+                self.probabilities.iter().fold(1.0, |least, p| p.max(1.0 - p).min(least))
+            }
+            _ => self.probabilities[self.best_index()],
+        }
     }
 
     /// The probability of the option with this name.
@@ -93,7 +154,11 @@ impl Answer {
     pub fn confidence(&self) -> f64 {
         let (count, best) = (self.probabilities.len(), self.best_index());
         let n = count as f64;
-        let confidence = if count == 1 {
+        let confidence = if self.question.kind == QuestionKind::Tags {
+            2.0 * self.probability() - 1.0
+        } else if self.question.kind == QuestionKind::Extract {
+            self.probability()
+        } else if count == 1 {
             1.0
         } else if self.question.kind == QuestionKind::Score {
             let uniform_spread =

@@ -3,8 +3,10 @@ use std::collections::HashSet;
 use furcate_core::json::Json;
 use furcate_core::{Error, Result};
 
+use crate::question::{is_structured, text};
+use crate::{Question, QuestionKind};
+
 const MAX_QUESTIONS: usize = 1024;
-const MAX_OPTIONS: usize = 1024;
 
 /// Questions about one text. With serde it has the System One format.
 #[derive(Clone, Debug, PartialEq)]
@@ -14,216 +16,17 @@ pub struct Request {
     pub id: Option<Json>,
     /// The text. System One calls it the state.
     pub state: String,
-    /// The questions. They do not see each other.
+    /// The questions. They do not see each other, unless a decision model was trained so.
     pub questions: Vec<Question>,
-}
-
-/// One question, and its possible answers.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Question {
-    /// Names the answer. It never reaches the model.
-    pub id: String,
-    /// What kind of answer it has.
-    pub kind: QuestionKind,
-    /// What is asked.
-    pub instructions: String,
-    /// The possible answers. A `noul` has yes, then no.
-    pub options: Vec<Candidate>,
-}
-
-/// The `type` of a question.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum QuestionKind {
-    /// Yes or no.
-    Noul,
-    /// One of several options.
-    Choice,
-    /// A place on a scale, whose levels are the options.
-    Score,
-}
-
-/// A possible answer.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Candidate {
-    /// Its own words.
-    pub name: String,
-    /// What it means.
-    pub description: Option<String>,
-    /// A level as the request gave it, where that was not a string.
-    pub(crate) level: Option<Json>,
-}
-
-impl Candidate {
-    pub(crate) fn from_level(json: &Json) -> Result<Self> {
-        Ok(Self { level: json.as_str().is_err().then(|| json.clone()), ..text(json)?.into() })
-    }
-}
-
-impl From<&str> for Candidate {
-    fn from(name: &str) -> Self {
-        name.to_owned().into()
-    }
-}
-
-impl From<String> for Candidate {
-    fn from(name: String) -> Self {
-        Self { name, description: None, level: None }
-    }
-}
-
-/// A name and its description.
-impl From<(&str, &str)> for Candidate {
-    fn from((name, description): (&str, &str)) -> Self {
-        Self { description: Some(description.to_owned()), ..name.into() }
-    }
-}
-
-impl QuestionKind {
-    /// Its name in JSON.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Noul => "noul",
-            Self::Choice => "choice",
-            Self::Score => "score",
-        }
-    }
-}
-
-impl Question {
-    /// A question whose answer is yes or no.
-    pub fn noul(id: &str, instructions: &str) -> Self {
-        Self::new(id, QuestionKind::Noul, instructions, ["Yes", "No"])
-    }
-
-    /// A question whose answer is one of `options`.
-    pub fn choice(
-        id: &str,
-        instructions: &str,
-        options: impl IntoIterator<Item: Into<Candidate>>,
-    ) -> Self {
-        Self::new(id, QuestionKind::Choice, instructions, options)
-    }
-
-    /// A question whose answer lies on the scale of `levels`, lowest first.
-    pub fn score(
-        id: &str,
-        instructions: &str,
-        levels: impl IntoIterator<Item: Into<Candidate>>,
-    ) -> Self {
-        Self::new(id, QuestionKind::Score, instructions, levels)
-    }
-
-    fn new(
-        id: &str,
-        kind: QuestionKind,
-        instructions: &str,
-        options: impl IntoIterator<Item: Into<Candidate>>,
-    ) -> Self {
-        let options = options.into_iter().map(Into::into).collect();
-        Self { id: id.to_owned(), kind, instructions: instructions.to_owned(), options }
-    }
-
-    /// Reads an object of questions by id, bare or as the `questions` of a request, and checks them.
-    pub fn all_from_json(json: &Json) -> Result<Vec<Self>> {
-        let is_question = |json: &Json| json.get("type").is_some_and(|kind| kind.as_str().is_ok());
-        let all = json.get("questions").filter(|inner| !is_question(inner)).unwrap_or(json);
-        let request =
-            Request::new("", Self::each_from_json(all).map_err(|error| error.within("questions"))?);
-        request.check().map(|()| request.questions)
-    }
-
-    /// The index of the option that a person's label names. Letter case and the spaces around it
-    /// do not count. A `noul` also takes true, false, y, n, 1 and 0, and a `score` a level's index.
-    pub fn option_index(&self, label: &str) -> Option<usize> {
-        let fold = |text: &str| text.trim().trim_start_matches('\'').to_lowercase();
-        let (names, folded) = (|| self.options.iter().map(|option| &option.name), fold(label));
-        let alike: Vec<_> = names().enumerate().filter(|(_, name)| fold(name) == folded).collect();
-        names().position(|name| name == label).or(match (&alike[..], self.kind, &folded[..]) {
-            ([(index, _)], ..) => Some(*index),
-            ([], QuestionKind::Noul, "true" | "y" | "1") => Some(0),
-            ([], QuestionKind::Noul, "false" | "n" | "0") => Some(1),
-            ([], QuestionKind::Score, index) => {
-                index.parse().ok().filter(|&index| index < self.options.len())
-            }
-            _ => None,
-        })
-    }
-
-    fn each_from_json(json: &Json) -> Result<Vec<Self>> {
-        json.as_object()?
-            .iter()
-            .map(|(id, json)| Self::from_json(id, json).map_err(|error| error.within(id)))
-            .collect()
-    }
-
-    fn from_json(id: &str, json: &Json) -> Result<Self> {
-        json.refuse_unknown(&["type", "instructions", "criteria"])?;
-        let instructions = json.optional("instructions", text)?.unwrap_or_default();
-        match json.required("type", Json::as_str)? {
-            "noul" => {
-                let mut question = Self::noul(id, &instructions);
-                json.optional("criteria", |criteria| {
-                    criteria.refuse_unknown(&["true", "false"])?;
-                    question.options[0].description = criteria.optional("true", text)?;
-                    question.options[1].description = criteria.optional("false", text)?;
-                    Ok(())
-                })?;
-                Ok(question)
-            }
-            "choice" => {
-                let option = |(name, about): &(String, Json)| {
-                    let description = (*about != Json::Null).then(|| text(about)).transpose();
-                    Ok(Candidate {
-                        description: description.map_err(|error| error.within(name))?,
-                        ..name.clone().into()
-                    })
-                };
-                let options: Vec<_> = json.required("criteria", |criteria| match criteria {
-                    Json::Object(options) => options.iter().map(option).collect(),
-                    _ => Err(criteria.expected(
-                        r#"an object of options, such as {"a": null, "b": "what b means"}"#,
-                    )),
-                })?;
-                Ok(Self::choice(id, &instructions, options))
-            }
-            "score" => {
-                let levels = json.required("criteria", |all| all.each(Candidate::from_level))?;
-                Ok(Self::score(id, &instructions, levels))
-            }
-            other => {
-                Err(Error::input(format!("{other:?} is not a type; use noul, choice or score"))
-                    .within("type"))
-            }
-        }
-    }
-
-    fn check(&self) -> Result<()> {
-        let count = self.options.len();
-        let mut names = HashSet::new();
-        if count > MAX_OPTIONS {
-            Err(Error::limit(format!(
-                "there are {count} options, and the limit is {MAX_OPTIONS}; split the question"
-            )))
-        } else if count == 0 {
-            Err(Error::input("there are no options; give at least one"))
-        } else if self.kind == QuestionKind::Noul && count != 2 {
-            Err(Error::input("a noul has two options, yes and no"))
-        } else if let Some(option) = self.options.iter().find(|option| !names.insert(&option.name))
-        {
-            Err(Error::input(format!("{:?} appears twice; rename or remove one", option.name)))
-        } else {
-            Ok(())
-        }
-    }
+    /// Whether the text is an object or an array, as JSON. Decision templates can tell.
+    pub(crate) is_structured: bool,
 }
 
 impl Request {
     /// A request without an id.
     pub fn new(state: impl Into<String>, questions: impl IntoIterator<Item = Question>) -> Self {
-        Self { id: None, state: state.into(), questions: questions.into_iter().collect() }
+        let questions = questions.into_iter().collect();
+        Self { id: None, state: state.into(), questions, is_structured: false }
     }
 
     /// Reads a request in the System One format. Unknown top-level fields are ignored.
@@ -232,15 +35,27 @@ impl Request {
             id: json.get("id").cloned(),
             state: json.required("state", text)?,
             questions: json.required("questions", Question::each_from_json)?,
+            is_structured: is_structured(json.get("state")),
         })
+    }
+
+    /// The same text, with each question replaced by its [parts](Question::parts).
+    #[doc(hidden)]
+    pub fn in_parts(&self) -> Self {
+        let questions = self.questions.iter().flat_map(Question::parts).collect();
+        Self { id: self.id.clone(), state: self.state.clone(), questions, ..*self }
     }
 
     /// Refuses a request without questions or options, with too many, or with the same one twice.
     pub fn check(&self) -> Result<()> {
-        let count = self.questions.len();
+        let is_tags = |question: &&Question| question.kind == QuestionKind::Tags;
+        let tags = || self.questions.iter().filter(is_tags);
+        let more: usize = tags().map(|own| own.options.len().saturating_sub(1)).sum();
+        let count = self.questions.len() + more;
         if count > MAX_QUESTIONS {
+            let counted = if more > 0 { " and tags" } else { "" };
             let message = format!(
-                "there are {count} questions, and the limit is {MAX_QUESTIONS}; split the request"
+                "there are {count} questions{counted}, and the limit is {MAX_QUESTIONS}; split the request"
             );
             return Err(Error::limit(message).within("questions"));
         } else if count == 0 {
@@ -250,11 +65,14 @@ impl Request {
         }
         let mut ids = HashSet::new();
         for question in &self.questions {
-            if !ids.insert(&question.id) {
-                let message = format!("{:?} appears twice; rename or remove one", question.id);
+            let parts = Some(question).filter(is_tags).map(Question::parts).unwrap_or_default();
+            let checked = question.check();
+            let mut own = parts.iter().filter(|_| checked.is_ok()).chain([question]);
+            if let Some(Question { id, .. }) = own.find(|own| !ids.insert(own.id.clone())) {
+                let message = format!("{id:?} appears twice; rename or remove one");
                 return Err(Error::input(message).within("questions"));
             }
-            question.check().map_err(|error| in_question(error.within("criteria"), question))?;
+            checked.map_err(|error| in_question(error.within("criteria"), question))?;
         }
         Ok(())
     }
@@ -262,13 +80,4 @@ impl Request {
 
 pub(crate) fn in_question(error: Error, question: &Question) -> Error {
     error.within(&question.id).within("questions")
-}
-
-/// A string as it is, and an object or an array as JSON in its written order.
-fn text(json: &Json) -> Result<String> {
-    match json {
-        Json::String(text) => Ok(text.clone()),
-        Json::Object(_) | Json::Array(_) => Ok(json.to_string()),
-        _ => Err(json.expected("a string, an object or an array")),
-    }
 }

@@ -7,12 +7,17 @@ named_enum! {
     /// How an answer is read from the model.
     pub enum Readout {
         /// Lists the options under the labels A, B, …, and reads the labels' probabilities.
-        #[default]
         Label = "label",
-        /// Reads the probability of each option's own words. Small models do best with this.
+        /// Reads the probability of each option's own words.
         Likelihood = "likelihood",
         /// Proposes each option, and reads how much likelier yes is than no.
         Verify = "verify",
+        /// A decision model's own prompts, and its own labels or head.
+        Trained = "trained",
+        /// `trained` for a decision model, `label` with a template of your own, and otherwise what
+        /// measures best for the model's size and the question's kind.
+        #[default]
+        Auto = "auto",
     }
 }
 
@@ -31,20 +36,21 @@ named_enum! {
 
 /// The wording of the prompts: a TOML file of Jinja templates.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PromptTemplate(File);
+pub struct PromptTemplate(pub(crate) File);
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
+pub(crate) struct File {
     version: i64,
-    chat: Option<bool>,
-    system: Option<String>,
+    pub chat: Option<bool>,
+    pub system: Option<String>,
     #[serde(default)]
-    plain_turn: String,
-    text: String,
+    pub plain_turn: String,
+    pub text: String,
     label: Option<Section>,
     likelihood: Option<Section>,
     verify: Option<Section>,
+    extract: Option<Section>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -67,10 +73,6 @@ struct Section {
 /// A template's parts for one readout and layout, compiled.
 #[derive(Clone, Debug)]
 pub(crate) struct Wording {
-    pub chat: bool,
-    pub system: Option<String>,
-    pub plain_turn: Prompt,
-    pub text: TextTemplate,
     pub question: TextTemplate,
     pub reply: Prompt,
     pub ending: Ending,
@@ -109,12 +111,18 @@ impl PromptTemplate {
         }
     }
 
+    /// The question of `extract`: its own, or else the built-in one.
+    pub(crate) fn extraction(&self) -> String {
+        let own = self.0.extract.as_ref().and_then(|section| section.question.clone());
+        own.unwrap_or_else(|| Self::default().extraction())
+    }
+
     pub(crate) fn wording(&self, readout: Readout, layout: Layout) -> Result<Wording> {
         let file = &self.0;
         let section = match readout {
-            Readout::Label => &file.label,
             Readout::Likelihood => &file.likelihood,
             Readout::Verify => &file.verify,
+            _ => &file.label,
         };
         let section = section.as_ref().ok_or_else(|| {
             invalid(format!(
@@ -129,13 +137,6 @@ impl PromptTemplate {
         let compile =
             |key: &str, source| TextTemplate::new(&format!("{readout}.{key}"), &part(key, source)?);
         Ok(Wording {
-            chat: file.chat.unwrap_or(true),
-            system: file.system.clone(),
-            plain_turn: Prompt::markup(&file.plain_turn),
-            text: TextTemplate::new(
-                "text",
-                if layout == Layout::TextLast { "" } else { &file.text },
-            )?,
             question: match layout {
                 Layout::QuestionFirst => compile("question", &section.question)?,
                 Layout::OptionsFirst => compile("options_first", &section.options_first)?,
@@ -143,7 +144,6 @@ impl PromptTemplate {
             },
             reply: Prompt::markup(&section.reply),
             ending: match readout {
-                Readout::Label => Ending::Label { prefix: Prompt::markup(&section.label_prefix) },
                 Readout::Likelihood => {
                     Ending::Likelihood { option: compile("option", &section.option)? }
                 }
@@ -152,6 +152,7 @@ impl PromptTemplate {
                     yes_no: [part("yes", &section.yes)?, part("no", &section.no)?]
                         .map(|word| Prompt::markup(&word)),
                 },
+                _ => Ending::Label { prefix: Prompt::markup(&section.label_prefix) },
             },
         })
     }

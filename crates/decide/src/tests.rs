@@ -51,6 +51,46 @@ fn the_wording_is_versioned() {
 }
 
 #[test]
+fn a_thought_that_the_template_opens_is_closed() {
+    let template = ChatTemplate::new(&format!("{}\n<think>\n\n", CHAT.trim_end()), &[]).unwrap();
+    let decider = Decider::new(Tokenizer::bytes(), Some(&template), &DecideOptions::default());
+    let prompt = decider.unwrap().prompts(&parse(TICKET).unwrap()).unwrap()[0][0].to_string();
+    assert!(prompt.ends_with("assistant\n<think>\n\n</think>\n\n"), "{prompt}");
+}
+
+#[test]
+fn auto_follows_the_size_and_takes_a_part_of_the_empty_texts_scores_away() {
+    let (model, request) = (ToyModel::default(), parse(TICKET).unwrap());
+    let answers = |millions: usize, options: DecideOptions, state: &str| {
+        let (mut info, mut request) = (model.info().clone(), request.clone());
+        (info.weight_count, request.state) = (millions * 1_000_000, state.to_owned());
+        let decider = Decider::for_model(&info, Tokenizer::bytes(), None, &options).unwrap();
+        decider.decide(&model, &request).unwrap().answers
+    };
+    let used = |millions, options| {
+        Vec::from_iter(
+            answers(millions, options, "a").iter().map(|own| (own.readout, own.debiased)),
+        )
+    };
+    let [label, words] = [Readout::Label, Readout::Likelihood].map(Some);
+    assert_eq!(
+        used(1700, DecideOptions::default()),
+        [(words, true), (words, false), (words, true)]
+    );
+    assert_eq!(used(4000, DecideOptions::default()), [(label, false); 3]);
+    let own =
+        PromptTemplate::parse(&PromptTemplate::DEFAULT_SOURCE.replace("Read", "See")).unwrap();
+    assert_eq!(used(1700, DecideOptions::default().with_template(own)), [(label, false); 3]);
+
+    let odds = |readout, state| {
+        let answer = answers(1700, DecideOptions::default().with_readout(readout), state).remove(0);
+        (answer.probabilities[0] / answer.probabilities[1]).ln()
+    };
+    let expected = odds(Readout::Likelihood, "a") - 0.75 * odds(Readout::Likelihood, "N/A");
+    assert!((odds(Readout::Auto, "a") - expected).abs() < 1e-9);
+}
+
+#[test]
 fn each_readout_reads_what_its_whole_prompts_predict() {
     let (request, tokenizer) = (parse(TICKET).unwrap(), Tokenizer::bytes());
     let encode = |prompt: &Prompt, word: &str| {
@@ -65,7 +105,7 @@ fn each_readout_reads_what_its_whole_prompts_predict() {
             let [first, second] = [0, 1].map(|option| match readout {
                 Readout::Label => next(&prompts[0], ["A", "B"][option]),
                 Readout::Likelihood => log_probs(&encode(&prompts[option], ""), 1),
-                Readout::Verify => next(&prompts[option], "Yes") - next(&prompts[option], "No"),
+                _ => next(&prompts[option], "Yes") - next(&prompts[option], "No"),
             });
             let odds = answer.probabilities[0].ln() - answer.probabilities[1].ln();
             assert!(

@@ -6,10 +6,23 @@ use serde::ser::{self, Serialize, SerializeMap, Serializer};
 use serde::{Deserialize, Deserializer};
 use serde_json::json;
 
-use crate::{Answer, Candidate, Question, QuestionKind, Reply, Request};
+use crate::question::as_written;
+use crate::{Answer, Candidate, Question, QuestionKind, Reply, Request, ValueFormat};
 
 /// A question without its id, which is its key.
 struct Body<'a>(&'a Question);
+
+/// A text, and whether it stands for an object or an array.
+struct Written<'a>(&'a str, bool);
+
+impl Serialize for Written<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match as_written(self.0, self.1) {
+            Json::String(text) => text.serialize(serializer),
+            other => other.serialize(serializer),
+        }
+    }
+}
 
 fn level(option: &Candidate) -> Json {
     option.level.clone().unwrap_or_else(|| Json::String(option.name.clone()))
@@ -17,17 +30,20 @@ fn level(option: &Candidate) -> Json {
 
 impl Serialize for Body<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Question { id, kind, instructions, options } = self.0;
-        let descriptions = options.iter().map(|option| &option.description);
+        let Question { id, kind, instructions, options, format, is_structured } = self.0;
+        let descriptions = options.iter().map(|option| {
+            option.description.as_ref().map(|text| Written(text, option.is_structured))
+        });
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("type", kind.name())?;
-        map.serialize_entry("instructions", instructions)?;
+        map.serialize_entry("instructions", &Written(instructions, *is_structured))?;
         match kind {
             QuestionKind::Noul => {
                 let criteria = ["true", "false"].into_iter().zip(descriptions);
                 map.serialize_entry("criteria", &Members(criteria))?;
             }
-            QuestionKind::Choice => {
+            QuestionKind::Extract => map.serialize_entry("format", &format.to_string())?,
+            QuestionKind::Choice | QuestionKind::Tags => {
                 let names = options.iter().map(|option| &option.name);
                 map.serialize_entry("criteria", &Members(names.zip(descriptions)))?;
             }
@@ -49,7 +65,7 @@ impl Serialize for Request {
         if let Some(id) = &self.id {
             map.serialize_entry("id", id)?;
         }
-        map.serialize_entry("state", &self.state)?;
+        map.serialize_entry("state", &Written(&self.state, self.is_structured))?;
         let questions = self.questions.iter().map(|question| (&question.id, Body(question)));
         map.serialize_entry("questions", &Members(questions))?;
         map.end()
@@ -92,9 +108,26 @@ impl Serialize for Answer {
                 map.serialize_entry("probabilities", &Members(levels.zip(&self.probabilities)))?;
                 map.serialize_entry("confidence", &self.confidence())?;
             }
+            QuestionKind::Tags => {
+                let names = options.map(|option| &option.name);
+                map.serialize_entry("tags", &self.tags())?;
+                map.serialize_entry("probabilities", &Members(names.zip(&self.probabilities)))?;
+            }
+            QuestionKind::Extract => {
+                match self.value.clone().filter(|_| self.question.format == ValueFormat::Number) {
+                    Some(digits) => map.serialize_entry("value", &Json::Number(digits))?,
+                    None => map.serialize_entry("value", &self.value)?,
+                }
+                map.serialize_entry("x_probability", &self.probability())?;
+            }
         }
-        if self.fitted {
-            map.serialize_entry("x_fitted", &true)?;
+        if let Some(readout) = self.readout {
+            map.serialize_entry("x_readout", &readout.to_string())?;
+        }
+        let flags =
+            [("x_fitted", self.fitted), ("x_debiased", self.debiased), ("x_unsure", self.unsure)];
+        for (name, _) in flags.into_iter().filter(|(_, is_set)| *is_set) {
+            map.serialize_entry(name, &true)?;
         }
         if let Some(mass) = self.label_mass {
             map.serialize_entry("x_label_mass", &mass)?;
@@ -150,13 +183,21 @@ fn read_reply(json: &Json) -> Result<Reply> {
 fn read_answer(id: &str, json: &Json) -> Result<Answer> {
     let number = |json: &Json| json.to::<f64>("a probability");
     let kind = json.required("type", Json::as_str)?;
-    let (question, probabilities) = if kind == "noul" {
+    let is_set = |name| json.get(name) == Some(&Json::Bool(true));
+    let (format, value) = match json.get("value") {
+        Some(Json::Number(digits)) => (ValueFormat::Number, Some(digits.clone())),
+        _ => (ValueFormat::String, json.optional("value", Json::as_str)?.map(str::to_owned)),
+    };
+    let (question, probabilities) = if kind == "extract" {
+        (Question::extract(id, "", format), vec![json.required("x_probability", number)?])
+    } else if kind == "noul" {
         let yes = json.required("noul", number)?;
         (Question::noul(id, ""), vec![yes, 1.0 - yes])
     } else {
         let listed = json.required("probabilities", Json::as_object)?;
         let question = match kind {
             "choice" => Question::choice(id, "", listed.iter().map(|(name, _)| &name[..])),
+            "tags" => Question::tags(id, "", listed.iter().map(|(name, _)| &name[..])),
             "score" => {
                 let legend = json.required("legend", Json::as_object)?;
                 let levels = legend.iter().map(|(_, level)| Candidate::from_level(level));
@@ -166,13 +207,17 @@ fn read_answer(id: &str, json: &Json) -> Result<Answer> {
         };
         (question, listed.iter().map(|(_, value)| number(value)).collect::<Result<_>>()?)
     };
-    if probabilities.is_empty() || probabilities.len() != question.options.len() {
+    if probabilities.len() != question.options.len().max(1) {
         return Err(Error::input("each option needs one").within("probabilities"));
     }
     Ok(Answer {
         question,
         probabilities,
         label_mass: json.optional("x_label_mass", number)?,
-        fitted: json.get("x_fitted") == Some(&Json::Bool(true)),
+        fitted: is_set("x_fitted"),
+        readout: json.optional("x_readout", Json::as_str)?.and_then(|name| name.parse().ok()),
+        debiased: is_set("x_debiased"),
+        unsure: is_set("x_unsure"),
+        value,
     })
 }

@@ -79,7 +79,12 @@ impl TaskContext {
     pub fn decider(&self, options: &DecideOptions) -> Result<Decider> {
         let mut options = options.clone();
         options.max_request_tokens = options.max_request_tokens.min(self.limits.max_request_tokens);
-        Decider::new(self.tokenizer.clone(), self.chat_template(), &options)
+        Decider::for_model(
+            self.model.info(),
+            self.tokenizer.clone(),
+            self.chat_template(),
+            &options,
+        )
     }
 
     /// The tokens that generation would continue.

@@ -27,10 +27,11 @@ pub use furcate_core::{
 };
 pub use furcate_decide::{
     Answer, Candidate, DecideOptions, Decider, Layout, PromptTemplate, Question, QuestionKind,
-    Readout, Reply, Request,
+    Readout, Reply, Request, ValueFormat,
 };
 pub use furcate_heads::{
-    Confusion, Example, FitProgress, FitReport, Fitted, Heads, Pooling, Quality, check_examples,
+    Calibration, Confusion, Coverage, Example, FitProgress, FitReport, Fitted, Heads, Pooling,
+    Quality, check_examples,
 };
 #[doc(hidden)]
 pub use furcate_model_qwen::timing;

@@ -12,4 +12,4 @@ pub use fit::{Example, FitProgress, FitReport, Fitted, check_examples, fit};
 pub use furcate_core;
 pub use furcate_decide::{Answer, Question};
 pub use head::{HeadJob, Heads};
-pub use quality::{Confusion, Quality};
+pub use quality::{Calibration, Confusion, Coverage, Quality};

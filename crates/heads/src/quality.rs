@@ -12,6 +12,36 @@ pub struct Quality {
     /// By the probability of the answer: the sum of that, less one for each right answer.
     excess: [f64; BINS],
     mistakes: BTreeMap<(usize, usize), usize>,
+    /// Each answer's probability, and whether it was right.
+    outcomes: Vec<(f64, bool)>,
+}
+
+/// What is left when the answers below some probability are withheld.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Coverage {
+    /// That probability.
+    pub min_probability: f64,
+    /// The share that is answered.
+    pub answered: f64,
+    /// The share of those that is right. Without any, it is NaN.
+    pub accuracy: f64,
+}
+
+/// The answers whose probability lies in one tenth of the range.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Calibration {
+    /// How many there are.
+    pub count: usize,
+    /// Their mean probability.
+    pub probability: f64,
+    /// The share of them that is right.
+    pub accuracy: f64,
+}
+
+fn bin(probability: f64) -> usize {
+    ((probability * BINS as f64) as usize).min(BINS - 1)
 }
 
 /// One kind of mistake.
@@ -31,8 +61,8 @@ impl Quality {
     pub fn add(&mut self, answer: &Answer, right: usize) {
         let (given, probability) = (answer.best_index(), answer.probabilities[answer.best_index()]);
         (self.count, self.right) = (self.count + 1, self.right + usize::from(given == right));
-        self.excess[((probability * BINS as f64) as usize).min(BINS - 1)] +=
-            probability - f64::from(given == right);
+        self.excess[bin(probability)] += probability - f64::from(given == right);
+        self.outcomes.push((probability, given == right));
         if given != right {
             *self.mistakes.entry((right, given)).or_default() += 1;
         }
@@ -60,6 +90,46 @@ impl Quality {
     /// bins of equal width.
     pub fn calibration_error(&self) -> f64 {
         self.excess.iter().map(|excess| excess.abs()).sum::<f64>() / self.count as f64
+    }
+
+    /// Those of the ten bins that hold answers, lowest first.
+    pub fn calibration(&self) -> Vec<Calibration> {
+        let bins = (0..BINS).map(|index| {
+            let own = || self.outcomes.iter().filter(|(probability, _)| bin(*probability) == index);
+            let (count, right) = (own().count(), own().filter(|(_, is_right)| *is_right).count());
+            let probability = own().map(|(own, _)| own).sum::<f64>() / count as f64;
+            Calibration { count, probability, accuracy: right as f64 / count as f64 }
+        });
+        bins.filter(|bin| bin.count > 0).collect()
+    }
+
+    /// What is left at `min_probability`.
+    pub fn coverage_at(&self, min_probability: f64) -> Coverage {
+        let kept = || self.outcomes.iter().filter(|(own, _)| *own >= min_probability);
+        let right = kept().filter(|(_, is_right)| *is_right).count();
+        self.coverage_of(min_probability, kept().count(), right)
+    }
+
+    /// The coverage at each probability that an answer has, highest first.
+    pub fn coverage(&self) -> Vec<Coverage> {
+        let (mut outcomes, mut kept, mut right) = (self.outcomes.clone(), 0, 0);
+        outcomes.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let steps = outcomes.chunk_by(|a, b| a.0 == b.0).map(|tied| {
+            kept += tied.len();
+            right += tied.iter().filter(|(_, is_right)| *is_right).count();
+            self.coverage_of(tied[0].0, kept, right)
+        });
+        steps.collect()
+    }
+
+    /// The widest coverage that has at least this accuracy, if any has.
+    pub fn coverage_for(&self, accuracy: f64) -> Option<Coverage> {
+        self.coverage().into_iter().rfind(|own| own.accuracy >= accuracy)
+    }
+
+    fn coverage_of(&self, min_probability: f64, kept: usize, right: usize) -> Coverage {
+        let answered = kept as f64 / self.count as f64;
+        Coverage { min_probability, answered, accuracy: right as f64 / kept as f64 }
     }
 
     /// The mistakes, commonest first.
@@ -98,5 +168,11 @@ mod tests {
             "{found:?}"
         );
         assert_eq!(quality.confusions()[0], Confusion { right: 0, given: 1, count: 2 });
+        let widest = quality.coverage_for(0.8).unwrap();
+        assert_eq!((widest.answered, widest.accuracy), (0.8, 0.875));
+        assert_eq!(quality.coverage_at(widest.min_probability), widest);
+        assert_eq!(quality.coverage_for(0.9), None);
+        let bins = quality.calibration().into_iter().map(|bin| (bin.count, bin.accuracy));
+        assert_eq!(Vec::from_iter(bins), [(2, 0.0), (8, 0.875)]);
     }
 }

@@ -1,9 +1,12 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use furcate_checkpoint::adapter::Adapter;
+use furcate_checkpoint::decision::{Decision, HEAD, read_folder};
 use furcate_checkpoint::settings::unsupported;
 use furcate_checkpoint::{Checks, Located, Part, Tensors, Text, files, locate, locate_part};
+use furcate_core::decision::Format;
 use furcate_core::{
     ChatTemplate, Error, ErrorDetail, ErrorKind, ModelInfo, Result, Sampling, Token, Tokenizer,
 };
@@ -16,10 +19,12 @@ use crate::model::Qwen;
 use crate::options::{DraftHead, LoadOptions};
 use crate::precision::{KeyValueType, Precision, Quantize};
 use crate::sources::Sources;
-use crate::{decoder, gguf, shapes};
+use crate::{decision, decoder, gguf, shapes};
 
 /// What a forward pass needs beside the weights and the states.
 const WORKING_BYTES: usize = 200 << 20;
+
+pub(crate) type Opened = (Config, Tensors, Text, Option<Decision>);
 
 /// A model's files, fetched and checked against each other. The weights are not read yet.
 pub struct Checkpoint {
@@ -28,6 +33,7 @@ pub struct Checkpoint {
     path: Option<PathBuf>,
     pub(crate) sources: Sources,
     text: Text,
+    decision: Option<Arc<Format>>,
     weight_bytes: usize,
     device: Device,
     pub(crate) ignores_free_memory: bool,
@@ -78,18 +84,24 @@ impl Checkpoint {
 
     /// Everything is on this machine, and the device and the precision are settled.
     pub(crate) fn read(model: &str, path: Option<PathBuf>, options: &LoadOptions) -> Result<Self> {
-        let adapter = options.adapter.as_deref().map(Adapter::open).transpose()?;
         let head_file = HeadSource::open_file(options)?;
-        let (mut config, tensors, text) = match &path {
+        let (mut config, tensors, text, decision) = match &path {
             Some(path) if path.is_dir() => open_folder(path)?,
             Some(path) => gguf::open(path)?,
             None => (
                 shapes::config(model.trim_start_matches("random:"))?,
                 Tensors::random(),
                 Text::built_in()?,
+                None,
             ),
         };
         config.heads.half = options.key_values == KeyValueType::F16;
+        config.has_decision_head = decision.iter().any(|own| own.format.head.is_some());
+        if config.has_decision_head && tensors.shape("lm_head.weight").is_none() {
+            config.only_decides = !std::mem::replace(&mut config.tied_embeddings, true);
+        }
+        let own_adapter = decision.as_ref().and_then(|own| own.adapter.as_deref());
+        let adapter = options.adapter.as_deref().or(own_adapter).map(Adapter::open).transpose()?;
         let mut sources =
             Sources { config, tensors, adapter, head: None, quantize: options.quantize };
         let (checkpoint, fingerprint) =
@@ -101,6 +113,7 @@ impl Checkpoint {
             name: model.to_owned(),
             revision: None,
             path,
+            decision: decision.map(|own| decision::with_weights(own, &sources)).transpose()?,
             sources,
             text,
             weight_bytes,
@@ -112,12 +125,14 @@ impl Checkpoint {
         })
     }
 
-    pub(crate) fn info(&self) -> ModelInfo {
+    /// The limits and sizes of the model that it loads.
+    pub fn info(&self) -> ModelInfo {
         let config = &self.sources.config;
         let mut info = ModelInfo::new(&self.name, config.vocab_size, config.context_length);
         (info.state_fixed_bytes, info.state_token_bytes) =
             config.state_bytes(self.sources.head.is_some());
         (info.layers, info.hidden_size) = (config.layers.len(), config.hidden);
+        (info.weight_count, info.decision) = (config.weight_count(), self.decision.clone());
         info
     }
 
@@ -251,7 +266,7 @@ impl fmt::Debug for Checkpoint {
     }
 }
 
-fn open_folder(folder: &Path) -> Result<(Config, Tensors, Text)> {
+fn open_folder(folder: &Path) -> Result<Opened> {
     let config = Config::read(folder)?;
     let has = |file: &str| folder.join(file).exists();
     if !has(files::INDEX) && !has(files::WEIGHTS) && has("pytorch_model.bin") {
@@ -260,5 +275,10 @@ fn open_folder(folder: &Path) -> Result<(Config, Tensors, Text)> {
     let mut tensors = Tensors::open(folder, files::weight_files(folder)?)?;
     tensors.packing = config.packing;
     let text = Text::read(folder, config.vocab_size, &config.end_tokens)?;
-    Ok((config, tensors, text))
+    let decision = read_folder(folder, &text.special_tokens)?;
+    if decision.is_some() {
+        // transformers saves a head's matrix under this name.
+        tensors.rename("weight", format!("{HEAD}weight"));
+    }
+    Ok((config, tensors, text, decision))
 }

@@ -50,6 +50,9 @@ pub(crate) struct Config {
     pub head_has_own_names: bool,
     /// Whether checkpoints of this kind come with an MTP head.
     pub published_with_mtp_head: bool,
+    pub has_decision_head: bool,
+    /// Whether that head has replaced the projection onto the vocabulary.
+    pub only_decides: bool,
     pub layers: Vec<(MixerConfig, MlpConfig)>,
     pub end_tokens: Vec<Token>,
     pub packing: Option<Packing>,
@@ -99,7 +102,11 @@ impl Config {
     }
 
     fn parse(top: &Json) -> Result<Self> {
-        let (family, has_experts) = family(top.required("model_type", Json::as_str)?)?;
+        let model_type = top.required("model_type", Json::as_str)?;
+        if model_type == "jev" {
+            return top.required("text_config", Self::parse);
+        }
+        let (family, has_experts) = family(model_type)?;
         let json = top.get("text_config").unwrap_or(top);
         refuse_unimplemented(top)?;
         refuse_unimplemented(json)?;
@@ -134,6 +141,8 @@ impl Config {
             gguf_interleaves_rope: is_llama,
             tiled_value_heads: false,
             head_has_own_names: false,
+            has_decision_head: false,
+            only_decides: false,
             published_with_mtp_head: family == Family::Hybrid,
             vocab_size: json.required("vocab_size", size)?,
             context_length: rope.context_length(trained_length),
@@ -151,6 +160,26 @@ impl Config {
             packing: packing(top)?.or(packing(json)?),
             end_tokens: [end_tokens(top)?, end_tokens(json)?].concat(),
         })
+    }
+
+    /// Leaves out norms, biases, gates and routers.
+    pub fn weight_count(&self) -> usize {
+        let (HeadShape { query, key_value, size, .. }, tables) =
+            (self.heads, if self.tied_embeddings { 1 } else { 2 });
+        let rows = self.layers.iter().map(|(mixer, mlp)| {
+            let mixer = match mixer {
+                MixerConfig::Attention { .. } => 2 * (query + key_value) * size,
+                MixerConfig::DeltaNet(net) => net.channels() + 2 * net.value_width(),
+            };
+            mixer
+                + 3 * match mlp {
+                    MlpConfig::Dense { width } => *width,
+                    MlpConfig::Experts(own) => {
+                        own.count * own.width + own.shared_width.unwrap_or(0)
+                    }
+                }
+        });
+        (rows.sum::<usize>() + tables * self.vocab_size).saturating_mul(self.hidden)
     }
 
     /// A state's size in bytes: its fixed part, and its growth with each token.
@@ -221,7 +250,8 @@ fn refuse_unimplemented(json: &Json) -> Result<()> {
             "use a 16-bit checkpoint, MLX's affine one, or GGUF",
         ));
     }
-    let allowed: [(&str, &[&str], &str); 6] = [
+    let allowed: [(&str, &[&str], &str); 7] = [
+        ("is_causal", &["true"], "use a causal model"),
         ("hidden_act", &["\"silu\"", "\"swish\""], "use a model with silu"),
         ("output_gate_type", &["\"silu\"", "\"swish\""], "use a model with silu"),
         ("attn_output_gate", &["true"], "use a model with gated attention"),

@@ -40,7 +40,7 @@ fn quantized_weights_decode_exactly_as_in_their_makers_programs() {
 }
 
 fn of_gguf(path: &Path) -> u64 {
-    let (_, tensors, _) = open(path).unwrap();
+    let (_, tensors, ..) = open(path).unwrap();
     let all = tensors.names().map(|name| (name.to_owned(), tensors.shape(name).unwrap().to_vec()));
     checksum(&tensors, all.filter(|(_, shape)| shape.len() == 2))
 }

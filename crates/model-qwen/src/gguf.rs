@@ -9,10 +9,11 @@ use std::path::Path;
 use furcate_checkpoint::files::in_file;
 use furcate_checkpoint::gguf::{Header, read_header, read_text};
 use furcate_checkpoint::settings::unsupported;
-use furcate_checkpoint::{Stored, Tensors, Text};
+use furcate_checkpoint::{Stored, Tensors, decision};
 use furcate_core::{Error, Result};
 use serde_json::{Map, Value, json};
 
+use crate::checkpoint::Opened;
 use crate::config::Config;
 
 #[rustfmt::skip]
@@ -44,7 +45,7 @@ const SETTINGS: [(&str, &str); 23] = [
 
 /// What follows `blk.N.`, without `.weight` or `.bias` unless the whole name differs.
 #[rustfmt::skip]
-const MODULES: [(&str, &str); 34] = [
+const MODULES: [(&str, &str); 35] = [
     ("attn_norm", "input_layernorm"),
     ("ffn_norm", "post_attention_layernorm"),
     ("post_attention_norm", "post_attention_layernorm"),
@@ -79,6 +80,7 @@ const MODULES: [(&str, &str); 34] = [
     ("token_embd", "embed_tokens"),
     ("output_norm", "norm"),
     ("output", "lm_head"),
+    ("cls.output", "proj"),
 ];
 
 #[rustfmt::skip]
@@ -114,19 +116,20 @@ impl Metadata {
     }
 }
 
-pub(crate) fn open(path: &Path) -> Result<(Config, Tensors, Text)> {
+pub(crate) fn open(path: &Path) -> Result<Opened> {
     let Header { metadata: all, tensors } = read_header(path)?;
     let architecture =
         all.get("general.architecture").and_then(Value::as_str).unwrap_or_default().to_owned();
     let metadata = Metadata { all, architecture };
     let translate = || {
+        let decision = decision::read_gguf(&metadata.all, &metadata.architecture)?;
         let head_has_own_names = tensors.iter().any(|(name, _)| name.starts_with("mtp."));
         let tensors = Tensors::of_gguf(path, renamed(&metadata, tensors)?);
         let tiled_value_heads = metadata.own("ssm.v_head_reordered").is_none_or(|own| own != false);
         let config =
             Config { tiled_value_heads, head_has_own_names, ..config(&metadata, &tensors)? };
         let text = read_text(&metadata.all, config.vocab_size)?;
-        Ok((config, tensors, text))
+        Ok((config, tensors, text, decision))
     };
     translate().map_err(in_file(path))
 }

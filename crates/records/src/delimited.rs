@@ -3,10 +3,10 @@
 use std::io::{self, Read};
 
 use csv::{ByteRecord, Reader, ReaderBuilder};
+use furcate_core::Result;
 use furcate_core::json::{Json, MAX_BYTES};
-use furcate_core::{Result, decode_text};
 
-use crate::error::{At, bail, io_error};
+use crate::error::{At, bail, read_error};
 use crate::header::{Line, TITLE_ROWS, find_header, likely_names, missing_column};
 
 /// The separator, and the lines from the header on.
@@ -80,8 +80,14 @@ impl<R: Read> Lines<R> {
 
     fn read(&mut self) -> Result<Option<Line>> {
         let (start, mut record) = (self.reader.position().byte(), ByteRecord::new());
-        let read = self.reader.read_byte_record(&mut record).map_err(io_error);
-        if !read.at(|| format!("line {}", self.line))? {
+        let read =
+            self.reader.read_byte_record(&mut record).map_err(|error| match error.into_kind() {
+                csv::ErrorKind::Io(cause) => read_error(cause),
+                other => furcate_core::Error::input(format!("{other:?}")),
+            });
+        // An error of decoding has its own line.
+        let has_line = read.as_ref().is_err_and(|error| error.detail().is_some());
+        if !if has_line { read? } else { read.at(|| format!("line {}", self.line))? } {
             return Ok(None);
         }
         let len = (self.reader.position().byte() - start) as usize;
@@ -107,8 +113,9 @@ impl<R: Read> Lines<R> {
         } else {
             written.split(|&byte| byte == self.separator).collect()
         };
-        let cells = cells.into_iter().map(|cell| decode_text(cell).map(Json::String));
-        Ok(Some((line, cells.collect::<Result<_>>().at(|| format!("line {line}"))?)))
+        let cells =
+            cells.into_iter().map(|cell| Json::String(String::from_utf8_lossy(cell).into()));
+        Ok(Some((line, cells.collect())))
     }
 }
 
@@ -158,7 +165,7 @@ mod tests {
 
     #[test]
     fn stray_quotes_stay_or_are_refused_and_never_swallow_rows() {
-        let lines = read(b"Title\r\n\r\nid\tText\r\n1\t\"Great\" service, 5\" \"wide\r\n2\t\"a\r\nb\"\r\n3\t\xe9").unwrap();
+        let lines = read(b"Title\r\n\r\nid\tText\r\n1\t\"Great\" service, 5\" \"wide\r\n2\t\"a\r\nb\"\r\n3\t\xc3\xa9").unwrap();
         let texts: Vec<_> = lines.iter().map(|(line, cells)| (*line, &cells[1][..])).collect();
         assert_eq!(
             texts,

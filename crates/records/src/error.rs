@@ -16,8 +16,13 @@ impl<T> At<T> for Result<T> {
 
 impl<T> At<T> for io::Result<T> {
     fn at<P: Display>(self, place: impl FnOnce() -> P) -> Result<T> {
-        self.map_err(io_error).at(place)
+        self.map_err(read_error).at(place)
     }
+}
+
+/// Unwraps an error of our own that went through a reader.
+pub(crate) fn read_error(cause: io::Error) -> Error {
+    cause.downcast().unwrap_or_else(io_error)
 }
 
 pub(crate) fn io_error(cause: impl std::error::Error + Send + Sync + 'static) -> Error {

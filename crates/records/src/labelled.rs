@@ -1,7 +1,9 @@
+use furcate_core::json::Json;
 use furcate_core::{Error, Result};
-use furcate_decide::Question;
+use furcate_decide::{Question, QuestionKind};
 
 use crate::error::At;
+use crate::header::cell_text;
 use crate::source::Source;
 
 /// The options that an error lists.
@@ -14,7 +16,7 @@ pub struct LabelledRow {
     pub line: usize,
     /// Its text.
     pub text: String,
-    /// For each question, the index of the right option.
+    /// For each [part](Question::parts) of each question, the index of the right option.
     pub labels: Vec<Option<usize>>,
 }
 
@@ -35,10 +37,13 @@ impl Source {
         for row in table.rows.take(limit) {
             let (row, mut labels) = (row?, Vec::new());
             let place = || format!("{}, line {}", self.name(), row.line);
-            let text = row.text(column).at(place)?;
+            let text = row.text(&table.text_columns).at(place)?;
             for question in questions {
-                let cell = row.text(&question.id).unwrap_or_default();
-                labels.push(right_option(question, &cell).at(place)?);
+                let cell = row.cell(&question.id).unwrap_or(&Json::Null);
+                match question.kind {
+                    QuestionKind::Tags => labels.extend(right_tags(question, cell).at(place)?),
+                    _ => labels.push(right_option(question, cell_text(cell).trim()).at(place)?),
+                }
             }
             if !text.is_empty() && labels.iter().any(Option::is_some) {
                 rows.push(LabelledRow { line: row.line, text, labels });
@@ -46,6 +51,26 @@ impl Source {
         }
         Ok(rows)
     }
+}
+
+/// Yes or no for each tag. They are a list, or stand between semicolons or commas.
+fn right_tags(question: &Question, cell: &Json) -> Result<Vec<Option<usize>>> {
+    let split = |names: Vec<String>, separator: char| {
+        let parts = names.into_iter().flat_map(|name| match question.option_index(&name) {
+            Some(_) => vec![name],
+            None => name.split(separator).map(|own| own.trim().to_owned()).collect(),
+        });
+        parts.collect()
+    };
+    let names: Vec<String> = match cell {
+        Json::Array(names) => names.iter().map(cell_text).collect(),
+        _ => [';', ','].into_iter().fold(vec![cell_text(cell)], split),
+    };
+    let mut labels = vec![Some(1); question.options.len()];
+    for name in names {
+        right_option(question, &name)?.into_iter().for_each(|index| labels[index] = Some(0));
+    }
+    Ok(labels)
 }
 
 fn right_option(question: &Question, cell: &str) -> Result<Option<usize>> {

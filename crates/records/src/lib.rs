@@ -1,24 +1,30 @@
 #![doc = include_str!("../README.md")]
 
 mod answer_columns;
+mod assembly;
 mod delimited;
 mod error;
 mod header;
 mod labelled;
+mod parquet;
 mod read_ahead;
 pub mod resume;
 mod source;
 mod split;
+mod summary;
 mod table;
 mod table_writer;
 mod whole_file;
 mod workbook;
 
 pub use answer_columns::AnswerColumns;
+pub use assembly::Assembly;
+pub use encoding_rs::Encoding;
 pub use labelled::LabelledRow;
 pub use read_ahead::ReadAhead;
-pub use source::{Source, read_records, read_text};
+pub use source::{Source, read_text};
 pub use split::Record;
+pub use summary::Summary;
 pub use table::{Form, Row, Table};
 pub use table_writer::TableWriter;
 pub use whole_file::{check_new_file, write_whole};

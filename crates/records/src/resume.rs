@@ -48,12 +48,11 @@ pub fn check(path: &Path, source: Option<&Source>, may_exist: bool) -> Result<()
 pub fn open(
     path: &Path,
     source: Option<&Source>,
-    mut run: Value,
+    run: Value,
     earlier: Option<Earlier>,
 ) -> Result<Opened> {
     let unwritable = || format!("cannot write to {}", path.display());
-    run["input"] = source.map(Source::digest).transpose()?.flatten().into();
-    run["furcate"] = env!("CARGO_PKG_VERSION").into();
+    let run = described(run, source)?;
     let has_results = path.metadata().is_ok_and(|metadata| metadata.len() > 0);
     let Some(earlier) = earlier.filter(|_| has_results) else {
         let file = File::options().write(true).create(true).truncate(false).open(path);
@@ -73,6 +72,34 @@ pub fn open(
     let whole = read_results(&file, path, earlier)?;
     file.set_len(whole).and_then(|()| file.seek(SeekFrom::Start(whole))).at(unwritable)?;
     Ok(Opened { file, started_by })
+}
+
+/// The journal of a file that is written whole, once its rows are done: their added cells, a line
+/// each. It is continued as any file of results is, and removed when the file is complete.
+pub fn journal_path(path: &Path) -> PathBuf {
+    beside(path, ".rows")
+}
+
+/// Whether this run has completed the file that has a journal. One of another run is refused.
+pub fn is_complete(path: &Path, source: &Source, run: Value) -> Result<bool> {
+    let journal = journal_path(path);
+    if !path.exists() || journal.exists() {
+        return Ok(false);
+    }
+    check_same_run(&journal, described(run, Some(source))?).map(|_| true)
+}
+
+/// The version of furcate that started a file of results.
+pub fn started_by(path: &Path) -> Option<String> {
+    let note: Value = serde_json::from_slice(&std::fs::read(note_path(path)).ok()?).ok()?;
+    note["run"]["furcate"].as_str().map(str::to_owned)
+}
+
+fn described(mut run: Value, source: Option<&Source>) -> Result<Value> {
+    run["input"] = source.map(Source::digest).transpose()?.flatten().into();
+    run["encoding"] = source.map(|source| source.encoding.name()).into();
+    run["furcate"] = env!("CARGO_PKG_VERSION").into();
+    Ok(run)
 }
 
 /// Returns the length of the whole results. What is left over is one that the interruption tore.
@@ -123,22 +150,33 @@ fn check_same_run(path: &Path, mut run: Value) -> Result<Option<String>> {
     if let Some(model) = run["model"].as_object_mut().filter(|_| other_version.is_some()) {
         model.retain(|setting, _| first["model"].get(setting).is_some());
     }
-    let parts = [("input", "input has"), ("model", "model has"), ("settings", "settings have")];
-    match parts.into_iter().find(|(key, _)| first[key] != run[key]) {
+    let parts = [
+        ("input", "input has"),
+        ("encoding", "encoding has"),
+        ("model", "model has"),
+        ("settings", "settings have"),
+    ];
+    let is_recorded = |key: &str| key != "encoding" || first.get(key).is_some();
+    match parts.into_iter().find(|(key, _)| is_recorded(key) && first[key] != run[key]) {
         Some((_, part)) => refuse(&format!("the {part} changed since it was started")),
         None => Ok(other_version.map(str::to_owned)),
     }
 }
 
 fn note_path(path: &Path) -> PathBuf {
+    beside(path, ".resume")
+}
+
+fn beside(path: &Path, ending: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
-    name.push(".resume");
+    name.push(ending);
     name.into()
 }
 
 /// The name, size and time of each of a model's files. Hashing them would take too long.
 pub fn stamps(place: &Path) -> Vec<String> {
-    let endings = [".safetensors", ".jinja", "config.json", "tokenizer.json", "index.json"];
+    let endings =
+        [".safetensors", ".jinja", "config.json", "tokenizer.json", "index.json", "decision.json"];
     let within = std::fs::read_dir(place).into_iter().flatten().flatten().map(|entry| entry.path());
     let files = within.chain(place.is_file().then(|| place.to_owned())).filter_map(|path| {
         let (name, metadata) = (path.file_name()?.to_str()?, path.metadata().ok()?);

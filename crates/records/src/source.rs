@@ -1,61 +1,109 @@
-//! Reads JSON records from a file or standard input, however it was saved.
+//! An input: its bytes, its text and its JSON records.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use encoding_rs::{UTF_16BE, UTF_16LE};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_rw::{DecodingReader, MalformedError};
 use furcate_core::Result;
 use furcate_core::json::Json;
 use sha2::{Digest, Sha256};
+use tempfile::NamedTempFile;
 
-use crate::error::{At, bail};
+use crate::error::{At, bail, refusal};
 use crate::split::{Record, Splitter};
 
 /// A file, or standard input.
-pub struct Source(Option<PathBuf>);
+pub struct Source {
+    path: Option<PathBuf>,
+    pub(crate) encoding: &'static Encoding,
+    copy: Option<NamedTempFile>,
+}
+
+/// Text that is being decoded, and the line that it has come to.
+struct Decoded<R> {
+    text: DecodingReader<BufReader<R>>,
+    line: usize,
+}
+
+impl<R: Read> Read for Decoded<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let before = self.text.decoder_ref().map_or(UTF_8, |own| own.encoding());
+        let count = self.text.read(buffer).map_err(|error| {
+            if MalformedError::wrapped_in(&error).is_none() {
+                return error;
+            }
+            let own = self.text.decoder_ref().map_or(before, |own| own.encoding()).name();
+            let message = format!(
+                "line {} is not valid {own}; name the encoding, such as windows-1252 for \
+                 Excel's Western files",
+                self.line
+            );
+            io::Error::other(refusal(message, &["encoding"]))
+        })?;
+        self.line += buffer[..count].iter().filter(|&&byte| byte == b'\n').count();
+        Ok(count)
+    }
+}
 
 impl Source {
-    /// Checks that `path` can be read. `-` is standard input.
-    pub fn new(path: &Path) -> Result<Self> {
-        if path == Path::new("-") {
-            return Ok(Self(None));
-        }
-        let metadata = path.metadata().at(|| format!("cannot read {}", path.display()))?;
-        if metadata.is_dir() {
+    /// Checks that `path` can be read. `-` is standard input. Its text is in the encoding of its
+    /// byte-order mark, else in `encoding`, else in UTF-8.
+    pub fn new(path: &Path, encoding: Option<&'static Encoding>) -> Result<Self> {
+        let path = (path != Path::new("-")).then(|| path.to_owned());
+        if let Some(path) = &path
+            && path.metadata().at(|| format!("cannot read {}", path.display()))?.is_dir()
+        {
             bail!("{} is a folder; name a file, or - for standard input", path.display());
         }
-        Ok(Self(Some(path.to_owned())))
+        Ok(Self { path, encoding: encoding.unwrap_or(UTF_8), copy: None })
+    }
+
+    /// Copies a pipe to a temporary file, so that it can be read more than once.
+    pub fn keep(&mut self) -> Result<()> {
+        if self.file().is_none() {
+            let mut copy = NamedTempFile::new().at(|| "cannot make a temporary file")?;
+            io::copy(&mut self.bytes()?, &mut copy)
+                .at(|| format!("cannot copy {}", self.name()))?;
+            self.copy = Some(copy);
+        }
+        Ok(())
     }
 
     /// What messages call it.
     pub fn name(&self) -> String {
-        self.0.as_ref().map_or("standard input".into(), |path| path.display().to_string())
+        self.path.as_ref().map_or("standard input".into(), |path| path.display().to_string())
     }
 
     /// Its path, if it can be read more than once.
     pub fn file(&self) -> Option<&Path> {
-        self.0.as_deref().filter(|path| path.is_file())
+        let copy = self.copy.as_ref().map(NamedTempFile::path);
+        copy.or(self.path.as_deref()).filter(|path| path.is_file())
     }
 
     pub(crate) fn unreadable(&self) -> String {
         format!("cannot read {}", self.name())
     }
 
-    /// Its bytes, with UTF-16 turned into UTF-8.
-    pub(crate) fn bytes(&self) -> Result<impl BufRead + Send + use<>> {
-        let bytes: Box<dyn Read + Send> = match &self.0 {
+    pub(crate) fn bytes(&self) -> Result<Box<dyn Read + Send>> {
+        Ok(match self.file().or(self.path.as_deref()) {
             Some(path) => Box::new(File::open(path).at(|| self.unreadable())?),
             None => Box::new(io::stdin()),
-        };
-        Ok(BufReader::new(without_utf16(bytes).at(|| self.unreadable())?))
+        })
+    }
+
+    /// Its `bytes` as UTF-8.
+    pub(crate) fn decoded<R: Read + Send>(&self, bytes: R) -> impl BufRead + Send + use<R> {
+        let text = DecodingReader::new(BufReader::new(bytes), self.encoding.new_decoder());
+        BufReader::new(Decoded { text, line: 1 })
     }
 
     /// Its JSON records.
     pub fn records(&self) -> Result<impl Iterator<Item = Result<Record>> + Send + use<>> {
         let unreadable = self.unreadable();
-        Ok(Splitter::new(self.bytes()?).map(move |record| record.at(|| unreadable.clone())))
+        Ok(Splitter::new(self.decoded(self.bytes()?))
+            .map(move |record| record.at(|| unreadable.clone())))
     }
 
     /// The number of records in a file.
@@ -73,46 +121,29 @@ impl Source {
         };
         self.file().map(digest).transpose().at(|| self.unreadable())
     }
+
+    /// Its first records, with their lines. It must have one, and a bad one is an error.
+    pub fn parse_records<T>(
+        &self,
+        limit: usize,
+        parse: impl Fn(&Json) -> Result<T>,
+    ) -> Result<Vec<(usize, T)>> {
+        let mut records = Vec::new();
+        for record in self.records()?.take(limit) {
+            let Record { line, json } = record?;
+            let parsed = json.and_then(|json| parse(&json));
+            records.push((line, parsed.at(|| format!("{}, line {line}", self.name()))?));
+        }
+        if records.is_empty() {
+            bail!("{} has no records", self.name());
+        }
+        Ok(records)
+    }
 }
 
-/// Turns UTF-16 into UTF-8. Other encodings keep ASCII as it is, so they are decoded by record.
-fn without_utf16(mut bytes: impl Read) -> io::Result<impl Read> {
-    let mut start = Vec::new();
-    bytes.by_ref().take(2).read_to_end(&mut start)?;
-    let encoding = match start[..] {
-        [0xff, 0xfe] | [1..=255, 0] => Some(UTF_16LE),
-        [0xfe, 0xff] | [0, 1..=255] => Some(UTF_16BE),
-        _ => None,
-    };
-    let mut decoder = DecodeReaderBytesBuilder::new();
-    Ok(decoder
-        .encoding(encoding)
-        .utf8_passthru(true)
-        .strip_bom(true)
-        .build(io::Cursor::new(start).chain(bytes)))
-}
-
-/// A small file as text. `-` is standard input.
+/// A small file of settings as text. `-` is standard input.
 pub fn read_text(path: &Path) -> Result<String> {
-    let (source, mut bytes) = (Source::new(path)?, Vec::new());
+    let (source, mut bytes) = (Source::new(path, None)?, Vec::new());
     source.bytes()?.read_to_end(&mut bytes).at(|| source.unreadable())?;
     furcate_core::decode_text(&bytes).at(|| source.name())
-}
-
-/// A file's first records, with their lines. It must have one, and a bad one is an error.
-pub fn read_records<T>(
-    path: &Path,
-    limit: usize,
-    parse: impl Fn(&Json) -> Result<T>,
-) -> Result<Vec<(usize, T)>> {
-    let mut records = Vec::new();
-    for record in Source::new(path)?.records()?.take(limit) {
-        let Record { line, json } = record?;
-        let parsed = json.and_then(|json| parse(&json));
-        records.push((line, parsed.at(|| format!("{}, line {line}", path.display()))?));
-    }
-    if records.is_empty() {
-        bail!("{} has no records", path.display());
-    }
-    Ok(records)
 }

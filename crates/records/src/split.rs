@@ -4,8 +4,8 @@
 
 use std::io::{self, BufRead};
 
+use furcate_core::Error;
 use furcate_core::json::{Json, MAX_BYTES, too_large};
-use furcate_core::{Error, decode_text};
 
 /// One record, or why it could not be read.
 pub struct Record {
@@ -65,8 +65,9 @@ impl<R: BufRead> Splitter<R> {
                     self.read_object()?;
                     let json = match self.record.len() > MAX_BYTES {
                         true => Err(too_large()),
-                        false => decode_text(self.record.trim_ascii_end())
-                            .and_then(|text| Json::parse(&text)),
+                        false => {
+                            Json::parse(String::from_utf8_lossy(&self.record).trim_ascii_end())
+                        }
                     };
                     return Ok(Some(Record { line, json }));
                 }

@@ -1,15 +1,19 @@
-//! A table of texts: CSV, TSV, a workbook, or JSON objects.
+//! A table of texts: CSV, TSV, a workbook, Parquet, or JSON objects.
 
 use std::io::{Cursor, Read};
+use std::path::Path;
+use std::sync::Arc;
 
 use furcate_core::json::Json;
 use furcate_core::{Error, Result};
 
-use crate::error::{At, bail, io_error};
-use crate::header::{Line, TITLE_ROWS, cell_text, is_blank, missing_column, same_name};
+use crate::error::{At, bail, read_error};
+use crate::header::{
+    Line, TITLE_ROWS, cell_text, is_blank, missing_column, same_name, text_columns,
+};
 use crate::source::Source;
 use crate::split::Splitter;
-use crate::{delimited, workbook};
+use crate::{delimited, parquet, workbook};
 
 /// How much of a table says what form it has.
 const HEAD_BYTES: u64 = 256 << 10;
@@ -23,7 +27,23 @@ pub enum Form {
     Delimited(u8),
     /// As a sheet.
     Workbook,
+    /// As Parquet.
+    Parquet,
 }
+
+impl Form {
+    /// The form that a file's name asks for, if that is written whole and not row by row.
+    pub fn whole(path: &Path) -> Option<Self> {
+        match &path.extension()?.to_str()?.to_ascii_lowercase()[..] {
+            "xlsx" => Some(Self::Workbook),
+            "parquet" => Some(Self::Parquet),
+            _ => None,
+        }
+    }
+}
+
+/// A cell as a workbook holds it: a number, and the code of the format that shows it.
+pub(crate) type Formatted = (f64, Arc<str>);
 
 /// A table whose header is read.
 pub struct Table {
@@ -31,6 +51,8 @@ pub struct Table {
     pub form: Form,
     /// The names of the columns. For JSON, those of the first rows.
     pub header: Vec<String>,
+    /// The columns that hold the text.
+    pub text_columns: Vec<String>,
     /// The rows below the header.
     pub rows: Box<dyn Iterator<Item = Result<Row>> + Send>,
 }
@@ -45,35 +67,53 @@ pub struct Row {
     pub stray: Vec<Json>,
     /// Why it cannot be read.
     pub problem: Option<Error>,
+    /// Its dates and other numbers with a format, by the index of their cell.
+    pub(crate) formatted: Vec<(usize, Formatted)>,
 }
 
 impl Source {
-    /// Opens a table, which must have `column`.
+    /// Opens a table, which must have `column`, or else each that it lists between commas.
     pub fn table(&self, column: &str, sheet: Option<&str>) -> Result<Table> {
-        let (mut bytes, mut head, name) = (self.bytes()?, Vec::new(), self.name());
-        bytes.by_ref().take(HEAD_BYTES).read_to_end(&mut head).at(|| self.unreadable())?;
-        let start: Vec<u8> =
-            head.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(2).collect();
-        let whole = Cursor::new(head.clone()).chain(bytes);
-        let table = if head.starts_with(b"PK\x03\x04") || head.starts_with(b"\xd0\xcf\x11\xe0") {
-            workbook::lines(whole, column, sheet)
-                .map(|lines| Table::of_lines(Form::Workbook, lines.into_iter().map(Ok)))
-        } else if matches!(start[..], [b'{', b'"' | b'}'] | [b'[', b'{' | b']']) {
-            Table::of_json(&head, whole, column)
-        } else {
-            let prefers_tabs =
-                [".tsv", ".tab"].iter().any(|ending| name.to_lowercase().ends_with(ending));
-            delimited::lines(&head, whole, column, prefers_tabs)
-                .map(|(separator, lines)| Table::of_lines(Form::Delimited(separator), lines))
+        let (mut bytes, mut magic, name) = (self.bytes()?, Vec::new(), self.name());
+        bytes.by_ref().take(4).read_to_end(&mut magic).at(|| self.unreadable())?;
+        let whole = Cursor::new(magic.clone()).chain(bytes);
+        let table = match &magic[..] {
+            b"PK\x03\x04" | b"\xd0\xcf\x11\xe0" => workbook::table(whole, column, sheet),
+            b"PAR1" => parquet::table(self.file(), whole),
+            _ => self.text_table(whole, column),
         };
-        let mut table =
-            table.and_then(|table| table.require(column).map(|()| table)).at(|| name.clone())?;
+        let mut table = table.at(|| name.clone())?;
+        table.text_columns = text_columns(column, &table.header);
+        table.text_columns.iter().try_for_each(|own| table.require(own)).at(|| name.clone())?;
         table.rows = Box::new(table.rows.map(move |row| row.at(|| name.clone())));
         Ok(table)
+    }
+
+    fn text_table(&self, bytes: impl Read + Send + 'static, column: &str) -> Result<Table> {
+        let (mut text, mut head) = (self.decoded(bytes), Vec::new());
+        text.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(read_error)?;
+        let start: Vec<u8> =
+            head.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(2).collect();
+        let whole = Cursor::new(head.clone()).chain(text);
+        if matches!(start[..], [b'{', b'"' | b'}'] | [b'[', b'{' | b']']) {
+            return Table::of_json(&head, whole, column);
+        }
+        let name = self.name().to_lowercase();
+        let prefers_tabs = [".tsv", ".tab"].iter().any(|ending| name.ends_with(ending));
+        let (separator, lines) = delimited::lines(&head, whole, column, prefers_tabs)?;
+        Ok(Table::of_lines(Form::Delimited(separator), lines))
     }
 }
 
 impl Table {
+    pub(crate) fn new(
+        form: Form,
+        header: Vec<String>,
+        rows: impl Iterator<Item = Result<Row>> + Send + 'static,
+    ) -> Self {
+        Self { form, header, text_columns: Vec::new(), rows: Box::new(rows) }
+    }
+
     /// Refuses a table that has no such column, or two.
     pub fn require(&self, column: &str) -> Result<()> {
         let count = |test: fn(&str, &str) -> bool| {
@@ -102,16 +142,17 @@ impl Table {
         // A first row that is too long or malformed says nothing, and gets its own error.
         header.extend((header.is_empty() && !first.is_empty()).then(|| column.to_owned()));
         let rows = Splitter::new(whole).map(|record| {
-            let record = record.map_err(io_error)?;
+            let record = record.map_err(read_error)?;
             let cells = record.json.and_then(|json| json.as_object().map(<[_]>::to_vec));
             Ok(Row {
                 line: record.line,
                 problem: cells.clone().err(),
                 cells: cells.unwrap_or_default(),
                 stray: Vec::new(),
+                formatted: Vec::new(),
             })
         });
-        Ok(Self { form: Form::Json, header, rows: Box::new(rows) })
+        Ok(Self::new(Form::Json, header, rows))
     }
 
     /// The first of `lines` is the header.
@@ -130,12 +171,12 @@ impl Table {
         let lines =
             lines.filter(|line| !matches!(line, Ok((_, cells)) if cells.iter().all(is_blank)));
         let rows = lines.map(move |line| Ok(Row::under(&names, line?)));
-        Self { form, header, rows: Box::new(rows) }
+        Self::new(form, header, rows)
     }
 }
 
 impl Row {
-    fn under(names: &[String], (line, mut cells): Line) -> Self {
+    pub(crate) fn under(names: &[String], (line, mut cells): Line) -> Self {
         let mut stray = cells.split_off(cells.len().min(names.len()));
         while stray.pop_if(|cell| is_blank(cell)).is_some() {}
         cells.resize(names.len(), Json::String(String::new()));
@@ -146,16 +187,36 @@ impl Row {
                  put quotes around a cell that holds the separator"
             ))
         });
-        Self { line, cells: names.iter().cloned().zip(cells).collect(), stray, problem }
+        Self {
+            line,
+            cells: names.iter().cloned().zip(cells).collect(),
+            stray,
+            problem,
+            formatted: Vec::new(),
+        }
     }
 
-    /// A cell's text, the same whatever line ends it was saved with.
-    pub fn text(&self, column: &str) -> Result<String> {
+    /// The text in `columns`. Of several, each that is not empty comes under its name.
+    pub fn text(&self, columns: &[String]) -> Result<String> {
         self.problem.clone().map_or(Ok(()), Err)?;
+        let text = |column: &String| {
+            let text = cell_text(self.cell(column)?);
+            Some(text.trim().replace("\r\n", "\n").replace('\r', "\n"))
+        };
+        let texts = Vec::from_iter(columns.iter().filter_map(|name| Some((name, text(name)?))));
+        match (columns, &texts[..]) {
+            (_, []) => Err(Error::input("this field is required").within(&columns[0])),
+            ([_], [(_, text)]) => Ok(text.clone()),
+            _ => {
+                let named = texts.iter().filter(|(_, text)| !text.is_empty());
+                Ok(Vec::from_iter(named.map(|(name, text)| format!("{name}: {text}"))).join("\n"))
+            }
+        }
+    }
+
+    pub(crate) fn cell(&self, column: &str) -> Option<&Json> {
         let exact = self.cells.iter().find(|(name, _)| name == column);
         let cell = exact.or_else(|| self.cells.iter().find(|(name, _)| same_name(name, column)));
-        let (_, cell) =
-            cell.ok_or_else(|| Error::input("this field is required").within(column))?;
-        Ok(cell_text(cell).trim().replace("\r\n", "\n").replace('\r', "\n"))
+        cell.map(|(_, cell)| cell)
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use furcate_core::Result;
 
-use crate::error::{At, bail, refusal};
+use crate::error::{At, bail, io_error, refusal};
 
 /// Refuses a place for [`write_whole`] before the work that fills it.
 pub fn check_new_file(path: &Path, inputs: &[PathBuf], overwrite: bool) -> Result<()> {
@@ -26,16 +26,24 @@ pub fn check_new_file(path: &Path, inputs: &[PathBuf], overwrite: bool) -> Resul
 
 /// Replaces a file in one step, so that an interruption leaves the old one or the new.
 pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
-    let write = || -> std::io::Result<()> {
+    fill_whole(path, |file| file.write_all(content.as_ref()).map_err(io_error))
+}
+
+/// As [`write_whole`], for content that is written bit by bit.
+pub(crate) fn fill_whole(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
+    let write = || {
         // Renaming would replace a device or a link itself.
         if path.symlink_metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            return std::fs::write(path, &content);
+            return fill(&mut File::create(path).map_err(io_error)?);
         }
         let folder =
             path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-        file.write_all(content.as_ref())?;
-        file.persist(path).map(drop).map_err(|error| error.error)
+        let file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path));
+        let mut file = file.map_err(io_error)?;
+        fill(file.as_file_mut())?;
+        // Some file systems tell only now that they are full.
+        file.as_file().sync_all().map_err(io_error)?;
+        file.persist(path).map(drop).map_err(|error| io_error(error.error))
     };
     write().at(|| format!("cannot write to {}", path.display()))
 }

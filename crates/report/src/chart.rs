@@ -100,7 +100,7 @@ fn draw(axis: &str, series: &[(String, Vec<(usize, f64)>)]) -> Option<String> {
     let xs = Vec::from_iter(points().map(|(x, _)| *x).collect::<std::collections::BTreeSet<_>>());
     let [low, high] =
         [f64::min, f64::max].map(|pick| points().map(|(_, y)| *y).fold(f64::NAN, pick));
-    let logarithmic = high > 100.0 * low;
+    let logarithmic = low > 0.0 && high > 100.0 * low;
     let range = if logarithmic {
         low.log10().floor()..high.log10().ceil()
     } else {

@@ -14,17 +14,21 @@ pub fn to_html(reports: &[(&str, &dyn Report)]) -> String {
             report.tables().iter().map(Table::to_html).collect::<String>(),
         )
     });
+    page("Benchmark reports", &sections.collect::<String>())
+}
+
+/// `title` is markup.
+pub(crate) fn page(title: &str, sections: &str) -> String {
     format!(
         r#"<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>Benchmark reports</title>
+<title>{title}</title>
 <style>{}</style></head>
-<body><h1>Benchmark reports</h1>
-{}</body></html>
+<body><h1>{title}</h1>
+{sections}</body></html>
 "#,
         include_str!("page.css"),
-        sections.collect::<String>()
     )
 }

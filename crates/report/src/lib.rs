@@ -13,6 +13,8 @@ pub mod latency;
 pub mod mtp;
 pub mod native;
 pub mod peers;
+#[doc(hidden)]
+pub mod quality;
 mod run;
 mod snapshot;
 mod statistics;

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod body;
+mod decisions;
 mod metrics;
 mod openai;
 mod options;

@@ -24,7 +24,7 @@ pub struct ServeOptions {
     pub inline_reasoning: bool,
     /// How long stopping waits for the requests under way.
     pub grace: Duration,
-    /// The prompts of `/v1/systemone`.
+    /// The prompts of `/v1/systemone` and `/v1/decisions`.
     pub decide: DecideOptions,
     /// Scheduling and speculation, for [`Server::start`](crate::Server::start).
     pub generate: GenerateOptions,

@@ -18,7 +18,7 @@ use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use crate::refusal::{Refusal, json_reply};
 use crate::service::{Service, Shared};
-use crate::{ServeOptions, Served, body, metrics, openai, system_one, tokenizer};
+use crate::{ServeOptions, Served, body, decisions, metrics, openai, system_one, tokenizer};
 
 /// The server's routes, to [`nest`](Router::nest) in an application of your own. The options'
 /// `generate` and `grace` play no part.
@@ -30,6 +30,7 @@ pub fn router(handle: &Handle, options: &ServeOptions) -> Result<Router> {
     let wrong_method = "this route takes another method";
     let mut router = Router::new()
         .route("/v1/systemone", post(system_one::answer))
+        .route("/v1/decisions", post(decisions::answer))
         .route("/v1/completions", post(openai::complete))
         .route("/v1/chat/completions", post(openai::chat))
         .route("/v1/responses", post(openai::respond))

@@ -24,6 +24,17 @@ pub(crate) fn of_constraint(constraint: &Constraint) -> Result<String> {
     Ok(format!("start: {start}\n"))
 }
 
+/// As one lexeme, so that a quote within the text does not end it.
+pub(crate) fn of_value(pattern: Option<&str>, text: &str) -> String {
+    let (quote, found) = match pattern {
+        Some(pattern) => ("", format!("/{}/", llguidance::regex_to_lark(pattern, ""))),
+        None => (r#""\"""#, format!("%regex {}", json!({"substring_chars": text}))),
+    };
+    format!(
+        "start: VALUE\nVALUE: \" \" (\"null\" | {quote} FOUND {quote}) \"}}\"\nFOUND: {found}\n"
+    )
+}
+
 /// What follows a call's opening tag, up to `close`. Each tool says whether its schema binds.
 pub(crate) fn of_call(tools: &[(&Tool, bool)], format: CallFormat, close: Token) -> Result<String> {
     let mut rules = Rules(Vec::new());

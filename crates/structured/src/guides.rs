@@ -32,6 +32,15 @@ impl Guides {
         ReplyGuide::new(rules, Phase::Start, Splitter::default())
     }
 
+    /// The guide for the value that follows a key, up to its object's end: null, or else a match
+    /// of `pattern` or, without one, a part of `text` between quotes, with nothing escaped.
+    #[doc(hidden)]
+    pub fn for_value(&self, pattern: Option<&str>, text: &str) -> Result<ReplyGuide> {
+        let mut rules = self.rules(&Structure::default(), &[], None)?;
+        rules.answer = Some(self.matcher(Ok(grammar::of_value(pattern, text)))?);
+        ReplyGuide::new(rules, Phase::Start, Splitter::default())
+    }
+
     /// The guide for the reply in a chat, which `template` has rendered as `prompt`.
     pub fn for_chat(
         &self,

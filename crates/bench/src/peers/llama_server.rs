@@ -23,7 +23,7 @@ pub(super) struct Settings {
 
 pub(super) struct LlamaServer {
     process: Child,
-    client: Client,
+    pub client: Client,
     pub settings: Settings,
 }
 

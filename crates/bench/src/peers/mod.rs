@@ -1,6 +1,7 @@
 //! furcate, llama.cpp and transformers in turn.
 
 mod callers;
+mod decisions;
 mod llama_server;
 mod others;
 mod prompts;
@@ -43,6 +44,8 @@ pub struct PeersOptions {
     pub samples: usize,
     /// Races one stream with and without speculation, instead of the other workloads.
     pub speculation: Option<SpeculationRace>,
+    /// Races a decision model's answers over HTTP, instead of the other workloads.
+    pub decisions: bool,
 }
 
 impl Default for PeersOptions {
@@ -54,6 +57,7 @@ impl Default for PeersOptions {
             context: None,
             samples: 3,
             speculation: None,
+            decisions: false,
         }
     }
 }
@@ -69,7 +73,7 @@ impl PeersOptions {
 /// questions about one text. Nothing speculates in those.
 pub fn peers(engine: &Engine, options: &PeersOptions, observer: Observer) -> Result<PeersReport> {
     check_counts("samples", &[options.samples])?;
-    let (engine, checkpoint) = (&engine.without_cache(), engine.checkpoint());
+    let (with_cache, engine, checkpoint) = (engine, &engine.without_cache(), engine.checkpoint());
     let own_file = checkpoint.path().filter(|path| path.is_file()).map(PathBuf::from);
     let files =
         if options.gguf.is_empty() { Vec::from_iter(own_file) } else { options.gguf.clone() };
@@ -95,9 +99,11 @@ pub fn peers(engine: &Engine, options: &PeersOptions, observer: Observer) -> Res
     if options.llama.is_none() && python.is_none() {
         report.warnings.push("No peer ran; name llama.cpp's folder, or a Python.".to_owned());
     }
+    let llama = options.llama.as_deref().map(|folder| (folder, &files[..]));
     if let Some(race) = &options.speculation {
-        let llama = options.llama.as_deref().map(|folder| (folder, &files[..]));
         return speculation::run(engine, race, llama, report, observer);
+    } else if options.decisions {
+        return decisions::run(with_cache, options.samples, llama, report, observer);
     }
     let runs = options.samples
         * (1 + 3 * options.llama.iter().count() * files.len() + 4 * python.iter().count());

@@ -160,5 +160,12 @@ pub fn read_text(metadata: &Map<String, Value>, vocab_size: usize) -> Result<Tex
     });
     let sampling = Json::parse(&Value::Object(settings.collect()).to_string())
         .and_then(|json| sampling(&json));
-    Ok(Text { start_token: id("bos"), tokenizer, chat_template, end_tokens, sampling })
+    Ok(Text {
+        start_token: id("bos"),
+        special_tokens: Vec::new(),
+        tokenizer,
+        chat_template,
+        end_tokens,
+        sampling,
+    })
 }

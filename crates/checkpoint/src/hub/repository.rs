@@ -7,7 +7,7 @@ use super::choice;
 use super::client::Client;
 use super::environment::{failed, is_plain_name, offline_variable};
 use super::snapshot::Snapshot;
-use crate::{Cached, Checks, Located, Part, Progress, adapter, files, gguf};
+use crate::{Cached, Checks, Located, Part, Progress, adapter, decision, files, gguf};
 
 const OPTIONAL: [&str; 4] = [
     files::TOKENIZER_CONFIG,
@@ -168,7 +168,12 @@ impl<'a> Repository<'a> {
         (checks.config)(&snapshot.folder())?;
         self.require(snapshot, files::TOKENIZER)?;
         // The weights come last, so that a snapshot that has them has everything.
-        OPTIONAL.into_iter().try_for_each(|name| snapshot.get(name).map(drop))?;
+        OPTIONAL
+            .iter()
+            .chain(&decision::SETTINGS)
+            .try_for_each(|name| snapshot.get(name).map(drop))?;
+        let companions = decision::companions(&snapshot.folder())?;
+        companions.iter().try_for_each(|name| self.require(snapshot, name))?;
         let names = match is_single {
             true => vec![files::WEIGHTS.to_owned()],
             false => files::weight_files(&snapshot.folder())?.into_iter().collect(),

@@ -9,7 +9,7 @@ use furcate_core::{Error, Result};
 use super::cache::{Cache, files_below};
 use super::client::{Client, RemoteFile};
 use super::environment::failed;
-use crate::{Progress, files, gguf};
+use crate::{Progress, decision, files, gguf};
 
 /// The bytes that are fetched for a header at first. Each further try takes four times as many.
 const FIRST_BYTES: u64 = 256 << 10;
@@ -71,11 +71,15 @@ impl Snapshot<'_> {
         let folder = fs::create_dir_all(self.cache.folder())
             .and_then(|()| tempfile::tempdir_in(self.cache.folder()));
         let folder = folder.map_err(unwritable)?;
-        let settings = files_below(&self.folder()).into_iter();
-        for name in settings.filter(|name| {
-            !name.contains('/') && (name.ends_with(".json") || name.ends_with(".jinja"))
-        }) {
-            fs::copy(self.folder().join(&name), folder.path().join(name)).map_err(unwritable)?;
+        let companions = decision::companions(&self.folder())?;
+        let is_setting = |name: &str| name.ends_with(".json") || name.ends_with(".jinja");
+        for name in files_below(&self.folder()) {
+            if companions.contains(&name) || (!name.contains('/') && is_setting(&name)) {
+                let copy = folder.path().join(&name);
+                fs::create_dir_all(copy.parent().unwrap_or(folder.path()))
+                    .and_then(|()| fs::copy(self.folder().join(&name), copy))
+                    .map_err(unwritable)?;
+            }
         }
         for file in weights {
             let (hollow, mut len) = (folder.path().join(&file.name), FIRST_BYTES.min(file.size));

@@ -91,6 +91,15 @@ impl Tensors {
         })
     }
 
+    /// Gives a tensor another name, if it is there.
+    pub fn rename(&mut self, name: &str, new_name: String) {
+        if let Some(stored) = &mut self.stored
+            && let Some(tensor) = stored.remove(name)
+        {
+            stored.insert(new_name, tensor);
+        }
+    }
+
     /// Whether they come from a seed.
     pub fn is_random(&self) -> bool {
         self.stored.is_none()

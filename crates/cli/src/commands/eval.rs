@@ -3,13 +3,16 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
-use furcate_engine::{Example, Readout};
-use furcate_report::Table;
+use furcate_core::Model;
+use furcate_engine::{Example, Quality, Question, Readout};
+use furcate_records::{check_new_file, write_whole};
+use furcate_report::quality::{Measured, to_html};
+use furcate_report::{Table, printable};
 
 use crate::failure::{at_line, explain_chain};
 use crate::model::{ModelArgs, count, one_of};
 use crate::quality;
-use crate::questions::{PromptArgs, TableArgs};
+use crate::questions::{PromptArgs, TableArgs, share};
 use crate::terminal::{bar, note};
 
 #[derive(clap::Args)]
@@ -19,7 +22,7 @@ use crate::terminal::{bar, note};
 pub struct Args {
     /// A table whose column Q holds the right answers to question Q; - is standard input.
     file: PathBuf,
-    /// The readouts to compare [default: all].
+    /// The readouts to compare [default: all that suit the model].
     #[arg(long, value_name = "NAME,…", value_delimiter = ',', value_parser = one_of::<Readout>(Readout::NAMES))]
     readout: Vec<Readout>,
     /// Use only the first N rows.
@@ -28,6 +31,15 @@ pub struct Args {
     /// Write one JSON object a line, even to a terminal.
     #[arg(long)]
     json: bool,
+    /// Find the --min-probability that reaches this accuracy.
+    #[arg(long, value_name = "SHARE", default_value_t = 0.9, value_parser = share)]
+    accuracy: f64,
+    /// Draw the confusions, the calibration, and accuracy against the share answered.
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Overwrite that file.
+    #[arg(long, requires = "html")]
+    force: bool,
     #[command(flatten)]
     table: TableArgs,
     #[command(flatten)]
@@ -38,10 +50,15 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     args.model.name()?;
-    let (questions, mut prompts) =
-        (args.table.read_questions()?, args.prompts.read(Readout::default())?);
-    let fitted = prompts.fitted(&questions)?;
-    let (examples, lines) = args.table.examples(&args.file, &questions, args.limit)?;
+    if let Some(page) = &args.html {
+        let inputs = args.prompts.inputs().chain(args.table.questions.clone());
+        check_new_file(page, &Vec::from_iter(inputs.chain([args.file.clone()])), args.force)?;
+    }
+    let (asked, mut prompts) =
+        (args.table.read_questions_with_options()?, args.prompts.read(Readout::default())?);
+    let fitted = prompts.fitted(&asked)?;
+    let (examples, lines) = args.table.examples(&args.file, &asked, args.limit)?;
+    let questions = Vec::from_iter(asked.iter().flat_map(Question::parts));
     let file = args.file.display();
     for (index, question) in questions.iter().enumerate() {
         if examples.iter().all(|example| example.labels[index].is_none()) {
@@ -50,16 +67,19 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let engine = args.model.open()?;
     let with_heads = prompts.equip(&engine)?;
-    let all = Readout::NAMES.iter().flat_map(|name| name.parse());
-    let readouts = if args.readout.is_empty() { all.collect() } else { args.readout.clone() };
+    let plain = vec![Readout::Label, Readout::Likelihood, Readout::Verify];
+    let readouts = match &args.readout[..] {
+        [] if args.prompts.has_template() => plain,
+        [] if engine.model().info().decision.is_some() => vec![Readout::Auto],
+        [] => [plain, vec![Readout::Auto]].concat(),
+        given => given.to_vec(),
+    };
     // `None` stands for the heads.
     let heads_arm = fitted.contains(&true).then_some(None);
     let arms = heads_arm.into_iter().chain(readouts.iter().copied().map(Some));
 
-    let mut table =
-        Table::new(["question", "readout"].into_iter().chain(quality::HEADER).chain(["rows/s"]));
-    let (mut mistakes, mut failed, readable) =
-        (String::new(), Vec::new(), !args.json && io::stdout().is_terminal());
+    let (mut findings, mut failed) = (Findings::new(), Vec::new());
+    let readable = !args.json && io::stdout().is_terminal();
     for arm in arms {
         let name = arm.map_or("head".to_owned(), |readout| readout.to_string());
         let asked = || (0..questions.len()).filter(|&index| arm.is_some() || fitted[index]);
@@ -85,25 +105,72 @@ pub fn run(args: &Args) -> Result<()> {
             Vec::new()
         });
         for (question, quality) in own_questions.iter().zip(qualities) {
-            table.push(
-                [question.id.clone(), name.clone()]
-                    .into_iter()
-                    .chain(quality::cells(&quality))
-                    .chain([format!("{rate:.1}")]),
-            );
-            mistakes += &quality::mistakes(&format!("{}, {name}", question.id), &quality, question);
+            let line = findings.add(args, (question, &name), &quality, rate);
             if !readable {
-                let mut line = quality::to_json(&quality, question);
-                (line["readout"], line["rows_per_second"]) = (name.clone().into(), rate.into());
                 writeln!(io::stdout(), "{line}")?;
             }
         }
     }
+    let Findings { table, by_share, remarks, drawn } = findings;
     if readable {
-        write!(io::stdout(), "{table}\n{mistakes}")?;
+        write!(io::stdout(), "{table}\nAccuracy by the share answered:\n{by_share}\n{remarks}")?;
     }
+    args.html.iter().try_for_each(|page| write_whole(page, to_html(&table, &drawn)))?;
     if !failed.is_empty() {
         bail!("{} failed", failed.join(" and "));
     }
     Ok(())
+}
+
+/// What is shown once all readouts have run.
+struct Findings {
+    table: Table,
+    by_share: Table,
+    remarks: String,
+    drawn: Vec<Measured>,
+}
+
+impl Findings {
+    fn new() -> Self {
+        let names = || ["question", "readout"].into_iter();
+        Self {
+            table: Table::new(names().chain(quality::HEADER).chain(["rows/s"])),
+            by_share: Table::new(names().chain(["20%", "40%", "60%", "80%", "100%"])),
+            remarks: String::new(),
+            drawn: Vec::new(),
+        }
+    }
+
+    /// Returns the same as JSON.
+    fn add(
+        &mut self,
+        args: &Args,
+        (question, readout): (&Question, &str),
+        quality: &Quality,
+        rate: f64,
+    ) -> serde_json::Value {
+        let names = || [question.id.clone(), readout.to_owned()].into_iter();
+        let (title, tenths) = (format!("{}, {readout}", question.id), quality::by_tenths(quality));
+        self.table.push(names().chain(quality::cells(quality)).chain([format!("{rate:.1}")]));
+        let fifths = tenths.iter().skip(1).step_by(2);
+        self.by_share
+            .push(names().chain(fifths.map(|(_, own)| format!("{:.0}%", 100.0 * own.accuracy))));
+        self.drawn.push(quality::to_draw(quality, question, readout));
+
+        let wanted = quality.coverage_for(args.accuracy);
+        let given = args.prompts.min_probability.map(|own| quality.coverage_at(own));
+        let missed = format!("no threshold reaches {:.0}%", 100.0 * args.accuracy);
+        let texts = [wanted.as_ref().map_or(missed, quality::coverage_text)].into_iter();
+        self.remarks += &quality::mistakes(&title, quality, question);
+        for text in texts.chain(given.as_ref().map(quality::coverage_text)) {
+            self.remarks += &printable(&format!("{title}: {text}\n"));
+        }
+
+        let mut line = quality::to_json(quality, question);
+        (line["readout"], line["rows_per_second"]) = (readout.into(), rate.into());
+        line["coverage"] = tenths.iter().map(|(_, own)| quality::coverage_json(own)).collect();
+        line["for_accuracy"] = wanted.as_ref().map(quality::coverage_json).into();
+        line["at_min_probability"] = given.as_ref().map(quality::coverage_json).into();
+        line
+    }
 }

@@ -8,11 +8,12 @@ use furcate_core::random::fresh_seed;
 use furcate_engine::{
     Completion, Finish, GenerateOptions, GenerateRequest, Sampling, Schedule, Ticket,
 };
-use furcate_records::{Record, Source};
+use furcate_records::Record;
 use furcate_report::printable;
 use serde::Serialize;
 use serde_json::json;
 
+use crate::input::InputArgs;
 use crate::model::{ModelArgs, SamplingSource, count_up_to, one_of};
 use crate::output::OutputArgs;
 use crate::run::{Origin, Run, Tally, parse};
@@ -51,6 +52,8 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 16, value_parser = count_up_to(4096))]
     batch_size: usize,
     #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
     speculation: SpeculationArgs,
@@ -86,7 +89,7 @@ impl Args {
 pub fn run(args: &Args) -> Result<()> {
     args.model.name()?;
     args.settings.clone().settle(&Sampling::default())?;
-    let source = args.file.as_deref().map(Source::new).transpose()?;
+    let source = args.file.as_deref().map(|path| args.input.open(path)).transpose()?;
     args.output.check(source.as_ref())?;
     let engine = args.model.open_with(|load| args.speculation.load_drafters(load))?;
     let engine = engine.with_limits(|limits| limits.batch_size = args.batch_size);

@@ -3,10 +3,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use furcate_core::json::Json;
 use furcate_engine::{ScoreRequest, Scores, Strategy, Usage};
-use furcate_records::Source;
 use furcate_report::{printable, standard_error};
 use serde_json::json;
 
+use crate::input::InputArgs;
 use crate::model::{ModelArgs, count_up_to, one_of};
 use crate::output::OutputArgs;
 use crate::run::{Run, Tally, parse};
@@ -27,6 +27,8 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 16, value_parser = count_up_to(4096))]
     batch_size: usize,
     #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
     model: ModelArgs,
     #[command(flatten)]
     output: OutputArgs,
@@ -41,7 +43,7 @@ struct Accuracy {
 
 pub fn run(args: &Args) -> Result<()> {
     args.model.name()?;
-    let source = Source::new(&args.file)?;
+    let source = args.input.open(&args.file)?;
     args.output.check(Some(&source))?;
     let engine = args.model.open()?.with_limits(|limits| limits.batch_size = args.batch_size);
     let job = json!({"model": args.model.identity(&engine), "settings": ["score"]});

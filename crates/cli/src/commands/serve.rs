@@ -49,7 +49,7 @@ pub struct Args {
     /// Print no line for each request.
     #[arg(long)]
     quiet: bool,
-    /// How an answer is read. Models below a billion weights do best with likelihood.
+    /// How an answer is read. auto takes what measures best for the model and the question.
     #[arg(long, default_value_t, value_parser = one_of::<Readout>(Readout::NAMES), help_heading = "Prompts")]
     readout: Readout,
     #[command(flatten)]

@@ -29,12 +29,11 @@ fn files_give_the_same_result_however_they_were_saved() {
         .replace('\n', "\r\n");
     let utf16 =
         |text: &str, order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect();
-    let saved: [Vec<u8>; 5] = [
+    let saved: [Vec<u8>; 4] = [
         format!("\u{feff}\n{pretty}\r\n\r\n").into(),
         format!("[{pretty}]").into(),
         utf16(&format!("\u{feff}{pretty}"), u16::to_le_bytes),
-        utf16(REQUEST, u16::to_be_bytes),
-        encoding_rs::WINDOWS_1252.encode(REQUEST).0.into(),
+        utf16(&format!("\u{feff}{REQUEST}"), u16::to_be_bytes),
     ];
     let clean = run(REQUEST.into());
     assert_eq!(clean[0]["x_id"], "é1");
@@ -62,7 +61,7 @@ fn a_template_replaces_the_wording() {
         .write("same.toml", folder.run("decide --show-template").out.replace('\n', "\r\n"));
     assert_eq!(
         folder.run("decide in --template same.toml").lines(),
-        folder.run("decide in").lines()
+        folder.run("decide in --readout label").lines()
     );
 
     let own = "version = 1\nsystem = 'Be brief.'\ntext = '{{ state }} | '\n\

@@ -140,7 +140,7 @@ fn an_adapter_and_a_head_are_fetched_by_their_ids() {
     let hub = Hub::start();
     let adapted = hub.run(Behaviour::Serves, "tiny/qwen2 --adapter tiny/qwen2-lora").0;
     assert_eq!(adapted.lines(), local("qwen2 --adapter qwen2-lora"));
-    let flags = "--speculate forced --drafter";
+    let flags = "--drafter";
     let model = format!("tiny/qwen3.5-moe {flags} tiny/qwen3.5-moe-head:head.safetensors");
     let expected = local(&format!("qwen3.5-moe {flags} qwen3.5-moe-head/head.safetensors"));
     assert_eq!(hub.run(Behaviour::Serves, &model).0.lines(), expected);

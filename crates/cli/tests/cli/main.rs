@@ -2,6 +2,7 @@
 
 mod decide;
 mod devices;
+mod encodings;
 mod files;
 mod hub;
 mod mock_hub;
@@ -11,6 +12,7 @@ mod released;
 mod reports;
 mod speculation;
 mod tables;
+mod whole_tables;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

@@ -32,7 +32,7 @@ fn every_way_of_saving_a_table_gives_the_same_answers() {
         Vec::from_iter(lines.iter().map(|line| format!("{} {}", line["q"], line["q_probability"])))
     };
     let semicolons = TABLE.replace(',', ";").replace("é;", "é,");
-    let saved: [Vec<u8>; 7] = [
+    let saved: [Vec<u8>; 6] = [
         format!("\u{feff}Tickets, March\n\n{}\n,,\n", TABLE.replace("text", " Text"))
             .replace('\n', "\r\n")
             .into(),
@@ -41,7 +41,6 @@ fn every_way_of_saving_a_table_gives_the_same_answers() {
             .encode_utf16()
             .flat_map(u16::to_le_bytes)
             .collect(),
-        encoding_rs::WINDOWS_1252.encode(TABLE).0.into(),
         r#"[{"TEXT": "Café, \"broken\"\nagain"}, {"text": null}, {"text": "Lamp"}]"#.into(),
         std::fs::read(repository("tests/fixtures/tables/tickets.xlsx")).unwrap(),
         TABLE.replace('\n', "\r").into(),
@@ -114,7 +113,7 @@ fn heads_are_fitted_evaluated_and_used() {
     let evaluated = folder.run("eval in --questions q --heads heads --limit 12").lines();
     assert_eq!(
         Vec::from_iter(evaluated.iter().map(|line| &line["readout"])),
-        ["head", "label", "likelihood", "verify"]
+        ["head", "label", "likelihood", "verify", "auto"]
     );
     assert!(
         evaluated[0]["accuracy"] == 1.0
@@ -129,6 +128,32 @@ fn heads_are_fitted_evaluated_and_used() {
     folder
         .run("decide --text a --ask b --heads heads")
         .assert_fails(1, "fitted on none of these questions");
+}
+
+#[test]
+fn eval_finds_the_threshold_that_decide_then_applies_and_draws_a_page() {
+    let folder = labelled();
+    folder
+        .write("q", QUESTIONS.replace("@b", "<i>"))
+        .write("in", folder.read("in").replace("@B", "<i>"));
+    let eval = "eval in --questions q --readout label";
+    let half = folder.run(eval).lines()[0]["coverage"][4].clone();
+    let (least, accuracy) = (&half["min_probability"], half["accuracy"].as_f64().unwrap());
+    let flags = format!("--min-probability {least} --accuracy {accuracy} --html page");
+    let line = folder.run(&format!("{eval} {flags}")).lines().remove(0);
+    assert!(
+        line["at_min_probability"] == half
+            && line["for_accuracy"]["answered"].as_f64() >= Some(0.5)
+    );
+    let page = folder.read("page");
+    assert!(
+        page.matches("<svg").count() == 2 && page.contains("&lt;i&gt;") && !page.contains("<i> ")
+    );
+    folder.run(&format!("{eval} --html page")).assert_fails(1, "--force");
+
+    folder.write("in", folder.read("in").replace("text,Q", "text,right"));
+    let rows = folder.run(&format!("{DECIDE} --json --min-probability {least}")).lines();
+    assert_eq!(rows.iter().filter(|row| row["q_unsure"] == false).count(), 20);
 }
 
 #[test]

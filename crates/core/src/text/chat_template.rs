@@ -18,11 +18,8 @@ impl ChatTemplate {
     /// Compiles a template. `special_tokens` are its variables such as `eos_token`.
     pub fn new(source: &str, special_tokens: &[(&str, &str)]) -> Result<Self> {
         let source = without_generation_tags(source);
-        let template = TextTemplate::with_settings("the chat template", &source, |environment| {
-            for &(name, token) in special_tokens {
-                environment.add_global(name.to_owned(), token);
-            }
-        })?;
+        let markup = Prompt::markup(&source);
+        let template = TextTemplate::with_tokens("the chat template", markup, special_tokens)?;
         let splits_reasoning = source.contains("split('</think>')");
         Ok(Self { template, source, splits_reasoning })
     }

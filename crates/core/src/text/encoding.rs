@@ -1,24 +1,16 @@
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::UTF_8;
 
 use crate::{Error, Result};
 
-/// Reads text as people save it: UTF-8 or UTF-16, with or without a byte-order mark, or
-/// Windows-1252. A mix of encodings is refused, because any guess would garble a part of it.
+/// Reads UTF-8, or what a byte-order mark says. Other bytes are refused, with their line.
 pub fn decode_text(bytes: &[u8]) -> Result<String> {
-    let unmarked = match bytes {
-        [1..=255, 0, ..] => UTF_16LE,
-        [0, 1..=255, ..] => UTF_16BE,
-        _ if bytes.utf8_chunks().any(|chunk| !chunk.valid().is_ascii()) => UTF_8,
-        _ => WINDOWS_1252,
-    };
-    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((unmarked, 0));
-    let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
-    text.map(String::from).ok_or_else(|| {
-        Error::input(format!(
-            "the text is not valid {} throughout; save it as UTF-8",
-            encoding.name()
-        ))
-    })
+    let (text, encoding, has_errors) = UTF_8.decode(bytes);
+    if !has_errors {
+        return Ok(text.into_owned());
+    }
+    let before = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+    let (line, name) = (before.matches('\n').count() + 1, encoding.name());
+    Err(Error::input(format!("line {line} is not valid {name}; save the file as UTF-8")))
 }
 
 #[cfg(test)]
@@ -26,12 +18,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn common_encodings_give_the_same_text() {
-        let saved: [&[u8]; 5] =
-            [b"{\xc3\xa9", b"\xef\xbb\xbf{\xc3\xa9", b"\xff\xfe{\0\xe9\0", b"\0{\0\xe9", b"{\xe9"];
+    fn only_a_mark_changes_the_encoding() {
+        let saved: [&[u8]; 3] = [b"{\xc3\xa9", b"\xef\xbb\xbf{\xc3\xa9", b"\xff\xfe{\0\xe9\0"];
         for bytes in saved {
             assert_eq!(decode_text(bytes).unwrap(), "{é");
         }
-        assert!(decode_text(b"\xc3\xa9 and \xe9").is_err());
+        assert_eq!(decode_text(b"a\0b").unwrap(), "a\0b");
+        assert!(decode_text(b"a\n\xe9").unwrap_err().to_string().starts_with("line 2 is not"));
     }
 }

@@ -3,6 +3,7 @@ mod chat;
 mod chat_template;
 mod encoding;
 mod input;
+pub(crate) mod marked;
 mod prefix;
 mod prompt;
 mod python;

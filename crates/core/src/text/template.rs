@@ -15,25 +15,38 @@ impl TextTemplate {
     /// Compiles `source`, which errors call `name`. An unknown variable is an error, and white
     /// space is kept as written, except for lines that hold only a block tag.
     pub fn new(name: &str, source: &str) -> Result<Self> {
-        Self::with_settings(name, source, |environment| {
+        Self::with_settings(name, Prompt::markup(source), |environment| {
             environment.set_undefined_behavior(UndefinedBehavior::Strict);
             environment.set_keep_trailing_newline(true);
         })
     }
 
     /// Compiles `source` in the environment that transformers renders chat templates in.
-    pub(super) fn with_settings(
+    pub(super) fn with_tokens(name: &str, source: Prompt, tokens: &[(&str, &str)]) -> Result<Self> {
+        Self::with_settings(name, source, |environment| {
+            for &(name, token) in tokens {
+                environment.add_global(name.to_owned(), token);
+            }
+        })
+    }
+
+    fn with_settings(
         name: &str,
-        source: &str,
+        Prompt(source): Prompt,
         adjust: impl FnOnce(&mut Environment<'static>),
     ) -> Result<Self> {
         let mut environment = Environment::new();
         python::imitate(&mut environment);
         adjust(&mut environment);
         // Jinja reads every kind of line end as a line feed.
-        let source = Prompt::markup(&source.replace("\r\n", "\n")).0;
+        let source = source.replace("\r\n", "\n");
         environment.add_template_owned(name.to_owned(), source).map_err(failed)?;
         Ok(Self { environment, name: name.to_owned() })
+    }
+
+    pub(super) fn reads(&self, variable: &str) -> bool {
+        let template = self.environment.get_template(&self.name);
+        template.is_ok_and(|template| template.undeclared_variables(false).contains(variable))
     }
 
     /// Renders the template. Every string in `variables` stays text.

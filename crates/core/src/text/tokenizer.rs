@@ -144,6 +144,16 @@ impl Tokenizer {
         added.map(|id| id as usize + 1).fold(base, usize::max)
     }
 
+    /// `markup` without an end that could grow into an added token.
+    pub(super) fn before_open_token<'a>(&self, markup: &'a str) -> &'a str {
+        let longest = self.0.added.iter().map(String::len).max().unwrap_or(0);
+        let mut starts = markup.len().saturating_sub(longest)..markup.len();
+        let is_open = |&at: &usize| {
+            markup.get(at..).is_some_and(|end| self.0.added.iter().any(|own| own.starts_with(end)))
+        };
+        &markup[..starts.find(is_open).unwrap_or(markup.len())]
+    }
+
     pub(super) fn encode_with_offsets(&self, prompt: &Prompt) -> Result<tokenizers::Encoding> {
         self.0.tokenizer.encode(prompt.0.as_str(), false).map_err(failed)
     }

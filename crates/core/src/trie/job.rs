@@ -1,9 +1,7 @@
 use std::collections::HashMap;
 
 use super::{Cursor, Trie};
-use crate::{
-    Forest, Job, KeepId, Model, Node, Output, Read, ReadId, Result, SharedStore, State, Token,
-};
+use crate::{Forest, Job, KeepId, Model, Node, Output, ReadId, Result, SharedStore, State, Token};
 
 /// Evaluates a [`Trie`], computing each of its tokens once.
 ///
@@ -16,7 +14,8 @@ pub struct TrieJob<S: State> {
     /// For each edge, its children that are not planned yet.
     waiting: Vec<usize>,
     states: HashMap<usize, S>,
-    reads: Vec<(usize, ReadId)>,
+    /// The slots that each read of the pass fills.
+    reads: Vec<(Vec<usize>, ReadId)>,
     kept: Vec<(usize, KeepId)>,
     store: Option<SharedStore<S>>,
     values: Vec<f32>,
@@ -70,8 +69,7 @@ impl<S: State> TrieJob<S> {
     /// The edges that every path starts with, up to the first one that is read.
     fn trunk(&self) -> &[usize] {
         let edges = &self.trie.edges;
-        let on_trunk =
-            |&at: &usize| edges[edges[at].parent].children == 1 && edges[at].slots.is_empty();
+        let on_trunk = |&at: &usize| edges[edges[at].parent].children == 1 && !edges[at].is_read();
         let unread = self.order.iter().take_while(|at| on_trunk(at)).count();
         // The last edge is left to compute, so that the job's first pass is never empty.
         &self.order[..unread.min(self.order.len().saturating_sub(1))]
@@ -138,9 +136,9 @@ impl<S: State> Job<S> for TrieJob<S> {
             let node = forest.extend(parent, &self.tokens(span));
             nodes.insert(last, node);
             for (row, &at) in span.iter().enumerate() {
-                if !self.trie.edges[at].slots.is_empty() {
-                    let what = Read::LogProbs(self.trie.wanted(at));
-                    self.reads.push((at, forest.read(node, row, what)));
+                for read in self.trie.reads(at) {
+                    let id = forest.read(node, row, read.what());
+                    self.reads.push((read.slots, id));
                 }
             }
             if self.waiting[last] > 0 || self.is_offered(last) {
@@ -150,9 +148,8 @@ impl<S: State> Job<S> for TrieJob<S> {
     }
 
     fn absorb(&mut self, output: &mut Output<S>) -> Result<()> {
-        for (at, id) in self.reads.drain(..) {
-            for (&slot, &value) in self.trie.edges[at].slots.iter().zip(&output.reading(id).values)
-            {
+        for (slots, id) in self.reads.drain(..) {
+            for (&slot, &value) in slots.iter().zip(&output.reading(id).values) {
                 self.values[slot] = value;
             }
         }

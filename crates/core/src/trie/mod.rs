@@ -5,7 +5,7 @@ use std::ops::Range;
 
 pub use job::TrieJob;
 
-use crate::{Error, ModelInfo, Result, Token};
+use crate::{Error, ModelInfo, Read, Result, Token};
 
 /// How many tokens two sequences start with alike.
 pub fn common_length(a: &[Token], b: &[Token]) -> usize {
@@ -29,7 +29,15 @@ struct Edge {
     children: usize,
     /// The slots that are read after this token.
     slots: Vec<usize>,
+    /// The layers whose hidden state is read at this token, each with its slots.
+    hidden: Vec<(usize, Range<usize>)>,
     marked: bool,
+}
+
+impl Edge {
+    fn is_read(&self) -> bool {
+        !self.slots.is_empty() || !self.hidden.is_empty()
+    }
 }
 
 /// Token sequences merged by their common starts, with the log-probabilities wanted of them.
@@ -40,7 +48,7 @@ pub struct Trie {
     /// Parents come before their children. The first edge stands for [`Cursor::START`].
     edges: Vec<Edge>,
     child: HashMap<(usize, Token), usize>,
-    /// The token whose log-probability each slot holds.
+    /// The token whose log-probability each slot holds. Those of hidden states have zero.
     slots: Vec<Token>,
     depth: usize,
 }
@@ -65,6 +73,15 @@ pub struct PathRead {
     pub tokens: Vec<Token>,
     /// The slot of each.
     pub slots: Vec<usize>,
+    /// The layer whose hidden state fills the slots instead, if there is one.
+    pub layer: Option<usize>,
+}
+
+impl PathRead {
+    /// What a forest must read to fill its slots.
+    pub fn what(&self) -> Read {
+        self.layer.map_or_else(|| Read::LogProbs(self.tokens.clone()), Read::Hidden)
+    }
 }
 
 impl Default for Trie {
@@ -110,6 +127,14 @@ impl Trie {
         slots
     }
 
+    /// Asks for the model's last hidden state at `at`, before its norm, a value a slot.
+    pub fn read_hidden(&mut self, at: Cursor, info: &ModelInfo) -> Range<usize> {
+        let slots = self.slots.len()..self.slots.len() + info.hidden_size;
+        self.slots.resize(slots.end, 0);
+        self.edges[at.0].hidden.push((info.layers, slots.clone()));
+        slots
+    }
+
     /// Asks for the log-probability of each token of a continuation, given those before it.
     /// The last one is only predicted, so it is not added.
     pub fn score(&mut self, from: Cursor, continuation: &[Token]) -> Range<usize> {
@@ -130,7 +155,11 @@ impl Trie {
             places.push(self.extend(places[edge.parent], &[edge.token]));
         }
         for (edge, place) in other.edges.iter().zip(places) {
-            self.edges[place.0].slots.extend(edge.slots.iter().map(|slot| first + slot));
+            let own = &mut self.edges[place.0];
+            own.slots.extend(edge.slots.iter().map(|slot| first + slot));
+            for (layer, slots) in &edge.hidden {
+                own.hidden.push((*layer, first + slots.start..first + slots.end));
+            }
         }
         self.slots.extend(&other.slots);
         first..self.slots.len()
@@ -169,10 +198,7 @@ impl Trie {
         while at != 0 {
             let edge = &self.edges[at];
             path.tokens.push(edge.token);
-            if !edge.slots.is_empty() {
-                let (tokens, slots) = (self.wanted(at), edge.slots.clone());
-                path.reads.push(PathRead { row: edge.depth - 1, tokens, slots });
-            }
+            path.reads.extend(self.reads(at));
             at = edge.parent;
         }
         path.tokens.reverse();
@@ -182,7 +208,7 @@ impl Trie {
 
     /// Refuses a trie that the model cannot evaluate.
     pub fn check(&self, info: &ModelInfo) -> Result<()> {
-        if !self.edges[0].slots.is_empty() {
+        if self.edges[0].is_read() {
             return Err(Error::input("the prompt is empty: a prediction needs a token before it"));
         }
         info.check_length(self.depth)?;
@@ -190,8 +216,15 @@ impl Trie {
         info.check_tokens(self.slots.iter().copied())
     }
 
-    fn wanted(&self, at: usize) -> Vec<Token> {
-        self.edges[at].slots.iter().map(|&slot| self.slots[slot]).collect()
+    fn reads(&self, at: usize) -> impl Iterator<Item = PathRead> {
+        let Edge { depth, slots, hidden, .. } = &self.edges[at];
+        let read = move |tokens, slots, layer| PathRead { row: depth - 1, tokens, slots, layer };
+        let tokens = Vec::from_iter(slots.iter().map(|&slot| self.slots[slot]));
+        let log_probs = (!slots.is_empty()).then(|| read(tokens, slots.clone(), None));
+        let hidden = hidden
+            .iter()
+            .map(move |(layer, slots)| read(Vec::new(), slots.clone().collect(), Some(*layer)));
+        log_probs.into_iter().chain(hidden)
     }
 
     /// The edges depth first. The largest branch of a fork comes last, so the forks that wait

@@ -3,11 +3,13 @@ use std::sync::Arc;
 
 use furcate_batching::{EvaluationJob, Strategy};
 use furcate_core::{
-    AnyState, Forest, Job, Output, Result, Trie, TrieJob, check_request_bytes, check_request_tokens,
+    AnyState, Cursor, Forest, Job, Output, Result, Trie, TrieJob, check_request_bytes,
+    check_request_tokens,
 };
-use furcate_decide::{Decider, Plan, Question, Reply, Request};
+use furcate_decide::{Answer, Decider, Plan, Question, QuestionKind, Reply, Request, Tries};
 use furcate_heads::HeadJob;
 
+use super::extract::{ExtractJob, Extractions};
 use crate::context::TaskContext;
 use crate::task::{Prefix, Task};
 
@@ -25,22 +27,27 @@ pub(crate) struct Decisions {
     pub strategy: Strategy,
 }
 
-/// The job of answering questions: first those that the readout answers, then those with heads.
+/// The job of answering questions. Its parts run one after another.
 pub struct DecideJob {
     model_name: String,
     planned: Vec<Result<Planned>>,
-    readout: EvaluationJob<AnyState>,
+    /// One for each trunk. The first has the texts that extractions start from.
+    readouts: [EvaluationJob<AnyState>; 3],
+    extractions: ExtractJob,
     heads: Option<HeadJob<AnyState>>,
-    /// Whether the pass under way is the heads'.
-    heads_run: bool,
+    /// The part that the pass under way serves.
+    current: usize,
 }
 
 /// One request's part of the job.
 struct Planned {
-    readout: Option<(Range<usize>, Plan)>,
-    /// Those that it added to the trie, and those that its heads read.
-    readout_tokens: usize,
+    /// Its slots in each readout.
+    readout: Option<([Range<usize>; 3], Plan)>,
+    /// Those that it added to the tries.
+    trie_tokens: usize,
     head_tokens: usize,
+    /// Those of its extractions' prompts that no other question has.
+    extraction_tokens: usize,
 }
 
 impl Decision {
@@ -57,27 +64,39 @@ impl DecideJob {
         requests: &[Request],
         strategy: Strategy,
     ) -> Result<Self> {
-        let (mut merged, mut heads) = (Trie::new(), head_job(context));
-        let planned = requests.iter().map(|request| {
+        let (mut merged, mut heads) = (Tries::default(), head_job(context));
+        let mut extractions = ExtractJob::new(context);
+        let size = |tries: &Tries| tries.iter().map(Trie::token_count).sum::<usize>();
+        let planned = requests.iter().enumerate().map(|(index, request)| {
             check(context, request)?;
-            let (unfitted, fitted) = split(context, request)?;
-            let readout = prepare_readout(context, decider, &unfitted)?;
+            let (read, fitted, extracted) = split(context, request)?;
+            let readout = prepare_readout(context, decider, &read)?;
+            let own = Extractions::new(context, decider, &request.state, extracted)?;
             let head_tokens = push_fitted(context, heads.as_mut(), &request.state, &fitted)?;
-            let before = merged.token_count();
-            let readout = readout.map(|(trie, plan)| {
+            let before = size(&merged);
+            let readout = readout.map(|(tries, plan)| {
                 if requests.len() > 1 {
-                    return (merged.merge(&trie), plan);
+                    return ([0, 1, 2].map(|nth| merged[nth].merge(&tries[nth])), plan);
                 }
                 // Merging would lose the mark that puts the text in the cache.
-                merged = trie;
-                (0..merged.slot_count(), plan)
+                merged = tries;
+                (merged.each_ref().map(|trie| 0..trie.slot_count()), plan)
             });
-            Ok(Planned { readout, readout_tokens: merged.token_count() - before, head_tokens })
+            let own_text = if readout.is_none() { own.text.len() } else { 0 };
+            if !own.each.is_empty() && strategy == Strategy::Shared && context.store().is_some() {
+                let text_end = merged[0].extend(Cursor::START, &own.text);
+                merged[0].mark(text_end);
+            }
+            own.each.into_iter().for_each(|(question, job)| extractions.push(index, question, job));
+            let (trie_tokens, extraction_tokens) =
+                (size(&merged) - before, own_text + own.own_tokens);
+            Ok(Planned { readout, trie_tokens, head_tokens, extraction_tokens })
         });
         let (planned, model, limits) = (planned.collect(), context.model(), context.limits());
-        let readout = EvaluationJob::of_merged(model, merged, strategy, limits, context.store())?;
-        let model_name = model.info().name.clone();
-        Ok(Self { model_name, planned, readout, heads, heads_run: false })
+        let [first, second, third] = merged
+            .map(|trie| EvaluationJob::of_merged(model, trie, strategy, limits, context.store()));
+        let (model_name, readouts) = (model.info().name.clone(), [first?, second?, third?]);
+        Ok(Self { model_name, planned, readouts, extractions, heads, current: 0 })
     }
 
     /// For one request, which is refused at once if it is bad.
@@ -87,43 +106,55 @@ impl DecideJob {
         Ok(job)
     }
 
-    fn replies(self, requests: &[Request]) -> Vec<Result<Reply>> {
-        let evaluation = self.readout.evaluation();
+    fn replies(self, decider: Option<&Decider>, requests: &[Request]) -> Vec<Result<Reply>> {
+        let evaluations = self.readouts.map(EvaluationJob::evaluation);
         let mut fitted = self.heads.map(|job| job.answers()).unwrap_or_default().into_iter();
-        let size: usize = self.planned.iter().flatten().map(|own| own.readout_tokens).sum();
+        let mut extracted = vec![Vec::new(); requests.len()];
+        for (index, answer, computed) in self.extractions.done {
+            extracted[index].push((answer, computed));
+        }
+        let size: usize = self.planned.iter().flatten().map(|own| own.trie_tokens).sum();
+        let computed: usize = evaluations.iter().map(|own| own.usage.tokens).sum();
         // What the cache saved, or recomputation added, goes to the first request that can take it.
-        let mut correction = evaluation.usage.tokens as isize - size as isize;
-        let replies = self.planned.into_iter().zip(requests).map(|(planned, request)| {
-            let Planned { readout, readout_tokens, head_tokens } = planned?;
+        let mut correction = computed as isize - size as isize;
+        let each = self.planned.into_iter().zip(requests).zip(extracted);
+        let replies = each.map(|((planned, request), extracted)| {
+            let Planned { readout, trie_tokens, head_tokens, extraction_tokens } = planned?;
+            let computed = trie_tokens.saturating_add_signed(correction);
+            correction -= computed as isize - trie_tokens as isize;
             let mut reply = Reply::new(&self.model_name, Vec::new());
             if let Some((slots, plan)) = readout {
-                let computed = readout_tokens.saturating_add_signed(correction);
-                correction -= computed as isize - readout_tokens as isize;
-                reply = plan.reply(&self.model_name, &evaluation.values[slots], computed);
+                let values = [0, 1, 2].map(|nth| &evaluations[nth].values[slots[nth].clone()]);
+                reply = plan.reply(&self.model_name, &values.concat(), 0);
             }
             if head_tokens > 0 {
                 reply.answers.extend(fitted.next().unwrap_or_default());
-                reply.answers.sort_by_cached_key(|answer| {
-                    request.questions.iter().position(|asked| asked.id == answer.question.id)
-                });
             }
             reply.id.clone_from(&request.id);
-            reply.input_tokens += head_tokens;
-            reply.computed_tokens += head_tokens;
+            reply.input_tokens += head_tokens + extraction_tokens;
+            reply.computed_tokens =
+                computed + head_tokens + extracted.iter().map(|(_, own)| own).sum::<usize>();
+            let parts = reply.answers.drain(..).chain(extracted.into_iter().map(|(own, _)| own));
+            reply.answers = Answer::join_parts(&request.questions, parts);
+            if let Some(decider) = decider {
+                reply.answers.iter_mut().for_each(|answer| decider.judge(answer));
+            }
             Ok(reply)
         });
         replies.collect()
     }
 
     fn parts(&self) -> impl Iterator<Item = &dyn Job<AnyState>> {
-        let heads = self.heads.iter().map(|job| job as &dyn Job<_>);
-        heads.chain([&self.readout as &dyn Job<_>])
+        let [first, second, third] = &self.readouts;
+        let always: [&dyn Job<_>; 4] = [first, &self.extractions, second, third];
+        always.into_iter().chain(self.heads.iter().map(|job| job as &dyn Job<_>))
     }
 
     fn current(&mut self) -> &mut dyn Job<AnyState> {
-        match &mut self.heads {
-            Some(heads) if self.heads_run => heads,
-            _ => &mut self.readout,
+        match (self.current, &mut self.heads) {
+            (1, _) => &mut self.extractions,
+            (4, Some(heads)) => heads,
+            (nth, _) => &mut self.readouts[nth.saturating_sub(1)],
         }
     }
 }
@@ -146,30 +177,36 @@ fn check(context: &TaskContext, request: &Request) -> Result<()> {
     Ok(())
 }
 
-/// The request without the questions that have heads, and those.
-fn split(context: &TaskContext, request: &Request) -> Result<(Request, Vec<Question>)> {
-    let (mut unfitted, mut fitted) = (Request::new(&request.state, []), Vec::new());
-    for question in &request.questions {
+/// The request with the questions that the readout answers, those with heads, and the extractions.
+fn split(
+    context: &TaskContext,
+    request: &Request,
+) -> Result<(Request, Vec<Question>, Vec<Question>)> {
+    let (mut read, mut fitted, mut extracted) = (request.in_parts(), Vec::new(), Vec::new());
+    for question in std::mem::take(&mut read.questions) {
         match &context.heads {
-            Some(heads) if heads.covers(question)? => fitted.push(question.clone()),
-            _ => unfitted.questions.push(question.clone()),
+            _ if question.kind == QuestionKind::Extract => extracted.push(question),
+            Some(heads) if heads.covers(&question)? => fitted.push(question),
+            _ => read.questions.push(question),
         }
     }
-    Ok((unfitted, fitted))
+    Ok((read, fitted, extracted))
 }
 
 fn prepare_readout(
     context: &TaskContext,
     decider: &Decider,
     request: &Request,
-) -> Result<Option<(Trie, Plan)>> {
+) -> Result<Option<(Tries, Plan)>> {
     if request.questions.is_empty() {
         return Ok(None);
     }
-    let (trie, plan) = decider.prepare(context.model().info(), request)?;
-    let alone = TrieJob::new(context.model(), trie.clone())?;
-    check_request_bytes(alone.peak_bytes(), context.limits().memory_bytes)?;
-    Ok(Some((trie, plan)))
+    let (tries, plan) = decider.prepare_apart(context.model().info(), request)?;
+    for trie in &tries {
+        let alone = TrieJob::new(context.model(), trie.clone())?;
+        check_request_bytes(alone.peak_bytes(), context.limits().memory_bytes)?;
+    }
+    Ok(Some((tries, plan)))
 }
 
 /// Adds a text's `fitted` questions to the job, and returns the tokens that they take.
@@ -197,11 +234,11 @@ impl Task for Request {
     }
 
     fn finish(&self, job: DecideJob) -> Result<Reply> {
-        job.replies(std::slice::from_ref(self)).remove(0)
+        job.replies(None, std::slice::from_ref(self)).remove(0)
     }
 
     fn prefix(&self, job: &DecideJob) -> Prefix {
-        Prefix::new(job.readout.trunk_tokens())
+        Prefix::new(job.readouts[0].trunk_tokens())
     }
 }
 
@@ -214,7 +251,7 @@ impl Task for Decision {
     }
 
     fn finish(&self, job: DecideJob) -> Result<Reply> {
-        self.request.finish(job)
+        job.replies(Some(&self.decider), std::slice::from_ref(&self.request)).remove(0)
     }
 
     fn prefix(&self, job: &DecideJob) -> Prefix {
@@ -231,17 +268,18 @@ impl Task for Decisions {
     }
 
     fn finish(&self, job: DecideJob) -> Result<Self::Output> {
-        Ok(job.replies(&self.requests))
+        Ok(job.replies(Some(&self.decider), &self.requests))
     }
 
     fn prefix(&self, job: &DecideJob) -> Prefix {
-        Prefix::new(job.readout.trunk_tokens())
+        Prefix::new(job.readouts[0].trunk_tokens())
     }
 }
 
 impl Job<AnyState> for DecideJob {
     fn plan(&mut self, forest: &mut Forest<AnyState>, token_budget: usize) {
-        self.heads_run = self.readout.is_done();
+        let current = self.parts().position(|part| !part.is_done());
+        self.current = current.unwrap_or(0);
         self.current().plan(forest, token_budget);
     }
 
@@ -262,6 +300,6 @@ impl Job<AnyState> for DecideJob {
     }
 
     fn cancel(&mut self) {
-        self.readout.cancel();
+        self.readouts.iter_mut().for_each(Job::cancel);
     }
 }

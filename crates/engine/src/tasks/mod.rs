@@ -1,6 +1,7 @@
 //! The kinds of work that come with the engine.
 
 mod decide;
+mod extract;
 mod generate;
 mod score;
 

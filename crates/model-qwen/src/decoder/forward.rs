@@ -145,6 +145,11 @@ impl<K: Kernels> Decoder<K> {
     ) -> Result<()> {
         let mut order: Vec<usize> =
             (0..reads.len()).filter(|&read| !matches!(reads[read].1, Read::Hidden(_))).collect();
+        if self.config.only_decides && !order.is_empty() {
+            let message = "this model has only a decision head, and predicts no tokens; \
+                           ask it questions with the readout trained";
+            return Err(Error::new(furcate_core::ErrorKind::Unsupported, message));
+        }
         order.sort_by_key(|&read| reads[read].0);
         let by_row: Vec<&[usize]> = order.chunk_by(|&a, &b| reads[a].0 == reads[b].0).collect();
         for chunk in by_row.chunks((K::READOUT_VALUES / self.config.vocab_size).max(1)) {

@@ -1,6 +1,7 @@
 //! Loads a checkpoint without reading its weights, to check it.
 
 use furcate_checkpoint::adapter::{self, Adapter};
+use furcate_checkpoint::decision;
 use furcate_checkpoint::files::damaged;
 use furcate_core::Result;
 
@@ -20,7 +21,12 @@ pub(crate) fn output(sources: &Sources) -> Result<(furcate_checkpoint::View, Vec
         (Tally::default(), &sources.config);
     let mut loader = Loader::new(&tally, sources);
     let name = if loader.has_own_output()? { "lm_head.weight" } else { super::weights::EMBEDDING };
-    Ok((loader.view(name, &[vocab_size, hidden])?, loader.norm_weight("norm", hidden)?))
+    Ok((loader.view(name, &[vocab_size, hidden])?, final_norm(sources)?))
+}
+
+/// The weight of the norm after the last layer.
+pub(crate) fn final_norm(sources: &Sources) -> Result<Vec<f32>> {
+    Loader::new(&Tally::default(), sources).norm_weight("norm", sources.config.hidden)
 }
 
 /// Checks that every tensor is used at the right shape or knowingly skipped, and returns the
@@ -34,7 +40,8 @@ pub(crate) fn measure(sources: &Sources) -> Result<usize> {
     let derived =
         |name: &str| name.starts_with("lm_head.") || name.ends_with("rotary_emb.inv_freq");
     let mut unused = sources.tensors.names().filter(|name| !loader.used.contains(*name));
-    if let Some(name) = unused.find(|name| !skipped(name) && !derived(name)) {
+    let decides = |name: &str| sources.config.has_decision_head && name.starts_with(decision::HEAD);
+    if let Some(name) = unused.find(|name| !skipped(name) && !derived(name) && !decides(name)) {
         let cause = format!(
             "the tensor {name} has no place in the model that config.json describes; \
                  the config and the weights must come from the same model"

@@ -19,9 +19,9 @@ mod weights;
 
 pub(crate) use self::draft::Draft;
 pub(crate) use self::head_trial::TRIAL_TEXT;
-pub(crate) use self::measure::measure;
 #[cfg(feature = "unstable-training")]
 pub(crate) use self::measure::output;
+pub(crate) use self::measure::{final_norm, measure};
 pub(crate) use self::model::Decoder;
 pub(crate) use self::state::DecoderState;
 #[cfg(feature = "unstable-training")]

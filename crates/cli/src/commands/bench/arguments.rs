@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 
+use crate::input::InputArgs;
 use crate::model::{ModelArgs, count_up_to};
 use crate::speculation::{DrafterArgs, SpeculationArgs};
 
@@ -114,6 +115,9 @@ pub enum Benchmark {
         /// Race one stream with and without speculation instead, against llama-server.
         #[arg(long, conflicts_with_all = ["python", "context", "samples"])]
         speculation: bool,
+        /// Race a decision model's answers on /v1/systemone instead, against llama-server.
+        #[arg(long, conflicts_with_all = ["python", "context", "speculation"])]
+        decisions: bool,
         /// The draft model for llama.cpp. Of several, the fastest counts.
         #[arg(long, value_name = "FILE", requires_all = ["llama", "speculation"])]
         draft_gguf: Vec<PathBuf>,
@@ -147,6 +151,8 @@ pub struct Common {
     /// Overwrite the --out file.
     #[arg(long)]
     pub(super) force: bool,
+    #[command(flatten)]
+    pub(super) input: InputArgs,
     #[command(flatten)]
     pub(super) model: ModelArgs,
 }

@@ -10,13 +10,14 @@ use furcate_bench::{
 };
 use furcate_core::json::Json;
 use furcate_engine::{Engine, GenerateRequest, LoadOptions, ScoreRequest};
-use furcate_records::{check_new_file, read_records, write_whole};
+use furcate_records::{Source, check_new_file, write_whole};
 use furcate_report::Report;
 use indicatif::HumanDuration;
 
 pub use self::arguments::Benchmark;
 use self::arguments::Common;
 use crate::commands::generate::bare_request;
+use crate::input::InputArgs;
 use crate::model::open_engine;
 use crate::terminal::note;
 
@@ -45,8 +46,10 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
                 if common.full { BatchingOptions::full() } else { BatchingOptions::default() };
             let limit = limit.unwrap_or(if common.full { 32 } else { 8 });
             if !tasks.is_empty() {
-                grid.tasks =
-                    tasks.iter().map(|path| read_task(path, limit)).collect::<Result<_>>()?;
+                grid.tasks = tasks
+                    .iter()
+                    .map(|path| read_task(&common.input, path, limit))
+                    .collect::<Result<_>>()?;
             }
             set(&mut grid.choice_batch_sizes, batch_sizes);
             set(&mut grid.generation_batch_sizes, batch_sizes);
@@ -70,7 +73,7 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
         } => {
             let mut grid =
                 if common.full { DecodeOptions::full() } else { DecodeOptions::default() };
-            grid.prompts = prompts(tasks, *limit)?;
+            grid.prompts = prompts(&common.input, tasks, *limit)?;
             set(&mut grid.max_tokens, max_tokens);
             set(&mut grid.waves, waves);
             set(&mut grid.samples, &common.samples);
@@ -95,6 +98,7 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
             python,
             context,
             speculation,
+            decisions,
             draft_gguf,
             max_tokens,
             schema,
@@ -104,7 +108,7 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
         } => {
             let mut grid = if common.full { PeersOptions::full() } else { PeersOptions::default() };
             (grid.llama, grid.gguf, grid.python) = (llama.clone(), gguf.clone(), python.clone());
-            grid.context = context.or(grid.context);
+            (grid.context, grid.decisions) = (context.or(grid.context), *decisions);
             set(&mut grid.samples, &common.samples);
             if *speculation {
                 let race = grid.speculation.insert(SpeculationRace::default());
@@ -144,7 +148,8 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
             set(&mut grid.max_tokens, max_tokens);
             set(&mut grid.widths, widths);
             set(&mut grid.samples, &common.samples);
-            (grid.prompts, grid.depth) = (prompts(tasks, *limit)?, drafter.draft_depth);
+            (grid.prompts, grid.depth) =
+                (prompts(&common.input, tasks, *limit)?, drafter.draft_depth);
             grid.branches = drafter.draft_branches;
             let open = || common.open(DEFAULT_MTP_MODEL, |load| drafter.load_drafters(load));
             common.run("bench-mtp.json", tasks, open, |engine, observer| {
@@ -208,10 +213,14 @@ impl Common {
 }
 
 /// Each is named after its file.
-fn prompts(files: &[PathBuf], limit: usize) -> Result<Vec<(String, GenerateRequest)>> {
+fn prompts(
+    input: &InputArgs,
+    files: &[PathBuf],
+    limit: usize,
+) -> Result<Vec<(String, GenerateRequest)>> {
     let mut prompts = Vec::new();
     for path in files {
-        let requests = records(path, limit, bare_request)?.into_iter().enumerate();
+        let requests = records(&input.open(path)?, limit, bare_request)?.into_iter().enumerate();
         prompts
             .extend(requests.map(|(index, request)| (format!("{}-{index}", stem(path)), request)));
     }
@@ -223,18 +232,21 @@ fn stem(path: &Path) -> String {
 }
 
 fn records<T>(
-    path: &Path,
+    source: &Source,
     limit: usize,
     parse: impl Fn(&Json) -> furcate_core::Result<T>,
 ) -> Result<Vec<T>> {
-    Ok(read_records(path, limit, parse)?.into_iter().map(|(_, record)| record).collect())
+    Ok(source.parse_records(limit, parse)?.into_iter().map(|(_, record)| record).collect())
 }
 
 /// The first record says which kind of task a file is.
-fn read_task(path: &Path, limit: usize) -> Result<Task> {
-    if records(path, 1, |json| Ok(json.get("choices").is_some()))?[0] {
-        return Ok(Task::choice(&stem(path), records(path, limit, ScoreRequest::from_json)?));
+fn read_task(input: &InputArgs, path: &Path, limit: usize) -> Result<Task> {
+    if records(&input.open(path)?, 1, |json| Ok(json.get("choices").is_some()))?[0] {
+        return Ok(Task::choice(
+            &stem(path),
+            records(&input.open(path)?, limit, ScoreRequest::from_json)?,
+        ));
     }
     let example = |json: &Json| Ok((bare_request(json)?, json.get("answer").map(Json::to_string)));
-    Ok(Task::generation(&stem(path), records(path, limit, example)?))
+    Ok(Task::generation(&stem(path), records(&input.open(path)?, limit, example)?))
 }

@@ -1,7 +1,9 @@
+mod answerer;
+mod journal;
 mod table;
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::ArgGroup;
@@ -10,7 +12,7 @@ use furcate_engine::{
     Answer, Checkpoint, Decider, PromptTemplate, Question, QuestionKind, Readout, Reply, Request,
     Strategy,
 };
-use furcate_records::{Source, check_new_file};
+use furcate_records::{Form, Source, check_new_file, resume};
 use furcate_report::{Table, printable};
 use serde_json::json;
 
@@ -32,8 +34,8 @@ const LOW_LABEL_MASS: f64 = 0.5;
         furcate decide --text 'It came in pieces.' --ask 'What went wrong?' --options damage,delay"
 )]
 pub struct Args {
-    /// Requests or, with --questions or --ask, a table: CSV, TSV, JSON Lines or a workbook. - is
-    /// standard input.
+    /// Requests or, with --questions or --ask, a table: CSV, TSV, JSON Lines, a workbook or
+    /// Parquet. - is standard input.
     #[arg(group = "input")]
     file: Option<PathBuf>,
     /// One text, instead of a file.
@@ -52,9 +54,10 @@ pub struct Args {
         allow_hyphen_values = true
     )]
     options: Vec<String>,
-    /// How an answer is read. Models below a billion weights do best with likelihood.
-    #[arg(long, default_value_t, value_parser = one_of::<Readout>(Readout::NAMES))]
-    readout: Readout,
+    /// How an answer is read [default: auto, which takes what measures best for the model and the
+    /// question].
+    #[arg(long, value_parser = one_of::<Readout>(Readout::NAMES))]
+    readout: Option<Readout>,
     /// Print the built-in template, to start your own from.
     #[arg(long, group = "input", conflicts_with_all = ["template", "out"])]
     show_template: bool,
@@ -69,6 +72,15 @@ pub struct Args {
     /// Write a table's probabilities as 0,9 for a spreadsheet that expects it.
     #[arg(long, help_heading = "Tables")]
     decimal_comma: bool,
+    /// Also write the rows with an unsure answer to this file, for a person to correct.
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "min_probability",
+        conflicts_with = "text",
+        help_heading = "Tables"
+    )]
+    unsure: Option<PathBuf>,
     #[command(flatten)]
     prompts: PromptArgs,
     #[command(flatten)]
@@ -83,6 +95,18 @@ type Requests = Box<dyn Iterator<Item = furcate_core::Result<Parsed>> + Send>;
 impl Args {
     fn strategy(&self) -> Strategy {
         if self.no_reuse { Strategy::Serial } else { Strategy::Shared }
+    }
+
+    /// A run that 0.1.0 started goes on with that version's default.
+    fn readout(&self) -> Readout {
+        let resumed = self.output.out.as_deref().filter(|_| self.output.resume);
+        let is_old = resumed.and_then(resume::started_by).is_some_and(|version| version == "0.1.0");
+        self.readout.unwrap_or(if is_old { Readout::Label } else { Readout::Auto })
+    }
+
+    /// The --out file, if it is a workbook or Parquet.
+    fn whole_out(&self) -> Option<&Path> {
+        self.output.out.as_deref().filter(|out| Form::whole(out).is_some())
     }
 
     /// The questions that the flags give, if they do.
@@ -115,12 +139,13 @@ impl Args {
                 Box::new(source.records()?.map(|record| Ok(parse(record?, Request::from_json))))
             }
             (Some(source), Some(questions)) => {
-                let column = self.table.column().to_owned();
-                Box::new(self.table.open(source)?.rows.map(move |row| {
+                let table = self.table.open(source)?;
+                Box::new(table.rows.map(move |row| {
                     let row = row?;
                     Ok((
                         Origin { line: row.line, id: None },
-                        row.text(&column).map(|text| Request::new(text, questions.clone())),
+                        row.text(&table.text_columns)
+                            .map(|text| Request::new(text, questions.clone())),
                     ))
                 }))
             }
@@ -139,12 +164,13 @@ pub fn run(args: &Args) -> Result<()> {
     if args.show_template {
         return Ok(io::stdout().write_all(PromptTemplate::DEFAULT_SOURCE.as_bytes())?);
     }
-    let (name, source) = (args.model.name()?, args.file.as_deref().map(Source::new).transpose()?);
-    let (prompts, questions) = (args.prompts.read(args.readout)?, args.questions()?);
+    let name = args.model.name()?;
+    let mut source = args.file.as_deref().map(|path| args.table.input.open(path)).transpose()?;
+    let (prompts, questions) = (args.prompts.read(args.readout())?, args.questions()?);
     questions.iter().try_for_each(|questions| prompts.fitted(questions).map(drop))?;
     let source_name = source.as_ref().map_or_else(|| "--text".to_owned(), Source::name);
     if questions.is_none()
-        && [".csv", ".tsv", ".xlsx"]
+        && [".csv", ".tsv", ".xlsx", ".parquet"]
             .iter()
             .any(|ending| source_name.to_lowercase().ends_with(ending))
     {
@@ -155,7 +181,8 @@ pub fn run(args: &Args) -> Result<()> {
     }
     if args.show_prompt {
         let checkpoint = Checkpoint::open(name, &args.model.options().load)?;
-        let decider = Decider::new(
+        let decider = Decider::for_model(
+            &checkpoint.info(),
             checkpoint.tokenizer().clone(),
             checkpoint.chat_template(),
             &prompts.options,
@@ -170,14 +197,21 @@ pub fn run(args: &Args) -> Result<()> {
         );
     }
     args.output.check(source.as_ref())?;
-    if let Some(out) = args.output.out.as_deref().filter(|out| out.exists()) {
-        check_new_file(
-            out,
-            &Vec::from_iter(args.prompts.inputs().chain(args.table.questions.clone())),
-            true,
-        )?;
+    let inputs = args.prompts.inputs().chain(args.table.questions.clone()).chain(args.file.clone());
+    let inputs = Vec::from_iter(inputs);
+    if let Some(out) = args.output.out.as_deref().filter(|out| out.exists()).or(args.whole_out()) {
+        check_new_file(out, &inputs, true)?;
     }
-    match (&source, questions) {
+    if let Some(path) = &args.unsure {
+        let whole = |path: &PathBuf| std::path::absolute(path).ok();
+        if questions.is_none() || args.output.out.as_ref().and_then(whole) == whole(path) {
+            return Err(
+                BadUsage("--unsure needs a table, and another name than --out".into()).into()
+            );
+        }
+        check_new_file(path, &inputs, args.output.force || args.output.resume)?;
+    }
+    match (&mut source, questions) {
         (Some(source), Some(questions)) => table::run(args, source, &prompts, &questions),
         (source, questions) => answer_requests(
             args,
@@ -235,13 +269,20 @@ fn label_warning(answers: &[Answer]) -> Option<String> {
     ))
 }
 
+fn shown(answer: &Answer) -> String {
+    let is_tags = answer.question.kind == QuestionKind::Tags;
+    let text = if is_tags { answer.tags().join("; ") } else { answer.best().to_owned() };
+    let text = if text.is_empty() { "(nothing)".to_owned() } else { text };
+    if answer.unsure { text + " (unsure)" } else { text }
+}
+
 fn readable(reply: &Reply) -> String {
     let mut table = Table::new(["question", "answer", "probability", "score"]);
     for answer in &reply.answers {
         let is_scale = answer.question.kind == QuestionKind::Score;
         table.push([
             answer.question.id.clone(),
-            answer.best().to_owned(),
+            shown(answer),
             format!("{:.0}%", 100.0 * answer.probability()),
             if is_scale { format!("{:.2}", answer.score()) } else { String::new() },
         ]);

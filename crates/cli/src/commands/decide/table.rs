@@ -1,108 +1,129 @@
 //! The same questions about each row of a table.
 
-use anyhow::{Result, bail};
-use furcate_engine::{Answer, Question};
-use furcate_records::{AnswerColumns, Form, Source, TableWriter};
+use anyhow::Result;
+use furcate_core::json::Json;
+use furcate_engine::Question;
+use furcate_records::{AnswerColumns, Assembly, Row, Source, TableWriter, resume};
 use furcate_report::printable;
 use serde_json::json;
 
-use super::{Args, label_warning};
+use super::Args;
+use super::answerer::{Answerer, Text};
+use super::journal::Journal;
 use crate::questions::Prompts;
 use crate::run::{Run, Tally};
-use crate::terminal::plural;
+use crate::terminal::{note, plural};
 
 /// A batch ends at so many rows or bytes, which keeps memory bounded and progress steady.
 const BATCH_ROWS: usize = 32;
 const BATCH_BYTES: usize = 16 << 10;
 
-pub fn run(args: &Args, source: &Source, prompts: &Prompts, questions: &[Question]) -> Result<()> {
-    let (table, column) = (args.table.open(source)?, args.table.column());
-    let added = AnswerColumns::new(questions, &table, source.name())?;
-    if let Some(out) = &args.output.out
-        && out.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("xlsx"))
-    {
-        let name = out.display();
-        bail!("{name} would hold CSV, which Excel refuses under that name; end it in .csv");
+pub fn run(
+    args: &Args,
+    source: &mut Source,
+    prompts: &Prompts,
+    questions: &[Question],
+) -> Result<()> {
+    if args.whole_out().is_some() || args.unsure.is_some() {
+        source.keep()?;
     }
-    // Counting a file's rows also finds what would stop the run, before any work.
-    let count = |_| {
-        let mut rows = args.table.open(source)?.rows;
-        rows.try_fold(0, |count, row| added.check(&row?).map(|()| count + 1))
-    };
-    let total = source.file().map(count).transpose()?;
+    let (source, marks_unsure) = (&*source, args.prompts.min_probability.is_some());
+    let table = args.table.open(source)?;
+    let added = AnswerColumns::new(questions, marks_unsure, &table, source.name())?;
+    let writer = TableWriter::new(&table, added, args.output.json, args.decimal_comma);
+    let assembly = Assembly { source, selection: args.table.selection(), writer: &writer };
+    let total = source.file().map(|_| count(args, &assembly)).transpose()?;
 
     let engine = prompts.equip(&args.model.open()?)?;
-    let decider = prompts.decider(&engine)?;
-    let writer = TableWriter {
-        form: if args.output.json { Form::Json } else { table.form },
-        decimal_comma: args.decimal_comma,
-    };
-    let settings = json!([
-        "table",
-        prompts.identity,
-        args.table.identity(questions),
-        args.output.json,
-        args.decimal_comma
-    ]);
-    let (mut earlier, mut has_header) = (Tally::default(), writer.form == Form::Json);
+    let mut answerer = Answerer::new(args, &engine, prompts, questions, &writer.added)?;
+    let identity = args.table.identity(questions);
+    let settings =
+        json!(["table", prompts.identity, identity, args.output.json, args.decimal_comma]);
     let job = json!({"model": args.model.identity(&engine), "settings": settings});
-    let output = args.output.open_with(Some(source), job, &mut |lines| {
-        let Some(has_error) = writer.has_error(lines)? else { return Ok(false) };
-        if std::mem::replace(&mut has_header, true) {
-            earlier.add(has_error);
+    if let Some(out) = args.whole_out().filter(|_| args.output.resume)
+        && resume::is_complete(out, source, job.clone())?
+    {
+        note(format_args!("{} is complete.", out.display()));
+        return Ok(());
+    }
+
+    let (mut journal, mut earlier) = (Journal::new(args, &assembly, questions)?, Tally::default());
+    let mut lacks_header = writer.has_header() && args.whole_out().is_none();
+    let read_back = &mut |lines: &[u8]| {
+        let cells = match args.whole_out() {
+            Some(_) => Some(writer.added.from_line(lines)?),
+            None => writer.read_back(lines)?,
+        };
+        let Some(cells) = cells else { return Ok(false) };
+        if !std::mem::take(&mut lacks_header) {
+            earlier.add(cells.last() != Some(&Json::Null));
+            let added = journal.add(&cells);
+            added.map_err(|error| furcate_core::Error::input(format!("{error:#}")))?;
         }
         Ok(true)
-    })?;
-    let mut run =
-        Run::counted(table.rows, total, source.name(), output, earlier, args.output.limit)?;
+    };
+    let output = match args.whole_out() {
+        Some(out) => {
+            args.output.open_file(&resume::journal_path(out), Some(source), job, read_back)
+        }
+        None => args.output.open_with(Some(source), job, read_back),
+    };
+    let (limit, mut has_new_rows) = (args.output.limit, false);
+    let mut run = Run::counted(table.rows, total, source.name(), output?, earlier, limit)?;
     if run.is_readable() {
-        run.write(&readable(column, questions.iter().map(|question| question.id.clone())))?;
-    } else if !has_header {
-        run.write(&writer.header(&table.header, &added.names, args.output.goes_to_file())?)?;
+        run.write(&readable(args.table.column(), questions.iter().map(|own| own.id.clone())))?;
+    } else if lacks_header {
+        run.write(&writer.header(args.output.goes_to_file())?)?;
     }
 
-    let (mut computed, mut warned) = (0, false);
-    loop {
-        let (mut rows, mut bytes) = (Vec::new(), 0);
-        while rows.len() < BATCH_ROWS
-            && bytes < BATCH_BYTES
-            && let Some(row) = run.records.take(rows.is_empty())?
-        {
-            added.check(&row)?;
-            let text = row.text(column);
-            bytes += text.as_ref().map_or(0, String::len);
-            rows.push((row, text));
-        }
-        if rows.is_empty() {
-            return run.finish(&engine, &format!("{} computed", plural(computed, "token")));
-        }
-        let texts = rows.iter().flat_map(|(_, text)| text.as_deref());
-        let texts = Vec::from_iter(texts.filter(|text| !text.is_empty()));
-        let replies = engine.decide_texts(&decider, &texts, questions, args.strategy());
-        computed += replies.iter().flatten().map(|reply| reply.computed_tokens).sum::<usize>();
-        let mut replies = replies.into_iter();
-        for (row, text) in &rows {
-            let answers = match text.as_deref() {
-                Ok("") => Ok(Vec::new()),
-                Ok(_) => replies.next().expect("each text has a result").map(|own| own.answers),
-                Err(error) => Err(error.clone()),
-            };
-            let error = answers.as_ref().err().map(|error| run.fail(row.line, error));
-            let answers = answers.unwrap_or_default();
-            run.done(&match run.is_readable() {
-                true => readable(text.as_deref().unwrap_or_default(), answers.iter().map(cell)),
-                false => writer.row(row, added.cells(&answers, error))?,
+    while let rows @ [_, ..] = &next_batch(&mut run, &table.text_columns, &writer.added)?[..] {
+        let (results, warning) = answerer.answer(rows.iter().map(|(_, text)| text));
+        for ((row, text), result) in rows.iter().zip(results) {
+            let answered = result
+                .unwrap_or_else(|error| answerer.shown(&[], Some(run.fail(row.line, &error))));
+            run.done(&match args.whole_out() {
+                Some(_) => AnswerColumns::to_line(&answered.cells),
+                None if run.is_readable() => {
+                    readable(text.as_deref().unwrap_or_default(), answered.readable.iter().cloned())
+                }
+                None => writer.row(row, &answered.cells)?,
             })?;
-            if let Some(warning) = label_warning(&answers).filter(|_| !warned) {
-                run.note(warning);
-                warned = true;
-            }
+            journal.add(&answered.cells)?;
         }
+        warning.into_iter().for_each(|warning| run.note(warning));
+        has_new_rows = true;
     }
+    run.clear_bar();
+    journal.finish(limit.is_none_or(|limit| Some(limit) >= total), has_new_rows)?;
+    run.finish(&engine, &format!("{} computed", plural(answerer.computed, "token")))
 }
 
-fn cell(answer: &Answer) -> String {
-    format!("{} {:.0}%", answer.best(), 100.0 * answer.probability())
+/// Counting a file's rows also finds what would stop the run, before any work.
+fn count(args: &Args, assembly: &Assembly) -> furcate_core::Result<usize> {
+    args.table.open(assembly.source)?.rows.try_fold(0, |index, row| {
+        let (row, is_read) = (row?, args.output.limit.is_none_or(|limit| index < limit));
+        let files = args.whole_out().into_iter().chain(args.unsure.as_deref());
+        files.filter(|_| is_read).try_for_each(|path| assembly.check_fits(path, index, &row))?;
+        assembly.writer.added.check(&row).map(|()| index + 1)
+    })
+}
+
+fn next_batch(
+    run: &mut Run<Row>,
+    columns: &[String],
+    added: &AnswerColumns,
+) -> Result<Vec<(Row, Text)>> {
+    let (mut rows, mut bytes) = (Vec::new(), 0);
+    while rows.len() < BATCH_ROWS
+        && bytes < BATCH_BYTES
+        && let Some(row) = run.records.take(rows.is_empty())?
+    {
+        added.check(&row)?;
+        let text = row.text(columns);
+        bytes += text.as_ref().map_or(0, String::len);
+        rows.push((row, text));
+    }
+    Ok(rows)
 }
 
 /// Rows are printed as they come, so the columns have fixed widths.

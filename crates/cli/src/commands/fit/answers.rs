@@ -1,8 +1,9 @@
+use std::collections::HashMap;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use furcate_engine::{FitProgress, check_examples};
+use furcate_engine::{Example, FitProgress, Question, check_examples};
 use furcate_records::{check_new_file, write_whole};
 use furcate_report::Table;
 
@@ -17,15 +18,17 @@ pub const EXAMPLE: &str = "Example:\n  furcate fit answers --questions examples/
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLE)]
 pub struct Args {
-    /// A table whose column Q holds the right answers to question Q; - is standard input.
-    file: PathBuf,
+    /// Tables whose column Q holds the right answers to question Q; - is standard input. Where
+    /// they have the same text, the last one's answers count.
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
     /// The file of the heads.
     #[arg(long, value_name = "HEADS")]
     out: PathBuf,
     /// Overwrite that file.
     #[arg(long)]
     force: bool,
-    /// Use only the first N rows.
+    /// Use only the first N rows of each.
     #[arg(long, value_name = "N", value_parser = count())]
     limit: Option<usize>,
     /// Write one JSON object a line, even to a terminal.
@@ -41,11 +44,28 @@ pub fn run(args: &Args) -> Result<()> {
     args.model.name()?;
     check_new_file(
         &args.out,
-        &Vec::from_iter([args.file.clone()].into_iter().chain(args.table.questions.clone())),
+        &Vec::from_iter(args.files.iter().cloned().chain(args.table.questions.clone())),
         args.force,
     )?;
-    let (questions, place) = (args.table.read_questions()?, || args.file.display().to_string());
-    let (examples, _) = args.table.examples(&args.file, &questions, args.limit)?;
+    let asked = args.table.read_questions_with_options()?;
+    let questions = Vec::from_iter(asked.iter().flat_map(Question::parts));
+    let place =
+        || Vec::from_iter(args.files.iter().map(|own| own.display().to_string())).join(", ");
+    let mut examples: Vec<Example> = Vec::new();
+    for file in &args.files {
+        let (later, _) = args.table.examples(file, &asked, args.limit)?;
+        let corrected: HashMap<_, _> = later.iter().map(|own| (&own.text, &own.labels)).collect();
+        examples.retain_mut(|example| {
+            let corrections = corrected.get(&example.text).into_iter().copied().flatten();
+            for (label, _) in
+                example.labels.iter_mut().zip(corrections).filter(|(_, own)| own.is_some())
+            {
+                *label = None;
+            }
+            example.labels.iter().any(Option::is_some)
+        });
+        examples.extend(later);
+    }
     check_examples(&questions, &examples).with_context(place)?;
     let engine = args.model.open()?;
 

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use furcate_fit_mtp::{FitOptions, FitStatus, check_prompts, corpus_path, fit};
-use furcate_records::{check_new_file, read_records};
+use furcate_records::check_new_file;
 use serde_json::json;
 
 use crate::commands::generate::bare_request;
 use crate::failure::{BadUsage, at_line, explain, explain_chain, flag};
+use crate::input::InputArgs;
 use crate::model::{ModelArgs, count};
 use crate::terminal::{bar, note};
 
@@ -57,6 +58,8 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
     model: ModelArgs,
 }
 
@@ -78,7 +81,7 @@ pub fn run(args: &Args) -> Result<()> {
             );
         }
     }
-    let numbered = read_records(&args.prompts, usize::MAX, bare_request)?;
+    let numbered = args.input.open(&args.prompts)?.parse_records(usize::MAX, bare_request)?;
     let (lines, prompts): (Vec<_>, Vec<_>) = numbered.into_iter().unzip();
     check_prompts(prompts.len()).with_context(|| args.prompts.display().to_string())?;
     let mut options = FitOptions::default();

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Packed;
 use super::activations::Activations;
 use super::codes::{BLOCKS, BlockLines};
-use super::tile::{Ahead, CHUNK, WINDOW_BYTES};
+use super::tile::{Ahead, CHUNK, FASTEST_FETCH, Fetch, WINDOW_BYTES};
 use crate::cpu::isa::{LANES, Line};
 
 /// How far ahead of its reading a panel is fetched, at least.
@@ -52,8 +52,8 @@ pub(super) struct Pieces<'a, const PANELS: usize> {
     /// A stripe is `PANELS` panels.
     stripes: usize,
     chunk_bytes: usize,
-    /// Whether so few rows wait for memory, and have instructions to spare for fetching it faster.
-    is_memory_bound: bool,
+    /// Few rows wait for memory, and have instructions to spare for fetching it faster.
+    fetch: Fetch,
     /// The stripe and the chunk of the next piece, and how many groups it lies ahead.
     next: [usize; 3],
     /// The same for the piece to fetch. Past this task's last one come those of the next.
@@ -72,6 +72,7 @@ impl<'a, const PANELS: usize> Pieces<'a, PANELS> {
         let (sums, spare) = scratch.split_at_mut(panels.len() * rows);
         let panel_bytes = weights.panel_lines * size_of::<Line>();
         let weight_bits = 8 * panel_bytes / (LANES * weights.inputs);
+        let waits_for_memory = 2 * rows <= weight_bits;
         let mut pieces = Self {
             weights,
             lines: &weights.lines()
@@ -82,11 +83,11 @@ impl<'a, const PANELS: usize> Pieces<'a, PANELS> {
             spare,
             stripes: panels.len() / PANELS,
             chunk_bytes: panel_bytes * CHUNK.min(weights.inputs) / weights.inputs,
-            is_memory_bound: 2 * rows <= weight_bits,
+            fetch: if waits_for_memory { *FASTEST_FETCH } else { Fetch::Near },
             next: [0; 3],
             fetched: [0; 3],
         };
-        let lead = if pieces.is_memory_bound { WINDOW_BYTES } else { LEAD_BYTES };
+        let lead = if pieces.fetch == Fetch::Interleaved { WINDOW_BYTES } else { LEAD_BYTES };
         for _ in (0..lead).step_by(pieces.chunk_bytes) {
             pieces.fetched = pieces.after(pieces.fetched);
         }
@@ -123,7 +124,7 @@ impl<'a, const PANELS: usize> Pieces<'a, PANELS> {
             sums: &mut self.sums[stripe * self.rows..][..self.rows],
             spare: self.spare,
             ahead: Ahead::new(far, panel_lines * size_of::<Line>(), self.chunk_bytes)
-                .interleaving_pages(self.is_memory_bound),
+                .fetching(self.fetch),
         })
     }
 }

@@ -1,14 +1,36 @@
 //! What the products share: tiles of rows, and fetching the weights that come next.
 
+use std::sync::LazyLock;
+
 use crate::cpu::isa::{Simd, prefetch, prefetch_near};
 
 /// The inputs that a product takes at a time. A chunk of a panel stays in the first-level cache.
 pub const CHUNK: usize = 256;
 // Attention multiplies a chunk of positions as one chunk of inputs.
 const _: () = assert!(CHUNK == crate::blocks::CHUNK);
-/// Four pages. x86's own prefetcher runs ahead in each page that is being read, so reading four at
+/// Four pages. Intel's own prefetcher runs ahead in each page that is being read, so reading four at
 /// once keeps more requests in flight: a third more bytes a second on Ice Lake.
 pub const WINDOW_BYTES: usize = 4 * 4096;
+
+/// How weights are fetched ahead on x86.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fetch {
+    /// Into the first level, which makes the processor's own prefetcher help.
+    Near,
+    /// The same, with the pages of a window in turn. The streams must lie a window ahead.
+    Interleaved,
+    /// Into the second level.
+    Far,
+}
+
+/// What brings most bytes a second. Interleaving costs Zen 4 a fifth of them.
+pub static FASTEST_FETCH: LazyLock<Fetch> = LazyLock::new(|| {
+    #[cfg(target_arch = "x86_64")]
+    if std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu" {
+        return Fetch::Interleaved;
+    }
+    Fetch::Far
+});
 
 /// Memory that is needed next, in a stream for each panel. Fetching a little of it with every step
 /// keeps the memory busy while the processor computes.
@@ -17,20 +39,18 @@ pub struct Ahead {
     next: *const u8,
     apart: usize,
     stride: usize,
-    /// Whether the pages of a window take turns.
-    interleaved: bool,
+    fetch: Fetch,
 }
 
 impl Ahead {
     /// `bytes` of each stream.
     pub fn new(start: *const u8, apart: usize, bytes: usize) -> Self {
-        Self { next: start, apart, stride: bytes, interleaved: false }
+        Self { next: start, apart, stride: bytes, fetch: Fetch::Near }
     }
 
-    /// That costs instructions, and the streams must lie a window ahead of their reading.
     #[inline(always)]
-    pub fn interleaving_pages(self, interleaved: bool) -> Self {
-        Self { interleaved, ..self }
+    pub fn fetching(self, fetch: Fetch) -> Self {
+        Self { fetch, ..self }
     }
 
     /// Shares its bytes out over `steps`.
@@ -43,13 +63,12 @@ impl Ahead {
     pub fn step<const STREAMS: usize>(&mut self) {
         let streams: [_; STREAMS] =
             std::array::from_fn(|at| self.next.wrapping_add(at * self.apart));
-        if cfg!(not(target_arch = "x86_64")) {
-            streams.into_iter().for_each(prefetch);
-        } else if self.interleaved {
+        if cfg!(target_arch = "x86_64") && self.fetch == Fetch::Near {
+            streams.into_iter().for_each(prefetch_near);
+        } else if cfg!(target_arch = "x86_64") && self.fetch == Fetch::Interleaved {
             streams.into_iter().for_each(|address| prefetch_near(address.map_addr(interleave)));
         } else {
-            // Only a fetch into the first level makes the processor's own prefetcher help.
-            streams.into_iter().for_each(prefetch_near);
+            streams.into_iter().for_each(prefetch);
         }
         self.next = self.next.wrapping_add(self.stride);
     }

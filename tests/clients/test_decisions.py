@@ -1,0 +1,68 @@
+import json
+
+import openai
+import pytest
+from conftest import FIXTURES
+from langchain_openai.decisions import Choice, Level, OpenAIDecisions, Predicate, Score
+
+TEXT = "The lamp arrived in pieces."
+QUESTIONS = [
+    {"type": "predicate", "name": "broken", "instructions": "Is it broken?"},
+    {"type": "choice", "instructions": "Who?", "choices": [{"value": "sales"}, {"value": "returns", "description": "a"}]},
+    {"type": "score", "name": "broken", "instructions": "How upset?", "levels": [{"label": "calm"}, {"label": "cross"}]},
+]
+SYSTEM_ONE = {
+    "a": {"type": "noul", "instructions": "Is it broken?"},
+    "b": {"type": "choice", "instructions": "Who?", "criteria": {"sales": None, "returns": "a"}},
+    "c": {"type": "score", "instructions": "How upset?", "criteria": ["calm", "cross"]},
+}
+
+
+def decisions(server):
+    client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", _strict_response_validation=True)
+    return lambda given, questions: client.decisions.create(model="any", input=given, questions=questions)
+
+
+@pytest.mark.parametrize("model", ["qwen3.5", "decisions/kev.gguf"])
+def test_both_routes_give_the_same_answers(serve, model):
+    server = serve(str(FIXTURES / model))
+    expected = json.loads(server.call("/v1/systemone", {"state": TEXT, "questions": SYSTEM_ONE})[1])["answers"]
+    for given in [TEXT, [{"role": "user", "content": [{"type": "input_text", "text": TEXT}]}]]:
+        reply = decisions(server)(given, QUESTIONS)
+        broken, team, anger = reply.answers
+        assert [broken.name, team.name, anger.name] == ["broken", None, "broken"]
+        assert (broken.probability, team.choice, anger.score) == (
+            expected["a"]["noul"],
+            expected["b"]["choice"],
+            expected["c"]["score"],
+        )
+        assert {own.value: own.probability for own in team.probabilities} == expected["b"]["probabilities"]
+        assert [(own.value, own.label) for own in anger.probabilities] == [(0, "calm"), (1, "cross")]
+        assert 0 < reply.usage.input_tokens_details.cached_tokens < reply.usage.input_tokens
+
+    questions = {
+        "broken": Predicate(instructions="Is it broken?"),
+        "team": Choice(instructions="Who?", choices={"sales": None, "returns": "a"}),
+        "anger": Score(instructions="How upset?", levels=[Level(label="calm"), Level(label="cross")]),
+    }
+    model = OpenAIDecisions(model="any", base_url=f"{server.url}/v1", api_key="none")
+    answers = model.invoke({"input": TEXT, "questions": questions}).answers
+    assert (answers["broken"].probability, answers["anger"].score) == (broken.probability, anger.score)
+
+
+def test_typed_choices_transcripts_refusals_and_images(serve):
+    decide = decisions(serve("random:tiny-qwen3"))
+    typed = [{"type": "choice", "instructions": "Is it?", "choices": [{"value": True}, {"value": "true"}]}]
+    transcript = [
+        {"role": "system", "content": "Be brief."},
+        {"type": "function_call", "call_id": "1", "name": "weather", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "1", "output": "rain"},
+        {"role": "user", "content": [{"type": "input_json", "data": {"a": 1}}]},
+    ]
+    assert [own.value for own in decide(transcript, typed).answers[0].probabilities] == [True, "true"]
+    with pytest.raises(openai.BadRequestError, match="input_image") as refused:
+        decide([{"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}], typed)
+    assert refused.value.param == "input.0.content.0.type"
+
+    unsure = decisions(serve("random:tiny-qwen3", "--min-probability", "1"))(TEXT, QUESTIONS[:1]).answers[0]
+    assert (unsure.type, unsure.name) == ("refusal", "broken")

@@ -1,0 +1,67 @@
+"""The files that `decide` writes, as other programs read them."""
+
+import datetime
+import json
+import signal
+import subprocess
+
+import openpyxl
+import pyarrow.parquet as pq
+from conftest import BINARY, FIXTURES, wait_for
+
+QUESTIONS = {
+    "q": {"type": "choice", "instructions": "Which?", "criteria": {"=1+1": None, "=2+2": None}},
+    "t": {"type": "tags", "instructions": "What?", "criteria": {"late": None, "broken": None}},
+    "n": {"type": "extract", "instructions": "How many?", "format": "number"},
+    "d": {"type": "extract", "instructions": "When?", "format": "date"},
+}
+
+
+def decide(folder, table, *flags):
+    (folder / "q.json").write_text(json.dumps(QUESTIONS))
+    command = [BINARY, "decide", table, "--questions", "q.json", "--model", FIXTURES / "qwen3.5", *flags]
+    return subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def test_a_workbook_keeps_its_types_and_gains_no_formula(tmp_path):
+    table = FIXTURES / "tables/cells.xlsx"
+    decide(tmp_path, table, "--out", "out.xlsx")
+    before, after = (openpyxl.load_workbook(path).active for path in (table, tmp_path / "out.xlsx"))
+    for old, new in zip(before[3], after[2]):
+        long = old.column_letter == "B"
+        assert (new.value, new.number_format) == (str(old.value) if long else old.value, old.number_format)
+    row = {name.value: cell for name, cell in zip(after[1], after[2])}
+    expected = json.loads(decide(tmp_path, table, "--json").splitlines()[0])
+    assert (row["q"].value, row["q"].data_type) == (expected["q"], "s")
+    assert (row["q_probability"].value, row["t"].value or "") == (expected["q_probability"], "; ".join(expected["t"]))
+
+
+def test_parquet_keeps_its_columns_and_gains_typed_ones(tmp_path):
+    table, flags = FIXTURES / "tables/typed.parquet", ["--min-probability", "1"]
+    decide(tmp_path, table, *flags, "--out", "out.parquet", "--unsure", "few.parquet")
+    before, after, few = (pq.read_table(path) for path in (table, tmp_path / "out.parquet", tmp_path / "few.parquet"))
+    assert after.select(before.column_names).equals(before) and few.equals(after.take([0, 2]))
+    expected = [json.loads(line) for line in decide(tmp_path, table, *flags, "--json").splitlines()]
+    for name in after.column_names[before.num_columns :]:
+        cells = [str(cell) if isinstance(cell, datetime.date) else cell for cell in after[name].to_pylist()]
+        assert cells == [float(row[name]) if name == "n" and row[name] is not None else row[name] for row in expected]
+    assert [str(after[name].type) for name in ("n", "d", "q_unsure")] == ["double", "date32[day]", "bool"]
+
+    (tmp_path / "in.jsonl").write_text('{"text": "a", "n1": 1, "n2": 1}\n{"n2": 2.5, "text": "b", "late": true}\n')
+    decide(tmp_path, "in.jsonl", "--out", "new.parquet")
+    columns = pq.read_table(tmp_path / "new.parquet").select(["n1", "n2", "late"]).to_pydict()
+    assert repr(columns) == "{'n1': [1, None], 'n2': [1.0, 2.5], 'late': [None, True]}"
+
+
+def test_a_killed_run_leaves_no_workbook_and_loses_no_row(tmp_path):
+    (tmp_path / "in.csv").write_text("text\n" + "".join(f"lamp {nth}\n" for nth in range(400)))
+    command = [BINARY, "decide", "in.csv", "--ask", "Why?", "--model", FIXTURES / "qwen3.5", "--out", "out.xlsx"]
+    journal = tmp_path / "out.xlsx.rows"
+    with subprocess.Popen(command, cwd=tmp_path) as process:
+        wait_for(lambda: journal.exists() and journal.stat().st_size > 0)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL and not (tmp_path / "out.xlsx").exists()
+    subprocess.run([*command, "--resume"], cwd=tmp_path, check=True)
+    subprocess.run([*command[:-1], "whole.xlsx"], cwd=tmp_path, check=True)
+    resumed, whole = (list(openpyxl.load_workbook(tmp_path / name).active.values) for name in ("out.xlsx", "whole.xlsx"))
+    assert resumed == whole and len(whole) == 401
