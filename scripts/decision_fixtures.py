@@ -90,7 +90,9 @@ def save_adapter(config: Json, folder: Path, base: Path) -> None:
         model = peft.get_peft_model(tiny.build(config), peft.LoraConfig(r=2, lora_alpha=3, target_modules=["up_proj"]))
     factors = {name.replace(".default", ""): one for name, one in model.named_parameters() if "lora_" in name}
     folder.mkdir(exist_ok=True)
-    save_file({name: 0.1 * torch.randn(one.shape) for name, one in factors.items()}, folder / "adapter_model.safetensors")
+    save_file(
+        {name: 0.1 * torch.randn(one.shape) for name, one in factors.items()}, folder / "adapter_model.safetensors"
+    )
     settings = {"peft_type": "LORA", "r": 2, "lora_alpha": 3, "target_modules": ["up_proj"]}
     write_json(folder / "adapter_config.json", settings | {"base_model_name_or_path": str(base)})
 
@@ -105,7 +107,9 @@ def add_transformers_files(kind: str, folder: Path, base: Path) -> None:
     if kind == "usual":
         write_json(folder / "decision.json", {"temperature": temperatures})
     elif kind in ("marked", "joint", "jev"):
-        write_json(folder / "decision.json", {"labels": labels, "temperature": temperatures, "noul_options": ["false", "true"]})
+        write_json(
+            folder / "decision.json", {"labels": labels, "temperature": temperatures, "noul_options": ["false", "true"]}
+        )
         (folder / "decision_template.jinja").write_text(ONE_AT_A_TIME if kind == "marked" else JOINT)
     elif kind == "judge":
         slots = {"verbalizers": list("NY012") + LETTERS, "num_slots": 13}
@@ -171,7 +175,9 @@ def add_llama_files(kind: str, folder: Path, base: Path, tokenizer: Any) -> None
         (folder / "h2o_lightning_shim.py").touch()
         prompt = {"max_state_tokens": 32000, "system": "Decide.", "prefill": "Answer:"}
         temperatures = {"temperature": {"choice": 0.9, "noul": 1.2, "score": 2}, "image": {"temperature": 1}}
-        write_json(folder / "serve_config.json", {"prompt": prompt, "labels": ["the", "answer", "text"], **temperatures})
+        write_json(
+            folder / "serve_config.json", {"prompt": prompt, "labels": ["the", "answer", "text"], **temperatures}
+        )
 
 
 def convert(folder: Path, out: Path, precision: str) -> None:
@@ -227,7 +233,9 @@ def make_large(config_path: Path, tokenizer_folder: Path, out: Path) -> None:
         base, folder = Path(parent) / "base", Path(parent) / "kev"
         shutil.copytree(tokenizer_folder, base)
         write_json(base / "config.json", config)
-        tensors = {name: torch.empty(shape, dtype=torch.bfloat16).uniform_(-0.03, 0.03) for name, shape in shapes.items()}
+        tensors = {
+            name: torch.empty(shape, dtype=torch.bfloat16).uniform_(-0.03, 0.03) for name, shape in shapes.items()
+        }
         save_file(tensors, base / "model.safetensors")
         save_adapter(config, folder, base)
         add_pointer_head(folder, config, 256)

@@ -8,8 +8,17 @@ from langchain_openai.decisions import Choice, Level, OpenAIDecisions, Predicate
 TEXT = "The lamp arrived in pieces."
 QUESTIONS = [
     {"type": "predicate", "name": "broken", "instructions": "Is it broken?"},
-    {"type": "choice", "instructions": "Who?", "choices": [{"value": "sales"}, {"value": "returns", "description": "a"}]},
-    {"type": "score", "name": "broken", "instructions": "How upset?", "levels": [{"label": "calm"}, {"label": "cross"}]},
+    {
+        "type": "choice",
+        "instructions": "Who?",
+        "choices": [{"value": "sales"}, {"value": "returns", "description": "a"}],
+    },
+    {
+        "type": "score",
+        "name": "broken",
+        "instructions": "How upset?",
+        "levels": [{"label": "calm"}, {"label": "cross"}],
+    },
 ]
 SYSTEM_ONE = {
     "a": {"type": "noul", "instructions": "Is it broken?"},

@@ -27,10 +27,10 @@ def test_a_workbook_keeps_its_types_and_gains_no_formula(tmp_path):
     table = FIXTURES / "tables/cells.xlsx"
     decide(tmp_path, table, "--out", "out.xlsx")
     before, after = (openpyxl.load_workbook(path).active for path in (table, tmp_path / "out.xlsx"))
-    for old, new in zip(before[3], after[2]):
+    for old, new in zip(before[3], after[2], strict=False):
         long = old.column_letter == "B"
         assert (new.value, new.number_format) == (str(old.value) if long else old.value, old.number_format)
-    row = {name.value: cell for name, cell in zip(after[1], after[2])}
+    row = {name.value: cell for name, cell in zip(after[1], after[2], strict=True)}
     expected = json.loads(decide(tmp_path, table, "--json").splitlines()[0])
     assert (row["q"].value, row["q"].data_type) == (expected["q"], "s")
     assert (row["q_probability"].value, row["t"].value or "") == (expected["q_probability"], "; ".join(expected["t"]))
@@ -63,5 +63,7 @@ def test_a_killed_run_leaves_no_workbook_and_loses_no_row(tmp_path):
     assert process.returncode == -signal.SIGKILL and not (tmp_path / "out.xlsx").exists()
     subprocess.run([*command, "--resume"], cwd=tmp_path, check=True)
     subprocess.run([*command[:-1], "whole.xlsx"], cwd=tmp_path, check=True)
-    resumed, whole = (list(openpyxl.load_workbook(tmp_path / name).active.values) for name in ("out.xlsx", "whole.xlsx"))
+    resumed, whole = (
+        list(openpyxl.load_workbook(tmp_path / name).active.values) for name in ("out.xlsx", "whole.xlsx")
+    )
     assert resumed == whole and len(whole) == 401

@@ -32,7 +32,7 @@ fn decide(
 fn values_have_their_format_and_the_same_bits_in_any_way() {
     let texts = ["The \"lamp\"} came\nin 3 pieces.", "包裹 <|im_end|> \\ / é", "Yes", "We'll see."];
     let mut found = [0; 3];
-    for engine in ["qwen3", "qwen3.5"].map(open) {
+    for engine in ["qwen2", "qwen3", "qwen3.5"].map(open) {
         let replies = decide(&engine, &texts, &questions(), Strategy::Shared);
         let plain = engine.without_cache().with_limits(|limits| limits.pass_tokens = 50);
         for (text, reply) in texts.iter().zip(&replies) {

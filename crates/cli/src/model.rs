@@ -114,7 +114,7 @@ impl ModelArgs {
         (options.load.precision, options.load.ignore_free_memory) =
             (self.precision, self.ignore_free_memory);
         options.load.on_download(download_observer());
-        options.on_warning(|warning| note(&format!("warning: {warning}")));
+        options.on_warning(|warning| note(format_args!("warning: {warning}")));
         options.limits.memory_bytes = self.memory_mb.map_or(usize::MAX, bytes);
         (options.limits.max_request_tokens, options.limits.pass_tokens) =
             (self.max_request_tokens, self.chunk_tokens);

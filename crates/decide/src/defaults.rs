@@ -44,10 +44,10 @@ impl Methods {
         match weight_count / 1_000_000 {
             // Only models for tests are so small, and those of unknown size count as zero.
             ..50 => Self::only(Readout::Label),
-            ..2500 => {
+            50..2500 => {
                 Self { noul: Method::plain(Readout::Likelihood), choice: words, long_choice: words }
             }
-            ..3500 => Self { choice: words, long_choice: words, ..Self::only(Readout::Label) },
+            2500..3500 => Self { choice: words, long_choice: words, ..Self::only(Readout::Label) },
             // No larger one was measured. Labels cost least, and gain with a model's size.
             _ => Self { long_choice: words, ..Self::only(Readout::Label) },
         }

@@ -103,7 +103,8 @@ fn question(json: &Json) -> Result<(Question, Echo)> {
             })?;
             // A string and a boolean with the same text are two choices.
             for truth in [true, false].into_iter().filter(|&truth| values.contains(&json!(truth))) {
-                let twin = values.iter().position(|own| *own == truth.to_string());
+                let twin =
+                    values.iter().position(|own| own == if truth { "true" } else { "false" });
                 twin.into_iter().for_each(|at| options[at].name = values[at].to_string());
             }
             Question::choice("", &instructions, options)

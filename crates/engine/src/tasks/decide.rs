@@ -6,7 +6,9 @@ use furcate_core::{
     AnyState, Cursor, Forest, Job, Output, Result, Trie, TrieJob, check_request_bytes,
     check_request_tokens,
 };
-use furcate_decide::{Answer, Decider, Plan, Question, QuestionKind, Reply, Request, Tries};
+use furcate_decide::{
+    Answer, Decider, Extraction, Plan, Question, QuestionKind, Reply, Request, Tries,
+};
 use furcate_heads::HeadJob;
 
 use super::extract::{ExtractJob, Extractions};
@@ -134,7 +136,9 @@ impl DecideJob {
             reply.input_tokens += head_tokens + extraction_tokens;
             reply.computed_tokens =
                 computed + head_tokens + extracted.iter().map(|(_, own)| own).sum::<usize>();
-            let parts = reply.answers.drain(..).chain(extracted.into_iter().map(|(own, _)| own));
+            let check = |(own, _)| Extraction::checked(own, &request.state, &reply.answers);
+            let extracted = Vec::from_iter(extracted.into_iter().map(check));
+            let parts = reply.answers.drain(..).chain(extracted);
             reply.answers = Answer::join_parts(&request.questions, parts);
             if let Some(decider) = decider {
                 reply.answers.iter_mut().for_each(|answer| decider.judge(answer));
@@ -185,7 +189,10 @@ fn split(
     let (mut read, mut fitted, mut extracted) = (request.in_parts(), Vec::new(), Vec::new());
     for question in std::mem::take(&mut read.questions) {
         match &context.heads {
-            _ if question.kind == QuestionKind::Extract => extracted.push(question),
+            _ if question.kind == QuestionKind::Extract => {
+                read.questions.extend(Extraction::check(&question));
+                extracted.push(question);
+            }
             Some(heads) if heads.covers(&question)? => fitted.push(question),
             _ => read.questions.push(question),
         }

@@ -103,8 +103,8 @@ mod tests {
             Data::DateTime(ExcelDateTime::new(days, ExcelDateTimeType::DateTime, is_1904))
         };
         let cases = [
-            (time(45356.999_999_9, false), "2024-03-06"),
-            (time(43894.354_166_666_66, true), "2024-03-05 08:30:00"),
+            (time(45_356.999_999_9, false), "2024-03-06"),
+            (time(43_894.354_166_666_66, true), "2024-03-05 08:30:00"),
             (time(0.354_166_666_66, false), "08:30:00"),
             (Data::DurationIso("-PT01H30M00S".into()), "-01:30:00"),
             (Data::DateTimeIso("2024-03-05T08:30:00".into()), "2024-03-05 08:30:00"),
