@@ -2,7 +2,9 @@
 
 mod bench;
 mod clients;
+mod python;
 mod release;
+mod venv;
 
 use std::env;
 use std::path::Path;
@@ -15,6 +17,7 @@ usage: cargo xtask TASK
 
   bench-NAME [FLAGS]  Builds for release and runs `furcate bench NAME`; try --help after the name
   clients [FLAGS]     Tests the server with real clients from PyPI, and HAProxy; FLAGS go to pytest
+  python [FLAGS]      Installs the wheel outside the repository and tests it, also on Ray; FLAGS go to pytest
   release-check       Packages and installs the last commit, and builds outside projects against it";
 
 fn main() -> ExitCode {
@@ -23,6 +26,7 @@ fn main() -> ExitCode {
     let outcome = match (task, task.strip_prefix("bench-")) {
         (_, Some(name)) => bench::run(name, &arguments[1..]),
         ("clients", _) => clients::test(&arguments[1..]).map(|()| ExitCode::SUCCESS),
+        ("python", _) => python::test(&arguments[1..]).map(|()| ExitCode::SUCCESS),
         ("release-check", _) => release::check().map(|()| ExitCode::SUCCESS),
         _ => {
             eprintln!("{USAGE}");

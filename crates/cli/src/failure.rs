@@ -51,8 +51,8 @@ pub fn flag(setting: &str) -> String {
     }
 }
 
-/// Names the line of the record that an error's field starts with, as in `examples.3`.
-pub fn at_line(error: Error, lines: &[usize]) -> anyhow::Error {
+/// Names the place of the record that an error's field starts with, as in `examples.3`.
+pub fn at_record(error: Error, place: impl Fn(usize) -> String) -> anyhow::Error {
     let [_, index, inner @ ..] = error.field() else { return error.into() };
     let Ok(index) = index.parse::<usize>() else { return error.into() };
     let mut own = Error::new(error.kind(), error.message());
@@ -62,5 +62,5 @@ pub fn at_line(error: Error, lines: &[usize]) -> anyhow::Error {
     if let Some(detail) = error.detail() {
         own = own.with_detail(detail.clone());
     }
-    own.at(format_args!("line {}", lines[index])).into()
+    own.at(place(index)).into()
 }

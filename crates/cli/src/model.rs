@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use crate::failure::BadUsage;
 use crate::terminal::{download_observer, note};
 
+const RANDOM: &str = "the weights are random, so the results mean nothing";
 const NO_MODEL: &str =
     "name a model with --model or FURCATE_MODEL, such as HuggingFaceTB/SmolLM2-360M-Instruct";
 
@@ -89,11 +90,14 @@ where
 
 /// Opens a model, and says why if a build for GPUs took the CPU by itself.
 pub fn open_engine(model: &str, options: &EngineOptions) -> Result<Engine> {
-    let found = options.load.device.find()?;
-    for (gpu, reason) in found.passed_over.iter().filter(|_| found.device == Device::Cpu) {
-        note(format_args!("Using the CPU, not {gpu}: {reason}."));
-    }
+    passed_over(options)?.iter().for_each(note);
     Ok(Engine::open(model, options)?)
+}
+
+fn passed_over(options: &EngineOptions) -> Result<Vec<String>> {
+    let found = options.load.device.find()?;
+    let gpus = found.passed_over.iter().filter(|_| found.device == Device::Cpu);
+    Ok(gpus.map(|(gpu, reason)| format!("Using the CPU, not {gpu}: {reason}.")).collect())
 }
 
 impl ModelArgs {
@@ -131,9 +135,16 @@ impl ModelArgs {
         change(&mut options.load);
         let engine = open_engine(self.name()?, &options)?;
         if engine.checkpoint().is_random() {
-            note("warning: the weights are random, so the results mean nothing");
+            note(format_args!("warning: {RANDOM}"));
         }
         Ok(engine)
+    }
+
+    /// Returns what [`open`](Self::open) would print.
+    pub fn open_quietly(&self, options: &EngineOptions) -> Result<(Engine, Vec<String>)> {
+        let (mut remarks, engine) = (passed_over(options)?, Engine::open(self.name()?, options)?);
+        remarks.extend(engine.checkpoint().is_random().then(|| RANDOM.to_owned()));
+        Ok((engine, remarks))
     }
 
     /// Changes whenever the model's results could.

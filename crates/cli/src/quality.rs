@@ -1,6 +1,6 @@
 //! How `eval` and `fit answers` show the quality of answers.
 
-use furcate_engine::{Coverage, Quality, Question};
+use furcate_engine::{Coverage, FitReport, Quality, Question};
 use furcate_report::quality::Measured;
 use serde_json::{Value, json};
 
@@ -53,6 +53,14 @@ pub fn to_json(quality: &Quality, question: &Question) -> Value {
         "calibration_error": quality.calibration_error(),
         "confusions": Vec::from_iter(confusions),
     })
+}
+
+pub fn fit_json(report: &FitReport, question: &Question) -> Value {
+    let mut line = to_json(&report.held_out, question);
+    (line["examples"], line["layer"], line["pooling"]) =
+        (report.examples.into(), report.layer.into(), report.pooling.to_string().into());
+    (line["penalty"], line["temperature"]) = (report.penalty.into(), report.temperature.into());
+    line
 }
 
 /// For each tenth of the answers, what is left of the surest that are at least as many.

@@ -8,7 +8,7 @@ use furcate_engine::{
     DecideOptions, Decider, Engine, Example, Heads, Layout, PromptTemplate, Question, QuestionKind,
     Readout,
 };
-use furcate_records::{Source, Table, read_text};
+use furcate_records::{LabelledRow, Source, Table, read_text};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -42,6 +42,23 @@ pub fn share(text: &str) -> Result<f64, &'static str> {
     share.ok_or("it must be a number from 0 to 1")
 }
 
+/// The questions that have options, of which a table can hold the right ones, and a remark for
+/// each of the others.
+pub fn leave_out_extractions(questions: Vec<Question>) -> Result<(Vec<Question>, Vec<String>)> {
+    let (extracted, others): (Vec<_>, Vec<_>) =
+        questions.into_iter().partition(|own| own.kind == QuestionKind::Extract);
+    if others.is_empty() {
+        bail!("extractions cannot be measured or fitted; ask a question with options");
+    }
+    let remarks = extracted.iter().map(|own| format!("{} extracts, and is left out.", own.id));
+    Ok((others, remarks.collect()))
+}
+
+/// The rows that have a text and a right answer, and their lines.
+pub fn examples(rows: Vec<LabelledRow>) -> (Vec<Example>, Vec<usize>) {
+    rows.into_iter().map(|row| (Example::new(row.text, row.labels), row.line)).unzip()
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Tables")]
 pub struct TableArgs {
@@ -62,18 +79,16 @@ pub struct TableArgs {
 pub struct Prompts {
     pub options: DecideOptions,
     pub template_name: String,
+    pub has_template: bool,
     heads: Option<(PathBuf, Heads)>,
     /// Changes whenever the answers could.
     pub identity: Value,
 }
 
 impl PromptArgs {
-    pub fn has_template(&self) -> bool {
-        self.template.is_some()
-    }
-
     pub fn read(&self, readout: Readout) -> Result<Prompts> {
-        let is_label = readout == Readout::Auto && self.has_template();
+        let has_template = self.template.is_some();
+        let is_label = readout == Readout::Auto && has_template;
         let readout = if is_label { Readout::Label } else { readout };
         let template_name =
             self.template.as_ref().map_or("the prompts".into(), |path| path.display().to_string());
@@ -101,7 +116,7 @@ impl PromptArgs {
             [json!(readout), json!(layout), json!(self.rotations), json!(wording), json!(digest)];
         let identity = always.into_iter().chain(self.min_probability.map(Value::from)).collect();
         let options = options.with_min_probability(self.min_probability.unwrap_or(0.0));
-        Ok(Prompts { options, template_name, heads, identity })
+        Ok(Prompts { options, template_name, has_template, heads, identity })
     }
 
     /// The files that it reads.
@@ -161,17 +176,10 @@ impl TableArgs {
             .with_context(|| path.display().to_string())
     }
 
-    /// The questions that have options, of which a table can hold the right ones.
     pub fn read_questions_with_options(&self) -> Result<Vec<Question>> {
-        let (extracted, others): (Vec<_>, Vec<_>) =
-            self.read_questions()?.into_iter().partition(|own| own.kind == QuestionKind::Extract);
-        if others.is_empty() {
-            bail!("extractions cannot be measured or fitted; ask a question with options");
-        }
-        extracted
-            .iter()
-            .for_each(|own| note(format_args!("{} extracts, and is left out.", own.id)));
-        Ok(others)
+        let (with_options, remarks) = leave_out_extractions(self.read_questions()?)?;
+        remarks.iter().for_each(note);
+        Ok(with_options)
     }
 
     pub fn identity(&self, questions: &[Question]) -> Value {
@@ -182,15 +190,19 @@ impl TableArgs {
         ])
     }
 
-    /// The rows that have a text and a right answer, and their lines.
-    pub fn examples(
+    pub fn labelled_rows(
         &self,
         path: &Path,
         questions: &[Question],
         limit: Option<usize>,
-    ) -> Result<(Vec<Example>, Vec<usize>)> {
-        let limit = limit.unwrap_or(usize::MAX);
-        let rows = self.input.open(path)?.labelled_rows(self.selection(), questions, limit)?;
-        Ok(rows.into_iter().map(|row| (Example::new(row.text, row.labels), row.line)).unzip())
+    ) -> Result<Vec<LabelledRow>> {
+        let source = self.input.open(path)?;
+        let (table, name) = (self.open(&source)?, source.name());
+        for question in questions {
+            let needs = format!("{name} needs the right answers to each question");
+            table.require(&question.id).map_err(|error| error.at(needs))?;
+        }
+        let place = |line| format!("{name}, line {line}");
+        Ok(table.labelled_rows(questions, limit.unwrap_or(usize::MAX), place)?)
     }
 }

@@ -1,8 +1,8 @@
-//! The flags that say how a text is generated.
+//! The flags that say how a text is generated, and the record of its result.
 
 use anyhow::Result;
 use furcate_core::json::Json;
-use furcate_engine::{Chat, Constraint, GenerateRequest, Sampling};
+use furcate_engine::{Chat, Completion, Constraint, Engine, GenerateRequest, Sampling};
 use furcate_records::read_text;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -76,7 +76,22 @@ pub struct Settings {
     choice: Vec<String>,
 }
 
+#[derive(Serialize)]
+pub struct Generated {
+    pub id: Option<Json>,
+    #[serde(flatten)]
+    pub completion: Completion,
+}
+
 impl Settings {
+    /// As [`settle`](Self::settle), from what --sampling names.
+    pub fn settle_for(&mut self, engine: &Engine) -> Result<GenerateRequest> {
+        self.settle(&match self.sampling {
+            SamplingSource::Default => Sampling::default(),
+            SamplingSource::Model => engine.checkpoint().sampling()?,
+        })
+    }
+
     /// Takes from `base` what no flag gave, and then is as a request that gives nothing.
     pub fn settle(&mut self, base: &Sampling) -> Result<GenerateRequest> {
         let mut chat = Chat::default();

@@ -10,6 +10,7 @@ use furcate_heads::{Example, FitProgress, Fitted, Heads};
 use furcate_model_qwen::{Checkpoint, DraftSource, Qwen, available_memory};
 use furcate_speculative::{Drafter, HeadDrafter, ModelDrafter, Speculator};
 use furcate_state_cache::{CacheStats, StateCache};
+use futures_lite::future::block_on;
 
 use crate::context::TaskContext;
 use crate::drafters::Drafters;
@@ -219,9 +220,19 @@ impl<M: ?Sized> Engine<M> {
         requests: &[Request],
         strategy: Strategy,
     ) -> Vec<Result<Reply>> {
-        let task = Decisions { decider: decider.clone(), requests: requests.to_vec(), strategy };
-        let replies = self.handle().submit(task).and_then(|ticket| ticket.wait());
-        replies.unwrap_or_else(|error| vec![Err(error); requests.len()])
+        block_on(self.decide_all_async(decider, requests.to_vec(), strategy))
+    }
+
+    pub(crate) async fn decide_all_async(
+        &self,
+        decider: &Decider,
+        requests: Vec<Request>,
+        strategy: Strategy,
+    ) -> Vec<Result<Reply>> {
+        let count = requests.len();
+        let task = Decisions { decider: decider.clone(), requests, strategy };
+        let replies = async { self.handle().submit(task)?.await };
+        replies.await.unwrap_or_else(|error| vec![Err(error); count])
     }
 
     /// Scores the choices of several requests together.

@@ -4,6 +4,7 @@ use furcate_batching::Strategy;
 use furcate_core::Result;
 use furcate_decide::{Decider, Layout, Question, Reply, Request};
 use furcate_heads::{Example, Quality};
+use futures_lite::future::block_on;
 
 use crate::engine::Engine;
 
@@ -19,17 +20,29 @@ impl<M: ?Sized> Engine<M> {
         questions: &[Question],
         strategy: Strategy,
     ) -> Vec<Result<Reply>> {
+        block_on(self.decide_texts_async(decider, texts, questions, strategy))
+    }
+
+    /// As [`decide_texts`](Self::decide_texts), but does not block. Dropping it cancels the work.
+    pub async fn decide_texts_async(
+        &self,
+        decider: &Decider,
+        texts: &[&str],
+        questions: &[Question],
+        strategy: Strategy,
+    ) -> Vec<Result<Reply>> {
         let ask = |questions: &[Question]| {
             let requests = texts.iter().map(|text| Request::new(*text, questions.to_vec()));
-            self.decide_all(decider, &Vec::from_iter(requests), strategy)
+            self.decide_all_async(decider, requests.collect(), strategy)
         };
         let ([first, rest @ ..], Layout::TextLast) = (questions, decider.layout()) else {
-            return ask(questions);
+            return ask(questions).await;
         };
         // One question at a time, its start is what all prompts share, and the cache keeps that.
-        let mut replies = ask(std::slice::from_ref(first));
+        let mut replies = ask(std::slice::from_ref(first)).await;
         for question in rest.chunks(1) {
-            let joined = replies.into_iter().zip(ask(question)).map(|(reply, more)| {
+            let more = ask(question).await;
+            let joined = replies.into_iter().zip(more).map(|(reply, more)| {
                 let (mut reply, more) = (reply?, more?);
                 reply.answers.extend(more.answers);
                 reply.input_tokens += more.input_tokens;

@@ -16,7 +16,8 @@ pub(crate) const TAG_SEPARATOR: &str = "; ";
 pub struct AnswerColumns {
     /// Their names.
     pub names: Vec<String>,
-    pub(crate) kinds: Vec<Kind>,
+    /// The types of their cells.
+    pub kinds: Vec<Kind>,
     /// For each question, the index of its answer, and that of its mark for being unsure.
     pub(crate) places: Vec<(usize, Option<usize>)>,
     folded_names: HashSet<String>,
@@ -25,14 +26,20 @@ pub struct AnswerColumns {
 
 /// The type of a column's cells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub enum Kind {
+    /// A string.
     Text,
+    /// Strings.
     List,
+    /// A float.
     Number,
+    /// A whole number.
     Integer,
     /// One that a float may not hold.
     LongInteger,
+    /// A day, as `2024-03-05`.
     Date,
+    /// True or false.
     Flag,
 }
 

@@ -4,7 +4,7 @@ use furcate_decide::{Question, QuestionKind};
 
 use crate::error::At;
 use crate::header::cell_text;
-use crate::source::Source;
+use crate::table::Table;
 
 /// The options that an error lists.
 const OPTIONS_SHOWN: usize = 12;
@@ -20,24 +20,20 @@ pub struct LabelledRow {
     pub labels: Vec<Option<usize>>,
 }
 
-impl Source {
-    /// Those of a table's first `limit` rows that are labelled. A question's right answers are in
-    /// the column of its id.
+impl Table {
+    /// Those of its first `limit` rows that are labelled. A question's right answers are in the
+    /// column of its id. `place` says where a line is.
     pub fn labelled_rows(
-        &self,
-        (column, sheet): (&str, Option<&str>),
+        self,
         questions: &[Question],
         limit: usize,
+        place: impl Fn(usize) -> String,
     ) -> Result<Vec<LabelledRow>> {
-        let (table, mut rows) = (self.table(column, sheet)?, Vec::new());
-        for question in questions {
-            let required = table.require(&question.id);
-            required.at(|| format!("{} needs the right answers to each question", self.name()))?;
-        }
-        for row in table.rows.take(limit) {
+        let mut rows = Vec::new();
+        for row in self.rows.take(limit) {
             let (row, mut labels) = (row?, Vec::new());
-            let place = || format!("{}, line {}", self.name(), row.line);
-            let text = row.text(&table.text_columns).at(place)?;
+            let place = || place(row.line);
+            let text = row.text(&self.text_columns).at(place)?;
             for question in questions {
                 let cell = row.cell(&question.id).unwrap_or(&Json::Null);
                 match question.kind {

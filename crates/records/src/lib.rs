@@ -17,7 +17,7 @@ mod table_writer;
 mod whole_file;
 mod workbook;
 
-pub use answer_columns::AnswerColumns;
+pub use answer_columns::{AnswerColumns, Kind};
 pub use assembly::Assembly;
 pub use encoding_rs::Encoding;
 pub use labelled::LabelledRow;

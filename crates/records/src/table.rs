@@ -83,7 +83,7 @@ impl Source {
             _ => self.text_table(whole, column),
         };
         let mut table = table.at(|| name.clone())?;
-        table.text_columns = text_columns(column, &table.header);
+        table.text_columns = table.listed(column);
         table.text_columns.iter().try_for_each(|own| table.require(own)).at(|| name.clone())?;
         table.rows = Box::new(table.rows.map(move |row| row.at(|| name.clone())));
         Ok(table)
@@ -112,6 +112,29 @@ impl Table {
         rows: impl Iterator<Item = Result<Row>> + Send + 'static,
     ) -> Self {
         Self { form, header, text_columns: Vec::new(), rows: Box::new(rows) }
+    }
+
+    /// A table in memory, whose first `text_count` columns hold the text. Its lines count from 0.
+    pub fn of_rows(header: Vec<String>, text_count: usize, rows: Vec<Result<Vec<Json>>>) -> Self {
+        let (names, text_columns) = (header.clone(), header[..text_count].to_vec());
+        let rows = rows.into_iter().enumerate().map(move |(line, cells)| {
+            let problem = cells.as_ref().err().cloned();
+            Ok(Row { problem, ..Row::under(&names, (line, cells.unwrap_or_default())) })
+        });
+        Self { text_columns, ..Self::new(Form::Json, header, rows) }
+    }
+
+    /// The columns that `column` stands for: itself, or else each that it lists between commas.
+    pub fn listed(&self, column: &str) -> Vec<String> {
+        text_columns(column, &self.header)
+    }
+
+    /// Where a column is in the header. Letter case counts only if it tells two apart.
+    pub fn position(&self, column: &str) -> Result<usize> {
+        self.require(column)?;
+        let exact = self.header.iter().position(|name| name == column);
+        let found = exact.or_else(|| self.header.iter().position(|name| same_name(name, column)));
+        found.ok_or_else(|| missing_column(column, &self.header))
     }
 
     /// Refuses a table that has no such column, or two.

@@ -1,15 +1,14 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
-use std::time::Instant;
 
-use anyhow::{Result, bail};
-use furcate_core::Model;
-use furcate_engine::{Example, Quality, Question, Readout};
+use anyhow::{Context, Result, bail};
+use furcate_engine::Readout;
 use furcate_records::{check_new_file, write_whole};
 use furcate_report::quality::{Measured, to_html};
 use furcate_report::{Table, printable};
 
-use crate::failure::{at_line, explain_chain};
+use crate::comparison::{Comparison, Finding};
+use crate::failure::explain_chain;
 use crate::model::{ModelArgs, count, one_of};
 use crate::quality;
 use crate::questions::{PromptArgs, TableArgs, share};
@@ -54,59 +53,31 @@ pub fn run(args: &Args) -> Result<()> {
         let inputs = args.prompts.inputs().chain(args.table.questions.clone());
         check_new_file(page, &Vec::from_iter(inputs.chain([args.file.clone()])), args.force)?;
     }
-    let (asked, mut prompts) =
+    let (asked, prompts) =
         (args.table.read_questions_with_options()?, args.prompts.read(Readout::default())?);
-    let fitted = prompts.fitted(&asked)?;
-    let (examples, lines) = args.table.examples(&args.file, &asked, args.limit)?;
-    let questions = Vec::from_iter(asked.iter().flat_map(Question::parts));
-    let file = args.file.display();
-    for (index, question) in questions.iter().enumerate() {
-        if examples.iter().all(|example| example.labels[index].is_none()) {
-            bail!("{file}: no row has both a text and a right answer to {}", question.id);
-        }
-    }
-    let engine = args.model.open()?;
-    let with_heads = prompts.equip(&engine)?;
-    let plain = vec![Readout::Label, Readout::Likelihood, Readout::Verify];
-    let readouts = match &args.readout[..] {
-        [] if args.prompts.has_template() => plain,
-        [] if engine.model().info().decision.is_some() => vec![Readout::Auto],
-        [] => [plain, vec![Readout::Auto]].concat(),
-        given => given.to_vec(),
-    };
-    // `None` stands for the heads.
-    let heads_arm = fitted.contains(&true).then_some(None);
-    let arms = heads_arm.into_iter().chain(readouts.iter().copied().map(Some));
+    prompts.fitted(&asked)?;
+    let (rows, file) =
+        (args.table.labelled_rows(&args.file, &asked, args.limit)?, args.file.display());
+    let mut comparison =
+        Comparison::new(prompts, &asked, rows).with_context(|| file.to_string())?;
 
     let (mut findings, mut failed) = (Findings::new(), Vec::new());
     let readable = !args.json && io::stdout().is_terminal();
-    for arm in arms {
-        let name = arm.map_or("head".to_owned(), |readout| readout.to_string());
-        let asked = || (0..questions.len()).filter(|&index| arm.is_some() || fitted[index]);
-        let own_questions = Vec::from_iter(asked().map(|index| questions[index].clone()));
-        let own_examples = Vec::from_iter(examples.iter().map(|example| {
-            Example::new(&example.text, asked().map(|index| example.labels[index]))
-        }));
-        prompts.options.readout = arm.unwrap_or(readouts[0]);
-        let engine = if arm.is_some() { &engine } else { &with_heads };
-        engine.clear_cache();
-        let start = Instant::now();
-        let qualities = prompts.decider(engine).and_then(|decider| {
-            let template = "{msg} {wide_bar} {pos} of {len}, {eta} left";
-            let bar = bar(Some(examples.len() as u64), template).with_message(name.clone());
-            let progress = &mut |done| bar.set_position(done as u64);
-            let measured = engine.measure(&decider, &own_questions, &own_examples, progress);
-            measured.map_err(|error| at_line(error, &lines))
-        });
-        let rate = examples.len() as f64 / start.elapsed().as_secs_f64();
-        let qualities = qualities.unwrap_or_else(|error| {
-            note(format_args!("error: {name}: {file}, {}", explain_chain(&error)));
-            failed.push(name.clone());
+    for arm in comparison.arms(&args.model.open()?, &args.readout)? {
+        let template = "{msg} {wide_bar} {pos} of {len}, {eta} left";
+        let bar =
+            bar(Some(comparison.examples.len() as u64), template).with_message(arm.name.clone());
+        let found = comparison.measure(&arm, "line", &mut |done| bar.set_position(done as u64));
+        drop(bar);
+        let found = found.unwrap_or_else(|error| {
+            note(format_args!("error: {}: {file}, {}", arm.name, explain_chain(&error)));
+            failed.push(arm.name);
             Vec::new()
         });
-        for (question, quality) in own_questions.iter().zip(qualities) {
-            let line = findings.add(args, (question, &name), &quality, rate);
+        for finding in found {
+            findings.add(args, &finding);
             if !readable {
+                let line = finding.to_json(args.accuracy, args.prompts.min_probability);
                 writeln!(io::stdout(), "{line}")?;
             }
         }
@@ -141,14 +112,8 @@ impl Findings {
         }
     }
 
-    /// Returns the same as JSON.
-    fn add(
-        &mut self,
-        args: &Args,
-        (question, readout): (&Question, &str),
-        quality: &Quality,
-        rate: f64,
-    ) -> serde_json::Value {
+    fn add(&mut self, args: &Args, finding: &Finding) {
+        let Finding { question, readout, quality, rows_per_second: rate } = finding;
         let names = || [question.id.clone(), readout.to_owned()].into_iter();
         let (title, tenths) = (format!("{}, {readout}", question.id), quality::by_tenths(quality));
         self.table.push(names().chain(quality::cells(quality)).chain([format!("{rate:.1}")]));
@@ -165,12 +130,5 @@ impl Findings {
         for text in texts.chain(given.as_ref().map(quality::coverage_text)) {
             self.remarks += &printable(&format!("{title}: {text}\n"));
         }
-
-        let mut line = quality::to_json(quality, question);
-        (line["readout"], line["rows_per_second"]) = (readout.into(), rate.into());
-        line["coverage"] = tenths.iter().map(|(_, own)| quality::coverage_json(own)).collect();
-        line["for_accuracy"] = wanted.as_ref().map(quality::coverage_json).into();
-        line["at_min_probability"] = given.as_ref().map(quality::coverage_json).into();
-        line
     }
 }

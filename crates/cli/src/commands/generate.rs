@@ -10,14 +10,13 @@ use furcate_engine::{
 };
 use furcate_records::Record;
 use furcate_report::printable;
-use serde::Serialize;
 use serde_json::json;
 
 use crate::input::InputArgs;
-use crate::model::{ModelArgs, SamplingSource, count_up_to, one_of};
+use crate::model::{ModelArgs, count_up_to, one_of};
 use crate::output::OutputArgs;
 use crate::run::{Origin, Run, Tally, parse};
-use crate::settings::Settings;
+use crate::settings::{Generated, Settings};
 use crate::speculation::SpeculationArgs;
 use crate::terminal::plural;
 
@@ -63,13 +62,6 @@ pub struct Args {
     output: OutputArgs,
 }
 
-#[derive(Serialize)]
-struct Line {
-    id: Option<Json>,
-    #[serde(flatten)]
-    completion: Completion,
-}
-
 impl Args {
     /// The one record that `--prompt` or `--chat` stands for.
     fn inline_record(&self) -> Record {
@@ -94,10 +86,7 @@ pub fn run(args: &Args) -> Result<()> {
     let engine = args.model.open_with(|load| args.speculation.load_drafters(load))?;
     let engine = engine.with_limits(|limits| limits.batch_size = args.batch_size);
     let mut settings = args.settings.clone();
-    let mut defaults = settings.settle(&match settings.sampling {
-        SamplingSource::Default => Sampling::default(),
-        SamplingSource::Model => engine.checkpoint().sampling()?,
-    })?;
+    let mut defaults = settings.settle_for(&engine)?;
     let mut options = GenerateOptions::default();
     (options.schedule, options.speculation) = (args.strategy, args.speculation.options());
     let handle = engine.spawn(&options);
@@ -140,7 +129,7 @@ pub fn run(args: &Args) -> Result<()> {
             continue;
         }
         let line = ticket.and_then(Ticket::wait);
-        let line = line.map(|completion| Line { id: origin.id.clone(), completion });
+        let line = line.map(|completion| Generated { id: origin.id.clone(), completion });
         run.emit(&origin, line, |line| readable(line, streams))?;
         if !warned && handle.drafter().starts_with("mtp") && handle.drafts_are_rarely_right() {
             run.note(MISMATCH);
@@ -155,7 +144,7 @@ pub fn bare_request(json: &Json) -> furcate_core::Result<GenerateRequest> {
     GenerateRequest::from_json(json, &GenerateRequest::prompt(""))
 }
 
-fn readable(Line { id, completion }: &Line, streamed: bool) -> String {
+fn readable(Generated { id, completion }: &Generated, streamed: bool) -> String {
     let title = id.as_ref().map(|id| format!("id {id}\n")).unwrap_or_default();
     let text = if streamed { "" } else { &completion.text };
     let cut =

@@ -224,6 +224,20 @@ mod tests {
     }
 
     #[test]
+    fn the_best_log_probability_is_the_largest_of_all_also_after_a_merge() {
+        let (model, mut trie, mut merged) = (ToyModel::new(3, 64), Trie::new(), Trie::new());
+        let end = trie.extend(Cursor::START, &[2, 0, 1]);
+        let (all, best) = (trie.read(end, &[0, 1, 2]), trie.read_best(end));
+        let other = merged.extend(Cursor::START, &[2]);
+        merged.read(other, &[1]);
+        let slots = merged.merge(&trie);
+        let mut job = TrieJob::new(&model, merged).unwrap();
+        run(&model, &mut job, 2).unwrap();
+        let values = &job.values()[slots];
+        assert_eq!(Some(values[best]), values[all].iter().copied().reduce(f32::max));
+    }
+
+    #[test]
     fn a_comb_of_forks_holds_few_states() {
         let model = ToyModel::new(3, 512);
         let mut trie = Trie::new();

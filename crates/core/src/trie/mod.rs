@@ -31,12 +31,14 @@ struct Edge {
     slots: Vec<usize>,
     /// The layers whose hidden state is read at this token, each with its slots.
     hidden: Vec<(usize, Range<usize>)>,
+    /// The slots that take the log-probability of the likeliest token after this one.
+    best: Vec<usize>,
     marked: bool,
 }
 
 impl Edge {
     fn is_read(&self) -> bool {
-        !self.slots.is_empty() || !self.hidden.is_empty()
+        !self.slots.is_empty() || !self.hidden.is_empty() || !self.best.is_empty()
     }
 }
 
@@ -48,7 +50,7 @@ pub struct Trie {
     /// Parents come before their children. The first edge stands for [`Cursor::START`].
     edges: Vec<Edge>,
     child: HashMap<(usize, Token), usize>,
-    /// The token whose log-probability each slot holds. Those of hidden states have zero.
+    /// The token whose log-probability each slot holds. Those that name none have zero.
     slots: Vec<Token>,
     depth: usize,
 }
@@ -69,7 +71,7 @@ pub struct Path {
 pub struct PathRead {
     /// An index into the path's tokens.
     pub row: usize,
-    /// The tokens whose log-probabilities are wanted.
+    /// The tokens whose log-probabilities are wanted. Without any, it is the likeliest one's.
     pub tokens: Vec<Token>,
     /// The slot of each.
     pub slots: Vec<usize>,
@@ -80,7 +82,11 @@ pub struct PathRead {
 impl PathRead {
     /// What a forest must read to fill its slots.
     pub fn what(&self) -> Read {
-        self.layer.map_or_else(|| Read::LogProbs(self.tokens.clone()), Read::Hidden)
+        match self.layer {
+            Some(layer) => Read::Hidden(layer),
+            None if self.tokens.is_empty() => Read::TopK(1),
+            None => Read::LogProbs(self.tokens.clone()),
+        }
     }
 }
 
@@ -127,6 +133,13 @@ impl Trie {
         slots
     }
 
+    /// Asks for the log-probability of the likeliest token to follow `at`, and returns its slot.
+    pub fn read_best(&mut self, at: Cursor) -> usize {
+        self.edges[at.0].best.push(self.slots.len());
+        self.slots.push(0);
+        self.slots.len() - 1
+    }
+
     /// Asks for the model's last hidden state at `at`, before its norm, a value a slot.
     pub fn read_hidden(&mut self, at: Cursor, info: &ModelInfo) -> Range<usize> {
         let slots = self.slots.len()..self.slots.len() + info.hidden_size;
@@ -157,6 +170,7 @@ impl Trie {
         for (edge, place) in other.edges.iter().zip(places) {
             let own = &mut self.edges[place.0];
             own.slots.extend(edge.slots.iter().map(|slot| first + slot));
+            own.best.extend(edge.best.iter().map(|slot| first + slot));
             for (layer, slots) in &edge.hidden {
                 own.hidden.push((*layer, first + slots.start..first + slots.end));
             }
@@ -217,14 +231,15 @@ impl Trie {
     }
 
     fn reads(&self, at: usize) -> impl Iterator<Item = PathRead> {
-        let Edge { depth, slots, hidden, .. } = &self.edges[at];
+        let Edge { depth, slots, hidden, best, .. } = &self.edges[at];
         let read = move |tokens, slots, layer| PathRead { row: depth - 1, tokens, slots, layer };
         let tokens = Vec::from_iter(slots.iter().map(|&slot| self.slots[slot]));
         let log_probs = (!slots.is_empty()).then(|| read(tokens, slots.clone(), None));
         let hidden = hidden
             .iter()
             .map(move |(layer, slots)| read(Vec::new(), slots.clone().collect(), Some(*layer)));
-        log_probs.into_iter().chain(hidden)
+        let best = best.iter().map(move |&slot| read(Vec::new(), vec![slot], None));
+        log_probs.into_iter().chain(hidden).chain(best)
     }
 
     /// The edges depth first. The largest branch of a fork comes last, so the forks that wait

@@ -1,4 +1,3 @@
-mod answerer;
 mod journal;
 mod table;
 
@@ -9,22 +8,19 @@ use anyhow::{Context, Result};
 use clap::ArgGroup;
 use furcate_core::json::Json;
 use furcate_engine::{
-    Answer, Checkpoint, Decider, PromptTemplate, Question, QuestionKind, Readout, Reply, Request,
-    Strategy,
+    Checkpoint, Decider, PromptTemplate, Question, QuestionKind, Readout, Reply, Request, Strategy,
 };
 use furcate_records::{Form, Source, check_new_file, resume};
 use furcate_report::{Table, printable};
 use serde_json::json;
 
+use crate::answerer::{label_warning, shown};
 use crate::failure::BadUsage;
 use crate::model::{ModelArgs, one_of};
 use crate::output::OutputArgs;
 use crate::questions::{PromptArgs, Prompts, TableArgs};
 use crate::run::{Origin, Run, Tally, parse};
 use crate::terminal::plural;
-
-/// Below this, the model would rather have said something that is not a label.
-const LOW_LABEL_MASS: f64 = 0.5;
 
 #[derive(clap::Args)]
 #[command(
@@ -256,24 +252,6 @@ fn answer_requests(
         }
     }
     run.finish(&engine, &format!("{} computed", plural(computed, "token")))
-}
-
-fn label_warning(answers: &[Answer]) -> Option<String> {
-    let mut masses = answers.iter().filter_map(|answer| Some((answer, answer.label_mass?)));
-    let (answer, mass) = masses.find(|&(_, mass)| mass < LOW_LABEL_MASS)?;
-    Some(format!(
-        "warning: for {:?} the model put only {:.0}% of its probability on any label, \
-         so such answers mean little; try --readout likelihood, or a larger model",
-        answer.question.id,
-        100.0 * mass
-    ))
-}
-
-fn shown(answer: &Answer) -> String {
-    let is_tags = answer.question.kind == QuestionKind::Tags;
-    let text = if is_tags { answer.tags().join("; ") } else { answer.best().to_owned() };
-    let text = if text.is_empty() { "(nothing)".to_owned() } else { text };
-    if answer.unsure { text + " (unsure)" } else { text }
 }
 
 fn readable(reply: &Reply) -> String {

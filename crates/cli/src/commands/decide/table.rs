@@ -5,18 +5,15 @@ use furcate_core::json::Json;
 use furcate_engine::Question;
 use furcate_records::{AnswerColumns, Assembly, Row, Source, TableWriter, resume};
 use furcate_report::printable;
+use futures_lite::future::block_on;
 use serde_json::json;
 
 use super::Args;
-use super::answerer::{Answerer, Text};
 use super::journal::Journal;
+use crate::answerer::{Answerer, Text, is_full_batch};
 use crate::questions::Prompts;
 use crate::run::{Run, Tally};
 use crate::terminal::{note, plural};
-
-/// A batch ends at so many rows or bytes, which keeps memory bounded and progress steady.
-const BATCH_ROWS: usize = 32;
-const BATCH_BYTES: usize = 16 << 10;
 
 pub fn run(
     args: &Args,
@@ -35,7 +32,9 @@ pub fn run(
     let total = source.file().map(|_| count(args, &assembly)).transpose()?;
 
     let engine = prompts.equip(&args.model.open()?)?;
-    let mut answerer = Answerer::new(args, &engine, prompts, questions, &writer.added)?;
+    let (decider, added) = (prompts.decider(&engine)?, writer.added.clone());
+    let answerer =
+        Answerer::new(engine.clone(), decider, questions.to_vec(), args.strategy(), added);
     let identity = args.table.identity(questions);
     let settings =
         json!(["table", prompts.identity, identity, args.output.json, args.decimal_comma]);
@@ -76,9 +75,9 @@ pub fn run(
         run.write(&writer.header(args.output.goes_to_file())?)?;
     }
 
-    while let rows @ [_, ..] = &next_batch(&mut run, &table.text_columns, &writer.added)?[..] {
-        let (results, warning) = answerer.answer(rows.iter().map(|(_, text)| text));
-        for ((row, text), result) in rows.iter().zip(results) {
+    while let Some((rows, texts)) = next_batch(&mut run, &table.text_columns, &writer.added)? {
+        let (results, warning) = block_on(answerer.answer(&texts));
+        for ((row, text), result) in rows.iter().zip(&texts).zip(results) {
             let answered = result
                 .unwrap_or_else(|error| answerer.shown(&[], Some(run.fail(row.line, &error))));
             run.done(&match args.whole_out() {
@@ -95,7 +94,7 @@ pub fn run(
     }
     run.clear_bar();
     journal.finish(limit.is_none_or(|limit| Some(limit) >= total), has_new_rows)?;
-    run.finish(&engine, &format!("{} computed", plural(answerer.computed, "token")))
+    run.finish(&engine, &format!("{} computed", plural(answerer.computed_tokens(), "token")))
 }
 
 /// Counting a file's rows also finds what would stop the run, before any work.
@@ -112,18 +111,18 @@ fn next_batch(
     run: &mut Run<Row>,
     columns: &[String],
     added: &AnswerColumns,
-) -> Result<Vec<(Row, Text)>> {
-    let (mut rows, mut bytes) = (Vec::new(), 0);
-    while rows.len() < BATCH_ROWS
-        && bytes < BATCH_BYTES
+) -> Result<Option<(Vec<Row>, Vec<Text>)>> {
+    let (mut rows, mut texts, mut bytes) = (Vec::new(), Vec::new(), 0);
+    while !is_full_batch(rows.len(), bytes)
         && let Some(row) = run.records.take(rows.is_empty())?
     {
         added.check(&row)?;
         let text = row.text(columns);
         bytes += text.as_ref().map_or(0, String::len);
-        rows.push((row, text));
+        rows.push(row);
+        texts.push(text);
     }
-    Ok(rows)
+    Ok((!rows.is_empty()).then_some((rows, texts)))
 }
 
 /// Rows are printed as they come, so the columns have fixed widths.

@@ -9,7 +9,7 @@ use furcate_report::Table;
 
 use crate::model::{ModelArgs, count};
 use crate::quality;
-use crate::questions::TableArgs;
+use crate::questions::{self, TableArgs};
 use crate::terminal::{bar, note};
 
 pub const EXAMPLE: &str = "Example:\n  furcate fit answers --questions examples/questions.json \
@@ -53,7 +53,7 @@ pub fn run(args: &Args) -> Result<()> {
         || Vec::from_iter(args.files.iter().map(|own| own.display().to_string())).join(", ");
     let mut examples: Vec<Example> = Vec::new();
     for file in &args.files {
-        let (later, _) = args.table.examples(file, &asked, args.limit)?;
+        let (later, _) = questions::examples(args.table.labelled_rows(file, &asked, args.limit)?);
         let corrected: HashMap<_, _> = later.iter().map(|own| (&own.text, &own.labels)).collect();
         examples.retain_mut(|example| {
             let corrections = corrected.get(&example.text).into_iter().copied().flatten();
@@ -98,11 +98,7 @@ pub fn run(args: &Args) -> Result<()> {
         ];
         table.push(chosen.into_iter().chain(quality::cells(&report.held_out)));
         mistakes += &quality::mistakes(&question.id, &report.held_out, question);
-        let mut line = quality::to_json(&report.held_out, question);
-        (line["examples"], line["layer"], line["pooling"]) =
-            (report.examples.into(), report.layer.into(), report.pooling.to_string().into());
-        (line["penalty"], line["temperature"]) = (report.penalty.into(), report.temperature.into());
-        lines += &format!("{line}\n");
+        lines += &format!("{}\n", quality::fit_json(report, question));
     }
     let readable = !args.json && io::stdout().is_terminal();
     io::stdout()

@@ -8,7 +8,7 @@ use furcate_records::check_new_file;
 use serde_json::json;
 
 use crate::commands::generate::bare_request;
-use crate::failure::{BadUsage, at_line, explain, explain_chain, flag};
+use crate::failure::{BadUsage, at_record, explain, explain_chain, flag};
 use crate::input::InputArgs;
 use crate::model::{ModelArgs, count};
 use crate::terminal::{bar, note};
@@ -105,7 +105,7 @@ pub fn run(args: &Args) -> Result<()> {
     drop(progress);
     let status = fitted.map_err(|error| match error.field() {
         [_, _, ..] => {
-            let placed = explain_chain(&at_line(error, &lines));
+            let placed = explain_chain(&at_record(error, |nth| format!("line {}", lines[nth])));
             anyhow::anyhow!("{}, {placed}", args.prompts.display())
         }
         [setting] => BadUsage(format!("{}: {}", flag(setting), error.message())).into(),

@@ -1,0 +1,193 @@
+"""A loaded model."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar, Unpack, overload
+
+from . import _native, _options, _records, _waiting
+from ._options import EngineOptions, EvalOptions, Path, PromptOptions, Readout
+from ._progress import Progress
+from ._records import Record, Result, to_json
+from ._stream import Stream
+
+Table = TypeVar("Table")
+
+
+class Engine:
+    """A model and its prefix cache. Calls from any threads and tasks share its forward passes.
+
+    Records and results are dicts with the fields of the command's JSON. One bad record raises its error. Among
+    many, it gets a result with `error`, and the others go on.
+    """
+
+    def __init__(self, model: Path | None = None, *, progress: bool = True, **options: Unpack[EngineOptions]) -> None:
+        """Loads a folder, a GGUF file or a Hugging Face id. The keywords are the command's flags."""
+        self._prompts, others = _options.split(options)
+        with Progress(progress, unit="B") as bar:
+            call = _native.open(_options.keywords({"model": model, **others}))
+            self._native: _native.Engine = _waiting.result(call, bar.step)
+        self._default_asker: _native.Asker | None = None
+        with self._warning():
+            if self._prompts:
+                self._asker({})
+
+    def __repr__(self) -> str:
+        facts = self._describe()
+        return f"<furcate.Engine {facts['model']} on {facts['device']}>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("an Engine stays in its process; open one in each")
+
+    @overload
+    def decide(self, records: Record, /, **options: Unpack[PromptOptions]) -> Result: ...  # type: ignore[overload-overlap]
+    @overload
+    def decide(
+        self, records: Iterable[Record], /, *, progress: bool = True, **options: Unpack[PromptOptions]
+    ) -> list[Result]: ...
+    def decide(self, records: Any, /, *, progress: bool = True, **options: Unpack[PromptOptions]) -> Any:
+        """Answers questions about a text: `{"state", "questions"}`."""
+        with self._warning():
+            return _records.run(self._asker(options).decide, records, progress)
+
+    def decide_each(self, records: Iterable[Record], /, **options: Unpack[PromptOptions]) -> Iterator[Result]:
+        """As `decide`, but yields each result in order, and reads only a few hundred records ahead."""
+        with self._warning():
+            yield from _records.each(self._asker(options).decide, records)
+
+    @overload
+    async def adecide(self, records: Record, /, **options: Unpack[PromptOptions]) -> Result: ...  # type: ignore[overload-overlap]
+    @overload
+    async def adecide(self, records: Iterable[Record], /, **options: Unpack[PromptOptions]) -> list[Result]: ...
+    async def adecide(self, records: Any, /, **options: Unpack[PromptOptions]) -> Any:
+        """As `decide`, for asyncio. Cancelling the task cancels the work."""
+        with self._warning():
+            return await _records.run_async(self._asker(options).decide, records)
+
+    @overload
+    def score(self, records: Record, /) -> Result: ...  # type: ignore[overload-overlap]
+    @overload
+    def score(self, records: Iterable[Record], /, *, progress: bool = True) -> list[Result]: ...
+    def score(self, records: Any, /, *, progress: bool = True) -> Any:
+        """Scores the continuations of a context: `{"context", "choices"}`."""
+        with self._warning():
+            return _records.run(self._native.score, records, progress)
+
+    def score_each(self, records: Iterable[Record], /) -> Iterator[Result]:
+        """As `score`, but yields each result in order, and reads only a few hundred records ahead."""
+        with self._warning():
+            yield from _records.each(self._native.score, records)
+
+    @overload
+    async def ascore(self, records: Record, /) -> Result: ...  # type: ignore[overload-overlap]
+    @overload
+    async def ascore(self, records: Iterable[Record], /) -> list[Result]: ...
+    async def ascore(self, records: Any, /) -> Any:
+        """As `score`, for asyncio. Cancelling the task cancels the work."""
+        with self._warning():
+            return await _records.run_async(self._native.score, records)
+
+    @overload
+    def generate(self, records: Record, /) -> Result: ...  # type: ignore[overload-overlap]
+    @overload
+    def generate(self, records: Iterable[Record], /, *, progress: bool = True) -> list[Result]: ...
+    def generate(self, records: Any, /, *, progress: bool = True) -> Any:
+        """Continues a `prompt` or answers `messages`, with any settings of sampling and structure."""
+        with self._warning():
+            return _records.run(self._generate, records, progress)
+
+    def generate_each(self, records: Iterable[Record], /) -> Iterator[Result]:
+        """As `generate`, but yields each result in order, and reads only a few hundred records ahead."""
+        with self._warning():
+            yield from _records.each(self._generate, records)
+
+    @overload
+    async def agenerate(self, records: Record, /) -> Result: ...  # type: ignore[overload-overlap]
+    @overload
+    async def agenerate(self, records: Iterable[Record], /) -> list[Result]: ...
+    async def agenerate(self, records: Any, /) -> Any:
+        """As `generate`, for asyncio. Cancelling the task cancels the work."""
+        with self._warning():
+            return await _records.run_async(self._generate, records)
+
+    def stream(self, record: Record, /) -> Stream:
+        """As `generate` for one record, piece by piece."""
+        return Stream(self._native.generate(to_json(record), True))
+
+    def decide_table(
+        self,
+        table: Table,
+        questions: Record,
+        column: str | Sequence[str] = "text",
+        *,
+        progress: bool = True,
+        **options: Unpack[PromptOptions],
+    ) -> Table:
+        """Asks about each row of a pandas, Polars or Arrow table, and returns it with the answers' columns."""
+        from ._frames import Frame
+        from ._tables import Answerer, Plan
+
+        frame = Frame(table)
+        plan = Plan(frame.header, questions, column, self._prompts | options)
+        with self._warning():
+            return frame.joined(Answerer(self._asker(options), plan).added(frame, progress))
+
+    def evaluate(
+        self,
+        table: Table,
+        questions: Record,
+        column: str | Sequence[str] = "text",
+        *,
+        readout: Readout | Sequence[Readout] | None = None,
+        accuracy: float = 0.9,
+        progress: bool = True,
+        **options: Unpack[EvalOptions],
+    ) -> Table:
+        """Compares the readouts, and any heads, on a table whose column Q has the right answers to question Q."""
+        from ._tables import measured
+
+        frame, columns, rows = _labelled(table, questions, column)
+        keywords = _options.keywords(self._prompts | options | {"readout": readout, "accuracy": accuracy})
+        return measured(frame, self._native.evaluate(columns, rows, keywords), progress)
+
+    def fit_answers(
+        self,
+        table: Table,
+        questions: Record,
+        column: str | Sequence[str] = "text",
+        *,
+        out: Path,
+        force: bool = False,
+        progress: bool = True,
+    ) -> Table:
+        """Fits a head for each question on such a table, saves them for `heads=`, and returns their quality."""
+        from ._tables import measured
+
+        frame, columns, rows = _labelled(table, questions, column)
+        return measured(frame, self._native.fit_answers(columns, rows, out, force), progress)
+
+    def _asker(self, options: Mapping[str, Any]) -> _native.Asker:
+        if options:
+            return self._native.asker(_options.keywords({**self._prompts, **options}))
+        self._default_asker = self._default_asker or self._native.asker(_options.keywords(self._prompts))
+        return self._default_asker
+
+    def _generate(self, record: str) -> _native.Call:
+        return self._native.generate(record, False)
+
+    def _describe(self) -> dict[str, Any]:
+        return dict(json.loads(self._native.describe()))
+
+    @contextmanager
+    def _warning(self) -> Iterator[None]:
+        yield
+        for message in self._native.take_warnings():
+            _waiting.warn(message)
+
+
+def _labelled(table: Any, questions: Record, column: str | Sequence[str]) -> tuple[Any, _native.Columns, list[str]]:
+    from ._frames import Frame
+
+    frame = Frame(table)
+    columns = _native.Columns(frame.header, column, to_json(questions))
+    return frame, columns, frame.rows(columns.positions(True))

@@ -1,0 +1,146 @@
+"""The model `furcate` for lm-evaluation-harness, which importing this registers. It needs `furcate[lm-eval]`.
+
+The harness loads no plug-ins, so `python -m furcate.lm_eval` runs its command with this model known.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+# The harness registers its own models only while it knows none.
+import lm_eval.models  # noqa: F401
+from lm_eval.api.instance import Instance
+from lm_eval.api.model import TemplateLM
+from lm_eval.api.registry import register_model
+from lm_eval.models.utils import normalize_gen_kwargs
+from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
+
+from . import _waiting
+from ._engine import Engine
+from ._errors import InputError, LimitError
+from ._options import Path
+from ._progress import Progress
+from ._records import to_json
+
+__all__ = ["FurcateLM"]
+
+_SAMPLING = {"temperature", "top_k", "top_p", "min_p", "seed"}
+_PENALTIES = {"repetition_penalty", "presence_penalty", "frequency_penalty"}
+_MOST_CHOICES = 256
+
+
+@register_model("furcate")
+class FurcateLM(TemplateLM):
+    """Scores all the continuations of a context in one trie. Other arguments go to `furcate.Engine`."""
+
+    def __init__(
+        self,
+        pretrained: Path | Engine | None = None,
+        max_length: int | None = None,
+        max_gen_toks: int = 256,
+        device: str | None = None,
+        batch_size: int | str | None = None,
+        max_batch_size: int | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        # The harness passes cuda:0 and a batch of 1 unless it is told otherwise. The engine batches by itself.
+        options["device"] = None if device == "cuda:0" else device
+        self.engine = pretrained if isinstance(pretrained, Engine) else Engine(pretrained, **options)
+        self._facts = self.engine._describe()
+        self.max_length = max_length or min(self._facts["context_length"], self._facts["max_request_tokens"])
+        self.max_gen_toks = max_gen_toks
+
+    @property
+    def eot_token_id(self) -> int:
+        return int(self._facts["end_tokens"][0])
+
+    @property
+    def prefix_token_id(self) -> int:
+        return self.eot_token_id if self._facts["start_token"] is None else int(self._facts["start_token"])
+
+    @property
+    def tokenizer_name(self) -> str:
+        return str(self._facts["model"]).replace("/", "__")
+
+    def tok_encode(self, string: str, add_special_tokens: bool | None = None, **kwargs: Any) -> list[int]:
+        return self.engine._native.tokenize(string, add_special_tokens is not False)
+
+    def chat_template(self, chat_template: bool | str = False) -> str | None:
+        return self._facts["chat_template"] if chat_template else None
+
+    def apply_chat_template(self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True) -> str:
+        return self.engine._native.render_chat(to_json(chat_history), add_generation_prompt)
+
+    def _loglikelihood_tokens(
+        self, requests: list[tuple[Any, list[int], list[int]]], disable_tqdm: bool = False, **kwargs: Any
+    ) -> list[tuple[float, bool]]:
+        by_context = defaultdict(list)
+        for index, (_, context, continuation) in enumerate(requests):
+            # As in the harness's own models, a long context loses its start.
+            room = self.max_length + 1 - len(continuation)
+            if room < 1:
+                raise LimitError(f"a continuation has {len(continuation)} tokens, and max_length is {self.max_length}")
+            by_context[tuple(context[-room:])].append(index)
+        # In this order, contexts that start alike find each other in the prefix cache.
+        groups = [
+            (list(context), indices[first : first + _MOST_CHOICES])
+            for context, indices in sorted(by_context.items())
+            for first in range(0, len(indices), _MOST_CHOICES)
+        ]
+
+        def start(group: tuple[list[int], list[int]]) -> Any:
+            return self.engine._native.continuations(group[0], [requests[index][2] for index in group[1]])
+
+        results = [(0.0, True)] * len(requests)
+        with Progress(not disable_tqdm, len(requests), "request") as bar, _waiting.ahead(groups, start) as calls:
+            for (_, indices), call in calls:
+                for index, (log_probability, is_greedy) in zip(indices, _waiting.result(call), strict=True):
+                    results[index] = (log_probability, is_greedy)
+                    if requests[index][0] is not None:
+                        self.cache_hook.add_partial("loglikelihood", requests[index][0], results[index])
+                bar.advance(len(indices))
+        return results
+
+    def loglikelihood_rolling(self, requests: list[Instance], disable_tqdm: bool = False) -> list[float]:
+        owners, windows = [], []
+        for index, request in enumerate(requests):
+            for pair in get_rolling_token_windows(
+                self.tok_encode(request.args[0]), self.prefix_token_id, self.max_length, context_len=1
+            ):
+                owners.append(index)
+                context, continuation = make_disjoint_window(pair)
+                windows.append((None, context, continuation))
+        sums = [0.0] * len(requests)
+        for index, (log_probability, _) in zip(owners, self._loglikelihood_tokens(windows, disable_tqdm), strict=True):
+            sums[index] += log_probability
+        for request, total in zip(requests, sums, strict=True):
+            self.cache_hook.add_partial("loglikelihood_rolling", request.args, total)
+        return sums
+
+    def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:
+        records = (self._record(*request.args) for request in requests)
+        texts = []
+        with Progress(not disable_tqdm, len(requests), "request") as bar:
+            for request, result in zip(requests, self.engine.generate_each(records), strict=True):
+                if "error" in result:
+                    raise InputError(result["error"]["message"])
+                texts.append(result["text"])
+                self.cache_hook.add_partial("generate_until", request.args, result["text"])
+                bar.advance()
+        return texts
+
+    def _record(self, context: str, given: dict[str, Any]) -> dict[str, Any]:
+        settings = dict(normalize_gen_kwargs(given, self.max_gen_toks))
+        most, stop = settings.pop("max_gen_toks"), settings.pop("until")
+        if unknown := settings.keys() - _SAMPLING - _PENALTIES - {"do_sample"}:
+            raise InputError(f"furcate does not generate with {', '.join(sorted(unknown))}")
+        if most >= self.max_length:
+            raise LimitError(f"max_gen_toks is {most}, which leaves no prompt in a max_length of {self.max_length}")
+        prompt = self.tok_encode(context)[most - self.max_length :] or [self.prefix_token_id]
+        return {**settings, "prompt": prompt, "max_tokens": most, "stop": [text for text in stop if text]}
+
+
+if __name__ == "__main__":
+    from lm_eval.__main__ import cli_evaluate
+
+    cli_evaluate()

@@ -1,0 +1,39 @@
+//! `furcate._native`. Records cross as JSON, and keywords are parsed as the command's flags, so
+//! that Python gets the command's bits.
+
+mod asker;
+mod call;
+mod engine;
+mod failure;
+mod harness;
+mod keywords;
+mod labelled;
+mod process;
+mod table;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::asker::Asker;
+    #[pymodule_export]
+    use crate::call::{Call, next_woken};
+    #[pymodule_export]
+    use crate::engine::{Engine, open};
+    #[pymodule_export]
+    use crate::table::{Answerer, Columns};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// Runs the command, and returns its exit code.
+    #[pyfunction]
+    fn main(py: Python, arguments: Vec<OsString>) -> PyResult<u8> {
+        crate::failure::detached(py, || Ok(furcate_cli::main(arguments)))
+    }
+}

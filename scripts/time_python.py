@@ -1,0 +1,130 @@
+"""Times the Python package against its targets, with the arms in turns.
+
+table    `decide_table` against the command, each with loading the model. FILE has JSON lines with a `text`.
+ray      Two one-core workers against one, from when all have started. FILE is the same.
+harness  lm-evaluation-harness with `furcate` against `hf`, without loading. FILE is an input of `furcate score`.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import furcate
+import pyarrow as pa
+
+QUESTIONS = Path(__file__).parents[1] / "examples/questions.json"
+TARGETS = {"table": 0.97, "ray": 1.8, "harness": 3.0}
+# Each gives its seconds. The first is held against the fastest of the others.
+Arms = dict[str, Callable[[], float]]
+
+
+def timed(work: Callable[..., object], *arguments: Any, **keywords: Any) -> float:
+    start = time.perf_counter()
+    work(*arguments, **keywords)
+    return time.perf_counter() - start
+
+
+def table_arms(options: argparse.Namespace, records: list[dict[str, Any]]) -> Arms:
+    table, questions = pa.Table.from_pylist(records), json.loads(QUESTIONS.read_text())
+    command = [options.furcate, "decide", "-", "--questions", QUESTIONS, "--model", options.model]
+    lines = "\n".join(map(json.dumps, records))
+    return {
+        "Python": partial(timed, lambda: furcate.Engine(options.model).decide_table(table, questions, progress=False)),
+        "command": partial(timed, subprocess.run, command, input=lines, text=True, check=True, capture_output=True),
+    }
+
+
+def ray_arms(options: argparse.Namespace, records: list[dict[str, Any]]) -> Arms:
+    import ray
+    from furcate.ray import Decide
+
+    class Clocked(Decide):
+        def __call__(self, batch: pa.Table) -> pa.Table:
+            start = time.time()
+            super().__call__(batch)
+            return pa.table({"worker": [os.getpid()], "rows": [len(batch)], "start": [start], "end": [time.time()]})
+
+    def seconds(workers: int) -> float:
+        stage = ray.data.from_items(records, override_num_blocks=len(records) // 16).map_batches(
+            Clocked,
+            fn_constructor_args=(options.model, json.loads(QUESTIONS.read_text())),
+            batch_format="pyarrow",
+            batch_size=16,
+            compute=ray.data.ActorPoolStrategy(size=workers),
+            num_cpus=1,
+        )
+        batches = pa.Table.from_pylist(stage.take_all()).to_pandas()
+        start, end = batches.groupby("worker")["start"].min().max(), batches["end"].max()
+        shares = ((batches["end"] - start) / (batches["end"] - batches["start"])).clip(0, 1)
+        return float((end - start) * len(records) / (shares * batches["rows"]).sum())
+
+    ray.init("local", include_dashboard=False)
+    return {"two workers": partial(seconds, 2), "one worker": partial(seconds, 1)}
+
+
+def harness_arms(options: argparse.Namespace, records: list[dict[str, Any]]) -> Arms:
+    import lm_eval
+    from furcate.lm_eval import FurcateLM
+    from lm_eval.models.huggingface import HFLM
+    from lm_eval.tasks import TaskManager
+
+    def seconds(load: Callable[[], Any]) -> float:
+        with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
+            file.write("\n".join(map(json.dumps, records)))
+            file.flush()
+            task = {
+                "task": "local",
+                "dataset_path": "json",
+                "dataset_kwargs": {"data_files": {"test": file.name}},
+                "test_split": "test",
+                "output_type": "multiple_choice",
+                "doc_to_text": "context",
+                "doc_to_choice": "choices",
+                "doc_to_target": "gold",
+                "target_delimiter": "",
+                "metric_list": [{"metric": "acc"}],
+            }
+            tasks = TaskManager(include_defaults=False).load([task])
+            model, start = load(), time.perf_counter()
+            results = lm_eval.evaluate(model, tasks, bootstrap_iters=0)
+        print("accuracy:", results["results"]["local"]["acc,none"])
+        return time.perf_counter() - start
+
+    loads = {"furcate": partial(FurcateLM, options.model)}
+    for dtype, size in (setting.split(",") for setting in options.hf):
+        loads[f"hf in {dtype}, {size} rows"] = partial(HFLM, options.model, device="cpu", dtype=dtype, batch_size=size)
+    return {name: partial(seconds, load) for name, load in loads.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workload", choices=TARGETS)
+    parser.add_argument("file", type=Path, metavar="FILE")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
+    parser.add_argument("--furcate", default="target/release/furcate")
+    parser.add_argument("--hf", nargs="+", default=["float32,4", "float32,16", "bfloat16,16"], metavar="DTYPE,ROWS")
+    parser.add_argument("--limit", type=int, default=256, help="the records to take")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+
+    records = [json.loads(line) for line in options.file.read_text().splitlines()[: options.limit]]
+    arms = {"table": table_arms, "ray": ray_arms, "harness": harness_arms}[options.workload](options, records)
+    samples = defaultdict(list)
+    for name, arm in [*arms.items()] * options.rounds:
+        samples[name].append(arm())
+        print(f"{name}: {samples[name][-1]:.2f} s", flush=True)
+    ours, *others = map(statistics.median, samples.values())
+    print(f"{min(others) / ours:.2f}x; the target is {TARGETS[options.workload]}x")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""Ray Data and Daft, on a local cluster of two cores."""
+
+import os
+import signal
+from pathlib import Path
+
+import daft
+import furcate
+import furcate.daft
+import furcate.ray
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import ray
+from conftest import MODEL, QUESTIONS
+
+ROWS, BATCH_ROWS, BAD_ROW = 240, 10, 17
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "DO_NOT_TRACK": "1"}
+    # Reading and writing need a core beside the workers'.
+    ray.init("local", num_cpus=3, include_dashboard=False, object_store_memory=200 << 20, _node_ip_address="127.0.0.1")
+    yield
+    ray.shutdown()
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    """A folder of Parquet, and its rows as one process answers them."""
+    folder = tmp_path_factory.mktemp("texts")
+    table = pa.table(
+        {"id": range(ROWS), "text": ["lamp " * 3000 if n == BAD_ROW else f"lamp {n}" for n in range(ROWS)]}
+    )
+    for start in range(0, ROWS, BATCH_ROWS):
+        pq.write_table(table.slice(start, BATCH_ROWS), folder / f"{start}.parquet")
+    expected = furcate.Engine(MODEL).decide_table(table, QUESTIONS).to_pylist()
+    assert [row["id"] for row in expected if row["error"]] == [BAD_ROW]
+    return str(folder), expected
+
+
+def written(folder):
+    return pq.read_table(folder).sort_by("id").to_pylist()
+
+
+def test_a_stage_of_ray_gives_the_bits_of_one_process(job, tmp_path):
+    answered = furcate.ray.decide(ray.data.read_parquet(job[0]), MODEL, QUESTIONS, batch_rows=BATCH_ROWS)
+    answered.write_parquet(tmp_path)
+    assert written(tmp_path) == job[1]
+
+
+def test_every_row_comes_out_once_though_a_worker_is_killed(job, tmp_path):
+    class Doomed(furcate.ray.Decide):
+        batches = 0
+
+        def __call__(self, batch):
+            answered = super().__call__(batch)
+            self.batches += 1
+            (tmp_path / f"worker-{os.getpid()}").touch()
+            if self.batches == 3 and not (tmp_path / "killed").exists():
+                (tmp_path / "killed").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return answered
+
+    ray.data.read_parquet(job[0], override_num_blocks=ROWS // BATCH_ROWS).map_batches(
+        Doomed,
+        fn_constructor_args=(MODEL, QUESTIONS),
+        batch_format="pyarrow",
+        batch_size=BATCH_ROWS,
+        compute=ray.data.ActorPoolStrategy(size=2),
+        num_cpus=1,
+    ).write_parquet(tmp_path / "out")
+    assert written(tmp_path / "out") == job[1]
+    assert (tmp_path / "killed").exists() and len(list(Path(tmp_path).glob("worker-*"))) >= 2
+
+
+def test_daft_runs_the_same_job_on_ray(job, tmp_path):
+    daft.set_runner_ray()
+    answers = furcate.daft.decide(daft.col("text"), MODEL, QUESTIONS, workers=2, batch_rows=BATCH_ROWS)
+    daft.read_parquet(job[0]).select("*", answers.unnest()).write_parquet(str(tmp_path))
+    assert written(tmp_path) == job[1]
+
+
+def test_a_wrong_question_fails_before_any_worker_starts(job):
+    with pytest.raises(furcate.InputError, match="type"):
+        furcate.ray.decide(ray.data.read_parquet(job[0]), MODEL, {"q": {"type": "essay"}})
+    with pytest.raises(furcate.InputError, match="type"):
+        furcate.daft.decide(daft.col("text"), MODEL, {"q": {"type": "essay"}})

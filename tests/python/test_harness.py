@@ -1,0 +1,76 @@
+"""lm-evaluation-harness, with no server."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from conftest import MODEL, command
+from furcate.lm_eval import FurcateLM
+from lm_eval.api.instance import Instance
+
+CHOICES = [" in pieces today", " in pieces now", " right", " no"]
+TASK = {
+    "task": "local",
+    "dataset_path": "json",
+    "dataset_kwargs": {"data_files": {"test": "task.jsonl"}},
+    "test_split": "test",
+    "output_type": "multiple_choice",
+    "doc_to_text": "context",
+    "doc_to_choice": "choices",
+    "doc_to_target": "gold",
+    "target_delimiter": "",
+    "metric_list": [{"metric": "acc"}],
+}
+
+
+def requests(kind, *arguments):
+    return [Instance(kind, {}, own, 0) for own in arguments]
+
+
+def test_the_harness_gets_the_scores_of_the_command(tmp_path):
+    records = [{"context": f"{nth} the lamp arrived", "choices": CHOICES, "gold": 0} for nth in [3, 1, 2]]
+    (tmp_path / "task.jsonl").write_text("\n".join(map(json.dumps, records)))
+    (tmp_path / "local.yaml").write_text(json.dumps(TASK))
+    harness = [sys.executable, "-m", "furcate.lm_eval", "--model", "furcate", "--model_args", f"pretrained={MODEL}"]
+    flags = ["--tasks", "local", "--include_path", ".", "--output_path", "out", "--log_samples"]
+    environment = os.environ | {"HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}
+    subprocess.run(harness + flags, cwd=tmp_path, env=environment, check=True)
+
+    samples = map(json.loads, next(tmp_path.glob("out/**/samples_*")).read_text().splitlines())
+    found = [[float(value) for value, _ in sample["filtered_resps"]] for sample in samples]
+    assert found == [result["logprobs"] for result in command("score", "-", records=records)]
+
+
+def test_a_context_is_computed_once_for_all_its_choices(engine):
+    model, context = FurcateLM(engine), "the lamp arrived " * 30 + "there"
+    model.loglikelihood(requests("loglikelihood", *((context, choice) for choice in CHOICES)))
+    assert engine._describe()["computed_tokens"] < len(model.tok_encode(context + "".join(CHOICES)))
+
+
+def test_only_what_greedy_decoding_gives_is_greedy(engine):
+    model = FurcateLM(engine)
+    context = model.tok_encode("the lamp")
+    best = engine.generate({"prompt": context, "max_tokens": 3, "ignore_eos": True})["tokens"]
+    tried = [best, best[:1], [best[0], best[1] + 1], [best[0] + 1, *best[1:]]]
+    results = model._loglikelihood_tokens([(None, context, tokens) for tokens in tried])
+    assert [is_greedy for _, is_greedy in results] == [True, True, False, False]
+
+
+def test_a_long_text_is_scored_in_windows(engine):
+    text = "the lamp arrived in pieces today " * 3
+    whole, windowed = FurcateLM(engine), FurcateLM(engine, max_length=8)
+    tokens = whole.tok_encode(text)
+    [(expected, _)] = whole._loglikelihood_tokens([(None, [whole.prefix_token_id], tokens)])
+    assert whole.loglikelihood_rolling(requests("loglikelihood_rolling", (text,))) == [expected]
+    [in_windows] = windowed.loglikelihood_rolling(requests("loglikelihood_rolling", (text,)))
+    assert len(tokens) > 16 and in_windows != expected and in_windows == pytest.approx(expected, rel=0.25)
+
+
+def test_generation_stops_where_the_task_says(engine):
+    text = engine.generate({"prompt": "the lamp", "max_tokens": 20})["text"]
+    stop = next(letter for letter in text[3:] if letter.isascii() and letter not in text[:3])
+    settings = [{"until": [], "max_gen_toks": 20}, {"until": [stop], "max_gen_toks": 20, "do_sample": False}]
+    found = FurcateLM(engine).generate_until(requests("generate_until", *(("the lamp", own) for own in settings)))
+    assert found == [text, text.split(stop)[0]]

@@ -1,0 +1,95 @@
+"""Tables give the command's columns."""
+
+import json
+
+import furcate
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+from conftest import EXAMPLES, FIXTURES, QUESTIONS, command
+
+KINDS = {"arrow": lambda table: table, "pandas": pa.Table.to_pandas, "polars": pl.from_arrow}
+EVERY_TYPE = QUESTIONS | {
+    "faults": {"type": "tags", "instructions": "What?", "criteria": {"late": None, "broken": None}},
+    "count": {"type": "extract", "instructions": "How many?", "format": "number"},
+    "day": {"type": "extract", "instructions": "When?", "format": "date"},
+}
+LABELLED = [EXAMPLES / "tickets.csv", "--questions", EXAMPLES / "questions.json", "--json"]
+
+
+def rows(table):
+    return pa.table(table).to_pylist()
+
+
+def by_command(folder, table, questions, *flags):
+    (folder / "q.json").write_text(json.dumps(questions))
+    pq.write_table(table, folder / "in.parquet")
+    command("decide", folder / "in.parquet", "--questions", folder / "q.json", "--out", folder / "out.parquet", *flags)
+    return pq.read_table(folder / "out.parquet")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_table_keeps_its_kind_and_gains_the_columns_of_the_command(engine, tmp_path, kind):
+    texts = ["3 lamps on 2024-03-05", None, "", "lamp " * 3000, "é", "3 lamps on 2024-03-05"]
+    table = pa.table({"id": range(6), "text": texts})
+    expected = by_command(tmp_path, table, EVERY_TYPE, "--min-probability=0.6")
+    given = KINDS[kind](table)
+    answered = engine.decide_table(given, EVERY_TYPE, min_probability=0.6)
+    assert type(answered) is type(given) and len(given.columns) == 2
+    assert pa.table(answered).column_names == expected.column_names
+    assert rows(answered) == rows(expected)
+    assert expected["team"][0].as_py() and "tokens" in expected["error"][3].as_py()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_typed_cells_are_read_as_the_command_reads_them(engine, tmp_path, kind):
+    table = pq.read_table(FIXTURES / "tables/typed.parquet")
+    given = table.to_pandas(types_mapper=pd.ArrowDtype) if kind == "pandas" else KINDS[kind](table)
+    for name in table.column_names:
+        expected = by_command(tmp_path, table, QUESTIONS, f"--column={name}")["team_probability"]
+        assert pa.table(engine.decide_table(given, QUESTIONS, name))["team_probability"] == expected, name
+
+
+def test_pandas_keeps_its_index_and_may_mix_objects(engine):
+    frame = pd.DataFrame({"a": pd.Series(["lamp", 3, None, "\ud800"], dtype=object), "b": "sofa"})
+    frame.index = [9, 9, 2, 1]
+    answered = engine.decide_table(frame, QUESTIONS, ["a", "b"])
+    plain = engine.decide_table(pd.DataFrame({"text": ["a: lamp\nb: sofa", "a: 3\nb: sofa", "b: sofa"]}), QUESTIONS)
+    assert list(answered.index) == [9, 9, 2, 1]
+    assert list(answered["team_probability"][:3]) == list(plain["team_probability"])
+    assert "no text" in answered["error"].iloc[3]
+
+
+def test_an_empty_table_gains_the_columns(engine):
+    answered = engine.decide_table(pl.DataFrame(schema={"text": pl.String}), QUESTIONS)
+    assert answered.shape == (0, 6) and answered.schema["team_probability"] == pl.Float64
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [(pa.table({"body": ["a"]}), '"text".*body'), (pa.table({"text": ["a"], "team": [1]}), "team"), ([], "not a list")],
+)
+def test_a_wrong_table_is_refused(engine, table, cause):
+    with pytest.raises(furcate.InputError, match=cause):
+        engine.decide_table(table, QUESTIONS)
+
+
+def untimed(lines):
+    return [{name: value for name, value in line.items() if "second" not in name} for line in lines]
+
+
+def test_fitting_and_evaluating_equal_the_commands(engine, tmp_path):
+    table = pl.from_arrow(pyarrow.csv.read_csv(EXAMPLES / "tickets.csv"))
+    ours, theirs = tmp_path / "ours.safetensors", tmp_path / "theirs.safetensors"
+    fitted = engine.fit_answers(table, QUESTIONS, out=ours)
+    assert untimed(fitted.to_dicts()) == untimed(command("fit", "answers", *LABELLED, "--out", theirs))
+    assert ours.read_bytes() == theirs.read_bytes()
+    with pytest.raises(furcate.Error, match="force"):
+        engine.fit_answers(table, QUESTIONS, out=ours)
+
+    measured = engine.evaluate(table, QUESTIONS, readout="likelihood", heads=ours)
+    assert untimed(measured.to_dicts()) == untimed(command("eval", *LABELLED, "--readout=likelihood", "--heads", ours))
+    assert len(measured) == 4

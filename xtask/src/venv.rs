@@ -1,0 +1,35 @@
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::{Result, cargo, repository, succeed};
+
+/// A Python environment.
+pub struct Venv(PathBuf);
+
+impl Venv {
+    pub fn new(folder: &Path) -> Result<Self> {
+        succeed(Command::new("python3").args(["-m", "venv"]).arg(folder))?;
+        Ok(Self(folder.join("bin/python")))
+    }
+
+    pub fn python(&self) -> Command {
+        Command::new(&self.0)
+    }
+
+    pub fn pip_install(&self) -> Command {
+        let mut pip = self.python();
+        pip.args(["-m", "pip", "install", "-q"]);
+        pip
+    }
+
+    /// Runs the tests in a folder of the repository, which get the command as `FURCATE_BINARY`.
+    pub fn pytest(&self, tests: &Path, flags: &[String]) -> Result<()> {
+        let target = repository().join("target");
+        // This builds the command as the workspace's tests do, so neither has to build it again.
+        let build = ["test", "--workspace", "--no-run", "--quiet", "--target-dir"];
+        succeed(cargo().args(build).arg(&target))?;
+        let mut pytest = self.python();
+        pytest.args(["-m", "pytest", "-p", "no:cacheprovider"]).args(flags).current_dir(tests);
+        succeed(pytest.env("FURCATE_BINARY", target.join("debug/furcate")))
+    }
+}
