@@ -21,11 +21,12 @@ RECORDS = {
     "score": example("choices.jsonl"),
     "generate": [record | {"seed": 7, "max_tokens": 12, "logprobs": 2} for record in example("prompts.jsonl")],
 }
+# These are outside the exactness contract.
+COUNTERS = ["usage", "cached_tokens", "speculation"]
 
 
 def exact(results):
-    """Without the counters, which are outside the exactness contract."""
-    return [{name: value for name, value in result.items() if name not in ["usage"]} for result in results]
+    return [{name: value for name, value in result.items() if name not in COUNTERS} for result in results]
 
 
 @pytest.mark.parametrize("name", RECORDS)
@@ -42,8 +43,8 @@ def test_every_form_of_a_call_equals_the_command(engine, name):
 
 
 def test_keywords_act_as_the_flags():
-    flags = ["--quantize=q8_0", "--temperature=0.9", "--seed=3", "--max-tokens=9", "--ignore-eos"]
-    engine = furcate.Engine(MODEL, quantize="q8_0", temperature=0.9, seed=3, max_tokens=9, ignore_eos=True, kv=None)
+    flags = ["--quantize=q8", "--temperature=0.9", "--seed=3", "--max-tokens=9", "--ignore-eos"]
+    engine = furcate.Engine(MODEL, quantize="q8", temperature=0.9, seed=3, max_tokens=9, ignore_eos=True, kv=None)
     records = [{"prompt": "the lamp", "logprobs": 1}]
     assert exact(engine.generate(records)) == exact(command("generate", "-", "--json", *flags, records=records))
 
@@ -102,7 +103,7 @@ def test_errors_have_a_kind_and_name_their_cause(options, kind, cause):
 
 
 def test_a_limit_names_the_keyword_that_lifts_it():
-    with pytest.raises(furcate.LimitError, match=" max_request_tokens"):
+    with pytest.raises(furcate.LimitError, match=r"\(max_request_tokens\)"):
         furcate.Engine(MODEL, max_request_tokens=8).score({"context": "lamp " * 50, "choices": ["a"]})
 
 

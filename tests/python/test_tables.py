@@ -27,7 +27,8 @@ def rows(table):
 def by_command(folder, table, questions, *flags):
     (folder / "q.json").write_text(json.dumps(questions))
     pq.write_table(table, folder / "in.parquet")
-    command("decide", folder / "in.parquet", "--questions", folder / "q.json", "--out", folder / "out.parquet", *flags)
+    files = [folder / "in.parquet", "--questions", folder / "q.json", "--out", folder / "out.parquet"]
+    command("decide", *files, "--force", *flags)
     return pq.read_table(folder / "out.parquet")
 
 
@@ -40,8 +41,11 @@ def test_a_table_keeps_its_kind_and_gains_the_columns_of_the_command(engine, tmp
     answered = engine.decide_table(given, EVERY_TYPE, min_probability=0.6)
     assert type(answered) is type(given) and len(given.columns) == 2
     assert pa.table(answered).column_names == expected.column_names
-    assert rows(answered) == rows(expected)
-    assert expected["team"][0].as_py() and "tokens" in expected["error"][3].as_py()
+    expected = rows(expected)
+    # Only the command has a file to name.
+    expected[3]["error"] = expected[3]["error"].split("line 4: ")[1]
+    assert rows(answered) == expected
+    assert expected[0]["team"] and "tokens" in expected[3]["error"]
 
 
 @pytest.mark.parametrize("kind", KINDS)
