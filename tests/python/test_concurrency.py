@@ -38,7 +38,8 @@ def test_ctrl_c_cancels(engine, records, count):
 
     # A shell's background job starts with the signal ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    with pytest.raises(KeyboardInterrupt):
+    # A notebook keeps the traceback, and with it the calls.
+    with pytest.raises(KeyboardInterrupt) as _kept:
         threading.Thread(target=interrupt).start()
         engine.generate(records)
     assert_cancelled(engine, count)

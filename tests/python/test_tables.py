@@ -51,6 +51,7 @@ def test_a_table_keeps_its_kind_and_gains_the_columns_of_the_command(engine, tmp
 @pytest.mark.parametrize("kind", KINDS)
 def test_typed_cells_are_read_as_the_command_reads_them(engine, tmp_path, kind):
     table = pq.read_table(FIXTURES / "tables/typed.parquet")
+    table = table.append_column("float32", pa.array([0.1] * len(table), pa.float32()))
     given = table.to_pandas(types_mapper=pd.ArrowDtype) if kind == "pandas" else KINDS[kind](table)
     for name in table.column_names:
         expected = by_command(tmp_path, table, QUESTIONS, f"--column={name}")["team_probability"]

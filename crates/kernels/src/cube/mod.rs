@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 #![allow(clippy::too_many_arguments, reason = "a kernel's bindings are its arguments")]
+#![allow(clippy::collapsible_if, reason = "a condition at compile time leaves its code out")]
 
 mod abilities;
 mod attention;
