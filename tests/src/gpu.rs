@@ -102,9 +102,11 @@ fn a_pass_waits_once_and_its_launches_do_not_grow() {
             );
             after.launches - before.launches
         });
-        // Only with a few rows do products make their own inputs.
+        // The last layer goes on with only the rows that are read. With a few of those, up to four
+        // products make their own inputs.
+        let [short, long, branched, batched] = launches;
         assert!(
-            launches[1..].iter().all(|own| own.abs_diff(launches[0]) <= 3),
+            short == long && branched == batched && branched <= short + 4,
             "{name}: {launches:?}"
         );
     }
