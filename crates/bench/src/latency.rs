@@ -15,7 +15,7 @@ use crate::http::{Client, Remote};
 use crate::measure::{Pace, check_counts};
 use crate::{Observer, Progress, machine, workloads};
 
-const ROUTE: &str = "/v1/systemone";
+pub(crate) const ROUTE: &str = "/v1/systemone";
 const SCOPE: &str = "The server's time runs from a request's last byte to its answers. A cached text gets other questions than it got when it was new.";
 
 /// The grid of [`latency`].
@@ -50,10 +50,10 @@ impl LatencyOptions {
     }
 }
 
-pub(crate) struct Call {
+struct Call {
     server_ms: f64,
     wall_ms: f64,
-    pub reply: Value,
+    reply: Value,
 }
 
 /// Serves `engine`, and times questions with the `verify` readout. It empties the engine's cache.
@@ -147,7 +147,7 @@ pub(crate) fn text(engine: &Engine, length: usize, seed: u64) -> Result<String> 
 }
 
 /// Each `set` has questions of its own.
-pub(crate) fn call(client: &Client, text: &str, set: usize, count: usize) -> Result<Call> {
+pub(crate) fn request(text: &str, set: usize, count: usize) -> Value {
     let question = |nth: usize| {
         let instructions = format!("{set}{nth}: Which team?");
         (
@@ -155,10 +155,11 @@ pub(crate) fn call(client: &Client, text: &str, set: usize, count: usize) -> Res
             json!({"type": "choice", "instructions": instructions, "criteria": {"sales": null, "returns": null, "billing": null}}),
         )
     };
-    let (body, start) = (
-        json!({"state": text, "questions": Map::from_iter((0..count).map(question))}),
-        Instant::now(),
-    );
+    json!({"state": text, "questions": Map::from_iter((0..count).map(question))})
+}
+
+fn call(client: &Client, text: &str, set: usize, count: usize) -> Result<Call> {
+    let (body, start) = (request(text, set, count), Instant::now());
     let mut response = client.call(ROUTE, Some(&body))?;
     let (reply, wall_ms) =
         (client.json(ROUTE, &mut response)?, 1e3 * start.elapsed().as_secs_f64());

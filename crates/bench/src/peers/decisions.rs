@@ -7,9 +7,11 @@ use furcate_core::{Error, Model, Result};
 use furcate_engine::Engine;
 use furcate_report::peers::PeersReport;
 use furcate_server::ServeOptions;
+use serde_json::Value;
 
 use super::llama_server::{LlamaServer, Settings};
-use crate::latency::{call, serve_on_loopback, text};
+use crate::http::Client;
+use crate::latency::{ROUTE, request, serve_on_loopback, text};
 use crate::measure::Pace;
 use crate::{Observer, Progress, machine};
 
@@ -53,7 +55,7 @@ pub(super) fn run(
             let mut first = None;
             for (name, settings, client) in &arms {
                 let start = Instant::now();
-                let reply = call(client, &text, set, count)?.reply;
+                let reply = call(client, &text, set, count)?;
                 let seconds = start.elapsed().as_secs_f64();
                 // Every rate counts the tokens as furcate does, with shared ones once.
                 let own = first.get_or_insert_with(|| reply.clone());
@@ -75,4 +77,8 @@ pub(super) fn run(
     }
     report.run.complete = true;
     Ok(report)
+}
+
+fn call(client: &Client, text: &str, set: usize, count: usize) -> Result<Value> {
+    client.json(ROUTE, &mut client.call(ROUTE, Some(&request(text, set, count)))?)
 }
