@@ -12,4 +12,4 @@ assert Path(furcate.__file__).is_relative_to(sys.prefix)
 assert all(Path(furcate.__file__).with_name(name).exists() for name in ["py.typed", "_native.pyi"])
 engine = furcate.Engine(Path(__file__).parents[1] / "fixtures/qwen3")
 table = engine.decide_table(pa.table({"text": ["lamp"]}), {"q": {"type": "noul", "instructions": "Broken?"}})
-assert table["q"][0].as_py() in ["yes", "no"], table
+assert table["q"][0].as_py() in ["Yes", "No"], table
