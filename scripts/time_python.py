@@ -22,6 +22,7 @@ import furcate
 import pyarrow as pa
 
 QUESTIONS = Path(__file__).parents[1] / "examples/questions.json"
+TASK = Path(__file__).parents[1] / "tests/fixtures/harness-task.json"
 TARGETS = {"table": 0.97, "ray": 1.8, "harness": 3.0}
 # Each gives its seconds. The first is held against the fastest of the others.
 Arms = dict[str, Callable[[], float]]
@@ -81,18 +82,7 @@ def harness_arms(options: argparse.Namespace, records: list[dict[str, Any]]) -> 
         with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
             file.write("\n".join(map(json.dumps, records)))
             file.flush()
-            task = {
-                "task": "local",
-                "dataset_path": "json",
-                "dataset_kwargs": {"data_files": {"test": file.name}},
-                "test_split": "test",
-                "output_type": "multiple_choice",
-                "doc_to_text": "context",
-                "doc_to_choice": "choices",
-                "doc_to_target": "gold",
-                "target_delimiter": "",
-                "metric_list": [{"metric": "acc"}],
-            }
+            task = json.loads(TASK.read_text()) | {"dataset_kwargs": {"data_files": {"test": file.name}}}
             tasks = TaskManager(include_defaults=False).load([task])
             model, start = load(), time.perf_counter()
             results = lm_eval.evaluate(model, tasks, bootstrap_iters=0)

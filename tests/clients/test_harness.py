@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 
@@ -8,18 +9,6 @@ import pytest
 from conftest import BINARY, FIXTURES
 
 WORDS = "the lamp text question answer reply arrived is right there in pieces today again".split()
-TASK = """
-task: local
-dataset_path: json
-dataset_kwargs: {data_files: {test: task.jsonl}}
-test_split: test
-output_type: multiple_choice
-doc_to_text: context
-doc_to_choice: choices
-doc_to_target: gold
-target_delimiter: ""
-metric_list: [{metric: acc}]
-"""
 
 
 @pytest.mark.parametrize(("model", "reads"), [("qwen3", 1), ("qwen3.5", 2)])
@@ -31,7 +20,7 @@ def test_log_likelihoods_equal_scores_and_contexts_are_not_read_again(serve, tmp
     contexts = [f"{nth} " + " ".join(draw.choices(WORDS, k=150)) for nth in range(6)]
     records = [json.dumps({"context": context, "choices": choices, "gold": 0}) for context in contexts]
     (tmp_path / "task.jsonl").write_text("\n".join(records))
-    (tmp_path / "local.yaml").write_text(TASK)
+    shutil.copy(FIXTURES / "harness-task.json", tmp_path / "local.yaml")
     server = serve(str(FIXTURES / model))
     harness = [sys.executable, "-m", "lm_eval", "--model", "local-completions", "--tasks", "local", "--log_samples"]
     settings = f"base_url={server.url}/v1/completions,tokenizer_backend=remote,num_concurrent={calls}"

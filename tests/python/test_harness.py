@@ -2,27 +2,16 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
-from conftest import MODEL, command
+from conftest import FIXTURES, MODEL, command
 from furcate.lm_eval import FurcateLM
 from lm_eval.api.instance import Instance
 
 CHOICES = [" in pieces today", " in pieces now", " right", " no"]
-TASK = {
-    "task": "local",
-    "dataset_path": "json",
-    "dataset_kwargs": {"data_files": {"test": "task.jsonl"}},
-    "test_split": "test",
-    "output_type": "multiple_choice",
-    "doc_to_text": "context",
-    "doc_to_choice": "choices",
-    "doc_to_target": "gold",
-    "target_delimiter": "",
-    "metric_list": [{"metric": "acc"}],
-}
 
 
 def requests(kind, *arguments):
@@ -32,7 +21,7 @@ def requests(kind, *arguments):
 def test_the_harness_gets_the_scores_of_the_command(tmp_path):
     records = [{"context": f"{nth} the lamp arrived", "choices": CHOICES, "gold": 0} for nth in [3, 1, 2]]
     (tmp_path / "task.jsonl").write_text("\n".join(map(json.dumps, records)))
-    (tmp_path / "local.yaml").write_text(json.dumps(TASK))
+    shutil.copy(FIXTURES / "harness-task.json", tmp_path / "local.yaml")
     harness = [sys.executable, "-m", "furcate.lm_eval", "--model", "furcate", "--model_args", f"pretrained={MODEL}"]
     flags = ["--tasks", "local", "--include_path", ".", "--output_path", "out", "--log_samples"]
     environment = os.environ | {"HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}
