@@ -207,7 +207,10 @@ def randomise(model: Any, fixture: Fixture) -> None:
 
 
 def published_tensors(model: Any, fixture: Fixture) -> Tensors:
-    tensors = {name: weight.to(stored_type(name, fixture)).clone() for name, weight in model.state_dict().items()}
+    tensors = {
+        name: weight.to(stored_type(name, fixture) if weight.is_floating_point() else weight.dtype).clone()
+        for name, weight in model.state_dict().items()
+    }
     # A tied model may still store its head.
     if fixture.config["tie_word_embeddings"] and fixture.name != "qwen2":
         del tensors["lm_head.weight"]
@@ -225,7 +228,11 @@ def published_tensors(model: Any, fixture: Fixture) -> Tensors:
 def save_checkpoint(folder: Path, fixture: Fixture, tensors: Tensors) -> None:
     config = fixture.config
     if fixture.nested:
-        config = {"model_type": "qwen3_5", "text_config": config, "tie_word_embeddings": True}
+        config = {
+            "model_type": fixture.model_type.removesuffix("_text"),
+            "text_config": config,
+            "tie_word_embeddings": config["tie_word_embeddings"],
+        }
     write_json(folder / "config.json", config)
     shards = fixture.shards or ["model.safetensors"]
     shard_of = {name: shards[index % len(shards)] for index, name in enumerate(tensors)}
@@ -240,9 +247,9 @@ def rounded(values: torch.Tensor) -> list[float]:
 
 
 @torch.no_grad()
-def save_expected(folder: Path, model: Any) -> None:
+def save_expected(folder: Path, model: Any, tokens: torch.Tensor | None = None) -> None:
     """One unpadded sequence: the log-probability of each next token, and all of the last row."""
-    tokens = torch.randint(VOCAB_SIZE, (150,))
+    tokens = torch.randint(VOCAB_SIZE, (150,)) if tokens is None else tokens
     log_probs = model(tokens[None], use_cache=False).logits[0].log_softmax(-1)
     following = log_probs[:-1].gather(1, tokens[1:, None])[:, 0]
     expected = {"tokens": tokens.tolist(), "next": rounded(following), "last": rounded(log_probs[-1])}

@@ -34,6 +34,7 @@ class EngineOptions(PromptOptions, total=False):
     device: str | None
     threads: int | None
     memory_mb: int | None
+    expert_mb: int | None
     ignore_free_memory: bool
     cache_mb: int | None
     max_request_tokens: int | None

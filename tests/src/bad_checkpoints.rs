@@ -10,14 +10,14 @@ use serde_json::json;
 
 use crate::support::*;
 
-fn refusal(model: &Path, adapter: Option<&Path>) -> String {
+pub fn refusal(model: &Path, adapter: Option<&Path>) -> String {
     let options = options(|options| options.load.adapter = adapter.map(Path::to_owned));
     let message = Engine::open(model.to_str().unwrap(), &options).unwrap_err().to_string();
     let message = message.replace(adapter.unwrap_or(model).to_str().unwrap(), "DIR");
     message.replace('\\', "/")
 }
 
-fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+pub fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
     let mut bytes = fs::read(path).unwrap();
     change(&mut bytes);
     fs::write(path, bytes).unwrap();
@@ -26,7 +26,7 @@ fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
 #[test]
 fn configs() {
     let changes = [
-        ("model_type", json!("qwen3_next")),
+        ("model_type", json!("gemma3")),
         ("model_type", json!(null)),
         ("hidden_size", json!(64)),
         ("hidden_size", json!("42")),

@@ -10,6 +10,7 @@ use crate::support::*;
 #[ignore = "it needs a Vulkan device"]
 fn every_family_and_adapter_matches_its_reference_in_f32() {
     all_models(Device::Wgpu).for_each(|(name, engine)| assert_matches(&engine, name));
+    crate::qwen4::assert_forks_match_the_reference(Device::Wgpu);
     crate::expert_adapters::assert_expert_updates_apply(Device::Wgpu);
     for name in crate::formats::PACKED.into_iter().chain(["mlx", "formats/smollm3"]) {
         assert_matches(&open_in_f32(name, |options| options.load.device = Device::Wgpu), name);
@@ -48,6 +49,12 @@ fn heads_match_their_references() {
 #[ignore = "it needs a Vulkan device"]
 fn a_copy_drafts_from_the_models_states() {
     crate::draft_models::assert_a_copy_drafts_from_the_models_states(Device::Wgpu);
+}
+
+#[test]
+#[ignore = "it needs a Vulkan device"]
+fn experts_on_disk_change_no_bit() {
+    crate::experts_on_disk::assert_no_bit_changes("qwen3-moe", Device::Wgpu);
 }
 
 #[test]

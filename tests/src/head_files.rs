@@ -9,7 +9,7 @@ use safetensors::{Dtype, SafeTensors};
 use tempfile::TempDir;
 
 use crate::batching::generate;
-use crate::speculation::{draft_logits, sentences, speculating};
+use crate::speculation::{assert_drafts_match, draft_logits, sentences, speculating};
 use crate::support::*;
 
 const MODEL: &str = "qwen3.5-mtp";
@@ -36,15 +36,12 @@ fn with_head(change: impl Fn(&str, f32) -> f32) -> Engine {
 
 #[test]
 fn a_head_drafts_alike_from_a_gguf_and_with_its_norms_in_either_form() {
-    let expected = read_json(fixture(MODEL).join("drafts.json"));
     for engine in [
         open_in_f32("gguf/qwen3.5-mtp.gguf", |_| {}),
         with_head(|_, value| value),
         with_head(|name, value| value + f32::from(name.contains("norm"))),
     ] {
-        for (depth, logits) in draft_logits(&engine, MODEL, 33).iter().enumerate() {
-            assert_close(logits, &list(&expected["logits"][depth]), "the head");
-        }
+        assert_drafts_match(&engine, MODEL);
     }
 }
 

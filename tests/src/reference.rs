@@ -70,7 +70,7 @@ fn every_family_and_adapter_conforms_bit_for_bit() {
 
 #[test]
 fn threads_and_chunks_change_no_bit_at_any_tile_boundary() {
-    for name in ["qwen3", "qwen3.5-moe"] {
+    for name in ["qwen3", "qwen3.5-moe", "qwen4-moe"] {
         let tokens: Vec<Token> = list(&read_json(fixture(name).join("expected.json"))["tokens"]);
         let engines = [1, 2, 5]
             .map(|threads| open_with(name, |options| options.load.threads = Some(threads)));

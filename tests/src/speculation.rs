@@ -61,12 +61,16 @@ pub fn assert_heads_match(change: impl Fn(&mut EngineOptions)) {
         change(options);
         mixture_head(options);
     });
-    for (engine, name) in [(open_in_f32(TRAINED, &change), TRAINED), (mixture, "qwen3.5-moe-head")]
-    {
-        let expected = read_json(fixture(name).join("drafts.json"));
-        for (depth, logits) in draft_logits(&engine, name, 33).iter().enumerate() {
-            assert_close(logits, &list(&expected["logits"][depth]), name);
-        }
+    assert_drafts_match(&mixture, "qwen3.5-moe-head");
+    for name in [TRAINED, "qwen3-next", "qwen4-exp"] {
+        assert_drafts_match(&open_in_f32(name, &change), name);
+    }
+}
+
+pub fn assert_drafts_match(engine: &Engine, name: &str) {
+    let expected = read_json(fixture(name).join("drafts.json"));
+    for (depth, logits) in draft_logits(engine, name, 33).iter().enumerate() {
+        assert_close(logits, &list(&expected["logits"][depth]), name);
     }
 }
 

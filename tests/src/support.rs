@@ -6,7 +6,17 @@ use furcate_engine::{Device, Engine, EngineOptions, Precision, Strategy};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub const FAMILIES: [&str; 6] = ["llama", "qwen2", "qwen3", "qwen3-moe", "qwen3.5", "qwen3.5-moe"];
+pub const FAMILIES: [&str; 9] = [
+    "llama",
+    "qwen2",
+    "qwen3",
+    "qwen3-moe",
+    "qwen3-next",
+    "qwen3.5",
+    "qwen3.5-moe",
+    "qwen4",
+    "qwen4-moe",
+];
 /// Each model with its adapter.
 pub const ADAPTED: [(&str, &str); 2] = [("qwen2", "qwen2-lora"), ("qwen3.5", "qwen3.5-lora")];
 
@@ -54,7 +64,8 @@ pub fn open_in_f32(name: &str, change: impl FnOnce(&mut EngineOptions)) -> Engin
 /// A copy of a fixture, to damage.
 pub fn copy(name: &str) -> TempDir {
     let folder = TempDir::new().unwrap();
-    for entry in fs::read_dir(fixture(name)).unwrap().map(Result::unwrap) {
+    let entries = fs::read_dir(fixture(name)).unwrap().map(Result::unwrap);
+    for entry in entries.filter(|entry| entry.path().is_file()) {
         fs::copy(entry.path(), folder.path().join(entry.file_name())).unwrap();
     }
     folder

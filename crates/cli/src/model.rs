@@ -48,6 +48,9 @@ pub struct ModelArgs {
     /// The memory for work in flight [default: most of what is free].
     #[arg(long, value_name = "MB", value_parser = count())]
     memory_mb: Option<usize>,
+    /// The memory for experts; the others are read from disk [default: all, if they fit].
+    #[arg(long, value_name = "MB")]
+    expert_mb: Option<usize>,
     /// Load a model even if it seems not to fit in the free memory.
     #[arg(long)]
     ignore_free_memory: bool,
@@ -117,6 +120,7 @@ impl ModelArgs {
             (self.fast_matmul, self.quantize, self.kv);
         (options.load.precision, options.load.ignore_free_memory) =
             (self.precision, self.ignore_free_memory);
+        options.load.expert_bytes = self.expert_mb.map(bytes);
         options.load.on_download(download_observer());
         options.on_warning(|warning| note(format_args!("warning: {warning}")));
         options.limits.memory_bytes = self.memory_mb.map_or(usize::MAX, bytes);

@@ -14,7 +14,8 @@ pub enum Read {
     /// Every logit, by token id.
     Logits,
     /// The row's hidden state after this many layers, before any norm. A root has none. A pass
-    /// that keeps no state and reads nothing else stops at the deepest such layer.
+    /// that keeps no state and reads nothing else stops at the deepest such layer. A model with
+    /// several residual streams gives their sum, and after its last layer its own mix of them.
     Hidden(usize),
 }
 

@@ -47,6 +47,14 @@ impl Engine {
         let _span = tracing::info_span!("open", model).entered();
         let checkpoint = Checkpoint::open(model, &options.load)?;
         let model = Arc::new(checkpoint.load()?);
+        if let (bytes @ 1.., None) = (checkpoint.expert_bytes_on_disk(), options.load.expert_bytes)
+        {
+            let gigabytes = bytes as f64 / 1e9;
+            let warning = format!(
+                "{gigabytes:.1} GB of experts do not fit in memory, and are read from disk, which is slow"
+            );
+            options.warnings.send(&warning);
+        }
         let draft_model = checkpoint.load_draft_model(&model).unwrap_or_else(|error| {
             options.warnings.send(&format!("the draft model is dropped: {error}"));
             None

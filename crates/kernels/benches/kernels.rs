@@ -4,8 +4,9 @@ use criterion::{BenchmarkId, Criterion, Throughput};
 use furcate_core::Read;
 use furcate_kernels::check::seeded_codes;
 use furcate_kernels::{
-    Activation, AttentionInput, Cpu, DeltaRule, Flex, HeadShape, Kernels, Matrix, Parent, Plain,
-    Precision, Quantized, RowLayout, Rows, Scales, Span, WeightType,
+    Activation, AttentionInput, Cpu, DeltaRule, Filter, Flex, HeadShape, IndexInput, Kernels,
+    Matrix, Parent, Plain, Precision, Quantized, RowLayout, Rows, Scales, Span, Sparse, Sparsity,
+    WeightType,
 };
 
 const HIDDEN: usize = 1024;
@@ -60,7 +61,7 @@ fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
         tiled: false,
         decay,
     };
-    let (norm, taps) = (rows(1, HIDDEN), rows(4, 6144));
+    let (norm, filter) = (rows(1, HIDDEN), Filter { taps: rows(4, 6144), dilation: 1, silu: true });
     for count in [1, 256] {
         let layout = RowLayout::new(vec![Span {
             parent: Parent::Root(0),
@@ -83,11 +84,12 @@ fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
                 epsilon: 1e-6,
                 angles: Some(&[angles.clone(), angles.clone()]),
                 heads: HEADS,
+                sparse: None,
             };
             kernels.attention(pool, input, &layout, vec![Default::default()]);
         });
         time("convolve", count, &|| {
-            drop(kernels.convolve(pool, &channels, &taps, &layout, &[Vec::new()]))
+            drop(kernels.convolve(pool, &channels, &filter, &layout, &[Vec::new()]))
         });
         time("delta_rule", count, &|| {
             kernels.delta_rule(

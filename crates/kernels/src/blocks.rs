@@ -49,6 +49,11 @@ impl<B: Clone> Blocks<B> {
         self.full().iter().chain(&self.last)
     }
 
+    /// The block that has `position`.
+    pub(crate) fn at(&self, position: usize) -> &B {
+        self.full().get(position / BLOCK).or(self.last.as_ref()).expect("the state is not empty")
+    }
+
     pub(crate) fn prefix(&self, len: usize) -> Self {
         assert!(len <= self.len);
         match self.full().get(..len.div_ceil(BLOCK)).map(<[B]>::split_last) {

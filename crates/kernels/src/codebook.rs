@@ -43,7 +43,8 @@ impl Codebook {
         }
     }
 
-    pub(crate) fn value(self, code: u8) -> f32 {
+    /// What `code` stands for.
+    pub fn value(self, code: u8) -> f32 {
         match self.table() {
             Some(table) => f32::from(table[usize::from(code)]) * self.unit(),
             None if self == Self::Fp8 => {

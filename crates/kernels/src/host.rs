@@ -7,7 +7,7 @@ use std::sync::Arc;
 use burn_tensor::Tensor;
 use burn_tensor::backend::Backend;
 
-use crate::{AttentionInput, HeadShape, Held, Kernels, Pick, RowLayout, Rows};
+use crate::{AttentionInput, HeadShape, Held, Kernels, Pick, RowLayout, Rows, Sparse};
 
 /// The experts that have rows, in order.
 pub struct Routes {
@@ -16,6 +16,15 @@ pub struct Routes {
     pub(crate) experts: Vec<(usize, Range<usize>)>,
     /// A row and its weight.
     pub(crate) choices: Vec<(usize, f32)>,
+}
+
+/// A matrix for each expert that is in memory.
+pub struct Stack<W>(pub(crate) Vec<Option<Arc<W>>>);
+
+impl<W> Stack<W> {
+    pub(crate) fn of(&self, expert: usize) -> &W {
+        self.0[expert].as_ref().expect("an expert that has rows is in the stack")
+    }
 }
 
 impl<B: Backend> Held for Arc<Tensor<B, 2>> {
@@ -27,14 +36,28 @@ impl<B: Backend> Held for Arc<Tensor<B, 2>> {
 /// Fills part of an `impl Kernels`.
 macro_rules! host_operations {
     () => {
-        type Stack = Vec<Self::Weights>;
+        type Stack = crate::host::Stack<Self::Weights>;
         type Routes = crate::host::Routes;
         type Pool = ();
         type Saved = std::sync::Arc<Rows<Self>>;
         type Answers = furcate_core::Result<Vec<furcate_core::Reading>>;
 
         fn pack_stack(&self, matrices: &[&dyn MatrixSource]) -> io::Result<Self::Stack> {
-            matrices.iter().map(|matrix| self.pack(*matrix, None)).collect()
+            let packed = matrices.iter().map(|matrix| Ok(Some(self.pack(*matrix, None)?.into())));
+            packed.collect::<io::Result<_>>().map(crate::host::Stack)
+        }
+
+        fn stack_of(&self, experts: &[(usize, std::sync::Arc<Self::Weights>)]) -> Self::Stack {
+            let mut stack = Vec::new();
+            for (expert, matrix) in experts {
+                stack.resize(*expert, None);
+                stack.push(Some(matrix.clone()));
+            }
+            crate::host::Stack(stack)
+        }
+
+        fn routed_experts(&self, routes: &Self::Routes) -> Vec<usize> {
+            routes.experts.iter().map(|(expert, _)| *expert).collect()
         }
 
         fn dot(&self, x: &Rows<Self>, vector: &Rows<Self>) -> Rows<Self> {
@@ -77,24 +100,17 @@ macro_rules! host_operations {
 }
 pub(crate) use host_operations;
 
+/// The shape of attention, and what its queries see if that is not everything.
+pub(crate) type Heads<'a, K> = (HeadShape, Option<&'a Sparse<'a, Rows<K>>>);
+
 /// The steps of [`Kernels::attention`].
 pub(crate) trait AttentionSteps: Kernels {
-    /// Norms each head of `size` columns, if a weight and an epsilon are given, and turns its
-    /// start. With `n` cosines and sines a row, column `i` pairs with `i + n`.
-    fn rope(
-        &self,
-        x: Rows<Self>,
-        norm: Option<(&Rows<Self>, f32)>,
-        size: usize,
-        angles: &[Rows<Self>; 2],
-    ) -> Rows<Self>;
-
     /// The result for the queries, which come with their rows.
     fn attend(
         &self,
         queries: (&Rows<Self>, &[usize]),
         keys_values: [&Rows<Self>; 2],
-        heads: HeadShape,
+        heads: Heads<Self>,
         layout: &RowLayout,
         past: &[Self::KeyValues],
     ) -> Rows<Self>;
@@ -102,7 +118,7 @@ pub(crate) trait AttentionSteps: Kernels {
     fn append_kv(
         &self,
         keys_values: [&Rows<Self>; 2],
-        heads: HeadShape,
+        heads: Heads<Self>,
         layout: &RowLayout,
         past: Vec<Self::KeyValues>,
     ) -> Vec<Self::KeyValues>;
@@ -114,7 +130,8 @@ pub(crate) fn attention<K: AttentionSteps>(
     layout: &RowLayout,
     past: Vec<K::KeyValues>,
 ) -> (Option<Rows<K>>, Vec<K::KeyValues>) {
-    let AttentionInput { queries, rows, keys, values, norms, epsilon, angles, heads } = input;
+    let AttentionInput { queries, rows, keys, values, norms, epsilon, angles, heads, sparse } =
+        input;
     let [query_norm, key_norm] = [0, 1].map(|which| norms.map(|norms| (norms[which], epsilon)));
     let prepare =
         |x, norm: Option<(&Rows<K>, f32)>, angles: Option<&[Rows<K>; 2]>| match (angles, norm) {
@@ -130,9 +147,9 @@ pub(crate) fn attention<K: AttentionSteps>(
         };
         let queries =
             prepare(queries, query_norm, angles.map(|all| all.each_ref().map(own)).as_ref());
-        kernels.attend((&queries, rows), [&keys, &values], heads, layout, &past)
+        kernels.attend((&queries, rows), [&keys, &values], (heads, sparse.as_ref()), layout, &past)
     });
-    (output, kernels.append_kv([&keys, &values], heads, layout, past))
+    (output, kernels.append_kv([&keys, &values], (heads, sparse.as_ref()), layout, past))
 }
 
 pub(crate) fn gather<K: Kernels>(

@@ -95,7 +95,7 @@ impl RowLayout {
 
     /// The row that comes `back` places before `row` in its sequence, if that goes back so far.
     /// `past` has each root's last rows.
-    pub(crate) fn earlier<'a, S>(
+    pub fn earlier<'a, S>(
         &self,
         mut row: usize,
         mut back: usize,
@@ -111,6 +111,22 @@ impl RowLayout {
             match span.parent {
                 Parent::Root(root) => return past[root].iter().nth_back(back).map(Pick::Saved),
                 Parent::Span(parent) => row = self.spans[parent].rows.end - 1,
+            }
+        }
+    }
+
+    /// The root of `row`, and the rows that lead from there to it, with itself.
+    pub(crate) fn path(&self, mut row: usize) -> (usize, Vec<usize>) {
+        let mut rows = Vec::new();
+        loop {
+            let span = &self.spans[self.span_of(row)];
+            rows.extend((span.rows.start..=row).rev());
+            match span.parent {
+                Parent::Span(parent) => row = self.spans[parent].rows.end - 1,
+                Parent::Root(root) => {
+                    rows.reverse();
+                    return (root, rows);
+                }
             }
         }
     }

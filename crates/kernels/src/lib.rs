@@ -14,6 +14,7 @@ mod ops;
 mod plain;
 mod quantized;
 mod source;
+mod sparsity;
 pub mod timing;
 
 pub use burn_flex::Flex;
@@ -22,7 +23,10 @@ pub use cpu::{Cpu, Precision, probe};
 #[cfg(feature = "cubecl")]
 pub use cube::Gpu;
 pub use layout::{Parent, Pick, RowLayout, Span};
-pub use ops::{Activation, AttentionInput, DeltaRule, HeadShape, Held, Kernels, Rows, to_host};
+pub use ops::{
+    Activation, AttentionInput, DeltaRule, Filter, HeadShape, Held, Kernels, Rows, to_host,
+};
 pub use plain::Plain;
 pub use quantized::{BLOCK as QUANTIZED_BLOCK, Quantized, Scales};
 pub use source::{Matrix, MatrixSource, Selected, WeightType};
+pub use sparsity::{IndexInput, Sparse, Sparsity};

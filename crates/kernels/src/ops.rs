@@ -1,14 +1,18 @@
 use std::io;
+use std::sync::Arc;
 
 use burn_tensor::Tensor;
 use burn_tensor::backend::Backend;
 use furcate_core::{GpuUsage, Read, Reading, Result};
 
 use crate::timing::Visit;
-use crate::{MatrixSource, Pick, RowLayout};
+use crate::{IndexInput, MatrixSource, Pick, RowLayout, Sparse};
 
 /// Activations: one row a token, in `f32`.
 pub type Rows<K> = Tensor<<K as Kernels>::Backend, 2>;
+
+/// The least size that [`Kernels::gate_by_match`] takes the root of.
+pub(crate) const LEAST_MATCH: f32 = 1e-6;
 
 /// A part of a state. Clones share it.
 pub trait Held: Clone + Send + Sync + 'static {
@@ -47,6 +51,26 @@ pub struct AttentionInput<'a, V> {
     pub angles: Option<&'a [V; 2]>,
     /// The heads.
     pub heads: HeadShape,
+    /// In a layer with an indexer, in all its passes.
+    pub sparse: Option<Sparse<'a, V>>,
+}
+
+/// A causal depthwise convolution.
+#[derive(Clone, Debug)]
+pub struct Filter<V> {
+    /// One row a tap, the oldest first.
+    pub taps: V,
+    /// The distance between the rows that two taps read.
+    pub dilation: usize,
+    /// Whether SiLU follows.
+    pub silu: bool,
+}
+
+impl<B: Backend> Filter<Tensor<B, 2>> {
+    /// How many earlier rows it needs.
+    pub fn reach(&self) -> usize {
+        (self.taps.dims()[0] - 1) * self.dilation
+    }
 }
 
 /// The shape and the constants of one gated delta rule.
@@ -148,6 +172,14 @@ pub trait Kernels: Send + Sync + Sized + 'static {
     /// Loads a matrix for each expert. They have one shape.
     fn pack_stack(&self, matrices: &[&dyn MatrixSource]) -> io::Result<Self::Stack>;
 
+    /// Loads one expert's matrix, whose memory is free again as soon as it is dropped.
+    fn pack_expert(&self, matrix: &dyn MatrixSource) -> io::Result<Self::Weights> {
+        self.pack(matrix, None)
+    }
+
+    /// A stack of only some experts, in ascending order. Their matrices have one shape and type.
+    fn stack_of(&self, experts: &[(usize, Arc<Self::Weights>)]) -> Self::Stack;
+
     /// The rows of `table` for `tokens`.
     fn embed(&self, table: &Self::Weights, tokens: &[u32]) -> Rows<Self>;
 
@@ -160,8 +192,8 @@ pub trait Kernels: Send + Sync + Sized + 'static {
     /// One row, of each row of `x` times the one row of `vector`.
     fn dot(&self, x: &Rows<Self>, vector: &Rows<Self>) -> Rows<Self>;
 
-    /// Divides each run of as many columns as the one row of `weight` has by its root mean
-    /// square, and multiplies it by `weight`.
+    /// Divides each run of as many columns as `weight` has by its root mean square, and multiplies
+    /// it by `weight`: by its one row, or by a row for each run.
     fn rms_norm(&self, x: Rows<Self>, weight: &Rows<Self>, epsilon: f32) -> Rows<Self>;
 
     /// The sum of two terms, and its norm.
@@ -177,6 +209,38 @@ pub trait Kernels: Send + Sync + Sized + 'static {
 
     /// `activation(gate) * x`. A gate of one column applies to its whole row.
     fn gate(&self, activation: Activation, gate: Rows<Self>, x: Rows<Self>) -> Rows<Self>;
+
+    /// Norms each head of `size` columns, if a weight and an epsilon are given, and turns its
+    /// start. With `n` cosines and sines a row, column `i` pairs with `i + n`.
+    fn rope(
+        &self,
+        x: Rows<Self>,
+        norm: Option<(&Rows<Self>, f32)>,
+        size: usize,
+        angles: &[Rows<Self>; 2],
+    ) -> Rows<Self>;
+
+    /// Adds `term` to each of the streams that lie side by side, times twice the sigmoid of that
+    /// stream's column of `gates`.
+    fn add_to_streams(
+        &self,
+        streams: Rows<Self>,
+        term: &Rows<Self>,
+        gates: &Rows<Self>,
+    ) -> Rows<Self>;
+
+    /// `sigmoid(gates) * streams`, summed over the `count` streams.
+    fn sum_streams(&self, streams: &Rows<Self>, gates: &Rows<Self>, count: usize) -> Rows<Self>;
+
+    /// `value` for each stream, times the sigmoid of the signed square root of how well that
+    /// stream's key and query match: their dot product, over the square root of their width.
+    fn gate_by_match(&self, keys_queries: [&Rows<Self>; 2], value: &Rows<Self>) -> Rows<Self>;
+
+    /// The same values in rows of another width.
+    fn reshape(&self, x: Rows<Self>, width: usize) -> Rows<Self> {
+        let rows = x.shape().num_elements() / width;
+        x.reshape([rows, width])
+    }
 
     /// A copy of some rows.
     fn select(&self, x: &Rows<Self>, rows: &[usize]) -> Rows<Self>;
@@ -200,16 +264,26 @@ pub trait Kernels: Send + Sync + Sized + 'static {
         past: Vec<Self::KeyValues>,
     ) -> (Option<Rows<Self>>, Vec<Self::KeyValues>);
 
+    /// For each query, a row with the numbers of its best groups, ascending. A group scores the
+    /// sum over the heads of `max(query · key, 0)`, and a tie goes to the earlier. The pass's keys
+    /// are appended to the `past`, for each kept span.
+    fn choose_groups(
+        &self,
+        pool: &Self::Pool,
+        input: IndexInput<Rows<Self>>,
+        layout: &RowLayout,
+        past: Vec<Self::KeyValues>,
+    ) -> (Option<Rows<Self>>, Vec<Self::KeyValues>);
+
     /// The keys and values of the first `len` tokens.
     fn cut(past: &Self::KeyValues, len: usize) -> Self::KeyValues;
 
-    /// A causal depthwise convolution, then SiLU. `taps` has one row a tap, the oldest first.
-    /// Its past is what [`last_rows`](Self::last_rows) gives, and zeros before that.
+    /// The convolution's past is what [`last_rows`](Self::last_rows) gives, and zeros before that.
     fn convolve(
         &self,
         pool: &Self::Pool,
         x: &Rows<Self>,
-        taps: &Rows<Self>,
+        filter: &Filter<Rows<Self>>,
         layout: &RowLayout,
         past: &[Vec<Self::Saved>],
     ) -> Rows<Self>;
@@ -255,6 +329,9 @@ pub trait Kernels: Send + Sync + Sized + 'static {
 
     /// Sends each row to its `count` likeliest experts. A tie goes to the lower one.
     fn route(&self, logits: Rows<Self>, count: usize, renormalise: bool) -> Self::Routes;
+
+    /// The experts that have rows, in order. A GPU has to wait for them.
+    fn routed_experts(&self, routes: &Self::Routes) -> Vec<usize>;
 
     /// A copy of each row for each of its experts, sorted by expert.
     fn spread(&self, routes: &Self::Routes, x: &Rows<Self>) -> Rows<Self>;

@@ -59,6 +59,9 @@ pub trait MatrixSource: Sync {
     /// Fills `bytes` with `rows`, little-endian.
     fn read_rows(&self, rows: Range<usize>, bytes: &mut [u8]) -> io::Result<()>;
 
+    /// Says that `rows` will soon be read, so that a disk can fetch them along with others.
+    fn prefetch(&self, _rows: Range<usize>) {}
+
     /// Reads `rows` as `f32`.
     fn read_f32(&self, rows: Range<usize>) -> io::Result<Vec<f32>> {
         let mut bytes = vec![0; rows.len() * self.weight_type().row_bytes(self.shape()[1])];

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use furcate_core::{Read, Sampling};
 
 use crate::{
-    Activation, AttentionInput, DeltaRule, HeadShape, Kernels, MatrixSource, Parent, Quantized,
-    RowLayout, Rows, Scales, Span, WeightType,
+    Activation, AttentionInput, DeltaRule, Filter, HeadShape, Kernels, MatrixSource, Parent,
+    Quantized, RowLayout, Rows, Scales, Span, WeightType,
 };
 
 const PROMPT: usize = 512;
@@ -149,6 +149,7 @@ impl<K: Kernels> Workload<'_, K> {
                     epsilon: 1e-6,
                     angles: Some(&[angles.clone(), angles.clone()]),
                     heads,
+                    sparse: None,
                 };
                 self.kernels.attention(pool, input, &layout, vec![past]).1.remove(0)
             }
@@ -181,12 +182,13 @@ impl<K: Kernels> Workload<'_, K> {
         let channels = 2 * key_heads * key_size + width;
         for count in [1, PROMPT] {
             let [x, gates] = [channels, value_heads].map(|width| self.rows(count, width));
-            let (taps, layout) = (self.rows(4, channels), sequence(count, 0));
+            let filter = Filter { taps: self.rows(4, channels), dilation: 1, silu: true };
+            let layout = sequence(count, 0);
             visit(Job {
                 name: format!("convolution, {count}"),
                 operations: 8 * count * channels,
                 bytes: BYTES * 2 * count * channels,
-                run: &mut || drop(kernels.convolve(pool, &x, &taps, &layout, &[Vec::new()])),
+                run: &mut || drop(kernels.convolve(pool, &x, &filter, &layout, &[Vec::new()])),
             });
             let past = [Default::default()];
             visit(Job {

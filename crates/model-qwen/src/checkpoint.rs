@@ -12,6 +12,7 @@ use furcate_core::{
 };
 
 use crate::config::Config;
+use crate::decoder::Sizes;
 use crate::device::{Device, Tuning, guarded};
 use crate::draft_model::DraftCheckpoint;
 use crate::head::HeadSource;
@@ -34,7 +35,7 @@ pub struct Checkpoint {
     pub(crate) sources: Sources,
     text: Text,
     decision: Option<Arc<Format>>,
-    weight_bytes: usize,
+    sizes: Sizes,
     device: Device,
     pub(crate) ignores_free_memory: bool,
     threads: usize,
@@ -102,12 +103,20 @@ impl Checkpoint {
         }
         let own_adapter = decision.as_ref().and_then(|own| own.adapter.as_deref());
         let adapter = options.adapter.as_deref().or(own_adapter).map(Adapter::open).transpose()?;
-        let mut sources =
-            Sources { config, tensors, adapter, head: None, quantize: options.quantize };
+        let mut sources = Sources {
+            config,
+            tensors,
+            adapter,
+            head: None,
+            quantize: options.quantize,
+            held_experts: None,
+        };
         let (checkpoint, fingerprint) =
             ((&sources.config, &sources.tensors, &text.tokenizer), || sources.fingerprint(model));
         sources.head = HeadSource::choose(model, checkpoint, fingerprint, head_file, options)?;
-        let weight_bytes = decoder::measure(&sources)?;
+        let sizes = decoder::measure(&sources)?;
+        let free = options.device.free_memory().filter(|_| !options.ignore_free_memory);
+        sources.held_experts = held_share(sizes, options.expert_bytes, free);
         let threads = options.thread_count();
         Ok(Self {
             name: model.to_owned(),
@@ -116,7 +125,7 @@ impl Checkpoint {
             decision: decision.map(|own| decision::with_weights(own, &sources)).transpose()?,
             sources,
             text,
-            weight_bytes,
+            sizes,
             device: options.device,
             ignores_free_memory: options.ignore_free_memory,
             threads,
@@ -130,14 +139,15 @@ impl Checkpoint {
         let config = &self.sources.config;
         let mut info = ModelInfo::new(&self.name, config.vocab_size, config.context_length);
         (info.state_fixed_bytes, info.state_token_bytes) =
-            config.state_bytes(self.sources.head.is_some());
+            config.state_bytes(self.sources.head.as_ref().map(|head| &head.block));
         (info.layers, info.hidden_size) = (config.layers.len(), config.hidden);
         (info.weight_count, info.decision) = (config.weight_count(), self.decision.clone());
         info
     }
 
     pub(crate) fn check_memory(&self) -> Result<()> {
-        let needed = self.weight_bytes.saturating_add(WORKING_BYTES);
+        let fetched = self.sources.held_experts.map_or(0, |_| self.sizes.layer_experts);
+        let needed = self.weight_bytes().saturating_add(WORKING_BYTES + fetched);
         if let Some(available) = self.free_memory().filter(|&bytes| bytes < needed) {
             let [needed, available] = [needed, available].map(|bytes| bytes as f64 / 1e9);
             let message = format!(
@@ -208,7 +218,14 @@ impl Checkpoint {
 
     /// The size of the weights that are used, as they are held in memory.
     pub fn weight_bytes(&self) -> usize {
-        self.weight_bytes
+        self.sizes.all - self.expert_bytes_on_disk()
+    }
+
+    /// The size of the experts that are not in memory: see [`LoadOptions::expert_bytes`].
+    pub fn expert_bytes_on_disk(&self) -> usize {
+        self.sources
+            .held_experts
+            .map_or(0, |share| (self.sizes.experts as f64 * (1.0 - share)) as usize)
     }
 
     /// The device that the model loads onto. It is never [`Device::Auto`].
@@ -266,6 +283,17 @@ impl fmt::Debug for Checkpoint {
     }
 }
 
+/// The share of the experts that memory holds, unless that is all. The other half of what is left
+/// is for states, and for the system's cache of the files.
+fn held_share(sizes: Sizes, most: Option<usize>, free: Option<usize>) -> Option<f64> {
+    let room = free.and_then(|free| {
+        let left = free.saturating_sub(sizes.all - sizes.experts + WORKING_BYTES);
+        (left < sizes.experts).then(|| left.saturating_sub(sizes.layer_experts) / 2)
+    });
+    let bytes = most.or(room).filter(|&bytes| bytes < sizes.experts)?;
+    Some(bytes as f64 / sizes.experts as f64)
+}
+
 fn open_folder(folder: &Path) -> Result<Opened> {
     let config = Config::read(folder)?;
     let has = |file: &str| folder.join(file).exists();
@@ -281,4 +309,15 @@ fn open_folder(folder: &Path) -> Result<Opened> {
         tensors.rename("weight", format!("{HEAD}weight"));
     }
     Ok((config, tensors, text, decision))
+}
+
+#[test]
+fn experts_stay_on_disk_only_if_they_do_not_fit_or_are_told_to() {
+    let sizes = Sizes { all: 1100, experts: 1000, layer_experts: 50 };
+    let share = |most, free: usize| held_share(sizes, most, Some(WORKING_BYTES + free));
+    assert_eq!([share(None, 1100), share(Some(1000), 0), held_share(sizes, None, None)], [None; 3]);
+    assert_eq!(
+        [share(None, 650), share(None, 20), share(Some(100), 9999)],
+        [0.25, 0.0, 0.1].map(Some)
+    );
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use furcate_checkpoint::Tensors;
 use furcate_checkpoint::decision::{Decision, HEAD};
 use furcate_checkpoint::files::{damaged, unreadable};
+use furcate_checkpoint::settings::unsupported;
 use furcate_core::Result;
 use furcate_core::decision::Format;
 
@@ -26,7 +27,9 @@ pub(crate) fn with_weights(decision: Decision, sources: &Sources) -> Result<Arc<
     let values = |name: &str, shape: &[usize]| {
         tensors.get(name, shape)?.values().map_err(|error| unreadable(tensors.folder(), error))
     };
-    let norm = decoder::final_norm(sources)?;
+    let norm = decoder::final_norm(sources)?.ok_or_else(|| {
+        unsupported("a decision head on several residual streams", "use one on an earlier Qwen")
+    })?;
     head.weights = values(&weight, &[outputs, hidden])?;
     head.weights.iter_mut().zip(norm.iter().cycle()).for_each(|(own, factor)| *own *= factor);
     let biases = tensors.shape(&bias).map(|_| values(&bias, &[outputs])).transpose()?;

@@ -16,14 +16,16 @@ impl DraftCheckpoint {
         (own.device, own.precision, own.draft_head) =
             (model.device(), model.precision(), DraftHead::Off);
         // One that does not fit is dropped as it loads, and is no error.
-        own.ignore_free_memory = true;
+        (own.ignore_free_memory, own.expert_bytes) = (true, None);
         let mut checkpoint = match &options.draft_model {
             DraftSource::Off => return Ok(None),
             DraftSource::Copy => {
                 (own.quantize, own.adapter) =
                     (Some(Quantize::Q4), model.adapter_path().map(Into::into));
                 let copy = Checkpoint::read(&model.name, model.path().map(Into::into), &own)?;
-                if copy.weight_bytes() > model.weight_bytes() / 4 * 3 {
+                if copy.weight_bytes()
+                    > (model.weight_bytes() + model.expert_bytes_on_disk()) / 4 * 3
+                {
                     return Err(refusal(format!(
                         "a copy of {} would be no cheaper, because only 16-bit weights are rounded; \
                          draft with a smaller model",

@@ -1,11 +1,12 @@
 //! Where the multi-token-prediction head comes from.
 
-use furcate_checkpoint::{Dialect, Tensors};
+use furcate_checkpoint::{Dialect, Tensors, files};
 use furcate_core::{Error, ErrorKind, Result, Token, Tokenizer};
 
-use crate::config::{Config, MlpConfig};
+use crate::config::{Config, LayerConfig, MlpConfig};
 use crate::draft_vocabulary::{USUAL_SIZE, of_all_scripts};
 use crate::fitted::Description;
+use crate::gguf;
 use crate::options::{DraftHead, LoadOptions};
 
 /// The start of the names of a head's tensors.
@@ -18,7 +19,7 @@ pub(crate) struct HeadSource {
     pub file: Option<Tensors>,
     /// The tokens that it chooses among, in ascending order, unless it has all.
     pub vocabulary: Option<Vec<Token>>,
-    pub mlp: MlpConfig,
+    pub block: LayerConfig,
     pub norms: HeadNorms,
 }
 
@@ -40,6 +41,7 @@ impl HeadSource {
             return Err(Error::input("must be 1 or more").within("draft_vocabulary"));
         }
         match &options.draft_head {
+            DraftHead::File(path) if files::starts_as_gguf(path) => gguf::open_head(path).map(Some),
             DraftHead::File(path) => Tensors::open_under(path, PREFIX).map(Some),
             _ => Ok(None),
         }
@@ -64,6 +66,7 @@ impl HeadSource {
         }
         let most = options.draft_vocabulary.unwrap_or(usize::MAX);
         if let DraftHead::File(path) = &options.draft_head
+            && !files::starts_as_gguf(path)
             && let Some(fitted) = Description::read(path)?
         {
             fitted.check(path, &fingerprint()?, config.vocab_size)?;
@@ -73,12 +76,13 @@ impl HeadSource {
             return Ok(Some(Self {
                 file,
                 vocabulary: Some(tokens),
-                mlp,
+                block: LayerConfig::attention(mlp, None, None),
                 norms: HeadNorms::HoldOne,
             }));
         }
         let norms = match (&file, tensors.dialect) {
             _ if !config.norms_add_one => HeadNorms::Bare,
+            (Some(file), _) if file.dialect == Dialect::Gguf => HeadNorms::HoldOne,
             (Some(_), _) | (None, Dialect::Mlx) => HeadNorms::Unknown,
             (None, Dialect::Gguf) if config.head_has_own_names => HeadNorms::BlockHoldsOne,
             (None, Dialect::Gguf) => HeadNorms::HoldOne,
@@ -89,7 +93,8 @@ impl HeadSource {
             None => (USUAL_SIZE < config.vocab_size)
                 .then(|| of_all_scripts(tokenizer, config.vocab_size, USUAL_SIZE)),
         };
-        Ok(Some(Self { file, vocabulary, mlp: config.layers[config.layers.len() - 1].1, norms }))
+        let block = LayerConfig::attention(config.last_mlp(), config.streams, config.indexer);
+        Ok(Some(Self { file, vocabulary, block, norms }))
     }
 }
 

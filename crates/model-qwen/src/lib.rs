@@ -16,6 +16,7 @@ mod gguf;
 mod head;
 mod memory;
 mod model;
+mod ngram_hash;
 mod options;
 mod precision;
 mod rope;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use furcate_checkpoint::files;
 
 use crate::device::Device;
+use crate::gguf;
 use crate::precision::{KeyValueType, Precision, Quantize};
 
 type Observer = Arc<dyn Fn(&Download) + Send + Sync>;
@@ -18,8 +19,8 @@ pub enum DraftHead {
     Auto,
     /// The checkpoint's own, which must be there.
     Own,
-    /// The one in a safetensors file: a fitted one, or a published one, whose names may lack the
-    /// `mtp.` prefix. It may be a Hugging Face id, with `:FILE.safetensors` if that has several.
+    /// The one in a safetensors or GGUF file: a fitted one, or a published one, whose names may lack
+    /// the `mtp.` prefix. It may be a Hugging Face id, with `:FILE` unless that has one safetensors file.
     File(PathBuf),
     /// None. That saves a few percent of a prompt's time where nothing is generated.
     Off,
@@ -57,6 +58,9 @@ pub struct LoadOptions {
     pub key_values: KeyValueType,
     /// Loads a model even if it seems not to fit, and does not bound work by the free memory.
     pub ignore_free_memory: bool,
+    /// The most bytes of experts in memory. The others stay on disk, and are read when a token needs
+    /// them. By default all are in memory if they fit, and otherwise take half of what is left.
+    pub expert_bytes: Option<usize>,
     /// A folder with a PEFT LoRA adapter, or its Hugging Face id.
     pub adapter: Option<PathBuf>,
     /// The head that drafts tokens for speculation.
@@ -83,12 +87,16 @@ pub struct Download {
 
 impl LoadOptions {
     /// Sets the draft head or the draft model by one name: `mtp`, `lookup`, `self`, a head's
-    /// safetensors file, or a model.
+    /// file, or a model.
     pub fn set_drafter(&mut self, name: impl AsRef<Path>) {
         let path = name.as_ref();
         let is_head = match path.is_file() {
-            true => !files::starts_as_gguf(path),
-            false => path.extension().is_some_and(|suffix| suffix == "safetensors"),
+            true => !files::starts_as_gguf(path) || gguf::has_only_a_head(path),
+            // llama.cpp's converter gives a head's own file this prefix.
+            false => path.extension().is_some_and(|suffix| {
+                suffix == "safetensors"
+                    || (suffix == "gguf" && path.to_string_lossy().contains(":mtp-"))
+            }),
         };
         (self.draft_head, self.draft_model) = match &*path.to_string_lossy() {
             "mtp" => (DraftHead::Own, DraftSource::Off),
@@ -124,6 +132,7 @@ impl fmt::Debug for LoadOptions {
         fields.field("fast_matmul", &self.fast_matmul).field("precision", &self.precision);
         fields.field("quantize", &self.quantize).field("key_values", &self.key_values);
         fields.field("ignore_free_memory", &self.ignore_free_memory);
+        fields.field("expert_bytes", &self.expert_bytes);
         fields.field("adapter", &self.adapter).field("draft_head", &self.draft_head);
         fields.field("draft_model", &self.draft_model);
         fields.field("draft_vocabulary", &self.draft_vocabulary).finish_non_exhaustive()

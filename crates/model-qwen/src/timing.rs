@@ -35,7 +35,7 @@ pub fn time_kernels(device: Device, shape: Option<&str>, timer: Timer) -> Result
 }
 
 fn sizes(config: &Config) -> Shape {
-    let delta_rule = config.layers.iter().find_map(|(mixer, _)| match mixer {
+    let delta_rule = config.layers.iter().find_map(|layer| match layer.mixer {
         MixerConfig::Attention { .. } => None,
         MixerConfig::DeltaNet(net) => Some(DeltaRule {
             key_heads: net.key_heads,
@@ -46,7 +46,7 @@ fn sizes(config: &Config) -> Shape {
             decay: (),
         }),
     });
-    let width = match config.layers[0].1 {
+    let width = match config.layers[0].mlp {
         MlpConfig::Dense { width } => width,
         MlpConfig::Experts(experts) => experts.width,
     };

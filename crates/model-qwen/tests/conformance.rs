@@ -51,6 +51,7 @@ fn assert_exact(name: &str, threads: usize, change: impl Fn(&mut LoadOptions), d
 fn assert_every_form_is_exact(threads: usize) {
     for name in [
         "qwen3.5-moe",
+        "qwen4-moe",
         "gguf/Q4_0.gguf",
         "gguf/Q4_1.gguf",
         "gguf/Q4_K_M.gguf",

@@ -10,9 +10,15 @@ use furcate_kernels::check::difference;
 use crate::measure::output_bits;
 use crate::mtp::{replaying, speculating};
 
-/// A tiny model of each family.
-pub const FAMILIES: &[&str] =
-    &["tiny-qwen2", "tiny-qwen3", "tiny-qwen3-moe", "tiny-qwen3.5", "tiny-qwen3.5-moe"];
+/// Tiny models that between them have every kind of layer.
+pub const FAMILIES: &[&str] = &[
+    "tiny-qwen2",
+    "tiny-qwen3",
+    "tiny-qwen3-moe",
+    "tiny-qwen3.5",
+    "tiny-qwen3.5-moe",
+    "tiny-qwen4-moe",
+];
 /// How far a device's results may be from the CPU's.
 pub const TOLERANCE: f32 = 1e-3;
 /// The same on tensor cores, which round to f16.

@@ -100,6 +100,9 @@ fn kernels(device: Device, peak: f64, end: Instant, run: &mut ShapeRun) -> Resul
 
 fn load(device: Device, shape: &str, peak: f64, end: Instant) -> Result<Engine> {
     let checkpoint = checkpoint(device, shape)?;
+    if checkpoint.expert_bytes_on_disk() > 0 {
+        return Err(Error::limit("its experts do not fit in memory"));
+    }
     // In bf16, a token takes as many operations as the weights have bytes.
     let bytes = checkpoint.weight_bytes() as f64;
     let loading = bytes / LOADED_A_SECOND / checkpoint.threads() as f64;

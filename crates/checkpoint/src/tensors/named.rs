@@ -12,6 +12,8 @@ use super::view::{Data, View};
 use crate::files::{damaged, unreadable};
 use crate::settings::unsupported;
 
+const SAME_MODEL: &str = "the config and the weights must come from the same model";
+
 /// The tensors of a checkpoint or an adapter, by names without their outer prefixes.
 pub struct Tensors {
     folder: PathBuf,
@@ -143,7 +145,32 @@ impl Tensors {
 
     /// The tensor `name`, which must have `shape`, but for dimensions of one.
     pub fn get(&self, name: &str, shape: &[usize]) -> Result<View> {
-        self.get_or(name, shape, "the config and the weights must come from the same model")
+        self.get_or(name, shape, SAME_MODEL)
+    }
+
+    /// The matrix `name` if it is FP8, for a caller that scales it itself.
+    pub fn bare_fp8(&self, name: &str, shape: [usize; 2]) -> Option<View> {
+        let tensor = self.stored.as_ref()?.get(name)?;
+        let fits = matches!(tensor.encoding, Encoding::Fp8) && tensor.shape == shape;
+        fits.then(|| View::new(shape, Data::BareFp8(tensor.clone())))
+    }
+
+    /// The vector `name` if it is there, which must have `len` integers of 64 bits.
+    pub fn integers(&self, name: &str, len: usize) -> Result<Option<Vec<i64>>> {
+        let Some(tensor) = self.stored.as_ref().and_then(|all| all.get(name)) else {
+            return Ok(None);
+        };
+        let path = &tensor.shard.path;
+        if !matches!(tensor.encoding, Encoding::Other(::safetensors::Dtype::I64))
+            || tensor.shape != [len]
+        {
+            return Err(damaged(
+                path,
+                format!("{name} is not {len} integers of 64 bits; {SAME_MODEL}"),
+            ));
+        }
+        let bytes = tensor.read(0..1, tensor.bytes).map_err(|error| unreadable(path, error))?;
+        Ok(Some(bytes.as_chunks().0.iter().map(|&own| i64::from_le_bytes(own)).collect()))
     }
 
     /// As [`get`](Self::get), with another remedy for a tensor that is missing or misshapen.

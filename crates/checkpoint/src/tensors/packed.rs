@@ -92,6 +92,10 @@ impl Integers {
         fits.then_some(Self { stored, packing, shape, group, run, form, read: Once::default() })
     }
 
+    pub fn unread(&self) -> Self {
+        Self { read: Once::default(), ..self.clone() }
+    }
+
     fn load(&self) -> io::Result<([Vec<u32>; 2], Vec<f32>)> {
         let ([codes, zeros, scales], groups) = &self.stored;
         if let Some(groups) = groups
@@ -141,7 +145,7 @@ impl Integers {
 /// One FP8 matrix, or several of one height, with a scale for each block.
 #[derive(Clone)]
 pub(super) struct Floats {
-    codes: Stored,
+    pub codes: Stored,
     scales: Stored,
     block: [usize; 2],
     run: usize,

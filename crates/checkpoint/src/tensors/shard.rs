@@ -46,6 +46,15 @@ impl Shard {
         }
     }
 
+    /// Lets the system start reading. It is only a hint, and only Linux takes it.
+    pub fn prefetch(&self, offset: u64, len: usize) {
+        #[cfg(target_os = "linux")]
+        if let len @ Some(_) = std::num::NonZero::new(len as u64) {
+            rustix::fs::fadvise(&self.file, offset, len, rustix::fs::Advice::WillNeed).ok();
+        }
+        let _ = (offset, len);
+    }
+
     #[cfg(unix)]
     pub fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
         std::os::unix::fs::FileExt::read_exact_at(&self.file, bytes, offset)

@@ -42,6 +42,10 @@ impl Stored {
             .map(|()| bytes)
     }
 
+    pub(super) fn prefetch(&self, rows: &Range<usize>, row_bytes: usize) {
+        self.shard.prefetch(self.offset + (rows.start * row_bytes) as u64, rows.len() * row_bytes);
+    }
+
     pub(super) fn is_float(&self) -> bool {
         matches!(self.encoding, Encoding::Float(_))
     }

@@ -2,7 +2,7 @@ use std::io;
 use std::ops::Range;
 
 use furcate_core::random::mix;
-use furcate_kernels::{MatrixSource, QUANTIZED_BLOCK, Quantized, WeightType};
+use furcate_kernels::{Codebook, MatrixSource, QUANTIZED_BLOCK, Quantized, WeightType};
 
 use super::blocks::BlockType;
 use super::packed::{Floats, Integers, Once};
@@ -26,6 +26,8 @@ pub(super) enum Data {
     Affine([Stored; 3], Quantized),
     Integers(Integers),
     Fp8(Floats),
+    /// FP8 without scales, which is read as f32.
+    BareFp8(Stored),
     /// Floats whose rows are this view's columns.
     Transposed(Box<View>, Once<Vec<u8>>),
     Random {
@@ -62,6 +64,16 @@ impl View {
         Self { rounded: can.then(|| Quantized::centred(bits)), ..self }
     }
 
+    /// The same without what it has read. Some forms hold their whole tensor once a row is read.
+    pub fn unread(&self) -> Self {
+        let data = match &self.data {
+            Data::Integers(matrix) => Data::Integers(matrix.unread()),
+            Data::Transposed(stored, _) => Data::Transposed(stored.clone(), Once::default()),
+            other => other.clone(),
+        };
+        Self { data, ..*self }
+    }
+
     /// Reads all its values.
     pub fn values(&self) -> io::Result<Vec<f32>> {
         self.read_f32(0..self.shape[0])
@@ -83,10 +95,27 @@ impl MatrixSource for View {
                     WeightType::Quantized(form)
                 }
                 Data::Transposed(ref stored, _) => stored.weight_type(),
+                Data::BareFp8(_) => WeightType::F32,
                 Data::Random { .. } => WeightType::Bf16,
             },
             WeightType::Quantized,
         )
+    }
+
+    fn prefetch(&self, own: Range<usize>) {
+        let rows = &(self.first_row + own.start..self.first_row + own.end);
+        match &self.data {
+            Data::Float(stored, form) => stored.prefetch(rows, form.row_bytes(self.shape[1])),
+            Data::Blocks(stored, _)
+            | Data::BareFp8(stored)
+            | Data::Fp8(Floats { codes: stored, .. }) => {
+                stored.prefetch(rows, stored.row_bytes());
+            }
+            Data::Affine(parts, _) => {
+                parts.iter().for_each(|own| own.prefetch(rows, own.row_bytes()))
+            }
+            Data::Integers(_) | Data::Transposed(..) | Data::Random { .. } => {}
+        }
     }
 
     fn read_rows(&self, own: Range<usize>, bytes: &mut [u8]) -> io::Result<()> {
@@ -148,6 +177,13 @@ impl MatrixSource for View {
             }
             Data::Integers(matrix) => matrix.read_rows(rows, bytes)?,
             Data::Fp8(matrix) => matrix.read_rows(rows, bytes)?,
+            Data::BareFp8(stored) => {
+                for (value, code) in
+                    bytes.as_chunks_mut().0.iter_mut().zip(stored.read(rows, columns)?)
+                {
+                    *value = Codebook::Fp8.value(code).to_le_bytes();
+                }
+            }
             Data::Transposed(stored, read) => {
                 let (size, stride) = (row_bytes / columns, row_bytes / columns * stored.shape[1]);
                 let all = read.get(|| {

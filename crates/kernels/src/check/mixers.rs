@@ -1,20 +1,22 @@
 //! The operations that mix tokens, and so keep something from pass to pass.
 
 use super::operations::{Inputs, Outcome, Pass, noise};
-use crate::{AttentionInput, DeltaRule, HeadShape, Kernels};
+use crate::{AttentionInput, DeltaRule, Filter, HeadShape, IndexInput, Kernels, Sparse, Sparsity};
 
 /// What the last pass kept.
 pub(super) struct Mixers<K: Kernels> {
     pool: K::Pool,
     seen: [Vec<K::KeyValues>; 3],
-    windows: Vec<Vec<K::Saved>>,
+    /// The indexer's keys, and the keys and values of its attention.
+    indexed: [Vec<K::KeyValues>; 2],
+    windows: [Vec<Vec<K::Saved>>; 2],
     states: Vec<K::Recurrent>,
 }
 
 impl<K: Kernels> Default for Mixers<K> {
     fn default() -> Self {
-        let (pool, seen, windows, states) = Default::default();
-        Self { pool, seen, windows, states }
+        let (pool, seen, indexed, windows, states) = Default::default();
+        Self { pool, seen, indexed, windows, states }
     }
 }
 
@@ -54,6 +56,7 @@ impl<K: Kernels> Mixers<K> {
                 epsilon: 1e-6,
                 angles: angles.as_ref(),
                 heads: HeadShape { query: 6, key_value: 2, size, half },
+                sparse: None,
             };
             let output;
             (output, *seen) = kernels.attention(&self.pool, input, layout, past(seen, roots));
@@ -63,12 +66,62 @@ impl<K: Kernels> Mixers<K> {
         outcomes.collect()
     }
 
+    pub fn index(
+        &mut self,
+        inputs: &Inputs<K>,
+        Pass { layout, ids, roots }: &Pass,
+    ) -> Vec<Outcome> {
+        let (kernels, size, is_long) =
+            (inputs.kernels, inputs.sizes.head, inputs.sizes.only_attention);
+        // Groups that cross the edges of blocks. Long passes see more than a chunk of them.
+        let sparsity = Sparsity { group: 3, budget: if is_long { 90 } else { 4 } };
+        let step = if is_long { 23 } else { 2 };
+        let asked = Vec::from_iter((0..ids.len()).filter(|&row| ids[row].is_multiple_of(step)));
+        let of_asked = |x| (!asked.is_empty()).then(|| kernels.select(&x, &asked));
+        // Small whole numbers tie often, and no order of summation changes their scores.
+        let whole = |seed, width| inputs.changed(seed, width, |value| (value * 1.2).trunc());
+        let input = IndexInput {
+            queries: of_asked(whole(8, 5 * size)),
+            rows: &asked,
+            keys: whole(9, size),
+            sparsity,
+        };
+        let ([index, seen], chosen, output);
+        [index, seen] = self.indexed.each_mut().map(|kept| past(kept, roots));
+        (chosen, self.indexed[0]) = kernels.choose_groups(&self.pool, input, layout, index);
+        let input = AttentionInput {
+            queries: of_asked(inputs.scaled(1, 6 * size, 4.0)),
+            rows: &asked,
+            keys: inputs.rows(2, 2 * size),
+            values: inputs.rows(3, 2 * size),
+            norms: None,
+            epsilon: 1e-6,
+            angles: None,
+            heads: HeadShape { query: 6, key_value: 2, size, half: !is_long && kernels.has_half() },
+            sparse: Some(Sparse { sparsity, chosen: chosen.as_ref() }),
+        };
+        (output, self.indexed[1]) = kernels.attention(&self.pool, input, layout, seen);
+        let names = match is_long {
+            true => ["indexer, past a chunk", "indexed attention, past a chunk"],
+            false => ["indexer", "indexed attention, f16 cache"],
+        };
+        let outcomes = names.into_iter().zip([chosen, output]).map(|(name, result)| {
+            (name, asked.clone(), result.map(|x| kernels.download(x)).unwrap_or_default())
+        });
+        outcomes.collect()
+    }
+
     pub fn recur(&mut self, inputs: &Inputs<K>, Pass { layout, roots, .. }: &Pass) -> Vec<Outcome> {
         let (kernels, pool, size) = (inputs.kernels, &self.pool, inputs.sizes.head);
-        let (x, windows) = (inputs.rows(4, 40 + 6 * size), past(&mut self.windows, roots));
-        let convolved =
-            kernels.convolve(pool, &x, &inputs.constant([4, 40 + 6 * size]), layout, &windows);
-        self.windows = kernels.last_rows(pool, &x, 3, layout, &windows);
+        let x = inputs.rows(4, 40 + 6 * size);
+        let [convolved, dilated] = [0, 1].map(|which| {
+            let taps = inputs.constant([4, 40 + 6 * size]);
+            let filter = Filter { taps, dilation: 1 + 2 * which, silu: which == 0 };
+            let windows = past(&mut self.windows[which], roots);
+            let convolved = kernels.convolve(pool, &x, &filter, layout, &windows);
+            self.windows[which] = kernels.last_rows(pool, &x, filter.reach(), layout, &windows);
+            convolved
+        });
 
         let decay = [0.01, 0.05, 0.1, 0.2, 0.3, 2.0].into_iter().chain(noise(9, 6));
         let decay = kernels.upload(decay.collect(), [2, 6]);
@@ -85,6 +138,11 @@ impl<K: Kernels> Mixers<K> {
         let recalled;
         (recalled, self.states) = kernels.delta_rule(pool, x, gates, &rule, layout, &states);
 
-        vec![inputs.outcome("convolution", convolved), inputs.outcome("delta rule", recalled)]
+        let results = [
+            ("convolution", convolved),
+            ("dilated convolution", dilated),
+            ("delta rule", recalled),
+        ];
+        results.map(|(name, result)| inputs.outcome(name, result)).into()
     }
 }

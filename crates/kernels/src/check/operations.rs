@@ -47,7 +47,7 @@ pub(crate) fn evaluate<K: Kernels>(
         let matrices = (!sizes.only_attention).then(|| Matrices::new(kernels, sizes));
         for pass in passes {
             let inputs = Inputs { kernels, sizes, ids: &pass.ids };
-            let mut outcomes = mixers.attend(&inputs, pass);
+            let mut outcomes = [mixers.attend(&inputs, pass), mixers.index(&inputs, pass)].concat();
             if let Some(matrices) = &matrices {
                 let others = [matrices.run(&inputs), inputs.elementwise(), inputs.readouts()];
                 outcomes = [others.concat(), outcomes, mixers.recur(&inputs, pass)].concat();
@@ -73,10 +73,13 @@ pub(super) struct Inputs<'a, K> {
 }
 
 impl<K: Kernels> Inputs<'_, K> {
-    pub fn scaled(&self, seed: usize, width: usize, scale: f32) -> Rows<K> {
-        let values =
-            self.ids.iter().flat_map(|id| noise(seed + 100 * id, width)).map(|value| value * scale);
+    pub fn changed(&self, seed: usize, width: usize, change: impl Fn(f32) -> f32) -> Rows<K> {
+        let values = self.ids.iter().flat_map(|id| noise(seed + 100 * id, width)).map(change);
         self.kernels.upload(values.collect(), [self.ids.len(), width])
+    }
+
+    pub fn scaled(&self, seed: usize, width: usize, scale: f32) -> Rows<K> {
+        self.changed(seed, width, |value| value * scale)
     }
 
     pub fn rows(&self, seed: usize, width: usize) -> Rows<K> {
@@ -101,6 +104,7 @@ impl<K: Kernels> Inputs<'_, K> {
         let picks = all.iter().map(|&row| {
             if self.ids[row].is_multiple_of(2) { Pick::Row(row) } else { Pick::Saved(&saved[row]) }
         });
+        let (term, angles) = (self.rows(3, size), [2, 3].map(|seed| self.rows(seed, size / 3)));
         let results = [
             ("add", kernels.add(x(1), x(2))),
             ("dot", kernels.dot(&self.rows(1, size), &weight)),
@@ -111,6 +115,11 @@ impl<K: Kernels> Inputs<'_, K> {
                 "sigmoid gates",
                 kernels.join([3 * size, 1].map(|width| gated(Activation::Sigmoid, width))),
             ),
+            ("RoPE", kernels.rope(x(1), Some((&weight, 1e-6)), size, &angles)),
+            ("norm of streams", kernels.rms_norm(x(1), &self.constant([3, size]), 1e-6)),
+            ("add to streams", kernels.add_to_streams(x(1), &term, &self.scaled(2, 3, 4.0))),
+            ("sum of streams", kernels.sum_streams(&x(1), &self.scaled(2, 3 * size, 9.0), 3)),
+            ("gate by match", kernels.gate_by_match([&x(1), &x(2)], &term)),
             ("save and gather", kernels.gather(Some(&x(2)), &picks.collect::<Vec<_>>())),
         ];
         results.map(|(name, result)| self.outcome(name, result)).into()

@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use memmap2::{MmapMut, MmapRaw};
 
+use super::isa::Line;
+
 /// Pages that are never touched cost nothing, so the unused end of a region is free.
 const REGION_BYTES: usize = 256 << 20;
 const ALIGNMENT: usize = 64;
@@ -17,11 +19,22 @@ pub(super) struct Arena {
     current: Mutex<Option<(Arc<MmapRaw>, usize)>>,
 }
 
-/// Bytes of a region that nothing else refers to.
+/// Memory that nothing else refers to.
 #[derive(Debug)]
-pub(super) struct Block {
-    region: Arc<MmapRaw>,
-    bytes: Range<usize>,
+pub(super) enum Block {
+    /// Bytes of a region, which is freed only with all its blocks.
+    Within(Arc<MmapRaw>, Range<usize>),
+    Alone(Vec<Line>),
+}
+
+impl Block {
+    /// Zeroed memory outside any arena, for weights that come and go.
+    pub fn alone(len: usize) -> io::Result<Self> {
+        let (mut lines, count) = (Vec::new(), len.div_ceil(size_of::<Line>()));
+        lines.try_reserve_exact(count)?;
+        lines.resize(count, Line::default());
+        Ok(Self::Alone(lines))
+    }
 }
 
 impl Arena {
@@ -39,7 +52,7 @@ impl Arena {
             }
         };
         *current = Some((region.clone(), (start + len).next_multiple_of(ALIGNMENT)));
-        Ok(Block { region, bytes: start..start + len })
+        Ok(Block::Within(region, start..start + len))
     }
 }
 
@@ -47,21 +60,24 @@ impl Deref for Block {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        // SAFETY: the range lies in the region, which `self` keeps mapped, and in no other block.
-        unsafe {
-            std::slice::from_raw_parts(self.region.as_ptr().add(self.bytes.start), self.bytes.len())
+        match self {
+            // SAFETY: the range lies in the region, which `self` keeps mapped, and in no other block.
+            Self::Within(region, bytes) => unsafe {
+                std::slice::from_raw_parts(region.as_ptr().add(bytes.start), bytes.len())
+            },
+            Self::Alone(lines) => bytemuck::cast_slice(lines),
         }
     }
 }
 
 impl DerefMut for Block {
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as in `deref`, and the block is borrowed exclusively.
-        unsafe {
-            std::slice::from_raw_parts_mut(
-                self.region.as_mut_ptr().add(self.bytes.start),
-                self.bytes.len(),
-            )
+        match self {
+            // SAFETY: as in `deref`, and the block is borrowed exclusively.
+            Self::Within(region, bytes) => unsafe {
+                std::slice::from_raw_parts_mut(region.as_mut_ptr().add(bytes.start), bytes.len())
+            },
+            Self::Alone(lines) => bytemuck::cast_slice_mut(lines),
         }
     }
 }

@@ -1,12 +1,12 @@
 use super::buffer::Buffer;
 use super::isa::{Isa, LANES, with_simd};
 use super::lanes::{load, store, times_sigmoid};
-use crate::{Pick, RowLayout};
+use crate::{Filter, Pick, RowLayout};
 
 pub(super) fn convolve(
     isa: Isa,
     x: &Buffer,
-    taps: &Buffer,
+    &Filter { ref taps, dilation, silu }: &Filter<Buffer>,
     layout: &RowLayout,
     past: &[Vec<Buffer>],
 ) -> Buffer {
@@ -19,13 +19,13 @@ pub(super) fn convolve(
     };
     let mut output = Buffer::zeros(layout.rows(), channels);
     output.update(1, |[row, first], output| {
-        let terms: Vec<_> = (0..width).map(|tap| (taps.row(tap), earlier(row, width - 1 - tap))).collect();
+        let terms: Vec<_> = (0..width).map(|tap| (taps.row(tap), earlier(row, (width - 1 - tap) * dilation))).collect();
         with_simd!(isa, simd => for (chunk, at) in output.chunks_mut(LANES).zip((first..).step_by(LANES)) {
             let mut sum = simd.splat(0.0);
             for (tap, input) in &terms {
                 sum = load(simd, &tap[at..], 0.0).mul_add(load(simd, &input[at..], 0.0), sum);
             }
-            store(times_sigmoid(simd, sum, sum), chunk);
+            store(if silu { times_sigmoid(simd, sum, sum) } else { sum }, chunk);
         });
     });
     output

@@ -27,10 +27,10 @@ fn normalise<S: Simd>(simd: S, values: &mut [f32], weight: &[f32], epsilon: f32)
 }
 
 pub(super) fn rms_norm(isa: Isa, mut x: Buffer, weight: &Buffer, epsilon: f32) -> Buffer {
-    let weight = weight.values();
-    x.update(weight.len(), |_, values| {
-        with_simd!(isa, simd => for group in values.chunks_exact_mut(weight.len()) {
-            normalise(simd, group, weight, epsilon);
+    let size = weight.width();
+    x.update(size, |[_, first], values| {
+        with_simd!(isa, simd => for (group, run) in values.chunks_exact_mut(size).zip(first / size..) {
+            normalise(simd, group, weight.row(run % weight.rows()), epsilon);
         });
     });
     x

@@ -10,6 +10,7 @@ mod buffer;
 mod convolution;
 mod delta_rule;
 mod elementwise;
+mod indexer;
 mod isa;
 mod key_values;
 mod lanes;
@@ -17,6 +18,9 @@ mod lookahead;
 pub mod probe;
 mod product;
 mod readout;
+mod row_blocks;
+mod scattered;
+mod streams;
 mod team;
 #[cfg(test)]
 mod tests;
@@ -27,15 +31,18 @@ use std::ops::Range;
 use burn_flex::Flex;
 use furcate_core::Read;
 
-use self::arena::Arena;
+use self::arena::{Arena, Block};
 use self::buffer::{Buffer, Unfilled};
 use self::delta_rule::Recurrent;
 use self::isa::Isa;
 use self::key_values::KeyValues;
 use self::product::{Packed, Product};
+use self::row_blocks::Fresh;
 use self::team::Team;
-use crate::host::{AttentionSteps, Routes, host_operations};
-use crate::{Activation, DeltaRule, HeadShape, Kernels, MatrixSource, RowLayout, Rows};
+use crate::host::{AttentionSteps, Heads, Routes, host_operations};
+use crate::{
+    Activation, DeltaRule, Filter, IndexInput, Kernels, MatrixSource, RowLayout, Rows, Sparse,
+};
 
 /// Which products round their activations to integers. Each gives the same bits on any processor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,37 +120,36 @@ impl Cpu {
 }
 
 impl AttentionSteps for Cpu {
-    fn rope(
-        &self,
-        x: Rows<Self>,
-        norm: Option<(&Rows<Self>, f32)>,
-        size: usize,
-        [cos, sin]: &[Rows<Self>; 2],
-    ) -> Rows<Self> {
-        let norm = norm.map(|(weight, epsilon)| (Buffer::from(weight), epsilon));
-        elementwise::rope(self.isa, x.into(), norm, size, &[cos.into(), sin.into()]).into()
-    }
-
     fn attend(
         &self,
         (queries, query_rows): (&Rows<Self>, &[usize]),
         keys_values: [&Rows<Self>; 2],
-        heads: HeadShape,
+        (heads, sparse): Heads<Self>,
         layout: &RowLayout,
         past: &[KeyValues],
     ) -> Rows<Self> {
         let (queries, fresh) = (queries.into(), keys_values.map(Buffer::from));
-        attention::attend(self.isa, &queries, query_rows, &fresh, heads, layout, past).into()
+        let Some(&Sparse { sparsity, chosen }) = sparse else {
+            return attention::attend(self.isa, &queries, query_rows, &fresh, heads, layout, past)
+                .into();
+        };
+        let fresh = Fresh::new(&fresh, heads.size, 1, heads.half);
+        let (queries, seen) = ((&queries, query_rows), (heads, sparsity, chosen.map(Buffer::from)));
+        attention::sparse::attend(self.isa, queries, &fresh, seen, layout, past).into()
     }
 
     fn append_kv(
         &self,
         keys_values: [&Rows<Self>; 2],
-        heads: HeadShape,
+        (heads, sparse): Heads<Self>,
         layout: &RowLayout,
         past: Vec<KeyValues>,
     ) -> Vec<KeyValues> {
-        key_values::append_kv(&keys_values.map(Buffer::from), heads, layout, past)
+        let fresh = keys_values.map(Buffer::from);
+        match sparse {
+            Some(_) => Fresh::new(&fresh, heads.size, 1, heads.half).append(layout, past),
+            None => key_values::append_kv(&fresh, heads, layout, past),
+        }
     }
 }
 
@@ -164,7 +170,11 @@ impl Kernels for Cpu {
     }
 
     fn pack(&self, matrix: &dyn MatrixSource, bias: Option<Vec<f32>>) -> io::Result<Packed> {
-        Packed::new(self, matrix, bias)
+        Packed::new(self, matrix, bias, |len| self.arena.allocate(len))
+    }
+
+    fn pack_expert(&self, matrix: &dyn MatrixSource) -> io::Result<Packed> {
+        Packed::new(self, matrix, None, Block::alone)
     }
 
     fn embed(&self, table: &Packed, tokens: &[u32]) -> Rows<Self> {
@@ -181,7 +191,7 @@ impl Kernels for Cpu {
         products: &[(&Rows<Self>, &Self::Stack)],
     ) -> Vec<Rows<Self>> {
         self.multiply(products, |_, stack| {
-            routes.experts.iter().map(|(expert, rows)| (rows.clone(), &stack[*expert]))
+            routes.experts.iter().map(|(expert, rows)| (rows.clone(), stack.of(*expert)))
         })
     }
 
@@ -216,6 +226,45 @@ impl Kernels for Cpu {
         elementwise::gate(self.isa, activation, &gate.into(), x.into()).into()
     }
 
+    fn rope(
+        &self,
+        x: Rows<Self>,
+        norm: Option<(&Rows<Self>, f32)>,
+        size: usize,
+        [cos, sin]: &[Rows<Self>; 2],
+    ) -> Rows<Self> {
+        let norm = norm.map(|(weight, epsilon)| (Buffer::from(weight), epsilon));
+        elementwise::rope(self.isa, x.into(), norm, size, &[cos.into(), sin.into()]).into()
+    }
+
+    fn add_to_streams(
+        &self,
+        streams: Rows<Self>,
+        term: &Rows<Self>,
+        gates: &Rows<Self>,
+    ) -> Rows<Self> {
+        streams::add_to(self.isa, streams.into(), &term.into(), &gates.into()).into()
+    }
+
+    fn sum_streams(&self, streams: &Rows<Self>, gates: &Rows<Self>, count: usize) -> Rows<Self> {
+        streams::sum(self.isa, &streams.into(), &gates.into(), count).into()
+    }
+
+    fn gate_by_match(&self, keys_queries: [&Rows<Self>; 2], value: &Rows<Self>) -> Rows<Self> {
+        streams::gate_by_match(self.isa, &keys_queries.map(Buffer::from), &value.into()).into()
+    }
+
+    fn choose_groups(
+        &self,
+        (): &(),
+        input: IndexInput<Rows<Self>>,
+        layout: &RowLayout,
+        past: Vec<KeyValues>,
+    ) -> (Option<Rows<Self>>, Vec<KeyValues>) {
+        let (chosen, kept) = indexer::choose_groups(self.isa, input, layout, past);
+        (chosen.map(Into::into), kept)
+    }
+
     fn cut(past: &KeyValues, len: usize) -> KeyValues {
         past.prefix(len)
     }
@@ -224,13 +273,14 @@ impl Kernels for Cpu {
         &self,
         (): &(),
         x: &Rows<Self>,
-        taps: &Rows<Self>,
+        &Filter { ref taps, dilation, silu }: &Filter<Rows<Self>>,
         layout: &RowLayout,
         past: &[Vec<Self::Saved>],
     ) -> Rows<Self> {
         let past: Vec<Vec<_>> =
             past.iter().map(|rows| rows.iter().map(|row| Buffer::from(&**row)).collect()).collect();
-        convolution::convolve(self.isa, &x.into(), &taps.into(), layout, &past).into()
+        let filter = Filter { taps: taps.into(), dilation, silu };
+        convolution::convolve(self.isa, &x.into(), &filter, layout, &past).into()
     }
 
     fn delta_rule(

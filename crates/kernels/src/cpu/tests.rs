@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 use super::isa::with_simd;
 use super::*;
 use crate::check::{self, Pass, Sizes, difference, evaluate};
-use crate::{Held, Matrix, Parent, Plain, Quantized, Scales, Span, WeightType, to_host};
+use crate::{HeadShape, Held, Matrix, Parent, Plain, Quantized, Scales, Span, WeightType, to_host};
 
 const PRECISIONS: [Precision; 3] = [Precision::F32, Precision::F32Int8, Precision::Int16Int8];
 
@@ -248,8 +248,19 @@ fn attention_past_a_chunk_has_the_same_bits_however_it_is_cut_and_shared() {
                 [&queries, &keys, &values].map(|x| kernels.select(x, &own));
             let asked = (&(queries * 6.0), &Vec::from_iter(0..own.len())[..]);
             past = kernels.enter(|| {
-                all.extend(to_host(kernels.attend(asked, [&keys, &values], heads, &layout, &past)));
-                kernels.append_kv([&keys, &values], heads, &layout, std::mem::take(&mut past))
+                all.extend(to_host(kernels.attend(
+                    asked,
+                    [&keys, &values],
+                    (heads, None),
+                    &layout,
+                    &past,
+                )));
+                kernels.append_kv(
+                    [&keys, &values],
+                    (heads, None),
+                    &layout,
+                    std::mem::take(&mut past),
+                )
             });
         }
         all
@@ -283,7 +294,7 @@ fn keeping_every_link_of_a_chain_shares_memory() {
     let (layout, x) = (RowLayout::new(links.collect()), |width| rows(&cpu, 1, [9, width]));
 
     let heads = HeadShape { query: 1, key_value: 1, size: 32, half: false };
-    let kept = cpu.append_kv([&x(32), &x(32)], heads, &layout, vec![KeyValues::default()]);
+    let kept = cpu.append_kv([&x(32), &x(32)], (heads, None), &layout, vec![KeyValues::default()]);
     assert_eq!(distinct_bytes(&kept), 2 * 32 * 32 * 4);
 
     let decay = cpu.upload(vec![0.1, 0.0], [2, 1]);

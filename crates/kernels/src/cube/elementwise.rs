@@ -34,7 +34,40 @@ fn dot_kernel(
     }
 }
 
+#[cube(launch)]
+fn turn_kernel(
+    x: &Array<f32>,
+    cos: &Array<f32>,
+    sin: &Array<f32>,
+    output: &mut Array<f32>,
+    rows: usize,
+    width: usize,
+    size: usize,
+    pairs: usize,
+) {
+    let row = ABSOLUTE_POS / width;
+    let column = ABSOLUTE_POS % size;
+    if row < rows {
+        let mut own = x[ABSOLUTE_POS];
+        if column < 2 * pairs {
+            let other =
+                if column < pairs { -x[ABSOLUTE_POS + pairs] } else { x[ABSOLUTE_POS - pairs] };
+            let angle = row * pairs + column % pairs;
+            own = fma(other, sin[angle], own * cos[angle]);
+        }
+        output[ABSOLUTE_POS] = own;
+    }
+}
+
 impl<R: CubeRuntime> Context<R> {
+    pub fn turn(&self, x: &Floats<R>, size: usize, [cos, sin]: &[Floats<R>; 2]) -> Floats<R> {
+        let ([rows, width], pairs, output) = (x.dims(), cos.dims()[1], self.unfilled(x.dims()));
+        let [x, cos, sin, made] = [x, cos, sin, &output].map(Bound::arg);
+        let cubes = (rows * width).div_ceil(UNITS);
+        launch!(self, turn_kernel, cubes, x, cos, sin, made, rows, width, size, pairs);
+        output
+    }
+
     pub fn add(&self, a: &Floats<R>, b: &Floats<R>) -> Floats<R> {
         let (output, len) = (self.unfilled(a.dims()), a.shape().num_elements());
         launch!(self, add_kernel, len.div_ceil(UNITS), a.arg(), b.arg(), output.arg(), len);

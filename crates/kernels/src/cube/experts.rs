@@ -1,4 +1,6 @@
-//! Routing. The host never learns where a row went, so it never waits.
+//! Routing. Unless experts are on disk, the host never learns where a row went, so it never waits.
+
+use std::collections::BTreeSet;
 
 use burn_cubecl::CubeRuntime;
 use cubecl::prelude::*;
@@ -13,6 +15,9 @@ use super::values::{LOWEST, at};
 pub struct Routes {
     rows: usize,
     count: usize,
+    experts: usize,
+    /// For each choice, its expert.
+    chosen: Handle,
     /// For each choice, its row and its place among the choices sorted by expert.
     moves: Handle,
     weights: Handle,
@@ -172,7 +177,15 @@ impl<R: CubeRuntime> Context<R> {
             band_count,
             height
         );
-        Routes { rows, count, moves, weights, bands: Bands { table, count: band_count, tile } }
+        let bands = Bands { table, count: band_count, tile };
+        Routes { rows, count, experts, chosen, moves, weights, bands }
+    }
+
+    pub fn routed_experts(&self, routes: &Routes) -> Vec<usize> {
+        let chosen = self.download(vec![routes.chosen.clone()]).concat();
+        let chosen = chosen[..routes.rows * routes.count].iter().map(|&expert| expert as usize);
+        // Logits that are not numbers leave some choices unwritten.
+        BTreeSet::from_iter(chosen.filter(|&expert| expert < routes.experts)).into_iter().collect()
     }
 
     pub fn spread(&self, routes: &Routes, x: &Floats<R>) -> Floats<R> {

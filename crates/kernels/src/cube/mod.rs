@@ -13,6 +13,7 @@ mod context;
 mod decode;
 mod elementwise;
 mod experts;
+mod indexer;
 mod input;
 mod memory;
 mod noise;
@@ -22,6 +23,7 @@ mod product;
 mod readout;
 mod recurrence;
 mod sampling;
+mod streams;
 mod team;
 mod values;
 mod weights;
@@ -43,7 +45,10 @@ use self::readout::Answers;
 use self::recurrence::Recurrent;
 use self::weights::Weights;
 use crate::timing::Visit;
-use crate::{Activation, AttentionInput, DeltaRule, Kernels, MatrixSource, Pick, RowLayout, Rows};
+use crate::{
+    Activation, AttentionInput, DeltaRule, Filter, IndexInput, Kernels, MatrixSource, Pick,
+    RowLayout, Rows,
+};
 
 /// Weights go up in parts of at most 256 MiB, which bounds the host's copy.
 const PART_WORDS: usize = 64 << 20;
@@ -167,6 +172,10 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
         self.context.pack(matrices, None, self.part_words)
     }
 
+    fn stack_of(&self, experts: &[(usize, Arc<Weights>)]) -> Weights {
+        Weights::of_experts(experts)
+    }
+
     fn embed(&self, table: &Weights, tokens: &[u32]) -> Rows<Self> {
         self.context.embed(table, tokens)
     }
@@ -184,7 +193,10 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
     }
 
     fn rms_norm(&self, x: Rows<Self>, weight: &Rows<Self>, epsilon: f32) -> Rows<Self> {
-        self.context.norm(&x, None, weight, epsilon).1
+        match weight.dims()[0] {
+            1 => self.context.norm(&x, None, weight, epsilon).1,
+            _ => self.context.norm_streams(&x, weight, epsilon),
+        }
     }
 
     fn add_norm(
@@ -198,6 +210,38 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
 
     fn gate(&self, activation: Activation, gate: Rows<Self>, x: Rows<Self>) -> Rows<Self> {
         self.context.gate(activation, &gate, &x)
+    }
+
+    fn rope(
+        &self,
+        x: Rows<Self>,
+        norm: Option<(&Rows<Self>, f32)>,
+        size: usize,
+        angles: &[Rows<Self>; 2],
+    ) -> Rows<Self> {
+        let x = norm.into_iter().fold(x, |x, (weight, epsilon)| self.rms_norm(x, weight, epsilon));
+        self.context.turn(&x, size, angles)
+    }
+
+    fn add_to_streams(
+        &self,
+        streams: Rows<Self>,
+        term: &Rows<Self>,
+        gates: &Rows<Self>,
+    ) -> Rows<Self> {
+        self.context.add_to_streams(&streams, term, gates)
+    }
+
+    fn sum_streams(&self, streams: &Rows<Self>, gates: &Rows<Self>, count: usize) -> Rows<Self> {
+        self.context.sum_streams(streams, gates, count)
+    }
+
+    fn gate_by_match(&self, keys_queries: [&Rows<Self>; 2], value: &Rows<Self>) -> Rows<Self> {
+        self.context.gate_by_match(keys_queries, value)
+    }
+
+    fn reshape(&self, x: Rows<Self>, width: usize) -> Rows<Self> {
+        self.context.floats(x.handle(), [x.shape().num_elements() / width, width])
     }
 
     fn select(&self, x: &Rows<Self>, rows: &[usize]) -> Rows<Self> {
@@ -231,6 +275,16 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
         self.context.attend(pool, &input, layout, past)
     }
 
+    fn choose_groups(
+        &self,
+        pool: &Pool,
+        input: IndexInput<Rows<Self>>,
+        layout: &RowLayout,
+        past: Vec<KeyValues>,
+    ) -> (Option<Rows<Self>>, Vec<KeyValues>) {
+        self.context.choose_groups(pool, &input, layout, past)
+    }
+
     fn cut(past: &KeyValues, len: usize) -> KeyValues {
         past.prefix(len)
     }
@@ -239,11 +293,11 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
         &self,
         pool: &Pool,
         x: &Rows<Self>,
-        taps: &Rows<Self>,
+        filter: &Filter<Rows<Self>>,
         layout: &RowLayout,
         past: &[Vec<Arc<Slot>>],
     ) -> Rows<Self> {
-        self.context.convolve(pool, x, taps, layout, past)
+        self.context.convolve(pool, x, filter, layout, past)
     }
 
     fn delta_rule(
@@ -263,6 +317,10 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
         // All the experts' outputs fill any device.
         let tile = self.tile([rows * count / experts, u32::MAX as usize]);
         self.context.route(&logits, count, renormalise, tile)
+    }
+
+    fn routed_experts(&self, routes: &Routes) -> Vec<usize> {
+        self.context.routed_experts(routes)
     }
 
     fn spread(&self, routes: &Routes, x: &Rows<Self>) -> Rows<Self> {

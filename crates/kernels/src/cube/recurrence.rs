@@ -12,7 +12,7 @@ use super::pool::{Pool, SECOND, Slot, Slots};
 use super::team::{LANES, Team, UNITS};
 use super::values::{at, log_of_one_plus, sigmoid};
 use crate::logged::Logged;
-use crate::{DeltaRule, Parent, Pick, RowLayout};
+use crate::{DeltaRule, Filter, Parent, Pick, RowLayout};
 
 pub(super) type Recurrent = Logged<Arc<Slot>, Arc<Slot>>;
 
@@ -36,6 +36,7 @@ fn convolve_kernel(
     rows: usize,
     channels: usize,
     width: usize,
+    silu: u32,
 ) {
     let row = ABSOLUTE_POS / channels;
     let channel = ABSOLUTE_POS % channels;
@@ -51,7 +52,7 @@ fn convolve_kernel(
             }
             sum = fma(taps[tap * channels + channel], value, sum);
         }
-        output[ABSOLUTE_POS] = sum * sigmoid(sum);
+        output[ABSOLUTE_POS] = sum * select(silu != 0, sigmoid(sum), 1.0);
     }
 }
 
@@ -279,13 +280,13 @@ impl<R: CubeRuntime> Context<R> {
         &self,
         pool: &Pool,
         x: &Floats<R>,
-        taps: &Floats<R>,
+        &Filter { ref taps, dilation, silu }: &Filter<Floats<R>>,
         layout: &RowLayout,
         past: &[Vec<Arc<Slot>>],
     ) -> Floats<R> {
         let ([width, channels], rows) = (taps.dims(), layout.rows());
         let sources = (0..rows * width).map(|tap| {
-            match layout.earlier(tap / width, width - 1 - tap % width, past) {
+            match layout.earlier(tap / width, (width - 1 - tap % width) * dilation, past) {
                 Some(Pick::Row(row)) => row,
                 Some(Pick::Saved(slot)) => SECOND + slot.index,
                 None => NOTHING,
@@ -303,7 +304,8 @@ impl<R: CubeRuntime> Context<R> {
             output.arg(),
             rows,
             channels,
-            width
+            width,
+            silu.into()
         );
         output
     }

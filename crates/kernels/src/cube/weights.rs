@@ -4,6 +4,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
 use burn_cubecl::CubeRuntime;
 use cubecl::prelude::*;
@@ -28,6 +29,7 @@ pub struct Weights {
 }
 
 /// As much as one buffer may hold.
+#[derive(Clone)]
 pub(super) struct Part {
     pub words: Handle,
     pub experts: Range<usize>,
@@ -35,6 +37,17 @@ pub(super) struct Part {
 }
 
 impl Weights {
+    /// A stack of single matrices, which shares their buffers.
+    pub(super) fn of_experts(experts: &[(usize, Arc<Self>)]) -> Self {
+        let parts = experts.iter().flat_map(|&(expert, ref matrix)| {
+            matrix
+                .parts
+                .iter()
+                .map(move |part| Part { experts: expert..expert + 1, ..part.clone() })
+        });
+        Self { parts: parts.collect(), ..*experts[0].1 }
+    }
+
     pub(super) fn experts(&self) -> usize {
         self.parts.last().map_or(0, |part| part.experts.end)
     }

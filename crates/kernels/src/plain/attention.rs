@@ -1,9 +1,10 @@
-use burn_tensor::activation::softmax;
+use burn_tensor::activation::{relu, softmax};
 use burn_tensor::backend::Backend;
 use burn_tensor::{Tensor, TensorData};
 
-use super::Past;
-use crate::{HeadShape, Parent, RowLayout};
+use super::{Past, indices};
+use crate::host::Heads;
+use crate::{Parent, Plain, RowLayout, Sparse, Sparsity, to_host};
 
 /// The keys and the values up to the end of `span`, stacked: 2 x positions x columns.
 pub(super) fn seen<B: Backend>(
@@ -35,7 +36,7 @@ pub(super) fn attend<B: Backend>(
     queries: &Tensor<B, 2>,
     query_rows: &[usize],
     keys_values: [&Tensor<B, 2>; 2],
-    heads: HeadShape,
+    (heads, sparse): Heads<Plain<B>>,
     layout: &RowLayout,
     past: &[Past<B>],
 ) -> Tensor<B, 2> {
@@ -55,10 +56,17 @@ pub(super) fn attend<B: Backend>(
         let queries = queries.reshape([count, heads.key_value, group, size]).swap_dims(0, 1);
         let queries = queries.reshape([heads.key_value, count * group, size]);
 
-        let last_seen =
-            query_rows[start..end].iter().flat_map(|&row| vec![layout.position(row); group]);
-        let mask = last_seen
-            .flat_map(|last| (0..len).map(move |at| if at > last { -1e30f32 } else { 0.0 }));
+        let mask = (start..end).flat_map(|query| {
+            let (own, mut mask) = (layout.position(query_rows[query]), vec![-1e30f32; len]);
+            mask[..=own].fill(0.0);
+            if let Some(Sparse { sparsity, chosen: Some(chosen) }) = sparse {
+                let chosen = to_host((*chosen).clone().narrow(0, query, 1));
+                for (group, mask) in mask[..=own].chunks_exact_mut(sparsity.group).enumerate() {
+                    mask.fill(if chosen.contains(&(group as f32)) { 0.0 } else { -1e30 });
+                }
+            }
+            mask.repeat(group)
+        });
         let mask = TensorData::new(mask.collect(), [1, count * group, len]);
         let mask = Tensor::from_data(mask, &queries.device());
 
@@ -68,4 +76,21 @@ pub(super) fn attend<B: Backend>(
         Some(mixed.swap_dims(0, 1).reshape([count, heads.query * size]))
     });
     Tensor::cat(spans.collect(), 0)
+}
+
+/// The groups that the query at `position` picks, of the keys that [`seen`] gave.
+pub(super) fn choose<B: Backend>(
+    query: Tensor<B, 2>,
+    seen: Tensor<B, 3>,
+    sparsity: Sparsity,
+    position: usize,
+) -> Vec<f32> {
+    if sparsity.dropped(position) == 0 {
+        return sparsity.best(&[]);
+    }
+    let ([_, len, size], width) = (seen.dims(), query.dims()[1]);
+    let ends = indices((sparsity.group - 1..=position).step_by(sparsity.group), &seen.device());
+    let keys = seen.narrow(0, 0, 1).reshape([len, size]).select(0, ends);
+    let scores = relu(query.reshape([width / size, size]).matmul(keys.transpose())).sum_dim(0);
+    sparsity.best(&to_host(scores.abs()))
 }

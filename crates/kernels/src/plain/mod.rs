@@ -9,9 +9,11 @@ use burn_tensor::backend::Backend;
 use burn_tensor::{IndexingUpdateOp, Int, Tensor, TensorData};
 use furcate_core::Read;
 
-use crate::host::{AttentionSteps, Routes, choose_experts, host_operations};
+use crate::host::{AttentionSteps, Heads, Routes, choose_experts, host_operations};
+use crate::ops::LEAST_MATCH;
 use crate::{
-    Activation, DeltaRule, HeadShape, Held, Kernels, MatrixSource, RowLayout, Rows, to_host,
+    Activation, DeltaRule, Filter, HeadShape, Held, IndexInput, Kernels, MatrixSource, RowLayout,
+    Rows, to_host,
 };
 
 /// The operations in Burn's own tensor operations, in `f32`, on any back end.
@@ -73,45 +75,22 @@ fn indices<B: Backend>(
 }
 
 impl<B: Backend> AttentionSteps for Plain<B> {
-    fn rope(
-        &self,
-        x: Rows<Self>,
-        norm: Option<(&Rows<Self>, f32)>,
-        size: usize,
-        [cos, sin]: &[Rows<Self>; 2],
-    ) -> Rows<Self> {
-        let x =
-            if let Some((weight, epsilon)) = norm { self.rms_norm(x, weight, epsilon) } else { x };
-        let ([rows, columns], pairs) = (x.dims(), cos.dims()[1]);
-        let x = x.reshape([rows, columns / size, size]);
-        let [cos, sin] = [cos, sin].map(|angles| angles.clone().reshape([rows, 1, pairs]));
-        let [first, second] = [0, pairs].map(|start| x.clone().narrow(2, start, pairs));
-        let mut parts = vec![
-            first.clone() * cos.clone() - second.clone() * sin.clone(),
-            second * cos + first * sin,
-        ];
-        if 2 * pairs < size {
-            parts.push(x.narrow(2, 2 * pairs, size - 2 * pairs));
-        }
-        Tensor::cat(parts, 2).reshape([rows, columns])
-    }
-
     fn attend(
         &self,
         (queries, query_rows): (&Rows<Self>, &[usize]),
         keys_values: [&Rows<Self>; 2],
-        heads: HeadShape,
+        heads: Heads<Self>,
         layout: &RowLayout,
         past: &[Past<B>],
     ) -> Rows<Self> {
-        let [keys, values] = self.rounded(keys_values, heads);
+        let [keys, values] = self.rounded(keys_values, heads.0);
         attention::attend(queries, query_rows, [&keys, &values], heads, layout, past)
     }
 
     fn append_kv(
         &self,
         keys_values: [&Rows<Self>; 2],
-        heads: HeadShape,
+        (heads, _): Heads<Self>,
         layout: &RowLayout,
         past: Vec<Past<B>>,
     ) -> Vec<Past<B>> {
@@ -147,6 +126,71 @@ impl<B: Backend> Kernels for Plain<B> {
             .select(0, indices(tokens.iter().map(|&token| token as usize), &self.device))
     }
 
+    fn rope(
+        &self,
+        x: Rows<Self>,
+        norm: Option<(&Rows<Self>, f32)>,
+        size: usize,
+        [cos, sin]: &[Rows<Self>; 2],
+    ) -> Rows<Self> {
+        let x =
+            if let Some((weight, epsilon)) = norm { self.rms_norm(x, weight, epsilon) } else { x };
+        let ([rows, columns], pairs) = (x.dims(), cos.dims()[1]);
+        let x = x.reshape([rows, columns / size, size]);
+        let [cos, sin] = [cos, sin].map(|angles| angles.clone().reshape([rows, 1, pairs]));
+        let [first, second] = [0, pairs].map(|start| x.clone().narrow(2, start, pairs));
+        let mut parts = vec![
+            first.clone() * cos.clone() - second.clone() * sin.clone(),
+            second * cos + first * sin,
+        ];
+        if 2 * pairs < size {
+            parts.push(x.narrow(2, 2 * pairs, size - 2 * pairs));
+        }
+        Tensor::cat(parts, 2).reshape([rows, columns])
+    }
+
+    fn add_to_streams(
+        &self,
+        streams: Rows<Self>,
+        term: &Rows<Self>,
+        gates: &Rows<Self>,
+    ) -> Rows<Self> {
+        let weights = sigmoid(gates.clone()).unsqueeze_dim::<3>(2) * 2.0;
+        streams + (term.clone().unsqueeze_dim::<3>(1) * weights).flatten(1, 2)
+    }
+
+    fn sum_streams(&self, streams: &Rows<Self>, gates: &Rows<Self>, count: usize) -> Rows<Self> {
+        let ([rows, width], gated) = (streams.dims(), streams.clone() * sigmoid(gates.clone()));
+        gated.reshape([rows, count, width / count]).sum_dim(1).flatten(1, 2)
+    }
+
+    fn gate_by_match(&self, [keys, queries]: [&Rows<Self>; 2], value: &Rows<Self>) -> Rows<Self> {
+        let [rows, width] = value.dims();
+        let products =
+            (keys.clone() * queries.clone()).reshape([rows, keys.dims()[1] / width, width]);
+        let matches = products.sum_dim(2) / (width as f32).sqrt();
+        let roots = matches.clone().abs().clamp_min(LEAST_MATCH).sqrt() * matches.sign();
+        (sigmoid(roots) * value.clone().unsqueeze_dim::<3>(1)).flatten(1, 2)
+    }
+
+    fn choose_groups(
+        &self,
+        (): &(),
+        input: IndexInput<Rows<Self>>,
+        layout: &RowLayout,
+        past: Vec<Past<B>>,
+    ) -> (Option<Rows<Self>>, Vec<Past<B>>) {
+        let seen = |span| attention::seen([&input.keys; 2], layout, span, &past);
+        let chosen = input.queries.as_ref().map(|queries| {
+            let chosen = input.rows.iter().enumerate().flat_map(|(index, &row)| {
+                let (query, keys) = (self.select(queries, &[index]), seen(layout.span_of(row)));
+                attention::choose(query, keys, input.sparsity, layout.position(row))
+            });
+            self.upload(chosen.collect(), [input.rows.len(), input.sparsity.budget])
+        });
+        (chosen, layout.kept().map(|(span, _)| Past::new(seen(span))).collect())
+    }
+
     fn add(&self, a: Rows<Self>, b: Rows<Self>) -> Rows<Self> {
         a + b
     }
@@ -166,7 +210,7 @@ impl<B: Backend> Kernels for Plain<B> {
     ) -> Vec<Rows<Self>> {
         let products = products.iter().map(|&(x, stack)| {
             let by_expert = routes.experts.iter().flat_map(|(expert, rows)| {
-                self.linear(&[(&self.select(x, &Vec::from_iter(rows.clone())), &stack[*expert])])
+                self.linear(&[(&self.select(x, &Vec::from_iter(rows.clone())), stack.of(*expert))])
             });
             Tensor::cat(by_expert.collect(), 0)
         });
@@ -198,9 +242,9 @@ impl<B: Backend> Kernels for Plain<B> {
 
     fn rms_norm(&self, x: Rows<Self>, weight: &Rows<Self>, epsilon: f32) -> Rows<Self> {
         let ([rows, columns], width) = (x.dims(), weight.dims()[1]);
-        let x = x.reshape([rows * columns / width, width]);
-        let root_mean_square = (x.clone().square().mean_dim(1) + epsilon).sqrt();
-        (x / root_mean_square * weight.clone()).reshape([rows, columns])
+        let x = x.reshape([rows, columns / width, width]);
+        let root_mean_square = (x.clone().square().mean_dim(2) + epsilon).sqrt();
+        (x / root_mean_square * weight.clone().unsqueeze_dim::<3>(0)).reshape([rows, columns])
     }
 
     fn gate(&self, activation: Activation, gate: Rows<Self>, x: Rows<Self>) -> Rows<Self> {
@@ -219,11 +263,11 @@ impl<B: Backend> Kernels for Plain<B> {
         &self,
         (): &(),
         x: &Rows<Self>,
-        taps: &Rows<Self>,
+        filter: &Filter<Rows<Self>>,
         layout: &RowLayout,
         past: &[Vec<Self::Saved>],
     ) -> Rows<Self> {
-        recurrence::convolve(x, taps, layout, past)
+        recurrence::convolve(x, filter, layout, past)
     }
 
     fn delta_rule(

@@ -5,31 +5,35 @@ use burn_tensor::activation::{log_sigmoid, sigmoid, silu};
 use burn_tensor::backend::Backend;
 
 use super::{Past, indices};
-use crate::{DeltaRule, RowLayout};
+use crate::{DeltaRule, Filter, RowLayout};
 
 pub(super) fn convolve<B: Backend>(
     x: &Tensor<B, 2>,
-    taps: &Tensor<B, 2>,
+    filter: &Filter<Tensor<B, 2>>,
     layout: &RowLayout,
     past: &[Vec<Arc<Tensor<B, 2>>>],
 ) -> Tensor<B, 2> {
-    let ([width, channels], mut outputs) = (taps.dims(), Vec::new());
+    let ([taps, channels], mut outputs) = (filter.taps.dims(), Vec::new());
+    // One row more than it reaches, as a tensor cannot be empty.
+    let width = filter.reach() + 1;
     for (root, tree) in layout.trees() {
         let zeros = Tensor::zeros([width - past[*root].len(), channels], &x.device());
         let rows = [zeros].into_iter().chain(past[*root].iter().map(|row| Tensor::clone(row)));
-        let start = Tensor::cat(rows.collect(), 0).narrow(0, 1, width - 1);
         layout.carry(
             tree.clone(),
-            start,
+            Tensor::cat(rows.collect(), 0),
             |_| true,
             |span, window| {
                 let (first, len) =
                     (layout.spans()[span].rows.start, layout.spans()[span].rows.len());
                 let rows = Tensor::cat(vec![window.clone(), x.clone().narrow(0, first, len)], 0);
-                let terms = (0..width)
-                    .map(|tap| rows.clone().narrow(0, tap, len) * taps.clone().narrow(0, tap, 1));
-                outputs.extend(terms.reduce(|sum, term| sum + term).map(silu));
-                *window = rows.narrow(0, len, width - 1);
+                let terms = (0..taps).map(|tap| {
+                    rows.clone().narrow(0, 1 + tap * filter.dilation, len)
+                        * filter.taps.clone().narrow(0, tap, 1)
+                });
+                let sum = terms.reduce(|sum, term| sum + term);
+                outputs.extend(sum.map(|sum| if filter.silu { silu(sum) } else { sum }));
+                *window = rows.narrow(0, len, width);
             },
         );
     }

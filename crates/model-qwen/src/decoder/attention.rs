@@ -1,13 +1,15 @@
 use std::sync::Arc;
 
 use furcate_core::Result;
-use furcate_kernels::{Activation, AttentionInput, Kernels, Rows};
+use furcate_kernels::{Activation, AttentionInput, Kernels, Rows, Sparse};
 
 use super::context::{Context, Forwarded};
+use super::indexer::Indexer;
 use super::linear::{Linear, project};
 use super::loader::Loader;
 use super::state::Memory;
 use super::storage::Storage;
+use crate::config::IndexerConfig;
 
 pub(super) struct Attention<S: Storage> {
     query: Linear<S>,
@@ -19,11 +21,17 @@ pub(super) struct Attention<S: Storage> {
     /// Gates each head's output.
     gate: Option<Linear<S>>,
     has_rope: bool,
+    indexer: Option<Indexer<S>>,
     pub pool: Arc<S::Pool>,
 }
 
 impl<S: Storage> Attention<S> {
-    pub fn load(loader: &mut Loader<S>, name: &str, has_rope: bool) -> Result<Self> {
+    pub fn load(
+        loader: &mut Loader<S>,
+        name: &str,
+        has_rope: bool,
+        indexer: Option<IndexerConfig>,
+    ) -> Result<Self> {
         let config = loader.config();
         let (heads, hidden, bias) = (config.heads, config.hidden, config.query_key_value_bias);
         let (queries, keys) = (heads.query * heads.size, heads.key_value * heads.size);
@@ -35,11 +43,13 @@ impl<S: Storage> Attention<S> {
         // A gated model stores each head's query and then its gate.
         let shape = [if gated { 2 * queries } else { queries }, hidden];
         let mut half = |half: usize| {
-            loader.linear_rows(&format!("{name}.q_proj"), shape, bias, |row| {
-                !gated || row / heads.size % 2 == half
-            })
+            let rows = (0..shape[0]).filter(|row| !gated || row / heads.size % 2 == half);
+            loader.linear_rows(&format!("{name}.q_proj"), shape, bias, rows)
         };
         let (query, gate) = (half(0)?, gated.then(|| half(1)).transpose()?);
+        let indexer = indexer
+            .map(|own| Indexer::load(loader, &format!("{name}.indexer"), own))
+            .transpose()?;
         let mut linear = |part, shape, bias| loader.linear(&format!("{name}.{part}"), shape, bias);
         Ok(Self {
             query,
@@ -50,6 +60,7 @@ impl<S: Storage> Attention<S> {
             key_norm,
             gate,
             has_rope,
+            indexer,
             pool: Default::default(),
         })
     }
@@ -61,9 +72,12 @@ impl<K: Kernels> Attention<K> {
         context: &Context<K>,
         x: &Rows<K>,
         rows: &[usize],
-        past: Vec<Memory<K>>,
+        mut past: Vec<Memory<K>>,
     ) -> Forwarded<K> {
-        let &Context { kernels, layout, config, ref angles } = context;
+        let &Context { kernels, layout, config, ref angles, .. } = context;
+        let choices =
+            self.indexer.as_ref().map(|own| own.choose((context, &self.pool), x, rows, &mut past));
+        let (chosen, indexed) = choices.unwrap_or_default();
         let (remembered, asking) =
             ([&self.key, &self.value], [&self.query].into_iter().chain(&self.gate));
         let mut projected = if rows.len() == layout.rows() {
@@ -82,6 +96,10 @@ impl<K: Kernels> Attention<K> {
             epsilon: config.epsilon,
             angles: self.has_rope.then_some(angles),
             heads: config.heads,
+            sparse: self
+                .indexer
+                .as_ref()
+                .map(|own| Sparse { sparsity: own.sparsity, chosen: chosen.as_ref() }),
         };
         let past = past.into_iter().map(|memory| memory.keys_values).collect();
         let (mixed, kept) = kernels.attention(&self.pool, input, layout, past);
@@ -91,7 +109,9 @@ impl<K: Kernels> Attention<K> {
             }
             self.output.apply(kernels, &mixed)
         });
-        let kept = kept.into_iter();
-        (output, kept.map(|keys_values| Memory { keys_values, ..Memory::default() }).collect())
+        let kept = kept
+            .into_iter()
+            .zip(indexed.into_iter().chain(std::iter::repeat_with(Memory::default)));
+        (output, kept.map(|(keys_values, rest)| Memory { keys_values, ..rest }).collect())
     }
 }

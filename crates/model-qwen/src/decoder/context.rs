@@ -1,3 +1,6 @@
+use std::cell::OnceCell;
+
+use furcate_core::Token;
 use furcate_kernels::{Kernels, RowLayout, Rows};
 
 use super::state::Memory;
@@ -6,43 +9,53 @@ use crate::config::Config;
 /// The output for the rows that were asked for, if any were, and the memory of each kept span.
 pub(super) type Forwarded<K> = (Option<Rows<K>>, Vec<Memory<K>>);
 
-/// The residual stream. Its last term waits, to be added in the same operation as the next norm.
-pub(super) struct Residual<K: Kernels> {
-    pub x: Rows<K>,
-    pub term: Option<Rows<K>>,
-}
-
 /// What all layers of one pass share.
 pub(super) struct Context<'a, K: Kernels> {
     pub kernels: &'a K,
     pub config: &'a Config,
     pub layout: &'a RowLayout,
+    pub tokens: &'a [Token],
     /// RoPE's cosines and sines, for each row.
     pub angles: [Rows<K>; 2],
+    group_angles: OnceCell<[Rows<K>; 2]>,
+}
+
+fn angles<K: Kernels>(
+    kernels: &K,
+    config: &Config,
+    layout: &RowLayout,
+    back: usize,
+) -> [Rows<K>; 2] {
+    let positions = (0..layout.rows()).map(|row| layout.position(row).saturating_sub(back));
+    let shape = [layout.rows(), config.rope.pairs()];
+    config.rope.angles(positions).map(|values| kernels.upload(values, shape))
 }
 
 impl<'a, K: Kernels> Context<'a, K> {
-    pub fn new(kernels: &'a K, config: &'a Config, layout: &'a RowLayout) -> Self {
-        let angles = config.rope.angles((0..layout.rows()).map(|row| layout.position(row)));
-        let angles =
-            angles.map(|values| kernels.upload(values, [layout.rows(), config.rope.pairs()]));
-        Self { kernels, config, layout, angles }
+    pub fn new(
+        kernels: &'a K,
+        config: &'a Config,
+        layout: &'a RowLayout,
+        tokens: &'a [Token],
+    ) -> Self {
+        let angles = angles(kernels, config, layout, 0);
+        Self { kernels, config, layout, tokens, angles, group_angles: OnceCell::new() }
+    }
+
+    /// For each row, the angles of the first position of the group that it would end. All layers
+    /// have groups of one size.
+    pub fn group_angles(&self, group: usize) -> &[Rows<K>; 2] {
+        self.group_angles.get_or_init(|| angles(self.kernels, self.config, self.layout, group - 1))
     }
 
     pub fn norm(&self, x: Rows<K>, weight: &Rows<K>) -> Rows<K> {
         self.kernels.rms_norm(x, weight, self.config.epsilon)
     }
 
-    /// The whole stream, and its norm.
-    pub fn settle(
-        &self,
-        Residual { x, term }: Residual<K>,
-        weight: &Rows<K>,
-    ) -> (Rows<K>, Rows<K>) {
-        match term {
-            Some(term) => self.kernels.add_norm([term, x], weight, self.config.epsilon),
-            None => (x.clone(), self.norm(x, weight)),
-        }
+    /// Each token's embedding, `copies` times in as many rows.
+    pub fn embed(&self, table: &K::Weights, copies: usize) -> Rows<K> {
+        let tokens = self.tokens.iter().flat_map(|&token| std::iter::repeat_n(token, copies));
+        self.kernels.embed(table, &Vec::from_iter(tokens))
     }
 
     /// The given rows of `x`, which has all of them.

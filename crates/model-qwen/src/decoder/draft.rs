@@ -6,9 +6,10 @@ use furcate_core::pass::Row;
 use furcate_core::{Error, Read, Reading, Result, Token};
 use furcate_kernels::{Kernels, Parent, Pick, RowLayout, Rows, Span};
 
-use super::context::{Context, Forwarded, Residual};
+use super::context::{Context, Forwarded};
 use super::model::Decoder;
 use super::mtp_head::MtpHead;
+use super::residual::{Inlet, Residual};
 use super::state::{DecoderState, Memory};
 use crate::head::missing_head;
 
@@ -91,6 +92,7 @@ impl<K: Kernels> Decoder<K> {
         kept: &mut [DecoderState<K>],
     ) -> Result<()> {
         let past = roots.iter_mut().map(|root| root.head.take().unwrap_or_default()).collect();
+        let hidden = self.as_the_head_reads(hidden)?;
         let (_, memories) = self.run_head(&history.layout, &history.tokens, hidden, &[], past)?;
         for (state, memory) in kept.iter_mut().filter(|state| state.len > 1).zip(memories) {
             state.head = Some(memory);
@@ -109,7 +111,14 @@ impl<K: Kernels> Decoder<K> {
         history: bool,
     ) -> Result<Draft<K>> {
         let (head, hidden) = (self.head()?, state.hidden.clone());
-        let hidden = hidden.ok_or_else(|| Error::input("an empty state cannot draft"))?;
+        let mut hidden = hidden.ok_or_else(|| Error::input("an empty state cannot draft"))?;
+        if self.mixes_for(head) {
+            hidden = self.kernels.enter(|| {
+                let mixed =
+                    self.as_the_head_reads(self.kernels.gather(None, &[Pick::Saved(&hidden)]));
+                mixed.map(|mixed| self.kernels.save(&self.pool, &mixed, &[0]).remove(0))
+            })?;
+        }
         let is_rare = |token: &Token| {
             head.reduced.as_ref().is_some_and(|(common, _)| common.binary_search(token).is_err())
         };
@@ -153,6 +162,7 @@ impl<K: Kernels> Decoder<K> {
         let hidden = hidden.expect("every row is an output");
 
         let saved = self.kernels.save(&self.pool, &hidden, &all);
+        let hidden = self.head()?.outlet.output(&*self.kernels, hidden, self.config.epsilon);
         let readings = match &self.head()?.reduced {
             Some(common) => self.read_reduced(&hidden, common, &steps)?,
             None => {
@@ -214,6 +224,15 @@ impl<K: Kernels> Decoder<K> {
         self.weights.mtp_head.as_ref().ok_or_else(|| missing_head("the model"))
     }
 
+    /// A fitted head has one stream, even where the model has several.
+    fn mixes_for(&self, head: &MtpHead<K>) -> bool {
+        matches!((&self.weights.outlet, &head.outlet), (Inlet::Streams(_), Inlet::Norm(_)))
+    }
+
+    fn as_the_head_reads(&self, final_rows: Rows<K>) -> Result<Rows<K>> {
+        Ok(if self.mixes_for(self.head()?) { self.output_of(final_rows) } else { final_rows })
+    }
+
     fn run_head(
         &self,
         layout: &RowLayout,
@@ -222,12 +241,15 @@ impl<K: Kernels> Decoder<K> {
         rows: &[usize],
         past: Vec<Memory<K>>,
     ) -> Result<Forwarded<K>> {
-        let (head, context) = (self.head()?, Context::new(&*self.kernels, &self.config, layout));
-        let embedded = self.kernels.embed(&self.weights.embedding, tokens);
-        let halves =
-            [context.norm(embedded, &head.embedding_norm), context.norm(hidden, &head.hidden_norm)];
-        let x = head.join.apply(&*self.kernels, &self.kernels.join(halves));
-        let (output, kept) = head.block.forward(&context, Residual { x, term: None }, rows, past);
-        Ok((output.map(|stream| context.settle(stream, &head.norm).1), kept))
+        let (head, kernels) = (self.head()?, &*self.kernels);
+        let (context, [streams, width]) =
+            (Context::new(kernels, &self.config, layout, tokens), head.hidden_norm.dims());
+        // Each stream is joined with the embedding, in a row of its own.
+        let embedded =
+            context.norm(context.embed(&self.weights.embedding, streams), &head.embedding_norm);
+        let hidden = kernels.reshape(context.norm(hidden, &head.hidden_norm), width);
+        let x = kernels.reshape(head.join.apply(kernels, [embedded, hidden]), streams * width);
+        let (output, kept) = head.block.forward(&context, Residual::new(x), rows, past)?;
+        Ok((output.map(|residual| head.outlet.final_rows(&context, residual)), kept))
     }
 }

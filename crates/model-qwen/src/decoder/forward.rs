@@ -4,9 +4,10 @@ use furcate_core::pass::{Pass, Place, Row};
 use furcate_core::{Error, Output, Read, Reading, Result};
 use furcate_kernels::{Kernels, Parent, Pick, RowLayout, Rows, Span};
 
-use super::context::{Context, Residual};
+use super::context::Context;
 use super::draft::History;
 use super::model::Decoder;
+use super::residual::Residual;
 use super::state::DecoderState;
 
 /// Readings that are under way, and which of the pass's reads each one answers.
@@ -15,7 +16,7 @@ struct Pending<K: Kernels> {
     order: Vec<usize>,
 }
 
-/// The final, normed hidden states that a pass can read.
+/// The final rows that a pass can read.
 struct Finals<'a, K: Kernels> {
     /// Those of `rows`.
     computed: Option<Rows<K>>,
@@ -83,7 +84,7 @@ impl<K: Kernels> Decoder<K> {
         Ok(Output::new(readings, states.collect()))
     }
 
-    /// Runs as many layers as are needed, and returns the final hidden states of `outputs`, if
+    /// Runs as many layers as are needed, and returns the final rows of `outputs`, if
     /// there are any. The mixers' memory moves from the roots to `kept`.
     fn trunk(
         &self,
@@ -114,26 +115,47 @@ impl<K: Kernels> Decoder<K> {
             .rposition(|taps| only_hidden && !taps.is_empty())
             .unwrap_or(layers.len() - 1);
 
-        let (context, all) =
-            (Context::new(kernels, &self.config, layout), Vec::from_iter(0..layout.rows()));
-        let mut stream =
-            Residual { x: kernels.embed(&self.weights.embedding, &pass.tokens), term: None };
+        let context = Context::new(kernels, &self.config, layout, &pass.tokens);
+        let (streams, all) =
+            (self.config.layers[0].stream_count(), Vec::from_iter(0..layout.rows()));
+        let embedded = context.embed(&self.weights.embedding, streams);
+        let mut residual = Residual::new(kernels.reshape(embedded, streams * self.config.hidden));
         for (at, (layer, taps)) in layers[..=last].iter().zip(tapped).enumerate() {
             let rows = if at == last { outputs } else { &all };
             let past = pass.roots.iter_mut().map(|root| std::mem::take(&mut root.layers[at]));
-            let (output, memories) = layer.forward(&context, stream, rows, past.collect());
+            let (output, memories) = layer.forward(&context, residual, rows, past.collect())?;
             kept.iter_mut().zip(memories).for_each(|(state, memory)| state.layers[at] = memory);
             let Some(output) = output else { return Ok(None) };
-            stream = output;
-            if let Some(term) = stream.term.take_if(|_| !taps.is_empty()) {
-                stream.x = kernels.add(term, stream.x);
+            residual = output;
+            if !taps.is_empty() {
+                let x = residual.into_rows(kernels);
                 let reads: Vec<_> =
                     taps.iter().map(|&(_, row)| (index(rows, row), &Read::Logits)).collect();
-                pending.answers.push(kernels.answer(stream.x.clone(), &reads));
+                pending.answers.push(kernels.answer(self.hidden_states(at, x.clone()), &reads));
                 pending.order.extend(taps.iter().map(|(read, _)| read));
+                residual = Residual::new(x);
             }
         }
-        Ok((!only_hidden).then(|| context.settle(stream, &self.weights.norm).1))
+        Ok((!only_hidden).then(|| self.weights.outlet.final_rows(&context, residual)))
+    }
+
+    /// Makes one stream of a layer's several: by the model's own mixer after the last layer, and
+    /// elsewhere as their sum.
+    fn hidden_states(&self, layer: usize, x: Rows<K>) -> Rows<K> {
+        let Some(streams) = self.config.streams else { return x };
+        if layer + 1 == self.weights.layers.len() {
+            return self.output_of(x);
+        }
+        let x = self.kernels.reshape(x, self.config.hidden);
+        let stream = |nth| {
+            self.kernels.select(&x, &Vec::from_iter((nth..x.dims()[0]).step_by(streams.count)))
+        };
+        (1..streams.count).fold(stream(0), |sum, nth| self.kernels.add(sum, stream(nth)))
+    }
+
+    /// What is projected onto the vocabulary.
+    pub(super) fn output_of(&self, final_rows: Rows<K>) -> Rows<K> {
+        self.weights.outlet.output(&*self.kernels, final_rows, self.config.epsilon)
     }
 
     /// Projects each row that is read onto the vocabulary, once, a bounded number at a time.
@@ -154,7 +176,7 @@ impl<K: Kernels> Decoder<K> {
         let by_row: Vec<&[usize]> = order.chunk_by(|&a, &b| reads[a].0 == reads[b].0).collect();
         for chunk in by_row.chunks((K::READOUT_VALUES / self.config.vocab_size).max(1)) {
             let rows: Vec<Row> = chunk.iter().map(|same| reads[same[0]].0).collect();
-            let hidden = finals.gather(&*self.kernels, &rows)?;
+            let hidden = self.output_of(finals.gather(&*self.kernels, &rows)?);
             let logits = self.kernels.linear(&[(&hidden, self.weights.output())]).remove(0);
             let wanted = chunk
                 .iter()

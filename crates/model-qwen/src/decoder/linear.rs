@@ -1,3 +1,4 @@
+use furcate_core::Result;
 use furcate_kernels::{Kernels, Rows};
 
 use super::storage::Storage;
@@ -20,6 +21,14 @@ pub(super) struct LowRank<M> {
 pub(super) type Multiply<'a, K, M> = &'a dyn Fn(&[(&Rows<K>, &M)]) -> Vec<Rows<K>>;
 
 impl<M> Projection<M> {
+    pub fn try_map<T>(&self, change: impl Fn(&M) -> Result<T>) -> Result<Projection<T>> {
+        let update = self
+            .update
+            .as_ref()
+            .map(|own| Ok(LowRank { down: change(&own.down)?, up: change(&own.up)? }));
+        Ok(Projection { weights: change(&self.weights)?, update: update.transpose()? })
+    }
+
     pub fn apply<K: Kernels<Weights = M>>(&self, kernels: &K, x: &Rows<K>) -> Rows<K> {
         project(kernels, x, [self]).remove(0)
     }

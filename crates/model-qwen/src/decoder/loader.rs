@@ -3,27 +3,42 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::path::Path;
 
 use furcate_checkpoint::adapter::Adapter;
 use furcate_checkpoint::files::unreadable;
 use furcate_checkpoint::{Dialect, View};
 use furcate_core::{Error, ErrorKind, Result};
-use furcate_kernels::{Matrix, MatrixSource, Selected, WeightType};
+use furcate_kernels::{Filter, Matrix, MatrixSource, Selected, WeightType};
 
+use super::expert_stack::{ExpertStack, OnDisk};
 use super::linear::{Linear, LowRank, Projection};
-use super::storage::Storage;
+use super::storage::{Storage, size_in_memory};
 use crate::config::Config;
 use crate::head::{self, HeadNorms, HeadSource};
 use crate::precision::Quantize;
 use crate::sources::Sources;
 
+/// Routers, gates and indexers are small, and a slight change in them has a large effect.
+const DELICATE: [&str; 7] = [
+    "mlp.gate.",
+    "shared_expert_gate.",
+    "in_proj_a.",
+    "in_proj_b.",
+    "in_proj_ba.",
+    "block_inject_weight.",
+    ".indexer.",
+];
+
 pub(super) struct Loader<'a, S> {
     storage: &'a S,
-    sources: &'a Sources,
+    pub sources: &'a Sources,
     pub used: HashSet<String>,
     pub adapted: HashSet<String>,
     /// How to take a head whose norms may or may not hold the one that a hybrid adds.
     pub guesses_held_one: bool,
+    /// The size of each stack of experts that could stay on disk.
+    pub stack_bytes: Vec<usize>,
 }
 
 impl<'a, S: Storage> Loader<'a, S> {
@@ -34,6 +49,7 @@ impl<'a, S: Storage> Loader<'a, S> {
             used: HashSet::new(),
             adapted: HashSet::new(),
             guesses_held_one: false,
+            stack_bytes: Vec::new(),
         }
     }
 
@@ -82,10 +98,7 @@ impl<'a, S: Storage> Loader<'a, S> {
     }
 
     pub fn rounded(&self, name: &str, view: View) -> View {
-        // Routers and gates are small, and a slight change in them has a large effect.
-        let is_delicate = ["mlp.gate.", "shared_expert_gate.", "in_proj_a.", "in_proj_b."]
-            .iter()
-            .any(|part| name.contains(part));
+        let is_delicate = DELICATE.iter().any(|part| name.contains(part));
         match self.sources.quantize.filter(|_| !is_delicate) {
             Some(Quantize::Q4) if name.contains("layers.") => view.quantized(4),
             Some(_) => view.quantized(8),
@@ -126,6 +139,24 @@ impl<'a, S: Storage> Loader<'a, S> {
         self.norm_weight(module, width).map(|weight| self.store(weight, 1))
     }
 
+    /// A norm with a row for each residual stream.
+    pub fn stream_norm(&mut self, module: &str, streams: usize) -> Result<S::Values> {
+        let weight = self.norm_weight(module, streams * self.config().hidden)?;
+        Ok(self.store(weight, streams))
+    }
+
+    /// A convolution that SiLU follows.
+    pub fn filter(
+        &mut self,
+        module: &str,
+        [channels, taps]: [usize; 2],
+        dilation: usize,
+    ) -> Result<Filter<S::Values>> {
+        let by_channel = self.values(&format!("{module}.weight"), &[channels, 1, taps])?;
+        let by_tap = (0..taps).flat_map(|tap| by_channel[tap..].iter().step_by(taps).copied());
+        Ok(Filter { taps: self.store(by_tap.collect(), taps), dilation, silu: true })
+    }
+
     pub fn norm_weight(&mut self, module: &str, width: usize) -> Result<Vec<f32>> {
         let mut weight = self.values(&format!("{module}.weight"), &[width])?;
         let holds_one = match self.head().filter(|_| module.starts_with(head::PREFIX)) {
@@ -135,7 +166,11 @@ impl<'a, S: Storage> Loader<'a, S> {
                 HeadNorms::BlockHoldsOne => module.starts_with("mtp.layers."),
                 HeadNorms::Unknown => self.guesses_held_one,
             },
-            None => self.sources.tensors.dialect != Dialect::Transformers,
+            None => match self.sources.tensors.dialect {
+                Dialect::Transformers => false,
+                Dialect::Mlx => self.config().mlx_adds_one,
+                Dialect::Gguf => true,
+            },
         };
         if self.config().norms_add_one && !holds_one {
             weight.iter_mut().for_each(|value| *value += 1.0);
@@ -144,20 +179,19 @@ impl<'a, S: Storage> Loader<'a, S> {
     }
 
     pub fn linear(&mut self, module: &str, shape: [usize; 2], has_bias: bool) -> Result<Linear<S>> {
-        self.linear_rows(module, shape, has_bias, |_| true)
+        self.linear_rows(module, shape, has_bias, 0..shape[0])
     }
 
-    /// The projection onto some of a module's outputs.
+    /// The projection onto some of a module's outputs, in any order.
     pub fn linear_rows(
         &mut self,
         module: &str,
         shape: [usize; 2],
         has_bias: bool,
-        wanted: impl Fn(usize) -> bool,
+        rows: impl IntoIterator<Item = usize>,
     ) -> Result<Linear<S>> {
         let view = self.weights(&format!("{module}.weight"), &shape)?;
-        let (rows, size) =
-            (&Vec::from_iter((0..shape[0]).filter(|&row| wanted(row))), self.config().heads.size);
+        let (rows, size) = (&Vec::from_iter(rows), self.config().heads.size);
         let is_turned = module.ends_with("q_proj") || module.ends_with("k_proj");
         let interleaved = is_turned && self.config().gguf_interleaves_rope && self.is_gguf(module);
         let place = |&row: &usize| {
@@ -191,9 +225,23 @@ impl<'a, S: Storage> Loader<'a, S> {
         })
     }
 
-    pub fn pack_stack(&self, sources: &[impl MatrixSource]) -> Result<S::Stack> {
+    fn pack_stack(&self, sources: &[impl MatrixSource]) -> Result<ExpertStack<S>> {
         let sources: Vec<_> = sources.iter().map(|source| source as &dyn MatrixSource).collect();
-        self.storage.stack(&sources).map_err(|error| self.failed(error))
+        let stack = self.storage.stack(&sources).map_err(|error| self.failed(error))?;
+        Ok(ExpertStack::InMemory(stack.into()))
+    }
+
+    /// A matrix of each expert. Those of several types stay in memory, where a GPU gives them one.
+    pub fn stack(&mut self, views: Vec<View>) -> Result<ExpertStack<S>> {
+        if views.iter().any(|view| view.weight_type() != views[0].weight_type()) {
+            return self.pack_stack(&views);
+        }
+        self.stack_bytes.push(views.len() * size_in_memory(&views[0]));
+        let Some(share) = self.sources.held_experts else { return self.pack_stack(&views) };
+        let (capacity, folder) =
+            ((views.len() as f64 * share) as usize, self.sources.tensors.folder());
+        let stack = OnDisk::load(self.storage, views, capacity, folder.to_owned());
+        stack.map(ExpertStack::OnDisk).map_err(|error| self.failed(error))
     }
 
     /// The same projection of each expert. Updates are padded with zeros to the highest rank.
@@ -201,7 +249,7 @@ impl<'a, S: Storage> Loader<'a, S> {
         &mut self,
         modules: &[String],
         shape: [usize; 2],
-    ) -> Result<Projection<S::Stack>> {
+    ) -> Result<Projection<ExpertStack<S>>> {
         let views = modules.iter().map(|module| self.weights(&format!("{module}.weight"), &shape));
         let views = views.collect::<Result<Vec<_>>>()?;
         let updates =
@@ -222,7 +270,7 @@ impl<'a, S: Storage> Loader<'a, S> {
             }
             Ok(LowRank { down: self.pack_stack(&downs)?, up: self.pack_stack(&ups)? })
         });
-        Ok(Projection { weights: self.pack_stack(&views)?, update: update.transpose()? })
+        Ok(Projection { update: update.transpose()?, weights: self.stack(views)? })
     }
 
     /// The two factors of an adapter's update, with its scale in the second.
@@ -244,12 +292,16 @@ impl<'a, S: Storage> Loader<'a, S> {
     }
 
     fn failed(&self, error: io::Error) -> Error {
-        match error.kind() {
-            io::ErrorKind::OutOfMemory => Error::new(
-                ErrorKind::Device,
-                "the weights do not fit in memory; use a smaller model",
-            ),
-            _ => unreadable(self.sources.tensors.folder(), error),
+        failed(self.sources.tensors.folder(), error)
+    }
+}
+
+/// The error for weights of `folder` that could not be loaded.
+pub(super) fn failed(folder: &Path, error: io::Error) -> Error {
+    match error.kind() {
+        io::ErrorKind::OutOfMemory => {
+            Error::new(ErrorKind::Device, "the weights do not fit in memory; use a smaller model")
         }
+        _ => unreadable(folder, error),
     }
 }

@@ -16,7 +16,7 @@ const SKIPPED_PREFIXES: [&str; 5] = ["visual.", "vision_tower.", "v.", "mm.", he
 
 /// The matrix that projects onto the vocabulary, and the weight of the norm before it.
 #[cfg(feature = "unstable-training")]
-pub(crate) fn output(sources: &Sources) -> Result<(furcate_checkpoint::View, Vec<f32>)> {
+pub(crate) fn output(sources: &Sources) -> Result<(furcate_checkpoint::View, Option<Vec<f32>>)> {
     let (tally, &crate::config::Config { vocab_size, hidden, .. }) =
         (Tally::default(), &sources.config);
     let mut loader = Loader::new(&tally, sources);
@@ -24,14 +24,25 @@ pub(crate) fn output(sources: &Sources) -> Result<(furcate_checkpoint::View, Vec
     Ok((loader.view(name, &[vocab_size, hidden])?, final_norm(sources)?))
 }
 
-/// The weight of the norm after the last layer.
-pub(crate) fn final_norm(sources: &Sources) -> Result<Vec<f32>> {
-    Loader::new(&Tally::default(), sources).norm_weight("norm", sources.config.hidden)
+/// The weight of the norm after the last layer. Several residual streams have a mixer instead.
+pub(crate) fn final_norm(sources: &Sources) -> Result<Option<Vec<f32>>> {
+    let weight =
+        || Loader::new(&Tally::default(), sources).norm_weight("norm", sources.config.hidden);
+    sources.config.streams.is_none().then(weight).transpose()
 }
 
-/// Checks that every tensor is used at the right shape or knowingly skipped, and returns the
-/// size of those that are used.
-pub(crate) fn measure(sources: &Sources) -> Result<usize> {
+/// What a model's weights would take if all were in memory, in bytes. N-gram tables never are.
+#[derive(Clone, Copy)]
+pub(crate) struct Sizes {
+    pub all: usize,
+    /// The experts that could stay on disk, and the most of those that one layer needs at once.
+    pub experts: usize,
+    pub layer_experts: usize,
+}
+
+/// Checks that every tensor is used at the right shape or knowingly skipped, and measures those
+/// that are used.
+pub(crate) fn measure(sources: &Sources) -> Result<Sizes> {
     let tally = Tally::default();
     let mut loader = Loader::new(&tally, sources);
     Weights::load(&mut loader)?;
@@ -69,5 +80,7 @@ pub(crate) fn measure(sources: &Sources) -> Result<usize> {
             return Err(damaged(tensors.folder(), cause));
         }
     }
-    Ok(tally.0.get())
+    let layer_experts =
+        loader.stack_bytes.chunks(3).map(|layer| layer.iter().sum()).max().unwrap_or(0);
+    Ok(Sizes { all: tally.0.get(), experts: loader.stack_bytes.iter().sum(), layer_experts })
 }

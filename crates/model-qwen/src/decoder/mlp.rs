@@ -1,8 +1,11 @@
+use std::sync::Arc;
+
 use furcate_checkpoint::View;
 use furcate_checkpoint::settings::unsupported;
 use furcate_core::Result;
 use furcate_kernels::{Activation, Kernels, Rows};
 
+use super::expert_stack::ExpertStack;
 use super::linear::{Linear, Multiply, Projection, project_with};
 use super::loader::Loader;
 use super::storage::Storage;
@@ -22,7 +25,7 @@ pub(super) struct Mlp<M> {
 pub(super) struct Experts<S: Storage> {
     config: ExpertsConfig,
     router: Linear<S>,
-    routed: Mlp<S::Stack>,
+    routed: Mlp<ExpertStack<S>>,
     /// The expert that every row goes to, and the gate on its output.
     shared: Option<(Mlp<S::Matrix>, Linear<S>)>,
 }
@@ -114,7 +117,7 @@ impl<S: Storage> Experts<S> {
                     .map(|index| all.rows(index * stride + own.start..index * stride + own.end))
                     .collect()
             };
-            Ok(Projection { weights: loader.pack_stack(&views)?, update: None })
+            Ok(Projection { weights: loader.stack(views)?, update: None })
         });
         let shared = config.shared_width.map(|width| {
             let gate = loader.linear(&format!("{name}.shared_expert_gate"), [1, hidden], false)?;
@@ -126,9 +129,9 @@ impl<S: Storage> Experts<S> {
 }
 
 impl<K: Kernels> FeedForward<K> {
-    pub fn forward(&self, kernels: &K, x: &Rows<K>) -> Rows<K> {
+    pub fn forward(&self, kernels: &K, x: &Rows<K>) -> Result<Rows<K>> {
         match self {
-            Self::Dense(mlp) => mlp.forward(kernels, x),
+            Self::Dense(mlp) => Ok(mlp.forward(kernels, x)),
             Self::Experts(experts) => experts.forward(kernels, x),
         }
     }
@@ -136,20 +139,28 @@ impl<K: Kernels> FeedForward<K> {
 
 impl<K: Kernels> Experts<K> {
     /// Each expert runs once, over the rows that are routed to it.
-    fn forward(&self, kernels: &K, x: &Rows<K>) -> Rows<K> {
+    fn forward(&self, kernels: &K, x: &Rows<K>) -> Result<Rows<K>> {
         let routes = kernels.route(
             self.router.apply(kernels, x),
             self.config.active,
             self.config.renormalise,
         );
-        let spread = kernels.spread(&routes, x);
-        let outputs =
-            self.routed.run(kernels, &|products| kernels.linear_routed(&routes, products), &spread);
-        self.shared.iter().fold(kernels.combine(&routes, outputs), |sum, (mlp, gate)| {
+        let stacks = [&self.routed.gate, &self.routed.up, &self.routed.down];
+        let needs_disk = stacks.iter().any(|own| own.weights.is_on_disk());
+        let used = if needs_disk { kernels.routed_experts(&routes) } else { Vec::new() };
+        stacks.iter().for_each(|own| own.weights.prefetch(&used));
+        let [gate, up, down] = stacks.map(|own| own.try_map(|stack| stack.with(kernels, &used)));
+        let multiply = |products: &[(&Rows<K>, &Arc<K::Stack>)]| {
+            let products = Vec::from_iter(products.iter().map(|&(x, stack)| (x, &**stack)));
+            kernels.linear_routed(&routes, &products)
+        };
+        let routed = Mlp { gate: gate?, up: up?, down: down? };
+        let outputs = routed.run(kernels, &multiply, &kernels.spread(&routes, x));
+        Ok(self.shared.iter().fold(kernels.combine(&routes, outputs), |sum, (mlp, gate)| {
             kernels.add(
                 sum,
                 kernels.gate(Activation::Sigmoid, gate.apply(kernels, x), mlp.forward(kernels, x)),
             )
-        })
+        }))
     }
 }

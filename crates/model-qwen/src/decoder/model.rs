@@ -7,7 +7,7 @@ use furcate_kernels::Kernels;
 use super::loader::Loader;
 use super::state::DecoderState;
 use super::weights::Weights;
-use crate::config::Config;
+use crate::config::{Config, LayerConfig, MixerConfig};
 use crate::sources::Sources;
 
 pub(crate) struct Decoder<K: Kernels> {
@@ -43,7 +43,11 @@ impl<K: Kernels> Decoder<K> {
     pub fn empty_state(&self) -> DecoderState<K> {
         let layers = self.weights.layers.iter().map(|_| Default::default()).collect();
         let head = self.has_head().then(Default::default);
-        DecoderState { model: self.id, len: 0, layers, head, hidden: None }
+        let is_plain = |layer: &LayerConfig| {
+            matches!(layer.mixer, MixerConfig::Attention { indexer: None, .. })
+        };
+        let can_be_cut = self.config.layers.iter().all(is_plain);
+        DecoderState { model: self.id, len: 0, can_be_cut, layers, head, hidden: None }
     }
 
     pub fn has_head(&self) -> bool {

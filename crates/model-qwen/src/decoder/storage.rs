@@ -10,7 +10,11 @@ pub(super) trait Storage {
     type Values;
     type Pool: Default;
 
+    /// Before a download, a checkpoint is checked on files that hold only zeros.
+    const HAS_WEIGHTS: bool = true;
+
     fn stack(&self, sources: &[&dyn MatrixSource]) -> io::Result<Self::Stack>;
+    fn expert(&self, source: &dyn MatrixSource) -> io::Result<Self::Matrix>;
 
     fn matrix(&self, source: &dyn MatrixSource, bias: Option<Vec<f32>>)
     -> io::Result<Self::Matrix>;
@@ -27,6 +31,10 @@ impl<K: Kernels> Storage for K {
         self.pack_stack(sources)
     }
 
+    fn expert(&self, source: &dyn MatrixSource) -> io::Result<K::Weights> {
+        self.pack_expert(source)
+    }
+
     fn matrix(&self, source: &dyn MatrixSource, bias: Option<Vec<f32>>) -> io::Result<K::Weights> {
         self.pack(source, bias)
     }
@@ -34,6 +42,11 @@ impl<K: Kernels> Storage for K {
     fn values(&self, values: Vec<f32>, shape: [usize; 2]) -> Rows<K> {
         self.upload(values, shape)
     }
+}
+
+pub(super) fn size_in_memory(matrix: &dyn MatrixSource) -> usize {
+    let [rows, columns] = matrix.shape();
+    rows * matrix.weight_type().row_bytes(columns)
 }
 
 /// Only counts bytes.
@@ -46,13 +59,18 @@ impl Storage for Tally {
     type Values = ();
     type Pool = ();
 
+    const HAS_WEIGHTS: bool = false;
+
+    fn expert(&self, source: &dyn MatrixSource) -> io::Result<()> {
+        self.matrix(source, None)
+    }
+
     fn stack(&self, sources: &[&dyn MatrixSource]) -> io::Result<()> {
         sources.iter().try_for_each(|source| self.matrix(*source, None))
     }
 
     fn matrix(&self, source: &dyn MatrixSource, _: Option<Vec<f32>>) -> io::Result<()> {
-        let [rows, columns] = source.shape();
-        self.0.update(|bytes| bytes + rows * source.weight_type().row_bytes(columns));
+        self.0.update(|bytes| bytes + size_in_memory(source));
         Ok(())
     }
 

@@ -3,6 +3,7 @@ use furcate_core::Result;
 use super::layer::Layer;
 use super::loader::Loader;
 use super::mtp_head::MtpHead;
+use super::residual::{Inlet, LAST};
 use super::storage::Storage;
 
 pub(crate) const EMBEDDING: &str = "embed_tokens.weight";
@@ -10,7 +11,7 @@ pub(crate) const EMBEDDING: &str = "embed_tokens.weight";
 pub(super) struct Weights<S: Storage> {
     pub embedding: S::Matrix,
     pub layers: Vec<Layer<S>>,
-    pub norm: S::Values,
+    pub outlet: Inlet<S>,
     /// `None` if the embedding serves.
     pub output: Option<S::Matrix>,
     pub mtp_head: Option<MtpHead<S>>,
@@ -29,7 +30,7 @@ impl<S: Storage> Weights<S> {
         Ok(Self {
             layers,
             embedding,
-            norm: loader.norm("norm", config.hidden)?,
+            outlet: Inlet::load(loader, "", LAST, config.streams)?,
             output: own.map(|name| loader.matrix(name, shape)).transpose()?,
             mtp_head: Self::load_head(loader)?,
         })

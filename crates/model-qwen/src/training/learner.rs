@@ -37,7 +37,8 @@ pub(super) struct Learner<B: Backend> {
     embedding: View,
     /// The output rows of the head's vocabulary.
     output: Rows<B>,
-    final_norm: Rows<B>,
+    /// The hidden states of several residual streams come mixed, and need none.
+    final_norm: Option<Rows<B>>,
     weights: Weights<B>,
     momenta: Weights<B>,
 }
@@ -64,7 +65,7 @@ impl<B: Backend> Learner<B> {
         Ok(Self {
             embedding: sources.tensors.get(EMBEDDING, &[config.vocab_size, config.hidden])?,
             output: upload(rows_of(&output, vocabulary)?, config.hidden, &device),
-            final_norm: upload(final_norm, config.hidden, &device),
+            final_norm: final_norm.map(|weight| upload(weight, config.hidden, &device)),
             weights: weights.collect(),
             momenta: Weights::new(),
             config,
@@ -77,7 +78,10 @@ impl<B: Backend> Learner<B> {
     fn rows(&self, sequence: &Sequence) -> Result<[Rows<B>; 3]> {
         let (width, count) = (self.config.hidden, sequence.tokens.len() - 2);
         let hidden = upload(sequence.hidden.clone(), width, &self.device);
-        let hidden = rms_norm(hidden, self.final_norm.clone(), self.config.epsilon);
+        let hidden = self
+            .final_norm
+            .iter()
+            .fold(hidden, |x, weight| rms_norm(x, weight.clone(), self.config.epsilon));
         Ok([
             upload(rows_of(&self.embedding, &sequence.tokens[1..=count])?, width, &self.device),
             hidden.clone().narrow(0, 0, count),

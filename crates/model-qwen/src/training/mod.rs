@@ -41,7 +41,7 @@ impl HeadTrainer {
     /// An unfitted head that chooses among `vocabulary`.
     pub fn new(checkpoint: &Checkpoint, vocabulary: Vec<Token>) -> Result<Self> {
         let config = &checkpoint.sources.config;
-        let mlp_width = match config.layers[config.layers.len() - 1].1 {
+        let mlp_width = match config.last_mlp() {
             MlpConfig::Dense { width } => width,
             MlpConfig::Experts(experts) => experts.width * experts.active,
         };
@@ -50,7 +50,7 @@ impl HeadTrainer {
             |(name, shape @ [inputs, outputs])| {
                 let bound = (inputs as f32).sqrt().recip();
                 let values = match inputs {
-                    1 if name == "norm.weight" => final_norm.clone(),
+                    1 if name == "norm.weight" => final_norm.clone().unwrap_or(vec![1.0; outputs]),
                     1 => vec![f32::from(name.ends_with(".weight")); outputs],
                     _ => (0..inputs * outputs)
                         .map(|_| (random.below(2001) as f32 / 1e3 - 1.0) * bound)

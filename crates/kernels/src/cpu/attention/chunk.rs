@@ -24,11 +24,11 @@ pub(super) struct Piece<'a> {
 pub(super) struct Partials {
     /// The largest score, which the weights are relative to, and the weights' sum. A vector that
     /// sees none of the positions has none.
-    weights: Vec<Option<(f32, f32)>>,
+    pub weights: Vec<Option<(f32, f32)>>,
     /// The weighted values.
-    sums: Vec<Line>,
+    pub sums: Vec<Line>,
     /// What scores are multiplied by.
-    scale: f32,
+    pub scale: f32,
 }
 
 impl Partials {
@@ -36,8 +36,15 @@ impl Partials {
         self.sums.len() / self.weights.len()
     }
 
+    /// Those of successive chunks, as one.
+    pub fn merged(isa: Isa, mut chunks: impl Iterator<Item = Self>) -> Self {
+        let mut merged = chunks.next().expect("a query sees itself");
+        chunks.for_each(|later| merged.merge(isa, &later));
+        merged
+    }
+
     /// Takes in the positions of the next chunk.
-    pub fn merge(&mut self, isa: Isa, later: &Self) {
+    fn merge(&mut self, isa: Isa, later: &Self) {
         let lines = self.lines();
         let own = self.weights.iter_mut().zip(self.sums.chunks_exact_mut(lines));
         let others = later.weights.iter().zip(later.sums.chunks_exact(lines));
@@ -151,7 +158,12 @@ impl Scratch {
 /// Turns `len` scores into weights, and the rest of their block into zeros. Returns the largest
 /// score and the sum of the weights.
 #[inline(always)]
-fn exponentiate<S: Simd>(simd: S, scores: &mut [f32], len: usize, scale: f32) -> (f32, f32) {
+pub(super) fn exponentiate<S: Simd>(
+    simd: S,
+    scores: &mut [f32],
+    len: usize,
+    scale: f32,
+) -> (f32, f32) {
     let seen = &mut scores[..len.next_multiple_of(BLOCK)];
     seen[len..].fill(f32::NEG_INFINITY);
     let (top, mut sums) = (largest(simd, seen), simd.splat(0.0));

@@ -5,6 +5,7 @@
 //! chunk.
 
 mod chunk;
+pub(super) mod sparse;
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -70,6 +71,30 @@ pub(super) fn attend(
     output
 }
 
+/// Gives `write` the attention of each group of query vectors, over its number of `chunks`.
+fn merge_chunks(
+    isa: Isa,
+    chunks: &[usize],
+    attend: impl Fn(usize, Range<usize>) -> Partials + Sync,
+    write: impl Fn(usize, &Partials) + Sync,
+) {
+    if chunks.len() >= 4 * team::threads() || chunks.iter().all(|&count| count == 1) {
+        return team::each(chunks.len(), |group| write(group, &attend(group, 0..chunks[group])));
+    }
+    // A few groups would leave threads idle, so each of their chunks is a task.
+    let tasks = (0..chunks.len()).flat_map(|group| (0..chunks[group]).map(move |at| (group, at)));
+    let tasks = Vec::from_iter(tasks);
+    let partials = team::map(tasks.len(), 1, |task| {
+        let (group, chunk) = tasks[task];
+        attend(group, chunk..chunk + 1)
+    });
+    let firsts = Vec::from_iter((0..tasks.len()).filter(|&task| tasks[task].1 == 0));
+    team::each(chunks.len(), |group| {
+        let own = &partials[firsts[group]..][..chunks[group]];
+        write(group, &Partials::merged(isa, own.iter().cloned()));
+    });
+}
+
 /// The indices of those of the ascending `rows` that lie in `range`.
 fn among(rows: &[usize], range: Range<usize>) -> Range<usize> {
     rows.partition_point(|&row| row < range.start)..rows.partition_point(|&row| row < range.end)
@@ -83,29 +108,12 @@ impl Attention<'_> {
         if groups.iter().map(|group| group.chunks).sum::<usize>() < threads {
             groups = self.groups(1);
         }
-        // A few groups would leave threads idle, so then each of their chunks is a task.
-        if groups.len() >= 4 * threads || groups.iter().all(|group| group.chunks == 1) {
-            team::each(groups.len(), |index| {
-                let group = &groups[index];
-                self.write(group, &self.attend(group, 0..group.chunks), &output);
-            });
-        } else {
-            let tasks =
-                groups.iter().flat_map(|group| (0..group.chunks).map(move |chunk| (group, chunk)));
-            let tasks = Vec::from_iter(tasks);
-            let partials = team::map(tasks.len(), 1, |task| {
-                let (group, chunk) = tasks[task];
-                self.attend(group, chunk..chunk + 1)
-            });
-            let firsts = Vec::from_iter((0..tasks.len()).filter(|&task| tasks[task].1 == 0));
-            team::each(groups.len(), |index| {
-                let (group, mut merged) = (&groups[index], partials[firsts[index]].clone());
-                for later in &partials[firsts[index]..][1..group.chunks] {
-                    merged.merge(self.isa, later);
-                }
-                self.write(group, &merged, &output);
-            });
-        }
+        merge_chunks(
+            self.isa,
+            &Vec::from_iter(groups.iter().map(|group| group.chunks)),
+            |index, chunks| self.attend(&groups[index], chunks),
+            |index, merged| self.write(&groups[index], merged, &output),
+        );
         // SAFETY: the groups cover every query row and head, as `groups` asserts.
         unsafe { output.finish() }
     }
@@ -156,13 +164,12 @@ impl Attention<'_> {
         });
         scratch.start(size, queries);
         let fresh = self.fresh_pieces(group);
-        let mut partials = chunks.map(|chunk| {
+        let partials = chunks.map(|chunk| {
             let own = fresh.iter().filter(|piece| piece.positions.start / CHUNK == chunk);
             let pieces = Vec::from_iter(self.saved_pieces(group, chunk).chain(own.cloned()));
             scratch.attend(self.isa, chunk * CHUNK, &pieces)
         });
-        let mut merged = partials.next().expect("a query sees itself");
-        partials.for_each(|later| merged.merge(self.isa, &later));
+        let merged = Partials::merged(self.isa, partials);
         SCRATCH.set(scratch);
         merged
     }

@@ -38,10 +38,11 @@ thread_local! {
 }
 
 impl Packed {
-    pub fn new(
+    pub(in crate::cpu) fn new(
         cpu: &Cpu,
         matrix: &dyn MatrixSource,
         mut bias: Option<Vec<f32>>,
+        allocate: impl FnOnce(usize) -> io::Result<Block>,
     ) -> io::Result<Self> {
         let ([outputs, inputs], weight_type) = (matrix.shape(), matrix.weight_type());
         let (rounding, row_bytes) = (rounding(cpu, weight_type), weight_type.row_bytes(inputs));
@@ -56,8 +57,7 @@ impl Packed {
         };
         let (padded, panel_bytes) =
             (outputs.next_multiple_of(2 * LANES), panel_lines * size_of::<Line>());
-        let (mut memory, failure) =
-            (cpu.arena.allocate(padded / LANES * panel_bytes)?, OnceLock::new());
+        let (mut memory, failure) = (allocate(padded / LANES * panel_bytes)?, OnceLock::new());
         team::chunks(
             &mut memory[..outputs.div_ceil(LANES) * panel_bytes],
             panel_bytes,

@@ -22,6 +22,10 @@ pub(super) struct Work {
     task_count: usize,
     key_heads: usize,
     group: usize,
+    /// In a layer with an indexer: each query's groups, their number, and the positions of one.
+    chosen: Array<f32>,
+    budget: usize,
+    grouped: usize,
 }
 
 #[cube]
@@ -45,7 +49,19 @@ impl Work {
         (row * self.key_heads + key_head) * self.group + self.listed(task, member) % self.group
     }
 
-    fn place(&self, task: usize, position: usize) -> usize {
+    /// The position that a task sees as number `index`. One that drops any has a single query.
+    fn position(&self, task: usize, index: usize) -> usize {
+        let dropped = self.query(task, 0usize, DROPPED);
+        let mut position = index + dropped;
+        if dropped > 0 && index / self.grouped < self.budget {
+            let chosen = self.query(task, 0usize, INDEX) * self.budget + index / self.grouped;
+            position = usize::cast_from(self.chosen[chosen]) * self.grouped + index % self.grouped;
+        }
+        position
+    }
+
+    fn place(&self, task: usize, index: usize) -> usize {
+        let position = self.position(task, index);
         let mut span = self.field(task, SPAN);
         while at(&self.table, span + SPAN_POSITION) > position {
             span = at(&self.table, span + PARENT);

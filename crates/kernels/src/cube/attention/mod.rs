@@ -25,10 +25,10 @@ use crate::{AttentionInput, RowLayout};
 pub(super) type KeyValues = Blocks<Arc<Slot>>;
 
 /// How a pass changes the pool.
-struct Appended {
-    kept: Vec<KeyValues>,
+pub(super) struct Appended {
+    pub kept: Vec<KeyValues>,
     /// For each place that is written, the row or the other place that it comes from.
-    sources: BTreeMap<usize, usize>,
+    pub sources: BTreeMap<usize, usize>,
     /// Each row's place, and how many of those are not in the pool.
     places: Vec<usize>,
     passing: usize,
@@ -36,7 +36,7 @@ struct Appended {
     _held: (Vec<Arc<Slot>>, Vec<KeyValues>),
 }
 
-fn append(slots: &Arc<Slots>, layout: &RowLayout, past: Vec<KeyValues>) -> Appended {
+pub(super) fn append(slots: &Arc<Slots>, layout: &RowLayout, past: Vec<KeyValues>) -> Appended {
     let keeps_nothing =
         |tree: &std::ops::Range<usize>| layout.spans()[tree.clone()].iter().all(|span| !span.keep);
     let ending = layout.trees().iter().filter(|(_, tree)| keeps_nothing(tree));
@@ -93,7 +93,10 @@ impl<R: CubeRuntime> Context<R> {
         let fits = |&height: &usize| tile(height).shared_bytes() <= self.abilities.shared_bytes;
         let tall = [TALLEST, TALLEST / 2, TALLEST / 4].into_iter().find(fits).unwrap_or(4);
         let short = (heads.query / heads.key_value).next_multiple_of(4).min(tall);
-        let forest = Forest { layout, heads, rows, blocks: &blocks, places: &appended.places };
+        let (sparsity, chosen) =
+            input.sparse.as_ref().and_then(|own| Some((own.sparsity, own.chosen?))).unzip();
+        let forest =
+            Forest { layout, heads, sparsity, rows, blocks: &blocks, places: &appended.places };
         let mut plan = forest.plan(tall, 4 * self.abilities.cubes_to_fill);
 
         let mut push = |words: &mut dyn Iterator<Item = usize>| {
@@ -129,6 +132,9 @@ impl<R: CubeRuntime> Context<R> {
                 count,
                 heads.key_value,
                 heads.query / heads.key_value,
+                chosen.unwrap_or(keys).arg(),
+                sparsity.map_or(0, |own| own.budget),
+                sparsity.map_or(1, |own| own.group),
             );
             let cubes = std::mem::take(&mut move_cubes) + count * heads.key_value;
             macro_rules! launch_with {

@@ -7,7 +7,7 @@ use std::ops::Range;
 use crate::blocks::{BLOCK, CHUNK};
 use crate::cube::pool::SECOND;
 use crate::cube::weights::pieces;
-use crate::{HeadShape, Parent, RowLayout};
+use crate::{HeadShape, Parent, RowLayout, Sparsity};
 
 // A task's fields. The offsets among them point into the same table.
 pub(super) const QUERIES: usize = 0;
@@ -24,9 +24,12 @@ pub(super) const TASK_FIELDS: usize = 7;
 // A query's fields.
 pub(super) const INDEX: usize = 0;
 pub(super) const ROW: usize = 1;
+/// Among the positions that it sees. Chunks are runs of those.
 pub(super) const POSITION: usize = 2;
 pub(super) const PARTIALS: usize = 3;
-pub(super) const QUERY_FIELDS: usize = 4;
+/// How many earlier positions it does not see.
+pub(super) const DROPPED: usize = 4;
+pub(super) const QUERY_FIELDS: usize = 5;
 
 // A span's fields. A root has position zero and no parent, and its blocks in place of its rows.
 pub(super) const SPAN_POSITION: usize = 0;
@@ -40,6 +43,7 @@ const MOST_PARTIAL_WORDS: usize = 16 << 20;
 pub(super) struct Forest<'a> {
     pub layout: &'a RowLayout,
     pub heads: HeadShape,
+    pub sparsity: Option<Sparsity>,
     /// The rows that have queries.
     pub rows: &'a [usize],
     /// Each root's blocks in the pool.
@@ -75,8 +79,11 @@ impl Forest<'_> {
         let mut plan = Plan { table, early, early_needs_rows: false, last, partial_words: 0 };
 
         let queries = Vec::from_iter(0..rows.len());
-        let on_one_path =
-            |&a: &usize, &b: &usize| layout.subtree(layout.span_of(rows[a])).contains(&rows[b]);
+        let dropped = |row| self.sparsity.map_or(0, |own| own.dropped(layout.position(row)));
+        let position = |row| layout.position(row) - dropped(row);
+        let on_one_path = |&a: &usize, &b: &usize| {
+            layout.subtree(layout.span_of(rows[a])).contains(&rows[b]) && dropped(rows[b]) == 0
+        };
         let runs: Vec<&[usize]> = queries.chunk_by(on_one_path).collect();
         let tiles: usize = runs.iter().map(|run| (run.len() * group).div_ceil(height)).sum();
         let (mut partials, mut slots) = (vec![0; rows.len()], 0);
@@ -84,13 +91,14 @@ impl Forest<'_> {
         let add = |plan: &mut Plan, partials: &[usize], list: &[usize], chunks: Range<usize>| {
             let (start, finishes) = (plan.table.len(), chunks.end == usize::MAX);
             plan.table.extend(list.iter().flat_map(|&query| {
-                [query, rows[query], layout.position(rows[query]), partials[query]]
+                let row = rows[query];
+                [query, row, position(row), partials[query], dropped(row)]
             }));
             let tasks = if finishes { &mut plan.last } else { &mut plan.early };
             // The longest go first.
             for own in Vec::from_iter(pieces(list.len() * group, height)).into_iter().rev() {
                 let deepest = rows[list[(own.end - 1) / group]];
-                let end = if finishes { layout.position(deepest) + 1 } else { chunks.end * CHUNK };
+                let end = if finishes { position(deepest) + 1 } else { chunks.end * CHUNK };
                 let span = spans[layout.span_of(deepest)];
                 let fields: [usize; TASK_FIELDS] =
                     [start, own.start, own.len(), span, chunks.start, end, finishes.into()];
@@ -102,14 +110,19 @@ impl Forest<'_> {
         // Paths that end a chunk in the same place share all of it.
         let mut readers = BTreeMap::<(usize, usize), Vec<usize>>::new();
         for run in runs {
-            let behind = layout.position(rows[run[0]]) / CHUNK;
-            let gains = run.len() * group < height || tiles * heads.key_value < cubes;
+            let (behind, drops) = (position(rows[run[0]]) / CHUNK, dropped(rows[run[0]]) > 0);
+            let gains = (run.len() * group < height && !drops) || tiles * heads.key_value < cubes;
             let fits = (slots + run.len() * behind) * slot_words <= MOST_PARTIAL_WORDS;
             let early = if gains && fits { behind } else { 0 };
             for &query in run {
                 (partials[query], slots) = (slots, slots + early);
             }
             for chunk in 0..early {
+                if drops {
+                    plan.early_needs_rows = true;
+                    add(&mut plan, &partials, run, chunk..chunk + 1);
+                    continue;
+                }
                 let (place, is_row) = self.place(rows[run[0]], (chunk + 1) * CHUNK - 1);
                 plan.early_needs_rows |= is_row;
                 readers.entry((chunk, place)).or_default().extend(run);

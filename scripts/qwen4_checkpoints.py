@@ -1,0 +1,211 @@
+"""Makes the tiny checkpoints of Qwen3-Next and Qwen4 in tests/fixtures, with what transformers predicts.
+
+Usage: qwen4_checkpoints.py CONVERT_HF_TO_GGUF_PY
+
+Their indexers drop most of a text, and the text has end tokens at the edges of the tests' chunks.
+`qwen3-next` and `qwen4-exp` have MTP heads, and come in the forms of llama.cpp and MLX too.
+"""
+
+import json
+import shutil
+import tempfile
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import mlx.core as mx
+import mlx.nn as nn
+import numpy as np
+import tiny_checkpoints as tiny
+import tiny_heads
+import torch
+from gguf_fixtures import convert
+from mlx.utils import tree_flatten
+from mlx_vlm.models import qwen4_moe_text
+from safetensors.torch import load_file, save_file
+from transformers.modeling_layers import MtpModel
+
+TABLE = "ple_embedding.ngram_embedding"
+END = 5
+MIXTURE = {**tiny.EXPERTS, "shared_expert_intermediate_size": 23, "tie_word_embeddings": False}
+QWEN4 = {
+    **tiny.HYBRID,
+    **{"hc_count": 3, "hc_lowrank": 11, "eos_token_id": END},
+    **{"indexer_n_heads": 3, "indexer_kv_heads": 1, "indexer_head_dim": 20},
+    **{"indexer_budget": 24, "indexer_compress_ratio": 4},
+}
+NGRAMS = {"ngram_size": 3, "heads_per_ngram": 2, "ngram_vocab_size_base": 30, "split_ngram_parts": 4}
+NEXT = tiny.Fixture(
+    "qwen3-next",
+    "qwen3_next",
+    {
+        **tiny.HYBRID,
+        **MIXTURE,
+        "layer_types": ["linear_attention", "full_attention"],
+        "rope_parameters": {"rope_type": "default", "rope_theta": 300.0, "partial_rotary_factor": 0.25},
+    },
+    unfused_layers=[0, 1],
+)
+DENSE = tiny.Fixture("qwen4", "qwen4_text", {**QWEN4, "full_attention_interval": 2}, nested=True)
+SPARSE = tiny.Fixture(
+    "qwen4-moe",
+    "qwen4_moe_text",
+    {
+        **QWEN4,
+        **MIXTURE,
+        **NGRAMS,
+        "num_hidden_layers": 3,
+        "layer_types": ["linear_attention", "indexed_attention", "linear_attention"],
+        **{"indexer_compress_ratio": 3, "norm_topk_prob": False, "output_gate_type": "sigmoid"},
+        **{"ple_layer_ids": [1, 3], "ple_embed_dim": 30, "ple_conv_kernel_size": 3, "ngram_size": 4, "seed": 7},
+    },
+)
+# MLX quantizes rows of 32.
+PREVIEW = tiny.Fixture(
+    "qwen4-exp",
+    "qwen4_moe_text",
+    {
+        **QWEN4,
+        **MIXTURE,
+        **NGRAMS,
+        **{"hidden_size": 32, "hc_count": 4, "output_gate_type": "sigmoid", "mtp_num_hidden_layers": 1},
+        **{"layer_types": ["linear_attention", "full_attention"], "ple_layer_ids": [1], "ple_embed_dim": 128},
+        "ple_conv_kernel_size": 4,
+    },
+)
+# Each part of Qwen4's head, with its name in transformers.
+HEAD_PARTS = {
+    "pre_fc_norm_embedding": "enorm",
+    "pre_fc_norm_hidden": "hnorm",
+    "fc_embedding": "e_proj",
+    "fc_hidden": "h_proj",
+    "hyper_connection_mixer": "hyper_connection_mixer",
+    "layers.0": "mtp_block",
+}
+
+
+def break_ties_by_position() -> None:
+    """transformers has this order, but by default leaves ties to `topk`."""
+    for family in ("qwen4", "qwen4_moe"):
+        module: Any = import_module(f"transformers.models.{family}.modeling_{family}")
+        module.select_topk_indices = partial(module.select_topk_indices, deterministic=True)
+
+
+def text() -> torch.Tensor:
+    tokens = torch.randint(tiny.VOCAB_SIZE, (150,))
+    tokens[[1, 20, 21, 23, 60, 90, 120, 147]] = END
+    return tokens
+
+
+def sharded(tensors: tiny.Tensors, parts: int) -> tiny.Tensors:
+    for name in [name for name in tensors if name.endswith(f"{TABLE}.weight")]:
+        shards = enumerate(tensors.pop(name).chunk(parts))
+        tensors |= {name.replace(".weight", f".shard_{index}.weight"): one.clone() for index, one in shards}
+    return tensors
+
+
+def next_head(model: Any, tokens: list[int]) -> tuple[tiny.Tensors, dict[str, object]]:
+    head = tiny_heads.Head(model)
+    tiny.randomise(head.layer, NEXT)
+    return head.tensors("mtp."), tiny_heads.drafts(head, tokens)
+
+
+@torch.no_grad()
+def streams_head(model: Any, tokens: list[int]) -> tuple[tiny.Tensors, dict[str, object]]:
+    """transformers drafts once. As in llama.cpp, a deeper draft reads the streams that the block gave."""
+    reference, streams = MtpModel(model, 1).eval(), []
+    layer = reference.layers[0]
+    tiny.randomise(layer, PREVIEW)
+    for block in (model.model.layers[-1], layer.mtp_block):
+        block.register_forward_hook(lambda _module, _inputs, output: streams.append(output))
+    model.model(torch.tensor([tokens[:-1]]), use_cache=False)
+    hidden, following, logits = streams[-1], torch.tensor([tokens[1:]]), []
+    for _ in range(3):
+        positions = torch.arange(1, following.shape[1] + 1)[None]
+        logits.append(model.lm_head(reference.forward_layer(0, hidden, positions, None, input_ids=following))[0, -1])
+        hidden = torch.cat([hidden, streams[-1][:, -1:]], 1)
+        following = torch.cat([following, logits[-1].argmax().view(1, 1)], 1)
+    tensors = {
+        f"mtp.{ours}.{name}": weight.bfloat16()
+        for ours, theirs in HEAD_PARTS.items()
+        for name, weight in getattr(layer, theirs).named_parameters()
+    }
+    guesses = following[0, -3:].tolist()
+    return tensors, {"tokens": tokens, "guesses": guesses, "logits": [tiny.rounded(row) for row in logits]}
+
+
+def make(fixture: tiny.Fixture) -> Any:
+    model, folder = tiny.build(fixture.config), tiny.fresh_folder(fixture.name)
+    tiny.randomise(model, fixture)
+    tensors = sharded(tiny.published_tensors(model, fixture), NGRAMS["split_ngram_parts"])
+    if fixture is SPARSE:
+        # These follow from the config, which some converters rely on.
+        tensors = {name: one for name, one in tensors.items() if one.is_floating_point() or ".layers.0." in name}
+    tiny.save_expected(folder, model, text())
+    if fixture in (NEXT, PREVIEW):
+        head, drafts = (next_head if fixture is NEXT else streams_head)(model, text()[:70].tolist())
+        tensors |= head
+        tiny.write_json(folder / "drafts.json", drafts, indent=None)
+    tiny.save_checkpoint(folder, fixture, tensors)
+    tiny.save_text_files(folder, tiny.make_tokenizer())
+    return model
+
+
+def to_gguf(name: str, architecture: str, out: str, *flags: str) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        source = Path(shutil.copytree(tiny.FIXTURES / name, Path(scratch) / name))
+        convert(source, architecture, tiny.FIXTURES / name / out, "bf16", *flags)
+
+
+def without_head(folder: Path) -> tiny.Tensors:
+    tensors = load_file(tiny.FIXTURES / PREVIEW.name / "model.safetensors")
+    for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(tiny.FIXTURES / PREVIEW.name / name, folder)
+    return {name: one for name, one in tensors.items() if not name.startswith("mtp.")}
+
+
+def to_fp8_table(model: Any) -> None:
+    folder, scale = tiny.fresh_folder("qwen4-exp/fp8-table"), torch.tensor([0.003])
+    tensors, table = without_head(folder), model.model.layers[0].ple.ple_embedding.ngram_embedding.weight
+    tensors |= {name: (one / scale).to(torch.float8_e4m3fn) for name, one in tensors.items() if TABLE in name}
+    save_file(tensors | {f"model.layers.0.ple.{TABLE}.weight_scale": scale}, folder / "model.safetensors")
+    table.data = (table.data.bfloat16() / scale).to(torch.float8_e4m3fn).float() * scale
+    tiny.save_expected(folder, model, text())
+
+
+def to_mlx() -> None:
+    folder = tiny.fresh_folder("qwen4-exp/mlx")
+    weights = {
+        name: mx.array(one.float().numpy()).astype(mx.bfloat16) if one.is_floating_point() else mx.array(one.numpy())
+        for name, one in without_head(folder).items()
+    }
+    model = qwen4_moe_text.Model(qwen4_moe_text.ModelConfig.from_dict(json.loads((folder / "config.json").read_text())))
+    model.load_weights(list(model.sanitize(weights).items()))
+    nn.quantize(model, 32, 4, class_predicate=lambda _, one: hasattr(one, "to_quantized") and not one.weight.shape[-1] % 32)
+    mx.save_safetensors(str(folder / "model.safetensors"), dict(tree_flatten(model.parameters())))
+    model.set_dtype(mx.float32)
+
+    def predict(tokens: torch.Tensor, use_cache: bool) -> Any:
+        output = model.language_model(mx.array(tokens.numpy()))
+        output.logits = torch.from_numpy(np.array(output.logits))
+        return output
+
+    # MLX leaves ties between groups to chance, so its text stays within the indexer's budget.
+    tiny.save_expected(folder, predict, text()[: QWEN4["indexer_budget"]])
+
+
+def main() -> None:
+    break_ties_by_position()
+    for seed, fixture in enumerate([NEXT, DENSE, SPARSE, PREVIEW]):
+        torch.manual_seed(seed)
+        model = make(fixture)
+    to_gguf(NEXT.name, "Qwen3NextForCausalLM", "model.gguf")
+    to_gguf(PREVIEW.name, "Qwen4ExpForCausalLM", "model.gguf", "--no-mtp")
+    to_gguf(PREVIEW.name, "Qwen4ExpForCausalLM", "mtp-model.gguf", "--mtp")
+    to_fp8_table(model)
+    to_mlx()
+
+
+if __name__ == "__main__":
+    main()
