@@ -14,7 +14,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._native import VERSION as __version__
-from ._options import EngineOptions, PromptOptions
+from ._options import EngineOptions, EvalOptions, PromptOptions
 from ._stream import Stream
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "DownloadError",
     "Engine",
     "EngineOptions",
+    "EvalOptions",
     "Error",
     "FileError",
     "InputError",

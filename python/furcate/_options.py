@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 Path = str | os.PathLike[str]
-Readout = Literal["auto", "label", "likelihood", "verify"]
+Readout = Literal["auto", "label", "likelihood", "verify", "trained"]
 
 
 class EvalOptions(TypedDict, total=False):

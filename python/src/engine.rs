@@ -166,7 +166,7 @@ fn piece_json(Piece { text, parts, tokens, log_probs, .. }: Piece) -> Result<Val
     Ok(json!({
         "text": text,
         "content": parts.content,
-        "reasoning_content": parts.reasoning,
+        "reasoning_content": parts.reasoning_content,
         "tool_calls": parts.tool_calls,
         "tokens": tokens,
         "logprobs": log_probs,

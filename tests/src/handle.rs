@@ -226,3 +226,17 @@ fn an_error_has_its_source() {
     let root = std::iter::successors(error.source(), |&error| error.source()).last();
     assert!(root.unwrap().downcast_ref::<serde_json::Error>().unwrap().is_eof());
 }
+
+#[test]
+fn a_model_of_ones_own_takes_a_chat_template_and_a_drafter() {
+    use furcate_core::{Chat, ChatTemplate, Message};
+
+    let template = ChatTemplate::new("{{ messages[0].content * 3 }}", &[]).unwrap();
+    let engine = toy(&EngineOptions::default()).with_chat_template(template);
+    let request =
+        GenerateRequest::chat(Chat::new([Message::new("user", "ab")])).with_max_tokens(99);
+    let forced = crate::speculation::speculating(Speculate::Forced, 2);
+    let handle = engine.spawn_with(furcate_engine::LookupDrafter::default(), &forced);
+    let done = handle.submit(request).unwrap().wait().unwrap();
+    assert_eq!((done.prompt_tokens, handle.drafter()), (6, "lookup"));
+}

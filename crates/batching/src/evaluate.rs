@@ -84,6 +84,7 @@ impl<S: State> EvaluationJob<S> {
 
     /// As [`new`](Self::new), for merged requests that each fit in memory. They are computed one
     /// after another, so the whole need not fit.
+    #[doc(hidden)]
     pub fn of_merged<M: Model<State = S> + ?Sized>(
         model: &M,
         trie: Trie,

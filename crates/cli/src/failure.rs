@@ -20,7 +20,7 @@ impl std::error::Error for BadUsage {}
 pub fn explain(error: &Error) -> String {
     let settings = match error.detail() {
         Some(ErrorDetail::RequestTokens { .. }) => &["max_request_tokens"],
-        Some(ErrorDetail::Memory { .. }) => &["memory_mb"],
+        Some(ErrorDetail::Memory { .. }) => &["memory_bytes"],
         Some(ErrorDetail::Settings(settings)) => *settings,
         _ => return error.to_string(),
     };
@@ -47,7 +47,8 @@ pub fn flag(setting: &str) -> String {
         "key_values" => "--kv".to_owned(),
         "output" => "--out".to_owned(),
         "overwrite" => "--force".to_owned(),
-        same => format!("--{}", same.replace('_', "-")),
+        "pass_tokens" => "--chunk-tokens".to_owned(),
+        same => format!("--{}", same.replace("_bytes", "_mb").replace('_', "-")),
     }
 }
 

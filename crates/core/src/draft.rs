@@ -21,7 +21,8 @@ pub trait DraftModel: Model {
         history: bool,
     ) -> Result<Self::Draft>;
 
-    /// A copy of a draft, so that a head can guess along several branches.
+    /// A copy of a draft, so that a head can guess along several branches. With `None`, as by
+    /// default, it guesses along one.
     fn fork_draft(&self, _draft: &Self::Draft) -> Option<Self::Draft> {
         None
     }

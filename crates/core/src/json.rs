@@ -146,6 +146,7 @@ impl Json {
 }
 
 /// Implements `Deserialize` for a type that is read from [`Json`].
+#[doc(hidden)]
 pub fn deserialize_with<'de, D: Deserializer<'de>, T>(
     deserializer: D,
     read: impl FnOnce(&Json) -> Result<T>,

@@ -38,6 +38,7 @@ impl Read {
     /// For models with threads: the same answer. `for_each` must call its task once with each
     /// index below its count, in any order and on any threads.
     #[allow(clippy::type_complexity, reason = "a name would be one more public item")]
+    #[doc(hidden)]
     pub fn answer_in_parallel(
         &self,
         logits: &[f32],

@@ -118,6 +118,7 @@ impl TaskContext {
     }
 
     /// The most tokens that can follow a prompt within the memory, and at least one.
+    #[doc(hidden)]
     pub fn room_after(&self, prompt_tokens: usize) -> usize {
         let info = self.model.info();
         let free = self

@@ -95,6 +95,7 @@ impl Engine {
     }
 
     /// The drafter that runs its draft model, if it has one, for use without the others.
+    #[doc(hidden)]
     pub fn model_drafter(&self) -> Option<&ModelDrafter<Arc<Qwen>>> {
         self.drafters.model.as_ref()
     }

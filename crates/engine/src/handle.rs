@@ -78,7 +78,8 @@ impl Handle {
         Self(Arc::new(Shared { context, speculator, stats, inbox, _thread: thread }))
     }
 
-    /// Checks and tokenizes a task on this thread, and queues it.
+    /// Checks and tokenizes a task on this thread, and queues it: a `GenerateRequest`, a `Request`,
+    /// a `Decision`, a `ScoreRequest`, or a [`Task`] of your own.
     pub fn submit<T: Task>(&self, task: T) -> Result<Ticket<T::Output>> {
         Ok(self.start([self.prepare(task)?]).remove(0))
     }

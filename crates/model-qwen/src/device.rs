@@ -246,7 +246,7 @@ pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
                  use a smaller model, or smaller passes, or let less work be in flight",
                 megabytes(needed)
             );
-            let settings = ErrorDetail::Settings(&["chunk_tokens", "memory_mb", "cache_mb"]);
+            let settings = ErrorDetail::Settings(&["pass_tokens", "memory_bytes", "cache_bytes"]);
             return Err(Error::new(ErrorKind::Device, message).with_detail(settings));
         }
         let cause = panic.downcast_ref::<String>().map(String::as_str);

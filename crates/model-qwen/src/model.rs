@@ -82,6 +82,7 @@ impl Qwen {
     }
 
     /// Keeps the pools in which a GPU holds states within `bytes`, as long as the states fit in that.
+    #[doc(hidden)]
     pub fn limit_states(&self, bytes: usize) {
         self.decoder.limit_states(bytes);
     }

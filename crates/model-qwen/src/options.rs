@@ -33,7 +33,7 @@ pub enum DraftSource {
     /// None.
     #[default]
     Off,
-    /// A 4-bit copy of the model itself, which reads the model's own states.
+    /// A 4-bit copy of the model itself, which reads the model's own states. Its name is `self`.
     Copy,
     /// A smaller model with the same tokenizer, by any name that a model has. Its 16-bit weights
     /// are rounded to 8 bits.

@@ -33,7 +33,7 @@ furcate_core::named_enum! {
         F32 = "f32",
         /// Only products with quantized weights are in integers. For the CPU.
         F32Int8 = "f32+int8",
-        /// Those with 16-bit weights are too. For the CPU.
+        /// Products are in int16 with 16-bit weights, and in int8 with quantized ones. For the CPU.
         Int16Int8 = "int16+int8",
         /// Activations and all weights are rounded to f16, and sums are f32. For a GPU's tensor cores.
         F16 = "f16",

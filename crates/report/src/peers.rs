@@ -53,6 +53,7 @@ pub struct Stream {
 
 impl Stream {
     /// The `drafting` of plain decoding.
+    #[doc(hidden)]
     pub const PLAIN: &str = "none";
 
     /// The median over the prompts of how much faster it is than `other`.
@@ -97,6 +98,7 @@ impl PeersReport {
     }
 
     /// Adds a prompt's result to the stream of a kind, an engine and a way of drafting.
+    #[doc(hidden)]
     pub fn record_stream(&mut self, names: [&str; 3], tokens_a_second: f64, is_same_text: bool) {
         let found =
             self.streams.iter().position(|own| [&own.kind, &own.engine, &own.drafting] == names);

@@ -21,7 +21,8 @@ use crate::service::{Service, Shared};
 use crate::{ServeOptions, Served, body, decisions, metrics, openai, system_one, tokenizer};
 
 /// The server's routes, to [`nest`](Router::nest) in an application of your own. The options'
-/// `generate` and `grace` play no part.
+/// `generate` and `grace` play no part. The type is axum 0.8's, and stays so: a later axum would get
+/// a function of its own.
 pub fn router(handle: &Handle, options: &ServeOptions) -> Result<Router> {
     let service = Arc::new(Service::new(handle, options)?);
     let refuse = |status, message| async move || Refusal::new(status, message);

@@ -132,6 +132,7 @@ impl<S: State> Speculator<S> {
     }
 
     /// Takes over a job of the same model that another speculator made, between two passes.
+    #[doc(hidden)]
     pub fn adopt(&self, job: &mut Speculating<S>) {
         if !Arc::ptr_eq(&self.learned, &job.speculator.learned) {
             (job.speculator, job.seats, job.round) = (self.clone(), Vec::new(), None);

@@ -110,8 +110,11 @@ impl Splitter {
         let text = if self.follows_tag { text.trim_start_matches('\n') } else { text };
         let (words, breaks) = text.split_at(text.trim_end_matches('\n').len());
         if !words.is_empty() {
-            let part =
-                if self.is_reasoning { &mut self.parts.reasoning } else { &mut self.parts.content };
+            let part = if self.is_reasoning {
+                &mut self.parts.reasoning_content
+            } else {
+                &mut self.parts.content
+            };
             part.extend([&take(&mut self.held)[..], words]);
             self.follows_tag = false;
         }

@@ -96,6 +96,7 @@ impl Structure {
     }
 
     /// The fields from which [`with_settings`](Self::with_settings) makes it of the default.
+    #[doc(hidden)]
     pub fn settings(&self) -> Map<String, Value> {
         let constraint = self.constraint.as_ref().map(|constraint| {
             let value = match constraint {

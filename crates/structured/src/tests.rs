@@ -96,7 +96,7 @@ fn replies_are_taken_apart() {
         let calls = Vec::from_iter(
             parts.tool_calls.iter().map(|call| format!("{}{}", call.name, call.arguments)),
         );
-        format!("{:?} | {:?} | {}", parts.reasoning, parts.content, calls.join(" "))
+        format!("{:?} | {:?} | {}", parts.reasoning_content, parts.content, calls.join(" "))
     });
     insta::assert_snapshot!(lines.join("\n"));
 }
@@ -162,7 +162,7 @@ fn generate(
         job.absorb(&mut model.forward(forest).unwrap()).unwrap();
         if pass % stride == 0 || job.is_done() {
             let parts = job.take_piece().parts;
-            streamed.reasoning += &parts.reasoning;
+            streamed.reasoning_content += &parts.reasoning_content;
             streamed.content += &parts.content;
             streamed.tool_calls.extend(parts.tool_calls);
         }
@@ -187,7 +187,7 @@ proptest! {
             (rules.max_tokens, rules.strings) = (30, vec![stop.clone()]);
         });
         let bare = |text: &str| text.replace("<think>", "").replace("</think>", "").replace('\n', "");
-        let Parts { reasoning, content, .. } = done.parts();
+        let Parts { reasoning_content: reasoning, content, .. } = done.parts();
         prop_assert_eq!(bare(&reasoning) + &bare(&content), bare(&done.text));
         prop_assert!(!content.contains(&stop));
     }

@@ -133,19 +133,21 @@ fn reply(
     writeln!(io::stdout())?;
     remarks.into_iter().for_each(note);
     let mut message = Message::new("assistant", &said.content);
-    message.fields.insert("reasoning_content".into(), said.reasoning.clone().into());
+    message.fields.insert("reasoning_content".into(), said.reasoning_content.clone().into());
     Ok((said != Parts::default()).then_some(message))
 }
 
 /// Reasoning is dimmed on a terminal, and elsewhere goes to standard error.
 fn show(said: &mut Parts, new: &Parts) -> io::Result<()> {
-    let (mut out, thought) = (io::stdout(), printable(&new.reasoning));
-    said.reasoning += &new.reasoning;
-    let gap = if said.content.is_empty() && !new.content.is_empty() && !said.reasoning.is_empty() {
-        "\n\n"
-    } else {
-        ""
-    };
+    let (mut out, thought) = (io::stdout(), printable(&new.reasoning_content));
+    said.reasoning_content += &new.reasoning_content;
+    let gap =
+        if said.content.is_empty() && !new.content.is_empty() && !said.reasoning_content.is_empty()
+        {
+            "\n\n"
+        } else {
+            ""
+        };
     said.content += &new.content;
     if !out.is_terminal() || std::env::var_os("NO_COLOR").is_some() {
         write!(io::stderr(), "{thought}{gap}")?;

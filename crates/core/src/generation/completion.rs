@@ -78,7 +78,7 @@ impl Completion {
     /// Its text, by what it is for.
     pub fn parts(&self) -> Parts {
         Parts {
-            reasoning: self.reasoning_content.clone().unwrap_or_default(),
+            reasoning_content: self.reasoning_content.clone().unwrap_or_default(),
             content: self.content.as_ref().unwrap_or(&self.text).clone(),
             tool_calls: self.tool_calls.clone(),
         }

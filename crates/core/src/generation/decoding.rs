@@ -170,7 +170,7 @@ impl<S: State> Decoding<S> {
     pub fn completion(&self) -> Option<Completion> {
         let (finish, text) = (self.finish?, self.text.settled());
         let parts = self.guide.as_ref().map(|guide| guide.parts().clone());
-        let Parts { reasoning, content, tool_calls } = parts.unwrap_or_default();
+        let Parts { reasoning_content: reasoning, content, tool_calls } = parts.unwrap_or_default();
         Some(Completion {
             finish,
             text: text.to_owned(),

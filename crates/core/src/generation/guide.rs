@@ -18,7 +18,9 @@ pub trait Guide: Send + Sync {
     fn push(&mut self, token: Token) -> Result<()>;
 
     /// Whether the model is reasoning, where stop strings do not apply.
-    fn is_reasoning(&self) -> bool;
+    fn is_reasoning(&self) -> bool {
+        false
+    }
 
     /// Takes the whole text after each token. Its first `settled` bytes are final.
     fn read(&mut self, text: &str, settled: usize, finish: Option<Finish>);
@@ -32,7 +34,7 @@ pub trait Guide: Send + Sync {
 #[non_exhaustive]
 pub struct Parts {
     /// What the model thought.
-    pub reasoning: String,
+    pub reasoning_content: String,
     /// What it says to the user.
     pub content: String,
     /// The calls that it has completed.
@@ -71,15 +73,21 @@ pub struct TokenSet(Arc<[u32]>);
 
 impl Parts {
     /// How much it has of each part, for [`after`](Self::after).
+    #[doc(hidden)]
     pub fn lengths(&self) -> [usize; 3] {
-        [self.reasoning.len(), self.content.len(), self.tool_calls.len()]
+        [self.reasoning_content.len(), self.content.len(), self.tool_calls.len()]
     }
 
     /// What follows those lengths.
     #[must_use]
+    #[doc(hidden)]
     pub fn after(&self, [reasoning, content, calls]: [usize; 3]) -> Self {
         Self {
-            reasoning: self.reasoning.get(reasoning..).unwrap_or_default().to_owned(),
+            reasoning_content: self
+                .reasoning_content
+                .get(reasoning..)
+                .unwrap_or_default()
+                .to_owned(),
             content: self.content.get(content..).unwrap_or_default().to_owned(),
             tool_calls: self.tool_calls.get(calls..).unwrap_or_default().to_vec(),
         }

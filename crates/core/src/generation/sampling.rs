@@ -198,6 +198,7 @@ impl Draw {
 
     /// For drafters: orders a reading of the likeliest tokens as this draw would, and gives each a
     /// confidence. The repetition penalty is left out, because it needs logits.
+    #[doc(hidden)]
     pub fn rank(&self, likeliest: &Reading) -> Vec<(Token, f32)> {
         let Sampling {
             temperature, top_k, top_p, min_p, presence_penalty, frequency_penalty, ..

@@ -141,6 +141,7 @@ impl Trie {
     }
 
     /// Asks for the model's last hidden state at `at`, before its norm, a value a slot.
+    #[doc(hidden)]
     pub fn read_hidden(&mut self, at: Cursor, info: &ModelInfo) -> Range<usize> {
         let slots = self.slots.len()..self.slots.len() + info.hidden_size;
         self.slots.resize(slots.end, 0);

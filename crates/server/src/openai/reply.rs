@@ -91,7 +91,7 @@ impl Reply {
             other => json!(other),
         });
         let mut choice = json!({"index": index, "logprobs": null, "finish_reason": finish});
-        let Parts { reasoning, content, tool_calls, .. } = &piece.parts;
+        let Parts { reasoning_content: reasoning, content, tool_calls, .. } = &piece.parts;
         let mut message = json!({});
         if is_first {
             message = json!({"role": "assistant", "content": (call.stream || tool_calls.is_empty()).then_some("")});

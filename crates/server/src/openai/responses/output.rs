@@ -97,7 +97,7 @@ impl Output {
     pub fn take(&mut self, event: Event) {
         match event {
             Event::Piece(piece) => {
-                self.write(Kind::Reasoning, &piece.parts.reasoning);
+                self.write(Kind::Reasoning, &piece.parts.reasoning_content);
                 self.write(Kind::Message, &piece.parts.content);
                 piece.parts.tool_calls.iter().for_each(|call| self.call(call));
             }
