@@ -48,7 +48,8 @@ def main() -> None:
         model = transformers.AutoModelForCausalLM.from_config(config)
     torch.manual_seed(0)
     # A prime length, so that no two rows are alike.
-    noise, tensors = (0.02 * torch.randn(10_000_019)).bfloat16(), {}
+    noise = (0.02 * torch.randn(10_000_019)).bfloat16()
+    tensors: dict[str, torch.Tensor] = {}
     for name, weight in model.named_parameters():
         values = noise.roll(len(tensors) * 7919).repeat(weight.numel() // len(noise) + 1)[: weight.numel()]
         tensors[name.replace("ngram_embedding.", "ngram_embedding.shard_0.")] = values.view(weight.shape).clone()

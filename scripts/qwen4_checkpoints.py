@@ -182,7 +182,9 @@ def to_mlx() -> None:
     }
     model = qwen4_moe_text.Model(qwen4_moe_text.ModelConfig.from_dict(json.loads((folder / "config.json").read_text())))
     model.load_weights(list(model.sanitize(weights).items()))
-    nn.quantize(model, 32, 4, class_predicate=lambda _, one: hasattr(one, "to_quantized") and not one.weight.shape[-1] % 32)
+    nn.quantize(
+        model, 32, 4, class_predicate=lambda _, one: hasattr(one, "to_quantized") and not one.weight.shape[-1] % 32
+    )
     mx.save_safetensors(str(folder / "model.safetensors"), dict(tree_flatten(model.parameters())))
     model.set_dtype(mx.float32)
 
