@@ -106,10 +106,44 @@ fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
     }
 }
 
+/// A step of an indexer and its attention, at the sizes of Qwen4, after contexts past the budget.
+fn indexed_step(criterion: &mut Criterion, kernels: &Cpu) {
+    let sparsity = Sparsity { group: 4, budget: 512 };
+    let run = |rows: std::ops::Range<usize>, [groups, seen]: [Vec<_>; 2]| {
+        let count = rows.len();
+        let span =
+            Span { parent: Parent::Root(0), rows: 0..count, position: rows.start, keep: true };
+        let (layout, last) = (RowLayout::new(vec![span]), &[count - 1]);
+        let upload = |shape: [usize; 2]| kernels.upload(values(shape[0] * shape[1]), shape);
+        let (queries, keys) = (Some(upload([1, 4 * 256])), upload([count, 256]));
+        let input = IndexInput { queries, rows: last, keys, sparsity };
+        let (chosen, groups) = kernels.choose_groups(&(), input, &layout, groups);
+        let input = AttentionInput {
+            queries: Some(upload([1, 16 * 256])),
+            rows: last,
+            keys: upload([count, 512]),
+            values: upload([count, 512]),
+            norms: None,
+            epsilon: 1e-6,
+            angles: None,
+            heads: HeadShape { query: 16, ..HEADS },
+            sparse: Some(Sparse { sparsity, chosen: chosen.as_ref() }),
+        };
+        [groups, kernels.attention(&(), input, &layout, seen).1]
+    };
+    for context in [4096, 16_384] {
+        let past = run(0..context, [vec![Default::default()], vec![Default::default()]]);
+        criterion.bench_function(&format!("indexed step/{context}"), |bencher| {
+            bencher.iter(|| kernels.enter(|| run(context..context + 1, past.clone())))
+        });
+    }
+}
+
 fn main() {
     let mut criterion = Criterion::default().configure_from_args();
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     operations(&mut criterion, &Cpu::new(threads).unwrap(), "simd");
+    indexed_step(&mut criterion, &Cpu::new(threads).unwrap());
     let in_f32 = Cpu::new(threads).unwrap().with_precision(Precision::F32);
     operations(&mut criterion, &in_f32, "simd in f32");
     operations(&mut criterion, &Plain::<Flex>::default(), "plain");

@@ -221,6 +221,12 @@ impl Checkpoint {
         self.sizes.all - self.expert_bytes_on_disk()
     }
 
+    /// The size of the weights that one token is multiplied by.
+    #[doc(hidden)]
+    pub fn active_bytes(&self) -> usize {
+        self.sizes.all - self.sizes.idle
+    }
+
     /// The size of the experts that are not in memory: see [`LoadOptions::expert_bytes`].
     pub fn expert_bytes_on_disk(&self) -> usize {
         self.sources

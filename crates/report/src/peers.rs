@@ -27,6 +27,9 @@ pub struct PeersReport {
     /// For each sample of furcate's one stream, the share of its time that only one thread had work.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub serial_shares: Vec<f64>,
+    /// The weights that one token is multiplied by, if those are not all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub active_weights_mb: Option<f64>,
     /// The race of speculation: one for each kind of prompt, engine and way of drafting.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub streams: Vec<Stream>,
@@ -209,7 +212,7 @@ impl Content for PeersReport {
             ours("one stream").zip(self.run.machine.memory_gb_per_s).map(|(one, bandwidth)| {
                 format!(
                     "One stream reads the weights at {:.0}% of the measured bandwidth.",
-                    one * self.run.weights_mb / bandwidth / 10.0
+                    one * self.active_weights_mb.unwrap_or(self.run.weights_mb) / bandwidth / 10.0
                 )
             });
         let step =

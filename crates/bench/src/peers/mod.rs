@@ -96,6 +96,8 @@ pub fn peers(engine: &Engine, options: &PeersOptions, observer: Observer) -> Res
 
     let mut report = PeersReport::default();
     report.run = machine::describe(engine, "peers");
+    let active_mb = checkpoint.active_bytes() as f64 / 1e6;
+    report.active_weights_mb = (active_mb != report.run.weights_mb).then_some(active_mb);
     if options.llama.is_none() && python.is_none() {
         report.warnings.push("No peer ran; name llama.cpp's folder, or a Python.".to_owned());
     }

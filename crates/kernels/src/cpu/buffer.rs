@@ -3,6 +3,7 @@
 use burn_flex::{Flex, FlexTensor};
 use burn_tensor::{Tensor, TensorData, TensorPrimitive};
 
+use super::arena::prefer_huge_pages;
 use super::isa::{Floats, LANES, Simd};
 use super::team;
 
@@ -39,12 +40,31 @@ impl Buffer {
         Self { tensor: FlexTensor::from_data(TensorData::new(values, shape)), shape }
     }
 
-    pub fn from_rows<'a>(rows: impl Iterator<Item = &'a [f32]>, width: usize) -> Self {
-        Self::new(rows.collect::<Vec<_>>().concat(), width)
+    /// Copies each row from `source`, and changes it as [`update`](Self::update) does while it is
+    /// in the cache.
+    pub fn from_rows<'a>(
+        [rows, width]: [usize; 2],
+        source: impl Fn(usize) -> &'a [f32] + Sync,
+        unit: usize,
+        update: impl Fn([usize; 2], &mut [f32]) + Sync,
+    ) -> Self {
+        let mut copy = Unfilled::new(rows, width);
+        let places = &mut copy.values.spare_capacity_mut()[..rows * width];
+        each_part(places, width, unit, |[row, first], part| {
+            update([row, first], part.write_copy_of_slice(&source(row)[first..][..part.len()]));
+        });
+        // SAFETY: the parts cover every value.
+        unsafe { copy.finish() }
     }
 
-    pub fn zeros(rows: usize, width: usize) -> Self {
-        Self::new(vec![0.0; rows * width], width)
+    /// The same, from zeros.
+    pub fn from_zeros(
+        shape: [usize; 2],
+        unit: usize,
+        update: impl Fn([usize; 2], &mut [f32]) + Sync,
+    ) -> Self {
+        let zeros = vec![0.0; shape[1]];
+        Self::from_rows(shape, |_| &zeros, unit, update)
     }
 
     pub fn rows(&self) -> usize {
@@ -67,20 +87,32 @@ impl Buffer {
     /// `update` gets each part's row and first column. A buffer that another tensor shares is
     /// copied first.
     pub fn update(&mut self, unit: usize, update: impl Fn([usize; 2], &mut [f32]) + Sync) {
-        let (width, values) = (self.width(), self.tensor.storage_mut::<f32>());
-        assert!(width.is_multiple_of(unit));
-        let size = (values.len() / team::threads()).clamp(TASK_VALUES[0], TASK_VALUES[1]);
-        let size = size.next_multiple_of(unit.max(LANES) / unit * unit);
-        team::chunks(values, size, |task, mut values| {
-            let mut at = task * size;
-            while let Some(part) = values.split_off_mut(..values.len().min(width - at % width))
-                && !part.is_empty()
-            {
-                update([at / width, at % width], part);
-                at += part.len();
-            }
-        });
+        let width = self.width();
+        match self.tensor.try_storage_mut() {
+            Some(values) => each_part(values, width, unit, update),
+            None => *self = Self::from_rows(self.shape, |row| self.row(row), unit, update),
+        }
     }
+}
+
+fn each_part<T: Send>(
+    values: &mut [T],
+    width: usize,
+    unit: usize,
+    work: impl Fn([usize; 2], &mut [T]) + Sync,
+) {
+    assert!(width.is_multiple_of(unit));
+    let size = (values.len() / team::threads()).clamp(TASK_VALUES[0], TASK_VALUES[1]);
+    let size = size.next_multiple_of(unit.max(LANES) / unit * unit);
+    team::chunks(values, size, |task, mut values| {
+        let mut at = task * size;
+        while let Some(part) = values.split_off_mut(..values.len().min(width - at % width))
+            && !part.is_empty()
+        {
+            work([at / width, at % width], part);
+            at += part.len();
+        }
+    });
 }
 
 /// Rows that several threads fill, each its own parts.
@@ -96,6 +128,7 @@ unsafe impl Sync for Unfilled {}
 impl Unfilled {
     pub fn new(rows: usize, width: usize) -> Self {
         let mut values = Vec::with_capacity(rows * width);
+        prefer_huge_pages(values.spare_capacity_mut());
         Self { start: values.as_mut_ptr(), values, shape: [rows, width] }
     }
 

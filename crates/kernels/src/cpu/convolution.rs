@@ -17,9 +17,10 @@ pub(super) fn convolve(
         Some(Pick::Saved(row)) => row.values(),
         None => &zeros[..],
     };
-    let mut output = Buffer::zeros(layout.rows(), channels);
-    output.update(1, |[row, first], output| {
-        let terms: Vec<_> = (0..width).map(|tap| (taps.row(tap), earlier(row, (width - 1 - tap) * dilation))).collect();
+    Buffer::from_zeros([layout.rows(), channels], 1, |[row, first], output| {
+        let terms: Vec<_> = (0..width)
+            .map(|tap| (taps.row(tap), earlier(row, (width - 1 - tap) * dilation)))
+            .collect();
         with_simd!(isa, simd => for (chunk, at) in output.chunks_mut(LANES).zip((first..).step_by(LANES)) {
             let mut sum = simd.splat(0.0);
             for (tap, input) in &terms {
@@ -27,6 +28,5 @@ pub(super) fn convolve(
             }
             store(if silu { times_sigmoid(simd, sum, sum) } else { sum }, chunk);
         });
-    });
-    output
+    })
 }

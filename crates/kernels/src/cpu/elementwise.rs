@@ -107,11 +107,9 @@ pub(super) fn combine(routes: &Routes, x: &Buffer) -> Buffer {
     for (index, &(row, weight)) in routes.choices.iter().enumerate() {
         terms[row].push((weight, x.row(index)));
     }
-    let mut sums = Buffer::zeros(routes.rows, x.width());
-    sums.update(1, |[row, first], sums| {
+    Buffer::from_zeros([routes.rows, x.width()], 1, |[row, first], sums| {
         for &(weight, term) in &terms[row] {
             sums.iter_mut().zip(&term[first..]).for_each(|(sum, value)| *sum += weight * value);
         }
-    });
-    sums
+    })
 }

@@ -303,6 +303,6 @@ impl Kernels for Cpu {
 
     fn select(&self, x: &Rows<Self>, rows: &[usize]) -> Rows<Self> {
         let x = Buffer::from(x);
-        Buffer::from_rows(rows.iter().map(|&row| x.row(row)), x.width()).into()
+        Buffer::from_rows([rows.len(), x.width()], |at| x.row(rows[at]), 1, |_, _| {}).into()
     }
 }

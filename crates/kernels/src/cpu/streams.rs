@@ -21,8 +21,7 @@ pub(super) fn add_to(isa: Isa, mut streams: Buffer, term: &Buffer, gates: &Buffe
 
 pub(super) fn sum(isa: Isa, streams: &Buffer, gates: &Buffer, count: usize) -> Buffer {
     let width = streams.width() / count;
-    let mut sums = Buffer::zeros(streams.rows(), width);
-    sums.update(1, |[row, first], sums| {
+    Buffer::from_zeros([streams.rows(), width], 1, |[row, first], sums| {
         let streams = streams.row(row).chunks_exact(width).zip(gates.row(row).chunks_exact(width));
         with_simd!(isa, simd => for (stream, gates) in streams {
             for (own, at) in sums.chunks_mut(LANES).zip((first..).step_by(LANES)) {
@@ -30,13 +29,12 @@ pub(super) fn sum(isa: Isa, streams: &Buffer, gates: &Buffer, count: usize) -> B
                 store(load(simd, own, 0.0) + times_sigmoid(simd, value, gate), own);
             }
         });
-    });
-    sums
+    })
 }
 
 pub(super) fn gate_by_match(isa: Isa, [keys, queries]: &[Buffer; 2], value: &Buffer) -> Buffer {
-    let (width, mut gated) = (value.width(), Buffer::zeros(keys.rows(), keys.width()));
-    gated.update(width, |[row, first], streams| {
+    let width = value.width();
+    Buffer::from_zeros([keys.rows(), keys.width()], width, |[row, first], streams| {
         let streams = streams.chunks_exact_mut(width).zip((first..).step_by(width));
         with_simd!(isa, simd => for (stream, first) in streams {
             let (key, query) = (&keys.row(row)[first..][..width], &queries.row(row)[first..][..width]);
@@ -50,8 +48,7 @@ pub(super) fn gate_by_match(isa: Isa, [keys, queries]: &[Buffer; 2], value: &Buf
                 store(load(simd, value, 0.0) * weight, own);
             }
         });
-    });
-    gated
+    })
 }
 
 #[inline(always)]

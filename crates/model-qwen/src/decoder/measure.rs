@@ -6,8 +6,9 @@ use furcate_checkpoint::files::damaged;
 use furcate_core::Result;
 
 use super::loader::Loader;
-use super::storage::Tally;
-use super::weights::Weights;
+use super::storage::{Tally, size_in_memory};
+use super::weights::{EMBEDDING, Weights};
+use crate::config::{ExpertsConfig, MlpConfig};
 use crate::head;
 use crate::sources::Sources;
 
@@ -20,7 +21,7 @@ pub(crate) fn output(sources: &Sources) -> Result<(furcate_checkpoint::View, Opt
     let (tally, &crate::config::Config { vocab_size, hidden, .. }) =
         (Tally::default(), &sources.config);
     let mut loader = Loader::new(&tally, sources);
-    let name = if loader.has_own_output()? { "lm_head.weight" } else { super::weights::EMBEDDING };
+    let name = if loader.has_own_output()? { "lm_head.weight" } else { EMBEDDING };
     Ok((loader.view(name, &[vocab_size, hidden])?, final_norm(sources)?))
 }
 
@@ -38,6 +39,8 @@ pub(crate) struct Sizes {
     /// The experts that could stay on disk, and the most of those that one layer needs at once.
     pub experts: usize,
     pub layer_experts: usize,
+    /// What one token does not read: the experts that it passes by, and an untied embedding.
+    pub idle: usize,
 }
 
 /// Checks that every tensor is used at the right shape or knowingly skipped, and measures those
@@ -82,5 +85,19 @@ pub(crate) fn measure(sources: &Sources) -> Result<Sizes> {
     }
     let layer_experts =
         loader.stack_bytes.chunks(3).map(|layer| layer.iter().sum()).max().unwrap_or(0);
-    Ok(Sizes { all: tally.0.get(), experts: loader.stack_bytes.iter().sum(), layer_experts })
+    let (experts, idle) = (loader.stack_bytes.iter().sum(), idle_bytes(&mut loader)?);
+    Ok(Sizes { all: tally.0.get(), experts, layer_experts, idle })
+}
+
+fn idle_bytes(loader: &mut Loader<Tally>) -> Result<usize> {
+    let config = loader.config();
+    let experts = config.layers.iter().find_map(|layer| match layer.mlp {
+        MlpConfig::Experts(ExpertsConfig { count, active, .. }) => {
+            Some(loader.stack_bytes.iter().sum::<usize>() / count * (count - active))
+        }
+        MlpConfig::Dense { .. } => None,
+    });
+    let embedding =
+        size_in_memory(&loader.weights(EMBEDDING, &[config.vocab_size, config.hidden])?);
+    Ok(experts.unwrap_or(0) + if loader.has_own_output()? { embedding } else { 0 })
 }

@@ -94,8 +94,7 @@ impl Packed {
 
     /// Reads rows back, so that a tied embedding needs no second copy.
     pub(in crate::cpu) fn gather(&self, rows: &[u32]) -> Buffer {
-        let mut gathered = Buffer::zeros(rows.len(), self.inputs);
-        gathered.update(self.inputs, |[index, _], values| {
+        Buffer::from_zeros([rows.len(), self.inputs], self.inputs, |[index, _], values| {
             let row = rows[index] as usize;
             assert!(row < self.outputs);
             let panel = &self.lines()[row / LANES * self.panel_lines..][..self.panel_lines];
@@ -118,8 +117,7 @@ impl Packed {
                 _ => widen(bytemuck::cast_slice(&words)),
             };
             values.copy_from_slice(&widened[..self.inputs]);
-        });
-        gathered
+        })
     }
 }
 
