@@ -2,8 +2,8 @@
 
 Usage: four_layers.py qwen3-next|qwen4|qwen4-moe TOKENIZER_FOLDER OUT
 
-llama.cpp's converter takes the two mixtures. The widths are those of the `random:` shapes. The n-gram table
-is smaller, and the dense model's embedding is tied so that transformers can hold it in f32.
+llama.cpp's converter takes the two mixtures, with --no-mtp. The widths are those of the `random:` shapes. The n-gram
+table is smaller, and the dense model's embedding is tied so that transformers can hold it in f32.
 """
 
 import json

@@ -63,6 +63,8 @@ fn a_mixture_that_does_not_fit_is_planned_within_the_free_memory() {
     let checkpoint = Checkpoint::open("random:qwen3.5-35b-a3b", &options(|_| {}).load).unwrap();
     let (held, on_disk) = (checkpoint.weight_bytes(), checkpoint.expert_bytes_on_disk());
     assert_eq!((held + on_disk) / 1_000_000_000, 71);
+    // "A3B": three billion weights of two bytes.
+    assert_eq!(checkpoint.active_bytes() / 2_000_000_000, 3);
     if let Some(free) =
         checkpoint.free_memory().filter(|free| (10e9..60e9).contains(&(*free as f64)))
     {

@@ -38,7 +38,7 @@ pub struct PeersOptions {
     pub gguf: Vec<PathBuf>,
     /// A Python with torch and transformers.
     pub python: Option<PathBuf>,
-    /// Also times a prompt of this length, and one stream after it.
+    /// Also times a prompt of this length, and one stream after a quarter and after all of it.
     pub context: Option<usize>,
     /// The rounds.
     pub samples: usize,
@@ -126,15 +126,22 @@ pub fn peers(engine: &Engine, options: &PeersOptions, observer: Observer) -> Res
         let shared =
             (probe::shared_time() - shared_before).as_secs_f64() * one_stream / STEPS as f64;
         record("one stream", one_stream);
-        let states = (0..STREAMS).map(|seed| state(engine, seed, STREAM_PROMPT));
-        record("eight streams", steps(engine, states.collect::<Result<_>>()?, 1)?);
         let prompts = (0..STREAMS).map(|seed| tokens_of(engine, seed, STREAM_PROMPT));
+        let states = prompts.clone().map(|own| extend(engine, engine.model().empty_state(), &own));
+        record("eight streams", steps(engine, states.collect::<Result<_>>()?, 1)?);
         record("eight callers", callers::rate(engine, prompts, STEPS)?);
         record("width 4", steps(engine, vec![engine.model().empty_state()], WIDTH)?);
         if let Some(len) = options.context {
-            let deep = sample(|| state(engine, 0, len))?;
-            record(&format!("prompt of {len}"), len as f64 / deep.seconds);
-            record(&format!("one stream at {len}"), steps(engine, vec![deep.result], 1)?);
+            let tokens = tokens_of(engine, 0, len);
+            let (first, rest) = tokens.split_at(len / 4);
+            let read = sample(|| {
+                let quarter = extend(engine, engine.model().empty_state(), first)?;
+                Ok([(first.len(), quarter.clone()), (len, extend(engine, quarter, rest)?)])
+            })?;
+            record(&format!("prompt of {len}"), len as f64 / read.seconds);
+            for (len, state) in read.result {
+                record(&format!("one stream at {len}"), steps(engine, vec![state], 1)?);
+            }
         }
         if let Some((python, folder)) = python {
             record("questions", questions(engine)?);
@@ -159,18 +166,14 @@ fn tokens_of(engine: &Engine, seed: usize, count: usize) -> Vec<u32> {
     Stream::new(seed as u64).tokens(count, engine.model().info().vocab_size)
 }
 
-fn state(engine: &Engine, seed: usize, len: usize) -> Result<QwenState> {
-    let model = engine.model();
-    tokens_of(engine, seed, len).chunks(engine.limits().pass_tokens).try_fold(
-        model.empty_state(),
-        |state, chunk| {
-            let mut forest = Forest::new();
-            let root = forest.root(state);
-            let end = forest.extend(root, chunk);
-            let kept = forest.keep(end);
-            Ok(model.forward(forest)?.take_state(kept))
-        },
-    )
+fn extend(engine: &Engine, state: QwenState, tokens: &[u32]) -> Result<QwenState> {
+    tokens.chunks(engine.limits().pass_tokens).try_fold(state, |state, chunk| {
+        let mut forest = Forest::new();
+        let root = forest.root(state);
+        let end = forest.extend(root, chunk);
+        let kept = forest.keep(end);
+        Ok(engine.model().forward(forest)?.take_state(kept))
+    })
 }
 
 /// The rate of passes that add `width` tokens to each state, and pick a token after every one.

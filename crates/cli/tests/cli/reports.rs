@@ -47,8 +47,15 @@ echo "{\"n_prompt\": 256, \"avg_ts\": $rate, \"speed_pp\": 9, \"speed_tg\": 3, \
         .run("bench peers --llama nowhere --gguf a.gguf")
         .assert_fails(1, "cannot run nowhere/llama-bench");
     let table = folder.run("bench peers --llama . --gguf a.gguf --samples 1 --context 40").out;
-    let wanted =
-        [" 7.0 ", "prompt of 40", "one stream at 40", "works alone", "build 42", "no vector code"];
+    let wanted = [
+        " 7.0 ",
+        "prompt of 40",
+        "one stream at 40",
+        "one stream at 10",
+        "works alone",
+        "build 42",
+        "no vector code",
+    ];
     assert!(wanted.iter().all(|text| table.contains(text)), "{table}");
     assert_eq!(folder.run("report show bench-peers.json").out, table);
 }

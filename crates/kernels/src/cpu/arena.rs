@@ -56,22 +56,6 @@ impl Arena {
     }
 }
 
-/// For memory that is about to be written. The allocator returns large buffers to the system, so each
-/// operation of a prompt would otherwise take a fault for every small page.
-pub(super) fn prefer_huge_pages<T>(memory: &mut [T]) {
-    const HUGE_PAGE: usize = 2 << 20;
-    let (start, bytes) = (memory.as_mut_ptr().cast::<u8>(), size_of_val(memory));
-    let skipped = start.addr().wrapping_neg() % HUGE_PAGE;
-    let whole = bytes.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
-    if whole > 0 && std::env::var_os("NOHUGE").is_none() {
-        #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        // SAFETY: the pages lie within `memory`, and the hint changes none of their contents.
-        unsafe {
-            libc::madvise(start.add(skipped).cast(), whole, libc::MADV_HUGEPAGE);
-        }
-    }
-}
-
 impl Deref for Block {
     type Target = [u8];
 

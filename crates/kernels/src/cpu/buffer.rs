@@ -3,7 +3,6 @@
 use burn_flex::{Flex, FlexTensor};
 use burn_tensor::{Tensor, TensorData, TensorPrimitive};
 
-use super::arena::prefer_huge_pages;
 use super::isa::{Floats, LANES, Simd};
 use super::team;
 
@@ -128,7 +127,6 @@ unsafe impl Sync for Unfilled {}
 impl Unfilled {
     pub fn new(rows: usize, width: usize) -> Self {
         let mut values = Vec::with_capacity(rows * width);
-        prefer_huge_pages(values.spare_capacity_mut());
         Self { start: values.as_mut_ptr(), values, shape: [rows, width] }
     }
 
