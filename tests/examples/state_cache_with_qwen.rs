@@ -9,7 +9,8 @@ use furcate_state_cache::{DecideOptions, Decider, Request, furcate_core};
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let argument = |index| std::env::args().nth(index).unwrap_or_default();
     let checkpoint = Checkpoint::open(&argument(1), &LoadOptions::default())?;
-    let decider = Decider::new(
+    let decider = Decider::for_model(
+        &checkpoint.info(),
         checkpoint.tokenizer().clone(),
         checkpoint.chat_template(),
         &DecideOptions::default(),

@@ -319,7 +319,7 @@ fn open_folder(folder: &Path) -> Result<Opened> {
 
 #[test]
 fn experts_stay_on_disk_only_if_they_do_not_fit_or_are_told_to() {
-    let sizes = Sizes { all: 1100, experts: 1000, layer_experts: 50 };
+    let sizes = Sizes { all: 1100, experts: 1000, layer_experts: 50, idle: 0 };
     let share = |most, free: usize| held_share(sizes, most, Some(WORKING_BYTES + free));
     assert_eq!([share(None, 1100), share(Some(1000), 0), held_share(sizes, None, None)], [None; 3]);
     assert_eq!(
