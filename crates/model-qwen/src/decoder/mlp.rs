@@ -13,7 +13,7 @@ use crate::config::{ExpertsConfig, MlpConfig};
 
 pub(super) enum FeedForward<S: Storage> {
     Dense(Mlp<S::Matrix>),
-    Experts(Experts<S>),
+    Experts(Box<Experts<S>>),
 }
 
 pub(super) struct Mlp<M> {
@@ -34,7 +34,9 @@ impl<S: Storage> FeedForward<S> {
     pub fn load(loader: &mut Loader<S>, name: &str, config: &MlpConfig) -> Result<Self> {
         match *config {
             MlpConfig::Dense { width } => load_dense(loader, name, width).map(Self::Dense),
-            MlpConfig::Experts(config) => Experts::load(loader, name, config).map(Self::Experts),
+            MlpConfig::Experts(config) => {
+                Experts::load(loader, name, config).map(Box::new).map(Self::Experts)
+            }
         }
     }
 }
