@@ -157,12 +157,14 @@ fn every_listed_tensor_is_used_or_knowingly_skipped_and_every_model_has_a_random
             .collect();
         let folder = hollow_checkpoint(&model, &tensors);
         let checkpoint = open(folder.path().to_str().unwrap()).unwrap();
-        assert_eq!(checkpoint.weight_bytes(), twin.weight_bytes(), "{name}");
+        let [size, twin_size] =
+            [checkpoint, twin].map(|own| own.weight_bytes() + own.expert_bytes_on_disk());
+        assert_eq!(size, twin_size, "{name}");
 
         // Vectors are held in f32, so the sizes agree only nearly.
         let used = tensors.iter().filter(|(name, _)| !name.contains("visual."));
         let bytes: u64 = used.map(|(_, shape)| 2 * shape.iter().product::<u64>()).sum();
-        assert!((checkpoint.weight_bytes() as f64 / bytes as f64 - 1.0).abs() < 1e-3, "{name}");
+        assert!((size as f64 / bytes as f64 - 1.0).abs() < 1e-3, "{name}");
         lists += 1;
     }
     assert_eq!(lists, 8);
