@@ -4,6 +4,7 @@ mod cached;
 mod check;
 mod checkpoint;
 mod config;
+mod cores;
 mod decision;
 mod decoder;
 #[cfg(test)]

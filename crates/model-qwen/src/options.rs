@@ -120,7 +120,10 @@ impl LoadOptions {
 
     pub(crate) fn thread_count(&self) -> usize {
         let allowed = std::thread::available_parallelism().map_or(1, usize::from);
-        let cores = || sysinfo::System::physical_core_count().unwrap_or(allowed).min(allowed);
+        let cores = || {
+            let cores = crate::cores::performance_cores();
+            cores.or_else(sysinfo::System::physical_core_count).unwrap_or(allowed).min(allowed)
+        };
         self.threads.unwrap_or_else(cores).max(1)
     }
 }
