@@ -1,4 +1,4 @@
-//! `bench peers`: furcate, llama.cpp and transformers on the same weights and threads.
+//! `bench peers`: furcate, llama.cpp, OpenVINO and transformers on the same weights and threads.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,7 @@ pub struct PeersReport {
     pub run: Run,
     /// The version of each peer.
     pub versions: BTreeMap<String, String>,
-    /// Why the comparison may mislead.
+    /// Why the comparison may mislead, and how peers failed.
     pub warnings: Vec<String>,
     /// One for each workload, engine and settings.
     pub rates: Vec<Rate>,
@@ -73,7 +73,7 @@ impl Stream {
 pub struct Rate {
     /// The workload's name.
     pub workload: String,
-    /// `furcate`, `llama.cpp` or `transformers`.
+    /// `furcate`, `llama.cpp`, `OpenVINO` or `transformers`.
     pub engine: String,
     /// What it ran with. Tables show each engine's best.
     pub settings: String,
@@ -147,6 +147,34 @@ impl PeersReport {
         table
     }
 
+    /// furcate against the fastest peer, for each workload that a peer ran.
+    fn fastest_peer_table(&self) -> Table {
+        let mut table = Table::new([
+            "workload",
+            "furcate tokens/s",
+            "fastest peer",
+            "its settings",
+            "its tokens/s",
+            "furcate is",
+        ]);
+        for (workload, engines) in self.best() {
+            let (ours, peers): (Vec<_>, Vec<_>) =
+                engines.into_iter().partition(|(rate, _)| rate.engine == "furcate");
+            let fastest = peers.into_iter().max_by(|(_, left), (_, right)| left.total_cmp(right));
+            let Some((peer, peer_tps)) = fastest else { continue };
+            let our_tps = ours.first().map(|(_, tps)| *tps);
+            table.push([
+                workload.clone(),
+                optional(our_tps, |tps| format!("{tps:.1}")),
+                peer.engine.clone(),
+                peer.settings.clone(),
+                format!("{peer_tps:.1}"),
+                optional(our_tps, |tps| format!("{:.2}x", tps / peer_tps)),
+            ]);
+        }
+        table
+    }
+
     /// For each workload, each engine at its best settings, with its median.
     fn best(&self) -> Vec<(&String, Vec<(&Rate, f64)>)> {
         let engines = grouped(
@@ -200,7 +228,8 @@ impl Content for PeersReport {
                 );
             }
         }
-        [table, self.stream_table()].into_iter().filter_map(Table::measured).collect()
+        let tables = [self.fastest_peer_table(), table, self.stream_table()];
+        tables.into_iter().filter_map(Table::measured).collect()
     }
 
     fn remark(&self) -> Option<String> {
@@ -270,5 +299,35 @@ impl Content for PeersReport {
             hash: None,
         });
         metrics.chain(streams).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_row_has_furcate_against_its_fastest_peer() {
+        let mut report = PeersReport::default();
+        report.record("prompt", "furcate", "", 120.0);
+        report.record("prompt", "llama.cpp", "flash", 60.0);
+        report.record("prompt", "OpenVINO", "paged", 70.0);
+        report.record("prompt", "OpenVINO", "SDPA", 80.0);
+        // The median counts, and not one lucky sample.
+        for tokens_a_second in [40.0, 500.0, 50.0] {
+            report.record("prompt", "transformers", "bf16", tokens_a_second);
+        }
+        report.record("one stream", "furcate", "", 9.0);
+        report.record("one stream", "llama.cpp", "flash", 10.0);
+        report.record("one stream", "OpenVINO", "SDPA", 4.0);
+        report.record("eight callers", "furcate", "", 50.0);
+        report.record("prompt of 99", "OpenVINO", "SDPA", 30.0);
+        let wanted = "\
+workload      furcate tokens/s  fastest peer  its settings  its tokens/s  furcate is
+prompt                   120.0  OpenVINO      SDPA                  80.0       1.50x
+one stream                 9.0  llama.cpp     flash                 10.0       0.90x
+prompt of 99                 -  OpenVINO      SDPA                  30.0           -
+";
+        assert_eq!(report.tables()[0].to_string(), wanted);
     }
 }
