@@ -27,7 +27,7 @@ pub use latency::{LatencyOptions, latency};
 pub use mtp::{MtpOptions, mtp};
 pub use native::{NativeOptions, native};
 
-pub use peers::{PeersOptions, SpeculationRace, peers};
+pub use peers::{PeerWorkload, PeersOptions, SpeculationRace, peers};
 
 /// What a benchmark tells its caller while it runs.
 #[non_exhaustive]
@@ -36,6 +36,8 @@ pub enum Progress<'a> {
     Estimate(Duration),
     /// The report so far, each time that a cell is finished.
     Partial(&'a dyn Report),
+    /// Something that the report will warn of, such as a peer's crash. The benchmark goes on.
+    Warning(&'a str),
 }
 
 /// Receives a benchmark's progress. An error ends the benchmark.

@@ -61,6 +61,7 @@ pub(super) fn run(
                 let own = first.get_or_insert_with(|| reply.clone());
                 let tokens = own["usage"]["input_tokens"].as_f64().unwrap_or(f64::NAN);
                 report.record(workload, name, settings, tokens / seconds);
+                observer(Progress::Partial(&report))?;
                 for nth in 0..count {
                     let [a, b] = [&*own, &reply].map(|own| {
                         own["answers"][nth.to_string()]["probabilities"]["sales"].as_f64()

@@ -2,15 +2,17 @@
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use furcate_core::{Error, Result, Token};
 use furcate_engine::{Constraint, GenerateRequest};
 use serde_json::json;
 
+use super::process::Process;
 use crate::http::{Client, Remote};
 
+pub(super) const PROGRAM: &str = "llama-server";
 const LOADING_TIME: Duration = Duration::from_secs(600);
 
 /// How a server is started.
@@ -22,7 +24,7 @@ pub(super) struct Settings {
 }
 
 pub(super) struct LlamaServer {
-    process: Child,
+    process: Process,
     pub client: Client,
     pub settings: Settings,
 }
@@ -41,7 +43,7 @@ impl Settings {
 
 impl LlamaServer {
     pub fn start(folder: &Path, settings: &Settings, threads: usize) -> Result<Self> {
-        let program = folder.join("llama-server");
+        let program = folder.join(PROGRAM);
         let failed = |cause: &dyn std::fmt::Display| {
             let (program, settings) = (program.display(), settings.describe());
             Error::input(format!(
@@ -62,8 +64,7 @@ impl LlamaServer {
             .draft_model
             .iter()
             .for_each(|path| _ = command.args(["-ngld", "0", "-md"]).arg(path));
-        let process =
-            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        let process = Process::start(command.stdout(Stdio::null()));
         let mut server = Self {
             process: process.map_err(|error| failed(&error))?,
             client: Client::new(&Remote::new(format!("http://{address}"))),
@@ -71,8 +72,8 @@ impl LlamaServer {
         };
         let start = Instant::now();
         while let Err(error) = server.client.call("/health", None) {
-            match server.process.try_wait() {
-                Ok(Some(status)) => return Err(failed(&format_args!("it ended with {status}"))),
+            match server.process.exit_status() {
+                Some(status) => return Err(failed(&server.process.describe_end(status))),
                 _ if start.elapsed() > LOADING_TIME => return Err(failed(&error)),
                 _ => std::thread::sleep(Duration::from_millis(100)),
             }
@@ -111,11 +112,5 @@ impl LlamaServer {
             rate,
             reply["timings"]["predicted_ms"].as_f64().unwrap_or(f64::NAN) / 1e3,
         ))
-    }
-}
-
-impl Drop for LlamaServer {
-    fn drop(&mut self) {
-        _ = self.process.kill().and_then(|()| self.process.wait());
     }
 }

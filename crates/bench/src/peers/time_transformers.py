@@ -4,12 +4,14 @@ import copy
 import json
 import sys
 import time
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 import transformers
 
-THREADS, PROMPT, STEPS, STREAMS, STREAM_PROMPT, WIDTH, QUESTIONS, QUESTION_TOKENS = map(int, sys.argv[2:])
+JOB = SimpleNamespace(**json.loads(sys.argv[1]))
+MODEL = sys.argv[2]
 VERSION = f"{transformers.__version__}, torch {torch.__version__}"
 
 
@@ -27,28 +29,32 @@ def time_all(model: Any) -> None:
         )
 
     run(model, 1, 32)
-    start = time.perf_counter()
-    run(model, 1, PROMPT)
-    report("prompt", PROMPT)
-    for workload, rows, width in (("one stream", 1, 1), ("eight streams", STREAMS, 1), ("width 4", 1, WIDTH)):
-        cache = run(model, rows, STREAM_PROMPT)
+    if "prompt" in JOB.workloads:
         start = time.perf_counter()
-        for _ in range(STEPS // width):
-            cache = run(model, rows, width, cache, width)
-        report(workload, rows * STEPS)
-    for rows in (8, QUESTIONS):
-        start = time.perf_counter()
-        text = run(model, 1, PROMPT)
-        for _ in range(QUESTIONS // rows):
-            cache = copy.deepcopy(text)
-            cache.reorder_cache(torch.zeros(rows, dtype=torch.long))
-            run(model, rows, QUESTION_TOKENS, cache)
-        report("questions", PROMPT + QUESTIONS * QUESTION_TOKENS, f", {rows} rows")
+        run(model, 1, JOB.prompt)
+        report("prompt", JOB.prompt)
+    for workload, rows, width in (("one stream", 1, 1), ("eight streams", JOB.streams, 1), ("width 4", 1, JOB.width)):
+        if workload in JOB.workloads:
+            cache = run(model, rows, JOB.stream_prompt)
+            start = time.perf_counter()
+            for _ in range(JOB.steps // width):
+                cache = run(model, rows, width, cache, width)
+            report(workload, rows * JOB.steps)
+    if "questions" in JOB.workloads:
+        for rows in (8, JOB.question_count):
+            start = time.perf_counter()
+            text = run(model, 1, JOB.prompt)
+            for _ in range(JOB.question_count // rows):
+                cache = copy.deepcopy(text)
+                cache.reorder_cache(torch.zeros(rows, dtype=torch.long))
+                run(model, rows, JOB.question_tokens, cache)
+            report("questions", JOB.prompt + JOB.question_count * JOB.question_tokens, f", {rows} rows")
 
 
-torch.set_num_threads(THREADS)
+torch.set_num_threads(JOB.threads)
 torch.set_grad_enabled(False)
 # Without instructions for it, bf16 is many times slower than f32.
 has_bf16 = torch.cpu._is_avx512_bf16_supported() or torch.backends.cpu.get_cpu_capability().startswith("SVE")
-for dtype in [torch.float32, torch.bfloat16][: 1 + has_bf16]:
-    time_all(transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1], dtype=dtype))
+# bf16 goes first, so that its results are in if f32 runs out of memory.
+for dtype in [torch.bfloat16, torch.float32] if has_bf16 else [torch.float32]:
+    time_all(transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=dtype))

@@ -7,6 +7,8 @@ mod files;
 mod hub;
 mod mock_hub;
 mod models;
+#[cfg(unix)]
+mod peers;
 mod records;
 mod released;
 mod reports;

@@ -24,38 +24,3 @@ fn reports_are_shown_charted_and_compared() {
 fn completions_know_the_flags() {
     assert!(Folder::new().run("completions bash").out.contains("--readout"));
 }
-
-#[cfg(all(unix, target_arch = "x86_64"))]
-#[test]
-fn peers_are_taken_at_their_best_and_one_without_vector_code_is_flagged() {
-    use std::os::unix::fs::PermissionsExt;
-
-    let folder = Folder::new();
-    let script = r#"#!/bin/sh
-case "$*" in *"-fa on"*) rate=7;; *) rate=5;; esac
-echo "{\"n_prompt\": 256, \"avg_ts\": $rate, \"speed_pp\": 9, \"speed_tg\": 3, \"build_number\": 42}"
-"#;
-    for name in ["llama-bench", "llama-batched-bench"] {
-        std::fs::set_permissions(
-            folder.write(name, script).path(name),
-            PermissionsExt::from_mode(0o755),
-        )
-        .unwrap();
-    }
-    folder.run("bench peers --llama .").assert_fails(1, "name one (--gguf)");
-    folder
-        .run("bench peers --llama nowhere --gguf a.gguf")
-        .assert_fails(1, "cannot run nowhere/llama-bench");
-    let table = folder.run("bench peers --llama . --gguf a.gguf --samples 1 --context 40").out;
-    let wanted = [
-        " 7.0 ",
-        "prompt of 40",
-        "one stream at 40",
-        "one stream at 10",
-        "works alone",
-        "build 42",
-        "no vector code",
-    ];
-    assert!(wanted.iter().all(|text| table.contains(text)), "{table}");
-    assert_eq!(folder.run("report show bench-peers.json").out, table);
-}

@@ -1,5 +1,8 @@
 use std::path::PathBuf;
 
+use clap::ArgGroup;
+use furcate_bench::PeerWorkload;
+
 use crate::input::InputArgs;
 use crate::model::{ModelArgs, count_up_to};
 use crate::speculation::{DrafterArgs, SpeculationArgs};
@@ -95,20 +98,30 @@ pub enum Benchmark {
         #[command(flatten)]
         common: Common,
     },
-    /// furcate, llama.cpp and transformers in turn, on the same weights and threads.
+    /// furcate, llama.cpp, OpenVINO and transformers in turn, on the same weights and threads.
     #[command(
-        after_help = "Example:\n  furcate bench peers --model Q4_K_M.gguf --llama llama.cpp/build/bin"
+        after_help = "Example:\n  furcate bench peers --model Q4_K_M.gguf --llama llama.cpp/build/bin",
+        group = ArgGroup::new("gguf_readers").args(["llama", "openvino"]).multiple(true)
     )]
     Peers {
         /// The folder of llama-bench, llama-batched-bench and llama-server.
         #[arg(long, value_name = "DIR")]
         llama: Option<PathBuf>,
-        /// The same weights for llama.cpp. Of several, the fastest counts [default: the model].
-        #[arg(long, value_name = "FILE", requires = "llama")]
+        /// The same weights for llama.cpp and OpenVINO. Of several, the fastest counts [default: the model].
+        #[arg(long, value_name = "FILE", requires = "gguf_readers")]
         gguf: Vec<PathBuf>,
         /// A Python with torch and transformers.
         #[arg(long, value_name = "PROGRAM")]
         python: Option<PathBuf>,
+        /// A Python with openvino-genai.
+        #[arg(long, value_name = "PYTHON", conflicts_with_all = ["speculation", "decisions"])]
+        openvino: Option<PathBuf>,
+        /// The same weights, exported to OpenVINO's format. It runs these beside the GGUF files.
+        #[arg(long, value_name = "PATH", requires = "openvino")]
+        openvino_model: Vec<PathBuf>,
+        /// Time only these: prompt, one-stream, eight-streams, eight-callers, width-4, context, questions.
+        #[arg(long, value_name = "NAME,…", value_delimiter = ',', conflicts_with_all = ["speculation", "decisions"])]
+        workloads: Vec<PeerWorkload>,
         /// Also time one stream after a prompt of N tokens [default: 4096 with --full].
         #[arg(long, value_name = "N", value_parser = count_up_to(1 << 24))]
         context: Option<usize>,

@@ -96,6 +96,9 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
             llama,
             gguf,
             python,
+            openvino,
+            openvino_model,
+            workloads,
             context,
             speculation,
             decisions,
@@ -107,8 +110,14 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
             drafter,
         } => {
             let mut grid = if common.full { PeersOptions::full() } else { PeersOptions::default() };
-            (grid.llama, grid.gguf, grid.python) = (llama.clone(), gguf.clone(), python.clone());
-            (grid.context, grid.decisions) = (context.or(grid.context), *decisions);
+            grid.llama = llama.clone();
+            grid.gguf = gguf.clone();
+            grid.python = python.clone();
+            grid.openvino = openvino.clone();
+            grid.openvino_models = openvino_model.clone();
+            grid.workloads = workloads.clone();
+            grid.context = context.or(grid.context);
+            grid.decisions = *decisions;
             set(&mut grid.samples, &common.samples);
             if *speculation {
                 let race = grid.speculation.insert(SpeculationRace::default());
@@ -125,7 +134,7 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
             };
             common.run(
                 "bench-peers.json",
-                &[&gguf[..], draft_gguf].concat(),
+                &[&gguf[..], draft_gguf, openvino_model].concat(),
                 || common.open(DEFAULT_MODEL, load),
                 |engine, observer| furcate_bench::peers(engine, &grid, observer),
             )
@@ -203,6 +212,10 @@ impl Common {
                 Ok(())
             }
             Progress::Partial(report) => write_whole(path, report.to_json()),
+            Progress::Warning(warning) => {
+                note(format_args!("{warning}"));
+                Ok(())
+            }
             _ => Ok(()),
         })?;
         write_whole(path, report.to_json())?;
