@@ -1,4 +1,4 @@
-"""The error of furcate's log-probabilities against transformers in f32, at each precision.
+"""The error of furcate's log-probabilities against transformers in f32, beside that of transformers in bf16.
 
 Usage: precision_error.py FURCATE MODEL TEXT_FILE
 """
@@ -12,19 +12,30 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 TOKENS = 512
+SETTINGS = ("--precision int16+int8", "--precision int16+int8 --kv f32", "--precision f32")
+
+
+def log_probs(name: str, tokens: list[int], dtype: torch.dtype) -> torch.Tensor:
+    with torch.no_grad():
+        logits = AutoModelForCausalLM.from_pretrained(name, dtype=dtype)(torch.tensor([tokens])).logits[0]
+    return logits[:-1].float().log_softmax(-1)[range(len(tokens) - 1), tokens[1:]]
+
+
+def report(label: str, errors: torch.Tensor) -> None:
+    # The first token is an attention sink, whose massive activations magnify every rounding.
+    first, later = errors[0], errors[1:].max()
+    print(f"{label}: mean {errors.mean():.1e}, after the first token {first:.1e}, largest later {later:.1e}")
 
 
 def main(furcate: str, name: str, text_file: str) -> None:
     tokens = AutoTokenizer.from_pretrained(name)(Path(text_file).read_text()).input_ids[:TOKENS]
-    with torch.no_grad():
-        logits = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)(torch.tensor([tokens])).logits[0]
-    expected = logits[:-1].log_softmax(-1)[range(len(tokens) - 1), tokens[1:]]
+    expected = log_probs(name, tokens, torch.float32)
     record = json.dumps({"context": tokens[:1], "choices": [tokens[1:]]})
-    for precision in ("int16+int8", "f32"):
-        command = [furcate, "score", "-", "--model", name, "--precision", precision]
+    for settings in SETTINGS:
+        command = [furcate, "score", "-", "--model", name, *settings.split()]
         found = json.loads(subprocess.check_output(command, input=record, text=True))["token_logprobs"][0]
-        errors = (torch.tensor(found) - expected).abs()
-        print(f"{precision}: mean {errors.mean():.1e}, largest {errors.max():.1e}")
+        report(settings, (torch.tensor(found) - expected).abs())
+    report("transformers in bf16", (log_probs(name, tokens, torch.bfloat16) - expected).abs())
 
 
 if __name__ == "__main__":

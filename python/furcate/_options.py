@@ -33,6 +33,7 @@ class EngineOptions(PromptOptions, total=False):
     kv: str | None
     device: str | None
     threads: int | None
+    instruction_set: str | None
     memory_mb: int | None
     expert_mb: int | None
     ignore_free_memory: bool

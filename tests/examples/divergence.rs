@@ -1,9 +1,9 @@
-//! The mean KL divergence of a quantized model from its 16-bit source, over the rows that
-//! `llama-perplexity --kl-divergence -c 512` takes. The arguments are the source, a text's file,
-//! and the quantized models.
+//! The mean KL divergence of quantized models from their 16-bit source with an f32 KV cache, over
+//! the rows that `llama-perplexity --kl-divergence -c 512` takes. The arguments are the source, a
+//! text's file, and the quantized models. `quantize=q8` or `kv=q8` is the source with that setting.
 
 use furcate_core::{Forest, Model, Prompt, Read, Result, Token};
-use furcate_engine::{Engine, EngineOptions};
+use furcate_engine::{Engine, EngineOptions, KeyValueType};
 
 const CHUNK: usize = 512;
 
@@ -18,12 +18,25 @@ fn log_probs(engine: &Engine, chunk: &[Token]) -> Result<Vec<f32>> {
     Ok(reads.into_iter().flat_map(|id| output.reading(id).values.clone()).collect())
 }
 
+fn open_variant(source: &str, name: &str) -> Result<Engine> {
+    let mut options = EngineOptions::default();
+    match name.split_once('=') {
+        Some(("quantize", form)) => options.load.quantize = Some(form.parse()?),
+        Some(("kv", kind)) => options.load.key_values = kind.parse()?,
+        _ => return Engine::open(name, &options),
+    }
+    Engine::open(source, &options)
+}
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments = Vec::from_iter(std::env::args().skip(1));
     let [source, text, quantized @ ..] = &arguments[..] else {
         return Err("name a model, a text and quantized models".into());
     };
-    let source = Engine::open(source, &EngineOptions::default())?;
+    let source_name = source;
+    let mut options = EngineOptions::default();
+    options.load.key_values = KeyValueType::F32;
+    let source = Engine::open(source_name, &options)?;
     let tokens =
         source.checkpoint().tokenizer().encode(&Prompt::markup(&std::fs::read_to_string(text)?))?;
     let expected = tokens
@@ -31,7 +44,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .map(|chunk| log_probs(&source, chunk))
         .collect::<Result<Vec<_>>>()?;
     for name in quantized {
-        let (engine, mut sum) = (Engine::open(name, &EngineOptions::default())?, 0.0);
+        let engine = open_variant(source_name, name)?;
+        let mut sum = 0.0;
         for (chunk, expected) in tokens.chunks_exact(CHUNK).zip(&expected) {
             sum += expected
                 .iter()

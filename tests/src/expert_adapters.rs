@@ -1,46 +1,19 @@
 //! An adapter on single experts, against the same update merged into the weights.
 
-use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
 
 use furcate_core::random::Stream;
 use furcate_engine::Device;
-use furcate_kernels::WeightType;
-use safetensors::tensor::TensorView;
-use safetensors::{Dtype, SafeTensors};
 use serde_json::json;
 use tempfile::TempDir;
 
 use crate::support::*;
 
-type Tensors = BTreeMap<String, (Vec<usize>, Vec<f32>)>;
-
-fn write(path: &Path, tensors: &Tensors) {
-    let bytes = tensors
-        .values()
-        .map(|(_, values)| values.iter().flat_map(|value| value.to_le_bytes()).collect());
-    let bytes: Vec<Vec<u8>> = bytes.collect();
-    let views = tensors.iter().zip(&bytes).map(|((name, (shape, _)), bytes)| {
-        (name, TensorView::new(Dtype::F32, shape.clone(), bytes).unwrap())
-    });
-    safetensors::serialize_to_file(views, None, path).unwrap();
-}
-
 pub fn assert_expert_updates_apply(device: Device) {
     let (merged, adapter, mut random) =
         (copy("qwen3-moe"), TempDir::new().unwrap(), Stream::new(0));
-    let file = fs::read(fixture("qwen3-moe/model.safetensors")).unwrap();
-    let stored =
-        SafeTensors::deserialize(&file).unwrap().tensors().into_iter().map(|(name, tensor)| {
-            let weight_type = match tensor.dtype() {
-                Dtype::BF16 => WeightType::Bf16,
-                Dtype::F16 => WeightType::F16,
-                _ => WeightType::F32,
-            };
-            (name, (tensor.shape().to_vec(), weight_type.widen(tensor.data(), 1)))
-        });
-    let (mut weights, mut factors): (Tensors, _) = (stored.collect(), Tensors::new());
+    let mut weights = read_tensors(&fixture("qwen3-moe/model.safetensors"));
+    let mut factors = Tensors::new();
     for (name, (shape, values)) in &mut weights {
         let ranks = [
             ("experts.1.up_proj.weight", 2),
@@ -61,8 +34,8 @@ pub fn assert_expert_updates_apply(device: Device) {
         factors.insert(name.replace("weight", "lora_A.weight"), (vec![rank, shape[1]], down));
         factors.insert(name.replace("weight", "lora_B.weight"), (vec![shape[0], rank], up));
     }
-    write(&merged.path().join("model.safetensors"), &weights);
-    write(&adapter.path().join("adapter_model.safetensors"), &factors);
+    write_tensors(&merged.path().join("model.safetensors"), &weights);
+    write_tensors(&adapter.path().join("adapter_model.safetensors"), &factors);
     let config = json!({"peft_type": "LORA", "r": 2, "lora_alpha": 2, "rank_pattern": {"experts.2.up_proj": 3}});
     fs::write(adapter.path().join("adapter_config.json"), config.to_string()).unwrap();
 

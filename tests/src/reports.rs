@@ -15,9 +15,11 @@ fn steady(run: &mut Run) {
         ("tiny".into(), "0".into(), 0, Machine::default());
     (run.machine.cpu, run.machine.instruction_set) = ("CPU".into(), "SIMD".into());
     assert!(run.activation_precision.replace("PRECISION".into()).unwrap().ends_with("+int8"));
+    assert!(run.key_values.take().unwrap().ends_with("16"));
+    run.half_key_values = false;
 }
 
-/// Hashes of bits depend on the system's mathematics library.
+/// Hashes of bits depend on the processor's default precision.
 fn redact(hash: &mut Option<String>) {
     assert_eq!(hash.replace("[hash]".into()).unwrap().len(), 16);
 }

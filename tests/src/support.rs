@@ -1,8 +1,12 @@
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use furcate_core::{Cursor, Token, Trie};
 use furcate_engine::{Device, Engine, EngineOptions, Precision, Strategy};
+use furcate_kernels::WeightType;
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -110,4 +114,32 @@ pub fn seeded(cases: u32) -> proptest::test_runner::Config {
         failure_persistence: None,
         ..Default::default()
     }
+}
+
+/// The shape and the values of each tensor, by its name.
+pub type Tensors = BTreeMap<String, (Vec<usize>, Vec<f32>)>;
+
+pub fn write_tensors(path: &Path, tensors: &Tensors) {
+    let bytes = tensors
+        .values()
+        .map(|(_, values)| values.iter().flat_map(|value| value.to_le_bytes()).collect());
+    let bytes: Vec<Vec<u8>> = bytes.collect();
+    let views = tensors.iter().zip(&bytes).map(|((name, (shape, _)), bytes)| {
+        (name, TensorView::new(Dtype::F32, shape.clone(), bytes).unwrap())
+    });
+    safetensors::serialize_to_file(views, None, path).unwrap();
+}
+
+pub fn read_tensors(path: &Path) -> Tensors {
+    let file = fs::read(path).unwrap();
+    let tensors = SafeTensors::deserialize(&file).unwrap().tensors().into_iter();
+    let widened = tensors.map(|(name, tensor)| {
+        let weight_type = match tensor.dtype() {
+            Dtype::BF16 => WeightType::Bf16,
+            Dtype::F16 => WeightType::F16,
+            _ => WeightType::F32,
+        };
+        (name, (tensor.shape().to_vec(), weight_type.widen(tensor.data(), 1)))
+    });
+    widened.collect()
 }

@@ -2,7 +2,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use furcate_core::Model;
 use furcate_engine::{Device, Engine, KeyValueType};
-use furcate_kernels::probe;
+use furcate_kernels::{InstructionSet, probe};
 use furcate_report::{Run, SCHEMA_VERSION};
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
@@ -15,7 +15,7 @@ pub(crate) fn start(kind: &str) -> Run {
     let wanted = RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing());
     let system = System::new_with_specifics(wanted.with_memory(MemoryRefreshKind::everything()));
     run.machine.cpu = system.cpus().first().map_or("unknown", |cpu| cpu.brand().trim()).to_owned();
-    run.machine.instruction_set = probe::instruction_set().to_owned();
+    run.machine.instruction_set = InstructionSet::fastest().name().to_owned();
     run.machine.os = format!("{} {}", std::env::consts::OS, std::env::consts::ARCH);
     run.machine.memory_mb = system.total_memory() / 1_000_000;
     run
@@ -30,6 +30,8 @@ pub(crate) fn describe(engine: &Engine, kind: &str) -> Run {
     run.weights_mb = checkpoint.weight_bytes() as f64 / 1e6;
     run.quantize = checkpoint.quantize().map(|form| form.to_string());
     run.half_key_values = checkpoint.key_values() == KeyValueType::F16;
+    run.key_values = Some(checkpoint.key_values().to_string());
+    run.machine.instruction_set = checkpoint.instruction_set().to_owned();
     run.activation_precision = Some(checkpoint.precision().to_string());
     run.device = checkpoint.device().to_string();
     (run.threads, run.fast_matmul) = (checkpoint.threads(), checkpoint.fast_matmul());

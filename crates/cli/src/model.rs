@@ -33,7 +33,7 @@ pub struct ModelArgs {
     /// What products round activations to, with 16-bit and with quantized weights. auto is the fastest.
     #[arg(long, env = "FURCATE_PRECISION", default_value_t, value_parser = one_of::<Precision>(Precision::NAMES))]
     precision: Precision,
-    /// How the KV cache is held. f16 takes half the memory.
+    /// How the KV cache is held. q8 has 8 bits. auto has 16, or is f32 with --precision f32.
     #[arg(long, default_value_t, value_parser = one_of::<KeyValueType>(KeyValueType::NAMES))]
     kv: KeyValueType,
     /// auto, cpu, cuda[:N], wgpu or metal.
@@ -42,9 +42,12 @@ pub struct ModelArgs {
     /// Does nothing: a GPU's tensor cores are used by default, and are exact.
     #[arg(long)]
     fast_matmul: bool,
-    /// The CPU's threads [default: one a core].
+    /// The CPU's threads [default: one for each core, without efficiency cores].
     #[arg(long, value_name = "N", value_parser = count_up_to(1024))]
     threads: Option<usize>,
+    /// The CPU's instructions, such as avx2 or avx512-vnni. It changes only speed [default: the fastest].
+    #[arg(long, value_name = "NAME", env = "FURCATE_INSTRUCTION_SET")]
+    instruction_set: Option<String>,
     /// The memory for work in flight [default: most of what is free].
     #[arg(long, value_name = "MB", value_parser = count())]
     memory_mb: Option<usize>,
@@ -120,6 +123,7 @@ impl ModelArgs {
             (self.fast_matmul, self.quantize, self.kv);
         (options.load.precision, options.load.ignore_free_memory) =
             (self.precision, self.ignore_free_memory);
+        options.load.instruction_set = self.instruction_set.clone();
         options.load.expert_bytes = self.expert_mb.map(bytes);
         options.load.on_download(download_observer());
         options.on_warning(|warning| note(format_args!("warning: {warning}")));
@@ -164,7 +168,7 @@ impl ModelArgs {
             "fast_matmul": checkpoint.fast_matmul(),
             "quantize": self.quantize.map(|form| form.to_string()),
             "precision": checkpoint.precision().to_string(),
-            "kv": self.kv.to_string(),
+            "kv": checkpoint.key_values().to_string(),
         })
     }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use furcate_core::json::Json;
+use furcate_engine::{KeyValueType, LoadOptions};
 use furcate_records::Source;
 use furcate_records::resume::{self, Earlier};
 use serde_json::Value;
@@ -56,6 +57,15 @@ impl OutputArgs {
             bail!(BadUsage(cause.into()));
         }
         Ok(())
+    }
+
+    /// A resumed run keeps the type of KV cache that it was started with, unless another is named.
+    pub fn keep_settings(&self, load: &mut LoadOptions) {
+        let resumed = self.out.as_deref().filter(|_| self.resume);
+        let recorded = resumed.and_then(|path| resume::model_setting(path, "kv")?.parse().ok());
+        if load.key_values == KeyValueType::Auto {
+            load.key_values = recorded.unwrap_or_default();
+        }
     }
 
     /// Opens the output. `earlier` gets each result that a resumed file holds already.

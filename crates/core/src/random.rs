@@ -5,7 +5,7 @@
 
 /// Mixes `value` into `key`.
 #[inline]
-pub fn mix(key: u64, value: u64) -> u64 {
+pub const fn mix(key: u64, value: u64) -> u64 {
     let mut z = key.wrapping_add(value.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
     z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);

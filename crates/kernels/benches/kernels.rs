@@ -5,13 +5,14 @@ use furcate_core::Read;
 use furcate_kernels::check::seeded_codes;
 use furcate_kernels::{
     Activation, AttentionInput, Cpu, DeltaRule, Filter, Flex, HeadShape, IndexInput, Kernels,
-    Matrix, Parent, Plain, Precision, Quantized, RowLayout, Rows, Scales, Span, Sparse, Sparsity,
-    WeightType,
+    KvFormat, List, Matrix, Parent, Plain, Precision, Quantized, RowLayout, Rows, Scales, Span,
+    Sparse, Sparsity, WeightType,
 };
+use smallvec::smallvec;
 
 const HIDDEN: usize = 1024;
 const WIDE: usize = 3584;
-const HEADS: HeadShape = HeadShape { query: 8, key_value: 2, size: 256, half: false };
+const HEADS: HeadShape = HeadShape { query: 8, key_value: 2, size: 256, kv: KvFormat::Int16 };
 
 fn values(count: usize) -> Vec<f32> {
     (0..count).map(|at| (at * 7919 % 2001) as f32 / 1000.0 - 1.0).collect()
@@ -38,6 +39,8 @@ fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
         ("Q4_0", Quantized::centred(4)),
         ("Q5_0", Quantized::centred(5)),
         ("Q8_0", Quantized::centred(8)),
+        ("q8", Quantized::rotated(8)),
+        ("q4", Quantized::rotated(4)),
         ("Q4_K", Quantized::linear(4, Scales::Superblock)),
         ("Q6_K", Quantized::linear(6, Scales::SuperblockHalves)),
     ];
@@ -86,7 +89,7 @@ fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
                 heads: HEADS,
                 sparse: None,
             };
-            kernels.attention(pool, input, &layout, vec![Default::default()]);
+            kernels.attention(pool, input, &layout, smallvec![Default::default()]);
         });
         time("convolve", count, &|| {
             drop(kernels.convolve(pool, &channels, &filter, &layout, &[Vec::new()]))
@@ -109,7 +112,7 @@ fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
 /// A step of an indexer and its attention, at the sizes of Qwen4, after contexts past the budget.
 fn indexed_step(criterion: &mut Criterion, kernels: &Cpu) {
     let sparsity = Sparsity { group: 4, budget: 512 };
-    let run = |rows: std::ops::Range<usize>, [groups, seen]: [Vec<_>; 2]| {
+    let run = |rows: std::ops::Range<usize>, [groups, seen]: [List<_>; 2]| {
         let count = rows.len();
         let span =
             Span { parent: Parent::Root(0), rows: 0..count, position: rows.start, keep: true };
@@ -132,7 +135,7 @@ fn indexed_step(criterion: &mut Criterion, kernels: &Cpu) {
         [groups, kernels.attention(&(), input, &layout, seen).1]
     };
     for context in [4096, 16_384] {
-        let past = run(0..context, [vec![Default::default()], vec![Default::default()]]);
+        let past = run(0..context, [smallvec![Default::default()], smallvec![Default::default()]]);
         criterion.bench_function(&format!("indexed step/{context}"), |bencher| {
             bencher.iter(|| kernels.enter(|| run(context..context + 1, past.clone())))
         });

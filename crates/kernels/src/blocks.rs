@@ -3,20 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use half::f16;
-
-use crate::{Held, RowLayout};
+use crate::{Held, List, RowLayout};
 
 /// Positions a block.
 pub(crate) const BLOCK: usize = 32;
 
 /// Attention takes the softmax of each run of this many positions by itself, and merges them in order.
 pub(crate) const CHUNK: usize = 8 * BLOCK;
-
-/// Rounds a key or a value. One that is too large becomes the largest, and not infinite.
-pub(crate) fn to_half(value: f32) -> f16 {
-    f16::from_f32(value.clamp(f16::MIN.to_f32(), f16::MAX.to_f32()))
-}
 
 /// One layer's keys and values. The last block may hold rows past `len`, which belong to a
 /// longer state or to none.
@@ -69,11 +62,11 @@ impl<B: Clone> Blocks<B> {
     /// has, and must copy it first if another state shares it.
     pub(crate) fn append_kv(
         layout: &RowLayout,
-        mut past: Vec<Self>,
+        mut past: List<Self>,
         new_block: impl Fn() -> B,
         mut write: impl FnMut(&mut B, usize, Range<usize>),
-    ) -> Vec<Self> {
-        let kept: Vec<_> = layout.kept().collect();
+    ) -> List<Self> {
+        let kept: List<_> = layout.kept().collect();
         let first_kept_in = |rows: Range<usize>| {
             let index = kept.partition_point(|(_, span)| span.rows.start < rows.start);
             kept.get(index).filter(|(_, span)| span.rows.start < rows.end).map(|_| index)
@@ -96,7 +89,7 @@ impl<B: Clone> Blocks<B> {
             }
         };
 
-        let mut states = vec![Self::default(); kept.len()];
+        let mut states = List::from_elem(Self::default(), kept.len());
         for (root, tree) in layout.trees() {
             let leads_to_kept = |span| first_kept_in(layout.subtree(span)).is_some();
             layout.carry(

@@ -4,10 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use burn_tensor::Tensor;
-use burn_tensor::backend::Backend;
-
-use crate::{AttentionInput, HeadShape, Held, Kernels, Pick, RowLayout, Rows, Sparse};
+use crate::{AttentionInput, HeadShape, Kernels, List, RowLayout, Rows, Sparse};
 
 /// The experts that have rows, in order.
 pub struct Routes {
@@ -27,19 +24,12 @@ impl<W> Stack<W> {
     }
 }
 
-impl<B: Backend> Held for Arc<Tensor<B, 2>> {
-    fn allocations(&self, visit: &mut dyn FnMut(usize, usize)) {
-        visit(Arc::as_ptr(self).addr(), self.shape().num_elements() * size_of::<f32>());
-    }
-}
-
 /// Fills part of an `impl Kernels`.
 macro_rules! host_operations {
     () => {
         type Stack = crate::host::Stack<Self::Weights>;
         type Routes = crate::host::Routes;
         type Pool = ();
-        type Saved = std::sync::Arc<Rows<Self>>;
         type Answers = furcate_core::Result<Vec<furcate_core::Reading>>;
 
         fn pack_stack(&self, matrices: &[&dyn MatrixSource]) -> io::Result<Self::Stack> {
@@ -60,20 +50,8 @@ macro_rules! host_operations {
             routes.experts.iter().map(|(expert, _)| *expert).collect()
         }
 
-        fn dot(&self, x: &Rows<Self>, vector: &Rows<Self>) -> Rows<Self> {
-            (x.clone() * vector.clone()).sum_dim(1).reshape([1, x.dims()[0]])
-        }
-
-        fn join(&self, halves: [Rows<Self>; 2]) -> Rows<Self> {
-            burn_tensor::Tensor::cat(halves.into(), 1)
-        }
-
-        fn save(&self, (): &(), x: &Rows<Self>, rows: &[usize]) -> Vec<Self::Saved> {
+        fn save(&self, (): &(), x: &Rows<Self>, rows: &[usize]) -> List<Self::Saved> {
             rows.iter().map(|&row| self.select(x, &[row]).into()).collect()
-        }
-
-        fn gather(&self, x: Option<&Rows<Self>>, picks: &[crate::Pick<Self::Saved>]) -> Rows<Self> {
-            crate::host::gather(self, x, picks)
         }
 
         fn attention(
@@ -81,8 +59,8 @@ macro_rules! host_operations {
             (): &(),
             input: crate::AttentionInput<Rows<Self>>,
             layout: &RowLayout,
-            past: Vec<Self::KeyValues>,
-        ) -> (Option<Rows<Self>>, Vec<Self::KeyValues>) {
+            past: List<Self::KeyValues>,
+        ) -> (Option<Rows<Self>>, List<Self::KeyValues>) {
             crate::host::attention(self, input, layout, past)
         }
 
@@ -120,16 +98,29 @@ pub(crate) trait AttentionSteps: Kernels {
         keys_values: [&Rows<Self>; 2],
         heads: Heads<Self>,
         layout: &RowLayout,
-        past: Vec<Self::KeyValues>,
-    ) -> Vec<Self::KeyValues>;
+        past: List<Self::KeyValues>,
+    ) -> List<Self::KeyValues>;
+
+    /// Both, for a back end that has a faster way than one after the other.
+    fn attend_and_append(
+        &self,
+        queries: (&Rows<Self>, &[usize]),
+        keys_values: [&Rows<Self>; 2],
+        heads: Heads<Self>,
+        layout: &RowLayout,
+        past: List<Self::KeyValues>,
+    ) -> (Rows<Self>, List<Self::KeyValues>) {
+        let output = self.attend(queries, keys_values, heads, layout, &past);
+        (output, self.append_kv(keys_values, heads, layout, past))
+    }
 }
 
 pub(crate) fn attention<K: AttentionSteps>(
     kernels: &K,
     input: AttentionInput<Rows<K>>,
     layout: &RowLayout,
-    past: Vec<K::KeyValues>,
-) -> (Option<Rows<K>>, Vec<K::KeyValues>) {
+    past: List<K::KeyValues>,
+) -> (Option<Rows<K>>, List<K::KeyValues>) {
     let AttentionInput { queries, rows, keys, values, norms, epsilon, angles, heads, sparse } =
         input;
     let [query_norm, key_norm] = [0, 1].map(|which| norms.map(|norms| (norms[which], epsilon)));
@@ -140,28 +131,19 @@ pub(crate) fn attention<K: AttentionSteps>(
             (None, None) => x,
         };
     let keys = prepare(keys, key_norm, angles);
-    let output = queries.map(|queries| {
-        let own = |all: &Rows<K>| match rows.len() == layout.rows() {
-            true => all.clone(),
-            false => kernels.select(all, rows),
-        };
-        let queries =
-            prepare(queries, query_norm, angles.map(|all| all.each_ref().map(own)).as_ref());
-        kernels.attend((&queries, rows), [&keys, &values], (heads, sparse.as_ref()), layout, &past)
-    });
-    (output, kernels.append_kv([&keys, &values], (heads, sparse.as_ref()), layout, past))
-}
-
-pub(crate) fn gather<K: Kernels>(
-    kernels: &K,
-    x: Option<&Rows<K>>,
-    picks: &[Pick<Arc<Rows<K>>>],
-) -> Rows<K> {
-    let rows = picks.iter().map(|pick| match pick {
-        Pick::Row(row) => kernels.select(x.expect("the pass has rows"), &[*row]),
-        Pick::Saved(row) => Rows::<K>::clone(row),
-    });
-    Tensor::cat(rows.collect(), 0)
+    let heads = (heads, sparse.as_ref());
+    let Some(queries) = queries else {
+        return (None, kernels.append_kv([&keys, &values], heads, layout, past));
+    };
+    let of_queries = |all: &Rows<K>| match rows.len() == layout.rows() {
+        true => all.clone(),
+        false => kernels.select(all, rows),
+    };
+    let query_angles = angles.map(|all| all.each_ref().map(of_queries));
+    let queries = prepare(queries, query_norm, query_angles.as_ref());
+    let (output, kept) =
+        kernels.attend_and_append((&queries, rows), [&keys, &values], heads, layout, past);
+    (Some(output), kept)
 }
 
 /// The `count` likeliest experts of a row, with their weights. `total` is the log of the sum of
@@ -179,7 +161,7 @@ pub(crate) fn choose_experts(
         best.truncate(count);
     }
     best.sort_unstable_by(order);
-    let probability = |expert: usize| (logits[expert] - total).exp();
+    let probability = |expert: usize| libm::expf(logits[expert] - total);
     let sum: f32 = if renormalise { best.iter().map(|&e| probability(e)).sum() } else { 1.0 };
     best.into_iter().map(|expert| (expert, probability(expert) / sum)).collect()
 }

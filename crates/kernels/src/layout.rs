@@ -1,5 +1,7 @@
 use std::ops::Range;
 
+use smallvec::{SmallVec, smallvec};
+
 /// A row of this pass, or one that an earlier pass saved.
 #[allow(missing_docs, reason = "see above")]
 pub enum Pick<'a, S> {
@@ -149,11 +151,12 @@ impl RowLayout {
             Parent::Root(_) => 0,
             Parent::Span(parent) => parent - tree.start + 1,
         };
-        let mut children = vec![0; tree.len() + 1];
+        // A step of decoding has one span below its root, and then allocates nothing here.
+        let mut children: SmallVec<[usize; 2]> = smallvec![0; tree.len() + 1];
         for span in tree.clone().filter(|&span| wanted(span)) {
             children[slot(span)] += 1;
         }
-        let mut values = vec![None; tree.len() + 1];
+        let mut values: SmallVec<[Option<T>; 2]> = smallvec![None; tree.len() + 1];
         values[0] = Some(start);
         for span in tree.clone().filter(|&span| wanted(span)) {
             let (above, own) = (slot(span), span - tree.start + 1);

@@ -1,7 +1,7 @@
 //! A recurrent state as a checkpoint, and the inputs of the few steps since. States a few tokens
 //! apart share the checkpoint, which is what makes keeping each of them cheap.
 
-use crate::{Held, Parent, RowLayout};
+use crate::{Held, List, Parent, RowLayout};
 
 /// Replaying more steps than this costs more than writing a checkpoint.
 const LONGEST_LOG: usize = 6;
@@ -28,8 +28,8 @@ impl<C: Held, L: Held> Held for Logged<C, L> {
 
 impl<C: Clone, L: Clone> Logged<C, L> {
     /// Which spans get a checkpoint: the kept ones that are too far from the last to be logged.
-    pub(crate) fn checkpointed_spans(layout: &RowLayout, past: &[Self]) -> Vec<bool> {
-        let mut distances: Vec<usize> = Vec::new();
+    pub(crate) fn checkpointed_spans(layout: &RowLayout, past: &[Self]) -> List<bool> {
+        let mut distances: List<usize> = List::new();
         let spans = layout.spans().iter().map(|span| {
             let before = match span.parent {
                 Parent::Root(root) => past[root].log.len(),
@@ -48,8 +48,8 @@ impl<C: Clone, L: Clone> Logged<C, L> {
         past: &[Self],
         checkpoints: impl IntoIterator<Item = Option<C>>,
         mut log: impl FnMut(usize) -> L,
-    ) -> Vec<Self> {
-        let mut states: Vec<Option<Self>> = Vec::new();
+    ) -> List<Self> {
+        let mut states: List<Option<Self>> = List::new();
         for (span, checkpoint) in layout.spans().iter().zip(checkpoints) {
             let above = match span.parent {
                 Parent::Root(root) => Some(&past[root]),

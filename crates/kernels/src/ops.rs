@@ -1,15 +1,32 @@
 use std::io;
 use std::sync::Arc;
 
-use burn_tensor::Tensor;
 use burn_tensor::backend::Backend;
+use burn_tensor::{Device, Tensor};
 use furcate_core::{GpuUsage, Read, Reading, Result};
+use smallvec::SmallVec;
 
 use crate::timing::Visit;
-use crate::{IndexInput, MatrixSource, Pick, RowLayout, Sparse};
+use crate::{IndexInput, KvFormat, MatrixSource, Pick, RowLayout, Sparse};
 
 /// Activations: one row a token, in `f32`.
-pub type Rows<K> = Tensor<<K as Kernels>::Backend, 2>;
+pub type Rows<K> = <K as Kernels>::Rows;
+
+/// What a layer has one of for each sequence, or for each projection. A step of decoding makes
+/// hundreds of these lists, so short ones need no allocation.
+pub type List<T> = SmallVec<[T; 8]>;
+
+/// Has rows and columns.
+pub trait Dims {
+    /// How many of each.
+    fn dims(&self) -> [usize; 2];
+}
+
+impl<B: Backend> Dims for Tensor<B, 2> {
+    fn dims(&self) -> [usize; 2] {
+        Tensor::dims(self)
+    }
+}
 
 /// The least size that [`Kernels::gate_by_match`] takes the root of.
 pub(crate) const LEAST_MATCH: f32 = 1e-6;
@@ -29,8 +46,8 @@ pub struct HeadShape {
     pub key_value: usize,
     /// The width of each.
     pub size: usize,
-    /// Whether keys and values are rounded to f16, as soon as they are made.
-    pub half: bool,
+    /// How keys and values are stored.
+    pub kv: KvFormat,
 }
 
 /// One layer's projections for attention, before their norms and RoPE.
@@ -66,7 +83,7 @@ pub struct Filter<V> {
     pub silu: bool,
 }
 
-impl<B: Backend> Filter<Tensor<B, 2>> {
+impl<V: Dims> Filter<V> {
     /// How many earlier rows it needs.
     pub fn reach(&self) -> usize {
         (self.taps.dims()[0] - 1) * self.dilation
@@ -115,8 +132,10 @@ pub enum Activation {
 /// A token mixer takes the `past` of each root of its [`RowLayout`], and returns that of each kept
 /// span. A default past has seen nothing.
 pub trait Kernels: Send + Sync + Sized + 'static {
-    /// The Burn back end that holds the activations.
+    /// The Burn back end of the device, for what needs gradients.
     type Backend: Backend;
+    /// Activations. Clones share them.
+    type Rows: Dims + Clone + Send + Sync + 'static;
     /// A matrix in the form that [`linear`](Self::linear) reads fastest.
     type Weights: Send + Sync + 'static;
     /// One such matrix for each expert.
@@ -137,11 +156,14 @@ pub trait Kernels: Send + Sync + Sized + 'static {
     /// The most logits that should exist at once.
     const READOUT_VALUES: usize = 4 << 20;
 
+    /// The device, as [`Backend`](Self::Backend) names it.
+    fn device(&self) -> Device<Self::Backend>;
+
     /// On a GPU, visits a job that does nothing but arithmetic, and then one that only reads.
     fn probe(&self, _visit: Visit) {}
 
-    /// Whether it can hold keys and values in f16.
-    fn has_half(&self) -> bool {
+    /// Whether it can hold keys and values in that format.
+    fn has_kv_format(&self, _format: KvFormat) -> bool {
         true
     }
 
@@ -162,9 +184,7 @@ pub trait Kernels: Send + Sync + Sized + 'static {
     fn upload(&self, values: Vec<f32>, shape: [usize; 2]) -> Rows<Self>;
 
     /// The values of `x`, row by row. Within [`enter`](Self::enter), nothing else may read rows.
-    fn download(&self, x: Rows<Self>) -> Vec<f32> {
-        to_host(x)
-    }
+    fn download(&self, x: Rows<Self>) -> Vec<f32>;
 
     /// Loads a matrix, and the bias that is added to its products.
     fn pack(&self, matrix: &dyn MatrixSource, bias: Option<Vec<f32>>) -> io::Result<Self::Weights>;
@@ -184,7 +204,7 @@ pub trait Kernels: Send + Sync + Sized + 'static {
     fn embed(&self, table: &Self::Weights, tokens: &[u32]) -> Rows<Self>;
 
     /// `x · wᵀ + bias` for each pair. Pairs that share an input should follow each other.
-    fn linear(&self, products: &[(&Rows<Self>, &Self::Weights)]) -> Vec<Rows<Self>>;
+    fn linear(&self, products: &[(&Rows<Self>, &Self::Weights)]) -> List<Rows<Self>>;
 
     /// `a + b`.
     fn add(&self, a: Rows<Self>, b: Rows<Self>) -> Rows<Self>;
@@ -237,10 +257,7 @@ pub trait Kernels: Send + Sync + Sized + 'static {
     fn gate_by_match(&self, keys_queries: [&Rows<Self>; 2], value: &Rows<Self>) -> Rows<Self>;
 
     /// The same values in rows of another width.
-    fn reshape(&self, x: Rows<Self>, width: usize) -> Rows<Self> {
-        let rows = x.shape().num_elements() / width;
-        x.reshape([rows, width])
-    }
+    fn reshape(&self, x: Rows<Self>, width: usize) -> Rows<Self>;
 
     /// A copy of some rows.
     fn select(&self, x: &Rows<Self>, rows: &[usize]) -> Rows<Self>;
@@ -249,7 +266,7 @@ pub trait Kernels: Send + Sync + Sized + 'static {
     fn join(&self, halves: [Rows<Self>; 2]) -> Rows<Self>;
 
     /// Keeps each of `rows` for later passes.
-    fn save(&self, pool: &Self::Pool, x: &Rows<Self>, rows: &[usize]) -> Vec<Self::Saved>;
+    fn save(&self, pool: &Self::Pool, x: &Rows<Self>, rows: &[usize]) -> List<Self::Saved>;
 
     /// A copy of rows of `x`, and of rows that were saved in one pool.
     fn gather(&self, x: Option<&Rows<Self>>, picks: &[Pick<Self::Saved>]) -> Rows<Self>;
@@ -261,8 +278,8 @@ pub trait Kernels: Send + Sync + Sized + 'static {
         pool: &Self::Pool,
         input: AttentionInput<Rows<Self>>,
         layout: &RowLayout,
-        past: Vec<Self::KeyValues>,
-    ) -> (Option<Rows<Self>>, Vec<Self::KeyValues>);
+        past: List<Self::KeyValues>,
+    ) -> (Option<Rows<Self>>, List<Self::KeyValues>);
 
     /// For each query, a row with the numbers of its best groups, ascending. A group scores the
     /// sum over the heads of `max(query · key, 0)`, and a tie goes to the earlier. The pass's keys
@@ -272,8 +289,8 @@ pub trait Kernels: Send + Sync + Sized + 'static {
         pool: &Self::Pool,
         input: IndexInput<Rows<Self>>,
         layout: &RowLayout,
-        past: Vec<Self::KeyValues>,
-    ) -> (Option<Rows<Self>>, Vec<Self::KeyValues>);
+        past: List<Self::KeyValues>,
+    ) -> (Option<Rows<Self>>, List<Self::KeyValues>);
 
     /// The keys and values of the first `len` tokens.
     fn cut(past: &Self::KeyValues, len: usize) -> Self::KeyValues;
@@ -296,7 +313,7 @@ pub trait Kernels: Send + Sync + Sized + 'static {
         count: usize,
         layout: &RowLayout,
         past: &[Vec<Self::Saved>],
-    ) -> Vec<Vec<Self::Saved>> {
+    ) -> List<Vec<Self::Saved>> {
         let windows = || {
             let ends = layout.kept().map(|(_, span)| span.rows.end - 1);
             ends.map(|end| (0..count).rev().filter_map(move |back| layout.earlier(end, back, past)))
@@ -304,7 +321,7 @@ pub trait Kernels: Send + Sync + Sized + 'static {
         let rows = windows()
             .flatten()
             .filter_map(|pick| if let Pick::Row(row) = pick { Some(row) } else { None });
-        let mut rows: Vec<usize> = rows.collect();
+        let mut rows: List<usize> = rows.collect();
         rows.sort_unstable();
         rows.dedup();
         let saved = self.save(pool, x, &rows);
@@ -325,7 +342,7 @@ pub trait Kernels: Send + Sync + Sized + 'static {
         rule: &DeltaRule<Rows<Self>>,
         layout: &RowLayout,
         past: &[Self::Recurrent],
-    ) -> (Rows<Self>, Vec<Self::Recurrent>);
+    ) -> (Rows<Self>, List<Self::Recurrent>);
 
     /// Sends each row to its `count` likeliest experts. A tie goes to the lower one.
     fn route(&self, logits: Rows<Self>, count: usize, renormalise: bool) -> Self::Routes;
@@ -341,7 +358,7 @@ pub trait Kernels: Send + Sync + Sized + 'static {
         &self,
         routes: &Self::Routes,
         products: &[(&Rows<Self>, &Self::Stack)],
-    ) -> Vec<Rows<Self>>;
+    ) -> List<Rows<Self>>;
 
     /// Sums spread rows back into theirs, by the experts' weights.
     fn combine(&self, routes: &Self::Routes, x: Rows<Self>) -> Rows<Self>;

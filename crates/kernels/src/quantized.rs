@@ -8,11 +8,17 @@
 use half::{bf16, f16};
 
 use crate::Codebook;
+use crate::hadamard::{LARGEST_GROUP, rotate_back};
 
 /// The inputs of a block.
 pub const BLOCK: usize = 32;
 /// The groups of four inputs in a block.
 pub(crate) const STEPS: usize = BLOCK / 4;
+
+/// The inputs that are rotated together.
+pub const ROTATED_GROUP: usize = LARGEST_GROUP;
+/// The inputs that share a scale of [`Scales::Wide`].
+pub(crate) const WIDE_RUN: usize = 128;
 
 /// How a quantized row is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,6 +29,8 @@ pub struct Quantized {
     pub scales: Scales,
     /// What the codes stand for.
     pub codebook: Codebook,
+    /// Whether each 256 weights went through a Hadamard transform before they were rounded.
+    pub is_rotated: bool,
 }
 
 /// How a row stores its scales and offsets.
@@ -32,6 +40,8 @@ pub enum Scales {
     Centred,
     /// The same in bf16.
     CentredBf16,
+    /// An f32 scale for four blocks. The middle code stands for zero.
+    Wide,
     /// A scale and an offset in f16, for each run of this many blocks.
     F16(usize),
     /// The same in bf16.
@@ -53,6 +63,11 @@ pub enum Scales {
 }
 
 impl Scales {
+    /// Whether a float scale is all that it has.
+    pub(crate) const fn is_centred(self) -> bool {
+        matches!(self, Self::Centred | Self::CentredBf16 | Self::Wide)
+    }
+
     /// The words of eight blocks, if those share floats that integers multiply.
     pub(crate) const fn superblock_words(self) -> Option<usize> {
         match self {
@@ -97,7 +112,7 @@ impl Plane {
 impl Quantized {
     /// The form whose codes stand for themselves.
     pub const fn linear(bits: usize, scales: Scales) -> Self {
-        Self { bits, scales, codebook: Codebook::Linear }
+        Self { bits, scales, codebook: Codebook::Linear, is_rotated: false }
     }
 
     /// The form whose codes stand for the numbers of `codebook`.
@@ -109,13 +124,14 @@ impl Quantized {
             Codebook::Fp4 => (4, Scales::CentredBf16),
             Codebook::Fp8 => (8, Scales::F32(4)),
         };
-        Self { bits, scales, codebook }
+        Self { bits, scales, codebook, is_rotated: false }
     }
 
     /// A row's words before its first code.
     pub(crate) fn scale_words(self, blocks: usize) -> usize {
         match self.scales {
             Scales::Centred | Scales::CentredBf16 => blocks.div_ceil(2),
+            Scales::Wide => blocks * BLOCK / WIDE_RUN,
             Scales::F16(run) | Scales::Bf16(run) => blocks / run,
             Scales::F32(run) => 2 * blocks / run,
             Scales::Superblock | Scales::SuperblockHalves | Scales::SuperblockNibbles => {
@@ -134,6 +150,7 @@ impl Quantized {
     pub(crate) fn places(self, block: usize) -> [usize; 2] {
         match self.scales {
             Scales::Centred | Scales::CentredBf16 => [block / 2; 2],
+            Scales::Wide => [block * BLOCK / WIDE_RUN; 2],
             Scales::SuperblockBytes => [block / 8 * 3, block / 8 * 3 + 1 + block % 8 / 4],
             Scales::F16(run) | Scales::Bf16(run) => [block >> run.trailing_zeros(); 2],
             Scales::F32(run) => [0, 1].map(|word| 2 * (block >> run.trailing_zeros()) + word),
@@ -173,27 +190,16 @@ impl Quantized {
         }
     }
 
-    /// The centred form of 8 or 4 bits, which [`round_row`](Self::round_row) writes.
+    /// The centred form of 8 or 4 bits, with a scale for each block.
     pub const fn centred(bits: usize) -> Self {
         Self::linear(bits, Scales::Centred)
     }
 
-    /// Quantizes `values`. Each block's largest gets the lowest code, which has no opposite.
-    pub fn round_row(self, row: &mut [u8], values: &[f32]) {
-        let (mut scales, mut codes, middle) =
-            (Vec::new(), Vec::with_capacity(values.len()), self.middle());
-        for block in values.as_chunks::<BLOCK>().0 {
-            let largest = block.iter().fold(0f32, |most, &value| {
-                if value.abs() > most.abs() || value.is_nan() { value } else { most }
-            });
-            let scale = f16::from_f32(largest / -middle);
-            let inverse = if scale.to_f32() == 0.0 { 0.0 } else { scale.to_f32().recip() };
-            scales.extend(scale.to_le_bytes());
-            codes.extend(
-                block.map(|value| (value * inverse + middle + 0.5).min(2.0 * middle - 1.0) as u8),
-            );
-        }
-        self.write_row(row, &scales, &codes);
+    /// The form of 8 or 4 bits that suits the CPU's integer sums. Only the CPU multiplies it, and
+    /// its rows must be whole [groups](ROTATED_GROUP).
+    pub const fn rotated(bits: usize) -> Self {
+        let scales = if bits == 8 { Scales::Wide } else { Scales::Superblock };
+        Self { is_rotated: true, ..Self::linear(bits, scales) }
     }
 
     pub(crate) fn widen_row(self, row: &[u8], inputs: usize) -> Vec<f32> {
@@ -208,6 +214,7 @@ impl Quantized {
             let (scale, offset) = match self.scales {
                 Scales::Centred => centred(half(own)),
                 Scales::CentredBf16 => centred(bf16::from_bits(own as u16).to_f32()),
+                Scales::Wide => centred(f32::from_bits(first)),
                 Scales::SuperblockBytes => {
                     centred(half(first) * f32::from((own >> (block / 2 % 2 * 8)) as i8))
                 }
@@ -239,6 +246,10 @@ impl Quantized {
             );
             codes.to_le_bytes().map(|code| scale * self.codebook.value(code) + offset)
         });
-        steps.collect()
+        let mut values: Vec<f32> = steps.collect();
+        if self.is_rotated {
+            values.chunks_exact_mut(ROTATED_GROUP).for_each(rotate_back);
+        }
+        values
     }
 }

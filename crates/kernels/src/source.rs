@@ -59,6 +59,11 @@ pub trait MatrixSource: Sync {
     /// Fills `bytes` with `rows`, little-endian.
     fn read_rows(&self, rows: Range<usize>, bytes: &mut [u8]) -> io::Result<()>;
 
+    /// What each stored column must be multiplied by, if anything. Only rotated forms have these.
+    fn column_scales(&self) -> io::Result<Option<&[f32]>> {
+        Ok(None)
+    }
+
     /// Says that `rows` will soon be read, so that a disk can fetch them along with others.
     fn prefetch(&self, _rows: Range<usize>) {}
 
@@ -66,8 +71,17 @@ pub trait MatrixSource: Sync {
     fn read_f32(&self, rows: Range<usize>) -> io::Result<Vec<f32>> {
         let mut bytes = vec![0; rows.len() * self.weight_type().row_bytes(self.shape()[1])];
         self.read_rows(rows, &mut bytes)?;
-        Ok(self.weight_type().widen(&bytes, self.shape()[1]))
+        let mut values = self.weight_type().widen(&bytes, self.shape()[1]);
+        if let Some(scales) = self.column_scales()? {
+            values.chunks_mut(scales.len()).for_each(|row| scale_columns(row, scales));
+        }
+        Ok(values)
     }
+}
+
+#[inline(always)]
+pub(crate) fn scale_columns(row: &mut [f32], scales: &[f32]) {
+    row.iter_mut().zip(scales).for_each(|(value, scale)| *value *= scale);
 }
 
 /// A matrix in memory.
@@ -119,6 +133,10 @@ impl MatrixSource for Selected<'_> {
 
     fn weight_type(&self) -> WeightType {
         self.0.weight_type()
+    }
+
+    fn column_scales(&self) -> io::Result<Option<&[f32]>> {
+        self.0.column_scales()
     }
 
     fn read_rows(&self, rows: Range<usize>, mut bytes: &mut [u8]) -> io::Result<()> {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use furcate_core::{Read, Sampling};
+use smallvec::smallvec;
 
 use crate::{
     Activation, AttentionInput, DeltaRule, Filter, HeadShape, Kernels, MatrixSource, Parent,
@@ -151,7 +152,7 @@ impl<K: Kernels> Workload<'_, K> {
                     heads,
                     sparse: None,
                 };
-                self.kernels.attention(pool, input, &layout, vec![past]).1.remove(0)
+                self.kernels.attention(pool, input, &layout, smallvec![past]).1.remove(0)
             }
         };
         let long = (0..CONTEXT)

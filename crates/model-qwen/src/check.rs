@@ -31,7 +31,11 @@ impl Device {
     /// The same at any precision that the device has.
     pub fn check_kernels_at(self, precision: Precision) -> Result<Vec<Verdict>> {
         let device = self.find()?.device;
-        let tuning = Tuning { precision: device.settle_precision(precision)?, stressed: true };
+        let tuning = Tuning {
+            precision: device.settle_precision(precision)?,
+            stressed: true,
+            ..Tuning::default()
+        };
         // A GPU decodes weights in one way at both its precisions, and compiling takes long.
         let every_form = device == Self::Cpu || tuning.precision == device.fastest_precision();
         let verdicts = guarded(|| {

@@ -13,7 +13,7 @@ use furcate_core::{
 
 use crate::config::Config;
 use crate::decoder::Sizes;
-use crate::device::{Device, Tuning, guarded};
+use crate::device::{Device, Tuning, guarded, instruction_set};
 use crate::draft_model::DraftCheckpoint;
 use crate::head::HeadSource;
 use crate::model::Qwen;
@@ -57,6 +57,8 @@ impl Checkpoint {
         let mut options = options.clone();
         options.device = options.device.find()?.device;
         options.precision = options.device.settle_precision(options.precision)?;
+        options.device.check_key_values(options.key_values)?;
+        instruction_set(options.instruction_set.as_deref())?;
         let observed = options.clone();
         let progress = |file: &str, done, total| observed.report(file, done, total);
         if let Some(folder) = &mut options.adapter {
@@ -96,7 +98,7 @@ impl Checkpoint {
                 None,
             ),
         };
-        config.heads.half = options.key_values == KeyValueType::F16;
+        config.heads.kv = options.key_values.format(options.precision);
         config.has_decision_head = decision.iter().any(|own| own.format.head.is_some());
         if config.has_decision_head && tensors.shape("lm_head.weight").is_none() {
             config.only_decides = !std::mem::replace(&mut config.tied_embeddings, true);
@@ -109,6 +111,10 @@ impl Checkpoint {
             adapter,
             head: None,
             quantize: options.quantize,
+            has_integer_matmuls: matches!(
+                options.precision,
+                Precision::F32Int8 | Precision::Int16Int8
+            ),
             held_experts: None,
         };
         let (checkpoint, fingerprint) =
@@ -129,7 +135,11 @@ impl Checkpoint {
             device: options.device,
             ignores_free_memory: options.ignore_free_memory,
             threads,
-            tuning: Tuning { precision: options.precision, ..Tuning::default() },
+            tuning: Tuning {
+                precision: options.precision,
+                instructions: instruction_set(options.instruction_set.as_deref())?,
+                ..Tuning::default()
+            },
             draft: None,
         })
     }
@@ -206,9 +216,9 @@ impl Checkpoint {
         self.sources.quantize
     }
 
-    /// How keys and values are held.
+    /// How keys and values are held. It is never [`KeyValueType::Auto`].
     pub fn key_values(&self) -> KeyValueType {
-        if self.sources.config.heads.half { KeyValueType::F16 } else { KeyValueType::F32 }
+        KeyValueType::of(self.sources.config.heads.kv)
     }
 
     /// Whether the weights are random, and so good for timing only.
@@ -247,6 +257,11 @@ impl Checkpoint {
     /// Whether its products are not exact, which they always are.
     pub fn fast_matmul(&self) -> bool {
         false
+    }
+
+    /// The name of the instructions that it runs in, on the CPU.
+    pub fn instruction_set(&self) -> &'static str {
+        self.tuning.instructions.name()
     }
 
     /// How many threads it runs on, on the CPU.

@@ -5,14 +5,14 @@ use std::sync::OnceLock;
 
 use furcate_checkpoint::settings::unsupported;
 use furcate_core::{Error, ErrorDetail, ErrorKind, Result};
-use furcate_kernels::Cpu;
 use furcate_kernels::check::multiplies;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 use furcate_kernels::gpu;
 use furcate_kernels::gpu::OutOfMemory;
+use furcate_kernels::{Cpu, InstructionSet};
 
 use crate::memory::available_memory;
-use crate::precision::Precision;
+use crate::precision::{KeyValueType, Precision};
 
 /// Where a model runs. GPUs need the Cargo feature of their name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -79,6 +79,7 @@ pub(crate) use with_kernels;
 #[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(dead_code))]
 pub(crate) struct Tuning {
     pub precision: Precision,
+    pub instructions: InstructionSet,
     /// Makes a GPU take the paths of large work for small work, to check them.
     pub stressed: bool,
 }
@@ -110,7 +111,7 @@ impl Device {
                 let cpu = Self::Cpu.find()?;
                 return Ok(CHOSEN.get_or_init(|| first_sound(gpus, Self::try_out, cpu)).clone());
             }
-            Self::Cpu => Ok(found(furcate_kernels::probe::instruction_set(), false)),
+            Self::Cpu => Ok(found(InstructionSet::fastest().name(), false)),
             Self::Metal if !cfg!(target_vendor = "apple") => {
                 Err("it exists only on Apple's systems; try wgpu".to_owned())
             }
@@ -176,6 +177,16 @@ impl Device {
         Err(unsupported(format_args!("the precision {wanted} on {place}"), "use auto or f32"))
     }
 
+    /// Refuses a type of KV cache that no such device has.
+    pub(crate) fn check_key_values(self, wanted: KeyValueType) -> Result<()> {
+        if self == Self::Cpu || !matches!(wanted, KeyValueType::Int16 | KeyValueType::Q8) {
+            return Ok(());
+        }
+        let error =
+            unsupported(format_args!("a KV cache in {wanted} on a GPU"), "use auto, f16 or f32");
+        Err(error.with_detail(ErrorDetail::Settings(&["key_values"])))
+    }
+
     /// The bytes that weights can take, where that is known.
     pub(crate) fn free_memory(self) -> Option<usize> {
         match self {
@@ -204,7 +215,7 @@ impl Device {
             Self::Wgpu | Self::Metal => {
                 Ok(Opened::Wgpu(tuned!(gpu::wgpu_devices().map(|mut all| all.remove(0)))))
             }
-            _ => open_cpu(threads, tuning.precision).map(Opened::Cpu),
+            _ => open_cpu(threads, tuning).map(Opened::Cpu),
         }
     }
 
@@ -256,14 +267,28 @@ pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
-fn open_cpu(threads: usize, precision: Precision) -> Result<Cpu> {
+/// The instruction set of that name, or else the fastest.
+pub(crate) fn instruction_set(name: Option<&str>) -> Result<InstructionSet> {
+    let Some(name) = name.filter(|&name| name != "auto") else {
+        return Ok(InstructionSet::fastest());
+    };
+    let all = InstructionSet::all();
+    all.iter().copied().find(|set| set.id() == name).ok_or_else(|| {
+        let names = Vec::from_iter(all.iter().rev().map(|set| set.id())).join(", ");
+        let message =
+            format!("this machine has no instruction set {name:?}; use auto, or one of {names}");
+        Error::input(message).with_detail(ErrorDetail::Settings(&["instruction_set"]))
+    })
+}
+
+fn open_cpu(threads: usize, tuning: Tuning) -> Result<Cpu> {
     let cpu = Cpu::new(threads).map_err(|error| {
         Error::new(
             ErrorKind::Device,
             format!("cannot start {threads} threads ({error}); ask for fewer"),
         )
     })?;
-    Ok(cpu.with_precision(match precision {
+    Ok(cpu.with_instructions(tuning.instructions).with_precision(match tuning.precision {
         Precision::Auto => furcate_kernels::Precision::fastest(),
         Precision::F32 | Precision::F16 => furcate_kernels::Precision::F32,
         Precision::F32Int8 => furcate_kernels::Precision::F32Int8,

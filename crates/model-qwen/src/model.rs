@@ -51,7 +51,7 @@ impl Qwen {
             info: &ModelInfo,
             tokenizer: &Tokenizer,
         ) -> Result<Box<dyn AnyDecoder>> {
-            if sources.config.heads.half && !kernels.has_half() {
+            if !kernels.has_kv_format(sources.config.heads.kv) {
                 let error =
                     unsupported("an f16 KV cache on this GPU", "use f32, or the device cpu");
                 return Err(error.with_detail(ErrorDetail::Settings(&["key_values"])));

@@ -46,8 +46,10 @@ pub enum DraftSource {
 pub struct LoadOptions {
     /// Where it runs.
     pub device: Device,
-    /// The CPU's threads. By default, one for each physical core.
+    /// The CPU's threads. By default, one for each physical core, without efficiency cores.
     pub threads: Option<usize>,
+    /// The CPU's instructions, such as `avx2`. By default the fastest. No result changes.
+    pub instruction_set: Option<String>,
     /// Does nothing: [`Precision::Auto`] uses a GPU's tensor cores, and is exact.
     pub fast_matmul: bool,
     /// What matrix products round activations to.
@@ -132,6 +134,7 @@ impl fmt::Debug for LoadOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("LoadOptions");
         fields.field("device", &self.device).field("threads", &self.threads);
+        fields.field("instruction_set", &self.instruction_set);
         fields.field("fast_matmul", &self.fast_matmul).field("precision", &self.precision);
         fields.field("quantize", &self.quantize).field("key_values", &self.key_values);
         fields.field("ignore_free_memory", &self.ignore_free_memory);

@@ -1,24 +1,53 @@
 //! What weights, activations and the KV cache are rounded to.
 
+use furcate_kernels::KvFormat;
+
 furcate_core::named_enum! {
     /// What 16-bit weights are rounded to while they load.
     pub enum Quantize {
-        /// 8 bits, with a scale for each 32.
+        /// 8 bits.
         #[default]
         Q8 = "q8",
-        /// 4 bits, with a scale for each 32. The embedding and the output get 8.
+        /// 4 bits. The embedding and the output get 8.
         Q4 = "q4",
     }
 }
 
 furcate_core::named_enum! {
-    /// How keys and values are held.
+    /// How the KV cache is held. Each type is exact in itself, and their results differ slightly.
     pub enum KeyValueType {
         /// As they were computed.
-        #[default]
         F32 = "f32",
-        /// In half the memory. Results differ from f32's, and are exact among themselves.
+        /// Floats in half that memory.
         F16 = "f16",
+        /// Integers in about as much, with a scale for each head of each token. For the CPU.
+        Int16 = "int16",
+        /// The same in 8 bits. For the CPU.
+        Q8 = "q8",
+        /// `F32` with [`Precision::F32`], and otherwise the faster of the 16-bit types.
+        #[default]
+        Auto = "auto",
+    }
+}
+
+impl KeyValueType {
+    /// `precision` must be settled already.
+    pub(crate) fn format(self, precision: Precision) -> KvFormat {
+        match (self, precision) {
+            (Self::F32, _) | (Self::Auto, Precision::F32) => KvFormat::F32,
+            (Self::Int16, _) | (Self::Auto, Precision::Int16Int8) => KvFormat::Int16,
+            (Self::F16 | Self::Auto, _) => KvFormat::F16,
+            (Self::Q8, _) => KvFormat::Int8,
+        }
+    }
+
+    pub(crate) fn of(format: KvFormat) -> Self {
+        match format {
+            KvFormat::F32 => Self::F32,
+            KvFormat::F16 => Self::F16,
+            KvFormat::Int16 => Self::Int16,
+            KvFormat::Int8 => Self::Q8,
+        }
     }
 }
 

@@ -1,4 +1,7 @@
 //! The angles of rotary position embeddings, plain or stretched by YaRN.
+//!
+//! They come from `libm`, because the system's own functions round differently from one system to
+//! the next.
 
 use std::f64::consts::TAU;
 
@@ -41,7 +44,11 @@ impl Rope {
                 "RoPE cannot turn {turned} of a head's {head_size} dimensions"
             )));
         }
-        let frequency = |pair: usize| 1.0 / (base as f32).powf((2 * pair) as f32 / turned as f32);
+        let frequency = |pair: usize| {
+            let exponent = (2 * pair) as f32 / turned as f32;
+            // In f64, so that the f32 is the nearest one.
+            1.0 / libm::pow(f64::from(base as f32), exponent.into()) as f32
+        };
         let mut rope = Self {
             frequencies: (0..turned / 2).map(frequency).collect(),
             magnitude: 1.0,
@@ -71,14 +78,15 @@ impl Rope {
         let key = "original_max_position_embeddings";
         let original = place(key).optional(key, size)?.unwrap_or(trained_length) as f64;
         let factor = number("factor")?.unwrap_or(trained_length as f64 / original);
-        let usual_magnitude = 1.0 + 0.1 * factor.ln().max(0.0);
+        let usual_magnitude = 1.0 + 0.1 * libm::log(factor).max(0.0);
         rope.magnitude = number("attention_factor")?.unwrap_or(usual_magnitude) as f32;
         rope.stretched_length = (original * factor) as usize;
 
         // Pairs that turn often within the original context keep their frequency, those that turn
         // rarely are slowed by the factor, and those between are blended.
-        let pair_with =
-            |turns: f64| turned as f64 * (original / (turns * TAU)).ln() / (2.0 * base.ln());
+        let pair_with = |turns: f64| {
+            turned as f64 * libm::log(original / (turns * TAU)) / (2.0 * libm::log(base))
+        };
         let mut first = pair_with(number("beta_fast")?.unwrap_or(32.0));
         let mut last = pair_with(number("beta_slow")?.unwrap_or(1.0));
         if place("truncate").optional("truncate", flag)?.unwrap_or(true) {
@@ -102,14 +110,33 @@ impl Rope {
         self.frequencies.len()
     }
 
+    /// Whether a dimension of a head turns by less than a radian over an agent's context.
+    pub fn turns_slowly(&self, dimension: usize) -> bool {
+        const LONG_CONTEXT: f32 = 16_384.0;
+        dimension >= 2 * self.pairs()
+            || self.frequencies[dimension % self.pairs()] * LONG_CONTEXT < 1.0
+    }
+
+    /// What undoes the turn of [`angles`](Self::angles), without YaRN's lengthening.
+    pub fn inverse_angles(&self, positions: impl ExactSizeIterator<Item = usize>) -> [Vec<f32>; 2] {
+        let [mut cos, mut sin] = self.angles(positions);
+        cos.iter_mut().for_each(|cosine| *cosine /= self.magnitude);
+        sin.iter_mut().for_each(|sine| *sine /= -self.magnitude);
+        [cos, sin]
+    }
+
     /// The cosines and the sines: a row for each position, a column for each pair.
-    pub fn angles(&self, positions: impl Iterator<Item = usize>) -> [Vec<f32>; 2] {
-        // The product is rounded to f32, as it is in training.
-        let angles =
-            positions.flat_map(|at| self.frequencies.iter().map(move |rate| at as f32 * rate));
-        let (cos, sin) = angles
-            .map(|angle| (angle.cos() * self.magnitude, angle.sin() * self.magnitude))
-            .unzip();
+    pub fn angles(&self, positions: impl ExactSizeIterator<Item = usize>) -> [Vec<f32>; 2] {
+        let mut cos = Vec::with_capacity(positions.len() * self.pairs());
+        let mut sin = Vec::with_capacity(cos.capacity());
+        for position in positions {
+            for frequency in &self.frequencies {
+                // The product is rounded to f32, as it is in training.
+                let (sine, cosine) = libm::sincosf(position as f32 * frequency);
+                cos.push(cosine * self.magnitude);
+                sin.push(sine * self.magnitude);
+            }
+        }
         [cos, sin]
     }
 }

@@ -13,6 +13,8 @@ pub(crate) struct Sources {
     pub adapter: Option<Adapter>,
     pub head: Option<HeadSource>,
     pub quantize: Option<Quantize>,
+    /// Whether quantized weights are multiplied in integers, which rotated forms are made for.
+    pub has_integer_matmuls: bool,
     /// The share of each layer's experts that is in memory, unless all are.
     pub held_experts: Option<f64>,
 }

@@ -35,6 +35,8 @@ fn assert_exact(name: &str, threads: usize, change: impl Fn(&mut LoadOptions), d
             let mut options = LoadOptions::default();
             (options.device, options.precision, options.threads) =
                 (Device::Cpu, precision, Some(threads));
+            // By default it follows the precision, and every precision would differ for that alone.
+            options.key_values = KeyValueType::Int16;
             change(&mut options);
             Checkpoint::open(name, &options).unwrap().load().unwrap()
         });
@@ -60,7 +62,18 @@ fn assert_every_form_is_exact(threads: usize) {
     ] {
         assert_exact(&fixture(name), threads, |_| {}, 2);
     }
-    assert_exact(&fixture("qwen2"), threads, |options| options.key_values = KeyValueType::F16, 2);
+    for key_values in [KeyValueType::F32, KeyValueType::F16, KeyValueType::Q8] {
+        assert_exact(&fixture("qwen2"), threads, |options| options.key_values = key_values, 2);
+    }
+    assert_exact(&fixture("qwen4"), threads, |options| options.key_values = KeyValueType::Q8, 2);
+    for form in [Quantize::Q8, Quantize::Q4] {
+        assert_exact(
+            &fixture("gguf/BF16.gguf"),
+            threads,
+            |options| options.quantize = Some(form),
+            2,
+        );
+    }
     // Routers and gates stay 16-bit, so all three precisions differ.
     assert_exact(
         "random:tiny-qwen3.5-moe",

@@ -91,8 +91,18 @@ pub fn is_complete(path: &Path, source: &Source, run: Value) -> Result<bool> {
 
 /// The version of furcate that started a file of results.
 pub fn started_by(path: &Path) -> Option<String> {
-    let note: Value = serde_json::from_slice(&std::fs::read(note_path(path)).ok()?).ok()?;
-    note["run"]["furcate"].as_str().map(str::to_owned)
+    recorded_run(path)?["furcate"].as_str().map(str::to_owned)
+}
+
+/// A setting of the model that a file of results, or its journal, was started with.
+pub fn model_setting(path: &Path, setting: &str) -> Option<String> {
+    let run = recorded_run(&journal_path(path)).or_else(|| recorded_run(path))?;
+    run["model"][setting].as_str().map(str::to_owned)
+}
+
+fn recorded_run(path: &Path) -> Option<Value> {
+    let mut note: Value = serde_json::from_slice(&std::fs::read(note_path(path)).ok()?).ok()?;
+    note.get_mut("run").map(Value::take)
 }
 
 fn described(mut run: Value, source: Option<&Source>) -> Result<Value> {

@@ -34,6 +34,9 @@ pub struct Run {
     pub quantize: Option<String>,
     /// Whether keys and values were held in f16.
     pub half_key_values: bool,
+    /// How they were held. Reports of furcate 0.2.0 and earlier have only `half_key_values`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_values: Option<String>,
     /// What products rounded activations to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub activation_precision: Option<String>,
@@ -92,8 +95,9 @@ impl Run {
 
     pub(crate) fn hardware(&self) -> String {
         let Self { device, threads, machine: Machine { cpu, instruction_set, .. }, .. } = self;
-        let precision =
-            self.activation_precision.as_ref().map(|name| format!(", {name}")).unwrap_or_default();
+        let activations = self.activation_precision.iter().map(|name| format!(", {name}"));
+        let cache = self.key_values.iter().map(|name| format!(", {name} KV cache"));
+        let precision: String = activations.chain(cache).collect();
         match (&self.gpu_name, self.is_foreign()) {
             _ if let Some(url) = &self.url => format!("the server at {url}"),
             (name, true) => {

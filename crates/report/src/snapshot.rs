@@ -35,7 +35,7 @@ const DRAFT_COUNTERS: [&str; 6] = [
 ];
 
 /// These vary too. They are left out, so that snapshots from before they existed still match.
-const DROPPED: [&str; 2] = ["activation_precision", "serial_shares"];
+const DROPPED: [&str; 3] = ["activation_precision", "key_values", "serial_shares"];
 
 pub(crate) fn redact(value: &mut Value) {
     walk(value, false);

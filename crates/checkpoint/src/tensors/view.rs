@@ -1,8 +1,12 @@
 use std::io;
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 use furcate_core::random::mix;
-use furcate_kernels::{Codebook, MatrixSource, QUANTIZED_BLOCK, Quantized, WeightType};
+use furcate_kernels::{
+    Codebook, MatrixSource, QUANTIZED_BLOCK, Quantized, ROTATED_GROUP, WeightType,
+    equalising_scales, quantize_row,
+};
 
 use super::blocks::BlockType;
 use super::packed::{Floats, Integers, Once};
@@ -16,6 +20,8 @@ pub struct View {
     data: Data,
     /// The form that floats are rounded to as they are read.
     rounded: Option<Quantized>,
+    /// For a rotated form, from these rows alone.
+    column_scales: Arc<OnceLock<Vec<f32>>>,
 }
 
 #[derive(Clone)]
@@ -38,7 +44,7 @@ pub(super) enum Data {
 
 impl View {
     pub(super) fn new(shape: [usize; 2], data: Data) -> Self {
-        Self { shape, first_row: 0, data, rounded: None }
+        Self { shape, first_row: 0, data, rounded: None, column_scales: Arc::default() }
     }
 
     /// Some of its rows.
@@ -46,6 +52,7 @@ impl View {
         Self {
             shape: [rows.len(), self.shape[1]],
             first_row: self.first_row + rows.start,
+            column_scales: Arc::default(),
             ..self.clone()
         }
     }
@@ -57,11 +64,18 @@ impl View {
             .then(|| Self::new([columns, rows], Data::Transposed(Box::new(self), Once::default())))
     }
 
-    /// The same at `bits`, unless it is quantized already or its rows are no whole blocks.
-    pub fn quantized(self, bits: usize) -> Self {
-        let can = !matches!(self.weight_type(), WeightType::Quantized(_))
-            && self.shape[1].is_multiple_of(QUANTIZED_BLOCK);
-        Self { rounded: can.then(|| Quantized::centred(bits)), ..self }
+    /// The same at `bits`, unless it is quantized already or its rows are no whole blocks. It takes
+    /// a rotated form if the device `may_rotate` and its rows allow that.
+    pub fn quantized(self, bits: usize, may_rotate: bool) -> Self {
+        let columns = self.shape[1];
+        let rounded = if matches!(self.weight_type(), WeightType::Quantized(_)) {
+            None
+        } else if may_rotate && columns.is_multiple_of(ROTATED_GROUP) {
+            Some(Quantized::rotated(bits))
+        } else {
+            columns.is_multiple_of(QUANTIZED_BLOCK).then(|| Quantized::centred(bits))
+        };
+        Self { rounded, column_scales: Arc::default(), ..self }
     }
 
     /// The same without what it has read. Some forms hold their whole tensor once a row is read.
@@ -71,7 +85,11 @@ impl View {
             Data::Transposed(stored, _) => Data::Transposed(stored.clone(), Once::default()),
             other => other.clone(),
         };
-        Self { data, ..*self }
+        Self { data, column_scales: self.column_scales.clone(), ..*self }
+    }
+
+    fn unrounded(&self) -> Self {
+        Self { rounded: None, ..self.clone() }
     }
 
     /// Reads all its values.
@@ -102,6 +120,17 @@ impl MatrixSource for View {
         )
     }
 
+    fn column_scales(&self) -> io::Result<Option<&[f32]>> {
+        if !self.rounded.is_some_and(|form| form.is_rotated) {
+            return Ok(None);
+        }
+        if let Some(known) = self.column_scales.get() {
+            return Ok(Some(known));
+        }
+        let scales = equalising_scales(&self.unrounded())?;
+        Ok(Some(self.column_scales.get_or_init(|| scales)))
+    }
+
     fn prefetch(&self, own: Range<usize>) {
         let rows = &(self.first_row + own.start..self.first_row + own.end);
         match &self.data {
@@ -121,11 +150,21 @@ impl MatrixSource for View {
     fn read_rows(&self, own: Range<usize>, bytes: &mut [u8]) -> io::Result<()> {
         let (columns, row_bytes) = (self.shape[1], self.weight_type().row_bytes(self.shape[1]));
         if let Some(form) = self.rounded {
-            let values = Self { rounded: None, ..self.clone() }.read_f32(own)?;
+            let mut values = self.unrounded().read_f32(own)?;
+            // Rounding would turn them into finite numbers, and hide the damage.
+            if values.iter().fold(false, |found, value| found | !value.is_finite()) {
+                let cause = "a weight is not finite; fetch or convert the weights again";
+                return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
+            }
+            if let Some(scales) = self.column_scales()? {
+                for row in values.chunks_mut(columns) {
+                    row.iter_mut().zip(scales).for_each(|(value, scale)| *value /= scale);
+                }
+            }
             bytes
                 .chunks_mut(row_bytes)
                 .zip(values.chunks(columns))
-                .for_each(|(row, values)| form.round_row(row, values));
+                .for_each(|(row, values)| quantize_row(form, row, values));
             return Ok(());
         }
         let rows = self.first_row + own.start..self.first_row + own.end;

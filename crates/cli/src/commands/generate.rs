@@ -83,7 +83,10 @@ pub fn run(args: &Args) -> Result<()> {
     args.settings.clone().settle(&Sampling::default())?;
     let source = args.file.as_deref().map(|path| args.input.open(path)).transpose()?;
     args.output.check(source.as_ref())?;
-    let engine = args.model.open_with(|load| args.speculation.load_drafters(load))?;
+    let engine = args.model.open_with(|load| {
+        args.speculation.load_drafters(load);
+        args.output.keep_settings(load);
+    })?;
     let engine = engine.with_limits(|limits| limits.batch_size = args.batch_size);
     let mut settings = args.settings.clone();
     let mut defaults = settings.settle_for(&engine)?;

@@ -45,7 +45,10 @@ pub fn run(args: &Args) -> Result<()> {
     args.model.name()?;
     let source = args.input.open(&args.file)?;
     args.output.check(Some(&source))?;
-    let engine = args.model.open()?.with_limits(|limits| limits.batch_size = args.batch_size);
+    let engine = args
+        .model
+        .open_with(|load| args.output.keep_settings(load))?
+        .with_limits(|limits| limits.batch_size = args.batch_size);
     let job = json!({"model": args.model.identity(&engine), "settings": ["score"]});
     let (mut earlier, mut accuracy) = (Tally::default(), Accuracy::default());
     let output = args.output.open(Some(&source), job, &mut |result| {

@@ -31,6 +31,32 @@ fn a_run_continues_with_a_warning() {
     }
 }
 
+/// f32 was the default of 0.1.0 and 0.2.0.
+#[test]
+fn a_resumed_run_keeps_its_type_of_kv_cache() {
+    let runs = [
+        ("score in.jsonl", "out.jsonl"),
+        ("generate in.jsonl", "out.jsonl"),
+        ("decide in.jsonl", "out.jsonl"),
+        ("decide in.csv --ask Broken?", "out.csv"),
+        ("decide in.csv --ask Broken?", "out.parquet"),
+    ];
+    for (command, out) in runs {
+        let folder = stored();
+        let result = |flags: &[&str]| {
+            for flags in flags {
+                let Outcome { status, err, .. } =
+                    folder.run(&format!("{command} --out {out} {flags}"));
+                assert_eq!(status, 0, "{err}");
+            }
+            std::fs::read(folder.path(out)).unwrap()
+        };
+        let in_f32 = result(&["--kv f32"]);
+        assert!(result(&["--kv f32 --force --limit 1", "--resume"]) == in_f32, "{command}, {out}");
+        assert!(result(&["--force"]) != in_f32, "{command}, {out}");
+    }
+}
+
 #[test]
 fn the_fit_of_an_mtp_head_continues_from_its_corpus() {
     let folder = stored();

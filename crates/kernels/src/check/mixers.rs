@@ -1,26 +1,30 @@
 //! The operations that mix tokens, and so keep something from pass to pass.
 
 use super::operations::{Inputs, Outcome, Pass, noise};
-use crate::{AttentionInput, DeltaRule, Filter, HeadShape, IndexInput, Kernels, Sparse, Sparsity};
+use crate::{
+    AttentionInput, DeltaRule, Filter, HeadShape, IndexInput, Kernels, KvFormat, List, Sparse,
+    Sparsity,
+};
 
 /// What the last pass kept.
 pub(super) struct Mixers<K: Kernels> {
     pool: K::Pool,
-    seen: [Vec<K::KeyValues>; 3],
-    /// The indexer's keys, and the keys and values of its attention.
-    indexed: [Vec<K::KeyValues>; 2],
-    windows: [Vec<Vec<K::Saved>>; 2],
-    states: Vec<K::Recurrent>,
+    seen: [List<K::KeyValues>; 5],
+    /// The indexer's keys. Its attention's keys and values follow, in each format.
+    index: List<K::KeyValues>,
+    indexed: [List<K::KeyValues>; 3],
+    windows: [List<Vec<K::Saved>>; 2],
+    states: List<K::Recurrent>,
 }
 
 impl<K: Kernels> Default for Mixers<K> {
     fn default() -> Self {
-        let (pool, seen, indexed, windows, states) = Default::default();
-        Self { pool, seen, indexed, windows, states }
+        let (pool, seen, index, indexed, windows, states) = Default::default();
+        Self { pool, seen, index, indexed, windows, states }
     }
 }
 
-fn past<T: Clone + Default>(kept: &mut Vec<T>, roots: &[usize]) -> Vec<T> {
+fn past<T: Clone + Default>(kept: &mut List<T>, roots: &[usize]) -> List<T> {
     let kept = std::mem::take(kept);
     roots.iter().map(|&root| kept.get(root).cloned().unwrap_or_default()).collect()
 }
@@ -33,19 +37,22 @@ impl<K: Kernels> Mixers<K> {
         let (weight, turns) =
             (inputs.constant([1, size]), |pairs| Some([2, 3].map(|seed| inputs.rows(seed, pairs))));
         let cases = [
-            ("attention", None, turns(size / 2), false),
+            ("attention", None, turns(size / 2), KvFormat::F32),
             (
                 "attention, norms and partial RoPE",
                 Some([&weight; 2]),
                 turns(size.div_ceil(8)),
-                false,
+                KvFormat::F32,
             ),
             // Keys that are turned could round to f16 either way.
-            ("attention, f16 cache and no RoPE", None, None, kernels.has_half()),
+            ("attention, f16 cache and no RoPE", None, None, KvFormat::F16),
+            ("attention, int16 cache", None, turns(size / 2), KvFormat::Int16),
+            ("attention, 8-bit cache", None, turns(size / 2), KvFormat::Int8),
         ];
         let cases = cases.into_iter().zip(&mut self.seen);
         let cases = cases.take(if inputs.sizes.only_attention { 1 } else { usize::MAX });
-        let outcomes = cases.map(|((name, norms, angles, half), seen)| {
+        let cases = cases.filter(|((.., kv), _)| inputs.runs(*kv));
+        let outcomes = cases.map(|((name, norms, angles, kv), seen)| {
             let queries = inputs.scaled(1, 6 * size, 4.0);
             let input = AttentionInput {
                 queries: (!asked.is_empty()).then(|| kernels.select(&queries, &asked)),
@@ -55,7 +62,7 @@ impl<K: Kernels> Mixers<K> {
                 norms,
                 epsilon: 1e-6,
                 angles: angles.as_ref(),
-                heads: HeadShape { query: 6, key_value: 2, size, half },
+                heads: HeadShape { query: 6, key_value: 2, size, kv },
                 sparse: None,
             };
             let output;
@@ -86,29 +93,43 @@ impl<K: Kernels> Mixers<K> {
             keys: whole(9, size),
             sparsity,
         };
-        let ([index, seen], chosen, output);
-        [index, seen] = self.indexed.each_mut().map(|kept| past(kept, roots));
-        (chosen, self.indexed[0]) = kernels.choose_groups(&self.pool, input, layout, index);
-        let input = AttentionInput {
-            queries: of_asked(inputs.scaled(1, 6 * size, 4.0)),
-            rows: &asked,
-            keys: inputs.rows(2, 2 * size),
-            values: inputs.rows(3, 2 * size),
-            norms: None,
-            epsilon: 1e-6,
-            angles: None,
-            heads: HeadShape { query: 6, key_value: 2, size, half: !is_long && kernels.has_half() },
-            sparse: Some(Sparse { sparsity, chosen: chosen.as_ref() }),
-        };
-        (output, self.indexed[1]) = kernels.attention(&self.pool, input, layout, seen);
-        let names = match is_long {
-            true => ["indexer, past a chunk", "indexed attention, past a chunk"],
-            false => ["indexer", "indexed attention, f16 cache"],
-        };
-        let outcomes = names.into_iter().zip([chosen, output]).map(|(name, result)| {
+        let chosen;
+        (chosen, self.index) =
+            kernels.choose_groups(&self.pool, input, layout, past(&mut self.index, roots));
+        let outcome = |name, result: Option<_>| {
             (name, asked.clone(), result.map(|x| kernels.download(x)).unwrap_or_default())
-        });
-        outcomes.collect()
+        };
+        let name = if is_long { "indexer, past a chunk" } else { "indexer" };
+        let mut outcomes = vec![outcome(name, chosen.clone())];
+
+        let cases: &[_] = match is_long {
+            true => &[("indexed attention, past a chunk", KvFormat::F32)],
+            false => &[
+                ("indexed attention, f16 cache", KvFormat::F16),
+                ("indexed attention, int16 cache", KvFormat::Int16),
+                ("indexed attention, 8-bit cache", KvFormat::Int8),
+            ],
+        };
+        for (&(name, kv), seen) in cases.iter().zip(&mut self.indexed) {
+            if !inputs.runs(kv) {
+                continue;
+            }
+            let input = AttentionInput {
+                queries: of_asked(inputs.scaled(1, 6 * size, 4.0)),
+                rows: &asked,
+                keys: inputs.rows(2, 2 * size),
+                values: inputs.rows(3, 2 * size),
+                norms: None,
+                epsilon: 1e-6,
+                angles: None,
+                heads: HeadShape { query: 6, key_value: 2, size, kv },
+                sparse: Some(Sparse { sparsity, chosen: chosen.as_ref() }),
+            };
+            let output;
+            (output, *seen) = kernels.attention(&self.pool, input, layout, past(seen, roots));
+            outcomes.push(outcome(name, output));
+        }
+        outcomes
     }
 
     pub fn recur(&mut self, inputs: &Inputs<K>, Pass { layout, roots, .. }: &Pass) -> Vec<Outcome> {

@@ -11,11 +11,19 @@ pub(crate) use self::operations::{Pass, Sizes, evaluate};
 pub use self::products::seeded_codes;
 #[cfg(test)]
 pub(crate) use self::products::{FORMS, OTHER_FORMS};
-use crate::{Flex, Kernels, Matrix, Parent, Plain, RowLayout, Span, WeightType};
+use crate::{Flex, Kernels, KvFormat, Matrix, Parent, Plain, RowLayout, Span, WeightType};
 
 /// Odd, and past a tile or a block in every direction.
-const SIZES: Sizes =
-    Sizes { inputs: 277, outputs: 75, head: 70, forms: usize::MAX, only_attention: false };
+const SIZES: Sizes = Sizes {
+    inputs: 277,
+    outputs: 75,
+    head: 70,
+    forms: usize::MAX,
+    only_attention: false,
+    kv_formats: FLOAT_KV,
+};
+/// Integers are further from plain Burn than a check allows, so the CPU's own tests have those.
+pub(crate) const FLOAT_KV: &[KvFormat] = &[KvFormat::F32, KvFormat::F16];
 /// Rows that are not the sequence's get ids from here on.
 const OTHERS: usize = 1000;
 
@@ -49,7 +57,17 @@ pub fn multiplies<K: Kernels>(kernels: &K) -> bool {
 
 /// Checks each operation, with every form of weights or with only the commonest.
 pub fn operations<K: Kernels>(kernels: &K, every_form: bool) -> Vec<Verdict> {
-    let short = Sizes { forms: if every_form { usize::MAX } else { 2 }, ..SIZES };
+    let kv_formats = if kernels.has_kv_format(KvFormat::F16) { FLOAT_KV } else { &[KvFormat::F32] };
+    operations_with(kernels, if every_form { usize::MAX } else { 2 }, kv_formats)
+}
+
+/// The same with the first `forms` quantized forms, and these formats of the KV cache.
+pub(crate) fn operations_with<K: Kernels>(
+    kernels: &K,
+    forms: usize,
+    kv_formats: &'static [KvFormat],
+) -> Vec<Verdict> {
+    let short = Sizes { forms, kv_formats, ..SIZES };
     let long = Sizes { only_attention: true, ..SIZES };
     let cuts = [0, 7, 255, 256, 257, 260, 500, 511, 515, 516, 530];
     [arranged(kernels, short, &[0, 1, 3, 36, 77]), arranged(kernels, long, &cuts)].concat()

@@ -3,7 +3,7 @@ use furcate_core::{Read, Sampling};
 
 use super::mixers::Mixers;
 use super::products::Matrices;
-use crate::{Activation, Kernels, Pick, RowLayout, Rows};
+use crate::{Activation, Kernels, KvFormat, Pick, RowLayout, Rows};
 
 /// Some of a GPU's slices, and part of one.
 const VOCABULARY: usize = 3300;
@@ -17,6 +17,8 @@ pub(crate) struct Sizes {
     pub forms: usize,
     /// Whether only attention runs, so that passes can be long.
     pub only_attention: bool,
+    /// The formats of the KV cache that run.
+    pub kv_formats: &'static [KvFormat],
 }
 
 pub(crate) struct Pass {
@@ -73,6 +75,10 @@ pub(super) struct Inputs<'a, K> {
 }
 
 impl<K: Kernels> Inputs<'_, K> {
+    pub fn runs(&self, format: KvFormat) -> bool {
+        self.sizes.kv_formats.contains(&format)
+    }
+
     pub fn changed(&self, seed: usize, width: usize, change: impl Fn(f32) -> f32) -> Rows<K> {
         let values = self.ids.iter().flat_map(|id| noise(seed + 100 * id, width)).map(change);
         self.kernels.upload(values.collect(), [self.ids.len(), width])

@@ -3,7 +3,7 @@
 use super::operations::{Inputs, Outcome, Sizes, noise};
 use crate::quantized::BLOCK;
 use crate::{
-    Activation, Codebook, Kernels, Matrix, MatrixSource, Quantized, Rows, Scales, WeightType,
+    Activation, Codebook, Kernels, List, Matrix, MatrixSource, Quantized, Rows, Scales, WeightType,
 };
 
 const EXPERTS: usize = 5;
@@ -59,7 +59,7 @@ pub fn seeded_codes(form: Quantized, shape @ [rows, columns]: [usize; 2]) -> Mat
         let scales = match form.scales {
             Scales::Centred | Scales::F16(_) => numbers(0.2, WeightType::F16),
             Scales::CentredBf16 | Scales::Bf16(_) => numbers(0.2, WeightType::Bf16),
-            Scales::F32(_) => numbers(0.2, WeightType::F32),
+            Scales::Wide | Scales::F32(_) => numbers(0.2, WeightType::F32),
             _ => Vec::from_iter(
                 numbers(1e-3, WeightType::F16).into_iter().zip(&random).enumerate().map(
                     |(at, (half, &byte))| {
@@ -128,7 +128,7 @@ impl<K: Kernels> Matrices<K> {
     pub fn run(&self, inputs: &Inputs<K>) -> Vec<Outcome> {
         let (kernels, x) = (inputs.kernels, inputs.scaled(3, inputs.sizes.inputs, 0.125));
         let both =
-            |mut products: Vec<Rows<K>>| kernels.join([products.remove(0), products.remove(0)]);
+            |mut products: List<Rows<K>>| kernels.join([products.remove(0), products.remove(0)]);
         let dense = self.dense.iter().map(|(name, [biased, bare])| {
             (*name, both(kernels.linear(&[(&x, biased), (&x, bare)])))
         });

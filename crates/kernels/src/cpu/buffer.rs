@@ -1,55 +1,58 @@
-//! Flex's tensors as slices, without copies.
+//! The CPU's activations. Burn's tensors allocate for every clone, so these are our own, and a
+//! pass reuses their memory.
 
-use burn_flex::{Flex, FlexTensor};
-use burn_tensor::{Tensor, TensorData, TensorPrimitive};
+use std::sync::Arc;
 
 use super::isa::{Floats, LANES, Simd};
+use super::recycling::{self, Memory};
 use super::team;
+use crate::Dims;
 
 /// The values of a task: fewer are not worth a thread, and more would leave the cache.
-const TASK_VALUES: [usize; 2] = [256, 16 << 10];
+const FEWEST_TASK_VALUES: usize = 256;
+const MOST_TASK_VALUES: usize = 16 << 10;
 
-/// Contiguous rows of `f32`.
-pub(super) struct Buffer {
-    tensor: FlexTensor,
+/// Contiguous rows of `f32`. Clones share them.
+#[derive(Clone, Debug)]
+pub struct Buffer {
+    /// `None` only while it is dropped.
+    memory: Option<Memory>,
     shape: [usize; 2],
 }
 
-impl From<Tensor<Flex, 2>> for Buffer {
-    fn from(tensor: Tensor<Flex, 2>) -> Self {
-        Self { shape: tensor.dims(), tensor: tensor.into_primitive().tensor().to_contiguous() }
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        self.memory.take().into_iter().for_each(recycling::give_back);
     }
 }
 
-impl From<&Tensor<Flex, 2>> for Buffer {
-    fn from(tensor: &Tensor<Flex, 2>) -> Self {
-        tensor.clone().into()
+impl Dims for Buffer {
+    fn dims(&self) -> [usize; 2] {
+        self.shape
     }
 }
 
-impl From<Buffer> for Tensor<Flex, 2> {
-    fn from(buffer: Buffer) -> Self {
-        Tensor::from_primitive(TensorPrimitive::Float(buffer.tensor))
+impl crate::Held for Buffer {
+    fn allocations(&self, visit: &mut dyn FnMut(usize, usize)) {
+        visit(self.values().as_ptr().addr(), size_of_val(self.values()));
     }
 }
 
 impl Buffer {
-    pub fn new(values: Vec<f32>, width: usize) -> Self {
-        let shape = [values.len() / width, width];
-        Self { tensor: FlexTensor::from_data(TensorData::new(values, shape)), shape }
+    pub(super) fn new(values: Vec<f32>, width: usize) -> Self {
+        Self { shape: [values.len() / width, width], memory: Some(Arc::new(values)) }
     }
 
     /// Copies each row from `source`, and changes it as [`update`](Self::update) does while it is
     /// in the cache.
-    pub fn from_rows<'a>(
-        [rows, width]: [usize; 2],
+    pub(super) fn from_rows<'a>(
+        shape: [usize; 2],
         source: impl Fn(usize) -> &'a [f32] + Sync,
         unit: usize,
         update: impl Fn([usize; 2], &mut [f32]) + Sync,
     ) -> Self {
-        let mut copy = Unfilled::new(rows, width);
-        let places = &mut copy.values.spare_capacity_mut()[..rows * width];
-        each_part(places, width, unit, |[row, first], part| {
+        let mut copy = Unfilled::new(shape[0], shape[1]);
+        each_part(copy.places(), shape[1], unit, |[row, first], part| {
             update([row, first], part.write_copy_of_slice(&source(row)[first..][..part.len()]));
         });
         // SAFETY: the parts cover every value.
@@ -57,37 +60,55 @@ impl Buffer {
     }
 
     /// The same, from zeros.
-    pub fn from_zeros(
+    pub(super) fn from_zeros(
         shape: [usize; 2],
         unit: usize,
         update: impl Fn([usize; 2], &mut [f32]) + Sync,
     ) -> Self {
-        let zeros = vec![0.0; shape[1]];
-        Self::from_rows(shape, |_| &zeros, unit, update)
+        let mut zeros = Unfilled::new(shape[0], shape[1]);
+        each_part(zeros.places(), shape[1], unit, |place, part| {
+            part.iter_mut().for_each(|value| _ = value.write(0.0));
+            // SAFETY: every value of the part was just written.
+            update(place, unsafe { part.assume_init_mut() });
+        });
+        // SAFETY: the parts cover every value.
+        unsafe { zeros.finish() }
     }
 
-    pub fn rows(&self) -> usize {
+    pub(super) fn copy_of_row(values: &[f32]) -> Self {
+        Self::from_rows([1, values.len()], |_| values, 1, |_, _| {})
+    }
+
+    /// The same values in rows of another width.
+    pub(super) fn reshaped(mut self, width: usize) -> Self {
+        assert!(self.values().len().is_multiple_of(width));
+        self.shape = [self.values().len() / width, width];
+        self
+    }
+
+    pub(super) fn rows(&self) -> usize {
         self.shape[0]
     }
 
-    pub fn width(&self) -> usize {
+    pub(super) fn width(&self) -> usize {
         self.shape[1]
     }
 
-    pub fn values(&self) -> &[f32] {
-        self.tensor.storage()
+    #[inline(always)]
+    pub(super) fn values(&self) -> &[f32] {
+        self.memory.as_deref().map_or(&[], Vec::as_slice)
     }
 
-    pub fn row(&self, row: usize) -> &[f32] {
+    #[inline(always)]
+    pub(super) fn row(&self, row: usize) -> &[f32] {
         &self.values()[row * self.width()..][..self.width()]
     }
 
     /// Changes the rows in place, on several threads, in parts that are multiples of `unit` columns.
-    /// `update` gets each part's row and first column. A buffer that another tensor shares is
-    /// copied first.
-    pub fn update(&mut self, unit: usize, update: impl Fn([usize; 2], &mut [f32]) + Sync) {
+    /// `update` gets each part's row and first column. A buffer that a clone shares is copied first.
+    pub(super) fn update(&mut self, unit: usize, update: impl Fn([usize; 2], &mut [f32]) + Sync) {
         let width = self.width();
-        match self.tensor.try_storage_mut() {
+        match self.memory.as_mut().and_then(Arc::get_mut) {
             Some(values) => each_part(values, width, unit, update),
             None => *self = Self::from_rows(self.shape, |row| self.row(row), unit, update),
         }
@@ -101,7 +122,7 @@ fn each_part<T: Send>(
     work: impl Fn([usize; 2], &mut [T]) + Sync,
 ) {
     assert!(width.is_multiple_of(unit));
-    let size = (values.len() / team::threads()).clamp(TASK_VALUES[0], TASK_VALUES[1]);
+    let size = (values.len() / team::threads()).clamp(FEWEST_TASK_VALUES, MOST_TASK_VALUES);
     let size = size.next_multiple_of(unit.max(LANES) / unit * unit);
     team::chunks(values, size, |task, mut values| {
         let mut at = task * size;
@@ -116,18 +137,25 @@ fn each_part<T: Send>(
 
 /// Rows that several threads fill, each its own parts.
 pub(super) struct Unfilled {
-    values: Vec<f32>,
+    /// Empty, with room for the rows, and shared with nothing.
+    memory: Memory,
     start: *mut f32,
     shape: [usize; 2],
 }
 
-// SAFETY: `start` points into `values`, and `write` requires that threads write different parts.
+// SAFETY: `start` points into `memory`, and `write` requires that threads write different parts.
 unsafe impl Sync for Unfilled {}
 
 impl Unfilled {
     pub fn new(rows: usize, width: usize) -> Self {
-        let mut values = Vec::with_capacity(rows * width);
-        Self { start: values.as_mut_ptr(), values, shape: [rows, width] }
+        let mut memory = recycling::take(rows * width);
+        let start = Arc::get_mut(&mut memory).expect("it is not shared").as_mut_ptr();
+        Self { memory, start, shape: [rows, width] }
+    }
+
+    fn places(&mut self) -> &mut [std::mem::MaybeUninit<f32>] {
+        let values = Arc::get_mut(&mut self.memory).expect("it is not shared");
+        &mut values.spare_capacity_mut()[..self.shape[0] * self.shape[1]]
     }
 
     pub fn width(&self) -> usize {
@@ -173,8 +201,9 @@ impl Unfilled {
     /// Every value must have been written.
     pub unsafe fn finish(mut self) -> Buffer {
         let [rows, width] = self.shape;
-        // SAFETY: that is the capacity, and the caller has filled it.
-        unsafe { self.values.set_len(rows * width) };
-        Buffer::new(self.values, width)
+        let values = Arc::get_mut(&mut self.memory).expect("it is not shared");
+        // SAFETY: there is room for that many, and the caller has filled it.
+        unsafe { values.set_len(rows * width) };
+        Buffer { memory: Some(self.memory), shape: self.shape }
     }
 }

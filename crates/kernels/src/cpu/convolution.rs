@@ -1,7 +1,7 @@
 use super::buffer::Buffer;
 use super::isa::{Isa, LANES, with_simd};
 use super::lanes::{load, store, times_sigmoid};
-use crate::{Filter, Pick, RowLayout};
+use crate::{Filter, List, Pick, RowLayout};
 
 pub(super) fn convolve(
     isa: Isa,
@@ -11,15 +11,14 @@ pub(super) fn convolve(
     past: &[Vec<Buffer>],
 ) -> Buffer {
     let (width, channels) = (taps.rows(), taps.width());
-    let zeros = vec![0.0; channels];
-    let earlier = |row: usize, back: usize| match layout.earlier(row, back, past) {
-        Some(Pick::Row(row)) => x.row(row),
-        Some(Pick::Saved(row)) => row.values(),
-        None => &zeros[..],
+    let earlier = |row: usize, back: usize| match layout.earlier(row, back, past)? {
+        Pick::Row(row) => Some(x.row(row)),
+        Pick::Saved(row) => Some(row.values()),
     };
     Buffer::from_zeros([layout.rows(), channels], 1, |[row, first], output| {
-        let terms: Vec<_> = (0..width)
-            .map(|tap| (taps.row(tap), earlier(row, (width - 1 - tap) * dilation)))
+        // A tap that reaches back past the sequence's start adds nothing.
+        let terms: List<_> = (0..width)
+            .filter_map(|tap| Some((taps.row(tap), earlier(row, (width - 1 - tap) * dilation)?)))
             .collect();
         with_simd!(isa, simd => for (chunk, at) in output.chunks_mut(LANES).zip((first..).step_by(LANES)) {
             let mut sum = simd.splat(0.0);

@@ -1,14 +1,15 @@
 //! The gated delta rule over a forest. One step function serves prompts, decoding and replays,
 //! so all three give the same bits.
 
-use std::sync::Arc;
+use std::cell::Cell;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::buffer::{Buffer, Unfilled};
 use super::isa::{Isa, LANES, Line, prefetch, with_simd};
 use super::lanes::{load, sum_of_squares};
 use super::team;
 use crate::logged::Logged;
-use crate::{Held, RowLayout};
+use crate::{Held, List, RowLayout};
 
 /// Columns of a state do not affect each other, so a strip of them stays in the first-level cache
 /// through a whole span.
@@ -17,16 +18,23 @@ const STRIP: usize = 2 * LANES;
 type Strip = Vec<[Line; 2]>;
 
 /// The checkpoint has the strips of one value head after another's.
-pub(super) type Recurrent = Logged<Arc<[Strip]>, Arc<Inputs>>;
-type DeltaRule = crate::DeltaRule<crate::Rows<super::Cpu>>;
+pub(super) type Recurrent = Logged<Arc<[Strip]>, Inputs>;
+type DeltaRule = crate::DeltaRule<Buffer>;
 
-#[derive(Debug)]
-pub struct Inputs {
-    keys_values: Vec<f32>,
-    gates: Vec<Gates>,
+thread_local! {
+    /// The strip that this thread's last task worked in, unless that became a checkpoint.
+    static SPARE_STRIP: Cell<Strip> = const { Cell::new(Vec::new()) };
 }
 
-#[derive(Clone, Copy, Debug)]
+/// One token's keys and values, and its [`Gates`].
+#[derive(Clone, Debug)]
+pub struct Inputs {
+    keys_values: Buffer,
+    gates: Buffer,
+}
+
+#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
 struct Gates {
     decay: f32,
     write: f32,
@@ -46,56 +54,57 @@ impl Held for Arc<[Strip]> {
     }
 }
 
-impl Held for Arc<Inputs> {
+impl Held for Inputs {
     fn allocations(&self, visit: &mut dyn FnMut(usize, usize)) {
-        visit(
-            Arc::as_ptr(self).addr(),
-            size_of_val(&self.keys_values[..]) + size_of_val(&self.gates[..]),
-        );
+        self.keys_values.allocations(visit);
+        self.gates.allocations(visit);
     }
 }
 
 pub(super) fn run(
     isa: Isa,
     mut x: Buffer,
-    [a, b]: &[Buffer; 2],
+    [a, b]: [&Buffer; 2],
     rule: &DeltaRule,
     layout: &RowLayout,
     past: &[Recurrent],
-) -> (Buffer, Vec<Recurrent>) {
+) -> (Buffer, List<Recurrent>) {
     let (heads, key_width) = (rule.value_heads, rule.key_heads * rule.key_size);
     normalise(isa, &mut x, rule);
-    let decay = Buffer::from(&rule.decay);
-    let gates = team::map(layout.rows() * heads, 256, |at| {
-        let (a, b, head) = (a.values()[at], b.values()[at], at % heads);
-        Gates {
-            decay: (-decay.row(0)[head] * softplus(a + decay.row(1)[head])).exp(),
-            write: 1.0 / (1.0 + (-b).exp()),
-        }
-    });
-    let gates_of = |row: usize| &gates[row * heads..][..heads];
+    let gates = gates(a, b, &rule.decay);
+    let gates_of = |row: usize| bytemuck::cast_slice::<f32, Gates>(gates.row(row));
     let checkpointed = Logged::checkpointed_spans(layout, past);
 
     let output = Unfilled::new(layout.rows(), heads * rule.value_size);
     let head_strips = rule.value_size.div_ceil(STRIP);
     let strips = heads * head_strips;
-    let tasks = team::map(layout.trees().len() * strips, 1, |task| {
+    let new_strips = Mutex::new(Vec::new());
+    team::each(layout.trees().len() * strips, |task| {
         let ((root, tree), strip) = (&layout.trees()[task / strips], task % strips);
         let (head, column) = (strip / head_strips, strip % head_strips * STRIP);
-        let mut state = match &past[*root].checkpoint {
-            Some(strips) => strips[strip].clone(),
-            None => vec![Default::default(); rule.key_size],
-        };
+        let mut state = SPARE_STRIP.take();
+        state.clear();
+        state.reserve_exact(rule.key_size);
+        match &past[*root].checkpoint {
+            Some(strips) => state.extend_from_slice(&strips[strip]),
+            None => state.resize(rule.key_size, Default::default()),
+        }
         // The next task's strip comes from memory while this one computes.
         let ahead = past[*root].checkpoint.as_ref().and_then(|strips| strips.get(strip + 1));
         let ahead = ahead.map_or(state.as_ptr(), Vec::as_ptr);
         // A replay's output is not used, so any query will do.
-        let log = past[*root].log.iter();
-        let log =
-            log.map(|old| Step::new(rule, head, &old.keys_values, &old.keys_values, &old.gates));
-        advance(isa, (&mut state, ahead), column, &log.collect::<Vec<_>>(), &|_, _| {});
+        let log = past[*root].log.iter().map(|old| {
+            let keys_values = old.keys_values.values();
+            Step::new(
+                rule,
+                head,
+                keys_values,
+                keys_values,
+                bytemuck::cast_slice(old.gates.values()),
+            )
+        });
+        advance(isa, (&mut state, ahead), column, &log.collect::<List<_>>(), &|_, _| {});
 
-        let mut checkpoints = Vec::new();
         layout.carry(
             tree.clone(),
             state,
@@ -110,7 +119,7 @@ pub(super) fn run(
                     isa,
                     (state, ahead),
                     column,
-                    &steps.collect::<Vec<_>>(),
+                    &steps.collect::<List<_>>(),
                     &|step, values| {
                         // SAFETY: only this task has these rows and this strip.
                         unsafe {
@@ -118,30 +127,43 @@ pub(super) fn run(
                         };
                     },
                 );
+                let is_leaf = layout.subtree(span) == rows;
                 if checkpointed[span] {
-                    let is_leaf = layout.subtree(span) == rows;
-                    checkpoints
-                        .push((span, if is_leaf { std::mem::take(state) } else { state.clone() }));
+                    let state = if is_leaf { std::mem::take(state) } else { state.clone() };
+                    let mut new_strips = new_strips.lock().unwrap_or_else(PoisonError::into_inner);
+                    new_strips.push(((span, strip), state));
+                } else if is_leaf {
+                    SPARE_STRIP.set(std::mem::take(state));
                 }
             },
         );
-        checkpoints
     });
-    let mut checkpoints = vec![Vec::new(); layout.spans().len()];
-    for (span, strip) in tasks.into_iter().flatten() {
-        checkpoints[span].push(strip);
-    }
-
-    let checkpoints =
-        checkpoints.into_iter().map(|strips| (!strips.is_empty()).then(|| strips.into()));
-    let kept = Logged::kept(layout, past, checkpoints, |row| {
-        Arc::new(Inputs {
-            keys_values: x.row(row)[key_width..].to_vec(),
-            gates: gates_of(row).to_vec(),
-        })
+    let mut new_strips = new_strips.into_inner().unwrap_or_else(PoisonError::into_inner);
+    new_strips.sort_unstable_by_key(|&(place, _)| place);
+    let mut new_strips = new_strips.into_iter().map(|(_, state)| state);
+    let checkpoints = checkpointed.iter().map(|&is_checkpointed| {
+        is_checkpointed.then(|| new_strips.by_ref().take(strips).collect())
+    });
+    let kept = Logged::kept(layout, past, checkpoints, |row| Inputs {
+        keys_values: Buffer::copy_of_row(&x.row(row)[key_width..]),
+        gates: Buffer::copy_of_row(gates.row(row)),
     });
     // SAFETY: the tasks cover every tree, and so every row, for every strip.
     (unsafe { output.finish() }, kept)
+}
+
+/// A row of [`Gates`] for each token, by value head.
+fn gates(a: &Buffer, b: &Buffer, decay: &Buffer) -> Buffer {
+    const GATES: usize = size_of::<Gates>() / size_of::<f32>();
+    let [rates, biases] = [decay.row(0), decay.row(1)];
+    Buffer::from_zeros([a.rows(), GATES * a.width()], GATES, |[row, first], values| {
+        for (gates, head) in bytemuck::cast_slice_mut(values).iter_mut().zip(first / GATES..) {
+            *gates = Gates {
+                decay: libm::expf(-rates[head] * softplus(a.row(row)[head] + biases[head])),
+                write: 1.0 / (1.0 + libm::expf(-b.row(row)[head])),
+            };
+        }
+    })
 }
 
 fn normalise(isa: Isa, x: &mut Buffer, rule: &DeltaRule) {
@@ -161,7 +183,7 @@ fn normalise(isa: Isa, x: &mut Buffer, rule: &DeltaRule) {
 }
 
 fn softplus(x: f32) -> f32 {
-    x.max(0.0) + (-x.abs()).exp().ln_1p()
+    x.max(0.0) + libm::log1pf(libm::expf(-x.abs()))
 }
 
 impl<'a> Step<'a> {

@@ -1,6 +1,6 @@
 use super::buffer::{Buffer, Unfilled};
 use super::isa::{Isa, LANES, Simd, with_simd};
-use super::lanes::{load, store, sum_of_squares, times_sigmoid};
+use super::lanes::{load, store, sum_of_squares, times_sigmoid, total};
 use crate::Activation;
 use crate::host::Routes;
 
@@ -12,6 +12,19 @@ fn add_to(sums: &mut [f32], terms: &[f32]) {
 pub(super) fn add(isa: Isa, mut a: Buffer, b: &Buffer) -> Buffer {
     a.update(1, |[row, first], sums| with_simd!(isa, _ => add_to(sums, &b.row(row)[first..])));
     a
+}
+
+/// One row, of each row of `x` times the one row of `vector`.
+pub(super) fn dot(isa: Isa, x: &Buffer, vector: &Buffer) -> Buffer {
+    Buffer::from_zeros([1, x.rows()], 1, |[_, first], dots| {
+        with_simd!(isa, simd => for (dot, row) in dots.iter_mut().zip(first..) {
+            let mut sums = simd.splat(0.0);
+            for (a, b) in x.row(row).chunks(LANES).zip(vector.values().chunks(LANES)) {
+                sums = load(simd, a, 0.0).mul_add(load(simd, b, 0.0), sums);
+            }
+            *dot = total(sums);
+        });
+    })
 }
 
 /// One over the root mean square.
@@ -65,7 +78,7 @@ pub(super) fn add_norm(
 pub(super) fn rope(
     isa: Isa,
     mut x: Buffer,
-    norm: Option<(Buffer, f32)>,
+    norm: Option<(&Buffer, f32)>,
     head_size: usize,
     [cos, sin]: &[Buffer; 2],
 ) -> Buffer {

@@ -5,26 +5,26 @@ use super::isa::Isa;
 use super::key_values::KeyValues;
 use super::row_blocks::Fresh;
 use super::scattered::Query;
-use super::{Cpu, team};
+use super::team;
 use crate::blocks::CHUNK;
-use crate::{IndexInput, RowLayout, Rows};
+use crate::{IndexInput, KvFormat, List, RowLayout};
 
 pub(super) fn choose_groups(
     isa: Isa,
-    IndexInput { queries, rows, keys, sparsity }: IndexInput<Rows<Cpu>>,
+    IndexInput { queries, rows, keys, sparsity }: IndexInput<Buffer>,
     layout: &RowLayout,
-    past: Vec<KeyValues>,
-) -> (Option<Buffer>, Vec<KeyValues>) {
-    let size = keys.dims()[1];
-    let fresh = Fresh::new(&[keys.into()], size, sparsity.group, false);
-    let chosen = queries.map(Buffer::from).map(|queries| {
+    past: List<KeyValues>,
+) -> (Option<Buffer>, List<KeyValues>) {
+    let size = keys.width();
+    let fresh = Fresh::of_groups(isa, &keys, sparsity.group);
+    let chosen = queries.map(|queries| {
         let choose = |index: usize| {
             let position = layout.position(rows[index]);
             if sparsity.dropped(position) == 0 {
                 return sparsity.best(&[]);
             }
             let (query, path) = (
-                Query::new(isa, queries.row(index), size, false),
+                Query::new(isa, queries.row(index), size, KvFormat::F32),
                 fresh.path(layout, &past, rows[index]),
             );
             let mut scores = vec![0.0; sparsity.groups(position)];

@@ -28,6 +28,17 @@ pub(super) fn store<S: Simd>(lanes: Floats<S>, values: &mut [f32]) {
     }
 }
 
+/// Each lane changes places with the one whose number differs in the bit `DISTANCE`.
+#[inline(always)]
+pub(super) fn swapped<S: Simd, const DISTANCE: usize>(simd: S, lanes: Floats<S>) -> Floats<S> {
+    let before = lanes.to_array();
+    let mut after = before;
+    for (lane, value) in after.iter_mut().enumerate() {
+        *value = before[lane ^ DISTANCE];
+    }
+    simd.floats(after)
+}
+
 /// Joins each lane with the one half the width away, until one is left.
 #[inline(always)]
 fn reduce<T: Copy>(mut lanes: [T; LANES], join: impl Fn(T, T) -> T) -> T {
@@ -66,7 +77,12 @@ pub(super) fn largest<S: Simd>(simd: S, values: &[f32]) -> f32 {
     for chunk in values.chunks(LANES) {
         best = best.max(load(simd, chunk, f32::NEG_INFINITY));
     }
-    reduce(best.to_array(), |a, b| if a > b { a } else { b })
+    largest_lane(best)
+}
+
+#[inline(always)]
+pub(super) fn largest_lane<S: Simd>(lanes: Floats<S>) -> f32 {
+    reduce(lanes.to_array(), |a, b| if a > b { a } else { b })
 }
 
 /// The largest absolute value, or NaN if there is one.
@@ -77,6 +93,36 @@ pub(super) fn largest_size<S: Simd>(simd: S, values: &[f32]) -> f32 {
         best = best.max(load(simd, chunk, 0.0).bits() & 0x7fff_ffff);
     }
     f32::from_bits(reduce(best.to_array(), u32::max))
+}
+
+/// The least scale at which every value fits in int16, and their L2 norm in `most_norm`. It is zero
+/// if all are negligible, so that any other is a normal number.
+#[inline(always)]
+pub(super) fn int16_scale<S: Simd>(simd: S, values: &[f32], most_norm: f32) -> f32 {
+    const NEGLIGIBLE: f32 = 1e-30;
+    let largest = largest_size(simd, values);
+    if largest < NEGLIGIBLE {
+        return 0.0;
+    }
+    // Relative to the largest, so that no square overflows.
+    let inverse = largest.recip();
+    let mut squares = simd.splat(0.0);
+    for values in values.chunks(LANES) {
+        let x = load(simd, values, 0.0) * inverse;
+        squares = x.mul_add(x, squares);
+    }
+    largest * (total(squares).sqrt() / most_norm).max(1.0 / 32_767.0)
+}
+
+/// The integers that are nearest to `values * factor`, which must fit.
+#[inline(always)]
+pub(super) fn round_to_int16<S: Simd>(simd: S, values: Floats<S>, factor: f32) -> [i16; LANES] {
+    let rounded = values.mul_add(simd.splat(factor), simd.splat(ROUND)).bits().to_array();
+    let mut integers = [0; LANES];
+    for (integer, word) in integers.iter_mut().zip(rounded) {
+        *integer = word as i16;
+    }
+    integers
 }
 
 /// `e` to the power of `x`, within two units in the last place. Below -80 it is zero, which

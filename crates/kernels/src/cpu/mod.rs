@@ -1,4 +1,4 @@
-//! Threaded SIMD operations for Burn's Flex back end.
+//! The operations on the CPU, threaded and in SIMD.
 //!
 //! One rule makes them exact: the order in which a result is summed depends on that result's own
 //! row and path, never on the other rows, the threads or the vector width.
@@ -11,15 +11,20 @@ mod convolution;
 mod delta_rule;
 mod elementwise;
 mod indexer;
+mod instruction_set;
 mod isa;
 mod key_values;
+mod kv_rounding;
 mod lanes;
 mod lookahead;
 pub mod probe;
 mod product;
 mod readout;
+mod recycling;
+mod rotated_weights;
 mod row_blocks;
 mod scattered;
+mod slab;
 mod streams;
 mod team;
 #[cfg(test)]
@@ -29,19 +34,24 @@ use std::io;
 use std::ops::Range;
 
 use burn_flex::Flex;
+use burn_tensor::Device;
 use furcate_core::Read;
 
 use self::arena::{Arena, Block};
+use self::attention::Attention;
 use self::buffer::{Buffer, Unfilled};
 use self::delta_rule::Recurrent;
+pub use self::instruction_set::InstructionSet;
 use self::isa::Isa;
 use self::key_values::KeyValues;
 use self::product::{Packed, Product};
+use self::recycling::Recycler;
+pub(crate) use self::rotated_weights::quantize_rotated;
 use self::row_blocks::Fresh;
 use self::team::Team;
 use crate::host::{AttentionSteps, Heads, Routes, host_operations};
 use crate::{
-    Activation, DeltaRule, Filter, IndexInput, Kernels, MatrixSource, RowLayout, Rows, Sparse,
+    Activation, DeltaRule, Filter, IndexInput, Kernels, List, MatrixSource, Pick, RowLayout, Rows,
 };
 
 /// Which products round their activations to integers. Each gives the same bits on any processor.
@@ -66,17 +76,33 @@ impl Precision {
 /// The operations on this machine's processor, in the fastest instructions that it has.
 #[derive(Debug)]
 pub struct Cpu {
-    isa: Isa,
+    instructions: InstructionSet,
     precision: Precision,
     team: Team,
     arena: Arena,
+    recycler: Recycler,
 }
 
 impl Cpu {
     /// Works on `threads` threads, of which the caller's is one.
     pub fn new(threads: usize) -> io::Result<Self> {
-        let (isa, precision) = (Isa::fastest(), Precision::fastest());
-        Ok(Self { isa, precision, team: Team::new(threads)?, arena: Arena::default() })
+        Ok(Self {
+            instructions: InstructionSet::fastest(),
+            precision: Precision::fastest(),
+            team: Team::new(threads)?,
+            arena: Arena::default(),
+            recycler: Recycler::default(),
+        })
+    }
+
+    /// Runs in other instructions than the fastest. Set them before any weights are packed.
+    #[must_use]
+    pub fn with_instructions(self, instructions: InstructionSet) -> Self {
+        Self { instructions, ..self }
+    }
+
+    fn isa(&self) -> Isa {
+        self.instructions.isa
     }
 
     /// Sets the precision of the weights that are packed from now on.
@@ -89,20 +115,16 @@ impl Cpu {
     /// of an input's rows.
     fn multiply<'a, W, Parts: Iterator<Item = (Range<usize>, &'a Packed)>>(
         &self,
-        products: &[(&Rows<Self>, &'a W)],
+        products: &[(&Buffer, &'a W)],
         parts: impl Fn(usize, &'a W) -> Parts,
-    ) -> Vec<Rows<Self>> {
-        let by_input = || products.chunk_by(|a, b| std::ptr::eq(a.0, b.0));
-        let inputs = Vec::from_iter(by_input().map(|same| Buffer::from(same[0].0)));
-        let mut pairs = Vec::with_capacity(products.len());
-        for (x, same) in inputs.iter().zip(by_input()) {
-            pairs.extend(same.iter().map(|&(_, weights)| {
-                let (_, first) = parts(x.rows(), weights).next().expect("there are rows");
-                (x, weights, Unfilled::new(x.rows(), first.outputs))
-            }));
-        }
-        let mut all = Vec::with_capacity(products.len());
-        for (x, weights, output) in &pairs {
+    ) -> List<Buffer> {
+        let outputs = products.iter().map(|&(x, weights)| {
+            let (_, first) = parts(x.rows(), weights).next().expect("there are rows");
+            Unfilled::new(x.rows(), first.outputs)
+        });
+        let outputs: List<Unfilled> = outputs.collect();
+        let mut all = List::new();
+        for (&(x, weights), output) in products.iter().zip(&outputs) {
             let mut covered = 0;
             for (rows, weights) in parts(x.rows(), weights) {
                 assert!(rows.start == covered && weights.outputs == output.width());
@@ -113,8 +135,9 @@ impl Cpu {
         }
         // SAFETY: the products cover each output's rows once, as asserted above.
         unsafe {
-            product::multiply(self.isa, &all);
-            pairs.into_iter().map(|(.., output)| output.finish().into()).collect()
+            product::multiply(self.instructions, &all);
+            drop(all);
+            outputs.into_iter().map(|output| output.finish()).collect()
         }
     }
 }
@@ -122,51 +145,80 @@ impl Cpu {
 impl AttentionSteps for Cpu {
     fn attend(
         &self,
-        (queries, query_rows): (&Rows<Self>, &[usize]),
-        keys_values: [&Rows<Self>; 2],
+        (queries, query_rows): (&Buffer, &[usize]),
+        keys_values: [&Buffer; 2],
         (heads, sparse): Heads<Self>,
         layout: &RowLayout,
         past: &[KeyValues],
-    ) -> Rows<Self> {
-        let (queries, fresh) = (queries.into(), keys_values.map(Buffer::from));
-        let Some(&Sparse { sparsity, chosen }) = sparse else {
-            return attention::attend(self.isa, &queries, query_rows, &fresh, heads, layout, past)
-                .into();
+    ) -> Buffer {
+        let attention = Attention { isa: self.isa(), queries, query_rows, heads, layout };
+        let Some(sparse) = sparse else {
+            return attention.over_past_and_new(past, keys_values);
         };
-        let fresh = Fresh::new(&fresh, heads.size, 1, heads.half);
-        let (queries, seen) = ((&queries, query_rows), (heads, sparsity, chosen.map(Buffer::from)));
-        attention::sparse::attend(self.isa, queries, &fresh, seen, layout, past).into()
+        let fresh = Fresh::of_attention(self.isa(), keys_values, heads);
+        attention::sparse::attend(&attention, sparse, past, &fresh)
     }
 
     fn append_kv(
         &self,
-        keys_values: [&Rows<Self>; 2],
+        keys_values: [&Buffer; 2],
         (heads, sparse): Heads<Self>,
         layout: &RowLayout,
-        past: Vec<KeyValues>,
-    ) -> Vec<KeyValues> {
-        let fresh = keys_values.map(Buffer::from);
+        past: List<KeyValues>,
+    ) -> List<KeyValues> {
         match sparse {
-            Some(_) => Fresh::new(&fresh, heads.size, 1, heads.half).append(layout, past),
-            None => key_values::append_kv(&fresh, heads, layout, past),
+            Some(_) => Fresh::of_attention(self.isa(), keys_values, heads).append(layout, past),
+            None => key_values::append_kv(self.isa(), keys_values, heads, layout, past),
         }
+    }
+
+    fn attend_and_append(
+        &self,
+        (queries, query_rows): (&Buffer, &[usize]),
+        keys_values: [&Buffer; 2],
+        (heads, sparse): Heads<Self>,
+        layout: &RowLayout,
+        past: List<KeyValues>,
+    ) -> (Buffer, List<KeyValues>) {
+        let spans = layout.spans();
+        let only_extends =
+            spans.len() == layout.trees().len() && spans.iter().all(|span| span.keep);
+        if sparse.is_some() || !only_extends {
+            let output =
+                self.attend((queries, query_rows), keys_values, (heads, sparse), layout, &past);
+            return (output, self.append_kv(keys_values, (heads, sparse), layout, past));
+        }
+        // In plain prefill and decoding, every key goes to the cache, and can be read from there.
+        let kept = self.append_kv(keys_values, (heads, None), layout, past);
+        let attention = Attention { isa: self.isa(), queries, query_rows, heads, layout };
+        (attention.over_cache(&kept), kept)
     }
 }
 
 impl Kernels for Cpu {
     type Backend = Flex;
+    type Rows = Buffer;
+    type Saved = Buffer;
     type Weights = Packed;
     type KeyValues = KeyValues;
     type Recurrent = Recurrent;
 
     host_operations!();
 
-    fn upload(&self, values: Vec<f32>, [_, width]: [usize; 2]) -> Rows<Self> {
-        Buffer::new(values, width).into()
+    fn device(&self) -> Device<Flex> {
+        Default::default()
+    }
+
+    fn upload(&self, values: Vec<f32>, [_, width]: [usize; 2]) -> Buffer {
+        Buffer::new(values, width)
+    }
+
+    fn download(&self, x: Buffer) -> Vec<f32> {
+        x.values().to_vec()
     }
 
     fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        self.team.lead(work)
+        self.team.lead(|| self.recycler.serve(work))
     }
 
     fn pack(&self, matrix: &dyn MatrixSource, bias: Option<Vec<f32>>) -> io::Result<Packed> {
@@ -177,92 +229,78 @@ impl Kernels for Cpu {
         Packed::new(self, matrix, None, Block::alone)
     }
 
-    fn embed(&self, table: &Packed, tokens: &[u32]) -> Rows<Self> {
-        table.gather(tokens).into()
+    fn embed(&self, table: &Packed, tokens: &[u32]) -> Buffer {
+        table.gather(tokens)
     }
 
-    fn linear(&self, products: &[(&Rows<Self>, &Packed)]) -> Vec<Rows<Self>> {
+    fn linear(&self, products: &[(&Buffer, &Packed)]) -> List<Buffer> {
         self.multiply(products, |rows, weights| std::iter::once((0..rows, weights)))
     }
 
-    fn linear_routed(
-        &self,
-        routes: &Routes,
-        products: &[(&Rows<Self>, &Self::Stack)],
-    ) -> Vec<Rows<Self>> {
+    fn linear_routed(&self, routes: &Routes, products: &[(&Buffer, &Self::Stack)]) -> List<Buffer> {
         self.multiply(products, |_, stack| {
             routes.experts.iter().map(|(expert, rows)| (rows.clone(), stack.of(*expert)))
         })
     }
 
-    fn add(&self, a: Rows<Self>, b: Rows<Self>) -> Rows<Self> {
-        elementwise::add(self.isa, a.into(), &b.into()).into()
+    fn add(&self, a: Buffer, b: Buffer) -> Buffer {
+        elementwise::add(self.isa(), a, &b)
     }
 
-    fn add_norm(
-        &self,
-        [a, b]: [Rows<Self>; 2],
-        weight: &Rows<Self>,
-        epsilon: f32,
-    ) -> (Rows<Self>, Rows<Self>) {
-        let (sum, normed) =
-            elementwise::add_norm(self.isa, a.into(), &b.into(), &weight.into(), epsilon);
-        (sum.into(), normed.into())
+    fn dot(&self, x: &Buffer, vector: &Buffer) -> Buffer {
+        elementwise::dot(self.isa(), x, vector)
     }
 
-    fn route(&self, logits: Rows<Self>, count: usize, renormalise: bool) -> Routes {
-        readout::route(self.isa, &logits.into(), count, renormalise)
+    fn add_norm(&self, [a, b]: [Buffer; 2], weight: &Buffer, epsilon: f32) -> (Buffer, Buffer) {
+        elementwise::add_norm(self.isa(), a, &b, weight, epsilon)
     }
 
-    fn answer(&self, logits: Rows<Self>, reads: &[(usize, &Read)]) -> Self::Answers {
-        readout::answer(self.isa, &logits.into(), reads)
+    fn route(&self, logits: Buffer, count: usize, renormalise: bool) -> Routes {
+        readout::route(self.isa(), &logits, count, renormalise)
     }
 
-    fn rms_norm(&self, x: Rows<Self>, weight: &Rows<Self>, epsilon: f32) -> Rows<Self> {
-        elementwise::rms_norm(self.isa, x.into(), &weight.into(), epsilon).into()
+    fn answer(&self, logits: Buffer, reads: &[(usize, &Read)]) -> Self::Answers {
+        readout::answer(self.isa(), &logits, reads)
     }
 
-    fn gate(&self, activation: Activation, gate: Rows<Self>, x: Rows<Self>) -> Rows<Self> {
-        elementwise::gate(self.isa, activation, &gate.into(), x.into()).into()
+    fn rms_norm(&self, x: Buffer, weight: &Buffer, epsilon: f32) -> Buffer {
+        elementwise::rms_norm(self.isa(), x, weight, epsilon)
+    }
+
+    fn gate(&self, activation: Activation, gate: Buffer, x: Buffer) -> Buffer {
+        elementwise::gate(self.isa(), activation, &gate, x)
     }
 
     fn rope(
         &self,
-        x: Rows<Self>,
-        norm: Option<(&Rows<Self>, f32)>,
+        x: Buffer,
+        norm: Option<(&Buffer, f32)>,
         size: usize,
-        [cos, sin]: &[Rows<Self>; 2],
-    ) -> Rows<Self> {
-        let norm = norm.map(|(weight, epsilon)| (Buffer::from(weight), epsilon));
-        elementwise::rope(self.isa, x.into(), norm, size, &[cos.into(), sin.into()]).into()
+        angles: &[Buffer; 2],
+    ) -> Buffer {
+        elementwise::rope(self.isa(), x, norm, size, angles)
     }
 
-    fn add_to_streams(
-        &self,
-        streams: Rows<Self>,
-        term: &Rows<Self>,
-        gates: &Rows<Self>,
-    ) -> Rows<Self> {
-        streams::add_to(self.isa, streams.into(), &term.into(), &gates.into()).into()
+    fn add_to_streams(&self, streams: Buffer, term: &Buffer, gates: &Buffer) -> Buffer {
+        streams::add_to(self.isa(), streams, term, gates)
     }
 
-    fn sum_streams(&self, streams: &Rows<Self>, gates: &Rows<Self>, count: usize) -> Rows<Self> {
-        streams::sum(self.isa, &streams.into(), &gates.into(), count).into()
+    fn sum_streams(&self, streams: &Buffer, gates: &Buffer, count: usize) -> Buffer {
+        streams::sum(self.isa(), streams, gates, count)
     }
 
-    fn gate_by_match(&self, keys_queries: [&Rows<Self>; 2], value: &Rows<Self>) -> Rows<Self> {
-        streams::gate_by_match(self.isa, &keys_queries.map(Buffer::from), &value.into()).into()
+    fn gate_by_match(&self, keys_queries: [&Buffer; 2], value: &Buffer) -> Buffer {
+        streams::gate_by_match(self.isa(), keys_queries, value)
     }
 
     fn choose_groups(
         &self,
         (): &(),
-        input: IndexInput<Rows<Self>>,
+        input: IndexInput<Buffer>,
         layout: &RowLayout,
-        past: Vec<KeyValues>,
-    ) -> (Option<Rows<Self>>, Vec<KeyValues>) {
-        let (chosen, kept) = indexer::choose_groups(self.isa, input, layout, past);
-        (chosen.map(Into::into), kept)
+        past: List<KeyValues>,
+    ) -> (Option<Buffer>, List<KeyValues>) {
+        indexer::choose_groups(self.isa(), input, layout, past)
     }
 
     fn cut(past: &KeyValues, len: usize) -> KeyValues {
@@ -272,37 +310,49 @@ impl Kernels for Cpu {
     fn convolve(
         &self,
         (): &(),
-        x: &Rows<Self>,
-        &Filter { ref taps, dilation, silu }: &Filter<Rows<Self>>,
+        x: &Buffer,
+        filter: &Filter<Buffer>,
         layout: &RowLayout,
-        past: &[Vec<Self::Saved>],
-    ) -> Rows<Self> {
-        let past: Vec<Vec<_>> =
-            past.iter().map(|rows| rows.iter().map(|row| Buffer::from(&**row)).collect()).collect();
-        let filter = Filter { taps: taps.into(), dilation, silu };
-        convolution::convolve(self.isa, &x.into(), &filter, layout, &past).into()
+        past: &[Vec<Buffer>],
+    ) -> Buffer {
+        convolution::convolve(self.isa(), x, filter, layout, past)
     }
 
     fn delta_rule(
         &self,
         (): &(),
-        x: Rows<Self>,
-        gates: [&Rows<Self>; 2],
-        rule: &DeltaRule<Rows<Self>>,
+        x: Buffer,
+        gates: [&Buffer; 2],
+        rule: &DeltaRule<Buffer>,
         layout: &RowLayout,
         past: &[Recurrent],
-    ) -> (Rows<Self>, Vec<Recurrent>) {
-        let gates = gates.map(Buffer::from);
-        let (output, kept) = delta_rule::run(self.isa, x.into(), &gates, rule, layout, past);
-        (output.into(), kept)
+    ) -> (Buffer, List<Recurrent>) {
+        delta_rule::run(self.isa(), x, gates, rule, layout, past)
     }
 
-    fn combine(&self, routes: &Routes, x: Rows<Self>) -> Rows<Self> {
-        elementwise::combine(routes, &x.into()).into()
+    fn combine(&self, routes: &Routes, x: Buffer) -> Buffer {
+        elementwise::combine(routes, &x)
     }
 
-    fn select(&self, x: &Rows<Self>, rows: &[usize]) -> Rows<Self> {
-        let x = Buffer::from(x);
-        Buffer::from_rows([rows.len(), x.width()], |at| x.row(rows[at]), 1, |_, _| {}).into()
+    fn reshape(&self, x: Buffer, width: usize) -> Buffer {
+        x.reshaped(width)
+    }
+
+    fn select(&self, x: &Buffer, rows: &[usize]) -> Buffer {
+        Buffer::from_rows([rows.len(), x.width()], |index| x.row(rows[index]), 1, |_, _| {})
+    }
+
+    fn join(&self, halves: [Buffer; 2]) -> Buffer {
+        let [rows, width] = [halves[0].rows(), halves[0].width()];
+        let half_row = |index: usize| halves[index % 2].row(index / 2);
+        Buffer::from_rows([2 * rows, width], half_row, 1, |_, _| {}).reshaped(2 * width)
+    }
+
+    fn gather(&self, x: Option<&Buffer>, picks: &[Pick<Buffer>]) -> Buffer {
+        let row = |index: usize| match picks[index] {
+            Pick::Row(row) => x.expect("the pass has rows").row(row),
+            Pick::Saved(saved) => saved.values(),
+        };
+        Buffer::from_rows([picks.len(), row(0).len()], row, 1, |_, _| {})
     }
 }

@@ -4,13 +4,8 @@ use std::hint::black_box;
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::isa::{Isa, LANES, Line, Simd, with_simd};
+use super::isa::{LANES, Line, Simd, with_simd};
 use super::{Cpu, team};
-
-/// The name of the vector instructions in use.
-pub fn instruction_set() -> &'static str {
-    Isa::fastest().name()
-}
 
 /// How long the passes that this thread ran have had work for several threads.
 pub fn shared_time() -> Duration {
@@ -32,9 +27,9 @@ pub fn multiply_add_peak(threads: usize) -> io::Result<f64> {
         2 * STEPS * black_box(sums).len() * LANES
     }
     let cpu = Cpu::new(threads)?;
-    Ok(best_rate(&cpu, threads, |_| match cpu.isa.registers() {
-        32 => with_simd!(cpu.isa, simd => chains::<_, 12>(simd)),
-        _ => with_simd!(cpu.isa, simd => chains::<_, 6>(simd)),
+    Ok(best_rate(&cpu, threads, |_| match cpu.isa().registers() {
+        32 => with_simd!(cpu.isa(), simd => chains::<_, 12>(simd)),
+        _ => with_simd!(cpu.isa(), simd => chains::<_, 6>(simd)),
     }))
 }
 
@@ -49,7 +44,7 @@ pub fn memory_bandwidth(threads: usize) -> io::Result<f64> {
     let length = lines.len() / threads / STREAMS;
     Ok(best_rate(&cpu, threads, |thread| {
         let own = &lines[thread * STREAMS * length..][..STREAMS * length];
-        with_simd!(cpu.isa, simd => {
+        with_simd!(cpu.isa(), simd => {
             let mut sums = [simd.splat(0.0); STREAMS];
             for at in 0..length {
                 for (stream, sum) in sums.iter_mut().enumerate() {

@@ -33,7 +33,7 @@ fn log_sum_exp(isa: Isa, logits: &Buffer) -> Vec<f32> {
                 let weights = exp(simd, load(simd, tops, f32::NEG_INFINITY) - top);
                 sums = weights.mul_add(load(simd, partial, 0.0), sums);
             }
-            top + total(sums).ln()
+            top + libm::logf(total(sums))
         })
     });
     rows.collect()

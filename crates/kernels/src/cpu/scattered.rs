@@ -3,9 +3,15 @@
 
 #![allow(clippy::needless_range_loop, reason = "constant ranges keep values in registers")]
 
-use super::isa::{Isa, LANES, Line, Simd, prefetch, with_simd};
+use std::marker::PhantomData;
+
+use super::isa::{Floats, Isa, LANES, Line, Simd, Words, prefetch, with_simd};
+use super::kv_rounding::rotate_like_keys;
 use super::lanes::total;
 use super::product::float::{F16, F32, Format};
+use super::row_blocks::scale_of;
+use super::slab::KvInteger;
+use crate::KvFormat;
 use crate::blocks::CHUNK;
 
 /// The most heads of a tile.
@@ -17,20 +23,48 @@ pub(super) struct Query {
     lines: Vec<Line>,
     /// The vectors of a head.
     steps: usize,
-    /// Whether the rows are f16.
-    half: bool,
+    /// That of the rows.
+    format: KvFormat,
+}
+
+/// Rows of integers, without their scale.
+struct Integers<T>(PhantomData<T>);
+
+impl<T: KvInteger> Format for Integers<T> {
+    type Step = [T; LANES];
+
+    #[inline(always)]
+    fn widen<S: Simd>(simd: S, step: Self::Step, _: usize, _: Words<S>) -> Floats<S> {
+        let mut words = [0; LANES];
+        for (word, integer) in words.iter_mut().zip(step) {
+            *word = i32::from(integer.into()).cast_unsigned();
+        }
+        simd.words(words).to_float()
+    }
+}
+
+/// The first `count` steps of a row.
+#[inline(always)]
+fn steps_of<F: Format>(row: &[u8], count: usize) -> &[F::Step] {
+    bytemuck::cast_slice(&row[..count * size_of::<F::Step>()])
 }
 
 /// Calls a method with the rows' format, and with the side of the square of sums that fits in the
 /// registers.
 macro_rules! in_tiles {
     ($query:ident.$method:ident($($argument:expr),*)) => {
-        with_simd!($query.isa, simd => match ($query.half, registers(simd) == 32) {
-            (false, true) => $query.$method::<_, F32, TALLEST>(simd, $($argument),*),
-            (false, false) => $query.$method::<_, F32, 2>(simd, $($argument),*),
-            (true, true) => $query.$method::<_, F16, TALLEST>(simd, $($argument),*),
-            (true, false) => $query.$method::<_, F16, 2>(simd, $($argument),*),
+        with_simd!($query.isa, simd => match $query.format {
+            KvFormat::F32 => in_tiles!(@ F32, simd, $query.$method($($argument),*)),
+            KvFormat::F16 => in_tiles!(@ F16, simd, $query.$method($($argument),*)),
+            KvFormat::Int16 => in_tiles!(@ Integers<i16>, simd, $query.$method($($argument),*)),
+            KvFormat::Int8 => in_tiles!(@ Integers<i8>, simd, $query.$method($($argument),*)),
         })
+    };
+    (@ $format:ty, $simd:ident, $query:ident.$method:ident($($argument:expr),*)) => {
+        match registers($simd) {
+            32 => $query.$method::<_, $format, TALLEST>($simd, $($argument),*),
+            _ => $query.$method::<_, $format, 2>($simd, $($argument),*),
+        }
     };
 }
 
@@ -40,28 +74,42 @@ fn registers<S: Simd>(_: S) -> usize {
 }
 
 impl Query {
-    pub fn new(isa: Isa, heads: &[f32], size: usize, half: bool) -> Self {
+    pub fn new(isa: Isa, heads: &[f32], size: usize, format: KvFormat) -> Self {
         let steps = size.div_ceil(LANES);
         let mut lines =
             vec![Line::default(); (heads.len() / size).next_multiple_of(TALLEST) * steps];
         for (lines, head) in lines.chunks_mut(steps).zip(heads.chunks_exact(size)) {
-            bytemuck::cast_slice_mut(lines)[..size].copy_from_slice(head);
+            let copy = &mut bytemuck::cast_slice_mut(lines)[..size];
+            copy.copy_from_slice(head);
+            rotate_like_keys(format, copy);
         }
-        Self { isa, lines, steps, half }
+        Self { isa, lines, steps, format }
     }
 
     /// For each head, its dot product with each of `rows`. It fetches as many rows of `next`.
     pub fn scores(&self, rows: &[&[u8]], next: &[&[u8]]) -> Vec<[f32; CHUNK]> {
         let mut scores = vec![[0.0; CHUNK]; self.lines.len() / self.steps];
         in_tiles!(self.score_tiles(rows, next, &mut scores));
+        self.apply_scales(&mut scores, rows);
         scores
     }
 
-    /// For each head, the sum of `rows` by its `weights`.
-    pub fn mix(&self, weights: &[[f32; CHUNK]], rows: &[&[u8]]) -> Vec<Line> {
+    /// For each head, the sum of `rows` by its `weights`, which take in the rows' scales.
+    pub fn mix(&self, weights: &mut [[f32; CHUNK]], rows: &[&[u8]]) -> Vec<Line> {
+        self.apply_scales(weights, rows);
         let mut sums = vec![Line::default(); self.lines.len()];
         in_tiles!(self.mix_tiles(weights, rows, &mut sums));
         sums
+    }
+
+    /// Multiplies each head's number for each row by the row's scale, if it has one.
+    fn apply_scales(&self, heads: &mut [[f32; CHUNK]], rows: &[&[u8]]) {
+        if self.format.is_integer() {
+            for (index, row) in rows.iter().enumerate() {
+                let scale = scale_of(row);
+                heads.iter_mut().for_each(|head| head[index] *= scale);
+            }
+        }
     }
 
     #[inline(always)]
@@ -74,9 +122,8 @@ impl Query {
     ) {
         let (steps, unused, last) = (self.steps, simd.splat_word(0), rows.len() - 1);
         for first in (0..rows.len()).step_by(SIDE) {
-            let keys: [&[F::Step]; SIDE] = std::array::from_fn(|at| {
-                &bytemuck::cast_slice(rows[last.min(first + at)])[..steps]
-            });
+            let keys: [&[F::Step]; SIDE] =
+                std::array::from_fn(|at| steps_of::<F>(rows[last.min(first + at)], steps));
             let tiles = self.lines.chunks_exact(SIDE * steps).zip(scores.chunks_exact_mut(SIDE));
             for (tile, (heads, scores)) in tiles.enumerate() {
                 let heads: [&[Line]; SIDE] =
@@ -124,7 +171,8 @@ impl Query {
             for (weights, output) in tiles {
                 let mut sums = [[simd.splat(0.0); SIDE]; SIDE];
                 for (index, row) in (0..CHUNK).zip(rows) {
-                    let (row, mut values): (&[F::Step], _) = (bytemuck::cast_slice(row), sums[0]);
+                    let row = steps_of::<F>(row, steps);
+                    let mut values = sums[0];
                     for at in 0..SIDE {
                         values[at] = F::widen(simd, row[columns[at]], 0, unused);
                     }

@@ -32,7 +32,7 @@ pub(super) fn sum(isa: Isa, streams: &Buffer, gates: &Buffer, count: usize) -> B
     })
 }
 
-pub(super) fn gate_by_match(isa: Isa, [keys, queries]: &[Buffer; 2], value: &Buffer) -> Buffer {
+pub(super) fn gate_by_match(isa: Isa, [keys, queries]: [&Buffer; 2], value: &Buffer) -> Buffer {
     let width = value.width();
     Buffer::from_zeros([keys.rows(), keys.width()], width, |[row, first], streams| {
         let streams = streams.chunks_exact_mut(width).zip((first..).step_by(width));

@@ -10,7 +10,7 @@ use burn_wgpu::{WgpuDevice, WgpuSetup, init_device, init_setup};
 use super::context::{WORD, lock};
 use super::pool::Pool;
 use super::team::UNITS;
-use crate::check::{Sizes, difference, evaluate, multiplies, pass};
+use crate::check::{FLOAT_KV, Sizes, difference, evaluate, multiplies, pass};
 use crate::gpu::{OutOfMemory, Wgpu, wgpu_devices};
 use crate::{Flex, Kernels, Parent, Plain};
 
@@ -25,8 +25,14 @@ fn wgsl_matches_plain_burn_with_subgroups_and_without() {
     let setup = init_setup::<Vulkan>(&WgpuDevice::DefaultDevice, Default::default());
     let device =
         init_device(WgpuSetup { backend: wgpu::Backend::Noop, ..setup }, Default::default());
-    let sizes =
-        Sizes { inputs: 40, outputs: 20, head: 12, forms: usize::MAX, only_attention: false };
+    let sizes = Sizes {
+        inputs: 40,
+        outputs: 20,
+        head: 12,
+        forms: usize::MAX,
+        only_attention: false,
+        kv_formats: FLOAT_KV,
+    };
     let passes = [pass(&[(Parent::Root(0), 0..1)], 0, 0)];
     let plain = evaluate(&Plain::<Flex>::default(), sizes, &passes, |_| true);
     let mut gpu = Wgpu::new(device, "", Box::new(|_| true)).with_tensor_cores(true);

@@ -13,7 +13,7 @@ use super::values::at;
 use super::weights::pieces;
 use crate::blocks::BLOCK;
 use crate::sparsity::{slot, slots_a_block};
-use crate::{IndexInput, RowLayout, Sparsity};
+use crate::{IndexInput, List, RowLayout, Sparsity};
 
 /// The most scores that exist at once.
 const MOST_SCORES: usize = 8 << 20;
@@ -167,8 +167,8 @@ impl<R: CubeRuntime> Context<R> {
         pool: &Pool,
         input: &IndexInput<Floats<R>>,
         layout: &RowLayout,
-        past: Vec<KeyValues>,
-    ) -> (Option<Floats<R>>, Vec<KeyValues>) {
+        past: List<KeyValues>,
+    ) -> (Option<Floats<R>>, List<KeyValues>) {
         let &IndexInput { ref queries, rows, ref keys, sparsity } = input;
         let (Sparsity { group, budget }, size) = (sparsity, keys.dims()[1]);
         let slots = pool.of_width(slots_a_block(group) * size);

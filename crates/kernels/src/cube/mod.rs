@@ -36,7 +36,7 @@ use cubecl::stream_id::StreamId;
 use furcate_core::{Error, ErrorDetail, ErrorKind, GpuUsage, Read, Reading, Result};
 
 use self::attention::KeyValues;
-use self::context::{Bound, Context, Unfused, WORD, lock};
+use self::context::{Bound, Context, Floats, Unfused, WORD, lock};
 use self::experts::Routes;
 pub(crate) use self::memory::HasRoom;
 use self::pool::{Pool, SECOND, Slot};
@@ -46,8 +46,8 @@ use self::recurrence::Recurrent;
 use self::weights::Weights;
 use crate::timing::Visit;
 use crate::{
-    Activation, AttentionInput, DeltaRule, Filter, IndexInput, Kernels, MatrixSource, Pick,
-    RowLayout, Rows,
+    Activation, AttentionInput, DeltaRule, Filter, IndexInput, Kernels, KvFormat, List,
+    MatrixSource, Pick, RowLayout, Rows,
 };
 
 /// Weights go up in parts of at most 256 MiB, which bounds the host's copy.
@@ -97,7 +97,7 @@ impl<R: CubeRuntime> Gpu<R> {
         &self,
         products: &[(&Rows<Self>, &Weights)],
         routed: Option<&Bands>,
-    ) -> Vec<Rows<Self>> {
+    ) -> List<Rows<Self>> {
         let context = &self.context;
         let runs =
             products.chunk_by(|a, b| std::ptr::eq(a.0, b.0) && a.1.weight_type == b.1.weight_type);
@@ -118,6 +118,7 @@ impl<R: CubeRuntime> Gpu<R> {
 
 impl<R: CubeRuntime> Kernels for Gpu<R> {
     type Backend = Unfused<R>;
+    type Rows = Floats<R>;
     type Weights = Weights;
     type Stack = Weights;
     type Routes = Routes;
@@ -129,8 +130,16 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
 
     const READOUT_VALUES: usize = 16 << 20;
 
-    fn has_half(&self) -> bool {
-        self.context.abilities.has_half
+    fn device(&self) -> R::Device {
+        self.context.device.clone()
+    }
+
+    fn has_kv_format(&self, format: KvFormat) -> bool {
+        match format {
+            KvFormat::F32 => true,
+            KvFormat::F16 => self.context.abilities.has_half,
+            KvFormat::Int16 | KvFormat::Int8 => false,
+        }
     }
 
     fn probe(&self, visit: Visit) {
@@ -180,7 +189,7 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
         self.context.embed(table, tokens)
     }
 
-    fn linear(&self, products: &[(&Rows<Self>, &Weights)]) -> Vec<Rows<Self>> {
+    fn linear(&self, products: &[(&Rows<Self>, &Weights)]) -> List<Rows<Self>> {
         self.multiply(products, None)
     }
 
@@ -254,7 +263,7 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
         self.context.collect([&left.handle(), &right.handle()], &halves, [rows, 2 * width])
     }
 
-    fn save(&self, pool: &Pool, x: &Rows<Self>, rows: &[usize]) -> Vec<Arc<Slot>> {
+    fn save(&self, pool: &Pool, x: &Rows<Self>, rows: &[usize]) -> List<Arc<Slot>> {
         let slots = pool.of_width(x.dims()[1]);
         let rows: Vec<_> = rows.iter().map(|&row| (row, slots.take())).collect();
         self.context.fill(x, &rows);
@@ -270,8 +279,8 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
         pool: &Pool,
         input: AttentionInput<Rows<Self>>,
         layout: &RowLayout,
-        past: Vec<KeyValues>,
-    ) -> (Option<Rows<Self>>, Vec<KeyValues>) {
+        past: List<KeyValues>,
+    ) -> (Option<Rows<Self>>, List<KeyValues>) {
         self.context.attend(pool, &input, layout, past)
     }
 
@@ -280,8 +289,8 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
         pool: &Pool,
         input: IndexInput<Rows<Self>>,
         layout: &RowLayout,
-        past: Vec<KeyValues>,
-    ) -> (Option<Rows<Self>>, Vec<KeyValues>) {
+        past: List<KeyValues>,
+    ) -> (Option<Rows<Self>>, List<KeyValues>) {
         self.context.choose_groups(pool, &input, layout, past)
     }
 
@@ -308,7 +317,7 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
         rule: &DeltaRule<Rows<Self>>,
         layout: &RowLayout,
         past: &[Recurrent],
-    ) -> (Rows<Self>, Vec<Recurrent>) {
+    ) -> (Rows<Self>, List<Recurrent>) {
         self.context.delta_rule(pool, &x, gates, rule, layout, past)
     }
 
@@ -331,7 +340,7 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
         &self,
         routes: &Routes,
         products: &[(&Rows<Self>, &Weights)],
-    ) -> Vec<Rows<Self>> {
+    ) -> List<Rows<Self>> {
         self.multiply(products, Some(&routes.bands))
     }
 

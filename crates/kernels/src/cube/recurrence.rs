@@ -12,7 +12,7 @@ use super::pool::{Pool, SECOND, Slot, Slots};
 use super::team::{LANES, Team, UNITS};
 use super::values::{at, log_of_one_plus, sigmoid};
 use crate::logged::Logged;
-use crate::{DeltaRule, Filter, Parent, Pick, RowLayout};
+use crate::{DeltaRule, Filter, List, Parent, Pick, RowLayout};
 
 pub(super) type Recurrent = Logged<Arc<Slot>, Arc<Slot>>;
 
@@ -318,7 +318,7 @@ impl<R: CubeRuntime> Context<R> {
         rule: &DeltaRule<Floats<R>>,
         layout: &RowLayout,
         past: &[Recurrent],
-    ) -> (Floats<R>, Vec<Recurrent>) {
+    ) -> (Floats<R>, List<Recurrent>) {
         let &DeltaRule { key_heads, key_size, value_heads: heads, value_size, tiled, ref decay } =
             rule;
         let ([rows, channels], width, trees) = (x.dims(), heads * value_size, layout.trees().len());

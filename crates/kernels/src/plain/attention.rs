@@ -4,7 +4,8 @@ use burn_tensor::{Tensor, TensorData};
 
 use super::{Past, indices};
 use crate::host::Heads;
-use crate::{Parent, Plain, RowLayout, Sparse, Sparsity, to_host};
+use crate::ops::to_host;
+use crate::{Parent, Plain, RowLayout, Sparse, Sparsity};
 
 /// The keys and the values up to the end of `span`, stacked: 2 x positions x columns.
 pub(super) fn seen<B: Backend>(

@@ -10,10 +10,11 @@ use burn_tensor::{IndexingUpdateOp, Int, Tensor, TensorData};
 use furcate_core::Read;
 
 use crate::host::{AttentionSteps, Heads, Routes, choose_experts, host_operations};
-use crate::ops::LEAST_MATCH;
+use crate::kv_format::to_half;
+use crate::ops::{LEAST_MATCH, to_host};
 use crate::{
-    Activation, DeltaRule, Filter, HeadShape, Held, IndexInput, Kernels, MatrixSource, RowLayout,
-    Rows, to_host,
+    Activation, DeltaRule, Filter, HeadShape, Held, IndexInput, Kernels, KvFormat, List,
+    MatrixSource, Pick, RowLayout, Rows,
 };
 
 /// The operations in Burn's own tensor operations, in `f32`, on any back end.
@@ -51,9 +52,17 @@ impl<B: Backend> Held for Past<B> {
     }
 }
 
+impl<B: Backend> Held for Arc<Tensor<B, 2>> {
+    fn allocations(&self, visit: &mut dyn FnMut(usize, usize)) {
+        visit(Arc::as_ptr(self).addr(), self.shape().num_elements() * size_of::<f32>());
+    }
+}
+
 impl<B: Backend> Plain<B> {
     fn rounded(&self, keys_values: [&Rows<Self>; 2], heads: HeadShape) -> [Rows<Self>; 2] {
-        let round = |value| if heads.half { crate::blocks::to_half(value).to_f32() } else { value };
+        // Integers are left as they are, so that the tests see what rounding to them costs.
+        let is_half = heads.kv == KvFormat::F16;
+        let round = |value| if is_half { to_half(value).to_f32() } else { value };
         keys_values
             .map(|x| self.upload(to_host(x.clone()).into_iter().map(round).collect(), x.dims()))
     }
@@ -92,8 +101,8 @@ impl<B: Backend> AttentionSteps for Plain<B> {
         keys_values: [&Rows<Self>; 2],
         (heads, _): Heads<Self>,
         layout: &RowLayout,
-        past: Vec<Past<B>>,
-    ) -> Vec<Past<B>> {
+        past: List<Past<B>>,
+    ) -> List<Past<B>> {
         let [keys, values] = self.rounded(keys_values, heads);
         let kept =
             layout.kept().map(|(span, _)| attention::seen([&keys, &values], layout, span, &past));
@@ -103,14 +112,45 @@ impl<B: Backend> AttentionSteps for Plain<B> {
 
 impl<B: Backend> Kernels for Plain<B> {
     type Backend = B;
+    type Rows = Tensor<B, 2>;
+    type Saved = Arc<Tensor<B, 2>>;
     type Weights = Dense<B>;
     type KeyValues = Past<B>;
     type Recurrent = Past<B>;
 
     host_operations!();
 
+    fn device(&self) -> B::Device {
+        self.device.clone()
+    }
+
     fn upload(&self, values: Vec<f32>, shape: [usize; 2]) -> Rows<Self> {
         Tensor::from_data(TensorData::new(values, shape), &self.device)
+    }
+
+    fn download(&self, x: Rows<Self>) -> Vec<f32> {
+        to_host(x)
+    }
+
+    fn dot(&self, x: &Rows<Self>, vector: &Rows<Self>) -> Rows<Self> {
+        (x.clone() * vector.clone()).sum_dim(1).reshape([1, x.dims()[0]])
+    }
+
+    fn reshape(&self, x: Rows<Self>, width: usize) -> Rows<Self> {
+        let rows = x.shape().num_elements() / width;
+        x.reshape([rows, width])
+    }
+
+    fn join(&self, halves: [Rows<Self>; 2]) -> Rows<Self> {
+        Tensor::cat(halves.into(), 1)
+    }
+
+    fn gather(&self, x: Option<&Rows<Self>>, picks: &[Pick<Self::Saved>]) -> Rows<Self> {
+        let rows = picks.iter().map(|pick| match pick {
+            Pick::Row(row) => self.select(x.expect("the pass has rows"), &[*row]),
+            Pick::Saved(row) => Tensor::clone(row),
+        });
+        Tensor::cat(rows.collect(), 0)
     }
 
     fn pack(&self, matrix: &dyn MatrixSource, bias: Option<Vec<f32>>) -> io::Result<Dense<B>> {
@@ -178,8 +218,8 @@ impl<B: Backend> Kernels for Plain<B> {
         (): &(),
         input: IndexInput<Rows<Self>>,
         layout: &RowLayout,
-        past: Vec<Past<B>>,
-    ) -> (Option<Rows<Self>>, Vec<Past<B>>) {
+        past: List<Past<B>>,
+    ) -> (Option<Rows<Self>>, List<Past<B>>) {
         let seen = |span| attention::seen([&input.keys; 2], layout, span, &past);
         let chosen = input.queries.as_ref().map(|queries| {
             let chosen = input.rows.iter().enumerate().flat_map(|(index, &row)| {
@@ -207,7 +247,7 @@ impl<B: Backend> Kernels for Plain<B> {
         &self,
         routes: &Routes,
         products: &[(&Rows<Self>, &Self::Stack)],
-    ) -> Vec<Rows<Self>> {
+    ) -> List<Rows<Self>> {
         let products = products.iter().map(|&(x, stack)| {
             let by_expert = routes.experts.iter().flat_map(|(expert, rows)| {
                 self.linear(&[(&self.select(x, &Vec::from_iter(rows.clone())), stack.of(*expert))])
@@ -229,7 +269,7 @@ impl<B: Backend> Kernels for Plain<B> {
         x.clone().select(0, indices(rows.iter().copied(), &self.device))
     }
 
-    fn linear(&self, products: &[(&Rows<Self>, &Dense<B>)]) -> Vec<Rows<Self>> {
+    fn linear(&self, products: &[(&Rows<Self>, &Dense<B>)]) -> List<Rows<Self>> {
         let product = |&(x, weights): &(&Rows<Self>, &Dense<B>)| {
             let product = x.clone().matmul(weights.matrix.clone().transpose());
             match &weights.bias {
@@ -278,8 +318,9 @@ impl<B: Backend> Kernels for Plain<B> {
         rule: &DeltaRule<Rows<Self>>,
         layout: &RowLayout,
         past: &[Past<B>],
-    ) -> (Rows<Self>, Vec<Past<B>>) {
-        recurrence::delta_rule(x, gates, rule, layout, past)
+    ) -> (Rows<Self>, List<Past<B>>) {
+        let (output, kept) = recurrence::delta_rule(x, gates, rule, layout, past);
+        (output, kept.into())
     }
 
     fn combine(&self, routes: &Routes, x: Rows<Self>) -> Rows<Self> {

@@ -10,7 +10,7 @@ use furcate_checkpoint::settings::{end_tokens, flag, is_set, packing, positive, 
 use furcate_checkpoint::{Packing, files};
 use furcate_core::json::Json;
 use furcate_core::{Error, Result, Token};
-use furcate_kernels::HeadShape;
+use furcate_kernels::{HeadShape, KvFormat};
 
 use self::family::{Family, family, refuse_unimplemented};
 pub(crate) use self::layers::{DeltaNetConfig, ExpertsConfig, LayerConfig, MixerConfig, MlpConfig};
@@ -136,7 +136,7 @@ impl Config {
             tied_embeddings: tied
                 .or(json.optional("tie_word_embeddings", flag)?)
                 .unwrap_or(family == Family::SmolLm3),
-            heads: HeadShape { query, key_value, size: head_size, half: false },
+            heads: HeadShape { query, key_value, size: head_size, kv: KvFormat::F32 },
             rope,
             query_key_value_bias: attention_bias || family == Family::Qwen2,
             attention_output_bias: attention_bias,
@@ -177,8 +177,8 @@ impl Config {
         for layer in self.layers.iter().chain(head) {
             match layer.mixer {
                 MixerConfig::Attention { indexer, .. } => {
-                    let value = if self.heads.half { FLOAT / 2 } else { FLOAT };
-                    per_token += 2 * self.heads.key_value * self.heads.size * value;
+                    per_token +=
+                        2 * self.heads.key_value * self.heads.kv.head_bytes(self.heads.size);
                     if let Some(IndexerConfig { size, sparsity, .. }) = indexer {
                         fixed += (sparsity.group - 1) * size;
                         per_token += (size * FLOAT).div_ceil(sparsity.group);

@@ -1,10 +1,11 @@
 use std::sync::Arc;
 
 use furcate_core::Result;
-use furcate_kernels::{Activation, AttentionInput, Kernels, Rows, Sparse};
+use furcate_kernels::{Activation, AttentionInput, Kernels, List, Rows, Sparse};
 
 use super::context::{Context, Forwarded};
 use super::indexer::Indexer;
+use super::key_shift::KeyShift;
 use super::linear::{Linear, project};
 use super::loader::Loader;
 use super::state::Memory;
@@ -21,6 +22,7 @@ pub(super) struct Attention<S: Storage> {
     /// Gates each head's output.
     gate: Option<Linear<S>>,
     has_rope: bool,
+    key_shift: Option<KeyShift<S>>,
     indexer: Option<Indexer<S>>,
     pub pool: Arc<S::Pool>,
 }
@@ -50,6 +52,8 @@ impl<S: Storage> Attention<S> {
         let indexer = indexer
             .map(|own| Indexer::load(loader, &format!("{name}.indexer"), own))
             .transpose()?;
+        let key_shift =
+            if has_rope { KeyShift::load(loader, &format!("{name}.k_proj"))? } else { None };
         let mut linear = |part, shape, bias| loader.linear(&format!("{name}.{part}"), shape, bias);
         Ok(Self {
             query,
@@ -60,6 +64,7 @@ impl<S: Storage> Attention<S> {
             key_norm,
             gate,
             has_rope,
+            key_shift,
             indexer,
             pool: Default::default(),
         })
@@ -72,7 +77,7 @@ impl<K: Kernels> Attention<K> {
         context: &Context<K>,
         x: &Rows<K>,
         rows: &[usize],
-        mut past: Vec<Memory<K>>,
+        mut past: List<Memory<K>>,
     ) -> Forwarded<K> {
         let &Context { kernels, layout, config, ref angles, .. } = context;
         let choices =
@@ -85,10 +90,14 @@ impl<K: Kernels> Attention<K> {
         } else {
             let asked =
                 (!rows.is_empty()).then(|| project(kernels, &kernels.select(x, rows), asking));
-            [project(kernels, x, remembered), asked.unwrap_or_default()].concat()
+            project(kernels, x, remembered).into_iter().chain(asked.into_iter().flatten()).collect()
         };
+        let mut keys = projected.remove(0);
+        if let Some(shift) = &self.key_shift {
+            keys = shift.apply(context, keys);
+        }
         let input = AttentionInput {
-            keys: projected.remove(0),
+            keys,
             values: projected.remove(0),
             queries: (!rows.is_empty()).then(|| projected.remove(0)),
             rows,

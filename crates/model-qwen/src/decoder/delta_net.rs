@@ -2,10 +2,10 @@ use std::sync::Arc;
 
 use furcate_checkpoint::settings::unsupported;
 use furcate_core::{ErrorDetail, Result};
-use furcate_kernels::{Activation, DeltaRule, Filter, Kernels, Rows};
+use furcate_kernels::{Activation, DeltaRule, Filter, Kernels, List, Rows};
 
 use super::context::{Context, Forwarded};
-use super::linear::{Linear, project};
+use super::linear::{Linear, project_each};
 use super::loader::Loader;
 use super::state::Memory;
 use super::storage::Storage;
@@ -40,7 +40,7 @@ impl<S: Storage> DeltaNet<S> {
         let mut values = |part, shape: &[usize]| loader.values(&format!("{name}.{part}"), shape);
         let rates = values("A_log", &[value_heads])?
             .into_iter()
-            .map(|stored| if is_gguf { -stored } else { stored.exp() });
+            .map(|stored| if is_gguf { -stored } else { libm::expf(stored) });
         let decay = rates.chain(values("dt_bias", &[value_heads])?).collect();
         // Unlike the family's other norms, this one adds nothing to its weight.
         let norm = values("norm.weight", &[value_size])?;
@@ -111,14 +111,13 @@ impl<K: Kernels> DeltaNet<K> {
         context: &Context<K>,
         x: &Rows<K>,
         rows: &[usize],
-        past: Vec<Memory<K>>,
+        past: List<Memory<K>>,
     ) -> Forwarded<K> {
         let Context { kernels, layout, .. } = *context;
         let past = past.into_iter().map(|memory| (memory.window, memory.recurrent));
-        let (windows, states): (Vec<_>, Vec<_>) = past.unzip();
+        let (windows, states): (List<_>, List<_>) = past.unzip();
         let inputs = [&self.query_key_value, &self.output_gate, &self.decay, &self.write];
-        let [unmixed, gates, decay, write] =
-            project(kernels, x, inputs).try_into().expect("one for each layer");
+        let [unmixed, gates, decay, write] = project_each(kernels, x, inputs);
         let pool = &self.pool;
         let mixed = kernels.convolve(pool, &unmixed, &self.filter, layout, &windows);
         let windows = kernels.last_rows(pool, &unmixed, self.filter.reach(), layout, &windows);

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use furcate_core::pass::Row;
 use furcate_core::{Error, Read, Reading, Result, Token};
-use furcate_kernels::{Kernels, Parent, Pick, RowLayout, Rows, Span};
+use furcate_kernels::{Dims, Kernels, List, Parent, Pick, RowLayout, Rows, Span};
 
 use super::context::{Context, Forwarded};
 use super::model::Decoder;
@@ -239,7 +239,7 @@ impl<K: Kernels> Decoder<K> {
         tokens: &[Token],
         hidden: Rows<K>,
         rows: &[usize],
-        past: Vec<Memory<K>>,
+        past: List<Memory<K>>,
     ) -> Result<Forwarded<K>> {
         let (head, kernels) = (self.head()?, &*self.kernels);
         let (context, [streams, width]) =

@@ -2,7 +2,7 @@
 
 use furcate_core::pass::{Pass, Place, Row};
 use furcate_core::{Error, Output, Read, Reading, Result};
-use furcate_kernels::{Kernels, Parent, Pick, RowLayout, Rows, Span};
+use furcate_kernels::{Dims, Kernels, List, Parent, Pick, RowLayout, Rows, Span};
 
 use super::context::Context;
 use super::draft::History;
@@ -13,7 +13,7 @@ use super::state::DecoderState;
 /// Readings that are under way, and which of the pass's reads each one answers.
 struct Pending<K: Kernels> {
     answers: Vec<K::Answers>,
-    order: Vec<usize>,
+    order: List<usize>,
 }
 
 /// The final rows that a pass can read.
@@ -21,7 +21,7 @@ struct Finals<'a, K: Kernels> {
     /// Those of `rows`.
     computed: Option<Rows<K>>,
     rows: &'a [usize],
-    roots: Vec<Option<K::Saved>>,
+    roots: List<Option<K::Saved>>,
 }
 
 impl<K: Kernels> Decoder<K> {
@@ -35,7 +35,7 @@ impl<K: Kernels> Decoder<K> {
             Place::Root(root) => Some(pass.roots[root].clone()),
             Place::Span(_) => None,
         });
-        let kept_roots: Vec<_> = kept_roots.collect();
+        let kept_roots: List<_> = kept_roots.collect();
 
         // Only these rows need the last layer's output.
         let history = self.has_head().then(|| History::of(&layout, &pass.tokens));
@@ -46,14 +46,14 @@ impl<K: Kernels> Decoder<K> {
                 Row::Root(_) => None,
             });
         let ends = || layout.kept().map(|(_, span)| span.rows.end - 1);
-        let mut outputs: Vec<usize> = read.chain(ends()).collect();
+        let mut outputs: List<usize> = read.chain(ends()).collect();
         outputs.sort_unstable();
         outputs.dedup();
 
         let kept =
             ends().map(|end| DecoderState { len: layout.position(end) + 1, ..self.empty_state() });
-        let mut kept: Vec<_> = kept.collect();
-        let mut pending = Pending { answers: Vec::new(), order: Vec::new() };
+        let mut kept: List<_> = kept.collect();
+        let mut pending = Pending { answers: Vec::new(), order: List::new() };
         let computed = self.trunk(&mut pass, &layout, &outputs, &mut kept, &mut pending)?;
         let roots = pass.roots.iter().map(|root| root.hidden.clone()).collect();
         let finals = Finals { computed, rows: &outputs, roots };
@@ -61,7 +61,7 @@ impl<K: Kernels> Decoder<K> {
             let saved = self.kernels.save(
                 &self.pool,
                 computed,
-                &Vec::from_iter(ends().map(|end| index(&outputs, end))),
+                &List::from_iter(ends().map(|end| index(&outputs, end))),
             );
             kept.iter_mut().zip(saved).for_each(|(state, row)| state.hidden = Some(row));
         }
@@ -76,7 +76,7 @@ impl<K: Kernels> Decoder<K> {
         {
             readings[read] = reading;
         }
-        let kept_spans: Vec<usize> = layout.kept().map(|(span, _)| span).collect();
+        let kept_spans: List<usize> = layout.kept().map(|(span, _)| span).collect();
         let states = pass.kept.iter().zip(kept_roots).filter_map(|(place, root)| match *place {
             Place::Root(_) => root,
             Place::Span(span) => Some(kept[index(&kept_spans, span)].clone()),
@@ -117,11 +117,11 @@ impl<K: Kernels> Decoder<K> {
 
         let context = Context::new(kernels, &self.config, layout, &pass.tokens);
         let (streams, all) =
-            (self.config.layers[0].stream_count(), Vec::from_iter(0..layout.rows()));
+            (self.config.layers[0].stream_count(), List::from_iter(0..layout.rows()));
         let embedded = context.embed(&self.weights.embedding, streams);
         let mut residual = Residual::new(kernels.reshape(embedded, streams * self.config.hidden));
         for (at, (layer, taps)) in layers[..=last].iter().zip(tapped).enumerate() {
-            let rows = if at == last { outputs } else { &all };
+            let rows = if at == last { outputs } else { &all[..] };
             let past = pass.roots.iter_mut().map(|root| std::mem::take(&mut root.layers[at]));
             let (output, memories) = layer.forward(&context, residual, rows, past.collect())?;
             kept.iter_mut().zip(memories).for_each(|(state, memory)| state.layers[at] = memory);
@@ -132,7 +132,7 @@ impl<K: Kernels> Decoder<K> {
                 let reads: Vec<_> =
                     taps.iter().map(|&(_, row)| (index(rows, row), &Read::Logits)).collect();
                 pending.answers.push(kernels.answer(self.hidden_states(at, x.clone()), &reads));
-                pending.order.extend(taps.iter().map(|(read, _)| read));
+                pending.order.extend(taps.iter().map(|&(read, _)| read));
                 residual = Residual::new(x);
             }
         }
@@ -165,7 +165,7 @@ impl<K: Kernels> Decoder<K> {
         finals: &Finals<K>,
         pending: &mut Pending<K>,
     ) -> Result<()> {
-        let mut order: Vec<usize> =
+        let mut order: List<usize> =
             (0..reads.len()).filter(|&read| !matches!(reads[read].1, Read::Hidden(_))).collect();
         if self.config.only_decides && !order.is_empty() {
             let message = "this model has only a decision head, and predicts no tokens; \
@@ -173,18 +173,18 @@ impl<K: Kernels> Decoder<K> {
             return Err(Error::new(furcate_core::ErrorKind::Unsupported, message));
         }
         order.sort_by_key(|&read| reads[read].0);
-        let by_row: Vec<&[usize]> = order.chunk_by(|&a, &b| reads[a].0 == reads[b].0).collect();
+        let by_row: List<&[usize]> = order.chunk_by(|&a, &b| reads[a].0 == reads[b].0).collect();
         for chunk in by_row.chunks((K::READOUT_VALUES / self.config.vocab_size).max(1)) {
-            let rows: Vec<Row> = chunk.iter().map(|same| reads[same[0]].0).collect();
+            let rows: List<Row> = chunk.iter().map(|same| reads[same[0]].0).collect();
             let hidden = self.output_of(finals.gather(&*self.kernels, &rows)?);
             let logits = self.kernels.linear(&[(&hidden, self.weights.output())]).remove(0);
             let wanted = chunk
                 .iter()
                 .zip(0..)
                 .flat_map(|(same, row)| same.iter().map(move |&read| (row, &reads[read].1)));
-            pending.answers.push(self.kernels.answer(logits, &wanted.collect::<Vec<_>>()));
+            pending.answers.push(self.kernels.answer(logits, &wanted.collect::<List<_>>()));
         }
-        pending.order.extend(order);
+        pending.order.extend_from_slice(&order);
         Ok(())
     }
 }
@@ -197,7 +197,7 @@ impl<K: Kernels> Finals<'_, K> {
                 Error::input("a state that was cut back cannot be read; extend it by a token first")
             }),
         });
-        Ok(kernels.gather(self.computed.as_ref(), &picks.collect::<Result<Vec<_>>>()?))
+        Ok(kernels.gather(self.computed.as_ref(), &picks.collect::<Result<List<_>>>()?))
     }
 }
 

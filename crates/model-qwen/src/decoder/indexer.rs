@@ -3,7 +3,7 @@
 use std::mem::take;
 
 use furcate_core::Result;
-use furcate_kernels::{Filter, IndexInput, Kernels, Rows, Sparsity};
+use furcate_kernels::{Dims, Filter, IndexInput, Kernels, List, Rows, Sparsity};
 
 use super::context::Context;
 use super::linear::Linear;
@@ -55,10 +55,10 @@ impl<K: Kernels> Indexer<K> {
         x: &Rows<K>,
         rows: &[usize],
         past: &mut [Memory<K>],
-    ) -> (Option<Rows<K>>, Vec<Memory<K>>) {
+    ) -> (Option<Rows<K>>, List<Memory<K>>) {
         let (&Context { kernels, layout, config, .. }, sparsity) = (context, self.sparsity);
         let past = past.iter_mut().map(|own| (take(&mut own.window), take(&mut own.group_keys)));
-        let (windows, groups): (Vec<_>, Vec<_>) = past.unzip();
+        let (windows, groups): (List<_>, List<_>) = past.unzip();
         let turn = |x, norm: &Rows<K>, angles| {
             kernels.rope(x, Some((norm, config.epsilon)), norm.dims()[1], angles)
         };

@@ -1,5 +1,5 @@
 use furcate_core::Result;
-use furcate_kernels::Kernels;
+use furcate_kernels::{Kernels, List};
 
 use super::attention::Attention;
 use super::context::Context;
@@ -26,7 +26,7 @@ enum Mixer<S: Storage> {
 }
 
 /// The residual of the rows that were asked for, if any were, and the memory of each kept span.
-type Passed<K> = (Option<Residual<K>>, Vec<Memory<K>>);
+type Passed<K> = (Option<Residual<K>>, List<Memory<K>>);
 
 impl<S: Storage> Layer<S> {
     pub fn load(loader: &mut Loader<S>, name: &str, config: &LayerConfig) -> Result<Self> {
@@ -82,7 +82,7 @@ impl<K: Kernels> Layer<K> {
         context: &Context<K>,
         mut residual: Residual<K>,
         rows: &[usize],
-        mut past: Vec<Memory<K>>,
+        mut past: List<Memory<K>>,
     ) -> Result<Passed<K>> {
         let (kernels, mut recent) = (context.kernels, Vec::new());
         if let Some(ngrams) = &self.ngrams {

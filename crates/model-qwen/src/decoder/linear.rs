@@ -1,5 +1,5 @@
 use furcate_core::Result;
-use furcate_kernels::{Kernels, Rows};
+use furcate_kernels::{Kernels, List, Rows};
 
 use super::storage::Storage;
 
@@ -18,7 +18,7 @@ pub(super) struct LowRank<M> {
     pub up: M,
 }
 
-pub(super) type Multiply<'a, K, M> = &'a dyn Fn(&[(&Rows<K>, &M)]) -> Vec<Rows<K>>;
+pub(super) type Multiply<'a, K, M> = &'a dyn Fn(&[(&Rows<K>, &M)]) -> List<Rows<K>>;
 
 impl<M> Projection<M> {
     pub fn try_map<T>(&self, change: impl Fn(&M) -> Result<T>) -> Result<Projection<T>> {
@@ -38,8 +38,18 @@ pub(super) fn project<'a, K: Kernels>(
     kernels: &K,
     x: &Rows<K>,
     layers: impl IntoIterator<Item = &'a Projection<K::Weights>>,
-) -> Vec<Rows<K>> {
-    project_with(kernels, &|products| kernels.linear(products), x, &Vec::from_iter(layers))
+) -> List<Rows<K>> {
+    project_with(kernels, &|products| kernels.linear(products), x, &List::from_iter(layers))
+}
+
+/// As [`project`], for a fixed number of layers.
+pub(super) fn project_each<K: Kernels, const COUNT: usize>(
+    kernels: &K,
+    x: &Rows<K>,
+    layers: [&Projection<K::Weights>; COUNT],
+) -> [Rows<K>; COUNT] {
+    let mut outputs = project(kernels, x, layers).into_iter();
+    layers.map(|_| outputs.next().expect("each layer has an output"))
 }
 
 /// Applies several layers to one input, all in one operation.
@@ -48,16 +58,16 @@ pub(super) fn project_with<K: Kernels, M>(
     multiply: Multiply<K, M>,
     x: &Rows<K>,
     layers: &[&Projection<M>],
-) -> Vec<Rows<K>> {
+) -> List<Rows<K>> {
     let updates = || layers.iter().flat_map(|layer| &layer.update);
     let matrices =
         layers.iter().map(|layer| &layer.weights).chain(updates().map(|update| &update.down));
-    let mut outputs = multiply(&matrices.map(|matrix| (x, matrix)).collect::<Vec<_>>());
-    let narrow = outputs.split_off(layers.len());
+    let mut outputs = multiply(&matrices.map(|matrix| (x, matrix)).collect::<List<_>>());
+    let narrow: List<_> = outputs.drain(layers.len()..).collect();
     if narrow.is_empty() {
         return outputs;
     }
-    let products: Vec<_> =
+    let products: List<_> =
         narrow.iter().zip(updates()).map(|(x, update)| (x, &update.up)).collect();
     let mut changes = multiply(&products).into_iter();
     let outputs = outputs.into_iter().zip(layers).map(|(output, layer)| {

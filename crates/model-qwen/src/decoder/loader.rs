@@ -99,9 +99,10 @@ impl<'a, S: Storage> Loader<'a, S> {
 
     pub fn rounded(&self, name: &str, view: View) -> View {
         let is_delicate = DELICATE.iter().any(|part| name.contains(part));
+        let may_rotate = self.sources.has_integer_matmuls;
         match self.sources.quantize.filter(|_| !is_delicate) {
-            Some(Quantize::Q4) if name.contains("layers.") => view.quantized(4),
-            Some(_) => view.quantized(8),
+            Some(Quantize::Q4) if name.contains("layers.") => view.quantized(4, may_rotate),
+            Some(_) => view.quantized(8, may_rotate),
             None => view,
         }
     }

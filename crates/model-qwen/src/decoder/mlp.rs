@@ -3,7 +3,7 @@ use std::sync::Arc;
 use furcate_checkpoint::View;
 use furcate_checkpoint::settings::unsupported;
 use furcate_core::Result;
-use furcate_kernels::{Activation, Kernels, Rows};
+use furcate_kernels::{Activation, Kernels, List, Rows};
 
 use super::expert_stack::ExpertStack;
 use super::linear::{Linear, Multiply, Projection, project_with};
@@ -153,7 +153,7 @@ impl<K: Kernels> Experts<K> {
         stacks.iter().for_each(|own| own.weights.prefetch(&used));
         let [gate, up, down] = stacks.map(|own| own.try_map(|stack| stack.with(kernels, &used)));
         let multiply = |products: &[(&Rows<K>, &Arc<K::Stack>)]| {
-            let products = Vec::from_iter(products.iter().map(|&(x, stack)| (x, &**stack)));
+            let products = List::from_iter(products.iter().map(|&(x, stack)| (x, &**stack)));
             kernels.linear_routed(&routes, &products)
         };
         let routed = Mlp { gate: gate?, up: up?, down: down? };

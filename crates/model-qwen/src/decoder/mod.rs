@@ -8,6 +8,7 @@ mod expert_stack;
 mod forward;
 mod head_trial;
 mod indexer;
+mod key_shift;
 mod layer;
 mod linear;
 mod loader;

@@ -51,7 +51,11 @@ impl<S: Storage> MtpHead<S> {
                 loader.weights(output, &[vocab_size, hidden])?,
                 Vec::from_iter(tokens.iter().map(|&token| token as usize)),
             );
-            let all = if rows.len() > MOST_PRECISE_ROWS { all.quantized(4) } else { all };
+            let all = if rows.len() > MOST_PRECISE_ROWS {
+                all.quantized(4, loader.sources.has_integer_matmuls)
+            } else {
+                all
+            };
             Ok((tokens, loader.pack(&Selected(&all, &rows), None)?))
         });
         let (reduced, is_apart) = (reduced.transpose()?, loader.has("mtp.fc_hidden.weight"));

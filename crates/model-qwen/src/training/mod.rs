@@ -96,7 +96,7 @@ impl HeadTrainer {
             values: Values,
         ) -> Result<Box<dyn AnyLearner>> {
             let threads = if checkpoint.device() == Device::Cpu { checkpoint.threads() } else { 1 };
-            let device = kernels.upload(vec![0.0], [1, 1]).device();
+            let device = kernels.device();
             Ok(Box::new(Learner::<K::Backend>::new(
                 checkpoint,
                 (device, threads),

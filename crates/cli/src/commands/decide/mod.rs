@@ -224,7 +224,7 @@ fn answer_requests(
     prompts: &Prompts,
     requests: Requests,
 ) -> Result<()> {
-    let engine = prompts.equip(&args.model.open()?)?;
+    let engine = prompts.equip(&args.model.open_with(|load| args.output.keep_settings(load))?)?;
     let (decider, mut earlier) = (prompts.decider(&engine)?, Tally::default());
     let job =
         json!({"model": args.model.identity(&engine), "settings": ["decide", prompts.identity]});

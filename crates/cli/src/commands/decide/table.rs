@@ -31,7 +31,7 @@ pub fn run(
     let assembly = Assembly { source, selection: args.table.selection(), writer: &writer };
     let total = source.file().map(|_| count(args, &assembly)).transpose()?;
 
-    let engine = prompts.equip(&args.model.open()?)?;
+    let engine = prompts.equip(&args.model.open_with(|load| args.output.keep_settings(load))?)?;
     let (decider, added) = (prompts.decider(&engine)?, writer.added.clone());
     let answerer =
         Answerer::new(engine.clone(), decider, questions.to_vec(), args.strategy(), added);

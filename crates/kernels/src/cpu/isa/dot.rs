@@ -4,7 +4,9 @@
 
 use std::ops::Range;
 
-use super::{Simd, Words};
+use bytemuck::{Pod, Zeroable};
+
+use super::{Line, Simd, Words};
 use crate::quantized::STEPS;
 
 /// For each step of a block and each panel, the codes of four inputs a lane.
@@ -12,11 +14,27 @@ pub type Codes<S, const PANELS: usize> = [[Words<S>; PANELS]; STEPS];
 /// For each row and each panel.
 pub type Sums<S, const ROWS: usize, const PANELS: usize> = [[Words<S>; PANELS]; ROWS];
 
+/// A block of activations whose products with [bounded](crate::cpu::product::bounded) codes can be
+/// summed in 16 bits for four steps.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct BoundedBlock {
+    pub bytes: [u32; STEPS],
+    /// For each four steps, what the two 16-bit sums start from so that the middle code is zero.
+    pub starts: [u32; 2],
+}
+
 /// The dot products of one instruction set. A value proves that the processor has them.
 pub trait Dot: Copy {
     type Simd: Simd;
     /// Whether codes are read as signed bytes.
     const SIGNED_CODES: bool = false;
+    /// Whether [`bounded_bytes`](Self::bounded_bytes) takes the middle code as zero, and not as 128.
+    const CENTRES_BOUNDED_CODES: bool = Self::SIGNED_CODES;
+    /// The most rows whose sums it can keep in registers.
+    const BOUNDED_ROWS: usize = 2;
+    /// The rows that [`bytes`](Self::bytes) is given at once. Two hide the latency of the sums.
+    const BYTE_ROWS: usize = 2;
 
     fn simd(self) -> Self::Simd;
 
@@ -41,6 +59,29 @@ pub trait Dot: Copy {
         steps: Range<usize>,
         factors: Option<[Words<Self::Simd>; PANELS]>,
     );
+
+    /// Adds the products of a block of each panel's bounded codes with each row's.
+    #[inline(always)]
+    fn bounded_bytes<const ROWS: usize, const PANELS: usize>(
+        self,
+        sums: &mut Sums<Self::Simd, ROWS, PANELS>,
+        codes: [&[Line; STEPS]; PANELS],
+        rows: [&BoundedBlock; ROWS],
+    ) {
+        let simd = self.simd();
+        let sign_bits: u32 = if Self::SIGNED_CODES { 0x8080_8080 } else { 0 };
+        let mut loaded = [[simd.splat_word(0); PANELS]; STEPS];
+        for step in 0..STEPS {
+            for panel in 0..PANELS {
+                loaded[step][panel] = simd.line(&codes[panel][step]) ^ sign_bits;
+            }
+        }
+        let mut bytes = [&rows[0].bytes; ROWS];
+        for row in 0..ROWS {
+            bytes[row] = &rows[row].bytes;
+        }
+        self.bytes::<8, ROWS, PANELS>(sums, &loaded, bytes, 0..STEPS, None);
+    }
 }
 
 /// An instruction that sums four products of bytes in each lane.
@@ -87,4 +128,4 @@ macro_rules! each_step {
         }
     )*}};
 }
-pub(super) use each_step;
+pub(in crate::cpu) use each_step;

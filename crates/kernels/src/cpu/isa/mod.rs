@@ -1,14 +1,17 @@
 //! The instruction sets. All work on 16 lanes, in one register or in several, and give the same bits.
 
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+pub(super) mod amx;
 #[cfg(target_arch = "aarch64")]
 pub(super) mod arm;
 mod dot;
 pub(super) mod portable;
+pub(super) mod tiles;
 mod vector;
 #[cfg(target_arch = "x86_64")]
 pub(super) mod x86;
 
-pub(super) use self::dot::{Codes, Dot};
+pub(super) use self::dot::{BoundedBlock, Codes, Dot, each_step};
 use self::portable::Portable;
 pub(super) use self::vector::{Floats, LANES, Line, Simd, Words};
 
@@ -55,6 +58,24 @@ impl Isa {
         Self::all().pop().expect("the portable code runs anywhere")
     }
 
+    pub fn id(self) -> &'static str {
+        match self {
+            Self::Portable(_) => "portable",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_) => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Self::AvxVnni(_) => "avx-vnni",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => "avx512",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Vnni(_) => "avx512-vnni",
+            #[cfg(target_arch = "aarch64")]
+            Self::Sdot(_) => "sdot",
+            #[cfg(target_arch = "aarch64")]
+            Self::I8mm(_) => "i8mm",
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Portable(_) if cfg!(target_arch = "aarch64") => "NEON",
@@ -71,6 +92,15 @@ impl Isa {
             Self::Sdot(_) => "NEON, sdot",
             #[cfg(target_arch = "aarch64")]
             Self::I8mm(_) => "NEON, i8mm",
+        }
+    }
+
+    /// Whether [Winograd's inner product](super::product::winograd) pays.
+    pub fn adds_faster_than_it_multiplies(self) -> bool {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_) => true,
+            _ => false,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use fearless_simd::prelude::{Select, SimdBase, SimdFloat, SimdInt};
-use fearless_simd::{Bytes, f32x16, i32x16, u32x16};
+use fearless_simd::{Bytes, f32x16, i32x16, u16x32, u32x16};
 
 use super::dot::{Quads, Sums};
 use super::{Codes, Dot, LANES, Simd, Vectors, Words};
@@ -67,6 +67,11 @@ impl<S: fearless_simd::Simd> Simd for Fearless<S> {
         div_f32 a b a / b;
         min_f32 a b a.min(b);
         max_f32 a b a.max(b);
+    }
+
+    binary! { u16x32:
+        add_u16 a b a + b;
+        mul_u16 a b a * b;
     }
 
     binary! { u32x16:
@@ -191,8 +196,9 @@ impl Dot for Portable {
         let [a, b]: [[[i16; 2]; LANES]; 2] = bytemuck::must_cast([a.to_array(), b.to_array()]);
         let mut sums: [i32; LANES] = bytemuck::must_cast(sum.to_array());
         for ((sum, a), b) in sums.iter_mut().zip(a).zip(b) {
-            // Debug assertions catch an overflow here.
-            *sum += i32::from(a[0]) * i32::from(b[0]) + i32::from(a[1]) * i32::from(b[1]);
+            // Lanes whose results are not used may hold anything, so these wrap as instructions do.
+            *sum = sum.wrapping_add(i32::from(a[0]) * i32::from(b[0]));
+            *sum = sum.wrapping_add(i32::from(a[1]) * i32::from(b[1]));
         }
         self.0.words(bytemuck::must_cast(sums))
     }

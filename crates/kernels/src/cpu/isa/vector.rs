@@ -43,6 +43,9 @@ pub trait Simd: Copy {
     fn sub_u32(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
     fn mul_u32(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
     fn max_u32(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
+    /// On each half of each lane, as is the next.
+    fn add_u16(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
+    fn mul_u16(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
     fn and(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
     fn or(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
     fn xor(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
@@ -71,6 +74,12 @@ pub trait Simd: Copy {
     #[inline(always)]
     fn words(self, words: [u32; LANES]) -> Words<Self> {
         Words(self.pack(words), self)
+    }
+
+    /// The bits of a line.
+    #[inline(always)]
+    fn line(self, line: &Line) -> Words<Self> {
+        self.floats(line.0).bits()
     }
 
     #[inline(always)]
@@ -186,6 +195,23 @@ impl<S: Simd> Words<S> {
     #[inline(always)]
     pub fn max(self, other: Self) -> Self {
         Self(self.1.max_u32(self.0, other.0), self.1)
+    }
+
+    #[inline(always)]
+    pub fn to_line(self) -> Line {
+        Line(self.floats().to_array())
+    }
+
+    /// Takes each word as two numbers of 16 bits.
+    #[inline(always)]
+    pub fn add_halves(self, other: Self) -> Self {
+        Self(self.1.add_u16(self.0, other.0), self.1)
+    }
+
+    /// Takes each word as two numbers of 16 bits.
+    #[inline(always)]
+    pub fn mul_halves(self, other: Self) -> Self {
+        Self(self.1.mul_u16(self.0, other.0), self.1)
     }
 
     #[inline(always)]

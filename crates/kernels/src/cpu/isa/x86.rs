@@ -11,7 +11,7 @@ use bytemuck::must_cast;
 
 use super::dot::{Quads, Sums, each_step};
 use super::portable::Fearless;
-use super::{Codes, Dot, LANES, Simd, Vectors, Words};
+use super::{BoundedBlock, Codes, Dot, LANES, Line, Simd, Vectors, Words};
 use crate::quantized::STEPS;
 
 pub type Avx2 = Fearless<fearless_simd::Avx2>;
@@ -116,6 +116,8 @@ impl Simd for Avx512 {
         sub_u32(a, b) _mm512_sub_epi32;
         mul_u32(a, b) _mm512_mullo_epi32;
         max_u32(a, b) _mm512_max_epu32;
+        add_u16(a, b) _mm512_add_epi16;
+        mul_u16(a, b) _mm512_mullo_epi16;
         and(a, b) _mm512_and_epi32;
         or(a, b) _mm512_or_epi32;
         xor(a, b) _mm512_xor_epi32;
@@ -160,7 +162,6 @@ impl Simd for Avx512 {
 trait Integers: Quads {
     fn madd_u8_i8(self, a: Words<Self::Simd>, b: Words<Self::Simd>) -> Words<Self::Simd>;
     fn madd_i16(self, a: Words<Self::Simd>, b: Words<Self::Simd>) -> Words<Self::Simd>;
-    fn add_i16(self, a: Words<Self::Simd>, b: Words<Self::Simd>) -> Words<Self::Simd>;
     fn vnni_i16(
         self,
         sum: Words<Self::Simd>,
@@ -173,7 +174,7 @@ trait Integers: Quads {
         a: Words<Self::Simd>,
         b: Words<Self::Simd>,
     ) -> Words<Self::Simd>;
-    /// Keeps the compiler from regrouping sums, which would need more registers than there are.
+    /// Keeps the compiler from regrouping or postponing sums, which would need more registers than there are.
     fn in_order(self, sum: Words<Self::Simd>) -> Words<Self::Simd>;
 
     /// [`Dot::bytes`] with VNNI, for nibbles. Four steps' sums fit in 16 bits, where one
@@ -199,6 +200,48 @@ trait Integers: Quads {
         });
     }
 
+    /// [`Dot::bounded_bytes`]. Without VNNI, four steps are summed in 16 bits. Those sums wrap on
+    /// the way, and the bounds make them right at the end.
+    #[inline(always)]
+    fn bounded<const VNNI: bool, const ROWS: usize, const PANELS: usize>(
+        self,
+        sums: &mut Sums<Self::Simd, ROWS, PANELS>,
+        codes: [&[Line; STEPS]; PANELS],
+        rows: [&BoundedBlock; ROWS],
+    ) {
+        let simd = self.simd();
+        let ones = simd.splat_word(0x0001_0001);
+        let mut halves = *sums;
+        let steps = 0..STEPS;
+        each_step!(step in steps => {
+            let mut weights = sums[0];
+            for panel in 0..PANELS {
+                weights[panel] = simd.line(&codes[panel][step]);
+            }
+            for row in 0..ROWS {
+                let x = rows[row].bytes[step];
+                for panel in 0..PANELS {
+                    let sum = &mut sums[row][panel];
+                    if VNNI {
+                        *sum = self.quads(*sum, weights[panel], x);
+                        continue;
+                    }
+                    let half = &mut halves[row][panel];
+                    if step.is_multiple_of(4) {
+                        *half = simd.splat_word(rows[row].starts[step / 4]);
+                    }
+                    let products = self.madd_u8_i8(weights[panel], simd.splat_word(x));
+                    *half = self.in_order(half.add_halves(products));
+                    if step % 4 == 3 {
+                        *sum = self.in_order(*sum + self.madd_i16(*half, ones));
+                    }
+                }
+            }
+            // Hoisting the next step's weights would push sums out of the registers.
+            std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+        });
+    }
+
     /// [`Dot::bytes`] without VNNI: products are summed in 16 bits for as many steps as fit.
     #[inline(always)]
     fn by_halves<const BITS: usize, const ROWS: usize, const PANELS: usize>(
@@ -210,21 +253,31 @@ trait Integers: Quads {
         factors: Option<[Words<Self::Simd>; PANELS]>,
     ) {
         let (simd, run) = (self.simd(), 128 >> BITS);
-        let mut twice = [simd.splat_word(0x0001_0001); PANELS];
-        if let Some(factors) = factors {
-            for panel in 0..PANELS {
-                twice[panel] = factors[panel] & 0xffff | factors[panel] << 16;
-            }
-        }
         let mut halves = *sums;
-        each_step!(step in steps => for row in 0..ROWS {
-            let (x, done) = (simd.splat_word(rows[row][step]), step - steps.start);
-            for panel in 0..PANELS {
-                let (products, half) = (self.madd_u8_i8(codes[step][panel], x), &mut halves[row][panel]);
-                *half = if done % run == 0 { products } else { self.in_order(self.add_i16(*half, products)) };
-                if (done + 1) % run == 0 || step + 1 == steps.end {
-                    sums[row][panel] = sums[row][panel] + self.madd_i16(*half, twice[panel]);
+        each_step!(step in steps => {
+            let done = step - steps.start;
+            for row in 0..ROWS {
+                let x = simd.splat_word(rows[row][step]);
+                for panel in 0..PANELS {
+                    let products = self.madd_u8_i8(codes[step][panel], x);
+                    let half = &mut halves[row][panel];
+                    *half = if done.is_multiple_of(run) { products } else { self.in_order(half.add_halves(products)) };
                 }
+            }
+            if (done + 1).is_multiple_of(run) || step + 1 == steps.end {
+                for panel in 0..PANELS {
+                    let twice = match factors {
+                        Some(factors) => factors[panel] & 0xffff | factors[panel] << 16,
+                        None => simd.splat_word(0x0001_0001),
+                    };
+                    for row in 0..ROWS {
+                        sums[row][panel] = sums[row][panel] + self.madd_i16(halves[row][panel], twice);
+                    }
+                }
+            }
+            if ROWS > 2 {
+                // Hoisting the next step's operands would push sums out of the registers.
+                std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
             }
         });
     }
@@ -249,13 +302,13 @@ macro_rules! by_register {
 
 macro_rules! dot {
     ($token:ident, $simd:ty, $count:literal of $register:ty, $class:ident, $base:literal, $with_vnni:literal,
-     $madd_u8_i8:ident, $madd_i16:ident, $add_i16:ident, $vnni_i16:ident, $vnni_u8_i8:ident) => {
+     $madd_u8_i8:ident, $madd_i16:ident, $vnni_i16:ident, $vnni_u8_i8:ident) => {
         const _: () = {
             #[target_feature(enable = $base)]
             #[inline]
             fn opaque(mut sum: $register) -> $register {
-                // SAFETY: this holds no instruction.
-                unsafe { asm!("/* {} */", inout($class) sum, options(pure, nomem, nostack, preserves_flags)) };
+                // SAFETY: this holds no instruction. It is not `pure`, so that it stays where it is.
+                unsafe { asm!("/* {} */", inout($class) sum, options(nomem, nostack, preserves_flags)) };
                 sum
             }
 
@@ -263,7 +316,6 @@ macro_rules! dot {
                 by_register! { $register, $count,
                     madd_u8_i8(a, b) $madd_u8_i8 if true;
                     madd_i16(a, b) $madd_i16 if true;
-                    add_i16(a, b) $add_i16 if true;
                     vnni_i16(sum, a, b) $vnni_i16 if VNNI;
                     vnni_u8_i8(sum, a, b) $vnni_u8_i8 if VNNI;
                     in_order(sum) opaque if true;
@@ -280,6 +332,15 @@ macro_rules! dot {
 
         impl<const VNNI: bool> Dot for $token<VNNI> {
             type Simd = $simd;
+            const CENTRES_BOUNDED_CODES: bool = !VNNI;
+            // Without VNNI, each row also has sums of 16 bits.
+            const BOUNDED_ROWS: usize = match (<$simd>::REGISTERS, VNNI) {
+                (32, true) => 12,
+                (32, false) | (_, true) => 6,
+                (_, false) => 4,
+            };
+            // AVX2's registers cannot hold a block's codes, so more rows share each load of them.
+            const BYTE_ROWS: usize = if !VNNI && <$simd>::REGISTERS < 32 { 4 } else { 2 };
 
             #[inline(always)]
             fn simd(self) -> $simd {
@@ -294,6 +355,16 @@ macro_rules! dot {
             #[inline(always)]
             fn pairs(self, sum: Words<$simd>, a: Words<$simd>, b: Words<$simd>) -> Words<$simd> {
                 if VNNI { self.vnni_i16(sum, a, b) } else { self.in_order(sum + self.madd_i16(a, b)) }
+            }
+
+            #[inline(always)]
+            fn bounded_bytes<const ROWS: usize, const PANELS: usize>(
+                self,
+                sums: &mut Sums<$simd, ROWS, PANELS>,
+                codes: [&[Line; STEPS]; PANELS],
+                rows: [&BoundedBlock; ROWS],
+            ) {
+                self.bounded::<VNNI, ROWS, PANELS>(sums, codes, rows);
             }
 
             #[inline(always)]
@@ -330,12 +401,12 @@ macro_rules! dot {
 dot! {
     Avx2Dot, Avx2, 2 of __m256i, ymm_reg, "avx2",
     "avx2,bmi1,bmi2,cmpxchg16b,f16c,fma,fxsr,lzcnt,movbe,popcnt,xsave,avxvnni",
-    _mm256_maddubs_epi16, _mm256_madd_epi16, _mm256_add_epi16,
+    _mm256_maddubs_epi16, _mm256_madd_epi16,
     _mm256_dpwssd_avx_epi32, _mm256_dpbusd_avx_epi32
 }
 dot! {
     Avx512Dot, Avx512, 1 of __m512i, zmm_reg, "avx512f",
     "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni",
-    _mm512_maddubs_epi16, _mm512_madd_epi16, _mm512_add_epi16,
+    _mm512_maddubs_epi16, _mm512_madd_epi16,
     _mm512_dpwssd_epi32, _mm512_dpbusd_epi32
 }

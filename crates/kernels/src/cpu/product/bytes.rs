@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::codes::{BLOCKS, signed_byte};
 use crate::cpu::isa::{LANES, Simd, Words};
 use crate::cpu::lanes::{ROUND, integer_total, largest_size, load};
+use crate::hadamard::rotate;
 use crate::quantized::{BLOCK, STEPS};
 
 /// One block of one row, with its own scale.
@@ -31,6 +32,9 @@ pub(super) struct Superblock {
     pub half_sums: [[u32; 2]; BLOCKS / 2],
 }
 
+/// A row's chunk under one scale: its bytes and its [`Superblock`].
+pub(super) const SUPERBLOCK_WORDS: usize = BLOCKS * STEPS + size_of::<Superblock>() / 4;
+
 /// A chunk of some rows is all their first blocks, then all their second ones, and so on.
 #[inline(always)]
 pub(super) fn round_blocks<S: Simd>(
@@ -55,9 +59,18 @@ pub(super) fn round_blocks<S: Simd>(
 pub(super) fn round_superblock<S: Simd>(
     simd: S,
     values: &[f32],
+    is_rotated: bool,
     [row, rows]: [usize; 2],
     words: &mut [u32],
 ) {
+    let mut rotated;
+    let mut values = values;
+    if is_rotated {
+        rotated = [0.0; BLOCKS * BLOCK];
+        rotated.copy_from_slice(values);
+        rotate(&mut rotated);
+        values = &rotated;
+    }
     let (blocks, superblocks) = words.split_at_mut(BLOCKS * rows * STEPS);
     let (blocks, scale) = (blocks.as_chunks_mut().0, scale_of(simd, values));
     let mut shared = Superblock { scale, ..Zeroable::zeroed() };

@@ -12,6 +12,9 @@ use crate::{Codebook, Quantized, Scales};
 /// The blocks of a chunk.
 pub(super) const BLOCKS: usize = CHUNK / BLOCK;
 
+/// Masks the first and the third byte of a word.
+pub(super) const EVEN_BYTES: u32 = 0x00ff_00ff;
+
 /// The lines of a panel at which one block's words lie.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct BlockLines {
@@ -77,6 +80,94 @@ pub(super) fn unpack<S: Simd, const BITS: usize, const PANELS: usize>(
     codes
 }
 
+/// [`unpack`] for one panel, where the width of the codes is not a constant.
+#[inline(always)]
+fn unpack_any<S: Simd>(
+    simd: S,
+    bits: usize,
+    panel: &[Line],
+    block: BlockLines,
+) -> [Words<S>; STEPS] {
+    let codes = match bits {
+        2 => unpack::<S, 2, 1>(simd, [panel], block),
+        3 => unpack::<S, 3, 1>(simd, [panel], block),
+        4 => unpack::<S, 4, 1>(simd, [panel], block),
+        5 => unpack::<S, 5, 1>(simd, [panel], block),
+        6 => unpack::<S, 6, 1>(simd, [panel], block),
+        _ => unpack::<S, 8, 1>(simd, [panel], block),
+    };
+    let mut steps = [codes[0][0]; STEPS];
+    steps.copy_from_slice(codes.as_flattened());
+    steps
+}
+
+/// The bits of the codes in dot products. A codebook's numbers are raised to the middle of these.
+pub(super) const fn dot_bits(form: Quantized) -> usize {
+    match form.codebook {
+        Codebook::Linear | Codebook::Fp8 => form.bits,
+        Codebook::Fp4 => 5,
+        Codebook::Iq3 | Codebook::Iq3Xxs => 6,
+        Codebook::Iq2 => 7,
+        Codebook::Iq4 => 8,
+    }
+}
+
+/// Reads a form's codes as unsigned bytes.
+pub(super) struct CodeReader {
+    form: Quantized,
+    /// A codebook's numbers, raised by the middle.
+    table: Option<[u8; 16]>,
+    /// What stands for zero, unless the form has offsets.
+    pub middle: u8,
+}
+
+impl CodeReader {
+    pub fn new(form: Quantized) -> Self {
+        let middle: u8 = 1 << (dot_bits(form) - 1);
+        let raise = |number: i8| number.cast_unsigned().wrapping_add(middle);
+        Self { form, table: form.codebook.table().map(|table| table.map(raise)), middle }
+    }
+
+    #[inline(always)]
+    pub fn block<S: Simd>(&self, simd: S, panel: &[Line], block: BlockLines) -> [Words<S>; STEPS] {
+        let mut codes = unpack_any(simd, self.form.bits, panel, block);
+        if let Some(table) = self.table {
+            for step in &mut codes {
+                *step = step.look_up(table);
+            }
+        }
+        codes
+    }
+}
+
+/// How a K-quant stores the integers that scale its blocks.
+#[derive(Clone, Copy)]
+pub(super) struct IntegerScales {
+    /// Whether each has an integer offset beside it. Otherwise they are signed.
+    pub has_minima: bool,
+    /// How many a block has.
+    pub parts: usize,
+}
+
+impl IntegerScales {
+    pub fn of(scales: Scales) -> Self {
+        let has_minima = matches!(scales, Scales::Superblock | Scales::SuperblockNibbles);
+        let has_halves = matches!(scales, Scales::SuperblockHalves | Scales::SuperblockNibbles);
+        Self { has_minima, parts: if has_halves { 2 } else { 1 } }
+    }
+
+    /// That of one part of block number `index`, from its [`own_scales`].
+    #[inline(always)]
+    pub fn read<S: Simd>(self, packed: Words<S>, index: usize, part: usize) -> Words<S> {
+        match (self.has_minima, self.parts) {
+            (true, 1) => packed & 255,
+            (true, _) => packed >> (8 * part as u32) & 15,
+            (false, 1) => signed_byte(packed, index / 2 % 2),
+            (false, _) => signed_byte(packed, part),
+        }
+    }
+}
+
 /// The 16 bits of scales that block number `index` has to itself, in the words' lower halves.
 #[inline(always)]
 pub(super) fn own_scales<S: Simd>(
@@ -122,6 +213,7 @@ pub(super) fn scale_and_offset<S: Simd>(
                 -(first >> 16).widen_f16() * (byte >> 4 & 15).to_float(),
             ];
         }
+        Scales::Wide => first.floats(),
         Scales::Centred => own.widen_f16(),
         Scales::CentredBf16 => (own << 16).floats(),
         Scales::SuperblockBytes => first.widen_f16() * signed_byte(own, index / 2 % 2).to_float(),
@@ -142,21 +234,14 @@ pub(super) fn dequantize<S: Simd, const PANELS: usize>(
         for (index, (&block, widened)) in
             blocks.iter().zip(widened.chunks_exact_mut(BLOCK)).enumerate()
         {
-            let codes = match form.bits {
-                2 => unpack::<S, 2, 1>(simd, [panel], block),
-                3 => unpack::<S, 3, 1>(simd, [panel], block),
-                4 => unpack::<S, 4, 1>(simd, [panel], block),
-                5 => unpack::<S, 5, 1>(simd, [panel], block),
-                6 => unpack::<S, 6, 1>(simd, [panel], block),
-                _ => unpack::<S, 8, 1>(simd, [panel], block),
-            };
+            let codes = unpack_any(simd, form.bits, panel, block);
             for (half, widened) in widened.chunks_exact_mut(BLOCK / 2).enumerate() {
                 let [scale, offset] = scale_and_offset(simd, form, panel, block, [index, half]);
                 let codes = &codes[half * STEPS / 2..];
                 macro_rules! each_input {
                     (|$four:ident, $byte:ident| $value:expr) => {
                         for (input, line) in widened.iter_mut().enumerate() {
-                            let ($four, $byte) = (codes[input / 4][0], input % 4);
+                            let ($four, $byte) = (codes[input / 4], input % 4);
                             line.0 = (scale * $value + offset).to_array();
                         }
                     };

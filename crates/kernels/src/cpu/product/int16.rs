@@ -7,16 +7,14 @@
 
 use super::pieces::Pieces;
 use super::tile::{Ahead, CHUNK, each_tile, tile_rows};
-use crate::cpu::isa::{Dot, LANES, Line, Simd, prefetch_near};
-use crate::cpu::lanes::{ROUND, largest_size, load, total};
+use crate::cpu::isa::{Dot, LANES, Line, Simd, Words, prefetch_near};
+use crate::cpu::lanes::{ROUND, int16_scale, load};
 
 /// A scale, then two inputs a word: within each 32, input `i` shares a word with `i + 16`.
 pub(super) const CHUNK_WORDS: usize = 1 + CHUNK / 2;
 /// Rounding adds at most 8 to a chunk's norm. The rest of the margin is for f32's own errors.
 const WEIGHT_NORM: f32 = 32_750.0;
 const ACTIVATION_NORM: f32 = 65_500.0;
-/// A chunk with nothing larger counts as zeros, so that all scales are normal numbers.
-const NEGLIGIBLE: f32 = 1e-30;
 
 /// The words of a chunk of `inputs`.
 pub(super) fn chunk_words(inputs: usize) -> usize {
@@ -26,30 +24,14 @@ pub(super) fn chunk_words(inputs: usize) -> usize {
 /// The scale is a power of two, so that all but the smallest 16-bit weights stay exact.
 #[inline(always)]
 pub(super) fn round_weights<S: Simd>(simd: S, values: &[f32], words: &mut [u32]) {
-    let least = least_scale(simd, values, WEIGHT_NORM);
+    let least = int16_scale(simd, values, WEIGHT_NORM);
     let power_of_two = f32::from_bits((least.to_bits().wrapping_add(0x7f_ffff)) & 0x7f80_0000);
     round(simd, values, if least.is_finite() { power_of_two } else { f32::NAN }, words);
 }
 
 #[inline(always)]
 pub(super) fn round_activations<S: Simd>(simd: S, values: &[f32], words: &mut [u32]) {
-    round(simd, values, least_scale(simd, values, ACTIVATION_NORM), words);
-}
-
-/// The least scale at which every value fits in int16, and their norm in `most_norm`.
-#[inline(always)]
-fn least_scale<S: Simd>(simd: S, values: &[f32], most_norm: f32) -> f32 {
-    let largest = largest_size(simd, values);
-    if largest < NEGLIGIBLE {
-        return 0.0;
-    }
-    // Relative to the largest, so that no square overflows.
-    let (inverse, mut squares) = (largest.recip(), simd.splat(0.0));
-    for values in values.chunks(LANES) {
-        let x = load(simd, values, 0.0) * inverse;
-        squares = x.mul_add(x, squares);
-    }
-    largest * (total(squares).sqrt() / most_norm).max(1.0 / 32_767.0)
+    round(simd, values, int16_scale(simd, values, ACTIVATION_NORM), words);
 }
 
 #[inline(always)]
@@ -129,14 +111,23 @@ fn tile<D: Dot, const ROWS: usize, const PANELS: usize>(
         }
     }
     for row in 0..ROWS {
-        let scale = simd.splat_word(x[row][0]).floats();
+        let scale = f32::from_bits(x[row][0]);
         for panel in 0..PANELS {
-            let (sum, term) = (
-                &mut sums[row][panel].0,
-                dots[row][panel].to_float() * simd.floats(panels[panel][0].0),
-            );
-            *sum = term.mul_add(scale, simd.floats(*sum)).to_array();
+            add_scaled(simd, dots[row][panel], &panels[panel][0], scale, &mut sums[row][panel]);
         }
     }
     ahead
+}
+
+/// Adds one row's dot products with a panel to its sums. Vectors and tiles both end here.
+#[inline(always)]
+pub(super) fn add_scaled<S: Simd>(
+    simd: S,
+    dots: Words<S>,
+    weight_scales: &Line,
+    x_scale: f32,
+    sums: &mut Line,
+) {
+    let term = dots.to_float() * simd.floats(weight_scales.0);
+    sums.0 = term.mul_add(simd.splat(x_scale), simd.floats(sums.0)).to_array();
 }

@@ -7,29 +7,19 @@
 #![allow(clippy::needless_range_loop, reason = "constant ranges keep values in registers")]
 
 use super::bytes::{Block, Superblock};
-use super::codes::{BLOCKS, BlockLines, own_scales, scale_and_offset, signed_byte, unpack, words};
+use super::codes::{
+    BLOCKS, BlockLines, IntegerScales, dot_bits, own_scales, scale_and_offset, unpack, words,
+};
 use super::pieces::{Piece, Pieces};
 use crate::cpu::isa::{Codes, Dot, Floats, Line, Simd, Words};
 use crate::quantized::STEPS;
-use crate::{Codebook, Quantized, Scales};
+use crate::{Quantized, Scales};
 
 /// The code that stands for zero in the dot products of `D`.
 pub(super) fn zero_point<D: Dot>(_: D, form: Quantized) -> i32 {
     let bits = dot_bits(form);
-    let is_centred = matches!(form.scales, Scales::Centred | Scales::CentredBf16);
-    (if is_centred { 1 << (bits - 1) } else { 0 })
+    (if form.scales.is_centred() { 1 << (bits - 1) } else { 0 })
         - if D::SIGNED_CODES && bits == 8 { 128 } else { 0 }
-}
-
-/// The bits of the codes in dot products. A codebook's numbers are raised to the middle of these.
-const fn dot_bits(form: Quantized) -> usize {
-    match form.codebook {
-        Codebook::Linear | Codebook::Fp8 => form.bits,
-        Codebook::Fp4 => 5,
-        Codebook::Iq3 | Codebook::Iq3Xxs => 6,
-        Codebook::Iq2 => 7,
-        Codebook::Iq4 => 8,
-    }
 }
 
 /// What is added to a codebook's numbers.
@@ -110,21 +100,37 @@ pub(super) const fn takes_two_panels(registers: usize) -> bool {
     registers == 32
 }
 
-/// Evaluates a function of some rows' inputs and sums: for two rows at a time, which hides the
-/// latency of their dot products, and then for the last.
-macro_rules! by_pairs {
-    ($x:expr, $sums:expr, |$own_x:ident, $own_sums:ident, $rows:ident| $body:expr) => {{
-        let (x, sums) = ($x.as_chunks::<2>(), $sums.as_chunks_mut::<2>());
-        for ($own_x, $own_sums) in x.0.iter().zip(sums.0) {
-            const $rows: usize = 2;
-            $body;
+/// Evaluates a function of a block's codes and of some rows' inputs and sums, for all the rows.
+macro_rules! by_tiles {
+    ($dot:ty, $unpack:expr, $x:expr, $sums:expr, |$codes:ident, $tile_x:ident, $tile_sums:ident, $rows:ident| $body:expr) => {{
+        let (mut x, mut sums) = (&$x[..], &mut $sums[..]);
+        if const { <$dot>::BYTE_ROWS == 4 } && x.len() >= 4 {
+            // These tiles need all the registers. Hiding the codes puts them in memory, once.
+            let stored = $unpack;
+            let $codes = std::hint::black_box(&stored);
+            by_tiles!(@ 4, x, sums, $tile_x, $tile_sums, $rows, $body);
+            by_tiles!(@ rest, x, sums, $tile_x, $tile_sums, $rows, $body);
+        } else {
+            let $codes = &$unpack;
+            by_tiles!(@ rest, x, sums, $tile_x, $tile_sums, $rows, $body);
         }
-        if let (Some($own_x), Some($own_sums)) =
-            (x.1.first_chunk::<1>(), sums.1.first_chunk_mut::<1>())
-        {
+    }};
+    (@ rest, $x:ident, $sums:ident, $tile_x:ident, $tile_sums:ident, $rows:ident, $body:expr) => {{
+        by_tiles!(@ 2, $x, $sums, $tile_x, $tile_sums, $rows, $body);
+        if let (Some($tile_x), Some($tile_sums)) = ($x.first_chunk::<1>(), $sums.first_chunk_mut::<1>()) {
             const $rows: usize = 1;
             $body;
         }
+    }};
+    (@ $height:literal, $x:ident, $sums:ident, $tile_x:ident, $tile_sums:ident, $rows:ident, $body:expr) => {{
+        const $rows: usize = $height;
+        let (x_tiles, x_rest) = $x.as_chunks::<$height>();
+        let (sum_tiles, sum_rest) = $sums.as_chunks_mut::<$height>();
+        for ($tile_x, $tile_sums) in x_tiles.iter().zip(sum_tiles) {
+            $body;
+        }
+        $x = x_rest;
+        $sums = sum_rest;
     }};
 }
 
@@ -145,10 +151,7 @@ fn by_block<
     let x: &[Block] = bytemuck::cast_slice(piece.x);
     let mut ahead = piece.ahead.over(BLOCKS * (STORED + 1));
     for (index, &block) in piece.blocks.iter().enumerate() {
-        for _ in 0..STORED + 1 {
-            ahead.step::<PANELS>();
-        }
-        let codes = dot_codes::<D, STORED, BITS, PANELS>(dot, table, panels, block);
+        ahead.steps::<PANELS>(STORED + 1);
         let mut factors = [[simd.splat(0.0); 2]; PANELS];
         for panel in 0..PANELS {
             if OFFSET {
@@ -160,9 +163,15 @@ fn by_block<
                 factors[panel][0] = if is_bf16 { (own << 16).floats() } else { own.widen_f16() };
             }
         }
-        by_pairs!(x[index * rows..][..rows], piece.sums, |x, sums, ROWS| {
-            add_block::<D, BITS, OFFSET, ROWS, PANELS>(dot, &codes, factors, x, sums)
-        });
+        by_tiles!(
+            D,
+            dot_codes::<D, STORED, BITS, PANELS>(dot, table, panels, block),
+            x[index * rows..][..rows],
+            piece.sums,
+            |codes, x, sums, ROWS| {
+                add_block::<D, BITS, OFFSET, ROWS, PANELS>(dot, codes, factors, x, sums)
+            }
+        );
     }
 }
 
@@ -182,20 +191,56 @@ fn add_block<
 ) {
     let simd = dot.simd();
     let (mut dots, mut bytes) = ([[simd.splat_word(0); PANELS]; ROWS], [&x[0].bytes; ROWS]);
+    // A tall tile has no registers for what its sums start from, and adds that afterwards.
+    let is_tall = ROWS > 2;
     for row in 0..ROWS {
-        (dots[row], bytes[row]) = ([simd.splat_word(x[row].start as u32); PANELS], &x[row].bytes);
+        bytes[row] = &x[row].bytes;
+        if !is_tall {
+            dots[row] = [simd.splat_word(x[row].start as u32); PANELS];
+        }
     }
     dot.bytes::<BITS, ROWS, PANELS>(&mut dots, codes, bytes, 0..STEPS, None);
     for row in 0..ROWS {
         for panel in 0..PANELS {
             let ([scale, offset], mut sum) = (factors[panel], simd.floats(sums[row][panel].0));
+            if is_tall {
+                dots[row][panel] = dots[row][panel] + x[row].start as u32;
+            }
             if OFFSET {
                 sum = offset.mul_add(simd.splat(x[row].sum), sum);
             }
-            let term = dots[row][panel].to_float() * x[row].scale;
-            sums[row][panel].0 = term.mul_add(scale, sum).to_array();
+            sums[row][panel].0 =
+                add_block_term(dots[row][panel], x[row].scale, scale, sum).to_array();
         }
     }
+}
+
+/// Adds a block's dot products to a row's sums. Vectors and tiles both end here.
+#[inline(always)]
+pub(super) fn add_block_term<S: Simd>(
+    dots: Words<S>,
+    x_scale: f32,
+    weight_scales: Floats<S>,
+    sums: Floats<S>,
+) -> Floats<S> {
+    (dots.to_float() * x_scale).mul_add(weight_scales, sums)
+}
+
+/// The same for a chunk's product with a row's bytes.
+#[inline(always)]
+pub(super) fn add_chunk<S: Simd>(simd: S, term: Floats<S>, x: &Superblock, sums: &mut Line) {
+    sums.0 = term.mul_add(simd.splat(x.scale), simd.floats(sums.0)).to_array();
+}
+
+/// The float that scales a panel's chunk of integers.
+#[inline(always)]
+pub(super) fn chunk_scale<S: Simd>(
+    simd: S,
+    form: Quantized,
+    panel: &[Line],
+    blocks: &[BlockLines],
+) -> Floats<S> {
+    words(simd, panel, blocks[0].scales[0]).widen_f16() * form.codebook.unit()
 }
 
 /// Each of a block's `PARTS` has an integer scale, so the whole chunk is summed in integers.
@@ -223,34 +268,30 @@ fn by_superblock<
     let mut ahead = piece.ahead.over(BLOCKS * (STORED + 1));
     totals.fill([Line::default(); PANELS]);
     for (index, &block) in blocks.iter().enumerate() {
-        for _ in 0..STORED + 1 {
-            ahead.step::<PANELS>();
-        }
-        let codes = dot_codes::<D, STORED, BITS, PANELS>(dot, table, panels, block);
+        ahead.steps::<PANELS>(STORED + 1);
         let mut factors = [[simd.splat_word(0); PANELS]; PARTS];
         for panel in 0..PANELS {
-            let own = own_scales(simd, panels[panel], block, index);
+            let packed = own_scales(simd, panels[panel], block, index);
             for part in 0..PARTS {
-                factors[part][panel] = match (MINIMA, PARTS) {
-                    (true, 1) => own & 255,
-                    (true, _) => own >> (8 * part as u32) & 15,
-                    (false, 1) => signed_byte(own, index / 2 % 2),
-                    (false, _) => signed_byte(own, part),
-                };
+                let scales = IntegerScales { has_minima: MINIMA, parts: PARTS };
+                factors[part][panel] = scales.read(packed, index, part);
             }
         }
-        by_pairs!(x[index * rows..][..rows], totals, |x, totals, ROWS| {
-            add_scaled_block::<D, BITS, PARTS, ROWS, PANELS>(dot, &codes, factors, x, totals)
-        });
+        by_tiles!(
+            D,
+            dot_codes::<D, STORED, BITS, PANELS>(dot, table, panels, block),
+            x[index * rows..][..rows],
+            totals,
+            |codes, x, totals, ROWS| {
+                add_scaled_block::<D, BITS, PARTS, ROWS, PANELS>(dot, codes, factors, x, totals)
+            }
+        );
     }
     for panel in 0..PANELS {
         let offsets = Offsets::<D, PARTS, MINIMA>::new(dot, form, panels[panel], blocks);
         for ((sums, totals), shared) in piece.sums.iter_mut().zip(&*totals).zip(shared) {
-            let (term, sum) = (
-                offsets.apply::<BITS>(simd.floats(totals[panel].0).bits(), shared),
-                &mut sums[panel].0,
-            );
-            *sum = term.mul_add(simd.splat(shared.scale), simd.floats(*sum)).to_array();
+            let term = offsets.apply(simd.line(&totals[panel]), shared, raised::<D>(BITS));
+            add_chunk(simd, term, shared, &mut sums[panel]);
         }
     }
 }
@@ -271,10 +312,14 @@ fn add_scaled_block<
 ) {
     let simd = dot.simd();
     let (mut dots, mut bytes) = ([[simd.splat_word(0); PANELS]; ROWS], [&x[0]; ROWS]);
+    // A tall tile has no registers for the totals so far, and adds them afterwards.
+    let is_tall = ROWS > 2;
     for row in 0..ROWS {
         bytes[row] = &x[row];
         for panel in 0..PANELS {
-            dots[row][panel] = simd.floats(totals[row][panel].0).bits();
+            if !is_tall {
+                dots[row][panel] = simd.line(&totals[row][panel]);
+            }
         }
     }
     if const { BITS == 8 } {
@@ -300,13 +345,16 @@ fn add_scaled_block<
     }
     for row in 0..ROWS {
         for panel in 0..PANELS {
-            totals[row][panel].0 = dots[row][panel].floats().to_array();
+            if is_tall {
+                dots[row][panel] = dots[row][panel] + simd.line(&totals[row][panel]);
+            }
+            totals[row][panel] = dots[row][panel].to_line();
         }
     }
 }
 
 /// The offsets of one panel's blocks, as pairs of int16, and the floats that scale the chunk.
-struct Offsets<D: Dot, const PARTS: usize, const MINIMA: bool> {
+pub(super) struct Offsets<D: Dot, const PARTS: usize, const MINIMA: bool> {
     dot: D,
     pairs: [[Words<D::Simd>; PARTS]; BLOCKS / 2],
     scales: [Floats<D::Simd>; 2],
@@ -314,7 +362,7 @@ struct Offsets<D: Dot, const PARTS: usize, const MINIMA: bool> {
 
 impl<D: Dot, const PARTS: usize, const MINIMA: bool> Offsets<D, PARTS, MINIMA> {
     #[inline(always)]
-    fn new(dot: D, form: Quantized, panel: &[Line], blocks: &[BlockLines]) -> Self {
+    pub fn new(dot: D, form: Quantized, panel: &[Line], blocks: &[BlockLines]) -> Self {
         let simd = dot.simd();
         let mut pairs = [[simd.splat_word(0); PARTS]; BLOCKS / 2];
         for (index, pairs) in pairs.iter_mut().enumerate() {
@@ -333,13 +381,14 @@ impl<D: Dot, const PARTS: usize, const MINIMA: bool> Offsets<D, PARTS, MINIMA> {
         Self {
             dot,
             pairs,
-            scales: [floats.widen_f16() * form.codebook.unit(), -(floats >> 16).widen_f16()],
+            scales: [chunk_scale(simd, form, panel, blocks), -(floats >> 16).widen_f16()],
         }
     }
 
-    /// The chunk's product with a row's bytes, from that of the scaled codes alone.
+    /// The chunk's product with a row's bytes, from that of the scaled codes alone. Without minima,
+    /// the code `zero` stands for zero.
     #[inline(always)]
-    fn apply<const BITS: usize>(&self, total: Words<D::Simd>, x: &Superblock) -> Floats<D::Simd> {
+    pub fn apply(&self, total: Words<D::Simd>, x: &Superblock, zero: u8) -> Floats<D::Simd> {
         let simd = self.dot.simd();
         let mut offset = simd.splat_word(if MINIMA { 0 } else { (x.total * -128) as u32 });
         for index in 0..BLOCKS / 2 {
@@ -350,7 +399,7 @@ impl<D: Dot, const PARTS: usize, const MINIMA: bool> Offsets<D, PARTS, MINIMA> {
         }
         match MINIMA {
             true => offset.to_float().mul_add(self.scales[1], total.to_float() * self.scales[0]),
-            false => (total - offset * u32::from(raised::<D>(BITS))).to_float() * self.scales[0],
+            false => (total - offset * u32::from(zero)).to_float() * self.scales[0],
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Matrix products: how they are cut into tasks, and which arithmetic each one takes.
 
 mod activations;
+pub(super) mod bounded;
 mod bytes;
 mod codes;
 pub(super) mod float;
@@ -9,24 +10,31 @@ mod int8;
 mod packed;
 mod pieces;
 pub(super) mod tile;
+mod tiled;
+pub(super) mod winograd;
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::sync::atomic::{AtomicPtr, Ordering};
 
-use self::activations::{Activations, Rounding};
+use self::activations::{Activations, Kernel, Rounding};
 use self::float::{Bf16, F16, F32, Format};
 pub use self::packed::Packed;
 use self::pieces::{Piece, Pieces, SPARE_LINES};
-use self::tile::{CHUNK, takes_two_panels};
+use self::tile::{CHUNK, FASTEST_FETCH, Fetch, takes_two_panels};
 use super::buffer::{Buffer, Unfilled};
+use super::instruction_set::InstructionSet;
 use super::isa::{Isa, LANES, Line, Simd, with_dot, with_simd};
 use super::{lookahead, team};
-use crate::WeightType;
+use crate::{List, WeightType};
 
 /// Up to this many rows wait for memory, and not for arithmetic.
 const FEW_ROWS: usize = 16;
 /// The panels that share one reading of many rows.
 const GROUP: usize = 8;
+/// The same for few rows. On Zen 3, reading four narrow panels in turn brings a tenth more bytes a
+/// second than one after the other. Intel's fetching reads four pages in turn already.
+const FEW_ROWS_GROUP: usize = 4;
 
 thread_local! {
     static PREPARED: Cell<Vec<Line>> = const { Cell::new(Vec::new()) };
@@ -57,17 +65,20 @@ struct Plan<'a> {
 ///
 /// # Safety
 /// No two products may have the same row of the same output.
-pub(super) unsafe fn multiply(isa: Isa, products: &[Product]) {
-    let mut inputs: Vec<Activations> = Vec::new();
+pub(super) unsafe fn multiply(instructions: InstructionSet, products: &[Product]) {
+    let isa = instructions.isa;
+    let mut inputs: List<Activations> = List::new();
     let input_of = products.iter().map(|Product { x, rows, weights, .. }| {
         assert_eq!(x.width(), weights.inputs);
-        inputs.iter().rposition(|known| known.are(x, rows, weights.rounding)).unwrap_or_else(|| {
+        let kernel = fastest_kernel(instructions, weights, rows.len());
+        let known = inputs.iter().rposition(|known| known.serve(x, rows, weights, kernel));
+        known.unwrap_or_else(|| {
             let start = inputs.last().map_or(0, Activations::end);
-            inputs.push(Activations::new(x, rows.clone(), weights.rounding, start));
+            inputs.push(Activations::new(x, rows.clone(), weights, kernel, start));
             inputs.len() - 1
         })
     });
-    let input_of: Vec<usize> = input_of.collect();
+    let input_of: List<usize> = input_of.collect();
     let mut prepared = PREPARED.take();
     prepare(isa, &inputs, &mut prepared);
 
@@ -75,16 +86,27 @@ pub(super) unsafe fn multiply(isa: Isa, products: &[Product]) {
     let panels: usize =
         panels.map(|(product, &x)| product.weights.panels() * inputs[x].parts()).sum();
     let (panels_a_thread, registers) = (panels / team::threads(), isa.registers());
-    let mut plans: Vec<Plan> = Vec::with_capacity(products.len());
+    let mut plans: List<Plan> = List::with_capacity(products.len());
     for (product, x) in products.iter().zip(input_of) {
         let (x, start) = (&inputs[x], plans.last().map_or(0, |plan| plan.tasks.end));
         let two = match product.weights.rounding {
             Rounding::None | Rounding::Int16 => takes_two_panels(registers, x.part_rows),
-            Rounding::Blocks { .. } | Rounding::Superblocks => int8::takes_two_panels(registers),
+            Rounding::Blocks { .. } | Rounding::Superblocks { .. } | Rounding::Bounded => {
+                int8::takes_two_panels(registers)
+            }
         };
-        let at_once = if two && panels_a_thread >= 2 { 2 } else { 1 };
-        let group =
-            if x.part_rows > FEW_ROWS && panels_a_thread >= 4 * GROUP { GROUP } else { at_once };
+        let at_once = match x.kernel {
+            Kernel::Vectors if two && panels_a_thread >= 2 => 2,
+            Kernel::Vectors | Kernel::Winograd => 1,
+            Kernel::Tiles => tiled::PANELS,
+        };
+        let wanted_group = match x.part_rows {
+            rows if rows > FEW_ROWS => GROUP,
+            _ if at_once == 1 && *FASTEST_FETCH == Fetch::Far => FEW_ROWS_GROUP,
+            _ => at_once,
+        };
+        // Each thread needs a few tasks, or one would finish long after the others.
+        let group = if panels_a_thread >= 4 * wanted_group { wanted_group } else { at_once };
         let groups = product.weights.panels().div_ceil(group);
         let tasks = start..start + x.parts() * groups;
         plans.push(Plan { product, x, at_once, group, groups, tasks });
@@ -92,31 +114,62 @@ pub(super) unsafe fn multiply(isa: Isa, products: &[Product]) {
     team::each(plans.last().map_or(0, |plan| plan.tasks.end), |task| {
         let plan = &plans[plans.partition_point(|plan| plan.tasks.end <= task)];
         let first_weights = products[0].weights.lines().as_ptr();
-        plan.run(isa, task - plan.tasks.start, bytemuck::cast_slice(&prepared), first_weights);
+        plan.run(
+            instructions,
+            task - plan.tasks.start,
+            bytemuck::cast_slice(&prepared),
+            first_weights,
+        );
     });
     PREPARED.set(prepared);
+}
+
+fn fastest_kernel(instructions: InstructionSet, weights: &Packed, rows: usize) -> Kernel {
+    if instructions.tiles.is_some() && tiled::is_faster(weights.rounding, rows) {
+        Kernel::Tiles
+    } else if winograd::is_faster(instructions.isa, weights, rows) {
+        Kernel::Winograd
+    } else {
+        Kernel::Vectors
+    }
 }
 
 fn prepare(isa: Isa, inputs: &[Activations], lines: &mut Vec<Line>) {
     let len = inputs.last().map_or(0, Activations::end) / LANES;
     lines.resize(lines.len().max(len), Line::default());
-    let (mut words, mut chunks) = (bytemuck::cast_slice_mut::<Line, u32>(lines), Vec::new());
+    let words = AtomicPtr::new(lines.as_mut_ptr().cast::<u32>());
+    let mut task_ends: List<usize> = List::with_capacity(inputs.len());
     for x in inputs {
-        for part in 0..x.parts() {
-            for chunk in 0..x.chunks() {
-                let own = words.split_off_mut(..x.chunk_stride()).expect("the lines were counted");
-                chunks.push((x, part, chunk, &mut own[..x.words_of(part, chunk).len()]));
-            }
-        }
+        task_ends.push(task_ends.last().unwrap_or(&0) + x.parts() * x.chunks());
     }
-    team::chunks(&mut chunks, 1, |_, chunk| {
-        let (x, part, chunk, words) = &mut chunk[0];
-        x.prepare(isa, *part, *chunk, words);
+    team::each(task_ends.last().copied().unwrap_or(0), |task| {
+        let input = task_ends.partition_point(|&end| end <= task);
+        let x = &inputs[input];
+        let index = task + x.parts() * x.chunks() - task_ends[input];
+        let part = index / x.chunks();
+        let chunk = index % x.chunks();
+        let range = x.words_of(part, chunk);
+        assert!(range.end <= len * LANES);
+        // SAFETY: the words lie in `lines`, as just checked, and no other task has this chunk.
+        let words = unsafe {
+            std::slice::from_raw_parts_mut(
+                words.load(Ordering::Relaxed).add(range.start),
+                range.len(),
+            )
+        };
+        x.prepare(isa, part, chunk, words);
     });
 }
 
 impl Plan<'_> {
-    fn run(&self, isa: Isa, task: usize, prepared: &[u32], first_weights: *const Line) {
+    fn run(
+        &self,
+        instructions: InstructionSet,
+        task: usize,
+        prepared: &[u32],
+        first_weights: *const Line,
+    ) {
+        let isa = instructions.isa;
         let weights = self.product.weights;
         let (part, first) = (task / self.groups, task % self.groups * self.group);
         let (rows, panels) =
@@ -127,17 +180,18 @@ impl Plan<'_> {
         scratch.resize(scratch.len().max(len + SPARE_LINES), Line::default());
         scratch[..len].fill(Line::default());
         let x = (self.x, part, prepared);
-        match self.at_once {
-            1 => multiply_pieces::<1>(
-                isa,
-                weights,
-                Pieces::new(weights, panels.clone(), x, &mut scratch),
-            ),
-            _ => multiply_pieces::<2>(
-                isa,
-                weights,
-                Pieces::new(weights, panels.clone(), x, &mut scratch),
-            ),
+        if self.at_once == 1 {
+            let pieces = Pieces::<1>::new(weights, panels.clone(), x, &mut scratch);
+            match self.x.kernel {
+                Kernel::Winograd => winograd::multiply(isa, weights, pieces),
+                _ => multiply_pieces(isa, weights, pieces),
+            }
+        } else {
+            let pieces = Pieces::<2>::new(weights, panels.clone(), x, &mut scratch);
+            match instructions.tiles.filter(|_| self.x.kernel == Kernel::Tiles) {
+                Some(unit) => tiled::multiply(isa, unit, weights, pieces),
+                None => multiply_pieces(isa, weights, pieces),
+            }
         }
         let mut sums = scratch.iter();
         with_simd!(isa, simd => for first in panels.step_by(self.at_once) {
@@ -167,7 +221,8 @@ impl Plan<'_> {
 fn multiply_pieces<const PANELS: usize>(isa: Isa, weights: &Packed, mut pieces: Pieces<PANELS>) {
     match (weights.rounding, weights.weight_type) {
         (Rounding::Int16, _) => with_dot!(isa, dot => int16::multiply(dot, pieces)),
-        (Rounding::Blocks { .. } | Rounding::Superblocks, WeightType::Quantized(form)) => {
+        (Rounding::Bounded, _) => with_dot!(isa, dot => bounded::multiply(dot, pieces)),
+        (Rounding::Blocks { .. } | Rounding::Superblocks { .. }, WeightType::Quantized(form)) => {
             with_dot!(isa, dot => int8::multiply(dot, form, pieces));
         }
         (_, weight_type) => {

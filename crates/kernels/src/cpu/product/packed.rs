@@ -13,7 +13,8 @@ use crate::cpu::buffer::Buffer;
 use crate::cpu::isa::{Isa, LANES, Line, Simd, with_dot, with_simd};
 use crate::cpu::lanes::store;
 use crate::cpu::{Cpu, Precision, team};
-use crate::{Codebook, MatrixSource, WeightType};
+use crate::source::scale_columns;
+use crate::{Codebook, MatrixSource, Scales, WeightType};
 
 /// A matrix in panels, at the size that it came in.
 #[derive(Debug)]
@@ -28,6 +29,8 @@ pub struct Packed {
     memory: Block,
     /// Padded like the outputs.
     pub(super) bias: Option<Vec<f32>>,
+    /// The weights were divided by these, so the activations are multiplied by them.
+    pub(super) column_scales: Option<Vec<f32>>,
     /// Empty unless the weights are quantized.
     pub(super) blocks: Vec<BlockLines>,
 }
@@ -55,6 +58,7 @@ impl Packed {
             Rounding::Int16 => inputs.div_ceil(CHUNK) + inputs.next_multiple_of(2 * LANES) / 2,
             _ => row_bytes.div_ceil(4),
         };
+        let column_scales = matrix.column_scales()?.map(<[f32]>::to_vec);
         let (padded, panel_bytes) =
             (outputs.next_multiple_of(2 * LANES), panel_lines * size_of::<Line>());
         let (mut memory, failure) = (allocate(padded / LANES * panel_bytes)?, OnceLock::new());
@@ -69,7 +73,9 @@ impl Packed {
                     failure.set(error).ok();
                 }
                 match (rounding, weight_type) {
-                    (Rounding::Int16, _) => round_panel(cpu.isa, weight_type, &rows, inputs, panel),
+                    (Rounding::Int16, _) => {
+                        round_panel(cpu.isa(), weight_type, &rows, inputs, panel)
+                    }
                     (_, WeightType::Quantized(_)) => {
                         interleave::<4>(&rows, row_bytes, panel, |word| lines[word])
                     }
@@ -81,7 +87,17 @@ impl Packed {
         );
         failure.into_inner().map_or(Ok(()), Err)?;
         bias.iter_mut().for_each(|bias| bias.resize(padded, 0.0));
-        Ok(Self { outputs, inputs, weight_type, rounding, panel_lines, memory, bias, blocks })
+        Ok(Self {
+            outputs,
+            inputs,
+            weight_type,
+            rounding,
+            panel_lines,
+            memory,
+            bias,
+            column_scales,
+            blocks,
+        })
     }
 
     pub(super) fn lines(&self) -> &[Line] {
@@ -117,21 +133,27 @@ impl Packed {
                 _ => widen(bytemuck::cast_slice(&words)),
             };
             values.copy_from_slice(&widened[..self.inputs]);
+            self.column_scales.iter().for_each(|scales| scale_columns(values, scales));
         })
     }
 }
 
 fn rounding(cpu: &Cpu, weight_type: WeightType) -> Rounding {
     match (weight_type, cpu.precision) {
+        // These forms are made for integer sums, and have no other matmul.
+        (WeightType::Quantized(form), _) if form.is_rotated => match form.scales {
+            Scales::Wide => Rounding::Bounded,
+            _ => Rounding::Superblocks { rotated: true },
+        },
         (WeightType::F32, _) | (_, Precision::F32) => Rounding::None,
         (WeightType::Bf16 | WeightType::F16, Precision::F32Int8) => Rounding::None,
         (WeightType::Bf16 | WeightType::F16, Precision::Int16Int8) => Rounding::Int16,
         // Its numbers span more bits than an integer product has.
         (WeightType::Quantized(form), _) if form.codebook == Codebook::Fp8 => Rounding::None,
         (WeightType::Quantized(form), _) => match form.scales.superblock_words() {
-            Some(_) => Rounding::Superblocks,
+            Some(_) => Rounding::Superblocks { rotated: false },
             None => Rounding::Blocks {
-                zero_point: with_dot!(cpu.isa, dot => int8::zero_point(dot, form)),
+                zero_point: with_dot!(cpu.isa(), dot => int8::zero_point(dot, form)),
             },
         },
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Packed;
-use super::activations::Activations;
+use super::activations::{Activations, Kernel};
 use super::codes::{BLOCKS, BlockLines};
 use super::tile::{Ahead, CHUNK, FASTEST_FETCH, Fetch, WINDOW_BYTES};
 use crate::cpu::isa::{LANES, Line};
@@ -11,7 +11,7 @@ use crate::cpu::isa::{LANES, Line};
 /// How far ahead of its reading a panel is fetched, at least.
 const LEAD_BYTES: usize = 4096;
 /// The lines of [`Piece::spare`].
-pub(super) const SPARE_LINES: usize = 2 * CHUNK;
+pub(super) const SPARE_LINES: usize = 3 * CHUNK;
 
 /// One chunk of one or two panels, times some rows.
 pub(super) struct Piece<'a, const PANELS: usize> {
@@ -83,7 +83,12 @@ impl<'a, const PANELS: usize> Pieces<'a, PANELS> {
             spare,
             stripes: panels.len() / PANELS,
             chunk_bytes: panel_bytes * CHUNK.min(weights.inputs) / weights.inputs,
-            fetch: if waits_for_memory { *FASTEST_FETCH } else { Fetch::Near },
+            fetch: match (waits_for_memory, x.kernel == Kernel::Tiles) {
+                (true, _) => *FASTEST_FETCH,
+                (false, false) => Fetch::Near,
+                // The first level is full of unpacked weights.
+                (false, true) => Fetch::Far,
+            },
             next: [0; 3],
             fetched: [0; 3],
         };

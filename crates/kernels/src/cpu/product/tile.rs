@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::cpu::isa::{Simd, prefetch, prefetch_near};
+use crate::cpu::isa::{Line, Simd, prefetch, prefetch_near};
 
 /// The inputs that a product takes at a time. A chunk of a panel stays in the first-level cache.
 pub const CHUNK: usize = 256;
@@ -59,18 +59,62 @@ impl Ahead {
         Self { stride: self.stride.div_ceil(steps.max(1)), ..self }
     }
 
+    /// Shares its bytes out over `bursts`, for kernels whose steps take several lines each.
+    #[inline(always)]
+    pub fn in_bursts(self, bursts: usize) -> Bursts {
+        let lines = self.stride.div_ceil(size_of::<Line>());
+        let lines_a_burst = lines.div_ceil(bursts.max(1));
+        Bursts {
+            ahead: Self { stride: size_of::<Line>(), ..self },
+            lines_left: lines,
+            lines_a_burst,
+        }
+    }
+
     #[inline(always)]
     pub fn step<const STREAMS: usize>(&mut self) {
-        let streams: [_; STREAMS] =
-            std::array::from_fn(|at| self.next.wrapping_add(at * self.apart));
-        if cfg!(target_arch = "x86_64") && self.fetch == Fetch::Near {
-            streams.into_iter().for_each(prefetch_near);
-        } else if cfg!(target_arch = "x86_64") && self.fetch == Fetch::Interleaved {
-            streams.into_iter().for_each(|address| prefetch_near(address.map_addr(interleave)));
-        } else {
-            streams.into_iter().for_each(prefetch);
+        self.steps::<STREAMS>(1);
+    }
+
+    #[inline(always)]
+    pub fn steps<const STREAMS: usize>(&mut self, count: usize) {
+        match self.fetch {
+            Fetch::Near if cfg!(target_arch = "x86_64") => {
+                self.each::<STREAMS>(count, prefetch_near)
+            }
+            Fetch::Interleaved if cfg!(target_arch = "x86_64") => {
+                self.each::<STREAMS>(count, |address| prefetch_near(address.map_addr(interleave)));
+            }
+            _ => self.each::<STREAMS>(count, prefetch),
         }
-        self.next = self.next.wrapping_add(self.stride);
+    }
+
+    #[inline(always)]
+    fn each<const STREAMS: usize>(&mut self, steps: usize, fetch: impl Fn(*const u8)) {
+        for _ in 0..steps {
+            for stream in 0..STREAMS {
+                fetch(self.next.wrapping_add(stream * self.apart));
+            }
+            self.next = self.next.wrapping_add(self.stride);
+        }
+    }
+}
+
+/// An [`Ahead`] that fetches several lines at a time.
+pub struct Bursts {
+    ahead: Ahead,
+    lines_left: usize,
+    lines_a_burst: usize,
+}
+
+impl Bursts {
+    #[inline(always)]
+    pub fn burst<const STREAMS: usize>(&mut self) {
+        if self.lines_left > 0 {
+            let lines = self.lines_a_burst.min(self.lines_left);
+            self.lines_left -= lines;
+            self.ahead.steps::<STREAMS>(lines);
+        }
     }
 }
 
@@ -113,7 +157,7 @@ macro_rules! each_tile {
         })*
     }};
 }
-pub(super) use each_tile;
+pub(in crate::cpu) use each_tile;
 
 #[test]
 fn a_windows_pages_take_turns_and_each_is_fetched_whole_and_in_order() {

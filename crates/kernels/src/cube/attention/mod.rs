@@ -20,13 +20,13 @@ use self::plan::{Forest, TASK_FIELDS, Tasks};
 use super::context::{Bound, Context, Floats, launch};
 use super::pool::{Pool, SECOND, Slot, Slots};
 use crate::blocks::{BLOCK, Blocks};
-use crate::{AttentionInput, RowLayout};
+use crate::{AttentionInput, KvFormat, List, RowLayout};
 
 pub(super) type KeyValues = Blocks<Arc<Slot>>;
 
 /// How a pass changes the pool.
 pub(super) struct Appended {
-    pub kept: Vec<KeyValues>,
+    pub kept: List<KeyValues>,
     /// For each place that is written, the row or the other place that it comes from.
     pub sources: BTreeMap<usize, usize>,
     /// Each row's place, and how many of those are not in the pool.
@@ -36,7 +36,7 @@ pub(super) struct Appended {
     _held: (Vec<Arc<Slot>>, Vec<KeyValues>),
 }
 
-pub(super) fn append(slots: &Arc<Slots>, layout: &RowLayout, past: Vec<KeyValues>) -> Appended {
+pub(super) fn append(slots: &Arc<Slots>, layout: &RowLayout, past: List<KeyValues>) -> Appended {
     let keeps_nothing =
         |tree: &std::ops::Range<usize>| layout.spans()[tree.clone()].iter().all(|span| !span.keep);
     let ending = layout.trees().iter().filter(|(_, tree)| keeps_nothing(tree));
@@ -77,12 +77,12 @@ impl<R: CubeRuntime> Context<R> {
         pool: &Pool,
         input: &AttentionInput<Floats<R>>,
         layout: &RowLayout,
-        past: Vec<KeyValues>,
-    ) -> (Option<Floats<R>>, Vec<KeyValues>) {
+        past: List<KeyValues>,
+    ) -> (Option<Floats<R>>, List<KeyValues>) {
         let &AttentionInput { rows, ref keys, ref values, angles, heads, .. } = input;
         let ([cos, sin], pairs) =
             angles.map_or(([keys; 2], 0), |own| (own.each_ref(), own[0].dims()[1]));
-        let value_words = if heads.half { 2 } else { 4 };
+        let value_words = heads.kv.element_bytes();
         let block_words = 2 * heads.key_value * heads.size.div_ceil(4) * BLOCK * value_words;
         let slots = pool.of_width(block_words);
         let blocks = past.iter().map(|past| past.iter().map(|block| block.index).collect());
@@ -159,7 +159,7 @@ impl<R: CubeRuntime> Context<R> {
                     )
                 };
             }
-            if heads.half { launch_with!(f16) } else { launch_with!(f32) }
+            if heads.kv == KvFormat::F16 { launch_with!(f16) } else { launch_with!(f32) }
         }
         (output, appended.kept)
     }

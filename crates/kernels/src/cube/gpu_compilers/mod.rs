@@ -15,9 +15,9 @@ use rayon::prelude::*;
 use self::recorder::{APPLE, H100, Recorder, Unchanged};
 use super::Gpu;
 use super::context::lock;
-use crate::check::{FORMS, Sizes, evaluate, pass};
+use crate::check::{FLOAT_KV, FORMS, Sizes, evaluate, pass};
 use crate::timing::{Job, Shape, Workload};
-use crate::{DeltaRule, HeadShape, Kernels, Parent};
+use crate::{DeltaRule, HeadShape, Kernels, KvFormat, Parent};
 
 /// The query heads, the key heads and their size, in each published Qwen that `random:` has.
 const HEADS: [[usize; 3]; 9] = [
@@ -59,9 +59,10 @@ impl Collected {
         let (key_size, value_size, tiled) = (128, 128, false);
         let rule =
             DeltaRule { key_heads: 16, key_size, value_heads: 32, value_size, tiled, decay: () };
-        for (index, half) in (0..HEADS.len()).flat_map(|index| [(index, false), (index, true)]) {
+        let formats = |index| FLOAT_KV.iter().map(move |&kv| (index, kv));
+        for (index, kv) in (0..HEADS.len()).flat_map(formats) {
             let ([query, key_value, size], delta_rule) = (HEADS[index], Some(rule.clone()));
-            let heads = HeadShape { query, key_value, size, half };
+            let heads = HeadShape { query, key_value, size, kv };
             let shape = Shape { hidden: 2560, width: 9728, vocabulary: 151_936, heads, delta_rule };
             let workload = Workload { kernels: gpu, shape: &shape, cache_bytes: 0 };
             let visit = &mut |job: Job| {
@@ -70,14 +71,14 @@ impl Collected {
                     (job.run)();
                     self.take(gpu)
                 });
-                if index < 2 && !half {
+                if index < 2 && kv == KvFormat::F32 {
                     let own =
                         job.name.starts_with("attention,").then(|| format!(", heads of {size}"));
                     self.jobs.push((job.name + &own.unwrap_or_default(), launches));
                 }
             };
-            match (index, half) {
-                (0, false) => workload.all(visit).unwrap(),
+            match (index, kv) {
+                (0, KvFormat::F32) => workload.all(visit).unwrap(),
                 _ => workload.attention(visit),
             }
         }
@@ -97,6 +98,7 @@ impl Collected {
                     head: 128,
                     forms: usize::MAX,
                     only_attention: false,
+                    kv_formats: FLOAT_KV,
                 };
                 evaluate(&gpu, sizes, &[pass(&[(Parent::Root(0), 0..rows)], 0, 0)], |_| false);
             }

@@ -1,0 +1,50 @@
+//! What the float and the integer kernels both get: a chunk's positions, and its query vectors.
+
+use std::ops::Range;
+
+use crate::blocks::CHUNK;
+use crate::cpu::isa::Line;
+use crate::cpu::slab::{Slab, SlabParts};
+
+/// Keys and values of successive positions within one block, and the query vectors that see them.
+///
+/// A chunk's segments are in depth-first order, so those of each path are in order too.
+#[derive(Clone)]
+pub(super) struct Segment<'a> {
+    /// Counted from the chunk's first.
+    pub positions: Range<usize>,
+    pub slab: Slab,
+    pub memory: &'a [Line],
+    /// Where the first position lies in the slab. It is even if that position is.
+    pub first_slot: usize,
+    pub seen_by: Range<usize>,
+    /// The slab that is likely to take this one's place in the next chunk, for prefetching.
+    pub next_memory: &'a [Line],
+}
+
+impl<'a> Segment<'a> {
+    #[inline(always)]
+    pub fn parts(&self) -> SlabParts<'a> {
+        self.slab.parts(self.memory)
+    }
+}
+
+/// A group's query vectors in the form that a kernel reads, and room for their scores.
+#[derive(Default)]
+pub(super) struct Queries {
+    pub size: usize,
+    /// How many positions each vector sees.
+    pub lens: Vec<usize>,
+    /// What each vector's dot products are multiplied by, to become scores.
+    pub scales: Vec<f32>,
+    pub words: Vec<u32>,
+    pub scores: Vec<Line>,
+    /// For integers: what one step of each vector's weights in the current chunk is worth.
+    pub weight_scales: Vec<f32>,
+}
+
+/// How many positions of a chunk a vector sees, if it sees `len` in all.
+#[inline(always)]
+pub(super) fn seen_in_chunk(len: usize, chunk: usize) -> usize {
+    len.saturating_sub(chunk * CHUNK).min(CHUNK)
+}

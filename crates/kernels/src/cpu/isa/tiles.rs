@@ -1,0 +1,134 @@
+//! Tile registers as Intel's AMX has them, and a model of them in plain code that runs anywhere.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::{LANES, Line};
+
+/// The rows of a tile. Each is a cache line.
+pub const TILE_ROWS: usize = 16;
+const REGISTERS: usize = 8;
+
+/// 16 rows of 64 inputs; or weights, as 16 steps of 16 outputs by 4 inputs; or 16 by 16 sums.
+pub type Tile = [Line; TILE_ROWS];
+
+/// How the bytes of a tile are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sign {
+    Signed,
+    Unsigned,
+}
+
+/// Eight tile registers, which are named by their numbers.
+pub trait Tiles {
+    fn zero<const TILE: usize>(&mut self);
+
+    /// Loads every `stride`th line.
+    fn load<const TILE: usize>(&mut self, lines: &[Line], stride: usize);
+
+    fn store<const TILE: usize>(&mut self, tile: &mut Tile);
+
+    /// Adds the matmul of two tiles of bytes to a tile of int32.
+    fn multiply<const SUMS: usize, const X: usize, const WEIGHTS: usize>(
+        &mut self,
+        x_sign: Sign,
+        weight_sign: Sign,
+    );
+}
+
+/// Does what the instructions do, slowly, so that their kernels are tested on any machine.
+#[derive(Default)]
+pub struct TileModel(Box<[Tile; REGISTERS]>);
+
+impl Tiles for TileModel {
+    fn zero<const TILE: usize>(&mut self) {
+        self.0[TILE] = Tile::default();
+    }
+
+    fn load<const TILE: usize>(&mut self, lines: &[Line], stride: usize) {
+        self.0[TILE] = std::array::from_fn(|row| lines[row * stride]);
+    }
+
+    fn store<const TILE: usize>(&mut self, tile: &mut Tile) {
+        *tile = self.0[TILE];
+    }
+
+    fn multiply<const SUMS: usize, const X: usize, const WEIGHTS: usize>(
+        &mut self,
+        x_sign: Sign,
+        weight_sign: Sign,
+    ) {
+        // The processor faults if an instruction names a register twice.
+        assert!(SUMS != X && SUMS != WEIGHTS && X != WEIGHTS);
+        let x = widen(&self.0[X], x_sign);
+        let weights = widen(&self.0[WEIGHTS], weight_sign);
+        add_matmul(&mut self.0[SUMS], &x, &weights);
+    }
+}
+
+/// For each row of a tile and each of its words, the word's four bytes.
+type Widened = [[[i32; 4]; LANES]; TILE_ROWS];
+
+fn widen(tile: &Tile, sign: Sign) -> Widened {
+    let mut widened = Widened::default();
+    let numbers = widened.as_flattened_mut().as_flattened_mut();
+    for (number, &byte) in numbers.iter_mut().zip(cast_slice::<Line, u8>(tile)) {
+        *number = if sign == Sign::Signed { byte.cast_signed().into() } else { byte.into() };
+    }
+    widened
+}
+
+fn add_matmul(sums: &mut Tile, x: &Widened, weights: &Widened) {
+    for (sums, row) in cast_slice_mut::<Line, [i32; LANES]>(sums).iter_mut().zip(x) {
+        for (a, step) in row.iter().zip(weights) {
+            for (sum, b) in sums.iter_mut().zip(step) {
+                *sum = sum.wrapping_add(a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]);
+            }
+        }
+    }
+}
+
+/// Whether `tiles` give the model's sums, with every sign.
+#[cfg(any(test, all(target_arch = "x86_64", target_os = "linux")))]
+pub fn agree_with_model(tiles: &mut impl Tiles) -> bool {
+    fn trial(tiles: &mut impl Tiles) -> Vec<u8> {
+        let mut lines = [Line::default(); 2 * TILE_ROWS];
+        for (word, index) in cast_slice_mut::<Line, u64>(&mut lines).iter_mut().zip(0..) {
+            *word = furcate_core::random::mix(0, index);
+        }
+        tiles.load::<4>(&lines, 2);
+        tiles.load::<6>(&lines[1..], 1);
+        let mut results = Vec::new();
+        for x_sign in [Sign::Signed, Sign::Unsigned] {
+            tiles.zero::<0>();
+            for weight_sign in [Sign::Signed, Sign::Unsigned] {
+                let mut sums = Tile::default();
+                tiles.multiply::<0, 4, 6>(x_sign, weight_sign);
+                tiles.store::<0>(&mut sums);
+                results.extend_from_slice(cast_slice(&sums));
+            }
+        }
+        results
+    }
+    trial(tiles) == trial(&mut TileModel::default())
+}
+
+#[test]
+fn tiles_that_mix_up_signs_fail_the_trial() {
+    struct AlwaysSigned(TileModel);
+    impl Tiles for AlwaysSigned {
+        fn zero<const TILE: usize>(&mut self) {
+            self.0.zero::<TILE>();
+        }
+        fn load<const TILE: usize>(&mut self, lines: &[Line], stride: usize) {
+            self.0.load::<TILE>(lines, stride);
+        }
+        fn store<const TILE: usize>(&mut self, tile: &mut Tile) {
+            self.0.store::<TILE>(tile);
+        }
+        fn multiply<const S: usize, const X: usize, const W: usize>(&mut self, x: Sign, _: Sign) {
+            self.0.multiply::<S, X, W>(x, Sign::Signed);
+        }
+    }
+    assert!(agree_with_model(&mut TileModel::default()));
+    assert!(!agree_with_model(&mut AlwaysSigned(TileModel::default())));
+}

@@ -1,0 +1,184 @@
+//! How one head's keys and values lie in memory, for a run of positions.
+//!
+//! Keys have a row for each dimension, so that a vector holds several positions. Floats then have a
+//! row of values for each position. Integers are multiplied in pairs, so they lie in pairs:
+//!
+//! | Part | Order, from the outermost |
+//! |---|---|
+//! | Keys | Pair of dimensions, position, the two dimensions |
+//! | Scales | The keys' by position, then the values' |
+//! | Values | Panel of 16 dimensions, pair of positions, dimension, the two positions |
+
+use std::ops::Range;
+
+use super::buffer::Buffer;
+use super::isa::{Isa, LANES, Line, Simd, with_simd};
+use super::kv_rounding::RoundedHead;
+use crate::blocks::BLOCK;
+use crate::kv_format::to_half;
+use crate::{HeadShape, KvFormat};
+
+#[derive(Clone, Copy)]
+pub(super) struct Slab {
+    /// The positions that it has room for: a multiple of 16.
+    pub slots: usize,
+    pub size: usize,
+    pub format: KvFormat,
+}
+
+/// The parts of a slab's memory.
+pub(super) struct SlabParts<'a> {
+    pub keys: &'a [u8],
+    pub key_scales: &'a [f32],
+    pub value_scales: &'a [f32],
+    pub values: &'a [u8],
+}
+
+/// One head of a pass's keys and values.
+#[derive(Clone, Copy)]
+pub(super) struct NewHead<'a> {
+    pub keys: &'a Buffer,
+    pub values: &'a Buffer,
+    pub head: usize,
+}
+
+/// An integer of the KV cache.
+pub(super) trait KvInteger: bytemuck::Pod + Into<i16> {
+    /// From a number that fits.
+    fn narrow(wide: i16) -> Self;
+}
+
+impl KvInteger for i16 {
+    #[inline(always)]
+    fn narrow(wide: i16) -> Self {
+        wide
+    }
+}
+
+impl KvInteger for i8 {
+    #[inline(always)]
+    fn narrow(wide: i16) -> Self {
+        wide as i8
+    }
+}
+
+impl Slab {
+    /// One head's part of a block of the KV cache.
+    pub fn of_block(heads: HeadShape) -> Self {
+        Self { slots: BLOCK, size: heads.size, format: heads.kv }
+    }
+
+    /// A value's dimensions, padded to the two panels that a kernel reads at once.
+    pub fn value_width(self) -> usize {
+        self.size.next_multiple_of(2 * LANES)
+    }
+
+    fn key_bytes(self) -> usize {
+        self.size.next_multiple_of(2) * self.slots * self.format.element_bytes()
+    }
+
+    /// Of the keys' scales, and also of the values'.
+    fn scale_bytes(self) -> usize {
+        self.slots * self.format.scale_bytes()
+    }
+
+    pub fn lines(self) -> usize {
+        let value_bytes = self.value_width() * self.slots * self.format.element_bytes();
+        (self.key_bytes() + 2 * self.scale_bytes() + value_bytes).div_ceil(size_of::<Line>())
+    }
+
+    #[inline(always)]
+    pub fn parts(self, memory: &[Line]) -> SlabParts<'_> {
+        let (keys, rest) = bytemuck::cast_slice::<Line, u8>(memory).split_at(self.key_bytes());
+        let (key_scales, rest) = rest.split_at(self.scale_bytes());
+        let (value_scales, values) = rest.split_at(self.scale_bytes());
+        SlabParts {
+            keys,
+            key_scales: bytemuck::cast_slice(key_scales),
+            value_scales: bytemuck::cast_slice(value_scales),
+            values,
+        }
+    }
+
+    /// Rounds `rows`, and writes them to `first_slot` and on.
+    pub fn fill(
+        self,
+        isa: Isa,
+        memory: &mut [Line],
+        first_slot: usize,
+        new: NewHead,
+        rows: Range<usize>,
+    ) {
+        let columns = new.head * self.size..(new.head + 1) * self.size;
+        let entries = rows.zip(first_slot..).map(|(row, slot)| Entry {
+            slot,
+            key: &new.keys.row(row)[columns.clone()],
+            value: &new.values.row(row)[columns.clone()],
+        });
+        let memory = bytemuck::cast_slice_mut(memory);
+        with_simd!(isa, simd => match self.format {
+            KvFormat::F32 => self.fill_floats(memory, entries, |value| value),
+            KvFormat::F16 => self.fill_floats(memory, entries, to_half),
+            KvFormat::Int16 => self.fill_integers::<_, i16>(simd, memory, entries),
+            KvFormat::Int8 => self.fill_integers::<_, i8>(simd, memory, entries),
+        });
+    }
+
+    #[inline(always)]
+    fn fill_floats<'a, T: bytemuck::Pod>(
+        self,
+        memory: &mut [u8],
+        entries: impl Iterator<Item = Entry<'a>>,
+        round: impl Fn(f32) -> T,
+    ) {
+        let (keys, values) = memory.split_at_mut(self.key_bytes());
+        let keys: &mut [T] = bytemuck::cast_slice_mut(keys);
+        let values: &mut [T] = bytemuck::cast_slice_mut(values);
+        for Entry { slot, key, value } in entries {
+            for (dimension, &number) in keys.chunks_exact_mut(self.slots).zip(key) {
+                dimension[slot] = round(number);
+            }
+            for (stored, &number) in values[slot * self.value_width()..].iter_mut().zip(value) {
+                *stored = round(number);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn fill_integers<'a, S: Simd, T: KvInteger>(
+        self,
+        simd: S,
+        memory: &mut [u8],
+        entries: impl Iterator<Item = Entry<'a>>,
+    ) {
+        let (keys, rest) = memory.split_at_mut(self.key_bytes());
+        let (scales, values) = rest.split_at_mut(2 * self.scale_bytes());
+        let keys: &mut [[T; 2]] = bytemuck::cast_slice_mut(keys);
+        let scales: &mut [f32] = bytemuck::cast_slice_mut(scales);
+        let values: &mut [[[T; 2]; LANES]] = bytemuck::cast_slice_mut(values);
+        let mut rounded = RoundedHead::new(self.format, self.size);
+        for Entry { slot, key, value } in entries {
+            rounded.round_key(simd, key);
+            scales[slot] = rounded.scale;
+            let pairs = rounded.integers.as_chunks::<2>().0;
+            for (dimensions, pair) in keys.chunks_exact_mut(self.slots).zip(pairs) {
+                dimensions[slot] = [T::narrow(pair[0]), T::narrow(pair[1])];
+            }
+
+            rounded.round_value(simd, value);
+            scales[self.slots + slot] = rounded.scale;
+            let vectors = rounded.integers.as_chunks::<LANES>().0;
+            for (panel, integers) in values.chunks_exact_mut(self.slots / 2).zip(vectors) {
+                for (pair, &integer) in panel[slot / 2].iter_mut().zip(integers) {
+                    pair[slot % 2] = T::narrow(integer);
+                }
+            }
+        }
+    }
+}
+
+struct Entry<'a> {
+    slot: usize,
+    key: &'a [f32],
+    value: &'a [f32],
+}
