@@ -3,7 +3,7 @@
 //! `x₀w₀ + x₁w₁ = (x₀ + w₁)(x₁ + w₀) − x₀x₁ − w₀w₁`. The last two terms belong to one row and to one
 //! output, so they are summed once and not for each pair of the two. That leaves one multiplication
 //! and three additions where there were two of each. AMD's cores add in four pipes and multiply in
-//! two, and Zen 3 does a quarter more of this in a cycle. In integers the identity is exact, so the
+//! two, and Zen 3 does a fifth more of this in a cycle. In integers the identity is exact, so the
 //! bits are those of the other kernels.
 
 #![allow(clippy::needless_range_loop, reason = "constant ranges keep values in registers")]
