@@ -1,11 +1,13 @@
-"""Makes cells.xlsx, far-cell.xlsx and typed.parquet in tests/fixtures/tables, with openpyxl and pyarrow."""
+"""Makes the workbooks and Parquet files in tests/fixtures/tables, with openpyxl, pyarrow and DuckDB."""
 
 import datetime
 import decimal
 import io
+import uuid
 import zipfile
 from pathlib import Path
 
+import duckdb
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -53,7 +55,35 @@ def typed() -> None:
     pq.write_table(pa.table(columns), FOLDER / "typed.parquet", row_group_size=2, compression="zstd")
 
 
+def formulas() -> None:
+    """openpyxl stores no value for a formula."""
+    book = openpyxl.Workbook()
+    for row in (["text", "total"], ['=B2&"!"', 1], ["It is late.", "=1+1"], ["#N/A", 2]):
+        book.active.append(row)
+    book.save(FOLDER / "formulas.xlsx")
+
+
+def logical() -> None:
+    waited = [datetime.timedelta(minutes=90), datetime.timedelta(hours=-36, milliseconds=-250)]
+    columns = {
+        "text": ["It broke.", "It is late."],
+        "opened": pa.array([30_600 * 10**9, 1], pa.time64("ns")),
+        "waited": pa.array(waited, pa.duration("ms")),
+        "until": pa.array([2**63 - 1, -(2**63) + 1], pa.timestamp("us")),
+        "key": pa.array([uuid.UUID(int=7).bytes, b"0123456789abcdef"], pa.uuid()),
+        "team": pa.array(["billing", "sales"]).dictionary_encode(),
+        "seen": pa.array([0, 60], pa.timestamp("s", "Europe/Lisbon")),
+        "ratio": [float("inf"), float("nan")],
+        "calls": pa.array([[{"took": 61}], []], pa.list_(pa.struct([("took", pa.duration("s"))]))),
+    }
+    pq.write_table(pa.table(columns), FOLDER / "logical.parquet", compression="brotli")
+    query = "select 'a' as text, interval 26 hours as waited, 'infinity'::date as until"
+    duckdb.sql(query).write_parquet(str(FOLDER / "duckdb.parquet"))
+
+
 if __name__ == "__main__":
     cells()
     far_cell()
     typed()
+    formulas()
+    logical()

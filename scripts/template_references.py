@@ -24,6 +24,9 @@ SOURCES = [
     "{% set text = messages[1].content | trim %}{{ text.startswith('<think>') }} {{ text | length }}",
     "{{ messages[2].content.split('</think>')[-1] }}",
     "{{ '/a' in missing }} {{ strftime_now('%%') }}",
+    "{{ 'xax' | trim(chars='x') }} {{ '' | default(default_value='a', boolean=true) }} {{ missing | d('b') }}",
+    "{{ messages | join(d='/', attribute='role') }} {{ [1, none] | join }} {{ 2.57 | round(precision=1) }}",
+    "{{ 'aaa' | replace(old='a', new='b', count=2) }} {{ 'a,b,c'.split(sep=',', maxsplit=1) }} {{ 'a b'.split() }}",
 ]
 
 

@@ -28,6 +28,7 @@ class EngineOptions(PromptOptions, total=False):
     """How a model is loaded and run, and the defaults of its calls."""
 
     adapter: Path | None
+    chat_template: Path | None
     quantize: str | None
     precision: str | None
     kv: str | None

@@ -3,6 +3,7 @@
 The harness loads no plug-ins, so `python -m furcate.lm_eval` runs its command with this model known.
 """
 
+import zlib
 from collections import defaultdict
 from typing import Any
 
@@ -11,7 +12,7 @@ import lm_eval.models  # noqa: F401
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import TemplateLM
 from lm_eval.api.registry import register_model
-from lm_eval.models.utils import normalize_gen_kwargs
+from lm_eval.models.utils import normalize_gen_kwargs, postprocess_generated_text
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 
 from . import _waiting
@@ -26,11 +27,24 @@ __all__ = ["FurcateLM"]
 _SAMPLING = {"temperature", "top_k", "top_p", "min_p", "seed"}
 _PENALTIES = {"repetition_penalty", "presence_penalty", "frequency_penalty"}
 _MOST_CHOICES = 256
+_OPEN_THOUGHT = "<think>"
+_CLOSE_THOUGHT = "</think>"
+
+
+def _without_open_thought(prompt: str) -> str:
+    """Closes a thought that a chat template has opened, as Qwen's templates do when thinking is off."""
+    before, tag, after = prompt.rpartition(_OPEN_THOUGHT)
+    if not tag or after.strip():
+        return prompt
+    return f"{before}{_OPEN_THOUGHT}\n\n{_CLOSE_THOUGHT}\n\n"
 
 
 @register_model("furcate")
 class FurcateLM(TemplateLM):
-    """Scores all the continuations of a context in one trie. Other arguments go to `furcate.Engine`."""
+    """Scores all the continuations of a context in one trie. Other arguments go to `furcate.Engine`.
+
+    The model does not think, unless `enable_thinking` or `think_end_token` is given.
+    """
 
     def __init__(
         self,
@@ -40,6 +54,9 @@ class FurcateLM(TemplateLM):
         device: str | None = None,
         batch_size: int | str | None = None,
         max_batch_size: int | None = None,
+        enable_thinking: bool | None = None,
+        think_end_token: str | int | None = None,
+        chat_template_args: dict[str, Any] | None = None,
         **options: Any,
     ) -> None:
         super().__init__()
@@ -49,6 +66,16 @@ class FurcateLM(TemplateLM):
         self._facts = self.engine._describe()
         self.max_length = max_length or min(self._facts["context_length"], self._facts["max_request_tokens"])
         self.max_gen_toks = max_gen_toks
+        variables = dict(chat_template_args or {})
+        if enable_thinking is None:
+            enable_thinking = variables.get("enable_thinking", think_end_token is not None)
+        self.enable_thinking = bool(enable_thinking)
+        self._template_variables = variables | {"enable_thinking": self.enable_thinking}
+        self.think_end_token = self._spelling(think_end_token or _CLOSE_THOUGHT) if self.enable_thinking else None
+
+    def _spelling(self, token: str | int) -> str:
+        """The harness takes a token as its text or as its id."""
+        return self.engine._native.detokenize([int(token)]) if str(token).isdigit() else str(token)
 
     @property
     def eot_token_id(self) -> int:
@@ -60,7 +87,10 @@ class FurcateLM(TemplateLM):
 
     @property
     def tokenizer_name(self) -> str:
-        return str(self._facts["model"]).replace("/", "__")
+        """The harness keeps rendered prompts under this name, so it says how they are rendered too."""
+        settings = to_json([self._facts["chat_template"], self._template_variables])
+        name = str(self._facts["model"]).replace("/", "__")
+        return f"{name}__{zlib.crc32(settings.encode()):08x}"
 
     def tok_encode(self, string: str, add_special_tokens: bool | None = None, **kwargs: Any) -> list[int]:
         return self.engine._native.tokenize(string, add_special_tokens is not False)
@@ -69,7 +99,15 @@ class FurcateLM(TemplateLM):
         return self._facts["chat_template"] if chat_template else None
 
     def apply_chat_template(self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True) -> str:
-        return self.engine._native.render_chat(to_json(chat_history), add_generation_prompt)
+        variables = to_json(self._template_variables)
+        prompt = self.engine._native.render_chat(to_json(chat_history), add_generation_prompt, variables)
+        return prompt if self.enable_thinking else _without_open_thought(prompt)
+
+    def loglikelihood(self, requests: list[Instance], disable_tqdm: bool = False) -> list[tuple[float, bool]]:
+        if self.enable_thinking:
+            raise InputError("choices cannot be scored inside a thought; leave out enable_thinking and think_end_token")
+        scores: list[tuple[float, bool]] = super().loglikelihood(requests, disable_tqdm)
+        return scores
 
     def _loglikelihood_tokens(
         self, requests: list[tuple[Any, list[int], list[int]]], disable_tqdm: bool = False, **kwargs: Any
@@ -124,8 +162,10 @@ class FurcateLM(TemplateLM):
             for request, result in zip(requests, self.engine.generate_each(records), strict=True):
                 if "error" in result:
                     raise InputError(result["error"]["message"])
-                texts.append(result["text"])
-                self.cache_hook.add_partial("generate_until", request.args, result["text"])
+                stops = normalize_gen_kwargs(request.args[1], self.max_gen_toks)["until"]
+                text = postprocess_generated_text(result["text"], stops, self.think_end_token)
+                texts.append(text)
+                self.cache_hook.add_partial("generate_until", request.args, text)
                 bar.advance()
         return texts
 
@@ -137,7 +177,11 @@ class FurcateLM(TemplateLM):
         if most >= self.max_length:
             raise LimitError(f"max_gen_toks is {most}, which leaves no prompt in a max_length of {self.max_length}")
         prompt = self.tok_encode(context)[most - self.max_length :] or [self.prefix_token_id]
-        return {**settings, "prompt": prompt, "max_tokens": most, "stop": [text for text in stop if text]}
+        # The harness sets the temperature to 0 where do_sample is false.
+        settings.pop("do_sample", None)
+        # A stop string does not apply inside a thought, so then the text is cut afterwards.
+        stops = [] if self.enable_thinking else [text for text in stop if text]
+        return {**settings, "prompt": prompt, "max_tokens": most, "stop": stops}
 
 
 if __name__ == "__main__":

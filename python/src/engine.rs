@@ -88,7 +88,9 @@ impl Engine {
             while streams && let Some(piece) = ticket.next_piece().await {
                 notes.send(piece_json(piece)?);
             }
-            Output::json(&Generated { id: record.get("id").cloned(), completion: ticket.await? })
+            let completion = ticket.await?;
+            completion.check_whole()?;
+            Output::json(&Generated { id: record.get("id").cloned(), completion })
         })
     }
 
@@ -118,10 +120,23 @@ impl Engine {
         })
     }
 
-    /// A chat's prompt. Without `replies`, its last message is left open.
-    fn render_chat(&self, py: Python, messages: String, replies: bool) -> PyResult<String> {
+    fn detokenize(&self, py: Python, tokens: Vec<Token>) -> PyResult<String> {
+        detached(py, || Ok(self.0.engine.checkpoint().tokenizer().decode(&tokens)?))
+    }
+
+    /// A chat's prompt. Without `replies`, its last message is left open. `variables` are the
+    /// template's, as JSON.
+    fn render_chat(
+        &self,
+        py: Python,
+        messages: String,
+        replies: bool,
+        variables: String,
+    ) -> PyResult<String> {
         detached(py, || {
-            let mut chat = Chat::new(Json::parse(&messages)?.each(Message::from_json)?);
+            let settings = vec![("chat_template_kwargs".to_owned(), Json::parse(&variables)?)];
+            let chat = Chat::new(Json::parse(&messages)?.each(Message::from_json)?);
+            let mut chat = chat.with_settings(&Json::Object(settings))?;
             chat.continue_final_message = !replies;
             let tokens = self.0.engine.prompt_tokens(&Start::Chat(chat))?;
             let tokenizer = self.0.engine.checkpoint().tokenizer();

@@ -67,3 +67,11 @@ def test_a_killed_run_leaves_no_workbook_and_loses_no_row(tmp_path):
         list(openpyxl.load_workbook(tmp_path / name).active.values) for name in ("out.xlsx", "whole.xlsx")
     )
     assert resumed == whole and len(whole) == 401
+
+
+def test_parquet_keeps_the_types_that_only_arrows_schema_has(tmp_path):
+    table = FIXTURES / "tables/logical.parquet"
+    decide(tmp_path, table, "--out", "out.parquet")
+    before, after = pq.read_table(table), pq.read_table(tmp_path / "out.parquet")
+    assert after.select(before.column_names).schema == before.schema
+    assert after["waited"] == before["waited"] and after["t"].type.value_type == "string"

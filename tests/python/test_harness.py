@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from conftest import FIXTURES, MODEL, command
+from furcate import InputError
 from furcate.lm_eval import FurcateLM
 from lm_eval.api.instance import Instance
 
@@ -63,3 +64,24 @@ def test_generation_stops_where_the_task_says(engine):
     settings = [{"until": [], "max_gen_toks": 20}, {"until": [stop], "max_gen_toks": 20, "do_sample": False}]
     found = FurcateLM(engine).generate_until(requests("generate_until", *(("the lamp", own) for own in settings)))
     assert found == [text, text.split(stop)[0]]
+
+
+def test_choices_are_never_scored_inside_a_thought(tmp_path):
+    always_thinks = tmp_path / "template.jinja"
+    always_thinks.write_text("{{ messages[0].content }} {{ enable_thinking }}<think>\n")
+    chat = [{"role": "user", "content": "a"}]
+    plain = FurcateLM(MODEL, chat_template=always_thinks)
+    assert plain.apply_chat_template(chat) == "a False<think>\n\n</think>\n\n"
+    thinking = FurcateLM(MODEL, chat_template=always_thinks, enable_thinking=True)
+    assert thinking.apply_chat_template(chat) == "a True<think>\n"
+    assert thinking.tokenizer_name != plain.tokenizer_name
+    with pytest.raises(InputError, match="inside a thought"):
+        thinking.loglikelihood(requests("loglikelihood", ("a", " b")))
+
+
+def test_a_thought_is_no_part_of_the_answer_and_no_stop_string_ends_it(engine):
+    text = engine.generate({"prompt": "the lamp", "max_tokens": 20})["text"]
+    end = next(letter for letter in text[3:] if letter.isalpha() and letter not in text[:3])
+    settings = {"until": [text[:3]], "max_gen_toks": 20}
+    found = FurcateLM(engine, think_end_token=end).generate_until(requests("generate_until", ("the lamp", settings)))
+    assert found == [text.split(end)[-1].lstrip().split(text[:3])[0]] != [""]

@@ -11,7 +11,8 @@ use crate::reference::assert_matches;
 use crate::speculation::draft_logits;
 use crate::support::*;
 
-pub const PACKED: [&str; 3] = ["formats/awq", "formats/gptq", "formats/fp8"];
+pub const PACKED: [&str; 4] =
+    ["formats/awq", "formats/gptq", "formats/fp8", "formats/compressed-tensors"];
 
 fn checkpoint(folder: &tempfile::TempDir) -> furcate_core::Result<Checkpoint> {
     Checkpoint::open(folder.path().to_str().unwrap(), &options(|_| {}).load)

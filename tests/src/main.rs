@@ -17,6 +17,7 @@ mod gpu;
 mod handle;
 mod head_files;
 mod heads;
+mod misread_models;
 mod predictions;
 mod published;
 mod quantized;

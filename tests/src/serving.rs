@@ -299,10 +299,9 @@ fn heads_and_an_adapter_answer_as_in_the_library() {
     let mut body = questions("42");
     body["questions"]["even"] = json!({"type": "noul", "instructions": "Is it even?"});
     assert!(expected.answers[0].fitted);
-    assert_eq!(
-        Served::new(&engine, |_| {}).post("/v1/systemone", &body),
-        serde_json::to_value(expected).unwrap()
-    );
+    let mut expected = serde_json::to_value(expected).unwrap();
+    expected["model"] = json!("qwen3.5");
+    assert_eq!(Served::new(&engine, |_| {}).post("/v1/systemone", &body), expected);
 }
 
 #[test]
@@ -402,4 +401,70 @@ fn a_model_of_ones_own_is_served_inside_an_application_of_ones_own() {
         refused.map(|reply| (reply.status, reply.body.starts_with(r#"{"detail""#))),
         [(422, true), (404, true)]
     );
+}
+
+#[test]
+fn foreign_pages_and_names_are_refused_and_no_path_is_shown() {
+    let engine = open("qwen3");
+    let on_loopback = Served::new(&engine, |options| {
+        options.cors_origins = vec!["https://app.example/".into()];
+        options.allowed_hosts = vec!["LLM.example".into()];
+    });
+    let cases = [
+        ("Host: localhost:1", 200),
+        ("Host: [::1]:1", 200),
+        ("Host: llm.example:443", 200),
+        ("Host: rebound.example", 403),
+        ("Host: localhost.rebound.example", 403),
+        ("Host: localhost:1\nOrigin: http://localhost:1", 200),
+        ("Host: localhost:1\nOrigin: https://app.example", 200),
+        ("Host: localhost:1\nOrigin: http://localhost:2", 403),
+        ("Host: localhost:1\nOrigin: https://other.example", 403),
+        ("Host: localhost:1\nOrigin: null", 403),
+    ];
+    for (headers, status) in cases {
+        let reply =
+            on_loopback.call(&format!("POST /v1/completions\n{headers}"), r#"{"prompt": "a"}"#);
+        assert_eq!(reply.status, status, "{headers}");
+        assert!(!reply.body.contains("fixtures"), "{}", reply.body);
+    }
+    let models = on_loopback.call("GET /v1/models", "").body;
+    assert!(models.contains(r#""id":"qwen3""#) && !models.contains("fixtures"), "{models}");
+
+    let listener = TcpListener::bind("0.0.0.0:0").unwrap();
+    let everywhere = Server::start(&engine, listener, &ServeOptions::default()).unwrap();
+    let address = SocketAddr::from(([127, 0, 0, 1], everywhere.address().port()));
+    let status = |headers: &str| {
+        Reply::read(send(address, &format!("GET /v1/models\n{headers}"), b"")).status
+    };
+    assert_eq!(status("Host: any.example"), 200);
+    assert_eq!(status("Host: any.example\nOrigin: http://any.example"), 403);
+}
+
+#[test]
+fn a_half_sent_body_holds_no_place() {
+    let server = Served::new(&open("qwen3"), |options| options.queue = 1);
+    let mut stuck = TcpStream::connect(server.0.address()).unwrap();
+    let head = "POST /v1/systemone HTTP/1.1\r\nContent-Length: 99\r\nExpect: 100-continue\r\n\r\n";
+    stuck.write_all(head.as_bytes()).unwrap();
+    // This comes once the server waits for the body.
+    stuck.read_exact(&mut [0; "HTTP/1.1 100".len()]).unwrap();
+    assert!(server.post("/v1/systemone", &questions("a"))["answers"].is_object());
+}
+
+#[test]
+fn unread_replies_are_dropped_once_they_pass_their_bound() {
+    let server = Served::new(&open("qwen3"), |options| options.unread_bytes = 100_000);
+    // Each reply echoes far more than a socket's buffers hold.
+    let request = json!({"prompt": "lamp ".repeat(800), "echo": true, "logprobs": 20, "max_tokens": 0, "n": 64});
+    let mut stalled = server.send("POST /v1/completions", request.to_string());
+    server.wait_for("unread_bytes", 100_001);
+    let start = Instant::now();
+    while server.metric("unread_bytes") > 100_000 {
+        assert!(start.elapsed() < Duration::from_secs(60), "the reply stays in memory");
+    }
+    let mut received = Vec::new();
+    stalled.read_to_end(&mut received).ok();
+    let body = received.split(|&byte| byte == b'\n').next_back().unwrap();
+    assert!(serde_json::from_slice::<Value>(body).is_err());
 }

@@ -2,8 +2,9 @@ use std::ops::Range;
 
 use furcate_core::json::{Json, deserialize_with};
 use furcate_core::{
-    Cursor, Error, Input, Job, Model, Prompt, Result, SharedStore, Token, TokenPrefix, Tokenizer,
-    Trie, TrieJob, Usage, check_request_bytes, check_request_tokens, common_length, run,
+    Cursor, Error, Input, Job, Model, ModelInfo, Prompt, Result, SharedStore, Token, TokenPrefix,
+    Tokenizer, Trie, TrieJob, Usage, check_request_bytes, check_request_tokens, check_text_length,
+    common_length, run,
 };
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -131,6 +132,18 @@ impl<'de> Deserialize<'de> for ScoreRequest {
     }
 }
 
+/// Joins the outcomes of several batches.
+impl FromIterator<Scored> for Scored {
+    fn from_iter<I: IntoIterator<Item = Scored>>(batches: I) -> Self {
+        let mut all = Self::default();
+        for batch in batches {
+            all.results.extend(batch.results);
+            all.usage += batch.usage;
+        }
+        all
+    }
+}
+
 impl ScorePlan {
     /// The error of the first request that is bad.
     pub fn check(&self) -> Result<()> {
@@ -176,7 +189,7 @@ impl Scorer {
         Self { tokenizer, empty_context }
     }
 
-    /// Scores `requests` together.
+    /// Scores `requests` together. If that fails, each runs alone, so that only the one at fault fails.
     pub fn score<M: Model + ?Sized>(
         &self,
         model: &M,
@@ -187,11 +200,16 @@ impl Scorer {
     ) -> Scored {
         let (trie, plan) = self.prepare(model, requests, limits);
         let evaluate = || {
-            let mut job = EvaluationJob::of_merged(model, trie, strategy, limits, store)?;
+            let mut job = EvaluationJob::of_merged(model, trie, strategy, limits, store.clone())?;
             run(model, &mut job, limits.pass_tokens)?;
             Ok(job.evaluation())
         };
-        plan.scored(evaluate())
+        let evaluation = evaluate();
+        if evaluation.is_ok() || requests.len() == 1 {
+            return plan.scored(evaluation);
+        }
+        let alone = |request| self.score(model, request, strategy, limits, store.clone());
+        requests.chunks(1).map(alone).collect()
     }
 
     /// Checks and tokenizes `requests`. Evaluate the trie in any way, and give the plan the result.
@@ -203,6 +221,7 @@ impl Scorer {
     ) -> (Trie, ScorePlan) {
         let mut trie = Trie::new();
         let planned = requests.iter().map(|request| {
+            self.check_lengths(request, model.info())?;
             let tokenized = self.tokenize(request)?;
             let mut alone = Trie::new();
             tokenized.add_to(&mut alone);
@@ -217,6 +236,18 @@ impl Scorer {
         });
         let plan = ScorePlan(planned.collect());
         (trie, plan)
+    }
+
+    fn check_lengths(&self, request: &ScoreRequest, model: &ModelInfo) -> Result<()> {
+        let check = |input: &Input| match input {
+            Input::Text(text) => check_text_length(text, &self.tokenizer, model),
+            _ => Ok(()),
+        };
+        check(&request.context).map_err(|error| error.within("context"))?;
+        for (index, choice) in request.choices.iter().enumerate() {
+            check(choice).map_err(|error| error.within(index).within("choices"))?;
+        }
+        Ok(())
     }
 
     /// Encodes each choice joined to the context, and scores all from the longest start that the

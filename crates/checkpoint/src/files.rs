@@ -16,6 +16,9 @@ pub(crate) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
 pub(crate) const CHAT_TEMPLATE: &str = "chat_template.jinja";
 pub(crate) const PROCESSOR_TEMPLATE: &str = "chat_template.json";
+/// The files of text and settings that a checkpoint may lack.
+pub(crate) const OPTIONAL: [&str; 4] =
+    [TOKENIZER_CONFIG, GENERATION_CONFIG, CHAT_TEMPLATE, PROCESSOR_TEMPLATE];
 /// The weights, if they are in one file.
 pub const WEIGHTS: &str = "model.safetensors";
 /// Says which file holds which tensor.

@@ -2,11 +2,13 @@
 
 pub mod adapter;
 pub mod decision;
+pub mod digest;
 pub mod files;
 pub mod gguf;
 #[cfg(feature = "hub")]
 mod hub;
 mod locate;
+pub mod quantization;
 pub mod settings;
 mod tensors;
 mod text;

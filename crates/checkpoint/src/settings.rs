@@ -3,8 +3,6 @@
 use furcate_core::json::Json;
 use furcate_core::{Error, ErrorKind, Result, Sampling, Token};
 
-use crate::Packing;
-
 /// `eos_token_id`, which is one id or a list.
 pub fn end_tokens(json: &Json) -> Result<Vec<Token>> {
     let ids = json.optional("eos_token_id", |ids| match ids {
@@ -72,40 +70,4 @@ pub(crate) fn sampling(json: &Json) -> Result<Option<Sampling>> {
     }
     sampling.check()?;
     Ok((has_any || top_k.is_some()).then_some(sampling))
-}
-
-/// How `quantization_config` says that the weights are stored. MLX's say that themselves.
-pub fn packing(config: &Json) -> Result<Option<Packing>> {
-    let Some(settings) = config.get("quantization_config") else { return Ok(None) };
-    let refuse = |key: &str| {
-        let value = settings.get(key).unwrap_or(&Json::Null);
-        let remedy =
-            "use a 16-bit, MLX or GGUF checkpoint, or FP8, AWQ or GPTQ as Qwen publishes them";
-        Err(unsupported(format_args!("the quantization's {key} = {value}"), remedy))
-    };
-    let text = |key, usual: &str| -> Result<String> {
-        Ok(settings.optional(key, Json::as_str)?.unwrap_or(usual).to_lowercase())
-    };
-    match &text("quant_method", "")?[..] {
-        "" => Ok(None),
-        "awq" if text("version", "gemm")? != "gemm" => refuse("version"),
-        "awq" if text("format", "gemm")? != "gemm" => refuse("format"),
-        "awq" => Ok(Some(Packing::Awq)),
-        "gptq" if is_set(settings, "desc_act")? && !is_set(settings, "static_groups")? => {
-            refuse("desc_act")
-        }
-        "gptq" if is_set(settings, "is_marlin_format")? => refuse("is_marlin_format"),
-        "gptq" => match &text("checkpoint_format", &text("format", "gptq")?)?[..] {
-            "gptq" => Ok(Some(Packing::Gptq { zero_shift: 1 })),
-            "gptq_v2" => Ok(Some(Packing::Gptq { zero_shift: 0 })),
-            _ => refuse("checkpoint_format"),
-        },
-        "fp8" if text("activation_scheme", "dynamic")? != "dynamic" => refuse("activation_scheme"),
-        "fp8" => match settings.optional("weight_block_size", |sizes| sizes.each(size))?.as_deref()
-        {
-            Some(&[rows, columns]) => Ok(Some(Packing::Fp8([rows, columns]))),
-            _ => refuse("weight_block_size"),
-        },
-        _ => refuse("quant_method"),
-    }
 }

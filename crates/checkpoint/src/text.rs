@@ -17,9 +17,9 @@ const CHAT_ML: &str = "{% for message in messages %}<|im_start|>{{ message.role 
 pub struct Text {
     /// The tokenizer.
     pub tokenizer: Tokenizer,
-    /// The chat template.
-    pub chat_template: Option<ChatTemplate>,
-    /// The variables of templates such as `eos_token`, in a folder's config.
+    /// The chat template. A broken one does not matter if it is replaced.
+    pub chat_template: Result<Option<ChatTemplate>>,
+    /// The variables of templates such as `eos_token`.
     pub special_tokens: Vec<(String, String)>,
     /// The tokenizer's start token.
     pub start_token: Option<Token>,
@@ -34,7 +34,7 @@ impl Text {
     pub fn built_in() -> Result<Self> {
         let tokenizer = Tokenizer::bytes();
         let end_tokens = tokenizer.token_id(END_OF_TURN).into_iter().collect();
-        let chat_template = Some(ChatTemplate::new(CHAT_ML, &[])?);
+        let chat_template = ChatTemplate::new(CHAT_ML, &[]).map(Some);
         let (special_tokens, sampling) = (Vec::new(), Ok(None));
         Ok(Self {
             tokenizer,
@@ -71,36 +71,14 @@ impl Text {
         let names = ["bos_token", "eos_token", "pad_token", "unk_token"];
         let variables: Vec<_> =
             names.into_iter().filter_map(|name| Some((name, special(name)?))).collect();
-        let path = folder.join(files::CHAT_TEMPLATE);
-        let chat_template = match (files::read_text(&path)?, settings.get("chat_template")) {
-            (Some(source), _) => {
-                Some(ChatTemplate::new(&source, &variables).map_err(in_file(&path))?)
-            }
-            (None, Some(templates)) => {
-                let template = default_template(templates)
-                    .and_then(|source| ChatTemplate::new(source, &variables));
-                Some(template.map_err(in_file(&settings_path))?)
-            }
-            // A vision model's processor may be all that has one.
-            (None, None) => {
-                let path = folder.join(files::PROCESSOR_TEMPLATE);
-                let template = files::read_json(&path)?.map(|json| {
-                    ChatTemplate::new(json.required("chat_template", Json::as_str)?, &variables)
-                });
-                template.transpose().map_err(in_file(&path))?
-            }
-        };
+        let chat_template = read_chat_template(folder, &settings, &variables);
 
         let id = |name| tokenizer.token_id(special(name)?);
         let path = folder.join(files::GENERATION_CONFIG);
         let generation = files::read_json(&path)?.unwrap_or(Json::Object(Vec::new()));
         let listed = end_tokens(&generation).map_err(in_file(&path))?;
-        // A base model has ChatML's template, and does not list the token that ends a turn in it.
-        let is_chat_ml =
-            chat_template.as_ref().is_some_and(|own| own.source().contains(END_OF_TURN));
-        let end_of_turn = tokenizer.token_id(END_OF_TURN).filter(|_| is_chat_ml);
         let mut end_tokens: Vec<Token> = id("eos_token").into_iter().collect();
-        for &token in config_end_tokens.iter().chain(&listed).chain(&end_of_turn) {
+        for &token in config_end_tokens.iter().chain(&listed) {
             if !end_tokens.contains(&token) && (token as usize) < vocab_size {
                 end_tokens.push(token);
             }
@@ -108,15 +86,61 @@ impl Text {
         let sampling = sampling(&generation).map_err(in_file(&path));
         let special_tokens =
             variables.iter().map(|&(name, own)| (name.into(), own.into())).collect();
-        Ok(Self {
-            start_token: id("bos_token"),
-            special_tokens,
-            tokenizer,
-            chat_template,
-            end_tokens,
-            sampling,
-        })
+        let start_token = id("bos_token");
+        let mut text =
+            Self { start_token, special_tokens, tokenizer, chat_template, end_tokens, sampling };
+        text.add_end_of_turn();
+        Ok(text)
     }
+
+    /// Replaces the chat template with the Jinja in a file.
+    pub fn replace_chat_template(&mut self, path: &Path) -> Result<()> {
+        let source =
+            files::read_text(path)?.ok_or_else(|| damaged(path, "there is no such file"))?;
+        let variables = self.special_tokens.iter().map(|(name, token)| (&name[..], &token[..]));
+        let template = ChatTemplate::new(&source, &variables.collect::<Vec<_>>());
+        let template = template.map_err(in_file(path))?;
+        if !template.reads_messages() {
+            return Err(damaged(
+                path,
+                "it does not read `messages`; name a chat template in Jinja",
+            ));
+        }
+        self.chat_template = Ok(Some(template));
+        self.add_end_of_turn();
+        Ok(())
+    }
+
+    /// A base model has ChatML's template, and does not list the token that ends a turn in it.
+    fn add_end_of_turn(&mut self) {
+        if let Ok(Some(template)) = &self.chat_template
+            && template.source().contains(END_OF_TURN)
+            && let Some(token) = self.tokenizer.token_id(END_OF_TURN)
+            && !self.end_tokens.contains(&token)
+        {
+            self.end_tokens.push(token);
+        }
+    }
+}
+
+fn read_chat_template(
+    folder: &Path,
+    tokenizer_config: &Json,
+    variables: &[(&str, &str)],
+) -> Result<Option<ChatTemplate>> {
+    let compile = |source: &str| ChatTemplate::new(source, variables).map(Some);
+    let path = folder.join(files::CHAT_TEMPLATE);
+    if let Some(source) = files::read_text(&path)? {
+        return compile(&source).map_err(in_file(&path));
+    }
+    if let Some(templates) = tokenizer_config.get("chat_template") {
+        let path = folder.join(files::TOKENIZER_CONFIG);
+        return default_template(templates).and_then(compile).map_err(in_file(&path));
+    }
+    // A vision model's processor may be all that has one.
+    let path = folder.join(files::PROCESSOR_TEMPLATE);
+    let Some(processor) = files::read_json(&path)? else { return Ok(None) };
+    processor.required("chat_template", Json::as_str).and_then(compile).map_err(in_file(&path))
 }
 
 /// Adds the tokens that only the tokenizer's config lists, as transformers does.

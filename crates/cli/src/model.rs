@@ -8,7 +8,8 @@ use furcate_core::{DEFAULT_MAX_REQUEST_TOKENS, DEFAULT_PASS_TOKENS};
 use furcate_engine::{
     Device, DraftHead, Engine, EngineOptions, KeyValueType, LoadOptions, Precision, Quantize,
 };
-use furcate_records::resume::stamps;
+use furcate_records::Source;
+use furcate_records::resume::{ModelIdentity, RunIdentity, file_stamps};
 use serde_json::{Value, json};
 
 use crate::failure::BadUsage;
@@ -27,6 +28,9 @@ pub struct ModelArgs {
     /// A folder with a PEFT LoRA adapter, or its Hugging Face id.
     #[arg(long, value_name = "DIR|ID")]
     adapter: Option<PathBuf>,
+    /// A file with a chat template in Jinja, to use instead of the checkpoint's.
+    #[arg(long, value_name = "FILE")]
+    chat_template: Option<PathBuf>,
     /// Quantize 16-bit weights while they load.
     #[arg(long, value_parser = one_of::<Quantize>(Quantize::NAMES))]
     quantize: Option<Quantize>,
@@ -124,6 +128,7 @@ impl ModelArgs {
         (options.load.precision, options.load.ignore_free_memory) =
             (self.precision, self.ignore_free_memory);
         options.load.instruction_set = self.instruction_set.clone();
+        options.load.chat_template = self.chat_template.clone();
         options.load.expert_bytes = self.expert_mb.map(bytes);
         options.load.on_download(download_observer());
         options.on_warning(|warning| note(format_args!("warning: {warning}")));
@@ -155,20 +160,35 @@ impl ModelArgs {
         Ok((engine, remarks))
     }
 
-    /// Changes whenever the model's results could.
-    pub fn identity(&self, engine: &Engine) -> Value {
+    /// What a resumed run must share with this one. `settings` are the command's own.
+    pub fn run_identity(
+        &self,
+        engine: &Engine,
+        source: Option<&Source>,
+        settings: Value,
+    ) -> Result<RunIdentity> {
         let checkpoint = engine.checkpoint();
-        let local = checkpoint.path().filter(|_| checkpoint.revision().is_none());
-        json!({
-            "name": self.model,
-            "revision": checkpoint.revision(),
-            "files": local.map(stamps),
-            "adapter": checkpoint.adapter_path().map(stamps),
+        let arithmetic = json!({
             "device": checkpoint.device().to_string(),
-            "fast_matmul": checkpoint.fast_matmul(),
             "quantize": self.quantize.map(|form| form.to_string()),
             "precision": checkpoint.precision().to_string(),
             "kv": checkpoint.key_values().to_string(),
-        })
+        });
+
+        let digests = checkpoint.digests()?;
+        let mut by_content = arithmetic.clone();
+        by_content["files"] = json!(digests.files);
+        by_content["adapter"] = json!(digests.adapter);
+        by_content["chat_template"] = json!(digests.chat_template);
+
+        let local_path = checkpoint.path().filter(|_| checkpoint.revision().is_none());
+        let files = local_path.into_iter().chain(self.chat_template.as_deref());
+        let mut by_file_times = arithmetic;
+        by_file_times["name"] = json!(self.model);
+        by_file_times["revision"] = json!(checkpoint.revision());
+        by_file_times["files"] = json!(files.map(file_stamps).reduce(|a, b| [a, b].concat()));
+        by_file_times["adapter"] = json!(checkpoint.adapter_path().map(file_stamps));
+        by_file_times["fast_matmul"] = json!(false);
+        Ok(RunIdentity::new(source, ModelIdentity { by_content, by_file_times }, settings)?)
     }
 }

@@ -1,8 +1,10 @@
 //! One pass over a command's records: reads them ahead, and writes a result or an error for each.
 
+use std::io;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
+use furcate_core::ErrorKind;
 use furcate_core::json::Json;
 use furcate_engine::Engine;
 use furcate_records::{ReadAhead, Record, Source};
@@ -103,7 +105,7 @@ impl<R: Send + 'static> Run<R> {
     }
 
     pub fn is_readable(&self) -> bool {
-        self.output.readable
+        self.output.is_readable()
     }
 
     /// Writes a record's result, as JSON or as `readable` shows it, or its error.
@@ -113,37 +115,67 @@ impl<R: Send + 'static> Run<R> {
         result: furcate_core::Result<T>,
         readable: impl FnOnce(&T) -> String,
     ) -> Result<()> {
-        #[derive(Serialize)]
-        struct Failure<'a> {
-            id: &'a Option<Json>,
-            error: serde_json::Value,
-        }
-        let text = match result {
-            Ok(result) if self.output.readable => readable(&result),
-            Ok(result) => serde_json::to_string(&result)? + "\n",
-            Err(error) => {
-                let message = self.fail(origin.line, &error);
-                let failure =
-                    Failure { id: &origin.id, error: serde_json::json!({"message": message}) };
-                if self.output.readable {
-                    String::new()
-                } else {
-                    serde_json::to_string(&failure)? + "\n"
-                }
-            }
+        let result = match result {
+            Ok(result) => result,
+            Err(error) => return self.emit_failure(origin, &error, None),
         };
-        self.done(&text)
+        self.commit()?;
+        if self.is_readable() {
+            return self.done(&readable(&result));
+        }
+        self.done(&(serde_json::to_string(&result)? + "\n"))
     }
 
-    /// Counts and shows a record's error, and returns its message.
-    pub fn fail(&mut self, line: usize, error: &furcate_core::Error) -> String {
+    /// Writes a record's error, with any text that was generated before it.
+    pub fn emit_failure(
+        &mut self,
+        origin: &Origin,
+        error: &furcate_core::Error,
+        partial_text: Option<&str>,
+    ) -> Result<()> {
+        #[derive(Serialize)]
+        struct Failed<'a> {
+            id: &'a Option<Json>,
+            error: Failure<'a>,
+        }
+        #[derive(Serialize)]
+        struct Failure<'a> {
+            message: String,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            partial_text: Option<&'a str>,
+        }
+        let message = self.fail(origin.line, error)?;
+        if self.is_readable() {
+            return self.done("");
+        }
+        let failed = Failed { id: &origin.id, error: Failure { message, partial_text } };
+        self.done(&(serde_json::to_string(&failed)? + "\n"))
+    }
+
+    /// Counts and shows a record's error, and returns its message. One that is not the record's
+    /// fault, because the model's files can no longer be read, stops the run.
+    pub fn fail(&mut self, line: usize, error: &furcate_core::Error) -> Result<String> {
+        let is_from_disk =
+            std::error::Error::source(error).is_some_and(|cause| cause.is::<io::Error>());
+        if error.kind() == ErrorKind::Checkpoint && is_from_disk {
+            return Err(error.clone().into());
+        }
         let mut message = explain(error);
         if line > 0 {
             message = format!("{}, line {line}: {message}", self.source);
         }
         self.tally.failed += 1;
         self.note(format_args!("error: {message}"));
-        message
+        Ok(message)
+    }
+
+    /// Says that a record has succeeded: see [`Output::commit`].
+    pub fn commit(&mut self) -> Result<()> {
+        self.output.commit()
+    }
+
+    pub fn keeps_old_output(&self) -> bool {
+        self.output.keeps_old_output()
     }
 
     /// Counts a record, and writes its result.
@@ -183,6 +215,9 @@ impl<R: Send + 'static> Run<R> {
         }
         match (records, failed) {
             (0, _) => bail!("{} has no records", self.source),
+            _ if self.keeps_old_output() => {
+                bail!("no record got a result, so the old output is left as it was")
+            }
             (_, 0) => Ok(()),
             _ => bail!("{failed} of {} failed", plural(records, "record")),
         }

@@ -17,6 +17,8 @@ mod named;
 pub mod pass;
 pub mod random;
 mod read;
+#[doc(hidden)]
+pub mod spelling;
 mod store;
 mod text;
 pub mod toy;
@@ -33,6 +35,7 @@ pub use generation::{
 pub use job::{Job, Usage, run};
 pub use limits::{
     DEFAULT_MAX_REQUEST_TOKENS, DEFAULT_PASS_TOKENS, check_request_bytes, check_request_tokens,
+    check_text_length,
 };
 pub use model::{Allocation, GpuUsage, Model, ModelInfo, State, Token};
 pub use read::{Read, Reading};

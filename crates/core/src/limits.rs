@@ -1,4 +1,4 @@
-use crate::{Error, ErrorDetail, Result};
+use crate::{Error, ErrorDetail, ModelInfo, Result, Tokenizer};
 
 /// A pass of this many tokens runs at full speed, and its activations stay small.
 pub const DEFAULT_PASS_TOKENS: usize = 512;
@@ -27,4 +27,17 @@ pub fn check_request_bytes(bytes: usize, budget: usize) -> Result<()> {
     );
     let detail = ErrorDetail::Memory { needed_bytes: bytes, budget_bytes: budget };
     Err(Error::limit(message).with_detail(detail))
+}
+
+/// Refuses a text that is far past the model's context, without tokenizing all of it.
+pub fn check_text_length(text: &str, tokenizer: &Tokenizer, model: &ModelInfo) -> Result<()> {
+    let most = model.context_length;
+    if !tokenizer.is_far_longer(text, most) {
+        return Ok(());
+    }
+    let message = format!(
+        "the text is far longer than the model's context length of {most} tokens; \
+         shorten it, or use a model with a longer context"
+    );
+    Err(Error::limit(message).with_detail(ErrorDetail::ContextLength { most }))
 }

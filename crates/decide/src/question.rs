@@ -208,20 +208,21 @@ impl Question {
     }
 
     /// The index of the option that a person's label names. Letter case and the spaces around it
-    /// do not count. A `noul` also takes true, false, y, n, 1 and 0, and a `score` a level's index.
+    /// do not count, and `1.0` is `1`. A `noul` also takes true, false, y, n, 1 and 0.
     pub fn option_index(&self, label: &str) -> Option<usize> {
-        let fold = |text: &str| text.trim().trim_start_matches('\'').to_lowercase();
-        let (names, folded) = (|| self.options.iter().map(|option| &option.name), fold(label));
-        let alike: Vec<_> = names().enumerate().filter(|(_, name)| fold(name) == folded).collect();
-        names().position(|name| name == label).or(match (&alike[..], self.kind, &folded[..]) {
-            ([(index, _)], ..) => Some(*index),
+        let names = || self.options.iter().map(|option| &option.name);
+        if let Some(index) = names().position(|name| name == label) {
+            return Some(index);
+        }
+        let label = folded(label);
+        let alike = names().enumerate().filter(|(_, name)| folded(name) == label);
+        let alike: Vec<usize> = alike.map(|(index, _)| index).collect();
+        match (&alike[..], self.kind, label.as_str()) {
+            ([index], ..) => Some(*index),
             ([], QuestionKind::Noul, "true" | "y" | "1") => Some(0),
             ([], QuestionKind::Noul, "false" | "n" | "0") => Some(1),
-            ([], QuestionKind::Score, index) => {
-                index.parse().ok().filter(|&index| index < self.options.len())
-            }
             _ => None,
-        })
+        }
     }
 
     pub(crate) fn each_from_json(json: &Json) -> Result<Vec<Self>> {
@@ -323,4 +324,13 @@ pub(crate) fn text(json: &Json) -> Result<String> {
 
 pub(crate) fn is_structured(json: Option<&Json>) -> bool {
     matches!(json, Some(Json::Object(_) | Json::Array(_)))
+}
+
+/// A label without what spreadsheets and pandas add to it.
+fn folded(label: &str) -> String {
+    let label = label.trim().trim_start_matches('\'');
+    match label.parse::<f64>() {
+        Ok(number) if number.is_finite() => number.to_string(),
+        _ => label.to_lowercase(),
+    }
 }

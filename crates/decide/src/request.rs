@@ -1,12 +1,13 @@
 use std::collections::HashSet;
 
 use furcate_core::json::Json;
-use furcate_core::{Error, Result};
+use furcate_core::{Error, ErrorKind, Result};
 
 use crate::question::{is_structured, text};
 use crate::{Question, QuestionKind};
 
 const MAX_QUESTIONS: usize = 1024;
+const ATTACHMENTS: [&str; 4] = ["assets", "images", "files", "videos"];
 
 /// Questions about one text. With serde it has the System One format.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,8 +30,14 @@ impl Request {
         Self { id: None, state: state.into(), questions, is_structured: false }
     }
 
-    /// Reads a request in the System One format. Unknown top-level fields are ignored.
+    /// Reads a request in the System One format. Unknown top-level fields are ignored, but
+    /// attachments are refused, as the answers would not be about them.
     pub fn from_json(json: &Json) -> Result<Self> {
+        let is_attached = |key: &&str| json.get(key).is_some_and(|all| *all != Json::Array(vec![]));
+        if let Some(key) = ATTACHMENTS.into_iter().find(is_attached) {
+            let message = "this is not implemented; send text only";
+            return Err(Error::new(ErrorKind::Unsupported, message).within(key));
+        }
         Ok(Self {
             id: json.get("id").cloned(),
             state: json.required("state", text)?,

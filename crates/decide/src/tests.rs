@@ -146,12 +146,12 @@ fn labels_name_options_as_people_write_them() {
     let (noul, scale) =
         (Question::noul("", ""), Question::score("", "", ["2", "Low", "low", "=High"]));
     assert_eq!(
-        [" YES", "false", "1", "maybe"].map(|label| noul.option_index(label)),
+        [" YES", "false", "1.0", "maybe"].map(|label| noul.option_index(label)),
         [Some(0), Some(1), Some(0), None]
     );
     assert_eq!(
-        ["2", "1", "low", "LOW", "'=high", "4"].map(|label| scale.option_index(label)),
-        [Some(0), Some(1), Some(2), None, Some(3), None]
+        ["2.0", "1", "low", "LOW", "'=high", "4"].map(|label| scale.option_index(label)),
+        [Some(0), None, Some(2), None, Some(3), None]
     );
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use furcate_batching::Limits;
 use furcate_core::{
     AnyModel, AnyState, ChatTemplate, Error, ErrorDetail, ErrorKind, Input, Result, SharedStore,
-    Token, Tokenizer,
+    Token, Tokenizer, check_text_length,
 };
 use furcate_decide::{DecideOptions, Decider};
 use furcate_heads::Heads;
@@ -102,8 +102,9 @@ impl TaskContext {
             return Err(Error::input("there are no messages; give at least one").within("messages"));
         }
         let Some(template) = self.chat_template() else {
-            let message = "this model has no chat template; give it a raw prompt";
-            return Err(Error::new(ErrorKind::Template, message));
+            let message = "this model has no chat template; name one, or give it a raw prompt";
+            let detail = ErrorDetail::Settings(&["chat_template"]);
+            return Err(Error::new(ErrorKind::Template, message).with_detail(detail));
         };
         let prompt = template.render(&self.tokenizer, chat)?;
         self.check_text(&prompt.to_string())?;
@@ -135,15 +136,7 @@ impl TaskContext {
 
     /// Refuses a text that is far past the context, without tokenizing all of it.
     pub(crate) fn check_text(&self, text: &str) -> Result<()> {
-        let most = self.model.info().context_length;
-        if !self.tokenizer.is_far_longer(text, most) {
-            return Ok(());
-        }
-        let message = format!(
-            "the text is far longer than the model's context length of {most} tokens; \
-             shorten it, or use a model with a longer context"
-        );
-        Err(Error::limit(message).with_detail(ErrorDetail::ContextLength { most }))
+        check_text_length(text, &self.tokenizer, self.model.info())
     }
 }
 

@@ -238,21 +238,36 @@ impl<M: ?Sized> Engine<M> {
         requests: Vec<Request>,
         strategy: Strategy,
     ) -> Vec<Result<Reply>> {
-        let count = requests.len();
-        let task = Decisions { decider: decider.clone(), requests, strategy };
-        let replies = async { self.handle().submit(task)?.await };
-        replies.await.unwrap_or_else(|error| vec![Err(error); count])
+        let together = async |requests: &[Request]| {
+            let task =
+                Decisions { decider: decider.clone(), requests: requests.to_vec(), strategy };
+            self.handle().submit(task)?.await
+        };
+        match together(&requests).await {
+            Ok(replies) => return replies,
+            Err(error) if requests.len() == 1 => return vec![Err(error)],
+            Err(_) => {}
+        }
+        // A pass fails as a whole, so only running each request alone finds the one at fault.
+        let mut replies = Vec::new();
+        for request in requests.chunks(1) {
+            replies.extend(together(request).await.unwrap_or_else(|error| vec![Err(error)]));
+        }
+        replies
     }
 
-    /// Scores the choices of several requests together.
+    /// Scores the choices of several requests together. A bad one fails alone.
     pub fn score(&self, requests: &[ScoreRequest], strategy: Strategy) -> Scored {
         let task = ScoreAll(requests.to_vec(), strategy);
-        let scored = self.handle().submit(task).and_then(|ticket| ticket.wait());
-        scored.unwrap_or_else(|error| {
-            let mut failed = Scored::default();
-            failed.results = vec![Err(error); requests.len()];
-            failed
-        })
+        match self.handle().submit(task).and_then(|ticket| ticket.wait()) {
+            Ok(scored) => scored,
+            Err(error) if requests.len() == 1 => {
+                let mut failed = Scored::default();
+                failed.results.push(Err(error));
+                failed
+            }
+            Err(_) => requests.chunks(1).map(|request| self.score(request, strategy)).collect(),
+        }
     }
 
     /// Computes the log-probabilities that a trie asks for.

@@ -1,9 +1,62 @@
 use furcate_core::json::{Json, deserialize_with};
 use furcate_core::random::fresh_seed;
+use furcate_core::spelling::refuse_misspelt;
 use furcate_core::{Chat, Detail, Error, Input, Message, Result, Sampling, StopRules};
 use furcate_structured::{Constraint, Structure};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// The fields of a record that are read.
+const FIELDS: [&str; 26] = [
+    "prompt",
+    "messages",
+    "max_tokens",
+    "temperature",
+    "top_k",
+    "top_p",
+    "min_p",
+    "repetition_penalty",
+    "presence_penalty",
+    "frequency_penalty",
+    "logit_bias",
+    "seed",
+    "stop",
+    "ignore_eos",
+    "thinking",
+    "reasoning_effort",
+    "reasoning_budget",
+    "chat_template_kwargs",
+    "continue_final_message",
+    "add_generation_prompt",
+    "tools",
+    "tool_choice",
+    "parallel_tool_calls",
+    "response_format",
+    "regex",
+    "choices",
+];
+
+/// What other engines call those settings.
+const FOREIGN_FIELDS: [(&str, &str); 18] = [
+    ("max_new_tokens", "max_tokens"),
+    ("max_completion_tokens", "max_tokens"),
+    ("max_output_tokens", "max_tokens"),
+    ("max_gen_toks", "max_tokens"),
+    ("n_predict", "max_tokens"),
+    ("num_predict", "max_tokens"),
+    ("temp", "temperature"),
+    ("do_sample", "temperature"),
+    ("repeat_penalty", "repetition_penalty"),
+    ("stop_sequences", "stop"),
+    ("stop_strings", "stop"),
+    ("random_seed", "seed"),
+    ("enable_thinking", "thinking"),
+    ("json_schema", "response_format"),
+    ("guided_json", "response_format"),
+    ("structured_outputs", "response_format"),
+    ("guided_regex", "regex"),
+    ("guided_choice", "choices"),
+];
 
 /// What generation continues.
 #[derive(Clone, Debug, PartialEq)]
@@ -111,8 +164,9 @@ impl GenerateRequest {
     }
 
     /// Reads a record with a `prompt` or `messages`. Settings that it lacks are taken from
-    /// `defaults`, and fields that are not settings are ignored.
+    /// `defaults`, and other fields are ignored, unless they look like a misspelt setting.
     pub fn from_json(json: &Json, defaults: &Self) -> Result<Self> {
+        refuse_misspelt(json, &FIELDS, &FOREIGN_FIELDS)?;
         let messages = json.optional("messages", |messages| messages.each(Message::from_json))?;
         let start = match (json.optional("prompt", Input::from_json)?, messages) {
             (Some(prompt), None) => Start::Prompt(prompt),

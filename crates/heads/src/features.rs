@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use furcate_core::{
     Chat, ChatTemplate, Forest, KeepId, Model, ModelInfo, Node, Output, Prompt, Read, ReadId,
-    Result, State, Token, Tokenizer, named_enum,
+    Result, State, Token, Tokenizer, check_text_length, named_enum,
 };
 
 const QUARTERS: usize = 4;
@@ -138,6 +138,7 @@ impl<S: State> Features<S> {
 
     pub fn push(&mut self, text: &str, taps: &[Tap]) -> Result<()> {
         let (tokenizer, info) = (&self.tokenizer, &self.info);
+        check_text_length(text, tokenizer, info)?;
         if self.opening.is_empty() {
             self.opening = tokenizer.encode(&Prompt::markup(&self.frame.before))?;
         }

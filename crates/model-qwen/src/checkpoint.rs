@@ -5,7 +5,9 @@ use std::sync::Arc;
 use furcate_checkpoint::adapter::Adapter;
 use furcate_checkpoint::decision::{Decision, HEAD, read_folder};
 use furcate_checkpoint::settings::unsupported;
-use furcate_checkpoint::{Checks, Located, Part, Tensors, Text, files, locate, locate_part};
+use furcate_checkpoint::{
+    Checks, Dialect, Located, Part, Tensors, Text, digest, files, locate, locate_part,
+};
 use furcate_core::decision::Format;
 use furcate_core::{
     ChatTemplate, Error, ErrorDetail, ErrorKind, ModelInfo, Result, Sampling, Token, Tokenizer,
@@ -20,7 +22,7 @@ use crate::model::Qwen;
 use crate::options::{DraftHead, LoadOptions};
 use crate::precision::{KeyValueType, Precision, Quantize};
 use crate::sources::Sources;
-use crate::{decision, decoder, gguf, shapes};
+use crate::{decision, decoder, gguf, mlx_norms, shapes};
 
 /// What a forward pass needs beside the weights and the states.
 const WORKING_BYTES: usize = 200 << 20;
@@ -34,6 +36,9 @@ pub struct Checkpoint {
     path: Option<PathBuf>,
     pub(crate) sources: Sources,
     text: Text,
+    chat_template: Option<ChatTemplate>,
+    /// The file that replaced the checkpoint's own.
+    chat_template_path: Option<PathBuf>,
     decision: Option<Arc<Format>>,
     sizes: Sizes,
     device: Device,
@@ -41,6 +46,15 @@ pub struct Checkpoint {
     threads: usize,
     tuning: Tuning,
     pub(crate) draft: Option<Box<DraftCheckpoint>>,
+}
+
+/// What [`Checkpoint::digests`] gives.
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Digests {
+    pub files: String,
+    pub adapter: Option<String>,
+    pub chat_template: Option<String>,
 }
 
 impl Checkpoint {
@@ -69,6 +83,9 @@ impl Checkpoint {
             *file = locate_part(file, Part::Head, &progress)?;
         }
         HeadSource::open_file(&options)?;
+        if let Some(path) = &options.chat_template {
+            Text::built_in()?.replace_chat_template(path)?;
+        }
         if model.starts_with("random:") {
             return Self::read(model, None, &options);
         }
@@ -88,7 +105,7 @@ impl Checkpoint {
     /// Everything is on this machine, and the device and the precision are settled.
     pub(crate) fn read(model: &str, path: Option<PathBuf>, options: &LoadOptions) -> Result<Self> {
         let head_file = HeadSource::open_file(options)?;
-        let (mut config, tensors, text, decision) = match &path {
+        let (mut config, tensors, mut text, decision) = match &path {
             Some(path) if path.is_dir() => open_folder(path)?,
             Some(path) => gguf::open(path)?,
             None => (
@@ -98,6 +115,12 @@ impl Checkpoint {
                 None,
             ),
         };
+        if let Some(path) = &options.chat_template {
+            text.replace_chat_template(path)?;
+        }
+        if tensors.dialect == Dialect::Mlx && config.mlx_adds_one.is_none() {
+            config.mlx_adds_one = Some(mlx_norms::hold_added_one(&config, &tensors)?);
+        }
         config.heads.kv = options.key_values.format(options.precision);
         config.has_decision_head = decision.iter().any(|own| own.format.head.is_some());
         if config.has_decision_head && tensors.shape("lm_head.weight").is_none() {
@@ -130,6 +153,8 @@ impl Checkpoint {
             path,
             decision: decision.map(|own| decision::with_weights(own, &sources)).transpose()?,
             sources,
+            chat_template: text.chat_template.clone().map_err(replaceable)?,
+            chat_template_path: options.chat_template.clone(),
             text,
             sizes,
             device: options.device,
@@ -206,6 +231,18 @@ impl Checkpoint {
         Ok(self.sources.fingerprint(&self.name)? + &form)
     }
 
+    /// Digests of every byte that it was loaded from, so that a copy has the same. This reads all
+    /// its files again.
+    #[doc(hidden)]
+    pub fn digests(&self) -> Result<Digests> {
+        let template = self.chat_template_path.clone().map(|path| digest::of_files([path]));
+        Ok(Digests {
+            files: self.path().map_or_else(|| Ok(self.name.to_lowercase()), digest::of_model)?,
+            adapter: self.adapter_path().map(digest::of_adapter).transpose()?,
+            chat_template: template.transpose()?,
+        })
+    }
+
     /// Its folder or file. Random weights have none.
     pub fn path(&self) -> Option<&Path> {
         self.path.as_deref()
@@ -276,7 +313,7 @@ impl Checkpoint {
 
     /// The chat template, if there is one.
     pub fn chat_template(&self) -> Option<&ChatTemplate> {
-        self.text.chat_template.as_ref()
+        self.chat_template.as_ref()
     }
 
     /// The tokenizer's start token, if it has one.
@@ -302,6 +339,10 @@ impl fmt::Debug for Checkpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Checkpoint").field("name", &self.name).finish_non_exhaustive()
     }
+}
+
+fn replaceable(broken_template: Error) -> Error {
+    broken_template.with_detail(ErrorDetail::Settings(&["chat_template"]))
 }
 
 /// The share of the experts that memory holds, unless that is all. The other half of what is left

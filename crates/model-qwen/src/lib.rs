@@ -16,6 +16,7 @@ mod fitted;
 mod gguf;
 mod head;
 mod memory;
+mod mlx_norms;
 mod model;
 mod ngram_hash;
 mod options;
@@ -31,7 +32,7 @@ pub mod training;
 
 pub use cached::{CachedModel, cached_models};
 pub use check::Verdict;
-pub use checkpoint::Checkpoint;
+pub use checkpoint::{Checkpoint, Digests};
 pub use device::{Device, FoundDevice};
 pub use furcate_core;
 /// The state of a [`Qwen`]. It can be cut back unless the model has recurrent layers or an MTP head.

@@ -65,6 +65,8 @@ pub struct LoadOptions {
     pub expert_bytes: Option<usize>,
     /// A folder with a PEFT LoRA adapter, or its Hugging Face id.
     pub adapter: Option<PathBuf>,
+    /// A file with a chat template in Jinja, which replaces the checkpoint's.
+    pub chat_template: Option<PathBuf>,
     /// The head that drafts tokens for speculation.
     pub draft_head: DraftHead,
     /// The model that drafts them.
@@ -140,6 +142,7 @@ impl fmt::Debug for LoadOptions {
         fields.field("ignore_free_memory", &self.ignore_free_memory);
         fields.field("expert_bytes", &self.expert_bytes);
         fields.field("adapter", &self.adapter).field("draft_head", &self.draft_head);
+        fields.field("chat_template", &self.chat_template);
         fields.field("draft_model", &self.draft_model);
         fields.field("draft_vocabulary", &self.draft_vocabulary).finish_non_exhaustive()
     }

@@ -107,6 +107,12 @@ impl AnswerColumns {
         cells
     }
 
+    /// Whether a row's `cells` hold answers. One with an empty text or an error has none.
+    pub fn is_answered(&self, cells: &[Json]) -> bool {
+        // An answer has a probability beside it.
+        self.places.iter().any(|&(answer, _)| cells[answer + 1] != Json::Null)
+    }
+
     /// Whether any answer among a row's `cells` is marked as unsure.
     pub fn is_unsure(&self, cells: &[Json]) -> bool {
         self.places.iter().flat_map(|(_, unsure)| unsure).any(|&at| cells[at] == Json::Bool(true))

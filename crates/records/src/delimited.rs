@@ -7,7 +7,28 @@ use furcate_core::Result;
 use furcate_core::json::{Json, MAX_BYTES};
 
 use crate::error::{At, bail, read_error};
-use crate::header::{Line, TITLE_ROWS, find_header, likely_names, missing_column};
+use crate::formula;
+use crate::header::{Line, TITLE_ROWS, find_header, likely_names, missing_header};
+
+/// The first lines of a text, as one separator splits them.
+struct Reading {
+    separator: u8,
+    lines: Vec<Line>,
+}
+
+impl Reading {
+    /// Whether the line with this index has as many cells as the first, and those are several.
+    fn is_regular_up_to(&self, index: usize) -> bool {
+        let count = |index: usize| self.lines.get(index).map_or(0, |line| line.cells.len());
+        self.lines.first().is_some_and(|first| first.width() > 1) && count(0) == count(index)
+    }
+
+    /// How many lines have as many cells as the header.
+    fn fitting_lines(&self, header: usize) -> usize {
+        let count = self.lines[header].cells.len();
+        self.lines[header..].iter().filter(|line| line.cells.len() == count).count()
+    }
+}
 
 /// The separator, and the lines from the header on.
 pub(crate) fn lines<R: Read>(
@@ -18,27 +39,30 @@ pub(crate) fn lines<R: Read>(
 ) -> Result<(u8, std::iter::Skip<Lines<R>>)> {
     let separators = if prefers_tabs { *b"\t,;|" } else { *b",\t;|" };
     let readings = separators.map(|separator| {
-        (
-            separator,
-            Vec::from_iter(Lines::new(head, separator).take(TITLE_ROWS).map_while(Result::ok)),
-        )
+        let lines = Lines::new(head, separator).take(TITLE_ROWS).map_while(Result::ok);
+        Reading { separator, lines: lines.collect() }
     });
-    let headed = readings.iter().filter_map(|(separator, lines)| {
-        let (index, width) = find_header(lines, column)?;
-        // A lone column's cells may hold any separator but the file's own.
-        let fitting =
-            lines[index..].iter().filter(|(_, cells)| cells.len() == lines[index].1.len()).count();
-        Some(((width, fitting), *separator, index))
+    let headed = readings.iter().filter_map(|reading| {
+        let header = find_header(&reading.lines, column)?;
+        // Under the wrong separator, the true header is one cell, and looks like a title.
+        let is_row_of_another = |other: &Reading| {
+            other.separator != reading.separator && other.is_regular_up_to(header)
+        };
+        (header == 0 || !readings.iter().any(is_row_of_another)).then_some((reading, header))
     });
-    match headed.rev().max_by_key(|&(fit, ..)| fit) {
-        Some((_, separator, index)) => Ok((separator, Lines::new(whole, separator).skip(index))),
-        None => {
-            let names =
-                readings.iter().map(|(_, lines)| likely_names(lines)).rev().max_by_key(Vec::len);
-            Lines::new(head, separators[0]).next().transpose()?;
-            Err(missing_column(column, &names.unwrap_or_default()))
-        }
+    // A lone column's cells may hold any separator but the file's own.
+    let fit = |&(reading, header): &(&Reading, usize)| {
+        (reading.lines[header].width(), reading.fitting_lines(header))
+    };
+    if let Some((reading, header)) = headed.rev().max_by_key(fit) {
+        return Ok((reading.separator, Lines::new(whole, reading.separator).skip(header)));
     }
+    Lines::new(head, separators[0]).next().transpose()?;
+    let likeliest = readings
+        .iter()
+        .rev()
+        .max_by_key(|reading| (reading.is_regular_up_to(1), likely_names(&reading.lines).len()));
+    Err(missing_header(likeliest.map_or(&[], |reading| &reading.lines), column))
 }
 
 pub(crate) struct Lines<R> {
@@ -113,9 +137,9 @@ impl<R: Read> Lines<R> {
         } else {
             written.split(|&byte| byte == self.separator).collect()
         };
-        let cells =
-            cells.into_iter().map(|cell| Json::String(String::from_utf8_lossy(cell).into()));
-        Ok(Some((line, cells.collect())))
+        let text = |cell| formula::unescape(&String::from_utf8_lossy(cell)).to_owned();
+        let cells = cells.into_iter().map(|cell| Json::String(text(cell))).collect();
+        Ok(Some(Line { number: line, cells }))
     }
 }
 
@@ -155,12 +179,8 @@ mod tests {
     use super::*;
 
     fn read(text: &[u8]) -> Result<Vec<(usize, Vec<String>)>> {
-        let cells =
-            |cells: Vec<Json>| cells.iter().map(|cell| cell.as_str().unwrap().to_owned()).collect();
-        lines(text, text, "text", false)?
-            .1
-            .map(|line| line.map(|(line, own)| (line, cells(own))))
-            .collect()
+        let (_, lines) = lines(text, text, "text", false)?;
+        lines.map(|line| line.map(|line| (line.number, line.texts()))).collect()
     }
 
     #[test]

@@ -1,13 +1,21 @@
+//! Reads the right answers that people put in a table.
+
 use furcate_core::json::Json;
 use furcate_core::{Error, Result};
 use furcate_decide::{Question, QuestionKind};
 
 use crate::error::At;
-use crate::header::cell_text;
-use crate::table::Table;
+use crate::header::{cell_text, is_blank};
+use crate::scale::LevelNumbers;
+use crate::table::{Row, Table};
 
 /// The options that an error lists.
 const OPTIONS_SHOWN: usize = 12;
+/// The indices of a tag's two answers.
+const YES: usize = 0;
+const NO: usize = 1;
+/// Says that no tag applies, unless a tag has this name.
+const NO_TAG: &str = "none";
 
 /// A row with a text and at least one right answer.
 #[derive(Clone, Debug)]
@@ -20,63 +28,130 @@ pub struct LabelledRow {
     pub labels: Vec<Option<usize>>,
 }
 
+/// A row's cells, before it is known how their numbers count.
+struct WrittenLabels {
+    line: usize,
+    text: String,
+    /// One for each question.
+    cells: Vec<Json>,
+}
+
 impl Table {
     /// Those of its first `limit` rows that are labelled. A question's right answers are in the
     /// column of its id. `place` says where a line is.
     pub fn labelled_rows(
-        self,
+        mut self,
         questions: &[Question],
         limit: usize,
         place: impl Fn(usize) -> String,
     ) -> Result<Vec<LabelledRow>> {
-        let mut rows = Vec::new();
-        for row in self.rows.take(limit) {
-            let (row, mut labels) = (row?, Vec::new());
-            let place = || place(row.line);
-            let text = row.text(&self.text_columns).at(place)?;
-            for question in questions {
-                let cell = row.cell(&question.id).unwrap_or(&Json::Null);
-                match question.kind {
-                    QuestionKind::Tags => labels.extend(right_tags(question, cell).at(place)?),
-                    _ => labels.push(right_option(question, cell_text(cell).trim()).at(place)?),
-                }
+        let mut scales: Vec<LevelNumbers> = questions.iter().map(LevelNumbers::new).collect();
+        let mut observe = |row: &Row| {
+            for (question, scale) in questions.iter().zip(&mut scales) {
+                scale.observe(&cell_text(label_cell(row, question)));
             }
-            if !text.is_empty() && labels.iter().any(Option::is_some) {
-                rows.push(LabelledRow { line: row.line, text, labels });
+        };
+        let mut written = Vec::new();
+        for row in self.rows.by_ref().take(limit) {
+            let row = row?;
+            observe(&row);
+            let text = row.text(&self.text_columns).at(|| place(row.line))?;
+            if !text.is_empty() && questions.iter().any(|question| is_labelled(&row, question)) {
+                let cells = questions.iter().map(|question| label_cell(&row, question).clone());
+                written.push(WrittenLabels { line: row.line, text, cells: cells.collect() });
             }
         }
-        Ok(rows)
+        // A limit must not change what a number means.
+        if questions.iter().any(|question| question.kind == QuestionKind::Score) {
+            self.rows.map_while(Result::ok).for_each(|row| observe(&row));
+        }
+
+        let read = |row: WrittenLabels| {
+            let labels = read_labels(questions, &scales, &row.cells).at(|| place(row.line))?;
+            Ok(LabelledRow { line: row.line, text: row.text, labels })
+        };
+        written.into_iter().map(read).collect()
     }
 }
 
-/// Yes or no for each tag. They are a list, or stand between semicolons or commas.
-fn right_tags(question: &Question, cell: &Json) -> Result<Vec<Option<usize>>> {
-    let split = |names: Vec<String>, separator: char| {
-        let parts = names.into_iter().flat_map(|name| match question.option_index(&name) {
-            Some(_) => vec![name],
-            None => name.split(separator).map(|own| own.trim().to_owned()).collect(),
+fn label_cell<'a>(row: &'a Row, question: &Question) -> &'a Json {
+    row.cell(&question.id).unwrap_or(&Json::Null)
+}
+
+/// In a table that furcate has answered, an empty cell of tags beside probabilities means none.
+fn is_labelled(row: &Row, question: &Question) -> bool {
+    let was_answered = question.kind == QuestionKind::Tags
+        && question.options.iter().any(|tag| {
+            let probability = row.cell(&format!("{}_{}_probability", question.id, tag.name));
+            probability.is_some_and(|cell| !is_blank(cell))
         });
-        parts.collect()
-    };
-    let names: Vec<String> = match cell {
-        Json::Array(names) => names.iter().map(cell_text).collect(),
-        _ => [';', ','].into_iter().fold(vec![cell_text(cell)], split),
-    };
-    let mut labels = vec![Some(1); question.options.len()];
-    for name in names {
-        right_option(question, &name)?.into_iter().for_each(|index| labels[index] = Some(0));
+    was_answered || !is_blank(label_cell(row, question))
+}
+
+fn read_labels(
+    questions: &[Question],
+    scales: &[LevelNumbers],
+    cells: &[Json],
+) -> Result<Vec<Option<usize>>> {
+    let mut labels = Vec::new();
+    for ((question, scale), cell) in questions.iter().zip(scales).zip(cells) {
+        let text = cell_text(cell);
+        let text = text.trim();
+        if question.kind == QuestionKind::Tags {
+            labels.extend(right_tags(question, cell)?.into_iter().map(Some));
+        } else if text.is_empty() {
+            labels.push(None);
+        } else if let Some(index) = question.option_index(text) {
+            labels.push(Some(index));
+        } else {
+            let level = scale.level(text)?;
+            labels.push(Some(level.ok_or_else(|| no_option(question, text))?));
+        }
     }
     Ok(labels)
 }
 
-fn right_option(question: &Question, cell: &str) -> Result<Option<usize>> {
-    if cell.is_empty() {
-        return Ok(None);
-    } else if let Some(index) = question.option_index(cell) {
-        return Ok(Some(index));
+/// Yes or no for each tag.
+fn right_tags(question: &Question, cell: &Json) -> Result<Vec<usize>> {
+    let mut labels = vec![NO; question.options.len()];
+    for name in tag_names(question, cell) {
+        match question.option_index(&name) {
+            Some(index) => labels[index] = YES,
+            None if name.is_empty() || name.eq_ignore_ascii_case(NO_TAG) => {}
+            None => return Err(no_option(question, &name)),
+        }
     }
-    let names = question.options.iter().take(OPTIONS_SHOWN).map(|option| &option.name[..]);
-    let (id, names) = (&question.id, Vec::from_iter(names).join(", "));
+    Ok(labels)
+}
+
+/// Tags are a list, or stand between semicolons or commas. pandas writes a list as `['a', 'b']`.
+fn tag_names(question: &Question, cell: &Json) -> Vec<String> {
+    if let Json::Array(names) = cell {
+        return names.iter().map(cell_text).collect();
+    }
+    let text = cell_text(cell);
+    let text = text.trim();
+    if question.option_index(text).is_none()
+        && let Some(list) = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'))
+    {
+        let unquoted = list.split(',').map(|name| name.trim().trim_matches(['\'', '"']));
+        return unquoted.map(str::to_owned).collect();
+    }
+    let mut names = vec![text];
+    for separator in [';', ','] {
+        // A tag's own name may hold a separator.
+        let parts = names.into_iter().flat_map(|name| match question.option_index(name) {
+            Some(_) => vec![name],
+            None => name.split(separator).map(str::trim).collect(),
+        });
+        names = parts.collect();
+    }
+    names.into_iter().map(str::to_owned).collect()
+}
+
+fn no_option(question: &Question, label: &str) -> Error {
+    let shown = question.options.iter().take(OPTIONS_SHOWN).map(|option| option.name.as_str());
+    let shown = shown.collect::<Vec<_>>().join(", ");
     let more = if question.options.len() > OPTIONS_SHOWN { ", …" } else { "" };
-    Err(Error::input(format!("{cell:?} is no option of {id}; use one of {names}{more}")))
+    Error::input(format!("{label:?} is no option of {}; use one of {shown}{more}", question.id))
 }

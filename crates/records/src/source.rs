@@ -114,12 +114,7 @@ impl Source {
 
     /// A hash of a file's bytes.
     pub fn digest(&self) -> Result<Option<String>> {
-        let digest = |path| -> io::Result<String> {
-            let mut digest = Sha256::new();
-            io::copy(&mut File::open(path)?, &mut digest)?;
-            Ok(format!("{:x}", digest.finalize()))
-        };
-        self.file().map(digest).transpose().at(|| self.unreadable())
+        self.file().map(file_digest).transpose().at(|| self.unreadable())
     }
 
     /// Its first records, with their lines. It must have one, and a bad one is an error.
@@ -139,6 +134,12 @@ impl Source {
         }
         Ok(records)
     }
+}
+
+pub(crate) fn file_digest(path: &Path) -> io::Result<String> {
+    let mut digest = Sha256::new();
+    io::copy(&mut File::open(path)?, &mut digest)?;
+    Ok(format!("{:x}", digest.finalize()))
 }
 
 /// A small file of settings as text. `-` is standard input.

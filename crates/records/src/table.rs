@@ -1,49 +1,17 @@
 //! A table of texts: CSV, TSV, a workbook, Parquet, or JSON objects.
 
-use std::io::{Cursor, Read};
-use std::path::Path;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
 
 use furcate_core::json::Json;
 use furcate_core::{Error, Result};
 
-use crate::error::{At, bail, read_error};
+use crate::cell::{Cell, Fault, Formatted};
+use crate::error::{bail, read_error};
+use crate::form::Form;
 use crate::header::{
     Line, TITLE_ROWS, cell_text, is_blank, missing_column, same_name, text_columns,
 };
-use crate::source::Source;
 use crate::split::Splitter;
-use crate::{delimited, parquet, workbook};
-
-/// How much of a table says what form it has.
-const HEAD_BYTES: u64 = 256 << 10;
-
-/// How a table is stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
-    /// As JSON objects.
-    Json,
-    /// As text, with this separator.
-    Delimited(u8),
-    /// As a sheet.
-    Workbook,
-    /// As Parquet.
-    Parquet,
-}
-
-impl Form {
-    /// The form that a file's name asks for, if that is written whole and not row by row.
-    pub fn whole(path: &Path) -> Option<Self> {
-        match &path.extension()?.to_str()?.to_ascii_lowercase()[..] {
-            "xlsx" => Some(Self::Workbook),
-            "parquet" => Some(Self::Parquet),
-            _ => None,
-        }
-    }
-}
-
-/// A cell as a workbook holds it: a number, and the code of the format that shows it.
-pub(crate) type Formatted = (f64, Arc<str>);
 
 /// A table whose header is read.
 pub struct Table {
@@ -68,41 +36,9 @@ pub struct Row {
     /// Why it cannot be read.
     pub problem: Option<Error>,
     /// Its dates and other numbers with a format, by the index of their cell.
-    pub(crate) formatted: Vec<(usize, Formatted)>,
-}
-
-impl Source {
-    /// Opens a table, which must have `column`, or else each that it lists between commas.
-    pub fn table(&self, column: &str, sheet: Option<&str>) -> Result<Table> {
-        let (mut bytes, mut magic, name) = (self.bytes()?, Vec::new(), self.name());
-        bytes.by_ref().take(4).read_to_end(&mut magic).at(|| self.unreadable())?;
-        let whole = Cursor::new(magic.clone()).chain(bytes);
-        let table = match &magic[..] {
-            b"PK\x03\x04" | b"\xd0\xcf\x11\xe0" => workbook::table(whole, column, sheet),
-            b"PAR1" => parquet::table(self.file(), whole),
-            _ => self.text_table(whole, column),
-        };
-        let mut table = table.at(|| name.clone())?;
-        table.text_columns = table.listed(column);
-        table.text_columns.iter().try_for_each(|own| table.require(own)).at(|| name.clone())?;
-        table.rows = Box::new(table.rows.map(move |row| row.at(|| name.clone())));
-        Ok(table)
-    }
-
-    fn text_table(&self, bytes: impl Read + Send + 'static, column: &str) -> Result<Table> {
-        let (mut text, mut head) = (self.decoded(bytes), Vec::new());
-        text.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(read_error)?;
-        let start: Vec<u8> =
-            head.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(2).collect();
-        let whole = Cursor::new(head.clone()).chain(text);
-        if matches!(start[..], [b'{', b'"' | b'}'] | [b'[', b'{' | b']']) {
-            return Table::of_json(&head, whole, column);
-        }
-        let name = self.name().to_lowercase();
-        let prefers_tabs = [".tsv", ".tab"].iter().any(|ending| name.ends_with(ending));
-        let (separator, lines) = delimited::lines(&head, whole, column, prefers_tabs)?;
-        Ok(Table::of_lines(Form::Delimited(separator), lines))
-    }
+    pub(crate) formatted: HashMap<usize, Formatted>,
+    /// Its formulas that have no value, by the index of their cell.
+    faults: HashMap<usize, Fault>,
 }
 
 impl Table {
@@ -119,7 +55,7 @@ impl Table {
         let (names, text_columns) = (header.clone(), header[..text_count].to_vec());
         let rows = rows.into_iter().enumerate().map(move |(line, cells)| {
             let problem = cells.as_ref().err().cloned();
-            Ok(Row { problem, ..Row::under(&names, (line, cells.unwrap_or_default())) })
+            Ok(Row { problem, ..Row::under(&names, line, cells.unwrap_or_default()) })
         });
         Self { text_columns, ..Self::new(Form::Json, header, rows) }
     }
@@ -150,96 +86,117 @@ impl Table {
         }
     }
 
-    fn of_json(
+    pub(crate) fn of_json(
         head: &[u8],
         whole: impl std::io::BufRead + Send + 'static,
         column: &str,
     ) -> Result<Self> {
-        let (mut header, first) =
-            (Vec::new(), Vec::from_iter(Splitter::new(head).take(TITLE_ROWS).flatten()));
-        for (name, _) in
-            first.iter().flat_map(|record| record.json.iter().flat_map(Json::as_object).flatten())
-        {
-            header.extend((!header.contains(name)).then(|| name.clone()));
-        }
+        let first: Vec<_> = Splitter::new(head).take(TITLE_ROWS).flatten().collect();
+        let objects = first.iter().flat_map(|record| record.json.iter().flat_map(Json::as_object));
+        let mut seen = HashSet::new();
+        let keys = objects.flatten().map(|(key, _)| key).filter(|key| seen.insert(*key));
+        let mut header: Vec<String> = keys.cloned().collect();
         // A first row that is too long or malformed says nothing, and gets its own error.
         header.extend((header.is_empty() && !first.is_empty()).then(|| column.to_owned()));
         let rows = Splitter::new(whole).map(|record| {
             let record = record.map_err(read_error)?;
             let cells = record.json.and_then(|json| json.as_object().map(<[_]>::to_vec));
-            Ok(Row {
-                line: record.line,
-                problem: cells.clone().err(),
-                cells: cells.unwrap_or_default(),
-                stray: Vec::new(),
-                formatted: Vec::new(),
-            })
+            let problem = cells.as_ref().err().cloned();
+            let empty = Row::under(&[], record.line, Vec::new());
+            Ok(Row { problem, cells: cells.unwrap_or_default(), ..empty })
         });
         Ok(Self::new(Form::Json, header, rows))
     }
 
     /// The first of `lines` is the header.
-    fn of_lines(
+    pub(crate) fn of_lines(
         form: Form,
         mut lines: impl Iterator<Item = Result<Line>> + Send + 'static,
     ) -> Self {
-        let header: Vec<String> = lines
-            .next()
-            .into_iter()
-            .flatten()
-            .flat_map(|(_, cells)| cells)
-            .map(|cell| cell_text(&cell))
-            .collect();
+        let header = lines.next().and_then(Result::ok).map(|line| line.texts()).unwrap_or_default();
         let names = header.clone();
-        let lines =
-            lines.filter(|line| !matches!(line, Ok((_, cells)) if cells.iter().all(is_blank)));
-        let rows = lines.map(move |line| Ok(Row::under(&names, line?)));
+        let lines = lines.filter(|line| !line.as_ref().is_ok_and(|line| line.width() == 0));
+        let rows =
+            lines.map(move |line| line.map(|line| Row::under(&names, line.number, line.cells)));
         Self::new(form, header, rows)
     }
 }
 
 impl Row {
-    pub(crate) fn under(names: &[String], (line, mut cells): Line) -> Self {
+    fn under(names: &[String], line: usize, mut cells: Vec<Json>) -> Self {
         let mut stray = cells.split_off(cells.len().min(names.len()));
         while stray.pop_if(|cell| is_blank(cell)).is_some() {}
         cells.resize(names.len(), Json::String(String::new()));
+        // JSON and Parquet have no other place for those cells than the message.
         let problem = (!stray.is_empty()).then(|| {
-            let (count, width) = (names.len() + stray.len(), names.len());
             Error::input(format!(
-                "the row has {count} cells and the header {width}; \
-                 put quotes around a cell that holds the separator"
+                "the row has {} cells and the header {}, so {} is left over; \
+                 put quotes around a cell that holds the separator",
+                names.len() + stray.len(),
+                names.len(),
+                Json::Array(stray.clone())
             ))
         });
-        Self {
-            line,
-            cells: names.iter().cloned().zip(cells).collect(),
-            stray,
-            problem,
-            formatted: Vec::new(),
+        let cells = names.iter().cloned().zip(cells).collect();
+        Self { line, cells, stray, problem, formatted: HashMap::new(), faults: HashMap::new() }
+    }
+
+    pub(crate) fn of_cells(
+        names: &[String],
+        line: usize,
+        cells: impl IntoIterator<Item = Cell>,
+    ) -> Self {
+        let mut shown = Vec::new();
+        let mut formatted = HashMap::new();
+        let mut faults = HashMap::new();
+        for (index, cell) in cells.into_iter().enumerate() {
+            shown.push(cell.shown);
+            formatted.extend(cell.formatted.map(|number| (index, number)));
+            faults.extend(cell.fault.map(|fault| (index, fault)));
         }
+        Self { formatted, faults, ..Self::under(names, line, shown) }
     }
 
     /// The text in `columns`. Of several, each that is not empty comes under its name.
     pub fn text(&self, columns: &[String]) -> Result<String> {
-        self.problem.clone().map_or(Ok(()), Err)?;
-        let text = |column: &String| {
-            let text = cell_text(self.cell(column)?);
-            Some(text.trim().replace("\r\n", "\n").replace('\r', "\n"))
-        };
-        let texts = Vec::from_iter(columns.iter().filter_map(|name| Some((name, text(name)?))));
+        if let Some(problem) = &self.problem {
+            return Err(problem.clone());
+        }
+        let mut texts = Vec::new();
+        for name in columns {
+            if let Some(index) = self.position(name) {
+                texts.push((name, self.cell_as_text(index).map_err(|error| error.within(name))?));
+            }
+        }
         match (columns, &texts[..]) {
             (_, []) => Err(Error::input("this field is required").within(&columns[0])),
             ([_], [(_, text)]) => Ok(text.clone()),
             _ => {
-                let named = texts.iter().filter(|(_, text)| !text.is_empty());
-                Ok(Vec::from_iter(named.map(|(name, text)| format!("{name}: {text}"))).join("\n"))
+                let filled = texts.iter().filter(|(_, text)| !text.is_empty());
+                let lines: Vec<_> = filled.map(|(name, text)| format!("{name}: {text}")).collect();
+                Ok(lines.join("\n"))
             }
         }
     }
 
+    fn cell_as_text(&self, index: usize) -> Result<String> {
+        let text = cell_text(&self.cells[index].1);
+        match self.faults.get(&index) {
+            Some(Fault::NotComputed) => bail!(
+                "the formula {text} has no stored value; open the workbook in a spreadsheet, and save it"
+            ),
+            Some(Fault::Failed) => bail!("the cell holds the error {text}; mend its formula"),
+            None => Ok(text.trim().replace("\r\n", "\n").replace('\r', "\n")),
+        }
+    }
+
+    /// Letter case counts only if it tells two cells apart.
+    pub(crate) fn position(&self, column: &str) -> Option<usize> {
+        let exact = self.cells.iter().position(|(name, _)| name == column);
+        exact.or_else(|| self.cells.iter().position(|(name, _)| same_name(name, column)))
+    }
+
     pub(crate) fn cell(&self, column: &str) -> Option<&Json> {
-        let exact = self.cells.iter().find(|(name, _)| name == column);
-        let cell = exact.or_else(|| self.cells.iter().find(|(name, _)| same_name(name, column)));
-        cell.map(|(_, cell)| cell)
+        self.position(column).map(|index| &self.cells[index].1)
     }
 }

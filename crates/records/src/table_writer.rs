@@ -1,134 +1,170 @@
-//! A table's rows, with the columns that were added.
+//! Writes a table's rows as lines of text, with the columns that were added, and reads them back.
 
-use furcate_core::Result;
 use furcate_core::json::Json;
+use furcate_core::{Error, Result};
 
 use crate::answer_columns::{AnswerColumns, Kind, TAG_SEPARATOR};
 use crate::error::io_error;
-use crate::header::unique_names;
-use crate::table::{Form, Row, Table};
+use crate::form::Form;
+use crate::formula;
+use crate::header::{cell_text, unique_names};
+use crate::table::{Row, Table};
 
-/// Writes rows as text.
+/// With it, Excel reads a file as UTF-8.
+const BYTE_ORDER_MARK: char = '\u{feff}';
+
+/// Writes rows as JSON lines, or as delimited text.
 pub struct TableWriter {
-    /// That of the input, or JSON. A workbook and Parquet are written as CSV.
-    form: Form,
-    /// Whether added numbers are written as 0,9.
+    /// `None` writes JSON.
+    separator: Option<u8>,
+    /// Whether numbers are written as 0,9.
     decimal_comma: bool,
     header: Vec<String>,
+    text_columns: Vec<String>,
     /// The header's names as keys, which must differ. Rows of JSON have their own.
     keys: Option<Vec<String>>,
-    /// The columns that it adds.
-    pub added: AnswerColumns,
+    added: AnswerColumns,
 }
 
 impl TableWriter {
-    /// For the rows of `table`.
-    pub fn new(table: &Table, added: AnswerColumns, as_json: bool, decimal_comma: bool) -> Self {
+    /// Writes the rows of `table` in `form`, which is JSON unless it is delimited.
+    pub fn new(table: &Table, added: AnswerColumns, form: Form, decimal_comma: bool) -> Self {
         Self {
-            form: if as_json { Form::Json } else { table.form },
+            separator: if let Form::Delimited(separator) = form { Some(separator) } else { None },
             decimal_comma,
             header: table.header.clone(),
+            text_columns: table.text_columns.clone(),
             keys: (table.form != Form::Json).then(|| unique_names(&table.header, &added.names)),
             added,
         }
     }
 
-    /// Whether its rows follow a header.
-    pub fn has_header(&self) -> bool {
-        self.form != Form::Json
-    }
-
-    fn separator(&self) -> u8 {
-        if let Form::Delimited(separator) = self.form { separator } else { b',' }
-    }
-
-    /// The header's line. With the mark, Excel reads the file as UTF-8.
-    pub fn header(&self, byte_order_mark: bool) -> Result<String> {
-        if self.form == Form::Json {
-            return Ok(String::new());
+    /// The header's line, unless rows have their own keys.
+    pub fn header(&self, with_byte_order_mark: bool) -> Result<Option<String>> {
+        let Some(separator) = self.separator else { return Ok(None) };
+        let names = self.header.iter().chain(&self.added.names);
+        let mut line = delimited_line(separator, names.map(|name| formula::escape(name)))?;
+        if with_byte_order_mark {
+            line.insert(0, BYTE_ORDER_MARK);
         }
-        let own = self.header.iter().map(|name| self.own(&Json::String(name.clone())));
-        let line = self.line(own.chain(self.added.names.iter().map(|name| as_text(name))))?;
-        Ok(if byte_order_mark { format!("\u{feff}{line}") } else { line })
+        Ok(Some(line))
     }
 
     /// A row's line.
     pub fn row(&self, row: &Row, added: &[Json]) -> Result<String> {
-        if self.form == Form::Json {
-            let mut cells = row.cells.clone();
-            cells
-                .iter_mut()
-                .zip(self.keys.iter().flatten())
-                .for_each(|(own, key)| own.0.clone_from(key));
+        let Some(separator) = self.separator else {
+            let mut cells = self.keyed_cells(row);
             cells.extend(self.added.names.iter().cloned().zip(added.iter().cloned()));
             return Ok(format!("{}\n", Json::Object(cells)));
-        }
-        let own = row.cells.iter().map(|(_, cell)| self.own(cell));
-        self.line(
-            own.chain(added.iter().map(|cell| self.new_cell(&AnswerColumns::flat(cell))))
-                .chain(row.stray.iter().map(|cell| self.own(cell))),
-        )
+        };
+        let input = row.cells.iter().map(|(_, cell)| self.delimited_cell(cell));
+        let added = added.iter().map(|cell| self.delimited_cell(&AnswerColumns::flat(cell)));
+        let stray = row.stray.iter().map(|cell| self.delimited_cell(cell));
+        delimited_line(separator, input.chain(added).chain(stray))
     }
 
-    /// The added cells of a row that was written, or `None` while `lines` end inside a cell.
-    pub fn read_back(&self, lines: &[u8]) -> Result<Option<Vec<Json>>> {
-        if self.form == Form::Json {
-            let row = Json::parse(&String::from_utf8_lossy(lines))?;
-            let cell = |name: &String| row.get(name).cloned().unwrap_or(Json::Null);
-            return Ok(Some(self.added.names.iter().map(cell).collect()));
-        } else if lines.iter().filter(|&&byte| byte == b'"').count() % 2 == 1 {
-            return Ok(None);
+    /// Whether `lines` are the whole header. They are not while they end inside a cell.
+    pub fn read_header_back(&self, lines: &[u8]) -> Result<bool> {
+        let Some(separator) = self.separator else { return Ok(true) };
+        let Some(names) = delimited_record(separator, lines)? else { return Ok(false) };
+        let added = names.iter().skip(self.header.len()).map(|name| formula::unescape(name));
+        if added.take(self.added.names.len()).eq(&self.added.names) {
+            return Ok(true);
         }
-        let mut reader = csv::ReaderBuilder::new();
-        let mut reader = reader.delimiter(self.separator()).has_headers(false).from_reader(lines);
-        let record = reader.records().next().transpose().map_err(io_error)?.unwrap_or_default();
-        let text = |index| record.get(self.header.len() + index).unwrap_or_default();
-        let cells = self.added.kinds.iter().enumerate().map(|(index, kind)| {
-            let bare = text(index).strip_prefix('\'').filter(|own| as_text(own) == text(index));
-            match (kind, bare.unwrap_or(text(index))) {
-                // A row that was answered has a probability beside its tags.
-                (Kind::List, tags) if !text(index + 1).is_empty() => {
-                    let tags = tags.split(TAG_SEPARATOR).filter(|own| !own.is_empty());
-                    Json::Array(tags.map(|own| Json::String(own.to_owned())).collect())
-                }
-                (_, "") => Json::Null,
-                (Kind::Number, digits) => Json::Number(digits.replace(',', ".")),
-                (Kind::Flag, truth) => Json::Bool(truth == "true"),
-                (_, text) => Json::String(text.to_owned()),
+        Err(Error::input("this is not the header that the run wrote"))
+    }
+
+    /// The added cells that `row` was written with, or `None` while `lines` end inside a cell.
+    /// Lines that hold another row's text are refused.
+    pub fn read_back(&self, row: &Row, lines: &[u8]) -> Result<Option<Vec<Json>>> {
+        let other_row =
+            || Error::input(format!("this is not the row from line {} of the input", row.line));
+        let mut text_cells = self.text_columns.iter().filter_map(|name| row.position(name));
+        let Some(separator) = self.separator else {
+            let written = Json::parse(&String::from_utf8_lossy(lines))?;
+            let cell = |name: &String| written.get(name).cloned().unwrap_or(Json::Null);
+            let expected = self.keyed_cells(row);
+            if text_cells.any(|index| cell(&expected[index].0) != expected[index].1) {
+                return Err(other_row());
             }
+            return Ok(Some(self.added.names.iter().map(cell).collect()));
+        };
+
+        let Some(written) = delimited_record(separator, lines)? else {
+            // A quote that someone left open would swallow every later row.
+            let breaks = lines.iter().filter(|&&byte| byte == b'\n').count();
+            return if breaks > self.most_line_breaks(row) { Err(other_row()) } else { Ok(None) };
+        };
+        let cell = |index: usize| written.get(index).map_or("", String::as_str);
+        if text_cells
+            .any(|index| !same_text(cell(index), &self.delimited_cell(&row.cells[index].1)))
+        {
+            return Err(other_row());
+        }
+        let first_added = self.header.len();
+        let added = self.added.kinds.iter().zip(first_added..).map(|(&kind, index)| {
+            // A row that was answered has a probability beside each answer.
+            added_cell(kind, formula::unescape(cell(index)), !cell(index + 1).is_empty())
         });
-        Ok(Some(cells.collect()))
+        Ok(Some(added.collect()))
     }
 
-    /// A workbook knows text from formulas, and CSV only by its look.
-    fn own(&self, cell: &Json) -> String {
-        match cell {
-            Json::String(text) if matches!(self.form, Form::Delimited(_)) => text.clone(),
-            _ => self.new_cell(cell),
-        }
+    /// Each added cell can repeat the row's text, and an option's name can have a line break too.
+    fn most_line_breaks(&self, row: &Row) -> usize {
+        let cells = row.cells.iter().map(|(_, cell)| cell).chain(&row.stray);
+        let breaks: usize = cells.map(|cell| cell_text(cell).matches('\n').count()).sum();
+        (breaks + 1) * (self.added.names.len() + 1)
     }
 
-    fn new_cell(&self, cell: &Json) -> String {
+    fn keyed_cells(&self, row: &Row) -> Vec<(String, Json)> {
+        let Some(keys) = &self.keys else { return row.cells.clone() };
+        let values = row.cells.iter().map(|(_, cell)| cell.clone());
+        keys.iter().cloned().zip(values).collect()
+    }
+
+    fn delimited_cell(&self, cell: &Json) -> String {
         match cell {
-            Json::Null => String::new(),
-            Json::String(text) => as_text(text),
+            Json::String(text) => formula::escape(text),
             Json::Number(digits) if self.decimal_comma => digits.replace('.', ","),
-            other => other.to_string(),
+            other => cell_text(other),
         }
-    }
-
-    fn line(&self, cells: impl Iterator<Item = String>) -> Result<String> {
-        let mut writer =
-            csv::WriterBuilder::new().delimiter(self.separator()).from_writer(Vec::new());
-        writer.write_record(cells).map_err(io_error)?;
-        writer.flush().map_err(io_error)?;
-        Ok(String::from_utf8_lossy(writer.get_ref()).into_owned())
     }
 }
 
-/// Marks what a spreadsheet would take for a formula as text.
-fn as_text(text: &str) -> String {
-    let is_number = text.parse::<f64>().is_ok_and(f64::is_finite);
-    let acts = text.trim_start().starts_with(['=', '+', '-', '@']) && !is_number;
-    format!("{}{text}", if acts { "'" } else { "" })
+/// Editors change line ends, and not every version escaped the input's formulas.
+fn same_text(a: &str, b: &str) -> bool {
+    let words = |text| str::trim_start_matches(text, '\'').split_whitespace();
+    words(a).eq(words(b))
+}
+
+fn added_cell(kind: Kind, text: &str, was_answered: bool) -> Json {
+    match kind {
+        Kind::List if was_answered => {
+            let tags = text.split(TAG_SEPARATOR).filter(|tag| !tag.is_empty());
+            Json::Array(tags.map(|tag| Json::String(tag.to_owned())).collect())
+        }
+        _ if text.is_empty() => Json::Null,
+        // Someone may have typed words over a number.
+        Kind::Number => Json::parse(&text.replace(',', ".")).unwrap_or(Json::Null),
+        Kind::Flag => Json::Bool(text.eq_ignore_ascii_case("true")),
+        _ => Json::String(text.to_owned()),
+    }
+}
+
+fn delimited_line(separator: u8, cells: impl Iterator<Item = String>) -> Result<String> {
+    let mut writer = csv::WriterBuilder::new().delimiter(separator).from_writer(Vec::new());
+    writer.write_record(cells).map_err(io_error)?;
+    writer.flush().map_err(io_error)?;
+    Ok(String::from_utf8_lossy(writer.get_ref()).into_owned())
+}
+
+/// The cells of one record, or `None` if its last quote is still open.
+fn delimited_record(separator: u8, lines: &[u8]) -> Result<Option<Vec<String>>> {
+    if lines.iter().filter(|&&byte| byte == b'"').count() % 2 == 1 {
+        return Ok(None);
+    }
+    let mut builder = csv::ReaderBuilder::new();
+    let mut reader = builder.delimiter(separator).has_headers(false).from_reader(lines);
+    let record = reader.records().next().transpose().map_err(io_error)?.unwrap_or_default();
+    Ok(Some(record.iter().map(str::to_owned).collect()))
 }

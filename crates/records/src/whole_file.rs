@@ -32,7 +32,9 @@ pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
 /// As [`write_whole`], for content that is written bit by bit.
 pub(crate) fn fill_whole(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
     let write = || {
-        // Renaming would replace a device or a link itself.
+        // A link stays, and the file that it points to is replaced.
+        let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        // Renaming would replace a device itself.
         if path.symlink_metadata().is_ok_and(|metadata| !metadata.is_file()) {
             return fill(&mut File::create(path).map_err(io_error)?);
         }
@@ -40,10 +42,21 @@ pub(crate) fn fill_whole(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>
             path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path));
         let mut file = file.map_err(io_error)?;
+        // A private file stays private.
+        if let Ok(old) = path.metadata() {
+            file.as_file().set_permissions(old.permissions()).ok();
+        }
         fill(file.as_file_mut())?;
         // Some file systems tell only now that they are full.
         file.as_file().sync_all().map_err(io_error)?;
         file.persist(path).map(drop).map_err(|error| io_error(error.error))
     };
     write().at(|| format!("cannot write to {}", path.display()))
+}
+
+/// `path` with `ending` after its whole name.
+pub(crate) fn beside(path: &Path, ending: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(ending);
+    name.into()
 }

@@ -2,6 +2,7 @@
 
 use std::future::ready;
 use std::io::Read;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::Request;
@@ -11,13 +12,18 @@ use axum::http::{HeaderName, StatusCode};
 use furcate_core::Error;
 use furcate_core::json::{Json, MAX_BYTES};
 use futures_util::StreamExt;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::refusal::Refusal;
 
-/// A body that trickles in would hold a place in the queue.
+/// A body that trickles in would hold its memory for ever.
 const PATIENCE: Duration = Duration::from_secs(60);
 /// zstd's window, as a power of two. Its default would let a small body claim 128 MiB.
 const LARGEST_WINDOW: u32 = 25;
+/// What all bodies that are still arriving may take together, beyond the first bytes of each. So
+/// those that are stuck cannot keep a small one out.
+pub(crate) const ARRIVING_BYTES: usize = 16 * MAX_BYTES;
+const UNCOUNTED_BYTES: usize = 256 << 10;
 
 pub(crate) struct Received {
     bytes: Vec<u8>,
@@ -31,7 +37,11 @@ fn too_large() -> Refusal {
     )
 }
 
-pub(crate) async fn receive(request: Request) -> Result<Received, Refusal> {
+/// `budget` has a permit for each of [`ARRIVING_BYTES`].
+pub(crate) async fn receive(
+    request: Request,
+    budget: &Arc<Semaphore>,
+) -> Result<Received, Refusal> {
     let (Parts { headers, .. }, body) = request.into_parts();
     let header = |name: HeaderName| {
         let value = headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
@@ -45,6 +55,7 @@ pub(crate) async fn receive(request: Request) -> Result<Received, Refusal> {
         return Err(too_large());
     }
     let (mut chunks, mut bytes, mut length) = (body.into_data_stream(), Vec::new(), 0);
+    let mut reserved: Vec<OwnedSemaphorePermit> = Vec::new();
     let read = tokio::time::timeout(PATIENCE, async {
         while length <= 4 * MAX_BYTES
             && let Some(chunk) = chunks.next().await
@@ -52,7 +63,16 @@ pub(crate) async fn receive(request: Request) -> Result<Received, Refusal> {
             let chunk =
                 chunk.map_err(|_| Refusal::new(StatusCode::BAD_REQUEST, "the body is cut off"))?;
             length += chunk.len();
-            bytes.extend_from_slice(if length <= MAX_BYTES { &chunk } else { &[] });
+            if length > MAX_BYTES {
+                continue;
+            }
+            // Room is taken in steps, each as large as the part that is not counted.
+            while length > (reserved.len() + 1) * UNCOUNTED_BYTES {
+                let step = budget.clone().try_acquire_many_owned(UNCOUNTED_BYTES as u32);
+                let busy = "too many large bodies are arriving; try again shortly";
+                reserved.push(step.map_err(|_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, busy))?);
+            }
+            bytes.extend_from_slice(&chunk);
         }
         if length > MAX_BYTES { Err(too_large()) } else { Ok(()) }
     });
@@ -79,6 +99,11 @@ pub(crate) async fn refuse(request: Request, status: StatusCode, message: &str) 
 }
 
 impl Received {
+    /// The most bytes that it can have once it is decompressed.
+    pub fn most_bytes(&self) -> usize {
+        if matches!(&self.encoding[..], "" | "identity") { self.bytes.len() } else { MAX_BYTES }
+    }
+
     pub fn parse(self) -> Result<Json, Refusal> {
         let Self { bytes, encoding } = self;
         let inflated = match &encoding[..] {

@@ -2,9 +2,12 @@
 
 mod body;
 mod decisions;
+mod lanes;
 mod metrics;
 mod openai;
 mod options;
+mod origin;
+mod outbox;
 mod refusal;
 mod replies;
 mod routes;

@@ -11,6 +11,11 @@ pub(crate) async fn page(State(service): Shared) -> impl IntoResponse {
     let in_flight = service.options.queue - service.places.available_permits();
     let values = [
         ("requests_in_flight", "Requests that wait or run.", in_flight),
+        (
+            "unread_bytes",
+            "The size of the replies that wait for their clients.",
+            service.outbox.unread_bytes(),
+        ),
         ("passes_total", "Forward passes.", stats.passes),
         ("computed_tokens_total", "Tokens that went through the model.", stats.computed_tokens),
         ("generated_tokens_total", "Tokens that were generated.", stats.generated_tokens),

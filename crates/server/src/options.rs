@@ -12,8 +12,13 @@ type Observer = Arc<dyn Fn(&Served) + Send + Sync>;
 pub struct ServeOptions {
     /// What `Authorization: Bearer` must hold, on every route but `/health`.
     pub api_key: Option<String>,
-    /// The origins whose pages may call the server. `*` is any.
+    /// The origins whose pages may call the server. `*` is any. Other pages are refused.
     pub cors_origins: Vec<String>,
+    /// The names that a server on loopback answers to, besides `localhost` and any address.
+    pub allowed_hosts: Vec<String>,
+    /// The most bytes of all replies that wait for their clients to read them. Past that, those
+    /// of stalled clients are dropped.
+    pub unread_bytes: usize,
     /// The most requests that wait or run. Further ones get 429.
     pub queue: usize,
     /// The most tokens of a chat's reply, where the request names no limit.
@@ -57,6 +62,8 @@ impl Default for ServeOptions {
         Self {
             api_key: None,
             cors_origins: Vec::new(),
+            allowed_hosts: Vec::new(),
+            unread_bytes: 256 << 20,
             queue: 256,
             chat_max_tokens: 4096,
             sampling,

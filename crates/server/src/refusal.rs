@@ -24,7 +24,17 @@ impl From<Error> for Refusal {
             }
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        Self { status, error }
+        Self { status, error: without_path(error) }
+    }
+}
+
+/// The message about a file that cannot be read has its path, which is no business of a client's.
+fn without_path(error: Error) -> Error {
+    match std::error::Error::source(&error) {
+        Some(cause) if cause.is::<std::io::Error>() => {
+            Error::new(error.kind(), format!("the model's files cannot be read: {cause}"))
+        }
+        _ => error,
     }
 }
 
@@ -47,6 +57,7 @@ impl Refusal {
     fn error_type(&self) -> &'static str {
         match self.status.as_u16() {
             401 => "authentication_error",
+            403 => "permission_error",
             404 => "not_found_error",
             429 => "rate_limit_error",
             500.. => "server_error",

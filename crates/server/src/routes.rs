@@ -16,15 +16,24 @@ use serde_json::json;
 use subtle::ConstantTimeEq;
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
+use crate::origin::{self, Exposure};
 use crate::refusal::{Refusal, json_reply};
 use crate::service::{Service, Shared};
 use crate::{ServeOptions, Served, body, decisions, metrics, openai, system_one, tokenizer};
 
 /// The server's routes, to [`nest`](Router::nest) in an application of your own. The options'
-/// `generate` and `grace` play no part. The type is axum 0.8's, and stays so: a later axum would get
+/// `generate`, `grace` and `allowed_hosts` play no part. The type is axum 0.8's, and stays so: a later axum would get
 /// a function of its own.
 pub fn router(handle: &Handle, options: &ServeOptions) -> Result<Router> {
-    let service = Arc::new(Service::new(handle, options)?);
+    exposed_router(handle, options, Exposure::Nested)
+}
+
+pub(crate) fn exposed_router(
+    handle: &Handle,
+    options: &ServeOptions,
+    exposure: Exposure,
+) -> Result<Router> {
+    let service = Arc::new(Service::new(handle, options, exposure)?);
     let refuse = |status, message| async move || Refusal::new(status, message);
     let no_route =
         "there is no such route; try /v1/systemone, /v1/completions or /v1/chat/completions";
@@ -72,26 +81,29 @@ fn cors(origins: &[String]) -> Result<Option<CorsLayer>> {
     Ok(Some(layer.allow_headers(AllowHeaders::mirror_request()).expose_headers([RETRY_AFTER])))
 }
 
-/// Checks the key, words any refusal for its route, and counts the reply.
+/// Checks the caller, words any refusal for its route, and counts the reply.
 async fn guard(State(service): Shared, request: Request, next: Next) -> Response {
     // Where the router is nested, the matched path has a prefix, and the request's own has none.
     let (start, uri) = (Instant::now(), request.uri().clone());
     let is_known = request.extensions().get::<MatchedPath>().is_some();
     let route = if is_known { uri.path() } else { "other" };
-    let mut response = match service.options.api_key.as_ref().filter(|_| route != "/health") {
-        Some(key) if !holds_key(&request, key) => {
+    let key = service.options.api_key.as_ref().filter(|_| route != "/health");
+    let mut response =
+        if let Err(message) = origin::check(&request, &service.options, service.exposure) {
+            body::refuse(request, StatusCode::FORBIDDEN, message).await.into_response()
+        } else if key.is_some_and(|key| !holds_key(&request, key)) {
             let message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`";
             body::refuse(request, StatusCode::UNAUTHORIZED, message).await.into_response()
-        }
-        _ => next.run(request).await,
-    };
+        } else {
+            next.run(request).await
+        };
     if let Some(refusal) = response.extensions_mut().remove::<Refusal>() {
         response = refusal.reply(route);
     }
     let served = Served { route, status: response.status().as_u16(), elapsed: start.elapsed() };
     service.replies.count(&served);
     service.options.observer.iter().for_each(|observer| observer(&served));
-    response
+    service.outbox.hold(response)
 }
 
 fn holds_key(request: &Request, key: &str) -> bool {
@@ -104,7 +116,7 @@ fn holds_key(request: &Request, key: &str) -> bool {
 }
 
 async fn models(State(service): Shared) -> Response {
-    let name = &service.context().model().info().name;
+    let name = &service.model_name;
     // A checkpoint does not say when it came out, so this is the day that it was loaded.
     let loaded = time::UtcDateTime::from_unix_timestamp(service.started as i64)
         .map(|time| time.date().to_string());

@@ -6,10 +6,9 @@ use furcate_core::{Error, ErrorKind, Result};
 use furcate_engine::{Engine, Handle};
 use tokio::sync::watch;
 
-use crate::{ServeOptions, router};
-
-/// The threads that parse and tokenize. More would only take cores from the model.
-const PREPARING_THREADS: usize = 4;
+use crate::origin::Exposure;
+use crate::routes::exposed_router;
+use crate::{ServeOptions, lanes};
 
 /// A running server. Dropping it stops it, as [`stop`](Self::stop) does.
 #[derive(Debug)]
@@ -35,11 +34,12 @@ impl Server {
             let message = format!("cannot start the server: {error}");
             Error::new(ErrorKind::Io, message).with_source(error)
         };
-        let router = router(handle, options)?;
         let address = listener.local_addr().map_err(failed)?;
+        let is_loopback = address.ip().to_canonical().is_loopback();
+        let exposure = if is_loopback { Exposure::Loopback } else { Exposure::Network };
+        let router = exposed_router(handle, options, exposure)?;
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        let runtime =
-            runtime.worker_threads(2).max_blocking_threads(PREPARING_THREADS).enable_all();
+        let runtime = runtime.worker_threads(2).max_blocking_threads(lanes::THREADS).enable_all();
 
         let (stopping, grace) = (watch::Sender::new(false), options.grace);
         let [mut closing, mut ending] = [(); 2].map(|()| stopping.subscribe());

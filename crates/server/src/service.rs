@@ -1,5 +1,6 @@
 //! What the routes share, and the way from a request's body to its tasks.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
@@ -10,6 +11,9 @@ use furcate_core::{Error, Result};
 use furcate_engine::{Decider, Handle, Task, TaskContext, Ticket};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::lanes::Lanes;
+use crate::origin::Exposure;
+use crate::outbox::Outbox;
 use crate::refusal::Refusal;
 use crate::replies::Replies;
 use crate::{ServeOptions, body};
@@ -20,8 +24,14 @@ pub(crate) struct Service {
     pub handle: Handle,
     pub decider: Arc<Decider>,
     pub options: ServeOptions,
+    pub exposure: Exposure,
+    /// What replies call the model.
+    pub model_name: String,
     pub replies: Replies,
     pub places: Arc<Semaphore>,
+    pub lanes: Lanes,
+    pub outbox: Outbox,
+    body_budget: Arc<Semaphore>,
     /// In seconds since 1970.
     pub started: u64,
 }
@@ -37,8 +47,17 @@ pub(crate) fn now() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs())
 }
 
+/// A local model goes by the last part of its path, which tells nothing about this machine.
+fn without_folders(model: &str) -> String {
+    let path = Path::new(model);
+    let Some(path) = path.exists().then(|| std::path::absolute(path).ok()).flatten() else {
+        return model.to_owned();
+    };
+    path.file_name().map_or("model".to_owned(), |name| name.to_string_lossy().into_owned())
+}
+
 impl Service {
-    pub fn new(handle: &Handle, options: &ServeOptions) -> Result<Self> {
+    pub fn new(handle: &Handle, options: &ServeOptions, exposure: Exposure) -> Result<Self> {
         if let Some(key) = &options.api_key
             && (key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic()))
         {
@@ -51,6 +70,11 @@ impl Service {
             options: options.clone(),
             replies: Replies::default(),
             places: Semaphore::new(options.queue.min(Semaphore::MAX_PERMITS)).into(),
+            exposure,
+            model_name: without_folders(&handle.context().model().info().name),
+            lanes: Lanes::new(),
+            outbox: Outbox::new(options.unread_bytes),
+            body_budget: Semaphore::new(body::ARRIVING_BYTES).into(),
             started: now(),
         })
     }
@@ -59,22 +83,27 @@ impl Service {
         self.handle.context()
     }
 
-    /// Queues a request, reads its body, and runs `handle` on it where blocking does no harm.
+    /// Reads a request's body, queues it, and runs `handle` on it where blocking does no harm.
     pub async fn accept<T: Send + 'static>(
         self: &Arc<Self>,
         request: Request,
         handle: impl FnOnce(&Self, &Json, Admission) -> Result<T> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let Ok(place) = self.places.clone().try_acquire_owned().map(Arc::new) else {
-            let message = "the queue is full; try again shortly";
-            return Err(body::refuse(request, StatusCode::TOO_MANY_REQUESTS, message).await);
-        };
-        let (received, service) = (body::receive(request).await?, self.clone());
-        let admission = Admission { place, received: Instant::now() };
-        let handled = tokio::task::spawn_blocking(move || {
-            Ok(handle(&service, &received.parse()?, admission)?)
-        });
-        handled.await.unwrap_or_else(|_| Err(Refusal::internal()))
+        const FULL: &str = "the queue is full; try again shortly";
+        if self.places.available_permits() == 0 {
+            return Err(body::refuse(request, StatusCode::TOO_MANY_REQUESTS, FULL).await);
+        }
+        // The place is taken only now, or a body that never ends would hold it.
+        let received = body::receive(request, &self.body_budget).await?;
+        let place = self.places.clone().try_acquire_owned();
+        let place = place.map_err(|_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, FULL))?;
+        let admission = Admission { place: Arc::new(place), received: Instant::now() };
+
+        let bytes = received.most_bytes();
+        let json = self.lanes.by_size(bytes).run(|| received.parse()).await?;
+        let service = self.clone();
+        let lane = self.lanes.for_request(&json, bytes);
+        lane.run(move || Ok(handle(&service, &json, admission)?)).await
     }
 
     /// Checks all of a request's tasks, and only then starts them.

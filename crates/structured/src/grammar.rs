@@ -4,15 +4,22 @@ use furcate_core::{Error, Result, Token};
 use serde_json::{Value, json};
 
 use crate::Constraint;
+use crate::compiler::check_size;
+use crate::cost::Cost;
 use crate::schema::{self, other_keyword};
 use crate::structure::unsupported;
 use crate::tools::{CallFormat, PARAMETER_END, Spelling, Tool};
 
 pub(crate) fn of_constraint(constraint: &Constraint) -> Result<String> {
+    let mut cost = Cost::default();
     let start = match constraint {
-        Constraint::JsonObject => schema::rule(&json!({"type": "object"}))?,
-        Constraint::JsonSchema(schema) => schema::rule(schema)?,
-        Constraint::Regex(regex) => format!("/{}/", llguidance::regex_to_lark(regex, "")),
+        Constraint::JsonObject => schema::rule(&json!({"type": "object"}), &mut cost)?,
+        Constraint::JsonSchema(schema) => schema::rule(schema, &mut cost)?,
+        Constraint::Regex(regex) => {
+            check_size(regex.len())?;
+            cost.add_regex(regex)?;
+            format!("/{}/", llguidance::regex_to_lark(regex, ""))
+        }
         Constraint::Choices(choices) if choices.is_empty() => {
             return Err(Error::input("give at least one choice"));
         }
@@ -37,13 +44,12 @@ pub(crate) fn of_value(pattern: Option<&str>, text: &str) -> String {
 
 /// What follows a call's opening tag, up to `close`. Each tool says whether its schema binds.
 pub(crate) fn of_call(tools: &[(&Tool, bool)], format: CallFormat, close: Token) -> Result<String> {
-    let mut rules = Rules(Vec::new());
+    let mut rules = Rules::default();
     let calls = tools.iter().map(|&(tool, binds)| {
         let call = match format {
             CallFormat::Json => {
                 let free = json!({"type": "object"});
-                let arguments =
-                    rules.add("", schema::rule(if binds { &tool.parameters } else { &free })?);
+                let arguments = rules.add_schema(if binds { &tool.parameters } else { &free })?;
                 let start =
                     literal(&format!("\n{{\"name\": {}, \"arguments\": ", literal(&tool.name)));
                 format!("{start} {arguments} {}", literal("}\n"))
@@ -56,16 +62,29 @@ pub(crate) fn of_call(tools: &[(&Tool, bool)], format: CallFormat, close: Token)
         Ok(call)
     });
     let calls = calls.collect::<Result<Vec<_>>>()?;
-    Ok(format!("start: ({}) <[{close}]>\n{}", any_of(calls), rules.0.concat()))
+    Ok(format!("start: ({}) <[{close}]>\n{}", any_of(calls), rules.lines.concat()))
 }
 
-struct Rules(Vec<String>);
+#[derive(Default)]
+struct Rules {
+    lines: Vec<String>,
+    bytes: usize,
+    cost: Cost,
+}
 
 impl Rules {
     fn add(&mut self, options: &str, body: String) -> String {
-        let name = format!("rule{}", self.0.len());
-        self.0.push(format!("{name}{options}: {body}\n"));
+        let name = format!("rule{}", self.lines.len());
+        self.lines.push(format!("{name}{options}: {body}\n"));
         name
+    }
+
+    /// Each parameter repeats its tool's definitions, so the size is checked as it grows.
+    fn add_schema(&mut self, schema: &Value) -> Result<String> {
+        let rule = schema::rule(schema, &mut self.cost)?;
+        self.bytes += rule.len();
+        check_size(self.bytes)?;
+        Ok(self.add("", rule))
     }
 
     fn parameters(&mut self, tool: &Tool, binds: bool) -> Result<String> {
@@ -100,7 +119,7 @@ impl Rules {
                     {
                         own[key] = root[key].clone();
                     }
-                    format!("{} {end}", self.add("", schema::rule(&own)?))
+                    format!("{} {end}", self.add_schema(&own)?)
                 }
                 _ => self.add("[lazy]", format!("/(?s:.*)/ {end}")),
             };

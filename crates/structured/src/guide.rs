@@ -3,6 +3,7 @@ use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
 use furcate_core::{Finish, Guide, Parts, Result, Token, TokenSet};
+use llguidance::Matcher;
 
 use crate::rules::{Phase, Rules};
 use crate::splitter::{Splitter, Tag};
@@ -14,6 +15,11 @@ pub struct ReplyGuide {
     /// After each path of guesses that was asked about. A mask costs far more than finding it again.
     ahead: Mutex<HashMap<Vec<Token>, Result<Place>>>,
     splitter: Splitter,
+    /// Where the constrained answer starts in the text, after any reasoning.
+    answer_start: usize,
+    /// Whether the last token was text, and no end token.
+    is_mid_text: bool,
+    was_cut_off: bool,
 }
 
 struct Place {
@@ -33,7 +39,28 @@ impl Place {
 
 impl ReplyGuide {
     pub(crate) fn new(rules: Rules, phase: Phase, splitter: Splitter) -> Result<Self> {
-        Ok(Self { now: Place::new(&rules, phase)?, rules, ahead: Mutex::default(), splitter })
+        Ok(Self {
+            now: Place::new(&rules, phase)?,
+            rules,
+            ahead: Mutex::default(),
+            splitter,
+            answer_start: 0,
+            is_mid_text: false,
+            was_cut_off: false,
+        })
+    }
+
+    /// Whether a reply that a limit or a stop string has ended at `text` still meets its rules.
+    fn is_whole(&self, text: &str) -> bool {
+        match (&self.now.phase, &self.rules.answer) {
+            _ if !self.rules.is_bound() => true,
+            (Phase::AfterCall { .. }, _) => !self.splitter.parts.tool_calls.is_empty(),
+            // A stop string takes text back, so the matcher that has followed the tokens is ahead.
+            (Phase::Answer(_), Some(grammar)) => {
+                text.get(self.answer_start..).is_some_and(|answer| matches_whole(grammar, answer))
+            }
+            _ => false,
+        }
     }
 }
 
@@ -75,6 +102,7 @@ impl Guide for ReplyGuide {
             _ => None,
         };
         self.now = next;
+        self.is_mid_text = true;
         Ok(())
     }
 
@@ -84,11 +112,28 @@ impl Guide for ReplyGuide {
 
     fn read(&mut self, text: &str, settled: usize, finish: Option<Finish>) {
         self.splitter.read(text, settled, finish);
+        if !matches!(self.now.phase, Phase::Answer(_)) {
+            self.answer_start = text.len();
+        }
+        // The grammar allows an end token only where the reply is whole.
+        let was_stopped = std::mem::take(&mut self.is_mid_text) && finish.is_some();
+        self.was_cut_off = was_stopped && !self.is_whole(text);
+    }
+
+    fn was_cut_off(&self) -> bool {
+        self.was_cut_off
     }
 
     fn parts(&self) -> &Parts {
         &self.splitter.parts
     }
+}
+
+fn matches_whole(grammar: &Matcher, text: &str) -> bool {
+    let mut matcher = grammar.clone();
+    let Ok(vocabulary) = matcher.tok_env() else { return false };
+    let tokens = vocabulary.tok_trie().greedy_tokenize(text.as_bytes());
+    matcher.consume_tokens(&tokens).is_ok() && matcher.is_accepting().unwrap_or(false)
 }
 
 impl fmt::Debug for ReplyGuide {

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod compiler;
+mod cost;
 mod grammar;
 mod guide;
 mod guides;

@@ -3,6 +3,8 @@
 use furcate_core::{Error, Result};
 use serde_json::{Value, json};
 
+use crate::compiler::on_deep_stack;
+use crate::cost::Cost;
 use crate::structure::unsupported;
 
 const MOST_DEPTH: usize = 64;
@@ -24,7 +26,7 @@ const NAMING: [&str; 4] = ["properties", "patternProperties", "$defs", "definiti
 ///
 /// White space is fixed, as Python's `json.dumps` has it. Then the grammar forces all between two
 /// values, which takes one pass, and a model cannot fill its output with blank lines.
-pub(crate) fn rule(schema: &Value) -> Result<String> {
+pub(crate) fn rule(schema: &Value, cost: &mut Cost) -> Result<String> {
     let mut schema = match schema {
         Value::Object(_) => schema.clone(),
         Value::Bool(true) => json!({}),
@@ -33,7 +35,13 @@ pub(crate) fn rule(schema: &Value) -> Result<String> {
     if schema.get("x-guidance").is_some() {
         return Err(unsupported("x-guidance", "the keywords of JSON Schema"));
     }
-    tighten(&mut schema, false, 0, &mut 0)?;
+    let mut references = 0;
+    tighten(&mut schema, false, 0, &mut references)?;
+    if references == 0 {
+        cost.add_schema(&schema)?;
+    } else {
+        on_deep_stack(|| cost.add_schema(&schema))?;
+    }
     schema["x-guidance"] =
         json!({"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": false});
     Ok(format!("%json {schema}"))

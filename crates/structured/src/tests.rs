@@ -258,7 +258,12 @@ fn what_cannot_be_enforced_is_refused_by_name() {
         schema(json!({"$ref": "#/$defs/0", "$defs": all}))
     };
     assert!(guide(JSON, &chain(1000)).is_ok());
-    assert!(crate::schema::rule(&deep).unwrap_err().to_string().contains("64 levels"));
+    assert!(
+        crate::schema::rule(&deep, &mut Default::default())
+            .unwrap_err()
+            .to_string()
+            .contains("64 levels")
+    );
     let cases = [
         schema(json!({"type": "array", "uniqueItems": true})),
         schema(json!({"properties": {"a": {"not": {"const": 1}}}})),
@@ -280,4 +285,41 @@ fn what_cannot_be_enforced_is_refused_by_name() {
     insta::assert_snapshot!(
         cases.map(|settings| guide(JSON, &settings).unwrap_err().to_string()).join("\n")
     );
+}
+
+fn with_schema(schema: Value) -> Value {
+    json!({"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}})
+}
+
+fn optional_properties(count: usize) -> Value {
+    let properties = (0..count).map(|index| (format!("p{index}"), json!({"type": "integer"})));
+    let properties = serde_json::Map::from_iter(properties);
+    with_schema(json!({"type": "object", "properties": properties, "additionalProperties": false}))
+}
+
+#[test]
+fn a_grammar_that_would_take_too_much_is_refused_in_our_own_words() {
+    let many =
+        |count: u32, items: Value| json!({"type": "array", "minItems": count, "items": items});
+    let settings = [
+        json!({"regex": "a?".repeat(50_000)}),
+        json!({"regex": "((a{100}){100}){1000}"}),
+        json!({"regex": "b|(a{1000}){1000}"}),
+        json!({"regex": r"\w".repeat(5_000)}),
+        with_schema(json!({"type": "string", "pattern": "(a|)".repeat(5_000)})),
+        with_schema(many(1000, many(1000, json!({"const": 1})))),
+        with_schema(
+            json!({"properties": {"a": {"$ref": "#/$defs/a"}}, "$defs": {"a": {"minLength": 1e9}}}),
+        ),
+        optional_properties(1001),
+    ];
+    let errors = settings.map(|settings| guide(JSON, &settings).unwrap_err().to_string());
+    insta::assert_snapshot!(errors.join("\n"));
+}
+
+#[test]
+fn the_most_optional_properties_can_be_written() {
+    let guide = guide(JSON, &optional_properties(1000)).unwrap();
+    let output = Prompt::markup(r#"{"p0": 1, "p1": 2, "p500": 3, "p999": 4}"#);
+    assert!(split(guide, &output, Finish::Stop).1);
 }

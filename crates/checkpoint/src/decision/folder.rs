@@ -16,11 +16,9 @@ const TEMPLATE: &str = "decision_template.jinja";
 const DECIDER: [&str; 2] = ["decision_config.json", "readout.safetensors"];
 const JUDGE: [&str; 3] = ["judge_config.json", "head.safetensors", "calibration.json"];
 /// The files that say that a model is a decision model.
-#[cfg(feature = "hub")]
 pub(crate) const SETTINGS: [&str; 4] = [CONFIG, TEMPLATE, DECIDER[0], JUDGE[0]];
 
 /// The further files that those ask for.
-#[cfg(feature = "hub")]
 pub(crate) fn companions(folder: &Path) -> Result<Vec<String>> {
     let read = |name: &str| read_json(&folder.join(name));
     let (mut names, judge) = (Vec::new(), read(JUDGE[0])?);

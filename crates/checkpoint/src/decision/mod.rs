@@ -8,7 +8,6 @@ use std::path::PathBuf;
 use furcate_core::decision::Format;
 
 pub use self::folder::read_folder;
-#[cfg(feature = "hub")]
 pub(crate) use self::folder::{SETTINGS, companions};
 pub use self::gguf::read_gguf;
 

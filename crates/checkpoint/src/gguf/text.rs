@@ -136,7 +136,7 @@ pub fn read_text(metadata: &Map<String, Value>, vocab_size: usize) -> Result<Tex
     let chat_template = get("chat_template")
         .as_str()
         .map(|source| ChatTemplate::new(source, &variables))
-        .transpose()?;
+        .transpose();
     // The file has room for one end token, and Qwen has two.
     let mut end_tokens = Vec::new();
     let by_text = ["<|im_end|>", "<|endoftext|>"].map(|text| tokenizer.token_id(text));
@@ -162,7 +162,10 @@ pub fn read_text(metadata: &Map<String, Value>, vocab_size: usize) -> Result<Tex
         .and_then(|json| sampling(&json));
     Ok(Text {
         start_token: id("bos"),
-        special_tokens: Vec::new(),
+        special_tokens: variables
+            .iter()
+            .map(|&(name, token)| (name.into(), token.into()))
+            .collect(),
         tokenizer,
         chat_template,
         end_tokens,

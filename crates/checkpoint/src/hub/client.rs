@@ -1,3 +1,5 @@
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::sync::Arc;
@@ -5,7 +7,7 @@ use std::time::Duration;
 
 use furcate_core::{Error, Result};
 use serde::Deserialize;
-use ureq::http::{Method, Request, Response, Uri};
+use ureq::http::{Method, Request, Response, StatusCode, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
@@ -24,6 +26,10 @@ pub(super) struct Client {
     endpoint: String,
     id: String,
     token: Option<String>,
+    /// A saved login expires, and the hub then refuses even public models. So it is left out.
+    token_was_refused: Cell<bool>,
+    /// By revision, as [`list`](Self::list) gave them.
+    listings: RefCell<HashMap<String, Option<Vec<String>>>>,
     /// Whether a question is asked again. It is not if the cache has an answer.
     pub insists: bool,
 }
@@ -33,6 +39,24 @@ pub(super) struct RemoteFile {
     pub etag: String,
     pub name: String,
     pub size: u64,
+}
+
+/// What the hub says about a file.
+pub(super) enum Lookup {
+    Found(RemoteFile),
+    /// The hub itself says that the commit has no such file.
+    Absent,
+    /// A 404 that could come from anywhere, such as a mirror or a proxy.
+    NotFound,
+}
+
+impl Lookup {
+    pub fn file(self) -> Option<RemoteFile> {
+        match self {
+            Self::Found(file) => Some(file),
+            Self::Absent | Self::NotFound => None,
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -68,21 +92,44 @@ impl Client {
             endpoint: endpoint.trim_end_matches('/').to_owned(),
             id: id.to_owned(),
             token: token(),
+            token_was_refused: Cell::new(false),
+            listings: RefCell::default(),
             insists: true,
         }
     }
 
-    /// Asks about a file. `None` if the hub says that there is none.
-    pub fn find(&self, revision: &str, name: &str) -> Result<Option<RemoteFile>> {
+    /// Asks about a file.
+    pub fn find(&self, revision: &str, name: &str) -> Result<Lookup> {
         let url = self.url(revision, name);
-        let Some(response) = self.ask(|| self.send(Method::HEAD, &url, None))? else {
-            return Ok(None);
-        };
-        let header = |name: &str| response.headers().get(name)?.to_str().ok();
-        let etag = header("x-linked-etag").or(header("etag"));
-        let size = header("x-linked-size").or(header("content-length"));
-        let file = RemoteFile::new(name, header("x-repo-commit"), etag, size);
-        file.map(Some).ok_or_else(|| odd(&url))
+        self.ask(|| {
+            let response = self.send(Method::HEAD, &url, None)?;
+            let header = |name: &str| response.headers().get(name)?.to_str().ok();
+            let commit = header("x-repo-commit");
+            if response.status() != StatusCode::NOT_FOUND {
+                let etag = header("x-linked-etag").or(header("etag"));
+                let size = header("x-linked-size").or(header("content-length"));
+                let file = RemoteFile::new(name, commit, etag, size);
+                return file.map(Lookup::Found).ok_or_else(|| Failure::Lasting(odd(&url)));
+            }
+            if header("x-error-code") == Some("EntryNotFound") && commit.is_some() {
+                return Ok(Lookup::Absent);
+            }
+            // Going on without a chat template that does exist would change every answer.
+            if self.is_listed(revision, name) {
+                return Err(Failure::passing(format_args!(
+                    "status 404 for {name}, which it lists"
+                )));
+            }
+            Ok(Lookup::NotFound)
+        })
+    }
+
+    /// Some mirrors list nothing.
+    fn is_listed(&self, revision: &str, name: &str) -> bool {
+        let mut listings = self.listings.borrow_mut();
+        let names = listings.entry(revision.to_owned());
+        let names = names.or_insert_with(|| self.list(revision).ok().flatten());
+        names.iter().flatten().any(|listed| listed == name)
     }
 
     /// The names of a revision's files. `None` if the hub says that there is no such revision.
@@ -90,8 +137,11 @@ impl Client {
         let revision = revision.replace('/', "%2F");
         let url = format!("{}/api/models/{}/revision/{revision}", self.endpoint, self.id);
         let text = self.ask(|| {
-            let body = self.send(Method::GET, &url, None)?.map(Response::into_body);
-            body.map(|mut body| body.read_to_vec()).transpose().map_err(Failure::passing)
+            let response = self.send(Method::GET, &url, None)?;
+            if response.status() == StatusCode::NOT_FOUND {
+                return Ok(None);
+            }
+            response.into_body().read_to_vec().map(Some).map_err(Failure::passing)
         })?;
         let Some(text) = text else { return Ok(None) };
         let Listing { siblings } = serde_json::from_slice(&text).map_err(|_| odd(&url))?;
@@ -166,7 +216,9 @@ impl Client {
         let range = (start > 0 || end < file.size).then(|| format!("bytes={start}-{}", end - 1));
         let response =
             self.send(Method::GET, &self.url(&file.commit, &file.name), range.as_deref())?;
-        let response = response.ok_or_else(|| Failure::Lasting(self.refusal(404)))?;
+        if response.status() == StatusCode::NOT_FOUND {
+            return Err(Failure::passing("status 404"));
+        }
         // A server that ignores the range starts at the beginning.
         let repeated = if response.status() == 206 { 0 } else { start };
         let mut body = response.into_body().into_reader().take(repeated + end - start);
@@ -178,22 +230,23 @@ impl Client {
         Ok(())
     }
 
-    /// Follows redirects, and gives the token to the endpoint alone. `None` stands for 404.
+    /// Follows redirects, and gives the token to the endpoint alone. A 404 is a response too.
     fn send(
         &self,
         method: Method,
         url: &str,
         range: Option<&str>,
-    ) -> Result<Option<Response<Body>>, Failure> {
+    ) -> Result<Response<Body>, Failure> {
         let mut place = url.to_owned();
         for _ in 0..MOST_REDIRECTS {
             let mut request = Request::builder()
                 .method(&method)
                 .uri(&place)
                 .header("accept-encoding", "identity");
-            if let Some(token) =
-                self.token.as_ref().filter(|_| origin(&place) == origin(&self.endpoint))
-            {
+            let may_send_token =
+                origin(&place) == origin(&self.endpoint) && !self.token_was_refused.get();
+            let token = self.token.as_ref().filter(|_| may_send_token);
+            if let Some(token) = token {
                 request = request.header("authorization", format!("Bearer {token}"));
             }
             if let Some(range) = range {
@@ -205,12 +258,12 @@ impl Client {
             // A large file redirects to storage, and is described in the redirect.
             let is_described = method == Method::HEAD && header("x-linked-size").is_some();
             match (response.status().as_u16(), header("location")) {
-                (300..400, Some(next)) if !is_described => {
+                (300..=399, Some(next)) if !is_described => {
                     let base = if next.starts_with('/') { origin(&place) } else { None };
                     place = base.unwrap_or_default() + next;
                 }
-                (200..400, _) => return Ok(Some(response)),
-                (404, _) => return Ok(None),
+                (200..=399 | 404, _) => return Ok(response),
+                (401, _) if token.is_some() => self.token_was_refused.set(true),
                 (status @ (408 | 429 | 500..), _) => {
                     return Err(Failure::of_status(status, response.headers()));
                 }
@@ -227,6 +280,9 @@ impl Client {
 
     fn refusal(&self, status: u16) -> Error {
         let remedy = match status {
+            401 if self.token_was_refused.get() => {
+                "it did not accept the token, so log in again, or check the id"
+            }
             401 | 403 => {
                 "check the id, set HF_TOKEN for a private or gated model, or name a folder"
             }

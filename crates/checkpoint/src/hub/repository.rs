@@ -9,12 +9,6 @@ use super::environment::{failed, is_plain_name, offline_variable};
 use super::snapshot::Snapshot;
 use crate::{Cached, Checks, Located, Part, Progress, adapter, decision, files, gguf};
 
-const OPTIONAL: [&str; 4] = [
-    files::TOKENIZER_CONFIG,
-    files::GENERATION_CONFIG,
-    files::CHAT_TEMPLATE,
-    files::PROCESSOR_TEMPLATE,
-];
 const ADAPTER: [&str; 2] = [adapter::CONFIG, adapter::WEIGHTS];
 
 pub(crate) struct Repository<'a> {
@@ -137,7 +131,7 @@ impl<'a> Repository<'a> {
         let mut client = Client::new(self.id);
         client.insists = cached.is_none();
         let found = first(&client).and_then(|name| {
-            client.find(self.revision, &name)?.ok_or_else(|| self.lacks(&client, &name))
+            client.find(self.revision, &name)?.file().ok_or_else(|| self.lacks(&client, &name))
         });
         let file = match found {
             Ok(file) => file,
@@ -168,7 +162,7 @@ impl<'a> Repository<'a> {
         (checks.config)(&snapshot.folder())?;
         self.require(snapshot, files::TOKENIZER)?;
         // The weights come last, so that a snapshot that has them has everything.
-        OPTIONAL
+        files::OPTIONAL
             .iter()
             .chain(&decision::SETTINGS)
             .try_for_each(|name| snapshot.get(name).map(drop))?;

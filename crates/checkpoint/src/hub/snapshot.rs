@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use furcate_core::{Error, Result};
 
 use super::cache::{Cache, files_below};
-use super::client::{Client, RemoteFile};
+use super::client::{Client, Lookup, RemoteFile};
 use super::environment::failed;
 use crate::{Progress, decision, files, gguf};
 
@@ -35,11 +35,12 @@ impl Snapshot<'_> {
         if self.cache.is_known_absent(self.commit, name) {
             return Ok(None);
         }
-        let file = self.client.find(self.commit, name)?;
-        if file.is_none() {
+        let lookup = self.client.find(self.commit, name)?;
+        // Python shares this record, and never asks again.
+        if let Lookup::Absent = lookup {
             self.cache.mark_absent(self.commit, name);
         }
-        Ok(file)
+        Ok(lookup.file())
     }
 
     /// Fetches a file unless it is there, and says whether the repository has it.

@@ -1,6 +1,7 @@
 //! Named tensors, from files or from a seed. Nothing is read until a tensor's rows are asked for.
 
 mod blocks;
+mod compressed;
 mod grids;
 mod named;
 mod packed;

@@ -5,6 +5,7 @@ use furcate_core::Result;
 use furcate_core::random::mix;
 use furcate_kernels::{QUANTIZED_BLOCK, Quantized, Scales, WeightType};
 
+use super::compressed::{Compressed, Parts};
 use super::packed::{Floats, Integers, Packing};
 use super::safetensors;
 use super::stored::{Encoding, Stored};
@@ -58,6 +59,7 @@ impl Tensors {
         for path in files.into_iter().map(|file| folder.join(file)) {
             for (name, tensor) in safetensors::list(&path)? {
                 let own = without_prefixes(&name).replace(".qweight", ".weight");
+                let own = own.replace(".weight_packed", ".weight");
                 if stored.insert(own, tensor).is_some() {
                     let cause = format!("{name} is stored twice; the files do not belong together");
                     return Err(damaged(&path, cause));
@@ -134,8 +136,11 @@ impl Tensors {
     /// The names of a tensor and of those that it is decoded with.
     pub fn parts(&self, name: &str) -> Vec<String> {
         let tensor = self.stored.as_ref().and_then(|stored| stored.get(name));
-        let companions = tensor.filter(|tensor| !tensor.is_float()).map(|_| companions(name));
-        companions.into_iter().flatten().chain([name.to_owned()]).collect()
+        if tensor.is_none_or(Stored::is_float) {
+            return vec![name.to_owned()];
+        }
+        let names = COMPANIONS.into_iter().map(|part| beside(name, part));
+        names.chain([name.to_owned(), format!("{name}_scale_inv")]).collect()
     }
 
     /// The shape of a tensor that is in the files.
@@ -197,7 +202,7 @@ impl Tensors {
         let alike = |a: &[usize], b: &[usize]| {
             a.iter().filter(|&&len| len != 1).eq(b.iter().filter(|&&len| len != 1))
         };
-        let [scales, biases, zeros, groups, block_scales] = companions(name);
+        let companion = |part: &str| find(&beside(name, part)).cloned();
         let refusal = |kind: &dyn std::fmt::Display| {
             let what = format!("{}: the type {kind} of {name}", tensor.shard.path.display());
             unsupported(
@@ -205,42 +210,67 @@ impl Tensors {
                 "use a 16-bit, FP8, AWQ, GPTQ or MLX checkpoint with its own config, or GGUF",
             )
         };
-        let data = match tensor.encoding {
-            Encoding::Float(weight_type) if alike(&tensor.shape, shape) => {
-                Data::Float(tensor.clone(), weight_type)
+        let data = match (tensor.encoding, self.packing) {
+            (Encoding::Float(weight_type), _) if alike(&tensor.shape, shape) => {
+                Some(Data::Float(tensor.clone(), weight_type))
             }
-            Encoding::Blocks(kind) if tensor.shape == shape => Data::Blocks(tensor.clone(), kind),
-            Encoding::Float(_) | Encoding::Blocks(_) => return Err(mismatch()),
-            Encoding::Codes => {
-                let (scales, biases) = (find(&scales)?.clone(), find(&biases)?.clone());
-                let form = affine_form(flat, [tensor, &scales, &biases]).ok_or_else(mismatch)?;
-                Data::Affine([tensor.clone(), scales, biases], form)
+            (Encoding::Blocks(kind), _) if tensor.shape == shape => {
+                Some(Data::Blocks(tensor.clone(), kind))
             }
-            Encoding::Integers => {
-                let packing = self.packing.filter(|own| !matches!(own, Packing::Fp8(_)));
-                let packing = packing.ok_or_else(|| refusal(&"I32"))?;
-                let parts = [tensor.clone(), find(&zeros)?.clone(), find(&scales)?.clone()];
-                let matrix = Integers::new(flat, (parts, stored.get(&groups).cloned()), packing);
-                Data::Integers(matrix.ok_or_else(mismatch)?)
+            (Encoding::Float(_) | Encoding::Blocks(_), _) => None,
+            (Encoding::Codes, _) => {
+                let parts = [tensor.clone(), companion("scales")?, companion("biases")?];
+                affine_form(flat, parts.each_ref()).map(|form| Data::Affine(parts, form))
             }
-            Encoding::Fp8 => {
-                let Some(Packing::Fp8(block)) = self.packing else {
-                    return Err(refusal(&"F8_E4M3"));
+            (Encoding::Integers, Some(packing @ (Packing::Awq | Packing::Gptq { .. }))) => {
+                let parts = [tensor.clone(), companion("qzeros")?, companion("scales")?];
+                Integers::new(flat, (parts, companion("g_idx").ok()), packing).map(Data::Integers)
+            }
+            (Encoding::Integers | Encoding::Bytes, Some(Packing::CompressedTensors { .. })) => {
+                let parts = Parts {
+                    codes: tensor.clone(),
+                    scales: companion("weight_scale")?,
+                    zero_points: companion("weight_zero_point").ok(),
+                    group_indices: companion("weight_g_idx").ok(),
                 };
-                let matrix = Floats::new(tensor.clone(), find(&block_scales)?.clone(), block);
-                Data::Fp8(matrix.filter(|_| tensor.shape == shape).ok_or_else(mismatch)?)
+                Compressed::new(flat, parts).map(Data::Compressed)
             }
-            Encoding::Other(dtype) => return Err(refusal(&format_args!("{dtype:?}"))),
+            (Encoding::Fp8, Some(Packing::Fp8(block))) => {
+                let scales = find(&format!("{name}_scale_inv"))?.clone();
+                let matrix = Floats::new(tensor.clone(), scales, block);
+                matrix.filter(|_| tensor.shape == shape).map(Data::Fp8)
+            }
+            (Encoding::Fp8, Some(Packing::CompressedTensors { block })) => {
+                let matrix =
+                    Floats::of_any_block(tensor.clone(), companion("weight_scale")?, block);
+                matrix.filter(|_| tensor.shape == shape).map(Data::Fp8)
+            }
+            (Encoding::Integers, _) => return Err(refusal(&"I32")),
+            (Encoding::Bytes, _) => return Err(refusal(&"I8")),
+            (Encoding::Fp8, _) => return Err(refusal(&"F8_E4M3")),
+            (Encoding::Other(dtype), _) => return Err(refusal(&format_args!("{dtype:?}"))),
         };
+        let data = data.ok_or_else(mismatch)?;
         Ok(View::new(flat, data))
     }
 }
 
-/// The names that a quantized matrix's scales, offsets and groups may have.
-fn companions(name: &str) -> [String; 5] {
-    let beside = |part| format!("{}.{part}", name.trim_end_matches(".weight"));
-    let [scales, biases, zeros, groups] = ["scales", "biases", "qzeros", "g_idx"].map(beside);
-    [scales, biases, zeros, groups, format!("{name}_scale_inv")]
+/// The tensors that may lie beside a quantized matrix. Those of its inputs are not needed.
+const COMPANIONS: [&str; 10] = [
+    "scales",
+    "biases",
+    "qzeros",
+    "g_idx",
+    "weight_scale",
+    "weight_shape",
+    "weight_zero_point",
+    "weight_g_idx",
+    "input_scale",
+    "input_zero_point",
+];
+
+fn beside(matrix: &str, part: &str) -> String {
+    format!("{}.{part}", matrix.trim_end_matches(".weight"))
 }
 
 /// The shapes give the bits and the size of a group, whatever the config says of this module.

@@ -20,6 +20,11 @@ pub enum Packing {
     },
     /// A scale for each block of this many rows and columns.
     Fp8([usize; 2]),
+    /// Integers or FP8, each matrix in its own way.
+    CompressedTensors {
+        /// The rows and columns that share a scale, where FP8 has blocks.
+        block: Option<[usize; 2]>,
+    },
 }
 
 /// What is read once for all of a matrix's rows, because it does not lie row by row.
@@ -46,13 +51,21 @@ impl<T> Once<T> {
 }
 
 /// The longest run of blocks, of those that the kernels take, that never crosses a group.
-fn run_within(group: usize, columns: usize) -> Option<usize> {
+pub(super) fn run_within(group: usize, columns: usize) -> Option<usize> {
     let divides =
         |run: &usize| [group, columns].iter().all(|len| len % (run * QUANTIZED_BLOCK) == 0);
     [4, 2, 1].into_iter().find(divides)
 }
 
-fn invalid(stored: &Stored, cause: &str) -> io::Error {
+/// Field number `index` of a stream of bits, whose words lie `stride` apart.
+pub(super) fn bit_field(words: &[u32], stride: usize, bits: usize, index: usize) -> u32 {
+    let word = index * bits / 32;
+    let shift = index * bits % 32;
+    let rest = if shift + bits > 32 { words[(word + 1) * stride] << (32 - shift) } else { 0 };
+    (words[word * stride] >> shift | rest) & ((1 << bits) - 1)
+}
+
+pub(super) fn invalid(stored: &Stored, cause: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("{} {cause}", stored.shard.path.display()))
 }
 
@@ -111,13 +124,8 @@ impl Integers {
             (&*self.read.get(|| self.load())?, self.shape);
         let (bits, row_bytes) = (self.form.bits, bytes.len() / rows.len().max(1));
         let mask = (1 << bits) - 1;
-        // Field number `at` of a stream of bits, whose words lie `stride` apart.
-        let field = |words: &[u32], stride: usize, at: usize| {
-            let (word, shift) = (at * bits / 32, at * bits % 32);
-            let rest =
-                if shift + bits > 32 { words[(word + 1) * stride] << (32 - shift) } else { 0 };
-            (words[word * stride] >> shift | rest) & mask
-        };
+        let field =
+            |words: &[u32], stride: usize, index: usize| bit_field(words, stride, bits, index);
         let (zero_words, mut own) = ((outputs * bits).div_ceil(32), vec![0; inputs]);
         for (row, bytes) in rows.zip(bytes.chunks_mut(row_bytes.max(1))) {
             let (place, zero_shift) = match self.packing {
@@ -161,6 +169,27 @@ impl Floats {
         let run = run_within(block[1], columns).filter(|_| fits)?;
         let form = Quantized { scales: Scales::F32(run), ..Quantized::of(Codebook::Fp8) };
         Some(Self { codes, scales, block, run, form, read: Once::default() })
+    }
+
+    /// For compressed-tensors, which has a scale for the whole matrix, each row, each group of a
+    /// row, or each `block`.
+    pub fn of_any_block(
+        codes: Stored,
+        mut scales: Stored,
+        block: Option<[usize; 2]>,
+    ) -> Option<Self> {
+        let &[rows, columns] = &codes.shape[..] else { return None };
+        let block = match scales.shape[..] {
+            [] | [1] | [1, 1] => {
+                scales.shape = vec![1, 1];
+                [rows, columns]
+            }
+            [each_row, groups] if each_row == rows && columns.is_multiple_of(groups) => {
+                [1, columns / groups]
+            }
+            _ => block?,
+        };
+        Self::new(codes, scales, block)
     }
 
     pub fn read_rows(&self, rows: Range<usize>, bytes: &mut [u8]) -> io::Result<()> {

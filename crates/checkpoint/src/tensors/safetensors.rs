@@ -47,6 +47,7 @@ pub(super) fn list(path: &Path) -> Result<Vec<(String, Stored)>> {
             Dtype::F32 => Encoding::Float(WeightType::F32),
             Dtype::U32 => Encoding::Codes,
             Dtype::I32 => Encoding::Integers,
+            Dtype::I8 => Encoding::Bytes,
             Dtype::F8_E4M3 => Encoding::Fp8,
             other => Encoding::Other(other),
         };

@@ -1,7 +1,10 @@
 //! Files are read by position. Unlike a mapping, that holds no second copy of the weights in
 //! memory, and a file that shrinks gives an error and not a crash.
+//!
+//! Experts and n-gram tables are read during the whole run, so every read checks that the file is
+//! still the one that was opened.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,13 +17,15 @@ pub(crate) struct Shard {
     pub path: PathBuf,
     pub size: u64,
     pub file: File,
+    when_opened: Metadata,
 }
 
 impl Shard {
     pub fn open(path: &Path) -> Result<Arc<Self>> {
-        let opened = File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
-        let (size, file) = opened.map_err(|error| unreadable(path, error))?;
-        let (shard, mut start) = (Self { path: path.to_owned(), size, file }, [0; 8]);
+        let file = File::open(path).map_err(|error| unreadable(path, error))?;
+        let when_opened = file.metadata().map_err(|error| unreadable(path, error))?;
+        let shard = Self { path: path.to_owned(), size: when_opened.len(), file, when_opened };
+        let mut start = [0; 8];
         shard.require(8)?;
         shard.read_at(0, &mut start).map_err(|error| unreadable(path, error))?;
         if &start == b"version " {
@@ -55,13 +60,25 @@ impl Shard {
         let _ = (offset, len);
     }
 
-    #[cfg(unix)]
     pub fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+        let read = self.read_unchecked(offset, bytes);
+        // A writer changes the file's time before its bytes, so this comes after the read.
+        if was_rewritten(&self.when_opened, &self.file.metadata()?) {
+            let name = self.path.file_name().unwrap_or_default().display();
+            return Err(io::Error::other(format!(
+                "{name} was changed while the model was in use; load the model again"
+            )));
+        }
+        read
+    }
+
+    #[cfg(unix)]
+    fn read_unchecked(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
         std::os::unix::fs::FileExt::read_exact_at(&self.file, bytes, offset)
     }
 
     #[cfg(windows)]
-    pub fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+    fn read_unchecked(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
         let mut done = 0;
         while done < bytes.len() {
             let at = offset + done as u64;
@@ -72,4 +89,18 @@ impl Shard {
         }
         Ok(())
     }
+}
+
+/// A file that was deleted, or replaced under its name, still has its bytes for whoever has it open.
+fn was_rewritten(before: &Metadata, now: &Metadata) -> bool {
+    // `cp -p` and `rsync` set the time of modification back, but nothing sets this one back.
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        let changed = |metadata: &Metadata| (metadata.ctime(), metadata.ctime_nsec());
+        if now.nlink() == before.nlink() && changed(now) != changed(before) {
+            return true;
+        }
+    }
+    now.len() != before.len() || now.modified().ok() != before.modified().ok()
 }

@@ -24,8 +24,10 @@ pub(crate) enum Encoding {
     Blocks(BlockType),
     /// MLX's: a stream of bits, with its scales and biases in two more tensors.
     Codes,
-    /// AWQ's or GPTQ's, likewise.
+    /// Those of AWQ, GPTQ or compressed-tensors, likewise.
     Integers,
+    /// Signed.
+    Bytes,
     Fp8,
     Other(::safetensors::Dtype),
 }
@@ -59,6 +61,12 @@ impl Stored {
     pub(super) fn floats(&self) -> io::Result<Vec<f32>> {
         let Encoding::Float(weight_type) = self.encoding else { return Ok(Vec::new()) };
         Ok(weight_type.widen(&self.read(0..1, self.bytes)?, 1))
+    }
+
+    /// The same for some of its rows.
+    pub(super) fn float_rows(&self, rows: Range<usize>) -> io::Result<Vec<f32>> {
+        let Encoding::Float(weight_type) = self.encoding else { return Ok(Vec::new()) };
+        Ok(weight_type.widen(&self.read(rows, self.row_bytes())?, 1))
     }
 
     /// Cuts a matrix or a vector into parts of these lengths, which must be all of it.

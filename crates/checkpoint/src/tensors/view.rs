@@ -9,6 +9,7 @@ use furcate_kernels::{
 };
 
 use super::blocks::BlockType;
+use super::compressed::{Compressed, Parts};
 use super::packed::{Floats, Integers, Once};
 use super::stored::Stored;
 
@@ -31,6 +32,7 @@ pub(super) enum Data {
     /// Codes, scales and biases.
     Affine([Stored; 3], Quantized),
     Integers(Integers),
+    Compressed(Compressed),
     Fp8(Floats),
     /// FP8 without scales, which is read as f32.
     BareFp8(Stored),
@@ -109,9 +111,9 @@ impl MatrixSource for View {
                 Data::Float(_, weight_type) => weight_type,
                 Data::Blocks(_, kind) => WeightType::Quantized(kind.form()),
                 Data::Affine(_, form) => WeightType::Quantized(form),
-                Data::Integers(Integers { form, .. }) | Data::Fp8(Floats { form, .. }) => {
-                    WeightType::Quantized(form)
-                }
+                Data::Integers(Integers { form, .. })
+                | Data::Compressed(Compressed { form, .. })
+                | Data::Fp8(Floats { form, .. }) => WeightType::Quantized(form),
                 Data::Transposed(ref stored, _) => stored.weight_type(),
                 Data::BareFp8(_) => WeightType::F32,
                 Data::Random { .. } => WeightType::Bf16,
@@ -137,6 +139,7 @@ impl MatrixSource for View {
             Data::Float(stored, form) => stored.prefetch(rows, form.row_bytes(self.shape[1])),
             Data::Blocks(stored, _)
             | Data::BareFp8(stored)
+            | Data::Compressed(Compressed { parts: Parts { codes: stored, .. }, .. })
             | Data::Fp8(Floats { codes: stored, .. }) => {
                 stored.prefetch(rows, stored.row_bytes());
             }
@@ -215,6 +218,7 @@ impl MatrixSource for View {
                 }
             }
             Data::Integers(matrix) => matrix.read_rows(rows, bytes)?,
+            Data::Compressed(matrix) => matrix.read_rows(rows, bytes)?,
             Data::Fp8(matrix) => matrix.read_rows(rows, bytes)?,
             Data::BareFp8(stored) => {
                 for (value, code) in

@@ -82,7 +82,7 @@ pub fn run(args: &Args) -> Result<()> {
     args.model.name()?;
     args.settings.clone().settle(&Sampling::default())?;
     let source = args.file.as_deref().map(|path| args.input.open(path)).transpose()?;
-    args.output.check(source.as_ref())?;
+    args.output.check_for_records(source.as_ref())?;
     let engine = args.model.open_with(|load| {
         args.speculation.load_drafters(load);
         args.output.keep_settings(load);
@@ -94,9 +94,11 @@ pub fn run(args: &Args) -> Result<()> {
     (options.schedule, options.speculation) = (args.strategy, args.speculation.options());
     let handle = engine.spawn(&options);
 
-    let job = json!({"model": args.model.identity(&engine), "settings": ["generate", settings]});
+    let identity =
+        || args.model.run_identity(&engine, source.as_ref(), json!(["generate", settings]));
     let mut earlier = Tally::default();
-    let output = args.output.open(source.as_ref(), job, &mut |result| earlier.count(result))?;
+    let output =
+        args.output.open(source.as_ref(), identity, &mut |result| earlier.count(result))?;
     let mut run = match &source {
         Some(source) => Run::new(source, output, earlier, args.output.limit)?,
         None => Run::over([Ok(args.inline_record())].into_iter(), String::new(), output),
@@ -132,6 +134,15 @@ pub fn run(args: &Args) -> Result<()> {
             continue;
         }
         let line = ticket.and_then(Ticket::wait);
+        if let Ok(completion) = &line
+            && let Err(error) = completion.check_whole()
+        {
+            if streams {
+                run.write("\n")?;
+            }
+            run.emit_failure(&origin, &error, Some(&completion.text))?;
+            continue;
+        }
         let line = line.map(|completion| Generated { id: origin.id.clone(), completion });
         run.emit(&origin, line, |line| readable(line, streams))?;
         if !warned && handle.drafter().starts_with("mtp") && handle.drafts_are_rarely_right() {

@@ -44,14 +44,14 @@ struct Accuracy {
 pub fn run(args: &Args) -> Result<()> {
     args.model.name()?;
     let source = args.input.open(&args.file)?;
-    args.output.check(Some(&source))?;
+    args.output.check_for_records(Some(&source))?;
     let engine = args
         .model
         .open_with(|load| args.output.keep_settings(load))?
         .with_limits(|limits| limits.batch_size = args.batch_size);
-    let job = json!({"model": args.model.identity(&engine), "settings": ["score"]});
+    let identity = || args.model.run_identity(&engine, Some(&source), json!(["score"]));
     let (mut earlier, mut accuracy) = (Tally::default(), Accuracy::default());
-    let output = args.output.open(Some(&source), job, &mut |result| {
+    let output = args.output.open(Some(&source), identity, &mut |result| {
         earlier.count(result);
         let index = |key| result.get(key).and_then(|index: &Json| index.to("").ok());
         accuracy.count(index("gold"), [index("prediction"), index("normalized_prediction")]);

@@ -28,6 +28,9 @@ pub struct Args {
     /// Let pages from this origin call the server; * is any. It can be given several times.
     #[arg(long, value_name = "ORIGIN")]
     cors_origin: Vec<String>,
+    /// A further name that a server on loopback answers to. It can be given several times.
+    #[arg(long, value_name = "NAME")]
+    allow_host: Vec<String>,
     /// The most requests that wait or run. Further ones get 429.
     #[arg(long, value_name = "N", default_value_t = ServeOptions::default().queue, value_parser = count_up_to(1 << 20))]
     queue: usize,
@@ -87,6 +90,7 @@ pub fn run(args: &Args) -> Result<()> {
     (options.queue, options.chat_max_tokens, options.grace) =
         (args.queue, args.max_tokens, Duration::from_secs(args.grace_seconds));
     (options.decide, options.generate.speculation) = (prompts.options, args.speculation.options());
+    options.allowed_hosts = args.allow_host.iter().chain([&args.host]).cloned().collect();
     options.inline_reasoning = args.inline_reasoning;
     if args.sampling == SamplingSource::Model {
         options.sampling = engine.checkpoint().sampling()?;

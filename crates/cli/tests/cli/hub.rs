@@ -145,3 +145,29 @@ fn an_adapter_and_a_head_are_fetched_by_their_ids() {
     let expected = local(&format!("qwen3.5-moe {flags} qwen3.5-moe-head/head.safetensors"));
     assert_eq!(hub.run(Behaviour::Serves, &model).0.lines(), expected);
 }
+
+#[test]
+fn only_the_hubs_own_word_records_a_file_as_absent() {
+    let fetched = |behaviour| {
+        let hub = Hub::start();
+        assert_eq!(hub.run(behaviour, "tiny/qwen3").0.lines(), local("qwen3"));
+        let cache = hub.folder.path("home/hub/models--tiny--qwen3");
+        let has = |folder: &str, name: &str| cache.join(folder).join(COMMIT).join(name).exists();
+        assert!(
+            has("snapshots", "chat_template.jinja") && !has(".no_exist", "chat_template.jinja")
+        );
+        has(".no_exist", "decision.json")
+    };
+    assert!(fetched(Behaviour::LosesTemplate));
+    assert!(!fetched(Behaviour::IsTerse));
+}
+
+#[test]
+fn an_expired_login_does_not_block_a_public_model() {
+    let (fetched, requests) =
+        Hub::start().run_with(Behaviour::RefusesTokens, "tiny/qwen2", |command| {
+            command.env("HF_TOKEN", "hf_old")
+        });
+    assert_eq!(fetched.lines(), local("qwen2"));
+    assert_eq!(requests.iter().filter(|request| request.token.is_some()).count(), 1);
+}

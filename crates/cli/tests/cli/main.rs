@@ -12,6 +12,7 @@ mod peers;
 mod records;
 mod released;
 mod reports;
+mod resuming;
 mod speculation;
 mod tables;
 mod whole_tables;

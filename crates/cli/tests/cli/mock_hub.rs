@@ -34,6 +34,12 @@ pub enum Behaviour {
     Redirects,
     /// Its safetensors have a long tail, and a tensor of an unknown type.
     HasOddWeights,
+    /// A proxy before it answers the first request for the chat template with a bare 404.
+    LosesTemplate,
+    /// As a mirror, it gives no reason for any 404.
+    IsTerse,
+    /// It answers 401 to any token.
+    RefusesTokens,
 }
 
 pub struct Request {
@@ -105,6 +111,8 @@ fn answer(mut stream: TcpStream, storage: Option<&str>, state: &mut State) -> io
     let (folder, name) = (repository("tests/fixtures").join(parts[0]), parts[3..].join("/"));
     let (behaviour, count) = (state.behaviour, state.requests.len());
     let has_sent = state.requests.iter().any(|own| is_weights(&own.name) && own.bytes > 0);
+    let is_first_for_template =
+        name == "chat_template.jinja" && state.requests.iter().all(|earlier| earlier.name != name);
     state.requests.push(Request {
         at: Instant::now(),
         name: name.clone(),
@@ -118,6 +126,10 @@ fn answer(mut stream: TcpStream, storage: Option<&str>, state: &mut State) -> io
     };
     match (behaviour, storage) {
         (Behaviour::Refuses, _) => return reply(403, "", 0),
+        (Behaviour::LosesTemplate, _) if is_first_for_template => return reply(404, "", 0),
+        (Behaviour::RefusesTokens, _) if header("authorization").is_some() => {
+            return reply(401, "", 0);
+        }
         (Behaviour::Breaks, _) if has_sent => return reply(403, "", 0),
         (Behaviour::IsBusy, _) if count == 0 => return reply(429, "retry-after: 1\r\n", 0),
         (Behaviour::IsBusy, _) if count < 3 => return reply(504 - count as u16, "", 0),
@@ -136,7 +148,10 @@ fn answer(mut stream: TcpStream, storage: Option<&str>, state: &mut State) -> io
         reply(200, "", listing.len())?;
         return stream.write_all(listing.as_bytes());
     }
-    let Ok(mut bytes) = std::fs::read(folder.join(&name)) else { return reply(404, "", 0) };
+    let Ok(mut bytes) = std::fs::read(folder.join(&name)) else {
+        let reason = format!("x-error-code: EntryNotFound\r\nx-repo-commit: {COMMIT}\r\n");
+        return reply(404, if behaviour == Behaviour::IsTerse { "" } else { &reason }, 0);
+    };
     if behaviour == Behaviour::HasOddWeights && is_weights(&name) {
         let at = bytes.windows(4).position(|word| word == b"BF16").unwrap();
         bytes[at..at + 4].copy_from_slice(b"BOOL");

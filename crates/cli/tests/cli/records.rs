@@ -105,3 +105,36 @@ fn each_result_comes_while_the_pipe_is_open_and_a_closed_one_ends_the_run_quietl
     Outcome::of(&mut folder.command("score -"), "")
         .assert_fails(1, "standard input has no records");
 }
+
+#[test]
+fn a_misspelt_setting_and_an_output_that_was_cut_off_are_errors() {
+    let schema =
+        r#"{"type": "json_schema", "json_schema": {"schema": {"const": {"a": "b c d e"}}}}"#;
+    let records = [
+        r#"{"prompt": "a", "temprature": 1}"#.to_owned(),
+        r#"{"prompt": "a", "max_new_tokens": 1}"#.to_owned(),
+        r#"{"prompt": "a", "answer": "b", "max_tokens": 1}"#.to_owned(),
+        format!(r#"{{"prompt": "a", "response_format": {schema}, "max_tokens": 2}}"#),
+        format!(r#"{{"prompt": "a", "response_format": {schema}, "stop": "d"}}"#),
+        format!(r#"{{"prompt": "a", "response_format": {schema}, "stop": "}}"}}"#),
+        format!(r#"{{"prompt": "a", "response_format": {schema}}}"#),
+        r#"{"prompt": "a", "regex": "yes(, no)?", "stop": ","}"#.to_owned(),
+        r#"{"prompt": "a", "regex": "[a-z]{1,999}", "max_tokens": 1}"#.to_owned(),
+    ];
+    let outcome = Folder::new().write("in", records.join("\n")).run("generate in");
+    outcome.assert_fails(1, "5 of 9 records failed");
+    assert_eq!(outcome.lines()[4]["error"]["partial_text"], r#"{"a": "b c "#);
+    insta::assert_snapshot!(outcome.errors());
+}
+
+#[test]
+fn a_text_far_past_the_context_is_refused_before_it_is_tokenized() {
+    let long = "lamp ".repeat(200_000);
+    let records = [
+        format!(r#"{{"context": "{long}", "choices": ["a"]}}"#),
+        format!(r#"{{"context": "a", "choices": ["a", "{long}"]}}"#),
+    ];
+    let errors = Folder::new().write("in", records.join("\n")).run("score in").errors();
+    assert!(errors.contains("context: the text is far longer"), "{errors}");
+    assert!(errors.contains("choices.1: the text is far longer"), "{errors}");
+}

@@ -3,7 +3,7 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::{Parts, ToolCall};
-use crate::Token;
+use crate::{Error, Result, Token};
 
 /// What was generated for one prompt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +27,10 @@ pub struct Completion {
     pub log_probs: Vec<f32>,
     /// Why generation ended.
     pub finish: Finish,
+    /// Whether a limit or a stop string ended it before it met its constraint. Then `finish` is
+    /// [`Finish::Length`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_cut_off: bool,
     /// The prompt's length.
     pub prompt_tokens: usize,
     /// The number of `tokens`.
@@ -84,6 +88,18 @@ impl Completion {
         }
     }
 
+    /// Refuses an output that [was cut off](Self::was_cut_off) inside its constraint.
+    pub fn check_whole(&self) -> Result<()> {
+        if !self.was_cut_off {
+            return Ok(());
+        }
+        Err(Error::limit(format!(
+            "the output was cut off after {} tokens, before it met its constraint; \
+             raise max_tokens, or remove the stop string that it holds",
+            self.completion_tokens
+        )))
+    }
+
     /// Whether it mostly repeats itself: over a third of its runs of eight tokens came before.
     pub fn is_repetitive(&self) -> bool {
         let distinct: HashSet<&[Token]> = self.tokens.windows(8).collect();
@@ -110,7 +126,7 @@ pub struct Speculation {
 pub enum Finish {
     /// At an end token or a stop string.
     Stop,
-    /// At `max_tokens`, or at the end of the model's context.
+    /// At `max_tokens`, or at the end of the model's context, or wherever it was cut off inside a constraint.
     Length,
 }
 

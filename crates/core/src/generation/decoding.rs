@@ -171,8 +171,10 @@ impl<S: State> Decoding<S> {
         let (finish, text) = (self.finish?, self.text.settled());
         let parts = self.guide.as_ref().map(|guide| guide.parts().clone());
         let Parts { reasoning_content: reasoning, content, tool_calls } = parts.unwrap_or_default();
+        let was_cut_off = self.guide.as_ref().is_some_and(|guide| guide.was_cut_off());
         Some(Completion {
-            finish,
+            finish: if was_cut_off { Finish::Length } else { finish },
+            was_cut_off,
             text: text.to_owned(),
             content: (self.guide.is_some() && content != text).then_some(content),
             reasoning_content: (!reasoning.is_empty()).then_some(reasoning),

@@ -27,6 +27,11 @@ pub trait Guide: Send + Sync {
 
     /// The parts so far. They only grow.
     fn parts(&self) -> &Parts;
+
+    /// Whether the text has ended before it met its constraint, as in the middle of a JSON object.
+    fn was_cut_off(&self) -> bool {
+        false
+    }
 }
 
 /// A text, by what it is for. Tags, and the line breaks around them, are left out.

@@ -29,6 +29,11 @@ impl ChatTemplate {
         &self.source
     }
 
+    /// Whether it reads `messages`, as any chat template must.
+    pub fn reads_messages(&self) -> bool {
+        self.template.reads("messages")
+    }
+
     /// The prompt, up to where the assistant's reply begins.
     pub fn render(&self, tokenizer: &Tokenizer, chat: &Chat) -> Result<Prompt> {
         let systems = chat.messages.iter().take_while(|turn| turn.role == "system").count();

@@ -3,6 +3,7 @@ mod chat;
 mod chat_template;
 mod encoding;
 mod input;
+mod keywords;
 pub(crate) mod marked;
 mod prefix;
 mod prompt;

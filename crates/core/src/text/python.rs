@@ -3,10 +3,11 @@
 use std::fmt::Write;
 
 use minijinja::value::{Kwargs, ValueKind};
-use minijinja::{Environment, Error, ErrorKind, State, Value};
+use minijinja::{Environment, Error, ErrorKind, State, Value, filters};
 use minijinja_contrib::pycompat;
 
 use super::Prompt;
+use super::keywords::{by_position, with_keywords};
 use super::prompt::BREAK;
 
 pub(super) fn imitate(environment: &mut Environment) {
@@ -22,9 +23,7 @@ pub(super) fn imitate(environment: &mut Environment) {
         ValueKind::Undefined => minijinja::filters::string(state, value),
         _ => Ok(string(value).into()),
     });
-    environment.add_filter("trim", |value: &Value, characters: Option<&str>| {
-        strip(&string(value), characters, [true; 2]).to_owned()
-    });
+    add_filters_with_keywords(environment);
     for name in ["length", "count"] {
         environment.add_filter(name, |value: &Value| match value.as_str() {
             Some(text) => Ok(plain(text).chars().count()),
@@ -47,6 +46,41 @@ pub(super) fn imitate(environment: &mut Environment) {
     });
 }
 
+/// The parameters have Jinja's names and defaults.
+fn add_filters_with_keywords(environment: &mut Environment) {
+    let trim = |value: &Value, characters: Option<&str>| {
+        strip(&string(value), characters, [true; 2]).to_owned()
+    };
+    let default = || vec![("default_value", "".into()), ("boolean", false.into())];
+    let filters = [
+        ("trim", Value::from_function(trim), vec![("chars", ().into())]),
+        ("default", Value::from_function(filters::default), default()),
+        ("d", Value::from_function(filters::default), default()),
+        ("join", Value::from_function(join), vec![("d", "".into()), ("attribute", ().into())]),
+        (
+            "replace",
+            Value::from_function(replace),
+            vec![("old", ().into()), ("new", ().into()), ("count", ().into())],
+        ),
+        ("round", Value::from_function(filters::round), vec![("precision", 0.into())]),
+    ];
+    for (name, filter, parameters) in filters {
+        environment.add_filter(name, with_keywords(filter, parameters));
+    }
+}
+
+fn join(items: &Value, separator: &str, attribute: Option<&str>) -> Result<String, Error> {
+    let text = |item: Value| match attribute {
+        Some(attribute) => item.get_attr(attribute).map(|value| string(&value)),
+        None => Ok(string(&item)),
+    };
+    Ok(items.try_iter()?.map(text).collect::<Result<Vec<_>, _>>()?.join(separator))
+}
+
+fn replace(value: &Value, old: &str, new: &Value, count: Option<usize>) -> String {
+    string(value).replacen(old, &string(new), count.unwrap_or(usize::MAX))
+}
+
 /// A user's text without what protects it.
 fn plain(text: &str) -> String {
     Prompt(text.to_owned()).to_string()
@@ -58,6 +92,10 @@ fn method(state: &State, value: &Value, name: &str, arguments: &[Value]) -> Resu
         (Some(text), "strip" | "lstrip" | "rstrip") => {
             let (characters,) = minijinja::value::from_args(arguments)?;
             Ok(strip(text, characters, [name != "rstrip", name != "lstrip"]).into())
+        }
+        (Some(_), "split") => {
+            let arguments = by_position(arguments, &[("sep", ().into()), ("maxsplit", ().into())])?;
+            pycompat::unknown_method_callback(state, value, name, &arguments)
         }
         // These give no text back, so they can see it as it was written.
         (Some(text), "startswith" | "endswith" | "count") => usual(&plain(text).into()),

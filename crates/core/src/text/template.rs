@@ -75,14 +75,25 @@ fn undefined_part<'a>(error: &minijinja::Error, source: &'a str) -> Option<&'a s
 
 fn as_text(tokenizer: &Tokenizer, value: &Value) -> minijinja::Value {
     let text = |text: &str| minijinja::Value::from(tokenizer.text(text).0);
+    let entry = |(key, item): (&String, &Value)| {
+        // Templates compare these with their own words, so they must stay as they are.
+        let name = if is_identifier(key) { key.as_str().into() } else { text(key) };
+        let item = match (key.as_str(), item) {
+            ("role" | "type", Value::String(word)) if is_identifier(word) => word.as_str().into(),
+            _ => as_text(tokenizer, item),
+        };
+        (name, item)
+    };
     match value {
         Value::String(string) => text(string),
         Value::Array(items) => items.iter().map(|item| as_text(tokenizer, item)).collect(),
-        Value::Object(entries) => {
-            entries.iter().map(|(key, item)| (text(key), as_text(tokenizer, item))).collect()
-        }
+        Value::Object(entries) => entries.iter().map(entry).collect(),
         scalar => minijinja::Value::from_serialize(scalar),
     }
+}
+
+fn is_identifier(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
 fn failed(error: minijinja::Error) -> Error {

@@ -1,8 +1,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tokenizers::DecoderWrapper;
 use tokenizers::normalizers::{NormalizerWrapper, Replace, Sequence};
+use tokenizers::{AddedToken, DecoderWrapper};
 
 use super::prompt::{BREAK, BREAK_START};
 use super::{Prompt, byte_vocabulary};
@@ -15,7 +15,9 @@ pub struct Tokenizer(Arc<Inner>);
 struct Inner {
     tokenizer: tokenizers::Tokenizer,
     added: Vec<String>,
-    /// The characters that an added token or a break can start with.
+    /// The added tokens that only markup may give, which are all but [ordinary words](is_word).
+    control: Vec<String>,
+    /// The characters that a control token or a break can start with.
     starts: Vec<char>,
     opening: Vec<Token>,
 }
@@ -49,23 +51,31 @@ impl Tokenizer {
         let sample = tokenizer.encode("a", true)?;
         let special = sample.get_special_tokens_mask().iter().take_while(|&&mask| mask == 1);
         let opening = sample.get_ids()[..special.count()].to_vec();
-        let added: Vec<String> = added.into_iter().map(|token| token.content).collect();
-        let mut starts: Vec<char> = added.iter().filter_map(|token| token.chars().next()).collect();
+        let control = added.iter().filter(|token| !is_word(token));
+        let control: Vec<String> = control.map(|token| token.content.clone()).collect();
+        let added = added.into_iter().map(|token| token.content).collect();
+        let mut starts: Vec<char> =
+            control.iter().filter_map(|token| token.chars().next()).collect();
         starts.push(BREAK_START);
         starts.sort_unstable();
         starts.dedup();
-        Ok(Self(Arc::new(Inner { tokenizer, added, starts, opening })))
+        Ok(Self(Arc::new(Inner { tokenizer, added, control, starts, opening })))
     }
 
-    /// Users' text as a prompt: no added token is matched in it, or starts in it.
+    /// Users' text as a prompt: no control token, such as `<|im_end|>`, is matched in it.
     pub fn text(&self, text: &str) -> Prompt {
         let mut broken = String::with_capacity(text.len());
         for (at, character) in text.char_indices() {
             broken.push(character);
             let rest = &text[at..];
-            let begins = |token: &String| rest.starts_with(token) || token.starts_with(rest);
-            if self.0.starts.contains(&character)
-                && (character == BREAK_START || self.0.added.iter().any(begins))
+            // A text may end with the first part of a token, and the next supply the rest. That
+            // does not count for letters, with which almost every text would end in such a part.
+            let may_be_completed = !character.is_alphanumeric();
+            let begins = |token: &String| {
+                rest.starts_with(token) || (may_be_completed && token.starts_with(rest))
+            };
+            if self.0.starts.binary_search(&character).is_ok()
+                && (character == BREAK_START || self.0.control.iter().any(begins))
             {
                 broken.push_str(BREAK);
             }
@@ -132,9 +142,18 @@ impl Tokenizer {
         }
     }
 
-    /// Whether a token is an added one, such as `<|im_end|>` or `<think>`, which no text gives.
+    /// Whether a token is an added one, such as `<|im_end|>`, `<think>` or a fine-tune's own word.
     pub fn is_added(&self, token: Token) -> bool {
-        self.0.tokenizer.get_added_vocabulary().get_added_tokens_decoder().contains_key(&token)
+        self.added_token(token).is_some()
+    }
+
+    /// Whether a token is an added one that no user's text gives, such as `<|im_end|>` or `<think>`.
+    pub fn is_control(&self, token: Token) -> bool {
+        self.added_token(token).is_some_and(|token| !is_word(token))
+    }
+
+    fn added_token(&self, token: Token) -> Option<&AddedToken> {
+        self.0.tokenizer.get_added_vocabulary().get_added_tokens_decoder().get(&token)
     }
 
     /// How many tokens it has. A model may have more logits than that.
@@ -157,6 +176,15 @@ impl Tokenizer {
     pub(super) fn encode_with_offsets(&self, prompt: &Prompt) -> Result<tokenizers::Encoding> {
         self.0.tokenizer.encode(prompt.0.as_str(), false).map_err(failed)
     }
+}
+
+/// A fine-tune adds words such as `remdesivir` to be read in text. `<think>` is not marked as
+/// special either, so the spelling has to tell them apart.
+fn is_word(token: &AddedToken) -> bool {
+    let is_plain = |character: char| {
+        character.is_alphanumeric() || character.is_whitespace() || "-_'.".contains(character)
+    };
+    !token.special && token.content.chars().all(is_plain)
 }
 
 fn failed(error: tokenizers::Error) -> Error {

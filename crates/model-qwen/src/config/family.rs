@@ -69,7 +69,7 @@ pub(super) fn refuse_unimplemented(json: &Json, family: Family) -> Result<()> {
         Family::Qwen4 => &["\"silu\"", "\"swish\"", "\"sigmoid\""],
         _ => &["\"silu\"", "\"swish\""],
     };
-    let allowed: [(&str, &[&str], &str); 9] = [
+    let allowed: [(&str, &[&str], &str); 8] = [
         ("indexer_kv_heads", &["1"], "use a model whose indexer has one key head"),
         ("ple_storage", &[], "use the checkpoint that holds its own n-gram table"),
         ("is_causal", &["true"], "use a causal model"),
@@ -77,7 +77,6 @@ pub(super) fn refuse_unimplemented(json: &Json, family: Family) -> Result<()> {
         ("output_gate_type", gates, "use a model with silu"),
         ("attn_output_gate", &["true"], "use a model with gated attention"),
         ("use_sliding_window", &["false"], "use a model with full attention"),
-        ("dual_chunk_attention_config", &[], "use the model's ordinary checkpoint"),
         ("rope_interleaved", &["false"], "use a checkpoint in transformers' own layout"),
     ];
     for (key, values, remedy) in allowed {

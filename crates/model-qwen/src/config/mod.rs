@@ -6,7 +6,8 @@ mod qwen4;
 
 use std::path::Path;
 
-use furcate_checkpoint::settings::{end_tokens, flag, is_set, packing, positive, size};
+use furcate_checkpoint::quantization::packing;
+use furcate_checkpoint::settings::{end_tokens, flag, is_set, positive, size};
 use furcate_checkpoint::{Packing, files};
 use furcate_core::json::Json;
 use furcate_core::{Error, Result, Token};
@@ -17,6 +18,9 @@ pub(crate) use self::layers::{DeltaNetConfig, ExpertsConfig, LayerConfig, MixerC
 use self::layers::{divides, leave_out_rope, mixers, mlp, small_size};
 pub(crate) use self::qwen4::{HashSource, IndexerConfig, NGramConfig, StreamsConfig};
 use crate::rope::Rope;
+
+/// The setting by which a user can say whether MLX norms hold the added one.
+pub(crate) const SHIFTED_NORMS: &str = "preshifted_norm_weights";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
@@ -36,8 +40,9 @@ pub(crate) struct Config {
     pub gated_attention: bool,
     /// Whether norms multiply by one plus their weight.
     pub norms_add_one: bool,
-    /// Whether MLX's converter adds that one to the weights.
-    pub mlx_adds_one: bool,
+    /// Whether MLX's converter has added that one to the weights. For Qwen4 some do and some do
+    /// not, so this is `None` until the weights are looked at.
+    pub mlx_adds_one: Option<bool>,
     /// Whether llama.cpp's converter interleaves the two halves of each head's query and key.
     pub gguf_interleaves_rope: bool,
     /// Whether DeltaNet's value heads are in the order that llama.cpp's converter gives them.
@@ -122,7 +127,7 @@ impl Config {
             query_key_norm: is_hybrid || family == Family::Qwen3,
             gated_attention: is_hybrid,
             norms_add_one: is_hybrid,
-            mlx_adds_one: !is_qwen4,
+            mlx_adds_one: if is_qwen4 { json.optional(SHIFTED_NORMS, flag)? } else { Some(true) },
             gguf_interleaves_rope: is_llama,
             tiled_value_heads: false,
             head_has_own_names: false,
@@ -130,7 +135,7 @@ impl Config {
             only_decides: false,
             published_with_mtp_head: is_hybrid,
             vocab_size: json.required("vocab_size", size)?,
-            context_length: rope.context_length(trained_length),
+            context_length: rope.context_length(trained_length).min(dual_chunk_limit(json)?),
             hidden,
             epsilon: json.optional("rms_norm_eps", positive)?.unwrap_or(1e-6) as f32,
             tied_embeddings: tied
@@ -197,4 +202,14 @@ impl Config {
     pub fn last_mlp(&self) -> MlpConfig {
         self.layers[self.layers.len() - 1].mlp
     }
+}
+
+/// Qwen2.5-1M's dual chunk attention is ordinary attention up to this many tokens.
+fn dual_chunk_limit(json: &Json) -> Result<usize> {
+    let limit = json.optional("dual_chunk_attention_config", |settings| {
+        let chunk = settings.required("chunk_size", size)?;
+        let original = settings.optional("original_max_position_embeddings", size)?;
+        Ok(original.map_or(chunk, |original| original.min(chunk)))
+    });
+    Ok(limit?.unwrap_or(usize::MAX))
 }

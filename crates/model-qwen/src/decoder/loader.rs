@@ -169,7 +169,7 @@ impl<'a, S: Storage> Loader<'a, S> {
             },
             None => match self.sources.tensors.dialect {
                 Dialect::Transformers => false,
-                Dialect::Mlx => self.config().mlx_adds_one,
+                Dialect::Mlx => self.config().mlx_adds_one == Some(true),
                 Dialect::Gguf => true,
             },
         };

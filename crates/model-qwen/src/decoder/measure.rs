@@ -14,6 +14,9 @@ use crate::sources::Sources;
 
 /// Parts of a checkpoint that text need not go through.
 const SKIPPED_PREFIXES: [&str; 5] = ["visual.", "vision_tower.", "v.", "mm.", head::PREFIX];
+/// What the config gives too, and the scales of another engine's KV cache.
+const SKIPPED_ENDINGS: [&str; 3] =
+    ["rotary_emb.inv_freq", "self_attn.k_scale", "self_attn.v_scale"];
 
 /// The matrix that projects onto the vocabulary, and the weight of the norm before it.
 #[cfg(feature = "unstable-training")]
@@ -51,8 +54,9 @@ pub(crate) fn measure(sources: &Sources) -> Result<Sizes> {
     Weights::load(&mut loader)?;
 
     let skipped = |name: &str| SKIPPED_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
-    let derived =
-        |name: &str| name.starts_with("lm_head.") || name.ends_with("rotary_emb.inv_freq");
+    let derived = |name: &str| {
+        name.starts_with("lm_head.") || SKIPPED_ENDINGS.iter().any(|ending| name.ends_with(ending))
+    };
     let mut unused = sources.tensors.names().filter(|name| !loader.used.contains(*name));
     let decides = |name: &str| sources.config.has_decision_head && name.starts_with(decision::HEAD);
     if let Some(name) = unused.find(|name| !skipped(name) && !derived(name) && !decides(name)) {

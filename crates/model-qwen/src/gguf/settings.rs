@@ -10,6 +10,9 @@ use super::names::NGRAM_TABLE;
 use crate::config::{Config, HashSource};
 use crate::ngram_hash::NGramHash;
 
+/// A damaged count must not make anything loop for long.
+const MOST_LAYERS: usize = 4096;
+
 #[rustfmt::skip]
 const SETTINGS: &[(&str, &str)] = &[
     ("context_length", "max_position_embeddings"),
@@ -68,7 +71,7 @@ pub(super) fn config(metadata: &Metadata, tensors: &Tensors) -> Result<Config> {
         }
     };
     let has = |layer: usize, name: &str| tensors.shape(&format!("layers.{layer}.{name}")).is_some();
-    let layers = 0..metadata.layers().min(4096);
+    let layers = 0..metadata.layers().min(MOST_LAYERS);
     let mixer =
         |layer| if has(layer, "linear_attn.A_log") { "linear_attention" } else { "full_attention" };
     let value_size =
@@ -89,6 +92,7 @@ pub(super) fn config(metadata: &Metadata, tensors: &Tensors) -> Result<Config> {
     for &(own, theirs) in SETTINGS {
         metadata.own(own).into_iter().for_each(|value| config[theirs] = value.clone());
     }
+    add_expert_widths(metadata, tensors, &mut config);
     if let (turned @ 1.., size @ 1..) =
         (metadata.size("rope.dimension_count"), metadata.size("attention.key_length"))
     {
@@ -106,6 +110,22 @@ pub(super) fn config(metadata: &Metadata, tensors: &Tensors) -> Result<Config> {
         });
     }
     Ok(config)
+}
+
+/// Ollama's files leave these out. Each is the number of inputs of a down projection.
+fn add_expert_widths(metadata: &Metadata, tensors: &Tensors, config: &mut Value) {
+    let widths = [
+        ("moe_intermediate_size", "switch_mlp"),
+        ("shared_expert_intermediate_size", "shared_expert"),
+    ];
+    for (setting, module) in widths {
+        let width = (0..metadata.layers().min(MOST_LAYERS)).find_map(|layer| {
+            tensors.shape(&format!("layers.{layer}.mlp.{module}.down_proj.weight"))?.last()
+        });
+        if let (None, Some(&width)) = (config.get(setting), width) {
+            config[setting] = width.into();
+        }
+    }
 }
 
 fn add_qwen4(metadata: &Metadata, tensors: &Tensors, config: &mut Value) -> Result<()> {

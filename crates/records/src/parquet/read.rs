@@ -1,111 +1,87 @@
+//! Reads a Parquet file's rows.
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
+use std::sync::Arc;
 
-use chrono::{DateTime, NaiveDateTime, NaiveTime, TimeDelta};
-use furcate_core::json::Json;
 use furcate_core::{Error, Result};
-use parquet::basic::{LogicalType, TimeUnit};
+use parquet::basic::ConvertedType;
+use parquet::errors::ParquetError;
 use parquet::file::reader::{FileReader, SerializedFileReader};
-use parquet::record::Field;
+use parquet::file::serialized_reader::ReadOptionsBuilder;
 use parquet::record::reader::RowIter;
+use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
+use super::arrow_schema::ArrowSchema;
+use super::meaning::Meaning;
+use super::value;
 use crate::error::io_error;
-use crate::header::cell_text;
-use crate::table::{Form, Formatted, Row, Table};
-use crate::workbook::serial_day;
+use crate::form::Form;
+use crate::table::{Row, Table};
 
 /// Its index is at its end, so a pipe's `bytes` go through a temporary file.
-pub(crate) fn table(path: Option<&Path>, mut bytes: impl Read) -> Result<Table> {
-    let copy =
-        || tempfile::tempfile().and_then(|mut own| io::copy(&mut bytes, &mut own).map(|_| own));
-    let file = path.map_or_else(copy, File::open).map_err(io_error)?;
-    let reader = SerializedFileReader::new(file).map_err(unreadable)?;
-    let fields = reader.metadata().file_metadata().schema().get_fields().to_vec();
-    let names = Vec::from_iter(fields.iter().map(|field| field.name().to_owned()));
-    let (header, mut records) = (names.clone(), RowIter::from_file_into(Box::new(reader)));
-    // The library panics on the few types that it has no value for.
-    let records =
-        std::iter::from_fn(move || match catch_unwind(AssertUnwindSafe(|| records.next())) {
-            Ok(record) => record.map(|record| record.map_err(unreadable)),
-            Err(_) => Some(Err(unreadable("a column has a type that is not implemented"))),
-        });
-    let rows = (1..).zip(records).map(move |(number, record)| {
-        let (mut cells, mut formatted) = (Vec::new(), Vec::new());
-        for (index, ((_, value), field)) in record?.get_column_iter().zip(&fields).enumerate() {
-            let time = time(value, field.get_basic_info().logical_type_ref());
-            formatted
-                .extend(time.and_then(|time| in_workbook(value, time)).map(|own| (index, own)));
-            cells.push(time.map_or_else(|| json(value), |time| shown_time(value, time)));
-        }
-        Ok(Row { formatted, ..Row::under(&names, (number, cells)) })
+pub(crate) fn table(path: Option<&Path>, bytes: impl Read) -> Result<Table> {
+    let file = path.map_or_else(|| temporary_copy(bytes), File::open).map_err(io_error)?;
+    let reader =
+        SerializedFileReader::new(file.try_clone().map_err(io_error)?).map_err(unreadable)?;
+    let metadata = reader.metadata().file_metadata();
+    let schema = metadata.schema_descr().root_schema_ptr();
+    let arrow_schema = ArrowSchema::of(metadata);
+    let arrow_types = arrow_schema.as_ref().map(ArrowSchema::leaf_types).unwrap_or_default();
+    let meaning = Meaning::of(&schema, &mut arrow_types.into_iter());
+    let header: Vec<String> = schema.get_fields().iter().map(|field| field.name().into()).collect();
+
+    let names = header.clone();
+    let rows = records(file, &schema).map_err(unreadable)?.zip(1..).map(move |(record, line)| {
+        let record = record?;
+        let values = record.get_column_iter().enumerate();
+        let cells = values.map(|(index, (_, value))| value::cell(value, meaning.part(index)));
+        Ok(Row::of_cells(&names, line, cells))
     });
     Ok(Table::new(Form::Parquet, header, rows))
 }
 
+fn temporary_copy(mut bytes: impl Read) -> io::Result<File> {
+    let mut copy = tempfile::tempfile()?;
+    io::copy(&mut bytes, &mut copy)?;
+    Ok(copy)
+}
+
+fn records(
+    file: File,
+    schema: &TypePtr,
+) -> Result<impl Iterator<Item = Result<parquet::record::Row>> + use<>, ParquetError> {
+    let schema = SchemaDescriptor::new(with_intervals_as_bytes(schema)?);
+    let options = ReadOptionsBuilder::new().with_parquet_schema(schema.into()).build();
+    let reader = SerializedFileReader::new_with_options(file, options)?;
+    let mut records = RowIter::from_file_into(Box::new(reader));
+    // The library panics on some damaged files.
+    Ok(std::iter::from_fn(move || match catch_unwind(AssertUnwindSafe(|| records.next())) {
+        Ok(record) => record.map(|record| record.map_err(unreadable)),
+        Err(_) => Some(Err(unreadable("a column is damaged"))),
+    }))
+}
+
+/// The library has no value for an interval, but gives its bytes if it does not know the type.
+fn with_intervals_as_bytes(node: &TypePtr) -> Result<TypePtr, ParquetError> {
+    let changed = match &**node {
+        Type::GroupType { basic_info, fields } => Type::GroupType {
+            basic_info: basic_info.clone(),
+            fields: fields.iter().map(with_intervals_as_bytes).collect::<Result<_, _>>()?,
+        },
+        Type::PrimitiveType { basic_info, physical_type, type_length, .. }
+            if basic_info.converted_type() == ConvertedType::INTERVAL =>
+        {
+            let bytes = Type::primitive_type_builder(node.name(), *physical_type);
+            bytes.with_repetition(basic_info.repetition()).with_length(*type_length).build()?
+        }
+        Type::PrimitiveType { .. } => return Ok(node.clone()),
+    };
+    Ok(Arc::new(changed))
+}
+
 fn unreadable(cause: impl std::fmt::Display) -> Error {
     Error::input(format!("the Parquet file cannot be read ({cause}); write it again"))
-}
-
-fn time(value: &Field, logical: Option<&LogicalType>) -> Option<NaiveDateTime> {
-    let time = match (value, logical) {
-        (Field::Date(days), _) => DateTime::from_timestamp(i64::from(*days) * 86_400, 0),
-        (Field::TimestampMillis(count), _) => DateTime::from_timestamp_millis(*count),
-        (Field::TimestampMicros(count), _) => DateTime::from_timestamp_micros(*count),
-        (Field::Long(count), Some(LogicalType::Timestamp(own))) => match own.unit {
-            TimeUnit::MILLIS => DateTime::from_timestamp_millis(*count),
-            TimeUnit::MICROS => DateTime::from_timestamp_micros(*count),
-            TimeUnit::NANOS => Some(DateTime::from_timestamp_nanos(*count)),
-        },
-        _ => None,
-    };
-    time.map(|time| time.naive_utc())
-}
-
-fn shown_time(value: &Field, time: NaiveDateTime) -> Json {
-    Json::String(if let Field::Date(_) = value {
-        time.date().to_string()
-    } else {
-        time.to_string()
-    })
-}
-
-fn in_workbook(value: &Field, time: NaiveDateTime) -> Option<Formatted> {
-    let part = (time.time() - NaiveTime::MIN).as_seconds_f64() / 86_400.0;
-    let code = if let Field::Date(_) = value { "yyyy-mm-dd" } else { "yyyy-mm-dd hh:mm:ss" };
-    Some((serial_day(time.date())? + part, code.into()))
-}
-
-fn json(value: &Field) -> Json {
-    let clock = |since: TimeDelta| Json::String((NaiveTime::MIN + since).to_string());
-    let float = |text: String| Json::parse(&text).unwrap_or(Json::Null);
-    if let Some(time) = time(value, None) {
-        return shown_time(value, time);
-    }
-    match value {
-        Field::Null => Json::Null,
-        Field::Str(text) => Json::String(text.clone()),
-        Field::Bytes(bytes) => match bytes.as_utf8() {
-            Ok(text) => Json::String(text.to_owned()),
-            Err(_) => Json::String(bytes.data().iter().map(|byte| format!("{byte:02x}")).collect()),
-        },
-        Field::Float(number) => float(format!("{number:?}")),
-        Field::Double(number) => float(format!("{number:?}")),
-        Field::TimeMillis(count) => clock(TimeDelta::milliseconds((*count).into())),
-        Field::TimeMicros(count) => clock(TimeDelta::microseconds(*count)),
-        Field::Group(row) => Json::Object(
-            row.get_column_iter().map(|(name, own)| (name.clone(), json(own))).collect(),
-        ),
-        Field::ListInternal(list) => Json::Array(list.elements().iter().map(json).collect()),
-        Field::MapInternal(map) => {
-            let entries = map.entries().iter().map(|(key, own)| (cell_text(&json(key)), json(own)));
-            Json::Object(entries.collect())
-        }
-        // Booleans, whole numbers and decimals.
-        other => {
-            let text = other.to_string();
-            Json::parse(text.trim_end_matches('.')).unwrap_or(Json::String(text))
-        }
-    }
 }

@@ -1,3 +1,5 @@
+//! Writes a table as Parquet.
+
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,7 +10,7 @@ use furcate_core::json::Json;
 use parquet::basic::{Compression, ConvertedType, LogicalType, Repetition, Type as Physical};
 use parquet::data_type::{BoolType, ByteArrayType, DataType, DoubleType, Int32Type, Int64Type};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::KeyValue;
+use parquet::file::metadata::{FileMetaData, KeyValue};
 use parquet::file::properties::WriterProperties;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::writer::{
@@ -16,12 +18,13 @@ use parquet::file::writer::{
 };
 use parquet::schema::types::{Type, TypePtr};
 
+use super::arrow_schema::{self, ArrowSchema};
 use super::copy::copy;
 use super::failed;
 use crate::answer_columns::{AnswerColumns, Kind};
+use crate::columns::{AnsweredRow, Columns};
 use crate::error::io_error;
-use crate::header::{cell_text, is_blank};
-use crate::table::Row;
+use crate::header::{cell_text, unique_names};
 
 /// A row group ends at so many rows, or bytes of text.
 const GROUP_ROWS: usize = 1 << 15;
@@ -29,55 +32,60 @@ const GROUP_BYTES: usize = 32 << 20;
 
 type Written<T = ()> = std::result::Result<T, ParquetError>;
 
-/// The narrowest kind that holds all the cells of a column so far.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Inferred(Option<Kind>);
+/// Other programs' copies of the schema. They would hide the added columns from those programs.
+const FOREIGN_SCHEMAS: [&str; 3] =
+    ["org.apache.spark.sql.parquet.row.metadata", "parquet.avro.schema", "avro.schema"];
 
-impl Inferred {
-    pub fn add(&mut self, cell: &Json) {
-        let own = match cell {
-            _ if is_blank(cell) => return,
-            Json::Bool(_) => Kind::Flag,
-            Json::Number(digits) if digits.contains(['.', 'e', 'E']) => Kind::Number,
-            Json::Number(digits) if digits.len() <= 15 => Kind::Integer,
-            Json::Number(digits) if digits.parse::<i64>().is_ok() => Kind::LongInteger,
-            _ => Kind::Text,
-        };
-        self.0 = Some(match (self.0.unwrap_or(own), own) {
-            (before, own) if before == own => own,
-            (Kind::Integer, wider @ (Kind::Number | Kind::LongInteger))
-            | (wider @ (Kind::Number | Kind::LongInteger), Kind::Integer) => wider,
-            _ => Kind::Text,
-        });
+/// Some columns of one row group. Only the cells that are there take memory.
+struct Group {
+    row_count: usize,
+    bytes: usize,
+    /// For each column, its cells with their rows.
+    columns: Vec<Vec<(usize, Json)>>,
+}
+
+impl Group {
+    fn new(column_count: usize) -> Self {
+        Self { row_count: 0, bytes: 0, columns: vec![Vec::new(); column_count] }
+    }
+
+    /// Adds a row, from its cells with their columns.
+    fn push(&mut self, cells: impl Iterator<Item = (usize, Json)>) {
+        for (column, cell) in cells.filter(|(_, cell)| *cell != Json::Null) {
+            self.bytes += size_of::<Json>() + cell.as_str().map_or(0, str::len);
+            self.columns[column].push((self.row_count, cell));
+        }
+        self.row_count += 1;
+    }
+
+    fn is_full(&self) -> bool {
+        self.row_count >= GROUP_ROWS || self.bytes >= GROUP_BYTES
     }
 }
 
-/// Writes a table that was not Parquet. Each row has a cell for each of `columns`.
+/// Writes a table that was not Parquet.
 pub(crate) fn write_new(
     out: &mut File,
-    columns: &[(String, Inferred)],
+    columns: &Columns,
     added: &AnswerColumns,
-    rows: impl Iterator<Item = Result<(Row, Vec<Json>)>>,
+    rows: impl Iterator<Item = Result<AnsweredRow>>,
 ) -> Result<()> {
-    let own = columns.iter().map(|(name, kind)| (name, kind.0.unwrap_or(Kind::Text)));
-    let (names, kinds): (Vec<_>, Vec<_>) =
-        own.chain(added.names.iter().zip(added.kinds.clone())).unzip();
-    let mut writer = open(out, Vec::new(), names.into_iter().zip(&kinds), None).map_err(failed)?;
+    let names = unique_names(columns.names(), &added.names);
+    let kinds: Vec<Kind> = columns.kinds().chain(added.kinds.iter().copied()).collect();
+    let fields = names.iter().chain(&added.names).zip(&kinds);
+    let mut writer = open(out, Vec::new(), fields, None).map_err(failed)?;
     let mut rows = rows.peekable();
     while rows.peek().is_some() {
-        let (mut cells, mut bytes) = (Vec::new(), 0);
-        while cells.len() < GROUP_ROWS
-            && bytes < GROUP_BYTES
+        let mut group = Group::new(kinds.len());
+        while !group.is_full()
             && let Some(row) = rows.next()
         {
-            let (row, answers) = row?;
-            let own = Vec::from_iter(row.cells.into_iter().map(|(_, cell)| cell).chain(answers));
-            bytes += size_of_val(&own[..])
-                + own.iter().flat_map(Json::as_str).map(str::len).sum::<usize>();
-            cells.push(own);
+            let AnsweredRow { row, answers } = row?;
+            let cells = row.cells.into_iter().enumerate();
+            let cells = cells.map(|(index, (name, cell))| (columns.position(index, &name), cell));
+            group.push(cells.chain((names.len()..).zip(answers)));
         }
-        let group = writer.next_row_group();
-        group.and_then(|group| finish(group, &kinds, &cells)).map_err(failed)?;
+        finish(writer.next_row_group().map_err(failed)?, &kinds, &group).map_err(failed)?;
     }
     writer.close().map(drop).map_err(failed)
 }
@@ -90,13 +98,11 @@ pub(crate) fn write_copy(
     mut answers: impl Iterator<Item = Result<Option<Vec<Json>>>>,
 ) -> Result<()> {
     let reader = SerializedFileReader::new(File::open(input).map_err(io_error)?).map_err(failed)?;
-    let about = reader.metadata().file_metadata();
-    // Arrow's copy of the schema would lack the added columns.
-    let notes = about.key_value_metadata().into_iter().flatten();
-    let notes = notes.filter(|note| note.key != "ARROW:schema").cloned().collect();
-    let (fields, new) =
-        (about.schema().get_fields().to_vec(), added.names.iter().zip(&added.kinds));
-    let mut writer = open(out, fields, new, Some(notes)).map_err(failed)?;
+    let metadata = reader.metadata().file_metadata();
+    let fields = metadata.schema().get_fields().to_vec();
+    let new_fields = added.names.iter().zip(&added.kinds);
+    let mut writer =
+        open(out, fields, new_fields, Some(copied_metadata(metadata, added))).map_err(failed)?;
     for index in 0..reader.num_row_groups() {
         let source = reader.get_row_group(index).map_err(failed)?;
         let columns = (0..source.num_columns()).map(|column| source.get_column_reader(column));
@@ -105,16 +111,34 @@ pub(crate) fn write_copy(
         while own.peek().is_some() {
             let rows = own.by_ref().take(GROUP_ROWS).collect::<Result<Vec<_>>>()?;
             let kept = Vec::from_iter(rows.iter().map(Option::is_some));
+            let mut added_cells = Group::new(added.kinds.len());
+            rows.into_iter()
+                .flatten()
+                .for_each(|row| added_cells.push(row.into_iter().enumerate()));
             let written = writer.next_row_group().and_then(|mut group| {
                 for reader in &mut columns {
                     next_column(&mut group, |writer| copy(reader, writer, &kept))?;
                 }
-                finish(group, &added.kinds, &Vec::from_iter(rows.into_iter().flatten()))
+                finish(group, &added.kinds, &added_cells)
             });
             written.map_err(failed)?;
         }
     }
     writer.close().map(drop).map_err(failed)
+}
+
+/// The input's metadata, with the added columns in Arrow's schema.
+fn copied_metadata(input: &FileMetaData, added: &AnswerColumns) -> Vec<KeyValue> {
+    let is_schema = |key: &str| key == arrow_schema::KEY || FOREIGN_SCHEMAS.contains(&key);
+    let entries = input.key_value_metadata().into_iter().flatten();
+    let mut entries: Vec<_> = entries.filter(|entry| !is_schema(&entry.key)).cloned().collect();
+    if let Some(mut schema) = ArrowSchema::of(input) {
+        for (name, &kind) in added.names.iter().zip(&added.kinds) {
+            schema.add_column(name, kind);
+        }
+        entries.push(KeyValue::new(arrow_schema::KEY.to_owned(), schema.encode()));
+    }
+    entries
 }
 
 fn open<'a, 'b>(
@@ -162,54 +186,75 @@ fn next_column(
     fill(&mut writer).and_then(|()| writer.close())
 }
 
-/// Writes a group's last columns.
+/// Writes a row group's last columns.
 fn finish(
-    mut group: SerializedRowGroupWriter<&mut File>,
+    mut writer: SerializedRowGroupWriter<&mut File>,
     kinds: &[Kind],
-    rows: &[Vec<Json>],
+    group: &Group,
 ) -> Written {
-    for (index, kind) in kinds.iter().enumerate() {
-        let cells = rows.iter().map(|row| &row[index]);
-        next_column(&mut group, |writer| match kind {
-            Kind::List => lists(writer, cells),
-            Kind::Text => optional::<ByteArrayType>(writer, cells, |text| Some(text.into())),
-            Kind::Number => optional::<DoubleType>(writer, cells, |text| text.parse().ok()),
-            Kind::Flag => optional::<BoolType>(writer, cells, |text| text.parse().ok()),
+    for (kind, cells) in kinds.iter().zip(&group.columns) {
+        let column = Column { row_count: group.row_count, cells };
+        next_column(&mut writer, |writer| match kind {
+            Kind::List => column.write_lists(writer),
+            Kind::Text => column.write::<ByteArrayType>(writer, |text| Some(text.into())),
+            Kind::Number => column.write::<DoubleType>(writer, |text| text.parse().ok()),
+            Kind::Flag => column.write::<BoolType>(writer, |text| text.parse().ok()),
             Kind::Integer | Kind::LongInteger => {
-                optional::<Int64Type>(writer, cells, |text| text.parse().ok())
+                column.write::<Int64Type>(writer, |text| text.parse().ok())
             }
-            Kind::Date => optional::<Int32Type>(writer, cells, |text| {
-                Some((text.parse::<NaiveDate>().ok()? - NaiveDate::default()).num_days() as i32)
+            Kind::Date => column.write::<Int32Type>(writer, |text| {
+                Some(text.parse::<NaiveDate>().ok()?.to_epoch_days())
             }),
         })?;
     }
-    group.close().map(drop)
+    writer.close().map(drop)
 }
 
-fn optional<'a, T: DataType>(
-    writer: &mut SerializedColumnWriter,
-    cells: impl Iterator<Item = &'a Json>,
-    parse: impl Fn(&str) -> Option<T::T>,
-) -> Written {
-    let cells = cells.map(|cell| (*cell != Json::Null).then(|| parse(&cell_text(cell))).flatten());
-    let (defined, values): (Vec<_>, Vec<_>) =
-        cells.map(|own| (i16::from(own.is_some()), own)).unzip();
-    let values = Vec::from_iter(values.into_iter().flatten());
-    writer.typed::<T>().write_batch(&values, Some(&defined), None).map(drop)
+struct Column<'a> {
+    row_count: usize,
+    cells: &'a [(usize, Json)],
 }
 
-/// The levels of definition are 0 for null, 1 for an empty list and 3 for an item.
-fn lists<'a>(
-    writer: &mut SerializedColumnWriter,
-    cells: impl Iterator<Item = &'a Json>,
-) -> Written {
-    let (mut values, mut levels) = (Vec::new(), Vec::new());
-    for cell in cells {
-        let items = cell.each(Json::as_str).unwrap_or_default();
-        levels.extend(items.is_empty().then_some((i16::from(*cell != Json::Null), 0)));
-        levels.extend((0..items.len()).map(|nth| (3, i16::from(nth > 0))));
-        values.extend(items.into_iter().map(Into::into));
+impl Column<'_> {
+    fn write<T: DataType>(
+        &self,
+        writer: &mut SerializedColumnWriter,
+        parse: impl Fn(&str) -> Option<T::T>,
+    ) -> Written {
+        let mut definition_levels = vec![0; self.row_count];
+        let mut values = Vec::new();
+        for (row, cell) in self.cells {
+            if let Some(value) = parse(&cell_text(cell)) {
+                definition_levels[*row] = 1;
+                values.push(value);
+            }
+        }
+        writer.typed::<T>().write_batch(&values, Some(&definition_levels), None).map(drop)
     }
-    let (defined, repeated): (Vec<_>, Vec<_>) = levels.into_iter().unzip();
-    writer.typed::<ByteArrayType>().write_batch(&values, Some(&defined), Some(&repeated)).map(drop)
+
+    fn write_lists(&self, writer: &mut SerializedColumnWriter) -> Written {
+        // Parquet's definition levels, for an optional list of optional items.
+        const NULL: i16 = 0;
+        const EMPTY_LIST: i16 = 1;
+        const ITEM: i16 = 3;
+        let mut cells = self.cells.iter().peekable();
+        let mut values = Vec::new();
+        let mut definition_levels = Vec::new();
+        let mut repetition_levels = Vec::new();
+        for row in 0..self.row_count {
+            let list = cells.next_if(|(next_row, _)| *next_row == row).map(|(_, list)| list);
+            let items = list.and_then(|list| list.each(Json::as_str).ok()).unwrap_or_default();
+            if items.is_empty() {
+                definition_levels.push(if list.is_some() { EMPTY_LIST } else { NULL });
+                repetition_levels.push(0);
+            }
+            for (index, item) in items.into_iter().enumerate() {
+                values.push(item.into());
+                definition_levels.push(ITEM);
+                repetition_levels.push(i16::from(index > 0));
+            }
+        }
+        let writer = writer.typed::<ByteArrayType>();
+        writer.write_batch(&values, Some(&definition_levels), Some(&repetition_levels)).map(drop)
+    }
 }

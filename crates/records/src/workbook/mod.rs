@@ -1,9 +1,12 @@
 //! Excel's and OpenDocument's workbooks. A sheet's cells are held in memory.
 
-mod cell;
+mod excel;
 mod long_numbers;
+mod open_document;
 mod read;
+mod sheet;
+mod value;
 mod write;
 
 pub(crate) use self::read::table;
-pub(crate) use self::write::{check_fits, serial_day, write};
+pub(crate) use self::write::{check_fits, write};

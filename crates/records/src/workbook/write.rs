@@ -1,18 +1,22 @@
+//! Writes a table as a workbook with one sheet.
+
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::Write;
 use std::sync::Arc;
 
-use chrono::NaiveDate;
 use furcate_core::json::Json;
 use furcate_core::{Error, Result};
 use rust_xlsxwriter::{Format, Workbook, Worksheet, XlsxError};
 
 use crate::answer_columns::{AnswerColumns, Kind};
-use crate::error::bail;
+use crate::cell::{DATE_CODE, Formatted, serial_day};
+use crate::columns::{AnsweredRow, Columns, MOST_COLUMNS};
+use crate::error::{bail, io_error};
 use crate::header::cell_text;
-use crate::table::{Formatted, Row};
+use crate::table::Row;
 
 const MOST_ROWS: usize = 1 << 20;
-const MOST_COLUMNS: usize = 1 << 14;
 const MOST_CHARACTERS: usize = 32_767;
 /// The digits that Excel keeps of a number.
 const MOST_DIGITS: usize = 15;
@@ -30,70 +34,78 @@ pub(crate) fn check_fits(index: usize, row: &Row, added: usize) -> Result<()> {
     Ok(())
 }
 
-/// A day as workbooks count it. They are wrong before March 1900.
-pub(crate) fn serial_day(date: NaiveDate) -> Option<f64> {
-    let days = date.signed_duration_since(NaiveDate::from_ymd_opt(1899, 12, 30)?).num_days();
-    (days > 60).then_some(days as f64)
-}
-
-/// The bytes of a workbook with one sheet. Each row has a cell for each of `names`.
 pub(crate) fn write(
-    names: &[String],
+    out: &mut File,
+    columns: &Columns,
     added: &AnswerColumns,
-    rows: impl Iterator<Item = Result<(Row, Vec<Json>)>>,
-) -> Result<Vec<u8>> {
+    rows: impl Iterator<Item = Result<AnsweredRow>>,
+) -> Result<()> {
     let failed = |cause: XlsxError| Error::input(cause.to_string()).with_source(cause);
-    let (mut workbook, bold) = (Workbook::new(), Format::new().set_bold());
-    let mut writer = Writer { sheet: workbook.add_worksheet(), formats: HashMap::new() };
-    let header = names.iter().chain(&added.names);
-    writer.sheet.write_row_with_format(0, 0, header, &bold).map_err(failed)?;
+    let mut workbook = Workbook::new();
+    let sheet = workbook.add_worksheet();
+    let header = columns.names().iter().chain(&added.names);
+    sheet.write_row_with_format(0, 0, header, &Format::new().set_bold()).map_err(failed)?;
+    let mut writer = Writer { sheet, columns, added, formats: HashMap::new() };
     for (line, row) in (1..).zip(rows) {
-        let (row, answers) = row?;
-        let own = row.cells.iter().enumerate().map(|(index, (_, cell))| {
-            let at = row.formatted.binary_search_by_key(&index, |(at, _)| *at).ok();
-            (cell.clone(), at.map(|at| row.formatted[at].1.clone()))
-        });
-        let answers = answers.iter().zip(&added.kinds).map(|(cell, kind)| {
-            let day = cell.as_str().ok().filter(|_| *kind == Kind::Date);
-            let day = day.and_then(|text| serial_day(text.parse().ok()?));
-            (AnswerColumns::flat(cell), day.map(|day| (day, "yyyy-mm-dd".into())))
-        });
-        let stray = row.stray.iter().map(|cell| (cell.clone(), None));
-        for (column, cell) in (0..).zip(own.chain(answers).chain(stray)) {
-            writer.cell((line, column), cell).map_err(failed)?;
-        }
+        writer.row(line, &row?).map_err(failed)?;
     }
     writer.sheet.set_freeze_panes(1, 0).map_err(failed)?;
     writer.sheet.set_autofit_max_width(WIDEST_PIXELS).autofit();
-    workbook.save_to_buffer().map_err(failed)
+    out.write_all(&workbook.save_to_buffer().map_err(failed)?).map_err(io_error)
 }
 
 struct Writer<'a> {
     sheet: &'a mut Worksheet,
+    columns: &'a Columns,
+    added: &'a AnswerColumns,
     formats: HashMap<Arc<str>, Format>,
 }
 
 impl Writer<'_> {
+    fn row(
+        &mut self,
+        line: u32,
+        AnsweredRow { row, answers }: &AnsweredRow,
+    ) -> Result<(), XlsxError> {
+        for (index, (name, cell)) in row.cells.iter().enumerate() {
+            self.cell(line, self.columns.position(index, name), cell, row.formatted.get(&index))?;
+        }
+        let first_added = self.columns.names().len();
+        for ((cell, &kind), column) in answers.iter().zip(&self.added.kinds).zip(first_added..) {
+            let date = cell.as_str().ok().filter(|_| kind == Kind::Date);
+            let day = date.and_then(|text| serial_day(text.parse().ok()?));
+            let formatted = day.map(|number| Formatted { number, code: DATE_CODE.into() });
+            self.cell(line, column, &AnswerColumns::flat(cell), formatted.as_ref())?;
+        }
+        for (cell, column) in row.stray.iter().zip(first_added + answers.len()..) {
+            self.cell(line, column, cell, None)?;
+        }
+        Ok(())
+    }
+
     /// Text is always written as a string, which no spreadsheet runs.
     fn cell(
         &mut self,
-        (row, column): (u32, u16),
-        cell: (Json, Option<Formatted>),
+        row: u32,
+        column: usize,
+        cell: &Json,
+        formatted: Option<&Formatted>,
     ) -> Result<(), XlsxError> {
-        let written = match cell {
-            (_, Some((value, code))) => {
-                let new = |code: &Arc<str>| Format::new().set_num_format(&**code);
-                let format = self.formats.entry(code).or_insert_with_key(new);
-                self.sheet.write_number_with_format(row, column, value, format)
+        let column = u16::try_from(column).map_err(|_| XlsxError::RowColumnLimitError)?;
+        let written = match (cell, formatted) {
+            (_, Some(Formatted { number, code })) => {
+                let new_format = |code: &Arc<str>| Format::new().set_num_format(&**code);
+                let format = self.formats.entry(code.clone()).or_insert_with_key(new_format);
+                self.sheet.write_number_with_format(row, column, *number, format)
             }
-            (Json::Bool(value), _) => self.sheet.write_boolean(row, column, value),
+            (Json::Bool(value), _) => self.sheet.write_boolean(row, column, *value),
             (Json::Number(digits), _) => match digits.parse::<f64>() {
-                Ok(value) if value.is_finite() && !is_long_integer(&digits) => {
+                Ok(value) if value.is_finite() && !is_long_integer(digits) => {
                     self.sheet.write_number(row, column, value)
                 }
                 _ => self.sheet.write_string(row, column, digits),
             },
-            (other, _) => self.sheet.write_string(row, column, cell_text(&other)),
+            (other, _) => self.sheet.write_string(row, column, cell_text(other)),
         };
         written.map(drop)
     }

@@ -62,7 +62,7 @@ async fn generate(
     let started = service.accept(request, move |service, json, admission| {
         let call = Call::parse(service, json, route)?;
         let events = Events::new(service.start(admission, call.requests())?);
-        Ok((events, Reply::new(service.context(), call)))
+        Ok((events, Reply::new(service, call)))
     });
     let (mut events, mut reply) = started.await?;
     if reply.call.stream {
@@ -72,9 +72,7 @@ async fn generate(
         let (index, event) = events.next().await?;
         reply.collect(index, event);
     }
-    tokio::task::spawn_blocking(move || json_reply(reply.whole()))
-        .await
-        .map_err(|_| Refusal::internal())
+    service.lanes.by_size(reply.most_bytes()).run(move || Ok(json_reply(reply.whole()))).await
 }
 
 fn streamed(events: Events, reply: Reply) -> Response {

@@ -8,11 +8,12 @@ use serde_json::{Value, json};
 
 use super::call::{Call, Route};
 use super::log_probs;
-use crate::service::now;
+use crate::service::{Service, now};
 
 pub(super) struct Reply {
     pub call: Call,
     context: TaskContext,
+    model_name: String,
     id: String,
     created: u64,
     choices: Vec<Choice>,
@@ -28,17 +29,35 @@ struct Choice {
 }
 
 impl Reply {
-    pub fn new(context: &TaskContext, call: Call) -> Self {
+    pub fn new(service: &Service, call: Call) -> Self {
         let prefix = if call.route == Route::Chat { "chatcmpl" } else { "cmpl" };
         let (id, choices) = (
             format!("{prefix}-{:016x}", RandomState::new().hash_one(())),
             vec![Choice::default(); call.prompts.len() * call.each],
         );
-        Self { call, context: context.clone(), id, created: now(), choices }
+        Self {
+            call,
+            context: service.context().clone(),
+            model_name: service.model_name.clone(),
+            id,
+            created: now(),
+            choices,
+        }
     }
 
     pub fn is_done(&self) -> bool {
         self.choices.iter().all(|choice| choice.done.is_some())
+    }
+
+    /// About how large the whole reply is.
+    pub fn most_bytes(&self) -> usize {
+        const BYTES_PER_TOKEN: usize = 4;
+        const BYTES_PER_LOG_PROB: usize = 80;
+        let listed = if self.call.log_probs { self.call.settings.detail.top + 1 } else { 0 };
+        let done = self.choices.iter().flat_map(|choice| &choice.done);
+        let echoed = |done: &Completion| if self.call.echo { done.prompt_tokens } else { 0 };
+        let tokens: usize = done.map(|done| echoed(done) + done.completion_tokens).sum();
+        tokens * (BYTES_PER_TOKEN + listed * BYTES_PER_LOG_PROB)
     }
 
     pub fn collect(&mut self, index: usize, event: Event) {
@@ -153,7 +172,7 @@ impl Reply {
             "id": self.id,
             "object": object,
             "created": self.created,
-            "model": self.context.model().info().name,
+            "model": self.model_name,
         });
         envelope["choices"] = choices.into();
         envelope["usage"] = usage;

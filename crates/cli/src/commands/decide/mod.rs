@@ -2,7 +2,7 @@ mod journal;
 mod table;
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::ArgGroup;
@@ -10,7 +10,7 @@ use furcate_core::json::Json;
 use furcate_engine::{
     Checkpoint, Decider, PromptTemplate, Question, QuestionKind, Readout, Reply, Request, Strategy,
 };
-use furcate_records::{Form, Source, check_new_file, resume};
+use furcate_records::{Form, Source, check_new_file};
 use furcate_report::{Table, printable};
 use serde_json::json;
 
@@ -95,14 +95,8 @@ impl Args {
 
     /// A run that 0.1.0 started goes on with that version's default.
     fn readout(&self) -> Readout {
-        let resumed = self.output.out.as_deref().filter(|_| self.output.resume);
-        let is_old = resumed.and_then(resume::started_by).is_some_and(|version| version == "0.1.0");
+        let is_old = self.output.earlier_run().is_some_and(|run| run.version == "0.1.0");
         self.readout.unwrap_or(if is_old { Readout::Label } else { Readout::Auto })
-    }
-
-    /// The --out file, if it is a workbook or Parquet.
-    fn whole_out(&self) -> Option<&Path> {
-        self.output.out.as_deref().filter(|out| Form::whole(out).is_some())
     }
 
     /// The questions that the flags give, if they do.
@@ -192,10 +186,14 @@ pub fn run(args: &Args) -> Result<()> {
             Box::new(requests),
         );
     }
-    args.output.check(source.as_ref())?;
+    if source.is_some() && questions.is_some() {
+        args.output.check(source.as_ref())?;
+    } else {
+        args.output.check_for_records(source.as_ref())?;
+    }
     let inputs = args.prompts.inputs().chain(args.table.questions.clone()).chain(args.file.clone());
     let inputs = Vec::from_iter(inputs);
-    if let Some(out) = args.output.out.as_deref().filter(|out| out.exists()).or(args.whole_out()) {
+    if let Some(out) = &args.output.out {
         check_new_file(out, &inputs, true)?;
     }
     if let Some(path) = &args.unsure {
@@ -205,6 +203,7 @@ pub fn run(args: &Args) -> Result<()> {
                 BadUsage("--unsure needs a table, and another name than --out".into()).into()
             );
         }
+        Form::named_by(path)?;
         check_new_file(path, &inputs, args.output.force || args.output.resume)?;
     }
     match (&mut source, questions) {
@@ -226,9 +225,8 @@ fn answer_requests(
 ) -> Result<()> {
     let engine = prompts.equip(&args.model.open_with(|load| args.output.keep_settings(load))?)?;
     let (decider, mut earlier) = (prompts.decider(&engine)?, Tally::default());
-    let job =
-        json!({"model": args.model.identity(&engine), "settings": ["decide", prompts.identity]});
-    let output = args.output.open(source, job, &mut |result: &Json| earlier.count(result))?;
+    let identity = || args.model.run_identity(&engine, source, json!(["decide", prompts.identity]));
+    let output = args.output.open(source, identity, &mut |result: &Json| earlier.count(result))?;
     let mut run = match source {
         Some(source) => Run::counted(
             requests,

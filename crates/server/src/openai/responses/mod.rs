@@ -24,7 +24,7 @@ pub(crate) async fn respond(State(service): Shared, request: Request) -> Result<
             .map_err(request::renamed)?;
         let events =
             Events::new(service.start(admission, call.requests()).map_err(request::renamed)?);
-        Ok((events, Output::new(service.context(), &call, json)?, call.stream))
+        Ok((events, Output::new(service, &call, json)?, call.stream))
     });
     let (mut events, mut output, streams) = started.await?;
     if streams {

@@ -3,12 +3,12 @@
 use furcate_core::json::Json;
 use furcate_core::random::fresh_seed;
 use furcate_core::{Completion, Finish, Result, Token, ToolCall};
-use furcate_engine::{Event, TaskContext};
+use furcate_engine::Event;
 use serde_json::{Value, json};
 
 use crate::openai::call::Call;
 use crate::refusal::Refusal;
-use crate::service::now;
+use crate::service::{Service, now};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -50,14 +50,14 @@ impl Kind {
 }
 
 impl Output {
-    pub fn new(context: &TaskContext, call: &Call, request: &Json) -> Result<Self> {
+    pub fn new(service: &Service, call: &Call, request: &Json) -> Result<Self> {
         let (suffix, sampling) =
             (format!("{:08x}{:08x}", fresh_seed(), fresh_seed()), &call.settings.sampling);
         let mut response = json!({
             "id": format!("resp_{suffix}"),
             "object": "response",
             "created_at": now(),
-            "model": context.model().info().name,
+            "model": service.model_name,
             "status": "in_progress",
             "error": null,
             "incomplete_details": null,
@@ -83,7 +83,7 @@ impl Output {
                 response[key] = value;
             }
         }
-        let end_of_thought = context.tokenizer().token_id("</think>");
+        let end_of_thought = service.context().tokenizer().token_id("</think>");
         let mut output =
             Self { response, events: Vec::new(), sequence: 0, open: None, suffix, end_of_thought };
         ["created", "in_progress"].into_iter().for_each(|name| output.announce(name));
