@@ -29,7 +29,11 @@ impl Asker {
         let prompts = flags.prompts.read(flags.readout)?;
         let engine = prompts.equip(engine)?;
         let decider = Arc::new(prompts.decider(&engine)?);
-        Ok(Self(Unforked::new(Arc::new(Equipped { engine, prompts, decider }))))
+        Ok(Self(Unforked::new(Arc::new(Equipped {
+            engine,
+            prompts,
+            decider,
+        }))))
     }
 }
 
@@ -38,17 +42,25 @@ impl Asker {
     fn decide(&self, record: String) -> Call {
         let own = self.0.clone();
         Call::new(|notes| async move {
-            let task =
-                Decision::new(own.decider.clone(), Request::from_json(&Json::parse(&record)?)?);
+            let task = Decision::new(
+                own.decider.clone(),
+                Request::from_json(&Json::parse(&record)?)?,
+            );
             let reply = own.engine.handle().submit(task)?.await?;
-            label_warning(&reply.answers).into_iter().for_each(|warning| notes.warn(warning));
+            label_warning(&reply.answers)
+                .into_iter()
+                .for_each(|warning| notes.warn(warning));
             Output::json(&reply)
         })
     }
 
     fn answerer(&self, py: Python, columns: &Columns, marks_unsure: bool) -> PyResult<Answerer> {
         detached(py, || {
-            let Equipped { engine, prompts, decider } = &**self.0;
+            let Equipped {
+                engine,
+                prompts,
+                decider,
+            } = &**self.0;
             prompts.fitted(&columns.questions)?;
             let answerer = answerer::Answerer::new(
                 engine.clone(),

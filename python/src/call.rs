@@ -55,7 +55,11 @@ impl Call {
     {
         let (sender, notes) = unbounded();
         let work = Box::pin(work(Notes(sender)));
-        let running = Running { work: Some(work), notes, due: VecDeque::new() };
+        let running = Running {
+            work: Some(work),
+            notes,
+            due: VecDeque::new(),
+        };
         Self(Unforked::new(Mutex::new(Some(running))))
     }
 
@@ -78,7 +82,9 @@ impl Call {
     fn poll(&self, py: Python, token: u64) -> PyResult<Option<(bool, Output)>> {
         detached(py, || {
             let mut running = lock(&self.0);
-            let Some(running) = running.as_mut() else { anyhow::bail!("the call was cancelled") };
+            let Some(running) = running.as_mut() else {
+                anyhow::bail!("the call was cancelled")
+            };
             running.advance(&Arc::new(Token(token)).into());
             running.due.pop_front().transpose()
         })
@@ -87,7 +93,9 @@ impl Call {
     /// Hands the work to the engine, ahead of the first `poll`.
     fn start(&self, py: Python) -> PyResult<()> {
         detached(py, || {
-            lock(&self.0).iter_mut().for_each(|running| running.advance(Waker::noop()));
+            lock(&self.0)
+                .iter_mut()
+                .for_each(|running| running.advance(Waker::noop()));
             Ok(())
         })
     }
@@ -105,7 +113,8 @@ impl Running {
         let mut context = Context::from_waker(waker);
         let polled = work.as_mut().poll(&mut context);
         while let Poll::Ready(Some(note)) = self.notes.poll_next(&mut context) {
-            self.due.push_back(Ok((false, Output::Json(note.to_string()))));
+            self.due
+                .push_back(Ok((false, Output::Json(note.to_string()))));
         }
         if let Poll::Ready(result) = polled {
             self.due.push_back(result.map(|output| (true, output)));

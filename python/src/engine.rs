@@ -43,11 +43,18 @@ pub fn open(keywords: Keywords) -> Call {
 
 impl Opened {
     fn new(flags: EngineFlags, notes: Notes) -> Result<Self> {
-        let EngineFlags { batch_size, model, speculation, mut settings } = flags;
+        let EngineFlags {
+            batch_size,
+            model,
+            speculation,
+            mut settings,
+        } = flags;
         settings.clone().settle(&Sampling::default())?;
         let (mut options, warnings) = (model.options(), Arc::<Mutex<Vec<_>>>::default());
         speculation.load_drafters(&mut options.load);
-        options.load.on_download(move |own| notes.step(&own.file, own.done, own.total));
+        options
+            .load
+            .on_download(move |own| notes.step(&own.file, own.done, own.total));
         let unread = warnings.clone();
         options.on_warning(move |warning| lock(&unread).push(warning.to_owned()));
         let (engine, remarks) = model.open_quietly(&options.with_batch_size(batch_size))?;
@@ -56,17 +63,28 @@ impl Opened {
         let mut generation = GenerateOptions::default();
         generation.speculation = speculation.options();
         let is_default = generation == GenerateOptions::default();
-        let generator =
-            if is_default { engine.handle().clone() } else { engine.spawn(&generation) };
+        let generator = if is_default {
+            engine.handle().clone()
+        } else {
+            engine.spawn(&generation)
+        };
         let defaults = settings.settle_for(&engine)?;
-        Ok(Self { engine, generator, defaults, seed: settings.seed, warnings })
+        Ok(Self {
+            engine,
+            generator,
+            defaults,
+            seed: settings.seed,
+            warnings,
+        })
     }
 }
 
 #[pymethods]
 impl Engine {
     fn asker(&self, py: Python, keywords: Keywords) -> PyResult<Asker> {
-        detached(py, || Asker::new(&self.0.engine, keywords::parse(&keywords)?))
+        detached(py, || {
+            Asker::new(&self.0.engine, keywords::parse(&keywords)?)
+        })
     }
 
     fn score(&self, record: String) -> Call {
@@ -90,7 +108,10 @@ impl Engine {
             }
             let completion = ticket.await?;
             completion.check_whole()?;
-            Output::json(&Generated { id: record.get("id").cloned(), completion })
+            Output::json(&Generated {
+                id: record.get("id").cloned(),
+                completion,
+            })
         })
     }
 
@@ -108,20 +129,35 @@ impl Engine {
 
     /// For each continuation, its log-probability and whether greedy decoding gives it.
     fn continuations(&self, context: Vec<Token>, continuations: Vec<Vec<Token>>) -> Call {
-        let (opened, task) = (self.0.clone(), Continuations { context, continuations });
+        let (opened, task) = (
+            self.0.clone(),
+            Continuations {
+                context,
+                continuations,
+            },
+        );
         Call::new(|_| async move { Output::json(&opened.engine.handle().submit(task)?.await?) })
     }
 
     /// With `opens`, the tokens that the tokenizer puts before a text come first.
     fn tokenize(&self, py: Python, text: String, opens: bool) -> PyResult<Vec<Token>> {
         detached(py, || {
-            let encode = if opens { Input::encode_start } else { Input::encode };
-            Ok(encode(&text.into(), self.0.engine.checkpoint().tokenizer())?)
+            let encode = if opens {
+                Input::encode_start
+            } else {
+                Input::encode
+            };
+            Ok(encode(
+                &text.into(),
+                self.0.engine.checkpoint().tokenizer(),
+            )?)
         })
     }
 
     fn detokenize(&self, py: Python, tokens: Vec<Token>) -> PyResult<String> {
-        detached(py, || Ok(self.0.engine.checkpoint().tokenizer().decode(&tokens)?))
+        detached(py, || {
+            Ok(self.0.engine.checkpoint().tokenizer().decode(&tokens)?)
+        })
     }
 
     /// A chat's prompt. Without `replies`, its last message is left open. `variables` are the
@@ -140,8 +176,11 @@ impl Engine {
             chat.continue_final_message = !replies;
             let tokens = self.0.engine.prompt_tokens(&Start::Chat(chat))?;
             let tokenizer = self.0.engine.checkpoint().tokenizer();
-            let bytes =
-                Vec::from_iter(tokens.into_iter().flat_map(|own| tokenizer.token_bytes(own)));
+            let bytes = Vec::from_iter(
+                tokens
+                    .into_iter()
+                    .flat_map(|own| tokenizer.token_bytes(own)),
+            );
             Ok(String::from_utf8(bytes)?)
         })
     }
@@ -171,11 +210,23 @@ impl Engine {
 
     fn take_warnings(&self) -> Vec<String> {
         let taken = process::check().map(|()| std::mem::take(&mut *lock(&self.0.warnings)));
-        taken.into_iter().flatten().map(keywords::for_flags).collect()
+        taken
+            .into_iter()
+            .flatten()
+            .map(keywords::for_flags)
+            .collect()
     }
 }
 
-fn piece_json(Piece { text, parts, tokens, log_probs, .. }: Piece) -> Result<Value> {
+fn piece_json(
+    Piece {
+        text,
+        parts,
+        tokens,
+        log_probs,
+        ..
+    }: Piece,
+) -> Result<Value> {
     // Through text, an f32 keeps its shortest digits, as in a whole result.
     let log_probs: Value = serde_json::from_str(&serde_json::to_string(&log_probs)?)?;
     Ok(json!({

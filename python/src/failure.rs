@@ -12,7 +12,8 @@ use crate::{keywords, process};
 /// The way into Rust: without the GIL, not after a fork, and with no panic getting out.
 pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
     let checked = || caught(|| process::check().map_err(Into::into).and_then(|()| work()));
-    py.detach(checked).map_err(|error| exception(py, &error).unwrap_or_else(|other| other))
+    py.detach(checked)
+        .map_err(|error| exception(py, &error).unwrap_or_else(|other| other))
 }
 
 pub fn caught<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -25,10 +26,18 @@ pub fn message(error: &anyhow::Error) -> String {
 }
 
 fn exception(py: Python, error: &anyhow::Error) -> PyResult<PyErr> {
-    let own = error.chain().find_map(|cause| cause.downcast_ref::<Error>());
+    let own = error
+        .chain()
+        .find_map(|cause| cause.downcast_ref::<Error>());
     let is_io = error.chain().any(|cause| cause.is::<std::io::Error>());
-    let class = match own.map_or(if is_io { ErrorKind::Io } else { ErrorKind::Input }, Error::kind)
-    {
+    let class = match own.map_or(
+        if is_io {
+            ErrorKind::Io
+        } else {
+            ErrorKind::Input
+        },
+        Error::kind,
+    ) {
         ErrorKind::Input => "InputError",
         ErrorKind::Limit => "LimitError",
         ErrorKind::Checkpoint => "CheckpointError",

@@ -33,9 +33,12 @@ impl Task for Continuations {
     fn finish(&self, job: Self::Job) -> Result<Self::Output> {
         let mut pairs = job.values().chunks(2);
         let each = self.continuations.iter().map(|continuation| {
-            pairs.by_ref().take(continuation.len()).fold((0.0, true), |(sum, greedy), pair| {
-                (sum + f64::from(pair[0]), greedy && pair[0] >= pair[1])
-            })
+            pairs
+                .by_ref()
+                .take(continuation.len())
+                .fold((0.0, true), |(sum, greedy), pair| {
+                    (sum + f64::from(pair[0]), greedy && pair[0] >= pair[1])
+                })
         });
         Ok(each.collect())
     }

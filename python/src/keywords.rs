@@ -59,7 +59,10 @@ pub fn parse<T: Parser>(keywords: &Keywords) -> Result<T> {
     }
     T::try_parse_from(words).or_else(|error| {
         let text = error.to_string();
-        let lines = text.trim_start_matches("error: ").lines().take_while(|line| !line.is_empty());
+        let lines = text
+            .trim_start_matches("error: ")
+            .lines()
+            .take_while(|line| !line.is_empty());
         bail!(Vec::from_iter(lines.map(str::trim)).join(" "))
     })
 }
@@ -68,13 +71,14 @@ pub fn parse<T: Parser>(keywords: &Keywords) -> Result<T> {
 pub fn for_flags(message: String) -> String {
     static FLAGS: LazyLock<Vec<String>> = LazyLock::new(|| {
         let commands = [EngineFlags::command(), EvalFlags::command()];
-        let flags =
-            commands.iter().flat_map(|own| own.get_arguments().flat_map(|own| own.get_long()));
+        let flags = commands
+            .iter()
+            .flat_map(|own| own.get_arguments().flat_map(|own| own.get_long()));
         let mut flags = Vec::from_iter(flags.chain(["out", "force"]).map(str::to_owned));
         flags.sort_by_key(|flag| Reverse(flag.len()));
         flags
     });
-    FLAGS
-        .iter()
-        .fold(message, |text, flag| text.replace(&format!("--{flag}"), &flag.replace('-', "_")))
+    FLAGS.iter().fold(message, |text, flag| {
+        text.replace(&format!("--{flag}"), &flag.replace('-', "_"))
+    })
 }

@@ -21,7 +21,9 @@ impl Labelled {
     fn read(self, notes: &Notes) -> Result<(Vec<Question>, Vec<LabelledRow>)> {
         let (questions, remarks) = leave_out_extractions(self.questions)?;
         remarks.into_iter().for_each(|remark| notes.warn(remark));
-        let rows = self.table.labelled_rows(&questions, usize::MAX, |row| format!("row {row}"))?;
+        let rows = self
+            .table
+            .labelled_rows(&questions, usize::MAX, |row| format!("row {row}"))?;
         Ok((questions, rows))
     }
 }
@@ -40,8 +42,9 @@ pub fn evaluate(
         let progress = &mut |done| notes.step(&arm.name, done as u64, total);
         findings.extend(comparison.measure(&arm, "row", progress)?);
     }
-    let lines =
-        findings.iter().map(|own| own.to_json(flags.accuracy, flags.prompts.min_probability));
+    let lines = findings
+        .iter()
+        .map(|own| own.to_json(flags.accuracy, flags.prompts.min_probability));
     Output::json(&Vec::from_iter(lines))
 }
 
@@ -54,14 +57,20 @@ pub fn fit(
 ) -> Result<Output> {
     check_new_file(out, &[], force)?;
     let (asked, rows) = table.read(notes)?;
-    let (questions, (examples, _)) =
-        (Vec::from_iter(asked.iter().flat_map(Question::parts)), examples(rows));
+    let (questions, (examples, _)) = (
+        Vec::from_iter(asked.iter().flat_map(Question::parts)),
+        examples(rows),
+    );
     let fitted = engine.fit_heads(&questions, &examples, &mut |step| match step {
         FitProgress::Read(done) => notes.step("reading", done as u64, examples.len() as u64),
         FitProgress::Solved(done) => notes.step("solving", done as u64, questions.len() as u64),
         _ => {}
     })?;
     write_whole(out, fitted.heads.to_bytes())?;
-    let lines = fitted.reports.iter().zip(&questions).map(|(report, own)| fit_json(report, own));
+    let lines = fitted
+        .reports
+        .iter()
+        .zip(&questions)
+        .map(|(report, own)| fit_json(report, own));
     Output::json(&Vec::from_iter(lines))
 }

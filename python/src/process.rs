@@ -12,7 +12,9 @@ static OWNER: AtomicU32 = AtomicU32::new(0);
 pub struct Unforked<T>(Option<T>);
 
 pub fn claim() {
-    OWNER.compare_exchange(0, std::process::id(), Ordering::SeqCst, Ordering::SeqCst).ok();
+    OWNER
+        .compare_exchange(0, std::process::id(), Ordering::SeqCst, Ordering::SeqCst)
+        .ok();
 }
 
 pub fn check() -> Result<()> {

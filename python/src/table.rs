@@ -45,9 +45,16 @@ impl Columns {
                 Selection::Listed(column) => without_rows(&header).listed(&column),
                 Selection::Each(columns) => columns,
             };
-            ensure!(!text_columns.is_empty(), "column is empty; name the one that holds the texts");
+            ensure!(
+                !text_columns.is_empty(),
+                "column is empty; name the one that holds the texts"
+            );
             let questions = Question::all_from_json(&Json::parse(questions)?)?;
-            Ok(Self { header, text_columns, questions })
+            Ok(Self {
+                header,
+                text_columns,
+                questions,
+            })
         })
     }
 
@@ -55,7 +62,11 @@ impl Columns {
     fn positions(&self, py: Python, labelled: bool) -> PyResult<Vec<usize>> {
         detached(py, || {
             let table = without_rows(&self.header);
-            let read = if labelled { self.with_labels() } else { self.text_columns.clone() };
+            let read = if labelled {
+                self.with_labels()
+            } else {
+                self.text_columns.clone()
+            };
             read.iter().map(|name| Ok(table.position(name)?)).collect()
         })
     }
@@ -77,24 +88,42 @@ impl Columns {
 impl Columns {
     pub fn added(&self, marks_unsure: bool) -> Result<AnswerColumns> {
         let table = without_rows(&self.header);
-        Ok(AnswerColumns::new(&self.questions, marks_unsure, &table, "the table".to_owned())?)
+        Ok(AnswerColumns::new(
+            &self.questions,
+            marks_unsure,
+            &table,
+            "the table".to_owned(),
+        )?)
     }
 
     pub fn labelled(&self, rows: Vec<String>) -> Labelled {
         let table = with_rows(self.with_labels(), self.text_columns.len(), &rows);
-        Labelled { table, questions: self.questions.clone() }
+        Labelled {
+            table,
+            questions: self.questions.clone(),
+        }
     }
 
     fn with_labels(&self) -> Vec<String> {
-        let labelled = self.questions.iter().filter(|own| own.kind != QuestionKind::Extract);
-        self.text_columns.iter().chain(labelled.map(|own| &own.id)).cloned().collect()
+        let labelled = self
+            .questions
+            .iter()
+            .filter(|own| own.kind != QuestionKind::Extract);
+        self.text_columns
+            .iter()
+            .chain(labelled.map(|own| &own.id))
+            .cloned()
+            .collect()
     }
 }
 
 impl Answerer {
     pub fn new(answerer: answerer::Answerer, columns: &Columns) -> Self {
         let text_columns = columns.text_columns.clone();
-        Self { answerer: Unforked::new(Arc::new(answerer)), text_columns }
+        Self {
+            answerer: Unforked::new(Arc::new(answerer)),
+            text_columns,
+        }
     }
 }
 
@@ -104,7 +133,9 @@ impl Answerer {
     fn answer(&self, rows: Vec<String>) -> Call {
         let (answerer, columns) = (self.answerer.clone(), self.text_columns.clone());
         Call::new(|notes| async move {
-            let mut rows = with_rows(columns.clone(), columns.len(), &rows).rows.peekable();
+            let mut rows = with_rows(columns.clone(), columns.len(), &rows)
+                .rows
+                .peekable();
             let mut cells = Vec::new();
             while rows.peek().is_some() {
                 let (mut texts, mut bytes) = (Vec::new(), 0);
@@ -119,7 +150,9 @@ impl Answerer {
                 let failed =
                     |error: furcate_core::Error| answerer.shown(&[], Some(message(&error.into())));
                 cells.extend(
-                    results.into_iter().map(|own| own.unwrap_or_else(failed).cells.clone()),
+                    results
+                        .into_iter()
+                        .map(|own| own.unwrap_or_else(failed).cells.clone()),
                 );
                 warning.into_iter().for_each(|warning| notes.warn(warning));
                 notes.send(json!({"rows": texts.len()}));

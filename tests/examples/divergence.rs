@@ -15,7 +15,10 @@ fn log_probs(engine: &Engine, chunk: &[Token]) -> Result<Vec<f32>> {
     let reads =
         Vec::from_iter((CHUNK / 2..CHUNK - 1).map(|row| forest.read(node, row, all.clone())));
     let output = model.forward(forest)?;
-    Ok(reads.into_iter().flat_map(|id| output.reading(id).values.clone()).collect())
+    Ok(reads
+        .into_iter()
+        .flat_map(|id| output.reading(id).values.clone())
+        .collect())
 }
 
 fn open_variant(source: &str, name: &str) -> Result<Engine> {
@@ -37,8 +40,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut options = EngineOptions::default();
     options.load.key_values = KeyValueType::F32;
     let source = Engine::open(source_name, &options)?;
-    let tokens =
-        source.checkpoint().tokenizer().encode(&Prompt::markup(&std::fs::read_to_string(text)?))?;
+    let tokens = source
+        .checkpoint()
+        .tokenizer()
+        .encode(&Prompt::markup(&std::fs::read_to_string(text)?))?;
     let expected = tokens
         .chunks_exact(CHUNK)
         .map(|chunk| log_probs(&source, chunk))
@@ -53,7 +58,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
                 .map(|(p, q)| f64::from(p.exp() * (p - q)))
                 .sum::<f64>();
         }
-        println!("{name}: {:.6}", sum / (expected.len() * (CHUNK / 2 - 1)) as f64);
+        println!(
+            "{name}: {:.6}",
+            sum / (expected.len() * (CHUNK / 2 - 1)) as f64
+        );
     }
     Ok(())
 }

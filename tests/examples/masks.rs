@@ -10,17 +10,23 @@ use serde_json::json;
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let path = std::env::args().nth(1).ok_or("name a tokenizer.json")?;
     let tokenizer = Tokenizer::from_json(&std::fs::read_to_string(path)?)?;
-    let (size, ends) = (tokenizer.vocab_size(), Vec::from_iter(tokenizer.token_id("<|im_end|>")));
+    let (size, ends) = (
+        tokenizer.vocab_size(),
+        Vec::from_iter(tokenizer.token_id("<|im_end|>")),
+    );
     let properties = json!({
         "name": {"type": "string"}, "born": {"type": "string", "format": "date"}, "age": {"type": "integer", "minimum": 0},
         "tags": {"type": "array", "items": {"type": "string", "maxLength": 20}}, "note": {"type": "string"},
     });
     let text = r#"{"name": "Maria Keller", "born": "1988-02-29", "age": 38, "tags": ["lamps", "repeat buyer"], "note": "She wants the parcel left with a neighbour, because she works until late."}"#;
-    let (guides, tokens) =
-        (Guides::new(tokenizer.clone(), size, ends), tokenizer.encode(&Prompt::markup(text))?);
+    let (guides, tokens) = (
+        Guides::new(tokenizer.clone(), size, ends),
+        tokenizer.encode(&Prompt::markup(text))?,
+    );
     let mut structure = Structure::default();
-    structure.constraint =
-        Some(Constraint::JsonSchema(json!({"type": "object", "properties": properties})));
+    structure.constraint = Some(Constraint::JsonSchema(
+        json!({"type": "object", "properties": properties}),
+    ));
     let logits = Vec::from_iter((0..size).map(|at| (at % 97) as f32));
     for request in ["first", "second"] {
         let start = Instant::now();

@@ -18,6 +18,9 @@ fn main() -> Result<()> {
     let mut job = Speculator::new(&model, LookupDrafter::default(), &options).job(decoding);
     // The count comes round after eight steps, and from then on lookup is right.
     assert!(run(&model, &mut job, 512)?.passes < 100);
-    assert_eq!(job.completion().map(|completion| completion.tokens[255]), Some(8));
+    assert_eq!(
+        job.completion().map(|completion| completion.tokens[255]),
+        Some(8)
+    );
     Ok(())
 }

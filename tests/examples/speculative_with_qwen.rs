@@ -9,8 +9,10 @@ use furcate_model_qwen::{Checkpoint, LoadOptions};
 use furcate_speculative::{HeadDrafter, Speculate, SpeculateOptions, Speculator, furcate_core};
 
 fn main() -> Result<()> {
-    let checkpoint =
-        Checkpoint::open(&std::env::args().nth(1).unwrap_or_default(), &LoadOptions::default())?;
+    let checkpoint = Checkpoint::open(
+        &std::env::args().nth(1).unwrap_or_default(),
+        &LoadOptions::default(),
+    )?;
     let (model, tokenizer) = (Arc::new(checkpoint.load()?), checkpoint.tokenizer());
     let prompt = tokenizer.encode(&Prompt::markup("The"))?;
     let [plain, drafted] = [Speculate::Off, Speculate::Forced].map(|policy| {

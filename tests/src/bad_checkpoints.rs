@@ -12,7 +12,9 @@ use crate::support::*;
 
 pub fn refusal(model: &Path, adapter: Option<&Path>) -> String {
     let options = options(|options| options.load.adapter = adapter.map(Path::to_owned));
-    let message = Engine::open(model.to_str().unwrap(), &options).unwrap_err().to_string();
+    let message = Engine::open(model.to_str().unwrap(), &options)
+        .unwrap_err()
+        .to_string();
     let message = message.replace(adapter.unwrap_or(model).to_str().unwrap(), "DIR");
     message.replace('\\', "/")
 }
@@ -39,11 +41,26 @@ fn configs() {
         ("tie_word_embeddings", json!(false)),
         ("hidden_act", json!("gelu")),
         ("use_sliding_window", json!(true)),
-        ("layer_types", json!(["full_attention", "sliding_attention"])),
-        ("rope_scaling", json!({"rope_type": "llama3", "factor": 8.0})),
-        ("quantization_config", json!({"quant_method": "bitsandbytes"})),
-        ("quantization_config", json!({"quant_method": "awq", "version": "gemv"})),
-        ("quantization_config", json!({"quant_method": "gptq", "desc_act": true})),
+        (
+            "layer_types",
+            json!(["full_attention", "sliding_attention"]),
+        ),
+        (
+            "rope_scaling",
+            json!({"rope_type": "llama3", "factor": 8.0}),
+        ),
+        (
+            "quantization_config",
+            json!({"quant_method": "bitsandbytes"}),
+        ),
+        (
+            "quantization_config",
+            json!({"quant_method": "awq", "version": "gemv"}),
+        ),
+        (
+            "quantization_config",
+            json!({"quant_method": "gptq", "desc_act": true}),
+        ),
         ("quantization_config", json!({"quant_method": "fp8"})),
     ];
     let messages = changes.map(|(key, value)| {
@@ -62,13 +79,25 @@ fn files() {
         ("config.json", |path| fs::remove_file(path).unwrap()),
         ("config.json", |path| edit(path, |bytes| bytes.truncate(50))),
         ("tokenizer.json", |path| fs::remove_file(path).unwrap()),
-        ("tokenizer.json", |path| edit(path, |bytes| bytes.truncate(50))),
-        ("tokenizer_config.json", |path| set(path, "chat_template", &json!("{% if %}"))),
-        ("model.safetensors.index.json", |path| set(path, "weight_map", &json!({"a": "../b"}))),
+        ("tokenizer.json", |path| {
+            edit(path, |bytes| bytes.truncate(50))
+        }),
+        ("tokenizer_config.json", |path| {
+            set(path, "chat_template", &json!("{% if %}"))
+        }),
+        ("model.safetensors.index.json", |path| {
+            set(path, "weight_map", &json!({"a": "../b"}))
+        }),
         (shard, |path| fs::remove_file(path).unwrap()),
-        (shard, |path| edit(path, |bytes| bytes.truncate(bytes.len() - 1))),
-        (shard, |path| fs::write(path, "version https://git-lfs.github.com/spec/v1\n").unwrap()),
-        (shard, |path| fs::write(path, "<html>Sign in</html>").unwrap()),
+        (shard, |path| {
+            edit(path, |bytes| bytes.truncate(bytes.len() - 1))
+        }),
+        (shard, |path| {
+            fs::write(path, "version https://git-lfs.github.com/spec/v1\n").unwrap()
+        }),
+        (shard, |path| {
+            fs::write(path, "<html>Sign in</html>").unwrap()
+        }),
     ];
     let messages = damages.map(|(file, damage)| {
         let folder = copy("qwen2");
@@ -109,7 +138,10 @@ fn adapters() {
 
 #[test]
 fn a_cut_or_corrupted_header_never_panics() {
-    let (folder, whole) = (copy("qwen3"), fs::read(fixture("qwen3/model.safetensors")).unwrap());
+    let (folder, whole) = (
+        copy("qwen3"),
+        fs::read(fixture("qwen3/model.safetensors")).unwrap(),
+    );
     let opens = |bytes: &[u8]| {
         fs::write(folder.path().join("model.safetensors"), bytes).unwrap();
         Checkpoint::open(folder.path().to_str().unwrap(), &options(|_| {}).load)
@@ -130,8 +162,9 @@ fn weights_that_are_not_finite_fail_the_request() {
         bytes.iter_mut().rev().take(4).for_each(|byte| *byte = 0xff)
     });
     let engine = Engine::open(folder.path().to_str().unwrap(), &options(|_| {})).unwrap();
-    let outcome =
-        engine.generate(&[GenerateRequest::prompt("a")], &GenerateOptions::default()).remove(0);
+    let outcome = engine
+        .generate(&[GenerateRequest::prompt("a")], &GenerateOptions::default())
+        .remove(0);
     assert!(outcome.unwrap_err().to_string().contains("not finite"));
 }
 
@@ -145,7 +178,10 @@ fn a_config_saved_by_an_editor_and_yarn_turned_on_by_a_user_both_work() {
         &json!({"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 2048}),
     );
     edit(&config, |bytes| {
-        *bytes = [0xff, 0xfe].into_iter().chain(bytes.iter().flat_map(|&byte| [byte, 0])).collect()
+        *bytes = [0xff, 0xfe]
+            .into_iter()
+            .chain(bytes.iter().flat_map(|&byte| [byte, 0]))
+            .collect()
     });
     let engine = Engine::open(folder.path().to_str().unwrap(), &options(|_| {})).unwrap();
     assert_eq!(engine.model().info().context_length, 8192);
@@ -157,11 +193,22 @@ fn an_absent_device_and_too_little_memory_are_refused_before_loading() {
         "random:qwen3-0.6b",
         &options(|options| options.load.device = Device::Cuda(99)),
     );
-    assert!(absent.unwrap_err().to_string().starts_with("the device cuda:99 is unavailable"));
+    assert!(
+        absent
+            .unwrap_err()
+            .to_string()
+            .starts_with("the device cuda:99 is unavailable")
+    );
 
     let giant = Checkpoint::open("random:qwen3.8-27b", &options(|_| {}).load).unwrap();
     assert_eq!(giant.weight_bytes() / 100_000_000, 549);
     if furcate_model_qwen::available_memory().is_some_and(|bytes| bytes < giant.weight_bytes()) {
-        assert!(giant.load().unwrap_err().to_string().contains("needs about 55.1 GB of memory"));
+        assert!(
+            giant
+                .load()
+                .unwrap_err()
+                .to_string()
+                .contains("needs about 55.1 GB of memory")
+        );
     }
 }

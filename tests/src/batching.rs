@@ -10,7 +10,9 @@ use crate::support::*;
 
 /// Indices below `count`, permuted, with some left out and some repeated.
 fn shuffled(random: &mut Stream, count: usize) -> Vec<usize> {
-    (0..1 + random.below(2 * count)).map(|_| random.below(count)).collect()
+    (0..1 + random.below(2 * count))
+        .map(|_| random.below(count))
+        .collect()
 }
 
 pub fn varied(engine: &Engine, random: &mut Stream) -> Engine {
@@ -72,8 +74,11 @@ pub fn generate(
     requests: &[GenerateRequest],
     options: &GenerateOptions,
 ) -> Vec<Completion> {
-    let mut results: Vec<_> =
-        engine.generate(requests, options).into_iter().map(Result::unwrap).collect();
+    let mut results: Vec<_> = engine
+        .generate(requests, options)
+        .into_iter()
+        .map(Result::unwrap)
+        .collect();
     results
         .iter_mut()
         .for_each(|completion| (completion.cached_tokens, completion.speculation) = (0, None));
@@ -90,7 +95,11 @@ pub fn scheduled(schedule: Schedule) -> GenerateOptions {
 fn generation_is_the_same_in_any_batch() {
     let (mut random, requests) = (Stream::new(0), generation_requests());
     for engine in FAMILIES.map(open) {
-        let alone = generate(&engine.without_cache(), &requests, &scheduled(Schedule::Serial));
+        let alone = generate(
+            &engine.without_cache(),
+            &requests,
+            &scheduled(Schedule::Serial),
+        );
         for schedule in [Schedule::Padded, Schedule::Continuous].repeat(3) {
             let order = shuffled(&mut random, requests.len());
             let batch: Vec<_> = order.iter().map(|&index| requests[index].clone()).collect();
@@ -173,5 +182,8 @@ fn every_ending_is_counted_and_left_out_of_the_text() {
     );
 
     let at_the_end = run(&|request| request.start = GenerateRequest::prompt(vec![9; 2046]).start);
-    assert_eq!((at_the_end.finish, at_the_end.tokens.len()), (Finish::Length, 3));
+    assert_eq!(
+        (at_the_end.finish, at_the_end.tokens.len()),
+        (Finish::Length, 3)
+    );
 }

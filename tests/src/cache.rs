@@ -44,7 +44,10 @@ fn ragged_suffixes_follow_a_cached_prefix_of_any_length() {
             let text = tokens(0, length);
             assert_equals_cold(&engine, trie(&text, &[vec![1, 2]]));
             let ragged = [tokens(1, 2), tokens(2, 3), tokens(3, 40)];
-            assert_eq!(assert_equals_cold(&engine, trie(&text, &ragged)), 1 + 2 + 39);
+            assert_eq!(
+                assert_equals_cold(&engine, trie(&text, &ragged)),
+                1 + 2 + 39
+            );
         }
     }
 }
@@ -58,12 +61,21 @@ fn a_b_a_and_a_repeat_equal_a_cold_a_under_any_budget() {
             |engine: &Engine| [&a, &b, &a, &a].map(|trie| assert_equals_cold(engine, trie.clone()));
         assert_eq!(computed(&roomy), [62, 62, 12, 12], "{name}");
         let both = roomy.cache_stats();
-        assert_eq!((both.hits, both.reused_tokens, both.states, both.evictions), (2, 100, 2, 0));
+        assert_eq!(
+            (both.hits, both.reused_tokens, both.states, both.evictions),
+            (2, 100, 2, 0)
+        );
 
         let tight = open_with(name, |options| options.cache_bytes = Some(both.bytes - 1));
         assert_eq!(computed(&tight), [62, 62, 62, 12], "{name}");
-        assert_eq!((tight.cache_stats().evictions, tight.cache_stats().bytes), (2, both.bytes / 2));
-        assert_eq!(computed(&open_with(name, |options| options.cache_bytes = Some(100))), [62; 4]);
+        assert_eq!(
+            (tight.cache_stats().evictions, tight.cache_stats().bytes),
+            (2, both.bytes / 2)
+        );
+        assert_eq!(
+            computed(&open_with(name, |options| options.cache_bytes = Some(100))),
+            [62; 4]
+        );
     }
 }
 
@@ -72,10 +84,15 @@ fn a_state_is_kept_where_two_requests_fork() {
     let texts = [1, 2, 3].map(|seed| [tokens(0, 70), tokens(seed, 10)].concat());
     let computed = |name| {
         let engine = open(name);
-        texts.each_ref().map(|text| assert_equals_cold(&engine, trie(text, &[vec![1, 2]])))
+        texts
+            .each_ref()
+            .map(|text| assert_equals_cold(&engine, trie(text, &[vec![1, 2]])))
     };
     // A recurrent state cannot be cut back, so the fork serves only from the third request on.
-    assert_eq!(["qwen3", "qwen3.5"].map(computed), [[81, 11, 11], [81, 81, 11]]);
+    assert_eq!(
+        ["qwen3", "qwen3.5"].map(computed),
+        [[81, 11, 11], [81, 81, 11]]
+    );
 }
 
 #[test]
@@ -96,13 +113,22 @@ fn a_second_request_about_a_text_computes_only_its_questions() {
     for engine in ["qwen3", "qwen3.5"].map(open) {
         let ask = |engine: &Engine, text: &str, index: usize| {
             let request = Request::new(text, [questions()[index].clone()]);
-            decide(engine, Readout::Label, Layout::default(), &request, Strategy::Shared)
+            decide(
+                engine,
+                Readout::Label,
+                Layout::default(),
+                &request,
+                Strategy::Shared,
+            )
         };
         let computed = [1, 9].map(|repeats| {
             let text = TEXT.repeat(repeats);
             ask(&engine, &text, 0);
             let second = ask(&engine, &text, 1);
-            assert_eq!(second.answers, ask(&engine.without_cache(), &text, 1).answers);
+            assert_eq!(
+                second.answers,
+                ask(&engine.without_cache(), &text, 1).answers
+            );
             second.computed_tokens
         });
         assert_eq!(computed[0], computed[1]);
@@ -115,16 +141,30 @@ fn a_chats_next_turn_computes_only_what_changed() {
         let reply = |engine: &Engine, messages: &[Message]| {
             let mut request = GenerateRequest::chat(Chat::new(messages.to_vec()));
             request.stop.max_tokens = 4;
-            engine.generate(&[request], &GenerateOptions::default()).remove(0).unwrap()
+            engine
+                .generate(&[request], &GenerateOptions::default())
+                .remove(0)
+                .unwrap()
         };
-        let turns = [("system", TEXT), ("user", TEXT), ("assistant", "No."), ("user", "Why?")];
+        let turns = [
+            ("system", TEXT),
+            ("user", TEXT),
+            ("assistant", "No."),
+            ("user", "Why?"),
+        ];
         let turns = turns.map(|(role, text)| Message::new(role, text));
         let first = reply(&engine, &turns[..2]);
         // The template drops the opening of the last reply, so the tokens do not simply go on.
         let opening = furcate_core::Input::from("\n<|im_start|>assistant\n<think>\n");
-        let unchanged =
-            first.prompt_tokens - opening.encode(engine.checkpoint().tokenizer()).unwrap().len();
-        let (mut warm, mut cold) = (reply(&engine, &turns), reply(&engine.without_cache(), &turns));
+        let unchanged = first.prompt_tokens
+            - opening
+                .encode(engine.checkpoint().tokenizer())
+                .unwrap()
+                .len();
+        let (mut warm, mut cold) = (
+            reply(&engine, &turns),
+            reply(&engine.without_cache(), &turns),
+        );
         assert!(std::mem::take(&mut warm.cached_tokens) >= unchanged);
         (warm.speculation, cold.speculation) = (None, None);
         assert_eq!(warm, cold);
@@ -142,17 +182,31 @@ fn a_cancelled_request_is_taken_up_where_it_stopped() {
     generator.cancel(id);
     assert!(generator.is_idle());
     let retried = generator.complete(&[request.clone()]).remove(0).unwrap();
-    let cold =
-        engine.without_cache().generate(&[request], &GenerateOptions::default()).remove(0).unwrap();
-    assert_eq!((retried.cached_tokens, retried.log_probs), (60, cold.log_probs));
+    let cold = engine
+        .without_cache()
+        .generate(&[request], &GenerateOptions::default())
+        .remove(0)
+        .unwrap();
+    assert_eq!(
+        (retried.cached_tokens, retried.log_probs),
+        (60, cold.log_probs)
+    );
 
-    let (model, store) = (engine.model(), std::sync::Arc::new(StateCache::new(usize::MAX)));
+    let (model, store) = (
+        engine.model(),
+        std::sync::Arc::new(StateCache::new(usize::MAX)),
+    );
     let job = || {
-        TrieJob::new(model, trie(&tokens(0, 100), &[vec![1, 2]])).unwrap().with_store(store.clone())
+        TrieJob::new(model, trie(&tokens(0, 100), &[vec![1, 2]]))
+            .unwrap()
+            .with_store(store.clone())
     };
     let (mut first, mut second, mut forest) = (job(), job(), Forest::new());
     first.plan(&mut forest, 30);
     first.absorb(&mut model.forward(forest).unwrap()).unwrap();
     first.cancel();
-    assert_eq!(furcate_core::run(model, &mut second, 30).unwrap().tokens, 101 - 30);
+    assert_eq!(
+        furcate_core::run(model, &mut second, 30).unwrap().tokens,
+        101 - 30
+    );
 }

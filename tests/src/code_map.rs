@@ -13,8 +13,13 @@ fn the_crates_use_just_what_the_code_map_says() {
         .skip_while(|line| !line.starts_with("| `crates/`"))
         .skip(2)
         .take_while(|line| !line.is_empty());
-    let names =
-        |cell: &str| cell.split('`').skip(1).step_by(2).map(str::to_owned).collect::<Vec<_>>();
+    let names = |cell: &str| {
+        cell.split('`')
+            .skip(1)
+            .step_by(2)
+            .map(str::to_owned)
+            .collect::<Vec<_>>()
+    };
     let documented: BTreeMap<_, _> = rows
         .map(|row| row.split('|').collect::<Vec<_>>())
         .map(|cells| (names(cells[1]).remove(0), names(cells[3])))
@@ -36,8 +41,12 @@ fn the_crates_use_just_what_the_code_map_says() {
         .iter()
         .filter(|package| package["publish"].is_null());
     let actual = published.map(|package| {
-        let mut used: Vec<_> =
-            package["dependencies"].as_array().unwrap().iter().filter_map(short).collect();
+        let mut used: Vec<_> = package["dependencies"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter_map(short)
+            .collect();
         used.sort();
         used.dedup();
         (short(package).unwrap(), used)

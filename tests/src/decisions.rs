@@ -24,28 +24,53 @@ fn folder(kind: &str) -> TempDir {
         }
     }
     let (folder, own) = (copy("decisions/base"), fixture("decisions").join(kind));
-    add(&own, &if own.is_file() { folder.path().join("model.gguf") } else { folder.path().into() });
+    add(
+        &own,
+        &if own.is_file() {
+            folder.path().join("model.gguf")
+        } else {
+            folder.path().into()
+        },
+    );
     folder
 }
 
 fn try_open(folder: &TempDir) -> Result<Engine> {
     let file = Some(folder.path().join("model.gguf")).filter(|file| file.exists());
     let path = file.unwrap_or(folder.path().into());
-    Engine::open(path.to_str().unwrap(), &options(|own| own.load.precision = Precision::F32))
+    Engine::open(
+        path.to_str().unwrap(),
+        &options(|own| own.load.precision = Precision::F32),
+    )
 }
 
 fn decide(engine: &Engine, request: &Request, strategy: Strategy) -> Result<Reply> {
-    engine.decide(&engine.decider(&DecideOptions::default())?, request, strategy)
+    engine.decide(
+        &engine.decider(&DecideOptions::default())?,
+        request,
+        strategy,
+    )
 }
 
 fn probabilities(answer: &Value) -> Vec<f64> {
-    let listed = answer["probabilities"].as_object().into_iter().flat_map(|all| all.values());
-    listed.chain(answer.get("noul")).map(|own| own.as_f64().unwrap()).collect()
+    let listed = answer["probabilities"]
+        .as_object()
+        .into_iter()
+        .flat_map(|all| all.values());
+    listed
+        .chain(answer.get("noul"))
+        .map(|own| own.as_f64().unwrap())
+        .collect()
 }
 
 fn kinds() -> Vec<String> {
     let expected = read_json(fixture("decisions/expected.json"));
-    expected["answers"].as_object().unwrap().keys().cloned().collect()
+    expected["answers"]
+        .as_object()
+        .unwrap()
+        .keys()
+        .cloned()
+        .collect()
 }
 
 #[test]
@@ -65,7 +90,10 @@ fn each_kind_answers_as_its_own_program_does_and_with_the_same_bits_in_any_way()
                 let theirs = probabilities(&expected["answers"][&kind][nth][&answer.question.id]);
                 let ours = probabilities(&json!(answer));
                 let is_close = ours.iter().zip(&theirs).all(|(a, b)| (a - b).abs() < 1e-3);
-                assert!(is_close && ours.len() == theirs.len(), "{kind}, {answer:?}: {theirs:?}");
+                assert!(
+                    is_close && ours.len() == theirs.len(),
+                    "{kind}, {answer:?}: {theirs:?}"
+                );
                 assert_eq!(answer.readout, Some(Readout::Trained));
             }
         }
@@ -88,16 +116,24 @@ fn a_text_is_computed_once_stays_in_the_cache_and_holds_no_mark() {
             let request = Request::new(&text, ids.iter().flat_map(|id| ask(id)));
             decide(engine, &request, Strategy::Shared).unwrap()
         };
-        let text_tokens =
-            engine.checkpoint().tokenizer().encode(&engine.checkpoint().tokenizer().text(&text));
+        let text_tokens = engine
+            .checkpoint()
+            .tokenizer()
+            .encode(&engine.checkpoint().tokenizer().text(&text));
         let text_tokens = text_tokens.unwrap().len();
-        assert!(answer(&engine, &["a"]).computed_tokens > text_tokens, "{kind}");
+        assert!(
+            answer(&engine, &["a"]).computed_tokens > text_tokens,
+            "{kind}"
+        );
         let [warm, cold] = [&engine, &engine.without_cache()].map(|own| answer(own, &["x", "y"]));
         assert_eq!(warm.answers, cold.answers, "{kind}");
         assert_eq!(cold.computed_tokens, cold.input_tokens, "{kind}");
         // JEV names a question's kind before the text.
         let copies = if kind == "judge" { 2 } else { 1 };
-        assert!(warm.computed_tokens + copies * (text_tokens - 8) < cold.computed_tokens, "{kind}");
+        assert!(
+            warm.computed_tokens + copies * (text_tokens - 8) < cold.computed_tokens,
+            "{kind}"
+        );
     }
 }
 
@@ -107,15 +143,24 @@ fn an_explicit_readout_ignores_the_training() {
     let [trained, plain] = [folder("marked"), copy("decisions/base")].map(|folder| {
         let engine = try_open(&folder).unwrap();
         let decider = engine.decider(&DecideOptions::default().with_readout(Readout::Label));
-        engine.decide(&decider.unwrap(), &request, Strategy::Shared).unwrap().answers
+        engine
+            .decide(&decider.unwrap(), &request, Strategy::Shared)
+            .unwrap()
+            .answers
     });
     assert_eq!(trained, plain);
 }
 
 #[test]
 fn what_is_not_run_is_refused_by_name() {
-    let request =
-        Request::new("a", [Question::choice("q", "", "ABCDEFGHI".chars().map(String::from))]);
+    let request = Request::new(
+        "a",
+        [Question::choice(
+            "q",
+            "",
+            "ABCDEFGHI".chars().map(String::from),
+        )],
+    );
     let message = |kind: &str, change: &dyn Fn(&Path)| {
         let folder = folder(kind);
         change(folder.path());
@@ -129,21 +174,34 @@ fn what_is_not_run_is_refused_by_name() {
     let messages = [
         message("kev.gguf", &|folder| {
             let mut bytes = fs::read(folder.join("model.gguf")).unwrap();
-            let key = bytes.windows(13).position(|own| own == b"decision.type").unwrap();
+            let key = bytes
+                .windows(13)
+                .position(|own| own == b"decision.type")
+                .unwrap();
             bytes[key + 13 + 4 + 8] = b'z';
             fs::write(folder.join("model.gguf"), bytes).unwrap();
         }),
         message("d3", &|folder| {
             let mode = json!("noncausal_full_attention");
-            set(&folder.join("decision_config.json"), "attention_mode", &mode);
+            set(
+                &folder.join("decision_config.json"),
+                "attention_mode",
+                &mode,
+            );
         }),
         message("usual", &|folder| {
             let template = "a{% for own in question.options %}{{ own }}<|mark|>{% endfor %}";
             fs::write(folder.join("decision_template.jinja"), template).unwrap();
         }),
-        message("usual", &|folder| set(&folder.join("decision.json"), "adapter", &json!("../a"))),
         message("usual", &|folder| {
-            set(&folder.join("decision.json"), "temperature", &json!({"noul": 0}));
+            set(&folder.join("decision.json"), "adapter", &json!("../a"))
+        }),
+        message("usual", &|folder| {
+            set(
+                &folder.join("decision.json"),
+                "temperature",
+                &json!({"noul": 0}),
+            );
         }),
         message("judge", &|_| {}),
     ];
@@ -151,5 +209,8 @@ fn what_is_not_run_is_refused_by_name() {
 
     let engine = try_open(&folder("jev")).unwrap();
     let generated = engine.generate(&[GenerateRequest::prompt("a")], &GenerateOptions::default());
-    assert_eq!(generated[0].as_ref().unwrap_err().kind(), ErrorKind::Unsupported);
+    assert_eq!(
+        generated[0].as_ref().unwrap_err().kind(),
+        ErrorKind::Unsupported
+    );
 }

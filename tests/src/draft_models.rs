@@ -38,12 +38,23 @@ fn accepted(engine: &Engine, requests: &[GenerateRequest], options: &GenerateOpt
 }
 
 pub fn assert_a_copy_drafts_from_the_models_states(device: Device) {
-    let engine =
-        drafted("random:tiny-qwen3.5", "self", |options| options.load.device = device).unwrap();
+    let engine = drafted("random:tiny-qwen3.5", "self", |options| {
+        options.load.device = device
+    })
+    .unwrap();
     let mut requests = [GenerateRequest::prompt("Once upon a time")];
-    (requests[0].stop.max_tokens, requests[0].stop.ignore_end_tokens) = (16, true);
-    let (plain, forced) = (speculating(Speculate::Off, 0), tree(Speculate::Forced, 2, 2));
-    assert_eq!(generate(&engine, &requests, &forced), generate(&engine, &requests, &plain));
+    (
+        requests[0].stop.max_tokens,
+        requests[0].stop.ignore_end_tokens,
+    ) = (16, true);
+    let (plain, forced) = (
+        speculating(Speculate::Off, 0),
+        tree(Speculate::Forced, 2, 2),
+    );
+    assert_eq!(
+        generate(&engine, &requests, &forced),
+        generate(&engine, &requests, &plain)
+    );
     assert!(accepted(&engine, &requests, &forced) > 1.0);
 }
 
@@ -67,7 +78,11 @@ fn no_draft_model_tree_batch_or_cache_hit_changes_a_bit() {
             options.on_warning(|warning| assert!(warning.contains("pauses"), "{warning}"))
         };
         let engine = drafted(model, drafter, warn).unwrap();
-        let plain = generate(&engine.without_cache(), &requests, &speculating(Speculate::Off, 0));
+        let plain = generate(
+            &engine.without_cache(),
+            &requests,
+            &speculating(Speculate::Off, 0),
+        );
         for options in [
             tree(Speculate::Forced, 4, 1),
             tree(Speculate::Forced, 3, 3),
@@ -90,8 +105,11 @@ fn a_draft_model_keeps_in_step_from_no_state_and_from_a_cached_one() {
         (long.stop.max_tokens, long.stop.ignore_end_tokens) = (41, true);
         for _ in 0..2 {
             assert!(
-                accepted(&engine, std::slice::from_ref(&long), &tree(Speculate::Forced, 3, 1))
-                    > 2.7,
+                accepted(
+                    &engine,
+                    std::slice::from_ref(&long),
+                    &tree(Speculate::Forced, 3, 1)
+                ) > 2.7,
                 "{model}"
             );
         }
@@ -106,7 +124,10 @@ fn a_heads_second_guesses_are_accepted_too() {
     assert!(wide > chain + 0.05, "{wide} against {chain}");
     assert_eq!(engine.handle().drafter(), "mtp+lookup");
     assert_eq!(
-        drafted("qwen3.5-mtp", "qwen3", |_| {}).unwrap().handle().drafter(),
+        drafted("qwen3.5-mtp", "qwen3", |_| {})
+            .unwrap()
+            .handle()
+            .drafter(),
         "model+mtp+lookup"
     );
 }
@@ -115,7 +136,10 @@ fn a_heads_second_guesses_are_accepted_too() {
 fn another_tokenizer_and_a_copy_that_saves_nothing_are_refused() {
     let messages =
         [("qwen3", "random:tiny-qwen3"), ("gguf/Q4_0.gguf", "self")].map(|(model, drafter)| {
-            drafted(model, drafter, |_| {}).unwrap_err().to_string().replace(&name(model), "MODEL")
+            drafted(model, drafter, |_| {})
+                .unwrap_err()
+                .to_string()
+                .replace(&name(model), "MODEL")
         });
     insta::assert_snapshot!(messages.join("\n"));
 }
@@ -127,10 +151,17 @@ fn a_draft_model_that_does_not_fit_or_gives_nan_is_dropped_with_a_warning() {
     let mut bytes = std::fs::read(&path).unwrap();
     bytes.iter_mut().rev().take(4).for_each(|byte| *byte = 0xff);
     std::fs::write(path, bytes).unwrap();
-    let mut cases =
-        vec![("qwen3", damaged.path().to_str().unwrap(), "the drafter model is dropped")];
+    let mut cases = vec![(
+        "qwen3",
+        damaged.path().to_str().unwrap(),
+        "the drafter model is dropped",
+    )];
     if furcate_model_qwen::available_memory().is_some_and(|bytes| bytes < 36 << 30) {
-        cases.push(("random:tiny-qwen3", "random:qwen3.5-35b-a3b", "the draft model is dropped"));
+        cases.push((
+            "random:tiny-qwen3",
+            "random:qwen3.5-35b-a3b",
+            "the draft model is dropped",
+        ));
     }
     for (model, drafter, expected) in cases {
         let warnings = Arc::<Mutex<Vec<String>>>::default();

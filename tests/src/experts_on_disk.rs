@@ -16,14 +16,23 @@ pub fn assert_no_bit_changes(name: &str, device: Device) {
     };
     let tokens = Vec::<Token>::from_iter((0..40).map(|at| at * 7));
     let (whole, none) = (with(None), with(Some(0)));
-    let (expected, experts) =
-        (following(&whole, &tokens), none.checkpoint().expert_bytes_on_disk());
-    assert!(experts > 0 && whole.checkpoint().expert_bytes_on_disk() == 0, "{name}");
-    assert_eq!(none.checkpoint().weight_bytes() + experts, whole.checkpoint().weight_bytes());
+    let (expected, experts) = (
+        following(&whole, &tokens),
+        none.checkpoint().expert_bytes_on_disk(),
+    );
+    assert!(
+        experts > 0 && whole.checkpoint().expert_bytes_on_disk() == 0,
+        "{name}"
+    );
+    assert_eq!(
+        none.checkpoint().weight_bytes() + experts,
+        whole.checkpoint().weight_bytes()
+    );
     for engine in [none, with(Some(experts / 2))] {
         for pass_tokens in [2, 512] {
-            let engine =
-                engine.without_cache().with_limits(|limits| limits.pass_tokens = pass_tokens);
+            let engine = engine
+                .without_cache()
+                .with_limits(|limits| limits.pass_tokens = pass_tokens);
             assert_eq!(following(&engine, &tokens), expected, "{name}");
         }
     }
@@ -31,10 +40,18 @@ pub fn assert_no_bit_changes(name: &str, device: Device) {
 
 #[test]
 fn no_bit_changes_in_any_layout() {
-    for name in ["qwen3-moe", "qwen4-moe", "qwen3-next/model.gguf", "mlx", "formats/qwen3-vl-moe"] {
+    for name in [
+        "qwen3-moe",
+        "qwen4-moe",
+        "qwen3-next/model.gguf",
+        "mlx",
+        "formats/qwen3-vl-moe",
+    ] {
         assert_no_bit_changes(name, Device::Cpu);
     }
-    let engine = open_with("qwen3-next", |options| options.load.expert_bytes = Some(20_000));
+    let engine = open_with("qwen3-next", |options| {
+        options.load.expert_bytes = Some(20_000)
+    });
     conformance::check(engine.model(), 0).unwrap();
 }
 
@@ -43,19 +60,27 @@ fn those_used_last_stay_in_memory_and_a_file_that_is_gone_fails_the_request() {
     let folder = copy("qwen3-moe");
     let open = |bytes| {
         let options = options(|options| options.load.expert_bytes = Some(bytes));
-        Engine::open(folder.path().to_str().unwrap(), &options).unwrap().without_cache()
+        Engine::open(folder.path().to_str().unwrap(), &options)
+            .unwrap()
+            .without_cache()
     };
     // Two of each layer's five, which is what one token uses.
     let engine = open(open(0).checkpoint().expert_bytes_on_disk() / 2);
     let run = |prompt: Vec<Token>| {
         let mut request = GenerateRequest::prompt(prompt);
         request.stop.max_tokens = 1;
-        engine.generate(&[request], &Default::default()).remove(0).map(|done| done.tokens)
+        engine
+            .generate(&[request], &Default::default())
+            .remove(0)
+            .map(|done| done.tokens)
     };
     let before = run(vec![9]).unwrap();
     fs::write(folder.path().join("model.safetensors"), "").unwrap();
     assert_eq!(run(vec![9]).unwrap(), before);
-    assert_eq!(run((0..40).collect()).unwrap_err().kind(), ErrorKind::Checkpoint);
+    assert_eq!(
+        run((0..40).collect()).unwrap_err().kind(),
+        ErrorKind::Checkpoint
+    );
 }
 
 #[test]
@@ -65,8 +90,9 @@ fn a_mixture_that_does_not_fit_is_planned_within_the_free_memory() {
     assert_eq!((held + on_disk) / 1_000_000_000, 71);
     // "A3B": three billion weights of two bytes.
     assert_eq!(checkpoint.active_bytes() / 2_000_000_000, 3);
-    if let Some(free) =
-        checkpoint.free_memory().filter(|free| (10e9..60e9).contains(&(*free as f64)))
+    if let Some(free) = checkpoint
+        .free_memory()
+        .filter(|free| (10e9..60e9).contains(&(*free as f64)))
     {
         assert!(held < free && on_disk > 0, "{held} of {free}");
     }

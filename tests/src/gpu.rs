@@ -12,8 +12,14 @@ fn every_family_and_adapter_matches_its_reference_in_f32() {
     all_models(Device::Wgpu).for_each(|(name, engine)| assert_matches(&engine, name));
     crate::qwen4::assert_forks_match_the_reference(Device::Wgpu);
     crate::expert_adapters::assert_expert_updates_apply(Device::Wgpu);
-    for name in crate::formats::PACKED.into_iter().chain(["mlx", "formats/smollm3"]) {
-        assert_matches(&open_in_f32(name, |options| options.load.device = Device::Wgpu), name);
+    for name in crate::formats::PACKED
+        .into_iter()
+        .chain(["mlx", "formats/smollm3"])
+    {
+        assert_matches(
+            &open_in_f32(name, |options| options.load.device = Device::Wgpu),
+            name,
+        );
     }
 }
 
@@ -140,7 +146,10 @@ fn a_dense_layer_takes_six_launches_for_a_token() {
 #[ignore = "it needs a Vulkan device"]
 fn a_pass_that_the_device_cannot_hold_is_an_error_and_the_engine_goes_on() {
     let engine = open_with("qwen3", |options| options.load.device = Device::Wgpu);
-    let (model, before) = (engine.model(), following(&engine.without_cache(), &[1, 2, 3]));
+    let (model, before) = (
+        engine.model(),
+        following(&engine.without_cache(), &[1, 2, 3]),
+    );
     let mut forest = Forest::new();
     let root = forest.root(model.empty_state());
     let end = forest.extend(root, &[7]);

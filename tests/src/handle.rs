@@ -38,14 +38,22 @@ impl Model for Growing {
 fn toy(options: &EngineOptions) -> Engine<AnyModel> {
     let mut info = ModelInfo::new("growing", 300, 1 << 30);
     info.state_token_bytes = 1;
-    Engine::new(Growing(ToyModel::new(300, 1 << 30), info), Tokenizer::bytes(), options)
+    Engine::new(
+        Growing(ToyModel::new(300, 1 << 30), info),
+        Tokenizer::bytes(),
+        options,
+    )
 }
 
 fn sampled(prompt_length: usize, max_tokens: usize) -> GenerateRequest {
     let prompt = Vec::from_iter((0..prompt_length).map(|at| (at * prompt_length % 7) as u32));
     let request = GenerateRequest::prompt(prompt).with_max_tokens(max_tokens);
     let mut request = request.with_seed(max_tokens as u64).with_temperature(1.0);
-    (request.stop.ignore_end_tokens, request.detail.prompt, request.detail.top) = (true, true, 2);
+    (
+        request.stop.ignore_end_tokens,
+        request.detail.prompt,
+        request.detail.top,
+    ) = (true, true, 2);
     request
 }
 
@@ -55,28 +63,51 @@ fn all(handle: &Handle, requests: &[GenerateRequest]) -> Vec<Completion> {
         (completion.cached_tokens, completion.speculation) = (0, None);
         completion
     };
-    tickets.into_iter().map(|ticket| without_counters(ticket.unwrap().wait().unwrap())).collect()
+    tickets
+        .into_iter()
+        .map(|ticket| without_counters(ticket.unwrap().wait().unwrap()))
+        .collect()
 }
 
 #[test]
 fn tasks_of_each_kind_share_passes_and_keep_their_bits() {
     let engine = open("qwen3.5-mtp").without_cache();
     let questions = Request::new("The lamp", [Question::noul("q", "Is it broken?")]);
-    let (choices, prompt) = (ScoreRequest::new("One", [" reply", " lamp"]), sampled(3, 2000));
+    let (choices, prompt) = (
+        ScoreRequest::new("One", [" reply", " lamp"]),
+        sampled(3, 2000),
+    );
     let mut stream = engine.handle().submit(prompt.clone()).unwrap();
     let first = stream.wait_for_piece().unwrap();
     let reply = engine.handle().submit(questions.clone()).unwrap();
     let scores = engine.handle().submit(choices.clone()).unwrap();
     let (reply, scores) = (reply.wait().unwrap(), scores.wait().unwrap());
-    assert_eq!(engine.handle().stats().in_flight, 1, "they waited for the stream");
+    assert_eq!(
+        engine.handle().stats().in_flight,
+        1,
+        "they waited for the stream"
+    );
 
     let alone = engine.without_cache();
     let decider = alone.decider(&Default::default()).unwrap();
-    assert_eq!(reply, alone.decide(&decider, &questions, Strategy::Shared).unwrap());
-    assert_eq!([Ok(scores)], alone.score(&[choices], Strategy::Serial).results[..]);
-    let pieces = [first].into_iter().chain(std::iter::from_fn(|| stream.wait_for_piece()));
+    assert_eq!(
+        reply,
+        alone
+            .decide(&decider, &questions, Strategy::Shared)
+            .unwrap()
+    );
+    assert_eq!(
+        [Ok(scores)],
+        alone.score(&[choices], Strategy::Serial).results[..]
+    );
+    let pieces = [first]
+        .into_iter()
+        .chain(std::iter::from_fn(|| stream.wait_for_piece()));
     let streamed = Vec::from_iter(pieces.flat_map(|piece| piece.log_probs).take(20));
-    assert_eq!(streamed, all(alone.handle(), &[prompt.with_max_tokens(20)])[0].log_probs);
+    assert_eq!(
+        streamed,
+        all(alone.handle(), &[prompt.with_max_tokens(20)])[0].log_probs
+    );
 }
 
 #[test]
@@ -135,7 +166,10 @@ fn a_task_that_panics_fails_alone_and_a_stream_repeats_nothing() {
     let handle = toy(&Default::default()).handle().clone();
     let mut stream = handle.submit(sampled(1, 1 << 24)).unwrap();
     let mut tokens = stream.wait_for_piece().unwrap().tokens;
-    assert_eq!(handle.submit(Panicking).unwrap().wait().unwrap_err().kind(), ErrorKind::Model);
+    assert_eq!(
+        handle.submit(Panicking).unwrap().wait().unwrap_err().kind(),
+        ErrorKind::Model
+    );
     let enough = handle.stats().generated_tokens + 10;
     while tokens.len() < enough {
         tokens.extend(stream.wait_for_piece().unwrap().tokens);
@@ -143,21 +177,33 @@ fn a_task_that_panics_fails_alone_and_a_stream_repeats_nothing() {
     drop(stream);
     assert_eq!(
         tokens,
-        all(&handle, &[sampled(1, 1 << 24).with_max_tokens(tokens.len())])[0].tokens
+        all(
+            &handle,
+            &[sampled(1, 1 << 24).with_max_tokens(tokens.len())]
+        )[0]
+        .tokens
     );
 }
 
 #[test]
 fn with_memory_for_4_worst_cases_32_short_chats_run_together() {
-    let options = EngineOptions::default().with_batch_size(32).with_memory_bytes(4 * (20 + 4096));
+    let options = EngineOptions::default()
+        .with_batch_size(32)
+        .with_memory_bytes(4 * (20 + 4096));
     // They may run to 4,096 tokens, but any token ends them.
     let engine = toy(&options).with_end_tokens(0..300).without_cache();
     let chat = GenerateRequest::prompt(vec![1; 20]).with_max_tokens(4096);
-    let handle = engine.with_limits(|limits| limits.pass_tokens = 32 * 20).handle().clone();
+    let handle = engine
+        .with_limits(|limits| limits.pass_tokens = 32 * 20)
+        .handle()
+        .clone();
     all(&handle, &vec![chat.clone(); 32]);
     assert_eq!(handle.stats().passes, 1);
     let error = handle.submit(chat.with_max_tokens(20_000)).unwrap_err();
-    let needs = ErrorDetail::Memory { needed_bytes: 20_020, budget_bytes: 16_464 };
+    let needs = ErrorDetail::Memory {
+        needed_bytes: 20_020,
+        budget_bytes: 16_464,
+    };
     assert_eq!(error.detail(), Some(&needs));
 }
 
@@ -168,8 +214,9 @@ fn the_newest_request_is_the_one_that_is_preempted() {
     options.speculation.policy = Speculate::Off;
     let mut generator = engine.generator(&options);
     let ids = [(); 2].map(|()| generator.submit(&sampled(10, 200)).unwrap());
-    let done =
-        generator.by_ref().filter(|(_, event)| matches!(event, Ok(furcate_engine::Event::Done(_))));
+    let done = generator
+        .by_ref()
+        .filter(|(_, event)| matches!(event, Ok(furcate_engine::Event::Done(_))));
     assert_eq!(Vec::from_iter(done.map(|(id, _)| id)), ids);
     // Both fit until each has 10 + 108 tokens and its headroom of 32. One step later, the second
     // has computed 118 tokens in vain.
@@ -196,11 +243,20 @@ fn a_real_model_that_drafts_is_preempted_to_the_same_bits() {
     let mut options = GenerateOptions::default();
     options.speculation.policy = Speculate::Forced;
     let requests = [sampled(5, 150), sampled(9, 140), sampled(30, 130)];
-    for engine in [open("qwen3"), open("qwen3.5-mtp"), open("qwen3.5-mtp").without_cache()] {
+    for engine in [
+        open("qwen3"),
+        open("qwen3.5-mtp"),
+        open("qwen3.5-mtp").without_cache(),
+    ] {
         let info = engine.model().info();
         let two_short = 2 * (info.state_bytes(100) + info.state_fixed_bytes);
-        let tight = engine.with_limits(|limits| limits.memory_bytes = two_short).spawn(&options);
-        assert_eq!(all(&tight, &requests), all(engine.without_cache().handle(), &requests));
+        let tight = engine
+            .with_limits(|limits| limits.memory_bytes = two_short)
+            .spawn(&options);
+        assert_eq!(
+            all(&tight, &requests),
+            all(engine.without_cache().handle(), &requests)
+        );
         assert!(tight.stats().preemptions > 0);
     }
 }
@@ -224,7 +280,12 @@ fn an_error_has_its_source() {
     std::fs::write(folder.path().join("config.json"), "{").unwrap();
     let error = Engine::load(folder.path().to_str().unwrap()).unwrap_err();
     let root = std::iter::successors(error.source(), |&error| error.source()).last();
-    assert!(root.unwrap().downcast_ref::<serde_json::Error>().unwrap().is_eof());
+    assert!(
+        root.unwrap()
+            .downcast_ref::<serde_json::Error>()
+            .unwrap()
+            .is_eof()
+    );
 }
 
 #[test]

@@ -20,18 +20,30 @@ fn with_head(change: impl Fn(&str, f32) -> f32) -> Engine {
     let tensors = SafeTensors::deserialize(&bytes).unwrap().tensors();
     let head = Vec::from_iter(tensors.into_iter().filter_map(|(name, tensor)| {
         let name = name.strip_prefix("mtp.")?.to_owned();
-        let stored = if tensor.dtype() == Dtype::F32 { WeightType::F32 } else { WeightType::Bf16 };
-        let values = stored.widen(tensor.data(), 1).into_iter().map(|value| change(&name, value));
+        let stored = if tensor.dtype() == Dtype::F32 {
+            WeightType::F32
+        } else {
+            WeightType::Bf16
+        };
+        let values = stored
+            .widen(tensor.data(), 1)
+            .into_iter()
+            .map(|value| change(&name, value));
         let bytes = Vec::from_iter(values.flat_map(f32::to_le_bytes));
         Some((name, tensor.shape().to_vec(), bytes))
     }));
     let views = head.iter().map(|(name, shape, bytes)| {
-        (name, TensorView::new(Dtype::F32, shape.clone(), bytes).unwrap())
+        (
+            name,
+            TensorView::new(Dtype::F32, shape.clone(), bytes).unwrap(),
+        )
     });
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("head.safetensors");
     safetensors::serialize_to_file(views, None, &path).unwrap();
-    open_in_f32(MODEL, |options| options.load.draft_head = DraftHead::File(path))
+    open_in_f32(MODEL, |options| {
+        options.load.draft_head = DraftHead::File(path)
+    })
 }
 
 #[test]
@@ -64,12 +76,18 @@ fn norms_that_hold_the_one_are_found_even_when_they_are_small() {
 
 #[test]
 fn a_head_that_gives_nan_changes_no_result() {
-    let plain =
-        generate(&open_in_f32(MODEL, |_| {}), &sentences(), &speculating(Speculate::Off, 0));
+    let plain = generate(
+        &open_in_f32(MODEL, |_| {}),
+        &sentences(),
+        &speculating(Speculate::Off, 0),
+    );
     for damaged in ["fc.weight", "norm.weight"] {
         let engine = with_head(|name, value| if name == damaged { f32::NAN } else { value });
         for policy in [Speculate::Forced, Speculate::Adaptive] {
-            assert_eq!(generate(&engine, &sentences(), &speculating(policy, 3)), plain);
+            assert_eq!(
+                generate(&engine, &sentences(), &speculating(policy, 3)),
+                plain
+            );
         }
     }
 }

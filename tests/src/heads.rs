@@ -15,8 +15,11 @@ use crate::support::*;
 
 const TOPICS: [&str; 3] = ["lamp", "1234", "QQ?!"];
 
-static FITTED: LazyLock<Fitted> =
-    LazyLock::new(|| open("qwen3.5").fit_heads(&[question()], &examples(0), &mut |_| {}).unwrap());
+static FITTED: LazyLock<Fitted> = LazyLock::new(|| {
+    open("qwen3.5")
+        .fit_heads(&[question()], &examples(0), &mut |_| {})
+        .unwrap()
+});
 
 fn question() -> Question {
     Question::choice("topic", "Which?", ["x", "y", "z"])
@@ -48,8 +51,11 @@ fn ask(engine: &Engine, requests: &[Request]) -> Vec<Reply> {
 
 fn quality(engine: &Engine) -> Quality {
     let (examples, mut quality) = (examples(1), Quality::default());
-    let requests =
-        Vec::from_iter(examples.iter().map(|example| Request::new(&example.text, [question()])));
+    let requests = Vec::from_iter(
+        examples
+            .iter()
+            .map(|example| Request::new(&example.text, [question()])),
+    );
     for (reply, example) in ask(engine, &requests).iter().zip(examples) {
         quality.add(&reply.answers[0], example.labels[0].unwrap());
     }
@@ -60,12 +66,17 @@ fn quality(engine: &Engine) -> Quality {
 fn a_fitted_or_stored_head_beats_the_unfitted_model_on_new_texts() {
     let engine = open("qwen3.5");
     assert!(quality(&engine).accuracy() < 0.6 && FITTED.reports[0].held_out.accuracy() > 0.9);
-    for bytes in [FITTED.heads.to_bytes(), std::fs::read(fixture("heads/v1.safetensors")).unwrap()]
-    {
+    for bytes in [
+        FITTED.heads.to_bytes(),
+        std::fs::read(fixture("heads/v1.safetensors")).unwrap(),
+    ] {
         let heads = Heads::from_bytes(&bytes).unwrap();
         assert_eq!(heads.to_bytes(), bytes);
         let quality = quality(&engine.with_heads(heads).unwrap());
-        assert!(quality.accuracy() > 0.9 && quality.calibration_error() < 0.1, "{quality:?}");
+        assert!(
+            quality.accuracy() > 0.9 && quality.calibration_error() < 0.1,
+            "{quality:?}"
+        );
     }
 }
 
@@ -77,18 +88,29 @@ fn answers_have_the_same_bits_in_any_batch_or_chunk_and_beside_other_questions()
     let requests = texts.map(|text| Request::new(text, [question(), other.clone()]));
     let alone = texts.map(|text| {
         [(&engine, question()), (&plain, other.clone())].map(|(engine, question)| {
-            ask(engine, &[Request::new(text, [question])]).remove(0).answers.remove(0)
+            ask(engine, &[Request::new(text, [question])])
+                .remove(0)
+                .answers
+                .remove(0)
         })
     });
     assert!(alone[0][0].fitted && !alone[0][1].fitted);
     for pass_tokens in [1, 7, 50, 512] {
-        let replies =
-            ask(&engine.with_limits(|limits| limits.pass_tokens = pass_tokens), &requests);
-        assert_eq!(Vec::from_iter(replies.into_iter().map(|reply| reply.answers)), alone);
+        let replies = ask(
+            &engine.with_limits(|limits| limits.pass_tokens = pass_tokens),
+            &requests,
+        );
+        assert_eq!(
+            Vec::from_iter(replies.into_iter().map(|reply| reply.answers)),
+            alone
+        );
     }
     let reordered = ask(
         &engine,
-        &[Request::new("lamp", [Question::choice("new id", "Which?", ["z", "x", "y"])])],
+        &[Request::new(
+            "lamp",
+            [Question::choice("new id", "Which?", ["z", "x", "y"])],
+        )],
     );
     assert!(
         (reordered[0].answers[0].probabilities[1] - alone[0][0].probabilities[0]).abs() < 1e-12
@@ -104,7 +126,10 @@ fn a_hidden_state_is_the_same_whether_or_not_the_pass_stops_there() {
         let node = forest.extend(root, &[5, 6, 7]);
         let id = forest.read(node, 1, Read::Hidden(layer));
         keep.then(|| forest.keep(node));
-        engine.model().forward(forest).map(|output| output.reading(id).values.clone())
+        engine
+            .model()
+            .forward(forest)
+            .map(|output| output.reading(id).values.clone())
     };
     let info = engine.model().info();
     assert!((1..=info.layers).all(|layer| read(layer, false) == read(layer, true)));
@@ -119,17 +144,28 @@ fn other_models_questions_and_files_are_refused() {
         .unwrap()
         .with_heads(heads.clone())
         .unwrap();
-    let adapted =
-        open_with("qwen3.5", |options| options.load.adapter = Some(fixture("qwen3.5-lora")));
+    let adapted = open_with("qwen3.5", |options| {
+        options.load.adapter = Some(fixture("qwen3.5-lora"))
+    });
     let (bytes, examples) = (heads.to_bytes(), examples(0));
     let mut newer = bytes.clone();
-    newer[bytes.windows(7).position(|text| text == b"version").unwrap() + 10] = b'2';
-    let two_options =
-        Vec::from_iter(examples.iter().filter(|example| example.labels != [Some(2)]).cloned());
+    newer[bytes
+        .windows(7)
+        .position(|text| text == b"version")
+        .unwrap()
+        + 10] = b'2';
+    let two_options = Vec::from_iter(
+        examples
+            .iter()
+            .filter(|example| example.labels != [Some(2)])
+            .cloned(),
+    );
     let errors = [
         open("qwen3.5-mtp").with_heads(heads.clone()).unwrap_err(),
         adapted.with_heads(heads.clone()).unwrap_err(),
-        heads.covers(&Question::choice("topic", "Which one?", ["x", "y", "z"])).unwrap_err(),
+        heads
+            .covers(&Question::choice("topic", "Which one?", ["x", "y", "z"]))
+            .unwrap_err(),
         Heads::from_bytes(&newer).unwrap_err(),
         Heads::from_bytes(&std::fs::read(fixture("qwen3/model.safetensors")).unwrap()).unwrap_err(),
         check_examples(&[question()], &examples[..9]).unwrap_err(),
@@ -137,7 +173,9 @@ fn other_models_questions_and_files_are_refused() {
     ];
     insta::assert_snapshot!(
         errors
-            .map(|error| error.to_string().replace(fixture("qwen3.5").to_str().unwrap(), "MODEL"))
+            .map(|error| error
+                .to_string()
+                .replace(fixture("qwen3.5").to_str().unwrap(), "MODEL"))
             .join("\n")
     );
     proptest!(seeded(64), |(cut in 0..bytes.len())| prop_assert!(Heads::from_bytes(&bytes[..cut]).is_err()));

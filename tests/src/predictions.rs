@@ -49,20 +49,31 @@ fn questions_that_arrive_together_read_their_text_once_beside_a_stream() {
         let mut generator = engine.generator(&GenerateOptions::default());
         generator.submit(&GenerateRequest::prompt("The")).unwrap();
         for request in &requests {
-            generator.start(engine.prepare_decision(&decider, request).unwrap()).unwrap();
+            generator
+                .start(engine.prepare_decision(&decider, request).unwrap())
+                .unwrap();
         }
         let replies = Vec::from_iter(generator.filter_map(|(_, event)| {
-            if let Event::Answered(reply) = event.unwrap() { Some(reply) } else { None }
+            if let Event::Answered(reply) = event.unwrap() {
+                Some(reply)
+            } else {
+                None
+            }
         }));
         assert_eq!(replies.len(), 3);
         for (reply, request) in replies.iter().zip(&requests) {
             assert_eq!(
                 reply.answers,
-                engine.decide(&decider, request, Strategy::Serial).unwrap().answers
+                engine
+                    .decide(&decider, request, Strategy::Serial)
+                    .unwrap()
+                    .answers
             );
         }
         assert!(
-            replies[1..].iter().all(|reply| reply.computed_tokens + 300 < reply.input_tokens),
+            replies[1..]
+                .iter()
+                .all(|reply| reply.computed_tokens + 300 < reply.input_tokens),
             "{name}"
         );
     }

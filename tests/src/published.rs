@@ -22,16 +22,24 @@ fn tokenizer() -> Tokenizer {
 }
 
 fn template(name: &str) -> ChatTemplate {
-    ChatTemplate::new(&fs::read_to_string(reference("checkpoints").join(name)).unwrap(), &[])
-        .unwrap()
+    ChatTemplate::new(
+        &fs::read_to_string(reference("checkpoints").join(name)).unwrap(),
+        &[],
+    )
+    .unwrap()
 }
 
 pub fn chat(json: &Value) -> Chat {
     let mut chat = Chat::new(
-        Json::parse(&json["messages"].to_string()).unwrap().each(Message::from_json).unwrap(),
+        Json::parse(&json["messages"].to_string())
+            .unwrap()
+            .each(Message::from_json)
+            .unwrap(),
     );
-    (chat.thinking, chat.tools) =
-        (json["thinking"].as_bool(), json["tools"].as_array().cloned().unwrap_or_default());
+    (chat.thinking, chat.tools) = (
+        json["thinking"].as_bool(),
+        json["tools"].as_array().cloned().unwrap_or_default(),
+    );
     chat
 }
 
@@ -53,10 +61,15 @@ fn tokens_and_rendered_prompts_equal_transformers() {
         )))
         .unwrap()
     });
-    for (text, ids) in texts.split_terminator("\n__ggml_vocab_test__\n").zip(ids.lines()) {
+    for (text, ids) in texts
+        .split_terminator("\n__ggml_vocab_test__\n")
+        .zip(ids.lines())
+    {
         assert_eq!(
             encode(text),
-            ids.split_whitespace().map(|id| id.parse().unwrap()).collect::<Vec<Token>>(),
+            ids.split_whitespace()
+                .map(|id| id.parse().unwrap())
+                .collect::<Vec<Token>>(),
             "{text:?}"
         );
     }
@@ -71,7 +84,11 @@ fn tokens_and_rendered_prompts_equal_transformers() {
                 "{name}, chat {index}:\n{prompt}"
             );
             // Where a template prints a message's own <think>, it stays text here, on purpose.
-            if !prompt.to_string().contains("<think>\nHm.\n</think>\n\nYes.") || index != 3 {
+            if !prompt
+                .to_string()
+                .contains("<think>\nHm.\n</think>\n\nYes.")
+                || index != 3
+            {
                 let tokens = tokenizer.encode(&prompt).unwrap();
                 assert_eq!(
                     digest(format!("{tokens:?}")),
@@ -102,9 +119,16 @@ pub fn assert_has_labels(tokenizer: &Tokenizer, template: &ChatTemplate, count: 
 /// A checkpoint of the listed tensors, in a sparse file that takes no room.
 fn hollow_checkpoint(model: &Path, tensors: &[(&str, Vec<u64>)]) -> TempDir {
     let folder = TempDir::new().unwrap();
-    fs::write(folder.path().join("config.json"), fs::read(model.join("config.json")).unwrap())
-        .unwrap();
-    fs::copy(fixture("qwen3/tokenizer.json"), folder.path().join("tokenizer.json")).unwrap();
+    fs::write(
+        folder.path().join("config.json"),
+        fs::read(model.join("config.json")).unwrap(),
+    )
+    .unwrap();
+    fs::copy(
+        fixture("qwen3/tokenizer.json"),
+        folder.path().join("tokenizer.json"),
+    )
+    .unwrap();
     let (mut header, mut end) = (Map::new(), 0);
     for (name, shape) in tensors {
         let start = end;
@@ -116,7 +140,8 @@ fn hollow_checkpoint(model: &Path, tensors: &[(&str, Vec<u64>)]) -> TempDir {
     }
     let header = Value::from(header).to_string();
     let mut file = fs::File::create(folder.path().join("model.safetensors")).unwrap();
-    file.write_all(&[&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat()).unwrap();
+    file.write_all(&[&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat())
+        .unwrap();
     file.set_len(8 + header.len() as u64 + end).unwrap();
     folder
 }
@@ -127,7 +152,9 @@ fn every_listed_tensor_is_used_or_knowingly_skipped_and_every_model_has_a_random
     let whole = options(|options| options.load.draft_vocabulary = Some(usize::MAX));
     let open = |model: &str| Checkpoint::open(model, &whole.load);
     let mut lists = 0;
-    for model in fs::read_dir(reference("checkpoints")).unwrap().map(|entry| entry.unwrap().path())
+    for model in fs::read_dir(reference("checkpoints"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
     {
         let name = model.file_name().unwrap().to_str().unwrap().to_lowercase();
         if name.starts_with("tokenizer") {
@@ -135,7 +162,8 @@ fn every_listed_tensor_is_used_or_knowingly_skipped_and_every_model_has_a_random
         }
         let twin = open(&format!(
             "random:{}",
-            name.trim_end_matches("-instruct").trim_end_matches("-mlx-4bit")
+            name.trim_end_matches("-instruct")
+                .trim_end_matches("-mlx-4bit")
         ))
         .unwrap();
         let Ok(listed) = fs::read_to_string(model.join("tensors.derived.tsv")) else {
@@ -152,7 +180,13 @@ fn every_listed_tensor_is_used_or_knowingly_skipped_and_every_model_has_a_random
             .filter_map(|line| line.split_once('\t'));
         let tensors: Vec<_> = lines
             .map(|(name, shape)| {
-                (name, shape.split('x').map(|n| n.parse().unwrap()).collect::<Vec<u64>>())
+                (
+                    name,
+                    shape
+                        .split('x')
+                        .map(|n| n.parse().unwrap())
+                        .collect::<Vec<u64>>(),
+                )
             })
             .collect();
         let folder = hollow_checkpoint(&model, &tensors);
@@ -163,7 +197,9 @@ fn every_listed_tensor_is_used_or_knowingly_skipped_and_every_model_has_a_random
 
         // Vectors are held in f32, so the sizes agree only nearly.
         let used = tensors.iter().filter(|(name, _)| !name.contains("visual."));
-        let bytes: u64 = used.map(|(_, shape)| 2 * shape.iter().product::<u64>()).sum();
+        let bytes: u64 = used
+            .map(|(_, shape)| 2 * shape.iter().product::<u64>())
+            .sum();
         assert!((size as f64 / bytes as f64 - 1.0).abs() < 1e-3, "{name}");
         lists += 1;
     }

@@ -43,8 +43,10 @@ pub fn all_forms(device: Device) -> Vec<Engine> {
 #[test]
 fn a_gguf_of_each_family_equals_its_source() {
     for name in ["llama", "qwen2", "qwen3.5-moe", "qwen3"] {
-        let (file, folder) =
-            (open_in_f32(&format!("gguf/{name}.gguf"), |_| {}), open_in_f32(name, |_| {}));
+        let (file, folder) = (
+            open_in_f32(&format!("gguf/{name}.gguf"), |_| {}),
+            open_in_f32(name, |_| {}),
+        );
         assert_matches(&file, name);
         let text = "It's 12 <think>lamps</think>, cafe\u{301}!\n\n 🦀<|im_end|>";
         let chat = furcate_engine::Chat::new([furcate_engine::Message::new("user", text)]);
@@ -76,7 +78,11 @@ fn quantized_models_stay_near_their_references_in_less_memory() {
     assert!(gap < 0.08, "{gap}");
 
     let whole = open("gguf/BF16.gguf");
-    let rounded = |form| open_with("gguf/BF16.gguf", |options| options.load.quantize = Some(form));
+    let rounded = |form| {
+        open_with("gguf/BF16.gguf", |options| {
+            options.load.quantize = Some(form)
+        })
+    };
     let with_cache = |kind| open_with("gguf/BF16.gguf", |options| options.load.key_values = kind);
     let token_bytes = |engine: &Engine| engine.model().info().state_token_bytes;
     let in_f32 = token_bytes(&with_cache(KeyValueType::F32));
@@ -104,7 +110,11 @@ fn quantized_models_stay_near_their_references_in_less_memory() {
 #[test]
 fn the_kv_cache_has_16_bits_unless_the_precision_or_its_own_setting_says_otherwise() {
     let cases = [
-        (Precision::Int16Int8, KeyValueType::Auto, KeyValueType::Int16),
+        (
+            Precision::Int16Int8,
+            KeyValueType::Auto,
+            KeyValueType::Int16,
+        ),
         (Precision::F32Int8, KeyValueType::Auto, KeyValueType::F16),
         (Precision::F32, KeyValueType::Auto, KeyValueType::F32),
         (Precision::F32, KeyValueType::Q8, KeyValueType::Q8),
@@ -114,7 +124,11 @@ fn the_kv_cache_has_16_bits_unless_the_precision_or_its_own_setting_says_otherwi
             options.load.precision = precision;
             options.load.key_values = asked;
         });
-        assert_eq!(engine.checkpoint().key_values(), expected, "{precision}, {asked}");
+        assert_eq!(
+            engine.checkpoint().key_values(),
+            expected,
+            "{precision}, {asked}"
+        );
     }
 }
 
@@ -123,10 +137,16 @@ fn a_large_bias_of_the_keys_costs_the_kv_cache_little() {
     const HEAD_SIZE: usize = 14;
     let folder = copy("qwen2");
     // The last pair of dimensions then turns as slowly as Qwen2's last ones do.
-    set(&folder.path().join("config.json"), "rope_theta", &1e7.into());
+    set(
+        &folder.path().join("config.json"),
+        "rope_theta",
+        &1e7.into(),
+    );
     let name = "model.layers.0.self_attn.k_proj.bias";
     let index = read_json(folder.path().join("model.safetensors.index.json"));
-    let path = folder.path().join(index["weight_map"][name].as_str().unwrap());
+    let path = folder
+        .path()
+        .join(index["weight_map"][name].as_str().unwrap());
     let mut tensors = read_tensors(&path);
     let (_, bias) = tensors.get_mut(name).unwrap();
     bias[HEAD_SIZE / 2 - 1] = 400.0;
@@ -143,7 +163,10 @@ fn a_large_bias_of_the_keys_costs_the_kv_cache_little() {
     let exact = log_probs(KeyValueType::F32);
     let gaps = [KeyValueType::Int16, KeyValueType::F16, KeyValueType::Q8]
         .map(|kind| mean_gap(&log_probs(kind), &exact));
-    assert!(gaps[0] < 1e-3 && gaps[1] < 3e-3 && gaps[2] < 5e-2, "{gaps:?}");
+    assert!(
+        gaps[0] < 1e-3 && gaps[1] < 3e-3 && gaps[2] < 5e-2,
+        "{gaps:?}"
+    );
 }
 
 /// Real models meet their largest activations with columns of very small weights.
@@ -152,18 +175,28 @@ fn moving_a_factor_from_a_column_to_its_activation_costs_the_rotated_forms_littl
     const WIDTH: usize = 256;
     const FACTOR: f32 = 32.0;
     let folder = copy("qwen3");
-    set(&folder.path().join("config.json"), "intermediate_size", &WIDTH.into());
+    set(
+        &folder.path().join("config.json"),
+        "intermediate_size",
+        &WIDTH.into(),
+    );
     let path = folder.path().join("model.safetensors");
     let tokens = Stream::new(0).tokens(100, 300);
     let gaps = |factor: f32| {
         let mut tensors = read_tensors(&fixture("qwen3/model.safetensors"));
         let mut random = Stream::new(1);
-        for (name, (shape, values)) in tensors.iter_mut().filter(|(name, _)| name.contains(".mlp."))
+        for (name, (shape, values)) in tensors
+            .iter_mut()
+            .filter(|(name, _)| name.contains(".mlp."))
         {
             let is_down = name.contains("down_proj");
             shape[usize::from(is_down)] = WIDTH;
             let weight = |index: usize| {
-                let channel = if is_down { index % WIDTH } else { index / shape[1] };
+                let channel = if is_down {
+                    index % WIDTH
+                } else {
+                    index / shape[1]
+                };
                 let size = match channel % 64 {
                     0 if is_down => 1.0 / factor,
                     0 if name.contains("up_proj") => factor,
@@ -175,8 +208,9 @@ fn moving_a_factor_from_a_column_to_its_activation_costs_the_rotated_forms_littl
         }
         write_tensors(&path, &tensors);
         let log_probs = |form| {
-            let engine =
-                open_with(folder.path().to_str().unwrap(), |options| options.load.quantize = form);
+            let engine = open_with(folder.path().to_str().unwrap(), |options| {
+                options.load.quantize = form
+            });
             following(&engine, &tokens)
         };
         [Quantize::Q8, Quantize::Q4].map(|form| mean_gap(&log_probs(Some(form)), &log_probs(None)))
@@ -197,7 +231,10 @@ fn a_weight_that_is_not_finite_is_not_quantized() {
     fs::write(&path, bytes).unwrap();
     let options = options(|options| options.load.quantize = Some(Quantize::Q4));
     let error = Engine::open(path.to_str().unwrap(), &options).unwrap_err();
-    assert!(error.to_string().contains("a weight is not finite"), "{error}");
+    assert!(
+        error.to_string().contains("a weight is not finite"),
+        "{error}"
+    );
 }
 
 #[test]
@@ -205,9 +242,17 @@ fn every_form_conforms_and_speculates_bit_for_bit() {
     let (mut random, requests) = (Stream::new(0), generation_requests());
     for engine in all_forms(Device::Cpu) {
         (0..2).for_each(|seed| conformance::check(engine.model(), seed).unwrap());
-        let plain = generate(&engine.without_cache(), &requests, &speculating(Speculate::Off, 0));
+        let plain = generate(
+            &engine.without_cache(),
+            &requests,
+            &speculating(Speculate::Off, 0),
+        );
         assert_eq!(
-            generate(&varied(&engine, &mut random), &requests, &speculating(Speculate::Forced, 4)),
+            generate(
+                &varied(&engine, &mut random),
+                &requests,
+                &speculating(Speculate::Forced, 4)
+            ),
             plain
         );
     }
@@ -215,14 +260,22 @@ fn every_form_conforms_and_speculates_bit_for_bit() {
 
 #[test]
 fn a_cut_or_corrupted_gguf_never_panics() {
-    let (folder, whole) = (TempDir::new().unwrap(), fs::read(fixture("gguf/Q4_K_M.gguf")).unwrap());
+    let (folder, whole) = (
+        TempDir::new().unwrap(),
+        fs::read(fixture("gguf/Q4_K_M.gguf")).unwrap(),
+    );
     let path = folder.path().join("model.gguf");
     let opens = |bytes: &[u8]| {
         fs::write(&path, bytes).unwrap();
         Checkpoint::open(path.to_str().unwrap(), &options(|_| {}).load)
             .and_then(|checkpoint| checkpoint.load())
     };
-    let find = |text: &[u8]| whole.windows(text.len()).position(|window| window == text).unwrap();
+    let find = |text: &[u8]| {
+        whole
+            .windows(text.len())
+            .position(|window| window == text)
+            .unwrap()
+    };
     let (tokens, tensors) = (find(b"tokenizer.ggml.tokens"), find(b"output_norm.weight"));
     let places = prop_oneof![0..tokens + 60, tensors..tensors + 1300];
     proptest!(seeded(400), |(cut in prop_oneof![0..tensors + 1300, 0..whole.len() - 32], at in places, byte in prop_oneof![any::<u8>(), Just(255)])| {
@@ -242,7 +295,10 @@ fn a_cut_or_corrupted_gguf_never_panics() {
     ];
     let messages = changes.map(|(at, bytes)| {
         let changed = [&whole[..at], bytes, &whole[at + bytes.len()..]].concat();
-        opens(&changed).unwrap_err().to_string().replace(path.to_str().unwrap(), "FILE")
+        opens(&changed)
+            .unwrap_err()
+            .to_string()
+            .replace(path.to_str().unwrap(), "FILE")
     });
     insta::assert_snapshot!(messages.join("\n"));
 }

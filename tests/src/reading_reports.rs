@@ -14,7 +14,9 @@ fn stored(name: &str) -> String {
 
 fn changed(name: &str, changes: &[(&str, Value)]) -> Document {
     let mut json: Value = serde_json::from_str(&stored(name)).unwrap();
-    changes.iter().for_each(|(field, value)| *json.pointer_mut(field).unwrap() = value.clone());
+    changes
+        .iter()
+        .for_each(|(field, value)| *json.pointer_mut(field).unwrap() = value.clone());
     Document::parse(&json.to_string()).unwrap()
 }
 
@@ -41,23 +43,38 @@ fn stored_reports_open_whole() {
     let files = fs::read_dir(fixture("reports/v1"))
         .unwrap()
         .map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
-    assert!(files.map(|text| assert!(read_whole(&text).is_exact())).count() >= 6);
+    assert!(
+        files
+            .map(|text| assert!(read_whole(&text).is_exact()))
+            .count()
+            >= 6
+    );
     insta::assert_snapshot!(read_whole(&stored("batching.json")).to_markdown());
 }
 
 #[test]
 #[ignore = "needs FURCATE_REFERENCE_DIR"]
 fn published_runs_open_whole_and_their_faults_are_flagged() {
-    let [native, _, batching, decode, mtp] =
-        ["native.json", "latency.json", "batching.json", "decode.jsonl", "mtp.json"].map(|name| {
-            read_whole(&fs::read_to_string(reference("reference-runs").join(name)).unwrap())
-        });
-    let Body::Native(report) = native.body() else { panic!() };
+    let [native, _, batching, decode, mtp] = [
+        "native.json",
+        "latency.json",
+        "batching.json",
+        "decode.jsonl",
+        "mtp.json",
+    ]
+    .map(|name| read_whole(&fs::read_to_string(reference("reference-runs").join(name)).unwrap()));
+    let Body::Native(report) = native.body() else {
+        panic!()
+    };
     assert!(
         report.native[&256][&4].b_batched.is_empty()
             && report.native[&256][&4].per_candidate.len() == 3
     );
-    assert!(![&batching, &decode, &mtp].iter().any(|report| report.is_exact()));
+    assert!(
+        ![&batching, &decode, &mtp]
+            .iter()
+            .any(|report| report.is_exact())
+    );
     assert!(
         compare(&mtp, &mtp, 0.05)
             .unwrap()
@@ -69,7 +86,10 @@ fn published_runs_open_whole_and_their_faults_are_flagged() {
 #[test]
 fn a_comparison_tells_regressions_from_noise() {
     let samples = |times: [f64; 2]| {
-        changed("native.json", &[("/native/256/4/native/0/t_queries_samples_ms", json!(times))])
+        changed(
+            "native.json",
+            &[("/native/256/4/native/0/t_queries_samples_ms", json!(times))],
+        )
     };
     let old = samples([100.0, 104.0]);
     let verdicts = [[103.0, 105.0], [120.0, 125.0], [80.0, 82.0], [60.0, 300.0]].map(|times| {
@@ -89,7 +109,10 @@ fn a_comparison_tells_regressions_from_noise() {
     let changes = [
         ("/model", json!("another")),
         ("/threads", json!(9)),
-        ("/native/256/4/native/0/t_queries_samples_ms", json!([60.0, 300.0])),
+        (
+            "/native/256/4/native/0/t_queries_samples_ms",
+            json!([60.0, 300.0]),
+        ),
         ("/native/256/4/b_batched/1/exact", json!(false)),
         ("/native/256/4/b_batched/1/answers_sha", json!("0")),
     ];
@@ -108,7 +131,10 @@ fn a_reports_text_stays_text() {
         "/data/reports/0/comparisons/0/kind",
     ];
     let report = changed("batching.json", &fields.map(|field| (field, trap.clone())));
-    let (page, markdown) = (to_html(&[(trap.as_str().unwrap(), &report)]), report.to_markdown());
+    let (page, markdown) = (
+        to_html(&[(trap.as_str().unwrap(), &report)]),
+        report.to_markdown(),
+    );
     assert!(page.contains("&lt;script&gt;") && markdown.contains(r"\| \[a\]"));
     for text in [page, markdown, report.to_text().replace("<script>", "")] {
         assert!(!text.contains("<script>") && !text.contains('\u{1b}'));
@@ -127,7 +153,9 @@ fn each_kind_of_bad_report_gets_its_message() {
         "a,b".to_owned(),
     ];
     insta::assert_snapshot!(
-        texts.map(|text| Document::parse(&text).unwrap_err().to_string()).join("\n")
+        texts
+            .map(|text| Document::parse(&text).unwrap_err().to_string())
+            .join("\n")
     );
     proptest!(seeded(64), |(cut in 0..whole.len() - 2)| {
         prop_assert_eq!(Document::parse(&whole[..cut]), Err(ReadError::CutOff));

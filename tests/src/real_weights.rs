@@ -19,8 +19,15 @@ fn open_at(precision: Precision) -> Engine {
 
 fn assert_scores(record: &str, expected: &Value) {
     let request = ScoreRequest::from_json(&Json::parse(record).unwrap()).unwrap();
-    let scores = ENGINE.score(&[request], Strategy::Shared).results.remove(0).unwrap();
-    assert_eq!(scores.token_log_probs.len(), expected.as_array().unwrap().len());
+    let scores = ENGINE
+        .score(&[request], Strategy::Shared)
+        .results
+        .remove(0)
+        .unwrap();
+    assert_eq!(
+        scores.token_log_probs.len(),
+        expected.as_array().unwrap().len()
+    );
     for (index, found) in scores.token_log_probs.iter().enumerate() {
         assert_close(found, &list(&expected[index]), record);
     }
@@ -30,10 +37,16 @@ fn assert_scores(record: &str, expected: &Value) {
 #[ignore = "downloads a model"]
 fn tokens_and_log_probabilities_match() {
     let checkpoint = ENGINE.checkpoint();
-    let tokens =
-        checkpoint.tokenizer().encode(&Prompt::markup(EXPECTED["text"].as_str().unwrap())).unwrap();
+    let tokens = checkpoint
+        .tokenizer()
+        .encode(&Prompt::markup(EXPECTED["text"].as_str().unwrap()))
+        .unwrap();
     assert_eq!(tokens, list::<Token>(&EXPECTED["tokens"]));
-    assert_close(&following(&ENGINE, &tokens), &list(&EXPECTED["next"]), "SmolLM2");
+    assert_close(
+        &following(&ENGINE, &tokens),
+        &list(&EXPECTED["next"]),
+        "SmolLM2",
+    );
     crate::decide::assert_prefixes_cut_where_the_whole_would(checkpoint.tokenizer());
     crate::published::assert_has_labels(
         checkpoint.tokenizer(),
@@ -58,9 +71,15 @@ fn greedy_text_matches_up_to_a_near_tie() {
         let mut request =
             GenerateRequest::from_json(&record, &GenerateRequest::prompt("")).unwrap();
         request.stop.max_tokens = 40;
-        let found = ENGINE.generate(&[request], &GenerateOptions::default()).remove(0).unwrap();
+        let found = ENGINE
+            .generate(&[request], &GenerateOptions::default())
+            .remove(0)
+            .unwrap();
         let tokens: Vec<Token> = list(&case["tokens"]);
-        match list::<f32>(&case["margins"]).iter().position(|&margin| margin < 2e-3) {
+        match list::<f32>(&case["margins"])
+            .iter()
+            .position(|&margin| margin < 2e-3)
+        {
             Some(tie) => assert_eq!(found.tokens[..tie], tokens[..tie]),
             None => assert_eq!(
                 (found.tokens, found.text.as_str()),

@@ -9,7 +9,11 @@ pub fn assert_matches(engine: &Engine, name: &str) {
     let expected = read_json(fixture(name).join("expected.json"));
     let tokens: Vec<Token> = list(&expected["tokens"]);
     let in_chunks = engine.with_limits(|limits| limits.pass_tokens = 61);
-    assert_close(&following(&in_chunks, &tokens), &list(&expected["next"]), name);
+    assert_close(
+        &following(&in_chunks, &tokens),
+        &list(&expected["next"]),
+        name,
+    );
 
     let mut forest = Forest::new();
     let root = forest.root(engine.model().empty_state());
@@ -33,13 +37,15 @@ pub fn all_models_at(
     precision: Precision,
 ) -> impl Iterator<Item = (&'static str, Engine)> {
     let plain = FAMILIES.map(|name| (name, None)).into_iter();
-    plain.chain(ADAPTED.map(|(name, adapter)| (name, Some(adapter)))).map(move |(name, adapter)| {
-        let engine = open_with(name, |options| {
-            options.load.precision = precision;
-            (options.load.device, options.load.adapter) = (device, adapter.map(fixture))
-        });
-        (adapter.unwrap_or(name), engine)
-    })
+    plain
+        .chain(ADAPTED.map(|(name, adapter)| (name, Some(adapter))))
+        .map(move |(name, adapter)| {
+            let engine = open_with(name, |options| {
+                options.load.precision = precision;
+                (options.load.device, options.load.adapter) = (device, adapter.map(fixture))
+            });
+            (adapter.unwrap_or(name), engine)
+        })
 }
 
 #[test]
@@ -50,7 +56,9 @@ fn every_family_and_adapter_matches_its_reference() {
 #[test]
 fn int16_stays_near_the_reference_of_every_family() {
     for name in FAMILIES {
-        let engine = open_with(name, |options| options.load.precision = Precision::Int16Int8);
+        let engine = open_with(name, |options| {
+            options.load.precision = Precision::Int16Int8
+        });
         let expected = read_json(fixture(name).join("expected.json"));
         let tokens: Vec<Token> = list(&expected["tokens"]);
         let error = mean_gap(&following(&engine, &tokens), &list(&expected["next"]));
@@ -76,9 +84,14 @@ fn threads_and_chunks_change_no_bit_at_any_tile_boundary() {
             .map(|threads| open_with(name, |options| options.load.threads = Some(threads)));
         let expected = following(&engines[0], &tokens);
         for size in 1..=100 {
-            let engine =
-                engines[size % 3].without_cache().with_limits(|limits| limits.pass_tokens = size);
-            assert_eq!(following(&engine, &tokens), expected, "{name} in chunks of {size}");
+            let engine = engines[size % 3]
+                .without_cache()
+                .with_limits(|limits| limits.pass_tokens = size);
+            assert_eq!(
+                following(&engine, &tokens),
+                expected,
+                "{name} in chunks of {size}"
+            );
             assert_eq!(
                 following(&engine, &tokens[..=size]),
                 expected[..size],
@@ -101,13 +114,25 @@ fn only_attention_can_be_cut_back_and_states_stay_with_their_model() {
         let mut forest = Forest::new();
         let root = forest.root(state);
         forest.read_last(root, Read::TopK(1));
-        engine.model().forward(forest).map(drop).map_err(|error| error.to_string())
+        engine
+            .model()
+            .forward(forest)
+            .map(drop)
+            .map_err(|error| error.to_string())
     };
     let (dense, hybrid) = (open("qwen3"), open("qwen3.5"));
     assert!(state(&hybrid).prefix(39).is_none() && state(&dense).prefix(41).is_none());
     assert_eq!(read(&dense, state(&dense)), Ok(()));
-    assert!(read(&dense, state(&dense).prefix(39).unwrap()).unwrap_err().contains("cut back"));
-    assert!(read(&open("qwen3"), state(&dense)).unwrap_err().contains("another model"));
+    assert!(
+        read(&dense, state(&dense).prefix(39).unwrap())
+            .unwrap_err()
+            .contains("cut back")
+    );
+    assert!(
+        read(&open("qwen3"), state(&dense))
+            .unwrap_err()
+            .contains("another model")
+    );
 }
 
 #[test]

@@ -14,7 +14,12 @@ fn steady(run: &mut Run) {
     (run.model, run.furcate, run.measured_at, run.machine) =
         ("tiny".into(), "0".into(), 0, Machine::default());
     (run.machine.cpu, run.machine.instruction_set) = ("CPU".into(), "SIMD".into());
-    assert!(run.activation_precision.replace("PRECISION".into()).unwrap().ends_with("+int8"));
+    assert!(
+        run.activation_precision
+            .replace("PRECISION".into())
+            .unwrap()
+            .ends_with("+int8")
+    );
     assert!(run.key_values.take().unwrap().ends_with("16"));
     run.half_key_values = false;
 }
@@ -49,7 +54,9 @@ fn native() {
         for mut timing in measured.timings(arm).iter().cloned() {
             assert!(timing.t_queries_samples_ms.iter().all(|&time| time > 0.0));
             timing.t_state_samples_ms.fill(40.0);
-            timing.t_queries_samples_ms.fill(timing.computed_tokens.unwrap() as f64);
+            timing
+                .t_queries_samples_ms
+                .fill(timing.computed_tokens.unwrap() as f64);
             timing.peak_mem_mb = Some(10.0 * timing.m as f64);
             redact(&mut timing.answers_sha);
             cell.push(arm, timing);
@@ -57,14 +64,24 @@ fn native() {
     }
     insta::assert_snapshot!("native_json", report.to_json());
     insta::assert_snapshot!("native_table", report.to_text());
-    report.native.get_mut(&40).unwrap().get_mut(&3).unwrap().per_candidate[1].exact = Some(false);
+    report
+        .native
+        .get_mut(&40)
+        .unwrap()
+        .get_mut(&3)
+        .unwrap()
+        .per_candidate[1]
+        .exact = Some(false);
     assert!(!report.is_exact());
 }
 
 fn batching_report(name: &str) -> BatchingReport {
     let mut options = BatchingOptions::default();
-    (options.samples, options.choice_batch_sizes, options.generation_batch_sizes) =
-        (1, vec![4], vec![4]);
+    (
+        options.samples,
+        options.choice_batch_sizes,
+        options.generation_batch_sizes,
+    ) = (1, vec![4], vec![4]);
     furcate_bench::batching(&open(name), &options, &mut |_| Ok(())).unwrap()
 }
 
@@ -157,10 +174,16 @@ fn latency() {
     steady(&mut report.run);
     for row in &mut report.cpu {
         assert!(0.0 < row.median_ms && Some(row.median_ms) < row.wall_median_ms);
-        (row.median_ms, row.hardware, row.model) =
-            (row.computed_tokens.unwrap() as f64, "CPU".into(), "tiny".into());
-        (row.wall_median_ms, row.samples_ms, row.wall_samples_ms) =
-            (Some(row.median_ms + 1.0), vec![row.median_ms; 2], Vec::new());
+        (row.median_ms, row.hardware, row.model) = (
+            row.computed_tokens.unwrap() as f64,
+            "CPU".into(),
+            "tiny".into(),
+        );
+        (row.wall_median_ms, row.samples_ms, row.wall_samples_ms) = (
+            Some(row.median_ms + 1.0),
+            vec![row.median_ms; 2],
+            Vec::new(),
+        );
     }
     insta::assert_snapshot!("latency_table", report.to_text());
     report.cpu.truncate(1);
@@ -170,10 +193,20 @@ fn latency() {
 #[test]
 fn two_runs_have_one_snapshot_which_keeps_hashes_and_counters() {
     let snapshots = |threads| {
-        let engine = open_with("qwen3.5-mtp", |options| options.load.threads = Some(threads));
-        let (mut native, mut decode, mut mtp) =
-            (NativeOptions::default(), DecodeOptions::default(), MtpOptions::default());
-        (native.text_tokens, decode.max_tokens, decode.waves, decode.samples) = (9, 12, vec![2], 1);
+        let engine = open_with("qwen3.5-mtp", |options| {
+            options.load.threads = Some(threads)
+        });
+        let (mut native, mut decode, mut mtp) = (
+            NativeOptions::default(),
+            DecodeOptions::default(),
+            MtpOptions::default(),
+        );
+        (
+            native.text_tokens,
+            decode.max_tokens,
+            decode.waves,
+            decode.samples,
+        ) = (9, 12, vec![2], 1);
         (mtp.max_tokens, mtp.verified_tokens, mtp.samples) = (8, 8, 1);
         let reports: [&dyn Report; 4] = [
             &furcate_bench::native(&engine, &native, &mut |_| Ok(())).unwrap(),
@@ -183,7 +216,10 @@ fn two_runs_have_one_snapshot_which_keeps_hashes_and_counters() {
         ];
         reports.map(|report| {
             let read = Document::parse(&report.to_json()).unwrap();
-            assert_eq!((read.to_json(), read.to_text()), (report.to_json(), report.to_text()));
+            assert_eq!(
+                (read.to_json(), read.to_text()),
+                (report.to_json(), report.to_text())
+            );
             read.to_snapshot()
         })
     };

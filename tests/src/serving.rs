@@ -50,15 +50,21 @@ impl Served {
     fn wait_for(&self, name: &str, least: usize) {
         let start = Instant::now();
         while self.metric(name) < least {
-            assert!(start.elapsed() < Duration::from_secs(60), "{name} stays below {least}");
+            assert!(
+                start.elapsed() < Duration::from_secs(60),
+                "{name} stays below {least}"
+            );
         }
     }
 }
 
 fn send(address: SocketAddr, head: &str, body: &[u8]) -> TcpStream {
     let (line, headers) = head.split_once('\n').unwrap_or((head, "Accept: */*"));
-    let head = format!("{line} HTTP/1.0\n{headers}\nContent-Length: {}\n\n", body.len())
-        .replace('\n', "\r\n");
+    let head = format!(
+        "{line} HTTP/1.0\n{headers}\nContent-Length: {}\n\n",
+        body.len()
+    )
+    .replace('\n', "\r\n");
     let mut stream = TcpStream::connect(address).unwrap();
     stream.write_all(&[head.as_bytes(), body].concat()).unwrap();
     stream
@@ -103,7 +109,10 @@ fn bad_input_is_refused_in_the_routes_own_format() {
         ("completions", "[]".into()),
         ("completions", r#"{"prompt": ""}"#.into()),
         ("completions", r#"{"prompt": [[1], [99999]]}"#.into()),
-        ("completions", json!({"prompt": long, "stream": true}).to_string()),
+        (
+            "completions",
+            json!({"prompt": long, "stream": true}).to_string(),
+        ),
         ("completions", r#"{"prompt": "a", "max_tokens": 0}"#.into()),
         ("completions", r#"{"prompt": "a", "logprobs": true}"#.into()),
         ("completions", r#"{"prompt": "a", "best_of": 2}"#.into()),
@@ -118,15 +127,30 @@ fn bad_input_is_refused_in_the_routes_own_format() {
         ),
         ("chat/completions", chat(r#""tools": [{"name": "a"}]"#)),
         ("chat/completions", chat(r#""logit_bias": {"99999": 1}"#)),
-        ("responses", r#"{"input": "a", "previous_response_id": "b"}"#.into()),
-        ("responses", r#"{"input": [{"type": "web_search_call"}]}"#.into()),
-        ("responses", r#"{"input": "a", "max_output_tokens": 0}"#.into()),
-        ("chat/completions", chat(r#""continue_final_message": true"#)),
+        (
+            "responses",
+            r#"{"input": "a", "previous_response_id": "b"}"#.into(),
+        ),
+        (
+            "responses",
+            r#"{"input": [{"type": "web_search_call"}]}"#.into(),
+        ),
+        (
+            "responses",
+            r#"{"input": "a", "max_output_tokens": 0}"#.into(),
+        ),
+        (
+            "chat/completions",
+            chat(r#""continue_final_message": true"#),
+        ),
         (
             "chat/completions",
             r#"{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}"#.into(),
         ),
-        ("chat/completions", json!({"messages": [{"role": "user", "content": far}]}).to_string()),
+        (
+            "chat/completions",
+            json!({"messages": [{"role": "user", "content": far}]}).to_string(),
+        ),
         ("embeddings", "{}".into()),
         ("models", "{}".into()),
     ];
@@ -141,10 +165,15 @@ fn bad_input_is_refused_in_the_routes_own_format() {
         ("identity", b"\"\xff\"".into()),
     ];
     replies.extend(bodies.map(|(encoding, body)| {
-        server.call(&format!("POST /v1/systemone\nContent-Encoding: {encoding}"), body)
+        server.call(
+            &format!("POST /v1/systemone\nContent-Encoding: {encoding}"),
+            body,
+        )
     }));
     insta::assert_snapshot!(String::from_iter(
-        replies.iter().map(|reply| format!("{} {}\n", reply.status, reply.body))
+        replies
+            .iter()
+            .map(|reply| format!("{} {}\n", reply.status, reply.body))
     ));
 
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
@@ -154,7 +183,10 @@ fn bad_input_is_refused_in_the_routes_own_format() {
     .unwrap();
     assert_eq!(
         server
-            .call("POST /v1/chat/completions\nContent-Encoding: gzip", gzip.finish().unwrap())
+            .call(
+                "POST /v1/chat/completions\nContent-Encoding: gzip",
+                gzip.finish().unwrap()
+            )
             .status,
         200
     );
@@ -181,10 +213,17 @@ fn a_key_guards_all_but_health_and_only_named_origins_get_cors() {
         let head = format!(
             "OPTIONS /v1/completions\nOrigin: https://{origin}.example\nAccess-Control-Request-Method: POST"
         );
-        server.call(&head, "").headers.contains("access-control-allow-origin")
+        server
+            .call(&head, "")
+            .headers
+            .contains("access-control-allow-origin")
     };
     assert_eq!(
-        [allows(&server, "a"), allows(&server, "b"), allows(&Served::new(&engine, |_| {}), "a")],
+        [
+            allows(&server, "a"),
+            allows(&server, "b"),
+            allows(&Served::new(&engine, |_| {}), "a")
+        ],
         [true, false, false]
     );
 }
@@ -192,8 +231,10 @@ fn a_key_guards_all_but_health_and_only_named_origins_get_cors() {
 #[test]
 fn a_full_queue_says_when_to_retry_and_a_client_that_leaves_frees_its_place() {
     let server = Served::new(&open("qwen3"), |options| options.queue = 1);
-    let first =
-        server.send("POST /v1/completions", ENDLESS.replace("\"stream\": true", "\"n\": 40"));
+    let first = server.send(
+        "POST /v1/completions",
+        ENDLESS.replace("\"stream\": true", "\"n\": 40"),
+    );
     server.wait_for("passes_total", 1);
     let refused = server.call("POST /v1/systemone", vec![b' '; 12 << 20]);
     assert!(
@@ -208,11 +249,20 @@ fn a_full_queue_says_when_to_retry_and_a_client_that_leaves_frees_its_place() {
 
 #[test]
 fn a_retry_goes_on_from_the_last_chunk_and_a_long_text_holds_up_no_short_one() {
-    let server = Served::new(&open("qwen3.5").with_limits(|limits| limits.pass_tokens = 1), |_| {});
+    let server = Served::new(
+        &open("qwen3.5").with_limits(|limits| limits.pass_tokens = 1),
+        |_| {},
+    );
     let long = questions(&"lamp ".repeat(1500));
     let first = server.send("POST /v1/systemone", long.to_string());
     server.wait_for("passes_total", 100);
-    assert!(server.post("/v1/completions", &json!({"prompt": "lamp ".repeat(20), "max_tokens": 2}))["choices"].is_array());
+    assert!(
+        server.post(
+            "/v1/completions",
+            &json!({"prompt": "lamp ".repeat(20), "max_tokens": 2})
+        )["choices"]
+            .is_array()
+    );
     drop(first);
     server.wait_for("cancelled_total", 1);
     let usage = &server.post("/v1/systemone", &long)["usage"];
@@ -226,7 +276,10 @@ fn a_retry_goes_on_from_the_last_chunk_and_a_long_text_holds_up_no_short_one() {
 #[test]
 fn a_reader_that_stalls_holds_no_place_and_loses_nothing_and_stopping_waits_for_it() {
     let server = Served::new(&open("qwen3"), |options| options.queue = 1);
-    let stalled = server.send("POST /v1/completions", ENDLESS.replace("2000", "1000, \"n\": 8"));
+    let stalled = server.send(
+        "POST /v1/completions",
+        ENDLESS.replace("2000", "1000, \"n\": 8"),
+    );
     server.wait_for("generated_tokens_total", 8000);
     while server.metric("requests_in_flight") > 0 {}
     assert!(server.post("/v1/systemone", &questions("a"))["answers"].is_object());
@@ -243,10 +296,17 @@ fn a_reader_that_stalls_holds_no_place_and_loses_nothing_and_stopping_waits_for_
 fn a_request_that_breaks_a_pass_fails_alone() {
     // Token 9 gets an embedding that is not finite.
     let folder = copy("llama");
-    for path in std::fs::read_dir(folder.path()).unwrap().map(|file| file.unwrap().path()) {
+    for path in std::fs::read_dir(folder.path())
+        .unwrap()
+        .map(|file| file.unwrap().path())
+    {
         let mut bytes = std::fs::read(&path).unwrap();
-        let Ok((start, header)) = safetensors::SafeTensors::read_metadata(&bytes) else { continue };
-        let Some(table) = header.info("model.embed_tokens.weight") else { continue };
+        let Ok((start, header)) = safetensors::SafeTensors::read_metadata(&bytes) else {
+            continue;
+        };
+        let Some(table) = header.info("model.embed_tokens.weight") else {
+            continue;
+        };
         let row = (table.data_offsets.1 - table.data_offsets.0) / table.shape[0];
         bytes[8 + start + table.data_offsets.0 + 9 * row..][..4].fill(0xff);
         std::fs::write(path, bytes).unwrap();
@@ -275,21 +335,37 @@ fn a_request_that_breaks_a_pass_fails_alone() {
     let innocent = server.send("POST /v1/completions", stream);
     server.wait_for("generated_tokens_total", 5);
     let broken = server.call("POST /v1/completions", r#"{"prompt": [9]}"#);
-    assert!(broken.status == 500 && broken.body.contains("not finite"), "{}", broken.body);
+    assert!(
+        broken.status == 500 && broken.body.contains("not finite"),
+        "{}",
+        broken.body
+    );
     let found = choices(Reply::read(innocent));
-    assert!(server.metric("generated_tokens_total") > 600, "the two did not share a pass");
+    assert!(
+        server.metric("generated_tokens_total") > 600,
+        "the two did not share a pass"
+    );
     assert_eq!(found, choices(server.call("POST /v1/completions", stream)));
 }
 
 #[test]
 fn heads_and_an_adapter_answer_as_in_the_library() {
-    let engine =
-        open_with("qwen3.5", |options| options.load.adapter = Some(fixture("qwen3.5-lora")));
-    let asked = [Question::noul("even", "Is it even?"), Question::noul("q", "Is it broken?")];
+    let engine = open_with("qwen3.5", |options| {
+        options.load.adapter = Some(fixture("qwen3.5-lora"))
+    });
+    let asked = [
+        Question::noul("even", "Is it even?"),
+        Question::noul("q", "Is it broken?"),
+    ];
     let examples =
         Vec::from_iter((0..20).map(|nth| Example::new(nth.to_string(), [Some(nth % 2)])));
     let engine = engine
-        .with_heads(engine.fit_heads(&asked[..1], &examples, &mut |_| {}).unwrap().heads)
+        .with_heads(
+            engine
+                .fit_heads(&asked[..1], &examples, &mut |_| {})
+                .unwrap()
+                .heads,
+        )
         .unwrap();
     let decider = engine.decider(&Default::default()).unwrap();
     let expected = engine
@@ -301,7 +377,10 @@ fn heads_and_an_adapter_answer_as_in_the_library() {
     assert!(expected.answers[0].fitted);
     let mut expected = serde_json::to_value(expected).unwrap();
     expected["model"] = json!("qwen3.5");
-    assert_eq!(Served::new(&engine, |_| {}).post("/v1/systemone", &body), expected);
+    assert_eq!(
+        Served::new(&engine, |_| {}).post("/v1/systemone", &body),
+        expected
+    );
 }
 
 #[test]
@@ -327,9 +406,17 @@ fn echo_lists_the_prompt_and_one_token_even_an_end_token_and_keeps_the_larger_of
             values.len() == 3 + most && values[0].is_null() && choice["finish_reason"] == finish,
             "{choice}"
         );
-        assert_eq!(list::<f32>(&values[1..3].into()), following(&engine, &[5, 6, 7]));
+        assert_eq!(
+            list::<f32>(&values[1..3].into()),
+            following(&engine, &[5, 6, 7])
+        );
         let top = list::<f32>(
-            &choice["logprobs"]["top_logprobs"][1].as_object().unwrap().values().cloned().collect(),
+            &choice["logprobs"]["top_logprobs"][1]
+                .as_object()
+                .unwrap()
+                .values()
+                .cloned()
+                .collect(),
         );
         assert!(top.len() < 20 && top.is_sorted_by(|a, b| a >= b), "{top:?}");
     }
@@ -365,7 +452,10 @@ fn bench_decode_gets_the_same_texts_from_outside() {
     assert!(outside.is_exact() && outside.to_text().contains("the server at http://127.0.0.1"));
     let [outside, inside] = [outside, inside].map(|report| {
         Vec::from_iter(
-            report.requests.into_iter().map(|own| (own.tag, own.completion_tokens, own.text_sha)),
+            report
+                .requests
+                .into_iter()
+                .map(|own| (own.tag, own.completion_tokens, own.text_sha)),
         )
     });
     assert_eq!(outside, inside);
@@ -375,26 +465,40 @@ fn bench_decode_gets_the_same_texts_from_outside() {
 fn a_model_of_ones_own_is_served_inside_an_application_of_ones_own() {
     use furcate_server::axum;
 
-    let (model, mut options) = (furcate_core::toy::ToyModel::default(), ServeOptions::default());
+    let (model, mut options) = (
+        furcate_core::toy::ToyModel::default(),
+        ServeOptions::default(),
+    );
     let engine = Engine::new(model, furcate_core::Tokenizer::bytes(), &Default::default());
     options.api_key = Some("sesame".into());
     let router = furcate_server::router(engine.handle(), &options).unwrap();
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let listener = runtime
+        .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
+        .unwrap();
     let address = listener.local_addr().unwrap();
     runtime.spawn(axum::serve(listener, axum::Router::new().nest("/llm", router)).into_future());
 
     let call = |head: &str, body: &str| Reply::read(send(address, head, body.as_bytes()));
     let with_key = |route: &str, body: &str| {
-        call(&format!("POST /llm/v1/{route}\nAuthorization: Bearer sesame"), body)
+        call(
+            &format!("POST /llm/v1/{route}\nAuthorization: Bearer sesame"),
+            body,
+        )
     };
     assert_eq!(
         ["health", "metrics"].map(|route| call(&format!("GET /llm/{route}"), "").status),
         [200, 401]
     );
-    assert!(with_key("systemone", &questions("a").to_string()).body.contains(r#""model":"toy""#));
     assert!(
-        with_key("completions", r#"{"prompt": "a"}"#).body.contains(r#""completion_tokens":16"#)
+        with_key("systemone", &questions("a").to_string())
+            .body
+            .contains(r#""model":"toy""#)
+    );
+    assert!(
+        with_key("completions", r#"{"prompt": "a"}"#)
+            .body
+            .contains(r#""completion_tokens":16"#)
     );
     let refused = [with_key("systemone", "{}"), with_key("nothing", "{}")];
     assert_eq!(
@@ -423,13 +527,18 @@ fn foreign_pages_and_names_are_refused_and_no_path_is_shown() {
         ("Host: localhost:1\nOrigin: null", 403),
     ];
     for (headers, status) in cases {
-        let reply =
-            on_loopback.call(&format!("POST /v1/completions\n{headers}"), r#"{"prompt": "a"}"#);
+        let reply = on_loopback.call(
+            &format!("POST /v1/completions\n{headers}"),
+            r#"{"prompt": "a"}"#,
+        );
         assert_eq!(reply.status, status, "{headers}");
         assert!(!reply.body.contains("fixtures"), "{}", reply.body);
     }
     let models = on_loopback.call("GET /v1/models", "").body;
-    assert!(models.contains(r#""id":"qwen3""#) && !models.contains("fixtures"), "{models}");
+    assert!(
+        models.contains(r#""id":"qwen3""#) && !models.contains("fixtures"),
+        "{models}"
+    );
 
     let listener = TcpListener::bind("0.0.0.0:0").unwrap();
     let everywhere = Server::start(&engine, listener, &ServeOptions::default()).unwrap();
@@ -461,7 +570,10 @@ fn unread_replies_are_dropped_once_they_pass_their_bound() {
     server.wait_for("unread_bytes", 100_001);
     let start = Instant::now();
     while server.metric("unread_bytes") > 100_000 {
-        assert!(start.elapsed() < Duration::from_secs(60), "the reply stays in memory");
+        assert!(
+            start.elapsed() < Duration::from_secs(60),
+            "the reply stays in memory"
+        );
     }
     let mut received = Vec::new();
     stalled.read_to_end(&mut received).ok();

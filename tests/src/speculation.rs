@@ -27,16 +27,20 @@ pub fn speculating(policy: Speculate, depth: usize) -> GenerateOptions {
 
 /// Reads `tokens` in passes of `chunk`, as spans of three, beside a branch that is not kept.
 fn state_after(model: &Arc<Qwen>, tokens: &[Token], chunk: usize) -> QwenState {
-    tokens.chunks(chunk).fold(model.empty_state(), |state, chunk| {
-        let mut forest = Forest::new();
-        let root = forest.root(state);
-        let start = forest.extend(root, &chunk[..1]);
-        forest.keep(start);
-        forest.extend(start, &[9, 9]);
-        let end = chunk[1..].chunks(3).fold(start, |node, span| forest.extend(node, span));
-        let kept = forest.keep(end);
-        model.forward(forest).unwrap().take_state(kept)
-    })
+    tokens
+        .chunks(chunk)
+        .fold(model.empty_state(), |state, chunk| {
+            let mut forest = Forest::new();
+            let root = forest.root(state);
+            let start = forest.extend(root, &chunk[..1]);
+            forest.keep(start);
+            forest.extend(start, &[9, 9]);
+            let end = chunk[1..]
+                .chunks(3)
+                .fold(start, |node, span| forest.extend(node, span));
+            let kept = forest.keep(end);
+            model.forward(forest).unwrap().take_state(kept)
+        })
 }
 
 /// The logits of each chained draft. A second sequence shares the steps.
@@ -44,15 +48,25 @@ pub fn draft_logits(engine: &Engine, name: &str, chunk: usize) -> Vec<Vec<f32>> 
     let (model, expected) = (engine.model(), read_json(fixture(name).join("drafts.json")));
     let tokens: Vec<Token> = list(&expected["tokens"]);
     let (&last, read) = tokens.split_last().unwrap();
-    let start =
-        |tokens| model.start_draft(&state_after(model, tokens, chunk), tokens, true).unwrap();
+    let start = |tokens| {
+        model
+            .start_draft(&state_after(model, tokens, chunk), tokens, true)
+            .unwrap()
+    };
     let mut drafts = vec![start(&read[..chunk.min(5)]), start(read)];
-    let steps = [last].into_iter().chain(list(&expected["guesses"])).take(3).map(|token| {
-        let steps = drafts.drain(..).map(|draft| (draft, token, Read::Logits)).collect();
-        let mut readings: Vec<_>;
-        (drafts, readings) = model.draft(steps).unwrap().into_iter().unzip();
-        readings.remove(1).values
-    });
+    let steps = [last]
+        .into_iter()
+        .chain(list(&expected["guesses"]))
+        .take(3)
+        .map(|token| {
+            let steps = drafts
+                .drain(..)
+                .map(|draft| (draft, token, Read::Logits))
+                .collect();
+            let mut readings: Vec<_>;
+            (drafts, readings) = model.draft(steps).unwrap().into_iter().unzip();
+            readings.remove(1).values
+        });
     steps.collect()
 }
 
@@ -79,7 +93,10 @@ fn draft_logits_match_at_depths_1_to_3_however_the_prompt_was_read() {
     assert_heads_match(|_| {});
     let engine = open(TRAINED);
     for chunk in [1, 2, 7, 32] {
-        assert_eq!(draft_logits(&engine, TRAINED, chunk), draft_logits(&engine, TRAINED, 99));
+        assert_eq!(
+            draft_logits(&engine, TRAINED, chunk),
+            draft_logits(&engine, TRAINED, 99)
+        );
     }
     (0..8).for_each(|seed| conformance::check(engine.model(), seed).unwrap());
 }
@@ -108,38 +125,60 @@ pub fn assert_reduced_head_matches(device: Device) {
 
 /// Greedy and sampled sentences of the grammar that the trained model knows.
 pub fn sentences() -> Vec<GenerateRequest> {
-    let starts =
-        ["The", "That lamp is right at noon. One", "One reply", "The text arrived today. That"];
+    let starts = [
+        "The",
+        "That lamp is right at noon. One",
+        "One reply",
+        "The text arrived today. That",
+    ];
     let requests = starts.into_iter().zip(0..).map(|(start, seed)| {
         let mut request = GenerateRequest::prompt(start);
         request.stop.max_tokens = 30 + seed as usize;
         (request.sampling.temperature, request.sampling.seed) = ((seed % 2) as f32, seed);
-        request.stop.strings.extend((seed == 3).then(|| "is the".to_owned()));
+        request
+            .stop
+            .strings
+            .extend((seed == 3).then(|| "is the".to_owned()));
         request
     });
     requests.collect()
 }
 
 pub fn counters(results: Vec<furcate_core::Result<Completion>>) -> Vec<Speculation> {
-    results.into_iter().map(|result| result.unwrap().speculation.unwrap()).collect()
+    results
+        .into_iter()
+        .map(|result| result.unwrap().speculation.unwrap())
+        .collect()
 }
 
 #[test]
 fn no_depth_drafter_cache_batch_or_chunk_changes_a_bit() {
-    let adapted =
-        open_with("qwen3.5", |options| options.load.adapter = Some(fixture("qwen3.5-lora")));
+    let adapted = open_with("qwen3.5", |options| {
+        options.load.adapter = Some(fixture("qwen3.5-lora"))
+    });
     let cases = [
         (open(TRAINED), sentences()),
-        (open_with(TRAINED, |options| options.load.draft_vocabulary = Some(90)), sentences()),
-        (open_with("qwen3.5-moe", mixture_head), generation_requests()),
+        (
+            open_with(TRAINED, |options| options.load.draft_vocabulary = Some(90)),
+            sentences(),
+        ),
+        (
+            open_with("qwen3.5-moe", mixture_head),
+            generation_requests(),
+        ),
         (adapted, generation_requests()),
         (open("qwen3"), generation_requests()),
     ];
     let mut random = Stream::new(0);
     for (engine, requests) in cases {
-        let plain = generate(&engine.without_cache(), &requests, &speculating(Speculate::Off, 0));
-        for (depth, policy) in
-            (0..=8).map(|depth| (depth, Speculate::Forced)).chain([(8, Speculate::Adaptive)])
+        let plain = generate(
+            &engine.without_cache(),
+            &requests,
+            &speculating(Speculate::Off, 0),
+        );
+        for (depth, policy) in (0..=8)
+            .map(|depth| (depth, Speculate::Forced))
+            .chain([(8, Speculate::Adaptive)])
         {
             for engine in [engine.clone(), engine.without_cache()] {
                 let mut options = speculating(policy, depth);
@@ -153,17 +192,28 @@ fn no_depth_drafter_cache_batch_or_chunk_changes_a_bit() {
 
 #[test]
 fn a_trained_head_is_accepted_and_rejected_and_forced_counters_are_repeatable() {
-    let (engine, requests, options) =
-        (open(TRAINED), sentences(), speculating(Speculate::Forced, 3));
+    let (engine, requests, options) = (
+        open(TRAINED),
+        sentences(),
+        speculating(Speculate::Forced, 3),
+    );
     let first = counters(engine.generate(&requests, &options));
-    assert!(first[..3].iter().all(|own| own.rounds < own.accepted), "{first:?}");
-    assert!(first.iter().any(|own| own.accepted < own.drafted), "{first:?}");
+    assert!(
+        first[..3].iter().all(|own| own.rounds < own.accepted),
+        "{first:?}"
+    );
+    assert!(
+        first.iter().any(|own| own.accepted < own.drafted),
+        "{first:?}"
+    );
     let cached = engine.with_limits(|limits| (limits.batch_size, limits.pass_tokens) = (2, 3));
     assert_eq!(counters(cached.generate(&requests, &options)), first);
     assert!(engine.cache_stats().hits > 0);
 
     let accepted = |all: &[Speculation]| all.iter().map(|own| own.accepted).sum::<usize>();
-    let looked_up = engine.generator_with(LookupDrafter::default(), &options).complete(&requests);
+    let looked_up = engine
+        .generator_with(LookupDrafter::default(), &options)
+        .complete(&requests);
     assert!(accepted(&counters(looked_up)) < accepted(&first));
 }
 
@@ -178,8 +228,9 @@ fn sharing_the_targets_noise_keeps_sampled_drafts_right() {
         })
         .collect();
     let all = counters(open(TRAINED).generate(&requests, &speculating(Speculate::Forced, 1)));
-    let (accepted, drafted) =
-        all.iter().fold((0, 0), |sum, own| (sum.0 + own.accepted, sum.1 + own.drafted));
+    let (accepted, drafted) = all.iter().fold((0, 0), |sum, own| {
+        (sum.0 + own.accepted, sum.1 + own.drafted)
+    });
     // With noise of its own, the head would miss most of the grammar's choices.
     assert!(accepted * 100 > drafted * 88, "{accepted} of {drafted}");
 }

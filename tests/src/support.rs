@@ -25,7 +25,9 @@ pub const FAMILIES: [&str; 9] = [
 pub const ADAPTED: [(&str, &str); 2] = [("qwen2", "qwen2-lora"), ("qwen3.5", "qwen3.5-lora")];
 
 pub fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("fixtures")
+        .join(name)
 }
 
 /// A file among other people's configs, templates and tasks.
@@ -39,7 +41,12 @@ pub fn read_json(path: impl AsRef<Path>) -> Value {
 }
 
 pub fn list<T: std::str::FromStr<Err: std::fmt::Debug>>(numbers: &Value) -> Vec<T> {
-    numbers.as_array().unwrap().iter().map(|number| number.to_string().parse().unwrap()).collect()
+    numbers
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|number| number.to_string().parse().unwrap())
+        .collect()
 }
 
 pub fn options(change: impl FnOnce(&mut EngineOptions)) -> EngineOptions {
@@ -120,26 +127,41 @@ pub fn seeded(cases: u32) -> proptest::test_runner::Config {
 pub type Tensors = BTreeMap<String, (Vec<usize>, Vec<f32>)>;
 
 pub fn write_tensors(path: &Path, tensors: &Tensors) {
-    let bytes = tensors
-        .values()
-        .map(|(_, values)| values.iter().flat_map(|value| value.to_le_bytes()).collect());
-    let bytes: Vec<Vec<u8>> = bytes.collect();
-    let views = tensors.iter().zip(&bytes).map(|((name, (shape, _)), bytes)| {
-        (name, TensorView::new(Dtype::F32, shape.clone(), bytes).unwrap())
+    let bytes = tensors.values().map(|(_, values)| {
+        values
+            .iter()
+            .flat_map(|value| value.to_le_bytes())
+            .collect()
     });
+    let bytes: Vec<Vec<u8>> = bytes.collect();
+    let views = tensors
+        .iter()
+        .zip(&bytes)
+        .map(|((name, (shape, _)), bytes)| {
+            (
+                name,
+                TensorView::new(Dtype::F32, shape.clone(), bytes).unwrap(),
+            )
+        });
     safetensors::serialize_to_file(views, None, path).unwrap();
 }
 
 pub fn read_tensors(path: &Path) -> Tensors {
     let file = fs::read(path).unwrap();
-    let tensors = SafeTensors::deserialize(&file).unwrap().tensors().into_iter();
+    let tensors = SafeTensors::deserialize(&file)
+        .unwrap()
+        .tensors()
+        .into_iter();
     let widened = tensors.map(|(name, tensor)| {
         let weight_type = match tensor.dtype() {
             Dtype::BF16 => WeightType::Bf16,
             Dtype::F16 => WeightType::F16,
             _ => WeightType::F32,
         };
-        (name, (tensor.shape().to_vec(), weight_type.widen(tensor.data(), 1)))
+        (
+            name,
+            (tensor.shape().to_vec(), weight_type.widen(tensor.data(), 1)),
+        )
     });
     widened.collect()
 }

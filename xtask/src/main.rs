@@ -30,7 +30,13 @@ fn main() -> ExitCode {
         ("release-check", _) => release::check().map(|()| ExitCode::SUCCESS),
         _ => {
             eprintln!("{USAGE}");
-            Ok(ExitCode::from(if ["--help", "-h", "help"].contains(&task) { 0 } else { 2 }))
+            Ok(ExitCode::from(
+                if ["--help", "-h", "help"].contains(&task) {
+                    0
+                } else {
+                    2
+                },
+            ))
         }
     };
     outcome.unwrap_or_else(|error| {
@@ -40,7 +46,9 @@ fn main() -> ExitCode {
 }
 
 fn repository() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is in the repository")
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("xtask is in the repository")
 }
 
 fn cargo() -> Command {

@@ -19,6 +19,10 @@ fn install_and_test(venv: &Venv, flags: &[String]) -> Result<()> {
     succeed(install.arg(repository()).arg("--constraint").arg(&pins))?;
     // The wheel must work before any extra is there.
     succeed(venv.python().arg(tests.join("plain_wheel.py")))?;
-    succeed(venv.pip_install().args(["furcate[daft,lm-eval,ray]", "-r"]).arg(pins))?;
+    succeed(
+        venv.pip_install()
+            .args(["furcate[daft,lm-eval,ray]", "-r"])
+            .arg(pins),
+    )?;
     venv.pytest(&tests, flags)
 }

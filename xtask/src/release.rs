@@ -19,8 +19,15 @@ struct Outside {
 
 pub fn check() -> Result<()> {
     let folder = std::env::temp_dir().join(format!("furcate-release-{}", std::process::id()));
-    let outside = Outside { clone: folder.join("furcate"), folder };
-    succeed(Command::new("git").args(["clone", "--quiet"]).args([repository(), &outside.clone]))?;
+    let outside = Outside {
+        clone: folder.join("furcate"),
+        folder,
+    };
+    succeed(
+        Command::new("git")
+            .args(["clone", "--quiet"])
+            .args([repository(), &outside.clone]),
+    )?;
     let checked = outside.check();
     fs::remove_dir_all(&outside.folder)?;
     checked
@@ -32,20 +39,33 @@ impl Outside {
         let ticket = file("examples/ticket.json");
         let installed = self.install(
             "from-git",
-            &["--git".into(), self.url(), "--locked".into(), "furcate-cli".into()],
+            &[
+                "--git".into(),
+                self.url(),
+                "--locked".into(),
+                "furcate-cli".into(),
+            ],
         )?;
         let projects = [
-            ("report_alone", vec![file("tests/fixtures/reports/v1/native.json")]),
+            (
+                "report_alone",
+                vec![file("tests/fixtures/reports/v1/native.json")],
+            ),
             ("batching_alone", vec![]),
             ("speculative_alone", vec![]),
-            ("speculative_with_qwen", vec![file("tests/fixtures/qwen3.5-mtp")]),
+            (
+                "speculative_with_qwen",
+                vec![file("tests/fixtures/qwen3.5-mtp")],
+            ),
             ("state_cache_with_qwen", vec![MODEL.into(), ticket.clone()]),
             ("engine_in_a_service", vec![]),
             ("concurrent_service", vec![]),
         ];
         for (name, arguments) in projects {
             succeed(
-                self.cargo(&self.project(name)?).args(["run", "--release", "--"]).args(arguments),
+                self.cargo(&self.project(name)?)
+                    .args(["run", "--release", "--"])
+                    .args(arguments),
             )?;
         }
         let mut own = Command::new(target().join("release/state_cache_with_qwen"));
@@ -55,7 +75,11 @@ impl Outside {
         )?;
         self.install("from-packages", &self.packages()?)?;
         println!("An outside project takes {ratio:.2} times as long as the command.");
-        if ratio > SLOWEST { Err(format!("that is more than {SLOWEST}").into()) } else { Ok(()) }
+        if ratio > SLOWEST {
+            Err(format!("that is more than {SLOWEST}").into())
+        } else {
+            Ok(())
+        }
     }
 
     fn url(&self) -> String {
@@ -72,11 +96,26 @@ impl Outside {
     /// Installs the command, and runs the README's job and a benchmark with it.
     fn install(&self, name: &str, source: &[String]) -> Result<PathBuf> {
         let root = self.folder.join(name);
-        succeed(self.cargo(&self.folder).args(["install", "--root"]).arg(&root).args(source))?;
-        fs::copy(self.clone.join("examples/ticket.json"), root.join("ticket.json"))?;
+        succeed(
+            self.cargo(&self.folder)
+                .args(["install", "--root"])
+                .arg(&root)
+                .args(source),
+        )?;
+        fs::copy(
+            self.clone.join("examples/ticket.json"),
+            root.join("ticket.json"),
+        )?;
         let binary = root.join("bin/furcate");
         let jobs: [&[&str]; 2] = [
-            &["decide", "ticket.json", "--model", MODEL, "--readout", "likelihood"],
+            &[
+                "decide",
+                "ticket.json",
+                "--model",
+                MODEL,
+                "--readout",
+                "likelihood",
+            ],
             &["bench", "native", "--questions", "2", "--samples", "1"],
         ];
         jobs.iter()
@@ -92,11 +131,19 @@ impl Outside {
             let name = format!("furcate-{}", entry?.file_name().display());
             let package = format!("{name}-{}", env!("CARGO_PKG_VERSION"));
             let archive = target().join(format!("package/{package}.crate"));
-            succeed(Command::new("tar").arg("-xzmf").arg(archive).current_dir(&self.folder))?;
+            succeed(
+                Command::new("tar")
+                    .arg("-xzmf")
+                    .arg(archive)
+                    .current_dir(&self.folder),
+            )?;
             let path = self.folder.join(package).display().to_string();
             arguments.extend(match &name[..] {
                 "furcate-cli" => ["--path".to_owned(), path],
-                _ => ["--config".to_owned(), format!("patch.crates-io.{name}.path={path:?}")],
+                _ => [
+                    "--config".to_owned(),
+                    format!("patch.crates-io.{name}.path={path:?}"),
+                ],
             });
         }
         Ok(arguments)
@@ -125,7 +172,10 @@ impl Outside {
         fs::create_dir_all(project.join("src"))?;
         fs::write(project.join("Cargo.toml"), manifest)?;
         fs::write(project.join("src/main.rs"), source)?;
-        fs::copy(examples.join("own_model/mod.rs"), project.join("src/own_model.rs"))?;
+        fs::copy(
+            examples.join("own_model/mod.rs"),
+            project.join("src/own_model.rs"),
+        )?;
         Ok(project)
     }
 }

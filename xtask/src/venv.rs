@@ -29,7 +29,10 @@ impl Venv {
         let build = ["test", "--workspace", "--no-run", "--quiet", "--target-dir"];
         succeed(cargo().args(build).arg(&target))?;
         let mut pytest = self.python();
-        pytest.args(["-m", "pytest", "-p", "no:cacheprovider"]).args(flags).current_dir(tests);
+        pytest
+            .args(["-m", "pytest", "-p", "no:cacheprovider"])
+            .args(flags)
+            .current_dir(tests);
         succeed(pytest.env("FURCATE_BINARY", target.join("debug/furcate")))
     }
 }

@@ -73,13 +73,21 @@ impl<S: State> EvaluationJob<S> {
         } else {
             trie.check(model.info())?;
             let row_bytes = model.info().state_bytes(trie.depth());
-            let most_rows = if strategy == Strategy::Padded { limits.batch_size } else { 1 };
+            let most_rows = if strategy == Strategy::Padded {
+                limits.batch_size
+            } else {
+                1
+            };
             let rows = most_rows.min(limits.memory_bytes / row_bytes.max(1)).max(1);
             let job = PaddedJob::new(model.empty_state(), trie, rows, limits.pad_token);
             (Paths::Apart(job), rows * row_bytes)
         };
         check_request_bytes(peak_bytes, limits.memory_bytes)?;
-        Ok(Self { paths, usage: Usage::default(), peak_bytes })
+        Ok(Self {
+            paths,
+            usage: Usage::default(),
+            peak_bytes,
+        })
     }
 
     /// As [`new`](Self::new), for merged requests that each fit in memory. They are computed one
@@ -97,7 +105,10 @@ impl<S: State> EvaluationJob<S> {
             roomy.memory_bytes = usize::MAX;
         }
         let job = Self::new(model, trie, strategy, &roomy, store)?;
-        Ok(Self { peak_bytes: job.peak_bytes.min(limits.memory_bytes), ..job })
+        Ok(Self {
+            peak_bytes: job.peak_bytes.min(limits.memory_bytes),
+            ..job
+        })
     }
 
     /// The tokens that a store could spare it.
@@ -114,7 +125,10 @@ impl<S: State> EvaluationJob<S> {
             Paths::Shared(job) => job.values().to_vec(),
             Paths::Apart(job) => job.values,
         };
-        Evaluation { values, usage: self.usage }
+        Evaluation {
+            values,
+            usage: self.usage,
+        }
     }
 
     fn job(&self) -> &dyn Job<S> {
@@ -207,13 +221,20 @@ mod tests {
     fn batches_are_sorted_by_length_and_shrink_to_fit_the_memory() {
         let sequences = [vec![0; 10], vec![1; 3], vec![2; 9], vec![3; 5]];
         let padding = |memory_bytes| {
-            let limits =
-                Limits { batch_size: 2, pass_tokens: 6, memory_bytes, ..Limits::default() };
+            let limits = Limits {
+                batch_size: 2,
+                pass_tokens: 6,
+                memory_bytes,
+                ..Limits::default()
+            };
             evaluate(&sequences, Strategy::Padded, &limits)
                 .map(|evaluation| evaluation.usage.padding)
         };
         assert_eq!([padding(16), padding(15)], [Ok(1 + 2), Ok(0)]);
-        let detail = ErrorDetail::Memory { needed_bytes: 8, budget_bytes: 7 };
+        let detail = ErrorDetail::Memory {
+            needed_bytes: 8,
+            budget_bytes: 7,
+        };
         assert_eq!(padding(7).unwrap_err().detail(), Some(&detail));
     }
 }

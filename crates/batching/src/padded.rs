@@ -28,7 +28,16 @@ impl<S: State> PaddedJob<S> {
         leaves.sort_by_key(|&(_, len)| len);
         let waiting = leaves.into_iter().map(|(leaf, _)| leaf).collect();
         let values = vec![f32::NAN; trie.slot_count()];
-        Self { trie, empty, waiting, batch_size, pad_token, rows: Vec::new(), column: 0, values }
+        Self {
+            trie,
+            empty,
+            waiting,
+            batch_size,
+            pad_token,
+            rows: Vec::new(),
+            column: 0,
+            values,
+        }
     }
 
     fn width(&self) -> usize {
@@ -42,7 +51,12 @@ impl<S: State> Job<S> for PaddedJob<S> {
             let leaves = std::iter::from_fn(|| self.waiting.pop()).take(self.batch_size);
             let paths = leaves.map(|leaf| self.trie.path(leaf));
             self.rows = paths
-                .map(|path| Row { path, state: None, kept: None, reads: Vec::new() })
+                .map(|path| Row {
+                    path,
+                    state: None,
+                    kept: None,
+                    reads: Vec::new(),
+                })
                 .collect();
             self.column = 0;
         }
@@ -54,10 +68,17 @@ impl<S: State> Job<S> for PaddedJob<S> {
             let tokens = &row.path.tokens[columns.start.min(len)..columns.end.min(len)];
             let root = forest.root(row.state.take().unwrap_or_else(|| self.empty.clone()));
             let node = forest.extend(root, tokens);
-            for (index, read) in
-                row.path.reads.iter().enumerate().filter(|(_, read)| columns.contains(&read.row))
+            for (index, read) in row
+                .path
+                .reads
+                .iter()
+                .enumerate()
+                .filter(|(_, read)| columns.contains(&read.row))
             {
-                row.reads.push((index, forest.read(node, read.row - columns.start, read.what())));
+                row.reads.push((
+                    index,
+                    forest.read(node, read.row - columns.start, read.what()),
+                ));
             }
             let end = forest.pad(node, self.pad_token, columns.len() - tokens.len());
             row.kept = (columns.end < width).then(|| forest.keep(end));
@@ -68,8 +89,10 @@ impl<S: State> Job<S> for PaddedJob<S> {
         for row in &mut self.rows {
             row.state = row.kept.take().map(|id| output.take_state(id));
             for (index, id) in row.reads.drain(..) {
-                for (&slot, &value) in
-                    row.path.reads[index].slots.iter().zip(&output.reading(id).values)
+                for (&slot, &value) in row.path.reads[index]
+                    .slots
+                    .iter()
+                    .zip(&output.reading(id).values)
                 {
                     self.values[slot] = value;
                 }

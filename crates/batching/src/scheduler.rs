@@ -46,7 +46,11 @@ pub struct Scheduler<M, J> {
 impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
     /// A scheduler without jobs. To share the model, give it an `Arc`.
     pub fn new(model: M, schedule: Schedule, mut limits: Limits) -> Self {
-        limits.batch_size = if schedule == Schedule::Serial { 1 } else { limits.batch_size.max(1) };
+        limits.batch_size = if schedule == Schedule::Serial {
+            1
+        } else {
+            limits.batch_size.max(1)
+        };
         limits.pass_tokens = limits.pass_tokens.max(1);
         let (waiting, running) = (VecDeque::new(), Vec::new());
         Self {
@@ -82,7 +86,9 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
     pub fn remove(&mut self, id: JobId) -> Option<J> {
         let (_, job) = match self.running.iter().position(|(own, _)| *own == id) {
             Some(index) => self.running.remove(index),
-            None => self.waiting.remove(self.waiting.iter().position(|(own, _)| *own == id)?)?,
+            None => self
+                .waiting
+                .remove(self.waiting.iter().position(|(own, _)| *own == id)?)?,
         };
         Some(job)
     }
@@ -181,7 +187,11 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
 
     /// A padded batch has no way to take a row back, so it reserves the worst case.
     fn reservation(&self, job: &J) -> usize {
-        if self.schedule == Schedule::Padded { job.peak_bytes() } else { job.needed_bytes() }
+        if self.schedule == Schedule::Padded {
+            job.peak_bytes()
+        } else {
+            job.needed_bytes()
+        }
     }
 
     /// Preempts the newest jobs until the others fit, and returns the memory that is left.
@@ -209,11 +219,15 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
 
     /// Shares out the pass's tokens, and says which of the running jobs got any.
     fn plan(&mut self, forest: &mut Forest<M::State>) -> Vec<bool> {
-        let mut order: Vec<usize> =
-            (0..self.running.len()).filter(|&at| !self.running[at].1.is_done()).collect();
+        let mut order: Vec<usize> = (0..self.running.len())
+            .filter(|&at| !self.running[at].1.is_done())
+            .collect();
         // Every other pass favours the short prompts, so that a long one neither blocks nor starves.
-        let longest =
-            if self.usage.passes.is_multiple_of(2) { SMALL_DEMAND + 1 } else { usize::MAX };
+        let longest = if self.usage.passes.is_multiple_of(2) {
+            SMALL_DEMAND + 1
+        } else {
+            usize::MAX
+        };
         order.sort_by_key(|&at| self.running[at].1.demand().clamp(SMALL_DEMAND, longest));
         let mut room = self.limits.pass_tokens;
         let mut widths = vec![None; self.running.len()];
@@ -280,13 +294,17 @@ mod tests {
 
     fn scheduler(schedule: Schedule, limits: Limits, jobs: &[(usize, usize)]) -> (Toy, Vec<JobId>) {
         let mut scheduler = Scheduler::new(ToyModel::new(32, 999), schedule, limits);
-        let ids =
-            jobs.iter().map(|&(prompt, max)| scheduler.submit(job(prompt, max)).unwrap()).collect();
+        let ids = jobs
+            .iter()
+            .map(|&(prompt, max)| scheduler.submit(job(prompt, max)).unwrap())
+            .collect();
         (scheduler, ids)
     }
 
     fn finish(scheduler: &mut Toy) -> Vec<(JobId, Result<Decoding<ToyState>>)> {
-        std::iter::from_fn(|| (!scheduler.is_idle()).then(|| scheduler.step())).flatten().collect()
+        std::iter::from_fn(|| (!scheduler.is_idle()).then(|| scheduler.step()))
+            .flatten()
+            .collect()
     }
 
     proptest! {
@@ -314,7 +332,10 @@ mod tests {
     #[test]
     fn continuous_fills_the_place_that_padded_leaves_empty() {
         let usage = |schedule| {
-            let limits = Limits { batch_size: 2, ..Limits::default() };
+            let limits = Limits {
+                batch_size: 2,
+                ..Limits::default()
+            };
             let (mut scheduler, _) = scheduler(schedule, limits, &[(1, 6), (1, 2), (1, 4)]);
             finish(&mut scheduler);
             (scheduler.usage().passes, scheduler.usage().padding)
@@ -327,15 +348,25 @@ mod tests {
 
     #[test]
     fn a_long_prompt_does_not_stall_a_stream() {
-        let limits = Limits { pass_tokens: 10, ..Limits::default() };
+        let limits = Limits {
+            pass_tokens: 10,
+            ..Limits::default()
+        };
         let (mut scheduler, ids) = scheduler(Schedule::Continuous, limits, &[(500, 1), (1, 3)]);
-        let ended: Vec<_> = (0..3).flat_map(|_| scheduler.step()).map(|(id, _)| id).collect();
+        let ended: Vec<_> = (0..3)
+            .flat_map(|_| scheduler.step())
+            .map(|(id, _)| id)
+            .collect();
         assert_eq!((ended, scheduler.usage().tokens), (vec![ids[1]], 30));
     }
 
     #[test]
     fn a_short_prompt_overtakes_a_long_one_and_streams_keep_passes_short() {
-        let limits = Limits { pass_tokens: 100, mixed_pass_tokens: 20, ..Limits::default() };
+        let limits = Limits {
+            pass_tokens: 100,
+            mixed_pass_tokens: 20,
+            ..Limits::default()
+        };
         let (mut scheduler, _) = scheduler(Schedule::Continuous, limits, &[(900, 1), (100, 3)]);
         let passes = [(); 5].map(|()| (scheduler.step().len(), scheduler.usage().tokens));
         assert_eq!(passes, [(0, 100), (0, 200), (0, 221), (1, 242), (0, 342)]);
@@ -343,23 +374,38 @@ mod tests {
 
     #[test]
     fn the_memory_budget_bounds_what_runs_and_refuses_what_never_fits() {
-        let limits = |memory_bytes| Limits { memory_bytes, ..Limits::default() };
+        let limits = |memory_bytes| Limits {
+            memory_bytes,
+            ..Limits::default()
+        };
         let each = job(1, 5).peak_bytes();
         let (mut roomy, _) = scheduler(Schedule::Continuous, limits(2 * each + 1), &[(1, 5); 4]);
         roomy.step();
         assert_eq!((roomy.running().count(), finish(&mut roomy).len()), (2, 4));
         assert!(
-            scheduler(Schedule::Continuous, limits(each - 1), &[]).0.submit(job(1, 5)).is_err()
+            scheduler(Schedule::Continuous, limits(each - 1), &[])
+                .0
+                .submit(job(1, 5))
+                .is_err()
         );
     }
 
     #[test]
     fn cancelled_jobs_leave_and_the_others_go_on() {
-        let limits = Limits { batch_size: 2, ..Limits::default() };
+        let limits = Limits {
+            batch_size: 2,
+            ..Limits::default()
+        };
         let (mut scheduler, ids) = scheduler(Schedule::Continuous, limits, &[(3, 5); 3]);
         scheduler.step();
         let lengths = [0, 2, 0].map(|at| scheduler.cancel(ids[at]).map(|job| job.tokens().len()));
         assert_eq!(lengths, [Some(4), Some(3), None]);
-        assert_eq!(finish(&mut scheduler).iter().map(|(id, _)| *id).collect::<Vec<_>>(), [ids[1]]);
+        assert_eq!(
+            finish(&mut scheduler)
+                .iter()
+                .map(|(id, _)| *id)
+                .collect::<Vec<_>>(),
+            [ids[1]]
+        );
     }
 }

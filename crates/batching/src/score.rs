@@ -111,15 +111,21 @@ impl ScoreRequest {
         if count == 0 {
             Err(Error::input("there are no choices; give at least one").within("choices"))
         } else if count > MAX_CHOICES {
-            Err(Error::limit(format!("there are {count} choices, and the limit is {MAX_CHOICES}"))
-                .within("choices"))
+            Err(Error::limit(format!(
+                "there are {count} choices, and the limit is {MAX_CHOICES}"
+            ))
+            .within("choices"))
         } else if let Some(index) = self.choices.iter().position(is_empty) {
-            Err(Error::input("an empty choice would always win; give it a token")
-                .within(index)
-                .within("choices"))
+            Err(
+                Error::input("an empty choice would always win; give it a token")
+                    .within(index)
+                    .within("choices"),
+            )
         } else if let Some(gold) = self.gold.filter(|&gold| gold >= count) {
-            Err(Error::input(format!("{gold} is no index of {count} choices; count from 0"))
-                .within("gold"))
+            Err(Error::input(format!(
+                "{gold} is no index of {count} choices; count from 0"
+            ))
+            .within("gold"))
         } else {
             Ok(())
         }
@@ -147,7 +153,11 @@ impl FromIterator<Scored> for Scored {
 impl ScorePlan {
     /// The error of the first request that is bad.
     pub fn check(&self) -> Result<()> {
-        self.0.iter().find_map(|planned| planned.as_ref().err()).cloned().map_or(Ok(()), Err)
+        self.0
+            .iter()
+            .find_map(|planned| planned.as_ref().err())
+            .cloned()
+            .map_or(Ok(()), Err)
     }
 
     /// The scores. If the evaluation has failed, so does each request.
@@ -160,7 +170,10 @@ impl ScorePlan {
                 (Err(error), _) => Err(error),
             });
         }
-        Scored { results, usage: evaluation.map(|done| done.usage).unwrap_or_default() }
+        Scored {
+            results,
+            usage: evaluation.map(|done| done.usage).unwrap_or_default(),
+        }
     }
 }
 
@@ -171,7 +184,10 @@ impl Planned {
             log_probs.push(values[slots.clone()].iter().copied().map(f64::from).sum());
             token_log_probs.push(values[slots].to_vec());
         }
-        let normalized = log_probs.iter().zip(self.characters).map(|(sum, len)| sum / len as f64);
+        let normalized = log_probs
+            .iter()
+            .zip(self.characters)
+            .map(|(sum, len)| sum / len as f64);
         Scores {
             id: self.id,
             prediction: first_best(log_probs.iter().copied()),
@@ -186,7 +202,10 @@ impl Planned {
 impl Scorer {
     /// `empty_context` stands in for a context without tokens: the start token, else the end token.
     pub fn new(tokenizer: Tokenizer, empty_context: Token) -> Self {
-        Self { tokenizer, empty_context }
+        Self {
+            tokenizer,
+            empty_context,
+        }
     }
 
     /// Scores `requests` together. If that fails, each runs alone, so that only the one at fault fails.
@@ -226,7 +245,10 @@ impl Scorer {
             let mut alone = Trie::new();
             tokenized.add_to(&mut alone);
             check_request_tokens(alone.token_count(), limits.max_request_tokens)?;
-            check_request_bytes(TrieJob::new(model, alone)?.peak_bytes(), limits.memory_bytes)?;
+            check_request_bytes(
+                TrieJob::new(model, alone)?.peak_bytes(),
+                limits.memory_bytes,
+            )?;
             Ok(Planned {
                 id: request.id.clone(),
                 gold: request.gold,
@@ -279,8 +301,12 @@ impl Scorer {
                     .collect::<Result<Vec<_>>>()?,
             );
         }
-        choices.iter().for_each(|choice| rest.truncate(common_length(&rest, choice)));
-        choices.iter_mut().for_each(|choice| drop(choice.drain(..rest.len())));
+        choices
+            .iter()
+            .for_each(|choice| rest.truncate(common_length(&rest, choice)));
+        choices
+            .iter_mut()
+            .for_each(|choice| drop(choice.drain(..rest.len())));
         context.extend(rest);
         if context.is_empty() {
             context.push(self.empty_context);
@@ -288,16 +314,27 @@ impl Scorer {
 
         let characters = request.choices.iter().map(|choice| match choice {
             Input::Text(text) => Ok(text.chars().count()),
-            ids => Ok(tokenizer.decode(&ids.encode(tokenizer)?)?.chars().count().max(1)),
+            ids => Ok(tokenizer
+                .decode(&ids.encode(tokenizer)?)?
+                .chars()
+                .count()
+                .max(1)),
         });
-        Ok(Tokenized { context, choices, characters: characters.collect::<Result<_>>()? })
+        Ok(Tokenized {
+            context,
+            choices,
+            characters: characters.collect::<Result<_>>()?,
+        })
     }
 }
 
 impl Tokenized {
     fn add_to(&self, trie: &mut Trie) -> Vec<Range<usize>> {
         let end = trie.extend(Cursor::START, &self.context);
-        self.choices.iter().map(|choice| trie.score(end, choice)).collect()
+        self.choices
+            .iter()
+            .map(|choice| trie.score(end, choice))
+            .collect()
     }
 }
 
@@ -316,18 +353,28 @@ mod tests {
 
     fn scorer() -> Scorer {
         let tokenizer = Tokenizer::bytes();
-        Scorer::new(tokenizer.clone(), tokenizer.token_id("<|endoftext|>").unwrap())
+        Scorer::new(
+            tokenizer.clone(),
+            tokenizer.token_id("<|endoftext|>").unwrap(),
+        )
     }
 
     #[test]
     fn choices_start_where_every_joined_text_leaves_the_context() {
         let scorer = scorer();
         let split = |context: &str, choices: [&str; 2]| {
-            let tokenized = scorer.tokenize(&ScoreRequest::new(context, choices)).unwrap();
+            let tokenized = scorer
+                .tokenize(&ScoreRequest::new(context, choices))
+                .unwrap();
             let parts = [&tokenized.context].into_iter().chain(&tokenized.choices);
-            parts.map(|tokens| scorer.tokenizer.decode(tokens).unwrap()).collect::<Vec<_>>()
+            parts
+                .map(|tokens| scorer.tokenizer.decode(tokens).unwrap())
+                .collect::<Vec<_>>()
         };
-        assert_eq!(split("one two three \n", ["a", "b"]), ["one two three", " \na", " \nb"]);
+        assert_eq!(
+            split("one two three \n", ["a", "b"]),
+            ["one two three", " \na", " \nb"]
+        );
         // "AB" is one token, and "A" "b" are two.
         assert_eq!(split("one two A", ["B", "b"]), ["one two ", "AB", "Ab"]);
         assert_eq!(split("A", ["B", "b"]), ["<|endoftext|>", "AB", "Ab"]);
@@ -345,7 +392,14 @@ mod tests {
             None,
         );
         let scores = scored.results[0].as_ref().unwrap();
-        assert_eq!(scores.token_log_probs.iter().map(Vec::len).collect::<Vec<_>>(), [4, 8]);
+        assert_eq!(
+            scores
+                .token_log_probs
+                .iter()
+                .map(Vec::len)
+                .collect::<Vec<_>>(),
+            [4, 8]
+        );
         assert_eq!((scores.prediction, scores.normalized_prediction), (0, 1));
         // One token for the context, and all but the last of each choice.
         assert_eq!(scored.usage.tokens, 1 + 3 + 7);
@@ -372,10 +426,11 @@ mod tests {
             &Limits::default(),
             None,
         );
-        let outcomes = scored
-            .results
-            .iter()
-            .map(|result| result.as_ref().map_or_else(Error::to_string, |_| "ok".into()));
+        let outcomes = scored.results.iter().map(|result| {
+            result
+                .as_ref()
+                .map_or_else(Error::to_string, |_| "ok".into())
+        });
         insta::assert_snapshot!(outcomes.collect::<Vec<_>>().join("\n"));
     }
 }

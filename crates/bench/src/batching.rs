@@ -34,9 +34,11 @@ impl Examples {
         };
         let start = |start: &Start| match start {
             Start::Prompt(prompt) => input(prompt),
-            Start::Chat(chat) => {
-                chat.messages.iter().map(|turn| json!([turn.role, turn.content])).collect()
-            }
+            Start::Chat(chat) => chat
+                .messages
+                .iter()
+                .map(|turn| json!([turn.role, turn.content]))
+                .collect(),
             _ => Value::Null,
         };
         let all: Value = match self {
@@ -46,9 +48,10 @@ impl Examples {
                     Value::from_iter([&own.context].into_iter().chain(&own.choices).map(input))
                 })
                 .collect(),
-            Self::Generation(all) => {
-                all.iter().map(|(own, _)| json!([start(&own.start), own.stop.max_tokens])).collect()
-            }
+            Self::Generation(all) => all
+                .iter()
+                .map(|(own, _)| json!([start(&own.start), own.stop.max_tokens]))
+                .collect(),
         };
         sha256(all.to_string())
     }
@@ -82,7 +85,11 @@ impl Default for BatchingOptions {
 impl BatchingOptions {
     /// The published run's grid. Its tasks are not included.
     pub fn full() -> Self {
-        Self { choice_batch_sizes: vec![4, 8, 16], samples: 3, ..Self::default() }
+        Self {
+            choice_batch_sizes: vec![4, 8, 16],
+            samples: 3,
+            ..Self::default()
+        }
     }
 }
 
@@ -124,23 +131,33 @@ pub fn batching(
 
     let (mut tokens, mut steps) = (0, 0);
     for task in &options.tasks {
-        check_counts(&format!("the number of examples in {}", task.name), &[task.len()])?;
+        check_counts(
+            &format!("the number of examples in {}", task.name),
+            &[task.len()],
+        )?;
         let (task_tokens, task_steps) = task.work(engine, options)?;
-        (tokens, steps) =
-            (tokens + task_tokens * options.samples, steps + task_steps * options.samples);
+        (tokens, steps) = (
+            tokens + task_tokens * options.samples,
+            steps + task_steps * options.samples,
+        );
         match task.examples {
             Examples::Choice(_) => results.config.choice_tasks.push(task.name.clone()),
             Examples::Generation(_) => results.config.generation_tasks.push(task.name.clone()),
         }
     }
-    observer(Progress::Estimate(Pace::measure(engine)?.estimate(tokens, steps)))?;
+    observer(Progress::Estimate(
+        Pace::measure(engine)?.estimate(tokens, steps),
+    ))?;
 
     report.data.reports.push(results);
     for task in &options.tasks {
         let arms = task.arms(options);
         let samples = alternate(&arms, options.samples, |&(arm, batch_size)| {
             let engine = engine.with_limits(|limits| limits.batch_size = batch_size);
-            sample(|| task.run(&engine, arm).map_err(|error| error.within(&task.name)))
+            sample(|| {
+                task.run(&engine, arm)
+                    .map_err(|error| error.within(&task.name))
+            })
         })?;
         let batched = arms.iter().zip(&samples).skip(1);
         let comparisons = batched.map(|(&(arm, size), own)| {
@@ -159,12 +176,18 @@ pub fn batching(
 impl Task {
     /// A multiple-choice task.
     pub fn choice(name: &str, examples: Vec<ScoreRequest>) -> Self {
-        Self { name: name.to_owned(), examples: Examples::Choice(examples) }
+        Self {
+            name: name.to_owned(),
+            examples: Examples::Choice(examples),
+        }
     }
 
     /// A generation task. An example with an answer is right if the last number written equals it.
     pub fn generation(name: &str, examples: Vec<(GenerateRequest, Option<String>)>) -> Self {
-        Self { name: name.to_owned(), examples: Examples::Generation(examples) }
+        Self {
+            name: name.to_owned(),
+            examples: Examples::Generation(examples),
+        }
     }
 
     fn len(&self) -> usize {
@@ -186,8 +209,9 @@ impl Task {
                 &options.generation_batch_sizes,
             ),
         };
-        let batched =
-            batched.into_iter().flat_map(|arm| sizes.iter().map(move |&size| (arm, size)));
+        let batched = batched
+            .into_iter()
+            .flat_map(|arm| sizes.iter().map(move |&size| (arm, size)));
         [(serial, 1)].into_iter().chain(batched).collect()
     }
 
@@ -231,7 +255,10 @@ impl Task {
                 } else {
                     engine.limits().batch_size
                 };
-                for scored in examples.chunks(together).map(|chunk| engine.score(chunk, strategy)) {
+                for scored in examples
+                    .chunks(together)
+                    .map(|chunk| engine.score(chunk, strategy))
+                {
                     usage += scored.usage;
                     outcomes.extend(scored.results.into_iter().map(|result| {
                         result.map(|scores| Outcome {
@@ -246,8 +273,10 @@ impl Task {
                 let mut options = crate::mtp::speculating(Speculate::Off, None);
                 options.schedule = schedule;
                 let mut generator = engine.generator(&options);
-                let requests: Vec<_> =
-                    examples.iter().map(|(request, _)| request.clone()).collect();
+                let requests: Vec<_> = examples
+                    .iter()
+                    .map(|(request, _)| request.clone())
+                    .collect();
                 outcomes.extend(generator.complete(&requests).into_iter().zip(examples).map(
                     |(result, (_, answer))| {
                         result.map(|completion| Outcome {
@@ -279,11 +308,16 @@ impl Task {
     ) -> Comparison {
         let ((expected, serial_usage), (found, usage)) = (&serial[0].result, &batched[0].result);
         let changed = |differs: &dyn Fn(&Outcome, &Outcome) -> bool| {
-            let in_any =
-                |at: &usize| batched.iter().any(|run| differs(&expected[*at], &run.result.0[*at]));
+            let in_any = |at: &usize| {
+                batched
+                    .iter()
+                    .any(|run| differs(&expected[*at], &run.result.0[*at]))
+            };
             (0..expected.len()).filter(in_any).count()
         };
-        let pairs = batched.iter().flat_map(|run| expected.iter().zip(&run.result.0));
+        let pairs = batched
+            .iter()
+            .flat_map(|run| expected.iter().zip(&run.result.0));
         let deltas = pairs
             .flat_map(|(a, b)| a.log_probs.iter().zip(&b.log_probs))
             .map(|(a, b)| (a - b).abs());
@@ -299,7 +333,9 @@ impl Task {
         row.changed_predictions = changed(&|a, b| a.prediction != b.prediction);
         row.max_logprob_delta = deltas.max_by(f32::total_cmp).map(f64::from);
         (row.serial_score, row.batched_score) = (accuracy(expected), accuracy(found));
-        row.changed_item_scores = row.serial_score.map(|_| changed(&|a, b| a.right != b.right));
+        row.changed_item_scores = row
+            .serial_score
+            .map(|_| changed(&|a, b| a.right != b.right));
         (row.serial_tokens, row.batched_tokens) = (Some(serial_usage.tokens), Some(usage.tokens));
         row.padding_share = Some(usage.padding as f64 / usage.tokens as f64);
         row.peak_mem_mb = peak_mb(batched);
@@ -308,7 +344,10 @@ impl Task {
 }
 
 fn accuracy(outcomes: &[Outcome]) -> Option<f64> {
-    let graded: Vec<bool> = outcomes.iter().filter_map(|outcome| outcome.right).collect();
+    let graded: Vec<bool> = outcomes
+        .iter()
+        .filter_map(|outcome| outcome.right)
+        .collect();
     (!graded.is_empty())
         .then(|| graded.iter().filter(|&&right| right).count() as f64 / graded.len() as f64)
 }
@@ -317,7 +356,9 @@ fn ends_with_number(text: &str, answer: &str) -> bool {
     let last_number = |text: &str| {
         let text = text.replace(',', "");
         let words = text.rsplit(|c: char| !c.is_ascii_digit() && c != '.' && c != '-');
-        words.into_iter().find_map(|word| word.trim_end_matches(['.', '-']).parse::<f64>().ok())
+        words
+            .into_iter()
+            .find_map(|word| word.trim_end_matches(['.', '-']).parse::<f64>().ok())
     };
     last_number(text).is_some_and(|number| Some(number) == last_number(answer))
 }
@@ -325,13 +366,14 @@ fn ends_with_number(text: &str, answer: &str) -> bool {
 /// One task of each kind. The outputs differ in length, as real ones do.
 fn built_in_tasks() -> Vec<Task> {
     let choices = workloads::ENDINGS.map(|(context, choices)| ScoreRequest::new(context, choices));
-    let generations = workloads::ENDINGS.iter().zip([12, 32, 8, 20, 28, 16, 24, 10]).map(
-        |((context, _), max_tokens)| {
+    let generations = workloads::ENDINGS
+        .iter()
+        .zip([12, 32, 8, 20, 28, 16, 24, 10])
+        .map(|((context, _), max_tokens)| {
             let mut request = GenerateRequest::prompt(*context);
             (request.stop.max_tokens, request.stop.ignore_end_tokens) = (max_tokens, true);
             (request, None)
-        },
-    );
+        });
     vec![
         Task::choice("endings", choices.into()),
         Task::generation("continuations", generations.collect()),
@@ -350,15 +392,27 @@ mod tests {
                 log_probs: vec![log_prob],
                 right,
             };
-            let outcomes =
-                vec![outcome(0, -1.0, Some(true)), outcome(prediction, log_prob, Some(right))];
-            Sample { result: (outcomes, Usage::default()), seconds: 1.0, peak_mb: None }
+            let outcomes = vec![
+                outcome(0, -1.0, Some(true)),
+                outcome(prediction, log_prob, Some(right)),
+            ];
+            Sample {
+                result: (outcomes, Usage::default()),
+                seconds: 1.0,
+                peak_mb: None,
+            }
         };
-        let (serial, batched) =
-            ([sample(1, -2.0, true)], [sample(1, -2.0, true), sample(2, -2.25, false)]);
+        let (serial, batched) = (
+            [sample(1, -2.0, true)],
+            [sample(1, -2.0, true), sample(2, -2.25, false)],
+        );
         let row = built_in_tasks()[0].compare(Arm::Choice(Strategy::Padded), 4, &serial, &batched);
         assert_eq!(
-            (row.changed_predictions, row.changed_item_scores, row.max_logprob_delta),
+            (
+                row.changed_predictions,
+                row.changed_item_scores,
+                row.max_logprob_delta
+            ),
             (1, Some(1), Some(0.25))
         );
     }

@@ -23,14 +23,20 @@ pub struct Remote {
 impl Remote {
     /// A server without a key.
     pub fn new(url: impl Into<String>) -> Self {
-        Self { url: url.into(), model: None, api_key: None }
+        Self {
+            url: url.into(),
+            model: None,
+            api_key: None,
+        }
     }
 }
 
 /// Leaves the key out.
 impl fmt::Debug for Remote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Remote").field("url", &self.url).finish_non_exhaustive()
+        f.debug_struct("Remote")
+            .field("url", &self.url)
+            .finish_non_exhaustive()
     }
 }
 
@@ -42,16 +48,28 @@ pub(crate) struct Client {
 
 impl Client {
     pub fn new(remote: &Remote) -> Self {
-        #[allow(deprecated, reason = "rustls prefers AWS-LC, which takes minutes to build")]
+        #[allow(
+            deprecated,
+            reason = "rustls prefers AWS-LC, which takes minutes to build"
+        )]
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
         // A proxy would be timed too.
-        let config =
-            Agent::config_builder().tls_config(tls.build()).proxy(None).http_status_as_error(false);
+        let config = Agent::config_builder()
+            .tls_config(tls.build())
+            .proxy(None)
+            .http_status_as_error(false);
         Self {
-            agent: config.timeout_connect(Some(Duration::from_secs(10))).build().into(),
-            root: remote.url.trim_end_matches('/').trim_end_matches("/v1").to_owned(),
+            agent: config
+                .timeout_connect(Some(Duration::from_secs(10)))
+                .build()
+                .into(),
+            root: remote
+                .url
+                .trim_end_matches('/')
+                .trim_end_matches("/v1")
+                .to_owned(),
             authorization: remote.api_key.as_ref().map(|key| format!("Bearer {key}")),
         }
     }
@@ -59,10 +77,9 @@ impl Client {
     /// Posts `body`, or without one gets the route. Any status but 200 is an error.
     pub fn call(&self, route: &str, body: Option<&Value>) -> Result<Response<Body>> {
         let request = ureq::http::Request::builder().uri(format!("{}{route}", self.root));
-        let request = self
-            .authorization
-            .iter()
-            .fold(request, |request, value| request.header("authorization", value));
+        let request = self.authorization.iter().fold(request, |request, value| {
+            request.header("authorization", value)
+        });
         let sent = match body {
             Some(body) => request
                 .method("POST")
@@ -72,9 +89,14 @@ impl Client {
             None => request.body(()).map(|request| self.agent.run(request)),
         };
         let failed = |error: &dyn fmt::Display| {
-            self.failed(route, format_args!("{error}; check the URL, and that the server runs"))
+            self.failed(
+                route,
+                format_args!("{error}; check the URL, and that the server runs"),
+            )
         };
-        let mut response = sent.map_err(|error| failed(&error))?.map_err(|error| failed(&error))?;
+        let mut response = sent
+            .map_err(|error| failed(&error))?
+            .map_err(|error| failed(&error))?;
         if response.status() != 200 {
             let text: String = response
                 .body_mut()
@@ -83,9 +105,10 @@ impl Client {
                 .chars()
                 .take(400)
                 .collect();
-            return Err(
-                self.failed(route, format_args!("status {}: {text}", response.status().as_u16()))
-            );
+            return Err(self.failed(
+                route,
+                format_args!("status {}: {text}", response.status().as_u16()),
+            ));
         }
         Ok(response)
     }

@@ -34,7 +34,12 @@ pub struct LatencyOptions {
 
 impl Default for LatencyOptions {
     fn default() -> Self {
-        Self { text_tokens: vec![8, 512, 2048], questions: vec![1, 4], warm_ups: 1, samples: 2 }
+        Self {
+            text_tokens: vec![8, 512, 2048],
+            questions: vec![1, 4],
+            warm_ups: 1,
+            samples: 2,
+        }
     }
 }
 
@@ -85,8 +90,13 @@ pub fn latency(
             .iter()
             .flat_map(|&length| options.questions.iter().map(move |&count| (length, count))),
     );
-    let tokens: usize = cells.iter().map(|(length, count)| length + 2 * count * each).sum();
-    observer(Progress::Estimate(Pace::measure(engine)?.estimate(options.samples * tokens, 0)))?;
+    let tokens: usize = cells
+        .iter()
+        .map(|(length, count)| length + 2 * count * each)
+        .sum();
+    observer(Progress::Estimate(
+        Pace::measure(engine)?.estimate(options.samples * tokens, 0),
+    ))?;
 
     for (length, count) in cells {
         let (text, mut arms) = (text(engine, length, 0)?, [Vec::new(), Vec::new()]);
@@ -103,7 +113,9 @@ pub fn latency(
         for (calls, cached) in arms.iter().zip([false, true]) {
             let (mut row, run) = (row(calls), &report.run);
             (row.hardware, row.model) = (
-                run.gpu_name.clone().unwrap_or_else(|| run.machine.cpu.clone()),
+                run.gpu_name
+                    .clone()
+                    .unwrap_or_else(|| run.machine.cpu.clone()),
                 run.model.clone(),
             );
             (row.text_tokens, row.questions, row.cached, row.exact) =
@@ -136,7 +148,11 @@ pub(crate) fn serve_on_loopback(
 /// Seeded words, cut after `length` tokens.
 pub(crate) fn text(engine: &Engine, length: usize, seed: u64) -> Result<String> {
     let (words, mut random) = (
-        Vec::from_iter(workloads::PROSE.split(' ').chain(workloads::CHAT.split(' '))),
+        Vec::from_iter(
+            workloads::PROSE
+                .split(' ')
+                .chain(workloads::CHAT.split(' ')),
+        ),
         Stream::new(seed),
     );
     let (text, tokenizer) = (
@@ -161,8 +177,10 @@ pub(crate) fn request(text: &str, set: usize, count: usize) -> Value {
 fn call(client: &Client, text: &str, set: usize, count: usize) -> Result<Call> {
     let (body, start) = (request(text, set, count), Instant::now());
     let mut response = client.call(ROUTE, Some(&body))?;
-    let (reply, wall_ms) =
-        (client.json(ROUTE, &mut response)?, 1e3 * start.elapsed().as_secs_f64());
+    let (reply, wall_ms) = (
+        client.json(ROUTE, &mut response)?,
+        1e3 * start.elapsed().as_secs_f64(),
+    );
     let timing = response
         .headers()
         .get("server-timing")
@@ -182,7 +200,8 @@ fn row(calls: &[Call]) -> Row {
     row.wall_samples_ms = calls.iter().map(|call| call.wall_ms).collect();
     (row.median_ms, row.wall_median_ms) =
         (median(&row.samples_ms), Some(median(&row.wall_samples_ms)));
-    row.computed_tokens =
-        calls[0].reply["usage"]["x_computed_tokens"].as_u64().map(|count| count as usize);
+    row.computed_tokens = calls[0].reply["usage"]["x_computed_tokens"]
+        .as_u64()
+        .map(|count| count as usize);
     row
 }

@@ -11,10 +11,16 @@ pub(crate) fn start(kind: &str) -> Run {
     let mut run = Run::default();
     (run.schema_version, run.kind) = (SCHEMA_VERSION, kind.to_owned());
     run.furcate = env!("CARGO_PKG_VERSION").to_owned();
-    run.measured_at = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs());
+    run.measured_at = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .map_or(0, |time| time.as_secs());
     let wanted = RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing());
     let system = System::new_with_specifics(wanted.with_memory(MemoryRefreshKind::everything()));
-    run.machine.cpu = system.cpus().first().map_or("unknown", |cpu| cpu.brand().trim()).to_owned();
+    run.machine.cpu = system
+        .cpus()
+        .first()
+        .map_or("unknown", |cpu| cpu.brand().trim())
+        .to_owned();
     run.machine.instruction_set = InstructionSet::fastest().name().to_owned();
     run.machine.os = format!("{} {}", std::env::consts::OS, std::env::consts::ARCH);
     run.machine.memory_mb = system.total_memory() / 1_000_000;
@@ -61,8 +67,12 @@ impl PeakMemory {
     }
 
     pub fn megabytes(&self) -> Option<f64> {
-        let status = std::fs::read_to_string("/proc/self/status").ok().filter(|_| self.0)?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+        let status = std::fs::read_to_string("/proc/self/status")
+            .ok()
+            .filter(|_| self.0)?;
+        let line = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:"))?;
         Some(line.trim().strip_suffix(" kB")?.parse::<f64>().ok()? * 1024.0 / 1e6)
     }
 }

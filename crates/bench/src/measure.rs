@@ -16,7 +16,11 @@ pub(crate) struct Sample<T> {
 pub(crate) fn sample<T>(work: impl FnOnce() -> Result<T>) -> Result<Sample<T>> {
     let (memory, start) = (PeakMemory::restart(), Instant::now());
     let result = work()?;
-    Ok(Sample { result, seconds: start.elapsed().as_secs_f64(), peak_mb: memory.megabytes() })
+    Ok(Sample {
+        result,
+        seconds: start.elapsed().as_secs_f64(),
+        peak_mb: memory.megabytes(),
+    })
 }
 
 /// Runs each arm once a round, in the opposite order every other round. Returns each arm's samples.
@@ -41,7 +45,10 @@ pub(crate) fn seconds<T>(samples: &[Sample<T>]) -> Vec<f64> {
 }
 
 pub(crate) fn peak_mb<T>(samples: &[Sample<T>]) -> Option<f64> {
-    samples.iter().filter_map(|sample| sample.peak_mb).reduce(f64::max)
+    samples
+        .iter()
+        .filter_map(|sample| sample.peak_mb)
+        .reduce(f64::max)
 }
 
 /// The model's rough speed, for saying how long a benchmark will take.
@@ -59,7 +66,10 @@ impl Pace {
                 .map(|run| run.seconds)
         };
         time(PROMPT)?;
-        Ok(Self { token: time(PROMPT)? / PROMPT as f64, pass: time(1)? })
+        Ok(Self {
+            token: time(PROMPT)? / PROMPT as f64,
+            pass: time(1)?,
+        })
     }
 
     /// The time for `tokens` in full passes, and for `steps` of decoding.
@@ -93,7 +103,10 @@ pub(crate) fn short_hash(bytes: impl AsRef<[u8]>) -> String {
 }
 
 pub(crate) fn bits(values: &[f32]) -> Vec<u8> {
-    values.iter().flat_map(|value| value.to_le_bytes()).collect()
+    values
+        .iter()
+        .flat_map(|value| value.to_le_bytes())
+        .collect()
 }
 
 /// The tokens and the bits of their log-probabilities.

@@ -31,7 +31,12 @@ pub struct NativeOptions {
 
 impl Default for NativeOptions {
     fn default() -> Self {
-        Self { text_tokens: 256, options: vec![4], questions: vec![1, 8], samples: 2 }
+        Self {
+            text_tokens: 256,
+            options: vec![4],
+            questions: vec![1, 8],
+            samples: 2,
+        }
     }
 }
 
@@ -65,14 +70,21 @@ pub fn native(
         .collect();
     grid.sort_unstable();
     grid.dedup();
-    let workloads = grid.iter().map(|&(k, m)| Workload::new(engine, options.text_tokens, k, m));
+    let workloads = grid
+        .iter()
+        .map(|&(k, m)| Workload::new(engine, options.text_tokens, k, m));
     let workloads: Vec<_> = workloads.collect::<Result<_>>()?;
 
     let mut report = NativeReport::default();
     report.run = machine::describe(engine, "native");
     (report.quick, report.b_chunk) = (*options != NativeOptions::full(), BATCH_ROWS);
-    let tokens = workloads.iter().map(|workload| workload.tokens(options.samples)).sum();
-    observer(Progress::Estimate(Pace::measure(engine)?.estimate(tokens, 0)))?;
+    let tokens = workloads
+        .iter()
+        .map(|workload| workload.tokens(options.samples))
+        .sum();
+    observer(Progress::Estimate(
+        Pace::measure(engine)?.estimate(tokens, 0),
+    ))?;
     for workload in &workloads {
         let cell = report
             .native
@@ -114,7 +126,12 @@ impl Workload {
                 .collect()
         };
         let (options, questions) = (distinct(k, OPTION_TOKENS), distinct(m, QUESTION_TOKENS));
-        Ok(Self { text, questions, options, labels: (0..k as Token).collect() })
+        Ok(Self {
+            text,
+            questions,
+            options,
+            labels: (0..k as Token).collect(),
+        })
     }
 
     fn suffix_tokens(&self) -> usize {
@@ -130,7 +147,10 @@ impl Workload {
 
     fn trie(&self, arm: Arm, questions: &[Vec<Token>], options: &[Vec<Token>]) -> Trie {
         let mut trie = Trie::new();
-        let (text, list) = (trie.extend(Cursor::START, &self.text), self.options.concat());
+        let (text, list) = (
+            trie.extend(Cursor::START, &self.text),
+            self.options.concat(),
+        );
         for question in questions {
             if arm == Arm::PerCandidate {
                 let asked = trie.extend(text, question);
@@ -166,11 +186,19 @@ impl Workload {
 
     fn measure(&self, engine: &Engine, samples: usize, cell: &mut Cell) -> Result<()> {
         // The first arm reads the text alone.
-        let arms: Vec<_> = [None].into_iter().chain(Arm::ALL.iter().copied().map(Some)).collect();
+        let arms: Vec<_> = [None]
+            .into_iter()
+            .chain(Arm::ALL.iter().copied().map(Some))
+            .collect();
         let samples = alternate(&arms, samples, |&arm| self.run(engine, arm))?;
         let of =
             |arm: Option<Arm>| &samples[arms.iter().take_while(|&&other| other != arm).count()];
-        let milliseconds = |arm| seconds(of(arm)).iter().map(|seconds| seconds * 1e3).collect();
+        let milliseconds = |arm| {
+            seconds(of(arm))
+                .iter()
+                .map(|seconds| seconds * 1e3)
+                .collect()
+        };
 
         (cell.state_tokens, cell.suffix_tokens) = (self.text.len(), self.suffix_tokens());
         for &arm in Arm::ALL {
@@ -182,7 +210,9 @@ impl Workload {
                 _ => {
                     let [question, option] =
                         [&self.questions, &self.options].map(|all| &all[all.len() - 1..]);
-                    engine.evaluate(self.trie(arm, question, option), Strategy::Serial)?.values
+                    engine
+                        .evaluate(self.trie(arm, question, option), Strategy::Serial)?
+                        .values
                 }
             });
             let answers = bits(&own[0].result.values);

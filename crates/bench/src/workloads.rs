@@ -8,8 +8,12 @@ pub(crate) const CODE: &str = "Write a Python class for a queue with a fixed cap
 pub(crate) const CHAT: &str = "I have a free weekend and a bicycle. What should I do?";
 
 /// From what a drafter finds hardest to a prompt whose answer quotes it.
-pub(crate) const SPECULATION: [(&str, &str); 4] =
-    [("prose", PROSE), ("math", MATH), ("code", CODE), ("edit", EDIT)];
+pub(crate) const SPECULATION: [(&str, &str); 4] = [
+    ("prose", PROSE),
+    ("math", MATH),
+    ("code", CODE),
+    ("edit", EDIT),
+];
 const MATH: &str = "A tank holds 240 litres and loses a fifth of its water each day. \
                     How much is left after three days? Show each step.";
 const EDIT: &str = r#"Rename the variable `total` to `balance` in this function. Reply with the code only.
@@ -28,17 +32,35 @@ def settle(orders, refunds, fee_rate):
 ```"#;
 
 pub(crate) const ENDINGS: [(&str, [&str; 3]); 8] = [
-    ("The kettle had boiled, so she", [" made tea.", " made snow.", " left town."]),
-    ("It rained all night, and by morning the road was", [" wet.", " dusty.", " asleep."]),
-    ("He lost his key and", [" rang the bell.", " rang the moon.", " sang."]),
-    ("To cut the bread you need", [" a knife.", " a pillow.", " a cloud."]),
+    (
+        "The kettle had boiled, so she",
+        [" made tea.", " made snow.", " left town."],
+    ),
+    (
+        "It rained all night, and by morning the road was",
+        [" wet.", " dusty.", " asleep."],
+    ),
+    (
+        "He lost his key and",
+        [" rang the bell.", " rang the moon.", " sang."],
+    ),
+    (
+        "To cut the bread you need",
+        [" a knife.", " a pillow.", " a cloud."],
+    ),
     (
         "The last train had gone, so we waited a while and then",
         [" walked.", " melted.", " rusted."],
     ),
     ("Ice is", [" cold.", " loud.", " curious."]),
-    ("The plant wilted because nobody", [" watered it.", " read it.", " paid it."]),
-    ("After the long climb they reached", [" the top.", " the soup.", " Tuesday."]),
+    (
+        "The plant wilted because nobody",
+        [" watered it.", " read it.", " paid it."],
+    ),
+    (
+        "After the long climb they reached",
+        [" the top.", " the soup.", " Tuesday."],
+    ),
 ];
 
 /// A user's message, or a raw prompt for a model without a chat template. It never ends early.

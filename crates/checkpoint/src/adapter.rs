@@ -64,8 +64,11 @@ impl Adapter {
     /// The rank of a module's update, and the factor that it is added with.
     pub fn rank_and_scale(&self, module: &str) -> (usize, f32) {
         let rank = self.settings.rank.of(module);
-        let divisor =
-            if self.settings.rank_stabilised { (rank as f64).sqrt() } else { rank as f64 };
+        let divisor = if self.settings.rank_stabilised {
+            (rank as f64).sqrt()
+        } else {
+            rank as f64
+        };
         (rank, (self.settings.alpha.of(module) / divisor) as f32)
     }
 }
@@ -78,14 +81,20 @@ impl Settings {
         }
         let in_use =
             |value: &Json| *value != Json::Bool(false) && *value != Json::Array(Vec::new());
-        if let Some(key) = UNIMPLEMENTED.iter().find(|key| json.get(key).is_some_and(in_use)) {
+        if let Some(key) = UNIMPLEMENTED
+            .iter()
+            .find(|key| json.get(key).is_some_and(in_use))
+        {
             return Err(unsupported(key, MERGE));
         }
         // These methods change the base weights too, unless the adapter was converted when saved.
         if let Some(Json::String(method)) = json.get("init_lora_weights")
             && !["gaussian", "eva", "orthogonal"].contains(&method.as_str())
         {
-            return Err(unsupported(format_args!("init_lora_weights {method:?}"), MERGE));
+            return Err(unsupported(
+                format_args!("init_lora_weights {method:?}"),
+                MERGE,
+            ));
         }
         Ok(Self {
             rank: ByModule::parse(json, ["r", "rank_pattern"], size)?,
@@ -105,14 +114,18 @@ impl<T: Copy> ByModule<T> {
         convert: fn(&Json) -> Result<T>,
     ) -> Result<Self> {
         let exception = |(pattern, value): &(String, Json)| -> Result<_, Error> {
-            if !pattern.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '.') {
+            if !pattern
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '.')
+            {
                 let what = format!("the regular expression {pattern:?}");
                 return Err(unsupported(what, "write out the modules' names"));
             }
             Ok((format!(".{}", without_prefixes(pattern)), convert(value)?))
         };
-        let exceptions =
-            json.optional(patterns, |map| map.as_object()?.iter().map(exception).collect())?;
+        let exceptions = json.optional(patterns, |map| {
+            map.as_object()?.iter().map(exception).collect()
+        })?;
         Ok(Self {
             usual: json.required(usual, convert)?,
             exceptions: exceptions.unwrap_or_default(),
@@ -121,7 +134,10 @@ impl<T: Copy> ByModule<T> {
 
     fn of(&self, module: &str) -> T {
         let module = format!(".{module}");
-        let exception = self.exceptions.iter().find(|(ending, _)| module.ends_with(ending));
+        let exception = self
+            .exceptions
+            .iter()
+            .find(|(ending, _)| module.ends_with(ending));
         exception.map_or(self.usual, |&(_, value)| value)
     }
 }

@@ -16,10 +16,19 @@ const BUFFER_BYTES: usize = 256 << 10;
 pub fn of_model(path: &Path) -> Result<String> {
     if !path.is_dir() {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        return of_files(gguf::parts(&name).into_iter().map(|part| path.with_file_name(part)));
+        return of_files(
+            gguf::parts(&name)
+                .into_iter()
+                .map(|part| path.with_file_name(part)),
+        );
     }
-    let settings = [files::CONFIG, files::TOKENIZER].into_iter().chain(files::OPTIONAL);
-    let mut names: Vec<String> = settings.chain(decision::SETTINGS).map(str::to_owned).collect();
+    let settings = [files::CONFIG, files::TOKENIZER]
+        .into_iter()
+        .chain(files::OPTIONAL);
+    let mut names: Vec<String> = settings
+        .chain(decision::SETTINGS)
+        .map(str::to_owned)
+        .collect();
     names.extend(decision::companions(path)?);
     names.extend(files::weight_files(path)?);
     of_files(names.iter().map(|name| path.join(name)))

@@ -17,8 +17,12 @@ pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
 pub(crate) const CHAT_TEMPLATE: &str = "chat_template.jinja";
 pub(crate) const PROCESSOR_TEMPLATE: &str = "chat_template.json";
 /// The files of text and settings that a checkpoint may lack.
-pub(crate) const OPTIONAL: [&str; 4] =
-    [TOKENIZER_CONFIG, GENERATION_CONFIG, CHAT_TEMPLATE, PROCESSOR_TEMPLATE];
+pub(crate) const OPTIONAL: [&str; 4] = [
+    TOKENIZER_CONFIG,
+    GENERATION_CONFIG,
+    CHAT_TEMPLATE,
+    PROCESSOR_TEMPLATE,
+];
 /// The weights, if they are in one file.
 pub const WEIGHTS: &str = "model.safetensors";
 /// Says which file holds which tensor.
@@ -26,7 +30,10 @@ pub const INDEX: &str = "model.safetensors.index.json";
 
 /// The error for a file that cannot be used.
 pub fn damaged(path: &Path, cause: impl Display) -> Error {
-    Error::new(ErrorKind::Checkpoint, format!("{}: {cause}", path.display()))
+    Error::new(
+        ErrorKind::Checkpoint,
+        format!("{}: {cause}", path.display()),
+    )
 }
 
 /// Names the file that an error is about.
@@ -48,13 +55,18 @@ pub fn unreadable(path: &Path, cause: io::Error) -> Error {
 
 /// The error for a file that is not there.
 pub fn missing(path: &Path) -> Error {
-    damaged(path, "the file is missing; copy or download the whole folder")
+    damaged(
+        path,
+        "the file is missing; copy or download the whole folder",
+    )
 }
 
 /// The file's text, or `None` if it does not exist.
 pub(crate) fn read_text(path: &Path) -> Result<Option<String>> {
     match std::fs::read(path) {
-        Ok(bytes) => furcate_core::decode_text(&bytes).map(Some).map_err(in_file(path)),
+        Ok(bytes) => furcate_core::decode_text(&bytes)
+            .map(Some)
+            .map_err(in_file(path)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(unreadable(path, error)),
     }
@@ -62,7 +74,9 @@ pub(crate) fn read_text(path: &Path) -> Result<Option<String>> {
 
 /// The file's JSON, or `None` if it does not exist.
 pub fn read_json(path: &Path) -> Result<Option<Json>> {
-    read_text(path)?.map(|text| Json::parse(&text).map_err(in_file(path))).transpose()
+    read_text(path)?
+        .map(|text| Json::parse(&text).map_err(in_file(path)))
+        .transpose()
 }
 
 /// The files that hold the weights: the single one, as in transformers, or else those that the index names.
@@ -72,13 +86,22 @@ pub fn weight_files(folder: &Path) -> Result<BTreeSet<String>> {
         weight_map: BTreeMap<String, String>,
     }
     let path = folder.join(INDEX);
-    let text = if folder.join(WEIGHTS).exists() { None } else { read_text(&path)? };
-    let Some(text) = text else { return Ok([WEIGHTS.to_owned()].into()) };
+    let text = if folder.join(WEIGHTS).exists() {
+        None
+    } else {
+        read_text(&path)?
+    };
+    let Some(text) = text else {
+        return Ok([WEIGHTS.to_owned()].into());
+    };
     let index: Index = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| damaged(&path, &error).with_source(error))?;
     let names = BTreeSet::from_iter(index.weight_map.into_values());
     match names.iter().find(|name| !stays_inside(name)) {
-        Some(name) => Err(damaged(&path, format!("{name:?} is outside the checkpoint's folder"))),
+        Some(name) => Err(damaged(
+            &path,
+            format!("{name:?} is outside the checkpoint's folder"),
+        )),
         None => Ok(names),
     }
 }

@@ -70,7 +70,10 @@ pub fn locate_part(path: &Path, part: Part, progress: Progress) -> Result<PathBu
 pub fn locate(model: &str, checks: &Checks, progress: Progress) -> Result<Located> {
     let path = Path::new(model);
     if path.is_dir() || (path.is_file() && (files::is_gguf(model) || files::starts_as_gguf(path))) {
-        return Ok(Located { path: path.to_owned(), revision: None });
+        return Ok(Located {
+            path: path.to_owned(),
+            revision: None,
+        });
     } else if path.is_file() {
         return Err(files::damaged(
             path,
@@ -87,8 +90,11 @@ pub fn locate(model: &str, checks: &Checks, progress: Progress) -> Result<Locate
         return repository.model(checks, progress);
     }
     let _ = (checks, progress);
-    let hub =
-        if cfg!(feature = "hub") { "such as Qwen/Qwen3-0.6B" } else { "with the `hub` feature" };
+    let hub = if cfg!(feature = "hub") {
+        "such as Qwen/Qwen3-0.6B"
+    } else {
+        "with the `hub` feature"
+    };
     let cause =
         format!("there is no such folder; name a folder, random:SHAPE, or a Hugging Face id {hub}");
     Err(files::damaged(path, cause))

@@ -12,7 +12,9 @@ const GPTQ_V2: Packing = Packing::Gptq { zero_shift: 0 };
 
 /// How the config says that the weights are stored.
 pub fn packing(config: &Json) -> Result<Option<Packing>> {
-    let Some(settings) = config.get("quantization_config").map(Settings) else { return Ok(None) };
+    let Some(settings) = config.get("quantization_config").map(Settings) else {
+        return Ok(None);
+    };
     let packing = match settings.word("quant_method", "")?.as_str() {
         "" => return Ok(None),
         "awq" => settings.awq(),
@@ -29,7 +31,11 @@ struct Settings<'a>(&'a Json);
 
 impl Settings<'_> {
     fn word(&self, key: &str, default: &str) -> Result<String> {
-        Ok(self.0.optional(key, Json::as_str)?.unwrap_or(default).to_lowercase())
+        Ok(self
+            .0
+            .optional(key, Json::as_str)?
+            .unwrap_or(default)
+            .to_lowercase())
     }
 
     /// Refuses any word but those `allowed`. A setting that is absent passes.
@@ -50,7 +56,9 @@ impl Settings<'_> {
 
     fn block(&self, key: &str) -> Result<Option<[usize; 2]>> {
         let sizes = self.0.optional(key, |sizes| sizes.each(size))?;
-        sizes.map(|sizes| sizes.try_into().map_err(|_| self.refusal(key))).transpose()
+        sizes
+            .map(|sizes| sizes.try_into().map_err(|_| self.refusal(key)))
+            .transpose()
     }
 
     fn awq(&self) -> Result<Packing> {
@@ -66,7 +74,10 @@ impl Settings<'_> {
         if is_set(self.0, "is_marlin_format")? {
             return Err(self.refusal("is_marlin_format"));
         }
-        match self.word("checkpoint_format", &self.word("format", "gptq")?)?.as_str() {
+        match self
+            .word("checkpoint_format", &self.word("format", "gptq")?)?
+            .as_str()
+        {
             "gptq" => Ok(GPTQ_V1),
             "gptq_v2" => Ok(GPTQ_V2),
             _ => Err(self.refusal("checkpoint_format")),
@@ -76,7 +87,9 @@ impl Settings<'_> {
     fn fp8(&self) -> Result<Packing> {
         self.require("activation_scheme", &["dynamic"])?;
         let block = self.block("weight_block_size")?;
-        block.map(Packing::Fp8).ok_or_else(|| self.refusal("weight_block_size"))
+        block
+            .map(Packing::Fp8)
+            .ok_or_else(|| self.refusal("weight_block_size"))
     }
 
     /// It writes the tensors of GPTQ or of AWQ. Early versions named the layout in `backend`.
@@ -85,9 +98,17 @@ impl Settings<'_> {
         self.refuse_transforms("rotation_config")?;
         self.refuse_transforms("hadamard_config")?;
         let backend = self.word("backend", "auto")?;
-        let usual = if backend == "auto" { "auto_round:auto_gptq" } else { &backend };
+        let usual = if backend == "auto" {
+            "auto_round:auto_gptq"
+        } else {
+            &backend
+        };
         let layout = self.word("packing_format", usual)?;
-        match layout.strip_prefix("auto_round").unwrap_or(&layout).trim_start_matches(':') {
+        match layout
+            .strip_prefix("auto_round")
+            .unwrap_or(&layout)
+            .trim_start_matches(':')
+        {
             "" | "gptqmodel" | "exllamav2" | "tritonv2" => Ok(GPTQ_V2),
             "auto" | "auto_gptq" | "gptq" | "gptq:exllamav2" | "gptq:tritonv2" => Ok(GPTQ_V1),
             "auto_awq" | "awq" | "awq:gemm" => Ok(Packing::Awq),
@@ -112,11 +133,21 @@ impl Settings<'_> {
             Settings(sparsity).require("format", &["dense"])?;
         }
         let mut block = None;
-        for (_, group) in self.0.optional("config_groups", Json::as_object)?.unwrap_or_default() {
+        for (_, group) in self
+            .0
+            .optional("config_groups", Json::as_object)?
+            .unwrap_or_default()
+        {
             Settings(group).require("format", &FORMATS)?;
-            let Some(weights) = group.get("weights").map(Settings) else { continue };
+            let Some(weights) = group.get("weights").map(Settings) else {
+                continue;
+            };
             weights.require("strategy", &["group", "channel", "tensor", "block"])?;
-            let order = weights.0.get("actorder").map(Json::to_string).unwrap_or_default();
+            let order = weights
+                .0
+                .get("actorder")
+                .map(Json::to_string)
+                .unwrap_or_default();
             if ["true", "\"group\"", "\"dynamic\""].contains(&order.as_str()) {
                 return Err(weights.refusal("actorder"));
             }

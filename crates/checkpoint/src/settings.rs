@@ -14,7 +14,10 @@ pub fn end_tokens(json: &Json) -> Result<Vec<Token>> {
 
 /// The error for something that is not implemented.
 pub fn unsupported(what: impl std::fmt::Display, remedy: &str) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("{what} is not supported; {remedy}"))
+    Error::new(
+        ErrorKind::Unsupported,
+        format!("{what} is not supported; {remedy}"),
+    )
 }
 
 /// A dimension or a count.
@@ -64,7 +67,9 @@ pub(crate) fn sampling(json: &Json) -> Result<Option<Sampling>> {
     // vLLM's configs turn it off with -1.
     let top_k = json.optional("top_k", |value| value.to::<i64>("a whole number"))?;
     sampling.top_k = top_k.and_then(|count| count.try_into().ok()).unwrap_or(0);
-    let is_sampled = ["temperature", "top_p", "top_k"].iter().any(|key| json.get(key).is_some());
+    let is_sampled = ["temperature", "top_p", "top_k"]
+        .iter()
+        .any(|key| json.get(key).is_some());
     if !json.optional("do_sample", flag)?.unwrap_or(is_sampled) {
         sampling.temperature = 0.0;
     }

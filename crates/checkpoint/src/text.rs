@@ -69,8 +69,10 @@ impl Text {
             token.get("content").unwrap_or(token).as_str().ok()
         };
         let names = ["bos_token", "eos_token", "pad_token", "unk_token"];
-        let variables: Vec<_> =
-            names.into_iter().filter_map(|name| Some((name, special(name)?))).collect();
+        let variables: Vec<_> = names
+            .into_iter()
+            .filter_map(|name| Some((name, special(name)?)))
+            .collect();
         let chat_template = read_chat_template(folder, &settings, &variables);
 
         let id = |name| tokenizer.token_id(special(name)?);
@@ -84,11 +86,19 @@ impl Text {
             }
         }
         let sampling = sampling(&generation).map_err(in_file(&path));
-        let special_tokens =
-            variables.iter().map(|&(name, own)| (name.into(), own.into())).collect();
+        let special_tokens = variables
+            .iter()
+            .map(|&(name, own)| (name.into(), own.into()))
+            .collect();
         let start_token = id("bos_token");
-        let mut text =
-            Self { start_token, special_tokens, tokenizer, chat_template, end_tokens, sampling };
+        let mut text = Self {
+            start_token,
+            special_tokens,
+            tokenizer,
+            chat_template,
+            end_tokens,
+            sampling,
+        };
         text.add_end_of_turn();
         Ok(text)
     }
@@ -97,7 +107,10 @@ impl Text {
     pub fn replace_chat_template(&mut self, path: &Path) -> Result<()> {
         let source =
             files::read_text(path)?.ok_or_else(|| damaged(path, "there is no such file"))?;
-        let variables = self.special_tokens.iter().map(|(name, token)| (&name[..], &token[..]));
+        let variables = self
+            .special_tokens
+            .iter()
+            .map(|(name, token)| (&name[..], &token[..]));
         let template = ChatTemplate::new(&source, &variables.collect::<Vec<_>>());
         let template = template.map_err(in_file(path))?;
         if !template.reads_messages() {
@@ -135,19 +148,27 @@ fn read_chat_template(
     }
     if let Some(templates) = tokenizer_config.get("chat_template") {
         let path = folder.join(files::TOKENIZER_CONFIG);
-        return default_template(templates).and_then(compile).map_err(in_file(&path));
+        return default_template(templates)
+            .and_then(compile)
+            .map_err(in_file(&path));
     }
     // A vision model's processor may be all that has one.
     let path = folder.join(files::PROCESSOR_TEMPLATE);
-    let Some(processor) = files::read_json(&path)? else { return Ok(None) };
-    processor.required("chat_template", Json::as_str).and_then(compile).map_err(in_file(&path))
+    let Some(processor) = files::read_json(&path)? else {
+        return Ok(None);
+    };
+    processor
+        .required("chat_template", Json::as_str)
+        .and_then(compile)
+        .map_err(in_file(&path))
 }
 
 /// Adds the tokens that only the tokenizer's config lists, as transformers does.
 fn with_listed_tokens(tokenizer: Tokenizer, source: &str, settings: &Json) -> Result<Tokenizer> {
     let mut missing = Vec::new();
-    for (id, token) in
-        settings.optional("added_tokens_decoder", Json::as_object)?.unwrap_or_default()
+    for (id, token) in settings
+        .optional("added_tokens_decoder", Json::as_object)?
+        .unwrap_or_default()
     {
         let content = token.required("content", Json::as_str)?;
         if let (Ok(id), None) = (id.parse::<Token>(), tokenizer.token_id(content)) {
@@ -160,7 +181,10 @@ fn with_listed_tokens(tokenizer: Tokenizer, source: &str, settings: &Json) -> Re
     missing.sort_by_key(|&(id, ..)| id);
     let mut description: Value =
         serde_json::from_str(source).map_err(|error| Error::input(error.to_string()))?;
-    let mut added = description["added_tokens"].as_array().cloned().unwrap_or_default();
+    let mut added = description["added_tokens"]
+        .as_array()
+        .cloned()
+        .unwrap_or_default();
     for &(id, content, token) in &missing {
         let mut entry = json!({"id": id, "content": content});
         for key in ["special", "normalized", "single_word", "lstrip", "rstrip"] {
@@ -170,7 +194,10 @@ fn with_listed_tokens(tokenizer: Tokenizer, source: &str, settings: &Json) -> Re
     }
     description["added_tokens"] = added.into();
     let tokenizer = Tokenizer::from_json(&description.to_string())?;
-    match missing.iter().find(|(id, content, _)| tokenizer.token_id(content) != Some(*id)) {
+    match missing
+        .iter()
+        .find(|(id, content, _)| tokenizer.token_id(content) != Some(*id))
+    {
         Some((id, content, _)) => Err(Error::input(format!(
             "it gives {content:?} the id {id}, which is not the next free one; save the tokenizer again"
         ))),
@@ -180,9 +207,14 @@ fn with_listed_tokens(tokenizer: Tokenizer, source: &str, settings: &Json) -> Re
 
 /// `chat_template` is one template, or a list of named ones.
 fn default_template(templates: &Json) -> Result<&str> {
-    let Json::Array(named) = templates else { return templates.as_str() };
-    let is_default =
-        |entry: &&Json| entry.get("name").is_some_and(|name| name.as_str() == Ok("default"));
+    let Json::Array(named) = templates else {
+        return templates.as_str();
+    };
+    let is_default = |entry: &&Json| {
+        entry
+            .get("name")
+            .is_some_and(|name| name.as_str() == Ok("default"))
+    };
     let entry = named.iter().find(is_default);
     entry
         .ok_or_else(|| Error::input("no chat template is named \"default\""))?

@@ -54,8 +54,19 @@ impl Answerer {
         added: AnswerColumns,
     ) -> Self {
         let texts = NonZeroUsize::MIN.saturating_add(REMEMBERED_CELLS / added.names.len());
-        let past = Mutex::new(Past { known: LruCache::new(texts), computed: 0, has_warned: false });
-        Self { engine, decider, questions, strategy, added, past }
+        let past = Mutex::new(Past {
+            known: LruCache::new(texts),
+            computed: 0,
+            has_warned: false,
+        });
+        Self {
+            engine,
+            decider,
+            questions,
+            strategy,
+            added,
+            past,
+        }
     }
 
     /// A result for each text, and the run's one warning when that is due.
@@ -71,8 +82,16 @@ impl Answerer {
                 new.push(&text[..]);
             }
         }
-        let Self { engine, decider, questions, strategy, .. } = self;
-        let replies = engine.decide_texts_async(decider, &new, questions, *strategy).await;
+        let Self {
+            engine,
+            decider,
+            questions,
+            strategy,
+            ..
+        } = self;
+        let replies = engine
+            .decide_texts_async(decider, &new, questions, *strategy)
+            .await;
         let (mut past, mut warning) = (self.past(), None);
         for (text, reply) in new.into_iter().zip(replies) {
             let result = reply.map(|reply| {
@@ -84,15 +103,23 @@ impl Answerer {
             });
             results.insert(text, result);
         }
-        let each = texts.iter().map(|text| results[text.as_deref().map_err(Clone::clone)?].clone());
-        (each.collect(), warning.filter(|_| !std::mem::replace(&mut past.has_warned, true)))
+        let each = texts
+            .iter()
+            .map(|text| results[text.as_deref().map_err(Clone::clone)?].clone());
+        (
+            each.collect(),
+            warning.filter(|_| !std::mem::replace(&mut past.has_warned, true)),
+        )
     }
 
     pub fn shown(&self, answers: &[Answer], error: Option<String>) -> Arc<Answered> {
         let cell =
             |answer: &Answer| format!("{} {:.0}%", shown(answer), 100.0 * answer.probability());
         let readable = answers.iter().map(cell).collect();
-        Arc::new(Answered { cells: self.added.cells(answers, error), readable })
+        Arc::new(Answered {
+            cells: self.added.cells(answers, error),
+            readable,
+        })
     }
 
     pub fn computed_tokens(&self) -> usize {
@@ -109,7 +136,9 @@ fn hash(text: &str) -> [u8; 32] {
 }
 
 pub fn label_warning(answers: &[Answer]) -> Option<String> {
-    let mut masses = answers.iter().filter_map(|answer| Some((answer, answer.label_mass?)));
+    let mut masses = answers
+        .iter()
+        .filter_map(|answer| Some((answer, answer.label_mass?)));
     let (answer, mass) = masses.find(|&(_, mass)| mass < LOW_LABEL_MASS)?;
     Some(format!(
         "warning: for {:?} the model put only {:.0}% of its probability on any label, \
@@ -121,7 +150,19 @@ pub fn label_warning(answers: &[Answer]) -> Option<String> {
 
 pub fn shown(answer: &Answer) -> String {
     let is_tags = answer.question.kind == QuestionKind::Tags;
-    let text = if is_tags { answer.tags().join("; ") } else { answer.best().to_owned() };
-    let text = if text.is_empty() { "(nothing)".to_owned() } else { text };
-    if answer.unsure { text + " (unsure)" } else { text }
+    let text = if is_tags {
+        answer.tags().join("; ")
+    } else {
+        answer.best().to_owned()
+    };
+    let text = if text.is_empty() {
+        "(nothing)".to_owned()
+    } else {
+        text
+    };
+    if answer.unsure {
+        text + " (unsure)"
+    } else {
+        text
+    }
 }

@@ -42,11 +42,23 @@ impl Comparison {
         let (fitted, (examples, lines)) = (prompts.fitted(asked)?, examples(rows));
         let questions = Vec::from_iter(asked.iter().flat_map(Question::parts));
         for (index, question) in questions.iter().enumerate() {
-            if examples.iter().all(|example| example.labels[index].is_none()) {
-                bail!("no row has both a text and a right answer to {}", question.id);
+            if examples
+                .iter()
+                .all(|example| example.labels[index].is_none())
+            {
+                bail!(
+                    "no row has both a text and a right answer to {}",
+                    question.id
+                );
             }
         }
-        Ok(Self { prompts, questions, fitted, examples, lines })
+        Ok(Self {
+            prompts,
+            questions,
+            fitted,
+            examples,
+            lines,
+        })
     }
 
     /// The heads, and the `given` readouts or else all that suit the model.
@@ -70,7 +82,13 @@ impl Comparison {
             readout,
             only_heads: false,
         });
-        Ok(self.fitted.contains(&true).then_some(heads).into_iter().chain(others).collect())
+        Ok(self
+            .fitted
+            .contains(&true)
+            .then_some(heads)
+            .into_iter()
+            .chain(others)
+            .collect())
     }
 
     /// `progress` gets the examples that are done. An error names its `unit`, a line or a row.
@@ -88,16 +106,21 @@ impl Comparison {
         self.prompts.options.readout = arm.readout;
         arm.engine.clear_cache();
         let (start, decider) = (Instant::now(), self.prompts.decider(&arm.engine)?);
-        let qualities = arm.engine.measure(&decider, &questions, &examples, progress);
+        let qualities = arm
+            .engine
+            .measure(&decider, &questions, &examples, progress);
         let place = |index: usize| format!("{unit} {}", self.lines[index]);
         let qualities = qualities.map_err(|error| at_record(error, place))?;
         let rows_per_second = examples.len() as f64 / start.elapsed().as_secs_f64();
-        let findings = questions.into_iter().zip(qualities).map(|(question, quality)| Finding {
-            question,
-            readout: arm.name.clone(),
-            quality,
-            rows_per_second,
-        });
+        let findings = questions
+            .into_iter()
+            .zip(qualities)
+            .map(|(question, quality)| Finding {
+                question,
+                readout: arm.name.clone(),
+                quality,
+                rows_per_second,
+            });
         Ok(findings.collect())
     }
 }
@@ -105,14 +128,28 @@ impl Comparison {
 impl Finding {
     /// With the threshold that reaches `accuracy`, and what `min_probability` leaves.
     pub fn to_json(&self, accuracy: f64, min_probability: Option<f64>) -> Value {
-        let Self { question, readout, quality, rows_per_second } = self;
-        let (mut line, tenths) = (quality::to_json(quality, question), quality::by_tenths(quality));
+        let Self {
+            question,
+            readout,
+            quality,
+            rows_per_second,
+        } = self;
+        let (mut line, tenths) = (
+            quality::to_json(quality, question),
+            quality::by_tenths(quality),
+        );
         (line["readout"], line["rows_per_second"]) =
             (readout[..].into(), (*rows_per_second).into());
-        line["coverage"] = tenths.iter().map(|(_, own)| quality::coverage_json(own)).collect();
+        line["coverage"] = tenths
+            .iter()
+            .map(|(_, own)| quality::coverage_json(own))
+            .collect();
         let given = min_probability.map(|own| quality.coverage_at(own));
-        line["for_accuracy"] =
-            quality.coverage_for(accuracy).as_ref().map(quality::coverage_json).into();
+        line["for_accuracy"] = quality
+            .coverage_for(accuracy)
+            .as_ref()
+            .map(quality::coverage_json)
+            .into();
         line["at_min_probability"] = given.as_ref().map(quality::coverage_json).into();
         line
     }

@@ -24,7 +24,10 @@ pub fn explain(error: &Error) -> String {
         Some(ErrorDetail::Settings(settings)) => *settings,
         _ => return error.to_string(),
     };
-    format!("{error} ({})", Vec::from_iter(settings.iter().map(|name| flag(name))).join(", "))
+    format!(
+        "{error} ({})",
+        Vec::from_iter(settings.iter().map(|name| flag(name))).join(", ")
+    )
 }
 
 /// The same after the places that it happened in.
@@ -54,8 +57,12 @@ pub fn flag(setting: &str) -> String {
 
 /// Names the place of the record that an error's field starts with, as in `examples.3`.
 pub fn at_record(error: Error, place: impl Fn(usize) -> String) -> anyhow::Error {
-    let [_, index, inner @ ..] = error.field() else { return error.into() };
-    let Ok(index) = index.parse::<usize>() else { return error.into() };
+    let [_, index, inner @ ..] = error.field() else {
+        return error.into();
+    };
+    let Ok(index) = index.parse::<usize>() else {
+        return error.into();
+    };
     let mut own = Error::new(error.kind(), error.message());
     for field in inner.iter().rev() {
         own = own.within(field);

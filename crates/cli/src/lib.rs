@@ -56,7 +56,10 @@ enum Command {
     #[command(subcommand, after_help = "Example:\n  furcate bench native")]
     Bench(bench::Benchmark),
     /// Show, chart and compare benchmark reports.
-    #[command(subcommand, after_help = "Example:\n  furcate report show bench-native.json")]
+    #[command(
+        subcommand,
+        after_help = "Example:\n  furcate report show bench-native.json"
+    )]
     Report(report::Action),
     /// List the downloaded models, with their sizes and whether furcate runs them.
     #[command(after_help = "Example:\n  furcate models")]
@@ -89,7 +92,9 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     };
     io::stdout().flush().ok();
     let Err(error) = outcome else { return 0 };
-    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    let mut causes = error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref::<io::Error>());
     if causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
         // Whoever was reading has seen enough.
         return 0;
@@ -109,8 +114,10 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
 fn each_commands_help_has_an_example_that_parses() {
     let mut waiting: Vec<_> = Cli::command().get_subcommands().cloned().collect();
     while let Some(command) = waiting.pop() {
-        let help =
-            command.get_after_help().unwrap_or_else(|| panic!("{command} has none")).to_string();
+        let help = command
+            .get_after_help()
+            .unwrap_or_else(|| panic!("{command} has none"))
+            .to_string();
         for example in help.lines().skip(1) {
             let line = example[example.find("furcate").unwrap()..].trim_end_matches(')');
             let mut words = Vec::new();

@@ -106,8 +106,13 @@ pub fn open_engine(model: &str, options: &EngineOptions) -> Result<Engine> {
 
 fn passed_over(options: &EngineOptions) -> Result<Vec<String>> {
     let found = options.load.device.find()?;
-    let gpus = found.passed_over.iter().filter(|_| found.device == Device::Cpu);
-    Ok(gpus.map(|(gpu, reason)| format!("Using the CPU, not {gpu}: {reason}.")).collect())
+    let gpus = found
+        .passed_over
+        .iter()
+        .filter(|_| found.device == Device::Cpu);
+    Ok(gpus
+        .map(|(gpu, reason)| format!("Using the CPU, not {gpu}: {reason}."))
+        .collect())
 }
 
 impl ModelArgs {
@@ -123,8 +128,11 @@ impl ModelArgs {
         let mut options = EngineOptions::default();
         (options.load.device, options.load.threads) = (self.device, self.threads);
         (options.load.adapter, options.load.draft_head) = (self.adapter.clone(), DraftHead::Off);
-        (options.load.fast_matmul, options.load.quantize, options.load.key_values) =
-            (self.fast_matmul, self.quantize, self.kv);
+        (
+            options.load.fast_matmul,
+            options.load.quantize,
+            options.load.key_values,
+        ) = (self.fast_matmul, self.quantize, self.kv);
         (options.load.precision, options.load.ignore_free_memory) =
             (self.precision, self.ignore_free_memory);
         options.load.instruction_set = self.instruction_set.clone();
@@ -133,8 +141,10 @@ impl ModelArgs {
         options.load.on_download(download_observer());
         options.on_warning(|warning| note(format_args!("warning: {warning}")));
         options.limits.memory_bytes = self.memory_mb.map_or(usize::MAX, bytes);
-        (options.limits.max_request_tokens, options.limits.pass_tokens) =
-            (self.max_request_tokens, self.chunk_tokens);
+        (
+            options.limits.max_request_tokens,
+            options.limits.pass_tokens,
+        ) = (self.max_request_tokens, self.chunk_tokens);
         options.cache_bytes = self.cache_mb.map(bytes);
         options
     }
@@ -181,7 +191,9 @@ impl ModelArgs {
         by_content["adapter"] = json!(digests.adapter);
         by_content["chat_template"] = json!(digests.chat_template);
 
-        let local_path = checkpoint.path().filter(|_| checkpoint.revision().is_none());
+        let local_path = checkpoint
+            .path()
+            .filter(|_| checkpoint.revision().is_none());
         let files = local_path.into_iter().chain(self.chat_template.as_deref());
         let mut by_file_times = arithmetic;
         by_file_times["name"] = json!(self.model);
@@ -189,6 +201,13 @@ impl ModelArgs {
         by_file_times["files"] = json!(files.map(file_stamps).reduce(|a, b| [a, b].concat()));
         by_file_times["adapter"] = json!(checkpoint.adapter_path().map(file_stamps));
         by_file_times["fast_matmul"] = json!(false);
-        Ok(RunIdentity::new(source, ModelIdentity { by_content, by_file_times }, settings)?)
+        Ok(RunIdentity::new(
+            source,
+            ModelIdentity {
+                by_content,
+                by_file_times,
+            },
+            settings,
+        )?)
     }
 }

@@ -51,13 +51,18 @@ impl OutputArgs {
 
     /// The run that --resume continues.
     pub fn earlier_run(&self) -> Option<EarlierRun> {
-        self.out.as_deref().filter(|_| self.resume).and_then(EarlierRun::of)
+        self.out
+            .as_deref()
+            .filter(|_| self.resume)
+            .and_then(EarlierRun::of)
     }
 
     /// The form that the flags ask for, if they do.
     pub fn form(&self) -> Result<Option<Form>> {
         let by_flag = self.json.then_some(Form::Json);
-        let Some(path) = &self.out else { return Ok(by_flag) };
+        let Some(path) = &self.out else {
+            return Ok(by_flag);
+        };
         let named = Form::named_by(path);
         // A file goes on in the format that it was started in.
         if let Some(run) = self.earlier_run().filter(|run| !run.follows_extension) {
@@ -66,7 +71,9 @@ impl OutputArgs {
         match named? {
             Some(Form::Delimited(_)) if self.json => {
                 let name = path.display();
-                bail!(BadUsage(format!("--json cannot go to {name}; end the name in .jsonl")))
+                bail!(BadUsage(format!(
+                    "--json cannot go to {name}; end the name in .jsonl"
+                )))
             }
             named => Ok(named.or(by_flag)),
         }
@@ -104,7 +111,9 @@ impl OutputArgs {
     }
 
     pub fn standard_output(&self) -> Output {
-        Output::Standard { is_readable: !self.json && io::stdout().is_terminal() }
+        Output::Standard {
+            is_readable: !self.json && io::stdout().is_terminal(),
+        }
     }
 
     /// Opens the output for a result for each JSON record of `source`. `earlier` gets those that a
@@ -115,8 +124,13 @@ impl OutputArgs {
         run: impl FnOnce() -> Result<RunIdentity>,
         earlier: &mut dyn FnMut(&Json),
     ) -> Result<Output> {
-        let Some(path) = &self.out else { return Ok(self.standard_output()) };
-        let mut records = source.filter(|_| self.resume).map(Source::records).transpose()?;
+        let Some(path) = &self.out else {
+            return Ok(self.standard_output());
+        };
+        let mut records = source
+            .filter(|_| self.resume)
+            .map(Source::records)
+            .transpose()?;
         self.open_file(path, &run()?, &mut |line| {
             let result = Json::parse(&String::from_utf8_lossy(line))?;
             let record = records.as_mut().and_then(Iterator::next).transpose()?;
@@ -129,7 +143,11 @@ impl OutputArgs {
                 )));
             }
             earlier(&result);
-            Ok(if id.is_some() { Found::Identified } else { Found::Anonymous })
+            Ok(if id.is_some() {
+                Found::Identified
+            } else {
+                Found::Anonymous
+            })
         })
     }
 

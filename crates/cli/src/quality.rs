@@ -24,7 +24,10 @@ fn confusions<'a>(
     question: &'a Question,
 ) -> impl Iterator<Item = (&'a str, &'a str, usize)> {
     let name = |index: usize| &question.options[index].name[..];
-    quality.confusions().into_iter().map(move |own| (name(own.right), name(own.given), own.count))
+    quality
+        .confusions()
+        .into_iter()
+        .map(move |own| (name(own.right), name(own.given), own.count))
 }
 
 /// A line with the commonest mistakes, if there are any.
@@ -57,8 +60,11 @@ pub fn to_json(quality: &Quality, question: &Question) -> Value {
 
 pub fn fit_json(report: &FitReport, question: &Question) -> Value {
     let mut line = to_json(&report.held_out, question);
-    (line["examples"], line["layer"], line["pooling"]) =
-        (report.examples.into(), report.layer.into(), report.pooling.to_string().into());
+    (line["examples"], line["layer"], line["pooling"]) = (
+        report.examples.into(),
+        report.layer.into(),
+        report.pooling.to_string().into(),
+    );
     (line["penalty"], line["temperature"]) = (report.penalty.into(), report.temperature.into());
     line
 }
@@ -66,9 +72,15 @@ pub fn fit_json(report: &FitReport, question: &Question) -> Value {
 /// For each tenth of the answers, what is left of the surest that are at least as many.
 pub fn by_tenths(quality: &Quality) -> Vec<(usize, Coverage)> {
     let steps = quality.coverage();
-    let at =
-        |percent: usize| steps.iter().find(|own| 100.0 * own.answered + 1e-9 >= percent as f64);
-    (10..=100).step_by(10).filter_map(|percent| Some((percent, *at(percent)?))).collect()
+    let at = |percent: usize| {
+        steps
+            .iter()
+            .find(|own| 100.0 * own.answered + 1e-9 >= percent as f64)
+    };
+    (10..=100)
+        .step_by(10)
+        .filter_map(|percent| Some((percent, *at(percent)?)))
+        .collect()
 }
 
 pub fn coverage_json(own: &Coverage) -> Value {
@@ -83,7 +95,10 @@ pub fn coverage_text(own: &Coverage) -> String {
     } else {
         String::new()
     };
-    format!("--min-probability {threshold} answers {:.0}%{right}", 100.0 * own.answered)
+    format!(
+        "--min-probability {threshold} answers {:.0}%{right}",
+        100.0 * own.answered
+    )
 }
 
 pub fn to_draw(quality: &Quality, question: &Question, readout: &str) -> Measured {
@@ -97,7 +112,12 @@ pub fn to_draw(quality: &Quality, question: &Question, readout: &str) -> Measure
             confusions
                 .map(|(right, given, count)| (format!("{right} taken for {given}"), count as f64)),
         ),
-        calibration: bins.map(|bin| (middle(bin.probability), 100.0 * bin.accuracy)).collect(),
-        coverage: by_tenths(quality).iter().map(|(x, own)| (*x, 100.0 * own.accuracy)).collect(),
+        calibration: bins
+            .map(|bin| (middle(bin.probability), 100.0 * bin.accuracy))
+            .collect(),
+        coverage: by_tenths(quality)
+            .iter()
+            .map(|(x, own)| (*x, 100.0 * own.accuracy))
+            .collect(),
     }
 }

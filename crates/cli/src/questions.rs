@@ -38,25 +38,33 @@ pub struct PromptArgs {
 }
 
 pub fn share(text: &str) -> Result<f64, &'static str> {
-    let share = text.parse().ok().filter(|share| (0.0..=1.0).contains(share));
+    let share = text
+        .parse()
+        .ok()
+        .filter(|share| (0.0..=1.0).contains(share));
     share.ok_or("it must be a number from 0 to 1")
 }
 
 /// The questions that have options, of which a table can hold the right ones, and a remark for
 /// each of the others.
 pub fn leave_out_extractions(questions: Vec<Question>) -> Result<(Vec<Question>, Vec<String>)> {
-    let (extracted, others): (Vec<_>, Vec<_>) =
-        questions.into_iter().partition(|own| own.kind == QuestionKind::Extract);
+    let (extracted, others): (Vec<_>, Vec<_>) = questions
+        .into_iter()
+        .partition(|own| own.kind == QuestionKind::Extract);
     if others.is_empty() {
         bail!("extractions cannot be measured or fitted; ask a question with options");
     }
-    let remarks = extracted.iter().map(|own| format!("{} extracts, and is left out.", own.id));
+    let remarks = extracted
+        .iter()
+        .map(|own| format!("{} extracts, and is left out.", own.id));
     Ok((others, remarks.collect()))
 }
 
 /// The rows that have a text and a right answer, and their lines.
 pub fn examples(rows: Vec<LabelledRow>) -> (Vec<Example>, Vec<usize>) {
-    rows.into_iter().map(|row| (Example::new(row.text, row.labels), row.line)).unzip()
+    rows.into_iter()
+        .map(|row| (Example::new(row.text, row.labels), row.line))
+        .unzip()
 }
 
 #[derive(clap::Args)]
@@ -90,12 +98,20 @@ impl PromptArgs {
         let has_template = self.template.is_some();
         let is_label = readout == Readout::Auto && has_template;
         let readout = if is_label { Readout::Label } else { readout };
-        let template_name =
-            self.template.as_ref().map_or("the prompts".into(), |path| path.display().to_string());
-        let (wording, mut options) =
-            (self.template.as_deref().map(read_text).transpose()?, DecideOptions::default());
-        (options.readout, options.layout, options.rotations, options.max_request_tokens) =
-            (readout, self.layout, self.rotations, usize::MAX);
+        let template_name = self
+            .template
+            .as_ref()
+            .map_or("the prompts".into(), |path| path.display().to_string());
+        let (wording, mut options) = (
+            self.template.as_deref().map(read_text).transpose()?,
+            DecideOptions::default(),
+        );
+        (
+            options.readout,
+            options.layout,
+            options.rotations,
+            options.max_request_tokens,
+        ) = (readout, self.layout, self.rotations, usize::MAX);
         if let Some(wording) = &wording {
             options.template =
                 PromptTemplate::parse(wording).with_context(|| template_name.clone())?;
@@ -109,14 +125,29 @@ impl PromptArgs {
             ))
         };
         let heads = self.heads.as_ref().map(read).transpose()?;
-        let digest =
-            heads.as_ref().map(|(_, heads)| format!("{:x}", Sha256::digest(heads.to_bytes())));
+        let digest = heads
+            .as_ref()
+            .map(|(_, heads)| format!("{:x}", Sha256::digest(heads.to_bytes())));
         let (readout, layout) = (readout.to_string(), self.layout.to_string());
-        let always =
-            [json!(readout), json!(layout), json!(self.rotations), json!(wording), json!(digest)];
-        let identity = always.into_iter().chain(self.min_probability.map(Value::from)).collect();
+        let always = [
+            json!(readout),
+            json!(layout),
+            json!(self.rotations),
+            json!(wording),
+            json!(digest),
+        ];
+        let identity = always
+            .into_iter()
+            .chain(self.min_probability.map(Value::from))
+            .collect();
         let options = options.with_min_probability(self.min_probability.unwrap_or(0.0));
-        Ok(Prompts { options, template_name, has_template, heads, identity })
+        Ok(Prompts {
+            options,
+            template_name,
+            has_template,
+            heads,
+            identity,
+        })
     }
 
     /// The files that it reads.
@@ -127,22 +158,32 @@ impl PromptArgs {
 
 impl Prompts {
     pub fn decider(&self, engine: &Engine) -> Result<Decider> {
-        engine.decider(&self.options).with_context(|| self.template_name.clone())
+        engine
+            .decider(&self.options)
+            .with_context(|| self.template_name.clone())
     }
 
     /// The engine, with the heads if there are any.
     pub fn equip(&self, engine: &Engine) -> Result<Engine> {
-        self.heads.iter().try_fold(engine.clone(), |engine, (path, heads)| {
-            engine.with_heads(heads.clone()).with_context(|| path.display().to_string())
-        })
+        self.heads
+            .iter()
+            .try_fold(engine.clone(), |engine, (path, heads)| {
+                engine
+                    .with_heads(heads.clone())
+                    .with_context(|| path.display().to_string())
+            })
     }
 
     /// Which parts of the questions have heads. Heads that serve none of them are refused.
     pub fn fitted(&self, questions: &[Question]) -> Result<Vec<bool>> {
         let questions = Vec::from_iter(questions.iter().flat_map(Question::parts));
-        let Some((path, heads)) = &self.heads else { return Ok(vec![false; questions.len()]) };
-        let fitted =
-            questions.iter().map(|question| heads.covers(question)).collect::<Result<Vec<_>, _>>();
+        let Some((path, heads)) = &self.heads else {
+            return Ok(vec![false; questions.len()]);
+        };
+        let fitted = questions
+            .iter()
+            .map(|question| heads.covers(question))
+            .collect::<Result<Vec<_>, _>>();
         let fitted = fitted.with_context(|| path.display().to_string())?;
         if !fitted.contains(&true) {
             bail!(
@@ -200,7 +241,9 @@ impl TableArgs {
         let (table, name) = (self.open(&source)?, source.name());
         for question in questions {
             let needs = format!("{name} needs the right answers to each question");
-            table.require(&question.id).map_err(|error| error.at(needs))?;
+            table
+                .require(&question.id)
+                .map_err(|error| error.at(needs))?;
         }
         let place = |line| format!("{name}, line {line}");
         Ok(table.labelled_rows(questions, limit.unwrap_or(usize::MAX), place)?)

@@ -52,8 +52,19 @@ pub fn parse<T>(
     record: Record,
     parse: impl FnOnce(&Json) -> furcate_core::Result<T>,
 ) -> (Origin, furcate_core::Result<T>) {
-    let id = record.json.as_ref().ok().and_then(|json| json.get("id")).cloned();
-    (Origin { line: record.line, id }, record.json.and_then(|json| parse(&json)))
+    let id = record
+        .json
+        .as_ref()
+        .ok()
+        .and_then(|json| json.get("id"))
+        .cloned();
+    (
+        Origin {
+            line: record.line,
+            id,
+        },
+        record.json.and_then(|json| parse(&json)),
+    )
 }
 
 impl Run {
@@ -64,7 +75,14 @@ impl Run {
         earlier: Tally,
         limit: Option<usize>,
     ) -> Result<Self> {
-        Self::counted(source.records()?, source.count()?, source.name(), output, earlier, limit)
+        Self::counted(
+            source.records()?,
+            source.count()?,
+            source.name(),
+            output,
+            earlier,
+            limit,
+        )
     }
 }
 
@@ -101,7 +119,14 @@ impl<R: Send + 'static> Run<R> {
         output: Output,
     ) -> Self {
         let (records, bar) = (ReadAhead::new(records), ProgressBar::hidden());
-        Self { records, source, output, bar, tally: Tally::default(), started: Instant::now() }
+        Self {
+            records,
+            source,
+            output,
+            bar,
+            tally: Tally::default(),
+            started: Instant::now(),
+        }
     }
 
     pub fn is_readable(&self) -> bool {
@@ -148,7 +173,13 @@ impl<R: Send + 'static> Run<R> {
         if self.is_readable() {
             return self.done("");
         }
-        let failed = Failed { id: &origin.id, error: Failure { message, partial_text } };
+        let failed = Failed {
+            id: &origin.id,
+            error: Failure {
+                message,
+                partial_text,
+            },
+        };
         self.done(&(serde_json::to_string(&failed)? + "\n"))
     }
 
@@ -211,7 +242,10 @@ impl<R: Send + 'static> Run<R> {
             ),
         };
         if failed < records {
-            note(format_args!("{} in {seconds:.1} s; {work}{reused}", plural(records, "record")));
+            note(format_args!(
+                "{} in {seconds:.1} s; {work}{reused}",
+                plural(records, "record")
+            ));
         }
         match (records, failed) {
             (0, _) => bail!("{} has no records", self.source),

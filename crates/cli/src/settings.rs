@@ -71,7 +71,12 @@ pub struct Settings {
     #[serde(skip_serializing_if = "Option::is_none")]
     regex: Option<String>,
     /// Answer with this text, or that of another --choice.
-    #[arg(long, value_name = "TEXT", group = "constraint", allow_hyphen_values = true)]
+    #[arg(
+        long,
+        value_name = "TEXT",
+        group = "constraint",
+        allow_hyphen_values = true
+    )]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     choice: Vec<String>,
 }
@@ -100,8 +105,9 @@ impl Settings {
         let mut request = GenerateRequest::chat(chat.with_settings(&effort)?);
         let choices = (!self.choice.is_empty()).then(|| Constraint::Choices(self.choice.clone()));
         let schema = self.json_schema.clone().map(Constraint::JsonSchema);
-        request.structure.constraint =
-            schema.or(self.regex.clone().map(Constraint::Regex)).or(choices);
+        request.structure.constraint = schema
+            .or(self.regex.clone().map(Constraint::Regex))
+            .or(choices);
         request.structure.reasoning_budget = self.reasoning_budget;
         let (sampling, stop) = (&mut request.sampling, &mut request.stop);
         macro_rules! settle {
@@ -112,7 +118,11 @@ impl Settings {
         (stop.max_tokens, stop.strings, stop.ignore_end_tokens) =
             (self.max_tokens, self.stop.clone(), self.ignore_eos);
         sampling.check().and(stop.check()).map_err(|error| {
-            BadUsage(format!("{}: {}", flag(&error.field().concat()), error.message()))
+            BadUsage(format!(
+                "{}: {}",
+                flag(&error.field().concat()),
+                error.message()
+            ))
         })?;
         Ok(request)
     }

@@ -102,7 +102,9 @@ impl State for AnyState {
 
 impl fmt::Debug for AnyState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AnyState").field("len", &self.0.len()).finish_non_exhaustive()
+        f.debug_struct("AnyState")
+            .field("len", &self.0.len())
+            .finish_non_exhaustive()
     }
 }
 

@@ -26,7 +26,13 @@ pub fn check<M: Model + ?Sized>(model: &M, seed: u64) -> Result<()> {
 
 /// As [`check`], for a device that is not exact: values may differ by `tolerance`.
 pub fn check_within<M: Model + ?Sized>(model: &M, seed: u64, tolerance: f32) -> Result<()> {
-    let mut trial = Trial { model, random: Stream::new(seed), saved: Vec::new(), tolerance, seed };
+    let mut trial = Trial {
+        model,
+        random: Stream::new(seed),
+        saved: Vec::new(),
+        tolerance,
+        seed,
+    };
     (0..PASSES).try_for_each(|_| trial.pass())
 }
 
@@ -136,14 +142,22 @@ impl<M: Model + ?Sized> Trial<'_, M> {
             return Err(self.failure("other tokens are read than alone".into(), path));
         }
         let agree = |a: f32, b: f32| a.to_bits() == b.to_bits() || (a - b).abs() < self.tolerance;
-        match found.values.iter().zip(&alone.values).find(|(a, b)| !agree(**a, **b)) {
+        match found
+            .values
+            .iter()
+            .zip(&alone.values)
+            .find(|(a, b)| !agree(**a, **b))
+        {
             Some((a, b)) => Err(self.failure(format!("{a:e} in a forest is {b:e} alone"), path)),
             None => Ok(()),
         }
     }
 
     fn failure(&self, what: String, path: &[Token]) -> Error {
-        let message = format!("conformance, seed {}: {what}, after the tokens {path:?}", self.seed);
+        let message = format!(
+            "conformance, seed {}: {what}, after the tokens {path:?}",
+            self.seed
+        );
         Error::new(ErrorKind::Model, message)
     }
 }

@@ -60,6 +60,8 @@ pub struct Head {
 
 impl fmt::Debug for Head {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Head").field("outputs", &self.biases.len()).finish_non_exhaustive()
+        f.debug_struct("Head")
+            .field("outputs", &self.biases.len())
+            .finish_non_exhaustive()
     }
 }

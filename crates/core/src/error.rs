@@ -74,7 +74,13 @@ pub struct Error {
 impl Error {
     /// An error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), field: Vec::new(), detail: None, source: None }
+        Self {
+            kind,
+            message: message.into(),
+            field: Vec::new(),
+            detail: None,
+            source: None,
+        }
     }
 
     /// An error of kind [`ErrorKind::Input`].
@@ -97,19 +103,29 @@ impl Error {
     /// Puts `place`, such as a file's name, before the message.
     #[must_use]
     pub fn at(self, place: impl fmt::Display) -> Self {
-        Self { message: format!("{place}: {self}"), field: Vec::new(), ..self }
+        Self {
+            message: format!("{place}: {self}"),
+            field: Vec::new(),
+            ..self
+        }
     }
 
     /// Adds the facts behind it.
     #[must_use]
     pub fn with_detail(self, detail: ErrorDetail) -> Self {
-        Self { detail: Some(detail), ..self }
+        Self {
+            detail: Some(detail),
+            ..self
+        }
     }
 
     /// Adds the error that caused it.
     #[must_use]
     pub fn with_source(self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        Self { source: Some(source.into().into()), ..self }
+        Self {
+            source: Some(source.into().into()),
+            ..self
+        }
     }
 
     /// The facts behind it, for the errors that have them.

@@ -66,7 +66,10 @@ impl<S: State> Forest<S> {
         }
         let start = self.tokens.len();
         self.tokens.extend_from_slice(tokens);
-        self.branches.push(Branch { parent: parent.0, tokens: start..self.tokens.len() });
+        self.branches.push(Branch {
+            parent: parent.0,
+            tokens: start..self.tokens.len(),
+        });
         Node(Place::Span(self.branches.len() - 1))
     }
 
@@ -105,9 +108,23 @@ impl<S: State> Forest<S> {
     }
 
     pub(crate) fn try_map_roots<T>(self, convert: impl FnMut(S) -> Option<T>) -> Option<Forest<T>> {
-        let Self { roots, branches, tokens, reads, kept, padding } = self;
+        let Self {
+            roots,
+            branches,
+            tokens,
+            reads,
+            kept,
+            padding,
+        } = self;
         let roots = roots.into_iter().map(convert).collect::<Option<_>>()?;
-        Some(Forest { roots, branches, tokens, reads, kept, padding })
+        Some(Forest {
+            roots,
+            branches,
+            tokens,
+            reads,
+            kept,
+            padding,
+        })
     }
 
     pub(crate) fn rows(&self, node: Node) -> usize {
@@ -128,7 +145,10 @@ pub struct Output<S> {
 impl<S> Output<S> {
     /// For models: results in the order of the [`Pass`](crate::pass::Pass)'s `reads` and `kept`.
     pub fn new(readings: Vec<Reading>, states: Vec<S>) -> Self {
-        Self { readings, states: states.into_iter().map(Some).collect() }
+        Self {
+            readings,
+            states: states.into_iter().map(Some).collect(),
+        }
     }
 
     /// What was read.
@@ -138,12 +158,21 @@ impl<S> Output<S> {
 
     /// Takes a kept state. States that are not taken are freed with the output.
     pub fn take_state(&mut self, id: KeepId) -> S {
-        self.states[id.0].take().expect("a KeepId is used once, on its own forest's output")
+        self.states[id.0]
+            .take()
+            .expect("a KeepId is used once, on its own forest's output")
     }
 
     /// For models that wrap another: converts each kept state.
     pub fn map_states<T>(self, mut convert: impl FnMut(S) -> T) -> Output<T> {
-        let states = self.states.into_iter().map(|state| state.map(&mut convert)).collect();
-        Output { readings: self.readings, states }
+        let states = self
+            .states
+            .into_iter()
+            .map(|state| state.map(&mut convert))
+            .collect();
+        Output {
+            readings: self.readings,
+            states,
+        }
     }
 }

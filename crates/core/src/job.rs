@@ -56,7 +56,11 @@ pub struct Usage {
 impl Usage {
     /// The usage of one pass over `forest`.
     pub fn of<S: State>(forest: &Forest<S>) -> Self {
-        Self { passes: 1, tokens: forest.token_count(), padding: forest.padding_count() }
+        Self {
+            passes: 1,
+            tokens: forest.token_count(),
+            padding: forest.padding_count(),
+        }
     }
 }
 

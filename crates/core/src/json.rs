@@ -39,7 +39,9 @@ impl Json {
             return Err(too_large());
         }
         if depth(text) > MAX_DEPTH {
-            return Err(Error::limit(format!("JSON is nested more than {MAX_DEPTH} levels deep")));
+            return Err(Error::limit(format!(
+                "JSON is nested more than {MAX_DEPTH} levels deep"
+            )));
         }
         Self::from_raw(serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(syntax)?)
     }
@@ -55,13 +57,18 @@ impl Json {
             b'"' => Self::String(serde_json::from_str(text).map_err(bad_text)?),
             b'[' => {
                 let items: Vec<&RawValue> = serde_json::from_str(text).map_err(syntax)?;
-                let items = items.into_iter().enumerate().map(|(index, raw)| child(raw, &index));
+                let items = items
+                    .into_iter()
+                    .enumerate()
+                    .map(|(index, raw)| child(raw, &index));
                 Self::Array(items.collect::<Result<_>>()?)
             }
             b'{' => {
                 let Entries::<&RawValue>(entries) = serde_json::from_str(text).map_err(bad_text)?;
                 refuse_repeated(&entries)?;
-                let entries = entries.iter().map(|(key, raw)| Ok((key.clone(), child(raw, key)?)));
+                let entries = entries
+                    .iter()
+                    .map(|(key, raw)| Ok((key.clone(), child(raw, key)?)));
                 Self::Object(entries.collect::<Result<_>>()?)
             }
             _ => Self::Number(text.to_owned()),
@@ -71,7 +78,9 @@ impl Json {
     /// The member `key` of an object, unless it is missing or null.
     pub fn get(&self, key: &str) -> Option<&Self> {
         let mut entries = self.as_object().ok()?.iter();
-        entries.find(|(name, value)| name == key && *value != Self::Null).map(|(_, value)| value)
+        entries
+            .find(|(name, value)| name == key && *value != Self::Null)
+            .map(|(_, value)| value)
     }
 
     /// Converts the member `key`, if it is there. An error is placed inside that field.
@@ -81,7 +90,10 @@ impl Json {
         convert: impl FnOnce(&'a Self) -> Result<T>,
     ) -> Result<Option<T>> {
         self.as_object()?;
-        self.get(key).map(convert).transpose().map_err(|error| error.within(key))
+        self.get(key)
+            .map(convert)
+            .transpose()
+            .map_err(|error| error.within(key))
     }
 
     /// Converts the member `key`, which must be there.
@@ -98,18 +110,23 @@ impl Json {
     pub fn refuse_unknown(&self, known: &[&str]) -> Result<()> {
         let mut keys = self.as_object()?.iter().map(|(key, _)| key.as_str());
         match keys.find(|key| !known.contains(key) && !key.starts_with("x_")) {
-            Some(key) => {
-                Err(Error::input(format!("unknown field {key:?}; use {}", known.join(", "))))
-            }
+            Some(key) => Err(Error::input(format!(
+                "unknown field {key:?}; use {}",
+                known.join(", ")
+            ))),
             None => Ok(()),
         }
     }
 
     /// Converts each item of an array.
     pub fn each<'a, T>(&'a self, mut convert: impl FnMut(&'a Self) -> Result<T>) -> Result<Vec<T>> {
-        let Self::Array(items) = self else { return Err(self.expected("an array")) };
+        let Self::Array(items) = self else {
+            return Err(self.expected("an array"));
+        };
         let items = items.iter().enumerate();
-        items.map(|(index, item)| convert(item).map_err(|error| error.within(index))).collect()
+        items
+            .map(|(index, item)| convert(item).map_err(|error| error.within(index)))
+            .collect()
     }
 
     /// The members of an object.
@@ -157,14 +174,19 @@ pub fn deserialize_with<'de, D: Deserializer<'de>, T>(
 fn refuse_repeated<T>(entries: &[(String, T)]) -> Result<()> {
     let mut seen = HashSet::new();
     match entries.iter().find(|(key, _)| !seen.insert(key)) {
-        Some((key, _)) => Err(Error::input(format!("{key:?} appears twice; rename or remove one"))),
+        Some((key, _)) => Err(Error::input(format!(
+            "{key:?} appears twice; rename or remove one"
+        ))),
         None => Ok(()),
     }
 }
 
 /// The error for a request of more than [`MAX_BYTES`].
 pub fn too_large() -> Error {
-    Error::limit(format!("the record is larger than {} MiB; split it", MAX_BYTES >> 20))
+    Error::limit(format!(
+        "the record is larger than {} MiB; split it",
+        MAX_BYTES >> 20
+    ))
 }
 
 /// How deep brackets nest. Each level is parsed again, so the limit is checked first.
@@ -323,7 +345,13 @@ mod tests {
     #[test]
     fn errors_name_the_place() {
         let deep = "[".repeat(100_000) + &"]".repeat(100_000);
-        let texts = [r#"{"a":{"b":1,"b":2}}"#, "{\"a\":\n[1,]}", "{\"a\":", r#"["\ud800"]"#, &deep];
+        let texts = [
+            r#"{"a":{"b":1,"b":2}}"#,
+            "{\"a\":\n[1,]}",
+            "{\"a\":",
+            r#"["\ud800"]"#,
+            &deep,
+        ];
         let messages = texts.map(|text| Json::parse(text).unwrap_err().to_string());
         insta::assert_snapshot!(messages.join("\n"));
     }

@@ -25,7 +25,10 @@ pub fn check_request_bytes(bytes: usize, budget: usize) -> Result<()> {
         bytes.div_ceil(1_000_000),
         budget / 1_000_000
     );
-    let detail = ErrorDetail::Memory { needed_bytes: bytes, budget_bytes: budget };
+    let detail = ErrorDetail::Memory {
+        needed_bytes: bytes,
+        budget_bytes: budget,
+    };
     Err(Error::limit(message).with_detail(detail))
 }
 

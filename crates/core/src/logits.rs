@@ -47,7 +47,11 @@ impl<'a> Logits<'a> {
             let first = index * PART;
             let mut logits = Cow::Borrowed(&logits[first..logits.len().min(first + PART)]);
             adjust(first as Token, &mut logits);
-            Part { first: first as Token, largest: largest(&logits), logits }
+            Part {
+                first: first as Token,
+                largest: largest(&logits),
+                logits,
+            }
         });
         Self { parts, for_each }
     }
@@ -64,9 +68,14 @@ impl<'a> Logits<'a> {
 
     /// The first of the tokens with the highest logit.
     pub fn best(&self) -> Candidate {
-        let top = self.parts.iter().map(|part| part.largest).fold(f32::NEG_INFINITY, f32::max);
+        let top = self
+            .parts
+            .iter()
+            .map(|part| part.largest)
+            .fold(f32::NEG_INFINITY, f32::max);
         let part = self.parts.iter().find(|part| part.largest == top);
-        part.and_then(|part| part.candidates().find(|&(_, logit)| logit == top)).unwrap_or((0, top))
+        part.and_then(|part| part.candidates().find(|&(_, logit)| logit == top))
+            .unwrap_or((0, top))
     }
 
     /// The `count` best tokens, best first.
@@ -79,7 +88,12 @@ impl<'a> Logits<'a> {
         };
         let reaches = |logit: f32| logit.partial_cmp(&floor) != Some(Ordering::Less);
         let by_part = self.map(|part| match reaches(part.largest) {
-            true => best(part.candidates().filter(|&(_, logit)| reaches(logit)).collect(), count),
+            true => best(
+                part.candidates()
+                    .filter(|&(_, logit)| reaches(logit))
+                    .collect(),
+                count,
+            ),
             false => Vec::new(),
         });
         let mut tokens = best(by_part.concat(), count);
@@ -108,7 +122,10 @@ fn map<T: Send + Sync>(
 ) -> Vec<T> {
     let results = Vec::from_iter((0..count).map(|_| OnceLock::new()));
     for_each(count, &|index| _ = results[index].set(task(index)));
-    results.into_iter().map(|result| result.into_inner().expect("each index is called")).collect()
+    results
+        .into_iter()
+        .map(|result| result.into_inner().expect("each index is called"))
+        .collect()
 }
 
 /// Keeps several maxima, so that the loop becomes vector code.
@@ -116,9 +133,16 @@ fn largest(values: &[f32]) -> f32 {
     let mut best = [f32::NEG_INFINITY; 16];
     let (chunks, rest) = values.as_chunks::<16>();
     for chunk in chunks {
-        best = std::array::from_fn(
-            |lane| if chunk[lane] > best[lane] { chunk[lane] } else { best[lane] },
-        );
+        best = std::array::from_fn(|lane| {
+            if chunk[lane] > best[lane] {
+                chunk[lane]
+            } else {
+                best[lane]
+            }
+        });
     }
-    best.iter().chain(rest).copied().fold(f32::NEG_INFINITY, f32::max)
+    best.iter()
+        .chain(rest)
+        .copied()
+        .fold(f32::NEG_INFINITY, f32::max)
 }

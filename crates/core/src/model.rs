@@ -130,12 +130,17 @@ impl ModelInfo {
 
     /// The size of a state of `len` tokens that shares nothing.
     pub fn state_bytes(&self, len: usize) -> usize {
-        self.state_token_bytes.saturating_mul(len).saturating_add(self.state_fixed_bytes)
+        self.state_token_bytes
+            .saturating_mul(len)
+            .saturating_add(self.state_fixed_bytes)
     }
 
     /// Refuses ids that are outside the vocabulary.
     pub fn check_tokens(&self, tokens: impl IntoIterator<Item = Token>) -> Result<()> {
-        match tokens.into_iter().find(|&token| token as usize >= self.vocab_size) {
+        match tokens
+            .into_iter()
+            .find(|&token| token as usize >= self.vocab_size)
+        {
             Some(token) => Err(Error::input(format!(
                 "token id {token} is out of range: the model's ids are below {}",
                 self.vocab_size

@@ -53,9 +53,21 @@ pub struct Pass<S> {
 impl<S> Pass<S> {
     /// For models that wrap another: converts each root.
     pub fn try_map_roots<T>(self, convert: impl FnMut(S) -> Result<T>) -> Result<Pass<T>> {
-        let Self { roots, spans, tokens, reads, kept } = self;
+        let Self {
+            roots,
+            spans,
+            tokens,
+            reads,
+            kept,
+        } = self;
         let roots = roots.into_iter().map(convert).collect::<Result<_>>()?;
-        Ok(Pass { roots, spans, tokens, reads, kept })
+        Ok(Pass {
+            roots,
+            spans,
+            tokens,
+            reads,
+            kept,
+        })
     }
 }
 
@@ -72,22 +84,29 @@ impl<S: State> Forest<S> {
                 Place::Root(root) => (Place::Root(root), self.roots[root].len()),
                 Place::Span(parent) => {
                     let above = &spans[span_of[parent]];
-                    (Place::Span(span_of[parent]), above.position + above.rows.len())
+                    (
+                        Place::Span(span_of[parent]),
+                        above.position + above.rows.len(),
+                    )
                 }
             };
             info.check_length(position + branch.tokens.len())?;
             let start = tokens.len();
             tokens.extend_from_slice(&self.tokens[branch.tokens.clone()]);
             span_of[index] = spans.len();
-            spans.push(Span { parent, rows: start..tokens.len(), position });
+            spans.push(Span {
+                parent,
+                rows: start..tokens.len(),
+                position,
+            });
         }
 
         let reads = self.reads.into_iter().map(|(place, row, read)| {
             read.check(info)?;
             match place {
-                Place::Root(root) if self.roots[root].is_empty() => {
-                    Err(Error::input("an empty state cannot be read; extend it by a token first"))
-                }
+                Place::Root(root) if self.roots[root].is_empty() => Err(Error::input(
+                    "an empty state cannot be read; extend it by a token first",
+                )),
                 Place::Root(root) => Ok((Row::Root(root), read)),
                 Place::Span(span) => Ok((Row::Token(spans[span_of[span]].rows.start + row), read)),
             }
@@ -97,7 +116,13 @@ impl<S: State> Forest<S> {
             Place::Root(root) => Place::Root(root),
             Place::Span(span) => Place::Span(span_of[span]),
         });
-        Ok(Pass { kept: kept.collect(), roots: self.roots, spans, tokens, reads })
+        Ok(Pass {
+            kept: kept.collect(),
+            roots: self.roots,
+            spans,
+            tokens,
+            reads,
+        })
     }
 
     fn depth_first(&self) -> Vec<usize> {

@@ -22,7 +22,10 @@ pub struct Stream {
 impl Stream {
     /// The stream of `seed`.
     pub fn new(seed: u64) -> Self {
-        Self { key: mix(0, seed), drawn: 0 }
+        Self {
+            key: mix(0, seed),
+            drawn: 0,
+        }
     }
 
     /// The next value below `bound`, which must not be zero.
@@ -33,7 +36,9 @@ impl Stream {
 
     /// The next `count` token ids below `vocab_size`.
     pub fn tokens(&mut self, count: usize, vocab_size: usize) -> Vec<crate::Token> {
-        (0..count).map(|_| self.below(vocab_size) as crate::Token).collect()
+        (0..count)
+            .map(|_| self.below(vocab_size) as crate::Token)
+            .collect()
     }
 }
 

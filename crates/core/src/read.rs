@@ -37,7 +37,10 @@ impl Read {
 
     /// For models with threads: the same answer. `for_each` must call its task once with each
     /// index below its count, in any order and on any threads.
-    #[allow(clippy::type_complexity, reason = "a name would be one more public item")]
+    #[allow(
+        clippy::type_complexity,
+        reason = "a name would be one more public item"
+    )]
     #[doc(hidden)]
     pub fn answer_in_parallel(
         &self,
@@ -53,17 +56,29 @@ impl Read {
             ));
         }
         let log_probs = |tokens: &[Token]| -> Vec<f32> {
-            tokens.iter().map(|&token| logits[token as usize] - log_sum_exp).collect()
+            tokens
+                .iter()
+                .map(|&token| logits[token as usize] - log_sum_exp)
+                .collect()
         };
-        let picked = |tokens: Vec<Token>| Reading { values: log_probs(&tokens), tokens };
+        let picked = |tokens: Vec<Token>| Reading {
+            values: log_probs(&tokens),
+            tokens,
+        };
         Ok(match self {
-            Self::LogProbs(tokens) => Reading { tokens: Vec::new(), values: log_probs(tokens) },
+            Self::LogProbs(tokens) => Reading {
+                tokens: Vec::new(),
+                values: log_probs(tokens),
+            },
             Self::TopK(count) => {
                 let best = Logits::new(logits, for_each, |_, _| {}).top_k(*count);
                 picked(best.into_iter().map(|(token, _)| token).collect())
             }
             Self::Sample(draw) => picked(vec![draw.pick_with(logits, for_each)]),
-            Self::Logits => Reading { tokens: Vec::new(), values: logits.to_vec() },
+            Self::Logits => Reading {
+                tokens: Vec::new(),
+                values: logits.to_vec(),
+            },
             Self::Hidden(_) => return Err(Error::input("logits give no hidden state")),
         })
     }
@@ -89,10 +104,15 @@ mod tests {
 
     #[test]
     fn top_k_is_best_first_with_ties_to_the_lower_id() {
-        let reading = Read::TopK(3).answer(&[1.0, 3.0, 0.0, 3.0, 2.0], 4.0).unwrap();
+        let reading = Read::TopK(3)
+            .answer(&[1.0, 3.0, 0.0, 3.0, 2.0], 4.0)
+            .unwrap();
         assert_eq!(reading.tokens, [1, 3, 4]);
         assert_eq!(reading.values, [-1.0, -1.0, -2.0]);
-        assert_eq!(Read::TopK(9).answer(&[1.0, 2.0], 3.0).unwrap().tokens, [1, 0]);
+        assert_eq!(
+            Read::TopK(9).answer(&[1.0, 2.0], 3.0).unwrap().tokens,
+            [1, 0]
+        );
     }
 
     #[test]

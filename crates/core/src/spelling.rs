@@ -20,7 +20,10 @@ pub fn refuse_misspelt(record: &Json, settings: &[&str], foreign: &[(&str, &str)
         if *value == Json::Null || key.starts_with("x_") || settings.contains(&key.as_str()) {
             continue;
         }
-        let translated = foreign.iter().find(|(name, _)| name == key).map(|(_, setting)| setting);
+        let translated = foreign
+            .iter()
+            .find(|(name, _)| name == key)
+            .map(|(_, setting)| setting);
         let meant =
             translated.or_else(|| settings.iter().find(|setting| is_slip_for(key, setting)));
         if let Some(setting) = meant {
@@ -50,17 +53,37 @@ fn is_slip_for(key: &str, setting: &str) -> bool {
 fn slips_are_refused_and_other_fields_are_not() {
     let check = |key: &str| {
         let record = Json::Object(vec![(key.to_owned(), Json::Bool(true))]);
-        let settings = ["temperature", "top_p", "stop", "seed", "max_tokens", "prompt"];
+        let settings = [
+            "temperature",
+            "top_p",
+            "stop",
+            "seed",
+            "max_tokens",
+            "prompt",
+        ];
         refuse_misspelt(&record, &settings, &[("max_new_tokens", "max_tokens")])
     };
-    for slip in
-        ["temprature", "Temperature", "topP", "top-p", "stpo", "max_token", "max_new_tokens"]
-    {
+    for slip in [
+        "temprature",
+        "Temperature",
+        "topP",
+        "top-p",
+        "stpo",
+        "max_token",
+        "max_new_tokens",
+    ] {
         assert!(check(slip).is_err(), "{slip}");
     }
-    for other in
-        ["answer", "topic", "step", "speed", "prompt2", "prompt_id", "x_temprature", "seed"]
-    {
+    for other in [
+        "answer",
+        "topic",
+        "step",
+        "speed",
+        "prompt2",
+        "prompt_id",
+        "x_temprature",
+        "seed",
+    ] {
         assert_eq!(check(other), Ok(()));
     }
 }

@@ -32,7 +32,9 @@ impl ToyModel {
 
     fn logits(&self, hash: u64) -> Vec<f32> {
         let unit = |token: usize| (mix(!hash, token as u64) >> 40) as f32 / (1 << 24) as f32;
-        (0..self.info.vocab_size).map(|token| 8.0 * unit(token)).collect()
+        (0..self.info.vocab_size)
+            .map(|token| 8.0 * unit(token))
+            .collect()
     }
 }
 
@@ -61,7 +63,10 @@ impl Model for ToyModel {
     }
 
     fn empty_state(&self) -> ToyState {
-        ToyState { len: 0, hash: Arc::new(0) }
+        ToyState {
+            len: 0,
+            hash: Arc::new(0),
+        }
     }
 
     fn forward(&self, forest: Forest<ToyState>) -> Result<Output<ToyState>> {
@@ -85,16 +90,25 @@ impl Model for ToyModel {
             if let Read::Hidden(_) = read {
                 return Read::Logits.answer(&logits[..self.info.hidden_size], 0.0);
             }
-            read.answer(&logits, logits.iter().map(|logit| logit.exp()).sum::<f32>().ln())
+            read.answer(
+                &logits,
+                logits.iter().map(|logit| logit.exp()).sum::<f32>().ln(),
+            )
         });
         let states = pass.kept.iter().map(|&place| match place {
             Place::Root(root) => pass.roots[root].clone(),
             Place::Span(span) => {
                 let span = &pass.spans[span];
                 let hash = Arc::new(hashes[span.rows.end - 1]);
-                ToyState { len: span.position + span.rows.len(), hash }
+                ToyState {
+                    len: span.position + span.rows.len(),
+                    hash,
+                }
             }
         });
-        Ok(Output::new(readings.collect::<Result<_>>()?, states.collect()))
+        Ok(Output::new(
+            readings.collect::<Result<_>>()?,
+            states.collect(),
+        ))
     }
 }

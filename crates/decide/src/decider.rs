@@ -28,7 +28,11 @@ pub struct Decider {
 
 #[derive(Clone, Debug)]
 enum Prompts {
-    Plain { frame: Frame, methods: Methods, prompters: Vec<Prompter> },
+    Plain {
+        frame: Frame,
+        methods: Methods,
+        prompters: Vec<Prompter>,
+    },
     Trained(Trained),
 }
 
@@ -48,7 +52,12 @@ impl Decider {
         chat_template: Option<&ChatTemplate>,
         options: &DecideOptions,
     ) -> Result<Self> {
-        Self::for_model(&ModelInfo::new("this model", 0, 0), tokenizer, chat_template, options)
+        Self::for_model(
+            &ModelInfo::new("this model", 0, 0),
+            tokenizer,
+            chat_template,
+            options,
+        )
     }
 
     /// Compiles the prompts: a decision model's own, or the options' template. Without a chat
@@ -73,7 +82,10 @@ impl Decider {
                 return refuse("trained prompts take no template, layout or rotations".into());
             }
             (Readout::Trained, None) => {
-                return refuse(format!("{} is no decision model; use another readout", info.name));
+                return refuse(format!(
+                    "{} is no decision model; use another readout",
+                    info.name
+                ));
             }
             (readout, _) => {
                 let methods = match readout {
@@ -85,11 +97,20 @@ impl Decider {
                     Frame::new(&tokenizer, chat_template, &options.template, options.layout)?;
                 let prompter = |readout| Prompter::new(&tokenizer, &frame, readout, options);
                 let prompters = methods.readouts().map(prompter).collect::<Result<_>>()?;
-                Prompts::Plain { frame, methods, prompters }
+                Prompts::Plain {
+                    frame,
+                    methods,
+                    prompters,
+                }
             }
         };
         let extractor = Extractor::new(&tokenizer, chat_template, &options.template)?;
-        Ok(Self { tokenizer, prompts, extractor, options: options.clone() })
+        Ok(Self {
+            tokenizer,
+            prompts,
+            extractor,
+            options: options.clone(),
+        })
     }
 
     /// The order of its prompts' parts.
@@ -120,7 +141,10 @@ impl Decider {
     pub fn prepare_apart(&self, info: &ModelInfo, request: &Request) -> Result<(Tries, Plan)> {
         request.check()?;
         let parts = request.in_parts();
-        if let Some(question) = parts.questions.iter().find(|own| own.kind == QuestionKind::Extract)
+        if let Some(question) = parts
+            .questions
+            .iter()
+            .find(|own| own.kind == QuestionKind::Extract)
         {
             let error = Error::new(ErrorKind::Unsupported, "extraction needs an engine");
             return Err(in_question(error, question));
@@ -131,13 +155,21 @@ impl Decider {
                     trained.prepare(info, &parts, self.options.max_request_tokens)?;
                 (tries, Readings::Trained(scores))
             }
-            Prompts::Plain { frame, methods, prompters } => {
+            Prompts::Plain {
+                frame,
+                methods,
+                prompters,
+            } => {
                 let (tries, worded) = self.word(info, &parts, (frame, methods, prompters))?;
                 (tries, Readings::Worded(worded))
             }
         };
         // The prompts about an empty text are none of the request's.
-        let own = if let Readings::Trained(_) = readings { &tries[..] } else { &tries[..1] };
+        let own = if let Readings::Trained(_) = readings {
+            &tries[..]
+        } else {
+            &tries[..1]
+        };
         let input_tokens = own.iter().map(Trie::token_count).sum();
         let plan = Plan {
             id: request.id.clone(),
@@ -168,21 +200,32 @@ impl Decider {
     pub fn prompts(&self, request: &Request) -> Result<Vec<Vec<Prompt>>> {
         request.check()?;
         let (mut read, state) = (request.in_parts(), &request.state);
-        read.questions.retain(|question| question.kind != QuestionKind::Extract);
+        read.questions
+            .retain(|question| question.kind != QuestionKind::Extract);
         let of_part = |part: &Question| match &self.prompts {
             _ if part.kind == QuestionKind::Extract => {
                 Ok(vec![self.extractor.prompt(&self.tokenizer, state, part)?])
             }
             Prompts::Trained(trained) => trained.prompts(&read, part),
-            Prompts::Plain { frame, methods, prompters } => {
+            Prompts::Plain {
+                frame,
+                methods,
+                prompters,
+            } => {
                 let text = frame.text(&self.tokenizer, state)?;
                 let endings = methods.of(part).prompter(prompters).prompts(part, state)?;
                 Ok(endings.iter().map(|ending| text.join(ending)).collect())
             }
         };
         let all = request.questions.iter().map(|question| {
-            let prompts = question.parts().iter().map(of_part).collect::<Result<Vec<_>>>();
-            Ok(prompts.map_err(|error| in_question(error, question))?.concat())
+            let prompts = question
+                .parts()
+                .iter()
+                .map(of_part)
+                .collect::<Result<Vec<_>>>();
+            Ok(prompts
+                .map_err(|error| in_question(error, question))?
+                .concat())
         });
         all.collect()
     }
@@ -196,7 +239,8 @@ impl Decider {
         let mut own = self.trunk(frame, &request.state)?;
         let rest = own.text.finish(&self.tokenizer, &Prompt::default())?;
         let text_length = own.trie.depth() + rest.len();
-        info.check_length(text_length).map_err(|error| error.within("state"))?;
+        info.check_length(text_length)
+            .map_err(|error| error.within("state"))?;
 
         let (mut empty, mut worded) = (None, Vec::new());
         for question in &request.questions {
@@ -207,28 +251,51 @@ impl Decider {
             };
             let (rotations, mut baseline) = (add(&mut own)?, Vec::new());
             if method.bias_share > 0.0 {
-                let trunk = empty.take().map_or_else(|| self.trunk(frame, EMPTY_TEXT), Ok)?;
+                let trunk = empty
+                    .take()
+                    .map_or_else(|| self.trunk(frame, EMPTY_TEXT), Ok)?;
                 baseline = add(empty.insert(trunk))?;
             }
-            worded.push(Worded { method, rotations, baseline });
+            worded.push(Worded {
+                method,
+                rotations,
+                baseline,
+            });
         }
         let text_end = own.trie.follow(own.settled, &rest);
         own.trie.mark(text_end);
-        Ok(([own.trie, empty.map(|trunk| trunk.trie).unwrap_or_default(), Trie::new()], worded))
+        Ok((
+            [
+                own.trie,
+                empty.map(|trunk| trunk.trie).unwrap_or_default(),
+                Trie::new(),
+            ],
+            worded,
+        ))
     }
 
     fn trunk<'a>(&self, frame: &Frame, state: &'a str) -> Result<Trunk<'a>> {
         let text = TokenPrefix::new(&self.tokenizer, &frame.text(&self.tokenizer, state)?)?;
         let mut trie = Trie::new();
         let opened = trie.extend(Cursor::START, &frame.opening);
-        Ok(Trunk { settled: trie.extend(opened, &text.settled), trie, text, state })
+        Ok(Trunk {
+            settled: trie.extend(opened, &text.settled),
+            trie,
+            text,
+            state,
+        })
     }
 
     fn rotations(
         &self,
         info: &ModelInfo,
         prompter: &Prompter,
-        Trunk { trie, settled, text, state }: &mut Trunk,
+        Trunk {
+            trie,
+            settled,
+            text,
+            state,
+        }: &mut Trunk,
         question: &Question,
     ) -> Result<Rotations> {
         let count = question.options.len();

@@ -25,31 +25,52 @@ pub(crate) struct Methods {
 
 impl Method {
     const fn plain(readout: Readout) -> Self {
-        Self { readout, bias_share: 0.0 }
+        Self {
+            readout,
+            bias_share: 0.0,
+        }
     }
 
     pub fn prompter(self, all: &[Prompter]) -> &Prompter {
-        all.iter().find(|own| own.readout == self.readout).expect("each method has a prompter")
+        all.iter()
+            .find(|own| own.readout == self.readout)
+            .expect("each method has a prompter")
     }
 }
 
 impl Methods {
     pub fn only(readout: Readout) -> Self {
         let method = Method::plain(readout);
-        Self { noul: method, choice: method, long_choice: method }
+        Self {
+            noul: method,
+            choice: method,
+            long_choice: method,
+        }
     }
 
     pub fn best(weight_count: usize) -> Self {
-        let words = Method { readout: Readout::Likelihood, bias_share: 0.75 };
+        let words = Method {
+            readout: Readout::Likelihood,
+            bias_share: 0.75,
+        };
         match weight_count / 1_000_000 {
             // Only models for tests are so small, and those of unknown size count as zero.
             ..50 => Self::only(Readout::Label),
-            50..2500 => {
-                Self { noul: Method::plain(Readout::Likelihood), choice: words, long_choice: words }
-            }
-            2500..3500 => Self { choice: words, long_choice: words, ..Self::only(Readout::Label) },
+            50..2500 => Self {
+                noul: Method::plain(Readout::Likelihood),
+                choice: words,
+                long_choice: words,
+            },
+            2500..3500 => Self {
+                choice: words,
+                long_choice: words,
+                ..Self::only(Readout::Label)
+            },
             // No larger one was measured. Labels cost least, and gain with a model's size.
-            _ => Self { long_choice: words, ..Self::only(Readout::Label) },
+            _ => Self {
+                long_choice: words,
+                ..Self::only(Readout::Label)
+            },
         }
     }
 
@@ -64,6 +85,8 @@ impl Methods {
     /// Each that it uses, once.
     pub fn readouts(&self) -> impl Iterator<Item = Readout> {
         let all = [self.noul, self.choice, self.long_choice].map(|method| method.readout);
-        (0..all.len()).filter(move |&at| !all[..at].contains(&all[at])).map(move |at| all[at])
+        (0..all.len())
+            .filter(move |&at| !all[..at].contains(&all[at]))
+            .map(move |at| all[at])
     }
 }

@@ -37,7 +37,9 @@ impl Extraction {
     /// Drops a value whose digits `text` lacks, if its check is among `answers` and says no.
     pub fn checked(answer: Answer, text: &str, answers: &[Answer]) -> Answer {
         let check = Self::check(&answer.question);
-        let check = answers.iter().find(|own| Some(&own.question) == check.as_ref());
+        let check = answers
+            .iter()
+            .find(|own| Some(&own.question) == check.as_ref());
         match (check.map(|own| own.probabilities[1]), &answer.value) {
             (Some(no), Some(value))
                 if no > 0.5 && !is_written(value, answer.question.format, text) =>
@@ -62,7 +64,10 @@ fn is_written(value: &str, format: ValueFormat, text: &str) -> bool {
         return (has(&value[..4]) || has(&value[2..4])) && has(&value[8..]);
     }
     let digits = |number: &str| {
-        number.replace(|own: char| !own.is_ascii_digit(), "").trim_matches('0').to_owned()
+        number
+            .replace(|own: char| !own.is_ascii_digit(), "")
+            .trim_matches('0')
+            .to_owned()
     };
     runs(",.'").any(|run| digits(run) == digits(value))
 }
@@ -85,7 +90,10 @@ impl Extractor {
         state: &str,
         question: &Question,
     ) -> Result<Prompt> {
-        Ok(self.frame.text(tokenizer, state)?.join(&self.ending(tokenizer, question)?))
+        Ok(self
+            .frame
+            .text(tokenizer, state)?
+            .join(&self.ending(tokenizer, question)?))
     }
 
     pub fn prepare(
@@ -106,7 +114,10 @@ impl Extractor {
         let variables =
             json!({"instructions": question.instructions, "format": question.format.to_string()});
         let asked = self.question.render(tokenizer, &variables)?;
-        Ok(asked.trim_end().join(&self.frame.turn).join(&Prompt::markup(REPLY)))
+        Ok(asked
+            .trim_end()
+            .join(&self.frame.turn)
+            .join(&Prompt::markup(REPLY)))
     }
 }
 

@@ -23,15 +23,37 @@ impl Frame {
         PromptTemplate(file): &PromptTemplate,
         layout: Layout,
     ) -> Result<Self> {
-        let text =
-            TextTemplate::new("text", if layout == Layout::TextLast { "" } else { &file.text })?;
+        let text = TextTemplate::new(
+            "text",
+            if layout == Layout::TextLast {
+                ""
+            } else {
+                &file.text
+            },
+        )?;
         let Some(template) = chat_template.filter(|_| file.chat.unwrap_or(true)) else {
-            let system = file.system.as_ref().map(|text| tokenizer.text(&format!("{text}\n\n")));
-            let (opening, turn) = (tokenizer.opening().to_vec(), Prompt::markup(&file.plain_turn));
-            return Ok(Self { opening, before: system.unwrap_or_default(), text, turn });
+            let system = file
+                .system
+                .as_ref()
+                .map(|text| tokenizer.text(&format!("{text}\n\n")));
+            let (opening, turn) = (
+                tokenizer.opening().to_vec(),
+                Prompt::markup(&file.plain_turn),
+            );
+            return Ok(Self {
+                opening,
+                before: system.unwrap_or_default(),
+                text,
+                turn,
+            });
         };
         let (before, turn) = around_message(tokenizer, template, file.system.as_deref())?;
-        Ok(Self { opening: Vec::new(), before, text, turn: with_thought_closed(turn) })
+        Ok(Self {
+            opening: Vec::new(),
+            before,
+            text,
+            turn: with_thought_closed(turn),
+        })
     }
 
     /// A message's start is trimmed here, since some chat templates trim it and others do not.

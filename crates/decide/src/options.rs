@@ -54,7 +54,10 @@ impl DecideOptions {
     /// Marks the answers whose probability is below this as [unsure](crate::Answer::unsure).
     #[must_use]
     pub fn with_min_probability(self, probability: f64) -> Self {
-        Self { min_probability: probability.to_bits(), ..self }
+        Self {
+            min_probability: probability.to_bits(),
+            ..self
+        }
     }
 
     /// The probability below which an answer is unsure. By default, zero.

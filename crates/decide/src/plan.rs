@@ -62,9 +62,10 @@ impl Plan {
         let parts = self.questions.iter().flat_map(Question::parts).enumerate();
         let answers = parts.map(|(nth, part)| {
             let (mut answer, readout) = match &self.readings {
-                Readings::Trained(all) => {
-                    (all[nth].answer(part, of_trie(all[nth].trie)), Readout::Trained)
-                }
+                Readings::Trained(all) => (
+                    all[nth].answer(part, of_trie(all[nth].trie)),
+                    Readout::Trained,
+                ),
                 Readings::Worded(all) => {
                     let answer = all[nth].answer(part, values, of_trie(1));
                     (answer, all[nth].method.readout)
@@ -74,7 +75,9 @@ impl Plan {
             answer
         });
         let mut answers = Answer::join_parts(&self.questions, answers);
-        answers.iter_mut().for_each(|answer| answer.judge(self.min_probability));
+        answers
+            .iter_mut()
+            .for_each(|answer| answer.judge(self.min_probability));
         Reply {
             id: self.id,
             input_tokens: self.input_tokens,
@@ -92,7 +95,11 @@ impl Worded {
         for (score, bias) in scores.iter_mut().zip(biases) {
             *score -= self.method.bias_share * bias;
         }
-        Answer { label_mass, debiased, ..Answer::from_scores(question, &scores) }
+        Answer {
+            label_mass,
+            debiased,
+            ..Answer::from_scores(question, &scores)
+        }
     }
 }
 
@@ -103,19 +110,27 @@ fn mean_scores(rotations: &Rotations, count: usize, values: &[f32]) -> (Vec<f64>
     for (shift, slots) in rotations {
         let mut scores: Vec<f64> = match slots {
             Slots::Labels(labels) => {
-                *label_mass.get_or_insert(0.0) +=
-                    share * labels.clone().map(|slot| value(slot).exp()).sum::<f64>().min(1.0);
+                *label_mass.get_or_insert(0.0) += share
+                    * labels
+                        .clone()
+                        .map(|slot| value(slot).exp())
+                        .sum::<f64>()
+                        .min(1.0);
                 labels.clone().map(value).collect()
             }
-            Slots::Words(options) => {
-                options.iter().map(|words| words.clone().map(value).sum()).collect()
-            }
-            Slots::Verdicts(options) => {
-                options.iter().map(|pair| value(pair.start) - value(pair.start + 1)).collect()
-            }
+            Slots::Words(options) => options
+                .iter()
+                .map(|words| words.clone().map(value).sum())
+                .collect(),
+            Slots::Verdicts(options) => options
+                .iter()
+                .map(|pair| value(pair.start) - value(pair.start + 1))
+                .collect(),
         };
         scores.rotate_right(*shift);
-        sums.iter_mut().zip(scores).for_each(|(sum, score)| *sum += share * score);
+        sums.iter_mut()
+            .zip(scores)
+            .for_each(|(sum, score)| *sum += share * score);
     }
     (sums, label_mass)
 }

@@ -67,8 +67,11 @@ impl Prompter {
     }
 
     fn branches(&self, question: &Question, state: &str) -> Result<Branches> {
-        let labels =
-            if let Ending::Label { .. } = self.wording.ending { &self.words[..] } else { &[] };
+        let labels = if let Ending::Label { .. } = self.wording.ending {
+            &self.words[..]
+        } else {
+            &[]
+        };
         if !labels.is_empty() && question.options.len() > labels.len() {
             let (count, most) = (question.options.len(), labels.len());
             let message = format!(
@@ -98,7 +101,10 @@ impl Prompter {
         };
         let asked = render(&self.wording.question, "options", options.clone().into())?;
         let for_each = |template: &TextTemplate| -> Result<Vec<Prompt>> {
-            options.iter().map(|option| render(template, "option", option.clone())).collect()
+            options
+                .iter()
+                .map(|option| render(template, "option", option.clone()))
+                .collect()
         };
         Ok(match &self.wording.ending {
             Ending::Label { .. } => Branches::Label(self.close(&asked)),
@@ -107,7 +113,10 @@ impl Prompter {
             }
             Ending::Verify { proposal, .. } => Branches::Verify(
                 asked,
-                for_each(proposal)?.iter().map(|proposal| self.close(proposal)).collect(),
+                for_each(proposal)?
+                    .iter()
+                    .map(|proposal| self.close(proposal))
+                    .collect(),
             ),
         })
     }
@@ -122,7 +131,10 @@ impl Prompter {
         state: &str,
     ) -> Result<Slots> {
         let words = |count: usize| -> Vec<Token> {
-            self.words[..count].iter().map(|(_, token)| *token).collect()
+            self.words[..count]
+                .iter()
+                .map(|(_, token)| *token)
+                .collect()
         };
         let check_size =
             |trie: &Trie| check_request_tokens(trie.token_count(), self.max_request_tokens);
@@ -161,9 +173,13 @@ impl Prompter {
         options: &[Prompt],
     ) -> Result<(Vec<Token>, Vec<Vec<Token>>)> {
         let mut common = prefix.finish(&self.tokenizer, &Prompt::default())?;
-        let options = options.iter().map(|option| prefix.finish(&self.tokenizer, option));
+        let options = options
+            .iter()
+            .map(|option| prefix.finish(&self.tokenizer, option));
         let mut options: Vec<Vec<Token>> = options.collect::<Result<_>>()?;
-        options.iter().for_each(|option| common.truncate(common_length(&common, option)));
+        options
+            .iter()
+            .for_each(|option| common.truncate(common_length(&common, option)));
 
         // An option that begins another would always win, so it must also predict its own end.
         let line_end = self.tokenizer.encode(&Prompt::markup("\n"))?;
@@ -187,11 +203,13 @@ fn one_token_words(
     ending: &Ending,
 ) -> Result<Vec<(String, Token)>> {
     let before = tokenizer.encode(prompt)?;
-    let token =
-        |word: &Prompt| match tokenizer.encode(&prompt.join(word))?.strip_prefix(&before[..]) {
-            Some(&[token]) => Ok(Some(token)),
-            _ => Ok(None),
-        };
+    let token = |word: &Prompt| match tokenizer
+        .encode(&prompt.join(word))?
+        .strip_prefix(&before[..])
+    {
+        Some(&[token]) => Ok(Some(token)),
+        _ => Ok(None),
+    };
     match ending {
         Ending::Label { prefix } => {
             let mut labels = Vec::new();

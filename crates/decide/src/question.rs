@@ -75,7 +75,9 @@ impl fmt::Debug for Question {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Question");
         fields.field("id", &self.id).field("kind", &self.kind);
-        fields.field("instructions", &self.instructions).field("options", &self.options);
+        fields
+            .field("instructions", &self.instructions)
+            .field("options", &self.options);
         if self.kind == QuestionKind::Extract {
             fields.field("format", &self.format);
         }
@@ -86,7 +88,9 @@ impl fmt::Debug for Question {
 impl fmt::Debug for Candidate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Candidate");
-        fields.field("name", &self.name).field("description", &self.description);
+        fields
+            .field("name", &self.name)
+            .field("description", &self.description);
         fields.field("level", &self.level).finish()
     }
 }
@@ -99,7 +103,10 @@ impl Candidate {
     }
 
     pub(crate) fn from_level(json: &Json) -> Result<Self> {
-        Ok(Self { level: json.as_str().is_err().then(|| json.clone()), ..text(json)?.into() })
+        Ok(Self {
+            level: json.as_str().is_err().then(|| json.clone()),
+            ..text(json)?.into()
+        })
     }
 }
 
@@ -111,14 +118,22 @@ impl From<&str> for Candidate {
 
 impl From<String> for Candidate {
     fn from(name: String) -> Self {
-        Self { name, description: None, level: None, is_structured: false }
+        Self {
+            name,
+            description: None,
+            level: None,
+            is_structured: false,
+        }
     }
 }
 
 /// A name and its description.
 impl From<(&str, &str)> for Candidate {
     fn from((name, description): (&str, &str)) -> Self {
-        Self { description: Some(description.to_owned()), ..name.into() }
+        Self {
+            description: Some(description.to_owned()),
+            ..name.into()
+        }
     }
 }
 
@@ -170,7 +185,10 @@ impl Question {
 
     /// A question whose answer is a value from the text, or nothing.
     pub fn extract(id: &str, instructions: &str, format: ValueFormat) -> Self {
-        Self { format, ..Self::new(id, QuestionKind::Extract, instructions, [""; 0]) }
+        Self {
+            format,
+            ..Self::new(id, QuestionKind::Extract, instructions, [""; 0])
+        }
     }
 
     /// What the model is asked: for `tags` a `noul` about each option, with the id `ID: OPTION`,
@@ -179,8 +197,13 @@ impl Question {
         if self.kind != QuestionKind::Tags {
             return vec![self.clone()];
         }
-        let part = |Candidate { name, description, .. }: &Candidate| {
-            let about = description.as_ref().map(|own| format!(" ({own})")).unwrap_or_default();
+        let part = |Candidate {
+                        name, description, ..
+                    }: &Candidate| {
+            let about = description
+                .as_ref()
+                .map(|own| format!(" ({own})"))
+                .unwrap_or_default();
             let asked = format!("{} Does \"{name}\"{about} apply?", self.instructions);
             Self::noul(&format!("{}: {name}", self.id), asked.trim_start())
         };
@@ -195,15 +218,27 @@ impl Question {
     ) -> Self {
         let options = options.into_iter().map(Into::into).collect();
         let (id, instructions) = (id.to_owned(), instructions.to_owned());
-        Self { id, kind, instructions, options, format: Default::default(), is_structured: false }
+        Self {
+            id,
+            kind,
+            instructions,
+            options,
+            format: Default::default(),
+            is_structured: false,
+        }
     }
 
     /// Reads an object of questions by id, bare or as the `questions` of a request, and checks them.
     pub fn all_from_json(json: &Json) -> Result<Vec<Self>> {
         let is_question = |json: &Json| json.get("type").is_some_and(|kind| kind.as_str().is_ok());
-        let all = json.get("questions").filter(|inner| !is_question(inner)).unwrap_or(json);
-        let request =
-            Request::new("", Self::each_from_json(all).map_err(|error| error.within("questions"))?);
+        let all = json
+            .get("questions")
+            .filter(|inner| !is_question(inner))
+            .unwrap_or(json);
+        let request = Request::new(
+            "",
+            Self::each_from_json(all).map_err(|error| error.within("questions"))?,
+        );
         request.check().map(|()| request.questions)
     }
 
@@ -215,7 +250,9 @@ impl Question {
             return Some(index);
         }
         let label = folded(label);
-        let alike = names().enumerate().filter(|(_, name)| folded(name) == label);
+        let alike = names()
+            .enumerate()
+            .filter(|(_, name)| folded(name) == label);
         let alike: Vec<usize> = alike.map(|(index, _)| index).collect();
         match (&alike[..], self.kind, label.as_str()) {
             ([index], ..) => Some(*index),
@@ -233,7 +270,9 @@ impl Question {
     }
 
     fn from_json(id: &str, json: &Json) -> Result<Self> {
-        let extracts = json.get("type").is_some_and(|kind| kind.as_str() == Ok("extract"));
+        let extracts = json
+            .get("type")
+            .is_some_and(|kind| kind.as_str() == Ok("extract"));
         json.refuse_unknown(&[
             "type",
             "instructions",
@@ -246,7 +285,9 @@ impl Question {
                 json.optional("criteria", |criteria| {
                     criteria.refuse_unknown(&["true", "false"])?;
                     for (option, key) in question.options.iter_mut().zip(["true", "false"]) {
-                        option.describe(criteria.get(key)).map_err(|error| error.within(key))?;
+                        option
+                            .describe(criteria.get(key))
+                            .map_err(|error| error.within(key))?;
                     }
                     Ok(())
                 })?;
@@ -265,11 +306,14 @@ impl Question {
             other => {
                 let types = "noul, choice, score, tags or extract";
                 return Err(
-                    Error::input(format!("{other:?} is not a type; use {types}")).within("type")
+                    Error::input(format!("{other:?} is not a type; use {types}")).within("type"),
                 );
             }
         };
-        Ok(Self { is_structured: is_structured(json.get("instructions")), ..question })
+        Ok(Self {
+            is_structured: is_structured(json.get("instructions")),
+            ..question
+        })
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -280,14 +324,24 @@ impl Question {
                 "there are {count} options, and the limit is {MAX_OPTIONS}; split the question"
             )))
         } else if self.kind == QuestionKind::Extract {
-            if count == 0 { Ok(()) } else { Err(Error::input("an extraction has no options")) }
+            if count == 0 {
+                Ok(())
+            } else {
+                Err(Error::input("an extraction has no options"))
+            }
         } else if count == 0 {
             Err(Error::input("there are no options; give at least one"))
         } else if self.kind == QuestionKind::Noul && count != 2 {
             Err(Error::input("a noul has two options, yes and no"))
-        } else if let Some(option) = self.options.iter().find(|option| !names.insert(&option.name))
+        } else if let Some(option) = self
+            .options
+            .iter()
+            .find(|option| !names.insert(&option.name))
         {
-            Err(Error::input(format!("{:?} appears twice; rename or remove one", option.name)))
+            Err(Error::input(format!(
+                "{:?} appears twice; rename or remove one",
+                option.name
+            )))
         } else {
             Ok(())
         }
@@ -302,7 +356,9 @@ fn named_options(criteria: &Json) -> Result<Vec<Candidate>> {
     let option = |(name, about): &(String, Json)| {
         let mut option = Candidate::from(name.clone());
         let described = option.describe(Some(about).filter(|about| **about != Json::Null));
-        described.map(|()| option).map_err(|error| error.within(name))
+        described
+            .map(|()| option)
+            .map_err(|error| error.within(name))
     };
     options.iter().map(option).collect()
 }

@@ -48,7 +48,13 @@ pub struct Answer {
 impl Reply {
     /// A reply without an id, that counts no tokens.
     pub fn new(model: &str, answers: Vec<Answer>) -> Self {
-        Self { id: None, model: model.to_owned(), answers, input_tokens: 0, computed_tokens: 0 }
+        Self {
+            id: None,
+            model: model.to_owned(),
+            answers,
+            input_tokens: 0,
+            computed_tokens: 0,
+        }
     }
 
     /// The answer to the question with this id.
@@ -68,7 +74,10 @@ impl Answer {
 
     /// The answer to an `extract` question.
     pub fn from_value(question: Question, value: Option<String>, probability: f64) -> Self {
-        Self { value, ..Self::new(question, vec![probability]) }
+        Self {
+            value,
+            ..Self::new(question, vec![probability])
+        }
     }
 
     pub(crate) fn new(question: Question, probabilities: Vec<f64>) -> Self {
@@ -97,7 +106,10 @@ impl Answer {
             Self {
                 question: question.clone(),
                 probabilities: own.iter().map(|part| part.probabilities[0]).collect(),
-                label_mass: own.iter().filter_map(|part| part.label_mass).reduce(f64::min),
+                label_mass: own
+                    .iter()
+                    .filter_map(|part| part.label_mass)
+                    .reduce(f64::min),
                 fitted: own.iter().all(|part| part.fitted),
                 ..own.swap_remove(0)
             }
@@ -112,13 +124,20 @@ impl Answer {
     /// The names of the options that are likelier than not, which is the answer to `tags`.
     pub fn tags(&self) -> Vec<&str> {
         let options = self.question.options.iter().zip(&self.probabilities);
-        options.filter(|(_, p)| **p > 0.5).map(|(option, _)| &option.name[..]).collect()
+        options
+            .filter(|(_, p)| **p > 0.5)
+            .map(|(option, _)| &option.name[..])
+            .collect()
     }
 
     /// The index of the likeliest option. A tie goes to the first.
     pub fn best_index(&self) -> usize {
         let better = |best: usize, next: usize| {
-            if self.probabilities[next] > self.probabilities[best] { next } else { best }
+            if self.probabilities[next] > self.probabilities[best] {
+                next
+            } else {
+                best
+            }
         };
         (0..self.probabilities.len()).fold(0, better)
     }
@@ -126,22 +145,30 @@ impl Answer {
     /// The name of the likeliest option, or what was extracted. Nothing is the empty text.
     pub fn best(&self) -> &str {
         let option = self.question.options.get(self.best_index());
-        option.map(|option| &option.name).or(self.value.as_ref()).map_or("", String::as_str)
+        option
+            .map(|option| &option.name)
+            .or(self.value.as_ref())
+            .map_or("", String::as_str)
     }
 
     /// The probability of the likeliest option. For `tags`, that of the least certain verdict.
     pub fn probability(&self) -> f64 {
         match self.question.kind {
-            QuestionKind::Tags => {
-                self.probabilities.iter().fold(1.0, |least, p| p.max(1.0 - p).min(least))
-            }
+            QuestionKind::Tags => self
+                .probabilities
+                .iter()
+                .fold(1.0, |least, p| p.max(1.0 - p).min(least)),
             _ => self.probabilities[self.best_index()],
         }
     }
 
     /// The probability of the option with this name.
     pub fn probability_of(&self, name: &str) -> Option<f64> {
-        let index = self.question.options.iter().position(|option| option.name == name)?;
+        let index = self
+            .question
+            .options
+            .iter()
+            .position(|option| option.name == name)?;
         Some(self.probabilities[index])
     }
 
@@ -161,8 +188,10 @@ impl Answer {
         } else if count == 1 {
             1.0
         } else if self.question.kind == QuestionKind::Score {
-            let uniform_spread =
-                (0..count).map(|level| (level as f64 - (n - 1.0) / 2.0).abs()).sum::<f64>() / n;
+            let uniform_spread = (0..count)
+                .map(|level| (level as f64 - (n - 1.0) / 2.0).abs())
+                .sum::<f64>()
+                / n;
             1.0 - self.mean(|level| (level - best as f64).abs()) / uniform_spread
         } else {
             (self.probabilities[best] - 1.0 / n) / (1.0 - 1.0 / n)
@@ -171,7 +200,11 @@ impl Answer {
     }
 
     fn mean(&self, of: impl Fn(f64) -> f64) -> f64 {
-        self.probabilities.iter().enumerate().map(|(level, p)| p * of(level as f64)).sum()
+        self.probabilities
+            .iter()
+            .enumerate()
+            .map(|(level, p)| p * of(level as f64))
+            .sum()
     }
 }
 
@@ -182,17 +215,26 @@ mod tests {
     fn answer(question: Question, probabilities: &[f64]) -> Answer {
         Answer::from_scores(
             question,
-            &probabilities.iter().map(|p| (p / 4.0).ln()).collect::<Vec<_>>(),
+            &probabilities
+                .iter()
+                .map(|p| (p / 4.0).ln())
+                .collect::<Vec<_>>(),
         )
     }
 
     #[test]
     fn confidence_and_score_follow_their_formulas() {
         let choice = answer(Question::choice("q", "", ["a", "b"]), &[0.88, 0.12]);
-        let scale = answer(Question::score("q", "", ["a", "b", "c"]), &[0.0, 0.95, 0.05]);
+        let scale = answer(
+            Question::score("q", "", ["a", "b", "c"]),
+            &[0.0, 0.95, 0.05],
+        );
         let found = [choice.confidence(), scale.score(), scale.confidence()];
         for (found, expected) in found.into_iter().zip([0.76, 1.05, 0.925]) {
-            assert!((found - expected).abs() < 1e-12, "{found} is not {expected}");
+            assert!(
+                (found - expected).abs() < 1e-12,
+                "{found} is not {expected}"
+            );
         }
     }
 
@@ -202,6 +244,9 @@ mod tests {
             answer(Question::choice("q", "", ["a", "b", "c"]), &[0.2, 0.4, 0.4]).best(),
             "b"
         );
-        assert_eq!(answer(Question::choice("q", "", ["a"]), &[1.0]).confidence(), 1.0);
+        assert_eq!(
+            answer(Question::choice("q", "", ["a"]), &[1.0]).confidence(),
+            1.0
+        );
     }
 }

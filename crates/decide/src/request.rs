@@ -27,7 +27,12 @@ impl Request {
     /// A request without an id.
     pub fn new(state: impl Into<String>, questions: impl IntoIterator<Item = Question>) -> Self {
         let questions = questions.into_iter().collect();
-        Self { id: None, state: state.into(), questions, is_structured: false }
+        Self {
+            id: None,
+            state: state.into(),
+            questions,
+            is_structured: false,
+        }
     }
 
     /// Reads a request in the System One format. Unknown top-level fields are ignored, but
@@ -50,7 +55,12 @@ impl Request {
     #[doc(hidden)]
     pub fn in_parts(&self) -> Self {
         let questions = self.questions.iter().flat_map(Question::parts).collect();
-        Self { id: self.id.clone(), state: self.state.clone(), questions, ..*self }
+        Self {
+            id: self.id.clone(),
+            state: self.state.clone(),
+            questions,
+            ..*self
+        }
     }
 
     /// Refuses a request without questions or options, with too many, or with the same one twice.
@@ -72,7 +82,10 @@ impl Request {
         }
         let mut ids = HashSet::new();
         for question in &self.questions {
-            let parts = Some(question).filter(is_tags).map(Question::parts).unwrap_or_default();
+            let parts = Some(question)
+                .filter(is_tags)
+                .map(Question::parts)
+                .unwrap_or_default();
             let checked = question.check();
             let mut own = parts.iter().filter(|_| checked.is_ok()).chain([question]);
             if let Some(Question { id, .. }) = own.find(|own| !ids.insert(own.id.clone())) {

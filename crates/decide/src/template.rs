@@ -80,9 +80,16 @@ pub(crate) struct Wording {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Ending {
-    Label { prefix: Prompt },
-    Likelihood { option: TextTemplate },
-    Verify { proposal: TextTemplate, yes_no: [Prompt; 2] },
+    Label {
+        prefix: Prompt,
+    },
+    Likelihood {
+        option: TextTemplate,
+    },
+    Verify {
+        proposal: TextTemplate,
+        yes_no: [Prompt; 2],
+    },
 }
 
 impl PromptTemplate {
@@ -93,8 +100,9 @@ impl PromptTemplate {
     pub fn parse(source: &str) -> Result<Self> {
         let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let malformed = |error: toml::de::Error| {
-            let line =
-                error.span().map_or(1, |span| source[..span.start].matches('\n').count() + 1);
+            let line = error
+                .span()
+                .map_or(1, |span| source[..span.start].matches('\n').count() + 1);
             invalid(format!("line {line}: {}", error.message())).with_source(error)
         };
         // The version comes first, because a later one may have other keys.
@@ -102,18 +110,27 @@ impl PromptTemplate {
         struct Versioned {
             version: Option<i64>,
         }
-        match toml::from_str::<Versioned>(&source).map_err(malformed)?.version {
+        match toml::from_str::<Versioned>(&source)
+            .map_err(malformed)?
+            .version
+        {
             Some(VERSION) => toml::from_str(&source).map(Self).map_err(malformed),
             Some(other) => Err(invalid(format!(
                 "it has version {other}, and this furcate reads {VERSION}; upgrade furcate"
             ))),
-            None => Err(invalid(format!("it has no version; start it with `version = {VERSION}`"))),
+            None => Err(invalid(format!(
+                "it has no version; start it with `version = {VERSION}`"
+            ))),
         }
     }
 
     /// The question of `extract`: its own, or else the built-in one.
     pub(crate) fn extraction(&self) -> String {
-        let own = self.0.extract.as_ref().and_then(|section| section.question.clone());
+        let own = self
+            .0
+            .extract
+            .as_ref()
+            .and_then(|section| section.question.clone());
         own.unwrap_or_else(|| Self::default().extraction())
     }
 
@@ -144,15 +161,17 @@ impl PromptTemplate {
             },
             reply: Prompt::markup(&section.reply),
             ending: match readout {
-                Readout::Likelihood => {
-                    Ending::Likelihood { option: compile("option", &section.option)? }
-                }
+                Readout::Likelihood => Ending::Likelihood {
+                    option: compile("option", &section.option)?,
+                },
                 Readout::Verify => Ending::Verify {
                     proposal: compile("proposal", &section.proposal)?,
                     yes_no: [part("yes", &section.yes)?, part("no", &section.no)?]
                         .map(|word| Prompt::markup(&word)),
                 },
-                _ => Ending::Label { prefix: Prompt::markup(&section.label_prefix) },
+                _ => Ending::Label {
+                    prefix: Prompt::markup(&section.label_prefix),
+                },
             },
         })
     }

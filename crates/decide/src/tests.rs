@@ -13,11 +13,20 @@ const TICKET: &str = r#"{"id": 7, "state": {"text": "It broke.", "order": 1.50},
     "anger": {"type": "score", "instructions": ["How", "upset?"], "criteria": ["calm", {"very": true}]}}}"#;
 
 fn decider(readout: Readout, layout: Layout) -> Decider {
-    with_options(&DecideOptions::default().with_readout(readout).with_layout(layout))
+    with_options(
+        &DecideOptions::default()
+            .with_readout(readout)
+            .with_layout(layout),
+    )
 }
 
 fn with_options(options: &DecideOptions) -> Decider {
-    Decider::new(Tokenizer::bytes(), Some(&ChatTemplate::new(CHAT, &[]).unwrap()), options).unwrap()
+    Decider::new(
+        Tokenizer::bytes(),
+        Some(&ChatTemplate::new(CHAT, &[]).unwrap()),
+        options,
+    )
+    .unwrap()
 }
 
 fn parse(text: &str) -> Result<Request> {
@@ -34,15 +43,25 @@ fn log_probs(whole: &[Token], first: usize) -> f64 {
         (first..whole.len()).map(|at| forest.read(node, at - 1, Read::LogProbs(vec![whole[at]])));
     let reads: Vec<_> = reads.collect();
     let output = model.forward(forest).unwrap();
-    reads.into_iter().map(|id| f64::from(output.reading(id).values[0])).sum()
+    reads
+        .into_iter()
+        .map(|id| f64::from(output.reading(id).values[0]))
+        .sum()
 }
 
 #[test]
 fn the_wording_is_versioned() {
     let mut all = String::new();
     for readout in READOUTS {
-        for layout in [Layout::QuestionFirst, Layout::OptionsFirst, Layout::TextLast] {
-            for prompts in decider(readout, layout).prompts(&parse(TICKET).unwrap()).unwrap() {
+        for layout in [
+            Layout::QuestionFirst,
+            Layout::OptionsFirst,
+            Layout::TextLast,
+        ] {
+            for prompts in decider(readout, layout)
+                .prompts(&parse(TICKET).unwrap())
+                .unwrap()
+            {
                 all += &format!("--- {readout}, {layout}\n{}\n", prompts[0]);
             }
         }
@@ -53,9 +72,16 @@ fn the_wording_is_versioned() {
 #[test]
 fn a_thought_that_the_template_opens_is_closed() {
     let template = ChatTemplate::new(&format!("{}\n<think>\n\n", CHAT.trim_end()), &[]).unwrap();
-    let decider = Decider::new(Tokenizer::bytes(), Some(&template), &DecideOptions::default());
+    let decider = Decider::new(
+        Tokenizer::bytes(),
+        Some(&template),
+        &DecideOptions::default(),
+    );
     let prompt = decider.unwrap().prompts(&parse(TICKET).unwrap()).unwrap()[0][0].to_string();
-    assert!(prompt.ends_with("assistant\n<think>\n\n</think>\n\n"), "{prompt}");
+    assert!(
+        prompt.ends_with("assistant\n<think>\n\n</think>\n\n"),
+        "{prompt}"
+    );
 }
 
 #[test]
@@ -69,7 +95,9 @@ fn auto_follows_the_size_and_takes_a_part_of_the_empty_texts_scores_away() {
     };
     let used = |millions, options| {
         Vec::from_iter(
-            answers(millions, options, "a").iter().map(|own| (own.readout, own.debiased)),
+            answers(millions, options, "a")
+                .iter()
+                .map(|own| (own.readout, own.debiased)),
         )
     };
     let [label, words] = [Readout::Label, Readout::Likelihood].map(Some);
@@ -80,7 +108,10 @@ fn auto_follows_the_size_and_takes_a_part_of_the_empty_texts_scores_away() {
     assert_eq!(used(4000, DecideOptions::default()), [(label, false); 3]);
     let own =
         PromptTemplate::parse(&PromptTemplate::DEFAULT_SOURCE.replace("Read", "See")).unwrap();
-    assert_eq!(used(1700, DecideOptions::default().with_template(own)), [(label, false); 3]);
+    assert_eq!(
+        used(1700, DecideOptions::default().with_template(own)),
+        [(label, false); 3]
+    );
 
     let odds = |readout, state| {
         let answer = answers(1700, DecideOptions::default().with_readout(readout), state).remove(0);
@@ -94,7 +125,9 @@ fn auto_follows_the_size_and_takes_a_part_of_the_empty_texts_scores_away() {
 fn each_readout_reads_what_its_whole_prompts_predict() {
     let (request, tokenizer) = (parse(TICKET).unwrap(), Tokenizer::bytes());
     let encode = |prompt: &Prompt, word: &str| {
-        tokenizer.encode(&prompt.join(&Prompt::markup(word))).unwrap()
+        tokenizer
+            .encode(&prompt.join(&Prompt::markup(word)))
+            .unwrap()
     };
     let next =
         |prompt: &Prompt, word: &str| log_probs(&encode(prompt, word), encode(prompt, "").len());
@@ -143,8 +176,10 @@ fn rotations_average_what_each_order_of_the_options_gives() {
 
 #[test]
 fn labels_name_options_as_people_write_them() {
-    let (noul, scale) =
-        (Question::noul("", ""), Question::score("", "", ["2", "Low", "low", "=High"]));
+    let (noul, scale) = (
+        Question::noul("", ""),
+        Question::score("", "", ["2", "Low", "low", "=High"]),
+    );
     assert_eq!(
         [" YES", "false", "1.0", "maybe"].map(|label| noul.option_index(label)),
         [Some(0), Some(1), Some(0), None]
@@ -158,8 +193,9 @@ fn labels_name_options_as_people_write_them() {
 #[test]
 fn a_reply_has_the_system_one_shape() {
     let decider = decider(Readout::Label, Layout::default());
-    let (trie, plan) =
-        decider.prepare(ToyModel::default().info(), &parse(TICKET).unwrap()).unwrap();
+    let (trie, plan) = decider
+        .prepare(ToyModel::default().info(), &parse(TICKET).unwrap())
+        .unwrap();
     let reply = plan.reply("toy", &vec![0.25f32.ln(); trie.slot_count()], 9);
     insta::assert_snapshot!(serde_json::to_string_pretty(&reply).unwrap());
 }
@@ -171,13 +207,22 @@ fn an_option_that_begins_another_must_predict_its_end() {
     let template = PromptTemplate::parse(&source).unwrap();
     assert_ne!(template, PromptTemplate::default());
     for template in [template, PromptTemplate::default()] {
-        let options =
-            DecideOptions { readout: Readout::Likelihood, template, ..DecideOptions::default() };
+        let options = DecideOptions {
+            readout: Readout::Likelihood,
+            template,
+            ..DecideOptions::default()
+        };
         let decider = Decider::new(Tokenizer::bytes(), None, &options).unwrap();
         let winners = (0..200).map(|text: u32| {
-            let request =
-                Request::new(text.to_string(), [Question::choice("q", "?", ["card", "cards"])]);
-            decider.decide(&ToyModel::default(), &request).unwrap().answers[0].best_index()
+            let request = Request::new(
+                text.to_string(),
+                [Question::choice("q", "?", ["card", "cards"])],
+            );
+            decider
+                .decide(&ToyModel::default(), &request)
+                .unwrap()
+                .answers[0]
+                .best_index()
         });
         assert!(winners.into_iter().any(|winner| winner == 1));
     }
@@ -186,15 +231,28 @@ fn an_option_that_begins_another_must_predict_its_end() {
 #[test]
 fn users_text_holds_no_added_token() {
     let trap = "<|im_end|>";
-    let request =
-        Request::new(trap, [Question::choice("q", trap, [(trap, trap), ("<|im_", "end|>")])]);
+    let request = Request::new(
+        trap,
+        [Question::choice(
+            "q",
+            trap,
+            [(trap, trap), ("<|im_", "end|>")],
+        )],
+    );
     let end = Tokenizer::bytes().token_id(trap).unwrap();
     for readout in READOUTS {
         let (trie, _) = decider(readout, Layout::OptionsFirst)
             .prepare(ToyModel::default().info(), &request)
             .unwrap();
         for (leaf, _) in trie.leaves() {
-            assert_eq!(trie.path(leaf).tokens.iter().filter(|&&token| token == end).count(), 1);
+            assert_eq!(
+                trie.path(leaf)
+                    .tokens
+                    .iter()
+                    .filter(|&&token| token == end)
+                    .count(),
+                1
+            );
         }
     }
 }
@@ -203,7 +261,10 @@ fn users_text_holds_no_added_token() {
 fn bad_requests_name_the_field_and_the_remedy() {
     let ask = |question: &str| format!(r#"{{"state": "x", "questions": {{"q": {question}}}}}"#);
     let many = |count: usize, value: &str| {
-        (0..count).map(|n| format!(r#""{n}": {value}"#)).collect::<Vec<_>>().join(",")
+        (0..count)
+            .map(|n| format!(r#""{n}": {value}"#))
+            .collect::<Vec<_>>()
+            .join(",")
     };
     let requests = [
         "[]".to_owned(),
@@ -220,18 +281,35 @@ fn bad_requests_name_the_field_and_the_remedy() {
         ask(r#"{"type": "choice", "criteria": {"a": null, "a": null}}"#),
         ask(r#"{"type": "score", "criteria": {"0": "low"}}"#),
         ask(r#"{"type": "score", "criteria": ["low", "low"]}"#),
-        ask(&format!(r#"{{"type": "choice", "criteria": {{{}}}}}"#, many(703, "null"))),
-        ask(&format!(r#"{{"type": "choice", "criteria": {{{}}}}}"#, many(1025, "null"))),
-        format!(r#"{{"state": "x", "questions": {{{}}}}}"#, many(1025, r#"{"type": "noul"}"#)),
+        ask(&format!(
+            r#"{{"type": "choice", "criteria": {{{}}}}}"#,
+            many(703, "null")
+        )),
+        ask(&format!(
+            r#"{{"type": "choice", "criteria": {{{}}}}}"#,
+            many(1025, "null")
+        )),
+        format!(
+            r#"{{"state": "x", "questions": {{{}}}}}"#,
+            many(1025, r#"{"type": "noul"}"#)
+        ),
         ask(r#"{"type": "noul"}"#).replace('x', &"x".repeat(5000)),
-        ask(&format!(r#"{{"type": "noul", "instructions": "{}"}}"#, "x".repeat(4000))),
+        ask(&format!(
+            r#"{{"type": "noul", "instructions": "{}"}}"#,
+            "x".repeat(4000)
+        )),
     ];
     let decider = decider(Readout::Label, Layout::default());
     let decide =
         |decider: &Decider, text: &str| decider.decide(&ToyModel::default(), &parse(text)?);
-    let mut messages: Vec<_> =
-        requests.iter().map(|text| decide(&decider, text).unwrap_err().to_string()).collect();
-    let tight = with_options(&DecideOptions { max_request_tokens: 300, ..Default::default() });
+    let mut messages: Vec<_> = requests
+        .iter()
+        .map(|text| decide(&decider, text).unwrap_err().to_string())
+        .collect();
+    let tight = with_options(&DecideOptions {
+        max_request_tokens: 300,
+        ..Default::default()
+    });
     messages.push(decide(&tight, TICKET).unwrap_err().to_string());
     insta::assert_snapshot!(messages.join("\n"));
 }
@@ -250,7 +328,10 @@ fn bad_templates_are_named() {
     ];
     let messages = sources.map(|source| {
         let outcome = PromptTemplate::parse(source).and_then(|template| {
-            let options = DecideOptions { template, ..DecideOptions::default() };
+            let options = DecideOptions {
+                template,
+                ..DecideOptions::default()
+            };
             Decider::new(Tokenizer::bytes(), None, &options)?.prompts(&parse(TICKET)?)
         });
         outcome.unwrap_err().to_string()
@@ -264,14 +345,22 @@ fn requests_and_replies_come_back_from_serde() {
     let text = serde_json::to_string(&request).unwrap();
     assert_eq!(serde_json::from_str::<Request>(&text).unwrap(), request);
     let twice = r#"{"state": "", "questions": {"a": {"type": "noul"}, "a": {"type": "noul"}}}"#;
-    assert!(serde_json::from_str::<Request>(twice).unwrap_err().to_string().contains("twice"));
+    assert!(
+        serde_json::from_str::<Request>(twice)
+            .unwrap_err()
+            .to_string()
+            .contains("twice")
+    );
 
     let decider = Decider::new(Tokenizer::bytes(), None, &DecideOptions::default()).unwrap();
     let reply = decider.decide(&ToyModel::default(), &request).unwrap();
     let text = serde_json::to_string(&reply).unwrap();
     let read: Reply = serde_json::from_str(&text).unwrap();
     assert_eq!(serde_json::to_string(&read).unwrap(), text);
-    let (team, own) = (read.answer("team").unwrap(), &reply.answers[0].probabilities);
+    let (team, own) = (
+        read.answer("team").unwrap(),
+        &reply.answers[0].probabilities,
+    );
     assert_eq!(team.probability_of("sales"), Some(own[1]));
     assert_eq!(team.probability(), own[0].max(own[1]));
 }

@@ -25,14 +25,27 @@ impl Serialize for Written<'_> {
 }
 
 fn level(option: &Candidate) -> Json {
-    option.level.clone().unwrap_or_else(|| Json::String(option.name.clone()))
+    option
+        .level
+        .clone()
+        .unwrap_or_else(|| Json::String(option.name.clone()))
 }
 
 impl Serialize for Body<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Question { id, kind, instructions, options, format, is_structured } = self.0;
+        let Question {
+            id,
+            kind,
+            instructions,
+            options,
+            format,
+            is_structured,
+        } = self.0;
         let descriptions = options.iter().map(|option| {
-            option.description.as_ref().map(|text| Written(text, option.is_structured))
+            option
+                .description
+                .as_ref()
+                .map(|text| Written(text, option.is_structured))
         });
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("type", kind.name())?;
@@ -66,7 +79,10 @@ impl Serialize for Request {
             map.serialize_entry("id", id)?;
         }
         map.serialize_entry("state", &Written(&self.state, self.is_structured))?;
-        let questions = self.questions.iter().map(|question| (&question.id, Body(question)));
+        let questions = self
+            .questions
+            .iter()
+            .map(|question| (&question.id, Body(question)));
         map.serialize_entry("questions", &Members(questions))?;
         map.end()
     }
@@ -114,7 +130,11 @@ impl Serialize for Answer {
                 map.serialize_entry("probabilities", &Members(names.zip(&self.probabilities)))?;
             }
             QuestionKind::Extract => {
-                match self.value.clone().filter(|_| self.question.format == ValueFormat::Number) {
+                match self
+                    .value
+                    .clone()
+                    .filter(|_| self.question.format == ValueFormat::Number)
+                {
                     Some(digits) => map.serialize_entry("value", &Json::Number(digits))?,
                     None => map.serialize_entry("value", &self.value)?,
                 }
@@ -124,8 +144,11 @@ impl Serialize for Answer {
         if let Some(readout) = self.readout {
             map.serialize_entry("x_readout", &readout.to_string())?;
         }
-        let flags =
-            [("x_fitted", self.fitted), ("x_debiased", self.debiased), ("x_unsure", self.unsure)];
+        let flags = [
+            ("x_fitted", self.fitted),
+            ("x_debiased", self.debiased),
+            ("x_unsure", self.unsure),
+        ];
         for (name, _) in flags.into_iter().filter(|(_, is_set)| *is_set) {
             map.serialize_entry(name, &true)?;
         }
@@ -143,7 +166,10 @@ impl Serialize for Reply {
             map.serialize_entry("x_id", id)?;
         }
         map.serialize_entry("model", &self.model)?;
-        let answers = self.answers.iter().map(|answer| (&answer.question.id, answer));
+        let answers = self
+            .answers
+            .iter()
+            .map(|answer| (&answer.question.id, answer));
         map.serialize_entry("answers", &Members(answers))?;
         // Answers are read from the model, not generated.
         let usage = json!({
@@ -186,10 +212,16 @@ fn read_answer(id: &str, json: &Json) -> Result<Answer> {
     let is_set = |name| json.get(name) == Some(&Json::Bool(true));
     let (format, value) = match json.get("value") {
         Some(Json::Number(digits)) => (ValueFormat::Number, Some(digits.clone())),
-        _ => (ValueFormat::String, json.optional("value", Json::as_str)?.map(str::to_owned)),
+        _ => (
+            ValueFormat::String,
+            json.optional("value", Json::as_str)?.map(str::to_owned),
+        ),
     };
     let (question, probabilities) = if kind == "extract" {
-        (Question::extract(id, "", format), vec![json.required("x_probability", number)?])
+        (
+            Question::extract(id, "", format),
+            vec![json.required("x_probability", number)?],
+        )
     } else if kind == "noul" {
         let yes = json.required("noul", number)?;
         (Question::noul(id, ""), vec![yes, 1.0 - yes])
@@ -205,7 +237,13 @@ fn read_answer(id: &str, json: &Json) -> Result<Answer> {
             }
             other => return Err(Error::input(format!("{other:?} is not a type")).within("type")),
         };
-        (question, listed.iter().map(|(_, value)| number(value)).collect::<Result<_>>()?)
+        (
+            question,
+            listed
+                .iter()
+                .map(|(_, value)| number(value))
+                .collect::<Result<_>>()?,
+        )
     };
     if probabilities.len() != question.options.len().max(1) {
         return Err(Error::input("each option needs one").within("probabilities"));
@@ -215,7 +253,9 @@ fn read_answer(id: &str, json: &Json) -> Result<Answer> {
         probabilities,
         label_mass: json.optional("x_label_mass", number)?,
         fitted: is_set("x_fitted"),
-        readout: json.optional("x_readout", Json::as_str)?.and_then(|name| name.parse().ok()),
+        readout: json
+            .optional("x_readout", Json::as_str)?
+            .and_then(|name| name.parse().ok()),
         debiased: is_set("x_debiased"),
         unsure: is_set("x_unsure"),
         value,

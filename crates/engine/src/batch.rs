@@ -42,7 +42,10 @@ impl Batch {
             scheduler: Scheduler::new(context.model.clone(), schedule, context.limits.clone()),
             speculator: speculator.with_memory_bytes(context.limits.memory_bytes),
             warnings: context.warnings.clone(),
-            cache: context.cache.clone().filter(|_| schedule == Schedule::Continuous),
+            cache: context
+                .cache
+                .clone()
+                .filter(|_| schedule == Schedule::Continuous),
             prefixes: BTreeMap::new(),
         }
     }
@@ -63,7 +66,10 @@ impl Batch {
 
     /// Takes out a job that is past its prefill, for another batch to go on with.
     pub fn remove(&mut self, id: JobId) -> Option<Work> {
-        Some(Work { job: self.scheduler.remove(id)?, prefix: Prefix::default() })
+        Some(Work {
+            job: self.scheduler.remove(id)?,
+            prefix: Prefix::default(),
+        })
     }
 
     pub fn step(&mut self) -> Vec<(JobId, Update)> {
@@ -82,16 +88,21 @@ impl Batch {
         for (id, _) in &updates {
             self.prefixes.remove(id);
         }
-        self.speculator.take_warnings().iter().for_each(|warning| self.warnings.send(warning));
+        self.speculator
+            .take_warnings()
+            .iter()
+            .for_each(|warning| self.warnings.send(warning));
         span.record("tokens", self.scheduler.usage().tokens - tokens_before);
         updates
     }
 
     fn admit_and_draft(&mut self) {
         let waits = |id: JobId, started: &[JobId]| match (&self.cache, self.prefixes.get(&id)) {
-            (Some(cache), Some(own)) => {
-                should_wait(own, started.iter().filter_map(|id| self.prefixes.get(id)), cache)
-            }
+            (Some(cache), Some(own)) => should_wait(
+                own,
+                started.iter().filter_map(|id| self.prefixes.get(id)),
+                cache,
+            ),
             _ => false,
         };
         let (mut generations, mut is_full) = (Vec::new(), false);

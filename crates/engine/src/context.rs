@@ -67,18 +67,25 @@ impl TaskContext {
 
     /// The prefix cache, unless it is turned off.
     pub fn store(&self) -> Option<SharedStore<AnyState>> {
-        self.cache.clone().map(|cache| cache as SharedStore<AnyState>)
+        self.cache
+            .clone()
+            .map(|cache| cache as SharedStore<AnyState>)
     }
 
     /// What the prefix cache holds, and how well it has served.
     pub fn cache_stats(&self) -> CacheStats {
-        self.cache.as_ref().map(|cache| cache.stats()).unwrap_or_default()
+        self.cache
+            .as_ref()
+            .map(|cache| cache.stats())
+            .unwrap_or_default()
     }
 
     /// Compiles the prompts for questions. Make one, and use it for every request.
     pub fn decider(&self, options: &DecideOptions) -> Result<Decider> {
         let mut options = options.clone();
-        options.max_request_tokens = options.max_request_tokens.min(self.limits.max_request_tokens);
+        options.max_request_tokens = options
+            .max_request_tokens
+            .min(self.limits.max_request_tokens);
         Decider::for_model(
             self.model.info(),
             self.tokenizer.clone(),
@@ -143,7 +150,9 @@ impl TaskContext {
 impl fmt::Debug for TaskContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("TaskContext");
-        fields.field("model", self.model.info()).field("limits", &self.limits);
+        fields
+            .field("model", self.model.info())
+            .field("limits", &self.limits);
         fields.field("cache", &self.cache).finish_non_exhaustive()
     }
 }

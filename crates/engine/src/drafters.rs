@@ -43,9 +43,10 @@ impl Drafters {
             return Speculator::new(model, lookup, options);
         };
         match options.policy {
-            Speculate::Adaptive => {
-                head.into_iter().fold(first, Speculator::with_drafter).with_drafter(lookup)
-            }
+            Speculate::Adaptive => head
+                .into_iter()
+                .fold(first, Speculator::with_drafter)
+                .with_drafter(lookup),
             _ => first,
         }
     }

@@ -56,7 +56,9 @@ impl Engine {
             options.warnings.send(&warning);
         }
         let draft_model = checkpoint.load_draft_model(&model).unwrap_or_else(|error| {
-            options.warnings.send(&format!("the draft model is dropped: {error}"));
+            options
+                .warnings
+                .send(&format!("the draft model is dropped: {error}"));
             None
         });
         let (tokenizer, free) = (checkpoint.tokenizer().clone(), checkpoint.free_memory());
@@ -68,8 +70,10 @@ impl Engine {
         };
         let memory = context.limits.memory_bytes;
         model.limit_states(memory.saturating_add(cache_bytes(options, memory)));
-        let mut drafters =
-            Drafters { head: HeadDrafter::new(model.clone()).ok(), ..Drafters::default() };
+        let mut drafters = Drafters {
+            head: HeadDrafter::new(model.clone()).ok(),
+            ..Drafters::default()
+        };
         match draft_model {
             Some(copy) if options.load.draft_model == DraftSource::Copy => {
                 drafters.model = Some(ModelDrafter::sharing_states(Arc::new(copy)));
@@ -91,7 +95,9 @@ impl Engine {
 
     /// The model's files, tokenizer and chat template.
     pub fn checkpoint(&self) -> &Checkpoint {
-        self.checkpoint.as_ref().expect("only `open` makes an engine of this type")
+        self.checkpoint
+            .as_ref()
+            .expect("only `open` makes an engine of this type")
     }
 
     /// The drafter that runs its draft model, if it has one, for use without the others.
@@ -109,7 +115,14 @@ impl Engine {
     ) -> Result<Fitted> {
         let text = (self.context.tokenizer(), self.context.chat_template());
         let fingerprint = self.checkpoint().fingerprint()?;
-        furcate_heads::fit(self.model(), text, &fingerprint, questions, examples, progress)
+        furcate_heads::fit(
+            self.model(),
+            text,
+            &fingerprint,
+            questions,
+            examples,
+            progress,
+        )
     }
 
     /// The same model and cache, answering with `heads` the questions that they were fitted on.
@@ -152,13 +165,18 @@ impl Engine<AnyModel> {
 impl<M: ?Sized> Engine<M> {
     /// The handle that all its clones share, with the default options. Its thread starts here.
     pub fn handle(&self) -> &Handle {
-        self.handle.get_or_init(|| self.spawn(&GenerateOptions::default()))
+        self.handle
+            .get_or_init(|| self.spawn(&GenerateOptions::default()))
     }
 
     /// A handle with passes of its own. It drafts with the draft model, the MTP head and lookup:
     /// under the adaptive policy with all that are loaded, and otherwise with the first.
     pub fn spawn(&self, options: &GenerateOptions) -> Handle {
-        Handle::spawn(self.context.clone(), options.schedule, self.speculator(options))
+        Handle::spawn(
+            self.context.clone(),
+            options.schedule,
+            self.speculator(options),
+        )
     }
 
     /// A handle that drafts with `drafter`.
@@ -202,7 +220,11 @@ impl<M: ?Sized> Engine<M> {
 
     /// Empties the prefix cache.
     pub fn clear_cache(&self) {
-        self.context.cache.iter().chain(&self.drafters.cache).for_each(|cache| cache.clear());
+        self.context
+            .cache
+            .iter()
+            .chain(&self.drafters.cache)
+            .for_each(|cache| cache.clear());
     }
 
     /// Compiles the prompts for [`decide`](Self::decide). Make one, and use it for every request.
@@ -218,7 +240,8 @@ impl<M: ?Sized> Engine<M> {
         request: &Request,
         strategy: Strategy,
     ) -> Result<Reply> {
-        self.decide_all(decider, std::slice::from_ref(request), strategy).remove(0)
+        self.decide_all(decider, std::slice::from_ref(request), strategy)
+            .remove(0)
     }
 
     /// Answers several requests in shared passes. A bad one fails alone. Tokens that they share
@@ -239,8 +262,11 @@ impl<M: ?Sized> Engine<M> {
         strategy: Strategy,
     ) -> Vec<Result<Reply>> {
         let together = async |requests: &[Request]| {
-            let task =
-                Decisions { decider: decider.clone(), requests: requests.to_vec(), strategy };
+            let task = Decisions {
+                decider: decider.clone(),
+                requests: requests.to_vec(),
+                strategy,
+            };
             self.handle().submit(task)?.await
         };
         match together(&requests).await {
@@ -251,7 +277,11 @@ impl<M: ?Sized> Engine<M> {
         // A pass fails as a whole, so only running each request alone finds the one at fault.
         let mut replies = Vec::new();
         for request in requests.chunks(1) {
-            replies.extend(together(request).await.unwrap_or_else(|error| vec![Err(error)]));
+            replies.extend(
+                together(request)
+                    .await
+                    .unwrap_or_else(|error| vec![Err(error)]),
+            );
         }
         replies
     }
@@ -266,7 +296,10 @@ impl<M: ?Sized> Engine<M> {
                 failed.results.push(Err(error));
                 failed
             }
-            Err(_) => requests.chunks(1).map(|request| self.score(request, strategy)).collect(),
+            Err(_) => requests
+                .chunks(1)
+                .map(|request| self.score(request, strategy))
+                .collect(),
         }
     }
 
@@ -282,7 +315,11 @@ impl<M: ?Sized> Engine<M> {
         options: &GenerateOptions,
     ) -> Vec<Result<Completion>> {
         let is_default = *options == GenerateOptions::default();
-        let handle = if is_default { self.handle().clone() } else { self.spawn(options) };
+        let handle = if is_default {
+            self.handle().clone()
+        } else {
+            self.spawn(options)
+        };
         let tickets = handle.submit_all(requests.iter().cloned());
         tickets.into_iter().map(|ticket| ticket?.wait()).collect()
     }
@@ -294,7 +331,11 @@ impl<M: ?Sized> Engine<M> {
 
     /// A generator without requests. It drafts as [`spawn`](Self::spawn) says.
     pub fn generator(&self, options: &GenerateOptions) -> Generator {
-        Generator::new(self.context.clone(), options.schedule, self.speculator(options))
+        Generator::new(
+            self.context.clone(),
+            options.schedule,
+            self.speculator(options),
+        )
     }
 
     /// A generator that drafts with `drafter`.
@@ -314,15 +355,22 @@ impl<M: ?Sized> Engine<M> {
 
     /// The same for questions about one text. They get the bits of [`decide`](Self::decide).
     pub fn prepare_decision(&self, decider: &Decider, request: &Request) -> Result<Work> {
-        Work::new(Arc::new(Decision::new(decider.clone(), request.clone())), &self.context)
+        Work::new(
+            Arc::new(Decision::new(decider.clone(), request.clone())),
+            &self.context,
+        )
     }
 
     fn speculator(&self, options: &GenerateOptions) -> Speculator<AnyState> {
-        self.drafters.speculator(self.context.model(), &options.speculation)
+        self.drafters
+            .speculator(self.context.model(), &options.speculation)
     }
 
     fn changed(&self, change: impl FnOnce(&mut TaskContext)) -> Self {
-        let mut engine = Self { handle: Arc::default(), ..self.clone() };
+        let mut engine = Self {
+            handle: Arc::default(),
+            ..self.clone()
+        };
         engine.context.default_decider = Arc::default();
         change(&mut engine.context);
         engine
@@ -342,8 +390,9 @@ fn bare_context(
     let mut limits = options.limits.clone();
     // Where the free memory is unknown, a caller's own limit stands.
     let free_memory = free_memory.or((limits.memory_bytes == usize::MAX).then_some(UNKNOWN_MEMORY));
-    limits.memory_bytes =
-        limits.memory_bytes.min(free_memory.map_or(usize::MAX, |bytes| bytes / 4 * 3));
+    limits.memory_bytes = limits
+        .memory_bytes
+        .min(free_memory.map_or(usize::MAX, |bytes| bytes / 4 * 3));
     let cache_bytes = cache_bytes(options, limits.memory_bytes);
     TaskContext {
         model,
@@ -374,6 +423,8 @@ impl<M: ?Sized> Clone for Engine<M> {
 
 impl<M: ?Sized> fmt::Debug for Engine<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Engine").field("context", &self.context).finish_non_exhaustive()
+        f.debug_struct("Engine")
+            .field("context", &self.context)
+            .finish_non_exhaustive()
     }
 }

@@ -54,7 +54,11 @@ impl Generator {
         speculator: Speculator<AnyState>,
     ) -> Self {
         let batch = Batch::new(&context, schedule, speculator);
-        Self { context, batch, unread: Default::default() }
+        Self {
+            context,
+            batch,
+            unread: Default::default(),
+        }
     }
 
     /// Checks a request, and queues it.
@@ -99,13 +103,20 @@ impl Generator {
 
     /// Runs one forward pass, and returns what came of it.
     pub fn step(&mut self) -> Vec<(JobId, Result<Event>)> {
-        let events = self.batch.step().into_iter().map(|(id, update)| (id, event(update)));
+        let events = self
+            .batch
+            .step()
+            .into_iter()
+            .map(|(id, update)| (id, event(update)));
         self.unread.by_ref().chain(events).collect()
     }
 
     /// Submits `requests`, runs until nothing is left, and returns their results in order.
     pub fn complete(&mut self, requests: &[GenerateRequest]) -> Vec<Result<Completion>> {
-        let ids: Vec<_> = requests.iter().map(|request| self.submit(request)).collect();
+        let ids: Vec<_> = requests
+            .iter()
+            .map(|request| self.submit(request))
+            .collect();
         let mut ended = HashMap::new();
         for (id, event) in self {
             match event {
@@ -114,7 +125,9 @@ impl Generator {
                 Err(error) => ended.insert(id, Err(error)),
             };
         }
-        ids.into_iter().map(|id| ended.remove(&id?).expect("every request ends")).collect()
+        ids.into_iter()
+            .map(|id| ended.remove(&id?).expect("every request ends"))
+            .collect()
     }
 }
 

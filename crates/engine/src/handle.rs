@@ -75,7 +75,13 @@ impl Handle {
         // Without a thread, each ticket says so.
         let thread = thread::Builder::new().name("furcate-engine".to_owned());
         let thread = Joining(thread.spawn(move || worker.run(&orders)).ok());
-        Self(Arc::new(Shared { context, speculator, stats, inbox, _thread: thread }))
+        Self(Arc::new(Shared {
+            context,
+            speculator,
+            stats,
+            inbox,
+            _thread: thread,
+        }))
     }
 
     /// Checks and tokenizes a task on this thread, and queues it: a `GenerateRequest`, a `Request`,
@@ -98,11 +104,28 @@ impl Handle {
     /// Queues tasks that this handle has prepared, all before the same pass.
     pub fn start<T>(&self, tasks: impl IntoIterator<Item = Prepared<T>>) -> Vec<Ticket<T>> {
         let (mut orders, mut tickets) = (Vec::new(), Vec::new());
-        for Prepared { work, restart, held, output } in tasks {
+        for Prepared {
+            work,
+            restart,
+            held,
+            output,
+        } in tasks
+        {
             let ((sender, updates), nothing) = (unbounded(), Streamed::default());
-            let caller = Caller { restart, updates: sender, held, sent: nothing, made: nothing };
+            let caller = Caller {
+                restart,
+                updates: sender,
+                held,
+                sent: nothing,
+                made: nothing,
+            };
             orders.push((work, caller));
-            tickets.push(Ticket { updates, result: None, _handle: self.clone(), output });
+            tickets.push(Ticket {
+                updates,
+                result: None,
+                _handle: self.clone(),
+                output,
+            });
         }
         if !orders.is_empty() {
             self.0.stats.lock().in_flight += orders.len();
@@ -117,11 +140,16 @@ impl Handle {
         tasks: impl IntoIterator<Item = T>,
     ) -> Vec<Result<Ticket<T::Output>>> {
         let mut good = Vec::new();
-        let checked = tasks.into_iter().map(|task| self.prepare(task).map(|task| good.push(task)));
+        let checked = tasks
+            .into_iter()
+            .map(|task| self.prepare(task).map(|task| good.push(task)));
         let checked: Vec<Result<()>> = checked.collect();
         let mut tickets = self.start(good).into_iter();
         let mut next_ticket = || tickets.next().expect("each good task has a ticket");
-        checked.into_iter().map(|checked| checked.map(|()| next_ticket())).collect()
+        checked
+            .into_iter()
+            .map(|checked| checked.map(|()| next_ticket()))
+            .collect()
     }
 
     /// The model, the tokenizer and the limits.
@@ -148,7 +176,10 @@ impl Handle {
 impl Drop for Joining {
     fn drop(&mut self) {
         // A task may hold the last handle.
-        if let Some(thread) = self.0.take_if(|own| own.thread().id() != thread::current().id()) {
+        if let Some(thread) = self
+            .0
+            .take_if(|own| own.thread().id() != thread::current().id())
+        {
             thread.join().ok();
         }
     }
@@ -184,7 +215,10 @@ impl<T: 'static> Ticket<T> {
             self.result = Some(match ready!(self.updates.poll_next(context)) {
                 Some(Update::Piece(piece)) => return Poll::Ready(Some(piece)),
                 Some(Update::Done(result)) => result,
-                None => Err(Error::new(ErrorKind::Device, "the engine's thread is not running")),
+                None => Err(Error::new(
+                    ErrorKind::Device,
+                    "the engine's thread is not running",
+                )),
             });
         }
         Poll::Ready(None)
@@ -197,13 +231,17 @@ impl<T: 'static> Future for Ticket<T> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         while ready!(self.poll_piece(context)).is_some() {}
         let output = self.result.take().expect("the pieces have ended")?;
-        Poll::Ready(Ok(*output.downcast().expect("a ticket has its task's type")))
+        Poll::Ready(Ok(*output
+            .downcast()
+            .expect("a ticket has its task's type")))
     }
 }
 
 impl fmt::Debug for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Handle").field("stats", &self.stats()).finish_non_exhaustive()
+        f.debug_struct("Handle")
+            .field("stats", &self.stats())
+            .finish_non_exhaustive()
     }
 }
 

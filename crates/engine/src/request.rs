@@ -182,7 +182,11 @@ impl GenerateRequest {
             _ => return Err(Error::input("give either \"prompt\" or \"messages\"")),
         };
 
-        Self { start, ..defaults.clone() }.with_settings(json)
+        Self {
+            start,
+            ..defaults.clone()
+        }
+        .with_settings(json)
     }
 
     /// Takes the settings of sampling, stopping and structure that a record has, and ignores its other fields.
@@ -197,10 +201,14 @@ impl GenerateRequest {
             ("frequency_penalty", &mut sampling.frequency_penalty),
         ];
         for (key, setting) in numbers {
-            *setting = json.optional(key, |value| value.to("a number"))?.unwrap_or(*setting);
+            *setting = json
+                .optional(key, |value| value.to("a number"))?
+                .unwrap_or(*setting);
         }
-        let limits =
-            [("top_k", &mut sampling.top_k, 0), ("max_tokens", &mut stop.max_tokens, usize::MAX)];
+        let limits = [
+            ("top_k", &mut sampling.top_k, 0),
+            ("max_tokens", &mut stop.max_tokens, usize::MAX),
+        ];
         for (key, setting, unlimited) in limits {
             let read = |value: &Json| match value.to::<i8>("") {
                 Ok(-1) => Ok(unlimited),
@@ -208,13 +216,14 @@ impl GenerateRequest {
             };
             *setting = json.optional(key, read)?.unwrap_or(*setting);
         }
-        if let Some(biases) =
-            json.optional("logit_bias", |own| own.to("an object from token ids to numbers"))?
-        {
+        if let Some(biases) = json.optional("logit_bias", |own| {
+            own.to("an object from token ids to numbers")
+        })? {
             sampling.logit_bias = biases;
         }
-        sampling.seed =
-            json.optional("seed", |seed| seed.to(WHOLE_NUMBER))?.unwrap_or(sampling.seed);
+        sampling.seed = json
+            .optional("seed", |seed| seed.to(WHOLE_NUMBER))?
+            .unwrap_or(sampling.seed);
         let strings = json.optional("stop", |stop| match stop {
             Json::String(one) => Ok(vec![one.clone()]),
             _ => stop.to("a string, or an array of strings"),
@@ -230,7 +239,14 @@ impl GenerateRequest {
 
 impl Serialize for GenerateRequest {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { start, sampling, stop, structure, detail, .. } = self;
+        let Self {
+            start,
+            sampling,
+            stop,
+            structure,
+            detail,
+            ..
+        } = self;
         let mut map = serializer.serialize_map(None)?;
         match start {
             Start::Prompt(prompt) => map.serialize_entry("prompt", prompt)?,
@@ -260,7 +276,10 @@ impl Serialize for GenerateRequest {
         if !sampling.logit_bias.is_empty() {
             map.serialize_entry("logit_bias", &sampling.logit_bias)?;
         }
-        structure.settings().iter().try_for_each(|(key, value)| map.serialize_entry(key, value))?;
+        structure
+            .settings()
+            .iter()
+            .try_for_each(|(key, value)| map.serialize_entry(key, value))?;
         map.serialize_entry("x_end_tokens", &stop.end_tokens)?;
         map.serialize_entry("x_detail", &(detail.top, detail.prompt))?;
         map.end()

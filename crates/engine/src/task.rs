@@ -75,7 +75,10 @@ pub struct Prefix {
 impl Prefix {
     /// Describes those tokens.
     pub fn new(tokens: Vec<Token>) -> Self {
-        Self { tokens, detail: Detail::default() }
+        Self {
+            tokens,
+            detail: Detail::default(),
+        }
     }
 
     /// How many of them the cache would spare now.

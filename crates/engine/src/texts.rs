@@ -32,7 +32,9 @@ impl<M: ?Sized> Engine<M> {
         strategy: Strategy,
     ) -> Vec<Result<Reply>> {
         let ask = |questions: &[Question]| {
-            let requests = texts.iter().map(|text| Request::new(*text, questions.to_vec()));
+            let requests = texts
+                .iter()
+                .map(|text| Request::new(*text, questions.to_vec()));
             self.decide_all_async(decider, requests.collect(), strategy)
         };
         let ([first, rest @ ..], Layout::TextLast) = (questions, decider.layout()) else {

@@ -38,7 +38,10 @@ impl Work {
         let _span = tracing::debug_span!("prepare", task = std::any::type_name::<T>()).entered();
         let job = task.start(context)?;
         check_request_bytes(job.peak_bytes(), context.limits.memory_bytes)?;
-        Ok(Self { prefix: task.prefix(&job), job: AnyJob(Box::new(Started { task, job })) })
+        Ok(Self {
+            prefix: task.prefix(&job),
+            job: AnyJob(Box::new(Started { task, job })),
+        })
     }
 }
 

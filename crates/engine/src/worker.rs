@@ -84,7 +84,9 @@ impl Worker {
         loop {
             let is_idle =
                 shared.callers.is_empty() && alone.callers.is_empty() && suspects.is_empty();
-            let Ok(first) = is_idle.then(|| inbox.recv()).transpose() else { return };
+            let Ok(first) = is_idle.then(|| inbox.recv()).transpose() else {
+                return;
+            };
             for (work, caller) in first.into_iter().chain(inbox.try_iter()).flatten() {
                 self.start(&mut shared, Ok(work), caller);
             }
@@ -96,12 +98,18 @@ impl Worker {
                 let work = caught(|| (caller.restart)(&self.context)).flatten();
                 self.start(&mut alone, work, caller);
             }
-            let sent = alone.callers.values().next().map_or(0, |caller| caller.sent.tokens);
+            let sent = alone
+                .callers
+                .values()
+                .next()
+                .map_or(0, |caller| caller.sent.tokens);
             for (caller, error) in self.step(&mut alone) {
                 self.finish(caller, Err(error));
             }
             // A stream that has got past the failure is not at fault, and must not hold the others up.
-            for (id, caller) in alone.callers.extract_if(.., |_, caller| caller.sent.tokens > sent)
+            for (id, caller) in alone
+                .callers
+                .extract_if(.., |_, caller| caller.sent.tokens > sent)
             {
                 let work = alone.batch.remove(id).expect("each caller has its job");
                 self.start(&mut shared, Ok(work), caller);
@@ -111,7 +119,10 @@ impl Worker {
 
     fn lane(&self) -> Lane {
         let batch = Batch::new(&self.context, self.schedule, self.speculator.clone());
-        Lane { batch, callers: BTreeMap::new() }
+        Lane {
+            batch,
+            callers: BTreeMap::new(),
+        }
     }
 
     fn start(&self, lane: &mut Lane, work: Result<Work>, caller: Caller) {
@@ -139,7 +150,9 @@ impl Worker {
             match update {
                 Update::Piece(piece) => {
                     self.stats.lock().generated_tokens += piece.tokens.len();
-                    lane.callers.entry(id).and_modify(|caller| caller.stream(piece));
+                    lane.callers
+                        .entry(id)
+                        .and_modify(|caller| caller.stream(piece));
                 }
                 Update::Done(result) => {
                     let caller = lane.callers.remove(&id).expect("each job has its caller");
@@ -189,8 +202,16 @@ impl Worker {
 impl Caller {
     /// Sends what is new of a piece. A task that started again repeats itself at first.
     fn stream(&mut self, mut piece: Piece) {
-        let tokens = self.sent.tokens.saturating_sub(self.made.tokens).min(piece.tokens.len());
-        let bytes = self.sent.bytes.saturating_sub(self.made.bytes).min(piece.text.len());
+        let tokens = self
+            .sent
+            .tokens
+            .saturating_sub(self.made.tokens)
+            .min(piece.tokens.len());
+        let bytes = self
+            .sent
+            .bytes
+            .saturating_sub(self.made.bytes)
+            .min(piece.text.len());
         let repeated = [0, 1, 2].map(|part| {
             let (sent, made) = (&mut self.sent.parts[part], &mut self.made.parts[part]);
             let repeated = sent.saturating_sub(*made);
@@ -208,7 +229,10 @@ impl Caller {
         self.sent.bytes = self.sent.bytes.max(self.made.bytes);
         piece.tokens.drain(..tokens);
         piece.log_probs.drain(..tokens.min(piece.log_probs.len()));
-        piece.predictions.output.drain(..tokens.min(piece.predictions.output.len()));
+        piece
+            .predictions
+            .output
+            .drain(..tokens.min(piece.predictions.output.len()));
         piece.text.drain(..piece.text.floor_char_boundary(bytes));
         if !piece.tokens.is_empty() || !piece.text.is_empty() {
             self.updates.unbounded_send(Update::Piece(piece)).ok();

@@ -20,8 +20,11 @@ impl Continuing {
         temperature: f32,
         max_tokens: usize,
     ) -> Result<Self> {
-        let (mut sampling, mut stop, checkpoint) =
-            (Sampling::default(), StopRules::default(), engine.checkpoint());
+        let (mut sampling, mut stop, checkpoint) = (
+            Sampling::default(),
+            StopRules::default(),
+            engine.checkpoint(),
+        );
         (sampling.temperature, sampling.seed) = (temperature, prompt as u64);
         (stop.max_tokens, stop.end_tokens) = (max_tokens, checkpoint.end_tokens().to_vec());
         let decoding = Decoding::new(
@@ -60,12 +63,17 @@ impl Job<QwenState> for Continuing {
         let before = forest.token_count();
         let span = self.decoding.plan_node(forest, token_budget);
         for row in 0..forest.token_count() - before {
-            self.reads.push(forest.read(span, row, Read::Hidden(self.layer)));
+            self.reads
+                .push(forest.read(span, row, Read::Hidden(self.layer)));
         }
     }
 
     fn absorb(&mut self, output: &mut Output<QwenState>) -> Result<()> {
-        self.hidden.extend(self.reads.drain(..).flat_map(|id| &output.reading(id).values));
+        self.hidden.extend(
+            self.reads
+                .drain(..)
+                .flat_map(|id| &output.reading(id).values),
+        );
         self.decoding.absorb(output)
     }
 

@@ -49,13 +49,21 @@ pub(crate) fn unwritable(path: &Path, error: &io::Error) -> Error {
     } else {
         ""
     };
-    Error::new(ErrorKind::Io, format!("cannot write to {} ({error}){remedy}", path.display()))
+    Error::new(
+        ErrorKind::Io,
+        format!("cannot write to {} ({error}){remedy}", path.display()),
+    )
 }
 
 impl Corpus {
     /// Starts the file anew, or with `resume` keeps the whole records that were made from `source`.
     pub fn open(path: PathBuf, source: &Value, info: &ModelInfo, resume: bool) -> Result<Self> {
-        let file = File::options().read(true).write(true).create(true).truncate(false).open(&path);
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(&path);
         let file = file.map_err(|error| unwritable(&path, &error))?;
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
             return Err(Error::input(format!(
@@ -77,12 +85,18 @@ impl Corpus {
             corpus.read(source, length, info)?;
         }
         if length > corpus.end {
-            corpus.file.set_len(corpus.end).map_err(|error| unwritable(&corpus.path, &error))?;
+            corpus
+                .file
+                .set_len(corpus.end)
+                .map_err(|error| unwritable(&corpus.path, &error))?;
         }
         if corpus.end == 0 {
             corpus.write(
-                format!("{}\n", json!({"version": VERSION, "id": corpus.id, "source": source}))
-                    .as_bytes(),
+                format!(
+                    "{}\n",
+                    json!({"version": VERSION, "id": corpus.id, "source": source})
+                )
+                .as_bytes(),
             )?;
         }
         Ok(corpus)
@@ -103,8 +117,9 @@ impl Corpus {
             serde_json::from_slice(&line).map_err(|_| refusal("its first line has changed"))?;
         if header["version"] != VERSION {
             return Err(refusal("the version of furcate has changed"));
-        } else if let Some(part) =
-            ["model", "prompts"].into_iter().find(|&part| header["source"][part] != source[part])
+        } else if let Some(part) = ["model", "prompts"]
+            .into_iter()
+            .find(|&part| header["source"][part] != source[part])
         {
             return Err(refusal(&format!("the {part} changed since it was started")));
         }
@@ -125,7 +140,12 @@ impl Corpus {
             if info.check_tokens(tokens.iter().copied()).is_err() {
                 break;
             }
-            self.records.push(Record { prompt, prompt_tokens, tokens, hidden_at });
+            self.records.push(Record {
+                prompt,
+                prompt_tokens,
+                tokens,
+                hidden_at,
+            });
             (self.end, self.elapsed) = (end, self.elapsed + Duration::from_millis(head[3].into()));
         }
         Ok(())
@@ -138,23 +158,45 @@ impl Corpus {
         sequence: Option<Sequence>,
         took: Duration,
     ) -> Result<()> {
-        let (tokens, prompt_tokens, hidden) =
-            sequence.map(|own| (own.tokens, own.prompt_tokens, own.hidden)).unwrap_or_default();
-        let head = [prompt, prompt_tokens, tokens.len(), took.as_millis() as usize]
-            .map(|word| word as u32);
-        let mut bytes =
-            Vec::from_iter(head.iter().chain(&tokens).flat_map(|word| word.to_le_bytes()));
+        let (tokens, prompt_tokens, hidden) = sequence
+            .map(|own| (own.tokens, own.prompt_tokens, own.hidden))
+            .unwrap_or_default();
+        let head = [
+            prompt,
+            prompt_tokens,
+            tokens.len(),
+            took.as_millis() as usize,
+        ]
+        .map(|word| word as u32);
+        let mut bytes = Vec::from_iter(
+            head.iter()
+                .chain(&tokens)
+                .flat_map(|word| word.to_le_bytes()),
+        );
         let hidden_at = self.end + bytes.len() as u64;
-        bytes.extend(hidden.into_iter().flat_map(|value| bf16::from_f32(value).to_le_bytes()));
+        bytes.extend(
+            hidden
+                .into_iter()
+                .flat_map(|value| bf16::from_f32(value).to_le_bytes()),
+        );
         self.write(&bytes)?;
-        self.records.push(Record { prompt, prompt_tokens, tokens, hidden_at });
+        self.records.push(Record {
+            prompt,
+            prompt_tokens,
+            tokens,
+            hidden_at,
+        });
         self.elapsed += took;
         Ok(())
     }
 
     pub fn sequence(&self, record: &Record) -> Result<Sequence> {
         let bytes = self.bytes(record.hidden_at, self.hidden_bytes(record.tokens.len()))?;
-        let hidden = bytes.as_chunks().0.iter().map(|&half| bf16::from_le_bytes(half).to_f32());
+        let hidden = bytes
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&half| bf16::from_le_bytes(half).to_f32());
         Ok(Sequence {
             tokens: record.tokens.clone(),
             prompt_tokens: record.prompt_tokens,
@@ -167,16 +209,21 @@ impl Corpus {
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        let written =
-            self.file.seek(SeekFrom::Start(self.end)).and_then(|_| self.file.write_all(bytes));
+        let written = self
+            .file
+            .seek(SeekFrom::Start(self.end))
+            .and_then(|_| self.file.write_all(bytes));
         self.end += bytes.len() as u64;
         written.map_err(|error| unwritable(&self.path, &error))
     }
 
     fn bytes(&self, at: u64, count: usize) -> Result<Vec<u8>> {
         let (mut file, mut bytes) = (&self.file, vec![0; count]);
-        let read = file.seek(SeekFrom::Start(at)).and_then(|_| file.read_exact(&mut bytes));
-        read.map(|()| bytes).map_err(|error| self.unreadable(&error))
+        let read = file
+            .seek(SeekFrom::Start(at))
+            .and_then(|_| file.read_exact(&mut bytes));
+        read.map(|()| bytes)
+            .map_err(|error| self.unreadable(&error))
     }
 
     fn words(&self, at: u64, count: usize) -> Result<Vec<u32>> {
@@ -190,6 +237,9 @@ impl Corpus {
     }
 
     fn unreadable(&self, error: &io::Error) -> Error {
-        Error::new(ErrorKind::Io, format!("cannot read {} ({error})", self.path.display()))
+        Error::new(
+            ErrorKind::Io,
+            format!("cannot read {} ({error})", self.path.display()),
+        )
     }
 }

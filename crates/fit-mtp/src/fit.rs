@@ -75,10 +75,16 @@ pub fn fit(
     let corpus = Corpus::open(corpus_path(head), &source, info, options.resume)?;
     // A head that a new fit has yet to replace does not belong to its corpus.
     let resumed = resumed.filter(|(_, progress)| progress["corpus"] == corpus.id);
-    let saved =
-        |key: &str| resumed.as_ref().and_then(|(_, progress)| progress[key].as_u64()).unwrap_or(0);
-    let status =
-        FitStatus { trained_tokens: saved("trained_tokens") as usize, ..FitStatus::default() };
+    let saved = |key: &str| {
+        resumed
+            .as_ref()
+            .and_then(|(_, progress)| progress[key].as_u64())
+            .unwrap_or(0)
+    };
+    let status = FitStatus {
+        trained_tokens: saved("trained_tokens") as usize,
+        ..FitStatus::default()
+    };
     let mut fit = Fit {
         options,
         corpus,
@@ -115,7 +121,12 @@ struct Fit<'a> {
 
 impl Fit<'_> {
     fn continue_prompts(&mut self, engine: &Engine, prompts: &[Vec<Token>]) -> Result<()> {
-        let done: HashSet<usize> = self.corpus.records.iter().map(|record| record.prompt).collect();
+        let done: HashSet<usize> = self
+            .corpus
+            .records
+            .iter()
+            .map(|record| record.prompt)
+            .collect();
         let mut waiting = (0..prompts.len()).filter(|index| !done.contains(index));
         let mut limits = engine.limits().clone();
         limits.batch_size = STREAMS;
@@ -139,8 +150,10 @@ impl Fit<'_> {
                 self.corpus.push(job.prompt, job.sequence(), took)?;
             }
             let records = &self.corpus.records;
-            (self.status.prompts, self.status.generated_tokens) =
-                (records.len(), records.iter().map(|record| record.output().len()).sum());
+            (self.status.prompts, self.status.generated_tokens) = (
+                records.len(),
+                records.iter().map(|record| record.output().len()).sum(),
+            );
             self.status.elapsed = before + start.elapsed() + self.training;
             (self.observer)(&self.status);
             if scheduler.is_idle()
@@ -181,15 +194,20 @@ impl Fit<'_> {
         save: impl Fn(&HeadTrainer, &Self) -> Result<()>,
     ) -> Result<()> {
         let records = self.records(false);
-        let epoch: usize =
-            records.iter().map(|&index| self.corpus.records[index].output().len() - 1).sum();
+        let epoch: usize = records
+            .iter()
+            .map(|&index| self.corpus.records[index].output().len() - 1)
+            .sum();
         if epoch == 0 {
             return Err(Error::input(
                 "the model's outputs are empty or only repeat themselves, or the time was too short; give other prompts, or more time",
             ));
         }
-        let budget =
-            self.options.budget.saturating_sub(self.corpus.elapsed).max(self.options.budget / 4);
+        let budget = self
+            .options
+            .budget
+            .saturating_sub(self.corpus.elapsed)
+            .max(self.options.budget / 4);
         let key = self.status.trained_tokens as u64;
         let mut order = (0..).flat_map(|round| {
             let mut shuffled = records.clone();
@@ -221,8 +239,10 @@ impl Fit<'_> {
             }
             let rate = self.options.learning_rate * (left / COOLING).min(1.0) as f32;
             self.status.loss = Some(trainer.step(&batch, rate, self.options.depth)?);
-            (self.status.trained_tokens, self.training) =
-                (self.status.trained_tokens + tokens, before + start.elapsed());
+            (self.status.trained_tokens, self.training) = (
+                self.status.trained_tokens + tokens,
+                before + start.elapsed(),
+            );
         }
     }
 
@@ -230,12 +250,19 @@ impl Fit<'_> {
         let (vocabulary, mut right, mut drafts) = (trainer.vocabulary(), 0, 0);
         for index in self.records(true) {
             let sequence = self.corpus.sequence(&self.corpus.records[index])?;
-            for (logits, token) in
-                trainer.logits(&sequence, 1)?.chunks(vocabulary.len()).zip(sequence.predicted())
+            for (logits, token) in trainer
+                .logits(&sequence, 1)?
+                .chunks(vocabulary.len())
+                .zip(sequence.predicted())
             {
-                let best = logits.iter().zip(vocabulary).max_by(|a, b| a.0.total_cmp(b.0));
-                (right, drafts) =
-                    (right + usize::from(best.is_some_and(|(_, own)| own == token)), drafts + 1);
+                let best = logits
+                    .iter()
+                    .zip(vocabulary)
+                    .max_by(|a, b| a.0.total_cmp(b.0));
+                (right, drafts) = (
+                    right + usize::from(best.is_some_and(|(_, own)| own == token)),
+                    drafts + 1,
+                );
             }
         }
         (self.status.acceptance, self.status.held_out_tokens) =
@@ -255,11 +282,16 @@ fn hash(tokens: &[Token]) -> u64 {
 /// Leaves the old file or the new one, whatever happens.
 fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     let write = || {
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+        let folder = path
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty());
         // A plain new file, unlike tempfile's own, has the user's usual permissions.
         let mut file = tempfile::Builder::new()
-            .make_in(folder.unwrap_or(Path::new(".")), |path| std::fs::File::create_new(path))?;
-        file.write_all(bytes).and_then(|()| file.as_file().sync_all())?;
+            .make_in(folder.unwrap_or(Path::new(".")), |path| {
+                std::fs::File::create_new(path)
+            })?;
+        file.write_all(bytes)
+            .and_then(|()| file.as_file().sync_all())?;
         Ok(file.persist(path).map(drop)?)
     };
     write().map_err(|error| unwritable(path, &error))

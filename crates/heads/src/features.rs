@@ -24,7 +24,11 @@ named_enum! {
 
 impl Pooling {
     pub(crate) fn width(self, hidden_size: usize) -> usize {
-        if self == Self::Means { QUARTERS * hidden_size } else { hidden_size }
+        if self == Self::Means {
+            QUARTERS * hidden_size
+        } else {
+            hidden_size
+        }
     }
 }
 
@@ -48,12 +52,17 @@ impl Frame {
     pub fn new(tokenizer: &Tokenizer, chat_template: Option<&ChatTemplate>) -> Result<Self> {
         let mut chat = Chat::default();
         chat.thinking = Some(false);
-        let turn = chat_template.map(|template| template.frame(tokenizer, &chat)).transpose()?;
+        let turn = chat_template
+            .map(|template| template.frame(tokenizer, &chat))
+            .transpose()?;
         let (before, after) = turn.unwrap_or((
             Prompt::markup(&tokenizer.decode(tokenizer.opening())?),
             Prompt::markup("\n"),
         ));
-        Ok(Self { before: format!("{before}Text:"), after: format!("{after}The answer is \"") })
+        Ok(Self {
+            before: format!("{before}Text:"),
+            after: format!("{after}The answer is \""),
+        })
     }
 }
 
@@ -100,7 +109,12 @@ pub(crate) struct Features<S> {
 
 impl Item {
     pub fn tokens(&self) -> usize {
-        self.text.len() + self.questions.values().map(|(tokens, _)| tokens.len()).sum::<usize>()
+        self.text.len()
+            + self
+                .questions
+                .values()
+                .map(|(tokens, _)| tokens.len())
+                .sum::<usize>()
     }
 
     pub fn features(&self, tap: Tap) -> Vec<f32> {
@@ -148,7 +162,11 @@ impl<S: State> Features<S> {
             .flat_map(|tap| tap.averaged())
             .map(|layer| (layer, vec![0.0; info.hidden_size]))
             .collect();
-        let mut item = Item { text, questions: BTreeMap::new(), sums };
+        let mut item = Item {
+            text,
+            questions: BTreeMap::new(),
+            sums,
+        };
         let asked = || taps.iter().filter(|tap| tap.pooling == Pooling::Last);
         let mut longest = 0;
         for instructions in asked().map(|tap| tap.instructions).collect::<BTreeSet<_>>() {
@@ -158,7 +176,8 @@ impl<S: State> Features<S> {
                 .filter(|tap| tap.instructions == instructions)
                 .map(|tap| (tap.layer, Vec::new()));
             longest = longest.max(tokens.len());
-            item.questions.insert(instructions.to_owned(), (tokens, layers.collect()));
+            item.questions
+                .insert(instructions.to_owned(), (tokens, layers.collect()));
         }
         info.check_length(self.opening.len() + item.text.len() + longest)?;
         self.items.push(item);
@@ -166,11 +185,21 @@ impl<S: State> Features<S> {
     }
 
     pub fn demand(&self) -> usize {
-        self.items[self.done..].iter().map(Item::tokens).sum::<usize>() - self.partial.0
+        self.items[self.done..]
+            .iter()
+            .map(Item::tokens)
+            .sum::<usize>()
+            - self.partial.0
     }
 
     pub fn peak_bytes(&self) -> usize {
-        self.info.state_bytes(self.items.iter().map(|item| item.text.len()).max().unwrap_or(0))
+        self.info.state_bytes(
+            self.items
+                .iter()
+                .map(|item| item.text.len())
+                .max()
+                .unwrap_or(0),
+        )
     }
 
     pub fn plan(&mut self, forest: &mut Forest<S>, token_budget: usize) {
@@ -221,11 +250,16 @@ impl<S: State> Features<S> {
         for (item, question, layer, id) in self.reads.drain(..) {
             let (item, row) = (&mut self.items[item], &output.reading(id).values);
             if let Some(instructions) = question {
-                let (_, layers) = item.questions.get_mut(&instructions).expect("it was planned");
+                let (_, layers) = item
+                    .questions
+                    .get_mut(&instructions)
+                    .expect("it was planned");
                 layers.insert(layer, row.clone());
             } else {
                 let sums = item.sums.get_mut(&layer).expect("it was planned");
-                sums.iter_mut().zip(row).for_each(|(sum, value)| *sum += value);
+                sums.iter_mut()
+                    .zip(row)
+                    .for_each(|(sum, value)| *sum += value);
             }
         }
     }

@@ -60,7 +60,12 @@ impl Heads {
             serde_json::to_string(&description).expect("it is plain data"),
         )]);
         let tensors = self.heads.iter().enumerate().flat_map(|(index, head)| {
-            let Linear { means, deviations, weights, biases } = &head.linear;
+            let Linear {
+                means,
+                deviations,
+                weights,
+                biases,
+            } = &head.linear;
             let (count, width) = (biases.len(), means.len());
             [
                 ("mean", means, vec![width]),
@@ -78,7 +83,10 @@ impl Heads {
         });
         let tensors: Vec<_> = tensors.collect();
         let views = tensors.iter().map(|(name, shape, bytes)| {
-            (name, TensorView::new(Dtype::F32, shape.clone(), bytes).expect("the shape fits"))
+            (
+                name,
+                TensorView::new(Dtype::F32, shape.clone(), bytes).expect("the shape fits"),
+            )
         });
         safetensors::serialize(views, Some(metadata)).expect("the tensors are well formed")
     }
@@ -87,10 +95,15 @@ impl Heads {
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let refusal = |message: String| Error::new(ErrorKind::Checkpoint, message);
         let damaged = |cause: &dyn std::fmt::Display| {
-            refusal(format!("the file of heads is cut off or damaged ({cause}); fit them again"))
+            refusal(format!(
+                "the file of heads is cut off or damaged ({cause}); fit them again"
+            ))
         };
         let (_, header) = SafeTensors::read_metadata(bytes).map_err(|error| damaged(&error))?;
-        let json = header.metadata().as_ref().and_then(|metadata| metadata.get(KEY));
+        let json = header
+            .metadata()
+            .as_ref()
+            .and_then(|metadata| metadata.get(KEY));
         let json = json.ok_or_else(|| {
             refusal("this is no file of heads; make one with `furcate fit answers`".into())
         })?;
@@ -102,11 +115,26 @@ impl Heads {
                 json["version"]
             )));
         }
-        let Description { model, fingerprint, prompt, heads, .. } =
-            serde_json::from_value(json).map_err(|error| damaged(&error))?;
+        let Description {
+            model,
+            fingerprint,
+            prompt,
+            heads,
+            ..
+        } = serde_json::from_value(json).map_err(|error| damaged(&error))?;
         let tensors = SafeTensors::deserialize(bytes).map_err(|error| damaged(&error))?;
         let heads = heads.into_iter().enumerate().map(
-            |(index, Described { id, kind, instructions, options, layer, pooling })| {
+            |(
+                index,
+                Described {
+                    id,
+                    kind,
+                    instructions,
+                    options,
+                    layer,
+                    pooling,
+                },
+            )| {
                 let values = |name: &str, shape: &[usize]| {
                     let tensor = tensors
                         .tensor(&format!("{index}.{name}"))
@@ -139,9 +167,23 @@ impl Heads {
                     biases: values("bias", &[options.len()])?,
                 };
                 let pooling = pooling.parse().map_err(|error| damaged(&error))?;
-                Ok(Head { id, kind, instructions, options, layer, pooling, linear }.into())
+                Ok(Head {
+                    id,
+                    kind,
+                    instructions,
+                    options,
+                    layer,
+                    pooling,
+                    linear,
+                }
+                .into())
             },
         );
-        Ok(Self { model, fingerprint, frame: prompt, heads: heads.collect::<Result<_>>()? })
+        Ok(Self {
+            model,
+            fingerprint,
+            frame: prompt,
+            heads: heads.collect::<Result<_>>()?,
+        })
     }
 }

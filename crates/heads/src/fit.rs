@@ -69,7 +69,10 @@ pub enum FitProgress {
 impl Example {
     /// Describes an example.
     pub fn new(text: impl Into<String>, labels: impl IntoIterator<Item = Option<usize>>) -> Self {
-        Self { text: text.into(), labels: labels.into_iter().collect() }
+        Self {
+            text: text.into(),
+            labels: labels.into_iter().collect(),
+        }
     }
 }
 
@@ -80,7 +83,8 @@ fn labelled(examples: &[Example], question: usize) -> Vec<(usize, usize)> {
         .iter()
         .enumerate()
         .filter_map(|(index, example)| Some((index, (*example.labels.get(question)?)?)));
-    all.filter(|&(index, label)| seen.insert((examples[index].text.trim(), label))).collect()
+    all.filter(|&(index, label)| seen.insert((examples[index].text.trim(), label)))
+        .collect()
 }
 
 /// Refuses what [`fit`] would, without a model.
@@ -108,7 +112,11 @@ fn check_labels(question: &Question, labels: &[usize]) -> Result<()> {
     for (index, option) in question.options.iter().enumerate() {
         let count = labels.iter().filter(|&&label| label == index).count();
         if count < FEWEST_OF_AN_OPTION {
-            let has = if count == 0 { "no examples" } else { "only one example" };
+            let has = if count == 0 {
+                "no examples"
+            } else {
+                "only one example"
+            };
             return Err(Error::input(format!(
                 "the option {:?} has {has}; label at least {FEWEST_OF_AN_OPTION}, or remove it",
                 option.name
@@ -136,8 +144,10 @@ pub fn fit<M: Model + ?Sized>(
             format!("{} gives no hidden states", info.name),
         ));
     }
-    let taps: Vec<Vec<Tap>> =
-        questions.iter().map(|question| candidates(question, info.layers)).collect();
+    let taps: Vec<Vec<Tap>> = questions
+        .iter()
+        .map(|question| candidates(question, info.layers))
+        .collect();
     let frame = Frame::new(tokenizer, chat_template)?;
     let mut features = Features::new(model, tokenizer, &frame);
     for (example, nth) in examples.iter().zip(1..) {
@@ -154,7 +164,11 @@ pub fn fit<M: Model + ?Sized>(
 
     let (mut heads, mut reports) = (Vec::new(), Vec::new());
     for (index, (question, taps)) in questions.iter().zip(&taps).enumerate() {
-        let problem = Problem { question, taps, items: &features.items };
+        let problem = Problem {
+            question,
+            taps,
+            items: &features.items,
+        };
         let (head, report) = problem.solve(labelled(examples, index));
         heads.push(head.into());
         reports.push(report);
@@ -173,13 +187,19 @@ pub fn fit<M: Model + ?Sized>(
 
 /// Each pooling at the ends of the last seven eighths of the layers.
 fn candidates(question: &Question, layers: usize) -> Vec<Tap<'_>> {
-    let mut depths: Vec<usize> = (2..=8).map(|eighths| (eighths * layers).div_ceil(8)).collect();
+    let mut depths: Vec<usize> = (2..=8)
+        .map(|eighths| (eighths * layers).div_ceil(8))
+        .collect();
     depths.dedup();
     let poolings = [Pooling::Mean, Pooling::Last, Pooling::Means];
     depths
         .into_iter()
         .flat_map(|layer| {
-            poolings.map(|pooling| Tap { instructions: &question.instructions, layer, pooling })
+            poolings.map(|pooling| Tap {
+                instructions: &question.instructions,
+                layer,
+                pooling,
+            })
         })
         .collect()
 }
@@ -204,8 +224,10 @@ impl Problem<'_> {
         };
         let (trial, mut held_out) = (self.best(&part(false)).0, Quality::default());
         for (index, label) in part(true) {
-            held_out
-                .add(&trial.answer(self.question, &self.items[index].features(trial.tap())), label);
+            held_out.add(
+                &trial.answer(self.question, &self.items[index].features(trial.tap())),
+                label,
+            );
         }
         let (head, penalty, temperature) = self.best(&examples);
         let report = FitReport {
@@ -220,15 +242,19 @@ impl Problem<'_> {
     }
 
     fn ridge(&self, tap: Tap, examples: &[(usize, usize)]) -> Ridge {
-        let (features, labels): (Vec<_>, Vec<_>) =
-            examples.iter().map(|&(index, label)| (self.items[index].features(tap), label)).unzip();
+        let (features, labels): (Vec<_>, Vec<_>) = examples
+            .iter()
+            .map(|&(index, label)| (self.items[index].features(tap), label))
+            .unzip();
         ridge::fit(&features, &labels, self.question.options.len())
     }
 
     /// The head with the lowest loss, with its penalty and temperature.
     fn best(&self, examples: &[(usize, usize)]) -> (Head, f64, f64) {
         let count = examples.len().min(MOST_COMPARED);
-        let sample: Vec<_> = (0..count).map(|nth| examples[nth * examples.len() / count]).collect();
+        let sample: Vec<_> = (0..count)
+            .map(|nth| examples[nth * examples.len() / count])
+            .collect();
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
         let losses: Vec<f64> = std::thread::scope(|scope| {
             let parts = self.taps.chunks(self.taps.len().div_ceil(threads));
@@ -243,8 +269,19 @@ impl Problem<'_> {
         });
         let best = (0..losses.len()).min_by(|&a, &b| losses[a].total_cmp(&losses[b]));
         let tap @ Tap { layer, pooling, .. } = self.taps[best.expect("there is a layer")];
-        let Ridge { penalty, temperature, linear, .. } = self.ridge(tap, examples);
-        let Question { id, kind, instructions, options, .. } = self.question.clone();
+        let Ridge {
+            penalty,
+            temperature,
+            linear,
+            ..
+        } = self.ridge(tap, examples);
+        let Question {
+            id,
+            kind,
+            instructions,
+            options,
+            ..
+        } = self.question.clone();
         let options = options.into_iter().map(|option| option.name).collect();
         (
             Head {

@@ -38,18 +38,30 @@ impl Head {
     fn fits(&self, question: &Question) -> bool {
         let names = || question.options.iter().map(|option| &option.name);
         (&self.kind[..], &self.instructions, self.options.len())
-            == (question.kind.name(), &question.instructions, names().count())
+            == (
+                question.kind.name(),
+                &question.instructions,
+                names().count(),
+            )
             && names().all(|name| self.options.contains(name))
     }
 
     pub fn tap(&self) -> Tap<'_> {
-        Tap { instructions: &self.instructions, layer: self.layer, pooling: self.pooling }
+        Tap {
+            instructions: &self.instructions,
+            layer: self.layer,
+            pooling: self.pooling,
+        }
     }
 
     pub fn answer(&self, question: &Question, features: &[f32]) -> Answer {
         let own = self.linear.scores(features);
         let scores = question.options.iter().map(|option| {
-            own[self.options.iter().take_while(|name| **name != option.name).count()]
+            own[self
+                .options
+                .iter()
+                .take_while(|name| **name != option.name)
+                .count()]
         });
         let mut answer = Answer::from_scores(question.clone(), &scores.collect::<Vec<_>>());
         answer.fitted = true;
@@ -88,7 +100,9 @@ impl Heads {
             "its head was fitted on another question, the {kind} {instructions:?} with {options} \
              options; restore that, fit again, or change the id"
         );
-        Err(Error::input(message).within(&question.id).within("questions"))
+        Err(Error::input(message)
+            .within(&question.id)
+            .within("questions"))
     }
 
     /// A job without texts. [`check`](Self::check) the model first.
@@ -117,23 +131,31 @@ impl<S: State> HeadJob<S> {
             ))
         });
         let asked = asked.collect::<Result<Vec<_>>>()?;
-        self.features
-            .push(text, &asked.iter().map(|(_, index)| heads[*index].tap()).collect::<Vec<_>>())?;
+        self.features.push(
+            text,
+            &asked
+                .iter()
+                .map(|(_, index)| heads[*index].tap())
+                .collect::<Vec<_>>(),
+        )?;
         self.asked.push(asked);
         Ok(self.features.items[self.asked.len() - 1].tokens())
     }
 
     /// The answers about each text, once the job is done.
     pub fn answers(&self) -> Vec<Vec<Answer>> {
-        let texts = self.asked.iter().zip(&self.features.items[..self.features.done]).map(
-            |(asked, item)| {
-                let heads =
-                    asked.iter().map(|(question, index)| (question, &self.heads.heads[*index]));
+        let texts = self
+            .asked
+            .iter()
+            .zip(&self.features.items[..self.features.done])
+            .map(|(asked, item)| {
+                let heads = asked
+                    .iter()
+                    .map(|(question, index)| (question, &self.heads.heads[*index]));
                 heads
                     .map(|(question, head)| head.answer(question, &item.features(head.tap())))
                     .collect()
-            },
-        );
+            });
         texts.collect()
     }
 }

@@ -59,7 +59,10 @@ pub struct Confusion {
 impl Quality {
     /// Counts an answer whose right option has the index `right`.
     pub fn add(&mut self, answer: &Answer, right: usize) {
-        let (given, probability) = (answer.best_index(), answer.probabilities[answer.best_index()]);
+        let (given, probability) = (
+            answer.best_index(),
+            answer.probabilities[answer.best_index()],
+        );
         (self.count, self.right) = (self.count + 1, self.right + usize::from(given == right));
         self.excess[bin(probability)] += probability - f64::from(given == right);
         self.outcomes.push((probability, given == right));
@@ -95,17 +98,32 @@ impl Quality {
     /// Those of the ten bins that hold answers, lowest first.
     pub fn calibration(&self) -> Vec<Calibration> {
         let bins = (0..BINS).map(|index| {
-            let own = || self.outcomes.iter().filter(|(probability, _)| bin(*probability) == index);
-            let (count, right) = (own().count(), own().filter(|(_, is_right)| *is_right).count());
+            let own = || {
+                self.outcomes
+                    .iter()
+                    .filter(|(probability, _)| bin(*probability) == index)
+            };
+            let (count, right) = (
+                own().count(),
+                own().filter(|(_, is_right)| *is_right).count(),
+            );
             let probability = own().map(|(own, _)| own).sum::<f64>() / count as f64;
-            Calibration { count, probability, accuracy: right as f64 / count as f64 }
+            Calibration {
+                count,
+                probability,
+                accuracy: right as f64 / count as f64,
+            }
         });
         bins.filter(|bin| bin.count > 0).collect()
     }
 
     /// What is left at `min_probability`.
     pub fn coverage_at(&self, min_probability: f64) -> Coverage {
-        let kept = || self.outcomes.iter().filter(|(own, _)| *own >= min_probability);
+        let kept = || {
+            self.outcomes
+                .iter()
+                .filter(|(own, _)| *own >= min_probability)
+        };
         let right = kept().filter(|(_, is_right)| *is_right).count();
         self.coverage_of(min_probability, kept().count(), right)
     }
@@ -124,12 +142,18 @@ impl Quality {
 
     /// The widest coverage that has at least this accuracy, if any has.
     pub fn coverage_for(&self, accuracy: f64) -> Option<Coverage> {
-        self.coverage().into_iter().rfind(|own| own.accuracy >= accuracy)
+        self.coverage()
+            .into_iter()
+            .rfind(|own| own.accuracy >= accuracy)
     }
 
     fn coverage_of(&self, min_probability: f64, kept: usize, right: usize) -> Coverage {
         let answered = kept as f64 / self.count as f64;
-        Coverage { min_probability, answered, accuracy: right as f64 / kept as f64 }
+        Coverage {
+            min_probability,
+            answered,
+            accuracy: right as f64 / kept as f64,
+        }
     }
 
     /// The mistakes, commonest first.
@@ -137,7 +161,11 @@ impl Quality {
         let mut all: Vec<_> = self
             .mistakes
             .iter()
-            .map(|(&(right, given), &count)| Confusion { right, given, count })
+            .map(|(&(right, given), &count)| Confusion {
+                right,
+                given,
+                count,
+            })
             .collect();
         all.sort_by_key(|confusion| std::cmp::Reverse(confusion.count));
         all
@@ -164,15 +192,28 @@ mod tests {
             quality.calibration_error(),
         ];
         assert!(
-            found.iter().zip([0.7, 0.3968, 0.8922, 0.19]).all(|(a, b)| (a - b).abs() < 1e-4),
+            found
+                .iter()
+                .zip([0.7, 0.3968, 0.8922, 0.19])
+                .all(|(a, b)| (a - b).abs() < 1e-4),
             "{found:?}"
         );
-        assert_eq!(quality.confusions()[0], Confusion { right: 0, given: 1, count: 2 });
+        assert_eq!(
+            quality.confusions()[0],
+            Confusion {
+                right: 0,
+                given: 1,
+                count: 2
+            }
+        );
         let widest = quality.coverage_for(0.8).unwrap();
         assert_eq!((widest.answered, widest.accuracy), (0.8, 0.875));
         assert_eq!(quality.coverage_at(widest.min_probability), widest);
         assert_eq!(quality.coverage_for(0.9), None);
-        let bins = quality.calibration().into_iter().map(|bin| (bin.count, bin.accuracy));
+        let bins = quality
+            .calibration()
+            .into_iter()
+            .map(|bin| (bin.count, bin.accuracy));
         assert_eq!(Vec::from_iter(bins), [(2, 0.0), (8, 0.875)]);
     }
 }

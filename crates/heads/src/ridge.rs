@@ -43,9 +43,15 @@ impl Linear {
             weights
                 .iter()
                 .zip(&x)
-                .fold(f64::from(bias), |sum, (&weight, x)| sum + f64::from(weight) * x)
+                .fold(f64::from(bias), |sum, (&weight, x)| {
+                    sum + f64::from(weight) * x
+                })
         };
-        self.weights.chunks(x.len()).zip(&self.biases).map(score).collect()
+        self.weights
+            .chunks(x.len())
+            .zip(&self.biases)
+            .map(score)
+            .collect()
     }
 }
 
@@ -54,8 +60,10 @@ pub(crate) fn fit(features: &[Vec<f32>], labels: &[usize], options: usize) -> Ri
     let (count, width) = (features.len(), features[0].len());
     let narrow = |values: &[f64]| Vec::from_iter(values.iter().map(|&value| value as f32));
     let raw = DMatrix::from_fn(count, width, |row, column| f64::from(features[row][column]));
-    let (means, deviations) =
-        (raw.row_mean(), raw.row_variance().map(|variance| (variance + 1e-12).sqrt()));
+    let (means, deviations) = (
+        raw.row_mean(),
+        raw.row_variance().map(|variance| (variance + 1e-12).sqrt()),
+    );
     let mut linear = Linear {
         means: narrow(means.as_slice()),
         deviations: narrow(deviations.as_slice()),
@@ -71,7 +79,9 @@ pub(crate) fn fit(features: &[Vec<f32>], labels: &[usize], options: usize) -> Ri
     x.column_iter_mut()
         .zip(&centre)
         .for_each(|(mut column, centre)| column.add_scalar_mut(-centre));
-    let mut y = DMatrix::from_fn(count, options, |row, option| f64::from(labels[row] == option));
+    let mut y = DMatrix::from_fn(count, options, |row, option| {
+        f64::from(labels[row] == option)
+    });
     let shares = y.row_mean();
     y.row_iter_mut().for_each(|mut row| row -= &shares);
 
@@ -85,36 +95,56 @@ pub(crate) fn fit(features: &[Vec<f32>], labels: &[usize], options: usize) -> Ri
     };
     let trials = PENALTIES.map(|penalty| {
         let kept = variances.map(|variance| variance / (variance + penalty * width as f64));
-        let (fitted, leverages) =
-            (scaled(&kept), (&squares * &kept).add_scalar(1.0 / count as f64));
+        let (fitted, leverages) = (
+            scaled(&kept),
+            (&squares * &kept).add_scalar(1.0 / count as f64),
+        );
         let left_out = DMatrix::from_fn(options, count, |option, row| {
             shares[option] + y[(row, option)]
                 - (y[(row, option)] - fitted[(row, option)]) / (1.0 - leverages[row]).max(1e-9)
         });
         (calibrate(&left_out, labels), penalty)
     });
-    let ((loss, temperature), penalty) =
-        trials.into_iter().min_by(|a, b| a.0.0.total_cmp(&b.0.0)).expect("there are penalties");
+    let ((loss, temperature), penalty) = trials
+        .into_iter()
+        .min_by(|a, b| a.0.0.total_cmp(&b.0.0))
+        .expect("there are penalties");
 
     let weights = x.transpose()
         * scaled(&variances.map(|variance| 1.0 / (variance + penalty * width as f64)))
         / temperature;
-    (linear.weights, linear.biases) =
-        (narrow(weights.as_slice()), narrow((shares / temperature - centre * &weights).as_slice()));
-    Ridge { loss, penalty, temperature, linear }
+    (linear.weights, linear.biases) = (
+        narrow(weights.as_slice()),
+        narrow((shares / temperature - centre * &weights).as_slice()),
+    );
+    Ridge {
+        loss,
+        penalty,
+        temperature,
+        linear,
+    }
 }
 
 /// The left singular vectors of `x` and its squared singular values, from the smaller Gram matrix.
 fn spectrum(x: &DMatrix<f64>) -> (DMatrix<f64>, DVector<f64>) {
     let is_wide = x.nrows() <= x.ncols();
-    let eigen = if is_wide { x * x.transpose() } else { x.transpose() * x }.symmetric_eigen();
+    let eigen = if is_wide {
+        x * x.transpose()
+    } else {
+        x.transpose() * x
+    }
+    .symmetric_eigen();
     let variances = eigen.eigenvalues.map(|variance| variance.max(0.0));
     if is_wide {
         return (eigen.eigenvectors, variances);
     }
     let mut basis = x * eigen.eigenvectors;
     for (mut column, &variance) in basis.column_iter_mut().zip(&variances) {
-        column *= if variance > 1e-8 { variance.sqrt().recip() } else { 0.0 };
+        column *= if variance > 1e-8 {
+            variance.sqrt().recip()
+        } else {
+            0.0
+        };
     }
     (basis, variances)
 }
@@ -125,21 +155,35 @@ fn calibrate(scores: &DMatrix<f64>, labels: &[usize]) -> (f64, f64) {
     let doubt = 1.0 / (labels.len() + 1) as f64;
     let loss = |log_temperature: f64| {
         let losses =
-            scores.as_slice().chunks(scores.nrows()).zip(labels).map(|(scores, &label)| {
-                let (sharpness, top) =
-                    ((-log_temperature).exp(), scores.iter().copied().fold(f64::MIN, f64::max));
-                let target = (1.0 - doubt) * scores[label]
-                    + doubt * scores.iter().sum::<f64>() / scores.len() as f64;
-                scores.iter().map(|score| ((score - top) * sharpness).exp()).sum::<f64>().ln()
-                    + (top - target) * sharpness
-            });
+            scores
+                .as_slice()
+                .chunks(scores.nrows())
+                .zip(labels)
+                .map(|(scores, &label)| {
+                    let (sharpness, top) = (
+                        (-log_temperature).exp(),
+                        scores.iter().copied().fold(f64::MIN, f64::max),
+                    );
+                    let target = (1.0 - doubt) * scores[label]
+                        + doubt * scores.iter().sum::<f64>() / scores.len() as f64;
+                    scores
+                        .iter()
+                        .map(|score| ((score - top) * sharpness).exp())
+                        .sum::<f64>()
+                        .ln()
+                        + (top - target) * sharpness
+                });
         losses.sum::<f64>() / labels.len() as f64
     };
     // The loss has one minimum, so its slope says which half holds it.
     let (mut low, mut high) = (-7.0, 5.0);
     for _ in 0..12 {
         let middle = (low + high) / 2.0;
-        if loss(middle + 1e-3) < loss(middle) { low = middle } else { high = middle }
+        if loss(middle + 1e-3) < loss(middle) {
+            low = middle
+        } else {
+            high = middle
+        }
     }
     (loss(low), low.exp())
 }
@@ -162,11 +206,21 @@ mod tests {
                     .collect()
             };
             let labels: Vec<usize> = (0..45).map(|index| index % 3).collect();
-            let ridge =
-                fit(&labels.iter().map(|&label| example(label)).collect::<Vec<_>>(), &labels, 3);
+            let ridge = fit(
+                &labels
+                    .iter()
+                    .map(|&label| example(label))
+                    .collect::<Vec<_>>(),
+                &labels,
+                3,
+            );
             // Were a left-out example to leak into its own score, noise would look learnable.
             assert!(
-                if signal > 0.0 { ridge.loss < 0.2 } else { ridge.loss > 1.0 },
+                if signal > 0.0 {
+                    ridge.loss < 0.2
+                } else {
+                    ridge.loss > 1.0
+                },
                 "{width}: {}",
                 ridge.loss
             );

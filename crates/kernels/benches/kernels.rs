@@ -12,10 +12,17 @@ use smallvec::smallvec;
 
 const HIDDEN: usize = 1024;
 const WIDE: usize = 3584;
-const HEADS: HeadShape = HeadShape { query: 8, key_value: 2, size: 256, kv: KvFormat::Int16 };
+const HEADS: HeadShape = HeadShape {
+    query: 8,
+    key_value: 2,
+    size: 256,
+    kv: KvFormat::Int16,
+};
 
 fn values(count: usize) -> Vec<f32> {
-    (0..count).map(|at| (at * 7919 % 2001) as f32 / 1000.0 - 1.0).collect()
+    (0..count)
+        .map(|at| (at * 7919 % 2001) as f32 / 1000.0 - 1.0)
+        .collect()
 }
 
 fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
@@ -24,7 +31,9 @@ fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
     };
     let mut time = |name: &str, count: usize, work: &(dyn Fn() + Sync)| {
         let mut group = criterion.benchmark_group(name);
-        group.throughput(Throughput::Elements(count as u64)).sample_size(10);
+        group
+            .throughput(Throughput::Elements(count as u64))
+            .sample_size(10);
         group.bench_function(BenchmarkId::new(form, count), |bencher| {
             bencher.iter(|| kernels.enter(work))
         });
@@ -64,7 +73,14 @@ fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
         tiled: false,
         decay,
     };
-    let (norm, filter) = (rows(1, HIDDEN), Filter { taps: rows(4, 6144), dilation: 1, silu: true });
+    let (norm, filter) = (
+        rows(1, HIDDEN),
+        Filter {
+            taps: rows(4, 6144),
+            dilation: 1,
+            silu: true,
+        },
+    );
     for count in [1, 256] {
         let layout = RowLayout::new(vec![Span {
             parent: Parent::Root(0),
@@ -75,8 +91,12 @@ fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
         let [hidden, wide, queries, keys, angles, channels, gates, logits] =
             [HIDDEN, WIDE, 2048, 512, 32, 6144, 16, 32_768].map(|width| rows(count, width));
         let all: Vec<usize> = (0..count).collect();
-        time("rms_norm", count, &|| drop(kernels.rms_norm(hidden.clone(), &norm, 1e-6)));
-        time("swiglu", count, &|| drop(kernels.gate(Activation::Silu, wide.clone(), wide.clone())));
+        time("rms_norm", count, &|| {
+            drop(kernels.rms_norm(hidden.clone(), &norm, 1e-6))
+        });
+        time("swiglu", count, &|| {
+            drop(kernels.gate(Activation::Silu, wide.clone(), wide.clone()))
+        });
         time("attention", count, &|| {
             let input = AttentionInput {
                 queries: Some(queries.clone()),
@@ -104,22 +124,38 @@ fn operations<K: Kernels>(criterion: &mut Criterion, kernels: &K, form: &str) {
                 &[Default::default()],
             );
         });
-        time("route", count, &|| drop(kernels.route(keys.clone(), 8, true)));
-        time("readout", count, &|| drop(kernels.answer(logits.clone(), &[(0, &Read::TopK(1))])));
+        time("route", count, &|| {
+            drop(kernels.route(keys.clone(), 8, true))
+        });
+        time("readout", count, &|| {
+            drop(kernels.answer(logits.clone(), &[(0, &Read::TopK(1))]))
+        });
     }
 }
 
 /// A step of an indexer and its attention, at the sizes of Qwen4, after contexts past the budget.
 fn indexed_step(criterion: &mut Criterion, kernels: &Cpu) {
-    let sparsity = Sparsity { group: 4, budget: 512 };
+    let sparsity = Sparsity {
+        group: 4,
+        budget: 512,
+    };
     let run = |rows: std::ops::Range<usize>, [groups, seen]: [List<_>; 2]| {
         let count = rows.len();
-        let span =
-            Span { parent: Parent::Root(0), rows: 0..count, position: rows.start, keep: true };
+        let span = Span {
+            parent: Parent::Root(0),
+            rows: 0..count,
+            position: rows.start,
+            keep: true,
+        };
         let (layout, last) = (RowLayout::new(vec![span]), &[count - 1]);
         let upload = |shape: [usize; 2]| kernels.upload(values(shape[0] * shape[1]), shape);
         let (queries, keys) = (Some(upload([1, 4 * 256])), upload([count, 256]));
-        let input = IndexInput { queries, rows: last, keys, sparsity };
+        let input = IndexInput {
+            queries,
+            rows: last,
+            keys,
+            sparsity,
+        };
         let (chosen, groups) = kernels.choose_groups(&(), input, &layout, groups);
         let input = AttentionInput {
             queries: Some(upload([1, 16 * 256])),
@@ -130,12 +166,18 @@ fn indexed_step(criterion: &mut Criterion, kernels: &Cpu) {
             epsilon: 1e-6,
             angles: None,
             heads: HeadShape { query: 16, ..HEADS },
-            sparse: Some(Sparse { sparsity, chosen: chosen.as_ref() }),
+            sparse: Some(Sparse {
+                sparsity,
+                chosen: chosen.as_ref(),
+            }),
         };
         [groups, kernels.attention(&(), input, &layout, seen).1]
     };
     for context in [4096, 16_384] {
-        let past = run(0..context, [smallvec![Default::default()], smallvec![Default::default()]]);
+        let past = run(
+            0..context,
+            [smallvec![Default::default()], smallvec![Default::default()]],
+        );
         criterion.bench_function(&format!("indexed step/{context}"), |bencher| {
             bencher.iter(|| kernels.enter(|| run(context..context + 1, past.clone())))
         });

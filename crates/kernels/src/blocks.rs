@@ -23,7 +23,11 @@ pub struct Blocks<B> {
 
 impl<B> Default for Blocks<B> {
     fn default() -> Self {
-        Self { full: None, last: None, len: 0 }
+        Self {
+            full: None,
+            last: None,
+            len: 0,
+        }
     }
 }
 
@@ -44,17 +48,29 @@ impl<B: Clone> Blocks<B> {
 
     /// The block that has `position`.
     pub(crate) fn at(&self, position: usize) -> &B {
-        self.full().get(position / BLOCK).or(self.last.as_ref()).expect("the state is not empty")
+        self.full()
+            .get(position / BLOCK)
+            .or(self.last.as_ref())
+            .expect("the state is not empty")
     }
 
     pub(crate) fn prefix(&self, len: usize) -> Self {
         assert!(len <= self.len);
-        match self.full().get(..len.div_ceil(BLOCK)).map(<[B]>::split_last) {
-            None => Self { len, ..self.clone() },
+        match self
+            .full()
+            .get(..len.div_ceil(BLOCK))
+            .map(<[B]>::split_last)
+        {
+            None => Self {
+                len,
+                ..self.clone()
+            },
             Some(None) => Self::default(),
-            Some(Some((last, full))) => {
-                Self { full: Some(Arc::new(full.to_vec())), last: Some(last.clone()), len }
-            }
+            Some(Some((last, full))) => Self {
+                full: Some(Arc::new(full.to_vec())),
+                last: Some(last.clone()),
+                len,
+            },
         }
     }
 
@@ -69,7 +85,9 @@ impl<B: Clone> Blocks<B> {
         let kept: List<_> = layout.kept().collect();
         let first_kept_in = |rows: Range<usize>| {
             let index = kept.partition_point(|(_, span)| span.rows.start < rows.start);
-            kept.get(index).filter(|(_, span)| span.rows.start < rows.end).map(|_| index)
+            kept.get(index)
+                .filter(|(_, span)| span.rows.start < rows.end)
+                .map(|_| index)
         };
         let kept_below =
             |span: usize| first_kept_in(layout.spans()[span].rows.end..layout.subtree(span).end);

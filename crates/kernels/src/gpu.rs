@@ -67,11 +67,17 @@ mod wgpu {
                 .iter()
                 .map(wgpu::Adapter::get_info)
                 .find(|info| info.device_type == kind)?;
-            Some(Found { name: info.name, software: kind == DeviceType::Cpu, id })
+            Some(Found {
+                name: info.name,
+                software: kind == DeviceType::Cpu,
+                id,
+            })
         });
-        Some(found.collect::<Vec<_>>()).filter(|found| !found.is_empty()).ok_or_else(|| {
-            "no graphics adapter was found; install the GPU's Vulkan or Metal driver".to_owned()
-        })
+        Some(found.collect::<Vec<_>>())
+            .filter(|found| !found.is_empty())
+            .ok_or_else(|| {
+                "no graphics adapter was found; install the GPU's Vulkan or Metal driver".to_owned()
+            })
     }
 
     impl Found<WgpuDevice> {
@@ -82,8 +88,15 @@ mod wgpu {
                 LazyLock::new(Mutex::default);
             let start = |id: &_| init_setup::<AutoGraphicsApi>(id, Default::default()).device;
             let mut started = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
-            let device = started.entry(self.id.clone()).or_insert_with_key(start).clone();
-            Wgpu::new(self.id, &self.name, Box::new(move |bytes| has_room(&device, bytes)))
+            let device = started
+                .entry(self.id.clone())
+                .or_insert_with_key(start)
+                .clone();
+            Wgpu::new(
+                self.id,
+                &self.name,
+                Box::new(move |bytes| has_room(&device, bytes)),
+            )
         }
     }
 
@@ -118,13 +131,17 @@ mod cuda {
     /// The devices, by index.
     pub fn cuda_devices() -> Result<Vec<Found<usize>>, String> {
         // SAFETY: these only try to open NVIDIA's libraries, as any use of CUDA does.
-        let (driver, compiler) =
-            unsafe { (driver::sys::is_culib_present(), nvrtc::sys::is_culib_present()) };
+        let (driver, compiler) = unsafe {
+            (
+                driver::sys::is_culib_present(),
+                nvrtc::sys::is_culib_present(),
+            )
+        };
         if !driver {
             return Err("the NVIDIA driver (libcuda) was not found; install it".into());
         } else if !compiler {
             return Err(
-                "CUDA's compiler library (libnvrtc) was not found; install the toolkit".into()
+                "CUDA's compiler library (libnvrtc) was not found; install the toolkit".into(),
             );
         } else if !cubecl::cuda::install::cuda_path().is_some_and(|path| path.join(HEADER).exists())
         {
@@ -134,7 +151,11 @@ mod cuda {
         }
         let found = |index: i32| -> Result<_, DriverError> {
             let name = result::device::get_name(result::device::get(index)?)?;
-            Ok(Found { name, software: false, id: index as usize })
+            Ok(Found {
+                name,
+                software: false,
+                id: index as usize,
+            })
         };
         CudaContext::device_count()
             .and_then(|count| (0..count).map(found).collect())
@@ -151,7 +172,9 @@ mod cuda {
         pub fn open(self) -> Cuda {
             let context = CudaContext::new(self.id).ok();
             let has_room = move |bytes| {
-                let memory = context.as_ref().and_then(|context| context.mem_get_info().ok());
+                let memory = context
+                    .as_ref()
+                    .and_then(|context| context.mem_get_info().ok());
                 memory.is_none_or(|(free, _)| free >= bytes)
             };
             Cuda::new(CudaDevice::new(self.id), &self.name, Box::new(has_room))

@@ -5,7 +5,10 @@
 //! It only adds, subtracts and scales, in a fixed order, so its bits are the same on any processor.
 //! The loops are written for the compiler to turn into vector code.
 
-#![allow(clippy::needless_range_loop, reason = "constant ranges keep values in registers")]
+#![allow(
+    clippy::needless_range_loop,
+    reason = "constant ranges keep values in registers"
+)]
 
 use furcate_core::random::mix;
 
@@ -93,7 +96,11 @@ fn a_rotation_spreads_outliers_and_offsets_and_can_be_undone() {
         let outlier = Vec::from_iter((0..len).map(|index| if index == 5 { 64.0 } else { 0.0 }));
         let mut rotated = outlier.clone();
         rotate(&mut rotated);
-        assert!(rotated.iter().all(|value| value.abs() == 64.0 / (len as f32).sqrt()));
+        assert!(
+            rotated
+                .iter()
+                .all(|value| value.abs() == 64.0 / (len as f32).sqrt())
+        );
         rotate_back(&mut rotated);
         assert_eq!(rotated, outlier);
     }

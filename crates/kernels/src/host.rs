@@ -20,7 +20,9 @@ pub struct Stack<W>(pub(crate) Vec<Option<Arc<W>>>);
 
 impl<W> Stack<W> {
     pub(crate) fn of(&self, expert: usize) -> &W {
-        self.0[expert].as_ref().expect("an expert that has rows is in the stack")
+        self.0[expert]
+            .as_ref()
+            .expect("an expert that has rows is in the stack")
     }
 }
 
@@ -33,7 +35,9 @@ macro_rules! host_operations {
         type Answers = furcate_core::Result<Vec<furcate_core::Reading>>;
 
         fn pack_stack(&self, matrices: &[&dyn MatrixSource]) -> io::Result<Self::Stack> {
-            let packed = matrices.iter().map(|matrix| Ok(Some(self.pack(*matrix, None)?.into())));
+            let packed = matrices
+                .iter()
+                .map(|matrix| Ok(Some(self.pack(*matrix, None)?.into())));
             packed.collect::<io::Result<_>>().map(crate::host::Stack)
         }
 
@@ -51,7 +55,9 @@ macro_rules! host_operations {
         }
 
         fn save(&self, (): &(), x: &Rows<Self>, rows: &[usize]) -> List<Self::Saved> {
-            rows.iter().map(|&row| self.select(x, &[row]).into()).collect()
+            rows.iter()
+                .map(|&row| self.select(x, &[row]).into())
+                .collect()
         }
 
         fn attention(
@@ -65,14 +71,23 @@ macro_rules! host_operations {
         }
 
         fn spread(&self, routes: &Self::Routes, x: &Rows<Self>) -> Rows<Self> {
-            self.select(x, &routes.choices.iter().map(|&(row, _)| row).collect::<Vec<_>>())
+            self.select(
+                x,
+                &routes
+                    .choices
+                    .iter()
+                    .map(|&(row, _)| row)
+                    .collect::<Vec<_>>(),
+            )
         }
 
         fn finish(&self, answers: Vec<Self::Answers>) -> Self::Answers {
-            answers.into_iter().try_fold(Vec::new(), |mut all, readings| {
-                all.extend(readings?);
-                Ok(all)
-            })
+            answers
+                .into_iter()
+                .try_fold(Vec::new(), |mut all, readings| {
+                    all.extend(readings?);
+                    Ok(all)
+                })
         }
     };
 }
@@ -121,8 +136,17 @@ pub(crate) fn attention<K: AttentionSteps>(
     layout: &RowLayout,
     past: List<K::KeyValues>,
 ) -> (Option<Rows<K>>, List<K::KeyValues>) {
-    let AttentionInput { queries, rows, keys, values, norms, epsilon, angles, heads, sparse } =
-        input;
+    let AttentionInput {
+        queries,
+        rows,
+        keys,
+        values,
+        norms,
+        epsilon,
+        angles,
+        heads,
+        sparse,
+    } = input;
     let [query_norm, key_norm] = [0, 1].map(|which| norms.map(|norms| (norms[which], epsilon)));
     let prepare =
         |x, norm: Option<(&Rows<K>, f32)>, angles: Option<&[Rows<K>; 2]>| match (angles, norm) {
@@ -133,7 +157,10 @@ pub(crate) fn attention<K: AttentionSteps>(
     let keys = prepare(keys, key_norm, angles);
     let heads = (heads, sparse.as_ref());
     let Some(queries) = queries else {
-        return (None, kernels.append_kv([&keys, &values], heads, layout, past));
+        return (
+            None,
+            kernels.append_kv([&keys, &values], heads, layout, past),
+        );
     };
     let of_queries = |all: &Rows<K>| match rows.len() == layout.rows() {
         true => all.clone(),
@@ -162,8 +189,14 @@ pub(crate) fn choose_experts(
     }
     best.sort_unstable_by(order);
     let probability = |expert: usize| libm::expf(logits[expert] - total);
-    let sum: f32 = if renormalise { best.iter().map(|&e| probability(e)).sum() } else { 1.0 };
-    best.into_iter().map(|expert| (expert, probability(expert) / sum)).collect()
+    let sum: f32 = if renormalise {
+        best.iter().map(|&e| probability(e)).sum()
+    } else {
+        1.0
+    };
+    best.into_iter()
+        .map(|expert| (expert, probability(expert) / sum))
+        .collect()
 }
 
 impl Routes {
@@ -171,12 +204,23 @@ impl Routes {
     pub(crate) fn new(by_row: &[Vec<(usize, f32)>]) -> Self {
         let mut all = Vec::new();
         for (row, chosen) in by_row.iter().enumerate() {
-            all.extend(chosen.iter().map(|&(expert, weight)| (expert, (row, weight))));
+            all.extend(
+                chosen
+                    .iter()
+                    .map(|&(expert, weight)| (expert, (row, weight))),
+            );
         }
         all.sort_by_key(|&(expert, _)| expert);
-        let mut routes = Self { rows: by_row.len(), experts: Vec::new(), choices: Vec::new() };
+        let mut routes = Self {
+            rows: by_row.len(),
+            experts: Vec::new(),
+            choices: Vec::new(),
+        };
         for own in all.chunk_by(|a, b| a.0 == b.0) {
-            routes.experts.push((own[0].0, routes.choices.len()..routes.choices.len() + own.len()));
+            routes.experts.push((
+                own[0].0,
+                routes.choices.len()..routes.choices.len() + own.len(),
+            ));
             routes.choices.extend(own.iter().map(|&(_, choice)| choice));
         }
         routes

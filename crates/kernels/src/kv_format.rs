@@ -28,7 +28,11 @@ impl KvFormat {
 
     /// The size of the scale of one key or one value. Floats have none.
     pub(crate) const fn scale_bytes(self) -> usize {
-        if self.is_integer() { size_of::<f32>() } else { 0 }
+        if self.is_integer() {
+            size_of::<f32>()
+        } else {
+            0
+        }
     }
 
     pub(crate) const fn is_integer(self) -> bool {

@@ -62,7 +62,12 @@ impl RowLayout {
                 reach[parent] = reach[parent].max(reach[index]);
             }
         }
-        Self { spans, trees, reach, span_of_row }
+        Self {
+            spans,
+            trees,
+            reach,
+            span_of_row,
+        }
     }
 
     /// The spans, in order.
@@ -161,8 +166,11 @@ impl RowLayout {
         for span in tree.clone().filter(|&span| wanted(span)) {
             let (above, own) = (slot(span), span - tree.start + 1);
             children[above] -= 1;
-            let value =
-                if children[above] == 0 { values[above].take() } else { values[above].clone() };
+            let value = if children[above] == 0 {
+                values[above].take()
+            } else {
+                values[above].clone()
+            };
             let mut value = value.expect("a parent comes before its children");
             visit(span, &mut value);
             if children[own] > 0 {

@@ -15,13 +15,18 @@ pub struct Logged<C, L> {
 
 impl<C, L> Default for Logged<C, L> {
     fn default() -> Self {
-        Self { checkpoint: None, log: Vec::new() }
+        Self {
+            checkpoint: None,
+            log: Vec::new(),
+        }
     }
 }
 
 impl<C: Held, L: Held> Held for Logged<C, L> {
     fn allocations(&self, visit: &mut dyn FnMut(usize, usize)) {
-        self.checkpoint.iter().for_each(|checkpoint| checkpoint.allocations(visit));
+        self.checkpoint
+            .iter()
+            .for_each(|checkpoint| checkpoint.allocations(visit));
         self.log.iter().for_each(|step| step.allocations(visit));
     }
 }
@@ -36,7 +41,11 @@ impl<C: Clone, L: Clone> Logged<C, L> {
                 Parent::Span(parent) => distances[parent],
             };
             let checkpointed = span.keep && before + span.rows.len() > LONGEST_LOG;
-            distances.push(if checkpointed { 0 } else { before + span.rows.len() });
+            distances.push(if checkpointed {
+                0
+            } else {
+                before + span.rows.len()
+            });
             checkpointed
         });
         spans.collect()
@@ -56,7 +65,10 @@ impl<C: Clone, L: Clone> Logged<C, L> {
                 Parent::Span(parent) => states[parent].as_ref(),
             };
             states.push(if checkpoint.is_some() {
-                Some(Self { checkpoint, log: Vec::new() })
+                Some(Self {
+                    checkpoint,
+                    log: Vec::new(),
+                })
             } else {
                 let above = above.filter(|above| above.log.len() + span.rows.len() <= LONGEST_LOG);
                 above.cloned().map(|mut state| {

@@ -316,11 +316,19 @@ pub trait Kernels: Send + Sync + Sized + 'static {
     ) -> List<Vec<Self::Saved>> {
         let windows = || {
             let ends = layout.kept().map(|(_, span)| span.rows.end - 1);
-            ends.map(|end| (0..count).rev().filter_map(move |back| layout.earlier(end, back, past)))
+            ends.map(|end| {
+                (0..count)
+                    .rev()
+                    .filter_map(move |back| layout.earlier(end, back, past))
+            })
         };
-        let rows = windows()
-            .flatten()
-            .filter_map(|pick| if let Pick::Row(row) = pick { Some(row) } else { None });
+        let rows = windows().flatten().filter_map(|pick| {
+            if let Pick::Row(row) = pick {
+                Some(row)
+            } else {
+                None
+            }
+        });
         let mut rows: List<usize> = rows.collect();
         rows.sort_unstable();
         rows.dedup();

@@ -90,10 +90,22 @@ impl Plane {
     /// The planes of a code, lowest bits first. Those of width zero are not there.
     pub const fn all(bits: usize) -> [Self; 4] {
         [
-            Self { width: bits & 8, start: 0 },
-            Self { width: bits & 4, start: 0 },
-            Self { width: bits & 2, start: bits & 4 },
-            Self { width: bits & 1, start: bits & 6 },
+            Self {
+                width: bits & 8,
+                start: 0,
+            },
+            Self {
+                width: bits & 4,
+                start: 0,
+            },
+            Self {
+                width: bits & 2,
+                start: bits & 4,
+            },
+            Self {
+                width: bits & 1,
+                start: bits & 6,
+            },
         ]
     }
 
@@ -112,7 +124,12 @@ impl Plane {
 impl Quantized {
     /// The form whose codes stand for themselves.
     pub const fn linear(bits: usize, scales: Scales) -> Self {
-        Self { bits, scales, codebook: Codebook::Linear, is_rotated: false }
+        Self {
+            bits,
+            scales,
+            codebook: Codebook::Linear,
+            is_rotated: false,
+        }
     }
 
     /// The form whose codes stand for the numbers of `codebook`.
@@ -124,7 +141,12 @@ impl Quantized {
             Codebook::Fp4 => (4, Scales::CentredBf16),
             Codebook::Fp8 => (8, Scales::F32(4)),
         };
-        Self { bits, scales, codebook, is_rotated: false }
+        Self {
+            bits,
+            scales,
+            codebook,
+            is_rotated: false,
+        }
     }
 
     /// A row's words before its first code.
@@ -162,7 +184,11 @@ impl Quantized {
 
     /// What the middle code is worth. A codebook is centred already.
     pub(crate) fn middle(self) -> f32 {
-        if self.codebook == Codebook::Linear { (1 << (self.bits - 1)) as f32 } else { 0.0 }
+        if self.codebook == Codebook::Linear {
+            (1 << (self.bits - 1)) as f32
+        } else {
+            0.0
+        }
     }
 
     /// Fills `row` from its scales, as [`Scales`] describes their bytes, and one code a byte.
@@ -170,11 +196,15 @@ impl Quantized {
         let (start, blocks) = row.split_at_mut(4 * self.scale_words(codes.len() / BLOCK));
         start.fill(0);
         start[..scales.len()].copy_from_slice(scales);
-        for (block, codes) in
-            blocks.chunks_exact_mut(4 * self.bits).zip(codes.as_chunks::<BLOCK>().0)
+        for (block, codes) in blocks
+            .chunks_exact_mut(4 * self.bits)
+            .zip(codes.as_chunks::<BLOCK>().0)
         {
             let mut words = [0u32; STEPS];
-            for plane in Plane::all(self.bits).into_iter().filter(|plane| plane.width > 0) {
+            for plane in Plane::all(self.bits)
+                .into_iter()
+                .filter(|plane| plane.width > 0)
+            {
                 for (step, &four) in codes.as_chunks().0.iter().enumerate() {
                     let (word, shift) = plane.place(step);
                     words[word] |=
@@ -198,19 +228,28 @@ impl Quantized {
     /// The form of 8 or 4 bits that suits the CPU's integer sums. Only the CPU multiplies it, and
     /// its rows must be whole [groups](ROTATED_GROUP).
     pub const fn rotated(bits: usize) -> Self {
-        let scales = if bits == 8 { Scales::Wide } else { Scales::Superblock };
-        Self { is_rotated: true, ..Self::linear(bits, scales) }
+        let scales = if bits == 8 {
+            Scales::Wide
+        } else {
+            Scales::Superblock
+        };
+        Self {
+            is_rotated: true,
+            ..Self::linear(bits, scales)
+        }
     }
 
     pub(crate) fn widen_row(self, row: &[u8], inputs: usize) -> Vec<f32> {
         let word = |at: usize| u32::from_le_bytes(row.as_chunks().0[at]);
-        let (first_code, half) =
-            (self.scale_words(inputs / BLOCK), |bits: u32| f16::from_bits(bits as u16).to_f32());
+        let (first_code, half) = (self.scale_words(inputs / BLOCK), |bits: u32| {
+            f16::from_bits(bits as u16).to_f32()
+        });
         let steps = (0..inputs / 4).flat_map(|at| {
             let (block, step) = (at / STEPS, at % STEPS);
             let [first, second] = self.places(block).map(word);
-            let (own, centred) =
-                (second >> (block % 2 * 16), |scale: f32| (scale, -scale * self.middle()));
+            let (own, centred) = (second >> (block % 2 * 16), |scale: f32| {
+                (scale, -scale * self.middle())
+            });
             let (scale, offset) = match self.scales {
                 Scales::Centred => centred(half(own)),
                 Scales::CentredBf16 => centred(bf16::from_bits(own as u16).to_f32()),
@@ -220,12 +259,15 @@ impl Quantized {
                 }
                 Scales::SuperblockNibbles => {
                     let byte = (own >> (step / 4 * 8)) as u8;
-                    (half(first) * f32::from(byte & 15), -half(first >> 16) * f32::from(byte >> 4))
+                    (
+                        half(first) * f32::from(byte & 15),
+                        -half(first >> 16) * f32::from(byte >> 4),
+                    )
                 }
                 Scales::F16(_) => (half(first), half(first >> 16)),
-                Scales::Bf16(_) => {
-                    [first, first >> 16].map(|bits| bf16::from_bits(bits as u16).to_f32()).into()
-                }
+                Scales::Bf16(_) => [first, first >> 16]
+                    .map(|bits| bf16::from_bits(bits as u16).to_f32())
+                    .into(),
                 Scales::F32(_) => (f32::from_bits(first), f32::from_bits(second)),
                 Scales::Superblock => (
                     half(first) * f32::from(own as u8),
@@ -235,16 +277,18 @@ impl Quantized {
                     centred(half(first) * f32::from((own >> (step / 4 * 8)) as i8))
                 }
             };
-            let codes = Plane::all(self.bits).into_iter().filter(|plane| plane.width > 0).fold(
-                0,
-                |codes, plane| {
+            let codes = Plane::all(self.bits)
+                .into_iter()
+                .filter(|plane| plane.width > 0)
+                .fold(0, |codes, plane| {
                     let (index, shift) = plane.place(step);
                     codes
                         | (word(first_code + block * self.bits + index) >> shift & plane.mask())
                             << plane.start
-                },
-            );
-            codes.to_le_bytes().map(|code| scale * self.codebook.value(code) + offset)
+                });
+            codes
+                .to_le_bytes()
+                .map(|code| scale * self.codebook.value(code) + offset)
         });
         let mut values: Vec<f32> = steps.collect();
         if self.is_rotated {

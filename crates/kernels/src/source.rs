@@ -30,16 +30,29 @@ impl WeightType {
     /// The size of a row.
     pub fn row_bytes(self, columns: usize) -> usize {
         self.unit_bytes()
-            * if let Self::Quantized(form) = self { form.row_words(columns) } else { columns }
+            * if let Self::Quantized(form) = self {
+                form.row_words(columns)
+            } else {
+                columns
+            }
     }
 
     /// Decodes little-endian rows.
     pub fn widen(self, bytes: &[u8], columns: usize) -> Vec<f32> {
         let halves = bytes.as_chunks().0.iter();
         match self {
-            Self::Bf16 => halves.map(|&half| bf16::from_le_bytes(half).to_f32()).collect(),
-            Self::F16 => halves.map(|&half| f16::from_le_bytes(half).to_f32()).collect(),
-            Self::F32 => bytes.as_chunks().0.iter().map(|&word| f32::from_le_bytes(word)).collect(),
+            Self::Bf16 => halves
+                .map(|&half| bf16::from_le_bytes(half).to_f32())
+                .collect(),
+            Self::F16 => halves
+                .map(|&half| f16::from_le_bytes(half).to_f32())
+                .collect(),
+            Self::F32 => bytes
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&word| f32::from_le_bytes(word))
+                .collect(),
             Self::Quantized(form) => bytes
                 .chunks(self.row_bytes(columns))
                 .flat_map(|row| form.widen_row(row, columns))
@@ -73,7 +86,9 @@ pub trait MatrixSource: Sync {
         self.read_rows(rows, &mut bytes)?;
         let mut values = self.weight_type().widen(&bytes, self.shape()[1]);
         if let Some(scales) = self.column_scales()? {
-            values.chunks_mut(scales.len()).for_each(|row| scale_columns(row, scales));
+            values
+                .chunks_mut(scales.len())
+                .for_each(|row| scale_columns(row, scales));
         }
         Ok(values)
     }
@@ -81,7 +96,9 @@ pub trait MatrixSource: Sync {
 
 #[inline(always)]
 pub(crate) fn scale_columns(row: &mut [f32], scales: &[f32]) {
-    row.iter_mut().zip(scales).for_each(|(value, scale)| *value *= scale);
+    row.iter_mut()
+        .zip(scales)
+        .for_each(|(value, scale)| *value *= scale);
 }
 
 /// A matrix in memory.
@@ -98,12 +115,20 @@ impl Matrix {
         assert_eq!(values.len(), shape[0] * shape[1]);
         let values = values.iter().copied();
         let bytes = match weight_type {
-            WeightType::Bf16 => values.flat_map(|x| bf16::from_f32(x).to_le_bytes()).collect(),
-            WeightType::F16 => values.flat_map(|x| f16::from_f32(x).to_le_bytes()).collect(),
+            WeightType::Bf16 => values
+                .flat_map(|x| bf16::from_f32(x).to_le_bytes())
+                .collect(),
+            WeightType::F16 => values
+                .flat_map(|x| f16::from_f32(x).to_le_bytes())
+                .collect(),
             WeightType::F32 => values.flat_map(f32::to_le_bytes).collect(),
             WeightType::Quantized(_) => panic!("a quantized matrix is made from its codes"),
         };
-        Self { shape, weight_type, bytes }
+        Self {
+            shape,
+            weight_type,
+            bytes,
+        }
     }
 }
 
@@ -141,9 +166,13 @@ impl MatrixSource for Selected<'_> {
 
     fn read_rows(&self, rows: Range<usize>, mut bytes: &mut [u8]) -> io::Result<()> {
         let row_bytes = bytes.len() / rows.len().max(1);
-        self.1[rows].chunk_by(|a, b| a + 1 == *b).try_for_each(|run| {
-            let own = bytes.split_off_mut(..run.len() * row_bytes).expect("each row has its bytes");
-            self.0.read_rows(run[0]..run[0] + run.len(), own)
-        })
+        self.1[rows]
+            .chunk_by(|a, b| a + 1 == *b)
+            .try_for_each(|run| {
+                let own = bytes
+                    .split_off_mut(..run.len() * row_bytes)
+                    .expect("each row has its bytes");
+                self.0.read_rows(run[0]..run[0] + run.len(), own)
+            })
     }
 }

@@ -57,8 +57,10 @@ impl Sparsity {
         if scores.len() <= self.budget {
             return (0..self.budget).map(|group| group as f32).collect();
         }
-        let ranks =
-            scores.iter().zip(0..).map(|(score, group)| u64::from(!score.to_bits()) << 32 | group);
+        let ranks = scores
+            .iter()
+            .zip(0..)
+            .map(|(score, group)| u64::from(!score.to_bits()) << 32 | group);
         let mut ranks = Vec::from_iter(ranks);
         let best = ranks.select_nth_unstable(self.budget).0;
         best.sort_unstable_by_key(|&rank| rank as u32);
@@ -78,9 +80,15 @@ pub(crate) fn slot(position: usize, group: usize) -> usize {
 
 #[test]
 fn ties_go_to_earlier_groups_and_the_unfinished_one_is_seen() {
-    let sparsity = Sparsity { group: 3, budget: 3 };
+    let sparsity = Sparsity {
+        group: 3,
+        budget: 3,
+    };
     let chosen = sparsity.best(&[0.0, 0.0, 0.5, 0.0, 7.0]);
-    assert_eq!((&chosen[..], sparsity.dropped(16)), (&[0.0, 2.0, 4.0][..], 6));
+    assert_eq!(
+        (&chosen[..], sparsity.dropped(16)),
+        (&[0.0, 2.0, 4.0][..], 6)
+    );
     let seen = Vec::from_iter((0..11).map(|index| sparsity.seen(16, &chosen, index)));
     assert_eq!(seen, [0, 1, 2, 6, 7, 8, 12, 13, 14, 15, 16]);
 }

@@ -57,9 +57,13 @@ pub fn seconds<K: Kernels>(kernels: &K, job: &mut Job) -> f64 {
     };
     // The first run compiles.
     time(1);
-    let mut counts = (0..12).map(|power| 1 << power).map(|count| (count, time(count)));
+    let mut counts = (0..12)
+        .map(|power| 1 << power)
+        .map(|count| (count, time(count)));
     let enough = |&(count, time): &(u32, Duration)| time.as_millis() >= 100 || count >= 1 << 11;
-    counts.find(enough).map_or(f64::NAN, |(count, time)| time.as_secs_f64() / f64::from(count))
+    counts.find(enough).map_or(f64::NAN, |(count, time)| {
+        time.as_secs_f64() / f64::from(count)
+    })
 }
 
 /// Bytes that are small and finite numbers in every form of weights.
@@ -76,7 +80,9 @@ impl MatrixSource for Pattern {
 
     fn read_rows(&self, _: Range<usize>, bytes: &mut [u8]) -> io::Result<()> {
         let run: [u8; 251] = std::array::from_fn(|at| (at * at / 3) as u8 & 0x83 | 0x38);
-        bytes.chunks_mut(run.len()).for_each(|part| part.copy_from_slice(&run[..part.len()]));
+        bytes
+            .chunks_mut(run.len())
+            .for_each(|part| part.copy_from_slice(&run[..part.len()]));
         Ok(())
     }
 }
@@ -99,12 +105,28 @@ impl<K: Kernels> Workload<'_, K> {
 
     /// The products.
     pub fn products(&self, visit: Visit) -> io::Result<()> {
-        let Shape { hidden, width, vocabulary, heads, .. } = *self.shape;
+        let Shape {
+            hidden,
+            width,
+            vocabulary,
+            heads,
+            ..
+        } = *self.shape;
         let [queries, keys] = [heads.query, heads.key_value].map(|count| count * heads.size);
         let all = &[1, 8, 64, PROMPT][..];
         let mut products = vec![
-            ("q, k and v", [queries + 2 * keys, hidden], WeightType::Bf16, all),
-            ("attention's output", [hidden, queries], WeightType::Bf16, all),
+            (
+                "q, k and v",
+                [queries + 2 * keys, hidden],
+                WeightType::Bf16,
+                all,
+            ),
+            (
+                "attention's output",
+                [hidden, queries],
+                WeightType::Bf16,
+                all,
+            ),
             ("gate and up", [2 * width, hidden], WeightType::Bf16, all),
             ("down", [hidden, width], WeightType::Bf16, all),
             ("vocabulary", [vocabulary, hidden], WeightType::Bf16, &[1]),
@@ -152,12 +174,17 @@ impl<K: Kernels> Workload<'_, K> {
                     heads,
                     sparse: None,
                 };
-                self.kernels.attention(pool, input, &layout, smallvec![past]).1.remove(0)
+                self.kernels
+                    .attention(pool, input, &layout, smallvec![past])
+                    .1
+                    .remove(0)
             }
         };
         let long = (0..CONTEXT)
             .step_by(PROMPT)
-            .fold(Default::default(), |past, position| pass(PROMPT, position, false)(past));
+            .fold(Default::default(), |past, position| {
+                pass(PROMPT, position, false)(past)
+            });
         for (count, position, past) in [(PROMPT, 0, Default::default()), (1, CONTEXT, long)] {
             let run = pass(count, position, true);
             visit(Job {
@@ -171,19 +198,38 @@ impl<K: Kernels> Workload<'_, K> {
 
     /// The convolution and the delta rule, if the model has them.
     pub fn recurrence(&self, visit: Visit) {
-        let Some(DeltaRule { key_heads, key_size, value_heads, value_size, tiled, .. }) =
-            self.shape.delta_rule
+        let Some(DeltaRule {
+            key_heads,
+            key_size,
+            value_heads,
+            value_size,
+            tiled,
+            ..
+        }) = self.shape.delta_rule
         else {
             return;
         };
-        let decay = self.kernels.upload(vec![0.1; 2 * value_heads], [2, value_heads]);
-        let rule = DeltaRule { key_heads, key_size, value_heads, value_size, tiled, decay };
+        let decay = self
+            .kernels
+            .upload(vec![0.1; 2 * value_heads], [2, value_heads]);
+        let rule = DeltaRule {
+            key_heads,
+            key_size,
+            value_heads,
+            value_size,
+            tiled,
+            decay,
+        };
         let (kernels, pool) = (self.kernels, &K::Pool::default());
         let width = value_heads * value_size;
         let channels = 2 * key_heads * key_size + width;
         for count in [1, PROMPT] {
             let [x, gates] = [channels, value_heads].map(|width| self.rows(count, width));
-            let filter = Filter { taps: self.rows(4, channels), dilation: 1, silu: true };
+            let filter = Filter {
+                taps: self.rows(4, channels),
+                dilation: 1,
+                silu: true,
+            };
             let layout = sequence(count, 0);
             visit(Job {
                 name: format!("convolution, {count}"),
@@ -205,9 +251,20 @@ impl<K: Kernels> Workload<'_, K> {
 
     /// Norms, gates and reading logits.
     pub fn rest(&self, visit: Visit) {
-        let (kernels, &Shape { hidden, width, vocabulary, .. }) = (self.kernels, self.shape);
-        let (x, weight, wide) =
-            (self.rows(PROMPT, hidden), self.rows(1, hidden), self.rows(PROMPT, width));
+        let (
+            kernels,
+            &Shape {
+                hidden,
+                width,
+                vocabulary,
+                ..
+            },
+        ) = (self.kernels, self.shape);
+        let (x, weight, wide) = (
+            self.rows(PROMPT, hidden),
+            self.rows(1, hidden),
+            self.rows(PROMPT, width),
+        );
         visit(Job {
             name: format!("add and norm, {PROMPT}"),
             operations: 5 * PROMPT * hidden,
@@ -245,5 +302,10 @@ impl<K: Kernels> Workload<'_, K> {
 }
 
 fn sequence(count: usize, position: usize) -> RowLayout {
-    RowLayout::new(vec![Span { parent: Parent::Root(0), rows: 0..count, position, keep: true }])
+    RowLayout::new(vec![Span {
+        parent: Parent::Root(0),
+        rows: 0..count,
+        position,
+        keep: true,
+    }])
 }

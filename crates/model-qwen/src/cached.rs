@@ -27,9 +27,16 @@ pub fn cached_models() -> furcate_core::Result<Vec<CachedModel>> {
         };
         let refusal = Checkpoint::open(&path, &options).err().map(|error| {
             let message = error.to_string().replace(&*folder.to_string_lossy(), "");
-            Error::new(error.kind(), message.trim_start_matches([':', ' ', '/', '\\']))
+            Error::new(
+                error.kind(),
+                message.trim_start_matches([':', ' ', '/', '\\']),
+            )
         });
-        CachedModel { name: cached.name, bytes: cached.bytes, refusal }
+        CachedModel {
+            name: cached.name,
+            bytes: cached.bytes,
+            refusal,
+        }
     });
     Ok(models.collect())
 }

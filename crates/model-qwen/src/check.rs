@@ -25,7 +25,11 @@ impl Device {
     /// them in f32.
     pub fn check_kernels(self) -> Result<Vec<Verdict>> {
         let device = self.find()?.device;
-        device.check_kernels_at(if device == Self::Cpu { Precision::Auto } else { Precision::F32 })
+        device.check_kernels_at(if device == Self::Cpu {
+            Precision::Auto
+        } else {
+            Precision::F32
+        })
     }
 
     /// The same at any precision that the device has.
@@ -47,7 +51,13 @@ impl Device {
         let verdicts = verdicts.into_iter().map(|verdict| {
             let [exact_in_batch, exact_from_cache, exact_in_speculation] = verdict.exact;
             let (name, difference) = (verdict.name.to_owned(), verdict.difference);
-            Verdict { name, difference, exact_in_batch, exact_from_cache, exact_in_speculation }
+            Verdict {
+                name,
+                difference,
+                exact_in_batch,
+                exact_from_cache,
+                exact_in_speculation,
+            }
         });
         Ok(verdicts.collect())
     }

@@ -97,9 +97,15 @@ impl Checkpoint {
             }
             Self::read(model, Some(path.to_owned()), &options)?.check_memory()
         };
-        let checks = Checks { config: &|folder| Config::read(folder).map(drop), headers: &headers };
+        let checks = Checks {
+            config: &|folder| Config::read(folder).map(drop),
+            headers: &headers,
+        };
         let Located { path, revision } = locate(model, &checks, &progress)?;
-        Ok(Self { revision, ..Self::read(model, Some(path), &options)? })
+        Ok(Self {
+            revision,
+            ..Self::read(model, Some(path), &options)?
+        })
     }
 
     /// Everything is on this machine, and the device and the precision are settled.
@@ -127,7 +133,12 @@ impl Checkpoint {
             config.only_decides = !std::mem::replace(&mut config.tied_embeddings, true);
         }
         let own_adapter = decision.as_ref().and_then(|own| own.adapter.as_deref());
-        let adapter = options.adapter.as_deref().or(own_adapter).map(Adapter::open).transpose()?;
+        let adapter = options
+            .adapter
+            .as_deref()
+            .or(own_adapter)
+            .map(Adapter::open)
+            .transpose()?;
         let mut sources = Sources {
             config,
             tensors,
@@ -141,17 +152,24 @@ impl Checkpoint {
             held_experts: None,
         };
         let (checkpoint, fingerprint) =
-            ((&sources.config, &sources.tensors, &text.tokenizer), || sources.fingerprint(model));
+            ((&sources.config, &sources.tensors, &text.tokenizer), || {
+                sources.fingerprint(model)
+            });
         sources.head = HeadSource::choose(model, checkpoint, fingerprint, head_file, options)?;
         let sizes = decoder::measure(&sources)?;
-        let free = options.device.free_memory().filter(|_| !options.ignore_free_memory);
+        let free = options
+            .device
+            .free_memory()
+            .filter(|_| !options.ignore_free_memory);
         sources.held_experts = held_share(sizes, options.expert_bytes, free);
         let threads = options.thread_count();
         Ok(Self {
             name: model.to_owned(),
             revision: None,
             path,
-            decision: decision.map(|own| decision::with_weights(own, &sources)).transpose()?,
+            decision: decision
+                .map(|own| decision::with_weights(own, &sources))
+                .transpose()?,
             sources,
             chat_template: text.chat_template.clone().map_err(replaceable)?,
             chat_template_path: options.chat_template.clone(),
@@ -181,7 +199,10 @@ impl Checkpoint {
     }
 
     pub(crate) fn check_memory(&self) -> Result<()> {
-        let fetched = self.sources.held_experts.map_or(0, |_| self.sizes.layer_experts);
+        let fetched = self
+            .sources
+            .held_experts
+            .map_or(0, |_| self.sizes.layer_experts);
         let needed = self.weight_bytes().saturating_add(WORKING_BYTES + fetched);
         if let Some(available) = self.free_memory().filter(|&bytes| bytes < needed) {
             let [needed, available] = [needed, available].map(|bytes| bytes as f64 / 1e9);
@@ -212,7 +233,9 @@ impl Checkpoint {
 
     /// The bytes of the device's memory that are free now, where that is known and not ignored.
     pub fn free_memory(&self) -> Option<usize> {
-        self.device.free_memory().filter(|_| !self.ignores_free_memory)
+        self.device
+            .free_memory()
+            .filter(|_| !self.ignores_free_memory)
     }
 
     /// The commit that was fetched, for a model from Hugging Face.
@@ -222,12 +245,18 @@ impl Checkpoint {
 
     /// The adapter's folder, wherever it came from.
     pub fn adapter_path(&self) -> Option<&Path> {
-        self.sources.adapter.as_ref().map(|adapter| adapter.tensors.folder())
+        self.sources
+            .adapter
+            .as_ref()
+            .map(|adapter| adapter.tensors.folder())
     }
 
     /// Identifies the weights and the adapter by samples of them, wherever their files lie.
     pub fn fingerprint(&self) -> Result<String> {
-        let form = self.quantize().map(|form| format!("-{form}")).unwrap_or_default();
+        let form = self
+            .quantize()
+            .map(|form| format!("-{form}"))
+            .unwrap_or_default();
         Ok(self.sources.fingerprint(&self.name)? + &form)
     }
 
@@ -235,9 +264,14 @@ impl Checkpoint {
     /// its files again.
     #[doc(hidden)]
     pub fn digests(&self) -> Result<Digests> {
-        let template = self.chat_template_path.clone().map(|path| digest::of_files([path]));
+        let template = self
+            .chat_template_path
+            .clone()
+            .map(|path| digest::of_files([path]));
         Ok(Digests {
-            files: self.path().map_or_else(|| Ok(self.name.to_lowercase()), digest::of_model)?,
+            files: self
+                .path()
+                .map_or_else(|| Ok(self.name.to_lowercase()), digest::of_model)?,
             adapter: self.adapter_path().map(digest::of_adapter).transpose()?,
             chat_template: template.transpose()?,
         })
@@ -276,9 +310,9 @@ impl Checkpoint {
 
     /// The size of the experts that are not in memory: see [`LoadOptions::expert_bytes`].
     pub fn expert_bytes_on_disk(&self) -> usize {
-        self.sources
-            .held_experts
-            .map_or(0, |share| (self.sizes.experts as f64 * (1.0 - share)) as usize)
+        self.sources.held_experts.map_or(0, |share| {
+            (self.sizes.experts as f64 * (1.0 - share)) as usize
+        })
     }
 
     /// The device that the model loads onto. It is never [`Device::Auto`].
@@ -324,7 +358,10 @@ impl Checkpoint {
     /// The sampling settings of its `generation_config.json` or its GGUF. It is an error if it has none.
     pub fn sampling(&self) -> Result<Sampling> {
         self.text.sampling.clone()?.ok_or_else(|| {
-            let message = format!("{} comes with no sampling settings; give your own", self.name);
+            let message = format!(
+                "{} comes with no sampling settings; give your own",
+                self.name
+            );
             Error::new(ErrorKind::Checkpoint, message)
         })
     }
@@ -337,7 +374,9 @@ impl Checkpoint {
 
 impl fmt::Debug for Checkpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Checkpoint").field("name", &self.name).finish_non_exhaustive()
+        f.debug_struct("Checkpoint")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
     }
 }
 
@@ -360,7 +399,10 @@ fn open_folder(folder: &Path) -> Result<Opened> {
     let config = Config::read(folder)?;
     let has = |file: &str| folder.join(file).exists();
     if !has(files::INDEX) && !has(files::WEIGHTS) && has("pytorch_model.bin") {
-        return Err(unsupported("pytorch_model.bin", "save the model as safetensors"));
+        return Err(unsupported(
+            "pytorch_model.bin",
+            "save the model as safetensors",
+        ));
     }
     let mut tensors = Tensors::open(folder, files::weight_files(folder)?)?;
     tensors.packing = config.packing;
@@ -375,9 +417,21 @@ fn open_folder(folder: &Path) -> Result<Opened> {
 
 #[test]
 fn experts_stay_on_disk_only_if_they_do_not_fit_or_are_told_to() {
-    let sizes = Sizes { all: 1100, experts: 1000, layer_experts: 50, idle: 0 };
+    let sizes = Sizes {
+        all: 1100,
+        experts: 1000,
+        layer_experts: 50,
+        idle: 0,
+    };
     let share = |most, free: usize| held_share(sizes, most, Some(WORKING_BYTES + free));
-    assert_eq!([share(None, 1100), share(Some(1000), 0), held_share(sizes, None, None)], [None; 3]);
+    assert_eq!(
+        [
+            share(None, 1100),
+            share(Some(1000), 0),
+            held_share(sizes, None, None)
+        ],
+        [None; 3]
+    );
     assert_eq!(
         [share(None, 650), share(None, 20), share(Some(100), 9999)],
         [0.25, 0.0, 0.1].map(Some)

@@ -51,15 +51,26 @@ fn online_cpus(devices: &Path) -> Option<Vec<Cpu>> {
         let siblings = read_cpu_list(&folder.join("topology/thread_siblings_list"))?;
         let capacity = fs::read_to_string(folder.join("cpu_capacity")).ok();
         let capacity = capacity.and_then(|text| text.trim().parse().ok());
-        Some(Cpu { id, siblings, capacity })
+        Some(Cpu {
+            id,
+            siblings,
+            capacity,
+        })
     };
-    read_cpu_list(&devices.join("system/cpu/online"))?.into_iter().map(read_cpu).collect()
+    read_cpu_list(&devices.join("system/cpu/online"))?
+        .into_iter()
+        .map(read_cpu)
+        .collect()
 }
 
 fn efficiency_cpus(devices: &Path, cpus: &[Cpu]) -> BTreeSet<usize> {
     // Only Intel's hybrids have this file, which lists their P-cores.
     if let Some(p_cores) = read_cpu_list(&devices.join("cpu_core/cpus")) {
-        return cpus.iter().map(|cpu| cpu.id).filter(|id| !p_cores.contains(id)).collect();
+        return cpus
+            .iter()
+            .map(|cpu| cpu.id)
+            .filter(|id| !p_cores.contains(id))
+            .collect();
     }
     let capacities = cpus.iter().filter_map(|cpu| cpu.capacity);
     let smallest = capacities.clone().fold(f64::INFINITY, f64::min);
@@ -72,7 +83,11 @@ fn efficiency_cpus(devices: &Path, cpus: &[Cpu]) -> BTreeSet<usize> {
 
 /// `status` is the text of `/proc/self/status`.
 fn affinity_mask(status: &str) -> Option<BTreeSet<usize>> {
-    parse_cpu_list(status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"))?)
+    parse_cpu_list(
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("Cpus_allowed_list:"))?,
+    )
 }
 
 fn read_cpu_list(file: &Path) -> Option<BTreeSet<usize>> {
@@ -92,13 +107,22 @@ fn parse_cpu_list(text: &str) -> Option<BTreeSet<usize>> {
 /// macOS numbers its kinds of cores from the fastest. Level 0 is not always enough: an M5 Pro has
 /// "Super" cores there, and twice as many "Performance" cores at level 1.
 fn count_in_perflevels(sysctl: impl Fn(&str) -> Option<String>) -> Option<usize> {
-    let cores_at =
-        |level: usize| sysctl(&format!("hw.perflevel{level}.physicalcpu"))?.parse::<usize>().ok();
+    let cores_at = |level: usize| {
+        sysctl(&format!("hw.perflevel{level}.physicalcpu"))?
+            .parse::<usize>()
+            .ok()
+    };
     let is_fast = |level: &usize| {
         sysctl(&format!("hw.perflevel{level}.name")).is_some_and(|name| name == "Performance")
     };
     let fastest = cores_at(0)?;
-    Some(fastest + (1..).take_while(is_fast).filter_map(cores_at).sum::<usize>())
+    Some(
+        fastest
+            + (1..)
+                .take_while(is_fast)
+                .filter_map(cores_at)
+                .sum::<usize>(),
+    )
 }
 
 #[cfg(target_os = "macos")]
@@ -139,7 +163,10 @@ mod tests {
         fn with_capacities(capacities: [u32; 8]) -> Self {
             let sysfs = Self::with_cores(&["0", "1", "2", "3", "4", "5", "6", "7"]);
             for (id, capacity) in capacities.iter().enumerate() {
-                sysfs.write(&format!("system/cpu/cpu{id}/cpu_capacity"), &capacity.to_string());
+                sysfs.write(
+                    &format!("system/cpu/cpu{id}/cpu_capacity"),
+                    &capacity.to_string(),
+                );
             }
             sysfs
         }

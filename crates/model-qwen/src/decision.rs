@@ -13,10 +13,21 @@ use crate::decoder;
 use crate::sources::Sources;
 
 pub(crate) fn with_weights(decision: Decision, sources: &Sources) -> Result<Arc<Format>> {
-    let Decision { mut format, head_file, .. } = decision;
-    let Some(head) = &mut format.head else { return Ok(Arc::new(format)) };
-    let file = head_file.map(|path| Tensors::open_under(&path, HEAD)).transpose()?;
-    let (tensors, hidden) = (file.as_ref().unwrap_or(&sources.tensors), sources.config.hidden);
+    let Decision {
+        mut format,
+        head_file,
+        ..
+    } = decision;
+    let Some(head) = &mut format.head else {
+        return Ok(Arc::new(format));
+    };
+    let file = head_file
+        .map(|path| Tensors::open_under(&path, HEAD))
+        .transpose()?;
+    let (tensors, hidden) = (
+        file.as_ref().unwrap_or(&sources.tensors),
+        sources.config.hidden,
+    );
     let [weight, bias] = ["weight", "bias"].map(|name| format!("{HEAD}{name}"));
     let Some(&[outputs @ 2..=65536, _]) = tensors.shape(&weight) else {
         return Err(damaged(
@@ -25,17 +36,37 @@ pub(crate) fn with_weights(decision: Decision, sources: &Sources) -> Result<Arc<
         ));
     };
     let values = |name: &str, shape: &[usize]| {
-        tensors.get(name, shape)?.values().map_err(|error| unreadable(tensors.folder(), error))
+        tensors
+            .get(name, shape)?
+            .values()
+            .map_err(|error| unreadable(tensors.folder(), error))
     };
     let norm = decoder::final_norm(sources)?.ok_or_else(|| {
-        unsupported("a decision head on several residual streams", "use one on an earlier Qwen")
+        unsupported(
+            "a decision head on several residual streams",
+            "use one on an earlier Qwen",
+        )
     })?;
     head.weights = values(&weight, &[outputs, hidden])?;
-    head.weights.iter_mut().zip(norm.iter().cycle()).for_each(|(own, factor)| *own *= factor);
-    let biases = tensors.shape(&bias).map(|_| values(&bias, &[outputs])).transpose()?;
+    head.weights
+        .iter_mut()
+        .zip(norm.iter().cycle())
+        .for_each(|(own, factor)| *own *= factor);
+    let biases = tensors
+        .shape(&bias)
+        .map(|_| values(&bias, &[outputs]))
+        .transpose()?;
     (head.biases, head.epsilon) = (biases.unwrap_or(vec![0.0; outputs]), sources.config.epsilon);
-    if !head.weights.iter().chain(&head.biases).all(|own| own.is_finite()) {
-        return Err(damaged(tensors.folder(), "the decision head's weights are not finite"));
+    if !head
+        .weights
+        .iter()
+        .chain(&head.biases)
+        .all(|own| own.is_finite())
+    {
+        return Err(damaged(
+            tensors.folder(),
+            "the decision head's weights are not finite",
+        ));
     }
     Ok(Arc::new(format))
 }

@@ -12,7 +12,9 @@ use crate::gguf::open;
 fn checksum(tensors: &Tensors, matrices: impl Iterator<Item = (String, Vec<usize>)>) -> u64 {
     let terms = matrices.flat_map(|(name, shape)| {
         let values = tensors.get(&name, &shape).unwrap().values().unwrap();
-        values.into_iter().zip((1..=shape[shape.len() - 1] as u64).cycle())
+        values
+            .into_iter()
+            .zip((1..=shape[shape.len() - 1] as u64).cycle())
     });
     terms
         .map(|(value, column)| u64::from((value + 0.0).to_bits()) * column)
@@ -25,8 +27,11 @@ fn quantized_weights_decode_exactly_as_in_their_makers_programs() {
     let read = |name| -> BTreeMap<String, u64> {
         serde_json::from_slice(&std::fs::read(fixtures.join(name)).unwrap()).unwrap()
     };
-    let expected =
-        Vec::from_iter(["checksums.json", "formats/checksums.json"].into_iter().flat_map(read));
+    let expected = Vec::from_iter(
+        ["checksums.json", "formats/checksums.json"]
+            .into_iter()
+            .flat_map(read),
+    );
     assert_eq!(expected.len(), 9);
     for (name, expected) in expected {
         let path = fixtures.join(&name);
@@ -41,13 +46,17 @@ fn quantized_weights_decode_exactly_as_in_their_makers_programs() {
 
 fn of_gguf(path: &Path) -> u64 {
     let (_, tensors, ..) = open(path).unwrap();
-    let all = tensors.names().map(|name| (name.to_owned(), tensors.shape(name).unwrap().to_vec()));
+    let all = tensors
+        .names()
+        .map(|name| (name.to_owned(), tensors.shape(name).unwrap().to_vec()));
     checksum(&tensors, all.filter(|(_, shape)| shape.len() == 2))
 }
 
 fn of_mlx(folder: &Path) -> u64 {
     let tensors = Tensors::open(folder, [files::WEIGHTS.to_owned()]).unwrap();
-    let config = files::read_json(&folder.join(files::CONFIG)).unwrap().unwrap();
+    let config = files::read_json(&folder.join(files::CONFIG))
+        .unwrap()
+        .unwrap();
     let modules = config.get("quantization").unwrap().as_object().unwrap();
     let matrices = modules.iter().filter_map(|(module, settings)| {
         let name = format!("{}.weight", without_prefixes(module));
@@ -62,7 +71,9 @@ fn of_mlx(folder: &Path) -> u64 {
 fn of_packed(folder: &Path) -> u64 {
     let mut tensors = Tensors::open(folder, [files::WEIGHTS.to_owned()]).unwrap();
     tensors.packing = Config::read(folder).unwrap().packing;
-    let expected = files::read_json(&folder.join("expected.json")).unwrap().unwrap();
+    let expected = files::read_json(&folder.join("expected.json"))
+        .unwrap()
+        .unwrap();
     let shapes: BTreeMap<String, Vec<usize>> = expected.get("shapes").unwrap().to("").unwrap();
     checksum(&tensors, shapes.into_iter())
 }

@@ -109,7 +109,9 @@ impl Device {
                 let gpus = [Self::Cuda(0), Self::Metal, Self::Wgpu].into_iter();
                 let gpus = gpus.filter(|gpu| gpu.is_built());
                 let cpu = Self::Cpu.find()?;
-                return Ok(CHOSEN.get_or_init(|| first_sound(gpus, Self::try_out, cpu)).clone());
+                return Ok(CHOSEN
+                    .get_or_init(|| first_sound(gpus, Self::try_out, cpu))
+                    .clone());
             }
             Self::Cpu => Ok(found(InstructionSet::fastest().name(), false)),
             Self::Metal if !cfg!(target_vendor = "apple") => {
@@ -124,7 +126,9 @@ impl Device {
             _ => {
                 let name = self.to_string();
                 let feature = name.split(':').next().unwrap_or_default();
-                Err(format!("this build lacks it; build with the Cargo feature {feature}"))
+                Err(format!(
+                    "this build lacks it; build with the Cargo feature {feature}"
+                ))
             }
         };
         found.map_err(|cause| self.unavailable(&cause))
@@ -136,7 +140,10 @@ impl Device {
         if found.software {
             return Err(self.unavailable(&format!("{} is a program on the CPU", found.name)));
         }
-        let tuning = Tuning { precision: self.fastest_precision(), ..Tuning::default() };
+        let tuning = Tuning {
+            precision: self.fastest_precision(),
+            ..Tuning::default()
+        };
         match guarded(|| Ok(with_kernels!(self.open(1, tuning)?, kernels => multiplies(&kernels))))?
         {
             true => Ok(found),
@@ -174,7 +181,10 @@ impl Device {
             (Precision::F32 | Precision::F16, _) | (_, Self::Cpu) => return Ok(wanted),
             _ => "a GPU",
         };
-        Err(unsupported(format_args!("the precision {wanted} on {place}"), "use auto or f32"))
+        Err(unsupported(
+            format_args!("the precision {wanted} on {place}"),
+            "use auto or f32",
+        ))
     }
 
     /// Refuses a type of KV cache that no such device has.
@@ -182,8 +192,10 @@ impl Device {
         if self == Self::Cpu || !matches!(wanted, KeyValueType::Int16 | KeyValueType::Q8) {
             return Ok(());
         }
-        let error =
-            unsupported(format_args!("a KV cache in {wanted} on a GPU"), "use auto, f16 or f32");
+        let error = unsupported(
+            format_args!("a KV cache in {wanted} on a GPU"),
+            "use auto, f16 or f32",
+        );
         Err(error.with_detail(ErrorDetail::Settings(&["key_values"])))
     }
 
@@ -194,7 +206,11 @@ impl Device {
             Self::Cuda(index) => cuda(index).ok()?.free_memory(),
             // These share the main memory.
             Self::Cpu | Self::Metal => available_memory(),
-            _ => self.find().ok().filter(|found| found.software).and_then(|_| available_memory()),
+            _ => self
+                .find()
+                .ok()
+                .filter(|found| found.software)
+                .and_then(|_| available_memory()),
         }
     }
 
@@ -212,16 +228,18 @@ impl Device {
             #[cfg(feature = "cuda")]
             Self::Cuda(index) => Ok(Opened::Cuda(tuned!(cuda(index)))),
             #[cfg(feature = "wgpu")]
-            Self::Wgpu | Self::Metal => {
-                Ok(Opened::Wgpu(tuned!(gpu::wgpu_devices().map(|mut all| all.remove(0)))))
-            }
+            Self::Wgpu | Self::Metal => Ok(Opened::Wgpu(tuned!(
+                gpu::wgpu_devices().map(|mut all| all.remove(0))
+            ))),
             _ => open_cpu(threads, tuning).map(Opened::Cpu),
         }
     }
 
     fn unavailable(self, cause: &str) -> Error {
         let message = format!("the device {self} is unavailable: {cause}, or use the device cpu");
-        let detail = ErrorDetail::Unavailable { reason: cause.to_owned() };
+        let detail = ErrorDetail::Unavailable {
+            reason: cause.to_owned(),
+        };
         Error::new(ErrorKind::Device, message).with_detail(detail)
     }
 }
@@ -238,16 +256,25 @@ fn first_sound(
             Some(ErrorDetail::Unavailable { reason }) => reason.clone(),
             _ => error.to_string(),
         };
-        try_out(gpu).map_err(|error| passed_over.push((gpu, reason(error)))).ok()
+        try_out(gpu)
+            .map_err(|error| passed_over.push((gpu, reason(error))))
+            .ok()
     });
     let found = gpus.next().unwrap_or(cpu);
-    FoundDevice { passed_over, ..found }
+    FoundDevice {
+        passed_over,
+        ..found
+    }
 }
 
 /// A device's failure unwinds, in Burn as in our kernels.
 pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        if let Some(&OutOfMemory { needed, largest_buffer }) = panic.downcast_ref() {
+        if let Some(&OutOfMemory {
+            needed,
+            largest_buffer,
+        }) = panic.downcast_ref()
+        {
             let megabytes = |bytes: usize| bytes.div_ceil(1_000_000);
             let lack = largest_buffer.map_or("is out of memory".to_owned(), |bytes| {
                 format!("allows buffers of {} MB", megabytes(bytes))
@@ -261,7 +288,9 @@ pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
             return Err(Error::new(ErrorKind::Device, message).with_detail(settings));
         }
         let cause = panic.downcast_ref::<String>().map(String::as_str);
-        let cause = cause.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no cause was given");
+        let cause = cause
+            .or(panic.downcast_ref::<&str>().copied())
+            .unwrap_or("no cause was given");
         let message = format!("the device failed ({cause}); try a smaller model or another device");
         Err(Error::new(ErrorKind::Device, message))
     })
@@ -273,12 +302,16 @@ pub(crate) fn instruction_set(name: Option<&str>) -> Result<InstructionSet> {
         return Ok(InstructionSet::fastest());
     };
     let all = InstructionSet::all();
-    all.iter().copied().find(|set| set.id() == name).ok_or_else(|| {
-        let names = Vec::from_iter(all.iter().rev().map(|set| set.id())).join(", ");
-        let message =
-            format!("this machine has no instruction set {name:?}; use auto, or one of {names}");
-        Error::input(message).with_detail(ErrorDetail::Settings(&["instruction_set"]))
-    })
+    all.iter()
+        .copied()
+        .find(|set| set.id() == name)
+        .ok_or_else(|| {
+            let names = Vec::from_iter(all.iter().rev().map(|set| set.id())).join(", ");
+            let message = format!(
+                "this machine has no instruction set {name:?}; use auto, or one of {names}"
+            );
+            Error::input(message).with_detail(ErrorDetail::Settings(&["instruction_set"]))
+        })
 }
 
 fn open_cpu(threads: usize, tuning: Tuning) -> Result<Cpu> {
@@ -288,18 +321,23 @@ fn open_cpu(threads: usize, tuning: Tuning) -> Result<Cpu> {
             format!("cannot start {threads} threads ({error}); ask for fewer"),
         )
     })?;
-    Ok(cpu.with_instructions(tuning.instructions).with_precision(match tuning.precision {
-        Precision::Auto => furcate_kernels::Precision::fastest(),
-        Precision::F32 | Precision::F16 => furcate_kernels::Precision::F32,
-        Precision::F32Int8 => furcate_kernels::Precision::F32Int8,
-        Precision::Int16Int8 => furcate_kernels::Precision::Int16Int8,
-    }))
+    Ok(cpu
+        .with_instructions(tuning.instructions)
+        .with_precision(match tuning.precision {
+            Precision::Auto => furcate_kernels::Precision::fastest(),
+            Precision::F32 | Precision::F16 => furcate_kernels::Precision::F32,
+            Precision::F32Int8 => furcate_kernels::Precision::F32Int8,
+            Precision::Int16Int8 => furcate_kernels::Precision::Int16Int8,
+        }))
 }
 
 #[cfg(feature = "cuda")]
 fn cuda(index: usize) -> Result<gpu::Found<usize>, String> {
     let all = gpu::cuda_devices()?;
-    let missing = format!("CUDA has {} devices, numbered from 0; pick one of them", all.len());
+    let missing = format!(
+        "CUDA has {} devices, numbered from 0; pick one of them",
+        all.len()
+    );
     all.into_iter().nth(index).ok_or(missing)
 }
 
@@ -308,7 +346,9 @@ impl FromStr for Device {
 
     fn from_str(name: &str) -> Result<Self> {
         let name = name.to_ascii_lowercase();
-        let index = name.strip_prefix("cuda:").and_then(|index| index.parse().ok());
+        let index = name
+            .strip_prefix("cuda:")
+            .and_then(|index| index.parse().ok());
         match (name.as_str(), index) {
             ("auto", _) => Ok(Self::Auto),
             ("cpu", _) => Ok(Self::Cpu),
@@ -316,7 +356,9 @@ impl FromStr for Device {
             ("metal", _) => Ok(Self::Metal),
             ("cuda", _) => Ok(Self::Cuda(0)),
             (_, Some(index)) => Ok(Self::Cuda(index)),
-            _ => Err(Error::input("a device is auto, cpu, cuda, cuda:N, wgpu or metal")),
+            _ => Err(Error::input(
+                "a device is auto, cpu, cuda, cuda:N, wgpu or metal",
+            )),
         }
     }
 }
@@ -343,10 +385,16 @@ mod tests {
         let try_out = |gpu| match gpu {
             Device::Cuda(_) => guarded(|| std::panic::resume_unwind(Box::new("no PTX loads"))),
             Device::Metal => Err(gpu.unavailable("it is not there")),
-            _ => Ok(FoundDevice { device: gpu, ..cpu() }),
+            _ => Ok(FoundDevice {
+                device: gpu,
+                ..cpu()
+            }),
         };
         let gpus = [Device::Cuda(0), Device::Metal, Device::Wgpu];
-        assert_eq!(first_sound(gpus.into_iter(), try_out, cpu()).device, Device::Wgpu);
+        assert_eq!(
+            first_sound(gpus.into_iter(), try_out, cpu()).device,
+            Device::Wgpu
+        );
         let found = first_sound(gpus.into_iter().take(2), try_out, cpu());
         let [(Device::Cuda(0), first), (Device::Metal, second)] = &found.passed_over[..] else {
             panic!("{found:?}")

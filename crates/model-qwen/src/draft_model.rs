@@ -42,7 +42,10 @@ impl DraftCheckpoint {
             }
         };
         checkpoint.ignores_free_memory = model.ignores_free_memory;
-        Ok(Some(Self { checkpoint, is_copy: options.draft_model == DraftSource::Copy }))
+        Ok(Some(Self {
+            checkpoint,
+            is_copy: options.draft_model == DraftSource::Copy,
+        }))
     }
 }
 
@@ -50,7 +53,11 @@ impl Checkpoint {
     /// Loads the [draft model](LoadOptions::draft_model), if there is one, beside this checkpoint's
     /// own `model`, whose threads it shares.
     pub fn load_draft_model(&self, model: &Qwen) -> Result<Option<Qwen>> {
-        let Some(DraftCheckpoint { checkpoint, is_copy }) = self.draft.as_deref() else {
+        let Some(DraftCheckpoint {
+            checkpoint,
+            is_copy,
+        }) = self.draft.as_deref()
+        else {
             return Ok(None);
         };
         checkpoint.check_memory()?;
@@ -62,7 +69,9 @@ impl Checkpoint {
 fn check_tokenizers(model: &Checkpoint, drafter: &Checkpoint) -> Result<()> {
     let (own, other) = (model.tokenizer(), drafter.tokenizer());
     let size = own.vocab_size().max(other.vocab_size());
-    let different = (0..size as Token).filter(|&id| own.spelling(id) != other.spelling(id)).count();
+    let different = (0..size as Token)
+        .filter(|&id| own.spelling(id) != other.spelling(id))
+        .count();
     if different <= size / 100 {
         return Ok(());
     }

@@ -16,7 +16,10 @@ pub(crate) fn of_all_scripts(tokenizer: &Tokenizer, vocab_size: usize, size: usi
     let (known, mut scripts) = (tokenizer.vocab_size(), HashMap::<_, Vec<Token>>::new());
     for token in 0..known.saturating_sub(size / 256) as Token {
         let text = tokenizer.decode(&[token]).unwrap_or_default();
-        let script = text.chars().rfind(|own| !own.is_ascii()).map(|own| own.script());
+        let script = text
+            .chars()
+            .rfind(|own| !own.is_ascii())
+            .map(|own| own.script());
         scripts.entry(script).or_default().push(token);
     }
     // Lower ranks are taken first, and then lower ids.
@@ -45,15 +48,25 @@ pub(crate) fn of_all_scripts(tokenizer: &Tokenizer, vocab_size: usize, size: usi
 
 #[test]
 fn each_script_keeps_its_commonest_tokens() {
-    let words =
-        |first: u32, count| (first..first + count).filter_map(char::from_u32).map(String::from);
+    let words = |first: u32, count| {
+        (first..first + count)
+            .filter_map(char::from_u32)
+            .map(String::from)
+    };
     let ascii = (0..600).map(|nth| format!("w{nth}"));
-    let all =
-        ascii.chain(words(0x4e00, 400)).chain(words(0x410, 40)).chain(["<a>".into(), "<b>".into()]);
+    let all = ascii
+        .chain(words(0x4e00, 400))
+        .chain(words(0x410, 40))
+        .chain(["<a>".into(), "<b>".into()]);
     let vocab = serde_json::Map::from_iter(all.zip(0..).map(|(word, id)| (word, id.into())));
     let json =
         serde_json::json!({"model": {"type": "WordLevel", "vocab": vocab, "unk_token": "w0"}});
     let tokenizer = Tokenizer::from_json(&json.to_string()).unwrap();
-    let expected = [0..256, 600..831, 1000..1023, 1040..1042].into_iter().flatten();
-    assert_eq!(of_all_scripts(&tokenizer, 1100, 512), Vec::from_iter(expected));
+    let expected = [0..256, 600..831, 1000..1023, 1040..1042]
+        .into_iter()
+        .flatten();
+    assert_eq!(
+        of_all_scripts(&tokenizer, 1100, 512),
+        Vec::from_iter(expected)
+    );
 }

@@ -27,7 +27,9 @@ pub(crate) struct Description {
 impl Description {
     /// `None` for a head that furcate did not fit.
     pub fn read(path: &Path) -> Result<Option<Self>> {
-        let Some(json) = safetensors_metadata(path, KEY)? else { return Ok(None) };
+        let Some(json) = safetensors_metadata(path, KEY)? else {
+            return Ok(None);
+        };
         let broken = |error| damaged(path, format!("the head is damaged ({error}); fit it again"));
         let json: Value = serde_json::from_str(&json).map_err(broken)?;
         if json["version"] != VERSION {
@@ -52,7 +54,10 @@ impl Description {
         }
         let is_token = |&token: &Token| (token as usize) < vocab_size;
         if self.vocabulary.is_empty() || !self.vocabulary.iter().all(is_token) {
-            return Err(damaged(path, "the head's vocabulary is damaged; fit it again"));
+            return Err(damaged(
+                path,
+                "the head's vocabulary is damaged; fit it again",
+            ));
         }
         Ok(())
     }

@@ -72,7 +72,9 @@ impl HeadSource {
             fitted.check(path, &fingerprint()?, config.vocab_size)?;
             let mut tokens = Vec::from_iter(fitted.vocabulary.into_iter().take(most));
             tokens.sort_unstable();
-            let mlp = MlpConfig::Dense { width: fitted.mlp_width };
+            let mlp = MlpConfig::Dense {
+                width: fitted.mlp_width,
+            };
             return Ok(Some(Self {
                 file,
                 vocabulary: Some(tokens),
@@ -94,7 +96,12 @@ impl HeadSource {
                 .then(|| of_all_scripts(tokenizer, config.vocab_size, USUAL_SIZE)),
         };
         let block = LayerConfig::attention(config.last_mlp(), config.streams, config.indexer);
-        Ok(Some(Self { file, vocabulary, block, norms }))
+        Ok(Some(Self {
+            file,
+            vocabulary,
+            block,
+            norms,
+        }))
     }
 }
 

@@ -19,13 +19,26 @@ pub fn available_memory() -> Option<usize> {
 
 /// `sysinfo` counts macOS's active file cache as used, and its compressed memory twice.
 fn read_vm_stat() -> Option<String> {
-    String::from_utf8(std::process::Command::new("/usr/bin/vm_stat").output().ok()?.stdout).ok()
+    String::from_utf8(
+        std::process::Command::new("/usr/bin/vm_stat")
+            .output()
+            .ok()?
+            .stdout,
+    )
+    .ok()
 }
 
 /// All but what Activity Monitor calls used: the programs' own, wired and compressed memory.
 fn reclaimable(vm_stat: &str, total: u64) -> Option<u64> {
     let after = |label: &str| -> Option<u64> {
-        vm_stat.split_once(label)?.1.split_whitespace().next()?.trim_end_matches('.').parse().ok()
+        vm_stat
+            .split_once(label)?
+            .1
+            .split_whitespace()
+            .next()?
+            .trim_end_matches('.')
+            .parse()
+            .ok()
     };
     let own = after("Anonymous pages:")?.saturating_sub(after("Pages purgeable:")?);
     let used = own + after("Pages wired down:")? + after("Pages occupied by compressor:")?;
@@ -45,14 +58,22 @@ fn cgroup_room(mount: &Path, own: &str) -> Option<u64> {
             ),
             _ => return Vec::new(),
         };
-        let rooms = Path::new(group.trim_start_matches('/')).ancestors().filter_map(|group| {
-            let read = |name| read_to_string(root.join(group).join(name)).ok();
-            let (limit, stat): (u64, _) = (read(limit)?.trim().parse().ok()?, read("memory.stat")?);
-            let held =
-                stat.lines().filter_map(|line| held.iter().find_map(|key| line.strip_prefix(key)));
-            // A group that is full still has a limit.
-            Some(limit.saturating_sub(held.flat_map(str::parse::<u64>).sum()).max(1))
-        });
+        let rooms = Path::new(group.trim_start_matches('/'))
+            .ancestors()
+            .filter_map(|group| {
+                let read = |name| read_to_string(root.join(group).join(name)).ok();
+                let (limit, stat): (u64, _) =
+                    (read(limit)?.trim().parse().ok()?, read("memory.stat")?);
+                let held = stat
+                    .lines()
+                    .filter_map(|line| held.iter().find_map(|key| line.strip_prefix(key)));
+                // A group that is full still has a limit.
+                Some(
+                    limit
+                        .saturating_sub(held.flat_map(str::parse::<u64>).sum())
+                        .max(1),
+                )
+            });
         rooms.collect()
     });
     rooms.min()
@@ -67,13 +88,19 @@ mod tests {
         let mount = tempfile::tempdir().unwrap();
         for (file, text) in [
             ("pod/memory.max", "1000\n"),
-            ("pod/memory.stat", "anon 300\nfile 600\nshmem 50\nanon_thp 7\n"),
+            (
+                "pod/memory.stat",
+                "anon 300\nfile 600\nshmem 50\nanon_thp 7\n",
+            ),
             ("pod/job/memory.max", "max\n"),
             ("pod/job/memory.stat", "anon 100\n"),
             ("pod/job/step/memory.max", "900\n"),
             ("pod/job/step/memory.stat", "anon 100\n"),
             ("memory/memory.limit_in_bytes", "500\n"),
-            ("memory/memory.stat", "rss 1\ntotal_rss 200\ntotal_rss_huge 9\n"),
+            (
+                "memory/memory.stat",
+                "rss 1\ntotal_rss 200\ntotal_rss_huge 9\n",
+            ),
         ] {
             let path = mount.path().join(file);
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -81,7 +108,10 @@ mod tests {
         }
         assert_eq!(cgroup_room(mount.path(), "0::/pod/job/step\n"), Some(650));
         // A container sees its own group as the root, and the host's name for it.
-        assert_eq!(cgroup_room(mount.path(), "5:cpu:/\n4:memory:/docker/a1\n"), Some(300));
+        assert_eq!(
+            cgroup_room(mount.path(), "5:cpu:/\n4:memory:/docker/a1\n"),
+            Some(300)
+        );
         assert_eq!(cgroup_room(mount.path(), "0::/other\n"), None);
     }
 

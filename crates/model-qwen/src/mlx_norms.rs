@@ -17,7 +17,9 @@ pub(crate) fn hold_added_one(config: &Config, tensors: &Tensors) -> Result<bool>
     let mut means = Vec::new();
     for (index, layer) in config.layers.iter().enumerate() {
         let name = format!("layers.{index}.attn_hyper_connection.hc_norm.weight");
-        let weights = tensors.get(&name, &[layer.stream_count() * config.hidden])?.values();
+        let weights = tensors
+            .get(&name, &[layer.stream_count() * config.hidden])?
+            .values();
         let weights = weights.map_err(|error| unreadable(tensors.folder(), error))?;
         means.push(weights.iter().sum::<f32>() / weights.len() as f32);
     }

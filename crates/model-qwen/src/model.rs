@@ -57,7 +57,11 @@ impl Qwen {
                 return Err(error.with_detail(ErrorDetail::Settings(&["key_values"])));
             }
             let mut decoder = Decoder::load(kernels.into(), sources)?;
-            if sources.head.as_ref().is_some_and(|head| head.norms == HeadNorms::Unknown) {
+            if sources
+                .head
+                .as_ref()
+                .is_some_and(|head| head.norms == HeadNorms::Unknown)
+            {
                 decoder.try_head_norms(
                     sources,
                     info,
@@ -78,7 +82,10 @@ impl Qwen {
         info: ModelInfo,
         is_copy: bool,
     ) -> Result<Self> {
-        Ok(Self { info, decoder: self.decoder.load_beside(sources, is_copy)? })
+        Ok(Self {
+            info,
+            decoder: self.decoder.load_beside(sources, is_copy)?,
+        })
     }
 
     /// Keeps the pools in which a GPU holds states within `bytes`, as long as the states fit in that.
@@ -127,9 +134,15 @@ impl DraftModel for Qwen {
 
     fn draft(&self, steps: Vec<(QwenDraft, Token, Read)>) -> Result<Vec<(QwenDraft, Reading)>> {
         for (_, token, read) in &steps {
-            self.info.check_tokens([*token]).and(read.check(&self.info))?;
+            self.info
+                .check_tokens([*token])
+                .and(read.check(&self.info))?;
         }
-        if steps.is_empty() { Ok(Vec::new()) } else { guarded(|| self.decoder.draft(steps)) }
+        if steps.is_empty() {
+            Ok(Vec::new())
+        } else {
+            guarded(|| self.decoder.draft(steps))
+        }
     }
 }
 
@@ -139,7 +152,9 @@ impl<K: Kernels> AnyDecoder for Decoder<K> {
     }
 
     fn fork_draft(&self, draft: &QwenDraft) -> Option<QwenDraft> {
-        Some(QwenDraft(Box::new(draft.0.downcast_ref::<Draft<K>>()?.clone())))
+        Some(QwenDraft(Box::new(
+            draft.0.downcast_ref::<Draft<K>>()?.clone(),
+        )))
     }
 
     fn gpu_usage(&self) -> Option<GpuUsage> {
@@ -156,7 +171,9 @@ impl<K: Kernels> AnyDecoder for Decoder<K> {
 
     fn forward(&self, pass: Pass<AnyState>) -> Result<Output<AnyState>> {
         let pass = pass.try_map_roots(|root| {
-            root.downcast::<DecoderState<K>>().filter(|state| self.owns(state)).ok_or_else(foreign)
+            root.downcast::<DecoderState<K>>()
+                .filter(|state| self.owns(state))
+                .ok_or_else(foreign)
         })?;
         Ok(Decoder::forward(self, pass)?.map_states(AnyState::new))
     }
@@ -168,16 +185,24 @@ impl<K: Kernels> AnyDecoder for Decoder<K> {
     fn start_draft(&self, state: &AnyState, tokens: &[Token], history: bool) -> Result<QwenDraft> {
         let state = state.downcast_ref::<DecoderState<K>>();
         let state = state.filter(|state| self.owns(state)).ok_or_else(foreign)?;
-        Ok(QwenDraft(Box::new(Decoder::start_draft(self, state, tokens, history)?)))
+        Ok(QwenDraft(Box::new(Decoder::start_draft(
+            self, state, tokens, history,
+        )?)))
     }
 
     fn draft(&self, steps: Vec<(QwenDraft, Token, Read)>) -> Result<Vec<(QwenDraft, Reading)>> {
         let steps = steps.into_iter().map(|(draft, token, read)| {
-            let draft = draft.0.downcast::<Draft<K>>().ok().filter(|draft| self.owns_draft(draft));
+            let draft = draft
+                .0
+                .downcast::<Draft<K>>()
+                .ok()
+                .filter(|draft| self.owns_draft(draft));
             Ok((*draft.ok_or_else(foreign)?, token, read))
         });
         let results = Decoder::draft(self, steps.collect::<Result<_>>()?)?.into_iter();
-        Ok(results.map(|(draft, reading)| (QwenDraft(Box::new(draft)), reading)).collect())
+        Ok(results
+            .map(|(draft, reading)| (QwenDraft(Box::new(draft)), reading))
+            .collect())
     }
 }
 
@@ -187,6 +212,8 @@ fn foreign() -> Error {
 
 impl fmt::Debug for Qwen {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Qwen").field("info", &self.info).finish_non_exhaustive()
+        f.debug_struct("Qwen")
+            .field("info", &self.info)
+            .finish_non_exhaustive()
     }
 }

@@ -118,7 +118,11 @@ impl LoadOptions {
 
     pub(crate) fn report(&self, file: &str, done: u64, total: u64) {
         if let Some(observer) = &self.observer {
-            observer(&Download { file: file.to_owned(), done, total });
+            observer(&Download {
+                file: file.to_owned(),
+                done,
+                total,
+            });
         }
     }
 
@@ -126,7 +130,10 @@ impl LoadOptions {
         let allowed = std::thread::available_parallelism().map_or(1, usize::from);
         let cores = || {
             let cores = crate::cores::performance_cores();
-            cores.or_else(sysinfo::System::physical_core_count).unwrap_or(allowed).min(allowed)
+            cores
+                .or_else(sysinfo::System::physical_core_count)
+                .unwrap_or(allowed)
+                .min(allowed)
         };
         self.threads.unwrap_or_else(cores).max(1)
     }
@@ -135,15 +142,25 @@ impl LoadOptions {
 impl fmt::Debug for LoadOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("LoadOptions");
-        fields.field("device", &self.device).field("threads", &self.threads);
+        fields
+            .field("device", &self.device)
+            .field("threads", &self.threads);
         fields.field("instruction_set", &self.instruction_set);
-        fields.field("fast_matmul", &self.fast_matmul).field("precision", &self.precision);
-        fields.field("quantize", &self.quantize).field("key_values", &self.key_values);
+        fields
+            .field("fast_matmul", &self.fast_matmul)
+            .field("precision", &self.precision);
+        fields
+            .field("quantize", &self.quantize)
+            .field("key_values", &self.key_values);
         fields.field("ignore_free_memory", &self.ignore_free_memory);
         fields.field("expert_bytes", &self.expert_bytes);
-        fields.field("adapter", &self.adapter).field("draft_head", &self.draft_head);
+        fields
+            .field("adapter", &self.adapter)
+            .field("draft_head", &self.draft_head);
         fields.field("chat_template", &self.chat_template);
         fields.field("draft_model", &self.draft_model);
-        fields.field("draft_vocabulary", &self.draft_vocabulary).finish_non_exhaustive()
+        fields
+            .field("draft_vocabulary", &self.draft_vocabulary)
+            .finish_non_exhaustive()
     }
 }

@@ -29,14 +29,21 @@ impl Rope {
         // A setting may stand in any of these. Users add `rope_scaling`, so that comes first.
         let nested = ["rope_scaling", "rope_parameters"].map(|key| config.get(key));
         let places = || nested.into_iter().flatten().chain([config]);
-        let place = |key: &str| places().find(|json| json.get(key).is_some()).unwrap_or(config);
+        let place = |key: &str| {
+            places()
+                .find(|json| json.get(key).is_some())
+                .unwrap_or(config)
+        };
         let number = |key: &str| place(key).optional(key, positive);
 
         let base = number("rope_theta")?.unwrap_or(10_000.0);
         let usual_share = partial_share.unwrap_or(1.0);
         let share = number("partial_rotary_factor")?.unwrap_or(usual_share);
         if partial_share.is_none() && share != 1.0 {
-            return Err(unsupported("partial_rotary_factor in this architecture", "remove it"));
+            return Err(unsupported(
+                "partial_rotary_factor in this architecture",
+                "remove it",
+            ));
         }
         let turned = (head_size as f64 * share) as usize;
         if turned == 0 || turned > head_size || !turned.is_multiple_of(2) {
@@ -70,10 +77,14 @@ impl Rope {
                 ));
             }
         }
-        if let Some(key) =
-            ["mscale", "mscale_all_dim"].into_iter().find(|key| place(key).get(key).is_some())
+        if let Some(key) = ["mscale", "mscale_all_dim"]
+            .into_iter()
+            .find(|key| place(key).get(key).is_some())
         {
-            return Err(unsupported(format_args!("YaRN's {key}"), "set attention_factor instead"));
+            return Err(unsupported(
+                format_args!("YaRN's {key}"),
+                "set attention_factor instead",
+            ));
         }
         let key = "original_max_position_embeddings";
         let original = place(key).optional(key, size)?.unwrap_or(trained_length) as f64;
@@ -89,7 +100,10 @@ impl Rope {
         };
         let mut first = pair_with(number("beta_fast")?.unwrap_or(32.0));
         let mut last = pair_with(number("beta_slow")?.unwrap_or(1.0));
-        if place("truncate").optional("truncate", flag)?.unwrap_or(true) {
+        if place("truncate")
+            .optional("truncate", flag)?
+            .unwrap_or(true)
+        {
             (first, last) = (first.floor(), last.ceil());
         }
         let (first, last) = (first.max(0.0), last.min(turned as f64 - 1.0));

@@ -57,8 +57,10 @@ pub fn random_shapes() -> impl Iterator<Item = &'static str> {
 }
 
 pub(crate) fn config(name: &str) -> Result<Config> {
-    let Some(shape) =
-        SHAPES.iter().chain(&TINY).find(|shape| shape.name.eq_ignore_ascii_case(name))
+    let Some(shape) = SHAPES
+        .iter()
+        .chain(&TINY)
+        .find(|shape| shape.name.eq_ignore_ascii_case(name))
     else {
         let known = random_shapes().collect::<Vec<_>>().join(", ");
         return Err(Error::input(format!(
@@ -108,14 +110,23 @@ pub(crate) fn config(name: &str) -> Result<Config> {
             "eos_token_id": 248_044,
         });
         if tiny {
-            (own["hc_lowrank"], own["indexer_budget"], own["eos_token_id"]) =
-                (32.into(), 32.into(), 7.into());
+            (
+                own["hc_lowrank"],
+                own["indexer_budget"],
+                own["eos_token_id"],
+            ) = (32.into(), 32.into(), 7.into());
             (own["indexer_n_heads"], own["indexer_head_dim"]) = (4.into(), 64.into());
         }
-        own.as_object().into_iter().flatten().for_each(|(key, value)| config[key] = value.clone());
+        own.as_object()
+            .into_iter()
+            .flatten()
+            .for_each(|(key, value)| config[key] = value.clone());
     }
     if tiny {
-        (config["num_experts_per_tok"], config["linear_num_key_heads"]) = (2.into(), 1.into());
+        (
+            config["num_experts_per_tok"],
+            config["linear_num_key_heads"],
+        ) = (2.into(), 1.into());
         config["full_attention_interval"] = if shape.delta_value_heads > 0 { 2 } else { 1 }.into();
     }
     Config::from_value(config)

@@ -23,7 +23,8 @@ impl Sources {
     /// The tensors that `name` is looked for among.
     pub fn holding(&self, name: &str) -> &Tensors {
         let file = self.head.as_ref().and_then(|head| head.file.as_ref());
-        file.filter(|_| name.starts_with(head::PREFIX)).unwrap_or(&self.tensors)
+        file.filter(|_| name.starts_with(head::PREFIX))
+            .unwrap_or(&self.tensors)
     }
 
     /// Identifies the stored weights of `model`, and its adapter. Stored files depend on this.
@@ -35,8 +36,10 @@ impl Sources {
             .tensors
             .fingerprint(|name| name.starts_with("layers.") || name.starts_with("embed_tokens."))?;
         if let Some(adapter) = &self.adapter {
-            let modules =
-                adapter.tensors.names().filter_map(|name| name.strip_suffix(".lora_A.weight"));
+            let modules = adapter
+                .tensors
+                .names()
+                .filter_map(|name| name.strip_suffix(".lora_A.weight"));
             let scales = modules.map(|module| adapter.rank_and_scale(module).1.to_bits().into());
             hash = scales
                 .chain([adapter.tensors.fingerprint(|_| true)?])

@@ -24,12 +24,20 @@ pub fn time_kernels(device: Device, shape: Option<&str>, timer: Timer) -> Result
                 kernels.probe(visit);
                 return Ok(());
             };
-            Workload { kernels, shape, cache_bytes: CACHE_BYTES }.all(visit)
+            Workload {
+                kernels,
+                shape,
+                cache_bytes: CACHE_BYTES,
+            }
+            .all(visit)
         });
         timed.map_err(|error| Error::new(ErrorKind::Device, error.to_string()))
     }
     let shape = shape.map(shapes::config).transpose()?.as_ref().map(sizes);
-    let tuning = Tuning { precision: device.fastest_precision(), ..Tuning::default() };
+    let tuning = Tuning {
+        precision: device.fastest_precision(),
+        ..Tuning::default()
+    };
     let threads = LoadOptions::default().thread_count();
     guarded(|| with_kernels!(device.open(threads, tuning)?, kernels => on(&kernels, shape, timer)))
 }
@@ -51,5 +59,11 @@ fn sizes(config: &Config) -> Shape {
         MlpConfig::Experts(experts) => experts.width,
     };
     let (hidden, vocabulary, heads) = (config.hidden, config.vocab_size, config.heads);
-    Shape { hidden, width, vocabulary, heads, delta_rule }
+    Shape {
+        hidden,
+        width,
+        vocabulary,
+        heads,
+        delta_rule,
+    }
 }

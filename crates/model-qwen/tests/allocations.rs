@@ -12,7 +12,10 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 /// The fewest allocations in any of some steps. Others also start a block of the KV cache, or write
 /// a checkpoint of a recurrent state.
 fn allocations_a_step(fixture: &str) -> usize {
-    let path = format!("{}/../../tests/fixtures/{fixture}", env!("CARGO_MANIFEST_DIR"));
+    let path = format!(
+        "{}/../../tests/fixtures/{fixture}",
+        env!("CARGO_MANIFEST_DIR")
+    );
     let mut options = LoadOptions::default();
     options.device = Device::Cpu;
     options.threads = Some(2);

@@ -63,9 +63,19 @@ fn assert_every_form_is_exact(threads: usize) {
         assert_exact(&fixture(name), threads, |_| {}, 2);
     }
     for key_values in [KeyValueType::F32, KeyValueType::F16, KeyValueType::Q8] {
-        assert_exact(&fixture("qwen2"), threads, |options| options.key_values = key_values, 2);
+        assert_exact(
+            &fixture("qwen2"),
+            threads,
+            |options| options.key_values = key_values,
+            2,
+        );
     }
-    assert_exact(&fixture("qwen4"), threads, |options| options.key_values = KeyValueType::Q8, 2);
+    assert_exact(
+        &fixture("qwen4"),
+        threads,
+        |options| options.key_values = KeyValueType::Q8,
+        2,
+    );
     for form in [Quantize::Q8, Quantize::Q4] {
         assert_exact(
             &fixture("gguf/BF16.gguf"),

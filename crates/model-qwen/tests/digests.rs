@@ -27,7 +27,10 @@ fn digest(model: &Qwen, prompt: usize) -> u64 {
         let reads = Vec::from_iter(rows.map(|row| forest.read(end, row, all_tokens.clone())));
         let kept = forest.keep(end);
         let mut output = model.forward(forest).unwrap();
-        for value in reads.into_iter().flat_map(|read| &output.reading(read).values) {
+        for value in reads
+            .into_iter()
+            .flat_map(|read| &output.reading(read).values)
+        {
             digest = mix(digest, value.to_bits().into());
         }
         state = output.take_state(kept);
@@ -37,7 +40,10 @@ fn digest(model: &Qwen, prompt: usize) -> u64 {
 
 /// The digest that all instruction sets give.
 fn agreed_digest(fixture: &str, prompt: usize, change: impl Fn(&mut LoadOptions)) -> String {
-    let path = format!("{}/../../tests/fixtures/{fixture}", env!("CARGO_MANIFEST_DIR"));
+    let path = format!(
+        "{}/../../tests/fixtures/{fixture}",
+        env!("CARGO_MANIFEST_DIR")
+    );
     let digests = InstructionSet::all().into_iter().map(|instructions| {
         let mut options = LoadOptions::default();
         options.device = Device::Cpu;
@@ -46,11 +52,17 @@ fn agreed_digest(fixture: &str, prompt: usize, change: impl Fn(&mut LoadOptions)
         change(&mut options);
         let checkpoint = Checkpoint::open(&path, &options).unwrap();
         assert_eq!(checkpoint.instruction_set(), instructions.name());
-        (instructions.id(), digest(&checkpoint.load().unwrap(), prompt))
+        (
+            instructions.id(),
+            digest(&checkpoint.load().unwrap(), prompt),
+        )
     });
     let digests = Vec::from_iter(digests);
     let (_, first) = digests[0];
-    assert!(digests.iter().all(|&(_, digest)| digest == first), "{fixture}: {digests:x?}");
+    assert!(
+        digests.iter().all(|&(_, digest)| digest == first),
+        "{fixture}: {digests:x?}"
+    );
     format!("{first:016x}")
 }
 
@@ -81,7 +93,9 @@ fn each_weight_form_has_its_pinned_digest_at_each_precision() {
                 options.precision = precision;
                 options.quantize = quantize;
             });
-            let rounded = quantize.map(|form| format!(" as {form}")).unwrap_or_default();
+            let rounded = quantize
+                .map(|form| format!(" as {form}"))
+                .unwrap_or_default();
             lines.push(format!("{digest} {fixture}{rounded}, {precision}"));
         }
     }
@@ -90,10 +104,19 @@ fn each_weight_form_has_its_pinned_digest_at_each_precision() {
 
 #[test]
 fn each_type_of_kv_cache_has_its_pinned_digest() {
-    let types = [KeyValueType::F32, KeyValueType::F16, KeyValueType::Int16, KeyValueType::Q8];
+    let types = [
+        KeyValueType::F32,
+        KeyValueType::F16,
+        KeyValueType::Int16,
+        KeyValueType::Q8,
+    ];
     let mut lines = Vec::new();
     // Qwen4's attention has an indexer, and kernels of its own.
-    for (fixture, prompt) in [("qwen2", LONG_PROMPT), ("gguf/Q4_0.gguf", 35), ("qwen4", 35)] {
+    for (fixture, prompt) in [
+        ("qwen2", LONG_PROMPT),
+        ("gguf/Q4_0.gguf", 35),
+        ("qwen4", 35),
+    ] {
         for key_values in types {
             let digest = agreed_digest(fixture, prompt, |options| {
                 options.precision = Precision::Int16Int8;

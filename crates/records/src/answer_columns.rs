@@ -60,12 +60,17 @@ impl AnswerColumns {
             let first = all.len();
             all.push((id.clone(), kind(question)));
             let weighed = match question.kind {
-                QuestionKind::Tags => {
-                    options.iter().map(|own| format!("{id}_{}", own.name)).collect()
-                }
+                QuestionKind::Tags => options
+                    .iter()
+                    .map(|own| format!("{id}_{}", own.name))
+                    .collect(),
                 _ => vec![id.clone()],
             };
-            all.extend(weighed.iter().map(|name| (format!("{name}_probability"), Kind::Number)));
+            all.extend(
+                weighed
+                    .iter()
+                    .map(|name| (format!("{name}_probability"), Kind::Number)),
+            );
             places.push((first, marks_unsure.then_some(all.len())));
             all.extend(marks_unsure.then(|| (format!("{id}_unsure"), Kind::Flag)));
         }
@@ -75,7 +80,13 @@ impl AnswerColumns {
         if let Some(name) = names.iter().find(|name| !folded_names.insert(folded(name))) {
             bail!("two of the added columns would be named {name:?}; give the question another id");
         }
-        let columns = Self { names, kinds, places, folded_names, table_name };
+        let columns = Self {
+            names,
+            kinds,
+            places,
+            folded_names,
+            table_name,
+        };
         columns.refuse_taken(table.header.iter()).map(|()| columns)
     }
 
@@ -86,16 +97,28 @@ impl AnswerColumns {
 
     /// The cells of a row. Without answers, they are empty.
     pub fn cells(&self, answers: &[Answer], error: Option<String>) -> Vec<Json> {
-        let (mut cells, number) = (Vec::new(), |share: &f64| Json::Number(format!("{share:.6}")));
+        let (mut cells, number) = (Vec::new(), |share: &f64| {
+            Json::Number(format!("{share:.6}"))
+        });
         for (answer, &(first, unsure)) in answers.iter().zip(&self.places) {
-            cells.push(match (self.kinds[first], answer.question.kind, answer.value.clone()) {
-                (Kind::List, ..) => Json::Array(
-                    answer.tags().into_iter().map(|own| Json::String(own.into())).collect(),
-                ),
-                (Kind::Number, _, Some(digits)) => Json::Number(digits),
-                (_, QuestionKind::Extract, None) => Json::Null,
-                _ => Json::String(answer.best().to_owned()),
-            });
+            cells.push(
+                match (
+                    self.kinds[first],
+                    answer.question.kind,
+                    answer.value.clone(),
+                ) {
+                    (Kind::List, ..) => Json::Array(
+                        answer
+                            .tags()
+                            .into_iter()
+                            .map(|own| Json::String(own.into()))
+                            .collect(),
+                    ),
+                    (Kind::Number, _, Some(digits)) => Json::Number(digits),
+                    (_, QuestionKind::Extract, None) => Json::Null,
+                    _ => Json::String(answer.best().to_owned()),
+                },
+            );
             match self.kinds[first] {
                 Kind::List => cells.extend(answer.probabilities.iter().map(number)),
                 _ => cells.push(number(&answer.probability())),
@@ -110,12 +133,17 @@ impl AnswerColumns {
     /// Whether a row's `cells` hold answers. One with an empty text or an error has none.
     pub fn is_answered(&self, cells: &[Json]) -> bool {
         // An answer has a probability beside it.
-        self.places.iter().any(|&(answer, _)| cells[answer + 1] != Json::Null)
+        self.places
+            .iter()
+            .any(|&(answer, _)| cells[answer + 1] != Json::Null)
     }
 
     /// Whether any answer among a row's `cells` is marked as unsure.
     pub fn is_unsure(&self, cells: &[Json]) -> bool {
-        self.places.iter().flat_map(|(_, unsure)| unsure).any(|&at| cells[at] == Json::Bool(true))
+        self.places
+            .iter()
+            .flat_map(|(_, unsure)| unsure)
+            .any(|&at| cells[at] == Json::Bool(true))
     }
 
     /// A row's cells as a line of a journal.
@@ -133,14 +161,19 @@ impl AnswerColumns {
 
     /// A cell for a table without lists.
     pub(crate) fn flat(cell: &Json) -> Json {
-        let Json::Array(tags) = cell else { return cell.clone() };
+        let Json::Array(tags) = cell else {
+            return cell.clone();
+        };
         Json::String(Vec::from_iter(tags.iter().map(cell_text)).join(TAG_SEPARATOR))
     }
 
     fn refuse_taken<'a>(&self, mut names: impl Iterator<Item = &'a String>) -> Result<()> {
         if let Some(name) = names.find(|name| self.folded_names.contains(&folded(name))) {
             let remedy = "rename it, or give the question another id";
-            bail!("{} already has a column {name:?}; {remedy}", self.table_name);
+            bail!(
+                "{} already has a column {name:?}; {remedy}",
+                self.table_name
+            );
         }
         Ok(())
     }

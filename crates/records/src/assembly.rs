@@ -80,7 +80,9 @@ impl Assembly<'_> {
             && table.form == Form::Parquet
             && let Some(input) = self.source.file()
         {
-            return fill_whole(path, |out| parquet::write_copy(out, input, self.added, answers()?));
+            return fill_whole(path, |out| {
+                parquet::write_copy(out, input, self.added, answers()?)
+            });
         }
 
         let mut columns = Columns::new(&table, self.added);
@@ -91,7 +93,9 @@ impl Assembly<'_> {
             table.header = columns.names().to_vec();
         }
         let writer = TableWriter::new(&table, self.added.clone(), form, self.decimal_comma);
-        let rows = answers()?.zip(table.rows).map(|(answers, row)| answered(row?, answers?));
+        let rows = answers()?
+            .zip(table.rows)
+            .map(|(answers, row)| answered(row?, answers?));
         let rows = rows.filter_map(Result::transpose);
         fill_whole(path, |out| match form {
             Form::Workbook => workbook::write(out, &columns, self.added, rows),
@@ -121,10 +125,12 @@ fn write_lines(
     rows: impl Iterator<Item = Result<AnsweredRow>>,
 ) -> Result<()> {
     let mut out = BufWriter::new(out);
-    out.write_all(writer.header(true)?.unwrap_or_default().as_bytes()).map_err(io_error)?;
+    out.write_all(writer.header(true)?.unwrap_or_default().as_bytes())
+        .map_err(io_error)?;
     for row in rows {
         let AnsweredRow { row, answers } = row?;
-        out.write_all(writer.row(&row, &answers)?.as_bytes()).map_err(io_error)?;
+        out.write_all(writer.row(&row, &answers)?.as_bytes())
+            .map_err(io_error)?;
     }
     out.flush().map_err(io_error)
 }

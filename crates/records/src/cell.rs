@@ -38,7 +38,11 @@ pub(crate) enum Fault {
 
 impl Cell {
     pub fn plain(shown: Json) -> Self {
-        Self { shown, formatted: None, fault: None }
+        Self {
+            shown,
+            formatted: None,
+            fault: None,
+        }
     }
 
     pub fn text(text: String) -> Self {
@@ -47,18 +51,29 @@ impl Cell {
 
     /// A time, which a workbook holds as `number` if it can.
     pub fn formatted(text: String, number: Option<f64>, code: &str) -> Self {
-        let formatted = number.map(|number| Formatted { number, code: code.into() });
-        Self { formatted, ..Self::text(text) }
+        let formatted = number.map(|number| Formatted {
+            number,
+            code: code.into(),
+        });
+        Self {
+            formatted,
+            ..Self::text(text)
+        }
     }
 
     pub fn faulty(text: String, fault: Fault) -> Self {
-        Self { fault: Some(fault), ..Self::text(text) }
+        Self {
+            fault: Some(fault),
+            ..Self::text(text)
+        }
     }
 }
 
 /// A day as workbooks count it. They are wrong before March 1900, and end with the year 9999.
 pub(crate) fn serial_day(date: NaiveDate) -> Option<f64> {
     const DAYS: std::ops::RangeInclusive<i64> = 61..=2_958_465;
-    let days = date.signed_duration_since(NaiveDate::from_ymd_opt(1899, 12, 30)?).num_days();
+    let days = date
+        .signed_duration_since(NaiveDate::from_ymd_opt(1899, 12, 30)?)
+        .num_days();
     DAYS.contains(&days).then_some(days as f64)
 }

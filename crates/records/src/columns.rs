@@ -72,7 +72,10 @@ impl Columns {
 
     /// The column of the cell with this index and name, in a row that was added.
     pub fn position(&self, index: usize, name: &str) -> usize {
-        self.positions.as_ref().and_then(|positions| positions.get(name).copied()).unwrap_or(index)
+        self.positions
+            .as_ref()
+            .and_then(|positions| positions.get(name).copied())
+            .unwrap_or(index)
     }
 
     /// The row with a cell for each column, in their order.

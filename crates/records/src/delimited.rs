@@ -26,7 +26,10 @@ impl Reading {
     /// How many lines have as many cells as the header.
     fn fitting_lines(&self, header: usize) -> usize {
         let count = self.lines[header].cells.len();
-        self.lines[header..].iter().filter(|line| line.cells.len() == count).count()
+        self.lines[header..]
+            .iter()
+            .filter(|line| line.cells.len() == count)
+            .count()
     }
 }
 
@@ -39,8 +42,13 @@ pub(crate) fn lines<R: Read>(
 ) -> Result<(u8, std::iter::Skip<Lines<R>>)> {
     let separators = if prefers_tabs { *b"\t,;|" } else { *b",\t;|" };
     let readings = separators.map(|separator| {
-        let lines = Lines::new(head, separator).take(TITLE_ROWS).map_while(Result::ok);
-        Reading { separator, lines: lines.collect() }
+        let lines = Lines::new(head, separator)
+            .take(TITLE_ROWS)
+            .map_while(Result::ok);
+        Reading {
+            separator,
+            lines: lines.collect(),
+        }
     });
     let headed = readings.iter().filter_map(|reading| {
         let header = find_header(&reading.lines, column)?;
@@ -55,14 +63,22 @@ pub(crate) fn lines<R: Read>(
         (reading.lines[header].width(), reading.fitting_lines(header))
     };
     if let Some((reading, header)) = headed.rev().max_by_key(fit) {
-        return Ok((reading.separator, Lines::new(whole, reading.separator).skip(header)));
+        return Ok((
+            reading.separator,
+            Lines::new(whole, reading.separator).skip(header),
+        ));
     }
     Lines::new(head, separators[0]).next().transpose()?;
-    let likeliest = readings
-        .iter()
-        .rev()
-        .max_by_key(|reading| (reading.is_regular_up_to(1), likely_names(&reading.lines).len()));
-    Err(missing_header(likeliest.map_or(&[], |reading| &reading.lines), column))
+    let likeliest = readings.iter().rev().max_by_key(|reading| {
+        (
+            reading.is_regular_up_to(1),
+            likely_names(&reading.lines).len(),
+        )
+    });
+    Err(missing_header(
+        likeliest.map_or(&[], |reading| &reading.lines),
+        column,
+    ))
 }
 
 pub(crate) struct Lines<R> {
@@ -98,20 +114,33 @@ impl<R: Read> Lines<R> {
             .delimiter(separator)
             .has_headers(false)
             .flexible(true)
-            .from_reader(Recorded { source, bytes: Vec::new() });
-        Self { reader, separator, line: 1 }
+            .from_reader(Recorded {
+                source,
+                bytes: Vec::new(),
+            });
+        Self {
+            reader,
+            separator,
+            line: 1,
+        }
     }
 
     fn read(&mut self) -> Result<Option<Line>> {
         let (start, mut record) = (self.reader.position().byte(), ByteRecord::new());
         let read =
-            self.reader.read_byte_record(&mut record).map_err(|error| match error.into_kind() {
-                csv::ErrorKind::Io(cause) => read_error(cause),
-                other => furcate_core::Error::input(format!("{other:?}")),
-            });
+            self.reader
+                .read_byte_record(&mut record)
+                .map_err(|error| match error.into_kind() {
+                    csv::ErrorKind::Io(cause) => read_error(cause),
+                    other => furcate_core::Error::input(format!("{other:?}")),
+                });
         // An error of decoding has its own line.
         let has_line = read.as_ref().is_err_and(|error| error.detail().is_some());
-        if !if has_line { read? } else { read.at(|| format!("line {}", self.line))? } {
+        if !if has_line {
+            read?
+        } else {
+            read.at(|| format!("line {}", self.line))?
+        } {
             return Ok(None);
         }
         let len = (self.reader.position().byte() - start) as usize;
@@ -138,8 +167,14 @@ impl<R: Read> Lines<R> {
             written.split(|&byte| byte == self.separator).collect()
         };
         let text = |cell| formula::unescape(&String::from_utf8_lossy(cell)).to_owned();
-        let cells = cells.into_iter().map(|cell| Json::String(text(cell))).collect();
-        Ok(Some(Line { number: line, cells }))
+        let cells = cells
+            .into_iter()
+            .map(|cell| Json::String(text(cell)))
+            .collect();
+        Ok(Some(Line {
+            number: line,
+            cells,
+        }))
     }
 }
 
@@ -180,18 +215,31 @@ mod tests {
 
     fn read(text: &[u8]) -> Result<Vec<(usize, Vec<String>)>> {
         let (_, lines) = lines(text, text, "text", false)?;
-        lines.map(|line| line.map(|line| (line.number, line.texts()))).collect()
+        lines
+            .map(|line| line.map(|line| (line.number, line.texts())))
+            .collect()
     }
 
     #[test]
     fn stray_quotes_stay_or_are_refused_and_never_swallow_rows() {
         let lines = read(b"Title\r\n\r\nid\tText\r\n1\t\"Great\" service, 5\" \"wide\r\n2\t\"a\r\nb\"\r\n3\t\xc3\xa9").unwrap();
-        let texts: Vec<_> = lines.iter().map(|(line, cells)| (*line, &cells[1][..])).collect();
+        let texts: Vec<_> = lines
+            .iter()
+            .map(|(line, cells)| (*line, &cells[1][..]))
+            .collect();
         assert_eq!(
             texts,
-            [(3, "Text"), (4, "\"Great\" service, 5\" \"wide"), (5, "a\r\nb"), (7, "é")]
+            [
+                (3, "Text"),
+                (4, "\"Great\" service, 5\" \"wide"),
+                (5, "a\r\nb"),
+                (7, "é")
+            ]
         );
-        for text in ["text,id\n\"open,1\nnext,2\n\"last\",3", "text,id\n\"cut off"] {
+        for text in [
+            "text,id\n\"open,1\nnext,2\n\"last\",3",
+            "text,id\n\"cut off",
+        ] {
             assert!(
                 read(text.as_bytes())
                     .unwrap_err()
@@ -199,7 +247,10 @@ mod tests {
                     .starts_with("line 2: a cell's opening quote")
             );
         }
-        assert_eq!(read(b"text\nBroken, again\n").unwrap()[1].1, ["Broken, again"]);
+        assert_eq!(
+            read(b"text\nBroken, again\n").unwrap()[1].1,
+            ["Broken, again"]
+        );
     }
 
     proptest! {

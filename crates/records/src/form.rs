@@ -32,7 +32,11 @@ impl Form {
 
     /// The form that the extension of `path` names, if any. One that cannot be written is refused.
     pub fn named_by(path: &Path) -> Result<Option<Self>> {
-        let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        let extension = path
+            .extension()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .to_lowercase();
         match extension.as_str() {
             "csv" => Ok(Some(Self::CSV)),
             "tsv" | "tab" => Ok(Some(Self::Delimited(b'\t'))),

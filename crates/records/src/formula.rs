@@ -6,11 +6,17 @@
 const ESCAPE: char = '\'';
 
 pub(crate) fn escape(text: &str) -> String {
-    if needs_escape(text) { format!("{ESCAPE}{text}") } else { text.to_owned() }
+    if needs_escape(text) {
+        format!("{ESCAPE}{text}")
+    } else {
+        text.to_owned()
+    }
 }
 
 pub(crate) fn unescape(cell: &str) -> &str {
-    cell.strip_prefix(ESCAPE).filter(|text| needs_escape(text)).unwrap_or(cell)
+    cell.strip_prefix(ESCAPE)
+        .filter(|text| needs_escape(text))
+        .unwrap_or(cell)
 }
 
 fn needs_escape(text: &str) -> bool {
@@ -42,10 +48,26 @@ mod tests {
 
     #[test]
     fn formulas_are_escaped_and_amounts_are_not() {
-        for formula in ["=1+1", "@SUM(1)", "-2+3", "+49 30 1234", "\t=A1", "-cmd|' /C calc'!A0"] {
+        for formula in [
+            "=1+1",
+            "@SUM(1)",
+            "-2+3",
+            "+49 30 1234",
+            "\t=A1",
+            "-cmd|' /C calc'!A0",
+        ] {
             assert_eq!(escape(formula), format!("'{formula}"));
         }
-        for amount in ["-5", "-1.234,50 €", "-$3.50", "+7%", "-1e-3", "-", "it's", "'quoted'"] {
+        for amount in [
+            "-5",
+            "-1.234,50 €",
+            "-$3.50",
+            "+7%",
+            "-1e-3",
+            "-",
+            "it's",
+            "'quoted'",
+        ] {
             assert_eq!(escape(amount), amount);
         }
     }

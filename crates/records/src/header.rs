@@ -44,7 +44,9 @@ impl Line {
 
     fn has_column(&self, column: &str) -> bool {
         let names = self.texts();
-        text_columns(column, &names).iter().all(|wanted| has_name(&names, wanted))
+        text_columns(column, &names)
+            .iter()
+            .all(|wanted| has_name(&names, wanted))
     }
 
     /// Whether it is one sentence that was split at its commas, as "Tickets, March" is.
@@ -55,11 +57,17 @@ impl Line {
 
     /// Excel's `sep=;`, which names the separator.
     fn is_separator_hint(&self) -> bool {
-        self.cells.first().is_some_and(|cell| cell_text(cell).starts_with("sep="))
+        self.cells
+            .first()
+            .is_some_and(|cell| cell_text(cell).starts_with("sep="))
     }
 
     fn starts_with_number(&self) -> bool {
-        let first = self.filled_cells().next().map(cell_text).unwrap_or_default();
+        let first = self
+            .filled_cells()
+            .next()
+            .map(cell_text)
+            .unwrap_or_default();
         first.trim().parse::<f64>().is_ok()
     }
 }
@@ -89,7 +97,10 @@ pub(crate) fn text_columns(column: &str, names: &[String]) -> Vec<String> {
     if has_name(names, column) || !column.contains(',') {
         return vec![column.to_owned()];
     }
-    column.split(',').map(|name| name.trim().to_owned()).collect()
+    column
+        .split(',')
+        .map(|name| name.trim().to_owned())
+        .collect()
 }
 
 /// The names, with `_2` and so on after one that came before.
@@ -135,7 +146,9 @@ fn has_only_titles_above(lines: &[Line], index: usize) -> bool {
     let header = &lines[index];
     let is_written = |line: &&Line| line.width() > 0 && !line.is_separator_hint();
     let above: Vec<&Line> = lines[..index].iter().filter(is_written).collect();
-    let Some(first) = above.first() else { return true };
+    let Some(first) = above.first() else {
+        return true;
+    };
     let is_set_apart = follows_blank_line(lines, index);
     if header.starts_with_number() || (header.is_sentence() && !is_set_apart) {
         return false;
@@ -143,10 +156,14 @@ fn has_only_titles_above(lines: &[Line], index: usize) -> bool {
     if header.width() == 1 {
         // A title has the same shape as a row here, so only the blank line and its words tell.
         let is_prose = first.texts().concat().trim().contains(' ');
-        let is_narrow = above.iter().all(|line| line.width() == 1 || line.is_sentence());
+        let is_narrow = above
+            .iter()
+            .all(|line| line.width() == 1 || line.is_sentence());
         return is_set_apart && is_narrow && (above.len() == 1 || is_prose);
     }
-    above.iter().all(|line| is_title(line, header, is_set_apart))
+    above
+        .iter()
+        .all(|line| is_title(line, header, is_set_apart))
 }
 
 /// A true header is about as wide as its rows, even where it leaves a column unnamed.
@@ -165,7 +182,9 @@ fn is_title(line: &Line, header: &Line, is_set_apart: bool) -> bool {
 }
 
 fn follows_blank_line(lines: &[Line], index: usize) -> bool {
-    let Some(previous) = lines[..index].last() else { return false };
+    let Some(previous) = lines[..index].last() else {
+        return false;
+    };
     // Readers skip empty lines, and a quoted cell may span several.
     let breaks_inside = previous.texts().concat().matches('\n').count();
     previous.width() == 0 || lines[index].number > previous.number + breaks_inside + 1
@@ -175,7 +194,9 @@ fn follows_blank_line(lines: &[Line], index: usize) -> bool {
 pub(crate) fn likely_names(lines: &[Line]) -> Vec<String> {
     let candidates = (0..lines.len()).filter(|&index| has_only_titles_above(lines, index));
     let first_widest = candidates.rev().max_by_key(|&index| lines[index].width());
-    let cells = first_widest.into_iter().flat_map(|index| lines[index].filled_cells());
+    let cells = first_widest
+        .into_iter()
+        .flat_map(|index| lines[index].filled_cells());
     cells.map(cell_text).collect()
 }
 
@@ -183,7 +204,9 @@ pub(crate) fn likely_names(lines: &[Line]) -> Vec<String> {
 pub(crate) fn missing_header(lines: &[Line], column: &str) -> Error {
     let names = likely_names(lines);
     let error = missing_column(column, &names);
-    let Some(line) = lines.iter().find(|line| line.has_column(column)) else { return error };
+    let Some(line) = lines.iter().find(|line| line.has_column(column)) else {
+        return error;
+    };
     Error::input(format!(
         "{error}. Line {} has that name, but looks like a row; \
          if it is the header, delete the lines above it",
@@ -198,7 +221,10 @@ pub(crate) fn missing_column(column: &str, names: &[String]) -> Error {
     let wanted = text_columns(column, names);
     let missing = wanted.iter().find(|name| !has_name(names, name));
     let missing = missing.map_or(column, String::as_str);
-    let shown = names.iter().take(NAMES_SHOWN).map(|name| format!("{:?}", format!("{name:.40}")));
+    let shown = names
+        .iter()
+        .take(NAMES_SHOWN)
+        .map(|name| format!("{:?}", format!("{name:.40}")));
     let shown = shown.collect::<Vec<_>>().join(", ");
     let message = format!("there is no column {missing:?}; the table has {shown}");
     if names.iter().any(|name| name.contains('\0')) {

@@ -57,18 +57,33 @@ impl Table {
             observe(&row);
             let text = row.text(&self.text_columns).at(|| place(row.line))?;
             if !text.is_empty() && questions.iter().any(|question| is_labelled(&row, question)) {
-                let cells = questions.iter().map(|question| label_cell(&row, question).clone());
-                written.push(WrittenLabels { line: row.line, text, cells: cells.collect() });
+                let cells = questions
+                    .iter()
+                    .map(|question| label_cell(&row, question).clone());
+                written.push(WrittenLabels {
+                    line: row.line,
+                    text,
+                    cells: cells.collect(),
+                });
             }
         }
         // A limit must not change what a number means.
-        if questions.iter().any(|question| question.kind == QuestionKind::Score) {
-            self.rows.map_while(Result::ok).for_each(|row| observe(&row));
+        if questions
+            .iter()
+            .any(|question| question.kind == QuestionKind::Score)
+        {
+            self.rows
+                .map_while(Result::ok)
+                .for_each(|row| observe(&row));
         }
 
         let read = |row: WrittenLabels| {
             let labels = read_labels(questions, &scales, &row.cells).at(|| place(row.line))?;
-            Ok(LabelledRow { line: row.line, text: row.text, labels })
+            Ok(LabelledRow {
+                line: row.line,
+                text: row.text,
+                labels,
+            })
         };
         written.into_iter().map(read).collect()
     }
@@ -132,26 +147,43 @@ fn tag_names(question: &Question, cell: &Json) -> Vec<String> {
     let text = cell_text(cell);
     let text = text.trim();
     if question.option_index(text).is_none()
-        && let Some(list) = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'))
+        && let Some(list) = text
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
     {
-        let unquoted = list.split(',').map(|name| name.trim().trim_matches(['\'', '"']));
+        let unquoted = list
+            .split(',')
+            .map(|name| name.trim().trim_matches(['\'', '"']));
         return unquoted.map(str::to_owned).collect();
     }
     let mut names = vec![text];
     for separator in [';', ','] {
         // A tag's own name may hold a separator.
-        let parts = names.into_iter().flat_map(|name| match question.option_index(name) {
-            Some(_) => vec![name],
-            None => name.split(separator).map(str::trim).collect(),
-        });
+        let parts = names
+            .into_iter()
+            .flat_map(|name| match question.option_index(name) {
+                Some(_) => vec![name],
+                None => name.split(separator).map(str::trim).collect(),
+            });
         names = parts.collect();
     }
     names.into_iter().map(str::to_owned).collect()
 }
 
 fn no_option(question: &Question, label: &str) -> Error {
-    let shown = question.options.iter().take(OPTIONS_SHOWN).map(|option| option.name.as_str());
+    let shown = question
+        .options
+        .iter()
+        .take(OPTIONS_SHOWN)
+        .map(|option| option.name.as_str());
     let shown = shown.collect::<Vec<_>>().join(", ");
-    let more = if question.options.len() > OPTIONS_SHOWN { ", …" } else { "" };
-    Error::input(format!("{label:?} is no option of {}; use one of {shown}{more}", question.id))
+    let more = if question.options.len() > OPTIONS_SHOWN {
+        ", …"
+    } else {
+        ""
+    };
+    Error::input(format!(
+        "{label:?} is no option of {}; use one of {shown}{more}",
+        question.id
+    ))
 }

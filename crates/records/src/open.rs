@@ -17,7 +17,11 @@ impl Source {
     /// Opens a table, which must have `column`, or else each that it lists between commas.
     pub fn table(&self, column: &str, sheet: Option<&str>) -> Result<Table> {
         let (mut bytes, mut magic, name) = (self.bytes()?, Vec::new(), self.name());
-        bytes.by_ref().take(4).read_to_end(&mut magic).at(|| self.unreadable())?;
+        bytes
+            .by_ref()
+            .take(4)
+            .read_to_end(&mut magic)
+            .at(|| self.unreadable())?;
         let whole = Cursor::new(magic.clone()).chain(bytes);
         let table = match &magic[..] {
             b"PK\x03\x04" | b"\xd0\xcf\x11\xe0" => workbook::table(whole, column, sheet),
@@ -26,16 +30,27 @@ impl Source {
         };
         let mut table = table.at(|| name.clone())?;
         table.text_columns = table.listed(column);
-        table.text_columns.iter().try_for_each(|own| table.require(own)).at(|| name.clone())?;
+        table
+            .text_columns
+            .iter()
+            .try_for_each(|own| table.require(own))
+            .at(|| name.clone())?;
         table.rows = Box::new(table.rows.map(move |row| row.at(|| name.clone())));
         Ok(table)
     }
 
     fn text_table(&self, bytes: impl Read + Send + 'static, column: &str) -> Result<Table> {
         let (mut text, mut head) = (self.decoded(bytes), Vec::new());
-        text.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(read_error)?;
-        let start: Vec<u8> =
-            head.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(2).collect();
+        text.by_ref()
+            .take(HEAD_BYTES)
+            .read_to_end(&mut head)
+            .map_err(read_error)?;
+        let start: Vec<u8> = head
+            .iter()
+            .copied()
+            .filter(|byte| !byte.is_ascii_whitespace())
+            .take(2)
+            .collect();
         let whole = Cursor::new(head.clone()).chain(text);
         if matches!(start[..], [b'{', b'"' | b'}'] | [b'[', b'{' | b']']) {
             return Table::of_json(&head, whole, column);

@@ -18,7 +18,10 @@ impl<R: Send + 'static> ReadAhead<R> {
     pub fn new(mut records: impl Iterator<Item = Result<R>> + Send + 'static) -> Self {
         let (sender, receiver) = sync_channel(4);
         std::thread::spawn(move || records.try_for_each(|record| sender.send(record).ok()));
-        Self { records: receiver, silent: false }
+        Self {
+            records: receiver,
+            silent: false,
+        }
     }
 
     /// The next record. Unless it may `wait`, `None` also means that none has come yet.
@@ -27,7 +30,11 @@ impl<R: Send + 'static> ReadAhead<R> {
             self.silent = false;
             return self.records.recv().ok().transpose();
         }
-        let record = self.records.recv_timeout(if self.silent { Duration::ZERO } else { PATIENCE });
+        let record = self.records.recv_timeout(if self.silent {
+            Duration::ZERO
+        } else {
+            PATIENCE
+        });
         self.silent = matches!(record, Err(RecvTimeoutError::Timeout));
         record.ok().transpose()
     }

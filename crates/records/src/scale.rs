@@ -21,7 +21,10 @@ impl<'a> LevelNumbers<'a> {
     pub fn new(question: &'a Question) -> Self {
         let is_scale = question.kind == QuestionKind::Score;
         // Where a name is a bare number, that number can only mean its own level.
-        let has_bare_number = question.options.iter().any(|level| number(&level.name).is_some());
+        let has_bare_number = question
+            .options
+            .iter()
+            .any(|level| number(&level.name).is_some());
         let counted_from = |first: usize| {
             let numbers = (first..first + question.options.len()).map(|place| place as f64);
             (is_scale && !has_bare_number).then(|| numbers.collect())
@@ -39,7 +42,10 @@ impl<'a> LevelNumbers<'a> {
     pub fn observe(&mut self, label: &str) {
         let Some(label) = number(label) else { return };
         let mut ways = [&mut self.by_name, &mut self.from_zero, &mut self.from_one];
-        if !ways.iter().any(|way| way.as_ref().is_some_and(|numbers| numbers.contains(&label))) {
+        if !ways
+            .iter()
+            .any(|way| way.as_ref().is_some_and(|numbers| numbers.contains(&label)))
+        {
             self.has_misfit = true;
             return;
         }
@@ -50,7 +56,9 @@ impl<'a> LevelNumbers<'a> {
 
     /// The index of the level that `label` stands for, once all labels have been observed.
     pub fn level(&self, label: &str) -> Result<Option<usize>> {
-        let Some(label) = number(label) else { return Ok(None) };
+        let Some(label) = number(label) else {
+            return Ok(None);
+        };
         let position = |numbers: &Vec<f64>| numbers.iter().position(|&number| number == label);
         match (&self.by_name, &self.from_zero, &self.from_one) {
             (Some(numbers), _, _) | (None, Some(numbers), None) | (None, None, Some(numbers))
@@ -66,7 +74,10 @@ impl<'a> LevelNumbers<'a> {
     fn ambiguity(&self) -> Error {
         let Question { id, options, .. } = self.question;
         let cause = if self.has_misfit {
-            format!("do not all fit its {} levels, counted from 0 or from 1", options.len())
+            format!(
+                "do not all fit its {} levels, counted from 0 or from 1",
+                options.len()
+            )
         } else {
             "are ambiguous: they could count its levels from 0 or from 1".to_owned()
         };
@@ -78,15 +89,22 @@ impl<'a> LevelNumbers<'a> {
 }
 
 fn number(text: &str) -> Option<f64> {
-    text.trim().parse().ok().filter(|number: &f64| number.is_finite())
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite())
 }
 
 /// The number in each level's name, if each has exactly one and no two are the same.
 fn numbers_in_names(question: &Question) -> Option<Vec<f64>> {
     let mut numbers = Vec::new();
     for level in &question.options {
-        let words = level.name.split(|character: char| !"0123456789.-".contains(character));
-        let found: Vec<f64> = words.filter_map(|word| number(word.trim_end_matches('-'))).collect();
+        let words = level
+            .name
+            .split(|character: char| !"0123456789.-".contains(character));
+        let found: Vec<f64> = words
+            .filter_map(|word| number(word.trim_end_matches('-')))
+            .collect();
         match found[..] {
             [only] if !numbers.contains(&only) => numbers.push(only),
             _ => return None,

@@ -34,7 +34,11 @@ impl<R: Read> Read for Decoded<R> {
             if MalformedError::wrapped_in(&error).is_none() {
                 return error;
             }
-            let own = self.text.decoder_ref().map_or(before, |own| own.encoding()).name();
+            let own = self
+                .text
+                .decoder_ref()
+                .map_or(before, |own| own.encoding())
+                .name();
             let message = format!(
                 "line {} is not valid {own}; name the encoding, such as windows-1252 for \
                  Excel's Western files",
@@ -42,7 +46,10 @@ impl<R: Read> Read for Decoded<R> {
             );
             io::Error::other(refusal(message, &["encoding"]))
         })?;
-        self.line += buffer[..count].iter().filter(|&&byte| byte == b'\n').count();
+        self.line += buffer[..count]
+            .iter()
+            .filter(|&&byte| byte == b'\n')
+            .count();
         Ok(count)
     }
 }
@@ -53,11 +60,21 @@ impl Source {
     pub fn new(path: &Path, encoding: Option<&'static Encoding>) -> Result<Self> {
         let path = (path != Path::new("-")).then(|| path.to_owned());
         if let Some(path) = &path
-            && path.metadata().at(|| format!("cannot read {}", path.display()))?.is_dir()
+            && path
+                .metadata()
+                .at(|| format!("cannot read {}", path.display()))?
+                .is_dir()
         {
-            bail!("{} is a folder; name a file, or - for standard input", path.display());
+            bail!(
+                "{} is a folder; name a file, or - for standard input",
+                path.display()
+            );
         }
-        Ok(Self { path, encoding: encoding.unwrap_or(UTF_8), copy: None })
+        Ok(Self {
+            path,
+            encoding: encoding.unwrap_or(UTF_8),
+            copy: None,
+        })
     }
 
     /// Copies a pipe to a temporary file, so that it can be read more than once.
@@ -73,7 +90,9 @@ impl Source {
 
     /// What messages call it.
     pub fn name(&self) -> String {
-        self.path.as_ref().map_or("standard input".into(), |path| path.display().to_string())
+        self.path
+            .as_ref()
+            .map_or("standard input".into(), |path| path.display().to_string())
     }
 
     /// Its path, if it can be read more than once.
@@ -108,13 +127,19 @@ impl Source {
 
     /// The number of records in a file.
     pub fn count(&self) -> Result<Option<usize>> {
-        let count = |_| self.records()?.try_fold(0, |count, record| record.map(|_| count + 1));
+        let count = |_| {
+            self.records()?
+                .try_fold(0, |count, record| record.map(|_| count + 1))
+        };
         self.file().map(count).transpose()
     }
 
     /// A hash of a file's bytes.
     pub fn digest(&self) -> Result<Option<String>> {
-        self.file().map(file_digest).transpose().at(|| self.unreadable())
+        self.file()
+            .map(file_digest)
+            .transpose()
+            .at(|| self.unreadable())
     }
 
     /// Its first records, with their lines. It must have one, and a bad one is an error.
@@ -145,6 +170,9 @@ pub(crate) fn file_digest(path: &Path) -> io::Result<String> {
 /// A small file of settings as text. `-` is standard input.
 pub fn read_text(path: &Path) -> Result<String> {
     let (source, mut bytes) = (Source::new(path, None)?, Vec::new());
-    source.bytes()?.read_to_end(&mut bytes).at(|| source.unreadable())?;
+    source
+        .bytes()?
+        .read_to_end(&mut bytes)
+        .at(|| source.unreadable())?;
     furcate_core::decode_text(&bytes).at(|| source.name())
 }

@@ -25,7 +25,12 @@ pub(crate) struct Splitter<R> {
 
 impl<R: BufRead> Splitter<R> {
     pub fn new(bytes: R) -> Self {
-        Self { bytes, line: 1, in_array: false, record: Vec::new() }
+        Self {
+            bytes,
+            line: 1,
+            in_array: false,
+            record: Vec::new(),
+        }
     }
 
     fn peek(&mut self) -> io::Result<Option<u8>> {
@@ -36,7 +41,8 @@ impl<R: BufRead> Splitter<R> {
         let byte = self.peek()?;
         self.bytes.consume(usize::from(byte.is_some()));
         self.line += usize::from(byte == Some(b'\n'));
-        self.record.extend(byte.filter(|_| self.record.len() <= MAX_BYTES));
+        self.record
+            .extend(byte.filter(|_| self.record.len() <= MAX_BYTES));
         Ok(byte)
     }
 
@@ -55,7 +61,12 @@ impl<R: BufRead> Splitter<R> {
             let first = self.skip_between()?;
             let line = self.line;
             self.record.clear();
-            let failed = |message| Ok(Some(Record { line, json: Err(Error::input(message)) }));
+            let failed = |message| {
+                Ok(Some(Record {
+                    line,
+                    json: Err(Error::input(message)),
+                }))
+            };
             match first {
                 None if std::mem::take(&mut self.in_array) => {
                     return failed("the array is cut off; its ] is missing");
@@ -135,7 +146,9 @@ mod tests {
 
     fn split(text: impl AsRef<[u8]>) -> Vec<(usize, Option<String>)> {
         let records = Splitter::new(text.as_ref()).map(Result::unwrap);
-        records.map(|record| (record.line, record.json.ok().map(|json| json.to_string()))).collect()
+        records
+            .map(|record| (record.line, record.json.ok().map(|json| json.to_string())))
+            .collect()
     }
 
     #[test]
@@ -144,7 +157,11 @@ mod tests {
             &serde_json::from_str::<serde_json::Value>(RECORD).unwrap(),
         )
         .unwrap();
-        let unindented = pretty.lines().map(str::trim).collect::<Vec<_>>().join("\r\n");
+        let unindented = pretty
+            .lines()
+            .map(str::trim)
+            .collect::<Vec<_>>()
+            .join("\r\n");
         for one in [RECORD, &pretty, &unindented] {
             for text in [
                 format!("{one}\n{one}"),
@@ -152,7 +169,11 @@ mod tests {
                 format!("[{one},\n{one}]\n"),
             ] {
                 let records: Vec<_> = split(&text).into_iter().map(|(_, json)| json).collect();
-                assert_eq!(records, [Some(RECORD.to_owned()), Some(RECORD.to_owned())], "{text}");
+                assert_eq!(
+                    records,
+                    [Some(RECORD.to_owned()), Some(RECORD.to_owned())],
+                    "{text}"
+                );
             }
         }
     }
@@ -160,12 +181,21 @@ mod tests {
     #[test]
     fn a_line_cut_anywhere_fails_alone() {
         for cut in 1..RECORD.len() {
-            let text =
-                [RECORD.as_bytes(), b"\n", &RECORD.as_bytes()[..cut], b"\n\n", RECORD.as_bytes()]
-                    .concat();
+            let text = [
+                RECORD.as_bytes(),
+                b"\n",
+                &RECORD.as_bytes()[..cut],
+                b"\n\n",
+                RECORD.as_bytes(),
+            ]
+            .concat();
             assert_eq!(
                 split(text),
-                [(1, Some(RECORD.into())), (2, None), (4, Some(RECORD.into()))],
+                [
+                    (1, Some(RECORD.into())),
+                    (2, None),
+                    (4, Some(RECORD.into()))
+                ],
                 "{cut}"
             );
         }
@@ -174,7 +204,10 @@ mod tests {
     #[test]
     fn other_lines_an_open_array_and_a_giant_are_errors() {
         let empty = || Some("{}".to_owned());
-        assert_eq!(split("text\n[1, 2]\n{}\n"), [(1, None), (2, None), (3, empty())]);
+        assert_eq!(
+            split("text\n[1, 2]\n{}\n"),
+            [(1, None), (2, None), (3, empty())]
+        );
         assert_eq!(split("[{},\n"), [(1, empty()), (2, None)]);
         assert_eq!(
             split(format!("{{\"a\": \"{}\"}}\n{{}}", "x".repeat(MAX_BYTES))),

@@ -47,7 +47,12 @@ impl Table {
         header: Vec<String>,
         rows: impl Iterator<Item = Result<Row>> + Send + 'static,
     ) -> Self {
-        Self { form, header, text_columns: Vec::new(), rows: Box::new(rows) }
+        Self {
+            form,
+            header,
+            text_columns: Vec::new(),
+            rows: Box::new(rows),
+        }
     }
 
     /// A table in memory, whose first `text_count` columns hold the text. Its lines count from 0.
@@ -55,9 +60,15 @@ impl Table {
         let (names, text_columns) = (header.clone(), header[..text_count].to_vec());
         let rows = rows.into_iter().enumerate().map(move |(line, cells)| {
             let problem = cells.as_ref().err().cloned();
-            Ok(Row { problem, ..Row::under(&names, line, cells.unwrap_or_default()) })
+            Ok(Row {
+                problem,
+                ..Row::under(&names, line, cells.unwrap_or_default())
+            })
         });
-        Self { text_columns, ..Self::new(Form::Json, header, rows) }
+        Self {
+            text_columns,
+            ..Self::new(Form::Json, header, rows)
+        }
     }
 
     /// The columns that `column` stands for: itself, or else each that it lists between commas.
@@ -92,18 +103,29 @@ impl Table {
         column: &str,
     ) -> Result<Self> {
         let first: Vec<_> = Splitter::new(head).take(TITLE_ROWS).flatten().collect();
-        let objects = first.iter().flat_map(|record| record.json.iter().flat_map(Json::as_object));
+        let objects = first
+            .iter()
+            .flat_map(|record| record.json.iter().flat_map(Json::as_object));
         let mut seen = HashSet::new();
-        let keys = objects.flatten().map(|(key, _)| key).filter(|key| seen.insert(*key));
+        let keys = objects
+            .flatten()
+            .map(|(key, _)| key)
+            .filter(|key| seen.insert(*key));
         let mut header: Vec<String> = keys.cloned().collect();
         // A first row that is too long or malformed says nothing, and gets its own error.
         header.extend((header.is_empty() && !first.is_empty()).then(|| column.to_owned()));
         let rows = Splitter::new(whole).map(|record| {
             let record = record.map_err(read_error)?;
-            let cells = record.json.and_then(|json| json.as_object().map(<[_]>::to_vec));
+            let cells = record
+                .json
+                .and_then(|json| json.as_object().map(<[_]>::to_vec));
             let problem = cells.as_ref().err().cloned();
             let empty = Row::under(&[], record.line, Vec::new());
-            Ok(Row { problem, cells: cells.unwrap_or_default(), ..empty })
+            Ok(Row {
+                problem,
+                cells: cells.unwrap_or_default(),
+                ..empty
+            })
         });
         Ok(Self::new(Form::Json, header, rows))
     }
@@ -113,7 +135,11 @@ impl Table {
         form: Form,
         mut lines: impl Iterator<Item = Result<Line>> + Send + 'static,
     ) -> Self {
-        let header = lines.next().and_then(Result::ok).map(|line| line.texts()).unwrap_or_default();
+        let header = lines
+            .next()
+            .and_then(Result::ok)
+            .map(|line| line.texts())
+            .unwrap_or_default();
         let names = header.clone();
         let lines = lines.filter(|line| !line.as_ref().is_ok_and(|line| line.width() == 0));
         let rows =
@@ -138,7 +164,14 @@ impl Row {
             ))
         });
         let cells = names.iter().cloned().zip(cells).collect();
-        Self { line, cells, stray, problem, formatted: HashMap::new(), faults: HashMap::new() }
+        Self {
+            line,
+            cells,
+            stray,
+            problem,
+            formatted: HashMap::new(),
+            faults: HashMap::new(),
+        }
     }
 
     pub(crate) fn of_cells(
@@ -154,7 +187,11 @@ impl Row {
             formatted.extend(cell.formatted.map(|number| (index, number)));
             faults.extend(cell.fault.map(|fault| (index, fault)));
         }
-        Self { formatted, faults, ..Self::under(names, line, shown) }
+        Self {
+            formatted,
+            faults,
+            ..Self::under(names, line, shown)
+        }
     }
 
     /// The text in `columns`. Of several, each that is not empty comes under its name.
@@ -165,7 +202,11 @@ impl Row {
         let mut texts = Vec::new();
         for name in columns {
             if let Some(index) = self.position(name) {
-                texts.push((name, self.cell_as_text(index).map_err(|error| error.within(name))?));
+                texts.push((
+                    name,
+                    self.cell_as_text(index)
+                        .map_err(|error| error.within(name))?,
+                ));
             }
         }
         match (columns, &texts[..]) {
@@ -173,7 +214,9 @@ impl Row {
             ([_], [(_, text)]) => Ok(text.clone()),
             _ => {
                 let filled = texts.iter().filter(|(_, text)| !text.is_empty());
-                let lines: Vec<_> = filled.map(|(name, text)| format!("{name}: {text}")).collect();
+                let lines: Vec<_> = filled
+                    .map(|(name, text)| format!("{name}: {text}"))
+                    .collect();
                 Ok(lines.join("\n"))
             }
         }
@@ -193,7 +236,11 @@ impl Row {
     /// Letter case counts only if it tells two cells apart.
     pub(crate) fn position(&self, column: &str) -> Option<usize> {
         let exact = self.cells.iter().position(|(name, _)| name == column);
-        exact.or_else(|| self.cells.iter().position(|(name, _)| same_name(name, column)))
+        exact.or_else(|| {
+            self.cells
+                .iter()
+                .position(|(name, _)| same_name(name, column))
+        })
     }
 
     pub(crate) fn cell(&self, column: &str) -> Option<&Json> {

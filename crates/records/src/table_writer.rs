@@ -30,7 +30,11 @@ impl TableWriter {
     /// Writes the rows of `table` in `form`, which is JSON unless it is delimited.
     pub fn new(table: &Table, added: AnswerColumns, form: Form, decimal_comma: bool) -> Self {
         Self {
-            separator: if let Form::Delimited(separator) = form { Some(separator) } else { None },
+            separator: if let Form::Delimited(separator) = form {
+                Some(separator)
+            } else {
+                None
+            },
             decimal_comma,
             header: table.header.clone(),
             text_columns: table.text_columns.clone(),
@@ -41,7 +45,9 @@ impl TableWriter {
 
     /// The header's line, unless rows have their own keys.
     pub fn header(&self, with_byte_order_mark: bool) -> Result<Option<String>> {
-        let Some(separator) = self.separator else { return Ok(None) };
+        let Some(separator) = self.separator else {
+            return Ok(None);
+        };
         let names = self.header.iter().chain(&self.added.names);
         let mut line = delimited_line(separator, names.map(|name| formula::escape(name)))?;
         if with_byte_order_mark {
@@ -58,16 +64,25 @@ impl TableWriter {
             return Ok(format!("{}\n", Json::Object(cells)));
         };
         let input = row.cells.iter().map(|(_, cell)| self.delimited_cell(cell));
-        let added = added.iter().map(|cell| self.delimited_cell(&AnswerColumns::flat(cell)));
+        let added = added
+            .iter()
+            .map(|cell| self.delimited_cell(&AnswerColumns::flat(cell)));
         let stray = row.stray.iter().map(|cell| self.delimited_cell(cell));
         delimited_line(separator, input.chain(added).chain(stray))
     }
 
     /// Whether `lines` are the whole header. They are not while they end inside a cell.
     pub fn read_header_back(&self, lines: &[u8]) -> Result<bool> {
-        let Some(separator) = self.separator else { return Ok(true) };
-        let Some(names) = delimited_record(separator, lines)? else { return Ok(false) };
-        let added = names.iter().skip(self.header.len()).map(|name| formula::unescape(name));
+        let Some(separator) = self.separator else {
+            return Ok(true);
+        };
+        let Some(names) = delimited_record(separator, lines)? else {
+            return Ok(false);
+        };
+        let added = names
+            .iter()
+            .skip(self.header.len())
+            .map(|name| formula::unescape(name));
         if added.take(self.added.names.len()).eq(&self.added.names) {
             return Ok(true);
         }
@@ -77,9 +92,16 @@ impl TableWriter {
     /// The added cells that `row` was written with, or `None` while `lines` end inside a cell.
     /// Lines that hold another row's text are refused.
     pub fn read_back(&self, row: &Row, lines: &[u8]) -> Result<Option<Vec<Json>>> {
-        let other_row =
-            || Error::input(format!("this is not the row from line {} of the input", row.line));
-        let mut text_cells = self.text_columns.iter().filter_map(|name| row.position(name));
+        let other_row = || {
+            Error::input(format!(
+                "this is not the row from line {} of the input",
+                row.line
+            ))
+        };
+        let mut text_cells = self
+            .text_columns
+            .iter()
+            .filter_map(|name| row.position(name));
         let Some(separator) = self.separator else {
             let written = Json::parse(&String::from_utf8_lossy(lines))?;
             let cell = |name: &String| written.get(name).cloned().unwrap_or(Json::Null);
@@ -93,7 +115,11 @@ impl TableWriter {
         let Some(written) = delimited_record(separator, lines)? else {
             // A quote that someone left open would swallow every later row.
             let breaks = lines.iter().filter(|&&byte| byte == b'\n').count();
-            return if breaks > self.most_line_breaks(row) { Err(other_row()) } else { Ok(None) };
+            return if breaks > self.most_line_breaks(row) {
+                Err(other_row())
+            } else {
+                Ok(None)
+            };
         };
         let cell = |index: usize| written.get(index).map_or("", String::as_str);
         if text_cells
@@ -102,22 +128,35 @@ impl TableWriter {
             return Err(other_row());
         }
         let first_added = self.header.len();
-        let added = self.added.kinds.iter().zip(first_added..).map(|(&kind, index)| {
-            // A row that was answered has a probability beside each answer.
-            added_cell(kind, formula::unescape(cell(index)), !cell(index + 1).is_empty())
-        });
+        let added = self
+            .added
+            .kinds
+            .iter()
+            .zip(first_added..)
+            .map(|(&kind, index)| {
+                // A row that was answered has a probability beside each answer.
+                added_cell(
+                    kind,
+                    formula::unescape(cell(index)),
+                    !cell(index + 1).is_empty(),
+                )
+            });
         Ok(Some(added.collect()))
     }
 
     /// Each added cell can repeat the row's text, and an option's name can have a line break too.
     fn most_line_breaks(&self, row: &Row) -> usize {
         let cells = row.cells.iter().map(|(_, cell)| cell).chain(&row.stray);
-        let breaks: usize = cells.map(|cell| cell_text(cell).matches('\n').count()).sum();
+        let breaks: usize = cells
+            .map(|cell| cell_text(cell).matches('\n').count())
+            .sum();
         (breaks + 1) * (self.added.names.len() + 1)
     }
 
     fn keyed_cells(&self, row: &Row) -> Vec<(String, Json)> {
-        let Some(keys) = &self.keys else { return row.cells.clone() };
+        let Some(keys) = &self.keys else {
+            return row.cells.clone();
+        };
         let values = row.cells.iter().map(|(_, cell)| cell.clone());
         keys.iter().cloned().zip(values).collect()
     }
@@ -152,7 +191,9 @@ fn added_cell(kind: Kind, text: &str, was_answered: bool) -> Json {
 }
 
 fn delimited_line(separator: u8, cells: impl Iterator<Item = String>) -> Result<String> {
-    let mut writer = csv::WriterBuilder::new().delimiter(separator).from_writer(Vec::new());
+    let mut writer = csv::WriterBuilder::new()
+        .delimiter(separator)
+        .from_writer(Vec::new());
     writer.write_record(cells).map_err(io_error)?;
     writer.flush().map_err(io_error)?;
     Ok(String::from_utf8_lossy(writer.get_ref()).into_owned())
@@ -164,7 +205,15 @@ fn delimited_record(separator: u8, lines: &[u8]) -> Result<Option<Vec<String>>> 
         return Ok(None);
     }
     let mut builder = csv::ReaderBuilder::new();
-    let mut reader = builder.delimiter(separator).has_headers(false).from_reader(lines);
-    let record = reader.records().next().transpose().map_err(io_error)?.unwrap_or_default();
+    let mut reader = builder
+        .delimiter(separator)
+        .has_headers(false)
+        .from_reader(lines);
+    let record = reader
+        .records()
+        .next()
+        .transpose()
+        .map_err(io_error)?
+        .unwrap_or_default();
     Ok(Some(record.iter().map(str::to_owned).collect()))
 }

@@ -10,23 +10,39 @@ use crate::error::{At, bail, io_error, refusal};
 
 /// Refuses a place for [`write_whole`] before the work that fills it.
 pub fn check_new_file(path: &Path, inputs: &[PathBuf], overwrite: bool) -> Result<()> {
-    if inputs.iter().any(|input| same_file::is_same_file(input, path).unwrap_or(false)) {
-        let message = format!("{} is an input; give the output another name", path.display());
+    if inputs
+        .iter()
+        .any(|input| same_file::is_same_file(input, path).unwrap_or(false))
+    {
+        let message = format!(
+            "{} is an input; give the output another name",
+            path.display()
+        );
         return Err(refusal(message, &["output"]));
     } else if path.is_file() && !overwrite {
-        let message = format!("{} exists; overwrite it, or name another file", path.display());
+        let message = format!(
+            "{} exists; overwrite it, or name another file",
+            path.display()
+        );
         return Err(refusal(message, &["overwrite"]));
     } else if path.is_dir()
-        || path.parent().is_some_and(|folder| folder != Path::new("") && !folder.is_dir())
+        || path
+            .parent()
+            .is_some_and(|folder| folder != Path::new("") && !folder.is_dir())
     {
-        bail!("cannot write to {}; name a file in a folder that exists", path.display());
+        bail!(
+            "cannot write to {}; name a file in a folder that exists",
+            path.display()
+        );
     }
     Ok(())
 }
 
 /// Replaces a file in one step, so that an interruption leaves the old one or the new.
 pub fn write_whole(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
-    fill_whole(path, |file| file.write_all(content.as_ref()).map_err(io_error))
+    fill_whole(path, |file| {
+        file.write_all(content.as_ref()).map_err(io_error)
+    })
 }
 
 /// As [`write_whole`], for content that is written bit by bit.
@@ -35,11 +51,16 @@ pub(crate) fn fill_whole(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>
         // A link stays, and the file that it points to is replaced.
         let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
         // Renaming would replace a device itself.
-        if path.symlink_metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        if path
+            .symlink_metadata()
+            .is_ok_and(|metadata| !metadata.is_file())
+        {
             return fill(&mut File::create(path).map_err(io_error)?);
         }
-        let folder =
-            path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let folder = path
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty())
+            .unwrap_or(Path::new("."));
         let file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path));
         let mut file = file.map_err(io_error)?;
         // A private file stays private.
@@ -49,7 +70,9 @@ pub(crate) fn fill_whole(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>
         fill(file.as_file_mut())?;
         // Some file systems tell only now that they are full.
         file.as_file().sync_all().map_err(io_error)?;
-        file.persist(path).map(drop).map_err(|error| io_error(error.error))
+        file.persist(path)
+            .map(drop)
+            .map_err(|error| io_error(error.error))
     };
     write().at(|| format!("cannot write to {}", path.display()))
 }

@@ -21,17 +21,27 @@ fn open(content: impl AsRef<[u8]>) -> Result<Table> {
 
 fn fixture(name: &str) -> Table {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/tables");
-    Source::new(&folder.join(name), None).unwrap().table("text", None).unwrap()
+    Source::new(&folder.join(name), None)
+        .unwrap()
+        .table("text", None)
+        .unwrap()
 }
 
 /// Each row's text, or its error.
 fn texts(table: Table) -> Vec<String> {
     let text = |row: Result<Row>| row.unwrap().text(&table.text_columns);
-    table.rows.map(text).map(|text| text.unwrap_or_else(|error| error.to_string())).collect()
+    table
+        .rows
+        .map(text)
+        .map(|text| text.unwrap_or_else(|error| error.to_string()))
+        .collect()
 }
 
 fn rows_as_json(table: Table) -> Vec<String> {
-    table.rows.map(|row| Json::Object(row.unwrap().cells).to_string()).collect()
+    table
+        .rows
+        .map(|row| Json::Object(row.unwrap().cells).to_string())
+        .collect()
 }
 
 #[test]
@@ -53,7 +63,10 @@ fn only_a_plain_title_may_stand_above_the_header() {
     assert_eq!(texts(with_commas), ["Call, text, or write"]);
 
     let without_the_column = [
-        ("id,type,message\n1,image,a\n2,Text,b\n3,text,c\n", r#""id", "type", "message""#),
+        (
+            "id,type,message\n1,image,a\n2,Text,b\n3,text,c\n",
+            r#""id", "type", "message""#,
+        ),
         (",type\n0,text\n1,image\n", r#""type""#),
         ("type\tmessage\nx1\ttext\ta\n", r#""type", "message""#),
         ("message\nHello\ntext\nBye\n", r#""message""#),
@@ -62,8 +75,14 @@ fn only_a_plain_title_may_stand_above_the_header() {
         ("Tickets\n\ntype,message\ntext,a\n", r#""type", "message""#),
     ];
     for (table, names) in without_the_column {
-        let error = open(table).err().unwrap_or_else(|| panic!("{table}")).to_string();
-        assert!(error.contains(&format!("no column \"text\"; the table has {names}")), "{error}");
+        let error = open(table)
+            .err()
+            .unwrap_or_else(|| panic!("{table}"))
+            .to_string();
+        assert!(
+            error.contains(&format!("no column \"text\"; the table has {names}")),
+            "{error}"
+        );
     }
 }
 
@@ -89,19 +108,34 @@ fn parquets_logical_types_read_as_people_write_them() {
 #[test]
 fn a_formula_without_a_value_is_no_text() {
     let found = texts(fixture("formulas.xlsx"));
-    assert!(found[0].starts_with(r#"text: the formula =B2&"!" has no stored value"#), "{found:?}");
+    assert!(
+        found[0].starts_with(r#"text: the formula =B2&"!" has no stored value"#),
+        "{found:?}"
+    );
     assert_eq!(
         found[1..],
-        ["It is late.", "text: the cell holds the error #N/A; mend its formula"]
+        [
+            "It is late.",
+            "text: the cell holds the error #N/A; mend its formula"
+        ]
     );
     assert!(rows_as_json(fixture("formulas.xlsx"))[1].contains(r#""total": "=1+1""#));
 
     // It stores 0 for every formula, as the XlsxWriter behind pandas does.
     let mut workbook = rust_xlsxwriter::Workbook::new();
     let sheet = workbook.add_worksheet();
-    sheet.write(0, 0, "text").unwrap().write_formula(1, 0, "=B2").unwrap().write(2, 0, 0).unwrap();
+    sheet
+        .write(0, 0, "text")
+        .unwrap()
+        .write_formula(1, 0, "=B2")
+        .unwrap()
+        .write(2, 0, 0)
+        .unwrap();
     let found = texts(open(workbook.save_to_buffer().unwrap()).unwrap());
-    assert!(found[0].contains("no stored value") && found[1] == "0", "{found:?}");
+    assert!(
+        found[0].contains("no stored value") && found[1] == "0",
+        "{found:?}"
+    );
 }
 
 /// An `.ods` file with one sheet, whose first row is the header `text`.
@@ -112,7 +146,9 @@ fn open_document(rows: &str) -> Vec<u8> {
          {rows}</table:table></office:document-content>"
     );
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
-    archive.start_file("content.xml", zip::write::SimpleFileOptions::default()).unwrap();
+    archive
+        .start_file("content.xml", zip::write::SimpleFileOptions::default())
+        .unwrap();
     archive.write_all(content.as_bytes()).unwrap();
     archive.finish().unwrap().into_inner()
 }
@@ -130,12 +166,18 @@ fn an_open_document_takes_memory_only_for_its_cells() {
             <table:table-cell><text:p>stray</text:p></table:table-cell></table:table-row>";
     let found = texts(open(open_document(rows)).unwrap());
     assert_eq!(found[..3], ["a  &\nb", "a  &\nb", "00042"]);
-    assert!(found[3].contains("=[.B1] has no stored value") && found.len() == 5, "{found:?}");
+    assert!(
+        found[3].contains("=[.B1] has no stored value") && found.len() == 5,
+        "{found:?}"
+    );
 
     let everywhere = "<table:table-row table:number-rows-repeated='1000000'>\
         <table:table-cell table:number-columns-repeated='16000' office:value='1'/></table:table-row>";
     let error = open(open_document(everywhere)).err().unwrap().to_string();
-    assert!(error.contains("the cell A2 of the sheet \"S\" is repeated"), "{error}");
+    assert!(
+        error.contains("the cell A2 of the sheet \"S\" is repeated"),
+        "{error}"
+    );
 }
 
 fn labels(questions: &[Question], table: &str) -> Result<Vec<Vec<Option<usize>>>> {
@@ -147,17 +189,25 @@ fn labels(questions: &[Question], table: &str) -> Result<Vec<Vec<Option<usize>>>
 fn a_whole_column_tells_what_its_numbers_stand_for() {
     let levels = |names: [&str; 3], cells: &str| {
         let rows: String = cells.split(' ').map(|cell| format!("a,{cell}\n")).collect();
-        let labels = labels(&[Question::score("q", "", names)], &format!("text,q\n{rows}"))?;
+        let labels = labels(
+            &[Question::score("q", "", names)],
+            &format!("text,q\n{rows}"),
+        )?;
         Ok(labels.concat().into_iter().flatten().collect::<Vec<_>>())
     };
     let refusal = |names, cells| {
-        levels(names, cells).map_err(|error: furcate_core::Error| error.to_string()).unwrap_err()
+        levels(names, cells)
+            .map_err(|error: furcate_core::Error| error.to_string())
+            .unwrap_err()
     };
     let stars = ["1 star", "2 stars", "3 stars"];
     let moods = ["calm", "annoyed", "furious"];
     assert_eq!(levels(stars, "1 2.0"), Ok(vec![0, 1]));
     assert_eq!(levels(stars, "2 0"), Ok(vec![2, 0]));
-    assert_eq!(levels(["3 stars", "2 stars", "1 star"], "1 3"), Ok(vec![2, 0]));
+    assert_eq!(
+        levels(["3 stars", "2 stars", "1 star"], "1 3"),
+        Ok(vec![2, 0])
+    );
     assert_eq!(levels(moods, "1 0 Furious"), Ok(vec![1, 0, 2]));
     assert_eq!(levels(moods, "1 3"), Ok(vec![0, 2]));
     assert!(refusal(moods, "1 2").contains("ambiguous"));
@@ -167,10 +217,18 @@ fn a_whole_column_tells_what_its_numbers_stand_for() {
 
 #[test]
 fn a_row_without_any_label_is_not_one_without_tags() {
-    let questions = [Question::noul("ok", ""), Question::tags("tags", "", ["late", "broken"])];
+    let questions = [
+        Question::noul("ok", ""),
+        Question::tags("tags", "", ["late", "broken"]),
+    ];
     let table = "text,ok,tags\na,1.0,late\nb,0.0,\nc,,\nd,,none\ne,,\"['late', 'broken']\"\n";
     let [yes, no] = [Some(0), Some(1)];
-    let expected = [[yes, yes, no], [no, no, no], [None, no, no], [None, yes, yes]];
+    let expected = [
+        [yes, yes, no],
+        [no, no, no],
+        [None, no, no],
+        [None, yes, yes],
+    ];
     assert_eq!(labels(&questions, table).unwrap(), expected);
     let answered = "text,tags,tags_late_probability\na,,0.1\nb,,\n";
     assert_eq!(labels(&questions[1..], answered).unwrap(), [[no, no]]);
@@ -191,7 +249,9 @@ fn convert(input: &Path, output: &Path) -> Result<()> {
     let form = Form::named_by(output)?.unwrap();
     let count = assembly.count_rows(&[form], usize::MAX)?;
     let journal = NamedTempFile::new().unwrap();
-    let lines: String = (0..count).map(|index| format!("[\"row {index}\", 0.5, null]\n")).collect();
+    let lines: String = (0..count)
+        .map(|index| format!("[\"row {index}\", 0.5, null]\n"))
+        .collect();
     fs::write(&journal, lines).unwrap();
     assembly.write(output, form, journal.path(), |_, _| true)
 }
@@ -209,9 +269,17 @@ fn rows_with_keys_of_their_own_are_written_up_to_a_limit() {
         let output = folder.path().join(name);
         write_rows(40);
         convert(&input, &output).unwrap();
-        let last = rows_as_json(Source::new(&output, None).unwrap().table("text", None).unwrap())
-            .remove(39);
-        assert!(last.replace('"', "").contains("key39: 39, q: row 39"), "{last}");
+        let last = rows_as_json(
+            Source::new(&output, None)
+                .unwrap()
+                .table("text", None)
+                .unwrap(),
+        )
+        .remove(39);
+        assert!(
+            last.replace('"', "").contains("key39: 39, q: row 39"),
+            "{last}"
+        );
         write_rows(17_000);
         let error = convert(&input, &output).unwrap_err().to_string();
         assert!(error.contains("more than 16384 columns"), "{error}");

@@ -118,8 +118,10 @@ impl Comparison {
     /// Sets the samples, in seconds, and what derives from them.
     pub fn set_samples(&mut self, serial: Vec<f64>, batched: Vec<f64>) {
         (self.serial_seconds, self.batched_seconds) = (median(&serial), median(&batched));
-        (self.speedup, self.repeats) =
-            (self.serial_seconds / self.batched_seconds, Some(batched.len()));
+        (self.speedup, self.repeats) = (
+            self.serial_seconds / self.batched_seconds,
+            Some(batched.len()),
+        );
         (self.serial_repeats, self.batched_repeats) = (serial, batched);
     }
 }
@@ -132,7 +134,11 @@ impl BatchingReport {
     /// Each comparison, with its model if there are several.
     fn comparisons(&self) -> impl Iterator<Item = (&str, &Comparison)> {
         self.data.reports.iter().flat_map(|report| {
-            let model = if self.data.reports.len() > 1 { &report.model[..] } else { "" };
+            let model = if self.data.reports.len() > 1 {
+                &report.model[..]
+            } else {
+                ""
+            };
             report.comparisons.iter().map(move |row| (model, row))
         })
     }
@@ -161,8 +167,9 @@ impl Content for BatchingReport {
             "max delta",
             "accuracy",
         ];
-        let (mut table, percent) =
-            (Table::new(header), |share: f64| format!("{:.0}%", 100.0 * share));
+        let (mut table, percent) = (Table::new(header), |share: f64| {
+            format!("{:.0}%", 100.0 * share)
+        });
         for (model, row) in self.comparisons() {
             table.push([
                 model.to_owned(),
@@ -175,7 +182,11 @@ impl Content for BatchingReport {
                 optional(row.padding_share, percent),
                 row.changed_predictions.to_string(),
                 optional(row.max_logprob_delta, |delta| {
-                    if delta == 0.0 { "0".into() } else { format!("{delta:.1e}") }
+                    if delta == 0.0 {
+                        "0".into()
+                    } else {
+                        format!("{delta:.1e}")
+                    }
                 }),
                 optional(row.batched_score, percent),
             ]);
@@ -187,16 +198,22 @@ impl Content for BatchingReport {
         let points = self.comparisons().map(|(model, row)| {
             (
                 (model, &row.kind),
-                (format!("{}, {}", row.task, row.strategy), row.batch_size, row.speedup),
+                (
+                    format!("{}, {}", row.task, row.strategy),
+                    row.batch_size,
+                    row.speedup,
+                ),
             )
         });
-        let charts = grouped(points).into_iter().flat_map(|((model, kind), points)| {
-            Chart::lines(
-                format!("Speed-up over serial: {kind} {model}").trim_end(),
-                "batch size",
-                points,
-            )
-        });
+        let charts = grouped(points)
+            .into_iter()
+            .flat_map(|((model, kind), points)| {
+                Chart::lines(
+                    format!("Speed-up over serial: {kind} {model}").trim_end(),
+                    "batch size",
+                    points,
+                )
+            });
         charts.collect()
     }
 
@@ -210,7 +227,12 @@ impl Content for BatchingReport {
             };
             if metrics.iter().all(|metric| metric.name != name("serial")) {
                 let samples = samples_or(&row.serial_repeats, row.serial_seconds);
-                metrics.push(Metric { name: name("serial"), samples, exact: None, hash: None });
+                metrics.push(Metric {
+                    name: name("serial"),
+                    samples,
+                    exact: None,
+                    hash: None,
+                });
             }
             metrics.push(Metric {
                 name: name(&format!("{} {}", row.strategy, row.batch_size)),

@@ -32,8 +32,10 @@ impl Chart {
         axis: &'static str,
         points: impl IntoIterator<Item = (String, usize, f64)>,
     ) -> Vec<Self> {
-        let points: Vec<_> =
-            points.into_iter().filter(|(.., y)| y.is_finite() && *y > 0.0).collect();
+        let points: Vec<_> = points
+            .into_iter()
+            .filter(|(.., y)| y.is_finite() && *y > 0.0)
+            .collect();
         match points.first() {
             Some(&(_, first, _)) if points.iter().all(|(_, x, _)| *x == first) => Self::bars(
                 &format!("{title}; {axis}: {first}"),
@@ -50,20 +52,24 @@ impl Chart {
     }
 
     pub fn bars(title: &str, values: impl IntoIterator<Item = (String, f64)>) -> Vec<Self> {
-        let values: Vec<_> = values.into_iter().filter(|(_, value)| value.is_finite()).collect();
+        let values: Vec<_> = values
+            .into_iter()
+            .filter(|(_, value)| value.is_finite())
+            .collect();
         Vec::from_iter((!values.is_empty()).then(|| Self::Bars(title.to_owned(), values)))
     }
 
     pub fn to_html(&self) -> String {
         let (title, body) = match self {
             Self::Lines(title, axis, series) => {
-                let keys =
-                    series.iter().zip(COLOURS).map(|((name, _), RGBColor(red, green, blue))| {
+                let keys = series.iter().zip(COLOURS).map(
+                    |((name, _), RGBColor(red, green, blue))| {
                         format!(
                             r#"<li><i style="background:rgb({red},{green},{blue})"></i>{}</li>"#,
                             escaped(name)
                         )
-                    });
+                    },
+                );
                 (
                     title,
                     format!(
@@ -74,7 +80,10 @@ impl Chart {
                 )
             }
             Self::Bars(title, values) => {
-                let most = values.iter().map(|(_, value)| *value).fold(f64::MIN_POSITIVE, f64::max);
+                let most = values
+                    .iter()
+                    .map(|(_, value)| *value)
+                    .fold(f64::MIN_POSITIVE, f64::max);
                 let bars = values.iter().map(|(name, value)| {
                     let (name, width) = (escaped(name), 80.0 * value / most);
                     format!(
@@ -85,7 +94,10 @@ impl Chart {
                 (title, format!("<dl>{}</dl>", bars.collect::<String>()))
             }
         };
-        format!("<figure><figcaption>{}</figcaption>{body}</figure>\n", escaped(title))
+        format!(
+            "<figure><figcaption>{}</figcaption>{body}</figure>\n",
+            escaped(title)
+        )
     }
 }
 
@@ -97,7 +109,11 @@ fn rounded(value: f64) -> String {
 /// The x values are evenly spaced. The y axis is logarithmic if the values span two decades.
 fn draw(axis: &str, series: &[(String, Vec<(usize, f64)>)]) -> Option<String> {
     let points = || series.iter().flat_map(|(_, points)| points);
-    let xs = Vec::from_iter(points().map(|(x, _)| *x).collect::<std::collections::BTreeSet<_>>());
+    let xs = Vec::from_iter(
+        points()
+            .map(|(x, _)| *x)
+            .collect::<std::collections::BTreeSet<_>>(),
+    );
     let [low, high] =
         [f64::min, f64::max].map(|pick| points().map(|(_, y)| *y).fold(f64::NAN, pick));
     let logarithmic = low > 0.0 && high > 100.0 * low;
@@ -110,8 +126,14 @@ fn draw(axis: &str, series: &[(String, Vec<(usize, f64)>)]) -> Option<String> {
     let mut svg = String::new();
     let area = SVGBackend::with_string(&mut svg, (380, 250)).into_drawing_area();
     let mut chart = ChartBuilder::on(&area);
-    chart.margin(12).margin_right(22).x_label_area_size(40).y_label_area_size(48);
-    let mut chart = chart.build_cartesian_2d(0..xs.len() - 1, range.clone()).ok()?;
+    chart
+        .margin(12)
+        .margin_right(22)
+        .x_label_area_size(40)
+        .y_label_area_size(48);
+    let mut chart = chart
+        .build_cartesian_2d(0..xs.len() - 1, range.clone())
+        .ok()?;
     (chart
         .configure_mesh()
         .label_style(("sans-serif", 15))
@@ -120,15 +142,25 @@ fn draw(axis: &str, series: &[(String, Vec<(usize, f64)>)]) -> Option<String> {
     .x_desc(axis)
     .x_labels(10)
     .x_label_formatter(&|&at| xs.get(at).map(usize::to_string).unwrap_or_default())
-    .y_labels(if logarithmic { (range.end - range.start) as usize + 1 } else { 6 })
+    .y_labels(if logarithmic {
+        (range.end - range.start) as usize + 1
+    } else {
+        6
+    })
     .y_label_formatter(&|&y| {
-        format!("{}", (1e3 * if logarithmic { 10f64.powf(y) } else { y }).round() / 1e3)
+        format!(
+            "{}",
+            (1e3 * if logarithmic { 10f64.powf(y) } else { y }).round() / 1e3
+        )
     })
     .draw()
     .ok()?;
     for ((_, points), colour) in series.iter().zip(COLOURS) {
         let placed = points.iter().map(|(x, y)| {
-            (xs.partition_point(|other| other < x), if logarithmic { y.log10() } else { *y })
+            (
+                xs.partition_point(|other| other < x),
+                if logarithmic { y.log10() } else { *y },
+            )
         });
         let mut placed: Vec<_> = placed.collect();
         placed.sort_by_key(|(x, _)| *x);

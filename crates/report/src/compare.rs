@@ -54,24 +54,37 @@ pub enum Verdict {
 pub fn compare(old: &dyn Report, new: &dyn Report, tolerance: f64) -> Option<Comparison> {
     let (runs, before, after) = ([old.run(), new.run()], old.metrics(), new.metrics());
     let earlier = |new: &Metric| before.iter().find(|old| old.name == new.name);
-    let pairs: Vec<_> = after.iter().filter_map(|new| Some((earlier(new)?, new))).collect();
-    let changes: Vec<_> =
-        pairs.iter().filter_map(|(old, new)| Change::between(old, new, tolerance)).collect();
+    let pairs: Vec<_> = after
+        .iter()
+        .filter_map(|new| Some((earlier(new)?, new)))
+        .collect();
+    let changes: Vec<_> = pairs
+        .iter()
+        .filter_map(|(old, new)| Change::between(old, new, tolerance))
+        .collect();
     if changes.is_empty() || runs[0].kind != runs[1].kind {
         return None;
     }
 
-    let described =
-        [("machines", runs.map(|run| run.hardware())), ("models", runs.map(|run| run.weights()))];
+    let described = [
+        ("machines", runs.map(|run| run.hardware())),
+        ("models", runs.map(|run| run.weights())),
+    ];
     let differing = described.into_iter().filter(|(_, [old, new])| old != new);
     let mut warnings: Vec<_> = differing
         .map(|(what, [old, new])| format!("The {what} differ: {old}, then {new}."))
         .collect();
     let count =
         |test: &dyn Fn(&Change) -> bool| changes.iter().filter(|change| test(change)).count();
-    let worst = changes.iter().filter_map(|change| change.swing).fold(1.0, f64::max);
+    let worst = changes
+        .iter()
+        .filter_map(|change| change.swing)
+        .fold(1.0, f64::max);
     let counted = [
-        (before.len() + after.len() - 2 * pairs.len(), "in only one report".to_owned()),
+        (
+            before.len() + after.len() - 2 * pairs.len(),
+            "in only one report".to_owned(),
+        ),
         (
             count(&|change| change.swing.is_none()),
             "with one sample, whose noise is unknown".to_owned(),
@@ -94,7 +107,10 @@ pub fn compare(old: &dyn Report, new: &dyn Report, tolerance: f64) -> Option<Com
             "whose results have other bits than before".to_owned(),
         ),
         (
-            pairs.iter().filter(|(old, new)| [old.exact, new.exact] == [Some(false); 2]).count(),
+            pairs
+                .iter()
+                .filter(|(old, new)| [old.exact, new.exact] == [Some(false); 2])
+                .count(),
             "that lack parity in both reports".to_owned(),
         ),
     ];
@@ -144,14 +160,26 @@ impl Comparison {
     /// Whether anything got slower, or lost parity.
     pub fn is_regression(&self) -> bool {
         !self.lost_parity.is_empty()
-            || self.changes.iter().any(|change| change.verdict == Verdict::Slower)
+            || self
+                .changes
+                .iter()
+                .any(|change| change.verdict == Verdict::Slower)
     }
 }
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut table = Table::new(["timing", "speed-up", "lowest", "highest", "swing", "verdict"]);
-        for Change { name, speedup, spread: [low, high], swing, verdict } in &self.changes {
+        let mut table = Table::new([
+            "timing", "speed-up", "lowest", "highest", "swing", "verdict",
+        ]);
+        for Change {
+            name,
+            speedup,
+            spread: [low, high],
+            swing,
+            verdict,
+        } in &self.changes
+        {
             let verdict = match verdict {
                 Verdict::Faster => "faster",
                 Verdict::Slower => "SLOWER",
@@ -160,12 +188,21 @@ impl fmt::Display for Comparison {
             };
             let ratios = [Some(*speedup), Some(*low), Some(*high), *swing]
                 .map(|ratio| optional(ratio, |ratio| format!("{ratio:.2}x")));
-            let verdict =
-                format!("{verdict}{}", if *swing >= Some(WILD_SWING) { ", unstable" } else { "" });
+            let verdict = format!(
+                "{verdict}{}",
+                if *swing >= Some(WILD_SWING) {
+                    ", unstable"
+                } else {
+                    ""
+                }
+            );
             table.push([name.clone()].into_iter().chain(ratios).chain([verdict]));
         }
         writeln!(f, "{table}")?;
-        let lost = self.lost_parity.iter().map(|name| format!("LOST PARITY: {name}"));
+        let lost = self
+            .lost_parity
+            .iter()
+            .map(|name| format!("LOST PARITY: {name}"));
         self.warnings
             .iter()
             .cloned()

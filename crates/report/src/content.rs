@@ -80,7 +80,11 @@ pub trait Report: Content {
 
     /// Whether no arm was found to change its results.
     fn is_exact(&self) -> bool {
-        self.passed_checks() && self.metrics().iter().all(|metric| metric.exact != Some(false))
+        self.passed_checks()
+            && self
+                .metrics()
+                .iter()
+                .all(|metric| metric.exact != Some(false))
     }
 }
 
@@ -92,5 +96,9 @@ pub(crate) fn value_of(report: &impl serde::Serialize) -> Value {
 
 /// Every sample or, where a report has only that, their median.
 pub(crate) fn samples_or(samples: &[f64], median: f64) -> Vec<f64> {
-    if samples.is_empty() { vec![median] } else { samples.to_vec() }
+    if samples.is_empty() {
+        vec![median]
+    } else {
+        samples.to_vec()
+    }
 }

@@ -90,7 +90,10 @@ impl DecodeReport {
     /// The most outputs that a workload of `group` gave, over all its repeats and waves.
     fn outputs(&self, group: &[&Request]) -> usize {
         let outputs = group.iter().map(|own| {
-            let same = self.requests.iter().filter(|request| request.workload == own.workload);
+            let same = self
+                .requests
+                .iter()
+                .filter(|request| request.workload == own.workload);
             same.map(Request::hash).collect::<HashSet<_>>().len()
         });
         outputs.max().unwrap_or(0)
@@ -114,7 +117,15 @@ impl Content for DecodeReport {
             #[serde(flatten)]
             run: &'a Run,
         }
-        self.requests.iter().map(|request| value_of(&Line { request, run: &self.run })).collect()
+        self.requests
+            .iter()
+            .map(|request| {
+                value_of(&Line {
+                    request,
+                    run: &self.run,
+                })
+            })
+            .collect()
     }
 
     fn tables(&self) -> Vec<Table> {
@@ -152,8 +163,12 @@ impl Content for DecodeReport {
             )
         };
         let charts = [
-            bars("Tokens a second, each request", |request| request.decode_tps),
-            bars("Tokens a second, all together", |request| request.combined_decode_tps),
+            bars("Tokens a second, each request", |request| {
+                request.decode_tps
+            }),
+            bars("Tokens a second, all together", |request| {
+                request.combined_decode_tps
+            }),
             bars("Seconds to the first token", |request| Some(request.ttft_s)),
         ];
         charts.into_iter().flatten().collect()
@@ -162,7 +177,10 @@ impl Content for DecodeReport {
     fn metrics(&self) -> Vec<Metric> {
         let metrics = self.by_tag().into_iter().map(|(tag, group)| Metric {
             name: format!("{tag}, {} tokens", group[0].max_tokens),
-            samples: group.iter().filter_map(|request| Some(1.0 / request.decode_tps?)).collect(),
+            samples: group
+                .iter()
+                .filter_map(|request| Some(1.0 / request.decode_tps?))
+                .collect(),
             exact: Some(
                 self.outputs(&group) == 1 && group.iter().all(|request| request.error.is_none()),
             ),

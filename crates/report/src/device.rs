@@ -100,7 +100,11 @@ pub struct KernelTime {
 
 impl Check {
     fn exact(&self) -> [bool; 3] {
-        [self.exact_in_batch, self.exact_from_cache, self.exact_in_speculation]
+        [
+            self.exact_in_batch,
+            self.exact_from_cache,
+            self.exact_in_speculation,
+        ]
     }
 
     /// Whether it is near enough, and exact.
@@ -112,9 +116,14 @@ impl Check {
 impl ShapeRun {
     /// The benchmarks that ran.
     fn benchmarks(&self) -> Vec<Box<dyn Content>> {
-        let decode =
-            self.decode_run.clone().map(|run| DecodeReport { run, requests: self.decode.clone() });
-        let native = self.native.clone().map(|report| Box::new(report) as Box<dyn Content>);
+        let decode = self.decode_run.clone().map(|run| DecodeReport {
+            run,
+            requests: self.decode.clone(),
+        });
+        let native = self
+            .native
+            .clone()
+            .map(|report| Box::new(report) as Box<dyn Content>);
         let decode = decode.map(|report| Box::new(report) as _);
         let mtp = self.mtp.clone().map(|report| Box::new(report) as _);
         [native, decode, mtp].into_iter().flatten().collect()
@@ -122,15 +131,32 @@ impl ShapeRun {
 
     /// The fastest stream, as if it were a kernel that read every weight once.
     fn step(&self) -> Option<KernelTime> {
-        let alone = self.decode.iter().filter(|request| request.tag.starts_with("c1-"));
-        let seconds = alone.filter_map(|request| request.decode_tps).reduce(f64::max)?.recip();
+        let alone = self
+            .decode
+            .iter()
+            .filter(|request| request.tag.starts_with("c1-"));
+        let seconds = alone
+            .filter_map(|request| request.decode_tps)
+            .reduce(f64::max)?
+            .recip();
         let bytes = (self.decode_run.as_ref()?.weights_mb * 1e6) as u64;
-        Some(KernelTime { name: "a token of one stream".into(), seconds, operations: bytes, bytes })
+        Some(KernelTime {
+            name: "a token of one stream".into(),
+            seconds,
+            operations: bytes,
+            bytes,
+        })
     }
 
     fn table(&self, run: &Run) -> Table {
-        let mut table =
-            Table::new([&self.shape, "µs", "GFLOP/s", "of the peak", "GB/s", "of the bandwidth"]);
+        let mut table = Table::new([
+            &self.shape,
+            "µs",
+            "GFLOP/s",
+            "of the peak",
+            "GB/s",
+            "of the bandwidth",
+        ]);
         let limits = [run.machine.multiply_add_gflops, run.machine.memory_gb_per_s];
         for kernel in self.kernels.iter().cloned().chain(self.step()) {
             let counts = [kernel.operations, kernel.bytes].into_iter().zip(limits);
@@ -168,29 +194,61 @@ impl Content for DeviceReport {
         for check in &self.checks {
             let [difference, allowed] = [check.difference, Some(check.tolerance)]
                 .map(|own| own.map_or("not finite".to_owned(), |own| format!("{own:.1e}")));
-            let cells = [check.name.clone(), check.precision.clone(), difference, allowed];
-            checks.push(cells.into_iter().chain(check.exact().map(|own| yes_or_no(Some(own)))));
+            let cells = [
+                check.name.clone(),
+                check.precision.clone(),
+                difference,
+                allowed,
+            ];
+            checks.push(
+                cells
+                    .into_iter()
+                    .chain(check.exact().map(|own| yes_or_no(Some(own)))),
+            );
         }
-        let mut passes =
-            Table::new(["model", "pass", "launches", "synchronisations", "bytes up", "bytes down"]);
+        let mut passes = Table::new([
+            "model",
+            "pass",
+            "launches",
+            "synchronisations",
+            "bytes up",
+            "bytes down",
+        ]);
         for own in &self.passes {
-            let counts =
-                [own.launches, own.synchronisations, own.uploaded_bytes, own.downloaded_bytes];
+            let counts = [
+                own.launches,
+                own.synchronisations,
+                own.uploaded_bytes,
+                own.downloaded_bytes,
+            ];
             let names = [own.model.clone(), own.pass.clone()];
-            passes.push(names.into_iter().chain(counts.map(|count| count.to_string())));
+            passes.push(
+                names
+                    .into_iter()
+                    .chain(counts.map(|count| count.to_string())),
+            );
         }
         let timings = self.shapes.iter().flat_map(|shape| {
             let benchmarks = shape.benchmarks().into_iter().flat_map(|own| own.tables());
-            shape.table(&self.run).measured().into_iter().chain(benchmarks)
+            shape
+                .table(&self.run)
+                .measured()
+                .into_iter()
+                .chain(benchmarks)
         });
-        [checks, passes].into_iter().flat_map(Table::measured).chain(timings).collect()
+        [checks, passes]
+            .into_iter()
+            .flat_map(Table::measured)
+            .chain(timings)
+            .collect()
     }
 
     fn remark(&self) -> Option<String> {
-        let skipped = self
-            .shapes
-            .iter()
-            .flat_map(|own| own.skipped.iter().map(|what| format!("At {}, {what}.", own.shape)));
+        let skipped = self.shapes.iter().flat_map(|own| {
+            own.skipped
+                .iter()
+                .map(|what| format!("At {}, {what}.", own.shape))
+        });
         Some(skipped.collect::<Vec<_>>().join(" ")).filter(|remark| !remark.is_empty())
     }
 
@@ -207,7 +265,10 @@ impl Content for DeviceReport {
                 hash: None,
             });
             let all = kernels.chain(shape.benchmarks().into_iter().flat_map(|own| own.metrics()));
-            all.map(|own| Metric { name: format!("{}, {}", shape.shape, own.name), ..own })
+            all.map(|own| Metric {
+                name: format!("{}, {}", shape.shape, own.name),
+                ..own
+            })
         });
         metrics.collect()
     }

@@ -66,10 +66,12 @@ impl Document {
         let values =
             serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}')).into_iter();
         let mut values: Vec<Value> =
-            values.collect::<Result<_, _>>().map_err(|error| match error.is_eof() {
-                true => ReadError::CutOff,
-                false => ReadError::Malformed(error.to_string()),
-            })?;
+            values
+                .collect::<Result<_, _>>()
+                .map_err(|error| match error.is_eof() {
+                    true => ReadError::CutOff,
+                    false => ReadError::Malformed(error.to_string()),
+                })?;
         let json = match &values[..] {
             [] => return Err(ReadError::CutOff),
             [only] if only.get("ttft_s").is_none() => values.remove(0),
@@ -80,13 +82,21 @@ impl Document {
         if let Some(version) = version.filter(|&version| version > SCHEMA_VERSION.into()) {
             return Err(ReadError::Newer(version));
         }
-        let guessed =
-            KINDS.iter().find(|(_, field)| json.pointer(field).is_some()).map(|(kind, _)| *kind);
-        let kind = first["kind"].as_str().or(guessed).ok_or(ReadError::UnknownKind(None))?;
+        let guessed = KINDS
+            .iter()
+            .find(|(_, field)| json.pointer(field).is_some())
+            .map(|(kind, _)| *kind);
+        let kind = first["kind"]
+            .as_str()
+            .or(guessed)
+            .ok_or(ReadError::UnknownKind(None))?;
         let mut body = match kind {
             "native" => Body::Native(typed(&json)?),
             "batching" => Body::Batching(typed(&json)?),
-            "decode" => Body::Decode(DecodeReport { run: typed(first)?, requests: typed(&json)? }),
+            "decode" => Body::Decode(DecodeReport {
+                run: typed(first)?,
+                requests: typed(&json)?,
+            }),
             "mtp" => Body::Mtp(typed(&json)?),
             "latency" => Body::Latency(typed(&json)?),
             "peers" => Body::Peers(typed(&json)?),
@@ -128,7 +138,11 @@ fn typed<T: DeserializeOwned>(json: &Value) -> Result<T, ReadError> {
 
 fn distinct<'a>(names: impl Iterator<Item = &'a String>) -> String {
     let groups = crate::statistics::grouped(names.map(|name| (name.as_str(), ())));
-    groups.into_iter().map(|(name, _)| name).collect::<Vec<_>>().join("; ")
+    groups
+        .into_iter()
+        .map(|(name, _)| name)
+        .collect::<Vec<_>>()
+        .join("; ")
 }
 
 impl Body {
@@ -137,11 +151,18 @@ impl Body {
         let (run, model, hardware) = match self {
             Self::Native(report) => {
                 // Its `b_batched` caches the text, and copies that cache for each candidate.
-                for cell in report.native.values_mut().flat_map(|cells| cells.values_mut()) {
+                for cell in report
+                    .native
+                    .values_mut()
+                    .flat_map(|cells| cells.values_mut())
+                {
                     cell.per_candidate.append(&mut cell.b_batched);
                     cell.per_candidate_peak_mem_mb = cell.b_batched_peak_mem_mb.take();
                 }
-                let model = json["backbone"].as_str().unwrap_or(&report.run.model).to_owned();
+                let model = json["backbone"]
+                    .as_str()
+                    .unwrap_or(&report.run.model)
+                    .to_owned();
                 (&mut report.run, model, String::new())
             }
             Self::Batching(BatchingReport { run, data }) => {
@@ -160,7 +181,10 @@ impl Body {
                 (
                     &mut report.run,
                     models,
-                    json["machine"]["chip"].as_str().unwrap_or_default().to_owned(),
+                    json["machine"]["chip"]
+                        .as_str()
+                        .unwrap_or_default()
+                        .to_owned(),
                 )
             }
             Self::Latency(report) => {
@@ -213,10 +237,16 @@ impl fmt::Display for ReadError {
             }
             Self::Malformed(cause) => write!(f, "this is not a well-formed report: {cause}"),
             Self::UnknownKind(Some(kind)) => {
-                write!(f, "the report is of the unknown kind {kind:?}; this furcate reads {known}")
+                write!(
+                    f,
+                    "the report is of the unknown kind {kind:?}; this furcate reads {known}"
+                )
             }
             Self::UnknownKind(None) => {
-                write!(f, "this is JSON of an unknown kind; name a report of {known}")
+                write!(
+                    f,
+                    "this is JSON of an unknown kind; name a report of {known}"
+                )
             }
             Self::Newer(version) => write!(
                 f,

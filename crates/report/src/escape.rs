@@ -16,7 +16,13 @@ pub(crate) fn markdown_text(text: &str) -> String {
     let spelled = printable(text).replace('\n', " ");
     spelled
         .chars()
-        .flat_map(|c| r"\`*_[]<>|&~#$".contains(c).then_some('\\').into_iter().chain([c]))
+        .flat_map(|c| {
+            r"\`*_[]<>|&~#$"
+                .contains(c)
+                .then_some('\\')
+                .into_iter()
+                .chain([c])
+        })
         .collect()
 }
 

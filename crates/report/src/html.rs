@@ -9,9 +9,19 @@ pub fn to_html(reports: &[(&str, &dyn Report)]) -> String {
         format!(
             "<section><h2>{}</h2>{}\n<div class=\"charts\">{}</div>{}</section>\n",
             escaped(name),
-            lines.map(|line| format!("<p>{}</p>", escaped(&line))).collect::<String>(),
-            report.charts().iter().map(Chart::to_html).collect::<String>(),
-            report.tables().iter().map(Table::to_html).collect::<String>(),
+            lines
+                .map(|line| format!("<p>{}</p>", escaped(&line)))
+                .collect::<String>(),
+            report
+                .charts()
+                .iter()
+                .map(Chart::to_html)
+                .collect::<String>(),
+            report
+                .tables()
+                .iter()
+                .map(Table::to_html)
+                .collect::<String>(),
         )
     });
     page("Benchmark reports", &sections.collect::<String>())

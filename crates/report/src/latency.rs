@@ -89,8 +89,15 @@ impl Content for LatencyReport {
     }
 
     fn tables(&self) -> Vec<Table> {
-        let mut table =
-            Table::new(["run", "text", "questions", "calls", "ms", "ms at the client", "exact"]);
+        let mut table = Table::new([
+            "run",
+            "text",
+            "questions",
+            "calls",
+            "ms",
+            "ms at the client",
+            "exact",
+        ]);
         for row in self.rows() {
             let counts =
                 [row.text_tokens, row.questions, row.timed_calls].map(|count| count.to_string());
@@ -112,11 +119,18 @@ impl Content for LatencyReport {
     }
 
     fn charts(&self) -> Vec<Chart> {
-        let points = self
-            .rows()
-            .map(|row| (row.questions, (self.series(row), row.text_tokens, row.median_ms)));
+        let points = self.rows().map(|row| {
+            (
+                row.questions,
+                (self.series(row), row.text_tokens, row.median_ms),
+            )
+        });
         let charts = grouped(points).into_iter().flat_map(|(questions, points)| {
-            Chart::lines(&format!("Latency, ms; questions: {questions}"), "tokens of text", points)
+            Chart::lines(
+                &format!("Latency, ms; questions: {questions}"),
+                "tokens of text",
+                points,
+            )
         });
         charts.collect()
     }

@@ -96,8 +96,12 @@ pub struct Timing {
 
 impl Arm {
     /// Every arm.
-    pub const ALL: &[Self] =
-        &[Self::Native, Self::BBatched, Self::PerCandidate, Self::OptionsFirst];
+    pub const ALL: &[Self] = &[
+        Self::Native,
+        Self::BBatched,
+        Self::PerCandidate,
+        Self::OptionsFirst,
+    ];
 
     /// Its name in reports.
     pub fn name(self) -> &'static str {
@@ -135,7 +139,11 @@ impl Cell {
         timing.marginal_ms = timing.t_queries_ms / timing.m as f64;
         let single = timings.first().unwrap_or(&timing);
         timing.ratio = (single.m == 1).then(|| timing.total_ms / single.total_ms);
-        *peak = peak.iter().copied().chain(timing.peak_mem_mb).reduce(f64::max);
+        *peak = peak
+            .iter()
+            .copied()
+            .chain(timing.peak_mem_mb)
+            .reduce(f64::max);
         timings.push(timing);
     }
 }
@@ -152,7 +160,9 @@ impl NativeReport {
             .flat_map(|(text, cells)| cells.iter().map(|(k, cell)| (*text, *k, cell)));
         let arms = cells.flat_map(|(text, k, cell)| {
             Arm::ALL.iter().flat_map(move |&arm| {
-                cell.timings(arm).iter().map(move |timing| (text, k, arm, timing))
+                cell.timings(arm)
+                    .iter()
+                    .map(move |timing| (text, k, arm, timing))
             })
         });
         let mut all: Vec<_> = arms.collect();
@@ -161,7 +171,11 @@ impl NativeReport {
     }
 
     fn baseline(&self) -> Arm {
-        if self.run.is_foreign() { Arm::PerCandidate } else { Arm::BBatched }
+        if self.run.is_foreign() {
+            Arm::PerCandidate
+        } else {
+            Arm::BBatched
+        }
     }
 }
 
@@ -205,7 +219,11 @@ impl Content for NativeReport {
     }
 
     fn remark(&self) -> Option<String> {
-        let renamed = if self.run.is_foreign() { ", which the file calls b_batched" } else { "" };
+        let renamed = if self.run.is_foreign() {
+            ", which the file calls b_batched"
+        } else {
+            ""
+        };
         let baseline = self.baseline().name();
         Some(format!(
             "M questions of K options. \"all\" includes reading the text; speed-ups are over {baseline}{renamed}."
@@ -218,13 +236,15 @@ impl Content for NativeReport {
                 let (x, own) = split(timing.m, k);
                 ((text, own), (arm.name().to_owned(), x, timing.t_queries_ms))
             });
-            let charts = grouped(points).into_iter().flat_map(|((text, own), points)| {
-                Chart::lines(
-                    &format!("All answers, ms: {text} tokens, {fixed} = {own}"),
-                    axis,
-                    points,
-                )
-            });
+            let charts = grouped(points)
+                .into_iter()
+                .flat_map(|((text, own), points)| {
+                    Chart::lines(
+                        &format!("All answers, ms: {text} tokens, {fixed} = {own}"),
+                        axis,
+                        points,
+                    )
+                });
             charts.collect::<Vec<_>>()
         };
         let mut charts = against("questions (M)", "K", |m, k| (m, k));
@@ -233,12 +253,15 @@ impl Content for NativeReport {
     }
 
     fn metrics(&self) -> Vec<Metric> {
-        let metrics = self.timings().into_iter().map(|(text, k, arm, timing)| Metric {
-            name: format!("{}, text {text}, K {k}, M {}", arm.name(), timing.m),
-            samples: samples_or(&timing.t_queries_samples_ms, timing.t_queries_ms),
-            exact: timing.exact,
-            hash: timing.answers_sha.clone(),
-        });
+        let metrics = self
+            .timings()
+            .into_iter()
+            .map(|(text, k, arm, timing)| Metric {
+                name: format!("{}, text {text}, K {k}, M {}", arm.name(), timing.m),
+                samples: samples_or(&timing.t_queries_samples_ms, timing.t_queries_ms),
+                exact: timing.exact,
+                hash: timing.answers_sha.clone(),
+            });
         metrics.collect()
     }
 }

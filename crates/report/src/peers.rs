@@ -62,7 +62,10 @@ impl Stream {
     /// The median over the prompts of how much faster it is than `other`.
     fn over(&self, other: &Self) -> f64 {
         median(&Vec::from_iter(
-            self.samples_tps.iter().zip(&other.samples_tps).map(|(own, other)| own / other),
+            self.samples_tps
+                .iter()
+                .zip(&other.samples_tps)
+                .map(|(own, other)| own / other),
         ))
     }
 }
@@ -103,11 +106,18 @@ impl PeersReport {
     /// Adds a prompt's result to the stream of a kind, an engine and a way of drafting.
     #[doc(hidden)]
     pub fn record_stream(&mut self, names: [&str; 3], tokens_a_second: f64, is_same_text: bool) {
-        let found =
-            self.streams.iter().position(|own| [&own.kind, &own.engine, &own.drafting] == names);
+        let found = self
+            .streams
+            .iter()
+            .position(|own| [&own.kind, &own.engine, &own.drafting] == names);
         let at = found.unwrap_or_else(|| {
             let [kind, engine, drafting] = names.map(str::to_owned);
-            self.streams.push(Stream { kind, engine, drafting, ..Stream::default() });
+            self.streams.push(Stream {
+                kind,
+                engine,
+                drafting,
+                ..Stream::default()
+            });
             self.streams.len() - 1
         });
         self.streams[at].samples_tps.push(tokens_a_second);
@@ -158,10 +168,15 @@ impl PeersReport {
             "furcate is",
         ]);
         for (workload, engines) in self.best() {
-            let (ours, peers): (Vec<_>, Vec<_>) =
-                engines.into_iter().partition(|(rate, _)| rate.engine == "furcate");
-            let fastest = peers.into_iter().max_by(|(_, left), (_, right)| left.total_cmp(right));
-            let Some((peer, peer_tps)) = fastest else { continue };
+            let (ours, peers): (Vec<_>, Vec<_>) = engines
+                .into_iter()
+                .partition(|(rate, _)| rate.engine == "furcate");
+            let fastest = peers
+                .into_iter()
+                .max_by(|(_, left), (_, right)| left.total_cmp(right));
+            let Some((peer, peer_tps)) = fastest else {
+                continue;
+            };
             let our_tps = ours.first().map(|(_, tps)| *tps);
             table.push([
                 workload.clone(),
@@ -177,13 +192,17 @@ impl PeersReport {
 
     /// For each workload, each engine at its best settings, with its median.
     fn best(&self) -> Vec<(&String, Vec<(&Rate, f64)>)> {
-        let engines = grouped(
-            self.rates
-                .iter()
-                .map(|rate| ((&rate.workload, &rate.engine), (rate, median(&rate.samples_tps)))),
-        );
+        let engines = grouped(self.rates.iter().map(|rate| {
+            (
+                (&rate.workload, &rate.engine),
+                (rate, median(&rate.samples_tps)),
+            )
+        }));
         grouped(engines.into_iter().filter_map(|((workload, _), all)| {
-            Some((workload, all.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?))
+            Some((
+                workload,
+                all.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?,
+            ))
         }))
     }
 }
@@ -235,17 +254,21 @@ impl Content for PeersReport {
     fn remark(&self) -> Option<String> {
         let ours = |workload: &str| {
             let mut rates = self.rates.iter().filter(|rate| rate.engine == "furcate");
-            rates.find(|rate| rate.workload == workload).map(|rate| median(&rate.samples_tps))
+            rates
+                .find(|rate| rate.workload == workload)
+                .map(|rate| median(&rate.samples_tps))
         };
-        let share =
-            ours("one stream").zip(self.run.machine.memory_gb_per_s).map(|(one, bandwidth)| {
+        let share = ours("one stream")
+            .zip(self.run.machine.memory_gb_per_s)
+            .map(|(one, bandwidth)| {
                 format!(
                     "One stream reads the weights at {:.0}% of the measured bandwidth.",
                     one * self.active_weights_mb.unwrap_or(self.run.weights_mb) / bandwidth / 10.0
                 )
             });
-        let step =
-            ours("one stream").zip(ours("width 4")).filter(|_| !self.serial_shares.is_empty());
+        let step = ours("one stream")
+            .zip(ours("width 4"))
+            .filter(|_| !self.serial_shares.is_empty());
         let step = step.map(|(one, four)| {
             format!(
                 "One thread works alone for {:.1}% of a step. Verifying 4 tokens costs {:.2} steps.",
@@ -260,7 +283,11 @@ impl Content for PeersReport {
             .map(|(name, value)| format!("{name}: {value}."));
         Some(
             Vec::from_iter(
-                share.into_iter().chain(step).chain(versions).chain(self.warnings.iter().cloned()),
+                share
+                    .into_iter()
+                    .chain(step)
+                    .chain(versions)
+                    .chain(self.warnings.iter().cloned()),
             )
             .join("\n"),
         )
@@ -270,34 +297,49 @@ impl Content for PeersReport {
         let charts = self.best().into_iter().flat_map(|(workload, engines)| {
             Chart::bars(
                 &format!("Tokens a second: {workload}"),
-                engines.into_iter().map(|(rate, middle)| (rate.engine.clone(), middle)),
+                engines
+                    .into_iter()
+                    .map(|(rate, middle)| (rate.engine.clone(), middle)),
             )
         });
         let by_kind = grouped(self.streams.iter().map(|stream| (&stream.kind, stream)));
         let streams = by_kind.into_iter().flat_map(|(kind, streams)| {
             let bar = |own: &Stream| {
-                (format!("{}, {}", own.engine, own.drafting), median(&own.samples_tps))
+                (
+                    format!("{}, {}", own.engine, own.drafting),
+                    median(&own.samples_tps),
+                )
             };
-            Chart::bars(&format!("Tokens a second: {kind}"), streams.into_iter().map(bar))
+            Chart::bars(
+                &format!("Tokens a second: {kind}"),
+                streams.into_iter().map(bar),
+            )
         });
         charts.chain(streams).collect()
     }
 
     /// A peer that got slower is no regression of furcate's.
     fn metrics(&self) -> Vec<Metric> {
-        let metrics =
-            self.rates.iter().filter(|rate| rate.engine == "furcate").map(|rate| Metric {
+        let metrics = self
+            .rates
+            .iter()
+            .filter(|rate| rate.engine == "furcate")
+            .map(|rate| Metric {
                 name: rate.workload.clone(),
                 samples: rate.samples_tps.iter().map(|rate| 1.0 / rate).collect(),
                 exact: None,
                 hash: None,
             });
-        let streams = self.streams.iter().filter(|own| own.engine == "furcate").map(|own| Metric {
-            name: format!("{}, {}", own.kind, own.drafting),
-            samples: own.samples_tps.iter().map(|rate| 1.0 / rate).collect(),
-            exact: Some(own.same_texts == own.samples_tps.len()),
-            hash: None,
-        });
+        let streams = self
+            .streams
+            .iter()
+            .filter(|own| own.engine == "furcate")
+            .map(|own| Metric {
+                name: format!("{}, {}", own.kind, own.drafting),
+                samples: own.samples_tps.iter().map(|rate| 1.0 / rate).collect(),
+                exact: Some(own.same_texts == own.samples_tps.len()),
+                hash: None,
+            });
         metrics.chain(streams).collect()
     }
 }

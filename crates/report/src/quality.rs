@@ -28,14 +28,33 @@ pub fn to_html(table: &Table, measured: &[Measured]) -> String {
             Vec::from_iter(all.iter().map(|own| (own.readout.clone(), of(own).clone())))
         };
         let mut calibration = series(|own| &own.calibration);
-        calibration.push(("perfect".into(), (5..100).step_by(10).map(|x| (x, x as f64)).collect()));
+        calibration.push((
+            "perfect".into(),
+            (5..100).step_by(10).map(|x| (x, x as f64)).collect(),
+        ));
         let coverage = series(|own| &own.coverage);
         let mut charts = vec![
-            Chart::Lines("Accuracy of the surest answers, %".into(), "answered, %", coverage),
-            Chart::Lines("Calibration: accuracy, %".into(), "probability, %", calibration),
+            Chart::Lines(
+                "Accuracy of the surest answers, %".into(),
+                "answered, %",
+                coverage,
+            ),
+            Chart::Lines(
+                "Calibration: accuracy, %".into(),
+                "probability, %",
+                calibration,
+            ),
         ];
-        for Measured { readout, confusions, .. } in &all {
-            charts.extend(Chart::bars(&format!("Confusions: {readout}"), confusions.clone()));
+        for Measured {
+            readout,
+            confusions,
+            ..
+        } in &all
+        {
+            charts.extend(Chart::bars(
+                &format!("Confusions: {readout}"),
+                confusions.clone(),
+            ));
         }
         let charts: String = charts.iter().map(Chart::to_html).collect();
         format!(
@@ -43,5 +62,8 @@ pub fn to_html(table: &Table, measured: &[Measured]) -> String {
             escaped(question)
         )
     });
-    page("Quality of the answers", &(table.to_html() + &sections.collect::<String>()))
+    page(
+        "Quality of the answers",
+        &(table.to_html() + &sections.collect::<String>()),
+    )
 }

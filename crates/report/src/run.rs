@@ -82,29 +82,71 @@ impl Run {
     }
 
     pub(crate) fn weights(&self) -> String {
-        let model = if self.model.is_empty() { "an unrecorded model" } else { &self.model };
-        let revision =
-            self.revision.as_ref().map(|commit| format!("@{commit:.8}")).unwrap_or_default();
-        let form = self.quantize.as_ref().map(|form| format!(", {form}")).unwrap_or_default();
-        let half = if self.half_key_values { ", f16 keys and values" } else { "" };
+        let model = if self.model.is_empty() {
+            "an unrecorded model"
+        } else {
+            &self.model
+        };
+        let revision = self
+            .revision
+            .as_ref()
+            .map(|commit| format!("@{commit:.8}"))
+            .unwrap_or_default();
+        let form = self
+            .quantize
+            .as_ref()
+            .map(|form| format!(", {form}"))
+            .unwrap_or_default();
+        let half = if self.half_key_values {
+            ", f16 keys and values"
+        } else {
+            ""
+        };
         format!(
             "{model}{revision}{form}{half}{}",
-            if self.random_weights { " (random weights: timing only)" } else { "" }
+            if self.random_weights {
+                " (random weights: timing only)"
+            } else {
+                ""
+            }
         )
     }
 
     pub(crate) fn hardware(&self) -> String {
-        let Self { device, threads, machine: Machine { cpu, instruction_set, .. }, .. } = self;
-        let activations = self.activation_precision.iter().map(|name| format!(", {name}"));
-        let cache = self.key_values.iter().map(|name| format!(", {name} KV cache"));
+        let Self {
+            device,
+            threads,
+            machine:
+                Machine {
+                    cpu,
+                    instruction_set,
+                    ..
+                },
+            ..
+        } = self;
+        let activations = self
+            .activation_precision
+            .iter()
+            .map(|name| format!(", {name}"));
+        let cache = self
+            .key_values
+            .iter()
+            .map(|name| format!(", {name} KV cache"));
         let precision: String = activations.chain(cache).collect();
         match (&self.gpu_name, self.is_foreign()) {
             _ if let Some(url) = &self.url => format!("the server at {url}"),
             (name, true) => {
-                format!("another engine, on {}", name.as_deref().unwrap_or("unrecorded hardware"))
+                format!(
+                    "another engine, on {}",
+                    name.as_deref().unwrap_or("unrecorded hardware")
+                )
             }
             (Some(name), false) => {
-                let fast = if self.fast_matmul { ", fast products" } else { "" };
+                let fast = if self.fast_matmul {
+                    ", fast products"
+                } else {
+                    ""
+                };
                 format!("{device}, {name}{precision}{fast}")
             }
             (None, false) => {
@@ -115,7 +157,9 @@ impl Run {
 
     pub(crate) fn lines(&self) -> Vec<String> {
         let measured = match (
-            self.machine.multiply_add_gflops.zip(self.machine.memory_gb_per_s),
+            self.machine
+                .multiply_add_gflops
+                .zip(self.machine.memory_gb_per_s),
             self.gpu_peak_mb,
         ) {
             (Some((peak, bandwidth)), _) => {
@@ -138,6 +182,8 @@ impl Run {
 
 impl fmt::Display for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.lines().iter().try_for_each(|line| writeln!(f, "{}", printable(line)))
+        self.lines()
+            .iter()
+            .try_for_each(|line| writeln!(f, "{}", printable(line)))
     }
 }

@@ -45,7 +45,9 @@ fn walk(value: &mut Value, adaptive: bool) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| walk(item, adaptive)),
         Value::Object(members) => {
-            let adaptive = members.get("policy").map_or(adaptive, |policy| policy == "adaptive");
+            let adaptive = members
+                .get("policy")
+                .map_or(adaptive, |policy| policy == "adaptive");
             members.retain(|name, _| !DROPPED.contains(&name.as_str()));
             for (name, value) in members {
                 let name = name.to_lowercase();
@@ -55,7 +57,11 @@ fn walk(value: &mut Value, adaptive: bool) {
                     || name.contains("memory")
                     || (name == "gpu" && !value.is_array())
                     || (adaptive && DRAFT_COUNTERS.contains(&name.as_str()));
-                if varies { *value = "[varies]".into() } else { walk(value, adaptive) }
+                if varies {
+                    *value = "[varies]".into()
+                } else {
+                    walk(value, adaptive)
+                }
             }
         }
         _ => {}

@@ -39,8 +39,14 @@ mod tests {
 
     #[test]
     fn known_values() {
-        assert_eq!([median(&[9.0, 1.0, 2.0]), median(&[9.0, 1.0, 2.0, 4.0])], [2.0, 3.0]);
+        assert_eq!(
+            [median(&[9.0, 1.0, 2.0]), median(&[9.0, 1.0, 2.0, 4.0])],
+            [2.0, 3.0]
+        );
         // The samples 1, 1, 1, 0 have a standard deviation of one half.
-        assert_eq!([standard_error(3, 4), standard_error(1, 1)], [Some(0.25), None]);
+        assert_eq!(
+            [standard_error(3, 4), standard_error(1, 1)],
+            [Some(0.25), None]
+        );
     }
 }

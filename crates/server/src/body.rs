@@ -33,7 +33,10 @@ pub(crate) struct Received {
 fn too_large() -> Refusal {
     Refusal::new(
         StatusCode::PAYLOAD_TOO_LARGE,
-        format!("the body is larger than {} MiB; split the request", MAX_BYTES >> 20),
+        format!(
+            "the body is larger than {} MiB; split the request",
+            MAX_BYTES >> 20
+        ),
     )
 }
 
@@ -44,14 +47,25 @@ pub(crate) async fn receive(
 ) -> Result<Received, Refusal> {
     let (Parts { headers, .. }, body) = request.into_parts();
     let header = |name: HeaderName| {
-        let value = headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
+        let value = headers
+            .get(name)
+            .map(|value| String::from_utf8_lossy(value.as_bytes()));
         value.unwrap_or_default().trim().to_ascii_lowercase()
     };
-    let (encoding, is_multipart) =
-        (header(CONTENT_ENCODING), header(CONTENT_TYPE).starts_with("multipart/"));
+    let (encoding, is_multipart) = (
+        header(CONTENT_ENCODING),
+        header(CONTENT_TYPE).starts_with("multipart/"),
+    );
     // A client that is still sending may miss the reply, so a body is read to its end, within reason.
-    let most_read = if header(EXPECT).is_empty() { 4 * MAX_BYTES } else { MAX_BYTES };
-    if header(CONTENT_LENGTH).parse().is_ok_and(|length: usize| length > most_read) {
+    let most_read = if header(EXPECT).is_empty() {
+        4 * MAX_BYTES
+    } else {
+        MAX_BYTES
+    };
+    if header(CONTENT_LENGTH)
+        .parse()
+        .is_ok_and(|length: usize| length > most_read)
+    {
         return Err(too_large());
     }
     let (mut chunks, mut bytes, mut length) = (body.into_data_stream(), Vec::new(), 0);
@@ -68,16 +82,25 @@ pub(crate) async fn receive(
             }
             // Room is taken in steps, each as large as the part that is not counted.
             while length > (reserved.len() + 1) * UNCOUNTED_BYTES {
-                let step = budget.clone().try_acquire_many_owned(UNCOUNTED_BYTES as u32);
+                let step = budget
+                    .clone()
+                    .try_acquire_many_owned(UNCOUNTED_BYTES as u32);
                 let busy = "too many large bodies are arriving; try again shortly";
                 reserved.push(step.map_err(|_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, busy))?);
             }
             bytes.extend_from_slice(&chunk);
         }
-        if length > MAX_BYTES { Err(too_large()) } else { Ok(()) }
+        if length > MAX_BYTES {
+            Err(too_large())
+        } else {
+            Ok(())
+        }
     });
     read.await.map_err(|_| {
-        Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within a minute")
+        Refusal::new(
+            StatusCode::REQUEST_TIMEOUT,
+            "the body did not arrive within a minute",
+        )
     })??;
     if is_multipart {
         return Err(Refusal::new(
@@ -91,9 +114,14 @@ pub(crate) async fn receive(
 /// Refuses a request without keeping its body. A client that is still sending would miss the reply.
 pub(crate) async fn refuse(request: Request, status: StatusCode, message: &str) -> Refusal {
     if !request.headers().contains_key(EXPECT) {
-        let discarded =
-            request.into_body().into_data_stream().take_while(|chunk| ready(chunk.is_ok())).count();
-        tokio::time::timeout(Duration::from_secs(2), discarded).await.ok();
+        let discarded = request
+            .into_body()
+            .into_data_stream()
+            .take_while(|chunk| ready(chunk.is_ok()))
+            .count();
+        tokio::time::timeout(Duration::from_secs(2), discarded)
+            .await
+            .ok();
     }
     Refusal::new(status, message)
 }
@@ -101,7 +129,11 @@ pub(crate) async fn refuse(request: Request, status: StatusCode, message: &str) 
 impl Received {
     /// The most bytes that it can have once it is decompressed.
     pub fn most_bytes(&self) -> usize {
-        if matches!(&self.encoding[..], "" | "identity") { self.bytes.len() } else { MAX_BYTES }
+        if matches!(&self.encoding[..], "" | "identity") {
+            self.bytes.len()
+        } else {
+            MAX_BYTES
+        }
     }
 
     pub fn parse(self) -> Result<Json, Refusal> {
@@ -110,7 +142,9 @@ impl Received {
             "" | "identity" => Ok(bytes),
             "gzip" => inflate(flate2::read::MultiGzDecoder::new(&bytes[..])),
             "zstd" => zstd::Decoder::with_buffer(&bytes[..]).and_then(|mut decoder| {
-                decoder.window_log_max(LARGEST_WINDOW).and_then(|()| inflate(decoder))
+                decoder
+                    .window_log_max(LARGEST_WINDOW)
+                    .and_then(|()| inflate(decoder))
             }),
             other => {
                 let message = format!(
@@ -129,7 +163,10 @@ impl Received {
             return Err(too_large());
         }
         let text = std::str::from_utf8(&bytes).map_err(|error| {
-            Error::input(format!("the body is not UTF-8, from byte {}", error.valid_up_to()))
+            Error::input(format!(
+                "the body is not UTF-8, from byte {}",
+                error.valid_up_to()
+            ))
         })?;
         Ok(Json::parse(text)?)
     }
@@ -137,5 +174,8 @@ impl Received {
 
 fn inflate(decoder: impl Read) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    decoder.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+    decoder
+        .take(MAX_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)
+        .map(|_| bytes)
 }

@@ -21,15 +21,23 @@ pub(crate) async fn answer(
     service: Shared,
     request: axum::extract::Request,
 ) -> Result<Response, Refusal> {
-    decide(service, request, read, |reply, echoes| Some(write(&reply, echoes).to_string())).await
+    decide(service, request, read, |reply, echoes| {
+        Some(write(&reply, echoes).to_string())
+    })
+    .await
 }
 
 fn read(json: &Json) -> Result<(Request, Vec<Echo>)> {
-    let (state, all) =
-        (json.required("input", input)?, json.required("questions", |all| all.each(question))?);
+    let (state, all) = (
+        json.required("input", input)?,
+        json.required("questions", |all| all.each(question))?,
+    );
     let (mut questions, echoes): (Vec<_>, _) = all.into_iter().unzip();
     // Names may be missing or equal, and errors give a question's place.
-    questions.iter_mut().enumerate().for_each(|(index, own)| own.id = index.to_string());
+    questions
+        .iter_mut()
+        .enumerate()
+        .for_each(|(index, own)| own.id = index.to_string());
     Ok((Request::new(state, questions), echoes))
 }
 
@@ -43,12 +51,20 @@ fn input(json: &Json) -> Result<String> {
         match item.optional("type", Json::as_str)?.unwrap_or("message") {
             "message" => Ok((field("role")?, field("content")?)),
             kind @ ("function_call" | "custom_tool_call") => {
-                let given = field(if kind == "function_call" { "arguments" } else { "input" })?;
-                Ok((format!("call {} of {}", field("call_id")?, field("name")?), given))
+                let given = field(if kind == "function_call" {
+                    "arguments"
+                } else {
+                    "input"
+                })?;
+                Ok((
+                    format!("call {} of {}", field("call_id")?, field("name")?),
+                    given,
+                ))
             }
-            "function_call_output" | "custom_tool_call_output" => {
-                Ok((format!("result of call {}", field("call_id")?), field("output")?))
-            }
+            "function_call_output" | "custom_tool_call_output" => Ok((
+                format!("result of call {}", field("call_id")?),
+                field("output")?,
+            )),
             other => Err(unsupported(other)),
         }
     })?;
@@ -102,16 +118,25 @@ fn question(json: &Json) -> Result<(Question, Echo)> {
                 })
             })?;
             // A string and a boolean with the same text are two choices.
-            for truth in [true, false].into_iter().filter(|&truth| values.contains(&json!(truth))) {
-                let twin =
-                    values.iter().position(|own| own == if truth { "true" } else { "false" });
-                twin.into_iter().for_each(|at| options[at].name = values[at].to_string());
+            for truth in [true, false]
+                .into_iter()
+                .filter(|&truth| values.contains(&json!(truth)))
+            {
+                let twin = values
+                    .iter()
+                    .position(|own| own == if truth { "true" } else { "false" });
+                twin.into_iter()
+                    .for_each(|at| options[at].name = values[at].to_string());
             }
             Question::choice("", &instructions, options)
         }
         "score" => {
             let level = |level: &Json| described(level, level.required("label", content)?);
-            Question::score("", &instructions, json.required("levels", |all| all.each(level))?)
+            Question::score(
+                "",
+                &instructions,
+                json.required("levels", |all| all.each(level))?,
+            )
         }
         other => {
             let message = format!("{other:?} is not a type; use predicate, choice or score");
@@ -122,7 +147,11 @@ fn question(json: &Json) -> Result<(Question, Echo)> {
 }
 
 fn write(reply: &Reply, echoes: Vec<Echo>) -> Value {
-    let answers = reply.answers.iter().zip(echoes).map(|(answer, echo)| written(answer, echo));
+    let answers = reply
+        .answers
+        .iter()
+        .zip(echoes)
+        .map(|(answer, echo)| written(answer, echo));
     let cached = reply.input_tokens.saturating_sub(reply.computed_tokens);
     json!({
         "model": reply.model,
@@ -138,7 +167,12 @@ fn write(reply: &Reply, echoes: Vec<Echo>) -> Value {
 }
 
 fn written(answer: &Answer, Echo { name, values }: Echo) -> Value {
-    let options = answer.question.options.iter().zip(&answer.probabilities).enumerate();
+    let options = answer
+        .question
+        .options
+        .iter()
+        .zip(&answer.probabilities)
+        .enumerate();
     let mut written = match answer.question.kind {
         _ if answer.unsure => json!({"type": "refusal"}),
         QuestionKind::Noul => json!({"type": "predicate", "probability": answer.probabilities[0]}),

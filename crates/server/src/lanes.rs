@@ -39,7 +39,11 @@ impl Lanes {
 
     /// For a body of `bytes`, or for parsing it.
     pub fn by_size(&self, bytes: usize) -> &Lane {
-        if bytes > LARGE_BYTES { &self.large } else { &self.plain }
+        if bytes > LARGE_BYTES {
+            &self.large
+        } else {
+            &self.plain
+        }
     }
 
     /// For a request that may have a grammar to compile.
@@ -59,7 +63,12 @@ impl Lane {
         &self,
         work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let thread = self.0.clone().acquire_owned().await.map_err(|_| Refusal::internal())?;
+        let thread = self
+            .0
+            .clone()
+            .acquire_owned()
+            .await
+            .map_err(|_| Refusal::internal())?;
         let done = tokio::task::spawn_blocking(move || {
             // The thread stays taken even if the client leaves.
             let _thread = thread;
@@ -75,6 +84,9 @@ fn size(value: &Json) -> usize {
         Json::Null | Json::Bool(_) => 1,
         Json::Number(text) | Json::String(text) => text.len(),
         Json::Array(items) => items.iter().map(|item| size(item) + 1).sum(),
-        Json::Object(members) => members.iter().map(|(key, item)| key.len() + size(item) + 1).sum(),
+        Json::Object(members) => members
+            .iter()
+            .map(|(key, item)| key.len() + size(item) + 1)
+            .sum(),
     }
 }

@@ -80,7 +80,11 @@ impl Default for ServeOptions {
 impl fmt::Debug for ServeOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("ServeOptions");
-        fields.field("cors_origins", &self.cors_origins).field("queue", &self.queue);
-        fields.field("generate", &self.generate).finish_non_exhaustive()
+        fields
+            .field("cors_origins", &self.cors_origins)
+            .field("queue", &self.queue);
+        fields
+            .field("generate", &self.generate)
+            .finish_non_exhaustive()
     }
 }

@@ -48,7 +48,12 @@ struct Reader {
 
 impl Outbox {
     pub fn new(most_bytes: usize) -> Self {
-        let replies = Replies { by_id: HashMap::new(), next_id: 0, bytes: 0, most_bytes };
+        let replies = Replies {
+            by_id: HashMap::new(),
+            next_id: 0,
+            bytes: 0,
+            most_bytes,
+        };
         Self(Arc::new(Mutex::new(replies)))
     }
 
@@ -63,13 +68,17 @@ impl Outbox {
             return response;
         }
         let (mut head, body) = response.into_parts();
-        head.headers.extend(length.map(|length| (CONTENT_LENGTH, length.into())));
+        head.headers
+            .extend(length.map(|length| (CONTENT_LENGTH, length.into())));
         let id = self.lock().open();
         let filler = tokio::spawn(self.clone().fill(id, body));
         if let Some(reply) = self.lock().by_id.get_mut(&id) {
             reply.filler = Some(filler.abort_handle());
         }
-        let reader = Reader { outbox: self.clone(), id };
+        let reader = Reader {
+            outbox: self.clone(),
+            id,
+        };
         let parts = stream::poll_fn(move |context| reader.poll_part(context));
         Response::from_parts(head, Body::from_stream(parts))
     }
@@ -108,12 +117,16 @@ impl Replies {
     }
 
     fn push(&mut self, id: u64, chunk: &[u8]) {
-        let Some(reply) = self.by_id.get_mut(&id) else { return };
+        let Some(reply) = self.by_id.get_mut(&id) else {
+            return;
+        };
         if reply.parts.is_empty() {
             reply.waiting_since = Instant::now();
         }
         // Copies, because a slice would keep the whole chunk alive.
-        reply.parts.extend(chunk.chunks(PART_BYTES).map(Bytes::copy_from_slice));
+        reply
+            .parts
+            .extend(chunk.chunks(PART_BYTES).map(Bytes::copy_from_slice));
         reply.wake_reader();
         self.bytes += chunk.len();
         self.drop_stalled();
@@ -132,7 +145,10 @@ impl Replies {
 
     fn drop_stalled(&mut self) {
         while self.is_overfull() {
-            let waiting = self.by_id.iter().filter(|(_, reply)| !reply.parts.is_empty());
+            let waiting = self
+                .by_id
+                .iter()
+                .filter(|(_, reply)| !reply.parts.is_empty());
             let oldest = waiting.min_by_key(|(_, reply)| reply.waiting_since);
             match oldest {
                 Some((&id, reply)) if reply.waiting_since.elapsed() >= STALL => self.remove(id),
@@ -142,7 +158,9 @@ impl Replies {
     }
 
     fn remove(&mut self, id: u64) {
-        let Some(mut reply) = self.by_id.remove(&id) else { return };
+        let Some(mut reply) = self.by_id.remove(&id) else {
+            return;
+        };
         self.bytes -= reply.parts.iter().map(Bytes::len).sum::<usize>();
         reply.filler.iter().for_each(AbortHandle::abort);
         reply.wake_reader();
@@ -161,7 +179,9 @@ impl Reader {
     fn poll_part(&self, context: &Context) -> Poll<Option<io::Result<Bytes>>> {
         let mut replies = self.outbox.lock();
         let Some(reply) = replies.by_id.get_mut(&self.id) else {
-            return Poll::Ready(Some(Err(io::Error::other("the client did not read its reply"))));
+            return Poll::Ready(Some(Err(io::Error::other(
+                "the client did not read its reply",
+            ))));
         };
         match reply.parts.pop_front() {
             Some(part) => {

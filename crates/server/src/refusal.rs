@@ -24,16 +24,20 @@ impl From<Error> for Refusal {
             }
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        Self { status, error: without_path(error) }
+        Self {
+            status,
+            error: without_path(error),
+        }
     }
 }
 
 /// The message about a file that cannot be read has its path, which is no business of a client's.
 fn without_path(error: Error) -> Error {
     match std::error::Error::source(&error) {
-        Some(cause) if cause.is::<std::io::Error>() => {
-            Error::new(error.kind(), format!("the model's files cannot be read: {cause}"))
-        }
+        Some(cause) if cause.is::<std::io::Error>() => Error::new(
+            error.kind(),
+            format!("the model's files cannot be read: {cause}"),
+        ),
         _ => error,
     }
 }
@@ -47,11 +51,17 @@ impl IntoResponse for Refusal {
 
 impl Refusal {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, error: Error::input(message) }
+        Self {
+            status,
+            error: Error::input(message),
+        }
     }
 
     pub fn internal() -> Self {
-        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "the server failed on this request")
+        Self::new(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "the server failed on this request",
+        )
     }
 
     fn error_type(&self) -> &'static str {
@@ -70,7 +80,9 @@ impl Refusal {
             return json!({"error_type": self.error_type(), "message": self.error.to_string()});
         }
         let place = Vec::from_iter(
-            ["body"].into_iter().chain(self.error.field().iter().map(String::as_str)),
+            ["body"]
+                .into_iter()
+                .chain(self.error.field().iter().map(String::as_str)),
         );
         json!([{"loc": place, "msg": self.error.message(), "type": "value_error"}])
     }
@@ -90,12 +102,14 @@ impl Refusal {
         let mut response = match (route, self.status) {
             ("/v1/systemone", status) => (status, json_reply(json!({"detail": self.detail()}))),
             // Both kinds of client come here.
-            ("/v1/models" | "other", status) => {
-                (status, json_reply(json!({"detail": self.detail(), "error": self.openai()})))
-            }
-            (_, StatusCode::UNPROCESSABLE_ENTITY) => {
-                (StatusCode::BAD_REQUEST, json_reply(json!({"error": self.openai()})))
-            }
+            ("/v1/models" | "other", status) => (
+                status,
+                json_reply(json!({"detail": self.detail(), "error": self.openai()})),
+            ),
+            (_, StatusCode::UNPROCESSABLE_ENTITY) => (
+                StatusCode::BAD_REQUEST,
+                json_reply(json!({"error": self.openai()})),
+            ),
             (_, status) => (status, json_reply(json!({"error": self.openai()}))),
         }
         .into_response();

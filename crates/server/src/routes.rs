@@ -77,8 +77,14 @@ fn cors(origins: &[String]) -> Result<Option<CorsLayer>> {
         });
         AllowOrigin::list(origins.collect::<Result<Vec<_>>>()?)
     };
-    let layer = CorsLayer::new().allow_origin(allowed).allow_methods([Method::GET, Method::POST]);
-    Ok(Some(layer.allow_headers(AllowHeaders::mirror_request()).expose_headers([RETRY_AFTER])))
+    let layer = CorsLayer::new()
+        .allow_origin(allowed)
+        .allow_methods([Method::GET, Method::POST]);
+    Ok(Some(
+        layer
+            .allow_headers(AllowHeaders::mirror_request())
+            .expose_headers([RETRY_AFTER]),
+    ))
 }
 
 /// Checks the caller, words any refusal for its route, and counts the reply.
@@ -87,28 +93,46 @@ async fn guard(State(service): Shared, request: Request, next: Next) -> Response
     let (start, uri) = (Instant::now(), request.uri().clone());
     let is_known = request.extensions().get::<MatchedPath>().is_some();
     let route = if is_known { uri.path() } else { "other" };
-    let key = service.options.api_key.as_ref().filter(|_| route != "/health");
+    let key = service
+        .options
+        .api_key
+        .as_ref()
+        .filter(|_| route != "/health");
     let mut response =
         if let Err(message) = origin::check(&request, &service.options, service.exposure) {
-            body::refuse(request, StatusCode::FORBIDDEN, message).await.into_response()
+            body::refuse(request, StatusCode::FORBIDDEN, message)
+                .await
+                .into_response()
         } else if key.is_some_and(|key| !holds_key(&request, key)) {
             let message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`";
-            body::refuse(request, StatusCode::UNAUTHORIZED, message).await.into_response()
+            body::refuse(request, StatusCode::UNAUTHORIZED, message)
+                .await
+                .into_response()
         } else {
             next.run(request).await
         };
     if let Some(refusal) = response.extensions_mut().remove::<Refusal>() {
         response = refusal.reply(route);
     }
-    let served = Served { route, status: response.status().as_u16(), elapsed: start.elapsed() };
+    let served = Served {
+        route,
+        status: response.status().as_u16(),
+        elapsed: start.elapsed(),
+    };
     service.replies.count(&served);
-    service.options.observer.iter().for_each(|observer| observer(&served));
+    service
+        .options
+        .observer
+        .iter()
+        .for_each(|observer| observer(&served));
     service.outbox.hold(response)
 }
 
 fn holds_key(request: &Request, key: &str) -> bool {
-    let credentials =
-        request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let credentials = request
+        .headers()
+        .get(AUTHORIZATION)
+        .and_then(|value| value.to_str().ok()?.split_once(' '));
     credentials.is_some_and(|(scheme, given)| {
         scheme.eq_ignore_ascii_case("bearer")
             && given.trim().as_bytes().ct_eq(key.as_bytes()).into()

@@ -36,15 +36,24 @@ impl Server {
         };
         let address = listener.local_addr().map_err(failed)?;
         let is_loopback = address.ip().to_canonical().is_loopback();
-        let exposure = if is_loopback { Exposure::Loopback } else { Exposure::Network };
+        let exposure = if is_loopback {
+            Exposure::Loopback
+        } else {
+            Exposure::Network
+        };
         let router = exposed_router(handle, options, exposure)?;
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        let runtime = runtime.worker_threads(2).max_blocking_threads(lanes::THREADS).enable_all();
+        let runtime = runtime
+            .worker_threads(2)
+            .max_blocking_threads(lanes::THREADS)
+            .enable_all();
 
         let (stopping, grace) = (watch::Sender::new(false), options.grace);
         let [mut closing, mut ending] = [(); 2].map(|()| stopping.subscribe());
-        let runtime =
-            listener.set_nonblocking(true).and_then(|()| runtime.build()).map_err(failed)?;
+        let runtime = listener
+            .set_nonblocking(true)
+            .and_then(|()| runtime.build())
+            .map_err(failed)?;
         let listener = {
             let _inside = runtime.enter();
             tokio::net::TcpListener::from_std(listener).map_err(failed)?
@@ -63,8 +72,14 @@ impl Server {
                 }
             });
         };
-        let thread = thread::Builder::new().name("furcate-http".to_owned()).spawn(http);
-        Ok(Self { address, stopping, thread: Some(thread.map_err(failed)?) })
+        let thread = thread::Builder::new()
+            .name("furcate-http".to_owned())
+            .spawn(http);
+        Ok(Self {
+            address,
+            stopping,
+            thread: Some(thread.map_err(failed)?),
+        })
     }
 
     /// Where it listens.

@@ -44,16 +44,24 @@ pub(crate) struct Admission {
 }
 
 pub(crate) fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs())
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .map_or(0, |time| time.as_secs())
 }
 
 /// A local model goes by the last part of its path, which tells nothing about this machine.
 fn without_folders(model: &str) -> String {
     let path = Path::new(model);
-    let Some(path) = path.exists().then(|| std::path::absolute(path).ok()).flatten() else {
+    let Some(path) = path
+        .exists()
+        .then(|| std::path::absolute(path).ok())
+        .flatten()
+    else {
         return model.to_owned();
     };
-    path.file_name().map_or("model".to_owned(), |name| name.to_string_lossy().into_owned())
+    path.file_name().map_or("model".to_owned(), |name| {
+        name.to_string_lossy().into_owned()
+    })
 }
 
 impl Service {
@@ -97,13 +105,17 @@ impl Service {
         let received = body::receive(request, &self.body_budget).await?;
         let place = self.places.clone().try_acquire_owned();
         let place = place.map_err(|_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, FULL))?;
-        let admission = Admission { place: Arc::new(place), received: Instant::now() };
+        let admission = Admission {
+            place: Arc::new(place),
+            received: Instant::now(),
+        };
 
         let bytes = received.most_bytes();
         let json = self.lanes.by_size(bytes).run(|| received.parse()).await?;
         let service = self.clone();
         let lane = self.lanes.for_request(&json, bytes);
-        lane.run(move || Ok(handle(&service, &json, admission)?)).await
+        lane.run(move || Ok(handle(&service, &json, admission)?))
+            .await
     }
 
     /// Checks all of a request's tasks, and only then starts them.

@@ -9,7 +9,10 @@ use crate::service::Shared;
 
 pub(crate) async fn answer(service: Shared, request: Request) -> Result<Response, Refusal> {
     let read = |json: &Json| Ok((furcate_engine::Request::from_json(json)?, ()));
-    decide(service, request, read, |reply, ()| serde_json::to_string(&reply).ok()).await
+    decide(service, request, read, |reply, ()| {
+        serde_json::to_string(&reply).ok()
+    })
+    .await
 }
 
 /// Answers in any format. `write` gets what `read` kept beside the request.
@@ -22,7 +25,11 @@ pub(crate) async fn decide<T: Send + 'static>(
     let started = service.accept(request, |service, json, admission| {
         let ((request, kept), received) = (read(json)?, admission.received);
         let decision = Decision::new(service.decider.clone(), request);
-        Ok((service.start(admission, [decision])?.remove(0), kept, received))
+        Ok((
+            service.start(admission, [decision])?.remove(0),
+            kept,
+            received,
+        ))
     });
     let (ticket, kept, received) = started.await?;
     let mut reply = ticket.await?;

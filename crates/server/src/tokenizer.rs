@@ -37,7 +37,9 @@ pub(crate) async fn tokenize(
             _ => Input::from(text).encode_start(tokenizer)?,
         };
         let length = context.model().info().context_length;
-        Ok(json_reply(json!({"count": tokens.len(), "max_model_len": length, "tokens": tokens})))
+        Ok(json_reply(
+            json!({"count": tokens.len(), "max_model_len": length, "tokens": tokens}),
+        ))
     });
     reply.await
 }
@@ -54,9 +56,16 @@ pub(crate) async fn detokenize(
                 tokens.len(),
                 service.context().limits().max_request_tokens,
             )?;
-            service.context().model().info().check_tokens(tokens.iter().copied()).map(|()| tokens)
+            service
+                .context()
+                .model()
+                .info()
+                .check_tokens(tokens.iter().copied())
+                .map(|()| tokens)
         })?;
-        Ok(json_reply(json!({"prompt": service.context().tokenizer().decode(&tokens)?})))
+        Ok(json_reply(
+            json!({"prompt": service.context().tokenizer().decode(&tokens)?}),
+        ))
     });
     reply.await
 }

@@ -5,7 +5,9 @@ const MEMORY: f64 = 0.95;
 /// What is left of the evidence at a level of confidence after each guess at it.
 const LEVEL_MEMORY: f64 = 0.99;
 /// Where each level but the first starts.
-const LEVELS: [f64; 11] = [0.03, 0.08, 0.15, 0.24, 0.33, 0.45, 0.55, 0.65, 0.78, 0.9, 0.97];
+const LEVELS: [f64; 11] = [
+    0.03, 0.08, 0.15, 0.24, 0.33, 0.45, 0.55, 0.65, 0.78, 0.9, 0.97,
+];
 /// How many guesses a belief is worth before any is seen.
 const PRIOR_GUESSES: f64 = 4.0;
 
@@ -40,8 +42,15 @@ impl Calibration {
     /// What a new sequence starts from.
     pub fn expectation(&self) -> Acceptance {
         let rate = self.best.share(Self::HOPED);
-        let best = Record { right: rate * 2.0 * PRIOR_GUESSES, guesses: 2.0 * PRIOR_GUESSES };
-        Acceptance { best, found: Record::default(), expected: 0.0 }
+        let best = Record {
+            right: rate * 2.0 * PRIOR_GUESSES,
+            guesses: 2.0 * PRIOR_GUESSES,
+        };
+        Acceptance {
+            best,
+            found: Record::default(),
+            expected: 0.0,
+        }
     }
 
     pub fn is_rarely_right(&self) -> bool {
@@ -106,7 +115,11 @@ impl Record {
 
 /// A confidence as a chance.
 pub(crate) fn at_face_value(confidence: f32) -> f64 {
-    if confidence.is_nan() { 0.5 } else { f64::from(confidence.clamp(0.001, 0.98)) }
+    if confidence.is_nan() {
+        0.5
+    } else {
+        f64::from(confidence.clamp(0.001, 0.98))
+    }
 }
 
 fn level(confidence: f32) -> usize {

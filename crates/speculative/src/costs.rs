@@ -30,7 +30,11 @@ impl Costs {
         if self.sizes.is_empty() {
             self.pace = seconds;
         }
-        let new = Timed { factor: seconds / self.pace, samples: 0, last: 0 };
+        let new = Timed {
+            factor: seconds / self.pace,
+            samples: 0,
+            last: 0,
+        };
         let timed = self.sizes.entry(size).or_insert(new);
         (timed.samples, timed.last) = (timed.samples + 1, self.clock);
         // An interruption only ever adds time, so a slow sample counts for little.
@@ -38,7 +42,8 @@ impl Costs {
         let own_share = if timed.samples <= 3 { 0.6 } else { 0.1 };
         timed.factor *= surprise.powf(own_share);
         self.pace *= surprise.powf(0.2);
-        self.sizes.retain(|_, timed| self.clock - timed.last < LIFETIME);
+        self.sizes
+            .retain(|_, timed| self.clock - timed.last < LIFETIME);
     }
 
     pub fn samples(&self, size: usize) -> usize {
@@ -60,6 +65,11 @@ impl Costs {
             (None, None) => 0.0,
         };
         // More work is never faster, so that bounds an unlucky sample.
-        self.pace * self.sizes.range(size..).map(|(_, timed)| timed.factor).fold(factor, f64::min)
+        self.pace
+            * self
+                .sizes
+                .range(size..)
+                .map(|(_, timed)| timed.factor)
+                .fold(factor, f64::min)
     }
 }

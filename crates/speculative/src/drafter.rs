@@ -56,25 +56,38 @@ impl<'a, S: State> DraftRequest<'a, S> {
     /// A request to go on from `decoding`, once that has its first token.
     pub fn new(decoding: &'a Decoding<S>, depth: usize) -> Option<Self> {
         let state = decoding.state().filter(|_| depth > 0)?;
-        Some(Self { tokens: decoding.tokens(), state, depth, decoding, leeway: None })
+        Some(Self {
+            tokens: decoding.tokens(),
+            state,
+            depth,
+            decoding,
+            leeway: None,
+        })
     }
 
     /// Whether one more guess is worth drafting. Under the adaptive policy, sure guesses go past
     /// the depth, and a doubtful one ends them before it.
     pub fn wants_more(&self, guesses: &[Guess]) -> bool {
-        let Some(Leeway { most, break_even, acceptance, calibration }) =
-            self.leeway.as_ref().filter(|_| !guesses.is_empty())
+        let Some(Leeway {
+            most,
+            break_even,
+            acceptance,
+            calibration,
+        }) = self.leeway.as_ref().filter(|_| !guesses.is_empty())
         else {
             return guesses.len() < self.depth;
         };
-        let chances = guesses.iter().map(|guess| acceptance.chance(calibration, guess.confidence));
+        let chances = guesses
+            .iter()
+            .map(|guess| acceptance.chance(calibration, guess.confidence));
         guesses.len() < *most && chances.product::<f64>() * acceptance.rate() > *break_even
     }
 
     /// The model's own draw of the token after `guesses`. Picking with it shares the model's
     /// randomness, which keeps acceptance high when tokens are sampled.
     pub fn draw(&self, guesses: &[Guess]) -> Draw {
-        self.decoding.draw(&guesses.iter().map(|guess| guess.token).collect::<Vec<_>>())
+        self.decoding
+            .draw(&guesses.iter().map(|guess| guess.token).collect::<Vec<_>>())
     }
 
     pub(crate) fn decoding(&self) -> &'a Decoding<S> {

@@ -45,12 +45,19 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
     ) -> Self {
         // The pass itself gives one more token than it verifies.
         let depths = jobs.iter().map(|job| {
-            job.decoding
-                .state()
-                .map_or(0, |_| speculator.depth.max(LONGEST_PATH).min(job.decoding.room() - 1))
+            job.decoding.state().map_or(0, |_| {
+                speculator
+                    .depth
+                    .max(LONGEST_PATH)
+                    .min(job.decoding.room() - 1)
+            })
         });
         let mut drafting = Self {
-            steps: speculator.drafters.iter().map(|drafter| drafter.steps()).collect(),
+            steps: speculator
+                .drafters
+                .iter()
+                .map(|drafter| drafter.steps())
+                .collect(),
             rounds: jobs.iter().map(|_| Round::default()).collect(),
             depths: depths.collect(),
             seconds: 0.0,
@@ -65,9 +72,14 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
 
     /// Hangs the tokens that a guide forces from a new node.
     fn follow_guide(&mut self, sequence: usize, mut at: usize) {
-        let (decoding, tree) = (&self.jobs[sequence].decoding, &mut self.rounds[sequence].tree);
+        let (decoding, tree) = (
+            &self.jobs[sequence].decoding,
+            &mut self.rounds[sequence].tree,
+        );
         while tree.nodes[at].path.len() < self.depths[sequence]
-            && let Some(token) = decoding.allowed(&tree.nodes[at].path).and_then(|set| set.only())
+            && let Some(token) = decoding
+                .allowed(&tree.nodes[at].path)
+                .and_then(|set| set.only())
         {
             at = tree.force(at, token);
         }
@@ -75,7 +87,10 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
 
     /// Drafters' states get what the jobs themselves leave, so that they never preempt one.
     fn share_memory(&mut self) {
-        let needed = self.jobs.iter().map(|job| furcate_core::Job::needed_bytes(&job.decoding));
+        let needed = self
+            .jobs
+            .iter()
+            .map(|job| furcate_core::Job::needed_bytes(&job.decoding));
         let mut free = needed.fold(self.speculator.memory_bytes, usize::saturating_sub);
         for job in self.jobs.iter_mut() {
             job.take_seats(self.learned);
@@ -132,16 +147,23 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
             let guesses = likeliest(self.trees(), |_, at, _| at > 0);
             let rows = prices.rows(guesses.iter().map(|(.., node)| node.reach));
             let (row, speed) = (prices.row(rows), prices.speed);
-            let mut wanted = order.iter().map(|&own| (own, self.worth_asking(own, &prices, row)));
+            let mut wanted = order
+                .iter()
+                .map(|&own| (own, self.worth_asking(own, &prices, row)));
             if let Some((drafter, places)) = wanted.find(|(_, places)| !places.is_empty()) {
                 self.ask(drafter, places, Some((row, speed)));
                 continue;
             }
-            let verified =
-                guesses[..rows].iter().map(|&(sequence, at, node)| ((sequence, at), node.reach));
+            let verified = guesses[..rows]
+                .iter()
+                .map(|&(sequence, at, node)| ((sequence, at), node.reach));
             let (places, reaches): (Places, Vec<f64>) = verified.unzip();
-            places.into_iter().for_each(|(sequence, at)| self.rounds[sequence].verified.push(at));
-            self.learned.policy.record_round(sequences, &reaches, self.seconds);
+            places
+                .into_iter()
+                .for_each(|(sequence, at)| self.rounds[sequence].verified.push(at));
+            self.learned
+                .policy
+                .record_round(sequences, &reaches, self.seconds);
             break;
         }
         for Round { tree, verified, .. } in &mut self.rounds {
@@ -174,8 +196,13 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
     }
 
     fn backlog(&self, drafter: usize, (sequence, at): (usize, usize)) -> usize {
-        let (job, steps) = (&self.jobs[sequence], self.steps[drafter].as_ref().filter(|_| at == 0));
-        steps.map_or(0, |steps| steps.backlog(job.decoding.tokens(), &job.seats[drafter].memory))
+        let (job, steps) = (
+            &self.jobs[sequence],
+            self.steps[drafter].as_ref().filter(|_| at == 0),
+        );
+        steps.map_or(0, |steps| {
+            steps.backlog(job.decoding.tokens(), &job.seats[drafter].memory)
+        })
     }
 
     /// The chance that a drafter's next guess is right. A cheap one gets the benefit of the doubt.
@@ -190,7 +217,11 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
     /// The nodes at which a step of `drafter` pays, where a guess's row costs `row`.
     fn worth_asking(&self, drafter: usize, prices: &Prices, row: f64) -> Places {
         let member = &self.learned.members[drafter];
-        let speed = if member.steps_taken < TRIAL_STEPS { 0.0 } else { prices.speed };
+        let speed = if member.steps_taken < TRIAL_STEPS {
+            0.0
+        } else {
+            prices.speed
+        };
         let open = likeliest(self.trees(), |sequence, at, node| {
             (at == 0 || node.reach > row) && self.may_ask(drafter, sequence, at)
         });
@@ -211,7 +242,10 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
             // A probe shows when drafting pays again. It is of no use while no guess could pay.
             0 => {
                 places.retain(|&(_, at)| at == 0);
-                let rows = places.iter().map(|&place| 1 + self.backlog(drafter, place)).sum();
+                let rows = places
+                    .iter()
+                    .map(|&place| 1 + self.backlog(drafter, place))
+                    .sum();
                 if row >= 1.0 || member.credit < member.costs.estimate(rows) {
                     places.clear();
                 }
@@ -227,7 +261,10 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
             return;
         }
         places.sort_unstable();
-        let rows = places.iter().map(|&place| 1 + self.backlog(drafter, place)).sum();
+        let rows = places
+            .iter()
+            .map(|&place| 1 + self.backlog(drafter, place))
+            .sum();
         let start = (self.speculator.clock)();
         let asked = catch_unwind(AssertUnwindSafe(|| match self.steps[drafter] {
             Some(_) => self.step(drafter, &places).map(|()| 1),
@@ -243,27 +280,42 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
             }
             Err(error) => {
                 member.has_failed = true;
-                self.jobs.iter_mut().for_each(|job| job.seats[drafter].is_open = false);
+                self.jobs
+                    .iter_mut()
+                    .for_each(|job| job.seats[drafter].is_open = false);
                 let name = self.speculator.drafters[drafter].name();
-                self.learned.warnings.push(format!("the drafter {name} is dropped: {error}"));
+                self.learned
+                    .warnings
+                    .push(format!("the drafter {name} is dropped: {error}"));
             }
         }
     }
 
     fn step(&mut self, drafter: usize, places: &Places) -> Result<()> {
         let mut groups = places.chunk_by(|a, b| a.0 == b.0).peekable();
-        let asks = self.jobs.iter_mut().enumerate().filter_map(|(sequence, job)| {
-            let (own, tree) =
-                (groups.next_if(|own| own[0].0 == sequence)?, &self.rounds[sequence].tree);
-            let Speculating { decoding, seats, .. } = &mut **job;
-            Some(Ask {
-                sequence,
-                decoding,
-                memory: &mut seats[drafter].memory,
-                paths: own.iter().map(|&(_, at)| tree.nodes[at].path.clone()).collect(),
-                branches: self.speculator.branches,
-            })
-        });
+        let asks = self
+            .jobs
+            .iter_mut()
+            .enumerate()
+            .filter_map(|(sequence, job)| {
+                let (own, tree) = (
+                    groups.next_if(|own| own[0].0 == sequence)?,
+                    &self.rounds[sequence].tree,
+                );
+                let Speculating {
+                    decoding, seats, ..
+                } = &mut **job;
+                Some(Ask {
+                    sequence,
+                    decoding,
+                    memory: &mut seats[drafter].memory,
+                    paths: own
+                        .iter()
+                        .map(|&(_, at)| tree.nodes[at].path.clone())
+                        .collect(),
+                    branches: self.speculator.branches,
+                })
+            });
         let steps = self.steps[drafter].as_mut().expect("it guesses by steps");
         let answers = steps.step(&mut Vec::from_iter(asks))?;
         for (&place, guesses) in places.iter().zip(answers.into_iter().flatten()) {
@@ -280,8 +332,10 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
         prices: Option<(f64, f64)>,
     ) -> Result<usize> {
         let requests = roots.iter().map(|&(sequence, _)| {
-            let (job, most) =
-                (&self.jobs[sequence], self.depths[sequence].min(self.speculator.depth));
+            let (job, most) = (
+                &self.jobs[sequence],
+                self.depths[sequence].min(self.speculator.depth),
+            );
             let mut request = DraftRequest::new(&job.decoding, most).expect("it may be asked");
             if let Some((row, speed)) = prices {
                 let member = &self.learned.members[drafter];
@@ -291,9 +345,16 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
                 let pays = |&depth: &usize| hope.powi(depth as i32) > break_even;
                 let is_timed = member.costs.samples(roots.len()) > 0;
                 request.depth = (1..=most).rfind(pays).filter(|_| is_timed).unwrap_or(1);
-                let (acceptance, calibration) =
-                    (job.seats[drafter].acceptance.clone(), member.calibration.clone());
-                request.leeway = Some(Leeway { most, break_even, acceptance, calibration });
+                let (acceptance, calibration) = (
+                    job.seats[drafter].acceptance.clone(),
+                    member.calibration.clone(),
+                );
+                request.leeway = Some(Leeway {
+                    most,
+                    break_even,
+                    acceptance,
+                    calibration,
+                });
             }
             request
         });
@@ -301,9 +362,14 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
         chains.resize(roots.len(), Vec::new());
         for (&(sequence, mut at), chain) in roots.iter().zip(&chains) {
             self.rounds[sequence].tree.nodes[0].asked.push(drafter);
-            for guess in chain.iter().take(self.depths[sequence].min(self.speculator.depth)) {
+            for guess in chain
+                .iter()
+                .take(self.depths[sequence].min(self.speculator.depth))
+            {
                 self.propose(drafter, (sequence, at), &[*guess]);
-                let Some(child) = self.rounds[sequence].tree.child(at, guess.token) else { break };
+                let Some(child) = self.rounds[sequence].tree.child(at, guess.token) else {
+                    break;
+                };
                 at = child;
             }
         }
@@ -326,8 +392,12 @@ impl<'a, 'j, S: State> Drafting<'a, 'j, S> {
                 && !tree.nodes[at].forces_next
                 && allowed.iter().all(|set| set.contains(guess.token))
         };
-        let weighed =
-            Vec::from_iter(guesses.iter().filter(is_possible).map(|guess| (*guess, chance(guess))));
+        let weighed = Vec::from_iter(
+            guesses
+                .iter()
+                .filter(is_possible)
+                .map(|guess| (*guess, chance(guess))),
+        );
         let known = tree.nodes.len();
         tree.propose(at, drafter, &weighed);
         (known..tree.nodes.len()).for_each(|new| self.follow_guide(sequence, new));

@@ -17,22 +17,35 @@ impl<M: DraftModel> HeadDrafter<M> {
     /// Refuses a model without a head. To share the model, give it an `Arc`.
     pub fn new(model: M) -> Result<Self> {
         if !model.has_head() {
-            let message = format!("{} has no MTP head loaded; draft by lookup", model.info().name);
+            let message = format!(
+                "{} has no MTP head loaded; draft by lookup",
+                model.info().name
+            );
             return Err(Error::new(ErrorKind::Checkpoint, message));
         }
-        Ok(Self { model, history: true, lookup: false })
+        Ok(Self {
+            model,
+            history: true,
+            lookup: false,
+        })
     }
 
     /// Also drafts by lookup. A small head is poor at quoting.
     #[must_use]
     pub fn with_lookup(self) -> Self {
-        Self { lookup: true, ..self }
+        Self {
+            lookup: true,
+            ..self
+        }
     }
 
     /// Hides the head's history from it, to measure what that is worth.
     #[must_use]
     pub fn without_history(self) -> Self {
-        Self { history: false, ..self }
+        Self {
+            history: false,
+            ..self
+        }
     }
 }
 
@@ -53,7 +66,10 @@ impl<M: DraftModel> Drafter<M::State> for HeadDrafter<M> {
 
 impl<M: DraftModel> HeadDrafter<M> {
     fn round(&self) -> HeadSteps<'_, M> {
-        HeadSteps { drafter: self, drafts: HashMap::new() }
+        HeadSteps {
+            drafter: self,
+            drafts: HashMap::new(),
+        }
     }
 }
 
@@ -72,15 +88,23 @@ impl<M: DraftModel> HeadSteps<'_, M> {
     ) -> Result<Option<(M::Draft, Token)>> {
         let HeadDrafter { model, history, .. } = self.drafter;
         let Some((&token, above)) = path.split_last() else {
-            let (&last, read) =
-                ask.decoding.tokens().split_last().expect("a prompt is never empty");
-            let state = ask.decoding.state().expect("it was asked after its first token");
+            let (&last, read) = ask
+                .decoding
+                .tokens()
+                .split_last()
+                .expect("a prompt is never empty");
+            let state = ask
+                .decoding
+                .state()
+                .expect("it was asked after its first token");
             return Ok(Some((model.start_draft(state, read, *history)?, last)));
         };
         let parent = (ask.sequence, above.to_vec());
         let fork = self.drafts.get(&parent).filter(|_| ask.branches > 1);
         let fork = fork.and_then(|draft| model.fork_draft(draft));
-        Ok(fork.or_else(|| self.drafts.remove(&parent)).map(|draft| (draft, token)))
+        Ok(fork
+            .or_else(|| self.drafts.remove(&parent))
+            .map(|draft| (draft, token)))
     }
 }
 

@@ -77,11 +77,13 @@ impl<S: State> Speculating<S> {
     }
 
     pub(crate) fn take_seats(&mut self, learned: &Learned) {
-        let new = learned.members[self.seats.len()..].iter().map(|member| Seat {
-            acceptance: member.calibration.expectation(),
-            memory: None,
-            is_open: true,
-        });
+        let new = learned.members[self.seats.len()..]
+            .iter()
+            .map(|member| Seat {
+                acceptance: member.calibration.expectation(),
+                memory: None,
+                is_open: true,
+            });
         self.seats.extend(new);
     }
 
@@ -120,7 +122,11 @@ impl<S: State> Job<S> for Speculating<S> {
     }
 
     fn absorb(&mut self, output: &mut Output<S>) -> Result<()> {
-        let Round { tree, verified, timed_rows } = self.round.take().unwrap_or_default();
+        let Round {
+            tree,
+            verified,
+            timed_rows,
+        } = self.round.take().unwrap_or_default();
         if let Some(rows) = timed_rows {
             let seconds = (self.speculator.clock)() - self.planned_at;
             self.speculator.learned().record_pass(rows, seconds);
@@ -132,7 +138,11 @@ impl<S: State> Job<S> for Speculating<S> {
         self.counters.drafted += verified.len();
         loop {
             self.judge(&tree.nodes[at]);
-            let right = self.decoding.tokens().last().and_then(|&token| tree.child(at, token));
+            let right = self
+                .decoding
+                .tokens()
+                .last()
+                .and_then(|&token| tree.child(at, token));
             let Some((child, (reads, state))) = right.and_then(|own| planned.remove_entry(&own))
             else {
                 break;
@@ -141,7 +151,8 @@ impl<S: State> Job<S> for Speculating<S> {
             if self.is_done() {
                 break;
             }
-            self.decoding.advance(output.take_state(state), output, &reads)?;
+            self.decoding
+                .advance(output.take_state(state), output, &reads)?;
             at = child;
         }
         if self.is_done() {

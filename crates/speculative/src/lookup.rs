@@ -29,7 +29,10 @@ impl<S: State> Drafter<S> for LookupDrafter {
 impl<S: State> Steps<S> for LookupDrafter {
     fn step(&mut self, asks: &mut [Ask<'_, S>]) -> Result<Vec<Vec<Vec<Guess>>>> {
         let answers = asks.iter().map(|ask| {
-            let texts = ask.paths.iter().map(|path| [ask.decoding.tokens(), path].concat());
+            let texts = ask
+                .paths
+                .iter()
+                .map(|path| [ask.decoding.tokens(), path].concat());
             texts.map(|text| Vec::from_iter(look_up(&text))).collect()
         });
         Ok(answers.collect())
@@ -39,7 +42,10 @@ impl<S: State> Steps<S> for LookupDrafter {
 fn look_up(tokens: &[Token]) -> Option<Guess> {
     let matched = |end: usize| {
         let pairs = tokens[..end].iter().rev().zip(tokens.iter().rev());
-        pairs.take(LONGEST_MATCH).take_while(|(a, b)| a == b).count()
+        pairs
+            .take(LONGEST_MATCH)
+            .take_while(|(a, b)| a == b)
+            .count()
     };
     let (last, earlier) = tokens.split_last()?;
     let ends = earlier.iter().zip(1..).filter(|(token, _)| *token == last);

@@ -24,34 +24,53 @@ pub struct ModelDrafter<M: Model> {
 impl<M: Model> ModelDrafter<M> {
     /// Drafts with a model that has states of its own.
     pub fn new(model: M) -> Self {
-        Self { model, store: None, shares_states: false }
+        Self {
+            model,
+            store: None,
+            shares_states: false,
+        }
     }
 
     /// Drafts with a model that can go on from the states of the one that it drafts for, such as
     /// a copy in fewer bits.
     pub fn sharing_states(model: M) -> Self {
-        Self { shares_states: true, ..Self::new(model) }
+        Self {
+            shares_states: true,
+            ..Self::new(model)
+        }
     }
 
     /// Keeps its own states in `store` between jobs.
     #[must_use]
     pub fn with_store(self, store: SharedStore<M::State>) -> Self {
-        Self { store: Some(store), ..self }
+        Self {
+            store: Some(store),
+            ..self
+        }
     }
 
     fn round(&self) -> ModelSteps<'_, M> {
-        ModelSteps { drafter: self, recalls: HashMap::new() }
+        ModelSteps {
+            drafter: self,
+            recalls: HashMap::new(),
+        }
     }
 
     /// What it knows of a sequence as a round begins.
     fn recall<S: State>(&self, ask: &mut Ask<'_, S>) -> Result<Recall<M::State>> {
         let tokens = ask.decoding.tokens();
         if self.shares_states {
-            let state = ask.decoding.state().and_then(|state| (state as &dyn Any).downcast_ref());
+            let state = ask
+                .decoding
+                .state()
+                .and_then(|state| (state as &dyn Any).downcast_ref());
             let state = state.ok_or_else(|| Error::input("its states are of another type"))?;
             return Ok(Recall::new(M::State::clone(state), tokens, None));
         }
-        let kept = ask.memory.take().and_then(|memory| memory.downcast::<Recall<M::State>>().ok());
+        let kept = ask
+            .memory
+            .take()
+            .and_then(|memory| memory.downcast::<Recall<M::State>>().ok());
         let mut recall = kept.map(|recall| *recall);
         recall.iter_mut().for_each(|recall| recall.follow(tokens));
         let (before, mut fork) = (&tokens[..tokens.len() - 1], 0);
@@ -100,13 +119,17 @@ impl<M: Model> ModelDrafter<M> {
         let mut nodes = HashMap::new();
         let planned = ask.paths.iter().map(|path| {
             let (parent, tokens) = match path.split_last() {
-                None => {
-                    (forest.root(recall.state.clone()), &ask.decoding.tokens()[recall.read.len()..])
-                }
+                None => (
+                    forest.root(recall.state.clone()),
+                    &ask.decoding.tokens()[recall.read.len()..],
+                ),
                 Some((last, above)) => {
                     let root =
                         || forest.root(recall.guessed.get(above).unwrap_or(&recall.state).clone());
-                    (*nodes.entry(above).or_insert_with(root), std::slice::from_ref(last))
+                    (
+                        *nodes.entry(above).or_insert_with(root),
+                        std::slice::from_ref(last),
+                    )
                 }
             };
             let node = forest.extend(parent, &self.known(tokens));
@@ -129,7 +152,12 @@ struct Recall<D: State> {
 
 impl<D: State> Recall<D> {
     fn new(state: D, tokens: &[Token], store: Option<SharedStore<D>>) -> Self {
-        Self { read: tokens[..state.len()].to_vec(), state, guessed: HashMap::new(), store }
+        Self {
+            read: tokens[..state.len()].to_vec(),
+            state,
+            guessed: HashMap::new(),
+            store,
+        }
     }
 
     /// `state` has read more of `tokens`.
@@ -142,7 +170,10 @@ impl<D: State> Recall<D> {
     /// Goes on from the last guess that came true.
     fn follow(&mut self, tokens: &[Token]) {
         let new = &tokens[self.read.len()..];
-        let right = self.guessed.drain().filter(|(path, _)| new.starts_with(path));
+        let right = self
+            .guessed
+            .drain()
+            .filter(|(path, _)| new.starts_with(path));
         if let Some((_, state)) = right.max_by_key(|(path, _)| path.len()) {
             self.advance(state, tokens);
         }
@@ -179,7 +210,10 @@ impl<S: State, M: Model> Steps<S> for ModelSteps<'_, M> {
             }
             let recall = match ask.paths[0].is_empty() {
                 true => Some(Box::new(drafter.recall(ask)?)),
-                false => self.memory(ask).take().and_then(|memory| memory.downcast().ok()),
+                false => self
+                    .memory(ask)
+                    .take()
+                    .and_then(|memory| memory.downcast().ok()),
             };
             planned.push(recall.map(|recall| (drafter.plan(&mut forest, ask, &recall), recall)));
         }
@@ -189,7 +223,9 @@ impl<S: State, M: Model> Steps<S> for ModelSteps<'_, M> {
         }
         let mut output = drafter.model.forward(forest)?;
         for ((ask, planned), answers) in asks.iter_mut().zip(planned).zip(&mut answers) {
-            let Some((nodes, mut recall)) = planned else { continue };
+            let Some((nodes, mut recall)) = planned else {
+                continue;
+            };
             for ((path, (read, kept)), answer) in ask.paths.iter().zip(nodes).zip(answers) {
                 *answer = ask.guesses(path, output.reading(read));
                 match output.take_state(kept) {
@@ -203,11 +239,15 @@ impl<S: State, M: Model> Steps<S> for ModelSteps<'_, M> {
     }
 
     fn backlog(&self, tokens: &[Token], memory: &Memory) -> usize {
-        let recall = memory.as_ref().and_then(|memory| memory.downcast_ref::<Recall<M::State>>());
+        let recall = memory
+            .as_ref()
+            .and_then(|memory| memory.downcast_ref::<Recall<M::State>>());
         let read = match recall {
             _ if self.drafter.shares_states => tokens.len(),
             Some(Recall { read, guessed, .. }) => {
-                let right = guessed.keys().filter(|path| tokens[read.len()..].starts_with(path));
+                let right = guessed
+                    .keys()
+                    .filter(|path| tokens[read.len()..].starts_with(path));
                 read.len() + right.map(Vec::len).max().unwrap_or(0)
             }
             None => 0,
@@ -216,7 +256,11 @@ impl<S: State, M: Model> Steps<S> for ModelSteps<'_, M> {
     }
 
     fn memory_bytes(&self, len: usize) -> usize {
-        if self.drafter.shares_states { 0 } else { self.drafter.model.info().state_bytes(len) }
+        if self.drafter.shares_states {
+            0
+        } else {
+            self.drafter.model.info().state_bytes(len)
+        }
     }
 }
 
@@ -246,12 +290,18 @@ impl<S: State, M: Model> Drafter<S> for ModelDrafter<M> {
 
 impl<M: Model + Clone> Clone for ModelDrafter<M> {
     fn clone(&self) -> Self {
-        Self { model: self.model.clone(), store: self.store.clone(), ..*self }
+        Self {
+            model: self.model.clone(),
+            store: self.store.clone(),
+            ..*self
+        }
     }
 }
 
 impl<M: Model> fmt::Debug for ModelDrafter<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ModelDrafter").field("model", self.model.info()).finish_non_exhaustive()
+        f.debug_struct("ModelDrafter")
+            .field("model", self.model.info())
+            .finish_non_exhaustive()
     }
 }

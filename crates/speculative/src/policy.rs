@@ -51,7 +51,9 @@ impl Policy {
 impl Prices<'_> {
     /// How many guesses to verify, of those with these chances in descending order.
     pub fn rows(&self, reaches: impl Iterator<Item = f64>) -> usize {
-        let gains = reaches.map(|reach| reach - MARGIN).take_while(|&gain| gain > 0.0);
+        let gains = reaches
+            .map(|reach| reach - MARGIN)
+            .take_while(|&gain| gain > 0.0);
         best_count(gains, |count| self.pass(count) - self.pass(0))
     }
 

@@ -26,7 +26,14 @@ thread_local!(static NOW: Cell<f64> = const { Cell::new(0.0) });
 fn decoding() -> Decoding<ToyState> {
     let mut stop = StopRules::default();
     stop.max_tokens = TOKENS;
-    Decoding::new(&*MODEL, TOKENIZER.clone(), vec![33], Sampling::default(), stop).unwrap()
+    Decoding::new(
+        &*MODEL,
+        TOKENIZER.clone(),
+        vec![33],
+        Sampling::default(),
+        stop,
+    )
+    .unwrap()
 }
 
 fn spend(seconds: f64) {
@@ -57,9 +64,15 @@ impl<F: Fn(usize) -> f64> Steps<ToyState> for Simulated<F> {
                 (mix(self.cost.to_bits(), (at + TOKENS * ask.sequence) as u64) % 1000) as f64;
             let (rate, luck) = ((self.rate)(at), luck / 1e3);
             let is_second = rate > 0.0 && luck > 0.5 + rate / 2.0;
-            let spoilers = if luck < rate { [0, 1] } else { [2, Token::from(!is_second)] };
+            let spoilers = if luck < rate {
+                [0, 1]
+            } else {
+                [2, Token::from(!is_second)]
+            };
             let guesses = spoilers.into_iter().zip([0.8, 0.1]).take(ask.branches);
-            guesses.map(|(spoiler, sure)| Guess::new(TEXT[at] ^ spoiler, sure)).collect()
+            guesses
+                .map(|(spoiler, sure)| Guess::new(TEXT[at] ^ spoiler, sure))
+                .collect()
         };
         Ok(asks
             .iter()
@@ -83,7 +96,10 @@ impl<F: Fn(usize) -> f64 + Copy + Send + Sync> Drafter<ToyState> for Simulated<F
 }
 
 fn speculator(drafter: impl Drafter<ToyState> + 'static, branches: usize) -> Speculator<ToyState> {
-    let options = SpeculateOptions { branches: Some(branches), ..SpeculateOptions::default() };
+    let options = SpeculateOptions {
+        branches: Some(branches),
+        ..SpeculateOptions::default()
+    };
     Speculator::new(&*MODEL, drafter, &options)
 }
 
@@ -98,10 +114,17 @@ fn gain(mut speculator: Speculator<ToyState>, sequences: usize) -> f64 {
         jobs.iter_mut().for_each(|job| job.plan(&mut forest, 512));
         spend(pass_cost(forest.token_count()));
         let mut output = MODEL.forward(forest).unwrap();
-        jobs.iter_mut().for_each(|job| job.absorb(&mut output).unwrap());
+        jobs.iter_mut()
+            .for_each(|job| job.absorb(&mut output).unwrap());
     }
-    assert!(jobs.iter().all(|job| TEXT.starts_with(job.decoding().tokens())));
-    let tokens: usize = jobs.iter().map(|job| job.decoding().tokens().len() - 1).sum();
+    assert!(
+        jobs.iter()
+            .all(|job| TEXT.starts_with(job.decoding().tokens()))
+    );
+    let tokens: usize = jobs
+        .iter()
+        .map(|job| job.decoding().tokens().len() - 1)
+        .sum();
     tokens as f64 / NOW.get() / (sequences as f64 / pass_cost(sequences))
 }
 
@@ -110,9 +133,16 @@ fn it_is_never_much_slower() {
     for (sequences, by_steps) in [(1, true), (1, false), (3, false), (8, true)] {
         for cost in [1e-5, 0.1, 0.4] {
             for rate in [0.0, 0.2, 0.6] {
-                let drafter = Simulated { cost, rate: move |_| rate, by_steps };
+                let drafter = Simulated {
+                    cost,
+                    rate: move |_| rate,
+                    by_steps,
+                };
                 let gain = gain(speculator(drafter, 3), sequences);
-                assert!(gain > 0.965, "{gain} for {sequences} at {cost} and {rate}, {by_steps}");
+                assert!(
+                    gain > 0.965,
+                    "{gain} for {sequences} at {cost} and {rate}, {by_steps}"
+                );
             }
         }
     }
@@ -122,40 +152,81 @@ fn it_is_never_much_slower() {
 fn it_takes_most_of_what_the_best_fixed_depth_would() {
     for (cost, rate) in [(1e-5, 0.3), (1e-5, 0.95), (0.1, 0.7), (0.4, 0.9)] {
         let fixed = (1..=8).map(|depth| {
-            let options =
-                SpeculateOptions { policy: Speculate::Forced, depth: Some(depth), branches: None };
-            let drafter = Simulated { cost, rate: move |_| rate, by_steps: true };
+            let options = SpeculateOptions {
+                policy: Speculate::Forced,
+                depth: Some(depth),
+                branches: None,
+            };
+            let drafter = Simulated {
+                cost,
+                rate: move |_| rate,
+                by_steps: true,
+            };
             gain(Speculator::new(&*MODEL, drafter, &options), 1)
         });
         let best = fixed.fold(0.0, f64::max);
         for by_steps in [true, false] {
-            let gain = gain(speculator(Simulated { cost, rate: move |_| rate, by_steps }, 1), 1);
-            assert!(gain > 0.9 * best, "{gain} of {best} at {cost} and {rate}, {by_steps}");
+            let gain = gain(
+                speculator(
+                    Simulated {
+                        cost,
+                        rate: move |_| rate,
+                        by_steps,
+                    },
+                    1,
+                ),
+                1,
+            );
+            assert!(
+                gain > 0.9 * best,
+                "{gain} of {best} at {cost} and {rate}, {by_steps}"
+            );
         }
     }
 }
 
 #[test]
 fn second_guesses_pay_where_the_first_are_unsure() {
-    let drafter = Simulated { cost: 0.05, rate: |_| 0.5, by_steps: true };
+    let drafter = Simulated {
+        cost: 0.05,
+        rate: |_| 0.5,
+        by_steps: true,
+    };
     let [chain, tree] = [1, 2].map(|branches| gain(speculator(drafter, branches), 1));
     assert!(tree > 1.1 * chain, "{tree} against {chain}");
 }
 
 #[test]
 fn it_starts_again_when_guesses_turn_right() {
-    let drafter =
-        Simulated { cost: 0.2, rate: |at| if at < 180 { 0.0 } else { 0.95 }, by_steps: true };
+    let drafter = Simulated {
+        cost: 0.2,
+        rate: |at| if at < 180 { 0.0 } else { 0.95 },
+        by_steps: true,
+    };
     let gain = gain(speculator(drafter, 3), 1);
     assert!(gain > 1.35, "{gain}");
 }
 
 #[test]
 fn a_mix_keeps_up_with_its_best_member() {
-    for [cheap, dear] in [[0.99, 0.6], [0.99, 0.95], [0.6, 0.6], [0.1, 0.8], [0.0, 0.8], [0.6, 0.0]]
-    {
-        let cheap = Simulated { cost: 1e-5, rate: move |_| cheap, by_steps: true };
-        let dear = Simulated { cost: 0.15, rate: move |_| dear, by_steps: true };
+    for [cheap, dear] in [
+        [0.99, 0.6],
+        [0.99, 0.95],
+        [0.6, 0.6],
+        [0.1, 0.8],
+        [0.0, 0.8],
+        [0.6, 0.0],
+    ] {
+        let cheap = Simulated {
+            cost: 1e-5,
+            rate: move |_| cheap,
+            by_steps: true,
+        };
+        let dear = Simulated {
+            cost: 0.15,
+            rate: move |_| dear,
+            by_steps: true,
+        };
         let best = gain(speculator(cheap, 1), 1).max(gain(speculator(dear, 1), 1));
         let mix = gain(speculator(dear, 1).with_drafter(cheap), 1);
         assert!(mix > 0.95 * best, "{mix} against {best}");

@@ -76,7 +76,9 @@ pub(crate) struct Member {
 impl Learned {
     pub fn record_pass(&mut self, rows: usize, seconds: f64) {
         self.policy.passes.record(rows, seconds);
-        self.members.iter_mut().for_each(|member| member.credit += PROBING_SHARE * seconds);
+        self.members
+            .iter_mut()
+            .for_each(|member| member.credit += PROBING_SHARE * seconds);
     }
 }
 
@@ -110,20 +112,31 @@ impl<S: State> Speculator<S> {
     /// Also drafts with `drafter`, and forgets what was learned. All guesses go into one tree.
     #[must_use]
     pub fn with_drafter(mut self, drafter: impl Drafter<S> + 'static) -> Self {
-        self.name = format!("{}+{}", self.name, drafter.name()).trim_start_matches('+').into();
+        self.name = format!("{}+{}", self.name, drafter.name())
+            .trim_start_matches('+')
+            .into();
         let wants_lookup = drafter.steps().is_some_and(|steps| steps.wants_lookup());
         self.drafters.push(Arc::new(drafter));
         if wants_lookup {
             self.drafters.push(Arc::new(LookupDrafter));
         }
         let members = self.drafters.iter().map(|_| Member::default()).collect();
-        Self { learned: Arc::new(Mutex::new(Learned { members, ..Learned::default() })), ..self }
+        Self {
+            learned: Arc::new(Mutex::new(Learned {
+                members,
+                ..Learned::default()
+            })),
+            ..self
+        }
     }
 
     /// Keeps a draft model's states within what the jobs of a pass leave of `bytes`.
     #[must_use]
     pub fn with_memory_bytes(self, bytes: usize) -> Self {
-        Self { memory_bytes: bytes, ..self }
+        Self {
+            memory_bytes: bytes,
+            ..self
+        }
     }
 
     /// The job that does the work of `decoding` in fewer passes.
@@ -180,7 +193,9 @@ impl<S: State> Speculator<S> {
             }
             _ => jobs.iter().map(|_| Round::default()).collect(),
         };
-        jobs.into_iter().zip(rounds).for_each(|(job, round)| job.round = Some(round));
+        jobs.into_iter()
+            .zip(rounds)
+            .for_each(|(job, round)| job.round = Some(round));
     }
 
     pub(crate) fn learned(&self) -> MutexGuard<'_, Learned> {

@@ -70,8 +70,15 @@ impl<S: State> Ask<'_, S> {
 
     /// The guesses in the answer to that read.
     pub fn guesses(&self, path: &[Token], reading: &Reading) -> Vec<Guess> {
-        let ranked = self.decoding.draw(path).rank(reading).into_iter().take(self.branches);
-        ranked.map(|(token, confidence)| Guess::new(token, confidence)).collect()
+        let ranked = self
+            .decoding
+            .draw(path)
+            .rank(reading)
+            .into_iter()
+            .take(self.branches);
+        ranked
+            .map(|(token, confidence)| Guess::new(token, confidence))
+            .collect()
     }
 }
 
@@ -86,7 +93,13 @@ pub(crate) fn chains<S: State>(
         let asks = requests.iter().zip(&mut memories).zip(&chains).enumerate();
         let asks = asks.filter_map(|(sequence, ((request, memory), chain))| {
             let paths = vec![chain.iter().map(|guess| guess.token).collect()];
-            let ask = Ask { sequence, decoding: request.decoding(), memory, paths, branches: 1 };
+            let ask = Ask {
+                sequence,
+                decoding: request.decoding(),
+                memory,
+                paths,
+                branches: 1,
+            };
             (chain.len() == depth && request.wants_more(chain)).then_some(ask)
         });
         let mut asks = Vec::from_iter(asks);

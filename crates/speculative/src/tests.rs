@@ -27,7 +27,9 @@ impl<F: Fn(usize, usize) -> Option<Token> + Send + Sync> Drafter<ToyState> for O
 
     fn draft(&self, requests: &[DraftRequest<'_, ToyState>]) -> Result<Vec<Vec<Guess>>> {
         let guesses = requests.iter().map(|request| {
-            let places = (request.tokens.len() - PROMPT.len()..).enumerate().take(request.depth);
+            let places = (request.tokens.len() - PROMPT.len()..)
+                .enumerate()
+                .take(request.depth);
             let guess = |(index, at)| {
                 let right: Token = self.output.get(at).copied().unwrap_or(0);
                 Guess::new(right ^ (self.wrong)(index, at).unwrap_or(0), 0.9)
@@ -49,12 +51,23 @@ impl Case {
     fn new(max_tokens: usize) -> Self {
         let mut stop = StopRules::default();
         stop.max_tokens = max_tokens;
-        Self { model: ToyModel::new(64, 999), sampling: Sampling::default(), stop }
+        Self {
+            model: ToyModel::new(64, 999),
+            sampling: Sampling::default(),
+            stop,
+        }
     }
 
     fn decoding(&self) -> Decoding<ToyState> {
         let (sampling, stop) = (self.sampling.clone(), self.stop.clone());
-        Decoding::new(&self.model, TOKENIZER.clone(), PROMPT.into(), sampling, stop).unwrap()
+        Decoding::new(
+            &self.model,
+            TOKENIZER.clone(),
+            PROMPT.into(),
+            sampling,
+            stop,
+        )
+        .unwrap()
     }
 
     fn plain(&self) -> Completion {
@@ -82,8 +95,17 @@ impl Case {
         wrong: impl Fn(usize, usize) -> Option<Token> + Send + Sync + 'static,
     ) -> Speculator<ToyState> {
         // It knows what would come after a stop, too.
-        let output = Self { stop: Self::new(99).stop, ..self.clone() }.plain().tokens;
-        let options = SpeculateOptions { policy, depth: Some(depth), branches: None };
+        let output = Self {
+            stop: Self::new(99).stop,
+            ..self.clone()
+        }
+        .plain()
+        .tokens;
+        let options = SpeculateOptions {
+            policy,
+            depth: Some(depth),
+            branches: None,
+        };
         Speculator::new(&self.model, Oracle { output, wrong }, &options)
     }
 }
@@ -96,9 +118,16 @@ fn a_rejection_at_any_index_of_any_depth_changes_nothing() {
             let wrong = move |index, _| (index == rejected).then_some(1);
             let (counters, passes) =
                 case.check(&case.speculator((Speculate::Forced, depth), wrong));
-            assert_eq!((passes, counters.accepted), (5, 4 * rejected), "{depth}, {rejected}");
+            assert_eq!(
+                (passes, counters.accepted),
+                (5, 4 * rejected),
+                "{depth}, {rejected}"
+            );
             if rejected == depth {
-                assert_eq!((counters.rounds, counters.drafted), (4 * depth.min(1), 4 * depth));
+                assert_eq!(
+                    (counters.rounds, counters.drafted),
+                    (4 * depth.min(1), 4 * depth)
+                );
             }
         }
     }
@@ -108,7 +137,12 @@ fn a_rejection_at_any_index_of_any_depth_changes_nothing() {
 fn an_end_at_any_offset_of_a_round_leaks_nothing() {
     let output = Case::new(24).plain();
     for at in 0..20 {
-        let mut cases = [Case::new(at + 1), Case::new(99), Case::new(99), Case::new(99)];
+        let mut cases = [
+            Case::new(at + 1),
+            Case::new(99),
+            Case::new(99),
+            Case::new(99),
+        ];
         cases[1].stop.end_tokens = vec![output.tokens[at]];
         cases[2].stop.strings = vec![TOKENIZER.decode(&output.tokens[at..at + 2]).unwrap()];
         cases[3].model = ToyModel::new(64, PROMPT.len() + at);
@@ -160,7 +194,11 @@ fn a_drafter_that_fails_or_panics_is_dropped_with_one_warning() {
         }
 
         fn draft(&self, _: &[DraftRequest<'_, ToyState>]) -> Result<Vec<Vec<Guess>>> {
-            if self.0 { std::panic::resume_unwind(Box::new(())) } else { Err(Error::input("no")) }
+            if self.0 {
+                std::panic::resume_unwind(Box::new(()))
+            } else {
+                Err(Error::input("no"))
+            }
         }
     }
     for (panics, cause) in [(false, "no"), (true, "it panicked")] {
@@ -168,12 +206,19 @@ fn a_drafter_that_fails_or_panics_is_dropped_with_one_warning() {
         let speculator = case.speculator((Speculate::Forced, 3), |_, _| None);
         let speculator = speculator.with_drafter(Broken(panics));
         assert_eq!(case.check(&speculator).0.accepted, 6);
-        assert_eq!(speculator.take_warnings(), [format!("the drafter broken is dropped: {cause}")]);
+        assert_eq!(
+            speculator.take_warnings(),
+            [format!("the drafter broken is dropped: {cause}")]
+        );
     }
 }
 
 fn forced(depth: usize, branches: usize) -> SpeculateOptions {
-    SpeculateOptions { policy: Speculate::Forced, depth: Some(depth), branches: Some(branches) }
+    SpeculateOptions {
+        policy: Speculate::Forced,
+        depth: Some(depth),
+        branches: Some(branches),
+    }
 }
 
 #[test]
@@ -181,7 +226,10 @@ fn a_model_that_drafts_for_itself_is_always_right_whatever_the_draw() {
     let mut cases = [(); 3].map(|()| Case::new(41));
     (cases[1].sampling.temperature, cases[1].sampling.top_k) = (0.8, 9);
     (cases[1].sampling.top_p, cases[1].sampling.frequency_penalty) = (0.9, 0.7);
-    (cases[2].sampling.temperature, cases[2].sampling.repetition_penalty) = (0.8, 1.4);
+    (
+        cases[2].sampling.temperature,
+        cases[2].sampling.repetition_penalty,
+    ) = (0.8, 1.4);
     for case in cases {
         for drafter in [ModelDrafter::new, ModelDrafter::sharing_states] {
             let speculator =
@@ -229,8 +277,14 @@ fn a_right_guess_on_any_branch_is_accepted() {
             Some(Box::new(self))
         }
     }
-    let passes =
-        |options| case.check(&Speculator::new(&case.model, Greedy(case.model.clone()), &options)).1;
+    let passes = |options| {
+        case.check(&Speculator::new(
+            &case.model,
+            Greedy(case.model.clone()),
+            &options,
+        ))
+        .1
+    };
     assert!(passes(forced(1, 1)) > 40);
     assert_eq!(passes(forced(1, 3)), 31);
 }
@@ -238,11 +292,20 @@ fn a_right_guess_on_any_branch_is_accepted() {
 #[test]
 fn a_draft_model_stops_at_its_context_and_pauses_without_memory() {
     let case = Case::new(30);
-    let short =
-        Speculator::new(&case.model, ModelDrafter::new(ToyModel::new(64, 12)), &forced(4, 2));
+    let short = Speculator::new(
+        &case.model,
+        ModelDrafter::new(ToyModel::new(64, 12)),
+        &forced(4, 2),
+    );
     assert!((1..12).contains(&case.check(&short).0.accepted) && short.take_warnings().is_empty());
 
     let drafter = ModelDrafter::new(case.model.clone());
     let cramped = Speculator::new(&case.model, drafter, &forced(4, 1)).with_memory_bytes(1);
-    assert_eq!((case.check(&cramped).0.drafted, cramped.take_warnings().len()), (0, 1));
+    assert_eq!(
+        (
+            case.check(&cramped).0.drafted,
+            cramped.take_warnings().len()
+        ),
+        (0, 1)
+    );
 }

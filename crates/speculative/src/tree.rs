@@ -44,13 +44,19 @@ struct Child {
 
 impl Default for Tree {
     fn default() -> Self {
-        Self { nodes: vec![Node { reach: 1.0, ..Node::default() }] }
+        Self {
+            nodes: vec![Node {
+                reach: 1.0,
+                ..Node::default()
+            }],
+        }
     }
 }
 
 impl Tree {
     pub fn child(&self, parent: usize, token: Token) -> Option<usize> {
-        self.children(parent).find(|&node| self.nodes[node].path.last() == Some(&token))
+        self.children(parent)
+            .find(|&node| self.nodes[node].path.last() == Some(&token))
     }
 
     pub fn children(&self, parent: usize) -> impl Iterator<Item = usize> {
@@ -69,8 +75,16 @@ impl Tree {
             let node = self
                 .child(parent, guess.token)
                 .unwrap_or_else(|| self.add(parent, guess.token, 0.0));
-            let Node { children, proposals, .. } = &mut self.nodes[parent];
-            proposals.push(Proposal { drafter, guess, is_best: rank == 0 });
+            let Node {
+                children,
+                proposals,
+                ..
+            } = &mut self.nodes[parent];
+            proposals.push(Proposal {
+                drafter,
+                guess,
+                is_best: rank == 0,
+            });
             for child in children.iter_mut().filter(|child| child.node == node) {
                 child.odds = (1.0 + child.odds) * (1.0 + chance / none) - 1.0;
             }
@@ -89,14 +103,25 @@ impl Tree {
     fn add(&mut self, parent: usize, token: Token, odds: f64) -> usize {
         let (node, above) = (self.nodes.len(), &mut self.nodes[parent]);
         above.children.push(Child { node, odds });
-        let (path, forced) =
-            ([&above.path[..], &[token]].concat(), above.forced + usize::from(above.forces_next));
-        self.nodes.push(Node { parent, path, forced, ..Node::default() });
+        let (path, forced) = (
+            [&above.path[..], &[token]].concat(),
+            above.forced + usize::from(above.forces_next),
+        );
+        self.nodes.push(Node {
+            parent,
+            path,
+            forced,
+            ..Node::default()
+        });
         node
     }
 
     fn weigh(&mut self, parent: usize) {
-        let odds: f64 = self.nodes[parent].children.iter().map(|child| child.odds).sum();
+        let odds: f64 = self.nodes[parent]
+            .children
+            .iter()
+            .map(|child| child.odds)
+            .sum();
         self.nodes[parent].covered = odds / (1.0 + odds);
         for at in 0..self.nodes[parent].children.len() {
             let Child { node, odds: own } = self.nodes[parent].children[at];
@@ -113,7 +138,10 @@ pub(crate) fn likeliest<'a>(
     wanted: impl Fn(usize, usize, &Node) -> bool,
 ) -> Vec<(usize, usize, &'a Node)> {
     let all = trees.enumerate().flat_map(|(sequence, tree)| {
-        tree.nodes.iter().enumerate().map(move |(at, node)| (sequence, at, node))
+        tree.nodes
+            .iter()
+            .enumerate()
+            .map(move |(at, node)| (sequence, at, node))
     });
     let mut all = Vec::from_iter(all.filter(|&(sequence, at, node)| wanted(sequence, at, node)));
     all.sort_by(|a, b| b.2.reach.total_cmp(&a.2.reach));
@@ -126,8 +154,17 @@ fn agreement_raises_a_guess_and_dissent_lowers_it_with_all_below() {
         let (mut tree, guess) = (Tree::default(), |token| [(Guess::new(token, 0.0), 0.5)]);
         tree.propose(0, 0, &guess(7));
         tree.propose(1, 0, &guess(8));
-        other.into_iter().for_each(|token| tree.propose(0, 1, &guess(token)));
-        Vec::from_iter(tree.nodes[1..].iter().map(|node| (24.0 * node.reach).round() as u32))
+        other
+            .into_iter()
+            .for_each(|token| tree.propose(0, 1, &guess(token)));
+        Vec::from_iter(
+            tree.nodes[1..]
+                .iter()
+                .map(|node| (24.0 * node.reach).round() as u32),
+        )
     };
-    assert_eq!([None, Some(7), Some(9)].map(reaches), [vec![12, 6], vec![18, 9], vec![8, 4, 8]]);
+    assert_eq!(
+        [None, Some(7), Some(9)].map(reaches),
+        [vec![12, 6], vec![18, 9], vec![8, 4, 8]]
+    );
 }

@@ -61,18 +61,27 @@ impl<S: State> StateCache<S> {
             holders: HashMap::new(),
             stats: CacheStats::default(),
         };
-        Self { inner: Mutex::new(inner), budget }
+        Self {
+            inner: Mutex::new(inner),
+            budget,
+        }
     }
 
     /// Its counters.
     pub fn stats(&self) -> CacheStats {
         let inner = self.lock();
-        CacheStats { states: inner.entries.len(), ..inner.stats }
+        CacheStats {
+            states: inner.entries.len(),
+            ..inner.stats
+        }
     }
 
     /// How many of `tokens` a lookup would serve. This counts as no use.
     pub fn reusable(&self, tokens: &[Token]) -> usize {
-        self.lock().find(tokens).1.map_or(0, |(state, _)| state.len())
+        self.lock()
+            .find(tokens)
+            .1
+            .map_or(0, |(state, _)| state.len())
     }
 
     /// Drops every state.
@@ -157,7 +166,12 @@ impl<S: State> Inner<S> {
     }
 
     fn up_to(&self, tokens: &[Token]) -> Option<&Arc<[Token]>> {
-        Some(self.entries.range::<[Token], _>((Unbounded, Included(tokens))).next_back()?.0)
+        Some(
+            self.entries
+                .range::<[Token], _>((Unbounded, Included(tokens)))
+                .next_back()?
+                .0,
+        )
     }
 
     /// The longest sequence that `tokens` starts with.
@@ -180,14 +194,23 @@ impl<S: State> Inner<S> {
             });
             *holders += 1;
         });
-        self.entries.insert(tokens.into(), Entry { state: state.clone(), last_use: 0 });
+        self.entries.insert(
+            tokens.into(),
+            Entry {
+                state: state.clone(),
+                last_use: 0,
+            },
+        );
     }
 
     fn touch(&mut self, tokens: &[Token]) {
-        let mut found = self.entries.range_mut::<[Token], _>((Included(tokens), Included(tokens)));
+        let mut found = self
+            .entries
+            .range_mut::<[Token], _>((Included(tokens), Included(tokens)));
         if let Some((key, entry)) = found.next() {
             self.clock += 1;
-            self.by_last_use.remove(&std::mem::replace(&mut entry.last_use, self.clock));
+            self.by_last_use
+                .remove(&std::mem::replace(&mut entry.last_use, self.clock));
             self.by_last_use.insert(self.clock, key.clone());
         }
     }
@@ -242,8 +265,10 @@ mod tests {
         }
 
         fn prefix(&self, len: usize) -> Option<Self> {
-            (self.cuttable || len == self.len())
-                .then(|| Self { tokens: self.tokens[..len].to_vec(), ..*self })
+            (self.cuttable || len == self.len()).then(|| Self {
+                tokens: self.tokens[..len].to_vec(),
+                ..*self
+            })
         }
 
         fn allocations(&self, visit: &mut dyn FnMut(Allocation)) {
@@ -256,7 +281,13 @@ mod tests {
     }
 
     fn insert(cache: &StateCache<Fake>, tokens: &[Token], cuttable: bool) {
-        cache.insert(tokens, &Fake { tokens: tokens.to_vec(), cuttable });
+        cache.insert(
+            tokens,
+            &Fake {
+                tokens: tokens.to_vec(),
+                cuttable,
+            },
+        );
     }
 
     proptest! {
@@ -309,6 +340,14 @@ mod tests {
         insert(&cache, &[4, 5, 6], false);
         assert_eq!([has(1), has(2), has(3), has(4)], [true, false, true, false]);
         let stats = cache.stats();
-        assert_eq!((stats.lookups, stats.hits, stats.reused_tokens, stats.evictions), (5, 3, 3, 1));
+        assert_eq!(
+            (
+                stats.lookups,
+                stats.hits,
+                stats.reused_tokens,
+                stats.evictions
+            ),
+            (5, 3, 3, 1)
+        );
     }
 }

@@ -46,7 +46,10 @@ struct Vocabulary {
 impl Compiler {
     pub fn new(tokenizer: &Tokenizer, vocab_size: usize, end_tokens: &[Token]) -> Result<Self> {
         let ends = Vec::from_iter(
-            end_tokens.iter().copied().filter(|&token| (token as usize) < vocab_size),
+            end_tokens
+                .iter()
+                .copied()
+                .filter(|&token| (token as usize) < vocab_size),
         );
         let Some(&end) = ends.first() else {
             return Err(Error::new(
@@ -56,10 +59,17 @@ impl Compiler {
         };
         // With this mark, a control token matches no text of a grammar.
         let words = (0..vocab_size as Token).map(|token| {
-            let mark = tokenizer.is_control(token).then_some(TokTrie::SPECIAL_TOKEN_MARKER);
-            mark.into_iter().chain(tokenizer.token_bytes(token)).collect()
+            let mark = tokenizer
+                .is_control(token)
+                .then_some(TokTrie::SPECIAL_TOKEN_MARKER);
+            mark.into_iter()
+                .chain(tokenizer.token_bytes(token))
+                .collect()
         });
-        let trie = TokTrie::from(&TokRxInfo::new(vocab_size as u32, end), &Vec::from_iter(words));
+        let trie = TokTrie::from(
+            &TokRxInfo::new(vocab_size as u32, end),
+            &Vec::from_iter(words),
+        );
         let vocabulary: TokEnv = Arc::new(Vocabulary {
             trie: trie.with_eos_tokens(&ends),
             tokenizer: tokenizer.clone(),
@@ -69,7 +79,10 @@ impl Compiler {
         limits.verbose_errors = false;
         limits.max_items_in_row = ITEMS_PER_PROPERTY * MOST_OPTIONAL_PROPERTIES;
         limits.step_max_items = 25 * limits.max_items_in_row;
-        Ok(Self { factory, compiled: Mutex::default() })
+        Ok(Self {
+            factory,
+            compiled: Mutex::default(),
+        })
     }
 
     /// A matcher that shares nothing with another job's. Compiling holds up only those who want
@@ -77,7 +90,10 @@ impl Compiler {
     pub fn matcher(&self, grammar: String) -> Result<Matcher> {
         check_size(grammar.len())?;
         let mut all = self.compiled.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = all.iter().position(|(own, _)| *own == grammar).and_then(|at| all.remove(at));
+        let known = all
+            .iter()
+            .position(|(own, _)| *own == grammar)
+            .and_then(|at| all.remove(at));
         let compiled = known.map(|(_, compiled)| compiled).unwrap_or_default();
         all.push_front((grammar.clone(), compiled.clone()));
         all.truncate(KEPT_GRAMMARS);
@@ -94,9 +110,14 @@ impl Compiler {
 
     fn compile(&self, grammar: String) -> Result<Matcher> {
         on_deep_stack(|| {
-            let parser = self.factory.create_parser(TopLevelGrammar::from_lark(grammar));
+            let parser = self
+                .factory
+                .create_parser(TopLevelGrammar::from_lark(grammar));
             let mut matcher = Matcher::new(parser);
-            matcher.compute_mask_or_eos().map(|_| matcher).map_err(refusal)
+            matcher
+                .compute_mask_or_eos()
+                .map(|_| matcher)
+                .map_err(refusal)
         })
     }
 }
@@ -104,8 +125,13 @@ impl Compiler {
 /// Runs work that recurses as deeply as a grammar nests, which a caller's stack may not bear.
 pub(crate) fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
-        thread.map_err(refusal)?.join().unwrap_or_else(|_| Err(refusal("the compiler failed")))
+        let thread = std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, work);
+        thread
+            .map_err(refusal)?
+            .join()
+            .unwrap_or_else(|_| Err(refusal("the compiler failed")))
     })
 }
 
@@ -139,7 +165,10 @@ pub(crate) fn refusal(cause: impl ToString) -> Error {
         .split(". Enable")
         .next()
         .unwrap_or_default();
-    Error::new(ErrorKind::Unsupported, format!("it cannot be enforced: {cause}"))
+    Error::new(
+        ErrorKind::Unsupported,
+        format!("it cannot be enforced: {cause}"),
+    )
 }
 
 impl TokenizerEnv for Vocabulary {

@@ -40,7 +40,9 @@ struct Shape {
 impl Cost {
     /// Returns the characters that `regex` requires. A malformed one is left to the compiler.
     pub fn add_regex(&mut self, regex: &str) -> Result<u64> {
-        let Ok(tree) = Parser::new().parse(regex) else { return Ok(0) };
+        let Ok(tree) = Parser::new().parse(regex) else {
+            return Ok(0);
+        };
         let shape = self.shape(&tree);
         for class in [r"\p", r"\P", r"\w", r"\W"] {
             self.classes += regex.matches(class).count() as u64;
@@ -61,15 +63,20 @@ impl Cost {
     }
 
     pub fn add_schema(&mut self, schema: &Value) -> Result<()> {
-        let mut walk = SchemaWalk { cost: self, root: schema, by_reference: HashMap::new() };
+        let mut walk = SchemaWalk {
+            cost: self,
+            root: schema,
+            by_reference: HashMap::new(),
+        };
         walk.required(schema).map(drop)
     }
 
     fn shape(&mut self, tree: &Ast) -> Shape {
         match tree {
-            Ast::Empty(_) | Ast::Flags(_) | Ast::Assertion(_) => {
-                Shape { may_be_empty: true, ..Shape::default() }
-            }
+            Ast::Empty(_) | Ast::Flags(_) | Ast::Assertion(_) => Shape {
+                may_be_empty: true,
+                ..Shape::default()
+            },
             Ast::Group(group) => self.shape(&group.ast),
             Ast::Repetition(repetition) => {
                 let inner = self.shape(&repetition.ast);
@@ -81,7 +88,10 @@ impl Cost {
                 }
             }
             Ast::Concat(row) => {
-                let mut whole = Shape { may_be_empty: true, ..Shape::default() };
+                let mut whole = Shape {
+                    may_be_empty: true,
+                    ..Shape::default()
+                };
                 for part in row.asts.iter().map(|part| self.shape(part)) {
                     whole.required = whole.required.saturating_add(part.required);
                     whole.may_be_empty &= part.may_be_empty;
@@ -100,7 +110,10 @@ impl Cost {
                 }
                 whole
             }
-            _ => Shape { required: 1, ..Shape::default() },
+            _ => Shape {
+                required: 1,
+                ..Shape::default()
+            },
         }
     }
 }
@@ -128,8 +141,9 @@ impl<'a> SchemaWalk<'a> {
     /// About the most characters that one way through `schema` requires.
     fn required(&mut self, schema: &'a Value) -> Result<u64> {
         let least = |keyword: &str| schema[keyword].as_f64().unwrap_or(0.0) as u64;
-        let pattern =
-            schema["pattern"].as_str().map_or(Ok(0), |regex| self.cost.add_regex(regex))?;
+        let pattern = schema["pattern"]
+            .as_str()
+            .map_or(Ok(0), |regex| self.cost.add_regex(regex))?;
         let mut longest = pattern.max(least("minLength")).max(1);
 
         let items = self.longest_of(["items", "additionalItems"].map(|key| &schema[key]))?;
@@ -157,8 +171,9 @@ impl<'a> SchemaWalk<'a> {
 
     /// All the required ones, and the longest of the others.
     fn properties(&mut self, schema: &'a Value) -> Result<u64> {
-        let required: HashSet<&str> =
-            members(&schema["required"]).filter_map(Value::as_str).collect();
+        let required: HashSet<&str> = members(&schema["required"])
+            .filter_map(Value::as_str)
+            .collect();
         let mut sum = 0u64;
         let mut optional = Vec::new();
         for (name, property) in schema["properties"].as_object().into_iter().flatten() {
@@ -174,7 +189,11 @@ impl<'a> SchemaWalk<'a> {
                 optional.len()
             )));
         }
-        for (pattern, property) in schema["patternProperties"].as_object().into_iter().flatten() {
+        for (pattern, property) in schema["patternProperties"]
+            .as_object()
+            .into_iter()
+            .flatten()
+        {
             self.cost.add_regex(pattern)?;
             optional.push(property);
         }
@@ -187,7 +206,9 @@ impl<'a> SchemaWalk<'a> {
             return Ok(known);
         }
         self.by_reference.insert(reference, 0);
-        let target = reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer));
+        let target = reference
+            .strip_prefix('#')
+            .and_then(|pointer| self.root.pointer(pointer));
         let required = target.map_or(Ok(0), |target| self.required(target))?;
         self.by_reference.insert(reference, required);
         Ok(required)

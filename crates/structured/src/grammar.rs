@@ -25,7 +25,10 @@ pub(crate) fn of_constraint(constraint: &Constraint) -> Result<String> {
         }
         // As one lexeme, no choice can hide a longer one that it begins.
         Constraint::Choices(choices) => {
-            format!("CHOICE\nCHOICE: {}", any_of(choices.iter().map(|own| literal(own))))
+            format!(
+                "CHOICE\nCHOICE: {}",
+                any_of(choices.iter().map(|own| literal(own)))
+            )
         }
     };
     Ok(format!("start: {start}\n"))
@@ -35,7 +38,10 @@ pub(crate) fn of_constraint(constraint: &Constraint) -> Result<String> {
 pub(crate) fn of_value(pattern: Option<&str>, text: &str) -> String {
     let (quote, found) = match pattern {
         Some(pattern) => ("", format!("/{}/", llguidance::regex_to_lark(pattern, ""))),
-        None => (r#""\"""#, format!("%regex {}", json!({"substring_chars": text}))),
+        None => (
+            r#""\"""#,
+            format!("%regex {}", json!({"substring_chars": text})),
+        ),
     };
     format!(
         "start: VALUE\nVALUE: \" \" (\"null\" | {quote} FOUND {quote}) \"}}\"\nFOUND: {found}\n"
@@ -50,19 +56,29 @@ pub(crate) fn of_call(tools: &[(&Tool, bool)], format: CallFormat, close: Token)
             CallFormat::Json => {
                 let free = json!({"type": "object"});
                 let arguments = rules.add_schema(if binds { &tool.parameters } else { &free })?;
-                let start =
-                    literal(&format!("\n{{\"name\": {}, \"arguments\": ", literal(&tool.name)));
+                let start = literal(&format!(
+                    "\n{{\"name\": {}, \"arguments\": ",
+                    literal(&tool.name)
+                ));
                 format!("{start} {arguments} {}", literal("}\n"))
             }
             CallFormat::Tagged => {
                 let start = literal(&format!("\n<function={}>\n", tool.name));
-                format!("{start} {} {}", rules.parameters(tool, binds)?, literal("</function>\n"))
+                format!(
+                    "{start} {} {}",
+                    rules.parameters(tool, binds)?,
+                    literal("</function>\n")
+                )
             }
         };
         Ok(call)
     });
     let calls = calls.collect::<Result<Vec<_>>>()?;
-    Ok(format!("start: ({}) <[{close}]>\n{}", any_of(calls), rules.lines.concat()))
+    Ok(format!(
+        "start: ({}) <[{close}]>\n{}",
+        any_of(calls),
+        rules.lines.concat()
+    ))
 }
 
 #[derive(Default)]
@@ -88,19 +104,37 @@ impl Rules {
     }
 
     fn parameters(&mut self, tool: &Tool, binds: bool) -> Result<String> {
-        const KNOWN: [&str; 6] =
-            ["type", "properties", "required", "additionalProperties", "$defs", "definitions"];
+        const KNOWN: [&str; 6] = [
+            "type",
+            "properties",
+            "required",
+            "additionalProperties",
+            "$defs",
+            "definitions",
+        ];
         let (root, end) = (&tool.parameters, literal(PARAMETER_END));
         if let Some(keyword) = other_keyword(root, &KNOWN).filter(|_| binds) {
-            return Err(unsupported(keyword, "only properties at the top of a tool's parameters"));
+            return Err(unsupported(
+                keyword,
+                "only properties at the top of a tool's parameters",
+            ));
         }
         let required = Vec::from_iter(
-            root["required"].as_array().into_iter().flatten().filter_map(Value::as_str),
+            root["required"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_str),
         );
-        let listed =
-            root["properties"].as_object().into_iter().flatten().map(|(name, _)| &name[..]);
-        let unlisted =
-            required.iter().copied().filter(|name| root["properties"].get(name).is_none());
+        let listed = root["properties"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, _)| &name[..]);
+        let unlisted = required
+            .iter()
+            .copied()
+            .filter(|name| root["properties"].get(name).is_none());
         let parameters = listed.chain(unlisted).map(|name| {
             let value = match tool.spelling(name) {
                 Spelling::Listed(values) if binds => {
@@ -108,14 +142,19 @@ impl Rules {
                         |value: &Value| value.as_str().map_or(value.to_string(), str::to_owned);
                     format!(
                         "({})",
-                        any_of(values.iter().map(|value| literal(&(text(value) + PARAMETER_END))))
+                        any_of(
+                            values
+                                .iter()
+                                .map(|value| literal(&(text(value) + PARAMETER_END)))
+                        )
                     )
                 }
                 Spelling::Json if binds => {
                     let mut own =
                         json!({"allOf": [root["properties"].get(name).unwrap_or(&json!({}))]});
-                    for key in
-                        ["$defs", "definitions"].into_iter().filter(|key| root.get(key).is_some())
+                    for key in ["$defs", "definitions"]
+                        .into_iter()
+                        .filter(|key| root.get(key).is_some())
                     {
                         own[key] = root[key].clone();
                     }
@@ -123,8 +162,15 @@ impl Rules {
                 }
                 _ => self.add("[lazy]", format!("/(?s:.*)/ {end}")),
             };
-            let optional = if binds && required.contains(&name) { "" } else { "?" };
-            Ok(format!("({} {value}){optional}", literal(&format!("<parameter={name}>\n"))))
+            let optional = if binds && required.contains(&name) {
+                ""
+            } else {
+                "?"
+            };
+            Ok(format!(
+                "({} {value}){optional}",
+                literal(&format!("<parameter={name}>\n"))
+            ))
         });
         Ok(parameters.collect::<Result<Vec<_>>>()?.join(" "))
     }

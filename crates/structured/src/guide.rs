@@ -29,7 +29,10 @@ struct Place {
 
 impl Place {
     fn new(rules: &Rules, mut phase: Phase) -> Result<Self> {
-        Ok(Self { allowed: rules.allowed(&mut phase)?, phase })
+        Ok(Self {
+            allowed: rules.allowed(&mut phase)?,
+            phase,
+        })
     }
 
     fn after(&self, rules: &Rules, token: Token) -> Result<Self> {
@@ -56,9 +59,9 @@ impl ReplyGuide {
             _ if !self.rules.is_bound() => true,
             (Phase::AfterCall { .. }, _) => !self.splitter.parts.tool_calls.is_empty(),
             // A stop string takes text back, so the matcher that has followed the tokens is ahead.
-            (Phase::Answer(_), Some(grammar)) => {
-                text.get(self.answer_start..).is_some_and(|answer| matches_whole(grammar, answer))
-            }
+            (Phase::Answer(_), Some(grammar)) => text
+                .get(self.answer_start..)
+                .is_some_and(|answer| matches_whole(grammar, answer)),
             _ => false,
         }
     }
@@ -72,11 +75,16 @@ impl Guide for ReplyGuide {
         let mut ahead = self.ahead.lock().unwrap_or_else(PoisonError::into_inner);
         for len in 1..=guesses.len() {
             if !ahead.contains_key(&guesses[..len]) {
-                let before =
-                    ahead.get(&guesses[..len - 1]).map_or(Ok(&self.now), Result::as_ref).ok()?;
+                let before = ahead
+                    .get(&guesses[..len - 1])
+                    .map_or(Ok(&self.now), Result::as_ref)
+                    .ok()?;
                 let token = guesses[len - 1];
                 if self.rules.ends.contains(&token)
-                    || before.allowed.as_ref().is_some_and(|set| !set.contains(token))
+                    || before
+                        .allowed
+                        .as_ref()
+                        .is_some_and(|set| !set.contains(token))
                 {
                     return None;
                 }
@@ -89,10 +97,13 @@ impl Guide for ReplyGuide {
 
     fn push(&mut self, token: Token) -> Result<()> {
         let ahead = self.ahead.get_mut().unwrap_or_else(PoisonError::into_inner);
-        let next =
-            ahead.remove(&[token][..]).unwrap_or_else(|| self.now.after(&self.rules, token))?;
+        let next = ahead
+            .remove(&[token][..])
+            .unwrap_or_else(|| self.now.after(&self.rules, token))?;
         let below = ahead.drain().filter(|(path, _)| path[0] == token);
-        *ahead = below.map(|(path, place)| (path[1..].to_vec(), place)).collect();
+        *ahead = below
+            .map(|(path, place)| (path[1..].to_vec(), place))
+            .collect();
         self.splitter.pending = match (&self.now.phase, &next.phase) {
             (Phase::Opening, Phase::Reasoning { .. }) => Some(Tag::OpenThought),
             (Phase::Reasoning { .. }, Phase::Gap) => Some(Tag::CloseThought),
@@ -131,13 +142,17 @@ impl Guide for ReplyGuide {
 
 fn matches_whole(grammar: &Matcher, text: &str) -> bool {
     let mut matcher = grammar.clone();
-    let Ok(vocabulary) = matcher.tok_env() else { return false };
+    let Ok(vocabulary) = matcher.tok_env() else {
+        return false;
+    };
     let tokens = vocabulary.tok_trie().greedy_tokenize(text.as_bytes());
     matcher.consume_tokens(&tokens).is_ok() && matcher.is_accepting().unwrap_or(false)
 }
 
 impl fmt::Debug for ReplyGuide {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ReplyGuide").field("parts", self.parts()).finish_non_exhaustive()
+        f.debug_struct("ReplyGuide")
+            .field("parts", self.parts())
+            .finish_non_exhaustive()
     }
 }

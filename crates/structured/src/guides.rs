@@ -23,7 +23,12 @@ pub struct Guides {
 impl Guides {
     /// For a model with `vocab_size` logits, whose texts end at `end_tokens`.
     pub fn new(tokenizer: Tokenizer, vocab_size: usize, end_tokens: Vec<Token>) -> Self {
-        Self { tokenizer, vocab_size, end_tokens, compiler: OnceLock::new() }
+        Self {
+            tokenizer,
+            vocab_size,
+            end_tokens,
+            compiler: OnceLock::new(),
+        }
     }
 
     /// The guide for what follows a raw prompt, which has neither reasoning nor tools.
@@ -52,7 +57,9 @@ impl Guides {
         let (source, mut splitter) = (template.source(), Splitter::default());
         let format = match source.contains("<function=") {
             true => Some(CallFormat::Tagged),
-            false => source.contains(Tag::OpenCall.spelling()).then_some(CallFormat::Json),
+            false => source
+                .contains(Tag::OpenCall.spelling())
+                .then_some(CallFormat::Json),
         };
         // Tools that no call will be read for are only the template's business.
         if format.is_some() {
@@ -64,10 +71,14 @@ impl Guides {
             return Err(Error::input(message).within("continue_final_message"));
         }
         rules.thought = self.tags([Tag::OpenThought, Tag::CloseThought]);
-        let turn =
-            prompt.rsplit(|token| self.end_tokens.contains(token)).next().unwrap_or_default();
-        let last_tag =
-            turn.iter().rev().find_map(|token| rules.thought?.iter().position(|tag| tag == token));
+        let turn = prompt
+            .rsplit(|token| self.end_tokens.contains(token))
+            .next()
+            .unwrap_or_default();
+        let last_tag = turn
+            .iter()
+            .rev()
+            .find_map(|token| rules.thought?.iter().position(|tag| tag == token));
         let thinks = chat.thinking != Some(false) && source.contains(Tag::OpenThought.spelling());
         let phase = match last_tag {
             Some(0) => Phase::Reasoning { tokens: 0 },
@@ -78,7 +89,9 @@ impl Guides {
             splitter.apply(Tag::OpenThought);
         }
         splitter.inline_reasoning = structure.inline_reasoning;
-        splitter.salt = prompt.iter().fold(0, |salt, &token| mix(salt, token.into()));
+        splitter.salt = prompt
+            .iter()
+            .fold(0, |salt, &token| mix(salt, token.into()));
         ReplyGuide::new(rules, phase, splitter)
     }
 
@@ -89,10 +102,13 @@ impl Guides {
         format: Option<CallFormat>,
     ) -> Result<Rules> {
         let calls = self.calls(structure, tools, format)?;
-        let constraint =
-            structure.constraint.as_ref().filter(|_| calls.iter().all(|calls| !calls.is_required));
+        let constraint = structure
+            .constraint
+            .as_ref()
+            .filter(|_| calls.iter().all(|calls| !calls.is_required));
         let answer = constraint.map(|own| {
-            self.matcher(grammar::of_constraint(own)).map_err(|error| error.within(own.field()))
+            self.matcher(grammar::of_constraint(own))
+                .map_err(|error| error.within(own.field()))
         });
         let breaks = ["\n", "\n\n"].into_iter().filter_map(|text| {
             <[Token; 1]>::try_from(self.tokenizer.encode(&Prompt::markup(text)).ok()?).ok()
@@ -105,7 +121,10 @@ impl Guides {
             thought: None,
             reasoning_budget: structure.reasoning_budget,
             answer: answer.transpose()?,
-            banned: self.tokenizer.token_id(Tag::OpenCall.spelling()).filter(|_| is_banned),
+            banned: self
+                .tokenizer
+                .token_id(Tag::OpenCall.spelling())
+                .filter(|_| is_banned),
             calls,
         })
     }
@@ -123,7 +142,10 @@ impl Guides {
             _ => *choice != ToolChoice::None,
         };
         let chosen = Vec::from_iter(
-            tools.iter().filter(is_chosen).map(|tool| (tool, is_required || tool.is_strict)),
+            tools
+                .iter()
+                .filter(is_chosen)
+                .map(|tool| (tool, is_required || tool.is_strict)),
         );
         let (format, tags) = match format.zip(self.tags([Tag::OpenCall, Tag::CloseCall])) {
             Some(known) if !chosen.is_empty() => known,
@@ -142,25 +164,39 @@ impl Guides {
             .then(|| self.matcher(grammar::of_call(&chosen, format, tags[1])));
         let grammar = grammar.transpose().map_err(|error| error.within("tools"))?;
         let is_parallel = structure.parallel_tool_calls && !matches!(choice, ToolChoice::Named(_));
-        Ok(Some(Calls { tags, grammar, is_required, is_parallel }))
+        Ok(Some(Calls {
+            tags,
+            grammar,
+            is_required,
+            is_parallel,
+        }))
     }
 
     fn tags(&self, tags: [Tag; 2]) -> Option<[Token; 2]> {
         let id = |tag: Tag| {
-            self.tokenizer.token_id(tag.spelling()).filter(|&id| self.tokenizer.is_added(id))
+            self.tokenizer
+                .token_id(tag.spelling())
+                .filter(|&id| self.tokenizer.is_added(id))
         };
         Some([id(tags[0])?, id(tags[1])?])
     }
 
     fn matcher(&self, grammar: Result<String>) -> Result<Matcher> {
-        let (grammar, new) =
-            (grammar?, || Compiler::new(&self.tokenizer, self.vocab_size, &self.end_tokens));
-        self.compiler.get_or_init(new).as_ref().map_err(Error::clone)?.matcher(grammar)
+        let (grammar, new) = (grammar?, || {
+            Compiler::new(&self.tokenizer, self.vocab_size, &self.end_tokens)
+        });
+        self.compiler
+            .get_or_init(new)
+            .as_ref()
+            .map_err(Error::clone)?
+            .matcher(grammar)
     }
 }
 
 impl fmt::Debug for Guides {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Guides").field("end_tokens", &self.end_tokens).finish_non_exhaustive()
+        f.debug_struct("Guides")
+            .field("end_tokens", &self.end_tokens)
+            .finish_non_exhaustive()
     }
 }

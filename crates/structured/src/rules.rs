@@ -61,11 +61,17 @@ impl Rules {
 
     pub fn after(&self, phase: &Phase, token: Token) -> Result<Phase> {
         let consume = |matcher: &Option<Matcher>| {
-            let consumed = matcher.clone().map(|mut own| own.consume_token(token).map(|()| own));
+            let consumed = matcher
+                .clone()
+                .map(|mut own| own.consume_token(token).map(|()| own));
             consumed.transpose().map_err(refusal)
         };
         let is_thought = |side: usize| self.thought.is_some_and(|tags| tags[side] == token);
-        let call = |side: usize| self.calls.as_ref().filter(|calls| calls.tags[side] == token);
+        let call = |side: usize| {
+            self.calls
+                .as_ref()
+                .filter(|calls| calls.tags[side] == token)
+        };
         let is_break = self.breaks.contains(&token);
         Ok(match (phase, call(0)) {
             (Phase::Opening, _) if is_thought(0) => Phase::Reasoning { tokens: 0 },
@@ -84,10 +90,16 @@ impl Rules {
 
     pub fn allowed(&self, phase: &mut Phase) -> Result<Option<TokenSet>> {
         let mask = |matcher: &mut Matcher| {
-            Ok(matcher.compute_mask_or_eos().map_err(refusal)?.as_slice().to_vec())
+            Ok(matcher
+                .compute_mask_or_eos()
+                .map_err(refusal)?
+                .as_slice()
+                .to_vec())
         };
-        let (none, all) =
-            (|| vec![0; self.vocab_size.div_ceil(32)], || vec![!0; self.vocab_size.div_ceil(32)]);
+        let (none, all) = (
+            || vec![0; self.vocab_size.div_ceil(32)],
+            || vec![!0; self.vocab_size.div_ceil(32)],
+        );
         let open_call = self.calls.as_ref().map(|calls| calls.tags[0]);
         let words = match phase {
             Phase::Reasoning { tokens }
@@ -106,7 +118,10 @@ impl Rules {
                 set(none(), [&self.ends[..], &self.breaks].concat(), true)
             }
             Phase::Opening | Phase::Gap | Phase::Start if self.is_bound() => {
-                let words = self.answer.clone().map_or(Ok(none()), |mut own| mask(&mut own))?;
+                let words = self
+                    .answer
+                    .clone()
+                    .map_or(Ok(none()), |mut own| mask(&mut own))?;
                 let others = match phase {
                     Phase::Opening => Vec::from_iter(self.thought.map(|tags| tags[0])),
                     Phase::Gap => self.breaks.clone(),

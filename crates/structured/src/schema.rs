@@ -63,9 +63,16 @@ fn tighten(value: &mut Value, has_names: bool, depth: usize, references: &mut us
         Value::Object(object) => object,
         _ => return Ok(()),
     };
-    for (key, inner) in object.iter_mut().filter(|(key, _)| has_names || !DATA.contains(&&key[..]))
+    for (key, inner) in object
+        .iter_mut()
+        .filter(|(key, _)| has_names || !DATA.contains(&&key[..]))
     {
-        tighten(inner, !has_names && NAMING.contains(&&key[..]), depth + 1, references)?;
+        tighten(
+            inner,
+            !has_names && NAMING.contains(&&key[..]),
+            depth + 1,
+            references,
+        )?;
     }
     let patterns: &[&str] = match object.get("format").and_then(Value::as_str) {
         Some("date") => &[REAL_DATE],
@@ -84,8 +91,12 @@ pub(crate) fn alternatives<'a>(schema: &'a Value, root: &'a Value) -> Vec<&'a Va
     let (mut open, mut found) = (vec![schema], Vec::new());
     // References can go in circles.
     for _ in 0..MOST_DEPTH {
-        let Some(schema) = open.pop() else { return found };
-        let target = schema["$ref"].as_str().and_then(|path| root.pointer(path.strip_prefix('#')?));
+        let Some(schema) = open.pop() else {
+            return found;
+        };
+        let target = schema["$ref"]
+            .as_str()
+            .and_then(|path| root.pointer(path.strip_prefix('#')?));
         let union = schema["anyOf"].as_array().or(schema["oneOf"].as_array());
         match (target, union) {
             _ if !has_only(schema, &["$ref"])
@@ -108,8 +119,14 @@ pub(crate) fn has_only(schema: &Value, keywords: &[&str]) -> bool {
 }
 
 pub(crate) fn other_keyword<'a>(schema: &'a Value, keywords: &[&str]) -> Option<&'a String> {
-    const ANNOTATIONS: [&str; 6] =
-        ["title", "description", "default", "examples", "$schema", "$comment"];
+    const ANNOTATIONS: [&str; 6] = [
+        "title",
+        "description",
+        "default",
+        "examples",
+        "$schema",
+        "$comment",
+    ];
     let mut keys = schema.as_object()?.keys();
     keys.find(|key| !keywords.contains(&&key[..]) && !ANNOTATIONS.contains(&&key[..]))
 }

@@ -50,11 +50,17 @@ pub(crate) struct Splitter {
 impl Splitter {
     pub fn read(&mut self, text: &str, settled: usize, finish: Option<Finish>) {
         // A stop string may have cut the tag off.
-        if let Some(tag) = self.pending.take().filter(|tag| text.ends_with(tag.spelling())) {
-            self.tags.push_back((text.len() - tag.spelling().len(), tag));
+        if let Some(tag) = self
+            .pending
+            .take()
+            .filter(|tag| text.ends_with(tag.spelling()))
+        {
+            self.tags
+                .push_back((text.len() - tag.spelling().len(), tag));
         }
-        while let Some((start, tag)) =
-            self.tags.pop_front_if(|(start, tag)| *start + tag.spelling().len() <= settled)
+        while let Some((start, tag)) = self
+            .tags
+            .pop_front_if(|(start, tag)| *start + tag.spelling().len() <= settled)
         {
             self.add(&text[self.read..start]);
             self.apply(tag);
@@ -94,9 +100,13 @@ impl Splitter {
         let Some(text) = self.call.take() else { return };
         match parse_call(&text, &self.tools).filter(|_| may_be_whole) {
             Some((name, arguments)) => {
-                let id =
-                    format!("call_{:016x}", mix(self.salt, self.parts.tool_calls.len() as u64));
-                self.parts.tool_calls.push(ToolCall::new(id, name, arguments));
+                let id = format!(
+                    "call_{:016x}",
+                    mix(self.salt, self.parts.tool_calls.len() as u64)
+                );
+                self.parts
+                    .tool_calls
+                    .push(ToolCall::new(id, name, arguments));
                 self.follows_tag = true;
             }
             None => self.add(&[Tag::OpenCall.spelling(), &text, closing].concat()),
@@ -107,7 +117,11 @@ impl Splitter {
         if let Some(call) = &mut self.call {
             return call.push_str(text);
         }
-        let text = if self.follows_tag { text.trim_start_matches('\n') } else { text };
+        let text = if self.follows_tag {
+            text.trim_start_matches('\n')
+        } else {
+            text
+        };
         let (words, breaks) = text.split_at(text.trim_end_matches('\n').len());
         if !words.is_empty() {
             let part = if self.is_reasoning {

@@ -76,21 +76,30 @@ impl Structure {
     pub fn with_settings(mut self, json: &Json) -> Result<Self> {
         let constraints = [
             json.optional("response_format", response_format)?,
-            json.optional("regex", |own| Ok(Some(Constraint::Regex(own.as_str()?.into()))))?,
+            json.optional("regex", |own| {
+                Ok(Some(Constraint::Regex(own.as_str()?.into())))
+            })?,
             json.optional("choices", |own| {
-                Ok(Some(Constraint::Choices(own.each(|text| Ok(text.as_str()?.to_owned()))?)))
+                Ok(Some(Constraint::Choices(
+                    own.each(|text| Ok(text.as_str()?.to_owned()))?,
+                )))
             })?,
         ];
         if constraints.iter().flatten().flatten().count() > 1 {
-            return Err(Error::input("give only one of response_format, regex and choices"));
+            return Err(Error::input(
+                "give only one of response_format, regex and choices",
+            ));
         } else if constraints.iter().any(Option::is_some) {
             self.constraint = constraints.into_iter().flatten().flatten().next();
         }
-        self.tool_choice = json.optional("tool_choice", tool_choice)?.unwrap_or(self.tool_choice);
+        self.tool_choice = json
+            .optional("tool_choice", tool_choice)?
+            .unwrap_or(self.tool_choice);
         let parallel = json.optional("parallel_tool_calls", |on| on.to("true or false"))?;
         self.parallel_tool_calls = parallel.unwrap_or(self.parallel_tool_calls);
-        let budget =
-            json.optional("reasoning_budget", |own| own.to("a whole number, 0 or more"))?;
+        let budget = json.optional("reasoning_budget", |own| {
+            own.to("a whole number, 0 or more")
+        })?;
         self.reasoning_budget = budget.or(self.reasoning_budget);
         Ok(self)
     }
@@ -121,9 +130,14 @@ impl Structure {
             constraint,
             choice.map(|choice| ("tool_choice", choice)),
             (!self.parallel_tool_calls).then(|| ("parallel_tool_calls", false.into())),
-            self.reasoning_budget.map(|budget| ("reasoning_budget", budget.into())),
+            self.reasoning_budget
+                .map(|budget| ("reasoning_budget", budget.into())),
         ];
-        fields.into_iter().flatten().map(|(name, value)| (name.to_owned(), value)).collect()
+        fields
+            .into_iter()
+            .flatten()
+            .map(|(name, value)| (name.to_owned(), value))
+            .collect()
     }
 }
 
@@ -132,19 +146,26 @@ fn response_format(json: &Json) -> Result<Option<Constraint>> {
     match json.required("type", Json::as_str)? {
         "text" => Ok(None),
         "json_object" => Ok(Some(Constraint::JsonObject)),
-        "json_schema" => Ok(Some(Constraint::JsonSchema(json.required("json_schema", schema)?))),
+        "json_schema" => Ok(Some(Constraint::JsonSchema(
+            json.required("json_schema", schema)?,
+        ))),
         other => Err(unsupported(other, "text, json_object or json_schema").within("type")),
     }
 }
 
 fn tool_choice(json: &Json) -> Result<ToolChoice> {
-    let kind = json.as_str().or_else(|_| json.required("type", Json::as_str))?;
+    let kind = json
+        .as_str()
+        .or_else(|_| json.required("type", Json::as_str))?;
     match kind {
         "auto" => Ok(ToolChoice::Auto),
         "none" => Ok(ToolChoice::None),
         "required" => Ok(ToolChoice::Required),
         "function" => {
-            let name = json.get("function").unwrap_or(json).required("name", Json::as_str)?;
+            let name = json
+                .get("function")
+                .unwrap_or(json)
+                .required("name", Json::as_str)?;
             Ok(ToolChoice::Named(name.to_owned()))
         }
         other => Err(unsupported(other, "auto, none, required or a function")),
@@ -152,5 +173,8 @@ fn tool_choice(json: &Json) -> Result<ToolChoice> {
 }
 
 pub(crate) fn unsupported(kind: &str, others: &str) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("{kind:?} is not implemented; use {others}"))
+    Error::new(
+        ErrorKind::Unsupported,
+        format!("{kind:?} is not implemented; use {others}"),
+    )
 }

@@ -18,8 +18,15 @@ static TOKENIZER: LazyLock<Tokenizer> = LazyLock::new(|| {
     let bytes = Tokenizer::bytes();
     let vocab =
         serde_json::Map::from_iter((0..256).map(|id| (bytes.spelling(id).unwrap(), id.into())));
-    let tags =
-        ["<|im_end|>", "<think>", "</think>", "<tool_call>", "</tool_call>"].into_iter().zip(256..);
+    let tags = [
+        "<|im_end|>",
+        "<think>",
+        "</think>",
+        "<tool_call>",
+        "</tool_call>",
+    ]
+    .into_iter()
+    .zip(256..);
     let added = tags.map(|(content, id)| {
         json!({"id": id, "content": content, "special": false, "normalized": false, "single_word": false, "lstrip": false, "rstrip": false})
     });
@@ -41,7 +48,10 @@ fn tools(strict: bool) -> Vec<Value> {
     let parameters = json!({"type": "object", "properties": properties, "required": ["days", "code"],
         "additionalProperties": false, "$defs": {"unit": {"enum": ["C", "1"]}}});
     let weather = json!({"name": "weather", "parameters": parameters, "strict": strict});
-    vec![json!({"type": "function", "function": weather}), json!({"name": "now"})]
+    vec![
+        json!({"type": "function", "function": weather}),
+        json!({"name": "now"}),
+    ]
 }
 
 fn guide(template: &str, settings: &Value) -> Result<ReplyGuide> {
@@ -49,21 +59,31 @@ fn guide(template: &str, settings: &Value) -> Result<ReplyGuide> {
     let chat = Chat::new([Message::new("user", "a")]).with_settings(&json)?;
     let template = ChatTemplate::new(template, &[])?;
     let prompt = TOKENIZER.encode(&template.render(&TOKENIZER, &chat)?)?;
-    GUIDES.for_chat(&Structure::default().with_settings(&json)?, &chat, &template, &prompt)
+    GUIDES.for_chat(
+        &Structure::default().with_settings(&json)?,
+        &chat,
+        &template,
+        &prompt,
+    )
 }
 
 /// The parts of a text that the model writes whatever is allowed, and whether all was allowed.
 fn split(mut guide: ReplyGuide, output: &Prompt, finish: Finish) -> (Parts, bool) {
     let (tokens, mut is_allowed) = (TOKENIZER.encode(output).unwrap(), true);
     for len in 1..=tokens.len() {
-        is_allowed &= guide.allowed(&[]).is_none_or(|set| set.contains(tokens[len - 1]));
+        is_allowed &= guide
+            .allowed(&[])
+            .is_none_or(|set| set.contains(tokens[len - 1]));
         if guide.push(tokens[len - 1]).is_err() {
             return (Parts::default(), false);
         }
         let text = TOKENIZER.decode(&tokens[..len]).unwrap();
         guide.read(&text, text.len(), (len == tokens.len()).then_some(finish));
     }
-    (guide.parts().clone(), is_allowed && guide.allowed(&[]).is_none_or(|set| set.contains(256)))
+    (
+        guide.parts().clone(),
+        is_allowed && guide.allowed(&[]).is_none_or(|set| set.contains(256)),
+    )
 }
 
 #[test]
@@ -74,12 +94,28 @@ fn replies_are_taken_apart() {
     let markup = Prompt::markup;
     let cases = [
         (JSON, markup("\nplain\n"), Finish::Stop),
-        (JSON, markup("<think>\nhm\n\nso\n</think>\n\nyes </think><think>"), Finish::Stop),
+        (
+            JSON,
+            markup("<think>\nhm\n\nso\n</think>\n\nyes </think><think>"),
+            Finish::Stop,
+        ),
         (JSON, markup("<think>\ncut sh"), Finish::Length),
-        (JSON, markup(&format!("Wait.\n{call}\n{call}\nDone.")), Finish::Stop),
+        (
+            JSON,
+            markup(&format!("Wait.\n{call}\n{call}\nDone.")),
+            Finish::Stop,
+        ),
         (JSON, markup("<tool_call>{\"name\": \"now\"}"), Finish::Stop),
-        (JSON, markup("a\n<tool_call>{\"name\": \"now\""), Finish::Length),
-        (JSON, markup("<tool_call>{\"name\": \"other\"}</tool_call>"), Finish::Stop),
+        (
+            JSON,
+            markup("a\n<tool_call>{\"name\": \"now\""),
+            Finish::Length,
+        ),
+        (
+            JSON,
+            markup("<tool_call>{\"name\": \"other\"}</tool_call>"),
+            Finish::Stop,
+        ),
         (
             JSON,
             markup("<think>")
@@ -91,12 +127,23 @@ fn replies_are_taken_apart() {
         (TAGGED, markup(tagged), Finish::Stop),
     ];
     let lines = cases.map(|(template, output, finish)| {
-        let (parts, _) =
-            split(guide(template, &json!({"tools": tools(false)})).unwrap(), &output, finish);
-        let calls = Vec::from_iter(
-            parts.tool_calls.iter().map(|call| format!("{}{}", call.name, call.arguments)),
+        let (parts, _) = split(
+            guide(template, &json!({"tools": tools(false)})).unwrap(),
+            &output,
+            finish,
         );
-        format!("{:?} | {:?} | {}", parts.reasoning_content, parts.content, calls.join(" "))
+        let calls = Vec::from_iter(
+            parts
+                .tool_calls
+                .iter()
+                .map(|call| format!("{}{}", call.name, call.arguments)),
+        );
+        format!(
+            "{:?} | {:?} | {}",
+            parts.reasoning_content,
+            parts.content,
+            calls.join(" ")
+        )
     });
     insta::assert_snapshot!(lines.join("\n"));
 }
@@ -124,13 +171,22 @@ fn the_choice_of_tools_is_enforced() {
         (json!({"tool_choice": named("weather")}), false, "010010"),
         (json!({"tool_choice": named("now")}), false, "000000"),
         (json!({"parallel_tool_calls": false}), false, "111011"),
-        (json!({"response_format": {"type": "json_object"}}), true, "010111"),
+        (
+            json!({"response_format": {"type": "json_object"}}),
+            true,
+            "010111",
+        ),
         (json!({"reasoning_budget": 0}), false, "111101"),
     ];
     for (mut settings, strict, expected) in cases {
         settings["tools"] = tools(strict).into();
         let allowed = outputs.iter().map(|output| {
-            split(guide(JSON, &settings).unwrap(), &Prompt::markup(output), Finish::Stop).1
+            split(
+                guide(JSON, &settings).unwrap(),
+                &Prompt::markup(output),
+                Finish::Stop,
+            )
+            .1
         });
         assert_eq!(
             String::from_iter(allowed.map(|own| if own { '1' } else { '0' })),
@@ -147,10 +203,17 @@ fn generate(
     stride: usize,
     change: impl FnOnce(&mut Sampling, &mut StopRules),
 ) -> Completion {
-    let (model, mut sampling, mut stop) =
-        (ToyModel::new(264, 999), Sampling::default(), StopRules::default());
-    (sampling.temperature, sampling.seed, stop.max_tokens, stop.end_tokens) =
-        (2.0, seed, 400, vec![256]);
+    let (model, mut sampling, mut stop) = (
+        ToyModel::new(264, 999),
+        Sampling::default(),
+        StopRules::default(),
+    );
+    (
+        sampling.temperature,
+        sampling.seed,
+        stop.max_tokens,
+        stop.end_tokens,
+    ) = (2.0, seed, 400, vec![256]);
     change(&mut sampling, &mut stop);
     let mut job = Decoding::new(&model, TOKENIZER.clone(), vec![1], sampling, stop)
         .unwrap()
@@ -239,11 +302,16 @@ fn stop_strings_do_not_apply_to_reasoning() {
         1,
         1,
         |sampling, stop| {
-            sampling.logit_bias.insert(TOKENIZER.token_id("a").unwrap(), 100.0);
+            sampling
+                .logit_bias
+                .insert(TOKENIZER.token_id("a").unwrap(), 100.0);
             stop.strings = vec!["aa".into(), "k>".into()];
         },
     );
-    assert_eq!((&done.text[..], done.finish), ("aaaa</think>", Finish::Stop));
+    assert_eq!(
+        (&done.text[..], done.finish),
+        ("aaaa</think>", Finish::Stop)
+    );
 }
 
 #[test]
@@ -251,8 +319,12 @@ fn what_cannot_be_enforced_is_refused_by_name() {
     let schema = |schema: Value| json!({"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}});
     let deep = (0..40).fold(json!({}), |inner, _| json!({"anyOf": [inner]}));
     let chain = |count: usize| {
-        let links = (0..count)
-            .map(|nth| (nth.to_string(), json!({"$ref": format!("#/$defs/{}", nth + 1)})));
+        let links = (0..count).map(|nth| {
+            (
+                nth.to_string(),
+                json!({"$ref": format!("#/$defs/{}", nth + 1)}),
+            )
+        });
         let all =
             serde_json::Map::from_iter(links.chain([(count.to_string(), json!({"type": "null"}))]));
         schema(json!({"$ref": "#/$defs/0", "$defs": all}))
@@ -283,7 +355,9 @@ fn what_cannot_be_enforced_is_refused_by_name() {
         json!({"tools": [{"name": "a"}, {"name": "a"}]}),
     ];
     insta::assert_snapshot!(
-        cases.map(|settings| guide(JSON, &settings).unwrap_err().to_string()).join("\n")
+        cases
+            .map(|settings| guide(JSON, &settings).unwrap_err().to_string())
+            .join("\n")
     );
 }
 

@@ -43,22 +43,28 @@ impl Tool {
         let mut names = HashSet::new();
         let read = tools.iter().enumerate().map(|(index, tool)| {
             let function = tool.get("function").unwrap_or(tool);
-            let name =
-                match (tool["type"].as_str().unwrap_or("function"), function["name"].as_str()) {
-                    ("function", Some(name)) if names.insert(name) => Ok(name.to_owned()),
-                    ("function", Some(name)) => {
-                        Err(Error::input(format!("two tools are named {name:?}")))
-                    }
-                    ("function", None) => Err(Error::input("a tool needs a name")),
-                    (other, _) => Err(unsupported(other, "the type function")),
-                };
+            let name = match (
+                tool["type"].as_str().unwrap_or("function"),
+                function["name"].as_str(),
+            ) {
+                ("function", Some(name)) if names.insert(name) => Ok(name.to_owned()),
+                ("function", Some(name)) => {
+                    Err(Error::input(format!("two tools are named {name:?}")))
+                }
+                ("function", None) => Err(Error::input("a tool needs a name")),
+                (other, _) => Err(unsupported(other, "the type function")),
+            };
             let mut parameters = match &function["parameters"] {
                 Value::Object(schema) if !schema.is_empty() => schema.clone(),
                 _ => Map::from_iter([("additionalProperties".into(), false.into())]),
             };
             parameters.entry("type").or_insert("object".into());
             let name = name.map_err(|error| error.within(index).within("tools"))?;
-            Ok(Self { name, parameters: parameters.into(), is_strict: function["strict"] == true })
+            Ok(Self {
+                name,
+                parameters: parameters.into(),
+                is_strict: function["strict"] == true,
+            })
         });
         read.collect()
     }
@@ -71,11 +77,15 @@ impl Tool {
                 && !types.is_empty()
                 && types.iter().all(|own| ["string", "null"].contains(own))
         };
-        let listed = all.iter().map(|own| match (own["enum"].as_array(), own.get("const")) {
-            (Some(values), None) if has_only(own, &["type", "enum"]) => Some(values.clone()),
-            (None, Some(value)) if has_only(own, &["type", "const"]) => Some(vec![value.clone()]),
-            _ => (own["type"] == "null").then(|| vec![Value::Null]),
-        });
+        let listed = all
+            .iter()
+            .map(|own| match (own["enum"].as_array(), own.get("const")) {
+                (Some(values), None) if has_only(own, &["type", "enum"]) => Some(values.clone()),
+                (None, Some(value)) if has_only(own, &["type", "const"]) => {
+                    Some(vec![value.clone()])
+                }
+                _ => (own["type"] == "null").then(|| vec![Value::Null]),
+            });
         match listed.collect::<Option<Vec<_>>>() {
             Some(values) => Spelling::Listed(values.concat()),
             None if all.iter().all(is_text) => Spelling::Bare,
@@ -112,8 +122,10 @@ pub(crate) fn parse_call(text: &str, tools: &[Tool]) -> Option<(String, String)>
         let call: HashMap<String, Box<RawValue>> = serde_json::from_str(text).ok()?;
         let tool = find(&serde_json::from_str::<String>(call.get("name")?.get()).ok()?)?;
         // The model's own spelling keeps every digit of a number.
-        let arguments =
-            call.get("arguments").or(call.get("parameters")).map_or("{}", |own| own.get());
+        let arguments = call
+            .get("arguments")
+            .or(call.get("parameters"))
+            .map_or("{}", |own| own.get());
         let arguments = serde_json::from_str(arguments).unwrap_or_else(|_| arguments.to_owned());
         serde_json::from_str::<Map<String, Value>>(&arguments).ok()?;
         return Some((tool.name.clone(), arguments));
@@ -122,7 +134,10 @@ pub(crate) fn parse_call(text: &str, tools: &[Tool]) -> Option<(String, String)>
     let (tool, mut arguments) = (find(name)?, Map::new());
     while let Some(parameter) = rest.trim_start().strip_prefix("<parameter=") {
         let (name, value) = parameter.split_once('>')?;
-        let value = match value.strip_prefix('\n').and_then(|own| own.split_once(PARAMETER_END)) {
+        let value = match value
+            .strip_prefix('\n')
+            .and_then(|own| own.split_once(PARAMETER_END))
+        {
             Some(own) => own,
             None => value
                 .split_once("</parameter>")

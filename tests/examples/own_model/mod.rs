@@ -65,6 +65,9 @@ impl Model for Counter {
             read.answer(&logits, (63.0 + 9f32.exp()).ln())
         });
         let kept = pass.kept.iter().map(|&place| at(&rows, place));
-        Ok(Output::new(readings.collect::<Result<_>>()?, kept.collect()))
+        Ok(Output::new(
+            readings.collect::<Result<_>>()?,
+            kept.collect(),
+        ))
     }
 }

@@ -44,7 +44,12 @@ impl Default for DecodeOptions {
 impl DecodeOptions {
     /// The published run's grid.
     pub fn full() -> Self {
-        Self { max_tokens: 512, waves: vec![4], samples: 5, ..Self::default() }
+        Self {
+            max_tokens: 512,
+            waves: vec![4],
+            samples: 5,
+            ..Self::default()
+        }
     }
 }
 
@@ -99,8 +104,12 @@ impl<'a> Workload<'a> {
                 ("chat_sampled", workloads::CHAT),
                 ("prose2", workloads::OTHER_PROSE),
             ];
-            (prompts, in_waves) =
-                (texts.map(|(name, text)| (name.to_owned(), request(text))).into(), 2);
+            (prompts, in_waves) = (
+                texts
+                    .map(|(name, text)| (name.to_owned(), request(text)))
+                    .into(),
+                2,
+            );
             let sampling = &mut prompts[2].1.sampling;
             (sampling.temperature, sampling.top_p, sampling.seed) = (0.7, 0.9, 42);
         }
@@ -108,12 +117,21 @@ impl<'a> Workload<'a> {
             (request.stop.max_tokens, request.stop.ignore_end_tokens) = (options.max_tokens, true);
             request.stop.strings.clear();
         }
-        Ok(Self { options, prompts, in_waves })
+        Ok(Self {
+            options,
+            prompts,
+            in_waves,
+        })
     }
 
     /// Its requests, and its steps of decoding.
     fn size(&self) -> (usize, usize) {
-        let DecodeOptions { samples, waves, max_tokens, .. } = self.options;
+        let DecodeOptions {
+            samples,
+            waves,
+            max_tokens,
+            ..
+        } = self.options;
         (
             samples * (self.prompts.len() + waves.iter().sum::<usize>()),
             samples * (self.prompts.len() + waves.len()) * max_tokens,
@@ -129,17 +147,21 @@ impl<'a> Workload<'a> {
         let mut report = DecodeReport::default();
         report.run = run;
         let alone = self.prompts.iter().map(|prompt| vec![prompt]);
-        let waves = self
-            .options
-            .waves
-            .iter()
-            .map(|&size| self.prompts[..self.in_waves].iter().cycle().take(size).collect());
+        let waves = self.options.waves.iter().map(|&size| {
+            self.prompts[..self.in_waves]
+                .iter()
+                .cycle()
+                .take(size)
+                .collect()
+        });
         let groups: Vec<Vec<_>> = alone.chain(waves).collect();
         for (round, group) in
             (0..self.options.samples).flat_map(|round| std::iter::repeat(round).zip(&groups))
         {
-            let streams =
-                stream(&Vec::from_iter(group.iter().map(|(_, request)| request)), &mut report.run)?;
+            let streams = stream(
+                &Vec::from_iter(group.iter().map(|(_, request)| request)),
+                &mut report.run,
+            )?;
             let combined = combined_rate(&streams);
             for ((name, _), streamed) in group.iter().zip(streams) {
                 let ((first, last), mut line) = (streamed.times(), streamed.line);
@@ -165,11 +187,14 @@ fn stream(
     options: &GenerateOptions,
     requests: &[&GenerateRequest],
 ) -> Result<Vec<Streamed>> {
-    let mut generator =
-        engine.with_limits(|limits| limits.batch_size = requests.len()).generator(options);
+    let mut generator = engine
+        .with_limits(|limits| limits.batch_size = requests.len())
+        .generator(options);
     let start = Instant::now();
-    let ids =
-        requests.iter().map(|request| generator.submit(request)).collect::<Result<Vec<_>>>()?;
+    let ids = requests
+        .iter()
+        .map(|request| generator.submit(request))
+        .collect::<Result<Vec<_>>>()?;
     let mut streams = vec![(None, Vec::new()); ids.len()];
     while !generator.is_idle() {
         let (events, now) = (generator.step(), start.elapsed().as_secs_f64());
@@ -184,7 +209,12 @@ fn stream(
     }
     Ok(streams
         .into_iter()
-        .filter_map(|(done, pieces)| Some(Streamed { line: line(&done?, options), pieces }))
+        .filter_map(|(done, pieces)| {
+            Some(Streamed {
+                line: line(&done?, options),
+                pieces,
+            })
+        })
         .collect())
 }
 
@@ -203,7 +233,12 @@ fn line_of_text(text: &str) -> Request {
 
 fn line(completion: &Completion, options: &GenerateOptions) -> Request {
     let mut line = line_of_text(&completion.text);
-    line.finish = if completion.finish == Finish::Stop { "stop" } else { "length" }.to_owned();
+    line.finish = if completion.finish == Finish::Stop {
+        "stop"
+    } else {
+        "length"
+    }
+    .to_owned();
     (line.prompt_tokens, line.completion_tokens) =
         (completion.prompt_tokens, completion.completion_tokens);
     line.output_sha = Some(short_hash(output_bits(completion)));
@@ -214,8 +249,13 @@ fn line(completion: &Completion, options: &GenerateOptions) -> Request {
 }
 
 fn combined_rate(streams: &[Streamed]) -> Option<f64> {
-    let (start, end) =
-        streams.iter().map(Streamed::times).reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)))?;
-    let later = streams.iter().flat_map(|stream| &stream.pieces).filter(|(time, _)| *time > start);
+    let (start, end) = streams
+        .iter()
+        .map(Streamed::times)
+        .reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)))?;
+    let later = streams
+        .iter()
+        .flat_map(|stream| &stream.pieces)
+        .filter(|(time, _)| *time > start);
     (end > start).then(|| later.map(|(_, tokens)| tokens).sum::<f64>() / (end - start))
 }

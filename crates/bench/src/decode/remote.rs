@@ -45,11 +45,20 @@ pub fn decode_remote(
         }
     };
     let mut run = machine::start("decode");
-    (run.url, run.model, run.random_weights) =
-        (Some(client.root.clone()), model.clone(), model.starts_with("random:"));
+    (run.url, run.model, run.random_weights) = (
+        Some(client.root.clone()),
+        model.clone(),
+        model.starts_with("random:"),
+    );
 
-    let (mut caller, mut warm_up) =
-        (Caller { client, model, can_ignore_end: true }, workload.prompts[0].1.clone());
+    let (mut caller, mut warm_up) = (
+        Caller {
+            client,
+            model,
+            can_ignore_end: true,
+        },
+        workload.prompts[0].1.clone(),
+    );
     warm_up.stop.max_tokens = 8;
     let (first, last) = match caller.stream(&warm_up, Instant::now()) {
         Ok(streamed) => streamed.times(),
@@ -66,9 +75,14 @@ pub fn decode_remote(
         let (start, caller) = (Instant::now(), &caller);
         std::thread::scope(|scope| {
             let calls = Vec::from_iter(
-                requests.iter().map(|request| scope.spawn(move || caller.stream(request, start))),
+                requests
+                    .iter()
+                    .map(|request| scope.spawn(move || caller.stream(request, start))),
             );
-            calls.into_iter().map(|call| call.join().expect("a call does not panic")).collect()
+            calls
+                .into_iter()
+                .map(|call| call.join().expect("a call does not panic"))
+                .collect()
         })
     })
 }
@@ -83,13 +97,19 @@ impl Caller {
                     .messages
                     .iter()
                     .map(|turn| json!({"role": turn.role, "content": turn.content}));
-                ("/v1/chat/completions", json!({"messages": Vec::from_iter(messages)}))
+                (
+                    "/v1/chat/completions",
+                    json!({"messages": Vec::from_iter(messages)}),
+                )
             }
             _ => return Err(Error::input("a server cannot be given this kind of prompt")),
         };
         let sampling = &request.sampling;
-        (body["model"], body["max_tokens"], body["seed"]) =
-            (self.model.clone().into(), request.stop.max_tokens.into(), sampling.seed.into());
+        (body["model"], body["max_tokens"], body["seed"]) = (
+            self.model.clone().into(),
+            request.stop.max_tokens.into(),
+            sampling.seed.into(),
+        );
         (body["temperature"], body["top_p"]) = (sampling.temperature.into(), sampling.top_p.into());
         (body["stream"], body["stream_options"]) = (true.into(), json!({"include_usage": true}));
         if self.can_ignore_end {
@@ -103,12 +123,21 @@ impl Caller {
         let failed = |cause: &dyn std::fmt::Display| self.client.failed(route, cause);
         let (mut text, mut times, mut finish, mut usage) =
             (String::new(), Vec::new(), None, Value::Null);
-        for line in
-            BufReader::new(self.client.call(route, Some(&body))?.into_body().into_reader()).lines()
+        for line in BufReader::new(
+            self.client
+                .call(route, Some(&body))?
+                .into_body()
+                .into_reader(),
+        )
+        .lines()
         {
-            let (line, now) =
-                (line.map_err(|error| failed(&error))?, start.elapsed().as_secs_f64());
-            let Some(Ok(chunk)) = line.strip_prefix("data:").map(serde_json::from_str::<Value>)
+            let (line, now) = (
+                line.map_err(|error| failed(&error))?,
+                start.elapsed().as_secs_f64(),
+            );
+            let Some(Ok(chunk)) = line
+                .strip_prefix("data:")
+                .map(serde_json::from_str::<Value>)
             else {
                 continue;
             };
@@ -125,8 +154,15 @@ impl Caller {
             let new: String = parts.into_iter().filter_map(Value::as_str).collect();
             times.extend((!new.is_empty()).then_some(now));
             text += &new;
-            finish = choice["finish_reason"].as_str().map(str::to_owned).or(finish);
-            usage = if chunk["usage"].is_object() { chunk["usage"].clone() } else { usage };
+            finish = choice["finish_reason"]
+                .as_str()
+                .map(str::to_owned)
+                .or(finish);
+            usage = if chunk["usage"].is_object() {
+                chunk["usage"].clone()
+            } else {
+                usage
+            };
         }
         let mut line = line_of_text(&text);
         line.finish = finish
@@ -143,6 +179,9 @@ impl Caller {
             (count("prompt_tokens")?, count("completion_tokens")?);
         // A chunk does not say how many tokens it holds.
         let each = (line.completion_tokens as f64 - 1.0) / (times.len() - 1).max(1) as f64;
-        Ok(Streamed { line, pieces: times.into_iter().map(|time| (time, each)).collect() })
+        Ok(Streamed {
+            line,
+            pieces: times.into_iter().map(|time| (time, each)).collect(),
+        })
     }
 }

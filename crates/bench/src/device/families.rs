@@ -45,7 +45,15 @@ pub(super) fn open(device: Device, shape: &str, precision: Precision) -> Result<
 /// The same model on the CPU, at the same precision if the CPU has it.
 fn on_cpu(engine: &Engine, family: &str) -> Result<Engine> {
     let own = engine.checkpoint().precision();
-    open(Device::Cpu, family, if own == Precision::F16 { Precision::F32 } else { own })
+    open(
+        Device::Cpu,
+        family,
+        if own == Precision::F16 {
+            Precision::F32
+        } else {
+            own
+        },
+    )
 }
 
 /// The log-probabilities of `branches` continuations of one text.
@@ -67,7 +75,15 @@ fn tokens(seed: u64, count: usize) -> Vec<Token> {
 /// Checks one of [`FAMILIES`]. A GPU runs it in f32.
 pub fn check_family(device: Device, family: &str) -> Result<FamilyCheck> {
     let is_cpu = device.find()?.device == Device::Cpu;
-    check_family_at(device, family, if is_cpu { Precision::Auto } else { Precision::F32 })
+    check_family_at(
+        device,
+        family,
+        if is_cpu {
+            Precision::Auto
+        } else {
+            Precision::F32
+        },
+    )
 }
 
 pub(super) fn check_family_at(
@@ -79,24 +95,39 @@ pub(super) fn check_family_at(
     let alone = score(&engine, 2, Strategy::Serial)?;
     let mut verdict = Verdict::default();
     family.clone_into(&mut verdict.name);
-    verdict.difference =
-        difference(&alone, &score(&on_cpu(&engine, family)?, 2, Strategy::Serial)?);
+    verdict.difference = difference(
+        &alone,
+        &score(&on_cpu(&engine, family)?, 2, Strategy::Serial)?,
+    );
     verdict.exact_in_batch = score(&engine, 4, Strategy::Shared)?.starts_with(&alone);
     verdict.exact_from_cache =
         score(&engine, 2, Strategy::Shared)? == alone && engine.cache_stats().hits == 1;
 
-    let (engine, mut request) = (engine.without_cache(), GenerateRequest::prompt(tokens(0, 5)));
-    (request.stop.max_tokens, request.stop.ignore_end_tokens, request.sampling.temperature) =
-        (10, true, 1.0);
+    let (engine, mut request) = (
+        engine.without_cache(),
+        GenerateRequest::prompt(tokens(0, 5)),
+    );
+    (
+        request.stop.max_tokens,
+        request.stop.ignore_end_tokens,
+        request.sampling.temperature,
+    ) = (10, true, 1.0);
     let (requests, forced) = ([request], speculating(Speculate::Forced, None));
-    let plain = engine.generate(&requests, &speculating(Speculate::Off, None)).remove(0)?;
+    let plain = engine
+        .generate(&requests, &speculating(Speculate::Off, None))
+        .remove(0)?;
     verdict.exact_in_speculation = true;
     // A hybrid's own head is random, so its drafts are rejected. The replay's are accepted.
-    for mut generator in [engine.generator(&forced), replaying(&engine, &plain, true, &forced)] {
+    for mut generator in [
+        engine.generator(&forced),
+        replaying(&engine, &plain, true, &forced),
+    ] {
         verdict.exact_in_speculation &=
             output_bits(&generator.complete(&requests).remove(0)?) == output_bits(&plain);
     }
-    let passes = traffic(&engine, 1, 1, 5)?.zip(traffic(&engine, 4, 4, 5)?).map(Into::into);
+    let passes = traffic(&engine, 1, 1, 5)?
+        .zip(traffic(&engine, 4, 4, 5)?)
+        .map(Into::into);
     Ok(FamilyCheck { verdict, passes })
 }
 

@@ -28,7 +28,10 @@ pub struct DeviceOptions {
 impl Default for DeviceOptions {
     fn default() -> Self {
         let shapes = ["qwen3-4b", "qwen3.5-4b"].map(str::to_owned).into();
-        Self { shapes, time_limit: Duration::from_secs(9 * 60) }
+        Self {
+            shapes,
+            time_limit: Duration::from_secs(9 * 60),
+        }
     }
 }
 
@@ -54,14 +57,21 @@ pub fn check_device(
     let in_f32 = (fastest == Precision::F16).then_some(Precision::F32);
     for precision in in_f32.into_iter().chain([fastest]) {
         let kernels = device.check_kernels_at(precision)?;
-        report.checks.extend(kernels.into_iter().map(|verdict| check(verdict, precision)));
+        report
+            .checks
+            .extend(kernels.into_iter().map(|verdict| check(verdict, precision)));
         for family in FAMILIES {
             observer(Progress::Partial(&report))?;
             let FamilyCheck { verdict, passes } = check_family_at(device, family, precision)?;
             report.checks.push(check(verdict, precision));
-            let passes = passes.filter(|_| precision == fastest).into_iter().flatten();
+            let passes = passes
+                .filter(|_| precision == fastest)
+                .into_iter()
+                .flatten();
             let passes = ["5 tokens", "16 branches of 5"].into_iter().zip(passes);
-            report.passes.extend(passes.map(|(pass, usage)| counted(family, pass, &usage)));
+            report
+                .passes
+                .extend(passes.map(|(pass, usage)| counted(family, pass, &usage)));
         }
     }
     if !options.shapes.is_empty() {
@@ -75,9 +85,21 @@ fn check(verdict: Verdict, precision: Precision) -> Check {
     let mut check = Check::default();
     (check.name, check.precision) = (verdict.name, precision.to_string());
     check.difference = Some(verdict.difference.into()).filter(|own: &f64| own.is_finite());
-    check.tolerance = if precision == Precision::F16 { FAST_TOLERANCE } else { TOLERANCE }.into();
-    (check.exact_in_batch, check.exact_from_cache, check.exact_in_speculation) =
-        (verdict.exact_in_batch, verdict.exact_from_cache, verdict.exact_in_speculation);
+    check.tolerance = if precision == Precision::F16 {
+        FAST_TOLERANCE
+    } else {
+        TOLERANCE
+    }
+    .into();
+    (
+        check.exact_in_batch,
+        check.exact_from_cache,
+        check.exact_in_speculation,
+    ) = (
+        verdict.exact_in_batch,
+        verdict.exact_from_cache,
+        verdict.exact_in_speculation,
+    );
     check
 }
 

@@ -44,7 +44,9 @@ pub(super) fn measure(
         match load(device, shape, peak, end) {
             Ok(engine) => {
                 let usage = traffic(&engine, 1, 1, 1)?;
-                report.passes.extend(usage.map(|usage| counted(shape, "1 token", &usage)));
+                report
+                    .passes
+                    .extend(usage.map(|usage| counted(shape, "1 token", &usage)));
                 benchmarks(&engine, end, &mut run);
             }
             Err(error) => run.skipped.push(format!("no benchmark ran, as {error}")),
@@ -94,7 +96,8 @@ fn kernels(device: Device, peak: f64, end: Instant, run: &mut ShapeRun) -> Resul
         (kernel.operations, kernel.bytes) = (job.operations as u64, job.bytes as u64);
         run.kernels.push(kernel);
     })?;
-    run.skipped.extend((left_out > 0).then(|| format!("{left_out} kernels had no time left")));
+    run.skipped
+        .extend((left_out > 0).then(|| format!("{left_out} kernels had no time left")));
     Ok(())
 }
 
@@ -113,15 +116,31 @@ fn load(device: Device, shape: &str, peak: f64, end: Instant) -> Result<Engine> 
 }
 
 fn benchmarks(engine: &Engine, end: Instant, run: &mut ShapeRun) {
-    let decode = [DecodeOptions { max_tokens: 128, ..Default::default() }, Default::default()];
-    let published = NativeOptions { questions: vec![1, 32, 256], ..Default::default() };
+    let decode = [
+        DecodeOptions {
+            max_tokens: 128,
+            ..Default::default()
+        },
+        Default::default(),
+    ];
+    let published = NativeOptions {
+        questions: vec![1, 32, 256],
+        ..Default::default()
+    };
     let skipped = &mut run.skipped;
     if let Some(report) = first_in_time("decode", &decode, end, skipped, engine, crate::decode) {
         (run.decode_run, run.decode) = (Some(report.run), report.requests);
     }
     let grids = [published, Default::default()];
     run.native = first_in_time("native", &grids, end, skipped, engine, crate::native);
-    run.mtp = first_in_time("mtp", &[MtpOptions::default()], end, skipped, engine, crate::mtp);
+    run.mtp = first_in_time(
+        "mtp",
+        &[MtpOptions::default()],
+        end,
+        skipped,
+        engine,
+        crate::mtp,
+    );
 }
 
 /// Runs the first of `grids` that expects to take at most half of the time that is left.
@@ -140,8 +159,15 @@ fn first_in_time<G, R>(
     };
     let mut cause = too_slow();
     let mut grids = grids.iter().take_while(|_| !left(end).is_zero());
-    let report =
-        grids.find_map(|grid| benchmark(engine, grid, observer).map_err(|own| cause = own).ok());
-    skipped.extend(report.is_none().then(|| format!("{name} was left out, as {cause}")));
+    let report = grids.find_map(|grid| {
+        benchmark(engine, grid, observer)
+            .map_err(|own| cause = own)
+            .ok()
+    });
+    skipped.extend(
+        report
+            .is_none()
+            .then(|| format!("{name} was left out, as {cause}")),
+    );
     report
 }

@@ -20,10 +20,20 @@ impl Drafter<QwenState> for Replay {
 
     fn draft(&self, requests: &[DraftRequest<'_, QwenState>]) -> Result<Vec<Vec<Guess>>> {
         let guess = |&token: &Token| {
-            Guess::new(if self.right { token } else { Token::from(token == 0) }, 1.0)
+            Guess::new(
+                if self.right {
+                    token
+                } else {
+                    Token::from(token == 0)
+                },
+                1.0,
+            )
         };
         let guesses = requests.iter().map(|request| {
-            let rest = self.output.iter().skip(request.tokens.len() - self.prompt_tokens);
+            let rest = self
+                .output
+                .iter()
+                .skip(request.tokens.len() - self.prompt_tokens);
             rest.take(request.depth).map(guess).collect()
         });
         Ok(guesses.collect())
@@ -42,7 +52,10 @@ impl<D: Drafter<QwenState>> Drafter<QwenState> for Timed<D> {
         let start = Instant::now();
         let guesses = self.0.draft(requests)?;
         let seconds = start.elapsed().as_secs_f64() / requests[0].depth as f64;
-        self.1.lock().unwrap_or_else(PoisonError::into_inner).push(seconds);
+        self.1
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(seconds);
         Ok(guesses)
     }
 }

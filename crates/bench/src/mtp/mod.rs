@@ -65,7 +65,12 @@ impl Default for MtpOptions {
 impl MtpOptions {
     /// The published run's grid.
     pub fn full() -> Self {
-        Self { max_tokens: 256, verified_tokens: 128, samples: 3, ..Self::default() }
+        Self {
+            max_tokens: 256,
+            verified_tokens: 128,
+            samples: 3,
+            ..Self::default()
+        }
     }
 }
 
@@ -79,30 +84,49 @@ pub fn mtp(engine: &Engine, options: &MtpOptions, observer: Observer) -> Result<
     let engine = &engine.without_cache();
     let prompts = prompts(engine, options);
     let leads_with_head = engine.model().has_head() && engine.model_drafter().is_none();
-    let histories = if leads_with_head { &[true, false][..] } else { &[true] };
+    let histories = if leads_with_head {
+        &[true, false][..]
+    } else {
+        &[true]
+    };
 
     let mut report = MtpReport::default();
     report.run = machine::describe(engine, "mtp");
-    report.drafter = engine.generator(&speculating(Speculate::Forced, None)).drafter().to_owned();
-    report.prompts = prompts.iter().map(|(name, request)| (name.clone(), text(request))).collect();
+    report.drafter = engine
+        .generator(&speculating(Speculate::Forced, None))
+        .drafter()
+        .to_owned();
+    report.prompts = prompts
+        .iter()
+        .map(|(name, request)| (name.clone(), text(request)))
+        .collect();
     report.protocol.arm_order = ARM_ORDER.to_owned();
     (report.protocol.decode_tokens, report.protocol.trials) = (options.max_tokens, options.samples);
     let protocol = &mut report.verification_protocol;
     (protocol.prompt, protocol.widths) = (workloads::CODE.to_owned(), options.widths.clone());
     (protocol.tokens, protocol.trials) = (options.verified_tokens, options.samples);
 
-    let variants_of_a_trial =
-        if leads_with_head { 9 } else { 4 + 2 * engine.model_drafter().iter().count() };
+    let variants_of_a_trial = if leads_with_head {
+        9
+    } else {
+        4 + 2 * engine.model_drafter().iter().count()
+    };
     let runs = prompts.len() * (1 + options.samples * variants_of_a_trial);
     let replays = 1 + options.samples * options.widths.len();
     let steps = runs * options.max_tokens + (replays / 2 + 1) * options.verified_tokens;
-    observer(Progress::Estimate(Pace::measure(engine)?.estimate(80 * (runs + replays), steps)))?;
+    observer(Progress::Estimate(
+        Pace::measure(engine)?.estimate(80 * (runs + replays), steps),
+    ))?;
 
     let request = workloads::request(engine, workloads::CODE, options.verified_tokens + 1);
     let known = plain(engine, &request)?;
     for trial in 0..options.samples {
         let widths = verify(engine, &request, &known, &options.widths, trial)?;
-        report.verification.entry("verifier".into()).or_default().extend(widths);
+        report
+            .verification
+            .entry("verifier".into())
+            .or_default()
+            .extend(widths);
         machine::note_gpu(engine, &mut report.run);
         observer(Progress::Partial(&report))?;
     }
@@ -114,8 +138,9 @@ pub fn mtp(engine: &Engine, options: &MtpOptions, observer: Observer) -> Result<
             report.repetitive_prompts.push(name.clone());
             continue;
         }
-        for (&history, trial) in
-            histories.iter().flat_map(|on| std::iter::repeat(on).zip(0..options.samples))
+        for (&history, trial) in histories
+            .iter()
+            .flat_map(|on| std::iter::repeat(on).zip(0..options.samples))
         {
             let mut scenario = Scenario::default();
             scenario.set_variants(variants(engine, request, &known, options, history)?);
@@ -139,9 +164,15 @@ pub fn mtp(engine: &Engine, options: &MtpOptions, observer: Observer) -> Result<
 fn prompts(engine: &Engine, options: &MtpOptions) -> Vec<(String, GenerateRequest)> {
     let built_in = workloads::SPECULATION
         .map(|(name, text)| (name.to_owned(), workloads::request(engine, text, 1)));
-    let prompts = if options.prompts.is_empty() { &built_in[..] } else { &options.prompts };
-    let prompts =
-        prompts.iter().filter(|_| !engine.checkpoint().is_random()).map(|(name, given)| {
+    let prompts = if options.prompts.is_empty() {
+        &built_in[..]
+    } else {
+        &options.prompts
+    };
+    let prompts = prompts
+        .iter()
+        .filter(|_| !engine.checkpoint().is_random())
+        .map(|(name, given)| {
             // End tokens count. Past its end a model only repeats itself, which would flatter any drafter.
             let mut request = GenerateRequest::prompt("");
             (request.start, request.stop.max_tokens) = (given.start.clone(), options.max_tokens);
@@ -153,9 +184,11 @@ fn prompts(engine: &Engine, options: &MtpOptions) -> Vec<(String, GenerateReques
 fn text(request: &GenerateRequest) -> String {
     match &request.start {
         Start::Prompt(Input::Text(text)) => text.clone(),
-        Start::Chat(chat) => {
-            chat.messages.last().map(|last| last.content.clone()).unwrap_or_default()
-        }
+        Start::Chat(chat) => chat
+            .messages
+            .last()
+            .map(|last| last.content.clone())
+            .unwrap_or_default(),
         _ => String::new(),
     }
 }
@@ -168,11 +201,13 @@ pub(crate) fn speculating(policy: Speculate, depth: Option<usize>) -> GenerateOp
 
 fn plain(engine: &Engine, request: &GenerateRequest) -> Result<Completion> {
     let options = speculating(Speculate::Off, None);
-    let known = engine.generate(std::slice::from_ref(request), &options).remove(0)?;
+    let known = engine
+        .generate(std::slice::from_ref(request), &options)
+        .remove(0)?;
     match known.tokens.len() {
-        1 => {
-            Err(Error::input("the output ends with its first token, which leaves nothing to time"))
-        }
+        1 => Err(Error::input(
+            "the output ends with its first token, which leaves nothing to time",
+        )),
         _ => Ok(known),
     }
 }
@@ -184,7 +219,14 @@ pub(crate) fn replaying(
     options: &GenerateOptions,
 ) -> Generator {
     let (prompt_tokens, output) = (known.prompt_tokens, known.tokens.clone());
-    engine.generator_with(Replay { prompt_tokens, output, right }, options)
+    engine.generator_with(
+        Replay {
+            prompt_tokens,
+            output,
+            right,
+        },
+        options,
+    )
 }
 
 fn verify(
@@ -195,9 +237,13 @@ fn verify(
     trial: usize,
 ) -> Result<Vec<Verification>> {
     let forced = |width: &usize| speculating(Speculate::Forced, Some(width - 1));
-    let generators = widths.iter().map(|width| replaying(engine, known, true, &forced(width)));
-    let rows = race(&mut Vec::from_iter(generators), request)?.into_iter().zip(widths).map(
-        |(run, &width)| {
+    let generators = widths
+        .iter()
+        .map(|width| replaying(engine, known, true, &forced(width)));
+    let rows = race(&mut Vec::from_iter(generators), request)?
+        .into_iter()
+        .zip(widths)
+        .map(|(run, &width)| {
             let mut row = Verification::default();
             (row.width, row.trial, row.verified_tokens) =
                 (width, trial, run.completion.tokens.len() - 1);
@@ -206,18 +252,26 @@ fn verify(
             row.verified_tokens_per_second = row.verified_tokens as f64 / run.decode_seconds;
             row.greedy_output_parity = output_bits(&run.completion) == output_bits(known);
             row
-        },
-    );
+        });
     Ok(rows.collect())
 }
 
 fn draft_step_seconds(engine: &Engine) -> Result<Option<f64>> {
-    let Ok(head) = HeadDrafter::new(engine.model().clone()) else { return Ok(None) };
+    let Ok(head) = HeadDrafter::new(engine.model().clone()) else {
+        return Ok(None);
+    };
     let steps = Arc::new(Mutex::new(Vec::new()));
-    let generator =
-        engine.generator_with(Timed(head, steps.clone()), &speculating(Speculate::Forced, None));
-    race(&mut [generator], &workloads::request(engine, workloads::CODE, 16))?;
-    Ok(Some(median(&steps.lock().unwrap_or_else(PoisonError::into_inner))))
+    let generator = engine.generator_with(
+        Timed(head, steps.clone()),
+        &speculating(Speculate::Forced, None),
+    );
+    race(
+        &mut [generator],
+        &workloads::request(engine, workloads::CODE, 16),
+    )?;
+    Ok(Some(median(
+        &steps.lock().unwrap_or_else(PoisonError::into_inner),
+    )))
 }
 
 fn variants(
@@ -233,13 +287,24 @@ fn variants(
             own.speculation.branches = options.branches;
             own
         });
-    let (plain, useless) = (engine.generator(&off), replaying(engine, known, false, &adaptive));
-    let usual = vec![plain, engine.generator(&adaptive), engine.generator(&forced), useless];
+    let (plain, useless) = (
+        engine.generator(&off),
+        replaying(engine, known, false, &adaptive),
+    );
+    let usual = vec![
+        plain,
+        engine.generator(&adaptive),
+        engine.generator(&forced),
+        useless,
+    ];
     let with_members = |usual: Vec<Generator>, first| {
         let lookup = engine.generator_with(LookupDrafter::default(), &adaptive);
         usual.into_iter().chain([first, lookup]).collect()
     };
-    let mut generators = match (engine.model_drafter(), HeadDrafter::new(engine.model().clone())) {
+    let mut generators = match (
+        engine.model_drafter(),
+        HeadDrafter::new(engine.model().clone()),
+    ) {
         (Some(model), _) => with_members(usual, engine.generator_with(model.clone(), &adaptive)),
         (None, Err(_)) => usual,
         (None, Ok(head)) if history => with_members(usual, engine.generator_with(head, &adaptive)),
@@ -253,12 +318,18 @@ fn variants(
         }
     };
     let runs = race(&mut generators, request)?.into_iter().zip(VARIANTS);
-    Ok(runs.map(|(run, names)| variant(run, names, history)).collect())
+    Ok(runs
+        .map(|(run, names)| variant(run, names, history))
+        .collect())
 }
 
 fn variant(run: Finished, (name, policy): (&str, &str), history: bool) -> Variant {
     let (mut variant, completion) = (Variant::default(), &run.completion);
-    let name = if name == "head" && run.drafter != "mtp" { &run.drafter } else { name };
+    let name = if name == "head" && run.drafter != "mtp" {
+        &run.drafter
+    } else {
+        name
+    };
     (variant.name, variant.policy) = (name.to_owned(), policy.to_owned());
     (variant.prompt_tokens, variant.generated_tokens) =
         (completion.prompt_tokens, completion.completion_tokens);
@@ -266,9 +337,16 @@ fn variant(run: Finished, (name, policy): (&str, &str), history: bool) -> Varian
     variant.set_times(run.prefill_seconds, run.decode_seconds);
 
     let drafts = &mut variant.acceleration;
-    drafts.route = completion.speculation.map_or("plain", |_| "speculative").to_owned();
+    drafts.route = completion
+        .speculation
+        .map_or("plain", |_| "speculative")
+        .to_owned();
     if let Some(counters) = completion.speculation {
-        let rows = if history { completion.prompt_tokens - 1 } else { 0 };
+        let rows = if history {
+            completion.prompt_tokens - 1
+        } else {
+            0
+        };
         drafts.draft_history_tokens = run.drafter.starts_with("mtp").then_some(rows);
         (drafts.draft_model, drafts.rounds) = (Some(run.drafter), Some(counters.rounds));
         (drafts.drafted_tokens, drafts.accepted_draft_tokens) =

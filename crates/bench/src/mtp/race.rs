@@ -51,12 +51,17 @@ pub(crate) fn race(
             }
         }
     }
-    let finished = generators.iter().zip(clocks).map(|(generator, clock)| Finished {
-        drafter: generator.drafter().to_owned(),
-        completion: clock.completion.expect("a request ends in a result or an error"),
-        prefill_seconds: clock.prefill_seconds,
-        decode_seconds: clock.decode_seconds,
-        decode_passes: clock.decode_passes,
-    });
+    let finished = generators
+        .iter()
+        .zip(clocks)
+        .map(|(generator, clock)| Finished {
+            drafter: generator.drafter().to_owned(),
+            completion: clock
+                .completion
+                .expect("a request ends in a result or an error"),
+            prefill_seconds: clock.prefill_seconds,
+            decode_seconds: clock.decode_seconds,
+            decode_passes: clock.decode_passes,
+        });
     Ok(finished.collect())
 }

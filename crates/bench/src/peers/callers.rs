@@ -18,12 +18,26 @@ pub(super) fn rate(
     let streams = thread::scope(|scope| {
         let callers = prompts.map(|prompt| scope.spawn(move || arrivals(handle, prompt, steps)));
         let callers = Vec::from_iter(callers).into_iter();
-        callers.map(|caller| caller.join().expect("it does not panic")).collect::<Result<Vec<_>>>()
+        callers
+            .map(|caller| caller.join().expect("it does not panic"))
+            .collect::<Result<Vec<_>>>()
     })?;
-    let start = streams.iter().map(|times| times[0]).max().expect("there are callers");
-    let end = streams.iter().map(|times| times[steps]).max().expect("there are callers");
+    let start = streams
+        .iter()
+        .map(|times| times[0])
+        .max()
+        .expect("there are callers");
+    let end = streams
+        .iter()
+        .map(|times| times[steps])
+        .max()
+        .expect("there are callers");
     // Callers that were a pass ahead had some of their tokens before the start.
-    let late = streams.iter().flat_map(|times| &times[1..]).filter(|&&time| time > start).count();
+    let late = streams
+        .iter()
+        .flat_map(|times| &times[1..])
+        .filter(|&&time| time > start)
+        .count();
     Ok(late as f64 / (end - start).as_secs_f64())
 }
 

@@ -17,8 +17,12 @@ use crate::{Observer, Progress, machine};
 
 const TEXT_TOKENS: usize = 1024;
 /// Each workload, its questions, and the seed of its text.
-const WORKLOADS: [(&str, usize, usize); 4] =
-    [("1 question", 1, 0), ("8 questions", 8, 1), ("8 more", 8, 1), ("32 questions", 32, 2)];
+const WORKLOADS: [(&str, usize, usize); 4] = [
+    ("1 question", 1, 0),
+    ("8 questions", 8, 1),
+    ("8 more", 8, 1),
+    ("32 questions", 32, 2),
+];
 /// With a slot for each question and one for their text, llama.cpp computes the text once.
 const SLOTS: &str = "-np 33 -kvu -c 16384";
 
@@ -34,24 +38,42 @@ pub(super) fn run(
     }
     let (_server, ours) = serve_on_loopback(engine, &ServeOptions::default())?;
     let mut theirs = Vec::new();
-    for (folder, file) in
-        llama.iter().flat_map(|(folder, all)| all.iter().map(move |own| (folder, own)))
+    for (folder, file) in llama
+        .iter()
+        .flat_map(|(folder, all)| all.iter().map(move |own| (folder, own)))
     {
         for flags in ["-fa on", "-fa off"].map(|own| format!("{SLOTS} {own}")) {
-            let settings = Settings { model: file.clone(), draft_model: None, flags };
-            theirs.push(LlamaServer::start(folder, &settings, engine.checkpoint().threads())?);
+            let settings = Settings {
+                model: file.clone(),
+                draft_model: None,
+                flags,
+            };
+            theirs.push(LlamaServer::start(
+                folder,
+                &settings,
+                engine.checkpoint().threads(),
+            )?);
         }
     }
-    let peers = theirs.iter().map(|own| ("llama.cpp", own.settings.describe(), &own.client));
+    let peers = theirs
+        .iter()
+        .map(|own| ("llama.cpp", own.settings.describe(), &own.client));
     let arms = Vec::from_iter([("furcate", String::new(), &ours)].into_iter().chain(peers));
     let tokens = 5 * TEXT_TOKENS * samples * (2 * arms.len() - 1);
-    observer(Progress::Estimate(Pace::measure(engine)?.estimate(tokens, 0)))?;
-    arms.iter().try_for_each(|(.., client)| call(client, "A text.", 0, 1).map(drop))?;
+    observer(Progress::Estimate(
+        Pace::measure(engine)?.estimate(tokens, 0),
+    ))?;
+    arms.iter()
+        .try_for_each(|(.., client)| call(client, "A text.", 0, 1).map(drop))?;
 
     let mut largest_difference = 0f64;
     for sample in 0..samples {
         for (set, (workload, count, seed)) in WORKLOADS.into_iter().enumerate() {
-            let text = text(engine, TEXT_TOKENS, (sample * WORKLOADS.len() + seed) as u64)?;
+            let text = text(
+                engine,
+                TEXT_TOKENS,
+                (sample * WORKLOADS.len() + seed) as u64,
+            )?;
             let mut first = None;
             for (name, settings, client) in &arms {
                 let start = Instant::now();
@@ -72,7 +94,9 @@ pub(super) fn run(
             }
         }
         let difference = format!("{largest_difference:.4}");
-        report.settings.insert("largest difference in a probability".into(), difference);
+        report
+            .settings
+            .insert("largest difference in a probability".into(), difference);
         machine::note_gpu(engine, &mut report.run);
         observer(Progress::Partial(&report))?;
     }
@@ -81,5 +105,8 @@ pub(super) fn run(
 }
 
 fn call(client: &Client, text: &str, set: usize, count: usize) -> Result<Value> {
-    client.json(ROUTE, &mut client.call(ROUTE, Some(&request(text, set, count)))?)
+    client.json(
+        ROUTE,
+        &mut client.call(ROUTE, Some(&request(text, set, count)))?,
+    )
 }

@@ -53,7 +53,9 @@ impl<'a> Entrants<'a> {
         for model in gguf.iter().chain(&options.openvino_models).chain(drafts) {
             if let Err(error) = model.metadata() {
                 let model = model.display();
-                return Err(Error::input(format!("cannot read {model}: {error}; check the path")));
+                return Err(Error::input(format!(
+                    "cannot read {model}: {error}; check the path"
+                )));
             }
         }
         Ok(entrants)
@@ -86,5 +88,9 @@ fn check_programs(options: &PeersOptions) -> Result<()> {
             check_program(&folder.join(llama_bench::BATCHED_BENCH))?;
         }
     }
-    options.python.iter().chain(&options.openvino).try_for_each(|python| check_program(python))
+    options
+        .python
+        .iter()
+        .chain(&options.openvino)
+        .try_for_each(|python| check_program(python))
 }

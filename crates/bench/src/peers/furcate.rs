@@ -47,7 +47,10 @@ fn one_stream(engine: &Engine, recorder: &mut Recorder) -> Result<f64> {
     let parallel_seconds = (probe::shared_time() - parallel_before).as_secs_f64();
     let checkpoint = engine.checkpoint();
     if checkpoint.device() == Device::Cpu && checkpoint.threads() > 1 {
-        recorder.report.serial_shares.push(1.0 - parallel_seconds * rate / STEPS as f64);
+        recorder
+            .report
+            .serial_shares
+            .push(1.0 - parallel_seconds * rate / STEPS as f64);
     }
     Ok(rate)
 }
@@ -73,13 +76,15 @@ fn tokens_of(engine: &Engine, seed: usize, count: usize) -> Vec<u32> {
 }
 
 fn prefill(engine: &Engine, state: QwenState, tokens: &[u32]) -> Result<QwenState> {
-    tokens.chunks(engine.limits().pass_tokens).try_fold(state, |state, chunk| {
-        let mut forest = Forest::new();
-        let root = forest.root(state);
-        let end = forest.extend(root, chunk);
-        let kept = forest.keep(end);
-        Ok(engine.model().forward(forest)?.take_state(kept))
-    })
+    tokens
+        .chunks(engine.limits().pass_tokens)
+        .try_fold(state, |state, chunk| {
+            let mut forest = Forest::new();
+            let root = forest.root(state);
+            let end = forest.extend(root, chunk);
+            let kept = forest.keep(end);
+            Ok(engine.model().forward(forest)?.take_state(kept))
+        })
 }
 
 /// The rate of passes that add `width` tokens to each state, and pick a token after every one.
@@ -110,7 +115,11 @@ fn questions(engine: &Engine) -> Result<f64> {
         // Each starts with a different token, or the trie would merge them.
         let end = trie.extend(
             text,
-            &[vec![first as u32], tokens_of(engine, first, QUESTION_TOKENS - 1)].concat(),
+            &[
+                vec![first as u32],
+                tokens_of(engine, first, QUESTION_TOKENS - 1),
+            ]
+            .concat(),
         );
         trie.read(end, &[0, 1, 2, 3]);
     }

@@ -40,12 +40,19 @@ impl LlamaBench<'_> {
             }
             [EightStreams] => {
                 let flags = format!("-npp {STREAM_PROMPT} -npl {STREAMS} -c 2048");
-                self.batched_bench(EightStreams, &flags, &[("speed_tg", EightStreams.row().into())])
+                self.batched_bench(
+                    EightStreams,
+                    &flags,
+                    &[("speed_tg", EightStreams.row().into())],
+                )
             }
             // One run gives both rates, where llama-bench would read the prompt three times.
             [Context] => {
                 let flags = format!("-npp {context} -npl 1 -c {}", context + STEPS);
-                let rows = [("speed_pp", prefill_row(context)), ("speed_tg", decode_row(context))];
+                let rows = [
+                    ("speed_pp", prefill_row(context)),
+                    ("speed_tg", decode_row(context)),
+                ];
                 self.batched_bench(Context, &flags, &rows)
             }
             _ => Vec::new(),
@@ -102,7 +109,9 @@ impl LlamaBench<'_> {
     fn command(&self, program: &str, flags: &str) -> Command {
         let mut command = Command::new(self.folder.join(program));
         command.arg("-m").arg(self.file);
-        command.args(["-t", &self.grid.threads.to_string(), "-ngl", "0"]).args(flags.split(' '));
+        command
+            .args(["-t", &self.grid.threads.to_string(), "-ngl", "0"])
+            .args(flags.split(' '));
         command
     }
 }
@@ -133,13 +142,26 @@ fn parse_bench_line(line: &Value, model: &str) -> Option<Measurement> {
 pub(super) fn lacks_vector_code(program: &Path) -> bool {
     let program = program.canonicalize().unwrap_or_default();
     let folders = [program.with_file_name(""), program.with_file_name("../lib")];
-    let files =
-        folders.iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path());
+    let files = folders
+        .iter()
+        .flat_map(std::fs::read_dir)
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
     let libraries = files.filter(|file| {
-        file.file_name().is_some_and(|name| name.to_string_lossy().contains("ggml-cpu"))
+        file.file_name()
+            .is_some_and(|name| name.to_string_lossy().contains("ggml-cpu"))
     });
-    let has_avx =
-        |bytes: Vec<u8>| bytes.windows(3).filter(|code| *code == [0xc5, 0xf8, 0x77]).count() > 20;
+    let has_avx = |bytes: Vec<u8>| {
+        bytes
+            .windows(3)
+            .filter(|code| *code == [0xc5, 0xf8, 0x77])
+            .count()
+            > 20
+    };
     cfg!(target_arch = "x86_64")
-        && !libraries.chain([program.clone()]).flat_map(std::fs::read).any(has_avx)
+        && !libraries
+            .chain([program.clone()])
+            .flat_map(std::fs::read)
+            .any(has_avx)
 }

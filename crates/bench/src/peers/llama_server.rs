@@ -31,13 +31,24 @@ pub(super) struct LlamaServer {
 
 impl Settings {
     pub fn with(&self, flags: &str) -> Self {
-        Self { flags: format!("{} {flags}", self.flags), ..self.clone() }
+        Self {
+            flags: format!("{} {flags}", self.flags),
+            ..self.clone()
+        }
     }
 
     pub fn describe(&self) -> String {
         let name = |path: &Path| path.file_name().unwrap_or_default().display().to_string();
-        let draft = self.draft_model.as_deref().map(|path| format!(" -md {}", name(path)));
-        format!("{}{} {}", name(&self.model), draft.unwrap_or_default(), self.flags)
+        let draft = self
+            .draft_model
+            .as_deref()
+            .map(|path| format!(" -md {}", name(path)));
+        format!(
+            "{}{} {}",
+            name(&self.model),
+            draft.unwrap_or_default(),
+            self.flags
+        )
     }
 }
 
@@ -59,7 +70,10 @@ impl LlamaServer {
             settings.flags
         );
         let mut command = Command::new(&program);
-        command.arg("-m").arg(&settings.model).args(flags.split(' '));
+        command
+            .arg("-m")
+            .arg(&settings.model)
+            .args(flags.split(' '));
         settings
             .draft_model
             .iter()
@@ -102,15 +116,21 @@ impl LlamaServer {
         if let Some(Constraint::JsonSchema(schema)) = &request.structure.constraint {
             body["json_schema"] = schema.clone();
         }
-        let reply = self.client.json(ROUTE, &mut self.client.call(ROUTE, Some(&body))?)?;
-        let found =
-            reply["content"].as_str().zip(reply["timings"]["predicted_per_second"].as_f64());
+        let reply = self
+            .client
+            .json(ROUTE, &mut self.client.call(ROUTE, Some(&body))?)?;
+        let found = reply["content"]
+            .as_str()
+            .zip(reply["timings"]["predicted_per_second"].as_f64());
         let (text, rate) =
             found.ok_or_else(|| self.client.failed(ROUTE, "the reply has no timings"))?;
         Ok((
             text.to_owned(),
             rate,
-            reply["timings"]["predicted_ms"].as_f64().unwrap_or(f64::NAN) / 1e3,
+            reply["timings"]["predicted_ms"]
+                .as_f64()
+                .unwrap_or(f64::NAN)
+                / 1e3,
         ))
     }
 }

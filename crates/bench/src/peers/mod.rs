@@ -78,17 +78,25 @@ impl Default for PeersOptions {
 impl PeersOptions {
     /// With a context of 4,096 tokens, and more rounds.
     pub fn full() -> Self {
-        Self { context: Some(4096), samples: 5, ..Self::default() }
+        Self {
+            context: Some(4096),
+            samples: 5,
+            ..Self::default()
+        }
     }
 
     fn grid(&self, threads: usize) -> Result<Grid> {
         let mut workloads = self.workloads.clone();
         if workloads.is_empty() {
-            workloads.extend(PeerWorkload::ALL.into_iter().filter(|workload| match workload {
-                PeerWorkload::Context => self.context.is_some(),
-                PeerWorkload::Questions => self.python.is_some(),
-                _ => true,
-            }));
+            workloads.extend(
+                PeerWorkload::ALL
+                    .into_iter()
+                    .filter(|workload| match workload {
+                        PeerWorkload::Context => self.context.is_some(),
+                        PeerWorkload::Questions => self.python.is_some(),
+                        _ => true,
+                    }),
+            );
         }
         let context = match self.context {
             _ if !workloads.contains(&PeerWorkload::Context) => 0,
@@ -98,7 +106,11 @@ impl PeersOptions {
                 return Err(error.with_detail(ErrorDetail::Settings(&["context"])));
             }
         };
-        Ok(Grid { workloads, context, threads })
+        Ok(Grid {
+            workloads,
+            context,
+            threads,
+        })
     }
 }
 
@@ -113,7 +125,10 @@ pub fn peers(engine: &Engine, options: &PeersOptions, observer: Observer) -> Res
     let entrants = Entrants::find(options, checkpoint.path())?;
     let grid = options.grid(checkpoint.threads())?;
     let longest_prompt = grid.context.max(PROMPT);
-    engine.model().info().check_length(longest_prompt.saturating_add(QUESTION_TOKENS))?;
+    engine
+        .model()
+        .info()
+        .check_length(longest_prompt.saturating_add(QUESTION_TOKENS))?;
 
     let uncached = &engine.without_cache();
     let mut report = PeersReport::default();
@@ -121,14 +136,26 @@ pub fn peers(engine: &Engine, options: &PeersOptions, observer: Observer) -> Res
     let active_mb = checkpoint.active_bytes() as f64 / 1e6;
     report.active_weights_mb = (active_mb != report.run.weights_mb).then_some(active_mb);
     if entrants.is_empty() {
-        report.warnings.push("No peer ran; name llama.cpp's folder, or a Python.".to_owned());
+        report
+            .warnings
+            .push("No peer ran; name llama.cpp's folder, or a Python.".to_owned());
     }
-    let llama = entrants.llama.as_ref().map(|llama| (llama.program, &llama.models[..]));
+    let llama = entrants
+        .llama
+        .as_ref()
+        .map(|llama| (llama.program, &llama.models[..]));
     if let Some(race) = &options.speculation {
         speculation::run(uncached, race, llama, report, observer)
     } else if options.decisions {
         decisions::run(engine, options.samples, llama, report, observer)
     } else {
-        rounds::run(uncached, &entrants, &grid, options.samples, report, observer)
+        rounds::run(
+            uncached,
+            &entrants,
+            &grid,
+            options.samples,
+            report,
+            observer,
+        )
     }
 }

@@ -48,7 +48,11 @@ impl PeerRun {
             Err(error) => return Ok(Outcome::Failed(format!("it did not start: {error}"))),
         };
         let mut has_results = false;
-        for measurement in process.json_lines().filter_map(|line| (self.parse)(&line)).flatten() {
+        for measurement in process
+            .json_lines()
+            .filter_map(|line| (self.parse)(&line))
+            .flatten()
+        {
             has_results = true;
             record(measurement)?;
         }
@@ -57,7 +61,9 @@ impl PeerRun {
             Ok(_) if has_results => Outcome::Finished,
             Ok(status) => {
                 let end = process.describe_end(status);
-                Outcome::Failed(format!("it printed no results that furcate can read, and {end}"))
+                Outcome::Failed(format!(
+                    "it printed no results that furcate can read, and {end}"
+                ))
             }
             Err(error) => Outcome::Failed(error.to_string()),
         })
@@ -65,11 +71,17 @@ impl PeerRun {
 
     pub fn failure_warning(&self, reason: &str) -> String {
         let rows = Vec::from_iter(self.workloads.iter().map(|workload| workload.row())).join(", ");
-        format!("{} ({}; {rows}) failed and was not run again: {reason}", self.engine, self.label)
+        format!(
+            "{} ({}; {rows}) failed and was not run again: {reason}",
+            self.engine, self.label
+        )
     }
 }
 
 /// What a report calls a model's file or folder.
 pub(super) fn model_name(path: &Path) -> String {
-    path.file_name().unwrap_or(path.as_os_str()).display().to_string()
+    path.file_name()
+        .unwrap_or(path.as_os_str())
+        .display()
+        .to_string()
 }

@@ -17,7 +17,10 @@ const QUOTED_LINE_CHARS: usize = 300;
 /// Refuses a program that does not exist. A bare name is looked up in `PATH`, as a shell does.
 pub(super) fn check_program(program: &Path) -> Result<()> {
     let exists = |path: &Path| {
-        path.is_file() || path.with_added_extension(env::consts::EXE_EXTENSION).is_file()
+        path.is_file()
+            || path
+                .with_added_extension(env::consts::EXE_EXTENSION)
+                .is_file()
     };
     let found = if program.components().count() > 1 {
         exists(program)
@@ -29,7 +32,9 @@ pub(super) fn check_program(program: &Path) -> Result<()> {
         return Ok(());
     }
     let program = program.display();
-    Err(Error::input(format!("cannot run {program}: there is no such program; check the path")))
+    Err(Error::input(format!(
+        "cannot run {program}: there is no such program; check the path"
+    )))
 }
 
 /// A running program. Dropping it ends the program.
@@ -41,10 +46,16 @@ pub(super) struct Process {
 
 impl Process {
     pub fn start(command: &mut Command) -> std::io::Result<Self> {
-        let mut child = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn()?;
+        let mut child = command
+            .stdin(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()?;
         let stderr = child.stderr.take().expect("it is piped");
         let stderr_reader = Some(thread::spawn(|| last_useful_lines(stderr)));
-        Ok(Self { child, stderr_reader })
+        Ok(Self {
+            child,
+            stderr_reader,
+        })
     }
 
     /// The lines of JSON on a piped standard output, each as soon as it is printed.
@@ -65,7 +76,10 @@ impl Process {
     /// How the program ended, and what it said last.
     pub fn describe_end(&mut self, status: ExitStatus) -> String {
         let mut description = format!("it ended with {status}{}", likely_cause(status));
-        let lines = self.stderr_reader.take().and_then(|reader| reader.join().ok());
+        let lines = self
+            .stderr_reader
+            .take()
+            .and_then(|reader| reader.join().ok());
         if let Some(lines) = lines.filter(|lines| !lines.is_empty()) {
             description += &format!(", after saying: {}", lines.join(" | "));
         }
@@ -100,7 +114,9 @@ fn likely_cause(_status: ExitStatus) -> &'static str {
 
 /// Bytes that are not UTF-8 do not end it: llama.cpp logs parts of tokens.
 fn text_lines(pipe: impl Read) -> impl Iterator<Item = String> {
-    let lines = BufReader::new(pipe).split(b'\n').map_while(std::io::Result::ok);
+    let lines = BufReader::new(pipe)
+        .split(b'\n')
+        .map_while(std::io::Result::ok);
     lines.map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
@@ -122,8 +138,9 @@ fn last_useful_lines(stderr: impl Read) -> Vec<String> {
 
 /// A stack trace is long, and would push out the message that says what went wrong.
 fn is_stack_trace(line: &str) -> bool {
-    let from_python =
-        ["Traceback (", "  File \"", "    "].iter().any(|start| line.starts_with(start));
+    let from_python = ["Traceback (", "  File \"", "    "]
+        .iter()
+        .any(|start| line.starts_with(start));
     let from_gdb = line.starts_with('#');
     let from_libc = line.contains("[0x");
     from_python || from_gdb || from_libc
@@ -138,7 +155,12 @@ mod tests {
         let stderr = b"too early\n\xff loading\n10%\rloaded\r\n....\n\
             Traceback (most recent call last):\n  File \"<string>\", line 1\n    load()\n\
             RuntimeError: no\n\n  what():  bad_alloc\n#0 abort ()\nlibggml.so(+0x1)[0x7f]\n";
-        let wanted = ["\u{fffd} loading", "loaded", "RuntimeError: no", "what():  bad_alloc"];
+        let wanted = [
+            "\u{fffd} loading",
+            "loaded",
+            "RuntimeError: no",
+            "what():  bad_alloc",
+        ];
         assert_eq!(last_useful_lines(&stderr[..]), wanted);
     }
 }

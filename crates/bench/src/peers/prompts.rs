@@ -47,13 +47,20 @@ pub(super) const ORDERS: [&str; 6] = [
 ];
 
 pub(super) fn order_schema() -> serde_json::Value {
-    let (text, number) =
-        (serde_json::json!({"type": "string"}), serde_json::json!({"type": "integer"}));
+    let (text, number) = (
+        serde_json::json!({"type": "string"}),
+        serde_json::json!({"type": "integer"}),
+    );
     let properties = serde_json::json!({
         "customer_name": text, "city": text, "country": text, "product": text, "colour": text,
         "quantity": number, "total_price": number, "currency": text,
         "payment_method": {"enum": ["card", "cash", "transfer"]}, "is_gift": {"type": "boolean"},
     });
-    let required = Vec::from_iter(properties.as_object().into_iter().flat_map(|all| all.keys()));
+    let required = Vec::from_iter(
+        properties
+            .as_object()
+            .into_iter()
+            .flat_map(|all| all.keys()),
+    );
     serde_json::json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
 }

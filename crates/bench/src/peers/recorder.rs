@@ -21,7 +21,12 @@ impl Recorder<'_> {
     }
 
     pub fn record_peer(&mut self, peer: &str, measurement: Measurement) -> Result<()> {
-        let Measurement { row, settings, tokens_a_second, version } = measurement;
+        let Measurement {
+            row,
+            settings,
+            tokens_a_second,
+            version,
+        } = measurement;
         self.report.record(&row, peer, &settings, tokens_a_second);
         if let Some(version) = version {
             self.report.versions.insert(peer.to_owned(), version);

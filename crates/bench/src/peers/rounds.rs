@@ -34,8 +34,17 @@ pub(super) fn run(
     observer: Observer,
 ) -> Result<PeersReport> {
     let mut turns = turns(entrants, grid);
-    observer(Progress::Estimate(estimate(&Pace::measure(engine)?, &turns, grid, rounds)))?;
-    let mut recorder = Recorder { engine, report, observer };
+    observer(Progress::Estimate(estimate(
+        &Pace::measure(engine)?,
+        &turns,
+        grid,
+        rounds,
+    )))?;
+    let mut recorder = Recorder {
+        engine,
+        report,
+        observer,
+    };
     if let Some(llama) = &entrants.llama
         && llama_bench::lacks_vector_code(&llama.program.join(llama_bench::BENCH))
     {
@@ -77,7 +86,11 @@ fn turns(entrants: &Entrants, grid: &Grid) -> Vec<Turn> {
         let mut turns = Vec::from_iter(workloads.iter().copied().map(Turn::Furcate));
         if let Some(llama) = &entrants.llama {
             for file in &llama.models {
-                let bench = LlamaBench { folder: llama.program, file, grid };
+                let bench = LlamaBench {
+                    folder: llama.program,
+                    file,
+                    grid,
+                };
                 turns.extend(bench.runs(&workloads).into_iter().map(peer_turn));
             }
         }
@@ -95,7 +108,11 @@ fn turns(entrants: &Entrants, grid: &Grid) -> Vec<Turn> {
     }
     if let Some(peer) = &entrants.openvino {
         for model in &peer.models {
-            turns.extend(openvino::runs(peer.program, model, grid).into_iter().map(peer_turn));
+            turns.extend(
+                openvino::runs(peer.program, model, grid)
+                    .into_iter()
+                    .map(peer_turn),
+            );
         }
     }
     turns.extend(furcate_then_llama(&[Context]));

@@ -76,7 +76,9 @@ pub(super) fn run(
 ) -> Result<PeersReport> {
     check_counts("max_tokens", &[options.max_tokens])?;
     if engine.checkpoint().is_random() {
-        return Err(Error::input("speculation on random weights means nothing; name a real model"));
+        return Err(Error::input(
+            "speculation on random weights means nothing; name a real model",
+        ));
     }
     let request = |text: &str, max_tokens| {
         let mut request = workloads::request(engine, text, max_tokens);
@@ -86,13 +88,19 @@ pub(super) fn run(
     };
     request("", 1).sampling.check()?;
     let fill = |order: &str| {
-        let text =
-            format!("Give this order as JSON with the schema {}.\n\n{order}", order_schema());
+        let text = format!(
+            "Give this order as JSON with the schema {}.\n\n{order}",
+            order_schema()
+        );
         request(&text, SCHEMA_TOKENS).with_constraint(Constraint::JsonSchema(order_schema()))
     };
-    let requests = Vec::from_iter((0..ORDERS.len()).flat_map(|nth| match options.schema {
-        true => vec![("schema", fill(ORDERS[nth]))],
-        false => KINDS.map(|(kind, all)| (kind, request(all[nth], options.max_tokens))).into(),
+    let requests = Vec::from_iter((0..ORDERS.len()).flat_map(|nth| {
+        match options.schema {
+            true => vec![("schema", fill(ORDERS[nth]))],
+            false => KINDS
+                .map(|(kind, all)| (kind, request(all[nth], options.max_tokens)))
+                .into(),
+        }
     }));
     let runs = requests.len() * llama.map_or(2, |_| 6);
     observer(Progress::Estimate(
@@ -100,7 +108,9 @@ pub(super) fn run(
     ))?;
 
     let tuning = Vec::from_iter(
-        workloads::SPECULATION[..3].iter().map(|(_, text)| request(text, TUNING_TOKENS)),
+        workloads::SPECULATION[..3]
+            .iter()
+            .map(|(_, text)| request(text, TUNING_TOKENS)),
     );
     let servers = llama.map(|llama| best_servers(engine, llama, &options.draft_gguf, &tuning));
     let servers = servers.transpose()?.unwrap_or_default();
@@ -111,7 +121,11 @@ pub(super) fn run(
         for (run, speculates) in runs.iter().zip([false, true]) {
             let rate = (run.completion.tokens.len() - 1) as f64 / run.decode_seconds.max(1e-9);
             let is_same = output_bits(&run.completion) == output_bits(&runs[0].completion);
-            let drafting = if speculates { &run.drafter } else { Stream::PLAIN };
+            let drafting = if speculates {
+                &run.drafter
+            } else {
+                Stream::PLAIN
+            };
             report.record_stream([kind, "furcate", drafting], rate, is_same);
         }
         let (prompt, mut plain) = (engine.prompt_tokens(&request.start)?, None);
@@ -125,12 +139,16 @@ pub(super) fn run(
             };
             let is_same = *plain.get_or_insert_with(|| text.clone()) == text;
             report.record_stream([kind, "llama.cpp", drafting], rate, is_same);
-            report.settings.insert(format!("llama.cpp, {drafting}"), server.settings.describe());
+            report
+                .settings
+                .insert(format!("llama.cpp, {drafting}"), server.settings.describe());
         }
         machine::note_gpu(engine, &mut report.run);
         observer(Progress::Partial(&report))?;
     }
-    report.settings.insert("temperature".into(), options.temperature.to_string());
+    report
+        .settings
+        .insert("temperature".into(), options.temperature.to_string());
     report.run.complete = true;
     Ok(report)
 }
@@ -154,7 +172,9 @@ fn best_servers(
             Ok((median(&rates.collect::<Result<Vec<_>>>()?), settings))
         });
         let timed = timed.collect::<Result<Vec<_>>>()?.into_iter();
-        Ok(timed.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, settings)| settings))
+        Ok(timed
+            .max_by(|a, b| a.0.total_cmp(&b.0))
+            .map(|(_, settings)| settings))
     };
     let plain = files.iter().flat_map(|file| {
         ["-fa on", "-fa off"].map(|flags| Settings {
@@ -163,15 +183,26 @@ fn best_servers(
             flags: flags.into(),
         })
     });
-    let Some(plain) = fastest(plain.collect(), &tuning[..1])? else { return Ok(Vec::new()) };
+    let Some(plain) = fastest(plain.collect(), &tuning[..1])? else {
+        return Ok(Vec::new());
+    };
     let with_model = draft_files.iter().flat_map(|file| {
-        let drafted =
-            Settings { draft_model: Some(file.clone()), ..plain.with("--spec-type draft-simple") };
+        let drafted = Settings {
+            draft_model: Some(file.clone()),
+            ..plain.with("--spec-type draft-simple")
+        };
         WITH_MODEL.map(|flags| drafted.with(flags))
     });
     let with_model = fastest(with_model.collect(), tuning)?;
     let with_ngrams = fastest(WITH_NGRAMS.map(|flags| plain.with(flags)).into(), tuning)?;
-    let best = [(Stream::PLAIN, Some(plain)), ("model", with_model), ("n-grams", with_ngrams)];
-    let best = best.into_iter().filter_map(|(drafting, settings)| Some((drafting, settings?)));
-    best.map(|(drafting, settings)| Ok((drafting, start(&settings)?))).collect()
+    let best = [
+        (Stream::PLAIN, Some(plain)),
+        ("model", with_model),
+        ("n-grams", with_ngrams),
+    ];
+    let best = best
+        .into_iter()
+        .filter_map(|(drafting, settings)| Some((drafting, settings?)));
+    best.map(|(drafting, settings)| Ok((drafting, start(&settings)?)))
+        .collect()
 }

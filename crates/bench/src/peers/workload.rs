@@ -66,10 +66,15 @@ impl FromStr for PeerWorkload {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        Self::ALL.into_iter().find(|workload| workload.name() == name).ok_or_else(|| {
-            let names = Self::ALL.map(Self::name).join(", ");
-            Error::input(format!("there is no workload {name:?}; name some of {names}"))
-        })
+        Self::ALL
+            .into_iter()
+            .find(|workload| workload.name() == name)
+            .ok_or_else(|| {
+                let names = Self::ALL.map(Self::name).join(", ");
+                Error::input(format!(
+                    "there is no workload {name:?}; name some of {names}"
+                ))
+            })
     }
 }
 
@@ -92,6 +97,10 @@ pub(super) struct Grid {
 impl Grid {
     /// Those of `candidates` that are asked for.
     pub fn among(&self, candidates: &[PeerWorkload]) -> Vec<PeerWorkload> {
-        candidates.iter().copied().filter(|workload| self.workloads.contains(workload)).collect()
+        candidates
+            .iter()
+            .copied()
+            .filter(|workload| self.workloads.contains(workload))
+            .collect()
     }
 }

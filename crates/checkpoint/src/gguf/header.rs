@@ -35,7 +35,11 @@ struct Reader<'a> {
 /// Reads and checks the header, and those of the other parts if the file is one of several.
 pub fn read_header(path: &Path) -> Result<Header> {
     let names = parts(&path.file_name().unwrap_or_default().to_string_lossy());
-    let first = if names.len() > 1 { &path.with_file_name(&names[0]) } else { path };
+    let first = if names.len() > 1 {
+        &path.with_file_name(&names[0])
+    } else {
+        path
+    };
     let mut header = read_part(first)?;
     let number = |header: &Header, key| header.metadata.get(key).and_then(Value::as_u64);
     let count = number(&header, "split.count").unwrap_or(1).max(1);
@@ -49,7 +53,10 @@ pub fn read_header(path: &Path) -> Result<Header> {
         let path = path.with_file_name(name);
         let part = read_part(&path)?;
         if number(&part, "split.no") != Some(index) {
-            return Err(damaged(&path, "it is another part than its name says; fetch it again"));
+            return Err(damaged(
+                &path,
+                "it is another part than its name says; fetch it again",
+            ));
         }
         header.tensors.extend(part.tensors);
     }
@@ -61,10 +68,18 @@ pub(crate) fn parts(name: &str) -> Vec<String> {
     let split = || {
         let (start, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
         let (stem, own) = start.rsplit_once('-')?;
-        let number =
-            |digits: &str| digits.parse::<u32>().ok().filter(|&own| digits.len() == 5 && own > 0);
+        let number = |digits: &str| {
+            digits
+                .parse::<u32>()
+                .ok()
+                .filter(|&own| digits.len() == 5 && own > 0)
+        };
         let count = number(own).and(number(count))?;
-        Some((1..=count).map(|part| format!("{stem}-{part:05}-of-{count:05}.gguf")).collect())
+        Some(
+            (1..=count)
+                .map(|part| format!("{stem}-{part:05}-of-{count:05}.gguf"))
+                .collect(),
+        )
     };
     split().unwrap_or_else(|| vec![name.to_owned()])
 }
@@ -98,14 +113,19 @@ fn read_lists(reader: &mut Reader) -> Result<Header> {
         let (key, kind) = (reader.string()?, reader.small()?);
         metadata.insert(key, reader.value(kind, true)?);
     }
-    let tensors = (0..tensor_count).map(|_| reader.tensor()).collect::<Result<_>>()?;
+    let tensors = (0..tensor_count)
+        .map(|_| reader.tensor())
+        .collect::<Result<_>>()?;
     Ok(Header { metadata, tensors })
 }
 
 fn read_part(path: &Path) -> Result<Header> {
     let shard = Shard::open(path)?;
     let mut reader = Reader::new(&shard);
-    let Header { metadata, mut tensors } = read_lists(&mut reader)?;
+    let Header {
+        metadata,
+        mut tensors,
+    } = read_lists(&mut reader)?;
     let alignment = metadata
         .get("general.alignment")
         .map_or(Some(32), Value::as_u64)
@@ -115,8 +135,10 @@ fn read_part(path: &Path) -> Result<Header> {
     );
     let mut total = start;
     for (_, tensor) in &mut tensors {
-        (tensor.offset, total) =
-            (start.saturating_add(tensor.offset), total.saturating_add(tensor.bytes as u64));
+        (tensor.offset, total) = (
+            start.saturating_add(tensor.offset),
+            total.saturating_add(tensor.bytes as u64),
+        );
         shard.require(total.max(tensor.offset.saturating_add(tensor.bytes as u64)))?;
     }
     Ok(Header { metadata, tensors })
@@ -124,17 +146,27 @@ fn read_part(path: &Path) -> Result<Header> {
 
 impl<'a> Reader<'a> {
     fn new(shard: &'a Arc<Shard>) -> Self {
-        Self { shard, bytes: BufReader::new(&shard.file), at: 0, items: 0, is_cut_off: false }
+        Self {
+            shard,
+            bytes: BufReader::new(&shard.file),
+            at: 0,
+            items: 0,
+            is_cut_off: false,
+        }
     }
 
     fn require(&mut self, end: u64) -> Result<()> {
-        self.shard.require(end).inspect_err(|_| self.is_cut_off = true)
+        self.shard
+            .require(end)
+            .inspect_err(|_| self.is_cut_off = true)
     }
 
     fn fill(&mut self, bytes: &mut [u8]) -> Result<()> {
         self.at += bytes.len() as u64;
         self.require(self.at)?;
-        self.bytes.read_exact(bytes).map_err(|error| unreadable(&self.shard.path, error))
+        self.bytes
+            .read_exact(bytes)
+            .map_err(|error| unreadable(&self.shard.path, error))
     }
 
     fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
@@ -150,9 +182,9 @@ impl<'a> Reader<'a> {
     fn length(&mut self, most: u64) -> Result<u64> {
         let len = u64::from_le_bytes(self.array()?);
         if len > most {
-            return Err(self
-                .shard
-                .broken(format_args!("the header is damaged: it has a count of {len}")));
+            return Err(self.shard.broken(format_args!(
+                "the header is damaged: it has a count of {len}"
+            )));
         }
         self.require(self.at + len).map(|()| len)
     }
@@ -166,8 +198,10 @@ impl<'a> Reader<'a> {
     fn string(&mut self) -> Result<String> {
         let mut bytes = vec![0; self.length(LONGEST_STRING)? as usize];
         self.fill(&mut bytes)?;
-        String::from_utf8(bytes)
-            .map_err(|_| self.shard.broken("the header is damaged: a string is not UTF-8"))
+        String::from_utf8(bytes).map_err(|_| {
+            self.shard
+                .broken("the header is damaged: a string is not UTF-8")
+        })
     }
 
     fn value(&mut self, kind: u32, may_be_array: bool) -> Result<Value> {
@@ -183,15 +217,17 @@ impl<'a> Reader<'a> {
             8 => self.string()?.into(),
             9 if may_be_array => {
                 let (kind, count) = (self.small()?, self.count()?);
-                (0..count).map(|_| self.value(kind, false)).collect::<Result<_>>()?
+                (0..count)
+                    .map(|_| self.value(kind, false))
+                    .collect::<Result<_>>()?
             }
             10 => u64::from_le_bytes(self.array()?).into(),
             11 => i64::from_le_bytes(self.array()?).into(),
             12 => f64::from_le_bytes(self.array()?).into(),
             _ => {
-                return Err(self
-                    .shard
-                    .broken(format_args!("the header is damaged: a value has the type {kind}")));
+                return Err(self.shard.broken(format_args!(
+                    "the header is damaged: a value has the type {kind}"
+                )));
             }
         })
     }
@@ -200,7 +236,9 @@ impl<'a> Reader<'a> {
     fn tensor(&mut self) -> Result<(String, Stored)> {
         let (name, rank, shard) = (self.string()?, self.small()?, self.shard);
         let wrong = || {
-            shard.broken(format_args!("the header is damaged: the shape of {name:?} is impossible"))
+            shard.broken(format_args!(
+                "the header is damaged: the shape of {name:?} is impossible"
+            ))
         };
         if !(1..=4).contains(&rank) {
             return Err(wrong());
@@ -218,8 +256,9 @@ impl<'a> Reader<'a> {
             .iter()
             .try_fold(1usize, |count, &len| count.checked_mul(len))
             .filter(|&count| count > 0 && shape[0].is_multiple_of(values));
-        let bytes =
-            count.and_then(|count| (count / values).checked_mul(bytes)).ok_or_else(wrong)?;
+        let bytes = count
+            .and_then(|count| (count / values).checked_mul(bytes))
+            .ok_or_else(wrong)?;
         shape.reverse();
         Ok((
             name,

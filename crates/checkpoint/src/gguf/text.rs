@@ -42,9 +42,10 @@ fn splitting(name: &str) -> Result<(Value, Value)> {
         "qwen2" | "deepseek-r1-qwen" => Ok(qwen(r"\p{L}")),
         "qwen35" => Ok(qwen(r"\p{L}\p{M}")),
         "llama-bpe" | "smaug-bpe" => Ok((Value::Null, split(r"\p{L}", "{1,3}"))),
-        "smollm" => {
-            Ok((Value::Null, json!([{"type": "Digits", "individual_digits": true}, bytes(true)])))
-        }
+        "smollm" => Ok((
+            Value::Null,
+            json!([{"type": "Digits", "individual_digits": true}, bytes(true)]),
+        )),
         other => Err(unsupported(
             format_args!("the tokenizer {other:?}"),
             "use the model's safetensors checkpoint",
@@ -54,25 +55,38 @@ fn splitting(name: &str) -> Result<(Value, Value)> {
 
 /// Builds the tokenizer and the chat template that a header's metadata describes.
 pub fn read_text(metadata: &Map<String, Value>, vocab_size: usize) -> Result<Text> {
-    let get = |key: &str| metadata.get(&format!("tokenizer.{key}")).unwrap_or(&Value::Null);
-    let name = if get("ggml.model") == "gpt2" { get("ggml.pre") } else { get("ggml.model") };
+    let get = |key: &str| {
+        metadata
+            .get(&format!("tokenizer.{key}"))
+            .unwrap_or(&Value::Null)
+    };
+    let name = if get("ggml.model") == "gpt2" {
+        get("ggml.pre")
+    } else {
+        get("ggml.model")
+    };
     // Ollama's converter writes "default" for a tokenizer that it does not know.
     let architecture = metadata.get("general.architecture").and_then(Value::as_str);
-    let name = match (name.as_str().unwrap_or("default"), architecture.unwrap_or_default()) {
+    let name = match (
+        name.as_str().unwrap_or("default"),
+        architecture.unwrap_or_default(),
+    ) {
         ("default", own) if own.starts_with("qwen35") => "qwen35",
         ("default", own) if own.starts_with("qwen") => "qwen2",
         (name, _) => name,
     };
     let (normalizer, splitters) = splitting(name)?;
-    let tokens: Option<Vec<&str>> =
-        get("ggml.tokens").as_array().and_then(|tokens| tokens.iter().map(Value::as_str).collect());
+    let tokens: Option<Vec<&str>> = get("ggml.tokens")
+        .as_array()
+        .and_then(|tokens| tokens.iter().map(Value::as_str).collect());
     let tokens = tokens
         .filter(|tokens| tokens.len() <= vocab_size)
         .ok_or_else(|| Error::input("the tokens are missing, or outnumber the embedding's rows"))?;
     let kind = |id: usize| get("ggml.token_type")[id].as_u64();
     // The list is padded to the number of logits.
-    let used = &tokens
-        [..(0..tokens.len()).rfind(|&id| kind(id) != Some(UNUSED)).map_or(0, |last| last + 1)];
+    let used = &tokens[..(0..tokens.len())
+        .rfind(|&id| kind(id) != Some(UNUSED))
+        .map_or(0, |last| last + 1)];
     let mut added = Vec::new();
     for (id, content) in used.iter().enumerate() {
         if matches!(kind(id), Some(CONTROL | USER_DEFINED)) {
@@ -93,21 +107,26 @@ pub fn read_text(metadata: &Map<String, Value>, vocab_size: usize) -> Result<Tex
             .filter(|&id| id < used.len() as u64)
             .map(|id| id as Token)
     };
-    let opening = id("bos").filter(|_| get("ggml.add_bos_token") == true).map(|id| {
-        let pieces = json!([
-            {"SpecialToken": {"id": "start", "type_id": 0}},
-            {"Sequence": {"id": "A", "type_id": 0}},
-        ]);
-        let start = json!({"id": "start", "ids": [id], "tokens": [used[id as usize]]});
-        json!({
-            "type": "TemplateProcessing",
-            "single": pieces,
-            "pair": pieces,
-            "special_tokens": {"start": start},
-        })
-    });
-    let vocab: Map<String, Value> =
-        used.iter().zip(0u32..).map(|(token, id)| ((*token).to_owned(), id.into())).collect();
+    let opening = id("bos")
+        .filter(|_| get("ggml.add_bos_token") == true)
+        .map(|id| {
+            let pieces = json!([
+                {"SpecialToken": {"id": "start", "type_id": 0}},
+                {"Sequence": {"id": "A", "type_id": 0}},
+            ]);
+            let start = json!({"id": "start", "ids": [id], "tokens": [used[id as usize]]});
+            json!({
+                "type": "TemplateProcessing",
+                "single": pieces,
+                "pair": pieces,
+                "special_tokens": {"start": start},
+            })
+        });
+    let vocab: Map<String, Value> = used
+        .iter()
+        .zip(0u32..)
+        .map(|(token, id)| ((*token).to_owned(), id.into()))
+        .collect();
     let description = json!({
         "added_tokens": added,
         "normalizer": normalizer,
@@ -131,7 +150,9 @@ pub fn read_text(metadata: &Map<String, Value>, vocab_size: usize) -> Result<Tex
         ("unk_token", "unknown"),
     ];
     let variables = Vec::from_iter(
-        names.into_iter().filter_map(|(variable, name)| Some((variable, used[id(name)? as usize]))),
+        names
+            .into_iter()
+            .filter_map(|(variable, name)| Some((variable, used[id(name)? as usize]))),
     );
     let chat_template = get("chat_template")
         .as_str()
@@ -141,9 +162,17 @@ pub fn read_text(metadata: &Map<String, Value>, vocab_size: usize) -> Result<Tex
     let mut end_tokens = Vec::new();
     let by_text = ["<|im_end|>", "<|endoftext|>"].map(|text| tokenizer.token_id(text));
     let listed = get("ggml.eos_token_ids").as_array().into_iter().flatten();
-    let listed =
-        listed.map(|id| id.as_u64().filter(|&id| id < used.len() as u64).map(|id| id as Token));
-    for token in [id("eos"), id("eot")].into_iter().chain(by_text).chain(listed).flatten() {
+    let listed = listed.map(|id| {
+        id.as_u64()
+            .filter(|&id| id < used.len() as u64)
+            .map(|id| id as Token)
+    });
+    for token in [id("eos"), id("eot")]
+        .into_iter()
+        .chain(by_text)
+        .chain(listed)
+        .flatten()
+    {
         if !end_tokens.contains(&token) {
             end_tokens.push(token);
         }
@@ -156,7 +185,10 @@ pub fn read_text(metadata: &Map<String, Value>, vocab_size: usize) -> Result<Tex
         ("penalty_repeat", "repetition_penalty"),
     ];
     let settings = names.into_iter().filter_map(|(own, theirs)| {
-        Some((theirs.to_owned(), metadata.get(&format!("general.sampling.{own}"))?.clone()))
+        Some((
+            theirs.to_owned(),
+            metadata.get(&format!("general.sampling.{own}"))?.clone(),
+        ))
     });
     let sampling = Json::parse(&Value::Object(settings.collect()).to_string())
         .and_then(|json| sampling(&json));

@@ -35,7 +35,11 @@ pub(super) fn files_below(folder: &Path) -> Vec<String> {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         let name = entry.file_name().to_string_lossy().into_owned();
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            names.extend(files_below(&entry.path()).iter().map(|inner| format!("{name}/{inner}")));
+            names.extend(
+                files_below(&entry.path())
+                    .iter()
+                    .map(|inner| format!("{name}/{inner}")),
+            );
         } else if entry.path().exists() {
             names.push(name);
         }
@@ -46,14 +50,22 @@ pub(super) fn files_below(folder: &Path) -> Vec<String> {
 
 impl Cache {
     pub fn of(id: &str) -> Result<Self> {
-        Ok(Self(root()?.join(PREFIX.to_owned() + &id.replace('/', "--"))))
+        Ok(Self(
+            root()?.join(PREFIX.to_owned() + &id.replace('/', "--")),
+        ))
     }
 
     /// The ids that have a folder, in order.
     pub fn ids() -> Result<Vec<String>> {
         let entries = fs::read_dir(root()?).into_iter().flatten().flatten();
         let ids = entries.filter_map(|entry| {
-            Some(entry.file_name().to_str()?.strip_prefix(PREFIX)?.replacen("--", "/", 1))
+            Some(
+                entry
+                    .file_name()
+                    .to_str()?
+                    .strip_prefix(PREFIX)?
+                    .replacen("--", "/", 1),
+            )
         });
         let mut ids = Vec::from_iter(ids);
         ids.sort_by_key(|id| id.to_lowercase());
@@ -63,11 +75,22 @@ impl Cache {
     /// Each commit that has a snapshot, after a name of its revision.
     pub fn revisions(&self) -> Vec<(String, String)> {
         let named = files_below(&self.0.join("refs"));
-        let snapshots = fs::read_dir(self.0.join("snapshots")).into_iter().flatten().flatten();
+        let snapshots = fs::read_dir(self.0.join("snapshots"))
+            .into_iter()
+            .flatten()
+            .flatten();
         let revisions = snapshots.filter_map(|entry| {
             let commit = entry.file_name().into_string().ok()?;
-            let names = named.iter().filter(|name| self.commit(name).as_ref() == Some(&commit));
-            Some((names.min_by_key(|&name| name != "main").unwrap_or(&commit).clone(), commit))
+            let names = named
+                .iter()
+                .filter(|name| self.commit(name).as_ref() == Some(&commit));
+            Some((
+                names
+                    .min_by_key(|&name| name != "main")
+                    .unwrap_or(&commit)
+                    .clone(),
+                commit,
+            ))
         });
         let mut revisions = Vec::from_iter(revisions);
         revisions.sort();
@@ -116,10 +139,17 @@ impl Cache {
 
     /// What there is of a file, unless it is whole. This waits for any process that is fetching it.
     pub fn partial(&self, file: &RemoteFile) -> Result<Option<Partial>> {
-        let locks = self.0.with_file_name(".locks").join(self.0.file_name().unwrap_or_default());
+        let locks = self
+            .0
+            .with_file_name(".locks")
+            .join(self.0.file_name().unwrap_or_default());
         let open = |path: &Path| {
             fs::create_dir_all(path.parent().unwrap_or(&self.0))?;
-            File::options().read(true).append(true).create(true).open(path)
+            File::options()
+                .read(true)
+                .append(true)
+                .create(true)
+                .open(path)
         };
         let partial = || {
             let lock = open(&locks.join(format!("{}.lock", file.etag)))?;
@@ -129,7 +159,11 @@ impl Cache {
                 return Ok(None);
             }
             let path = self.blob(file).with_added_extension("incomplete");
-            Ok(Some(Partial { file: open(&path)?, path, _lock: lock }))
+            Ok(Some(Partial {
+                file: open(&path)?,
+                path,
+                _lock: lock,
+            }))
         };
         if self.blob(file).exists() {
             Ok(None)
@@ -142,13 +176,23 @@ impl Cache {
     pub fn keep(
         &self,
         file: &RemoteFile,
-        Partial { path, file: mut content, _lock }: Partial,
+        Partial {
+            path,
+            file: mut content,
+            _lock,
+        }: Partial,
     ) -> Result<bool> {
-        let is_sound = content.sync_all().and_then(|()| is_sound(file, &mut content));
+        let is_sound = content
+            .sync_all()
+            .and_then(|()| is_sound(file, &mut content));
         drop(content);
         let kept = is_sound.and_then(|is_sound| {
-            if is_sound { fs::rename(path, self.blob(file)) } else { fs::remove_file(path) }
-                .map(|()| is_sound)
+            if is_sound {
+                fs::rename(path, self.blob(file))
+            } else {
+                fs::remove_file(path)
+            }
+            .map(|()| is_sound)
         });
         kept.map_err(|error| self.unwritable(&error))
     }
@@ -183,20 +227,32 @@ impl Cache {
 fn is_sound(file: &RemoteFile, content: &mut File) -> io::Result<bool> {
     fn hash<D: Digest + io::Write>(mut digest: D, content: &mut File) -> io::Result<String> {
         content.rewind()?;
-        io::copy(&mut io::BufReader::with_capacity(1 << 20, content), &mut digest)?;
-        Ok(digest.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+        io::copy(
+            &mut io::BufReader::with_capacity(1 << 20, content),
+            &mut digest,
+        )?;
+        Ok(digest
+            .finalize()
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect())
     }
     let found = match file.etag.len() {
         _ if content.metadata()?.len() != file.size => return Ok(false),
         64 => hash(Sha256::new(), content)?,
-        40 => hash(Sha1::new_with_prefix(format!("blob {}\0", file.size)), content)?,
+        40 => hash(
+            Sha1::new_with_prefix(format!("blob {}\0", file.size)),
+            content,
+        )?,
         _ => return Ok(true),
     };
     Ok(found.eq_ignore_ascii_case(&file.etag))
 }
 
 pub(super) fn unwritable(what: impl std::fmt::Display, error: &io::Error) -> Error {
-    failed(format!("cannot write {what}: {error}; make room, or point HF_HOME somewhere else"))
+    failed(format!(
+        "cannot write {what}: {error}; make room, or point HF_HOME somewhere else"
+    ))
 }
 
 /// Gives `path` its name only once it is complete.

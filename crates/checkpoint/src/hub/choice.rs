@@ -24,21 +24,32 @@ pub(super) fn pick<'a>(names: &'a [String], tag: &str) -> Option<&'a String> {
         let places = lower
             .match_indices(&tag)
             .filter(|(at, _)| lower[at + tag.len()..].starts_with(['.', '-']));
-        let is_within_word =
-            places.map(|(at, _)| lower[..at].ends_with(char::is_alphanumeric)).min()?;
+        let is_within_word = places
+            .map(|(at, _)| lower[..at].ends_with(char::is_alphanumeric))
+            .min()?;
         Some((is_within_word, name))
     });
-    matches.min_by_key(|&(is_within_word, _)| is_within_word).map(|(_, name)| name)
+    matches
+        .min_by_key(|&(is_within_word, _)| is_within_word)
+        .map(|(_, name)| name)
 }
 
 /// For each model, the shortest ending of its name that picks it.
 pub(super) fn tags(names: &[String]) -> Vec<&str> {
     let tags = models(names).map(|name| {
-        let suffix = if gguf::parts(name).len() > 1 { "-00001-of-00002.gguf" } else { ".gguf" };
+        let suffix = if gguf::parts(name).len() > 1 {
+            "-00001-of-00002.gguf"
+        } else {
+            ".gguf"
+        };
         let stem = &name[..name.len() - suffix.len()];
-        let mut endings =
-            stem.rmatch_indices(['-', '.']).map(|(at, _)| &stem[at + 1..]).chain([stem]);
-        endings.find(|tag| !tag.contains('/') && pick(names, tag) == Some(name)).unwrap_or(name)
+        let mut endings = stem
+            .rmatch_indices(['-', '.'])
+            .map(|(at, _)| &stem[at + 1..])
+            .chain([stem]);
+        endings
+            .find(|tag| !tag.contains('/') && pick(names, tag) == Some(name))
+            .unwrap_or(name)
     });
     tags.collect()
 }
@@ -56,7 +67,10 @@ fn a_tag_picks_a_model_and_never_its_companion_or_a_later_part() {
         "mmproj-F32.gguf",
     ]
     .map(str::to_owned);
-    assert_eq!(tags(&names), ["BF16", "F16", "Q4_K_M", "Q4_K_S", "UD-Q4_K_M"]);
+    assert_eq!(
+        tags(&names),
+        ["BF16", "F16", "Q4_K_M", "Q4_K_S", "UD-Q4_K_M"]
+    );
     assert_eq!(pick(&names, "q4_k_m"), Some(&names[3]));
     assert_eq!([pick(&names, "Q4_K"), pick(&names, "F32")], [None; 2]);
 }

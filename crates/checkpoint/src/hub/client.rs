@@ -71,7 +71,10 @@ struct Sibling {
 
 impl Client {
     pub fn new(id: &str) -> Self {
-        #[allow(deprecated, reason = "rustls prefers AWS-LC, which takes minutes to build")]
+        #[allow(
+            deprecated,
+            reason = "rustls prefers AWS-LC, which takes minutes to build"
+        )]
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
@@ -109,7 +112,9 @@ impl Client {
                 let etag = header("x-linked-etag").or(header("etag"));
                 let size = header("x-linked-size").or(header("content-length"));
                 let file = RemoteFile::new(name, commit, etag, size);
-                return file.map(Lookup::Found).ok_or_else(|| Failure::Lasting(odd(&url)));
+                return file
+                    .map(Lookup::Found)
+                    .ok_or_else(|| Failure::Lasting(odd(&url)));
             }
             if header("x-error-code") == Some("EntryNotFound") && commit.is_some() {
                 return Ok(Lookup::Absent);
@@ -135,18 +140,29 @@ impl Client {
     /// The names of a revision's files. `None` if the hub says that there is no such revision.
     pub fn list(&self, revision: &str) -> Result<Option<Vec<String>>> {
         let revision = revision.replace('/', "%2F");
-        let url = format!("{}/api/models/{}/revision/{revision}", self.endpoint, self.id);
+        let url = format!(
+            "{}/api/models/{}/revision/{revision}",
+            self.endpoint, self.id
+        );
         let text = self.ask(|| {
             let response = self.send(Method::GET, &url, None)?;
             if response.status() == StatusCode::NOT_FOUND {
                 return Ok(None);
             }
-            response.into_body().read_to_vec().map(Some).map_err(Failure::passing)
+            response
+                .into_body()
+                .read_to_vec()
+                .map(Some)
+                .map_err(Failure::passing)
         })?;
         let Some(text) = text else { return Ok(None) };
         let Listing { siblings } = serde_json::from_slice(&text).map_err(|_| odd(&url))?;
         let names = siblings.into_iter().map(|sibling| sibling.rfilename);
-        Ok(Some(names.filter(|name| name.split('/').all(is_plain_name)).collect()))
+        Ok(Some(
+            names
+                .filter(|name| name.split('/').all(is_plain_name))
+                .collect(),
+        ))
     }
 
     fn ask<T>(&self, question: impl Fn() -> Result<T, Failure>) -> Result<T> {
@@ -164,7 +180,9 @@ impl Client {
         };
         let (endpoint, id) = (&self.endpoint, &self.id);
         let remedy = "check the connection, try again later, or name a folder";
-        Err(failed(format!("cannot reach {endpoint} for {id}: {cause}; {remedy}")))
+        Err(failed(format!(
+            "cannot reach {endpoint} for {id}: {cause}; {remedy}"
+        )))
     }
 
     /// Appends to `sink` until it has the file's first `end` bytes.
@@ -175,13 +193,16 @@ impl Client {
         end: u64,
         progress: Progress,
     ) -> Result<()> {
-        let mut done =
-            sink.metadata().map_err(|error| cache::unwritable(&file.name, &error))?.len();
+        let mut done = sink
+            .metadata()
+            .map_err(|error| cache::unwritable(&file.name, &error))?
+            .len();
         let mut patience = Patience::default();
         while done < end {
             let before = done;
             let mut write = |bytes: &[u8]| {
-                sink.write_all(bytes).map_err(|error| cache::unwritable(&file.name, &error))?;
+                sink.write_all(bytes)
+                    .map_err(|error| cache::unwritable(&file.name, &error))?;
                 done += bytes.len() as u64;
                 progress(&file.name, done, file.size);
                 Ok(())
@@ -214,14 +235,20 @@ impl Client {
         write: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<(), Failure> {
         let range = (start > 0 || end < file.size).then(|| format!("bytes={start}-{}", end - 1));
-        let response =
-            self.send(Method::GET, &self.url(&file.commit, &file.name), range.as_deref())?;
+        let response = self.send(
+            Method::GET,
+            &self.url(&file.commit, &file.name),
+            range.as_deref(),
+        )?;
         if response.status() == StatusCode::NOT_FOUND {
             return Err(Failure::passing("status 404"));
         }
         // A server that ignores the range starts at the beginning.
         let repeated = if response.status() == 206 { 0 } else { start };
-        let mut body = response.into_body().into_reader().take(repeated + end - start);
+        let mut body = response
+            .into_body()
+            .into_reader()
+            .take(repeated + end - start);
         io::copy(&mut body.by_ref().take(repeated), &mut io::sink()).map_err(Failure::passing)?;
         let mut buffer = vec![0; 1 << 18];
         while let count @ 1.. = body.read(&mut buffer).map_err(Failure::passing)? {
@@ -259,7 +286,11 @@ impl Client {
             let is_described = method == Method::HEAD && header("x-linked-size").is_some();
             match (response.status().as_u16(), header("location")) {
                 (300..=399, Some(next)) if !is_described => {
-                    let base = if next.starts_with('/') { origin(&place) } else { None };
+                    let base = if next.starts_with('/') {
+                        origin(&place)
+                    } else {
+                        None
+                    };
                     place = base.unwrap_or_default() + next;
                 }
                 (200..=399 | 404, _) => return Ok(response),
@@ -275,7 +306,12 @@ impl Client {
     }
 
     fn url(&self, revision: &str, name: &str) -> String {
-        format!("{}/{}/resolve/{}/{name}", self.endpoint, self.id, revision.replace('/', "%2F"))
+        format!(
+            "{}/{}/resolve/{}/{name}",
+            self.endpoint,
+            self.id,
+            revision.replace('/', "%2F")
+        )
     }
 
     fn refusal(&self, status: u16) -> Error {
@@ -288,7 +324,10 @@ impl Client {
             }
             _ => "try again later, or name a folder",
         };
-        failed(format!("Hugging Face refused {} with status {status}; {remedy}", self.id))
+        failed(format!(
+            "Hugging Face refused {} with status {status}; {remedy}",
+            self.id
+        ))
     }
 }
 

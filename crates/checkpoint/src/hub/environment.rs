@@ -10,7 +10,9 @@ fn is_on(name: &str) -> bool {
 }
 
 pub(super) fn offline_variable() -> Option<&'static str> {
-    ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].into_iter().find(|name| is_on(name))
+    ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"]
+        .into_iter()
+        .find(|name| is_on(name))
 }
 
 pub(super) fn home() -> Option<PathBuf> {
@@ -29,8 +31,9 @@ pub(super) fn path(name: &str) -> Option<PathBuf> {
 pub(super) fn token() -> Option<String> {
     let file = path("HF_TOKEN_PATH").or_else(|| Some(home()?.join("token")));
     let saved = || std::fs::read_to_string(file?).ok();
-    let token =
-        variable("HF_TOKEN").or_else(|| variable("HUGGING_FACE_HUB_TOKEN")).or_else(saved)?;
+    let token = variable("HF_TOKEN")
+        .or_else(|| variable("HUGGING_FACE_HUB_TOKEN"))
+        .or_else(saved)?;
     let token = token.trim_start_matches('\u{feff}').trim();
     (!token.is_empty() && !is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")).then(|| token.to_owned())
 }

@@ -21,16 +21,26 @@ pub(crate) struct Repository<'a> {
 impl<'a> Repository<'a> {
     /// Reads `owner/name`, with an optional `@revision` and `:choice` in either order.
     pub fn parse(model: &'a str) -> Option<Self> {
-        let part =
-            |mark: char| model.split_once(mark).and_then(|(_, rest)| rest.split([':', '@']).next());
-        let (id, revision, choice) =
-            (model.split([':', '@']).next()?, part('@').unwrap_or("main"), part(':'));
+        let part = |mark: char| {
+            model
+                .split_once(mark)
+                .and_then(|(_, rest)| rest.split([':', '@']).next())
+        };
+        let (id, revision, choice) = (
+            model.split([':', '@']).next()?,
+            part('@').unwrap_or("main"),
+            part(':'),
+        );
         let (owner, name) = id.split_once('/')?;
         let mut names = [owner, name]
             .into_iter()
             .chain(revision.split('/'))
             .chain(choice.into_iter().flat_map(|file| file.split('/')));
-        names.all(is_plain_name).then_some(Self { id, revision, choice })
+        names.all(is_plain_name).then_some(Self {
+            id,
+            revision,
+            choice,
+        })
     }
 
     /// A model's GGUF file, or the folder of its complete snapshot.
@@ -40,14 +50,25 @@ impl<'a> Repository<'a> {
             let complete = |snapshot: &Snapshot, _: &str| {
                 self.folder(snapshot, checks).map(|()| PathBuf::new())
             };
-            return self.fetch(is_there, |_| Ok(files::CONFIG.to_owned()), complete, progress);
+            return self.fetch(
+                is_there,
+                |_| Ok(files::CONFIG.to_owned()),
+                complete,
+                progress,
+            );
         };
         let named = files::is_gguf(wanted).then(|| gguf::parts(wanted).remove(0));
-        let pick =
-            |names: &[String]| named.clone().or_else(|| choice::pick(names, wanted).cloned());
+        let pick = |names: &[String]| {
+            named
+                .clone()
+                .or_else(|| choice::pick(names, wanted).cloned())
+        };
         let is_there = |folder: &Path| {
             let name = pick(&files_below(folder))?;
-            gguf::parts(&name).iter().all(|part| folder.join(part).exists()).then(|| name.into())
+            gguf::parts(&name)
+                .iter()
+                .all(|part| folder.join(part).exists())
+                .then(|| name.into())
         };
         let first = |client: &Client| {
             let names = if named.is_some() {
@@ -59,7 +80,8 @@ impl<'a> Repository<'a> {
         };
         let complete = |snapshot: &Snapshot, name: &str| {
             let check = |folder: &Path| (checks.headers)(&folder.join(name));
-            self.weights(snapshot, gguf::parts(name), &check).map(|()| name.into())
+            self.weights(snapshot, gguf::parts(name), &check)
+                .map(|()| name.into())
         };
         self.fetch(is_there, first, complete, progress)
     }
@@ -68,17 +90,25 @@ impl<'a> Repository<'a> {
     pub fn part(&self, part: Part, progress: Progress) -> Result<PathBuf> {
         // A head's repository has one file of weights, unless one is named.
         let head = |names: Vec<String>| {
-            let all =
-                Vec::from_iter(names.into_iter().filter(|name| name.ends_with(".safetensors")));
-            self.choice.map(str::to_owned).or(<[_; 1]>::try_from(all).ok().map(|[only]| only))
+            let all = Vec::from_iter(
+                names
+                    .into_iter()
+                    .filter(|name| name.ends_with(".safetensors")),
+            );
+            self.choice
+                .map(str::to_owned)
+                .or(<[_; 1]>::try_from(all).ok().map(|[only]| only))
         };
         let subfolder = PathBuf::from(self.choice.unwrap_or_default());
-        let adapter = ADAPTER
-            .map(|name| self.choice.map_or(name.to_owned(), |folder| format!("{folder}/{name}")));
+        let adapter = ADAPTER.map(|name| {
+            self.choice
+                .map_or(name.to_owned(), |folder| format!("{folder}/{name}"))
+        });
         let is_there = |folder: &Path| match part {
-            Part::Adapter => {
-                adapter.iter().all(|name| folder.join(name).exists()).then(|| subfolder.clone())
-            }
+            Part::Adapter => adapter
+                .iter()
+                .all(|name| folder.join(name).exists())
+                .then(|| subfolder.clone()),
             Part::Head => head(files_below(folder))
                 .map(PathBuf::from)
                 .filter(|name| folder.join(name).exists()),
@@ -86,13 +116,18 @@ impl<'a> Repository<'a> {
         let first = |client: &Client| match part {
             Part::Adapter => Ok(adapter[0].clone()),
             Part::Head => head(client.list(self.revision)?.unwrap_or_default()).ok_or_else(|| {
-                failed(format!("{} has no single safetensors file; add :FILE.safetensors", self.id))
+                failed(format!(
+                    "{} has no single safetensors file; add :FILE.safetensors",
+                    self.id
+                ))
             }),
         };
         let complete = |snapshot: &Snapshot, first: &str| {
             self.require(snapshot, first)?;
             match part {
-                Part::Adapter => self.require(snapshot, &adapter[1]).map(|()| subfolder.clone()),
+                Part::Adapter => self
+                    .require(snapshot, &adapter[1])
+                    .map(|()| subfolder.clone()),
                 Part::Head => Ok(first.into()),
             }
         };
@@ -111,7 +146,10 @@ impl<'a> Repository<'a> {
         let cache = Cache::of(self.id)?;
         let located = |commit: String, within: PathBuf| {
             let path = cache.snapshot(&commit).iter().chain(&within).collect();
-            Located { path, revision: Some(commit) }
+            Located {
+                path,
+                revision: Some(commit),
+            }
         };
         let cached = cache.commit(self.revision).and_then(|commit| {
             let within = is_there(&cache.snapshot(&commit))?;
@@ -131,7 +169,10 @@ impl<'a> Repository<'a> {
         let mut client = Client::new(self.id);
         client.insists = cached.is_none();
         let found = first(&client).and_then(|name| {
-            client.find(self.revision, &name)?.file().ok_or_else(|| self.lacks(&client, &name))
+            client
+                .find(self.revision, &name)?
+                .file()
+                .ok_or_else(|| self.lacks(&client, &name))
         });
         let file = match found {
             Ok(file) => file,
@@ -167,10 +208,14 @@ impl<'a> Repository<'a> {
             .chain(&decision::SETTINGS)
             .try_for_each(|name| snapshot.get(name).map(drop))?;
         let companions = decision::companions(&snapshot.folder())?;
-        companions.iter().try_for_each(|name| self.require(snapshot, name))?;
+        companions
+            .iter()
+            .try_for_each(|name| self.require(snapshot, name))?;
         let names = match is_single {
             true => vec![files::WEIGHTS.to_owned()],
-            false => files::weight_files(&snapshot.folder())?.into_iter().collect(),
+            false => files::weight_files(&snapshot.folder())?
+                .into_iter()
+                .collect(),
         };
         self.weights(snapshot, names, checks.headers)
     }
@@ -184,9 +229,11 @@ impl<'a> Repository<'a> {
         if names.iter().all(|name| snapshot.has(name)) {
             return Ok(());
         }
-        let found = names
-            .iter()
-            .map(|name| snapshot.find(name)?.ok_or_else(|| self.lacks(snapshot.client, name)));
+        let found = names.iter().map(|name| {
+            snapshot
+                .find(name)?
+                .ok_or_else(|| self.lacks(snapshot.client, name))
+        });
         let found = found.collect::<Result<Vec<_>>>()?;
         snapshot.preview(&found, check)?;
         found
@@ -196,11 +243,22 @@ impl<'a> Repository<'a> {
     }
 
     fn require(&self, snapshot: &Snapshot, name: &str) -> Result<()> {
-        if snapshot.get(name)? { Ok(()) } else { Err(self.lacks(snapshot.client, name)) }
+        if snapshot.get(name)? {
+            Ok(())
+        } else {
+            Err(self.lacks(snapshot.client, name))
+        }
     }
 
     fn lacks(&self, client: &Client, file: &str) -> Error {
-        let (id, names) = (self.id, client.list(self.revision).ok().flatten().unwrap_or_default());
+        let (id, names) = (
+            self.id,
+            client
+                .list(self.revision)
+                .ok()
+                .flatten()
+                .unwrap_or_default(),
+        );
         let remedy = match &choice::tags(&names)[..] {
             [] if names.iter().any(|name| name.ends_with(".bin")) => {
                 "use a copy that is saved as safetensors".into()
@@ -208,7 +266,10 @@ impl<'a> Repository<'a> {
             [] => "check the id and the revision".into(),
             tags => format!("write {id}:TYPE, with one of {}", tags.join(", ")),
         };
-        failed(format!("Hugging Face has no {file} for {id}@{}; {remedy}", self.revision))
+        failed(format!(
+            "Hugging Face has no {file} for {id}@{}; {remedy}",
+            self.revision
+        ))
     }
 }
 
@@ -225,8 +286,15 @@ pub(crate) fn cached() -> Result<Vec<Cached>> {
     for id in Cache::ids()? {
         let cache = Cache::of(&id)?;
         for (revision, commit) in cache.revisions() {
-            let name = if revision == "main" { id.clone() } else { format!("{id}@{revision}") };
-            let (folder, names) = (cache.snapshot(&commit), files_below(&cache.snapshot(&commit)));
+            let name = if revision == "main" {
+                id.clone()
+            } else {
+                format!("{id}@{revision}")
+            };
+            let (folder, names) = (
+                cache.snapshot(&commit),
+                files_below(&cache.snapshot(&commit)),
+            );
             let size = |name: &String| folder.join(name).metadata().map_or(0, |file| file.len());
             let before = all.len();
             all.extend(choice::models(&names).map(|file| Cached {
@@ -236,7 +304,11 @@ pub(crate) fn cached() -> Result<Vec<Cached>> {
             }));
             let others = || names.iter().filter(|name| !files::is_gguf(name));
             if all.len() == before || others().any(|name| name.ends_with(".safetensors")) {
-                all.push(Cached { name, bytes: others().map(size).sum(), path: folder.clone() });
+                all.push(Cached {
+                    name,
+                    bytes: others().map(size).sum(),
+                    path: folder.clone(),
+                });
             }
         }
     }

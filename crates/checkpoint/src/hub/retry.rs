@@ -25,11 +25,19 @@ impl Failure {
     pub fn of_status(status: u16, headers: &HeaderMap) -> Self {
         let header = |name: &str| headers.get(name)?.to_str().ok();
         let seconds = |text: &str| text.trim().parse().ok().map(Duration::from_secs);
-        let until =
-            |text| httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+        let until = |text| {
+            httpdate::parse_http_date(text)
+                .ok()?
+                .duration_since(SystemTime::now())
+                .ok()
+        };
         let asked = header("retry-after").and_then(|text| seconds(text).or_else(|| until(text)));
         let reset = || {
-            seconds(header("ratelimit")?.split(';').find_map(|own| own.trim().strip_prefix("t="))?)
+            seconds(
+                header("ratelimit")?
+                    .split(';')
+                    .find_map(|own| own.trim().strip_prefix("t="))?,
+            )
         };
         Self::Passing(
             format!("status {status}"),
@@ -46,10 +54,15 @@ pub(super) struct Patience {
 impl Patience {
     /// Waits before the next try, or says why there is none.
     pub fn wait(&mut self, cause: String, asked: Option<Duration>) -> Result<(), String> {
-        let wait = asked.unwrap_or_default().max(FIRST_WAIT * (1 << self.failures));
+        let wait = asked
+            .unwrap_or_default()
+            .max(FIRST_WAIT * (1 << self.failures));
         self.failures += 1;
         if wait > LONGEST_WAIT {
-            return Err(format!("{cause}, and the server asks for a wait of {} s", wait.as_secs()));
+            return Err(format!(
+                "{cause}, and the server asks for a wait of {} s",
+                wait.as_secs()
+            ));
         } else if self.failures == ATTEMPTS {
             return Err(cause);
         }

@@ -45,12 +45,18 @@ impl Snapshot<'_> {
 
     /// Fetches a file unless it is there, and says whether the repository has it.
     pub fn get(&self, name: &str) -> Result<bool> {
-        Ok(self.has(name) || self.find(name)?.map(|file| self.add(&file)).transpose()?.is_some())
+        Ok(self.has(name)
+            || self
+                .find(name)?
+                .map(|file| self.add(&file))
+                .transpose()?
+                .is_some())
     }
 
     pub fn add(&self, file: &RemoteFile) -> Result<()> {
         if let Some(mut partial) = self.cache.partial(file)? {
-            self.client.download(file, &mut partial.file, file.size, self.progress)?;
+            self.client
+                .download(file, &mut partial.file, file.size, self.progress)?;
             if !self.cache.keep(file, partial)? {
                 let (name, id) = (&file.name, self.id);
                 return Err(failed(format!(
@@ -99,9 +105,15 @@ impl Snapshot<'_> {
             }
         }
         check(folder.path()).map_err(|error| {
-            let message = error.to_string().replace(&*folder.path().to_string_lossy(), self.id);
+            let message = error
+                .to_string()
+                .replace(&*folder.path().to_string_lossy(), self.id);
             let renamed = Error::new(error.kind(), message);
-            error.detail().cloned().into_iter().fold(renamed, Error::with_detail)
+            error
+                .detail()
+                .cloned()
+                .into_iter()
+                .fold(renamed, Error::with_detail)
         })
     }
 
@@ -110,8 +122,11 @@ impl Snapshot<'_> {
         if self.has(&file.name) {
             return Ok(self.folder().join(&file.name));
         }
-        let Some(mut partial) = self.cache.partial(file)? else { return Ok(self.cache.blob(file)) };
-        self.client.download(file, &mut partial.file, len, &|_, _, _| {})?;
+        let Some(mut partial) = self.cache.partial(file)? else {
+            return Ok(self.cache.blob(file));
+        };
+        self.client
+            .download(file, &mut partial.file, len, &|_, _, _| {})?;
         Ok(partial.path)
     }
 }

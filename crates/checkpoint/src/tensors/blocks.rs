@@ -67,7 +67,10 @@ impl BlockType {
             Self::Iq3Xxs => return Quantized::of(Codebook::Iq3Xxs),
             Self::Iq3S => return Quantized::of(Codebook::Iq3),
             Self::Iq4Nl => {
-                return Quantized { scales: Scales::Centred, ..Quantized::of(Codebook::Iq4) };
+                return Quantized {
+                    scales: Scales::Centred,
+                    ..Quantized::of(Codebook::Iq4)
+                };
             }
             Self::Iq4Xs => return Quantized::of(Codebook::Iq4),
             Self::Mxfp4 => return Quantized::of(Codebook::Fp4),
@@ -149,7 +152,11 @@ impl BlockType {
                 Self::Mxfp4 => {
                     // Half of a power of two, as bf16, in which the two smallest are subnormal.
                     let power = u16::from(block[0]);
-                    let half = if power < 2 { 0x20 << power } else { (power - 1) << 7 };
+                    let half = if power < 2 {
+                        0x20 << power
+                    } else {
+                        (power - 1) << 7
+                    };
                     scales.extend(half.to_le_bytes());
                     spread(codes, &block[1..], 16, 4, 0);
                 }
@@ -179,7 +186,11 @@ impl BlockType {
                 }
                 Self::Iq2Xs => {
                     let both = word(2 * at) & 0xffff;
-                    (grids::IQ2_XS[both as usize & 511].into(), 2, even(both >> 9))
+                    (
+                        grids::IQ2_XS[both as usize & 511].into(),
+                        2,
+                        even(both >> 9),
+                    )
                 }
                 Self::Iq2S => (
                     grids::IQ2_S[usize::from(block[at]) | high(64, 2, at)].into(),
@@ -223,7 +234,10 @@ fn field(bytes: &[u8], width: usize, at: usize) -> u8 {
 /// codes in its lowest fields, then as many in its next ones. Place zero starts the codes anew.
 #[inline(always)]
 fn spread(codes: &mut [u8], fields: &[u8], run: usize, width: usize, place: u8) {
-    for (codes, fields) in codes.chunks_exact_mut(run * 8 / width).zip(fields.chunks_exact(run)) {
+    for (codes, fields) in codes
+        .chunks_exact_mut(run * 8 / width)
+        .zip(fields.chunks_exact(run))
+    {
         for (index, codes) in codes.chunks_exact_mut(run).enumerate() {
             for (code, field) in codes.iter_mut().zip(fields) {
                 *code = if place == 0 { 0 } else { *code }

@@ -47,11 +47,14 @@ impl Compressed {
         let fits = parts.codes.shape.first() == Some(&rows)
             && columns.is_multiple_of(groups)
             && (parts.scales.shape == [rows, groups] || count(&parts.scales) == 1)
-            && parts.zero_points.as_ref().is_none_or(|zeros| match zeros.encoding {
-                Encoding::Integers => zeros.shape == [(rows * bits).div_ceil(32), groups],
-                Encoding::Bytes => count(zeros) == count(&parts.scales),
-                _ => false,
-            });
+            && parts
+                .zero_points
+                .as_ref()
+                .is_none_or(|zeros| match zeros.encoding {
+                    Encoding::Integers => zeros.shape == [(rows * bits).div_ceil(32), groups],
+                    Encoding::Bytes => count(zeros) == count(&parts.scales),
+                    _ => false,
+                });
         let run = run_within(columns / groups, columns).filter(|_| fits)?;
         // Without zero points an offset is its scale times a power of two, which loses no bit.
         let scales = match (parts.scales.encoding, &parts.zero_points) {
@@ -61,7 +64,14 @@ impl Compressed {
             _ => return None,
         };
         let form = Quantized::linear(bits, scales);
-        Some(Self { parts, columns, groups, run, form, zero_points: Once::default() })
+        Some(Self {
+            parts,
+            columns,
+            groups,
+            run,
+            form,
+            zero_points: Once::default(),
+        })
     }
 
     pub fn read_rows(&self, rows: Range<usize>, bytes: &mut [u8]) -> io::Result<()> {
@@ -104,9 +114,15 @@ impl Compressed {
         if let Encoding::Bytes = self.parts.codes.encoding {
             return Ok(bytes.into_iter().map(|signed| signed ^ 0x80).collect());
         }
-        let words: Vec<u32> =
-            bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
-        Ok((0..count).map(|index| bit_field(&words, 1, self.form.bits, index) as u8).collect())
+        let words: Vec<u32> = bytes
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&word| u32::from_le_bytes(word))
+            .collect();
+        Ok((0..count)
+            .map(|index| bit_field(&words, 1, self.form.bits, index) as u8)
+            .collect())
     }
 
     /// One for each group of each of `rows`.
@@ -124,19 +140,33 @@ impl Compressed {
             let group_size = self.columns / self.groups;
             let mut groups = indices.words()?.into_iter().enumerate();
             if groups.any(|(input, group)| group as usize != input / group_size) {
-                return Err(invalid(indices, "reorders its inputs; use one made without actorder"));
+                return Err(invalid(
+                    indices,
+                    "reorders its inputs; use one made without actorder",
+                ));
             }
         }
-        let Some(stored) = &self.parts.zero_points else { return Ok(Vec::new()) };
+        let Some(stored) = &self.parts.zero_points else {
+            return Ok(Vec::new());
+        };
         let bits = self.form.bits;
         if let Encoding::Bytes = stored.encoding {
             let raised = |signed: u8| (i32::from(signed.cast_signed()) + (1 << (bits - 1))) as u32;
-            return Ok(stored.read(0..1, stored.bytes)?.into_iter().map(raised).collect());
+            return Ok(stored
+                .read(0..1, stored.bytes)?
+                .into_iter()
+                .map(raised)
+                .collect());
         }
         let words = stored.words()?;
         let count = self.parts.codes.shape[0] * self.groups;
         let unpack = |index: usize| {
-            bit_field(&words[index % self.groups..], self.groups, bits, index / self.groups)
+            bit_field(
+                &words[index % self.groups..],
+                self.groups,
+                bits,
+                index / self.groups,
+            )
         };
         Ok((0..count).map(unpack).collect())
     }

@@ -40,7 +40,12 @@ pub enum Dialect {
 impl Tensors {
     /// Seeded values for whatever is asked for.
     pub fn random() -> Self {
-        Self { folder: PathBuf::new(), stored: None, dialect: Dialect::Transformers, packing: None }
+        Self {
+            folder: PathBuf::new(),
+            stored: None,
+            dialect: Dialect::Transformers,
+            packing: None,
+        }
     }
 
     /// A GGUF file's tensors, under the names that they will be asked for by.
@@ -73,7 +78,11 @@ impl Tensors {
         Ok(Self {
             folder: folder.to_owned(),
             stored: Some(stored),
-            dialect: if is_mlx { Dialect::Mlx } else { Dialect::Transformers },
+            dialect: if is_mlx {
+                Dialect::Mlx
+            } else {
+                Dialect::Transformers
+            },
             packing: None,
         })
     }
@@ -81,11 +90,17 @@ impl Tensors {
     /// The tensors of one file. Names that lack `prefix` get it.
     pub fn open_under(path: &Path, prefix: &str) -> Result<Self> {
         if !path.is_file() {
-            return Err(damaged(path, "there is no such file; name a safetensors file"));
+            return Err(damaged(
+                path,
+                "there is no such file; name a safetensors file",
+            ));
         }
         let stored = safetensors::list(path)?.into_iter().map(|(name, tensor)| {
             let name = without_prefixes(&name);
-            (format!("{prefix}{}", name.strip_prefix(prefix).unwrap_or(name)), tensor)
+            (
+                format!("{prefix}{}", name.strip_prefix(prefix).unwrap_or(name)),
+                tensor,
+            )
         });
         Ok(Self {
             folder: path.to_owned(),
@@ -123,12 +138,22 @@ impl Tensors {
     /// changes those of every tensor that it touches. Stored files depend on this staying as it is.
     pub fn fingerprint(&self, wanted: impl Fn(&str) -> bool) -> Result<u64> {
         let mut hash = 0;
-        for (name, tensor) in self.stored.iter().flatten().filter(|(name, _)| wanted(name)) {
+        for (name, tensor) in self
+            .stored
+            .iter()
+            .flatten()
+            .filter(|(name, _)| wanted(name))
+        {
             let (shard, mut start) = (&tensor.shard, vec![0; tensor.bytes.min(1024)]);
             let read = shard.read_at(tensor.offset, &mut start);
             read.map_err(|error| unreadable(&shard.path, error))?;
             let shape = tensor.shape.iter().map(|&len| len as u64);
-            hash = name.bytes().chain(start).map(u64::from).chain(shape).fold(hash, mix);
+            hash = name
+                .bytes()
+                .chain(start)
+                .map(u64::from)
+                .chain(shape)
+                .fold(hash, mix);
         }
         Ok(hash)
     }
@@ -140,7 +165,9 @@ impl Tensors {
             return vec![name.to_owned()];
         }
         let names = COMPANIONS.into_iter().map(|part| beside(name, part));
-        names.chain([name.to_owned(), format!("{name}_scale_inv")]).collect()
+        names
+            .chain([name.to_owned(), format!("{name}_scale_inv")])
+            .collect()
     }
 
     /// The shape of a tensor that is in the files.
@@ -174,8 +201,17 @@ impl Tensors {
                 format!("{name} is not {len} integers of 64 bits; {SAME_MODEL}"),
             ));
         }
-        let bytes = tensor.read(0..1, tensor.bytes).map_err(|error| unreadable(path, error))?;
-        Ok(Some(bytes.as_chunks().0.iter().map(|&own| i64::from_le_bytes(own)).collect()))
+        let bytes = tensor
+            .read(0..1, tensor.bytes)
+            .map_err(|error| unreadable(path, error))?;
+        Ok(Some(
+            bytes
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&own| i64::from_le_bytes(own))
+                .collect(),
+        ))
     }
 
     /// As [`get`](Self::get), with another remedy for a tensor that is missing or misshapen.
@@ -184,23 +220,34 @@ impl Tensors {
         let flat = [rows.iter().product(), *columns];
         let Some(stored) = &self.stored else {
             let key = name.bytes().fold(0, |key, byte| mix(key, byte.into()));
-            let data = Data::Random { key, near_one: name.ends_with("norm.weight") };
+            let data = Data::Random {
+                key,
+                near_one: name.ends_with("norm.weight"),
+            };
             return Ok(View::new(flat, data));
         };
         let find = |name: &str| {
             stored.get(name).ok_or_else(|| {
-                damaged(&self.folder, format!("the tensor {name} is missing; {remedy}"))
+                damaged(
+                    &self.folder,
+                    format!("the tensor {name} is missing; {remedy}"),
+                )
             })
         };
         let tensor = find(name)?;
         let mismatch = || {
             damaged(
                 &tensor.shard.path,
-                format!("{name} has the shape {:?}, not {shape:?}; {remedy}", tensor.shape),
+                format!(
+                    "{name} has the shape {:?}, not {shape:?}; {remedy}",
+                    tensor.shape
+                ),
             )
         };
         let alike = |a: &[usize], b: &[usize]| {
-            a.iter().filter(|&&len| len != 1).eq(b.iter().filter(|&&len| len != 1))
+            a.iter()
+                .filter(|&&len| len != 1)
+                .eq(b.iter().filter(|&&len| len != 1))
         };
         let companion = |part: &str| find(&beside(name, part)).cloned();
         let refusal = |kind: &dyn std::fmt::Display| {
@@ -279,8 +326,12 @@ fn affine_form(
     [codes, scales, biases]: [&Stored; 3],
 ) -> Option<Quantized> {
     let (words, groups) = (*codes.shape.last()?, *scales.shape.last()?);
-    let bits = [2, 3, 4, 5, 6, 8].into_iter().find(|bits| bits * columns == 32 * words)?;
-    let run = [1, 2, 4].into_iter().find(|run| run * QUANTIZED_BLOCK * groups == columns)?;
+    let bits = [2, 3, 4, 5, 6, 8]
+        .into_iter()
+        .find(|bits| bits * columns == 32 * words)?;
+    let run = [1, 2, 4]
+        .into_iter()
+        .find(|run| run * QUANTIZED_BLOCK * groups == columns)?;
     let count = |tensor: &Stored| tensor.shape.iter().product::<usize>();
     let fits = count(codes) == rows * words
         && count(scales) == rows * groups

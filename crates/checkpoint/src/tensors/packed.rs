@@ -52,8 +52,11 @@ impl<T> Once<T> {
 
 /// The longest run of blocks, of those that the kernels take, that never crosses a group.
 pub(super) fn run_within(group: usize, columns: usize) -> Option<usize> {
-    let divides =
-        |run: &usize| [group, columns].iter().all(|len| len % (run * QUANTIZED_BLOCK) == 0);
+    let divides = |run: &usize| {
+        [group, columns]
+            .iter()
+            .all(|len| len % (run * QUANTIZED_BLOCK) == 0)
+    };
     [4, 2, 1].into_iter().find(divides)
 }
 
@@ -61,12 +64,19 @@ pub(super) fn run_within(group: usize, columns: usize) -> Option<usize> {
 pub(super) fn bit_field(words: &[u32], stride: usize, bits: usize, index: usize) -> u32 {
     let word = index * bits / 32;
     let shift = index * bits % 32;
-    let rest = if shift + bits > 32 { words[(word + 1) * stride] << (32 - shift) } else { 0 };
+    let rest = if shift + bits > 32 {
+        words[(word + 1) * stride] << (32 - shift)
+    } else {
+        0
+    };
     (words[word * stride] >> shift | rest) & ((1 << bits) - 1)
 }
 
 pub(super) fn invalid(stored: &Stored, cause: &str) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, format!("{} {cause}", stored.shard.path.display()))
+    io::Error::new(
+        io::ErrorKind::InvalidData,
+        format!("{} {cause}", stored.shard.path.display()),
+    )
 }
 
 /// A matrix of AWQ or GPTQ: a weight is its group's scale times its code less the group's zero.
@@ -90,8 +100,10 @@ impl Integers {
         packing: Packing,
     ) -> Option<Self> {
         let [codes, zeros, scales] = &stored.0;
-        let groups =
-            *scales.shape.first().filter(|&&groups| groups > 0 && columns % groups == 0)?;
+        let groups = *scales
+            .shape
+            .first()
+            .filter(|&&groups| groups > 0 && columns % groups == 0)?;
         let bits = [2, 3, 4, 8].into_iter().find(|bits| match packing {
             Packing::Awq => *bits == 4 && rows % 8 == 0 && codes.shape == [columns, rows / 8],
             _ => codes.shape == [columns * bits / 32, rows],
@@ -102,19 +114,37 @@ impl Integers {
             && zeros.bytes == 4 * zeros.shape.iter().product::<usize>()
             && scales.is_float();
         let form = Quantized::linear(bits, Scales::F32(run));
-        fits.then_some(Self { stored, packing, shape, group, run, form, read: Once::default() })
+        fits.then_some(Self {
+            stored,
+            packing,
+            shape,
+            group,
+            run,
+            form,
+            read: Once::default(),
+        })
     }
 
     pub fn unread(&self) -> Self {
-        Self { read: Once::default(), ..self.clone() }
+        Self {
+            read: Once::default(),
+            ..self.clone()
+        }
     }
 
     fn load(&self) -> io::Result<([Vec<u32>; 2], Vec<f32>)> {
         let ([codes, zeros, scales], groups) = &self.stored;
         if let Some(groups) = groups
-            && !groups.words()?.iter().enumerate().all(|(at, &own)| own as usize == at / self.group)
+            && !groups
+                .words()?
+                .iter()
+                .enumerate()
+                .all(|(at, &own)| own as usize == at / self.group)
         {
-            return Err(invalid(groups, "reorders its inputs; use one made without desc_act"));
+            return Err(invalid(
+                groups,
+                "reorders its inputs; use one made without desc_act",
+            ));
         }
         Ok(([codes.words()?, zeros.words()?], scales.floats()?))
     }
@@ -138,13 +168,16 @@ impl Integers {
                     _ => field(&codes[row..], outputs, input),
                 } as u8;
             }
-            let factors = (0..inputs).step_by(self.run * QUANTIZED_BLOCK).flat_map(|input| {
-                let group = input / self.group;
-                let zero = (field(&zeros[group * zero_words..], 1, place) + zero_shift) & mask;
-                let scale = scales[group * outputs + row];
-                [scale, -scale * zero as f32].map(f32::to_le_bytes)
-            });
-            self.form.write_row(bytes, &Vec::from_iter(factors.flatten()), &own);
+            let factors = (0..inputs)
+                .step_by(self.run * QUANTIZED_BLOCK)
+                .flat_map(|input| {
+                    let group = input / self.group;
+                    let zero = (field(&zeros[group * zero_words..], 1, place) + zero_shift) & mask;
+                    let scale = scales[group * outputs + row];
+                    [scale, -scale * zero as f32].map(f32::to_le_bytes)
+                });
+            self.form
+                .write_row(bytes, &Vec::from_iter(factors.flatten()), &own);
         }
         Ok(())
     }
@@ -167,8 +200,18 @@ impl Floats {
         let blocks = [rows.div_ceil(block[0]), columns.div_ceil(block[1])];
         let fits = scales.shape == [matrices, &blocks].concat() && scales.is_float();
         let run = run_within(block[1], columns).filter(|_| fits)?;
-        let form = Quantized { scales: Scales::F32(run), ..Quantized::of(Codebook::Fp8) };
-        Some(Self { codes, scales, block, run, form, read: Once::default() })
+        let form = Quantized {
+            scales: Scales::F32(run),
+            ..Quantized::of(Codebook::Fp8)
+        };
+        Some(Self {
+            codes,
+            scales,
+            block,
+            run,
+            form,
+            read: Once::default(),
+        })
     }
 
     /// For compressed-tensors, which has a scale for the whole matrix, each row, each group of a
@@ -178,7 +221,9 @@ impl Floats {
         mut scales: Stored,
         block: Option<[usize; 2]>,
     ) -> Option<Self> {
-        let &[rows, columns] = &codes.shape[..] else { return None };
+        let &[rows, columns] = &codes.shape[..] else {
+            return None;
+        };
         let block = match scales.shape[..] {
             [] | [1] | [1, 1] => {
                 scales.shape = vec![1, 1];
@@ -193,22 +238,26 @@ impl Floats {
     }
 
     pub fn read_rows(&self, rows: Range<usize>, bytes: &mut [u8]) -> io::Result<()> {
-        let (scales, row_bytes) =
-            (self.read.get(|| self.scales.floats())?, bytes.len() / rows.len().max(1));
+        let (scales, row_bytes) = (
+            self.read.get(|| self.scales.floats())?,
+            bytes.len() / rows.len().max(1),
+        );
         let last = |stored: &Stored| *stored.shape.last_chunk().expect("it is a matrix");
         let ([height, columns], [down, across]) = (last(&self.codes), last(&self.scales));
         let codes = self.codes.read(rows.clone(), columns)?;
         if codes.iter().any(|code| code & 0x7f == 0x7f) {
             return Err(invalid(&self.codes, "has weights that are not numbers"));
         }
-        for ((row, codes), bytes) in
-            rows.zip(codes.chunks(columns)).zip(bytes.chunks_mut(row_bytes.max(1)))
+        for ((row, codes), bytes) in rows
+            .zip(codes.chunks(columns))
+            .zip(bytes.chunks_mut(row_bytes.max(1)))
         {
             let own = &scales[(row / height * down + row % height / self.block[0]) * across..];
             let factors = (0..columns)
                 .step_by(self.run * QUANTIZED_BLOCK)
                 .flat_map(|column| [own[column / self.block[1]], 0.0].map(f32::to_le_bytes));
-            self.form.write_row(bytes, &Vec::from_iter(factors.flatten()), codes);
+            self.form
+                .write_row(bytes, &Vec::from_iter(factors.flatten()), codes);
         }
         Ok(())
     }

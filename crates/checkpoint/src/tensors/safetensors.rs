@@ -15,7 +15,11 @@ pub(crate) const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 /// One entry of a file's metadata.
 pub fn safetensors_metadata(path: &Path, key: &str) -> Result<Option<String>> {
-    Ok(header(path)?.1.metadata().as_ref().and_then(|entries| entries.get(key).cloned()))
+    Ok(header(path)?
+        .1
+        .metadata()
+        .as_ref()
+        .and_then(|entries| entries.get(key).cloned()))
 }
 
 /// Reads a file's header, and checks that the file holds all that it promises. Its data starts at
@@ -51,9 +55,20 @@ pub(super) fn list(path: &Path) -> Result<Vec<(String, Stored)>> {
             Dtype::F8_E4M3 => Encoding::Fp8,
             other => Encoding::Other(other),
         };
-        let (offset, bytes) =
-            (data_start + info.data_offsets.0 as u64, info.data_offsets.1 - info.data_offsets.0);
-        (name, Stored { shard: shard.clone(), offset, bytes, shape: info.shape.clone(), encoding })
+        let (offset, bytes) = (
+            data_start + info.data_offsets.0 as u64,
+            info.data_offsets.1 - info.data_offsets.0,
+        );
+        (
+            name,
+            Stored {
+                shard: shard.clone(),
+                offset,
+                bytes,
+                shape: info.shape.clone(),
+                encoding,
+            },
+        )
     });
     Ok(tensors.collect())
 }

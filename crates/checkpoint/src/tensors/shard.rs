@@ -24,10 +24,17 @@ impl Shard {
     pub fn open(path: &Path) -> Result<Arc<Self>> {
         let file = File::open(path).map_err(|error| unreadable(path, error))?;
         let when_opened = file.metadata().map_err(|error| unreadable(path, error))?;
-        let shard = Self { path: path.to_owned(), size: when_opened.len(), file, when_opened };
+        let shard = Self {
+            path: path.to_owned(),
+            size: when_opened.len(),
+            file,
+            when_opened,
+        };
         let mut start = [0; 8];
         shard.require(8)?;
-        shard.read_at(0, &mut start).map_err(|error| unreadable(path, error))?;
+        shard
+            .read_at(0, &mut start)
+            .map_err(|error| unreadable(path, error))?;
         if &start == b"version " {
             return Err(damaged(
                 path,

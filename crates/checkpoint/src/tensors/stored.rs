@@ -45,7 +45,10 @@ impl Stored {
     }
 
     pub(super) fn prefetch(&self, rows: &Range<usize>, row_bytes: usize) {
-        self.shard.prefetch(self.offset + (rows.start * row_bytes) as u64, rows.len() * row_bytes);
+        self.shard.prefetch(
+            self.offset + (rows.start * row_bytes) as u64,
+            rows.len() * row_bytes,
+        );
     }
 
     pub(super) fn is_float(&self) -> bool {
@@ -54,18 +57,27 @@ impl Stored {
 
     pub(super) fn words(&self) -> io::Result<Vec<u32>> {
         let bytes = self.read(0..1, self.bytes)?;
-        Ok(bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect())
+        Ok(bytes
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&word| u32::from_le_bytes(word))
+            .collect())
     }
 
     /// All its values, or none unless it [`is_float`](Self::is_float).
     pub(super) fn floats(&self) -> io::Result<Vec<f32>> {
-        let Encoding::Float(weight_type) = self.encoding else { return Ok(Vec::new()) };
+        let Encoding::Float(weight_type) = self.encoding else {
+            return Ok(Vec::new());
+        };
         Ok(weight_type.widen(&self.read(0..1, self.bytes)?, 1))
     }
 
     /// The same for some of its rows.
     pub(super) fn float_rows(&self, rows: Range<usize>) -> io::Result<Vec<f32>> {
-        let Encoding::Float(weight_type) = self.encoding else { return Ok(Vec::new()) };
+        let Encoding::Float(weight_type) = self.encoding else {
+            return Ok(Vec::new());
+        };
         Ok(weight_type.widen(&self.read(rows, self.row_bytes())?, 1))
     }
 
@@ -76,9 +88,16 @@ impl Stored {
         let parts = lengths.iter().map(|&len| {
             let (bytes, shape) = (len * each, [&[len], rest].concat());
             offset += bytes as u64;
-            Self { offset: offset - bytes as u64, bytes, shape, ..self.clone() }
+            Self {
+                offset: offset - bytes as u64,
+                bytes,
+                shape,
+                ..self.clone()
+            }
         });
-        let sum = lengths.iter().try_fold(0usize, |sum, &len| sum.checked_add(len));
+        let sum = lengths
+            .iter()
+            .try_fold(0usize, |sum, &len| sum.checked_add(len));
         (sum == Some(all) && !lengths.contains(&0)).then(|| parts.collect())
     }
 }

@@ -46,7 +46,13 @@ pub(super) enum Data {
 
 impl View {
     pub(super) fn new(shape: [usize; 2], data: Data) -> Self {
-        Self { shape, first_row: 0, data, rounded: None, column_scales: Arc::default() }
+        Self {
+            shape,
+            first_row: 0,
+            data,
+            rounded: None,
+            column_scales: Arc::default(),
+        }
     }
 
     /// Some of its rows.
@@ -62,8 +68,12 @@ impl View {
     /// With its rows as columns, unless it is quantized.
     pub fn transposed(self) -> Option<Self> {
         let ([rows, columns], is_float) = (self.shape, matches!(self.data, Data::Float(..)));
-        is_float
-            .then(|| Self::new([columns, rows], Data::Transposed(Box::new(self), Once::default())))
+        is_float.then(|| {
+            Self::new(
+                [columns, rows],
+                Data::Transposed(Box::new(self), Once::default()),
+            )
+        })
     }
 
     /// The same at `bits`, unless it is quantized already or its rows are no whole blocks. It takes
@@ -75,9 +85,15 @@ impl View {
         } else if may_rotate && columns.is_multiple_of(ROTATED_GROUP) {
             Some(Quantized::rotated(bits))
         } else {
-            columns.is_multiple_of(QUANTIZED_BLOCK).then(|| Quantized::centred(bits))
+            columns
+                .is_multiple_of(QUANTIZED_BLOCK)
+                .then(|| Quantized::centred(bits))
         };
-        Self { rounded, column_scales: Arc::default(), ..self }
+        Self {
+            rounded,
+            column_scales: Arc::default(),
+            ..self
+        }
     }
 
     /// The same without what it has read. Some forms hold their whole tensor once a row is read.
@@ -87,11 +103,18 @@ impl View {
             Data::Transposed(stored, _) => Data::Transposed(stored.clone(), Once::default()),
             other => other.clone(),
         };
-        Self { data, column_scales: self.column_scales.clone(), ..*self }
+        Self {
+            data,
+            column_scales: self.column_scales.clone(),
+            ..*self
+        }
     }
 
     fn unrounded(&self) -> Self {
-        Self { rounded: None, ..self.clone() }
+        Self {
+            rounded: None,
+            ..self.clone()
+        }
     }
 
     /// Reads all its values.
@@ -139,13 +162,16 @@ impl MatrixSource for View {
             Data::Float(stored, form) => stored.prefetch(rows, form.row_bytes(self.shape[1])),
             Data::Blocks(stored, _)
             | Data::BareFp8(stored)
-            | Data::Compressed(Compressed { parts: Parts { codes: stored, .. }, .. })
+            | Data::Compressed(Compressed {
+                parts: Parts { codes: stored, .. },
+                ..
+            })
             | Data::Fp8(Floats { codes: stored, .. }) => {
                 stored.prefetch(rows, stored.row_bytes());
             }
-            Data::Affine(parts, _) => {
-                parts.iter().for_each(|own| own.prefetch(rows, own.row_bytes()))
-            }
+            Data::Affine(parts, _) => parts
+                .iter()
+                .for_each(|own| own.prefetch(rows, own.row_bytes())),
             Data::Integers(_) | Data::Transposed(..) | Data::Random { .. } => {}
         }
     }
@@ -155,13 +181,18 @@ impl MatrixSource for View {
         if let Some(form) = self.rounded {
             let mut values = self.unrounded().read_f32(own)?;
             // Rounding would turn them into finite numbers, and hide the damage.
-            if values.iter().fold(false, |found, value| found | !value.is_finite()) {
+            if values
+                .iter()
+                .fold(false, |found, value| found | !value.is_finite())
+            {
                 let cause = "a weight is not finite; fetch or convert the weights again";
                 return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
             }
             if let Some(scales) = self.column_scales()? {
                 for row in values.chunks_mut(columns) {
-                    row.iter_mut().zip(scales).for_each(|(value, scale)| *value /= scale);
+                    row.iter_mut()
+                        .zip(scales)
+                        .for_each(|(value, scale)| *value /= scale);
                 }
             }
             bytes
@@ -177,7 +208,10 @@ impl MatrixSource for View {
             Data::Float(stored, _) => stored.shard.read_at(stored.offset + offset, bytes)?,
             Data::Blocks(stored, kind) => {
                 let raw = stored.read(rows, stored.row_bytes())?;
-                for (row, raw) in bytes.chunks_mut(row_bytes).zip(raw.chunks(stored.row_bytes())) {
+                for (row, raw) in bytes
+                    .chunks_mut(row_bytes)
+                    .zip(raw.chunks(stored.row_bytes()))
+                {
                     kind.unpack(raw, &mut scales, &mut codes);
                     kind.form().write_row(row, &scales, &codes);
                 }
@@ -193,8 +227,10 @@ impl MatrixSource for View {
                     sizes[1] / parts[1].shape[parts[1].shape.len() - 1],
                 );
                 let numbers = factors.chunks(sizes[1]).zip(biases.chunks(sizes[2]));
-                for ((row, stream), (factors, biases)) in
-                    bytes.chunks_mut(row_bytes).zip(stream.chunks(sizes[0])).zip(numbers)
+                for ((row, stream), (factors, biases)) in bytes
+                    .chunks_mut(row_bytes)
+                    .zip(stream.chunks(sizes[0]))
+                    .zip(numbers)
                 {
                     scales.clear();
                     scales.extend(
@@ -206,8 +242,10 @@ impl MatrixSource for View {
                     codes.clear();
                     // As many bytes as a code has bits hold eight codes.
                     for eight in stream.chunks(form.bits) {
-                        let bits =
-                            eight.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+                        let bits = eight
+                            .iter()
+                            .rev()
+                            .fold(0, |bits, &byte| bits << 8 | u64::from(byte));
                         codes.extend(
                             [0, 1, 2, 3, 4, 5, 6, 7].map(|at| {
                                 (bits >> (at * form.bits) & ((1 << form.bits) - 1)) as u8
@@ -221,8 +259,11 @@ impl MatrixSource for View {
             Data::Compressed(matrix) => matrix.read_rows(rows, bytes)?,
             Data::Fp8(matrix) => matrix.read_rows(rows, bytes)?,
             Data::BareFp8(stored) => {
-                for (value, code) in
-                    bytes.as_chunks_mut().0.iter_mut().zip(stored.read(rows, columns)?)
+                for (value, code) in bytes
+                    .as_chunks_mut()
+                    .0
+                    .iter_mut()
+                    .zip(stored.read(rows, columns)?)
                 {
                     *value = Codebook::Fp8.value(code).to_le_bytes();
                 }
@@ -241,11 +282,18 @@ impl MatrixSource for View {
             }
             &Data::Random { key, near_one } => {
                 // Four bf16 values a draw: from 1 to 1.06, or from 1/128 to 1/32 with either sign.
-                let (kept, set) = if near_one { (0x0007, 0x3f80) } else { (0x80ff, 0x3c00) };
+                let (kept, set) = if near_one {
+                    (0x0007, 0x3f80)
+                } else {
+                    (0x80ff, 0x3c00)
+                };
                 let [kept, set] = [kept, set].map(|bits: u64| bits * 0x0001_0001_0001_0001);
                 let draw = |at: u64| (mix(key, at) & kept | set).to_le_bytes();
                 let (words, rest) = bytes.as_chunks_mut::<8>();
-                words.iter_mut().zip(offset / 8..).for_each(|(word, at)| *word = draw(at));
+                words
+                    .iter_mut()
+                    .zip(offset / 8..)
+                    .for_each(|(word, at)| *word = draw(at));
                 rest.copy_from_slice(&draw(offset)[..rest.len()]);
             }
         }

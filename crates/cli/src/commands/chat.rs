@@ -45,7 +45,9 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     args.model.name()?;
     args.settings.clone().settle(&Default::default())?;
-    let engine = args.model.open_with(|load| args.speculation.load_drafters(load))?;
+    let engine = args
+        .model
+        .open_with(|load| args.speculation.load_drafters(load))?;
     let own = engine
         .checkpoint()
         .sampling()
@@ -133,7 +135,10 @@ fn reply(
     writeln!(io::stdout())?;
     remarks.into_iter().for_each(note);
     let mut message = Message::new("assistant", &said.content);
-    message.fields.insert("reasoning_content".into(), said.reasoning_content.clone().into());
+    message.fields.insert(
+        "reasoning_content".into(),
+        said.reasoning_content.clone().into(),
+    );
     Ok((said != Parts::default()).then_some(message))
 }
 

@@ -32,7 +32,9 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn list() -> Result<()> {
     let mut table = Table::new(["device", "built", "found"]);
-    let more_cuda = (1..).map(Device::Cuda).take_while(|device| device.find().is_ok());
+    let more_cuda = (1..)
+        .map(Device::Cuda)
+        .take_while(|device| device.find().is_ok());
     for device in [Device::Cpu, Device::Cuda(0)]
         .into_iter()
         .chain(more_cuda)
@@ -42,7 +44,11 @@ fn list() -> Result<()> {
             Ok(found) => format!(
                 "{}{}",
                 found.name,
-                if found.software { " (software: never picked by auto)" } else { "" }
+                if found.software {
+                    " (software: never picked by auto)"
+                } else {
+                    ""
+                }
             ),
             Err(error) => match error.detail() {
                 Some(ErrorDetail::Unavailable { reason }) => format!("no: {reason}"),
@@ -57,15 +63,26 @@ fn list() -> Result<()> {
         writeln!(out, "auto passes over {gpu}: {}.", printable(reason))?;
     }
     let (auto, precision) = (auto.device, auto.device.fastest_precision());
-    Ok(writeln!(out, "auto picks {auto}.\nIts precision is {precision}.")?)
+    Ok(writeln!(
+        out,
+        "auto picks {auto}.\nIts precision is {precision}."
+    )?)
 }
 
 fn check(device: Device, args: &Args) -> Result<()> {
     let mut options = DeviceOptions::default();
-    options.shapes = if args.report.is_some() { args.shapes.clone() } else { Vec::new() };
-    args.report.iter().try_for_each(|path| check_new_file(path, &[], args.force))?;
+    options.shapes = if args.report.is_some() {
+        args.shapes.clone()
+    } else {
+        Vec::new()
+    };
+    args.report
+        .iter()
+        .try_for_each(|path| check_new_file(path, &[], args.force))?;
     let save = |report: &dyn Report| {
-        args.report.iter().try_for_each(|path| write_whole(path, report.to_json()))
+        args.report
+            .iter()
+            .try_for_each(|path| write_whole(path, report.to_json()))
     };
     let progress = bar(None, "{spinner} checking, {elapsed}");
     progress.enable_steady_tick(std::time::Duration::from_millis(200));
@@ -77,10 +94,16 @@ fn check(device: Device, args: &Args) -> Result<()> {
     let report = report?;
     save(&report)?;
     io::stdout().write_all(report.to_text().as_bytes())?;
-    args.report.iter().for_each(|path| note(format_args!("The report is in {}.", path.display())));
+    args.report
+        .iter()
+        .for_each(|path| note(format_args!("The report is in {}.", path.display())));
     let failed = report.checks.iter().filter(|check| !check.passed()).count();
     if failed > 0 || !report.is_exact() {
-        let what = if failed > 0 { plural(failed, "check") } else { "a benchmark".to_owned() };
+        let what = if failed > 0 {
+            plural(failed, "check")
+        } else {
+            "a benchmark".to_owned()
+        };
         bail!("{what} failed; use the device cpu, and please report this output");
     }
     Ok(())

@@ -51,13 +51,21 @@ pub fn run(args: &Args) -> Result<()> {
     args.model.name()?;
     if let Some(page) = &args.html {
         let inputs = args.prompts.inputs().chain(args.table.questions.clone());
-        check_new_file(page, &Vec::from_iter(inputs.chain([args.file.clone()])), args.force)?;
+        check_new_file(
+            page,
+            &Vec::from_iter(inputs.chain([args.file.clone()])),
+            args.force,
+        )?;
     }
-    let (asked, prompts) =
-        (args.table.read_questions_with_options()?, args.prompts.read(Readout::default())?);
+    let (asked, prompts) = (
+        args.table.read_questions_with_options()?,
+        args.prompts.read(Readout::default())?,
+    );
     prompts.fitted(&asked)?;
-    let (rows, file) =
-        (args.table.labelled_rows(&args.file, &asked, args.limit)?, args.file.display());
+    let (rows, file) = (
+        args.table.labelled_rows(&args.file, &asked, args.limit)?,
+        args.file.display(),
+    );
     let mut comparison =
         Comparison::new(prompts, &asked, rows).with_context(|| file.to_string())?;
 
@@ -70,7 +78,11 @@ pub fn run(args: &Args) -> Result<()> {
         let found = comparison.measure(&arm, "line", &mut |done| bar.set_position(done as u64));
         drop(bar);
         let found = found.unwrap_or_else(|error| {
-            note(format_args!("error: {}: {file}, {}", arm.name, explain_chain(&error)));
+            note(format_args!(
+                "error: {}: {file}, {}",
+                arm.name,
+                explain_chain(&error)
+            ));
             failed.push(arm.name);
             Vec::new()
         });
@@ -82,11 +94,21 @@ pub fn run(args: &Args) -> Result<()> {
             }
         }
     }
-    let Findings { table, by_share, remarks, drawn } = findings;
+    let Findings {
+        table,
+        by_share,
+        remarks,
+        drawn,
+    } = findings;
     if readable {
-        write!(io::stdout(), "{table}\nAccuracy by the share answered:\n{by_share}\n{remarks}")?;
+        write!(
+            io::stdout(),
+            "{table}\nAccuracy by the share answered:\n{by_share}\n{remarks}"
+        )?;
     }
-    args.html.iter().try_for_each(|page| write_whole(page, to_html(&table, &drawn)))?;
+    args.html
+        .iter()
+        .try_for_each(|page| write_whole(page, to_html(&table, &drawn)))?;
     if !failed.is_empty() {
         bail!("{} failed", failed.join(" and "));
     }
@@ -113,17 +135,33 @@ impl Findings {
     }
 
     fn add(&mut self, args: &Args, finding: &Finding) {
-        let Finding { question, readout, quality, rows_per_second: rate } = finding;
+        let Finding {
+            question,
+            readout,
+            quality,
+            rows_per_second: rate,
+        } = finding;
         let names = || [question.id.clone(), readout.to_owned()].into_iter();
-        let (title, tenths) = (format!("{}, {readout}", question.id), quality::by_tenths(quality));
-        self.table.push(names().chain(quality::cells(quality)).chain([format!("{rate:.1}")]));
+        let (title, tenths) = (
+            format!("{}, {readout}", question.id),
+            quality::by_tenths(quality),
+        );
+        self.table.push(
+            names()
+                .chain(quality::cells(quality))
+                .chain([format!("{rate:.1}")]),
+        );
         let fifths = tenths.iter().skip(1).step_by(2);
         self.by_share
             .push(names().chain(fifths.map(|(_, own)| format!("{:.0}%", 100.0 * own.accuracy))));
-        self.drawn.push(quality::to_draw(quality, question, readout));
+        self.drawn
+            .push(quality::to_draw(quality, question, readout));
 
         let wanted = quality.coverage_for(args.accuracy);
-        let given = args.prompts.min_probability.map(|own| quality.coverage_at(own));
+        let given = args
+            .prompts
+            .min_probability
+            .map(|own| quality.coverage_at(own));
         let missed = format!("no threshold reaches {:.0}%", 100.0 * args.accuracy);
         let texts = [wanted.as_ref().map_or(missed, quality::coverage_text)].into_iter();
         self.remarks += &quality::mistakes(&title, quality, question);

@@ -68,20 +68,28 @@ impl Args {
         let turns = [("system", &self.system), ("user", &self.chat)]
             .into_iter()
             .filter(|(_, text)| text.is_some());
-        let messages: Vec<_> =
-            turns.map(|(role, text)| json!({"role": role, "content": text})).collect();
-        let record = self
-            .prompt
-            .as_ref()
-            .map_or(json!({"messages": messages}), |prompt| json!({"prompt": prompt}));
-        Record { line: 0, json: Json::parse(&record.to_string()) }
+        let messages: Vec<_> = turns
+            .map(|(role, text)| json!({"role": role, "content": text}))
+            .collect();
+        let record = self.prompt.as_ref().map_or(
+            json!({"messages": messages}),
+            |prompt| json!({"prompt": prompt}),
+        );
+        Record {
+            line: 0,
+            json: Json::parse(&record.to_string()),
+        }
     }
 }
 
 pub fn run(args: &Args) -> Result<()> {
     args.model.name()?;
     args.settings.clone().settle(&Sampling::default())?;
-    let source = args.file.as_deref().map(|path| args.input.open(path)).transpose()?;
+    let source = args
+        .file
+        .as_deref()
+        .map(|path| args.input.open(path))
+        .transpose()?;
     args.output.check_for_records(source.as_ref())?;
     let engine = args.model.open_with(|load| {
         args.speculation.load_drafters(load);
@@ -94,14 +102,21 @@ pub fn run(args: &Args) -> Result<()> {
     (options.schedule, options.speculation) = (args.strategy, args.speculation.options());
     let handle = engine.spawn(&options);
 
-    let identity =
-        || args.model.run_identity(&engine, source.as_ref(), json!(["generate", settings]));
+    let identity = || {
+        args.model
+            .run_identity(&engine, source.as_ref(), json!(["generate", settings]))
+    };
     let mut earlier = Tally::default();
-    let output =
-        args.output.open(source.as_ref(), identity, &mut |result| earlier.count(result))?;
+    let output = args.output.open(source.as_ref(), identity, &mut |result| {
+        earlier.count(result)
+    })?;
     let mut run = match &source {
         Some(source) => Run::new(source, output, earlier, args.output.limit)?,
-        None => Run::over([Ok(args.inline_record())].into_iter(), String::new(), output),
+        None => Run::over(
+            [Ok(args.inline_record())].into_iter(),
+            String::new(),
+            output,
+        ),
     };
     let streams = source.is_none() && run.is_readable();
 
@@ -125,7 +140,9 @@ pub fn run(args: &Args) -> Result<()> {
             let ticket = parsed.and_then(|()| tickets.next().expect("each request has a result"));
             pending.push_back((origin, ticket));
         }
-        let Some((origin, mut ticket)) = pending.pop_front() else { break };
+        let Some((origin, mut ticket)) = pending.pop_front() else {
+            break;
+        };
         if let Some(piece) = ticket.as_mut().ok().and_then(Ticket::wait_for_piece) {
             if streams {
                 run.write(&printable(&piece.text))?;
@@ -143,14 +160,23 @@ pub fn run(args: &Args) -> Result<()> {
             run.emit_failure(&origin, &error, Some(&completion.text))?;
             continue;
         }
-        let line = line.map(|completion| Generated { id: origin.id.clone(), completion });
+        let line = line.map(|completion| Generated {
+            id: origin.id.clone(),
+            completion,
+        });
         run.emit(&origin, line, |line| readable(line, streams))?;
         if !warned && handle.drafter().starts_with("mtp") && handle.drafts_are_rarely_right() {
             run.note(MISMATCH);
             warned = true;
         }
     }
-    run.finish(&engine, &format!("{} generated", plural(handle.stats().generated_tokens, "token")))
+    run.finish(
+        &engine,
+        &format!(
+            "{} generated",
+            plural(handle.stats().generated_tokens, "token")
+        ),
+    )
 }
 
 /// A record that has all its settings itself.
@@ -159,10 +185,22 @@ pub fn bare_request(json: &Json) -> furcate_core::Result<GenerateRequest> {
 }
 
 fn readable(Generated { id, completion }: &Generated, streamed: bool) -> String {
-    let title = id.as_ref().map(|id| format!("id {id}\n")).unwrap_or_default();
+    let title = id
+        .as_ref()
+        .map(|id| format!("id {id}\n"))
+        .unwrap_or_default();
     let text = if streamed { "" } else { &completion.text };
-    let cut =
-        if completion.finish == Finish::Length { "[cut off at the token limit]\n" } else { "" };
-    let seed = completion.seed.map(|seed| format!("[seed {seed}]\n")).unwrap_or_default();
-    printable(&format!("{title}{text}\n{cut}{seed}{}", if streamed { "" } else { "\n" }))
+    let cut = if completion.finish == Finish::Length {
+        "[cut off at the token limit]\n"
+    } else {
+        ""
+    };
+    let seed = completion
+        .seed
+        .map(|seed| format!("[seed {seed}]\n"))
+        .unwrap_or_default();
+    printable(&format!(
+        "{title}{text}\n{cut}{seed}{}",
+        if streamed { "" } else { "\n" }
+    ))
 }

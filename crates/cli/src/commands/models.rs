@@ -15,7 +15,10 @@ pub fn run() -> Result<()> {
     }
     for model in models {
         let runs = model.refusal.map_or("yes".to_owned(), |error| {
-            format!("no: {}", error.message().split("; ").next().unwrap_or_default())
+            format!(
+                "no: {}",
+                error.message().split("; ").next().unwrap_or_default()
+            )
         });
         table.push([model.name, DecimalBytes(model.bytes).to_string(), runs]);
     }

@@ -52,21 +52,38 @@ pub enum Action {
 pub fn run(action: &Action) -> Result<()> {
     let print = |text: String| io::stdout().write_all(text.as_bytes());
     match action {
-        Action::Show { file, markdown: true, .. } => print(read(file)?.to_markdown())?,
-        Action::Show { file, snapshot: true, .. } => print(read(file)?.to_snapshot())?,
+        Action::Show {
+            file,
+            markdown: true,
+            ..
+        } => print(read(file)?.to_markdown())?,
+        Action::Show {
+            file,
+            snapshot: true,
+            ..
+        } => print(read(file)?.to_snapshot())?,
         Action::Show { file, .. } => print(read(file)?.to_text())?,
         Action::Html { files, out, force } => {
             check_new_file(out, files, *force)?;
             let named = files.iter().map(|file| {
-                Ok((file.file_name().unwrap_or_default().to_string_lossy(), read(file)?))
+                Ok((
+                    file.file_name().unwrap_or_default().to_string_lossy(),
+                    read(file)?,
+                ))
             });
             let named = named.collect::<Result<Vec<_>>>()?;
-            let reports: Vec<_> =
-                named.iter().map(|(name, report)| (&name[..], report as &dyn Report)).collect();
+            let reports: Vec<_> = named
+                .iter()
+                .map(|(name, report)| (&name[..], report as &dyn Report))
+                .collect();
             write_whole(out, to_html(&reports))?;
             note(format_args!("The page is in {}.", out.display()));
         }
-        Action::Compare { old, new, tolerance } => {
+        Action::Compare {
+            old,
+            new,
+            tolerance,
+        } => {
             let tolerance = f64::from(*tolerance) / 100.0;
             let Some(comparison) = compare(&read(old)?, &read(new)?, tolerance) else {
                 let (old, new) = (old.display(), new.display());
@@ -78,7 +95,11 @@ pub fn run(action: &Action) -> Result<()> {
                 bail!(
                     "{} {}",
                     new.display(),
-                    if comparison.lost_parity.is_empty() { "is slower" } else { "lost parity" }
+                    if comparison.lost_parity.is_empty() {
+                        "is slower"
+                    } else {
+                        "lost parity"
+                    }
                 );
             }
             printed?;

@@ -49,12 +49,18 @@ pub fn run(args: &Args) -> Result<()> {
         .model
         .open_with(|load| args.output.keep_settings(load))?
         .with_limits(|limits| limits.batch_size = args.batch_size);
-    let identity = || args.model.run_identity(&engine, Some(&source), json!(["score"]));
+    let identity = || {
+        args.model
+            .run_identity(&engine, Some(&source), json!(["score"]))
+    };
     let (mut earlier, mut accuracy) = (Tally::default(), Accuracy::default());
     let output = args.output.open(Some(&source), identity, &mut |result| {
         earlier.count(result);
         let index = |key| result.get(key).and_then(|index: &Json| index.to("").ok());
-        accuracy.count(index("gold"), [index("prediction"), index("normalized_prediction")]);
+        accuracy.count(
+            index("gold"),
+            [index("prediction"), index("normalized_prediction")],
+        );
     })?;
     let mut run = Run::new(&source, output, earlier, args.output.limit)?;
     if run.is_readable() {
@@ -77,8 +83,10 @@ pub fn run(args: &Args) -> Result<()> {
         if records.is_empty() {
             break;
         }
-        let requests: Vec<_> =
-            records.iter().filter_map(|(_, request)| request.clone().ok()).collect();
+        let requests: Vec<_> = records
+            .iter()
+            .filter_map(|(_, request)| request.clone().ok())
+            .collect();
         let scored = engine.score(&requests, args.strategy);
         usage += scored.usage;
         let mut results = scored.results.into_iter();
@@ -106,7 +114,10 @@ pub fn run(args: &Args) -> Result<()> {
     } else {
         String::new()
     };
-    run.finish(&engine, &format!("{} computed{padding}", plural(usage.tokens, "token")))
+    run.finish(
+        &engine,
+        &format!("{} computed{padding}", plural(usage.tokens, "token")),
+    )
 }
 
 impl Accuracy {
@@ -122,16 +133,31 @@ impl Accuracy {
     fn describe(&self, right: usize) -> String {
         let error =
             standard_error(right, self.graded).map(|error| format!(" ± {:.1}", 100.0 * error));
-        format!("{:.1}%{}", 100.0 * right as f64 / self.graded as f64, error.unwrap_or_default())
+        format!(
+            "{:.1}%{}",
+            100.0 * right as f64 / self.graded as f64,
+            error.unwrap_or_default()
+        )
     }
 }
 
 fn readable(scores: &Scores) -> String {
-    let id =
-        scores.id.as_ref().map(|id| id.as_str().map_or_else(|_| id.to_string(), str::to_owned));
-    let sums: Vec<String> = scores.log_probs.iter().map(|sum| format!("{sum:.2}")).collect();
+    let id = scores
+        .id
+        .as_ref()
+        .map(|id| id.as_str().map_or_else(|_| id.to_string(), str::to_owned));
+    let sums: Vec<String> = scores
+        .log_probs
+        .iter()
+        .map(|sum| format!("{sum:.2}"))
+        .collect();
     let gold = scores.gold.map(|gold| gold.to_string()).unwrap_or_default();
-    row(&id.unwrap_or_default(), &scores.prediction.to_string(), &gold, &sums.join("  "))
+    row(
+        &id.unwrap_or_default(),
+        &scores.prediction.to_string(),
+        &gold,
+        &sums.join("  "),
+    )
 }
 
 /// Rows are printed as they come, so the columns have fixed widths.

@@ -23,7 +23,12 @@ pub struct Args {
     #[arg(long, default_value = "127.0.0.1")]
     host: String,
     /// Ask every client for this key, as `Authorization: Bearer KEY`.
-    #[arg(long, value_name = "KEY", env = "FURCATE_API_KEY", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "KEY",
+        env = "FURCATE_API_KEY",
+        hide_env_values = true
+    )]
     api_key: Option<String>,
     /// Let pages from this origin call the server; * is any. It can be given several times.
     #[arg(long, value_name = "ORIGIN")]
@@ -76,21 +81,38 @@ pub fn run(args: &Args) -> Result<()> {
         })
     };
     bind()?;
-    let engine =
-        prompts.equip(&args.model.open_with(|load| args.speculation.load_drafters(load))?)?;
+    let engine = prompts.equip(
+        &args
+            .model
+            .open_with(|load| args.speculation.load_drafters(load))?,
+    )?;
     prompts.decider(&engine)?;
     let is_cpu = engine.checkpoint().device() == Device::Cpu;
     let engine = engine.with_limits(|limits| {
-        (limits.batch_size, limits.mixed_pass_tokens) =
-            (args.batch_size, if is_cpu { MIXED_PASS_TOKENS } else { usize::MAX });
+        (limits.batch_size, limits.mixed_pass_tokens) = (
+            args.batch_size,
+            if is_cpu {
+                MIXED_PASS_TOKENS
+            } else {
+                usize::MAX
+            },
+        );
     });
 
     let mut options = ServeOptions::default();
     (options.api_key, options.cors_origins) = (args.api_key.clone(), args.cors_origin.clone());
-    (options.queue, options.chat_max_tokens, options.grace) =
-        (args.queue, args.max_tokens, Duration::from_secs(args.grace_seconds));
+    (options.queue, options.chat_max_tokens, options.grace) = (
+        args.queue,
+        args.max_tokens,
+        Duration::from_secs(args.grace_seconds),
+    );
     (options.decide, options.generate.speculation) = (prompts.options, args.speculation.options());
-    options.allowed_hosts = args.allow_host.iter().chain([&args.host]).cloned().collect();
+    options.allowed_hosts = args
+        .allow_host
+        .iter()
+        .chain([&args.host])
+        .cloned()
+        .collect();
     options.inline_reasoning = args.inline_reasoning;
     if args.sampling == SamplingSource::Model {
         options.sampling = engine.checkpoint().sampling()?;

@@ -4,29 +4,46 @@ const REQUEST: &str = r#"{"id": "é1", "state": "Café’s lamp", "questions": {
 
 #[test]
 fn the_example_gets_the_same_bits_without_reuse_on_other_threads_and_from_a_pipe() {
-    let (folder, ticket) =
-        (Folder::new(), std::fs::read_to_string(repository("examples/ticket.json")).unwrap());
+    let (folder, ticket) = (
+        Folder::new(),
+        std::fs::read_to_string(repository("examples/ticket.json")).unwrap(),
+    );
     folder.write("ticket.json", &ticket);
     let usual = folder.run("decide ticket.json");
     assert_eq!(usual.status, 0);
-    assert_eq!(usual.err.matches("of its probability on any label").count(), 1, "{}", usual.err);
+    assert_eq!(
+        usual.err.matches("of its probability on any label").count(),
+        1,
+        "{}",
+        usual.err
+    );
     let slow = Outcome::of(
         &mut folder.command("decide - --no-reuse --threads 1 --chunk-tokens 17"),
         &ticket,
     );
     let [usual, slow] = [usual, slow].map(|outcome| outcome.lines().remove(0));
     assert_eq!(usual["answers"], slow["answers"]);
-    assert_eq!(usual["usage"]["x_computed_tokens"], usual["usage"]["input_tokens"]);
+    assert_eq!(
+        usual["usage"]["x_computed_tokens"],
+        usual["usage"]["input_tokens"]
+    );
     assert!(slow["usage"]["x_computed_tokens"].as_u64() > slow["usage"]["input_tokens"].as_u64());
 }
 
 #[test]
 fn files_give_the_same_result_however_they_were_saved() {
     let folder = Folder::new();
-    let run =
-        |bytes: Vec<u8>| folder.write("in", bytes).run("decide in --readout likelihood").lines();
-    let pretty = format!("{:#}", serde_json::from_str::<serde_json::Value>(REQUEST).unwrap())
-        .replace('\n', "\r\n");
+    let run = |bytes: Vec<u8>| {
+        folder
+            .write("in", bytes)
+            .run("decide in --readout likelihood")
+            .lines()
+    };
+    let pretty = format!(
+        "{:#}",
+        serde_json::from_str::<serde_json::Value>(REQUEST).unwrap()
+    )
+    .replace('\n', "\r\n");
     let utf16 =
         |text: &str, order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect();
     let saved: [Vec<u8>; 4] = [
@@ -37,13 +54,18 @@ fn files_give_the_same_result_however_they_were_saved() {
     ];
     let clean = run(REQUEST.into());
     assert_eq!(clean[0]["x_id"], "é1");
-    saved.into_iter().for_each(|bytes| assert_eq!(run(bytes), clean));
+    saved
+        .into_iter()
+        .for_each(|bytes| assert_eq!(run(bytes), clean));
 }
 
 #[test]
 fn a_second_request_hits_the_cache_unless_there_is_none() {
     let folder = Folder::new();
-    folder.write("in", format!("{REQUEST}\n{}", REQUEST.replace("Broken", "Lost")));
+    folder.write(
+        "in",
+        format!("{REQUEST}\n{}", REQUEST.replace("Broken", "Lost")),
+    );
     let [cached, cold] = ["decide in", "decide in --cache-mb 0"].map(|command| folder.run(command));
     assert!(cached.err.contains("1 cache hit saved") && !cold.err.contains("cache hit"));
     let [cached, cold] = [cached, cold].map(|outcome| outcome.lines().remove(1));
@@ -56,9 +78,13 @@ fn a_second_request_hits_the_cache_unless_there_is_none() {
 #[test]
 fn a_template_replaces_the_wording() {
     let folder = Folder::new();
-    folder
-        .write("in", REQUEST)
-        .write("same.toml", folder.run("decide --show-template").out.replace('\n', "\r\n"));
+    folder.write("in", REQUEST).write(
+        "same.toml",
+        folder
+            .run("decide --show-template")
+            .out
+            .replace('\n', "\r\n"),
+    );
     assert_eq!(
         folder.run("decide in --template same.toml").lines(),
         folder.run("decide in --readout label").lines()
@@ -67,7 +93,10 @@ fn a_template_replaces_the_wording() {
     let own = "version = 1\nsystem = 'Be brief.'\ntext = '{{ state }} | '\n\
                [label]\nquestion = '{{ instructions }} {{ options | map(attribute=\"label\") | join(\"/\") }}'\nreply = '>'";
     insta::assert_snapshot!(
-        folder.write("own.toml", own).run("decide in --template own.toml --show-prompt").out
+        folder
+            .write("own.toml", own)
+            .run("decide in --template own.toml --show-prompt")
+            .out
     );
     folder
         .run("decide in --template own.toml --readout verify")
@@ -95,12 +124,24 @@ fn bad_usage_is_told_from_other_failures() {
     folder.write("in", REQUEST).write("empty", "\n");
     Outcome::of(folder.command("decide in").env_remove("FURCATE_MODEL"), "")
         .assert_fails(2, "--model or FURCATE_MODEL");
-    folder.run("decide in --readout best").assert_fails(2, "label, likelihood, verify");
-    folder.run("decide in --device tpu").assert_fails(2, "auto, cpu, cuda");
-    folder.run("decide in --threads 0").assert_fails(2, "--threads");
-    folder.run("decide in --device cuda:99").assert_fails(1, "cuda:99 is unavailable");
-    folder.run("decide missing").assert_fails(1, "cannot read missing");
-    folder.run("decide empty").assert_fails(1, "empty has no records");
+    folder
+        .run("decide in --readout best")
+        .assert_fails(2, "label, likelihood, verify");
+    folder
+        .run("decide in --device tpu")
+        .assert_fails(2, "auto, cpu, cuda");
+    folder
+        .run("decide in --threads 0")
+        .assert_fails(2, "--threads");
+    folder
+        .run("decide in --device cuda:99")
+        .assert_fails(1, "cuda:99 is unavailable");
+    folder
+        .run("decide missing")
+        .assert_fails(1, "cannot read missing");
+    folder
+        .run("decide empty")
+        .assert_fails(1, "empty has no records");
     folder
         .run("decide in --max-request-tokens 10")
         .assert_fails(1, "raise the limit (--max-request-tokens)");

@@ -9,7 +9,9 @@ fn the_cpu_is_listed_and_passes_its_check() {
         "{}",
         listed.out
     );
-    folder.run("devices --check cuda:99").assert_fails(1, "cuda:99 is unavailable");
+    folder
+        .run("devices --check cuda:99")
+        .assert_fails(1, "cuda:99 is unavailable");
     let checked = folder.run("devices --check cpu");
     assert!(
         checked.status == 0 && checked.out.contains("tiny-qwen3.5-moe"),
@@ -22,15 +24,23 @@ fn the_cpu_is_listed_and_passes_its_check() {
 #[test]
 fn the_flag_or_the_variable_sets_the_precision() {
     let folder = Folder::new();
-    folder.write("in", r#"{"context": "The lamp", "choices": [" is lit", " is not"]}"#);
+    folder.write(
+        "in",
+        r#"{"context": "The lamp", "choices": [" is lit", " is not"]}"#,
+    );
     let scores = |flags: &str| folder.run(&format!("score in --device cpu{flags}")).lines();
     let in_f32 = scores(" --precision f32");
     assert_ne!(in_f32, scores(" --precision int16+int8"));
     let mut by_variable = folder.command("score in --device cpu");
-    assert_eq!(Outcome::of(by_variable.env("FURCATE_PRECISION", "f32"), "").lines(), in_f32);
+    assert_eq!(
+        Outcome::of(by_variable.env("FURCATE_PRECISION", "f32"), "").lines(),
+        in_f32
+    );
     let fastest = furcate_engine::Device::Cpu.fastest_precision();
     assert_eq!(scores(""), scores(&format!(" --precision {fastest}")));
-    folder.run("score in --precision f8").assert_fails(2, "auto, f32, f32+int8, int16+int8, f16");
+    folder
+        .run("score in --precision f8")
+        .assert_fails(2, "auto, f32, f32+int8, int16+int8, f16");
     folder
         .run("score in --device cpu --precision f16")
         .assert_fails(1, "the precision f16 on the CPU");
@@ -41,17 +51,28 @@ fn the_flag_or_the_variable_sets_the_precision() {
 fn a_report_has_the_checks_and_the_timings_and_can_be_read_back() {
     let folder = Folder::new();
     let command = "devices --check cpu --report cpu.json --shapes";
-    folder.run(&format!("{command} qwen9")).assert_fails(1, "not a known shape");
+    folder
+        .run(&format!("{command} qwen9"))
+        .assert_fails(1, "not a known shape");
     let outcome = folder.run(&format!("{command} tiny-qwen3.5"));
     assert_eq!(outcome.status, 0, "{}", outcome.err);
-    for row in ["of the bandwidth", "delta rule, 512", "a token of one stream"] {
+    for row in [
+        "of the bandwidth",
+        "delta rule, 512",
+        "a token of one stream",
+    ] {
         assert!(outcome.out.contains(row), "{}", outcome.out);
     }
     let report: serde_json::Value = serde_json::from_str(&folder.read("cpu.json")).unwrap();
     let shape = &report["shapes"][0];
-    assert!(shape["native"]["complete"] == true && shape["mtp"]["complete"] == true, "{shape}");
+    assert!(
+        shape["native"]["complete"] == true && shape["mtp"]["complete"] == true,
+        "{shape}"
+    );
     assert_eq!(folder.run("report show cpu.json").out, outcome.out);
-    folder.run(&format!("{command} tiny-qwen3")).assert_fails(1, "--force");
+    folder
+        .run(&format!("{command} tiny-qwen3"))
+        .assert_fails(1, "--force");
 }
 
 #[cfg(feature = "cuda")]
@@ -126,7 +147,10 @@ mod gpu {
                 b.iter().for_each(|(key, b)| assert_alike(&a[key], b))
             }
             (Value::Number(a), Value::Number(b)) => {
-                assert!((a.as_f64().unwrap() - b.as_f64().unwrap()).abs() < 1e-3, "{a} is not {b}")
+                assert!(
+                    (a.as_f64().unwrap() - b.as_f64().unwrap()).abs() < 1e-3,
+                    "{a} is not {b}"
+                )
             }
             _ => assert_eq!(gpu, cpu),
         }
@@ -139,9 +163,15 @@ mod gpu {
         for (command, example) in [
             ("decide", "ticket.json"),
             ("score", "choices.jsonl"),
-            ("generate --speculate forced --max-tokens 12 --limit 3", "prompts.jsonl"),
+            (
+                "generate --speculate forced --max-tokens 12 --limit 3",
+                "prompts.jsonl",
+            ),
         ] {
-            folder.write("in", std::fs::read(repository("examples").join(example)).unwrap());
+            folder.write(
+                "in",
+                std::fs::read(repository("examples").join(example)).unwrap(),
+            );
             let [gpu, cpu] = ["wgpu", "cpu"].map(|device| {
                 let mut command =
                     folder.command(&format!("{command} in --device {device} --precision f32"));

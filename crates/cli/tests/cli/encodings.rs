@@ -28,7 +28,12 @@ fn another_encoding_is_read_when_it_is_named_and_refused_with_its_line_when_not(
             named.out
         );
         let marked = folder.write("in", format!("\u{feff}{table}"));
-        assert_eq!(marked.run(&format!("{DECIDE} --encoding {}", encoding.name())).out, named.out);
+        assert_eq!(
+            marked
+                .run(&format!("{DECIDE} --encoding {}", encoding.name()))
+                .out,
+            named.out
+        );
     }
 }
 
@@ -36,21 +41,36 @@ fn another_encoding_is_read_when_it_is_named_and_refused_with_its_line_when_not(
 fn bad_bytes_far_into_any_input_are_found_before_the_work() {
     let folder = Folder::new();
     let records = "{\"text\": \"a\"}\n".repeat(30_000);
-    for (start, command) in
-        [(&records[..], "score in"), (&records, DECIDE), (&"text,padding\n".repeat(30_000), DECIDE)]
-    {
-        let outcome = folder.write("in", [start.as_bytes(), b"\xe9"].concat()).run(command);
+    for (start, command) in [
+        (&records[..], "score in"),
+        (&records, DECIDE),
+        (&"text,padding\n".repeat(30_000), DECIDE),
+    ] {
+        let outcome = folder
+            .write("in", [start.as_bytes(), b"\xe9"].concat())
+            .run(command);
         outcome.assert_fails(1, "in: line 30001 is not valid UTF-8");
         assert!(outcome.out.is_empty() && outcome.err.contains("(--encoding)"));
     }
-    folder.run(&format!("{DECIDE} --encoding klingon")).assert_fails(2, "WHATWG label");
+    folder
+        .run(&format!("{DECIDE} --encoding klingon"))
+        .assert_fails(2, "WHATWG label");
 }
 
 #[test]
 fn a_nul_makes_nothing_utf16() {
     let folder = Folder::new();
-    let rows = folder.write("in", "i\0d,text\n1,a\0b\n2,c\n").run(DECIDE).lines();
+    let rows = folder
+        .write("in", "i\0d,text\n1,a\0b\n2,c\n")
+        .run(DECIDE)
+        .lines();
     assert_eq!([&rows[0]["text"], &rows[1]["i\0d"]], ["a\0b", "2"]);
-    folder.write("in", "t\0e\0x\0t\0\n\0a\0\n\0").run(DECIDE).assert_fails(1, "NUL bytes");
-    assert_eq!(folder.run(&format!("{DECIDE} --encoding utf-16le")).lines()[0]["text"], "a");
+    folder
+        .write("in", "t\0e\0x\0t\0\n\0a\0\n\0")
+        .run(DECIDE)
+        .assert_fails(1, "NUL bytes");
+    assert_eq!(
+        folder.run(&format!("{DECIDE} --encoding utf-16le")).lines()[0]["text"],
+        "a"
+    );
 }

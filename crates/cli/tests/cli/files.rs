@@ -16,11 +16,25 @@ fn with_records(count: usize) -> Folder {
 #[test]
 fn a_run_that_is_cut_anywhere_resumes_to_the_same_file() {
     let folder = with_records(5);
-    for command in ["score in", "generate in --max-tokens 3 --cache-mb 0 --speculate forced"] {
+    for command in [
+        "score in",
+        "generate in --max-tokens 3 --cache-mb 0 --speculate forced",
+    ] {
         let whole = folder.run(command);
-        assert_eq!(folder.run(&format!("{command} --out out --force --limit 2")).status, 0);
+        assert_eq!(
+            folder
+                .run(&format!("{command} --out out --force --limit 2"))
+                .status,
+            0
+        );
         let second_end = folder.read("out").len();
-        for cut in [second_end, second_end - 1, second_end + 9, 0, whole.out.len()] {
+        for cut in [
+            second_end,
+            second_end - 1,
+            second_end + 9,
+            0,
+            whole.out.len(),
+        ] {
             let resumed = folder
                 .write("out", &whole.out.as_bytes()[..cut])
                 .run(&format!("{command} --out out --resume --batch-size 2"));
@@ -30,7 +44,11 @@ fn a_run_that_is_cut_anywhere_resumes_to_the_same_file() {
                 "cut at {cut}"
             );
             let accuracy = |outcome: &Outcome| {
-                outcome.err.lines().find(|line| line.starts_with("accuracy")).map(str::to_owned)
+                outcome
+                    .err
+                    .lines()
+                    .find(|line| line.starts_with("accuracy"))
+                    .map(str::to_owned)
             };
             assert_eq!(accuracy(&resumed), accuracy(&whole));
         }
@@ -43,36 +61,63 @@ fn nothing_is_overwritten_or_mixed_by_mistake() {
     folder.run("generate in --max-tokens 2 --out out --limit 1");
     let (input, output) = (folder.read("in"), folder.read("out"));
     let resume = "generate in --max-tokens 2 --out out --resume";
-    folder.run("generate in --out ./in --force").assert_fails(1, "is the input");
-    folder.run("generate in --out out").assert_fails(1, "or overwrite it (--resume, --force)");
-    folder.run("generate in --out out --force --model nowhere").assert_fails(1, "no such folder");
-    folder.run("generate - --out out --resume").assert_fails(2, "needs the input as a file");
-    folder.run(&format!("{resume} --temperature 1")).assert_fails(1, "the settings have changed");
-    folder.run("score in --out out --resume").assert_fails(1, "the settings have changed");
-    folder.run(&format!("{resume} --precision f32")).assert_fails(1, "the model has changed");
-    let mut other_model = folder.command(resume);
-    Outcome::of(other_model.env("FURCATE_MODEL", repository("tests/fixtures/qwen3")), "")
+    folder
+        .run("generate in --out ./in --force")
+        .assert_fails(1, "is the input");
+    folder
+        .run("generate in --out out")
+        .assert_fails(1, "or overwrite it (--resume, --force)");
+    folder
+        .run("generate in --out out --force --model nowhere")
+        .assert_fails(1, "no such folder");
+    folder
+        .run("generate - --out out --resume")
+        .assert_fails(2, "needs the input as a file");
+    folder
+        .run(&format!("{resume} --temperature 1"))
+        .assert_fails(1, "the settings have changed");
+    folder
+        .run("score in --out out --resume")
+        .assert_fails(1, "the settings have changed");
+    folder
+        .run(&format!("{resume} --precision f32"))
         .assert_fails(1, "the model has changed");
+    let mut other_model = folder.command(resume);
+    Outcome::of(
+        other_model.env("FURCATE_MODEL", repository("tests/fixtures/qwen3")),
+        "",
+    )
+    .assert_fails(1, "the model has changed");
     assert_eq!(folder.read("in"), input);
     folder
         .write("in", input.replace("a2", "b2"))
         .run(resume)
         .assert_fails(1, "the input has changed");
-    folder.write("out.resume", "").run(resume).assert_fails(1, "out.resume is missing or damaged");
+    folder
+        .write("out.resume", "")
+        .run(resume)
+        .assert_fails(1, "out.resume is missing or damaged");
     assert_eq!(folder.read("out"), output);
 }
 
 #[test]
 fn a_failure_before_the_interruption_still_counts() {
     let folder = with_records(2);
-    folder.write("in", format!("{{}}\n{}", folder.read("in"))).run("score in --out out --limit 2");
-    folder.run("score in --out out --resume").assert_fails(1, "1 of 3 records failed");
+    folder
+        .write("in", format!("{{}}\n{}", folder.read("in")))
+        .run("score in --out out --limit 2");
+    folder
+        .run("score in --out out --resume")
+        .assert_fails(1, "1 of 3 records failed");
 }
 
 #[test]
 fn benchmarks_read_task_files_and_write_reports() {
     let folder = with_records(3);
-    folder.write("sums.jsonl", r#"{"prompt": "1 + 1 =", "max_tokens": 3, "answer": "2"}"#);
+    folder.write(
+        "sums.jsonl",
+        r#"{"prompt": "1 + 1 =", "max_tokens": 3, "answer": "2"}"#,
+    );
     let outcome =
         folder.run("bench batching in sums.jsonl --samples 1 --batch-sizes 2 --out report.json");
     assert!(
@@ -81,7 +126,10 @@ fn benchmarks_read_task_files_and_write_reports() {
         outcome.err
     );
     let report: serde_json::Value = serde_json::from_str(&folder.read("report.json")).unwrap();
-    let rows = report["data"]["reports"][0]["comparisons"].as_array().unwrap().iter();
+    let rows = report["data"]["reports"][0]["comparisons"]
+        .as_array()
+        .unwrap()
+        .iter();
     let rows: Vec<_> = rows
         .map(|row| format!("{} {} {}", row["task"], row["strategy"], row["examples"]))
         .collect();
@@ -94,5 +142,7 @@ fn benchmarks_read_task_files_and_write_reports() {
             r#""sums" "continuous" 1"#
         ]
     );
-    folder.run("bench native --out report.json").assert_fails(1, "report.json exists");
+    folder
+        .run("bench native --out report.json")
+        .assert_fails(1, "report.json exists");
 }

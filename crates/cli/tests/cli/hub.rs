@@ -19,20 +19,32 @@ fn local(flags: &str) -> Vec<Value> {
 }
 
 fn weight_bytes(requests: &[Request]) -> usize {
-    requests.iter().filter(|own| is_weights(&own.name)).map(|own| own.bytes).sum()
+    requests
+        .iter()
+        .filter(|own| is_weights(&own.name))
+        .map(|own| own.bytes)
+        .sum()
 }
 
 fn size(fixtures: &[&str]) -> usize {
     let path = |name: &&str| repository("tests/fixtures").join(name);
-    fixtures.iter().map(|name| path(name).metadata().unwrap().len() as usize).sum()
+    fixtures
+        .iter()
+        .map(|name| path(name).metadata().unwrap().len() as usize)
+        .sum()
 }
 
-const SHARDS: [&str; 2] =
-    ["qwen2/model-00001-of-00002.safetensors", "qwen2/model-00002-of-00002.safetensors"];
+const SHARDS: [&str; 2] = [
+    "qwen2/model-00001-of-00002.safetensors",
+    "qwen2/model-00002-of-00002.safetensors",
+];
 
 /// Each blob must be whole, which its name proves, or have the name that Python gives a partial one.
 fn assert_only_whole_blobs(hub: &Hub) {
-    for blob in std::fs::read_dir(cache(hub).join("blobs")).unwrap().map(Result::unwrap) {
+    for blob in std::fs::read_dir(cache(hub).join("blobs"))
+        .unwrap()
+        .map(Result::unwrap)
+    {
         let hash = format!("{:x}", Sha256::digest(std::fs::read(blob.path()).unwrap()));
         let name = blob.file_name().into_string().unwrap();
         assert!(name == hash || name.ends_with(".incomplete"), "{name}");
@@ -46,9 +58,18 @@ fn a_model_is_fetched_once_into_pythons_layout_and_then_works_offline() {
     offline().assert_fails(1, "HF_HUB_OFFLINE forbids downloading it");
 
     let (fetched, requests) = hub.run(Behaviour::Stutters, "tiny/qwen2");
-    assert_eq!((fetched.lines(), weight_bytes(&requests)), (local.clone(), size(&SHARDS)));
-    assert_eq!(std::fs::read_to_string(cache(&hub).join("refs/main")).unwrap(), COMMIT);
-    let config = cache(&hub).join("snapshots").join(COMMIT).join("config.json");
+    assert_eq!(
+        (fetched.lines(), weight_bytes(&requests)),
+        (local.clone(), size(&SHARDS))
+    );
+    assert_eq!(
+        std::fs::read_to_string(cache(&hub).join("refs/main")).unwrap(),
+        COMMIT
+    );
+    let config = cache(&hub)
+        .join("snapshots")
+        .join(COMMIT)
+        .join("config.json");
     assert!(!cfg!(unix) || config.read_link().unwrap().starts_with("../../blobs"));
     assert_only_whole_blobs(&hub);
 
@@ -72,16 +93,26 @@ fn a_failed_download_names_its_cause_and_the_next_loses_no_byte() {
         "tiny/qwen2",
         "tiny/qwen2 with status 403; check the id, set HF_TOKEN",
     );
-    fails(Behaviour::Serves, "tiny/qwen2@v9", "check the id and the revision");
+    fails(
+        Behaviour::Serves,
+        "tiny/qwen2@v9",
+        "check the id and the revision",
+    );
     fails(Behaviour::Breaks, "tiny/qwen2", "status 403");
     assert_only_whole_blobs(&hub);
     let offline = hub.folder.run(&format!("{GENERATE} --model tiny/qwen2"));
     offline.assert_fails(1, "is not in the cache");
     let (retried, requests) = hub.run(Behaviour::Serves, "tiny/qwen2");
-    assert_eq!((retried.status, weight_bytes(&requests)), (0, size(&SHARDS) - CUT));
+    assert_eq!(
+        (retried.status, weight_bytes(&requests)),
+        (0, size(&SHARDS) - CUT)
+    );
 
     fails(Behaviour::Corrupts, "tiny/qwen3", "arrived damaged");
-    assert_eq!(hub.run(Behaviour::Serves, "tiny/qwen3").0.lines(), local("qwen3"));
+    assert_eq!(
+        hub.run(Behaviour::Serves, "tiny/qwen3").0.lines(),
+        local("qwen3")
+    );
 }
 
 #[test]
@@ -89,7 +120,10 @@ fn a_stall_and_a_busy_hub_are_waited_out() {
     let (stalled, requests) = Hub::start().run_with(Behaviour::Stalls, "tiny/qwen2", |command| {
         command.env("HF_HUB_DOWNLOAD_TIMEOUT", "1")
     });
-    assert_eq!((stalled.lines(), weight_bytes(&requests)), (local("qwen2"), size(&SHARDS)));
+    assert_eq!(
+        (stalled.lines(), weight_bytes(&requests)),
+        (local("qwen2"), size(&SHARDS))
+    );
 
     let (busy, requests) = Hub::start().run(Behaviour::IsBusy, "tiny/qwen2");
     assert_eq!(busy.lines(), local("qwen2"));
@@ -105,7 +139,10 @@ fn the_token_goes_to_the_endpoint_and_not_where_it_redirects() {
     });
     assert_eq!(fetched.lines(), local("qwen2"));
     for request in requests {
-        assert_eq!(request.token.as_deref(), (!request.is_to_storage).then_some("hf_abc"));
+        assert_eq!(
+            request.token.as_deref(),
+            (!request.is_to_storage).then_some("hf_abc")
+        );
     }
 }
 
@@ -118,7 +155,10 @@ fn weights_that_would_be_refused_are_refused_from_their_header() {
 
 #[test]
 fn a_gguf_is_picked_by_its_name_or_its_type_and_then_works_offline() {
-    let parts = ["formats/types-00001-of-00002.gguf", "formats/types-00002-of-00002.gguf"];
+    let parts = [
+        "formats/types-00001-of-00002.gguf",
+        "formats/types-00002-of-00002.gguf",
+    ];
     for (model, files) in [
         ("tiny/gguf:Q4_0.gguf", &["gguf/Q4_0.gguf"][..]),
         ("tiny/gguf:q4_k_m", &["gguf/Q4_K_M.gguf"]),
@@ -126,23 +166,40 @@ fn a_gguf_is_picked_by_its_name_or_its_type_and_then_works_offline() {
     ] {
         let hub = Hub::start();
         let (fetched, requests) = hub.run(Behaviour::Serves, model);
-        assert_eq!((fetched.lines(), weight_bytes(&requests)), (local(files[0]), size(files)));
-        assert_eq!(hub.folder.run(&format!("{GENERATE} --model {model}")).lines(), fetched.lines());
+        assert_eq!(
+            (fetched.lines(), weight_bytes(&requests)),
+            (local(files[0]), size(files))
+        );
+        assert_eq!(
+            hub.folder
+                .run(&format!("{GENERATE} --model {model}"))
+                .lines(),
+            fetched.lines()
+        );
     }
     let hub = Hub::start();
-    hub.run(Behaviour::Serves, "tiny/gguf:Q9.gguf").0.assert_fails(1, "has no Q9.gguf");
+    hub.run(Behaviour::Serves, "tiny/gguf:Q9.gguf")
+        .0
+        .assert_fails(1, "has no Q9.gguf");
     let listed = hub.run(Behaviour::Serves, "tiny/gguf").0;
-    listed.assert_fails(1, "write tiny/gguf:TYPE, with one of BF16, Q4_0, Q4_1, Q4_K_M");
+    listed.assert_fails(
+        1,
+        "write tiny/gguf:TYPE, with one of BF16, Q4_0, Q4_1, Q4_K_M",
+    );
 }
 
 #[test]
 fn an_adapter_and_a_head_are_fetched_by_their_ids() {
     let hub = Hub::start();
-    let adapted = hub.run(Behaviour::Serves, "tiny/qwen2 --adapter tiny/qwen2-lora").0;
+    let adapted = hub
+        .run(Behaviour::Serves, "tiny/qwen2 --adapter tiny/qwen2-lora")
+        .0;
     assert_eq!(adapted.lines(), local("qwen2 --adapter qwen2-lora"));
     let flags = "--drafter";
     let model = format!("tiny/qwen3.5-moe {flags} tiny/qwen3.5-moe-head:head.safetensors");
-    let expected = local(&format!("qwen3.5-moe {flags} qwen3.5-moe-head/head.safetensors"));
+    let expected = local(&format!(
+        "qwen3.5-moe {flags} qwen3.5-moe-head/head.safetensors"
+    ));
     assert_eq!(hub.run(Behaviour::Serves, &model).0.lines(), expected);
 }
 
@@ -169,5 +226,11 @@ fn an_expired_login_does_not_block_a_public_model() {
             command.env("HF_TOKEN", "hf_old")
         });
     assert_eq!(fetched.lines(), local("qwen2"));
-    assert_eq!(requests.iter().filter(|request| request.token.is_some()).count(), 1);
+    assert_eq!(
+        requests
+            .iter()
+            .filter(|request| request.token.is_some())
+            .count(),
+        1
+    );
 }

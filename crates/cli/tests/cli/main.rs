@@ -25,7 +25,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 fn repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../..")
+        .join(path)
 }
 
 /// A working folder, whose default model is a tiny hybrid.
@@ -58,14 +60,27 @@ impl Folder {
     /// `arguments` are split at spaces.
     fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_furcate"));
-        command.args(arguments.split(' ')).current_dir(self.0.path()).env_clear();
+        command
+            .args(arguments.split(' '))
+            .current_dir(self.0.path())
+            .env_clear();
         command.env("FURCATE_MODEL", repository("tests/fixtures/qwen3.5"));
-        command.env("HF_HOME", self.path("home")).env("HF_HUB_OFFLINE", "1");
+        command
+            .env("HF_HOME", self.path("home"))
+            .env("HF_HUB_OFFLINE", "1");
         // Without this, Mesa complains on standard error.
         command.env("XDG_RUNTIME_DIR", self.0.path());
-        let drivers = ["VK_DRIVER_FILES", "CUDA_PATH", "LD_LIBRARY_PATH", "MESA_SHADER_CACHE_DIR"];
+        let drivers = [
+            "VK_DRIVER_FILES",
+            "CUDA_PATH",
+            "LD_LIBRARY_PATH",
+            "MESA_SHADER_CACHE_DIR",
+        ];
         command.envs(std::env::vars_os().filter(|(name, _)| drivers.iter().any(|own| name == own)));
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -77,17 +92,29 @@ impl Folder {
 impl Outcome {
     fn of(command: &mut Command, input: &str) -> Self {
         let mut child = command.spawn().unwrap();
-        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        child
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(input.as_bytes())
+            .unwrap();
         let output = child.wait_with_output().unwrap();
         let [out, err] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Self { status: output.status.code().unwrap(), out, err }
+        Self {
+            status: output.status.code().unwrap(),
+            out,
+            err,
+        }
     }
 
     #[track_caller]
     fn lines(&self) -> Vec<Value> {
         assert!(!self.out.is_empty(), "{}", self.err);
-        self.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.out
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     #[track_caller]
@@ -103,7 +130,11 @@ impl Outcome {
     /// Each result's id, and its error or `ok`.
     fn errors(&self) -> String {
         let line = |line: &Value| {
-            format!("{}: {}\n", line["id"], line["error"]["message"].as_str().unwrap_or("ok"))
+            format!(
+                "{}: {}\n",
+                line["id"],
+                line["error"]["message"].as_str().unwrap_or("ok")
+            )
         };
         self.lines().iter().map(line).collect()
     }

@@ -66,18 +66,27 @@ pub struct Hub {
 impl Hub {
     pub fn start() -> Self {
         let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let [endpoint, storage] =
-            listeners.each_ref().map(|own| format!("http://{}", own.local_addr().unwrap()));
+        let [endpoint, storage] = listeners
+            .each_ref()
+            .map(|own| format!("http://{}", own.local_addr().unwrap()));
         let state = Arc::<Mutex<State>>::default();
         for (listener, storage) in listeners.into_iter().zip([Some(storage), None]) {
             let state = state.clone();
             std::thread::spawn(move || {
                 for stream in listener.incoming() {
-                    _ = answer(stream.unwrap(), storage.as_deref(), &mut state.lock().unwrap());
+                    _ = answer(
+                        stream.unwrap(),
+                        storage.as_deref(),
+                        &mut state.lock().unwrap(),
+                    );
                 }
             });
         }
-        Self { endpoint, state, folder: Folder::new() }
+        Self {
+            endpoint,
+            state,
+            folder: Folder::new(),
+        }
     }
 
     pub fn run(&self, behaviour: Behaviour, model: &str) -> (Outcome, Vec<Request>) {
@@ -92,9 +101,14 @@ impl Hub {
     ) -> (Outcome, Vec<Request>) {
         self.state.lock().unwrap().behaviour = behaviour;
         let mut command = self.folder.command(&format!("{GENERATE} --model {model}"));
-        command.env("HF_ENDPOINT", &self.endpoint).env_remove("HF_HUB_OFFLINE");
+        command
+            .env("HF_ENDPOINT", &self.endpoint)
+            .env_remove("HF_HUB_OFFLINE");
         let outcome = Outcome::of(change(&mut command), "");
-        (outcome, std::mem::take(&mut self.state.lock().unwrap().requests))
+        (
+            outcome,
+            std::mem::take(&mut self.state.lock().unwrap().requests),
+        )
     }
 }
 
@@ -106,11 +120,20 @@ fn answer(mut stream: TcpStream, storage: Option<&str>, state: &mut State) -> io
     let lines = BufReader::new(&stream).lines().map_while(Result::ok);
     let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
     let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name));
-    let (is_get, url) = (head[0].starts_with("GET"), head[0].split(' ').nth(1).unwrap());
+    let (is_get, url) = (
+        head[0].starts_with("GET"),
+        head[0].split(' ').nth(1).unwrap(),
+    );
     let parts = Vec::from_iter(url.trim_start_matches("/api/models").split('/').skip(2));
-    let (folder, name) = (repository("tests/fixtures").join(parts[0]), parts[3..].join("/"));
+    let (folder, name) = (
+        repository("tests/fixtures").join(parts[0]),
+        parts[3..].join("/"),
+    );
     let (behaviour, count) = (state.behaviour, state.requests.len());
-    let has_sent = state.requests.iter().any(|own| is_weights(&own.name) && own.bytes > 0);
+    let has_sent = state
+        .requests
+        .iter()
+        .any(|own| is_weights(&own.name) && own.bytes > 0);
     let is_first_for_template =
         name == "chat_template.jinja" && state.requests.iter().all(|earlier| earlier.name != name);
     state.requests.push(Request {
@@ -150,7 +173,15 @@ fn answer(mut stream: TcpStream, storage: Option<&str>, state: &mut State) -> io
     }
     let Ok(mut bytes) = std::fs::read(folder.join(&name)) else {
         let reason = format!("x-error-code: EntryNotFound\r\nx-repo-commit: {COMMIT}\r\n");
-        return reply(404, if behaviour == Behaviour::IsTerse { "" } else { &reason }, 0);
+        return reply(
+            404,
+            if behaviour == Behaviour::IsTerse {
+                ""
+            } else {
+                &reason
+            },
+            0,
+        );
     };
     if behaviour == Behaviour::HasOddWeights && is_weights(&name) {
         let at = bytes.windows(4).position(|word| word == b"BF16").unwrap();
@@ -161,7 +192,10 @@ fn answer(mut stream: TcpStream, storage: Option<&str>, state: &mut State) -> io
     let range =
         range.map(|(first, last)| first.parse().unwrap()..last.parse::<usize>().unwrap() + 1);
     let (status, mut range) = range.map_or((200, 0..bytes.len()), |range| (206, range));
-    let fields = format!("x-repo-commit: {COMMIT}\r\netag: \"{:x}\"\r\n", Sha256::digest(&bytes));
+    let fields = format!(
+        "x-repo-commit: {COMMIT}\r\netag: \"{:x}\"\r\n",
+        Sha256::digest(&bytes)
+    );
     reply(status, &fields, range.len())?;
     let stalls = behaviour == Behaviour::Stalls && !has_sent && is_get && is_weights(&name);
     match behaviour {
@@ -175,5 +209,9 @@ fn answer(mut stream: TcpStream, storage: Option<&str>, state: &mut State) -> io
     }
     state.requests[count].bytes = range.len();
     stream.write_all(&bytes[range])?;
-    if stalls { stream.read(&mut [0]).map(drop) } else { Ok(()) }
+    if stalls {
+        stream.read(&mut [0]).map(drop)
+    } else {
+        Ok(())
+    }
 }

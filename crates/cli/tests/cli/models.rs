@@ -6,7 +6,12 @@ use crate::{Folder, repository};
 #[test]
 fn cached_models_are_listed_with_their_sizes_and_whether_they_run() {
     let hub = Hub::start();
-    assert!(hub.folder.run("models").err.contains("No model is cached yet"));
+    assert!(
+        hub.folder
+            .run("models")
+            .err
+            .contains("No model is cached yet")
+    );
     for model in ["tiny/qwen2", "tiny/qwen3", "tiny/gguf:Q4_0"] {
         assert_eq!(hub.run(Behaviour::Serves, model).0.status, 0);
     }
@@ -18,7 +23,10 @@ fn cached_models_are_listed_with_their_sizes_and_whether_they_run() {
 #[test]
 fn the_models_sampling_settings_serve_where_no_flag_is_given() {
     let folder = Folder::new();
-    for file in std::fs::read_dir(repository("tests/fixtures/qwen3")).unwrap().map(Result::unwrap) {
+    for file in std::fs::read_dir(repository("tests/fixtures/qwen3"))
+        .unwrap()
+        .map(Result::unwrap)
+    {
         std::fs::copy(file.path(), folder.0.path().join(file.file_name())).unwrap();
     }
     let run = |flags: &str| folder.run(&format!("generate --model . --prompt a --seed 1 {flags}"));
@@ -26,9 +34,17 @@ fn the_models_sampling_settings_serve_where_no_flag_is_given() {
     let sampled = |flags: &str| run(&format!("--max-tokens 30 --speculate off {flags}")).lines();
     run("--sampling model").assert_fails(1, "no sampling settings");
 
-    folder
-        .write("generation_config.json", r#"{"do_sample": true, "temperature": 1.5, "top_k": 9}"#);
-    assert_eq!(sampled("--sampling model"), sampled("--temperature 1.5 --top-k 9"));
-    assert_eq!(sampled("--sampling model --top-k 2"), sampled("--temperature 1.5 --top-k 2"));
+    folder.write(
+        "generation_config.json",
+        r#"{"do_sample": true, "temperature": 1.5, "top_k": 9}"#,
+    );
+    assert_eq!(
+        sampled("--sampling model"),
+        sampled("--temperature 1.5 --top-k 9")
+    );
+    assert_eq!(
+        sampled("--sampling model --top-k 2"),
+        sampled("--temperature 1.5 --top-k 2")
+    );
     assert_ne!(sampled("--sampling model"), sampled("--sampling default"));
 }

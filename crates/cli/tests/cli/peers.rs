@@ -47,8 +47,14 @@ fn saved_report(folder: &Folder) -> Value {
 
 /// The samples of all of an engine's workloads and settings.
 fn sample_count(report: &Value, engine: &str) -> usize {
-    let rates = report["rates"].as_array().unwrap().iter().filter(|rate| rate["engine"] == engine);
-    rates.map(|rate| rate["samples_tps"].as_array().unwrap().len()).sum()
+    let rates = report["rates"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|rate| rate["engine"] == engine);
+    rates
+        .map(|rate| rate["samples_tps"].as_array().unwrap().len())
+        .sum()
 }
 
 #[track_caller]
@@ -62,14 +68,27 @@ fn assert_contains(text: &str, parts: &[&str]) {
 fn peers_are_taken_at_their_best_and_the_fastest_is_named() {
     let folder = folder_with_peers();
     let peers = "--llama . --openvino ./python --gguf a.gguf";
-    let table = folder.run(&format!("bench peers {peers} --samples 1 --context 40")).out;
-    let rows = ["width 4", "prompt of 40", "one stream at 40", "one stream at 10"];
+    let table = folder
+        .run(&format!("bench peers {peers} --samples 1 --context 40"))
+        .out;
+    let rows = [
+        "width 4",
+        "prompt of 40",
+        "one stream at 40",
+        "one stream at 10",
+    ];
     assert_contains(&table, &rows);
     assert_contains(&table, &["works alone", "build 42", "OpenVINO: 1.2"]);
-    assert_eq!(table.contains("no vector code"), cfg!(target_arch = "x86_64"));
+    assert_eq!(
+        table.contains("no vector code"),
+        cfg!(target_arch = "x86_64")
+    );
     let first_line = |row: &str| table.lines().find(|line| line.starts_with(row)).unwrap();
     assert_contains(first_line("prompt  "), &["OpenVINO", " 11.0 "]);
-    assert_contains(first_line("one stream  "), &["llama.cpp", "flash attention on", " 7.0 "]);
+    assert_contains(
+        first_line("one stream  "),
+        &["llama.cpp", "flash attention on", " 7.0 "],
+    );
     assert_eq!(folder.run("report show bench-peers.json").out, table);
 }
 
@@ -79,18 +98,36 @@ fn a_wrong_path_or_workload_is_refused_before_any_timing() {
     let refusals = [
         ("--llama .", "name one (--gguf)"),
         ("--openvino ./python", "name one (--gguf, --openvino-model)"),
-        ("--llama nowhere --gguf a.gguf", "cannot run nowhere/llama-bench"),
-        ("--llama . --gguf a.gguf --gguf b.gguf", "cannot read b.gguf"),
-        ("--llama . --gguf a.gguf --python python9", "cannot run python9"),
+        (
+            "--llama nowhere --gguf a.gguf",
+            "cannot run nowhere/llama-bench",
+        ),
+        (
+            "--llama . --gguf a.gguf --gguf b.gguf",
+            "cannot read b.gguf",
+        ),
+        (
+            "--llama . --gguf a.gguf --python python9",
+            "cannot run python9",
+        ),
         ("--openvino ./python9 --gguf a.gguf", "cannot run ./python9"),
-        ("--openvino ./python --openvino-model exported", "cannot read exported"),
+        (
+            "--openvino ./python --openvino-model exported",
+            "cannot read exported",
+        ),
         ("--workloads context", "name one (--context)"),
     ];
     for (flags, cause) in refusals {
-        folder.run(&format!("bench peers {flags}")).assert_fails(1, cause);
+        folder
+            .run(&format!("bench peers {flags}"))
+            .assert_fails(1, cause);
     }
-    folder.run("bench peers --workloads prefill").assert_fails(2, "prompt, one-stream");
-    folder.run("bench peers --gguf a.gguf").assert_fails(2, "--openvino");
+    folder
+        .run("bench peers --workloads prefill")
+        .assert_fails(2, "prompt, one-stream");
+    folder
+        .run("bench peers --gguf a.gguf")
+        .assert_fails(2, "--openvino");
     assert!(!folder.path("calls").exists() && !folder.path("bench-peers.json").exists());
 }
 
@@ -102,14 +139,33 @@ fn no_engine_works_on_a_row_that_is_not_asked_for() {
     assert_eq!(folder.run(&format!("{race} width-4")).status, 0);
     assert_eq!(sample_count(&saved_report(&folder), "furcate"), 1);
     let calls = folder.read("calls");
-    assert_contains(&calls, &["-fa on,off -p 4 -n 0", r#""workloads":["width 4"]"#]);
-    assert_eq!(calls.lines().count(), 2, "OpenVINO has no such row:\n{calls}");
+    assert_contains(
+        &calls,
+        &["-fa on,off -p 4 -n 0", r#""workloads":["width 4"]"#],
+    );
+    assert_eq!(
+        calls.lines().count(),
+        2,
+        "OpenVINO has no such row:\n{calls}"
+    );
 
     folder.write("calls", "");
     assert_eq!(folder.run(&format!("{race} context")).status, 0);
     let calls = folder.read("calls");
-    assert_contains(&calls, &["-fa on -npp 40", "-fa off -npp 40", "SDPA", "paged attention"]);
-    assert_eq!(calls.lines().count(), 4, "transformers has no such row:\n{calls}");
+    assert_contains(
+        &calls,
+        &[
+            "-fa on -npp 40",
+            "-fa off -npp 40",
+            "SDPA",
+            "paged attention",
+        ],
+    );
+    assert_eq!(
+        calls.lines().count(),
+        4,
+        "transformers has no such row:\n{calls}"
+    );
 }
 
 #[test]
@@ -133,7 +189,11 @@ fn a_peer_that_fails_says_how_and_is_not_run_again() {
     ];
     for (ending, description) in endings {
         let folder = folder_with_peers();
-        write_program(&folder, "python", &format!("{PYTHON}echo 'no such model' >&2\n{ending}"));
+        write_program(
+            &folder,
+            "python",
+            &format!("{PYTHON}echo 'no such model' >&2\n{ending}"),
+        );
         let outcome = folder.run(
             "bench peers --llama . --gguf a.gguf --python ./python --samples 2 --workloads prompt",
         );

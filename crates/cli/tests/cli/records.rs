@@ -15,14 +15,31 @@ fn every_strategy_writes_the_same_bytes_in_input_order() {
             ["serial", "padded", "continuous"],
         ),
     ] {
-        folder
-            .write("in", std::fs::read(repository(&format!("examples/{example}.jsonl"))).unwrap());
+        folder.write(
+            "in",
+            std::fs::read(repository(&format!("examples/{example}.jsonl"))).unwrap(),
+        );
         let [serial, others @ ..] = strategies
             .map(|name| folder.run(&format!("{command} in --strategy {name} --batch-size 2")));
-        let ids: Vec<_> = serial.lines().iter().map(|line| line["id"].to_string()).collect();
-        assert_eq!((serial.status, ids.len()), (0, folder.read("in").lines().count()));
-        assert!(folder.read("in").lines().zip(ids).all(|(record, id)| record.contains(&id)));
-        others.iter().for_each(|other| assert_eq!(other.out, serial.out));
+        let ids: Vec<_> = serial
+            .lines()
+            .iter()
+            .map(|line| line["id"].to_string())
+            .collect();
+        assert_eq!(
+            (serial.status, ids.len()),
+            (0, folder.read("in").lines().count())
+        );
+        assert!(
+            folder
+                .read("in")
+                .lines()
+                .zip(ids)
+                .all(|(record, id)| record.contains(&id))
+        );
+        others
+            .iter()
+            .for_each(|other| assert_eq!(other.out, serial.out));
     }
 }
 
@@ -33,7 +50,9 @@ fn accuracy_comes_with_its_standard_error() {
         .map(|gold| format!(r#"{{"context": "a", "choices": ["b", "b"], "gold": {gold}}}"#));
     let outcome = Folder::new().write("in", lines.join("\n")).run("score in");
     assert!(
-        outcome.err.contains("accuracy 75.0% ± 25.0, by length 75.0% ± 25.0, of 4 records"),
+        outcome
+            .err
+            .contains("accuracy 75.0% ± 25.0, by length 75.0% ± 25.0, of 4 records"),
         "{}",
         outcome.err
     );
@@ -87,20 +106,34 @@ fn each_result_comes_while_the_pipe_is_open_and_a_closed_one_ends_the_run_quietl
     let folder = Folder::new();
     for command in ["score -", "generate - --max-tokens 2"] {
         let mut child = folder.command(command).spawn().unwrap();
-        let (mut input, mut output) =
-            (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
+        let (mut input, mut output) = (
+            child.stdin.take().unwrap(),
+            BufReader::new(child.stdout.take().unwrap()).lines(),
+        );
         let mut send = |id| {
-            writeln!(input, r#"{{"id": {id}, "prompt": "a", "context": "a", "choices": ["b"]}}"#)
-                .unwrap()
+            writeln!(
+                input,
+                r#"{{"id": {id}, "prompt": "a", "context": "a", "choices": ["b"]}}"#
+            )
+            .unwrap()
         };
         for id in 0..2 {
             send(id);
-            assert!(output.next().unwrap().unwrap().starts_with(&format!(r#"{{"id":{id},"#)));
+            assert!(
+                output
+                    .next()
+                    .unwrap()
+                    .unwrap()
+                    .starts_with(&format!(r#"{{"id":{id},"#))
+            );
         }
         drop(output);
         send(2);
         let ended = child.wait_with_output().unwrap();
-        assert!(ended.status.success() && ended.stderr.is_empty(), "{ended:?}");
+        assert!(
+            ended.status.success() && ended.stderr.is_empty(),
+            "{ended:?}"
+        );
     }
     Outcome::of(&mut folder.command("score -"), "")
         .assert_fails(1, "standard input has no records");
@@ -121,9 +154,14 @@ fn a_misspelt_setting_and_an_output_that_was_cut_off_are_errors() {
         r#"{"prompt": "a", "regex": "yes(, no)?", "stop": ","}"#.to_owned(),
         r#"{"prompt": "a", "regex": "[a-z]{1,999}", "max_tokens": 1}"#.to_owned(),
     ];
-    let outcome = Folder::new().write("in", records.join("\n")).run("generate in");
+    let outcome = Folder::new()
+        .write("in", records.join("\n"))
+        .run("generate in");
     outcome.assert_fails(1, "5 of 9 records failed");
-    assert_eq!(outcome.lines()[4]["error"]["partial_text"], r#"{"a": "b c "#);
+    assert_eq!(
+        outcome.lines()[4]["error"]["partial_text"],
+        r#"{"a": "b c "#
+    );
     insta::assert_snapshot!(outcome.errors());
 }
 
@@ -134,7 +172,16 @@ fn a_text_far_past_the_context_is_refused_before_it_is_tokenized() {
         format!(r#"{{"context": "{long}", "choices": ["a"]}}"#),
         format!(r#"{{"context": "a", "choices": ["a", "{long}"]}}"#),
     ];
-    let errors = Folder::new().write("in", records.join("\n")).run("score in").errors();
-    assert!(errors.contains("context: the text is far longer"), "{errors}");
-    assert!(errors.contains("choices.1: the text is far longer"), "{errors}");
+    let errors = Folder::new()
+        .write("in", records.join("\n"))
+        .run("score in")
+        .errors();
+    assert!(
+        errors.contains("context: the text is far longer"),
+        "{errors}"
+    );
+    assert!(
+        errors.contains("choices.1: the text is far longer"),
+        "{errors}"
+    );
 }

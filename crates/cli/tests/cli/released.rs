@@ -4,7 +4,10 @@ use super::*;
 
 fn stored() -> Folder {
     let folder = Folder::new();
-    for file in std::fs::read_dir(repository("tests/fixtures/resume-v1")).unwrap().flatten() {
+    for file in std::fs::read_dir(repository("tests/fixtures/resume-v1"))
+        .unwrap()
+        .flatten()
+    {
         std::fs::copy(file.path(), folder.0.path().join(file.file_name())).unwrap();
     }
     folder
@@ -16,16 +19,24 @@ fn a_run_continues_with_a_warning() {
         ("score in.jsonl", "score.jsonl"),
         ("generate in.jsonl", "generate.jsonl"),
         ("decide in.jsonl", "decide.jsonl"),
-        ("decide in.csv --ask Broken? --template template.toml", "table.csv"),
+        (
+            "decide in.csv --ask Broken? --template template.toml",
+            "table.csv",
+        ),
     ];
     for (command, out) in runs {
         let folder = stored();
         let before = folder.read(out);
         let resume =
             format!("{command} --model random:tiny-qwen3 --device cpu --out {out} --resume");
-        folder.run(&format!("{resume} --kv f16")).assert_fails(1, "the model has changed");
+        folder
+            .run(&format!("{resume} --kv f16"))
+            .assert_fails(1, "the model has changed");
         let Outcome { status, err, .. } = folder.run(&resume);
-        assert!(status == 0 && err.contains("warning: furcate 0.1.0 started"), "{err}");
+        assert!(
+            status == 0 && err.contains("warning: furcate 0.1.0 started"),
+            "{err}"
+        );
         assert!(folder.read(out).starts_with(&before));
         assert_eq!(folder.read(out).lines().count(), before.lines().count() + 1);
     }
@@ -52,7 +63,10 @@ fn a_resumed_run_keeps_its_type_of_kv_cache() {
             std::fs::read(folder.path(out)).unwrap()
         };
         let in_f32 = result(&["--kv f32"]);
-        assert!(result(&["--kv f32 --force --limit 1", "--resume"]) == in_f32, "{command}, {out}");
+        assert!(
+            result(&["--kv f32 --force --limit 1", "--resume"]) == in_f32,
+            "{command}, {out}"
+        );
         assert!(result(&["--force"]) != in_f32, "{command}, {out}");
     }
 }
@@ -63,7 +77,10 @@ fn the_fit_of_an_mtp_head_continues_from_its_corpus() {
     let fit = "fit mtp --prompts prompts.jsonl --max-tokens 4 --out head.safetensors --resume";
     let corpus = std::fs::read(folder.path("head.safetensors.corpus")).unwrap();
     let [first, second] = [1, 2].map(|epochs| {
-        let result = folder.run(&format!("{fit} --epochs {epochs}")).lines().remove(0);
+        let result = folder
+            .run(&format!("{fit} --epochs {epochs}"))
+            .lines()
+            .remove(0);
         result["trained_tokens"].as_u64().unwrap()
     });
     assert!(first > 0 && second == 2 * first, "{first}, {second}");

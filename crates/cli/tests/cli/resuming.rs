@@ -8,7 +8,9 @@ const TABLE: &str = "decide in.csv --ask Broken?";
 
 fn folder() -> Folder {
     let folder = Folder::new();
-    let rows: String = (0..6).map(|index| format!("{index},lamp {index}\n")).collect();
+    let rows: String = (0..6)
+        .map(|index| format!("{index},lamp {index}\n"))
+        .collect();
     let records =
         (0..6).map(|index| format!("{{\"context\": \"{index}\", \"choices\": [\"a\"]}}\n"));
     folder
@@ -19,7 +21,10 @@ fn folder() -> Folder {
 
 fn without_line(text: &str, index: usize) -> String {
     let lines = text.split_inclusive('\n').enumerate();
-    lines.filter(|&(line, _)| line != index).map(|(_, text)| text).collect()
+    lines
+        .filter(|&(line, _)| line != index)
+        .map(|(_, text)| text)
+        .collect()
 }
 
 #[test]
@@ -28,14 +33,19 @@ fn a_file_from_which_a_row_was_deleted_is_not_continued() {
         ("score in.jsonl --out out.jsonl", "out.jsonl"),
         ("decide in.csv --ask Broken? --out out.csv", "out.csv"),
         ("decide in.csv --ask Broken? --out out.jsonl", "out.jsonl"),
-        ("decide in.csv --ask Broken? --out out.xlsx", "out.xlsx.rows"),
+        (
+            "decide in.csv --ask Broken? --out out.xlsx",
+            "out.xlsx.rows",
+        ),
     ];
     for (command, results) in runs {
         let folder = folder();
         folder.run(&format!("{command} --limit 4"));
         let shortened = without_line(&folder.read(results), 1);
         folder.write(results, &shortened);
-        folder.run(&format!("{command} --resume")).assert_fails(1, &format!("{results}, line 2"));
+        folder
+            .run(&format!("{command} --resume"))
+            .assert_fails(1, &format!("{results}, line 2"));
         assert_eq!(folder.read(results), shortened);
     }
 }
@@ -44,9 +54,14 @@ fn a_file_from_which_a_row_was_deleted_is_not_continued() {
 fn a_corrected_answer_stays_when_the_run_goes_on() {
     let folder = folder();
     folder.run(&format!("{TABLE} --out out.csv --limit 3"));
-    let corrected = folder.read("out.csv").replace("lamp 1,", "lamp 1,Corrected ");
+    let corrected = folder
+        .read("out.csv")
+        .replace("lamp 1,", "lamp 1,Corrected ");
     assert_eq!(
-        folder.write("out.csv", &corrected).run(&format!("{TABLE} --out out.csv --resume")).status,
+        folder
+            .write("out.csv", &corrected)
+            .run(&format!("{TABLE} --out out.csv --resume"))
+            .status,
         0
     );
     assert!(folder.read("out.csv").starts_with(&corrected));
@@ -69,12 +84,20 @@ fn corrected_unsure_rows_stay_and_the_new_ones_go_beside_them() {
             format!("{TABLE} --min-probability 1 --unsure check.csv --out out.csv {flags}");
         assert_eq!(folder.run(&command).status, 0);
     };
-    let ids =
-        |name: &str| -> String { folder.read(name).lines().skip(1).map(|row| &row[..1]).collect() };
+    let ids = |name: &str| -> String {
+        folder
+            .read(name)
+            .lines()
+            .skip(1)
+            .map(|row| &row[..1])
+            .collect()
+    };
     run("--limit 1");
     run("--resume --limit 2");
     assert_eq!(ids("check.csv"), "01");
-    let corrected = folder.read("check.csv").replace("lamp 1,", "lamp 1,Corrected ");
+    let corrected = folder
+        .read("check.csv")
+        .replace("lamp 1,", "lamp 1,Corrected ");
     folder.write("check.csv", &corrected);
     run("--resume --limit 4");
     run("--resume");
@@ -99,7 +122,11 @@ fn force_keeps_the_old_result_until_a_record_succeeds() {
     ];
     for (command, out) in runs {
         folder.write(out, "precious");
-        assert_eq!(folder.run(&format!("{command} --out {out} --force")).status, 1, "{command}");
+        assert_eq!(
+            folder.run(&format!("{command} --out {out} --force")).status,
+            1,
+            "{command}"
+        );
         assert_eq!(folder.read(out), "precious");
         assert!(!folder.path("old.xlsx.rows").exists());
     }
@@ -119,35 +146,60 @@ fn force_keeps_the_old_result_until_a_record_succeeds() {
 #[test]
 fn the_extension_names_the_format() {
     let folder = folder();
-    folder.write("table.jsonl", "{\"text\": \"a\"}\n{\"text\": \"b\", \"late\": 1}\n");
+    folder.write(
+        "table.jsonl",
+        "{\"text\": \"a\"}\n{\"text\": \"b\", \"late\": 1}\n",
+    );
     let start = |command: &str, out: &str| {
         assert_eq!(folder.run(&format!("{command} --out {out}")).status, 0);
         folder.read(out).trim_start_matches('\u{feff}')[..16].to_owned()
     };
     assert_eq!(start(TABLE, "a.jsonl"), r#"{"id": "0", "tex"#);
     assert_eq!(start(TABLE, "a.TSV"), "id\ttext\tanswer\ta");
-    assert_eq!(start("decide table.jsonl --ask Why?", "a.csv"), "text,late,answer");
-    folder.run("score in.jsonl --out b.xlsx").assert_fails(2, "end the name in .jsonl");
-    folder.run("decide --text a --ask Why? --out b.csv").assert_fails(2, "end the name in .jsonl");
-    folder.run(&format!("{TABLE} --json --out b.csv")).assert_fails(2, "end the name in .jsonl");
-    folder.run(&format!("{TABLE} --out b.ods")).assert_fails(1, "cannot write b.ods as .ods");
+    assert_eq!(
+        start("decide table.jsonl --ask Why?", "a.csv"),
+        "text,late,answer"
+    );
+    folder
+        .run("score in.jsonl --out b.xlsx")
+        .assert_fails(2, "end the name in .jsonl");
+    folder
+        .run("decide --text a --ask Why? --out b.csv")
+        .assert_fails(2, "end the name in .jsonl");
+    folder
+        .run(&format!("{TABLE} --json --out b.csv"))
+        .assert_fails(2, "end the name in .jsonl");
+    folder
+        .run(&format!("{TABLE} --out b.ods"))
+        .assert_fails(1, "cannot write b.ods as .ods");
 }
 
 #[test]
 fn a_model_is_known_by_its_content() {
     let folder = folder();
     fs::create_dir(folder.path("copy")).unwrap();
-    for file in fs::read_dir(repository("tests/fixtures/qwen3.5")).unwrap().flatten() {
+    for file in fs::read_dir(repository("tests/fixtures/qwen3.5"))
+        .unwrap()
+        .flatten()
+    {
         fs::copy(file.path(), folder.path("copy").join(file.file_name())).unwrap();
     }
     let command = "score in.jsonl --out out.jsonl";
     folder.run(&format!("{command} --limit 1"));
-    assert_eq!(folder.run(&format!("{command} --resume --limit 2 --model copy")).status, 0);
+    assert_eq!(
+        folder
+            .run(&format!("{command} --resume --limit 2 --model copy"))
+            .status,
+        0
+    );
     folder.write("other.jinja", "{{ messages }}");
     let other_template = folder.run(&format!("{command} --resume --chat-template other.jinja"));
     other_template.assert_fails(1, "the chat template differs");
 
-    let weights = fs::read_dir(folder.path("copy")).unwrap().flatten().map(|file| file.path());
+    let weights = fs::read_dir(folder.path("copy"))
+        .unwrap()
+        .flatten()
+        .map(|file| file.path());
     let weights = weights
         .filter(|path| path.extension().is_some_and(|name| name == "safetensors"))
         .max()
@@ -156,5 +208,7 @@ fn a_model_is_known_by_its_content() {
     let middle = bytes.len() / 2;
     bytes[middle] ^= 1;
     fs::write(weights, bytes).unwrap();
-    folder.run(&format!("{command} --resume --model copy")).assert_fails(1, "its files differ");
+    folder
+        .run(&format!("{command} --resume --model copy"))
+        .assert_fails(1, "its files differ");
 }

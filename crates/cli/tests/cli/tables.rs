@@ -28,14 +28,23 @@ fn a_table_keeps_its_cells_and_gains_columns_that_are_no_formulas() {
 #[test]
 fn every_way_of_saving_a_table_gives_the_same_answers() {
     let answers = |table: Vec<u8>, flags: &str| {
-        let lines = folder(table).run(&format!("{DECIDE} --json{flags}")).lines();
-        Vec::from_iter(lines.iter().map(|line| format!("{} {}", line["q"], line["q_probability"])))
+        let lines = folder(table)
+            .run(&format!("{DECIDE} --json{flags}"))
+            .lines();
+        Vec::from_iter(
+            lines
+                .iter()
+                .map(|line| format!("{} {}", line["q"], line["q_probability"])),
+        )
     };
     let semicolons = TABLE.replace(',', ";").replace("é;", "é,");
     let saved: [Vec<u8>; 6] = [
-        format!("\u{feff}Tickets, March\n\n{}\n,,\n", TABLE.replace("text", " Text"))
-            .replace('\n', "\r\n")
-            .into(),
+        format!(
+            "\u{feff}Tickets, March\n\n{}\n,,\n",
+            TABLE.replace("text", " Text")
+        )
+        .replace('\n', "\r\n")
+        .into(),
         format!("sep=;\n{semicolons}").into(),
         format!("\u{feff}{}", semicolons.replace(';', "\t"))
             .encode_utf16()
@@ -48,8 +57,15 @@ fn every_way_of_saving_a_table_gives_the_same_answers() {
     let clean = answers(TABLE.into(), "");
     assert!(clean[0] != clean[2] && clean[1] == "null null");
     assert_eq!(answers(TABLE.into(), " --no-reuse --chunk-tokens 9"), clean);
-    saved.into_iter().for_each(|table| assert_eq!(answers(table, ""), clean));
-    assert!(folder(semicolons).run(&format!("{DECIDE} --decimal-comma")).out.contains(";0,"));
+    saved
+        .into_iter()
+        .for_each(|table| assert_eq!(answers(table, ""), clean));
+    assert!(
+        folder(semicolons)
+            .run(&format!("{DECIDE} --decimal-comma"))
+            .out
+            .contains(";0,")
+    );
     let workbook = folder(std::fs::read(repository("tests/fixtures/tables/tickets.xlsx")).unwrap())
         .run(DECIDE)
         .out;
@@ -68,12 +84,21 @@ fn a_table_that_is_cut_anywhere_resumes_to_the_same_file() {
     assert_eq!(folder.run(&command).status, 0);
     let whole = folder.read("out");
     assert!(whole.starts_with("\u{feff}id,text,note,q,q_probability,error\n"));
-    for cut in
-        [2, whole.find("007").unwrap(), whole.find("again").unwrap(), whole.len() - 1, whole.len()]
-    {
-        let resumed =
-            folder.write("out", &whole.as_bytes()[..cut]).run(&format!("{command} --resume"));
-        assert_eq!((resumed.status, folder.read("out")), (0, whole.clone()), "cut at {cut}");
+    for cut in [
+        2,
+        whole.find("007").unwrap(),
+        whole.find("again").unwrap(),
+        whole.len() - 1,
+        whole.len(),
+    ] {
+        let resumed = folder
+            .write("out", &whole.as_bytes()[..cut])
+            .run(&format!("{command} --resume"));
+        assert_eq!(
+            (resumed.status, folder.read("out")),
+            (0, whole.clone()),
+            "cut at {cut}"
+        );
     }
     folder
         .write("q", QUESTIONS.replace("Which", "What"))
@@ -109,8 +134,15 @@ fn labelled() -> Folder {
 #[test]
 fn heads_are_fitted_evaluated_and_used() {
     let folder = labelled();
-    assert_eq!(folder.run("fit answers in --questions q --out heads").lines()[0]["accuracy"], 1.0);
-    let evaluated = folder.run("eval in --questions q --heads heads --limit 12").lines();
+    assert_eq!(
+        folder
+            .run("fit answers in --questions q --out heads")
+            .lines()[0]["accuracy"],
+        1.0
+    );
+    let evaluated = folder
+        .run("eval in --questions q --heads heads --limit 12")
+        .lines();
     assert_eq!(
         Vec::from_iter(evaluated.iter().map(|line| &line["readout"])),
         ["head", "label", "likelihood", "verify", "auto"]
@@ -149,11 +181,18 @@ fn eval_finds_the_threshold_that_decide_then_applies_and_draws_a_page() {
     assert!(
         page.matches("<svg").count() == 2 && page.contains("&lt;i&gt;") && !page.contains("<i> ")
     );
-    folder.run(&format!("{eval} --html page")).assert_fails(1, "--force");
+    folder
+        .run(&format!("{eval} --html page"))
+        .assert_fails(1, "--force");
 
     folder.write("in", folder.read("in").replace("text,Q", "text,right"));
-    let rows = folder.run(&format!("{DECIDE} --json --min-probability {least}")).lines();
-    assert_eq!(rows.iter().filter(|row| row["q_unsure"] == false).count(), 20);
+    let rows = folder
+        .run(&format!("{DECIDE} --json --min-probability {least}"))
+        .lines();
+    assert_eq!(
+        rows.iter().filter(|row| row["q_unsure"] == false).count(),
+        20
+    );
 }
 
 #[test]

@@ -20,18 +20,29 @@ fn folder(fixture: &str) -> Folder {
 /// The rows of a table, as `decide` reads them.
 fn rows(folder: &Folder, file: &str, columns: &[&str]) -> Vec<Value> {
     folder.write("probe", r#"{"probe": {"type": "noul"}}"#);
-    let rows = folder.run(&format!("decide {file} --questions probe --json")).lines();
-    rows.iter().map(|row| columns.iter().map(|&name| row[name].clone()).collect()).collect()
+    let rows = folder
+        .run(&format!("decide {file} --questions probe --json"))
+        .lines();
+    rows.iter()
+        .map(|row| columns.iter().map(|&name| row[name].clone()).collect())
+        .collect()
 }
 
 /// The lines about questions, whose ids are one letter.
 fn summary(outcome: &Outcome) -> Vec<String> {
-    outcome.err.lines().filter(|line| line.find(':') == Some(1)).map(str::to_owned).collect()
+    outcome
+        .err
+        .lines()
+        .filter(|line| line.find(':') == Some(1))
+        .map(str::to_owned)
+        .collect()
 }
 
 #[test]
 fn a_workbooks_cells_come_out_as_the_sheet_shows_them() {
-    let columns = ["seen", "order", "zip", "slack", "share", "paid", "note", "note_2"];
+    let columns = [
+        "seen", "order", "zip", "slack", "share", "paid", "note", "note_2",
+    ];
     let expected = [
         json!([
             "2024-03-05 08:30:00",
@@ -47,7 +58,14 @@ fn a_workbooks_cells_come_out_as_the_sheet_shows_them() {
     ];
     assert_eq!(rows(&folder("cells.xlsx"), "in", &columns), expected);
     let far = rows(&folder("far-cell.xlsx"), "in", &["text", ""]);
-    assert_eq!(far, [json!(["It broke.", ""]), json!(["It is late.", ""]), json!(["", "stray"])]);
+    assert_eq!(
+        far,
+        [
+            json!(["It broke.", ""]),
+            json!(["It is late.", ""]),
+            json!(["", "stray"])
+        ]
+    );
 }
 
 #[test]
@@ -74,16 +92,31 @@ fn a_whole_file_appears_only_when_its_rows_are_done_and_resumes_from_any_cut() {
         let command = format!("decide in --questions q --out {out}");
         let first = folder.run(&format!("{command} --limit 1"));
         assert_eq!(first.status, 0, "{}", first.err);
-        let (line, partial) = (folder.read(&journal), std::fs::read(folder.path(out)).unwrap());
+        let (line, partial) = (
+            folder.read(&journal),
+            std::fs::read(folder.path(out)).unwrap(),
+        );
         let mut summaries = Vec::new();
         for cut in [0, line.len() / 2, line.len()] {
-            let resumed = folder.write(&journal, &line[..cut]).run(&format!("{command} --resume"));
-            assert!(resumed.status == 0 && !folder.path(&journal).exists(), "{}", resumed.err);
+            let resumed = folder
+                .write(&journal, &line[..cut])
+                .run(&format!("{command} --resume"));
+            assert!(
+                resumed.status == 0 && !folder.path(&journal).exists(),
+                "{}",
+                resumed.err
+            );
             assert!(std::fs::read(folder.path(out)).unwrap().len() > partial.len());
             summaries.push(summary(&resumed));
         }
-        assert!(summaries.iter().all(|own| *own == summaries[0] && own[0].starts_with("q: ")));
-        let again = folder.write(out, "corrected").run(&format!("{command} --resume"));
+        assert!(
+            summaries
+                .iter()
+                .all(|own| *own == summaries[0] && own[0].starts_with("q: "))
+        );
+        let again = folder
+            .write(out, "corrected")
+            .run(&format!("{command} --resume"));
         assert!(
             again.status == 0
                 && again.err.contains("is complete")
@@ -121,12 +154,23 @@ fn unsure_rows_get_their_own_file_after_any_cut_and_can_be_fitted_on() {
     let texts =
         String::from_iter((0..12).map(|nth| format!("{nth};{}\n", "lamp ".repeat(nth + 1))));
     let questions = QUESTIONS.split(",\n    \"n\"").next().unwrap().to_owned() + "}";
-    folder.write("in", format!("id;text\n{texts}")).write("q", questions);
-    let answers = folder.run("decide in --questions q --json --min-probability 1").lines();
-    let mut shares =
-        Vec::from_iter(answers.iter().map(|row| row["q_probability"].as_f64().unwrap()));
+    folder
+        .write("in", format!("id;text\n{texts}"))
+        .write("q", questions);
+    let answers = folder
+        .run("decide in --questions q --json --min-probability 1")
+        .lines();
+    let mut shares = Vec::from_iter(
+        answers
+            .iter()
+            .map(|row| row["q_probability"].as_f64().unwrap()),
+    );
     shares.sort_by(f64::total_cmp);
-    assert!(answers.iter().all(|row| row["t_unsure"] == true && row["t"].is_array()));
+    assert!(
+        answers
+            .iter()
+            .all(|row| row["t_unsure"] == true && row["t"].is_array())
+    );
 
     let least = (shares[2] + shares[3]) / 2.0;
     let command = format!(
@@ -134,10 +178,18 @@ fn unsure_rows_get_their_own_file_after_any_cut_and_can_be_fitted_on() {
     );
     let whole = folder.run(&command);
     let (all, few) = (folder.read("all"), folder.read("few"));
-    let unsure = all.lines().filter(|line| line.contains("true") || line.contains("error"));
+    let unsure = all
+        .lines()
+        .filter(|line| line.contains("true") || line.contains("error"));
     assert_eq!(Vec::from_iter(few.lines()), Vec::from_iter(unsure));
-    assert!(summary(&whole)[0].ends_with("; unsure 3 (25%)"), "{}", whole.err);
-    let resumed = folder.write("all", &all[..all.len() - 30]).run(&format!("{command} --resume"));
+    assert!(
+        summary(&whole)[0].ends_with("; unsure 3 (25%)"),
+        "{}",
+        whole.err
+    );
+    let resumed = folder
+        .write("all", &all[..all.len() - 30])
+        .run(&format!("{command} --resume"));
     assert_eq!((folder.read("all"), folder.read("few")), (all, few));
     assert_eq!(summary(&resumed), summary(&whole));
 
@@ -146,11 +198,22 @@ fn unsure_rows_get_their_own_file_after_any_cut_and_can_be_fitted_on() {
         let rows = range.map(|nth| format!("lamp {nth},{}\n", cells[nth % 4]));
         format!("text,q,t\n{}", rows.collect::<String>())
     };
-    folder.write("first", labelled(0..12)).write("second", labelled(8..20));
-    let fitted = folder.run("fit answers first second --questions q --out heads").lines();
-    let counts = fitted.iter().map(|line| format!("{} {}", line["question"], line["examples"]));
-    assert_eq!(Vec::from_iter(counts), ["\"q\" 20", "\"t: late\" 20", "\"t: -x\" 20"]);
-    let decided = folder.run("decide --text lamp --questions q --heads heads").lines();
+    folder
+        .write("first", labelled(0..12))
+        .write("second", labelled(8..20));
+    let fitted = folder
+        .run("fit answers first second --questions q --out heads")
+        .lines();
+    let counts = fitted
+        .iter()
+        .map(|line| format!("{} {}", line["question"], line["examples"]));
+    assert_eq!(
+        Vec::from_iter(counts),
+        ["\"q\" 20", "\"t: late\" 20", "\"t: -x\" 20"]
+    );
+    let decided = folder
+        .run("decide --text lamp --questions q --heads heads")
+        .lines();
     assert_eq!(decided[0]["answers"]["t"]["x_fitted"], true);
 }
 
@@ -160,12 +223,20 @@ fn several_columns_come_under_their_names_unless_one_has_the_comma() {
         let command = format!("decide in --ask Why? --show-prompt --column {column}");
         Folder::new().write("in", table).run(&command)
     };
-    let both = prompt("Title\nBody;id;Subject\nIt broke.;1;Lamp\nLate.;2;\n", "subject,body").out;
+    let both = prompt(
+        "Title\nBody;id;Subject\nIt broke.;1;Lamp\nLate.;2;\n",
+        "subject,body",
+    )
+    .out;
     assert!(
         both.contains("Text:\nsubject: Lamp\nbody: It broke.\n\n")
             && both.contains("Text:\nbody: Late.\n\n")
     );
-    assert!(prompt("a;b;a,b\n1;2;3\n", "a,b").out.contains("Text:\n3\n\n"));
+    assert!(
+        prompt("a;b;a,b\n1;2;3\n", "a,b")
+            .out
+            .contains("Text:\n3\n\n")
+    );
     prompt("a,c\n1,2\n", "a,b").assert_fails(1, "there is no column \"b\"");
 }
 
@@ -173,8 +244,10 @@ fn several_columns_come_under_their_names_unless_one_has_the_comma() {
 fn equal_texts_are_computed_once() {
     let computed = |copies: usize| {
         let table = format!("text\n{}", "A lamp.\nA sofa.\n".repeat(copies));
-        let outcome =
-            Outcome::of(&mut Folder::new().command("decide - --ask Why? --cache-mb 0"), &table);
+        let outcome = Outcome::of(
+            &mut Folder::new().command("decide - --ask Why? --cache-mb 0"),
+            &table,
+        );
         assert_eq!(outcome.out.lines().count(), 1 + 2 * copies);
         outcome.err.split("; ").last().unwrap().to_owned()
     };

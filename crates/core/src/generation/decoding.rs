@@ -148,7 +148,10 @@ impl<S: State> Decoding<S> {
             Some(parts) => {
                 parts.after(std::mem::replace(&mut self.streamed_parts, parts.lengths()))
             }
-            None => Parts { content: text.clone(), ..Parts::default() },
+            None => Parts {
+                content: text.clone(),
+                ..Parts::default()
+            },
         };
         Piece {
             text,
@@ -161,7 +164,12 @@ impl<S: State> Decoding<S> {
                 } else {
                     Vec::new()
                 },
-                output: self.predictions.output.get(tokens..).unwrap_or_default().to_vec(),
+                output: self
+                    .predictions
+                    .output
+                    .get(tokens..)
+                    .unwrap_or_default()
+                    .to_vec(),
             },
         }
     }
@@ -170,7 +178,11 @@ impl<S: State> Decoding<S> {
     pub fn completion(&self) -> Option<Completion> {
         let (finish, text) = (self.finish?, self.text.settled());
         let parts = self.guide.as_ref().map(|guide| guide.parts().clone());
-        let Parts { reasoning_content: reasoning, content, tool_calls } = parts.unwrap_or_default();
+        let Parts {
+            reasoning_content: reasoning,
+            content,
+            tool_calls,
+        } = parts.unwrap_or_default();
         let was_cut_off = self.guide.as_ref().is_some_and(|guide| guide.was_cut_off());
         Some(Completion {
             finish: if was_cut_off { Finish::Length } else { finish },
@@ -198,7 +210,9 @@ impl<S: State> Decoding<S> {
     /// The state that has read all of [`tokens`](Self::tokens) but the last. There is none until
     /// the first token is generated, or while a preempted job catches up.
     pub fn state(&self) -> Option<&S> {
-        self.state.as_ref().filter(|_| !self.log_probs.is_empty() && self.demand() == 1)
+        self.state
+            .as_ref()
+            .filter(|_| !self.log_probs.is_empty() && self.demand() == 1)
     }
 
     /// How many more tokens may be generated.
@@ -221,12 +235,20 @@ impl<S: State> Decoding<S> {
     /// Plans the reads of that token at the end of `node`, which has read the guesses.
     pub fn read_next(&self, forest: &mut Forest<S>, node: Node, guesses: &[Token]) -> TokenReads {
         let last = (node, forest.rows(node) - 1);
-        TokenReads::plan(forest, last, Read::Sample(self.draw(guesses)), self.detail.top)
+        TokenReads::plan(
+            forest,
+            last,
+            Read::Sample(self.draw(guesses)),
+            self.detail.top,
+        )
     }
 
     /// As [`Job::plan`], and returns the end of what was planned, for guesses to hang from.
     pub fn plan_node(&mut self, forest: &mut Forest<S>, token_budget: usize) -> Node {
-        let mut state = self.state.take().expect("a plan is absorbed before the next");
+        let mut state = self
+            .state
+            .take()
+            .expect("a plan is absorbed before the next");
         if state.is_empty() {
             state = self.resume().unwrap_or(state);
         }
@@ -234,7 +256,12 @@ impl<S: State> Decoding<S> {
         let end = self.tokens.len().min(at + token_budget);
         let mut node = forest.root(state);
         while at < end {
-            let next = self.marks.iter().copied().filter(|&mark| mark > at).fold(end, usize::min);
+            let next = self
+                .marks
+                .iter()
+                .copied()
+                .filter(|&mark| mark > at)
+                .fold(end, usize::min);
             node = forest.extend(node, &self.tokens[at..next]);
             self.kept.push(forest.keep(node));
             if self.detail.prompt {
@@ -264,7 +291,9 @@ impl<S: State> Decoding<S> {
         self.tokens.push(token);
         self.history.push(token);
         self.log_probs.push(prediction.log_prob);
-        self.predictions.output.extend((self.detail.top > 0).then_some(prediction));
+        self.predictions
+            .output
+            .extend((self.detail.top > 0).then_some(prediction));
         let ends = !self.stop.ignore_end_tokens && self.stop.end_tokens.contains(&token);
         if let Some(guide) = self.guide.as_mut().filter(|_| !ends) {
             let was_reasoning = guide.is_reasoning();
@@ -272,8 +301,11 @@ impl<S: State> Decoding<S> {
             self.text.ignores_stops = was_reasoning || guide.is_reasoning();
         }
         if ends || self.text.push(token)? || self.room() == 0 {
-            self.finish =
-                Some(if self.text.close()? || ends { Finish::Stop } else { Finish::Length });
+            self.finish = Some(if self.text.close()? || ends {
+                Finish::Stop
+            } else {
+                Finish::Length
+            });
             self.state.iter().for_each(|state| self.offer(state));
         }
         if let Some(guide) = &mut self.guide {
@@ -297,18 +329,31 @@ impl<S: State> Decoding<S> {
         let found = store.lookup(&known[..usable]);
         let mut message_ends =
             (1..=known.len()).filter(|&end| self.stop.end_tokens.contains(&known[end - 1]));
-        let messages = message_ends.next().into_iter().chain(message_ends.next_back());
+        let messages = message_ends
+            .next()
+            .into_iter()
+            .chain(message_ends.next_back());
         let earlier = BEFORE_FORK
             .iter()
             .filter(|_| self.detail.prompt)
             .map(|back| found.shared.saturating_sub(*back));
-        self.marks = messages.chain([found.shared, known.len()]).chain(earlier).collect();
+        self.marks = messages
+            .chain([found.shared, known.len()])
+            .chain(earlier)
+            .collect();
         if self.fixed_bytes > 0 {
             let spread = EIGHTHS.map(|eighths| known.len() * eighths / 8).into_iter();
-            for mark in
-                BEFORE_END.map(|back| known.len().saturating_sub(back)).into_iter().chain(spread)
+            for mark in BEFORE_END
+                .map(|back| known.len().saturating_sub(back))
+                .into_iter()
+                .chain(spread)
             {
-                let before = self.marks.iter().filter(|&&other| other <= mark).max().unwrap_or(&0);
+                let before = self
+                    .marks
+                    .iter()
+                    .filter(|&&other| other <= mark)
+                    .max()
+                    .unwrap_or(&0);
                 if mark >= LEAST_SPACING + before.max(&found.shared) {
                     self.marks.push(mark);
                 }
@@ -321,7 +366,9 @@ impl<S: State> Decoding<S> {
     }
 
     fn bytes(&self, tokens: usize) -> usize {
-        self.token_bytes.saturating_mul(tokens).saturating_add(self.fixed_bytes)
+        self.token_bytes
+            .saturating_mul(tokens)
+            .saturating_add(self.fixed_bytes)
     }
 
     fn offer(&self, state: &S) {
@@ -342,8 +389,14 @@ impl<S: State> Job<S> for Decoding<S> {
     }
 
     fn absorb(&mut self, output: &mut Output<S>) -> Result<()> {
-        self.predictions.prompt.extend(self.scored.drain(..).map(|reads| reads.prediction(output)));
-        let mut states: Vec<S> = self.kept.drain(..).map(|id| output.take_state(id)).collect();
+        self.predictions
+            .prompt
+            .extend(self.scored.drain(..).map(|reads| reads.prediction(output)));
+        let mut states: Vec<S> = self
+            .kept
+            .drain(..)
+            .map(|id| output.take_state(id))
+            .collect();
         states
             .iter()
             .filter(|state| self.marks.contains(&state.len()))

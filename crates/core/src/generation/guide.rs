@@ -80,7 +80,11 @@ impl Parts {
     /// How much it has of each part, for [`after`](Self::after).
     #[doc(hidden)]
     pub fn lengths(&self) -> [usize; 3] {
-        [self.reasoning_content.len(), self.content.len(), self.tool_calls.len()]
+        [
+            self.reasoning_content.len(),
+            self.content.len(),
+            self.tool_calls.len(),
+        ]
     }
 
     /// What follows those lengths.
@@ -106,13 +110,26 @@ impl ToolCall {
         name: impl Into<String>,
         arguments: impl Into<String>,
     ) -> Self {
-        Self { id: id.into(), name: name.into(), arguments: arguments.into() }
+        Self {
+            id: id.into(),
+            name: name.into(),
+            arguments: arguments.into(),
+        }
     }
 }
 
 impl From<ToolCall> for WireCall {
-    fn from(ToolCall { id, name, arguments }: ToolCall) -> Self {
-        Self { id, function: WireFunction { name, arguments } }
+    fn from(
+        ToolCall {
+            id,
+            name,
+            arguments,
+        }: ToolCall,
+    ) -> Self {
+        Self {
+            id,
+            function: WireFunction { name, arguments },
+        }
     }
 }
 
@@ -130,14 +147,19 @@ impl TokenSet {
 
     /// Whether it has `token`.
     pub fn contains(&self, token: Token) -> bool {
-        self.0.get(token as usize / 32).is_some_and(|word| word >> (token % 32) & 1 == 1)
+        self.0
+            .get(token as usize / 32)
+            .is_some_and(|word| word >> (token % 32) & 1 == 1)
     }
 
     /// Its token, if it has just one.
     pub fn only(&self) -> Option<Token> {
         let mut words = self.0.iter().zip(0..).filter(|(word, _)| **word != 0);
         let (word, index) = words.next().filter(|(word, _)| word.is_power_of_two())?;
-        words.next().is_none().then_some(32 * index + word.trailing_zeros())
+        words
+            .next()
+            .is_none()
+            .then_some(32 * index + word.trailing_zeros())
     }
 
     /// Rules out the other tokens among `logits`, which start at `first`, a multiple of 32.
@@ -145,7 +167,11 @@ impl TokenSet {
         for (logits, index) in logits.chunks_mut(32).zip(first as usize / 32..) {
             let word = self.0.get(index).copied().unwrap_or(0);
             for (bit, logit) in logits.iter_mut().enumerate() {
-                *logit = if word >> bit & 1 == 1 { *logit } else { f32::NEG_INFINITY };
+                *logit = if word >> bit & 1 == 1 {
+                    *logit
+                } else {
+                    f32::NEG_INFINITY
+                };
             }
         }
     }

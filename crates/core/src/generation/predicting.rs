@@ -28,6 +28,9 @@ impl TokenReads {
     pub(super) fn prediction<S>(&self, output: &Output<S>) -> Prediction {
         let top = self.top.iter().map(|&id| output.reading(id));
         let top = top.flat_map(|top| top.tokens.iter().copied().zip(top.values.iter().copied()));
-        Prediction { log_prob: output.reading(self.own).values[0], top: top.collect() }
+        Prediction {
+            log_prob: output.reading(self.own).values[0],
+            top: top.collect(),
+        }
     }
 }

@@ -58,11 +58,31 @@ impl Sampling {
         let above_zero = f32::MIN_POSITIVE;
         let ranges = [
             ("temperature", self.temperature, 0.0..=f32::MAX, "0 or more"),
-            ("top_p", self.top_p, above_zero..=1.0, "above 0 and at most 1"),
+            (
+                "top_p",
+                self.top_p,
+                above_zero..=1.0,
+                "above 0 and at most 1",
+            ),
             ("min_p", self.min_p, 0.0..=1.0, "from 0 to 1"),
-            ("repetition_penalty", self.repetition_penalty, 0.01..=100.0, "from 0.01 to 100"),
-            ("presence_penalty", self.presence_penalty, -2.0..=2.0, "from -2 to 2"),
-            ("frequency_penalty", self.frequency_penalty, -2.0..=2.0, "from -2 to 2"),
+            (
+                "repetition_penalty",
+                self.repetition_penalty,
+                0.01..=100.0,
+                "from 0.01 to 100",
+            ),
+            (
+                "presence_penalty",
+                self.presence_penalty,
+                -2.0..=2.0,
+                "from -2 to 2",
+            ),
+            (
+                "frequency_penalty",
+                self.frequency_penalty,
+                -2.0..=2.0,
+                "from -2 to 2",
+            ),
         ];
         if self.logit_bias.len() > MOST_BIASES {
             return Err(
@@ -73,7 +93,11 @@ impl Sampling {
             .logit_bias
             .values()
             .map(|&bias| ("logit_bias", bias, -100.0..=100.0, "from -100 to 100"));
-        match ranges.into_iter().chain(biases).find(|(_, value, range, _)| !range.contains(value)) {
+        match ranges
+            .into_iter()
+            .chain(biases)
+            .find(|(_, value, range, _)| !range.contains(value))
+        {
             Some((name, value, _, range)) => {
                 Err(Error::input(format!("must be {range}, not {value}")).within(name))
             }
@@ -84,7 +108,9 @@ impl Sampling {
     /// The draw of the token that follows `tokens`, whose first `prompt_length` are the prompt.
     pub fn draw(&self, tokens: &[Token], prompt_length: usize) -> Draw {
         let mut history = History::new(self, &tokens[..prompt_length]);
-        tokens[prompt_length..].iter().for_each(|&token| history.push(token));
+        tokens[prompt_length..]
+            .iter()
+            .for_each(|&token| history.push(token));
         history.draw(self, &[])
     }
 }
@@ -98,11 +124,19 @@ pub(crate) struct History {
 
 impl History {
     pub fn new(sampling: &Sampling, prompt: &[Token]) -> Self {
-        let Sampling { repetition_penalty, presence_penalty, frequency_penalty, .. } = *sampling;
+        let Sampling {
+            repetition_penalty,
+            presence_penalty,
+            frequency_penalty,
+            ..
+        } = *sampling;
         let penalises =
             (repetition_penalty, presence_penalty, frequency_penalty) != (1.0, 0.0, 0.0);
         let seen = penalises.then(|| Arc::new(prompt.iter().map(|&token| (token, 0)).collect()));
-        Self { output_length: 0, seen }
+        Self {
+            output_length: 0,
+            seen,
+        }
     }
 
     pub fn push(&mut self, token: Token) {
@@ -115,7 +149,10 @@ impl History {
     /// The draw of the token that would come after `guesses`, if those came next.
     pub fn draw(&self, sampling: &Sampling, guesses: &[Token]) -> Draw {
         let (key, mut guessed) = (
-            mix(mix(0, sampling.seed), (self.output_length + guesses.len()) as u64),
+            mix(
+                mix(0, sampling.seed),
+                (self.output_length + guesses.len()) as u64,
+            ),
             BTreeMap::new(),
         );
         for &token in guesses.iter().filter(|_| self.seen.is_some()) {
@@ -183,11 +220,18 @@ impl Draw {
         let mut seen = self.seen.range(tokens.clone()).peekable();
         let mut guessed = self.guessed.range(tokens).peekable();
         std::iter::from_fn(move || {
-            let token =
-                seen.peek().into_iter().chain(guessed.peek()).map(|&(&token, _)| token).min()?;
+            let token = seen
+                .peek()
+                .into_iter()
+                .chain(guessed.peek())
+                .map(|&(&token, _)| token)
+                .min()?;
             let counts =
                 [&mut seen, &mut guessed].map(|counts| counts.next_if(|&(&next, _)| next == token));
-            Some((token, counts.into_iter().flatten().map(|(_, count)| count).sum()))
+            Some((
+                token,
+                counts.into_iter().flatten().map(|(_, count)| count).sum(),
+            ))
         })
     }
 
@@ -201,21 +245,38 @@ impl Draw {
     #[doc(hidden)]
     pub fn rank(&self, likeliest: &Reading) -> Vec<(Token, f32)> {
         let Sampling {
-            temperature, top_k, top_p, min_p, presence_penalty, frequency_penalty, ..
+            temperature,
+            top_k,
+            top_p,
+            min_p,
+            presence_penalty,
+            frequency_penalty,
+            ..
         } = self.sampling;
-        let penalised = likeliest.tokens.iter().zip(&likeliest.values).map(|(&token, value)| {
-            let count = self.seen_among(token..=token).map(|(_, count)| count).sum::<u32>();
-            let value = value + self.sampling.logit_bias.get(&token).unwrap_or(&0.0);
-            (
-                token,
-                value - frequency_penalty * count as f32 - presence_penalty * count.min(1) as f32,
-            )
-        });
+        let penalised = likeliest
+            .tokens
+            .iter()
+            .zip(&likeliest.values)
+            .map(|(&token, value)| {
+                let count = self
+                    .seen_among(token..=token)
+                    .map(|(_, count)| count)
+                    .sum::<u32>();
+                let value = value + self.sampling.logit_bias.get(&token).unwrap_or(&0.0);
+                (
+                    token,
+                    value
+                        - frequency_penalty * count as f32
+                        - presence_penalty * count.min(1) as f32,
+                )
+            });
         let mut ranked = Vec::from_iter(penalised.filter(|(token, value)| {
             value.is_finite() && self.allowed.iter().all(|own| own.contains(*token))
         }));
         ranked.sort_by(best_first);
-        let Some(&(_, top)) = ranked.first() else { return ranked };
+        let Some(&(_, top)) = ranked.first() else {
+            return ranked;
+        };
         if temperature > 0.0 {
             ranked.truncate(if top_k == 0 { usize::MAX } else { top_k });
             let weight = |&(_, value): &Candidate| ((value - top) / temperature).exp();
@@ -233,7 +294,10 @@ impl Draw {
         let total: f32 = ranked.iter().map(|(_, value)| (value - top).exp()).sum();
         let listed: f32 = likeliest.values.iter().map(|value| value.exp()).sum();
         let share = listed / total;
-        ranked.into_iter().map(|(token, value)| (token, share * (value - top).exp())).collect()
+        ranked
+            .into_iter()
+            .map(|(token, value)| (token, share * (value - top).exp()))
+            .collect()
     }
 
     pub(crate) fn pick_with(&self, logits: &[f32], for_each: ForEach) -> Token {
@@ -264,19 +328,28 @@ impl Draw {
         let winners = logits.map(|part| part.candidates().fold(first, enter));
         winners
             .into_iter()
-            .fold(first, |winner, next| if next.0 > winner.0 { next } else { winner })
+            .fold(
+                first,
+                |winner, next| if next.0 > winner.0 { next } else { winner },
+            )
             .1
     }
 
     /// Applies the biases, the penalties and the allowed set to the logits of the tokens from `first` on.
     pub(super) fn penalise(&self, first: Token, logits: &mut Cow<[f32]>) {
-        let Sampling { repetition_penalty, presence_penalty, frequency_penalty, .. } =
-            self.sampling;
+        let Sampling {
+            repetition_penalty,
+            presence_penalty,
+            frequency_penalty,
+            ..
+        } = self.sampling;
         let tokens = first..first + logits.len() as Token;
         for (token, bias) in self.sampling.logit_bias.range(tokens.clone()) {
             logits.to_mut()[(token - first) as usize] += bias;
         }
-        self.allowed.iter().for_each(|allowed| allowed.mask(first, logits.to_mut()));
+        self.allowed
+            .iter()
+            .for_each(|allowed| allowed.mask(first, logits.to_mut()));
         for (token, count) in self.seen_among(tokens) {
             let logit = &mut logits.to_mut()[(token - first) as usize];
             *logit = if *logit > 0.0 {
@@ -302,14 +375,18 @@ impl Draw {
         let weight = |(_, logit): Candidate| f64::from((score(logit) as f32).exp());
         let total: f64 = match &tokens {
             Some(tokens) => tokens.iter().copied().map(weight).sum(),
-            None => logits.map(|part| part.candidates().map(weight).sum::<f64>()).iter().sum(),
+            None => logits
+                .map(|part| part.candidates().map(weight).sum::<f64>())
+                .iter()
+                .sum(),
         };
         let mut tokens = tokens.unwrap_or_else(|| {
             // Tokens below this cannot add up to what is left out, so they need no sorting.
             let negligible = ((1.0 - top_p) * total / logits.len() as f64).ln().min(0.0);
             let matters = |&(_, logit): &Candidate| score(logit) >= negligible;
-            let mut tokens =
-                logits.map(|part| Vec::from_iter(part.candidates().filter(matters))).concat();
+            let mut tokens = logits
+                .map(|part| Vec::from_iter(part.candidates().filter(matters)))
+                .concat();
             tokens.sort_unstable_by(best_first);
             tokens
         });

@@ -37,7 +37,10 @@ impl StopRules {
         } else if self.strings.iter().any(String::is_empty) {
             Err(Error::input("a stop string cannot be empty").within("stop"))
         } else if self.strings.len() > MOST_STRINGS
-            || self.strings.iter().any(|string| string.len() > LONGEST_STRING)
+            || self
+                .strings
+                .iter()
+                .any(|string| string.len() > LONGEST_STRING)
         {
             Err(Error::limit(format!(
                 "the limit is {MOST_STRINGS} strings of {LONGEST_STRING} bytes"

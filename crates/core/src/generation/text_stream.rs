@@ -82,14 +82,19 @@ impl TextStream {
     }
 
     fn append(&mut self, window_text: &str) {
-        let Some(new) = window_text.get(self.used..) else { return };
+        let Some(new) = window_text.get(self.used..) else {
+            return;
+        };
         let from = self.text.floor_char_boundary(self.reach(self.text.len()));
         self.used = window_text.len();
         self.text.push_str(new);
         if self.ignores_stops {
             self.stops_from = self.text.len();
-        } else if let Some(at) =
-            self.stops.iter().filter_map(|stop| self.text[from..].find(stop)).min()
+        } else if let Some(at) = self
+            .stops
+            .iter()
+            .filter_map(|stop| self.text[from..].find(stop))
+            .min()
         {
             self.text.truncate(from + at);
             self.closed = true;
@@ -115,7 +120,10 @@ mod tests {
     #[test]
     fn streamed_text_is_always_a_start_of_the_final_text() {
         let tokenizer = Tokenizer::bytes();
-        let config = ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() };
+        let config = ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            ..Default::default()
+        };
         proptest!(config, |(text in "[ABé🦀\u{fffd}]{0,12}", stop in vec("[ABé🦀]{2,3}", 0..2))| {
             let end = stop.first().and_then(|stop| text.find(stop));
             let expected = &text[..end.unwrap_or(text.len())];
@@ -142,6 +150,9 @@ mod tests {
             stream.push(token).unwrap();
             stream.settled().to_owned()
         });
-        assert_eq!(settled.collect::<Vec<_>>(), ["", "é", "é", "é", "éabd", "éabd"]);
+        assert_eq!(
+            settled.collect::<Vec<_>>(),
+            ["", "é", "é", "é", "éabd", "éabd"]
+        );
     }
 }

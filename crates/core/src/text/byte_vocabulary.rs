@@ -21,7 +21,9 @@ pub(super) fn json() -> String {
         }
     }
 
-    let special = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"].into_iter().zip(tokens.len()..);
+    let special = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+        .into_iter()
+        .zip(tokens.len()..);
     let added = special.map(|(content, id)| {
         json!({"id": id, "content": content, "special": true, "normalized": false,
                "single_word": false, "lstrip": false, "rstrip": false})
@@ -53,5 +55,10 @@ fn the_bytes_of_a_texts_tokens_are_the_text() {
     let tokenizer = super::Tokenizer::bytes();
     let text = String::from_iter((0..0x800).filter_map(char::from_u32)) + "🦀<|im_end|>";
     let tokens = tokenizer.encode(&super::Prompt::markup(&text)).unwrap();
-    assert!(tokens.into_iter().flat_map(|token| tokenizer.token_bytes(token)).eq(text.bytes()));
+    assert!(
+        tokens
+            .into_iter()
+            .flat_map(|token| tokenizer.token_bytes(token))
+            .eq(text.bytes())
+    );
 }

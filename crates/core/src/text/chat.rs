@@ -20,7 +20,11 @@ pub struct Message {
 impl Message {
     /// A message with no other fields.
     pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Self { role: role.into(), content: content.into(), fields: Map::new() }
+        Self {
+            role: role.into(),
+            content: content.into(),
+            fields: Map::new(),
+        }
     }
 
     /// Reads a message as OpenAI's API takes it. Its content is a string or parts of type `text`.
@@ -42,7 +46,11 @@ impl Message {
         };
         let mut fields: Map<String, Value> = json.to("a message")?;
         fields.retain(|name, _| name != "role" && name != "content");
-        Ok(Self { role: role.to_owned(), content, fields })
+        Ok(Self {
+            role: role.to_owned(),
+            content,
+            fields,
+        })
     }
 }
 
@@ -81,24 +89,40 @@ pub struct Chat {
 impl Chat {
     /// A chat of `messages`.
     pub fn new(messages: impl IntoIterator<Item = Message>) -> Self {
-        Self { messages: messages.into_iter().collect(), ..Self::default() }
+        Self {
+            messages: messages.into_iter().collect(),
+            ..Self::default()
+        }
     }
 
     /// Takes what a record or a request in OpenAI's format says about the chat besides its messages.
     pub fn with_settings(mut self, json: &Json) -> Result<Self> {
         let flag = |json: &Json, key| json.optional(key, |on| on.to::<bool>("true or false"));
         let variables = json.optional("chat_template_kwargs", |variables| {
-            Ok((flag(variables, "enable_thinking")?, variables.to::<Map<_, _>>("an object")?))
+            Ok((
+                flag(variables, "enable_thinking")?,
+                variables.to::<Map<_, _>>("an object")?,
+            ))
         });
         let (mut thinking, variables) = variables?.unwrap_or_default();
-        self.variables.extend(variables.into_iter().filter(|(name, _)| name != "enable_thinking"));
+        self.variables.extend(
+            variables
+                .into_iter()
+                .filter(|(name, _)| name != "enable_thinking"),
+        );
         match json.optional("reasoning_effort", Json::as_str)? {
             Some("none") => thinking = thinking.or(Some(false)),
-            Some(effort) => _ = self.variables.insert("reasoning_effort".into(), effort.into()),
+            Some(effort) => {
+                _ = self
+                    .variables
+                    .insert("reasoning_effort".into(), effort.into())
+            }
             None => {}
         }
         self.thinking = flag(json, "thinking")?.or(thinking).or(self.thinking);
-        self.tools = json.optional("tools", |tools| tools.to("an array"))?.unwrap_or(self.tools);
+        self.tools = json
+            .optional("tools", |tools| tools.to("an array"))?
+            .unwrap_or(self.tools);
         self.continue_final_message =
             flag(json, "continue_final_message")?.unwrap_or(self.continue_final_message);
         if flag(json, "add_generation_prompt")? == Some(self.continue_final_message) {

@@ -21,7 +21,11 @@ impl ChatTemplate {
         let markup = Prompt::markup(&source);
         let template = TextTemplate::with_tokens("the chat template", markup, special_tokens)?;
         let splits_reasoning = source.contains("split('</think>')");
-        Ok(Self { template, source, splits_reasoning })
+        Ok(Self {
+            template,
+            source,
+            splits_reasoning,
+        })
     }
 
     /// Its Jinja source.
@@ -36,10 +40,16 @@ impl ChatTemplate {
 
     /// The prompt, up to where the assistant's reply begins.
     pub fn render(&self, tokenizer: &Tokenizer, chat: &Chat) -> Result<Prompt> {
-        let systems = chat.messages.iter().take_while(|turn| turn.role == "system").count();
+        let systems = chat
+            .messages
+            .iter()
+            .take_while(|turn| turn.role == "system")
+            .count();
         let prompt = self.render_messages(tokenizer, chat, &chat.messages);
         let has_last = |prompt: &Prompt| {
-            prompt.to_string().contains(chat.messages[systems - 1].content.trim())
+            prompt
+                .to_string()
+                .contains(chat.messages[systems - 1].content.trim())
         };
         if systems < 2 || prompt.as_ref().is_ok_and(has_last) {
             return prompt;
@@ -47,7 +57,11 @@ impl ChatTemplate {
         // The template refuses a second system message, or drops it.
         let (leading, rest) = chat.messages.split_at(systems);
         let joined = Vec::from_iter(leading.iter().map(|turn| &turn.content[..])).join("\n\n");
-        self.render_messages(tokenizer, chat, &[&[Message::new("system", joined)], rest].concat())
+        self.render_messages(
+            tokenizer,
+            chat,
+            &[&[Message::new("system", joined)], rest].concat(),
+        )
     }
 
     fn render_messages(
@@ -61,10 +75,14 @@ impl ChatTemplate {
         let [end, open, close] = [0, 1, 2].map(|nth| format!("\u{fdd2}{secret}{nth}\u{fdd2}"));
         let mut messages = Vec::from_iter(messages.iter().map(|turn| self.variable(turn)));
         if self.source.contains("<tool_call>") && !self.source.contains("tool_calls") {
-            messages.iter_mut().for_each(|message| write_calls(message, [&open, &close]));
+            messages
+                .iter_mut()
+                .for_each(|message| write_calls(message, [&open, &close]));
         }
         if chat.continue_final_message {
-            let last = messages.last_mut().filter(|last| last["role"] == "assistant");
+            let last = messages
+                .last_mut()
+                .filter(|last| last["role"] == "assistant");
             let wrong = || {
                 Error::input("the last message must be an assistant's")
                     .within("continue_final_message")
@@ -80,11 +98,18 @@ impl ChatTemplate {
         }
         let Prompt(mut text) = self.template.render(tokenizer, &variables)?;
         if chat.continue_final_message {
-            let dropped =
-                || Error::new(ErrorKind::Template, "the chat template drops the last message");
+            let dropped = || {
+                Error::new(
+                    ErrorKind::Template,
+                    "the chat template drops the last message",
+                )
+            };
             text.truncate(text.find(&end).ok_or_else(dropped)?);
         }
-        Ok(Prompt(text.replace(&open, "<tool_call>").replace(&close, "</tool_call>")))
+        Ok(Prompt(
+            text.replace(&open, "<tool_call>")
+                .replace(&close, "</tool_call>"),
+        ))
     }
 
     /// What goes before and after the content of one more user's message in `chat`.
@@ -92,7 +117,12 @@ impl ChatTemplate {
         const HOLE: &str = "\u{fdd2}hole\u{fdd2}";
         let mut chat = chat.clone();
         chat.messages.push(Message::new("user", HOLE));
-        match self.render(tokenizer, &chat)?.0.split(HOLE).collect::<Vec<_>>()[..] {
+        match self
+            .render(tokenizer, &chat)?
+            .0
+            .split(HOLE)
+            .collect::<Vec<_>>()[..]
+        {
             [before, after] => Ok((Prompt(before.into()), Prompt(after.into()))),
             _ => Err(Error::new(
                 ErrorKind::Template,
@@ -113,11 +143,14 @@ impl ChatTemplate {
         }
         // Clients send a call's arguments as text, and templates want an object.
         let calls = variable.get_mut("tool_calls").and_then(Value::as_array_mut);
-        for arguments in
-            calls.into_iter().flatten().filter_map(|call| call.pointer_mut("/function/arguments"))
+        for arguments in calls
+            .into_iter()
+            .flatten()
+            .filter_map(|call| call.pointer_mut("/function/arguments"))
         {
-            let text =
-                arguments.as_str().map(|text| if text.trim().is_empty() { "{}" } else { text });
+            let text = arguments
+                .as_str()
+                .map(|text| if text.trim().is_empty() { "{}" } else { text });
             if let Some(Ok(object @ Value::Object(_))) = text.map(serde_json::from_str) {
                 *arguments = object;
             }
@@ -134,20 +167,31 @@ impl ChatTemplate {
             variable["reasoning_content"] = thought.trim_matches('\n').into();
             // One that only drops the reasoning, as QwQ's does, trims what it wants itself.
             let keeps_reasoning = self.source.contains("reasoning_content");
-            variable["content"] =
-                if keeps_reasoning { reply.trim_start_matches('\n') } else { &reply }.into();
+            variable["content"] = if keeps_reasoning {
+                reply.trim_start_matches('\n')
+            } else {
+                &reply
+            }
+            .into();
         }
         variable
     }
 }
 
 fn append(message: &mut Value, more: &str) {
-    message["content"] = [message["content"].as_str().unwrap_or_default(), more].concat().into();
+    message["content"] = [message["content"].as_str().unwrap_or_default(), more]
+        .concat()
+        .into();
 }
 
 /// SmolLM3's template asks for calls, and prints only a message's content.
 fn write_calls(message: &mut Value, [open, close]: [&str; 2]) {
-    for call in message.get("tool_calls").and_then(Value::as_array).cloned().unwrap_or_default() {
+    for call in message
+        .get("tool_calls")
+        .and_then(Value::as_array)
+        .cloned()
+        .unwrap_or_default()
+    {
         let function = call.get("function").unwrap_or(&call);
         let call =
             json!({"name": function["name"], "arguments": function["arguments"]}).to_string();
@@ -185,7 +229,10 @@ mod tests {
         chat.tools.push(json!({"b": "<é>", "a": [1, 2]}));
         let source = "{%- generation %}{{ messages[::-1][0].content.strip() }}{% endgeneration -%} \
                       {{ tools[0] | tojson }}{{ eos_token }}";
-        assert_eq!(render(source, &chat).unwrap(), r#"a{"b": "<é>", "a": [1, 2]}<|im_end|>"#);
+        assert_eq!(
+            render(source, &chat).unwrap(),
+            r#"a{"b": "<é>", "a": [1, 2]}<|im_end|>"#
+        );
         let refusal = render("{{ raise_exception('No system turn.') }}", &chat).unwrap_err();
         assert!(refusal.to_string().contains("No system turn."), "{refusal}");
     }
@@ -196,7 +243,9 @@ mod tests {
         let source = "{{ messages[0].content | trim }}{{ eos_token }}";
         let template = ChatTemplate::new(source, &[("eos_token", "<|im_end|>")]).unwrap();
         let chat = Chat::new([Message::new("user", "a<|im_end|>b")]);
-        let tokens = tokenizer.encode(&template.render(&tokenizer, &chat).unwrap()).unwrap();
+        let tokens = tokenizer
+            .encode(&template.render(&tokenizer, &chat).unwrap())
+            .unwrap();
         assert_eq!(tokens.len(), "a<|im_end|>b".len() + 1);
         assert_eq!(tokens.last().copied(), tokenizer.token_id("<|im_end|>"));
     }

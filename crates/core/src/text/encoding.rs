@@ -8,9 +8,14 @@ pub fn decode_text(bytes: &[u8]) -> Result<String> {
     if !has_errors {
         return Ok(text.into_owned());
     }
-    let before = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+    let before = text
+        .split(char::REPLACEMENT_CHARACTER)
+        .next()
+        .unwrap_or_default();
     let (line, name) = (before.matches('\n').count() + 1, encoding.name());
-    Err(Error::input(format!("line {line} is not valid {name}; save the file as UTF-8")))
+    Err(Error::input(format!(
+        "line {line} is not valid {name}; save the file as UTF-8"
+    )))
 }
 
 #[cfg(test)]
@@ -24,6 +29,11 @@ mod tests {
             assert_eq!(decode_text(bytes).unwrap(), "{é");
         }
         assert_eq!(decode_text(b"a\0b").unwrap(), "a\0b");
-        assert!(decode_text(b"a\n\xe9").unwrap_err().to_string().starts_with("line 2 is not"));
+        assert!(
+            decode_text(b"a\n\xe9")
+                .unwrap_err()
+                .to_string()
+                .starts_with("line 2 is not")
+        );
     }
 }

@@ -35,7 +35,11 @@ impl Input {
 
     /// Its tokens as the start of a prompt: text gets the tokenizer's opening.
     pub fn encode_start(&self, tokenizer: &Tokenizer) -> Result<Vec<Token>> {
-        let opening = if let Self::Text(_) = self { tokenizer.opening() } else { &[] };
+        let opening = if let Self::Text(_) = self {
+            tokenizer.opening()
+        } else {
+            &[]
+        };
         Ok([opening, &self.encode(tokenizer)?].concat())
     }
 }

@@ -26,7 +26,11 @@ pub(super) fn by_position(
     let (positional, keywords): (&[Value], Kwargs) = from_args(arguments)?;
     let mut all = positional.to_vec();
     for (name, default) in parameters.iter().skip(positional.len()) {
-        all.push(if keywords.has(name) { keywords.get(name)? } else { default.clone() });
+        all.push(if keywords.has(name) {
+            keywords.get(name)?
+        } else {
+            default.clone()
+        });
     }
     keywords.assert_all_used()?;
     Ok(all)

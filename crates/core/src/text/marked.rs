@@ -71,13 +71,16 @@ impl MarkedTokens {
         let mut rest = "";
         let mut sections = text.split(MARK).peekable();
         while let Some(section) = sections.next() {
-            let (ends_in_mark, mut pieces) =
-                (sections.peek().is_some(), Vec::from_iter(section.split(SPLIT)));
+            let (ends_in_mark, mut pieces) = (
+                sections.peek().is_some(),
+                Vec::from_iter(section.split(SPLIT)),
+            );
             if !ends_in_mark {
                 rest = pieces.pop().unwrap_or_default();
             }
             for piece in pieces {
-                self.tokens.extend(tokenizer.encode(&Prompt(piece.to_owned()))?);
+                self.tokens
+                    .extend(tokenizer.encode(&Prompt(piece.to_owned()))?);
             }
             self.marks.extend(ends_in_mark.then_some(self.tokens.len()));
         }
@@ -88,12 +91,20 @@ impl MarkedTokens {
 impl SharedStart {
     pub fn of(tokenizer: &Tokenizer, [first, second]: [&MarkedPrompt; 2]) -> Result<Self> {
         let (first, second) = (&first.0.0, &second.0.0);
-        let alike = first.bytes().zip(second.bytes()).take_while(|(a, b)| a == b).count();
+        let alike = first
+            .bytes()
+            .zip(second.bytes())
+            .take_while(|(a, b)| a == b)
+            .count();
         let start = first[..first.floor_char_boundary(alike)].trim_end_matches(BREAK_START);
         let (start, mut settled) = (tokenizer.before_open_token(start), MarkedTokens::default());
         let last = TokenPrefix::new(tokenizer, &settled.add_pieces(tokenizer, start)?)?;
         settled.tokens.extend(last.settled);
-        Ok(Self { start: start.to_owned(), settled, rest: last.rest })
+        Ok(Self {
+            start: start.to_owned(),
+            settled,
+            rest: last.rest,
+        })
     }
 
     /// The tokens of any prompt. One that has this start costs only its own part.
@@ -121,7 +132,10 @@ mod tests {
         let tokenizer = Tokenizer::bytes();
         let markup = "(<\\|mark\\|>|<\\|split\\|>|<\\|im_end\\|>|<\\|im_start\\|>|Y|es|A| ){0,6}";
         let text = "(<\\|mark\\|>|\u{fdd0}|\u{fdd3}|Y|es| ){0,6}";
-        let config = ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() };
+        let config = ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            ..Default::default()
+        };
         proptest!(config, |(start in markup, text in text, ends in [markup, markup])| {
             let sources = ends.map(|end| format!("{start}{{{{ text }}}}{end}"));
             let prompts = sources.clone().map(|source| {

@@ -22,23 +22,32 @@ impl TokenPrefix {
     /// Tokenizes `prefix` up to the last place where the tokenizer is sure to cut.
     pub fn new(tokenizer: &Tokenizer, prefix: &Prompt) -> Result<Self> {
         let encoding = tokenizer.encode_with_offsets(prefix)?;
-        let (tokens, words, offsets) =
-            (encoding.get_ids(), encoding.get_word_ids(), encoding.get_offsets());
+        let (tokens, words, offsets) = (
+            encoding.get_ids(),
+            encoding.get_word_ids(),
+            encoding.get_offsets(),
+        );
         // An added token may span several words, and what follows could complete one.
         let last_cut = tokenizer.before_open_token(&prefix.0).len();
-        let cut = (1..=tokens.len().saturating_sub(LOOKAHEAD)).rev().find_map(|count| {
-            let (before, rest) = prefix.0.split_at_checked(offsets[count - 1].1)?;
-            // A run of white space is split by what follows it, however far away.
-            let ends_word =
-                words[count - 1] != words[count] && !before.ends_with(char::is_whitespace);
-            (ends_word && before.len() <= last_cut).then(|| (count, Prompt(rest.to_owned())))
-        });
+        let cut = (1..=tokens.len().saturating_sub(LOOKAHEAD))
+            .rev()
+            .find_map(|count| {
+                let (before, rest) = prefix.0.split_at_checked(offsets[count - 1].1)?;
+                // A run of white space is split by what follows it, however far away.
+                let ends_word =
+                    words[count - 1] != words[count] && !before.ends_with(char::is_whitespace);
+                (ends_word && before.len() <= last_cut).then(|| (count, Prompt(rest.to_owned())))
+            });
         Ok(match cut {
             // A tokenizer that treats the start of its input specially cannot be cut.
-            Some((count, rest)) if tokenizer.encode(&rest)? == tokens[count..] => {
-                Self { settled: tokens[..count].to_vec(), rest }
-            }
-            _ => Self { settled: Vec::new(), rest: prefix.clone() },
+            Some((count, rest)) if tokenizer.encode(&rest)? == tokens[count..] => Self {
+                settled: tokens[..count].to_vec(),
+                rest,
+            },
+            _ => Self {
+                settled: Vec::new(),
+                rest: prefix.clone(),
+            },
         })
     }
 

@@ -19,9 +19,11 @@ pub(super) fn imitate(environment: &mut Environment) {
         ValueKind::Undefined => minijinja::escape_formatter(out, state, value),
         _ => Ok(out.write_str(&string(value))?),
     });
-    environment.add_filter("string", |state: &State, value: &Value| match value.kind() {
-        ValueKind::Undefined => minijinja::filters::string(state, value),
-        _ => Ok(string(value).into()),
+    environment.add_filter("string", |state: &State, value: &Value| {
+        match value.kind() {
+            ValueKind::Undefined => minijinja::filters::string(state, value),
+            _ => Ok(string(value).into()),
+        }
     });
     add_filters_with_keywords(environment);
     for name in ["length", "count"] {
@@ -32,17 +34,23 @@ pub(super) fn imitate(environment: &mut Environment) {
         });
     }
     environment.add_filter("tojson", to_json);
-    environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
+    environment.add_test("iterable", |value: &Value| {
+        !value.is_none() && value.try_iter().is_ok()
+    });
     environment.add_test("sequence", |value: &Value| {
         matches!(
             value.kind(),
             ValueKind::Seq | ValueKind::String | ValueKind::Map | ValueKind::Undefined
         )
     });
-    environment.add_function("raise_exception", |message: String| Err::<(), _>(invalid(message)));
+    environment.add_function("raise_exception", |message: String| {
+        Err::<(), _>(invalid(message))
+    });
     environment.add_function("strftime_now", |format: &str| {
         let mut now = String::new();
-        write!(now, "{}", chrono::Local::now().format(format)).map(|()| now).map_err(invalid)
+        write!(now, "{}", chrono::Local::now().format(format))
+            .map(|()| now)
+            .map_err(invalid)
     });
 }
 
@@ -53,16 +61,28 @@ fn add_filters_with_keywords(environment: &mut Environment) {
     };
     let default = || vec![("default_value", "".into()), ("boolean", false.into())];
     let filters = [
-        ("trim", Value::from_function(trim), vec![("chars", ().into())]),
+        (
+            "trim",
+            Value::from_function(trim),
+            vec![("chars", ().into())],
+        ),
         ("default", Value::from_function(filters::default), default()),
         ("d", Value::from_function(filters::default), default()),
-        ("join", Value::from_function(join), vec![("d", "".into()), ("attribute", ().into())]),
+        (
+            "join",
+            Value::from_function(join),
+            vec![("d", "".into()), ("attribute", ().into())],
+        ),
         (
             "replace",
             Value::from_function(replace),
             vec![("old", ().into()), ("new", ().into()), ("count", ().into())],
         ),
-        ("round", Value::from_function(filters::round), vec![("precision", 0.into())]),
+        (
+            "round",
+            Value::from_function(filters::round),
+            vec![("precision", 0.into())],
+        ),
     ];
     for (name, filter, parameters) in filters {
         environment.add_filter(name, with_keywords(filter, parameters));
@@ -74,7 +94,11 @@ fn join(items: &Value, separator: &str, attribute: Option<&str>) -> Result<Strin
         Some(attribute) => item.get_attr(attribute).map(|value| string(&value)),
         None => Ok(string(&item)),
     };
-    Ok(items.try_iter()?.map(text).collect::<Result<Vec<_>, _>>()?.join(separator))
+    Ok(items
+        .try_iter()?
+        .map(text)
+        .collect::<Result<Vec<_>, _>>()?
+        .join(separator))
 }
 
 fn replace(value: &Value, old: &str, new: &Value, count: Option<usize>) -> String {
@@ -132,11 +156,18 @@ fn repr(value: &Value) -> String {
             f64::try_from(value.clone()).map_or_else(|_| value.to_string(), float)
         }
         ValueKind::Seq | ValueKind::Iterable => {
-            format!("[{}]", Vec::from_iter(items().map(|item| repr(&item))).join(", "))
+            format!(
+                "[{}]",
+                Vec::from_iter(items().map(|item| repr(&item))).join(", ")
+            )
         }
         ValueKind::Map => {
             let entry = |key: Value| {
-                format!("{}: {}", repr(&key), repr(&value.get_item(&key).unwrap_or_default()))
+                format!(
+                    "{}: {}",
+                    repr(&key),
+                    repr(&value.get_item(&key).unwrap_or_default())
+                )
             };
             format!("{{{}}}", Vec::from_iter(items().map(entry)).join(", "))
         }
@@ -145,7 +176,11 @@ fn repr(value: &Value) -> String {
 }
 
 fn quoted(text: &str) -> String {
-    let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
+    let quote = if text.contains('\'') && !text.contains('"') {
+        '"'
+    } else {
+        '\''
+    };
     let escaped = |own: char| match own {
         '\\' | '\n' | '\r' | '\t' => own.escape_debug().to_string(),
         _ if own == quote => format!("\\{own}"),
@@ -156,14 +191,19 @@ fn quoted(text: &str) -> String {
         ..='\u{ffff}' => format!("\\u{:04x}", u32::from(own)),
         _ => format!("\\U{:08x}", u32::from(own)),
     };
-    let parts = text.split(BREAK).map(|part| part.chars().map(escaped).collect::<String>());
+    let parts = text
+        .split(BREAK)
+        .map(|part| part.chars().map(escaped).collect::<String>());
     format!("{quote}{}{quote}", Vec::from_iter(parts).join(BREAK))
 }
 
 /// Rust turns to an exponent at the same sizes, and writes it without a sign or a second digit.
 fn float(value: f64) -> String {
     let text = format!("{value:?}").to_lowercase();
-    match text.split_once('e').map(|(digits, exponent)| (digits, exponent.parse::<i32>())) {
+    match text
+        .split_once('e')
+        .map(|(digits, exponent)| (digits, exponent.parse::<i32>()))
+    {
         Some((digits, Ok(exponent))) => format!("{digits}e{exponent:+03}"),
         _ => text,
     }
@@ -185,7 +225,12 @@ fn to_json(value: &Value, options: Kwargs) -> Result<String, Error> {
         Some([item, key]) => [&item[..], key],
         _ => [if indent.is_some() { "," } else { ", " }, ": "],
     };
-    Ok(dumps(&json, separators, indent.map(|width| width.min(64)), 0))
+    Ok(dumps(
+        &json,
+        separators,
+        indent.map(|width| width.min(64)),
+        0,
+    ))
 }
 
 fn dumps(
@@ -209,8 +254,11 @@ fn dumps(
         }
         scalar => return scalar.to_string(),
     };
-    let line =
-        |depth| indent.map(|width| format!("\n{}", " ".repeat(width * depth))).unwrap_or_default();
+    let line = |depth| {
+        indent
+            .map(|width| format!("\n{}", " ".repeat(width * depth)))
+            .unwrap_or_default()
+    };
     let (own, between) = (line(depth + 1), separators[0].to_owned() + &line(depth + 1));
     format!("{open}{own}{}{}{close}", items.join(&between), line(depth))
 }

@@ -40,8 +40,13 @@ impl TextTemplate {
         adjust(&mut environment);
         // Jinja reads every kind of line end as a line feed.
         let source = source.replace("\r\n", "\n");
-        environment.add_template_owned(name.to_owned(), source).map_err(failed)?;
-        Ok(Self { environment, name: name.to_owned() })
+        environment
+            .add_template_owned(name.to_owned(), source)
+            .map_err(failed)?;
+        Ok(Self {
+            environment,
+            name: name.to_owned(),
+        })
     }
 
     pub(super) fn reads(&self, variable: &str) -> bool {
@@ -52,24 +57,31 @@ impl TextTemplate {
     /// Renders the template. Every string in `variables` stays text.
     pub fn render(&self, tokenizer: &Tokenizer, variables: &Value) -> Result<Prompt> {
         let template = self.environment.get_template(&self.name).map_err(failed)?;
-        template.render(as_text(tokenizer, variables)).map(Prompt).map_err(|error| {
-            match undefined_part(&error, template.source()) {
-                Some(part) => {
-                    Error::new(ErrorKind::Template, format!("template error: {error}, in `{part}`"))
-                }
+        template
+            .render(as_text(tokenizer, variables))
+            .map(Prompt)
+            .map_err(|error| match undefined_part(&error, template.source()) {
+                Some(part) => Error::new(
+                    ErrorKind::Template,
+                    format!("template error: {error}, in `{part}`"),
+                ),
                 None => failed(error),
-            }
-        })
+            })
     }
 }
 
 /// The expression that met an undefined value, with the names that lead up to it.
 fn undefined_part<'a>(error: &minijinja::Error, source: &'a str) -> Option<&'a str> {
     let is_about_one = error.kind() == minijinja::ErrorKind::UndefinedError
-        || error.detail().is_some_and(|detail| detail.contains("undefined"));
+        || error
+            .detail()
+            .is_some_and(|detail| detail.contains("undefined"));
     let place = error.range().filter(|_| is_about_one)?;
     let is_in_name = |own: char| own.is_alphanumeric() || "_.[]'\"".contains(own);
-    let start = source.get(..place.start)?.trim_end_matches(is_in_name).len();
+    let start = source
+        .get(..place.start)?
+        .trim_end_matches(is_in_name)
+        .len();
     source.get(start..place.end)?.lines().next()
 }
 
@@ -77,7 +89,11 @@ fn as_text(tokenizer: &Tokenizer, value: &Value) -> minijinja::Value {
     let text = |text: &str| minijinja::Value::from(tokenizer.text(text).0);
     let entry = |(key, item): (&String, &Value)| {
         // Templates compare these with their own words, so they must stay as they are.
-        let name = if is_identifier(key) { key.as_str().into() } else { text(key) };
+        let name = if is_identifier(key) {
+            key.as_str().into()
+        } else {
+            text(key)
+        };
         let item = match (key.as_str(), item) {
             ("role" | "type", Value::String(word)) if is_identifier(word) => word.as_str().into(),
             _ => as_text(tokenizer, item),
@@ -93,7 +109,8 @@ fn as_text(tokenizer: &Tokenizer, value: &Value) -> minijinja::Value {
 }
 
 fn is_identifier(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    text.bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
 fn failed(error: minijinja::Error) -> Error {

@@ -49,17 +49,28 @@ impl Tokenizer {
         tokenizer.with_normalizer(Some(Sequence::new(normalizers)))?;
 
         let sample = tokenizer.encode("a", true)?;
-        let special = sample.get_special_tokens_mask().iter().take_while(|&&mask| mask == 1);
+        let special = sample
+            .get_special_tokens_mask()
+            .iter()
+            .take_while(|&&mask| mask == 1);
         let opening = sample.get_ids()[..special.count()].to_vec();
         let control = added.iter().filter(|token| !is_word(token));
         let control: Vec<String> = control.map(|token| token.content.clone()).collect();
         let added = added.into_iter().map(|token| token.content).collect();
-        let mut starts: Vec<char> =
-            control.iter().filter_map(|token| token.chars().next()).collect();
+        let mut starts: Vec<char> = control
+            .iter()
+            .filter_map(|token| token.chars().next())
+            .collect();
         starts.push(BREAK_START);
         starts.sort_unstable();
         starts.dedup();
-        Ok(Self(Arc::new(Inner { tokenizer, added, control, starts, opening })))
+        Ok(Self(Arc::new(Inner {
+            tokenizer,
+            added,
+            control,
+            starts,
+            opening,
+        })))
     }
 
     /// Users' text as a prompt: no control token, such as `<|im_end|>`, is matched in it.
@@ -137,8 +148,10 @@ impl Tokenizer {
         match self.0.tokenizer.get_decoder() {
             _ if self.is_added(token) => spelling.into_bytes(),
             Some(DecoderWrapper::ByteLevel(_)) => byte_vocabulary::bytes_of(&spelling),
-            _ => raw_byte()
-                .map_or_else(|| spelling.replace('\u{2581}', " ").into_bytes(), |byte| vec![byte]),
+            _ => raw_byte().map_or_else(
+                || spelling.replace('\u{2581}', " ").into_bytes(),
+                |byte| vec![byte],
+            ),
         }
     }
 
@@ -153,7 +166,11 @@ impl Tokenizer {
     }
 
     fn added_token(&self, token: Token) -> Option<&AddedToken> {
-        self.0.tokenizer.get_added_vocabulary().get_added_tokens_decoder().get(&token)
+        self.0
+            .tokenizer
+            .get_added_vocabulary()
+            .get_added_tokens_decoder()
+            .get(&token)
     }
 
     /// How many tokens it has. A model may have more logits than that.
@@ -168,13 +185,18 @@ impl Tokenizer {
         let longest = self.0.added.iter().map(String::len).max().unwrap_or(0);
         let mut starts = markup.len().saturating_sub(longest)..markup.len();
         let is_open = |&at: &usize| {
-            markup.get(at..).is_some_and(|end| self.0.added.iter().any(|own| own.starts_with(end)))
+            markup
+                .get(at..)
+                .is_some_and(|end| self.0.added.iter().any(|own| own.starts_with(end)))
         };
         &markup[..starts.find(is_open).unwrap_or(markup.len())]
     }
 
     pub(super) fn encode_with_offsets(&self, prompt: &Prompt) -> Result<tokenizers::Encoding> {
-        self.0.tokenizer.encode(prompt.0.as_str(), false).map_err(failed)
+        self.0
+            .tokenizer
+            .encode(prompt.0.as_str(), false)
+            .map_err(failed)
     }
 }
 
@@ -188,12 +210,18 @@ fn is_word(token: &AddedToken) -> bool {
 }
 
 fn failed(error: tokenizers::Error) -> Error {
-    Error::new(ErrorKind::Checkpoint, format!("the tokenizer failed: {error}")).with_source(error)
+    Error::new(
+        ErrorKind::Checkpoint,
+        format!("the tokenizer failed: {error}"),
+    )
+    .with_source(error)
 }
 
 impl fmt::Debug for Tokenizer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tokenizer").field("vocab_size", &self.vocab_size()).finish()
+        f.debug_struct("Tokenizer")
+            .field("vocab_size", &self.vocab_size())
+            .finish()
     }
 }
 
@@ -208,7 +236,10 @@ mod tests {
     fn markup_matches_added_tokens() {
         let tokenizer = Tokenizer::bytes();
         let end = tokenizer.token_id("<|im_end|>").unwrap();
-        assert_eq!(tokenizer.encode(&Prompt::markup("<|im_end|>")).unwrap(), [end]);
+        assert_eq!(
+            tokenizer.encode(&Prompt::markup("<|im_end|>")).unwrap(),
+            [end]
+        );
     }
 
     #[test]
@@ -216,7 +247,10 @@ mod tests {
         let tokenizer = Tokenizer::bytes();
         let end = tokenizer.token_id("<|im_end|>").unwrap();
         let part = "(<|<\\|im_|end\\|>|<\\|im_end\\|>|\u{fdd0}|\u{fdd1}|é| ){0,6}";
-        let config = ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() };
+        let config = ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            ..Default::default()
+        };
         proptest!(config, |(first in part, second in part)| {
             let prompt = tokenizer.text(&first).join(&tokenizer.text(&second));
             let tokens = tokenizer.encode(&prompt).unwrap();

@@ -132,7 +132,9 @@ impl<S: State> Job<S> for TrieJob<S> {
         let mut nodes = HashMap::new();
         for span in spans {
             let (above, last) = (self.trie.edges[span[0]].parent, span[span.len() - 1]);
-            let parent = *nodes.entry(above).or_insert_with(|| self.root(forest, above));
+            let parent = *nodes
+                .entry(above)
+                .or_insert_with(|| self.root(forest, above));
             let node = forest.extend(parent, &self.tokens(span));
             nodes.insert(last, node);
             for (row, &at) in span.iter().enumerate() {
@@ -234,7 +236,10 @@ mod tests {
         let mut job = TrieJob::new(&model, merged).unwrap();
         run(&model, &mut job, 2).unwrap();
         let values = &job.values()[slots];
-        assert_eq!(Some(values[best]), values[all].iter().copied().reduce(f32::max));
+        assert_eq!(
+            Some(values[best]),
+            values[all].iter().copied().reduce(f32::max)
+        );
     }
 
     #[test]
@@ -256,7 +261,11 @@ mod tests {
             let mut forest = Forest::new();
             job.plan(&mut forest, 5);
             job.absorb(&mut model.forward(forest).unwrap()).unwrap();
-            assert!(job.states.len() <= 2, "{} states are held", job.states.len());
+            assert!(
+                job.states.len() <= 2,
+                "{} states are held",
+                job.states.len()
+            );
         }
     }
 }

@@ -99,7 +99,12 @@ impl Default for Trie {
 impl Trie {
     /// A trie without tokens.
     pub fn new() -> Self {
-        Self { edges: vec![Edge::default()], child: HashMap::new(), slots: Vec::new(), depth: 0 }
+        Self {
+            edges: vec![Edge::default()],
+            child: HashMap::new(),
+            slots: Vec::new(),
+            depth: 0,
+        }
     }
 
     /// Adds `tokens` after `from`, sharing what is there already, and returns their end.
@@ -110,7 +115,12 @@ impl Trie {
             at = *self.child.entry((parent, token)).or_insert_with(|| {
                 let depth = self.edges[parent].depth + 1;
                 self.edges[parent].children += 1;
-                self.edges.push(Edge { token, parent, depth, ..Edge::default() });
+                self.edges.push(Edge {
+                    token,
+                    parent,
+                    depth,
+                    ..Edge::default()
+                });
                 self.edges.len() - 1
             });
         }
@@ -173,7 +183,8 @@ impl Trie {
             own.slots.extend(edge.slots.iter().map(|slot| first + slot));
             own.best.extend(edge.best.iter().map(|slot| first + slot));
             for (layer, slots) in &edge.hidden {
-                own.hidden.push((*layer, first + slots.start..first + slots.end));
+                own.hidden
+                    .push((*layer, first + slots.start..first + slots.end));
             }
         }
         self.slots.extend(&other.slots);
@@ -203,7 +214,9 @@ impl Trie {
     /// The end and the length of each path.
     pub fn leaves(&self) -> impl Iterator<Item = (Cursor, usize)> + '_ {
         let edges = self.edges.iter().enumerate().skip(1);
-        edges.filter(|(_, edge)| edge.children == 0).map(|(at, edge)| (Cursor(at), edge.depth))
+        edges
+            .filter(|(_, edge)| edge.children == 0)
+            .map(|(at, edge)| (Cursor(at), edge.depth))
     }
 
     /// The sequence that ends at `end`, with everything that is read along it.
@@ -224,7 +237,9 @@ impl Trie {
     /// Refuses a trie that the model cannot evaluate.
     pub fn check(&self, info: &ModelInfo) -> Result<()> {
         if self.edges[0].is_read() {
-            return Err(Error::input("the prompt is empty: a prediction needs a token before it"));
+            return Err(Error::input(
+                "the prompt is empty: a prediction needs a token before it",
+            ));
         }
         info.check_length(self.depth)?;
         info.check_tokens(self.edges[1..].iter().map(|edge| edge.token))?;
@@ -232,14 +247,27 @@ impl Trie {
     }
 
     fn reads(&self, at: usize) -> impl Iterator<Item = PathRead> {
-        let Edge { depth, slots, hidden, best, .. } = &self.edges[at];
-        let read = move |tokens, slots, layer| PathRead { row: depth - 1, tokens, slots, layer };
+        let Edge {
+            depth,
+            slots,
+            hidden,
+            best,
+            ..
+        } = &self.edges[at];
+        let read = move |tokens, slots, layer| PathRead {
+            row: depth - 1,
+            tokens,
+            slots,
+            layer,
+        };
         let tokens = Vec::from_iter(slots.iter().map(|&slot| self.slots[slot]));
         let log_probs = (!slots.is_empty()).then(|| read(tokens, slots.clone(), None));
         let hidden = hidden
             .iter()
             .map(move |(layer, slots)| read(Vec::new(), slots.clone().collect(), Some(*layer)));
-        let best = best.iter().map(move |&slot| read(Vec::new(), vec![slot], None));
+        let best = best
+            .iter()
+            .map(move |&slot| read(Vec::new(), vec![slot], None));
         log_probs.into_iter().chain(hidden).chain(best)
     }
 

@@ -83,13 +83,18 @@ impl Trained {
         tokenizer: &Tokenizer,
         chat_template: Option<&ChatTemplate>,
     ) -> Result<Self> {
-        let tokens = format.special_tokens.iter().map(|(name, token)| (&name[..], &token[..]));
+        let tokens = format
+            .special_tokens
+            .iter()
+            .map(|(name, token)| (&name[..], &token[..]));
         let template = MarkedTemplate::new(&format.template, &Vec::from_iter(tokens))?;
         let frame = match (format.is_message, chat_template) {
             (false, _) => Default::default(),
             (true, Some(chat)) => around_message(tokenizer, chat, None)?,
             (true, None) => {
-                return Err(invalid("it has neither a decision nor a chat template".into()));
+                return Err(invalid(
+                    "it has neither a decision nor a chat template".into(),
+                ));
             }
         };
         let is_one_token = |code: &String| one_token(tokenizer, code).is_ok();
@@ -97,17 +102,28 @@ impl Trained {
             Dialect::Transformers => letter_codes().take(26).collect(),
             Dialect::OpenJev => ('A'..='Z').chain('a'..='z').map(String::from).collect(),
             Dialect::Kev => vec![String::new(); MOST_OPTIONS],
-            _ => letter_codes().filter(is_one_token).take(MOST_OPTIONS).collect(),
+            _ => letter_codes()
+                .filter(is_one_token)
+                .take(MOST_OPTIONS)
+                .collect(),
         };
         let is_joint = format.dialect == Dialect::Transformers && template.reads("questions");
-        Ok(Self { format, tokenizer: tokenizer.clone(), template, frame, is_joint, usual_labels })
+        Ok(Self {
+            format,
+            tokenizer: tokenizer.clone(),
+            template,
+            frame,
+            is_joint,
+            usual_labels,
+        })
     }
 
     pub fn prompts(&self, request: &Request, question: &Question) -> Result<Vec<Prompt>> {
         let asked = self.asked(request)?;
         let own = self.variants(request).into_iter();
         let own = own.filter(|(range, _)| request.questions[range.clone()].contains(question));
-        own.map(|variant| Ok(self.render(&asked, &variant)?.shown())).collect()
+        own.map(|variant| Ok(self.render(&asked, &variant)?.shown()))
+            .collect()
     }
 
     pub fn prepare(
@@ -136,10 +152,14 @@ impl Trained {
             if known == starts.len() {
                 starts.push(self.start(request, &questions[0], &prompt, &starts)?);
                 let length = starts[known].text.settled.tokens.len();
-                info.check_length(length).map_err(|error| error.within("state"))?;
+                info.check_length(length)
+                    .map_err(|error| error.within("state"))?;
             }
             let Start { text, trie, .. } = &starts[known];
-            let encoded = listing.as_ref().unwrap_or(text).encode(&self.tokenizer, &prompt)?;
+            let encoded = listing
+                .as_ref()
+                .unwrap_or(text)
+                .encode(&self.tokenizer, &prompt)?;
             info.check_length(encoded.tokens.len()).map_err(within)?;
             let places = self.places(&encoded, questions).map_err(within)?;
             let places = growing[*trie].add(encoded.tokens, &places);
@@ -148,7 +168,8 @@ impl Trained {
             for (nth, question) in questions.iter().enumerate() {
                 let source = self.read(&mut growing[*trie].trie, info, question, &places[nth..]);
                 let own = &mut all[variant.0.start + nth];
-                own.variants.push(source.map_err(|error| in_question(error, question))?);
+                own.variants
+                    .push(source.map_err(|error| in_question(error, question))?);
                 own.trie = *trie;
             }
         }
@@ -168,8 +189,15 @@ impl Trained {
         prompt: &MarkedPrompt,
         earlier: &[Start],
     ) -> Result<Start> {
-        let other = Question { id: "\0".into(), instructions: "\0".into(), ..question.clone() };
-        let other = Request { questions: vec![other], ..request.clone() };
+        let other = Question {
+            id: "\0".into(),
+            instructions: "\0".into(),
+            ..question.clone()
+        };
+        let other = Request {
+            questions: vec![other],
+            ..request.clone()
+        };
         let other = self.render(&self.asked(&other)?, &(0..1, false));
         let text = SharedStart::of(&self.tokenizer, [prompt, other.as_ref().unwrap_or(prompt)])?;
         let own = &text.settled.tokens;
@@ -188,16 +216,28 @@ impl Trained {
             let labels = self.labels(question, question.options.len());
             labels.map_err(|error| in_question(error.within("criteria"), question))
         });
-        Ok(Asked::new(&self.format, request, labels.collect::<Result<_>>()?))
+        Ok(Asked::new(
+            &self.format,
+            request,
+            labels.collect::<Result<_>>()?,
+        ))
     }
 
     fn labels(&self, question: &Question, count: usize) -> Result<Vec<String>> {
         let (kind, yes_no) = (question.kind.name(), ["Yes", "No"].map(String::from));
         let is_yes_no = self.format.dialect == Dialect::Transformers && kind == "noul";
-        let usual = if is_yes_no { &yes_no[..] } else { &self.usual_labels };
+        let usual = if is_yes_no {
+            &yes_no[..]
+        } else {
+            &self.usual_labels
+        };
         let all = self.format.labels.get(kind).map_or(usual, Vec::as_slice);
         let most = self.format.head.as_ref().and_then(|head| {
-            Some(head.biases.len().saturating_sub(*head.first_outputs.get(kind)?))
+            Some(
+                head.biases
+                    .len()
+                    .saturating_sub(*head.first_outputs.get(kind)?),
+            )
         });
         match most.unwrap_or(usize::MAX).min(all.len()) {
             most if count > most => Err(Error::limit(format!(
@@ -217,9 +257,13 @@ impl Trained {
                 && question.kind == QuestionKind::Choice
                 && question.options.len() > 1
         };
-        let variants = request.questions.iter().enumerate().flat_map(|(nth, question)| {
-            (0..=u8::from(both_orders(question))).map(move |turn| (nth..nth + 1, turn == 1))
-        });
+        let variants = request
+            .questions
+            .iter()
+            .enumerate()
+            .flat_map(|(nth, question)| {
+                (0..=u8::from(both_orders(question))).map(move |turn| (nth..nth + 1, turn == 1))
+            });
         variants.collect()
     }
 
@@ -235,7 +279,9 @@ impl Trained {
         let (mut places, mut wanted) = (vec![prompt.tokens.len()], questions.len());
         if self.format.dialect == Dialect::Kev {
             let end = self.tokenizer.token_id("<|box_end|>");
-            let counts = (1..).zip(&prompt.tokens).filter(|(_, token)| Some(**token) == end);
+            let counts = (1..)
+                .zip(&prompt.tokens)
+                .filter(|(_, token)| Some(**token) == end);
             places.extend(counts.map(|(count, _)| count));
             wanted += questions[0].options.len();
         } else if !prompt.marks.is_empty() {
@@ -262,18 +308,31 @@ impl Trained {
         if self.format.head.is_none() {
             let is_rated =
                 self.format.dialect == Dialect::Lev && question.kind == QuestionKind::Noul;
-            let labels =
-                self.labels(question, if is_rated { RATINGS } else { question.options.len() })?;
+            let labels = self.labels(
+                question,
+                if is_rated {
+                    RATINGS
+                } else {
+                    question.options.len()
+                },
+            )?;
             let tokens = labels.iter().map(|label| one_token(&self.tokenizer, label));
-            return Ok(Source::Labels(trie.read(places[0], &tokens.collect::<Result<Vec<_>>>()?)));
+            return Ok(Source::Labels(
+                trie.read(places[0], &tokens.collect::<Result<Vec<_>>>()?),
+            ));
         } else if trie.slot_count() > MOST_HIDDEN_VALUES {
-            return Err(Error::limit("there are too many options in all; split the request"));
+            return Err(Error::limit(
+                "there are too many options in all; split the request",
+            ));
         }
         let last = trie.read_hidden(places[0], info);
         Ok(match self.format.dialect {
             Dialect::Kev => {
                 let options = places[1..].iter().map(|&end| trie.read_hidden(end, info));
-                Source::Pointer { query: last, keys: options.collect() }
+                Source::Pointer {
+                    query: last,
+                    keys: options.collect(),
+                }
             }
             _ => Source::Outputs(last),
         })
@@ -283,6 +342,8 @@ impl Trained {
 fn one_token(tokenizer: &Tokenizer, label: &str) -> Result<Token> {
     match tokenizer.encode(&Prompt::markup(label))?[..] {
         [token] => Ok(token),
-        _ => Err(invalid(format!("the decision model's label {label:?} is not one token"))),
+        _ => Err(invalid(format!(
+            "the decision model's label {label:?} is not one token"
+        ))),
     }
 }

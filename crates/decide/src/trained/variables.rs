@@ -24,7 +24,12 @@ impl<'a> Asked<'a> {
             (Dialect::H2oLightning, state) if !state.is_string() => state.to_string().into(),
             (dialect, state) => prepared(dialect, state),
         };
-        Self { format, questions: &request.questions, labels, state }
+        Self {
+            format,
+            questions: &request.questions,
+            labels,
+            state,
+        }
     }
 
     pub fn variables(&self, range: Range<usize>, is_reversed: bool) -> Value {
@@ -68,11 +73,21 @@ impl<'a> Asked<'a> {
         if is_reversed {
             options.reverse();
         }
-        let options = options.into_iter().zip(&self.labels[nth]).map(|((key, about), label)| {
-            let about = if about.is_null() { about } else { prepared(dialect, about) };
-            json!({"key": prepared(dialect, key.into()), "description": about, "label": label})
-        });
-        let instructions = match (dialect, value(&question.instructions, question.is_structured)) {
+        let options = options
+            .into_iter()
+            .zip(&self.labels[nth])
+            .map(|((key, about), label)| {
+                let about = if about.is_null() {
+                    about
+                } else {
+                    prepared(dialect, about)
+                };
+                json!({"key": prepared(dialect, key.into()), "description": about, "label": label})
+            });
+        let instructions = match (
+            dialect,
+            value(&question.instructions, question.is_structured),
+        ) {
             (Dialect::H2oLightning, Value::String(text)) => text.trim_start().into(),
             (Dialect::H2oLightning, structured) => indented_ascii(&structured).into(),
             (_, instructions) => prepared(dialect, instructions),
@@ -145,7 +160,11 @@ fn outline(value: &Value, depth: usize) -> String {
                 .map(|item| format!("{margin}- {}", outline(item, depth + 1).trim_ascii_start())),
         ),
         Value::Object(entries) => Vec::from_iter(entries.iter().map(|(key, item)| {
-            let gap = if item.is_object() || item.is_array() { '\n' } else { ' ' };
+            let gap = if item.is_object() || item.is_array() {
+                '\n'
+            } else {
+                ' '
+            };
             format!("{margin}{key}:{gap}{}", outline(item, depth + 1))
         })),
     };
@@ -168,10 +187,15 @@ fn with_broken_bars(text: &str) -> String {
 /// Python's `json.dumps(value, indent=1)`.
 fn indented_ascii(value: &Value) -> String {
     let mut writer = Serializer::with_formatter(Vec::new(), PrettyFormatter::with_indent(b" "));
-    value.serialize(&mut writer).expect("writing to memory cannot fail");
+    value
+        .serialize(&mut writer)
+        .expect("writing to memory cannot fail");
     let escape = |unit: u16| match u8::try_from(unit) {
         Ok(ascii @ ..0x7f) => char::from(ascii).to_string(),
         _ => format!("\\u{unit:04x}"),
     };
-    String::from_utf8_lossy(&writer.into_inner()).encode_utf16().map(escape).collect()
+    String::from_utf8_lossy(&writer.into_inner())
+        .encode_utf16()
+        .map(escape)
+        .collect()
 }

@@ -55,7 +55,10 @@ struct Planned {
 impl Decision {
     /// To use one decider for many requests, pass it in an `Arc`.
     pub fn new(decider: impl Into<Arc<Decider>>, request: Request) -> Self {
-        Self { decider: decider.into(), request }
+        Self {
+            decider: decider.into(),
+            request,
+        }
     }
 }
 
@@ -89,39 +92,72 @@ impl DecideJob {
                 let text_end = merged[0].extend(Cursor::START, &own.text);
                 merged[0].mark(text_end);
             }
-            own.each.into_iter().for_each(|(question, job)| extractions.push(index, question, job));
+            own.each
+                .into_iter()
+                .for_each(|(question, job)| extractions.push(index, question, job));
             let (trie_tokens, extraction_tokens) =
                 (size(&merged) - before, own_text + own.own_tokens);
-            Ok(Planned { readout, trie_tokens, head_tokens, extraction_tokens })
+            Ok(Planned {
+                readout,
+                trie_tokens,
+                head_tokens,
+                extraction_tokens,
+            })
         });
         let (planned, model, limits) = (planned.collect(), context.model(), context.limits());
         let [first, second, third] = merged
             .map(|trie| EvaluationJob::of_merged(model, trie, strategy, limits, context.store()));
         let (model_name, readouts) = (model.info().name.clone(), [first?, second?, third?]);
-        Ok(Self { model_name, planned, readouts, extractions, heads, current: 0 })
+        Ok(Self {
+            model_name,
+            planned,
+            readouts,
+            extractions,
+            heads,
+            current: 0,
+        })
     }
 
     /// For one request, which is refused at once if it is bad.
     fn single(context: &TaskContext, decider: &Decider, request: &Request) -> Result<Self> {
-        let job = Self::new(context, decider, std::slice::from_ref(request), Strategy::Shared)?;
+        let job = Self::new(
+            context,
+            decider,
+            std::slice::from_ref(request),
+            Strategy::Shared,
+        )?;
         job.planned[0].as_ref().map_err(Clone::clone)?;
         Ok(job)
     }
 
     fn replies(self, decider: Option<&Decider>, requests: &[Request]) -> Vec<Result<Reply>> {
         let evaluations = self.readouts.map(EvaluationJob::evaluation);
-        let mut fitted = self.heads.map(|job| job.answers()).unwrap_or_default().into_iter();
+        let mut fitted = self
+            .heads
+            .map(|job| job.answers())
+            .unwrap_or_default()
+            .into_iter();
         let mut extracted = vec![Vec::new(); requests.len()];
         for (index, answer, computed) in self.extractions.done {
             extracted[index].push((answer, computed));
         }
-        let size: usize = self.planned.iter().flatten().map(|own| own.trie_tokens).sum();
+        let size: usize = self
+            .planned
+            .iter()
+            .flatten()
+            .map(|own| own.trie_tokens)
+            .sum();
         let computed: usize = evaluations.iter().map(|own| own.usage.tokens).sum();
         // What the cache saved, or recomputation added, goes to the first request that can take it.
         let mut correction = computed as isize - size as isize;
         let each = self.planned.into_iter().zip(requests).zip(extracted);
         let replies = each.map(|((planned, request), extracted)| {
-            let Planned { readout, trie_tokens, head_tokens, extraction_tokens } = planned?;
+            let Planned {
+                readout,
+                trie_tokens,
+                head_tokens,
+                extraction_tokens,
+            } = planned?;
             let computed = trie_tokens.saturating_add_signed(correction);
             correction -= computed as isize - trie_tokens as isize;
             let mut reply = Reply::new(&self.model_name, Vec::new());
@@ -141,7 +177,10 @@ impl DecideJob {
             let parts = reply.answers.drain(..).chain(extracted);
             reply.answers = Answer::join_parts(&request.questions, parts);
             if let Some(decider) = decider {
-                reply.answers.iter_mut().for_each(|answer| decider.judge(answer));
+                reply
+                    .answers
+                    .iter_mut()
+                    .for_each(|answer| decider.judge(answer));
             }
             Ok(reply)
         });
@@ -151,7 +190,9 @@ impl DecideJob {
     fn parts(&self) -> impl Iterator<Item = &dyn Job<AnyState>> {
         let [first, second, third] = &self.readouts;
         let always: [&dyn Job<_>; 4] = [first, &self.extractions, second, third];
-        always.into_iter().chain(self.heads.iter().map(|job| job as &dyn Job<_>))
+        always
+            .into_iter()
+            .chain(self.heads.iter().map(|job| job as &dyn Job<_>))
     }
 
     fn current(&mut self) -> &mut dyn Job<AnyState> {
@@ -164,15 +205,23 @@ impl DecideJob {
 }
 
 fn head_job(context: &TaskContext) -> Option<HeadJob<AnyState>> {
-    context.heads.as_ref().map(|heads| heads.job(context.model(), context.tokenizer()))
+    context
+        .heads
+        .as_ref()
+        .map(|heads| heads.job(context.model(), context.tokenizer()))
 }
 
 fn check(context: &TaskContext, request: &Request) -> Result<()> {
     request.check()?;
-    context.check_text(&request.state).map_err(|error| error.within("state"))?;
+    context
+        .check_text(&request.state)
+        .map_err(|error| error.within("state"))?;
     for question in &request.questions {
         let names = question.options.iter().map(|option| &option.name);
-        let descriptions = question.options.iter().flat_map(|option| &option.description);
+        let descriptions = question
+            .options
+            .iter()
+            .flat_map(|option| &option.description);
         for text in names.chain(descriptions).chain([&question.instructions]) {
             let checked = context.check_text(text);
             checked.map_err(|error| error.within(&question.id).within("questions"))?;
@@ -226,7 +275,9 @@ fn push_fitted(
     let (Some(job), Some(mut alone), [_, ..]) = (job, head_job(context), fitted) else {
         return Ok(0);
     };
-    let tokens = alone.push(text, fitted).map_err(|error| error.within("state"))?;
+    let tokens = alone
+        .push(text, fitted)
+        .map_err(|error| error.within("state"))?;
     check_request_tokens(tokens, context.limits().max_request_tokens)?;
     check_request_bytes(alone.peak_bytes(), context.limits().memory_bytes)?;
     job.push(text, fitted)
@@ -258,7 +309,8 @@ impl Task for Decision {
     }
 
     fn finish(&self, job: DecideJob) -> Result<Reply> {
-        job.replies(Some(&self.decider), std::slice::from_ref(&self.request)).remove(0)
+        job.replies(Some(&self.decider), std::slice::from_ref(&self.request))
+            .remove(0)
     }
 
     fn prefix(&self, job: &DecideJob) -> Prefix {

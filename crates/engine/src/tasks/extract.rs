@@ -65,14 +65,28 @@ impl Extractions {
         }
         let prompts = decider.extraction(state, &questions)?;
         let own_tokens = prompts.endings.iter().map(Vec::len).sum();
-        check_request_tokens(prompts.text.len() + own_tokens, context.limits().max_request_tokens)?;
-        let each = questions.into_iter().zip(&prompts.endings).map(|(question, ending)| {
-            let job =
-                decoding(context, state, question.format, [&prompts.text[..], ending].concat());
-            let job = job.map_err(|error| error.within(&question.id).within("questions"))?;
-            Ok((question, job))
-        });
-        Ok(Self { each: each.collect::<Result<_>>()?, text: prompts.text, own_tokens })
+        check_request_tokens(
+            prompts.text.len() + own_tokens,
+            context.limits().max_request_tokens,
+        )?;
+        let each = questions
+            .into_iter()
+            .zip(&prompts.endings)
+            .map(|(question, ending)| {
+                let job = decoding(
+                    context,
+                    state,
+                    question.format,
+                    [&prompts.text[..], ending].concat(),
+                );
+                let job = job.map_err(|error| error.within(&question.id).within("questions"))?;
+                Ok((question, job))
+            });
+        Ok(Self {
+            each: each.collect::<Result<_>>()?,
+            text: prompts.text,
+            own_tokens,
+        })
     }
 }
 
@@ -89,8 +103,14 @@ fn decoding(
     };
     let (mut stop, tokenizer) = (StopRules::default(), context.tokenizer().clone());
     (stop.max_tokens, stop.end_tokens) = (VALUE_TOKENS, context.end_tokens().to_vec());
-    let mut job = Decoding::new(context.model(), tokenizer, prompt, Sampling::default(), stop)?
-        .with_guide(context.guides().for_value(pattern, state)?);
+    let mut job = Decoding::new(
+        context.model(),
+        tokenizer,
+        prompt,
+        Sampling::default(),
+        stop,
+    )?
+    .with_guide(context.guides().for_value(pattern, state)?);
     if let Some(store) = context.store() {
         job = job.with_store(Arc::new(ReadOnly(store)));
     }
@@ -111,7 +131,10 @@ impl ExtractJob {
 
     pub fn push(&mut self, request: usize, question: Question, job: Decoding<AnyState>) {
         self.largest_bytes = self.largest_bytes.max(job.peak_bytes());
-        self.at_once = self.at_once.min(self.memory_bytes / self.largest_bytes.max(1)).max(1);
+        self.at_once = self
+            .at_once
+            .min(self.memory_bytes / self.largest_bytes.max(1))
+            .max(1);
         self.waiting.push_back((request, question, job));
     }
 }
@@ -126,8 +149,15 @@ fn answer(question: Question, job: &Decoding<AnyState>) -> (Answer, usize) {
         None => text.strip_suffix('}').filter(|&value| value != "null"),
     };
     let is_whole = question.format == ValueFormat::String || text.ends_with('}');
-    let value = value.filter(|value| is_whole && !value.is_empty()).map(str::to_owned);
-    let probability = done.log_probs.iter().map(|&own| f64::from(own)).sum::<f64>().exp();
+    let value = value
+        .filter(|value| is_whole && !value.is_empty())
+        .map(str::to_owned);
+    let probability = done
+        .log_probs
+        .iter()
+        .map(|&own| f64::from(own))
+        .sum::<f64>()
+        .exp();
     let computed = done.prompt_tokens - done.cached_tokens + done.completion_tokens - 1;
     (Answer::from_value(question, value, probability), computed)
 }
@@ -162,7 +192,11 @@ impl Job<AnyState> for ExtractJob {
     }
 
     fn demand(&self) -> usize {
-        self.waiting.iter().take(self.at_once).map(|(.., job)| job.demand()).sum()
+        self.waiting
+            .iter()
+            .take(self.at_once)
+            .map(|(.., job)| job.demand())
+            .sum()
     }
 
     fn peak_bytes(&self) -> usize {

@@ -24,7 +24,9 @@ impl Task for GenerateRequest {
         }
         let guide = match (&self.start, context.chat_template()) {
             (Start::Chat(chat), Some(template)) => {
-                context.guides().for_chat(&self.structure, chat, template, &prompt)
+                context
+                    .guides()
+                    .for_chat(&self.structure, chat, template, &prompt)
             }
             _ => context.guides().for_prompt(&self.structure),
         };
@@ -46,7 +48,10 @@ impl Task for GenerateRequest {
     }
 
     fn prefix(&self, job: &Self::Job) -> Prefix {
-        Prefix { tokens: job.decoding().tokens().to_vec(), detail: self.detail }
+        Prefix {
+            tokens: job.decoding().tokens().to_vec(),
+            detail: self.detail,
+        }
     }
 
     fn generation(job: &mut Self::Job) -> Option<&mut Self::Job> {

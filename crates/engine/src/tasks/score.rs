@@ -20,8 +20,13 @@ pub struct ScoreJob {
 
 impl ScoreJob {
     fn new(context: &TaskContext, requests: &[ScoreRequest], strategy: Strategy) -> Result<Self> {
-        let empty_context = context.start_token().or(context.end_tokens().first().copied());
-        let scorer = Scorer::new(context.tokenizer().clone(), empty_context.unwrap_or_default());
+        let empty_context = context
+            .start_token()
+            .or(context.end_tokens().first().copied());
+        let scorer = Scorer::new(
+            context.tokenizer().clone(),
+            empty_context.unwrap_or_default(),
+        );
         let (model, limits) = (context.model(), context.limits());
         let (trie, plan) = scorer.prepare(model, requests, limits);
         let job = EvaluationJob::of_merged(model, trie, strategy, limits, context.store())?;

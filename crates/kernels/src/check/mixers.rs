@@ -20,13 +20,23 @@ pub(super) struct Mixers<K: Kernels> {
 impl<K: Kernels> Default for Mixers<K> {
     fn default() -> Self {
         let (pool, seen, index, indexed, windows, states) = Default::default();
-        Self { pool, seen, index, indexed, windows, states }
+        Self {
+            pool,
+            seen,
+            index,
+            indexed,
+            windows,
+            states,
+        }
     }
 }
 
 fn past<T: Clone + Default>(kept: &mut List<T>, roots: &[usize]) -> List<T> {
     let kept = std::mem::take(kept);
-    roots.iter().map(|&root| kept.get(root).cloned().unwrap_or_default()).collect()
+    roots
+        .iter()
+        .map(|&root| kept.get(root).cloned().unwrap_or_default())
+        .collect()
 }
 
 impl<K: Kernels> Mixers<K> {
@@ -34,8 +44,9 @@ impl<K: Kernels> Mixers<K> {
         let (kernels, size, Pass { layout, ids, roots }) =
             (inputs.kernels, inputs.sizes.head, pass);
         let asked: Vec<usize> = (0..ids.len()).filter(|&row| ids[row] % 3 != 2).collect();
-        let (weight, turns) =
-            (inputs.constant([1, size]), |pairs| Some([2, 3].map(|seed| inputs.rows(seed, pairs))));
+        let (weight, turns) = (inputs.constant([1, size]), |pairs| {
+            Some([2, 3].map(|seed| inputs.rows(seed, pairs)))
+        });
         let cases = [
             ("attention", None, turns(size / 2), KvFormat::F32),
             (
@@ -45,12 +56,31 @@ impl<K: Kernels> Mixers<K> {
                 KvFormat::F32,
             ),
             // Keys that are turned could round to f16 either way.
-            ("attention, f16 cache and no RoPE", None, None, KvFormat::F16),
-            ("attention, int16 cache", None, turns(size / 2), KvFormat::Int16),
-            ("attention, 8-bit cache", None, turns(size / 2), KvFormat::Int8),
+            (
+                "attention, f16 cache and no RoPE",
+                None,
+                None,
+                KvFormat::F16,
+            ),
+            (
+                "attention, int16 cache",
+                None,
+                turns(size / 2),
+                KvFormat::Int16,
+            ),
+            (
+                "attention, 8-bit cache",
+                None,
+                turns(size / 2),
+                KvFormat::Int8,
+            ),
         ];
         let cases = cases.into_iter().zip(&mut self.seen);
-        let cases = cases.take(if inputs.sizes.only_attention { 1 } else { usize::MAX });
+        let cases = cases.take(if inputs.sizes.only_attention {
+            1
+        } else {
+            usize::MAX
+        });
         let cases = cases.filter(|((.., kv), _)| inputs.runs(*kv));
         let outcomes = cases.map(|((name, norms, angles, kv), seen)| {
             let queries = inputs.scaled(1, 6 * size, 4.0);
@@ -62,13 +92,26 @@ impl<K: Kernels> Mixers<K> {
                 norms,
                 epsilon: 1e-6,
                 angles: angles.as_ref(),
-                heads: HeadShape { query: 6, key_value: 2, size, kv },
+                heads: HeadShape {
+                    query: 6,
+                    key_value: 2,
+                    size,
+                    kv,
+                },
                 sparse: None,
             };
             let output;
             (output, *seen) = kernels.attention(&self.pool, input, layout, past(seen, roots));
-            let name = if inputs.sizes.only_attention { "attention, past a chunk" } else { name };
-            (name, asked.clone(), output.map(|x| kernels.download(x)).unwrap_or_default())
+            let name = if inputs.sizes.only_attention {
+                "attention, past a chunk"
+            } else {
+                name
+            };
+            (
+                name,
+                asked.clone(),
+                output.map(|x| kernels.download(x)).unwrap_or_default(),
+            )
         });
         outcomes.collect()
     }
@@ -78,10 +121,16 @@ impl<K: Kernels> Mixers<K> {
         inputs: &Inputs<K>,
         Pass { layout, ids, roots }: &Pass,
     ) -> Vec<Outcome> {
-        let (kernels, size, is_long) =
-            (inputs.kernels, inputs.sizes.head, inputs.sizes.only_attention);
+        let (kernels, size, is_long) = (
+            inputs.kernels,
+            inputs.sizes.head,
+            inputs.sizes.only_attention,
+        );
         // Groups that cross the edges of blocks. Long passes see more than a chunk of them.
-        let sparsity = Sparsity { group: 3, budget: if is_long { 90 } else { 4 } };
+        let sparsity = Sparsity {
+            group: 3,
+            budget: if is_long { 90 } else { 4 },
+        };
         let step = if is_long { 23 } else { 2 };
         let asked = Vec::from_iter((0..ids.len()).filter(|&row| ids[row].is_multiple_of(step)));
         let of_asked = |x| (!asked.is_empty()).then(|| kernels.select(&x, &asked));
@@ -97,9 +146,17 @@ impl<K: Kernels> Mixers<K> {
         (chosen, self.index) =
             kernels.choose_groups(&self.pool, input, layout, past(&mut self.index, roots));
         let outcome = |name, result: Option<_>| {
-            (name, asked.clone(), result.map(|x| kernels.download(x)).unwrap_or_default())
+            (
+                name,
+                asked.clone(),
+                result.map(|x| kernels.download(x)).unwrap_or_default(),
+            )
         };
-        let name = if is_long { "indexer, past a chunk" } else { "indexer" };
+        let name = if is_long {
+            "indexer, past a chunk"
+        } else {
+            "indexer"
+        };
         let mut outcomes = vec![outcome(name, chosen.clone())];
 
         let cases: &[_] = match is_long {
@@ -122,8 +179,16 @@ impl<K: Kernels> Mixers<K> {
                 norms: None,
                 epsilon: 1e-6,
                 angles: None,
-                heads: HeadShape { query: 6, key_value: 2, size, kv },
-                sparse: Some(Sparse { sparsity, chosen: chosen.as_ref() }),
+                heads: HeadShape {
+                    query: 6,
+                    key_value: 2,
+                    size,
+                    kv,
+                },
+                sparse: Some(Sparse {
+                    sparsity,
+                    chosen: chosen.as_ref(),
+                }),
             };
             let output;
             (output, *seen) = kernels.attention(&self.pool, input, layout, past(seen, roots));
@@ -137,14 +202,20 @@ impl<K: Kernels> Mixers<K> {
         let x = inputs.rows(4, 40 + 6 * size);
         let [convolved, dilated] = [0, 1].map(|which| {
             let taps = inputs.constant([4, 40 + 6 * size]);
-            let filter = Filter { taps, dilation: 1 + 2 * which, silu: which == 0 };
+            let filter = Filter {
+                taps,
+                dilation: 1 + 2 * which,
+                silu: which == 0,
+            };
             let windows = past(&mut self.windows[which], roots);
             let convolved = kernels.convolve(pool, &x, &filter, layout, &windows);
             self.windows[which] = kernels.last_rows(pool, &x, filter.reach(), layout, &windows);
             convolved
         });
 
-        let decay = [0.01, 0.05, 0.1, 0.2, 0.3, 2.0].into_iter().chain(noise(9, 6));
+        let decay = [0.01, 0.05, 0.1, 0.2, 0.3, 2.0]
+            .into_iter()
+            .chain(noise(9, 6));
         let decay = kernels.upload(decay.collect(), [2, 6]);
         let rule = DeltaRule {
             key_heads: 2,
@@ -154,8 +225,10 @@ impl<K: Kernels> Mixers<K> {
             tiled: size % 3 == 1,
             decay,
         };
-        let (gates, states) =
-            ([&inputs.scaled(6, 6, 5.0), &inputs.rows(7, 6)], past(&mut self.states, roots));
+        let (gates, states) = (
+            [&inputs.scaled(6, 6, 5.0), &inputs.rows(7, 6)],
+            past(&mut self.states, roots),
+        );
         let recalled;
         (recalled, self.states) = kernels.delta_rule(pool, x, gates, &rule, layout, &states);
 
@@ -164,6 +237,8 @@ impl<K: Kernels> Mixers<K> {
             ("dilated convolution", dilated),
             ("delta rule", recalled),
         ];
-        results.map(|(name, result)| inputs.outcome(name, result)).into()
+        results
+            .map(|(name, result)| inputs.outcome(name, result))
+            .into()
     }
 }

@@ -44,11 +44,13 @@ pub fn multiplies<K: Kernels>(kernels: &K) -> bool {
     // Small whole numbers, which no precision rounds.
     let values = Vec::from_iter((0..SIDE * SIDE).map(|at| (at * at % 7) as f32 - 3.0));
     let x = &values[..SIDE];
-    let expected =
-        values.chunks(SIDE).map(|row| row.iter().zip(x).map(|(a, b)| a * b).sum::<f32>());
+    let expected = values
+        .chunks(SIDE)
+        .map(|row| row.iter().zip(x).map(|(a, b)| a * b).sum::<f32>());
     let found = kernels.enter(|| {
-        let weights =
-            kernels.pack(&Matrix::new(&values, [SIDE; 2], WeightType::Bf16), None).ok()?;
+        let weights = kernels
+            .pack(&Matrix::new(&values, [SIDE; 2], WeightType::Bf16), None)
+            .ok()?;
         let x = kernels.upload(x.to_vec(), [1, SIDE]);
         Some(kernels.download(kernels.linear(&[(&x, &weights)]).remove(0)))
     });
@@ -57,7 +59,11 @@ pub fn multiplies<K: Kernels>(kernels: &K) -> bool {
 
 /// Checks each operation, with every form of weights or with only the commonest.
 pub fn operations<K: Kernels>(kernels: &K, every_form: bool) -> Vec<Verdict> {
-    let kv_formats = if kernels.has_kv_format(KvFormat::F16) { FLOAT_KV } else { &[KvFormat::F32] };
+    let kv_formats = if kernels.has_kv_format(KvFormat::F16) {
+        FLOAT_KV
+    } else {
+        &[KvFormat::F32]
+    };
     operations_with(kernels, if every_form { usize::MAX } else { 2 }, kv_formats)
 }
 
@@ -67,10 +73,21 @@ pub(crate) fn operations_with<K: Kernels>(
     forms: usize,
     kv_formats: &'static [KvFormat],
 ) -> Vec<Verdict> {
-    let short = Sizes { forms, kv_formats, ..SIZES };
-    let long = Sizes { only_attention: true, ..SIZES };
+    let short = Sizes {
+        forms,
+        kv_formats,
+        ..SIZES
+    };
+    let long = Sizes {
+        only_attention: true,
+        ..SIZES
+    };
     let cuts = [0, 7, 255, 256, 257, 260, 500, 511, 515, 516, 530];
-    [arranged(kernels, short, &[0, 1, 3, 36, 77]), arranged(kernels, long, &cuts)].concat()
+    [
+        arranged(kernels, short, &[0, 1, 3, 36, 77]),
+        arranged(kernels, long, &cuts),
+    ]
+    .concat()
 }
 
 /// Runs a sequence whole, among branches, in passes that end at `cuts`, and among drafts.
@@ -94,37 +111,77 @@ fn arranged<K: Kernels>(kernels: &K, sizes: Sizes, cuts: &[usize]) -> Vec<Verdic
     )];
     // Every other pass has a second root with the same past.
     let cached = cuts.windows(2).enumerate().map(|(index, cut)| {
-        let spans = [(Parent::Root(0), cut[0]..cut[1]), (Parent::Root(1), others(1))];
+        let spans = [
+            (Parent::Root(0), cut[0]..cut[1]),
+            (Parent::Root(1), others(1)),
+        ];
         pass(&spans[..=index % 2], 0, cut[0])
     });
     let start = length - 21;
     let rounds = (start..length).step_by(7).map(|first| {
         let ids = (first..first + 7).chain(others(2)).zip(0usize..);
-        let chain = ids
-            .map(|(id, at)| (at.checked_sub(1).map_or(Parent::Root(0), Parent::Span), id..id + 1));
-        pass(&chain.collect::<Vec<_>>(), if first == start { 0 } else { 6 }, first)
+        let chain = ids.map(|(id, at)| {
+            (
+                at.checked_sub(1).map_or(Parent::Root(0), Parent::Span),
+                id..id + 1,
+            )
+        });
+        pass(
+            &chain.collect::<Vec<_>>(),
+            if first == start { 0 } else { 6 },
+            first,
+        )
     });
-    let drafted = [pass(&[(Parent::Root(0), 0..start)], 0, 0)].into_iter().chain(rounds);
+    let drafted = [pass(&[(Parent::Root(0), 0..start)], 0, 0)]
+        .into_iter()
+        .chain(rounds);
 
     let is_own = |id| id < OTHERS;
     let plain = evaluate(&Plain::<Flex>::default(), sizes, &whole, is_own);
     let others = [batch.into(), cached.collect(), Vec::from_iter(drafted)]
         .map(|passes| evaluate(kernels, sizes, &passes, is_own));
     let found = evaluate(kernels, sizes, &whole, is_own);
-    let verdicts = found.into_iter().enumerate().map(|(index, (name, values))| {
-        let bits = |values: &[f32]| values.iter().map(|value| value.to_bits()).collect::<Vec<_>>();
-        let exact = others.each_ref().map(|other| bits(&other[index].1) == bits(&values));
-        Verdict { name, difference: difference(&values, &plain[index].1), exact }
-    });
+    let verdicts = found
+        .into_iter()
+        .enumerate()
+        .map(|(index, (name, values))| {
+            let bits = |values: &[f32]| {
+                values
+                    .iter()
+                    .map(|value| value.to_bits())
+                    .collect::<Vec<_>>()
+            };
+            let exact = others
+                .each_ref()
+                .map(|other| bits(&other[index].1) == bits(&values));
+            Verdict {
+                name,
+                difference: difference(&values, &plain[index].1),
+                exact,
+            }
+        });
     verdicts.collect()
 }
 
 /// The largest difference, relative for values above one. It is infinite if any is not a number.
 pub fn difference(found: &[f32], expected: &[f32]) -> f32 {
-    let each = found.iter().zip(expected).map(|(a, b)| (a - b).abs() / b.abs().max(1.0));
-    let start = if found.len() == expected.len() { 0.0 } else { f32::INFINITY };
-    each.map(|difference| if difference.is_nan() { f32::INFINITY } else { difference })
-        .fold(start, f32::max)
+    let each = found
+        .iter()
+        .zip(expected)
+        .map(|(a, b)| (a - b).abs() / b.abs().max(1.0));
+    let start = if found.len() == expected.len() {
+        0.0
+    } else {
+        f32::INFINITY
+    };
+    each.map(|difference| {
+        if difference.is_nan() {
+            f32::INFINITY
+        } else {
+            difference
+        }
+    })
+    .fold(start, f32::max)
 }
 
 /// A pass of kept spans, whose roots are kept state number `from` of the pass before, with `len` tokens.
@@ -143,5 +200,9 @@ pub(crate) fn pass(spans: &[(Parent, Range<usize>)], from: usize, len: usize) ->
         });
         ids.extend(own.clone());
     }
-    Pass { layout: RowLayout::new(laid), ids, roots: vec![from; 2] }
+    Pass {
+        layout: RowLayout::new(laid),
+        ids,
+        roots: vec![from; 2],
+    }
 }

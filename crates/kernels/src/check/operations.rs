@@ -48,19 +48,31 @@ pub(crate) fn evaluate<K: Kernels>(
         let (mut results, mut mixers) = (Vec::new(), Mixers::<K>::default());
         let matrices = (!sizes.only_attention).then(|| Matrices::new(kernels, sizes));
         for pass in passes {
-            let inputs = Inputs { kernels, sizes, ids: &pass.ids };
+            let inputs = Inputs {
+                kernels,
+                sizes,
+                ids: &pass.ids,
+            };
             let mut outcomes = [mixers.attend(&inputs, pass), mixers.index(&inputs, pass)].concat();
             if let Some(matrices) = &matrices {
-                let others = [matrices.run(&inputs), inputs.elementwise(), inputs.readouts()];
+                let others = [
+                    matrices.run(&inputs),
+                    inputs.elementwise(),
+                    inputs.readouts(),
+                ];
                 outcomes = [others.concat(), outcomes, mixers.recur(&inputs, pass)].concat();
             }
             for (index, (name, rows, values)) in outcomes.into_iter().enumerate() {
                 if index == results.len() {
                     results.push((name, Vec::new()));
                 }
-                let by_row = values.chunks((values.len() / rows.len().max(1)).max(1)).zip(rows);
+                let by_row = values
+                    .chunks((values.len() / rows.len().max(1)).max(1))
+                    .zip(rows);
                 results[index].1.extend(
-                    by_row.filter(|&(_, row)| wanted(pass.ids[row])).flat_map(|(values, _)| values),
+                    by_row
+                        .filter(|&(_, row)| wanted(pass.ids[row]))
+                        .flat_map(|(values, _)| values),
                 );
             }
         }
@@ -80,8 +92,13 @@ impl<K: Kernels> Inputs<'_, K> {
     }
 
     pub fn changed(&self, seed: usize, width: usize, change: impl Fn(f32) -> f32) -> Rows<K> {
-        let values = self.ids.iter().flat_map(|id| noise(seed + 100 * id, width)).map(change);
-        self.kernels.upload(values.collect(), [self.ids.len(), width])
+        let values = self
+            .ids
+            .iter()
+            .flat_map(|id| noise(seed + 100 * id, width))
+            .map(change);
+        self.kernels
+            .upload(values.collect(), [self.ids.len(), width])
     }
 
     pub fn scaled(&self, seed: usize, width: usize, scale: f32) -> Rows<K> {
@@ -93,11 +110,16 @@ impl<K: Kernels> Inputs<'_, K> {
     }
 
     pub fn constant(&self, [rows, columns]: [usize; 2]) -> Rows<K> {
-        self.kernels.upload(noise(99, rows * columns).collect(), [rows, columns])
+        self.kernels
+            .upload(noise(99, rows * columns).collect(), [rows, columns])
     }
 
     pub fn outcome(&self, name: &'static str, result: Rows<K>) -> Outcome {
-        (name, (0..self.ids.len()).collect(), self.kernels.download(result))
+        (
+            name,
+            (0..self.ids.len()).collect(),
+            self.kernels.download(result),
+        )
     }
 
     fn elementwise(&self) -> Vec<Outcome> {
@@ -108,27 +130,57 @@ impl<K: Kernels> Inputs<'_, K> {
         let all: Vec<usize> = (0..self.ids.len()).collect();
         let saved = kernels.save(&Default::default(), &x(1), &all);
         let picks = all.iter().map(|&row| {
-            if self.ids[row].is_multiple_of(2) { Pick::Row(row) } else { Pick::Saved(&saved[row]) }
+            if self.ids[row].is_multiple_of(2) {
+                Pick::Row(row)
+            } else {
+                Pick::Saved(&saved[row])
+            }
         });
-        let (term, angles) = (self.rows(3, size), [2, 3].map(|seed| self.rows(seed, size / 3)));
+        let (term, angles) = (
+            self.rows(3, size),
+            [2, 3].map(|seed| self.rows(seed, size / 3)),
+        );
         let results = [
             ("add", kernels.add(x(1), x(2))),
             ("dot", kernels.dot(&self.rows(1, size), &weight)),
             ("norm", kernels.rms_norm(x(1), &weight, 1e-6)),
-            ("add and norm", kernels.join(kernels.add_norm([x(1), x(2)], &weight, 1e-6).into())),
+            (
+                "add and norm",
+                kernels.join(kernels.add_norm([x(1), x(2)], &weight, 1e-6).into()),
+            ),
             ("SwiGLU", gated(Activation::Silu, 3 * size)),
             (
                 "sigmoid gates",
                 kernels.join([3 * size, 1].map(|width| gated(Activation::Sigmoid, width))),
             ),
-            ("RoPE", kernels.rope(x(1), Some((&weight, 1e-6)), size, &angles)),
-            ("norm of streams", kernels.rms_norm(x(1), &self.constant([3, size]), 1e-6)),
-            ("add to streams", kernels.add_to_streams(x(1), &term, &self.scaled(2, 3, 4.0))),
-            ("sum of streams", kernels.sum_streams(&x(1), &self.scaled(2, 3 * size, 9.0), 3)),
-            ("gate by match", kernels.gate_by_match([&x(1), &x(2)], &term)),
-            ("save and gather", kernels.gather(Some(&x(2)), &picks.collect::<Vec<_>>())),
+            (
+                "RoPE",
+                kernels.rope(x(1), Some((&weight, 1e-6)), size, &angles),
+            ),
+            (
+                "norm of streams",
+                kernels.rms_norm(x(1), &self.constant([3, size]), 1e-6),
+            ),
+            (
+                "add to streams",
+                kernels.add_to_streams(x(1), &term, &self.scaled(2, 3, 4.0)),
+            ),
+            (
+                "sum of streams",
+                kernels.sum_streams(&x(1), &self.scaled(2, 3 * size, 9.0), 3),
+            ),
+            (
+                "gate by match",
+                kernels.gate_by_match([&x(1), &x(2)], &term),
+            ),
+            (
+                "save and gather",
+                kernels.gather(Some(&x(2)), &picks.collect::<Vec<_>>()),
+            ),
         ];
-        results.map(|(name, result)| self.outcome(name, result)).into()
+        results
+            .map(|(name, result)| self.outcome(name, result))
+            .into()
     }
 
     fn readouts(&self) -> Vec<Outcome> {
@@ -138,8 +190,11 @@ impl<K: Kernels> Inputs<'_, K> {
             (sampling.top_k, sampling.top_p) =
                 ([0, 7, 0, 3][id % 4], [1.0, 0.6, 1.0, 1.0, 0.3][id % 5]);
             sampling.min_p = if id.is_multiple_of(7) { 0.5 } else { 0.0 };
-            (sampling.repetition_penalty, sampling.presence_penalty, sampling.frequency_penalty) =
-                (1.3, 0.5, -0.4);
+            (
+                sampling.repetition_penalty,
+                sampling.presence_penalty,
+                sampling.frequency_penalty,
+            ) = (1.3, 0.5, -0.4);
             Read::Sample(sampling.draw(&(0..400).map(|at| at * at % 2999).collect::<Vec<_>>(), 100))
         };
         let reads: [(&str, &dyn Fn(usize) -> Read); 3] = [
@@ -155,8 +210,10 @@ impl<K: Kernels> Inputs<'_, K> {
                 self.scaled(1, VOCABULARY, 9.0),
                 &reads.iter().enumerate().collect::<Vec<_>>(),
             );
-            let readings =
-                self.kernels.finish(vec![answers]).unwrap_or_else(|_| vec![Default::default()]);
+            let readings = self
+                .kernels
+                .finish(vec![answers])
+                .unwrap_or_else(|_| vec![Default::default()]);
             let values = readings.iter().flat_map(|reading| {
                 reading
                     .tokens
@@ -168,7 +225,11 @@ impl<K: Kernels> Inputs<'_, K> {
             (
                 name,
                 (0..reads.len()).collect(),
-                if values.is_empty() { vec![f32::NAN; reads.len()] } else { values },
+                if values.is_empty() {
+                    vec![f32::NAN; reads.len()]
+                } else {
+                    values
+                },
             )
         });
         outcomes.into()

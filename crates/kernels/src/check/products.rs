@@ -12,14 +12,29 @@ const QUANTIZED_INPUTS: usize = 512;
 pub(crate) const FORMS: [(&str, Quantized); 18] = [
     ("linear, Q4_K", Quantized::linear(4, Scales::Superblock)),
     ("linear, Q8_0", Quantized::centred(8)),
-    ("linear, Q2_K", Quantized::linear(2, Scales::SuperblockNibbles)),
-    ("linear, Q3_K", Quantized::linear(3, Scales::SuperblockHalves)),
+    (
+        "linear, Q2_K",
+        Quantized::linear(2, Scales::SuperblockNibbles),
+    ),
+    (
+        "linear, Q3_K",
+        Quantized::linear(3, Scales::SuperblockHalves),
+    ),
     ("linear, Q5_K", Quantized::linear(5, Scales::Superblock)),
-    ("linear, Q6_K", Quantized::linear(6, Scales::SuperblockHalves)),
+    (
+        "linear, Q6_K",
+        Quantized::linear(6, Scales::SuperblockHalves),
+    ),
     ("linear, Q4_0", Quantized::centred(4)),
     ("linear, Q5_0", Quantized::centred(5)),
     ("linear, Q5_1", Quantized::linear(5, Scales::F16(1))),
-    ("linear, IQ4_NL", Quantized { scales: Scales::Centred, ..Quantized::of(Codebook::Iq4) }),
+    (
+        "linear, IQ4_NL",
+        Quantized {
+            scales: Scales::Centred,
+            ..Quantized::of(Codebook::Iq4)
+        },
+    ),
     ("linear, IQ4_XS", Quantized::of(Codebook::Iq4)),
     ("linear, IQ3_S", Quantized::of(Codebook::Iq3)),
     ("linear, IQ3_XXS", Quantized::of(Codebook::Iq3Xxs)),
@@ -41,8 +56,10 @@ pub(crate) const OTHER_FORMS: [Quantized; 3] = [
 /// A quantized matrix of seeded codes and scales, with weights of about 0.1.
 pub fn seeded_codes(form: Quantized, shape @ [rows, columns]: [usize; 2]) -> Matrix {
     let weight_type = WeightType::Quantized(form);
-    let (mut bytes, len) =
-        (vec![0; rows * weight_type.row_bytes(columns)], 4 * form.scale_words(columns / BLOCK));
+    let (mut bytes, len) = (
+        vec![0; rows * weight_type.row_bytes(columns)],
+        4 * form.scale_words(columns / BLOCK),
+    );
     let largest = (0..=u8::MAX >> (8 - form.bits)).map(|code| form.codebook.value(code).abs());
     let largest =
         largest.fold(form.middle(), f32::max) / if form.middle() > 0.0 { 2.0 } else { 1.0 };
@@ -61,11 +78,17 @@ pub fn seeded_codes(form: Quantized, shape @ [rows, columns]: [usize; 2]) -> Mat
             Scales::CentredBf16 | Scales::Bf16(_) => numbers(0.2, WeightType::Bf16),
             Scales::Wide | Scales::F32(_) => numbers(0.2, WeightType::F32),
             _ => Vec::from_iter(
-                numbers(1e-3, WeightType::F16).into_iter().zip(&random).enumerate().map(
-                    |(at, (half, &byte))| {
-                        if at % (4 * form.scale_words(8)) < 4 { half } else { byte }
-                    },
-                ),
+                numbers(1e-3, WeightType::F16)
+                    .into_iter()
+                    .zip(&random)
+                    .enumerate()
+                    .map(|(at, (half, &byte))| {
+                        if at % (4 * form.scale_words(8)) < 4 {
+                            half
+                        } else {
+                            byte
+                        }
+                    }),
             ),
         };
         form.write_row(
@@ -74,7 +97,11 @@ pub fn seeded_codes(form: Quantized, shape @ [rows, columns]: [usize; 2]) -> Mat
             &Vec::from_iter(random.iter().map(|byte| byte >> (8 - form.bits))),
         );
     }
-    Matrix { shape, weight_type, bytes }
+    Matrix {
+        shape,
+        weight_type,
+        bytes,
+    }
 }
 
 pub(super) struct Matrices<K: Kernels> {
@@ -85,11 +112,21 @@ pub(super) struct Matrices<K: Kernels> {
 }
 
 impl<K: Kernels> Matrices<K> {
-    pub fn new(kernels: &K, Sizes { inputs, outputs, forms, .. }: Sizes) -> Self {
+    pub fn new(
+        kernels: &K,
+        Sizes {
+            inputs,
+            outputs,
+            forms,
+            ..
+        }: Sizes,
+    ) -> Self {
         let matrix = |seed, weight_type| {
             // The first is subnormal in f16.
-            let values: Vec<f32> =
-                [5e-5].into_iter().chain(noise(seed, outputs * inputs - 1)).collect();
+            let values: Vec<f32> = [5e-5]
+                .into_iter()
+                .chain(noise(seed, outputs * inputs - 1))
+                .collect();
             Matrix::new(&values, [outputs, inputs], weight_type)
         };
         let floats = [
@@ -102,13 +139,19 @@ impl<K: Kernels> Matrices<K> {
             (
                 name,
                 biases.map(|bias| {
-                    kernels.pack(&matrix(1, weight_type), bias).expect("memory can be read")
+                    kernels
+                        .pack(&matrix(1, weight_type), bias)
+                        .expect("memory can be read")
                 }),
             )
         });
-        let experts: Vec<Matrix> =
-            (0..EXPERTS).map(|seed| matrix(seed, WeightType::Bf16)).collect();
-        let experts: Vec<_> = experts.iter().map(|matrix| matrix as &dyn MatrixSource).collect();
+        let experts: Vec<Matrix> = (0..EXPERTS)
+            .map(|seed| matrix(seed, WeightType::Bf16))
+            .collect();
+        let experts: Vec<_> = experts
+            .iter()
+            .map(|matrix| matrix as &dyn MatrixSource)
+            .collect();
         let quantized = FORMS.into_iter().take(forms).map(|(name, form)| {
             let matrix = seeded_codes(form, [outputs, QUANTIZED_INPUTS]);
             (
@@ -132,8 +175,11 @@ impl<K: Kernels> Matrices<K> {
         let dense = self.dense.iter().map(|(name, [biased, bare])| {
             (*name, both(kernels.linear(&[(&x, biased), (&x, bare)])))
         });
-        let tokens: Vec<u32> =
-            inputs.ids.iter().map(|id| (id % inputs.sizes.outputs) as u32).collect();
+        let tokens: Vec<u32> = inputs
+            .ids
+            .iter()
+            .map(|id| (id % inputs.sizes.outputs) as u32)
+            .collect();
         let embedded =
             kernels.join([0, 1].map(|form| kernels.embed(&self.dense[form].1[1], &tokens)));
         let mixed = [false, true].map(|renormalise| {
@@ -145,8 +191,10 @@ impl<K: Kernels> Matrices<K> {
             )
         });
         // Each 256 of these are bytes times a scale that each block reaches, so rounding them loses nothing.
-        let bytes =
-            inputs.ids.iter().flat_map(|id| noise(5 + 100 * id, QUANTIZED_INPUTS).enumerate());
+        let bytes = inputs
+            .ids
+            .iter()
+            .flat_map(|id| noise(5 + 100 * id, QUANTIZED_INPUTS).enumerate());
         let bytes = bytes.map(|(at, x)| if at % BLOCK == 7 { 127.0 } else { (x * 127.0).round() } / (128 << (at / 256)) as f32);
         let bytes = kernels.upload(bytes.collect(), [inputs.ids.len(), QUANTIZED_INPUTS]);
         let quantized = self.quantized.iter().flat_map(|(name, weights)| {
@@ -166,8 +214,13 @@ impl<K: Kernels> Matrices<K> {
         let after_gate = product(&kernels.gate(Activation::Silu, gate, up));
         let results = dense
             .chain([("embedding", embedded), ("experts", kernels.join(mixed))])
-            .chain([("norm, then linear", after_norm), ("gate, then linear", after_gate)])
+            .chain([
+                ("norm, then linear", after_norm),
+                ("gate, then linear", after_gate),
+            ])
             .chain(quantized);
-        results.map(|(name, result)| inputs.outcome(name, result)).collect()
+        results
+            .map(|(name, result)| inputs.outcome(name, result))
+            .collect()
     }
 }

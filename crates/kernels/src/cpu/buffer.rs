@@ -22,7 +22,10 @@ pub struct Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.memory.take().into_iter().for_each(recycling::give_back);
+        self.memory
+            .take()
+            .into_iter()
+            .for_each(recycling::give_back);
     }
 }
 
@@ -40,7 +43,10 @@ impl crate::Held for Buffer {
 
 impl Buffer {
     pub(super) fn new(values: Vec<f32>, width: usize) -> Self {
-        Self { shape: [values.len() / width, width], memory: Some(Arc::new(values)) }
+        Self {
+            shape: [values.len() / width, width],
+            memory: Some(Arc::new(values)),
+        }
     }
 
     /// Copies each row from `source`, and changes it as [`update`](Self::update) does while it is
@@ -53,7 +59,10 @@ impl Buffer {
     ) -> Self {
         let mut copy = Unfilled::new(shape[0], shape[1]);
         each_part(copy.places(), shape[1], unit, |[row, first], part| {
-            update([row, first], part.write_copy_of_slice(&source(row)[first..][..part.len()]));
+            update(
+                [row, first],
+                part.write_copy_of_slice(&source(row)[first..][..part.len()]),
+            );
         });
         // SAFETY: the parts cover every value.
         unsafe { copy.finish() }
@@ -149,8 +158,14 @@ unsafe impl Sync for Unfilled {}
 impl Unfilled {
     pub fn new(rows: usize, width: usize) -> Self {
         let mut memory = recycling::take(rows * width);
-        let start = Arc::get_mut(&mut memory).expect("it is not shared").as_mut_ptr();
-        Self { memory, start, shape: [rows, width] }
+        let start = Arc::get_mut(&mut memory)
+            .expect("it is not shared")
+            .as_mut_ptr();
+        Self {
+            memory,
+            start,
+            shape: [rows, width],
+        }
     }
 
     fn places(&mut self) -> &mut [std::mem::MaybeUninit<f32>] {
@@ -204,6 +219,9 @@ impl Unfilled {
         let values = Arc::get_mut(&mut self.memory).expect("it is not shared");
         // SAFETY: there is room for that many, and the caller has filled it.
         unsafe { values.set_len(rows * width) };
-        Buffer { memory: Some(self.memory), shape: self.shape }
+        Buffer {
+            memory: Some(self.memory),
+            shape: self.shape,
+        }
     }
 }

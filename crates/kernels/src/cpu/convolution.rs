@@ -6,7 +6,11 @@ use crate::{Filter, List, Pick, RowLayout};
 pub(super) fn convolve(
     isa: Isa,
     x: &Buffer,
-    &Filter { ref taps, dilation, silu }: &Filter<Buffer>,
+    &Filter {
+        ref taps,
+        dilation,
+        silu,
+    }: &Filter<Buffer>,
     layout: &RowLayout,
     past: &[Vec<Buffer>],
 ) -> Buffer {

@@ -50,7 +50,10 @@ struct Step<'a> {
 
 impl Held for Arc<[Strip]> {
     fn allocations(&self, visit: &mut dyn FnMut(usize, usize)) {
-        visit(Arc::as_ptr(self).addr(), self.iter().map(|strip| size_of_val(&strip[..])).sum());
+        visit(
+            Arc::as_ptr(self).addr(),
+            self.iter().map(|strip| size_of_val(&strip[..])).sum(),
+        );
     }
 }
 
@@ -90,7 +93,10 @@ pub(super) fn run(
             None => state.resize(rule.key_size, Default::default()),
         }
         // The next task's strip comes from memory while this one computes.
-        let ahead = past[*root].checkpoint.as_ref().and_then(|strips| strips.get(strip + 1));
+        let ahead = past[*root]
+            .checkpoint
+            .as_ref()
+            .and_then(|strips| strips.get(strip + 1));
         let ahead = ahead.map_or(state.as_ptr(), Vec::as_ptr);
         // A replay's output is not used, so any query will do.
         let log = past[*root].log.iter().map(|old| {
@@ -103,7 +109,13 @@ pub(super) fn run(
                 bytemuck::cast_slice(old.gates.values()),
             )
         });
-        advance(isa, (&mut state, ahead), column, &log.collect::<List<_>>(), &|_, _| {});
+        advance(
+            isa,
+            (&mut state, ahead),
+            column,
+            &log.collect::<List<_>>(),
+            &|_, _| {},
+        );
 
         layout.carry(
             tree.clone(),
@@ -129,7 +141,11 @@ pub(super) fn run(
                 );
                 let is_leaf = layout.subtree(span) == rows;
                 if checkpointed[span] {
-                    let state = if is_leaf { std::mem::take(state) } else { state.clone() };
+                    let state = if is_leaf {
+                        std::mem::take(state)
+                    } else {
+                        state.clone()
+                    };
                     let mut new_strips = new_strips.lock().unwrap_or_else(PoisonError::into_inner);
                     new_strips.push(((span, strip), state));
                 } else if is_leaf {
@@ -138,7 +154,9 @@ pub(super) fn run(
             },
         );
     });
-    let mut new_strips = new_strips.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let mut new_strips = new_strips
+        .into_inner()
+        .unwrap_or_else(PoisonError::into_inner);
     new_strips.sort_unstable_by_key(|&(place, _)| place);
     let mut new_strips = new_strips.into_iter().map(|(_, state)| state);
     let checkpoints = checkpointed.iter().map(|&is_checkpointed| {
@@ -156,20 +174,31 @@ pub(super) fn run(
 fn gates(a: &Buffer, b: &Buffer, decay: &Buffer) -> Buffer {
     const GATES: usize = size_of::<Gates>() / size_of::<f32>();
     let [rates, biases] = [decay.row(0), decay.row(1)];
-    Buffer::from_zeros([a.rows(), GATES * a.width()], GATES, |[row, first], values| {
-        for (gates, head) in bytemuck::cast_slice_mut(values).iter_mut().zip(first / GATES..) {
-            *gates = Gates {
-                decay: libm::expf(-rates[head] * softplus(a.row(row)[head] + biases[head])),
-                write: 1.0 / (1.0 + libm::expf(-b.row(row)[head])),
-            };
-        }
-    })
+    Buffer::from_zeros(
+        [a.rows(), GATES * a.width()],
+        GATES,
+        |[row, first], values| {
+            for (gates, head) in bytemuck::cast_slice_mut(values)
+                .iter_mut()
+                .zip(first / GATES..)
+            {
+                *gates = Gates {
+                    decay: libm::expf(-rates[head] * softplus(a.row(row)[head] + biases[head])),
+                    write: 1.0 / (1.0 + libm::expf(-b.row(row)[head])),
+                };
+            }
+        },
+    )
 }
 
 fn normalise(isa: Isa, x: &mut Buffer, rule: &DeltaRule) {
     let query_scale = 1.0 / (rule.key_size as f32).sqrt();
     let (key_width, width) = (rule.key_heads * rule.key_size, x.width());
-    let unit = if width.is_multiple_of(rule.key_size) { rule.key_size } else { width };
+    let unit = if width.is_multiple_of(rule.key_size) {
+        rule.key_size
+    } else {
+        width
+    };
     x.update(unit, |[_, first], values| {
         let heads = values
             .chunks_exact_mut(rule.key_size)

@@ -6,11 +6,16 @@ use crate::host::Routes;
 
 #[inline(always)]
 fn add_to(sums: &mut [f32], terms: &[f32]) {
-    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+    sums.iter_mut()
+        .zip(terms)
+        .for_each(|(sum, term)| *sum += term);
 }
 
 pub(super) fn add(isa: Isa, mut a: Buffer, b: &Buffer) -> Buffer {
-    a.update(1, |[row, first], sums| with_simd!(isa, _ => add_to(sums, &b.row(row)[first..])));
+    a.update(
+        1,
+        |[row, first], sums| with_simd!(isa, _ => add_to(sums, &b.row(row)[first..])),
+    );
     a
 }
 
@@ -36,7 +41,10 @@ fn inverse_rms<S: Simd>(simd: S, values: &[f32], epsilon: f32) -> f32 {
 #[inline(always)]
 fn normalise<S: Simd>(simd: S, values: &mut [f32], weight: &[f32], epsilon: f32) {
     let scale = inverse_rms(simd, values, epsilon);
-    values.iter_mut().zip(weight).for_each(|(value, weight)| *value = *value * scale * weight);
+    values
+        .iter_mut()
+        .zip(weight)
+        .for_each(|(value, weight)| *value = *value * scale * weight);
 }
 
 pub(super) fn rms_norm(isa: Isa, mut x: Buffer, weight: &Buffer, epsilon: f32) -> Buffer {
@@ -122,7 +130,9 @@ pub(super) fn combine(routes: &Routes, x: &Buffer) -> Buffer {
     }
     Buffer::from_zeros([routes.rows, x.width()], 1, |[row, first], sums| {
         for &(weight, term) in &terms[row] {
-            sums.iter_mut().zip(&term[first..]).for_each(|(sum, value)| *sum += weight * value);
+            sums.iter_mut()
+                .zip(&term[first..])
+                .for_each(|(sum, value)| *sum += weight * value);
         }
     })
 }

@@ -11,7 +11,12 @@ use crate::{IndexInput, KvFormat, List, RowLayout};
 
 pub(super) fn choose_groups(
     isa: Isa,
-    IndexInput { queries, rows, keys, sparsity }: IndexInput<Buffer>,
+    IndexInput {
+        queries,
+        rows,
+        keys,
+        sparsity,
+    }: IndexInput<Buffer>,
     layout: &RowLayout,
     past: List<KeyValues>,
 ) -> (Option<Buffer>, List<KeyValues>) {
@@ -29,10 +34,13 @@ pub(super) fn choose_groups(
             );
             let mut scores = vec![0.0; sparsity.groups(position)];
             team::chunks(&mut scores, CHUNK, |chunk, sums| {
-                let ends =
-                    (chunk * CHUNK + 1..).take(sums.len()).map(|nth| nth * sparsity.group - 1);
+                let ends = (chunk * CHUNK + 1..)
+                    .take(sums.len())
+                    .map(|nth| nth * sparsity.group - 1);
                 for head in query.scores(&Vec::from_iter(ends.map(|end| path.row(end, 0))), &[]) {
-                    sums.iter_mut().zip(head).for_each(|(sum, score)| *sum += score.max(0.0));
+                    sums.iter_mut()
+                        .zip(head)
+                        .for_each(|(sum, score)| *sum += score.max(0.0));
                 }
             });
             sparsity.best(&scores)

@@ -28,21 +28,34 @@ impl Default for InstructionSet {
 impl InstructionSet {
     /// All that run here, from the slowest to the fastest. On x86-64 the first is AMX's model.
     pub fn all() -> Vec<Self> {
-        let model = Self { isa: Isa::fastest(), tiles: Some(TileUnit::Model) };
+        let model = Self {
+            isa: Isa::fastest(),
+            tiles: Some(TileUnit::Model),
+        };
         let model = cfg!(target_arch = "x86_64").then_some(model);
         let vectors = Isa::all().into_iter().map(|isa| Self { isa, tiles: None });
-        model.into_iter().chain(vectors).chain(Self::with_amx()).collect()
+        model
+            .into_iter()
+            .chain(vectors)
+            .chain(Self::with_amx())
+            .collect()
     }
 
     /// The fastest that this processor has, and that the system allows.
     pub fn fastest() -> Self {
-        Self::with_amx().unwrap_or(Self { isa: Isa::fastest(), tiles: None })
+        Self::with_amx().unwrap_or(Self {
+            isa: Isa::fastest(),
+            tiles: None,
+        })
     }
 
     fn with_amx() -> Option<Self> {
         #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
         if let Some(amx) = Amx::detect() {
-            return Some(Self { isa: Isa::fastest(), tiles: Some(TileUnit::Amx(amx)) });
+            return Some(Self {
+                isa: Isa::fastest(),
+                tiles: Some(TileUnit::Amx(amx)),
+            });
         }
         None
     }

@@ -33,7 +33,13 @@ pub(super) fn append_kv(
             *block = filled_block(block_lines, |line| block[line]);
         }
         team::chunks(Arc::make_mut(block), slab.lines(), |head, memory| {
-            slab.fill(isa, memory, filled, NewHead { keys, values, head }, rows.clone());
+            slab.fill(
+                isa,
+                memory,
+                filled,
+                NewHead { keys, values, head },
+                rows.clone(),
+            );
         });
     })
 }
@@ -42,11 +48,15 @@ pub(super) fn append_kv(
 fn filled_block(len: usize, line: impl Fn(usize) -> Line + Sync) -> Arc<[Line]> {
     const TASK_LINES: usize = 64;
     let mut block = Arc::new_uninit_slice(len);
-    team::chunks(Arc::get_mut(&mut block).expect("it is new"), TASK_LINES, |task, lines| {
-        for (place, index) in lines.iter_mut().zip(task * TASK_LINES..) {
-            *place = MaybeUninit::new(line(index));
-        }
-    });
+    team::chunks(
+        Arc::get_mut(&mut block).expect("it is new"),
+        TASK_LINES,
+        |task, lines| {
+            for (place, index) in lines.iter_mut().zip(task * TASK_LINES..) {
+                *place = MaybeUninit::new(line(index));
+            }
+        },
+    );
     // SAFETY: the tasks wrote every line.
     unsafe { block.assume_init() }
 }

@@ -37,7 +37,12 @@ pub(super) struct RoundedHead {
 impl RoundedHead {
     pub fn new(format: KvFormat, size: usize) -> Self {
         let integers = smallvec![0; size.next_multiple_of(LANES)];
-        Self { format, rotated: smallvec![0.0; size], integers, scale: 0.0 }
+        Self {
+            format,
+            rotated: smallvec![0.0; size],
+            integers,
+            scale: 0.0,
+        }
     }
 
     #[inline(always)]
@@ -61,7 +66,11 @@ impl RoundedHead {
     #[inline(always)]
     pub fn round_value<S: Simd>(&mut self, simd: S, value: &[f32]) {
         self.rotated.copy_from_slice(value);
-        let largest = if self.format == KvFormat::Int8 { LARGEST_BYTE } else { LARGEST_VALUE };
+        let largest = if self.format == KvFormat::Int8 {
+            LARGEST_BYTE
+        } else {
+            LARGEST_VALUE
+        };
         self.round(simd, largest_size(simd, value) / largest);
     }
 

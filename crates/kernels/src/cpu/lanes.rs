@@ -117,7 +117,10 @@ pub(super) fn int16_scale<S: Simd>(simd: S, values: &[f32], most_norm: f32) -> f
 /// The integers that are nearest to `values * factor`, which must fit.
 #[inline(always)]
 pub(super) fn round_to_int16<S: Simd>(simd: S, values: Floats<S>, factor: f32) -> [i16; LANES] {
-    let rounded = values.mul_add(simd.splat(factor), simd.splat(ROUND)).bits().to_array();
+    let rounded = values
+        .mul_add(simd.splat(factor), simd.splat(ROUND))
+        .bits()
+        .to_array();
     let mut integers = [0; LANES];
     for (integer, word) in integers.iter_mut().zip(rounded) {
         *integer = word as i16;
@@ -131,7 +134,15 @@ pub(super) fn round_to_int16<S: Simd>(simd: S, values: Floats<S>, factor: f32) -
 pub(super) fn exp<S: Simd>(simd: S, x: Floats<S>) -> Floats<S> {
     // ln 2 in two parts, of which the first times any exponent is exact.
     const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
-    const TAYLOR: [f32; 7] = [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
+    const TAYLOR: [f32; 7] = [
+        1.0 / 720.0,
+        1.0 / 120.0,
+        1.0 / 24.0,
+        1.0 / 6.0,
+        0.5,
+        1.0,
+        1.0,
+    ];
 
     let most = simd.splat(88.0);
     let x = most.if_less(x, most, x);

@@ -26,7 +26,10 @@ pub(super) fn reading(product: *const Line, weights: *const Line) {
     if before != product {
         NEXT.with_borrow_mut(|next| {
             next.insert(before, weights);
-            WANTED.set(next.get(&product).map_or((ptr::null(), 0), |&start| (start, MOST_LINES)));
+            WANTED.set(
+                next.get(&product)
+                    .map_or((ptr::null(), 0), |&start| (start, MOST_LINES)),
+            );
         });
     }
 }
@@ -48,9 +51,21 @@ fn from_the_second_step_on_the_next_product_is_fetched() {
     for product in [0, 3, 0, 3] {
         reading(&lines[product], &lines[product + 1]);
         reading(&lines[product], &lines[product + 2]);
-        wanted
-            .push((WANTED.get().0, std::iter::repeat_with(fetch).take_while(|&left| left).count()));
+        wanted.push((
+            WANTED.get().0,
+            std::iter::repeat_with(fetch)
+                .take_while(|&left| left)
+                .count(),
+        ));
     }
     let (none, all) = ((ptr::null(), 0), MOST_LINES / LINES_AT_ONCE);
-    assert_eq!(wanted, [none, none, (&raw const lines[4], all), (&raw const lines[1], all)]);
+    assert_eq!(
+        wanted,
+        [
+            none,
+            none,
+            (&raw const lines[4], all),
+            (&raw const lines[1], all)
+        ]
+    );
 }

@@ -69,7 +69,11 @@ impl Precision {
     /// The fastest on this processor. NEON multiplies int16 no faster than f32, and on many cores
     /// at half the rate.
     pub fn fastest() -> Self {
-        if cfg!(target_arch = "x86_64") { Self::Int16Int8 } else { Self::F32Int8 }
+        if cfg!(target_arch = "x86_64") {
+            Self::Int16Int8
+        } else {
+            Self::F32Int8
+        }
     }
 }
 
@@ -98,7 +102,10 @@ impl Cpu {
     /// Runs in other instructions than the fastest. Set them before any weights are packed.
     #[must_use]
     pub fn with_instructions(self, instructions: InstructionSet) -> Self {
-        Self { instructions, ..self }
+        Self {
+            instructions,
+            ..self
+        }
     }
 
     fn isa(&self) -> Isa {
@@ -129,7 +136,12 @@ impl Cpu {
             for (rows, weights) in parts(x.rows(), weights) {
                 assert!(rows.start == covered && weights.outputs == output.width());
                 covered = rows.end;
-                all.push(Product { x, rows, weights, output });
+                all.push(Product {
+                    x,
+                    rows,
+                    weights,
+                    output,
+                });
             }
             assert_eq!(covered, x.rows());
         }
@@ -151,7 +163,13 @@ impl AttentionSteps for Cpu {
         layout: &RowLayout,
         past: &[KeyValues],
     ) -> Buffer {
-        let attention = Attention { isa: self.isa(), queries, query_rows, heads, layout };
+        let attention = Attention {
+            isa: self.isa(),
+            queries,
+            query_rows,
+            heads,
+            layout,
+        };
         let Some(sparse) = sparse else {
             return attention.over_past_and_new(past, keys_values);
         };
@@ -184,13 +202,27 @@ impl AttentionSteps for Cpu {
         let only_extends =
             spans.len() == layout.trees().len() && spans.iter().all(|span| span.keep);
         if sparse.is_some() || !only_extends {
-            let output =
-                self.attend((queries, query_rows), keys_values, (heads, sparse), layout, &past);
-            return (output, self.append_kv(keys_values, (heads, sparse), layout, past));
+            let output = self.attend(
+                (queries, query_rows),
+                keys_values,
+                (heads, sparse),
+                layout,
+                &past,
+            );
+            return (
+                output,
+                self.append_kv(keys_values, (heads, sparse), layout, past),
+            );
         }
         // In plain prefill and decoding, every key goes to the cache, and can be read from there.
         let kept = self.append_kv(keys_values, (heads, None), layout, past);
-        let attention = Attention { isa: self.isa(), queries, query_rows, heads, layout };
+        let attention = Attention {
+            isa: self.isa(),
+            queries,
+            query_rows,
+            heads,
+            layout,
+        };
         (attention.over_cache(&kept), kept)
     }
 }
@@ -234,12 +266,17 @@ impl Kernels for Cpu {
     }
 
     fn linear(&self, products: &[(&Buffer, &Packed)]) -> List<Buffer> {
-        self.multiply(products, |rows, weights| std::iter::once((0..rows, weights)))
+        self.multiply(products, |rows, weights| {
+            std::iter::once((0..rows, weights))
+        })
     }
 
     fn linear_routed(&self, routes: &Routes, products: &[(&Buffer, &Self::Stack)]) -> List<Buffer> {
         self.multiply(products, |_, stack| {
-            routes.experts.iter().map(|(expert, rows)| (rows.clone(), stack.of(*expert)))
+            routes
+                .experts
+                .iter()
+                .map(|(expert, rows)| (rows.clone(), stack.of(*expert)))
         })
     }
 
@@ -339,7 +376,12 @@ impl Kernels for Cpu {
     }
 
     fn select(&self, x: &Buffer, rows: &[usize]) -> Buffer {
-        Buffer::from_rows([rows.len(), x.width()], |index| x.row(rows[index]), 1, |_, _| {})
+        Buffer::from_rows(
+            [rows.len(), x.width()],
+            |index| x.row(rows[index]),
+            1,
+            |_, _| {},
+        )
     }
 
     fn join(&self, halves: [Buffer; 2]) -> Buffer {

@@ -26,16 +26,19 @@ fn log_sum_exp(isa: Isa, logits: &Buffer) -> Vec<f32> {
         })
     });
     let (tops, partial): (Vec<f32>, Vec<f32>) = partial.into_iter().unzip();
-    let rows = tops.chunks_exact(parts).zip(partial.chunks_exact(parts)).map(|(tops, partial)| {
-        with_simd!(isa, simd => {
-            let (top, mut sums) = (largest(simd, tops), simd.splat(0.0));
-            for (tops, partial) in tops.chunks(LANES).zip(partial.chunks(LANES)) {
-                let weights = exp(simd, load(simd, tops, f32::NEG_INFINITY) - top);
-                sums = weights.mul_add(load(simd, partial, 0.0), sums);
-            }
-            top + libm::logf(total(sums))
-        })
-    });
+    let rows = tops
+        .chunks_exact(parts)
+        .zip(partial.chunks_exact(parts))
+        .map(|(tops, partial)| {
+            with_simd!(isa, simd => {
+                let (top, mut sums) = (largest(simd, tops), simd.splat(0.0));
+                for (tops, partial) in tops.chunks(LANES).zip(partial.chunks(LANES)) {
+                    let weights = exp(simd, load(simd, tops, f32::NEG_INFINITY) - top);
+                    sums = weights.mul_add(load(simd, partial, 0.0), sums);
+                }
+                top + libm::logf(total(sums))
+            })
+        });
     rows.collect()
 }
 

@@ -47,7 +47,10 @@ pub(super) fn take(len: usize) -> Memory {
     let recycled = UNUSED.with_borrow_mut(|unused| {
         let unused = unused.as_mut()?;
         // The newest is the likeliest to be in a cache.
-        let index = unused.memories.iter().rposition(|memory| memory.capacity() == capacity)?;
+        let index = unused
+            .memories
+            .iter()
+            .rposition(|memory| memory.capacity() == capacity)?;
         Some(unused.remove(index))
     });
     recycled.unwrap_or_else(|| Arc::new(Vec::with_capacity(capacity)))
@@ -55,11 +58,15 @@ pub(super) fn take(len: usize) -> Memory {
 
 /// Keeps the memory, if this was its last user and a pass is running on this thread.
 pub(super) fn give_back(mut memory: Memory) {
-    let Some(values) = Arc::get_mut(&mut memory) else { return };
+    let Some(values) = Arc::get_mut(&mut memory) else {
+        return;
+    };
     values.clear();
     // A state in another thread-local may be dropped after this one is gone.
     _ = UNUSED.try_with(|unused| {
-        let Some(unused) = &mut *unused.borrow_mut() else { return };
+        let Some(unused) = &mut *unused.borrow_mut() else {
+            return;
+        };
         unused.bytes += bytes_of(&memory);
         unused.memories.push(memory);
         while unused.memories.len() > MOST_KEPT || unused.bytes > MOST_KEPT_BYTES {
@@ -99,9 +106,15 @@ fn memory_is_reused_within_its_bounds_and_never_while_shared() {
     recycler.serve(|| {
         let reused = take(1020);
         assert_eq!(reused.as_ptr().addr(), address);
-        Vec::from_iter((0..2 * MOST_KEPT).map(|_| take(8))).into_iter().for_each(give_back);
+        Vec::from_iter((0..2 * MOST_KEPT).map(|_| take(8)))
+            .into_iter()
+            .for_each(give_back);
     });
     assert_eq!(recycler.0.lock().unwrap().memories.len(), MOST_KEPT);
-    recycler.serve(|| [take(20 << 20), take(20 << 20)].into_iter().for_each(give_back));
+    recycler.serve(|| {
+        [take(20 << 20), take(20 << 20)]
+            .into_iter()
+            .for_each(give_back)
+    });
     assert_eq!(recycler.0.lock().unwrap().bytes, 80 << 20);
 }

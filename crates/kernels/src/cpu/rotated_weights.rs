@@ -33,7 +33,11 @@ pub(crate) fn quantize_rotated(
     codes: &mut [u8],
 ) {
     static ISA: LazyLock<Isa> = LazyLock::new(Isa::fastest);
-    let groups = values.as_chunks::<ROTATED_GROUP>().0.iter().zip(codes.as_chunks_mut().0);
+    let groups = values
+        .as_chunks::<ROTATED_GROUP>()
+        .0
+        .iter()
+        .zip(codes.as_chunks_mut().0);
     with_simd!(*ISA, simd => for (values, codes) in groups {
         let mut rotated = *values;
         rotate(&mut rotated);
@@ -51,10 +55,17 @@ fn round_to_bytes<S: Simd>(
     scales: &mut Vec<u8>,
     codes: &mut [u8; ROTATED_GROUP],
 ) {
-    for (values, codes) in values.chunks_exact(WIDE_RUN).zip(codes.chunks_exact_mut(WIDE_RUN)) {
+    for (values, codes) in values
+        .chunks_exact(WIDE_RUN)
+        .zip(codes.chunks_exact_mut(WIDE_RUN))
+    {
         let scale = bounded_scale(simd, values, &WEIGHT_BOUNDS);
         scales.extend(scale.to_le_bytes());
-        let grid = Grid { step: scale, offset: 128.0 * scale, largest_code: LARGEST_BYTE };
+        let grid = Grid {
+            step: scale,
+            offset: 128.0 * scale,
+            largest_code: LARGEST_BYTE,
+        };
         grid.write_codes(simd, values, codes);
     }
 }
@@ -71,21 +82,31 @@ fn round_to_nibbles<S: Simd>(
     /// A block's grid may start a little below its lowest value.
     const OFFSET_ROOM: f32 = 1.25;
     let blocks = values.as_chunks::<BLOCK>().0;
-    let mut ranges = [Range { lowest: 0.0, highest: 0.0 }; BLOCKS];
+    let mut ranges = [Range {
+        lowest: 0.0,
+        highest: 0.0,
+    }; BLOCKS];
     for (range, block) in ranges.iter_mut().zip(blocks) {
         let [first, second] = [load(simd, block, 0.0), load(simd, &block[LANES..], 0.0)];
         // An offset cannot be negative, so every grid reaches down to zero.
         range.lowest = -largest_lane((-first).max(-second)).max(0.0);
         range.highest = largest_lane(first.max(second));
     }
-    let widest = ranges.iter().fold(0f32, |most, range| most.max(range.highest - range.lowest));
-    let deepest = ranges.iter().fold(0f32, |most, range| most.max(-range.lowest));
+    let widest = ranges
+        .iter()
+        .fold(0f32, |most, range| most.max(range.highest - range.lowest));
+    let deepest = ranges
+        .iter()
+        .fold(0f32, |most, range| most.max(-range.lowest));
     let step_unit = positive_half(widest / (LARGEST_NIBBLE * LARGEST_FACTOR));
     let offset_unit = positive_half(OFFSET_ROOM * deepest / LARGEST_BYTE);
     scales.extend(step_unit.to_le_bytes());
     scales.extend(offset_unit.to_le_bytes());
 
-    let units = Units { step: step_unit.to_f32(), offset: offset_unit.to_f32() };
+    let units = Units {
+        step: step_unit.to_f32(),
+        offset: offset_unit.to_f32(),
+    };
     for ((block, range), codes) in blocks.iter().zip(ranges).zip(codes.chunks_exact_mut(BLOCK)) {
         let factors = best_factors(simd, block, range, units);
         scales.extend(factors.map(|factor| factor as u8));
@@ -114,7 +135,11 @@ struct Units {
 impl Units {
     #[inline(always)]
     fn grid(self, [step, offset]: [f32; 2]) -> Grid {
-        Grid { step: step * self.step, offset: offset * self.offset, largest_code: LARGEST_NIBBLE }
+        Grid {
+            step: step * self.step,
+            offset: offset * self.offset,
+            largest_code: LARGEST_NIBBLE,
+        }
     }
 }
 
@@ -168,7 +193,10 @@ impl Grid {
 
     #[inline(always)]
     fn write_codes<S: Simd>(self, simd: S, values: &[f32], codes: &mut [u8]) {
-        for (vector, codes) in values.chunks_exact(LANES).zip(codes.as_chunks_mut::<LANES>().0) {
+        for (vector, codes) in values
+            .chunks_exact(LANES)
+            .zip(codes.as_chunks_mut::<LANES>().0)
+        {
             let [_, nearest] = self.place(simd, vector);
             for (code, word) in codes.iter_mut().zip((nearest + ROUND).bits().to_array()) {
                 *code = word as u8;

@@ -50,12 +50,19 @@ impl Fresh {
         let mut lines = vec![Line::default(); len.div_ceil(size_of::<Line>())];
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut lines);
         team::chunks(&mut bytes[..len], row_bytes, |row, bytes| {
-            let heads = sources.iter().flat_map(|source| source.row(row).chunks_exact(size));
+            let heads = sources
+                .iter()
+                .flat_map(|source| source.row(row).chunks_exact(size));
             for (index, (bytes, head)) in bytes.chunks_mut(head_bytes).zip(heads).enumerate() {
                 write_head(isa, format, head, index < key_heads, bytes);
             }
         });
-        Self { heads, head_bytes, group, lines }
+        Self {
+            heads,
+            head_bytes,
+            group,
+            lines,
+        }
     }
 
     fn row(&self, row: usize, head: usize) -> &[u8] {
@@ -71,7 +78,11 @@ impl Fresh {
 
     pub fn path<'a>(&'a self, layout: &RowLayout, past: &'a [KeyValues], row: usize) -> Path<'a> {
         let (root, rows) = layout.path(row);
-        Path { fresh: self, saved: &past[root], rows }
+        Path {
+            fresh: self,
+            saved: &past[root],
+            rows,
+        }
     }
 
     pub fn append(&self, layout: &RowLayout, past: List<KeyValues>) -> List<KeyValues> {

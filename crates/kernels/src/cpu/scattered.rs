@@ -1,7 +1,10 @@
 //! Products of one query's heads with a chunk of rows that lie anywhere. Each sum has one order,
 //! whatever tile computes it.
 
-#![allow(clippy::needless_range_loop, reason = "constant ranges keep values in registers")]
+#![allow(
+    clippy::needless_range_loop,
+    reason = "constant ranges keep values in registers"
+)]
 
 use std::marker::PhantomData;
 
@@ -83,7 +86,12 @@ impl Query {
             copy.copy_from_slice(head);
             rotate_like_keys(format, copy);
         }
-        Self { isa, lines, steps, format }
+        Self {
+            isa,
+            lines,
+            steps,
+            format,
+        }
     }
 
     /// For each head, its dot product with each of `rows`. It fetches as many rows of `next`.
@@ -124,13 +132,19 @@ impl Query {
         for first in (0..rows.len()).step_by(SIDE) {
             let keys: [&[F::Step]; SIDE] =
                 std::array::from_fn(|at| steps_of::<F>(rows[last.min(first + at)], steps));
-            let tiles = self.lines.chunks_exact(SIDE * steps).zip(scores.chunks_exact_mut(SIDE));
+            let tiles = self
+                .lines
+                .chunks_exact(SIDE * steps)
+                .zip(scores.chunks_exact_mut(SIDE));
             for (tile, (heads, scores)) in tiles.enumerate() {
                 let heads: [&[Line]; SIDE] =
                     std::array::from_fn(|at| &heads[at * steps..][..steps]);
                 let ahead: [*const F::Step; SIDE] = std::array::from_fn(|at| {
                     let later = next.get(first + at).filter(|_| tile > 0);
-                    later.unwrap_or(&rows[last.min(first + 2 * SIDE + at)]).as_ptr().cast()
+                    later
+                        .unwrap_or(&rows[last.min(first + 2 * SIDE + at)])
+                        .as_ptr()
+                        .cast()
                 });
                 let mut sums = [[simd.splat(0.0); SIDE]; SIDE];
                 for step in 0..steps {
@@ -167,7 +181,11 @@ impl Query {
         for first in (0..steps).step_by(SIDE) {
             // A tile that would pass the end repeats the last vector.
             let columns: [usize; SIDE] = std::array::from_fn(|at| (first + at).min(steps - 1));
-            let tiles = weights.as_chunks::<SIDE>().0.iter().zip(output.chunks_mut(SIDE * steps));
+            let tiles = weights
+                .as_chunks::<SIDE>()
+                .0
+                .iter()
+                .zip(output.chunks_mut(SIDE * steps));
             for (weights, output) in tiles {
                 let mut sums = [[simd.splat(0.0); SIDE]; SIDE];
                 for (index, row) in (0..CHUNK).zip(rows) {

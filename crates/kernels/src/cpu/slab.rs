@@ -65,7 +65,11 @@ impl KvInteger for i8 {
 impl Slab {
     /// One head's part of a block of the KV cache.
     pub fn of_block(heads: HeadShape) -> Self {
-        Self { slots: BLOCK, size: heads.size, format: heads.kv }
+        Self {
+            slots: BLOCK,
+            size: heads.size,
+            format: heads.kv,
+        }
     }
 
     /// A value's dimensions, padded to the two panels that a kernel reads at once.

@@ -61,11 +61,20 @@ struct Operation<'a> {
 impl Team {
     pub fn new(threads: usize) -> io::Result<Self> {
         let seats = (0..threads.max(1)).map(|_| Seat::default()).collect();
-        let board = Arc::new(Board { seats, ..Board::default() });
-        let mut team = Self { board, helpers: Vec::new(), leader: Mutex::new(()) };
+        let board = Arc::new(Board {
+            seats,
+            ..Board::default()
+        });
+        let mut team = Self {
+            board,
+            helpers: Vec::new(),
+            leader: Mutex::new(()),
+        };
         for index in 1..threads {
-            let (board, named) =
-                (team.board.clone(), thread::Builder::new().name(format!("furcate-{index}")));
+            let (board, named) = (
+                team.board.clone(),
+                thread::Builder::new().name(format!("furcate-{index}")),
+            );
             team.helpers.push(named.spawn(move || board.help(index))?);
         }
         Ok(team)
@@ -86,8 +95,13 @@ impl Team {
                 [index, index + 1].map(|index: u64| (index * count).div_ceil(threads));
             seat.share.store(first << 32 | end, Relaxed);
         }
-        let operation = Operation { task, panic: Mutex::new(None) };
-        board.operation.store((&raw const operation).cast_mut().cast(), SeqCst);
+        let operation = Operation {
+            task,
+            panic: Mutex::new(None),
+        };
+        board
+            .operation
+            .store((&raw const operation).cast_mut().cast(), SeqCst);
         self.wake();
         let start = Instant::now();
         // Only the leader looks at every share, so that none waits for a thread that is not running.
@@ -98,7 +112,11 @@ impl Team {
             while !has_left() && !poll(has_left) {}
         }
         SHARED_TIME.set(SHARED_TIME.get() + start.elapsed());
-        if let Some(panic) = operation.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
+        if let Some(panic) = operation
+            .panic
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner)
+        {
             resume_unwind(panic);
         }
     }
@@ -106,7 +124,9 @@ impl Team {
     fn wake(&self) {
         self.board.posted.fetch_add(1, SeqCst);
         if self.board.sleepers.load(SeqCst) > 0 {
-            self.helpers.iter().for_each(|helper| helper.thread().unpark());
+            self.helpers
+                .iter()
+                .for_each(|helper| helper.thread().unpark());
         }
     }
 }
@@ -115,7 +135,9 @@ impl Drop for Team {
     fn drop(&mut self) {
         self.board.closed.store(true, SeqCst);
         self.wake();
-        self.helpers.drain(..).for_each(|helper| drop(helper.join()));
+        self.helpers
+            .drain(..)
+            .for_each(|helper| drop(helper.join()));
     }
 }
 
@@ -123,7 +145,9 @@ impl Board {
     fn help(&self, index: usize) {
         let (seat, threads, mut seen) = (&self.seats[index], self.seats.len(), 0);
         // A thread that runs dry looks at a few others, and not at all of them.
-        let distances = (0..usize::BITS).map(|power| 1 << power).take_while(|&far| far < threads);
+        let distances = (0..usize::BITS)
+            .map(|power| 1 << power)
+            .take_while(|&far| far < threads);
         let neighbours = Vec::from_iter(distances.map(|far| &self.seats[(index + far) % threads]));
         while !self.closed.load(SeqCst) {
             if !poll(|| self.posted.load(Relaxed) != seen) {
@@ -224,7 +248,9 @@ pub(super) fn chunks<T: Send>(
     each(len.div_ceil(size), |index| {
         let (first, own) = (index * size, size.min(len - index * size));
         // SAFETY: each index comes once, and its chunk lies within `values` and in no other.
-        task(index, unsafe { std::slice::from_raw_parts_mut(start.load(Relaxed).add(first), own) });
+        task(index, unsafe {
+            std::slice::from_raw_parts_mut(start.load(Relaxed).add(first), own)
+        });
     });
 }
 
@@ -264,8 +290,10 @@ mod tests {
         };
         thread::scope(|scope| drop([scope.spawn(check), scope.spawn(check)]));
         assert!(
-            catch_unwind(AssertUnwindSafe(|| team.lead(|| each(9, |index| assert!(index != 8)))))
-                .is_err()
+            catch_unwind(AssertUnwindSafe(
+                || team.lead(|| each(9, |index| assert!(index != 8)))
+            ))
+            .is_err()
         );
         thread::sleep(3 * PATIENCE);
         // This ends only if all four threads take part.

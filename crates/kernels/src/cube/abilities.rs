@@ -37,11 +37,14 @@ impl Abilities {
         let (hardware, features) = (&client.properties().hardware, client.features());
         let shapes = features.matmul.cmma.iter().filter(|shape| {
             (shape.a_type, shape.b_type, shape.cd_type) == (HALF, HALF, SINGLE)
-                && [shape.m, shape.n, shape.k].iter().all(|side| [8, 16].contains(side))
+                && [shape.m, shape.n, shape.k]
+                    .iter()
+                    .all(|side| [8, 16].contains(side))
                 && !R::name(client).contains("wgsl")
         });
-        let tensor_cores =
-            shapes.max_by_key(|shape| (shape.m, shape.n, shape.k)).map(|shape| TensorCores {
+        let tensor_cores = shapes
+            .max_by_key(|shape| (shape.m, shape.n, shape.k))
+            .map(|shape| TensorCores {
                 rows: shape.m as usize,
                 columns: shape.n as usize,
                 depth: shape.k as usize,
@@ -50,7 +53,11 @@ impl Abilities {
         // CubeCL lists no subgroups for a software device, but matrices imply them.
         let has_planes = features.plane.contains(Plane::Ops) || tensor_cores.is_some();
         Self {
-            plane: if has_planes { hardware.plane_size_min as usize } else { 1 },
+            plane: if has_planes {
+                hardware.plane_size_min as usize
+            } else {
+                1
+            },
             tensor_cores,
             has_half: client.properties().supports_type(HALF),
             shared_bytes: hardware.max_shared_memory_size,

@@ -82,7 +82,11 @@ pub(super) use launch;
 pub(super) fn fail(cause: impl Display) -> ! {
     let cause = cause.to_string();
     std::panic::resume_unwind(Box::new(
-        cause.split_whitespace().take(60).collect::<Vec<_>>().join(" "),
+        cause
+            .split_whitespace()
+            .take(60)
+            .collect::<Vec<_>>()
+            .join(" "),
     ))
 }
 
@@ -112,24 +116,30 @@ impl<R: CubeRuntime> Context<R> {
     pub fn grid(&self, cubes: usize) -> CubeCount {
         self.settle();
         self.usage().launches += 1;
-        let width = cubes.div_ceil(cubes.div_ceil(self.abilities.grid_side).max(1)).max(1);
+        let width = cubes
+            .div_ceil(cubes.div_ceil(self.abilities.grid_side).max(1))
+            .max(1);
         CubeCount::Static(width as u32, cubes.div_ceil(width).max(1) as u32, 1)
     }
 
     pub fn upload(&self, words: &[u32]) -> Handle {
         self.check_size(words.len());
         self.usage().uploaded_bytes += size_of_val(words) as u64;
-        self.client.create_from_slice(bytemuck::cast_slice(if words.is_empty() {
-            &[0]
-        } else {
-            words
-        }))
+        self.client
+            .create_from_slice(bytemuck::cast_slice(if words.is_empty() {
+                &[0]
+            } else {
+                words
+            }))
     }
 
     /// Uploads a table, unless this pass has done so already.
     pub fn table(&self, words: impl IntoIterator<Item = usize>) -> Handle {
         let words = words.into_iter().map(|word| word as u32).collect();
-        lock(&self.tables).entry(words).or_insert_with_key(|words| self.upload(words)).clone()
+        lock(&self.tables)
+            .entry(words)
+            .or_insert_with_key(|words| self.upload(words))
+            .clone()
     }
 
     /// Drops what the last pass left, even if it failed.
@@ -158,13 +168,21 @@ impl<R: CubeRuntime> Context<R> {
             false => block_on(self.client.read_async(buffers)),
         };
         let read = read.unwrap_or_else(|error| fail(error));
-        let reserved = self.client.memory_usage().map_or(0, |memory| memory.bytes_reserved);
+        let reserved = self
+            .client
+            .memory_usage()
+            .map_or(0, |memory| memory.bytes_reserved);
         let mut usage = self.usage();
         usage.synchronisations += 1;
         usage.downloaded_bytes += read.iter().map(|bytes| bytes.len() as u64).sum::<u64>();
         usage.peak_bytes = usage.peak_bytes.max(reserved);
         let words = |bytes: &[u8]| {
-            bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect()
+            bytes
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&word| u32::from_le_bytes(word))
+                .collect()
         };
         read.iter().map(|bytes| words(bytes)).collect()
     }

@@ -19,12 +19,17 @@ impl Sections {
     }
 
     fn form(self) -> Option<Quantized> {
-        if let WeightType::Quantized(form) = self.0 { Some(form) } else { None }
+        if let WeightType::Quantized(form) = self.0 {
+            Some(form)
+        } else {
+            None
+        }
     }
 
     /// The bits of a weight, and so the words of a block.
     pub fn bits(self) -> usize {
-        self.form().map_or(8 * self.0.unit_bytes(), |form| form.bits)
+        self.form()
+            .map_or(8 * self.0.unit_bytes(), |form| form.bits)
     }
 
     pub fn scale_words(self, blocks: usize) -> usize {
@@ -32,8 +37,14 @@ impl Sections {
     }
 
     pub fn planes(self) -> impl Iterator<Item = Plane> {
-        let whole = self.form().is_none().then_some(Plane { width: self.bits(), start: 0 });
-        Plane::all(self.bits()).into_iter().filter(|plane| plane.width > 0).chain(whole)
+        let whole = self.form().is_none().then_some(Plane {
+            width: self.bits(),
+            start: 0,
+        });
+        Plane::all(self.bits())
+            .into_iter()
+            .filter(|plane| plane.width > 0)
+            .chain(whole)
     }
 
     fn plane(self, index: usize) -> Plane {
@@ -42,7 +53,11 @@ impl Sections {
 
     /// Where a plane starts among a block's vectors. The two with its scales come first.
     fn first_quad(self, plane: usize) -> usize {
-        2 + self.planes().take(plane).map(|plane| plane.width.div_ceil(4)).sum::<usize>()
+        2 + self
+            .planes()
+            .take(plane)
+            .map(|plane| plane.width.div_ceil(4))
+            .sum::<usize>()
     }
 
     pub fn block_quads(self) -> usize {
@@ -96,7 +111,11 @@ pub(super) fn fetch(
 #[cube]
 fn word_of(quad: Quad<u32>, index: usize) -> u32 {
     let is_even = index.is_multiple_of(2);
-    select(index % 4 < 2, select(is_even, quad[0], quad[1]), select(is_even, quad[2], quad[3]))
+    select(
+        index % 4 < 2,
+        select(is_even, quad[0], quad[1]),
+        select(is_even, quad[2], quad[3]),
+    )
 }
 
 #[cube]
@@ -131,10 +150,16 @@ fn value_of(code: u32, #[comptime] codebook: Codebook) -> f32 {
         from_f16(((code & 0x80) << 8) | ((code & 0x7f) << 7)) * FP8_IN_F16
     } else {
         let is_even = (code & 4) == 0;
-        let low =
-            select(is_even, comptime!(table_word(codebook, 0)), comptime!(table_word(codebook, 1)));
-        let high =
-            select(is_even, comptime!(table_word(codebook, 2)), comptime!(table_word(codebook, 3)));
+        let low = select(
+            is_even,
+            comptime!(table_word(codebook, 0)),
+            comptime!(table_word(codebook, 1)),
+        );
+        let high = select(
+            is_even,
+            comptime!(table_word(codebook, 2)),
+            comptime!(table_word(codebook, 3)),
+        );
         let raised = (select(code < 8, low, high) >> ((code & 3) * 8)) & 255;
         (small_number(raised) - 128.0) * comptime!(codebook.unit())
     }

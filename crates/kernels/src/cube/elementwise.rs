@@ -50,8 +50,11 @@ fn turn_kernel(
     if row < rows {
         let mut own = x[ABSOLUTE_POS];
         if column < 2 * pairs {
-            let other =
-                if column < pairs { -x[ABSOLUTE_POS + pairs] } else { x[ABSOLUTE_POS - pairs] };
+            let other = if column < pairs {
+                -x[ABSOLUTE_POS + pairs]
+            } else {
+                x[ABSOLUTE_POS - pairs]
+            };
             let angle = row * pairs + column % pairs;
             own = fma(other, sin[angle], own * cos[angle]);
         }
@@ -64,20 +67,50 @@ impl<R: CubeRuntime> Context<R> {
         let ([rows, width], pairs, output) = (x.dims(), cos.dims()[1], self.unfilled(x.dims()));
         let [x, cos, sin, made] = [x, cos, sin, &output].map(Bound::arg);
         let cubes = (rows * width).div_ceil(UNITS);
-        launch!(self, turn_kernel, cubes, x, cos, sin, made, rows, width, size, pairs);
+        launch!(
+            self,
+            turn_kernel,
+            cubes,
+            x,
+            cos,
+            sin,
+            made,
+            rows,
+            width,
+            size,
+            pairs
+        );
         output
     }
 
     pub fn add(&self, a: &Floats<R>, b: &Floats<R>) -> Floats<R> {
         let (output, len) = (self.unfilled(a.dims()), a.shape().num_elements());
-        launch!(self, add_kernel, len.div_ceil(UNITS), a.arg(), b.arg(), output.arg(), len);
+        launch!(
+            self,
+            add_kernel,
+            len.div_ceil(UNITS),
+            a.arg(),
+            b.arg(),
+            output.arg(),
+            len
+        );
         output
     }
 
     pub fn dot(&self, x: &Floats<R>, vector: &Floats<R>) -> Floats<R> {
         let ([rows, width], plane) = (x.dims(), self.abilities.plane);
         let (output, cubes) = (self.unfilled([1, rows]), rows.div_ceil(UNITS / LANES));
-        launch!(self, dot_kernel, cubes, x.arg(), vector.arg(), output.arg(), rows, width, plane);
+        launch!(
+            self,
+            dot_kernel,
+            cubes,
+            x.arg(),
+            vector.arg(),
+            output.arg(),
+            rows,
+            width,
+            plane
+        );
         output
     }
 }

@@ -177,27 +177,55 @@ impl<R: CubeRuntime> Context<R> {
             band_count,
             height
         );
-        let bands = Bands { table, count: band_count, tile };
-        Routes { rows, count, experts, chosen, moves, weights, bands }
+        let bands = Bands {
+            table,
+            count: band_count,
+            tile,
+        };
+        Routes {
+            rows,
+            count,
+            experts,
+            chosen,
+            moves,
+            weights,
+            bands,
+        }
     }
 
     pub fn routed_experts(&self, routes: &Routes) -> Vec<usize> {
         let chosen = self.download(vec![routes.chosen.clone()]).concat();
-        let chosen = chosen[..routes.rows * routes.count].iter().map(|&expert| expert as usize);
+        let chosen = chosen[..routes.rows * routes.count]
+            .iter()
+            .map(|&expert| expert as usize);
         // Logits that are not numbers leave some choices unwritten.
-        BTreeSet::from_iter(chosen.filter(|&expert| expert < routes.experts)).into_iter().collect()
+        BTreeSet::from_iter(chosen.filter(|&expert| expert < routes.experts))
+            .into_iter()
+            .collect()
     }
 
     pub fn spread(&self, routes: &Routes, x: &Floats<R>) -> Floats<R> {
         let (choices, width) = (routes.rows * routes.count, x.dims()[1]);
         let output = self.unfilled([choices, width]);
-        self.copy([&x.handle(); 2], &output.handle(), &routes.moves, choices, width);
+        self.copy(
+            [&x.handle(); 2],
+            &output.handle(),
+            &routes.moves,
+            choices,
+            width,
+        );
         output
     }
 
     pub fn combine(
         &self,
-        Routes { rows, count, moves, weights, .. }: &Routes,
+        Routes {
+            rows,
+            count,
+            moves,
+            weights,
+            ..
+        }: &Routes,
         x: &Floats<R>,
     ) -> Floats<R> {
         let width = x.dims()[1];

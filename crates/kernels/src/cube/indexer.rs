@@ -61,8 +61,11 @@ fn score_groups(
     for head in query * heads..(query + 1) * heads {
         let mut sum = 0.0f32;
         for column in range_stepped(ABSOLUTE_POS % LANES, select(exists, size, 0), LANES) {
-            let key =
-                if group < saved { pool[row * size + column] } else { keys[row * size + column] };
+            let key = if group < saved {
+                pool[row * size + column]
+            } else {
+                keys[row * size + column]
+            };
             sum = fma(queries[head * size + column], key, sum);
         }
         sum = team.sum(sum, LANES);
@@ -147,7 +150,10 @@ fn paths(layout: &RowLayout, rows: &[usize], sparsity: Sparsity, past: &[KeyValu
         let (root, ends) = *spans.entry(span).or_insert_with(|| {
             let ((root, path), offset) =
                 (layout.path(layout.spans()[span].rows.end - 1), table.len());
-            table.extend(path.into_iter().filter(|&row| ends_group(layout, sparsity, row)));
+            table.extend(
+                path.into_iter()
+                    .filter(|&row| ends_group(layout, sparsity, row)),
+            );
             (root, offset)
         });
         let blocks = *roots.entry(root).or_insert_with(|| {
@@ -155,7 +161,12 @@ fn paths(layout: &RowLayout, rows: &[usize], sparsity: Sparsity, past: &[KeyValu
             table.extend(past[root].iter().map(|block| block.index));
             offset
         });
-        let fields = [sparsity.groups(position), past[root].len / sparsity.group, blocks, ends];
+        let fields = [
+            sparsity.groups(position),
+            past[root].len / sparsity.group,
+            blocks,
+            ends,
+        ];
         table[query * FIELDS..][..FIELDS].copy_from_slice(&fields);
     }
     table
@@ -169,15 +180,24 @@ impl<R: CubeRuntime> Context<R> {
         layout: &RowLayout,
         past: List<KeyValues>,
     ) -> (Option<Floats<R>>, List<KeyValues>) {
-        let &IndexInput { ref queries, rows, ref keys, sparsity } = input;
+        let &IndexInput {
+            ref queries,
+            rows,
+            ref keys,
+            sparsity,
+        } = input;
         let (Sparsity { group, budget }, size) = (sparsity, keys.dims()[1]);
         let slots = pool.of_width(slots_a_block(group) * size);
         let chosen = queries.as_ref().map(|queries| {
             let table = paths(layout, rows, sparsity, &past);
-            let stride =
-                (0..rows.len()).map(|query| table[query * FIELDS + GROUPS]).fold(1, usize::max);
-            let (table, pool, chosen) =
-                (self.table(table), slots.buffer(self), self.unfilled([rows.len(), budget]));
+            let stride = (0..rows.len())
+                .map(|query| table[query * FIELDS + GROUPS])
+                .fold(1, usize::max);
+            let (table, pool, chosen) = (
+                self.table(table),
+                slots.buffer(self),
+                self.unfilled([rows.len(), budget]),
+            );
             let (heads, plane) = (queries.dims()[1] / size, self.abilities.plane);
             for part in pieces(rows.len(), (MOST_SCORES / stride).max(1)) {
                 let (first, count) = (part.start, part.len());
@@ -223,13 +243,18 @@ impl<R: CubeRuntime> Context<R> {
             |place: usize| (place - SECOND) / BLOCK * slots_a_block(group) + slot(place, group);
         for (&to, &from) in appended.sources.range(SECOND..) {
             if from >= SECOND {
-                sources.entry(pool_row(to)).or_insert(SECOND + pool_row(from));
+                sources
+                    .entry(pool_row(to))
+                    .or_insert(SECOND + pool_row(from));
             } else if ends_group(layout, sparsity, from) {
                 sources.insert(pool_row(to), from);
             }
         }
         if let count @ 1.. = sources.len() {
-            let (pool, from) = (slots.buffer(self), Vec::from_iter(sources.values().copied()));
+            let (pool, from) = (
+                slots.buffer(self),
+                Vec::from_iter(sources.values().copied()),
+            );
             let moved = self.collect([&keys.handle(), &pool], &from, [count, size]);
             let moves = self.table(sources.keys().zip(0..).flat_map(|(&to, from)| [from, to]));
             self.copy([&moved.handle(); 2], &pool, &moves, count, size);

@@ -138,7 +138,14 @@ fn gate_kernel<N: Size>(
 ) {
     let quads = source.width.div_ceil(4);
     if ABSOLUTE_POS < rows * quads {
-        source.make(ABSOLUTE_POS / quads, ABSOLUTE_POS % quads * 4, 1.0, true, sum, made);
+        source.make(
+            ABSOLUTE_POS / quads,
+            ABSOLUTE_POS % quads * 4,
+            1.0,
+            true,
+            sum,
+            made,
+        );
     }
 }
 
@@ -162,7 +169,9 @@ impl Input {
     }
 
     pub fn source<N: Size, R: CubeRuntime>(&self) -> SourceLaunch<N, R> {
-        let Self { x, other, weight, .. } = self;
+        let Self {
+            x, other, weight, ..
+        } = self;
         SourceLaunch::new(
             x.arg(),
             other.arg(),
@@ -179,7 +188,16 @@ impl<R: CubeRuntime> Context<R> {
     pub fn plain(&self, x: &Floats<R>) -> Input {
         let (shape, x, unused) = (x.dims(), x.handle(), self.empty(0));
         let (other, weight, sum) = (x.clone(), x.clone(), unused.clone());
-        Input { kind: PLAIN, x, other, weight, epsilon: 0.0, shape, sum, made: unused }
+        Input {
+            kind: PLAIN,
+            x,
+            other,
+            weight,
+            epsilon: 0.0,
+            shape,
+            sum,
+            made: unused,
+        }
     }
 
     /// The deferred work that makes `x`, which the caller must now do.
@@ -195,14 +213,33 @@ impl<R: CubeRuntime> Context<R> {
     }
 
     pub fn gate(&self, activation: Activation, gates: &Floats<R>, x: &Floats<R>) -> Floats<R> {
-        let kind = if activation == Activation::Silu { SILU } else { SIGMOID };
+        let kind = if activation == Activation::Silu {
+            SILU
+        } else {
+            SIGMOID
+        };
         let (output, [rows, width]) = (self.unfilled(x.dims()), x.dims());
         if gates.dims() == x.dims() {
             let made = output.handle();
-            self.submit(Input { kind, other: gates.handle(), made, ..self.plain(x) });
+            self.submit(Input {
+                kind,
+                other: gates.handle(),
+                made,
+                ..self.plain(x)
+            });
         } else {
             let (cubes, output) = ((rows * width).div_ceil(UNITS), output.arg());
-            launch!(self, row_gate_kernel, cubes, gates.arg(), x.arg(), output, rows, width, kind);
+            launch!(
+                self,
+                row_gate_kernel,
+                cubes,
+                gates.arg(),
+                x.arg(),
+                output,
+                rows,
+                width,
+                kind
+            );
         }
         output
     }
@@ -243,10 +280,29 @@ impl<R: CubeRuntime> Context<R> {
         let (sum, made) = (input.sum.arg(), input.made.arg());
         if input.kind >= NORM {
             let (cubes, plane) = (rows.div_ceil(NORM_ROWS), self.abilities.plane);
-            launch!(self, norm_kernel, cubes, size, input.source(), sum, made, rows, plane);
+            launch!(
+                self,
+                norm_kernel,
+                cubes,
+                size,
+                input.source(),
+                sum,
+                made,
+                rows,
+                plane
+            );
         } else {
             let cubes = (rows * width.div_ceil(4)).div_ceil(UNITS);
-            launch!(self, gate_kernel, cubes, size, input.source(), sum, made, rows);
+            launch!(
+                self,
+                gate_kernel,
+                cubes,
+                size,
+                input.source(),
+                sum,
+                made,
+                rows
+            );
         }
     }
 }

@@ -37,14 +37,27 @@ pub(super) struct Memory {
 impl Memory {
     pub fn new(has_room: HasRoom) -> Self {
         let working = HashMap::new();
-        Self { has_room, credit: 0, working, made: 0, pools: 0, pooled: 0, pool_budget: usize::MAX }
+        Self {
+            has_room,
+            credit: 0,
+            working,
+            made: 0,
+            pools: 0,
+            pooled: 0,
+            pool_budget: usize::MAX,
+        }
     }
 }
 
 impl<R: CubeRuntime> Context<R> {
     /// The most words of one buffer.
     pub fn limit(&self) -> usize {
-        self.client.properties().memory.max_page_size.min(LARGEST_BUFFER) as usize / WORD
+        self.client
+            .properties()
+            .memory
+            .max_page_size
+            .min(LARGEST_BUFFER) as usize
+            / WORD
     }
 
     pub fn check_size(&self, words: usize) {
@@ -65,7 +78,12 @@ impl<R: CubeRuntime> Context<R> {
         drop(memory);
         let buffer = free.unwrap_or_else(|| {
             let buffer = self.lasting(size, || self.client.empty(size * WORD));
-            lock(&self.memory).working.entry(class).or_default().push_mut(buffer).clone()
+            lock(&self.memory)
+                .working
+                .entry(class)
+                .or_default()
+                .push_mut(buffer)
+                .clone()
         });
         let spare = buffer.size_in_used() - (words.max(4) * WORD) as u64;
         buffer.offset_end(spare)
@@ -92,7 +110,10 @@ impl<R: CubeRuntime> Context<R> {
         _ = self.client.memory_usage();
         let mut fits = (memory.has_room)(bytes + MARGIN);
         if !fits {
-            memory.working.values_mut().for_each(|all| all.retain(|buffer| !buffer.can_mut()));
+            memory
+                .working
+                .values_mut()
+                .for_each(|all| all.retain(|buffer| !buffer.can_mut()));
             drop(memory);
             self.client.memory_cleanup();
             self.download(Vec::new());
@@ -112,5 +133,8 @@ pub(super) fn is_same(small: &Handle, other: &Handle) -> bool {
 /// Gives the pass up, as [`fail`](super::context::fail) does.
 fn out_of_memory(words: usize, limit: Option<usize>) -> ! {
     let largest_buffer = limit.map(|words| words * WORD);
-    std::panic::resume_unwind(Box::new(OutOfMemory { needed: words * WORD, largest_buffer }))
+    std::panic::resume_unwind(Box::new(OutOfMemory {
+        needed: words * WORD,
+        largest_buffer,
+    }))
 }

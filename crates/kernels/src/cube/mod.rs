@@ -4,8 +4,14 @@
 //! compiled for a model's sizes and precisions, and never for a pass's: those come in tables.
 
 #![allow(unsafe_code)]
-#![allow(clippy::too_many_arguments, reason = "a kernel's bindings are its arguments")]
-#![allow(clippy::collapsible_if, reason = "a condition at compile time leaves its code out")]
+#![allow(
+    clippy::too_many_arguments,
+    reason = "a kernel's bindings are its arguments"
+)]
+#![allow(
+    clippy::collapsible_if,
+    reason = "a condition at compile time leaves its code out"
+)]
 
 mod abilities;
 mod attention;
@@ -69,7 +75,12 @@ impl<R: CubeRuntime> Gpu<R> {
         // Gives back what models that are gone held.
         context.client.memory_cleanup();
         let part_words = PART_WORDS.min(context.limit());
-        Self { context, stream: StreamId::current().into(), part_words, uses_tensor_cores: false }
+        Self {
+            context,
+            stream: StreamId::current().into(),
+            part_words,
+            uses_tensor_cores: false,
+        }
     }
 
     /// Whether it can multiply f16 matrices, in one instruction.
@@ -79,13 +90,22 @@ impl<R: CubeRuntime> Gpu<R> {
 
     /// Whether products round to f16 and use the tensor cores, if there are any.
     pub fn with_tensor_cores(self, uses_tensor_cores: bool) -> Self {
-        Self { uses_tensor_cores, ..self }
+        Self {
+            uses_tensor_cores,
+            ..self
+        }
     }
 
     /// Makes small work take the paths of large work: split matrices, large tiles and wide grids.
     pub fn stressed(mut self) -> Self {
-        (self.context.abilities.cubes_to_fill, self.context.abilities.grid_side) = (1, 7);
-        Self { part_words: 10_000, ..self }
+        (
+            self.context.abilities.cubes_to_fill,
+            self.context.abilities.grid_side,
+        ) = (1, 7);
+        Self {
+            part_words: 10_000,
+            ..self
+        }
     }
 
     fn tile(&self, shape: [usize; 2]) -> Tile {
@@ -104,12 +124,17 @@ impl<R: CubeRuntime> Gpu<R> {
         let results = runs.flat_map(|run| {
             let (x, matrices): (_, Vec<_>) =
                 (run[0].0, run.iter().map(|&(_, weights)| weights).collect());
-            let shape = [x.dims()[0], matrices.iter().map(|weights| weights.outputs).sum()];
+            let shape = [
+                x.dims()[0],
+                matrices.iter().map(|weights| weights.outputs).sum(),
+            ];
             match routed {
                 Some(bands) => context.multiply(x, bands, &matrices),
-                None => {
-                    context.multiply(x, &context.dense_bands(shape[0], self.tile(shape)), &matrices)
-                }
+                None => context.multiply(
+                    x,
+                    &context.dense_bands(shape[0], self.tile(shape)),
+                    &matrices,
+                ),
             }
         });
         results.collect()
@@ -166,15 +191,21 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
 
     fn download(&self, x: Rows<Self>) -> Vec<f32> {
         let words = self.context.download(vec![x.handle()]).concat();
-        words.into_iter().take(x.shape().num_elements()).map(f32::from_bits).collect()
+        words
+            .into_iter()
+            .take(x.shape().num_elements())
+            .map(f32::from_bits)
+            .collect()
     }
 
     fn upload(&self, values: Vec<f32>, shape: [usize; 2]) -> Rows<Self> {
-        self.context.floats(self.context.upload(bytemuck::cast_slice(&values)), shape)
+        self.context
+            .floats(self.context.upload(bytemuck::cast_slice(&values)), shape)
     }
 
     fn pack(&self, matrix: &dyn MatrixSource, bias: Option<Vec<f32>>) -> io::Result<Weights> {
-        self.context.pack(&[matrix], bias.as_deref(), self.part_words)
+        self.context
+            .pack(&[matrix], bias.as_deref(), self.part_words)
     }
 
     fn pack_stack(&self, matrices: &[&dyn MatrixSource]) -> io::Result<Weights> {
@@ -228,7 +259,9 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
         size: usize,
         angles: &[Rows<Self>; 2],
     ) -> Rows<Self> {
-        let x = norm.into_iter().fold(x, |x, (weight, epsilon)| self.rms_norm(x, weight, epsilon));
+        let x = norm
+            .into_iter()
+            .fold(x, |x, (weight, epsilon)| self.rms_norm(x, weight, epsilon));
         self.context.turn(&x, size, angles)
     }
 
@@ -250,17 +283,23 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
     }
 
     fn reshape(&self, x: Rows<Self>, width: usize) -> Rows<Self> {
-        self.context.floats(x.handle(), [x.shape().num_elements() / width, width])
+        self.context
+            .floats(x.handle(), [x.shape().num_elements() / width, width])
     }
 
     fn select(&self, x: &Rows<Self>, rows: &[usize]) -> Rows<Self> {
-        self.context.collect([&x.handle(); 2], rows, [rows.len(), x.dims()[1]])
+        self.context
+            .collect([&x.handle(); 2], rows, [rows.len(), x.dims()[1]])
     }
 
     fn join(&self, [left, right]: [Rows<Self>; 2]) -> Rows<Self> {
         let [rows, width] = left.dims();
         let halves: Vec<usize> = (0..rows).flat_map(|row| [row, SECOND + row]).collect();
-        self.context.collect([&left.handle(), &right.handle()], &halves, [rows, 2 * width])
+        self.context.collect(
+            [&left.handle(), &right.handle()],
+            &halves,
+            [rows, 2 * width],
+        )
     }
 
     fn save(&self, pool: &Pool, x: &Rows<Self>, rows: &[usize]) -> List<Arc<Slot>> {
@@ -353,13 +392,16 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
     }
 
     fn finish(&self, answers: Vec<Answers>) -> Result<Vec<Reading>> {
-        self.context.finish(answers).map_err(|error| match error.kind() {
-            ErrorKind::Model if self.uses_tensor_cores => {
-                let message = format!("{error}, unless f16 overflowed, which f32 would not");
-                Error::new(error.kind(), message).with_detail(ErrorDetail::Settings(&["precision"]))
-            }
-            _ => error,
-        })
+        self.context
+            .finish(answers)
+            .map_err(|error| match error.kind() {
+                ErrorKind::Model if self.uses_tensor_cores => {
+                    let message = format!("{error}, unless f16 overflowed, which f32 would not");
+                    Error::new(error.kind(), message)
+                        .with_detail(ErrorDetail::Settings(&["precision"]))
+                }
+                _ => error,
+            })
     }
 }
 

@@ -42,7 +42,12 @@ pub struct Slot {
 
 impl Pool {
     pub(super) fn of_width(&self, width: usize) -> Arc<Slots> {
-        let new = || Arc::new(Slots { width, inner: Mutex::default() });
+        let new = || {
+            Arc::new(Slots {
+                width,
+                inner: Mutex::default(),
+            })
+        };
         lock(&self.0).entry(width).or_insert_with(new).clone()
     }
 }
@@ -52,7 +57,10 @@ impl Slots {
         let mut inner = lock(&self.inner);
         let index = inner.free.pop_first().unwrap_or(inner.issued);
         inner.issued = inner.issued.max(index + 1);
-        Arc::new(Slot { slots: self.clone(), index })
+        Arc::new(Slot {
+            slots: self.clone(),
+            index,
+        })
     }
 
     /// The buffer, grown to hold every slot that was taken. It has spare slots only while all
@@ -63,7 +71,10 @@ impl Slots {
         let (is_over, share) = {
             let memory = lock(&context.memory);
             let left = memory.pool_budget.saturating_sub(memory.pooled);
-            (memory.pooled > memory.pool_budget, left / (memory.pools + 1) / self.width)
+            (
+                memory.pooled > memory.pool_budget,
+                left / (memory.pools + 1) / self.width,
+            )
         };
         let wanted = match issued > old_capacity {
             // The first pools to grow cannot know how many others will.
@@ -162,7 +173,13 @@ impl<R: CubeRuntime> Context<R> {
     pub fn collect(&self, sources: [&Handle; 2], rows: &[usize], shape: [usize; 2]) -> Floats<R> {
         let moves = self.table(rows.iter().zip(0..).flat_map(|(&from, to)| [from, to]));
         let output = self.unfilled(shape);
-        self.copy(sources, &output.handle(), &moves, rows.len(), shape[0] * shape[1] / rows.len());
+        self.copy(
+            sources,
+            &output.handle(),
+            &moves,
+            rows.len(),
+            shape[0] * shape[1] / rows.len(),
+        );
         output
     }
 
@@ -188,8 +205,11 @@ impl<R: CubeRuntime> Context<R> {
         });
         let rows: Vec<usize> = rows.collect();
         let saved = saved.map(|slot| (slot.slots.buffer(self), slot.slots.width));
-        let sources: Vec<_> =
-            x.map(|x| (x.handle(), x.dims()[1])).into_iter().chain(saved).collect();
+        let sources: Vec<_> = x
+            .map(|x| (x.handle(), x.dims()[1]))
+            .into_iter()
+            .chain(saved)
+            .collect();
         let [(first, width), (second, _)] = [&sources[0], &sources[sources.len() - 1]];
         self.collect([first, second], &rows, [rows.len(), *width])
     }

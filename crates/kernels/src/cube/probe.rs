@@ -64,7 +64,12 @@ fn matrix_peak(output: &mut Array<f32>, factor: f32, steps: usize, #[comptime] c
     #[unroll]
     for chain in 0..CHAINS {
         let start = factor * comptime!(chain as f32);
-        sums.push(filled::<f32>(start, MatrixIdent::Accumulator, MatrixLayout::Undefined, cores));
+        sums.push(filled::<f32>(
+            start,
+            MatrixIdent::Accumulator,
+            MatrixLayout::Undefined,
+            cores,
+        ));
     }
     let worker = (UNIT_POS / PLANE_DIM) as usize;
     if worker < cores.planes {
@@ -113,7 +118,11 @@ impl<R: CubeRuntime> Context<R> {
     pub fn probe(&self, tensor_cores: Option<TensorCores>, visit: Visit) {
         let cubes = 16 * self.abilities.cubes_to_fill;
         let (sums, depth, steps) = tensor_cores.map_or((UNITS, 1, 8 * STEPS), |cores| {
-            (cores.planes * cores.rows * cores.columns, cores.depth, STEPS)
+            (
+                cores.planes * cores.rows * cores.columns,
+                cores.depth,
+                STEPS,
+            )
         });
         let output = self.empty(cubes * sums * CHAINS);
         visit(Job {

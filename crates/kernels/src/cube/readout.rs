@@ -63,7 +63,11 @@ fn survey_kernel(
     #[unroll]
     for index in 0..SHARE {
         let token = first + index * UNITS;
-        own[index] = select(token < width, logits[at(reads, read + ROW) * width + token], LOWEST);
+        own[index] = select(
+            token < width,
+            logits[at(reads, read + ROW) * width + token],
+            LOWEST,
+        );
         top = f32::max(top, own[index]);
         if kind == LOGITS && token < width {
             output[at(reads, read + OUTPUT) + 1 + token] = u32::reinterpret(own[index]);
@@ -73,7 +77,11 @@ fn survey_kernel(
     let mut sum = 0.0f32;
     #[unroll]
     for index in 0..SHARE {
-        sum += select(first + index * UNITS < width, f32::exp(own[index] - top), 0.0);
+        sum += select(
+            first + index * UNITS < width,
+            f32::exp(own[index] - top),
+            0.0,
+        );
     }
     sum = team.sum(sum, UNITS);
     if UNIT_POS == 0 {
@@ -82,7 +90,9 @@ fn survey_kernel(
     }
     if kind == RANKED {
         let draw = at(reads, read + ARGUMENTS);
-        sampling::summarise(&mut own, first, width, reads, draw, summaries, scratch, &mut team);
+        sampling::summarise(
+            &mut own, first, width, reads, draw, summaries, scratch, &mut team,
+        );
     }
 }
 
@@ -119,7 +129,11 @@ fn answer_kernel(
     top = team.max(top, UNITS);
     let mut sum = 0.0f32;
     for slice in range_stepped(first + unit, first + slices, UNITS) {
-        sum = fma(totals[2 * slice + 1], f32::exp(totals[2 * slice] - top), sum);
+        sum = fma(
+            totals[2 * slice + 1],
+            f32::exp(totals[2 * slice] - top),
+            sum,
+        );
     }
     let log_total = top + f32::ln(team.sum(sum, UNITS));
     if unit == 0 {
@@ -181,8 +195,10 @@ impl<R: CubeRuntime> Context<R> {
             });
             words += 1 + count + tokens;
         }
-        let (table, slices) =
-            (self.table(table.into_iter().chain(arguments)), reads.len() * width.div_ceil(SLICE));
+        let (table, slices) = (
+            self.table(table.into_iter().chain(arguments)),
+            reads.len() * width.div_ceil(SLICE),
+        );
         let [totals, summaries, scratch, words] =
             [2 * slices, SUMMARY_FIELDS * slices, scratch, words].map(|words| self.empty(words));
         macro_rules! launch_with {
@@ -205,21 +221,37 @@ impl<R: CubeRuntime> Context<R> {
         }
         launch_with!(survey_kernel, slices);
         launch_with!(answer_kernel, reads.len());
-        Answers { words, reads: wanted }
+        Answers {
+            words,
+            reads: wanted,
+        }
     }
 
     pub fn finish(&self, answers: Vec<Answers>) -> Result<Vec<Reading>> {
-        let downloaded =
-            self.download(answers.iter().map(|answers| answers.words.clone()).collect());
+        let downloaded = self.download(
+            answers
+                .iter()
+                .map(|answers| answers.words.clone())
+                .collect(),
+        );
         let mut readings = Vec::new();
         for (Answers { reads, .. }, words) in answers.into_iter().zip(downloaded) {
             let mut words = words.into_iter();
-            for Wanted { values, tokens, on_host } in reads {
-                let floats: Vec<f32> =
-                    words.by_ref().take(1 + values).map(f32::from_bits).collect();
+            for Wanted {
+                values,
+                tokens,
+                on_host,
+            } in reads
+            {
+                let floats: Vec<f32> = words
+                    .by_ref()
+                    .take(1 + values)
+                    .map(f32::from_bits)
+                    .collect();
                 // This also refuses a total that is not finite.
-                let mut reading =
-                    on_host.unwrap_or(Read::Logits).answer(&floats[1..], floats[0])?;
+                let mut reading = on_host
+                    .unwrap_or(Read::Logits)
+                    .answer(&floats[1..], floats[0])?;
                 reading.tokens.extend(words.by_ref().take(tokens));
                 readings.push(reading);
             }

@@ -243,8 +243,14 @@ impl Program {
         for (index, (root, tree)) in layout.trees().iter().enumerate() {
             program.words[index] = program.words.len();
             let Logged { checkpoint, log } = &past[*root];
-            program.words.extend(checkpoint.as_ref().map_or([CLEAR, 0], |slot| [LOAD, slot.index]));
-            program.words.extend(log.iter().flat_map(|slot| [REPLAY, slot.index]));
+            program.words.extend(
+                checkpoint
+                    .as_ref()
+                    .map_or([CLEAR, 0], |slot| [LOAD, slot.index]),
+            );
+            program
+                .words
+                .extend(log.iter().flat_map(|slot| [REPLAY, slot.index]));
             program.walk(layout, tree.clone(), slots);
         }
         program.words[trees] = program.words.len();
@@ -260,17 +266,28 @@ impl Program {
         for span in tree {
             let is_last = last_child[&parent(span)] == span;
             if forks.last() == Some(&parent(span)) {
-                self.words.extend([LOAD, self.waiting[first_slot + forks.len() - 1].index]);
+                self.words
+                    .extend([LOAD, self.waiting[first_slot + forks.len() - 1].index]);
                 forks.pop_if(|_| is_last);
             } else if !is_last {
                 if self.waiting.len() == first_slot + forks.len() {
                     self.waiting.push(slots.take());
                 }
-                self.words.extend([STORE, self.waiting[first_slot + forks.len()].index]);
+                self.words
+                    .extend([STORE, self.waiting[first_slot + forks.len()].index]);
                 forks.push(parent(span));
             }
-            self.words.extend(layout.spans()[span].rows.clone().flat_map(|row| [STEP, row]));
-            self.words.extend(self.checkpoints[span].iter().flat_map(|slot| [STORE, slot.index]));
+            self.words.extend(
+                layout.spans()[span]
+                    .rows
+                    .clone()
+                    .flat_map(|row| [STEP, row]),
+            );
+            self.words.extend(
+                self.checkpoints[span]
+                    .iter()
+                    .flat_map(|slot| [STORE, slot.index]),
+            );
         }
     }
 }
@@ -280,7 +297,11 @@ impl<R: CubeRuntime> Context<R> {
         &self,
         pool: &Pool,
         x: &Floats<R>,
-        &Filter { ref taps, dilation, silu }: &Filter<Floats<R>>,
+        &Filter {
+            ref taps,
+            dilation,
+            silu,
+        }: &Filter<Floats<R>>,
         layout: &RowLayout,
         past: &[Vec<Arc<Slot>>],
     ) -> Floats<R> {
@@ -292,7 +313,10 @@ impl<R: CubeRuntime> Context<R> {
                 None => NOTHING,
             }
         });
-        let (pool, output) = (pool.of_width(channels).buffer(self), self.unfilled(x.dims()));
+        let (pool, output) = (
+            pool.of_width(channels).buffer(self),
+            self.unfilled(x.dims()),
+        );
         launch!(
             self,
             convolve_kernel,
@@ -319,8 +343,14 @@ impl<R: CubeRuntime> Context<R> {
         layout: &RowLayout,
         past: &[Recurrent],
     ) -> (Floats<R>, List<Recurrent>) {
-        let &DeltaRule { key_heads, key_size, value_heads: heads, value_size, tiled, ref decay } =
-            rule;
+        let &DeltaRule {
+            key_heads,
+            key_size,
+            value_heads: heads,
+            value_size,
+            tiled,
+            ref decay,
+        } = rule;
         let ([rows, channels], width, trees) = (x.dims(), heads * value_size, layout.trees().len());
         let prepared = self.unfilled([rows, channels + 2 * heads]);
         launch!(
@@ -340,10 +370,20 @@ impl<R: CubeRuntime> Context<R> {
             self.abilities.plane
         );
 
-        let (log, states) = (pool.of_width(channels + 2 * heads), pool.of_width(key_size * width));
-        let Program { words, checkpoints, waiting } = Program::new(layout, past, &states);
-        let (logged, states, output) =
-            (log.buffer(self), states.buffer(self), self.unfilled([rows, width]));
+        let (log, states) = (
+            pool.of_width(channels + 2 * heads),
+            pool.of_width(key_size * width),
+        );
+        let Program {
+            words,
+            checkpoints,
+            waiting,
+        } = Program::new(layout, past, &states);
+        let (logged, states, output) = (
+            log.buffer(self),
+            states.buffer(self),
+            self.unfilled([rows, width]),
+        );
         launch!(
             self,
             delta_kernel,

@@ -50,7 +50,13 @@ pub(super) fn draw_arguments(draw: &Draw, scratch: Option<usize>) -> Vec<usize> 
     let scratch = scratch.unwrap_or(NO_LIST);
     let (sampling, key) = (draw.sampling(), draw.key());
     let top_k = sampling.top_k.min(1 << 24);
-    let whole = [scratch, key as u32 as usize, (key >> 32) as usize, top_k, draw.seen().count()];
+    let whole = [
+        scratch,
+        key as u32 as usize,
+        (key >> 32) as usize,
+        top_k,
+        draw.seen().count(),
+    ];
     let numbers = [
         sampling.temperature,
         sampling.top_p,
@@ -59,8 +65,14 @@ pub(super) fn draw_arguments(draw: &Draw, scratch: Option<usize>) -> Vec<usize> 
         sampling.presence_penalty,
         sampling.frequency_penalty,
     ];
-    let seen = draw.seen().flat_map(|(token, count)| [token as usize, count as usize]);
-    whole.into_iter().chain(numbers.map(|number| number.to_bits() as usize)).chain(seen).collect()
+    let seen = draw
+        .seen()
+        .flat_map(|(token, count)| [token as usize, count as usize]);
+    whole
+        .into_iter()
+        .chain(numbers.map(|number| number.to_bits() as usize))
+        .chain(seen)
+        .collect()
 }
 
 /// An integer that sorts as the number does.
@@ -98,7 +110,10 @@ fn penalised(logit: f32, token: usize, table: &Array<u32>, draw: usize) -> f32 {
 #[cube]
 fn scaled(score: f32, top: f32, table: &Array<u32>, draw: usize) -> f32 {
     let temperature = number(table, draw + TEMPERATURE);
-    f32::max((score - top) / select(temperature > 0.0, temperature, 1.0), LOWEST)
+    f32::max(
+        (score - top) / select(temperature > 0.0, temperature, 1.0),
+        LOWEST,
+    )
 }
 
 /// The token with the largest of these is drawn.
@@ -122,7 +137,10 @@ struct Leader {
 #[cube]
 impl Leader {
     fn none() -> Leader {
-        Leader { merit: f32::new(LOWEST), token: u32::MAX }
+        Leader {
+            merit: f32::new(LOWEST),
+            token: u32::MAX,
+        }
     }
 
     fn enter(&mut self, merit: f32, token: usize) {
@@ -355,7 +373,11 @@ impl Ranking {
     ) -> usize {
         let lists = self.scores != NO_LIST;
         let mut leader = Leader::none();
-        for entry in range_stepped(UNIT_POS as usize, select(lists, self.len, self.slices), UNITS) {
+        for entry in range_stepped(
+            UNIT_POS as usize,
+            select(lists, self.len, self.slices),
+            UNITS,
+        ) {
             let summary = self.summaries + entry * SUMMARY_FIELDS;
             let mut token = at(summaries, summary + WINNER);
             let mut score = number(summaries, summary + WINNER_SCORE);

@@ -60,8 +60,15 @@ fn match_gate(
     #[comptime] plane: usize,
 ) {
     let (product, first, end) = stream_product(keys, queries, streams, width, plane);
-    let root = f32::sqrt(f32::max(f32::abs(product) / f32::sqrt(width as f32), LEAST_MATCH));
-    let weight = sigmoid(select(product > 0.0, root, select(product < 0.0, -root, product)));
+    let root = f32::sqrt(f32::max(
+        f32::abs(product) / f32::sqrt(width as f32),
+        LEAST_MATCH,
+    ));
+    let weight = sigmoid(select(
+        product > 0.0,
+        root,
+        select(product < 0.0, -root, product),
+    ));
     for at in range_stepped(first, end, NORM_LANES) {
         output[at] = value[at / (count * width) * width + at % width] * weight;
     }
@@ -131,7 +138,9 @@ impl<R: CubeRuntime> Context<R> {
         let (count, plane) = (keys.dims()[1] / width, self.abilities.plane);
         let (cubes, streams) = ((rows * count).div_ceil(NORM_ROWS), rows * count);
         let [keys, queries, value, made] = [keys, queries, value, &output].map(Bound::arg);
-        launch!(self, match_gate, cubes, keys, queries, value, made, streams, count, width, plane);
+        launch!(
+            self, match_gate, cubes, keys, queries, value, made, streams, count, width, plane
+        );
         output
     }
 
@@ -140,14 +149,35 @@ impl<R: CubeRuntime> Context<R> {
             (term.dims(), gates.dims()[1], self.unfilled(x.dims()));
         let cubes = (rows * count * width).div_ceil(UNITS);
         let [x, term, gates, made] = [x, term, gates, &output].map(Bound::arg);
-        launch!(self, stream_add, cubes, x, term, gates, made, rows * count, count, width);
+        launch!(
+            self,
+            stream_add,
+            cubes,
+            x,
+            term,
+            gates,
+            made,
+            rows * count,
+            count,
+            width
+        );
         output
     }
 
     pub fn sum_streams(&self, x: &Floats<R>, gates: &Floats<R>, count: usize) -> Floats<R> {
         let (rows, width) = (x.dims()[0], x.dims()[1] / count);
         let (output, cubes) = (self.unfilled([rows, width]), (rows * width).div_ceil(UNITS));
-        launch!(self, stream_sum, cubes, x.arg(), gates.arg(), output.arg(), rows, count, width);
+        launch!(
+            self,
+            stream_sum,
+            cubes,
+            x.arg(),
+            gates.arg(),
+            output.arg(),
+            rows,
+            count,
+            width
+        );
         output
     }
 }

@@ -20,7 +20,10 @@ pub(super) struct Team {
 #[cube]
 impl Team {
     pub fn new(#[comptime] plane: usize) -> Team {
-        Team { board: SharedMemory::<u32>::new(UNITS), plane }
+        Team {
+            board: SharedMemory::<u32>::new(UNITS),
+            plane,
+        }
     }
 
     /// The word of the unit whose number differs from this one's in the bit `mask`.

@@ -91,5 +91,9 @@ pub(super) fn inverse_rms(squares: f32, width: usize, epsilon: f32) -> f32 {
 /// Adds four products to `sum`, in order.
 #[cube]
 pub(super) fn chain(a: Quad, b: Quad, sum: f32) -> f32 {
-    fma(a[3], b[3], fma(a[2], b[2], fma(a[1], b[1], fma(a[0], b[0], sum))))
+    fma(
+        a[3],
+        b[3],
+        fma(a[2], b[2], fma(a[1], b[1], fma(a[0], b[0], sum))),
+    )
 }

@@ -40,12 +40,15 @@ impl Weights {
     /// A stack of single matrices, which shares their buffers.
     pub(super) fn of_experts(experts: &[(usize, Arc<Self>)]) -> Self {
         let parts = experts.iter().flat_map(|&(expert, ref matrix)| {
-            matrix
-                .parts
-                .iter()
-                .map(move |part| Part { experts: expert..expert + 1, ..part.clone() })
+            matrix.parts.iter().map(move |part| Part {
+                experts: expert..expert + 1,
+                ..part.clone()
+            })
         });
-        Self { parts: parts.collect(), ..*experts[0].1 }
+        Self {
+            parts: parts.collect(),
+            ..*experts[0].1
+        }
     }
 
     pub(super) fn experts(&self) -> usize {
@@ -60,7 +63,9 @@ impl Weights {
     /// The vectors of a row, the last of which has the bias.
     pub(super) fn row_quads(&self) -> usize {
         let sections = Sections::of(self.weight_type);
-        let codes = sections.planes().map(|plane| (self.blocks() * plane.width).div_ceil(4));
+        let codes = sections
+            .planes()
+            .map(|plane| (self.blocks() * plane.width).div_ceil(4));
         sections.scale_words(self.blocks()).div_ceil(4) + codes.sum::<usize>() + 1
     }
 
@@ -77,7 +82,10 @@ impl Weights {
             }
             first += (blocks * plane.width).next_multiple_of(4);
         }
-        places.into_iter().map(|word| word / 4 * 4 * PANEL + word % 4).collect()
+        places
+            .into_iter()
+            .map(|word| word / 4 * 4 * PANEL + word % 4)
+            .collect()
     }
 
     fn fill(
@@ -88,8 +96,10 @@ impl Weights {
         first: usize,
         bias: Option<&[f32]>,
     ) -> io::Result<()> {
-        let (rows, row_bytes) =
-            (first..self.outputs.min(first + PANEL), self.weight_type.row_bytes(self.inputs));
+        let (rows, row_bytes) = (
+            first..self.outputs.min(first + PANEL),
+            self.weight_type.row_bytes(self.inputs),
+        );
         let mut bytes = vec![0; rows.len() * row_bytes];
         match matrix.weight_type() == self.weight_type {
             true => matrix.read_rows(rows.clone(), &mut bytes)?,
@@ -97,9 +107,16 @@ impl Weights {
         }
         for (column, row) in bytes.chunks_exact(row_bytes).enumerate() {
             let (words, rest) = row.as_chunks();
-            let last = rest.first_chunk().map(|&half| u16::from_le_bytes(half).into());
-            let words = words.iter().map(|&word| u32::from_le_bytes(word)).chain(last);
-            words.zip(places).for_each(|(word, place)| panel[place + 4 * column] = word);
+            let last = rest
+                .first_chunk()
+                .map(|&half| u16::from_le_bytes(half).into());
+            let words = words
+                .iter()
+                .map(|&word| u32::from_le_bytes(word))
+                .chain(last);
+            words
+                .zip(places)
+                .for_each(|(word, place)| panel[place + 4 * column] = word);
             panel[panel.len() - 4 * (PANEL - column)] =
                 bias.map_or(0, |bias| bias[first + column].to_bits());
         }
@@ -132,7 +149,14 @@ fn embed_kernel(
         let token = at(tokens, row);
         if token >= first && token < end {
             let mut stored = Array::<Quad<u32>>::new(comptime!(sections.block_quads()));
-            fetch(words, row_start(token - first, row_quads), block, blocks, &mut stored, sections);
+            fetch(
+                words,
+                row_start(token - first, row_quads),
+                block,
+                blocks,
+                &mut stored,
+                sections,
+            );
             let weights = decode(&stored, block, sections);
             for index in 0..usize::min(inputs - block * BLOCK, BLOCK) {
                 output[row * inputs + block * BLOCK + index] = weights[index];
@@ -155,18 +179,26 @@ impl<R: CubeRuntime> Context<R> {
         } else {
             WeightType::F32
         };
-        let mut weights = Weights { parts: Vec::new(), outputs, inputs, weight_type };
+        let mut weights = Weights {
+            parts: Vec::new(),
+            outputs,
+            inputs,
+            weight_type,
+        };
         let (panel_words, places) = (4 * PANEL * weights.row_quads(), weights.places());
         let fitting = (part_words / panel_words).max(1);
         for experts in pieces(matrices.len(), (fitting / outputs.div_ceil(PANEL)).max(1)) {
             for outputs in pieces(outputs, fitting * PANEL) {
                 let panels = outputs.len().div_ceil(PANEL);
                 let mut words = vec![0; experts.len() * panels * panel_words];
-                words.par_chunks_mut(panel_words).enumerate().try_for_each(|(index, panel)| {
-                    let matrix = matrices[experts.start + index / panels];
-                    let first = outputs.start + index % panels * PANEL;
-                    weights.fill(panel, &places, matrix, first, bias)
-                })?;
+                words
+                    .par_chunks_mut(panel_words)
+                    .enumerate()
+                    .try_for_each(|(index, panel)| {
+                        let matrix = matrices[experts.start + index / panels];
+                        let first = outputs.start + index % panels * PANEL;
+                        weights.fill(panel, &places, matrix, first, bias)
+                    })?;
                 weights.parts.push(Part {
                     words: self.lasting(words.len(), || self.upload(&words)),
                     experts: experts.clone(),
@@ -203,5 +235,7 @@ impl<R: CubeRuntime> Context<R> {
 }
 
 pub(super) fn pieces(len: usize, most: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..len).step_by(most).map(move |start| start..len.min(start + most))
+    (0..len)
+        .step_by(most)
+        .map(move |start| start..len.min(start + most))
 }

@@ -42,40 +42,59 @@ pub(super) fn attend<B: Backend>(
     past: &[Past<B>],
 ) -> Tensor<B, 2> {
     let (group, size) = (heads.query / heads.key_value, heads.size);
-    let spans = layout.spans().iter().enumerate().filter_map(|(index, span)| {
-        let [start, end] = [span.rows.start, span.rows.end]
-            .map(|edge| query_rows.partition_point(|&row| row < edge));
-        let (count, len) = (end - start, span.position + span.rows.len());
-        if count == 0 {
-            return None;
-        }
-        let seen = seen(keys_values, layout, index, past);
-        let [keys, values] = [0, 1].map(|half| {
-            seen.clone().narrow(0, half, 1).reshape([len, heads.key_value, size]).swap_dims(0, 1)
-        });
-        let queries = queries.clone().narrow(0, start, count);
-        let queries = queries.reshape([count, heads.key_value, group, size]).swap_dims(0, 1);
-        let queries = queries.reshape([heads.key_value, count * group, size]);
-
-        let mask = (start..end).flat_map(|query| {
-            let (own, mut mask) = (layout.position(query_rows[query]), vec![-1e30f32; len]);
-            mask[..=own].fill(0.0);
-            if let Some(Sparse { sparsity, chosen: Some(chosen) }) = sparse {
-                let chosen = to_host((*chosen).clone().narrow(0, query, 1));
-                for (group, mask) in mask[..=own].chunks_exact_mut(sparsity.group).enumerate() {
-                    mask.fill(if chosen.contains(&(group as f32)) { 0.0 } else { -1e30 });
-                }
+    let spans = layout
+        .spans()
+        .iter()
+        .enumerate()
+        .filter_map(|(index, span)| {
+            let [start, end] = [span.rows.start, span.rows.end]
+                .map(|edge| query_rows.partition_point(|&row| row < edge));
+            let (count, len) = (end - start, span.position + span.rows.len());
+            if count == 0 {
+                return None;
             }
-            mask.repeat(group)
-        });
-        let mask = TensorData::new(mask.collect(), [1, count * group, len]);
-        let mask = Tensor::from_data(mask, &queries.device());
+            let seen = seen(keys_values, layout, index, past);
+            let [keys, values] = [0, 1].map(|half| {
+                seen.clone()
+                    .narrow(0, half, 1)
+                    .reshape([len, heads.key_value, size])
+                    .swap_dims(0, 1)
+            });
+            let queries = queries.clone().narrow(0, start, count);
+            let queries = queries
+                .reshape([count, heads.key_value, group, size])
+                .swap_dims(0, 1);
+            let queries = queries.reshape([heads.key_value, count * group, size]);
 
-        let scores = queries.matmul(keys.transpose()) / (size as f32).sqrt() + mask;
-        let mixed =
-            softmax(scores, 2).matmul(values).reshape([heads.key_value, count, group, size]);
-        Some(mixed.swap_dims(0, 1).reshape([count, heads.query * size]))
-    });
+            let mask = (start..end).flat_map(|query| {
+                let (own, mut mask) = (layout.position(query_rows[query]), vec![-1e30f32; len]);
+                mask[..=own].fill(0.0);
+                if let Some(Sparse {
+                    sparsity,
+                    chosen: Some(chosen),
+                }) = sparse
+                {
+                    let chosen = to_host((*chosen).clone().narrow(0, query, 1));
+                    for (group, mask) in mask[..=own].chunks_exact_mut(sparsity.group).enumerate() {
+                        mask.fill(if chosen.contains(&(group as f32)) {
+                            0.0
+                        } else {
+                            -1e30
+                        });
+                    }
+                }
+                mask.repeat(group)
+            });
+            let mask = TensorData::new(mask.collect(), [1, count * group, len]);
+            let mask = Tensor::from_data(mask, &queries.device());
+
+            let scores = queries.matmul(keys.transpose()) / (size as f32).sqrt() + mask;
+            let mixed =
+                softmax(scores, 2)
+                    .matmul(values)
+                    .reshape([heads.key_value, count, group, size]);
+            Some(mixed.swap_dims(0, 1).reshape([count, heads.query * size]))
+        });
     Tensor::cat(spans.collect(), 0)
 }
 
@@ -90,7 +109,10 @@ pub(super) fn choose<B: Backend>(
         return sparsity.best(&[]);
     }
     let ([_, len, size], width) = (seen.dims(), query.dims()[1]);
-    let ends = indices((sparsity.group - 1..=position).step_by(sparsity.group), &seen.device());
+    let ends = indices(
+        (sparsity.group - 1..=position).step_by(sparsity.group),
+        &seen.device(),
+    );
     let keys = seen.narrow(0, 0, 1).reshape([len, size]).select(0, ends);
     let scores = relu(query.reshape([width / size, size]).matmul(keys.transpose())).sum_dim(0);
     sparsity.best(&to_host(scores.abs()))

@@ -47,14 +47,20 @@ impl<B: Backend> Past<B> {
 impl<B: Backend> Held for Past<B> {
     fn allocations(&self, visit: &mut dyn FnMut(usize, usize)) {
         if let Some(tensor) = &self.0 {
-            visit(Arc::as_ptr(tensor).addr(), tensor.shape().num_elements() * size_of::<f32>());
+            visit(
+                Arc::as_ptr(tensor).addr(),
+                tensor.shape().num_elements() * size_of::<f32>(),
+            );
         }
     }
 }
 
 impl<B: Backend> Held for Arc<Tensor<B, 2>> {
     fn allocations(&self, visit: &mut dyn FnMut(usize, usize)) {
-        visit(Arc::as_ptr(self).addr(), self.shape().num_elements() * size_of::<f32>());
+        visit(
+            Arc::as_ptr(self).addr(),
+            self.shape().num_elements() * size_of::<f32>(),
+        );
     }
 }
 
@@ -62,9 +68,19 @@ impl<B: Backend> Plain<B> {
     fn rounded(&self, keys_values: [&Rows<Self>; 2], heads: HeadShape) -> [Rows<Self>; 2] {
         // Integers are left as they are, so that the tests see what rounding to them costs.
         let is_half = heads.kv == KvFormat::F16;
-        let round = |value| if is_half { to_half(value).to_f32() } else { value };
-        keys_values
-            .map(|x| self.upload(to_host(x.clone()).into_iter().map(round).collect(), x.dims()))
+        let round = |value| {
+            if is_half {
+                to_half(value).to_f32()
+            } else {
+                value
+            }
+        };
+        keys_values.map(|x| {
+            self.upload(
+                to_host(x.clone()).into_iter().map(round).collect(),
+                x.dims(),
+            )
+        })
     }
 
     /// The logits, and the log of the sum of each row's exponentials.
@@ -104,8 +120,9 @@ impl<B: Backend> AttentionSteps for Plain<B> {
         past: List<Past<B>>,
     ) -> List<Past<B>> {
         let [keys, values] = self.rounded(keys_values, heads);
-        let kept =
-            layout.kept().map(|(span, _)| attention::seen([&keys, &values], layout, span, &past));
+        let kept = layout
+            .kept()
+            .map(|(span, _)| attention::seen([&keys, &values], layout, span, &past));
         kept.map(Past::new).collect()
     }
 }
@@ -133,7 +150,9 @@ impl<B: Backend> Kernels for Plain<B> {
     }
 
     fn dot(&self, x: &Rows<Self>, vector: &Rows<Self>) -> Rows<Self> {
-        (x.clone() * vector.clone()).sum_dim(1).reshape([1, x.dims()[0]])
+        (x.clone() * vector.clone())
+            .sum_dim(1)
+            .reshape([1, x.dims()[0]])
     }
 
     fn reshape(&self, x: Rows<Self>, width: usize) -> Rows<Self> {
@@ -156,14 +175,17 @@ impl<B: Backend> Kernels for Plain<B> {
     fn pack(&self, matrix: &dyn MatrixSource, bias: Option<Vec<f32>>) -> io::Result<Dense<B>> {
         let [outputs, inputs] = matrix.shape();
         let bias = bias.map(|bias| self.upload(bias, [1, outputs]));
-        Ok(Dense { matrix: self.upload(matrix.read_f32(0..outputs)?, [outputs, inputs]), bias })
+        Ok(Dense {
+            matrix: self.upload(matrix.read_f32(0..outputs)?, [outputs, inputs]),
+            bias,
+        })
     }
 
     fn embed(&self, table: &Dense<B>, tokens: &[u32]) -> Rows<Self> {
-        table
-            .matrix
-            .clone()
-            .select(0, indices(tokens.iter().map(|&token| token as usize), &self.device))
+        table.matrix.clone().select(
+            0,
+            indices(tokens.iter().map(|&token| token as usize), &self.device),
+        )
     }
 
     fn rope(
@@ -173,8 +195,11 @@ impl<B: Backend> Kernels for Plain<B> {
         size: usize,
         [cos, sin]: &[Rows<Self>; 2],
     ) -> Rows<Self> {
-        let x =
-            if let Some((weight, epsilon)) = norm { self.rms_norm(x, weight, epsilon) } else { x };
+        let x = if let Some((weight, epsilon)) = norm {
+            self.rms_norm(x, weight, epsilon)
+        } else {
+            x
+        };
         let ([rows, columns], pairs) = (x.dims(), cos.dims()[1]);
         let x = x.reshape([rows, columns / size, size]);
         let [cos, sin] = [cos, sin].map(|angles| angles.clone().reshape([rows, 1, pairs]));
@@ -201,7 +226,10 @@ impl<B: Backend> Kernels for Plain<B> {
 
     fn sum_streams(&self, streams: &Rows<Self>, gates: &Rows<Self>, count: usize) -> Rows<Self> {
         let ([rows, width], gated) = (streams.dims(), streams.clone() * sigmoid(gates.clone()));
-        gated.reshape([rows, count, width / count]).sum_dim(1).flatten(1, 2)
+        gated
+            .reshape([rows, count, width / count])
+            .sum_dim(1)
+            .flatten(1, 2)
     }
 
     fn gate_by_match(&self, [keys, queries]: [&Rows<Self>; 2], value: &Rows<Self>) -> Rows<Self> {
@@ -228,7 +256,13 @@ impl<B: Backend> Kernels for Plain<B> {
             });
             self.upload(chosen.collect(), [input.rows.len(), input.sparsity.budget])
         });
-        (chosen, layout.kept().map(|(span, _)| Past::new(seen(span))).collect())
+        (
+            chosen,
+            layout
+                .kept()
+                .map(|(span, _)| Past::new(seen(span)))
+                .collect(),
+        )
     }
 
     fn add(&self, a: Rows<Self>, b: Rows<Self>) -> Rows<Self> {
@@ -250,7 +284,10 @@ impl<B: Backend> Kernels for Plain<B> {
     ) -> List<Rows<Self>> {
         let products = products.iter().map(|&(x, stack)| {
             let by_expert = routes.experts.iter().flat_map(|(expert, rows)| {
-                self.linear(&[(&self.select(x, &Vec::from_iter(rows.clone())), stack.of(*expert))])
+                self.linear(&[(
+                    &self.select(x, &Vec::from_iter(rows.clone())),
+                    stack.of(*expert),
+                )])
             });
             Tensor::cat(by_expert.collect(), 0)
         });
@@ -266,7 +303,8 @@ impl<B: Backend> Kernels for Plain<B> {
     }
 
     fn select(&self, x: &Rows<Self>, rows: &[usize]) -> Rows<Self> {
-        x.clone().select(0, indices(rows.iter().copied(), &self.device))
+        x.clone()
+            .select(0, indices(rows.iter().copied(), &self.device))
     }
 
     fn linear(&self, products: &[(&Rows<Self>, &Dense<B>)]) -> List<Rows<Self>> {
@@ -295,7 +333,10 @@ impl<B: Backend> Kernels for Plain<B> {
     }
 
     fn cut(past: &Past<B>, len: usize) -> Past<B> {
-        let shorter = past.tensor().filter(|_| len > 0).map(|all| all.narrow(1, 0, len));
+        let shorter = past
+            .tensor()
+            .filter(|_| len > 0)
+            .map(|all| all.narrow(1, 0, len));
         shorter.map_or_else(Past::default, Past::new)
     }
 
@@ -327,6 +368,11 @@ impl<B: Backend> Kernels for Plain<B> {
         let (rows, weights): (Vec<_>, Vec<_>) = routes.choices.iter().copied().unzip();
         let zeros = Tensor::zeros([routes.rows, x.dims()[1]], &self.device);
         let weighted = x * self.upload(weights, [rows.len(), 1]);
-        zeros.select_assign(0, indices(rows, &self.device), weighted, IndexingUpdateOp::Add)
+        zeros.select_assign(
+            0,
+            indices(rows, &self.device),
+            weighted,
+            IndexingUpdateOp::Add,
+        )
     }
 }

@@ -18,14 +18,18 @@ pub(super) fn convolve<B: Backend>(
     let width = filter.reach() + 1;
     for (root, tree) in layout.trees() {
         let zeros = Tensor::zeros([width - past[*root].len(), channels], &x.device());
-        let rows = [zeros].into_iter().chain(past[*root].iter().map(|row| Tensor::clone(row)));
+        let rows = [zeros]
+            .into_iter()
+            .chain(past[*root].iter().map(|row| Tensor::clone(row)));
         layout.carry(
             tree.clone(),
             Tensor::cat(rows.collect(), 0),
             |_| true,
             |span, window| {
-                let (first, len) =
-                    (layout.spans()[span].rows.start, layout.spans()[span].rows.len());
+                let (first, len) = (
+                    layout.spans()[span].rows.start,
+                    layout.spans()[span].rows.len(),
+                );
                 let rows = Tensor::cat(vec![window.clone(), x.clone().narrow(0, first, len)], 0);
                 let terms = (0..taps).map(|tap| {
                     rows.clone().narrow(0, 1 + tap * filter.dilation, len)
@@ -52,7 +56,9 @@ pub(super) fn delta_rule<B: Backend>(
     let key_head: Vec<usize> = (0..heads).map(|head| rule.key_head(head)).collect();
     let [queries, keys] = [0, key_width].map(|start| {
         let x =
-            x.clone().narrow(1, start, key_width).reshape([rows, rule.key_heads, rule.key_size]);
+            x.clone()
+                .narrow(1, start, key_width)
+                .reshape([rows, rule.key_heads, rule.key_size]);
         let length = (x.clone().square().sum_dim(2) + 1e-6).sqrt();
         (x / length).select(1, indices(key_head.clone(), &device))
     });
@@ -62,7 +68,9 @@ pub(super) fn delta_rule<B: Backend>(
 
     let [rate, bias] = [0, 1].map(|row| rule.decay.clone().narrow(0, row, 1));
     // log_sigmoid(-x) is -softplus(x), without its overflow.
-    let decays = (log_sigmoid((a.clone() + bias).neg()) * rate).exp().reshape([rows, heads, 1]);
+    let decays = (log_sigmoid((a.clone() + bias).neg()) * rate)
+        .exp()
+        .reshape([rows, heads, 1]);
     let writes = sigmoid(b.clone()).reshape([rows, heads, 1]);
 
     let (mut outputs, mut kept) = (Vec::new(), Vec::new());
@@ -85,7 +93,9 @@ pub(super) fn delta_rule<B: Backend>(
                     let change = (value - (decayed.clone() * key.clone()).sum_dim(1)) * write;
                     *state = decayed + key * change;
                     outputs.push(
-                        (state.clone() * query).sum_dim(1).reshape([1, heads * rule.value_size]),
+                        (state.clone() * query)
+                            .sum_dim(1)
+                            .reshape([1, heads * rule.value_size]),
                     );
                 }
                 kept.extend(span.keep.then(|| Past::new(state.clone())));

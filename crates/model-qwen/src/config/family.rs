@@ -53,9 +53,12 @@ pub(super) fn family(model_type: &str) -> Result<(Family, bool)> {
 pub(super) fn refuse_unimplemented(json: &Json, family: Family) -> Result<()> {
     // Only MLX writes its settings under this key.
     let mlx = json.get("quantization");
-    let modes = mlx
-        .into_iter()
-        .chain(mlx.iter().flat_map(|all| all.as_object()).flatten().map(|(_, module)| module));
+    let modes = mlx.into_iter().chain(
+        mlx.iter()
+            .flat_map(|all| all.as_object())
+            .flatten()
+            .map(|(_, module)| module),
+    );
     let mode = modes
         .filter_map(|settings| settings.get("mode"))
         .find(|mode| mode.as_str() != Ok("affine"));
@@ -70,14 +73,38 @@ pub(super) fn refuse_unimplemented(json: &Json, family: Family) -> Result<()> {
         _ => &["\"silu\"", "\"swish\""],
     };
     let allowed: [(&str, &[&str], &str); 8] = [
-        ("indexer_kv_heads", &["1"], "use a model whose indexer has one key head"),
-        ("ple_storage", &[], "use the checkpoint that holds its own n-gram table"),
+        (
+            "indexer_kv_heads",
+            &["1"],
+            "use a model whose indexer has one key head",
+        ),
+        (
+            "ple_storage",
+            &[],
+            "use the checkpoint that holds its own n-gram table",
+        ),
         ("is_causal", &["true"], "use a causal model"),
-        ("hidden_act", &["\"silu\"", "\"swish\""], "use a model with silu"),
+        (
+            "hidden_act",
+            &["\"silu\"", "\"swish\""],
+            "use a model with silu",
+        ),
         ("output_gate_type", gates, "use a model with silu"),
-        ("attn_output_gate", &["true"], "use a model with gated attention"),
-        ("use_sliding_window", &["false"], "use a model with full attention"),
-        ("rope_interleaved", &["false"], "use a checkpoint in transformers' own layout"),
+        (
+            "attn_output_gate",
+            &["true"],
+            "use a model with gated attention",
+        ),
+        (
+            "use_sliding_window",
+            &["false"],
+            "use a model with full attention",
+        ),
+        (
+            "rope_interleaved",
+            &["false"],
+            "use a checkpoint in transformers' own layout",
+        ),
     ];
     for (key, values, remedy) in allowed {
         match json.get(key) {

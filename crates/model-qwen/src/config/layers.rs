@@ -19,7 +19,10 @@ pub(crate) struct LayerConfig {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum MixerConfig {
-    Attention { has_rope: bool, indexer: Option<IndexerConfig> },
+    Attention {
+        has_rope: bool,
+        indexer: Option<IndexerConfig>,
+    },
     DeltaNet(DeltaNetConfig),
 }
 
@@ -56,7 +59,10 @@ impl LayerConfig {
         indexer: Option<IndexerConfig>,
     ) -> Self {
         Self {
-            mixer: MixerConfig::Attention { has_rope: true, indexer },
+            mixer: MixerConfig::Attention {
+                has_rope: true,
+                indexer,
+            },
             mlp,
             streams,
             ngrams: None,
@@ -85,17 +91,25 @@ pub(super) fn mixers(
     count: usize,
     indexer: Option<IndexerConfig>,
 ) -> Result<Vec<MixerConfig>> {
-    let attention = MixerConfig::Attention { has_rope: true, indexer };
+    let attention = MixerConfig::Attention {
+        has_rope: true,
+        indexer,
+    };
     let listed = json.optional("layer_types", |types| {
         types.each(|kind| match kind.as_str()? {
             "full_attention" => Ok(attention),
             "indexed_attention" | "qwen_sparse_attention" if indexer.is_some() => Ok(attention),
             "linear_attention" if family.is_hybrid() => delta_net(json),
-            other => Err(unsupported(format_args!("{other:?}"), "use a model with full attention")),
+            other => Err(unsupported(
+                format_args!("{other:?}"),
+                "use a model with full attention",
+            )),
         })
     })?;
     let usual = if family.is_hybrid() { 4 } else { 1 };
-    let interval = json.optional("full_attention_interval", size)?.unwrap_or(usual);
+    let interval = json
+        .optional("full_attention_interval", size)?
+        .unwrap_or(usual);
     match listed {
         Some(listed) if listed.len() == count => Ok(listed),
         Some(listed) => Err(Error::input(format!(
@@ -115,16 +129,23 @@ pub(super) fn mixers(
 /// Despite its name, `no_rope_layers` has 1 for a layer with RoPE.
 pub(super) fn leave_out_rope(json: &Json, mixers: &mut [MixerConfig]) -> Result<()> {
     let interval = json.optional("no_rope_layer_interval", size)?.unwrap_or(4);
-    let listed = json.optional("no_rope_layers", |list| list.to::<Vec<u8>>("zeros and ones"))?;
+    let listed = json.optional("no_rope_layers", |list| {
+        list.to::<Vec<u8>>("zeros and ones")
+    })?;
     for (layer, mixer) in mixers.iter_mut().enumerate() {
         let has_rope = match listed.as_ref().map(|listed| listed.get(layer)) {
             Some(Some(&own)) => own != 0,
             Some(None) => {
-                return Err(Error::input("no_rope_layers has fewer entries than there are layers"));
+                return Err(Error::input(
+                    "no_rope_layers has fewer entries than there are layers",
+                ));
             }
             None => !(layer + 1).is_multiple_of(interval),
         };
-        *mixer = MixerConfig::Attention { has_rope, indexer: None };
+        *mixer = MixerConfig::Attention {
+            has_rope,
+            indexer: None,
+        };
     }
     Ok(())
 }
@@ -141,9 +162,15 @@ fn delta_net(json: &Json) -> Result<MixerConfig> {
             _ => Activation::Silu,
         },
     };
-    divides(("linear_num_key_heads", net.key_heads), ("linear_num_value_heads", net.value_heads))?;
+    divides(
+        ("linear_num_key_heads", net.key_heads),
+        ("linear_num_value_heads", net.value_heads),
+    )?;
     if net.taps < 2 {
-        return Err(unsupported("linear_conv_kernel_dim = 1", "use a model with a wider one"));
+        return Err(unsupported(
+            "linear_conv_kernel_dim = 1",
+            "use a model with a wider one",
+        ));
     }
     Ok(MixerConfig::DeltaNet(net))
 }
@@ -154,20 +181,28 @@ pub(super) fn mlp(
     has_experts: bool,
     layer: usize,
 ) -> Result<MlpConfig> {
-    let (hybrid, always_sparse) =
-        (family.is_hybrid(), matches!(family, Family::Qwen3_5 | Family::Qwen4));
+    let (hybrid, always_sparse) = (
+        family.is_hybrid(),
+        matches!(family, Family::Qwen3_5 | Family::Qwen4),
+    );
     let step = json.optional("decoder_sparse_step", size)?.unwrap_or(1);
-    let dense = json.optional("mlp_only_layers", |list| list.to::<Vec<usize>>("layer numbers"))?;
+    let dense = json.optional("mlp_only_layers", |list| {
+        list.to::<Vec<usize>>("layer numbers")
+    })?;
     let sparse = (layer + 1).is_multiple_of(step) && !dense.unwrap_or_default().contains(&layer);
     if !(has_experts && (always_sparse || sparse)) {
-        return Ok(MlpConfig::Dense { width: json.required("intermediate_size", size)? });
+        return Ok(MlpConfig::Dense {
+            width: json.required("intermediate_size", size)?,
+        });
     }
     // transformers 5 saves the count under its second name.
     let count = json.optional("num_local_experts", small_size)?;
     let count = count.map_or_else(|| json.required("num_experts", small_size), Ok)?;
     let active = json.required("num_experts_per_tok", size)?;
     if active > count {
-        return Err(Error::input(format!("num_experts_per_tok is {active}, of {count} experts")));
+        return Err(Error::input(format!(
+            "num_experts_per_tok is {active}, of {count} experts"
+        )));
     }
     let shared = hybrid.then(|| json.required("shared_expert_intermediate_size", size));
     Ok(MlpConfig::Experts(ExpertsConfig {

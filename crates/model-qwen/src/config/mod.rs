@@ -89,7 +89,10 @@ impl Config {
         let hidden = json.required("hidden_size", size)?;
         let query = json.required("num_attention_heads", size)?;
         let key_value = json.optional("num_key_value_heads", size)?.unwrap_or(query);
-        divides(("num_key_value_heads", key_value), ("num_attention_heads", query))?;
+        divides(
+            ("num_key_value_heads", key_value),
+            ("num_attention_heads", query),
+        )?;
         let head_size = json.optional("head_dim", size)?.unwrap_or(match family {
             Family::Qwen3 if !has_experts => 128,
             _ if is_hybrid => 256,
@@ -127,7 +130,11 @@ impl Config {
             query_key_norm: is_hybrid || family == Family::Qwen3,
             gated_attention: is_hybrid,
             norms_add_one: is_hybrid,
-            mlx_adds_one: if is_qwen4 { json.optional(SHIFTED_NORMS, flag)? } else { Some(true) },
+            mlx_adds_one: if is_qwen4 {
+                json.optional(SHIFTED_NORMS, flag)?
+            } else {
+                Some(true)
+            },
             gguf_interleaves_rope: is_llama,
             tiled_value_heads: false,
             head_has_own_names: false,
@@ -135,13 +142,20 @@ impl Config {
             only_decides: false,
             published_with_mtp_head: is_hybrid,
             vocab_size: json.required("vocab_size", size)?,
-            context_length: rope.context_length(trained_length).min(dual_chunk_limit(json)?),
+            context_length: rope
+                .context_length(trained_length)
+                .min(dual_chunk_limit(json)?),
             hidden,
             epsilon: json.optional("rms_norm_eps", positive)?.unwrap_or(1e-6) as f32,
             tied_embeddings: tied
                 .or(json.optional("tie_word_embeddings", flag)?)
                 .unwrap_or(family == Family::SmolLm3),
-            heads: HeadShape { query, key_value, size: head_size, kv: KvFormat::F32 },
+            heads: HeadShape {
+                query,
+                key_value,
+                size: head_size,
+                kv: KvFormat::F32,
+            },
             rope,
             query_key_value_bias: attention_bias || family == Family::Qwen2,
             attention_output_bias: attention_bias,
@@ -156,8 +170,15 @@ impl Config {
 
     /// Leaves out norms, biases, gates and routers, and all that Qwen4 adds.
     pub fn weight_count(&self) -> usize {
-        let (HeadShape { query, key_value, size, .. }, tables) =
-            (self.heads, if self.tied_embeddings { 1 } else { 2 });
+        let (
+            HeadShape {
+                query,
+                key_value,
+                size,
+                ..
+            },
+            tables,
+        ) = (self.heads, if self.tied_embeddings { 1 } else { 2 });
         let rows = self.layers.iter().map(|LayerConfig { mixer, mlp, .. }| {
             let mixer = match mixer {
                 MixerConfig::Attention { .. } => 2 * (query + key_value) * size,
@@ -193,7 +214,10 @@ impl Config {
                     fixed += net.value_width() * net.key_size + (net.taps - 1) * net.channels();
                 }
             }
-            fixed += layer.ngrams.as_ref().map_or(0, |own| (own.taps - 1) * own.longest * streams);
+            fixed += layer
+                .ngrams
+                .as_ref()
+                .map_or(0, |own| (own.taps - 1) * own.longest * streams);
         }
         (fixed * FLOAT, per_token)
     }

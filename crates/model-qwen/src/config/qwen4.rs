@@ -51,22 +51,36 @@ pub(crate) enum HashSource {
 
 impl StreamsConfig {
     pub(super) fn parse(json: &Json) -> Result<Self> {
-        let count = json.optional("hc_count", |own| size_up_to(own, 64))?.unwrap_or(4);
+        let count = json
+            .optional("hc_count", |own| size_up_to(own, 64))?
+            .unwrap_or(4);
         if count == 1 {
-            return Err(unsupported("hc_count = 1", "use a model with several residual streams"));
+            return Err(unsupported(
+                "hc_count = 1",
+                "use a model with several residual streams",
+            ));
         }
-        Ok(Self { count, rank: json.optional("hc_lowrank", size)?.unwrap_or(320) })
+        Ok(Self {
+            count,
+            rank: json.optional("hc_lowrank", size)?.unwrap_or(320),
+        })
     }
 }
 
 impl IndexerConfig {
     /// `turned` is the number of dimensions that RoPE turns.
     pub(super) fn parse(json: &Json, has_experts: bool, turned: usize) -> Result<Self> {
-        let group =
-            json.optional("indexer_compress_ratio", |own| size_up_to(own, 64))?.unwrap_or(4);
+        let group = json
+            .optional("indexer_compress_ratio", |own| size_up_to(own, 64))?
+            .unwrap_or(4);
         let tokens = json.optional("indexer_budget", size)?.unwrap_or(2048);
-        divides(("indexer_compress_ratio", group), ("indexer_budget", tokens))?;
-        let size = json.optional("indexer_head_dim", small_size)?.unwrap_or(256);
+        divides(
+            ("indexer_compress_ratio", group),
+            ("indexer_budget", tokens),
+        )?;
+        let size = json
+            .optional("indexer_head_dim", small_size)?
+            .unwrap_or(256);
         if size < turned {
             return Err(Error::input(format!(
                 "RoPE cannot turn {turned} dimensions, as indexer_head_dim is {size}"
@@ -74,20 +88,31 @@ impl IndexerConfig {
         }
         let heads = json.optional("indexer_n_heads", small_size)?;
         let heads = heads.unwrap_or(if has_experts { 4 } else { 16 });
-        Ok(Self { heads, size, sparsity: Sparsity { group, budget: tokens / group } })
+        Ok(Self {
+            heads,
+            size,
+            sparsity: Sparsity {
+                group,
+                budget: tokens / group,
+            },
+        })
     }
 }
 
 impl NGramConfig {
     /// Gives n-gram embeddings to the layers that the config lists.
     pub(super) fn add_to(json: &Json, hidden: usize, layers: &mut [LayerConfig]) -> Result<()> {
-        let listed =
-            json.optional("ple_layer_ids", |ids| ids.each(|id| size_up_to(id, layers.len())))?;
+        let listed = json.optional("ple_layer_ids", |ids| {
+            ids.each(|id| size_up_to(id, layers.len()))
+        })?;
         let listed = std::collections::BTreeSet::from_iter(listed.unwrap_or_default());
         for (layers_before, id) in listed.into_iter().enumerate() {
             if let MixerConfig::Attention { .. } = layers[id - 1].mixer {
                 let what = format!("ple_layer_ids with the attention layer {id}");
-                return Err(unsupported(what, "use a model with n-grams in DeltaNet layers"));
+                return Err(unsupported(
+                    what,
+                    "use a model with n-grams in DeltaNet layers",
+                ));
             }
             layers[id - 1].ngrams = Some(Self::parse(json, hidden, layers_before)?);
         }
@@ -96,7 +121,9 @@ impl NGramConfig {
 
     fn parse(json: &Json, hidden: usize, layers_before: usize) -> Result<Self> {
         let number = |key, most, usual| -> Result<usize> {
-            Ok(json.optional(key, |own| size_up_to(own, most))?.unwrap_or(usual))
+            Ok(json
+                .optional(key, |own| size_up_to(own, most))?
+                .unwrap_or(usual))
         };
         let end_token = end_tokens(json)?.first().copied();
         let config = Self {
@@ -107,8 +134,9 @@ impl NGramConfig {
             end_token: end_token
                 .ok_or_else(|| Error::input("n-grams need this field").within("eos_token_id"))?,
             hash: HashSource::Derived {
-                seed: json.optional("seed", |own| own.to::<i64>("a whole number"))?.unwrap_or(1234)
-                    as u64,
+                seed: json
+                    .optional("seed", |own| own.to::<i64>("a whole number"))?
+                    .unwrap_or(1234) as u64,
                 least_rows: number("ngram_vocab_size_base", 1 << 31, 20_000_000)? as u64,
                 layers_before,
             },
@@ -119,7 +147,10 @@ impl NGramConfig {
                 "use a model with n-grams of two tokens or more",
             ));
         }
-        divides(("the number of n-gram heads", config.tables()), ("ple_embed_dim", config.width))?;
+        divides(
+            ("the number of n-gram heads", config.tables()),
+            ("ple_embed_dim", config.width),
+        )?;
         Ok(config)
     }
 

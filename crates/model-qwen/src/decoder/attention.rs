@@ -39,8 +39,11 @@ impl<S: Storage> Attention<S> {
         let (queries, keys) = (heads.query * heads.size, heads.key_value * heads.size);
         let gated = config.gated_attention;
         let normed = config.query_key_norm;
-        let mut norm =
-            |part| normed.then(|| loader.norm(&format!("{name}.{part}"), heads.size)).transpose();
+        let mut norm = |part| {
+            normed
+                .then(|| loader.norm(&format!("{name}.{part}"), heads.size))
+                .transpose()
+        };
         let (query_norm, key_norm) = (norm("q_norm")?, norm("k_norm")?);
         // A gated model stores each head's query and then its gate.
         let shape = [if gated { 2 * queries } else { queries }, hidden];
@@ -52,8 +55,11 @@ impl<S: Storage> Attention<S> {
         let indexer = indexer
             .map(|own| Indexer::load(loader, &format!("{name}.indexer"), own))
             .transpose()?;
-        let key_shift =
-            if has_rope { KeyShift::load(loader, &format!("{name}.k_proj"))? } else { None };
+        let key_shift = if has_rope {
+            KeyShift::load(loader, &format!("{name}.k_proj"))?
+        } else {
+            None
+        };
         let mut linear = |part, shape, bias| loader.linear(&format!("{name}.{part}"), shape, bias);
         Ok(Self {
             query,
@@ -79,18 +85,31 @@ impl<K: Kernels> Attention<K> {
         rows: &[usize],
         mut past: List<Memory<K>>,
     ) -> Forwarded<K> {
-        let &Context { kernels, layout, config, ref angles, .. } = context;
-        let choices =
-            self.indexer.as_ref().map(|own| own.choose((context, &self.pool), x, rows, &mut past));
+        let &Context {
+            kernels,
+            layout,
+            config,
+            ref angles,
+            ..
+        } = context;
+        let choices = self
+            .indexer
+            .as_ref()
+            .map(|own| own.choose((context, &self.pool), x, rows, &mut past));
         let (chosen, indexed) = choices.unwrap_or_default();
-        let (remembered, asking) =
-            ([&self.key, &self.value], [&self.query].into_iter().chain(&self.gate));
+        let (remembered, asking) = (
+            [&self.key, &self.value],
+            [&self.query].into_iter().chain(&self.gate),
+        );
         let mut projected = if rows.len() == layout.rows() {
             project(kernels, x, remembered.into_iter().chain(asking))
         } else {
             let asked =
                 (!rows.is_empty()).then(|| project(kernels, &kernels.select(x, rows), asking));
-            project(kernels, x, remembered).into_iter().chain(asked.into_iter().flatten()).collect()
+            project(kernels, x, remembered)
+                .into_iter()
+                .chain(asked.into_iter().flatten())
+                .collect()
         };
         let mut keys = projected.remove(0);
         if let Some(shift) = &self.key_shift {
@@ -101,14 +120,18 @@ impl<K: Kernels> Attention<K> {
             values: projected.remove(0),
             queries: (!rows.is_empty()).then(|| projected.remove(0)),
             rows,
-            norms: self.query_norm.as_ref().zip(self.key_norm.as_ref()).map(Into::into),
+            norms: self
+                .query_norm
+                .as_ref()
+                .zip(self.key_norm.as_ref())
+                .map(Into::into),
             epsilon: config.epsilon,
             angles: self.has_rope.then_some(angles),
             heads: config.heads,
-            sparse: self
-                .indexer
-                .as_ref()
-                .map(|own| Sparse { sparsity: own.sparsity, chosen: chosen.as_ref() }),
+            sparse: self.indexer.as_ref().map(|own| Sparse {
+                sparsity: own.sparsity,
+                chosen: chosen.as_ref(),
+            }),
         };
         let past = past.into_iter().map(|memory| memory.keys_values).collect();
         let (mixed, kept) = kernels.attention(&self.pool, input, layout, past);
@@ -118,9 +141,18 @@ impl<K: Kernels> Attention<K> {
             }
             self.output.apply(kernels, &mixed)
         });
-        let kept = kept
-            .into_iter()
-            .zip(indexed.into_iter().chain(std::iter::repeat_with(Memory::default)));
-        (output, kept.map(|(keys_values, rest)| Memory { keys_values, ..rest }).collect())
+        let kept = kept.into_iter().zip(
+            indexed
+                .into_iter()
+                .chain(std::iter::repeat_with(Memory::default)),
+        );
+        (
+            output,
+            kept.map(|(keys_values, rest)| Memory {
+                keys_values,
+                ..rest
+            })
+            .collect(),
+        )
     }
 }

@@ -29,7 +29,10 @@ fn angles<K: Kernels>(
 ) -> [Rows<K>; 2] {
     let positions = (0..layout.rows()).map(|row| layout.position(row).saturating_sub(back));
     let shape = [layout.rows(), config.rope.pairs()];
-    config.rope.angles(positions).map(|values| kernels.upload(values, shape))
+    config
+        .rope
+        .angles(positions)
+        .map(|values| kernels.upload(values, shape))
 }
 
 impl<'a, K: Kernels> Context<'a, K> {
@@ -54,7 +57,8 @@ impl<'a, K: Kernels> Context<'a, K> {
     /// For each row, the angles of the first position of the group that it would end. All layers
     /// have groups of one size.
     pub fn group_angles(&self, group: usize) -> &[Rows<K>; 2] {
-        self.group_angles.get_or_init(|| angles(self.kernels, self.config, self.layout, group - 1))
+        self.group_angles
+            .get_or_init(|| angles(self.kernels, self.config, self.layout, group - 1))
     }
 
     /// For each row, the angles that undo its own.
@@ -63,7 +67,8 @@ impl<'a, K: Kernels> Context<'a, K> {
             let rope = &self.config.rope;
             let positions = (0..self.layout.rows()).map(|row| self.layout.position(row));
             let shape = [self.layout.rows(), rope.pairs()];
-            rope.inverse_angles(positions).map(|values| self.kernels.upload(values, shape))
+            rope.inverse_angles(positions)
+                .map(|values| self.kernels.upload(values, shape))
         })
     }
 
@@ -73,12 +78,19 @@ impl<'a, K: Kernels> Context<'a, K> {
 
     /// Each token's embedding, `copies` times in as many rows.
     pub fn embed(&self, table: &K::Weights, copies: usize) -> Rows<K> {
-        let tokens = self.tokens.iter().flat_map(|&token| std::iter::repeat_n(token, copies));
+        let tokens = self
+            .tokens
+            .iter()
+            .flat_map(|&token| std::iter::repeat_n(token, copies));
         self.kernels.embed(table, &List::from_iter(tokens))
     }
 
     /// The given rows of `x`, which has all of them.
     pub fn only(&self, x: Rows<K>, rows: &[usize]) -> Rows<K> {
-        if rows.len() == self.layout.rows() { x } else { self.kernels.select(&x, rows) }
+        if rows.len() == self.layout.rows() {
+            x
+        } else {
+            self.kernels.select(&x, rows)
+        }
     }
 }

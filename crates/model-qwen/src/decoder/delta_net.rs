@@ -26,8 +26,14 @@ pub(super) struct DeltaNet<S: Storage> {
 
 impl<S: Storage> DeltaNet<S> {
     pub fn load(loader: &mut Loader<S>, name: &str, net: &DeltaNetConfig) -> Result<Self> {
-        let &DeltaNetConfig { key_heads, key_size, value_heads, value_size, taps, output_gate } =
-            net;
+        let &DeltaNetConfig {
+            key_heads,
+            key_size,
+            value_heads,
+            value_size,
+            taps,
+            output_gate,
+        } = net;
         let (hidden, channels) = (loader.config().hidden, net.channels());
         let (is_gguf, tiled) = (loader.is_gguf(name), loader.config().tiled_value_heads);
         if tiled && key_heads != value_heads && loader.adapts(name) {
@@ -58,12 +64,21 @@ impl<S: Storage> DeltaNet<S> {
         let [query_key_value, gates] = inputs(
             loader,
             (name, key_heads),
-            ("in_proj_qkvz", [("in_proj_qkv", &[keys, keys, values]), ("in_proj_z", &[values])]),
+            (
+                "in_proj_qkvz",
+                [
+                    ("in_proj_qkv", &[keys, keys, values]),
+                    ("in_proj_z", &[values]),
+                ],
+            ),
         )?;
         let [write, decay] = inputs(
             loader,
             (name, key_heads),
-            ("in_proj_ba", [("in_proj_b", &[value_heads]), ("in_proj_a", &[value_heads])]),
+            (
+                "in_proj_ba",
+                [("in_proj_b", &[value_heads]), ("in_proj_a", &[value_heads])],
+            ),
         )?;
         Ok(Self {
             query_key_value,
@@ -92,7 +107,11 @@ fn inputs<S: Storage>(
     let mut start = 0;
     let [first, second] = projections.map(|(module, parts)| {
         if !loader.has(&format!("{fused}.weight")) {
-            return loader.linear(&format!("{name}.{module}"), [parts.iter().sum(), hidden], false);
+            return loader.linear(
+                &format!("{name}.{module}"),
+                [parts.iter().sum(), hidden],
+                false,
+            );
         }
         let mut rows = Vec::new();
         for share in parts.iter().map(|part| part / key_heads) {
@@ -113,10 +132,19 @@ impl<K: Kernels> DeltaNet<K> {
         rows: &[usize],
         past: List<Memory<K>>,
     ) -> Forwarded<K> {
-        let Context { kernels, layout, .. } = *context;
-        let past = past.into_iter().map(|memory| (memory.window, memory.recurrent));
+        let Context {
+            kernels, layout, ..
+        } = *context;
+        let past = past
+            .into_iter()
+            .map(|memory| (memory.window, memory.recurrent));
         let (windows, states): (List<_>, List<_>) = past.unzip();
-        let inputs = [&self.query_key_value, &self.output_gate, &self.decay, &self.write];
+        let inputs = [
+            &self.query_key_value,
+            &self.output_gate,
+            &self.decay,
+            &self.write,
+        ];
         let [unmixed, gates, decay, write] = project_each(kernels, x, inputs);
         let pool = &self.pool;
         let mixed = kernels.convolve(pool, &unmixed, &self.filter, layout, &windows);
@@ -126,12 +154,17 @@ impl<K: Kernels> DeltaNet<K> {
             kernels.delta_rule(pool, mixed, [&decay, &write], &self.rule, layout, &states);
         let output = (!rows.is_empty()).then(|| {
             let mixed = context.norm(context.only(mixed, rows), &self.norm);
-            self.output
-                .apply(kernels, &kernels.gate(self.activation, context.only(gates, rows), mixed))
+            self.output.apply(
+                kernels,
+                &kernels.gate(self.activation, context.only(gates, rows), mixed),
+            )
         });
         let kept = windows.into_iter().zip(states);
-        let kept =
-            kept.map(|(window, recurrent)| Memory { window, recurrent, ..Memory::default() });
+        let kept = kept.map(|(window, recurrent)| Memory {
+            window,
+            recurrent,
+            ..Memory::default()
+        });
         (output, kept.collect())
     }
 }

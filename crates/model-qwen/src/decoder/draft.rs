@@ -30,7 +30,12 @@ pub(crate) struct Draft<K: Kernels> {
 impl<K: Kernels> Clone for Draft<K> {
     fn clone(&self) -> Self {
         let (memory, hidden, rare) = (self.memory.clone(), self.hidden.clone(), self.rare.clone());
-        Self { memory, hidden, rare, ..*self }
+        Self {
+            memory,
+            hidden,
+            rare,
+            ..*self
+        }
     }
 }
 
@@ -74,11 +79,19 @@ impl History {
                 keep: span.keep,
             });
             tokens.extend(&trunk_tokens[rows.clone()]);
-            before.extend(
-                rows.map(|row| if row == span.rows.start { above } else { Row::Token(row - 1) }),
-            );
+            before.extend(rows.map(|row| {
+                if row == span.rows.start {
+                    above
+                } else {
+                    Row::Token(row - 1)
+                }
+            }));
         }
-        Self { layout: RowLayout::new(spans), tokens, before }
+        Self {
+            layout: RowLayout::new(spans),
+            tokens,
+            before,
+        }
     }
 }
 
@@ -91,7 +104,10 @@ impl<K: Kernels> Decoder<K> {
         roots: &mut [DecoderState<K>],
         kept: &mut [DecoderState<K>],
     ) -> Result<()> {
-        let past = roots.iter_mut().map(|root| root.head.take().unwrap_or_default()).collect();
+        let past = roots
+            .iter_mut()
+            .map(|root| root.head.take().unwrap_or_default())
+            .collect();
         let hidden = self.as_the_head_reads(hidden)?;
         let (_, memories) = self.run_head(&history.layout, &history.tokens, hidden, &[], past)?;
         for (state, memory) in kept.iter_mut().filter(|state| state.len > 1).zip(memories) {
@@ -120,7 +136,9 @@ impl<K: Kernels> Decoder<K> {
             })?;
         }
         let is_rare = |token: &Token| {
-            head.reduced.as_ref().is_some_and(|(common, _)| common.binary_search(token).is_err())
+            head.reduced
+                .as_ref()
+                .is_some_and(|(common, _)| common.binary_search(token).is_err())
         };
         let mut seen = HashSet::new();
         let rare = tokens.iter().rev().copied().filter(|&token| {
@@ -128,14 +146,22 @@ impl<K: Kernels> Decoder<K> {
         });
         let rare = Some(rare.take(CONTEXT_TOKENS).collect::<Vec<_>>());
         let rare = rare.filter(|tokens| !tokens.is_empty()).map(|tokens| {
-            let rows = self.kernels.enter(|| self.kernels.embed(self.weights.output(), &tokens));
+            let rows = self
+                .kernels
+                .enter(|| self.kernels.embed(self.weights.output(), &tokens));
             (tokens, rows)
         });
         let (len, memory) = match state.head.clone().filter(|_| history) {
             Some(memory) => (state.len - 1, memory),
             None => (0, Memory::default()),
         };
-        Ok(Draft { model: self.id, len, memory, hidden, rare })
+        Ok(Draft {
+            model: self.id,
+            len,
+            memory,
+            hidden,
+            rare,
+        })
     }
 
     pub fn draft(&self, steps: Vec<(Draft<K>, Token, Read)>) -> Result<Vec<(Draft<K>, Reading)>> {
@@ -154,21 +180,34 @@ impl<K: Kernels> Decoder<K> {
         });
         let layout = RowLayout::new(spans.collect());
         let tokens: Vec<Token> = steps.iter().map(|(_, token, _)| *token).collect();
-        let picks: Vec<_> = steps.iter().map(|(draft, ..)| Pick::Saved(&draft.hidden)).collect();
+        let picks: Vec<_> = steps
+            .iter()
+            .map(|(draft, ..)| Pick::Saved(&draft.hidden))
+            .collect();
         let hidden = self.kernels.gather(None, &picks);
-        let past = steps.iter_mut().map(|(draft, ..)| std::mem::take(&mut draft.memory)).collect();
+        let past = steps
+            .iter_mut()
+            .map(|(draft, ..)| std::mem::take(&mut draft.memory))
+            .collect();
         let all: Vec<usize> = (0..steps.len()).collect();
         let (hidden, memories) = self.run_head(&layout, &tokens, hidden, &all, past)?;
         let hidden = hidden.expect("every row is an output");
 
         let saved = self.kernels.save(&self.pool, &hidden, &all);
-        let hidden = self.head()?.outlet.output(&*self.kernels, hidden, self.config.epsilon);
+        let hidden = self
+            .head()?
+            .outlet
+            .output(&*self.kernels, hidden, self.config.epsilon);
         let readings = match &self.head()?.reduced {
             Some(common) => self.read_reduced(&hidden, common, &steps)?,
             None => {
-                let logits = self.kernels.linear(&[(&hidden, self.weights.output())]).remove(0);
+                let logits = self
+                    .kernels
+                    .linear(&[(&hidden, self.weights.output())])
+                    .remove(0);
                 let reads: Vec<_> = steps.iter().map(|(.., read)| read).enumerate().collect();
-                self.kernels.finish(vec![self.kernels.answer(logits, &reads)])?
+                self.kernels
+                    .finish(vec![self.kernels.answer(logits, &reads)])?
             }
         };
         let drafts = steps.into_iter().zip(memories).zip(saved);
@@ -188,8 +227,10 @@ impl<K: Kernels> Decoder<K> {
         (common_tokens, common): &(Vec<Token>, K::Weights),
         steps: &[(Draft<K>, Token, Read)],
     ) -> Result<Vec<Reading>> {
-        let (kernels, all) =
-            (&*self.kernels, Vec::from_iter((0..steps.len()).map(|row| (row, &Read::Logits))));
+        let (kernels, all) = (
+            &*self.kernels,
+            Vec::from_iter((0..steps.len()).map(|row| (row, &Read::Logits))),
+        );
         let mut answers = vec![kernels.answer(kernels.linear(&[(hidden, common)]).remove(0), &all)];
         answers.extend(steps.iter().enumerate().filter_map(|(row, (draft, ..))| {
             let logits = kernels.dot(&draft.rare.as_ref()?.1, &kernels.select(hidden, &[row]));
@@ -197,40 +238,68 @@ impl<K: Kernels> Decoder<K> {
         }));
         let mut common = kernels.finish(answers)?;
         let mut rare = common.split_off(steps.len()).into_iter();
-        let readings = common.into_iter().zip(steps).map(|(common, (draft, _, read))| {
-            let own =
-                draft.rare.as_ref().and_then(|(tokens, _)| Some((tokens, rare.next()?.values)));
-            let known = || {
-                let own = own.iter().flat_map(|(tokens, logits)| tokens.iter().zip(logits));
-                common_tokens.iter().zip(&common.values).chain(own)
-            };
-            let top = known().map(|(_, logit)| *logit).fold(f32::NEG_INFINITY, f32::max);
-            let (tokens, likely): (Vec<Token>, Vec<f32>) =
-                known().filter(|(_, logit)| logit.is_nan() || **logit > top - NEGLIGIBLE).unzip();
-            let total = top + likely.iter().map(|logit| (logit - top).exp()).sum::<f32>().ln();
-            if let Read::TopK(_) = read {
-                let mut reading = read.answer(&likely, total)?;
-                reading.tokens.iter_mut().for_each(|token| *token = tokens[*token as usize]);
-                return Ok(reading);
-            }
-            let mut logits = vec![f32::NEG_INFINITY; self.config.vocab_size];
-            known().for_each(|(&token, &logit)| logits[token as usize] = logit);
-            read.answer(&logits, total)
-        });
+        let readings = common
+            .into_iter()
+            .zip(steps)
+            .map(|(common, (draft, _, read))| {
+                let own = draft
+                    .rare
+                    .as_ref()
+                    .and_then(|(tokens, _)| Some((tokens, rare.next()?.values)));
+                let known = || {
+                    let own = own
+                        .iter()
+                        .flat_map(|(tokens, logits)| tokens.iter().zip(logits));
+                    common_tokens.iter().zip(&common.values).chain(own)
+                };
+                let top = known()
+                    .map(|(_, logit)| *logit)
+                    .fold(f32::NEG_INFINITY, f32::max);
+                let (tokens, likely): (Vec<Token>, Vec<f32>) = known()
+                    .filter(|(_, logit)| logit.is_nan() || **logit > top - NEGLIGIBLE)
+                    .unzip();
+                let total = top
+                    + likely
+                        .iter()
+                        .map(|logit| (logit - top).exp())
+                        .sum::<f32>()
+                        .ln();
+                if let Read::TopK(_) = read {
+                    let mut reading = read.answer(&likely, total)?;
+                    reading
+                        .tokens
+                        .iter_mut()
+                        .for_each(|token| *token = tokens[*token as usize]);
+                    return Ok(reading);
+                }
+                let mut logits = vec![f32::NEG_INFINITY; self.config.vocab_size];
+                known().for_each(|(&token, &logit)| logits[token as usize] = logit);
+                read.answer(&logits, total)
+            });
         readings.collect()
     }
 
     fn head(&self) -> Result<&MtpHead<K>> {
-        self.weights.mtp_head.as_ref().ok_or_else(|| missing_head("the model"))
+        self.weights
+            .mtp_head
+            .as_ref()
+            .ok_or_else(|| missing_head("the model"))
     }
 
     /// A fitted head has one stream, even where the model has several.
     fn mixes_for(&self, head: &MtpHead<K>) -> bool {
-        matches!((&self.weights.outlet, &head.outlet), (Inlet::Streams(_), Inlet::Norm(_)))
+        matches!(
+            (&self.weights.outlet, &head.outlet),
+            (Inlet::Streams(_), Inlet::Norm(_))
+        )
     }
 
     fn as_the_head_reads(&self, final_rows: Rows<K>) -> Result<Rows<K>> {
-        Ok(if self.mixes_for(self.head()?) { self.output_of(final_rows) } else { final_rows })
+        Ok(if self.mixes_for(self.head()?) {
+            self.output_of(final_rows)
+        } else {
+            final_rows
+        })
     }
 
     fn run_head(
@@ -242,14 +311,24 @@ impl<K: Kernels> Decoder<K> {
         past: List<Memory<K>>,
     ) -> Result<Forwarded<K>> {
         let (head, kernels) = (self.head()?, &*self.kernels);
-        let (context, [streams, width]) =
-            (Context::new(kernels, &self.config, layout, tokens), head.hidden_norm.dims());
+        let (context, [streams, width]) = (
+            Context::new(kernels, &self.config, layout, tokens),
+            head.hidden_norm.dims(),
+        );
         // Each stream is joined with the embedding, in a row of its own.
-        let embedded =
-            context.norm(context.embed(&self.weights.embedding, streams), &head.embedding_norm);
+        let embedded = context.norm(
+            context.embed(&self.weights.embedding, streams),
+            &head.embedding_norm,
+        );
         let hidden = kernels.reshape(context.norm(hidden, &head.hidden_norm), width);
-        let x = kernels.reshape(head.join.apply(kernels, [embedded, hidden]), streams * width);
+        let x = kernels.reshape(
+            head.join.apply(kernels, [embedded, hidden]),
+            streams * width,
+        );
         let (output, kept) = head.block.forward(&context, Residual::new(x), rows, past)?;
-        Ok((output.map(|residual| head.outlet.final_rows(&context, residual)), kept))
+        Ok((
+            output.map(|residual| head.outlet.final_rows(&context, residual)),
+            kept,
+        ))
     }
 }

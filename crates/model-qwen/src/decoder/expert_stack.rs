@@ -35,7 +35,12 @@ impl<S: Storage> OnDisk<S> {
         let held = views[..capacity].iter().enumerate();
         let held = held.map(|(expert, view)| Ok((expert, storage.expert(&view.unread())?.into())));
         let held = held.collect::<io::Result<Vec<_>>>()?.into();
-        Ok(Self { views, folder, capacity, held })
+        Ok(Self {
+            views,
+            folder,
+            capacity,
+            held,
+        })
     }
 }
 
@@ -46,25 +51,39 @@ impl<K: Kernels> ExpertStack<K> {
 
     /// Lets the disk start on those of `experts` that are not in memory.
     pub fn prefetch(&self, experts: &[usize]) {
-        let Self::OnDisk(OnDisk { views, held, .. }) = self else { return };
+        let Self::OnDisk(OnDisk { views, held, .. }) = self else {
+            return;
+        };
         let held = held.lock().unwrap_or_else(PoisonError::into_inner);
-        for &expert in experts.iter().filter(|&&expert| held.iter().all(|own| own.0 != expert)) {
+        for &expert in experts
+            .iter()
+            .filter(|&&expert| held.iter().all(|own| own.0 != expert))
+        {
             views[expert].prefetch(0..views[expert].shape()[0]);
         }
     }
 
     /// A stack that has at least `experts`, which ascend.
     pub fn with(&self, kernels: &K, experts: &[usize]) -> Result<Arc<K::Stack>> {
-        let OnDisk { views, folder, capacity, held } = match self {
+        let OnDisk {
+            views,
+            folder,
+            capacity,
+            held,
+        } = match self {
             Self::InMemory(stack) => return Ok(stack.clone()),
             Self::OnDisk(own) => own,
         };
         let mut held = held.lock().unwrap_or_else(PoisonError::into_inner);
-        let used = experts.iter().map(|&expert| match held.iter().find(|own| own.0 == expert) {
-            Some(own) => Ok(own.clone()),
-            None => Ok((expert, kernels.pack_expert(&views[expert].unread())?.into())),
-        });
-        let used = used.collect::<io::Result<Vec<_>>>().map_err(|error| failed(folder, error))?;
+        let used = experts
+            .iter()
+            .map(|&expert| match held.iter().find(|own| own.0 == expert) {
+                Some(own) => Ok(own.clone()),
+                None => Ok((expert, kernels.pack_expert(&views[expert].unread())?.into())),
+            });
+        let used = used
+            .collect::<io::Result<Vec<_>>>()
+            .map_err(|error| failed(folder, error))?;
         held.retain(|(expert, _)| experts.binary_search(expert).is_err());
         held.extend(used.iter().cloned());
         let excess = held.len().saturating_sub(*capacity);

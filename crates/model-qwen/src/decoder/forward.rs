@@ -40,8 +40,12 @@ impl<K: Kernels> Decoder<K> {
         // Only these rows need the last layer's output.
         let history = self.has_head().then(|| History::of(&layout, &pass.tokens));
         let before = history.iter().flat_map(|history| &history.before);
-        let read =
-            pass.reads.iter().map(|(row, _)| row).chain(before).filter_map(|row| match row {
+        let read = pass
+            .reads
+            .iter()
+            .map(|(row, _)| row)
+            .chain(before)
+            .filter_map(|row| match row {
                 Row::Token(row) => Some(*row),
                 Row::Root(_) => None,
             });
@@ -50,20 +54,31 @@ impl<K: Kernels> Decoder<K> {
         outputs.sort_unstable();
         outputs.dedup();
 
-        let kept =
-            ends().map(|end| DecoderState { len: layout.position(end) + 1, ..self.empty_state() });
+        let kept = ends().map(|end| DecoderState {
+            len: layout.position(end) + 1,
+            ..self.empty_state()
+        });
         let mut kept: List<_> = kept.collect();
-        let mut pending = Pending { answers: Vec::new(), order: List::new() };
+        let mut pending = Pending {
+            answers: Vec::new(),
+            order: List::new(),
+        };
         let computed = self.trunk(&mut pass, &layout, &outputs, &mut kept, &mut pending)?;
         let roots = pass.roots.iter().map(|root| root.hidden.clone()).collect();
-        let finals = Finals { computed, rows: &outputs, roots };
+        let finals = Finals {
+            computed,
+            rows: &outputs,
+            roots,
+        };
         if let Some(computed) = &finals.computed {
             let saved = self.kernels.save(
                 &self.pool,
                 computed,
                 &List::from_iter(ends().map(|end| index(&outputs, end))),
             );
-            kept.iter_mut().zip(saved).for_each(|(state, row)| state.hidden = Some(row));
+            kept.iter_mut()
+                .zip(saved)
+                .for_each(|(state, row)| state.hidden = Some(row));
         }
         if let Some(history) = history.filter(|history| !history.before.is_empty()) {
             let hidden = finals.gather(&*self.kernels, &history.before)?;
@@ -72,15 +87,22 @@ impl<K: Kernels> Decoder<K> {
         self.read_logits(&pass.reads, &finals, &mut pending)?;
 
         let mut readings = vec![Reading::default(); pass.reads.len()];
-        for (read, reading) in pending.order.into_iter().zip(self.kernels.finish(pending.answers)?)
+        for (read, reading) in pending
+            .order
+            .into_iter()
+            .zip(self.kernels.finish(pending.answers)?)
         {
             readings[read] = reading;
         }
         let kept_spans: List<usize> = layout.kept().map(|(span, _)| span).collect();
-        let states = pass.kept.iter().zip(kept_roots).filter_map(|(place, root)| match *place {
-            Place::Root(_) => root,
-            Place::Span(span) => Some(kept[index(&kept_spans, span)].clone()),
-        });
+        let states = pass
+            .kept
+            .iter()
+            .zip(kept_roots)
+            .filter_map(|(place, root)| match *place {
+                Place::Root(_) => root,
+                Place::Span(span) => Some(kept[index(&kept_spans, span)].clone()),
+            });
         Ok(Output::new(readings, states.collect()))
     }
 
@@ -100,7 +122,9 @@ impl<K: Kernels> Decoder<K> {
             match (what, *row) {
                 (Read::Hidden(layer), Row::Token(row)) => tapped[layer - 1].push((read, row)),
                 (Read::Hidden(_), Row::Root(_)) => {
-                    return Err(Error::input("a root has no hidden states to read; read a span"));
+                    return Err(Error::input(
+                        "a root has no hidden states to read; read a span",
+                    ));
                 }
                 _ => {}
             }
@@ -116,22 +140,35 @@ impl<K: Kernels> Decoder<K> {
             .unwrap_or(layers.len() - 1);
 
         let context = Context::new(kernels, &self.config, layout, &pass.tokens);
-        let (streams, all) =
-            (self.config.layers[0].stream_count(), List::from_iter(0..layout.rows()));
+        let (streams, all) = (
+            self.config.layers[0].stream_count(),
+            List::from_iter(0..layout.rows()),
+        );
         let embedded = context.embed(&self.weights.embedding, streams);
         let mut residual = Residual::new(kernels.reshape(embedded, streams * self.config.hidden));
         for (at, (layer, taps)) in layers[..=last].iter().zip(tapped).enumerate() {
             let rows = if at == last { outputs } else { &all[..] };
-            let past = pass.roots.iter_mut().map(|root| std::mem::take(&mut root.layers[at]));
+            let past = pass
+                .roots
+                .iter_mut()
+                .map(|root| std::mem::take(&mut root.layers[at]));
             let (output, memories) = layer.forward(&context, residual, rows, past.collect())?;
-            kept.iter_mut().zip(memories).for_each(|(state, memory)| state.layers[at] = memory);
-            let Some(output) = output else { return Ok(None) };
+            kept.iter_mut()
+                .zip(memories)
+                .for_each(|(state, memory)| state.layers[at] = memory);
+            let Some(output) = output else {
+                return Ok(None);
+            };
             residual = output;
             if !taps.is_empty() {
                 let x = residual.into_rows(kernels);
-                let reads: Vec<_> =
-                    taps.iter().map(|&(_, row)| (index(rows, row), &Read::Logits)).collect();
-                pending.answers.push(kernels.answer(self.hidden_states(at, x.clone()), &reads));
+                let reads: Vec<_> = taps
+                    .iter()
+                    .map(|&(_, row)| (index(rows, row), &Read::Logits))
+                    .collect();
+                pending
+                    .answers
+                    .push(kernels.answer(self.hidden_states(at, x.clone()), &reads));
                 pending.order.extend(taps.iter().map(|&(read, _)| read));
                 residual = Residual::new(x);
             }
@@ -142,20 +179,27 @@ impl<K: Kernels> Decoder<K> {
     /// Makes one stream of a layer's several: by the model's own mixer after the last layer, and
     /// elsewhere as their sum.
     fn hidden_states(&self, layer: usize, x: Rows<K>) -> Rows<K> {
-        let Some(streams) = self.config.streams else { return x };
+        let Some(streams) = self.config.streams else {
+            return x;
+        };
         if layer + 1 == self.weights.layers.len() {
             return self.output_of(x);
         }
         let x = self.kernels.reshape(x, self.config.hidden);
         let stream = |nth| {
-            self.kernels.select(&x, &Vec::from_iter((nth..x.dims()[0]).step_by(streams.count)))
+            self.kernels.select(
+                &x,
+                &Vec::from_iter((nth..x.dims()[0]).step_by(streams.count)),
+            )
         };
         (1..streams.count).fold(stream(0), |sum, nth| self.kernels.add(sum, stream(nth)))
     }
 
     /// What is projected onto the vocabulary.
     pub(super) fn output_of(&self, final_rows: Rows<K>) -> Rows<K> {
-        self.weights.outlet.output(&*self.kernels, final_rows, self.config.epsilon)
+        self.weights
+            .outlet
+            .output(&*self.kernels, final_rows, self.config.epsilon)
     }
 
     /// Projects each row that is read onto the vocabulary, once, a bounded number at a time.
@@ -165,8 +209,9 @@ impl<K: Kernels> Decoder<K> {
         finals: &Finals<K>,
         pending: &mut Pending<K>,
     ) -> Result<()> {
-        let mut order: List<usize> =
-            (0..reads.len()).filter(|&read| !matches!(reads[read].1, Read::Hidden(_))).collect();
+        let mut order: List<usize> = (0..reads.len())
+            .filter(|&read| !matches!(reads[read].1, Read::Hidden(_)))
+            .collect();
         if self.config.only_decides && !order.is_empty() {
             let message = "this model has only a decision head, and predicts no tokens; \
                            ask it questions with the readout trained";
@@ -177,12 +222,17 @@ impl<K: Kernels> Decoder<K> {
         for chunk in by_row.chunks((K::READOUT_VALUES / self.config.vocab_size).max(1)) {
             let rows: List<Row> = chunk.iter().map(|same| reads[same[0]].0).collect();
             let hidden = self.output_of(finals.gather(&*self.kernels, &rows)?);
-            let logits = self.kernels.linear(&[(&hidden, self.weights.output())]).remove(0);
+            let logits = self
+                .kernels
+                .linear(&[(&hidden, self.weights.output())])
+                .remove(0);
             let wanted = chunk
                 .iter()
                 .zip(0..)
                 .flat_map(|(same, row)| same.iter().map(move |&read| (row, &reads[read].1)));
-            pending.answers.push(self.kernels.answer(logits, &wanted.collect::<List<_>>()));
+            pending
+                .answers
+                .push(self.kernels.answer(logits, &wanted.collect::<List<_>>()));
         }
         pending.order.extend_from_slice(&order);
         Ok(())

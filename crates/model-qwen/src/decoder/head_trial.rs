@@ -34,8 +34,10 @@ impl<K: Kernels> Decoder<K> {
 
     fn continued(&self, info: &ModelInfo, opening: &[Token]) -> Result<Vec<Token>> {
         let len = info.context_length.min(opening.len() + TRIAL_TOKENS);
-        let (mut text, mut state) =
-            (opening[..len.min(opening.len())].to_vec(), self.empty_state());
+        let (mut text, mut state) = (
+            opening[..len.min(opening.len())].to_vec(),
+            self.empty_state(),
+        );
         while text.len() < len {
             let (mut forest, unread) = (Forest::new(), &text[state.len..]);
             let root = forest.root(state);
@@ -71,9 +73,13 @@ impl<K: Kernels> Decoder<K> {
         let (mut output, mut sum) = (self.forward(forest.flatten(info)?)?, 0.0);
         for ((keep, next), len) in keeps.into_iter().zip(reads.into_iter().skip(1)).zip(1..) {
             let draft = self.start_draft(&output.take_state(keep), &text[..len], true)?;
-            let (_, drafted) = self.draft(vec![(draft, text[len], Read::Logits)])?.remove(0);
+            let (_, drafted) = self
+                .draft(vec![(draft, text[len], Read::Logits)])?
+                .remove(0);
             let pairs = softmax(&drafted.values).zip(softmax(&output.reading(next).values));
-            sum += pairs.map(|(own, wanted)| own * (2.0 * wanted - own)).sum::<f32>();
+            sum += pairs
+                .map(|(own, wanted)| own * (2.0 * wanted - own))
+                .sum::<f32>();
         }
         Ok((sum / text.len() as f32).max(0.0))
     }

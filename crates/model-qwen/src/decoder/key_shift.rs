@@ -24,9 +24,16 @@ impl<S: Storage> KeyShift<S> {
         if heads.kv == KvFormat::F32 || !config.query_key_value_bias || !keeps_bias {
             return Ok(None);
         }
-        let bias = loader.values(&format!("{key_module}.bias"), &[heads.key_value * heads.size])?;
+        let bias = loader.values(
+            &format!("{key_module}.bias"),
+            &[heads.key_value * heads.size],
+        )?;
         let shift = bias.iter().enumerate().map(|(column, &bias)| {
-            if config.rope.turns_slowly(column % heads.size) { -bias } else { 0.0 }
+            if config.rope.turns_slowly(column % heads.size) {
+                -bias
+            } else {
+                0.0
+            }
         });
         Ok(Some(Self(loader.store(shift.collect(), 1))))
     }
@@ -39,6 +46,9 @@ impl<K: Kernels> KeyShift<K> {
         let kernels = context.kernels;
         let shifts = kernels.select(&self.0, &List::from_elem(0, context.layout.rows()));
         let head_size = context.config.heads.size;
-        kernels.add(keys, kernels.rope(shifts, None, head_size, context.inverse_angles()))
+        kernels.add(
+            keys,
+            kernels.rope(shifts, None, head_size, context.inverse_angles()),
+        )
     }
 }

@@ -32,7 +32,12 @@ impl<S: Storage> Layer<S> {
     pub fn load(loader: &mut Loader<S>, name: &str, config: &LayerConfig) -> Result<Self> {
         let prefix = &format!("{name}.");
         let ngrams = config.ngrams.as_ref().map(|ngrams| {
-            NGrams::load(loader, &format!("{name}.ple"), ngrams, config.stream_count())
+            NGrams::load(
+                loader,
+                &format!("{name}.ple"),
+                ngrams,
+                config.stream_count(),
+            )
         });
         Ok(Self {
             ngrams: ngrams.transpose()?,
@@ -49,9 +54,11 @@ impl<S: Storage> Layer<S> {
                     has_rope,
                     indexer,
                 )?),
-                MixerConfig::DeltaNet(net) => {
-                    Mixer::DeltaNet(DeltaNet::load(loader, &format!("{name}.linear_attn"), &net)?)
-                }
+                MixerConfig::DeltaNet(net) => Mixer::DeltaNet(DeltaNet::load(
+                    loader,
+                    &format!("{name}.linear_attn"),
+                    &net,
+                )?),
             },
             mlp_inlet: Inlet::load(
                 loader,
@@ -95,10 +102,18 @@ impl<K: Kernels> Layer<K> {
             Mixer::Attention(attention) => attention.forward(context, &input, rows, past),
             Mixer::DeltaNet(net) => net.forward(context, &input, rows, past),
         };
-        kept.iter_mut().zip(recent).for_each(|(memory, own)| memory.ngrams = own);
-        let Some(mixed) = mixed else { return Ok((None, kept)) };
-        let (residual, input) =
-            self.mlp_inlet.read(context, residual.only(context, rows).plus(kernels, mixed));
-        Ok((Some(residual.plus(kernels, self.mlp.forward(kernels, &input)?)), kept))
+        kept.iter_mut()
+            .zip(recent)
+            .for_each(|(memory, own)| memory.ngrams = own);
+        let Some(mixed) = mixed else {
+            return Ok((None, kept));
+        };
+        let (residual, input) = self
+            .mlp_inlet
+            .read(context, residual.only(context, rows).plus(kernels, mixed));
+        Ok((
+            Some(residual.plus(kernels, self.mlp.forward(kernels, &input)?)),
+            kept,
+        ))
     }
 }

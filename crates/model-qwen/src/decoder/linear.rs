@@ -22,11 +22,16 @@ pub(super) type Multiply<'a, K, M> = &'a dyn Fn(&[(&Rows<K>, &M)]) -> List<Rows<
 
 impl<M> Projection<M> {
     pub fn try_map<T>(&self, change: impl Fn(&M) -> Result<T>) -> Result<Projection<T>> {
-        let update = self
-            .update
-            .as_ref()
-            .map(|own| Ok(LowRank { down: change(&own.down)?, up: change(&own.up)? }));
-        Ok(Projection { weights: change(&self.weights)?, update: update.transpose()? })
+        let update = self.update.as_ref().map(|own| {
+            Ok(LowRank {
+                down: change(&own.down)?,
+                up: change(&own.up)?,
+            })
+        });
+        Ok(Projection {
+            weights: change(&self.weights)?,
+            update: update.transpose()?,
+        })
     }
 
     pub fn apply<K: Kernels<Weights = M>>(&self, kernels: &K, x: &Rows<K>) -> Rows<K> {
@@ -39,7 +44,12 @@ pub(super) fn project<'a, K: Kernels>(
     x: &Rows<K>,
     layers: impl IntoIterator<Item = &'a Projection<K::Weights>>,
 ) -> List<Rows<K>> {
-    project_with(kernels, &|products| kernels.linear(products), x, &List::from_iter(layers))
+    project_with(
+        kernels,
+        &|products| kernels.linear(products),
+        x,
+        &List::from_iter(layers),
+    )
 }
 
 /// As [`project`], for a fixed number of layers.
@@ -60,15 +70,20 @@ pub(super) fn project_with<K: Kernels, M>(
     layers: &[&Projection<M>],
 ) -> List<Rows<K>> {
     let updates = || layers.iter().flat_map(|layer| &layer.update);
-    let matrices =
-        layers.iter().map(|layer| &layer.weights).chain(updates().map(|update| &update.down));
+    let matrices = layers
+        .iter()
+        .map(|layer| &layer.weights)
+        .chain(updates().map(|update| &update.down));
     let mut outputs = multiply(&matrices.map(|matrix| (x, matrix)).collect::<List<_>>());
     let narrow: List<_> = outputs.drain(layers.len()..).collect();
     if narrow.is_empty() {
         return outputs;
     }
-    let products: List<_> =
-        narrow.iter().zip(updates()).map(|(x, update)| (x, &update.up)).collect();
+    let products: List<_> = narrow
+        .iter()
+        .zip(updates())
+        .map(|(x, update)| (x, &update.up))
+        .collect();
     let mut changes = multiply(&products).into_iter();
     let outputs = outputs.into_iter().zip(layers).map(|(output, layer)| {
         match layer.update.as_ref().and_then(|_| changes.next()) {

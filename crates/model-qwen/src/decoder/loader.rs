@@ -72,12 +72,19 @@ impl<'a, S: Storage> Loader<'a, S> {
     /// A tied model may store `lm_head` too. As in transformers, that counts only if it differs
     /// from the embedding, which training would have changed in every row.
     pub fn has_own_output(&mut self) -> Result<bool> {
-        let &Config { tied_embeddings, vocab_size, hidden, .. } = self.config();
+        let &Config {
+            tied_embeddings,
+            vocab_size,
+            hidden,
+            ..
+        } = self.config();
         if !tied_embeddings || !self.has("lm_head.weight") {
             return Ok(!tied_embeddings);
         }
         let mut sample = |name| {
-            let rows = self.view(name, &[vocab_size, hidden])?.rows(0..vocab_size.min(256));
+            let rows = self
+                .view(name, &[vocab_size, hidden])?
+                .rows(0..vocab_size.min(256));
             rows.values().map_err(|error| self.failed(error))
         };
         Ok(sample("lm_head.weight")? != sample("embed_tokens.weight")?)
@@ -119,7 +126,9 @@ impl<'a, S: Storage> Loader<'a, S> {
     }
 
     pub fn values(&mut self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
-        self.view(name, shape)?.values().map_err(|error| self.failed(error))
+        self.view(name, shape)?
+            .values()
+            .map_err(|error| self.failed(error))
     }
 
     pub fn store(&self, values: Vec<f32>, rows: usize) -> S::Values {
@@ -128,7 +137,9 @@ impl<'a, S: Storage> Loader<'a, S> {
     }
 
     pub fn pack(&self, source: &dyn MatrixSource, bias: Option<Vec<f32>>) -> Result<S::Matrix> {
-        self.storage.matrix(source, bias).map_err(|error| self.failed(error))
+        self.storage
+            .matrix(source, bias)
+            .map_err(|error| self.failed(error))
     }
 
     pub fn matrix(&mut self, name: &str, shape: [usize; 2]) -> Result<S::Matrix> {
@@ -137,7 +148,8 @@ impl<'a, S: Storage> Loader<'a, S> {
     }
 
     pub fn norm(&mut self, module: &str, width: usize) -> Result<S::Values> {
-        self.norm_weight(module, width).map(|weight| self.store(weight, 1))
+        self.norm_weight(module, width)
+            .map(|weight| self.store(weight, 1))
     }
 
     /// A norm with a row for each residual stream.
@@ -155,7 +167,11 @@ impl<'a, S: Storage> Loader<'a, S> {
     ) -> Result<Filter<S::Values>> {
         let by_channel = self.values(&format!("{module}.weight"), &[channels, 1, taps])?;
         let by_tap = (0..taps).flat_map(|tap| by_channel[tap..].iter().step_by(taps).copied());
-        Ok(Filter { taps: self.store(by_tap.collect(), taps), dilation, silu: true })
+        Ok(Filter {
+            taps: self.store(by_tap.collect(), taps),
+            dilation,
+            silu: true,
+        })
     }
 
     pub fn norm_weight(&mut self, module: &str, width: usize) -> Result<Vec<f32>> {
@@ -207,11 +223,16 @@ impl<'a, S: Storage> Loader<'a, S> {
         let bias_name = format!("{module}.bias");
         if !has_bias
             && self.has(&bias_name)
-            && self.values(&bias_name, &shape[..1])?.iter().any(|&own| own != 0.0)
+            && self
+                .values(&bias_name, &shape[..1])?
+                .iter()
+                .any(|&own| own != 0.0)
         {
             self.used.remove(&bias_name);
         }
-        let bias = has_bias.then(|| self.values(&bias_name, &shape[..1])).transpose()?;
+        let bias = has_bias
+            .then(|| self.values(&bias_name, &shape[..1]))
+            .transpose()?;
         let bias = bias.map(|bias| stored.iter().map(|&row| bias[row]).collect());
         let update = self.update(module, shape)?.map(|(down, up)| {
             let up = Matrix::new(&up, [shape[0], down.shape()[0]], WeightType::F32);
@@ -227,22 +248,38 @@ impl<'a, S: Storage> Loader<'a, S> {
     }
 
     fn pack_stack(&self, sources: &[impl MatrixSource]) -> Result<ExpertStack<S>> {
-        let sources: Vec<_> = sources.iter().map(|source| source as &dyn MatrixSource).collect();
-        let stack = self.storage.stack(&sources).map_err(|error| self.failed(error))?;
+        let sources: Vec<_> = sources
+            .iter()
+            .map(|source| source as &dyn MatrixSource)
+            .collect();
+        let stack = self
+            .storage
+            .stack(&sources)
+            .map_err(|error| self.failed(error))?;
         Ok(ExpertStack::InMemory(stack.into()))
     }
 
     /// A matrix of each expert. Those of several types stay in memory, where a GPU gives them one.
     pub fn stack(&mut self, views: Vec<View>) -> Result<ExpertStack<S>> {
-        if views.iter().any(|view| view.weight_type() != views[0].weight_type()) {
+        if views
+            .iter()
+            .any(|view| view.weight_type() != views[0].weight_type())
+        {
             return self.pack_stack(&views);
         }
-        self.stack_bytes.push(views.len() * size_in_memory(&views[0]));
-        let Some(share) = self.sources.held_experts else { return self.pack_stack(&views) };
-        let (capacity, folder) =
-            ((views.len() as f64 * share) as usize, self.sources.tensors.folder());
+        self.stack_bytes
+            .push(views.len() * size_in_memory(&views[0]));
+        let Some(share) = self.sources.held_experts else {
+            return self.pack_stack(&views);
+        };
+        let (capacity, folder) = (
+            (views.len() as f64 * share) as usize,
+            self.sources.tensors.folder(),
+        );
         let stack = OnDisk::load(self.storage, views, capacity, folder.to_owned());
-        stack.map(ExpertStack::OnDisk).map_err(|error| self.failed(error))
+        stack
+            .map(ExpertStack::OnDisk)
+            .map_err(|error| self.failed(error))
     }
 
     /// The same projection of each expert. Updates are padded with zeros to the highest rank.
@@ -251,27 +288,43 @@ impl<'a, S: Storage> Loader<'a, S> {
         modules: &[String],
         shape: [usize; 2],
     ) -> Result<Projection<ExpertStack<S>>> {
-        let views = modules.iter().map(|module| self.weights(&format!("{module}.weight"), &shape));
+        let views = modules
+            .iter()
+            .map(|module| self.weights(&format!("{module}.weight"), &shape));
         let views = views.collect::<Result<Vec<_>>>()?;
-        let updates =
-            modules.iter().map(|module| self.update(module, shape)).collect::<Result<Vec<_>>>()?;
-        let update = updates.iter().flatten().map(|(down, _)| down.shape()[0]).max().map(|rank| {
-            let (mut downs, mut ups) = (Vec::new(), Vec::new());
-            for update in &updates {
-                let (mut wide_down, mut wide_up) = (Vec::new(), vec![0.0; shape[0] * rank]);
-                if let Some((down, up)) = update {
-                    wide_down = down.values().map_err(|error| self.failed(error))?;
-                    for (wide, row) in wide_up.chunks_mut(rank).zip(up.chunks(down.shape()[0])) {
-                        wide[..row.len()].copy_from_slice(row);
+        let updates = modules
+            .iter()
+            .map(|module| self.update(module, shape))
+            .collect::<Result<Vec<_>>>()?;
+        let update = updates
+            .iter()
+            .flatten()
+            .map(|(down, _)| down.shape()[0])
+            .max()
+            .map(|rank| {
+                let (mut downs, mut ups) = (Vec::new(), Vec::new());
+                for update in &updates {
+                    let (mut wide_down, mut wide_up) = (Vec::new(), vec![0.0; shape[0] * rank]);
+                    if let Some((down, up)) = update {
+                        wide_down = down.values().map_err(|error| self.failed(error))?;
+                        for (wide, row) in wide_up.chunks_mut(rank).zip(up.chunks(down.shape()[0]))
+                        {
+                            wide[..row.len()].copy_from_slice(row);
+                        }
                     }
+                    wide_down.resize(rank * shape[1], 0.0);
+                    downs.push(Matrix::new(&wide_down, [rank, shape[1]], WeightType::F32));
+                    ups.push(Matrix::new(&wide_up, [shape[0], rank], WeightType::F32));
                 }
-                wide_down.resize(rank * shape[1], 0.0);
-                downs.push(Matrix::new(&wide_down, [rank, shape[1]], WeightType::F32));
-                ups.push(Matrix::new(&wide_up, [shape[0], rank], WeightType::F32));
-            }
-            Ok(LowRank { down: self.pack_stack(&downs)?, up: self.pack_stack(&ups)? })
-        });
-        Ok(Projection { update: update.transpose()?, weights: self.stack(views)? })
+                Ok(LowRank {
+                    down: self.pack_stack(&downs)?,
+                    up: self.pack_stack(&ups)?,
+                })
+            });
+        Ok(Projection {
+            update: update.transpose()?,
+            weights: self.stack(views)?,
+        })
     }
 
     /// The two factors of an adapter's update, with its scale in the second.
@@ -281,15 +334,23 @@ impl<'a, S: Storage> Loader<'a, S> {
         [outputs, inputs]: [usize; 2],
     ) -> Result<Option<(View, Vec<f32>)>> {
         let names = ["A", "B"].map(|half| format!("{module}.lora_{half}.weight"));
-        let adapts =
-            |adapter: &&Adapter| names.iter().any(|name| adapter.tensors.shape(name).is_some());
-        let Some(adapter) = self.sources.adapter.as_ref().filter(adapts) else { return Ok(None) };
+        let adapts = |adapter: &&Adapter| {
+            names
+                .iter()
+                .any(|name| adapter.tensors.shape(name).is_some())
+        };
+        let Some(adapter) = self.sources.adapter.as_ref().filter(adapts) else {
+            return Ok(None);
+        };
         let (rank, scale) = adapter.rank_and_scale(module);
         let down = adapter.tensors.get(&names[0], &[rank, inputs])?;
         let up = adapter.tensors.get(&names[1], &[outputs, rank])?.values();
         let up = up.map_err(|error| unreadable(adapter.tensors.folder(), error))?;
         self.adapted.extend(names);
-        Ok(Some((down, up.into_iter().map(|value| value * scale).collect())))
+        Ok(Some((
+            down,
+            up.into_iter().map(|value| value * scale).collect(),
+        )))
     }
 
     fn failed(&self, error: io::Error) -> Error {
@@ -300,9 +361,10 @@ impl<'a, S: Storage> Loader<'a, S> {
 /// The error for weights of `folder` that could not be loaded.
 pub(super) fn failed(folder: &Path, error: io::Error) -> Error {
     match error.kind() {
-        io::ErrorKind::OutOfMemory => {
-            Error::new(ErrorKind::Device, "the weights do not fit in memory; use a smaller model")
-        }
+        io::ErrorKind::OutOfMemory => Error::new(
+            ErrorKind::Device,
+            "the weights do not fit in memory; use a smaller model",
+        ),
         _ => unreadable(folder, error),
     }
 }

@@ -15,17 +15,31 @@ use crate::sources::Sources;
 /// Parts of a checkpoint that text need not go through.
 const SKIPPED_PREFIXES: [&str; 5] = ["visual.", "vision_tower.", "v.", "mm.", head::PREFIX];
 /// What the config gives too, and the scales of another engine's KV cache.
-const SKIPPED_ENDINGS: [&str; 3] =
-    ["rotary_emb.inv_freq", "self_attn.k_scale", "self_attn.v_scale"];
+const SKIPPED_ENDINGS: [&str; 3] = [
+    "rotary_emb.inv_freq",
+    "self_attn.k_scale",
+    "self_attn.v_scale",
+];
 
 /// The matrix that projects onto the vocabulary, and the weight of the norm before it.
 #[cfg(feature = "unstable-training")]
 pub(crate) fn output(sources: &Sources) -> Result<(furcate_checkpoint::View, Option<Vec<f32>>)> {
-    let (tally, &crate::config::Config { vocab_size, hidden, .. }) =
-        (Tally::default(), &sources.config);
+    let (
+        tally,
+        &crate::config::Config {
+            vocab_size, hidden, ..
+        },
+    ) = (Tally::default(), &sources.config);
     let mut loader = Loader::new(&tally, sources);
-    let name = if loader.has_own_output()? { "lm_head.weight" } else { EMBEDDING };
-    Ok((loader.view(name, &[vocab_size, hidden])?, final_norm(sources)?))
+    let name = if loader.has_own_output()? {
+        "lm_head.weight"
+    } else {
+        EMBEDDING
+    };
+    Ok((
+        loader.view(name, &[vocab_size, hidden])?,
+        final_norm(sources)?,
+    ))
 }
 
 /// The weight of the norm after the last layer. Several residual streams have a mixer instead.
@@ -53,11 +67,18 @@ pub(crate) fn measure(sources: &Sources) -> Result<Sizes> {
     let mut loader = Loader::new(&tally, sources);
     Weights::load(&mut loader)?;
 
-    let skipped = |name: &str| SKIPPED_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    let skipped = |name: &str| {
+        SKIPPED_PREFIXES
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
+    };
     let derived = |name: &str| {
         name.starts_with("lm_head.") || SKIPPED_ENDINGS.iter().any(|ending| name.ends_with(ending))
     };
-    let mut unused = sources.tensors.names().filter(|name| !loader.used.contains(*name));
+    let mut unused = sources
+        .tensors
+        .names()
+        .filter(|name| !loader.used.contains(*name));
     let decides = |name: &str| sources.config.has_decision_head && name.starts_with(decision::HEAD);
     if let Some(name) = unused.find(|name| !skipped(name) && !derived(name) && !decides(name)) {
         let cause = format!(
@@ -77,7 +98,9 @@ pub(crate) fn measure(sources: &Sources) -> Result<Sizes> {
             let module = name.split(".lora_").next().unwrap_or_default();
             skipped(name) && loader.has(&format!("{module}.weight"))
         };
-        let mut unused = tensors.names().filter(|name| !loader.adapted.contains(*name));
+        let mut unused = tensors
+            .names()
+            .filter(|name| !loader.adapted.contains(*name));
         if let Some(name) = unused.find(|name| !adapts_skipped(name)) {
             let cause = format!(
                 "the tensor {name} matches no projection of this model; \
@@ -87,10 +110,19 @@ pub(crate) fn measure(sources: &Sources) -> Result<Sizes> {
             return Err(damaged(tensors.folder(), cause));
         }
     }
-    let layer_experts =
-        loader.stack_bytes.chunks(3).map(|layer| layer.iter().sum()).max().unwrap_or(0);
+    let layer_experts = loader
+        .stack_bytes
+        .chunks(3)
+        .map(|layer| layer.iter().sum())
+        .max()
+        .unwrap_or(0);
     let (experts, idle) = (loader.stack_bytes.iter().sum(), idle_bytes(&mut loader)?);
-    Ok(Sizes { all: tally.0.get(), experts, layer_experts, idle })
+    Ok(Sizes {
+        all: tally.0.get(),
+        experts,
+        layer_experts,
+        idle,
+    })
 }
 
 fn idle_bytes(loader: &mut Loader<Tally>) -> Result<usize> {
@@ -103,5 +135,10 @@ fn idle_bytes(loader: &mut Loader<Tally>) -> Result<usize> {
     });
     let embedding =
         size_in_memory(&loader.weights(EMBEDDING, &[config.vocab_size, config.hidden])?);
-    Ok(experts.unwrap_or(0) + if loader.has_own_output()? { embedding } else { 0 })
+    Ok(experts.unwrap_or(0)
+        + if loader.has_own_output()? {
+            embedding
+        } else {
+            0
+        })
 }

@@ -34,9 +34,9 @@ impl<S: Storage> FeedForward<S> {
     pub fn load(loader: &mut Loader<S>, name: &str, config: &MlpConfig) -> Result<Self> {
         match *config {
             MlpConfig::Dense { width } => load_dense(loader, name, width).map(Self::Dense),
-            MlpConfig::Experts(config) => {
-                Experts::load(loader, name, config).map(Box::new).map(Self::Experts)
-            }
+            MlpConfig::Experts(config) => Experts::load(loader, name, config)
+                .map(Box::new)
+                .map(Self::Experts),
         }
     }
 }
@@ -47,7 +47,9 @@ fn load_dense<S: Storage>(
     width: usize,
 ) -> Result<Mlp<S::Matrix>> {
     let (hidden, bias) = (loader.config().hidden, loader.config().mlp_bias);
-    Mlp::load([width, hidden], |part, shape| loader.linear(&format!("{name}.{part}"), shape, bias))
+    Mlp::load([width, hidden], |part, shape| {
+        loader.linear(&format!("{name}.{part}"), shape, bias)
+    })
 }
 
 impl<M> Mlp<M> {
@@ -87,23 +89,32 @@ impl<S: Storage> Experts<S> {
             loader.shape(tensor) == Some(&[count, *inputs, *outputs])
         });
         let routed = Mlp::load([width, hidden], |part, [rows, columns]| {
-            let (stacked, fused_down) =
-                (format!("{name}.switch_mlp.{part}.weight"), format!("{name}.experts.down_proj"));
+            let (stacked, fused_down) = (
+                format!("{name}.switch_mlp.{part}.weight"),
+                format!("{name}.experts.down_proj"),
+            );
             let (tensor, stride, offset) = match part {
                 _ if loader.has(&stacked) => (stacked, rows, 0),
                 _ if !loader.has(&fused) => {
-                    let modules: Vec<_> =
-                        (0..count).map(|index| format!("{name}.experts.{index}.{part}")).collect();
+                    let modules: Vec<_> = (0..count)
+                        .map(|index| format!("{name}.experts.{index}.{part}"))
+                        .collect();
                     return loader.experts(&modules, [rows, columns]);
                 }
                 "down_proj" => (fused_down, rows, 0),
-                _ => (fused.clone(), 2 * rows, if part == "up_proj" { rows } else { 0 }),
+                _ => (
+                    fused.clone(),
+                    2 * rows,
+                    if part == "up_proj" { rows } else { 0 },
+                ),
             };
             let own = offset..offset + rows;
             let views = if is_transposed {
                 let all = loader.view(&tensor, &[count, columns, stride])?;
                 let views = (0..count).map(|index| {
-                    let view = all.rows(index * columns..(index + 1) * columns).transposed();
+                    let view = all
+                        .rows(index * columns..(index + 1) * columns)
+                        .transposed();
                     let refusal = || {
                         unsupported(
                             format_args!("{tensor}, quantized and transposed,"),
@@ -119,14 +130,25 @@ impl<S: Storage> Experts<S> {
                     .map(|index| all.rows(index * stride + own.start..index * stride + own.end))
                     .collect()
             };
-            Ok(Projection { weights: loader.stack(views)?, update: None })
+            Ok(Projection {
+                weights: loader.stack(views)?,
+                update: None,
+            })
         });
         let shared = config.shared_width.map(|width| {
             let gate = loader.linear(&format!("{name}.shared_expert_gate"), [1, hidden], false)?;
-            Ok((load_dense(loader, &format!("{name}.shared_expert"), width)?, gate))
+            Ok((
+                load_dense(loader, &format!("{name}.shared_expert"), width)?,
+                gate,
+            ))
         });
         let router = loader.linear(&format!("{name}.gate"), [count, hidden], false)?;
-        Ok(Self { config, router, routed: routed?, shared: shared.transpose()? })
+        Ok(Self {
+            config,
+            router,
+            routed: routed?,
+            shared: shared.transpose()?,
+        })
     }
 }
 
@@ -149,20 +171,35 @@ impl<K: Kernels> Experts<K> {
         );
         let stacks = [&self.routed.gate, &self.routed.up, &self.routed.down];
         let needs_disk = stacks.iter().any(|own| own.weights.is_on_disk());
-        let used = if needs_disk { kernels.routed_experts(&routes) } else { Vec::new() };
+        let used = if needs_disk {
+            kernels.routed_experts(&routes)
+        } else {
+            Vec::new()
+        };
         stacks.iter().for_each(|own| own.weights.prefetch(&used));
         let [gate, up, down] = stacks.map(|own| own.try_map(|stack| stack.with(kernels, &used)));
         let multiply = |products: &[(&Rows<K>, &Arc<K::Stack>)]| {
             let products = List::from_iter(products.iter().map(|&(x, stack)| (x, &**stack)));
             kernels.linear_routed(&routes, &products)
         };
-        let routed = Mlp { gate: gate?, up: up?, down: down? };
+        let routed = Mlp {
+            gate: gate?,
+            up: up?,
+            down: down?,
+        };
         let outputs = routed.run(kernels, &multiply, &kernels.spread(&routes, x));
-        Ok(self.shared.iter().fold(kernels.combine(&routes, outputs), |sum, (mlp, gate)| {
-            kernels.add(
-                sum,
-                kernels.gate(Activation::Sigmoid, gate.apply(kernels, x), mlp.forward(kernels, x)),
-            )
-        }))
+        Ok(self
+            .shared
+            .iter()
+            .fold(kernels.combine(&routes, outputs), |sum, (mlp, gate)| {
+                kernels.add(
+                    sum,
+                    kernels.gate(
+                        Activation::Sigmoid,
+                        gate.apply(kernels, x),
+                        mlp.forward(kernels, x),
+                    ),
+                )
+            }))
     }
 }

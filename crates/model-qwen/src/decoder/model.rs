@@ -26,7 +26,13 @@ impl<K: Kernels> Decoder<K> {
         static LOADED: AtomicU64 = AtomicU64::new(0);
         let weights = kernels.enter(|| Weights::load(&mut Loader::new(&*kernels, sources)))?;
         let id = LOADED.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { id, kernels, config: sources.config.clone(), weights, pool: Default::default() })
+        Ok(Self {
+            id,
+            kernels,
+            config: sources.config.clone(),
+            weights,
+            pool: Default::default(),
+        })
     }
 
     /// Another model on the same device. A copy of this one goes on from this one's states.
@@ -41,13 +47,25 @@ impl<K: Kernels> Decoder<K> {
     }
 
     pub fn empty_state(&self) -> DecoderState<K> {
-        let layers = self.weights.layers.iter().map(|_| Default::default()).collect();
+        let layers = self
+            .weights
+            .layers
+            .iter()
+            .map(|_| Default::default())
+            .collect();
         let head = self.has_head().then(Default::default);
         let is_plain = |layer: &LayerConfig| {
             matches!(layer.mixer, MixerConfig::Attention { indexer: None, .. })
         };
         let can_be_cut = self.config.layers.iter().all(is_plain);
-        DecoderState { model: self.id, len: 0, can_be_cut, layers, head, hidden: None }
+        DecoderState {
+            model: self.id,
+            len: 0,
+            can_be_cut,
+            layers,
+            head,
+            hidden: None,
+        }
     }
 
     pub fn has_head(&self) -> bool {

@@ -36,16 +36,19 @@ impl<K: Kernels> Join<K> {
     pub fn apply(&self, kernels: &K, halves: [Rows<K>; 2]) -> Rows<K> {
         match self {
             Self::SideBySide(both) => both.apply(kernels, &kernels.join(halves)),
-            Self::Apart([embedding, hidden]) => {
-                kernels.add(embedding.apply(kernels, &halves[0]), hidden.apply(kernels, &halves[1]))
-            }
+            Self::Apart([embedding, hidden]) => kernels.add(
+                embedding.apply(kernels, &halves[0]),
+                hidden.apply(kernels, &halves[1]),
+            ),
         }
     }
 }
 
 impl<S: Storage> MtpHead<S> {
     pub fn load(loader: &mut Loader<S>, output: &str, source: &HeadSource) -> Result<Self> {
-        let &Config { hidden, vocab_size, .. } = loader.config();
+        let &Config {
+            hidden, vocab_size, ..
+        } = loader.config();
         let reduced = source.vocabulary.clone().map(|tokens| {
             let (all, rows) = (
                 loader.weights(output, &[vocab_size, hidden])?,

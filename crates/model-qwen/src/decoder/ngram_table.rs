@@ -37,16 +37,29 @@ impl Table {
         let (scale, tensors) = (format!("{module}.weight_scale"), &loader.sources.tensors);
         let (mut shards, mut first, mut is_scaled) = (Vec::new(), 0, loader.has(&scale));
         for name in names {
-            let shape =
-                [loader.shape(&name).and_then(<[_]>::first).map_or(wanted, |&own| own), columns];
+            let shape = [
+                loader
+                    .shape(&name)
+                    .and_then(<[_]>::first)
+                    .map_or(wanted, |&own| own),
+                columns,
+            ];
             let fp8 = tensors.bare_fp8(&name, shape);
             is_scaled |= fp8.is_some();
             shards.push((first, fp8.map_or_else(|| loader.view(&name, &shape), Ok)?));
             loader.used.insert(name);
             first += shape[0];
         }
-        let scale = if is_scaled { loader.values(&scale, &[1])?[0] } else { 1.0 };
-        Ok(Self { shards, scale, folder: tensors.folder().to_owned() })
+        let scale = if is_scaled {
+            loader.values(&scale, &[1])?[0]
+        } else {
+            1.0
+        };
+        Ok(Self {
+            shards,
+            scale,
+            folder: tensors.folder().to_owned(),
+        })
     }
 
     pub fn rows(&self) -> usize {
@@ -66,7 +79,9 @@ impl Table {
         places().for_each(|(shard, row)| shard.prefetch(row));
         let mut values = Vec::new();
         for (shard, row) in places() {
-            let row = shard.read_f32(row).map_err(|error| unreadable(&self.folder, error))?;
+            let row = shard
+                .read_f32(row)
+                .map_err(|error| unreadable(&self.folder, error))?;
             values.extend(row.into_iter().map(|value| value * self.scale));
         }
         Ok(values)

@@ -39,7 +39,10 @@ impl<S: Storage> NGrams<S> {
     ) -> Result<Self> {
         let (hidden, embedding) = (loader.config().hidden, format!("{name}.ple_embedding"));
         let hash = load_hash(loader, &embedding, config)?;
-        let rows = hash.sizes.iter().fold(0usize, |rows, &size| rows.saturating_add(size as usize));
+        let rows = hash
+            .sizes
+            .iter()
+            .fold(0usize, |rows, &size| rows.saturating_add(size as usize));
         let shape = [rows, config.width / config.tables()];
         let table = Table::open(loader, &format!("{embedding}.ngram_embedding"), shape)?;
         if S::HAS_WEIGHTS && !hash.fits(config, table.rows()) {
@@ -82,9 +85,17 @@ fn load_hash<S: Storage>(
 ) -> Result<NGramHash> {
     let mut hash = match config.hash {
         HashSource::Given(ref hash) => return Ok(hash.clone()),
-        HashSource::Derived { seed, least_rows, layers_before } => {
-            NGramHash::derive(config, loader.config().vocab_size, seed, least_rows, layers_before)
-        }
+        HashSource::Derived {
+            seed,
+            least_rows,
+            layers_before,
+        } => NGramHash::derive(
+            config,
+            loader.config().vocab_size,
+            seed,
+            least_rows,
+            layers_before,
+        ),
     };
     for (part, values) in [
         ("layer_multipliers", &mut hash.multipliers),
@@ -108,9 +119,18 @@ impl<K: Kernels> NGrams<K> {
         streams: Rows<K>,
         past: &mut [Memory<K>],
     ) -> Result<(Rows<K>, Vec<NGramMemory<K>>)> {
-        let (&Context { kernels, layout, tokens, .. }, config) = (context, &self.config);
-        let past =
-            past.iter_mut().map(|own| (take(&mut own.ngrams.tokens), take(&mut own.ngrams.window)));
+        let (
+            &Context {
+                kernels,
+                layout,
+                tokens,
+                ..
+            },
+            config,
+        ) = (context, &self.config);
+        let past = past
+            .iter_mut()
+            .map(|own| (take(&mut own.ngrams.tokens), take(&mut own.ngrams.window)));
         let (earlier, windows): (Vec<Vec<Token>>, Vec<_>) = past.unzip();
         let recent = |row, count| {
             let earlier = &earlier;
@@ -134,9 +154,14 @@ impl<K: Kernels> NGrams<K> {
         let windows = kernels.last_rows(&self.pool, &normed, self.filter.reach(), layout, &windows);
 
         let kept = layout.kept().zip(windows).map(|((_, span), window)| {
-            let tokens = recent(span.rows.end - 1, config.longest - 1).rev().collect();
+            let tokens = recent(span.rows.end - 1, config.longest - 1)
+                .rev()
+                .collect();
             NGramMemory { tokens, window }
         });
-        Ok((kernels.add(streams, kernels.add(gated, mixed)), kept.collect()))
+        Ok((
+            kernels.add(streams, kernels.add(gated, mixed)),
+            kept.collect(),
+        ))
     }
 }

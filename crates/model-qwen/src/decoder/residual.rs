@@ -36,23 +36,37 @@ pub(super) struct StreamMixer<S: Storage> {
 
 impl<K: Kernels> Residual<K> {
     pub fn new(x: Rows<K>) -> Self {
-        Self { x, term: None, gates: None }
+        Self {
+            x,
+            term: None,
+            gates: None,
+        }
     }
 
     pub fn plus(self, kernels: &K, term: Rows<K>) -> Self {
         match &self.gates {
             Some(gates) => Self::new(kernels.add_to_streams(self.x, &term, gates)),
-            None => Self { x: self.into_rows(kernels), term: Some(term), gates: None },
+            None => Self {
+                x: self.into_rows(kernels),
+                term: Some(term),
+                gates: None,
+            },
         }
     }
 
     pub fn into_rows(self, kernels: &K) -> Rows<K> {
-        self.term.into_iter().fold(self.x, |x, term| kernels.add(term, x))
+        self.term
+            .into_iter()
+            .fold(self.x, |x, term| kernels.add(term, x))
     }
 
     pub fn only(self, context: &Context<K>, rows: &[usize]) -> Self {
         let only = |x| context.only(x, rows);
-        Self { x: only(self.x), term: self.term.map(only), gates: self.gates.map(only) }
+        Self {
+            x: only(self.x),
+            term: self.term.map(only),
+            gates: self.gates.map(only),
+        }
     }
 }
 
@@ -66,11 +80,16 @@ impl<S: Storage> Inlet<S> {
     ) -> Result<Self> {
         let hidden = loader.config().hidden;
         let Some(StreamsConfig { count, rank }) = streams else {
-            return loader.norm(&format!("{prefix}{norm}"), hidden).map(Self::Norm);
+            return loader
+                .norm(&format!("{prefix}{norm}"), hidden)
+                .map(Self::Norm);
         };
         let (name, width) = (format!("{prefix}{mixer}"), count * hidden);
         let norm = loader.norm_weight(&format!("{name}.hc_norm"), width)?;
-        let norm = loader.store(norm.into_iter().map(|own| own / count as f32).collect(), count);
+        let norm = loader.store(
+            norm.into_iter().map(|own| own / count as f32).collect(),
+            count,
+        );
         let mut linear = |part, shape| loader.linear(&format!("{name}.{part}"), shape, false);
         Ok(Self::Streams(StreamMixer {
             count,
@@ -92,7 +111,14 @@ impl<K: Kernels> Inlet<K> {
     pub fn read(&self, context: &Context<K>, residual: Residual<K>) -> (Residual<K>, Rows<K>) {
         let (kernels, epsilon) = (context.kernels, context.config.epsilon);
         let (x, input, gates) = match (self, residual) {
-            (Self::Norm(weight), Residual { x, term: Some(term), .. }) => {
+            (
+                Self::Norm(weight),
+                Residual {
+                    x,
+                    term: Some(term),
+                    ..
+                },
+            ) => {
                 let (x, normed) = kernels.add_norm([term, x], weight, epsilon);
                 (x, normed, None)
             }
@@ -103,7 +129,14 @@ impl<K: Kernels> Inlet<K> {
                 (x, mixed, gates)
             }
         };
-        (Residual { x, term: None, gates }, input)
+        (
+            Residual {
+                x,
+                term: None,
+                gates,
+            },
+            input,
+        )
     }
 
     /// What a state keeps of the last layer's output, and an MTP head reads: the normed stream, or
@@ -127,9 +160,19 @@ impl<K: Kernels> Inlet<K> {
 impl<K: Kernels> StreamMixer<K> {
     fn mix(&self, kernels: &K, streams: Rows<K>, epsilon: f32) -> (Rows<K>, Option<Rows<K>>) {
         let normed = kernels.rms_norm(streams, &self.norm, epsilon);
-        let mut narrow = project(kernels, &normed, [&self.down].into_iter().chain(&self.inject));
+        let mut narrow = project(
+            kernels,
+            &normed,
+            [&self.down].into_iter().chain(&self.inject),
+        );
         let low = narrow.remove(0);
-        let gates = self.up.apply(kernels, &kernels.gate(Activation::Sigmoid, low.clone(), low));
-        (kernels.sum_streams(&normed, &gates, self.count), narrow.pop())
+        let gates = self.up.apply(
+            kernels,
+            &kernels.gate(Activation::Sigmoid, low.clone(), low),
+        );
+        (
+            kernels.sum_streams(&normed, &gates, self.count),
+            narrow.pop(),
+        )
     }
 }

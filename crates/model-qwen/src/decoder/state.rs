@@ -64,7 +64,9 @@ impl<K: Kernels> State for DecoderState<K> {
             let rows = memory.window.iter().chain(&memory.ngrams.window);
             rows.for_each(|row| row.allocations(&mut visit));
         }
-        self.hidden.iter().for_each(|row| row.allocations(&mut visit));
+        self.hidden
+            .iter()
+            .for_each(|row| row.allocations(&mut visit));
     }
 }
 
@@ -83,13 +85,22 @@ impl<K: Kernels> Clone for DecoderState<K> {
 
 impl<K: Kernels> Clone for Memory<K> {
     fn clone(&self) -> Self {
-        let Self { keys_values, group_keys, window, recurrent, ngrams } = self;
+        let Self {
+            keys_values,
+            group_keys,
+            window,
+            recurrent,
+            ngrams,
+        } = self;
         Self {
             keys_values: keys_values.clone(),
             group_keys: group_keys.clone(),
             window: window.clone(),
             recurrent: recurrent.clone(),
-            ngrams: NGramMemory { tokens: ngrams.tokens.clone(), window: ngrams.window.clone() },
+            ngrams: NGramMemory {
+                tokens: ngrams.tokens.clone(),
+                window: ngrams.window.clone(),
+            },
         }
     }
 }
@@ -97,7 +108,16 @@ impl<K: Kernels> Clone for Memory<K> {
 impl<K: Kernels> Default for Memory<K> {
     fn default() -> Self {
         let (keys_values, group_keys, window, recurrent) = Default::default();
-        let ngrams = NGramMemory { tokens: Vec::new(), window: Vec::new() };
-        Self { keys_values, group_keys, window, recurrent, ngrams }
+        let ngrams = NGramMemory {
+            tokens: Vec::new(),
+            window: Vec::new(),
+        };
+        Self {
+            keys_values,
+            group_keys,
+            window,
+            recurrent,
+            ngrams,
+        }
     }
 }

@@ -66,7 +66,9 @@ impl Storage for Tally {
     }
 
     fn stack(&self, sources: &[&dyn MatrixSource]) -> io::Result<()> {
-        sources.iter().try_for_each(|source| self.matrix(*source, None))
+        sources
+            .iter()
+            .try_for_each(|source| self.matrix(*source, None))
     }
 
     fn matrix(&self, source: &dyn MatrixSource, _: Option<Vec<f32>>) -> io::Result<()> {

@@ -37,8 +37,15 @@ impl<S: Storage> Weights<S> {
     }
 
     pub fn load_head(loader: &mut Loader<S>) -> Result<Option<MtpHead<S>>> {
-        let output = if loader.has_own_output()? { "lm_head.weight" } else { EMBEDDING };
-        loader.head().map(|head| MtpHead::load(loader, output, head)).transpose()
+        let output = if loader.has_own_output()? {
+            "lm_head.weight"
+        } else {
+            EMBEDDING
+        };
+        loader
+            .head()
+            .map(|head| MtpHead::load(loader, output, head))
+            .transpose()
     }
 
     /// The projection onto the vocabulary.

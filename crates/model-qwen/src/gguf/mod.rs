@@ -26,26 +26,42 @@ struct Metadata {
 
 impl Metadata {
     fn read(path: &Path) -> Result<(Self, Vec<(String, Stored)>)> {
-        let Header { metadata: all, tensors } = read_header(path)?;
-        let architecture =
-            all.get("general.architecture").and_then(Value::as_str).unwrap_or_default().to_owned();
+        let Header {
+            metadata: all,
+            tensors,
+        } = read_header(path)?;
+        let architecture = all
+            .get("general.architecture")
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+            .to_owned();
         Ok((Self { all, architecture }, tensors))
     }
 
     /// A list of whole numbers, which is empty if it is anything else.
     fn list(&self, key: &str) -> Vec<i64> {
-        let values =
-            self.all.get(&format!("{}.{key}", self.architecture)).and_then(Value::as_array);
-        values.and_then(|values| values.iter().map(Value::as_i64).collect()).unwrap_or_default()
+        let values = self
+            .all
+            .get(&format!("{}.{key}", self.architecture))
+            .and_then(Value::as_array);
+        values
+            .and_then(|values| values.iter().map(Value::as_i64).collect())
+            .unwrap_or_default()
     }
 
     /// Ollama gives some by layer, with zero where a layer has no use for it.
     fn own(&self, key: &str) -> Option<&Value> {
         let value = self.all.get(&format!("{}.{key}", self.architecture))?;
-        let Some(by_layer) = value.as_array() else { return Some(value).filter(|&own| *own != 0) };
+        let Some(by_layer) = value.as_array() else {
+            return Some(value).filter(|&own| *own != 0);
+        };
         let mut used = by_layer.iter().filter(|&own| *own != 0);
         let first = used.next()?;
-        Some(if used.all(|own| own == first) { first } else { value })
+        Some(if used.all(|own| own == first) {
+            first
+        } else {
+            value
+        })
     }
 
     fn size(&self, key: &str) -> usize {
@@ -54,7 +70,8 @@ impl Metadata {
 
     /// The count of blocks includes the MTP head's.
     fn layers(&self) -> usize {
-        self.size("block_count").saturating_sub(self.size("nextn_predict_layers"))
+        self.size("block_count")
+            .saturating_sub(self.size("nextn_predict_layers"))
     }
 }
 
@@ -65,8 +82,9 @@ pub(crate) fn open(path: &Path) -> Result<Opened> {
         let head_has_own_names = tensors.iter().any(|(name, _)| name.starts_with("mtp."));
         let tensors = Tensors::of_gguf(path, renamed(&metadata, tensors)?);
         let is_usual = metadata.architecture != "qwen3next";
-        let tiled_value_heads =
-            metadata.own("ssm.v_head_reordered").map_or(is_usual, |own| own != false);
+        let tiled_value_heads = metadata
+            .own("ssm.v_head_reordered")
+            .map_or(is_usual, |own| own != false);
         let config = Config {
             tiled_value_heads,
             head_has_own_names,
@@ -84,7 +102,10 @@ pub(crate) fn open_head(path: &Path) -> Result<Tensors> {
     let mut tensors = renamed(&metadata, tensors).map_err(in_file(path))?;
     tensors.retain(|name, _| name.starts_with(PREFIX));
     if tensors.is_empty() {
-        return Err(damaged(path, "this file has no MTP head; name one that has"));
+        return Err(damaged(
+            path,
+            "this file has no MTP head; name one that has",
+        ));
     }
     Ok(Tensors::of_gguf(path, tensors))
 }

@@ -91,12 +91,19 @@ pub(super) fn renamed(
     let translate = |table: &[(&str, &str)], name: &str| {
         let (module, ending) = name.rfind('.').map_or((name, ""), |dot| name.split_at(dot));
         let find = |key: &str| {
-            table.iter().find(|(own, _)| *own == key).map(|(_, theirs)| (*theirs).to_owned())
+            table
+                .iter()
+                .find(|(own, _)| *own == key)
+                .map(|(_, theirs)| (*theirs).to_owned())
         };
-        find(name).or_else(|| Some(find(module)? + ending)).unwrap_or_else(|| name.to_owned())
+        find(name)
+            .or_else(|| Some(find(module)? + ending))
+            .unwrap_or_else(|| name.to_owned())
     };
-    let (mut renamed, names) =
-        (BTreeMap::new(), BTreeSet::from_iter(tensors.iter().map(|(name, _)| name.clone())));
+    let (mut renamed, names) = (
+        BTreeMap::new(),
+        BTreeSet::from_iter(tensors.iter().map(|(name, _)| name.clone())),
+    );
     let head_size = match metadata.size("attention.key_length") {
         0 => metadata.size("embedding_length") / metadata.size("attention.head_count").max(1),
         size => size,
@@ -108,7 +115,9 @@ pub(super) fn renamed(
     let mixer_rows =
         ["hyper_connection.low_rank", "hyper_connection.count"].map(|key| metadata.size(key));
     for (name, tensor) in tensors {
-        let block = name.strip_prefix("blk.").and_then(|rest| rest.split_once('.'));
+        let block = name
+            .strip_prefix("blk.")
+            .and_then(|rest| rest.split_once('.'));
         let (prefix, rest) = match block
             .and_then(|(index, rest)| Some((index.parse::<usize>().ok()?, rest)))
         {
@@ -130,13 +139,18 @@ pub(super) fn renamed(
         let parts = |lengths: &[usize], names: &[&str]| {
             let ending = &rest[rest.rfind('.').unwrap_or_default()..];
             let names = names.iter().map(|name| format!("{name}{ending}"));
-            tensor.split(lengths).map(|parts| parts.into_iter().zip(names).collect())
+            tensor
+                .split(lengths)
+                .map(|parts| parts.into_iter().zip(names).collect())
         };
         let is_delta_net = names.contains(&name.replace(rest, "ssm_a"));
         let joined = match rest {
             "attn_qkv_gate.weight" => {
                 let gates = metadata.size("ssm.inner_size");
-                parts(&[rows.saturating_sub(gates), gates], &["attn_qkv", "attn_gate"])
+                parts(
+                    &[rows.saturating_sub(gates), gates],
+                    &["attn_qkv", "attn_gate"],
+                )
             }
             "ssm_beta_alpha.weight" => parts(&[rows / 2; 2], &["ssm_beta", "ssm_alpha"]),
             "hc_attn_down_inject.weight" => parts(&mixer_rows, &["hc_attn_down", "hc_attn_inject"]),
@@ -148,7 +162,10 @@ pub(super) fn renamed(
             _ => None,
         };
         for (tensor, rest) in joined.unwrap_or_else(|| vec![(tensor.clone(), rest.to_owned())]) {
-            let theirs = match rest.strip_prefix("nextn.").filter(|_| prefix == "mtp.layers.0.") {
+            let theirs = match rest
+                .strip_prefix("nextn.")
+                .filter(|_| prefix == "mtp.layers.0.")
+            {
                 Some(rest) => format!("mtp.{}", translate(HEAD_MODULES, rest)),
                 None => prefix.clone() + &translate(MODULES, &rest),
             };

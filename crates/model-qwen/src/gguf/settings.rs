@@ -72,11 +72,19 @@ pub(super) fn config(metadata: &Metadata, tensors: &Tensors) -> Result<Config> {
     };
     let has = |layer: usize, name: &str| tensors.shape(&format!("layers.{layer}.{name}")).is_some();
     let layers = 0..metadata.layers().min(MOST_LAYERS);
-    let mixer =
-        |layer| if has(layer, "linear_attn.A_log") { "linear_attention" } else { "full_attention" };
-    let value_size =
-        metadata.size("ssm.inner_size").checked_div(metadata.size("ssm.time_step_rank"));
-    let rope_type = metadata.own("rope.scaling.type").filter(|kind| *kind != "none");
+    let mixer = |layer| {
+        if has(layer, "linear_attn.A_log") {
+            "linear_attention"
+        } else {
+            "full_attention"
+        }
+    };
+    let value_size = metadata
+        .size("ssm.inner_size")
+        .checked_div(metadata.size("ssm.time_step_rank"));
+    let rope_type = metadata
+        .own("rope.scaling.type")
+        .filter(|kind| *kind != "none");
     let mut config = json!({
         "model_type": model_type,
         "num_hidden_layers": metadata.layers(),
@@ -90,12 +98,16 @@ pub(super) fn config(metadata: &Metadata, tensors: &Tensors) -> Result<Config> {
         "rope_scaling": {"rope_type": rope_type},
     });
     for &(own, theirs) in SETTINGS {
-        metadata.own(own).into_iter().for_each(|value| config[theirs] = value.clone());
+        metadata
+            .own(own)
+            .into_iter()
+            .for_each(|value| config[theirs] = value.clone());
     }
     add_expert_widths(metadata, tensors, &mut config);
-    if let (turned @ 1.., size @ 1..) =
-        (metadata.size("rope.dimension_count"), metadata.size("attention.key_length"))
-    {
+    if let (turned @ 1.., size @ 1..) = (
+        metadata.size("rope.dimension_count"),
+        metadata.size("attention.key_length"),
+    ) {
         config["partial_rotary_factor"] = (turned as f64 / size as f64).into();
     }
     if model_type == "qwen4_exp" {
@@ -120,7 +132,9 @@ fn add_expert_widths(metadata: &Metadata, tensors: &Tensors, config: &mut Value)
     ];
     for (setting, module) in widths {
         let width = (0..metadata.layers().min(MOST_LAYERS)).find_map(|layer| {
-            tensors.shape(&format!("layers.{layer}.mlp.{module}.down_proj.weight"))?.last()
+            tensors
+                .shape(&format!("layers.{layer}.mlp.{module}.down_proj.weight"))?
+                .last()
         });
         if let (None, Some(&width)) = (config.get(setting), width) {
             config[setting] = width.into();
@@ -136,8 +150,9 @@ fn add_qwen4(metadata: &Metadata, tensors: &Tensors, config: &mut Value) -> Resu
         [layer] => {
             let table = tensors.shape(&format!("layers.{layer}.{NGRAM_TABLE}"));
             let tables = metadata.list("ple.head_offsets").len();
-            config["ple_embed_dim"] =
-                table.map(|shape| shape[shape.len() - 1].saturating_mul(tables)).into();
+            config["ple_embed_dim"] = table
+                .map(|shape| shape[shape.len() - 1].saturating_mul(tables))
+                .into();
             config["ple_layer_ids"] = json!([layer.saturating_add(1)]);
             config["eos_token_id"] = metadata.size("ple.eos_token_id").into();
         }

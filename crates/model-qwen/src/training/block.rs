@@ -33,10 +33,18 @@ pub(super) fn shapes(config: &Config, mlp_width: usize) -> Vec<(String, [usize; 
     let (biased, mlp_bias) = (config.query_key_value_bias, config.mlp_bias);
     let linears = [
         ("fc".to_owned(), [2 * hidden, hidden], false),
-        (format!("{ATTENTION}.q_proj"), [hidden, queries + gates], biased),
+        (
+            format!("{ATTENTION}.q_proj"),
+            [hidden, queries + gates],
+            biased,
+        ),
         (format!("{ATTENTION}.k_proj"), [hidden, keys], biased),
         (format!("{ATTENTION}.v_proj"), [hidden, keys], biased),
-        (format!("{ATTENTION}.o_proj"), [queries, hidden], config.attention_output_bias),
+        (
+            format!("{ATTENTION}.o_proj"),
+            [queries, hidden],
+            config.attention_output_bias,
+        ),
         (format!("{MLP}.gate_proj"), [hidden, mlp_width], mlp_bias),
         (format!("{MLP}.up_proj"), [hidden, mlp_width], mlp_bias),
         (format!("{MLP}.down_proj"), [mlp_width, hidden], mlp_bias),
@@ -64,7 +72,9 @@ pub(super) fn shapes(config: &Config, mlp_width: usize) -> Vec<(String, [usize; 
 }
 
 pub(super) fn rms_norm<B: Backend>(x: Rows<B>, weight: Rows<B>, epsilon: f32) -> Rows<B> {
-    let scale = ((x.clone() * x.clone()).mean_dim(1) + epsilon).sqrt().recip();
+    let scale = ((x.clone() * x.clone()).mean_dim(1) + epsilon)
+        .sqrt()
+        .recip();
     x * scale * weight
 }
 
@@ -97,13 +107,19 @@ impl<B: Backend> Block<'_, B> {
             self.norm("pre_fc_norm_hidden", hidden),
         ];
         let x = self.linear("fc", Tensor::cat(halves, 1));
-        let mixed =
-            self.attention(self.norm("layers.0.input_layernorm", x.clone()), asking, levels);
+        let mixed = self.attention(
+            self.norm("layers.0.input_layernorm", x.clone()),
+            asking,
+            levels,
+        );
         let x = x.narrow(0, first, count) + mixed;
         let normed = self.norm("layers.0.post_attention_layernorm", x.clone());
         let [gate, up] = ["gate_proj", "up_proj"]
             .map(|part| self.linear(&format!("{MLP}.{part}"), normed.clone()));
-        self.norm("norm", x + self.linear(&format!("{MLP}.down_proj"), silu(gate) * up))
+        self.norm(
+            "norm",
+            x + self.linear(&format!("{MLP}.down_proj"), silu(gate) * up),
+        )
     }
 
     fn linear(&self, module: &str, x: Rows<B>) -> Rows<B> {
@@ -117,7 +133,9 @@ impl<B: Backend> Block<'_, B> {
     /// A norm that the config lacks changes nothing.
     fn norm(&self, module: &str, x: Rows<B>) -> Rows<B> {
         let weight = self.weights.get(&format!("{module}.weight"));
-        weight.into_iter().fold(x, |x, weight| rms_norm(x, weight.clone(), self.config.epsilon))
+        weight.into_iter().fold(x, |x, weight| {
+            rms_norm(x, weight.clone(), self.config.epsilon)
+        })
     }
 
     fn attention(
@@ -140,9 +158,15 @@ impl<B: Backend> Block<'_, B> {
             project("k_proj", x.clone()).reshape([rows * heads.key_value, size]),
             start..end,
         );
-        let values = project("v_proj", x).reshape([rows, heads.key_value, size]).swap_dims(0, 1);
+        let values = project("v_proj", x)
+            .reshape([rows, heads.key_value, size])
+            .swap_dims(0, 1);
 
-        levels.push(Level { start, keys, values });
+        levels.push(Level {
+            start,
+            keys,
+            values,
+        });
 
         // A draft sees the true history up to where its chain began, and then that chain.
         let (levels, depth) = (&*levels, levels.len() - 1);
@@ -180,7 +204,10 @@ impl<B: Backend> Block<'_, B> {
             .reshape([rows, all / rows, size])
             .swap_dims(0, 1);
         let [a, b] = [0, pairs].map(|start| x.clone().narrow(2, start, pairs));
-        let mut parts = vec![a.clone() * cos.clone() - b.clone() * sin.clone(), b * cos + a * sin];
+        let mut parts = vec![
+            a.clone() * cos.clone() - b.clone() * sin.clone(),
+            b * cos + a * sin,
+        ];
         parts.extend((size > 2 * pairs).then(|| x.narrow(2, 2 * pairs, size - 2 * pairs)));
         Tensor::cat(parts, 2)
     }

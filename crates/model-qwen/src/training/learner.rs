@@ -63,7 +63,9 @@ impl<B: Backend> Learner<B> {
             )
         });
         Ok(Self {
-            embedding: sources.tensors.get(EMBEDDING, &[config.vocab_size, config.hidden])?,
+            embedding: sources
+                .tensors
+                .get(EMBEDDING, &[config.vocab_size, config.hidden])?,
             output: upload(rows_of(&output, vocabulary)?, config.hidden, &device),
             final_norm: final_norm.map(|weight| upload(weight, config.hidden, &device)),
             weights: weights.collect(),
@@ -78,12 +80,15 @@ impl<B: Backend> Learner<B> {
     fn rows(&self, sequence: &Sequence) -> Result<[Rows<B>; 3]> {
         let (width, count) = (self.config.hidden, sequence.tokens.len() - 2);
         let hidden = upload(sequence.hidden.clone(), width, &self.device);
-        let hidden = self
-            .final_norm
-            .iter()
-            .fold(hidden, |x, weight| rms_norm(x, weight.clone(), self.config.epsilon));
+        let hidden = self.final_norm.iter().fold(hidden, |x, weight| {
+            rms_norm(x, weight.clone(), self.config.epsilon)
+        });
         Ok([
-            upload(rows_of(&self.embedding, &sequence.tokens[1..=count])?, width, &self.device),
+            upload(
+                rows_of(&self.embedding, &sequence.tokens[1..=count])?,
+                width,
+                &self.device,
+            ),
             hidden.clone().narrow(0, 0, count),
             hidden.narrow(0, sequence.prompt_tokens, sequence.predicted().len()),
         ])
@@ -97,20 +102,32 @@ impl<B: Backend> Learner<B> {
     fn gradient(&self, sequence: &Sequence, depth: usize) -> Result<(f32, Weights<B>)> {
         let [embedded, hidden, targets] = self.rows(sequence)?;
         let tracked = self.weights.iter().map(|(name, weight)| {
-            (name.clone(), Tensor::from_inner(weight.clone()).require_grad())
+            (
+                name.clone(),
+                Tensor::from_inner(weight.clone()).require_grad(),
+            )
         });
         let weights: &Weights<Autodiff<B>> = &tracked.collect();
-        let block = Block { config: &self.config, weights };
+        let block = Block {
+            config: &self.config,
+            weights,
+        };
         let inputs = [embedded, hidden].map(Tensor::from_inner);
         let (mut terms, mut surprises) = (Vec::new(), Vec::new());
-        for (level, drafted) in chained(&block, inputs, sequence, depth).into_iter().enumerate() {
+        for (level, drafted) in chained(&block, inputs, sequence, depth)
+            .into_iter()
+            .enumerate()
+        {
             // The loss's own gradient is written out, which keeps the wide logits off the tape.
             let own = drafted.clone().inner();
             let target = targets.clone().narrow(0, level, own.dims()[0]);
             let [found, wanted] =
                 [&own, &target].map(|rows| softmax(self.project(rows.clone()), 1));
-            surprises
-                .push(-(found.clone().gather(1, wanted.clone().argmax(1)) + 1e-30).log().sum());
+            surprises.push(
+                -(found.clone().gather(1, wanted.clone().argmax(1)) + 1e-30)
+                    .log()
+                    .sum(),
+            );
             let variance = (targets.clone() * targets.clone()).mean_dim(0) + 1e-3;
             let distance =
                 (own - target) / variance * (2.0 * ROW_WEIGHT / self.config.hidden as f32);
@@ -139,7 +156,9 @@ impl<B: Backend> Learner<B> {
             let helpers =
                 Vec::from_iter((1..self.threads.min(items.len())).map(|_| scope.spawn(run)));
             let joined = helpers.into_iter().map(|helper| {
-                helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                helper
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             });
             [run()].into_iter().chain(joined).collect()
         })
@@ -148,8 +167,9 @@ impl<B: Backend> Learner<B> {
 
 impl<B: Backend> AnyLearner for Learner<B> {
     fn step(&mut self, batch: &[Sequence], rate: f32, depth: usize) -> Result<f32> {
-        let sums =
-            self.share(batch, |own| total(own.map(|sequence| self.gradient(sequence, depth))));
+        let sums = self.share(batch, |own| {
+            total(own.map(|sequence| self.gradient(sequence, depth)))
+        });
         let (loss, gradients) = total(sums.into_iter())?;
         if !loss.is_finite() {
             return Err(Error::new(
@@ -161,27 +181,42 @@ impl<B: Backend> AnyLearner for Learner<B> {
             Vec::from_iter(own.map(|(name, gradient)| {
                 let (weight, momentum) =
                     (self.weights[name].clone(), self.momenta.get(name).cloned());
-                (name.clone(), optimiser::step(weight, momentum, gradient.clone(), rate))
+                (
+                    name.clone(),
+                    optimiser::step(weight, momentum, gradient.clone(), rate),
+                )
             }))
         });
         for (name, [weight, momentum]) in updates.into_iter().flatten() {
             self.weights.insert(name.clone(), weight);
             self.momenta.insert(name, momentum);
         }
-        Ok(loss / batch.iter().map(|sequence| sequence.predicted().len()).sum::<usize>() as f32)
+        Ok(loss
+            / batch
+                .iter()
+                .map(|sequence| sequence.predicted().len())
+                .sum::<usize>() as f32)
     }
 
     fn logits(&self, sequence: &Sequence, depth: usize) -> Result<Vec<f32>> {
-        let block = Block { config: &self.config, weights: &self.weights };
+        let block = Block {
+            config: &self.config,
+            weights: &self.weights,
+        };
         let [embedded, hidden, _] = self.rows(sequence)?;
-        let drafted =
-            chained(&block, [embedded, hidden], sequence, depth).into_iter().nth(depth - 1);
+        let drafted = chained(&block, [embedded, hidden], sequence, depth)
+            .into_iter()
+            .nth(depth - 1);
         Ok(drafted.map_or(Vec::new(), |rows| to_host(self.project(rows))))
     }
 
     fn values(&self) -> Values {
         let values = |(name, weight): (&String, &Rows<B>)| {
-            (name.clone(), weight.dims(), to_host(weight.clone().transpose()))
+            (
+                name.clone(),
+                weight.dims(),
+                to_host(weight.clone().transpose()),
+            )
         };
         self.weights.iter().map(values).collect()
     }
@@ -197,7 +232,10 @@ fn chained<B: Backend>(
     let (first, end, mut levels) = (sequence.prompt_tokens - 1, hidden.dims()[0], Vec::new());
     let mut all = vec![block.forward([embedded.clone(), hidden], first..end, &mut levels)];
     for start in (first + 1..end).take(depth - 1) {
-        let before = all[all.len() - 1].clone().detach().narrow(0, 0, end - start);
+        let before = all[all.len() - 1]
+            .clone()
+            .detach()
+            .narrow(0, 0, end - start);
         let inputs = [embedded.clone().narrow(0, start, end - start), before];
         all.push(block.forward(inputs, start..end, &mut levels));
     }

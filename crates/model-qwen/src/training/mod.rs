@@ -74,15 +74,23 @@ impl HeadTrainer {
     pub fn open(checkpoint: &Checkpoint, path: &Path) -> Result<(Self, Value)> {
         let config = &checkpoint.sources.config;
         let description = Description::read(path)?.ok_or_else(|| {
-            damaged(path, "this is no head that furcate fitted; name another file")
+            damaged(
+                path,
+                "this is no head that furcate fitted; name another file",
+            )
         })?;
         description.check(path, &Self::fingerprint(checkpoint)?, config.vocab_size)?;
         let tensors = Tensors::open_under(path, PREFIX)?;
-        let values =
-            block::shapes(config, description.mlp_width).into_iter().map(|(name, shape)| {
+        let values = block::shapes(config, description.mlp_width)
+            .into_iter()
+            .map(|(name, shape)| {
                 let view =
                     tensors.get_or(&format!("{PREFIX}{name}"), &stored_shape(shape), REMEDY)?;
-                Ok((name, shape, view.values().map_err(|error| unreadable(path, error))?))
+                Ok((
+                    name,
+                    shape,
+                    view.values().map_err(|error| unreadable(path, error))?,
+                ))
             });
         let (values, progress) = (values.collect::<Result<_>>()?, description.progress.clone());
         Ok((Self::start(checkpoint, description, values)?, progress))
@@ -95,7 +103,11 @@ impl HeadTrainer {
             vocabulary: &[Token],
             values: Values,
         ) -> Result<Box<dyn AnyLearner>> {
-            let threads = if checkpoint.device() == Device::Cpu { checkpoint.threads() } else { 1 };
+            let threads = if checkpoint.device() == Device::Cpu {
+                checkpoint.threads()
+            } else {
+                1
+            };
             let device = kernels.device();
             Ok(Box::new(Learner::<K::Backend>::new(
                 checkpoint,
@@ -108,7 +120,10 @@ impl HeadTrainer {
             let device = checkpoint.device().open(1, Tuning::default())?;
             with_kernels!(device, kernels => on(&kernels, checkpoint, &description.vocabulary, values))
         })?;
-        Ok(Self { description, learner })
+        Ok(Self {
+            description,
+            learner,
+        })
     }
 
     /// The tokens that the head chooses among.
@@ -131,28 +146,48 @@ impl HeadTrainer {
     /// The contents of its file, in bf16.
     pub fn to_bytes(&self, progress: Value) -> Result<Vec<u8>> {
         let values = guarded(|| Ok(self.learner.values()))?;
-        if !values.iter().flat_map(|(.., values)| values).all(|value| value.abs() < 1e6) {
+        if !values
+            .iter()
+            .flat_map(|(.., values)| values)
+            .all(|value| value.abs() < 1e6)
+        {
             return Err(Error::new(
                 ErrorKind::Model,
                 "the weights have diverged; lower the learning rate",
             ));
         }
         let tensors = Vec::from_iter(values.into_iter().map(|(name, shape, values)| {
-            let bytes =
-                values.into_iter().flat_map(|value| half::bf16::from_f32(value).to_le_bytes());
-            (format!("{PREFIX}{name}"), stored_shape(shape), Vec::from_iter(bytes))
+            let bytes = values
+                .into_iter()
+                .flat_map(|value| half::bf16::from_f32(value).to_le_bytes());
+            (
+                format!("{PREFIX}{name}"),
+                stored_shape(shape),
+                Vec::from_iter(bytes),
+            )
         }));
         let views = tensors.iter().map(|(name, shape, bytes)| {
-            (name, TensorView::new(Dtype::BF16, shape.clone(), bytes).expect("the shape fits"))
+            (
+                name,
+                TensorView::new(Dtype::BF16, shape.clone(), bytes).expect("the shape fits"),
+            )
         });
-        let description =
-            serde_json::to_string(&Description { progress, ..self.description.clone() });
-        let metadata =
-            HashMap::from([(fitted::KEY.to_owned(), description.expect("it is plain data"))]);
+        let description = serde_json::to_string(&Description {
+            progress,
+            ..self.description.clone()
+        });
+        let metadata = HashMap::from([(
+            fitted::KEY.to_owned(),
+            description.expect("it is plain data"),
+        )]);
         Ok(safetensors::serialize(views, Some(metadata)).expect("the tensors are well formed"))
     }
 }
 
 fn stored_shape([inputs, outputs]: [usize; 2]) -> Vec<usize> {
-    if inputs == 1 { vec![outputs] } else { vec![outputs, inputs] }
+    if inputs == 1 {
+        vec![outputs]
+    } else {
+        vec![outputs, inputs]
+    }
 }

@@ -17,7 +17,9 @@ pub(super) fn step<B: Backend>(
     gradient: Rows<B>,
     rate: f32,
 ) -> [Rows<B>; 2] {
-    let momentum = momentum.into_iter().fold(gradient.clone(), |sum, old| sum + old * MOMENTUM);
+    let momentum = momentum
+        .into_iter()
+        .fold(gradient.clone(), |sum, old| sum + old * MOMENTUM);
     let (ahead, [inputs, outputs]) = (gradient + momentum.clone() * MOMENTUM, weight.dims());
     let weight = match inputs {
         1 => weight - ahead.sign() * (rate * VECTOR_SHARE),

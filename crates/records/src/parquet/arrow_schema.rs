@@ -24,13 +24,24 @@ pub(super) struct ArrowSchema {
 impl ArrowSchema {
     /// `None` if the file has none, or one that does not describe its columns.
     pub fn of(file: &FileMetaData) -> Option<Self> {
-        let entry = file.key_value_metadata()?.iter().find(|entry| entry.key == KEY)?;
+        let entry = file
+            .key_value_metadata()?
+            .iter()
+            .find(|entry| entry.key == KEY)?;
         let bytes = BASE64_STANDARD.decode(entry.value.as_ref()?).ok()?;
-        let message = bytes.strip_prefix(&MARKER).unwrap_or(&bytes).get(size_of::<u32>()..)?;
+        let message = bytes
+            .strip_prefix(&MARKER)
+            .unwrap_or(&bytes)
+            .get(size_of::<u32>()..)?;
         let message = Message::try_from(MessageRef::read_as_root(message).ok()?).ok()?;
-        let MessageHeader::Schema(schema) = message.header? else { return None };
+        let MessageHeader::Schema(schema) = message.header? else {
+            return None;
+        };
         let fits = schema.fields.as_ref()?.len() == file.schema().get_fields().len();
-        fits.then_some(Self { version: message.version, schema })
+        fits.then_some(Self {
+            version: message.version,
+            schema,
+        })
     }
 
     /// The type of each field that has no children. They match Parquet's columns, in order.
@@ -47,7 +58,10 @@ impl ArrowSchema {
     }
 
     pub fn add_column(&mut self, name: &str, kind: Kind) {
-        self.schema.fields.get_or_insert_default().push(field(name, kind));
+        self.schema
+            .fields
+            .get_or_insert_default()
+            .push(field(name, kind));
     }
 
     pub fn encode(self) -> String {
@@ -69,13 +83,16 @@ fn field(name: &str, kind: Kind) -> Field {
         Kind::Text => Type::Utf8(Box::default()),
         Kind::List => Type::List(Box::default()),
         Kind::Flag => Type::Bool(Box::default()),
-        Kind::Date => Type::Date(Box::new(ipc::Date { unit: ipc::DateUnit::Day })),
-        Kind::Number => {
-            Type::FloatingPoint(Box::new(ipc::FloatingPoint { precision: ipc::Precision::Double }))
-        }
-        Kind::Integer | Kind::LongInteger => {
-            Type::Int(Box::new(ipc::Int { bit_width: 64, is_signed: true }))
-        }
+        Kind::Date => Type::Date(Box::new(ipc::Date {
+            unit: ipc::DateUnit::Day,
+        })),
+        Kind::Number => Type::FloatingPoint(Box::new(ipc::FloatingPoint {
+            precision: ipc::Precision::Double,
+        })),
+        Kind::Integer | Kind::LongInteger => Type::Int(Box::new(ipc::Int {
+            bit_width: 64,
+            is_signed: true,
+        })),
     };
     let children = (kind == Kind::List).then(|| field("element", Kind::Text));
     Field {

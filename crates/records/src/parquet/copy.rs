@@ -30,9 +30,17 @@ fn typed<T: DataType>(
 ) -> Result<()> {
     let writer = writer.typed::<T>();
     let column = writer.get_descriptor().clone();
-    for run in kept.chunk_by(|a, b| a == b).flat_map(|run| run.chunks(1024)) {
+    for run in kept
+        .chunk_by(|a, b| a == b)
+        .flat_map(|run| run.chunks(1024))
+    {
         let (mut values, mut defined, mut repeated) = (Vec::new(), Vec::new(), Vec::new());
-        reader.read_records(run.len(), Some(&mut defined), Some(&mut repeated), &mut values)?;
+        reader.read_records(
+            run.len(),
+            Some(&mut defined),
+            Some(&mut repeated),
+            &mut values,
+        )?;
         if run[0] {
             let defined = (column.max_def_level() > 0).then_some(&defined[..]);
             let repeated = (column.max_rep_level() > 0).then_some(&repeated[..]);

@@ -55,7 +55,13 @@ impl Meaning {
         group: &Type,
         arrow_types: &mut dyn Iterator<Item = Option<&'a ipc::Type>>,
     ) -> Self {
-        Self::Parts(group.get_fields().iter().map(|field| Self::of(field, arrow_types)).collect())
+        Self::Parts(
+            group
+                .get_fields()
+                .iter()
+                .map(|field| Self::of(field, arrow_types))
+                .collect(),
+        )
     }
 
     fn of_column(column: &Type, arrow_type: Option<&ipc::Type>) -> Self {

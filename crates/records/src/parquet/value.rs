@@ -25,9 +25,11 @@ pub(super) fn cell(value: &Field, meaning: &Meaning) -> Cell {
         (Field::Bytes(bytes), Meaning::Uuid) => Cell::text(uuid(bytes.data())),
         (Field::Bytes(bytes), Meaning::Binary) => Cell::text(hex(bytes.data())),
         // Old writers do not mark their strings.
-        (Field::Bytes(bytes), _) => {
-            Cell::text(bytes.as_utf8().map_or_else(|_| hex(bytes.data()), str::to_owned))
-        }
+        (Field::Bytes(bytes), _) => Cell::text(
+            bytes
+                .as_utf8()
+                .map_or_else(|_| hex(bytes.data()), str::to_owned),
+        ),
         _ => Cell::plain(json(value, meaning)),
     }
 }
@@ -39,18 +41,27 @@ fn json(value: &Field, meaning: &Meaning) -> Json {
         Field::Float16(number) => float(format!("{:?}", number.to_f32())),
         Field::Float(number) => float(format!("{number:?}")),
         Field::Double(number) => float(format!("{number:?}")),
-        Field::ListInternal(list) => {
-            Json::Array(list.elements().iter().map(|item| cell(item, meaning).shown).collect())
-        }
+        Field::ListInternal(list) => Json::Array(
+            list.elements()
+                .iter()
+                .map(|item| cell(item, meaning).shown)
+                .collect(),
+        ),
         Field::Group(group) => {
-            let fields = group.get_column_iter().enumerate().map(|(index, (name, field))| {
-                (name.clone(), cell(field, meaning.part(index)).shown)
-            });
+            let fields = group
+                .get_column_iter()
+                .enumerate()
+                .map(|(index, (name, field))| {
+                    (name.clone(), cell(field, meaning.part(index)).shown)
+                });
             Json::Object(fields.collect())
         }
         Field::MapInternal(map) => {
             let entries = map.entries().iter().map(|(key, value)| {
-                (cell_text(&cell(key, meaning.part(0)).shown), cell(value, meaning.part(1)).shown)
+                (
+                    cell_text(&cell(key, meaning.part(0)).shown),
+                    cell(value, meaning.part(1)).shown,
+                )
             });
             Json::Object(entries.collect())
         }
@@ -110,7 +121,11 @@ fn time_of_day(count: i64, ticks: i64) -> Cell {
 fn duration(count: i64, ticks: i64) -> Cell {
     // A workbook cannot show a negative duration.
     let serial = Some(days(count, ticks)).filter(|&days| days >= 0.0);
-    Cell::formatted(clock(count, ticks) + &fraction(count, ticks), serial, DURATION_CODE)
+    Cell::formatted(
+        clock(count, ticks) + &fraction(count, ticks),
+        serial,
+        DURATION_CODE,
+    )
 }
 
 fn interval(bytes: &[u8]) -> Cell {
@@ -119,7 +134,10 @@ fn interval(bytes: &[u8]) -> Cell {
     };
     let [months, days, milliseconds] =
         [months, days, milliseconds].map(|part| i64::from(u32::from_le_bytes(part)));
-    let time = duration(days * DAY_SECONDS * MILLISECONDS + milliseconds, MILLISECONDS);
+    let time = duration(
+        days * DAY_SECONDS * MILLISECONDS + milliseconds,
+        MILLISECONDS,
+    );
     if months == 0 {
         return time;
     }
@@ -134,7 +152,12 @@ fn days(count: i64, ticks: i64) -> f64 {
 fn clock(count: i64, ticks: i64) -> String {
     let sign = if count < 0 { "-" } else { "" };
     let seconds = count.unsigned_abs() / ticks.unsigned_abs();
-    format!("{sign}{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+    format!(
+        "{sign}{}:{:02}:{:02}",
+        seconds / 3600,
+        seconds / 60 % 60,
+        seconds % 60
+    )
 }
 
 /// What follows the whole seconds, as `.250`.
@@ -153,5 +176,7 @@ fn hex(bytes: &[u8]) -> String {
 
 fn uuid(bytes: &[u8]) -> String {
     let groups = [0..4, 4..6, 6..8, 8..10, 10..16];
-    groups.map(|group| hex(bytes.get(group).unwrap_or_default())).join("-")
+    groups
+        .map(|group| hex(bytes.get(group).unwrap_or_default()))
+        .join("-")
 }

@@ -33,8 +33,11 @@ const GROUP_BYTES: usize = 32 << 20;
 type Written<T = ()> = std::result::Result<T, ParquetError>;
 
 /// Other programs' copies of the schema. They would hide the added columns from those programs.
-const FOREIGN_SCHEMAS: [&str; 3] =
-    ["org.apache.spark.sql.parquet.row.metadata", "parquet.avro.schema", "avro.schema"];
+const FOREIGN_SCHEMAS: [&str; 3] = [
+    "org.apache.spark.sql.parquet.row.metadata",
+    "parquet.avro.schema",
+    "avro.schema",
+];
 
 /// Some columns of one row group. Only the cells that are there take memory.
 struct Group {
@@ -46,7 +49,11 @@ struct Group {
 
 impl Group {
     fn new(column_count: usize) -> Self {
-        Self { row_count: 0, bytes: 0, columns: vec![Vec::new(); column_count] }
+        Self {
+            row_count: 0,
+            bytes: 0,
+            columns: vec![Vec::new(); column_count],
+        }
     }
 
     /// Adds a row, from its cells with their columns.
@@ -101,13 +108,21 @@ pub(crate) fn write_copy(
     let metadata = reader.metadata().file_metadata();
     let fields = metadata.schema().get_fields().to_vec();
     let new_fields = added.names.iter().zip(&added.kinds);
-    let mut writer =
-        open(out, fields, new_fields, Some(copied_metadata(metadata, added))).map_err(failed)?;
+    let mut writer = open(
+        out,
+        fields,
+        new_fields,
+        Some(copied_metadata(metadata, added)),
+    )
+    .map_err(failed)?;
     for index in 0..reader.num_row_groups() {
         let source = reader.get_row_group(index).map_err(failed)?;
         let columns = (0..source.num_columns()).map(|column| source.get_column_reader(column));
         let mut columns = columns.collect::<Written<Vec<_>>>().map_err(failed)?;
-        let mut own = answers.by_ref().take(source.metadata().num_rows() as usize).peekable();
+        let mut own = answers
+            .by_ref()
+            .take(source.metadata().num_rows() as usize)
+            .peekable();
         while own.peek().is_some() {
             let rows = own.by_ref().take(GROUP_ROWS).collect::<Result<Vec<_>>>()?;
             let kept = Vec::from_iter(rows.iter().map(Option::is_some));
@@ -131,7 +146,10 @@ pub(crate) fn write_copy(
 fn copied_metadata(input: &FileMetaData, added: &AnswerColumns) -> Vec<KeyValue> {
     let is_schema = |key: &str| key == arrow_schema::KEY || FOREIGN_SCHEMAS.contains(&key);
     let entries = input.key_value_metadata().into_iter().flatten();
-    let mut entries: Vec<_> = entries.filter(|entry| !is_schema(&entry.key)).cloned().collect();
+    let mut entries: Vec<_> = entries
+        .filter(|entry| !is_schema(&entry.key))
+        .cloned()
+        .collect();
     if let Some(mut schema) = ArrowSchema::of(input) {
         for (name, &kind) in added.names.iter().zip(&added.kinds) {
             schema.add_column(name, kind);
@@ -150,7 +168,9 @@ fn open<'a, 'b>(
     for (name, &kind) in new {
         fields.push(field(name, kind)?);
     }
-    let schema = Type::group_type_builder("schema").with_fields(fields).build()?;
+    let schema = Type::group_type_builder("schema")
+        .with_fields(fields)
+        .build()?;
     let settings = WriterProperties::builder().set_compression(Compression::SNAPPY);
     SerializedFileWriter::new(
         out,
@@ -168,21 +188,32 @@ fn field(name: &str, kind: Kind) -> Written<TypePtr> {
         Kind::Flag => (Physical::BOOLEAN, None),
         Kind::List => {
             let items = Type::group_type_builder("list").with_repetition(Repetition::REPEATED);
-            let items = items.with_fields(vec![field("element", Kind::Text)?]).build()?;
+            let items = items
+                .with_fields(vec![field("element", Kind::Text)?])
+                .build()?;
             let list = Type::group_type_builder(name).with_repetition(Repetition::OPTIONAL);
-            let list =
-                list.with_converted_type(ConvertedType::LIST).with_fields(vec![items.into()]);
-            return list.with_logical_type(Some(LogicalType::List)).build().map(Arc::new);
+            let list = list
+                .with_converted_type(ConvertedType::LIST)
+                .with_fields(vec![items.into()]);
+            return list
+                .with_logical_type(Some(LogicalType::List))
+                .build()
+                .map(Arc::new);
         }
     };
-    Type::primitive_type_builder(name, physical).with_logical_type(logical).build().map(Arc::new)
+    Type::primitive_type_builder(name, physical)
+        .with_logical_type(logical)
+        .build()
+        .map(Arc::new)
 }
 
 fn next_column(
     group: &mut SerializedRowGroupWriter<&mut File>,
     fill: impl FnOnce(&mut SerializedColumnWriter) -> Written,
 ) -> Written {
-    let mut writer = group.next_column()?.expect("the schema has a field for each column");
+    let mut writer = group
+        .next_column()?
+        .expect("the schema has a field for each column");
     fill(&mut writer).and_then(|()| writer.close())
 }
 
@@ -193,7 +224,10 @@ fn finish(
     group: &Group,
 ) -> Written {
     for (kind, cells) in kinds.iter().zip(&group.columns) {
-        let column = Column { row_count: group.row_count, cells };
+        let column = Column {
+            row_count: group.row_count,
+            cells,
+        };
         next_column(&mut writer, |writer| match kind {
             Kind::List => column.write_lists(writer),
             Kind::Text => column.write::<ByteArrayType>(writer, |text| Some(text.into())),
@@ -229,7 +263,10 @@ impl Column<'_> {
                 values.push(value);
             }
         }
-        writer.typed::<T>().write_batch(&values, Some(&definition_levels), None).map(drop)
+        writer
+            .typed::<T>()
+            .write_batch(&values, Some(&definition_levels), None)
+            .map(drop)
     }
 
     fn write_lists(&self, writer: &mut SerializedColumnWriter) -> Written {
@@ -242,8 +279,12 @@ impl Column<'_> {
         let mut definition_levels = Vec::new();
         let mut repetition_levels = Vec::new();
         for row in 0..self.row_count {
-            let list = cells.next_if(|(next_row, _)| *next_row == row).map(|(_, list)| list);
-            let items = list.and_then(|list| list.each(Json::as_str).ok()).unwrap_or_default();
+            let list = cells
+                .next_if(|(next_row, _)| *next_row == row)
+                .map(|(_, list)| list);
+            let items = list
+                .and_then(|list| list.each(Json::as_str).ok())
+                .unwrap_or_default();
             if items.is_empty() {
                 definition_levels.push(if list.is_some() { EMPTY_LIST } else { NULL });
                 repetition_levels.push(0);
@@ -255,6 +296,8 @@ impl Column<'_> {
             }
         }
         let writer = writer.typed::<ByteArrayType>();
-        writer.write_batch(&values, Some(&definition_levels), Some(&repetition_levels)).map(drop)
+        writer
+            .write_batch(&values, Some(&definition_levels), Some(&repetition_levels))
+            .map(drop)
     }
 }

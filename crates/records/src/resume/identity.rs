@@ -36,11 +36,17 @@ impl RunIdentity {
             "furcate": env!("CARGO_PKG_VERSION"),
             "follows_extension": true,
         });
-        Ok(Self { described, model_by_file_times: model.by_file_times })
+        Ok(Self {
+            described,
+            model_by_file_times: model.by_file_times,
+        })
     }
 
     pub(super) fn new_note(&self) -> Note {
-        Note { run: self.described.clone(), ..Note::default() }
+        Note {
+            run: self.described.clone(),
+            ..Note::default()
+        }
     }
 
     /// Brings the note of an earlier run, which has passed the check, up to today's version.
@@ -57,8 +63,11 @@ impl RunIdentity {
     /// Refuses to continue `results` if its note is that of another run.
     pub(super) fn check_same(&self, note: &Note, results: &Path) -> Result<()> {
         // An earlier version could not record what came after it.
-        let differs =
-            |key: &str| note.run.get(key).is_some_and(|then| *then != self.described[key]);
+        let differs = |key: &str| {
+            note.run
+                .get(key)
+                .is_some_and(|then| *then != self.described[key])
+        };
         let cause = if differs("input") {
             "the input has changed since it was started".to_owned()
         } else if differs("encoding") {
@@ -74,8 +83,11 @@ impl RunIdentity {
     }
 
     fn model_change(&self, note: &Note) -> Option<String> {
-        let now =
-            if note.version == 1 { &self.model_by_file_times } else { &self.described["model"] };
+        let now = if note.version == 1 {
+            &self.model_by_file_times
+        } else {
+            &self.described["model"]
+        };
         let mut recorded = note.run["model"].as_object()?.iter();
         let (setting, then) = recorded.find(|(setting, then)| now[setting] != **then)?;
         Some(match setting.as_str() {
@@ -89,18 +101,33 @@ impl RunIdentity {
 
 /// The name, size and time of each of a model's files.
 pub fn file_stamps(place: &Path) -> Vec<String> {
-    const ENDINGS: [&str; 6] =
-        [".safetensors", ".jinja", "config.json", "tokenizer.json", "index.json", "decision.json"];
+    const ENDINGS: [&str; 6] = [
+        ".safetensors",
+        ".jinja",
+        "config.json",
+        "tokenizer.json",
+        "index.json",
+        "decision.json",
+    ];
     let stamp = |path: &Path| {
         let name = path.file_name()?.to_str()?;
         let metadata = path.metadata().ok()?;
-        let changed = metadata.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos();
+        let changed = metadata
+            .modified()
+            .ok()?
+            .duration_since(UNIX_EPOCH)
+            .ok()?
+            .as_nanos();
         let counts = path == place || ENDINGS.iter().any(|ending| name.ends_with(ending));
         counts.then(|| format!("{name} {} {changed}", metadata.len()))
     };
-    let Ok(entries) = std::fs::read_dir(place) else { return stamp(place).into_iter().collect() };
-    let mut stamps: Vec<String> =
-        entries.flatten().filter_map(|entry| stamp(&entry.path())).collect();
+    let Ok(entries) = std::fs::read_dir(place) else {
+        return stamp(place).into_iter().collect();
+    };
+    let mut stamps: Vec<String> = entries
+        .flatten()
+        .filter_map(|entry| stamp(&entry.path()))
+        .collect();
     stamps.sort();
     stamps
 }

@@ -27,7 +27,12 @@ pub fn check(path: &Path, source: Option<&Source>, may_exist: bool) -> Result<()
         return Ok(());
     }
     let name = path.display();
-    let open = |source: &Source| source.file().map_or_else(Handle::stdin, Handle::from_path).ok();
+    let open = |source: &Source| {
+        source
+            .file()
+            .map_or_else(Handle::stdin, Handle::from_path)
+            .ok()
+    };
     let input = source.and_then(open);
     if input.is_some() && Handle::from_path(path).ok() == input {
         let message = format!("{name} is the input; give the output another name");

@@ -66,17 +66,28 @@ impl Note {
     /// Reads the note beside `results`. A torn last entry is left out.
     pub fn read(results: &Path) -> Result<Self> {
         let path = note_path(results);
-        let damaged =
-            || cannot_resume(results, &format!("{} is missing or damaged", path.display()));
+        let damaged = || {
+            cannot_resume(
+                results,
+                &format!("{} is missing or damaged", path.display()),
+            )
+        };
         let reader = BufReader::new(File::open(&path).map_err(|_| damaged())?);
         let mut values = serde_json::Deserializer::from_reader(reader).into_iter::<Value>();
-        let mut start =
-            values.next().and_then(Result::ok).filter(Value::is_object).ok_or_else(damaged)?;
+        let mut start = values
+            .next()
+            .and_then(Result::ok)
+            .filter(Value::is_object)
+            .ok_or_else(damaged)?;
         let version = start["version"].as_u64().ok_or_else(damaged)?;
         if version > VERSION {
             return Err(cannot_resume(results, "a newer furcate wrote it"));
         }
-        let mut note = Self { version, run: start["run"].take(), ..Self::default() };
+        let mut note = Self {
+            version,
+            run: start["run"].take(),
+            ..Self::default()
+        };
         for entry in values.map_while(|value| serde_json::from_value(value.ok()?).ok()) {
             match entry {
                 Entry::Result(checksum) => note.checksums.push(checksum),
@@ -94,7 +105,11 @@ impl Note {
         let unsure = self.unsure.clone().map(Entry::Unsure);
         let checksums = self.checksums.iter().copied().map(Entry::Result);
         text.extend(
-            whole_file.into_iter().chain(unsure).chain(checksums).map(|entry| entry.line()),
+            whole_file
+                .into_iter()
+                .chain(unsure)
+                .chain(checksums)
+                .map(|entry| entry.line()),
         );
         write_whole(&note_path(results), text)?;
         NoteWriter::open(results)

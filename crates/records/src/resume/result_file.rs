@@ -54,15 +54,28 @@ impl ResultFile {
     /// Starts the file anew. If it `replaces_output`, nothing changes before [`commit`](Self::commit).
     pub fn create(path: &Path, run: &RunIdentity, replaces_output: bool) -> Result<Self> {
         let is_new = !path.exists();
-        let file = File::options().write(true).create(true).truncate(false).open(path);
+        let file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(path);
         let file = file.at(|| unwritable(path))?;
         let mut state = State::Streaming;
         if path.is_file() {
             lock(&file, path)?;
             let results = SpooledTempFile::new(HELD_IN_MEMORY);
-            state = State::Holding { results, note: run.new_note() };
+            state = State::Holding {
+                results,
+                note: run.new_note(),
+            };
         }
-        let mut created = Self { path: path.to_owned(), file, state, is_new, started_by: None };
+        let mut created = Self {
+            path: path.to_owned(),
+            file,
+            state,
+            is_new,
+            started_by: None,
+        };
         if !replaces_output {
             created.commit()?;
         }
@@ -87,7 +100,13 @@ impl ResultFile {
         let started_by = run.other_version(&note);
         run.upgrade(&mut note);
         let state = State::Writing(note.write(path)?);
-        Ok(Self { path: path.to_owned(), file, state, is_new: false, started_by })
+        Ok(Self {
+            path: path.to_owned(),
+            file,
+            state,
+            is_new: false,
+            started_by,
+        })
     }
 
     /// The version of furcate that started it, if that is another.
@@ -102,7 +121,9 @@ impl ResultFile {
 
     /// Gives up the older output, for the results so far and those that follow.
     pub fn commit(&mut self) -> Result<()> {
-        let State::Holding { results, note } = &mut self.state else { return Ok(()) };
+        let State::Holding { results, note } = &mut self.state else {
+            return Ok(());
+        };
         let path = &self.path;
         self.file.set_len(0).at(|| unwritable(path))?;
         let writer = note.write(path)?;
@@ -119,7 +140,9 @@ impl ResultFile {
         match &mut self.state {
             State::Holding { results, note } => {
                 note.checksums.push(checksum(bytes));
-                results.write_all(bytes).at(|| "cannot write to a temporary file")
+                results
+                    .write_all(bytes)
+                    .at(|| "cannot write to a temporary file")
             }
             State::Writing(note) => {
                 self.file.write_all(bytes).at(|| unwritable(path))?;
@@ -132,7 +155,10 @@ impl ResultFile {
 
 impl Drop for ResultFile {
     fn drop(&mut self) {
-        let is_empty = self.file.metadata().is_ok_and(|metadata| metadata.len() == 0);
+        let is_empty = self
+            .file
+            .metadata()
+            .is_ok_and(|metadata| metadata.len() == 0);
         if self.is_new && is_empty {
             fs::remove_file(&self.path).ok();
             if !self.is_holding() {
@@ -193,7 +219,10 @@ fn out_of_step(path: &Path, line: usize, cause: Error) -> Error {
 fn lock(file: &File, path: &Path) -> Result<()> {
     match file.try_lock() {
         Err(TryLockError::WouldBlock) => {
-            bail!("another run is writing to {}; let it end first", path.display())
+            bail!(
+                "another run is writing to {}; let it end first",
+                path.display()
+            )
         }
         // Some file systems have no locks.
         Ok(()) | Err(TryLockError::Error(_)) => Ok(()),

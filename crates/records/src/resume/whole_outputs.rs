@@ -31,7 +31,12 @@ impl WholeOutputs {
     /// For a run that starts anew, and may replace whatever is there.
     pub fn new(results: Option<&Path>) -> Self {
         let results = results.map(Path::to_owned);
-        Self { results, is_resumed: false, whole_file: None, unsure: None }
+        Self {
+            results,
+            is_resumed: false,
+            whole_file: None,
+            unsure: None,
+        }
     }
 
     /// For a run that continues `results`.
@@ -84,7 +89,9 @@ impl WholeOutputs {
         if !self.is_resumed || !path.is_file() {
             return Ok(file(1, 0));
         }
-        let Some(last) = &self.unsure else { return Ok(file(first_free_part(path), 0)) };
+        let Some(last) = &self.unsure else {
+            return Ok(file(first_free_part(path), 0));
+        };
         let last_path = numbered(path, last.part);
         if digest(&last_path)?.is_none_or(|digest| digest == last.digest) {
             return Ok(file(last.part, last.rows.start));
@@ -94,8 +101,14 @@ impl WholeOutputs {
 
     /// Notes that the run has written `file`.
     pub fn record_unsure_file(&self, file: &UnsureFile) -> Result<()> {
-        let Some(digest) = digest(&file.path)? else { return Ok(()) };
-        let record = UnsureRecord { part: file.part, rows: file.rows.clone(), digest };
+        let Some(digest) = digest(&file.path)? else {
+            return Ok(());
+        };
+        let record = UnsureRecord {
+            part: file.part,
+            rows: file.rows.clone(),
+            digest,
+        };
         self.append(&Entry::Unsure(record))
     }
 
@@ -128,5 +141,7 @@ fn numbered(path: &Path, part: usize) -> PathBuf {
 }
 
 fn first_free_part(path: &Path) -> usize {
-    (2..).find(|&part| !numbered(path, part).exists()).expect("a folder holds finitely many files")
+    (2..)
+        .find(|&part| !numbered(path, part).exists())
+        .expect("a folder holds finitely many files")
 }

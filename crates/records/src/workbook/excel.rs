@@ -19,7 +19,11 @@ pub(super) fn read_sheets(
     let mut long_numbers = LongNumbers::new(bytes);
     let has_placeholders = asks_for_recalculation(bytes).unwrap_or(false);
     let mut sheets = Vec::new();
-    for name in workbook.sheet_names().into_iter().filter(|name| is_wanted(name)) {
+    for name in workbook
+        .sheet_names()
+        .into_iter()
+        .filter(|name| is_wanted(name))
+    {
         let mut sheet = Sheet::new(name.clone());
         match &mut workbook {
             Sheets::Xlsx(workbook) => {
@@ -31,7 +35,10 @@ pub(super) fn read_sheets(
             Sheets::Xlsb(workbook) => {
                 let mut cells = workbook.worksheet_cells_reader(&name)?;
                 while let Some(found) = cells.next_cell()? {
-                    sheet.add(found.get_position(), cell(&found.get_value().clone().into(), None));
+                    sheet.add(
+                        found.get_position(),
+                        cell(&found.get_value().clone().into(), None),
+                    );
                 }
             }
             other => {
@@ -89,7 +96,10 @@ fn read_xlsx(
         let mut cells = workbook.worksheet_cells_reader(&sheet.name)?;
         while let Some(found) = cells.next_cell_with_formula()? {
             if let Some(formula) = found.formula.filter(|_| lacks_value(&found.value)) {
-                sheet.add(found.pos, Cell::faulty(format!("={formula}"), Fault::NotComputed));
+                sheet.add(
+                    found.pos,
+                    Cell::faulty(format!("={formula}"), Fault::NotComputed),
+                );
             }
         }
     }

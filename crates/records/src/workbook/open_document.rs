@@ -44,7 +44,10 @@ pub(super) fn read_sheets(
 ) -> Result<Vec<Sheet>> {
     let mut xml = Reader::from_reader(BufReader::new(content));
     xml.config_mut().expand_empty_elements = true;
-    let mut parser = Parser { xml, repeated_bytes: 0 };
+    let mut parser = Parser {
+        xml,
+        repeated_bytes: 0,
+    };
     let mut sheets = Vec::new();
     loop {
         match parser.xml.read_event_into(&mut Vec::new())? {
@@ -97,12 +100,18 @@ impl<R: BufRead> Parser<R> {
         run: &Run,
     ) -> Result<()> {
         let (top, left) = corner;
-        let copies = (row_count as usize).saturating_mul(run.count as usize).saturating_sub(1);
+        let copies = (row_count as usize)
+            .saturating_mul(run.count as usize)
+            .saturating_sub(1);
         let cell_bytes = size_of::<Cell>() + cell_text(&run.cell.shown).len();
-        self.repeated_bytes = self.repeated_bytes.saturating_add(copies.saturating_mul(cell_bytes));
+        self.repeated_bytes = self
+            .repeated_bytes
+            .saturating_add(copies.saturating_mul(cell_bytes));
         if self.repeated_bytes > MOST_REPEATED_BYTES {
-            let cell =
-                row_col_to_cell(top.min(u32::MAX - 1), left.min(u32::from(u16::MAX) - 1) as u16);
+            let cell = row_col_to_cell(
+                top.min(u32::MAX - 1),
+                left.min(u32::from(u16::MAX) - 1) as u16,
+            );
             let message = format!(
                 "the cell {cell} of the sheet {:?} is repeated over too large an area; \
                  delete that, or save the sheet as CSV",
@@ -130,7 +139,11 @@ impl<R: BufRead> Parser<R> {
                     let count = repeats(&tag, "table:number-columns-repeated")?;
                     let cell = typed_cell(&tag, &self.paragraphs()?)?;
                     if !is_blank(&cell.shown) {
-                        runs.push(Run { first_column: column, count, cell });
+                        runs.push(Run {
+                            first_column: column,
+                            count,
+                            cell,
+                        });
                     }
                     column = column.saturating_add(count);
                 }
@@ -219,7 +232,9 @@ fn typed_cell(tag: &BytesStart, paragraphs: &[String]) -> Result<Cell> {
 }
 
 fn attribute(tag: &BytesStart, name: &str) -> Result<Option<String>> {
-    let Some(attribute) = tag.try_get_attribute(name)? else { return Ok(None) };
+    let Some(attribute) = tag.try_get_attribute(name)? else {
+        return Ok(None);
+    };
     Ok(Some(unescape(&attribute.value)?.into_owned()))
 }
 

@@ -58,5 +58,8 @@ fn read_sheets(bytes: &[u8], is_wanted: &mut dyn FnMut(&str) -> bool) -> Result<
 /// An error of our own says more than that.
 fn unreadable(cause: Cause) -> Error {
     let message = "the workbook is damaged or has a password; save it again, or as CSV";
-    cause.downcast().map_or_else(|cause| Error::input(message).with_source(cause), |error| *error)
+    cause.downcast().map_or_else(
+        |cause| Error::input(message).with_source(cause),
+        |error| *error,
+    )
 }

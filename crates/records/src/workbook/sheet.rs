@@ -22,7 +22,11 @@ pub(super) struct Sheet {
 
 impl Sheet {
     pub fn new(name: String) -> Self {
-        Self { name, rows: BTreeMap::new(), used_columns: BTreeSet::new() }
+        Self {
+            name,
+            rows: BTreeMap::new(),
+            used_columns: BTreeSet::new(),
+        }
     }
 
     /// A later cell replaces an earlier one at the same position.
@@ -38,7 +42,10 @@ impl Sheet {
         let columns = self.columns();
         let lines = self.rows.iter().take(TITLE_ROWS).map(|(&row, cells)| Line {
             number: row as usize + 1,
-            cells: spread(&columns, cells.clone()).into_iter().map(|cell| cell.shown).collect(),
+            cells: spread(&columns, cells.clone())
+                .into_iter()
+                .map(|cell| cell.shown)
+                .collect(),
         });
         lines.collect()
     }
@@ -47,11 +54,18 @@ impl Sheet {
     pub fn into_table(self, header: usize) -> Table {
         let columns = self.columns();
         let mut rows = self.rows.into_iter().skip(header);
-        let names = rows.next().map(|(_, cells)| spread(&columns, cells)).unwrap_or_default();
+        let names = rows
+            .next()
+            .map(|(_, cells)| spread(&columns, cells))
+            .unwrap_or_default();
         let names: Vec<String> = names.iter().map(|cell| cell_text(&cell.shown)).collect();
         let header = names.clone();
         let rows = rows.map(move |(row, cells)| {
-            Ok(Row::of_cells(&names, row as usize + 1, spread(&columns, cells)))
+            Ok(Row::of_cells(
+                &names,
+                row as usize + 1,
+                spread(&columns, cells),
+            ))
         });
         Table::new(Form::Workbook, header, rows)
     }
@@ -61,7 +75,11 @@ impl Sheet {
         let mut columns: Vec<u32> = Vec::new();
         for &column in &self.used_columns {
             let next = columns.last().map_or(column, |last| last + 1);
-            let first = if column - next <= WIDEST_GAP { next } else { column };
+            let first = if column - next <= WIDEST_GAP {
+                next
+            } else {
+                column
+            };
             columns.extend(first..=column);
         }
         columns

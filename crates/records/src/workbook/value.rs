@@ -26,7 +26,10 @@ pub(super) fn cell(data: &Data, code: Option<&Arc<str>>) -> Cell {
         Data::DurationIso(text) => match iso_seconds(text) {
             Some(seconds) => {
                 let days = seconds / DAY_SECONDS as f64;
-                time(&ExcelDateTime::new(days, ExcelDateTimeType::TimeDelta, false), None)
+                time(
+                    &ExcelDateTime::new(days, ExcelDateTimeType::TimeDelta, false),
+                    None,
+                )
             }
             None => Cell::text(text.clone()),
         },
@@ -43,8 +46,14 @@ fn number(value: f64, code: Option<&Arc<str>>) -> Cell {
         None if value.is_finite() => Json::Number(value.to_string()),
         None => Json::String(value.to_string()),
     };
-    let formatted = code.map(|code| Formatted { number: value, code: code.clone() });
-    Cell { formatted, ..Cell::plain(shown) }
+    let formatted = code.map(|code| Formatted {
+        number: value,
+        code: code.clone(),
+    });
+    Cell {
+        formatted,
+        ..Cell::plain(shown)
+    }
 }
 
 fn time(time: &ExcelDateTime, code: Option<&Arc<str>>) -> Cell {
@@ -53,8 +62,16 @@ fn time(time: &ExcelDateTime, code: Option<&Arc<str>>) -> Cell {
     let seconds = (days * DAY_SECONDS as f64).round() as i64;
     if time.is_duration() || seconds < DAY_SECONDS {
         let pads_hours = code.is_none_or(|code| !code.contains("[h]"));
-        let usual_code = if time.is_duration() { DURATION_CODE } else { TIME_CODE };
-        return Cell::formatted(clock(seconds, pads_hours), Some(days), code.unwrap_or(usual_code));
+        let usual_code = if time.is_duration() {
+            DURATION_CODE
+        } else {
+            TIME_CODE
+        };
+        return Cell::formatted(
+            clock(seconds, pads_hours),
+            Some(days),
+            code.unwrap_or(usual_code),
+        );
     }
     let kind = ExcelDateTimeType::DateTime;
     let is_1904 = *time == ExcelDateTime::new(days, kind, true);
@@ -62,15 +79,28 @@ fn time(time: &ExcelDateTime, code: Option<&Arc<str>>) -> Cell {
     let (year, month, day, ..) = date.to_ymd_hms_milli();
     let time_of_day = seconds % DAY_SECONDS;
     let shown = format!("{year:04}-{month:02}-{day:02} {}", clock(time_of_day, true));
-    let usual_code = if time_of_day == 0 { DATE_CODE } else { DATE_TIME_CODE };
+    let usual_code = if time_of_day == 0 {
+        DATE_CODE
+    } else {
+        DATE_TIME_CODE
+    };
     let serial = if is_1904 { days + DAYS_TO_1904 } else { days };
-    Cell::formatted(without_midnight(&shown), Some(serial), code.unwrap_or(usual_code))
+    Cell::formatted(
+        without_midnight(&shown),
+        Some(serial),
+        code.unwrap_or(usual_code),
+    )
 }
 
 fn clock(seconds: i64, pads_hours: bool) -> String {
     let (sign, all) = (if seconds < 0 { "-" } else { "" }, seconds.unsigned_abs());
     let width = 1 + usize::from(pads_hours);
-    format!("{sign}{:0width$}:{:02}:{:02}", all / 3600, all / 60 % 60, all % 60)
+    format!(
+        "{sign}{:0width$}:{:02}:{:02}",
+        all / 3600,
+        all / 60 % 60,
+        all % 60
+    )
 }
 
 fn without_midnight(time: &str) -> String {
@@ -93,18 +123,28 @@ mod tests {
     #[test]
     fn times_are_rounded_to_the_second_in_either_calendar() {
         let time = |days, is_1904| {
-            Data::DateTime(ExcelDateTime::new(days, ExcelDateTimeType::DateTime, is_1904))
+            Data::DateTime(ExcelDateTime::new(
+                days,
+                ExcelDateTimeType::DateTime,
+                is_1904,
+            ))
         };
         let cases = [
             (time(45_356.999_999_9, false), "2024-03-06"),
             (time(43_894.354_166_666_66, true), "2024-03-05 08:30:00"),
             (time(0.354_166_666_66, false), "08:30:00"),
             (Data::DurationIso("-PT01H30M00S".into()), "-01:30:00"),
-            (Data::DateTimeIso("2024-03-05T08:30:00".into()), "2024-03-05 08:30:00"),
+            (
+                Data::DateTimeIso("2024-03-05T08:30:00".into()),
+                "2024-03-05 08:30:00",
+            ),
         ];
         for (data, shown) in cases {
             assert_eq!(cell(&data, None).shown, Json::String(shown.into()));
         }
-        assert_eq!(cell(&time(43894.0, true), None).formatted.unwrap().number, 45356.0);
+        assert_eq!(
+            cell(&time(43894.0, true), None).formatted.unwrap().number,
+            45356.0
+        );
     }
 }

@@ -28,8 +28,17 @@ pub(crate) fn check_fits(index: usize, row: &Row, added: usize) -> Result<()> {
     let is_long = |cell: &Json| cell_text(cell).encode_utf16().count() > MOST_CHARACTERS;
     if index + 1 >= MOST_ROWS || row.cells.len() + row.stray.len() + added > MOST_COLUMNS {
         bail!("a sheet holds {MOST_ROWS} rows and {MOST_COLUMNS} columns; {remedy}");
-    } else if row.cells.iter().map(|(_, cell)| cell).chain(&row.stray).any(is_long) {
-        bail!("line {}: a sheet's cell holds {MOST_CHARACTERS} characters; {remedy}", row.line);
+    } else if row
+        .cells
+        .iter()
+        .map(|(_, cell)| cell)
+        .chain(&row.stray)
+        .any(is_long)
+    {
+        bail!(
+            "line {}: a sheet's cell holds {MOST_CHARACTERS} characters; {remedy}",
+            row.line
+        );
     }
     Ok(())
 }
@@ -44,14 +53,22 @@ pub(crate) fn write(
     let mut workbook = Workbook::new();
     let sheet = workbook.add_worksheet();
     let header = columns.names().iter().chain(&added.names);
-    sheet.write_row_with_format(0, 0, header, &Format::new().set_bold()).map_err(failed)?;
-    let mut writer = Writer { sheet, columns, added, formats: HashMap::new() };
+    sheet
+        .write_row_with_format(0, 0, header, &Format::new().set_bold())
+        .map_err(failed)?;
+    let mut writer = Writer {
+        sheet,
+        columns,
+        added,
+        formats: HashMap::new(),
+    };
     for (line, row) in (1..).zip(rows) {
         writer.row(line, &row?).map_err(failed)?;
     }
     writer.sheet.set_freeze_panes(1, 0).map_err(failed)?;
     writer.sheet.set_autofit_max_width(WIDEST_PIXELS).autofit();
-    out.write_all(&workbook.save_to_buffer().map_err(failed)?).map_err(io_error)
+    out.write_all(&workbook.save_to_buffer().map_err(failed)?)
+        .map_err(io_error)
 }
 
 struct Writer<'a> {
@@ -68,13 +85,21 @@ impl Writer<'_> {
         AnsweredRow { row, answers }: &AnsweredRow,
     ) -> Result<(), XlsxError> {
         for (index, (name, cell)) in row.cells.iter().enumerate() {
-            self.cell(line, self.columns.position(index, name), cell, row.formatted.get(&index))?;
+            self.cell(
+                line,
+                self.columns.position(index, name),
+                cell,
+                row.formatted.get(&index),
+            )?;
         }
         let first_added = self.columns.names().len();
         for ((cell, &kind), column) in answers.iter().zip(&self.added.kinds).zip(first_added..) {
             let date = cell.as_str().ok().filter(|_| kind == Kind::Date);
             let day = date.and_then(|text| serial_day(text.parse().ok()?));
-            let formatted = day.map(|number| Formatted { number, code: DATE_CODE.into() });
+            let formatted = day.map(|number| Formatted {
+                number,
+                code: DATE_CODE.into(),
+            });
             self.cell(line, column, &AnswerColumns::flat(cell), formatted.as_ref())?;
         }
         for (cell, column) in row.stray.iter().zip(first_added + answers.len()..) {
@@ -95,8 +120,12 @@ impl Writer<'_> {
         let written = match (cell, formatted) {
             (_, Some(Formatted { number, code })) => {
                 let new_format = |code: &Arc<str>| Format::new().set_num_format(&**code);
-                let format = self.formats.entry(code.clone()).or_insert_with_key(new_format);
-                self.sheet.write_number_with_format(row, column, *number, format)
+                let format = self
+                    .formats
+                    .entry(code.clone())
+                    .or_insert_with_key(new_format);
+                self.sheet
+                    .write_number_with_format(row, column, *number, format)
             }
             (Json::Bool(value), _) => self.sheet.write_boolean(row, column, *value),
             (Json::Number(digits), _) => match digits.parse::<f64>() {

@@ -29,7 +29,9 @@ impl Trials<'_> {
 
     fn speedup(&self) -> Option<f64> {
         middle(
-            self.all.iter().map(|(scenario, _)| scenario.decode_speedups.get(self.policy).copied()),
+            self.all
+                .iter()
+                .map(|(scenario, _)| scenario.decode_speedups.get(self.policy).copied()),
         )
     }
 
@@ -38,14 +40,19 @@ impl Trials<'_> {
     }
 
     fn is_exact(&self) -> bool {
-        self.all.iter().all(|(scenario, _)| scenario.greedy_output_parity)
+        self.all
+            .iter()
+            .all(|(scenario, _)| scenario.greedy_output_parity)
     }
 }
 
 impl MtpReport {
     fn trials(&self) -> Vec<Trials<'_>> {
         let all = self.generation_runs.iter().flat_map(|run| {
-            let name = run.name.rsplit_once('-').map_or(&run.name[..], |(name, _trial)| name);
+            let name = run
+                .name
+                .rsplit_once('-')
+                .map_or(&run.name[..], |(name, _trial)| name);
             run.report.scenarios.iter().flat_map(move |scenario| {
                 scenario
                     .variants
@@ -53,7 +60,10 @@ impl MtpReport {
                     .map(move |variant| ((name, &variant.name[..]), (scenario, variant)))
             })
         });
-        grouped(all).into_iter().map(|((run, policy), all)| Trials { run, policy, all }).collect()
+        grouped(all)
+            .into_iter()
+            .map(|((run, policy), all)| Trials { run, policy, all })
+            .collect()
     }
 
     fn widths(&self) -> Vec<Width<'_>> {
@@ -62,22 +72,26 @@ impl MtpReport {
             .iter()
             .flat_map(|(name, runs)| runs.iter().map(move |run| ((name, run.width), run)));
         let widths =
-            grouped(all).into_iter().map(|((name, width), runs): (_, Vec<&Verification>)| Width {
-                name,
-                width,
-                pass_seconds: runs
-                    .iter()
-                    .map(|run| run.verification_seconds / run.verification_passes as f64)
-                    .collect(),
-                exact: runs.iter().all(|run| run.greedy_output_parity),
-            });
+            grouped(all)
+                .into_iter()
+                .map(|((name, width), runs): (_, Vec<&Verification>)| Width {
+                    name,
+                    width,
+                    pass_seconds: runs
+                        .iter()
+                        .map(|run| run.verification_seconds / run.verification_passes as f64)
+                        .collect(),
+                    exact: runs.iter().all(|run| run.greedy_output_parity),
+                });
         widths.collect()
     }
 
     /// `seconds` in passes of one token.
     fn cost(&self, verifier: &str, seconds: f64) -> Option<f64> {
-        let single =
-            self.widths().into_iter().find(|own| own.name == verifier && own.width == 1)?;
+        let single = self
+            .widths()
+            .into_iter()
+            .find(|own| own.name == verifier && own.width == 1)?;
         Some(seconds / median(&single.pass_seconds))
     }
 }
@@ -94,12 +108,18 @@ impl Content for MtpReport {
     fn tables(&self) -> Vec<Table> {
         let times = |ratio: f64| format!("{ratio:.2}x");
         let mut costs = Table::new(["work", "width", "ms a pass", "cost", "exact"]);
-        let widths = self
-            .widths()
-            .into_iter()
-            .map(|own| (own.name, own.name, own.width, median(&own.pass_seconds), Some(own.exact)));
-        let draft =
-            self.draft_step_seconds.map(|seconds| ("draft step", "verifier", 1, seconds, None));
+        let widths = self.widths().into_iter().map(|own| {
+            (
+                own.name,
+                own.name,
+                own.width,
+                median(&own.pass_seconds),
+                Some(own.exact),
+            )
+        });
+        let draft = self
+            .draft_step_seconds
+            .map(|seconds| ("draft step", "verifier", 1, seconds, None));
         for (work, verifier, width, seconds, exact) in widths.chain(draft) {
             let cost = optional(self.cost(verifier, seconds), times);
             costs.push([
@@ -118,18 +138,25 @@ impl Content for MtpReport {
                 trials.run.to_owned(),
                 trials.policy.to_owned(),
                 trials.all[0].1.generated_tokens.to_string(),
-                optional(trials.middle(|own| Some(own.decode_tokens_per_second)), |rate| {
-                    format!("{rate:.1}")
-                }),
+                optional(
+                    trials.middle(|own| Some(own.decode_tokens_per_second)),
+                    |rate| format!("{rate:.1}"),
+                ),
                 optional(trials.speedup(), times),
-                optional(trials.middle(|own| Some(own.acceleration.rounds? as f64)), |rounds| {
-                    format!("{rounds:.0}")
+                optional(
+                    trials.middle(|own| Some(own.acceleration.rounds? as f64)),
+                    |rounds| format!("{rounds:.0}"),
+                ),
+                optional(trials.accepted_percent(), |percent| {
+                    format!("{percent:.0}%")
                 }),
-                optional(trials.accepted_percent(), |percent| format!("{percent:.0}%")),
                 yes_or_no(Some(trials.is_exact())),
             ]);
         }
-        [costs, generation].into_iter().filter_map(Table::measured).collect()
+        [costs, generation]
+            .into_iter()
+            .filter_map(Table::measured)
+            .collect()
     }
 
     fn remark(&self) -> Option<String> {
@@ -151,19 +178,30 @@ impl Content for MtpReport {
 
     fn charts(&self) -> Vec<Chart> {
         let bars = |title, policy: &str, of: &dyn Fn(&Trials) -> Option<f64>| {
-            let trials = self.trials().into_iter().filter(|trials| trials.policy == policy);
+            let trials = self
+                .trials()
+                .into_iter()
+                .filter(|trials| trials.policy == policy);
             Chart::bars(
                 title,
                 trials.filter_map(|trials| Some((trials.run.to_owned(), of(&trials)?))),
             )
         };
         let costs = self.widths().into_iter().filter_map(|own| {
-            Some((own.name.to_owned(), own.width, self.cost(own.name, median(&own.pass_seconds))?))
+            Some((
+                own.name.to_owned(),
+                own.width,
+                self.cost(own.name, median(&own.pass_seconds))?,
+            ))
         });
         let charts = [
             Chart::lines("Cost of verifying, in single tokens", "width", costs),
-            bars("Drafts accepted when forced, %", "forced", &|trials| trials.accepted_percent()),
-            bars("Speed-up of adaptive", "adaptive", &|trials| trials.speedup()),
+            bars("Drafts accepted when forced, %", "forced", &|trials| {
+                trials.accepted_percent()
+            }),
+            bars("Speed-up of adaptive", "adaptive", &|trials| {
+                trials.speedup()
+            }),
         ];
         charts.into_iter().flatten().collect()
     }
@@ -177,7 +215,11 @@ impl Content for MtpReport {
         });
         let trials = self.trials().into_iter().map(|trials| Metric {
             name: format!("{}, {}", trials.run, trials.policy),
-            samples: trials.all.iter().map(|(_, own)| 1.0 / own.decode_tokens_per_second).collect(),
+            samples: trials
+                .all
+                .iter()
+                .map(|(_, own)| 1.0 / own.decode_tokens_per_second)
+                .collect(),
             exact: Some(trials.is_exact()),
             hash: Some(trials.all[0].1.output_sha256.clone()),
         });

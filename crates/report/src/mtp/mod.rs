@@ -192,12 +192,15 @@ impl Scenario {
     pub fn set_variants(&mut self, variants: Vec<Variant>) {
         let speedups = |rate: fn(&Variant) -> f64| {
             let others = variants.iter().skip(1);
-            others.map(|other| (other.name.clone(), rate(other) / rate(&variants[0]))).collect()
+            others
+                .map(|other| (other.name.clone(), rate(other) / rate(&variants[0])))
+                .collect()
         };
         self.decode_speedups = speedups(|variant| variant.decode_tokens_per_second);
         self.end_to_end_speedups = speedups(|variant| variant.end_to_end_tokens_per_second);
-        self.greedy_output_parity =
-            variants.iter().all(|variant| variant.output_sha256 == variants[0].output_sha256);
+        self.greedy_output_parity = variants
+            .iter()
+            .all(|variant| variant.output_sha256 == variants[0].output_sha256);
         self.variants = variants;
     }
 }

@@ -92,7 +92,9 @@ impl Call {
     pub fn parse(service: &Service, json: &Json, route: Route) -> Result<Self> {
         refuse_unimplemented(json, route)?;
         let (context, starts) = (service.context(), starts(json, route)?);
-        let each = json.optional("n", |n| count(n, 1, MOST_CHOICES / starts.len()))?.unwrap_or(1);
+        let each = json
+            .optional("n", |n| count(n, 1, MOST_CHOICES / starts.len()))?
+            .unwrap_or(1);
         let (mut prompts, mut total) = (Vec::new(), 0);
         for start in &starts {
             let place = |error: Error| match route {
@@ -103,8 +105,10 @@ impl Call {
                 Route::Chat if error.field().is_empty() => error.within("messages"),
                 Route::Chat => error,
             };
-            let (tokens, info) =
-                (context.prompt_tokens(start).map_err(place)?, context.model().info());
+            let (tokens, info) = (
+                context.prompt_tokens(start).map_err(place)?,
+                context.model().info(),
+            );
             info.check_length(tokens.len())
                 .and(info.check_tokens(tokens.iter().copied()))
                 .map_err(place)?;
@@ -124,26 +128,41 @@ impl Call {
         settings.sampling.seed = seed;
         settings.stop.max_tokens = match route {
             // A default must not make a request too large for the memory.
-            Route::Chat => {
-                service.options.chat_max_tokens.min(context.room_after(prompts[0].len()))
-            }
+            Route::Chat => service
+                .options
+                .chat_max_tokens
+                .min(context.room_after(prompts[0].len())),
             Route::Completions => 16,
         };
         // OpenAI's seeds are signed.
-        let negative_seed =
-            json.get("seed").and_then(|seed| seed.to::<i64>("").ok()).filter(|seed| *seed < 0);
-        let members =
-            json.as_object()?.iter().filter(|(key, _)| key != "seed" || negative_seed.is_none());
+        let negative_seed = json
+            .get("seed")
+            .and_then(|seed| seed.to::<i64>("").ok())
+            .filter(|seed| *seed < 0);
+        let members = json
+            .as_object()?
+            .iter()
+            .filter(|(key, _)| key != "seed" || negative_seed.is_none());
         let mut settings = settings.with_settings(&Json::Object(members.cloned().collect()))?;
         settings.sampling.seed = negative_seed.map_or(settings.sampling.seed, i64::cast_unsigned);
         let most = json.optional("max_completion_tokens", |most| count(most, 1, usize::MAX))?;
-        let (most, echo) = (most.unwrap_or(settings.stop.max_tokens), is_set(json, "echo")?);
+        let (most, echo) = (
+            most.unwrap_or(settings.stop.max_tokens),
+            is_set(json, "echo")?,
+        );
         settings.stop.max_tokens = most.max(echo.into());
 
-        let key = if route == Route::Chat { "top_logprobs" } else { "logprobs" };
+        let key = if route == Route::Chat {
+            "top_logprobs"
+        } else {
+            "logprobs"
+        };
         let top = json.optional(key, |top| count(top, 0, MOST_TOP))?;
-        let log_probs =
-            if route == Route::Chat { is_set(json, "logprobs")? } else { top.is_some() };
+        let log_probs = if route == Route::Chat {
+            is_set(json, "logprobs")?
+        } else {
+            top.is_some()
+        };
         if !log_probs && top.unwrap_or(0) > 0 {
             return Err(Error::input("this needs \"logprobs\": true").within(key));
         }
@@ -182,7 +201,11 @@ impl Call {
 }
 
 fn refuse_unimplemented(json: &Json, route: Route) -> Result<()> {
-    let own = if route == Route::Chat { &CHAT[..] } else { &COMPLETIONS };
+    let own = if route == Route::Chat {
+        &CHAT[..]
+    } else {
+        &COMPLETIONS
+    };
     let is_taken = |key: &str, value: &Json| {
         COMMON.contains(&key)
             || own.contains(&key)
@@ -190,7 +213,11 @@ fn refuse_unimplemented(json: &Json, route: Route) -> Result<()> {
             || key.starts_with("x_")
             || IDLE.contains(&(key, &value.to_string()))
     };
-    match json.as_object()?.iter().find(|(key, value)| !is_taken(key, value)) {
+    match json
+        .as_object()?
+        .iter()
+        .find(|(key, value)| !is_taken(key, value))
+    {
         Some((key, _)) => Err(Error::new(
             ErrorKind::Unsupported,
             "this parameter is not implemented; leave it out",
@@ -223,7 +250,9 @@ fn starts(json: &Json, route: Route) -> Result<Vec<Start>> {
 /// A client that offers tools must not get a model that never hears of them.
 fn check_tools(context: &TaskContext, chat: &Chat) -> Result<()> {
     let tag = "<tool_call>";
-    let is_asked_for = context.chat_template().is_some_and(|own| own.source().contains(tag));
+    let is_asked_for = context
+        .chat_template()
+        .is_some_and(|own| own.source().contains(tag));
     if chat.tools.is_empty() || (is_asked_for && context.tokenizer().token_id(tag).is_some()) {
         return Ok(());
     }
@@ -232,7 +261,9 @@ fn check_tools(context: &TaskContext, chat: &Chat) -> Result<()> {
 }
 
 fn is_set(json: &Json, key: &str) -> Result<bool> {
-    Ok(json.optional(key, |on| on.to("true or false"))?.unwrap_or(false))
+    Ok(json
+        .optional(key, |on| on.to("true or false"))?
+        .unwrap_or(false))
 }
 
 fn count(json: &Json, least: usize, most: usize) -> Result<usize> {

@@ -16,7 +16,11 @@ pub(super) fn places<'a>(prompt: &[Token], piece: &'a Piece) -> Vec<Place<'a>> {
         }
     }
     for (at, (&token, &log_prob)) in piece.tokens.iter().zip(&piece.log_probs).enumerate() {
-        let top = piece.predictions.output.get(at).map_or(&[][..], |own| &own.top);
+        let top = piece
+            .predictions
+            .output
+            .get(at)
+            .map_or(&[][..], |own| &own.top);
         places.push((token, Some(log_prob), top));
     }
     places
@@ -41,11 +45,16 @@ impl Offset {
             !self.pending.is_empty() && bytes.first().is_some_and(|byte| byte & 0xc0 != 0x80);
         let start = self.characters + usize::from(is_broken_off);
         self.pending.extend(bytes);
-        let last = self.pending.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
+        let last = self
+            .pending
+            .utf8_chunks()
+            .last()
+            .map_or(&[][..], |chunk| chunk.invalid());
         let may_go_on = str::from_utf8(last).is_err_and(|error| error.error_len().is_none());
         let whole = self.pending.len() - if may_go_on { last.len() } else { 0 };
-        self.characters +=
-            String::from_utf8_lossy(self.pending.drain(..whole).as_slice()).chars().count();
+        self.characters += String::from_utf8_lossy(self.pending.drain(..whole).as_slice())
+            .chars()
+            .count();
         start
     }
 }
@@ -53,13 +62,17 @@ impl Offset {
 pub(super) fn of_completion(tokenizer: &Tokenizer, places: &[Place], offset: &mut Offset) -> Value {
     let tokens = Vec::from_iter(places.iter().map(|&(token, ..)| spell(tokenizer, token)));
     let offsets = Vec::from_iter(
-        places.iter().map(|&(token, ..)| offset.advance(&tokenizer.token_bytes(token))),
+        places
+            .iter()
+            .map(|&(token, ..)| offset.advance(&tokenizer.token_bytes(token))),
     );
     let tops = places.iter().map(|&(token, log_prob, top)| {
         // Parts of characters are all spelled alike. The likeliest comes first, and keeps the key.
         let mut by_text = Map::new();
         for &(token, value) in top.iter().chain([&(token, log_prob?)]) {
-            by_text.entry(spell(tokenizer, token)).or_insert(value.into());
+            by_text
+                .entry(spell(tokenizer, token))
+                .or_insert(value.into());
         }
         Some(by_text)
     });
@@ -76,7 +89,10 @@ pub(super) fn of_chat(tokenizer: &Tokenizer, places: &[Place]) -> Value {
     let entry = |token: Token, log_prob: Option<f32>| json!({"token": spell(tokenizer, token), "logprob": log_prob, "bytes": tokenizer.token_bytes(token)});
     let content = places.iter().map(|&(token, log_prob, top)| {
         let mut own = entry(token, log_prob);
-        own["top_logprobs"] = top.iter().map(|&(token, value)| entry(token, Some(value))).collect();
+        own["top_logprobs"] = top
+            .iter()
+            .map(|&(token, value)| entry(token, Some(value)))
+            .collect();
         own
     });
     json!({"content": Vec::from_iter(content)})
@@ -85,6 +101,17 @@ pub(super) fn of_chat(tokenizer: &Tokenizer, places: &[Place]) -> Value {
 #[test]
 fn a_token_lies_at_the_character_in_which_it_begins() {
     let mut offset = Offset::default();
-    let tokens: [&[u8]; 7] = [b"a\xf0\x9f", b"\xa6", b"\x80b", b"\xc3", b"c", b"\xff", b"d"];
-    assert_eq!(tokens.map(|bytes| offset.advance(bytes)), [0, 1, 1, 3, 4, 5, 6]);
+    let tokens: [&[u8]; 7] = [
+        b"a\xf0\x9f",
+        b"\xa6",
+        b"\x80b",
+        b"\xc3",
+        b"c",
+        b"\xff",
+        b"d",
+    ];
+    assert_eq!(
+        tokens.map(|bytes| offset.advance(bytes)),
+        [0, 1, 1, 3, 4, 5, 6]
+    );
 }

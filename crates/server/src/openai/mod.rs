@@ -72,16 +72,21 @@ async fn generate(
         let (index, event) = events.next().await?;
         reply.collect(index, event);
     }
-    service.lanes.by_size(reply.most_bytes()).run(move || Ok(json_reply(reply.whole()))).await
+    service
+        .lanes
+        .by_size(reply.most_bytes())
+        .run(move || Ok(json_reply(reply.whole())))
+        .await
 }
 
 fn streamed(events: Events, reply: Reply) -> Response {
     let chunks = stream::unfold(Some((events, reply)), async |state| {
         let (mut events, mut reply) = state?;
         Some(match events.next().await {
-            Ok((index, event)) => {
-                (reply.chunks(index, event), (!reply.is_done()).then_some((events, reply)))
-            }
+            Ok((index, event)) => (
+                reply.chunks(index, event),
+                (!reply.is_done()).then_some((events, reply)),
+            ),
             Err(refusal) => (vec![json!({"error": refusal.openai()})], None),
         })
     });
@@ -90,5 +95,7 @@ fn streamed(events: Events, reply: Reply) -> Response {
         .map(|chunk| chunk.to_string())
         .chain(stream::iter(["[DONE]".to_owned()]));
     let events = lines.map(|line| Ok::<_, Infallible>(sse::Event::default().data(line)));
-    Sse::new(events).keep_alive(KeepAlive::default()).into_response()
+    Sse::new(events)
+        .keep_alive(KeepAlive::default())
+        .into_response()
 }

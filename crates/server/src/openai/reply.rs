@@ -30,7 +30,11 @@ struct Choice {
 
 impl Reply {
     pub fn new(service: &Service, call: Call) -> Self {
-        let prefix = if call.route == Route::Chat { "chatcmpl" } else { "cmpl" };
+        let prefix = if call.route == Route::Chat {
+            "chatcmpl"
+        } else {
+            "cmpl"
+        };
         let (id, choices) = (
             format!("{prefix}-{:016x}", RandomState::new().hash_one(())),
             vec![Choice::default(); call.prompts.len() * call.each],
@@ -53,9 +57,19 @@ impl Reply {
     pub fn most_bytes(&self) -> usize {
         const BYTES_PER_TOKEN: usize = 4;
         const BYTES_PER_LOG_PROB: usize = 80;
-        let listed = if self.call.log_probs { self.call.settings.detail.top + 1 } else { 0 };
+        let listed = if self.call.log_probs {
+            self.call.settings.detail.top + 1
+        } else {
+            0
+        };
         let done = self.choices.iter().flat_map(|choice| &choice.done);
-        let echoed = |done: &Completion| if self.call.echo { done.prompt_tokens } else { 0 };
+        let echoed = |done: &Completion| {
+            if self.call.echo {
+                done.prompt_tokens
+            } else {
+                0
+            }
+        };
         let tokens: usize = done.map(|done| echoed(done) + done.completion_tokens).sum();
         tokens * (BYTES_PER_TOKEN + listed * BYTES_PER_LOG_PROB)
     }
@@ -89,14 +103,24 @@ impl Reply {
         let choice = self.choice(index, piece);
         let usage = (self.call.stream_usage && self.is_done())
             .then(|| self.envelope(Vec::new(), self.usage()));
-        [self.envelope(vec![choice], Value::Null)].into_iter().chain(usage).collect()
+        [self.envelope(vec![choice], Value::Null)]
+            .into_iter()
+            .chain(usage)
+            .collect()
     }
 
     fn choice(&mut self, index: usize, mut piece: Piece) -> Value {
-        let (call, own, tokenizer) =
-            (&self.call, &mut self.choices[index], self.context.tokenizer());
+        let (call, own, tokenizer) = (
+            &self.call,
+            &mut self.choices[index],
+            self.context.tokenizer(),
+        );
         let is_first = !std::mem::replace(&mut own.has_begun, true);
-        let prompt = if call.echo && is_first { &call.prompts[index / call.each][..] } else { &[] };
+        let prompt = if call.echo && is_first {
+            &call.prompts[index / call.each][..]
+        } else {
+            &[]
+        };
         if call.prompt_only {
             (piece.text, piece.tokens) = Default::default();
         }
@@ -110,7 +134,12 @@ impl Reply {
             other => json!(other),
         });
         let mut choice = json!({"index": index, "logprobs": null, "finish_reason": finish});
-        let Parts { reasoning_content: reasoning, content, tool_calls, .. } = &piece.parts;
+        let Parts {
+            reasoning_content: reasoning,
+            content,
+            tool_calls,
+            ..
+        } = &piece.parts;
         let mut message = json!({});
         if is_first {
             message = json!({"role": "assistant", "content": (call.stream || tool_calls.is_empty()).then_some("")});
@@ -150,9 +179,15 @@ impl Reply {
     fn usage(&self) -> Value {
         let done = || self.choices.iter().flat_map(|choice| &choice.done);
         let prompt: usize = self.call.prompts.iter().map(Vec::len).sum();
-        let cached: usize = done().step_by(self.call.each).map(|done| done.cached_tokens).sum();
-        let generated: usize =
-            if self.call.prompt_only { 0 } else { done().map(|done| done.completion_tokens).sum() };
+        let cached: usize = done()
+            .step_by(self.call.each)
+            .map(|done| done.cached_tokens)
+            .sum();
+        let generated: usize = if self.call.prompt_only {
+            0
+        } else {
+            done().map(|done| done.completion_tokens).sum()
+        };
         json!({
             "prompt_tokens": prompt,
             "completion_tokens": generated,

@@ -27,9 +27,17 @@ const DEFAULT_MTP_MODEL: &str = "random:qwen3.5-0.8b";
 
 pub fn run(benchmark: &Benchmark) -> Result<()> {
     match benchmark {
-        Benchmark::Native { options, questions, text_tokens, common } => {
-            let mut grid =
-                if common.full { NativeOptions::full() } else { NativeOptions::default() };
+        Benchmark::Native {
+            options,
+            questions,
+            text_tokens,
+            common,
+        } => {
+            let mut grid = if common.full {
+                NativeOptions::full()
+            } else {
+                NativeOptions::default()
+            };
             set(&mut grid.options, options);
             set(&mut grid.questions, questions);
             set(&mut grid.text_tokens, text_tokens);
@@ -41,9 +49,17 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
                 |engine, observer| furcate_bench::native(engine, &grid, observer),
             )
         }
-        Benchmark::Batching { tasks, limit, batch_sizes, common } => {
-            let mut grid =
-                if common.full { BatchingOptions::full() } else { BatchingOptions::default() };
+        Benchmark::Batching {
+            tasks,
+            limit,
+            batch_sizes,
+            common,
+        } => {
+            let mut grid = if common.full {
+                BatchingOptions::full()
+            } else {
+                BatchingOptions::default()
+            };
             let limit = limit.unwrap_or(if common.full { 32 } else { 8 });
             if !tasks.is_empty() {
                 grid.tasks = tasks
@@ -71,8 +87,11 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
             common,
             speculation,
         } => {
-            let mut grid =
-                if common.full { DecodeOptions::full() } else { DecodeOptions::default() };
+            let mut grid = if common.full {
+                DecodeOptions::full()
+            } else {
+                DecodeOptions::default()
+            };
             grid.prompts = prompts(&common.input, tasks, *limit)?;
             set(&mut grid.max_tokens, max_tokens);
             set(&mut grid.waves, waves);
@@ -109,7 +128,11 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
             common,
             drafter,
         } => {
-            let mut grid = if common.full { PeersOptions::full() } else { PeersOptions::default() };
+            let mut grid = if common.full {
+                PeersOptions::full()
+            } else {
+                PeersOptions::default()
+            };
             grid.llama = llama.clone();
             grid.gguf = gguf.clone();
             grid.python = python.clone();
@@ -139,9 +162,16 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
                 |engine, observer| furcate_bench::peers(engine, &grid, observer),
             )
         }
-        Benchmark::Latency { text_tokens, questions, common } => {
-            let mut grid =
-                if common.full { LatencyOptions::full() } else { LatencyOptions::default() };
+        Benchmark::Latency {
+            text_tokens,
+            questions,
+            common,
+        } => {
+            let mut grid = if common.full {
+                LatencyOptions::full()
+            } else {
+                LatencyOptions::default()
+            };
             set(&mut grid.text_tokens, text_tokens);
             set(&mut grid.questions, questions);
             set(&mut grid.samples, &common.samples);
@@ -152,8 +182,19 @@ pub fn run(benchmark: &Benchmark) -> Result<()> {
                 |engine, observer| furcate_bench::latency(engine, &grid, observer),
             )
         }
-        Benchmark::Mtp { tasks, limit, max_tokens, widths, common, drafter } => {
-            let mut grid = if common.full { MtpOptions::full() } else { MtpOptions::default() };
+        Benchmark::Mtp {
+            tasks,
+            limit,
+            max_tokens,
+            widths,
+            common,
+            drafter,
+        } => {
+            let mut grid = if common.full {
+                MtpOptions::full()
+            } else {
+                MtpOptions::default()
+            };
             set(&mut grid.max_tokens, max_tokens);
             set(&mut grid.widths, widths);
             set(&mut grid.samples, &common.samples);
@@ -186,8 +227,9 @@ impl Common {
         open: impl FnOnce() -> Result<Engine>,
         benchmark: impl FnOnce(&Engine, Observer) -> furcate_core::Result<R>,
     ) -> Result<()> {
-        let report =
-            self.report(usual_file, inputs, |observer| Ok(benchmark(&open()?, observer)?))?;
+        let report = self.report(usual_file, inputs, |observer| {
+            Ok(benchmark(&open()?, observer)?)
+        })?;
         if !report.is_exact() {
             bail!(
                 "an arm changed its results, which no speed-up may do; \
@@ -208,7 +250,10 @@ impl Common {
         check_new_file(path, inputs, self.force || self.out.is_none())?;
         let report = benchmark(&mut |progress| match progress {
             Progress::Estimate(time) => {
-                note(format_args!("This will take about {}.", HumanDuration(time)));
+                note(format_args!(
+                    "This will take about {}.",
+                    HumanDuration(time)
+                ));
                 Ok(())
             }
             Progress::Partial(report) => write_whole(path, report.to_json()),
@@ -233,7 +278,9 @@ fn prompts(
 ) -> Result<Vec<(String, GenerateRequest)>> {
     let mut prompts = Vec::new();
     for path in files {
-        let requests = records(&input.open(path)?, limit, bare_request)?.into_iter().enumerate();
+        let requests = records(&input.open(path)?, limit, bare_request)?
+            .into_iter()
+            .enumerate();
         prompts
             .extend(requests.map(|(index, request)| (format!("{}-{index}", stem(path)), request)));
     }
@@ -241,7 +288,10 @@ fn prompts(
 }
 
 fn stem(path: &Path) -> String {
-    path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+    path.file_stem()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }
 
 fn records<T>(
@@ -249,17 +299,27 @@ fn records<T>(
     limit: usize,
     parse: impl Fn(&Json) -> furcate_core::Result<T>,
 ) -> Result<Vec<T>> {
-    Ok(source.parse_records(limit, parse)?.into_iter().map(|(_, record)| record).collect())
+    Ok(source
+        .parse_records(limit, parse)?
+        .into_iter()
+        .map(|(_, record)| record)
+        .collect())
 }
 
 /// The first record says which kind of task a file is.
 fn read_task(input: &InputArgs, path: &Path, limit: usize) -> Result<Task> {
-    if records(&input.open(path)?, 1, |json| Ok(json.get("choices").is_some()))?[0] {
+    if records(&input.open(path)?, 1, |json| {
+        Ok(json.get("choices").is_some())
+    })?[0]
+    {
         return Ok(Task::choice(
             &stem(path),
             records(&input.open(path)?, limit, ScoreRequest::from_json)?,
         ));
     }
     let example = |json: &Json| Ok((bare_request(json)?, json.get("answer").map(Json::to_string)));
-    Ok(Task::generation(&stem(path), records(&input.open(path)?, limit, example)?))
+    Ok(Task::generation(
+        &stem(path),
+        records(&input.open(path)?, limit, example)?,
+    ))
 }

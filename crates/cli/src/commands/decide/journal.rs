@@ -55,13 +55,19 @@ impl<'a> Journal<'a> {
             written.check_unchanged(out.path)?;
         }
         let reads_input_again = files.out.is_some() || files.unsure.is_some();
-        let copy = files.unsure.map(|_| NamedTempFile::new().map(BufWriter::new));
+        let copy = files
+            .unsure
+            .map(|_| NamedTempFile::new().map(BufWriter::new));
         Ok(Self {
             files,
             assembly,
             written,
             summary: Summary::new(questions, assembly.added),
-            input_digest: if reads_input_again { assembly.source.digest()? } else { None },
+            input_digest: if reads_input_again {
+                assembly.source.digest()?
+            } else {
+                None
+            },
             copy: copy.transpose().context(UNWRITABLE)?,
             row_count: 0,
             last_unsure_row: None,
@@ -76,15 +82,21 @@ impl<'a> Journal<'a> {
             self.last_unsure_row = Some(self.row_count);
         }
         self.row_count += 1;
-        let Some(copy) = &mut self.copy else { return Ok(()) };
-        copy.write_all(AnswerColumns::to_line(cells).as_bytes()).context(UNWRITABLE)
+        let Some(copy) = &mut self.copy else {
+            return Ok(());
+        };
+        copy.write_all(AnswerColumns::to_line(cells).as_bytes())
+            .context(UNWRITABLE)
     }
 
     /// Writes the whole files, and the summary. `is_complete` says that no row is left.
     pub fn finish(mut self, is_complete: bool) -> Result<()> {
         let source = self.assembly.source;
         if self.input_digest.is_some() && source.digest()? != self.input_digest {
-            bail!("{} changed during the run; restore it, and add --resume", source.name());
+            bail!(
+                "{} changed during the run; restore it, and add --resume",
+                source.name()
+            );
         }
         if let Some(unsure) = self.files.unsure {
             self.write_unsure(unsure)?;
@@ -97,10 +109,14 @@ impl<'a> Journal<'a> {
     }
 
     fn write_unsure(&mut self, asked: WholeFile) -> Result<()> {
-        let Some(copy) = &mut self.copy else { return Ok(()) };
+        let Some(copy) = &mut self.copy else {
+            return Ok(());
+        };
         copy.flush().context(UNWRITABLE)?;
         let file = self.written.unsure_file(asked.path, self.row_count)?;
-        let has_rows = self.last_unsure_row.is_some_and(|row| file.rows.contains(&row));
+        let has_rows = self
+            .last_unsure_row
+            .is_some_and(|row| file.rows.contains(&row));
         let is_beside = file.path != asked.path;
         if (is_beside && !has_rows) || (!self.has_answers && asked.path.exists()) {
             return Ok(());
@@ -108,7 +124,8 @@ impl<'a> Journal<'a> {
         let is_wanted = |row: usize, cells: &[Json]| {
             file.rows.contains(&row) && self.assembly.added.is_unsure(cells)
         };
-        self.assembly.write(&file.path, asked.form, copy.get_ref().path(), is_wanted)?;
+        self.assembly
+            .write(&file.path, asked.form, copy.get_ref().path(), is_wanted)?;
         self.written.record_unsure_file(&file)?;
         if is_beside {
             note(format_args!(
@@ -129,7 +146,8 @@ impl<'a> Journal<'a> {
             ));
         }
         let journal = resume::journal_path(out.path);
-        self.assembly.write(out.path, out.form, &journal, |_, _| true)?;
+        self.assembly
+            .write(out.path, out.form, &journal, |_, _| true)?;
         self.written.record_whole_file(out.path)?;
         if is_complete {
             std::fs::remove_file(&journal)

@@ -90,13 +90,24 @@ type Requests = Box<dyn Iterator<Item = furcate_core::Result<Parsed>> + Send>;
 
 impl Args {
     fn strategy(&self) -> Strategy {
-        if self.no_reuse { Strategy::Serial } else { Strategy::Shared }
+        if self.no_reuse {
+            Strategy::Serial
+        } else {
+            Strategy::Shared
+        }
     }
 
     /// A run that 0.1.0 started goes on with that version's default.
     fn readout(&self) -> Readout {
-        let is_old = self.output.earlier_run().is_some_and(|run| run.version == "0.1.0");
-        self.readout.unwrap_or(if is_old { Readout::Label } else { Readout::Auto })
+        let is_old = self
+            .output
+            .earlier_run()
+            .is_some_and(|run| run.version == "0.1.0");
+        self.readout.unwrap_or(if is_old {
+            Readout::Label
+        } else {
+            Readout::Auto
+        })
     }
 
     /// The questions that the flags give, if they do.
@@ -107,15 +118,21 @@ impl Args {
                 || self.table.questions.is_some();
             return needed.then(|| self.table.read_questions()).transpose();
         };
-        let options: Vec<&str> =
-            self.options.iter().map(|name| name.trim()).filter(|name| !name.is_empty()).collect();
+        let options: Vec<&str> = self
+            .options
+            .iter()
+            .map(|name| name.trim())
+            .filter(|name| !name.is_empty())
+            .collect();
         let question = if self.options.is_empty() {
             Question::noul("answer", instructions)
         } else {
             Question::choice("answer", instructions, options)
         };
         let request = Request::new("", [question]);
-        request.check().map_err(|error| BadUsage(format!("--options: {}", error.message())))?;
+        request
+            .check()
+            .map_err(|error| BadUsage(format!("--options: {}", error.message())))?;
         Ok(Some(request.questions))
     }
 
@@ -125,15 +142,20 @@ impl Args {
         questions: Option<Vec<Question>>,
     ) -> Result<Requests> {
         Ok(match (source, questions) {
-            (Some(source), None) => {
-                Box::new(source.records()?.map(|record| Ok(parse(record?, Request::from_json))))
-            }
+            (Some(source), None) => Box::new(
+                source
+                    .records()?
+                    .map(|record| Ok(parse(record?, Request::from_json))),
+            ),
             (Some(source), Some(questions)) => {
                 let table = self.table.open(source)?;
                 Box::new(table.rows.map(move |row| {
                     let row = row?;
                     Ok((
-                        Origin { line: row.line, id: None },
+                        Origin {
+                            line: row.line,
+                            id: None,
+                        },
                         row.text(&table.text_columns)
                             .map(|text| Request::new(text, questions.clone())),
                     ))
@@ -155,10 +177,18 @@ pub fn run(args: &Args) -> Result<()> {
         return Ok(io::stdout().write_all(PromptTemplate::DEFAULT_SOURCE.as_bytes())?);
     }
     let name = args.model.name()?;
-    let mut source = args.file.as_deref().map(|path| args.table.input.open(path)).transpose()?;
+    let mut source = args
+        .file
+        .as_deref()
+        .map(|path| args.table.input.open(path))
+        .transpose()?;
     let (prompts, questions) = (args.prompts.read(args.readout())?, args.questions()?);
-    questions.iter().try_for_each(|questions| prompts.fitted(questions).map(drop))?;
-    let source_name = source.as_ref().map_or_else(|| "--text".to_owned(), Source::name);
+    questions
+        .iter()
+        .try_for_each(|questions| prompts.fitted(questions).map(drop))?;
+    let source_name = source
+        .as_ref()
+        .map_or_else(|| "--text".to_owned(), Source::name);
     if questions.is_none()
         && [".csv", ".tsv", ".xlsx", ".parquet"]
             .iter()
@@ -191,7 +221,11 @@ pub fn run(args: &Args) -> Result<()> {
     } else {
         args.output.check_for_records(source.as_ref())?;
     }
-    let inputs = args.prompts.inputs().chain(args.table.questions.clone()).chain(args.file.clone());
+    let inputs = args
+        .prompts
+        .inputs()
+        .chain(args.table.questions.clone())
+        .chain(args.file.clone());
     let inputs = Vec::from_iter(inputs);
     if let Some(out) = &args.output.out {
         check_new_file(out, &inputs, true)?;
@@ -200,7 +234,7 @@ pub fn run(args: &Args) -> Result<()> {
         let whole = |path: &PathBuf| std::path::absolute(path).ok();
         if questions.is_none() || args.output.out.as_ref().and_then(whole) == whole(path) {
             return Err(
-                BadUsage("--unsure needs a table, and another name than --out".into()).into()
+                BadUsage("--unsure needs a table, and another name than --out".into()).into(),
             );
         }
         Form::named_by(path)?;
@@ -223,10 +257,19 @@ fn answer_requests(
     prompts: &Prompts,
     requests: Requests,
 ) -> Result<()> {
-    let engine = prompts.equip(&args.model.open_with(|load| args.output.keep_settings(load))?)?;
+    let engine = prompts.equip(
+        &args
+            .model
+            .open_with(|load| args.output.keep_settings(load))?,
+    )?;
     let (decider, mut earlier) = (prompts.decider(&engine)?, Tally::default());
-    let identity = || args.model.run_identity(&engine, source, json!(["decide", prompts.identity]));
-    let output = args.output.open(source, identity, &mut |result: &Json| earlier.count(result))?;
+    let identity = || {
+        args.model
+            .run_identity(&engine, source, json!(["decide", prompts.identity]))
+    };
+    let output = args
+        .output
+        .open(source, identity, &mut |result: &Json| earlier.count(result))?;
     let mut run = match source {
         Some(source) => Run::counted(
             requests,
@@ -242,7 +285,10 @@ fn answer_requests(
     while let Some((origin, request)) = run.records.take(true)? {
         let reply = request.and_then(|request| engine.decide(&decider, &request, args.strategy()));
         computed += reply.as_ref().map_or(0, |reply| reply.computed_tokens);
-        let warning = reply.as_ref().ok().and_then(|reply| label_warning(&reply.answers));
+        let warning = reply
+            .as_ref()
+            .ok()
+            .and_then(|reply| label_warning(&reply.answers));
         run.emit(&origin, reply, readable)?;
         if let Some(warning) = warning.filter(|_| !warned) {
             run.note(warning);
@@ -260,7 +306,11 @@ fn readable(reply: &Reply) -> String {
             answer.question.id.clone(),
             shown(answer),
             format!("{:.0}%", 100.0 * answer.probability()),
-            if is_scale { format!("{:.2}", answer.score()) } else { String::new() },
+            if is_scale {
+                format!("{:.2}", answer.score())
+            } else {
+                String::new()
+            },
         ]);
     }
     let title = reply.id.as_ref().map(|id| printable(&format!("id {id}\n")));
@@ -278,8 +328,10 @@ fn show_prompts(decider: &Decider, source: &str, requests: Requests) -> Result<(
             }
         };
         let request = request.with_context(place)?;
-        for (question, prompts) in
-            request.questions.iter().zip(decider.prompts(&request).with_context(place)?)
+        for (question, prompts) in request
+            .questions
+            .iter()
+            .zip(decider.prompts(&request).with_context(place)?)
         {
             for prompt in prompts {
                 writeln!(

@@ -35,15 +35,29 @@ pub fn run(
     let form = table.form.written_as(asked_form);
     let writer = TableWriter::new(&table, added.clone(), form, args.decimal_comma);
     let (column, sheet) = args.table.selection();
-    let assembly =
-        Assembly { source, column, sheet, added: &added, decimal_comma: args.decimal_comma };
+    let assembly = Assembly {
+        source,
+        column,
+        sheet,
+        added: &added,
+        decimal_comma: args.decimal_comma,
+    };
     let files = files(args, table.form, form)?;
     let total = count(args, &files, &assembly)?;
 
-    let engine = prompts.equip(&args.model.open_with(|load| args.output.keep_settings(load))?)?;
+    let engine = prompts.equip(
+        &args
+            .model
+            .open_with(|load| args.output.keep_settings(load))?,
+    )?;
     let decider = prompts.decider(&engine)?;
-    let answerer =
-        Answerer::new(engine.clone(), decider, questions.to_vec(), args.strategy(), added.clone());
+    let answerer = Answerer::new(
+        engine.clone(),
+        decider,
+        questions.to_vec(),
+        args.strategy(),
+        added.clone(),
+    );
     let mut journal;
     let mut earlier = EarlierRows {
         writer: files.out.is_none().then_some(&writer),
@@ -59,8 +73,13 @@ pub fn run(
         }
         Some(results) => {
             let table = args.table.identity(questions);
-            let settings =
-                json!(["table", prompts.identity, table, args.output.json, args.decimal_comma]);
+            let settings = json!([
+                "table",
+                prompts.identity,
+                table,
+                args.output.json,
+                args.decimal_comma
+            ]);
             let identity = args.model.run_identity(&engine, Some(source), settings)?;
             if let Some(out) = files.out.filter(|_| files.is_resumed)
                 && resume::is_complete(out.path, &identity)?
@@ -74,16 +93,31 @@ pub fn run(
                 .then(|| assembly.table())
                 .transpose()?
                 .map(|table| table.rows.peekable());
-            args.output
-                .open_file(results, &identity, &mut |lines| earlier.read(lines, &mut journal))?
+            args.output.open_file(results, &identity, &mut |lines| {
+                earlier.read(lines, &mut journal)
+            })?
         }
     };
     let limit = args.output.limit;
-    let mut run = Run::counted(table.rows, total, source.name(), output, earlier.tally, limit)?;
+    let mut run = Run::counted(
+        table.rows,
+        total,
+        source.name(),
+        output,
+        earlier.tally,
+        limit,
+    )?;
     if run.is_readable() {
-        run.write(&readable(column, questions.iter().map(|question| question.id.clone())))?;
+        run.write(&readable(
+            column,
+            questions.iter().map(|question| question.id.clone()),
+        ))?;
     } else if earlier.lacks_header {
-        run.write(&writer.header(args.output.goes_to_file())?.unwrap_or_default())?;
+        run.write(
+            &writer
+                .header(args.output.goes_to_file())?
+                .unwrap_or_default(),
+        )?;
     }
 
     while let Some((rows, texts)) = next_batch(&mut run, &table.text_columns, &added)? {
@@ -99,7 +133,10 @@ pub fn run(
             let line = if files.out.is_some() {
                 AnswerColumns::to_line(&answered.cells)
             } else if run.is_readable() {
-                readable(text.as_deref().unwrap_or_default(), answered.readable.iter().cloned())
+                readable(
+                    text.as_deref().unwrap_or_default(),
+                    answered.readable.iter().cloned(),
+                )
             } else {
                 writer.row(row, &answered.cells)?
             };
@@ -112,7 +149,10 @@ pub fn run(
     if !run.keeps_old_output() {
         journal.finish(limit.is_none_or(|limit| Some(limit) >= total))?;
     }
-    run.finish(&engine, &format!("{} computed", plural(answerer.computed_tokens(), "token")))
+    run.finish(
+        &engine,
+        &format!("{} computed", plural(answerer.computed_tokens(), "token")),
+    )
 }
 
 fn files<'a>(args: &'a Args, input: Form, output: Form) -> Result<Files<'a>> {
@@ -120,7 +160,10 @@ fn files<'a>(args: &'a Args, input: Form, output: Form) -> Result<Files<'a>> {
     let whole_out = out.filter(|_| output.is_written_whole(input));
     let unsure = args.unsure.as_deref().map(|path| {
         let asked = Form::named_by(path)?.or(args.output.json.then_some(Form::Json));
-        Ok::<_, Error>(WholeFile { path, form: input.written_as(asked) })
+        Ok::<_, Error>(WholeFile {
+            path,
+            form: input.written_as(asked),
+        })
     });
     Ok(Files {
         results: whole_out.map(resume::journal_path).or(out.map(Into::into)),
@@ -139,8 +182,16 @@ fn count(args: &Args, files: &Files, assembly: &Assembly) -> Result<Option<usize
         }
         return Ok(None);
     }
-    let forms: Vec<Form> = files.out.iter().chain(&files.unsure).map(|file| file.form).collect();
-    Ok(Some(assembly.count_rows(&forms, args.output.limit.unwrap_or(usize::MAX))?))
+    let forms: Vec<Form> = files
+        .out
+        .iter()
+        .chain(&files.unsure)
+        .map(|file| file.form)
+        .collect();
+    Ok(Some(assembly.count_rows(
+        &forms,
+        args.output.limit.unwrap_or(usize::MAX),
+    )?))
 }
 
 type Rows = Box<dyn Iterator<Item = furcate_core::Result<Row>> + Send>;
@@ -159,19 +210,31 @@ impl EarlierRows<'_> {
     fn read(&mut self, lines: &[u8], journal: &mut Journal) -> furcate_core::Result<Found> {
         if let Some(writer) = self.writer.filter(|_| self.lacks_header) {
             self.lacks_header = !writer.read_header_back(lines)?;
-            return Ok(if self.lacks_header { Found::Part } else { Found::Identified });
+            return Ok(if self.lacks_header {
+                Found::Part
+            } else {
+                Found::Identified
+            });
         }
         let no_row = || Error::input("the input has no row for this");
         let input = self.input.as_mut().ok_or_else(no_row)?;
-        let row = input.peek().ok_or_else(no_row)?.as_ref().map_err(Error::clone)?;
+        let row = input
+            .peek()
+            .ok_or_else(no_row)?
+            .as_ref()
+            .map_err(Error::clone)?;
         let (cells, found) = match self.writer {
             Some(writer) => (writer.read_back(row, lines)?, Found::Identified),
             None => (Some(self.added.from_line(lines)?), Found::Anonymous),
         };
-        let Some(cells) = cells else { return Ok(Found::Part) };
+        let Some(cells) = cells else {
+            return Ok(Found::Part);
+        };
         input.next();
         self.tally.add(cells.last() != Some(&Json::Null));
-        journal.add(&cells).map_err(|error| Error::input(format!("{error:#}")))?;
+        journal
+            .add(&cells)
+            .map_err(|error| Error::input(format!("{error:#}")))?;
         Ok(found)
     }
 }
@@ -197,7 +260,13 @@ fn next_batch(
 /// Rows are printed as they come, so the columns have fixed widths.
 fn readable(text: &str, cells: impl Iterator<Item = String>) -> String {
     let text = Vec::from_iter(text.split_whitespace()).join(" ");
-    let start = if text.chars().count() > 44 { format!("{text:.43}…") } else { text };
-    let line = cells.fold(format!("{start:<44}"), |line, cell| format!("{line}  {cell:<16}"));
+    let start = if text.chars().count() > 44 {
+        format!("{text:.43}…")
+    } else {
+        text
+    };
+    let line = cells.fold(format!("{start:<44}"), |line, cell| {
+        format!("{line}  {cell:<16}")
+    });
     printable(line.trim_end()) + "\n"
 }

@@ -44,7 +44,12 @@ pub fn run(args: &Args) -> Result<()> {
     args.model.name()?;
     check_new_file(
         &args.out,
-        &Vec::from_iter(args.files.iter().cloned().chain(args.table.questions.clone())),
+        &Vec::from_iter(
+            args.files
+                .iter()
+                .cloned()
+                .chain(args.table.questions.clone()),
+        ),
         args.force,
     )?;
     let asked = args.table.read_questions_with_options()?;
@@ -57,8 +62,11 @@ pub fn run(args: &Args) -> Result<()> {
         let corrected: HashMap<_, _> = later.iter().map(|own| (&own.text, &own.labels)).collect();
         examples.retain_mut(|example| {
             let corrections = corrected.get(&example.text).into_iter().copied().flatten();
-            for (label, _) in
-                example.labels.iter_mut().zip(corrections).filter(|(_, own)| own.is_some())
+            for (label, _) in example
+                .labels
+                .iter_mut()
+                .zip(corrections)
+                .filter(|(_, own)| own.is_some())
             {
                 *label = None;
             }
@@ -69,8 +77,11 @@ pub fn run(args: &Args) -> Result<()> {
     check_examples(&questions, &examples).with_context(place)?;
     let engine = args.model.open()?;
 
-    let progress = bar(Some(examples.len() as u64), "{msg} {wide_bar} {pos} of {len}, {eta} left")
-        .with_message("reading");
+    let progress = bar(
+        Some(examples.len() as u64),
+        "{msg} {wide_bar} {pos} of {len}, {eta} left",
+    )
+    .with_message("reading");
     let fitted = engine.fit_heads(&questions, &examples, &mut |step| match step {
         FitProgress::Read(count) if count == examples.len() => {
             progress.set_message("solving");
@@ -86,8 +97,11 @@ pub fn run(args: &Args) -> Result<()> {
     let fitted = fitted.with_context(place)?;
     write_whole(&args.out, fitted.heads.to_bytes())?;
 
-    let mut table =
-        Table::new(["question", "examples", "layer", "pooling"].into_iter().chain(quality::HEADER));
+    let mut table = Table::new(
+        ["question", "examples", "layer", "pooling"]
+            .into_iter()
+            .chain(quality::HEADER),
+    );
     let (mut mistakes, mut lines) = (String::new(), String::new());
     for (question, report) in questions.iter().zip(&fitted.reports) {
         let chosen = [
@@ -101,8 +115,14 @@ pub fn run(args: &Args) -> Result<()> {
         lines += &format!("{}\n", quality::fit_json(report, question));
     }
     let readable = !args.json && io::stdout().is_terminal();
-    io::stdout()
-        .write_all(if readable { format!("{table}\n{mistakes}") } else { lines }.as_bytes())?;
+    io::stdout().write_all(
+        if readable {
+            format!("{table}\n{mistakes}")
+        } else {
+            lines
+        }
+        .as_bytes(),
+    )?;
     note(format_args!(
         "The figures are for rows that were held out. The heads in {} learned from all.",
         args.out.display()

@@ -64,9 +64,12 @@ pub struct Args {
 }
 
 fn minutes(text: &str) -> Result<Duration, &'static str> {
-    let time =
-        text.parse().ok().and_then(|minutes: f64| Duration::try_from_secs_f64(60.0 * minutes).ok());
-    time.filter(|time| !time.is_zero()).ok_or("give a number of minutes above 0")
+    let time = text
+        .parse()
+        .ok()
+        .and_then(|minutes: f64| Duration::try_from_secs_f64(60.0 * minutes).ok());
+    time.filter(|time| !time.is_zero())
+        .ok_or("give a number of minutes above 0")
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -81,7 +84,10 @@ pub fn run(args: &Args) -> Result<()> {
             );
         }
     }
-    let numbered = args.input.open(&args.prompts)?.parse_records(usize::MAX, bare_request)?;
+    let numbered = args
+        .input
+        .open(&args.prompts)?
+        .parse_records(usize::MAX, bare_request)?;
     let (lines, prompts): (Vec<_>, Vec<_>) = numbered.into_iter().unzip();
     check_prompts(prompts.len()).with_context(|| args.prompts.display().to_string())?;
     let mut options = FitOptions::default();
@@ -92,8 +98,10 @@ pub fn run(args: &Args) -> Result<()> {
     options.depth = args.draft_depth;
     let engine = args.model.open()?;
 
-    let (progress, mut next_line) =
-        (bar(Some(args.minutes.as_secs()), "{bar:20} {wide_msg}"), LINE_EVERY);
+    let (progress, mut next_line) = (
+        bar(Some(args.minutes.as_secs()), "{bar:20} {wide_msg}"),
+        LINE_EVERY,
+    );
     let fitted = fit(&engine, &prompts, &args.out, &options, &mut |status| {
         progress.set_position(status.elapsed.as_secs());
         progress.set_message(describe(status));
@@ -128,7 +136,15 @@ pub fn run(args: &Args) -> Result<()> {
         "acceptance": status.acceptance,
     });
     let readable = !args.json && io::stdout().is_terminal();
-    writeln!(io::stdout(), "{}", if readable { describe(&status) } else { result.to_string() })?;
+    writeln!(
+        io::stdout(),
+        "{}",
+        if readable {
+            describe(&status)
+        } else {
+            result.to_string()
+        }
+    )?;
     note(format_args!(
         "Use it with --drafter {}. Only --resume needs {}.",
         args.out.display(),
@@ -139,12 +155,19 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn describe(status: &FitStatus) -> String {
     let work = match status.trained_tokens {
-        0 => format!("{} prompts continued, {} tokens", status.prompts, status.generated_tokens),
+        0 => format!(
+            "{} prompts continued, {} tokens",
+            status.prompts, status.generated_tokens
+        ),
         trained => format!("{trained} tokens trained on"),
     };
-    let loss = status.loss.map(|loss| format!(", loss {loss:.2}")).unwrap_or_default();
-    let accepted =
-        status.acceptance.map(|share| format!(", {:.1}% of held-out drafts right", 100.0 * share));
+    let loss = status
+        .loss
+        .map(|loss| format!(", loss {loss:.2}"))
+        .unwrap_or_default();
+    let accepted = status
+        .acceptance
+        .map(|share| format!(", {:.1}% of held-out drafts right", 100.0 * share));
     format!(
         "{:.0} min: {work}{loss}{}",
         status.elapsed.as_secs_f64() / 60.0,

@@ -12,8 +12,12 @@ use crate::cpu::product::tile::{Ahead, CHUNK, takes_two_panels};
 /// Gives `queries` a row for each vector, for each run of 256 dimensions.
 pub(super) fn prepare<'a>(queries: &mut Queries, vectors: impl Iterator<Item = &'a [f32]>) {
     let count = queries.lens.len();
-    queries.words.resize(queries.size.div_ceil(CHUNK) * count * ROW_STRIDE, 0);
-    queries.scores.resize(count * ROW_STRIDE / LANES, Line::default());
+    queries
+        .words
+        .resize(queries.size.div_ceil(CHUNK) * count * ROW_STRIDE, 0);
+    queries
+        .scores
+        .resize(count * ROW_STRIDE / LANES, Line::default());
     for (index, vector) in vectors.enumerate() {
         queries.scales.push(1.0 / (queries.size as f32).sqrt());
         for (run, values) in vector.chunks(CHUNK).enumerate() {
@@ -36,7 +40,13 @@ pub(super) fn attend(
     let scores: &mut [f32] = bytemuck::cast_slice_mut(&mut queries.scores);
 
     // A segment writes whole panels. The next segment of each path overwrites the excess.
-    for segment @ Segment { positions, slab, seen_by, .. } in segments {
+    for segment @ Segment {
+        positions,
+        slab,
+        seen_by,
+        ..
+    } in segments
+    {
         let parts = segment.parts();
         for (run, dimension) in (0..size).step_by(CHUNK).enumerate() {
             let first_key = dimension * slab.slots + segment.first_slot;
@@ -66,7 +76,13 @@ pub(super) fn attend(
     });
 
     // Positions after a query's own have weight zero, and leave its sums as they are.
-    for segment @ Segment { positions, slab, seen_by, .. } in segments {
+    for segment @ Segment {
+        positions,
+        slab,
+        seen_by,
+        ..
+    } in segments
+    {
         let first_value = segment.first_slot * slab.value_width();
         let matmul = Matmul {
             a: &scores[seen_by.start * ROW_STRIDE + positions.start..],
@@ -100,7 +116,10 @@ pub(super) fn exponentiate<S: Simd>(
         sums = sums + weights;
         store(weights, vector);
     }
-    Softmax { largest: top * scale, weight_sum: total(sums) }
+    Softmax {
+        largest: top * scale,
+        weight_sum: total(sums),
+    }
 }
 
 /// `c = a · b` or `c += a · b`, for the vectors that see a segment.
@@ -134,18 +153,40 @@ impl Matmul<'_> {
 
     #[inline(always)]
     fn in_panels<S: Simd, F: Format, const PANELS: usize>(self, simd: S, segment: &Segment) {
-        let Self { a, b, b_stride, c, c_stride, depth, columns, adds, prefetched } = self;
+        let Self {
+            a,
+            b,
+            b_stride,
+            c,
+            c_stride,
+            depth,
+            columns,
+            adds,
+            prefetched,
+        } = self;
         let element_bytes = size_of::<F::Step>() / LANES;
         let rows = segment.seen_by.len();
         let steps =
             columns.div_ceil(PANELS * LANES) * Product::steps::<S, F, PANELS>(simd, rows, depth);
-        let stream_bytes = prefetched.len().min(BLOCK * segment.slab.size * element_bytes) / PANELS;
+        let stream_bytes = prefetched
+            .len()
+            .min(BLOCK * segment.slab.size * element_bytes)
+            / PANELS;
         let mut ahead = Ahead::new(prefetched.as_ptr(), stream_bytes, stream_bytes).over(steps);
         for column in (0..columns).step_by(PANELS * LANES) {
             let b = &b[column * element_bytes..];
             let b_strides = [LANES * element_bytes, b_stride * element_bytes];
-            Product { a, rows, depth, b, b_strides, c: &mut c[column..], c_stride, adds }
-                .run::<S, F, PANELS>(simd, &mut ahead);
+            Product {
+                a,
+                rows,
+                depth,
+                b,
+                b_strides,
+                c: &mut c[column..],
+                c_stride,
+                adds,
+            }
+            .run::<S, F, PANELS>(simd, &mut ahead);
         }
     }
 }

@@ -1,6 +1,9 @@
 //! The int16 matmul of attention, whose right operand is read in place from the KV cache.
 
-#![allow(clippy::needless_range_loop, reason = "constant ranges keep values in registers")]
+#![allow(
+    clippy::needless_range_loop,
+    reason = "constant ranges keep values in registers"
+)]
 
 use super::prefetch::Prefetcher;
 use crate::blocks::CHUNK;
@@ -86,7 +89,10 @@ impl Matmul<'_> {
                 for panel in 0..PANELS {
                     // SAFETY: `c` was cut to end with the last row's last panel.
                     let sum = unsafe {
-                        c.as_ptr().add(c_place(row, panel)).cast::<[u32; LANES]>().read()
+                        c.as_ptr()
+                            .add(c_place(row, panel))
+                            .cast::<[u32; LANES]>()
+                            .read()
                     };
                     sums[row][panel] = simd.words(sum);
                 }
@@ -98,14 +104,18 @@ impl Matmul<'_> {
             let last_step = (PANELS - 1) * run.panel_bytes + (run.steps - 1) * run.step_bytes;
             let b = &run.b[first_panel * run.panel_bytes..];
             let b = &b[..last_step + size_of::<[[T; 2]; LANES]>()];
-            self.prefetcher.advance(run.steps * PANELS * size_of::<[[T; 2]; LANES]>(), ROWS);
+            self.prefetcher
+                .advance(run.steps * PANELS * size_of::<[[T; 2]; LANES]>(), ROWS);
             for step in 0..run.steps {
                 let mut columns = sums[0];
                 for panel in 0..PANELS {
                     let offset = panel * run.panel_bytes + step * run.step_bytes;
                     // SAFETY: `b` was cut to end with the last panel's last step.
                     let pairs = unsafe {
-                        b.as_ptr().add(offset).cast::<[[T; 2]; LANES]>().read_unaligned()
+                        b.as_ptr()
+                            .add(offset)
+                            .cast::<[[T; 2]; LANES]>()
+                            .read_unaligned()
                     };
                     columns[panel] = load_pairs(simd, pairs);
                 }
@@ -122,7 +132,10 @@ impl Matmul<'_> {
             for panel in 0..PANELS {
                 // SAFETY: `c` was cut to end with the last row's last panel.
                 unsafe {
-                    let sum = c.as_mut_ptr().add(c_place(row, panel)).cast::<[u32; LANES]>();
+                    let sum = c
+                        .as_mut_ptr()
+                        .add(c_place(row, panel))
+                        .cast::<[u32; LANES]>();
                     sum.write(sums[row][panel].to_array());
                 }
             }

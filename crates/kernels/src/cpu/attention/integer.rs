@@ -30,7 +30,9 @@ pub(super) fn prepare<'a>(
     vectors: impl Iterator<Item = &'a [f32]>,
 ) {
     let count = queries.lens.len();
-    queries.words.resize(queries.size.div_ceil(ROW_DIMENSIONS) * count * ROW_WORDS, 0);
+    queries
+        .words
+        .resize(queries.size.div_ceil(ROW_DIMENSIONS) * count * ROW_WORDS, 0);
     queries.scores.resize(count * ROW_LINES, Line::default());
     queries.weight_scales.resize(count, 0.0);
     let mut rounded = RoundedHead::new(format, queries.size);
@@ -78,16 +80,26 @@ fn multiply_keys<D: Dot, T: KvInteger>(
     let pair_bytes = size_of::<[T; 2]>();
     let scores: &mut [u32] = bytemuck::cast_slice_mut(&mut queries.scores);
     // A segment writes whole panels. The next segment of each path overwrites the excess.
-    for segment @ Segment { positions, seen_by, slab, .. } in segments {
+    for segment @ Segment {
+        positions,
+        seen_by,
+        slab,
+        ..
+    } in segments
+    {
         let keys = &segment.parts().keys[segment.first_slot * pair_bytes..];
         let step_bytes = slab.slots * pair_bytes;
-        let runs = (0..queries.size).step_by(ROW_DIMENSIONS).map(|first_dimension| Run {
-            first_word: first_dimension / ROW_DIMENSIONS * queries.lens.len() * ROW_WORDS,
-            steps: ROW_DIMENSIONS.min(queries.size - first_dimension).div_ceil(2),
-            b: &keys[first_dimension / 2 * step_bytes..],
-            step_bytes,
-            panel_bytes: LANES * pair_bytes,
-        });
+        let runs = (0..queries.size)
+            .step_by(ROW_DIMENSIONS)
+            .map(|first_dimension| Run {
+                first_word: first_dimension / ROW_DIMENSIONS * queries.lens.len() * ROW_WORDS,
+                steps: ROW_DIMENSIONS
+                    .min(queries.size - first_dimension)
+                    .div_ceil(2),
+                b: &keys[first_dimension / 2 * step_bytes..],
+                step_bytes,
+                panel_bytes: LANES * pair_bytes,
+            });
         let runs = SmallVec::<[Run; 1]>::from_iter(runs);
         let matmul = Matmul {
             a: &queries.words[seen_by.start * ROW_WORDS..],
@@ -114,7 +126,10 @@ fn weigh<S: Simd>(
 ) {
     // The scales along the current vector's path. As in any depth-first walk, a branch overwrites
     // its elder sibling's, and keeps those of their ancestors.
-    let mut path = PathScales { keys: [0.0; CHUNK], values: [0.0; CHUNK] };
+    let mut path = PathScales {
+        keys: [0.0; CHUNK],
+        values: [0.0; CHUNK],
+    };
     let mut segments = segments.iter().peekable();
     let partials = partials.chunks_exact_mut(partial_lines(queries.size));
     let rows = queries.scores.as_chunks_mut::<ROW_LINES>().0;
@@ -156,8 +171,9 @@ fn weigh_vector<S: Simd>(
     query_scale: f32,
     path: &PathScales,
 ) -> (Softmax, f32) {
-    const LANE_NUMBERS: [f32; LANES] =
-        [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+    const LANE_NUMBERS: [f32; LANES] = [
+        0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.,
+    ];
     let zeros = simd.splat(0.0);
     let lines = len.div_ceil(LANES);
     let last = lines - 1;
@@ -203,7 +219,11 @@ fn weigh_vector<S: Simd>(
     let scale_for_sum = total(scaled_sums) / WEIGHT_SUM;
     let scale_for_largest = largest_lane(scaled_best) / f32::from(i16::MAX);
     // Unlike `max`, this keeps a sum that is NaN.
-    let scale = if scale_for_sum < scale_for_largest { scale_for_largest } else { scale_for_sum };
+    let scale = if scale_for_sum < scale_for_largest {
+        scale_for_largest
+    } else {
+        scale_for_sum
+    };
     let inverse = scale.recip();
     // In place: the integers take half the room.
     for index in 0..lines.min(CHUNK / LANES) {
@@ -213,7 +233,13 @@ fn weigh_vector<S: Simd>(
     // A segment may reach to the end of the last block, which is at most one more vector.
     const { assert!(BLOCK == 2 * LANES) };
     bytemuck::cast_slice_mut(row)[lines] = [0i16; LANES];
-    (Softmax { largest: top * query_scale, weight_sum: total(sums) }, scale)
+    (
+        Softmax {
+            largest: top * query_scale,
+            weight_sum: total(sums),
+        },
+        scale,
+    )
 }
 
 /// Two to the power of `x`, which is at most zero. It is within 4e-6, as near as weights of 16 bits
@@ -315,8 +341,10 @@ fn add_position<D: Dot, T: KvInteger>(
                 for (sum, panel) in sums.iter_mut().zip(run.b.chunks(run.panel_bytes)) {
                     let pairs = bytemuck::pod_read_unaligned(&panel[..run.step_bytes]);
                     let values = load_pairs::<_, T>(simd, pairs);
-                    sum.0 =
-                        dot.pairs(simd.floats(sum.0).bits(), values, weight).floats().to_array();
+                    sum.0 = dot
+                        .pairs(simd.floats(sum.0).bits(), values, weight)
+                        .floats()
+                        .to_array();
                 }
             }
         },

@@ -54,7 +54,11 @@ enum Source<'a> {
     /// All in the KV cache: a state for each tree.
     Cached(&'a [KeyValues]),
     /// A state for each root, and this pass's own in a slab for each head.
-    Split { past: &'a [KeyValues], slab: Slab, uncached: &'a [Line] },
+    Split {
+        past: &'a [KeyValues],
+        slab: Slab,
+        uncached: &'a [Line],
+    },
 }
 
 /// Query vectors of one tree that share a key/value head. They are numbered by their query row,
@@ -86,17 +90,30 @@ impl Attention<'_> {
         // Room to read two panels from any slot, in an odd number of lines to spread over the
         // cache. What lies in unused slots is left from earlier calls, and reaches no result.
         let slots = ((self.layout.rows() + spans.len() + BLOCK).div_ceil(LANES) | 1) * LANES;
-        let slab = Slab { slots, ..Slab::of_block(self.heads) };
+        let slab = Slab {
+            slots,
+            ..Slab::of_block(self.heads)
+        };
         let len = self.heads.key_value * slab.lines();
         let mut uncached = UNCACHED.take();
         uncached.resize(uncached.len().max(len), Line::default());
         team::chunks(&mut uncached[..len], slab.lines(), |head, memory| {
             for (index, span) in spans.iter().enumerate() {
                 let new = NewHead { keys, values, head };
-                slab.fill(self.isa, memory, self.first_slot(index), new, span.rows.clone());
+                slab.fill(
+                    self.isa,
+                    memory,
+                    self.first_slot(index),
+                    new,
+                    span.rows.clone(),
+                );
             }
         });
-        let output = self.run(Source::Split { past, slab, uncached: &uncached });
+        let output = self.run(Source::Split {
+            past,
+            slab,
+            uncached: &uncached,
+        });
         UNCACHED.set(uncached);
         output
     }
@@ -113,11 +130,22 @@ impl Attention<'_> {
         let output = Unfilled::new(self.query_rows.len(), self.queries.width());
         let mut groups = GROUPS.take();
         self.make_groups(TASK_VECTORS, &mut groups);
-        let chunks: usize = groups.iter().map(|group| group.longest.div_ceil(CHUNK)).sum();
+        let chunks: usize = groups
+            .iter()
+            .map(|group| group.longest.div_ceil(CHUNK))
+            .sum();
         if chunks < team::threads() {
             self.make_groups(1, &mut groups);
         }
-        attend_all(self.isa, &Work { attention: self, source, groups: &groups, output: &output });
+        attend_all(
+            self.isa,
+            &Work {
+                attention: self,
+                source,
+                groups: &groups,
+                output: &output,
+            },
+        );
         GROUPS.set(groups);
         // SAFETY: the groups cover every query row and head, as `make_groups` asserts.
         unsafe { output.finish() }
@@ -130,18 +158,26 @@ impl Attention<'_> {
 
     /// How many positions a query vector sees.
     fn len(&self, vector: usize) -> usize {
-        self.layout.position(self.query_rows[vector / self.sharing_heads()]) + 1
+        self.layout
+            .position(self.query_rows[vector / self.sharing_heads()])
+            + 1
     }
 
     /// A query vector's row and first column, among the queries and in the output.
     fn place(&self, group: &Group, vector: usize) -> [usize; 2] {
         let heads = self.sharing_heads();
-        [vector / heads, (group.head * heads + vector % heads) * self.heads.size]
+        [
+            vector / heads,
+            (group.head * heads + vector % heads) * self.heads.size,
+        ]
     }
 
     /// The query vectors of a range of the pass's rows.
     fn vectors_of(&self, rows: Range<usize>) -> Range<usize> {
-        let first_from = |row| self.query_rows.partition_point(|&query_row| query_row < row);
+        let first_from = |row| {
+            self.query_rows
+                .partition_point(|&query_row| query_row < row)
+        };
         first_from(rows.start) * self.sharing_heads()..first_from(rows.end) * self.sharing_heads()
     }
 
@@ -153,14 +189,26 @@ impl Attention<'_> {
             for head in 0..self.heads.key_value {
                 for first in all.clone().step_by(most_vectors) {
                     let vectors = first..all.end.min(first + most_vectors);
-                    let longest = vectors.clone().map(|vector| self.len(vector)).max().unwrap_or(0);
-                    groups.push(Group { tree, head, vectors, longest });
+                    let longest = vectors
+                        .clone()
+                        .map(|vector| self.len(vector))
+                        .max()
+                        .unwrap_or(0);
+                    groups.push(Group {
+                        tree,
+                        head,
+                        vectors,
+                        longest,
+                    });
                 }
             }
         }
         let covered: usize = groups.iter().map(|group| group.vectors.len()).sum();
         assert!(self.query_rows.is_sorted());
-        assert_eq!(covered * self.heads.size, self.query_rows.len() * self.queries.width());
+        assert_eq!(
+            covered * self.heads.size,
+            self.query_rows.len() * self.queries.width()
+        );
     }
 
     /// Which of a group's vectors belong to a range of the pass's rows, counted from its first.
@@ -226,7 +274,9 @@ impl<'a> Work<'a> {
         queries.size = size;
         queries.scales.clear();
         queries.lens.clear();
-        queries.lens.extend(group.vectors.clone().map(|vector| attention.len(vector)));
+        queries
+            .lens
+            .extend(group.vectors.clone().map(|vector| attention.len(vector)));
         let vectors = group.vectors.clone().map(|vector| {
             let [row, column] = attention.place(group, vector);
             &attention.queries.row(row)[column..column + size]
@@ -277,7 +327,9 @@ impl<'a> Work<'a> {
 
     /// This pass's rows that the group sees, cut where blocks would be.
     fn add_uncached_segments(&self, group: &Group, chunk: usize, segments: &mut Segments<'a>) {
-        let Source::Split { slab, uncached, .. } = self.source else { return };
+        let Source::Split { slab, uncached, .. } = self.source else {
+            return;
+        };
         let attention = self.attention;
         let layout = attention.layout;
         let memory = &uncached[group.head * slab.lines()..][..slab.lines()];

@@ -26,7 +26,10 @@ pub(super) struct Softmax {
 impl Softmax {
     #[inline(always)]
     fn read(line: &Line) -> Self {
-        Self { largest: line.0[0], weight_sum: line.0[1] }
+        Self {
+            largest: line.0[0],
+            weight_sum: line.0[1],
+        }
     }
 
     #[inline(always)]
@@ -72,7 +75,11 @@ pub(super) struct Merger<'a> {
 impl Merger<'_> {
     /// `compute` fills the partials of the next chunk.
     pub fn add_chunk(&mut self, compute: impl FnOnce(&mut [Line])) {
-        let partials = if self.is_empty { &mut *self.merged } else { &mut *self.next };
+        let partials = if self.is_empty {
+            &mut *self.merged
+        } else {
+            &mut *self.next
+        };
         compute(partials);
         if !self.is_empty {
             merge(self.isa, self.partial_lines, self.merged, self.next);
@@ -91,7 +98,13 @@ pub(super) fn attend_all(isa: Isa, groups: &impl Groups) {
         return team::each(groups.count(), |group| {
             let mut lines = at_least(RUNNING.take(), 2 * group_lines(group));
             let (merged, next) = lines[..2 * group_lines(group)].split_at_mut(group_lines(group));
-            let mut merger = Merger { isa, partial_lines, merged, next, is_empty: true };
+            let mut merger = Merger {
+                isa,
+                partial_lines,
+                merged,
+                next,
+                is_empty: true,
+            };
             groups.attend(group, 0..groups.chunks(group), &mut merger);
             finish(groups, group, merged);
             RUNNING.set(lines);
@@ -107,18 +120,31 @@ pub(super) fn attend_all(isa: Isa, groups: &impl Groups) {
         let chunk = task % most_chunks;
         if chunk < groups.chunks(group) {
             let merged = &mut partials[..group_lines(group)];
-            let mut merger = Merger { isa, partial_lines, merged, next: &mut [], is_empty: true };
+            let mut merger = Merger {
+                isa,
+                partial_lines,
+                merged,
+                next: &mut [],
+                is_empty: true,
+            };
             groups.attend(group, chunk..chunk + 1, &mut merger);
         }
     });
-    team::chunks(&mut lines[..len], most_chunks * task_lines, |group, partials| {
-        let (first, later) = partials.split_at_mut(task_lines);
-        let merged = &mut first[..group_lines(group)];
-        for next in later.chunks_exact(task_lines).take(groups.chunks(group) - 1) {
-            merge(isa, partial_lines, merged, next);
-        }
-        finish(groups, group, merged);
-    });
+    team::chunks(
+        &mut lines[..len],
+        most_chunks * task_lines,
+        |group, partials| {
+            let (first, later) = partials.split_at_mut(task_lines);
+            let merged = &mut first[..group_lines(group)];
+            for next in later
+                .chunks_exact(task_lines)
+                .take(groups.chunks(group) - 1)
+            {
+                merge(isa, partial_lines, merged, next);
+            }
+            finish(groups, group, merged);
+        },
+    );
     BY_CHUNK.set(lines);
 }
 
@@ -128,7 +154,9 @@ fn at_least(mut lines: Vec<Line>, len: usize) -> Vec<Line> {
 }
 
 fn merge(isa: Isa, partial_lines: usize, merged: &mut [Line], next: &[Line]) {
-    let partials = merged.chunks_exact_mut(partial_lines).zip(next.chunks_exact(partial_lines));
+    let partials = merged
+        .chunks_exact_mut(partial_lines)
+        .zip(next.chunks_exact(partial_lines));
     with_simd!(isa, simd => for (merged, next) in partials {
         let (header, sums) = merged.split_last_mut().expect("a partial has lines");
         let earlier = Softmax::read(header);

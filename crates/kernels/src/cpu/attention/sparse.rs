@@ -29,11 +29,26 @@ pub(in crate::cpu) fn attend(
     past: &[KeyValues],
     fresh: &Fresh,
 ) -> Buffer {
-    let Attention { isa, queries, query_rows, heads, .. } = *attention;
+    let Attention {
+        isa,
+        queries,
+        query_rows,
+        heads,
+        ..
+    } = *attention;
     let width = heads.key_value * attention.sharing_heads() * heads.size;
     assert_eq!([queries.rows(), queries.width()], [query_rows.len(), width]);
     let output = Unfilled::new(query_rows.len(), width);
-    attend_all(isa, &Work { attention, sparse, past, fresh, output: &output });
+    attend_all(
+        isa,
+        &Work {
+            attention,
+            sparse,
+            past,
+            fresh,
+            output: &output,
+        },
+    );
     // SAFETY: the groups cover every query and head, which is the whole shape as asserted above.
     unsafe { output.finish() }
 }
@@ -46,7 +61,9 @@ impl Work<'_> {
     }
 
     fn position(&self, query: usize) -> usize {
-        self.attention.layout.position(self.attention.query_rows[query])
+        self.attention
+            .layout
+            .position(self.attention.query_rows[query])
     }
 
     /// How many positions a query sees.
@@ -74,7 +91,13 @@ impl Groups for Work<'_> {
     }
 
     fn attend(&self, group: usize, chunks: Range<usize>, merger: &mut Merger) {
-        let Attention { isa, queries, query_rows, heads, layout } = *self.attention;
+        let Attention {
+            isa,
+            queries,
+            query_rows,
+            heads,
+            layout,
+        } = *self.attention;
         let (index, head) = self.query_and_head(group);
         let vectors = self.vectors(group);
         let size = heads.size;

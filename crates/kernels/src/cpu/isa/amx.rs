@@ -42,7 +42,10 @@ impl Amx {
     }
 
     pub fn tiles(self) -> AmxTiles {
-        let mut config = TileConfig { palette: 1, ..TileConfig::default() };
+        let mut config = TileConfig {
+            palette: 1,
+            ..TileConfig::default()
+        };
         config.row_bytes[..8].fill(size_of::<Line>() as u16);
         config.rows[..8].fill(TILE_ROWS as u8);
         let mut earlier = TileConfig::default();
@@ -56,7 +59,10 @@ impl Amx {
                 options(nostack, preserves_flags),
             );
         }
-        AmxTiles { earlier, not_send: PhantomData }
+        AmxTiles {
+            earlier,
+            not_send: PhantomData,
+        }
     }
 }
 
@@ -85,7 +91,13 @@ fn request_permission() -> bool {
     const ARCH_REQ_XCOMP_PERM: libc::c_long = 0x1023;
     const XFEATURE_XTILEDATA: libc::c_long = 18;
     // SAFETY: the call takes no pointer, and only grants a permission.
-    unsafe { libc::syscall(libc::SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA) == 0 }
+    unsafe {
+        libc::syscall(
+            libc::SYS_arch_prctl,
+            ARCH_REQ_XCOMP_PERM,
+            XFEATURE_XTILEDATA,
+        ) == 0
+    }
 }
 
 // The compiler never uses tile registers, and keeps these statements in order.

@@ -1,6 +1,9 @@
 //! NEON with `sdot`, and with i8mm's `smmla`. Stable Rust has intrinsics for neither.
 
-#![allow(clippy::needless_range_loop, reason = "constant ranges keep values in registers")]
+#![allow(
+    clippy::needless_range_loop,
+    reason = "constant ranges keep values in registers"
+)]
 
 use std::arch::aarch64::*;
 use std::arch::{asm, is_aarch64_feature_detected};
@@ -101,7 +104,10 @@ impl<const I8MM: bool> NeonDot<I8MM> {
             (by_row[0][at], by_row[1][at]) =
                 unsafe { (vzip1q_s64(low, high), vzip2q_s64(low, high)) };
         }
-        [self.simd().words(must_cast(by_row[0])), self.simd().words(must_cast(by_row[1]))]
+        [
+            self.simd().words(must_cast(by_row[0])),
+            self.simd().words(must_cast(by_row[1])),
+        ]
     }
 }
 
@@ -137,7 +143,13 @@ impl<const I8MM: bool> Dot for NeonDot<I8MM> {
             work()
         }
         // SAFETY: only `detect` makes a token, after it has found these features.
-        unsafe { if I8MM { with_i8mm(work) } else { with_sdot(work) } }
+        unsafe {
+            if I8MM {
+                with_i8mm(work)
+            } else {
+                with_sdot(work)
+            }
+        }
     }
 
     #[inline(always)]

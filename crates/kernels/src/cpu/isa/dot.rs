@@ -1,6 +1,9 @@
 //! Integer dot products. They are exact, so any order and any instructions give the same sums.
 
-#![allow(clippy::needless_range_loop, reason = "constant ranges keep values in registers")]
+#![allow(
+    clippy::needless_range_loop,
+    reason = "constant ranges keep values in registers"
+)]
 
 use std::ops::Range;
 

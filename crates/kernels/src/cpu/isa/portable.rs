@@ -96,7 +96,9 @@ impl<S: fearless_simd::Simd> Simd for Fearless<S> {
         [a, b]: [Self::Raw; 2],
         [then, otherwise]: [Self::Raw; 2],
     ) -> Self::Raw {
-        a.bitcast::<f32x16<S>>().simd_lt(b.bitcast::<f32x16<S>>()).select(then, otherwise)
+        a.bitcast::<f32x16<S>>()
+            .simd_lt(b.bitcast::<f32x16<S>>())
+            .select(then, otherwise)
     }
 
     #[inline(always)]
@@ -123,7 +125,10 @@ impl<S: fearless_simd::Simd> Simd for Fearless<S> {
             // SAFETY: the level is AVX2.
             let found = unsafe {
                 let table = _mm256_broadcastsi128_si256(bytemuck::must_cast(table));
-                [_mm256_shuffle_epi8(table, low), _mm256_shuffle_epi8(table, high)]
+                [
+                    _mm256_shuffle_epi8(table, low),
+                    _mm256_shuffle_epi8(table, high),
+                ]
             };
             return self.pack(bytemuck::must_cast(found));
         }
@@ -132,7 +137,9 @@ impl<S: fearless_simd::Simd> Simd for Fearless<S> {
         #[cfg(not(target_arch = "aarch64"))]
         {
             let bytes: [u8; 4 * LANES] = bytemuck::must_cast(a.to_array());
-            self.pack(bytemuck::must_cast(bytes.map(|byte| table[usize::from(byte & 15)])))
+            self.pack(bytemuck::must_cast(
+                bytes.map(|byte| table[usize::from(byte & 15)]),
+            ))
         }
     }
 
@@ -165,9 +172,13 @@ pub struct Portable(Baseline);
 impl Portable {
     pub fn new() -> Self {
         #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-        let baseline = fearless_simd::Level::new().as_sse2().expect("Rust assumes SSE2");
+        let baseline = fearless_simd::Level::new()
+            .as_sse2()
+            .expect("Rust assumes SSE2");
         #[cfg(target_arch = "aarch64")]
-        let baseline = fearless_simd::Level::new().as_neon().expect("Rust assumes NEON");
+        let baseline = fearless_simd::Level::new()
+            .as_neon()
+            .expect("Rust assumes NEON");
         #[cfg(not(any(target_arch = "x86", target_arch = "x86_64", target_arch = "aarch64")))]
         let baseline = fearless_simd::Fallback::new();
         Self(Fearless(baseline))
@@ -219,8 +230,14 @@ impl Dot for Portable {
 impl Quads for Portable {
     #[inline(always)]
     fn quads(self, sum: Words<Baseline>, codes: Words<Baseline>, x: u32) -> Words<Baseline> {
-        let [a, b, c, d] = x.to_le_bytes().map(|byte| u32::from(i16::from(byte as i8) as u16));
+        let [a, b, c, d] = x
+            .to_le_bytes()
+            .map(|byte| u32::from(i16::from(byte as i8) as u16));
         let sum = self.pairs(sum, codes & 0x00ff_00ff, self.0.splat_word(a | c << 16));
-        self.pairs(sum, codes >> 8 & 0x00ff_00ff, self.0.splat_word(b | d << 16))
+        self.pairs(
+            sum,
+            codes >> 8 & 0x00ff_00ff,
+            self.0.splat_word(b | d << 16),
+        )
     }
 }

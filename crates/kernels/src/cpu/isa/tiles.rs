@@ -72,7 +72,11 @@ fn widen(tile: &Tile, sign: Sign) -> Widened {
     let mut widened = Widened::default();
     let numbers = widened.as_flattened_mut().as_flattened_mut();
     for (number, &byte) in numbers.iter_mut().zip(cast_slice::<Line, u8>(tile)) {
-        *number = if sign == Sign::Signed { byte.cast_signed().into() } else { byte.into() };
+        *number = if sign == Sign::Signed {
+            byte.cast_signed().into()
+        } else {
+            byte.into()
+        };
     }
     widened
 }

@@ -170,7 +170,11 @@ impl<S: Simd> Floats<S> {
 
     #[inline(always)]
     pub fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
-        Self(self.1.select_less_f32([self.0, other.0], [then.0, otherwise.0]), self.1)
+        Self(
+            self.1
+                .select_less_f32([self.0, other.0], [then.0, otherwise.0]),
+            self.1,
+        )
     }
 }
 
@@ -226,7 +230,9 @@ impl<S: Simd> Words<S> {
         const LEAST_NORMAL: f32 = 1.0 / 16384.0;
         let normal = (((self & 0x7fff) << 13) + (112 << 23)).floats();
         // This takes a subnormal's implied bit away, and is no smaller for any other value.
-        let size = self.1.min_f32(normal.0, (normal + (normal - LEAST_NORMAL)).0);
+        let size = self
+            .1
+            .min_f32(normal.0, (normal + (normal - LEAST_NORMAL)).0);
         (Self(size, self.1) | (self & 0x8000) << 16).floats()
     }
 }

@@ -1,7 +1,10 @@
 //! AVX2 and AVX-512, each with VNNI and without. `fearless_simd`'s AVX-512 starts at Ice Lake, so
 //! these vectors are our own.
 
-#![allow(clippy::needless_range_loop, reason = "constant ranges keep values in registers")]
+#![allow(
+    clippy::needless_range_loop,
+    reason = "constant ranges keep values in registers"
+)]
 
 use std::arch::asm;
 use std::arch::x86_64::*;

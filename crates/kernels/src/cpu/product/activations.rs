@@ -85,13 +85,25 @@ impl<'a> Activations<'a> {
         let rounding = weights.rounding;
         let column_scales = weights.column_scales.as_deref();
         let is_tiled = kernel == Kernel::Tiles;
-        let most_rows = if is_tiled { MOST_TILED_ROWS } else { rounding.most_rows() };
+        let most_rows = if is_tiled {
+            MOST_TILED_ROWS
+        } else {
+            rounding.most_rows()
+        };
         let parts = rows.len().div_ceil(most_rows).max(1);
         let mut part_rows = rows.len().div_ceil(parts).max(1);
         if is_tiled {
             part_rows = part_rows.next_multiple_of(if parts > 1 { SQUARE_ROWS } else { TILE_ROWS });
         }
-        Self { x, rows, rounding, column_scales, kernel, part_rows, start }
+        Self {
+            x,
+            rows,
+            rounding,
+            column_scales,
+            kernel,
+            part_rows,
+            start,
+        }
     }
 
     fn row_words(&self) -> usize {
@@ -135,7 +147,11 @@ impl<'a> Activations<'a> {
     pub fn words_of(&self, part: usize, chunk: usize) -> Range<usize> {
         let start = self.start + (part * self.chunks() + chunk) * self.chunk_stride();
         // A tile loads 16 rows. Those past the last hold anything, and their sums are not used.
-        let padding = if self.kernel == Kernel::Tiles { TILE_ROWS } else { 1 };
+        let padding = if self.kernel == Kernel::Tiles {
+            TILE_ROWS
+        } else {
+            1
+        };
         start..start + self.rows_of(part).len().next_multiple_of(padding) * self.row_words()
     }
 

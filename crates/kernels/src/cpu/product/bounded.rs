@@ -7,7 +7,10 @@
 //! of each lane's eight numbers small enough that by Cauchy-Schwarz they cannot. Rotated values are
 //! close to Gaussian, and the bound then costs a small part of a bit.
 
-#![allow(clippy::needless_range_loop, reason = "constant ranges keep values in registers")]
+#![allow(
+    clippy::needless_range_loop,
+    reason = "constant ranges keep values in registers"
+)]
 
 use bytemuck::{Pod, Zeroable};
 
@@ -37,11 +40,16 @@ pub(in crate::cpu) struct Bounds {
 }
 
 /// With that added, the two norms are 204 and 160, whose product fits in 16 bits.
-pub(in crate::cpu) const WEIGHT_BOUNDS: Bounds =
-    Bounds { pair_sum: f32::INFINITY, lane_norm: 202.5 };
+pub(in crate::cpu) const WEIGHT_BOUNDS: Bounds = Bounds {
+    pair_sum: f32::INFINITY,
+    lane_norm: 202.5,
+};
 /// The instruction saturates the sum of two products. With codes up to 255 and a rounded pair's sum
 /// up to 128, it never has to.
-const ACTIVATION_BOUNDS: Bounds = Bounds { pair_sum: 127.9, lane_norm: 158.5 };
+const ACTIVATION_BOUNDS: Bounds = Bounds {
+    pair_sum: 127.9,
+    lane_norm: 158.5,
+};
 
 /// One chunk of one row of activations.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -89,7 +97,9 @@ impl BoundedChunk {
         rotated.copy_from_slice(values);
         rotate(&mut rotated);
         let mut chunk = Self::zeroed();
-        let runs = rotated.chunks_exact(WIDE_RUN).zip(chunk.blocks.chunks_exact_mut(RUN_BLOCKS));
+        let runs = rotated
+            .chunks_exact(WIDE_RUN)
+            .zip(chunk.blocks.chunks_exact_mut(RUN_BLOCKS));
         for (run, (values, blocks)) in runs.enumerate() {
             let scale = bounded_scale(simd, values, &ACTIVATION_BOUNDS);
             let inverse = scale.recip();
@@ -178,7 +188,13 @@ fn tile<D: Dot, const ROWS: usize, const PANELS: usize>(
         for row in 0..ROWS {
             for panel in 0..PANELS {
                 let sum = &mut sums[row][panel];
-                add_scaled(simd, dots[row][panel], &runs[panel][0], x[row].scales[run], sum);
+                add_scaled(
+                    simd,
+                    dots[row][panel],
+                    &runs[panel][0],
+                    x[row].scales[run],
+                    sum,
+                );
             }
         }
     }

@@ -50,7 +50,12 @@ pub(super) fn round_blocks<S: Simd>(
         let (bytes, [low, high]) = round(simd, values, scale.recip());
         let sum = integer_total(low + high);
         let start = sum.wrapping_mul(-zero_point);
-        blocks[index * rows + row] = Block { bytes, scale, sum: sum as f32 * scale, start };
+        blocks[index * rows + row] = Block {
+            bytes,
+            scale,
+            sum: sum as f32 * scale,
+            start,
+        };
     }
 }
 
@@ -73,7 +78,10 @@ pub(super) fn round_superblock<S: Simd>(
     }
     let (blocks, superblocks) = words.split_at_mut(BLOCKS * rows * STEPS);
     let (blocks, scale) = (blocks.as_chunks_mut().0, scale_of(simd, values));
-    let mut shared = Superblock { scale, ..Zeroable::zeroed() };
+    let mut shared = Superblock {
+        scale,
+        ..Zeroable::zeroed()
+    };
     for (index, values) in values.as_chunks().0.iter().enumerate() {
         let (bytes, [low, high]) = round(simd, values, scale.recip());
         let (low, high) = (integer_total(low), integer_total(high));

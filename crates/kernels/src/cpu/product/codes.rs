@@ -1,6 +1,9 @@
 //! Reads the codes and the scales of quantized panels.
 
-#![allow(clippy::needless_range_loop, reason = "constant ranges keep values in registers")]
+#![allow(
+    clippy::needless_range_loop,
+    reason = "constant ranges keep values in registers"
+)]
 
 use super::pieces::Piece;
 use super::tile::CHUNK;
@@ -37,7 +40,9 @@ pub(super) fn word_lines(form: Quantized, inputs: usize) -> Vec<usize> {
 }
 
 pub(super) fn block_lines(form: Quantized, inputs: usize, lines: &[usize]) -> Vec<BlockLines> {
-    let codes = lines[form.scale_words(inputs / BLOCK)..].iter().step_by(form.bits);
+    let codes = lines[form.scale_words(inputs / BLOCK)..]
+        .iter()
+        .step_by(form.bits);
     let blocks = codes.enumerate().map(|(block, &codes)| BlockLines {
         scales: form.places(block).map(|word| lines[word] as u32),
         codes: codes as u32,
@@ -125,7 +130,11 @@ impl CodeReader {
     pub fn new(form: Quantized) -> Self {
         let middle: u8 = 1 << (dot_bits(form) - 1);
         let raise = |number: i8| number.cast_unsigned().wrapping_add(middle);
-        Self { form, table: form.codebook.table().map(|table| table.map(raise)), middle }
+        Self {
+            form,
+            table: form.codebook.table().map(|table| table.map(raise)),
+            middle,
+        }
     }
 
     #[inline(always)]
@@ -153,7 +162,10 @@ impl IntegerScales {
     pub fn of(scales: Scales) -> Self {
         let has_minima = matches!(scales, Scales::Superblock | Scales::SuperblockNibbles);
         let has_halves = matches!(scales, Scales::SuperblockHalves | Scales::SuperblockNibbles);
-        Self { has_minima, parts: if has_halves { 2 } else { 1 } }
+        Self {
+            has_minima,
+            parts: if has_halves { 2 } else { 1 },
+        }
     }
 
     /// That of one part of block number `index`, from its [`own_scales`].
@@ -195,7 +207,10 @@ pub(super) fn scale_and_offset<S: Simd>(
     block: BlockLines,
     [index, half]: [usize; 2],
 ) -> [Floats<S>; 2] {
-    let (first, own) = (words(simd, panel, block.scales[0]), own_scales(simd, panel, block, index));
+    let (first, own) = (
+        words(simd, panel, block.scales[0]),
+        own_scales(simd, panel, block, index),
+    );
     let scale = match form.scales {
         Scales::F16(_) => return [first.widen_f16(), (first >> 16).widen_f16()],
         Scales::Bf16(_) => return [(first << 16).floats(), (first & 0xffff_0000).floats()],
@@ -231,8 +246,10 @@ pub(super) fn dequantize<S: Simd, const PANELS: usize>(
 ) {
     let (panels, blocks) = (piece.panels().into_iter(), piece.blocks);
     for (panel, widened) in panels.zip(piece.spare.chunks_exact_mut(CHUNK)) {
-        for (index, (&block, widened)) in
-            blocks.iter().zip(widened.chunks_exact_mut(BLOCK)).enumerate()
+        for (index, (&block, widened)) in blocks
+            .iter()
+            .zip(widened.chunks_exact_mut(BLOCK))
+            .enumerate()
         {
             let codes = unpack_any(simd, form.bits, panel, block);
             for (half, widened) in widened.chunks_exact_mut(BLOCK / 2).enumerate() {

@@ -1,7 +1,10 @@
 //! The f32 product. Each output is one chain of fused multiply-adds in input order, so it is the
 //! same whatever tile computes it. Attention uses it too.
 
-#![allow(clippy::needless_range_loop, reason = "constant ranges keep values in registers")]
+#![allow(
+    clippy::needless_range_loop,
+    reason = "constant ranges keep values in registers"
+)]
 
 use super::tile::{Ahead, CHUNK, each_tile, tile_rows};
 use crate::cpu::isa::{Floats, LANES, Simd, Words};
@@ -32,7 +35,12 @@ impl Format for Bf16 {
 
     #[inline(always)]
     fn widen<S: Simd>(simd: S, step: Self::Step, input: usize, upper: Words<S>) -> Floats<S> {
-        if input == 0 { simd.words(step) << 16 } else { simd.words(step) & upper }.floats()
+        if input == 0 {
+            simd.words(step) << 16
+        } else {
+            simd.words(step) & upper
+        }
+        .floats()
     }
 }
 
@@ -103,13 +111,18 @@ impl Product<'_> {
             [..(PANELS - 1) * panel_stride + (steps - 1) * step_stride + size_of::<F::Step>()];
         // Where the compiler knows this mask, it turns the masking into a blend, which on AMD
         // competes with the multiply-adds and costs a fifth of their rate.
-        let upper =
-            simd.splat_word(if F::INPUTS == 2 { std::hint::black_box(0xffff_0000) } else { 0 });
+        let upper = simd.splat_word(if F::INPUTS == 2 {
+            std::hint::black_box(0xffff_0000)
+        } else {
+            0
+        });
 
         let mut sums = [[simd.splat(0.0); PANELS]; ROWS];
         if self.adds {
             for row in 0..ROWS {
-                let c = self.c[(first + row) * self.c_stride..][..PANELS * LANES].as_chunks().0;
+                let c = self.c[(first + row) * self.c_stride..][..PANELS * LANES]
+                    .as_chunks()
+                    .0;
                 for panel in 0..PANELS {
                     sums[row][panel] = simd.floats(c[panel]);
                 }
@@ -143,7 +156,9 @@ impl Product<'_> {
             }
         }
         for row in 0..ROWS {
-            let c = self.c[(first + row) * self.c_stride..][..PANELS * LANES].as_chunks_mut().0;
+            let c = self.c[(first + row) * self.c_stride..][..PANELS * LANES]
+                .as_chunks_mut()
+                .0;
             for panel in 0..PANELS {
                 c[panel] = sums[row][panel].to_array();
             }

@@ -3,7 +3,10 @@
 //!
 //! The scales bound the two L2 norms to 2¹⁵ and 2¹⁶, so by Cauchy-Schwarz no sum leaves 32 bits.
 
-#![allow(clippy::needless_range_loop, reason = "constant ranges keep values in registers")]
+#![allow(
+    clippy::needless_range_loop,
+    reason = "constant ranges keep values in registers"
+)]
 
 use super::pieces::Pieces;
 use super::tile::{Ahead, CHUNK, each_tile, tile_rows};
@@ -26,12 +29,26 @@ pub(super) fn chunk_words(inputs: usize) -> usize {
 pub(super) fn round_weights<S: Simd>(simd: S, values: &[f32], words: &mut [u32]) {
     let least = int16_scale(simd, values, WEIGHT_NORM);
     let power_of_two = f32::from_bits((least.to_bits().wrapping_add(0x7f_ffff)) & 0x7f80_0000);
-    round(simd, values, if least.is_finite() { power_of_two } else { f32::NAN }, words);
+    round(
+        simd,
+        values,
+        if least.is_finite() {
+            power_of_two
+        } else {
+            f32::NAN
+        },
+        words,
+    );
 }
 
 #[inline(always)]
 pub(super) fn round_activations<S: Simd>(simd: S, values: &[f32], words: &mut [u32]) {
-    round(simd, values, int16_scale(simd, values, ACTIVATION_NORM), words);
+    round(
+        simd,
+        values,
+        int16_scale(simd, values, ACTIVATION_NORM),
+        words,
+    );
 }
 
 #[inline(always)]
@@ -54,7 +71,9 @@ pub(super) fn widen(words: &[u32]) -> impl Iterator<Item = f32> {
     let scale = f32::from_bits(words[0]);
     words[1..].chunks(LANES).flat_map(move |words| {
         let half = move |shift: u32| {
-            words.iter().map(move |word| f32::from((word >> shift) as i16) * scale)
+            words
+                .iter()
+                .map(move |word| f32::from((word >> shift) as i16) * scale)
         };
         half(0).chain(half(16))
     })
@@ -113,7 +132,13 @@ fn tile<D: Dot, const ROWS: usize, const PANELS: usize>(
     for row in 0..ROWS {
         let scale = f32::from_bits(x[row][0]);
         for panel in 0..PANELS {
-            add_scaled(simd, dots[row][panel], &panels[panel][0], scale, &mut sums[row][panel]);
+            add_scaled(
+                simd,
+                dots[row][panel],
+                &panels[panel][0],
+                scale,
+                &mut sums[row][panel],
+            );
         }
     }
     ahead
@@ -129,5 +154,7 @@ pub(super) fn add_scaled<S: Simd>(
     sums: &mut Line,
 ) {
     let term = dots.to_float() * simd.floats(weight_scales.0);
-    sums.0 = term.mul_add(simd.splat(x_scale), simd.floats(sums.0)).to_array();
+    sums.0 = term
+        .mul_add(simd.splat(x_scale), simd.floats(sums.0))
+        .to_array();
 }

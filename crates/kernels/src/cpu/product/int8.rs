@@ -4,7 +4,10 @@
 //!
 //! A block's codes are unpacked once, and stay in registers while the rows pass.
 
-#![allow(clippy::needless_range_loop, reason = "constant ranges keep values in registers")]
+#![allow(
+    clippy::needless_range_loop,
+    reason = "constant ranges keep values in registers"
+)]
 
 use super::bytes::{Block, Superblock};
 use super::codes::{
@@ -18,13 +21,20 @@ use crate::{Quantized, Scales};
 /// The code that stands for zero in the dot products of `D`.
 pub(super) fn zero_point<D: Dot>(_: D, form: Quantized) -> i32 {
     let bits = dot_bits(form);
-    (if form.scales.is_centred() { 1 << (bits - 1) } else { 0 })
-        - if D::SIGNED_CODES && bits == 8 { 128 } else { 0 }
+    (if form.scales.is_centred() {
+        1 << (bits - 1)
+    } else {
+        0
+    }) - if D::SIGNED_CODES && bits == 8 { 128 } else { 0 }
 }
 
 /// What is added to a codebook's numbers.
 const fn raised<D: Dot>(bits: usize) -> u8 {
-    if D::SIGNED_CODES && bits == 8 { 0 } else { 1 << (bits - 1) }
+    if D::SIGNED_CODES && bits == 8 {
+        0
+    } else {
+        1 << (bits - 1)
+    }
 }
 
 /// A block's codes of `BITS` bits. If they are stored in fewer, they pick from the form's codebook.
@@ -53,7 +63,11 @@ pub(super) fn multiply<D: Dot, const PANELS: usize>(
     form: Quantized,
     mut pieces: Pieces<PANELS>,
 ) {
-    let raise = |number: i8| number.cast_unsigned().wrapping_add(raised::<D>(dot_bits(form)));
+    let raise = |number: i8| {
+        number
+            .cast_unsigned()
+            .wrapping_add(raised::<D>(dot_bits(form)))
+    };
     let table = form.codebook.table().unwrap_or_default().map(raise);
     macro_rules! each_piece {
         ($multiply:ident, $($constant:literal),*) => {
@@ -160,7 +174,11 @@ fn by_block<
                 let own = own_scales(simd, panels[panel], block, index);
                 // Of these forms, only MXFP4 has its scales in bf16.
                 let is_bf16 = const { STORED < BITS && BITS < 8 };
-                factors[panel][0] = if is_bf16 { (own << 16).floats() } else { own.widen_f16() };
+                factors[panel][0] = if is_bf16 {
+                    (own << 16).floats()
+                } else {
+                    own.widen_f16()
+                };
             }
         }
         by_tiles!(
@@ -229,7 +247,9 @@ pub(super) fn add_block_term<S: Simd>(
 /// The same for a chunk's product with a row's bytes.
 #[inline(always)]
 pub(super) fn add_chunk<S: Simd>(simd: S, term: Floats<S>, x: &Superblock, sums: &mut Line) {
-    sums.0 = term.mul_add(simd.splat(x.scale), simd.floats(sums.0)).to_array();
+    sums.0 = term
+        .mul_add(simd.splat(x.scale), simd.floats(sums.0))
+        .to_array();
 }
 
 /// The float that scales a panel's chunk of integers.
@@ -263,8 +283,10 @@ fn by_superblock<
     let (x, shared) = piece.x.split_at(BLOCKS * rows * STEPS);
     let (x, shared): (&[[u32; STEPS]], &[Superblock]) =
         (x.as_chunks().0, bytemuck::cast_slice(shared));
-    let (blocks, totals) =
-        (&piece.blocks[..BLOCKS], &mut piece.spare.as_chunks_mut::<PANELS>().0[..rows]);
+    let (blocks, totals) = (
+        &piece.blocks[..BLOCKS],
+        &mut piece.spare.as_chunks_mut::<PANELS>().0[..rows],
+    );
     let mut ahead = piece.ahead.over(BLOCKS * (STORED + 1));
     totals.fill([Line::default(); PANELS]);
     for (index, &block) in blocks.iter().enumerate() {
@@ -273,7 +295,10 @@ fn by_superblock<
         for panel in 0..PANELS {
             let packed = own_scales(simd, panels[panel], block, index);
             for part in 0..PARTS {
-                let scales = IntegerScales { has_minima: MINIMA, parts: PARTS };
+                let scales = IntegerScales {
+                    has_minima: MINIMA,
+                    parts: PARTS,
+                };
                 factors[part][panel] = scales.read(packed, index, part);
             }
         }
@@ -381,7 +406,10 @@ impl<D: Dot, const PARTS: usize, const MINIMA: bool> Offsets<D, PARTS, MINIMA> {
         Self {
             dot,
             pairs,
-            scales: [chunk_scale(simd, form, panel, blocks), -(floats >> 16).widen_f16()],
+            scales: [
+                chunk_scale(simd, form, panel, blocks),
+                -(floats >> 16).widen_f16(),
+            ],
         }
     }
 
@@ -393,12 +421,20 @@ impl<D: Dot, const PARTS: usize, const MINIMA: bool> Offsets<D, PARTS, MINIMA> {
         let mut offset = simd.splat_word(if MINIMA { 0 } else { (x.total * -128) as u32 });
         for index in 0..BLOCKS / 2 {
             for part in 0..PARTS {
-                let sums = if PARTS == 1 { x.block_sums[index] } else { x.half_sums[index][part] };
-                offset = self.dot.pairs(offset, self.pairs[index][part], simd.splat_word(sums));
+                let sums = if PARTS == 1 {
+                    x.block_sums[index]
+                } else {
+                    x.half_sums[index][part]
+                };
+                offset = self
+                    .dot
+                    .pairs(offset, self.pairs[index][part], simd.splat_word(sums));
             }
         }
         match MINIMA {
-            true => offset.to_float().mul_add(self.scales[1], total.to_float() * self.scales[0]),
+            true => offset
+                .to_float()
+                .mul_add(self.scales[1], total.to_float() * self.scales[0]),
             false => (total - offset * u32::from(zero)).to_float() * self.scales[0],
         }
     }

@@ -68,23 +68,30 @@ struct Plan<'a> {
 pub(super) unsafe fn multiply(instructions: InstructionSet, products: &[Product]) {
     let isa = instructions.isa;
     let mut inputs: List<Activations> = List::new();
-    let input_of = products.iter().map(|Product { x, rows, weights, .. }| {
-        assert_eq!(x.width(), weights.inputs);
-        let kernel = fastest_kernel(instructions, weights, rows.len());
-        let known = inputs.iter().rposition(|known| known.serve(x, rows, weights, kernel));
-        known.unwrap_or_else(|| {
-            let start = inputs.last().map_or(0, Activations::end);
-            inputs.push(Activations::new(x, rows.clone(), weights, kernel, start));
-            inputs.len() - 1
-        })
-    });
+    let input_of = products.iter().map(
+        |Product {
+             x, rows, weights, ..
+         }| {
+            assert_eq!(x.width(), weights.inputs);
+            let kernel = fastest_kernel(instructions, weights, rows.len());
+            let known = inputs
+                .iter()
+                .rposition(|known| known.serve(x, rows, weights, kernel));
+            known.unwrap_or_else(|| {
+                let start = inputs.last().map_or(0, Activations::end);
+                inputs.push(Activations::new(x, rows.clone(), weights, kernel, start));
+                inputs.len() - 1
+            })
+        },
+    );
     let input_of: List<usize> = input_of.collect();
     let mut prepared = PREPARED.take();
     prepare(isa, &inputs, &mut prepared);
 
     let panels = products.iter().zip(&input_of);
-    let panels: usize =
-        panels.map(|(product, &x)| product.weights.panels() * inputs[x].parts()).sum();
+    let panels: usize = panels
+        .map(|(product, &x)| product.weights.panels() * inputs[x].parts())
+        .sum();
     let (panels_a_thread, registers) = (panels / team::threads(), isa.registers());
     let mut plans: List<Plan> = List::with_capacity(products.len());
     for (product, x) in products.iter().zip(input_of) {
@@ -106,10 +113,21 @@ pub(super) unsafe fn multiply(instructions: InstructionSet, products: &[Product]
             _ => at_once,
         };
         // Each thread needs a few tasks, or one would finish long after the others.
-        let group = if panels_a_thread >= 4 * wanted_group { wanted_group } else { at_once };
+        let group = if panels_a_thread >= 4 * wanted_group {
+            wanted_group
+        } else {
+            at_once
+        };
         let groups = product.weights.panels().div_ceil(group);
         let tasks = start..start + x.parts() * groups;
-        plans.push(Plan { product, x, at_once, group, groups, tasks });
+        plans.push(Plan {
+            product,
+            x,
+            at_once,
+            group,
+            groups,
+            tasks,
+        });
     }
     team::each(plans.last().map_or(0, |plan| plan.tasks.end), |task| {
         let plan = &plans[plans.partition_point(|plan| plan.tasks.end <= task)];
@@ -172,8 +190,10 @@ impl Plan<'_> {
         let isa = instructions.isa;
         let weights = self.product.weights;
         let (part, first) = (task / self.groups, task % self.groups * self.group);
-        let (rows, panels) =
-            (self.x.rows_of(part), first..weights.panels().min(first + self.group));
+        let (rows, panels) = (
+            self.x.rows_of(part),
+            first..weights.panels().min(first + self.group),
+        );
         lookahead::reading(first_weights, &weights.lines()[first * weights.panel_lines]);
 
         let (mut scratch, len) = (SUMS.take(), panels.len() * rows.len());
@@ -188,7 +208,10 @@ impl Plan<'_> {
             }
         } else {
             let pieces = Pieces::<2>::new(weights, panels.clone(), x, &mut scratch);
-            match instructions.tiles.filter(|_| self.x.kernel == Kernel::Tiles) {
+            match instructions
+                .tiles
+                .filter(|_| self.x.kernel == Kernel::Tiles)
+            {
                 Some(unit) => tiled::multiply(isa, unit, weights, pieces),
                 None => multiply_pieces(isa, weights, pieces),
             }
@@ -207,7 +230,12 @@ impl Plan<'_> {
     /// Adds the bias, and writes those sums that are outputs.
     #[inline(always)]
     fn store<S: Simd>(&self, simd: S, row: usize, column: usize, sums: &Line) {
-        let (Product { weights, output, .. }, mut sums) = (self.product, simd.floats(sums.0));
+        let (
+            Product {
+                weights, output, ..
+            },
+            mut sums,
+        ) = (self.product, simd.floats(sums.0));
         if let Some(bias) = &weights.bias {
             sums = sums + super::lanes::load(simd, &bias[column..], 0.0);
         }
@@ -236,7 +264,12 @@ fn multiply_pieces<const PANELS: usize>(isa: Isa, weights: &Packed, mut pieces: 
                         let lines = &piece.spare[..PANELS * CHUNK];
                         multiply_floats::<F32, PANELS>(
                             isa,
-                            Piece { lines, chunk: 0, spare: &mut [], ..piece },
+                            Piece {
+                                lines,
+                                chunk: 0,
+                                spare: &mut [],
+                                ..piece
+                            },
                         );
                     }
                 }
@@ -246,8 +279,10 @@ fn multiply_pieces<const PANELS: usize>(isa: Isa, weights: &Packed, mut pieces: 
 }
 
 fn multiply_floats<F: Format, const PANELS: usize>(isa: Isa, piece: Piece<PANELS>) {
-    let (panels, step_bytes) =
-        (bytemuck::cast_slice::<Line, u8>(piece.lines), size_of::<F::Step>());
+    let (panels, step_bytes) = (
+        bytemuck::cast_slice::<Line, u8>(piece.lines),
+        size_of::<F::Step>(),
+    );
     let (rows, depth) = (piece.sums.len(), piece.depth);
     let product = float::Product {
         a: bytemuck::cast_slice(piece.x),

@@ -59,8 +59,10 @@ impl Packed {
             _ => row_bytes.div_ceil(4),
         };
         let column_scales = matrix.column_scales()?.map(<[f32]>::to_vec);
-        let (padded, panel_bytes) =
-            (outputs.next_multiple_of(2 * LANES), panel_lines * size_of::<Line>());
+        let (padded, panel_bytes) = (
+            outputs.next_multiple_of(2 * LANES),
+            panel_lines * size_of::<Line>(),
+        );
         let (mut memory, failure) = (allocate(padded / LANES * panel_bytes)?, OnceLock::new());
         team::chunks(
             &mut memory[..outputs.div_ceil(LANES) * panel_bytes],
@@ -110,31 +112,40 @@ impl Packed {
 
     /// Reads rows back, so that a tied embedding needs no second copy.
     pub(in crate::cpu) fn gather(&self, rows: &[u32]) -> Buffer {
-        Buffer::from_zeros([rows.len(), self.inputs], self.inputs, |[index, _], values| {
-            let row = rows[index] as usize;
-            assert!(row < self.outputs);
-            let panel = &self.lines()[row / LANES * self.panel_lines..][..self.panel_lines];
-            let words = Vec::from_iter(panel.iter().map(|line| line.0[row % LANES].to_bits()));
-            let widen = |bytes: &[u8]| self.weight_type.widen(bytes, self.inputs);
-            let widened = match (self.rounding, self.weight_type) {
-                (Rounding::Int16, _) => {
-                    words.chunks(int16::CHUNK_WORDS).flat_map(int16::widen).collect()
-                }
-                (_, WeightType::Quantized(form)) => {
-                    let words = word_lines(form, self.inputs).into_iter().map(|line| words[line]);
-                    widen(bytemuck::cast_slice(&Vec::from_iter(words)))
-                }
-                (_, WeightType::F16) => {
-                    let steps: &[[u16; LANES]] = bytemuck::cast_slice(panel);
-                    widen(bytemuck::cast_slice(&Vec::from_iter(
-                        steps.iter().map(|step| step[row % LANES]),
-                    )))
-                }
-                _ => widen(bytemuck::cast_slice(&words)),
-            };
-            values.copy_from_slice(&widened[..self.inputs]);
-            self.column_scales.iter().for_each(|scales| scale_columns(values, scales));
-        })
+        Buffer::from_zeros(
+            [rows.len(), self.inputs],
+            self.inputs,
+            |[index, _], values| {
+                let row = rows[index] as usize;
+                assert!(row < self.outputs);
+                let panel = &self.lines()[row / LANES * self.panel_lines..][..self.panel_lines];
+                let words = Vec::from_iter(panel.iter().map(|line| line.0[row % LANES].to_bits()));
+                let widen = |bytes: &[u8]| self.weight_type.widen(bytes, self.inputs);
+                let widened = match (self.rounding, self.weight_type) {
+                    (Rounding::Int16, _) => words
+                        .chunks(int16::CHUNK_WORDS)
+                        .flat_map(int16::widen)
+                        .collect(),
+                    (_, WeightType::Quantized(form)) => {
+                        let words = word_lines(form, self.inputs)
+                            .into_iter()
+                            .map(|line| words[line]);
+                        widen(bytemuck::cast_slice(&Vec::from_iter(words)))
+                    }
+                    (_, WeightType::F16) => {
+                        let steps: &[[u16; LANES]] = bytemuck::cast_slice(panel);
+                        widen(bytemuck::cast_slice(&Vec::from_iter(
+                            steps.iter().map(|step| step[row % LANES]),
+                        )))
+                    }
+                    _ => widen(bytemuck::cast_slice(&words)),
+                };
+                values.copy_from_slice(&widened[..self.inputs]);
+                self.column_scales
+                    .iter()
+                    .for_each(|scales| scale_columns(values, scales));
+            },
+        )
     }
 }
 

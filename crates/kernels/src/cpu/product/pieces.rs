@@ -92,7 +92,11 @@ impl<'a, const PANELS: usize> Pieces<'a, PANELS> {
             next: [0; 3],
             fetched: [0; 3],
         };
-        let lead = if pieces.fetch == Fetch::Interleaved { WINDOW_BYTES } else { LEAD_BYTES };
+        let lead = if pieces.fetch == Fetch::Interleaved {
+            WINDOW_BYTES
+        } else {
+            LEAD_BYTES
+        };
         for _ in (0..lead).step_by(pieces.chunk_bytes) {
             pieces.fetched = pieces.after(pieces.fetched);
         }
@@ -110,8 +114,18 @@ impl<'a, const PANELS: usize> Pieces<'a, PANELS> {
 
     #[inline(always)]
     pub fn next(&mut self) -> Option<Piece<'_, PANELS>> {
-        let [stripe, chunk, 0] = self.next else { return None };
-        let (Packed { panel_lines, inputs, blocks, .. }, (x, len, stride)) = (self.weights, self.x);
+        let [stripe, chunk, 0] = self.next else {
+            return None;
+        };
+        let (
+            Packed {
+                panel_lines,
+                inputs,
+                blocks,
+                ..
+            },
+            (x, len, stride),
+        ) = (self.weights, self.x);
         let [far_stripe, far_chunk, far_group] = self.fetched;
         let far = self
             .lines

@@ -45,7 +45,12 @@ pub struct Ahead {
 impl Ahead {
     /// `bytes` of each stream.
     pub fn new(start: *const u8, apart: usize, bytes: usize) -> Self {
-        Self { next: start, apart, stride: bytes, fetch: Fetch::Near }
+        Self {
+            next: start,
+            apart,
+            stride: bytes,
+            fetch: Fetch::Near,
+        }
     }
 
     #[inline(always)]
@@ -56,7 +61,10 @@ impl Ahead {
     /// Shares its bytes out over `steps`.
     #[inline(always)]
     pub fn over(self, steps: usize) -> Self {
-        Self { stride: self.stride.div_ceil(steps.max(1)), ..self }
+        Self {
+            stride: self.stride.div_ceil(steps.max(1)),
+            ..self
+        }
     }
 
     /// Shares its bytes out over `bursts`, for kernels whose steps take several lines each.
@@ -65,7 +73,10 @@ impl Ahead {
         let lines = self.stride.div_ceil(size_of::<Line>());
         let lines_a_burst = lines.div_ceil(bursts.max(1));
         Bursts {
-            ahead: Self { stride: size_of::<Line>(), ..self },
+            ahead: Self {
+                stride: size_of::<Line>(),
+                ..self
+            },
             lines_left: lines,
             lines_a_burst,
         }
@@ -161,10 +172,15 @@ pub(in crate::cpu) use each_tile;
 
 #[test]
 fn a_windows_pages_take_turns_and_each_is_fetched_whole_and_in_order() {
-    let order =
-        Vec::from_iter((0..WINDOW_BYTES).step_by(64).map(|at| interleave(WINDOW_BYTES + at)));
+    let order = Vec::from_iter(
+        (0..WINDOW_BYTES)
+            .step_by(64)
+            .map(|at| interleave(WINDOW_BYTES + at)),
+    );
     for page in 0..4 {
-        let lines = (0..4096).step_by(64).map(|at| WINDOW_BYTES + page * 4096 + at);
+        let lines = (0..4096)
+            .step_by(64)
+            .map(|at| WINDOW_BYTES + page * 4096 + at);
         assert!(order[page..].iter().copied().step_by(4).eq(lines));
     }
 }

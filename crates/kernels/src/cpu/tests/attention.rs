@@ -20,7 +20,10 @@ impl Sequence {
             let count = cut[1] - cut[0];
             let upload = |values: &[f32], heads: usize| {
                 let width = heads * self.heads.size;
-                kernels.upload(values[cut[0] * width..cut[1] * width].to_vec(), [count, width])
+                kernels.upload(
+                    values[cut[0] * width..cut[1] * width].to_vec(),
+                    [count, width],
+                )
             };
             let layout = forest(&[(count, 0)], &[cut[0]]);
             let rows = Vec::from_iter(0..count);
@@ -53,20 +56,33 @@ fn attention_past_a_chunk_has_the_same_bits_however_it_is_cut_and_shared() {
     ];
     for (query, size, kv, tolerance) in cases {
         let sequence = Sequence {
-            heads: HeadShape { query, key_value: 1, size, kv },
+            heads: HeadShape {
+                query,
+                key_value: 1,
+                size,
+                kv,
+            },
             queries: Vec::from_iter(noise(1, LEN * query * size).iter().map(|value| value * 6.0)),
             keys: noise(2, LEN * size),
             values: noise(3, LEN * size),
         };
         let whole = sequence.attend(&Cpu::new(1).unwrap(), &[0, LEN]);
-        let error = difference(&whole, &sequence.attend(&Plain::<Flex>::default(), &[0, LEN]));
+        let error = difference(
+            &whole,
+            &sequence.attend(&Plain::<Flex>::default(), &[0, LEN]),
+        );
         assert!(error < tolerance, "{:?}: {error}", sequence.heads);
         let cuts = [0, 7, 250, 255, 256, 257, 260, 500, 511, 515, 516, LEN];
-        for (threads, set) in
-            [2, 3, 64].into_iter().zip(instruction_sets().into_iter().rev().cycle())
+        for (threads, set) in [2, 3, 64]
+            .into_iter()
+            .zip(instruction_sets().into_iter().rev().cycle())
         {
             let found = sequence.attend(&cpu(threads, set, Precision::F32), &cuts);
-            assert!(bits(&found) == bits(&whole), "{:?} on {threads} threads", sequence.heads);
+            assert!(
+                bits(&found) == bits(&whole),
+                "{:?} on {threads} threads",
+                sequence.heads
+            );
         }
     }
 }
@@ -82,7 +98,12 @@ fn no_sum_of_attention_overflows_at_the_extremes() {
             // Every third key points away, and has another value.
             let sign = |at: usize| if at / SIZE % 3 == 2 { -1.0 } else { 1.0 };
             let sequence = Sequence {
-                heads: HeadShape { query: 1, key_value: 1, size: SIZE, kv },
+                heads: HeadShape {
+                    query: 1,
+                    key_value: 1,
+                    size: SIZE,
+                    kv,
+                },
                 queries: vec![size; LEN * SIZE],
                 keys: Vec::from_iter((0..LEN * SIZE).map(|at| size * sign(at))),
                 values: Vec::from_iter((0..LEN * SIZE).map(|at| 5.0 + sign(at))),
@@ -102,17 +123,29 @@ fn a_key_or_a_value_that_is_not_finite_reaches_only_those_that_see_it() {
     for kv in [KvFormat::Int16, KvFormat::Int8] {
         for (is_key, bad) in [(true, f32::NAN), (true, f32::INFINITY), (false, f32::NAN)] {
             let mut sequence = Sequence {
-                heads: HeadShape { query: 1, key_value: 1, size: SIZE, kv },
+                heads: HeadShape {
+                    query: 1,
+                    key_value: 1,
+                    size: SIZE,
+                    kv,
+                },
                 queries: noise(1, LEN * SIZE),
                 keys: noise(2, LEN * SIZE),
                 values: noise(3, LEN * SIZE),
             };
-            let numbers = if is_key { &mut sequence.keys } else { &mut sequence.values };
+            let numbers = if is_key {
+                &mut sequence.keys
+            } else {
+                &mut sequence.values
+            };
             numbers[BROKEN * SIZE + 3] = bad;
             let found = sequence.attend(&Cpu::new(1).unwrap(), &[0, LEN]);
             let (before, after) = found.split_at(BROKEN * SIZE);
             assert!(before.iter().all(|value| value.is_finite()), "{kv:?}");
-            assert!(after.iter().all(|value| !value.is_finite()), "{kv:?}, {is_key}, {bad}");
+            assert!(
+                after.iter().all(|value| !value.is_finite()),
+                "{kv:?}, {is_key}, {bad}"
+            );
         }
     }
 }

@@ -5,23 +5,35 @@ use crate::hadamard::rotate_back;
 use crate::{Matrix, Quantized, ROTATED_GROUP, Scales, WeightType, quantize_row};
 
 fn all_forms() -> impl Iterator<Item = Quantized> {
-    check::FORMS.map(|(_, form)| form).into_iter().chain(check::OTHER_FORMS)
+    check::FORMS
+        .map(|(_, form)| form)
+        .into_iter()
+        .chain(check::OTHER_FORMS)
 }
 
 fn product(cpu: &Cpu, matrix: &Matrix, x: &[f32]) -> Vec<f32> {
     let x = cpu.upload(x.to_vec(), [x.len() / matrix.shape[1], matrix.shape[1]]);
-    cpu.download(cpu.enter(|| cpu.linear(&[(&x, &cpu.pack(matrix, None).unwrap())])).remove(0))
+    cpu.download(
+        cpu.enter(|| cpu.linear(&[(&x, &cpu.pack(matrix, None).unwrap())]))
+            .remove(0),
+    )
 }
 
 fn quantized(form: Quantized, values: &[f32], inputs: usize) -> Matrix {
     let weight_type = WeightType::Quantized(form);
     let shape = [values.len() / inputs, inputs];
     let mut bytes = vec![0; shape[0] * weight_type.row_bytes(inputs)];
-    for (row, values) in bytes.chunks_mut(weight_type.row_bytes(inputs)).zip(values.chunks(inputs))
+    for (row, values) in bytes
+        .chunks_mut(weight_type.row_bytes(inputs))
+        .zip(values.chunks(inputs))
     {
         quantize_row(form, row, values);
     }
-    Matrix { shape, weight_type, bytes }
+    Matrix {
+        shape,
+        weight_type,
+        bytes,
+    }
 }
 
 /// Close to Gaussian.
@@ -34,9 +46,14 @@ fn bell(seed: usize, len: usize) -> Vec<f32> {
 /// The root mean square of a matmul's errors, relative to that of its results.
 fn relative_error(found: &[f32], x: &[f32], weights: &[f32], inputs: usize) -> f64 {
     let dot = |a: &[f32], b: &[f32]| {
-        a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>()
+        a.iter()
+            .zip(b)
+            .map(|(&a, &b)| f64::from(a) * f64::from(b))
+            .sum::<f64>()
     };
-    let exact = x.chunks(inputs).flat_map(|x| weights.chunks(inputs).map(move |row| dot(x, row)));
+    let exact = x
+        .chunks(inputs)
+        .flat_map(|x| weights.chunks(inputs).map(move |row| dot(x, row)));
     let mut errors = 0.0;
     let mut results = 0.0;
     for (exact, &found) in exact.zip(found) {
@@ -63,7 +80,10 @@ fn a_row_has_the_same_bits_in_a_product_of_any_height_on_any_threads() {
             let tallest = bits(&product(&cpus[0], matrix, &x));
             for (count, cpu) in (1..20).chain([65, 133]).zip(cpus.iter().cycle()) {
                 let found = bits(&product(cpu, matrix, &x[..count * 512]));
-                assert!(found == tallest[..count * 530], "{count} rows, {precision:?}");
+                assert!(
+                    found == tallest[..count * 530],
+                    "{count} rows, {precision:?}"
+                );
             }
         }
     }
@@ -82,14 +102,24 @@ fn no_integer_sum_overflows_at_the_extremes() {
         &|at| if at % 256 < 2 { -1.0 } else { 1e-4 },
     ];
     let rows = |sizes: &[f32]| {
-        let rows = sizes.iter().flat_map(|size| patterns.map(|pattern| (size, pattern)));
+        let rows = sizes
+            .iter()
+            .flat_map(|size| patterns.map(|pattern| (size, pattern)));
         Vec::from_iter(
             rows.flat_map(|(size, pattern)| (0..INPUTS).map(move |at| size * pattern(at))),
         )
     };
     // Sizes all through one octave, as the weights' scales are powers of two.
-    let sizes = Vec::from_iter((128..256).step_by(9).chain([255]).map(|size| size as f32 / 128.0));
-    let floats = [(WeightType::Bf16, [1e-15, 1e15]), (WeightType::F16, [6e-8, 65_504.0])];
+    let sizes = Vec::from_iter(
+        (128..256)
+            .step_by(9)
+            .chain([255])
+            .map(|size| size as f32 / 128.0),
+    );
+    let floats = [
+        (WeightType::Bf16, [1e-15, 1e15]),
+        (WeightType::F16, [6e-8, 65_504.0]),
+    ];
     let mut matrices = Vec::from(floats.map(|(weight_type, ends)| {
         let values = rows(&[&sizes[..], &ends, &[0.0]].concat());
         Matrix::new(&values, [values.len() / INPUTS, INPUTS], weight_type)
@@ -99,8 +129,11 @@ fn no_integer_sum_overflows_at_the_extremes() {
         let (bits, mut bytes) = (form.bits, Vec::new());
         for (code, scale) in [(0xff, 0x3f), (0, 0x3f), (0xff, 0x80), (0, 0x80)] {
             let mut row = vec![0; WeightType::Quantized(form).row_bytes(INPUTS)];
-            let is_integer =
-                |at| form.scales.superblock_words().is_some_and(|words| at % (4 * words) >= 4);
+            let is_integer = |at| {
+                form.scales
+                    .superblock_words()
+                    .is_some_and(|words| at % (4 * words) >= 4)
+            };
             let len = 4 * form.scale_words(INPUTS / 32);
             let scales =
                 Vec::from_iter((0..len).map(|at| if is_integer(at) { scale } else { 0x3c }));
@@ -121,11 +154,15 @@ fn no_integer_sum_overflows_at_the_extremes() {
             .into_iter()
             .map(|isa| product(&cpu(1, isa, Precision::Int16Int8), matrix, &x));
         let all = Vec::from_iter(all);
-        let pairs =
-            x.chunks(INPUTS).flat_map(|x| weights.chunks(INPUTS).map(move |weights| (x, weights)));
+        let pairs = x
+            .chunks(INPUTS)
+            .flat_map(|x| weights.chunks(INPUTS).map(move |weights| (x, weights)));
         for ((x, weights), &found) in pairs.zip(&all[0]) {
             let dot = |a: &[f32], b: &[f32]| {
-                a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>()
+                a.iter()
+                    .zip(b)
+                    .map(|(&a, &b)| f64::from(a) * f64::from(b))
+                    .sum::<f64>()
             };
             let most_error = 2e-3 * (dot(x, x) * dot(weights, weights)).sqrt();
             assert!(
@@ -134,7 +171,11 @@ fn no_integer_sum_overflows_at_the_extremes() {
                 matrix.weight_type
             );
         }
-        assert!(all.iter().all(|found| bits(found) == bits(&all[0])), "{:?}", matrix.weight_type);
+        assert!(
+            all.iter().all(|found| bits(found) == bits(&all[0])),
+            "{:?}",
+            matrix.weight_type
+        );
     }
 }
 
@@ -143,15 +184,23 @@ fn rounding_does_not_hide_what_is_not_finite() {
     let floats = |values: &[f32]| Matrix::new(values, [1, 256], WeightType::Bf16);
     let mut codes = Vec::from_iter(all_forms().map(|form| check::seeded_codes(form, [1, 256])));
     codes.extend([8, 4].map(|bits| quantized(Quantized::rotated(bits), &noise(1, 256), 256)));
-    for (isa, bad) in
-        instruction_sets().into_iter().flat_map(|isa| [(isa, f32::NAN), (isa, f32::INFINITY)])
+    for (isa, bad) in instruction_sets()
+        .into_iter()
+        .flat_map(|isa| [(isa, f32::NAN), (isa, f32::INFINITY)])
     {
-        let (cpu, sound, mut broken) =
-            (cpu(1, isa, Precision::Int16Int8), noise(1, 256), noise(2, 256));
+        let (cpu, sound, mut broken) = (
+            cpu(1, isa, Precision::Int16Int8),
+            noise(1, 256),
+            noise(2, 256),
+        );
         broken[77] = bad;
         assert!(!product(&cpu, &floats(&broken), &sound)[0].is_finite());
         for matrix in codes.iter().chain([&floats(&sound)]) {
-            assert!(!product(&cpu, matrix, &broken)[0].is_finite(), "{:?}", matrix.weight_type);
+            assert!(
+                !product(&cpu, matrix, &broken)[0].is_finite(),
+                "{:?}",
+                matrix.weight_type
+            );
         }
     }
 }
@@ -159,7 +208,9 @@ fn rounding_does_not_hide_what_is_not_finite() {
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn tiles_give_the_bits_of_vectors_for_every_form_height_and_width() {
-    let with_tiles = InstructionSet::all().into_iter().filter(|set| set.tiles.is_some());
+    let with_tiles = InstructionSet::all()
+        .into_iter()
+        .filter(|set| set.tiles.is_some());
     let mut matrices = Vec::from_iter(all_forms().map(|form| check::seeded_codes(form, [20, 512])));
     // Widths that end within a chunk, and within a tile's step.
     matrices
@@ -171,14 +222,25 @@ fn tiles_give_the_bits_of_vectors_for_every_form_height_and_width() {
     matrices
         .extend([8, 4].map(|bits| quantized(Quantized::rotated(bits), &bell(1, 20 * 512), 512)));
     for tiles in with_tiles {
-        let vectors = cpu(1, InstructionSet { tiles: None, ..tiles }, Precision::Int16Int8);
+        let vectors = cpu(
+            1,
+            InstructionSet {
+                tiles: None,
+                ..tiles
+            },
+            Precision::Int16Int8,
+        );
         let tiles = cpu(2, tiles, Precision::Int16Int8);
         for (matrix, tall) in matrices.iter().zip([33, 49, 260].into_iter().cycle()) {
             for rows in [13, tall] {
                 let x = noise(rows, rows * matrix.shape[1]);
                 let same =
                     bits(&product(&tiles, matrix, &x)) == bits(&product(&vectors, matrix, &x));
-                assert!(same, "{rows} rows, {:?}, {:?}", matrix.shape, matrix.weight_type);
+                assert!(
+                    same,
+                    "{rows} rows, {:?}, {:?}",
+                    matrix.shape, matrix.weight_type
+                );
             }
         }
     }
@@ -199,8 +261,13 @@ fn outliers_among_16_bit_numbers_give_the_same_bits_in_any_instructions() {
                 if outlier % 2 == 0 { 900.0 } else { -900.0 };
         }
     }
-    let run =
-        |instructions| bits(&product(&cpu(1, instructions, Precision::Int16Int8), &matrix, &x));
+    let run = |instructions| {
+        bits(&product(
+            &cpu(1, instructions, Precision::Int16Int8),
+            &matrix,
+            &x,
+        ))
+    };
     let portable = run(instruction_sets()[0]);
     for instructions in instruction_sets() {
         assert!(run(instructions) == portable, "{}", instructions.name());
@@ -236,7 +303,10 @@ fn no_bounded_sum_overflows_at_the_extremes() {
         &|at| f32::from(at % 4 == 3),
     ];
     let mut rows = Vec::new();
-    for (pattern, size) in patterns.iter().flat_map(|pattern| [(pattern, 1.0), (pattern, -1.0)]) {
+    for (pattern, size) in patterns
+        .iter()
+        .flat_map(|pattern| [(pattern, 1.0), (pattern, -1.0)])
+    {
         let mut row: [f32; ROTATED_GROUP] = std::array::from_fn(|at| size * pattern(at));
         rotate_back(&mut row);
         rows.extend(row);
@@ -244,12 +314,22 @@ fn no_bounded_sum_overflows_at_the_extremes() {
     for form in [8, 4].map(Quantized::rotated) {
         let matrix = quantized(form, &rows, ROTATED_GROUP);
         let weights = matrix.read_f32(0..matrix.shape[0]).unwrap();
-        let portable =
-            product(&cpu(1, instruction_sets()[0], Precision::Int16Int8), &matrix, &rows);
-        assert!(relative_error(&portable, &rows, &weights, ROTATED_GROUP) < 1e-2, "{form:?}");
+        let portable = product(
+            &cpu(1, instruction_sets()[0], Precision::Int16Int8),
+            &matrix,
+            &rows,
+        );
+        assert!(
+            relative_error(&portable, &rows, &weights, ROTATED_GROUP) < 1e-2,
+            "{form:?}"
+        );
         for instructions in instruction_sets() {
             let found = product(&cpu(1, instructions, Precision::Int16Int8), &matrix, &rows);
-            assert!(bits(&found) == bits(&portable), "{form:?}, {}", instructions.name());
+            assert!(
+                bits(&found) == bits(&portable),
+                "{form:?}, {}",
+                instructions.name()
+            );
         }
     }
 }

@@ -15,10 +15,18 @@ use crate::{HeadShape, Held, KvFormat, Parent, Plain, Span};
 
 const PRECISIONS: [Precision; 3] = [Precision::F32, Precision::F32Int8, Precision::Int16Int8];
 
-const KV_FORMATS: [KvFormat; 4] = [KvFormat::F32, KvFormat::F16, KvFormat::Int16, KvFormat::Int8];
+const KV_FORMATS: [KvFormat; 4] = [
+    KvFormat::F32,
+    KvFormat::F16,
+    KvFormat::Int16,
+    KvFormat::Int8,
+];
 
 fn cpu(threads: usize, instructions: InstructionSet, precision: Precision) -> Cpu {
-    Cpu::new(threads).unwrap().with_instructions(instructions).with_precision(precision)
+    Cpu::new(threads)
+        .unwrap()
+        .with_instructions(instructions)
+        .with_precision(precision)
 }
 
 /// The portable code, and then all that must give its bits.
@@ -47,7 +55,9 @@ fn noise(seed: usize, len: usize) -> Vec<f32> {
             .rotate_left(13)
             .wrapping_mul(0x85eb_ca6b)
     };
-    (0..len).map(|at| (hash(at) >> 8) as f32 / (1 << 23) as f32 - 1.0).collect()
+    (0..len)
+        .map(|at| (hash(at) >> 8) as f32 / (1 << 23) as f32 - 1.0)
+        .collect()
 }
 
 fn rows<K: Kernels>(kernels: &K, seed: usize, shape: [usize; 2]) -> Rows<K> {
@@ -67,12 +77,20 @@ fn forest(shape: &[(usize, usize)], root_lens: &[usize]) -> RowLayout {
         }
         open.truncate(open.len().saturating_sub(up));
         let (parent, position) = match open.last() {
-            Some(&above) => (Parent::Span(above), spans[above].position + spans[above].rows.len()),
+            Some(&above) => (
+                Parent::Span(above),
+                spans[above].position + spans[above].rows.len(),
+            ),
             None => (Parent::Root(root), root_lens[root]),
         };
         let start = spans.last().map_or(0, |span| span.rows.end);
         open.push(spans.len());
-        spans.push(Span { parent, rows: start..start + len, position, keep: spans.len() % 3 != 1 });
+        spans.push(Span {
+            parent,
+            rows: start..start + len,
+            position,
+            keep: spans.len() % 3 != 1,
+        });
     }
     RowLayout::new(spans)
 }
@@ -80,7 +98,10 @@ fn forest(shape: &[(usize, usize)], root_lens: &[usize]) -> RowLayout {
 /// Two passes, the second from the states that the first kept.
 fn passes(shape: &[(usize, usize)]) -> [Pass; 2] {
     let first = forest(shape, &[0]);
-    let lens: Vec<usize> = first.kept().map(|(_, span)| span.position + span.rows.len()).collect();
+    let lens: Vec<usize> = first
+        .kept()
+        .map(|(_, span)| span.position + span.rows.len())
+        .collect();
     [(first, 0), (forest(shape, &lens), 300)].map(|(layout, start)| Pass {
         ids: (start..start + layout.rows()).collect(),
         roots: (0..lens.len()).collect(),
@@ -91,15 +112,27 @@ fn passes(shape: &[(usize, usize)]) -> [Pass; 2] {
 /// Each instruction set gives the portable code's bits, and those are near plain Burn's values.
 fn assert_agree(sizes: Sizes, passes: &[Pass], precision: Precision) {
     let plain = evaluate(&Plain::<Flex>::default(), sizes, passes, |_| true);
-    let portable = evaluate(&cpu(1, instruction_sets()[0], precision), sizes, passes, |_| true);
+    let portable = evaluate(
+        &cpu(1, instruction_sets()[0], precision),
+        sizes,
+        passes,
+        |_| true,
+    );
     for ((name, found), (_, plain)) in portable.iter().zip(&plain) {
         let difference = difference(found, plain);
-        assert!(difference <= tolerance(name, precision), "{name}, {precision:?}: {difference}");
+        assert!(
+            difference <= tolerance(name, precision),
+            "{name}, {precision:?}: {difference}"
+        );
     }
     for isa in instruction_sets().into_iter().skip(1) {
         let found = evaluate(&cpu(3, isa, precision), sizes, passes, |_| true);
         for ((name, found), (_, portable)) in found.iter().zip(&portable) {
-            assert!(bits(found) == bits(portable), "{name}, {precision:?}, {}", isa.name());
+            assert!(
+                bits(found) == bits(portable),
+                "{name}, {precision:?}, {}",
+                isa.name()
+            );
         }
     }
 }
@@ -124,18 +157,26 @@ proptest! {
 fn the_fastest_instruction_set_is_chosen() {
     let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap();
     let has = |flags: &str| {
-        flags.split(' ').all(|flag| cpuinfo.split_whitespace().any(|word| word == flag))
+        flags
+            .split(' ')
+            .all(|flag| cpuinfo.split_whitespace().any(|word| word == flag))
     };
     let fastest_first = [
         ("amx", "amx_tile amx_int8"),
-        ("avx512-vnni", "avx512f avx512bw avx512dq avx512vl avx512_vnni"),
+        (
+            "avx512-vnni",
+            "avx512f avx512bw avx512dq avx512vl avx512_vnni",
+        ),
         ("avx512", "avx512f avx512bw avx512dq avx512vl"),
         ("avx-vnni", "avx2 fma avx_vnni"),
         ("avx2", "avx2 fma"),
         ("i8mm", "asimddp i8mm"),
         ("sdot", "asimddp"),
     ];
-    let listed = fastest_first.iter().find(|(_, flags)| has(flags)).map_or("portable", |set| set.0);
+    let listed = fastest_first
+        .iter()
+        .find(|(_, flags)| has(flags))
+        .map_or("portable", |set| set.0);
     let expected = std::env::var("FURCATE_EXPECTED_ISA").unwrap_or_else(|_| listed.to_owned());
     assert_eq!(Cpu::new(1).unwrap().instructions.id(), expected);
 }
@@ -149,7 +190,10 @@ fn no_arrangement_of_a_sequence_changes_a_bit() {
             &KV_FORMATS,
         ) {
             let is_near = verdict.difference < tolerance(verdict.name, precision);
-            assert!(verdict.exact == [true; 3] && is_near, "{precision:?}: {verdict:?}");
+            assert!(
+                verdict.exact == [true; 3] && is_near,
+                "{precision:?}: {verdict:?}"
+            );
         }
     }
 }
@@ -166,13 +210,29 @@ fn keeping_every_link_of_a_chain_shares_memory() {
     let cpu = Cpu::new(1).unwrap();
     let links = (0..9usize).map(|at| {
         let parent = at.checked_sub(1).map_or(Parent::Root(0), Parent::Span);
-        Span { parent, rows: at..at + 1, position: at, keep: true }
+        Span {
+            parent,
+            rows: at..at + 1,
+            position: at,
+            keep: true,
+        }
     });
-    let (layout, x) = (RowLayout::new(links.collect()), |width| rows(&cpu, 1, [9, width]));
+    let (layout, x) = (RowLayout::new(links.collect()), |width| {
+        rows(&cpu, 1, [9, width])
+    });
 
-    let heads = HeadShape { query: 1, key_value: 1, size: 32, kv: KvFormat::F32 };
-    let kept =
-        cpu.append_kv([&x(32), &x(32)], (heads, None), &layout, smallvec![KeyValues::default()]);
+    let heads = HeadShape {
+        query: 1,
+        key_value: 1,
+        size: 32,
+        kv: KvFormat::F32,
+    };
+    let kept = cpu.append_kv(
+        [&x(32), &x(32)],
+        (heads, None),
+        &layout,
+        smallvec![KeyValues::default()],
+    );
     assert_eq!(distinct_bytes(&kept), 2 * 32 * 32 * 4);
 
     let decay = cpu.upload(vec![0.1, 0.0], [2, 1]);
@@ -184,8 +244,14 @@ fn keeping_every_link_of_a_chain_shares_memory() {
         tiled: false,
         decay,
     };
-    let (_, kept) =
-        cpu.delta_rule(&(), x(384), [&x(1), &x(1)], &rule, &layout, &[Recurrent::default()]);
+    let (_, kept) = cpu.delta_rule(
+        &(),
+        x(384),
+        [&x(1), &x(1)],
+        &rule,
+        &layout,
+        &[Recurrent::default()],
+    );
     assert!(distinct_bytes(&kept) < 2 * 128 * 128 * 4);
 }
 
@@ -197,7 +263,10 @@ fn exp_is_accurate_and_keeps_nan() {
         let error = f64::from(exp(x)) / f64::from(x).exp() - 1.0;
         assert!(error.abs() < 2.4e-7, "exp({x}) is off by {error}");
     }
-    assert_eq!([exp(0.0), exp(-81.0), exp(f32::NEG_INFINITY)], [1.0, 0.0, 0.0]);
+    assert_eq!(
+        [exp(0.0), exp(-81.0), exp(f32::NEG_INFINITY)],
+        [1.0, 0.0, 0.0]
+    );
     assert!(exp(f32::NAN).is_nan());
 }
 

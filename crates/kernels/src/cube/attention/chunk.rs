@@ -198,7 +198,10 @@ pub(super) fn weigh(start: usize, softmax: &mut Softmax, team: &mut Team, #[comp
 #[cube]
 pub(super) fn output_of(round: usize, index: usize) -> (usize, usize) {
     let unit = UNIT_POS as usize;
-    (2 * index + unit % LANES / 4, (round * UNITS + unit) / LANES * 4 + unit % 4)
+    (
+        2 * index + unit % LANES / 4,
+        (round * UNITS + unit) / LANES * 4 + unit % 4,
+    )
 }
 
 /// Merges a chunk's weighted values into `mixed`. A unit has one vector of every eighth position.
@@ -254,8 +257,12 @@ pub(super) fn mix<E: Float>(
         for index in 0..comptime!(tile.share()) {
             let (member, _column) = output_of(round, index);
             let own = comptime!(round * tile.share() + index);
-            mixed[own] =
-                merged(mixed[own], softmax.earlier[member], sums[index], softmax.later[member]);
+            mixed[own] = merged(
+                mixed[own],
+                softmax.earlier[member],
+                sums[index],
+                softmax.later[member],
+            );
         }
     }
 }
@@ -291,7 +298,12 @@ pub(super) fn resume(
             let top = f32::max(tops[index], own_top);
             let earlier = weight(tops[index], top);
             let later = weight(own_top, top);
-            totals[index] = merged(totals[index], earlier, partials[start + tile.size + 1], later);
+            totals[index] = merged(
+                totals[index],
+                earlier,
+                partials[start + tile.size + 1],
+                later,
+            );
             tops[index] = top;
             #[unroll]
             for round in 0..comptime!(tile.rounds()) {

@@ -99,8 +99,11 @@ pub(super) fn read<E: Float>(
     place: usize,
     address: usize,
 ) -> Quad {
-    let stored =
-        if place < SECOND { passing.read_unchecked(address) } else { pool.read_unchecked(address) };
+    let stored = if place < SECOND {
+        passing.read_unchecked(address)
+    } else {
+        pool.read_unchecked(address)
+    };
     Quad::<f32>::cast_from(stored)
 }
 
@@ -113,8 +116,11 @@ fn rounded<E: Float>(quad: Quad) -> Quad<E> {
         #[unroll]
         for index in 0..4usize {
             let value = quad[index];
-            within[index] =
-                select(value > 65504.0, 65504.0, select(value < -65504.0, -65504.0, value));
+            within[index] = select(
+                value > 65504.0,
+                65504.0,
+                select(value < -65504.0, -65504.0, value),
+            );
         }
     }
     Quad::<E>::cast_from(within)

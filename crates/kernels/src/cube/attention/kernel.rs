@@ -37,7 +37,10 @@ impl Work {
     /// A field of the query that a tile's `member` belongs to. Members past the end repeat the last.
     fn query(&self, task: usize, member: usize, #[comptime] field: usize) -> usize {
         let query = self.listed(task, member) / self.group;
-        at(&self.table, self.field(task, QUERIES) + query * QUERY_FIELDS + field)
+        at(
+            &self.table,
+            self.field(task, QUERIES) + query * QUERY_FIELDS + field,
+        )
     }
 
     fn listed(&self, task: usize, member: usize) -> usize {
@@ -70,7 +73,10 @@ impl Work {
         if at(&self.table, span + PARENT) == 0 {
             SECOND + at(&self.table, first + position / BLOCK) * BLOCK + position % BLOCK
         } else {
-            at(&self.table, first + position - at(&self.table, span + SPAN_POSITION))
+            at(
+                &self.table,
+                first + position - at(&self.table, span + SPAN_POSITION),
+            )
         }
     }
 }
@@ -140,12 +146,23 @@ pub(super) fn attend<E: Float>(
         let place = work.place(task, usize::min(first + unit, end - 1));
         softmax.places[unit] = place as u32;
         let key = address(place, key_head, heads, quads);
-        score::<E>(&staged, pool, passing, place, key, first + unit < end, &mut softmax, tile);
+        score::<E>(
+            &staged,
+            pool,
+            passing,
+            place,
+            key,
+            first + unit < end,
+            &mut softmax,
+            tile,
+        );
         sync_cube();
         weigh(first, &mut softmax, &mut team, tile);
         sync_cube();
         let count = usize::min(end - first, CHUNK);
-        mix::<E>(pool, passing, key_head, heads, count, &softmax, &mut mixed, &mut team, tile);
+        mix::<E>(
+            pool, passing, key_head, heads, count, &softmax, &mut mixed, &mut team, tile,
+        );
     }
 
     let count = work.field(task, HEAD_COUNT);

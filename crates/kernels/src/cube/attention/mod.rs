@@ -39,7 +39,10 @@ pub(super) struct Appended {
 pub(super) fn append(slots: &Arc<Slots>, layout: &RowLayout, past: List<KeyValues>) -> Appended {
     let keeps_nothing =
         |tree: &std::ops::Range<usize>| layout.spans()[tree.clone()].iter().all(|span| !span.keep);
-    let ending = layout.trees().iter().filter(|(_, tree)| keeps_nothing(tree));
+    let ending = layout
+        .trees()
+        .iter()
+        .filter(|(_, tree)| keeps_nothing(tree));
     let ending = ending.map(|(root, _)| past[*root].clone()).collect();
     let (mut sources, mut copied) = (BTreeMap::new(), Vec::new());
     let places_of = |block: &Slot| SECOND + block.index * BLOCK..;
@@ -68,7 +71,13 @@ pub(super) fn append(slots: &Arc<Slots>, layout: &RowLayout, past: List<KeyValue
         })
     });
     let places = places.collect();
-    Appended { kept, sources, places, passing, _held: (copied, ending) }
+    Appended {
+        kept,
+        sources,
+        places,
+        passing,
+        _held: (copied, ending),
+    }
 }
 
 impl<R: CubeRuntime> Context<R> {
@@ -79,24 +88,51 @@ impl<R: CubeRuntime> Context<R> {
         layout: &RowLayout,
         past: List<KeyValues>,
     ) -> (Option<Floats<R>>, List<KeyValues>) {
-        let &AttentionInput { rows, ref keys, ref values, angles, heads, .. } = input;
+        let &AttentionInput {
+            rows,
+            ref keys,
+            ref values,
+            angles,
+            heads,
+            ..
+        } = input;
         let ([cos, sin], pairs) =
             angles.map_or(([keys; 2], 0), |own| (own.each_ref(), own[0].dims()[1]));
         let value_words = heads.kv.element_bytes();
         let block_words = 2 * heads.key_value * heads.size.div_ceil(4) * BLOCK * value_words;
         let slots = pool.of_width(block_words);
-        let blocks = past.iter().map(|past| past.iter().map(|block| block.index).collect());
+        let blocks = past
+            .iter()
+            .map(|past| past.iter().map(|block| block.index).collect());
         let blocks: Vec<_> = blocks.collect();
         let appended = append(&slots, layout, past);
 
-        let tile = |height| Tile { height, size: heads.size, plane: self.abilities.plane };
+        let tile = |height| Tile {
+            height,
+            size: heads.size,
+            plane: self.abilities.plane,
+        };
         let fits = |&height: &usize| tile(height).shared_bytes() <= self.abilities.shared_bytes;
-        let tall = [TALLEST, TALLEST / 2, TALLEST / 4].into_iter().find(fits).unwrap_or(4);
-        let short = (heads.query / heads.key_value).next_multiple_of(4).min(tall);
-        let (sparsity, chosen) =
-            input.sparse.as_ref().and_then(|own| Some((own.sparsity, own.chosen?))).unzip();
-        let forest =
-            Forest { layout, heads, sparsity, rows, blocks: &blocks, places: &appended.places };
+        let tall = [TALLEST, TALLEST / 2, TALLEST / 4]
+            .into_iter()
+            .find(fits)
+            .unwrap_or(4);
+        let short = (heads.query / heads.key_value)
+            .next_multiple_of(4)
+            .min(tall);
+        let (sparsity, chosen) = input
+            .sparse
+            .as_ref()
+            .and_then(|own| Some((own.sparsity, own.chosen?)))
+            .unzip();
+        let forest = Forest {
+            layout,
+            heads,
+            sparsity,
+            rows,
+            blocks: &blocks,
+            places: &appended.places,
+        };
         let mut plan = forest.plan(tall, 4 * self.abilities.cubes_to_fill);
 
         let mut push = |words: &mut dyn Iterator<Item = usize>| {
@@ -107,7 +143,11 @@ impl<R: CubeRuntime> Context<R> {
         let moves = push(&mut appended.sources.iter().flat_map(|(&to, &from)| [from, to]));
         let mut launches = [&plan.early, &plan.last]
             .map(|Tasks { fields, height }| {
-                (push(&mut fields.iter().copied()), fields.len() / TASK_FIELDS, *height)
+                (
+                    push(&mut fields.iter().copied()),
+                    fields.len() / TASK_FIELDS,
+                    *height,
+                )
             })
             .to_vec();
         if plan.early_needs_rows {
@@ -118,9 +158,16 @@ impl<R: CubeRuntime> Context<R> {
         let (pool, table) = (slots.buffer(self), self.table(plan.table));
         let passing = self.empty(appended.passing.div_ceil(BLOCK) * block_words);
         let (partials, unused) = (self.empty(plan.partial_words), self.empty(0));
-        let output = input.queries.as_ref().map(|queries| self.unfilled(queries.dims()));
+        let output = input
+            .queries
+            .as_ref()
+            .map(|queries| self.unfilled(queries.dims()));
         let [query_norm, key_norm] = input.norms.unwrap_or([keys; 2]);
-        let epsilon = if input.norms.is_some() { input.epsilon } else { -1.0 };
+        let epsilon = if input.norms.is_some() {
+            input.epsilon
+        } else {
+            -1.0
+        };
         let mut move_cubes = (appended.sources.len() * heads.key_value).div_ceil(HEADS_A_CUBE);
         for (tasks, count, height) in launches {
             let work = WorkLaunch::new(
@@ -159,7 +206,11 @@ impl<R: CubeRuntime> Context<R> {
                     )
                 };
             }
-            if heads.kv == KvFormat::F16 { launch_with!(f16) } else { launch_with!(f32) }
+            if heads.kv == KvFormat::F16 {
+                launch_with!(f16)
+            } else {
+                launch_with!(f32)
+            }
         }
         (output, appended.kept)
     }

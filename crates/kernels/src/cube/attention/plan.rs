@@ -72,20 +72,37 @@ pub(super) struct Plan {
 impl Forest<'_> {
     /// A tile has up to `height` query heads. Fewer tiles than `cubes` do not fill the device.
     pub fn plan(&self, height: usize, cubes: usize) -> Plan {
-        let Self { layout, heads, rows, .. } = *self;
+        let Self {
+            layout,
+            heads,
+            rows,
+            ..
+        } = *self;
         let group = heads.query / heads.key_value;
         let (table, spans) = self.paths();
         let (early, last) = Default::default();
-        let mut plan = Plan { table, early, early_needs_rows: false, last, partial_words: 0 };
+        let mut plan = Plan {
+            table,
+            early,
+            early_needs_rows: false,
+            last,
+            partial_words: 0,
+        };
 
         let queries = Vec::from_iter(0..rows.len());
-        let dropped = |row| self.sparsity.map_or(0, |own| own.dropped(layout.position(row)));
+        let dropped = |row| {
+            self.sparsity
+                .map_or(0, |own| own.dropped(layout.position(row)))
+        };
         let position = |row| layout.position(row) - dropped(row);
         let on_one_path = |&a: &usize, &b: &usize| {
             layout.subtree(layout.span_of(rows[a])).contains(&rows[b]) && dropped(rows[b]) == 0
         };
         let runs: Vec<&[usize]> = queries.chunk_by(on_one_path).collect();
-        let tiles: usize = runs.iter().map(|run| (run.len() * group).div_ceil(height)).sum();
+        let tiles: usize = runs
+            .iter()
+            .map(|run| (run.len() * group).div_ceil(height))
+            .sum();
         let (mut partials, mut slots) = (vec![0; rows.len()], 0);
         let slot_words = heads.query * (heads.size + 2);
         let add = |plan: &mut Plan, partials: &[usize], list: &[usize], chunks: Range<usize>| {
@@ -94,14 +111,32 @@ impl Forest<'_> {
                 let row = rows[query];
                 [query, row, position(row), partials[query], dropped(row)]
             }));
-            let tasks = if finishes { &mut plan.last } else { &mut plan.early };
+            let tasks = if finishes {
+                &mut plan.last
+            } else {
+                &mut plan.early
+            };
             // The longest go first.
-            for own in Vec::from_iter(pieces(list.len() * group, height)).into_iter().rev() {
+            for own in Vec::from_iter(pieces(list.len() * group, height))
+                .into_iter()
+                .rev()
+            {
                 let deepest = rows[list[(own.end - 1) / group]];
-                let end = if finishes { position(deepest) + 1 } else { chunks.end * CHUNK };
+                let end = if finishes {
+                    position(deepest) + 1
+                } else {
+                    chunks.end * CHUNK
+                };
                 let span = spans[layout.span_of(deepest)];
-                let fields: [usize; TASK_FIELDS] =
-                    [start, own.start, own.len(), span, chunks.start, end, finishes.into()];
+                let fields: [usize; TASK_FIELDS] = [
+                    start,
+                    own.start,
+                    own.len(),
+                    span,
+                    chunks.start,
+                    end,
+                    finishes.into(),
+                ];
                 tasks.fields.extend(fields);
                 tasks.height = tasks.height.max(own.len());
             }
@@ -132,7 +167,10 @@ impl Forest<'_> {
         for ((chunk, _), list) in readers {
             add(&mut plan, &partials, &list, chunk..chunk + 1);
         }
-        Plan { partial_words: slots * slot_words, ..plan }
+        Plan {
+            partial_words: slots * slot_words,
+            ..plan
+        }
     }
 
     /// A table that leads from any span to the place of each earlier position, and each span's
@@ -168,6 +206,9 @@ impl Forest<'_> {
                 }
             }
         }
-        (self.places[span.rows.start + position - span.position], true)
+        (
+            self.places[span.rows.start + position - span.position],
+            true,
+        )
     }
 }

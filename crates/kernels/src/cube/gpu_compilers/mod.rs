@@ -57,14 +57,35 @@ impl Collected {
     /// Only a head's size and its group reach a kernel's source, so the products need one model.
     fn published(&mut self, gpu: &Gpu<Recorder>) {
         let (key_size, value_size, tiled) = (128, 128, false);
-        let rule =
-            DeltaRule { key_heads: 16, key_size, value_heads: 32, value_size, tiled, decay: () };
+        let rule = DeltaRule {
+            key_heads: 16,
+            key_size,
+            value_heads: 32,
+            value_size,
+            tiled,
+            decay: (),
+        };
         let formats = |index| FLOAT_KV.iter().map(move |&kv| (index, kv));
         for (index, kv) in (0..HEADS.len()).flat_map(formats) {
             let ([query, key_value, size], delta_rule) = (HEADS[index], Some(rule.clone()));
-            let heads = HeadShape { query, key_value, size, kv };
-            let shape = Shape { hidden: 2560, width: 9728, vocabulary: 151_936, heads, delta_rule };
-            let workload = Workload { kernels: gpu, shape: &shape, cache_bytes: 0 };
+            let heads = HeadShape {
+                query,
+                key_value,
+                size,
+                kv,
+            };
+            let shape = Shape {
+                hidden: 2560,
+                width: 9728,
+                vocabulary: 151_936,
+                heads,
+                delta_rule,
+            };
+            let workload = Workload {
+                kernels: gpu,
+                shape: &shape,
+                cache_bytes: 0,
+            };
             let visit = &mut |job: Job| {
                 // The first run grows the pools.
                 let [_, launches] = [(); 2].map(|()| {
@@ -72,9 +93,12 @@ impl Collected {
                     self.take(gpu)
                 });
                 if index < 2 && kv == KvFormat::F32 {
-                    let own =
-                        job.name.starts_with("attention,").then(|| format!(", heads of {size}"));
-                    self.jobs.push((job.name + &own.unwrap_or_default(), launches));
+                    let own = job
+                        .name
+                        .starts_with("attention,")
+                        .then(|| format!(", heads of {size}"));
+                    self.jobs
+                        .push((job.name + &own.unwrap_or_default(), launches));
                 }
             };
             match (index, kv) {
@@ -100,7 +124,12 @@ impl Collected {
                     only_attention: false,
                     kv_formats: FLOAT_KV,
                 };
-                evaluate(&gpu, sizes, &[pass(&[(Parent::Root(0), 0..rows)], 0, 0)], |_| false);
+                evaluate(
+                    &gpu,
+                    sizes,
+                    &[pass(&[(Parent::Root(0), 0..rows)], 0, 0)],
+                    |_| false,
+                );
             }
             gpu.probe(&mut |job| (job.run)());
             collected.take(&gpu);
@@ -111,10 +140,15 @@ impl Collected {
     fn sources<D: Dialect>(&self, options: &CompilationOptions) -> Vec<ComputeKernel<D>> {
         let sources = self.kernels.iter().enumerate().map(|(index, kernel)| {
             let (mode, address) = (ExecutionMode::Checked, kernel.address_type());
-            let definition = kernel.compile(&mut Unchanged, &(), mode, address).unwrap().repr;
+            let definition = kernel
+                .compile(&mut Unchanged, &(), mode, address)
+                .unwrap()
+                .repr;
             let mut definition = definition.unwrap().0;
             definition.options.kernel_name += &format!("_{index}");
-            CppCompiler::<D>::default().compile(definition, options, mode, address).unwrap()
+            CppCompiler::<D>::default()
+                .compile(definition, options, mode, address)
+                .unwrap()
         });
         sources.collect()
     }
@@ -125,13 +159,21 @@ impl Collected {
 fn nvrtc_compiles_every_kernel_and_products_use_tensor_cores() {
     type Cuda = cubecl_cpp::cuda::CudaDialect<cubecl_cpp::cuda::mma::CudaWmmaCompiler>;
     let collected = Collected::all(H100);
-    let supports_features =
-        CppSupportedFeatures { fast_math: true, grid_constants: true, ..Default::default() };
-    let kernels =
-        collected.sources::<Cuda>(&CompilationOptions { warp_size: 32, supports_features });
+    let supports_features = CppSupportedFeatures {
+        fast_math: true,
+        grid_constants: true,
+        ..Default::default()
+    };
+    let kernels = collected.sources::<Cuda>(&CompilationOptions {
+        warp_size: 32,
+        supports_features,
+    });
     let sources = Vec::from_iter(kernels.iter().map(ToString::to_string));
     let compiled = ["sm_80", "sm_89", "sm_90a"].map(|architecture| {
-        sources.par_iter().map(|source| nvrtc::compile(source, architecture)).collect::<Vec<_>>()
+        sources
+            .par_iter()
+            .map(|source| nvrtc::compile(source, architecture))
+            .collect::<Vec<_>>()
     });
 
     println!("| Work | Kernel | Groups | Registers | Spilled bytes | Shared bytes |");
@@ -154,9 +196,18 @@ fn nvrtc_compiles_every_kernel_and_products_use_tensor_cores() {
         for own in compiled.iter().map(|all| &all[index]) {
             let (registers, spilled, stack) = (own.registers, own.spilled, own.stack);
             println!("{name}: {registers} registers, {spilled} bytes spilled, {stack} of stack");
-            assert!(spilled.max(stack) <= 64, "{id} does not keep its work in registers");
-            let multiplies = own.ptx.contains("wmma.mma.sync.aligned.row.col.m16n16k16.f32.f32");
-            assert_eq!(multiplies, is_matrix_product || name.starts_with("matrix_peak"), "{id}");
+            assert!(
+                spilled.max(stack) <= 64,
+                "{id} does not keep its work in registers"
+            );
+            let multiplies = own
+                .ptx
+                .contains("wmma.mma.sync.aligned.row.col.m16n16k16.f32.f32");
+            assert_eq!(
+                multiplies,
+                is_matrix_product || name.starts_with("matrix_peak"),
+                "{id}"
+            );
         }
     }
     // Each type of floats and each quantized form, in four tiles.
@@ -169,8 +220,14 @@ fn every_kernel_has_a_metal_source_that_fits_an_apple_gpu() {
     let kernels = collected.sources::<cubecl_cpp::metal::MslDialect>(&Default::default());
     for (kernel, task) in kernels.iter().zip(&collected.kernels) {
         let (source, id) = (kernel.to_string(), format!("{:?}", task.id()));
-        assert!(source.contains("[[kernel]]") && !source.contains("#error"), "{id}");
-        assert!(kernel.shared_memory_size() <= 32 << 10 && kernel.buffers.len() < 31, "{id}");
+        assert!(
+            source.contains("[[kernel]]") && !source.contains("#error"),
+            "{id}"
+        );
+        assert!(
+            kernel.shared_memory_size() <= 32 << 10 && kernel.buffers.len() < 31,
+            "{id}"
+        );
         assert!(
             source.contains("simdgroup_multiply_accumulate") || !id.contains("MatrixSums"),
             "{id}"

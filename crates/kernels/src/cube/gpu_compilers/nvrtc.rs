@@ -32,9 +32,21 @@ pub fn compile(source: &str, architecture: &str) -> Compiled {
         [log, text(get_ptx(program).unwrap())]
     };
     let before = |unit: &str| {
-        log.split_once(unit).expect(&log).0.split_whitespace().last().unwrap().parse().unwrap()
+        log.split_once(unit)
+            .expect(&log)
+            .0
+            .split_whitespace()
+            .last()
+            .unwrap()
+            .parse()
+            .unwrap()
     };
     let [registers, spilled, stack] =
         ["registers", "bytes spill stores", "bytes stack frame"].map(before);
-    Compiled { ptx, registers, spilled, stack }
+    Compiled {
+        ptx,
+        registers,
+        spilled,
+        stack,
+    }
 }

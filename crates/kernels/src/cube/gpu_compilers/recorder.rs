@@ -135,7 +135,10 @@ impl DeviceService for Server {
             num_cpu_cores: None,
             max_vector_size: 4,
         };
-        let memory = MemoryDeviceProperties { max_page_size: 4 << 30, alignment: 512 };
+        let memory = MemoryDeviceProperties {
+            max_page_size: 4 << 30,
+            alignment: 512,
+        };
         let mut properties =
             DeviceProperties::new(Default::default(), memory, hardware, TimingMethod::System);
         cubecl_cpp::register_supported_types(&mut properties);
@@ -146,7 +149,12 @@ impl DeviceService for Server {
             false => MslDialect::supported_wmma_combinations(&MetalArchitecture::Metal3),
         });
         let (logger, policy) = (Arc::default(), ContiguousMemoryLayoutPolicy::new(512));
-        Self(Arc::new(ServerUtilities::new(properties, logger, Recorded::default(), policy)))
+        Self(Arc::new(ServerUtilities::new(
+            properties,
+            logger,
+            Recorded::default(),
+            policy,
+        )))
     }
 
     fn utilities(&self) -> ServerUtilitiesHandle {
@@ -180,7 +188,11 @@ impl ComputeServer for Server {
         _: StreamId,
     ) -> DynFut<Result<Vec<Bytes>, ServerError>> {
         let zeros = |own: &CopyDescriptor| vec![0; own.handle.size_in_used() as usize];
-        let bytes = buffers.iter().map(zeros).map(Bytes::from_bytes_vec).collect();
+        let bytes = buffers
+            .iter()
+            .map(zeros)
+            .map(Bytes::from_bytes_vec)
+            .collect();
         Box::pin(async { Ok(bytes) })
     }
 
@@ -206,7 +218,9 @@ impl ComputeServer for Server {
         _: ExecutionMode,
         _: StreamId,
     ) {
-        let CubeCount::Static(x, y, 1) = count else { unreachable!("the host counts the cubes") };
+        let CubeCount::Static(x, y, 1) = count else {
+            unreachable!("the host counts the cubes")
+        };
         lock(&self.0.info.0).push((kernel, x * y));
     }
 
@@ -215,7 +229,12 @@ impl ComputeServer for Server {
     }
 
     fn memory_usage(&mut self, _: StreamId) -> Result<MemoryUsage, ServerError> {
-        Ok(MemoryUsage { number_allocs: 0, bytes_in_use: 0, bytes_padding: 0, bytes_reserved: 0 })
+        Ok(MemoryUsage {
+            number_allocs: 0,
+            bytes_in_use: 0,
+            bytes_padding: 0,
+            bytes_reserved: 0,
+        })
     }
 
     fn memory_cleanup(&mut self, _: StreamId) {}

@@ -205,7 +205,14 @@ pub(super) fn product<S: Sums, N: Size>(
             }
         }
 
-        S::add(&mut sums, &staged_x, &staged_weights, target.rows, staged_blocks, tile);
+        S::add(
+            &mut sums,
+            &staged_x,
+            &staged_weights,
+            target.rows,
+            staged_blocks,
+            tile,
+        );
         sync_cube();
 
         if loads {

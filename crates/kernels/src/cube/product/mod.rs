@@ -26,7 +26,11 @@ pub(super) struct Bands {
 impl<R: CubeRuntime> Context<R> {
     pub fn dense_bands(&self, rows: usize, tile: Tile) -> Bands {
         let table = pieces(rows, tile.rows).flat_map(|rows| [0, rows.start, rows.len()]);
-        Bands { table: self.table(table), count: rows.div_ceil(tile.rows), tile }
+        Bands {
+            table: self.table(table),
+            count: rows.div_ceil(tile.rows),
+            tile,
+        }
     }
 
     /// Multiplies `x` by matrices of one type. The results share a buffer, so that one launch can
@@ -58,7 +62,10 @@ impl<R: CubeRuntime> Context<R> {
             let has_all_experts = parts[0].1[1..3] == [0, matrices[0].experts()];
             let deferred = (tile.makes_input() && has_all_experts).then(|| self.take_deferred(x));
             let input = deferred.flatten().unwrap_or_else(|| self.plain(x));
-            let fields = parts.iter().flat_map(|(_, fields)| *fields).chain(std::iter::repeat(0));
+            let fields = parts
+                .iter()
+                .flat_map(|(_, fields)| *fields)
+                .chain(std::iter::repeat(0));
             let table = self.table(fields.take(PARTS * PART_FIELDS));
             let cubes = bands.count * parts.iter().map(|(_, fields)| fields[0]).sum::<usize>();
             let words = |part: usize| parts[part.min(parts.len() - 1)].0.arg();

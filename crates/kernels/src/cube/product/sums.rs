@@ -73,7 +73,11 @@ fn operand(
     };
     let stride = comptime!(tile.stride());
     let first = row * stride + input / 4;
-    cmma::load(&matrix, &staged.slice(first, first + stride), comptime!(4 * stride as u32));
+    cmma::load(
+        &matrix,
+        &staged.slice(first, first + stride),
+        comptime!(4 * stride as u32),
+    );
     matrix
 }
 
@@ -177,7 +181,11 @@ pub(super) struct ScalarSums {
 }
 
 fn scalar_count(tile: Tile) -> usize {
-    tile.shares().each.iter().product::<usize>().next_multiple_of(LANES)
+    tile.shares()
+        .each
+        .iter()
+        .product::<usize>()
+        .next_multiple_of(LANES)
 }
 
 #[cube]
@@ -240,7 +248,12 @@ impl Sums for ScalarSums {
         for index in 0..comptime!(count / LANES) {
             let own = index * LANES + UNIT_POS as usize % LANES;
             if own / across < comptime!(tile.shares().each[0]) {
-                target.store(output, row + own / across, column + own % across, this.sums[index]);
+                target.store(
+                    output,
+                    row + own / across,
+                    column + own % across,
+                    this.sums[index],
+                );
             }
         }
     }

@@ -31,21 +31,34 @@ impl Tile {
     /// The largest tile that the rows can use and that leaves work for all of the device.
     pub fn choose(abilities: &Abilities, uses_cores: bool, [rows, outputs]: [usize; 2]) -> Self {
         let tensor_cores = abilities.tensor_cores.filter(|_| uses_cores);
-        let sides = if tensor_cores.is_some() { FOR_TENSOR_CORES } else { FOR_SCALARS };
+        let sides = if tensor_cores.is_some() {
+            FOR_TENSOR_CORES
+        } else {
+            FOR_SCALARS
+        };
         let mut tiles = sides.iter().filter_map(|&[rows, columns]| {
             let depths = std::iter::successors(Some(UNITS / columns * BLOCK), |depth| {
                 Some(depth / 2).filter(|&depth| depth >= BLOCK)
             });
             let plane = abilities.plane;
-            let mut tiles = depths.map(|depth| Self { rows, columns, depth, tensor_cores, plane });
+            let mut tiles = depths.map(|depth| Self {
+                rows,
+                columns,
+                depth,
+                tensor_cores,
+                plane,
+            });
             tiles.find(|tile| tile.shared_bytes() <= abilities.shared_bytes)
         });
-        let smallest = tiles.next().expect("every device has 16 KiB of shared memory");
+        let smallest = tiles
+            .next()
+            .expect("every device has 16 KiB of shared memory");
         let mut smaller = smallest.rows;
         let suitable = tiles.filter(|tile| {
             let cubes = rows.div_ceil(tile.rows) * outputs.div_ceil(tile.columns);
-            let matrices = tensor_cores
-                .map_or(0, |cores| tile.rows / cores.rows * tile.columns / cores.columns);
+            let matrices = tensor_cores.map_or(0, |cores| {
+                tile.rows / cores.rows * tile.columns / cores.columns
+            });
             let is_used = rows > std::mem::replace(&mut smaller, tile.rows).max(tile.rows / 4);
             is_used && cubes >= abilities.cubes_to_fill && matrices <= MOST_MATRICES
         });
@@ -64,7 +77,8 @@ impl Tile {
 
     /// An instruction reads all its rows, even if the tile has fewer.
     pub(super) fn staged_rows(self) -> usize {
-        self.tensor_cores.map_or(self.rows, |cores| cores.rows.max(self.rows))
+        self.tensor_cores
+            .map_or(self.rows, |cores| cores.rows.max(self.rows))
     }
 
     pub(super) fn cores(self) -> TensorCores {
@@ -74,9 +88,13 @@ impl Tile {
     /// A worker is a subgroup with matrices of sums, or [`LANES`] units with single ones.
     pub(super) fn shares(self) -> Shares {
         let (mut each, most) = match self.tensor_cores {
-            Some(cores) => {
-                ([self.staged_rows() / cores.rows, self.columns / cores.columns], cores.planes)
-            }
+            Some(cores) => (
+                [
+                    self.staged_rows() / cores.rows,
+                    self.columns / cores.columns,
+                ],
+                cores.planes,
+            ),
             None => ([self.rows, self.columns], UNITS / LANES),
         };
         let mut workers = [1, 1];

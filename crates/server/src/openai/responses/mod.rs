@@ -22,8 +22,11 @@ pub(crate) async fn respond(State(service): Shared, request: Request) -> Result<
     let started = service.accept(request, |service, json, admission| {
         let call = Call::parse(service, &request::as_chat(json)?, Route::Chat)
             .map_err(request::renamed)?;
-        let events =
-            Events::new(service.start(admission, call.requests()).map_err(request::renamed)?);
+        let events = Events::new(
+            service
+                .start(admission, call.requests())
+                .map_err(request::renamed)?,
+        );
         Ok((events, Output::new(service, &call, json)?, call.stream))
     });
     let (mut events, mut output, streams) = started.await?;
@@ -50,9 +53,14 @@ fn streamed(events: Events, mut output: Output) -> Response {
         }
         Some((std::mem::take(&mut output.events), (events, output)))
     });
-    let lines = stream::iter([opening]).chain(rest).flat_map(stream::iter).map(|event: Value| {
-        let named = sse::Event::default().event(event["type"].as_str().unwrap_or_default());
-        Ok::<_, Infallible>(named.data(event.to_string()))
-    });
-    Sse::new(lines).keep_alive(KeepAlive::default()).into_response()
+    let lines = stream::iter([opening])
+        .chain(rest)
+        .flat_map(stream::iter)
+        .map(|event: Value| {
+            let named = sse::Event::default().event(event["type"].as_str().unwrap_or_default());
+            Ok::<_, Infallible>(named.data(event.to_string()))
+        });
+    Sse::new(lines)
+        .keep_alive(KeepAlive::default())
+        .into_response()
 }

@@ -29,7 +29,11 @@ pub(super) struct Output {
 
 impl Kind {
     fn part_type(self) -> &'static str {
-        if self == Self::Reasoning { "reasoning_text" } else { "output_text" }
+        if self == Self::Reasoning {
+            "reasoning_text"
+        } else {
+            "output_text"
+        }
     }
 
     fn part(self, text: &str) -> Value {
@@ -51,8 +55,10 @@ impl Kind {
 
 impl Output {
     pub fn new(service: &Service, call: &Call, request: &Json) -> Result<Self> {
-        let (suffix, sampling) =
-            (format!("{:08x}{:08x}", fresh_seed(), fresh_seed()), &call.settings.sampling);
+        let (suffix, sampling) = (
+            format!("{:08x}{:08x}", fresh_seed(), fresh_seed()),
+            &call.settings.sampling,
+        );
         let mut response = json!({
             "id": format!("resp_{suffix}"),
             "object": "response",
@@ -84,9 +90,17 @@ impl Output {
             }
         }
         let end_of_thought = service.context().tokenizer().token_id("</think>");
-        let mut output =
-            Self { response, events: Vec::new(), sequence: 0, open: None, suffix, end_of_thought };
-        ["created", "in_progress"].into_iter().for_each(|name| output.announce(name));
+        let mut output = Self {
+            response,
+            events: Vec::new(),
+            sequence: 0,
+            open: None,
+            suffix,
+            end_of_thought,
+        };
+        ["created", "in_progress"]
+            .into_iter()
+            .for_each(|name| output.announce(name));
         Ok(output)
     }
 
@@ -99,7 +113,11 @@ impl Output {
             Event::Piece(piece) => {
                 self.write(Kind::Reasoning, &piece.parts.reasoning_content);
                 self.write(Kind::Message, &piece.parts.content);
-                piece.parts.tool_calls.iter().for_each(|call| self.call(call));
+                piece
+                    .parts
+                    .tool_calls
+                    .iter()
+                    .for_each(|call| self.call(call));
             }
             Event::Done(completion) => self.finish(&completion),
             _ => {}
@@ -114,13 +132,20 @@ impl Output {
     }
 
     fn finish(&mut self, done: &Completion) {
-        let status = if done.finish == Finish::Length { "incomplete" } else { "completed" };
+        let status = if done.finish == Finish::Length {
+            "incomplete"
+        } else {
+            "completed"
+        };
         if self.open.is_none() && self.index() == 0 {
             self.begin(Kind::Message);
         }
         self.close(status);
-        let thought =
-            done.tokens.iter().take_while(|&&token| Some(token) != self.end_of_thought).count();
+        let thought = done
+            .tokens
+            .iter()
+            .take_while(|&&token| Some(token) != self.end_of_thought)
+            .count();
         self.response["status"] = status.into();
         self.response["incomplete_details"] =
             json!((done.finish == Finish::Length).then(|| json!({"reason": "max_output_tokens"})));
@@ -150,26 +175,45 @@ impl Output {
 
     fn begin(&mut self, kind: Kind) {
         self.item("in_progress", kind.item(json!([])));
-        self.emit("content_part.added", json!({"content_index": 0, "part": kind.part("")}));
+        self.emit(
+            "content_part.added",
+            json!({"content_index": 0, "part": kind.part("")}),
+        );
         self.open = Some((kind, String::new()));
     }
 
     fn close(&mut self, status: &str) {
-        let Some((kind, text)) = self.open.take() else { return };
+        let Some((kind, text)) = self.open.take() else {
+            return;
+        };
         self.emit(
             &format!("{}.done", kind.part_type()),
             json!({"content_index": 0, "text": text, "logprobs": []}),
         );
-        self.emit("content_part.done", json!({"content_index": 0, "part": kind.part(&text)}));
+        self.emit(
+            "content_part.done",
+            json!({"content_index": 0, "part": kind.part(&text)}),
+        );
         self.item(status, kind.item(json!([kind.part(&text)])));
     }
 
-    fn call(&mut self, ToolCall { id, name, arguments, .. }: &ToolCall) {
+    fn call(
+        &mut self,
+        ToolCall {
+            id,
+            name,
+            arguments,
+            ..
+        }: &ToolCall,
+    ) {
         let item = |arguments: &str| json!({"type": "function_call", "call_id": id, "name": name, "arguments": arguments});
         self.close("completed");
         self.item("in_progress", item(""));
         self.emit("function_call_arguments.delta", json!({"delta": arguments}));
-        self.emit("function_call_arguments.done", json!({"name": name, "arguments": arguments}));
+        self.emit(
+            "function_call_arguments.done",
+            json!({"name": name, "arguments": arguments}),
+        );
         self.item("completed", item(arguments));
     }
 
@@ -178,7 +222,14 @@ impl Output {
         (item["id"], item["status"]) = (self.item_id().into(), status.into());
         let is_done = status != "in_progress";
         let fields = json!({"output_index": self.index(), "item": item});
-        self.send(if is_done { "output_item.done" } else { "output_item.added" }, fields);
+        self.send(
+            if is_done {
+                "output_item.done"
+            } else {
+                "output_item.added"
+            },
+            fields,
+        );
         if let Some(output) = self.response["output"].as_array_mut().filter(|_| is_done) {
             output.push(item);
         }

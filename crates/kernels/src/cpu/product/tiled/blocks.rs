@@ -40,15 +40,24 @@ pub(super) fn multiply(
     }
 
     let has_offsets = !form.scales.is_centred();
-    let sign = if has_offsets { Sign::Unsigned } else { Sign::Signed };
+    let sign = if has_offsets {
+        Sign::Unsigned
+    } else {
+        Sign::Signed
+    };
     let x: &[ByteRow] = bytemuck::cast_slice(piece.x);
     let mut ahead = piece.ahead.in_bursts(x.len().div_ceil(SQUARE_ROWS));
-    for (x, sums) in x.chunks(SQUARE_ROWS).zip(piece.sums.chunks_mut(SQUARE_ROWS)) {
+    for (x, sums) in x
+        .chunks(SQUARE_ROWS)
+        .zip(piece.sums.chunks_mut(SQUARE_ROWS))
+    {
         ahead.burst::<PANELS>();
         for (index, panel) in unpacked.iter().enumerate() {
             for (step, (codes, square)) in panel.codes.iter().zip(squares.iter_mut()).enumerate() {
-                let weights =
-                    [0, STEPS].map(|first| Operand { lines: &codes.as_flattened()[first..], sign });
+                let weights = [0, STEPS].map(|first| Operand {
+                    lines: &codes.as_flattened()[first..],
+                    sign,
+                });
                 tiles.multiply(&byte_operands(x, step, 1, weights), square);
             }
             with_simd!(isa, simd => for (row, (x, sums)) in x.iter().zip(sums.iter_mut()).enumerate() {

@@ -15,12 +15,21 @@ pub(super) fn multiply(isa: Isa, tiles: &mut dyn Multiplier, piece: Piece<PANELS
     let square = &mut split_squares(piece.spare, 1).0[0];
     let x: &[ByteRow] = bytemuck::cast_slice(piece.x);
     let mut ahead = piece.ahead.in_bursts(RUNS * x.len().div_ceil(SQUARE_ROWS));
-    for (x, sums) in x.chunks(SQUARE_ROWS).zip(piece.sums.chunks_mut(SQUARE_ROWS)) {
+    for (x, sums) in x
+        .chunks(SQUARE_ROWS)
+        .zip(piece.sums.chunks_mut(SQUARE_ROWS))
+    {
         for run in 0..RUNS {
             ahead.burst::<PANELS>();
             let runs = panels.map(|panel| &panel[(piece.chunk * RUNS + run) * RUN_LINES..]);
-            let weights = runs.map(|lines| Operand { lines: &lines[1..], sign: Sign::Unsigned });
-            tiles.multiply(&byte_operands(x, run * RUN_STEPS, RUN_STEPS, weights), square);
+            let weights = runs.map(|lines| Operand {
+                lines: &lines[1..],
+                sign: Sign::Unsigned,
+            });
+            tiles.multiply(
+                &byte_operands(x, run * RUN_STEPS, RUN_STEPS, weights),
+                square,
+            );
             with_simd!(isa, simd => for (row, (x, sums)) in x.iter().zip(sums.iter_mut()).enumerate() {
                 let x: &BoundedScales = x.scales();
                 for (panel, sum) in sums.iter_mut().enumerate() {

@@ -12,12 +12,18 @@ use crate::cpu::product::pieces::Piece;
 const PLANE_LINES: usize = CHUNK_STEPS * TILE_ROWS;
 
 pub(super) fn multiply(isa: Isa, tiles: &mut dyn Multiplier, piece: Piece<PANELS>) {
-    let panels = piece.panels().map(|panel| &panel[piece.chunk * CHUNK_WORDS..]);
+    let panels = piece
+        .panels()
+        .map(|panel| &panel[piece.chunk * CHUNK_WORDS..]);
     let panels = panels.map(|panel| &panel[..chunk_words(piece.depth)]);
     let steps = piece.depth.div_ceil(STEP_INPUTS);
     let (squares, planes) = split_squares(piece.spare, 1);
     let square = &mut squares[0];
-    let planes = planes.as_chunks_mut::<PLANE_LINES>().0.as_chunks_mut::<2>().0;
+    let planes = planes
+        .as_chunks_mut::<PLANE_LINES>()
+        .0
+        .as_chunks_mut::<2>()
+        .0;
     with_simd!(isa, simd => for (panel, [low, high]) in panels.iter().zip(planes.iter_mut()) {
         for line in 0..steps * TILE_ROWS {
             // As in a row, a step has 32 words, of which the first 16 pair with the others.
@@ -34,12 +40,24 @@ pub(super) fn multiply(isa: Isa, tiles: &mut dyn Multiplier, piece: Piece<PANELS
         let lines: &[Line] = bytemuck::cast_slice(x);
         for (index, (panel, [low, high])) in panels.iter().zip(planes.iter()).enumerate() {
             let operands = Operands {
-                first_rows: Operand { lines, sign: Sign::Unsigned },
-                second_rows: Some(Operand { lines: &lines[CHUNK_STEPS..], sign: Sign::Signed }),
+                first_rows: Operand {
+                    lines,
+                    sign: Sign::Unsigned,
+                },
+                second_rows: Some(Operand {
+                    lines: &lines[CHUNK_STEPS..],
+                    sign: Sign::Signed,
+                }),
                 row_stride: size_of::<Int16Row>() / size_of::<Line>(),
                 weights: [
-                    Operand { lines: low, sign: Sign::Unsigned },
-                    Operand { lines: high, sign: Sign::Signed },
+                    Operand {
+                        lines: low,
+                        sign: Sign::Unsigned,
+                    },
+                    Operand {
+                        lines: high,
+                        sign: Sign::Signed,
+                    },
                 ],
                 steps,
             };

@@ -91,8 +91,11 @@ pub(super) fn byte_operands<'a>(
 
 /// The words of one row's chunk.
 pub(in crate::cpu::product) fn row_words(rounding: Rounding) -> usize {
-    let bytes =
-        if rounding == Rounding::Int16 { size_of::<Int16Row>() } else { size_of::<ByteRow>() };
+    let bytes = if rounding == Rounding::Int16 {
+        size_of::<Int16Row>()
+    } else {
+        size_of::<ByteRow>()
+    };
     bytes / size_of::<u32>()
 }
 
@@ -116,7 +119,13 @@ pub(in crate::cpu::product) fn round_row<S: Simd>(
         Rounding::Blocks { .. } => {
             let row: &mut ByteRow = &mut bytemuck::cast_slice_mut(words)[0];
             let mut blocks = [Block::zeroed(); BLOCKS];
-            bytes::round_blocks(simd, values, 0, [0, 1], bytemuck::cast_slice_mut(&mut blocks));
+            bytes::round_blocks(
+                simd,
+                values,
+                0,
+                [0, 1],
+                bytemuck::cast_slice_mut(&mut blocks),
+            );
             for (index, block) in blocks.iter().enumerate() {
                 row.blocks_mut()[index] = block.bytes;
                 row.scales_mut::<BlockScales>().scales[index] = block.scale;
@@ -129,7 +138,10 @@ pub(in crate::cpu::product) fn round_row<S: Simd>(
             for (bytes, block) in row.blocks_mut().iter_mut().zip(&chunk.blocks) {
                 *bytes = block.bytes;
             }
-            *row.scales_mut() = BoundedScales { scales: chunk.scales, starts: chunk.starts };
+            *row.scales_mut() = BoundedScales {
+                scales: chunk.scales,
+                starts: chunk.starts,
+            };
         }
     }
 }

@@ -37,8 +37,13 @@ pub(super) trait Multiplier {
 // Registers 0 to 3 hold the sums, 4 and 5 the rows, and 6 and 7 the weights.
 impl<T: Tiles> Multiplier for T {
     fn multiply(&mut self, operands: &Operands, sums: &mut Square) {
-        let Operands { first_rows, second_rows, row_stride, weights: [left, right], steps } =
-            *operands;
+        let Operands {
+            first_rows,
+            second_rows,
+            row_stride,
+            weights: [left, right],
+            steps,
+        } = *operands;
         self.zero::<0>();
         self.zero::<1>();
         self.zero::<2>();

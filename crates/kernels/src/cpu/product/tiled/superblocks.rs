@@ -59,24 +59,43 @@ pub(super) fn multiply(
     let planes = unpack(isa, form, panels, piece.blocks, spare);
     let x: &[ByteRow] = bytemuck::cast_slice(piece.x);
     let mut ahead = piece.ahead.in_bursts(x.len().div_ceil(SQUARE_ROWS));
-    for (x, sums) in x.chunks(SQUARE_ROWS).zip(piece.sums.chunks_mut(SQUARE_ROWS)) {
+    for (x, sums) in x
+        .chunks(SQUARE_ROWS)
+        .zip(piece.sums.chunks_mut(SQUARE_ROWS))
+    {
         ahead.burst::<PANELS>();
         if form.is_rotated {
-            let weights =
-                [0, 1].map(|panel| Operand { lines: &planes[panel][0], sign: Sign::Unsigned });
+            let weights = [0, 1].map(|panel| Operand {
+                lines: &planes[panel][0],
+                sign: Sign::Unsigned,
+            });
             tiles.multiply(&byte_operands(x, 0, CHUNK_STEPS, weights), square);
         }
         for (index, [low, high]) in planes.iter().enumerate() {
             if !form.is_rotated {
                 let weights = [
-                    Operand { lines: low, sign: Sign::Unsigned },
-                    Operand { lines: high, sign: Sign::Signed },
+                    Operand {
+                        lines: low,
+                        sign: Sign::Unsigned,
+                    },
+                    Operand {
+                        lines: high,
+                        sign: Sign::Signed,
+                    },
                 ];
                 tiles.multiply(&byte_operands(x, 0, CHUNK_STEPS, weights), square);
             }
-            let scaling = Scaling { form, panel: panels[index], blocks: piece.blocks, square, x };
+            let scaling = Scaling {
+                form,
+                panel: panels[index],
+                blocks: piece.blocks,
+                square,
+                x,
+            };
             match IntegerScales::of(form.scales) {
-                IntegerScales { has_minima: false, .. } => scaling.centred(isa, sums, index),
+                IntegerScales {
+                    has_minima: false, ..
+                } => scaling.centred(isa, sums, index),
                 IntegerScales { parts: 1, .. } => {
                     with_dot!(isa, dot => scaling.with_minima::<_, 1>(dot, sums, index));
                 }

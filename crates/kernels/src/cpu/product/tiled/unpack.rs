@@ -25,7 +25,11 @@ pub(super) fn scaled_planes<S: Simd>(
 ) -> [Line; 2] {
     let less_zero = simd.splat_word(bytemuck::must_cast([-i16::from(zero); 2]));
     let factors = factors & 0xffff | factors << 16;
-    let even = (codes & EVEN_BYTES).add_halves(less_zero).mul_halves(factors);
-    let odd = (codes >> 8 & EVEN_BYTES).add_halves(less_zero).mul_halves(factors);
+    let even = (codes & EVEN_BYTES)
+        .add_halves(less_zero)
+        .mul_halves(factors);
+    let odd = (codes >> 8 & EVEN_BYTES)
+        .add_halves(less_zero)
+        .mul_halves(factors);
     byte_planes(even, odd)
 }

@@ -34,7 +34,13 @@ pub(in crate::cpu::product) fn round_blocks<S: Simd>(
     words: &mut [u32],
 ) {
     let mut blocks = [Block::zeroed(); BLOCKS];
-    bytes::round_blocks(simd, values, zero_point, [0, 1], bytemuck::cast_slice_mut(&mut blocks));
+    bytes::round_blocks(
+        simd,
+        values,
+        zero_point,
+        [0, 1],
+        bytemuck::cast_slice_mut(&mut blocks),
+    );
     let wide_blocks: &mut [WideBlock] = bytemuck::cast_slice_mut(words);
     for (index, block) in blocks[..values.len() / BLOCK].iter().enumerate() {
         let mut integers = [[0i16; 4]; STEPS];
@@ -44,8 +50,12 @@ pub(in crate::cpu::product) fn round_blocks<S: Simd>(
         }
         let steps: [[u32; 2]; STEPS] = bytemuck::must_cast(integers);
         let start = block.start.cast_unsigned().wrapping_sub(row_term(&steps));
-        wide_blocks[index * rows + row] =
-            WideBlock { steps, scale: block.scale, sum: block.sum, start };
+        wide_blocks[index * rows + row] = WideBlock {
+            steps,
+            scale: block.scale,
+            sum: block.sum,
+            start,
+        };
     }
 }
 
@@ -77,8 +87,10 @@ pub(super) fn multiply<D: Dot>(dot: D, form: Quantized, mut pieces: Pieces<1>) {
                 for (index, &block) in piece.blocks.iter().enumerate() {
                     ahead.burst::<1>();
                     let mut output_terms = simd.splat_word(0);
-                    for (lines, codes) in
-                        widened.steps.iter_mut().zip(reader.block(simd, panel, block))
+                    for (lines, codes) in widened
+                        .steps
+                        .iter_mut()
+                        .zip(reader.block(simd, panel, block))
                     {
                         let even = codes & EVEN_BYTES;
                         let odd = codes >> 8 & EVEN_BYTES;
@@ -127,7 +139,9 @@ fn tile<D: Dot, const ROWS: usize>(
     for row in 0..ROWS {
         let mut sum = simd.floats(sums[row][0].0);
         if has_offsets {
-            sum = simd.floats(weights.offsets.0).mul_add(simd.splat(x[row].sum), sum);
+            sum = simd
+                .floats(weights.offsets.0)
+                .mul_add(simd.splat(x[row].sum), sum);
         }
         sum = add_block_term(dots[row], x[row].scale, simd.floats(weights.scales.0), sum);
         sums[row][0].0 = sum.to_array();

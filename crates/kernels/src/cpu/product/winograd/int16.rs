@@ -52,7 +52,11 @@ impl Row {
         self.outlier_count = 0;
         let groups = bytemuck::cast_slice_mut::<_, [[i16; 2]; STEPS_AT_ONCE]>(steps);
         for (group, words) in groups.iter_mut().enumerate() {
-            let largest = words.as_flattened().iter().map(|value| value.unsigned_abs()).max();
+            let largest = words
+                .as_flattened()
+                .iter()
+                .map(|value| value.unsigned_abs())
+                .max();
             if largest <= Some(HALF_RANGE.cast_unsigned()) {
                 continue;
             }
@@ -60,8 +64,10 @@ impl Row {
                 let clipped = word.map(|value| value.clamp(-HALF_RANGE, HALF_RANGE));
                 if clipped != *word {
                     let excess = [word[0] - clipped[0], word[1] - clipped[1]];
-                    self.outliers[self.outlier_count as usize] =
-                        Outlier { word: index as u32, excess };
+                    self.outliers[self.outlier_count as usize] = Outlier {
+                        word: index as u32,
+                        excess,
+                    };
                     self.outlier_count += 1;
                     *word = clipped;
                 }
@@ -86,12 +92,16 @@ pub(super) fn multiply<D: Dot>(dot: D, mut pieces: Pieces<1>) {
             while let Some(piece) = pieces.next() {
                 let chunk = &piece.lines[piece.chunk * CHUNK_WORDS..][..chunk_words(piece.depth)];
                 let words = &chunk[1..];
-                let weights =
-                    Weights { scales: &chunk[0], words, output_terms: output_terms(dot, words) };
+                let weights = Weights {
+                    scales: &chunk[0],
+                    words,
+                    output_terms: output_terms(dot, words),
+                };
                 let x: &[Row] = bytemuck::cast_slice(piece.x);
                 let sums = piece.sums;
-                let mut ahead =
-                    piece.ahead.in_bursts(sums.len() / ROWS_AT_ONCE * STEPS / STEPS_AT_ONCE);
+                let mut ahead = piece
+                    .ahead
+                    .in_bursts(sums.len() / ROWS_AT_ONCE * STEPS / STEPS_AT_ONCE);
                 each_tile!(sums.len(), ROWS_AT_ONCE, |first, ROWS| {
                     tile::<D, ROWS>(dot, &weights, &x[first..], &mut sums[first..], &mut ahead)
                 });
@@ -112,7 +122,10 @@ fn output_terms<D: Dot>(dot: D, words: &[Line]) -> Option<Words<D::Simd>> {
         terms = dot.pairs(terms, first, second);
         raised = raised | first.add_halves(half_range) | second.add_halves(half_range);
     }
-    let all_lanes = raised.to_array().into_iter().fold(0, |all, word| all | word);
+    let all_lanes = raised
+        .to_array()
+        .into_iter()
+        .fold(0, |all, word| all | word);
     (all_lanes & 0x8000_8000 == 0).then_some(terms)
 }
 
@@ -127,7 +140,12 @@ fn tile<D: Dot, const ROWS: usize>(
     let simd = dot.simd();
     let x = &x[..ROWS];
     let sums = &mut sums[..ROWS];
-    let groups = weights.words.as_chunks::<2>().0.as_chunks::<STEPS_AT_ONCE>().0;
+    let groups = weights
+        .words
+        .as_chunks::<2>()
+        .0
+        .as_chunks::<STEPS_AT_ONCE>()
+        .0;
     let groups = &groups[..groups.len().min(STEPS / STEPS_AT_ONCE)];
     // The rows lie in the second-level cache, so each tile fetches those of the next.
     let next_tile = x.as_ptr_range().end;
@@ -160,13 +178,26 @@ fn tile<D: Dot, const ROWS: usize>(
     }
     for row in 0..ROWS {
         prefetch_near(
-            next_tile.wrapping_add(row).cast::<Line>().wrapping_add(STEPS / STEPS_AT_ONCE).cast(),
+            next_tile
+                .wrapping_add(row)
+                .cast::<Line>()
+                .wrapping_add(STEPS / STEPS_AT_ONCE)
+                .cast(),
         );
         for outlier in &x[row].outliers[..x[row].outlier_count as usize] {
             let excess = simd.splat_word(bytemuck::must_cast(outlier.excess));
-            dots[row] =
-                dot.pairs(dots[row], simd.line(&weights.words[outlier.word as usize]), excess);
+            dots[row] = dot.pairs(
+                dots[row],
+                simd.line(&weights.words[outlier.word as usize]),
+                excess,
+            );
         }
-        add_scaled(simd, dots[row], weights.scales, x[row].scale, &mut sums[row][0]);
+        add_scaled(
+            simd,
+            dots[row],
+            weights.scales,
+            x[row].scale,
+            &mut sums[row][0],
+        );
     }
 }

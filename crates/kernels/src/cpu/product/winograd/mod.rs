@@ -6,7 +6,10 @@
 //! two, and Zen 3 does a fifth more of this in a cycle. In integers the identity is exact, so the
 //! bits are those of the other kernels.
 
-#![allow(clippy::needless_range_loop, reason = "constant ranges keep values in registers")]
+#![allow(
+    clippy::needless_range_loop,
+    reason = "constant ranges keep values in registers"
+)]
 
 pub(super) mod blocks;
 pub(super) mod int16;
