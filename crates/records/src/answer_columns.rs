@@ -1,3 +1,5 @@
+//! The columns that answers add to a table.
+
 use std::collections::HashSet;
 
 use furcate_core::Result;
@@ -18,10 +20,30 @@ pub struct AnswerColumns {
     pub names: Vec<String>,
     /// The types of their cells.
     pub kinds: Vec<Kind>,
-    /// For each question, the index of its answer, and that of its mark for being unsure.
-    pub(crate) places: Vec<(usize, Option<usize>)>,
+    /// One for each question.
+    pub(crate) questions: Vec<QuestionColumns>,
     folded_names: HashSet<String>,
     table_name: String,
+}
+
+/// Where one question's cells are among the added ones.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct QuestionColumns {
+    /// Its probabilities follow.
+    pub answer: usize,
+    pub unsure: Option<usize>,
+}
+
+impl QuestionColumns {
+    /// An answer may be empty, but it always has a probability beside it.
+    pub fn is_answered(&self, cells: &[Json]) -> bool {
+        cells[self.answer + 1] != Json::Null
+    }
+
+    pub fn is_unsure(&self, cells: &[Json]) -> bool {
+        self.unsure
+            .is_some_and(|index| cells[index] == Json::Bool(true))
+    }
 }
 
 /// The type of a column's cells.
@@ -55,39 +77,47 @@ impl AnswerColumns {
         table: &Table,
         table_name: String,
     ) -> Result<Self> {
-        let (mut all, mut places) = (Vec::new(), Vec::new());
-        for question @ Question { id, options, .. } in questions {
-            let first = all.len();
-            all.push((id.clone(), kind(question)));
-            let weighed = match question.kind {
-                QuestionKind::Tags => options
-                    .iter()
-                    .map(|own| format!("{id}_{}", own.name))
-                    .collect(),
-                _ => vec![id.clone()],
-            };
-            all.extend(
-                weighed
-                    .iter()
-                    .map(|name| (format!("{name}_probability"), Kind::Number)),
-            );
-            places.push((first, marks_unsure.then_some(all.len())));
-            all.extend(marks_unsure.then(|| (format!("{id}_unsure"), Kind::Flag)));
-        }
-        all.push(("error".to_owned(), Kind::Text));
-        let (names, kinds): (Vec<String>, _) = all.into_iter().unzip();
-        let mut folded_names = HashSet::new();
-        if let Some(name) = names.iter().find(|name| !folded_names.insert(folded(name))) {
-            bail!("two of the added columns would be named {name:?}; give the question another id");
-        }
-        let columns = Self {
-            names,
-            kinds,
-            places,
-            folded_names,
+        let mut columns = Self {
+            names: Vec::new(),
+            kinds: Vec::new(),
+            questions: Vec::new(),
+            folded_names: HashSet::new(),
             table_name,
         };
-        columns.refuse_taken(table.header.iter()).map(|()| columns)
+        for question in questions {
+            columns.add_question(question, marks_unsure)?;
+        }
+        columns.add("error".to_owned(), Kind::Text)?;
+        columns.refuse_taken(table.header.iter())?;
+        Ok(columns)
+    }
+
+    fn add_question(&mut self, question: &Question, marks_unsure: bool) -> Result<()> {
+        let id = &question.id;
+        let answer = self.add(id.clone(), kind(question))?;
+        if question.kind == QuestionKind::Tags {
+            for tag in &question.options {
+                self.add(format!("{id}_{}_probability", tag.name), Kind::Number)?;
+            }
+        } else {
+            self.add(format!("{id}_probability"), Kind::Number)?;
+        }
+        let mut unsure = None;
+        if marks_unsure {
+            unsure = Some(self.add(format!("{id}_unsure"), Kind::Flag)?);
+        }
+        self.questions.push(QuestionColumns { answer, unsure });
+        Ok(())
+    }
+
+    /// Returns the new column's index.
+    fn add(&mut self, name: String, kind: Kind) -> Result<usize> {
+        if !self.folded_names.insert(folded(&name)) {
+            bail!("two of the added columns would be named {name:?}; give the question another id");
+        }
+        self.names.push(name);
+        self.kinds.push(kind);
+        Ok(self.names.len() - 1)
     }
 
     /// Refuses a row that has one of the names. In JSON, each row has its own.
@@ -97,33 +127,19 @@ impl AnswerColumns {
 
     /// The cells of a row. Without answers, they are empty.
     pub fn cells(&self, answers: &[Answer], error: Option<String>) -> Vec<Json> {
-        let (mut cells, number) = (Vec::new(), |share: &f64| {
-            Json::Number(format!("{share:.6}"))
-        });
-        for (answer, &(first, unsure)) in answers.iter().zip(&self.places) {
-            cells.push(
-                match (
-                    self.kinds[first],
-                    answer.question.kind,
-                    answer.value.clone(),
-                ) {
-                    (Kind::List, ..) => Json::Array(
-                        answer
-                            .tags()
-                            .into_iter()
-                            .map(|own| Json::String(own.into()))
-                            .collect(),
-                    ),
-                    (Kind::Number, _, Some(digits)) => Json::Number(digits),
-                    (_, QuestionKind::Extract, None) => Json::Null,
-                    _ => Json::String(answer.best().to_owned()),
-                },
-            );
-            match self.kinds[first] {
-                Kind::List => cells.extend(answer.probabilities.iter().map(number)),
-                _ => cells.push(number(&answer.probability())),
+        let probability_cell = |probability: f64| Json::Number(format!("{probability:.6}"));
+        let mut cells = Vec::new();
+        for (answer, columns) in answers.iter().zip(&self.questions) {
+            let kind = self.kinds[columns.answer];
+            cells.push(answer_cell(answer, kind));
+            if kind == Kind::List {
+                cells.extend(answer.probabilities.iter().copied().map(probability_cell));
+            } else {
+                cells.push(probability_cell(answer.probability()));
             }
-            cells.extend(unsure.map(|_| Json::Bool(answer.unsure)));
+            if columns.unsure.is_some() {
+                cells.push(Json::Bool(answer.unsure));
+            }
         }
         cells.resize(self.names.len() - 1, Json::Null);
         cells.push(error.map_or(Json::Null, Json::String));
@@ -132,18 +148,16 @@ impl AnswerColumns {
 
     /// Whether a row's `cells` hold answers. One with an empty text or an error has none.
     pub fn is_answered(&self, cells: &[Json]) -> bool {
-        // An answer has a probability beside it.
-        self.places
+        self.questions
             .iter()
-            .any(|&(answer, _)| cells[answer + 1] != Json::Null)
+            .any(|columns| columns.is_answered(cells))
     }
 
     /// Whether any answer among a row's `cells` is marked as unsure.
     pub fn is_unsure(&self, cells: &[Json]) -> bool {
-        self.places
+        self.questions
             .iter()
-            .flat_map(|(_, unsure)| unsure)
-            .any(|&at| cells[at] == Json::Bool(true))
+            .any(|columns| columns.is_unsure(cells))
     }
 
     /// A row's cells as a line of a journal.
@@ -176,6 +190,16 @@ impl AnswerColumns {
             );
         }
         Ok(())
+    }
+}
+
+fn answer_cell(answer: &Answer, kind: Kind) -> Json {
+    let text = |text: &str| Json::String(text.to_owned());
+    match (kind, &answer.value) {
+        (Kind::List, _) => Json::Array(answer.tags().into_iter().map(text).collect()),
+        (Kind::Number, Some(digits)) => Json::Number(digits.clone()),
+        (_, None) if answer.question.kind == QuestionKind::Extract => Json::Null,
+        _ => text(answer.best()),
     }
 }
 

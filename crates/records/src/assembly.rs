@@ -68,13 +68,7 @@ impl Assembly<'_> {
         journal: &Path,
         is_wanted: impl Fn(usize, &[Json]) -> bool,
     ) -> Result<()> {
-        let answers =
-            || {
-                let lines = self.read_journal(journal)?.enumerate();
-                Ok::<_, furcate_core::Error>(lines.map(|(index, cells)| {
-                    cells.map(|cells| is_wanted(index, &cells).then_some(cells))
-                }))
-            };
+        let answers = || self.wanted_answers(journal, &is_wanted);
         let mut table = self.table()?;
         if form == Form::Parquet
             && table.form == Form::Parquet
@@ -108,10 +102,18 @@ impl Assembly<'_> {
         })
     }
 
-    fn read_journal(&self, path: &Path) -> Result<impl Iterator<Item = Result<Vec<Json>>>> {
-        let file = File::open(path).at(|| format!("cannot read {}", path.display()))?;
-        let lines = BufReader::new(file).split(b'\n');
-        Ok(lines.map(|line| self.added.from_line(&line.map_err(io_error)?)))
+    /// The added cells of each row in the journal, or `None` for a row that is not wanted.
+    fn wanted_answers(
+        &self,
+        journal: &Path,
+        is_wanted: &impl Fn(usize, &[Json]) -> bool,
+    ) -> Result<impl Iterator<Item = Result<Option<Vec<Json>>>>> {
+        let file = File::open(journal).at(|| format!("cannot read {}", journal.display()))?;
+        let lines = BufReader::new(file).split(b'\n').enumerate();
+        Ok(lines.map(move |(index, line)| {
+            let cells = self.added.from_line(&line.map_err(io_error)?)?;
+            Ok(is_wanted(index, &cells).then_some(cells))
+        }))
     }
 }
 

@@ -11,7 +11,7 @@ use crate::header::is_blank;
 use crate::table::{Row, Table};
 
 /// As many as a sheet holds. Every row has a place for each, so more would take quadratic time.
-pub(crate) const MOST_COLUMNS: usize = 1 << 14;
+pub(crate) const MAX_COLUMNS: usize = 1 << 14;
 /// A float holds every whole number of this many digits.
 const EXACT_DIGITS: usize = 15;
 
@@ -53,9 +53,9 @@ impl Columns {
             let column = self.position(index, name);
             self.kinds[column] = widened(self.kinds[column], cell);
         }
-        if self.positions.is_some() && self.names.len() + self.added_count > MOST_COLUMNS {
+        if self.positions.is_some() && self.names.len() + self.added_count > MAX_COLUMNS {
             return Err(Error::limit(format!(
-                "line {}: the rows' keys make more than {MOST_COLUMNS} columns; write .jsonl",
+                "line {}: the rows' keys make more than {MAX_COLUMNS} columns; write .jsonl",
                 row.line
             )));
         }

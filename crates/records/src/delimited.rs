@@ -3,10 +3,10 @@
 use std::io::{self, Read};
 
 use csv::{ByteRecord, Reader, ReaderBuilder};
-use furcate_core::Result;
 use furcate_core::json::{Json, MAX_BYTES};
+use furcate_core::{Error, Result};
 
-use crate::error::{At, bail, read_error};
+use crate::error::{bail, read_error};
 use crate::formula;
 use crate::header::{Line, TITLE_ROWS, find_header, likely_names, missing_header};
 
@@ -126,75 +126,95 @@ impl<R: Read> Lines<R> {
     }
 
     fn read(&mut self) -> Result<Option<Line>> {
-        let (start, mut record) = (self.reader.position().byte(), ByteRecord::new());
-        let read =
-            self.reader
-                .read_byte_record(&mut record)
-                .map_err(|error| match error.into_kind() {
-                    csv::ErrorKind::Io(cause) => read_error(cause),
-                    other => furcate_core::Error::input(format!("{other:?}")),
-                });
-        // An error of decoding has its own line.
-        let has_line = read.as_ref().is_err_and(|error| error.detail().is_some());
-        if !if has_line {
-            read?
-        } else {
-            read.at(|| format!("line {}", self.line))?
-        } {
+        let start = self.reader.position().byte();
+        let Some(record) = self.parse_record()? else {
             return Ok(None);
-        }
-        let len = (self.reader.position().byte() - start) as usize;
-        let raw: Vec<u8> = self.reader.get_mut().bytes.drain(..len).collect();
-        let is_end = |byte: &u8| b"\r\n".contains(byte);
-        let feeds = |bytes: &[u8]| bytes.iter().filter(|&&byte| byte == b'\n').count();
-        let (blank, written) = raw.split_at(raw.iter().take_while(|byte| is_end(byte)).count());
-        let written = &written
-            [..written.len() - written.iter().rev().take_while(|byte| is_end(byte)).count()];
-        let line = self.line + feeds(blank);
-        self.line += feeds(&raw);
+        };
+        let length = (self.reader.position().byte() - start) as usize;
+        let raw: Vec<u8> = self.reader.get_mut().bytes.drain(..length).collect();
+
+        // The bytes include the empty lines before the record, and its line end.
+        let leading = raw.iter().take_while(|byte| is_line_end(byte)).count();
+        let (blank_lines, rest) = raw.split_at(leading);
+        let trailing = rest
+            .iter()
+            .rev()
+            .take_while(|byte| is_line_end(byte))
+            .count();
+        let written = &rest[..rest.len() - trailing];
+        let number = self.line + count_byte(blank_lines, b'\n');
+        self.line += count_byte(&raw, b'\n');
 
         // The parser forgives stray quotes, and drops them or swallows rows as it does.
         let cells: Vec<&[u8]> = if is_well_quoted(written, &record) {
             record.iter().collect()
-        } else if written.iter().any(is_end)
-            || written.iter().filter(|&&byte| byte == b'"').count() % 2 == 1
-        {
+        } else if written.iter().any(is_line_end) || count_byte(written, b'"') % 2 == 1 {
             bail!(
-                "line {line}: a cell's opening quote has no closing one at its end; \
+                "line {number}: a cell's opening quote has no closing one at its end; \
                  close it, and double each quote inside"
             );
         } else {
             written.split(|&byte| byte == self.separator).collect()
         };
-        let text = |cell| formula::unescape(&String::from_utf8_lossy(cell)).to_owned();
-        let cells = cells
-            .into_iter()
-            .map(|cell| Json::String(text(cell)))
-            .collect();
+        let text = |cell| Json::String(formula::unescape(&String::from_utf8_lossy(cell)).into());
         Ok(Some(Line {
-            number: line,
-            cells,
+            number,
+            cells: cells.into_iter().map(text).collect(),
         }))
+    }
+
+    fn parse_record(&mut self) -> Result<Option<ByteRecord>> {
+        let mut record = ByteRecord::new();
+        let error = match self.reader.read_byte_record(&mut record) {
+            Ok(has_record) => return Ok(has_record.then_some(record)),
+            Err(error) => match error.into_kind() {
+                csv::ErrorKind::Io(cause) => read_error(cause),
+                other => Error::input(format!("{other:?}")),
+            },
+        };
+        // An error of decoding already names its line.
+        if error.detail().is_some() {
+            return Err(error);
+        }
+        Err(error.at(format!("line {}", self.line)))
     }
 }
 
-/// Whether each cell was written either bare, or in quotes with its own doubled.
+fn is_line_end(byte: &u8) -> bool {
+    matches!(byte, b'\r' | b'\n')
+}
+
+pub(crate) fn count_byte(bytes: &[u8], wanted: u8) -> usize {
+    bytes.iter().filter(|&&byte| byte == wanted).count()
+}
+
+/// Whether each cell was written either bare, or in quotes with the quotes inside it doubled.
 fn is_well_quoted(mut written: &[u8], record: &ByteRecord) -> bool {
-    record.iter().all(|cell| {
-        let spelled = match written.first() {
-            Some(b'"') => [
-                &b"\""[..],
-                &Vec::from_iter(cell.split(|&byte| byte == b'"')).join(&b"\"\""[..]),
-                b"\"",
-            ]
-            .concat(),
-            _ => cell.to_vec(),
+    for cell in record {
+        let spelling = if written.starts_with(b"\"") {
+            quoted(cell)
+        } else {
+            cell.to_vec()
         };
-        written
-            .strip_prefix(&spelled[..])
-            .map(|rest| written = rest.get(1..).unwrap_or_default())
-            .is_some()
-    })
+        let Some(rest) = written.strip_prefix(&spelling[..]) else {
+            return false;
+        };
+        // A separator follows each cell but the last.
+        written = rest.get(1..).unwrap_or_default();
+    }
+    true
+}
+
+fn quoted(cell: &[u8]) -> Vec<u8> {
+    let mut spelling = vec![b'"'];
+    for &byte in cell {
+        if byte == b'"' {
+            spelling.push(b'"');
+        }
+        spelling.push(byte);
+    }
+    spelling.push(b'"');
+    spelling
 }
 
 impl<R: Read> Iterator for Lines<R> {

@@ -1,3 +1,5 @@
+//! Helpers that make errors and say where they happened.
+
 use std::fmt::Display;
 use std::io;
 

@@ -131,9 +131,10 @@ pub(crate) fn find_header(lines: &[Line], column: &str) -> Option<usize> {
         if !line.has_column(column) || !has_only_titles_above(lines, index) {
             continue;
         }
-        // A title may itself be the column's name.
+        // A title may itself be the column's name. If rows follow that line, it is a header.
         let is_better = header.is_none_or(|earlier| {
-            follows_blank_line(lines, index) && line.width() > lines[earlier].width()
+            let has_rows = lines[earlier + 1..index].iter().any(|row| row.width() > 0);
+            !has_rows && follows_blank_line(lines, index) && line.width() > lines[earlier].width()
         });
         if is_better {
             header = Some(index);
@@ -154,12 +155,9 @@ fn has_only_titles_above(lines: &[Line], index: usize) -> bool {
         return false;
     }
     if header.width() == 1 {
-        // A title has the same shape as a row here, so only the blank line and its words tell.
-        let is_prose = first.texts().concat().trim().contains(' ');
-        let is_narrow = above
-            .iter()
-            .all(|line| line.width() == 1 || line.is_sentence());
-        return is_set_apart && is_narrow && (above.len() == 1 || is_prose);
+        // A title has the same shape as a row here. Several lines above could be a table.
+        let is_one_cell = first.width() == 1 || first.is_sentence();
+        return is_set_apart && is_one_cell && above.len() == 1;
     }
     above
         .iter()

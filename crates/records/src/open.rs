@@ -16,7 +16,9 @@ const HEAD_BYTES: u64 = 256 << 10;
 impl Source {
     /// Opens a table, which must have `column`, or else each that it lists between commas.
     pub fn table(&self, column: &str, sheet: Option<&str>) -> Result<Table> {
-        let (mut bytes, mut magic, name) = (self.bytes()?, Vec::new(), self.name());
+        let name = self.name();
+        let mut bytes = self.bytes()?;
+        let mut magic = Vec::new();
         bytes
             .by_ref()
             .take(4)
@@ -33,14 +35,15 @@ impl Source {
         table
             .text_columns
             .iter()
-            .try_for_each(|own| table.require(own))
+            .try_for_each(|column| table.require(column))
             .at(|| name.clone())?;
         table.rows = Box::new(table.rows.map(move |row| row.at(|| name.clone())));
         Ok(table)
     }
 
     fn text_table(&self, bytes: impl Read + Send + 'static, column: &str) -> Result<Table> {
-        let (mut text, mut head) = (self.decoded(bytes), Vec::new());
+        let mut text = self.decoded(bytes);
+        let mut head = Vec::new();
         text.by_ref()
             .take(HEAD_BYTES)
             .read_to_end(&mut head)

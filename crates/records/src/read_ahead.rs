@@ -1,3 +1,5 @@
+//! Reads records ahead of the model, on a thread.
+
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::time::Duration;
 
@@ -5,6 +7,8 @@ use furcate_core::Result;
 
 /// How long a pipe may be silent before the records so far are run without waiting for more.
 const PATIENCE: Duration = Duration::from_millis(20);
+
+const QUEUED_RECORDS: usize = 4;
 
 /// Reads records on a thread, so that a slow pipe never holds up results that are due.
 pub struct ReadAhead<R> {
@@ -16,7 +20,7 @@ pub struct ReadAhead<R> {
 impl<R: Send + 'static> ReadAhead<R> {
     /// Starts reading.
     pub fn new(mut records: impl Iterator<Item = Result<R>> + Send + 'static) -> Self {
-        let (sender, receiver) = sync_channel(4);
+        let (sender, receiver) = sync_channel(QUEUED_RECORDS);
         std::thread::spawn(move || records.try_for_each(|record| sender.send(record).ok()));
         Self {
             records: receiver,
@@ -30,11 +34,12 @@ impl<R: Send + 'static> ReadAhead<R> {
             self.silent = false;
             return self.records.recv().ok().transpose();
         }
-        let record = self.records.recv_timeout(if self.silent {
+        let timeout = if self.silent {
             Duration::ZERO
         } else {
             PATIENCE
-        });
+        };
+        let record = self.records.recv_timeout(timeout);
         self.silent = matches!(record, Err(RecvTimeoutError::Timeout));
         record.ok().transpose()
     }

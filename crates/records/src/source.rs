@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::{Decoder, Encoding, UTF_8};
 use encoding_rs_rw::{DecodingReader, MalformedError};
 use furcate_core::Result;
 use furcate_core::json::Json;
@@ -29,18 +29,19 @@ struct Decoded<R> {
 
 impl<R: Read> Read for Decoded<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let before = self.text.decoder_ref().map_or(UTF_8, |own| own.encoding());
+        // The first bytes can change the encoding, and at the end the decoder is gone.
+        let before = self.text.decoder_ref().map_or(UTF_8, Decoder::encoding);
         let count = self.text.read(buffer).map_err(|error| {
             if MalformedError::wrapped_in(&error).is_none() {
                 return error;
             }
-            let own = self
+            let encoding = self
                 .text
                 .decoder_ref()
-                .map_or(before, |own| own.encoding())
+                .map_or(before, Decoder::encoding)
                 .name();
             let message = format!(
-                "line {} is not valid {own}; name the encoding, such as windows-1252 for \
+                "line {} is not valid {encoding}; name the encoding, such as windows-1252 for \
                  Excel's Western files",
                 self.line
             );
@@ -169,7 +170,8 @@ pub(crate) fn file_digest(path: &Path) -> io::Result<String> {
 
 /// A small file of settings as text. `-` is standard input.
 pub fn read_text(path: &Path) -> Result<String> {
-    let (source, mut bytes) = (Source::new(path, None)?, Vec::new());
+    let source = Source::new(path, None)?;
+    let mut bytes = Vec::new();
     source
         .bytes()?
         .read_to_end(&mut bytes)

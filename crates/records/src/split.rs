@@ -38,12 +38,17 @@ impl<R: BufRead> Splitter<R> {
     }
 
     fn advance(&mut self) -> io::Result<Option<u8>> {
-        let byte = self.peek()?;
-        self.bytes.consume(usize::from(byte.is_some()));
-        self.line += usize::from(byte == Some(b'\n'));
-        self.record
-            .extend(byte.filter(|_| self.record.len() <= MAX_BYTES));
-        Ok(byte)
+        let Some(byte) = self.peek()? else {
+            return Ok(None);
+        };
+        self.bytes.consume(1);
+        if byte == b'\n' {
+            self.line += 1;
+        }
+        if self.record.len() <= MAX_BYTES {
+            self.record.push(byte);
+        }
+        Ok(Some(byte))
     }
 
     /// Passes white space, commas, and what editors leave: byte-order marks and DOS's end mark.
@@ -74,11 +79,10 @@ impl<R: BufRead> Splitter<R> {
                 None => return Ok(None),
                 Some(b'{') => {
                     self.read_object()?;
-                    let json = match self.record.len() > MAX_BYTES {
-                        true => Err(too_large()),
-                        false => {
-                            Json::parse(String::from_utf8_lossy(&self.record).trim_ascii_end())
-                        }
+                    let json = if self.record.len() > MAX_BYTES {
+                        Err(too_large())
+                    } else {
+                        Json::parse(String::from_utf8_lossy(&self.record).trim_ascii_end())
                     };
                     return Ok(Some(Record { line, json }));
                 }
@@ -98,18 +102,24 @@ impl<R: BufRead> Splitter<R> {
     }
 
     fn read_object(&mut self) -> io::Result<()> {
-        let (mut depth, mut in_string, mut escaped) = (0usize, false, false);
-        let (first_line, mut last) = (self.line, (self.line, b' '));
+        let first_line = self.line;
+        let mut depth = 0usize;
+        let mut in_string = false;
+        let mut escaped = false;
+        // The last byte that was no white space, and its line.
+        let mut last_byte = b' ';
+        let mut last_line = first_line;
         while let Some(byte) = self.advance()? {
             match byte {
                 b'\n' => {
                     // A brace at the margin starts a new record, unless one of many lines needs it.
-                    let one_line = last.0 == first_line;
-                    let needs_value = !one_line && !in_string && b"[,:".contains(&last.1);
+                    let one_line = last_line == first_line;
+                    let needs_value = !one_line && !in_string && b"[,:".contains(&last_byte);
                     if (in_string && one_line) || (self.peek()? == Some(b'{') && !needs_value) {
                         break;
                     }
-                    (in_string, escaped) = (false, false);
+                    in_string = false;
+                    escaped = false;
                 }
                 _ if escaped => escaped = false,
                 b'\\' if in_string => escaped = true,
@@ -120,7 +130,8 @@ impl<R: BufRead> Splitter<R> {
                 _ => {}
             }
             if !byte.is_ascii_whitespace() {
-                last = (self.line, byte);
+                last_byte = byte;
+                last_line = self.line;
             }
         }
         Ok(())

@@ -1,100 +1,99 @@
 //! How often each answer was given.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use furcate_core::json::Json;
 use furcate_decide::{Question, QuestionKind};
 
-use crate::answer_columns::AnswerColumns;
+use crate::answer_columns::{AnswerColumns, QuestionColumns};
 use crate::header::cell_text;
 
 /// The commonest answers that a line lists.
 const ANSWERS_SHOWN: usize = 8;
 
 /// The answers in a table's rows, counted by question.
-pub struct Summary(Vec<Counts>);
+pub struct Summary {
+    questions: Vec<AnswerCounts>,
+}
 
-struct Counts {
+struct AnswerCounts {
     id: String,
     is_extracted: bool,
-    places: (usize, Option<usize>),
+    columns: QuestionColumns,
     rows: usize,
     unsure: usize,
     by_answer: HashMap<String, usize>,
 }
 
 impl Summary {
-    /// Without rows.
+    /// A summary of no rows yet.
     pub fn new(questions: &[Question], added: &AnswerColumns) -> Self {
-        let counts = questions
-            .iter()
-            .zip(&added.places)
-            .map(|(question, &places)| Counts {
-                id: question.id.clone(),
-                is_extracted: question.kind == QuestionKind::Extract,
-                places,
-                rows: 0,
-                unsure: 0,
-                by_answer: HashMap::new(),
-            });
-        Self(counts.collect())
+        let counts = |(question, &columns): (&Question, _)| AnswerCounts {
+            id: question.id.clone(),
+            is_extracted: question.kind == QuestionKind::Extract,
+            columns,
+            rows: 0,
+            unsure: 0,
+            by_answer: HashMap::new(),
+        };
+        Self {
+            questions: questions.iter().zip(&added.questions).map(counts).collect(),
+        }
     }
 
     /// Counts a row's added cells.
     pub fn add(&mut self, cells: &[Json]) {
-        // An answer has a probability beside it.
-        for counts in self
-            .0
-            .iter_mut()
-            .filter(|own| cells[own.places.0 + 1] != Json::Null)
-        {
-            let answers = match &cells[counts.places.0] {
-                Json::Array(tags) if !tags.is_empty() => tags.iter().map(cell_text).collect(),
-                Json::Null | Json::Array(_) => vec!["nothing".to_owned()],
-                _ if counts.is_extracted => vec!["found".to_owned()],
-                answer => vec![cell_text(answer)],
-            };
-            answers
-                .into_iter()
-                .for_each(|answer| *counts.by_answer.entry(answer).or_default() += 1);
-            counts.rows += 1;
-            counts.unsure += usize::from(
-                counts
-                    .places
-                    .1
-                    .is_some_and(|at| cells[at] == Json::Bool(true)),
-            );
+        for counts in &mut self.questions {
+            if counts.columns.is_answered(cells) {
+                counts.add(cells);
+            }
         }
     }
 
     /// A line for each question that has answers.
     pub fn lines(&self) -> impl Iterator<Item = String> {
-        self.0
-            .iter()
-            .filter(|counts| counts.rows > 0)
-            .map(|counts| {
-                let share = |name: &str, count: usize| {
-                    format!(
-                        "{name} {count} ({:.0}%)",
-                        100.0 * count as f64 / counts.rows as f64
-                    )
-                };
-                let mut all = Vec::from_iter(&counts.by_answer);
-                all.sort_by_key(|&(name, &count)| (std::cmp::Reverse(count), name));
-                let shown = all
-                    .iter()
-                    .take(ANSWERS_SHOWN)
-                    .map(|&(name, &count)| share(name, count));
-                let more = all
-                    .len()
-                    .checked_sub(ANSWERS_SHOWN + 1)
-                    .map(|own| format!("and {} more", own + 1));
-                let unsure = counts
-                    .places
-                    .1
-                    .map(|_| format!("; {}", share("unsure", counts.unsure)));
-                let shown = Vec::from_iter(shown.chain(more)).join(", ");
-                format!("{}: {shown}{}", counts.id, unsure.unwrap_or_default())
-            })
+        let answered = self.questions.iter().filter(|counts| counts.rows > 0);
+        answered.map(AnswerCounts::line)
+    }
+}
+
+impl AnswerCounts {
+    fn add(&mut self, cells: &[Json]) {
+        let answers = match &cells[self.columns.answer] {
+            Json::Array(tags) if !tags.is_empty() => tags.iter().map(cell_text).collect(),
+            Json::Null | Json::Array(_) => vec!["nothing".to_owned()],
+            _ if self.is_extracted => vec!["found".to_owned()],
+            answer => vec![cell_text(answer)],
+        };
+        for answer in answers {
+            *self.by_answer.entry(answer).or_default() += 1;
+        }
+        self.rows += 1;
+        if self.columns.is_unsure(cells) {
+            self.unsure += 1;
+        }
+    }
+
+    fn line(&self) -> String {
+        let mut answers = Vec::from_iter(&self.by_answer);
+        answers.sort_by_key(|&(name, &count)| (Reverse(count), name));
+        let mut parts = Vec::new();
+        for &(name, &count) in answers.iter().take(ANSWERS_SHOWN) {
+            parts.push(self.share(name, count));
+        }
+        if answers.len() > ANSWERS_SHOWN {
+            parts.push(format!("and {} more", answers.len() - ANSWERS_SHOWN));
+        }
+        let mut line = format!("{}: {}", self.id, parts.join(", "));
+        if self.columns.unsure.is_some() {
+            line += &format!("; {}", self.share("unsure", self.unsure));
+        }
+        line
+    }
+
+    fn share(&self, name: &str, count: usize) -> String {
+        let percent = 100.0 * count as f64 / self.rows as f64;
+        format!("{name} {count} ({percent:.0}%)")
     }
 }

@@ -57,7 +57,8 @@ impl Table {
 
     /// A table in memory, whose first `text_count` columns hold the text. Its lines count from 0.
     pub fn of_rows(header: Vec<String>, text_count: usize, rows: Vec<Result<Vec<Json>>>) -> Self {
-        let (names, text_columns) = (header.clone(), header[..text_count].to_vec());
+        let names = header.clone();
+        let text_columns = header[..text_count].to_vec();
         let rows = rows.into_iter().enumerate().map(move |(line, cells)| {
             let problem = cells.as_ref().err().cloned();
             Ok(Row {
@@ -89,12 +90,15 @@ impl Table {
         let count = |test: fn(&str, &str) -> bool| {
             self.header.iter().filter(|name| test(name, column)).count()
         };
-        match (count(|a, b| a == b), count(same_name)) {
-            (_, 0) => Err(missing_column(column, &self.header)),
-            (1, _) | (0, 1) => Ok(()),
-            _ if self.form == Form::Json => Ok(()),
-            _ => bail!("several columns are named {column:?}; rename all but one"),
+        let exact_matches = count(|name, column| name == column);
+        let matches = count(same_name);
+        if matches == 0 {
+            return Err(missing_column(column, &self.header));
         }
+        if exact_matches != 1 && matches > 1 && self.form != Form::Json {
+            bail!("several columns are named {column:?}; rename all but one");
+        }
+        Ok(())
     }
 
     pub(crate) fn of_json(
@@ -113,7 +117,9 @@ impl Table {
             .filter(|key| seen.insert(*key));
         let mut header: Vec<String> = keys.cloned().collect();
         // A first row that is too long or malformed says nothing, and gets its own error.
-        header.extend((header.is_empty() && !first.is_empty()).then(|| column.to_owned()));
+        if header.is_empty() && !first.is_empty() {
+            header.push(column.to_owned());
+        }
         let rows = Splitter::new(whole).map(|record| {
             let record = record.map_err(read_error)?;
             let cells = record

@@ -4,6 +4,7 @@ use furcate_core::json::Json;
 use furcate_core::{Error, Result};
 
 use crate::answer_columns::{AnswerColumns, Kind, TAG_SEPARATOR};
+use crate::delimited::count_byte;
 use crate::error::io_error;
 use crate::form::Form;
 use crate::formula;
@@ -89,7 +90,7 @@ impl TableWriter {
         Err(Error::input("this is not the header that the run wrote"))
     }
 
-    /// The added cells that `row` was written with, or `None` while `lines` end inside a cell.
+    /// The added cells that `row` was written with, or `None` while `lines` end inside it.
     /// Lines that hold another row's text are refused.
     pub fn read_back(&self, row: &Row, lines: &[u8]) -> Result<Option<Vec<Json>>> {
         let other_row = || {
@@ -114,13 +115,17 @@ impl TableWriter {
 
         let Some(written) = delimited_record(separator, lines)? else {
             // A quote that someone left open would swallow every later row.
-            let breaks = lines.iter().filter(|&&byte| byte == b'\n').count();
-            return if breaks > self.most_line_breaks(row) {
+            let breaks = count_byte(lines, b'\n');
+            return if breaks > self.max_line_breaks(row) {
                 Err(other_row())
             } else {
                 Ok(None)
             };
         };
+        let lacks_cells = written.len() < self.header.len() + self.added.names.len();
+        if lacks_cells && !lines.ends_with(b"\n") {
+            return Ok(None);
+        }
         let cell = |index: usize| written.get(index).map_or("", String::as_str);
         if text_cells
             .any(|index| !same_text(cell(index), &self.delimited_cell(&row.cells[index].1)))
@@ -145,7 +150,7 @@ impl TableWriter {
     }
 
     /// Each added cell can repeat the row's text, and an option's name can have a line break too.
-    fn most_line_breaks(&self, row: &Row) -> usize {
+    fn max_line_breaks(&self, row: &Row) -> usize {
         let cells = row.cells.iter().map(|(_, cell)| cell).chain(&row.stray);
         let breaks: usize = cells
             .map(|cell| cell_text(cell).matches('\n').count())
@@ -201,7 +206,7 @@ fn delimited_line(separator: u8, cells: impl Iterator<Item = String>) -> Result<
 
 /// The cells of one record, or `None` if its last quote is still open.
 fn delimited_record(separator: u8, lines: &[u8]) -> Result<Option<Vec<String>>> {
-    if lines.iter().filter(|&&byte| byte == b'"').count() % 2 == 1 {
+    if count_byte(lines, b'"') % 2 == 1 {
         return Ok(None);
     }
     let mut builder = csv::ReaderBuilder::new();

@@ -10,26 +10,22 @@ use crate::error::{At, bail, io_error, refusal};
 
 /// Refuses a place for [`write_whole`] before the work that fills it.
 pub fn check_new_file(path: &Path, inputs: &[PathBuf], overwrite: bool) -> Result<()> {
-    if inputs
-        .iter()
-        .any(|input| same_file::is_same_file(input, path).unwrap_or(false))
-    {
+    let is_output = |input: &PathBuf| same_file::is_same_file(input, path).unwrap_or(false);
+    if inputs.iter().any(is_output) {
         let message = format!(
             "{} is an input; give the output another name",
             path.display()
         );
         return Err(refusal(message, &["output"]));
-    } else if path.is_file() && !overwrite {
+    }
+    if path.is_file() && !overwrite {
         let message = format!(
             "{} exists; overwrite it, or name another file",
             path.display()
         );
         return Err(refusal(message, &["overwrite"]));
-    } else if path.is_dir()
-        || path
-            .parent()
-            .is_some_and(|folder| folder != Path::new("") && !folder.is_dir())
-    {
+    }
+    if path.is_dir() || !folder_of(path).is_dir() {
         bail!(
             "cannot write to {}; name a file in a folder that exists",
             path.display()
@@ -57,10 +53,7 @@ pub(crate) fn fill_whole(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>
         {
             return fill(&mut File::create(path).map_err(io_error)?);
         }
-        let folder = path
-            .parent()
-            .filter(|folder| !folder.as_os_str().is_empty())
-            .unwrap_or(Path::new("."));
+        let folder = folder_of(path);
         let file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path));
         let mut file = file.map_err(io_error)?;
         // A private file stays private.
@@ -70,11 +63,17 @@ pub(crate) fn fill_whole(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>
         fill(file.as_file_mut())?;
         // Some file systems tell only now that they are full.
         file.as_file().sync_all().map_err(io_error)?;
-        file.persist(path)
-            .map(drop)
-            .map_err(|error| io_error(error.error))
+        file.persist(path).map_err(|error| io_error(error.error))?;
+        Ok(())
     };
     write().at(|| format!("cannot write to {}", path.display()))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    let parent = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty());
+    parent.unwrap_or(Path::new("."))
 }
 
 /// `path` with `ending` after its whole name.

@@ -59,6 +59,9 @@ fn only_a_plain_title_may_stand_above_the_header() {
     for table in readable {
         assert_eq!(texts(open(table).unwrap()), ["a", "b"], "{table}");
     }
+    // A second table below the first takes nothing from it.
+    let stacked = texts(open("id,text\n1,a\n\nid,text,lang\n2,b,en\n").unwrap());
+    assert_eq!((stacked.len(), &stacked[0][..]), (3, "a"));
     let with_commas = open("id;text\n1;Call, text, or write\n").unwrap();
     assert_eq!(texts(with_commas), ["Call, text, or write"]);
 
@@ -70,6 +73,7 @@ fn only_a_plain_title_may_stand_above_the_header() {
         (",type\n0,text\n1,image\n", r#""type""#),
         ("type\tmessage\nx1\ttext\ta\n", r#""type", "message""#),
         ("message\nHello\ntext\nBye\n", r#""message""#),
+        ("the message\nHello you\n\ntext\nBye\n", r#""the message""#),
         ("message\nCall, text, or write\nBye\n", r#""message""#),
         ("id;message\nA1;call,text,write\n", r#""id", "message""#),
         ("Tickets\n\ntype,message\ntext,a\n", r#""type", "message""#),

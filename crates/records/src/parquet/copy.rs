@@ -5,46 +5,49 @@ use parquet::data_type::DataType;
 use parquet::errors::Result;
 use parquet::file::writer::SerializedColumnWriter;
 
-/// Reads a row for each of `kept`, and writes those that are.
+const BATCH_ROWS: usize = 1024;
+
+/// Reads one row for each entry of `kept`, and writes the row if that entry is true.
 pub(super) fn copy(
     reader: &mut ColumnReader,
     writer: &mut SerializedColumnWriter,
     kept: &[bool],
 ) -> Result<()> {
     match reader {
-        ColumnReader::BoolColumnReader(own) => typed(own, writer, kept),
-        ColumnReader::Int32ColumnReader(own) => typed(own, writer, kept),
-        ColumnReader::Int64ColumnReader(own) => typed(own, writer, kept),
-        ColumnReader::Int96ColumnReader(own) => typed(own, writer, kept),
-        ColumnReader::FloatColumnReader(own) => typed(own, writer, kept),
-        ColumnReader::DoubleColumnReader(own) => typed(own, writer, kept),
-        ColumnReader::ByteArrayColumnReader(own) => typed(own, writer, kept),
-        ColumnReader::FixedLenByteArrayColumnReader(own) => typed(own, writer, kept),
+        ColumnReader::BoolColumnReader(reader) => copy_typed(reader, writer, kept),
+        ColumnReader::Int32ColumnReader(reader) => copy_typed(reader, writer, kept),
+        ColumnReader::Int64ColumnReader(reader) => copy_typed(reader, writer, kept),
+        ColumnReader::Int96ColumnReader(reader) => copy_typed(reader, writer, kept),
+        ColumnReader::FloatColumnReader(reader) => copy_typed(reader, writer, kept),
+        ColumnReader::DoubleColumnReader(reader) => copy_typed(reader, writer, kept),
+        ColumnReader::ByteArrayColumnReader(reader) => copy_typed(reader, writer, kept),
+        ColumnReader::FixedLenByteArrayColumnReader(reader) => copy_typed(reader, writer, kept),
     }
 }
 
-fn typed<T: DataType>(
+fn copy_typed<T: DataType>(
     reader: &mut ColumnReaderImpl<T>,
     writer: &mut SerializedColumnWriter,
     kept: &[bool],
 ) -> Result<()> {
     let writer = writer.typed::<T>();
     let column = writer.get_descriptor().clone();
-    for run in kept
-        .chunk_by(|a, b| a == b)
-        .flat_map(|run| run.chunks(1024))
-    {
-        let (mut values, mut defined, mut repeated) = (Vec::new(), Vec::new(), Vec::new());
+    let runs = kept.chunk_by(|left, right| left == right);
+    for batch in runs.flat_map(|run| run.chunks(BATCH_ROWS)) {
+        let mut values = Vec::new();
+        let mut definition_levels = Vec::new();
+        let mut repetition_levels = Vec::new();
         reader.read_records(
-            run.len(),
-            Some(&mut defined),
-            Some(&mut repeated),
+            batch.len(),
+            Some(&mut definition_levels),
+            Some(&mut repetition_levels),
             &mut values,
         )?;
-        if run[0] {
-            let defined = (column.max_def_level() > 0).then_some(&defined[..]);
-            let repeated = (column.max_rep_level() > 0).then_some(&repeated[..]);
-            writer.write_batch(&values, defined, repeated)?;
+        let is_kept = batch[0];
+        if is_kept {
+            let definition_levels = (column.max_def_level() > 0).then_some(&definition_levels[..]);
+            let repetition_levels = (column.max_rep_level() > 0).then_some(&repetition_levels[..]);
+            writer.write_batch(&values, definition_levels, repetition_levels)?;
         }
     }
     Ok(())

@@ -26,10 +26,7 @@ pub(super) const NANOSECONDS: i64 = 1_000_000_000;
 
 impl Meaning {
     /// `arrow_types` gives Arrow's type for each column under `node`, where that is known.
-    pub fn of<'a>(
-        node: &Type,
-        arrow_types: &mut dyn Iterator<Item = Option<&'a ipc::Type>>,
-    ) -> Self {
+    pub fn of(node: &Type, arrow_types: &mut dyn Iterator<Item = Option<&ipc::Type>>) -> Self {
         if node.is_primitive() {
             return Self::of_column(node, arrow_types.next().flatten());
         }
@@ -51,10 +48,7 @@ impl Meaning {
         }
     }
 
-    fn of_fields<'a>(
-        group: &Type,
-        arrow_types: &mut dyn Iterator<Item = Option<&'a ipc::Type>>,
-    ) -> Self {
+    fn of_fields(group: &Type, arrow_types: &mut dyn Iterator<Item = Option<&ipc::Type>>) -> Self {
         Self::Parts(
             group
                 .get_fields()

@@ -94,7 +94,8 @@ pub(crate) fn write_new(
         }
         finish(writer.next_row_group().map_err(failed)?, &kinds, &group).map_err(failed)?;
     }
-    writer.close().map(drop).map_err(failed)
+    writer.close().map_err(failed)?;
+    Ok(())
 }
 
 /// Writes the rows of a Parquet file that have `answers`, with its own columns as they are.
@@ -119,17 +120,20 @@ pub(crate) fn write_copy(
         let source = reader.get_row_group(index).map_err(failed)?;
         let columns = (0..source.num_columns()).map(|column| source.get_column_reader(column));
         let mut columns = columns.collect::<Written<Vec<_>>>().map_err(failed)?;
-        let mut own = answers
+        let mut group_answers = answers
             .by_ref()
             .take(source.metadata().num_rows() as usize)
             .peekable();
-        while own.peek().is_some() {
-            let rows = own.by_ref().take(GROUP_ROWS).collect::<Result<Vec<_>>>()?;
+        while group_answers.peek().is_some() {
+            let rows = group_answers
+                .by_ref()
+                .take(GROUP_ROWS)
+                .collect::<Result<Vec<_>>>()?;
             let kept = Vec::from_iter(rows.iter().map(Option::is_some));
             let mut added_cells = Group::new(added.kinds.len());
-            rows.into_iter()
-                .flatten()
-                .for_each(|row| added_cells.push(row.into_iter().enumerate()));
+            for row in rows.into_iter().flatten() {
+                added_cells.push(row.into_iter().enumerate());
+            }
             let written = writer.next_row_group().and_then(|mut group| {
                 for reader in &mut columns {
                     next_column(&mut group, |writer| copy(reader, writer, &kept))?;
@@ -139,7 +143,8 @@ pub(crate) fn write_copy(
             written.map_err(failed)?;
         }
     }
-    writer.close().map(drop).map_err(failed)
+    writer.close().map_err(failed)?;
+    Ok(())
 }
 
 /// The input's metadata, with the added columns in Arrow's schema.
@@ -241,7 +246,8 @@ fn finish(
             }),
         })?;
     }
-    writer.close().map(drop)
+    writer.close()?;
+    Ok(())
 }
 
 struct Column<'a> {
@@ -265,8 +271,8 @@ impl Column<'_> {
         }
         writer
             .typed::<T>()
-            .write_batch(&values, Some(&definition_levels), None)
-            .map(drop)
+            .write_batch(&values, Some(&definition_levels), None)?;
+        Ok(())
     }
 
     fn write_lists(&self, writer: &mut SerializedColumnWriter) -> Written {
@@ -296,8 +302,7 @@ impl Column<'_> {
             }
         }
         let writer = writer.typed::<ByteArrayType>();
-        writer
-            .write_batch(&values, Some(&definition_levels), Some(&repetition_levels))
-            .map(drop)
+        writer.write_batch(&values, Some(&definition_levels), Some(&repetition_levels))?;
+        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 //! `FILE.resume`, the *note*, lies beside it. That says which run the file belongs to, and has a
 //! checksum of each result, so that a file whose rows were deleted or moved is not continued.
 
+mod earlier_results;
 mod identity;
 mod note;
 mod result_file;
@@ -13,9 +14,10 @@ use std::path::{Path, PathBuf};
 use furcate_core::Result;
 use same_file::Handle;
 
+pub use self::earlier_results::{Earlier, Found};
 pub use self::identity::{ModelIdentity, RunIdentity, file_stamps};
 use self::note::Note;
-pub use self::result_file::{Earlier, Found, ResultFile};
+pub use self::result_file::ResultFile;
 pub use self::whole_outputs::{UnsureFile, WholeOutputs};
 use crate::error::refusal;
 use crate::source::Source;

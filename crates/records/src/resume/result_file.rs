@@ -1,33 +1,19 @@
 //! Opens a file of results, new or continued, and appends to it.
 
-use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use furcate_core::{Error, ErrorDetail, Result};
+use furcate_core::Result;
 use tempfile::SpooledTempFile;
 
+use super::earlier_results::{Earlier, read_results};
 use super::identity::RunIdentity;
 use super::note::{Entry, Note, NoteWriter, checksum, note_path};
 use crate::error::{At, bail};
 
 /// Results that are held back go to a temporary file once they are larger than this.
 const HELD_IN_MEMORY: usize = 1 << 20;
-
-/// What some lines of an earlier run's file are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Found {
-    /// The start of a result.
-    Part,
-    /// A result that says which record it is for, and that is the right one. It may be edited.
-    Identified,
-    /// A result that only its checksum ties to a record.
-    Anonymous,
-}
-
-/// Gets the lines since the last result of an earlier run. It refuses those of another record.
-pub type Earlier<'a> = &'a mut dyn FnMut(&[u8]) -> Result<Found>;
 
 /// A file of results, locked and ready for the next one.
 pub struct ResultFile {
@@ -43,7 +29,7 @@ enum State {
     /// An older output is still whole. Until a record succeeds, the new results wait here.
     Holding {
         results: SpooledTempFile,
-        note: Note,
+        note: Box<Note>,
     },
     Writing(NoteWriter),
     /// A device or a pipe has no note.
@@ -66,7 +52,7 @@ impl ResultFile {
             let results = SpooledTempFile::new(HELD_IN_MEMORY);
             state = State::Holding {
                 results,
-                note: run.new_note(),
+                note: Box::new(run.new_note()),
             };
         }
         let mut created = Self {
@@ -94,9 +80,12 @@ impl ResultFile {
         let file = File::options().read(true).write(true).open(path);
         let mut file = file.at(|| unwritable(path))?;
         lock(&file, path)?;
-        let length = read_results(&file, path, &mut note.checksums, earlier)?;
-        file.set_len(length).at(|| unwritable(path))?;
-        file.seek(SeekFrom::Start(length)).at(|| unwritable(path))?;
+        let kept = read_results(&file, path, &mut note, earlier)?;
+        file.set_len(kept.bytes).at(|| unwritable(path))?;
+        file.seek(SeekFrom::End(0)).at(|| unwritable(path))?;
+        if kept.lacks_line_end {
+            file.write_all(b"\n").at(|| unwritable(path))?;
+        }
         let started_by = run.other_version(&note);
         run.upgrade(&mut note);
         let state = State::Writing(note.write(path)?);
@@ -166,54 +155,6 @@ impl Drop for ResultFile {
             }
         }
     }
-}
-
-/// Checks the whole results against `checksums`, which become theirs, and returns their length.
-/// What is left over is one that an interruption tore.
-fn read_results(
-    file: &File,
-    path: &Path,
-    checksums: &mut Vec<u64>,
-    earlier: Earlier,
-) -> Result<u64> {
-    let recorded = std::mem::take(checksums);
-    let all_recorded: HashSet<u64> = recorded.iter().copied().collect();
-    let mut reader = BufReader::new(file);
-    let mut lines = Vec::new();
-    let mut first_line = 1;
-    let mut length = 0;
-    for line in 1.. {
-        let count = reader.read_until(b'\n', &mut lines);
-        let count = count.at(|| format!("cannot read {}", path.display()))?;
-        if count == 0 || !lines.ends_with(b"\n") {
-            break;
-        }
-        let found = earlier(&lines).map_err(|cause| out_of_step(path, first_line, cause))?;
-        if found == Found::Part {
-            continue;
-        }
-        let actual = checksum(&lines);
-        let expected = recorded.get(checksums.len()).copied().unwrap_or(actual);
-        let was_edited = found == Found::Identified && !all_recorded.contains(&actual);
-        if actual != expected && !was_edited {
-            let cause = Error::input("this is not the result that the run wrote there");
-            return Err(out_of_step(path, first_line, cause));
-        }
-        checksums.push(actual);
-        length += lines.len() as u64;
-        lines.clear();
-        first_line = line + 1;
-    }
-    Ok(length)
-}
-
-fn out_of_step(path: &Path, line: usize, cause: Error) -> Error {
-    let message = format!(
-        "cannot resume {}, line {line}: {cause}. If rows were deleted, added or moved, \
-         delete the lines from there on, or overwrite the file",
-        path.display()
-    );
-    Error::new(cause.kind(), message).with_detail(ErrorDetail::Settings(&["overwrite"]))
 }
 
 fn lock(file: &File, path: &Path) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::error::Error;
-use std::io::{BufReader, Cursor};
+use std::io::{BufReader, Cursor, Read};
 
 use calamine::Data;
 use quick_xml::events::Event;
@@ -11,8 +11,16 @@ use rust_xlsxwriter::utility::row_col_to_cell;
 /// From here on, floats skip whole numbers.
 const FIRST_GAP: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 
-/// By a cell's name and its float's bits. Sheets that disagree about one leave none.
-type Digits = HashMap<(String, u64), Option<String>>;
+/// A cell, told from those of other sheets by its value.
+#[derive(PartialEq, Eq, Hash)]
+struct CellKey {
+    /// Such as `B7`.
+    reference: String,
+    float_bits: u64,
+}
+
+/// A cell about which two sheets disagree has no digits.
+type Digits = HashMap<CellKey, Option<String>>;
 
 pub(super) struct LongNumbers<'a> {
     workbook: &'a [u8],
@@ -35,55 +43,68 @@ impl<'a> LongNumbers<'a> {
         if value.abs() < FIRST_GAP {
             return None;
         }
-        let all = self
+        let key = CellKey {
+            reference: row_col_to_cell(row, column.try_into().ok()?),
+            float_bits: value.to_bits(),
+        };
+        let digits = self
             .digits
-            .get_or_insert_with(|| read(self.workbook).unwrap_or_default());
-        all.get(&(
-            row_col_to_cell(row, column.try_into().ok()?),
-            value.to_bits(),
-        ))?
-        .clone()
+            .get_or_insert_with(|| read_workbook(self.workbook).unwrap_or_default());
+        digits.get(&key)?.clone()
     }
 }
 
-fn read(workbook: &[u8]) -> Result<Digits, Box<dyn Error>> {
-    let (mut archive, mut all) = (zip::ZipArchive::new(Cursor::new(workbook))?, Digits::new());
+fn read_workbook(workbook: &[u8]) -> Result<Digits, Box<dyn Error>> {
+    let mut archive = zip::ZipArchive::new(Cursor::new(workbook))?;
+    let mut digits = Digits::new();
     for index in 0..archive.len() {
         let file = archive.by_index(index)?;
-        if !file
+        if file
             .enclosed_name()
             .is_some_and(|name| name.starts_with("xl/worksheets"))
         {
-            continue;
-        }
-        let mut xml = quick_xml::Reader::from_reader(BufReader::new(file));
-        let (mut buffer, mut cell) = (Vec::new(), String::new());
-        loop {
-            buffer.clear();
-            match xml.read_event_into(&mut buffer)? {
-                Event::Start(tag) if tag.local_name().as_ref() == "c" => {
-                    cell = tag
-                        .try_get_attribute("r")?
-                        .map(|own| own.value.into())
-                        .unwrap_or_default();
-                }
-                Event::Text(text) => {
-                    let whole = text
-                        .parse::<i128>()
-                        .ok()
-                        .filter(|&own| (own as f64).abs() >= FIRST_GAP);
-                    if let Some(whole) = whole {
-                        let (key, own) =
-                            ((cell.clone(), (whole as f64).to_bits()), whole.to_string());
-                        all.entry(key)
-                            .or_insert(Some(own.clone()))
-                            .take_if(|known| *known != own);
-                    }
-                }
-                Event::Eof => break,
-                _ => {}
-            }
+            read_sheet(file, &mut digits)?;
         }
     }
-    Ok(all)
+    Ok(digits)
+}
+
+fn read_sheet(sheet: impl Read, digits: &mut Digits) -> Result<(), Box<dyn Error>> {
+    let mut xml = quick_xml::Reader::from_reader(BufReader::new(sheet));
+    let mut buffer = Vec::new();
+    let mut reference = String::new();
+    loop {
+        buffer.clear();
+        match xml.read_event_into(&mut buffer)? {
+            Event::Start(tag) if tag.local_name().as_ref() == "c" => {
+                let attribute = tag.try_get_attribute("r")?;
+                reference = attribute
+                    .map(|attribute| attribute.value.into())
+                    .unwrap_or_default();
+            }
+            Event::Text(text) => {
+                if let Ok(number) = text.parse::<i128>() {
+                    add_if_long(digits, &reference, number);
+                }
+            }
+            Event::Eof => return Ok(()),
+            _ => {}
+        }
+    }
+}
+
+fn add_if_long(digits: &mut Digits, reference: &str, number: i128) {
+    let float = number as f64;
+    if float.abs() < FIRST_GAP {
+        return;
+    }
+    let key = CellKey {
+        reference: reference.to_owned(),
+        float_bits: float.to_bits(),
+    };
+    let written = Some(number.to_string());
+    let known = digits.entry(key).or_insert(written.clone());
+    if *known != written {
+        *known = None;
+    }
 }

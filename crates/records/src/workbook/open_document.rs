@@ -21,8 +21,8 @@ use crate::header::{cell_text, is_blank};
 /// The file in the archive that has all the sheets.
 pub(super) const CONTENT: &str = "content.xml";
 /// A few bytes can repeat a cell over a whole sheet, so what repeating adds is bounded.
-const MOST_REPEATED_BYTES: usize = 512 << 20;
-const MOST_SPACES: u32 = 32_767;
+const MAX_REPEATED_BYTES: usize = 512 << 20;
+const MAX_SPACES: u32 = 32_767;
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -107,7 +107,7 @@ impl<R: BufRead> Parser<R> {
         self.repeated_bytes = self
             .repeated_bytes
             .saturating_add(copies.saturating_mul(cell_bytes));
-        if self.repeated_bytes > MOST_REPEATED_BYTES {
+        if self.repeated_bytes > MAX_REPEATED_BYTES {
             let cell = row_col_to_cell(
                 top.min(u32::MAX - 1),
                 left.min(u32::from(u16::MAX) - 1) as u16,
@@ -162,7 +162,9 @@ impl<R: BufRead> Parser<R> {
                 Event::Start(tag) if tag.name().as_ref() == "text:p" => {
                     paragraphs.push(self.paragraph()?);
                 }
-                Event::Start(tag) => drop(self.xml.read_to_end_into(tag.name(), &mut Vec::new())?),
+                Event::Start(tag) => {
+                    self.xml.read_to_end_into(tag.name(), &mut Vec::new())?;
+                }
                 Event::End(_) => return Ok(paragraphs),
                 _ => {}
             }
@@ -171,7 +173,7 @@ impl<R: BufRead> Parser<R> {
 
     fn paragraph(&mut self) -> Result<String> {
         let mut text = String::new();
-        let mut spaces_left = MOST_SPACES;
+        let mut spaces_left = MAX_SPACES;
         let mut buffer = Vec::new();
         loop {
             match self.event(&mut buffer)? {

@@ -42,7 +42,7 @@ impl Sheet {
         let columns = self.columns();
         let lines = self.rows.iter().take(TITLE_ROWS).map(|(&row, cells)| Line {
             number: row as usize + 1,
-            cells: spread(&columns, cells.clone())
+            cells: with_empty_cells(&columns, cells.clone())
                 .into_iter()
                 .map(|cell| cell.shown)
                 .collect(),
@@ -56,7 +56,7 @@ impl Sheet {
         let mut rows = self.rows.into_iter().skip(header);
         let names = rows
             .next()
-            .map(|(_, cells)| spread(&columns, cells))
+            .map(|(_, cells)| with_empty_cells(&columns, cells))
             .unwrap_or_default();
         let names: Vec<String> = names.iter().map(|cell| cell_text(&cell.shown)).collect();
         let header = names.clone();
@@ -64,7 +64,7 @@ impl Sheet {
             Ok(Row::of_cells(
                 &names,
                 row as usize + 1,
-                spread(&columns, cells),
+                with_empty_cells(&columns, cells),
             ))
         });
         Table::new(Form::Workbook, header, rows)
@@ -87,10 +87,10 @@ impl Sheet {
 }
 
 /// A cell for each of `columns`.
-fn spread(columns: &[u32], cells: Vec<(u32, Cell)>) -> Vec<Cell> {
-    let mut all = vec![Cell::text(String::new()); columns.len()];
+fn with_empty_cells(columns: &[u32], cells: Vec<(u32, Cell)>) -> Vec<Cell> {
+    let mut row = vec![Cell::text(String::new()); columns.len()];
     for (column, cell) in cells {
-        all[columns.partition_point(|&other| other < column)] = cell;
+        row[columns.partition_point(|&other| other < column)] = cell;
     }
-    all
+    row
 }

@@ -59,16 +59,25 @@ fn number(value: f64, code: Option<&Arc<str>>) -> Cell {
 fn time(time: &ExcelDateTime, code: Option<&Arc<str>>) -> Cell {
     let code = code.map(|code| &**code);
     let days = time.as_f64();
-    let seconds = (days * DAY_SECONDS as f64).round() as i64;
+    // Other times often have fractions by accident, from a formula's rounding.
+    let shows_fraction = time.is_duration() || code.is_some_and(|code| code.contains("s.0"));
+    let exact_seconds = days * DAY_SECONDS as f64;
+    let milliseconds = if shows_fraction {
+        (exact_seconds * 1000.0).round() as i64
+    } else {
+        exact_seconds.round() as i64 * 1000
+    };
+    let seconds = milliseconds / 1000;
     if time.is_duration() || seconds < DAY_SECONDS {
-        let pads_hours = code.is_none_or(|code| !code.contains("[h]"));
+        let counts_hours = code.is_some_and(|code| code.contains("[h]"));
+        let hour_digits = if counts_hours { 1 } else { 2 };
         let usual_code = if time.is_duration() {
             DURATION_CODE
         } else {
             TIME_CODE
         };
         return Cell::formatted(
-            clock(seconds, pads_hours),
+            clock(milliseconds, hour_digits),
             Some(days),
             code.unwrap_or(usual_code),
         );
@@ -77,8 +86,8 @@ fn time(time: &ExcelDateTime, code: Option<&Arc<str>>) -> Cell {
     let is_1904 = *time == ExcelDateTime::new(days, kind, true);
     let date = ExcelDateTime::new((seconds / DAY_SECONDS) as f64, kind, is_1904);
     let (year, month, day, ..) = date.to_ymd_hms_milli();
-    let time_of_day = seconds % DAY_SECONDS;
-    let shown = format!("{year:04}-{month:02}-{day:02} {}", clock(time_of_day, true));
+    let time_of_day = milliseconds % (DAY_SECONDS * 1000);
+    let shown = format!("{year:04}-{month:02}-{day:02} {}", clock(time_of_day, 2));
     let usual_code = if time_of_day == 0 {
         DATE_CODE
     } else {
@@ -92,15 +101,17 @@ fn time(time: &ExcelDateTime, code: Option<&Arc<str>>) -> Cell {
     )
 }
 
-fn clock(seconds: i64, pads_hours: bool) -> String {
-    let (sign, all) = (if seconds < 0 { "-" } else { "" }, seconds.unsigned_abs());
-    let width = 1 + usize::from(pads_hours);
-    format!(
-        "{sign}{:0width$}:{:02}:{:02}",
-        all / 3600,
-        all / 60 % 60,
-        all % 60
-    )
+fn clock(milliseconds: i64, hour_digits: usize) -> String {
+    let sign = if milliseconds < 0 { "-" } else { "" };
+    let total_seconds = milliseconds.unsigned_abs() / 1000;
+    let hours = total_seconds / 3600;
+    let minutes = total_seconds / 60 % 60;
+    let seconds = total_seconds % 60;
+    let whole = format!("{sign}{hours:0hour_digits$}:{minutes:02}:{seconds:02}");
+    match milliseconds.unsigned_abs() % 1000 {
+        0 => whole,
+        fraction => format!("{whole}.{fraction:03}"),
+    }
 }
 
 fn without_midnight(time: &str) -> String {
@@ -110,10 +121,11 @@ fn without_midnight(time: &str) -> String {
 /// OpenDocument writes a duration as `-PT1H30M00S`.
 fn iso_seconds(text: &str) -> Option<f64> {
     let (sign, rest) = text.split_once("PT")?;
-    let ((hours, rest), sign) = (rest.split_once('H')?, if sign == "-" { -1.0 } else { 1.0 });
+    let sign = if sign == "-" { -1.0 } else { 1.0 };
+    let (hours, rest) = rest.split_once('H')?;
     let (minutes, seconds) = rest.strip_suffix('S')?.split_once('M')?;
-    let [hours, minutes, seconds] = [hours, minutes, seconds].map(|own| own.parse::<f64>().ok());
-    Some(sign * (3600.0 * hours? + 60.0 * minutes? + seconds?))
+    let number = |digits: &str| digits.parse::<f64>().ok();
+    Some(sign * (3600.0 * number(hours)? + 60.0 * number(minutes)? + number(seconds)?))
 }
 
 #[cfg(test)]
@@ -121,7 +133,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn times_are_rounded_to_the_second_in_either_calendar() {
+    fn times_read_as_a_sheet_shows_them_in_either_calendar() {
         let time = |days, is_1904| {
             Data::DateTime(ExcelDateTime::new(
                 days,
@@ -134,6 +146,7 @@ mod tests {
             (time(43_894.354_166_666_66, true), "2024-03-05 08:30:00"),
             (time(0.354_166_666_66, false), "08:30:00"),
             (Data::DurationIso("-PT01H30M00S".into()), "-01:30:00"),
+            (Data::DurationIso("PT00H00M01.25S".into()), "00:00:01.250"),
             (
                 Data::DateTimeIso("2024-03-05T08:30:00".into()),
                 "2024-03-05 08:30:00",

@@ -11,32 +11,29 @@ use rust_xlsxwriter::{Format, Workbook, Worksheet, XlsxError};
 
 use crate::answer_columns::{AnswerColumns, Kind};
 use crate::cell::{DATE_CODE, Formatted, serial_day};
-use crate::columns::{AnsweredRow, Columns, MOST_COLUMNS};
+use crate::columns::{AnsweredRow, Columns, MAX_COLUMNS};
 use crate::error::{bail, io_error};
 use crate::header::cell_text;
 use crate::table::Row;
 
-const MOST_ROWS: usize = 1 << 20;
-const MOST_CHARACTERS: usize = 32_767;
+const MAX_ROWS: usize = 1 << 20;
+const MAX_CHARACTERS: usize = 32_767;
 /// The digits that Excel keeps of a number.
-const MOST_DIGITS: usize = 15;
+const MAX_DIGITS: usize = 15;
 const WIDEST_PIXELS: u32 = 400;
 
 /// Refuses the row with this index if a sheet cannot hold it.
 pub(crate) fn check_fits(index: usize, row: &Row, added: usize) -> Result<()> {
     let remedy = "write CSV or Parquet";
-    let is_long = |cell: &Json| cell_text(cell).encode_utf16().count() > MOST_CHARACTERS;
-    if index + 1 >= MOST_ROWS || row.cells.len() + row.stray.len() + added > MOST_COLUMNS {
-        bail!("a sheet holds {MOST_ROWS} rows and {MOST_COLUMNS} columns; {remedy}");
-    } else if row
-        .cells
-        .iter()
-        .map(|(_, cell)| cell)
-        .chain(&row.stray)
-        .any(is_long)
-    {
+    let is_long = |cell: &Json| cell_text(cell).encode_utf16().count() > MAX_CHARACTERS;
+    let column_count = row.cells.len() + row.stray.len() + added;
+    if index + 1 >= MAX_ROWS || column_count > MAX_COLUMNS {
+        bail!("a sheet holds {MAX_ROWS} rows and {MAX_COLUMNS} columns; {remedy}");
+    }
+    let mut cells = row.cells.iter().map(|(_, cell)| cell).chain(&row.stray);
+    if cells.any(is_long) {
         bail!(
-            "line {}: a sheet's cell holds {MOST_CHARACTERS} characters; {remedy}",
+            "line {}: a sheet's cell holds {MAX_CHARACTERS} characters; {remedy}",
             row.line
         );
     }
@@ -129,17 +126,50 @@ impl Writer<'_> {
             }
             (Json::Bool(value), _) => self.sheet.write_boolean(row, column, *value),
             (Json::Number(digits), _) => match digits.parse::<f64>() {
-                Ok(value) if value.is_finite() && !is_long_integer(digits) => {
+                Ok(value) if value.is_finite() && keeps_digits(digits, value) => {
                     self.sheet.write_number(row, column, value)
                 }
                 _ => self.sheet.write_string(row, column, digits),
             },
             (other, _) => self.sheet.write_string(row, column, cell_text(other)),
         };
-        written.map(drop)
+        written?;
+        Ok(())
     }
 }
 
-fn is_long_integer(digits: &str) -> bool {
-    !digits.contains(['.', 'e', 'E']) && digits.trim_matches(['-', '0']).len() > MOST_DIGITS
+/// Whether a sheet's number can stand for `digits`. A long fraction can if it came from a float.
+fn keeps_digits(digits: &str, value: f64) -> bool {
+    let written = significant_digits(digits);
+    let is_fraction = digits.contains(['.', 'e', 'E']);
+    written.len() <= MAX_DIGITS
+        || (is_fraction && written == significant_digits(&value.to_string()))
+}
+
+fn significant_digits(number: &str) -> String {
+    let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
+    mantissa
+        .replace(['-', '.'], "")
+        .trim_matches('0')
+        .to_owned()
+}
+
+#[test]
+fn digits_that_a_sheet_would_round_are_not_a_number() {
+    let keeps = |digits: &str| keeps_digits(digits, digits.parse().unwrap());
+    for number in [
+        "1.5",
+        "0.30000000000000004",
+        "1.2345678901234567e-30",
+        "-100000000000000000",
+    ] {
+        assert!(keeps(number), "{number}");
+    }
+    for number in [
+        "12345678901234567.89",
+        "1234567890123456",
+        "0.12345678901234567890123",
+    ] {
+        assert!(!keeps(number), "{number}");
+    }
 }
