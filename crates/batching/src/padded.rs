@@ -77,7 +77,7 @@ impl<S: State> Job<S> for PaddedJob<S> {
             {
                 row.reads.push((
                     index,
-                    forest.read(node, read.row - columns.start, read.what()),
+                    forest.read(node, read.row - columns.start, read.to_read()),
                 ));
             }
             let end = forest.pad(node, self.pad_token, columns.len() - tokens.len());

@@ -108,13 +108,7 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
         self.running.iter_mut().map(|(id, job)| (*id, job))
     }
 
-    /// Starts the waiting jobs that there is room for, as [`step`](Self::step) would, and returns
-    /// all the jobs of the next pass.
-    pub fn admit(&mut self) -> impl Iterator<Item = (JobId, &mut J)> {
-        self.admit_unless(|_, _| false)
-    }
-
-    /// As [`admit`](Self::admit), but passes over each job that `waits` for one of those that have
+    /// Starts waiting jobs, but passes over each job that `waits` for one of those that have
     /// started. The next step starts no others.
     pub fn admit_unless<F: FnMut(JobId, &[JobId]) -> bool>(
         &mut self,
@@ -281,7 +275,9 @@ mod tests {
         static TOKENIZER: std::sync::LazyLock<Tokenizer> =
             std::sync::LazyLock::new(Tokenizer::bytes);
         let (mut sampling, mut stop) = (Sampling::default(), StopRules::default());
-        (sampling.temperature, stop.max_tokens) = (1.0, max_tokens);
+        sampling.temperature = 1.0;
+        sampling.seed = Some(0);
+        stop.max_tokens = max_tokens;
         Decoding::new(
             &ToyModel::new(32, 999),
             TOKENIZER.clone(),

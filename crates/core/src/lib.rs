@@ -1,46 +1,31 @@
 #![doc = include_str!("../README.md")]
 
-mod any;
-pub mod conformance;
 #[doc(hidden)]
 pub mod decision;
-mod draft;
-mod error;
-mod forest;
 mod generation;
-mod job;
 pub mod json;
-mod limits;
-mod logits;
-mod model;
-mod named;
-pub mod pass;
-pub mod random;
-mod read;
 #[doc(hidden)]
 pub mod spelling;
-mod store;
 mod text;
-pub mod toy;
-mod trie;
 
-pub use any::{AnyModel, AnyState, erase};
-pub use draft::DraftModel;
-pub use error::{Error, ErrorDetail, ErrorKind, Result};
-pub use forest::{Forest, KeepId, Node, Output, ReadId};
+#[doc(hidden)]
+pub use furcate_forest::named_enum;
+pub use furcate_forest::{
+    Allocation, AnyModel, AnyState, Cursor, DEFAULT_MAX_REQUEST_TOKENS, DEFAULT_PASS_TOKENS,
+    DraftModel, Draw, Error, ErrorDetail, ErrorKind, Forest, GpuUsage, Job, KeepId, Lookup, Model,
+    ModelInfo, Node, Output, Path, PathRead, Prediction, Read, ReadId, Reading, Result, Sampling,
+    SharedStore, State, StateStore, Token, TokenSet, Trie, TrieJob, Usage, check_request_bytes,
+    check_request_tokens, common_length, conformance, erase, pass, random, run, toy,
+};
+#[doc(hidden)]
+pub use generation::PartLengths;
 pub use generation::{
-    Completion, Decoding, Detail, Draw, Finish, Guide, Parts, Piece, Prediction, Predictions,
-    Sampling, Speculation, StopRules, TokenReads, TokenSet, ToolCall,
+    Completion, Decoding, Detail, Finish, Guide, Parts, Piece, Predictions, Speculation, StopRules,
+    TokenReads, ToolCall,
 };
-pub use job::{Job, Usage, run};
-pub use limits::{
-    DEFAULT_MAX_REQUEST_TOKENS, DEFAULT_PASS_TOKENS, check_request_bytes, check_request_tokens,
-    check_text_length,
-};
-pub use model::{Allocation, GpuUsage, Model, ModelInfo, State, Token};
-pub use read::{Read, Reading};
-pub use store::{Lookup, SharedStore, StateStore};
+#[doc(hidden)]
+pub use text::marked;
 pub use text::{
-    Chat, ChatTemplate, Input, Message, Prompt, TextTemplate, TokenPrefix, Tokenizer, decode_text,
+    Chat, ChatTemplate, Input, Message, Prompt, TextTemplate, TokenPrefix, Tokenizer,
+    check_text_length, decode_text,
 };
-pub use trie::{Cursor, Path, PathRead, Trie, TrieJob, common_length};

@@ -1,9 +1,14 @@
+//! The results of a generation: whole, or in pieces as it streams.
+
 use std::collections::HashSet;
 
+use furcate_forest::{Error, Prediction, Result, Token};
 use serde::{Deserialize, Serialize};
 
-use super::{Parts, ToolCall};
-use crate::{Error, Result, Token};
+use super::parts::{Parts, ToolCall};
+
+/// The length of the runs of tokens that [`Completion::is_repetitive`] compares.
+const REPEATED_RUN_TOKENS: usize = 8;
 
 /// What was generated for one prompt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -11,7 +16,7 @@ use crate::{Error, Result, Token};
 pub struct Completion {
     /// The text, without the end token or stop string.
     pub text: String,
-    /// What of a chat's text is for the user, where that is not all of it.
+    /// The part of a chat's text that is for the user, if that is not all of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub content: Option<String>,
     /// What the model thought first.
@@ -35,9 +40,9 @@ pub struct Completion {
     pub prompt_tokens: usize,
     /// The number of `tokens`.
     pub completion_tokens: usize,
-    /// How many of the prompt's tokens a kept state had read already.
+    /// How many of the prompt's tokens came from the prefix cache.
     pub cached_tokens: usize,
-    /// The seed, if tokens were sampled.
+    /// The seed that repeats this output, if tokens were sampled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seed: Option<u64>,
     /// What was drafted, unless speculation was off.
@@ -52,20 +57,10 @@ pub struct Completion {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Detail {
-    /// How many of the likeliest tokens are listed at each place.
+    /// How many of the likeliest tokens are listed at each position.
     pub top: usize,
     /// Whether the prompt's tokens are scored too.
     pub prompt: bool,
-}
-
-/// What a model expected at one place of a sequence.
-#[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct Prediction {
-    /// The log-probability of the token that stands there.
-    pub log_prob: f32,
-    /// The likeliest tokens and their log-probabilities, best first.
-    pub top: Vec<(Token, f32)>,
 }
 
 /// The answer to a [`Detail`].
@@ -88,6 +83,13 @@ impl Completion {
         }
     }
 
+    /// The reverse of [`parts`](Self::parts).
+    pub(super) fn set_parts(&mut self, parts: Parts) {
+        self.content = Some(parts.content).filter(|content| *content != self.text);
+        self.reasoning_content = Some(parts.reasoning_content).filter(|text| !text.is_empty());
+        self.tool_calls = parts.tool_calls;
+    }
+
     /// Refuses an output that [was cut off](Self::was_cut_off) inside its constraint.
     pub fn check_whole(&self) -> Result<()> {
         if !self.was_cut_off {
@@ -102,8 +104,11 @@ impl Completion {
 
     /// Whether it mostly repeats itself: over a third of its runs of eight tokens came before.
     pub fn is_repetitive(&self) -> bool {
-        let distinct: HashSet<&[Token]> = self.tokens.windows(8).collect();
-        3 * distinct.len() < 2 * self.tokens.windows(8).len()
+        let runs = self.tokens.windows(REPEATED_RUN_TOKENS);
+        let run_count = runs.len();
+        let distinct_runs: HashSet<&[Token]> = runs.collect();
+        let repeats = run_count - distinct_runs.len();
+        3 * repeats > run_count
     }
 }
 
@@ -126,7 +131,8 @@ pub struct Speculation {
 pub enum Finish {
     /// At an end token or a stop string.
     Stop,
-    /// At `max_tokens`, or at the end of the model's context, or wherever it was cut off inside a constraint.
+    /// At `max_tokens`, at the end of the model's context, or wherever it was cut off inside a
+    /// constraint.
     Length,
 }
 
@@ -136,12 +142,12 @@ pub enum Finish {
 pub struct Piece {
     /// Whole characters, and no part of a stop string. It can lag behind the tokens.
     pub text: String,
-    /// The same, by what it is for. It can lag behind the text.
+    /// The same text, split by what it is for. It can lag behind the text.
     pub parts: Parts,
     /// The new tokens.
     pub tokens: Vec<Token>,
     /// The model's own log-probability of each.
     pub log_probs: Vec<f32>,
-    /// Those of the new tokens, and in the first piece those of the prompt.
+    /// The predictions of the new tokens, and in the first piece those of the prompt.
     pub predictions: Predictions,
 }

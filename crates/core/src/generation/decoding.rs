@@ -1,33 +1,32 @@
-use super::sampling::History;
+//! The job that generates text: chunked prefill, then decode.
+
+use std::ops::Range;
+
+use furcate_forest::{
+    Draw, Error, Forest, Job, KeepId, Model, Node, Output, Read, Result, Sampler, Sampling,
+    SharedStore, State, Token, TokenSet,
+};
+
+use super::cache_points::CachePolicy;
+use super::completion::{Completion, Detail, Finish, Piece, Predictions};
+use super::guide::Guide;
+use super::output_text::OutputText;
+use super::stop::StopRules;
 use super::text_stream::TextStream;
-use super::{
-    Completion, Detail, Draw, Finish, Guide, Parts, Piece, Predictions, Sampling, StopRules,
-    TokenReads, TokenSet,
-};
-use crate::{
-    Error, Forest, Job, KeepId, Model, Node, Output, Read, Result, SharedStore, State, Token,
-    Tokenizer,
-};
+use super::token_reads::TokenReads;
+use crate::text::Tokenizer;
 
-/// How far before a fork a scored prompt keeps further states. Two choices may start alike, and a
-/// state that cannot be cut back must still serve the third.
-const BEFORE_FORK: [usize; 2] = [4, 32];
-/// A state that cannot be cut back is also kept at these eighths of a long prompt, and this far
-/// before its end, so that the next prompt that starts alike finds one near where it forks.
-const EIGHTHS: [usize; 4] = [1, 2, 4, 6];
-const BEFORE_END: [usize; 2] = [48, 256];
-/// Fewer tokens than this are not worth such a state.
-const LEAST_SPACING: usize = 96;
-/// The tokens that a job reserves memory for, beyond those that it has: drafts, and the unused end
-/// of a block of the KV cache.
-const HEADROOM: usize = 32;
+/// The tokens that a job reserves memory for, beyond those that it has: draft tokens, and the
+/// unused end of a block of the KV cache.
+const HEADROOM_TOKENS: usize = 32;
 
-/// The job of continuing one prompt: prefill in chunks, then decode, a token a pass.
+/// The job of continuing one prompt: prefill in chunks, then decode, one token a pass.
 ///
 /// ```
 /// use furcate_core::{Decoding, Sampling, StopRules, Tokenizer, run, toy::ToyModel};
 ///
-/// let (model, mut stop) = (ToyModel::default(), StopRules::default());
+/// let model = ToyModel::default();
+/// let mut stop = StopRules::default();
 /// stop.max_tokens = 5;
 /// let mut job = Decoding::new(&model, Tokenizer::bytes(), vec![1, 2], Sampling::default(), stop)?;
 /// run(&model, &mut job, 64)?;
@@ -35,40 +34,52 @@ const HEADROOM: usize = 32;
 /// # Ok::<(), furcate_core::Error>(())
 /// ```
 pub struct Decoding<S: State> {
+    sampler: Sampler,
+    stop: StopRules,
+    detail: Detail,
+
     /// The prompt, then the output.
     tokens: Vec<Token>,
     prompt_length: usize,
+    /// One for each token of the output.
     log_probs: Vec<f32>,
-    text: TextStream,
-    sampling: Sampling,
-    history: History,
-    stop: StopRules,
+    predictions: Predictions,
+    text: OutputText,
     finish: Option<Finish>,
-    guide: Option<Box<dyn Guide>>,
+    /// How many tokens of the output [`take_piece`](Self::take_piece) has returned.
+    streamed_tokens: usize,
+
     /// Has read some of `tokens`, but never the last. `None` while a pass holds it.
     state: Option<S>,
-    kept: Vec<KeepId>,
-    next: Option<TokenReads>,
-    detail: Detail,
-    predictions: Predictions,
-    /// The prompt's tokens that the pass scores.
-    scored: Vec<TokenReads>,
+    /// What the job starts again from when it is preempted.
+    empty_state: S,
+    was_preempted: bool,
+    pending: PendingPass,
+
     store: Option<SharedStore<S>>,
     /// The lengths at which the prompt's states are offered to the store.
-    marks: Vec<usize>,
+    cache_points: Vec<usize>,
     cached_tokens: usize,
-    /// The tokens and the bytes that pieces have carried.
-    streamed: (usize, usize),
-    streamed_parts: [usize; 3],
-    empty: S,
-    was_preempted: bool,
-    /// A pass holds the fixed part of a state twice.
-    fixed_bytes: usize,
-    token_bytes: usize,
+
+    state_fixed_bytes: usize,
+    state_token_bytes: usize,
+}
+
+/// What the job has asked of the pass in flight.
+#[derive(Default)]
+struct PendingPass {
+    /// The state at the end of each span.
+    states: Vec<KeepId>,
+    /// The prompt's tokens that the pass scores.
+    prompt_reads: Vec<TokenReads>,
+    /// The next token. It is `None` until the last chunk of the prefill.
+    next_token: Option<TokenReads>,
 }
 
 impl<S: State> Decoding<S> {
     /// Checks the prompt and the settings. No work is done yet.
+    ///
+    /// If `sampling` has a temperature and no seed, the job draws a fresh seed.
     pub fn new<M: Model<State = S> + ?Sized>(
         model: &M,
         tokenizer: Tokenizer,
@@ -77,9 +88,9 @@ impl<S: State> Decoding<S> {
         mut stop: StopRules,
     ) -> Result<Self> {
         let info = model.info();
-        let &last = prompt
-            .last()
-            .ok_or_else(|| Error::input("the prompt is empty; give at least one token"))?;
+        let Some(&last_token) = prompt.last() else {
+            return Err(Error::input("the prompt is empty; give at least one token"));
+        };
         info.check_length(prompt.len())?;
         info.check_tokens(prompt.iter().copied())?;
         sampling.check()?;
@@ -88,36 +99,32 @@ impl<S: State> Decoding<S> {
         stop.check()?;
         // The last token is only predicted, so it needs no place in the context.
         stop.max_tokens = stop.max_tokens.min(info.context_length - prompt.len() + 1);
+        let stream = TextStream::new(tokenizer, stop.strings.clone(), last_token)?;
         Ok(Self {
+            sampler: Sampler::new(sampling, &prompt),
+            stop,
+            detail: Detail::default(),
             prompt_length: prompt.len(),
-            fixed_bytes: info.state_fixed_bytes.saturating_mul(2),
-            token_bytes: info.state_token_bytes,
-            empty: model.empty_state(),
-            was_preempted: false,
-            history: History::new(&sampling, &prompt),
             tokens: prompt,
             log_probs: Vec::new(),
-            text: TextStream::new(tokenizer, stop.strings.clone(), last)?,
-            sampling,
-            stop,
-            finish: None,
-            state: Some(model.empty_state()),
-            kept: Vec::new(),
-            next: None,
-            detail: Detail::default(),
             predictions: Predictions::default(),
-            scored: Vec::new(),
+            text: OutputText::new(stream),
+            finish: None,
+            streamed_tokens: 0,
+            state: Some(model.empty_state()),
+            empty_state: model.empty_state(),
+            was_preempted: false,
+            pending: PendingPass::default(),
             store: None,
-            marks: Vec::new(),
+            cache_points: Vec::new(),
             cached_tokens: 0,
-            streamed: (0, 0),
-            streamed_parts: [0; 3],
-            guide: None,
+            state_fixed_bytes: info.state_fixed_bytes,
+            state_token_bytes: info.state_token_bytes,
         })
     }
 
-    /// Starts from what `store` has. Offers it the states after the first message, after the last
-    /// one, at the end of the prompt, and where generation ends or is cancelled.
+    /// Starts from what the prefix cache `store` has. Offers it the states after the first message,
+    /// after the last one, at the end of the prompt, and where generation ends or is cancelled.
     #[must_use]
     pub fn with_store(mut self, store: SharedStore<S>) -> Self {
         self.store = Some(store);
@@ -134,72 +141,58 @@ impl<S: State> Decoding<S> {
     /// Lets `guide` restrict its tokens, and split its text.
     #[must_use]
     pub fn with_guide(mut self, guide: impl Guide + 'static) -> Self {
-        self.guide = Some(Box::new(guide));
+        self.text.guide = Some(Box::new(guide));
         self
     }
 
     /// What was generated since the last call.
     pub fn take_piece(&mut self) -> Piece {
-        let settled = self.text.settled();
-        let (tokens, bytes) =
-            std::mem::replace(&mut self.streamed, (self.log_probs.len(), settled.len()));
-        let text = settled[bytes..].to_owned();
-        let parts = match self.guide.as_ref().map(|guide| guide.parts()) {
-            Some(parts) => {
-                parts.after(std::mem::replace(&mut self.streamed_parts, parts.lengths()))
-            }
-            None => Parts {
-                content: text.clone(),
-                ..Parts::default()
-            },
-        };
+        let first_new = self.streamed_tokens;
+        self.streamed_tokens = self.output_length();
+
+        let mut predictions = Predictions::default();
+        if first_new == 0 && self.output_length() > 0 {
+            predictions.prompt = self.predictions.prompt.clone();
+        }
+        if let Some(new) = self.predictions.output.get(first_new..) {
+            predictions.output = new.to_vec();
+        }
+        let (text, parts) = self.text.take_new();
         Piece {
             text,
             parts,
-            tokens: self.tokens[self.prompt_length + tokens..].to_vec(),
-            log_probs: self.log_probs[tokens..].to_vec(),
-            predictions: Predictions {
-                prompt: if tokens == 0 && self.streamed.0 > 0 {
-                    self.predictions.prompt.clone()
-                } else {
-                    Vec::new()
-                },
-                output: self
-                    .predictions
-                    .output
-                    .get(tokens..)
-                    .unwrap_or_default()
-                    .to_vec(),
-            },
+            tokens: self.tokens[self.prompt_length + first_new..].to_vec(),
+            log_probs: self.log_probs[first_new..].to_vec(),
+            predictions,
         }
     }
 
     /// The whole result, once the job is done.
     pub fn completion(&self) -> Option<Completion> {
-        let (finish, text) = (self.finish?, self.text.settled());
-        let parts = self.guide.as_ref().map(|guide| guide.parts().clone());
-        let Parts {
-            reasoning_content: reasoning,
-            content,
-            tool_calls,
-        } = parts.unwrap_or_default();
-        let was_cut_off = self.guide.as_ref().is_some_and(|guide| guide.was_cut_off());
-        Some(Completion {
-            finish: if was_cut_off { Finish::Length } else { finish },
-            was_cut_off,
-            text: text.to_owned(),
-            content: (self.guide.is_some() && content != text).then_some(content),
-            reasoning_content: (!reasoning.is_empty()).then_some(reasoning),
-            tool_calls,
+        let mut completion = Completion {
+            finish: self.finish?,
+            was_cut_off: false,
+            text: self.text.settled().to_owned(),
+            content: None,
+            reasoning_content: None,
+            tool_calls: Vec::new(),
             tokens: self.tokens[self.prompt_length..].to_vec(),
             log_probs: self.log_probs.clone(),
             prompt_tokens: self.prompt_length,
-            completion_tokens: self.log_probs.len(),
+            completion_tokens: self.output_length(),
             cached_tokens: self.cached_tokens,
-            seed: (self.sampling.temperature > 0.0).then_some(self.sampling.seed),
+            seed: self.sampler.seed(),
             speculation: None,
             predictions: self.predictions.clone(),
-        })
+        };
+        if let Some(guide) = &self.text.guide {
+            completion.set_parts(guide.parts().clone());
+            if guide.was_cut_off() {
+                completion.was_cut_off = true;
+                completion.finish = Finish::Length;
+            }
+        }
+        Some(completion)
     }
 
     /// The prompt, then the output so far.
@@ -210,176 +203,166 @@ impl<S: State> Decoding<S> {
     /// The state that has read all of [`tokens`](Self::tokens) but the last. There is none until
     /// the first token is generated, or while a preempted job catches up.
     pub fn state(&self) -> Option<&S> {
-        self.state
-            .as_ref()
-            .filter(|_| !self.log_probs.is_empty() && self.demand() == 1)
+        let is_decoding = self.output_length() > 0 && self.demand() == 1;
+        self.state.as_ref().filter(|_| is_decoding)
     }
 
     /// How many more tokens may be generated.
-    pub fn room(&self) -> usize {
-        self.stop.max_tokens - self.log_probs.len()
+    pub fn remaining_tokens(&self) -> usize {
+        self.stop.max_tokens - self.output_length()
     }
 
-    /// The draw of the token that would come after `guesses`, if those came next.
-    pub fn draw(&self, guesses: &[Token]) -> Draw {
-        let mut draw = self.history.draw(&self.sampling, guesses);
-        draw.allowed = self.allowed(guesses);
-        draw
+    /// The draw of the token that would follow `drafted`, if those tokens came next.
+    pub fn draw(&self, drafted: &[Token]) -> Draw {
+        self.sampler.draw(drafted, self.allowed(drafted))
     }
 
-    /// The tokens that its guide lets follow `guesses`. `None` stands for all.
-    pub fn allowed(&self, guesses: &[Token]) -> Option<TokenSet> {
-        self.guide.as_ref()?.allowed(guesses)
+    /// The tokens that its guide lets follow `drafted`. `None` stands for all.
+    pub fn allowed(&self, drafted: &[Token]) -> Option<TokenSet> {
+        self.text.guide.as_ref()?.allowed(drafted)
     }
 
-    /// Plans the reads of that token at the end of `node`, which has read the guesses.
-    pub fn read_next(&self, forest: &mut Forest<S>, node: Node, guesses: &[Token]) -> TokenReads {
-        let last = (node, forest.rows(node) - 1);
-        TokenReads::plan(
-            forest,
-            last,
-            Read::Sample(self.draw(guesses)),
-            self.detail.top,
-        )
+    /// Plans the sampling of the token that follows `drafted`, at the end of `node`, which has
+    /// read those tokens.
+    pub fn read_next(&self, forest: &mut Forest<S>, node: Node, drafted: &[Token]) -> TokenReads {
+        let last_row = forest.row_count(node) - 1;
+        let sample = Read::Sample(self.draw(drafted));
+        TokenReads::plan(forest, node, last_row, sample, self.detail.top)
     }
 
-    /// As [`Job::plan`], and returns the end of what was planned, for guesses to hang from.
+    /// As [`Job::plan`], and returns the end of what was planned, for draft tokens to hang from.
     pub fn plan_node(&mut self, forest: &mut Forest<S>, token_budget: usize) -> Node {
         let mut state = self
             .state
             .take()
             .expect("a plan is absorbed before the next");
         if state.is_empty() {
-            state = self.resume().unwrap_or(state);
+            state = self.resume_from_store().unwrap_or(state);
         }
-        let mut at = state.len();
-        let end = self.tokens.len().min(at + token_budget);
+        let mut start = state.len();
+        let chunk_end = self.tokens.len().min(start + token_budget);
         let mut node = forest.root(state);
-        while at < end {
-            let next = self
-                .marks
-                .iter()
-                .copied()
-                .filter(|&mark| mark > at)
-                .fold(end, usize::min);
-            node = forest.extend(node, &self.tokens[at..next]);
-            self.kept.push(forest.keep(node));
+
+        // A state can only be kept at the end of a span, so each cache point ends one.
+        while start < chunk_end {
+            let later_points = self.cache_points.iter().filter(|&&point| point > start);
+            let end = later_points.copied().fold(chunk_end, usize::min);
+            node = forest.extend(node, &self.tokens[start..end]);
+            self.pending.states.push(forest.keep(node));
             if self.detail.prompt {
-                for row in at.max(self.predictions.prompt.len())..next.min(self.prompt_length - 1) {
-                    let own = Read::LogProbs(vec![self.tokens[row + 1]]);
-                    self.scored.push(TokenReads::plan(
-                        forest,
-                        (node, row - at),
-                        own,
-                        self.detail.top,
-                    ));
-                }
+                self.plan_prompt_reads(forest, node, start..end);
             }
-            at = next;
+            start = end;
         }
-        if end == self.tokens.len() {
-            self.next = Some(self.read_next(forest, node, &[]));
+        if chunk_end == self.tokens.len() {
+            self.pending.next_token = Some(self.read_next(forest, node, &[]));
         }
         node
+    }
+
+    /// Scores the prompt tokens that `node` predicts, unless their predictions are known already.
+    fn plan_prompt_reads(&mut self, forest: &mut Forest<S>, node: Node, positions: Range<usize>) {
+        let first = positions.start.max(self.predictions.prompt.len());
+        let end = positions.end.min(self.prompt_length - 1);
+        for position in first..end {
+            let next_token = Read::LogProbs(vec![self.tokens[position + 1]]);
+            let row = position - positions.start;
+            let reads = TokenReads::plan(forest, node, row, next_token, self.detail.top);
+            self.pending.prompt_reads.push(reads);
+        }
     }
 
     /// Takes one more token from `output`. `state` has read all the tokens before it.
     pub fn advance(&mut self, state: S, output: &Output<S>, reads: &TokenReads) -> Result<()> {
         assert!(self.finish.is_none() && state.len() == self.tokens.len());
-        let (token, prediction) = (reads.token(output), reads.prediction(output));
+        let token = reads.sampled_token(output);
+        let prediction = reads.prediction(output);
         self.state = Some(state);
         self.tokens.push(token);
-        self.history.push(token);
+        self.sampler.push(token);
         self.log_probs.push(prediction.log_prob);
-        self.predictions
-            .output
-            .extend((self.detail.top > 0).then_some(prediction));
-        let ends = !self.stop.ignore_end_tokens && self.stop.end_tokens.contains(&token);
-        if let Some(guide) = self.guide.as_mut().filter(|_| !ends) {
-            let was_reasoning = guide.is_reasoning();
-            guide.push(token)?;
-            self.text.ignores_stops = was_reasoning || guide.is_reasoning();
+        if self.detail.top > 0 {
+            self.predictions.output.push(prediction);
         }
-        if ends || self.text.push(token)? || self.room() == 0 {
-            self.finish = Some(if self.text.close()? || ends {
-                Finish::Stop
+
+        // An end token is left out of the text.
+        let has_stopped = self.stop.stops_at(token) || self.text.push(token)?;
+        if has_stopped || self.remaining_tokens() == 0 {
+            let ends_in_stop_string = self.text.close()?;
+            self.finish = if has_stopped || ends_in_stop_string {
+                Some(Finish::Stop)
             } else {
-                Finish::Length
-            });
-            self.state.iter().for_each(|state| self.offer(state));
+                Some(Finish::Length)
+            };
+            self.offer_current_state();
         }
-        if let Some(guide) = &mut self.guide {
-            guide.read(self.text.text(), self.text.settled().len(), self.finish);
-        }
+        self.text.update_guide(self.finish);
         Ok(())
     }
 
-    /// Looks the prompt up. This waits for the first pass, by when earlier jobs have run.
-    fn resume(&mut self) -> Option<S> {
-        let (store, known) = (self.store.as_ref()?, &self.tokens[..self.prompt_length - 1]);
-        if !self.log_probs.is_empty() {
-            return store.lookup(&self.tokens[..self.tokens.len() - 1]).state;
+    fn output_length(&self) -> usize {
+        self.log_probs.len()
+    }
+
+    /// Finds the longest cached state to start from, and chooses where to cache new ones.
+    ///
+    /// This waits until the first pass, so that it finds what earlier jobs have stored.
+    fn resume_from_store(&mut self) -> Option<S> {
+        let store = self.store.as_ref()?;
+        // The last token is always computed, because its logits are needed.
+        let prefix = &self.tokens[..self.tokens.len() - 1];
+        if self.output_length() > 0 {
+            // The job was preempted after its prefill.
+            return store.lookup(prefix).state;
         }
-        let mut usable = known.len();
+
+        let mut usable_length = prefix.len();
         if self.detail.prompt {
             // A state is of no use past the predictions that the store has too.
             self.predictions.prompt = store.predictions(&self.tokens, self.detail.top);
-            usable = self.predictions.prompt.len();
+            usable_length = self.predictions.prompt.len();
         }
-        let found = store.lookup(&known[..usable]);
-        let mut message_ends =
-            (1..=known.len()).filter(|&end| self.stop.end_tokens.contains(&known[end - 1]));
-        let messages = message_ends
-            .next()
-            .into_iter()
-            .chain(message_ends.next_back());
-        let earlier = BEFORE_FORK
-            .iter()
-            .filter(|_| self.detail.prompt)
-            .map(|back| found.shared.saturating_sub(*back));
-        self.marks = messages
-            .chain([found.shared, known.len()])
-            .chain(earlier)
-            .collect();
-        if self.fixed_bytes > 0 {
-            let spread = EIGHTHS.map(|eighths| known.len() * eighths / 8).into_iter();
-            for mark in BEFORE_END
-                .map(|back| known.len().saturating_sub(back))
-                .into_iter()
-                .chain(spread)
-            {
-                let before = self
-                    .marks
-                    .iter()
-                    .filter(|&&other| other <= mark)
-                    .max()
-                    .unwrap_or(&0);
-                if mark >= LEAST_SPACING + before.max(&found.shared) {
-                    self.marks.push(mark);
-                }
-            }
-        }
+        let found = store.lookup(&prefix[..usable_length]);
+        let policy = CachePolicy {
+            prefix,
+            fork: found.shared,
+            end_tokens: &self.stop.end_tokens,
+            is_prompt_scored: self.detail.prompt,
+            has_recurrent_state: self.state_fixed_bytes > 0,
+        };
+        self.cache_points = policy.cache_points();
         if !self.was_preempted {
             self.cached_tokens = found.state.as_ref().map_or(0, State::len);
         }
         found.state
     }
 
-    fn bytes(&self, tokens: usize) -> usize {
-        self.token_bytes
-            .saturating_mul(tokens)
-            .saturating_add(self.fixed_bytes)
+    /// Offers `state` to the store, with the predictions of its tokens if the prompt is scored.
+    fn offer(&self, state: &S) {
+        let Some(store) = &self.store else {
+            return;
+        };
+        let tokens = &self.tokens[..state.len()];
+        store.insert(tokens, state);
+        if tokens.len() > 1
+            && let Some(predictions) = self.predictions.prompt.get(..tokens.len() - 1)
+        {
+            store.insert_predictions(tokens, predictions);
+        }
     }
 
-    fn offer(&self, state: &S) {
-        if let Some(store) = &self.store {
-            store.insert(&self.tokens[..state.len()], state);
-            let scored = state.len().saturating_sub(1);
-            if let Some(predictions) = self.predictions.prompt.get(..scored).filter(|_| scored > 0)
-            {
-                store.insert_predictions(&self.tokens[..state.len()], predictions);
-            }
+    fn offer_current_state(&self) {
+        if let Some(state) = &self.state {
+            self.offer(state);
         }
+    }
+
+    /// The memory for a sequence of `length` tokens.
+    fn bytes_for(&self, length: usize) -> usize {
+        // A pass holds the fixed part twice: the old recurrent state, and the new one.
+        let fixed_bytes = self.state_fixed_bytes.saturating_mul(2);
+        let growing_bytes = self.state_token_bytes.saturating_mul(length);
+        growing_bytes.saturating_add(fixed_bytes)
     }
 }
 
@@ -389,20 +372,18 @@ impl<S: State> Job<S> for Decoding<S> {
     }
 
     fn absorb(&mut self, output: &mut Output<S>) -> Result<()> {
-        self.predictions
-            .prompt
-            .extend(self.scored.drain(..).map(|reads| reads.prediction(output)));
-        let mut states: Vec<S> = self
-            .kept
-            .drain(..)
-            .map(|id| output.take_state(id))
-            .collect();
-        states
-            .iter()
-            .filter(|state| self.marks.contains(&state.len()))
-            .for_each(|state| self.offer(state));
+        for reads in self.pending.prompt_reads.drain(..) {
+            self.predictions.prompt.push(reads.prediction(output));
+        }
+        let kept = self.pending.states.drain(..);
+        let mut states: Vec<S> = kept.map(|id| output.take_state(id)).collect();
+        for state in &states {
+            if self.cache_points.contains(&state.len()) {
+                self.offer(state);
+            }
+        }
         let state = states.pop().expect("a plan keeps its last state");
-        match self.next.take() {
+        match self.pending.next_token.take() {
             Some(reads) => self.advance(state, output, &reads)?,
             None => self.state = Some(state),
         }
@@ -418,21 +399,21 @@ impl<S: State> Job<S> for Decoding<S> {
     }
 
     fn peak_bytes(&self) -> usize {
-        self.bytes(self.prompt_length + self.stop.max_tokens)
+        self.bytes_for(self.prompt_length + self.stop.max_tokens)
     }
 
     fn needed_bytes(&self) -> usize {
-        self.bytes(self.tokens.len() + HEADROOM.min(self.room()))
+        self.bytes_for(self.tokens.len() + HEADROOM_TOKENS.min(self.remaining_tokens()))
     }
 
     fn preempt(&mut self) -> bool {
-        self.cancel();
-        self.state = Some(self.empty.clone());
+        self.offer_current_state();
+        self.state = Some(self.empty_state.clone());
         self.was_preempted = true;
         true
     }
 
     fn cancel(&mut self) {
-        self.state.iter().for_each(|state| self.offer(state));
+        self.offer_current_state();
     }
 }

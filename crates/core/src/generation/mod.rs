@@ -1,18 +1,20 @@
+//! Text generation: the job that continues a prompt, its settings and its results.
+
+mod cache_points;
 mod completion;
 mod decoding;
 mod guide;
-mod predicting;
-mod sampling;
-#[cfg(test)]
-mod sampling_tests;
+mod output_text;
+mod parts;
 mod stop;
+#[cfg(test)]
+mod tests;
 mod text_stream;
+mod token_reads;
 
-pub use self::completion::{
-    Completion, Detail, Finish, Piece, Prediction, Predictions, Speculation,
-};
-pub use self::decoding::Decoding;
-pub use self::guide::{Guide, Parts, TokenSet, ToolCall};
-pub use self::predicting::TokenReads;
-pub use self::sampling::{Draw, Sampling};
-pub use self::stop::StopRules;
+pub use completion::{Completion, Detail, Finish, Piece, Predictions, Speculation};
+pub use decoding::Decoding;
+pub use guide::Guide;
+pub use parts::{PartLengths, Parts, ToolCall};
+pub use stop::StopRules;
+pub use token_reads::TokenReads;

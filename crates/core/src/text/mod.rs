@@ -1,10 +1,13 @@
+//! From text to tokens: the tokenizer, prompts, chats and their templates.
+
 mod byte_vocabulary;
 mod chat;
 mod chat_template;
 mod encoding;
 mod input;
 mod keywords;
-pub(crate) mod marked;
+mod length;
+pub mod marked;
 mod prefix;
 mod prompt;
 mod python;
@@ -15,6 +18,7 @@ pub use chat::{Chat, Message};
 pub use chat_template::ChatTemplate;
 pub use encoding::decode_text;
 pub use input::Input;
+pub use length::check_text_length;
 pub use prefix::TokenPrefix;
 pub use prompt::Prompt;
 pub use template::TextTemplate;

@@ -1,0 +1,43 @@
+//! The trait that every language model implements.
+
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::forest::Forest;
+use crate::info::ModelInfo;
+use crate::output::Output;
+use crate::state::State;
+
+/// A language model that evaluates forests of token spans.
+///
+/// Every reading must depend on the tokens of its own path alone, to the last bit.
+/// [`conformance::check`](crate::conformance::check) tests that.
+pub trait Model: Send + Sync {
+    /// What the model remembers of a sequence.
+    type State: State;
+
+    /// The model's limits and sizes.
+    fn info(&self) -> &ModelInfo;
+
+    /// The state before any token.
+    fn empty_state(&self) -> Self::State;
+
+    /// Runs one forward pass. Implementations start with [`Forest::flatten`].
+    fn forward(&self, forest: Forest<Self::State>) -> Result<Output<Self::State>>;
+}
+
+impl<M: Model + ?Sized> Model for Arc<M> {
+    type State = M::State;
+
+    fn info(&self) -> &ModelInfo {
+        (**self).info()
+    }
+
+    fn empty_state(&self) -> Self::State {
+        (**self).empty_state()
+    }
+
+    fn forward(&self, forest: Forest<Self::State>) -> Result<Output<Self::State>> {
+        (**self).forward(forest)
+    }
+}
