@@ -1,9 +1,11 @@
+//! Computes the values of a trie, by one of three strategies.
+
 use furcate_core::{
     Forest, Job, Model, Output, Result, SharedStore, State, Token, Trie, TrieJob, Usage,
     check_request_bytes, named_enum, run,
 };
 
-use crate::Limits;
+use crate::limits::Limits;
 use crate::padded::PaddedJob;
 
 named_enum! {
@@ -13,7 +15,7 @@ named_enum! {
         Serial = "serial",
         /// Each sequence whole, sorted by length into batches that are padded to their longest.
         Padded = "padded",
-        /// Packed without padding, and each common start once.
+        /// Packed without padding, and each shared prefix computed once.
         #[default]
         Shared = "shared",
     }
@@ -25,7 +27,7 @@ named_enum! {
 pub struct Evaluation {
     /// The log-probability of each slot.
     pub values: Vec<f32>,
-    /// What went through the model.
+    /// What the model computed.
     pub usage: Usage,
 }
 
@@ -44,14 +46,14 @@ pub fn evaluate<M: Model + ?Sized>(
 
 /// The job that [`evaluate`] runs, for sharing its passes with others.
 pub struct EvaluationJob<S: State> {
-    paths: Paths<S>,
+    inner: Inner<S>,
     usage: Usage,
     peak_bytes: usize,
 }
 
-enum Paths<S: State> {
+enum Inner<S: State> {
     Shared(TrieJob<S>),
-    Apart(PaddedJob<S>),
+    Padded(PaddedJob<S>),
 }
 
 impl<S: State> EvaluationJob<S> {
@@ -63,30 +65,47 @@ impl<S: State> EvaluationJob<S> {
         limits: &Limits,
         store: Option<SharedStore<S>>,
     ) -> Result<Self> {
-        let (paths, peak_bytes) = if strategy == Strategy::Shared {
-            let mut job = TrieJob::new(model, trie)?;
-            if let Some(store) = store {
-                job = job.with_store(store);
-            }
-            let peak_bytes = job.peak_bytes();
-            (Paths::Shared(job), peak_bytes)
-        } else {
-            trie.check(model.info())?;
-            let row_bytes = model.info().state_bytes(trie.depth());
-            let most_rows = if strategy == Strategy::Padded {
-                limits.batch_size
-            } else {
-                1
-            };
-            let rows = most_rows.min(limits.memory_bytes / row_bytes.max(1)).max(1);
-            let job = PaddedJob::new(model.empty_state(), trie, rows, limits.pad_token);
-            (Paths::Apart(job), rows * row_bytes)
+        let job = match strategy {
+            Strategy::Shared => Self::shared(model, trie, store)?,
+            Strategy::Padded => Self::padded(model, trie, limits.batch_size, limits)?,
+            Strategy::Serial => Self::padded(model, trie, 1, limits)?,
         };
-        check_request_bytes(peak_bytes, limits.memory_bytes)?;
+        check_request_bytes(job.peak_bytes, limits.memory_bytes)?;
+        Ok(job)
+    }
+
+    fn shared<M: Model<State = S> + ?Sized>(
+        model: &M,
+        trie: Trie,
+        store: Option<SharedStore<S>>,
+    ) -> Result<Self> {
+        let mut job = TrieJob::new(model, trie)?;
+        if let Some(store) = store {
+            job = job.with_store(store);
+        }
         Ok(Self {
-            paths,
+            peak_bytes: job.peak_bytes(),
+            inner: Inner::Shared(job),
             usage: Usage::default(),
-            peak_bytes,
+        })
+    }
+
+    /// The batches shrink from `max_batch_size` as far as they must to fit in memory.
+    fn padded<M: Model<State = S> + ?Sized>(
+        model: &M,
+        trie: Trie,
+        max_batch_size: usize,
+        limits: &Limits,
+    ) -> Result<Self> {
+        trie.check(model.info())?;
+        let sequence_bytes = model.info().state_bytes(trie.depth());
+        let sequences_that_fit = limits.memory_bytes / sequence_bytes.max(1);
+        let batch_size = max_batch_size.min(sequences_that_fit).max(1);
+        let job = PaddedJob::new(model.empty_state(), trie, batch_size, limits.pad_token);
+        Ok(Self {
+            peak_bytes: batch_size * sequence_bytes,
+            inner: Inner::Padded(job),
+            usage: Usage::default(),
         })
     }
 
@@ -100,30 +119,27 @@ impl<S: State> EvaluationJob<S> {
         limits: &Limits,
         store: Option<SharedStore<S>>,
     ) -> Result<Self> {
-        let mut roomy = limits.clone();
-        if strategy == Strategy::Shared {
-            roomy.memory_bytes = usize::MAX;
+        if strategy != Strategy::Shared {
+            return Self::new(model, trie, strategy, limits, store);
         }
-        let job = Self::new(model, trie, strategy, &roomy, store)?;
-        Ok(Self {
-            peak_bytes: job.peak_bytes.min(limits.memory_bytes),
-            ..job
-        })
+        let mut job = Self::shared(model, trie, store)?;
+        job.peak_bytes = job.peak_bytes.min(limits.memory_bytes);
+        Ok(job)
     }
 
-    /// The tokens that a store could spare it.
+    /// The prefix that all its sequences share, as far as a prefix cache could serve it.
     pub fn trunk_tokens(&self) -> Vec<Token> {
-        match &self.paths {
-            Paths::Shared(job) => job.trunk_tokens(),
-            Paths::Apart(_) => Vec::new(),
+        match &self.inner {
+            Inner::Shared(job) => job.trunk_tokens(),
+            Inner::Padded(_) => Vec::new(),
         }
     }
 
     /// The result, once the job is done.
     pub fn evaluation(self) -> Evaluation {
-        let values = match self.paths {
-            Paths::Shared(job) => job.values().to_vec(),
-            Paths::Apart(job) => job.values,
+        let values = match self.inner {
+            Inner::Shared(job) => job.values().to_vec(),
+            Inner::Padded(job) => job.values,
         };
         Evaluation {
             values,
@@ -132,22 +148,23 @@ impl<S: State> EvaluationJob<S> {
     }
 
     fn job(&self) -> &dyn Job<S> {
-        match &self.paths {
-            Paths::Shared(job) => job,
-            Paths::Apart(job) => job,
+        match &self.inner {
+            Inner::Shared(job) => job,
+            Inner::Padded(job) => job,
         }
     }
 
     fn job_mut(&mut self) -> &mut dyn Job<S> {
-        match &mut self.paths {
-            Paths::Shared(job) => job,
-            Paths::Apart(job) => job,
+        match &mut self.inner {
+            Inner::Shared(job) => job,
+            Inner::Padded(job) => job,
         }
     }
 }
 
 impl<S: State> Job<S> for EvaluationJob<S> {
     fn plan(&mut self, forest: &mut Forest<S>, token_budget: usize) {
+        // Other jobs may share the forest, so only what this one adds is counted.
         let before = Usage::of(forest);
         self.job_mut().plan(forest, token_budget);
         self.usage.passes += 1;
@@ -205,7 +222,9 @@ mod tests {
         #[test]
         fn strategies_agree(
             sequences in vec(vec(0..3u32, 2..12), 1..10),
-            (batch_size, pass_tokens, pad_token) in (1..6usize, 1..40usize, 0..9u32),
+            batch_size in 1..6usize,
+            pass_tokens in 1..40usize,
+            pad_token in 0..9u32,
         ) {
             let limits = Limits { batch_size, pass_tokens, pad_token, ..Limits::default() };
             let [serial, padded, shared] = [Strategy::Serial, Strategy::Padded, Strategy::Shared]
@@ -230,7 +249,9 @@ mod tests {
             evaluate(&sequences, Strategy::Padded, &limits)
                 .map(|evaluation| evaluation.usage.padding)
         };
-        assert_eq!([padding(16), padding(15)], [Ok(1 + 2), Ok(0)]);
+        // A toy state takes eight bytes, so sixteen hold a batch of two.
+        assert_eq!(padding(16), Ok(1 + 2));
+        assert_eq!(padding(15), Ok(0));
         let detail = ErrorDetail::Memory {
             needed_bytes: 8,
             budget_bytes: 7,

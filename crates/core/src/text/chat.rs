@@ -1,8 +1,10 @@
+//! A chat and its messages, and how they are read from OpenAI's format.
+
+use furcate_forest::{Error, ErrorKind, Result};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use crate::json::{Json, deserialize_with};
-use crate::{Error, ErrorKind, Result};
 
 /// One turn of a chat.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -29,20 +31,12 @@ impl Message {
 
     /// Reads a message as OpenAI's API takes it. Its content is a string or parts of type `text`.
     pub fn from_json(json: &Json) -> Result<Self> {
-        let role = json.required("role", |role| match role.as_str()? {
-            role @ ("system" | "user" | "assistant" | "tool") => Ok(role),
-            "developer" => Ok("system"),
-            other => Err(Error::input(format!(
-                "{other:?} is not a role; use system, user, assistant or tool"
-            ))),
-        })?;
-        let content = |content: &Json| match content {
-            Json::Array(_) => Ok(content.each(text_part)?.concat()),
-            _ => content.as_str().map(str::to_owned),
-        };
-        let content = match role == "assistant" || json.get("tool_calls").is_some() {
-            true => json.optional("content", content)?.unwrap_or_default(),
-            false => json.required("content", content)?,
+        let role = json.required("role", read_role)?;
+        let may_lack_content = role == "assistant" || json.get("tool_calls").is_some();
+        let content = if may_lack_content {
+            json.optional("content", read_content)?.unwrap_or_default()
+        } else {
+            json.required("content", read_content)?
         };
         let mut fields: Map<String, Value> = json.to("a message")?;
         fields.retain(|name, _| name != "role" && name != "content");
@@ -60,7 +54,24 @@ impl<'de> Deserialize<'de> for Message {
     }
 }
 
-fn text_part(part: &Json) -> Result<&str> {
+fn read_role(role: &Json) -> Result<&str> {
+    match role.as_str()? {
+        role @ ("system" | "user" | "assistant" | "tool") => Ok(role),
+        "developer" => Ok("system"),
+        other => Err(Error::input(format!(
+            "{other:?} is not a role; use system, user, assistant or tool"
+        ))),
+    }
+}
+
+fn read_content(content: &Json) -> Result<String> {
+    match content {
+        Json::Array(_) => Ok(content.each(read_text_part)?.concat()),
+        _ => Ok(content.as_str()?.to_owned()),
+    }
+}
+
+fn read_text_part(part: &Json) -> Result<&str> {
     match part.optional("type", Json::as_str)? {
         None | Some("text" | "input_text" | "output_text") => part.required("text", Json::as_str),
         Some(other) => Err(Error::new(
@@ -95,40 +106,42 @@ impl Chat {
         }
     }
 
-    /// Takes what a record or a request in OpenAI's format says about the chat besides its messages.
+    /// Takes the chat's settings, but not its messages, from a record or a request in OpenAI's
+    /// format.
     pub fn with_settings(mut self, json: &Json) -> Result<Self> {
-        let flag = |json: &Json, key| json.optional(key, |on| on.to::<bool>("true or false"));
-        let variables = json.optional("chat_template_kwargs", |variables| {
-            Ok((
-                flag(variables, "enable_thinking")?,
-                variables.to::<Map<_, _>>("an object")?,
-            ))
-        });
-        let (mut thinking, variables) = variables?.unwrap_or_default();
-        self.variables.extend(
-            variables
-                .into_iter()
-                .filter(|(name, _)| name != "enable_thinking"),
-        );
-        match json.optional("reasoning_effort", Json::as_str)? {
-            Some("none") => thinking = thinking.or(Some(false)),
-            Some(effort) => {
-                _ = self
-                    .variables
-                    .insert("reasoning_effort".into(), effort.into())
+        let mut enable_thinking = None;
+        json.optional("chat_template_kwargs", |kwargs| {
+            enable_thinking = read_flag(kwargs, "enable_thinking")?;
+            let mut variables: Map<String, Value> = kwargs.to("an object")?;
+            variables.retain(|name, _| name != "enable_thinking");
+            self.variables.extend(variables);
+            Ok(())
+        })?;
+        if let Some(effort) = json.optional("reasoning_effort", Json::as_str)? {
+            if effort == "none" {
+                enable_thinking = enable_thinking.or(Some(false));
+            } else {
+                let name = "reasoning_effort".to_owned();
+                self.variables.insert(name, effort.into());
             }
-            None => {}
         }
-        self.thinking = flag(json, "thinking")?.or(thinking).or(self.thinking);
-        self.tools = json
-            .optional("tools", |tools| tools.to("an array"))?
-            .unwrap_or(self.tools);
-        self.continue_final_message =
-            flag(json, "continue_final_message")?.unwrap_or(self.continue_final_message);
-        if flag(json, "add_generation_prompt")? == Some(self.continue_final_message) {
+        if let Some(thinking) = read_flag(json, "thinking")?.or(enable_thinking) {
+            self.thinking = Some(thinking);
+        }
+        if let Some(tools) = json.optional("tools", |tools| tools.to("an array"))? {
+            self.tools = tools;
+        }
+        if let Some(continues) = read_flag(json, "continue_final_message")? {
+            self.continue_final_message = continues;
+        }
+        if read_flag(json, "add_generation_prompt")? == Some(self.continue_final_message) {
             let message = "it must be false with continue_final_message, and true without";
             return Err(Error::input(message).within("add_generation_prompt"));
         }
         Ok(self)
     }
+}
+
+fn read_flag(json: &Json, key: &str) -> Result<Option<bool>> {
+    json.optional(key, |flag| flag.to("true or false"))
 }

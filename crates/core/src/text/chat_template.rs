@@ -1,17 +1,41 @@
+//! Renders a chat with a checkpoint's own Jinja template.
+
+use furcate_forest::random::fresh_seed;
+use furcate_forest::{Error, ErrorKind, Result};
 use serde_json::{Value, json};
 
-use super::{Chat, Message, Prompt, TextTemplate, Tokenizer};
-use crate::json::Json;
-use crate::random::fresh_seed;
-use crate::{Error, ErrorKind, Result};
+use super::chat::{Chat, Message};
+use super::chat_variables::{Conventions, append_to_content, write_calls_in_content};
+use super::prompt::Prompt;
+use super::template::TextTemplate;
+use super::tokenizer::Tokenizer;
 
 /// A checkpoint's chat template. It renders what transformers renders.
 #[derive(Clone, Debug)]
 pub struct ChatTemplate {
     template: TextTemplate,
     source: String,
-    /// Whether the template looks for reasoning inside an assistant's content.
-    splits_reasoning: bool,
+    conventions: Conventions,
+}
+
+/// Strings that pass through a template as text, and are replaced in what it renders. They hold a
+/// random number, so that no user can write them.
+struct Placeholders {
+    end_of_prompt: String,
+    open_tool_call: String,
+    close_tool_call: String,
+}
+
+impl Placeholders {
+    fn new() -> Self {
+        let secret = fresh_seed();
+        let placeholder = |index: u8| format!("\u{fdd2}{secret}{index}\u{fdd2}");
+        Self {
+            end_of_prompt: placeholder(0),
+            open_tool_call: placeholder(1),
+            close_tool_call: placeholder(2),
+        }
+    }
 }
 
 impl ChatTemplate {
@@ -19,12 +43,11 @@ impl ChatTemplate {
     pub fn new(source: &str, special_tokens: &[(&str, &str)]) -> Result<Self> {
         let source = without_generation_tags(source);
         let markup = Prompt::markup(&source);
-        let template = TextTemplate::with_tokens("the chat template", markup, special_tokens)?;
-        let splits_reasoning = source.contains("split('</think>')");
+        let name = "the chat template";
         Ok(Self {
-            template,
+            template: TextTemplate::with_special_tokens(name, &markup, special_tokens)?,
+            conventions: Conventions::of(&source),
             source,
-            splits_reasoning,
         })
     }
 
@@ -40,76 +63,93 @@ impl ChatTemplate {
 
     /// The prompt, up to where the assistant's reply begins.
     pub fn render(&self, tokenizer: &Tokenizer, chat: &Chat) -> Result<Prompt> {
-        let systems = chat
-            .messages
-            .iter()
-            .take_while(|turn| turn.role == "system")
-            .count();
-        let prompt = self.render_messages(tokenizer, chat, &chat.messages);
-        let has_last = |prompt: &Prompt| {
-            prompt
-                .to_string()
-                .contains(chat.messages[systems - 1].content.trim())
+        let rendered = self.render_messages(tokenizer, chat, &chat.messages);
+
+        let is_system = |message: &&Message| message.role == "system";
+        let system_count = chat.messages.iter().take_while(is_system).count();
+        let (system_messages, others) = chat.messages.split_at(system_count);
+        let [_, .., last_system] = system_messages else {
+            return rendered;
         };
-        if systems < 2 || prompt.as_ref().is_ok_and(has_last) {
-            return prompt;
+        if let Ok(prompt) = &rendered
+            && prompt.to_string().contains(last_system.content.trim())
+        {
+            return rendered;
         }
-        // The template refuses a second system message, or drops it.
-        let (leading, rest) = chat.messages.split_at(systems);
-        let joined = Vec::from_iter(leading.iter().map(|turn| &turn.content[..])).join("\n\n");
-        self.render_messages(
-            tokenizer,
-            chat,
-            &[&[Message::new("system", joined)], rest].concat(),
-        )
+
+        // The template refuses a second system message, or drops it, so they are joined into one.
+        let contents = system_messages.iter().map(|message| &message.content[..]);
+        let joined = contents.collect::<Vec<_>>().join("\n\n");
+        let mut messages = vec![Message::new("system", joined)];
+        messages.extend_from_slice(others);
+        self.render_messages(tokenizer, chat, &messages)
     }
 
+    /// Renders `messages` in place of the chat's own.
     fn render_messages(
         &self,
         tokenizer: &Tokenizer,
         chat: &Chat,
         messages: &[Message],
     ) -> Result<Prompt> {
-        // Our own marks pass through the template as text. No user can guess them.
-        let secret = fresh_seed();
-        let [end, open, close] = [0, 1, 2].map(|nth| format!("\u{fdd2}{secret}{nth}\u{fdd2}"));
-        let mut messages = Vec::from_iter(messages.iter().map(|turn| self.variable(turn)));
-        if self.source.contains("<tool_call>") && !self.source.contains("tool_calls") {
-            messages
-                .iter_mut()
-                .for_each(|message| write_calls(message, [&open, &close]));
+        let placeholders = Placeholders::new();
+        let variables = self.variables(chat, messages, &placeholders)?;
+        let Prompt(mut text) = self.template.render(tokenizer, &variables)?;
+        if chat.continue_final_message {
+            let Some(end) = text.find(&placeholders.end_of_prompt) else {
+                let message = "the chat template drops the last message";
+                return Err(Error::new(ErrorKind::Template, message));
+            };
+            text.truncate(end);
+        }
+        let text = text
+            .replace(&placeholders.open_tool_call, "<tool_call>")
+            .replace(&placeholders.close_tool_call, "</tool_call>");
+        Ok(Prompt(text))
+    }
+
+    fn variables(
+        &self,
+        chat: &Chat,
+        messages: &[Message],
+        placeholders: &Placeholders,
+    ) -> Result<Value> {
+        let mut message_variables = Vec::with_capacity(messages.len());
+        for message in messages {
+            let mut variable = self.conventions.message_variable(message);
+            if self.conventions.needs_calls_in_content {
+                write_calls_in_content(
+                    &mut variable,
+                    &placeholders.open_tool_call,
+                    &placeholders.close_tool_call,
+                );
+            }
+            message_variables.push(variable);
         }
         if chat.continue_final_message {
-            let last = messages
-                .last_mut()
-                .filter(|last| last["role"] == "assistant");
-            let wrong = || {
-                Error::input("the last message must be an assistant's")
-                    .within("continue_final_message")
-            };
-            append(last.ok_or_else(wrong)?, &end);
+            match message_variables.last_mut() {
+                Some(last) if last["role"] == "assistant" => {
+                    append_to_content(last, &placeholders.end_of_prompt);
+                }
+                _ => {
+                    let error = Error::input("the last message must be an assistant's");
+                    return Err(error.within("continue_final_message"));
+                }
+            }
         }
+
         let mut variables = Value::Object(chat.variables.clone());
-        variables["messages"] = messages.into();
-        variables["tools"] = json!((!chat.tools.is_empty()).then_some(&chat.tools));
+        variables["messages"] = message_variables.into();
+        variables["tools"] = if chat.tools.is_empty() {
+            Value::Null
+        } else {
+            json!(chat.tools)
+        };
         variables["add_generation_prompt"] = (!chat.continue_final_message).into();
         if let Some(thinking) = chat.thinking {
             variables["enable_thinking"] = thinking.into();
         }
-        let Prompt(mut text) = self.template.render(tokenizer, &variables)?;
-        if chat.continue_final_message {
-            let dropped = || {
-                Error::new(
-                    ErrorKind::Template,
-                    "the chat template drops the last message",
-                )
-            };
-            text.truncate(text.find(&end).ok_or_else(dropped)?);
-        }
-        Ok(Prompt(
-            text.replace(&open, "<tool_call>")
-                .replace(&close, "</tool_call>"),
-        ))
+        Ok(variables)
     }
 
     /// What goes before and after the content of one more user's message in `chat`.
@@ -117,101 +157,30 @@ impl ChatTemplate {
         const HOLE: &str = "\u{fdd2}hole\u{fdd2}";
         let mut chat = chat.clone();
         chat.messages.push(Message::new("user", HOLE));
-        match self
-            .render(tokenizer, &chat)?
-            .0
-            .split(HOLE)
-            .collect::<Vec<_>>()[..]
-        {
-            [before, after] => Ok((Prompt(before.into()), Prompt(after.into()))),
+        let Prompt(text) = self.render(tokenizer, &chat)?;
+        match text.split_once(HOLE) {
+            Some((before, after)) if !after.contains(HOLE) => {
+                Ok((Prompt(before.into()), Prompt(after.into())))
+            }
             _ => Err(Error::new(
                 ErrorKind::Template,
                 "the chat template does not print a user's message exactly once",
             )),
         }
     }
-
-    fn variable(&self, message: &Message) -> Value {
-        let mut variable = json!({"role": message.role, "content": message.content});
-        for (name, value) in message.fields.iter().filter(|(_, value)| !value.is_null()) {
-            variable[name] = value.clone();
-        }
-        if let Some(reasoning @ Value::String(_)) = message.fields.get("reasoning")
-            && variable.get("reasoning_content").is_none()
-        {
-            variable["reasoning_content"] = reasoning.clone();
-        }
-        // Clients send a call's arguments as text, and templates want an object.
-        let calls = variable.get_mut("tool_calls").and_then(Value::as_array_mut);
-        for arguments in calls
-            .into_iter()
-            .flatten()
-            .filter_map(|call| call.pointer_mut("/function/arguments"))
-        {
-            let text = arguments
-                .as_str()
-                .map(|text| if text.trim().is_empty() { "{}" } else { text });
-            if let Some(Ok(object @ Value::Object(_))) = text.map(serde_json::from_str) {
-                *arguments = object;
-            }
-        }
-        // The template cannot see `</think>` in text, so split the reasoning off as it would.
-        if self.splits_reasoning
-            && message.role == "assistant"
-            && !variable["reasoning_content"].is_string()
-            && let Some((thought, rest)) = message.content.split_once("</think>")
-        {
-            let after_last = |text: &'_ str, tag| text.rsplit(tag).next().map(str::to_owned);
-            let thought = after_last(thought, "<think>").unwrap_or_default();
-            let reply = after_last(rest, "</think>").unwrap_or_default();
-            variable["reasoning_content"] = thought.trim_matches('\n').into();
-            // One that only drops the reasoning, as QwQ's does, trims what it wants itself.
-            let keeps_reasoning = self.source.contains("reasoning_content");
-            variable["content"] = if keeps_reasoning {
-                reply.trim_start_matches('\n')
-            } else {
-                &reply
-            }
-            .into();
-        }
-        variable
-    }
-}
-
-fn append(message: &mut Value, more: &str) {
-    message["content"] = [message["content"].as_str().unwrap_or_default(), more]
-        .concat()
-        .into();
-}
-
-/// SmolLM3's template asks for calls, and prints only a message's content.
-fn write_calls(message: &mut Value, [open, close]: [&str; 2]) {
-    for call in message
-        .get("tool_calls")
-        .and_then(Value::as_array)
-        .cloned()
-        .unwrap_or_default()
-    {
-        let function = call.get("function").unwrap_or(&call);
-        let call =
-            json!({"name": function["name"], "arguments": function["arguments"]}).to_string();
-        // This puts spaces where the model does.
-        let call = Json::parse(&call).map_or(call, |call| call.to_string());
-        let gap = if message["content"] == "" { "" } else { "\n" };
-        append(message, &format!("{gap}{open}\n{call}\n{close}"));
-    }
 }
 
 /// transformers' `{% generation %}` only marks tokens for training, so it becomes a plain scope.
 fn without_generation_tags(source: &str) -> String {
-    let tags = source.split("{%").map(|part| {
+    let is_padding = |c: char| c.is_whitespace() || c == '-' || c == '+';
+    let parts = source.split("{%").map(|part| {
         let tag = part.split("%}").next().unwrap_or_default();
-        match tag.trim_matches(|c: char| c.is_whitespace() || c == '-' || c == '+') {
+        match tag.trim_matches(is_padding) {
             "generation" | "endgeneration" => part.replacen("generation", "with", 1),
             _ => part.to_owned(),
         }
     });
-    tags.collect::<Vec<_>>().join("{%")
+    parts.collect::<Vec<_>>().join("{%")
 }
 
 #[cfg(test)]

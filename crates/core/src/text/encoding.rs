@@ -1,6 +1,7 @@
-use encoding_rs::UTF_8;
+//! Decodes the bytes of a text file.
 
-use crate::{Error, Result};
+use encoding_rs::UTF_8;
+use furcate_forest::{Error, Result};
 
 /// Reads UTF-8, or what a byte-order mark says. Other bytes are refused, with their line.
 pub fn decode_text(bytes: &[u8]) -> Result<String> {
@@ -8,11 +9,11 @@ pub fn decode_text(bytes: &[u8]) -> Result<String> {
     if !has_errors {
         return Ok(text.into_owned());
     }
-    let before = text
-        .split(char::REPLACEMENT_CHARACTER)
-        .next()
-        .unwrap_or_default();
-    let (line, name) = (before.matches('\n').count() + 1, encoding.name());
+    let valid = text
+        .chars()
+        .take_while(|&c| c != char::REPLACEMENT_CHARACTER);
+    let line = 1 + valid.filter(|&c| c == '\n').count();
+    let name = encoding.name();
     Err(Error::input(format!(
         "line {line} is not valid {name}; save the file as UTF-8"
     )))
@@ -23,17 +24,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_mark_changes_the_encoding() {
+    fn only_a_byte_order_mark_changes_the_encoding() {
         let saved: [&[u8]; 3] = [b"{\xc3\xa9", b"\xef\xbb\xbf{\xc3\xa9", b"\xff\xfe{\0\xe9\0"];
         for bytes in saved {
             assert_eq!(decode_text(bytes).unwrap(), "{é");
         }
         assert_eq!(decode_text(b"a\0b").unwrap(), "a\0b");
-        assert!(
-            decode_text(b"a\n\xe9")
-                .unwrap_err()
-                .to_string()
-                .starts_with("line 2 is not")
-        );
+        let error = decode_text(b"a\n\xe9").unwrap_err();
+        assert!(error.to_string().starts_with("line 2 is not"));
     }
 }

@@ -1,8 +1,11 @@
+//! A raw prompt, given as text or as token ids.
+
+use furcate_forest::{Result, Token};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Prompt, Tokenizer};
+use super::prompt::Prompt;
+use super::tokenizer::Tokenizer;
 use crate::json::{Json, deserialize_with};
-use crate::{Result, Token};
 
 /// A raw prompt, or a part of one: the caller's own markup, or token ids.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -35,10 +38,9 @@ impl Input {
 
     /// Its tokens as the start of a prompt: text gets the tokenizer's opening.
     pub fn encode_start(&self, tokenizer: &Tokenizer) -> Result<Vec<Token>> {
-        let opening = if let Self::Text(_) = self {
-            tokenizer.opening()
-        } else {
-            &[]
+        let opening = match self {
+            Self::Text(_) => tokenizer.opening(),
+            Self::Tokens(_) => &[],
         };
         Ok([opening, &self.encode(tokenizer)?].concat())
     }

@@ -1,121 +1,145 @@
 //! Prompts with the two sentinels of decision templates: a mark says where an answer is read, and
-//! a split only ends a token. Neither reaches the model.
+//! a split only ends a token. Neither reaches the model. This module promises no stability.
 
-#![allow(missing_docs, reason = "it only joins furcate's own crates")]
-
+use furcate_forest::{Result, Token};
 use serde_json::Value;
 
-use super::prompt::BREAK_START;
-use super::{Prompt, TextTemplate, TokenPrefix, Tokenizer};
-use crate::{Result, Token};
+use super::prefix::TokenPrefix;
+use super::prompt::{BREAK_START, Prompt};
+use super::template::TextTemplate;
+use super::tokenizer::Tokenizer;
 
-// No text holds these, because a break follows each of its own `BREAK_START`s.
+// How templates spell the sentinels.
+const MARK_SPELLING: &str = "<|mark|>";
+const SPLIT_SPELLING: &str = "<|split|>";
+
+// How prompts hold them. No user's text can, because a break follows each `BREAK_START` in it.
 const MARK: &str = "\u{fdd0}\u{fdd3}";
 const SPLIT: &str = "\u{fdd0}\u{fdd4}";
-const SPELLINGS: [(&str, &str); 2] = [("<|mark|>", MARK), ("<|split|>", SPLIT)];
 
 /// A Jinja template that may write sentinels. Those in its variables stay text.
 #[derive(Clone, Debug)]
 pub struct MarkedTemplate(TextTemplate);
 
+/// A prompt that may hold sentinels.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MarkedPrompt(Prompt);
 
+/// The tokens of a [`MarkedPrompt`], and where its marks were.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MarkedTokens {
+    /// The tokens, without the sentinels.
     pub tokens: Vec<Token>,
-    /// The count of tokens before each mark.
+    /// The number of tokens before each mark.
     pub marks: Vec<usize>,
 }
 
-/// What two prompts start with alike, tokenized once.
+/// The common prefix of two prompts, tokenized once.
 #[derive(Debug, Default)]
 pub struct SharedStart {
-    start: String,
+    prefix: String,
+    /// The tokens of the prefix that nothing after it can change.
     pub settled: MarkedTokens,
+    /// The end of the prefix, which is tokenized again with each prompt.
     rest: Prompt,
 }
 
 impl MarkedTemplate {
+    /// Compiles a template. `special_tokens` are its variables such as `eos_token`.
     pub fn new(source: &str, special_tokens: &[(&str, &str)]) -> Result<Self> {
-        let hide = |source: String, (spelling, own): (&str, &str)| source.replace(spelling, own);
-        let source = Prompt(SPELLINGS.into_iter().fold(Prompt::markup(source).0, hide));
-        TextTemplate::with_tokens("the decision template", source, special_tokens).map(Self)
+        let Prompt(source) = Prompt::markup(source);
+        let source = source
+            .replace(MARK_SPELLING, MARK)
+            .replace(SPLIT_SPELLING, SPLIT);
+        let name = "the decision template";
+        TextTemplate::with_special_tokens(name, &Prompt(source), special_tokens).map(Self)
     }
 
+    /// Whether the template uses `variable`.
     pub fn reads(&self, variable: &str) -> bool {
         self.0.reads(variable)
     }
 
+    /// Renders the template. Every string in `variables` stays text.
     pub fn render(&self, tokenizer: &Tokenizer, variables: &Value) -> Result<MarkedPrompt> {
         self.0.render(tokenizer, variables).map(MarkedPrompt)
     }
 }
 
 impl MarkedPrompt {
+    /// This prompt, with `before` and `after` around it.
     #[must_use]
     pub fn between(&self, before: &Prompt, after: &Prompt) -> Self {
         Self(before.join(&self.0).join(after))
     }
 
-    /// With the sentinels spelled out, for people.
+    /// The prompt with its sentinels spelled out, for people to read.
     pub fn shown(&self) -> Prompt {
-        let show = |text: String, (spelling, own): (&str, &str)| text.replace(own, spelling);
-        Prompt(SPELLINGS.into_iter().fold(self.0.0.clone(), show))
+        let text = self.as_str().replace(MARK, MARK_SPELLING);
+        Prompt(text.replace(SPLIT, SPLIT_SPELLING))
+    }
+
+    fn as_str(&self) -> &str {
+        let Self(Prompt(text)) = self;
+        text
     }
 }
 
 impl MarkedTokens {
-    /// Adds all of `text` up to its last sentinel, and returns the rest.
-    fn add_pieces(&mut self, tokenizer: &Tokenizer, text: &str) -> Result<Prompt> {
-        let mut rest = "";
-        let mut sections = text.split(MARK).peekable();
-        while let Some(section) = sections.next() {
-            let (ends_in_mark, mut pieces) = (
-                sections.peek().is_some(),
-                Vec::from_iter(section.split(SPLIT)),
-            );
-            if !ends_in_mark {
-                rest = pieces.pop().unwrap_or_default();
+    /// Tokenizes and adds `text` up to its last sentinel, and returns the rest.
+    fn extend_to_last_sentinel(&mut self, tokenizer: &Tokenizer, text: &str) -> Result<Prompt> {
+        let mut rest = text;
+        while let Some((section, after)) = rest.split_once(MARK) {
+            for piece in section.split(SPLIT) {
+                self.push_piece(tokenizer, piece)?;
             }
-            for piece in pieces {
-                self.tokens
-                    .extend(tokenizer.encode(&Prompt(piece.to_owned()))?);
-            }
-            self.marks.extend(ends_in_mark.then_some(self.tokens.len()));
+            self.marks.push(self.tokens.len());
+            rest = after;
+        }
+        while let Some((piece, after)) = rest.split_once(SPLIT) {
+            self.push_piece(tokenizer, piece)?;
+            rest = after;
         }
         Ok(Prompt(rest.to_owned()))
+    }
+
+    fn push_piece(&mut self, tokenizer: &Tokenizer, piece: &str) -> Result<()> {
+        let tokens = tokenizer.encode(&Prompt(piece.to_owned()))?;
+        self.tokens.extend(tokens);
+        Ok(())
     }
 }
 
 impl SharedStart {
+    /// Finds the common prefix of two prompts, and tokenizes it.
     pub fn of(tokenizer: &Tokenizer, [first, second]: [&MarkedPrompt; 2]) -> Result<Self> {
-        let (first, second) = (&first.0.0, &second.0.0);
-        let alike = first
-            .bytes()
-            .zip(second.bytes())
-            .take_while(|(a, b)| a == b)
-            .count();
-        let start = first[..first.floor_char_boundary(alike)].trim_end_matches(BREAK_START);
-        let (start, mut settled) = (tokenizer.before_open_token(start), MarkedTokens::default());
-        let last = TokenPrefix::new(tokenizer, &settled.add_pieces(tokenizer, start)?)?;
-        settled.tokens.extend(last.settled);
+        let first = first.as_str();
+        let byte_pairs = first.bytes().zip(second.as_str().bytes());
+        let common_bytes = byte_pairs.take_while(|(a, b)| a == b).count();
+        let prefix = &first[..first.floor_char_boundary(common_bytes)];
+        // The prefix must not end inside a sentinel, a break or an added token.
+        let prefix = tokenizer.without_partial_added_token(prefix.trim_end_matches(BREAK_START));
+
+        let mut settled = MarkedTokens::default();
+        let last_piece = settled.extend_to_last_sentinel(tokenizer, prefix)?;
+        let last_piece = TokenPrefix::new(tokenizer, &last_piece)?;
+        settled.tokens.extend(last_piece.settled);
         Ok(Self {
-            start: start.to_owned(),
+            prefix: prefix.to_owned(),
             settled,
-            rest: last.rest,
+            rest: last_piece.rest,
         })
     }
 
-    /// The tokens of any prompt. One that has this start costs only its own part.
+    /// The tokens of any prompt. If it starts with the prefix, only its ending is tokenized.
     pub fn encode(&self, tokenizer: &Tokenizer, prompt: &MarkedPrompt) -> Result<MarkedTokens> {
-        let (mut all, text) = match prompt.0.0.strip_prefix(&self.start) {
-            Some(own) => (self.settled.clone(), [&self.rest.0[..], own].concat()),
-            None => (MarkedTokens::default(), prompt.0.0.clone()),
+        let (mut marked, text) = match prompt.as_str().strip_prefix(&self.prefix) {
+            Some(ending) => (self.settled.clone(), [&self.rest.0, ending].concat()),
+            None => (MarkedTokens::default(), prompt.as_str().to_owned()),
         };
-        let rest = all.add_pieces(tokenizer, &text)?;
-        all.tokens.extend(tokenizer.encode(&rest)?);
-        Ok(all)
+        let last_piece = marked.extend_to_last_sentinel(tokenizer, &text)?;
+        marked.tokens.extend(tokenizer.encode(&last_piece)?);
+        Ok(marked)
     }
 }
 

@@ -3,14 +3,14 @@
 mod byte_vocabulary;
 mod chat;
 mod chat_template;
+mod chat_variables;
 mod encoding;
 mod input;
-mod keywords;
+mod jinja;
 mod length;
 pub mod marked;
 mod prefix;
 mod prompt;
-mod python;
 mod template;
 mod tokenizer;
 

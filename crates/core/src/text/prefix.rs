@@ -1,9 +1,14 @@
-use super::{Prompt, Tokenizer};
-use crate::{Result, Token};
+//! Tokenizes a prefix that several prompts share only once.
 
-/// How many tokens must follow a cut. Split patterns look no further ahead than that: the
-/// longest case is a contraction such as `'ll`.
-const LOOKAHEAD: usize = 4;
+use furcate_forest::{Result, Token};
+use tokenizers::Encoding;
+
+use super::prompt::Prompt;
+use super::tokenizer::Tokenizer;
+
+/// How many tokens must follow a cut. The pre-tokenizer's patterns look no further ahead than
+/// that: the longest case is a contraction such as `'ll`.
+const LOOKAHEAD_TOKENS: usize = 4;
 
 /// The start of several prompts, tokenized once.
 ///
@@ -22,32 +27,17 @@ impl TokenPrefix {
     /// Tokenizes `prefix` up to the last place where the tokenizer is sure to cut.
     pub fn new(tokenizer: &Tokenizer, prefix: &Prompt) -> Result<Self> {
         let encoding = tokenizer.encode_with_offsets(prefix)?;
-        let (tokens, words, offsets) = (
-            encoding.get_ids(),
-            encoding.get_word_ids(),
-            encoding.get_offsets(),
-        );
-        // An added token may span several words, and what follows could complete one.
-        let last_cut = tokenizer.before_open_token(&prefix.0).len();
-        let cut = (1..=tokens.len().saturating_sub(LOOKAHEAD))
-            .rev()
-            .find_map(|count| {
-                let (before, rest) = prefix.0.split_at_checked(offsets[count - 1].1)?;
-                // A run of white space is split by what follows it, however far away.
-                let ends_word =
-                    words[count - 1] != words[count] && !before.ends_with(char::is_whitespace);
-                (ends_word && before.len() <= last_cut).then(|| (count, Prompt(rest.to_owned())))
-            });
-        Ok(match cut {
-            // A tokenizer that treats the start of its input specially cannot be cut.
-            Some((count, rest)) if tokenizer.encode(&rest)? == tokens[count..] => Self {
-                settled: tokens[..count].to_vec(),
-                rest,
-            },
-            _ => Self {
-                settled: Vec::new(),
-                rest: prefix.clone(),
-            },
+        if let Some((token_count, rest)) = last_sure_cut(tokenizer, prefix, &encoding) {
+            let (settled, rest_tokens) = encoding.get_ids().split_at(token_count);
+            // This fails for a tokenizer that treats the start of its input specially.
+            if tokenizer.encode(&rest)? == rest_tokens {
+                let settled = settled.to_vec();
+                return Ok(Self { settled, rest });
+            }
+        }
+        Ok(Self {
+            settled: Vec::new(),
+            rest: prefix.clone(),
         })
     }
 
@@ -55,4 +45,29 @@ impl TokenPrefix {
     pub fn finish(&self, tokenizer: &Tokenizer, ending: &Prompt) -> Result<Vec<Token>> {
         tokenizer.encode(&self.rest.join(ending))
     }
+}
+
+/// The last word boundary that no continuation can move: the number of tokens before it, and the
+/// text after it.
+fn last_sure_cut(
+    tokenizer: &Tokenizer,
+    prefix: &Prompt,
+    encoding: &Encoding,
+) -> Option<(usize, Prompt)> {
+    let words = encoding.get_word_ids();
+    // An added token may span several words, and what follows could complete one.
+    let max_bytes = tokenizer.without_partial_added_token(&prefix.0).len();
+    let max_tokens = encoding.len().saturating_sub(LOOKAHEAD_TOKENS);
+    for token_count in (1..=max_tokens).rev() {
+        let (_, end_byte) = encoding.get_offsets()[token_count - 1];
+        let Some((before, rest)) = prefix.0.split_at_checked(end_byte) else {
+            continue;
+        };
+        let ends_word = words[token_count - 1] != words[token_count];
+        // How a run of white space is split depends on what follows it, however far away.
+        if ends_word && !before.ends_with(char::is_whitespace) && before.len() <= max_bytes {
+            return Some((token_count, Prompt(rest.to_owned())));
+        }
+    }
+    None
 }

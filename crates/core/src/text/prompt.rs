@@ -1,9 +1,14 @@
+//! A prompt that keeps users' text from being tokenized as control tokens.
+//!
+//! Where a user writes `<|im_end|>`, the prompt holds a [`BREAK`] after the `<`. The tokenizer then
+//! finds no added token there, removes the break, and tokenizes the characters as ordinary text.
+
 use std::fmt;
 
-/// Breaks up an added token inside users' text. It is made of noncharacters, passes through
-/// templates like any text, and is removed by the tokenizer after added tokens are matched.
+/// Breaks up an added token inside users' text. It is made of Unicode noncharacters, and passes
+/// through templates like any text.
 pub(super) const BREAK: &str = "\u{fdd0}\u{fdd1}";
-/// A text's own copies of this are broken too, so that they never form a [`BREAK`].
+/// Where a text has this character itself, a break follows, so that the text cannot form one.
 pub(super) const BREAK_START: char = '\u{fdd0}';
 
 /// A string to be tokenized that knows which of its parts are markup and which are users' text.
@@ -38,7 +43,7 @@ impl Prompt {
     }
 }
 
-/// The prompt as the model reads it.
+/// The prompt as the model reads it, without the breaks.
 impl fmt::Display for Prompt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.split(BREAK).try_for_each(|part| f.write_str(part))

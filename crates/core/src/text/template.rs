@@ -1,8 +1,12 @@
+//! Jinja templates that keep their own markup apart from users' text.
+
+use furcate_forest::{Error, ErrorKind, Result};
 use minijinja::{Environment, UndefinedBehavior};
 use serde_json::Value;
 
-use super::{Prompt, Tokenizer, python};
-use crate::{Error, ErrorKind, Result};
+use super::jinja;
+use super::prompt::Prompt;
+use super::tokenizer::Tokenizer;
 
 /// A Jinja template whose own words are markup, and whose variables are users' text.
 #[derive(Clone, Debug)]
@@ -15,34 +19,32 @@ impl TextTemplate {
     /// Compiles `source`, which errors call `name`. An unknown variable is an error, and white
     /// space is kept as written, except for lines that hold only a block tag.
     pub fn new(name: &str, source: &str) -> Result<Self> {
-        Self::with_settings(name, Prompt::markup(source), |environment| {
-            environment.set_undefined_behavior(UndefinedBehavior::Strict);
-            environment.set_keep_trailing_newline(true);
-        })
+        let mut environment = jinja::environment();
+        environment.set_undefined_behavior(UndefinedBehavior::Strict);
+        environment.set_keep_trailing_newline(true);
+        Self::compile(environment, name, &Prompt::markup(source))
     }
 
-    /// Compiles `source` in the environment that transformers renders chat templates in.
-    pub(super) fn with_tokens(name: &str, source: Prompt, tokens: &[(&str, &str)]) -> Result<Self> {
-        Self::with_settings(name, source, |environment| {
-            for &(name, token) in tokens {
-                environment.add_global(name.to_owned(), token);
-            }
-        })
-    }
-
-    fn with_settings(
+    /// Compiles `source` as transformers compiles a chat template. `special_tokens` are variables
+    /// such as `eos_token`, whose values are markup.
+    pub(super) fn with_special_tokens(
         name: &str,
-        Prompt(source): Prompt,
-        adjust: impl FnOnce(&mut Environment<'static>),
+        source: &Prompt,
+        special_tokens: &[(&str, &str)],
     ) -> Result<Self> {
-        let mut environment = Environment::new();
-        python::imitate(&mut environment);
-        adjust(&mut environment);
+        let mut environment = jinja::environment();
+        for &(variable, token) in special_tokens {
+            environment.add_global(variable.to_owned(), token);
+        }
+        Self::compile(environment, name, source)
+    }
+
+    fn compile(mut environment: Environment<'static>, name: &str, source: &Prompt) -> Result<Self> {
         // Jinja reads every kind of line end as a line feed.
-        let source = source.replace("\r\n", "\n");
+        let source = source.0.replace("\r\n", "\n");
         environment
             .add_template_owned(name.to_owned(), source)
-            .map_err(failed)?;
+            .map_err(template_error)?;
         Ok(Self {
             environment,
             name: name.to_owned(),
@@ -50,60 +52,61 @@ impl TextTemplate {
     }
 
     pub(super) fn reads(&self, variable: &str) -> bool {
-        let template = self.environment.get_template(&self.name);
-        template.is_ok_and(|template| template.undeclared_variables(false).contains(variable))
+        let include_attributes = false;
+        let Ok(template) = self.environment.get_template(&self.name) else {
+            return false;
+        };
+        let variables = template.undeclared_variables(include_attributes);
+        variables.contains(variable)
     }
 
     /// Renders the template. Every string in `variables` stays text.
     pub fn render(&self, tokenizer: &Tokenizer, variables: &Value) -> Result<Prompt> {
-        let template = self.environment.get_template(&self.name).map_err(failed)?;
-        template
-            .render(as_text(tokenizer, variables))
-            .map(Prompt)
-            .map_err(|error| match undefined_part(&error, template.source()) {
-                Some(part) => Error::new(
-                    ErrorKind::Template,
-                    format!("template error: {error}, in `{part}`"),
-                ),
-                None => failed(error),
-            })
+        let template = self.environment.get_template(&self.name);
+        let template = template.map_err(template_error)?;
+        match template.render(protect(tokenizer, variables)) {
+            Ok(rendered) => Ok(Prompt(rendered)),
+            Err(error) => match undefined_expression(&error, template.source()) {
+                Some(expression) => Err(template_error(format!("{error}, in `{expression}`"))),
+                None => Err(template_error(error)),
+            },
+        }
     }
 }
 
 /// The expression that met an undefined value, with the names that lead up to it.
-fn undefined_part<'a>(error: &minijinja::Error, source: &'a str) -> Option<&'a str> {
-    let is_about_one = error.kind() == minijinja::ErrorKind::UndefinedError
-        || error
-            .detail()
-            .is_some_and(|detail| detail.contains("undefined"));
-    let place = error.range().filter(|_| is_about_one)?;
-    let is_in_name = |own: char| own.is_alphanumeric() || "_.[]'\"".contains(own);
-    let start = source
-        .get(..place.start)?
-        .trim_end_matches(is_in_name)
-        .len();
-    source.get(start..place.end)?.lines().next()
+fn undefined_expression<'a>(error: &minijinja::Error, source: &'a str) -> Option<&'a str> {
+    let mentions_undefined = error
+        .detail()
+        .is_some_and(|text| text.contains("undefined"));
+    if error.kind() != minijinja::ErrorKind::UndefinedError && !mentions_undefined {
+        return None;
+    }
+    let range = error.range()?;
+    let is_in_name = |c: char| c.is_alphanumeric() || "_.[]'\"".contains(c);
+    let before = source.get(..range.start)?.trim_end_matches(is_in_name);
+    source.get(before.len()..range.end)?.lines().next()
 }
 
-fn as_text(tokenizer: &Tokenizer, value: &Value) -> minijinja::Value {
-    let text = |text: &str| minijinja::Value::from(tokenizer.text(text).0);
-    let entry = |(key, item): (&String, &Value)| {
-        // Templates compare these with their own words, so they must stay as they are.
-        let name = if is_identifier(key) {
-            key.as_str().into()
-        } else {
-            text(key)
-        };
+/// Converts `value` for the template, so that no string in it can become a control token.
+fn protect(tokenizer: &Tokenizer, value: &Value) -> minijinja::Value {
+    let protect_text = |text: &str| minijinja::Value::from(tokenizer.text(text).0);
+    // Templates compare keys, roles and types with their own words, so those stay as they are.
+    let protect_member = |(key, item): (&String, &Value)| {
         let item = match (key.as_str(), item) {
             ("role" | "type", Value::String(word)) if is_identifier(word) => word.as_str().into(),
-            _ => as_text(tokenizer, item),
+            _ => protect(tokenizer, item),
         };
-        (name, item)
+        if is_identifier(key) {
+            (key.as_str().into(), item)
+        } else {
+            (protect_text(key), item)
+        }
     };
     match value {
-        Value::String(string) => text(string),
-        Value::Array(items) => items.iter().map(|item| as_text(tokenizer, item)).collect(),
-        Value::Object(entries) => entries.iter().map(entry).collect(),
+        Value::String(text) => protect_text(text),
+        Value::Array(items) => items.iter().map(|item| protect(tokenizer, item)).collect(),
+        Value::Object(members) => members.iter().map(protect_member).collect(),
         scalar => minijinja::Value::from_serialize(scalar),
     }
 }
@@ -113,6 +116,6 @@ fn is_identifier(text: &str) -> bool {
         .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
-fn failed(error: minijinja::Error) -> Error {
-    Error::new(ErrorKind::Template, format!("template error: {error}"))
+fn template_error(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Template, format!("template error: {cause}"))
 }

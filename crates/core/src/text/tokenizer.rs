@@ -1,12 +1,23 @@
+//! A Hugging Face tokenizer that never reads users' text as a control token.
+
 use std::fmt;
 use std::sync::Arc;
 
+use furcate_forest::{Error, ErrorKind, Result, Token};
 use tokenizers::normalizers::{NormalizerWrapper, Replace, Sequence};
 use tokenizers::{AddedToken, DecoderWrapper};
 
-use super::prompt::{BREAK, BREAK_START};
-use super::{Prompt, byte_vocabulary};
-use crate::{Error, ErrorKind, Result, Token};
+use super::byte_vocabulary;
+use super::prompt::{BREAK, BREAK_START, Prompt};
+
+// These name the boolean arguments of the `tokenizers` crate.
+const ADD_SPECIAL_TOKENS: bool = true;
+const ADD_NOTHING: bool = false;
+const KEEP_SPECIAL_TOKENS: bool = false;
+const WITHOUT_ADDED_TOKENS: bool = false;
+
+/// How SentencePiece vocabularies spell a space.
+const SENTENCEPIECE_SPACE: char = '\u{2581}';
 
 /// A checkpoint's tokenizer. Clones share it.
 #[derive(Clone)]
@@ -14,118 +25,126 @@ pub struct Tokenizer(Arc<Inner>);
 
 struct Inner {
     tokenizer: tokenizers::Tokenizer,
-    added: Vec<String>,
-    /// The added tokens that only markup may give, which are all but [ordinary words](is_word).
-    control: Vec<String>,
-    /// The characters that a control token or a break can start with.
-    starts: Vec<char>,
+    added_tokens: Vec<String>,
+    /// The added tokens that only markup may give, which are all but the ordinary words.
+    control_tokens: Vec<String>,
+    /// The characters that a control token or a break can start with, sorted.
+    control_starts: Vec<char>,
     opening: Vec<Token>,
+}
+
+impl Inner {
+    fn from_json(json: &str) -> tokenizers::Result<Self> {
+        let mut tokenizer: tokenizers::Tokenizer = json.parse()?;
+        tokenizer.with_truncation(None)?.with_padding(None);
+        let added: Vec<_> = tokenizer.get_added_tokens_decoder().into_values().collect();
+
+        // A break stops an added token from matching, and a normalizer then removes the break. So
+        // every added token must be matched before the text is normalized.
+        let matched_late = added.iter().filter(|token| token.normalized);
+        tokenizer.add_tokens(matched_late.map(|token| token.clone().normalized(false)))?;
+        let mut normalizers: Vec<NormalizerWrapper> = vec![Replace::new(BREAK, "")?.into()];
+        normalizers.extend(tokenizer.get_normalizer().cloned());
+        tokenizer.with_normalizer(Some(Sequence::new(normalizers)))?;
+
+        let mut control_tokens = Vec::new();
+        let mut control_starts = vec![BREAK_START];
+        for token in added.iter().filter(|token| !is_ordinary_word(token)) {
+            control_tokens.push(token.content.clone());
+            control_starts.extend(token.content.chars().next());
+        }
+        control_starts.sort_unstable();
+        control_starts.dedup();
+
+        Ok(Self {
+            opening: opening_tokens(&tokenizer)?,
+            tokenizer,
+            added_tokens: added.into_iter().map(|token| token.content).collect(),
+            control_tokens,
+            control_starts,
+        })
+    }
+
+    /// Whether a break must follow `first`, which is the first character of `text`.
+    fn needs_break(&self, first: char, text: &str) -> bool {
+        if self.control_starts.binary_search(&first).is_err() {
+            return false;
+        }
+        // A text may end with the first part of a token, and the next text supply the rest. That
+        // does not count for letters, with which almost every text would end in such a part.
+        let may_be_completed = !first.is_alphanumeric();
+        let starts_here = |token: &String| {
+            text.starts_with(token) || (may_be_completed && token.starts_with(text))
+        };
+        first == BREAK_START || self.control_tokens.iter().any(starts_here)
+    }
 }
 
 impl Tokenizer {
     /// Reads the contents of a `tokenizer.json`. Its truncation and padding are ignored.
     pub fn from_json(json: &str) -> Result<Self> {
-        Self::prepare(json).map_err(|error| {
+        let inner = Inner::from_json(json).map_err(|error| {
             let message = format!("the tokenizer cannot be read: {error}");
             Error::new(ErrorKind::Checkpoint, message).with_source(error)
-        })
+        })?;
+        Ok(Self(Arc::new(inner)))
     }
 
-    /// A built-in tokenizer for models without one: a token a byte, the labels `AA` to `ZZ`,
+    /// A built-in tokenizer for models without one: a token for each byte, the labels `AA` to `ZZ`,
     /// `Yes`, `No`, and ChatML's three special tokens. Its ids are below 1,024.
     pub fn bytes() -> Self {
         Self::from_json(&byte_vocabulary::json()).expect("the built-in vocabulary is well formed")
     }
 
-    fn prepare(json: &str) -> tokenizers::Result<Self> {
-        let mut tokenizer: tokenizers::Tokenizer = json.parse()?;
-        tokenizer.with_truncation(None)?.with_padding(None);
-        // Matching all added tokens before normalising is what lets a break stop them.
-        let added: Vec<_> = tokenizer.get_added_tokens_decoder().into_values().collect();
-        let late = added.iter().filter(|token| token.normalized);
-        tokenizer.add_tokens(late.map(|token| token.clone().normalized(false)))?;
-        let mut normalizers: Vec<NormalizerWrapper> = vec![Replace::new(BREAK, "")?.into()];
-        normalizers.extend(tokenizer.get_normalizer().cloned());
-        tokenizer.with_normalizer(Some(Sequence::new(normalizers)))?;
-
-        let sample = tokenizer.encode("a", true)?;
-        let special = sample
-            .get_special_tokens_mask()
-            .iter()
-            .take_while(|&&mask| mask == 1);
-        let opening = sample.get_ids()[..special.count()].to_vec();
-        let control = added.iter().filter(|token| !is_word(token));
-        let control: Vec<String> = control.map(|token| token.content.clone()).collect();
-        let added = added.into_iter().map(|token| token.content).collect();
-        let mut starts: Vec<char> = control
-            .iter()
-            .filter_map(|token| token.chars().next())
-            .collect();
-        starts.push(BREAK_START);
-        starts.sort_unstable();
-        starts.dedup();
-        Ok(Self(Arc::new(Inner {
-            tokenizer,
-            added,
-            control,
-            starts,
-            opening,
-        })))
-    }
-
     /// Users' text as a prompt: no control token, such as `<|im_end|>`, is matched in it.
     pub fn text(&self, text: &str) -> Prompt {
-        let mut broken = String::with_capacity(text.len());
-        for (at, character) in text.char_indices() {
-            broken.push(character);
-            let rest = &text[at..];
-            // A text may end with the first part of a token, and the next supply the rest. That
-            // does not count for letters, with which almost every text would end in such a part.
-            let may_be_completed = !character.is_alphanumeric();
-            let begins = |token: &String| {
-                rest.starts_with(token) || (may_be_completed && token.starts_with(rest))
-            };
-            if self.0.starts.binary_search(&character).is_ok()
-                && (character == BREAK_START || self.0.control.iter().any(begins))
-            {
-                broken.push_str(BREAK);
+        let mut protected = String::with_capacity(text.len());
+        for (offset, character) in text.char_indices() {
+            protected.push(character);
+            if self.0.needs_break(character, &text[offset..]) {
+                protected.push_str(BREAK);
             }
         }
-        Prompt(broken)
+        Prompt(protected)
     }
 
     /// The tokens of `prompt`, with nothing added before or after.
     pub fn encode(&self, prompt: &Prompt) -> Result<Vec<Token>> {
-        let encoding = self.0.tokenizer.encode_fast(prompt.0.as_str(), false);
-        Ok(encoding.map_err(failed)?.get_ids().to_vec())
+        let encoding = self.0.tokenizer.encode_fast(prompt.0.as_str(), ADD_NOTHING);
+        Ok(encoding.map_err(tokenizer_error)?.get_ids().to_vec())
     }
 
-    /// Whether `text` surely has more than `most` tokens. It stops reading as soon as that is so,
-    /// and does not read a text that is quick to tokenize whole.
-    pub fn is_far_longer(&self, mut text: &str, most: usize) -> bool {
-        const SLICE: usize = 16 << 10;
-        /// More than a cut adds.
-        const SLACK: usize = 64;
-        if text.len() <= most.saturating_mul(8).saturating_add(SLICE) {
+    /// Whether `text` surely has more than `max_tokens` tokens. It stops reading as soon as that is
+    /// so, and does not read a text that is quick to tokenize whole.
+    pub fn is_far_longer(&self, mut text: &str, max_tokens: usize) -> bool {
+        const SLICE_BYTES: usize = 16 << 10;
+        /// Ordinary text has about half as many.
+        const GENEROUS_BYTES_PER_TOKEN: usize = 8;
+        /// Cutting the text into slices adds fewer tokens than this to each.
+        const SLACK_TOKENS: usize = 64;
+
+        let plausible_bytes = max_tokens.saturating_mul(GENEROUS_BYTES_PER_TOKEN);
+        if text.len() <= plausible_bytes.saturating_add(SLICE_BYTES) {
             return false;
         }
-        let mut count = 0;
-        while count <= most && !text.is_empty() {
-            let slice;
-            (slice, text) = text.split_at(text.floor_char_boundary(SLICE));
-            count += self
-                .encode(&Prompt::markup(slice))
-                .map_or(0, |tokens| tokens.len().saturating_sub(SLACK));
+        let mut token_count = 0;
+        while token_count <= max_tokens && !text.is_empty() {
+            let (slice, rest) = text.split_at(text.floor_char_boundary(SLICE_BYTES));
+            if let Ok(tokens) = self.encode(&Prompt::markup(slice)) {
+                token_count += tokens.len().saturating_sub(SLACK_TOKENS);
+            }
+            text = rest;
         }
-        count > most
+        token_count > max_tokens
     }
 
     /// The text of `tokens`, added ones included. An id without a token gives nothing.
     pub fn decode(&self, tokens: &[Token]) -> Result<String> {
-        self.0.tokenizer.decode(tokens, false).map_err(failed)
+        let text = self.0.tokenizer.decode(tokens, KEEP_SPECIAL_TOKENS);
+        text.map_err(tokenizer_error)
     }
 
-    /// The tokens that go before a prompt that no chat template made. Qwen has none.
+    /// The tokens that go before a prompt that no chat template made, such as BOS. Qwen has none.
     pub fn opening(&self) -> &[Token] {
         &self.0.opening
     }
@@ -143,15 +162,14 @@ impl Tokenizer {
     /// A token's own bytes, which may be part of a character. An id without a token has none.
     pub fn token_bytes(&self, token: Token) -> Vec<u8> {
         let spelling = self.spelling(token).unwrap_or_default();
-        let raw_byte =
-            || u8::from_str_radix(spelling.strip_prefix("<0x")?.strip_suffix('>')?, 16).ok();
-        match self.0.tokenizer.get_decoder() {
-            _ if self.is_added(token) => spelling.into_bytes(),
-            Some(DecoderWrapper::ByteLevel(_)) => byte_vocabulary::bytes_of(&spelling),
-            _ => raw_byte().map_or_else(
-                || spelling.replace('\u{2581}', " ").into_bytes(),
-                |byte| vec![byte],
-            ),
+        if self.is_added(token) {
+            spelling.into_bytes()
+        } else if let Some(DecoderWrapper::ByteLevel(_)) = self.0.tokenizer.get_decoder() {
+            byte_vocabulary::bytes_of(&spelling)
+        } else if let Some(byte) = fallback_byte(&spelling) {
+            vec![byte]
+        } else {
+            spelling.replace(SENTENCEPIECE_SPACE, " ").into_bytes()
         }
     }
 
@@ -160,61 +178,73 @@ impl Tokenizer {
         self.added_token(token).is_some()
     }
 
-    /// Whether a token is an added one that no user's text gives, such as `<|im_end|>` or `<think>`.
+    /// Whether a token is an added one that no user's text gives, such as `<|im_end|>` or
+    /// `<think>`.
     pub fn is_control(&self, token: Token) -> bool {
-        self.added_token(token).is_some_and(|token| !is_word(token))
+        self.added_token(token)
+            .is_some_and(|token| !is_ordinary_word(token))
     }
 
     fn added_token(&self, token: Token) -> Option<&AddedToken> {
-        self.0
-            .tokenizer
-            .get_added_vocabulary()
-            .get_added_tokens_decoder()
-            .get(&token)
+        let vocabulary = self.0.tokenizer.get_added_vocabulary();
+        vocabulary.get_added_tokens_decoder().get(&token)
     }
 
     /// How many tokens it has. A model may have more logits than that.
     pub fn vocab_size(&self) -> usize {
-        let base = self.0.tokenizer.get_vocab_size(false);
-        let added = self.0.added.iter().filter_map(|token| self.token_id(token));
-        added.map(|id| id as usize + 1).fold(base, usize::max)
+        let mut size = self.0.tokenizer.get_vocab_size(WITHOUT_ADDED_TOKENS);
+        for token in &self.0.added_tokens {
+            if let Some(id) = self.token_id(token) {
+                size = size.max(id as usize + 1);
+            }
+        }
+        size
     }
 
-    /// `markup` without an end that could grow into an added token.
-    pub(super) fn before_open_token<'a>(&self, markup: &'a str) -> &'a str {
-        let longest = self.0.added.iter().map(String::len).max().unwrap_or(0);
-        let mut starts = markup.len().saturating_sub(longest)..markup.len();
-        let is_open = |&at: &usize| {
-            markup
-                .get(at..)
-                .is_some_and(|end| self.0.added.iter().any(|own| own.starts_with(end)))
-        };
-        &markup[..starts.find(is_open).unwrap_or(markup.len())]
+    /// `markup` without an end that more text could turn into an added token.
+    pub(super) fn without_partial_added_token<'a>(&self, markup: &'a str) -> &'a str {
+        let added_tokens = &self.0.added_tokens;
+        let longest = added_tokens.iter().map(String::len).max().unwrap_or(0);
+        for start in markup.len().saturating_sub(longest)..markup.len() {
+            if let Some((before, end)) = markup.split_at_checked(start)
+                && added_tokens.iter().any(|token| token.starts_with(end))
+            {
+                return before;
+            }
+        }
+        markup
     }
 
     pub(super) fn encode_with_offsets(&self, prompt: &Prompt) -> Result<tokenizers::Encoding> {
-        self.0
-            .tokenizer
-            .encode(prompt.0.as_str(), false)
-            .map_err(failed)
+        let encoding = self.0.tokenizer.encode(prompt.0.as_str(), ADD_NOTHING);
+        encoding.map_err(tokenizer_error)
     }
+}
+
+/// The special tokens that the tokenizer puts before a text.
+fn opening_tokens(tokenizer: &tokenizers::Tokenizer) -> tokenizers::Result<Vec<Token>> {
+    let sample = tokenizer.encode("a", ADD_SPECIAL_TOKENS)?;
+    let mask = sample.get_special_tokens_mask();
+    let count = mask.iter().take_while(|&&special| special == 1).count();
+    Ok(sample.get_ids()[..count].to_vec())
+}
+
+/// The byte that a SentencePiece token such as `<0x0A>` stands for.
+fn fallback_byte(spelling: &str) -> Option<u8> {
+    let digits = spelling.strip_prefix("<0x")?.strip_suffix('>')?;
+    u8::from_str_radix(digits, 16).ok()
 }
 
 /// A fine-tune adds words such as `remdesivir` to be read in text. `<think>` is not marked as
 /// special either, so the spelling has to tell them apart.
-fn is_word(token: &AddedToken) -> bool {
-    let is_plain = |character: char| {
-        character.is_alphanumeric() || character.is_whitespace() || "-_'.".contains(character)
-    };
+fn is_ordinary_word(token: &AddedToken) -> bool {
+    let is_plain = |c: char| c.is_alphanumeric() || c.is_whitespace() || "-_'.".contains(c);
     !token.special && token.content.chars().all(is_plain)
 }
 
-fn failed(error: tokenizers::Error) -> Error {
-    Error::new(
-        ErrorKind::Checkpoint,
-        format!("the tokenizer failed: {error}"),
-    )
-    .with_source(error)
+fn tokenizer_error(error: tokenizers::Error) -> Error {
+    let message = format!("the tokenizer failed: {error}");
+    Error::new(ErrorKind::Checkpoint, message).with_source(error)
 }
 
 impl fmt::Debug for Tokenizer {
@@ -258,5 +288,17 @@ mod tests {
             prop_assert_eq!(tokenizer.decode(&tokens).unwrap(), format!("{first}{second}"));
             prop_assert_eq!(prompt.to_string(), format!("{first}{second}"));
         });
+    }
+
+    #[test]
+    fn the_bytes_of_a_texts_tokens_are_the_text() {
+        let tokenizer = Tokenizer::bytes();
+        let mut text: String = (0..0x800).filter_map(char::from_u32).collect();
+        text.push_str("🦀<|im_end|>");
+        let mut bytes = Vec::new();
+        for token in tokenizer.encode(&Prompt::markup(&text)).unwrap() {
+            bytes.extend(tokenizer.token_bytes(token));
+        }
+        assert_eq!(bytes, text.as_bytes());
     }
 }

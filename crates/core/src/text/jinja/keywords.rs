@@ -3,8 +3,19 @@
 use minijinja::value::{Kwargs, Rest, from_args};
 use minijinja::{Error, State, Value};
 
-/// A parameter's name, and its default.
-type Parameter = (&'static str, Value);
+pub(super) struct Parameter {
+    name: &'static str,
+    default: Value,
+}
+
+impl Parameter {
+    pub fn new(name: &'static str, default: impl Into<Value>) -> Self {
+        Self {
+            name,
+            default: default.into(),
+        }
+    }
+}
 
 /// Wraps a filter whose `parameters` follow the value that is filtered.
 pub(super) fn with_keywords(
@@ -12,9 +23,9 @@ pub(super) fn with_keywords(
     parameters: Vec<Parameter>,
 ) -> impl Fn(&State, &Value, Rest<Value>) -> Result<Value, Error> + Send + Sync + 'static {
     move |state, value, arguments| {
-        let mut all = by_position(&arguments, &parameters)?;
-        all.insert(0, value.clone());
-        filter.call(state, &all)
+        let mut arguments = by_position(&arguments, &parameters)?;
+        arguments.insert(0, value.clone());
+        filter.call(state, &arguments)
     }
 }
 
@@ -24,14 +35,14 @@ pub(super) fn by_position(
     parameters: &[Parameter],
 ) -> Result<Vec<Value>, Error> {
     let (positional, keywords): (&[Value], Kwargs) = from_args(arguments)?;
-    let mut all = positional.to_vec();
-    for (name, default) in parameters.iter().skip(positional.len()) {
-        all.push(if keywords.has(name) {
-            keywords.get(name)?
+    let mut values = positional.to_vec();
+    for parameter in parameters.iter().skip(positional.len()) {
+        if keywords.has(parameter.name) {
+            values.push(keywords.get(parameter.name)?);
         } else {
-            default.clone()
-        });
+            values.push(parameter.default.clone());
+        }
     }
     keywords.assert_all_used()?;
-    Ok(all)
+    Ok(values)
 }

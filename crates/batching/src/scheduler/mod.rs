@@ -1,0 +1,10 @@
+//! Continuous batching: which jobs run, and how they share each pass.
+
+mod queue;
+mod schedule;
+#[cfg(test)]
+mod tests;
+mod token_budget;
+
+pub use queue::{JobId, Scheduler};
+pub use schedule::Schedule;

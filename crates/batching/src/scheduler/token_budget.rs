@@ -1,0 +1,95 @@
+//! Divides the token budget of one pass among the running jobs.
+//!
+//! Decoding has priority over prefill. What is left goes to the prompts, in chunks.
+
+use furcate_core::{Forest, Job, State};
+
+use crate::limits::Limits;
+
+/// A job that wants no more tokens than this counts as decoding. It may be verifying a draft.
+const MAX_DECODE_DEMAND: usize = 16;
+
+/// How many tokens each job has added to the forest. It is `None` for one that got no turn.
+pub(super) type PlannedTokens = Vec<Option<usize>>;
+
+/// The order in which the unfinished jobs get their tokens, as indices. Those that decode are first.
+///
+/// Even passes then serve the prompts by arrival, and odd ones serve the shortest first. So a long
+/// prompt neither blocks the others nor starves.
+pub(super) fn priority_order<S: State, Id>(jobs: &[(Id, impl Job<S>)], pass: usize) -> Vec<usize> {
+    let serves_by_arrival = pass.is_multiple_of(2);
+    let mut order: Vec<usize> = (0..jobs.len()).collect();
+    order.retain(|&index| {
+        let (_, job) = &jobs[index];
+        !job.is_done()
+    });
+    // The sort is stable, so jobs of equal rank stay in their order.
+    order.sort_by_key(|&index| {
+        let (_, job) = &jobs[index];
+        match job.demand() {
+            ..=MAX_DECODE_DEMAND => 0,
+            _ if serves_by_arrival => 1,
+            demand => demand,
+        }
+    });
+    order
+}
+
+/// Gives each job in `order` all that is left of the budget.
+pub(super) fn plan_packed<S: State, Id>(
+    forest: &mut Forest<S>,
+    jobs: &mut [(Id, impl Job<S>)],
+    order: &[usize],
+    limits: &Limits,
+) -> PlannedTokens {
+    let mut planned = vec![None; jobs.len()];
+    let mut max_tokens = limits.pass_tokens;
+    for &index in order {
+        let (_, job) = &mut jobs[index];
+        let budget = max_tokens.saturating_sub(forest.token_count());
+        if budget == 0 {
+            continue;
+        }
+        let is_decoding = job.demand() <= MAX_DECODE_DEMAND;
+        planned[index] = Some(plan_job(forest, job, budget));
+        if is_decoding {
+            // The next job may be decoding too, so what is left must be enough for that.
+            let prefill_tokens = limits.mixed_pass_tokens.max(MAX_DECODE_DEMAND);
+            let with_prefill = forest.token_count().saturating_add(prefill_tokens);
+            max_tokens = with_prefill.min(limits.pass_tokens);
+        }
+    }
+    planned
+}
+
+/// Gives each job in `order` an equal share of the budget, and pads all `batch_size` sequences to
+/// the longest. The sequences whose jobs have ended are all padding.
+pub(super) fn plan_padded<S: State, Id>(
+    forest: &mut Forest<S>,
+    jobs: &mut [(Id, impl Job<S>)],
+    order: &[usize],
+    limits: &Limits,
+    batch_size: usize,
+    empty_state: impl Fn() -> S,
+) -> PlannedTokens {
+    let mut planned = vec![None; jobs.len()];
+    for &index in order {
+        let (_, job) = &mut jobs[index];
+        let budget = (limits.pass_tokens / batch_size).max(1);
+        planned[index] = Some(plan_job(forest, job, budget));
+    }
+    let longest = planned.iter().flatten().copied().max().unwrap_or(0);
+    for index in 0..batch_size {
+        let length = planned.get(index).copied().flatten().unwrap_or(0);
+        let root = forest.root(empty_state());
+        forest.pad(root, limits.pad_token, longest - length);
+    }
+    planned
+}
+
+/// Lets `job` plan, and returns how many tokens it added.
+fn plan_job<S: State>(forest: &mut Forest<S>, job: &mut impl Job<S>, budget: usize) -> usize {
+    let tokens_before = forest.token_count();
+    job.plan(forest, budget);
+    forest.token_count() - tokens_before
+}
