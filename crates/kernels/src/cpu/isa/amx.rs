@@ -5,8 +5,8 @@ use std::arch::x86_64::{__cpuid_count, _xgetbv};
 use std::marker::PhantomData;
 use std::sync::LazyLock;
 
-use super::Line;
-use super::tiles::{Sign, TILE_ROWS, Tile, Tiles, agree_with_model};
+use super::tiles::{Sign, TILE_REGISTERS, TILE_ROWS, Tile, Tiles, agree_with_model};
+use super::vector::Line;
 
 /// Proves that the processor has byte tiles, and that this process may use them.
 #[derive(Clone, Copy, Debug)]
@@ -28,7 +28,7 @@ struct TileConfig {
 /// Another library on the thread, such as torch, may have set another shape and rely on it. So
 /// each use sets ours, and puts their shape back. No library keeps data in tiles between calls.
 pub struct AmxTiles {
-    earlier: TileConfig,
+    previous: TileConfig,
     /// The registers belong to one thread.
     not_send: PhantomData<*const ()>,
 }
@@ -41,26 +41,27 @@ impl Amx {
         USABLE.then_some(Self(()))
     }
 
+    /// Configures this thread's tile registers, until the result is dropped.
     pub fn tiles(self) -> AmxTiles {
         let mut config = TileConfig {
             palette: 1,
             ..TileConfig::default()
         };
-        config.row_bytes[..8].fill(size_of::<Line>() as u16);
-        config.rows[..8].fill(TILE_ROWS as u8);
-        let mut earlier = TileConfig::default();
+        config.row_bytes[..TILE_REGISTERS].fill(size_of::<Line>() as u16);
+        config.rows[..TILE_REGISTERS].fill(TILE_ROWS as u8);
+        let mut previous = TileConfig::default();
         // SAFETY: `self` proves the instructions, and both operands have the 64 bytes that they use.
         unsafe {
             asm!(
-                "sttilecfg [{earlier}]",
+                "sttilecfg [{previous}]",
                 "ldtilecfg [{config}]",
-                earlier = in(reg) &raw mut earlier,
+                previous = in(reg) &raw mut previous,
                 config = in(reg) &raw const config,
                 options(nostack, preserves_flags),
             );
         }
         AmxTiles {
-            earlier,
+            previous,
             not_send: PhantomData,
         }
     }
@@ -70,20 +71,29 @@ impl Drop for AmxTiles {
     fn drop(&mut self) {
         // SAFETY: `self` proves the instruction, and the processor itself wrote the operand.
         unsafe {
-            asm!("ldtilecfg [{}]", in(reg) &raw const self.earlier, options(nostack, readonly, preserves_flags));
+            asm!("ldtilecfg [{}]", in(reg) &raw const self.previous, options(nostack, readonly, preserves_flags));
         }
     }
 }
 
+/// Whether the processor has int8 tiles, and the system saves them when it switches threads.
 fn has_byte_tiles() -> bool {
     const OSXSAVE: u32 = 1 << 27;
     const AMX_TILE_AND_INT8: u32 = 0b11 << 24;
     const TILE_STATE_IS_SAVED: u64 = 0b11 << 17;
-    __cpuid_count(0, 0).eax >= 7
-        && __cpuid_count(1, 0).ecx & OSXSAVE != 0
-        && __cpuid_count(7, 0).edx & AMX_TILE_AND_INT8 == AMX_TILE_AND_INT8
-        // SAFETY: OSXSAVE says that the instruction is there.
-        && unsafe { _xgetbv(0) } & TILE_STATE_IS_SAVED == TILE_STATE_IS_SAVED
+    const EXTENDED_FEATURES_LEAF: u32 = 7;
+
+    let max_leaf = __cpuid_count(0, 0).eax;
+    if max_leaf < EXTENDED_FEATURES_LEAF || __cpuid_count(1, 0).ecx & OSXSAVE == 0 {
+        return false;
+    }
+    let features = __cpuid_count(EXTENDED_FEATURES_LEAF, 0).edx;
+    if features & AMX_TILE_AND_INT8 != AMX_TILE_AND_INT8 {
+        return false;
+    }
+    // SAFETY: OSXSAVE says that the instruction is there.
+    let saved_by_the_system = unsafe { _xgetbv(0) };
+    saved_by_the_system & TILE_STATE_IS_SAVED == TILE_STATE_IS_SAVED
 }
 
 /// Linux refuses if a thread's signal stack is too small for the tiles, and so may a sandbox.

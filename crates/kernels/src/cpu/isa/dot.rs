@@ -1,4 +1,7 @@
 //! Integer dot products. They are exact, so any order and any instructions give the same sums.
+//!
+//! Each lane of a vector belongs to one output, and holds the weights of four inputs as bytes. Those
+//! four inputs are a *step*, and eight steps are a block of 32 inputs.
 
 #![allow(
     clippy::needless_range_loop,
@@ -9,16 +12,29 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Line, Simd, Words};
+use super::vector::{Line, Simd, Words};
 use crate::quantized::STEPS;
 
-/// For each step of a block and each panel, the codes of four inputs a lane.
+/// One block of weights, as `codes[step][panel]`.
 pub type Codes<S, const PANELS: usize> = [[Words<S>; PANELS]; STEPS];
-/// For each row and each panel.
+/// Integer sums, as `sums[row][panel]`.
 pub type Sums<S, const ROWS: usize, const PANELS: usize> = [[Words<S>; PANELS]; ROWS];
 
-/// A block of activations whose products with [bounded](crate::cpu::product::bounded) codes can be
-/// summed in 16 bits for four steps.
+/// The width of a code, as a type. A trait's constant cannot be passed on as a const generic
+/// argument, but its associated type can be passed on.
+pub trait BitWidth {
+    const BITS: usize;
+}
+
+/// Codes of `N` bits.
+pub struct Bits<const N: usize>;
+
+impl<const N: usize> BitWidth for Bits<N> {
+    const BITS: usize = N;
+}
+
+/// A block of activations so small that four steps of their products with bounded codes fit in
+/// 16 bits.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct BoundedBlock {
@@ -32,11 +48,14 @@ pub trait Dot: Copy {
     type Simd: Simd;
     /// Whether codes are read as signed bytes.
     const SIGNED_CODES: bool = false;
-    /// Whether [`bounded_bytes`](Self::bounded_bytes) takes the middle code as zero, and not as 128.
+    /// Whether [`add_bounded_products`](Self::add_bounded_products) takes code 128 as zero.
+    /// Otherwise the caller corrects for it.
     const CENTRES_BOUNDED_CODES: bool = Self::SIGNED_CODES;
-    /// The most rows whose sums it can keep in registers.
+    /// The most rows whose sums [`add_bounded_products`](Self::add_bounded_products) can keep in
+    /// registers.
     const BOUNDED_ROWS: usize = 2;
-    /// The rows that [`bytes`](Self::bytes) is given at once. Two hide the latency of the sums.
+    /// The rows to give [`add_byte_products`](Self::add_byte_products) at once. Two are enough to
+    /// hide the latency of the sums.
     const BYTE_ROWS: usize = 2;
 
     fn simd(self) -> Self::Simd;
@@ -44,7 +63,7 @@ pub trait Dot: Copy {
     /// Runs `work` in a function that is compiled for these instructions.
     fn enter<T>(self, work: impl FnOnce() -> T) -> T;
 
-    /// Adds to each lane the products of its two int16.
+    /// Takes each lane of `a` and `b` as two int16, and adds their two products to that of `sum`.
     fn pairs(
         self,
         sum: Words<Self::Simd>,
@@ -52,9 +71,11 @@ pub trait Dot: Copy {
         b: Words<Self::Simd>,
     ) -> Words<Self::Simd>;
 
-    /// Adds the products of `steps` of the codes, which have `BITS` bits, with each row's signed
-    /// bytes, times the panels' `factors`, which fit in 16 bits. Codes of 8 bits have no factors.
-    fn bytes<const BITS: usize, const ROWS: usize, const PANELS: usize>(
+    /// Adds the products of some `steps` of the codes with each row's signed bytes.
+    ///
+    /// If there are `factors`, each panel's products are multiplied by its own. They must fit in
+    /// 16 bits, and codes of 8 bits cannot have any.
+    fn add_byte_products<W: BitWidth, const ROWS: usize, const PANELS: usize>(
         self,
         sums: &mut Sums<Self::Simd, ROWS, PANELS>,
         codes: &Codes<Self::Simd, PANELS>,
@@ -63,9 +84,9 @@ pub trait Dot: Copy {
         factors: Option<[Words<Self::Simd>; PANELS]>,
     );
 
-    /// Adds the products of a block of each panel's bounded codes with each row's.
+    /// Adds the products of a block of each panel's bounded codes with a block of each row.
     #[inline(always)]
-    fn bounded_bytes<const ROWS: usize, const PANELS: usize>(
+    fn add_bounded_products<const ROWS: usize, const PANELS: usize>(
         self,
         sums: &mut Sums<Self::Simd, ROWS, PANELS>,
         codes: [&[Line; STEPS]; PANELS],
@@ -83,17 +104,23 @@ pub trait Dot: Copy {
         for row in 0..ROWS {
             bytes[row] = &rows[row].bytes;
         }
-        self.bytes::<8, ROWS, PANELS>(sums, &loaded, bytes, 0..STEPS, None);
+        self.add_byte_products::<Bits<8>, ROWS, PANELS>(sums, &loaded, bytes, 0..STEPS, None);
     }
 }
 
-/// An instruction that sums four products of bytes in each lane.
-pub(super) trait Quads: Dot {
-    fn quads(self, sum: Words<Self::Simd>, codes: Words<Self::Simd>, x: u32) -> Words<Self::Simd>;
+/// An instruction set that sums four products of bytes in each lane, as VNNI and `sdot` do.
+pub(super) trait QuadDot: Dot {
+    /// Adds the products of each lane's four codes with the four signed bytes of `x`.
+    fn add_quad(
+        self,
+        sum: Words<Self::Simd>,
+        codes: Words<Self::Simd>,
+        x: u32,
+    ) -> Words<Self::Simd>;
 
-    /// [`Dot::bytes`], with that instruction.
+    /// Implements [`Dot::add_byte_products`] with [`add_quad`](Self::add_quad).
     #[inline(always)]
-    fn by_quads<const ROWS: usize, const PANELS: usize>(
+    fn add_quads<const ROWS: usize, const PANELS: usize>(
         self,
         sums: &mut Sums<Self::Simd, ROWS, PANELS>,
         codes: &Codes<Self::Simd, PANELS>,
@@ -103,9 +130,12 @@ pub(super) trait Quads: Dot {
     ) {
         let zeros = [[self.simd().splat_word(0); PANELS]; ROWS];
         let mut dots = if factors.is_some() { zeros } else { *sums };
-        each_step!(step in steps => for row in 0..ROWS {
-            for panel in 0..PANELS {
-                dots[row][panel] = self.quads(dots[row][panel], codes[step][panel], rows[row][step]);
+        each_step!(step in steps => {
+            for row in 0..ROWS {
+                for panel in 0..PANELS {
+                    let dot = &mut dots[row][panel];
+                    *dot = self.add_quad(*dot, codes[step][panel], rows[row][step]);
+                }
             }
         });
         for row in 0..ROWS {
@@ -119,12 +149,15 @@ pub(super) trait Quads: Dot {
     }
 }
 
-/// A loop over some of a block's steps that is always unrolled, or the codes would leave the registers.
+/// A `for` loop over some of a block's eight steps that is always unrolled.
+///
+/// If the compiler kept a loop, the codes would be indexed at run time and could not stay in
+/// registers.
 macro_rules! each_step {
     ($step:ident in $steps:expr => $body:expr) => {
-        each_step!(@ $step, $steps, $body, 0 1 2 3 4 5 6 7)
+        each_step!(@unrolled $step, $steps, $body, [0 1 2 3 4 5 6 7])
     };
-    (@ $step:ident, $steps:expr, $body:expr, $($index:literal)*) => {{$(
+    (@unrolled $step:ident, $steps:expr, $body:expr, [$($index:literal)*]) => {{$(
         let $step: usize = $index;
         if $steps.start <= $step && $step < $steps.end {
             $body

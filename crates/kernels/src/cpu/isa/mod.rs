@@ -1,55 +1,67 @@
-//! The instruction sets. All work on 16 lanes, in one register or in several, and give the same bits.
+//! The instruction sets, and the macros that pick one at run time.
+//!
+//! Every instruction set works on vectors of 16 lanes, in one register or in several, so all give
+//! the same bits. A kernel is generic over a *token*: a value without data that can only be made on
+//! a processor that has the instructions. [`Simd`] tokens offer arithmetic, and [`Dot`] tokens add
+//! integer dot products.
+//!
+//! A token's `enter` runs a closure in a function that is compiled for those instructions. The
+//! closure and all that it calls must be `#[inline(always)]`. Whatever is not inlined is compiled
+//! without the instructions, and runs about ten times slower.
 
 #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
 pub(super) mod amx;
 #[cfg(target_arch = "aarch64")]
-pub(super) mod arm;
+mod arm;
 mod dot;
-pub(super) mod portable;
+mod fearless;
+mod portable;
+mod prefetch;
 pub(super) mod tiles;
 mod vector;
 #[cfg(target_arch = "x86_64")]
-pub(super) mod x86;
+mod x86;
 
-pub(super) use self::dot::{BoundedBlock, Codes, Dot, each_step};
+pub(super) use self::dot::{BitWidth, Bits, BoundedBlock, Codes, Dot, each_step};
 use self::portable::Portable;
-pub(super) use self::vector::{Floats, LANES, Line, Simd, Words};
+pub(super) use self::prefetch::{prefetch, prefetch_near};
+pub(super) use self::vector::{Floats, LANES, Line, Simd, Words, keep_in_order};
 
-/// An instruction set that this processor has. Each token proves its own features.
+/// An instruction set that this processor has. Each variant holds the token that proves it.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Isa {
     Portable(Portable),
     #[cfg(target_arch = "x86_64")]
-    Avx2(x86::Avx2Dot<false>),
+    Avx2(x86::Avx2Dot),
     #[cfg(target_arch = "x86_64")]
-    AvxVnni(x86::Avx2Dot<true>),
+    AvxVnni(x86::AvxVnniDot),
     #[cfg(target_arch = "x86_64")]
-    Avx512(x86::Avx512Dot<false>),
+    Avx512(x86::Avx512Dot),
     #[cfg(target_arch = "x86_64")]
-    Avx512Vnni(x86::Avx512Dot<true>),
+    Avx512Vnni(x86::Avx512VnniDot),
     #[cfg(target_arch = "aarch64")]
-    Sdot(arm::NeonDot<false>),
+    Sdot(arm::Sdot),
     #[cfg(target_arch = "aarch64")]
-    I8mm(arm::NeonDot<true>),
+    I8mm(arm::I8mm),
 }
 
 impl Isa {
-    /// All that this processor has, from the slowest to the fastest.
+    /// Every instruction set that this processor has, from the slowest to the fastest.
     pub fn all() -> Vec<Self> {
         let found = [
             Some(Self::Portable(Portable::new())),
             #[cfg(target_arch = "x86_64")]
             x86::Avx2Dot::detect().map(Self::Avx2),
             #[cfg(target_arch = "x86_64")]
-            x86::Avx2Dot::detect().map(Self::AvxVnni),
+            x86::AvxVnniDot::detect().map(Self::AvxVnni),
             #[cfg(target_arch = "x86_64")]
             x86::Avx512Dot::detect().map(Self::Avx512),
             #[cfg(target_arch = "x86_64")]
-            x86::Avx512Dot::detect().map(Self::Avx512Vnni),
+            x86::Avx512VnniDot::detect().map(Self::Avx512Vnni),
             #[cfg(target_arch = "aarch64")]
-            arm::NeonDot::detect().map(Self::Sdot),
+            arm::Sdot::detect().map(Self::Sdot),
             #[cfg(target_arch = "aarch64")]
-            arm::NeonDot::detect().map(Self::I8mm),
+            arm::I8mm::detect().map(Self::I8mm),
         ];
         found.into_iter().flatten().collect()
     }
@@ -58,6 +70,7 @@ impl Isa {
         Self::all().pop().expect("the portable code runs anywhere")
     }
 
+    /// What a setting calls it.
     pub fn id(self) -> &'static str {
         match self {
             Self::Portable(_) => "portable",
@@ -76,6 +89,7 @@ impl Isa {
         }
     }
 
+    /// What a report calls it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Portable(_) if cfg!(target_arch = "aarch64") => "NEON",
@@ -95,7 +109,7 @@ impl Isa {
         }
     }
 
-    /// Whether [Winograd's inner product](super::product::winograd) pays.
+    /// Whether it pays to trade multiplications for additions, as Winograd's inner product does.
     pub fn adds_faster_than_it_multiplies(self) -> bool {
         match self {
             #[cfg(target_arch = "x86_64")]
@@ -104,16 +118,18 @@ impl Isa {
         }
     }
 
-    /// How many vectors its registers hold.
+    /// How many vectors of 16 lanes its registers hold.
     pub fn registers(self) -> usize {
-        fn of<S: Simd>(_: S) -> usize {
+        fn registers_of<S: Simd>(_: S) -> usize {
             S::REGISTERS
         }
-        with_simd!(self, simd => of(simd))
+        with_dot!(self, dot => registers_of(dot.simd()))
     }
 }
 
-/// Evaluates an expression with the [`Dot`] of an [`Isa`]. The expression enters it where it wants.
+/// Evaluates an expression with the [`Dot`] token of an [`Isa`].
+///
+/// This does not enable the instructions: the expression calls [`Dot::enter`] around its hot loop.
 macro_rules! with_dot {
     ($isa:expr, $dot:ident => $work:expr) => {{
         use crate::cpu::isa::Isa;
@@ -136,7 +152,8 @@ macro_rules! with_dot {
 }
 pub(super) use with_dot;
 
-/// An [`Isa`] without its dot products, so that code which needs none is compiled less often.
+/// An [`Isa`] without its dot products. Code that needs none is then compiled once for each width
+/// of register, and not again for VNNI or i8mm.
 pub(super) enum Vectors {
     Baseline(portable::Baseline),
     #[cfg(target_arch = "x86_64")]
@@ -147,11 +164,27 @@ pub(super) enum Vectors {
 
 impl From<Isa> for Vectors {
     fn from(isa: Isa) -> Self {
-        with_dot!(isa, dot => dot.simd().into())
+        match isa {
+            Isa::Portable(dot) => Self::Baseline(dot.simd()),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2(dot) => Self::Avx2(dot.simd()),
+            #[cfg(target_arch = "x86_64")]
+            Isa::AvxVnni(dot) => Self::Avx2(dot.simd()),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512(dot) => Self::Avx512(dot.simd()),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512Vnni(dot) => Self::Avx512(dot.simd()),
+            #[cfg(target_arch = "aarch64")]
+            Isa::Sdot(dot) => Self::Baseline(dot.simd()),
+            #[cfg(target_arch = "aarch64")]
+            Isa::I8mm(dot) => Self::Baseline(dot.simd()),
+        }
     }
 }
 
-/// Evaluates an expression in the vectors of an [`Isa`]. What it calls must be `inline(always)`.
+/// Evaluates an expression with the [`Simd`] token of an [`Isa`], and with its instructions enabled.
+///
+/// Whatever the expression calls must be `#[inline(always)]`.
 macro_rules! with_simd {
     ($isa:expr, $simd:pat => $work:expr) => {{
         use crate::cpu::isa::{Simd, Vectors};
@@ -177,30 +210,3 @@ macro_rules! with_simd {
     }};
 }
 pub(super) use with_simd;
-
-/// Starts fetching a cache line into the second-level cache. Any address will do.
-#[inline(always)]
-pub(super) fn prefetch(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-    }
-    let _ = address;
-}
-
-/// The same into the first-level cache, from the second. Arm's cores see this coming themselves.
-#[inline(always)]
-pub(super) fn prefetch_near(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-    }
-    let _ = address;
-}

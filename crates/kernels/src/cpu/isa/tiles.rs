@@ -2,13 +2,16 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::{LANES, Line};
+use super::vector::{LANES, Line};
 
 /// The rows of a tile. Each is a cache line.
 pub const TILE_ROWS: usize = 16;
-const REGISTERS: usize = 8;
+pub const TILE_REGISTERS: usize = 8;
 
-/// 16 rows of 64 inputs; or weights, as 16 steps of 16 outputs by 4 inputs; or 16 by 16 sums.
+/// The contents of a tile register, which are one of three things:
+/// - activations: 16 rows of 64 bytes;
+/// - weights: 16 lines, each with 4 inputs for each of 16 outputs;
+/// - sums: 16 rows of 16 int32.
 pub type Tile = [Line; TILE_ROWS];
 
 /// How the bytes of a tile are read.
@@ -37,7 +40,7 @@ pub trait Tiles {
 
 /// Does what the instructions do, slowly, so that their kernels are tested on any machine.
 #[derive(Default)]
-pub struct TileModel(Box<[Tile; REGISTERS]>);
+pub struct TileModel(Box<[Tile; TILE_REGISTERS]>);
 
 impl Tiles for TileModel {
     fn zero<const TILE: usize>(&mut self) {
@@ -72,26 +75,26 @@ fn widen(tile: &Tile, sign: Sign) -> Widened {
     let mut widened = Widened::default();
     let numbers = widened.as_flattened_mut().as_flattened_mut();
     for (number, &byte) in numbers.iter_mut().zip(cast_slice::<Line, u8>(tile)) {
-        *number = if sign == Sign::Signed {
-            byte.cast_signed().into()
-        } else {
-            byte.into()
+        *number = match sign {
+            Sign::Signed => byte.cast_signed().into(),
+            Sign::Unsigned => byte.into(),
         };
     }
     widened
 }
 
 fn add_matmul(sums: &mut Tile, x: &Widened, weights: &Widened) {
-    for (sums, row) in cast_slice_mut::<Line, [i32; LANES]>(sums).iter_mut().zip(x) {
-        for (a, step) in row.iter().zip(weights) {
-            for (sum, b) in sums.iter_mut().zip(step) {
-                *sum = sum.wrapping_add(a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]);
+    let sums: &mut [[i32; LANES]] = cast_slice_mut(sums);
+    for (row_sums, row) in sums.iter_mut().zip(x) {
+        for (x, weight_line) in row.iter().zip(weights) {
+            for (sum, w) in row_sums.iter_mut().zip(weight_line) {
+                *sum = sum.wrapping_add(x[0] * w[0] + x[1] * w[1] + x[2] * w[2] + x[3] * w[3]);
             }
         }
     }
 }
 
-/// Whether `tiles` give the model's sums, with every sign.
+/// Whether `tiles` give the model's sums for every pair of signs. AMX is used only if they do.
 #[cfg(any(test, all(target_arch = "x86_64", target_os = "linux")))]
 pub fn agree_with_model(tiles: &mut impl Tiles) -> bool {
     fn trial(tiles: &mut impl Tiles) -> Vec<u8> {

@@ -1,7 +1,9 @@
 //! Vectors of 16 lanes. The width is fixed, so that sums are the same on every processor.
 
 use std::ops;
+use std::sync::atomic::{Ordering, compiler_fence};
 
+/// The lanes of a vector.
 pub const LANES: usize = 16;
 
 /// One cache line of values.
@@ -9,16 +11,19 @@ pub const LANES: usize = 16;
 #[repr(C, align(64))]
 pub struct Line(pub [f32; LANES]);
 
-// SAFETY: a `Line` is 16 floats without padding, so any bytes are one, and zeros too.
+// SAFETY: a `Line` is 16 floats, for which zero bytes are valid.
 unsafe impl bytemuck::Zeroable for Line {}
-// SAFETY: as above.
+// SAFETY: a `Line` is 16 floats without padding, so any bytes are valid.
 unsafe impl bytemuck::Pod for Line {}
 
 /// The operations of one width of register. A value proves that the processor has them.
+///
+/// An instruction set implements the methods on [`Raw`](Self::Raw) bits. Kernels use the operators
+/// of [`Floats`] and [`Words`] instead.
 pub trait Simd: Copy {
     /// The bits of 16 lanes.
     type Raw: Copy;
-    /// How many of them the registers hold.
+    /// How many vectors of 16 lanes the registers hold.
     const REGISTERS: usize;
 
     /// Runs `work` in a function that is compiled for these instructions.
@@ -37,14 +42,21 @@ pub trait Simd: Copy {
     /// `a * b + c`, rounded once.
     fn mul_add_f32(self, a: Self::Raw, b: Self::Raw, c: Self::Raw) -> Self::Raw;
     /// `then` where `a < b`, and elsewhere `otherwise`.
-    fn select_less_f32(self, compared: [Self::Raw; 2], choices: [Self::Raw; 2]) -> Self::Raw;
+    fn select_less_f32(
+        self,
+        a: Self::Raw,
+        b: Self::Raw,
+        then: Self::Raw,
+        otherwise: Self::Raw,
+    ) -> Self::Raw;
 
     fn add_u32(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
     fn sub_u32(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
     fn mul_u32(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
     fn max_u32(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
-    /// On each half of each lane, as is the next.
+    /// Takes each lane as two numbers of 16 bits.
     fn add_u16(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
+    /// Takes each lane as two numbers of 16 bits.
     fn mul_u16(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
     fn and(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
     fn or(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
@@ -58,12 +70,12 @@ pub trait Simd: Copy {
 
     #[inline(always)]
     fn splat(self, value: f32) -> Floats<Self> {
-        Floats(self.broadcast(value.to_bits()), self)
+        Floats::new(self, self.broadcast(value.to_bits()))
     }
 
     #[inline(always)]
     fn splat_word(self, word: u32) -> Words<Self> {
-        Words(self.broadcast(word), self)
+        Words::new(self, self.broadcast(word))
     }
 
     #[inline(always)]
@@ -73,36 +85,56 @@ pub trait Simd: Copy {
 
     #[inline(always)]
     fn words(self, words: [u32; LANES]) -> Words<Self> {
-        Words(self.pack(words), self)
+        Words::new(self, self.pack(words))
     }
 
-    /// The bits of a line.
+    /// Loads a line as integers.
     #[inline(always)]
     fn line(self, line: &Line) -> Words<Self> {
         self.floats(line.0).bits()
     }
 
+    /// Widens 16 f16.
     #[inline(always)]
     fn halves(self, halves: [u16; LANES]) -> Floats<Self> {
-        Floats(self.f16_to_f32(halves), self)
+        Floats::new(self, self.f16_to_f32(halves))
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct Floats<S: Simd>(S::Raw, S);
+/// Keeps the compiler from moving loads across this point. It emits no instruction.
+///
+/// A kernel calls this after each step. Otherwise the compiler loads the operands of later steps
+/// early, and those push the sums out of the registers.
+#[inline(always)]
+pub fn keep_in_order() {
+    compiler_fence(Ordering::SeqCst);
+}
 
-/// Integers, whose arithmetic wraps.
+/// 16 lanes of f32.
 #[derive(Clone, Copy)]
-pub struct Words<S: Simd>(pub(super) S::Raw, pub(super) S);
+pub struct Floats<S: Simd> {
+    raw: S::Raw,
+    simd: S,
+}
 
+/// 16 lanes of 32-bit integers, whose arithmetic wraps.
+#[derive(Clone, Copy)]
+pub struct Words<S: Simd> {
+    raw: S::Raw,
+    simd: S,
+}
+
+/// Implements operators between two vectors, and between a vector and a scalar.
 macro_rules! operators {
-    ($vector:ident, $scalar:ty, $splat:ident: $($operator:ident $name:ident $method:ident),*) => {$(
+    ($vector:ident with $scalar:ident by $splat:ident {
+        $($operator:ident::$name:ident => $method:ident,)*
+    }) => {$(
         impl<S: Simd> ops::$operator for $vector<S> {
             type Output = Self;
 
             #[inline(always)]
             fn $name(self, other: Self) -> Self {
-                Self(self.1.$method(self.0, other.0), self.1)
+                Self::new(self.simd, self.simd.$method(self.raw, other.raw))
             }
         }
 
@@ -111,21 +143,40 @@ macro_rules! operators {
 
             #[inline(always)]
             fn $name(self, other: $scalar) -> Self {
-                Self(self.1.$method(self.0, self.1.$splat(other).0), self.1)
+                let other = self.simd.$splat(other);
+                Self::new(self.simd, self.simd.$method(self.raw, other.raw))
             }
         }
     )*};
 }
-operators!(Floats, f32, splat: Add add add_f32, Sub sub sub_f32, Mul mul mul_f32, Div div div_f32);
-operators!(Words, u32, splat_word: Add add add_u32, Sub sub sub_u32, Mul mul mul_u32);
-operators!(Words, u32, splat_word: BitAnd bitand and, BitOr bitor or, BitXor bitxor xor);
+
+operators! {
+    Floats with f32 by splat {
+        Add::add => add_f32,
+        Sub::sub => sub_f32,
+        Mul::mul => mul_f32,
+        Div::div => div_f32,
+    }
+}
+
+operators! {
+    Words with u32 by splat_word {
+        Add::add => add_u32,
+        Sub::sub => sub_u32,
+        Mul::mul => mul_u32,
+        BitAnd::bitand => and,
+        BitOr::bitor => or,
+        BitXor::bitxor => xor,
+    }
+}
 
 impl<S: Simd> ops::Neg for Floats<S> {
     type Output = Self;
 
     #[inline(always)]
     fn neg(self) -> Self {
-        (self.bits() ^ (1 << 31)).floats()
+        const SIGN_BIT: u32 = 1 << 31;
+        (self.bits() ^ SIGN_BIT).floats()
     }
 }
 
@@ -134,7 +185,7 @@ impl<S: Simd> ops::Shl<u32> for Words<S> {
 
     #[inline(always)]
     fn shl(self, places: u32) -> Self {
-        Self(self.1.shl(self.0, places), self.1)
+        Self::new(self.simd, self.simd.shl(self.raw, places))
     }
 }
 
@@ -143,14 +194,20 @@ impl<S: Simd> ops::Shr<u32> for Words<S> {
 
     #[inline(always)]
     fn shr(self, places: u32) -> Self {
-        Self(self.1.shr(self.0, places), self.1)
+        Self::new(self.simd, self.simd.shr(self.raw, places))
     }
 }
 
 impl<S: Simd> Floats<S> {
     #[inline(always)]
+    fn new(simd: S, raw: S::Raw) -> Self {
+        Self { raw, simd }
+    }
+
+    /// Reads the same bits as integers.
+    #[inline(always)]
     pub fn bits(self) -> Words<S> {
-        Words(self.0, self.1)
+        Words::new(self.simd, self.raw)
     }
 
     #[inline(always)]
@@ -158,47 +215,53 @@ impl<S: Simd> Floats<S> {
         bytemuck::must_cast(self.bits().to_array())
     }
 
+    /// `self * factor + term`, rounded once.
     #[inline(always)]
     pub fn mul_add(self, factor: Self, term: Self) -> Self {
-        Self(self.1.mul_add_f32(self.0, factor.0, term.0), self.1)
+        let result = self.simd.mul_add_f32(self.raw, factor.raw, term.raw);
+        Self::new(self.simd, result)
     }
 
     #[inline(always)]
     pub fn max(self, other: Self) -> Self {
-        Self(self.1.max_f32(self.0, other.0), self.1)
+        Self::new(self.simd, self.simd.max_f32(self.raw, other.raw))
     }
 
     #[inline(always)]
+    fn min(self, other: Self) -> Self {
+        Self::new(self.simd, self.simd.min_f32(self.raw, other.raw))
+    }
+
+    /// `then` in the lanes where `self < other`, and `otherwise` in the rest.
+    #[inline(always)]
     pub fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
-        Self(
-            self.1
-                .select_less_f32([self.0, other.0], [then.0, otherwise.0]),
-            self.1,
-        )
+        let simd = self.simd;
+        let chosen = simd.select_less_f32(self.raw, other.raw, then.raw, otherwise.raw);
+        Self::new(simd, chosen)
     }
 }
 
 impl<S: Simd> Words<S> {
-    /// The same bits.
     #[inline(always)]
-    pub fn floats(self) -> Floats<S> {
-        Floats(self.0, self.1)
+    fn new(simd: S, raw: S::Raw) -> Self {
+        Self { raw, simd }
     }
 
-    /// The nearest floats to the signed integers.
+    /// Reads the same bits as floats.
+    #[inline(always)]
+    pub fn floats(self) -> Floats<S> {
+        Floats::new(self.simd, self.raw)
+    }
+
+    /// Converts signed integers to the nearest floats.
     #[inline(always)]
     pub fn to_float(self) -> Floats<S> {
-        Floats(self.1.i32_to_f32(self.0), self.1)
+        Floats::new(self.simd, self.simd.i32_to_f32(self.raw))
     }
 
     #[inline(always)]
     pub fn to_array(self) -> [u32; LANES] {
-        self.1.unpack(self.0)
-    }
-
-    #[inline(always)]
-    pub fn max(self, other: Self) -> Self {
-        Self(self.1.max_u32(self.0, other.0), self.1)
+        self.simd.unpack(self.raw)
     }
 
     #[inline(always)]
@@ -206,33 +269,45 @@ impl<S: Simd> Words<S> {
         Line(self.floats().to_array())
     }
 
+    /// Compares the words as unsigned.
+    #[inline(always)]
+    pub fn max(self, other: Self) -> Self {
+        Self::new(self.simd, self.simd.max_u32(self.raw, other.raw))
+    }
+
     /// Takes each word as two numbers of 16 bits.
     #[inline(always)]
     pub fn add_halves(self, other: Self) -> Self {
-        Self(self.1.add_u16(self.0, other.0), self.1)
+        Self::new(self.simd, self.simd.add_u16(self.raw, other.raw))
     }
 
     /// Takes each word as two numbers of 16 bits.
     #[inline(always)]
     pub fn mul_halves(self, other: Self) -> Self {
-        Self(self.1.mul_u16(self.0, other.0), self.1)
+        Self::new(self.simd, self.simd.mul_u16(self.raw, other.raw))
     }
 
+    /// Replaces each byte, which is below 16, by that entry of `table`.
     #[inline(always)]
     pub fn look_up(self, table: [u8; 16]) -> Self {
-        Self(self.1.look_up(table, self.0), self.1)
+        Self::new(self.simd, self.simd.look_up(table, self.raw))
     }
 
-    /// Widens the finite f16 in each word's lower half. No subnormal f32 arises: most of Q6_K's
-    /// scales would be one, and arithmetic on them is many times slower.
+    /// Widens the finite f16 in each word's lower half.
+    ///
+    /// The usual trick goes through a subnormal f32, on which arithmetic is many times slower. Most
+    /// of Q6_K's scales would be one, so this avoids them.
     #[inline(always)]
     pub fn widen_f16(self) -> Floats<S> {
-        const LEAST_NORMAL: f32 = 1.0 / 16384.0;
-        let normal = (((self & 0x7fff) << 13) + (112 << 23)).floats();
-        // This takes a subnormal's implied bit away, and is no smaller for any other value.
-        let size = self
-            .1
-            .min_f32(normal.0, (normal + (normal - LEAST_NORMAL)).0);
-        (Self(size, self.1) | (self & 0x8000) << 16).floats()
+        const MIN_NORMAL_F16: f32 = 1.0 / 16384.0;
+        const EXTRA_MANTISSA_BITS: u32 = 13;
+        const EXTRA_EXPONENT_BIAS: u32 = (127 - 15) << 23;
+        let as_normal = (((self & 0x7fff) << EXTRA_MANTISSA_BITS) + EXTRA_EXPONENT_BIAS).floats();
+        // A subnormal has no implied leading bit, and this takes it away. For any other value the
+        // result is no smaller than `as_normal`, so the minimum picks the right one.
+        let as_subnormal = as_normal + (as_normal - MIN_NORMAL_F16);
+        let magnitude = as_normal.min(as_subnormal);
+        let sign = (self & 0x8000) << 16;
+        (magnitude.bits() | sign).floats()
     }
 }
