@@ -18,6 +18,7 @@ pub enum PrefetchMode {
     /// Into L1, which makes the hardware prefetcher help.
     L1,
     /// Into L1, from the pages of a window in turn. It must run a whole window ahead of the reading.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     L1Interleaved,
     /// Into L2.
     L2,
