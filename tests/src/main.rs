@@ -18,6 +18,7 @@ mod handle;
 mod head_files;
 mod heads;
 mod misread_models;
+mod own_burn_model;
 mod predictions;
 mod published;
 mod quantized;

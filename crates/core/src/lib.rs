@@ -6,6 +6,7 @@ mod generation;
 pub mod json;
 #[doc(hidden)]
 pub mod spelling;
+pub mod step;
 mod text;
 
 #[doc(hidden)]
