@@ -5,24 +5,25 @@ use half::f16;
 /// The number that a code stands for, before its scale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Codebook {
-    /// Itself. Only these codes have an offset.
+    /// The code itself. Only this codebook is used with an offset.
     Linear,
-    /// Those of GGUF's IQ4 types.
+    /// The table of GGUF's IQ4 types.
     Iq4,
-    /// Those of IQ3_S. In it and the next two, the codes ascend by size, and their lowest bit is the sign.
+    /// The table of IQ3_S. In this table and the next two, the codes ascend by magnitude, and their
+    /// lowest bit is the sign.
     Iq3,
-    /// Those of IQ3_XXS.
+    /// The table of IQ3_XXS.
     Iq3Xxs,
-    /// Those of the IQ2 types.
+    /// The table of the IQ2 types.
     Iq2,
-    /// Twice the floats of 4 bits.
+    /// The 4-bit floats (E2M1), doubled so that they are whole numbers.
     Fp4,
-    /// The floats of 8 bits with 4 in the exponent.
+    /// The 8-bit floats with four bits of exponent (E4M3).
     Fp8,
 }
 
 impl Codebook {
-    /// The whole numbers that the codes pick from, if they do.
+    /// The whole numbers that the codes index, if this codebook is a table.
     pub(crate) const fn table(self) -> Option<[i8; 16]> {
         Some(match self {
             Self::Linear | Self::Fp8 => return None,
@@ -49,16 +50,18 @@ impl Codebook {
 
     /// What `code` stands for.
     pub fn value(self, code: u8) -> f32 {
-        match self.table() {
-            Some(table) => f32::from(table[usize::from(code)]) * self.unit(),
-            None if self == Self::Fp8 => {
-                let code = u16::from(code);
-                f16::from_bits((code & 0x80) << 8 | (code & 0x7f) << 7).to_f32() * FP8_IN_F16
-            }
-            None => code.into(),
+        if let Some(table) = self.table() {
+            f32::from(table[usize::from(code)]) * self.unit()
+        } else if self == Self::Fp8 {
+            let sign = u16::from(code & 0x80) << 8;
+            let magnitude = u16::from(code & 0x7f) << 7;
+            f16::from_bits(sign | magnitude).to_f32() * FP8_IN_F16
+        } else {
+            code.into()
         }
     }
 }
 
-/// An FP8 whose bits are put into an f16 is too small by this factor.
+/// An FP8 whose bits are put into an f16 is too small by this factor, because the biases of their
+/// exponents differ.
 pub(crate) const FP8_IN_F16: f32 = 256.0;

@@ -10,19 +10,20 @@
     reason = "constant ranges keep values in registers"
 )]
 
-use furcate_core::random::mix;
+use furcate_forest::random::mix;
 
 /// The smallest group that is rotated.
-pub(crate) const SMALLEST_GROUP: usize = 16;
-/// The largest.
-pub(crate) const LARGEST_GROUP: usize = 256;
+pub(crate) const MIN_GROUP: usize = 16;
+/// The largest group that is rotated.
+pub(crate) const MAX_GROUP: usize = 256;
 const SIGN_BIT: u32 = 1 << 31;
 
-/// Without these, a vector whose values share an offset would become one outlier.
-const RANDOM_SIGNS: [u32; LARGEST_GROUP] = {
-    let mut signs = [0; LARGEST_GROUP];
+/// The signs that are flipped before the transform. Without them, a vector whose values share an
+/// offset would turn into one outlier.
+const RANDOM_SIGNS: [u32; MAX_GROUP] = {
+    let mut signs = [0; MAX_GROUP];
     let mut index = 0;
-    while index < LARGEST_GROUP {
+    while index < MAX_GROUP {
         signs[index] = mix(0, index as u64) as u32 & SIGN_BIT;
         index += 1;
     }
@@ -53,23 +54,29 @@ fn flip_signs(group: &mut [f32]) {
 #[inline(always)]
 fn transform(group: &mut [f32]) {
     let len = group.len();
-    assert!(len.is_power_of_two() && (SMALLEST_GROUP..=LARGEST_GROUP).contains(&len));
+    assert!(len.is_power_of_two() && (MIN_GROUP..=MAX_GROUP).contains(&len));
     let scale = 1.0 / (len as f32).sqrt();
-    let vectors = group.as_chunks_mut::<SMALLEST_GROUP>().0;
+    let (vectors, _) = group.as_chunks_mut::<MIN_GROUP>();
+    // The first four stages work within a vector.
     for vector in vectors.iter_mut() {
         let mut lanes = *vector;
         for lane in &mut lanes {
             *lane *= scale;
         }
-        *vector = butterfly::<8>(butterfly::<4>(butterfly::<2>(butterfly::<1>(lanes))));
+        lanes = butterfly::<1>(lanes);
+        lanes = butterfly::<2>(lanes);
+        lanes = butterfly::<4>(lanes);
+        *vector = butterfly::<8>(lanes);
     }
+    // The other stages combine whole vectors.
     let mut distance = 1;
     while distance < vectors.len() {
         for pair in vectors.chunks_exact_mut(2 * distance) {
             let (lower, upper) = pair.split_at_mut(distance);
             for (lower, upper) in lower.iter_mut().zip(upper) {
-                let [a, b] = [*lower, *upper];
-                for lane in 0..SMALLEST_GROUP {
+                let a = *lower;
+                let b = *upper;
+                for lane in 0..MIN_GROUP {
                     lower[lane] = a[lane] + b[lane];
                     upper[lane] = a[lane] - b[lane];
                 }
@@ -81,9 +88,9 @@ fn transform(group: &mut [f32]) {
 
 /// Replaces each two lanes that are `DISTANCE` apart by their sum and their difference.
 #[inline(always)]
-fn butterfly<const DISTANCE: usize>(lanes: [f32; SMALLEST_GROUP]) -> [f32; SMALLEST_GROUP] {
+fn butterfly<const DISTANCE: usize>(lanes: [f32; MIN_GROUP]) -> [f32; MIN_GROUP] {
     let mut mixed = lanes;
-    for lane in 0..SMALLEST_GROUP {
+    for lane in 0..MIN_GROUP {
         let sign = if lane & DISTANCE == 0 { 0 } else { SIGN_BIT };
         mixed[lane] = lanes[lane ^ DISTANCE] + f32::from_bits(lanes[lane].to_bits() ^ sign);
     }
@@ -93,18 +100,16 @@ fn butterfly<const DISTANCE: usize>(lanes: [f32; SMALLEST_GROUP]) -> [f32; SMALL
 #[test]
 fn a_rotation_spreads_outliers_and_offsets_and_can_be_undone() {
     for len in [16, 64, 256] {
-        let outlier = Vec::from_iter((0..len).map(|index| if index == 5 { 64.0 } else { 0.0 }));
+        let mut outlier = vec![0.0; len];
+        outlier[5] = 64.0;
         let mut rotated = outlier.clone();
         rotate(&mut rotated);
-        assert!(
-            rotated
-                .iter()
-                .all(|value| value.abs() == 64.0 / (len as f32).sqrt())
-        );
+        let even_share = 64.0 / (len as f32).sqrt();
+        assert!(rotated.iter().all(|value| value.abs() == even_share));
         rotate_back(&mut rotated);
         assert_eq!(rotated, outlier);
     }
-    let mut offset = [1.0; LARGEST_GROUP];
+    let mut offset = [1.0; MAX_GROUP];
     rotate(&mut offset);
     assert!(offset.iter().all(|value| value.abs() < 4.0));
 }

@@ -2,17 +2,17 @@
 
 use half::f16;
 
-/// How keys and values are stored. They are rounded as soon as they are made, so a token sees the
-/// same numbers in its own pass as from the cache.
+/// How keys and values are stored. They are rounded as soon as they are computed, so they are the
+/// same numbers in the pass that made them as later from the cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KvFormat {
-    /// As they were computed.
+    /// IEEE single precision, as they were computed.
     F32,
     /// IEEE half precision.
     F16,
     /// 16-bit integers, with a scale for each head of each position. Only on the CPU.
     Int16,
-    /// The same in 8 bits.
+    /// 8-bit integers, with a scale for each head of each position. Only on the CPU.
     Int8,
 }
 
@@ -45,7 +45,7 @@ impl KvFormat {
     }
 }
 
-/// Rounds a key or a value to f16. One that is too large becomes the largest, and not infinite.
+/// Rounds a key or a value to f16. One that is too large saturates, instead of becoming infinite.
 pub(crate) fn to_half(value: f32) -> f16 {
     f16::from_f32(value.clamp(f16::MIN.to_f32(), f16::MAX.to_f32()))
 }

@@ -1,7 +1,8 @@
 #![doc = include_str!("../README.md")]
 
-mod blocks;
+mod benchmark;
 pub mod check;
+mod checkpointed;
 mod codebook;
 mod cpu;
 #[cfg(feature = "cubecl")]
@@ -9,30 +10,41 @@ mod cube;
 pub mod gpu;
 mod hadamard;
 mod host;
+mod inputs;
+mod kv_blocks;
 mod kv_format;
 mod layout;
-mod logged;
 mod ops;
+#[cfg(any(test, feature = "burn"))]
 mod plain;
 mod quantize;
 mod quantized;
 mod source;
 mod sparsity;
+mod state_part;
 pub mod timing;
+mod weight_type;
 
+#[cfg(any(test, feature = "burn"))]
 pub use burn_flex::Flex;
 pub use codebook::Codebook;
 pub use cpu::{Cpu, InstructionSet, Precision, probe};
 #[cfg(feature = "cubecl")]
 pub use cube::Gpu;
-pub use kv_format::KvFormat;
-pub use layout::{Parent, Pick, RowLayout, Span};
-pub use ops::{
-    Activation, AttentionInput, DeltaRule, Dims, Filter, HeadShape, Held, Kernels, List, Rows,
-    to_host,
+pub use inputs::{
+    Activation, AttentionInput, DeltaGates, DeltaRule, Dims, Filter, HeadShape, Norm, QkNorms,
+    RopeAngles,
 };
-pub use plain::Plain;
+pub use kv_format::KvFormat;
+pub use layout::{List, Parent, RowLayout, RowSource, Span};
+#[cfg(any(test, feature = "burn"))]
+pub use ops::BurnKernels;
+pub use ops::{Kernels, Rows};
+#[cfg(any(test, feature = "burn"))]
+pub use plain::{Plain, to_host};
 pub use quantize::{equalising_scales, quantize_row};
 pub use quantized::{BLOCK as QUANTIZED_BLOCK, Quantized, ROTATED_GROUP, Scales};
-pub use source::{Matrix, MatrixSource, Selected, WeightType};
+pub use source::{Matrix, MatrixSource, SelectedRows};
 pub use sparsity::{IndexInput, Sparse, Sparsity};
+pub use state_part::StatePart;
+pub use weight_type::WeightType;

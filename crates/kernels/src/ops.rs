@@ -1,181 +1,73 @@
+//! The [`Kernels`] trait: every operation that a decoder needs from a device.
+
 use std::io;
 use std::sync::Arc;
 
-use burn_tensor::backend::Backend;
-use burn_tensor::{Device, Tensor};
-use furcate_core::{GpuUsage, Read, Reading, Result};
-use smallvec::SmallVec;
+use furcate_forest::{GpuUsage, Read, Reading, Result};
 
-use crate::timing::Visit;
-use crate::{IndexInput, KvFormat, MatrixSource, Pick, RowLayout, Sparse};
+use crate::benchmark::Visitor;
+use crate::inputs::{
+    Activation, AttentionInput, DeltaGates, DeltaRule, Dims, Filter, Norm, RopeAngles,
+};
+use crate::kv_format::KvFormat;
+use crate::layout::{List, RowLayout, RowSource};
+use crate::source::MatrixSource;
+use crate::sparsity::IndexInput;
+use crate::state_part::StatePart;
 
-/// Activations: one row a token, in `f32`.
+/// The activations of the device `K`: one row of `f32` for each token.
 pub type Rows<K> = <K as Kernels>::Rows;
 
-/// What a layer has one of for each sequence, or for each projection. A step of decoding makes
-/// hundreds of these lists, so short ones need no allocation.
-pub type List<T> = SmallVec<[T; 8]>;
+/// [`Kernels::gate_by_match`] raises a smaller magnitude to this before it takes the square root.
+pub(crate) const MIN_MATCH: f32 = 1e-6;
 
-/// Has rows and columns.
-pub trait Dims {
-    /// How many of each.
-    fn dims(&self) -> [usize; 2];
-}
-
-impl<B: Backend> Dims for Tensor<B, 2> {
-    fn dims(&self) -> [usize; 2] {
-        Tensor::dims(self)
-    }
-}
-
-/// The least size that [`Kernels::gate_by_match`] takes the root of.
-pub(crate) const LEAST_MATCH: f32 = 1e-6;
-
-/// A part of a state. Clones share it.
-pub trait Held: Clone + Send + Sync + 'static {
-    /// Visits the address and size of each piece of memory.
-    fn allocations(&self, visit: &mut dyn FnMut(usize, usize));
-}
-
-/// The shape of grouped-query attention.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct HeadShape {
-    /// Query heads.
-    pub query: usize,
-    /// Key and value heads. They divide `query`.
-    pub key_value: usize,
-    /// The width of each.
-    pub size: usize,
-    /// How keys and values are stored.
-    pub kv: KvFormat,
-}
-
-/// One layer's projections for attention, before their norms and RoPE.
-pub struct AttentionInput<'a, V> {
-    /// The queries of `rows`, unless there are none.
-    pub queries: Option<V>,
-    /// The rows that need a result, ascending.
-    pub rows: &'a [usize],
-    /// The keys of every row.
-    pub keys: V,
-    /// The values of every row.
-    pub values: V,
-    /// The weights of the norms of each query head and of each key head, if the model has them.
-    pub norms: Option<[&'a V; 2]>,
-    /// Of those norms.
-    pub epsilon: f32,
-    /// With `n` cosines and sines for every row, a head's column `i` turns with `i + n`.
-    pub angles: Option<&'a [V; 2]>,
-    /// The heads.
-    pub heads: HeadShape,
-    /// In a layer with an indexer, in all its passes.
-    pub sparse: Option<Sparse<'a, V>>,
-}
-
-/// A causal depthwise convolution.
-#[derive(Clone, Debug)]
-pub struct Filter<V> {
-    /// One row a tap, the oldest first.
-    pub taps: V,
-    /// The distance between the rows that two taps read.
-    pub dilation: usize,
-    /// Whether SiLU follows.
-    pub silu: bool,
-}
-
-impl<V: Dims> Filter<V> {
-    /// How many earlier rows it needs.
-    pub fn reach(&self) -> usize {
-        (self.taps.dims()[0] - 1) * self.dilation
-    }
-}
-
-/// The shape and the constants of one gated delta rule.
-#[derive(Clone, Debug)]
-pub struct DeltaRule<V> {
-    /// Query and key heads.
-    pub key_heads: usize,
-    /// The width of each.
-    pub key_size: usize,
-    /// Value heads. Head `h` uses key head `h / (value_heads / key_heads)`, unless `tiled`.
-    pub value_heads: usize,
-    /// The width of each.
-    pub value_size: usize,
-    /// Whether value head `h` uses key head `h % key_heads`.
-    pub tiled: bool,
-    /// A row of rates and one of biases, by value head. The state decays by
-    /// `exp(-rate * softplus(a + bias))`.
-    pub decay: V,
-}
-
-impl<V> DeltaRule<V> {
-    pub(crate) fn key_head(&self, value_head: usize) -> usize {
-        if self.tiled {
-            value_head % self.key_heads
-        } else {
-            value_head / (self.value_heads / self.key_heads)
-        }
-    }
-}
-
-/// What a gate goes through.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Activation {
-    /// `x * sigmoid(x)`.
-    Silu,
-    /// `1 / (1 + exp(-x))`.
-    Sigmoid,
-}
-
-/// The operations of a decoder, on one device. Wrong shapes are bugs, and panic.
+/// The operations of a decoder, on one device. A wrong shape is a bug, and panics.
 ///
-/// A token mixer takes the `past` of each root of its [`RowLayout`], and returns that of each kept
-/// span. A default past has seen nothing.
+/// A token mixer (attention, the convolution, the delta rule) works on a forest of sequences, which
+/// a [`RowLayout`] describes. It takes a `past` with one state for each root, and returns one state
+/// for each kept span. A default state has seen no tokens.
 pub trait Kernels: Send + Sync + Sized + 'static {
-    /// The Burn back end of the device, for what needs gradients.
-    type Backend: Backend;
-    /// Activations. Clones share them.
+    /// Activations. Clones share their memory.
     type Rows: Dims + Clone + Send + Sync + 'static;
-    /// A matrix in the form that [`linear`](Self::linear) reads fastest.
+    /// A matrix in the layout that [`linear`](Self::linear) reads fastest.
     type Weights: Send + Sync + 'static;
     /// One such matrix for each expert.
-    type Stack: Send + Sync + 'static;
+    type ExpertWeights: Send + Sync + 'static;
     /// Which rows go to which experts.
     type Routes;
-    /// Where one layer keeps its part of all states.
-    type Pool: Default + Send + Sync + 'static;
-    /// One row that outlives its pass.
-    type Saved: Held;
-    /// Attention's keys and values.
-    type KeyValues: Held + Default;
-    /// The delta rule's state.
-    type Recurrent: Held + Default;
-    /// Readings that the host has not waited for yet.
-    type Answers;
+    /// The memory in which one layer keeps its part of all states.
+    type StatePool: Default + Send + Sync + 'static;
+    /// One row of activations that outlives its forward pass.
+    type CachedRow: StatePart;
+    /// One sequence's KV cache in one layer.
+    type KvCache: StatePart + Default;
+    /// One sequence's state of the delta rule in one layer.
+    type RecurrentState: StatePart + Default;
+    /// Reads of logits that have started, and that the host has not waited for yet.
+    type PendingReads;
 
-    /// The most logits that should exist at once.
-    const READOUT_VALUES: usize = 4 << 20;
+    /// The most logits that should exist at once. A pass with more computes them in parts.
+    const MAX_LOGITS: usize = 4 << 20;
 
-    /// The device, as [`Backend`](Self::Backend) names it.
-    fn device(&self) -> Device<Self::Backend>;
+    // The device
 
-    /// On a GPU, visits a job that does nothing but arithmetic, and then one that only reads.
-    fn probe(&self, _visit: Visit) {}
+    /// On a GPU, visits a benchmark that only computes, and then one that only reads memory.
+    fn probe(&self, _visit: Visitor) {}
 
-    /// Whether it can hold keys and values in that format.
+    /// Whether the device can store its KV cache in this format.
     fn has_kv_format(&self, _format: KvFormat) -> bool {
         true
     }
 
-    /// Tells a device that keeps states in pools how large those may grow together.
+    /// Tells a device that keeps states in pools how large all pools may grow together.
     fn limit_states(&self, _bytes: usize) {}
 
-    /// What the device has done, if it is a GPU.
+    /// What the device has done so far, if it is a GPU.
     fn gpu_usage(&self) -> Option<GpuUsage> {
         None
     }
 
-    /// Runs a load or a whole forward pass on the device's threads. Calls do not nest.
+    /// Runs a load or a whole forward pass on the device's threads. Calls must not nest.
     fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         work()
     }
@@ -186,62 +78,70 @@ pub trait Kernels: Send + Sync + Sized + 'static {
     /// The values of `x`, row by row. Within [`enter`](Self::enter), nothing else may read rows.
     fn download(&self, x: Rows<Self>) -> Vec<f32>;
 
-    /// Loads a matrix, and the bias that is added to its products.
+    // Weights
+
+    /// Loads a matrix, and the bias that [`linear`](Self::linear) adds to its outputs.
     fn pack(&self, matrix: &dyn MatrixSource, bias: Option<Vec<f32>>) -> io::Result<Self::Weights>;
 
-    /// Loads a matrix for each expert. They have one shape.
-    fn pack_stack(&self, matrices: &[&dyn MatrixSource]) -> io::Result<Self::Stack>;
+    /// Loads a matrix for each expert. They all have the same shape.
+    fn pack_experts(&self, matrices: &[&dyn MatrixSource]) -> io::Result<Self::ExpertWeights>;
 
     /// Loads one expert's matrix, whose memory is free again as soon as it is dropped.
     fn pack_expert(&self, matrix: &dyn MatrixSource) -> io::Result<Self::Weights> {
         self.pack(matrix, None)
     }
 
-    /// A stack of only some experts, in ascending order. Their matrices have one shape and type.
-    fn stack_of(&self, experts: &[(usize, Arc<Self::Weights>)]) -> Self::Stack;
+    /// Collects the matrices of only some experts, given in ascending order of their index. They all
+    /// have the same shape and type.
+    fn collect_experts(&self, experts: &[(usize, Arc<Self::Weights>)]) -> Self::ExpertWeights;
 
     /// The rows of `table` for `tokens`.
     fn embed(&self, table: &Self::Weights, tokens: &[u32]) -> Rows<Self>;
 
-    /// `x · wᵀ + bias` for each pair. Pairs that share an input should follow each other.
-    fn linear(&self, products: &[(&Rows<Self>, &Self::Weights)]) -> List<Rows<Self>>;
+    /// `x · wᵀ + bias` for each pair `(x, w)`. Pairs that share an input should follow each other,
+    /// so that the input is prepared once.
+    fn linear(&self, matmuls: &[(&Rows<Self>, &Self::Weights)]) -> List<Rows<Self>>;
+
+    // Operations on each row by itself
 
     /// `a + b`.
     fn add(&self, a: Rows<Self>, b: Rows<Self>) -> Rows<Self>;
 
-    /// One row, of each row of `x` times the one row of `vector`.
+    /// The dot product of each row of `x` with the one row of `vector`, as one row.
     fn dot(&self, x: &Rows<Self>, vector: &Rows<Self>) -> Rows<Self>;
 
-    /// Divides each run of as many columns as `weight` has by its root mean square, and multiplies
-    /// it by `weight`: by its one row, or by a row for each run.
+    /// RMSNorm of each run of as many columns as `weight` has. The weight has either one row for
+    /// all runs, or a row for each run.
     fn rms_norm(&self, x: Rows<Self>, weight: &Rows<Self>, epsilon: f32) -> Rows<Self>;
 
-    /// The sum of two terms, and its norm.
+    /// Returns `a + b`, and the RMSNorm of that sum.
     fn add_norm(
         &self,
-        [a, b]: [Rows<Self>; 2],
+        a: Rows<Self>,
+        b: Rows<Self>,
         weight: &Rows<Self>,
         epsilon: f32,
     ) -> (Rows<Self>, Rows<Self>) {
         let sum = self.add(a, b);
-        (sum.clone(), self.rms_norm(sum, weight, epsilon))
+        let normed = self.rms_norm(sum.clone(), weight, epsilon);
+        (sum, normed)
     }
 
     /// `activation(gate) * x`. A gate of one column applies to its whole row.
     fn gate(&self, activation: Activation, gate: Rows<Self>, x: Rows<Self>) -> Rows<Self>;
 
-    /// Norms each head of `size` columns, if a weight and an epsilon are given, and turns its
-    /// start. With `n` cosines and sines a row, column `i` pairs with `i + n`.
+    /// Applies `norm`, if there is one, and then RoPE to each head of `head_size` columns.
     fn rope(
         &self,
         x: Rows<Self>,
-        norm: Option<(&Rows<Self>, f32)>,
-        size: usize,
-        angles: &[Rows<Self>; 2],
+        norm: Option<Norm<Rows<Self>>>,
+        head_size: usize,
+        angles: &RopeAngles<Rows<Self>>,
     ) -> Rows<Self>;
 
-    /// Adds `term` to each of the streams that lie side by side, times twice the sigmoid of that
-    /// stream's column of `gates`.
+    // Several residual streams, which lie side by side in each row
+
+    /// Adds `term` to each stream, times twice the sigmoid of that stream's column of `gates`.
     fn add_to_streams(
         &self,
         streams: Rows<Self>,
@@ -252,9 +152,16 @@ pub trait Kernels: Send + Sync + Sized + 'static {
     /// `sigmoid(gates) * streams`, summed over the `count` streams.
     fn sum_streams(&self, streams: &Rows<Self>, gates: &Rows<Self>, count: usize) -> Rows<Self>;
 
-    /// `value` for each stream, times the sigmoid of the signed square root of how well that
-    /// stream's key and query match: their dot product, over the square root of their width.
-    fn gate_by_match(&self, keys_queries: [&Rows<Self>; 2], value: &Rows<Self>) -> Rows<Self>;
+    /// For each stream, `value * sigmoid(sign(m) * sqrt(|m|))`. The match `m` is the dot product of
+    /// the stream's key and query, divided by the square root of their width.
+    fn gate_by_match(
+        &self,
+        keys: &Rows<Self>,
+        queries: &Rows<Self>,
+        value: &Rows<Self>,
+    ) -> Rows<Self>;
+
+    // Moving rows
 
     /// The same values in rows of another width.
     fn reshape(&self, x: Rows<Self>, width: usize) -> Rows<Self>;
@@ -262,123 +169,147 @@ pub trait Kernels: Send + Sync + Sized + 'static {
     /// A copy of some rows.
     fn select(&self, x: &Rows<Self>, rows: &[usize]) -> Rows<Self>;
 
-    /// Two halves of one shape, side by side.
-    fn join(&self, halves: [Rows<Self>; 2]) -> Rows<Self>;
+    /// Puts two halves of the same shape side by side.
+    fn concat_columns(&self, left: Rows<Self>, right: Rows<Self>) -> Rows<Self>;
 
     /// Keeps each of `rows` for later passes.
-    fn save(&self, pool: &Self::Pool, x: &Rows<Self>, rows: &[usize]) -> List<Self::Saved>;
+    fn cache_rows(
+        &self,
+        pool: &Self::StatePool,
+        x: &Rows<Self>,
+        rows: &[usize],
+    ) -> List<Self::CachedRow>;
 
-    /// A copy of rows of `x`, and of rows that were saved in one pool.
-    fn gather(&self, x: Option<&Rows<Self>>, picks: &[Pick<Self::Saved>]) -> Rows<Self>;
+    /// A copy of rows of `x` and of cached rows. The cached rows must all come from one pool.
+    fn gather(&self, x: Option<&Rows<Self>>, sources: &[RowSource<Self::CachedRow>]) -> Rows<Self>;
 
-    /// Causal attention over a forest, for the rows that have queries. The pass's keys and values
-    /// are appended to the `past`, for each kept span.
+    // Token mixers
+
+    /// Causal attention over a forest. Returns the output of the rows that have queries, and for each
+    /// kept span the KV cache with this pass's keys and values appended.
     fn attention(
         &self,
-        pool: &Self::Pool,
+        pool: &Self::StatePool,
         input: AttentionInput<Rows<Self>>,
         layout: &RowLayout,
-        past: List<Self::KeyValues>,
-    ) -> (Option<Rows<Self>>, List<Self::KeyValues>);
+        past: List<Self::KvCache>,
+    ) -> (Option<Rows<Self>>, List<Self::KvCache>);
 
-    /// For each query, a row with the numbers of its best groups, ascending. A group scores the
-    /// sum over the heads of `max(query · key, 0)`, and a tie goes to the earlier. The pass's keys
-    /// are appended to the `past`, for each kept span.
+    /// The indexer of sparse attention. Returns for each query a row with the numbers of its best
+    /// groups, ascending, and for each kept span the cache with this pass's keys appended.
+    ///
+    /// A group's score is the sum over the heads of `max(query · key, 0)`. A tie goes to the earlier.
     fn choose_groups(
         &self,
-        pool: &Self::Pool,
+        pool: &Self::StatePool,
         input: IndexInput<Rows<Self>>,
         layout: &RowLayout,
-        past: List<Self::KeyValues>,
-    ) -> (Option<Rows<Self>>, List<Self::KeyValues>);
+        past: List<Self::KvCache>,
+    ) -> (Option<Rows<Self>>, List<Self::KvCache>);
 
-    /// The keys and values of the first `len` tokens.
-    fn cut(past: &Self::KeyValues, len: usize) -> Self::KeyValues;
+    /// The KV cache of only the first `len` tokens.
+    fn truncate_kv(cache: &Self::KvCache, len: usize) -> Self::KvCache;
 
-    /// The convolution's past is what [`last_rows`](Self::last_rows) gives, and zeros before that.
+    /// A causal convolution. Each root's past is what [`last_rows`](Self::last_rows) gave, and the
+    /// rows before a sequence's start count as zeros.
     fn convolve(
         &self,
-        pool: &Self::Pool,
+        pool: &Self::StatePool,
         x: &Rows<Self>,
         filter: &Filter<Rows<Self>>,
         layout: &RowLayout,
-        past: &[Vec<Self::Saved>],
+        past: &[Vec<Self::CachedRow>],
     ) -> Rows<Self>;
 
-    /// Up to `count` last rows of each kept span's sequence. States share those that they can.
+    /// For each kept span, the last `count` rows of its sequence, or as many as there are. A row that
+    /// is in several of these windows is cached once.
     fn last_rows(
         &self,
-        pool: &Self::Pool,
+        pool: &Self::StatePool,
         x: &Rows<Self>,
         count: usize,
         layout: &RowLayout,
-        past: &[Vec<Self::Saved>],
-    ) -> List<Vec<Self::Saved>> {
-        let windows = || {
-            let ends = layout.kept().map(|(_, span)| span.rows.end - 1);
-            ends.map(|end| {
-                (0..count)
-                    .rev()
-                    .filter_map(move |back| layout.earlier(end, back, past))
-            })
+        past: &[Vec<Self::CachedRow>],
+    ) -> List<Vec<Self::CachedRow>> {
+        let window_ending_at = |last_row: usize| {
+            (0..count)
+                .rev()
+                .filter_map(move |back| layout.earlier(last_row, back, past))
         };
-        let rows = windows().flatten().filter_map(|pick| {
-            if let Pick::Row(row) = pick {
-                Some(row)
-            } else {
-                None
+        let mut new_rows = List::new();
+        for (_, span) in layout.kept() {
+            for source in window_ending_at(span.rows.end - 1) {
+                if let RowSource::Current(row) = source {
+                    new_rows.push(row);
+                }
             }
-        });
-        let mut rows: List<usize> = rows.collect();
-        rows.sort_unstable();
-        rows.dedup();
-        let saved = self.save(pool, x, &rows);
-        let held = |pick: Pick<Self::Saved>| match pick {
-            Pick::Row(row) => saved[rows.partition_point(|&other| other < row)].clone(),
-            Pick::Saved(saved) => saved.clone(),
+        }
+        new_rows.sort_unstable();
+        new_rows.dedup();
+
+        let newly_cached = self.cache_rows(pool, x, &new_rows);
+        let cached_row = |source: RowSource<Self::CachedRow>| match source {
+            RowSource::Current(row) => {
+                newly_cached[new_rows.partition_point(|&other| other < row)].clone()
+            }
+            RowSource::Cached(cached) => cached.clone(),
         };
-        windows().map(|window| window.map(held).collect()).collect()
+        let mut windows = List::new();
+        for (_, span) in layout.kept() {
+            let window = window_ending_at(span.rows.end - 1);
+            windows.push(window.map(cached_row).collect());
+        }
+        windows
     }
 
     /// The gated delta rule. `x` holds queries, keys and values side by side, not yet normalised.
-    /// `gates` are the inputs `a` of the decay and `b` of the write strength.
     fn delta_rule(
         &self,
-        pool: &Self::Pool,
+        pool: &Self::StatePool,
         x: Rows<Self>,
-        gates: [&Rows<Self>; 2],
+        gates: DeltaGates<Rows<Self>>,
         rule: &DeltaRule<Rows<Self>>,
         layout: &RowLayout,
-        past: &[Self::Recurrent],
-    ) -> (Rows<Self>, List<Self::Recurrent>);
+        past: &[Self::RecurrentState],
+    ) -> (Rows<Self>, List<Self::RecurrentState>);
 
-    /// Sends each row to its `count` likeliest experts. A tie goes to the lower one.
+    // A mixture of experts: route, dispatch, multiply, combine
+
+    /// Sends each row to its `count` likeliest experts. A tie goes to the lower index. With
+    /// `renormalise`, the weights of a row's experts are scaled to sum to one.
     fn route(&self, logits: Rows<Self>, count: usize, renormalise: bool) -> Self::Routes;
 
-    /// The experts that have rows, in order. A GPU has to wait for them.
+    /// The experts that have rows, in ascending order. On a GPU this waits for the device.
     fn routed_experts(&self, routes: &Self::Routes) -> Vec<usize>;
 
     /// A copy of each row for each of its experts, sorted by expert.
-    fn spread(&self, routes: &Self::Routes, x: &Rows<Self>) -> Rows<Self>;
+    fn dispatch(&self, routes: &Self::Routes, x: &Rows<Self>) -> Rows<Self>;
 
-    /// As [`linear`](Self::linear) on spread rows, each with its own expert's matrix.
+    /// As [`linear`](Self::linear) on dispatched rows, each with the matrix of its own expert.
     fn linear_routed(
         &self,
         routes: &Self::Routes,
-        products: &[(&Rows<Self>, &Self::Stack)],
+        matmuls: &[(&Rows<Self>, &Self::ExpertWeights)],
     ) -> List<Rows<Self>>;
 
-    /// Sums spread rows back into theirs, by the experts' weights.
+    /// Sums the dispatched copies of each row, weighted by their experts' weights.
     fn combine(&self, routes: &Self::Routes, x: Rows<Self>) -> Rows<Self>;
 
-    /// Starts on each read of a row of `logits`.
-    fn answer(&self, logits: Rows<Self>, reads: &[(usize, &Read)]) -> Self::Answers;
+    // Reading logits
+
+    /// Starts each read, which comes with its row of `logits`.
+    fn start_reads(&self, logits: Rows<Self>, reads: &[(usize, &Read)]) -> Self::PendingReads;
 
     /// Waits for the device, and returns all readings in order. A pass does this once.
-    fn finish(&self, answers: Vec<Self::Answers>) -> Result<Vec<Reading>>;
+    fn finish_reads(&self, pending: Vec<Self::PendingReads>) -> Result<Vec<Reading>>;
 }
 
-/// The values of `x`, row by row.
-pub fn to_host<B: Backend>(x: Tensor<B, 2>) -> Vec<f32> {
-    x.into_data().into_vec().expect("activations are f32")
+/// Kernels whose device Burn can also run on, for work that needs gradients.
+#[cfg(any(test, feature = "burn"))]
+pub trait BurnKernels: Kernels {
+    /// The Burn back end of the device.
+    type Backend: burn_tensor::backend::Backend;
+
+    /// The device, as that back end names it.
+    fn device(&self) -> burn_tensor::Device<Self::Backend>;
 }

@@ -1,69 +1,15 @@
+//! Where a device reads a matrix from while it loads weights.
+
 use std::io;
 use std::ops::Range;
 
 use half::{bf16, f16};
 
-use crate::Quantized;
-
-/// How weights are stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum WeightType {
-    /// The upper half of an `f32`.
-    Bf16,
-    /// IEEE half precision.
-    F16,
-    /// IEEE single precision.
-    F32,
-    /// Codes with scales.
-    Quantized(Quantized),
-}
-
-impl WeightType {
-    /// The size of the pieces that a row consists of.
-    pub(crate) fn unit_bytes(self) -> usize {
-        match self {
-            Self::Bf16 | Self::F16 => 2,
-            Self::F32 | Self::Quantized(_) => 4,
-        }
-    }
-
-    /// The size of a row.
-    pub fn row_bytes(self, columns: usize) -> usize {
-        self.unit_bytes()
-            * if let Self::Quantized(form) = self {
-                form.row_words(columns)
-            } else {
-                columns
-            }
-    }
-
-    /// Decodes little-endian rows.
-    pub fn widen(self, bytes: &[u8], columns: usize) -> Vec<f32> {
-        let halves = bytes.as_chunks().0.iter();
-        match self {
-            Self::Bf16 => halves
-                .map(|&half| bf16::from_le_bytes(half).to_f32())
-                .collect(),
-            Self::F16 => halves
-                .map(|&half| f16::from_le_bytes(half).to_f32())
-                .collect(),
-            Self::F32 => bytes
-                .as_chunks()
-                .0
-                .iter()
-                .map(|&word| f32::from_le_bytes(word))
-                .collect(),
-            Self::Quantized(form) => bytes
-                .chunks(self.row_bytes(columns))
-                .flat_map(|row| form.widen_row(row, columns))
-                .collect(),
-        }
-    }
-}
+use crate::weight_type::WeightType;
 
 /// A matrix that is read a few rows at a time, so that loading never holds it twice.
 pub trait MatrixSource: Sync {
-    /// Its rows (outputs) and columns (inputs).
+    /// The number of its rows (outputs), and of its columns (inputs).
     fn shape(&self) -> [usize; 2];
 
     /// How its values are stored.
@@ -72,7 +18,7 @@ pub trait MatrixSource: Sync {
     /// Fills `bytes` with `rows`, little-endian.
     fn read_rows(&self, rows: Range<usize>, bytes: &mut [u8]) -> io::Result<()>;
 
-    /// What each stored column must be multiplied by, if anything. Only rotated forms have these.
+    /// What each stored column must be multiplied by, if anything. Only rotated formats have these.
     fn column_scales(&self) -> io::Result<Option<&[f32]>> {
         Ok(None)
     }
@@ -82,23 +28,26 @@ pub trait MatrixSource: Sync {
 
     /// Reads `rows` as `f32`.
     fn read_f32(&self, rows: Range<usize>) -> io::Result<Vec<f32>> {
-        let mut bytes = vec![0; rows.len() * self.weight_type().row_bytes(self.shape()[1])];
+        let [_, columns] = self.shape();
+        let weight_type = self.weight_type();
+        let mut bytes = vec![0; rows.len() * weight_type.row_bytes(columns)];
         self.read_rows(rows, &mut bytes)?;
-        let mut values = self.weight_type().widen(&bytes, self.shape()[1]);
+        let mut values = weight_type.widen(&bytes, columns);
         if let Some(scales) = self.column_scales()? {
-            values
-                .chunks_mut(scales.len())
-                .for_each(|row| scale_columns(row, scales));
+            for row in values.chunks_mut(scales.len()) {
+                scale_columns(row, scales);
+            }
         }
         Ok(values)
     }
 }
 
+/// Multiplies each value of a row by the scale of its column.
 #[inline(always)]
 pub(crate) fn scale_columns(row: &mut [f32], scales: &[f32]) {
-    row.iter_mut()
-        .zip(scales)
-        .for_each(|(value, scale)| *value *= scale);
+    for (value, scale) in row.iter_mut().zip(scales) {
+        *value *= scale;
+    }
 }
 
 /// A matrix in memory.
@@ -110,18 +59,14 @@ pub struct Matrix {
 }
 
 impl Matrix {
-    /// Rounds `values`, given row by row, to `precision`, which is a float.
+    /// Rounds `values`, given row by row, to `weight_type`, which must not be quantized.
     pub fn new(values: &[f32], shape: [usize; 2], weight_type: WeightType) -> Self {
-        assert_eq!(values.len(), shape[0] * shape[1]);
-        let values = values.iter().copied();
+        let [rows, columns] = shape;
+        assert_eq!(values.len(), rows * columns);
         let bytes = match weight_type {
-            WeightType::Bf16 => values
-                .flat_map(|x| bf16::from_f32(x).to_le_bytes())
-                .collect(),
-            WeightType::F16 => values
-                .flat_map(|x| f16::from_f32(x).to_le_bytes())
-                .collect(),
-            WeightType::F32 => values.flat_map(f32::to_le_bytes).collect(),
+            WeightType::Bf16 => encode(values, |value| bf16::from_f32(value).to_le_bytes()),
+            WeightType::F16 => encode(values, |value| f16::from_f32(value).to_le_bytes()),
+            WeightType::F32 => encode(values, f32::to_le_bytes),
             WeightType::Quantized(_) => panic!("a quantized matrix is made from its codes"),
         };
         Self {
@@ -130,6 +75,10 @@ impl Matrix {
             bytes,
         }
     }
+}
+
+fn encode<const BYTES: usize>(values: &[f32], to_bytes: impl Fn(f32) -> [u8; BYTES]) -> Vec<u8> {
+    values.iter().copied().flat_map(to_bytes).collect()
 }
 
 impl MatrixSource for Matrix {
@@ -142,37 +91,45 @@ impl MatrixSource for Matrix {
     }
 
     fn read_rows(&self, rows: Range<usize>, bytes: &mut [u8]) -> io::Result<()> {
-        let row_bytes = self.weight_type.row_bytes(self.shape[1]);
+        let [_, columns] = self.shape;
+        let row_bytes = self.weight_type.row_bytes(columns);
         bytes.copy_from_slice(&self.bytes[rows.start * row_bytes..rows.end * row_bytes]);
         Ok(())
     }
 }
 
-/// Some rows of a matrix, in any order.
-pub struct Selected<'a>(pub &'a dyn MatrixSource, pub &'a [usize]);
+/// Some rows of another matrix, in any order.
+pub struct SelectedRows<'a> {
+    /// The whole matrix.
+    pub matrix: &'a dyn MatrixSource,
+    /// The rows that are taken from it.
+    pub rows: &'a [usize],
+}
 
-impl MatrixSource for Selected<'_> {
+impl MatrixSource for SelectedRows<'_> {
     fn shape(&self) -> [usize; 2] {
-        [self.1.len(), self.0.shape()[1]]
+        let [_, columns] = self.matrix.shape();
+        [self.rows.len(), columns]
     }
 
     fn weight_type(&self) -> WeightType {
-        self.0.weight_type()
+        self.matrix.weight_type()
     }
 
     fn column_scales(&self) -> io::Result<Option<&[f32]>> {
-        self.0.column_scales()
+        self.matrix.column_scales()
     }
 
     fn read_rows(&self, rows: Range<usize>, mut bytes: &mut [u8]) -> io::Result<()> {
         let row_bytes = bytes.len() / rows.len().max(1);
-        self.1[rows]
-            .chunk_by(|a, b| a + 1 == *b)
-            .try_for_each(|run| {
-                let own = bytes
-                    .split_off_mut(..run.len() * row_bytes)
-                    .expect("each row has its bytes");
-                self.0.read_rows(run[0]..run[0] + run.len(), own)
-            })
+        // Rows that follow each other in the matrix are read together.
+        for run in self.rows[rows].chunk_by(|row, next| row + 1 == *next) {
+            let run_bytes = bytes
+                .split_off_mut(..run.len() * row_bytes)
+                .expect("each row has its bytes");
+            let first = run[0];
+            self.matrix.read_rows(first..first + run.len(), run_bytes)?;
+        }
+        Ok(())
     }
 }

@@ -1,23 +1,24 @@
-//! Attention over the groups of positions that an indexer picks.
+//! Sparse attention: a query sees only the groups of positions that an indexer picks for it.
 
-use crate::blocks::BLOCK;
+use crate::kv_blocks::KV_BLOCK;
 
-/// A query sees the best whole groups of positions within a budget, and the unfinished one.
+/// How much of its sequence a query sees: the best whole groups within a budget, and the positions
+/// of the group that is not yet whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sparsity {
-    /// The positions of a group.
+    /// The positions in a group.
     pub group: usize,
     /// The most whole groups that a query sees.
     pub budget: usize,
 }
 
-/// One layer's queries and keys for its indexer, normed and turned.
+/// One layer's queries and keys for its indexer, after their norms and RoPE.
 pub struct IndexInput<'a, V> {
-    /// The queries of `rows`, head by head. They may be left out unless a row drops positions.
+    /// The queries of `query_rows`, head by head. They may be left out if no row drops positions.
     pub queries: Option<V>,
-    /// The rows that need a choice, ascending.
-    pub rows: &'a [usize],
-    /// For every row, the key of the group that it ends. The other rows are not read.
+    /// The rows that need a choice of groups, ascending.
+    pub query_rows: &'a [usize],
+    /// For every row that ends a group, the key of that group. The other rows are not read.
     pub keys: V,
     /// The groups and their budget.
     pub sparsity: Sparsity,
@@ -32,50 +33,55 @@ pub struct Sparse<'a, V> {
 }
 
 impl Sparsity {
-    /// The whole groups up to and with `position`.
-    pub(crate) fn groups(self, position: usize) -> usize {
+    /// The number of groups that end at `position` or before it.
+    pub(crate) fn whole_groups(self, position: usize) -> usize {
         (position + 1) / self.group
     }
 
     /// How many earlier positions the query at `position` does not see.
     pub fn dropped(self, position: usize) -> usize {
-        self.groups(position).saturating_sub(self.budget) * self.group
+        self.whole_groups(position).saturating_sub(self.budget) * self.group
     }
 
-    /// The position that the query at `own` sees as number `index`, given its chosen groups.
-    pub(crate) fn seen(self, own: usize, chosen: &[f32], index: usize) -> usize {
-        let dropped = self.dropped(own);
-        match chosen.get(index / self.group).filter(|_| dropped > 0) {
-            Some(&group) => group as usize * self.group + index % self.group,
-            None => index + dropped,
+    /// Of the positions that the query at `query_position` sees, the one with the number `index`.
+    pub(crate) fn visible_position(
+        self,
+        query_position: usize,
+        chosen_groups: &[f32],
+        index: usize,
+    ) -> usize {
+        let dropped = self.dropped(query_position);
+        match chosen_groups.get(index / self.group) {
+            Some(&group) if dropped > 0 => group as usize * self.group + index % self.group,
+            _ => index + dropped,
         }
     }
 
-    /// The best groups by their scores, ascending, or all that the budget could hold if it drops
-    /// none. No score is negative, so their bits are in their order.
-    pub(crate) fn best(self, scores: &[f32]) -> Vec<f32> {
+    /// The numbers of the groups with the best scores, ascending. If the budget has room for all, it
+    /// is filled with the first numbers. They are floats, because they travel as activations.
+    pub(crate) fn best_groups(self, scores: &[f32]) -> Vec<f32> {
         if scores.len() <= self.budget {
             return (0..self.budget).map(|group| group as f32).collect();
         }
-        let ranks = scores
-            .iter()
-            .zip(0..)
-            .map(|(score, group)| u64::from(!score.to_bits()) << 32 | group);
-        let mut ranks = Vec::from_iter(ranks);
-        let best = ranks.select_nth_unstable(self.budget).0;
-        best.sort_unstable_by_key(|&rank| rank as u32);
-        best.iter().map(|&rank| rank as u32 as f32).collect()
+        // No score is negative, so their inverted bits sort the best first. The group's number in the
+        // low half breaks ties.
+        let sort_key = |(score, group): (&f32, u64)| u64::from(!score.to_bits()) << 32 | group;
+        let group_of = |key: &u64| *key as u32;
+        let mut keys: Vec<u64> = scores.iter().zip(0..).map(sort_key).collect();
+        let (best, _, _) = keys.select_nth_unstable(self.budget);
+        best.sort_unstable_by_key(group_of);
+        best.iter().map(|key| group_of(key) as f32).collect()
     }
 }
 
-/// How many groups of `group` positions can end in one block.
-pub(crate) fn slots_a_block(group: usize) -> usize {
-    BLOCK.div_ceil(group)
+/// How many groups of `group` positions can end in one block of the KV cache.
+pub(crate) fn slots_per_block(group: usize) -> usize {
+    KV_BLOCK.div_ceil(group)
 }
 
-/// Where in its block the group that ends at `position` lies.
-pub(crate) fn slot(position: usize, group: usize) -> usize {
-    position % BLOCK / group
+/// Where in its block the group that ends at `position` is stored.
+pub(crate) fn slot_in_block(position: usize, group: usize) -> usize {
+    position % KV_BLOCK / group
 }
 
 #[test]
@@ -84,11 +90,11 @@ fn ties_go_to_earlier_groups_and_the_unfinished_one_is_seen() {
         group: 3,
         budget: 3,
     };
-    let chosen = sparsity.best(&[0.0, 0.0, 0.5, 0.0, 7.0]);
-    assert_eq!(
-        (&chosen[..], sparsity.dropped(16)),
-        (&[0.0, 2.0, 4.0][..], 6)
-    );
-    let seen = Vec::from_iter((0..11).map(|index| sparsity.seen(16, &chosen, index)));
-    assert_eq!(seen, [0, 1, 2, 6, 7, 8, 12, 13, 14, 15, 16]);
+    let chosen = sparsity.best_groups(&[0.0, 0.0, 0.5, 0.0, 7.0]);
+    assert_eq!(chosen, [0.0, 2.0, 4.0]);
+    assert_eq!(sparsity.dropped(16), 6);
+    let visible: Vec<usize> = (0..11)
+        .map(|index| sparsity.visible_position(16, &chosen, index))
+        .collect();
+    assert_eq!(visible, [0, 1, 2, 6, 7, 8, 12, 13, 14, 15, 16]);
 }

@@ -1,310 +1,356 @@
-//! Each operation at a model's sizes, with the arithmetic and the bytes that it cannot avoid.
+//! Benchmarks of each operation at a model's sizes, with the arithmetic and the memory traffic that
+//! the operation cannot avoid.
 
 use std::io;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use furcate_core::{Read, Sampling};
+use furcate_forest::{Read, Sampling};
 use smallvec::smallvec;
 
-use crate::{
-    Activation, AttentionInput, DeltaRule, Filter, HeadShape, Kernels, MatrixSource, Parent,
-    Quantized, RowLayout, Rows, Scales, Span, WeightType,
+pub use crate::benchmark::{Benchmark, Visitor};
+use crate::inputs::{
+    Activation, AttentionInput, DeltaGates, DeltaRule, Filter, HeadShape, QkNorms, RopeAngles,
 };
+use crate::layout::{Parent, RowLayout, Span};
+use crate::ops::{Kernels, Rows};
+use crate::quantized::{Quantized, Scales};
+use crate::source::MatrixSource;
+use crate::weight_type::WeightType;
 
-const PROMPT: usize = 512;
-const CONTEXT: usize = 8192;
+/// The rows of a prefill pass.
+const PREFILL_ROWS: usize = 512;
+/// The positions that are in the KV cache when attention is timed in decoding.
+const LONG_CONTEXT: usize = 8192;
 const Q4_K: WeightType = WeightType::Quantized(Quantized::linear(4, Scales::Superblock));
-const BYTES: usize = size_of::<f32>();
+/// A row of Q4_K has whole superblocks of this many inputs.
+const Q4_K_SUPERBLOCK: usize = 256;
+const F32_BYTES: usize = size_of::<f32>();
+const EPSILON: f32 = 1e-6;
 
 /// The sizes of a model.
 #[derive(Clone, Debug)]
-pub struct Shape {
-    /// The residual stream's width.
+pub struct ModelShape {
+    /// The width of the residual stream.
     pub hidden: usize,
-    /// The MLP's.
-    pub width: usize,
+    /// The inner width of the MLP.
+    pub mlp_width: usize,
     /// The number of logits.
     pub vocabulary: usize,
-    /// Attention's heads.
+    /// The heads of attention.
     pub heads: HeadShape,
-    /// The delta rule's, if it has one.
+    /// The heads of the delta rule, if the model has it.
     pub delta_rule: Option<DeltaRule<()>>,
 }
 
-/// One operation, ready to be run again and again.
-pub struct Job<'a> {
-    /// What it is.
-    pub name: String,
-    /// Its multiplications and additions.
-    pub operations: usize,
-    /// What it reads and writes.
-    pub bytes: usize,
-    /// Starts it.
-    pub run: &'a mut dyn FnMut(),
-}
-
-/// Takes each job.
-pub type Visit<'a> = &'a mut dyn FnMut(Job);
-
 /// The seconds that one run takes, among many that follow each other without a wait.
-pub fn seconds<K: Kernels>(kernels: &K, job: &mut Job) -> f64 {
-    let mut time = |count: u32| {
+pub fn seconds_per_run<K: Kernels>(kernels: &K, benchmark: &mut Benchmark) -> f64 {
+    const MIN_DURATION: Duration = Duration::from_millis(100);
+    const MAX_RUNS: u32 = 2048;
+
+    let mut time = |runs: u32| {
         let start = Instant::now();
-        (0..count).for_each(|_| (job.run)());
-        _ = kernels.finish(Vec::new());
+        for _ in 0..runs {
+            (benchmark.run)();
+        }
+        // This only waits for the device.
+        _ = kernels.finish_reads(Vec::new());
         start.elapsed()
     };
-    // The first run compiles.
+    // On a GPU, the first run compiles the kernel.
     time(1);
-    let mut counts = (0..12)
-        .map(|power| 1 << power)
-        .map(|count| (count, time(count)));
-    let enough = |&(count, time): &(u32, Duration)| time.as_millis() >= 100 || count >= 1 << 11;
-    counts.find(enough).map_or(f64::NAN, |(count, time)| {
-        time.as_secs_f64() / f64::from(count)
-    })
+    let mut runs = 1;
+    loop {
+        let duration = time(runs);
+        if duration >= MIN_DURATION || runs >= MAX_RUNS {
+            return duration.as_secs_f64() / f64::from(runs);
+        }
+        runs *= 2;
+    }
 }
 
-/// Bytes that are small and finite numbers in every form of weights.
-struct Pattern([usize; 2], WeightType);
+/// A matrix of bytes that are small and finite numbers in every format of weights.
+struct PatternMatrix {
+    shape: [usize; 2],
+    weight_type: WeightType,
+}
 
-impl MatrixSource for Pattern {
+impl MatrixSource for PatternMatrix {
     fn shape(&self) -> [usize; 2] {
-        self.0
+        self.shape
     }
 
     fn weight_type(&self) -> WeightType {
-        self.1
+        self.weight_type
     }
 
-    fn read_rows(&self, _: Range<usize>, bytes: &mut [u8]) -> io::Result<()> {
-        let run: [u8; 251] = std::array::from_fn(|at| (at * at / 3) as u8 & 0x83 | 0x38);
-        bytes
-            .chunks_mut(run.len())
-            .for_each(|part| part.copy_from_slice(&run[..part.len()]));
+    fn read_rows(&self, _rows: Range<usize>, bytes: &mut [u8]) -> io::Result<()> {
+        // The sign and the lowest two bits vary. The others keep any exponent moderate.
+        let byte = |index: usize| ((index * index / 3) as u8 & 0x83) | 0x38;
+        let pattern: [u8; 251] = std::array::from_fn(byte);
+        for part in bytes.chunks_mut(pattern.len()) {
+            part.copy_from_slice(&pattern[..part.len()]);
+        }
         Ok(())
     }
 }
 
-/// Lays out jobs for one model. Call its methods within [`Kernels::enter`].
+/// Makes the benchmarks of one model. Call its methods within [`Kernels::enter`].
 pub struct Workload<'a, K> {
     /// Where they run.
     pub kernels: &'a K,
     /// Their sizes.
-    pub shape: &'a Shape,
-    /// Products take turns among copies of their weights that fill this, so that no cache has them.
+    pub shape: &'a ModelShape,
+    /// A matmul takes turns among copies of its weights that fill this many bytes, so that it reads
+    /// them from memory and not from a cache.
     pub cache_bytes: usize,
 }
 
 impl<K: Kernels> Workload<'_, K> {
-    fn rows(&self, rows: usize, width: usize) -> Rows<K> {
-        let row = Vec::from_iter((0..width).map(|at| (at * 7919 % 2001) as f32 / 1000.0 - 1.0));
-        self.kernels.upload(row.repeat(rows), [rows, width])
+    /// Visits all benchmarks.
+    pub fn visit_all(&self, visit: Visitor) -> io::Result<()> {
+        self.matmuls(visit)?;
+        self.attention(visit);
+        self.recurrence(visit);
+        self.elementwise_and_sampling(visit);
+        Ok(())
     }
 
-    /// The products.
-    pub fn products(&self, visit: Visit) -> io::Result<()> {
-        let Shape {
+    /// Visits each projection of a layer at several batch sizes, and the vocabulary's.
+    pub fn matmuls(&self, visit: Visitor) -> io::Result<()> {
+        const BATCHES: &[usize] = &[1, 8, 64, PREFILL_ROWS];
+        let ModelShape {
             hidden,
-            width,
+            mlp_width,
             vocabulary,
             heads,
             ..
         } = *self.shape;
-        let [queries, keys] = [heads.query, heads.key_value].map(|count| count * heads.size);
-        let all = &[1, 8, 64, PROMPT][..];
-        let mut products = vec![
-            (
-                "q, k and v",
-                [queries + 2 * keys, hidden],
-                WeightType::Bf16,
-                all,
-            ),
-            (
-                "attention's output",
-                [hidden, queries],
-                WeightType::Bf16,
-                all,
-            ),
-            ("gate and up", [2 * width, hidden], WeightType::Bf16, all),
-            ("down", [hidden, width], WeightType::Bf16, all),
-            ("vocabulary", [vocabulary, hidden], WeightType::Bf16, &[1]),
-        ];
-        if hidden.is_multiple_of(256) {
-            products.push(("gate and up, Q4_K", [2 * width, hidden], Q4_K, all));
-        }
-        for (name, shape @ [outputs, inputs], weight_type, heights) in products {
-            let bytes = outputs * weight_type.row_bytes(inputs);
-            let copies = (0..self.cache_bytes.div_ceil(bytes).clamp(1, 16))
-                .map(|_| self.kernels.pack(&Pattern(shape, weight_type), None));
-            let copies = copies.collect::<io::Result<Vec<_>>>()?;
-            for &rows in heights {
-                let (x, mut turn) = (self.rows(rows, inputs), copies.iter().cycle());
-                visit(Job {
-                    name: format!("{name}, {rows} x {inputs} x {outputs}"),
-                    operations: 2 * rows * inputs * outputs,
-                    bytes: bytes + BYTES * rows * (inputs + outputs),
-                    run: &mut || drop(turn.next().map(|own| self.kernels.linear(&[(&x, own)]))),
-                });
-            }
+        let query_width = heads.query_heads * heads.head_size;
+        let kv_width = heads.kv_heads * heads.head_size;
+        let bf16 = |outputs, inputs| PatternMatrix {
+            shape: [outputs, inputs],
+            weight_type: WeightType::Bf16,
+        };
+        let qkv = bf16(query_width + 2 * kv_width, hidden);
+        let gate_and_up = bf16(2 * mlp_width, hidden);
+        self.matmul("q, k and v", &qkv, BATCHES, visit)?;
+        self.matmul("attention's output", &bf16(hidden, query_width), BATCHES, visit)?;
+        self.matmul("gate and up", &gate_and_up, BATCHES, visit)?;
+        self.matmul("down", &bf16(hidden, mlp_width), BATCHES, visit)?;
+        self.matmul("vocabulary", &bf16(vocabulary, hidden), &[1], visit)?;
+        if hidden.is_multiple_of(Q4_K_SUPERBLOCK) {
+            let quantized = PatternMatrix {
+                weight_type: Q4_K,
+                ..gate_and_up
+            };
+            self.matmul("gate and up, Q4_K", &quantized, BATCHES, visit)?;
         }
         Ok(())
     }
 
-    /// Attention over a prompt, and one step after a long one.
-    pub fn attention(&self, visit: Visit) {
-        let (heads, pool) = (self.shape.heads, &K::Pool::default());
-        let [queries, keys] = [heads.query, heads.key_value].map(|count| count * heads.size);
-        let norm = self.rows(1, heads.size);
-        let pass = |count: usize, position: usize, asks: bool| {
-            let [queries, keys, angles] =
-                [queries, keys, heads.size / 2].map(|width| self.rows(count, width));
-            let (rows, norm) = (Vec::from_iter((0..count).filter(|_| asks)), &norm);
-            let layout = sequence(count, position);
-            move |past: K::KeyValues| {
+    fn matmul(
+        &self,
+        name: &str,
+        matrix: &PatternMatrix,
+        batches: &[usize],
+        visit: Visitor,
+    ) -> io::Result<()> {
+        const MAX_COPIES: usize = 16;
+        let [outputs, inputs] = matrix.shape;
+        let weight_bytes = outputs * matrix.weight_type.row_bytes(inputs);
+        let mut copies = Vec::new();
+        for _ in 0..self.cache_bytes.div_ceil(weight_bytes).clamp(1, MAX_COPIES) {
+            copies.push(self.kernels.pack(matrix, None)?);
+        }
+        for &rows in batches {
+            let x = self.activations(rows, inputs);
+            let mut turn = 0;
+            visit(Benchmark {
+                name: format!("{name}, {rows} x {inputs} x {outputs}"),
+                operations: 2 * rows * inputs * outputs,
+                bytes: weight_bytes + F32_BYTES * rows * (inputs + outputs),
+                run: &mut || {
+                    self.kernels.linear(&[(&x, &copies[turn])]);
+                    turn = (turn + 1) % copies.len();
+                },
+            });
+        }
+        Ok(())
+    }
+
+    /// Visits attention in prefill, and in one decode step after a long context.
+    pub fn attention(&self, visit: Visitor) {
+        let heads = self.shape.heads;
+        let query_width = heads.query_heads * heads.head_size;
+        let kv_width = heads.kv_heads * heads.head_size;
+        let pool = &K::StatePool::default();
+        let norm = &self.activations(1, heads.head_size);
+
+        // Uploads the inputs of a pass, and returns a function that runs it on a KV cache.
+        let prepare_pass = |rows: usize, position: usize, query_rows: Vec<usize>| {
+            let queries = self.activations(rows, query_width);
+            let keys = self.activations(rows, kv_width);
+            let cos = self.activations(rows, heads.head_size / 2);
+            let sin = cos.clone();
+            let angles = RopeAngles { cos, sin };
+            let layout = one_sequence(rows, position);
+            move |past: K::KvCache| {
                 let input = AttentionInput {
-                    queries: asks.then(|| queries.clone()),
-                    rows: &rows,
+                    queries: (!query_rows.is_empty()).then(|| queries.clone()),
+                    query_rows: &query_rows,
                     keys: keys.clone(),
                     values: keys.clone(),
-                    norms: Some([norm; 2]),
-                    epsilon: 1e-6,
-                    angles: Some(&[angles.clone(), angles.clone()]),
+                    norms: Some(QkNorms {
+                        query: norm,
+                        key: norm,
+                        epsilon: EPSILON,
+                    }),
+                    angles: Some(&angles),
                     heads,
                     sparse: None,
                 };
-                self.kernels
-                    .attention(pool, input, &layout, smallvec![past])
-                    .1
-                    .remove(0)
+                let (_, mut caches) = self.kernels.attention(pool, input, &layout, smallvec![past]);
+                caches.remove(0)
             }
         };
-        let long = (0..CONTEXT)
-            .step_by(PROMPT)
-            .fold(Default::default(), |past, position| {
-                pass(PROMPT, position, false)(past)
-            });
-        for (count, position, past) in [(PROMPT, 0, Default::default()), (1, CONTEXT, long)] {
-            let run = pass(count, position, true);
-            visit(Job {
-                name: format!("attention, {count} after {position}"),
-                operations: 4 * queries * count * (position + count.div_ceil(2)),
-                bytes: BYTES * 2 * (keys * (position + count) + queries * count),
-                run: &mut || drop(run(K::KeyValues::clone(&past))),
-            });
-        }
-    }
 
-    /// The convolution and the delta rule, if the model has them.
-    pub fn recurrence(&self, visit: Visit) {
-        let Some(DeltaRule {
-            key_heads,
-            key_size,
-            value_heads,
-            value_size,
-            tiled,
-            ..
-        }) = self.shape.delta_rule
-        else {
-            return;
-        };
-        let decay = self
-            .kernels
-            .upload(vec![0.1; 2 * value_heads], [2, value_heads]);
-        let rule = DeltaRule {
-            key_heads,
-            key_size,
-            value_heads,
-            value_size,
-            tiled,
-            decay,
-        };
-        let (kernels, pool) = (self.kernels, &K::Pool::default());
-        let width = value_heads * value_size;
-        let channels = 2 * key_heads * key_size + width;
-        for count in [1, PROMPT] {
-            let [x, gates] = [channels, value_heads].map(|width| self.rows(count, width));
-            let filter = Filter {
-                taps: self.rows(4, channels),
-                dilation: 1,
-                silu: true,
-            };
-            let layout = sequence(count, 0);
-            visit(Job {
-                name: format!("convolution, {count}"),
-                operations: 8 * count * channels,
-                bytes: BYTES * 2 * count * channels,
-                run: &mut || drop(kernels.convolve(pool, &x, &filter, &layout, &[Vec::new()])),
-            });
-            let past = [Default::default()];
-            visit(Job {
-                name: format!("delta rule, {count}"),
-                operations: 7 * count * key_size * width,
-                bytes: BYTES * count * (channels + width),
+        let mut long_cache = K::KvCache::default();
+        for position in (0..LONG_CONTEXT).step_by(PREFILL_ROWS) {
+            let append_only = prepare_pass(PREFILL_ROWS, position, Vec::new());
+            long_cache = append_only(long_cache);
+        }
+        let prefill = (PREFILL_ROWS, 0, K::KvCache::default());
+        let decode = (1, LONG_CONTEXT, long_cache);
+        for (rows, position, past) in [prefill, decode] {
+            let run_pass = prepare_pass(rows, position, (0..rows).collect());
+            let mean_visible_positions = position + rows.div_ceil(2);
+            visit(Benchmark {
+                name: format!("attention, {rows} after {position}"),
+                operations: 4 * query_width * rows * mean_visible_positions,
+                bytes: F32_BYTES * 2 * (kv_width * (position + rows) + query_width * rows),
                 run: &mut || {
-                    kernels.delta_rule(pool, x.clone(), [&gates; 2], &rule, &layout, &past);
+                    run_pass(past.clone());
                 },
             });
         }
     }
 
-    /// Norms, gates and reading logits.
-    pub fn rest(&self, visit: Visit) {
-        let (
-            kernels,
-            &Shape {
-                hidden,
-                width,
-                vocabulary,
-                ..
-            },
-        ) = (self.kernels, self.shape);
-        let (x, weight, wide) = (
-            self.rows(PROMPT, hidden),
-            self.rows(1, hidden),
-            self.rows(PROMPT, width),
-        );
-        visit(Job {
-            name: format!("add and norm, {PROMPT}"),
-            operations: 5 * PROMPT * hidden,
-            bytes: BYTES * 4 * PROMPT * hidden,
-            run: &mut || drop(kernels.add_norm([x.clone(), x.clone()], &weight, 1e-6)),
-        });
-        visit(Job {
-            name: format!("SwiGLU, {PROMPT}"),
-            operations: 5 * PROMPT * width,
-            bytes: BYTES * 3 * PROMPT * width,
-            run: &mut || drop(kernels.gate(Activation::Silu, wide.clone(), wide.clone())),
-        });
-        let logits = self.rows(1, vocabulary);
-        for (name, temperature) in [("greedy pick", 0.0), ("sampling, top_k and top_p", 0.7)] {
-            let mut sampling = Sampling::default();
-            (sampling.temperature, sampling.top_k, sampling.top_p) = (temperature, 20, 0.95);
-            let read = Read::Sample(sampling.draw(&[], 0));
-            visit(Job {
-                name: name.to_owned(),
-                operations: 4 * vocabulary,
-                bytes: BYTES * vocabulary,
-                run: &mut || drop(kernels.answer(logits.clone(), &[(0, &read)])),
+    /// Visits the convolution and the delta rule, if the model has them.
+    pub fn recurrence(&self, visit: Visitor) {
+        const TAPS: usize = 4;
+        let Some(shape) = &self.shape.delta_rule else {
+            return;
+        };
+        let kernels = self.kernels;
+        let rule = DeltaRule {
+            key_heads: shape.key_heads,
+            key_size: shape.key_size,
+            value_heads: shape.value_heads,
+            value_size: shape.value_size,
+            tiled: shape.tiled,
+            decay: kernels.upload(vec![0.1; 2 * shape.value_heads], [2, shape.value_heads]),
+        };
+        let pool = &K::StatePool::default();
+        let value_width = rule.value_heads * rule.value_size;
+        let channels = 2 * rule.key_heads * rule.key_size + value_width;
+        for rows in [1, PREFILL_ROWS] {
+            let x = self.activations(rows, channels);
+            let gate = self.activations(rows, rule.value_heads);
+            let filter = Filter {
+                taps: self.activations(TAPS, channels),
+                dilation: 1,
+                silu: true,
+            };
+            let layout = one_sequence(rows, 0);
+            visit(Benchmark {
+                name: format!("convolution, {rows}"),
+                operations: 2 * TAPS * rows * channels,
+                bytes: F32_BYTES * 2 * rows * channels,
+                run: &mut || {
+                    kernels.convolve(pool, &x, &filter, &layout, &[Vec::new()]);
+                },
+            });
+
+            let gates = DeltaGates {
+                decay: &gate,
+                write: &gate,
+            };
+            let past = [K::RecurrentState::default()];
+            visit(Benchmark {
+                name: format!("delta rule, {rows}"),
+                // Each number of the state is decayed, and takes part in three multiply-adds.
+                operations: 7 * rows * rule.key_size * value_width,
+                bytes: F32_BYTES * rows * (channels + value_width),
+                run: &mut || {
+                    kernels.delta_rule(pool, x.clone(), gates, &rule, &layout, &past);
+                },
             });
         }
     }
 
-    /// All of them.
-    pub fn all(&self, visit: Visit) -> io::Result<()> {
-        self.products(visit)?;
-        self.attention(visit);
-        self.recurrence(visit);
-        self.rest(visit);
-        Ok(())
+    /// Visits a norm, a gate, and two ways to pick a token from logits.
+    pub fn elementwise_and_sampling(&self, visit: Visitor) {
+        let kernels = self.kernels;
+        let ModelShape {
+            hidden,
+            mlp_width,
+            vocabulary,
+            ..
+        } = *self.shape;
+
+        let x = self.activations(PREFILL_ROWS, hidden);
+        let weight = self.activations(1, hidden);
+        visit(Benchmark {
+            name: format!("add and norm, {PREFILL_ROWS}"),
+            operations: 5 * PREFILL_ROWS * hidden,
+            bytes: F32_BYTES * 4 * PREFILL_ROWS * hidden,
+            run: &mut || {
+                kernels.add_norm(x.clone(), x.clone(), &weight, EPSILON);
+            },
+        });
+
+        let inner = self.activations(PREFILL_ROWS, mlp_width);
+        visit(Benchmark {
+            name: format!("SwiGLU, {PREFILL_ROWS}"),
+            operations: 5 * PREFILL_ROWS * mlp_width,
+            bytes: F32_BYTES * 3 * PREFILL_ROWS * mlp_width,
+            run: &mut || {
+                kernels.gate(Activation::Silu, inner.clone(), inner.clone());
+            },
+        });
+
+        let logits = self.activations(1, vocabulary);
+        for (name, temperature) in [("greedy pick", 0.0), ("sampling, top_k and top_p", 0.7)] {
+            let mut sampling = Sampling::default();
+            sampling.seed = Some(0);
+            sampling.temperature = temperature;
+            sampling.top_k = 20;
+            sampling.top_p = 0.95;
+            let read = Read::Sample(sampling.draw(&[], 0));
+            visit(Benchmark {
+                name: name.to_owned(),
+                operations: 4 * vocabulary,
+                bytes: F32_BYTES * vocabulary,
+                run: &mut || {
+                    kernels.start_reads(logits.clone(), &[(0, &read)]);
+                },
+            });
+        }
+    }
+
+    /// Equal rows of values that are scattered between -1 and 1.
+    fn activations(&self, rows: usize, width: usize) -> Rows<K> {
+        let value = |column: usize| (column * 7919 % 2001) as f32 / 1000.0 - 1.0;
+        let row: Vec<f32> = (0..width).map(value).collect();
+        self.kernels.upload(row.repeat(rows), [rows, width])
     }
 }
 
-fn sequence(count: usize, position: usize) -> RowLayout {
+fn one_sequence(rows: usize, position: usize) -> RowLayout {
     RowLayout::new(vec![Span {
         parent: Parent::Root(0),
-        rows: 0..count,
+        rows: 0..rows,
         position,
         keep: true,
     }])

@@ -11,73 +11,95 @@ use super::isa::Line;
 
 /// Pages that are never touched cost nothing, so the unused end of a region is free.
 const REGION_BYTES: usize = 256 << 20;
-const ALIGNMENT: usize = 64;
 
+/// Gives out memory from large mapped regions, one after another.
 #[derive(Debug, Default)]
 pub(super) struct Arena {
-    /// The newest region, and how much of it is given out.
-    current: Mutex<Option<(Arc<MmapRaw>, usize)>>,
+    newest_region: Mutex<Option<Region>>,
 }
 
-/// Memory that nothing else refers to.
 #[derive(Debug)]
-pub(super) enum Block {
-    /// Bytes of a region, which is freed only with all its blocks.
-    Within(Arc<MmapRaw>, Range<usize>),
-    Alone(Vec<Line>),
+struct Region {
+    mapping: Arc<MmapRaw>,
+    used_bytes: usize,
 }
 
-impl Block {
-    /// Zeroed memory outside any arena, for weights that come and go.
-    pub fn alone(len: usize) -> io::Result<Self> {
-        let (mut lines, count) = (Vec::new(), len.div_ceil(size_of::<Line>()));
-        lines.try_reserve_exact(count)?;
-        lines.resize(count, Line::default());
-        Ok(Self::Alone(lines))
-    }
+/// The memory of one matrix. Nothing else refers to it.
+#[derive(Debug)]
+pub(super) enum WeightMemory {
+    /// A region is unmapped only when all memory in it has been dropped.
+    InArena {
+        mapping: Arc<MmapRaw>,
+        bytes: Range<usize>,
+    },
+    OnHeap(Vec<Line>),
 }
 
 impl Arena {
     /// Zeroed memory, aligned to a cache line.
-    pub fn allocate(&self, len: usize) -> io::Result<Block> {
-        let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
-        let (region, start) = match current.take() {
-            Some((region, used)) if used + len <= region.len() => (region, used),
-            _ => {
-                let region = MmapMut::map_anon(len.max(REGION_BYTES))?;
-                // Only a hint: small pages work too.
-                #[cfg(target_os = "linux")]
-                region.advise(memmap2::Advice::HugePage).ok();
-                (Arc::new(MmapRaw::from(region)), 0)
-            }
+    pub fn allocate(&self, len: usize) -> io::Result<WeightMemory> {
+        let mut newest = self.newest_region.lock().unwrap_or_else(PoisonError::into_inner);
+        let region = match newest.take() {
+            Some(region) if region.used_bytes + len <= region.mapping.len() => region,
+            _ => Region::new(len.max(REGION_BYTES))?,
         };
-        *current = Some((region.clone(), (start + len).next_multiple_of(ALIGNMENT)));
-        Ok(Block::Within(region, start..start + len))
+        let region = newest.insert(region);
+        let bytes = region.used_bytes..region.used_bytes + len;
+        region.used_bytes = bytes.end.next_multiple_of(align_of::<Line>());
+        Ok(WeightMemory::InArena {
+            mapping: region.mapping.clone(),
+            bytes,
+        })
     }
 }
 
-impl Deref for Block {
+impl Region {
+    fn new(len: usize) -> io::Result<Self> {
+        let mapping = MmapMut::map_anon(len)?;
+        // This is only a hint: small pages work too.
+        #[cfg(target_os = "linux")]
+        mapping.advise(memmap2::Advice::HugePage).ok();
+        Ok(Self {
+            mapping: Arc::new(MmapRaw::from(mapping)),
+            used_bytes: 0,
+        })
+    }
+}
+
+impl WeightMemory {
+    /// Zeroed memory outside any arena, for weights that come and go.
+    pub fn on_heap(len: usize) -> io::Result<Self> {
+        let line_count = len.div_ceil(size_of::<Line>());
+        let mut lines = Vec::new();
+        lines.try_reserve_exact(line_count)?;
+        lines.resize(line_count, Line::default());
+        Ok(Self::OnHeap(lines))
+    }
+}
+
+impl Deref for WeightMemory {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
         match self {
-            // SAFETY: the range lies in the region, which `self` keeps mapped, and in no other block.
-            Self::Within(region, bytes) => unsafe {
-                std::slice::from_raw_parts(region.as_ptr().add(bytes.start), bytes.len())
+            // SAFETY: the range lies in the mapping, which `self` keeps alive, and the arena gave it
+            // out only once.
+            Self::InArena { mapping, bytes } => unsafe {
+                std::slice::from_raw_parts(mapping.as_ptr().add(bytes.start), bytes.len())
             },
-            Self::Alone(lines) => bytemuck::cast_slice(lines),
+            Self::OnHeap(lines) => bytemuck::cast_slice(lines),
         }
     }
 }
 
-impl DerefMut for Block {
+impl DerefMut for WeightMemory {
     fn deref_mut(&mut self) -> &mut [u8] {
         match self {
-            // SAFETY: as in `deref`, and the block is borrowed exclusively.
-            Self::Within(region, bytes) => unsafe {
-                std::slice::from_raw_parts_mut(region.as_mut_ptr().add(bytes.start), bytes.len())
+            // SAFETY: as in `deref`, and `self` is borrowed exclusively.
+            Self::InArena { mapping, bytes } => unsafe {
+                std::slice::from_raw_parts_mut(mapping.as_mut_ptr().add(bytes.start), bytes.len())
             },
-            Self::Alone(lines) => bytemuck::cast_slice_mut(lines),
+            Self::OnHeap(lines) => bytemuck::cast_slice_mut(lines),
         }
     }
 }

@@ -1,33 +1,29 @@
-use super::buffer::{Buffer, Unfilled};
-use super::isa::{Isa, LANES, Simd, with_simd};
-use super::lanes::{load, store, sum_of_squares, times_sigmoid, total};
-use crate::Activation;
-use crate::host::Routes;
+//! The operations that work on each row by itself: sums, norms, RoPE and gates.
 
-#[inline(always)]
-fn add_to(sums: &mut [f32], terms: &[f32]) {
-    sums.iter_mut()
-        .zip(terms)
-        .for_each(|(sum, term)| *sum += term);
-}
+use super::buffer::{Buffer, UninitBuffer};
+use super::isa::{Isa, LANES, Simd, with_simd};
+use super::lanes::{dot_product, load, store, sum_of_squares, times_sigmoid};
+use crate::inputs::{Activation, Norm, RopeAngles};
 
 pub(super) fn add(isa: Isa, mut a: Buffer, b: &Buffer) -> Buffer {
-    a.update(
-        1,
-        |[row, first], sums| with_simd!(isa, _ => add_to(sums, &b.row(row)[first..])),
-    );
+    a.update(1, &|row, first_column, sums| {
+        with_simd!(isa, _ => add_to(sums, &b.row(row)[first_column..]));
+    });
     a
 }
 
-/// One row, of each row of `x` times the one row of `vector`.
+#[inline(always)]
+fn add_to(sums: &mut [f32], terms: &[f32]) {
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum += term;
+    }
+}
+
+/// The dot product of each row of `x` with the one row of `vector`, as one row.
 pub(super) fn dot(isa: Isa, x: &Buffer, vector: &Buffer) -> Buffer {
-    Buffer::from_zeros([1, x.rows()], 1, |[_, first], dots| {
-        with_simd!(isa, simd => for (dot, row) in dots.iter_mut().zip(first..) {
-            let mut sums = simd.splat(0.0);
-            for (a, b) in x.row(row).chunks(LANES).zip(vector.values().chunks(LANES)) {
-                sums = load(simd, a, 0.0).mul_add(load(simd, b, 0.0), sums);
-            }
-            *dot = total(sums);
+    Buffer::from_zeros([1, x.rows()], 1, &|_, first_row, dots| {
+        with_simd!(isa, simd => for (dot, row) in dots.iter_mut().zip(first_row..) {
+            *dot = dot_product(simd, x.row(row), vector.values());
         });
     })
 }
@@ -35,28 +31,30 @@ pub(super) fn dot(isa: Isa, x: &Buffer, vector: &Buffer) -> Buffer {
 /// One over the root mean square.
 #[inline(always)]
 fn inverse_rms<S: Simd>(simd: S, values: &[f32], epsilon: f32) -> f32 {
-    1.0 / (sum_of_squares(simd, values) / values.len() as f32 + epsilon).sqrt()
+    let mean_square = sum_of_squares(simd, values) / values.len() as f32;
+    1.0 / (mean_square + epsilon).sqrt()
 }
 
 #[inline(always)]
-fn normalise<S: Simd>(simd: S, values: &mut [f32], weight: &[f32], epsilon: f32) {
+fn normalise<S: Simd>(simd: S, values: &mut [f32], weights: &[f32], epsilon: f32) {
     let scale = inverse_rms(simd, values, epsilon);
-    values
-        .iter_mut()
-        .zip(weight)
-        .for_each(|(value, weight)| *value = *value * scale * weight);
+    for (value, weight) in values.iter_mut().zip(weights) {
+        *value = *value * scale * weight;
+    }
 }
 
 pub(super) fn rms_norm(isa: Isa, mut x: Buffer, weight: &Buffer, epsilon: f32) -> Buffer {
-    let size = weight.width();
-    x.update(size, |[_, first], values| {
-        with_simd!(isa, simd => for (group, run) in values.chunks_exact_mut(size).zip(first / size..) {
-            normalise(simd, group, weight.row(run % weight.rows()), epsilon);
+    let run_len = weight.width();
+    x.update(run_len, &|_, first_column, values| {
+        let runs = values.chunks_exact_mut(run_len).zip(first_column / run_len..);
+        with_simd!(isa, simd => for (run, index) in runs {
+            normalise(simd, run, weight.row(index % weight.rows()), epsilon);
         });
     });
     x
 }
 
+/// Returns `a + b` and its norm, which is computed while the sum is in the cache.
 pub(super) fn add_norm(
     isa: Isa,
     mut a: Buffer,
@@ -64,41 +62,48 @@ pub(super) fn add_norm(
     weight: &Buffer,
     epsilon: f32,
 ) -> (Buffer, Buffer) {
-    let (weight, normed) = (weight.values(), Unfilled::new(a.rows(), a.width()));
-    a.update(weight.len(), |[row, first], sums| {
-        let groups = sums.chunks_exact_mut(weight.len()).zip((first..).step_by(weight.len()));
+    let weights = weight.values();
+    let run_len = weights.len();
+    let normed = UninitBuffer::new(a.rows(), a.width());
+    a.update(run_len, &|row, first_column, sums| {
+        let runs = sums.chunks_exact_mut(run_len).zip((first_column..).step_by(run_len));
         // SAFETY: only this task has these columns of this row.
         unsafe {
-            with_simd!(isa, simd => for (sums, first) in groups {
-                add_to(sums, &b.row(row)[first..]);
+            with_simd!(isa, simd => for (sums, run_column) in runs {
+                add_to(sums, &b.row(row)[run_column..]);
                 let scale = inverse_rms(simd, sums, epsilon);
-                for at in (0..sums.len()).step_by(LANES) {
-                    let lanes = load(simd, &sums[at..], 0.0) * scale * load(simd, &weight[at..], 0.0);
-                    normed.write_lanes(row, first + at, lanes, sums.len() - at);
+                for offset in (0..sums.len()).step_by(LANES) {
+                    let scaled = load(simd, &sums[offset..], 0.0) * scale;
+                    let lanes = scaled * load(simd, &weights[offset..], 0.0);
+                    normed.write_lanes(row, run_column + offset, lanes, sums.len() - offset);
                 }
             });
         }
     });
     // SAFETY: the update covers every value.
-    (a, unsafe { normed.finish() })
+    (a, unsafe { normed.assume_init() })
 }
 
 pub(super) fn rope(
     isa: Isa,
     mut x: Buffer,
-    norm: Option<(&Buffer, f32)>,
+    norm: Option<Norm<Buffer>>,
     head_size: usize,
-    [cos, sin]: &[Buffer; 2],
+    angles: &RopeAngles<Buffer>,
 ) -> Buffer {
-    x.update(head_size, |[row, _], heads| {
-        let (cos, sin) = (cos.row(row), sin.row(row));
+    x.update(head_size, &|row, _, heads| {
+        let cosines = angles.cos.row(row);
+        let sines = angles.sin.row(row);
         with_simd!(isa, simd => for head in heads.chunks_exact_mut(head_size) {
-            if let Some((weight, epsilon)) = &norm {
-                normalise(simd, head, weight.values(), *epsilon);
+            if let Some(norm) = &norm {
+                normalise(simd, head, norm.weight.values(), norm.epsilon);
             }
-            let (first, second) = head.split_at_mut(cos.len());
-            for ((a, b), (cos, sin)) in first.iter_mut().zip(second).zip(cos.iter().zip(sin)) {
-                (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
+            let (firsts, seconds) = head.split_at_mut(cosines.len());
+            let pairs = firsts.iter_mut().zip(seconds);
+            for ((first, second), (cos, sin)) in pairs.zip(cosines.iter().zip(sines)) {
+                let rotated_first = *first * cos - *second * sin;
+                *second = *second * cos + *first * sin;
+                *first = rotated_first;
             }
         });
     });
@@ -106,12 +111,12 @@ pub(super) fn rope(
 }
 
 pub(super) fn gate(isa: Isa, activation: Activation, gates: &Buffer, mut x: Buffer) -> Buffer {
-    x.update(1, |[row, first], values| {
+    x.update(1, &|row, first_column, values| {
         let gates = gates.row(row);
-        with_simd!(isa, simd => for (at, chunk) in values.chunks_mut(LANES).enumerate() {
+        with_simd!(isa, simd => for (index, chunk) in values.chunks_mut(LANES).enumerate() {
             let gate = match gates {
-                &[whole_row] => simd.splat(whole_row),
-                _ => load(simd, &gates[first + at * LANES..], 0.0),
+                &[gate_of_row] => simd.splat(gate_of_row),
+                _ => load(simd, &gates[first_column + index * LANES..], 0.0),
             };
             let value = match activation {
                 Activation::Silu => load(simd, chunk, 0.0) * gate,
@@ -121,18 +126,4 @@ pub(super) fn gate(isa: Isa, activation: Activation, gates: &Buffer, mut x: Buff
         });
     });
     x
-}
-
-pub(super) fn combine(routes: &Routes, x: &Buffer) -> Buffer {
-    let mut terms = vec![Vec::new(); routes.rows];
-    for (index, &(row, weight)) in routes.choices.iter().enumerate() {
-        terms[row].push((weight, x.row(index)));
-    }
-    Buffer::from_zeros([routes.rows, x.width()], 1, |[row, first], sums| {
-        for &(weight, term) in &terms[row] {
-            sums.iter_mut()
-                .zip(&term[first..])
-                .for_each(|(sum, value)| *sum += weight * value);
-        }
-    })
 }

@@ -1,56 +1,66 @@
-//! Scores the groups on each query's path, and picks the best.
+//! The indexer of sparse attention: it scores the groups on each query's path, and picks the best.
 
 use super::buffer::Buffer;
 use super::isa::Isa;
-use super::key_values::KeyValues;
-use super::row_blocks::Fresh;
-use super::scattered::Query;
-use super::team;
-use crate::blocks::CHUNK;
-use crate::{IndexInput, KvFormat, List, RowLayout};
+use super::kv_cache::KvCache;
+use super::sparse_kv_cache::{NewRows, SequenceRows};
+use super::sparse_matmul::QueryHeads;
+use super::thread_pool;
+use crate::kv_blocks::ATTENTION_CHUNK;
+use crate::kv_format::KvFormat;
+use crate::layout::{List, RowLayout};
+use crate::sparsity::{IndexInput, Sparsity};
 
 pub(super) fn choose_groups(
     isa: Isa,
-    IndexInput {
-        queries,
-        rows,
-        keys,
-        sparsity,
-    }: IndexInput<Buffer>,
+    input: IndexInput<Buffer>,
     layout: &RowLayout,
-    past: List<KeyValues>,
-) -> (Option<Buffer>, List<KeyValues>) {
-    let size = keys.width();
-    let fresh = Fresh::of_groups(isa, &keys, sparsity.group);
-    let chosen = queries.map(|queries| {
+    past: List<KvCache>,
+) -> (Option<Buffer>, List<KvCache>) {
+    let sparsity = input.sparsity;
+    let head_size = input.keys.width();
+    let new_rows = NewRows::for_indexer(isa, &input.keys, sparsity.group);
+    let chosen = input.queries.map(|queries| {
         let choose = |index: usize| {
-            let position = layout.position(rows[index]);
+            let row = input.query_rows[index];
+            let position = layout.position(row);
             if sparsity.dropped(position) == 0 {
-                return sparsity.best(&[]);
+                return sparsity.best_groups(&[]);
             }
-            let (query, path) = (
-                Query::new(isa, queries.row(index), size, KvFormat::F32),
-                fresh.path(layout, &past, rows[index]),
-            );
-            let mut scores = vec![0.0; sparsity.groups(position)];
-            team::chunks(&mut scores, CHUNK, |chunk, sums| {
-                let ends = (chunk * CHUNK + 1..)
-                    .take(sums.len())
-                    .map(|nth| nth * sparsity.group - 1);
-                for head in query.scores(&Vec::from_iter(ends.map(|end| path.row(end, 0))), &[]) {
-                    sums.iter_mut()
-                        .zip(head)
-                        .for_each(|(sum, score)| *sum += score.max(0.0));
-                }
-            });
-            sparsity.best(&scores)
+            let query = QueryHeads::new(isa, queries.row(index), head_size, KvFormat::F32);
+            let keys = new_rows.sequence_of(layout, &past, row);
+            sparsity.best_groups(&score_groups(&query, &keys, sparsity, position))
         };
-        // With too few queries to go round, the threads share each of them.
-        let chosen = match rows.len() < 4 * team::threads() {
-            true => (0..rows.len()).map(choose).collect(),
-            false => team::map(rows.len(), 1, choose),
+        let count = input.query_rows.len();
+        let chosen = if thread_pool::has_enough_tasks(count) {
+            thread_pool::map(count, choose)
+        } else {
+            // The threads share the groups of each query instead.
+            (0..count).map(choose).collect()
         };
         Buffer::new(chosen.concat(), sparsity.budget)
     });
-    (chosen, fresh.append(layout, past))
+    (chosen, new_rows.append(layout, past))
+}
+
+/// The score of each whole group up to `position`.
+fn score_groups(
+    query: &QueryHeads,
+    keys: &SequenceRows,
+    sparsity: Sparsity,
+    position: usize,
+) -> Vec<f32> {
+    // A group's key is stored at its last position, as the only head there.
+    let key_of = |group: usize| keys.head((group + 1) * sparsity.group - 1, 0);
+    let mut scores = vec![0.0; sparsity.whole_groups(position)];
+    thread_pool::for_each_chunk(&mut scores, ATTENTION_CHUNK, |chunk, scores| {
+        let first_group = chunk * ATTENTION_CHUNK;
+        let chunk_keys: Vec<_> = (first_group..first_group + scores.len()).map(key_of).collect();
+        for head_dots in query.dot_products(&chunk_keys, &[]) {
+            for (score, dot) in scores.iter_mut().zip(head_dots) {
+                *score += dot.max(0.0);
+            }
+        }
+    });
+    scores
 }

@@ -11,11 +11,12 @@ pub struct InstructionSet {
     pub(super) tiles: Option<TileUnit>,
 }
 
-/// What multiplies tiles.
+/// What multiplies matrix tiles.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum TileUnit {
     #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
     Amx(Amx),
+    /// A slow model of AMX in software, so that its kernels can be tested on any processor.
     Model,
 }
 
@@ -28,17 +29,18 @@ impl Default for InstructionSet {
 impl InstructionSet {
     /// All that run here, from the slowest to the fastest. On x86-64 the first is AMX's model.
     pub fn all() -> Vec<Self> {
-        let model = Self {
-            isa: Isa::fastest(),
-            tiles: Some(TileUnit::Model),
-        };
-        let model = cfg!(target_arch = "x86_64").then_some(model);
-        let vectors = Isa::all().into_iter().map(|isa| Self { isa, tiles: None });
-        model
-            .into_iter()
-            .chain(vectors)
-            .chain(Self::with_amx())
-            .collect()
+        let mut sets = Vec::new();
+        if cfg!(target_arch = "x86_64") {
+            sets.push(Self {
+                isa: Isa::fastest(),
+                tiles: Some(TileUnit::Model),
+            });
+        }
+        for isa in Isa::all() {
+            sets.push(Self { isa, tiles: None });
+        }
+        sets.extend(Self::with_amx());
+        sets
     }
 
     /// The fastest that this processor has, and that the system allows.

@@ -6,40 +6,41 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::isa::{LANES, Simd};
-use super::lanes::{int16_scale, largest_size, load, round_to_int16};
-use crate::KvFormat;
-use crate::hadamard::{self, LARGEST_GROUP, SMALLEST_GROUP};
+use super::lanes::{int16_scale, max_abs, load, round_to_int16};
+use crate::kv_format::KvFormat;
+use crate::hadamard::{self, MAX_GROUP, MIN_GROUP};
 
-/// The L2 norms of a rounded key and query. By Cauchy-Schwarz their dot product fits in 32 bits,
+/// The largest L2 norms of a rounded key and query. By Cauchy-Schwarz their dot product fits in 32 bits,
 /// with room for what rounding adds.
-const KEY_NORM: f32 = 32_700.0;
-const QUERY_NORM: f32 = 65_400.0;
+const MAX_KEY_NORM: f32 = 32_700.0;
+const MAX_QUERY_NORM: f32 = 65_400.0;
 /// Values have 15 bits, which leaves 17 for the sum of the weights that they are mixed by.
-const LARGEST_VALUE: f32 = 16_383.0;
-/// That sum, with room for rounding each weight of a chunk up.
-pub(super) const WEIGHT_SUM: f32 = 130_900.0;
-const LARGEST_BYTE: f32 = 127.0;
+const MAX_INT16_VALUE: f32 = 16_383.0;
+/// The largest such sum, with room for rounding each weight of a chunk up.
+pub(super) const MAX_WEIGHT_SUM: f32 = 130_900.0;
+const MAX_INT8: f32 = 127.0;
 /// Large enough that a softmax weight times a scale is a normal number.
-const LEAST_SCALE: f32 = 1e-20;
+const MIN_SCALE: f32 = 1e-20;
 /// The heads of published models fit on the stack.
 const USUAL_HEAD_SIZE: usize = 256;
 
 /// A rounded head, and the room to round it in.
 pub(super) struct RoundedHead {
     format: KvFormat,
-    rotated: SmallVec<[f32; USUAL_HEAD_SIZE]>,
-    /// Padded with zeros to whole vectors.
+    /// A copy of the head, rotated if the format wants that.
+    floats: SmallVec<[f32; USUAL_HEAD_SIZE]>,
+    /// These are padded with zeros to whole vectors.
     pub integers: SmallVec<[i16; USUAL_HEAD_SIZE]>,
     /// What one step of the integers is worth.
     pub scale: f32,
 }
 
 impl RoundedHead {
-    pub fn new(format: KvFormat, size: usize) -> Self {
-        let integers = smallvec![0; size.next_multiple_of(LANES)];
+    pub fn new(format: KvFormat, head_size: usize) -> Self {
+        let integers = smallvec![0; head_size.next_multiple_of(LANES)];
         Self {
             format,
-            rotated: smallvec![0.0; size],
+            floats: smallvec![0.0; head_size],
             integers,
             scale: 0.0,
         }
@@ -47,40 +48,40 @@ impl RoundedHead {
 
     #[inline(always)]
     pub fn round_query<S: Simd>(&mut self, simd: S, query: &[f32]) {
-        self.rotated.copy_from_slice(query);
-        rotate_like_keys(self.format, &mut self.rotated);
-        self.round(simd, int16_scale(simd, &self.rotated, QUERY_NORM));
+        self.floats.copy_from_slice(query);
+        rotate_like_keys(self.format, &mut self.floats);
+        self.round(simd, int16_scale(simd, &self.floats, MAX_QUERY_NORM));
     }
 
     #[inline(always)]
     pub fn round_key<S: Simd>(&mut self, simd: S, key: &[f32]) {
-        self.rotated.copy_from_slice(key);
-        rotate_like_keys(self.format, &mut self.rotated);
+        self.floats.copy_from_slice(key);
+        rotate_like_keys(self.format, &mut self.floats);
         let scale = match self.format {
-            KvFormat::Int8 => largest_size(simd, &self.rotated) / LARGEST_BYTE,
-            _ => int16_scale(simd, &self.rotated, KEY_NORM),
+            KvFormat::Int8 => max_abs(simd, &self.floats) / MAX_INT8,
+            _ => int16_scale(simd, &self.floats, MAX_KEY_NORM),
         };
         self.round(simd, scale);
     }
 
     #[inline(always)]
     pub fn round_value<S: Simd>(&mut self, simd: S, value: &[f32]) {
-        self.rotated.copy_from_slice(value);
-        let largest = if self.format == KvFormat::Int8 {
-            LARGEST_BYTE
+        self.floats.copy_from_slice(value);
+        let max_integer = if self.format == KvFormat::Int8 {
+            MAX_INT8
         } else {
-            LARGEST_VALUE
+            MAX_INT16_VALUE
         };
-        self.round(simd, largest_size(simd, value) / largest);
+        self.round(simd, max_abs(simd, value) / max_integer);
     }
 
     #[inline(always)]
     fn round<S: Simd>(&mut self, simd: S, scale: f32) {
         // Unlike `max`, this keeps NaN, which carries a broken input through to the result.
-        self.scale = scale.clamp(LEAST_SCALE, f32::INFINITY);
+        self.scale = scale.clamp(MIN_SCALE, f32::INFINITY);
         let inverse = self.scale.recip();
-        let vectors = self.integers.as_chunks_mut::<LANES>().0;
-        for (integers, values) in vectors.iter_mut().zip(self.rotated.chunks(LANES)) {
+        let (vectors, _) = self.integers.as_chunks_mut::<LANES>();
+        for (integers, values) in vectors.iter_mut().zip(self.floats.chunks(LANES)) {
             *integers = round_to_int16(simd, load(simd, values, 0.0), inverse);
         }
     }
@@ -90,9 +91,10 @@ impl RoundedHead {
 /// for that format keys and queries are both rotated, which leaves their dot products as they are.
 #[inline(always)]
 pub(super) fn rotate_like_keys(format: KvFormat, head: &mut [f32]) {
-    let group = LARGEST_GROUP.min(1 << head.len().trailing_zeros());
-    if format == KvFormat::Int8 && group >= SMALLEST_GROUP {
-        for group in head.chunks_exact_mut(group) {
+    // A group is the largest power of two that divides the head.
+    let group_len = MAX_GROUP.min(1 << head.len().trailing_zeros());
+    if format == KvFormat::Int8 && group_len >= MIN_GROUP {
+        for group in head.chunks_exact_mut(group_len) {
             hadamard::rotate(group);
         }
     }

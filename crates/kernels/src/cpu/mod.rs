@@ -1,7 +1,7 @@
 //! The operations on the CPU, threaded and in SIMD.
 //!
 //! One rule makes them exact: the order in which a result is summed depends on that result's own
-//! row and path, never on the other rows, the threads or the vector width.
+//! row and sequence, and never on the other rows, the threads or the vector width.
 #![allow(unsafe_code)]
 
 mod arena;
@@ -10,79 +10,57 @@ mod buffer;
 mod convolution;
 mod delta_rule;
 mod elementwise;
+mod experts;
 mod indexer;
 mod instruction_set;
 mod isa;
-mod key_values;
+mod kv_cache;
 mod kv_rounding;
 mod lanes;
-mod lookahead;
+mod precision;
 pub mod probe;
 mod product;
 mod readout;
 mod recycling;
 mod rotated_weights;
-mod row_blocks;
-mod scattered;
 mod slab;
+mod sparse_kv_cache;
+mod sparse_matmul;
 mod streams;
-mod team;
 #[cfg(test)]
 mod tests;
+mod thread_pool;
+mod weight_prefetch;
 
 use std::io;
 use std::ops::Range;
 
-use burn_flex::Flex;
-use burn_tensor::Device;
-use furcate_core::Read;
+use furcate_forest::Read;
 
-use self::arena::{Arena, Block};
-use self::attention::Attention;
-use self::buffer::{Buffer, Unfilled};
-use self::delta_rule::Recurrent;
+use self::arena::{Arena, WeightMemory};
+use self::buffer::{Buffer, UninitBuffer};
+use self::delta_rule::RecurrentState;
 pub use self::instruction_set::InstructionSet;
 use self::isa::Isa;
-use self::key_values::KeyValues;
+use self::kv_cache::KvCache;
+pub use self::precision::Precision;
 use self::product::{Packed, Product};
 use self::recycling::Recycler;
 pub(crate) use self::rotated_weights::quantize_rotated;
-use self::row_blocks::Fresh;
-use self::team::Team;
-use crate::host::{AttentionSteps, Heads, Routes, host_operations};
-use crate::{
-    Activation, DeltaRule, Filter, IndexInput, Kernels, List, MatrixSource, Pick, RowLayout, Rows,
-};
-
-/// Which products round their activations to integers. Each gives the same bits on any processor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Precision {
-    /// None.
-    F32,
-    /// Those with quantized weights, to int8.
-    F32Int8,
-    /// Those, and those with 16-bit weights to int16.
-    Int16Int8,
-}
-
-impl Precision {
-    /// The fastest on this processor. NEON multiplies int16 no faster than f32, and on many cores
-    /// at half the rate.
-    pub fn fastest() -> Self {
-        if cfg!(target_arch = "x86_64") {
-            Self::Int16Int8
-        } else {
-            Self::F32Int8
-        }
-    }
-}
+use self::thread_pool::ThreadPool;
+use crate::host::{AttentionSteps, KvInput, QueryInput, Routes, host_operations};
+use crate::inputs::{Activation, DeltaGates, DeltaRule, Filter, Norm, RopeAngles};
+use crate::layout::{List, RowLayout, RowSource};
+use crate::ops::{Kernels, Rows};
+use crate::source::MatrixSource;
+use crate::sparsity::IndexInput;
 
 /// The operations on this machine's processor, in the fastest instructions that it has.
 #[derive(Debug)]
 pub struct Cpu {
     instructions: InstructionSet,
     precision: Precision,
-    team: Team,
+    thread_pool: ThreadPool,
     arena: Arena,
     recycler: Recycler,
 }
@@ -93,7 +71,7 @@ impl Cpu {
         Ok(Self {
             instructions: InstructionSet::fastest(),
             precision: Precision::fastest(),
-            team: Team::new(threads)?,
+            thread_pool: ThreadPool::new(threads)?,
             arena: Arena::default(),
             recycler: Recycler::default(),
         })
@@ -108,137 +86,108 @@ impl Cpu {
         }
     }
 
-    fn isa(&self) -> Isa {
-        self.instructions.isa
-    }
-
     /// Sets the precision of the weights that are packed from now on.
     #[must_use]
     pub fn with_precision(self, precision: Precision) -> Self {
         Self { precision, ..self }
     }
 
-    /// Each input times its matrices, all in one operation. `parts` gives the weights for each run
-    /// of an input's rows.
-    fn multiply<'a, W, Parts: Iterator<Item = (Range<usize>, &'a Packed)>>(
+    fn isa(&self) -> Isa {
+        self.instructions.isa
+    }
+
+    /// Multiplies each input by its weights, all in one operation of the thread pool.
+    ///
+    /// `row_runs(row_count, weights)` cuts an input's rows into runs, and gives the matrix of each.
+    fn multiply<'a, W, Runs: Iterator<Item = (Range<usize>, &'a Packed)>>(
         &self,
-        products: &[(&Buffer, &'a W)],
-        parts: impl Fn(usize, &'a W) -> Parts,
+        inputs: &[(&Buffer, &'a W)],
+        row_runs: impl Fn(usize, &'a W) -> Runs,
     ) -> List<Buffer> {
-        let outputs = products.iter().map(|&(x, weights)| {
-            let (_, first) = parts(x.rows(), weights).next().expect("there are rows");
-            Unfilled::new(x.rows(), first.outputs)
-        });
-        let outputs: List<Unfilled> = outputs.collect();
-        let mut all = List::new();
-        for (&(x, weights), output) in products.iter().zip(&outputs) {
-            let mut covered = 0;
-            for (rows, weights) in parts(x.rows(), weights) {
-                assert!(rows.start == covered && weights.outputs == output.width());
-                covered = rows.end;
-                all.push(Product {
+        let mut outputs = List::new();
+        for &(x, weights) in inputs {
+            let (_, first_matrix) = row_runs(x.rows(), weights).next().expect("there are rows");
+            outputs.push(UninitBuffer::new(x.rows(), first_matrix.outputs));
+        }
+        let mut matmuls = List::new();
+        for (&(x, weights), output) in inputs.iter().zip(&outputs) {
+            let mut covered_rows = 0;
+            for (rows, weights) in row_runs(x.rows(), weights) {
+                assert!(rows.start == covered_rows && weights.outputs == output.width());
+                covered_rows = rows.end;
+                matmuls.push(Product {
                     x,
                     rows,
                     weights,
                     output,
                 });
             }
-            assert_eq!(covered, x.rows());
+            assert_eq!(covered_rows, x.rows());
         }
-        // SAFETY: the products cover each output's rows once, as asserted above.
-        unsafe {
-            product::multiply(self.instructions, &all);
-            drop(all);
-            outputs.into_iter().map(|output| output.finish()).collect()
-        }
+        // SAFETY: the matmuls cover each output's rows once, as asserted above.
+        unsafe { product::multiply(self.instructions, &matmuls) };
+        // The list borrows the outputs until it is dropped.
+        drop(matmuls);
+        // SAFETY: the matmuls wrote every row of every output.
+        let finished = |output: UninitBuffer| unsafe { output.assume_init() };
+        outputs.into_iter().map(finished).collect()
+    }
+}
+
+#[cfg(any(test, feature = "burn"))]
+impl crate::ops::BurnKernels for Cpu {
+    type Backend = burn_flex::Flex;
+
+    fn device(&self) -> burn_tensor::Device<Self::Backend> {
+        Default::default()
     }
 }
 
 impl AttentionSteps for Cpu {
     fn attend(
         &self,
-        (queries, query_rows): (&Buffer, &[usize]),
-        keys_values: [&Buffer; 2],
-        (heads, sparse): Heads<Self>,
+        queries: &QueryInput<Buffer>,
+        kv: &KvInput<Buffer>,
         layout: &RowLayout,
-        past: &[KeyValues],
+        past: &[KvCache],
     ) -> Buffer {
-        let attention = Attention {
-            isa: self.isa(),
-            queries,
-            query_rows,
-            heads,
-            layout,
-        };
-        let Some(sparse) = sparse else {
-            return attention.over_past_and_new(past, keys_values);
-        };
-        let fresh = Fresh::of_attention(self.isa(), keys_values, heads);
-        attention::sparse::attend(&attention, sparse, past, &fresh)
+        attention::attend(self.isa(), queries, kv, layout, past)
     }
 
     fn append_kv(
         &self,
-        keys_values: [&Buffer; 2],
-        (heads, sparse): Heads<Self>,
+        kv: &KvInput<Buffer>,
         layout: &RowLayout,
-        past: List<KeyValues>,
-    ) -> List<KeyValues> {
-        match sparse {
-            Some(_) => Fresh::of_attention(self.isa(), keys_values, heads).append(layout, past),
-            None => key_values::append_kv(self.isa(), keys_values, heads, layout, past),
-        }
+        past: List<KvCache>,
+    ) -> List<KvCache> {
+        attention::append_kv(self.isa(), kv, layout, past)
     }
 
     fn attend_and_append(
         &self,
-        (queries, query_rows): (&Buffer, &[usize]),
-        keys_values: [&Buffer; 2],
-        (heads, sparse): Heads<Self>,
+        queries: &QueryInput<Buffer>,
+        kv: &KvInput<Buffer>,
         layout: &RowLayout,
-        past: List<KeyValues>,
-    ) -> (Buffer, List<KeyValues>) {
-        let spans = layout.spans();
-        let only_extends =
-            spans.len() == layout.trees().len() && spans.iter().all(|span| span.keep);
-        if sparse.is_some() || !only_extends {
-            let output = self.attend(
-                (queries, query_rows),
-                keys_values,
-                (heads, sparse),
-                layout,
-                &past,
-            );
-            return (
-                output,
-                self.append_kv(keys_values, (heads, sparse), layout, past),
-            );
-        }
-        // In plain prefill and decoding, every key goes to the cache, and can be read from there.
-        let kept = self.append_kv(keys_values, (heads, None), layout, past);
-        let attention = Attention {
-            isa: self.isa(),
-            queries,
-            query_rows,
-            heads,
-            layout,
-        };
-        (attention.over_cache(&kept), kept)
+        past: List<KvCache>,
+    ) -> (Buffer, List<KvCache>) {
+        attention::attend_and_append(self.isa(), queries, kv, layout, past)
     }
 }
 
 impl Kernels for Cpu {
-    type Backend = Flex;
     type Rows = Buffer;
-    type Saved = Buffer;
     type Weights = Packed;
-    type KeyValues = KeyValues;
-    type Recurrent = Recurrent;
+    type CachedRow = Buffer;
+    type KvCache = KvCache;
+    type RecurrentState = RecurrentState;
 
     host_operations!();
 
-    fn device(&self) -> Device<Flex> {
-        Default::default()
+    fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        self.thread_pool.install(|| {
+            let _recycling = self.recycler.install();
+            work()
+        })
     }
 
     fn upload(&self, values: Vec<f32>, [_, width]: [usize; 2]) -> Buffer {
@@ -249,35 +198,20 @@ impl Kernels for Cpu {
         x.values().to_vec()
     }
 
-    fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        self.team.lead(|| self.recycler.serve(work))
-    }
-
     fn pack(&self, matrix: &dyn MatrixSource, bias: Option<Vec<f32>>) -> io::Result<Packed> {
         Packed::new(self, matrix, bias, |len| self.arena.allocate(len))
     }
 
     fn pack_expert(&self, matrix: &dyn MatrixSource) -> io::Result<Packed> {
-        Packed::new(self, matrix, None, Block::alone)
+        Packed::new(self, matrix, None, WeightMemory::on_heap)
     }
 
     fn embed(&self, table: &Packed, tokens: &[u32]) -> Buffer {
         table.gather(tokens)
     }
 
-    fn linear(&self, products: &[(&Buffer, &Packed)]) -> List<Buffer> {
-        self.multiply(products, |rows, weights| {
-            std::iter::once((0..rows, weights))
-        })
-    }
-
-    fn linear_routed(&self, routes: &Routes, products: &[(&Buffer, &Self::Stack)]) -> List<Buffer> {
-        self.multiply(products, |_, stack| {
-            routes
-                .experts
-                .iter()
-                .map(|(expert, rows)| (rows.clone(), stack.of(*expert)))
-        })
+    fn linear(&self, matmuls: &[(&Buffer, &Packed)]) -> List<Buffer> {
+        self.multiply(matmuls, |rows, weights| std::iter::once((0..rows, weights)))
     }
 
     fn add(&self, a: Buffer, b: Buffer) -> Buffer {
@@ -288,20 +222,12 @@ impl Kernels for Cpu {
         elementwise::dot(self.isa(), x, vector)
     }
 
-    fn add_norm(&self, [a, b]: [Buffer; 2], weight: &Buffer, epsilon: f32) -> (Buffer, Buffer) {
-        elementwise::add_norm(self.isa(), a, &b, weight, epsilon)
-    }
-
-    fn route(&self, logits: Buffer, count: usize, renormalise: bool) -> Routes {
-        readout::route(self.isa(), &logits, count, renormalise)
-    }
-
-    fn answer(&self, logits: Buffer, reads: &[(usize, &Read)]) -> Self::Answers {
-        readout::answer(self.isa(), &logits, reads)
-    }
-
     fn rms_norm(&self, x: Buffer, weight: &Buffer, epsilon: f32) -> Buffer {
         elementwise::rms_norm(self.isa(), x, weight, epsilon)
+    }
+
+    fn add_norm(&self, a: Buffer, b: Buffer, weight: &Buffer, epsilon: f32) -> (Buffer, Buffer) {
+        elementwise::add_norm(self.isa(), a, &b, weight, epsilon)
     }
 
     fn gate(&self, activation: Activation, gate: Buffer, x: Buffer) -> Buffer {
@@ -311,11 +237,11 @@ impl Kernels for Cpu {
     fn rope(
         &self,
         x: Buffer,
-        norm: Option<(&Buffer, f32)>,
-        size: usize,
-        angles: &[Buffer; 2],
+        norm: Option<Norm<Buffer>>,
+        head_size: usize,
+        angles: &RopeAngles<Buffer>,
     ) -> Buffer {
-        elementwise::rope(self.isa(), x, norm, size, angles)
+        elementwise::rope(self.isa(), x, norm, head_size, angles)
     }
 
     fn add_to_streams(&self, streams: Buffer, term: &Buffer, gates: &Buffer) -> Buffer {
@@ -326,27 +252,49 @@ impl Kernels for Cpu {
         streams::sum(self.isa(), streams, gates, count)
     }
 
-    fn gate_by_match(&self, keys_queries: [&Buffer; 2], value: &Buffer) -> Buffer {
-        streams::gate_by_match(self.isa(), keys_queries, value)
+    fn gate_by_match(&self, keys: &Buffer, queries: &Buffer, value: &Buffer) -> Buffer {
+        streams::gate_by_match(self.isa(), keys, queries, value)
+    }
+
+    fn reshape(&self, x: Buffer, width: usize) -> Buffer {
+        x.reshaped(width)
+    }
+
+    fn select(&self, x: &Buffer, rows: &[usize]) -> Buffer {
+        Buffer::copy_rows([rows.len(), x.width()], &|index| x.row(rows[index]))
+    }
+
+    fn concat_columns(&self, left: Buffer, right: Buffer) -> Buffer {
+        let half_row = |index: usize| [&left, &right][index % 2].row(index / 2);
+        let interleaved = Buffer::copy_rows([2 * left.rows(), left.width()], &half_row);
+        interleaved.reshaped(2 * left.width())
+    }
+
+    fn gather(&self, x: Option<&Buffer>, sources: &[RowSource<Buffer>]) -> Buffer {
+        let row = |index: usize| match sources[index] {
+            RowSource::Current(row) => x.expect("the pass has rows").row(row),
+            RowSource::Cached(cached) => cached.values(),
+        };
+        Buffer::copy_rows([sources.len(), row(0).len()], &row)
     }
 
     fn choose_groups(
         &self,
-        (): &(),
+        _pool: &(),
         input: IndexInput<Buffer>,
         layout: &RowLayout,
-        past: List<KeyValues>,
-    ) -> (Option<Buffer>, List<KeyValues>) {
+        past: List<KvCache>,
+    ) -> (Option<Buffer>, List<KvCache>) {
         indexer::choose_groups(self.isa(), input, layout, past)
     }
 
-    fn cut(past: &KeyValues, len: usize) -> KeyValues {
-        past.prefix(len)
+    fn truncate_kv(cache: &KvCache, len: usize) -> KvCache {
+        cache.prefix(len)
     }
 
     fn convolve(
         &self,
-        (): &(),
+        _pool: &(),
         x: &Buffer,
         filter: &Filter<Buffer>,
         layout: &RowLayout,
@@ -357,44 +305,36 @@ impl Kernels for Cpu {
 
     fn delta_rule(
         &self,
-        (): &(),
+        _pool: &(),
         x: Buffer,
-        gates: [&Buffer; 2],
+        gates: DeltaGates<Buffer>,
         rule: &DeltaRule<Buffer>,
         layout: &RowLayout,
-        past: &[Recurrent],
-    ) -> (Buffer, List<Recurrent>) {
+        past: &[RecurrentState],
+    ) -> (Buffer, List<RecurrentState>) {
         delta_rule::run(self.isa(), x, gates, rule, layout, past)
     }
 
+    fn route(&self, logits: Buffer, count: usize, renormalise: bool) -> Routes {
+        experts::route(self.isa(), &logits, count, renormalise)
+    }
+
+    fn linear_routed(
+        &self,
+        routes: &Routes,
+        matmuls: &[(&Buffer, &Self::ExpertWeights)],
+    ) -> List<Buffer> {
+        self.multiply(matmuls, |_, experts| {
+            let batches = routes.batches.iter();
+            batches.map(|batch| (batch.rows.clone(), experts.get(batch.expert)))
+        })
+    }
+
     fn combine(&self, routes: &Routes, x: Buffer) -> Buffer {
-        elementwise::combine(routes, &x)
+        experts::combine(routes, &x)
     }
 
-    fn reshape(&self, x: Buffer, width: usize) -> Buffer {
-        x.reshaped(width)
-    }
-
-    fn select(&self, x: &Buffer, rows: &[usize]) -> Buffer {
-        Buffer::from_rows(
-            [rows.len(), x.width()],
-            |index| x.row(rows[index]),
-            1,
-            |_, _| {},
-        )
-    }
-
-    fn join(&self, halves: [Buffer; 2]) -> Buffer {
-        let [rows, width] = [halves[0].rows(), halves[0].width()];
-        let half_row = |index: usize| halves[index % 2].row(index / 2);
-        Buffer::from_rows([2 * rows, width], half_row, 1, |_, _| {}).reshaped(2 * width)
-    }
-
-    fn gather(&self, x: Option<&Buffer>, picks: &[Pick<Buffer>]) -> Buffer {
-        let row = |index: usize| match picks[index] {
-            Pick::Row(row) => x.expect("the pass has rows").row(row),
-            Pick::Saved(saved) => saved.values(),
-        };
-        Buffer::from_rows([picks.len(), row(0).len()], row, 1, |_, _| {})
+    fn start_reads(&self, logits: Buffer, reads: &[(usize, &Read)]) -> Self::PendingReads {
+        readout::read(self.isa(), &logits, reads)
     }
 }

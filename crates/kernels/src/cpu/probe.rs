@@ -4,67 +4,80 @@ use std::hint::black_box;
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::isa::{LANES, Line, Simd, with_simd};
-use super::{Cpu, team};
+use super::arena::Arena;
+use super::isa::{Isa, LANES, Line, Simd, with_simd};
+use super::thread_pool::{self, ThreadPool};
 
 /// How long the passes that this thread ran have had work for several threads.
 pub fn shared_time() -> Duration {
-    team::SHARED_TIME.get()
+    thread_pool::parallel_time()
 }
 
 /// The best rate of fused multiply-adds in registers, in GFLOP/s, over a few short runs.
 pub fn multiply_add_peak(threads: usize) -> io::Result<f64> {
-    #[inline(always)]
-    fn chains<S: Simd, const CHAINS: usize>(simd: S) -> usize {
-        const STEPS: usize = 4_000_000;
-        let (factor, term) = black_box((simd.splat(0.999), simd.splat(0.1)));
-        let mut sums = black_box([factor; CHAINS]);
-        for _ in 0..STEPS {
-            for sum in &mut sums {
-                *sum = sum.mul_add(factor, term);
-            }
+    let isa = Isa::fastest();
+    // Independent chains hide the latency of each other, as long as they fit in the registers.
+    best_rate(threads, &|_| match isa.registers() {
+        32 => with_simd!(isa, simd => multiply_add_chains::<_, 12>(simd)),
+        _ => with_simd!(isa, simd => multiply_add_chains::<_, 6>(simd)),
+    })
+}
+
+/// Returns the number of floating-point operations that it did.
+#[inline(always)]
+fn multiply_add_chains<S: Simd, const CHAINS: usize>(simd: S) -> usize {
+    const STEPS: usize = 4_000_000;
+    let factor = black_box(simd.splat(0.999));
+    let term = black_box(simd.splat(0.1));
+    let mut sums = black_box([factor; CHAINS]);
+    for _ in 0..STEPS {
+        for sum in &mut sums {
+            *sum = sum.mul_add(factor, term);
         }
-        2 * STEPS * black_box(sums).len() * LANES
     }
-    let cpu = Cpu::new(threads)?;
-    Ok(best_rate(&cpu, threads, |_| match cpu.isa().registers() {
-        32 => with_simd!(cpu.isa(), simd => chains::<_, 12>(simd)),
-        _ => with_simd!(cpu.isa(), simd => chains::<_, 6>(simd)),
-    }))
+    black_box(sums);
+    2 * STEPS * CHAINS * LANES
 }
 
 /// The best rate of reading memory that no cache holds, in GB/s, over a few runs.
 pub fn memory_bandwidth(threads: usize) -> io::Result<f64> {
     const BYTES: usize = 512 << 20;
+    /// Each thread reads this many runs of memory at once, to keep more requests in flight.
     const STREAMS: usize = 8;
-    let cpu = Cpu::new(threads)?;
-    let mut memory = cpu.arena.allocate(BYTES)?;
+
+    let isa = Isa::fastest();
+    let mut memory = Arena::default().allocate(BYTES)?;
+    // Pages that were never written would all be the system's one page of zeros.
     memory.fill(1);
     let lines: &[Line] = bytemuck::cast_slice(&memory);
-    let length = lines.len() / threads / STREAMS;
-    Ok(best_rate(&cpu, threads, |thread| {
-        let own = &lines[thread * STREAMS * length..][..STREAMS * length];
-        with_simd!(cpu.isa(), simd => {
+    let stream_len = lines.len() / threads / STREAMS;
+    best_rate(threads, &|thread| {
+        let thread_lines = &lines[thread * STREAMS * stream_len..][..STREAMS * stream_len];
+        with_simd!(isa, simd => {
             let mut sums = [simd.splat(0.0); STREAMS];
-            for at in 0..length {
+            for line in 0..stream_len {
                 for (stream, sum) in sums.iter_mut().enumerate() {
-                    *sum = *sum + simd.floats(own[stream * length + at].0);
+                    *sum = *sum + simd.floats(thread_lines[stream * stream_len + line].0);
                 }
             }
             black_box(sums);
         });
-        size_of_val(own)
-    }))
+        size_of_val(thread_lines)
+    })
 }
 
-/// Billions a second of whatever `work` counts, with every thread at it.
-fn best_rate(cpu: &Cpu, threads: usize, work: impl Fn(usize) -> usize + Sync) -> f64 {
-    let rates = (0..8).map(|_| {
+/// Runs `work` on every thread at once, and returns billions a second of whatever it counts.
+fn best_rate(threads: usize, work: &(dyn Fn(usize) -> usize + Sync)) -> io::Result<f64> {
+    const RUNS: usize = 8;
+    let pool = ThreadPool::new(threads)?;
+    let mut best = 0f64;
+    for _ in 0..RUNS {
         let start = Instant::now();
-        let done: usize = cpu.team.lead(|| team::map(threads, 1, &work)).iter().sum();
-        done as f64 / start.elapsed().as_secs_f64() / 1e9
-    });
-    rates.fold(0.0, f64::max)
+        let counts = pool.install(|| thread_pool::map(threads, work));
+        let total: usize = counts.iter().sum();
+        best = best.max(total as f64 / start.elapsed().as_secs_f64() / 1e9);
+    }
+    Ok(best)
 }
 
 /// Returns freed memory to the system, so that one measurement's peak is not the next one's floor.

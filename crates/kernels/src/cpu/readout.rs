@@ -1,66 +1,68 @@
-//! What is read from logits: tokens and their probabilities, and experts.
+//! Reads tokens and their probabilities from logits.
 
-use furcate_core::{Read, Reading, Result};
+use furcate_forest::{Read, Reading, Result};
 
 use super::buffer::Buffer;
 use super::isa::{Isa, LANES, with_simd};
-use super::lanes::{exp, largest, load, total};
-use super::team;
-use crate::host::{Routes, choose_experts};
+use super::lanes::{exp, load, max_value, sum_lanes};
+use super::thread_pool;
 
-/// The logits whose exponentials are summed together. It is fixed, as the order of the sums must be.
-const PART: usize = 768;
+/// The logits whose exponentials one task sums. It does not depend on the number of threads, because
+/// the order of the sums must not.
+const PART_LEN: usize = 768;
 
 /// For each row, the log of the sum of its exponentials.
-fn log_sum_exp(isa: Isa, logits: &Buffer) -> Vec<f32> {
-    let parts = logits.width().div_ceil(PART);
-    let partial = team::map(logits.rows() * parts, 1, |task| {
-        let (row, first) = (logits.row(task / parts), task % parts * PART);
-        let part = &row[first..row.len().min(first + PART)];
-        with_simd!(isa, simd => {
-            let (top, mut sums) = (largest(simd, part).max(f32::MIN), simd.splat(0.0));
-            for chunk in part.chunks(LANES) {
-                sums = sums + exp(simd, load(simd, chunk, f32::NEG_INFINITY) - top);
-            }
-            (top, total(sums))
-        })
+pub(super) fn log_sum_exp(isa: Isa, logits: &Buffer) -> Vec<f32> {
+    let parts_per_row = logits.width().div_ceil(PART_LEN);
+    let maxima_and_sums = thread_pool::map(logits.rows() * parts_per_row, |task| {
+        let row = logits.row(task / parts_per_row);
+        let start = task % parts_per_row * PART_LEN;
+        max_and_sum_exp(isa, &row[start..row.len().min(start + PART_LEN)])
     });
-    let (tops, partial): (Vec<f32>, Vec<f32>) = partial.into_iter().unzip();
-    let rows = tops
-        .chunks_exact(parts)
-        .zip(partial.chunks_exact(parts))
-        .map(|(tops, partial)| {
-            with_simd!(isa, simd => {
-                let (top, mut sums) = (largest(simd, tops), simd.splat(0.0));
-                for (tops, partial) in tops.chunks(LANES).zip(partial.chunks(LANES)) {
-                    let weights = exp(simd, load(simd, tops, f32::NEG_INFINITY) - top);
-                    sums = weights.mul_add(load(simd, partial, 0.0), sums);
-                }
-                top + libm::logf(total(sums))
-            })
-        });
-    rows.collect()
+    let (maxima, sums): (Vec<f32>, Vec<f32>) = maxima_and_sums.into_iter().unzip();
+    let rows = maxima.chunks_exact(parts_per_row).zip(sums.chunks_exact(parts_per_row));
+    rows.map(|(maxima, sums)| merge_parts(isa, maxima, sums)).collect()
 }
 
-pub(super) fn answer(isa: Isa, logits: &Buffer, reads: &[(usize, &Read)]) -> Result<Vec<Reading>> {
-    let totals = log_sum_exp(isa, logits);
+/// The largest logit, and the sum of the exponentials relative to it.
+fn max_and_sum_exp(isa: Isa, logits: &[f32]) -> (f32, f32) {
+    with_simd!(isa, simd => {
+        // The maximum stays finite, so that a part of masked logits sums to zero and not to NaN.
+        let max = max_value(simd, logits).max(f32::MIN);
+        let mut sums = simd.splat(0.0);
+        for chunk in logits.chunks(LANES) {
+            sums = sums + exp(simd, load(simd, chunk, f32::NEG_INFINITY) - max);
+        }
+        (max, sum_lanes(sums))
+    })
+}
+
+/// A row's log-sum-exp, from what [`max_and_sum_exp`] gave for each of its parts.
+fn merge_parts(isa: Isa, part_maxima: &[f32], part_sums: &[f32]) -> f32 {
+    with_simd!(isa, simd => {
+        let max = max_value(simd, part_maxima);
+        let mut sums = simd.splat(0.0);
+        for (maxima, part_sums) in part_maxima.chunks(LANES).zip(part_sums.chunks(LANES)) {
+            let weights = exp(simd, load(simd, maxima, f32::NEG_INFINITY) - max);
+            sums = weights.mul_add(load(simd, part_sums, 0.0), sums);
+        }
+        max + libm::logf(sum_lanes(sums))
+    })
+}
+
+/// Answers each read, which comes with its row of `logits`.
+pub(super) fn read(isa: Isa, logits: &Buffer, reads: &[(usize, &Read)]) -> Result<Vec<Reading>> {
+    let log_sums = log_sum_exp(isa, logits);
     let answer = |index: usize| {
         let (row, read) = reads[index];
-        read.answer_in_parallel(logits.row(row), totals[row], &|count, task| {
-            team::each(count, task)
+        read.answer_in_parallel(logits.row(row), log_sums[row], &|count, task| {
+            thread_pool::for_each(count, task);
         })
     };
-    // With too few reads to go round, the threads share each of them.
-    if reads.len() < team::threads() {
+    if reads.len() < thread_pool::thread_count() {
+        // There are too few reads to go round, so the threads share each of them.
         (0..reads.len()).map(answer).collect()
     } else {
-        team::map(reads.len(), 1, answer).into_iter().collect()
+        thread_pool::map(reads.len(), answer).into_iter().collect()
     }
-}
-
-pub(super) fn route(isa: Isa, logits: &Buffer, count: usize, renormalise: bool) -> Routes {
-    let totals = log_sum_exp(isa, logits);
-    Routes::new(&team::map(logits.rows(), 1, |row| {
-        choose_experts(logits.row(row), totals[row], count, renormalise)
-    }))
 }

@@ -2,57 +2,56 @@
 //! same sizes, so after the first they neither allocate nor fault pages in.
 
 use std::cell::RefCell;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// Past either of these, the memory that has lain unused the longest is freed.
-const MOST_KEPT: usize = 256;
-const MOST_KEPT_BYTES: usize = 96 << 20;
+const MAX_FREE_BUFFERS: usize = 256;
+const MAX_FREE_BYTES: usize = 96 << 20;
 
 pub(super) type Memory = Arc<Vec<f32>>;
 
-/// The unused memory of one device, oldest first. Nothing else refers to it.
+/// Holds one device's free list between its passes.
 #[derive(Debug, Default)]
-pub(super) struct Recycler(Mutex<Unused>);
+pub(super) struct Recycler {
+    free_list: Mutex<FreeList>,
+}
 
+/// Unused memory that nothing else refers to, oldest first.
 #[derive(Debug, Default)]
-struct Unused {
-    memories: Vec<Memory>,
+struct FreeList {
+    buffers: Vec<Memory>,
     bytes: usize,
 }
 
 thread_local! {
-    /// That of the device whose pass this thread runs.
-    static UNUSED: RefCell<Option<Unused>> = const { RefCell::new(None) };
+    /// The free list of the device whose pass this thread runs. Here it needs no lock.
+    static FREE_LIST: RefCell<Option<FreeList>> = const { RefCell::new(None) };
+}
+
+/// Returns this thread's free list to its recycler when it is dropped.
+pub(super) struct RecyclerGuard<'a> {
+    home: MutexGuard<'a, FreeList>,
 }
 
 impl Recycler {
-    /// Runs `work`, whose activations on this thread come from here and go back here.
-    pub fn serve<T>(&self, work: impl FnOnce() -> T) -> T {
-        struct Return<'a>(&'a mut Unused);
-        impl Drop for Return<'_> {
-            fn drop(&mut self) {
-                *self.0 = UNUSED.take().unwrap_or_default();
-            }
-        }
-        let mut unused = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        UNUSED.set(Some(std::mem::take(&mut *unused)));
-        let _return = Return(&mut unused);
-        work()
+    /// While the guard lives, this thread's activations come from this recycler and go back to it.
+    pub fn install(&self) -> RecyclerGuard<'_> {
+        let mut home = self.free_list.lock().unwrap_or_else(PoisonError::into_inner);
+        FREE_LIST.set(Some(std::mem::take(&mut *home)));
+        RecyclerGuard { home }
+    }
+}
+
+impl Drop for RecyclerGuard<'_> {
+    fn drop(&mut self) {
+        *self.home = FREE_LIST.take().unwrap_or_default();
     }
 }
 
 /// An empty vector with room for `len` values, which nothing else refers to.
 pub(super) fn take(len: usize) -> Memory {
     let capacity = size_class(len);
-    let recycled = UNUSED.with_borrow_mut(|unused| {
-        let unused = unused.as_mut()?;
-        // The newest is the likeliest to be in a cache.
-        let index = unused
-            .memories
-            .iter()
-            .rposition(|memory| memory.capacity() == capacity)?;
-        Some(unused.remove(index))
-    });
+    let recycled = FREE_LIST.with_borrow_mut(|free_list| free_list.as_mut()?.take(capacity));
     recycled.unwrap_or_else(|| Arc::new(Vec::with_capacity(capacity)))
 }
 
@@ -62,22 +61,31 @@ pub(super) fn give_back(mut memory: Memory) {
         return;
     };
     values.clear();
-    // A state in another thread-local may be dropped after this one is gone.
-    _ = UNUSED.try_with(|unused| {
-        let Some(unused) = &mut *unused.borrow_mut() else {
-            return;
-        };
-        unused.bytes += bytes_of(&memory);
-        unused.memories.push(memory);
-        while unused.memories.len() > MOST_KEPT || unused.bytes > MOST_KEPT_BYTES {
-            unused.remove(0);
+    // A state in another thread-local may be dropped after this one is gone. Then it is just freed.
+    _ = FREE_LIST.try_with(|free_list| {
+        if let Some(free_list) = &mut *free_list.borrow_mut() {
+            free_list.push(memory);
         }
     });
 }
 
-impl Unused {
+impl FreeList {
+    fn take(&mut self, capacity: usize) -> Option<Memory> {
+        // The newest is the likeliest to be in a cache.
+        let index = self.buffers.iter().rposition(|memory| memory.capacity() == capacity)?;
+        Some(self.remove(index))
+    }
+
+    fn push(&mut self, memory: Memory) {
+        self.bytes += bytes_of(&memory);
+        self.buffers.push(memory);
+        while self.buffers.len() > MAX_FREE_BUFFERS || self.bytes > MAX_FREE_BYTES {
+            self.remove(0);
+        }
+    }
+
     fn remove(&mut self, index: usize) -> Memory {
-        let memory = self.memories.remove(index);
+        let memory = self.buffers.remove(index);
         self.bytes -= bytes_of(&memory);
         memory
     }
@@ -87,34 +95,38 @@ fn bytes_of(memory: &Memory) -> usize {
     memory.capacity() * size_of::<f32>()
 }
 
-/// Rounds up by at most an eighth, so that passes of nearly the same height share memory.
+/// Rounds up by at most an eighth, so that passes with nearly the same number of rows share memory.
 fn size_class(len: usize) -> usize {
-    len.next_multiple_of((len.next_power_of_two() / 16).max(1))
+    let step = (len.next_power_of_two() / 16).max(1);
+    len.next_multiple_of(step)
 }
 
 #[test]
 fn memory_is_reused_within_its_bounds_and_never_while_shared() {
+    let take_and_give_back = |count: usize, len: usize| {
+        let buffers: Vec<Memory> = (0..count).map(|_| take(len)).collect();
+        buffers.into_iter().for_each(give_back);
+    };
     let recycler = Recycler::default();
-    let address = recycler.serve(|| {
+    let address = {
+        let _pass = recycler.install();
         let memory = take(1000);
         let address = memory.as_ptr().addr();
         give_back(memory.clone());
         assert_ne!(take(1000).as_ptr().addr(), address);
         give_back(memory);
         address
-    });
-    recycler.serve(|| {
+    };
+    {
+        let _pass = recycler.install();
         let reused = take(1020);
         assert_eq!(reused.as_ptr().addr(), address);
-        Vec::from_iter((0..2 * MOST_KEPT).map(|_| take(8)))
-            .into_iter()
-            .for_each(give_back);
-    });
-    assert_eq!(recycler.0.lock().unwrap().memories.len(), MOST_KEPT);
-    recycler.serve(|| {
-        [take(20 << 20), take(20 << 20)]
-            .into_iter()
-            .for_each(give_back)
-    });
-    assert_eq!(recycler.0.lock().unwrap().bytes, 80 << 20);
+        take_and_give_back(2 * MAX_FREE_BUFFERS, 8);
+    }
+    assert_eq!(recycler.free_list.lock().unwrap().buffers.len(), MAX_FREE_BUFFERS);
+    {
+        let _pass = recycler.install();
+        take_and_give_back(2, 20 << 20);
+    }
+    assert_eq!(recycler.free_list.lock().unwrap().bytes, 80 << 20);
 }

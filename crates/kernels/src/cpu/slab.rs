@@ -14,15 +14,17 @@ use std::ops::Range;
 use super::buffer::Buffer;
 use super::isa::{Isa, LANES, Line, Simd, with_simd};
 use super::kv_rounding::RoundedHead;
-use crate::blocks::BLOCK;
-use crate::kv_format::to_half;
-use crate::{HeadShape, KvFormat};
+use crate::kv_blocks::KV_BLOCK;
+use crate::host::KvInput;
+use crate::inputs::HeadShape;
+use crate::kv_format::{KvFormat, to_half};
 
+/// The shape of the memory that holds one head's keys and values for a run of positions.
 #[derive(Clone, Copy)]
 pub(super) struct Slab {
     /// The positions that it has room for: a multiple of 16.
     pub slots: usize,
-    pub size: usize,
+    pub head_size: usize,
     pub format: KvFormat,
 }
 
@@ -37,14 +39,13 @@ pub(super) struct SlabParts<'a> {
 /// One head of a pass's keys and values.
 #[derive(Clone, Copy)]
 pub(super) struct NewHead<'a> {
-    pub keys: &'a Buffer,
-    pub values: &'a Buffer,
+    pub kv: &'a KvInput<'a, Buffer>,
     pub head: usize,
 }
 
 /// An integer of the KV cache.
 pub(super) trait KvInteger: bytemuck::Pod + Into<i16> {
-    /// From a number that fits.
+    /// Converts a number that is known to fit.
     fn narrow(wide: i16) -> Self;
 }
 
@@ -66,26 +67,27 @@ impl Slab {
     /// One head's part of a block of the KV cache.
     pub fn of_block(heads: HeadShape) -> Self {
         Self {
-            slots: BLOCK,
-            size: heads.size,
-            format: heads.kv,
+            slots: KV_BLOCK,
+            head_size: heads.head_size,
+            format: heads.kv_format,
         }
     }
 
     /// A value's dimensions, padded to the two panels that a kernel reads at once.
     pub fn value_width(self) -> usize {
-        self.size.next_multiple_of(2 * LANES)
+        self.head_size.next_multiple_of(2 * LANES)
     }
 
     fn key_bytes(self) -> usize {
-        self.size.next_multiple_of(2) * self.slots * self.format.element_bytes()
+        self.head_size.next_multiple_of(2) * self.slots * self.format.element_bytes()
     }
 
-    /// Of the keys' scales, and also of the values'.
+    /// The size of the keys' scales, which is also that of the values' scales.
     fn scale_bytes(self) -> usize {
         self.slots * self.format.scale_bytes()
     }
 
+    /// The size of the whole slab, in cache lines.
     pub fn lines(self) -> usize {
         let value_bytes = self.value_width() * self.slots * self.format.element_bytes();
         (self.key_bytes() + 2 * self.scale_bytes() + value_bytes).div_ceil(size_of::<Line>())
@@ -104,7 +106,7 @@ impl Slab {
         }
     }
 
-    /// Rounds `rows`, and writes them to `first_slot` and on.
+    /// Rounds the keys and values of `rows`, and writes them to the slots from `first_slot` on.
     pub fn fill(
         self,
         isa: Isa,
@@ -113,11 +115,11 @@ impl Slab {
         new: NewHead,
         rows: Range<usize>,
     ) {
-        let columns = new.head * self.size..(new.head + 1) * self.size;
+        let columns = new.head * self.head_size..(new.head + 1) * self.head_size;
         let entries = rows.zip(first_slot..).map(|(row, slot)| Entry {
             slot,
-            key: &new.keys.row(row)[columns.clone()],
-            value: &new.values.row(row)[columns.clone()],
+            key: &new.kv.keys.row(row)[columns.clone()],
+            value: &new.kv.values.row(row)[columns.clone()],
         });
         let memory = bytemuck::cast_slice_mut(memory);
         with_simd!(isa, simd => match self.format {
@@ -160,18 +162,18 @@ impl Slab {
         let keys: &mut [[T; 2]] = bytemuck::cast_slice_mut(keys);
         let scales: &mut [f32] = bytemuck::cast_slice_mut(scales);
         let values: &mut [[[T; 2]; LANES]] = bytemuck::cast_slice_mut(values);
-        let mut rounded = RoundedHead::new(self.format, self.size);
+        let mut rounded = RoundedHead::new(self.format, self.head_size);
         for Entry { slot, key, value } in entries {
             rounded.round_key(simd, key);
             scales[slot] = rounded.scale;
-            let pairs = rounded.integers.as_chunks::<2>().0;
+            let (pairs, _) = rounded.integers.as_chunks::<2>();
             for (dimensions, pair) in keys.chunks_exact_mut(self.slots).zip(pairs) {
                 dimensions[slot] = [T::narrow(pair[0]), T::narrow(pair[1])];
             }
 
             rounded.round_value(simd, value);
             scales[self.slots + slot] = rounded.scale;
-            let vectors = rounded.integers.as_chunks::<LANES>().0;
+            let (vectors, _) = rounded.integers.as_chunks::<LANES>();
             for (panel, integers) in values.chunks_exact_mut(self.slots / 2).zip(vectors) {
                 for (pair, &integer) in panel[slot / 2].iter_mut().zip(integers) {
                     pair[slot % 2] = T::narrow(integer);
@@ -181,6 +183,7 @@ impl Slab {
     }
 }
 
+/// One position's key and value, and where in the slab they go.
 struct Entry<'a> {
     slot: usize,
     key: &'a [f32],

@@ -1,20 +1,21 @@
-//! Several residual streams, side by side in each row.
+//! Operations on several residual streams, which lie side by side in each row.
 
 use super::buffer::Buffer;
 use super::isa::{Isa, LANES, with_simd};
-use super::lanes::{load, store, times_sigmoid, total};
-use crate::ops::LEAST_MATCH;
+use super::lanes::{dot_product, load, store, times_sigmoid};
+use crate::inputs::Dims;
+use crate::ops::MIN_MATCH;
 
 pub(super) fn add_to(isa: Isa, mut streams: Buffer, term: &Buffer, gates: &Buffer) -> Buffer {
     let width = term.width();
-    streams.update(width, |[row, first], streams| {
-        let streams = streams
-            .chunks_exact_mut(width)
-            .zip(&gates.row(row)[first / width..]);
-        with_simd!(isa, simd => for (stream, &gate) in streams {
+    streams.update(width, &|row, first_column, streams| {
+        let gates = &gates.row(row)[first_column / width..];
+        let term = term.row(row);
+        with_simd!(isa, simd => for (stream, &gate) in streams.chunks_exact_mut(width).zip(gates) {
             let weight = times_sigmoid(simd, simd.splat(2.0), simd.splat(gate));
-            for (own, term) in stream.chunks_mut(LANES).zip(term.row(row).chunks(LANES)) {
-                store(load(simd, term, 0.0).mul_add(weight, load(simd, own, 0.0)), own);
+            for (sums, term) in stream.chunks_mut(LANES).zip(term.chunks(LANES)) {
+                let updated = load(simd, term, 0.0).mul_add(weight, load(simd, sums, 0.0));
+                store(updated, sums);
             }
         });
     });
@@ -23,43 +24,34 @@ pub(super) fn add_to(isa: Isa, mut streams: Buffer, term: &Buffer, gates: &Buffe
 
 pub(super) fn sum(isa: Isa, streams: &Buffer, gates: &Buffer, count: usize) -> Buffer {
     let width = streams.width() / count;
-    Buffer::from_zeros([streams.rows(), width], 1, |[row, first], sums| {
-        let streams = streams
-            .row(row)
-            .chunks_exact(width)
-            .zip(gates.row(row).chunks_exact(width));
-        with_simd!(isa, simd => for (stream, gates) in streams {
-            for (own, at) in sums.chunks_mut(LANES).zip((first..).step_by(LANES)) {
-                let (value, gate) = (load(simd, &stream[at..], 0.0), load(simd, &gates[at..], 0.0));
-                store(load(simd, own, 0.0) + times_sigmoid(simd, value, gate), own);
+    Buffer::from_zeros([streams.rows(), width], 1, &|row, first_column, output| {
+        let streams = streams.row(row).chunks_exact(width);
+        let gates = gates.row(row).chunks_exact(width);
+        with_simd!(isa, simd => for (stream, gates) in streams.zip(gates) {
+            let columns = (first_column..).step_by(LANES);
+            for (sums, column) in output.chunks_mut(LANES).zip(columns) {
+                let value = load(simd, &stream[column..], 0.0);
+                let gate = load(simd, &gates[column..], 0.0);
+                store(load(simd, sums, 0.0) + times_sigmoid(simd, value, gate), sums);
             }
         });
     })
 }
 
-pub(super) fn gate_by_match(isa: Isa, [keys, queries]: [&Buffer; 2], value: &Buffer) -> Buffer {
+pub(super) fn gate_by_match(isa: Isa, keys: &Buffer, queries: &Buffer, value: &Buffer) -> Buffer {
     let width = value.width();
-    Buffer::from_zeros(
-        [keys.rows(), keys.width()],
-        width,
-        |[row, first], streams| {
-            let streams = streams
-                .chunks_exact_mut(width)
-                .zip((first..).step_by(width));
-            with_simd!(isa, simd => for (stream, first) in streams {
-                let (key, query) = (&keys.row(row)[first..][..width], &queries.row(row)[first..][..width]);
-                let mut sums = simd.splat(0.0);
-                for (key, query) in key.chunks(LANES).zip(query.chunks(LANES)) {
-                    sums = load(simd, key, 0.0).mul_add(load(simd, query, 0.0), sums);
-                }
-                let gate = simd.splat(signed_root(total(sums) / (width as f32).sqrt()));
-                let weight = times_sigmoid(simd, simd.splat(1.0), gate);
-                for (own, value) in stream.chunks_mut(LANES).zip(value.row(row).chunks(LANES)) {
-                    store(load(simd, value, 0.0) * weight, own);
-                }
-            });
-        },
-    )
+    Buffer::from_zeros(keys.dims(), width, &|row, first_column, streams| {
+        let streams = streams.chunks_exact_mut(width).zip((first_column..).step_by(width));
+        with_simd!(isa, simd => for (stream, column) in streams {
+            let key = &keys.row(row)[column..][..width];
+            let query = &queries.row(row)[column..][..width];
+            let gate = signed_root(dot_product(simd, key, query) / (width as f32).sqrt());
+            let weight = times_sigmoid(simd, simd.splat(1.0), simd.splat(gate));
+            for (output, value) in stream.chunks_mut(LANES).zip(value.row(row).chunks(LANES)) {
+                store(load(simd, value, 0.0) * weight, output);
+            }
+        });
+    })
 }
 
 #[inline(always)]
@@ -67,6 +59,6 @@ fn signed_root(x: f32) -> f32 {
     if x == 0.0 {
         x
     } else {
-        x.abs().max(LEAST_MATCH).sqrt() * x.signum()
+        x.abs().max(MIN_MATCH).sqrt() * x.signum()
     }
 }

@@ -6,41 +6,45 @@
 )]
 
 use super::prefetch::Prefetcher;
-use crate::blocks::CHUNK;
+use crate::kv_blocks::ATTENTION_CHUNK;
 use crate::cpu::isa::{Dot, LANES, Simd, Words};
 use crate::cpu::product::tile::{each_tile, takes_two_panels, tile_rows};
 use crate::cpu::slab::KvInteger;
 
 /// The lines from one row of `a` to the next: a chunk of scores, and the two panels that may be
-/// written past its end. An odd number spreads the rows over the cache.
-pub(super) const ROW_LINES: usize = CHUNK / LANES + 3;
+/// written past its end. An odd number keeps the rows from competing for the same sets of the
+/// cache.
+pub(super) const ROW_LINES: usize = ATTENTION_CHUNK / LANES + 3;
 pub(super) const ROW_WORDS: usize = ROW_LINES * LANES;
 
 /// Some steps of the matmul's depth. A step is a word of each row of `a`, which holds two int16,
 /// and a pair of integers for each column of `b`.
-pub(super) struct Run<'a> {
+pub(super) struct DepthRun<'a> {
     /// The first step's word in a row of `a`.
     pub first_word: usize,
     pub steps: usize,
     pub b: &'a [u8],
+    /// The distance in `b` from one step to the next.
     pub step_bytes: usize,
-    /// From one panel of 16 columns to the next.
+    /// The distance in `b` from one panel of 16 columns to the next.
     pub panel_bytes: usize,
 }
 
 /// `c = a · b` or `c += a · b`, in int32.
-pub(super) struct Matmul<'a> {
+pub(super) struct Int16Matmul<'a> {
     pub a: &'a [u32],
     pub rows: usize,
-    pub runs: &'a [Run<'a>],
-    /// An odd number may be rounded up.
+    pub runs: &'a [DepthRun<'a>],
+    /// The panels of 16 columns. An odd number may be rounded up.
     pub panels: usize,
     pub c: &'a mut [u32],
     pub c_stride: usize,
-    pub adds: bool,
+    /// Whether the result is added to `c`, or replaces it.
+    pub accumulates: bool,
     pub prefetcher: &'a mut Prefetcher,
 }
 
+/// Loads 16 pairs of integers, each as a word of two int16.
 #[inline(always)]
 pub(super) fn load_pairs<S: Simd, T: KvInteger>(simd: S, pairs: [[T; 2]; LANES]) -> Words<S> {
     let mut wide = [0i16; 2 * LANES];
@@ -50,7 +54,7 @@ pub(super) fn load_pairs<S: Simd, T: KvInteger>(simd: S, pairs: [[T; 2]; LANES])
     simd.words(bytemuck::must_cast(wide))
 }
 
-impl Matmul<'_> {
+impl Int16Matmul<'_> {
     pub fn run<D: Dot, T: KvInteger>(self, dot: D) {
         if takes_two_panels(D::Simd::REGISTERS, self.rows) && self.panels > 1 {
             self.in_panels::<D, T, 2>(dot);
@@ -72,6 +76,7 @@ impl Matmul<'_> {
         );
     }
 
+    /// Computes `ROWS` rows of `PANELS` panels of `c`, whose sums stay in registers throughout.
     #[inline(always)]
     fn tile<D: Dot, T: KvInteger, const ROWS: usize, const PANELS: usize>(
         &mut self,
@@ -82,17 +87,15 @@ impl Matmul<'_> {
         let simd = dot.simd();
         let c = &mut self.c[first_row * self.c_stride + first_panel * LANES..];
         let c = &mut c[..(ROWS - 1) * self.c_stride + PANELS * LANES];
-        let c_place = |row: usize, panel: usize| row * self.c_stride + panel * LANES;
+        let c_offset = |row: usize, panel: usize| row * self.c_stride + panel * LANES;
         let mut sums = [[simd.splat_word(0); PANELS]; ROWS];
-        if self.adds {
+        if self.accumulates {
             for row in 0..ROWS {
                 for panel in 0..PANELS {
                     // SAFETY: `c` was cut to end with the last row's last panel.
                     let sum = unsafe {
-                        c.as_ptr()
-                            .add(c_place(row, panel))
-                            .cast::<[u32; LANES]>()
-                            .read()
+                        let address = c.as_ptr().add(c_offset(row, panel));
+                        address.cast::<[u32; LANES]>().read()
                     };
                     sums[row][panel] = simd.words(sum);
                 }
@@ -107,15 +110,13 @@ impl Matmul<'_> {
             self.prefetcher
                 .advance(run.steps * PANELS * size_of::<[[T; 2]; LANES]>(), ROWS);
             for step in 0..run.steps {
-                let mut columns = sums[0];
+                let mut columns = [simd.splat_word(0); PANELS];
                 for panel in 0..PANELS {
                     let offset = panel * run.panel_bytes + step * run.step_bytes;
                     // SAFETY: `b` was cut to end with the last panel's last step.
                     let pairs = unsafe {
-                        b.as_ptr()
-                            .add(offset)
-                            .cast::<[[T; 2]; LANES]>()
-                            .read_unaligned()
+                        let address = b.as_ptr().add(offset);
+                        address.cast::<[[T; 2]; LANES]>().read_unaligned()
                     };
                     columns[panel] = load_pairs(simd, pairs);
                 }
@@ -132,11 +133,8 @@ impl Matmul<'_> {
             for panel in 0..PANELS {
                 // SAFETY: `c` was cut to end with the last row's last panel.
                 unsafe {
-                    let sum = c
-                        .as_mut_ptr()
-                        .add(c_place(row, panel))
-                        .cast::<[u32; LANES]>();
-                    sum.write(sums[row][panel].to_array());
+                    let address = c.as_mut_ptr().add(c_offset(row, panel));
+                    address.cast::<[u32; LANES]>().write(sums[row][panel].to_array());
                 }
             }
         }

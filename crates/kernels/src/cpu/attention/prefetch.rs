@@ -5,19 +5,21 @@
 //! more bytes a second.
 
 use super::segment::Segment;
-use crate::blocks::{BLOCK, CHUNK};
+use crate::kv_blocks::{KV_BLOCK, ATTENTION_CHUNK};
 use crate::cpu::isa::{Line, prefetch};
 
-const STREAMS: usize = CHUNK / BLOCK;
+const STREAMS: usize = ATTENTION_CHUNK / KV_BLOCK;
 
+/// Fetches in rounds of one line from each stream, spaced evenly over the work on a chunk.
 pub(super) struct Prefetcher {
     streams: [*const Line; STREAMS],
-    /// The lines of each stream that are fetched, and that there are.
-    fetched: usize,
+    /// How many lines of each stream have been fetched.
+    fetched_lines: usize,
+    /// How many lines each stream has.
     lines: usize,
     /// The bytes that were multiplied since the last round, each counted once for each vector.
     work: usize,
-    work_a_round: usize,
+    work_per_round: usize,
 }
 
 impl Prefetcher {
@@ -27,10 +29,10 @@ impl Prefetcher {
             streams: std::array::from_fn(|index| {
                 segments[index % segments.len()].next_memory.as_ptr()
             }),
-            fetched: 0,
+            fetched_lines: 0,
             lines: segments[0].next_memory.len(),
             work: 0,
-            work_a_round: segments.len().min(STREAMS) * size_of::<Line>() * vectors,
+            work_per_round: segments.len().min(STREAMS) * size_of::<Line>() * vectors,
         }
     }
 
@@ -38,12 +40,12 @@ impl Prefetcher {
     #[inline(always)]
     pub fn advance(&mut self, bytes: usize, vectors: usize) {
         self.work += bytes * vectors;
-        while self.work >= self.work_a_round && self.fetched < self.lines {
-            self.work -= self.work_a_round;
+        while self.work >= self.work_per_round && self.fetched_lines < self.lines {
+            self.work -= self.work_per_round;
             for stream in self.streams {
-                prefetch(stream.wrapping_add(self.fetched).cast());
+                prefetch(stream.wrapping_add(self.fetched_lines).cast());
             }
-            self.fetched += 1;
+            self.fetched_lines += 1;
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::blocks::CHUNK;
+use crate::kv_blocks::ATTENTION_CHUNK;
 use crate::cpu::isa::Line;
 use crate::cpu::slab::{Slab, SlabParts};
 
@@ -11,12 +11,13 @@ use crate::cpu::slab::{Slab, SlabParts};
 /// A chunk's segments are in depth-first order, so those of each path are in order too.
 #[derive(Clone)]
 pub(super) struct Segment<'a> {
-    /// Counted from the chunk's first.
+    /// These are counted from the chunk's first position.
     pub positions: Range<usize>,
     pub slab: Slab,
     pub memory: &'a [Line],
     /// Where the first position lies in the slab. It is even if that position is.
     pub first_slot: usize,
+    /// The query vectors, counted from their group's first.
     pub seen_by: Range<usize>,
     /// The slab that is likely to take this one's place in the next chunk, for prefetching.
     pub next_memory: &'a [Line],
@@ -31,20 +32,22 @@ impl<'a> Segment<'a> {
 
 /// A group's query vectors in the form that a kernel reads, and room for their scores.
 #[derive(Default)]
-pub(super) struct Queries {
-    pub size: usize,
+pub(super) struct PreparedQueries {
+    pub head_size: usize,
     /// How many positions each vector sees.
-    pub lens: Vec<usize>,
+    pub context_lens: Vec<usize>,
     /// What each vector's dot products are multiplied by, to become scores.
-    pub scales: Vec<f32>,
+    pub score_scales: Vec<f32>,
+    /// The vectors, as rows of the left operand of a matmul.
     pub words: Vec<u32>,
+    /// For each vector, a row of its scores in the current chunk, which then become its weights.
     pub scores: Vec<Line>,
     /// For integers: what one step of each vector's weights in the current chunk is worth.
     pub weight_scales: Vec<f32>,
 }
 
-/// How many positions of a chunk a vector sees, if it sees `len` in all.
+/// How many positions of a chunk a vector sees, if it sees `context_len` in all.
 #[inline(always)]
-pub(super) fn seen_in_chunk(len: usize, chunk: usize) -> usize {
-    len.saturating_sub(chunk * CHUNK).min(CHUNK)
+pub(super) fn seen_in_chunk(context_len: usize, chunk: usize) -> usize {
+    context_len.saturating_sub(chunk * ATTENTION_CHUNK).min(ATTENTION_CHUNK)
 }

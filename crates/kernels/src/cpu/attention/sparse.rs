@@ -3,136 +3,140 @@
 use std::ops::Range;
 
 use super::float::exponentiate;
-use super::partials::{Groups, Merger, attend_all, partial_lines};
-use crate::Sparse;
-use crate::blocks::CHUNK;
-use crate::cpu::attention::Attention;
-use crate::cpu::buffer::{Buffer, Unfilled};
-use crate::cpu::isa::{LANES, with_simd};
-use crate::cpu::key_values::KeyValues;
-use crate::cpu::row_blocks::Fresh;
-use crate::cpu::scattered::Query;
+use super::groups::Attention;
+use super::merge::{ChunkedAttention, Merger, attend_all, partial_lines};
+use crate::cpu::buffer::{Buffer, UninitBuffer};
+use crate::cpu::isa::{LANES, Line, with_simd};
+use crate::cpu::kv_cache::KvCache;
+use crate::cpu::sparse_kv_cache::NewRows;
+use crate::cpu::sparse_matmul::QueryHeads;
+use crate::kv_blocks::ATTENTION_CHUNK;
+use crate::sparsity::Sparse;
 
-/// A group is the heads of one query that share a key/value head.
-struct Work<'a> {
+/// Each query sees other positions, so a group is the heads of one query that share a KV head.
+struct SparseAttention<'a> {
     attention: &'a Attention<'a>,
     sparse: &'a Sparse<'a, Buffer>,
-    past: &'a [KeyValues],
-    /// The pass's keys and then its values.
-    fresh: &'a Fresh,
-    output: &'a Unfilled,
+    past: &'a [KvCache],
+    new_rows: &'a NewRows,
+    output: &'a UninitBuffer,
 }
 
-pub(in crate::cpu) fn attend(
+pub(super) fn attend(
     attention: &Attention,
     sparse: &Sparse<Buffer>,
-    past: &[KeyValues],
-    fresh: &Fresh,
+    past: &[KvCache],
+    new_rows: &NewRows,
 ) -> Buffer {
-    let Attention {
-        isa,
-        queries,
-        query_rows,
-        heads,
-        ..
-    } = *attention;
-    let width = heads.key_value * attention.sharing_heads() * heads.size;
-    assert_eq!([queries.rows(), queries.width()], [query_rows.len(), width]);
-    let output = Unfilled::new(query_rows.len(), width);
-    attend_all(
-        isa,
-        &Work {
-            attention,
-            sparse,
-            past,
-            fresh,
-            output: &output,
-        },
-    );
+    let rows = attention.query_rows.len();
+    let width = attention.heads.kv_heads * attention.heads_per_kv() * attention.heads.head_size;
+    assert_eq!(attention.queries.rows(), rows);
+    assert_eq!(attention.queries.width(), width);
+    let output = UninitBuffer::new(rows, width);
+    let work = SparseAttention {
+        attention,
+        sparse,
+        past,
+        new_rows,
+        output: &output,
+    };
+    attend_all(attention.isa, &work);
     // SAFETY: the groups cover every query and head, which is the whole shape as asserted above.
-    unsafe { output.finish() }
+    unsafe { output.assume_init() }
 }
 
-impl Work<'_> {
-    /// A thread's groups follow each other in one head, and so read much the same rows.
-    fn query_and_head(&self, group: usize) -> (usize, usize) {
+impl SparseAttention<'_> {
+    /// Successive groups have the same KV head, so that a thread reads much the same rows for each.
+    fn query_and_kv_head(&self, group: usize) -> (usize, usize) {
         let queries = self.attention.query_rows.len();
         (group % queries, group / queries)
     }
 
-    fn position(&self, query: usize) -> usize {
-        self.attention
-            .layout
-            .position(self.attention.query_rows[query])
+    /// How many positions a query sees.
+    fn visible_count(&self, query: usize) -> usize {
+        let position = self.attention.position(query);
+        position + 1 - self.sparse.sparsity.dropped(position)
     }
 
-    /// How many positions a query sees.
-    fn len(&self, query: usize) -> usize {
-        let position = self.position(query);
-        position + 1 - self.sparse.sparsity.dropped(position)
+    /// Fills the partials of a group's heads for one chunk of encoded keys and values.
+    fn attend_chunk(
+        &self,
+        heads: &QueryHeads,
+        keys: &[&[u8]],
+        values: &[&[u8]],
+        partials: &mut [Line],
+    ) {
+        let head_size = self.head_size();
+        let partial_lines = partial_lines(head_size);
+        let scale = 1.0 / (head_size as f32).sqrt();
+
+        let mut scores = heads.dot_products(keys, values);
+        let scores_by_head = scores[..self.attention.heads_per_kv()].iter_mut();
+        with_simd!(self.attention.isa, simd => for (head, scores) in scores_by_head.enumerate() {
+            let stats = exponentiate(simd, scores, keys.len(), scale);
+            stats.write(&mut partials[(head + 1) * partial_lines - 1]);
+        });
+
+        let sums = heads.weighted_sums(&mut scores, values);
+        let sums_by_head = sums.chunks_exact(head_size.div_ceil(LANES));
+        for (partial, sums) in partials.chunks_exact_mut(partial_lines).zip(sums_by_head) {
+            partial[..sums.len()].copy_from_slice(sums);
+        }
     }
 }
 
-impl Groups for Work<'_> {
-    fn count(&self) -> usize {
-        self.attention.query_rows.len() * self.attention.heads.key_value
+impl ChunkedAttention for SparseAttention<'_> {
+    fn group_count(&self) -> usize {
+        self.attention.query_rows.len() * self.attention.heads.kv_heads
     }
 
     fn head_size(&self) -> usize {
-        self.attention.heads.size
+        self.attention.heads.head_size
     }
 
-    fn vectors(&self, _: usize) -> usize {
-        self.attention.sharing_heads()
+    fn vector_count(&self, _group: usize) -> usize {
+        self.attention.heads_per_kv()
     }
 
-    fn chunks(&self, group: usize) -> usize {
-        self.len(self.query_and_head(group).0).div_ceil(CHUNK)
+    fn chunk_count(&self, group: usize) -> usize {
+        let (query, _) = self.query_and_kv_head(group);
+        self.visible_count(query).div_ceil(ATTENTION_CHUNK)
     }
 
     fn attend(&self, group: usize, chunks: Range<usize>, merger: &mut Merger) {
-        let Attention {
-            isa,
-            queries,
-            query_rows,
-            heads,
-            layout,
-        } = *self.attention;
-        let (index, head) = self.query_and_head(group);
-        let vectors = self.vectors(group);
-        let size = heads.size;
-        let scale = 1.0 / (size as f32).sqrt();
-        let sharing_heads = &queries.row(index)[head * vectors * size..][..vectors * size];
-        let query = Query::new(isa, sharing_heads, size, heads.kv);
-        let path = self.fresh.path(layout, self.past, query_rows[index]);
-        let position = self.position(index);
-        let chosen = self.sparse.chosen.map_or(&[][..], |all| all.row(index));
+        let attention = self.attention;
+        let shape = attention.heads;
+        let (query, kv_head) = self.query_and_kv_head(group);
+        let group_width = attention.heads_per_kv() * shape.head_size;
+        let heads = &attention.queries.row(query)[kv_head * group_width..][..group_width];
+        let heads = QueryHeads::new(attention.isa, heads, shape.head_size, shape.kv_format);
+
+        let row = attention.query_rows[query];
+        let sequence = self.new_rows.sequence_of(attention.layout, self.past, row);
+        let query_position = attention.position(query);
+        let sparsity = self.sparse.sparsity;
+        let chosen_groups = match self.sparse.chosen {
+            Some(chosen) => chosen.row(query),
+            None => &[],
+        };
         for chunk in chunks {
-            let listed = chunk * CHUNK..self.len(index).min((chunk + 1) * CHUNK);
-            let (keys, values): (Vec<_>, Vec<_>) = listed
-                .map(|nth| self.sparse.sparsity.seen(position, chosen, nth))
-                .map(|seen| (path.row(seen, head), path.row(seen, heads.key_value + head)))
-                .unzip();
-            let mut scores = query.scores(&keys, &values);
-            merger.add_chunk(|partials| {
-                let partial_lines = partial_lines(size);
-                with_simd!(isa, simd => for (vector, scores) in scores[..vectors].iter_mut().enumerate() {
-                    let softmax = exponentiate(simd, scores, keys.len(), scale);
-                    softmax.write(&mut partials[(vector + 1) * partial_lines - 1]);
-                });
-                let sums = query.mix(&mut scores, &values);
-                let sums = sums.chunks_exact(size.div_ceil(LANES));
-                for (partial, sums) in partials.chunks_exact_mut(partial_lines).zip(sums) {
-                    partial[..sums.len()].copy_from_slice(sums);
-                }
-            });
+            let start = chunk * ATTENTION_CHUNK;
+            let end = self.visible_count(query).min(start + ATTENTION_CHUNK);
+            let key_and_value = |index| {
+                let position = sparsity.visible_position(query_position, chosen_groups, index);
+                let key = sequence.head(position, kv_head);
+                let value = sequence.head(position, shape.kv_heads + kv_head);
+                (key, value)
+            };
+            let (keys, values): (Vec<_>, Vec<_>) = (start..end).map(key_and_value).unzip();
+            merger.add_chunk(|partials| self.attend_chunk(&heads, &keys, &values, partials));
         }
     }
 
-    fn write(&self, group: usize, vector: usize, values: &[f32]) {
-        let (query, head) = self.query_and_head(group);
-        let column = (head * self.vectors(group) + vector) * values.len();
+    fn write_output(&self, group: usize, vector: usize, values: &[f32]) {
+        let (query, kv_head) = self.query_and_kv_head(group);
+        let head = kv_head * self.attention.heads_per_kv() + vector;
         // SAFETY: only this group has these heads of this query.
-        unsafe { self.output.write(query, column, values) };
+        unsafe { self.output.write(query, head * values.len(), values) };
     }
 }
