@@ -1,8 +1,13 @@
 //! Attention past a chunk, and at the limits of its integers.
 
-use super::*;
+use smallvec::smallvec;
 
-/// The queries, keys and values of one sequence.
+use super::support::{bits, cpu, instruction_sets, noise};
+use crate::check::difference;
+use crate::host::{AttentionSteps, KvInput, QueryInput};
+use crate::{Cpu, Flex, HeadShape, KvFormat, List, Parent, Plain, Precision, RowLayout, Span};
+
+/// The queries, keys and values of one sequence, which has one KV head.
 struct Sequence {
     heads: HeadShape,
     queries: Vec<f32>,
@@ -10,33 +15,64 @@ struct Sequence {
     values: Vec<f32>,
 }
 
+fn with_one_kv_head(query_heads: usize, head_size: usize, kv_format: KvFormat) -> HeadShape {
+    HeadShape {
+        query_heads,
+        kv_heads: 1,
+        head_size,
+        kv_format,
+    }
+}
+
 impl Sequence {
-    /// Runs it in passes that end at `cuts`. Every other one reads its own keys from the cache.
+    fn random(heads: HeadShape, len: usize) -> Self {
+        Self {
+            heads,
+            queries: noise(1, len * heads.query_heads * heads.head_size),
+            keys: noise(2, len * heads.head_size),
+            values: noise(3, len * heads.head_size),
+        }
+    }
+
+    fn attend_whole<K: AttentionSteps>(&self, kernels: &K) -> Vec<f32> {
+        self.attend(kernels, &[0, self.keys.len() / self.heads.head_size])
+    }
+
+    /// Runs a pass from each cut to the next. Every other one reads its own keys from the cache.
     fn attend<K: AttentionSteps>(&self, kernels: &K, cuts: &[usize]) -> Vec<f32> {
-        let heads = (self.heads, None);
-        let mut past: List<_> = smallvec![K::KeyValues::default()];
+        let mut past: List<_> = smallvec![K::KvCache::default()];
         let mut outputs = Vec::new();
-        for (index, cut) in cuts.windows(2).enumerate() {
-            let count = cut[1] - cut[0];
+        for (index, (&start, &end)) in cuts.iter().zip(&cuts[1..]).enumerate() {
+            let rows = end - start;
             let upload = |values: &[f32], heads: usize| {
-                let width = heads * self.heads.size;
-                kernels.upload(
-                    values[cut[0] * width..cut[1] * width].to_vec(),
-                    [count, width],
-                )
+                let width = heads * self.heads.head_size;
+                kernels.upload(values[start * width..end * width].to_vec(), [rows, width])
             };
-            let layout = forest(&[(count, 0)], &[cut[0]]);
-            let rows = Vec::from_iter(0..count);
-            let queries = (&upload(&self.queries, self.heads.query), &rows[..]);
-            let new = [&upload(&self.keys, 1), &upload(&self.values, 1)];
-            let output;
-            (output, past) = kernels.enter(|| {
+            let layout = RowLayout::new(vec![Span {
+                parent: Parent::Root(0),
+                rows: 0..rows,
+                position: start,
+                keep: true,
+            }]);
+            let queries = QueryInput {
+                queries: &upload(&self.queries, self.heads.query_heads),
+                rows: &Vec::from_iter(0..rows),
+            };
+            let kv = KvInput {
+                keys: &upload(&self.keys, 1),
+                values: &upload(&self.values, 1),
+                heads: self.heads,
+                sparse: None,
+            };
+            let (output, caches) = kernels.enter(|| {
                 if index % 2 == 0 {
-                    return kernels.attend_and_append(queries, new, heads, &layout, past);
+                    kernels.attend_and_append(&queries, &kv, &layout, past)
+                } else {
+                    let output = kernels.attend(&queries, &kv, &layout, &past);
+                    (output, kernels.append_kv(&kv, &layout, past))
                 }
-                let output = kernels.attend(queries, new, heads, &layout, &past);
-                (output, kernels.append_kv(new, heads, &layout, past))
             });
+            past = caches;
             outputs.extend(kernels.download(output));
         }
         outputs
@@ -46,43 +82,29 @@ impl Sequence {
 #[test]
 fn attention_past_a_chunk_has_the_same_bits_however_it_is_cut_and_shared() {
     const LEN: usize = 530;
-    let cases = [
-        (3, 24, KvFormat::F32, 2e-5),
-        (2, 40, KvFormat::F16, 2e-5),
-        (1, 272, KvFormat::F32, 2e-5),
-        (3, 64, KvFormat::Int16, 4e-4),
-        (1, 529, KvFormat::Int16, 1e-3),
-        (2, 48, KvFormat::Int8, 3e-2),
+    const CUTS: &[usize] = &[0, 7, 250, 255, 256, 257, 260, 500, 511, 515, 516, LEN];
+    let shapes_and_tolerances = [
+        (with_one_kv_head(3, 24, KvFormat::F32), 2e-5),
+        (with_one_kv_head(2, 40, KvFormat::F16), 2e-5),
+        (with_one_kv_head(1, 272, KvFormat::F32), 2e-5),
+        (with_one_kv_head(3, 64, KvFormat::Int16), 4e-4),
+        (with_one_kv_head(1, 529, KvFormat::Int16), 1e-3),
+        (with_one_kv_head(2, 48, KvFormat::Int8), 3e-2),
     ];
-    for (query, size, kv, tolerance) in cases {
-        let sequence = Sequence {
-            heads: HeadShape {
-                query,
-                key_value: 1,
-                size,
-                kv,
-            },
-            queries: Vec::from_iter(noise(1, LEN * query * size).iter().map(|value| value * 6.0)),
-            keys: noise(2, LEN * size),
-            values: noise(3, LEN * size),
-        };
-        let whole = sequence.attend(&Cpu::new(1).unwrap(), &[0, LEN]);
-        let error = difference(
-            &whole,
-            &sequence.attend(&Plain::<Flex>::default(), &[0, LEN]),
-        );
-        assert!(error < tolerance, "{:?}: {error}", sequence.heads);
-        let cuts = [0, 7, 250, 255, 256, 257, 260, 500, 511, 515, 516, LEN];
-        for (threads, set) in [2, 3, 64]
-            .into_iter()
-            .zip(instruction_sets().into_iter().rev().cycle())
-        {
-            let found = sequence.attend(&cpu(threads, set, Precision::F32), &cuts);
-            assert!(
-                bits(&found) == bits(&whole),
-                "{:?} on {threads} threads",
-                sequence.heads
-            );
+    for (heads, tolerance) in shapes_and_tolerances {
+        let mut sequence = Sequence::random(heads, LEN);
+        // Larger queries make the weights uneven.
+        for value in &mut sequence.queries {
+            *value *= 6.0;
+        }
+        let whole = sequence.attend_whole(&Cpu::new(1).unwrap());
+        let error = difference(&whole, &sequence.attend_whole(&Plain::<Flex>::default()));
+        assert!(error < tolerance, "{heads:?}: {error}");
+
+        let fastest_first = instruction_sets().into_iter().rev().cycle();
+        for (threads, set) in [2, 3, 64].into_iter().zip(fastest_first) {
+            let in_passes = sequence.attend(&cpu(threads, set, Precision::F32), CUTS);
+            assert!(bits(&in_passes) == bits(&whole), "{heads:?} on {threads} threads");
         }
     }
 }
@@ -92,25 +114,21 @@ fn attention_past_a_chunk_has_the_same_bits_however_it_is_cut_and_shared() {
 #[test]
 fn no_sum_of_attention_overflows_at_the_extremes() {
     const LEN: usize = 260;
-    const SIZE: usize = 64;
-    for kv in [KvFormat::Int16, KvFormat::Int8] {
-        for size in [0.0, 1e-12, 1.0, -3e4] {
-            // Every third key points away, and has another value.
-            let sign = |at: usize| if at / SIZE % 3 == 2 { -1.0 } else { 1.0 };
+    const HEAD_SIZE: usize = 64;
+    // Every third key points away from the query, and has another value.
+    let sign = |index: usize| if index / HEAD_SIZE % 3 == 2 { -1.0 } else { 1.0 };
+    let signs = (0..LEN * HEAD_SIZE).map(sign);
+    for kv_format in [KvFormat::Int16, KvFormat::Int8] {
+        for number in [0.0, 1e-12, 1.0, -3e4] {
             let sequence = Sequence {
-                heads: HeadShape {
-                    query: 1,
-                    key_value: 1,
-                    size: SIZE,
-                    kv,
-                },
-                queries: vec![size; LEN * SIZE],
-                keys: Vec::from_iter((0..LEN * SIZE).map(|at| size * sign(at))),
-                values: Vec::from_iter((0..LEN * SIZE).map(|at| 5.0 + sign(at))),
+                heads: with_one_kv_head(1, HEAD_SIZE, kv_format),
+                queries: vec![number; LEN * HEAD_SIZE],
+                keys: signs.clone().map(|sign| number * sign).collect(),
+                values: signs.clone().map(|sign| 5.0 + sign).collect(),
             };
-            let found = sequence.attend(&Cpu::new(1).unwrap(), &[0, LEN]);
-            let expected = sequence.attend(&Plain::<Flex>::default(), &[0, LEN]);
-            assert!(difference(&found, &expected) < 2e-3, "{kv:?}, {size}");
+            let found = sequence.attend_whole(&Cpu::new(1).unwrap());
+            let expected = sequence.attend_whole(&Plain::<Flex>::default());
+            assert!(difference(&found, &expected) < 2e-3, "{kv_format:?}, {number}");
         }
     }
 }
@@ -118,34 +136,26 @@ fn no_sum_of_attention_overflows_at_the_extremes() {
 #[test]
 fn a_key_or_a_value_that_is_not_finite_reaches_only_those_that_see_it() {
     const LEN: usize = 300;
-    const SIZE: usize = 32;
-    const BROKEN: usize = 261;
-    for kv in [KvFormat::Int16, KvFormat::Int8] {
-        for (is_key, bad) in [(true, f32::NAN), (true, f32::INFINITY), (false, f32::NAN)] {
-            let mut sequence = Sequence {
-                heads: HeadShape {
-                    query: 1,
-                    key_value: 1,
-                    size: SIZE,
-                    kv,
-                },
-                queries: noise(1, LEN * SIZE),
-                keys: noise(2, LEN * SIZE),
-                values: noise(3, LEN * SIZE),
-            };
-            let numbers = if is_key {
-                &mut sequence.keys
-            } else {
-                &mut sequence.values
-            };
-            numbers[BROKEN * SIZE + 3] = bad;
-            let found = sequence.attend(&Cpu::new(1).unwrap(), &[0, LEN]);
-            let (before, after) = found.split_at(BROKEN * SIZE);
-            assert!(before.iter().all(|value| value.is_finite()), "{kv:?}");
-            assert!(
-                after.iter().all(|value| !value.is_finite()),
-                "{kv:?}, {is_key}, {bad}"
-            );
+    const HEAD_SIZE: usize = 32;
+    const BROKEN_POSITION: usize = 261;
+    #[derive(Debug)]
+    enum Broken {
+        Key(f32),
+        Value(f32),
+    }
+    for kv_format in [KvFormat::Int16, KvFormat::Int8] {
+        for broken in [Broken::Key(f32::NAN), Broken::Key(f32::INFINITY), Broken::Value(f32::NAN)] {
+            let mut sequence = Sequence::random(with_one_kv_head(1, HEAD_SIZE, kv_format), LEN);
+            let index = BROKEN_POSITION * HEAD_SIZE + 3;
+            match broken {
+                Broken::Key(number) => sequence.keys[index] = number,
+                Broken::Value(number) => sequence.values[index] = number,
+            }
+            let outputs = sequence.attend_whole(&Cpu::new(1).unwrap());
+            let (before, after) = outputs.split_at(BROKEN_POSITION * HEAD_SIZE);
+            let case = format!("{kv_format:?}, {broken:?}");
+            assert!(before.iter().all(|value| value.is_finite()), "{case}");
+            assert!(after.iter().all(|value| !value.is_finite()), "{case}");
         }
     }
 }
