@@ -121,9 +121,13 @@ impl<K: Kernels> Suite<'_, K> {
         let kernels = self.kernels;
         let x = activations(kernels, rows, HIDDEN);
         let weight = activations(kernels, 1, HIDDEN);
-        self.time("rms_norm", rows, || kernels.rms_norm(x.clone(), &weight, 1e-6));
+        self.time("rms_norm", rows, || {
+            kernels.rms_norm(x.clone(), &weight, 1e-6)
+        });
         let x = activations(kernels, rows, MLP_WIDTH);
-        self.time("swiglu", rows, || kernels.gate(Activation::Silu, x.clone(), x.clone()));
+        self.time("swiglu", rows, || {
+            kernels.gate(Activation::Silu, x.clone(), x.clone())
+        });
     }
 
     fn attention(&mut self, rows: usize) {
@@ -162,7 +166,9 @@ impl<K: Kernels> Suite<'_, K> {
             dilation: 1,
             silu: true,
         };
-        self.time("convolve", rows, || kernels.convolve(&pool, &x, &filter, &layout, &[Vec::new()]));
+        self.time("convolve", rows, || {
+            kernels.convolve(&pool, &x, &filter, &layout, &[Vec::new()])
+        });
 
         let rule = DeltaRule {
             key_heads: DELTA_HEADS,
@@ -178,7 +184,14 @@ impl<K: Kernels> Suite<'_, K> {
             write: &gate,
         };
         self.time("delta_rule", rows, || {
-            kernels.delta_rule(&pool, x.clone(), gates, &rule, &layout, &[Default::default()])
+            kernels.delta_rule(
+                &pool,
+                x.clone(),
+                gates,
+                &rule,
+                &layout,
+                &[Default::default()],
+            )
         });
     }
 
@@ -186,9 +199,13 @@ impl<K: Kernels> Suite<'_, K> {
         let kernels = self.kernels;
         let logits = activations(kernels, rows, EXPERTS);
         let renormalise = true;
-        self.time("route", rows, || kernels.route(logits.clone(), EXPERTS_PER_ROW, renormalise));
+        self.time("route", rows, || {
+            kernels.route(logits.clone(), EXPERTS_PER_ROW, renormalise)
+        });
         let logits = activations(kernels, rows, VOCABULARY);
-        self.time("readout", rows, || kernels.start_reads(logits.clone(), &[(0, &Read::TopK(1))]));
+        self.time("readout", rows, || {
+            kernels.start_reads(logits.clone(), &[(0, &Read::TopK(1))])
+        });
     }
 }
 
@@ -257,7 +274,11 @@ fn main() {
     let cpu = || Cpu::new(threads).unwrap();
     run_suite(&mut criterion, &cpu(), "simd");
     indexed_step(&mut criterion, &cpu());
-    run_suite(&mut criterion, &cpu().with_precision(Precision::F32), "simd in f32");
+    run_suite(
+        &mut criterion,
+        &cpu().with_precision(Precision::F32),
+        "simd in f32",
+    );
     #[cfg(feature = "burn")]
     {
         use furcate_kernels::{Flex, Plain};

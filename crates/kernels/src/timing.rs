@@ -135,7 +135,12 @@ impl<K: Kernels> Workload<'_, K> {
         let qkv = bf16(query_width + 2 * kv_width, hidden);
         let gate_and_up = bf16(2 * mlp_width, hidden);
         self.matmul("q, k and v", &qkv, BATCHES, visit)?;
-        self.matmul("attention's output", &bf16(hidden, query_width), BATCHES, visit)?;
+        self.matmul(
+            "attention's output",
+            &bf16(hidden, query_width),
+            BATCHES,
+            visit,
+        )?;
         self.matmul("gate and up", &gate_and_up, BATCHES, visit)?;
         self.matmul("down", &bf16(hidden, mlp_width), BATCHES, visit)?;
         self.matmul("vocabulary", &bf16(vocabulary, hidden), &[1], visit)?;
@@ -210,7 +215,9 @@ impl<K: Kernels> Workload<'_, K> {
                     heads,
                     sparse: None,
                 };
-                let (_, mut caches) = self.kernels.attention(pool, input, &layout, smallvec![past]);
+                let (_, mut caches) = self
+                    .kernels
+                    .attention(pool, input, &layout, smallvec![past]);
                 caches.remove(0)
             }
         };

@@ -9,12 +9,12 @@ mod suite;
 mod tolerance;
 
 pub use self::seeded::seeded_codes;
-#[cfg(test)]
-pub(crate) use self::suite::{
-    CPU_ONLY_FORMATS, Output, Pass, QUANTIZED_FORMATS, Sizes, evaluate, operations_with,
-};
 #[cfg(all(test, feature = "cubecl"))]
 pub(crate) use self::suite::FLOAT_KV_FORMATS;
+#[cfg(test)]
+pub(crate) use self::suite::{
+    CPU_ONLY_FORMATS, Pass, QUANTIZED_FORMATS, Sizes, evaluate, operations_with,
+};
 #[cfg(any(test, feature = "burn"))]
 pub use self::suite::{Verdict, WeightFormats, operations};
 pub use self::tolerance::difference;

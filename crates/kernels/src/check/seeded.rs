@@ -29,7 +29,10 @@ pub fn seeded_codes(format: Quantized, shape: [usize; 2]) -> Matrix {
             .map(|value| (value * 128.0 + 128.0) as u8)
             .collect();
         let scales = seeded_scales(format, seed, scales_len, &random_bytes);
-        let codes: Vec<u8> = random_bytes.iter().map(|byte| byte >> unused_bits).collect();
+        let codes: Vec<u8> = random_bytes
+            .iter()
+            .map(|byte| byte >> unused_bits)
+            .collect();
         format.write_row(row, &scales[..scales_len], &codes);
     }
     Matrix {

@@ -38,7 +38,10 @@ pub(super) enum WeightMemory {
 impl Arena {
     /// Zeroed memory, aligned to a cache line.
     pub fn allocate(&self, len: usize) -> io::Result<WeightMemory> {
-        let mut newest = self.newest_region.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut newest = self
+            .newest_region
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         let region = match newest.take() {
             Some(region) if region.used_bytes + len <= region.mapping.len() => region,
             _ => Region::new(len.max(REGION_BYTES))?,

@@ -122,11 +122,15 @@ pub(super) fn run(
         pass.run_strip(&layout.trees()[task / strips], task % strips);
     });
 
-    let mut checkpoint_strips = checkpoint_strips.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let mut checkpoint_strips = checkpoint_strips
+        .into_inner()
+        .unwrap_or_else(PoisonError::into_inner);
     checkpoint_strips.sort_unstable_by_key(|part| (part.span, part.strip_index));
     let mut strips_in_order = checkpoint_strips.into_iter().map(|part| part.strip);
     let mut next_checkpoint = || strips_in_order.by_ref().take(strips).collect();
-    let checkpoints = is_checkpointed.iter().map(|&has_one| has_one.then(&mut next_checkpoint));
+    let checkpoints = is_checkpointed
+        .iter()
+        .map(|&has_one| has_one.then(&mut next_checkpoint));
     let states = Checkpointed::kept_states(layout, past, checkpoints, |row| LoggedToken {
         keys_values: Buffer::copy_of_row(&x.row(row)[key_width(rule)..]),
         gates: Buffer::copy_of_row(gates.row(row)),
@@ -173,7 +177,14 @@ impl Pass<'_> {
             Step::new(rule, head, keys_values, keys_values, token.gates.values())
         });
         let logged_steps: List<Step> = logged_steps.collect();
-        advance(self.isa, &mut strip, first_column, &logged_steps, prefetched, &|_, _| {});
+        advance(
+            self.isa,
+            &mut strip,
+            first_column,
+            &logged_steps,
+            prefetched,
+            &|_, _| {},
+        );
 
         let run_span = |span: usize, strip: &mut Strip| {
             let rows = self.layout.spans()[span].rows.clone();
@@ -186,7 +197,14 @@ impl Pass<'_> {
                 // SAFETY: only this task has these rows and this strip.
                 unsafe { self.output.write(rows.start + step, output_column, values) };
             };
-            advance(self.isa, strip, first_column, &steps, prefetched, &write_output);
+            advance(
+                self.isa,
+                strip,
+                first_column,
+                &steps,
+                prefetched,
+                &write_output,
+            );
             self.finish_span(span, strip_index, strip);
         };
         self.layout.walk(tree, strip, |_| true, run_span);
@@ -201,7 +219,10 @@ impl Pass<'_> {
             } else {
                 strip.clone()
             };
-            let mut saved = self.checkpoint_strips.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut saved = self
+                .checkpoint_strips
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner);
             saved.push(CheckpointStrip {
                 span,
                 strip_index,

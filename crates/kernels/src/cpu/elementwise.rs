@@ -46,7 +46,9 @@ fn normalise<S: Simd>(simd: S, values: &mut [f32], weights: &[f32], epsilon: f32
 pub(super) fn rms_norm(isa: Isa, mut x: Buffer, weight: &Buffer, epsilon: f32) -> Buffer {
     let run_len = weight.width();
     x.update(run_len, &|_, first_column, values| {
-        let runs = values.chunks_exact_mut(run_len).zip(first_column / run_len..);
+        let runs = values
+            .chunks_exact_mut(run_len)
+            .zip(first_column / run_len..);
         with_simd!(isa, simd => for (run, index) in runs {
             normalise(simd, run, weight.row(index % weight.rows()), epsilon);
         });
@@ -66,7 +68,9 @@ pub(super) fn add_norm(
     let run_len = weights.len();
     let normed = UninitBuffer::new(a.rows(), a.width());
     a.update(run_len, &|row, first_column, sums| {
-        let runs = sums.chunks_exact_mut(run_len).zip((first_column..).step_by(run_len));
+        let runs = sums
+            .chunks_exact_mut(run_len)
+            .zip((first_column..).step_by(run_len));
         // SAFETY: only this task has these columns of this row.
         unsafe {
             with_simd!(isa, simd => for (sums, run_column) in runs {

@@ -20,11 +20,15 @@ pub(super) fn combine(routes: &Routes, outputs: &Buffer) -> Buffer {
     for (index, choice) in routes.choices.iter().enumerate() {
         terms_by_row[choice.row].push((choice.weight, outputs.row(index)));
     }
-    Buffer::from_zeros([routes.rows, outputs.width()], 1, &|row, first_column, sums| {
-        for &(weight, output) in &terms_by_row[row] {
-            for (sum, value) in sums.iter_mut().zip(&output[first_column..]) {
-                *sum += weight * value;
+    Buffer::from_zeros(
+        [routes.rows, outputs.width()],
+        1,
+        &|row, first_column, sums| {
+            for &(weight, output) in &terms_by_row[row] {
+                for (sum, value) in sums.iter_mut().zip(&output[first_column..]) {
+                    *sum += weight * value;
+                }
             }
-        }
-    })
+        },
+    )
 }

@@ -55,7 +55,9 @@ fn score_groups(
     let mut scores = vec![0.0; sparsity.whole_groups(position)];
     thread_pool::for_each_chunk(&mut scores, ATTENTION_CHUNK, |chunk, scores| {
         let first_group = chunk * ATTENTION_CHUNK;
-        let chunk_keys: Vec<_> = (first_group..first_group + scores.len()).map(key_of).collect();
+        let chunk_keys: Vec<_> = (first_group..first_group + scores.len())
+            .map(key_of)
+            .collect();
         for head_dots in query.dot_products(&chunk_keys, &[]) {
             for (score, dot) in scores.iter_mut().zip(head_dots) {
                 *score += dot.max(0.0);

@@ -6,9 +6,9 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::isa::{LANES, Simd};
-use super::lanes::{int16_scale, max_abs, load, round_to_int16};
-use crate::kv_format::KvFormat;
+use super::lanes::{int16_scale, load, max_abs, round_to_int16};
 use crate::hadamard::{self, MAX_GROUP, MIN_GROUP};
+use crate::kv_format::KvFormat;
 
 /// The largest L2 norms of a rounded key and query. By Cauchy-Schwarz their dot product fits in 32 bits,
 /// with room for what rounding adds.

@@ -161,7 +161,15 @@ pub(super) fn exp<S: Simd>(simd: S, x: Floats<S>) -> Floats<S> {
     const LN_2_LOW: f32 = -2.121_944_4e-4;
     /// The Taylor series, from its term of the seventh power down.
     const HIGHEST_COEFFICIENT: f32 = 1.0 / 5040.0;
-    const COEFFICIENTS: [f32; 7] = [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
+    const COEFFICIENTS: [f32; 7] = [
+        1.0 / 720.0,
+        1.0 / 120.0,
+        1.0 / 24.0,
+        1.0 / 6.0,
+        0.5,
+        1.0,
+        1.0,
+    ];
 
     let max_input = simd.splat(MAX_INPUT);
     let x = max_input.if_less(x, max_input, x);

@@ -17,9 +17,9 @@ mod isa;
 mod kv_cache;
 mod kv_rounding;
 mod lanes;
+mod matmul;
 mod precision;
 pub mod probe;
-mod product;
 mod readout;
 mod recycling;
 mod rotated_weights;
@@ -43,8 +43,8 @@ use self::delta_rule::RecurrentState;
 pub use self::instruction_set::InstructionSet;
 use self::isa::Isa;
 use self::kv_cache::KvCache;
+use self::matmul::{Matmul, PackedWeights};
 pub use self::precision::Precision;
-use self::product::{Packed, Product};
 use self::recycling::Recycler;
 pub(crate) use self::rotated_weights::quantize_rotated;
 use self::thread_pool::ThreadPool;
@@ -99,7 +99,7 @@ impl Cpu {
     /// Multiplies each input by its weights, all in one operation of the thread pool.
     ///
     /// `row_runs(row_count, weights)` cuts an input's rows into runs, and gives the matrix of each.
-    fn multiply<'a, W, Runs: Iterator<Item = (Range<usize>, &'a Packed)>>(
+    fn multiply<'a, W, Runs: Iterator<Item = (Range<usize>, &'a PackedWeights)>>(
         &self,
         inputs: &[(&Buffer, &'a W)],
         row_runs: impl Fn(usize, &'a W) -> Runs,
@@ -115,7 +115,7 @@ impl Cpu {
             for (rows, weights) in row_runs(x.rows(), weights) {
                 assert!(rows.start == covered_rows && weights.outputs == output.width());
                 covered_rows = rows.end;
-                matmuls.push(Product {
+                matmuls.push(Matmul {
                     x,
                     rows,
                     weights,
@@ -125,7 +125,7 @@ impl Cpu {
             assert_eq!(covered_rows, x.rows());
         }
         // SAFETY: the matmuls cover each output's rows once, as asserted above.
-        unsafe { product::multiply(self.instructions, &matmuls) };
+        unsafe { matmul::run_matmuls(self.instructions, &matmuls) };
         // The list borrows the outputs until it is dropped.
         drop(matmuls);
         // SAFETY: the matmuls wrote every row of every output.
@@ -176,7 +176,7 @@ impl AttentionSteps for Cpu {
 
 impl Kernels for Cpu {
     type Rows = Buffer;
-    type Weights = Packed;
+    type Weights = PackedWeights;
     type CachedRow = Buffer;
     type KvCache = KvCache;
     type RecurrentState = RecurrentState;
@@ -198,19 +198,27 @@ impl Kernels for Cpu {
         x.values().to_vec()
     }
 
-    fn pack(&self, matrix: &dyn MatrixSource, bias: Option<Vec<f32>>) -> io::Result<Packed> {
-        Packed::new(self, matrix, bias, |len| self.arena.allocate(len))
+    fn pack(&self, matrix: &dyn MatrixSource, bias: Option<Vec<f32>>) -> io::Result<PackedWeights> {
+        PackedWeights::new(self.isa(), self.precision, matrix, bias, |len| {
+            self.arena.allocate(len)
+        })
     }
 
-    fn pack_expert(&self, matrix: &dyn MatrixSource) -> io::Result<Packed> {
-        Packed::new(self, matrix, None, WeightMemory::on_heap)
+    fn pack_expert(&self, matrix: &dyn MatrixSource) -> io::Result<PackedWeights> {
+        PackedWeights::new(
+            self.isa(),
+            self.precision,
+            matrix,
+            None,
+            WeightMemory::on_heap,
+        )
     }
 
-    fn embed(&self, table: &Packed, tokens: &[u32]) -> Buffer {
+    fn embed(&self, table: &PackedWeights, tokens: &[u32]) -> Buffer {
         table.gather(tokens)
     }
 
-    fn linear(&self, matmuls: &[(&Buffer, &Packed)]) -> List<Buffer> {
+    fn linear(&self, matmuls: &[(&Buffer, &PackedWeights)]) -> List<Buffer> {
         self.multiply(matmuls, |rows, weights| std::iter::once((0..rows, weights)))
     }
 

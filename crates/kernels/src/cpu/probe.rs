@@ -16,11 +16,17 @@ pub fn shared_time() -> Duration {
 /// The best rate of fused multiply-adds in registers, in GFLOP/s, over a few short runs.
 pub fn multiply_add_peak(threads: usize) -> io::Result<f64> {
     let isa = Isa::fastest();
-    // Independent chains hide the latency of each other, as long as they fit in the registers.
-    best_rate(threads, &|_| match isa.registers() {
-        32 => with_simd!(isa, simd => multiply_add_chains::<_, 12>(simd)),
-        _ => with_simd!(isa, simd => multiply_add_chains::<_, 6>(simd)),
-    })
+    best_rate(threads, &|_| with_simd!(isa, simd => multiply_adds(simd)))
+}
+
+/// Independent chains hide the latency of each other, as long as they fit in the registers.
+#[inline(always)]
+fn multiply_adds<S: Simd>(simd: S) -> usize {
+    if const { S::REGISTERS == 32 } {
+        multiply_add_chains::<S, 12>(simd)
+    } else {
+        multiply_add_chains::<S, 6>(simd)
+    }
 }
 
 /// Returns the number of floating-point operations that it did.

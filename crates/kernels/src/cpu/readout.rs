@@ -20,8 +20,11 @@ pub(super) fn log_sum_exp(isa: Isa, logits: &Buffer) -> Vec<f32> {
         max_and_sum_exp(isa, &row[start..row.len().min(start + PART_LEN)])
     });
     let (maxima, sums): (Vec<f32>, Vec<f32>) = maxima_and_sums.into_iter().unzip();
-    let rows = maxima.chunks_exact(parts_per_row).zip(sums.chunks_exact(parts_per_row));
-    rows.map(|(maxima, sums)| merge_parts(isa, maxima, sums)).collect()
+    let rows = maxima
+        .chunks_exact(parts_per_row)
+        .zip(sums.chunks_exact(parts_per_row));
+    rows.map(|(maxima, sums)| merge_parts(isa, maxima, sums))
+        .collect()
 }
 
 /// The largest logit, and the sum of the exponentials relative to it.

@@ -36,7 +36,10 @@ pub(super) struct RecyclerGuard<'a> {
 impl Recycler {
     /// While the guard lives, this thread's activations come from this recycler and go back to it.
     pub fn install(&self) -> RecyclerGuard<'_> {
-        let mut home = self.free_list.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut home = self
+            .free_list
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         FREE_LIST.set(Some(std::mem::take(&mut *home)));
         RecyclerGuard { home }
     }
@@ -72,7 +75,10 @@ pub(super) fn give_back(mut memory: Memory) {
 impl FreeList {
     fn take(&mut self, capacity: usize) -> Option<Memory> {
         // The newest is the likeliest to be in a cache.
-        let index = self.buffers.iter().rposition(|memory| memory.capacity() == capacity)?;
+        let index = self
+            .buffers
+            .iter()
+            .rposition(|memory| memory.capacity() == capacity)?;
         Some(self.remove(index))
     }
 
@@ -123,7 +129,10 @@ fn memory_is_reused_within_its_bounds_and_never_while_shared() {
         assert_eq!(reused.as_ptr().addr(), address);
         take_and_give_back(2 * MAX_FREE_BUFFERS, 8);
     }
-    assert_eq!(recycler.free_list.lock().unwrap().buffers.len(), MAX_FREE_BUFFERS);
+    assert_eq!(
+        recycler.free_list.lock().unwrap().buffers.len(),
+        MAX_FREE_BUFFERS
+    );
     {
         let _pass = recycler.install();
         take_and_give_back(2, 20 << 20);

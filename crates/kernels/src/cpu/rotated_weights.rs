@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use half::f16;
 
 use super::isa::{Floats, Isa, LANES, Simd, with_simd};
-use super::lanes::{ROUNDING_BIAS, max_lane, load, sum_lanes};
-use super::product::bounded::{WEIGHT_BOUNDS, bounded_scale};
+use super::lanes::{ROUNDING_BIAS, load, max_lane, sum_lanes};
+use super::matmul::rounding::bounded::{WEIGHT_BOUNDS, bounded_scale};
 use crate::hadamard::rotate;
 use crate::quantized::{BLOCK, Quantized, ROTATED_GROUP, WIDE_RUN};
 
@@ -106,7 +106,11 @@ fn round_to_nibbles<S: Simd>(
         step: step_unit.to_f32(),
         offset: offset_unit.to_f32(),
     };
-    for ((block, extent), codes) in blocks.iter().zip(extents).zip(codes.chunks_exact_mut(BLOCK)) {
+    for ((block, extent), codes) in blocks
+        .iter()
+        .zip(extents)
+        .zip(codes.chunks_exact_mut(BLOCK))
+    {
         let factors = best_factors(simd, block, extent, units);
         scales.extend([factors.step as u8, factors.offset as u8]);
         units.grid(factors).write_codes(simd, block, codes);
@@ -161,13 +165,19 @@ fn best_factors<S: Simd>(simd: S, block: &[f32; BLOCK], extent: Extent, units: U
     let middle = (extent.highest + extent.lowest) / 2.0;
     let inverse_offset_unit = units.offset.recip();
     let mut min_error = f32::INFINITY;
-    let mut best = Factors { step: 1.0, offset: 0.0 };
+    let mut best = Factors {
+        step: 1.0,
+        offset: 0.0,
+    };
     for change in STEP_CHANGES {
         let step_factor = (spanning + change).clamp(1.0, MAX_STEP_FACTOR);
         for shift in SHIFTS {
             let offset = (MAX_NIBBLE / 2.0 + shift) * step_factor * units.step - middle;
             let offset_factor = (offset * inverse_offset_unit).round_ties_even();
-            let factors = Factors { step: step_factor, offset: offset_factor.clamp(0.0, MAX_BYTE) };
+            let factors = Factors {
+                step: step_factor,
+                offset: offset_factor.clamp(0.0, MAX_BYTE),
+            };
             let error = units.grid(factors).squared_error(simd, block);
             if error < min_error {
                 min_error = error;
@@ -209,7 +219,10 @@ impl Grid {
         let (code_vectors, _) = codes.as_chunks_mut::<LANES>();
         for (vector, codes) in values.chunks_exact(LANES).zip(code_vectors) {
             let nearest = self.nearest_codes(simd, self.coordinates(simd, vector));
-            for (code, word) in codes.iter_mut().zip((nearest + ROUNDING_BIAS).bits().to_array()) {
+            for (code, word) in codes
+                .iter_mut()
+                .zip((nearest + ROUNDING_BIAS).bits().to_array())
+            {
                 *code = word as u8;
             }
         }

@@ -14,9 +14,9 @@ use std::ops::Range;
 use super::buffer::Buffer;
 use super::isa::{Isa, LANES, Line, Simd, with_simd};
 use super::kv_rounding::RoundedHead;
-use crate::kv_blocks::KV_BLOCK;
 use crate::host::KvInput;
 use crate::inputs::HeadShape;
+use crate::kv_blocks::KV_BLOCK;
 use crate::kv_format::{KvFormat, to_half};
 
 /// The shape of the memory that holds one head's keys and values for a run of positions.

@@ -126,7 +126,8 @@ impl NewRows {
                 }
                 let block: &mut [u8] = bytemuck::cast_slice_mut(Arc::make_mut(block));
                 for head in 0..self.heads {
-                    block[self.bytes_in_block(position, head)].copy_from_slice(self.head(row, head));
+                    block[self.bytes_in_block(position, head)]
+                        .copy_from_slice(self.head(row, head));
                 }
             }
         })
@@ -140,7 +141,8 @@ impl<'a> SequenceRows<'a> {
             let block: &[u8] = bytemuck::cast_slice(self.cache.block_at(position));
             &block[self.new_rows.bytes_in_block(position, head)]
         } else {
-            self.new_rows.head(self.path[position - self.cache.len], head)
+            self.new_rows
+                .head(self.path[position - self.cache.len], head)
         }
     }
 }

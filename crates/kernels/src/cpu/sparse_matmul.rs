@@ -11,7 +11,7 @@ use std::marker::PhantomData;
 use super::isa::{Floats, Isa, LANES, Line, Simd, Words, prefetch, with_simd};
 use super::kv_rounding::rotate_like_keys;
 use super::lanes::sum_lanes;
-use super::product::float::{F16, F32, Format};
+use super::matmul::float::{F16, F32, FloatFormat};
 use super::slab::KvInteger;
 use super::sparse_kv_cache::scale_of;
 use crate::kv_blocks::ATTENTION_CHUNK;
@@ -38,7 +38,7 @@ pub(super) struct QueryHeads {
 /// Keys or values of integers, read without their scale.
 struct Integers<T>(PhantomData<T>);
 
-impl<T: KvInteger> Format for Integers<T> {
+impl<T: KvInteger> FloatFormat for Integers<T> {
     type Step = [T; LANES];
 
     #[inline(always)]
@@ -53,32 +53,20 @@ impl<T: KvInteger> Format for Integers<T> {
 
 /// The first `count` steps of an encoded key or value.
 #[inline(always)]
-fn steps_of<F: Format>(encoded: &[u8], count: usize) -> &[F::Step] {
+fn steps_of<F: FloatFormat>(encoded: &[u8], count: usize) -> &[F::Step] {
     bytemuck::cast_slice(&encoded[..count * size_of::<F::Step>()])
 }
 
-/// Calls a method of [`QueryHeads`] with its instruction set, its format and its side of tiles.
-macro_rules! in_tiles {
+/// Calls a method of [`QueryHeads`] that is generic over the vectors and over the format of the cache.
+macro_rules! with_format {
     ($query:ident.$method:ident($($argument:expr),*)) => {
         with_simd!($query.isa, simd => match $query.kv_format {
-            KvFormat::F32 => in_tiles!(@ F32, simd, $query.$method($($argument),*)),
-            KvFormat::F16 => in_tiles!(@ F16, simd, $query.$method($($argument),*)),
-            KvFormat::Int16 => in_tiles!(@ Integers<i16>, simd, $query.$method($($argument),*)),
-            KvFormat::Int8 => in_tiles!(@ Integers<i8>, simd, $query.$method($($argument),*)),
+            KvFormat::F32 => $query.$method::<_, F32>(simd, $($argument),*),
+            KvFormat::F16 => $query.$method::<_, F16>(simd, $($argument),*),
+            KvFormat::Int16 => $query.$method::<_, Integers<i16>>(simd, $($argument),*),
+            KvFormat::Int8 => $query.$method::<_, Integers<i8>>(simd, $($argument),*),
         })
     };
-    (@ $format:ty, $simd:ident, $query:ident.$method:ident($($argument:expr),*)) => {
-        if fits_large_tile($simd) {
-            $query.$method::<_, $format, LARGE_TILE>($simd, $($argument),*)
-        } else {
-            $query.$method::<_, $format, SMALL_TILE>($simd, $($argument),*)
-        }
-    };
-}
-
-#[inline(always)]
-fn fits_large_tile<S: Simd>(_simd: S) -> bool {
-    S::REGISTERS == 32
 }
 
 impl QueryHeads {
@@ -102,7 +90,7 @@ impl QueryHeads {
     /// For each head, its dot product with each of `keys`. Meanwhile it prefetches `read_next`.
     pub fn dot_products(&self, keys: &[&[u8]], read_next: &[&[u8]]) -> Vec<ChunkScores> {
         let mut dots = vec![[0.0; ATTENTION_CHUNK]; self.lines.len() / self.steps];
-        in_tiles!(self.dot_product_tiles(keys, read_next, &mut dots));
+        with_format!(self.fill_dot_products(keys, read_next, &mut dots));
         self.apply_scales(&mut dots, keys);
         dots
     }
@@ -111,7 +99,7 @@ impl QueryHeads {
     pub fn weighted_sums(&self, weights: &mut [ChunkScores], values: &[&[u8]]) -> Vec<Line> {
         self.apply_scales(weights, values);
         let mut sums = vec![Line::default(); self.lines.len()];
-        in_tiles!(self.weighted_sum_tiles(weights, values, &mut sums));
+        with_format!(self.fill_weighted_sums(weights, values, &mut sums));
         sums
     }
 
@@ -128,9 +116,40 @@ impl QueryHeads {
         }
     }
 
+    #[inline(always)]
+    fn fill_dot_products<S: Simd, F: FloatFormat>(
+        &self,
+        simd: S,
+        keys: &[&[u8]],
+        read_next: &[&[u8]],
+        dots: &mut [ChunkScores],
+    ) {
+        // As the condition is a constant, only one arm is compiled.
+        if const { S::REGISTERS == 32 } {
+            self.dot_product_tiles::<S, F, LARGE_TILE>(simd, keys, read_next, dots);
+        } else {
+            self.dot_product_tiles::<S, F, SMALL_TILE>(simd, keys, read_next, dots);
+        }
+    }
+
+    #[inline(always)]
+    fn fill_weighted_sums<S: Simd, F: FloatFormat>(
+        &self,
+        simd: S,
+        weights: &[ChunkScores],
+        values: &[&[u8]],
+        sums: &mut [Line],
+    ) {
+        if const { S::REGISTERS == 32 } {
+            self.weighted_sum_tiles::<S, F, LARGE_TILE>(simd, weights, values, sums);
+        } else {
+            self.weighted_sum_tiles::<S, F, SMALL_TILE>(simd, weights, values, sums);
+        }
+    }
+
     /// A tile is `SIDE` heads by `SIDE` keys.
     #[inline(always)]
-    fn dot_product_tiles<S: Simd, F: Format, const SIDE: usize>(
+    fn dot_product_tiles<S: Simd, F: FloatFormat, const SIDE: usize>(
         &self,
         simd: S,
         keys: &[&[u8]],
@@ -142,9 +161,13 @@ impl QueryHeads {
         let last_key = keys.len() - 1;
         for first_key in (0..keys.len()).step_by(SIDE) {
             // A tile that would pass the end repeats the last key.
-            let tile_keys: [&[F::Step]; SIDE] =
-                std::array::from_fn(|key| steps_of::<F>(keys[last_key.min(first_key + key)], steps));
-            let tiles = self.lines.chunks_exact(SIDE * steps).zip(dots.chunks_exact_mut(SIDE));
+            let tile_keys: [&[F::Step]; SIDE] = std::array::from_fn(|key| {
+                steps_of::<F>(keys[last_key.min(first_key + key)], steps)
+            });
+            let tiles = self
+                .lines
+                .chunks_exact(SIDE * steps)
+                .zip(dots.chunks_exact_mut(SIDE));
             for (tile, (head_lines, dots)) in tiles.enumerate() {
                 let heads: [&[Line]; SIDE] =
                     std::array::from_fn(|head| &head_lines[head * steps..][..steps]);
@@ -180,7 +203,7 @@ impl QueryHeads {
 
     /// A tile is `SIDE` heads by `SIDE` vectors of a value's dimensions.
     #[inline(always)]
-    fn weighted_sum_tiles<S: Simd, F: Format, const SIDE: usize>(
+    fn weighted_sum_tiles<S: Simd, F: FloatFormat, const SIDE: usize>(
         &self,
         simd: S,
         weights: &[ChunkScores],

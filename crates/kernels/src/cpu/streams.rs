@@ -41,7 +41,9 @@ pub(super) fn sum(isa: Isa, streams: &Buffer, gates: &Buffer, count: usize) -> B
 pub(super) fn gate_by_match(isa: Isa, keys: &Buffer, queries: &Buffer, value: &Buffer) -> Buffer {
     let width = value.width();
     Buffer::from_zeros(keys.dims(), width, &|row, first_column, streams| {
-        let streams = streams.chunks_exact_mut(width).zip((first_column..).step_by(width));
+        let streams = streams
+            .chunks_exact_mut(width)
+            .zip((first_column..).step_by(width));
         with_simd!(isa, simd => for (stream, column) in streams {
             let key = &keys.row(row)[column..][..width];
             let query = &queries.row(row)[column..][..width];

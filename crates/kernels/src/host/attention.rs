@@ -90,7 +90,13 @@ pub(crate) fn attention<K: AttentionSteps>(
             }
         }
     });
-    let queries = norm_and_rope(kernels, queries, query_norm, head_size, query_angles.as_ref());
+    let queries = norm_and_rope(
+        kernels,
+        queries,
+        query_norm,
+        head_size,
+        query_angles.as_ref(),
+    );
     let queries = QueryInput {
         queries: &queries,
         rows: input.query_rows,

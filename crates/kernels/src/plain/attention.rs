@@ -110,7 +110,12 @@ pub(super) fn choose_groups<B: Backend>(
         for (index, &row) in input.query_rows.iter().enumerate() {
             let query = queries.clone().narrow(0, index, 1);
             let cache = cache_after(&new_kv, layout, layout.span_of(row), past);
-            chosen.extend(best_groups(query, cache, input.sparsity, layout.position(row)));
+            chosen.extend(best_groups(
+                query,
+                cache,
+                input.sparsity,
+                layout.position(row),
+            ));
         }
         let shape = [input.query_rows.len(), input.sparsity.budget];
         Tensor::from_data(TensorData::new(chosen, shape), &queries.device())
@@ -151,7 +156,10 @@ fn rounded_kv<B: Backend>(kv: &KvInput<Tensor<B, 2>>) -> Tensor<B, 3> {
         }
     }
     let [rows, columns] = kv.keys.dims();
-    Tensor::from_data(TensorData::new(numbers, [2, rows, columns]), &kv.keys.device())
+    Tensor::from_data(
+        TensorData::new(numbers, [2, rows, columns]),
+        &kv.keys.device(),
+    )
 }
 
 fn kept_caches<B: Backend>(

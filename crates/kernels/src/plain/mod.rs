@@ -268,7 +268,13 @@ impl<B: Backend> Kernels for Plain<B> {
         let log_sums = log_sum_exp(logits.clone());
         let mut choices = Vec::new();
         for (row, logits) in to_host(logits).chunks_exact(experts).enumerate() {
-            choices.push(choose_experts(row, logits, log_sums[row], count, renormalise));
+            choices.push(choose_experts(
+                row,
+                logits,
+                log_sums[row],
+                count,
+                renormalise,
+            ));
         }
         Routes::new(&choices)
     }

@@ -25,7 +25,9 @@ pub(super) fn convolve<B: Backend>(
         let span_inputs = x.clone().narrow(0, rows.start, rows.len());
         let inputs = Tensor::cat(vec![window.clone(), span_inputs], 0);
         let term = |tap: usize| {
-            let shifted = inputs.clone().narrow(0, 1 + tap * filter.dilation, rows.len());
+            let shifted = inputs
+                .clone()
+                .narrow(0, 1 + tap * filter.dilation, rows.len());
             shifted * filter.taps.clone().narrow(0, tap, 1)
         };
         let mut sum = term(0);

@@ -42,10 +42,16 @@ pub(super) fn run<K: Kernels>(inputs: &Inputs<K>) -> Vec<PassResult> {
     outputs.push(("RoPE", kernels.rope(x(1), Some(norm), head_size, &angles)));
 
     let stream_weights = inputs.constant(HEADS, head_size);
-    outputs.push(("norm of streams", kernels.rms_norm(x(1), &stream_weights, EPSILON)));
+    outputs.push((
+        "norm of streams",
+        kernels.rms_norm(x(1), &stream_weights, EPSILON),
+    ));
     let term = inputs.rows(3, head_size);
     let gates = inputs.scaled_rows(2, HEADS, 4.0);
-    outputs.push(("add to streams", kernels.add_to_streams(x(1), &term, &gates)));
+    outputs.push((
+        "add to streams",
+        kernels.add_to_streams(x(1), &term, &gates),
+    ));
     let gates = inputs.scaled_rows(2, width, 9.0);
     outputs.push(("sum of streams", kernels.sum_streams(&x(1), &gates, HEADS)));
     outputs.push(("gate by match", kernels.gate_by_match(&x(1), &x(2), &term)));
@@ -64,7 +70,9 @@ fn cache_and_gather<K: Kernels>(
     current: &Rows<K>,
 ) -> Rows<K> {
     let pool = K::StatePool::default();
-    let cached = inputs.kernels.cache_rows(&pool, earlier, &inputs.all_rows());
+    let cached = inputs
+        .kernels
+        .cache_rows(&pool, earlier, &inputs.all_rows());
     let mut sources = Vec::new();
     for (row, id) in inputs.ids.iter().enumerate() {
         sources.push(if id.is_multiple_of(2) {

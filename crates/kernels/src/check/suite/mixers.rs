@@ -95,7 +95,11 @@ impl<K: Kernels> Mixers<K> {
                 case("attention", KvFormat::F32, full_rope),
                 AttentionCase {
                     norm: Some(&norm),
-                    ..case("attention, norms and partial RoPE", KvFormat::F32, partial_rope)
+                    ..case(
+                        "attention, norms and partial RoPE",
+                        KvFormat::F32,
+                        partial_rope,
+                    )
                 },
                 // After RoPE, two devices could round a key to f16 in different directions.
                 case("attention, f16 cache and no RoPE", KvFormat::F16, None),

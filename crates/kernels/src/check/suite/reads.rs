@@ -49,7 +49,11 @@ fn read_each_row<K: Kernels>(
     let pending = inputs.kernels.start_reads(logits, &reads_by_row);
 
     let mut values = Vec::new();
-    for reading in inputs.kernels.finish_reads(vec![pending]).unwrap_or_default() {
+    for reading in inputs
+        .kernels
+        .finish_reads(vec![pending])
+        .unwrap_or_default()
+    {
         values.extend(reading.tokens.iter().map(|&token| token as f32));
         values.extend(&reading.values);
     }

@@ -77,7 +77,13 @@ pub(super) fn attend_to_past_and_new(
     thread_pool::for_each_chunk(&mut new_slabs[..len], slab.lines(), |head, memory| {
         for (index, span) in layout.spans().iter().enumerate() {
             let slot = first_slot_of(layout, index);
-            slab.fill(attention.isa, memory, slot, NewHead { kv, head }, span.rows.clone());
+            slab.fill(
+                attention.isa,
+                memory,
+                slot,
+                NewHead { kv, head },
+                span.rows.clone(),
+            );
         }
     });
     let source = KvSource::PastAndNew {
@@ -158,7 +164,9 @@ impl ChunkedAttention for DenseAttention<'_> {
 
     fn write_output(&self, group: usize, vector: usize, values: &[f32]) {
         let group = &self.groups[group];
-        let (row, column) = self.attention.row_and_column(group, group.vectors.start + vector);
+        let (row, column) = self
+            .attention
+            .row_and_column(group, group.vectors.start + vector);
         // SAFETY: only this group has this vector.
         unsafe { self.output.write(row, column, values) };
     }
@@ -169,7 +177,10 @@ impl<'a> DenseAttention<'a> {
         let attention = self.attention;
         let head_size = attention.heads.head_size;
         let kv_format = attention.heads.kv_format;
-        let context_lens = group.vectors.clone().map(|vector| attention.context_len(vector));
+        let context_lens = group
+            .vectors
+            .clone()
+            .map(|vector| attention.context_len(vector));
         prepared.head_size = head_size;
         prepared.score_scales.clear();
         prepared.context_lens.clear();
@@ -226,7 +237,10 @@ impl<'a> DenseAttention<'a> {
 
     /// Adds this pass's rows that the group sees in this chunk, cut where blocks would end.
     fn add_new_segments(&self, group: &QueryGroup, chunk: usize, segments: &mut Segments<'a>) {
-        let KvSource::PastAndNew { slab, new_slabs, .. } = self.source else {
+        let KvSource::PastAndNew {
+            slab, new_slabs, ..
+        } = self.source
+        else {
             return;
         };
         let layout = self.attention.layout;

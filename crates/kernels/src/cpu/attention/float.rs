@@ -2,12 +2,13 @@
 
 use super::merge::{SoftmaxStats, partial_lines};
 use super::segment::{PreparedQueries, Segment, seen_in_chunk};
-use crate::kv_format::KvFormat;
-use crate::kv_blocks::KV_BLOCK;
 use crate::cpu::isa::{Isa, LANES, Line, Simd, with_simd};
-use crate::cpu::lanes::{exp, max_value, load, store, sum_lanes};
-use crate::cpu::product::float::{F16, F32, Format, Product, ROW_STRIDE};
-use crate::cpu::product::tile::{Ahead, CHUNK, takes_two_panels};
+use crate::cpu::lanes::{exp, load, max_value, store, sum_lanes};
+use crate::cpu::matmul::float::{F16, F32, FloatFormat, FloatMatmul, ROW_STRIDE};
+use crate::cpu::matmul::prefetch::StreamPrefetcher;
+use crate::cpu::matmul::tile::{CHUNK, takes_two_panels};
+use crate::kv_blocks::KV_BLOCK;
+use crate::kv_format::KvFormat;
 
 /// Gives `queries` a row for each vector, for each run of 256 dimensions.
 pub(super) fn prepare<'a>(queries: &mut PreparedQueries, vectors: impl Iterator<Item = &'a [f32]>) {
@@ -19,7 +20,9 @@ pub(super) fn prepare<'a>(queries: &mut PreparedQueries, vectors: impl Iterator<
         .scores
         .resize(count * ROW_STRIDE / LANES, Line::default());
     for (index, vector) in vectors.enumerate() {
-        queries.score_scales.push(1.0 / (queries.head_size as f32).sqrt());
+        queries
+            .score_scales
+            .push(1.0 / (queries.head_size as f32).sqrt());
         for (run, values) in vector.chunks(CHUNK).enumerate() {
             let row = &mut queries.words[(run * count + index) * ROW_STRIDE..][..values.len()];
             row.copy_from_slice(bytemuck::cast_slice(values));
@@ -43,9 +46,14 @@ pub(super) fn attend(
     // Queries times keys. A segment writes whole panels. The next segment of each path overwrites
     // the excess.
     for segment in segments {
-        let Segment { positions, slab, seen_by, .. } = segment;
+        let Segment {
+            positions,
+            slab,
+            seen_by,
+            ..
+        } = segment;
         let parts = segment.parts();
-        for (run, dimension) in (0..size).step_by(CHUNK).enumerate() {
+        for (run, dimension) in (0..head_size).step_by(CHUNK).enumerate() {
             let first_key = dimension * slab.slots + segment.first_slot;
             let matmul = SegmentMatmul {
                 a: &vectors[(run * count + seen_by.start) * ROW_STRIDE..],
@@ -55,7 +63,7 @@ pub(super) fn attend(
                 c_stride: ROW_STRIDE,
                 depth: CHUNK.min(head_size - dimension),
                 columns: positions.len(),
-                adds: run > 0,
+                accumulate: run > 0,
                 prefetched: parts.values,
             };
             matmul.run(isa, segment);
@@ -74,7 +82,12 @@ pub(super) fn attend(
 
     // Weights times values. Positions after a query's own have weight zero, and add nothing.
     for segment in segments {
-        let Segment { positions, slab, seen_by, .. } = segment;
+        let Segment {
+            positions,
+            slab,
+            seen_by,
+            ..
+        } = segment;
         let first_value = segment.first_slot * slab.value_width();
         let matmul = SegmentMatmul {
             a: &scores[seen_by.start * ROW_STRIDE + positions.start..],
@@ -84,7 +97,7 @@ pub(super) fn attend(
             c_stride: partial_lines * LANES,
             depth: positions.len(),
             columns: head_size,
-            adds: true,
+            accumulate: true,
             prefetched: bytemuck::cast_slice(segment.next_memory),
         };
         matmul.run(isa, segment);
@@ -126,25 +139,34 @@ struct SegmentMatmul<'a> {
     /// These are rounded up to whole panels.
     columns: usize,
     /// Whether the result is added to `c`, or replaces it.
-    adds: bool,
+    accumulate: bool,
     /// A block's worth of this is fetched meanwhile.
     prefetched: &'a [u8],
 }
 
 impl SegmentMatmul<'_> {
     fn run(self, isa: Isa, segment: &Segment) {
-        let prefers_two = takes_two_panels(isa.registers(), segment.seen_by.len());
-        let panels = if prefers_two && self.columns > LANES { 2 } else { 1 };
-        with_simd!(isa, simd => match (segment.slab.format, panels) {
-            (KvFormat::F16, 1) => self.in_panels::<_, F16, 1>(simd, segment),
-            (KvFormat::F16, _) => self.in_panels::<_, F16, 2>(simd, segment),
-            (_, 1) => self.in_panels::<_, F32, 1>(simd, segment),
-            (_, _) => self.in_panels::<_, F32, 2>(simd, segment),
+        with_simd!(isa, simd => match segment.slab.format {
+            KvFormat::F16 => self.in_format::<_, F16>(simd, segment),
+            _ => self.in_format::<_, F32>(simd, segment),
         });
     }
 
     #[inline(always)]
-    fn in_panels<S: Simd, F: Format, const PANELS: usize>(self, simd: S, segment: &Segment) {
+    fn in_format<S: Simd, F: FloatFormat>(self, simd: S, segment: &Segment) {
+        // The constant keeps the kernel of two panels from being compiled where it never runs.
+        if const { takes_two_panels(S::REGISTERS, 1) }
+            && takes_two_panels(S::REGISTERS, segment.seen_by.len())
+            && self.columns > LANES
+        {
+            self.in_panels::<S, F, 2>(simd, segment);
+        } else {
+            self.in_panels::<S, F, 1>(simd, segment);
+        }
+    }
+
+    #[inline(always)]
+    fn in_panels<S: Simd, F: FloatFormat, const PANELS: usize>(self, simd: S, segment: &Segment) {
         let Self {
             a,
             b,
@@ -153,32 +175,32 @@ impl SegmentMatmul<'_> {
             c_stride,
             depth,
             columns,
-            adds,
+            accumulate,
             prefetched,
         } = self;
         let element_bytes = size_of::<F::Step>() / LANES;
         let rows = segment.seen_by.len();
-        let steps =
-            columns.div_ceil(PANELS * LANES) * Product::steps::<S, F, PANELS>(simd, rows, depth);
+        let steps = columns.div_ceil(PANELS * LANES)
+            * FloatMatmul::steps::<S, F, PANELS>(simd, rows, depth);
         let stream_bytes = prefetched
             .len()
             .min(KV_BLOCK * segment.slab.head_size * element_bytes)
             / PANELS;
-        let mut ahead = Ahead::new(prefetched.as_ptr(), stream_bytes, stream_bytes).over(steps);
+        let mut prefetcher =
+            StreamPrefetcher::new(prefetched.as_ptr(), stream_bytes, stream_bytes).over(steps);
         for column in (0..columns).step_by(PANELS * LANES) {
-            let b = &b[column * element_bytes..];
-            let b_strides = [LANES * element_bytes, b_stride * element_bytes];
-            Product {
+            let matmul = FloatMatmul {
                 a,
                 rows,
                 depth,
-                b,
-                b_strides,
+                b: &b[column * element_bytes..],
+                b_panel_stride: LANES * element_bytes,
+                b_step_stride: b_stride * element_bytes,
                 c: &mut c[column..],
                 c_stride,
-                adds,
-            }
-            .run::<S, F, PANELS>(simd, &mut ahead);
+                accumulate,
+            };
+            matmul.run::<S, F, PANELS>(simd, &mut prefetcher);
         }
     }
 }

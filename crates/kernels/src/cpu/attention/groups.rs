@@ -76,7 +76,9 @@ impl<'a> Attention<'a> {
     /// The query vectors of a range of the pass's rows.
     fn vectors_of(&self, rows: Range<usize>) -> Range<usize> {
         let first_vector_from = |row| {
-            let query = self.query_rows.partition_point(|&query_row| query_row < row);
+            let query = self
+                .query_rows
+                .partition_point(|&query_row| query_row < row);
             query * self.heads_per_kv()
         };
         first_vector_from(rows.start)..first_vector_from(rows.end)

@@ -6,10 +6,10 @@
 )]
 
 use super::prefetch::Prefetcher;
-use crate::kv_blocks::ATTENTION_CHUNK;
 use crate::cpu::isa::{Dot, LANES, Simd, Words};
-use crate::cpu::product::tile::{each_tile, takes_two_panels, tile_rows};
+use crate::cpu::matmul::tile::{each_tile, takes_two_panels, tile_rows};
 use crate::cpu::slab::KvInteger;
+use crate::kv_blocks::ATTENTION_CHUNK;
 
 /// The lines from one row of `a` to the next: a chunk of scores, and the two panels that may be
 /// written past its end. An odd number keeps the rows from competing for the same sets of the
@@ -40,7 +40,7 @@ pub(super) struct Int16Matmul<'a> {
     pub c: &'a mut [u32],
     pub c_stride: usize,
     /// Whether the result is added to `c`, or replaces it.
-    pub accumulates: bool,
+    pub accumulate: bool,
     pub prefetcher: &'a mut Prefetcher,
 }
 
@@ -56,7 +56,11 @@ pub(super) fn load_pairs<S: Simd, T: KvInteger>(simd: S, pairs: [[T; 2]; LANES])
 
 impl Int16Matmul<'_> {
     pub fn run<D: Dot, T: KvInteger>(self, dot: D) {
-        if takes_two_panels(D::Simd::REGISTERS, self.rows) && self.panels > 1 {
+        // The constant keeps the kernel of two panels from being compiled where it never runs.
+        if const { takes_two_panels(D::Simd::REGISTERS, 1) }
+            && takes_two_panels(D::Simd::REGISTERS, self.rows)
+            && self.panels > 1
+        {
             self.in_panels::<D, T, 2>(dot);
         } else {
             self.in_panels::<D, T, 1>(dot);
@@ -89,7 +93,7 @@ impl Int16Matmul<'_> {
         let c = &mut c[..(ROWS - 1) * self.c_stride + PANELS * LANES];
         let c_offset = |row: usize, panel: usize| row * self.c_stride + panel * LANES;
         let mut sums = [[simd.splat_word(0); PANELS]; ROWS];
-        if self.accumulates {
+        if self.accumulate {
             for row in 0..ROWS {
                 for panel in 0..PANELS {
                     // SAFETY: `c` was cut to end with the last row's last panel.
@@ -124,7 +128,8 @@ impl Int16Matmul<'_> {
                     // SAFETY: `a` was cut to end with the last row's last step.
                     let pair = simd.splat_word(unsafe { *a.get_unchecked(row * ROW_WORDS + step) });
                     for panel in 0..PANELS {
-                        sums[row][panel] = dot.pairs(sums[row][panel], columns[panel], pair);
+                        sums[row][panel] =
+                            dot.add_int16_products(sums[row][panel], columns[panel], pair);
                     }
                 }
             }
@@ -134,7 +139,9 @@ impl Int16Matmul<'_> {
                 // SAFETY: `c` was cut to end with the last row's last panel.
                 unsafe {
                     let address = c.as_mut_ptr().add(c_offset(row, panel));
-                    address.cast::<[u32; LANES]>().write(sums[row][panel].to_array());
+                    address
+                        .cast::<[u32; LANES]>()
+                        .write(sums[row][panel].to_array());
                 }
             }
         }

@@ -8,16 +8,16 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::int16_matmul::{Int16Matmul, ROW_LINES, ROW_WORDS, DepthRun, load_pairs};
+use super::int16_matmul::{DepthRun, Int16Matmul, ROW_LINES, ROW_WORDS, load_pairs};
 use super::merge::{SoftmaxStats, partial_lines};
 use super::prefetch::Prefetcher;
 use super::segment::{PreparedQueries, Segment, seen_in_chunk};
-use crate::kv_format::KvFormat;
-use crate::kv_blocks::{KV_BLOCK, ATTENTION_CHUNK};
 use crate::cpu::isa::{Dot, Isa, LANES, Line, Simd, with_dot, with_simd};
-use crate::cpu::kv_rounding::{RoundedHead, MAX_WEIGHT_SUM};
+use crate::cpu::kv_rounding::{MAX_WEIGHT_SUM, RoundedHead};
 use crate::cpu::lanes::{fast_exp2, max_lane, round_to_int16, sum_lanes};
 use crate::cpu::slab::KvInteger;
+use crate::kv_blocks::{ATTENTION_CHUNK, KV_BLOCK};
+use crate::kv_format::KvFormat;
 
 /// The dimensions of a query that one row holds. A longer query goes on in further rows, which come
 /// after the first rows of all queries.
@@ -31,9 +31,10 @@ pub(super) fn prepare<'a>(
     vectors: impl Iterator<Item = &'a [f32]>,
 ) {
     let count = queries.context_lens.len();
-    queries
-        .words
-        .resize(queries.head_size.div_ceil(ROW_DIMENSIONS) * count * ROW_WORDS, 0);
+    queries.words.resize(
+        queries.head_size.div_ceil(ROW_DIMENSIONS) * count * ROW_WORDS,
+        0,
+    );
     queries.scores.resize(count * ROW_LINES, Line::default());
     queries.weight_scales.resize(count, 0.0);
     let mut rounded = RoundedHead::new(format, queries.head_size);
@@ -86,7 +87,12 @@ fn multiply_keys<D: Dot, T: KvInteger>(
     let scores: &mut [u32] = bytemuck::cast_slice_mut(&mut queries.scores);
     // A segment writes whole panels. The next segment of each path overwrites the excess.
     for segment in segments {
-        let Segment { positions, slab, seen_by, .. } = segment;
+        let Segment {
+            positions,
+            slab,
+            seen_by,
+            ..
+        } = segment;
         let keys = &segment.parts().keys[segment.first_slot * pair_bytes..];
         let step_bytes = slab.slots * pair_bytes;
         let mut runs = SmallVec::<[DepthRun; 1]>::new();
@@ -107,7 +113,7 @@ fn multiply_keys<D: Dot, T: KvInteger>(
             panels: positions.len().div_ceil(LANES),
             c: &mut scores[seen_by.start * ROW_WORDS + positions.start..],
             c_stride: ROW_WORDS,
-            accumulates: false,
+            accumulate: false,
             prefetcher,
         };
         matmul.run::<D, T>(dot);
@@ -281,7 +287,7 @@ fn multiply_values<D: Dot, T: KvInteger>(
             panels: queries.head_size.div_ceil(LANES),
             c: bytemuck::cast_slice_mut(&mut partials[seen_by.start * partial_lines..]),
             c_stride: partial_lines * LANES,
-            accumulates: true,
+            accumulate: true,
             prefetcher,
         };
         if !runs.is_empty() {
@@ -321,11 +327,13 @@ fn add_position<D: Dot, T: KvInteger>(
             let simd = dot.simd();
             for vector in segment.seen_by.clone() {
                 let weight = simd.splat_word(weights[vector * ROW_WORDS + run.first_word] & mask);
-                let sums = &mut partials[vector * partial_lines..][..queries.head_size.div_ceil(LANES)];
+                let sums =
+                    &mut partials[vector * partial_lines..][..queries.head_size.div_ceil(LANES)];
                 for (sum, panel) in sums.iter_mut().zip(run.b.chunks(run.panel_bytes)) {
                     let pairs = bytemuck::pod_read_unaligned(&panel[..run.step_bytes]);
                     let values = load_pairs::<_, T>(simd, pairs);
-                    let integers = dot.pairs(simd.floats(sum.0).bits(), values, weight);
+                    let integers =
+                        dot.add_int16_products(simd.floats(sum.0).bits(), values, weight);
                     sum.0 = integers.floats().to_array();
                 }
             }

@@ -165,7 +165,9 @@ fn grown_to(mut lines: Vec<Line>, min_len: usize) -> Vec<Line> {
 
 /// Adds each partial of `next` to that of `merged`, with both rescaled to the larger maximum.
 fn merge(isa: Isa, partial_lines: usize, merged: &mut [Line], next: &[Line]) {
-    let partials = merged.chunks_exact_mut(partial_lines).zip(next.chunks_exact(partial_lines));
+    let partials = merged
+        .chunks_exact_mut(partial_lines)
+        .zip(next.chunks_exact(partial_lines));
     with_simd!(isa, simd => for (merged, next) in partials {
         let (stats, sums) = merged.split_last_mut().expect("a partial has lines");
         let earlier = SoftmaxStats::read(stats);
@@ -189,7 +191,10 @@ fn merge(isa: Isa, partial_lines: usize, merged: &mut [Line], next: &[Line]) {
 /// Divides each vector's sums by the sum of its weights, and writes them to the output.
 fn finish_group(work: &impl ChunkedAttention, group: usize, merged: &mut [Line]) {
     let head_size = work.head_size();
-    for (vector, partial) in merged.chunks_exact_mut(partial_lines(head_size)).enumerate() {
+    for (vector, partial) in merged
+        .chunks_exact_mut(partial_lines(head_size))
+        .enumerate()
+    {
         let (stats, sums) = partial.split_last_mut().expect("a partial has lines");
         let inverse = 1.0 / SoftmaxStats::read(stats).weight_sum;
         let output = &mut bytemuck::cast_slice_mut::<Line, f32>(sums)[..head_size];

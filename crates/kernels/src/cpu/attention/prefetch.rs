@@ -5,8 +5,8 @@
 //! more bytes a second.
 
 use super::segment::Segment;
-use crate::kv_blocks::{KV_BLOCK, ATTENTION_CHUNK};
 use crate::cpu::isa::{Line, prefetch};
+use crate::kv_blocks::{ATTENTION_CHUNK, KV_BLOCK};
 
 const STREAMS: usize = ATTENTION_CHUNK / KV_BLOCK;
 

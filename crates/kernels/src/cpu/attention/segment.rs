@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use crate::kv_blocks::ATTENTION_CHUNK;
 use crate::cpu::isa::Line;
 use crate::cpu::slab::{Slab, SlabParts};
+use crate::kv_blocks::ATTENTION_CHUNK;
 
 /// Keys and values of successive positions within one block, and the query vectors that see them.
 ///
@@ -49,5 +49,7 @@ pub(super) struct PreparedQueries {
 /// How many positions of a chunk a vector sees, if it sees `context_len` in all.
 #[inline(always)]
 pub(super) fn seen_in_chunk(context_len: usize, chunk: usize) -> usize {
-    context_len.saturating_sub(chunk * ATTENTION_CHUNK).min(ATTENTION_CHUNK)
+    context_len
+        .saturating_sub(chunk * ATTENTION_CHUNK)
+        .min(ATTENTION_CHUNK)
 }

@@ -175,8 +175,8 @@ impl<const I8MM: bool> Dot for NeonDot<I8MM> {
     }
 
     #[inline(always)]
-    fn pairs(self, sum: Words<Neon>, a: Words<Neon>, b: Words<Neon>) -> Words<Neon> {
-        self.0.pairs(sum, a, b)
+    fn add_int16_products(self, sum: Words<Neon>, a: Words<Neon>, b: Words<Neon>) -> Words<Neon> {
+        self.0.add_int16_products(sum, a, b)
     }
 
     #[inline(always)]

@@ -64,7 +64,7 @@ pub trait Dot: Copy {
     fn enter<T>(self, work: impl FnOnce() -> T) -> T;
 
     /// Takes each lane of `a` and `b` as two int16, and adds their two products to that of `sum`.
-    fn pairs(
+    fn add_int16_products(
         self,
         sum: Words<Self::Simd>,
         a: Words<Self::Simd>,

@@ -108,7 +108,7 @@ impl Dot for Portable {
     }
 
     #[inline(always)]
-    fn pairs(
+    fn add_int16_products(
         self,
         sum: Words<Baseline>,
         a: Words<Baseline>,
@@ -147,7 +147,7 @@ impl QuadDot for Portable {
         let [x0, x1, x2, x3] = x.to_le_bytes().map(sign_extend);
         let even_x = self.0.splat_word(x0 | x2 << 16);
         let odd_x = self.0.splat_word(x1 | x3 << 16);
-        let sum = self.pairs(sum, codes & EVEN_BYTES, even_x);
-        self.pairs(sum, codes >> 8 & EVEN_BYTES, odd_x)
+        let sum = self.add_int16_products(sum, codes & EVEN_BYTES, even_x);
+        self.add_int16_products(sum, codes >> 8 & EVEN_BYTES, odd_x)
     }
 }

@@ -100,7 +100,7 @@ pub fn agree_with_model(tiles: &mut impl Tiles) -> bool {
     fn trial(tiles: &mut impl Tiles) -> Vec<u8> {
         let mut lines = [Line::default(); 2 * TILE_ROWS];
         for (word, index) in cast_slice_mut::<Line, u64>(&mut lines).iter_mut().zip(0..) {
-            *word = furcate_core::random::mix(0, index);
+            *word = furcate_forest::random::mix(0, index);
         }
         tiles.load::<4>(&lines, 2);
         tiles.load::<6>(&lines[1..], 1);

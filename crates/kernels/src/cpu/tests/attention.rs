@@ -104,7 +104,10 @@ fn attention_past_a_chunk_has_the_same_bits_however_it_is_cut_and_shared() {
         let fastest_first = instruction_sets().into_iter().rev().cycle();
         for (threads, set) in [2, 3, 64].into_iter().zip(fastest_first) {
             let in_passes = sequence.attend(&cpu(threads, set, Precision::F32), CUTS);
-            assert!(bits(&in_passes) == bits(&whole), "{heads:?} on {threads} threads");
+            assert!(
+                bits(&in_passes) == bits(&whole),
+                "{heads:?} on {threads} threads"
+            );
         }
     }
 }
@@ -116,7 +119,13 @@ fn no_sum_of_attention_overflows_at_the_extremes() {
     const LEN: usize = 260;
     const HEAD_SIZE: usize = 64;
     // Every third key points away from the query, and has another value.
-    let sign = |index: usize| if index / HEAD_SIZE % 3 == 2 { -1.0 } else { 1.0 };
+    let sign = |index: usize| {
+        if index / HEAD_SIZE % 3 == 2 {
+            -1.0
+        } else {
+            1.0
+        }
+    };
     let signs = (0..LEN * HEAD_SIZE).map(sign);
     for kv_format in [KvFormat::Int16, KvFormat::Int8] {
         for number in [0.0, 1e-12, 1.0, -3e4] {
@@ -128,7 +137,10 @@ fn no_sum_of_attention_overflows_at_the_extremes() {
             };
             let found = sequence.attend_whole(&Cpu::new(1).unwrap());
             let expected = sequence.attend_whole(&Plain::<Flex>::default());
-            assert!(difference(&found, &expected) < 2e-3, "{kv_format:?}, {number}");
+            assert!(
+                difference(&found, &expected) < 2e-3,
+                "{kv_format:?}, {number}"
+            );
         }
     }
 }
@@ -144,7 +156,11 @@ fn a_key_or_a_value_that_is_not_finite_reaches_only_those_that_see_it() {
         Value(f32),
     }
     for kv_format in [KvFormat::Int16, KvFormat::Int8] {
-        for broken in [Broken::Key(f32::NAN), Broken::Key(f32::INFINITY), Broken::Value(f32::NAN)] {
+        for broken in [
+            Broken::Key(f32::NAN),
+            Broken::Key(f32::INFINITY),
+            Broken::Value(f32::NAN),
+        ] {
             let mut sequence = Sequence::random(with_one_kv_head(1, HEAD_SIZE, kv_format), LEN);
             let index = BROKEN_POSITION * HEAD_SIZE + 3;
             match broken {

@@ -13,7 +13,10 @@ use crate::cpu::lanes;
 fn the_fastest_instruction_set_is_chosen() {
     const FLAGS_FASTEST_FIRST: [(&str, &str); 7] = [
         ("amx", "amx_tile amx_int8"),
-        ("avx512-vnni", "avx512f avx512bw avx512dq avx512vl avx512_vnni"),
+        (
+            "avx512-vnni",
+            "avx512f avx512bw avx512dq avx512vl avx512_vnni",
+        ),
         ("avx512", "avx512f avx512bw avx512dq avx512vl"),
         ("avx-vnni", "avx2 fma avx_vnni"),
         ("avx2", "avx2 fma"),
@@ -67,7 +70,8 @@ fn every_finite_half_widens_exactly() {
     for isa in Isa::all() {
         for half_bits in 0..=u16::MAX {
             let word = IGNORED_HIGH_BITS | u32::from(half_bits);
-            let from_word = with_simd!(isa, simd => simd.splat_word(word).widen_f16().to_array()[0]);
+            let from_word =
+                with_simd!(isa, simd => simd.splat_word(word).widen_f16().to_array()[0]);
             let from_half = with_simd!(isa, simd => simd.halves([half_bits; LANES]).to_array()[0]);
             let half = f16::from_bits(half_bits);
             if half.is_finite() {

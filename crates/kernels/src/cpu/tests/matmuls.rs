@@ -1,7 +1,9 @@
 //! The matmuls, at every number of rows and at the limits of their integers.
 
-use super::*;
+use super::support::{bits, cpu, instruction_sets, noise};
+use crate::check;
 use crate::hadamard::rotate_back;
+use crate::{Cpu, InstructionSet, Kernels, MatrixSource, Precision};
 use crate::{Matrix, Quantized, ROTATED_GROUP, Scales, WeightType, quantize_row};
 
 /// Gives a row's value at each input.
@@ -9,8 +11,8 @@ type Pattern = fn(usize) -> f32;
 
 /// Every quantized form but the rotated ones.
 fn all_forms() -> Vec<Quantized> {
-    let mut forms = Vec::from(check::FORMS.map(|(_, form)| form));
-    forms.extend(check::OTHER_FORMS);
+    let mut forms = Vec::from(check::QUANTIZED_FORMATS.map(|(_, form)| form));
+    forms.extend(check::CPU_ONLY_FORMATS);
     forms
 }
 
@@ -68,7 +70,7 @@ fn dequantized(matrix: &Matrix) -> Vec<f32> {
 /// Values that are close to Gaussian: each is a sum of 12 uniform ones.
 fn gaussian(seed: usize, len: usize) -> Vec<f32> {
     let uniform = |index: usize| {
-        let random = furcate_core::random::mix(seed as u64, index as u64);
+        let random = furcate_forest::random::mix(seed as u64, index as u64);
         (random >> 40) as f32 / 16_777_216.0
     };
     let value = |index: usize| (12 * index..12 * index + 12).map(uniform).sum::<f32>() - 6.0;

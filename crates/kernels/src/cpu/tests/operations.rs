@@ -9,7 +9,12 @@ use crate::check::{Pass, Sizes, difference, evaluate, operations_with};
 use crate::{Flex, InstructionSet, KvFormat, Parent, Plain, Precision, RowLayout, Span};
 
 const PRECISIONS: [Precision; 3] = [Precision::F32, Precision::F32Int8, Precision::Int16Int8];
-const KV_FORMATS: [KvFormat; 4] = [KvFormat::F32, KvFormat::F16, KvFormat::Int16, KvFormat::Int8];
+const KV_FORMATS: [KvFormat; 4] = [
+    KvFormat::F32,
+    KvFormat::F16,
+    KvFormat::Int16,
+    KvFormat::Int8,
+];
 
 /// How far the operation `name` may be from the plain reference.
 fn tolerance(name: &str, precision: Precision) -> f32 {
@@ -86,13 +91,20 @@ fn assert_agree(sizes: Sizes, passes: &[Pass], precision: Precision) {
     for (found, expected) in portable.iter().zip(&reference) {
         let name = found.name;
         let error = difference(&found.values, &expected.values);
-        assert!(error <= tolerance(name, precision), "{name}, {precision:?}: {error}");
+        assert!(
+            error <= tolerance(name, precision),
+            "{name}, {precision:?}: {error}"
+        );
     }
     for &set in &sets[1..] {
         let outputs = evaluate(&cpu(3, set, precision), sizes, passes, every_row);
         for (found, expected) in outputs.iter().zip(&portable) {
             let name = found.name;
-            assert!(found.has_same_bits(expected), "{name}, {precision:?}, {}", set.name());
+            assert!(
+                found.has_same_bits(expected),
+                "{name}, {precision:?}, {}",
+                set.name()
+            );
         }
     }
 }

@@ -56,7 +56,7 @@ impl<S: IntegerOps, const VNNI: bool> X86Dot<S, VNNI> {
                     *dot = self.add_quad(so_far, codes[step][panel], rows[row][step]);
                     if ends_run {
                         let factor = factors[panel] & 0xffff;
-                        sums[row][panel] = self.pairs(sums[row][panel], *dot, factor);
+                        sums[row][panel] = self.add_int16_products(sums[row][panel], *dot, factor);
                     }
                 }
             }
@@ -171,7 +171,7 @@ impl<S: IntegerOps, const VNNI: bool> Dot for X86Dot<S, VNNI> {
     }
 
     #[inline(always)]
-    fn pairs(self, sum: Words<S>, a: Words<S>, b: Words<S>) -> Words<S> {
+    fn add_int16_products(self, sum: Words<S>, a: Words<S>, b: Words<S>) -> Words<S> {
         let simd = self.0;
         if VNNI {
             // SAFETY: `detect` makes a token with `VNNI` only after it has found it.
