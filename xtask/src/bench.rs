@@ -1,6 +1,8 @@
+//! Builds the command for release, and runs one of its benchmarks.
+
 use std::process::ExitCode;
 
-use crate::{Result, cargo, repository};
+use crate::process::{Result, cargo, repository};
 
 const GPU_FEATURES: [&str; 3] = ["cuda", "wgpu", "metal"];
 

@@ -1,5 +1,7 @@
+//! Tests the server with real clients.
+
+use crate::process::{Result, repository, succeed};
 use crate::venv::Venv;
-use crate::{Result, repository, succeed};
 
 pub fn test(flags: &[String]) -> Result<()> {
     let tests = repository().join("tests/clients");

@@ -1,7 +1,9 @@
+//! Tests the Python package, from its wheel.
+
 use std::{env, fs, process};
 
+use crate::process::{Result, repository, succeed};
 use crate::venv::Venv;
-use crate::{Result, repository, succeed};
 
 pub fn test(flags: &[String]) -> Result<()> {
     let folder = env::temp_dir().join(format!("furcate-python-{}", process::id()));

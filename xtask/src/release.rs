@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use crate::{Result, cargo, repository, succeed};
+use crate::process::{Result, cargo, repository, succeed};
+use crate::released_examples;
 
 const MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
 /// How much slower than the command an outside project may be, given the noise.
-const SLOWEST: f64 = 1.2;
+const MAX_TIME_RATIO: f64 = 1.2;
+const TIMING_ROUNDS: usize = 7;
 
 struct Outside {
     folder: PathBuf,
@@ -18,6 +20,9 @@ struct Outside {
 }
 
 pub fn check() -> Result<()> {
+    released_examples::check()?;
+    succeed(&mut Command::new(repository().join(".ci/other-targets")))?;
+
     let folder = std::env::temp_dir().join(format!("furcate-release-{}", std::process::id()));
     let outside = Outside {
         clone: folder.join("furcate"),
@@ -68,15 +73,15 @@ impl Outside {
                     .args(arguments),
             )?;
         }
-        let mut own = Command::new(target().join("release/state_cache_with_qwen"));
+        let mut project = Command::new(target().join("release/state_cache_with_qwen"));
         let ratio = time_ratio(
-            own.args([MODEL, &ticket]),
+            project.args([MODEL, &ticket]),
             Command::new(installed).args(["decide", &ticket, "--model", MODEL]),
         )?;
         self.install("from-packages", &self.packages()?)?;
         println!("An outside project takes {ratio:.2} times as long as the command.");
-        if ratio > SLOWEST {
-            Err(format!("that is more than {SLOWEST}").into())
+        if ratio > MAX_TIME_RATIO {
+            Err(format!("that is more than {MAX_TIME_RATIO}").into())
         } else {
             Ok(())
         }
@@ -151,7 +156,8 @@ impl Outside {
 
     /// Makes a project of one of `tests/examples`, whose first line lists its dependencies.
     fn project(&self, name: &str) -> Result<PathBuf> {
-        let (examples, project) = (self.clone.join("tests/examples"), self.folder.join(name));
+        let examples = self.clone.join("tests/examples");
+        let project = self.folder.join(name);
         let source = fs::read_to_string(examples.join(format!("{name}.rs")))?;
         let uses = source
             .lines()
@@ -186,13 +192,17 @@ fn target() -> PathBuf {
 
 /// The ratio of two commands' best times, taken in turns.
 fn time_ratio(first: &mut Command, second: &mut Command) -> Result<f64> {
-    let mut best = [f64::INFINITY; 2];
-    for _ in 0..7 {
-        for (command, best) in [&mut *first, &mut *second].into_iter().zip(&mut best) {
-            let start = Instant::now();
-            succeed(command.stdout(Stdio::null()).stderr(Stdio::null()))?;
-            *best = best.min(start.elapsed().as_secs_f64());
-        }
+    let mut first_best = f64::INFINITY;
+    let mut second_best = f64::INFINITY;
+    for _ in 0..TIMING_ROUNDS {
+        first_best = first_best.min(seconds(first)?);
+        second_best = second_best.min(seconds(second)?);
     }
-    Ok(best[0] / best[1])
+    Ok(first_best / second_best)
+}
+
+fn seconds(command: &mut Command) -> Result<f64> {
+    let start = Instant::now();
+    succeed(command.stdout(Stdio::null()).stderr(Stdio::null()))?;
+    Ok(start.elapsed().as_secs_f64())
 }

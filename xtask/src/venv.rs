@@ -1,7 +1,9 @@
+//! Python environments, and pytest in them.
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::{Result, cargo, repository, succeed};
+use crate::process::{Result, cargo, repository, succeed};
 
 /// A Python environment.
 pub struct Venv(PathBuf);
