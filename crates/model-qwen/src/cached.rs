@@ -1,6 +1,12 @@
-use furcate_core::Error;
+//! Lists the models that are already downloaded, and says which of them furcate can run.
 
-use crate::{Checkpoint, Device, LoadOptions};
+use std::path::Path;
+
+use furcate_core::{Error, Result};
+
+use crate::checkpoint::Checkpoint;
+use crate::device::Device;
+use crate::options::LoadOptions;
 
 /// A model in the cache that furcate shares with Python's `huggingface_hub`.
 #[derive(Clone, Debug)]
@@ -15,28 +21,32 @@ pub struct CachedModel {
 }
 
 /// Every cached model, in the order of their names. Only their settings and headers are read.
-pub fn cached_models() -> furcate_core::Result<Vec<CachedModel>> {
+pub fn cached_models() -> Result<Vec<CachedModel>> {
     let mut options = LoadOptions::default();
     options.device = Device::Cpu;
-    let models = furcate_checkpoint::cached()?.into_iter().map(|cached| {
-        let path = cached.path.to_string_lossy();
-        let folder = if cached.path.is_dir() {
-            &cached.path
-        } else {
-            cached.path.parent().unwrap_or(&cached.path)
-        };
-        let refusal = Checkpoint::open(&path, &options).err().map(|error| {
-            let message = error.to_string().replace(&*folder.to_string_lossy(), "");
-            Error::new(
-                error.kind(),
-                message.trim_start_matches([':', ' ', '/', '\\']),
-            )
-        });
-        CachedModel {
+    let mut models = Vec::new();
+    for cached in furcate_checkpoint::cached()? {
+        let error = Checkpoint::open(&cached.path.to_string_lossy(), &options).err();
+        models.push(CachedModel {
             name: cached.name,
             bytes: cached.bytes,
-            refusal,
-        }
-    });
-    Ok(models.collect())
+            refusal: error.map(|error| without_folder(&error, &cached.path)),
+        });
+    }
+    Ok(models)
+}
+
+/// Takes the model's folder out of a message. A path in the cache is long, and the list already
+/// names the model.
+fn without_folder(error: &Error, model_path: &Path) -> Error {
+    let folder = if model_path.is_dir() {
+        model_path
+    } else {
+        model_path.parent().unwrap_or(model_path)
+    };
+    let message = error.to_string().replace(&*folder.to_string_lossy(), "");
+    Error::new(
+        error.kind(),
+        message.trim_start_matches([':', ' ', '/', '\\']),
+    )
 }

@@ -1,22 +1,26 @@
-//! Hides the back end, so that callers pick a device by value and never see a Burn type.
+//! [`Qwen`], the loaded model. It hides which back end its decoder runs on, so that callers pick a
+//! device by value and never see a Burn type.
 
 use std::any::Any;
 use std::fmt;
+use std::sync::Arc;
 
 use furcate_checkpoint::settings::unsupported;
 use furcate_core::pass::Pass;
 use furcate_core::{
-    AnyState, DraftModel, Error, ErrorDetail, Forest, GpuUsage, Model, ModelInfo, Output, Prompt,
-    Read, Reading, Result, Token, Tokenizer,
+    AnyState, DraftModel, Error, ErrorDetail, Forest, GpuUsage, Model, ModelInfo, Output, Read,
+    Reading, Result, Token, Tokenizer,
 };
 use furcate_kernels::Kernels;
 
-use crate::decoder::{Decoder, DecoderState, Draft, TRIAL_TEXT};
-use crate::device::{Opened, guarded, with_kernels};
-use crate::head::HeadNorms;
+use crate::decoder::{Decoder, DecoderState, DraftState, DraftStep, StateSharing};
+use crate::device::{Backend, catch_device_failure, with_kernels};
+use crate::mtp::MtpNorms;
 use crate::sources::Sources;
 
 /// A loaded model. [`Checkpoint::load`](crate::Checkpoint::load) makes one.
+///
+/// Its states can be cut back to a prefix, unless it has recurrent layers, an indexer or an MTP head.
 pub struct Qwen {
     info: ModelInfo,
     decoder: Box<dyn AnyDecoder>,
@@ -26,66 +30,27 @@ pub struct Qwen {
 #[derive(Debug)]
 pub struct QwenDraft(Box<dyn Any + Send + Sync>);
 
-trait AnyDecoder: Send + Sync {
-    fn load_beside(&self, sources: &Sources, is_copy: bool) -> Result<Box<dyn AnyDecoder>>;
-    fn gpu_usage(&self) -> Option<GpuUsage>;
-    fn limit_states(&self, bytes: usize);
-    fn empty_state(&self) -> AnyState;
-    fn forward(&self, pass: Pass<AnyState>) -> Result<Output<AnyState>>;
-    fn has_head(&self) -> bool;
-    fn start_draft(&self, state: &AnyState, tokens: &[Token], history: bool) -> Result<QwenDraft>;
-    fn fork_draft(&self, draft: &QwenDraft) -> Option<QwenDraft>;
-    fn draft(&self, steps: Vec<(QwenDraft, Token, Read)>) -> Result<Vec<(QwenDraft, Reading)>>;
-}
-
 impl Qwen {
     pub(crate) fn load(
-        device: Opened,
+        backend: Backend,
         sources: &Sources,
         info: ModelInfo,
         tokenizer: &Tokenizer,
     ) -> Result<Self> {
-        fn load<K: Kernels>(
-            kernels: K,
-            sources: &Sources,
-            info: &ModelInfo,
-            tokenizer: &Tokenizer,
-        ) -> Result<Box<dyn AnyDecoder>> {
-            if !kernels.has_kv_format(sources.config.heads.kv) {
-                let error =
-                    unsupported("an f16 KV cache on this GPU", "use f32, or the device cpu");
-                return Err(error.with_detail(ErrorDetail::Settings(&["key_values"])));
-            }
-            let mut decoder = Decoder::load(kernels.into(), sources)?;
-            if sources
-                .head
-                .as_ref()
-                .is_some_and(|head| head.norms == HeadNorms::Unknown)
-            {
-                decoder.try_head_norms(
-                    sources,
-                    info,
-                    &tokenizer.encode(&Prompt::markup(TRIAL_TEXT))?,
-                )?;
-            }
-            Ok(Box::new(decoder))
-        }
-        Ok(Self {
-            decoder: with_kernels!(device, kernels => load(kernels, sources, &info, tokenizer))?,
-            info,
-        })
+        let decoder =
+            with_kernels!(backend, kernels => load_decoder(kernels, sources, &info, tokenizer))?;
+        Ok(Self { info, decoder })
     }
 
+    /// Loads another model onto this one's device and threads.
     pub(crate) fn load_beside(
         &self,
         sources: &Sources,
         info: ModelInfo,
-        is_copy: bool,
+        states: StateSharing,
     ) -> Result<Self> {
-        Ok(Self {
-            info,
-            decoder: self.decoder.load_beside(sources, is_copy)?,
-        })
+        let decoder = self.decoder.load_beside(sources, states)?;
+        Ok(Self { info, decoder })
     }
 
     /// Keeps the pools in which a GPU holds states within `bytes`, as long as the states fit in that.
@@ -98,6 +63,25 @@ impl Qwen {
     pub fn gpu_usage(&self) -> Option<GpuUsage> {
         self.decoder.gpu_usage()
     }
+}
+
+fn load_decoder<K: Kernels>(
+    kernels: K,
+    sources: &Sources,
+    info: &ModelInfo,
+    tokenizer: &Tokenizer,
+) -> Result<Box<dyn AnyDecoder>> {
+    if !kernels.has_kv_format(sources.config.heads.kv_format) {
+        let error = unsupported("an f16 KV cache on this GPU", "use f32, or the device cpu");
+        return Err(error.with_detail(ErrorDetail::Settings(&["key_values"])));
+    }
+    let mut decoder = Decoder::load(Arc::new(kernels), sources)?;
+    if let Some(mtp) = &sources.mtp
+        && mtp.norms == MtpNorms::Unknown
+    {
+        decoder.choose_mtp_norms(sources, info, tokenizer)?;
+    }
+    Ok(Box::new(decoder))
 }
 
 impl Model for Qwen {
@@ -113,7 +97,7 @@ impl Model for Qwen {
 
     fn forward(&self, forest: Forest<AnyState>) -> Result<Output<AnyState>> {
         let pass = forest.flatten(&self.info)?;
-        guarded(|| self.decoder.forward(pass))
+        catch_device_failure(|| self.decoder.forward(pass))
     }
 }
 
@@ -121,11 +105,11 @@ impl DraftModel for Qwen {
     type Draft = QwenDraft;
 
     fn has_head(&self) -> bool {
-        self.decoder.has_head()
+        self.decoder.has_mtp_head()
     }
 
     fn start_draft(&self, state: &AnyState, tokens: &[Token], history: bool) -> Result<QwenDraft> {
-        guarded(|| self.decoder.start_draft(state, tokens, history))
+        catch_device_failure(|| self.decoder.start_draft(state, tokens, history))
     }
 
     fn fork_draft(&self, draft: &QwenDraft) -> Option<QwenDraft> {
@@ -133,81 +117,15 @@ impl DraftModel for Qwen {
     }
 
     fn draft(&self, steps: Vec<(QwenDraft, Token, Read)>) -> Result<Vec<(QwenDraft, Reading)>> {
-        for (_, token, read) in &steps {
-            self.info
-                .check_tokens([*token])
-                .and(read.check(&self.info))?;
-        }
         if steps.is_empty() {
-            Ok(Vec::new())
-        } else {
-            guarded(|| self.decoder.draft(steps))
+            return Ok(Vec::new());
         }
+        for (_, token, read) in &steps {
+            self.info.check_tokens([*token])?;
+            read.check(&self.info)?;
+        }
+        catch_device_failure(|| self.decoder.draft(steps))
     }
-}
-
-impl<K: Kernels> AnyDecoder for Decoder<K> {
-    fn load_beside(&self, sources: &Sources, is_copy: bool) -> Result<Box<dyn AnyDecoder>> {
-        Ok(Box::new(Decoder::load_beside(self, sources, is_copy)?))
-    }
-
-    fn fork_draft(&self, draft: &QwenDraft) -> Option<QwenDraft> {
-        Some(QwenDraft(Box::new(
-            draft.0.downcast_ref::<Draft<K>>()?.clone(),
-        )))
-    }
-
-    fn gpu_usage(&self) -> Option<GpuUsage> {
-        Decoder::gpu_usage(self)
-    }
-
-    fn limit_states(&self, bytes: usize) {
-        Decoder::limit_states(self, bytes);
-    }
-
-    fn empty_state(&self) -> AnyState {
-        AnyState::new(Decoder::empty_state(self))
-    }
-
-    fn forward(&self, pass: Pass<AnyState>) -> Result<Output<AnyState>> {
-        let pass = pass.try_map_roots(|root| {
-            root.downcast::<DecoderState<K>>()
-                .filter(|state| self.owns(state))
-                .ok_or_else(foreign)
-        })?;
-        Ok(Decoder::forward(self, pass)?.map_states(AnyState::new))
-    }
-
-    fn has_head(&self) -> bool {
-        Decoder::has_head(self)
-    }
-
-    fn start_draft(&self, state: &AnyState, tokens: &[Token], history: bool) -> Result<QwenDraft> {
-        let state = state.downcast_ref::<DecoderState<K>>();
-        let state = state.filter(|state| self.owns(state)).ok_or_else(foreign)?;
-        Ok(QwenDraft(Box::new(Decoder::start_draft(
-            self, state, tokens, history,
-        )?)))
-    }
-
-    fn draft(&self, steps: Vec<(QwenDraft, Token, Read)>) -> Result<Vec<(QwenDraft, Reading)>> {
-        let steps = steps.into_iter().map(|(draft, token, read)| {
-            let draft = draft
-                .0
-                .downcast::<Draft<K>>()
-                .ok()
-                .filter(|draft| self.owns_draft(draft));
-            Ok((*draft.ok_or_else(foreign)?, token, read))
-        });
-        let results = Decoder::draft(self, steps.collect::<Result<_>>()?)?.into_iter();
-        Ok(results
-            .map(|(draft, reading)| (QwenDraft(Box::new(draft)), reading))
-            .collect())
-    }
-}
-
-fn foreign() -> Error {
-    Error::input("a state was given to another model than the one that made it")
 }
 
 impl fmt::Debug for Qwen {
@@ -216,4 +134,80 @@ impl fmt::Debug for Qwen {
             .field("info", &self.info)
             .finish_non_exhaustive()
     }
+}
+
+/// A [`Decoder`] on any back end. It checks that each state and draft is one of its own.
+trait AnyDecoder: Send + Sync {
+    fn load_beside(&self, sources: &Sources, states: StateSharing) -> Result<Box<dyn AnyDecoder>>;
+    fn gpu_usage(&self) -> Option<GpuUsage>;
+    fn limit_states(&self, bytes: usize);
+    fn empty_state(&self) -> AnyState;
+    fn forward(&self, pass: Pass<AnyState>) -> Result<Output<AnyState>>;
+    fn has_mtp_head(&self) -> bool;
+    fn start_draft(&self, state: &AnyState, tokens: &[Token], history: bool) -> Result<QwenDraft>;
+    fn fork_draft(&self, draft: &QwenDraft) -> Option<QwenDraft>;
+    fn draft(&self, steps: Vec<(QwenDraft, Token, Read)>) -> Result<Vec<(QwenDraft, Reading)>>;
+}
+
+impl<K: Kernels> AnyDecoder for Decoder<K> {
+    fn load_beside(&self, sources: &Sources, states: StateSharing) -> Result<Box<dyn AnyDecoder>> {
+        Ok(Box::new(Decoder::load_beside(self, sources, states)?))
+    }
+
+    fn gpu_usage(&self) -> Option<GpuUsage> {
+        self.kernels().gpu_usage()
+    }
+
+    fn limit_states(&self, bytes: usize) {
+        self.kernels().limit_states(bytes);
+    }
+
+    fn empty_state(&self) -> AnyState {
+        AnyState::new(Decoder::empty_state(self))
+    }
+
+    fn forward(&self, pass: Pass<AnyState>) -> Result<Output<AnyState>> {
+        let pass = pass.try_map_roots(|root| match root.downcast::<DecoderState<K>>() {
+            Some(state) if self.owns(&state) => Ok(state),
+            _ => Err(foreign_state()),
+        })?;
+        Ok(Decoder::forward(self, pass)?.map_states(AnyState::new))
+    }
+
+    fn has_mtp_head(&self) -> bool {
+        Decoder::has_mtp_head(self)
+    }
+
+    fn start_draft(&self, state: &AnyState, tokens: &[Token], history: bool) -> Result<QwenDraft> {
+        let state = match state.downcast_ref::<DecoderState<K>>() {
+            Some(state) if self.owns(state) => state,
+            _ => return Err(foreign_state()),
+        };
+        let draft = Decoder::start_draft(self, state, tokens, history)?;
+        Ok(QwenDraft(Box::new(draft)))
+    }
+
+    fn fork_draft(&self, draft: &QwenDraft) -> Option<QwenDraft> {
+        let draft = draft.0.downcast_ref::<DraftState<K>>()?;
+        Some(QwenDraft(Box::new(draft.clone())))
+    }
+
+    fn draft(&self, steps: Vec<(QwenDraft, Token, Read)>) -> Result<Vec<(QwenDraft, Reading)>> {
+        let mut typed_steps = Vec::with_capacity(steps.len());
+        for (draft, token, read) in steps {
+            let state = match draft.0.downcast::<DraftState<K>>() {
+                Ok(state) if self.owns_draft(&state) => *state,
+                _ => return Err(foreign_state()),
+            };
+            typed_steps.push(DraftStep { state, token, read });
+        }
+        let results = Decoder::draft(self, typed_steps)?.into_iter();
+        Ok(results
+            .map(|(state, reading)| (QwenDraft(Box::new(state)), reading))
+            .collect())
+    }
+}
+
+fn foreign_state() -> Error {
+    Error::input("a state was given to another model than the one that made it")
 }

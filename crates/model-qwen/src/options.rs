@@ -1,47 +1,58 @@
+//! [`LoadOptions`]: everything that a caller can choose about fetching and loading a model.
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use furcate_checkpoint::files;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::device::Device;
+use crate::device::{Device, default_thread_count};
 use crate::gguf;
 use crate::precision::{KeyValueType, Precision, Quantize};
 
-type Observer = Arc<dyn Fn(&Download) + Send + Sync>;
-
 /// Which MTP head is loaded, for drafting.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum DraftHead {
     /// The checkpoint's own, if it has one.
     #[default]
     Auto,
-    /// The checkpoint's own, which must be there.
+    /// The checkpoint's own, which must be there. Its name is `mtp`.
+    #[serde(rename = "mtp")]
     Own,
+    /// None. That saves a few percent of a prefill's time where nothing is generated.
+    Off,
     /// The one in a safetensors or GGUF file: a fitted one, or a published one, whose names may lack
     /// the `mtp.` prefix. It may be a Hugging Face id, with `:FILE` unless that has one safetensors file.
+    #[serde(untagged)]
     File(PathBuf),
-    /// None. That saves a few percent of a prompt's time where nothing is generated.
-    Off,
 }
 
 /// Which model is loaded beside the model, for drafting.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum DraftSource {
     /// None.
     #[default]
     Off,
     /// A 4-bit copy of the model itself, which reads the model's own states. Its name is `self`.
+    #[serde(rename = "self")]
     Copy,
     /// A smaller model with the same tokenizer, by any name that a model has. Its 16-bit weights
     /// are rounded to 8 bits.
+    #[serde(untagged)]
     Model(String),
 }
 
 /// How to fetch and load a model.
-#[derive(Clone, Default)]
+///
+/// With serde, every field is optional, and settings are spelled as on the command line:
+/// `{"device": "cuda:1", "quantize": "q4", "kv": "f16"}`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct LoadOptions {
     /// Where it runs.
@@ -50,13 +61,12 @@ pub struct LoadOptions {
     pub threads: Option<usize>,
     /// The CPU's instructions, such as `avx2`. By default the fastest. No result changes.
     pub instruction_set: Option<String>,
-    /// Does nothing: [`Precision::Auto`] uses a GPU's tensor cores, and is exact.
-    pub fast_matmul: bool,
-    /// What matrix products round activations to.
+    /// What matmuls round activations to.
     pub precision: Precision,
     /// Quantizes the weights that are not quantized yet.
     pub quantize: Option<Quantize>,
-    /// How keys and values are held.
+    /// How the KV cache is stored.
+    #[serde(rename = "kv")]
     pub key_values: KeyValueType,
     /// Loads a model even if it seems not to fit, and does not bound work by the free memory.
     pub ignore_free_memory: bool,
@@ -74,7 +84,17 @@ pub struct LoadOptions {
     /// Lets the head choose among only this many of the lowest ids, and the tokens of its context.
     /// By default it has the commonest tokens of each script. No result changes.
     pub draft_vocabulary: Option<usize>,
-    observer: Option<Observer>,
+    #[serde(skip)]
+    download_observer: Option<DownloadObserver>,
+}
+
+#[derive(Clone)]
+struct DownloadObserver(Arc<dyn Fn(&Download) + Send + Sync>);
+
+impl fmt::Debug for DownloadObserver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("DownloadObserver")
+    }
 }
 
 /// How far the download of one file has come.
@@ -94,30 +114,24 @@ impl LoadOptions {
     /// file, or a model.
     pub fn set_drafter(&mut self, name: impl AsRef<Path>) {
         let path = name.as_ref();
-        let is_head = match path.is_file() {
-            true => !files::starts_as_gguf(path) || gguf::has_only_a_head(path),
-            // llama.cpp's converter gives a head's own file this prefix.
-            false => path.extension().is_some_and(|suffix| {
-                suffix == "safetensors"
-                    || (suffix == "gguf" && path.to_string_lossy().contains(":mtp-"))
-            }),
-        };
-        (self.draft_head, self.draft_model) = match &*path.to_string_lossy() {
-            "mtp" => (DraftHead::Own, DraftSource::Off),
-            "lookup" => (DraftHead::Off, DraftSource::Off),
-            "self" => (DraftHead::Auto, DraftSource::Copy),
-            _ if is_head => (DraftHead::File(path.to_owned()), DraftSource::Off),
-            model => (DraftHead::Auto, DraftSource::Model(model.to_owned())),
-        };
+        self.draft_head = DraftHead::Auto;
+        self.draft_model = DraftSource::Off;
+        match &*path.to_string_lossy() {
+            "mtp" => self.draft_head = DraftHead::Own,
+            "lookup" => self.draft_head = DraftHead::Off,
+            "self" => self.draft_model = DraftSource::Copy,
+            _ if names_mtp_head(path) => self.draft_head = DraftHead::File(path.to_owned()),
+            model => self.draft_model = DraftSource::Model(model.to_owned()),
+        }
     }
 
     /// Calls `observer` as files download.
     pub fn on_download(&mut self, observer: impl Fn(&Download) + Send + Sync + 'static) {
-        self.observer = Some(Arc::new(observer));
+        self.download_observer = Some(DownloadObserver(Arc::new(observer)));
     }
 
-    pub(crate) fn report(&self, file: &str, done: u64, total: u64) {
-        if let Some(observer) = &self.observer {
+    pub(crate) fn report_download(&self, file: &str, done: u64, total: u64) {
+        if let Some(DownloadObserver(observer)) = &self.download_observer {
             observer(&Download {
                 file: file.to_owned(),
                 done,
@@ -127,40 +141,83 @@ impl LoadOptions {
     }
 
     pub(crate) fn thread_count(&self) -> usize {
-        let allowed = std::thread::available_parallelism().map_or(1, usize::from);
-        let cores = || {
-            let cores = crate::cores::performance_cores();
-            cores
-                .or_else(sysinfo::System::physical_core_count)
-                .unwrap_or(allowed)
-                .min(allowed)
-        };
-        self.threads.unwrap_or_else(cores).max(1)
+        self.threads.unwrap_or_else(default_thread_count).max(1)
     }
 }
 
-impl fmt::Debug for LoadOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("LoadOptions");
-        fields
-            .field("device", &self.device)
-            .field("threads", &self.threads);
-        fields.field("instruction_set", &self.instruction_set);
-        fields
-            .field("fast_matmul", &self.fast_matmul)
-            .field("precision", &self.precision);
-        fields
-            .field("quantize", &self.quantize)
-            .field("key_values", &self.key_values);
-        fields.field("ignore_free_memory", &self.ignore_free_memory);
-        fields.field("expert_bytes", &self.expert_bytes);
-        fields
-            .field("adapter", &self.adapter)
-            .field("draft_head", &self.draft_head);
-        fields.field("chat_template", &self.chat_template);
-        fields.field("draft_model", &self.draft_model);
-        fields
-            .field("draft_vocabulary", &self.draft_vocabulary)
-            .finish_non_exhaustive()
+/// Whether a drafter's name is that of an MTP head's file, and not of a whole model.
+fn names_mtp_head(path: &Path) -> bool {
+    if path.is_file() {
+        return !files::starts_as_gguf(path) || gguf::has_only_mtp_head(path);
+    }
+    let Some(extension) = path.extension() else {
+        return false;
+    };
+    // llama.cpp's converter starts the name of a head's own file with `mtp-`.
+    extension == "safetensors" || (extension == "gguf" && path.to_string_lossy().contains(":mtp-"))
+}
+
+/// Implements serde's traits through `Display` and `FromStr`, so that a setting has one spelling
+/// and one error message, wherever it comes from.
+macro_rules! serde_as_string {
+    ($($setting:ty),+) => {$(
+        impl Serialize for $setting {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $setting {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let name = String::deserialize(deserializer)?;
+                name.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    )+};
+}
+
+serde_as_string!(Device, KeyValueType, Precision, Quantize);
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json, to_value};
+
+    use super::*;
+
+    #[test]
+    fn options_are_read_and_written_as_the_flags_spell_them() {
+        let json = json!({
+            "device": "cuda:1", "threads": 3, "instruction_set": "avx2",
+            "precision": "int16+int8", "quantize": "q4", "kv": "q8",
+            "ignore_free_memory": true, "expert_bytes": 5,
+            "adapter": "lora", "chat_template": "chat.jinja",
+            "draft_head": "mtp", "draft_model": "self", "draft_vocabulary": 7,
+        });
+        let mut options: LoadOptions = from_value(json.clone()).unwrap();
+        assert_eq!(options.device, Device::Cuda(1));
+        assert_eq!(options.key_values, KeyValueType::Q8);
+        assert_eq!(options.draft_head, DraftHead::Own);
+        assert_eq!(options.draft_model, DraftSource::Copy);
+        options.on_download(|_| {});
+        assert_eq!(to_value(&options).unwrap(), json);
+    }
+
+    #[test]
+    fn what_is_left_out_has_its_default_and_other_drafters_are_names() {
+        let json = json!({"draft_head": "head.safetensors", "draft_model": "Qwen/Qwen3-0.6B"});
+        let options: LoadOptions = from_value(json).unwrap();
+        let expected = LoadOptions {
+            draft_head: DraftHead::File("head.safetensors".into()),
+            draft_model: DraftSource::Model("Qwen/Qwen3-0.6B".into()),
+            ..LoadOptions::default()
+        };
+        assert_eq!(format!("{options:?}"), format!("{expected:?}"));
+    }
+
+    #[test]
+    fn an_unknown_setting_or_value_is_refused() {
+        let error = |json| from_value::<LoadOptions>(json).unwrap_err().to_string();
+        assert!(error(json!({"kv": "int8"})).contains("f32, f16, int16, q8, auto"));
+        assert!(error(json!({"fast_matmul": true})).contains("unknown field"));
     }
 }

@@ -14,7 +14,7 @@ furcate_core::named_enum! {
 }
 
 furcate_core::named_enum! {
-    /// How the KV cache is held. Each type is exact in itself, and their results differ slightly.
+    /// How the KV cache is stored. Each type is exact in itself, and their results differ slightly.
     pub enum KeyValueType {
         /// As they were computed.
         F32 = "f32",
@@ -31,7 +31,7 @@ furcate_core::named_enum! {
 }
 
 impl KeyValueType {
-    /// `precision` must be settled already.
+    /// The kernels' format for this type. `precision` must not be `Auto`.
     pub(crate) fn format(self, precision: Precision) -> KvFormat {
         match (self, precision) {
             (Self::F32, _) | (Self::Auto, Precision::F32) => KvFormat::F32,
@@ -41,7 +41,7 @@ impl KeyValueType {
         }
     }
 
-    pub(crate) fn of(format: KvFormat) -> Self {
+    pub(crate) fn from_format(format: KvFormat) -> Self {
         match format {
             KvFormat::F32 => Self::F32,
             KvFormat::F16 => Self::F16,
@@ -52,7 +52,7 @@ impl KeyValueType {
 }
 
 furcate_core::named_enum! {
-    /// What matrix products round activations to: with 16-bit weights, and with quantized ones.
+    /// What matmuls round activations to: with 16-bit weights, and with quantized ones.
     /// Each is exact in itself, and their results differ from each other.
     pub enum Precision {
         /// The fastest on the device.
@@ -60,9 +60,9 @@ furcate_core::named_enum! {
         Auto = "auto",
         /// Nothing is rounded.
         F32 = "f32",
-        /// Only products with quantized weights are in integers. For the CPU.
+        /// Only matmuls with quantized weights are in integers. For the CPU.
         F32Int8 = "f32+int8",
-        /// Products are in int16 with 16-bit weights, and in int8 with quantized ones. For the CPU.
+        /// Matmuls are in int16 with 16-bit weights, and in int8 with quantized ones. For the CPU.
         Int16Int8 = "int16+int8",
         /// Activations and all weights are rounded to f16, and sums are f32. For a GPU's tensor cores.
         F16 = "f16",

@@ -1,49 +1,53 @@
+//! Everything that a decoder's weights are loaded from.
+
 use furcate_checkpoint::Tensors;
 use furcate_checkpoint::adapter::Adapter;
 use furcate_core::Result;
+use furcate_core::random::mix;
 
 use crate::config::Config;
-use crate::head::{self, HeadSource};
+use crate::mtp::MtpSource;
 use crate::precision::Quantize;
+use crate::tensor_names::MTP_PREFIX;
 
-/// What a decoder is made from.
 pub(crate) struct Sources {
     pub config: Config,
     pub tensors: Tensors,
     pub adapter: Option<Adapter>,
-    pub head: Option<HeadSource>,
+    pub mtp: Option<MtpSource>,
     pub quantize: Option<Quantize>,
     /// Whether quantized weights are multiplied in integers, which rotated forms are made for.
     pub has_integer_matmuls: bool,
-    /// The share of each layer's experts that is in memory, unless all are.
-    pub held_experts: Option<f64>,
+    /// The share of each layer's experts that is in memory. `None` is all of them.
+    pub resident_expert_share: Option<f64>,
 }
 
 impl Sources {
-    /// The tensors that `name` is looked for among.
-    pub fn holding(&self, name: &str) -> &Tensors {
-        let file = self.head.as_ref().and_then(|head| head.file.as_ref());
-        file.filter(|_| name.starts_with(head::PREFIX))
-            .unwrap_or(&self.tensors)
+    /// The tensors among which `name` is looked up: the MTP head's own file, or the model's.
+    pub fn tensors_for(&self, name: &str) -> &Tensors {
+        match self.mtp.as_ref().and_then(|mtp| mtp.file.as_ref()) {
+            Some(file) if name.starts_with(MTP_PREFIX) => file,
+            _ => &self.tensors,
+        }
     }
 
-    /// Identifies the stored weights of `model`, and its adapter. Stored files depend on this.
-    pub fn fingerprint(&self, model: &str) -> Result<String> {
+    /// Identifies the stored weights and the adapter. Files on users' disks contain this value, so
+    /// the way that it is computed must not change.
+    pub fn fingerprint(&self, model_name: &str) -> Result<String> {
         if self.tensors.is_random() {
-            return Ok(model.to_lowercase());
+            return Ok(model_name.to_lowercase());
         }
-        let mut hash = self
-            .tensors
-            .fingerprint(|name| name.starts_with("layers.") || name.starts_with("embed_tokens."))?;
+        let is_sampled =
+            |name: &str| name.starts_with("layers.") || name.starts_with("embed_tokens.");
+        let mut hash = self.tensors.fingerprint(is_sampled)?;
         if let Some(adapter) = &self.adapter {
-            let modules = adapter
-                .tensors
-                .names()
-                .filter_map(|name| name.strip_suffix(".lora_A.weight"));
-            let scales = modules.map(|module| adapter.rank_and_scale(module).1.to_bits().into());
-            hash = scales
-                .chain([adapter.tensors.fingerprint(|_| true)?])
-                .fold(hash, furcate_core::random::mix);
+            for name in adapter.tensors.names() {
+                if let Some(module) = name.strip_suffix(".lora_A.weight") {
+                    let (_, scale) = adapter.rank_and_scale(module);
+                    hash = mix(hash, scale.to_bits().into());
+                }
+            }
+            hash = mix(hash, adapter.tensors.fingerprint(|_| true)?);
         }
         Ok(format!("{hash:016x}"))
     }

@@ -1,50 +1,61 @@
 //! Times single kernels, for furcate-bench. It has no promise of stability.
 
 use furcate_core::{Error, ErrorKind, Result};
-use furcate_kernels::timing::{Job, Shape, Workload, seconds};
+use furcate_kernels::timing::{Benchmark, ModelShape, Workload, seconds_per_run};
 use furcate_kernels::{DeltaRule, Kernels};
 
 use crate::config::{Config, MixerConfig, MlpConfig};
-use crate::device::{Device, Tuning, guarded, with_kernels};
-use crate::options::LoadOptions;
+use crate::device::{
+    Device, KernelOptions, catch_device_failure, default_thread_count, with_kernels,
+};
 use crate::shapes;
 
-/// More than the cache of any GPU.
+/// More than the cache of any GPU, so that timed weights come from memory.
 const CACHE_BYTES: usize = 200 << 20;
 
-/// Gets each job, and times it if it wants to.
-pub type Timer<'a> = &'a mut (dyn FnMut(&mut Job, &dyn Fn(&mut Job) -> f64) + Send);
+/// Gets each benchmark, and times it if it wants to.
+pub type Timer<'a> = &'a mut (dyn FnMut(&mut Benchmark, &dyn Fn(&mut Benchmark) -> f64) + Send);
 
-/// Runs the kernels of a `random:` shape, or without one the jobs that find a GPU's limits.
+/// Runs the kernels of a `random:` shape, or without one the benchmarks that find a GPU's limits.
 pub fn time_kernels(device: Device, shape: Option<&str>, timer: Timer) -> Result<()> {
-    fn on<K: Kernels>(kernels: &K, shape: Option<Shape>, timer: Timer) -> Result<()> {
-        let timed = kernels.enter(|| {
-            let visit = &mut |mut job: Job| timer(&mut job, &|job| seconds(kernels, job));
-            let Some(shape) = &shape else {
-                kernels.probe(visit);
-                return Ok(());
-            };
-            Workload {
-                kernels,
-                shape,
-                cache_bytes: CACHE_BYTES,
-            }
-            .all(visit)
-        });
-        timed.map_err(|error| Error::new(ErrorKind::Device, error.to_string()))
-    }
-    let shape = shape.map(shapes::config).transpose()?.as_ref().map(sizes);
-    let tuning = Tuning {
-        precision: device.fastest_precision(),
-        ..Tuning::default()
+    let shape = match shape {
+        Some(name) => Some(kernel_shape(&shapes::config(name)?)),
+        None => None,
     };
-    let threads = LoadOptions::default().thread_count();
-    guarded(|| with_kernels!(device.open(threads, tuning)?, kernels => on(&kernels, shape, timer)))
+    let options = KernelOptions {
+        precision: device.fastest_precision(),
+        ..KernelOptions::default()
+    };
+    catch_device_failure(|| {
+        let backend = device.open(default_thread_count(), options)?;
+        with_kernels!(backend, kernels => run_benchmarks(&kernels, shape, timer))
+    })
 }
 
-fn sizes(config: &Config) -> Shape {
+fn run_benchmarks<K: Kernels>(kernels: &K, shape: Option<ModelShape>, timer: Timer) -> Result<()> {
+    let result = kernels.enter(|| {
+        let visit = &mut |mut benchmark: Benchmark| {
+            timer(&mut benchmark, &|benchmark| {
+                seconds_per_run(kernels, benchmark)
+            })
+        };
+        let Some(shape) = &shape else {
+            kernels.probe(visit);
+            return Ok(());
+        };
+        let workload = Workload {
+            kernels,
+            shape,
+            cache_bytes: CACHE_BYTES,
+        };
+        workload.visit_all(visit)
+    });
+    result.map_err(|error| Error::new(ErrorKind::Device, error.to_string()))
+}
+
+fn kernel_shape(config: &Config) -> ModelShape {
     let delta_rule = config.layers.iter().find_map(|layer| match layer.mixer {
-        MixerConfig::Attention { .. } => None,
+        MixerConfig::Attention(_) => None,
         MixerConfig::DeltaNet(net) => Some(DeltaRule {
             key_heads: net.key_heads,
             key_size: net.key_size,
@@ -54,16 +65,15 @@ fn sizes(config: &Config) -> Shape {
             decay: (),
         }),
     });
-    let width = match config.layers[0].mlp {
+    let mlp_width = match config.layers[0].mlp {
         MlpConfig::Dense { width } => width,
         MlpConfig::Experts(experts) => experts.width,
     };
-    let (hidden, vocabulary, heads) = (config.hidden, config.vocab_size, config.heads);
-    Shape {
-        hidden,
-        width,
-        vocabulary,
-        heads,
+    ModelShape {
+        hidden: config.hidden_size,
+        mlp_width,
+        vocabulary: config.vocab_size,
+        heads: config.heads,
         delta_rule,
     }
 }

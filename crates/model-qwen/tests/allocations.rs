@@ -11,7 +11,7 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 /// The fewest allocations in any of some steps. Others also start a block of the KV cache, or write
 /// a checkpoint of a recurrent state.
-fn allocations_a_step(fixture: &str) -> usize {
+fn allocations_per_step(fixture: &str) -> usize {
     let path = format!(
         "{}/../../tests/fixtures/{fixture}",
         env!("CARGO_MANIFEST_DIR")
@@ -39,8 +39,8 @@ fn allocations_a_step(fixture: &str) -> usize {
 
 #[test]
 fn a_dense_layer_allocates_nothing_in_a_step() {
-    let two_layers = allocations_a_step("qwen3");
-    let four_layers = allocations_a_step("formats/smollm3");
+    let two_layers = allocations_per_step("qwen3");
+    let four_layers = allocations_per_step("formats/smollm3");
     assert_eq!(two_layers, four_layers);
     // What is left lays out the pass, and holds its results and the new state.
     assert!(two_layers <= 40, "{two_layers}");

@@ -13,12 +13,14 @@ fn fixture(name: &str) -> String {
 
 /// The logits after a prompt, and after one step of decoding.
 fn logits(model: &Qwen) -> Vec<f32> {
-    let (mut state, mut logits) = (model.empty_state(), Vec::new());
+    let mut state = model.empty_state();
+    let mut logits = Vec::new();
     for tokens in Stream::new(0).tokens(20, 256).chunks(19) {
         let mut forest = Forest::new();
         let root = forest.root(state);
         let end = forest.extend(root, tokens);
-        let (read, kept) = (forest.read_last(end, Read::Logits), forest.keep(end));
+        let read = forest.read_last(end, Read::Logits);
+        let kept = forest.keep(end);
         let mut output = model.forward(forest).unwrap();
         logits.extend(&output.reading(read).values);
         state = output.take_state(kept);
@@ -31,11 +33,13 @@ fn logits(model: &Qwen) -> Vec<f32> {
 fn assert_exact(name: &str, threads: usize, change: impl Fn(&mut LoadOptions), distinct: usize) {
     let mut results = Vec::new();
     for precision in [Precision::F32, Precision::F32Int8, Precision::Int16Int8] {
-        let [alone, model] = [1, threads].map(|threads| {
+        let [on_one_thread, model] = [1, threads].map(|threads| {
             let mut options = LoadOptions::default();
-            (options.device, options.precision, options.threads) =
-                (Device::Cpu, precision, Some(threads));
-            // By default it follows the precision, and every precision would differ for that alone.
+            options.device = Device::Cpu;
+            options.precision = precision;
+            options.threads = Some(threads);
+            // By default the KV cache's type follows the precision, and that alone would make
+            // every precision differ.
             options.key_values = KeyValueType::Int16;
             change(&mut options);
             Checkpoint::open(name, &options).unwrap().load().unwrap()
@@ -43,7 +47,7 @@ fn assert_exact(name: &str, threads: usize, change: impl Fn(&mut LoadOptions), d
         conformance::check(&model, threads as u64)
             .unwrap_or_else(|error| panic!("{name}, {precision}: {error}"));
         let found = logits(&model);
-        assert!(found == logits(&alone), "{name}, {precision}");
+        assert!(found == logits(&on_one_thread), "{name}, {precision}");
         results.push(found);
     }
     results.dedup();

@@ -15,11 +15,14 @@ const SHORT_PROMPT: usize = 20;
 const LONG_PROMPT: usize = 259;
 
 /// Hashes the bits after a prompt's last tokens, and after one step of decoding.
-fn digest(model: &Qwen, prompt: usize) -> u64 {
+fn digest(model: &Qwen, prompt_tokens: usize) -> u64 {
     let all_tokens = Read::LogProbs((0..model.info().vocab_size as Token).collect());
     let mut state = model.empty_state();
     let mut digest = 0;
-    for tokens in Stream::new(0).tokens(prompt + 1, 256).chunks(prompt) {
+    for tokens in Stream::new(0)
+        .tokens(prompt_tokens + 1, 256)
+        .chunks(prompt_tokens)
+    {
         let mut forest = Forest::new();
         let root = forest.root(state);
         let end = forest.extend(root, tokens);
@@ -27,11 +30,10 @@ fn digest(model: &Qwen, prompt: usize) -> u64 {
         let reads = Vec::from_iter(rows.map(|row| forest.read(end, row, all_tokens.clone())));
         let kept = forest.keep(end);
         let mut output = model.forward(forest).unwrap();
-        for value in reads
-            .into_iter()
-            .flat_map(|read| &output.reading(read).values)
-        {
-            digest = mix(digest, value.to_bits().into());
+        for read in reads {
+            for value in &output.reading(read).values {
+                digest = mix(digest, value.to_bits().into());
+            }
         }
         state = output.take_state(kept);
     }
@@ -39,12 +41,13 @@ fn digest(model: &Qwen, prompt: usize) -> u64 {
 }
 
 /// The digest that all instruction sets give.
-fn agreed_digest(fixture: &str, prompt: usize, change: impl Fn(&mut LoadOptions)) -> String {
+fn agreed_digest(fixture: &str, prompt_tokens: usize, change: impl Fn(&mut LoadOptions)) -> String {
     let path = format!(
         "{}/../../tests/fixtures/{fixture}",
         env!("CARGO_MANIFEST_DIR")
     );
-    let digests = InstructionSet::all().into_iter().map(|instructions| {
+    let mut digests = Vec::new();
+    for instructions in InstructionSet::all() {
         let mut options = LoadOptions::default();
         options.device = Device::Cpu;
         options.threads = Some(1);
@@ -52,12 +55,9 @@ fn agreed_digest(fixture: &str, prompt: usize, change: impl Fn(&mut LoadOptions)
         change(&mut options);
         let checkpoint = Checkpoint::open(&path, &options).unwrap();
         assert_eq!(checkpoint.instruction_set(), instructions.name());
-        (
-            instructions.id(),
-            digest(&checkpoint.load().unwrap(), prompt),
-        )
-    });
-    let digests = Vec::from_iter(digests);
+        let model = checkpoint.load().unwrap();
+        digests.push((instructions.id(), digest(&model, prompt_tokens)));
+    }
     let (_, first) = digests[0];
     assert!(
         digests.iter().all(|&(_, digest)| digest == first),
@@ -112,13 +112,13 @@ fn each_type_of_kv_cache_has_its_pinned_digest() {
     ];
     let mut lines = Vec::new();
     // Qwen4's attention has an indexer, and kernels of its own.
-    for (fixture, prompt) in [
+    for (fixture, prompt_tokens) in [
         ("qwen2", LONG_PROMPT),
         ("gguf/Q4_0.gguf", 35),
         ("qwen4", 35),
     ] {
         for key_values in types {
-            let digest = agreed_digest(fixture, prompt, |options| {
+            let digest = agreed_digest(fixture, prompt_tokens, |options| {
                 options.precision = Precision::Int16Int8;
                 options.key_values = key_values;
             });

@@ -1,10 +1,10 @@
-//! The architectures and the options that the decoder runs.
+//! The model families that the decoder runs, and the settings that it refuses.
 
 use furcate_checkpoint::settings::unsupported;
 use furcate_core::Result;
 use furcate_core::json::Json;
 
-/// Only this module knows it. Everything else asks the [`Config`](super::Config) what a layer does.
+/// Only the `config` module knows a model's family. The decoder asks the config what a layer does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Family {
     Llama,
@@ -13,7 +13,7 @@ pub(super) enum Family {
     Qwen2,
     Qwen3,
     Qwen3Next,
-    /// Up to Qwen3.8.
+    /// Qwen3.5 up to Qwen3.8.
     Qwen3_5,
     Qwen4,
 }
@@ -25,94 +25,118 @@ impl Family {
     }
 }
 
-/// The family of a `model_type`, and whether it is a mixture of experts.
-pub(super) fn family(model_type: &str) -> Result<(Family, bool)> {
-    match model_type {
-        "llama" => Ok((Family::Llama, false)),
-        "smollm3" => Ok((Family::SmolLm3, false)),
+/// What a config's `model_type` says.
+#[derive(Clone, Copy)]
+pub(super) struct Architecture {
+    pub family: Family,
+    pub has_experts: bool,
+}
+
+impl Architecture {
+    pub fn from_model_type(model_type: &str) -> Result<Self> {
+        let dense = |family| {
+            Ok(Self {
+                family,
+                has_experts: false,
+            })
+        };
+        let mixture = |family| {
+            Ok(Self {
+                family,
+                has_experts: true,
+            })
+        };
         // On text alone, a vision model is its family's plain decoder.
-        "qwen2" | "qwen2_vl" | "qwen2_vl_text" | "qwen2_5_vl" | "qwen2_5_vl_text" => {
-            Ok((Family::Qwen2, false))
+        match model_type {
+            "llama" => dense(Family::Llama),
+            "smollm3" => dense(Family::SmolLm3),
+            "qwen2" | "qwen2_vl" | "qwen2_vl_text" | "qwen2_5_vl" | "qwen2_5_vl_text" => {
+                dense(Family::Qwen2)
+            }
+            "qwen3" | "qwen3_vl" | "qwen3_vl_text" => dense(Family::Qwen3),
+            "qwen3_moe" | "qwen3_vl_moe" | "qwen3_vl_moe_text" => mixture(Family::Qwen3),
+            "qwen3_5" | "qwen3_5_text" => dense(Family::Qwen3_5),
+            "qwen3_5_moe" | "qwen3_5_moe_text" => mixture(Family::Qwen3_5),
+            "qwen3_next" => mixture(Family::Qwen3Next),
+            "qwen4" | "qwen4_text" => dense(Family::Qwen4),
+            "qwen4_moe" | "qwen4_moe_text" | "qwen4_exp" | "qwen4_exp_text" => {
+                mixture(Family::Qwen4)
+            }
+            other => Err(unsupported(
+                format_args!("the architecture {other:?}"),
+                "use a model of type qwen2, qwen3, qwen3_moe, qwen3_next, qwen3_5, qwen3_5_moe, \
+                 qwen4, qwen4_moe, qwen4_exp, one of their VL forms, smollm3 or llama",
+            )),
         }
-        "qwen3" | "qwen3_vl" | "qwen3_vl_text" => Ok((Family::Qwen3, false)),
-        "qwen3_moe" | "qwen3_vl_moe" | "qwen3_vl_moe_text" => Ok((Family::Qwen3, true)),
-        "qwen3_5" | "qwen3_5_text" => Ok((Family::Qwen3_5, false)),
-        "qwen3_5_moe" | "qwen3_5_moe_text" => Ok((Family::Qwen3_5, true)),
-        "qwen3_next" => Ok((Family::Qwen3Next, true)),
-        "qwen4" | "qwen4_text" => Ok((Family::Qwen4, false)),
-        "qwen4_moe" | "qwen4_moe_text" | "qwen4_exp" | "qwen4_exp_text" => {
-            Ok((Family::Qwen4, true))
-        }
-        other => Err(unsupported(
-            format_args!("the architecture {other:?}"),
-            "use a model of type qwen2, qwen3, qwen3_moe, qwen3_next, qwen3_5, qwen3_5_moe, qwen4, qwen4_moe, qwen4_exp, one of their VL forms, smollm3 or llama",
-        )),
     }
 }
 
+/// Refuses settings that would change the model's results, and that the decoder does not implement.
 pub(super) fn refuse_unimplemented(json: &Json, family: Family) -> Result<()> {
-    // Only MLX writes its settings under this key.
-    let mlx = json.get("quantization");
-    let modes = mlx.into_iter().chain(
-        mlx.iter()
-            .flat_map(|all| all.as_object())
-            .flatten()
-            .map(|(_, module)| module),
-    );
-    let mode = modes
-        .filter_map(|settings| settings.get("mode"))
-        .find(|mode| mode.as_str() != Ok("affine"));
-    if let Some(name) = mode {
-        return Err(unsupported(
-            format_args!("the quantization {name}"),
-            "use a 16-bit checkpoint, MLX's affine one, or GGUF",
-        ));
-    }
-    let gates: &[&str] = match family {
-        Family::Qwen4 => &["\"silu\"", "\"swish\"", "\"sigmoid\""],
-        _ => &["\"silu\"", "\"swish\""],
+    refuse_other_mlx_modes(json)?;
+
+    // `allowed` has the values that the setting may have, written as JSON.
+    let check = |key: &str, allowed: &[&str], remedy: &str| match json.get(key) {
+        Some(Json::Object(_)) => Err(unsupported(key, remedy)),
+        Some(value) if !allowed.contains(&value.to_string().as_str()) => {
+            Err(unsupported(format_args!("{key} = {value}"), remedy))
+        }
+        _ => Ok(()),
     };
-    let allowed: [(&str, &[&str], &str); 8] = [
-        (
-            "indexer_kv_heads",
-            &["1"],
-            "use a model whose indexer has one key head",
-        ),
-        (
-            "ple_storage",
-            &[],
-            "use the checkpoint that holds its own n-gram table",
-        ),
-        ("is_causal", &["true"], "use a causal model"),
-        (
-            "hidden_act",
-            &["\"silu\"", "\"swish\""],
-            "use a model with silu",
-        ),
-        ("output_gate_type", gates, "use a model with silu"),
-        (
-            "attn_output_gate",
-            &["true"],
-            "use a model with gated attention",
-        ),
-        (
-            "use_sliding_window",
-            &["false"],
-            "use a model with full attention",
-        ),
-        (
-            "rope_interleaved",
-            &["false"],
-            "use a checkpoint in transformers' own layout",
-        ),
-    ];
-    for (key, values, remedy) in allowed {
-        match json.get(key) {
-            Some(Json::Object(_)) => return Err(unsupported(key, remedy)),
-            Some(value) if !values.contains(&value.to_string().as_str()) => {
-                return Err(unsupported(format_args!("{key} = {value}"), remedy));
-            }
-            _ => {}
+    let silu: &[&str] = &[r#""silu""#, r#""swish""#];
+    let output_gates = match family {
+        Family::Qwen4 => &[r#""silu""#, r#""swish""#, r#""sigmoid""#],
+        _ => silu,
+    };
+    check(
+        "indexer_kv_heads",
+        &["1"],
+        "use a model whose indexer has one key head",
+    )?;
+    check(
+        "ple_storage",
+        &[],
+        "use the checkpoint that holds its own n-gram table",
+    )?;
+    check("is_causal", &["true"], "use a causal model")?;
+    check("hidden_act", silu, "use a model with silu")?;
+    check("output_gate_type", output_gates, "use a model with silu")?;
+    check(
+        "attn_output_gate",
+        &["true"],
+        "use a model with gated attention",
+    )?;
+    check(
+        "use_sliding_window",
+        &["false"],
+        "use a model with full attention",
+    )?;
+    check(
+        "rope_interleaved",
+        &["false"],
+        "use a checkpoint in transformers' own layout",
+    )
+}
+
+/// Only MLX writes the key `quantization`. It has a mode for the whole model, and may have another
+/// for each module.
+fn refuse_other_mlx_modes(json: &Json) -> Result<()> {
+    let Some(quantization) = json.get("quantization") else {
+        return Ok(());
+    };
+    let modules = quantization
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(_, module)| module);
+    for settings in std::iter::once(quantization).chain(modules) {
+        if let Some(mode) = settings.get("mode")
+            && mode.as_str() != Ok("affine")
+        {
+            return Err(unsupported(
+                format_args!("the quantization {mode}"),
+                "use a 16-bit checkpoint, MLX's affine one, or GGUF",
+            ));
         }
     }
     Ok(())

@@ -1,8 +1,11 @@
 //! `config.json`, reduced to what the decoder needs. What it cannot run is refused by name.
 
+mod checks;
 mod family;
 mod layers;
+mod ngram_hash;
 mod qwen4;
+mod rope;
 
 use std::path::Path;
 
@@ -13,29 +16,42 @@ use furcate_core::json::Json;
 use furcate_core::{Error, Result, Token};
 use furcate_kernels::{HeadShape, KvFormat};
 
-use self::family::{Family, family, refuse_unimplemented};
-pub(crate) use self::layers::{DeltaNetConfig, ExpertsConfig, LayerConfig, MixerConfig, MlpConfig};
-use self::layers::{divides, leave_out_rope, mixers, mlp, small_size};
-pub(crate) use self::qwen4::{HashSource, IndexerConfig, NGramConfig, StreamsConfig};
-use crate::rope::Rope;
+pub(crate) use self::checks::MAX_COUNT;
+use self::checks::{check_divides, small_size};
+use self::family::{Architecture, Family, refuse_unimplemented};
+pub(crate) use self::layers::{
+    AttentionConfig, DeltaNetConfig, ExpertsConfig, LayerConfig, MixerConfig, MlpConfig,
+};
+use self::layers::{add_ngrams, leave_out_rope, parse_mixers, parse_mlp};
+pub(crate) use self::qwen4::{HashSource, IndexerConfig, NGramConfig, NGramHash, StreamsConfig};
+use self::rope::Rope;
+pub(crate) use self::rope::RopeTables;
 
-/// The setting by which a user can say whether MLX norms hold the added one.
-pub(crate) const SHIFTED_NORMS: &str = "preshifted_norm_weights";
+/// The setting by which a user can say whether MLX's converter added one to the norms' weights.
+pub(crate) const SHIFTED_NORMS_KEY: &str = "preshifted_norm_weights";
 
+/// The memory of one sequence's state.
+pub(crate) struct StateSize {
+    pub fixed_bytes: usize,
+    pub bytes_per_token: usize,
+}
+
+/// A model's shape and features, whichever family and file format it came from.
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
     pub vocab_size: usize,
     pub context_length: usize,
-    pub hidden: usize,
+    pub hidden_size: usize,
+    /// The epsilon of every RMS norm.
     pub epsilon: f32,
     pub tied_embeddings: bool,
     pub heads: HeadShape,
     pub rope: Rope,
-    pub query_key_value_bias: bool,
+    pub qkv_bias: bool,
     pub attention_output_bias: bool,
     pub mlp_bias: bool,
     /// Whether each head's query and key are normed.
-    pub query_key_norm: bool,
+    pub qk_norm: bool,
     /// Whether a sigmoid gates each head's output.
     pub gated_attention: bool,
     /// Whether norms multiply by one plus their weight.
@@ -47,18 +63,19 @@ pub(crate) struct Config {
     pub gguf_interleaves_rope: bool,
     /// Whether DeltaNet's value heads are in the order that llama.cpp's converter gives them.
     pub tiled_value_heads: bool,
-    /// Whether a GGUF's head lies under `mtp.`, and not in a last block.
-    pub head_has_own_names: bool,
+    /// Whether a GGUF's MTP head lies under `mtp.`, and not in a last block.
+    pub gguf_has_mtp_names: bool,
     /// Whether checkpoints of this kind come with an MTP head.
     pub published_with_mtp_head: bool,
     pub has_decision_head: bool,
-    /// Whether that head has replaced the projection onto the vocabulary.
+    /// Whether the decision head has replaced the LM head, so that no tokens can be predicted.
     pub only_decides: bool,
     pub streams: Option<StreamsConfig>,
-    /// That of every attention layer.
+    /// The indexer of every attention layer.
     pub indexer: Option<IndexerConfig>,
     pub layers: Vec<LayerConfig>,
     pub end_tokens: Vec<Token>,
+    /// How quantized weights are packed in the safetensors files, if they are.
     pub packing: Option<Packing>,
 }
 
@@ -71,161 +88,207 @@ impl Config {
 
     /// Reads settings that were put together in the form of `config.json`.
     pub fn from_value(settings: serde_json::Value) -> Result<Self> {
-        let json = serde_json::from_value(settings);
-        Self::parse(&json.map_err(|error| Error::input(error.to_string()))?)
+        let json =
+            serde_json::from_value(settings).map_err(|error| Error::input(error.to_string()))?;
+        Self::parse(&json)
     }
 
-    fn parse(top: &Json) -> Result<Self> {
-        let model_type = top.required("model_type", Json::as_str)?;
+    fn parse(root: &Json) -> Result<Self> {
+        let model_type = root.required("model_type", Json::as_str)?;
+        // This decision model wraps the whole config of the model that it was trained from.
         if model_type == "jev" {
-            return top.required("text_config", Self::parse);
+            return root.required("text_config", Self::parse);
         }
-        let (family, has_experts) = family(model_type)?;
-        let json = top.get("text_config").unwrap_or(top);
-        refuse_unimplemented(top, family)?;
+        let architecture = Architecture::from_model_type(model_type)?;
+        let family = architecture.family;
+        // A vision model has its decoder's settings one level down.
+        let json = root.get("text_config").unwrap_or(root);
+        refuse_unimplemented(root, family)?;
         refuse_unimplemented(json, family)?;
 
-        let (is_hybrid, is_qwen4) = (family.is_hybrid(), family == Family::Qwen4);
-        let hidden = json.required("hidden_size", size)?;
-        let query = json.required("num_attention_heads", size)?;
-        let key_value = json.optional("num_key_value_heads", size)?.unwrap_or(query);
-        divides(
-            ("num_key_value_heads", key_value),
-            ("num_attention_heads", query),
-        )?;
-        let head_size = json.optional("head_dim", size)?.unwrap_or(match family {
-            Family::Qwen3 if !has_experts => 128,
-            _ if is_hybrid => 256,
-            _ => hidden / query,
-        });
+        let hidden_size = json.required("hidden_size", size)?;
+        let heads = parse_heads(json, architecture, hidden_size)?;
         let trained_length = json.required("max_position_embeddings", size)?;
-        let partial_share = is_hybrid.then_some(if is_qwen4 { 1.0 } else { 0.25 });
-        let rope = Rope::parse(json, partial_share, head_size, trained_length)?;
+        let default_partial_factor = match family {
+            Family::Qwen3Next | Family::Qwen3_5 => Some(0.25),
+            Family::Qwen4 => Some(1.0),
+            _ => None,
+        };
+        let rope = Rope::parse(
+            json,
+            default_partial_factor,
+            heads.head_size,
+            trained_length,
+        )?;
 
-        let count = json.required("num_hidden_layers", small_size)?;
-        let streams = is_qwen4.then(|| StreamsConfig::parse(json)).transpose()?;
-        let indexer = is_qwen4
-            .then(|| IndexerConfig::parse(json, has_experts, 2 * rope.pairs()))
-            .transpose()?;
-        let mut mixers = mixers(json, family, count, indexer)?;
+        let layer_count = json.required("num_hidden_layers", small_size)?;
+        let mut streams = None;
+        let mut indexer = None;
+        if family == Family::Qwen4 {
+            streams = Some(StreamsConfig::parse(json)?);
+            indexer = Some(IndexerConfig::parse(
+                json,
+                architecture.has_experts,
+                2 * rope.pairs(),
+            )?);
+        }
+        let mut mixers = parse_mixers(json, family, layer_count, indexer)?;
         if family == Family::SmolLm3 {
             leave_out_rope(json, &mut mixers)?;
         }
-        let layers = mixers.into_iter().enumerate().map(|(layer, mixer)| {
-            Ok(LayerConfig {
+        let mut layers = Vec::new();
+        for (index, mixer) in mixers.into_iter().enumerate() {
+            let mlp = parse_mlp(json, architecture, index)?;
+            layers.push(LayerConfig {
                 mixer,
-                mlp: mlp(json, family, has_experts, layer)?,
+                mlp,
                 streams,
                 ngrams: None,
-            })
-        });
-        let mut layers = layers.collect::<Result<Vec<_>>>()?;
-        if is_qwen4 && has_experts {
-            NGramConfig::add_to(json, hidden, &mut layers)?;
+            });
         }
-        let attention_bias = family != Family::Qwen2 && is_set(json, "attention_bias")?;
+        if family == Family::Qwen4 && architecture.has_experts {
+            add_ngrams(json, hidden_size, &mut layers)?;
+        }
+
+        let is_hybrid = family.is_hybrid();
         let is_llama = matches!(family, Family::Llama | Family::SmolLm3);
-        let tied = top.optional("tie_word_embeddings", flag)?;
+        let attention_bias = family != Family::Qwen2 && is_set(json, "attention_bias")?;
+        let tied_in_root = root.optional("tie_word_embeddings", flag)?;
+        let tied_in_text = json.optional("tie_word_embeddings", flag)?;
+        let mlx_adds_one = match family {
+            Family::Qwen4 => json.optional(SHIFTED_NORMS_KEY, flag)?,
+            _ => Some(true),
+        };
         Ok(Self {
-            query_key_norm: is_hybrid || family == Family::Qwen3,
-            gated_attention: is_hybrid,
-            norms_add_one: is_hybrid,
-            mlx_adds_one: if is_qwen4 {
-                json.optional(SHIFTED_NORMS, flag)?
-            } else {
-                Some(true)
-            },
-            gguf_interleaves_rope: is_llama,
-            tiled_value_heads: false,
-            head_has_own_names: false,
-            has_decision_head: false,
-            only_decides: false,
-            published_with_mtp_head: is_hybrid,
             vocab_size: json.required("vocab_size", size)?,
             context_length: rope
                 .context_length(trained_length)
                 .min(dual_chunk_limit(json)?),
-            hidden,
+            hidden_size,
             epsilon: json.optional("rms_norm_eps", positive)?.unwrap_or(1e-6) as f32,
-            tied_embeddings: tied
-                .or(json.optional("tie_word_embeddings", flag)?)
+            tied_embeddings: tied_in_root
+                .or(tied_in_text)
                 .unwrap_or(family == Family::SmolLm3),
-            heads: HeadShape {
-                query,
-                key_value,
-                size: head_size,
-                kv: KvFormat::F32,
-            },
+            heads,
             rope,
-            query_key_value_bias: attention_bias || family == Family::Qwen2,
+            qkv_bias: attention_bias || family == Family::Qwen2,
             attention_output_bias: attention_bias,
             mlp_bias: is_llama && is_set(json, "mlp_bias")?,
+            qk_norm: is_hybrid || family == Family::Qwen3,
+            gated_attention: is_hybrid,
+            norms_add_one: is_hybrid,
+            mlx_adds_one,
+            gguf_interleaves_rope: is_llama,
+            tiled_value_heads: false,
+            gguf_has_mtp_names: false,
+            published_with_mtp_head: is_hybrid,
+            has_decision_head: false,
+            only_decides: false,
             streams,
             indexer,
             layers,
-            packing: packing(top)?.or(packing(json)?),
-            end_tokens: [end_tokens(top)?, end_tokens(json)?].concat(),
+            packing: packing(root)?.or(packing(json)?),
+            end_tokens: [end_tokens(root)?, end_tokens(json)?].concat(),
         })
     }
 
-    /// Leaves out norms, biases, gates and routers, and all that Qwen4 adds.
-    pub fn weight_count(&self) -> usize {
-        let (
-            HeadShape {
-                query,
-                key_value,
-                size,
-                ..
-            },
-            tables,
-        ) = (self.heads, if self.tied_embeddings { 1 } else { 2 });
-        let rows = self.layers.iter().map(|LayerConfig { mixer, mlp, .. }| {
-            let mixer = match mixer {
-                MixerConfig::Attention { .. } => 2 * (query + key_value) * size,
-                MixerConfig::DeltaNet(net) => net.channels() + 2 * net.value_width(),
-            };
-            mixer
-                + 3 * match mlp {
-                    MlpConfig::Dense { width } => *width,
-                    MlpConfig::Experts(own) => {
-                        own.count * own.width + own.shared_width.unwrap_or(0)
-                    }
-                }
-        });
-        (rows.sum::<usize>() + tables * self.vocab_size).saturating_mul(self.hidden)
+    /// How many residual streams lie side by side in a hidden row.
+    pub fn stream_count(&self) -> usize {
+        self.streams.map_or(1, |streams| streams.count)
     }
 
-    /// A state's size in bytes: its fixed part, and its growth with each token.
-    pub fn state_bytes(&self, head: Option<&LayerConfig>) -> (usize, usize) {
-        const FLOAT: usize = size_of::<f32>();
-        let streams = self.layers[0].stream_count() * self.hidden;
-        let (mut fixed, mut per_token) = (streams, 0);
-        for layer in self.layers.iter().chain(head) {
+    /// About how many weights the model has. This leaves out norms, biases, gates and routers, and
+    /// all that Qwen4 adds.
+    pub fn weight_count(&self) -> usize {
+        // Every matrix has the hidden size on one side, so this sums their other sides.
+        let mut rows = if self.tied_embeddings {
+            self.vocab_size
+        } else {
+            2 * self.vocab_size
+        };
+        for layer in &self.layers {
+            rows += match layer.mixer {
+                MixerConfig::Attention(_) => {
+                    2 * (self.heads.query_heads + self.heads.kv_heads) * self.heads.head_size
+                }
+                MixerConfig::DeltaNet(net) => net.channels() + 2 * net.value_width(),
+            };
+            let mlp_width = match layer.mlp {
+                MlpConfig::Dense { width } => width,
+                MlpConfig::Experts(experts) => {
+                    experts.count * experts.width + experts.shared_width.unwrap_or(0)
+                }
+            };
+            // An MLP has a gate, an up and a down projection.
+            rows += 3 * mlp_width;
+        }
+        rows.saturating_mul(self.hidden_size)
+    }
+
+    /// The size of a state, with the MTP head's layer if one is loaded.
+    pub fn state_size(&self, mtp_layer: Option<&LayerConfig>) -> StateSize {
+        const FLOAT_BYTES: usize = size_of::<f32>();
+        let hidden_width = self.stream_count() * self.hidden_size;
+        // A state keeps its last token's hidden row.
+        let mut fixed_floats = hidden_width;
+        let mut bytes_per_token = 0;
+        for layer in self.layers.iter().chain(mtp_layer) {
             match layer.mixer {
-                MixerConfig::Attention { indexer, .. } => {
-                    per_token +=
-                        2 * self.heads.key_value * self.heads.kv.head_bytes(self.heads.size);
-                    if let Some(IndexerConfig { size, sparsity, .. }) = indexer {
-                        fixed += (sparsity.group - 1) * size;
-                        per_token += (size * FLOAT).div_ceil(sparsity.group);
+                MixerConfig::Attention(attention) => {
+                    bytes_per_token += 2
+                        * self.heads.kv_heads
+                        * self.heads.kv_format.head_bytes(self.heads.head_size);
+                    if let Some(indexer) = attention.indexer {
+                        let group = indexer.sparsity.group;
+                        fixed_floats += (group - 1) * indexer.head_size;
+                        bytes_per_token += (indexer.head_size * FLOAT_BYTES).div_ceil(group);
                     }
                 }
                 MixerConfig::DeltaNet(net) => {
-                    fixed += net.value_width() * net.key_size + (net.taps - 1) * net.channels();
+                    fixed_floats +=
+                        net.value_width() * net.key_size + (net.taps - 1) * net.channels();
                 }
             }
-            fixed += layer
-                .ngrams
-                .as_ref()
-                .map_or(0, |own| (own.taps - 1) * own.longest * streams);
+            if let Some(ngrams) = &layer.ngrams {
+                fixed_floats += (ngrams.taps - 1) * ngrams.max_length * hidden_width;
+            }
         }
-        (fixed * FLOAT, per_token)
+        StateSize {
+            fixed_bytes: fixed_floats * FLOAT_BYTES,
+            bytes_per_token,
+        }
     }
 
-    /// The last layer's, which an MTP head's is like.
+    /// The last layer's MLP. An MTP head has one of the same shape.
     pub fn last_mlp(&self) -> MlpConfig {
         self.layers[self.layers.len() - 1].mlp
     }
+}
+
+fn parse_heads(json: &Json, architecture: Architecture, hidden_size: usize) -> Result<HeadShape> {
+    let query_heads = json.required("num_attention_heads", size)?;
+    let kv_heads = json
+        .optional("num_key_value_heads", size)?
+        .unwrap_or(query_heads);
+    check_divides(
+        "num_key_value_heads",
+        kv_heads,
+        "num_attention_heads",
+        query_heads,
+    )?;
+    // These are transformers' defaults for each family.
+    let default_size = match architecture.family {
+        Family::Qwen3 if !architecture.has_experts => 128,
+        family if family.is_hybrid() => 256,
+        _ => hidden_size / query_heads,
+    };
+    Ok(HeadShape {
+        query_heads,
+        kv_heads,
+        head_size: json.optional("head_dim", size)?.unwrap_or(default_size),
+        // The load options set this later.
+        kv_format: KvFormat::F32,
+    })
 }
 
 /// Qwen2.5-1M's dual chunk attention is ordinary attention up to this many tokens.

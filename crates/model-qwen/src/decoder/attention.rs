@@ -1,16 +1,18 @@
+//! Grouped-query attention, with the options of the families: biases, norms on the queries and
+//! keys, a gate on the output, and an indexer.
+
 use std::sync::Arc;
 
 use furcate_core::Result;
-use furcate_kernels::{Activation, AttentionInput, Kernels, List, Rows, Sparse};
+use furcate_kernels::{Activation, AttentionInput, Kernels, List, QkNorms, Rows, Sparse};
 
-use super::context::{Context, Forwarded};
+use super::context::{Context, MixerOutput};
 use super::indexer::Indexer;
 use super::key_shift::KeyShift;
-use super::linear::{Linear, project};
-use super::loader::Loader;
-use super::state::Memory;
-use super::storage::Storage;
-use crate::config::IndexerConfig;
+use super::linear::{LinearSpec, project, project_array};
+use super::load::{Linear, Loader, Storage};
+use super::state::LayerState;
+use crate::config::AttentionConfig;
 
 pub(super) struct Attention<S: Storage> {
     query: Linear<S>,
@@ -27,54 +29,12 @@ pub(super) struct Attention<S: Storage> {
     pub pool: Arc<S::Pool>,
 }
 
-impl<S: Storage> Attention<S> {
-    pub fn load(
-        loader: &mut Loader<S>,
-        name: &str,
-        has_rope: bool,
-        indexer: Option<IndexerConfig>,
-    ) -> Result<Self> {
-        let config = loader.config();
-        let (heads, hidden, bias) = (config.heads, config.hidden, config.query_key_value_bias);
-        let (queries, keys) = (heads.query * heads.size, heads.key_value * heads.size);
-        let gated = config.gated_attention;
-        let normed = config.query_key_norm;
-        let mut norm = |part| {
-            normed
-                .then(|| loader.norm(&format!("{name}.{part}"), heads.size))
-                .transpose()
-        };
-        let (query_norm, key_norm) = (norm("q_norm")?, norm("k_norm")?);
-        // A gated model stores each head's query and then its gate.
-        let shape = [if gated { 2 * queries } else { queries }, hidden];
-        let mut half = |half: usize| {
-            let rows = (0..shape[0]).filter(|row| !gated || row / heads.size % 2 == half);
-            loader.linear_rows(&format!("{name}.q_proj"), shape, bias, rows)
-        };
-        let (query, gate) = (half(0)?, gated.then(|| half(1)).transpose()?);
-        let indexer = indexer
-            .map(|own| Indexer::load(loader, &format!("{name}.indexer"), own))
-            .transpose()?;
-        let key_shift = if has_rope {
-            KeyShift::load(loader, &format!("{name}.k_proj"))?
-        } else {
-            None
-        };
-        let mut linear = |part, shape, bias| loader.linear(&format!("{name}.{part}"), shape, bias);
-        Ok(Self {
-            query,
-            key: linear("k_proj", [keys, hidden], bias)?,
-            value: linear("v_proj", [keys, hidden], bias)?,
-            output: linear("o_proj", [hidden, queries], config.attention_output_bias)?,
-            query_norm,
-            key_norm,
-            gate,
-            has_rope,
-            key_shift,
-            indexer,
-            pool: Default::default(),
-        })
-    }
+/// Every row has a key and a value. Only the rows whose output is needed have a query and a gate.
+struct Qkv<K: Kernels> {
+    queries: Option<Rows<K>>,
+    keys: Rows<K>,
+    values: Rows<K>,
+    gate: Option<Rows<K>>,
 }
 
 impl<K: Kernels> Attention<K> {
@@ -82,77 +42,145 @@ impl<K: Kernels> Attention<K> {
         &self,
         context: &Context<K>,
         x: &Rows<K>,
-        rows: &[usize],
-        mut past: List<Memory<K>>,
-    ) -> Forwarded<K> {
-        let &Context {
-            kernels,
-            layout,
-            config,
-            ref angles,
-            ..
-        } = context;
-        let choices = self
-            .indexer
-            .as_ref()
-            .map(|own| own.choose((context, &self.pool), x, rows, &mut past));
-        let (chosen, indexed) = choices.unwrap_or_default();
-        let (remembered, asking) = (
-            [&self.key, &self.value],
-            [&self.query].into_iter().chain(&self.gate),
-        );
-        let mut projected = if rows.len() == layout.rows() {
-            project(kernels, x, remembered.into_iter().chain(asking))
-        } else {
-            let asked =
-                (!rows.is_empty()).then(|| project(kernels, &kernels.select(x, rows), asking));
-            project(kernels, x, remembered)
-                .into_iter()
-                .chain(asked.into_iter().flatten())
-                .collect()
-        };
-        let mut keys = projected.remove(0);
-        if let Some(shift) = &self.key_shift {
-            keys = shift.apply(context, keys);
+        query_rows: &[usize],
+        mut past: List<LayerState<K>>,
+    ) -> MixerOutput<K> {
+        let kernels = context.kernels;
+        let mut chosen_groups = None;
+        let mut kept = List::new();
+        if let Some(indexer) = &self.indexer {
+            let indexed = indexer.forward(context, &self.pool, x, query_rows, &mut past);
+            chosen_groups = indexed.rows;
+            kept = indexed.kept;
         }
+
+        let mut qkv = self.project_qkv(context, x, query_rows);
+        if let Some(shift) = &self.key_shift {
+            qkv.keys = shift.forward(context, qkv.keys);
+        }
+        let norms = match (&self.query_norm, &self.key_norm) {
+            (Some(query), Some(key)) => Some(QkNorms {
+                query,
+                key,
+                epsilon: context.config.epsilon,
+            }),
+            _ => None,
+        };
         let input = AttentionInput {
-            keys,
-            values: projected.remove(0),
-            queries: (!rows.is_empty()).then(|| projected.remove(0)),
-            rows,
-            norms: self
-                .query_norm
-                .as_ref()
-                .zip(self.key_norm.as_ref())
-                .map(Into::into),
-            epsilon: config.epsilon,
-            angles: self.has_rope.then_some(angles),
-            heads: config.heads,
-            sparse: self.indexer.as_ref().map(|own| Sparse {
-                sparsity: own.sparsity,
-                chosen: chosen.as_ref(),
+            queries: qkv.queries,
+            query_rows,
+            keys: qkv.keys,
+            values: qkv.values,
+            norms,
+            angles: self.has_rope.then_some(&context.angles),
+            heads: context.config.heads,
+            sparse: self.indexer.as_ref().map(|indexer| Sparse {
+                sparsity: indexer.sparsity,
+                chosen: chosen_groups.as_ref(),
             }),
         };
-        let past = past.into_iter().map(|memory| memory.keys_values).collect();
-        let (mixed, kept) = kernels.attention(&self.pool, input, layout, past);
-        let output = mixed.map(|mut mixed| {
-            if let Some(gates) = projected.pop() {
-                mixed = kernels.gate(Activation::Sigmoid, gates, mixed);
+        let past_caches = past.into_iter().map(|state| state.kv_cache).collect();
+        let (attended, kept_caches) =
+            kernels.attention(&self.pool, input, context.layout, past_caches);
+
+        let rows = attended.map(|mut attended| {
+            if let Some(gate) = qkv.gate {
+                attended = kernels.gate(Activation::Sigmoid, gate, attended);
             }
-            self.output.apply(kernels, &mixed)
+            self.output.forward(kernels, &attended)
         });
-        let kept = kept.into_iter().zip(
-            indexed
+        // An indexer has already made the kept states, with its own part in them.
+        kept.resize_with(kept_caches.len(), LayerState::default);
+        for (state, kv_cache) in kept.iter_mut().zip(kept_caches) {
+            state.kv_cache = kv_cache;
+        }
+        MixerOutput { rows, kept }
+    }
+
+    fn project_qkv(&self, context: &Context<K>, x: &Rows<K>, query_rows: &[usize]) -> Qkv<K> {
+        let kernels = context.kernels;
+        if query_rows.len() == context.layout.rows() {
+            // All projections have the same input, so they are one operation.
+            let linears = [&self.key, &self.value, &self.query]
                 .into_iter()
-                .chain(std::iter::repeat_with(Memory::default)),
-        );
-        (
-            output,
-            kept.map(|(keys_values, rest)| Memory {
-                keys_values,
-                ..rest
-            })
-            .collect(),
-        )
+                .chain(&self.gate);
+            let mut outputs = project(kernels, x, linears).into_iter();
+            return Qkv {
+                keys: outputs.next().expect("the keys were projected"),
+                values: outputs.next().expect("the values were projected"),
+                queries: outputs.next(),
+                gate: outputs.next(),
+            };
+        }
+        let mut queries = None;
+        let mut gate = None;
+        if !query_rows.is_empty() {
+            let linears = [&self.query].into_iter().chain(&self.gate);
+            let mut outputs = project(kernels, &kernels.select(x, query_rows), linears).into_iter();
+            queries = outputs.next();
+            gate = outputs.next();
+        }
+        let [keys, values] = project_array(kernels, x, [&self.key, &self.value]);
+        Qkv {
+            queries,
+            keys,
+            values,
+            gate,
+        }
+    }
+}
+
+impl<S: Storage> Attention<S> {
+    pub fn load(loader: &mut Loader<S>, name: &str, attention: &AttentionConfig) -> Result<Self> {
+        let config = loader.config();
+        let head_size = config.heads.head_size;
+        let query_width = config.heads.query_heads * head_size;
+        let kv_width = config.heads.kv_heads * head_size;
+        let input_spec = |part: &str, outputs| {
+            LinearSpec::new(name, part, outputs, config.hidden_size).with_bias(config.qkv_bias)
+        };
+
+        let mut query_norm = None;
+        let mut key_norm = None;
+        if config.qk_norm {
+            query_norm = Some(loader.norm(&format!("{name}.q_norm"), head_size)?);
+            key_norm = Some(loader.norm(&format!("{name}.k_norm"), head_size)?);
+        }
+        let (query, gate) = if config.gated_attention {
+            // `q_proj` then has each head's query, followed by that head's gate.
+            let spec = input_spec("q_proj", 2 * query_width);
+            let (query_rows, gate_rows): (Vec<usize>, Vec<usize>) =
+                (0..spec.outputs).partition(|row| (row / head_size).is_multiple_of(2));
+            (
+                loader.linear_rows(&spec, &query_rows)?,
+                Some(loader.linear_rows(&spec, &gate_rows)?),
+            )
+        } else {
+            (loader.linear(&input_spec("q_proj", query_width))?, None)
+        };
+        let indexer = match &attention.indexer {
+            Some(indexer) => Some(Indexer::load(loader, &format!("{name}.indexer"), indexer)?),
+            None => None,
+        };
+        let key_shift = if attention.has_rope {
+            KeyShift::load(loader, &format!("{name}.k_proj"))?
+        } else {
+            None
+        };
+        let output_spec = LinearSpec::new(name, "o_proj", config.hidden_size, query_width)
+            .with_bias(config.attention_output_bias);
+        Ok(Self {
+            query,
+            key: loader.linear(&input_spec("k_proj", kv_width))?,
+            value: loader.linear(&input_spec("v_proj", kv_width))?,
+            output: loader.linear(&output_spec)?,
+            query_norm,
+            key_norm,
+            gate,
+            has_rope: attention.has_rope,
+            key_shift,
+            indexer,
+            pool: Arc::default(),
+        })
     }
 }

@@ -1,38 +1,32 @@
+//! What all layers of one pass share: the device, the rows' layout, and their RoPE angles.
+
 use std::cell::OnceCell;
 
 use furcate_core::Token;
-use furcate_kernels::{Kernels, List, RowLayout, Rows};
+use furcate_kernels::{Kernels, List, RopeAngles, RowLayout, Rows};
 
-use super::state::Memory;
-use crate::config::Config;
+use super::state::LayerState;
+use crate::config::{Config, RopeTables};
 
-/// The output for the rows that were asked for, if any were, and the memory of each kept span.
-pub(super) type Forwarded<K> = (Option<Rows<K>>, List<Memory<K>>);
+/// What a token mixer returns.
+pub(super) struct MixerOutput<K: Kernels> {
+    /// Its output for the rows that were asked for, if any were.
+    pub rows: Option<Rows<K>>,
+    /// The layer's state at the end of each kept span.
+    pub kept: List<LayerState<K>>,
+}
 
-/// What all layers of one pass share.
 pub(super) struct Context<'a, K: Kernels> {
     pub kernels: &'a K,
     pub config: &'a Config,
     pub layout: &'a RowLayout,
     pub tokens: &'a [Token],
-    /// RoPE's cosines and sines, for each row.
-    pub angles: [Rows<K>; 2],
-    group_angles: OnceCell<[Rows<K>; 2]>,
-    inverse_angles: OnceCell<[Rows<K>; 2]>,
-}
-
-fn angles<K: Kernels>(
-    kernels: &K,
-    config: &Config,
-    layout: &RowLayout,
-    back: usize,
-) -> [Rows<K>; 2] {
-    let positions = (0..layout.rows()).map(|row| layout.position(row).saturating_sub(back));
-    let shape = [layout.rows(), config.rope.pairs()];
-    config
-        .rope
-        .angles(positions)
-        .map(|values| kernels.upload(values, shape))
+    rope_positions: &'a [usize],
+    /// The angles of each row's RoPE position.
+    pub angles: RopeAngles<Rows<K>>,
+    // Few models need these two, so the first layer that does computes them.
+    group_angles: OnceCell<RopeAngles<Rows<K>>>,
+    inverse_angles: OnceCell<RopeAngles<Rows<K>>>,
 }
 
 impl<'a, K: Kernels> Context<'a, K> {
@@ -41,56 +35,76 @@ impl<'a, K: Kernels> Context<'a, K> {
         config: &'a Config,
         layout: &'a RowLayout,
         tokens: &'a [Token],
+        rope_positions: &'a [usize],
     ) -> Self {
-        let angles = angles(kernels, config, layout, 0);
+        assert_eq!(
+            rope_positions.len(),
+            layout.rows(),
+            "each row has one position"
+        );
+        let tables = config.rope.tables(rope_positions.iter().copied());
         Self {
             kernels,
             config,
             layout,
             tokens,
-            angles,
+            rope_positions,
+            angles: upload_angles(kernels, config, tables),
             group_angles: OnceCell::new(),
             inverse_angles: OnceCell::new(),
         }
     }
 
-    /// For each row, the angles of the first position of the group that it would end. All layers
-    /// have groups of one size.
-    pub fn group_angles(&self, group: usize) -> &[Rows<K>; 2] {
-        self.group_angles
-            .get_or_init(|| angles(self.kernels, self.config, self.layout, group - 1))
-    }
-
-    /// For each row, the angles that undo its own.
-    pub fn inverse_angles(&self) -> &[Rows<K>; 2] {
-        self.inverse_angles.get_or_init(|| {
-            let rope = &self.config.rope;
-            let positions = (0..self.layout.rows()).map(|row| self.layout.position(row));
-            let shape = [self.layout.rows(), rope.pairs()];
-            rope.inverse_angles(positions)
-                .map(|values| self.kernels.upload(values, shape))
+    /// For each row, the angles of the first position of the indexer's group that it would end. All
+    /// layers have groups of one size. This takes a group's RoPE positions to be consecutive.
+    pub fn group_angles(&self, group_size: usize) -> &RopeAngles<Rows<K>> {
+        self.group_angles.get_or_init(|| {
+            let group_starts = self
+                .rope_positions
+                .iter()
+                .map(|position| position.saturating_sub(group_size - 1));
+            upload_angles(
+                self.kernels,
+                self.config,
+                self.config.rope.tables(group_starts),
+            )
         })
     }
 
-    pub fn norm(&self, x: Rows<K>, weight: &Rows<K>) -> Rows<K> {
+    /// For each row, the angles that undo its rotation.
+    pub fn inverse_angles(&self) -> &RopeAngles<Rows<K>> {
+        self.inverse_angles.get_or_init(|| {
+            let tables = self
+                .config
+                .rope
+                .inverse_tables(self.rope_positions.iter().copied());
+            upload_angles(self.kernels, self.config, tables)
+        })
+    }
+
+    pub fn rms_norm(&self, x: Rows<K>, weight: &Rows<K>) -> Rows<K> {
         self.kernels.rms_norm(x, weight, self.config.epsilon)
     }
 
-    /// Each token's embedding, `copies` times in as many rows.
-    pub fn embed(&self, table: &K::Weights, copies: usize) -> Rows<K> {
-        let tokens = self
-            .tokens
-            .iter()
-            .flat_map(|&token| std::iter::repeat_n(token, copies));
-        self.kernels.embed(table, &List::from_iter(tokens))
-    }
-
-    /// The given rows of `x`, which has all of them.
-    pub fn only(&self, x: Rows<K>, rows: &[usize]) -> Rows<K> {
+    /// Some rows of `x`, which has all the rows of the pass. Selecting all of them copies nothing.
+    pub fn select(&self, x: Rows<K>, rows: &[usize]) -> Rows<K> {
         if rows.len() == self.layout.rows() {
             x
         } else {
             self.kernels.select(&x, rows)
         }
+    }
+}
+
+fn upload_angles<K: Kernels>(
+    kernels: &K,
+    config: &Config,
+    tables: RopeTables,
+) -> RopeAngles<Rows<K>> {
+    let pairs = config.rope.pairs();
+    let shape = [tables.cos.len() / pairs, pairs];
+    RopeAngles {
+        cos: kernels.upload(tables.cos, shape),
+        sin: kernels.upload(tables.sin, shape),
     }
 }

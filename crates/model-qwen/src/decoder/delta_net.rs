@@ -1,127 +1,31 @@
+//! Gated DeltaNet, the recurrent token mixer of the hybrids.
+
 use std::sync::Arc;
 
 use furcate_checkpoint::settings::unsupported;
 use furcate_core::{ErrorDetail, Result};
-use furcate_kernels::{Activation, DeltaRule, Filter, Kernels, List, Rows};
+use furcate_kernels::{Activation, DeltaGates, DeltaRule, Filter, Kernels, List, Rows};
 
-use super::context::{Context, Forwarded};
-use super::linear::{Linear, project_each};
-use super::loader::Loader;
-use super::state::Memory;
-use super::storage::Storage;
+use super::context::{Context, MixerOutput};
+use super::linear::{LinearSpec, project_array};
+use super::load::{Linear, Loader, Storage, TensorReader};
+use super::state::LayerState;
 use crate::config::DeltaNetConfig;
 
 pub(super) struct DeltaNet<S: Storage> {
-    query_key_value: Linear<S>,
+    qkv: Linear<S>,
+    /// `z` in the paper.
     output_gate: Linear<S>,
-    activation: Activation,
+    output_activation: Activation,
+    /// `a` in the paper: how much of its state each head forgets.
     decay: Linear<S>,
+    /// `b` in the paper: how strongly each head writes the new value.
     write: Linear<S>,
-    filter: Filter<S::Values>,
+    conv: Filter<S::Values>,
     rule: DeltaRule<S::Values>,
-    pub pool: Arc<S::Pool>,
     norm: S::Values,
     output: Linear<S>,
-}
-
-impl<S: Storage> DeltaNet<S> {
-    pub fn load(loader: &mut Loader<S>, name: &str, net: &DeltaNetConfig) -> Result<Self> {
-        let &DeltaNetConfig {
-            key_heads,
-            key_size,
-            value_heads,
-            value_size,
-            taps,
-            output_gate,
-        } = net;
-        let (hidden, channels) = (loader.config().hidden, net.channels());
-        let (is_gguf, tiled) = (loader.is_gguf(name), loader.config().tiled_value_heads);
-        if tiled && key_heads != value_heads && loader.adapts(name) {
-            let error = unsupported(
-                "an adapter on a GGUF's DeltaNet layers, whose heads are reordered,",
-                "use the safetensors checkpoint, and quantize it while it loads",
-            );
-            return Err(error.with_detail(ErrorDetail::Settings(&["quantize"])));
-        }
-        let mut values = |part, shape: &[usize]| loader.values(&format!("{name}.{part}"), shape);
-        let rates = values("A_log", &[value_heads])?
-            .into_iter()
-            .map(|stored| if is_gguf { -stored } else { libm::expf(stored) });
-        let decay = rates.chain(values("dt_bias", &[value_heads])?).collect();
-        // Unlike the family's other norms, this one adds nothing to its weight.
-        let norm = values("norm.weight", &[value_size])?;
-        let norm = loader.store(norm, 1);
-        let filter = loader.filter(&format!("{name}.conv1d"), [channels, taps], 1)?;
-        let rule = DeltaRule {
-            key_heads,
-            key_size,
-            value_heads,
-            value_size,
-            tiled,
-            decay: loader.store(decay, 2),
-        };
-        let (keys, values) = (key_heads * key_size, net.value_width());
-        let [query_key_value, gates] = inputs(
-            loader,
-            (name, key_heads),
-            (
-                "in_proj_qkvz",
-                [
-                    ("in_proj_qkv", &[keys, keys, values]),
-                    ("in_proj_z", &[values]),
-                ],
-            ),
-        )?;
-        let [write, decay] = inputs(
-            loader,
-            (name, key_heads),
-            (
-                "in_proj_ba",
-                [("in_proj_b", &[value_heads]), ("in_proj_a", &[value_heads])],
-            ),
-        )?;
-        Ok(Self {
-            query_key_value,
-            output_gate: gates,
-            activation: output_gate,
-            decay,
-            write,
-            output: loader.linear(&format!("{name}.out_proj"), [hidden, values], false)?,
-            rule,
-            pool: Default::default(),
-            filter,
-            norm,
-        })
-    }
-}
-
-/// Two projections, each with the outputs of its parts. Qwen3-Next fuses the two, and its rows go
-/// key head by key head, each with its share of every part.
-fn inputs<S: Storage>(
-    loader: &mut Loader<S>,
-    (name, key_heads): (&str, usize),
-    (fused, projections): (&str, [(&str, &[usize]); 2]),
-) -> Result<[Linear<S>; 2]> {
-    let (fused, hidden) = (format!("{name}.{fused}"), loader.config().hidden);
-    let outputs: usize = projections.iter().flat_map(|(_, parts)| *parts).sum();
-    let mut start = 0;
-    let [first, second] = projections.map(|(module, parts)| {
-        if !loader.has(&format!("{fused}.weight")) {
-            return loader.linear(
-                &format!("{name}.{module}"),
-                [parts.iter().sum(), hidden],
-                false,
-            );
-        }
-        let mut rows = Vec::new();
-        for share in parts.iter().map(|part| part / key_heads) {
-            let firsts = (start..outputs).step_by(outputs / key_heads);
-            rows.extend(firsts.flat_map(|first| first..first + share));
-            start += share;
-        }
-        loader.linear_rows(&fused, [outputs, hidden], false, rows)
-    });
-    Ok([first?, second?])
+    pub pool: Arc<S::Pool>,
 }
 
 impl<K: Kernels> DeltaNet<K> {
@@ -129,42 +33,154 @@ impl<K: Kernels> DeltaNet<K> {
         &self,
         context: &Context<K>,
         x: &Rows<K>,
-        rows: &[usize],
-        past: List<Memory<K>>,
-    ) -> Forwarded<K> {
-        let Context {
-            kernels, layout, ..
-        } = *context;
-        let past = past
-            .into_iter()
-            .map(|memory| (memory.window, memory.recurrent));
-        let (windows, states): (List<_>, List<_>) = past.unzip();
-        let inputs = [
-            &self.query_key_value,
-            &self.output_gate,
-            &self.decay,
-            &self.write,
-        ];
-        let [unmixed, gates, decay, write] = project_each(kernels, x, inputs);
+        output_rows: &[usize],
+        past: List<LayerState<K>>,
+    ) -> MixerOutput<K> {
+        let kernels = context.kernels;
+        let layout = context.layout;
         let pool = &self.pool;
-        let mixed = kernels.convolve(pool, &unmixed, &self.filter, layout, &windows);
-        let windows = kernels.last_rows(pool, &unmixed, self.filter.reach(), layout, &windows);
-        drop(unmixed);
+        let (past_windows, past_states): (List<_>, List<_>) = past
+            .into_iter()
+            .map(|state| (state.conv_window, state.recurrent))
+            .unzip();
+
+        let linears = [&self.qkv, &self.output_gate, &self.decay, &self.write];
+        let [qkv, output_gate, decay, write] = project_array(kernels, x, linears);
+        let convolved = kernels.convolve(pool, &qkv, &self.conv, layout, &past_windows);
+        let windows = kernels.last_rows(pool, &qkv, self.conv.history_len(), layout, &past_windows);
+        // These are the layer's widest rows, and the delta rule can reuse their memory.
+        drop(qkv);
+        let gates = DeltaGates {
+            decay: &decay,
+            write: &write,
+        };
         let (mixed, states) =
-            kernels.delta_rule(pool, mixed, [&decay, &write], &self.rule, layout, &states);
-        let output = (!rows.is_empty()).then(|| {
-            let mixed = context.norm(context.only(mixed, rows), &self.norm);
-            self.output.apply(
-                kernels,
-                &kernels.gate(self.activation, context.only(gates, rows), mixed),
-            )
+            kernels.delta_rule(pool, convolved, gates, &self.rule, layout, &past_states);
+
+        let rows = (!output_rows.is_empty()).then(|| {
+            let normed = context.rms_norm(context.select(mixed, output_rows), &self.norm);
+            let output_gate = context.select(output_gate, output_rows);
+            let gated = kernels.gate(self.output_activation, output_gate, normed);
+            self.output.forward(kernels, &gated)
         });
-        let kept = windows.into_iter().zip(states);
-        let kept = kept.map(|(window, recurrent)| Memory {
-            window,
-            recurrent,
-            ..Memory::default()
-        });
-        (output, kept.collect())
+        let kept = windows
+            .into_iter()
+            .zip(states)
+            .map(|(conv_window, recurrent)| LayerState {
+                conv_window,
+                recurrent,
+                ..LayerState::default()
+            });
+        MixerOutput {
+            rows,
+            kept: kept.collect(),
+        }
+    }
+}
+
+impl<S: Storage> DeltaNet<S> {
+    pub fn load(loader: &mut Loader<S>, name: &str, config: &DeltaNetConfig) -> Result<Self> {
+        let hidden_size = loader.config().hidden_size;
+        let tiled = loader.config().tiled_value_heads;
+        if tiled && config.key_heads != config.value_heads && loader.reader.is_adapted(name) {
+            let error = unsupported(
+                "an adapter on a GGUF's DeltaNet layers, whose heads are reordered,",
+                "use the safetensors checkpoint, and quantize it while it loads",
+            );
+            return Err(error.with_detail(ErrorDetail::Settings(&["quantize"])));
+        }
+        let decay_constants = read_decay_constants(&mut loader.reader, name, config.value_heads)?;
+        // Unlike the family's other norms, this one adds nothing to its weight.
+        let norm = loader
+            .reader
+            .values(&format!("{name}.norm.weight"), &[config.value_size])?;
+        let norm = loader.store_values(norm, 1);
+        let conv = loader.conv(&format!("{name}.conv1d"), config.channels(), config.taps)?;
+        let rule = DeltaRule {
+            key_heads: config.key_heads,
+            key_size: config.key_size,
+            value_heads: config.value_heads,
+            value_size: config.value_size,
+            tiled,
+            decay: loader.store_values(decay_constants, 2),
+        };
+
+        // Qwen3-Next fuses the input projections in pairs. Later families have a module for each.
+        let key_width = config.key_width();
+        let value_width = config.value_width();
+        let qkvz = FusedProjection {
+            module: "in_proj_qkvz",
+            part_widths: &[key_width, key_width, value_width, value_width],
+        };
+        let ba = FusedProjection {
+            module: "in_proj_ba",
+            part_widths: &[config.value_heads, config.value_heads],
+        };
+        let mut input = |module: &str, fused: &FusedProjection, parts: &[usize]| {
+            let rows = fused.rows_of(parts, config.key_heads);
+            if loader
+                .reader
+                .has(&format!("{name}.{}.weight", fused.module))
+            {
+                loader.linear_rows(
+                    &LinearSpec::new(name, fused.module, fused.width(), hidden_size),
+                    &rows,
+                )
+            } else {
+                loader.linear(&LinearSpec::new(name, module, rows.len(), hidden_size))
+            }
+        };
+        Ok(Self {
+            qkv: input("in_proj_qkv", &qkvz, &[0, 1, 2])?,
+            output_gate: input("in_proj_z", &qkvz, &[3])?,
+            write: input("in_proj_b", &ba, &[0])?,
+            decay: input("in_proj_a", &ba, &[1])?,
+            output: loader.linear(&LinearSpec::new(name, "out_proj", hidden_size, value_width))?,
+            output_activation: config.output_gate,
+            conv,
+            rule,
+            norm,
+            pool: Arc::default(),
+        })
+    }
+}
+
+/// Each value head's decay rate, and then each one's bias.
+fn read_decay_constants(reader: &mut TensorReader, name: &str, heads: usize) -> Result<Vec<f32>> {
+    let is_gguf = reader.is_gguf(name);
+    let mut constants = reader.values(&format!("{name}.A_log"), &[heads])?;
+    for rate in &mut constants {
+        // llama.cpp's converter stores `-exp(A_log)`.
+        *rate = if is_gguf { -*rate } else { libm::expf(*rate) };
+    }
+    constants.extend(reader.values(&format!("{name}.dt_bias"), &[heads])?);
+    Ok(constants)
+}
+
+/// A matrix with several projections in it. Its rows go key head by key head, and each head has its
+/// share of every part.
+struct FusedProjection<'a> {
+    module: &'a str,
+    part_widths: &'a [usize],
+}
+
+impl FusedProjection<'_> {
+    fn width(&self) -> usize {
+        self.part_widths.iter().sum()
+    }
+
+    /// The rows of some parts, one whole part after another.
+    fn rows_of(&self, parts: &[usize], key_heads: usize) -> Vec<usize> {
+        let rows_per_head = self.width() / key_heads;
+        let mut rows = Vec::new();
+        for &part in parts {
+            let offset = self.part_widths[..part].iter().sum::<usize>() / key_heads;
+            let share = self.part_widths[part] / key_heads;
+            for head in 0..key_heads {
+                let first = head * rows_per_head + offset;
+                rows.extend(first..first + share);
+            }
+        }
+        rows
     }
 }

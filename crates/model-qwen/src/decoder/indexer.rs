@@ -1,15 +1,15 @@
-//! Picks the groups of positions that each query attends to.
+//! Qwen4's indexer, which picks the groups of positions that each query attends to.
 
 use std::mem::take;
+use std::ops::Range;
 
 use furcate_core::Result;
-use furcate_kernels::{Dims, Filter, IndexInput, Kernels, List, Rows, Sparsity};
+use furcate_kernels::{Dims, Filter, IndexInput, Kernels, List, Norm, RopeAngles, Rows, Sparsity};
 
-use super::context::Context;
-use super::linear::Linear;
-use super::loader::Loader;
-use super::state::Memory;
-use super::storage::Storage;
+use super::context::{Context, MixerOutput};
+use super::linear::LinearSpec;
+use super::load::{Linear, Loader, Storage};
+use super::state::LayerState;
 use crate::config::IndexerConfig;
 
 pub(super) struct Indexer<S: Storage> {
@@ -17,107 +17,127 @@ pub(super) struct Indexer<S: Storage> {
     key: Linear<S>,
     query_norm: S::Values,
     key_norm: S::Values,
-    /// Averages the keys of a group.
-    mean: Filter<S::Values>,
+    /// A convolution that averages the keys of a group.
+    group_mean: Filter<S::Values>,
     pub sparsity: Sparsity,
 }
 
-impl<S: Storage> Indexer<S> {
-    pub fn load(loader: &mut Loader<S>, name: &str, config: IndexerConfig) -> Result<Self> {
-        let (
-            IndexerConfig {
-                heads,
-                size,
-                sparsity,
-            },
-            hidden,
-        ) = (config, loader.config().hidden);
-        let (queries, is_split) = (heads * size, loader.has(&format!("{name}.q_proj.weight")));
-        let mut linear = |part: &str, rows: std::ops::Range<usize>| match is_split {
-            true => loader.linear(&format!("{name}.{part}"), [rows.len(), hidden], false),
-            false => {
-                let module = format!("{name}.index_qk_proj");
-                loader.linear_rows(&module, [queries + size, hidden], false, rows)
-            }
-        };
-        let (query, key) = (
-            linear("q_proj", 0..queries)?,
-            linear("k_proj", queries..queries + size)?,
-        );
-        let taps = vec![1.0 / sparsity.group as f32; sparsity.group * size];
-        Ok(Self {
-            query,
-            key,
-            query_norm: loader.norm(&format!("{name}.q_layernorm"), size)?,
-            key_norm: loader.norm(&format!("{name}.k_layernorm"), size)?,
-            mean: Filter {
-                taps: loader.store(taps, sparsity.group),
-                dilation: 1,
-                silu: false,
-            },
-            sparsity,
-        })
-    }
-}
-
 impl<K: Kernels> Indexer<K> {
-    /// The groups of each of `rows`, unless all see everything, and its part of each kept memory.
-    pub fn choose(
+    /// The output has the chosen groups of each of `query_rows`. It has no rows while the sequences
+    /// are so short that every query sees everything. The indexer takes its part out of `past`.
+    pub fn forward(
         &self,
-        (context, pool): (&Context<K>, &K::Pool),
+        context: &Context<K>,
+        pool: &K::StatePool,
         x: &Rows<K>,
-        rows: &[usize],
-        past: &mut [Memory<K>],
-    ) -> (Option<Rows<K>>, List<Memory<K>>) {
-        let (
-            &Context {
-                kernels,
-                layout,
-                config,
-                ..
-            },
-            sparsity,
-        ) = (context, self.sparsity);
-        let past = past
+        query_rows: &[usize],
+        past: &mut [LayerState<K>],
+    ) -> MixerOutput<K> {
+        let kernels = context.kernels;
+        let layout = context.layout;
+        let sparsity = self.sparsity;
+        let past_windows: List<_> = past
             .iter_mut()
-            .map(|own| (take(&mut own.window), take(&mut own.group_keys)));
-        let (windows, groups): (List<_>, List<_>) = past.unzip();
-        let turn = |x, norm: &Rows<K>, angles| {
-            kernels.rope(x, Some((norm, config.epsilon)), norm.dims()[1], angles)
-        };
+            .map(|state| take(&mut state.conv_window))
+            .collect();
+        let past_groups: List<_> = past
+            .iter_mut()
+            .map(|state| take(&mut state.group_keys))
+            .collect();
 
-        let keys = self.key.apply(kernels, x);
-        let means = kernels.convolve(pool, &keys, &self.mean, layout, &windows);
-        let windows = kernels.last_rows(pool, &keys, self.mean.reach(), layout, &windows);
-        let keys = turn(means, &self.key_norm, context.group_angles(sparsity.group));
+        let keys = self.key.forward(kernels, x);
+        let means = kernels.convolve(pool, &keys, &self.group_mean, layout, &past_windows);
+        let windows = kernels.last_rows(
+            pool,
+            &keys,
+            self.group_mean.history_len(),
+            layout,
+            &past_windows,
+        );
+        let group_keys = norm_and_rotate(
+            context,
+            means,
+            &self.key_norm,
+            context.group_angles(sparsity.group),
+        );
 
-        let drops = rows
+        let must_choose = query_rows
             .iter()
             .any(|&row| sparsity.dropped(layout.position(row)) > 0);
-        let angles = drops.then(|| context.angles.clone().map(|all| context.only(all, rows)));
-        let queries = angles.as_ref().map(|angles| {
-            turn(
-                self.query.apply(kernels, &context.only(x.clone(), rows)),
-                &self.query_norm,
-                angles,
-            )
+        let queries = must_choose.then(|| {
+            let angles = RopeAngles {
+                cos: context.select(context.angles.cos.clone(), query_rows),
+                sin: context.select(context.angles.sin.clone(), query_rows),
+            };
+            let queries = self
+                .query
+                .forward(kernels, &context.select(x.clone(), query_rows));
+            norm_and_rotate(context, queries, &self.query_norm, &angles)
         });
         let input = IndexInput {
             queries,
-            rows,
-            keys,
+            query_rows,
+            keys: group_keys,
             sparsity,
         };
-        let (chosen, groups) = kernels.choose_groups(pool, input, layout, groups);
-        let kept = windows.into_iter().zip(groups);
-        (
-            chosen,
-            kept.map(|(window, group_keys)| Memory {
-                window,
+        let (chosen, groups) = kernels.choose_groups(pool, input, layout, past_groups);
+
+        let kept = windows
+            .into_iter()
+            .zip(groups)
+            .map(|(conv_window, group_keys)| LayerState {
+                conv_window,
                 group_keys,
-                ..Memory::default()
-            })
-            .collect(),
-        )
+                ..LayerState::default()
+            });
+        MixerOutput {
+            rows: chosen,
+            kept: kept.collect(),
+        }
+    }
+}
+
+fn norm_and_rotate<K: Kernels>(
+    context: &Context<K>,
+    x: Rows<K>,
+    weight: &Rows<K>,
+    angles: &RopeAngles<Rows<K>>,
+) -> Rows<K> {
+    let [_, head_size] = weight.dims();
+    let norm = Norm {
+        weight,
+        epsilon: context.config.epsilon,
+    };
+    context.kernels.rope(x, Some(norm), head_size, angles)
+}
+
+impl<S: Storage> Indexer<S> {
+    pub fn load(loader: &mut Loader<S>, name: &str, config: &IndexerConfig) -> Result<Self> {
+        let hidden_size = loader.config().hidden_size;
+        let query_width = config.query_heads * config.head_size;
+        let fused_width = query_width + config.head_size;
+        // A GGUF has two projections, and transformers one with the queries' rows first.
+        let is_split = loader.reader.has(&format!("{name}.q_proj.weight"));
+        let mut linear = |part: &str, fused_rows: Range<usize>| {
+            if is_split {
+                return loader.linear(&LinearSpec::new(name, part, fused_rows.len(), hidden_size));
+            }
+            let fused = LinearSpec::new(name, "index_qk_proj", fused_width, hidden_size);
+            loader.linear_rows(&fused, &Vec::from_iter(fused_rows))
+        };
+        let group = config.sparsity.group;
+        let mean_taps = vec![1.0 / group as f32; group * config.head_size];
+        Ok(Self {
+            query: linear("q_proj", 0..query_width)?,
+            key: linear("k_proj", query_width..fused_width)?,
+            query_norm: loader.norm(&format!("{name}.q_layernorm"), config.head_size)?,
+            key_norm: loader.norm(&format!("{name}.k_layernorm"), config.head_size)?,
+            group_mean: Filter {
+                taps: loader.store_values(mean_taps, group),
+                dilation: 1,
+                silu: false,
+            },
+            sparsity: config.sparsity,
+        })
     }
 }

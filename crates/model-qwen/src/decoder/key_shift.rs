@@ -1,54 +1,50 @@
 //! Takes a large constant out of the keys before the KV cache rounds them.
 //!
 //! Qwen2's keys have large biases, which would take most of a rounded key's precision. Where RoPE
-//! hardly turns them, they are nearly the same in every key. And a vector that is subtracted from
+//! hardly rotates them, they are nearly the same in every key. And a vector that is subtracted from
 //! every key lowers all of a query's scores alike, which the softmax does not see.
 
 use furcate_core::Result;
 use furcate_kernels::{Kernels, KvFormat, List, Rows};
 
 use super::context::Context;
-use super::loader::Loader;
-use super::storage::Storage;
+use super::load::{Loader, Storage};
 
-/// One row: the negated bias in the dimensions that turn slowly, and zeros in the others.
+/// One row: the negated bias in the dimensions that rotate slowly, and zeros in the others.
 pub(super) struct KeyShift<S: Storage>(S::Values);
 
-impl<S: Storage> KeyShift<S> {
-    /// For a layer with RoPE, if its keys have such a bias and are rounded.
-    pub fn load(loader: &mut Loader<S>, key_module: &str) -> Result<Option<Self>> {
-        let config = loader.config();
-        let heads = config.heads;
-        // A norm would change the bias, and interleaved dimensions are another family's.
-        let keeps_bias = !config.query_key_norm && !config.gguf_interleaves_rope;
-        if heads.kv == KvFormat::F32 || !config.query_key_value_bias || !keeps_bias {
-            return Ok(None);
-        }
-        let bias = loader.values(
-            &format!("{key_module}.bias"),
-            &[heads.key_value * heads.size],
-        )?;
-        let shift = bias.iter().enumerate().map(|(column, &bias)| {
-            if config.rope.turns_slowly(column % heads.size) {
-                -bias
-            } else {
-                0.0
-            }
-        });
-        Ok(Some(Self(loader.store(shift.collect(), 1))))
+impl<K: Kernels> KeyShift<K> {
+    /// `keys` have not been through RoPE yet. So the shift is rotated backwards first, and RoPE then
+    /// makes it the same at every position.
+    pub fn forward(&self, context: &Context<K>, keys: Rows<K>) -> Rows<K> {
+        let kernels = context.kernels;
+        let head_size = context.config.heads.head_size;
+        let shifts = kernels.select(&self.0, &List::from_elem(0, context.layout.rows()));
+        let shifts = kernels.rope(shifts, None, head_size, context.inverse_angles());
+        kernels.add(keys, shifts)
     }
 }
 
-impl<K: Kernels> KeyShift<K> {
-    /// `keys` come before RoPE. So the shift is turned back first, and RoPE then makes it the same
-    /// for every position.
-    pub fn apply(&self, context: &Context<K>, keys: Rows<K>) -> Rows<K> {
-        let kernels = context.kernels;
-        let shifts = kernels.select(&self.0, &List::from_elem(0, context.layout.rows()));
-        let head_size = context.config.heads.size;
-        kernels.add(
-            keys,
-            kernels.rope(shifts, None, head_size, context.inverse_angles()),
-        )
+impl<S: Storage> KeyShift<S> {
+    /// The shift of a layer with RoPE, if its keys have such a bias and the KV cache rounds them.
+    pub fn load(loader: &mut Loader<S>, key_module: &str) -> Result<Option<Self>> {
+        let config = loader.config();
+        let heads = config.heads;
+        // A norm would change the bias, and the family whose GGUFs interleave RoPE is not Qwen2.
+        let has_qwen2_bias = config.qkv_bias && !config.qk_norm && !config.gguf_interleaves_rope;
+        if heads.kv_format == KvFormat::F32 || !has_qwen2_bias {
+            return Ok(None);
+        }
+        let bias = loader.reader.values(
+            &format!("{key_module}.bias"),
+            &[heads.kv_heads * heads.head_size],
+        )?;
+        let mut shift = vec![0.0; bias.len()];
+        for (column, bias) in bias.into_iter().enumerate() {
+            if config.rope.rotates_slowly(column % heads.head_size) {
+                shift[column] = -bias;
+            }
+        }
+        Ok(Some(Self(loader.store_values(shift, 1))))
     }
 }

@@ -1,22 +1,24 @@
+//! One layer: a token mixer and then an MLP, each with a norm before it and a residual around it.
+
 use furcate_core::Result;
 use furcate_kernels::{Kernels, List};
 
 use super::attention::Attention;
 use super::context::Context;
 use super::delta_net::DeltaNet;
-use super::loader::Loader;
-use super::mlp::FeedForward;
+use super::load::{Loader, Storage};
+use super::mlp::Mlp;
+use super::moe::MixtureOfExperts;
 use super::ngrams::NGrams;
-use super::residual::{Inlet, Residual};
-use super::state::Memory;
-use super::storage::Storage;
-use crate::config::{LayerConfig, MixerConfig};
+use super::residual::{NormSite, PreNorm, Residual};
+use super::state::LayerState;
+use crate::config::{LayerConfig, MixerConfig, MlpConfig};
 
 pub(super) struct Layer<S: Storage> {
     ngrams: Option<NGrams<S>>,
-    mixer_inlet: Inlet<S>,
+    mixer_norm: PreNorm<S>,
     mixer: Mixer<S>,
-    mlp_inlet: Inlet<S>,
+    mlp_norm: PreNorm<S>,
     mlp: FeedForward<S>,
 }
 
@@ -25,95 +27,123 @@ enum Mixer<S: Storage> {
     DeltaNet(DeltaNet<S>),
 }
 
-/// The residual of the rows that were asked for, if any were, and the memory of each kept span.
-type Passed<K> = (Option<Residual<K>>, List<Memory<K>>);
+enum FeedForward<S: Storage> {
+    Dense(Mlp<S::Matrix>),
+    Experts(Box<MixtureOfExperts<S>>),
+}
 
-impl<S: Storage> Layer<S> {
-    pub fn load(loader: &mut Loader<S>, name: &str, config: &LayerConfig) -> Result<Self> {
-        let prefix = &format!("{name}.");
-        let ngrams = config.ngrams.as_ref().map(|ngrams| {
-            NGrams::load(
-                loader,
-                &format!("{name}.ple"),
-                ngrams,
-                config.stream_count(),
-            )
-        });
-        Ok(Self {
-            ngrams: ngrams.transpose()?,
-            mixer_inlet: Inlet::load(
-                loader,
-                prefix,
-                ["input_layernorm", "attn_hyper_connection"],
-                config.streams,
-            )?,
-            mixer: match config.mixer {
-                MixerConfig::Attention { has_rope, indexer } => Mixer::Attention(Attention::load(
-                    loader,
-                    &format!("{name}.self_attn"),
-                    has_rope,
-                    indexer,
-                )?),
-                MixerConfig::DeltaNet(net) => Mixer::DeltaNet(DeltaNet::load(
-                    loader,
-                    &format!("{name}.linear_attn"),
-                    &net,
-                )?),
-            },
-            mlp_inlet: Inlet::load(
-                loader,
-                prefix,
-                ["post_attention_layernorm", "mlp_hyper_connection"],
-                config.streams,
-            )?,
-            mlp: FeedForward::load(loader, &format!("{name}.mlp"), &config.mlp)?,
-        })
-    }
+pub(super) struct LayerOutput<K: Kernels> {
+    /// The residual of the rows that were asked for, if any were.
+    pub residual: Option<Residual<K>>,
+    /// The layer's state at the end of each kept span.
+    pub kept: List<LayerState<K>>,
 }
 
 impl<K: Kernels> Layer<K> {
-    /// Keeps its memory where the same layer of another copy of the model does.
-    pub fn share_pool(&mut self, other: &Self) {
-        match (&mut self.mixer, &other.mixer) {
-            (Mixer::Attention(own), Mixer::Attention(other)) => own.pool = other.pool.clone(),
-            (Mixer::DeltaNet(own), Mixer::DeltaNet(other)) => own.pool = other.pool.clone(),
-            _ => unreachable!("both come from one config"),
-        }
-        if let Some((own, other)) = self.ngrams.as_mut().zip(other.ngrams.as_ref()) {
-            own.pool = other.pool.clone();
-        }
-    }
-
+    /// `residual` has all rows of the pass, and the result only `output_rows`. `past` is the layer's
+    /// state at each root.
     pub fn forward(
         &self,
         context: &Context<K>,
         mut residual: Residual<K>,
-        rows: &[usize],
-        mut past: List<Memory<K>>,
-    ) -> Result<Passed<K>> {
-        let (kernels, mut recent) = (context.kernels, Vec::new());
+        output_rows: &[usize],
+        mut past: List<LayerState<K>>,
+    ) -> Result<LayerOutput<K>> {
+        let kernels = context.kernels;
+        let epsilon = context.config.epsilon;
+
+        let mut kept_ngrams = Vec::new();
         if let Some(ngrams) = &self.ngrams {
-            let streams;
-            (streams, recent) = ngrams.add_to(context, residual.into_rows(kernels), &mut past)?;
-            residual = Residual::new(streams);
+            let output = ngrams.forward(context, residual.into_rows(kernels), &mut past)?;
+            residual = Residual::new(output.streams);
+            kept_ngrams = output.kept;
         }
-        let (residual, input) = self.mixer_inlet.read(context, residual);
-        let (mixed, mut kept) = match &self.mixer {
-            Mixer::Attention(attention) => attention.forward(context, &input, rows, past),
-            Mixer::DeltaNet(net) => net.forward(context, &input, rows, past),
+
+        // x += mixer(norm(x))
+        let (residual, normed) = self.mixer_norm.forward(kernels, residual, epsilon);
+        let mixer_output = match &self.mixer {
+            Mixer::Attention(attention) => attention.forward(context, &normed, output_rows, past),
+            Mixer::DeltaNet(delta_net) => delta_net.forward(context, &normed, output_rows, past),
         };
-        kept.iter_mut()
-            .zip(recent)
-            .for_each(|(memory, own)| memory.ngrams = own);
-        let Some(mixed) = mixed else {
-            return Ok((None, kept));
+        let mut kept = mixer_output.kept;
+        for (state, ngrams) in kept.iter_mut().zip(kept_ngrams) {
+            state.ngrams = ngrams;
+        }
+        let Some(mixed) = mixer_output.rows else {
+            return Ok(LayerOutput {
+                residual: None,
+                kept,
+            });
         };
-        let (residual, input) = self
-            .mlp_inlet
-            .read(context, residual.only(context, rows).plus(kernels, mixed));
-        Ok((
-            Some(residual.plus(kernels, self.mlp.forward(kernels, &input)?)),
+        let residual = residual.select(context, output_rows).plus(kernels, mixed);
+
+        // x += mlp(norm(x))
+        let (residual, normed) = self.mlp_norm.forward(kernels, residual, epsilon);
+        let mlp_output = match &self.mlp {
+            FeedForward::Dense(mlp) => mlp.forward(kernels, &normed),
+            FeedForward::Experts(experts) => experts.forward(kernels, &normed)?,
+        };
+        let residual = residual.plus(kernels, mlp_output);
+        Ok(LayerOutput {
+            residual: Some(residual),
             kept,
-        ))
+        })
+    }
+
+    /// Keeps its states in the pools of the same layer of another copy of the model.
+    pub fn share_pools_of(&mut self, original: &Self) {
+        match (&mut self.mixer, &original.mixer) {
+            (Mixer::Attention(copy), Mixer::Attention(original)) => {
+                copy.pool = original.pool.clone()
+            }
+            (Mixer::DeltaNet(copy), Mixer::DeltaNet(original)) => copy.pool = original.pool.clone(),
+            _ => unreachable!("both come from one config"),
+        }
+        if let (Some(copy), Some(original)) = (&mut self.ngrams, &original.ngrams) {
+            copy.pool = original.pool.clone();
+        }
+    }
+}
+
+impl<S: Storage> Layer<S> {
+    /// `prefix` is the start of its tensors' names, such as `layers.3.`.
+    pub fn load(loader: &mut Loader<S>, prefix: &str, config: &LayerConfig) -> Result<Self> {
+        let ngrams = match &config.ngrams {
+            Some(ngrams) => Some(NGrams::load(
+                loader,
+                &format!("{prefix}ple"),
+                ngrams,
+                config.stream_count(),
+            )?),
+            None => None,
+        };
+        let mixer_norm = PreNorm::load(loader, prefix, NormSite::Mixer, config.streams)?;
+        let mixer = match &config.mixer {
+            MixerConfig::Attention(attention) => Mixer::Attention(Attention::load(
+                loader,
+                &format!("{prefix}self_attn"),
+                attention,
+            )?),
+            MixerConfig::DeltaNet(delta_net) => Mixer::DeltaNet(DeltaNet::load(
+                loader,
+                &format!("{prefix}linear_attn"),
+                delta_net,
+            )?),
+        };
+        let mlp_norm = PreNorm::load(loader, prefix, NormSite::Mlp, config.streams)?;
+        let mlp_name = format!("{prefix}mlp");
+        let mlp = match config.mlp {
+            MlpConfig::Dense { width } => FeedForward::Dense(Mlp::load(loader, &mlp_name, width)?),
+            MlpConfig::Experts(experts) => FeedForward::Experts(Box::new(MixtureOfExperts::load(
+                loader, &mlp_name, experts,
+            )?)),
+        };
+        Ok(Self {
+            ngrams,
+            mixer_norm,
+            mixer,
+            mlp_norm,
+            mlp,
+        })
     }
 }

@@ -1,144 +1,159 @@
-//! Loads a checkpoint without reading its weights, to check it.
+//! A dry run of loading, which reads no matrices. It checks a checkpoint's tensors and measures them.
 
 use furcate_checkpoint::adapter::{self, Adapter};
 use furcate_checkpoint::decision;
 use furcate_checkpoint::files::damaged;
 use furcate_core::Result;
 
-use super::loader::Loader;
-use super::storage::{Tally, size_in_memory};
-use super::weights::{EMBEDDING, Weights};
-use crate::config::{ExpertsConfig, MlpConfig};
-use crate::head;
+use super::load::{ByteCounter, Loader, TensorReader, size_in_memory};
+use super::weights::Weights;
+use crate::config::MlpConfig;
 use crate::sources::Sources;
+use crate::tensor_names::{EMBEDDING, MTP_LAYER_PREFIX, MTP_PREFIX};
 
 /// Parts of a checkpoint that text need not go through.
-const SKIPPED_PREFIXES: [&str; 5] = ["visual.", "vision_tower.", "v.", "mm.", head::PREFIX];
+const SKIPPED_PREFIXES: [&str; 5] = ["visual.", "vision_tower.", "v.", "mm.", MTP_PREFIX];
 /// What the config gives too, and the scales of another engine's KV cache.
 const SKIPPED_ENDINGS: [&str; 3] = [
     "rotary_emb.inv_freq",
     "self_attn.k_scale",
     "self_attn.v_scale",
 ];
-
-/// The matrix that projects onto the vocabulary, and the weight of the norm before it.
-#[cfg(feature = "unstable-training")]
-pub(crate) fn output(sources: &Sources) -> Result<(furcate_checkpoint::View, Option<Vec<f32>>)> {
-    let (
-        tally,
-        &crate::config::Config {
-            vocab_size, hidden, ..
-        },
-    ) = (Tally::default(), &sources.config);
-    let mut loader = Loader::new(&tally, sources);
-    let name = if loader.has_own_output()? {
-        "lm_head.weight"
-    } else {
-        EMBEDDING
-    };
-    Ok((
-        loader.view(name, &[vocab_size, hidden])?,
-        final_norm(sources)?,
-    ))
-}
-
-/// The weight of the norm after the last layer. Several residual streams have a mixer instead.
-pub(crate) fn final_norm(sources: &Sources) -> Result<Option<Vec<f32>>> {
-    let weight =
-        || Loader::new(&Tally::default(), sources).norm_weight("norm", sources.config.hidden);
-    sources.config.streams.is_none().then(weight).transpose()
-}
+/// An expert has a gate, an up and a down projection.
+const PROJECTIONS_PER_EXPERT: usize = 3;
 
 /// What a model's weights would take if all were in memory, in bytes. N-gram tables never are.
 #[derive(Clone, Copy)]
-pub(crate) struct Sizes {
-    pub all: usize,
-    /// The experts that could stay on disk, and the most of those that one layer needs at once.
+pub(crate) struct WeightSizes {
+    pub total: usize,
+    /// The experts that could stay on disk.
     pub experts: usize,
-    pub layer_experts: usize,
-    /// What one token does not read: the experts that it passes by, and an untied embedding.
-    pub idle: usize,
+    /// The most of those that one layer has.
+    pub max_layer_experts: usize,
+    /// What one token does not read: the experts that it is not routed to, and an untied embedding.
+    pub inactive: usize,
 }
 
 /// Checks that every tensor is used at the right shape or knowingly skipped, and measures those
 /// that are used.
-pub(crate) fn measure(sources: &Sources) -> Result<Sizes> {
-    let tally = Tally::default();
-    let mut loader = Loader::new(&tally, sources);
+pub(crate) fn check_and_measure(sources: &Sources) -> Result<WeightSizes> {
+    let counter = ByteCounter::default();
+    let mut loader = Loader::new(&counter, sources);
     Weights::load(&mut loader)?;
+    let mut reader = loader.reader;
 
-    let skipped = |name: &str| {
-        SKIPPED_PREFIXES
-            .iter()
-            .any(|prefix| name.starts_with(prefix))
-    };
-    let derived = |name: &str| {
-        name.starts_with("lm_head.") || SKIPPED_ENDINGS.iter().any(|ending| name.ends_with(ending))
-    };
-    let mut unused = sources
-        .tensors
-        .names()
-        .filter(|name| !loader.used.contains(*name));
-    let decides = |name: &str| sources.config.has_decision_head && name.starts_with(decision::HEAD);
-    if let Some(name) = unused.find(|name| !skipped(name) && !derived(name) && !decides(name)) {
-        let cause = format!(
-            "the tensor {name} has no place in the model that config.json describes; \
-                 the config and the weights must come from the same model"
-        );
-        return Err(damaged(sources.tensors.folder(), cause));
+    check_model_tensors_used(&reader)?;
+    if sources.mtp.is_some() {
+        check_mtp_tensors_used(&reader)?;
     }
-    let head = sources.holding(head::PREFIX);
-    let stray = |name: &&str| name.starts_with("mtp.layers.0.") && !loader.used.contains(*name);
-    if let Some(name) = head.names().find(stray).filter(|_| sources.head.is_some()) {
-        let cause = format!("the tensor {name} has no place in an MTP head for this model");
-        return Err(damaged(head.folder(), cause));
+    if let Some(adapter) = &sources.adapter {
+        check_adapter_tensors_used(&reader, adapter)?;
     }
-    if let Some(Adapter { tensors, .. }) = &sources.adapter {
-        let adapts_skipped = |name: &str| {
-            let module = name.split(".lora_").next().unwrap_or_default();
-            skipped(name) && loader.has(&format!("{module}.weight"))
-        };
-        let mut unused = tensors
-            .names()
-            .filter(|name| !loader.adapted.contains(*name));
-        if let Some(name) = unused.find(|name| !adapts_skipped(name)) {
-            let cause = format!(
-                "the tensor {name} matches no projection of this model; \
-                     use the model that the adapter was trained on, or {}",
-                adapter::MERGE
-            );
-            return Err(damaged(tensors.folder(), cause));
-        }
-    }
-    let layer_experts = loader
-        .stack_bytes
-        .chunks(3)
-        .map(|layer| layer.iter().sum())
-        .max()
-        .unwrap_or(0);
-    let (experts, idle) = (loader.stack_bytes.iter().sum(), idle_bytes(&mut loader)?);
-    Ok(Sizes {
-        all: tally.0.get(),
+
+    let experts = loader.offloadable_bytes.iter().sum();
+    let layers = loader.offloadable_bytes.chunks(PROJECTIONS_PER_EXPERT);
+    Ok(WeightSizes {
+        total: counter.bytes(),
         experts,
-        layer_experts,
-        idle,
+        max_layer_experts: layers.map(|layer| layer.iter().sum()).max().unwrap_or(0),
+        inactive: inactive_bytes(&mut reader, experts)?,
     })
 }
 
-fn idle_bytes(loader: &mut Loader<Tally>) -> Result<usize> {
-    let config = loader.config();
-    let experts = config.layers.iter().find_map(|layer| match layer.mlp {
-        MlpConfig::Experts(ExpertsConfig { count, active, .. }) => {
-            Some(loader.stack_bytes.iter().sum::<usize>() / count * (count - active))
+fn is_in_skipped_part(name: &str) -> bool {
+    SKIPPED_PREFIXES
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
+}
+
+fn check_model_tensors_used(reader: &TensorReader) -> Result<()> {
+    let tensors = &reader.sources.tensors;
+    for name in tensors.names() {
+        let is_redundant = name.starts_with("lm_head.")
+            || SKIPPED_ENDINGS.iter().any(|ending| name.ends_with(ending));
+        let is_decision_head =
+            reader.config().has_decision_head && name.starts_with(decision::HEAD_PREFIX);
+        if reader.used.contains(name)
+            || is_in_skipped_part(name)
+            || is_redundant
+            || is_decision_head
+        {
+            continue;
         }
-        MlpConfig::Dense { .. } => None,
-    });
-    let embedding =
-        size_in_memory(&loader.weights(EMBEDDING, &[config.vocab_size, config.hidden])?);
-    Ok(experts.unwrap_or(0)
-        + if loader.has_own_output()? {
-            embedding
-        } else {
-            0
-        })
+        let cause = format!(
+            "the tensor {name} has no place in the model that config.json describes; \
+             the config and the weights must come from the same model"
+        );
+        return Err(damaged(tensors.folder(), cause));
+    }
+    Ok(())
+}
+
+fn check_mtp_tensors_used(reader: &TensorReader) -> Result<()> {
+    let tensors = reader.sources.tensors_for(MTP_PREFIX);
+    for name in tensors.names() {
+        if name.starts_with(MTP_LAYER_PREFIX) && !reader.used.contains(name) {
+            let cause = format!("the tensor {name} has no place in an MTP head for this model");
+            return Err(damaged(tensors.folder(), cause));
+        }
+    }
+    Ok(())
+}
+
+fn check_adapter_tensors_used(reader: &TensorReader, adapter: &Adapter) -> Result<()> {
+    for name in adapter.tensors.names() {
+        let module = name.split(".lora_").next().unwrap_or_default();
+        let adapts_skipped_part =
+            is_in_skipped_part(name) && reader.has(&format!("{module}.weight"));
+        if reader.used_of_adapter.contains(name) || adapts_skipped_part {
+            continue;
+        }
+        let cause = format!(
+            "the tensor {name} matches no projection of this model; \
+             use the model that the adapter was trained on, or {}",
+            adapter::MERGE_REMEDY
+        );
+        return Err(damaged(adapter.tensors.folder(), cause));
+    }
+    Ok(())
+}
+
+fn inactive_bytes(reader: &mut TensorReader, expert_bytes: usize) -> Result<usize> {
+    let experts = reader
+        .config()
+        .layers
+        .iter()
+        .find_map(|layer| match layer.mlp {
+            MlpConfig::Experts(experts) => Some(experts),
+            MlpConfig::Dense { .. } => None,
+        });
+    let mut bytes = 0;
+    if let Some(experts) = experts {
+        bytes += expert_bytes / experts.count * (experts.count - experts.active);
+    }
+    if reader.has_untied_lm_head()? {
+        bytes += size_in_memory(&reader.vocabulary_matrix(EMBEDDING)?);
+    }
+    Ok(bytes)
+}
+
+/// The weight of the norm after the last layer. A model with several residual streams has none.
+pub(crate) fn final_norm_weight(sources: &Sources) -> Result<Option<Vec<f32>>> {
+    if sources.config.streams.is_some() {
+        return Ok(None);
+    }
+    TensorReader::new(sources)
+        .norm_weight("norm", sources.config.hidden_size)
+        .map(Some)
+}
+
+/// The LM head as it is stored.
+#[cfg(feature = "unstable-training")]
+pub(crate) fn lm_head_view(sources: &Sources) -> Result<furcate_checkpoint::View> {
+    let mut reader = TensorReader::new(sources);
+    let name = reader.lm_head_name()?;
+    reader.view(
+        name,
+        &[sources.config.vocab_size, sources.config.hidden_size],
+    )
 }

@@ -1,34 +1,41 @@
 //! The one decoder that every family is a variation of.
+//!
+//! Start with `forward`, which has the forward pass, and then `layer`. Each block of a layer has a
+//! file of its own, with its weights, how they are loaded, and what it computes.
 
 mod attention;
 mod context;
 mod delta_net;
 mod draft;
-mod expert_stack;
+mod expert_weights;
 mod forward;
-mod head_trial;
+mod hidden;
 mod indexer;
 mod key_shift;
 mod layer;
 mod linear;
-mod loader;
+mod load;
 mod measure;
 mod mlp;
 mod model;
+mod moe;
 mod mtp_head;
+mod mtp_norms;
+mod mtp_prefill;
 mod ngram_table;
 mod ngrams;
+mod pass;
+mod read_out;
+mod reduced_vocabulary;
 mod residual;
 mod state;
-mod storage;
+#[cfg(test)]
+mod tests;
 mod weights;
 
-pub(crate) use self::draft::Draft;
-pub(crate) use self::head_trial::TRIAL_TEXT;
+pub(crate) use self::draft::{DraftState, DraftStep};
 #[cfg(feature = "unstable-training")]
-pub(crate) use self::measure::output;
-pub(crate) use self::measure::{Sizes, final_norm, measure};
-pub(crate) use self::model::Decoder;
+pub(crate) use self::measure::lm_head_view;
+pub(crate) use self::measure::{WeightSizes, check_and_measure, final_norm_weight};
+pub(crate) use self::model::{Decoder, StateSharing};
 pub(crate) use self::state::DecoderState;
-#[cfg(feature = "unstable-training")]
-pub(crate) use self::weights::EMBEDDING;

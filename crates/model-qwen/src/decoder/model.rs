@@ -1,86 +1,117 @@
+//! [`Decoder`]: a model's weights on one device. Its forward pass is in `forward`.
+
+use std::iter::repeat_n;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use furcate_core::{GpuUsage, Result};
-use furcate_kernels::Kernels;
+use furcate_core::{Result, Token};
+use furcate_kernels::{Kernels, List, Rows};
 
-use super::loader::Loader;
-use super::state::DecoderState;
+use super::load::Loader;
+use super::state::{DecoderState, LayerState};
 use super::weights::Weights;
-use crate::config::{Config, LayerConfig, MixerConfig};
+use crate::config::Config;
 use crate::sources::Sources;
+
+static NEXT_MODEL_ID: AtomicU64 = AtomicU64::new(0);
 
 pub(crate) struct Decoder<K: Kernels> {
     /// Tells this model's states from another's.
     pub(super) id: u64,
-    /// A draft model shares them, because two teams of polling threads would fight for the cores.
+    /// A draft model shares them, because two thread pools that poll would fight for the cores.
     pub(super) kernels: Arc<K>,
     pub(super) config: Config,
     pub(super) weights: Weights<K>,
     /// Holds the hidden rows of states and drafts.
-    pub(super) pool: Arc<K::Pool>,
+    pub(super) pool: Arc<K::StatePool>,
+}
+
+/// Whether a draft model can go on from the states of the model that it drafts for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum StateSharing {
+    /// It can, because it is a quantized copy of that model.
+    Shared,
+    Separate,
 }
 
 impl<K: Kernels> Decoder<K> {
     pub fn load(kernels: Arc<K>, sources: &Sources) -> Result<Self> {
-        static LOADED: AtomicU64 = AtomicU64::new(0);
         let weights = kernels.enter(|| Weights::load(&mut Loader::new(&*kernels, sources)))?;
-        let id = LOADED.fetch_add(1, Ordering::Relaxed);
         Ok(Self {
-            id,
+            id: NEXT_MODEL_ID.fetch_add(1, Ordering::Relaxed),
             kernels,
             config: sources.config.clone(),
             weights,
-            pool: Default::default(),
+            pool: Arc::default(),
         })
     }
 
-    /// Another model on the same device. A copy of this one goes on from this one's states.
-    pub fn load_beside(&self, sources: &Sources, is_copy: bool) -> Result<Self> {
+    /// Loads another model onto the same device.
+    pub fn load_beside(&self, sources: &Sources, states: StateSharing) -> Result<Self> {
         let mut other = Self::load(self.kernels.clone(), sources)?;
-        if is_copy {
-            (other.id, other.pool) = (self.id, self.pool.clone());
-            let layers = other.weights.layers.iter_mut().zip(&self.weights.layers);
-            layers.for_each(|(layer, own)| layer.share_pool(own));
+        if states == StateSharing::Shared {
+            other.id = self.id;
+            other.pool = self.pool.clone();
+            for (copy, original) in other.weights.layers.iter_mut().zip(&self.weights.layers) {
+                copy.share_pools_of(original);
+            }
         }
         Ok(other)
     }
 
-    pub fn empty_state(&self) -> DecoderState<K> {
-        let layers = self
-            .weights
-            .layers
-            .iter()
-            .map(|_| Default::default())
-            .collect();
-        let head = self.has_head().then(Default::default);
-        let is_plain = |layer: &LayerConfig| {
-            matches!(layer.mixer, MixerConfig::Attention { indexer: None, .. })
-        };
-        let can_be_cut = self.config.layers.iter().all(is_plain);
-        DecoderState {
-            model: self.id,
-            len: 0,
-            can_be_cut,
-            layers,
-            head,
-            hidden: None,
-        }
+    pub fn kernels(&self) -> &K {
+        &self.kernels
     }
 
-    pub fn has_head(&self) -> bool {
+    pub fn layer_count(&self) -> usize {
+        self.weights.layers.len()
+    }
+
+    pub fn has_mtp_head(&self) -> bool {
         self.weights.mtp_head.is_some()
     }
 
+    pub fn empty_state(&self) -> DecoderState<K> {
+        DecoderState {
+            model_id: self.id,
+            len: 0,
+            has_only_kv_caches: self
+                .config
+                .layers
+                .iter()
+                .all(|layer| layer.mixer.has_only_kv_cache()),
+            layers: (0..self.layer_count())
+                .map(|_| LayerState::default())
+                .collect(),
+            mtp_layer: self.has_mtp_head().then(LayerState::default),
+            last_hidden: None,
+        }
+    }
+
+    /// Whether this model made the state.
     pub fn owns(&self, state: &DecoderState<K>) -> bool {
-        state.model == self.id
+        state.model_id == self.id
     }
 
-    pub fn limit_states(&self, bytes: usize) {
-        self.kernels.limit_states(bytes);
+    /// Each token's embedding, repeated in `copies` successive rows.
+    pub(super) fn embed_tokens(&self, tokens: &[Token], copies: usize) -> Rows<K> {
+        let repeated: List<Token> = tokens
+            .iter()
+            .flat_map(|&token| repeat_n(token, copies))
+            .collect();
+        self.kernels.embed(&self.weights.embedding, &repeated)
     }
 
-    pub fn gpu_usage(&self) -> Option<GpuUsage> {
-        self.kernels.gpu_usage()
+    /// What the LM head multiplies, from the final rows that states keep.
+    pub(super) fn lm_head_input(&self, final_rows: Rows<K>) -> Rows<K> {
+        self.weights
+            .final_norm
+            .lm_head_input(&self.kernels, final_rows, self.config.epsilon)
+    }
+
+    pub(super) fn logits(&self, hidden: &Rows<K>) -> Rows<K> {
+        self.kernels
+            .linear(&[(hidden, self.weights.lm_head())])
+            .remove(0)
     }
 }

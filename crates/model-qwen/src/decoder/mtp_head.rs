@@ -1,79 +1,151 @@
-//! The multi-token-prediction head: one more block, which takes a hidden row and the token after
+//! The multi-token-prediction head: one more layer, which takes a hidden row and the token after
 //! it, and predicts the token after that.
 
 use furcate_core::{Result, Token};
-use furcate_kernels::{Kernels, Rows, Selected};
+use furcate_kernels::{Dims, Kernels, List, Rows, SelectedRows};
 
+use super::context::{Context, MixerOutput};
 use super::layer::Layer;
-use super::linear::Linear;
-use super::loader::Loader;
-use super::residual::{Inlet, LAST};
-use super::storage::Storage;
-use crate::config::Config;
-use crate::head::{HeadSource, PREFIX};
+use super::linear::LinearSpec;
+use super::load::{Linear, Loader, Storage};
+use super::residual::{NormSite, PreNorm, Residual};
+use super::state::LayerState;
+use crate::tensor_names::{MTP_LAYER_PREFIX, MTP_PREFIX};
 
-/// A larger reduced vocabulary is most of a draft's cost, and is held in 4 bits.
-const MOST_PRECISE_ROWS: usize = 16_384;
+/// With more rows than this, a reduced LM head is most of a draft's cost, and is quantized to 4 bits.
+const MAX_UNQUANTIZED_ROWS: usize = 16_384;
 
 pub(super) struct MtpHead<S: Storage> {
-    pub embedding_norm: S::Values,
-    /// A row for each of its residual streams.
-    pub hidden_norm: S::Values,
-    pub join: Join<S>,
-    pub block: Layer<S>,
-    pub outlet: Inlet<S>,
-    /// The commonest tokens, in ascending order, and their output rows.
-    pub reduced: Option<(Vec<Token>, S::Matrix)>,
+    embedding_norm: S::Values,
+    /// A row for each of the head's residual streams.
+    hidden_norm: S::Values,
+    input: InputProjection<S>,
+    layer: Layer<S>,
+    pub final_norm: PreNorm<S>,
+    /// Without it, the head uses the model's whole LM head.
+    pub reduced_lm_head: Option<ReducedLmHead<S>>,
 }
 
-/// Projects an embedding and a hidden row to their sum.
-pub(super) enum Join<S: Storage> {
-    SideBySide(Linear<S>),
-    Apart([Linear<S>; 2]),
+/// Projects an embedding and a hidden row to one input row.
+enum InputProjection<S: Storage> {
+    /// One matrix, whose input is the two side by side.
+    Concatenated(Linear<S>),
+    /// A matrix for each, whose outputs are summed.
+    Separate {
+        embedding: Linear<S>,
+        hidden: Linear<S>,
+    },
 }
 
-impl<K: Kernels> Join<K> {
-    pub fn apply(&self, kernels: &K, halves: [Rows<K>; 2]) -> Rows<K> {
+/// The rows of the model's LM head for the commonest tokens.
+pub(super) struct ReducedLmHead<S: Storage> {
+    /// In ascending order.
+    pub tokens: Vec<Token>,
+    pub matrix: S::Matrix,
+}
+
+impl<K: Kernels> MtpHead<K> {
+    pub fn stream_count(&self) -> usize {
+        let [streams, _] = self.hidden_norm.dims();
+        streams
+    }
+
+    /// `embedded` has each token's embedding once for each stream, and `hidden` the final row before
+    /// each token. The output has the head's own final rows for `output_rows`.
+    pub fn forward(
+        &self,
+        context: &Context<K>,
+        embedded: Rows<K>,
+        hidden: Rows<K>,
+        output_rows: &[usize],
+        past: List<LayerState<K>>,
+    ) -> Result<MixerOutput<K>> {
+        let kernels = context.kernels;
+        let hidden_size = context.config.hidden_size;
+        // Each stream is projected together with the embedding, in a row of its own.
+        let embedded = context.rms_norm(embedded, &self.embedding_norm);
+        let hidden = kernels.reshape(context.rms_norm(hidden, &self.hidden_norm), hidden_size);
+        let x = self.input.forward(kernels, embedded, hidden);
+        let x = kernels.reshape(x, self.stream_count() * hidden_size);
+
+        let output = self
+            .layer
+            .forward(context, Residual::new(x), output_rows, past)?;
+        let rows = output.residual.map(|residual| {
+            self.final_norm
+                .final_rows(kernels, residual, context.config.epsilon)
+        });
+        Ok(MixerOutput {
+            rows,
+            kept: output.kept,
+        })
+    }
+}
+
+impl<K: Kernels> InputProjection<K> {
+    fn forward(&self, kernels: &K, embedded: Rows<K>, hidden_rows: Rows<K>) -> Rows<K> {
         match self {
-            Self::SideBySide(both) => both.apply(kernels, &kernels.join(halves)),
-            Self::Apart([embedding, hidden]) => kernels.add(
-                embedding.apply(kernels, &halves[0]),
-                hidden.apply(kernels, &halves[1]),
+            Self::Concatenated(linear) => {
+                linear.forward(kernels, &kernels.concat_columns(embedded, hidden_rows))
+            }
+            Self::Separate { embedding, hidden } => kernels.add(
+                embedding.forward(kernels, &embedded),
+                hidden.forward(kernels, &hidden_rows),
             ),
         }
     }
 }
 
 impl<S: Storage> MtpHead<S> {
-    pub fn load(loader: &mut Loader<S>, output: &str, source: &HeadSource) -> Result<Self> {
-        let &Config {
-            hidden, vocab_size, ..
-        } = loader.config();
-        let reduced = source.vocabulary.clone().map(|tokens| {
-            let (all, rows) = (
-                loader.weights(output, &[vocab_size, hidden])?,
-                Vec::from_iter(tokens.iter().map(|&token| token as usize)),
-            );
-            let all = if rows.len() > MOST_PRECISE_ROWS {
-                all.quantized(4, loader.sources.has_integer_matmuls)
-            } else {
-                all
-            };
-            Ok((tokens, loader.pack(&Selected(&all, &rows), None)?))
-        });
-        let (reduced, is_apart) = (reduced.transpose()?, loader.has("mtp.fc_hidden.weight"));
-        let mut linear = |module, halves| loader.linear(module, [hidden, halves * hidden], false);
-        Ok(Self {
-            reduced,
-            join: match is_apart {
-                true => Join::Apart([linear("mtp.fc_embedding", 1)?, linear("mtp.fc_hidden", 1)?]),
-                false => Join::SideBySide(linear("mtp.fc", 2)?),
-            },
-            embedding_norm: loader.norm("mtp.pre_fc_norm_embedding", hidden)?,
+    /// `None` if the sources have no head.
+    pub fn load(loader: &mut Loader<S>) -> Result<Option<Self>> {
+        let Some(source) = &loader.reader.sources.mtp else {
+            return Ok(None);
+        };
+        let hidden_size = loader.config().hidden_size;
+        let reduced_lm_head = match &source.vocabulary {
+            Some(tokens) => Some(ReducedLmHead::load(loader, tokens)?),
+            None => None,
+        };
+        let spec = |name, inputs| LinearSpec::new("mtp", name, hidden_size, inputs);
+        let input = if loader.reader.has("mtp.fc_hidden.weight") {
+            InputProjection::Separate {
+                embedding: loader.linear(&spec("fc_embedding", hidden_size))?,
+                hidden: loader.linear(&spec("fc_hidden", hidden_size))?,
+            }
+        } else {
+            InputProjection::Concatenated(loader.linear(&spec("fc", 2 * hidden_size))?)
+        };
+        Ok(Some(Self {
+            reduced_lm_head,
+            input,
+            embedding_norm: loader.norm("mtp.pre_fc_norm_embedding", hidden_size)?,
             hidden_norm: loader
-                .stream_norm("mtp.pre_fc_norm_hidden", source.block.stream_count())?,
-            block: Layer::load(loader, "mtp.layers.0", &source.block)?,
-            outlet: Inlet::load(loader, PREFIX, LAST, source.block.streams)?,
+                .stream_norm("mtp.pre_fc_norm_hidden", source.layer.stream_count())?,
+            layer: Layer::load(loader, MTP_LAYER_PREFIX, &source.layer)?,
+            final_norm: PreNorm::load(loader, MTP_PREFIX, NormSite::LmHead, source.layer.streams)?,
+        }))
+    }
+}
+
+impl<S: Storage> ReducedLmHead<S> {
+    fn load(loader: &mut Loader<S>, tokens: &[Token]) -> Result<Self> {
+        let name = loader.reader.lm_head_name()?;
+        let mut lm_head = loader.reader.vocabulary_matrix(name)?;
+        if tokens.len() > MAX_UNQUANTIZED_ROWS {
+            lm_head = lm_head.quantized(4, loader.reader.sources.has_integer_matmuls);
+        }
+        let rows: Vec<usize> = tokens.iter().map(|&token| token as usize).collect();
+        let matrix = loader.store_matrix(
+            &SelectedRows {
+                matrix: &lm_head,
+                rows: &rows,
+            },
+            None,
+        )?;
+        Ok(Self {
+            tokens: tokens.to_vec(),
+            matrix,
         })
     }
 }

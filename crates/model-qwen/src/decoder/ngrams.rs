@@ -1,33 +1,105 @@
-//! Embeddings of the last few tokens, which each residual stream takes as far as they match it.
+//! Qwen4's n-gram embeddings. The last few tokens select rows of a table, and each residual stream
+//! takes as much of those rows as matches it.
 
 use std::mem::take;
 use std::sync::Arc;
 
-use furcate_checkpoint::files::damaged;
 use furcate_core::{Result, Token};
-use furcate_kernels::{Filter, Kernels, Pick, Rows};
+use furcate_kernels::{Filter, Kernels, RowSource, Rows};
 
 use super::context::Context;
-use super::linear::{Linear, project};
-use super::loader::Loader;
-use super::ngram_table::Table;
-use super::state::{Memory, NGramMemory};
-use super::storage::Storage;
-use crate::config::{HashSource, NGramConfig};
-use crate::ngram_hash::NGramHash;
+use super::linear::{LinearSpec, project_array};
+use super::load::{Linear, Loader, Storage};
+use super::ngram_table::NGramTable;
+use super::state::{LayerState, NGramState};
+use crate::config::NGramConfig;
 
 pub(super) struct NGrams<S: Storage> {
     config: NGramConfig,
-    hash: NGramHash,
-    table: Table,
+    table: NGramTable,
     key: Linear<S>,
     value: Linear<S>,
-    /// Each has a row for each stream.
+    // Each of the three norms has a row for each stream.
     key_norm: S::Values,
     query_norm: S::Values,
-    filter_norm: S::Values,
-    filter: Filter<S::Values>,
+    conv_norm: S::Values,
+    conv: Filter<S::Values>,
     pub pool: Arc<S::Pool>,
+}
+
+pub(super) struct NGramOutput<K: Kernels> {
+    /// The residual streams, with the embeddings added.
+    pub streams: Rows<K>,
+    /// The state at the end of each kept span.
+    pub kept: Vec<NGramState<K>>,
+}
+
+impl<K: Kernels> NGrams<K> {
+    /// Adds the embeddings to the residual streams. It takes its part out of `past`.
+    pub fn forward(
+        &self,
+        context: &Context<K>,
+        streams: Rows<K>,
+        past: &mut [LayerState<K>],
+    ) -> Result<NGramOutput<K>> {
+        let kernels = context.kernels;
+        let layout = context.layout;
+        let config = &self.config;
+        let past_tokens: &Vec<Vec<Token>> = &past
+            .iter_mut()
+            .map(|state| take(&mut state.ngrams.tokens))
+            .collect();
+        let past_windows: Vec<_> = past
+            .iter_mut()
+            .map(|state| take(&mut state.ngrams.conv_window))
+            .collect();
+        // Up to `count` tokens of a row's sequence, from the row's own backwards.
+        let recent_tokens = |row, count| {
+            (0..count).filter_map(move |back| match layout.earlier(row, back, past_tokens)? {
+                RowSource::Current(row) => Some(context.tokens[row]),
+                RowSource::Cached(&token) => Some(token),
+            })
+        };
+
+        let mut table_rows = Vec::with_capacity(layout.rows() * config.head_count());
+        for row in 0..layout.rows() {
+            self.table.hash.push_rows(
+                config,
+                recent_tokens(row, config.max_length),
+                &mut table_rows,
+            );
+        }
+        let embedded = kernels.upload(self.table.read(&table_rows)?, [layout.rows(), config.width]);
+
+        let [keys, values] = project_array(kernels, &embedded, [&self.key, &self.value]);
+        let gated = {
+            let keys = context.rms_norm(keys, &self.key_norm);
+            let queries = context.rms_norm(streams.clone(), &self.query_norm);
+            kernels.gate_by_match(&keys, &queries, &values)
+        };
+        let normed = context.rms_norm(gated.clone(), &self.conv_norm);
+        let convolved = kernels.convolve(&self.pool, &normed, &self.conv, layout, &past_windows);
+        let windows = kernels.last_rows(
+            &self.pool,
+            &normed,
+            self.conv.history_len(),
+            layout,
+            &past_windows,
+        );
+
+        let mut kept = Vec::new();
+        for ((_, span), conv_window) in layout.kept().zip(windows) {
+            let tokens = recent_tokens(span.rows.end - 1, config.max_length - 1)
+                .rev()
+                .collect();
+            kept.push(NGramState {
+                tokens,
+                conv_window,
+            });
+        }
+        let streams = kernels.add(streams, kernels.add(gated, convolved));
+        Ok(NGramOutput { streams, kept })
+    }
 }
 
 impl<S: Storage> NGrams<S> {
@@ -35,133 +107,37 @@ impl<S: Storage> NGrams<S> {
         loader: &mut Loader<S>,
         name: &str,
         config: &NGramConfig,
-        streams: usize,
+        stream_count: usize,
     ) -> Result<Self> {
-        let (hidden, embedding) = (loader.config().hidden, format!("{name}.ple_embedding"));
-        let hash = load_hash(loader, &embedding, config)?;
-        let rows = hash
-            .sizes
-            .iter()
-            .fold(0usize, |rows, &size| rows.saturating_add(size as usize));
-        let shape = [rows, config.width / config.tables()];
-        let table = Table::open(loader, &format!("{embedding}.ngram_embedding"), shape)?;
-        if S::HAS_WEIGHTS && !hash.fits(config, table.rows()) {
-            let cause = format!(
-                "the n-gram heads of {name} do not fit its table of {} rows; \
-                 a shard is missing, or the config is another model's",
-                table.rows()
-            );
-            return Err(damaged(&table.folder, cause));
+        let hidden_size = loader.config().hidden_size;
+        let streams_width = stream_count * hidden_size;
+        let table = NGramTable::open(&mut loader.reader, &format!("{name}.ple_embedding"), config)?;
+        if S::READS_WEIGHTS {
+            table.check_hash(name, config)?;
         }
-        let mut norm = |part| loader.stream_norm(&format!("{name}.{part}"), streams);
-        let (key_norm, query_norm, filter_norm) =
-            (norm("norm_key")?, norm("norm_query")?, norm("norm_conv")?);
-        let mut linear = |part, outputs| {
-            loader.linear(&format!("{name}.{part}"), [outputs, config.width], false)
-        };
         Ok(Self {
-            key: linear("key_proj", streams * hidden)?,
-            value: linear("value_proj", hidden)?,
-            filter: loader.filter(
-                &format!("{name}.conv1d"),
-                [streams * hidden, config.taps],
-                config.longest,
-            )?,
             config: config.clone(),
-            hash,
             table,
-            key_norm,
-            query_norm,
-            filter_norm,
-            pool: Default::default(),
-        })
-    }
-}
-
-fn load_hash<S: Storage>(
-    loader: &mut Loader<S>,
-    name: &str,
-    config: &NGramConfig,
-) -> Result<NGramHash> {
-    let mut hash = match config.hash {
-        HashSource::Given(ref hash) => return Ok(hash.clone()),
-        HashSource::Derived {
-            seed,
-            least_rows,
-            layers_before,
-        } => NGramHash::derive(
-            config,
-            loader.config().vocab_size,
-            seed,
-            least_rows,
-            layers_before,
-        ),
-    };
-    for (part, values) in [
-        ("layer_multipliers", &mut hash.multipliers),
-        ("ngram_heads_vocab_sizes", &mut hash.sizes),
-        ("ngram_heads_offsets", &mut hash.offsets),
-    ] {
-        let name = format!("{name}.{part}");
-        if let Some(stored) = loader.sources.tensors.integers(&name, values.len())? {
-            *values = stored;
-            loader.used.insert(name);
-        }
-    }
-    Ok(hash)
-}
-
-impl<K: Kernels> NGrams<K> {
-    /// The streams with the embeddings added, and what each kept span remembers.
-    pub fn add_to(
-        &self,
-        context: &Context<K>,
-        streams: Rows<K>,
-        past: &mut [Memory<K>],
-    ) -> Result<(Rows<K>, Vec<NGramMemory<K>>)> {
-        let (
-            &Context {
-                kernels,
-                layout,
-                tokens,
-                ..
+            key_norm: loader.stream_norm(&format!("{name}.norm_key"), stream_count)?,
+            query_norm: loader.stream_norm(&format!("{name}.norm_query"), stream_count)?,
+            conv_norm: loader.stream_norm(&format!("{name}.norm_conv"), stream_count)?,
+            key: loader.linear(&LinearSpec::new(
+                name,
+                "key_proj",
+                streams_width,
+                config.width,
+            ))?,
+            value: loader.linear(&LinearSpec::new(
+                name,
+                "value_proj",
+                hidden_size,
+                config.width,
+            ))?,
+            conv: Filter {
+                dilation: config.max_length,
+                ..loader.conv(&format!("{name}.conv1d"), streams_width, config.taps)?
             },
-            config,
-        ) = (context, &self.config);
-        let past = past
-            .iter_mut()
-            .map(|own| (take(&mut own.ngrams.tokens), take(&mut own.ngrams.window)));
-        let (earlier, windows): (Vec<Vec<Token>>, Vec<_>) = past.unzip();
-        let recent = |row, count| {
-            let earlier = &earlier;
-            (0..count).filter_map(move |back| match layout.earlier(row, back, earlier)? {
-                Pick::Row(row) => Some(tokens[row]),
-                Pick::Saved(&token) => Some(token),
-            })
-        };
-        let rows =
-            (0..layout.rows()).flat_map(|row| self.hash.rows(config, recent(row, config.longest)));
-        let embedded = self.table.read(&Vec::from_iter(rows))?;
-        let embedded = kernels.upload(embedded, [layout.rows(), config.width]);
-
-        let mut projected = project(kernels, &embedded, [&self.key, &self.value]);
-        let keys = context.norm(projected.remove(0), &self.key_norm);
-        let queries = context.norm(streams.clone(), &self.query_norm);
-        let gated = kernels.gate_by_match([&keys, &queries], &projected[0]);
-        drop((keys, queries));
-        let normed = context.norm(gated.clone(), &self.filter_norm);
-        let mixed = kernels.convolve(&self.pool, &normed, &self.filter, layout, &windows);
-        let windows = kernels.last_rows(&self.pool, &normed, self.filter.reach(), layout, &windows);
-
-        let kept = layout.kept().zip(windows).map(|((_, span), window)| {
-            let tokens = recent(span.rows.end - 1, config.longest - 1)
-                .rev()
-                .collect();
-            NGramMemory { tokens, window }
-        });
-        Ok((
-            kernels.add(streams, kernels.add(gated, mixed)),
-            kept.collect(),
-        ))
+            pool: Arc::default(),
+        })
     }
 }

@@ -1,178 +1,214 @@
-//! The residual stream, or several side by side, and how blocks read from it and add to it.
+//! The residual stream, or Qwen4's several side by side, and how blocks read from it and add to it.
 
 use furcate_core::Result;
 use furcate_kernels::{Activation, Kernels, Rows};
 
 use super::context::Context;
-use super::linear::{Linear, project};
-use super::loader::Loader;
-use super::storage::Storage;
+use super::linear::{LinearSpec, project};
+use super::load::{Linear, Loader, Storage};
 use crate::config::StreamsConfig;
 
 pub(super) struct Residual<K: Kernels> {
     x: Rows<K>,
-    /// One stream's last term waits, to be added in the same operation as the next norm.
-    term: Option<Rows<K>>,
-    /// For each of several streams, the gate on the next term.
-    gates: Option<Rows<K>>,
-}
-
-/// What makes a block's input, or the model's output, of the residual.
-pub(super) enum Inlet<S: Storage> {
-    Norm(S::Values),
-    Streams(StreamMixer<S>),
-}
-
-/// A gated mean of the normed streams.
-pub(super) struct StreamMixer<S: Storage> {
-    count: usize,
-    /// A row for each stream. It also divides by their count, as all that follows it must.
-    norm: S::Values,
-    down: Linear<S>,
-    up: Linear<S>,
-    /// Gives the gates on the block's output. No block follows the last mixer.
-    inject: Option<Linear<S>>,
+    /// With one stream, a block's output waits here, to be added in the same operation as the next norm.
+    pending: Option<Rows<K>>,
+    /// With several streams, how much of the current block's output each stream takes.
+    write_gates: Option<Rows<K>>,
 }
 
 impl<K: Kernels> Residual<K> {
     pub fn new(x: Rows<K>) -> Self {
         Self {
             x,
-            term: None,
-            gates: None,
+            pending: None,
+            write_gates: None,
         }
     }
 
-    pub fn plus(self, kernels: &K, term: Rows<K>) -> Self {
-        match &self.gates {
-            Some(gates) => Self::new(kernels.add_to_streams(self.x, &term, gates)),
+    /// Adds a block's output.
+    pub fn plus(self, kernels: &K, block_output: Rows<K>) -> Self {
+        match &self.write_gates {
+            Some(gates) => Self::new(kernels.add_to_streams(self.x, &block_output, gates)),
             None => Self {
                 x: self.into_rows(kernels),
-                term: Some(term),
-                gates: None,
+                pending: Some(block_output),
+                write_gates: None,
             },
         }
     }
 
+    /// Its values. Between two layers, they are all that the next layer needs.
     pub fn into_rows(self, kernels: &K) -> Rows<K> {
-        self.term
-            .into_iter()
-            .fold(self.x, |x, term| kernels.add(term, x))
+        match self.pending {
+            Some(block_output) => kernels.add(block_output, self.x),
+            None => self.x,
+        }
     }
 
-    pub fn only(self, context: &Context<K>, rows: &[usize]) -> Self {
-        let only = |x| context.only(x, rows);
+    pub fn select(self, context: &Context<K>, rows: &[usize]) -> Self {
+        let select = |x| context.select(x, rows);
         Self {
-            x: only(self.x),
-            term: self.term.map(only),
-            gates: self.gates.map(only),
+            x: select(self.x),
+            pending: self.pending.map(select),
+            write_gates: self.write_gates.map(select),
         }
     }
 }
 
-impl<S: Storage> Inlet<S> {
-    /// `names` are those of the norm and of the mixer, of which a model has one.
+/// Makes the input of a block, or of the LM head, from the residual.
+pub(super) enum PreNorm<S: Storage> {
+    RmsNorm(S::Values),
+    HyperConnection(HyperConnection<S>),
+}
+
+/// A gated mean of several normed streams.
+pub(super) struct HyperConnection<S: Storage> {
+    stream_count: usize,
+    /// A row for each stream. The division by their count, which all that follows needs, is folded in.
+    norm: S::Values,
+    /// With `up`, a low-rank projection that gives the gates of the mean.
+    down: Linear<S>,
+    up: Linear<S>,
+    /// Gives the gates on the block's output. The final one has none, because no block follows it.
+    inject: Option<Linear<S>>,
+}
+
+/// What comes after a [`PreNorm`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum NormSite {
+    Mixer,
+    Mlp,
+    LmHead,
+}
+
+impl NormSite {
+    fn norm_module(self) -> &'static str {
+        match self {
+            Self::Mixer => "input_layernorm",
+            Self::Mlp => "post_attention_layernorm",
+            Self::LmHead => "norm",
+        }
+    }
+
+    fn hyper_connection_module(self) -> &'static str {
+        match self {
+            Self::Mixer => "attn_hyper_connection",
+            Self::Mlp => "mlp_hyper_connection",
+            Self::LmHead => "hyper_connection_mixer",
+        }
+    }
+}
+
+impl<K: Kernels> PreNorm<K> {
+    /// Returns the residual, ready to take the block's output, and the block's input.
+    pub fn forward(
+        &self,
+        kernels: &K,
+        residual: Residual<K>,
+        epsilon: f32,
+    ) -> (Residual<K>, Rows<K>) {
+        match self {
+            Self::RmsNorm(weight) => {
+                let (x, normed) = match residual.pending {
+                    Some(block_output) => {
+                        kernels.add_norm(block_output, residual.x, weight, epsilon)
+                    }
+                    None => (
+                        residual.x.clone(),
+                        kernels.rms_norm(residual.x, weight, epsilon),
+                    ),
+                };
+                (Residual::new(x), normed)
+            }
+            Self::HyperConnection(connection) => {
+                let x = residual.into_rows(kernels);
+                let (mixed, write_gates) = connection.forward(kernels, x.clone(), epsilon);
+                (
+                    Residual {
+                        x,
+                        pending: None,
+                        write_gates,
+                    },
+                    mixed,
+                )
+            }
+        }
+    }
+
+    /// The form of the last layer's output that a state keeps and an MTP head reads: one stream after
+    /// the final norm, or several streams as they are.
+    pub fn final_rows(&self, kernels: &K, residual: Residual<K>, epsilon: f32) -> Rows<K> {
+        match self {
+            Self::RmsNorm(_) => {
+                let (_, normed) = self.forward(kernels, residual, epsilon);
+                normed
+            }
+            Self::HyperConnection(_) => residual.into_rows(kernels),
+        }
+    }
+
+    /// What the LM head multiplies, from the [`final_rows`](Self::final_rows).
+    pub fn lm_head_input(&self, kernels: &K, final_rows: Rows<K>, epsilon: f32) -> Rows<K> {
+        match self {
+            Self::RmsNorm(_) => final_rows,
+            Self::HyperConnection(connection) => {
+                let (mixed, _) = connection.forward(kernels, final_rows, epsilon);
+                mixed
+            }
+        }
+    }
+}
+
+impl<K: Kernels> HyperConnection<K> {
+    /// Returns the block's input, and the gates on its output.
+    fn forward(&self, kernels: &K, streams: Rows<K>, epsilon: f32) -> (Rows<K>, Option<Rows<K>>) {
+        let normed = kernels.rms_norm(streams, &self.norm, epsilon);
+        let linears = [&self.down].into_iter().chain(&self.inject);
+        let mut outputs = project(kernels, &normed, linears).into_iter();
+        let low_rank = outputs.next().expect("`down` has an output");
+        let write_gates = outputs.next();
+        // `sigmoid(x) * x` is SiLU.
+        let activated = kernels.gate(Activation::Sigmoid, low_rank.clone(), low_rank);
+        let read_gates = self.up.forward(kernels, &activated);
+        (
+            kernels.sum_streams(&normed, &read_gates, self.stream_count),
+            write_gates,
+        )
+    }
+}
+
+impl<S: Storage> PreNorm<S> {
     pub fn load(
         loader: &mut Loader<S>,
         prefix: &str,
-        [norm, mixer]: [&str; 2],
+        site: NormSite,
         streams: Option<StreamsConfig>,
     ) -> Result<Self> {
-        let hidden = loader.config().hidden;
+        let hidden_size = loader.config().hidden_size;
         let Some(StreamsConfig { count, rank }) = streams else {
-            return loader
-                .norm(&format!("{prefix}{norm}"), hidden)
-                .map(Self::Norm);
+            let module = format!("{prefix}{}", site.norm_module());
+            return Ok(Self::RmsNorm(loader.norm(&module, hidden_size)?));
         };
-        let (name, width) = (format!("{prefix}{mixer}"), count * hidden);
-        let norm = loader.norm_weight(&format!("{name}.hc_norm"), width)?;
-        let norm = loader.store(
-            norm.into_iter().map(|own| own / count as f32).collect(),
-            count,
-        );
-        let mut linear = |part, shape| loader.linear(&format!("{name}.{part}"), shape, false);
-        Ok(Self::Streams(StreamMixer {
-            count,
+        let name = format!("{prefix}{}", site.hyper_connection_module());
+        let width = count * hidden_size;
+        let mut norm = loader
+            .reader
+            .norm_weight(&format!("{name}.hc_norm"), width)?;
+        for weight in &mut norm {
+            *weight /= count as f32;
+        }
+        let norm = loader.store_values(norm, count);
+        let mut linear =
+            |part, outputs, inputs| loader.linear(&LinearSpec::new(&name, part, outputs, inputs));
+        Ok(Self::HyperConnection(HyperConnection {
+            stream_count: count,
             norm,
-            down: linear("input_mix_weight_down", [rank, width])?,
-            up: linear("input_mix_weight_up", [width, rank])?,
-            inject: (mixer != LAST[1])
-                .then(|| linear("block_inject_weight", [count, width]))
-                .transpose()?,
-        }))
-    }
-}
-
-/// The names of what follows the last layer.
-pub(super) const LAST: [&str; 2] = ["norm", "hyper_connection_mixer"];
-
-impl<K: Kernels> Inlet<K> {
-    /// The residual, ready for the block's output, and the block's input.
-    pub fn read(&self, context: &Context<K>, residual: Residual<K>) -> (Residual<K>, Rows<K>) {
-        let (kernels, epsilon) = (context.kernels, context.config.epsilon);
-        let (x, input, gates) = match (self, residual) {
-            (
-                Self::Norm(weight),
-                Residual {
-                    x,
-                    term: Some(term),
-                    ..
-                },
-            ) => {
-                let (x, normed) = kernels.add_norm([term, x], weight, epsilon);
-                (x, normed, None)
-            }
-            (Self::Norm(weight), Residual { x, .. }) => (x.clone(), context.norm(x, weight), None),
-            (Self::Streams(mixer), residual) => {
-                let x = residual.into_rows(kernels);
-                let (mixed, gates) = mixer.mix(kernels, x.clone(), epsilon);
-                (x, mixed, gates)
-            }
-        };
-        (
-            Residual {
-                x,
-                term: None,
-                gates,
+            down: linear("input_mix_weight_down", rank, width)?,
+            up: linear("input_mix_weight_up", width, rank)?,
+            inject: match site {
+                NormSite::LmHead => None,
+                _ => Some(linear("block_inject_weight", count, width)?),
             },
-            input,
-        )
-    }
-
-    /// What a state keeps of the last layer's output, and an MTP head reads: the normed stream, or
-    /// all the streams.
-    pub fn final_rows(&self, context: &Context<K>, residual: Residual<K>) -> Rows<K> {
-        match self {
-            Self::Norm(_) => self.read(context, residual).1,
-            Self::Streams(_) => residual.into_rows(context.kernels),
-        }
-    }
-
-    /// What is projected onto the vocabulary, from the [`final_rows`](Self::final_rows).
-    pub fn output(&self, kernels: &K, rows: Rows<K>, epsilon: f32) -> Rows<K> {
-        match self {
-            Self::Norm(_) => rows,
-            Self::Streams(mixer) => mixer.mix(kernels, rows, epsilon).0,
-        }
-    }
-}
-
-impl<K: Kernels> StreamMixer<K> {
-    fn mix(&self, kernels: &K, streams: Rows<K>, epsilon: f32) -> (Rows<K>, Option<Rows<K>>) {
-        let normed = kernels.rms_norm(streams, &self.norm, epsilon);
-        let mut narrow = project(
-            kernels,
-            &normed,
-            [&self.down].into_iter().chain(&self.inject),
-        );
-        let low = narrow.remove(0);
-        let gates = self.up.apply(
-            kernels,
-            &kernels.gate(Activation::Sigmoid, low.clone(), low),
-        );
-        (
-            kernels.sum_streams(&normed, &gates, self.count),
-            narrow.pop(),
-        )
+        }))
     }
 }

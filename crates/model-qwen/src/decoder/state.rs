@@ -1,33 +1,51 @@
-use furcate_core::{Allocation, State, Token};
-use furcate_kernels::{Held, Kernels};
+//! What the decoder remembers of a sequence, and how a pass moves that from its roots to its kept spans.
+
+use std::mem::take;
+
+use furcate_core::pass::Place;
+use furcate_core::{Allocation, Error, Result, State, Token};
+use furcate_kernels::{Kernels, List, StatePart};
+
+use super::pass::{DecoderPass, index_of};
 
 pub(crate) struct DecoderState<K: Kernels> {
-    pub(super) model: u64,
+    pub(super) model_id: u64,
+    /// How many tokens it has read.
     pub(super) len: usize,
-    /// Whether its layers remember nothing but keys and values.
-    pub(super) can_be_cut: bool,
-    pub(super) layers: Vec<Memory<K>>,
-    /// The draft head's, if one is loaded. It has a row for each token but the first.
-    pub(super) head: Option<Memory<K>>,
-    /// The last token's final row, so that the state can be read. Cutting loses it.
-    pub(super) hidden: Option<K::Saved>,
+    /// Whether its layers remember nothing but keys and values, which can be cut back to a prefix.
+    pub(super) has_only_kv_caches: bool,
+    pub(super) layers: Vec<LayerState<K>>,
+    /// The MTP head's state, if a head is loaded. It has a row for each token but the first.
+    pub(super) mtp_layer: Option<LayerState<K>>,
+    /// The last token's final row, so that the state can be read. Cutting a state back loses it.
+    pub(super) last_hidden: Option<K::CachedRow>,
 }
 
-/// What one layer remembers. Each of its parts uses some of the fields.
-pub(super) struct Memory<K: Kernels> {
-    pub keys_values: K::KeyValues,
-    /// An indexer's key for each whole group.
-    pub group_keys: K::KeyValues,
+/// What one layer remembers. Each kind of layer uses some of the fields, and leaves the others empty.
+pub(super) struct LayerState<K: Kernels> {
+    pub kv_cache: K::KvCache,
+    /// An indexer's key for each whole group of positions.
+    pub group_keys: K::KvCache,
     /// The last inputs of DeltaNet's convolution, or the last keys of an indexer.
-    pub window: Vec<K::Saved>,
-    pub recurrent: K::Recurrent,
-    pub ngrams: NGramMemory<K>,
+    pub conv_window: Vec<K::CachedRow>,
+    pub recurrent: K::RecurrentState,
+    pub ngrams: NGramState<K>,
 }
 
-/// The last tokens, and the last inputs of the n-grams' convolution.
-pub(super) struct NGramMemory<K: Kernels> {
+pub(super) struct NGramState<K: Kernels> {
+    /// The last few tokens, the oldest first.
     pub tokens: Vec<Token>,
-    pub window: Vec<K::Saved>,
+    /// The last inputs of the n-grams' convolution.
+    pub conv_window: Vec<K::CachedRow>,
+}
+
+impl<K: Kernels> DecoderState<K> {
+    pub(super) fn readable_hidden(&self) -> Result<&K::CachedRow> {
+        let message = "a state that was cut back cannot be read; extend it by a token first";
+        self.last_hidden
+            .as_ref()
+            .ok_or_else(|| Error::input(message))
+    }
 }
 
 impl<K: Kernels> State for DecoderState<K> {
@@ -38,86 +56,141 @@ impl<K: Kernels> State for DecoderState<K> {
     fn prefix(&self, len: usize) -> Option<Self> {
         if len >= self.len {
             return (len == self.len).then(|| self.clone());
-        } else if self.head.is_some() || !self.can_be_cut {
-            // The head's next row would need the hidden row at the cut.
+        }
+        // An MTP head's next row would need the hidden row at the cut, which no state has.
+        if self.mtp_layer.is_some() || !self.has_only_kv_caches {
             return None;
         }
-        let cut = |memory: &Memory<K>| Memory {
-            keys_values: K::cut(&memory.keys_values, len),
-            ..Memory::default()
+        let truncate = |layer: &LayerState<K>| LayerState {
+            kv_cache: K::truncate_kv(&layer.kv_cache, len),
+            ..LayerState::default()
         };
         Some(Self {
             len,
-            layers: self.layers.iter().map(cut).collect(),
-            head: None,
-            hidden: None,
+            layers: self.layers.iter().map(truncate).collect(),
+            mtp_layer: None,
+            last_hidden: None,
             ..*self
         })
     }
 
     fn allocations(&self, visit: &mut dyn FnMut(Allocation)) {
         let mut visit = |id, bytes| visit(Allocation::new(id, bytes));
-        for memory in self.layers.iter().chain(&self.head) {
-            memory.keys_values.allocations(&mut visit);
-            memory.group_keys.allocations(&mut visit);
-            memory.recurrent.allocations(&mut visit);
-            let rows = memory.window.iter().chain(&memory.ngrams.window);
-            rows.for_each(|row| row.allocations(&mut visit));
+        for layer in self.layers.iter().chain(&self.mtp_layer) {
+            layer.kv_cache.allocations(&mut visit);
+            layer.group_keys.allocations(&mut visit);
+            layer.recurrent.allocations(&mut visit);
+            for row in layer.conv_window.iter().chain(&layer.ngrams.conv_window) {
+                row.allocations(&mut visit);
+            }
         }
-        self.hidden
-            .iter()
-            .for_each(|row| row.allocations(&mut visit));
+        if let Some(row) = &self.last_hidden {
+            row.allocations(&mut visit);
+        }
     }
 }
 
-// Derived, these would ask the same of `K` itself.
+/// The states of one pass.
+///
+/// Each layer takes its part out of the roots, and puts the extended part into the kept spans' states.
+/// It is moved and not cloned, so that a KV cache that nothing else shares is extended in place.
+pub(super) struct PassStates<K: Kernels> {
+    pub roots: Vec<DecoderState<K>>,
+    /// The state at the end of each kept span, in the order of the spans.
+    pub kept_spans: List<DecoderState<K>>,
+    /// A copy of each root that is itself kept, from before the layers took it apart.
+    kept_roots: List<DecoderState<K>>,
+}
+
+impl<K: Kernels> PassStates<K> {
+    pub fn new(
+        roots: Vec<DecoderState<K>>,
+        pass: &DecoderPass,
+        empty_state: impl Fn() -> DecoderState<K>,
+    ) -> Self {
+        let mut kept_roots = List::new();
+        for &place in &pass.kept {
+            if let Place::Root(root) = place {
+                kept_roots.push(roots[root].clone());
+            }
+        }
+        let kept_spans = pass.kept_rows().map(|row| DecoderState {
+            len: pass.layout.position(row) + 1,
+            ..empty_state()
+        });
+        Self {
+            roots,
+            kept_spans: kept_spans.collect(),
+            kept_roots,
+        }
+    }
+
+    /// Takes one layer's state out of each root.
+    pub fn take_past(&mut self, layer: usize) -> List<LayerState<K>> {
+        self.roots
+            .iter_mut()
+            .map(|root| take(&mut root.layers[layer]))
+            .collect()
+    }
+
+    /// Stores one layer's state for each kept span.
+    pub fn store_kept(&mut self, layer: usize, layer_states: List<LayerState<K>>) {
+        for (state, layer_state) in self.kept_spans.iter_mut().zip(layer_states) {
+            state.layers[layer] = layer_state;
+        }
+    }
+
+    /// The kept states, in the order in which the pass asks for them. It may ask for one twice.
+    pub fn into_kept(self, pass: &DecoderPass) -> Vec<DecoderState<K>> {
+        let span_indices: List<usize> = pass.layout.kept().map(|(index, _)| index).collect();
+        let mut kept_roots = self.kept_roots.into_iter();
+        let states = pass.kept.iter().map(|&place| match place {
+            Place::Root(_) => kept_roots.next().expect("each kept root was copied"),
+            Place::Span(span) => self.kept_spans[index_of(&span_indices, span)].clone(),
+        });
+        states.collect()
+    }
+}
+
+// These are written out, because deriving them would require `K` itself to be `Clone` or `Default`.
 
 impl<K: Kernels> Clone for DecoderState<K> {
     fn clone(&self) -> Self {
         Self {
             layers: self.layers.clone(),
-            head: self.head.clone(),
-            hidden: self.hidden.clone(),
+            mtp_layer: self.mtp_layer.clone(),
+            last_hidden: self.last_hidden.clone(),
             ..*self
         }
     }
 }
 
-impl<K: Kernels> Clone for Memory<K> {
+impl<K: Kernels> Clone for LayerState<K> {
     fn clone(&self) -> Self {
-        let Self {
-            keys_values,
-            group_keys,
-            window,
-            recurrent,
-            ngrams,
-        } = self;
         Self {
-            keys_values: keys_values.clone(),
-            group_keys: group_keys.clone(),
-            window: window.clone(),
-            recurrent: recurrent.clone(),
-            ngrams: NGramMemory {
-                tokens: ngrams.tokens.clone(),
-                window: ngrams.window.clone(),
+            kv_cache: self.kv_cache.clone(),
+            group_keys: self.group_keys.clone(),
+            conv_window: self.conv_window.clone(),
+            recurrent: self.recurrent.clone(),
+            ngrams: NGramState {
+                tokens: self.ngrams.tokens.clone(),
+                conv_window: self.ngrams.conv_window.clone(),
             },
         }
     }
 }
 
-impl<K: Kernels> Default for Memory<K> {
+impl<K: Kernels> Default for LayerState<K> {
     fn default() -> Self {
-        let (keys_values, group_keys, window, recurrent) = Default::default();
-        let ngrams = NGramMemory {
-            tokens: Vec::new(),
-            window: Vec::new(),
-        };
         Self {
-            keys_values,
-            group_keys,
-            window,
-            recurrent,
-            ngrams,
+            kv_cache: Default::default(),
+            group_keys: Default::default(),
+            conv_window: Vec::new(),
+            recurrent: Default::default(),
+            ngrams: NGramState {
+                tokens: Vec::new(),
+                conv_window: Vec::new(),
+            },
         }
     }
 }

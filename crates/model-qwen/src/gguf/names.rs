@@ -1,15 +1,17 @@
-//! GGUF's names for tensors, and those that it joins.
+//! Renames a GGUF's tensors to transformers' names, and splits those that its converter fused.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use furcate_checkpoint::Stored;
+use furcate_checkpoint::StoredTensor;
 use furcate_core::{Error, Result};
 
-use super::Metadata;
+use super::metadata::Metadata;
+use crate::tensor_names::{MTP_LAYER_PREFIX, MTP_PREFIX};
 
 pub(super) const NGRAM_TABLE: &str = "ple.ple_embedding.ngram_embedding.weight";
 
-/// What follows `blk.N.`, without `.weight` or `.bias` unless the whole name differs.
+/// Pairs of GGUF's name and transformers' name. A name is what follows `blk.N.`, without `.weight`
+/// or `.bias` unless that ending differs too.
 #[rustfmt::skip]
 const MODULES: &[(&str, &str)] = &[
     ("attn_norm", "input_layernorm"),
@@ -73,8 +75,9 @@ const MODULES: &[(&str, &str)] = &[
     ("cls.output", "proj"),
 ];
 
+/// The same for what follows `nextn.` in an MTP head's block.
 #[rustfmt::skip]
-const HEAD_MODULES: &[(&str, &str)] = &[
+const MTP_MODULES: &[(&str, &str)] = &[
     ("eh_proj", "fc"),
     ("enorm", "pre_fc_norm_embedding"),
     ("hnorm", "pre_fc_norm_hidden"),
@@ -84,95 +87,133 @@ const HEAD_MODULES: &[(&str, &str)] = &[
     ("hc_head_up", "hyper_connection_mixer.input_mix_weight_up"),
 ];
 
-pub(super) fn renamed(
+/// The tensors under transformers' names.
+pub(super) fn rename_tensors(
     metadata: &Metadata,
-    tensors: Vec<(String, Stored)>,
-) -> Result<BTreeMap<String, Stored>> {
-    let translate = |table: &[(&str, &str)], name: &str| {
-        let (module, ending) = name.rfind('.').map_or((name, ""), |dot| name.split_at(dot));
-        let find = |key: &str| {
-            table
-                .iter()
-                .find(|(own, _)| *own == key)
-                .map(|(_, theirs)| (*theirs).to_owned())
-        };
-        find(name)
-            .or_else(|| Some(find(module)? + ending))
-            .unwrap_or_else(|| name.to_owned())
-    };
-    let (mut renamed, names) = (
-        BTreeMap::new(),
-        BTreeSet::from_iter(tensors.iter().map(|(name, _)| name.clone())),
-    );
-    let head_size = match metadata.size("attention.key_length") {
-        0 => metadata.size("embedding_length") / metadata.size("attention.head_count").max(1),
-        size => size,
-    };
-    let key_heads = metadata
-        .own("attention.head_count_kv")
-        .map_or("attention.head_count", |_| "attention.head_count_kv");
-    let keys = head_size.saturating_mul(metadata.size(key_heads));
-    let mixer_rows =
-        ["hyper_connection.low_rank", "hyper_connection.count"].map(|key| metadata.size(key));
+    tensors: Vec<(String, StoredTensor)>,
+) -> Result<BTreeMap<String, StoredTensor>> {
+    let gguf_names: BTreeSet<String> = tensors.iter().map(|(name, _)| name.clone()).collect();
+    let mut renamed = BTreeMap::new();
     for (name, tensor) in tensors {
-        let block = name
-            .strip_prefix("blk.")
-            .and_then(|rest| rest.split_once('.'));
-        let (prefix, rest) = match block
-            .and_then(|(index, rest)| Some((index.parse::<usize>().ok()?, rest)))
-        {
-            Some((index, rest)) if index < metadata.layers() => (format!("layers.{index}."), rest),
-            Some((index, rest)) => (format!("mtp.layers.{}.", index - metadata.layers()), rest),
-            None => match name.strip_prefix("mtp.layers.0.") {
-                Some(rest) => ("mtp.layers.0.".to_owned(), rest),
-                // A file has n-grams in one layer, and its table does not say which.
-                None => match metadata.list("ple.layers")[..] {
-                    [layer] if name.starts_with("per_layer_") => {
-                        (format!("layers.{layer}."), &name[..])
-                    }
-                    _ => (String::new(), &name[..]),
-                },
-            },
-        };
-        // Newer converters join projections that share their input.
-        let rows = tensor.shape[0];
-        let parts = |lengths: &[usize], names: &[&str]| {
-            let ending = &rest[rest.rfind('.').unwrap_or_default()..];
-            let names = names.iter().map(|name| format!("{name}{ending}"));
-            tensor
-                .split(lengths)
-                .map(|parts| parts.into_iter().zip(names).collect())
-        };
-        let is_delta_net = names.contains(&name.replace(rest, "ssm_a"));
-        let joined = match rest {
-            "attn_qkv_gate.weight" => {
-                let gates = metadata.size("ssm.inner_size");
-                parts(
-                    &[rows.saturating_sub(gates), gates],
-                    &["attn_qkv", "attn_gate"],
-                )
-            }
-            "ssm_beta_alpha.weight" => parts(&[rows / 2; 2], &["ssm_beta", "ssm_alpha"]),
-            "hc_attn_down_inject.weight" => parts(&mixer_rows, &["hc_attn_down", "hc_attn_inject"]),
-            "hc_ffn_down_inject.weight" => parts(&mixer_rows, &["hc_ffn_down", "hc_ffn_inject"]),
-            "attn_qkv.weight" | "attn_qkv.bias" if !is_delta_net => {
-                let queries = rows.saturating_sub(keys.saturating_mul(2));
-                parts(&[queries, keys, keys], &["attn_q", "attn_k", "attn_v"])
-            }
-            _ => None,
-        };
-        for (tensor, rest) in joined.unwrap_or_else(|| vec![(tensor.clone(), rest.to_owned())]) {
-            let theirs = match rest
-                .strip_prefix("nextn.")
-                .filter(|_| prefix == "mtp.layers.0.")
-            {
-                Some(rest) => format!("mtp.{}", translate(HEAD_MODULES, rest)),
-                None => prefix.clone() + &translate(MODULES, &rest),
+        let (prefix, local_name) = split_layer_prefix(metadata, &name);
+        let is_delta_net = gguf_names.contains(&name.replace(local_name, "ssm_a"));
+        let parts = split_fused(metadata, local_name, &tensor, is_delta_net)
+            .unwrap_or_else(|| vec![(local_name.to_owned(), tensor)]);
+        for (part_name, part) in parts {
+            let new_name = match part_name.strip_prefix("nextn.") {
+                Some(rest) if prefix == MTP_LAYER_PREFIX => {
+                    format!("{MTP_PREFIX}{}", translate(MTP_MODULES, rest))
+                }
+                _ => format!("{prefix}{}", translate(MODULES, &part_name)),
             };
-            if renamed.insert(theirs, tensor).is_some() {
+            if renamed.insert(new_name, part).is_some() {
                 return Err(Error::input(format!("{name} is stored twice")));
             }
         }
     }
     Ok(renamed)
+}
+
+/// Transformers' prefix for the layer that a tensor belongs to, and the rest of its GGUF name.
+fn split_layer_prefix<'a>(metadata: &Metadata, name: &'a str) -> (String, &'a str) {
+    if let Some(numbered) = name.strip_prefix("blk.")
+        && let Some((block, rest)) = numbered.split_once('.')
+        && let Ok(block) = block.parse::<usize>()
+    {
+        // The blocks after the model's own layers are the MTP head's.
+        let prefix = match block.checked_sub(metadata.layer_count()) {
+            None => format!("layers.{block}."),
+            Some(mtp_layer) => format!("mtp.layers.{mtp_layer}."),
+        };
+        return (prefix, rest);
+    }
+    if let Some(rest) = name.strip_prefix(MTP_LAYER_PREFIX) {
+        return (MTP_LAYER_PREFIX.to_owned(), rest);
+    }
+    // A file has n-grams in one layer, and the table's name does not say which.
+    if name.starts_with("per_layer_")
+        && let [layer] = metadata.integers("ple.layers")[..]
+    {
+        return (format!("layers.{layer}."), name);
+    }
+    (String::new(), name)
+}
+
+/// Newer converters fuse projections that share their input. This gives the parts of such a tensor
+/// with their GGUF names, or `None` for any other tensor.
+fn split_fused(
+    metadata: &Metadata,
+    name: &str,
+    tensor: &StoredTensor,
+    is_delta_net: bool,
+) -> Option<Vec<(String, StoredTensor)>> {
+    let rows = tensor.shape[0];
+    let mixer_rank = metadata.size("hyper_connection.low_rank");
+    let streams = metadata.size("hyper_connection.count");
+    let modules_and_rows = match name {
+        "attn_qkv_gate.weight" => {
+            let gate_rows = metadata.size("ssm.inner_size");
+            vec![
+                ("attn_qkv", rows.saturating_sub(gate_rows)),
+                ("attn_gate", gate_rows),
+            ]
+        }
+        "ssm_beta_alpha.weight" => vec![("ssm_beta", rows / 2), ("ssm_alpha", rows / 2)],
+        "hc_attn_down_inject.weight" => {
+            vec![("hc_attn_down", mixer_rank), ("hc_attn_inject", streams)]
+        }
+        "hc_ffn_down_inject.weight" => {
+            vec![("hc_ffn_down", mixer_rank), ("hc_ffn_inject", streams)]
+        }
+        "attn_qkv.weight" | "attn_qkv.bias" if !is_delta_net => {
+            let key_rows = key_width(metadata);
+            let query_rows = rows.saturating_sub(key_rows.saturating_mul(2));
+            vec![
+                ("attn_q", query_rows),
+                ("attn_k", key_rows),
+                ("attn_v", key_rows),
+            ]
+        }
+        _ => return None,
+    };
+    let (modules, lengths): (Vec<&str>, Vec<usize>) = modules_and_rows.into_iter().unzip();
+    let (_, ending) = split_ending(name);
+    let names = modules
+        .into_iter()
+        .map(|module| format!("{module}{ending}"));
+    Some(names.zip(tensor.split(&lengths)?).collect())
+}
+
+/// The width of all of attention's key heads together.
+fn key_width(metadata: &Metadata) -> usize {
+    let query_heads = metadata.size("attention.head_count");
+    let head_size = match metadata.size("attention.key_length") {
+        0 => metadata.size("embedding_length") / query_heads.max(1),
+        size => size,
+    };
+    let key_heads = match metadata.setting("attention.head_count_kv") {
+        Some(_) => metadata.size("attention.head_count_kv"),
+        None => query_heads,
+    };
+    head_size.saturating_mul(key_heads)
+}
+
+/// Looks up a whole name, and then its module. A name that the table lacks stays as it is.
+fn translate(table: &[(&str, &str)], name: &str) -> String {
+    let look_up = |key: &str| {
+        table
+            .iter()
+            .find(|(gguf_name, _)| *gguf_name == key)
+            .map(|(_, new_name)| *new_name)
+    };
+    if let Some(new_name) = look_up(name) {
+        return new_name.to_owned();
+    }
+    let (module, ending) = split_ending(name);
+    format!("{}{ending}", look_up(module).unwrap_or(module))
+}
+
+/// Splits `attn_q.weight` into `attn_q` and `.weight`.
+fn split_ending(name: &str) -> (&str, &str) {
+    name.split_at(name.rfind('.').unwrap_or(name.len()))
 }

@@ -1,34 +1,30 @@
-//! Trains one block of Qwen's MTP design on a frozen model's hidden states.
+//! Trains an MTP head of Qwen's design on a frozen model's hidden states.
 
-mod block;
+mod head;
 mod learner;
-mod optimiser;
+mod muon;
+mod parameters;
 mod sequence;
 
-use std::collections::HashMap;
 use std::path::Path;
 
-use furcate_checkpoint::Tensors;
-use furcate_checkpoint::files::{damaged, unreadable};
-use furcate_core::random::Stream;
-use furcate_core::{Error, ErrorKind, Result, Token};
-use furcate_kernels::Kernels;
-use safetensors::Dtype;
-use safetensors::tensor::TensorView;
+use furcate_checkpoint::files::damaged;
+use furcate_core::{Result, Token};
+use furcate_kernels::BurnKernels;
 use serde_json::Value;
 
-use self::block::Values;
 use self::learner::{AnyLearner, Learner};
+use self::parameters::Parameter;
 pub use self::sequence::Sequence;
+use crate::checkpoint::Checkpoint;
 use crate::config::MlpConfig;
-use crate::device::{Tuning, guarded, with_kernels};
-use crate::fitted::{self, Description};
-use crate::head::{PREFIX, REMEDY};
-use crate::{Checkpoint, Device, decoder};
+use crate::decoder::final_norm_weight;
+use crate::device::{Device, KernelOptions, catch_device_failure, with_kernels};
+use crate::mtp::fitted::{FORMAT_VERSION, FittedHeadInfo};
 
 /// A head that is being fitted.
 pub struct HeadTrainer {
-    description: Description,
+    info: FittedHeadInfo,
     learner: Box<dyn AnyLearner>,
 }
 
@@ -45,149 +41,97 @@ impl HeadTrainer {
             MlpConfig::Dense { width } => width,
             MlpConfig::Experts(experts) => experts.width * experts.active,
         };
-        let (mut random, (_, final_norm)) = (Stream::new(0), decoder::output(&checkpoint.sources)?);
-        let values = block::shapes(config, mlp_width).into_iter().map(
-            |(name, shape @ [inputs, outputs])| {
-                let bound = (inputs as f32).sqrt().recip();
-                let values = match inputs {
-                    1 if name == "norm.weight" => final_norm.clone().unwrap_or(vec![1.0; outputs]),
-                    1 => vec![f32::from(name.ends_with(".weight")); outputs],
-                    _ => (0..inputs * outputs)
-                        .map(|_| (random.below(2001) as f32 / 1e3 - 1.0) * bound)
-                        .collect(),
-                };
-                (name, shape, values)
-            },
-        );
-        let description = Description {
-            version: fitted::VERSION,
+        let final_norm = final_norm_weight(&checkpoint.sources)?;
+        let info = FittedHeadInfo {
+            version: FORMAT_VERSION,
             model: checkpoint.name.clone(),
             fingerprint: Self::fingerprint(checkpoint)?,
             mlp_width,
             progress: Value::Null,
             vocabulary,
         };
-        Self::start(checkpoint, description, values.collect())
+        Self::start(
+            checkpoint,
+            info,
+            parameters::initial(config, mlp_width, final_norm),
+        )
     }
 
     /// Goes on from a head's file. Also returns the `progress` that was saved with it.
     pub fn open(checkpoint: &Checkpoint, path: &Path) -> Result<(Self, Value)> {
         let config = &checkpoint.sources.config;
-        let description = Description::read(path)?.ok_or_else(|| {
-            damaged(
+        let Some(info) = FittedHeadInfo::read(path)? else {
+            return Err(damaged(
                 path,
                 "this is no head that furcate fitted; name another file",
-            )
-        })?;
-        description.check(path, &Self::fingerprint(checkpoint)?, config.vocab_size)?;
-        let tensors = Tensors::open_under(path, PREFIX)?;
-        let values = block::shapes(config, description.mlp_width)
-            .into_iter()
-            .map(|(name, shape)| {
-                let view =
-                    tensors.get_or(&format!("{PREFIX}{name}"), &stored_shape(shape), REMEDY)?;
-                Ok((
-                    name,
-                    shape,
-                    view.values().map_err(|error| unreadable(path, error))?,
-                ))
-            });
-        let (values, progress) = (values.collect::<Result<_>>()?, description.progress.clone());
-        Ok((Self::start(checkpoint, description, values)?, progress))
+            ));
+        };
+        info.check(path, &Self::fingerprint(checkpoint)?, config.vocab_size)?;
+        let parameters = parameters::read(path, config, info.mlp_width)?;
+        let progress = info.progress.clone();
+        Ok((Self::start(checkpoint, info, parameters)?, progress))
     }
 
-    fn start(checkpoint: &Checkpoint, description: Description, values: Values) -> Result<Self> {
-        fn on<K: Kernels>(
-            kernels: &K,
-            checkpoint: &Checkpoint,
-            vocabulary: &[Token],
-            values: Values,
-        ) -> Result<Box<dyn AnyLearner>> {
-            let threads = if checkpoint.device() == Device::Cpu {
-                checkpoint.threads()
-            } else {
-                1
-            };
-            let device = kernels.device();
-            Ok(Box::new(Learner::<K::Backend>::new(
-                checkpoint,
-                (device, threads),
-                vocabulary,
-                values,
-            )?))
-        }
-        let learner = guarded(|| {
-            let device = checkpoint.device().open(1, Tuning::default())?;
-            with_kernels!(device, kernels => on(&kernels, checkpoint, &description.vocabulary, values))
+    fn start(
+        checkpoint: &Checkpoint,
+        info: FittedHeadInfo,
+        parameters: Vec<Parameter>,
+    ) -> Result<Self> {
+        let learner = catch_device_failure(|| {
+            // Burn does the arithmetic, so the kernels only name the device and need no thread pool.
+            let backend = checkpoint.device().open(1, KernelOptions::default())?;
+            with_kernels!(backend, kernels => new_learner(&kernels, checkpoint, &info.vocabulary, parameters))
         })?;
-        Ok(Self {
-            description,
-            learner,
-        })
+        Ok(Self { info, learner })
     }
 
     /// The tokens that the head chooses among.
     pub fn vocabulary(&self) -> &[Token] {
-        &self.description.vocabulary
+        &self.info.vocabulary
     }
 
-    /// Learns chains of `depth` drafts from one batch, and returns the first draft's mean surprise
-    /// at the model's likeliest token.
-    pub fn step(&mut self, batch: &[Sequence], rate: f32, depth: usize) -> Result<f32> {
-        guarded(|| self.learner.step(batch, rate, depth))
+    /// Learns chains of `depth` drafts from one batch, and returns the first draft's mean negative
+    /// log-probability of the model's likeliest token.
+    pub fn step(&mut self, batch: &[Sequence], learning_rate: f32, depth: usize) -> Result<f32> {
+        catch_device_failure(|| self.learner.step(batch, learning_rate, depth))
     }
 
     /// For each of the sequence's `predicted` tokens from number `depth` on, a logit for each of the
     /// vocabulary's, as a chain's draft of that depth gives it.
     pub fn logits(&self, sequence: &Sequence, depth: usize) -> Result<Vec<f32>> {
-        guarded(|| self.learner.logits(sequence, depth))
+        catch_device_failure(|| self.learner.logits(sequence, depth))
     }
 
     /// The contents of its file, in bf16.
     pub fn to_bytes(&self, progress: Value) -> Result<Vec<u8>> {
-        let values = guarded(|| Ok(self.learner.values()))?;
-        if !values
-            .iter()
-            .flat_map(|(.., values)| values)
-            .all(|value| value.abs() < 1e6)
-        {
-            return Err(Error::new(
-                ErrorKind::Model,
-                "the weights have diverged; lower the learning rate",
-            ));
-        }
-        let tensors = Vec::from_iter(values.into_iter().map(|(name, shape, values)| {
-            let bytes = values
-                .into_iter()
-                .flat_map(|value| half::bf16::from_f32(value).to_le_bytes());
-            (
-                format!("{PREFIX}{name}"),
-                stored_shape(shape),
-                Vec::from_iter(bytes),
-            )
-        }));
-        let views = tensors.iter().map(|(name, shape, bytes)| {
-            (
-                name,
-                TensorView::new(Dtype::BF16, shape.clone(), bytes).expect("the shape fits"),
-            )
-        });
-        let description = serde_json::to_string(&Description {
+        let parameters = catch_device_failure(|| Ok(self.learner.parameters()))?;
+        let info = FittedHeadInfo {
             progress,
-            ..self.description.clone()
-        });
-        let metadata = HashMap::from([(
-            fitted::KEY.to_owned(),
-            description.expect("it is plain data"),
-        )]);
-        Ok(safetensors::serialize(views, Some(metadata)).expect("the tensors are well formed"))
+            ..self.info.clone()
+        };
+        parameters::serialize(&parameters, &info)
     }
 }
 
-fn stored_shape([inputs, outputs]: [usize; 2]) -> Vec<usize> {
-    if inputs == 1 {
-        vec![outputs]
+/// This is the only place that instantiates Burn's autodiff, which is slow to compile. It is private
+/// and reached through no generic function, so that no crate that uses this one compiles it again.
+fn new_learner<K: BurnKernels>(
+    kernels: &K,
+    checkpoint: &Checkpoint,
+    vocabulary: &[Token],
+    parameters: Vec<Parameter>,
+) -> Result<Box<dyn AnyLearner>> {
+    let threads = if checkpoint.device() == Device::Cpu {
+        checkpoint.threads()
     } else {
-        vec![outputs, inputs]
-    }
+        1
+    };
+    let learner = Learner::<K::Backend>::new(
+        &checkpoint.sources,
+        kernels.device(),
+        threads,
+        vocabulary,
+        parameters,
+    )?;
+    Ok(Box::new(learner))
 }

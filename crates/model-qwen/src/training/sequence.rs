@@ -1,3 +1,5 @@
+//! One example that a head is fitted on.
+
 use furcate_core::Token;
 
 /// A prompt and the model's own continuation of it, of two tokens or more.

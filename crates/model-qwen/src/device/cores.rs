@@ -13,9 +13,16 @@ const EFFICIENCY_SHARE: f64 = 2.0 / 3.0;
 /// Clusters of one kind of core differ a little in their clocks, and so in capacity.
 const SAME_TIER_RATIO: f64 = 1.15;
 
+/// One thread for each physical performance core, within the limits that the process is under.
+pub(crate) fn default_thread_count() -> usize {
+    let allowed = std::thread::available_parallelism().map_or(1, usize::from);
+    let cores = performance_cores().or_else(sysinfo::System::physical_core_count);
+    cores.unwrap_or(allowed).clamp(1, allowed)
+}
+
 /// The physical performance cores that this process may run on. `None` where the system does not
 /// tell them apart for us, as on Windows.
-pub(crate) fn performance_cores() -> Option<usize> {
+fn performance_cores() -> Option<usize> {
     if cfg!(any(target_os = "linux", target_os = "android")) {
         let status = fs::read_to_string("/proc/self/status").ok()?;
         count_in_sysfs(Path::new("/sys/devices"), &affinity_mask(&status)?)
@@ -41,26 +48,23 @@ fn count_in_sysfs(devices: &Path, allowed: &BTreeSet<usize>) -> Option<usize> {
     if cpus.iter().any(|cpu| !efficient.contains(&cpu.id)) {
         cpus.retain(|cpu| !efficient.contains(&cpu.id));
     }
-    let cores = BTreeSet::from_iter(cpus.iter().map(|cpu| &cpu.siblings));
+    // The logical CPUs of one physical core all have the same set of siblings.
+    let cores: BTreeSet<_> = cpus.iter().map(|cpu| &cpu.siblings).collect();
     (!cores.is_empty()).then_some(cores.len())
 }
 
 fn online_cpus(devices: &Path) -> Option<Vec<Cpu>> {
-    let read_cpu = |id: usize| {
+    let mut cpus = Vec::new();
+    for id in read_cpu_list(&devices.join("system/cpu/online"))? {
         let folder = devices.join(format!("system/cpu/cpu{id}"));
-        let siblings = read_cpu_list(&folder.join("topology/thread_siblings_list"))?;
         let capacity = fs::read_to_string(folder.join("cpu_capacity")).ok();
-        let capacity = capacity.and_then(|text| text.trim().parse().ok());
-        Some(Cpu {
+        cpus.push(Cpu {
             id,
-            siblings,
-            capacity,
-        })
-    };
-    read_cpu_list(&devices.join("system/cpu/online"))?
-        .into_iter()
-        .map(read_cpu)
-        .collect()
+            siblings: read_cpu_list(&folder.join("topology/thread_siblings_list"))?,
+            capacity: capacity.and_then(|text| text.trim().parse().ok()),
+        });
+    }
+    Some(cpus)
 }
 
 fn efficiency_cpus(devices: &Path, cpus: &[Cpu]) -> BTreeSet<usize> {
@@ -83,11 +87,10 @@ fn efficiency_cpus(devices: &Path, cpus: &[Cpu]) -> BTreeSet<usize> {
 
 /// `status` is the text of `/proc/self/status`.
 fn affinity_mask(status: &str) -> Option<BTreeSet<usize>> {
-    parse_cpu_list(
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix("Cpus_allowed_list:"))?,
-    )
+    let list = status
+        .lines()
+        .find_map(|line| line.strip_prefix("Cpus_allowed_list:"))?;
+    parse_cpu_list(list)
 }
 
 fn read_cpu_list(file: &Path) -> Option<BTreeSet<usize>> {
@@ -112,17 +115,16 @@ fn count_in_perflevels(sysctl: impl Fn(&str) -> Option<String>) -> Option<usize>
             .parse::<usize>()
             .ok()
     };
-    let is_fast = |level: &usize| {
+    let is_fast = |level: usize| {
         sysctl(&format!("hw.perflevel{level}.name")).is_some_and(|name| name == "Performance")
     };
-    let fastest = cores_at(0)?;
-    Some(
-        fastest
-            + (1..)
-                .take_while(is_fast)
-                .filter_map(cores_at)
-                .sum::<usize>(),
-    )
+    let mut cores = cores_at(0)?;
+    let mut level = 1;
+    while is_fast(level) {
+        cores += cores_at(level).unwrap_or(0);
+        level += 1;
+    }
+    Some(cores)
 }
 
 #[cfg(target_os = "macos")]

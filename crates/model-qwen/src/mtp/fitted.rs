@@ -9,13 +9,15 @@ use furcate_core::{Result, Token};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub(crate) const KEY: &str = "furcate-mtp";
-pub(crate) const VERSION: u64 = 1;
+pub(crate) const METADATA_KEY: &str = "furcate-mtp";
+pub(crate) const FORMAT_VERSION: u64 = 1;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Description {
+pub(crate) struct FittedHeadInfo {
     pub version: u64,
+    /// The name of the model that it was fitted on, for messages.
     pub model: String,
+    /// Identifies the weights of that model.
     pub fingerprint: String,
     pub mlp_width: usize,
     /// How far the fit has come. Only the fit reads it.
@@ -24,22 +26,24 @@ pub(crate) struct Description {
     pub vocabulary: Vec<Token>,
 }
 
-impl Description {
+impl FittedHeadInfo {
     /// `None` for a head that furcate did not fit.
     pub fn read(path: &Path) -> Result<Option<Self>> {
-        let Some(json) = safetensors_metadata(path, KEY)? else {
+        let Some(json) = safetensors_metadata(path, METADATA_KEY)? else {
             return Ok(None);
         };
-        let broken = |error| damaged(path, format!("the head is damaged ({error}); fit it again"));
-        let json: Value = serde_json::from_str(&json).map_err(broken)?;
-        if json["version"] != VERSION {
+        let damaged_json =
+            |error| damaged(path, format!("the head is damaged ({error}); fit it again"));
+        let json: Value = serde_json::from_str(&json).map_err(damaged_json)?;
+        if json["version"] != FORMAT_VERSION {
             let cause = format!(
-                "the head has format version {}, and this furcate reads {VERSION}; upgrade furcate",
+                "the head has format version {}, and this furcate reads {FORMAT_VERSION}; \
+                 upgrade furcate",
                 json["version"]
             );
             return Err(damaged(path, cause));
         }
-        serde_json::from_value(json).map_err(broken)
+        serde_json::from_value(json).map_err(damaged_json)
     }
 
     /// Refuses any other model than the one that the head was fitted on.

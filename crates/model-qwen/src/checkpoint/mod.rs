@@ -1,0 +1,239 @@
+//! [`Checkpoint`]: a model whose files are fetched and checked, and whose weights can be loaded.
+
+mod decision_head;
+mod draft_model;
+mod memory;
+mod mlx_norms;
+mod open;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use furcate_checkpoint::decision::Format;
+use furcate_checkpoint::{TextConfig, digest};
+use furcate_core::{ChatTemplate, Error, ErrorKind, ModelInfo, Result, Sampling, Token, Tokenizer};
+
+use crate::decoder::{StateSharing, WeightSizes};
+use crate::device::{Device, KernelOptions, catch_device_failure};
+use crate::model::Qwen;
+use crate::precision::{KeyValueType, Precision, Quantize};
+use crate::sources::Sources;
+
+/// A model's files, fetched and checked against each other. The weights are not read yet.
+pub struct Checkpoint {
+    pub(crate) name: String,
+    revision: Option<String>,
+    path: Option<PathBuf>,
+    pub(crate) sources: Sources,
+    text: TextConfig,
+    chat_template: Option<ChatTemplate>,
+    /// The file that replaced the checkpoint's own template.
+    chat_template_path: Option<PathBuf>,
+    decision: Option<Arc<Format>>,
+    sizes: WeightSizes,
+    device: Device,
+    ignores_free_memory: bool,
+    threads: usize,
+    kernel_options: KernelOptions,
+    draft_model: Option<Box<DraftCheckpoint>>,
+}
+
+/// The checkpoint of the model that drafts for another.
+struct DraftCheckpoint {
+    checkpoint: Checkpoint,
+    states: StateSharing,
+}
+
+/// What [`Checkpoint::digests`] gives.
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Digests {
+    pub files: String,
+    pub adapter: Option<String>,
+    pub chat_template: Option<String>,
+}
+
+impl Checkpoint {
+    /// The limits and sizes of the model that it loads.
+    pub fn info(&self) -> ModelInfo {
+        let config = &self.sources.config;
+        let mut info = ModelInfo::new(&self.name, config.vocab_size, config.context_length);
+        let state_size = config.state_size(self.sources.mtp.as_ref().map(|mtp| &mtp.layer));
+        info.state_fixed_bytes = state_size.fixed_bytes;
+        info.state_token_bytes = state_size.bytes_per_token;
+        info.layers = config.layers.len();
+        info.hidden_size = config.hidden_size;
+        info.weight_count = config.weight_count();
+        info.decision = self.decision.clone().map(Format::into_opaque);
+        info
+    }
+
+    fn check_memory(&self) -> Result<()> {
+        let Some(free_bytes) = self.free_memory() else {
+            return Ok(());
+        };
+        let mut weight_bytes = self.weight_bytes();
+        if self.sources.resident_expert_share.is_some() {
+            // A long prefill reads all of one layer's experts from disk at once.
+            weight_bytes = weight_bytes.saturating_add(self.sizes.max_layer_experts);
+        }
+        memory::check_fits(&self.name, weight_bytes, free_bytes)
+    }
+
+    /// Reads the weights onto the device. A model that cannot fit is refused.
+    pub fn load(&self) -> Result<Qwen> {
+        self.check_memory()?;
+        catch_device_failure(|| {
+            let backend = self.device.open(self.threads, self.kernel_options)?;
+            Qwen::load(backend, &self.sources, self.info(), self.tokenizer())
+        })
+    }
+
+    /// The bytes of the device's memory that are free now, where that is known and not ignored.
+    pub fn free_memory(&self) -> Option<usize> {
+        if self.ignores_free_memory {
+            return None;
+        }
+        self.device.free_memory()
+    }
+
+    /// The commit that was fetched, for a model from Hugging Face.
+    pub fn revision(&self) -> Option<&str> {
+        self.revision.as_deref()
+    }
+
+    /// The adapter's folder, wherever it came from.
+    pub fn adapter_path(&self) -> Option<&Path> {
+        let adapter = self.sources.adapter.as_ref()?;
+        Some(adapter.tensors.folder())
+    }
+
+    /// Identifies the weights and the adapter by samples of them, wherever their files lie.
+    pub fn fingerprint(&self) -> Result<String> {
+        let stored = self.sources.fingerprint(&self.name)?;
+        Ok(match self.quantize() {
+            Some(form) => format!("{stored}-{form}"),
+            None => stored,
+        })
+    }
+
+    /// Digests of every byte that it was loaded from, so that a copy has the same. This reads all
+    /// its files again.
+    #[doc(hidden)]
+    pub fn digests(&self) -> Result<Digests> {
+        let files = match self.path() {
+            Some(path) => digest::of_model(path)?,
+            None => self.name.to_lowercase(),
+        };
+        let adapter = self.adapter_path().map(digest::of_adapter).transpose()?;
+        let chat_template = match &self.chat_template_path {
+            Some(path) => Some(digest::of_files([path.clone()])?),
+            None => None,
+        };
+        Ok(Digests {
+            files,
+            adapter,
+            chat_template,
+        })
+    }
+
+    /// Its folder or file. Random weights have none.
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
+    /// What its weights were rounded to while loading.
+    pub fn quantize(&self) -> Option<Quantize> {
+        self.sources.quantize
+    }
+
+    /// How the KV cache is stored. It is never [`KeyValueType::Auto`].
+    pub fn key_values(&self) -> KeyValueType {
+        KeyValueType::from_format(self.sources.config.heads.kv_format)
+    }
+
+    /// Whether the weights are random, and so good for timing only.
+    pub fn is_random(&self) -> bool {
+        self.path.is_none()
+    }
+
+    /// The size of the weights that are used, as they are held in memory.
+    pub fn weight_bytes(&self) -> usize {
+        self.sizes.total - self.expert_bytes_on_disk()
+    }
+
+    /// The size of the weights that one token is multiplied by.
+    #[doc(hidden)]
+    pub fn active_bytes(&self) -> usize {
+        self.sizes.total - self.sizes.inactive
+    }
+
+    /// The size of the experts that are not in memory: see
+    /// [`LoadOptions::expert_bytes`](crate::LoadOptions::expert_bytes).
+    pub fn expert_bytes_on_disk(&self) -> usize {
+        match self.sources.resident_expert_share {
+            Some(share) => (self.sizes.experts as f64 * (1.0 - share)) as usize,
+            None => 0,
+        }
+    }
+
+    /// The device that the model loads onto. It is never [`Device::Auto`].
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// What its matmuls round activations to. It is never [`Precision::Auto`].
+    pub fn precision(&self) -> Precision {
+        self.kernel_options.precision
+    }
+
+    /// The name of the instructions that it runs in, on the CPU.
+    pub fn instruction_set(&self) -> &'static str {
+        self.kernel_options.instructions.name()
+    }
+
+    /// How many threads it runs on, on the CPU.
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// The tokenizer.
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.text.tokenizer
+    }
+
+    /// The chat template, if there is one.
+    pub fn chat_template(&self) -> Option<&ChatTemplate> {
+        self.chat_template.as_ref()
+    }
+
+    /// The tokenizer's start token, if it has one.
+    pub fn start_token(&self) -> Option<Token> {
+        self.text.start_token
+    }
+
+    /// The sampling settings of its `generation_config.json` or its GGUF. It is an error if it has none.
+    pub fn sampling(&self) -> Result<Sampling> {
+        self.text.sampling.clone()?.ok_or_else(|| {
+            let message = format!(
+                "{} comes with no sampling settings; give your own",
+                self.name
+            );
+            Error::new(ErrorKind::Checkpoint, message)
+        })
+    }
+
+    /// Every token that ends a text: the tokenizer's, the config's and the generation config's.
+    pub fn end_tokens(&self) -> &[Token] {
+        &self.text.end_tokens
+    }
+}
+
+impl fmt::Debug for Checkpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Checkpoint")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,211 @@
+//! Opens a checkpoint: fetches its files, reads their headers, and checks them against each other.
+
+use std::path::{Path, PathBuf};
+
+use furcate_checkpoint::adapter::Adapter;
+use furcate_checkpoint::{
+    Addon, Checks, Dialect, Located, Tensors, TextConfig, files, locate, locate_addon,
+};
+use furcate_core::{ErrorDetail, Result, Tokenizer};
+
+use super::memory::resident_expert_share;
+use super::{Checkpoint, decision_head, mlx_norms};
+use crate::config::Config;
+use crate::device::{KernelOptions, instruction_set};
+use crate::model_files::ModelFiles;
+use crate::mtp::MtpSource;
+use crate::mtp::fitted::FittedHeadInfo;
+use crate::options::{DraftHead, LoadOptions};
+use crate::precision::Precision;
+use crate::sources::Sources;
+use crate::tensor_names::LM_HEAD;
+use crate::{decoder, gguf};
+
+const RANDOM_PREFIX: &str = "random:";
+
+impl Checkpoint {
+    /// Opens a folder, a GGUF file, `random:SHAPE`, or a Hugging Face id with an optional
+    /// `@revision`, and `:file.gguf` or a type such as `:Q4_K_M`.
+    pub fn open(model: &str, options: &LoadOptions) -> Result<Self> {
+        let mut checkpoint = Self::open_without_draft_model(model, options)?;
+        checkpoint.draft_model = checkpoint.open_draft_model(options)?;
+        Ok(checkpoint)
+    }
+
+    pub(super) fn open_without_draft_model(model: &str, options: &LoadOptions) -> Result<Self> {
+        let options = &resolve_options(options)?;
+        if model.starts_with(RANDOM_PREFIX) {
+            return Self::read(model, None, options);
+        }
+        // These run before the weights are downloaded, so that a model that cannot run costs little.
+        let check_config = |folder: &Path| {
+            Config::read(folder)?;
+            Ok(())
+        };
+        let check_headers = |path: &Path| {
+            let mut options = options.clone();
+            // A fitted head recognises its model by the weights, which are not there yet.
+            if let DraftHead::File(_) = options.draft_head {
+                options.draft_head = DraftHead::Off;
+            }
+            Self::read(model, Some(path.to_owned()), &options)?.check_memory()
+        };
+        let checks = Checks {
+            config: &check_config,
+            headers: &check_headers,
+        };
+        let progress = |file: &str, done, total| options.report_download(file, done, total);
+        let Located { path, revision } = locate(model, &checks, &progress)?;
+        let mut checkpoint = Self::read(model, Some(path), options)?;
+        checkpoint.revision = revision;
+        Ok(checkpoint)
+    }
+
+    /// Reads the headers of files that are on this machine, or without a path makes a random model.
+    /// `options` must have been through [`resolve_options`].
+    pub(super) fn read(model: &str, path: Option<PathBuf>, options: &LoadOptions) -> Result<Self> {
+        let mtp_file = MtpSource::open_file(options)?;
+        let mut files = match &path {
+            Some(path) if path.is_dir() => ModelFiles::open_folder(path)?,
+            Some(path) => gguf::open(path)?,
+            None => ModelFiles::random(model.trim_start_matches(RANDOM_PREFIX))?,
+        };
+        if let Some(template) = &options.chat_template {
+            files.text.replace_chat_template(template)?;
+        }
+        complete_config(&mut files, options)?;
+        let ModelFiles {
+            config,
+            tensors,
+            text,
+            decision,
+        } = files;
+
+        let decision_adapter = decision
+            .as_ref()
+            .and_then(|decision| decision.adapter.as_deref());
+        let adapter_folder = options.adapter.as_deref().or(decision_adapter);
+        let mut sources = Sources {
+            config,
+            tensors,
+            adapter: adapter_folder.map(Adapter::open).transpose()?,
+            mtp: None,
+            quantize: options.quantize,
+            has_integer_matmuls: matches!(
+                options.precision,
+                Precision::F32Int8 | Precision::Int16Int8
+            ),
+            resident_expert_share: None,
+        };
+        sources.mtp = choose_mtp_head(model, &sources, &text.tokenizer, mtp_file, options)?;
+
+        let sizes = decoder::check_and_measure(&sources)?;
+        let free_bytes = if options.ignore_free_memory {
+            None
+        } else {
+            options.device.free_memory()
+        };
+        sources.resident_expert_share =
+            resident_expert_share(sizes, options.expert_bytes, free_bytes);
+
+        let decision = decision
+            .map(|decision| decision_head::load(decision, &sources))
+            .transpose()?;
+        // A broken template's error names the option that replaces the template.
+        let chat_template = text
+            .chat_template
+            .clone()
+            .map_err(|error| error.with_detail(ErrorDetail::Settings(&["chat_template"])))?;
+        Ok(Self {
+            name: model.to_owned(),
+            revision: None,
+            path,
+            sources,
+            text,
+            chat_template,
+            chat_template_path: options.chat_template.clone(),
+            decision,
+            sizes,
+            device: options.device,
+            ignores_free_memory: options.ignore_free_memory,
+            threads: options.thread_count(),
+            kernel_options: KernelOptions {
+                precision: options.precision,
+                instructions: instruction_set(options.instruction_set.as_deref())?,
+                ..KernelOptions::default()
+            },
+            draft_model: None,
+        })
+    }
+}
+
+/// Resolves the device and the precision, and fetches the adapter and the MTP head. It also refuses
+/// every option that is wrong whatever the model is, so that nobody waits for a download to hear it.
+fn resolve_options(given: &LoadOptions) -> Result<LoadOptions> {
+    let mut options = given.clone();
+    options.device = options.device.find()?.device;
+    options.precision = options.device.resolve_precision(options.precision)?;
+    options.device.check_kv_type(options.key_values)?;
+    instruction_set(options.instruction_set.as_deref())?;
+
+    let progress = |file: &str, done, total| given.report_download(file, done, total);
+    if let Some(folder) = &mut options.adapter {
+        *folder = locate_addon(folder, Addon::Adapter, &progress)?;
+        Adapter::open(folder)?;
+    }
+    if let DraftHead::File(file) = &mut options.draft_head {
+        *file = locate_addon(file, Addon::MtpHead, &progress)?;
+    }
+    MtpSource::open_file(&options)?;
+    if let Some(template) = &options.chat_template {
+        TextConfig::built_in()?.replace_chat_template(template)?;
+    }
+    Ok(options)
+}
+
+/// Fills in the parts of the config that depend on the tensors or on the options.
+fn complete_config(files: &mut ModelFiles, options: &LoadOptions) -> Result<()> {
+    let ModelFiles {
+        config,
+        tensors,
+        decision,
+        ..
+    } = files;
+    if tensors.dialect == Dialect::Mlx && config.mlx_adds_one.is_none() {
+        config.mlx_adds_one = Some(mlx_norms::include_one(config, tensors)?);
+    }
+    config.heads.kv_format = options.key_values.format(options.precision);
+    config.has_decision_head = decision
+        .as_ref()
+        .is_some_and(|decision| decision.format.head.is_some());
+    if config.has_decision_head && tensors.shape(LM_HEAD).is_none() {
+        // An untied model without its LM head cannot predict tokens. It loads as if it were tied.
+        config.only_decides = !config.tied_embeddings;
+        config.tied_embeddings = true;
+    }
+    Ok(())
+}
+
+fn choose_mtp_head(
+    model: &str,
+    sources: &Sources,
+    tokenizer: &Tokenizer,
+    file: Option<Tensors>,
+    options: &LoadOptions,
+) -> Result<Option<MtpSource>> {
+    let config = &sources.config;
+    if !MtpSource::is_wanted(model, config, &sources.tensors, options)? {
+        return Ok(None);
+    }
+    if let DraftHead::File(path) = &options.draft_head
+        && !files::starts_as_gguf(path)
+        && let Some(info) = FittedHeadInfo::read(path)?
+    {
+        info.check(path, &sources.fingerprint(model)?, config.vocab_size)?;
+        return Ok(Some(MtpSource::fitted(file, info, options)));
+    }
+    let dialect = sources.tensors.dialect;
+    Ok(Some(MtpSource::published(
+        file, config, dialect, tokenizer, options,
+    )))
+}

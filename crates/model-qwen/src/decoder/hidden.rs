@@ -1,0 +1,49 @@
+//! What one step of a forward pass hands to the next.
+
+use furcate_core::{Reading, Result};
+use furcate_kernels::{Kernels, List, Rows};
+
+use super::residual::Residual;
+
+pub(super) struct Hidden<K: Kernels> {
+    /// The hidden rows. `None` if the pass has no tokens, or needs no output of its last layer.
+    pub residual: Option<Residual<K>>,
+    /// The reads of hidden states that earlier layers have started.
+    pub reads: StartedReads<K>,
+}
+
+impl<K: Kernels> Hidden<K> {
+    pub fn new(rows: Option<Rows<K>>) -> Self {
+        Self {
+            residual: rows.map(Residual::new),
+            reads: StartedReads {
+                batches: Vec::new(),
+                read_indices: List::new(),
+            },
+        }
+    }
+}
+
+/// Reads that the device is working on. The host waits for all of a pass's reads at once.
+pub(super) struct StartedReads<K: Kernels> {
+    batches: Vec<K::PendingReads>,
+    /// For each read of the batches in turn, which of the pass's reads it is.
+    read_indices: List<usize>,
+}
+
+impl<K: Kernels> StartedReads<K> {
+    pub fn push(&mut self, batch: K::PendingReads, read_indices: impl IntoIterator<Item = usize>) {
+        self.batches.push(batch);
+        self.read_indices.extend(read_indices);
+    }
+
+    /// Waits for the device, and returns the readings in the order of the pass's reads.
+    pub fn finish(self, kernels: &K) -> Result<Vec<Reading>> {
+        let mut readings = vec![Reading::default(); self.read_indices.len()];
+        let finished = kernels.finish_reads(self.batches)?;
+        for (index, reading) in self.read_indices.into_iter().zip(finished) {
+            readings[index] = reading;
+        }
+        Ok(readings)
+    }
+}
