@@ -149,12 +149,11 @@ impl<S: Storage> Attention<S> {
         let (query, gate) = if config.gated_attention {
             // `q_proj` then has each head's query, followed by that head's gate.
             let spec = input_spec("q_proj", 2 * query_width);
-            let (query_rows, gate_rows): (Vec<usize>, Vec<usize>) =
-                (0..spec.outputs).partition(|row| (row / head_size).is_multiple_of(2));
-            (
-                loader.linear_rows(&spec, &query_rows)?,
-                Some(loader.linear_rows(&spec, &gate_rows)?),
-            )
+            let is_query = |row: &usize| (row / head_size).is_multiple_of(2);
+            let query = loader.linear_rows(&spec, &mut (0..spec.outputs).filter(is_query))?;
+            let gate =
+                loader.linear_rows(&spec, &mut (0..spec.outputs).filter(|row| !is_query(row)))?;
+            (query, Some(gate))
         } else {
             (loader.linear(&input_spec("q_proj", query_width))?, None)
         };

@@ -124,7 +124,7 @@ impl<S: Storage> DeltaNet<S> {
             {
                 loader.linear_rows(
                     &LinearSpec::new(name, fused.module, fused.width(), hidden_size),
-                    &rows,
+                    &mut rows.into_iter(),
                 )
             } else {
                 loader.linear(&LinearSpec::new(name, module, rows.len(), hidden_size))

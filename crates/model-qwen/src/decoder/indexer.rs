@@ -118,12 +118,12 @@ impl<S: Storage> Indexer<S> {
         let fused_width = query_width + config.head_size;
         // A GGUF has two projections, and transformers one with the queries' rows first.
         let is_split = loader.reader.has(&format!("{name}.q_proj.weight"));
-        let mut linear = |part: &str, fused_rows: Range<usize>| {
+        let mut linear = |part: &str, mut fused_rows: Range<usize>| {
             if is_split {
                 return loader.linear(&LinearSpec::new(name, part, fused_rows.len(), hidden_size));
             }
             let fused = LinearSpec::new(name, "index_qk_proj", fused_width, hidden_size);
-            loader.linear_rows(&fused, &Vec::from_iter(fused_rows))
+            loader.linear_rows(&fused, &mut fused_rows)
         };
         let group = config.sparsity.group;
         let mean_taps = vec![1.0 / group as f32; group * config.head_size];

@@ -39,17 +39,20 @@ impl<'a, S: Storage> Loader<'a, S> {
     }
 
     pub fn linear(&mut self, spec: &LinearSpec) -> Result<Linear<S>> {
-        // The shape is checked first, so that a damaged config cannot ask for a huge list of rows.
-        self.reader
-            .view(&spec.weight_name(), &[spec.outputs, spec.inputs])?;
-        self.linear_rows(spec, &Vec::from_iter(0..spec.outputs))
+        self.linear_rows(spec, &mut (0..spec.outputs))
     }
 
     /// The projection onto some of a module's outputs, in any order.
-    pub fn linear_rows(&mut self, spec: &LinearSpec, rows: &[usize]) -> Result<Linear<S>> {
+    pub fn linear_rows(
+        &mut self,
+        spec: &LinearSpec,
+        rows: &mut dyn Iterator<Item = usize>,
+    ) -> Result<Linear<S>> {
+        // The shape is checked first, so that a damaged config cannot ask for a huge list of rows.
         let weights = self
             .reader
             .matrix(&spec.weight_name(), &[spec.outputs, spec.inputs])?;
+        let rows = &Vec::from_iter(rows);
         let stored_rows = self.reader.stored_rows(&spec.module, rows);
         let bias = self.reader.bias(spec, &stored_rows)?;
         let mut lora = None;
