@@ -33,7 +33,6 @@ pub(super) struct DecoderPass {
 /// Rows of the first layer's input that the caller has computed, such as an image's patches.
 ///
 /// Only the embedding is replaced. N-gram embeddings and the MTP head still read the rows' token ids.
-#[cfg_attr(not(test), expect(dead_code, reason = "no `Forest` has such rows yet"))]
 pub(super) struct GivenRows {
     /// Which of the pass's rows they are.
     pub rows: Vec<usize>,
