@@ -1,9 +1,9 @@
-//! PEFT's LoRA adapters.
+//! Reads PEFT's LoRA adapters.
 
 use std::path::Path;
 
+use furcate_core::Result;
 use furcate_core::json::Json;
-use furcate_core::{Error, Result};
 
 use crate::files;
 use crate::settings::{is_set, positive, size, unsupported};
@@ -12,8 +12,12 @@ use crate::tensors::{Tensors, without_prefixes};
 pub(crate) const CONFIG: &str = "adapter_config.json";
 pub(crate) const WEIGHTS: &str = "adapter_model.safetensors";
 
-/// Settings that change the arithmetic. Others that do, add tensors that match nothing.
-const UNIMPLEMENTED: [&str; 10] = [
+/// The remedy for an adapter that cannot be applied.
+pub const MERGE_REMEDY: &str = "merge the adapter into its model with PEFT, and load that";
+
+/// Settings that change the arithmetic, and are not implemented. Other such settings need no entry:
+/// they add tensors that match nothing, and the adapter is refused for that.
+const UNIMPLEMENTED_SETTINGS: [&str; 10] = [
     "use_dora",
     "use_qalora",
     "use_bdlora",
@@ -26,27 +30,19 @@ const UNIMPLEMENTED: [&str; 10] = [
     "kasa_config",
 ];
 
+/// The initialisations that leave the base weights alone. The others change those too, unless the
+/// adapter was converted when it was saved.
+const SUPPORTED_INITIALISATIONS: [&str; 3] = ["gaussian", "eva", "orthogonal"];
+
 /// An adapter's tensors and settings.
 pub struct Adapter {
-    /// The two factors of each update.
+    /// The two factors of each low-rank update.
     pub tensors: Tensors,
     settings: Settings,
 }
 
-struct Settings {
-    rank: ByModule<usize>,
-    alpha: ByModule<f64>,
-    rank_stabilised: bool,
-}
-
-/// A setting, with exceptions for modules whose names end in a given way.
-struct ByModule<T> {
-    usual: T,
-    exceptions: Vec<(String, T)>,
-}
-
 impl Adapter {
-    /// Reads the header and the settings.
+    /// Reads the settings, and the header of the weights.
     pub fn open(folder: &Path) -> Result<Self> {
         let path = folder.join(CONFIG);
         let json = files::read_json(&path)?.ok_or_else(|| files::missing(&path))?;
@@ -61,83 +57,99 @@ impl Adapter {
         Ok(Self { tensors, settings })
     }
 
-    /// The rank of a module's update, and the factor that it is added with.
+    /// The rank of a module's update, and the factor that the update is multiplied by.
     pub fn rank_and_scale(&self, module: &str) -> (usize, f32) {
-        let rank = self.settings.rank.of(module);
-        let divisor = if self.settings.rank_stabilised {
+        let rank = self.settings.rank.for_module(module);
+        let alpha = self.settings.alpha.for_module(module);
+        let divisor = if self.settings.is_rank_stabilised {
             (rank as f64).sqrt()
         } else {
             rank as f64
         };
-        (rank, (self.settings.alpha.of(module) / divisor) as f32)
+        (rank, (alpha / divisor) as f32)
     }
+}
+
+struct Settings {
+    rank: PerModule<usize>,
+    alpha: PerModule<f64>,
+    is_rank_stabilised: bool,
 }
 
 impl Settings {
     fn parse(json: &Json) -> Result<Self> {
-        let kind = json.required("peft_type", Json::as_str)?;
-        if kind != "LORA" {
-            return Err(unsupported(format_args!("peft_type {kind:?}"), MERGE));
+        let peft_type = json.required("peft_type", Json::as_str)?;
+        if peft_type != "LORA" {
+            let what = format!("peft_type {peft_type:?}");
+            return Err(unsupported(what, MERGE_REMEDY));
         }
-        let in_use =
-            |value: &Json| *value != Json::Bool(false) && *value != Json::Array(Vec::new());
-        if let Some(key) = UNIMPLEMENTED
-            .iter()
-            .find(|key| json.get(key).is_some_and(in_use))
-        {
-            return Err(unsupported(key, MERGE));
+        for key in UNIMPLEMENTED_SETTINGS {
+            if json.get(key).is_some_and(is_turned_on) {
+                return Err(unsupported(key, MERGE_REMEDY));
+            }
         }
-        // These methods change the base weights too, unless the adapter was converted when saved.
         if let Some(Json::String(method)) = json.get("init_lora_weights")
-            && !["gaussian", "eva", "orthogonal"].contains(&method.as_str())
+            && !SUPPORTED_INITIALISATIONS.contains(&method.as_str())
         {
-            return Err(unsupported(
-                format_args!("init_lora_weights {method:?}"),
-                MERGE,
-            ));
+            let what = format!("init_lora_weights {method:?}");
+            return Err(unsupported(what, MERGE_REMEDY));
         }
         Ok(Self {
-            rank: ByModule::parse(json, ["r", "rank_pattern"], size)?,
-            alpha: ByModule::parse(json, ["lora_alpha", "alpha_pattern"], positive)?,
-            rank_stabilised: is_set(json, "use_rslora")?,
+            rank: PerModule::parse(json, "r", "rank_pattern", size)?,
+            alpha: PerModule::parse(json, "lora_alpha", "alpha_pattern", positive)?,
+            is_rank_stabilised: is_set(json, "use_rslora")?,
         })
     }
 }
 
-/// The remedy for an adapter that cannot be applied.
-pub const MERGE: &str = "merge the adapter into its model with PEFT, and load that";
+fn is_turned_on(setting: &Json) -> bool {
+    *setting != Json::Bool(false) && *setting != Json::Array(Vec::new())
+}
 
-impl<T: Copy> ByModule<T> {
+/// A setting that some modules override.
+struct PerModule<T> {
+    default: T,
+    /// The suffix of a module's name, with its leading dot, and the value for such a module.
+    overrides: Vec<(String, T)>,
+}
+
+impl<T: Copy> PerModule<T> {
     fn parse(
         json: &Json,
-        [usual, patterns]: [&str; 2],
+        default_key: &str,
+        overrides_key: &str,
         convert: fn(&Json) -> Result<T>,
     ) -> Result<Self> {
-        let exception = |(pattern, value): &(String, Json)| -> Result<_, Error> {
-            if !pattern
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '.')
-            {
-                let what = format!("the regular expression {pattern:?}");
-                return Err(unsupported(what, "write out the modules' names"));
+        let overrides = json.optional(overrides_key, |patterns| {
+            let mut overrides = Vec::new();
+            for (pattern, value) in patterns.as_object()? {
+                overrides.push((module_suffix(pattern)?, convert(value)?));
             }
-            Ok((format!(".{}", without_prefixes(pattern)), convert(value)?))
-        };
-        let exceptions = json.optional(patterns, |map| {
-            map.as_object()?.iter().map(exception).collect()
+            Ok(overrides)
         })?;
         Ok(Self {
-            usual: json.required(usual, convert)?,
-            exceptions: exceptions.unwrap_or_default(),
+            default: json.required(default_key, convert)?,
+            overrides: overrides.unwrap_or_default(),
         })
     }
 
-    fn of(&self, module: &str) -> T {
-        let module = format!(".{module}");
-        let exception = self
-            .exceptions
-            .iter()
-            .find(|(ending, _)| module.ends_with(ending));
-        exception.map_or(self.usual, |&(_, value)| value)
+    fn for_module(&self, module: &str) -> T {
+        let dotted_name = format!(".{module}");
+        for (suffix, value) in &self.overrides {
+            if dotted_name.ends_with(suffix) {
+                return *value;
+            }
+        }
+        self.default
     }
+}
+
+/// PEFT's patterns are regular expressions. Only those that are plain names are supported.
+fn module_suffix(pattern: &str) -> Result<String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '.';
+    if !pattern.chars().all(is_plain) {
+        let what = format!("the regular expression {pattern:?}");
+        return Err(unsupported(what, "write out the modules' names"));
+    }
+    Ok(format!(".{}", without_prefixes(pattern)))
 }

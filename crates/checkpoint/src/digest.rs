@@ -16,51 +16,48 @@ const BUFFER_BYTES: usize = 256 << 10;
 pub fn of_model(path: &Path) -> Result<String> {
     if !path.is_dir() {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        return of_files(
-            gguf::parts(&name)
-                .into_iter()
-                .map(|part| path.with_file_name(part)),
-        );
+        let parts = gguf::part_names(&name);
+        return of_files(parts.iter().map(|part| path.with_file_name(part)));
     }
-    let settings = [files::CONFIG, files::TOKENIZER]
-        .into_iter()
-        .chain(files::OPTIONAL);
-    let mut names: Vec<String> = settings
-        .chain(decision::SETTINGS)
-        .map(str::to_owned)
-        .collect();
-    names.extend(decision::companions(path)?);
+    let mut names = vec![files::CONFIG.to_owned(), files::TOKENIZER.to_owned()];
+    names.extend(files::OPTIONAL.map(str::to_owned));
+    names.extend(decision::SETTINGS_FILES.map(str::to_owned));
+    names.extend(decision::companion_files(path)?);
     names.extend(files::weight_files(path)?);
     of_files(names.iter().map(|name| path.join(name)))
 }
 
-/// The same for an adapter's folder.
+/// A digest of every byte that an adapter is loaded from.
 pub fn of_adapter(folder: &Path) -> Result<String> {
-    of_files([adapter::CONFIG, adapter::WEIGHTS].map(|name| folder.join(name)))
+    of_files([folder.join(adapter::CONFIG), folder.join(adapter::WEIGHTS)])
 }
 
-/// The same for some files. One that is missing counts as empty.
+/// A digest of some files, in this order. A missing file counts as empty.
 pub fn of_files(paths: impl IntoIterator<Item = PathBuf>) -> Result<String> {
     let mut hasher = XxHash3_128::new();
     for path in paths {
-        let length = add_file(&mut hasher, &path).map_err(|error| unreadable(&path, error))?;
+        let length = hash_file(&mut hasher, &path).map_err(|error| unreadable(&path, error))?;
+        // The length tells where one file ends and the next begins.
         hasher.write(&length.to_le_bytes());
     }
     Ok(format!("{:032x}", hasher.finish_128()))
 }
 
-/// Returns the file's length.
-fn add_file(hasher: &mut XxHash3_128, path: &Path) -> io::Result<u64> {
+/// Adds a file's content to the hash, and returns its length.
+fn hash_file(hasher: &mut XxHash3_128, path: &Path) -> io::Result<u64> {
     if !path.exists() {
         return Ok(0);
     }
     let mut reader = BufReader::with_capacity(BUFFER_BYTES, File::open(path)?);
     let mut length = 0;
-    while let bytes @ [_, ..] = reader.fill_buf()? {
+    loop {
+        let bytes = reader.fill_buf()?;
         let count = bytes.len();
+        if count == 0 {
+            return Ok(length);
+        }
         hasher.write(bytes);
         reader.consume(count);
         length += count as u64;
     }
-    Ok(length)
 }

@@ -1,8 +1,9 @@
-//! The files of a checkpoint.
+//! The names of a checkpoint's files, how the small ones are read, and the errors about files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Component, Path};
 
 use furcate_core::json::Json;
@@ -16,7 +17,7 @@ pub(crate) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
 pub(crate) const CHAT_TEMPLATE: &str = "chat_template.jinja";
 pub(crate) const PROCESSOR_TEMPLATE: &str = "chat_template.json";
-/// The files of text and settings that a checkpoint may lack.
+/// The files of settings that a checkpoint may lack. Digests depend on their order.
 pub(crate) const OPTIONAL: [&str; 4] = [
     TOKENIZER_CONFIG,
     GENERATION_CONFIG,
@@ -25,18 +26,19 @@ pub(crate) const OPTIONAL: [&str; 4] = [
 ];
 /// The weights, if they are in one file.
 pub const WEIGHTS: &str = "model.safetensors";
-/// Says which file holds which tensor.
+/// Says which file holds which tensor, if the weights are in several.
 pub const INDEX: &str = "model.safetensors.index.json";
+
+/// The bytes that every GGUF file starts with.
+pub(crate) const GGUF_MAGIC: [u8; 4] = *b"GGUF";
 
 /// The error for a file that cannot be used.
 pub fn damaged(path: &Path, cause: impl Display) -> Error {
-    Error::new(
-        ErrorKind::Checkpoint,
-        format!("{}: {cause}", path.display()),
-    )
+    let message = format!("{}: {cause}", path.display());
+    Error::new(ErrorKind::Checkpoint, message)
 }
 
-/// Names the file that an error is about.
+/// Names the file that an error is about. Bad input in a file makes it a damaged checkpoint.
 pub fn in_file(path: &Path) -> impl Fn(Error) -> Error {
     move |error| match error.kind() {
         ErrorKind::Input | ErrorKind::Limit => damaged(path, &error).with_source(error),
@@ -55,55 +57,58 @@ pub fn unreadable(path: &Path, cause: io::Error) -> Error {
 
 /// The error for a file that is not there.
 pub fn missing(path: &Path) -> Error {
-    damaged(
-        path,
-        "the file is missing; copy or download the whole folder",
-    )
+    let cause = "the file is missing; copy or download the whole folder";
+    damaged(path, cause)
 }
 
 /// The file's text, or `None` if it does not exist.
 pub(crate) fn read_text(path: &Path) -> Result<Option<String>> {
-    match std::fs::read(path) {
-        Ok(bytes) => furcate_core::decode_text(&bytes)
-            .map(Some)
-            .map_err(in_file(path)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(unreadable(path, error)),
-    }
+    let bytes = match std::fs::read(path) {
+        Ok(bytes) => bytes,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(unreadable(path, error)),
+    };
+    let text = furcate_core::decode_text(&bytes).map_err(in_file(path))?;
+    Ok(Some(text))
 }
 
 /// The file's JSON, or `None` if it does not exist.
 pub fn read_json(path: &Path) -> Result<Option<Json>> {
-    read_text(path)?
-        .map(|text| Json::parse(&text).map_err(in_file(path)))
-        .transpose()
+    let Some(text) = read_text(path)? else {
+        return Ok(None);
+    };
+    let json = Json::parse(&text).map_err(in_file(path))?;
+    Ok(Some(json))
 }
 
-/// The files that hold the weights: the single one, as in transformers, or else those that the index names.
+/// The file's JSON, or an empty object if it does not exist.
+pub(crate) fn read_json_or_empty(path: &Path) -> Result<Json> {
+    Ok(read_json(path)?.unwrap_or(Json::Object(Vec::new())))
+}
+
+/// The files that hold the weights. As in transformers, the single file wins over an index.
 pub fn weight_files(folder: &Path) -> Result<BTreeSet<String>> {
     #[derive(Deserialize)]
     struct Index {
         weight_map: BTreeMap<String, String>,
     }
+
+    let single_file = BTreeSet::from([WEIGHTS.to_owned()]);
+    if folder.join(WEIGHTS).exists() {
+        return Ok(single_file);
+    }
     let path = folder.join(INDEX);
-    let text = if folder.join(WEIGHTS).exists() {
-        None
-    } else {
-        read_text(&path)?
-    };
-    let Some(text) = text else {
-        return Ok([WEIGHTS.to_owned()].into());
+    let Some(text) = read_text(&path)? else {
+        return Ok(single_file);
     };
     let index: Index = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| damaged(&path, &error).with_source(error))?;
-    let names = BTreeSet::from_iter(index.weight_map.into_values());
-    match names.iter().find(|name| !stays_inside(name)) {
-        Some(name) => Err(damaged(
-            &path,
-            format!("{name:?} is outside the checkpoint's folder"),
-        )),
-        None => Ok(names),
+    let names: BTreeSet<String> = index.weight_map.into_values().collect();
+    if let Some(name) = names.iter().find(|name| !stays_inside(name)) {
+        let cause = format!("{name:?} is outside the checkpoint's folder");
+        return Err(damaged(&path, cause));
     }
+    Ok(names)
 }
 
 /// Whether a file's name says that it is GGUF.
@@ -111,16 +116,19 @@ pub(crate) fn is_gguf(name: &str) -> bool {
     name.to_ascii_lowercase().ends_with(".gguf")
 }
 
-/// Whether a file starts as GGUF does. Ollama's have no suffix.
+/// Whether a file's content says that it is GGUF. Ollama's files have no suffix.
 pub fn starts_as_gguf(path: &Path) -> bool {
-    let mut start = [0; 4];
-    let read =
-        std::fs::File::open(path).and_then(|mut file| io::Read::read_exact(&mut file, &mut start));
-    read.is_ok() && &start == b"GGUF"
+    first_bytes(path).is_ok_and(|start| start == GGUF_MAGIC)
+}
+
+pub(crate) fn first_bytes<const N: usize>(path: &Path) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    File::open(path)?.read_exact(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// Whether joining `relative` to a folder gives something within that folder.
 pub(crate) fn stays_inside(relative: &str) -> bool {
-    let mut parts = Path::new(relative).components();
-    !relative.is_empty() && parts.all(|part| matches!(part, Component::Normal(_)))
+    let mut components = Path::new(relative).components();
+    !relative.is_empty() && components.all(|component| matches!(component, Component::Normal(_)))
 }

@@ -8,13 +8,15 @@ pub mod gguf;
 #[cfg(feature = "hub")]
 mod hub;
 mod locate;
+mod location;
 pub mod quantization;
 pub mod settings;
 mod tensors;
 mod text;
 
-pub use locate::{Cached, Checks, Located, Part, Progress, cached, locate, locate_part};
+pub use locate::{cached, locate, locate_addon};
+pub use location::{Addon, CachedModel, Checks, Located, Progress};
 pub use tensors::{
-    Dialect, Packing, Stored, Tensors, View, safetensors_metadata, without_prefixes,
+    Dialect, Packing, ScaleBlock, StoredTensor, Tensors, View, safetensors_metadata, without_prefixes,
 };
-pub use text::Text;
+pub use text::TextConfig;

@@ -1,101 +1,81 @@
+//! Turns the name of a model into a path on this machine, with a download if that is needed.
+
 use std::path::{Path, PathBuf};
 
 use furcate_core::Result;
 
 use crate::files;
+#[cfg(feature = "hub")]
+use crate::hub::{Repository, cached_models};
+use crate::location::{Addon, CachedModel, Checks, Located, Progress};
 
-/// A checkpoint on this machine.
-#[derive(Clone, Debug)]
-pub struct Located {
-    /// Its folder, or its GGUF file.
-    pub path: PathBuf,
-    /// Its commit, if it came from the hub.
-    pub revision: Option<String>,
-}
-
-/// A model in the hub's cache.
-#[derive(Clone, Debug)]
-pub struct Cached {
-    /// What fetches it.
-    pub name: String,
-    /// Its folder, or its GGUF file.
-    pub path: PathBuf,
-    /// The size of its files.
-    pub bytes: u64,
-}
-
-/// Gets a file's name, its bytes so far and its size.
-pub type Progress<'a> = &'a dyn Fn(&str, u64, u64);
-
-/// What may refuse a model before its weights are fetched.
-pub struct Checks<'a> {
-    /// Gets a folder that has the config.
-    pub config: &'a dyn Fn(&Path) -> Result<()>,
-    /// Gets a folder or a GGUF file whose weights are all zero.
-    pub headers: &'a dyn Fn(&Path) -> Result<()>,
-}
-
-/// What is loaded beside a model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
-    /// A LoRA adapter's folder.
-    Adapter,
-    /// An MTP head's file.
-    Head,
-}
-
-/// What the hub's cache holds.
-pub fn cached() -> Result<Vec<Cached>> {
+/// The models in the hub's cache.
+pub fn cached() -> Result<Vec<CachedModel>> {
     #[cfg(feature = "hub")]
-    return crate::hub::cached();
+    return cached_models();
     #[cfg(not(feature = "hub"))]
     Ok(Vec::new())
 }
 
-/// Fetches a part if `path` is a Hugging Face id, and does not look like a mistyped path.
-pub fn locate_part(path: &Path, part: Part, progress: Progress) -> Result<PathBuf> {
+/// Downloads an add-on if `path` is a Hugging Face id. Any other path is returned as it is.
+#[cfg_attr(not(feature = "hub"), allow(unused_variables))]
+pub fn locate_addon(path: &Path, addon: Addon, progress: Progress) -> Result<PathBuf> {
     #[cfg(feature = "hub")]
-    if let Some(name) = path.to_str().filter(|_| !path.exists())
-        && let Some(repository) = crate::hub::Repository::parse(name)
-        && (name.contains([':', '@'])
-            || !(name.ends_with(".safetensors") || path.parent().is_some_and(Path::is_dir)))
+    if !path.exists()
+        && let Some(name) = path.to_str()
+        && let Some(repository) = Repository::parse(name)
+        && !is_mistyped_path(name)
     {
-        return repository.part(part, progress);
+        return match addon {
+            Addon::Adapter => repository.fetch_adapter(progress),
+            Addon::MtpHead => repository.fetch_mtp_head(progress),
+        };
     }
-    let _ = (part, progress);
     Ok(path.to_owned())
 }
 
-/// Finds a folder or a file, or fetches a Hugging Face id.
+/// Whether a name that could be `owner/name` is more likely a local path that does not exist.
+#[cfg(feature = "hub")]
+fn is_mistyped_path(name: &str) -> bool {
+    let has_hub_syntax = name.contains([':', '@']);
+    let is_in_local_folder = Path::new(name).parent().is_some_and(Path::is_dir);
+    !has_hub_syntax && (name.ends_with(".safetensors") || is_in_local_folder)
+}
+
+/// Finds a folder or a GGUF file, or downloads a Hugging Face id.
+#[cfg_attr(not(feature = "hub"), allow(unused_variables))]
 pub fn locate(model: &str, checks: &Checks, progress: Progress) -> Result<Located> {
     let path = Path::new(model);
-    if path.is_dir() || (path.is_file() && (files::is_gguf(model) || files::starts_as_gguf(path))) {
+    let is_gguf_file = path.is_file() && (files::is_gguf(model) || files::starts_as_gguf(path));
+    if path.is_dir() || is_gguf_file {
         return Ok(Located {
             path: path.to_owned(),
             revision: None,
         });
-    } else if path.is_file() {
+    }
+    if path.is_file() {
         return Err(files::damaged(
             path,
             "this is a file, and not GGUF; name the folder that holds config.json, or a GGUF file",
         ));
-    } else if files::is_gguf(model) && !model.contains(':') {
+    }
+    if files::is_gguf(model) && !model.contains(':') {
         return Err(files::damaged(
             path,
             "there is no such file; for one on Hugging Face, write owner/name:file.gguf",
         ));
     }
     #[cfg(feature = "hub")]
-    if let Some(repository) = crate::hub::Repository::parse(model) {
-        return repository.model(checks, progress);
+    if let Some(repository) = Repository::parse(model) {
+        return repository.fetch_model(checks, progress);
     }
-    let _ = (checks, progress);
-    let hub = if cfg!(feature = "hub") {
+    let hint = if cfg!(feature = "hub") {
         "such as Qwen/Qwen3-0.6B"
     } else {
         "with the `hub` feature"
     };
-    let cause =
-        format!("there is no such folder; name a folder, random:SHAPE, or a Hugging Face id {hub}");
+    let cause = format!(
+        "there is no such folder; name a folder, random:SHAPE, or a Hugging Face id {hint}"
+    );
     Err(files::damaged(path, cause))
 }

@@ -1,44 +1,54 @@
-//! The values in a checkpoint's JSON files.
+//! Reads and checks the values in a checkpoint's JSON files.
+
+use std::fmt::Display;
 
 use furcate_core::json::Json;
 use furcate_core::{Error, ErrorKind, Result, Sampling, Token};
 
-/// `eos_token_id`, which is one id or a list.
+/// This is far above any real dimension, and low enough that two can be multiplied safely.
+const MAX_SIZE: usize = 1 << 24;
+
+/// Reads `eos_token_id`, which is one id or a list.
 pub fn end_tokens(json: &Json) -> Result<Vec<Token>> {
-    let ids = json.optional("eos_token_id", |ids| match ids {
+    let tokens = json.optional("eos_token_id", |ids| match ids {
         Json::Array(_) => ids.to("token ids"),
-        _ => ids.to("a token id").map(|id| vec![id]),
-    });
-    Ok(ids?.unwrap_or_default())
+        _ => Ok(vec![ids.to("a token id")?]),
+    })?;
+    Ok(tokens.unwrap_or_default())
 }
 
 /// The error for something that is not implemented.
-pub fn unsupported(what: impl std::fmt::Display, remedy: &str) -> Error {
-    Error::new(
-        ErrorKind::Unsupported,
-        format!("{what} is not supported; {remedy}"),
-    )
+pub fn unsupported(what: impl Display, remedy: &str) -> Error {
+    let message = format!("{what} is not supported; {remedy}");
+    Error::new(ErrorKind::Unsupported, message)
 }
 
-/// A dimension or a count.
+/// Reads a dimension or a count.
 pub fn size(json: &Json) -> Result<usize> {
-    size_up_to(json, 1 << 24)
+    size_up_to(json, MAX_SIZE)
 }
 
-/// A whole number from 1 to `most`.
-pub fn size_up_to(json: &Json, most: usize) -> Result<usize> {
-    let expected = format!("a whole number from 1 to {most}");
-    let value = Some(json.to(&expected)?).filter(|value| (1..=most).contains(value));
-    value.ok_or_else(|| json.expected(&expected))
+/// Reads a whole number from 1 to `max`.
+pub fn size_up_to(json: &Json, max: usize) -> Result<usize> {
+    let expected = format!("a whole number from 1 to {max}");
+    let value = json.to(&expected)?;
+    if !(1..=max).contains(&value) {
+        return Err(json.expected(&expected));
+    }
+    Ok(value)
 }
 
-/// A number above zero.
+/// Reads a number above zero.
 pub fn positive(json: &Json) -> Result<f64> {
-    let value = Some(json.to("a positive number")?).filter(|&value| value > 0.0);
-    value.ok_or_else(|| json.expected("a positive number"))
+    let expected = "a positive number";
+    let value = json.to(expected)?;
+    if value <= 0.0 {
+        return Err(json.expected(expected));
+    }
+    Ok(value)
 }
 
-/// `true` or `false`.
+/// Reads `true` or `false`.
 pub fn flag(json: &Json) -> Result<bool> {
     json.to("true or false")
 }
@@ -48,9 +58,10 @@ pub fn is_set(json: &Json, key: &str) -> Result<bool> {
     Ok(json.optional(key, flag)?.unwrap_or(false))
 }
 
-/// The sampling settings of a generation config, if it has any. One that is absent does nothing.
-pub(crate) fn sampling(json: &Json) -> Result<Option<Sampling>> {
-    let (mut sampling, mut has_any) = (Sampling::default(), json.get("do_sample").is_some());
+/// The sampling settings of a generation config, if it has any. A missing setting has no effect.
+pub(crate) fn sampling(config: &Json) -> Result<Option<Sampling>> {
+    let mut has_any_setting = config.get("do_sample").is_some();
+    let mut sampling = Sampling::default();
     sampling.temperature = 1.0;
     for (key, setting) in [
         ("temperature", &mut sampling.temperature),
@@ -60,19 +71,23 @@ pub(crate) fn sampling(json: &Json) -> Result<Option<Sampling>> {
         ("presence_penalty", &mut sampling.presence_penalty),
         ("frequency_penalty", &mut sampling.frequency_penalty),
     ] {
-        if let Some(value) = json.optional(key, |value| value.to("a number"))? {
-            (*setting, has_any) = (value, true);
+        if let Some(value) = config.optional(key, |value| value.to("a number"))? {
+            *setting = value;
+            has_any_setting = true;
         }
     }
-    // vLLM's configs turn it off with -1.
-    let top_k = json.optional("top_k", |value| value.to::<i64>("a whole number"))?;
-    sampling.top_k = top_k.and_then(|count| count.try_into().ok()).unwrap_or(0);
-    let is_sampled = ["temperature", "top_p", "top_k"]
+    if let Some(top_k) = config.optional("top_k", |value| value.to::<i64>("a whole number"))? {
+        // vLLM's configs turn it off with -1, and furcate with 0.
+        sampling.top_k = top_k.try_into().unwrap_or(0);
+        has_any_setting = true;
+    }
+    let implies_sampling = ["temperature", "top_p", "top_k"]
         .iter()
-        .any(|key| json.get(key).is_some());
-    if !json.optional("do_sample", flag)?.unwrap_or(is_sampled) {
+        .any(|key| config.get(key).is_some());
+    let do_sample = config.optional("do_sample", flag)?;
+    if !do_sample.unwrap_or(implies_sampling) {
         sampling.temperature = 0.0;
     }
     sampling.check()?;
-    Ok((has_any || top_k.is_some()).then_some(sampling))
+    Ok(has_any_setting.then_some(sampling))
 }

@@ -1,116 +1,153 @@
-//! Questions about one text. Their prompts are merged into a trie, whose trunk is the text.
+//! The entry point: turns a request into a trie of prompts, whose trunk is the text.
+
+use std::sync::{Arc, Mutex, PoisonError};
 
 use furcate_core::{
-    ChatTemplate, Cursor, DEFAULT_PASS_TOKENS, Error, ErrorDetail, ErrorKind, Model, ModelInfo,
-    Prompt, Result, TokenPrefix, Tokenizer, Trie, TrieJob, run,
+    ChatTemplate, DEFAULT_PASS_TOKENS, Error, ErrorDetail, ErrorKind, Model, ModelInfo, Prompt,
+    Result, Tokenizer, Trie, TrieJob, run,
 };
 
-use crate::defaults::{EMPTY_TEXT, Methods};
+use crate::answer::Answer;
 use crate::extraction::{Extraction, Extractor};
-use crate::frame::Frame;
-use crate::plan::{Readings, Rotations, Tries, Worded};
-use crate::prompter::Prompter;
-use crate::request::in_question;
-use crate::trained::Trained;
-use crate::{
-    Answer, DecideOptions, Layout, Plan, PromptTemplate, Question, QuestionKind, Readout, Reply,
-    Request,
-};
+use crate::format::Format;
+use crate::options::DecideOptions;
+use crate::plain::{PLAIN_TEXT_TRIE, PlainPrompts};
+use crate::plan::{Plan, Readers};
+use crate::question::{Question, QuestionKind};
+use crate::reply::Reply;
+use crate::request::{Request, in_question};
+use crate::template::{Layout, PromptTemplate, Readout};
+use crate::trained::TrainedPrompts;
+use crate::tries::Tries;
 
 /// Builds the prompts of requests, for one tokenizer and one set of options.
+///
+/// A decision model is asked with its own prompts, unless the options ask for others.
 #[derive(Clone, Debug)]
 pub struct Decider {
     tokenizer: Tokenizer,
-    prompts: Prompts,
-    extractor: Extractor,
+    chat_template: Option<ChatTemplate>,
     options: DecideOptions,
+    /// Whether the options leave a decision model its own prompts.
+    allows_trained_prompts: bool,
+    /// The prompts for the model that the decider was made for.
+    prompts: Option<Arc<Prompts>>,
+    /// The prompts for the last model that those did not fit, so that they are compiled once.
+    other_prompts: Arc<Mutex<Option<Arc<Prompts>>>>,
+    extractor: Extractor,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 enum Prompts {
-    Plain {
-        frame: Frame,
-        methods: Methods,
-        prompters: Vec<Prompter>,
-    },
-    Trained(Trained),
+    Plain(PlainPrompts),
+    Trained(TrainedPrompts),
 }
 
-/// A trie that holds a text, and where the text goes on.
-struct Trunk<'a> {
-    trie: Trie,
-    settled: Cursor,
-    text: TokenPrefix,
-    state: &'a str,
+impl Prompts {
+    /// Whether these are the prompts of `format`, or the plain ones if there is none.
+    fn are_for(&self, format: Option<&Arc<Format>>) -> bool {
+        match (self, format) {
+            (Self::Plain(_), None) => true,
+            (Self::Trained(trained), Some(format)) => Arc::ptr_eq(trained.format(), format),
+            _ => false,
+        }
+    }
 }
 
 impl Decider {
-    /// As [`for_model`](Self::for_model), for a model of which nothing is known, so that
-    /// [`Readout::Auto`] is `label`.
+    /// A decider for a model that is not known yet. If that turns out to be a decision model, it is
+    /// asked with its own prompts. For any other model, [`Readout::Auto`] is `label`.
     pub fn new(
         tokenizer: Tokenizer,
         chat_template: Option<&ChatTemplate>,
         options: &DecideOptions,
     ) -> Result<Self> {
-        Self::for_model(
-            &ModelInfo::new("this model", 0, 0),
-            tokenizer,
-            chat_template,
-            options,
-        )
+        // Trained prompts come from the model, so they cannot be compiled yet.
+        let unknown = (options.readout != Readout::Trained).then(unknown_model);
+        Self::build(unknown.as_ref(), tokenizer, chat_template, options)
     }
 
-    /// Compiles the prompts: a decision model's own, or the options' template. Without a chat
-    /// template, those are plain text.
+    /// A decider whose [`Readout::Auto`] suits the model's size. It compiles a decision model's own
+    /// prompts at once, or else the options' template. Without a chat template, that is plain text.
     pub fn for_model(
         info: &ModelInfo,
         tokenizer: Tokenizer,
         chat_template: Option<&ChatTemplate>,
         options: &DecideOptions,
     ) -> Result<Self> {
-        let has_own_template = options.template != PromptTemplate::default();
-        let is_shaped =
-            has_own_template || options.layout != Layout::default() || options.rotations > 1;
-        let refuse = |message: String| {
-            Err(Error::input(message).with_detail(ErrorDetail::Settings(&["readout"])))
-        };
-        let prompts = match (options.readout, &info.decision) {
-            (Readout::Auto | Readout::Trained, Some(format)) if !is_shaped => {
-                Prompts::Trained(Trained::new(format.clone(), &tokenizer, chat_template)?)
-            }
-            (Readout::Trained, Some(_)) => {
-                return refuse("trained prompts take no template, layout or rotations".into());
-            }
-            (Readout::Trained, None) => {
-                return refuse(format!(
-                    "{} is no decision model; use another readout",
-                    info.name
-                ));
-            }
-            (readout, _) => {
-                let methods = match readout {
-                    Readout::Auto if has_own_template => Methods::only(Readout::Label),
-                    Readout::Auto => Methods::best(info.weight_count),
-                    _ => Methods::only(readout),
-                };
-                let frame =
-                    Frame::new(&tokenizer, chat_template, &options.template, options.layout)?;
-                let prompter = |readout| Prompter::new(&tokenizer, &frame, readout, options);
-                let prompters = methods.readouts().map(prompter).collect::<Result<_>>()?;
-                Prompts::Plain {
-                    frame,
-                    methods,
-                    prompters,
-                }
-            }
-        };
-        let extractor = Extractor::new(&tokenizer, chat_template, &options.template)?;
-        Ok(Self {
+        Self::build(Some(info), tokenizer, chat_template, options)
+    }
+
+    fn build(
+        info: Option<&ModelInfo>,
+        tokenizer: Tokenizer,
+        chat_template: Option<&ChatTemplate>,
+        options: &DecideOptions,
+    ) -> Result<Self> {
+        let shapes_prompts = options.template != PromptTemplate::default()
+            || options.layout != Layout::default()
+            || options.rotations > 1;
+        let mut decider = Self {
+            extractor: Extractor::new(&tokenizer, chat_template, &options.template)?,
             tokenizer,
-            prompts,
-            extractor,
+            chat_template: chat_template.cloned(),
             options: options.clone(),
-        })
+            allows_trained_prompts: !shapes_prompts
+                && matches!(options.readout, Readout::Auto | Readout::Trained),
+            prompts: None,
+            other_prompts: Arc::default(),
+        };
+        if let Some(info) = info {
+            decider.prompts = Some(Arc::new(decider.compile(info)?));
+        }
+        Ok(decider)
+    }
+
+    /// The format that the model is asked in, unless it gets plain prompts.
+    fn format_for(&self, info: &ModelInfo) -> Option<Arc<Format>> {
+        if !self.allows_trained_prompts {
+            return None;
+        }
+        Format::of_model(info)
+    }
+
+    fn compile(&self, info: &ModelInfo) -> Result<Prompts> {
+        let chat_template = self.chat_template.as_ref();
+        if let Some(format) = self.format_for(info) {
+            let trained = TrainedPrompts::new(format, &self.tokenizer, chat_template)?;
+            return Ok(Prompts::Trained(trained));
+        }
+        if self.options.readout == Readout::Trained {
+            let message = if info.decision.is_some() {
+                "trained prompts take no template, layout or rotations".to_owned()
+            } else {
+                format!("{} is no decision model; use another readout", info.name)
+            };
+            return Err(Error::input(message).with_detail(ErrorDetail::Settings(&["readout"])));
+        }
+        let plain = PlainPrompts::new(info, &self.tokenizer, chat_template, &self.options)?;
+        Ok(Prompts::Plain(plain))
+    }
+
+    /// The model that a request runs on decides the prompts, because a decision model answers
+    /// wrongly, and without any sign of that, to prompts that it was not trained on.
+    fn prompts_for(&self, info: &ModelInfo) -> Result<Arc<Prompts>> {
+        let format = self.format_for(info);
+        if let Some(prompts) = &self.prompts
+            && prompts.are_for(format.as_ref())
+        {
+            return Ok(prompts.clone());
+        }
+        let other_prompts = self.other_prompts.lock();
+        let mut other_prompts = other_prompts.unwrap_or_else(PoisonError::into_inner);
+        if let Some(prompts) = &*other_prompts
+            && prompts.are_for(format.as_ref())
+        {
+            return Ok(prompts.clone());
+        }
+        let prompts = Arc::new(self.compile(info)?);
+        *other_prompts = Some(prompts.clone());
+        Ok(prompts)
     }
 
     /// The order of its prompts' parts.
@@ -128,56 +165,51 @@ impl Decider {
     }
 
     /// Checks and tokenizes a request. Evaluate the trie in any way, and give the plan its values.
-    /// An `extract` question generates, so only `furcate-engine` answers those.
+    /// An `extract` question generates text, so only `furcate-engine` answers those.
     pub fn prepare(&self, info: &ModelInfo, request: &Request) -> Result<(Trie, Plan)> {
-        let ([mut trie, others @ ..], plan) = self.prepare_apart(info, request)?;
-        others.iter().for_each(|other| _ = trie.merge(other));
-        Ok((trie, plan))
+        let (tries, plan) = self.prepare_tries(info, request)?;
+        let [mut merged, others @ ..] = tries;
+        for trie in &others {
+            merged.merge(trie);
+        }
+        Ok((merged, plan))
     }
 
-    /// As [`prepare`](Self::prepare), with a trie for each trunk, which the cache can then serve.
-    /// The plan takes the values of all, in order.
+    /// As [`prepare`](Self::prepare), but the tries stay apart, so that the prefix cache can serve
+    /// the trunk of each. The plan takes the values of all of them, in order.
     #[doc(hidden)]
-    pub fn prepare_apart(&self, info: &ModelInfo, request: &Request) -> Result<(Tries, Plan)> {
+    pub fn prepare_tries(&self, info: &ModelInfo, request: &Request) -> Result<(Tries, Plan)> {
         request.check()?;
         let parts = request.in_parts();
-        if let Some(question) = parts
-            .questions
-            .iter()
-            .find(|own| own.kind == QuestionKind::Extract)
-        {
-            let error = Error::new(ErrorKind::Unsupported, "extraction needs an engine");
-            return Err(in_question(error, question));
+        for question in &parts.questions {
+            if question.kind == QuestionKind::Extract {
+                let error = Error::new(ErrorKind::Unsupported, "extraction needs an engine");
+                return Err(in_question(error, question));
+            }
         }
-        let (tries, readings) = match &self.prompts {
+        let (tries, readers) = match &*self.prompts_for(info)? {
+            Prompts::Plain(plain) => {
+                let (tries, readers) = plain.prepare(info, &parts)?;
+                (tries, Readers::Plain(readers))
+            }
             Prompts::Trained(trained) => {
-                let (tries, scores) =
-                    trained.prepare(info, &parts, self.options.max_request_tokens)?;
-                (tries, Readings::Trained(scores))
-            }
-            Prompts::Plain {
-                frame,
-                methods,
-                prompters,
-            } => {
-                let (tries, worded) = self.word(info, &parts, (frame, methods, prompters))?;
-                (tries, Readings::Worded(worded))
+                let max_tokens = self.options.max_request_tokens;
+                let (tries, readers) = trained.prepare(info, &parts, max_tokens)?;
+                (tries, Readers::Trained(readers))
             }
         };
-        // The prompts about an empty text are none of the request's.
-        let own = if let Readings::Trained(_) = readings {
-            &tries[..]
-        } else {
-            &tries[..1]
+        let input_tokens = match readers {
+            // The prompts about the empty text are not the request's, so they are not counted.
+            Readers::Plain(_) => tries[PLAIN_TEXT_TRIE].token_count(),
+            Readers::Trained(_) => tries.iter().map(Trie::token_count).sum(),
         };
-        let input_tokens = own.iter().map(Trie::token_count).sum();
         let plan = Plan {
             id: request.id.clone(),
             questions: request.questions.clone(),
-            readings,
+            readers,
             slot_counts: tries.each_ref().map(Trie::slot_count),
             input_tokens,
-            names_readout: self.options.readout == Readout::Auto,
+            reports_readout: self.options.readout == Readout::Auto,
             min_probability: self.options.min_probability(),
         };
         Ok((tries, plan))
@@ -189,123 +221,50 @@ impl Decider {
         self.extractor.prepare(&self.tokenizer, state, questions)
     }
 
-    /// Marks an answer that did not come from a [`Plan`] as unsure, if it is.
+    /// Applies the options' minimum probability to an answer that did not come from a [`Plan`].
     #[doc(hidden)]
-    pub fn judge(&self, answer: &mut Answer) {
-        answer.judge(self.options.min_probability());
+    pub fn mark_if_unsure(&self, answer: &mut Answer) {
+        answer.mark_if_unsure(self.options.min_probability());
     }
 
     /// Each question's whole prompts, as the model reads them: one for `label`, and otherwise
     /// one for each option.
+    ///
+    /// This is given no model, so a decision model's own prompts need [`for_model`](Self::for_model).
     pub fn prompts(&self, request: &Request) -> Result<Vec<Vec<Prompt>>> {
         request.check()?;
-        let (mut read, state) = (request.in_parts(), &request.state);
-        read.questions
-            .retain(|question| question.kind != QuestionKind::Extract);
-        let of_part = |part: &Question| match &self.prompts {
-            _ if part.kind == QuestionKind::Extract => {
-                Ok(vec![self.extractor.prompt(&self.tokenizer, state, part)?])
+        let prompts = match &self.prompts {
+            Some(prompts) => prompts.clone(),
+            None => self.prompts_for(&unknown_model())?,
+        };
+        let mut scored_parts = request.in_parts();
+        let is_scored = |part: &Question| part.kind != QuestionKind::Extract;
+        scored_parts.questions.retain(is_scored);
+        let prompts_of_part = |part: &Question| {
+            if !is_scored(part) {
+                let prompt = self.extractor.prompt(&self.tokenizer, &request.state, part)?;
+                return Ok(vec![prompt]);
             }
-            Prompts::Trained(trained) => trained.prompts(&read, part),
-            Prompts::Plain {
-                frame,
-                methods,
-                prompters,
-            } => {
-                let text = frame.text(&self.tokenizer, state)?;
-                let endings = methods.of(part).prompter(prompters).prompts(part, state)?;
-                Ok(endings.iter().map(|ending| text.join(ending)).collect())
+            match &*prompts {
+                Prompts::Plain(plain) => plain.prompts(&request.state, part),
+                Prompts::Trained(trained) => trained.prompts(&scored_parts, part),
             }
         };
-        let all = request.questions.iter().map(|question| {
-            let prompts = question
-                .parts()
-                .iter()
-                .map(of_part)
-                .collect::<Result<Vec<_>>>();
-            Ok(prompts
-                .map_err(|error| in_question(error, question))?
-                .concat())
-        });
-        all.collect()
-    }
 
-    fn word(
-        &self,
-        info: &ModelInfo,
-        request: &Request,
-        (frame, methods, prompters): (&Frame, &Methods, &[Prompter]),
-    ) -> Result<(Tries, Vec<Worded>)> {
-        let mut own = self.trunk(frame, &request.state)?;
-        let rest = own.text.finish(&self.tokenizer, &Prompt::default())?;
-        let text_length = own.trie.depth() + rest.len();
-        info.check_length(text_length)
-            .map_err(|error| error.within("state"))?;
-
-        let (mut empty, mut worded) = (None, Vec::new());
+        let mut by_question = Vec::new();
         for question in &request.questions {
-            let method = methods.of(question);
-            let add = |trunk: &mut Trunk| {
-                let added = self.rotations(info, method.prompter(prompters), trunk, question);
-                added.map_err(|error| in_question(error, question))
-            };
-            let (rotations, mut baseline) = (add(&mut own)?, Vec::new());
-            if method.bias_share > 0.0 {
-                let trunk = empty
-                    .take()
-                    .map_or_else(|| self.trunk(frame, EMPTY_TEXT), Ok)?;
-                baseline = add(empty.insert(trunk))?;
+            let mut of_question = Vec::new();
+            for part in question.parts() {
+                let of_part = prompts_of_part(&part).map_err(|error| in_question(error, question))?;
+                of_question.extend(of_part);
             }
-            worded.push(Worded {
-                method,
-                rotations,
-                baseline,
-            });
+            by_question.push(of_question);
         }
-        let text_end = own.trie.follow(own.settled, &rest);
-        own.trie.mark(text_end);
-        Ok((
-            [
-                own.trie,
-                empty.map(|trunk| trunk.trie).unwrap_or_default(),
-                Trie::new(),
-            ],
-            worded,
-        ))
+        Ok(by_question)
     }
+}
 
-    fn trunk<'a>(&self, frame: &Frame, state: &'a str) -> Result<Trunk<'a>> {
-        let text = TokenPrefix::new(&self.tokenizer, &frame.text(&self.tokenizer, state)?)?;
-        let mut trie = Trie::new();
-        let opened = trie.extend(Cursor::START, &frame.opening);
-        Ok(Trunk {
-            settled: trie.extend(opened, &text.settled),
-            trie,
-            text,
-            state,
-        })
-    }
-
-    fn rotations(
-        &self,
-        info: &ModelInfo,
-        prompter: &Prompter,
-        Trunk {
-            trie,
-            settled,
-            text,
-            state,
-        }: &mut Trunk,
-        question: &Question,
-    ) -> Result<Rotations> {
-        let count = question.options.len();
-        let turns = self.options.rotations.clamp(1, count);
-        let rotations = (0..turns).map(|turn| {
-            let (shift, mut rotated) = (turn * count / turns, question.clone());
-            rotated.options.rotate_left(shift);
-            let slots = prompter.add(trie, *settled, &text.rest, &rotated, state)?;
-            info.check_length(trie.depth()).map(|()| (shift, slots))
-        });
-        rotations.collect()
-    }
+/// An ordinary model of unknown size.
+fn unknown_model() -> ModelInfo {
+    ModelInfo::new("this model", 0, 0)
 }

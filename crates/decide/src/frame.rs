@@ -1,18 +1,20 @@
-//! What stands around the text and the question of a plain model's prompt.
+//! The markup that stands around the text and the question in a prompt.
 
 use furcate_core::{Chat, ChatTemplate, Message, Prompt, Result, TextTemplate, Token, Tokenizer};
 use serde_json::json;
 
-use crate::{Layout, PromptTemplate};
+use crate::template::{Layout, PromptTemplate};
 
+/// The parts of a plain prompt that no question changes.
 #[derive(Clone, Debug)]
 pub(crate) struct Frame {
-    /// The tokens and the markup before the text.
-    pub opening: Vec<Token>,
-    before: Prompt,
-    text: TextTemplate,
-    /// From the end of the user's turn to the start of the reply.
-    pub turn: Prompt,
+    /// The tokenizer's start tokens, where no chat template writes them.
+    pub opening_tokens: Vec<Token>,
+    /// The system prompt, and the start of the user's message.
+    before_text: Prompt,
+    text_template: TextTemplate,
+    /// The markup from the end of the user's message to the start of the reply.
+    pub turn_change: Prompt,
 }
 
 impl Frame {
@@ -20,63 +22,70 @@ impl Frame {
     pub fn new(
         tokenizer: &Tokenizer,
         chat_template: Option<&ChatTemplate>,
-        PromptTemplate(file): &PromptTemplate,
+        template: &PromptTemplate,
         layout: Layout,
     ) -> Result<Self> {
-        let text = TextTemplate::new(
-            "text",
-            if layout == Layout::TextLast {
-                ""
-            } else {
-                &file.text
-            },
-        )?;
-        let Some(template) = chat_template.filter(|_| file.chat.unwrap_or(true)) else {
-            let system = file
-                .system
-                .as_ref()
-                .map(|text| tokenizer.text(&format!("{text}\n\n")));
-            let (opening, turn) = (
-                tokenizer.opening().to_vec(),
-                Prompt::markup(&file.plain_turn),
-            );
-            return Ok(Self {
-                opening,
-                before: system.unwrap_or_default(),
-                text,
-                turn,
-            });
+        let file = template.file();
+        // In this layout the question's template writes the text.
+        let text_source = if layout == Layout::TextLast {
+            ""
+        } else {
+            &file.text
         };
-        let (before, turn) = around_message(tokenizer, template, file.system.as_deref())?;
+        let text_template = TextTemplate::new("text", text_source)?;
+        if let Some(chat_template) = chat_template
+            && file.chat.unwrap_or(true)
+        {
+            let markup = MessageMarkup::new(tokenizer, chat_template, file.system.as_deref())?;
+            return Ok(Self {
+                opening_tokens: Vec::new(),
+                before_text: markup.before,
+                text_template,
+                turn_change: with_thought_closed(markup.after),
+            });
+        }
+        let before_text = match &file.system {
+            Some(system) => tokenizer.text(&format!("{system}\n\n")),
+            None => Prompt::default(),
+        };
         Ok(Self {
-            opening: Vec::new(),
-            before,
-            text,
-            turn: with_thought_closed(turn),
+            opening_tokens: tokenizer.opening().to_vec(),
+            before_text,
+            text_template,
+            turn_change: Prompt::markup(&file.plain_turn),
         })
     }
 
-    /// A message's start is trimmed here, since some chat templates trim it and others do not.
-    pub fn text(&self, tokenizer: &Tokenizer, state: &str) -> Result<Prompt> {
-        let text = self.text.render(tokenizer, &json!({"state": state}))?;
-        Ok(self.before.join(&text.trim_start()))
+    /// The prompt up to the end of the text.
+    pub fn through_text(&self, tokenizer: &Tokenizer, text: &str) -> Result<Prompt> {
+        let message = self.text_template.render(tokenizer, &json!({"state": text}))?;
+        // A message's start is trimmed here, since some chat templates trim it and others do not.
+        Ok(self.before_text.join(&message.trim_start()))
     }
 }
 
-pub(crate) fn around_message(
-    tokenizer: &Tokenizer,
-    template: &ChatTemplate,
-    system: Option<&str>,
-) -> Result<(Prompt, Prompt)> {
-    let mut chat = Chat::new(system.map(|text| Message::new("system", text)));
-    chat.thinking = Some(false);
-    template.frame(tokenizer, &chat)
+/// What a chat template writes around a user's message, with thinking turned off.
+#[derive(Debug, Default)]
+pub(crate) struct MessageMarkup {
+    pub before: Prompt,
+    pub after: Prompt,
 }
 
-/// The template of a model that always thinks opens a thought, even when told not to.
-fn with_thought_closed(turn: Prompt) -> Prompt {
-    match turn.trim_end().to_string().ends_with("<think>") {
-        true => turn.trim_end().join(&Prompt::markup("\n\n</think>\n\n")),
-        false => turn,
+impl MessageMarkup {
+    pub fn new(tokenizer: &Tokenizer, template: &ChatTemplate, system: Option<&str>) -> Result<Self> {
+        let mut chat = Chat::new(system.map(|text| Message::new("system", text)));
+        chat.thinking = Some(false);
+        let (before, after) = template.frame(tokenizer, &chat)?;
+        Ok(Self { before, after })
+    }
+}
+
+/// The template of a model that always thinks opens a thought, even when it is told not to.
+fn with_thought_closed(markup: Prompt) -> Prompt {
+    let trimmed = markup.trim_end();
+    if trimmed.to_string().ends_with("<think>") {
+        trimmed.join(&Prompt::markup("\n\n</think>\n\n"))
+    } else {
+        markup
     }
 }

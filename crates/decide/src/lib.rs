@@ -1,12 +1,15 @@
 #![doc = include_str!("../README.md")]
 
+mod answer;
 mod decider;
-mod defaults;
 mod extraction;
+#[doc(hidden)]
+pub mod format;
 mod frame;
+mod labels;
 mod options;
+mod plain;
 mod plan;
-mod prompter;
 mod question;
 mod reply;
 mod request;
@@ -14,17 +17,19 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod trained;
+mod tries;
 mod wire;
 
+pub use answer::Answer;
 pub use decider::Decider;
 #[doc(hidden)]
 pub use extraction::Extraction;
 pub use furcate_core;
 pub use options::DecideOptions;
 pub use plan::Plan;
-#[doc(hidden)]
-pub use plan::Tries;
 pub use question::{Candidate, Question, QuestionKind, ValueFormat};
-pub use reply::{Answer, Reply};
+pub use reply::Reply;
 pub use request::Request;
 pub use template::{Layout, PromptTemplate, Readout};
+#[doc(hidden)]
+pub use tries::Tries;

@@ -1,12 +1,21 @@
-use crate::{Layout, PromptTemplate, Readout};
+//! The settings of a [`Decider`](crate::Decider).
+
+use serde::{Deserialize, Serialize};
+
+use crate::template::{Layout, PromptTemplate, Readout};
 
 /// How questions become prompts. Each setting but the limit can change the answers.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// With serde every key is optional, and the template is the text of its file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct DecideOptions {
     /// How an answer is read.
+    #[serde(with = "by_name")]
     pub readout: Readout,
     /// The order of a prompt's parts.
+    #[serde(with = "by_name")]
     pub layout: Layout,
     /// Averages log-probabilities over up to this many rotations of the options, which cancels the
     /// bias of position.
@@ -15,9 +24,21 @@ pub struct DecideOptions {
     pub template: PromptTemplate,
     /// The most tokens that a request's prompts may have, counting shared ones once.
     pub max_request_tokens: usize,
-    /// As bits, which keeps the options `Eq`.
-    pub(crate) min_probability: u64,
+    pub(crate) min_probability: Probability,
 }
+
+/// A probability that is compared by its bits, so that the options can be `Eq`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Probability(f64);
+
+impl PartialEq for Probability {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.to_bits() == other.0.to_bits()
+    }
+}
+
+impl Eq for Probability {}
 
 impl Default for DecideOptions {
     fn default() -> Self {
@@ -27,7 +48,7 @@ impl Default for DecideOptions {
             rotations: 1,
             template: PromptTemplate::default(),
             max_request_tokens: furcate_core::DEFAULT_MAX_REQUEST_TOKENS,
-            min_probability: 0,
+            min_probability: Probability(0.0),
         }
     }
 }
@@ -51,23 +72,44 @@ impl DecideOptions {
         Self { rotations, ..self }
     }
 
-    /// Marks the answers whose probability is below this as [unsure](crate::Answer::unsure).
-    #[must_use]
-    pub fn with_min_probability(self, probability: f64) -> Self {
-        Self {
-            min_probability: probability.to_bits(),
-            ..self
-        }
-    }
-
-    /// The probability below which an answer is unsure. By default, zero.
-    pub fn min_probability(&self) -> f64 {
-        f64::from_bits(self.min_probability)
-    }
-
     /// Sets the wording.
     #[must_use]
     pub fn with_template(self, template: PromptTemplate) -> Self {
         Self { template, ..self }
+    }
+
+    /// Marks the answers whose probability is below this as [unsure](crate::Answer::unsure).
+    #[must_use]
+    pub fn with_min_probability(self, probability: f64) -> Self {
+        Self {
+            min_probability: Probability(probability),
+            ..self
+        }
+    }
+
+    /// The probability below which an answer is unsure. By default, it is zero.
+    pub fn min_probability(&self) -> f64 {
+        self.min_probability.0
+    }
+}
+
+/// Writes and reads a setting by the name that its flag takes.
+mod by_name {
+    use std::fmt::Display;
+    use std::str::FromStr;
+
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    pub fn serialize<S: Serializer>(value: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(value)
+    }
+
+    pub fn deserialize<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+    where
+        D: Deserializer<'de>,
+        T: FromStr<Err: Display>,
+    {
+        let name = String::deserialize(deserializer)?;
+        name.parse().map_err(de::Error::custom)
     }
 }

@@ -1,6 +1,10 @@
-use furcate_core::{Error, ErrorKind, Prompt, Result, TextTemplate, named_enum};
-use serde::Deserialize;
+//! The wording of furcate's own prompts, and the two settings that pick a part of it.
 
+use furcate_core::{Error, ErrorKind, Prompt, Result, TextTemplate, named_enum};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// The version of the template files that this furcate reads.
 const VERSION: i64 = 1;
 
 named_enum! {
@@ -34,13 +38,17 @@ named_enum! {
     }
 }
 
-/// The wording of the prompts: a TOML file of Jinja templates.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PromptTemplate(pub(crate) File);
+/// The wording of the prompts: a TOML file of Jinja templates. With serde it is that file's text.
+#[derive(Clone, Debug)]
+pub struct PromptTemplate {
+    source: String,
+    file: TemplateFile,
+}
 
+/// The keys of a template file. `default-template.toml` explains them.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct File {
+pub(crate) struct TemplateFile {
     version: i64,
     pub chat: Option<bool>,
     pub system: Option<String>,
@@ -53,6 +61,7 @@ pub(crate) struct File {
     extract: Option<Section>,
 }
 
+/// The keys for one readout.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Section {
@@ -61,7 +70,6 @@ struct Section {
     text_last: Option<String>,
     #[serde(default)]
     reply: String,
-    /// Goes before each label in the reply, such as a space.
     #[serde(default)]
     label_prefix: String,
     option: Option<String>,
@@ -71,16 +79,19 @@ struct Section {
 }
 
 /// A template's parts for one readout and layout, compiled.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) struct Wording {
     pub question: TextTemplate,
+    /// The start of the model's reply, before the answer.
     pub reply: Prompt,
-    pub ending: Ending,
+    pub readout: ReadoutWording,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) enum Ending {
+/// The parts that only one readout has.
+#[derive(Debug)]
+pub(crate) enum ReadoutWording {
     Label {
+        /// What goes before a label in the reply, such as a space.
         prefix: Prompt,
     },
     Likelihood {
@@ -88,7 +99,8 @@ pub(crate) enum Ending {
     },
     Verify {
         proposal: TextTemplate,
-        yes_no: [Prompt; 2],
+        yes: Prompt,
+        no: Prompt,
     },
 }
 
@@ -98,81 +110,83 @@ impl PromptTemplate {
 
     /// Reads a template file.
     pub fn parse(source: &str) -> Result<Self> {
-        let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        let malformed = |error: toml::de::Error| {
-            let line = error
-                .span()
-                .map_or(1, |span| source[..span.start].matches('\n').count() + 1);
-            invalid(format!("line {line}: {}", error.message())).with_source(error)
-        };
-        // The version comes first, because a later one may have other keys.
         #[derive(Deserialize)]
         struct Versioned {
             version: Option<i64>,
         }
-        match toml::from_str::<Versioned>(&source)
-            .map_err(malformed)?
-            .version
-        {
-            Some(VERSION) => toml::from_str(&source).map(Self).map_err(malformed),
-            Some(other) => Err(invalid(format!(
+
+        let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        // The version is read first, because a later one may have other keys.
+        match parse_toml::<Versioned>(&source)?.version {
+            Some(VERSION) => Ok(Self {
+                file: parse_toml(&source)?,
+                source,
+            }),
+            Some(other) => Err(template_error(format!(
                 "it has version {other}, and this furcate reads {VERSION}; upgrade furcate"
             ))),
-            None => Err(invalid(format!(
+            None => Err(template_error(format!(
                 "it has no version; start it with `version = {VERSION}`"
             ))),
         }
     }
 
-    /// The question of `extract`: its own, or else the built-in one.
-    pub(crate) fn extraction(&self) -> String {
-        let own = self
-            .0
-            .extract
-            .as_ref()
-            .and_then(|section| section.question.clone());
-        own.unwrap_or_else(|| Self::default().extraction())
+    pub(crate) fn file(&self) -> &TemplateFile {
+        &self.file
+    }
+
+    /// The question of `extract`. A template without one has the built-in one.
+    pub(crate) fn extract_question(&self) -> String {
+        if let Some(section) = &self.file.extract
+            && let Some(question) = &section.question
+        {
+            return question.clone();
+        }
+        Self::default().extract_question()
     }
 
     pub(crate) fn wording(&self, readout: Readout, layout: Layout) -> Result<Wording> {
-        let file = &self.0;
         let section = match readout {
-            Readout::Likelihood => &file.likelihood,
-            Readout::Verify => &file.verify,
-            _ => &file.label,
+            Readout::Likelihood => &self.file.likelihood,
+            Readout::Verify => &self.file.verify,
+            _ => &self.file.label,
         };
-        let section = section.as_ref().ok_or_else(|| {
-            invalid(format!(
+        let Some(section) = section else {
+            return Err(template_error(format!(
                 "the template has no [{readout}] section; add one, or use another readout"
-            ))
-        })?;
-        let part = |key: &str, source: &Option<String>| {
-            source
-                .clone()
-                .ok_or_else(|| invalid(format!("the template has no {readout}.{key}; add it")))
+            )));
         };
-        let compile =
-            |key: &str, source| TextTemplate::new(&format!("{readout}.{key}"), &part(key, source)?);
+        let require = |key: &str, value: &Option<String>| match value {
+            Some(value) => Ok(value.clone()),
+            None => Err(template_error(format!(
+                "the template has no {readout}.{key}; add it"
+            ))),
+        };
+        let compile = |key: &str, source| {
+            TextTemplate::new(&format!("{readout}.{key}"), &require(key, source)?)
+        };
+        let question = match layout {
+            Layout::QuestionFirst => compile("question", &section.question)?,
+            Layout::OptionsFirst => compile("options_first", &section.options_first)?,
+            Layout::TextLast => compile("text_last", &section.text_last)?,
+        };
+        let readout = match readout {
+            Readout::Likelihood => ReadoutWording::Likelihood {
+                option: compile("option", &section.option)?,
+            },
+            Readout::Verify => ReadoutWording::Verify {
+                proposal: compile("proposal", &section.proposal)?,
+                yes: Prompt::markup(&require("yes", &section.yes)?),
+                no: Prompt::markup(&require("no", &section.no)?),
+            },
+            _ => ReadoutWording::Label {
+                prefix: Prompt::markup(&section.label_prefix),
+            },
+        };
         Ok(Wording {
-            question: match layout {
-                Layout::QuestionFirst => compile("question", &section.question)?,
-                Layout::OptionsFirst => compile("options_first", &section.options_first)?,
-                Layout::TextLast => compile("text_last", &section.text_last)?,
-            },
+            question,
             reply: Prompt::markup(&section.reply),
-            ending: match readout {
-                Readout::Likelihood => Ending::Likelihood {
-                    option: compile("option", &section.option)?,
-                },
-                Readout::Verify => Ending::Verify {
-                    proposal: compile("proposal", &section.proposal)?,
-                    yes_no: [part("yes", &section.yes)?, part("no", &section.no)?]
-                        .map(|word| Prompt::markup(&word)),
-                },
-                _ => Ending::Label {
-                    prefix: Prompt::markup(&section.label_prefix),
-                },
-            },
+            readout,
         })
     }
 }
@@ -183,6 +197,36 @@ impl Default for PromptTemplate {
     }
 }
 
-pub(crate) fn invalid(message: String) -> Error {
+/// Templates are equal if they give the same prompts. Comments in their files do not count.
+impl PartialEq for PromptTemplate {
+    fn eq(&self, other: &Self) -> bool {
+        self.file == other.file
+    }
+}
+
+impl Eq for PromptTemplate {}
+
+impl Serialize for PromptTemplate {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.source)
+    }
+}
+
+impl<'de> Deserialize<'de> for PromptTemplate {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let source = String::deserialize(deserializer)?;
+        Self::parse(&source).map_err(serde::de::Error::custom)
+    }
+}
+
+fn parse_toml<T: DeserializeOwned>(source: &str) -> Result<T> {
+    toml::from_str(source).map_err(|error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        let line = source[..offset].matches('\n').count() + 1;
+        template_error(format!("line {line}: {}", error.message())).with_source(error)
+    })
+}
+
+pub(crate) fn template_error(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Template, message)
 }

@@ -1,48 +1,19 @@
-//! Hidden states of texts. Stored heads depend on how prompts are joined and pooled here.
+//! Runs texts through a model and collects their hidden states. Stored heads depend on how prompts
+//! are joined and pooled here.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use furcate_core::{
     Chat, ChatTemplate, Forest, KeepId, Model, ModelInfo, Node, Output, Prompt, Read, ReadId,
-    Result, State, Token, Tokenizer, check_text_length, named_enum,
+    Result, State, Token, Tokenizer, check_text_length,
 };
+use serde::{Deserialize, Serialize};
 
-const QUARTERS: usize = 4;
-
-named_enum! {
-    /// Which rows of the prompt a head looks at.
-    pub enum Pooling {
-        /// The last one, after the text and the question.
-        #[default]
-        Last = "last",
-        /// The mean of the text's. The question is then never computed.
-        Mean = "mean",
-        /// That mean after each quarter of the layers that are run, side by side.
-        Means = "means",
-    }
-}
-
-impl Pooling {
-    pub(crate) fn width(self, hidden_size: usize) -> usize {
-        if self == Self::Means {
-            QUARTERS * hidden_size
-        } else {
-            hidden_size
-        }
-    }
-}
-
-/// What one head needs of a text.
-#[derive(Clone, Copy)]
-pub(crate) struct Tap<'a> {
-    pub instructions: &'a str,
-    pub layer: usize,
-    pub pooling: Pooling,
-}
+use crate::pooling::{FeatureSpec, Pooling};
 
 /// The markup before the text and after the question. A file of heads holds its own, so that no
 /// later wording or chat template changes their answers.
-#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Frame {
     before: String,
     after: String,
@@ -50,15 +21,17 @@ pub(crate) struct Frame {
 
 impl Frame {
     pub fn new(tokenizer: &Tokenizer, chat_template: Option<&ChatTemplate>) -> Result<Self> {
-        let mut chat = Chat::default();
-        chat.thinking = Some(false);
-        let turn = chat_template
-            .map(|template| template.frame(tokenizer, &chat))
-            .transpose()?;
-        let (before, after) = turn.unwrap_or((
-            Prompt::markup(&tokenizer.decode(tokenizer.opening())?),
-            Prompt::markup("\n"),
-        ));
+        let (before, after) = match chat_template {
+            Some(template) => {
+                let mut chat = Chat::default();
+                chat.thinking = Some(false);
+                template.frame(tokenizer, &chat)?
+            }
+            None => {
+                let opening = tokenizer.decode(tokenizer.opening())?;
+                (Prompt::markup(&opening), Prompt::markup("\n"))
+            }
+        };
         Ok(Self {
             before: format!("{before}Text:"),
             after: format!("{after}The answer is \""),
@@ -66,71 +39,76 @@ impl Frame {
     }
 }
 
-impl Tap<'_> {
-    /// The layers after which the text's rows are averaged.
-    fn averaged(self) -> impl Iterator<Item = usize> {
-        let first = match self.pooling {
-            Pooling::Last => QUARTERS + 1,
-            Pooling::Mean => QUARTERS,
-            Pooling::Means => 1,
-        };
-        (first..=QUARTERS).map(move |quarters| (quarters * self.layer).div_ceil(QUARTERS))
-    }
-}
-
-type ByLayer = BTreeMap<usize, Vec<f32>>;
+type RowsByLayer = BTreeMap<usize, Vec<f32>>;
 
 /// One text: its prompts, and the hidden states that have come of them.
-pub(crate) struct Item {
-    text: Vec<Token>,
-    /// By instructions: the tokens that follow the text, and the last row at each layer.
-    questions: BTreeMap<String, (Vec<Token>, ByLayer)>,
-    /// By layer: the sum of the text's rows.
-    sums: ByLayer,
+pub(crate) struct TextFeatures {
+    tokens: Vec<Token>,
+    /// The sum of the text's rows, at each layer that is averaged.
+    row_sums: RowsByLayer,
+    /// The questions that follow the text, by their instructions.
+    questions: BTreeMap<String, QuestionFeatures>,
+}
+
+struct QuestionFeatures {
+    tokens: Vec<Token>,
+    /// The row of the last token, at each layer that a head wants.
+    last_rows: RowsByLayer,
+}
+
+impl TextFeatures {
+    /// The tokens of the text and of all its questions.
+    pub fn token_count(&self) -> usize {
+        let questions = self.questions.values();
+        let question_tokens: usize = questions.map(|question| question.tokens.len()).sum();
+        self.tokens.len() + question_tokens
+    }
+
+    /// The input of a head.
+    pub fn pooled(&self, spec: FeatureSpec) -> Vec<f32> {
+        if spec.pooling == Pooling::Last {
+            return self.questions[spec.instructions].last_rows[&spec.layer].clone();
+        }
+        let row_count = self.tokens.len() as f32;
+        let mut means = Vec::new();
+        for layer in spec.averaged_layers() {
+            means.extend(self.row_sums[&layer].iter().map(|sum| sum / row_count));
+        }
+        means
+    }
 }
 
 /// Packs whole texts into passes. Such a pass keeps no state, so the model stops at the deepest
-/// layer that is read.
-pub(crate) struct Features<S> {
+/// layer that is read. Only a text that is longer than a pass is prefilled in chunks.
+pub(crate) struct FeatureExtractor<S> {
     info: ModelInfo,
     tokenizer: Tokenizer,
     frame: Frame,
-    empty: S,
-    pub items: Vec<Item>,
-    /// How many items are planned.
-    pub done: usize,
-    /// A text that is longer than a pass: how much of it is planned, and its state.
-    partial: (usize, Option<S>),
-    kept: Option<KeepId>,
-    opening: Vec<Token>,
-    /// An item, its question unless the row is the text's, and a layer.
-    reads: Vec<(usize, Option<String>, usize, ReadId)>,
+    /// The tokens of the frame before the text.
+    opening_tokens: Vec<Token>,
+    empty_state: S,
+    pub texts: Vec<TextFeatures>,
+    /// How many of the texts have been planned to their end.
+    pub planned_texts: usize,
+    /// How many tokens of the next text were in earlier chunks.
+    chunked_tokens: usize,
+    /// The state after those chunks.
+    chunk_state: Option<S>,
+    /// Where the current pass leaves the state after its chunk.
+    chunk_keep: Option<KeepId>,
+    pending_reads: Vec<PendingRead>,
 }
 
-impl Item {
-    pub fn tokens(&self) -> usize {
-        self.text.len()
-            + self
-                .questions
-                .values()
-                .map(|(tokens, _)| tokens.len())
-                .sum::<usize>()
-    }
-
-    pub fn features(&self, tap: Tap) -> Vec<f32> {
-        let means = tap
-            .averaged()
-            .flat_map(|layer| &self.sums[&layer])
-            .map(|sum| sum / self.text.len() as f32);
-        if tap.pooling == Pooling::Last {
-            self.questions[tap.instructions].1[&tap.layer].clone()
-        } else {
-            means.collect()
-        }
-    }
+/// A hidden state that the current pass reads.
+struct PendingRead {
+    id: ReadId,
+    text: usize,
+    /// The question whose last row this is. Without one, it is a row of the text.
+    instructions: Option<String>,
+    layer: usize,
 }
 
-impl<S: State> Features<S> {
+impl<S: State> FeatureExtractor<S> {
     pub fn new<M: Model<State = S> + ?Sized>(
         model: &M,
         tokenizer: &Tokenizer,
@@ -140,126 +118,144 @@ impl<S: State> Features<S> {
             info: model.info().clone(),
             tokenizer: tokenizer.clone(),
             frame: frame.clone(),
-            empty: model.empty_state(),
-            items: Vec::new(),
-            done: 0,
-            partial: (0, None),
-            kept: None,
-            opening: Vec::new(),
-            reads: Vec::new(),
+            opening_tokens: Vec::new(),
+            empty_state: model.empty_state(),
+            texts: Vec::new(),
+            planned_texts: 0,
+            chunked_tokens: 0,
+            chunk_state: None,
+            chunk_keep: None,
+            pending_reads: Vec::new(),
         }
     }
 
-    pub fn push(&mut self, text: &str, taps: &[Tap]) -> Result<()> {
-        let (tokenizer, info) = (&self.tokenizer, &self.info);
-        check_text_length(text, tokenizer, info)?;
-        if self.opening.is_empty() {
-            self.opening = tokenizer.encode(&Prompt::markup(&self.frame.before))?;
+    /// Adds a text, and returns how many tokens that adds.
+    pub fn push(&mut self, text: &str, specs: &[FeatureSpec]) -> Result<usize> {
+        let tokenizer = &self.tokenizer;
+        check_text_length(text, tokenizer, &self.info)?;
+        if self.opening_tokens.is_empty() {
+            self.opening_tokens = tokenizer.encode(&Prompt::markup(&self.frame.before))?;
         }
-        let text = tokenizer.encode(&tokenizer.text(&format!(" {}", text.trim())))?;
-        let sums = taps
-            .iter()
-            .flat_map(|tap| tap.averaged())
-            .map(|layer| (layer, vec![0.0; info.hidden_size]))
-            .collect();
-        let mut item = Item {
-            text,
+        let mut features = TextFeatures {
+            tokens: tokenizer.encode(&tokenizer.text(&format!(" {}", text.trim())))?,
+            row_sums: BTreeMap::new(),
             questions: BTreeMap::new(),
-            sums,
         };
-        let asked = || taps.iter().filter(|tap| tap.pooling == Pooling::Last);
-        let mut longest = 0;
-        for instructions in asked().map(|tap| tap.instructions).collect::<BTreeSet<_>>() {
-            let question = tokenizer.text(&format!("\n\nQuestion: {instructions}"));
-            let tokens = tokenizer.encode(&question.join(&Prompt::markup(&self.frame.after)))?;
-            let layers = asked()
-                .filter(|tap| tap.instructions == instructions)
-                .map(|tap| (tap.layer, Vec::new()));
-            longest = longest.max(tokens.len());
-            item.questions
-                .insert(instructions.to_owned(), (tokens, layers.collect()));
+        let mut longest_question = 0;
+        for spec in specs {
+            for layer in spec.averaged_layers() {
+                let zeros = vec![0.0; self.info.hidden_size];
+                features.row_sums.insert(layer, zeros);
+            }
+            if spec.pooling != Pooling::Last {
+                continue;
+            }
+            let question = match features.questions.get_mut(spec.instructions) {
+                Some(question) => question,
+                None => {
+                    let question = self.question(spec.instructions)?;
+                    let entry = features.questions.entry(spec.instructions.to_owned());
+                    entry.or_insert(question)
+                }
+            };
+            question.last_rows.insert(spec.layer, Vec::new());
+            longest_question = longest_question.max(question.tokens.len());
         }
-        info.check_length(self.opening.len() + item.text.len() + longest)?;
-        self.items.push(item);
-        Ok(())
+        let longest_prompt = self.opening_tokens.len() + features.tokens.len() + longest_question;
+        self.info.check_length(longest_prompt)?;
+        let token_count = features.token_count();
+        self.texts.push(features);
+        Ok(token_count)
     }
 
-    pub fn demand(&self) -> usize {
-        self.items[self.done..]
-            .iter()
-            .map(Item::tokens)
-            .sum::<usize>()
-            - self.partial.0
+    fn question(&self, instructions: &str) -> Result<QuestionFeatures> {
+        let question = self.tokenizer.text(&format!("\n\nQuestion: {instructions}"));
+        let prompt = question.join(&Prompt::markup(&self.frame.after));
+        Ok(QuestionFeatures {
+            tokens: self.tokenizer.encode(&prompt)?,
+            last_rows: BTreeMap::new(),
+        })
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.planned_texts == self.texts.len()
+    }
+
+    pub fn remaining_tokens(&self) -> usize {
+        let remaining_texts = self.texts[self.planned_texts..].iter();
+        let tokens: usize = remaining_texts.map(TextFeatures::token_count).sum();
+        tokens - self.chunked_tokens
     }
 
     pub fn peak_bytes(&self) -> usize {
-        self.info.state_bytes(
-            self.items
-                .iter()
-                .map(|item| item.text.len())
-                .max()
-                .unwrap_or(0),
-        )
+        let longest = self.texts.iter().map(|text| text.tokens.len()).max();
+        self.info.state_bytes(longest.unwrap_or(0))
     }
 
     pub fn plan(&mut self, forest: &mut Forest<S>, token_budget: usize) {
-        let (start, mut opened) = (forest.token_count(), None::<Node>);
-        while let Some(item) = self.items.get(self.done) {
-            let (planned, rest) = (forest.token_count() - start, &item.text[self.partial.0..]);
-            if planned > 0 && planned + item.tokens() > token_budget {
+        let tokens_before = forest.token_count();
+        // All the texts that start in this pass share one opening.
+        let mut opening: Option<Node> = None;
+        while let Some(text) = self.texts.get(self.planned_texts) {
+            let planned_tokens = forest.token_count() - tokens_before;
+            if planned_tokens > 0 && planned_tokens + text.token_count() > token_budget {
                 return;
             }
-            let above = match self.partial.1.take() {
+            let parent = match self.chunk_state.take() {
                 Some(state) => forest.root(state),
-                None => *opened.get_or_insert_with(|| {
-                    let root = forest.root(self.empty.clone());
-                    forest.extend(root, &self.opening)
+                None => *opening.get_or_insert_with(|| {
+                    let root = forest.root(self.empty_state.clone());
+                    forest.extend(root, &self.opening_tokens)
                 }),
             };
-            let chunk = &rest[..rest.len().min(token_budget)];
-            let text = forest.extend(above, chunk);
+            let remaining = &text.tokens[self.chunked_tokens..];
+            let chunk = &remaining[..remaining.len().min(token_budget)];
+            let text_node = forest.extend(parent, chunk);
             for row in 0..chunk.len() {
-                for &layer in item.sums.keys() {
-                    let read = forest.read(text, row, Read::Hidden(layer));
-                    self.reads.push((self.done, None, layer, read));
+                for &layer in text.row_sums.keys() {
+                    self.pending_reads.push(PendingRead {
+                        id: forest.read(text_node, row, Read::Hidden(layer)),
+                        text: self.planned_texts,
+                        instructions: None,
+                        layer,
+                    });
                 }
             }
-            if chunk.len() < rest.len() {
-                (self.partial.0, self.kept) =
-                    (self.partial.0 + chunk.len(), Some(forest.keep(text)));
+            if chunk.len() < remaining.len() {
+                self.chunked_tokens += chunk.len();
+                self.chunk_keep = Some(forest.keep(text_node));
                 return;
             }
-            for (instructions, (tokens, layers)) in &item.questions {
-                let end = forest.extend(text, tokens);
-                for &layer in layers.keys() {
-                    self.reads.push((
-                        self.done,
-                        Some(instructions.clone()),
+            for (instructions, question) in &text.questions {
+                let question_node = forest.extend(text_node, &question.tokens);
+                for &layer in question.last_rows.keys() {
+                    self.pending_reads.push(PendingRead {
+                        id: forest.read_last(question_node, Read::Hidden(layer)),
+                        text: self.planned_texts,
+                        instructions: Some(instructions.clone()),
                         layer,
-                        forest.read_last(end, Read::Hidden(layer)),
-                    ));
+                    });
                 }
             }
-            (self.done, self.partial.0) = (self.done + 1, 0);
+            self.planned_texts += 1;
+            self.chunked_tokens = 0;
         }
     }
 
-    /// Rows are added in their order, so the sums do not depend on how a text was cut.
+    /// Rows are added in their order, so the sums do not depend on how a text was chunked.
     pub fn absorb(&mut self, output: &mut Output<S>) {
-        self.partial.1 = self.kept.take().map(|id| output.take_state(id));
-        for (item, question, layer, id) in self.reads.drain(..) {
-            let (item, row) = (&mut self.items[item], &output.reading(id).values);
-            if let Some(instructions) = question {
-                let (_, layers) = item
-                    .questions
-                    .get_mut(&instructions)
-                    .expect("it was planned");
-                layers.insert(layer, row.clone());
+        self.chunk_state = self.chunk_keep.take().map(|id| output.take_state(id));
+        for read in self.pending_reads.drain(..) {
+            let text = &mut self.texts[read.text];
+            let row = &output.reading(read.id).values;
+            if let Some(instructions) = &read.instructions {
+                let question = text.questions.get_mut(instructions).expect("it was planned");
+                question.last_rows.insert(read.layer, row.clone());
             } else {
-                let sums = item.sums.get_mut(&layer).expect("it was planned");
-                sums.iter_mut()
-                    .zip(row)
-                    .for_each(|(sum, value)| *sum += value);
+                let sums = text.row_sums.get_mut(&read.layer).expect("it was planned");
+                for (sum, value) in sums.iter_mut().zip(row) {
+                    *sum += value;
+                }
             }
         }
     }

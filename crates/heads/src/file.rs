@@ -1,20 +1,24 @@
-//! A safetensors file. Its metadata has the format and its version, and a description in JSON. Head
-//! number N has the f32 tensors `N.mean`, `N.deviation`, `N.weight` and `N.bias`.
+//! Writes and reads a file of heads.
+//!
+//! It is a safetensors file, whose metadata has a description in JSON. Head number N has the f32
+//! tensors `N.mean`, `N.deviation`, `N.weight` and `N.bias`.
 
 use std::collections::HashMap;
+use std::fmt::Display;
+use std::sync::Arc;
 
 use furcate_core::{Error, ErrorKind, Result};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 
-use crate::Heads;
 use crate::features::Frame;
 use crate::head::Head;
+use crate::heads::Heads;
 use crate::ridge::Linear;
 
-/// One key, because several would be written in no fixed order.
-const KEY: &str = "furcate-heads";
+/// The metadata has only this key, because several would be written in no fixed order.
+const METADATA_KEY: &str = "furcate-heads";
 const VERSION: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -23,11 +27,11 @@ struct Description {
     model: String,
     fingerprint: String,
     prompt: Frame,
-    heads: Vec<Described>,
+    heads: Vec<HeadDescription>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Described {
+struct HeadDescription {
     id: String,
     #[serde(rename = "type")]
     kind: String,
@@ -37,153 +41,136 @@ struct Described {
     pooling: String,
 }
 
+/// A tensor that is about to be written.
+struct EncodedTensor {
+    name: String,
+    shape: Vec<usize>,
+    bytes: Vec<u8>,
+}
+
 impl Heads {
     /// The contents of their file.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let heads = self.heads.iter().map(|head| Described {
-            id: head.id.clone(),
-            kind: head.kind.clone(),
-            instructions: head.instructions.clone(),
-            options: head.options.clone(),
-            layer: head.layer,
-            pooling: head.pooling.to_string(),
-        });
         let description = Description {
             version: VERSION,
             model: self.model.clone(),
             fingerprint: self.fingerprint.clone(),
             prompt: self.frame.clone(),
-            heads: heads.collect(),
+            heads: self.heads.iter().map(|head| describe(head)).collect(),
         };
-        let metadata = HashMap::from([(
-            KEY.to_owned(),
-            serde_json::to_string(&description).expect("it is plain data"),
-        )]);
-        let tensors = self.heads.iter().enumerate().flat_map(|(index, head)| {
-            let Linear {
-                means,
-                deviations,
-                weights,
-                biases,
-            } = &head.linear;
-            let (count, width) = (biases.len(), means.len());
-            [
-                ("mean", means, vec![width]),
-                ("deviation", deviations, vec![width]),
-                ("weight", weights, vec![count, width]),
-                ("bias", biases, vec![count]),
-            ]
-            .map(|(name, values, shape)| {
-                (
-                    format!("{index}.{name}"),
-                    shape,
-                    Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes())),
-                )
-            })
-        });
-        let tensors: Vec<_> = tensors.collect();
-        let views = tensors.iter().map(|(name, shape, bytes)| {
-            (
-                name,
-                TensorView::new(Dtype::F32, shape.clone(), bytes).expect("the shape fits"),
-            )
+        let description = serde_json::to_string(&description).expect("it is plain data");
+        let metadata = HashMap::from([(METADATA_KEY.to_owned(), description)]);
+        let mut tensors = Vec::new();
+        for (index, head) in self.heads.iter().enumerate() {
+            tensors.extend(encode_linear(index, &head.linear));
+        }
+        let views = tensors.iter().map(|tensor| {
+            let view = TensorView::new(Dtype::F32, tensor.shape.clone(), &tensor.bytes);
+            (&tensor.name, view.expect("the shape fits"))
         });
         safetensors::serialize(views, Some(metadata)).expect("the tensors are well formed")
     }
 
     /// Reads the contents of a file.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let refusal = |message: String| Error::new(ErrorKind::Checkpoint, message);
-        let damaged = |cause: &dyn std::fmt::Display| {
-            refusal(format!(
-                "the file of heads is cut off or damaged ({cause}); fit them again"
-            ))
-        };
-        let (_, header) = SafeTensors::read_metadata(bytes).map_err(|error| damaged(&error))?;
-        let json = header
-            .metadata()
-            .as_ref()
-            .and_then(|metadata| metadata.get(KEY));
-        let json = json.ok_or_else(|| {
-            refusal("this is no file of heads; make one with `furcate fit answers`".into())
-        })?;
-        let json: serde_json::Value =
-            serde_json::from_str(json).map_err(|error| damaged(&error))?;
-        if json["version"] != VERSION {
-            return Err(refusal(format!(
-                "the heads have format version {}, and this furcate reads {VERSION}; upgrade furcate",
-                json["version"]
-            )));
+        let description = read_description(bytes)?;
+        let tensors = SafeTensors::deserialize(bytes).map_err(damaged)?;
+        let mut heads = Vec::new();
+        for (index, head) in description.heads.into_iter().enumerate() {
+            heads.push(Arc::new(read_head(&tensors, index, head)?));
         }
-        let Description {
-            model,
-            fingerprint,
-            prompt,
-            heads,
-            ..
-        } = serde_json::from_value(json).map_err(|error| damaged(&error))?;
-        let tensors = SafeTensors::deserialize(bytes).map_err(|error| damaged(&error))?;
-        let heads = heads.into_iter().enumerate().map(
-            |(
-                index,
-                Described {
-                    id,
-                    kind,
-                    instructions,
-                    options,
-                    layer,
-                    pooling,
-                },
-            )| {
-                let values = |name: &str, shape: &[usize]| {
-                    let tensor = tensors
-                        .tensor(&format!("{index}.{name}"))
-                        .map_err(|error| damaged(&error))?;
-                    let values: Vec<f32> = tensor
-                        .data()
-                        .as_chunks()
-                        .0
-                        .iter()
-                        .map(|&word| f32::from_le_bytes(word))
-                        .collect();
-                    let fits = tensor.dtype() == Dtype::F32 && tensor.shape() == shape;
-                    let sound = fits
-                        && layer > 0
-                        && !values.is_empty()
-                        && values.iter().all(|value| value.is_finite());
-                    if sound {
-                        Ok(values)
-                    } else {
-                        Err(damaged(&format_args!("the {name} of {id} is wrong")))
-                    }
-                };
-                let width = tensors
-                    .tensor(&format!("{index}.mean"))
-                    .map_or(0, |means| means.data().len() / size_of::<f32>());
-                let linear = Linear {
-                    means: values("mean", &[width])?,
-                    deviations: values("deviation", &[width])?,
-                    weights: values("weight", &[options.len(), width])?,
-                    biases: values("bias", &[options.len()])?,
-                };
-                let pooling = pooling.parse().map_err(|error| damaged(&error))?;
-                Ok(Head {
-                    id,
-                    kind,
-                    instructions,
-                    options,
-                    layer,
-                    pooling,
-                    linear,
-                }
-                .into())
-            },
-        );
         Ok(Self {
-            model,
-            fingerprint,
-            frame: prompt,
-            heads: heads.collect::<Result<_>>()?,
+            model: description.model,
+            fingerprint: description.fingerprint,
+            frame: description.prompt,
+            heads,
         })
     }
+}
+
+fn describe(head: &Head) -> HeadDescription {
+    HeadDescription {
+        id: head.id.clone(),
+        kind: head.kind.clone(),
+        instructions: head.instructions.clone(),
+        options: head.options.clone(),
+        layer: head.layer,
+        pooling: head.pooling.to_string(),
+    }
+}
+
+fn encode_linear(index: usize, linear: &Linear) -> [EncodedTensor; 4] {
+    let encode = |name: &str, values: &[f32], shape: &[usize]| EncodedTensor {
+        name: format!("{index}.{name}"),
+        shape: shape.to_vec(),
+        bytes: values.iter().flat_map(|value| value.to_le_bytes()).collect(),
+    };
+    let option_count = linear.biases.len();
+    let feature_count = linear.means.len();
+    [
+        encode("mean", &linear.means, &[feature_count]),
+        encode("deviation", &linear.deviations, &[feature_count]),
+        encode("weight", &linear.weights, &[option_count, feature_count]),
+        encode("bias", &linear.biases, &[option_count]),
+    ]
+}
+
+fn read_description(bytes: &[u8]) -> Result<Description> {
+    let (_, header) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
+    let metadata = header.metadata().as_ref();
+    let Some(text) = metadata.and_then(|metadata| metadata.get(METADATA_KEY)) else {
+        let message = "this is no file of heads; make one with `furcate fit answers`";
+        return Err(Error::new(ErrorKind::Checkpoint, message));
+    };
+    // The version is read first, because a later one may have other fields.
+    let json: serde_json::Value = serde_json::from_str(text).map_err(damaged)?;
+    let version = &json["version"];
+    if *version != VERSION {
+        let message = format!(
+            "the heads have format version {version}, and this furcate reads {VERSION}; \
+             upgrade furcate"
+        );
+        return Err(Error::new(ErrorKind::Checkpoint, message));
+    }
+    serde_json::from_value(json).map_err(damaged)
+}
+
+fn read_head(tensors: &SafeTensors, index: usize, head: HeadDescription) -> Result<Head> {
+    let tensor = |name: &str| tensors.tensor(&format!("{index}.{name}")).map_err(damaged);
+    let read = |name: &str, shape: &[usize]| {
+        let tensor = tensor(name)?;
+        let (words, _) = tensor.data().as_chunks();
+        let values: Vec<f32> = words.iter().copied().map(f32::from_le_bytes).collect();
+        let is_valid = tensor.dtype() == Dtype::F32
+            && tensor.shape() == shape
+            && head.layer > 0
+            && !values.is_empty()
+            && values.iter().all(|value| value.is_finite());
+        if !is_valid {
+            return Err(damaged(format!("the {name} of {} is wrong", head.id)));
+        }
+        Ok(values)
+    };
+    let option_count = head.options.len();
+    let feature_count = tensor("mean")?.data().len() / size_of::<f32>();
+    let linear = Linear {
+        means: read("mean", &[feature_count])?,
+        deviations: read("deviation", &[feature_count])?,
+        weights: read("weight", &[option_count, feature_count])?,
+        biases: read("bias", &[option_count])?,
+    };
+    Ok(Head {
+        pooling: head.pooling.parse().map_err(damaged)?,
+        id: head.id,
+        kind: head.kind,
+        instructions: head.instructions,
+        options: head.options,
+        layer: head.layer,
+        linear,
+    })
+}
+
+fn damaged(cause: impl Display) -> Error {
+    let message = format!("the file of heads is cut off or damaged ({cause}); fit them again");
+    Error::new(ErrorKind::Checkpoint, message)
 }

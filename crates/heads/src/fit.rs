@@ -1,32 +1,22 @@
-use std::collections::HashSet;
+//! Fits heads: reads every example once, and then fits and tests a head for each question.
+
+use std::sync::Arc;
 
 use furcate_core::random::mix;
 use furcate_core::{
     ChatTemplate, DEFAULT_PASS_TOKENS, Error, ErrorKind, Forest, Model, Result, Tokenizer,
 };
-use furcate_decide::{Question, Request};
+use furcate_decide::Question;
 
-use crate::features::{Features, Frame, Item, Tap};
-use crate::head::Head;
-use crate::ridge::{self, Ridge};
-use crate::{Heads, Pooling, Quality};
+use crate::example::{Example, Sample, check_examples, samples};
+use crate::features::{FeatureExtractor, Frame, TextFeatures};
+use crate::heads::Heads;
+use crate::pooling::{FeatureSpec, Pooling};
+use crate::quality::Quality;
+use crate::search::{best_head, candidate_specs};
 
-const FEWEST_EXAMPLES: usize = 10;
-const FEWEST_OF_AN_OPTION: usize = 2;
 /// One example in this many is held out.
-const HELD_OUT: usize = 5;
-/// The layer and the pooling are picked on at most this many examples, since each trial is cubic.
-const MOST_COMPARED: usize = 1024;
-
-/// A text, with its right answers.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Example {
-    /// The text.
-    pub text: String,
-    /// For each question, the index of the right option, if it is known.
-    pub labels: Vec<Option<usize>>,
-}
+const HELD_OUT_ONE_IN: usize = 5;
 
 /// What [`fit`] gives.
 #[derive(Clone, Debug)]
@@ -66,66 +56,6 @@ pub enum FitProgress {
     Solved(usize),
 }
 
-impl Example {
-    /// Describes an example.
-    pub fn new(text: impl Into<String>, labels: impl IntoIterator<Item = Option<usize>>) -> Self {
-        Self {
-            text: text.into(),
-            labels: labels.into_iter().collect(),
-        }
-    }
-}
-
-/// The index and label of each example of a question. A repeated one would leak into its own test.
-fn labelled(examples: &[Example], question: usize) -> Vec<(usize, usize)> {
-    let mut seen = HashSet::new();
-    let all = examples
-        .iter()
-        .enumerate()
-        .filter_map(|(index, example)| Some((index, (*example.labels.get(question)?)?)));
-    all.filter(|&(index, label)| seen.insert((examples[index].text.trim(), label)))
-        .collect()
-}
-
-/// Refuses what [`fit`] would, without a model.
-pub fn check_examples(questions: &[Question], examples: &[Example]) -> Result<()> {
-    Request::new("", questions.to_vec()).check()?;
-    for (index, question) in questions.iter().enumerate() {
-        let labels = Vec::from_iter(labelled(examples, index).iter().map(|(_, label)| *label));
-        check_labels(question, &labels).map_err(|error| error.within(&question.id))?;
-    }
-    Ok(())
-}
-
-fn check_labels(question: &Question, labels: &[usize]) -> Result<()> {
-    let (options, count) = (question.options.len(), labels.len());
-    if let Some(label) = labels.iter().find(|&&label| label >= options) {
-        return Err(Error::input(format!(
-            "the label {label} is no index of its {options} options"
-        )));
-    } else if count < FEWEST_EXAMPLES {
-        return Err(Error::input(format!(
-            "{count} different labelled examples are too few; \
-             label at least {FEWEST_EXAMPLES}, and better 10 an option"
-        )));
-    }
-    for (index, option) in question.options.iter().enumerate() {
-        let count = labels.iter().filter(|&&label| label == index).count();
-        if count < FEWEST_OF_AN_OPTION {
-            let has = if count == 0 {
-                "no examples"
-            } else {
-                "only one example"
-            };
-            return Err(Error::input(format!(
-                "the option {:?} has {has}; label at least {FEWEST_OF_AN_OPTION}, or remove it",
-                option.name
-            )));
-        }
-    }
-    Ok(())
-}
-
 /// Fits a head for each question. `fingerprint` is any text that identifies the model's weights.
 /// The layer, the pooling, the penalty and the temperature are picked by leaving each example out.
 pub fn fit<M: Model + ?Sized>(
@@ -139,162 +69,76 @@ pub fn fit<M: Model + ?Sized>(
     check_examples(questions, examples)?;
     let info = model.info();
     if info.layers == 0 {
-        return Err(Error::new(
-            ErrorKind::Unsupported,
-            format!("{} gives no hidden states", info.name),
-        ));
+        let message = format!("{} gives no hidden states", info.name);
+        return Err(Error::new(ErrorKind::Unsupported, message));
     }
-    let taps: Vec<Vec<Tap>> = questions
-        .iter()
-        .map(|question| candidates(question, info.layers))
-        .collect();
     let frame = Frame::new(tokenizer, chat_template)?;
-    let mut features = Features::new(model, tokenizer, &frame);
-    for (example, nth) in examples.iter().zip(1..) {
-        features
-            .push(&example.text, &taps.concat())
-            .map_err(|error| error.within(format_args!("example {nth}")))?;
+    let specs: Vec<FeatureSpec> = questions
+        .iter()
+        .flat_map(|question| candidate_specs(question, info.layers))
+        .collect();
+    let mut extractor = FeatureExtractor::new(model, tokenizer, &frame);
+    for (index, example) in examples.iter().enumerate() {
+        let pushed = extractor.push(&example.text, &specs);
+        pushed.map_err(|error| error.within(format_args!("example {}", index + 1)))?;
     }
-    while features.done < examples.len() {
+    while !extractor.is_done() {
         let mut forest = Forest::new();
-        features.plan(&mut forest, DEFAULT_PASS_TOKENS);
-        features.absorb(&mut model.forward(forest)?);
-        progress(FitProgress::Read(features.done));
+        extractor.plan(&mut forest, DEFAULT_PASS_TOKENS);
+        extractor.absorb(&mut model.forward(forest)?);
+        progress(FitProgress::Read(extractor.planned_texts));
     }
 
-    let (mut heads, mut reports) = (Vec::new(), Vec::new());
-    for (index, (question, taps)) in questions.iter().zip(&taps).enumerate() {
-        let problem = Problem {
-            question,
-            taps,
-            items: &features.items,
-        };
-        let (head, report) = problem.solve(labelled(examples, index));
-        heads.push(head.into());
-        reports.push(report);
+    let texts = &extractor.texts;
+    let mut heads = Vec::new();
+    let mut reports = Vec::new();
+    for (index, question) in questions.iter().enumerate() {
+        let mut samples = samples(examples, index);
+        // This shuffles each option's examples, so that every option gives its share to the test.
+        samples.sort_by_key(|sample| (sample.label, mix(0, sample.text as u64)));
+        let held_out = held_out_quality(question, info.layers, texts, &samples);
+        let best = best_head(question, info.layers, texts, &samples);
+        reports.push(FitReport {
+            examples: samples.len(),
+            layer: best.head.layer,
+            pooling: best.head.pooling,
+            penalty: best.penalty,
+            temperature: best.temperature,
+            held_out,
+        });
+        heads.push(Arc::new(best.head));
         progress(FitProgress::Solved(index + 1));
     }
-    Ok(Fitted {
-        heads: Heads {
-            model: info.name.clone(),
-            fingerprint: fingerprint.to_owned(),
-            frame,
-            heads,
-        },
-        reports,
-    })
+    let heads = Heads {
+        model: info.name.clone(),
+        fingerprint: fingerprint.to_owned(),
+        frame,
+        heads,
+    };
+    Ok(Fitted { heads, reports })
 }
 
-/// Each pooling at the ends of the last seven eighths of the layers.
-fn candidates(question: &Question, layers: usize) -> Vec<Tap<'_>> {
-    let mut depths: Vec<usize> = (2..=8)
-        .map(|eighths| (eighths * layers).div_ceil(8))
-        .collect();
-    depths.dedup();
-    let poolings = [Pooling::Mean, Pooling::Last, Pooling::Means];
-    depths
-        .into_iter()
-        .flat_map(|layer| {
-            poolings.map(|pooling| Tap {
-                instructions: &question.instructions,
-                layer,
-                pooling,
-            })
-        })
-        .collect()
-}
-
-struct Problem<'a> {
-    question: &'a Question,
-    taps: &'a [Tap<'a>],
-    items: &'a [Item],
-}
-
-impl Problem<'_> {
-    fn solve(&self, mut examples: Vec<(usize, usize)>) -> (Head, FitReport) {
-        // Each option gives its share of what is held out.
-        examples.sort_by_key(|&(index, label)| (label, mix(0, index as u64)));
-        let part = |held: bool| {
-            Vec::from_iter(
-                (1..)
-                    .zip(&examples)
-                    .filter(|(nth, _)| (nth % HELD_OUT == 0) == held)
-                    .map(|(_, example)| *example),
-            )
-        };
-        let (trial, mut held_out) = (self.best(&part(false)).0, Quality::default());
-        for (index, label) in part(true) {
-            held_out.add(
-                &trial.answer(self.question, &self.items[index].features(trial.tap())),
-                label,
-            );
+/// Runs the whole search without some of the samples, and tests its result on those.
+fn held_out_quality(
+    question: &Question,
+    layer_count: usize,
+    texts: &[TextFeatures],
+    samples: &[Sample],
+) -> Quality {
+    let mut training = Vec::new();
+    let mut held_out = Vec::new();
+    for (index, &sample) in samples.iter().enumerate() {
+        if (index + 1).is_multiple_of(HELD_OUT_ONE_IN) {
+            held_out.push(sample);
+        } else {
+            training.push(sample);
         }
-        let (head, penalty, temperature) = self.best(&examples);
-        let report = FitReport {
-            examples: examples.len(),
-            layer: head.layer,
-            pooling: head.pooling,
-            penalty,
-            temperature,
-            held_out,
-        };
-        (head, report)
     }
-
-    fn ridge(&self, tap: Tap, examples: &[(usize, usize)]) -> Ridge {
-        let (features, labels): (Vec<_>, Vec<_>) = examples
-            .iter()
-            .map(|&(index, label)| (self.items[index].features(tap), label))
-            .unzip();
-        ridge::fit(&features, &labels, self.question.options.len())
+    let head = best_head(question, layer_count, texts, &training).head;
+    let mut quality = Quality::default();
+    for sample in held_out {
+        let features = texts[sample.text].pooled(head.feature_spec());
+        quality.add(&head.answer(question, &features), sample.label);
     }
-
-    /// The head with the lowest loss, with its penalty and temperature.
-    fn best(&self, examples: &[(usize, usize)]) -> (Head, f64, f64) {
-        let count = examples.len().min(MOST_COMPARED);
-        let sample: Vec<_> = (0..count)
-            .map(|nth| examples[nth * examples.len() / count])
-            .collect();
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        let losses: Vec<f64> = std::thread::scope(|scope| {
-            let parts = self.taps.chunks(self.taps.len().div_ceil(threads));
-            let trials = parts.map(|taps| {
-                scope
-                    .spawn(|| Vec::from_iter(taps.iter().map(|&tap| self.ridge(tap, &sample).loss)))
-            });
-            Vec::from_iter(trials)
-                .into_iter()
-                .flat_map(|trial| trial.join().expect("a trial does not panic"))
-                .collect()
-        });
-        let best = (0..losses.len()).min_by(|&a, &b| losses[a].total_cmp(&losses[b]));
-        let tap @ Tap { layer, pooling, .. } = self.taps[best.expect("there is a layer")];
-        let Ridge {
-            penalty,
-            temperature,
-            linear,
-            ..
-        } = self.ridge(tap, examples);
-        let Question {
-            id,
-            kind,
-            instructions,
-            options,
-            ..
-        } = self.question.clone();
-        let options = options.into_iter().map(|option| option.name).collect();
-        (
-            Head {
-                id,
-                kind: kind.name().to_owned(),
-                instructions,
-                options,
-                layer,
-                pooling,
-                linear,
-            },
-            penalty,
-            temperature,
-        )
-    }
+    quality
 }

@@ -1,19 +1,69 @@
+//! Measures answers against the right ones: accuracy, calibration, coverage and confusions.
+
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use furcate_decide::Answer;
 
-const BINS: usize = 10;
+const CALIBRATION_BINS: usize = 10;
+/// The standard deviations on either side of the mean that hold 95% of a normal distribution.
+const Z_95: f64 = 1.96;
 
 /// How answers compare with the right ones.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Quality {
+    outcomes: Vec<Outcome>,
+}
+
+/// One answer that was counted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Outcome {
+    /// The index of the right option.
+    right: usize,
+    /// The index of the option that was given.
+    given: usize,
+    /// The probability of the option that was given.
+    probability: f64,
+}
+
+impl Outcome {
+    fn is_right(&self) -> bool {
+        self.given == self.right
+    }
+
+    fn calibration_bin(&self) -> usize {
+        let bin = (self.probability * CALIBRATION_BINS as f64) as usize;
+        bin.min(CALIBRATION_BINS - 1)
+    }
+}
+
+/// The sums over some outcomes.
+#[derive(Clone, Copy, Default)]
+struct Tally {
     count: usize,
     right: usize,
-    /// By the probability of the answer: the sum of that, less one for each right answer.
-    excess: [f64; BINS],
-    mistakes: BTreeMap<(usize, usize), usize>,
-    /// Each answer's probability, and whether it was right.
-    outcomes: Vec<(f64, bool)>,
+    probability_sum: f64,
+}
+
+impl Tally {
+    fn add(&mut self, outcome: &Outcome) {
+        self.count += 1;
+        self.right += usize::from(outcome.is_right());
+        self.probability_sum += outcome.probability;
+    }
+
+    fn accuracy(&self) -> f64 {
+        self.right as f64 / self.count as f64
+    }
+}
+
+/// A confidence interval.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Interval {
+    /// Its lower end.
+    pub low: f64,
+    /// Its upper end.
+    pub high: f64,
 }
 
 /// What is left when the answers below some probability are withheld.
@@ -40,10 +90,6 @@ pub struct Calibration {
     pub accuracy: f64,
 }
 
-fn bin(probability: f64) -> usize {
-    ((probability * BINS as f64) as usize).min(BINS - 1)
-}
-
 /// One kind of mistake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -59,116 +105,120 @@ pub struct Confusion {
 impl Quality {
     /// Counts an answer whose right option has the index `right`.
     pub fn add(&mut self, answer: &Answer, right: usize) {
-        let (given, probability) = (
-            answer.best_index(),
-            answer.probabilities[answer.best_index()],
-        );
-        (self.count, self.right) = (self.count + 1, self.right + usize::from(given == right));
-        self.excess[bin(probability)] += probability - f64::from(given == right);
-        self.outcomes.push((probability, given == right));
-        if given != right {
-            *self.mistakes.entry((right, given)).or_default() += 1;
-        }
+        let given = answer.best_index();
+        self.outcomes.push(Outcome {
+            right,
+            given,
+            probability: answer.probabilities[given],
+        });
     }
 
     /// How many answers were counted.
     pub fn count(&self) -> usize {
-        self.count
+        self.outcomes.len()
     }
 
     /// The share that was right.
     pub fn accuracy(&self) -> f64 {
-        self.right as f64 / self.count as f64
+        let right = self.outcomes.iter().filter(|outcome| outcome.is_right());
+        right.count() as f64 / self.count() as f64
     }
 
     /// Wilson's 95% interval of the accuracy.
-    pub fn interval(&self) -> [f64; 2] {
-        let (share, weight) = (self.accuracy(), 1.96f64.powi(2) / self.count as f64);
-        let reach = (weight * share * (1.0 - share) + weight * weight / 4.0).sqrt();
-        [-reach, reach]
-            .map(|reach| ((share + weight / 2.0 + reach) / (1.0 + weight)).clamp(0.0, 1.0))
+    pub fn interval(&self) -> Interval {
+        let accuracy = self.accuracy();
+        let weight = Z_95.powi(2) / self.count() as f64;
+        let centre = accuracy + weight / 2.0;
+        let half_width = (weight * accuracy * (1.0 - accuracy) + weight * weight / 4.0).sqrt();
+        let normalise = |end: f64| (end / (1.0 + weight)).clamp(0.0, 1.0);
+        Interval {
+            low: normalise(centre - half_width),
+            high: normalise(centre + half_width),
+        }
     }
 
     /// The mean gap between an answer's probability and how often such answers are right, in ten
     /// bins of equal width.
     pub fn calibration_error(&self) -> f64 {
-        self.excess.iter().map(|excess| excess.abs()).sum::<f64>() / self.count as f64
+        let mut gaps = [0.0; CALIBRATION_BINS];
+        for outcome in &self.outcomes {
+            gaps[outcome.calibration_bin()] += outcome.probability - f64::from(outcome.is_right());
+        }
+        gaps.map(f64::abs).iter().sum::<f64>() / self.count() as f64
     }
 
     /// Those of the ten bins that hold answers, lowest first.
     pub fn calibration(&self) -> Vec<Calibration> {
-        let bins = (0..BINS).map(|index| {
-            let own = || {
-                self.outcomes
-                    .iter()
-                    .filter(|(probability, _)| bin(*probability) == index)
-            };
-            let (count, right) = (
-                own().count(),
-                own().filter(|(_, is_right)| *is_right).count(),
-            );
-            let probability = own().map(|(own, _)| own).sum::<f64>() / count as f64;
-            Calibration {
-                count,
-                probability,
-                accuracy: right as f64 / count as f64,
-            }
-        });
-        bins.filter(|bin| bin.count > 0).collect()
+        let mut bins = [Tally::default(); CALIBRATION_BINS];
+        for outcome in &self.outcomes {
+            bins[outcome.calibration_bin()].add(outcome);
+        }
+        let used_bins = bins.iter().filter(|bin| bin.count > 0);
+        used_bins
+            .map(|bin| Calibration {
+                count: bin.count,
+                probability: bin.probability_sum / bin.count as f64,
+                accuracy: bin.accuracy(),
+            })
+            .collect()
     }
 
     /// What is left at `min_probability`.
     pub fn coverage_at(&self, min_probability: f64) -> Coverage {
-        let kept = || {
-            self.outcomes
-                .iter()
-                .filter(|(own, _)| *own >= min_probability)
-        };
-        let right = kept().filter(|(_, is_right)| *is_right).count();
-        self.coverage_of(min_probability, kept().count(), right)
+        let mut kept = Tally::default();
+        for outcome in &self.outcomes {
+            if outcome.probability >= min_probability {
+                kept.add(outcome);
+            }
+        }
+        self.coverage_of(min_probability, kept)
     }
 
     /// The coverage at each probability that an answer has, highest first.
     pub fn coverage(&self) -> Vec<Coverage> {
-        let (mut outcomes, mut kept, mut right) = (self.outcomes.clone(), 0, 0);
-        outcomes.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let steps = outcomes.chunk_by(|a, b| a.0 == b.0).map(|tied| {
-            kept += tied.len();
-            right += tied.iter().filter(|(_, is_right)| *is_right).count();
-            self.coverage_of(tied[0].0, kept, right)
-        });
-        steps.collect()
+        let mut outcomes = self.outcomes.clone();
+        outcomes.sort_by(|left, right| right.probability.total_cmp(&left.probability));
+        let mut kept = Tally::default();
+        let mut steps = Vec::new();
+        for tied in outcomes.chunk_by(|left, right| left.probability == right.probability) {
+            for outcome in tied {
+                kept.add(outcome);
+            }
+            steps.push(self.coverage_of(tied[0].probability, kept));
+        }
+        steps
     }
 
     /// The widest coverage that has at least this accuracy, if any has.
     pub fn coverage_for(&self, accuracy: f64) -> Option<Coverage> {
-        self.coverage()
-            .into_iter()
-            .rfind(|own| own.accuracy >= accuracy)
+        let mut steps = self.coverage().into_iter();
+        steps.rfind(|coverage| coverage.accuracy >= accuracy)
     }
 
-    fn coverage_of(&self, min_probability: f64, kept: usize, right: usize) -> Coverage {
-        let answered = kept as f64 / self.count as f64;
+    fn coverage_of(&self, min_probability: f64, kept: Tally) -> Coverage {
         Coverage {
             min_probability,
-            answered,
-            accuracy: right as f64 / kept as f64,
+            answered: kept.count as f64 / self.count() as f64,
+            accuracy: kept.accuracy(),
         }
     }
 
     /// The mistakes, commonest first.
     pub fn confusions(&self) -> Vec<Confusion> {
-        let mut all: Vec<_> = self
-            .mistakes
-            .iter()
-            .map(|(&(right, given), &count)| Confusion {
+        let mut counts = BTreeMap::new();
+        for mistake in self.outcomes.iter().filter(|outcome| !outcome.is_right()) {
+            *counts.entry((mistake.right, mistake.given)).or_default() += 1;
+        }
+        let mut confusions = Vec::new();
+        for ((right, given), count) in counts {
+            confusions.push(Confusion {
                 right,
                 given,
                 count,
-            })
-            .collect();
-        all.sort_by_key(|confusion| std::cmp::Reverse(confusion.count));
-        all
+            });
+        }
+        confusions.sort_by_key(|confusion| Reverse(confusion.count));
+        confusions
     }
 }
 
@@ -178,42 +228,43 @@ mod tests {
 
     use super::*;
 
+    const YES: usize = 0;
+    const NO: usize = 1;
+
+    #[track_caller]
+    fn assert_close(found: f64, expected: f64) {
+        assert!((found - expected).abs() < 1e-4, "{found} is not {expected}");
+    }
+
     #[test]
     fn known_values() {
         let mut quality = Quality::default();
-        for (yes, right, times) in [(0.95f64, 0, 7), (0.95, 1, 1), (0.35, 0, 2)] {
-            let answer = Answer::from_scores(Question::noul("", ""), &[yes.ln(), (1.0 - yes).ln()]);
-            (0..times).for_each(|_| quality.add(&answer, right));
-        }
-        let found = [
-            quality.accuracy(),
-            quality.interval()[0],
-            quality.interval()[1],
-            quality.calibration_error(),
-        ];
-        assert!(
-            found
-                .iter()
-                .zip([0.7, 0.3968, 0.8922, 0.19])
-                .all(|(a, b)| (a - b).abs() < 1e-4),
-            "{found:?}"
-        );
-        assert_eq!(
-            quality.confusions()[0],
-            Confusion {
-                right: 0,
-                given: 1,
-                count: 2
+        for (yes, right, times) in [(0.95f64, YES, 7), (0.95, NO, 1), (0.35, YES, 2)] {
+            let scores = [yes.ln(), (1.0 - yes).ln()];
+            let answer = Answer::from_scores(Question::noul("", ""), &scores);
+            for _ in 0..times {
+                quality.add(&answer, right);
             }
-        );
+        }
+        assert_close(quality.accuracy(), 0.7);
+        assert_close(quality.interval().low, 0.3968);
+        assert_close(quality.interval().high, 0.8922);
+        assert_close(quality.calibration_error(), 0.19);
+        let commonest = Confusion {
+            right: YES,
+            given: NO,
+            count: 2,
+        };
+        assert_eq!(quality.confusions()[0], commonest);
+
         let widest = quality.coverage_for(0.8).unwrap();
-        assert_eq!((widest.answered, widest.accuracy), (0.8, 0.875));
+        assert_eq!(widest.answered, 0.8);
+        assert_eq!(widest.accuracy, 0.875);
         assert_eq!(quality.coverage_at(widest.min_probability), widest);
         assert_eq!(quality.coverage_for(0.9), None);
-        let bins = quality
-            .calibration()
-            .into_iter()
-            .map(|bin| (bin.count, bin.accuracy));
-        assert_eq!(Vec::from_iter(bins), [(2, 0.0), (8, 0.875)]);
+
+        let bins = quality.calibration();
+        let bins: Vec<_> = bins.iter().map(|bin| (bin.count, bin.accuracy)).collect();
+        assert_eq!(bins, [(2, 0.0), (8, 0.875)]);
     }
 }

@@ -1,17 +1,22 @@
-//! What makes a checkpoint a decision model: transformers' files, or llama.cpp's metadata.
+//! Reads what makes a checkpoint a decision model: transformers' files, or llama.cpp's metadata.
 
 mod folder;
 mod gguf;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use furcate_core::decision::Format;
+pub use furcate_decide::format::{Format, Head};
 
 pub use self::folder::read_folder;
-pub(crate) use self::folder::{SETTINGS, companions};
+pub(crate) use self::folder::{SETTINGS_FILES, companion_files};
 pub use self::gguf::read_gguf;
 
-const TYPES: [&str; 3] = ["noul", "choice", "score"];
+/// What the names of a decision head's tensors start with.
+pub const HEAD_PREFIX: &str = "proj.";
+
+/// The types of question that decision models are trained on.
+const QUESTION_TYPES: [&str; 3] = ["noul", "choice", "score"];
 
 /// A decision model's settings. The format's head, if it has one, has no weights yet.
 pub struct Decision {
@@ -23,5 +28,7 @@ pub struct Decision {
     pub adapter: Option<PathBuf>,
 }
 
-/// What the names of a head's tensors start with.
-pub const HEAD: &str = "proj.";
+/// The same setting for every type of question.
+fn for_every_type<T: Clone>(value: &T) -> BTreeMap<String, T> {
+    BTreeMap::from(QUESTION_TYPES.map(|kind| (kind.to_owned(), value.clone())))
+}

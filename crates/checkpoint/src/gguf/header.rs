@@ -1,274 +1,142 @@
-//! The container. Every count and offset is checked against the file's size before it is used.
+//! Reads the header of a GGUF model, which may be split into several files.
 
-use std::io::{BufReader, Read};
 use std::path::Path;
-use std::sync::Arc;
 
 use furcate_core::Result;
 use serde_json::{Map, Value};
 
-use super::types::{SUPPORTED, tensor_type};
-use crate::files::{damaged, in_file, unreadable};
+use super::reader::Reader;
+use crate::files::{GGUF_MAGIC, damaged, in_file};
 use crate::settings::unsupported;
-use crate::tensors::{Shard, Stored};
+use crate::tensors::{Shard, StoredTensor};
 
-/// Far above any vocabulary or template, and low enough to bound the memory.
-const MOST_ITEMS: u64 = 2 << 20;
-const LONGEST_STRING: u64 = 32 << 20;
+/// The alignment of the data in a file that states none.
+const DEFAULT_ALIGNMENT: u64 = 32;
+/// The digits of each number in `-00001-of-00003.gguf`.
+const PART_DIGITS: usize = 5;
 
 /// What a file says before its data.
 pub struct Header {
     /// Its settings.
     pub metadata: Map<String, Value>,
     /// Its tensors, by name.
-    pub tensors: Vec<(String, Stored)>,
+    pub tensors: Vec<(String, StoredTensor)>,
 }
 
-struct Reader<'a> {
-    shard: &'a Arc<Shard>,
-    bytes: BufReader<&'a std::fs::File>,
-    at: u64,
-    items: u64,
-    is_cut_off: bool,
+impl Header {
+    fn number(&self, key: &str) -> Option<u64> {
+        self.metadata.get(key)?.as_u64()
+    }
 }
 
 /// Reads and checks the header, and those of the other parts if the file is one of several.
 pub fn read_header(path: &Path) -> Result<Header> {
-    let names = parts(&path.file_name().unwrap_or_default().to_string_lossy());
-    let first = if names.len() > 1 {
+    let names = part_names(&path.file_name().unwrap_or_default().to_string_lossy());
+    let first_path = if names.len() > 1 {
         &path.with_file_name(&names[0])
     } else {
         path
     };
-    let mut header = read_part(first)?;
-    let number = |header: &Header, key| header.metadata.get(key).and_then(Value::as_u64);
-    let count = number(&header, "split.count").unwrap_or(1).max(1);
+    let mut header = read_part(first_path)?;
+    let count = header.number("split.count").unwrap_or(1).max(1);
     if count != names.len() as u64 {
         let cause = format!(
             "it is one of {count} parts; name them as NAME-00001-of-{count:05}.gguf and so on"
         );
-        return Err(damaged(first, cause));
+        return Err(damaged(first_path, cause));
     }
-    for (index, name) in (1..).zip(&names[1..]) {
-        let path = path.with_file_name(name);
-        let part = read_part(&path)?;
-        if number(&part, "split.no") != Some(index) {
-            return Err(damaged(
-                &path,
-                "it is another part than its name says; fetch it again",
-            ));
+    for (index, name) in names.iter().enumerate().skip(1) {
+        let part_path = path.with_file_name(name);
+        let part = read_part(&part_path)?;
+        if part.number("split.no") != Some(index as u64) {
+            let cause = "it is another part than its name says; fetch it again";
+            return Err(damaged(&part_path, cause));
         }
         header.tensors.extend(part.tensors);
     }
     Ok(header)
 }
 
-/// The names of all the parts, if `name` ends as `-00001-of-00003.gguf` does, or else itself.
-pub(crate) fn parts(name: &str) -> Vec<String> {
-    let split = || {
-        let (start, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
-        let (stem, own) = start.rsplit_once('-')?;
-        let number = |digits: &str| {
-            digits
-                .parse::<u32>()
-                .ok()
-                .filter(|&own| digits.len() == 5 && own > 0)
-        };
-        let count = number(own).and(number(count))?;
-        Some(
-            (1..=count)
-                .map(|part| format!("{stem}-{part:05}-of-{count:05}.gguf"))
-                .collect(),
-        )
+/// The names of all the parts, if `name` ends as `-00001-of-00003.gguf` does, or else just `name`.
+pub(crate) fn part_names(name: &str) -> Vec<String> {
+    let Some((stem, count)) = stem_and_part_count(name) else {
+        return vec![name.to_owned()];
     };
-    split().unwrap_or_else(|| vec![name.to_owned()])
+    (1..=count)
+        .map(|part| format!("{stem}-{part:05}-of-{count:05}.gguf"))
+        .collect()
 }
 
-/// Whether the start of a file that is still being fetched stops within its header.
+fn stem_and_part_count(name: &str) -> Option<(&str, u32)> {
+    let parse = |digits: &str| {
+        let number: u32 = digits.parse().ok()?;
+        (digits.len() == PART_DIGITS && number > 0).then_some(number)
+    };
+    let (start, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
+    let (stem, part) = start.rsplit_once('-')?;
+    parse(part)?;
+    Some((stem, parse(count)?))
+}
+
+/// Whether the start of a file that is still being downloaded stops within its header.
 #[cfg(feature = "hub")]
 pub(crate) fn ends_in_header(path: &Path) -> bool {
-    Shard::open(path).is_ok_and(|shard| {
-        let mut reader = Reader::new(&shard);
-        read_lists(&mut reader).is_err() && reader.is_cut_off
-    })
+    let Ok(shard) = Shard::open(path) else {
+        return false;
+    };
+    let Ok(mut reader) = Reader::new(&shard) else {
+        return false;
+    };
+    read_entries(&shard, &mut reader).is_err() && reader.is_cut_off
 }
 
-/// The tensors' offsets are still from the start of the data.
-fn read_lists(reader: &mut Reader) -> Result<Header> {
-    let (shard, path) = (reader.shard, &reader.shard.path);
-    std::io::Seek::rewind(&mut &shard.file).map_err(|error| unreadable(path, error))?;
-    if &reader.array()? != b"GGUF" {
-        return Err(shard.broken("this is not a GGUF file"));
-    }
-    let version = reader.small()?;
-    if !(2..=3).contains(&version) {
-        return Err(in_file(path)(unsupported(
-            format_args!("GGUF version {version}"),
-            "use a little-endian file of version 2 or 3",
-        )));
-    }
-    let (tensor_count, key_count) = (reader.count()?, reader.count()?);
-    let mut metadata = Map::new();
-    for _ in 0..key_count {
-        let (key, kind) = (reader.string()?, reader.small()?);
-        metadata.insert(key, reader.value(kind, true)?);
-    }
-    let tensors = (0..tensor_count)
-        .map(|_| reader.tensor())
-        .collect::<Result<_>>()?;
-    Ok(Header { metadata, tensors })
-}
-
+/// Reads one file's header, and checks that the file holds every tensor that it lists.
 fn read_part(path: &Path) -> Result<Header> {
     let shard = Shard::open(path)?;
-    let mut reader = Reader::new(&shard);
-    let Header {
-        metadata,
-        mut tensors,
-    } = read_lists(&mut reader)?;
-    let alignment = metadata
-        .get("general.alignment")
-        .map_or(Some(32), Value::as_u64)
-        .filter(|alignment| alignment.is_power_of_two());
-    let start = reader.at.next_multiple_of(
-        alignment.ok_or_else(|| shard.broken("general.alignment is no power of two"))?,
-    );
-    let mut total = start;
-    for (_, tensor) in &mut tensors {
-        (tensor.offset, total) = (
-            start.saturating_add(tensor.offset),
-            total.saturating_add(tensor.bytes as u64),
-        );
-        shard.require(total.max(tensor.offset.saturating_add(tensor.bytes as u64)))?;
+    let mut reader = Reader::new(&shard)?;
+    let mut header = read_entries(&shard, &mut reader)?;
+    let alignment = match header.metadata.get("general.alignment") {
+        Some(alignment) => alignment.as_u64(),
+        None => Some(DEFAULT_ALIGNMENT),
+    };
+    let Some(alignment) = alignment.filter(|alignment| alignment.is_power_of_two()) else {
+        return Err(shard.corrupt("general.alignment is no power of two"));
+    };
+    let data_start = reader.position.next_multiple_of(alignment);
+    // The sizes are summed too, so that tensors which overlap cannot claim more than the file has.
+    let mut total_bytes = data_start;
+    for (_, tensor) in &mut header.tensors {
+        tensor.offset = data_start.saturating_add(tensor.offset);
+        total_bytes = total_bytes.saturating_add(tensor.bytes as u64);
+        let tensor_end = tensor.offset.saturating_add(tensor.bytes as u64);
+        shard.require_size(total_bytes.max(tensor_end))?;
     }
-    Ok(Header { metadata, tensors })
+    Ok(header)
 }
 
-impl<'a> Reader<'a> {
-    fn new(shard: &'a Arc<Shard>) -> Self {
-        Self {
-            shard,
-            bytes: BufReader::new(&shard.file),
-            at: 0,
-            items: 0,
-            is_cut_off: false,
-        }
+/// Reads the metadata and the list of tensors, whose offsets count from the start of the data.
+fn read_entries(shard: &Shard, reader: &mut Reader) -> Result<Header> {
+    if reader.array()? != GGUF_MAGIC {
+        return Err(shard.corrupt("this is not a GGUF file"));
     }
-
-    fn require(&mut self, end: u64) -> Result<()> {
-        self.shard
-            .require(end)
-            .inspect_err(|_| self.is_cut_off = true)
+    let version = reader.u32()?;
+    if !(2..=3).contains(&version) {
+        let remedy = "use a little-endian file of version 2 or 3";
+        let error = unsupported(format_args!("GGUF version {version}"), remedy);
+        return Err(in_file(&shard.path)(error));
     }
-
-    fn fill(&mut self, bytes: &mut [u8]) -> Result<()> {
-        self.at += bytes.len() as u64;
-        self.require(self.at)?;
-        self.bytes
-            .read_exact(bytes)
-            .map_err(|error| unreadable(&self.shard.path, error))
+    let tensor_count = reader.item_count()?;
+    let key_count = reader.item_count()?;
+    let mut metadata = Map::new();
+    for _ in 0..key_count {
+        let key = reader.string()?;
+        metadata.insert(key, reader.value()?);
     }
-
-    fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
-        let mut bytes = [0; N];
-        self.fill(&mut bytes).map(|()| bytes)
+    let mut tensors = Vec::new();
+    for _ in 0..tensor_count {
+        let name = reader.string()?;
+        let tensor = reader.tensor(&name)?;
+        tensors.push((name, tensor));
     }
-
-    fn small(&mut self) -> Result<u32> {
-        self.array().map(u32::from_le_bytes)
-    }
-
-    /// A number of things that take at least a byte each.
-    fn length(&mut self, most: u64) -> Result<u64> {
-        let len = u64::from_le_bytes(self.array()?);
-        if len > most {
-            return Err(self.shard.broken(format_args!(
-                "the header is damaged: it has a count of {len}"
-            )));
-        }
-        self.require(self.at + len).map(|()| len)
-    }
-
-    fn count(&mut self) -> Result<u64> {
-        let count = self.length(MOST_ITEMS - self.items)?;
-        self.items += count;
-        Ok(count)
-    }
-
-    fn string(&mut self) -> Result<String> {
-        let mut bytes = vec![0; self.length(LONGEST_STRING)? as usize];
-        self.fill(&mut bytes)?;
-        String::from_utf8(bytes).map_err(|_| {
-            self.shard
-                .broken("the header is damaged: a string is not UTF-8")
-        })
-    }
-
-    fn value(&mut self, kind: u32, may_be_array: bool) -> Result<Value> {
-        Ok(match kind {
-            0 => u8::from_le_bytes(self.array()?).into(),
-            1 => i8::from_le_bytes(self.array()?).into(),
-            2 => u16::from_le_bytes(self.array()?).into(),
-            3 => i16::from_le_bytes(self.array()?).into(),
-            4 => self.small()?.into(),
-            5 => i32::from_le_bytes(self.array()?).into(),
-            6 => f32::from_le_bytes(self.array()?).into(),
-            7 => (self.array()? != [0]).into(),
-            8 => self.string()?.into(),
-            9 if may_be_array => {
-                let (kind, count) = (self.small()?, self.count()?);
-                (0..count)
-                    .map(|_| self.value(kind, false))
-                    .collect::<Result<_>>()?
-            }
-            10 => u64::from_le_bytes(self.array()?).into(),
-            11 => i64::from_le_bytes(self.array()?).into(),
-            12 => f64::from_le_bytes(self.array()?).into(),
-            _ => {
-                return Err(self.shard.broken(format_args!(
-                    "the header is damaged: a value has the type {kind}"
-                )));
-            }
-        })
-    }
-
-    /// Its offset is still from the start of the data.
-    fn tensor(&mut self) -> Result<(String, Stored)> {
-        let (name, rank, shard) = (self.string()?, self.small()?, self.shard);
-        let wrong = || {
-            shard.broken(format_args!(
-                "the header is damaged: the shape of {name:?} is impossible"
-            ))
-        };
-        if !(1..=4).contains(&rank) {
-            return Err(wrong());
-        }
-        let lengths = (0..rank)
-            .map(|_| usize::try_from(u64::from_le_bytes(self.array()?)).map_err(|_| wrong()));
-        let mut shape = lengths.collect::<Result<Vec<_>>>()?;
-        let (encoding, values, bytes) = tensor_type(self.small()?).map_err(|kind| {
-            in_file(&shard.path)(unsupported(
-                format_args!("the type {kind} of {name}"),
-                &format!("use a file of {SUPPORTED}, such as Q4_K_M"),
-            ))
-        })?;
-        let count = shape
-            .iter()
-            .try_fold(1usize, |count, &len| count.checked_mul(len))
-            .filter(|&count| count > 0 && shape[0].is_multiple_of(values));
-        let bytes = count
-            .and_then(|count| (count / values).checked_mul(bytes))
-            .ok_or_else(wrong)?;
-        shape.reverse();
-        Ok((
-            name,
-            Stored {
-                shard: shard.clone(),
-                offset: u64::from_le_bytes(self.array()?),
-                bytes,
-                shape,
-                encoding,
-            },
-        ))
-    }
+    Ok(Header { metadata, tensors })
 }

@@ -1,10 +1,13 @@
-//! GGUF files: their settings, tensors and tokenizer, under their own names.
+//! Reads GGUF files: their settings, tensors and tokenizer, under the names that the file uses.
 
 mod header;
+mod reader;
 mod text;
+mod tokenizer;
 mod types;
 
-pub use self::header::{Header, read_header};
 #[cfg(feature = "hub")]
-pub(crate) use self::header::{ends_in_header, parts};
+pub(crate) use self::header::ends_in_header;
+pub(crate) use self::header::part_names;
+pub use self::header::{Header, read_header};
 pub use self::text::read_text;

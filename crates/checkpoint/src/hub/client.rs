@@ -1,48 +1,33 @@
-use std::cell::{Cell, RefCell};
+//! The hub's API for one repository: look a file up, list the files, and download one.
+
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::sync::Arc;
-use std::time::Duration;
+use std::ops::Range;
 
-use furcate_core::{Error, Result};
+use furcate_core::Result;
 use serde::Deserialize;
-use ureq::http::{Method, Request, Response, StatusCode, Uri};
-use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, Body};
+use ureq::http::{Method, StatusCode};
 
-use super::cache;
-use super::environment::{failed, is_plain_name, token, variable};
-use super::retry::{Failure, Patience};
-use crate::Progress;
+use super::error::{download_error, unexpected_response, unwritable};
+use super::http::Connection;
+use super::remote_file::{RemoteFile, is_plain_name};
+use super::retry::{Backoff, Failure, Transient, header};
+use crate::location::Progress;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A transfer is cut after this many seconds and goes on where it was, so a stalled one is noticed.
-const TRANSFER_SECONDS: u64 = 60;
-const MOST_REDIRECTS: usize = 10;
+const DOWNLOAD_BUFFER_BYTES: usize = 256 << 10;
 
 pub(super) struct Client {
-    agent: Agent,
-    endpoint: String,
-    id: String,
-    token: Option<String>,
-    /// A saved login expires, and the hub then refuses even public models. So it is left out.
-    token_was_refused: Cell<bool>,
-    /// By revision, as [`list`](Self::list) gave them.
-    listings: RefCell<HashMap<String, Option<Vec<String>>>>,
-    /// Whether a question is asked again. It is not if the cache has an answer.
-    pub insists: bool,
+    connection: Connection,
+    /// The names of the files of each revision that [`Self::is_listed`] was asked about.
+    listings: RefCell<HashMap<String, Vec<String>>>,
+    /// Whether a lookup is tried again after a failure. It is not when the cache can serve instead.
+    pub retries_lookups: bool,
 }
 
-pub(super) struct RemoteFile {
-    pub commit: String,
-    pub etag: String,
-    pub name: String,
-    pub size: u64,
-}
-
-/// What the hub says about a file.
-pub(super) enum Lookup {
+/// The answer to a lookup.
+pub(super) enum FileStatus {
     Found(RemoteFile),
     /// The hub itself says that the commit has no such file.
     Absent,
@@ -50,8 +35,8 @@ pub(super) enum Lookup {
     NotFound,
 }
 
-impl Lookup {
-    pub fn file(self) -> Option<RemoteFile> {
+impl FileStatus {
+    pub fn into_file(self) -> Option<RemoteFile> {
         match self {
             Self::Found(file) => Some(file),
             Self::Absent | Self::NotFound => None,
@@ -59,303 +44,190 @@ impl Lookup {
     }
 }
 
+/// The reply of `/api/models`.
 #[derive(Deserialize)]
 struct Listing {
-    siblings: Vec<Sibling>,
+    siblings: Vec<ListedFile>,
 }
 
 #[derive(Deserialize)]
-struct Sibling {
-    rfilename: String,
+struct ListedFile {
+    #[serde(rename = "rfilename")]
+    name: String,
 }
 
 impl Client {
-    pub fn new(id: &str) -> Self {
-        #[allow(
-            deprecated,
-            reason = "rustls prefers AWS-LC, which takes minutes to build"
-        )]
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-        let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
-        let timeout = Duration::from_secs(seconds.unwrap_or(TRANSFER_SECONDS).clamp(1, 3600));
-        let config = Agent::config_builder()
-            .tls_config(tls.build())
-            .user_agent(concat!("furcate/", env!("CARGO_PKG_VERSION")))
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .timeout_resolve(Some(CONNECT_TIMEOUT))
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_recv_response(Some(timeout))
-            .timeout_recv_body(Some(timeout));
-        let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
+    pub fn new(repository_id: &str) -> Self {
         Self {
-            agent: config.build().into(),
-            endpoint: endpoint.trim_end_matches('/').to_owned(),
-            id: id.to_owned(),
-            token: token(),
-            token_was_refused: Cell::new(false),
+            connection: Connection::new(repository_id),
             listings: RefCell::default(),
-            insists: true,
+            retries_lookups: true,
         }
     }
 
-    /// Asks about a file.
-    pub fn find(&self, revision: &str, name: &str) -> Result<Lookup> {
-        let url = self.url(revision, name);
-        self.ask(|| {
-            let response = self.send(Method::HEAD, &url, None)?;
-            let header = |name: &str| response.headers().get(name)?.to_str().ok();
-            let commit = header("x-repo-commit");
-            if response.status() != StatusCode::NOT_FOUND {
-                let etag = header("x-linked-etag").or(header("etag"));
-                let size = header("x-linked-size").or(header("content-length"));
-                let file = RemoteFile::new(name, commit, etag, size);
-                return file
-                    .map(Lookup::Found)
-                    .ok_or_else(|| Failure::Lasting(odd(&url)));
-            }
-            if header("x-error-code") == Some("EntryNotFound") && commit.is_some() {
-                return Ok(Lookup::Absent);
-            }
-            // Going on without a chat template that does exist would change every answer.
-            if self.is_listed(revision, name) {
-                return Err(Failure::passing(format_args!(
-                    "status 404 for {name}, which it lists"
-                )));
-            }
-            Ok(Lookup::NotFound)
-        })
+    pub fn look_up(&self, revision: &str, name: &str) -> Result<FileStatus> {
+        self.with_retries(|| self.look_up_once(revision, name))
     }
 
-    /// Some mirrors list nothing.
+    fn look_up_once(&self, revision: &str, name: &str) -> Result<FileStatus, Failure> {
+        let url = self.file_url(revision, name);
+        let response = self.connection.send(Method::HEAD, &url, None)?;
+        let header = |name: &str| header(response.headers(), name);
+        if response.status() != StatusCode::NOT_FOUND {
+            return match RemoteFile::from_headers(name, header) {
+                Some(file) => Ok(FileStatus::Found(file)),
+                None => Err(Failure::Permanent(unexpected_response(&url))),
+            };
+        }
+        if header("x-error-code") == Some("EntryNotFound") && header("x-repo-commit").is_some() {
+            return Ok(FileStatus::Absent);
+        }
+        // Going on without a chat template that does exist would change every answer.
+        if self.is_listed(revision, name) {
+            let cause = format!("status 404 for {name}, which it lists");
+            return Err(Failure::transient(cause));
+        }
+        Ok(FileStatus::NotFound)
+    }
+
+    /// A listing that fails counts as empty, because some mirrors have none.
     fn is_listed(&self, revision: &str, name: &str) -> bool {
         let mut listings = self.listings.borrow_mut();
-        let names = listings.entry(revision.to_owned());
-        let names = names.or_insert_with(|| self.list(revision).ok().flatten());
-        names.iter().flatten().any(|listed| listed == name)
+        let names = listings
+            .entry(revision.to_owned())
+            .or_insert_with(|| self.list_files(revision).unwrap_or_default());
+        names.iter().any(|listed| listed == name)
     }
 
-    /// The names of a revision's files. `None` if the hub says that there is no such revision.
-    pub fn list(&self, revision: &str) -> Result<Option<Vec<String>>> {
-        let revision = revision.replace('/', "%2F");
+    /// The names of a revision's files. A revision that does not exist has none.
+    pub fn list_files(&self, revision: &str) -> Result<Vec<String>> {
         let url = format!(
-            "{}/api/models/{}/revision/{revision}",
-            self.endpoint, self.id
+            "{}/api/models/{}/revision/{}",
+            self.connection.endpoint,
+            self.connection.repository_id,
+            escape_slashes(revision)
         );
-        let text = self.ask(|| {
-            let response = self.send(Method::GET, &url, None)?;
+        let body = self.with_retries(|| {
+            let response = self.connection.send(Method::GET, &url, None)?;
             if response.status() == StatusCode::NOT_FOUND {
                 return Ok(None);
             }
-            response
-                .into_body()
-                .read_to_vec()
-                .map(Some)
-                .map_err(Failure::passing)
+            let body = response.into_body().read_to_vec();
+            body.map(Some).map_err(Failure::transient)
         })?;
-        let Some(text) = text else { return Ok(None) };
-        let Listing { siblings } = serde_json::from_slice(&text).map_err(|_| odd(&url))?;
-        let names = siblings.into_iter().map(|sibling| sibling.rfilename);
-        Ok(Some(
-            names
-                .filter(|name| name.split('/').all(is_plain_name))
-                .collect(),
-        ))
+        let Some(body) = body else {
+            return Ok(Vec::new());
+        };
+        let listing: Listing =
+            serde_json::from_slice(&body).map_err(|_| unexpected_response(&url))?;
+        let names = listing.siblings.into_iter().map(|file| file.name);
+        let safe_names = names.filter(|name| name.split('/').all(is_plain_name));
+        Ok(safe_names.collect())
     }
 
-    fn ask<T>(&self, question: impl Fn() -> Result<T, Failure>) -> Result<T> {
-        let mut patience = Patience::default();
+    fn with_retries<T>(&self, attempt: impl Fn() -> Result<T, Failure>) -> Result<T> {
+        let mut backoff = Backoff::default();
         let cause = loop {
-            match question() {
+            let failure = match attempt() {
                 Ok(answer) => return Ok(answer),
-                Err(Failure::Lasting(error)) => return Err(error),
-                Err(Failure::Passing(cause, _)) if !self.insists => break cause,
-                Err(Failure::Passing(cause, asked)) => match patience.wait(cause, asked) {
-                    Ok(()) => {}
-                    Err(cause) => break cause,
-                },
+                Err(Failure::Permanent(error)) => return Err(error),
+                Err(Failure::Transient(failure)) => failure,
+            };
+            if !self.retries_lookups {
+                break failure.cause;
+            }
+            if let Err(cause) = backoff.wait(failure) {
+                break cause;
             }
         };
-        let (endpoint, id) = (&self.endpoint, &self.id);
-        let remedy = "check the connection, try again later, or name a folder";
-        Err(failed(format!(
-            "cannot reach {endpoint} for {id}: {cause}; {remedy}"
+        Err(download_error(format!(
+            "cannot reach {} for {}: {cause}; \
+             check the connection, try again later, or name a folder",
+            self.connection.endpoint, self.connection.repository_id
         )))
     }
 
-    /// Appends to `sink` until it has the file's first `end` bytes.
+    /// Appends to `destination` until it has the file's first `end` bytes.
     pub fn download(
         &self,
         file: &RemoteFile,
-        sink: &mut File,
+        destination: &mut File,
         end: u64,
         progress: Progress,
     ) -> Result<()> {
-        let mut done = sink
-            .metadata()
-            .map_err(|error| cache::unwritable(&file.name, &error))?
-            .len();
-        let mut patience = Patience::default();
-        while done < end {
-            let before = done;
-            let mut write = |bytes: &[u8]| {
-                sink.write_all(bytes)
-                    .map_err(|error| cache::unwritable(&file.name, &error))?;
-                done += bytes.len() as u64;
-                progress(&file.name, done, file.size);
+        let unwritable = |error| unwritable(&file.name, &error);
+        let mut downloaded = destination.metadata().map_err(unwritable)?.len();
+        let mut backoff = Backoff::default();
+        while downloaded < end {
+            let start = downloaded;
+            let outcome = self.transfer(file, start..end, &mut |bytes| {
+                destination.write_all(bytes).map_err(unwritable)?;
+                downloaded += bytes.len() as u64;
+                progress(&file.name, downloaded, file.size);
                 Ok(())
+            });
+            let failure = match outcome {
+                Err(Failure::Permanent(error)) => return Err(error),
+                Err(Failure::Transient(failure)) => failure,
+                Ok(()) => Transient::new("the connection closed"),
             };
-            let (cause, asked) = match self.transfer(file, before, end, &mut write) {
-                Err(Failure::Lasting(error)) => return Err(error),
-                _ if done > before => {
-                    patience = Patience::default();
-                    continue;
-                }
-                Ok(()) => ("the connection closed".to_owned(), None),
-                Err(Failure::Passing(cause, asked)) => (cause, asked),
-            };
-            patience.wait(cause, asked).map_err(|cause| {
-                failed(format!(
-                    "the download of {} from {} stopped at {done} of {} bytes ({cause}); \
+            // Only the tries that bring no byte count against the limit.
+            if downloaded > start {
+                backoff = Backoff::default();
+            } else if let Err(cause) = backoff.wait(failure) {
+                return Err(download_error(format!(
+                    "the download of {} from {} stopped at {downloaded} of {} bytes ({cause}); \
                      check the connection, and run the command again to go on from there",
-                    file.name, self.id, file.size
-                ))
-            })?;
+                    file.name, self.connection.repository_id, file.size
+                )));
+            }
         }
         Ok(())
     }
 
+    /// Makes one request for a range of a file, and passes on as much of it as arrives.
     fn transfer(
         &self,
         file: &RemoteFile,
-        start: u64,
-        end: u64,
+        range: Range<u64>,
         write: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<(), Failure> {
-        let range = (start > 0 || end < file.size).then(|| format!("bytes={start}-{}", end - 1));
-        let response = self.send(
-            Method::GET,
-            &self.url(&file.commit, &file.name),
-            range.as_deref(),
-        )?;
-        if response.status() == StatusCode::NOT_FOUND {
-            return Err(Failure::passing("status 404"));
+        let is_part = range.start > 0 || range.end < file.size;
+        let range_header = is_part.then(|| format!("bytes={}-{}", range.start, range.end - 1));
+        let url = self.file_url(&file.commit, &file.name);
+        let connection = &self.connection;
+        let response = connection.send(Method::GET, &url, range_header.as_deref())?;
+        let skipped_bytes = match response.status() {
+            StatusCode::NOT_FOUND => return Err(Failure::transient("status 404")),
+            StatusCode::PARTIAL_CONTENT => 0,
+            // A server that ignores the range starts at the beginning.
+            _ => range.start,
+        };
+        let reader = response.into_body().into_reader();
+        let mut body = reader.take(skipped_bytes + range.end - range.start);
+        let mut skipped = body.by_ref().take(skipped_bytes);
+        io::copy(&mut skipped, &mut io::sink()).map_err(Failure::transient)?;
+        let mut buffer = vec![0; DOWNLOAD_BUFFER_BYTES];
+        loop {
+            let count = body.read(&mut buffer).map_err(Failure::transient)?;
+            if count == 0 {
+                return Ok(());
+            }
+            write(&buffer[..count]).map_err(Failure::Permanent)?;
         }
-        // A server that ignores the range starts at the beginning.
-        let repeated = if response.status() == 206 { 0 } else { start };
-        let mut body = response
-            .into_body()
-            .into_reader()
-            .take(repeated + end - start);
-        io::copy(&mut body.by_ref().take(repeated), &mut io::sink()).map_err(Failure::passing)?;
-        let mut buffer = vec![0; 1 << 18];
-        while let count @ 1.. = body.read(&mut buffer).map_err(Failure::passing)? {
-            write(&buffer[..count]).map_err(Failure::Lasting)?;
-        }
-        Ok(())
     }
 
-    /// Follows redirects, and gives the token to the endpoint alone. A 404 is a response too.
-    fn send(
-        &self,
-        method: Method,
-        url: &str,
-        range: Option<&str>,
-    ) -> Result<Response<Body>, Failure> {
-        let mut place = url.to_owned();
-        for _ in 0..MOST_REDIRECTS {
-            let mut request = Request::builder()
-                .method(&method)
-                .uri(&place)
-                .header("accept-encoding", "identity");
-            let may_send_token =
-                origin(&place) == origin(&self.endpoint) && !self.token_was_refused.get();
-            let token = self.token.as_ref().filter(|_| may_send_token);
-            if let Some(token) = token {
-                request = request.header("authorization", format!("Bearer {token}"));
-            }
-            if let Some(range) = range {
-                request = request.header("range", range);
-            }
-            let request = request.body(()).map_err(|_| Failure::Lasting(odd(url)))?;
-            let response = self.agent.run(request).map_err(Failure::passing)?;
-            let header = |name: &str| response.headers().get(name)?.to_str().ok();
-            // A large file redirects to storage, and is described in the redirect.
-            let is_described = method == Method::HEAD && header("x-linked-size").is_some();
-            match (response.status().as_u16(), header("location")) {
-                (300..=399, Some(next)) if !is_described => {
-                    let base = if next.starts_with('/') {
-                        origin(&place)
-                    } else {
-                        None
-                    };
-                    place = base.unwrap_or_default() + next;
-                }
-                (200..=399 | 404, _) => return Ok(response),
-                (401, _) if token.is_some() => self.token_was_refused.set(true),
-                (status @ (408 | 429 | 500..), _) => {
-                    return Err(Failure::of_status(status, response.headers()));
-                }
-                (status, _) => return Err(Failure::Lasting(self.refusal(status))),
-            }
-        }
-        let cause = format!("{url} redirects without end; check HF_ENDPOINT and any proxy");
-        Err(Failure::Lasting(failed(cause)))
-    }
-
-    fn url(&self, revision: &str, name: &str) -> String {
+    fn file_url(&self, revision: &str, name: &str) -> String {
         format!(
             "{}/{}/resolve/{}/{name}",
-            self.endpoint,
-            self.id,
-            revision.replace('/', "%2F")
+            self.connection.endpoint,
+            self.connection.repository_id,
+            escape_slashes(revision)
         )
     }
-
-    fn refusal(&self, status: u16) -> Error {
-        let remedy = match status {
-            401 if self.token_was_refused.get() => {
-                "it did not accept the token, so log in again, or check the id"
-            }
-            401 | 403 => {
-                "check the id, set HF_TOKEN for a private or gated model, or name a folder"
-            }
-            _ => "try again later, or name a folder",
-        };
-        failed(format!(
-            "Hugging Face refused {} with status {status}; {remedy}",
-            self.id
-        ))
-    }
 }
 
-fn origin(url: &str) -> Option<String> {
-    let url: Uri = url.parse().ok()?;
-    Some(format!("{}://{}", url.scheme()?, url.authority()?))
-}
-
-fn odd(url: &str) -> Error {
-    failed(format!(
-        "{url} does not answer as Hugging Face does; check HF_ENDPOINT, HF_TOKEN and any proxy"
-    ))
-}
-
-impl RemoteFile {
-    fn new(
-        name: &str,
-        commit: Option<&str>,
-        etag: Option<&str>,
-        size: Option<&str>,
-    ) -> Option<Self> {
-        let (commit, etag) = (commit?, etag?.trim_start_matches("W/").trim_matches('"'));
-        // Both become file names.
-        (is_plain_name(commit) && is_plain_name(etag)).then_some(Self {
-            commit: commit.to_owned(),
-            etag: etag.to_owned(),
-            name: name.to_owned(),
-            size: size?.parse().ok()?,
-        })
-    }
+/// A revision such as `refs/pr/1` is one component of a URL.
+fn escape_slashes(revision: &str) -> String {
+    revision.replace('/', "%2F")
 }

@@ -1,14 +1,19 @@
-//! Fetches checkpoints from Hugging Face into the cache that Python's `huggingface_hub` keeps.
+//! Downloads checkpoints from Hugging Face into the cache that Python's `huggingface_hub` keeps.
 //!
 //! `hf-hub` is not used: its 0.x ignores the system's certificates and leaves partial files, and
 //! its 1.0 ignores offline mode.
 
 mod cache;
-mod choice;
+mod cached_models;
 mod client;
 mod environment;
+mod error;
+mod gguf_tags;
+mod http;
+mod remote_file;
 mod repository;
 mod retry;
 mod snapshot;
 
-pub(crate) use self::repository::{Repository, cached};
+pub(crate) use self::cached_models::cached_models;
+pub(crate) use self::repository::Repository;

@@ -1,163 +1,176 @@
+//! Decides which of a repository's files a model, an adapter or an MTP head needs, and gets them.
+
 use std::path::{Path, PathBuf};
 
 use furcate_core::{Error, Result};
 
-use super::cache::{Cache, files_below};
-use super::choice;
+use super::cache::{Cache, DEFAULT_REVISION, files_below};
 use super::client::Client;
-use super::environment::{failed, is_plain_name, offline_variable};
+use super::environment::offline_variable;
+use super::error::download_error;
+use super::gguf_tags;
+use super::remote_file::{RemoteFile, is_plain_name};
 use super::snapshot::Snapshot;
-use crate::{Cached, Checks, Located, Part, Progress, adapter, decision, files, gguf};
-
-const ADAPTER: [&str; 2] = [adapter::CONFIG, adapter::WEIGHTS];
+use crate::location::{Checks, Located, Progress};
+use crate::{adapter, decision, files, gguf};
 
 pub(crate) struct Repository<'a> {
     id: &'a str,
     revision: &'a str,
-    /// The one file that is wanted, or a tag that picks a GGUF.
-    choice: Option<&'a str>,
+    /// What follows the colon: a file, an adapter's subfolder, or a tag that picks a GGUF file.
+    selector: Option<&'a str>,
+}
+
+/// How to get one kind of thing from a repository. Paths are relative to the snapshot, so the empty
+/// path is the snapshot itself.
+struct Steps<'a> {
+    /// Finds the thing in a snapshot's folder, if all of it is there.
+    find_cached: &'a dyn Fn(&Path) -> Option<PathBuf>,
+    /// Names one of its files. The lookup of that file tells which commit the revision stands for.
+    first_file: &'a dyn Fn(&Client) -> Result<String>,
+    /// Downloads what the snapshot lacks, given the name of that first file.
+    download: &'a dyn Fn(&Snapshot, &str) -> Result<PathBuf>,
 }
 
 impl<'a> Repository<'a> {
-    /// Reads `owner/name`, with an optional `@revision` and `:choice` in either order.
+    /// Reads `owner/name`, with an optional `@revision` and `:selector` in either order.
     pub fn parse(model: &'a str) -> Option<Self> {
-        let part = |mark: char| {
-            model
-                .split_once(mark)
-                .and_then(|(_, rest)| rest.split([':', '@']).next())
+        let field_after = |separator: char| {
+            let (_, rest) = model.split_once(separator)?;
+            rest.split([':', '@']).next()
         };
-        let (id, revision, choice) = (
-            model.split([':', '@']).next()?,
-            part('@').unwrap_or("main"),
-            part(':'),
-        );
+        let id = model.split([':', '@']).next()?;
+        let revision = field_after('@').unwrap_or(DEFAULT_REVISION);
+        let selector = field_after(':');
+
         let (owner, name) = id.split_once('/')?;
-        let mut names = [owner, name]
-            .into_iter()
-            .chain(revision.split('/'))
-            .chain(choice.into_iter().flat_map(|file| file.split('/')));
-        names.all(is_plain_name).then_some(Self {
+        let is_plain_path = |path: &str| path.split('/').all(is_plain_name);
+        let is_valid = is_plain_name(owner)
+            && is_plain_name(name)
+            && is_plain_path(revision)
+            && selector.is_none_or(is_plain_path);
+        is_valid.then_some(Self {
             id,
             revision,
-            choice,
+            selector,
         })
     }
 
     /// A model's GGUF file, or the folder of its complete snapshot.
-    pub fn model(&self, checks: &Checks, progress: Progress) -> Result<Located> {
-        let Some(wanted) = self.choice else {
-            let is_there = |folder: &Path| is_complete(folder).then(PathBuf::new);
-            let complete = |snapshot: &Snapshot, _: &str| {
-                self.folder(snapshot, checks).map(|()| PathBuf::new())
-            };
-            return self.fetch(
-                is_there,
-                |_| Ok(files::CONFIG.to_owned()),
-                complete,
-                progress,
-            );
+    pub fn fetch_model(&self, checks: &Checks, progress: Progress) -> Result<Located> {
+        if let Some(selector) = self.selector {
+            return self.fetch_gguf(selector, checks, progress);
+        }
+        let steps = Steps {
+            find_cached: &|folder| has_whole_model(folder).then(PathBuf::new),
+            first_file: &|_| Ok(files::CONFIG.to_owned()),
+            download: &|snapshot, _| {
+                self.download_safetensors_model(snapshot, checks)?;
+                Ok(PathBuf::new())
+            },
         };
-        let named = files::is_gguf(wanted).then(|| gguf::parts(wanted).remove(0));
-        let pick = |names: &[String]| {
-            named
-                .clone()
-                .or_else(|| choice::pick(names, wanted).cloned())
-        };
-        let is_there = |folder: &Path| {
-            let name = pick(&files_below(folder))?;
-            gguf::parts(&name)
-                .iter()
-                .all(|part| folder.join(part).exists())
-                .then(|| name.into())
-        };
-        let first = |client: &Client| {
-            let names = if named.is_some() {
-                Vec::new()
-            } else {
-                client.list(self.revision)?.unwrap_or_default()
-            };
-            pick(&names).ok_or_else(|| self.lacks(client, wanted))
-        };
-        let complete = |snapshot: &Snapshot, name: &str| {
-            let check = |folder: &Path| (checks.headers)(&folder.join(name));
-            self.weights(snapshot, gguf::parts(name), &check)
-                .map(|()| name.into())
-        };
-        self.fetch(is_there, first, complete, progress)
+        self.fetch(steps, progress)
     }
 
-    /// An adapter's folder, or a head's file.
-    pub fn part(&self, part: Part, progress: Progress) -> Result<PathBuf> {
-        // A head's repository has one file of weights, unless one is named.
-        let head = |names: Vec<String>| {
-            let all = Vec::from_iter(
-                names
-                    .into_iter()
-                    .filter(|name| name.ends_with(".safetensors")),
-            );
-            self.choice
-                .map(str::to_owned)
-                .or(<[_; 1]>::try_from(all).ok().map(|[only]| only))
+    fn fetch_gguf(&self, selector: &str, checks: &Checks, progress: Progress) -> Result<Located> {
+        let named_file = files::is_gguf(selector).then(|| gguf::part_names(selector).remove(0));
+        let steps = Steps {
+            find_cached: &|folder| {
+                let name = match &named_file {
+                    Some(name) => name.clone(),
+                    None => gguf_tags::pick(&files_below(folder), selector)?.clone(),
+                };
+                has_files(folder, gguf::part_names(&name)).then(|| name.into())
+            },
+            first_file: &|client| {
+                if let Some(name) = &named_file {
+                    return Ok(name.clone());
+                }
+                let names = client.list_files(self.revision)?;
+                let picked = gguf_tags::pick(&names, selector).cloned();
+                picked.ok_or_else(|| self.no_such_file(client, selector))
+            },
+            download: &|snapshot, name| {
+                let check = |folder: &Path| (checks.headers)(&folder.join(name));
+                self.download_weights(snapshot, &gguf::part_names(name), &check)?;
+                Ok(name.into())
+            },
         };
-        let subfolder = PathBuf::from(self.choice.unwrap_or_default());
-        let adapter = ADAPTER.map(|name| {
-            self.choice
-                .map_or(name.to_owned(), |folder| format!("{folder}/{name}"))
-        });
-        let is_there = |folder: &Path| match part {
-            Part::Adapter => adapter
-                .iter()
-                .all(|name| folder.join(name).exists())
-                .then(|| subfolder.clone()),
-            Part::Head => head(files_below(folder))
-                .map(PathBuf::from)
-                .filter(|name| folder.join(name).exists()),
-        };
-        let first = |client: &Client| match part {
-            Part::Adapter => Ok(adapter[0].clone()),
-            Part::Head => head(client.list(self.revision)?.unwrap_or_default()).ok_or_else(|| {
-                failed(format!(
-                    "{} has no single safetensors file; add :FILE.safetensors",
-                    self.id
-                ))
-            }),
-        };
-        let complete = |snapshot: &Snapshot, first: &str| {
-            self.require(snapshot, first)?;
-            match part {
-                Part::Adapter => self
-                    .require(snapshot, &adapter[1])
-                    .map(|()| subfolder.clone()),
-                Part::Head => Ok(first.into()),
-            }
-        };
-        Ok(self.fetch(is_there, first, complete, progress)?.path)
+        self.fetch(steps, progress)
     }
 
-    /// `is_there` finds what is wanted in a snapshot. `first` names a file that tells the commit, and
-    /// `complete` fetches it all. The paths are within the snapshot.
-    fn fetch(
-        &self,
-        is_there: impl Fn(&Path) -> Option<PathBuf>,
-        first: impl Fn(&Client) -> Result<String>,
-        complete: impl Fn(&Snapshot, &str) -> Result<PathBuf>,
-        progress: Progress,
-    ) -> Result<Located> {
-        let cache = Cache::of(self.id)?;
-        let located = |commit: String, within: PathBuf| {
-            let path = cache.snapshot(&commit).iter().chain(&within).collect();
+    /// An adapter's folder.
+    pub fn fetch_adapter(&self, progress: Progress) -> Result<PathBuf> {
+        let subfolder = PathBuf::from(self.selector.unwrap_or_default());
+        let in_subfolder = |name: &str| match self.selector {
+            Some(subfolder) => format!("{subfolder}/{name}"),
+            None => name.to_owned(),
+        };
+        let config = in_subfolder(adapter::CONFIG);
+        let weights = in_subfolder(adapter::WEIGHTS);
+        let steps = Steps {
+            find_cached: &|folder| has_files(folder, [&config, &weights]).then(|| subfolder.clone()),
+            first_file: &|_| Ok(config.clone()),
+            download: &|snapshot, _| {
+                self.download_required(snapshot, &config)?;
+                self.download_required(snapshot, &weights)?;
+                Ok(subfolder.clone())
+            },
+        };
+        Ok(self.fetch(steps, progress)?.path)
+    }
+
+    /// An MTP head's file.
+    pub fn fetch_mtp_head(&self, progress: Progress) -> Result<PathBuf> {
+        let steps = Steps {
+            find_cached: &|folder| {
+                let name = self.mtp_head_file(files_below(folder))?;
+                folder.join(&name).exists().then(|| name.into())
+            },
+            first_file: &|client| {
+                let names = client.list_files(self.revision)?;
+                self.mtp_head_file(names).ok_or_else(|| {
+                    download_error(format!(
+                        "{} has no single safetensors file; add :FILE.safetensors",
+                        self.id
+                    ))
+                })
+            },
+            download: &|snapshot, name| {
+                self.download_required(snapshot, name)?;
+                Ok(name.into())
+            },
+        };
+        Ok(self.fetch(steps, progress)?.path)
+    }
+
+    /// The file that the user named, or else the only safetensors file among `names`.
+    fn mtp_head_file(&self, mut names: Vec<String>) -> Option<String> {
+        if let Some(name) = self.selector {
+            return Some(name.to_owned());
+        }
+        names.retain(|name| name.ends_with(".safetensors"));
+        if names.len() == 1 { names.pop() } else { None }
+    }
+
+    fn fetch(&self, steps: Steps, progress: Progress) -> Result<Located> {
+        let cache = Cache::of_repository(self.id)?;
+        let located = |commit: String, relative: PathBuf| {
+            // `join` would end the path with a slash if `relative` is empty.
+            let mut path = cache.snapshot_folder(&commit);
+            path.extend(&relative);
             Located {
                 path,
                 revision: Some(commit),
             }
         };
         let cached = cache.commit(self.revision).and_then(|commit| {
-            let within = is_there(&cache.snapshot(&commit))?;
-            Some(located(commit, within))
+            let relative = (steps.find_cached)(&cache.snapshot_folder(&commit))?;
+            Some(located(commit, relative))
         });
         if let Some(variable) = offline_variable() {
             return cached.ok_or_else(|| {
-                failed(format!(
+                download_error(format!(
                     "{} is not in the cache at {}, and {variable} forbids downloading it; \
                      unset that, or name a folder",
                     self.id,
@@ -167,150 +180,114 @@ impl<'a> Repository<'a> {
         }
 
         let mut client = Client::new(self.id);
-        client.insists = cached.is_none();
-        let found = first(&client).and_then(|name| {
-            client
-                .find(self.revision, &name)?
-                .file()
-                .ok_or_else(|| self.lacks(&client, &name))
-        });
-        let file = match found {
+        client.retries_lookups = cached.is_none();
+        let first_file = match self.look_up_first_file(&client, &steps) {
             Ok(file) => file,
-            // As in Python, what is cached serves when the hub does not.
+            // As in Python, the cache serves when the hub does not.
             Err(error) => return cached.ok_or(error),
         };
-        client.insists = true;
+        client.retries_lookups = true;
         let snapshot = Snapshot {
-            id: self.id,
+            repository_id: self.id,
             cache: &cache,
             client: &client,
-            commit: &file.commit,
+            commit: &first_file.commit,
             progress,
         };
-        let within = complete(&snapshot, &file.name)?;
-        cache.set_commit(self.revision, &file.commit)?;
-        Ok(located(file.commit, within))
+        let relative = (steps.download)(&snapshot, &first_file.name)?;
+        cache.set_commit(self.revision, &first_file.commit)?;
+        Ok(located(first_file.commit, relative))
     }
 
-    fn folder(&self, snapshot: &Snapshot, checks: &Checks) -> Result<()> {
-        self.require(snapshot, files::CONFIG)?;
-        let is_single = snapshot.has(files::WEIGHTS) || snapshot.find(files::WEIGHTS)?.is_some();
-        let has_weights = is_single || snapshot.get(files::INDEX)?;
-        // A repository of GGUF files may have a config too, which says nothing of them.
+    fn look_up_first_file(&self, client: &Client, steps: &Steps) -> Result<RemoteFile> {
+        let name = (steps.first_file)(client)?;
+        let file = client.look_up(self.revision, &name)?.into_file();
+        file.ok_or_else(|| self.no_such_file(client, &name))
+    }
+
+    fn download_safetensors_model(&self, snapshot: &Snapshot, checks: &Checks) -> Result<()> {
+        self.download_required(snapshot, files::CONFIG)?;
+        let is_single_file =
+            snapshot.has(files::WEIGHTS) || snapshot.look_up(files::WEIGHTS)?.is_some();
+        let has_weights = is_single_file || snapshot.download_if_exists(files::INDEX)?;
+        // This comes before the config's check: a repository of GGUF files may have a config too,
+        // which says nothing about them.
         if !has_weights {
-            return Err(self.lacks(snapshot.client, files::WEIGHTS));
+            return Err(self.no_such_file(snapshot.client, files::WEIGHTS));
         }
-        (checks.config)(&snapshot.folder())?;
-        self.require(snapshot, files::TOKENIZER)?;
+        let folder = snapshot.folder();
+        (checks.config)(&folder)?;
+        self.download_required(snapshot, files::TOKENIZER)?;
+        for name in files::OPTIONAL.iter().chain(&decision::SETTINGS_FILES) {
+            snapshot.download_if_exists(name)?;
+        }
+        for name in decision::companion_files(&folder)? {
+            self.download_required(snapshot, &name)?;
+        }
         // The weights come last, so that a snapshot that has them has everything.
-        files::OPTIONAL
-            .iter()
-            .chain(&decision::SETTINGS)
-            .try_for_each(|name| snapshot.get(name).map(drop))?;
-        let companions = decision::companions(&snapshot.folder())?;
-        companions
-            .iter()
-            .try_for_each(|name| self.require(snapshot, name))?;
-        let names = match is_single {
-            true => vec![files::WEIGHTS.to_owned()],
-            false => files::weight_files(&snapshot.folder())?
-                .into_iter()
-                .collect(),
+        let weight_files = if is_single_file {
+            vec![files::WEIGHTS.to_owned()]
+        } else {
+            files::weight_files(&folder)?.into_iter().collect()
         };
-        self.weights(snapshot, names, checks.headers)
+        self.download_weights(snapshot, &weight_files, checks.headers)
     }
 
-    fn weights(
+    /// Downloads the files' headers, and the rest only if `check` accepts those.
+    fn download_weights(
         &self,
         snapshot: &Snapshot,
-        names: Vec<String>,
+        names: &[String],
         check: &dyn Fn(&Path) -> Result<()>,
     ) -> Result<()> {
         if names.iter().all(|name| snapshot.has(name)) {
             return Ok(());
         }
-        let found = names.iter().map(|name| {
-            snapshot
-                .find(name)?
-                .ok_or_else(|| self.lacks(snapshot.client, name))
-        });
-        let found = found.collect::<Result<Vec<_>>>()?;
-        snapshot.preview(&found, check)?;
-        found
-            .iter()
-            .filter(|file| !snapshot.has(&file.name))
-            .try_for_each(|file| snapshot.add(file))
-    }
-
-    fn require(&self, snapshot: &Snapshot, name: &str) -> Result<()> {
-        if snapshot.get(name)? {
-            Ok(())
-        } else {
-            Err(self.lacks(snapshot.client, name))
+        let mut weights = Vec::new();
+        for name in names {
+            let file = snapshot.look_up(name)?;
+            weights.push(file.ok_or_else(|| self.no_such_file(snapshot.client, name))?);
         }
+        snapshot.check_headers(&weights, check)?;
+        for file in &weights {
+            if !snapshot.has(&file.name) {
+                snapshot.download(file)?;
+            }
+        }
+        Ok(())
     }
 
-    fn lacks(&self, client: &Client, file: &str) -> Error {
-        let (id, names) = (
-            self.id,
-            client
-                .list(self.revision)
-                .ok()
-                .flatten()
-                .unwrap_or_default(),
-        );
-        let remedy = match &choice::tags(&names)[..] {
-            [] if names.iter().any(|name| name.ends_with(".bin")) => {
-                "use a copy that is saved as safetensors".into()
-            }
-            [] => "check the id and the revision".into(),
-            tags => format!("write {id}:TYPE, with one of {}", tags.join(", ")),
+    fn download_required(&self, snapshot: &Snapshot, name: &str) -> Result<()> {
+        let exists = snapshot.download_if_exists(name)?;
+        if !exists {
+            return Err(self.no_such_file(snapshot.client, name));
+        }
+        Ok(())
+    }
+
+    /// The error for a file that the repository lacks. The remedy depends on what it has instead.
+    fn no_such_file(&self, client: &Client, file: &str) -> Error {
+        let Self { id, revision, .. } = self;
+        let names = client.list_files(revision).unwrap_or_default();
+        let tags = gguf_tags::tags(&names);
+        let remedy = if !tags.is_empty() {
+            format!("write {id}:TYPE, with one of {}", tags.join(", "))
+        } else if names.iter().any(|name| name.ends_with(".bin")) {
+            "use a copy that is saved as safetensors".to_owned()
+        } else {
+            "check the id and the revision".to_owned()
         };
-        failed(format!(
-            "Hugging Face has no {file} for {id}@{}; {remedy}",
-            self.revision
+        download_error(format!(
+            "Hugging Face has no {file} for {id}@{revision}; {remedy}"
         ))
     }
 }
 
-fn is_complete(folder: &Path) -> bool {
-    let has = |name: &str| folder.join(name).exists();
-    let has_weights =
-        files::weight_files(folder).is_ok_and(|names| names.iter().all(|name| has(name)));
-    has(files::CONFIG) && has(files::TOKENIZER) && has_weights
+fn has_whole_model(folder: &Path) -> bool {
+    has_files(folder, [files::CONFIG, files::TOKENIZER])
+        && files::weight_files(folder).is_ok_and(|names| has_files(folder, names))
 }
 
-/// Each GGUF model in the cache, and each snapshot that has other weights or a config alone.
-pub(crate) fn cached() -> Result<Vec<Cached>> {
-    let mut all = Vec::new();
-    for id in Cache::ids()? {
-        let cache = Cache::of(&id)?;
-        for (revision, commit) in cache.revisions() {
-            let name = if revision == "main" {
-                id.clone()
-            } else {
-                format!("{id}@{revision}")
-            };
-            let (folder, names) = (
-                cache.snapshot(&commit),
-                files_below(&cache.snapshot(&commit)),
-            );
-            let size = |name: &String| folder.join(name).metadata().map_or(0, |file| file.len());
-            let before = all.len();
-            all.extend(choice::models(&names).map(|file| Cached {
-                name: format!("{name}:{file}"),
-                bytes: gguf::parts(file).iter().map(size).sum(),
-                path: folder.join(file),
-            }));
-            let others = || names.iter().filter(|name| !files::is_gguf(name));
-            if all.len() == before || others().any(|name| name.ends_with(".safetensors")) {
-                all.push(Cached {
-                    name,
-                    bytes: others().map(size).sum(),
-                    path: folder.clone(),
-                });
-            }
-        }
-    }
-    Ok(all)
+fn has_files(folder: &Path, names: impl IntoIterator<Item: AsRef<Path>>) -> bool {
+    names.into_iter().all(|name| folder.join(name).exists())
 }

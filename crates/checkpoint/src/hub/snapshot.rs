@@ -1,4 +1,4 @@
-//! Fills the cache's snapshot of one commit.
+//! Downloads files into the cache's snapshot of one commit.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -6,16 +6,21 @@ use std::path::{Path, PathBuf};
 
 use furcate_core::{Error, Result};
 
-use super::cache::{Cache, files_below};
-use super::client::{Client, Lookup, RemoteFile};
-use super::environment::failed;
-use crate::{Progress, decision, files, gguf};
+use super::cache::{Cache, create_parent, files_below};
+use super::client::{Client, FileStatus};
+use super::error::download_error;
+use super::remote_file::RemoteFile;
+use crate::location::Progress;
+use crate::tensors::safetensors;
+use crate::{decision, files, gguf};
 
-/// The bytes that are fetched for a header at first. Each further try takes four times as many.
-const FIRST_BYTES: u64 = 256 << 10;
+/// A header's length is not known in advance, so this much is downloaded first.
+const FIRST_HEADER_BYTES: u64 = 256 << 10;
+/// Each further try downloads this many times as much.
+const HEADER_GROWTH: u64 = 4;
 
 pub(super) struct Snapshot<'a> {
-    pub id: &'a str,
+    pub repository_id: &'a str,
     pub cache: &'a Cache,
     pub client: &'a Client,
     pub commit: &'a str,
@@ -24,43 +29,48 @@ pub(super) struct Snapshot<'a> {
 
 impl Snapshot<'_> {
     pub fn folder(&self) -> PathBuf {
-        self.cache.snapshot(self.commit)
+        self.cache.snapshot_folder(self.commit)
     }
 
+    /// Whether a file has been downloaded.
     pub fn has(&self, name: &str) -> bool {
         self.folder().join(name).exists()
     }
 
-    pub fn find(&self, name: &str) -> Result<Option<RemoteFile>> {
+    /// Asks the hub about a file, unless the cache knows that there is none.
+    pub fn look_up(&self, name: &str) -> Result<Option<RemoteFile>> {
         if self.cache.is_known_absent(self.commit, name) {
             return Ok(None);
         }
-        let lookup = self.client.find(self.commit, name)?;
-        // Python shares this record, and never asks again.
-        if let Lookup::Absent = lookup {
+        let status = self.client.look_up(self.commit, name)?;
+        // Python shares this record and never asks again, so only the hub's own word is recorded.
+        if let FileStatus::Absent = status {
             self.cache.mark_absent(self.commit, name);
         }
-        Ok(lookup.file())
+        Ok(status.into_file())
     }
 
-    /// Fetches a file unless it is there, and says whether the repository has it.
-    pub fn get(&self, name: &str) -> Result<bool> {
-        Ok(self.has(name)
-            || self
-                .find(name)?
-                .map(|file| self.add(&file))
-                .transpose()?
-                .is_some())
+    /// Downloads a file unless it is there, and says whether the repository has it.
+    pub fn download_if_exists(&self, name: &str) -> Result<bool> {
+        if self.has(name) {
+            return Ok(true);
+        }
+        let Some(file) = self.look_up(name)? else {
+            return Ok(false);
+        };
+        self.download(&file)?;
+        Ok(true)
     }
 
-    pub fn add(&self, file: &RemoteFile) -> Result<()> {
-        if let Some(mut partial) = self.cache.partial(file)? {
+    pub fn download(&self, file: &RemoteFile) -> Result<()> {
+        if let Some(mut partial) = self.cache.start_blob(file)? {
             self.client
                 .download(file, &mut partial.file, file.size, self.progress)?;
-            if !self.cache.keep(file, partial)? {
-                let (name, id) = (&file.name, self.id);
-                return Err(failed(format!(
-                    "{name} from {id} arrived damaged; run the command again"
+            let is_intact = self.cache.finish_blob(file, partial)?;
+            if !is_intact {
+                return Err(download_error(format!(
+                    "{} from {} arrived damaged; run the command again",
+                    file.name, self.repository_id
                 )));
             }
         }
@@ -68,75 +78,92 @@ impl Snapshot<'_> {
     }
 
     /// Lets `check` see the folder as it will be, but with zeros after the headers of the `weights`.
-    /// The bytes that this fetches are kept.
-    pub fn preview(
+    /// The bytes that this downloads stay in the cache, and the full download goes on from them.
+    pub fn check_headers(
         &self,
         weights: &[RemoteFile],
         check: &dyn Fn(&Path) -> Result<()>,
     ) -> Result<()> {
         let unwritable = |error| self.cache.unwritable(&error);
-        let folder = fs::create_dir_all(self.cache.folder())
-            .and_then(|()| tempfile::tempdir_in(self.cache.folder()));
-        let folder = folder.map_err(unwritable)?;
-        let companions = decision::companions(&self.folder())?;
-        let is_setting = |name: &str| name.ends_with(".json") || name.ends_with(".jinja");
-        for name in files_below(&self.folder()) {
-            if companions.contains(&name) || (!name.contains('/') && is_setting(&name)) {
-                let copy = folder.path().join(&name);
-                fs::create_dir_all(copy.parent().unwrap_or(folder.path()))
-                    .and_then(|()| fs::copy(self.folder().join(&name), copy))
-                    .map_err(unwritable)?;
-            }
-        }
+        fs::create_dir_all(self.cache.folder()).map_err(unwritable)?;
+        let temporary = tempfile::tempdir_in(self.cache.folder()).map_err(unwritable)?;
+        let preview = temporary.path();
+        self.copy_settings(preview)?;
         for file in weights {
-            let (hollow, mut len) = (folder.path().join(&file.name), FIRST_BYTES.min(file.size));
-            loop {
-                let source = self.start_of(file, len)?;
-                let copied =
-                    fs::create_dir_all(hollow.parent().unwrap_or(folder.path())).and_then(|()| {
-                        let mut copy = File::create(&hollow)?;
-                        io::copy(&mut File::open(source)?.take(len), &mut copy).map(|_| copy)
-                    });
-                let copy = copied.map_err(unwritable)?;
-                if len == file.size || !ends_in_header(&hollow, len) {
-                    break copy.set_len(file.size).map_err(unwritable)?;
-                }
-                len = file.size.min(4 * len);
-            }
+            self.write_header_and_zeros(file, &preview.join(&file.name))?;
         }
-        check(folder.path()).map_err(|error| {
-            let message = error
-                .to_string()
-                .replace(&*folder.path().to_string_lossy(), self.id);
-            let renamed = Error::new(error.kind(), message);
-            error
-                .detail()
-                .cloned()
-                .into_iter()
-                .fold(renamed, Error::with_detail)
-        })
+        check(preview).map_err(|error| self.name_repository(&error, preview))
     }
 
-    /// A file that has the first `len` bytes of this one.
-    fn start_of(&self, file: &RemoteFile, len: u64) -> Result<PathBuf> {
+    /// Copies what a loader reads beside the weights.
+    fn copy_settings(&self, destination: &Path) -> Result<()> {
+        let unwritable = |error| self.cache.unwritable(&error);
+        let folder = self.folder();
+        let companions = decision::companion_files(&folder)?;
+        for name in files_below(&folder) {
+            let is_setting =
+                !name.contains('/') && (name.ends_with(".json") || name.ends_with(".jinja"));
+            if is_setting || companions.contains(&name) {
+                let copy = destination.join(&name);
+                create_parent(&copy).map_err(unwritable)?;
+                fs::copy(folder.join(&name), copy).map_err(unwritable)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes a file of the right size that has the real header.
+    fn write_header_and_zeros(&self, file: &RemoteFile, destination: &Path) -> Result<()> {
+        let unwritable = |error| self.cache.unwritable(&error);
+        let mut length = FIRST_HEADER_BYTES.min(file.size);
+        loop {
+            let source = self.download_start(file, length)?;
+            let copy = copy_start(&source, destination, length).map_err(unwritable)?;
+            if length == file.size || !ends_in_header(destination, length) {
+                return copy.set_len(file.size).map_err(unwritable);
+            }
+            length = file.size.min(HEADER_GROWTH * length);
+        }
+    }
+
+    /// Gives the path of a file that has at least the first `length` bytes of this one.
+    fn download_start(&self, file: &RemoteFile, length: u64) -> Result<PathBuf> {
         if self.has(&file.name) {
             return Ok(self.folder().join(&file.name));
         }
-        let Some(mut partial) = self.cache.partial(file)? else {
-            return Ok(self.cache.blob(file));
+        let Some(mut partial) = self.cache.start_blob(file)? else {
+            return Ok(self.cache.blob_path(file));
         };
+        let no_progress = |_: &str, _, _| {};
         self.client
-            .download(file, &mut partial.file, len, &|_, _, _| {})?;
+            .download(file, &mut partial.file, length, &no_progress)?;
         Ok(partial.path)
+    }
+
+    /// Replaces the temporary folder in a message, which means nothing to the user.
+    fn name_repository(&self, error: &Error, temporary: &Path) -> Error {
+        let temporary = temporary.to_string_lossy();
+        let message = error.to_string().replace(&*temporary, self.repository_id);
+        let renamed = Error::new(error.kind(), message);
+        match error.detail() {
+            Some(detail) => renamed.with_detail(detail.clone()),
+            None => renamed,
+        }
     }
 }
 
-fn ends_in_header(path: &Path, len: u64) -> bool {
+fn copy_start(source: &Path, destination: &Path, length: u64) -> io::Result<File> {
+    create_parent(destination)?;
+    let mut copy = File::create(destination)?;
+    io::copy(&mut File::open(source)?.take(length), &mut copy)?;
+    Ok(copy)
+}
+
+/// Whether a file of `length` bytes stops before its header does.
+fn ends_in_header(path: &Path, length: u64) -> bool {
     if files::starts_as_gguf(path) {
-        return gguf::ends_in_header(path);
+        gguf::ends_in_header(path)
+    } else {
+        safetensors::ends_in_header(path, length)
     }
-    let mut start = [0; 8];
-    let read = File::open(path).and_then(|mut file| file.read_exact(&mut start));
-    read.is_ok()
-        && (len - 8..=crate::tensors::MAX_HEADER_BYTES).contains(&u64::from_le_bytes(start))
 }

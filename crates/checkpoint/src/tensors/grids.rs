@@ -1,5 +1,6 @@
-//! The points that GGUF's IQ2 and IQ3 types index, as ggml defines them. A point has the sizes of
-//! eight weights in two bits each, or of four in four bits each, lowest first.
+//! The points that GGUF's IQ2 and IQ3 types index, as ggml defines them. An IQ2 point has the
+//! magnitudes of eight weights in two bits each, and an IQ3 point those of four weights in four bits
+//! each. The first weight is in the lowest bits.
 
 #[rustfmt::skip]
 pub(super) const IQ2_XXS: [u16; 256] = [

@@ -1,28 +1,51 @@
+//! Finds a tensor by its name, checks its shape, and picks the decoder for its format.
+
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use furcate_core::Result;
+use ::safetensors::Dtype;
 use furcate_core::random::mix;
-use furcate_kernels::{QUANTIZED_BLOCK, Quantized, Scales, WeightType};
+use furcate_core::{Error, Result};
 
-use super::compressed::{Compressed, Parts};
-use super::packed::{Floats, Integers, Packing};
-use super::safetensors;
-use super::stored::{Encoding, Stored};
-use super::view::{Data, View};
+use super::compressed::{CompressedMatrix, CompressedTensors};
+use super::fp8::Fp8Matrix;
+use super::gptq::{GptqMatrix, GptqTensors};
+use super::mlx::{MlxMatrix, MlxTensors};
+use super::packing::Packing;
+use super::safetensors::list_tensors;
+use super::stored::{Encoding, StoredTensor};
+use super::view::{Source, View};
 use crate::files::{damaged, unreadable};
 use crate::settings::unsupported;
 
-const SAME_MODEL: &str = "the config and the weights must come from the same model";
+const SAME_MODEL_REMEDY: &str = "the config and the weights must come from the same model";
+/// How much of each tensor a fingerprint covers.
+const FINGERPRINT_BYTES: usize = 1024;
+
+/// The tensors that may lie beside a quantized matrix. The last two describe its inputs, and are
+/// not needed.
+const COMPANION_SUFFIXES: [&str; 10] = [
+    "scales",
+    "biases",
+    "qzeros",
+    "g_idx",
+    "weight_scale",
+    "weight_shape",
+    "weight_zero_point",
+    "weight_g_idx",
+    "input_scale",
+    "input_zero_point",
+];
 
 /// The tensors of a checkpoint or an adapter, by names without their outer prefixes.
 pub struct Tensors {
     folder: PathBuf,
-    /// `None` makes up whatever is asked for.
-    stored: Option<BTreeMap<String, Stored>>,
+    /// Without these, whatever is asked for is made up from a seed.
+    stored: Option<BTreeMap<String, StoredTensor>>,
     /// Whose conventions they follow.
     pub dialect: Dialect,
-    /// How the config says that they are quantized, unless they say it themselves.
+    /// How the config says that they are quantized. GGUF and MLX tensors say that themselves.
     pub packing: Option<Packing>,
 }
 
@@ -48,66 +71,61 @@ impl Tensors {
         }
     }
 
-    /// A GGUF file's tensors, under the names that they will be asked for by.
-    pub fn of_gguf(path: &Path, stored: BTreeMap<String, Stored>) -> Self {
+    fn from_stored(path: &Path, stored: BTreeMap<String, StoredTensor>, dialect: Dialect) -> Self {
         Self {
             folder: path.to_owned(),
             stored: Some(stored),
-            dialect: Dialect::Gguf,
+            dialect,
             packing: None,
         }
+    }
+
+    /// A GGUF file's tensors, under the names that they will be asked for by.
+    pub fn of_gguf(path: &Path, stored: BTreeMap<String, StoredTensor>) -> Self {
+        Self::from_stored(path, stored, Dialect::Gguf)
     }
 
     /// Reads the headers of safetensors files.
     pub fn open(folder: &Path, files: impl IntoIterator<Item = String>) -> Result<Self> {
         let mut stored = BTreeMap::new();
-        for path in files.into_iter().map(|file| folder.join(file)) {
-            for (name, tensor) in safetensors::list(&path)? {
-                let own = without_prefixes(&name).replace(".qweight", ".weight");
-                let own = own.replace(".weight_packed", ".weight");
-                if stored.insert(own, tensor).is_some() {
+        for file in files {
+            let path = folder.join(file);
+            for (name, tensor) in list_tensors(&path)? {
+                let plain_name = without_prefixes(&name)
+                    .replace(".qweight", ".weight")
+                    .replace(".weight_packed", ".weight");
+                if stored.insert(plain_name, tensor).is_some() {
                     let cause = format!("{name} is stored twice; the files do not belong together");
                     return Err(damaged(&path, cause));
                 }
             }
         }
-        // Only the convolution's shape tells: MLX puts the taps before the one.
+        // Only a convolution's shape tells: MLX has `[channels, taps, 1]`, and transformers has
+        // `[channels, 1, taps]`.
         let is_mlx = stored.iter().any(|(name, tensor)| {
             name.ends_with("conv1d.weight") && tensor.shape.last() == Some(&1)
         });
-        Ok(Self {
-            folder: folder.to_owned(),
-            stored: Some(stored),
-            dialect: if is_mlx {
-                Dialect::Mlx
-            } else {
-                Dialect::Transformers
-            },
-            packing: None,
-        })
+        let dialect = if is_mlx {
+            Dialect::Mlx
+        } else {
+            Dialect::Transformers
+        };
+        Ok(Self::from_stored(folder, stored, dialect))
     }
 
     /// The tensors of one file. Names that lack `prefix` get it.
     pub fn open_under(path: &Path, prefix: &str) -> Result<Self> {
         if !path.is_file() {
-            return Err(damaged(
-                path,
-                "there is no such file; name a safetensors file",
-            ));
+            let cause = "there is no such file; name a safetensors file";
+            return Err(damaged(path, cause));
         }
-        let stored = safetensors::list(path)?.into_iter().map(|(name, tensor)| {
+        let mut stored = BTreeMap::new();
+        for (name, tensor) in list_tensors(path)? {
             let name = without_prefixes(&name);
-            (
-                format!("{prefix}{}", name.strip_prefix(prefix).unwrap_or(name)),
-                tensor,
-            )
-        });
-        Ok(Self {
-            folder: path.to_owned(),
-            stored: Some(stored.collect()),
-            dialect: Dialect::Transformers,
-            packing: None,
-        })
+            let name = name.strip_prefix(prefix).unwrap_or(name);
+            stored.insert(format!("{prefix}{name}"), tensor);
+        }
+        Ok(Self::from_stored(path, stored, Dialect::Transformers))
     }
 
     /// Gives a tensor another name, if it is there.
@@ -129,223 +147,183 @@ impl Tensors {
         &self.folder
     }
 
-    /// The names of those in the files.
+    /// The names of the tensors in the files.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.stored.iter().flatten().map(|(name, _)| name.as_str())
     }
 
-    /// A hash of the name, the shape and the first bytes of each tensor that is `wanted`. Training
-    /// changes those of every tensor that it touches. Stored files depend on this staying as it is.
-    pub fn fingerprint(&self, wanted: impl Fn(&str) -> bool) -> Result<u64> {
+    fn find(&self, name: &str) -> Option<&StoredTensor> {
+        self.stored.as_ref()?.get(name)
+    }
+
+    /// A hash of the name, the shape and the first bytes of each wanted tensor. Training changes
+    /// those bytes in every tensor that it touches. Stored files depend on this staying as it is.
+    pub fn fingerprint(&self, is_wanted: impl Fn(&str) -> bool) -> Result<u64> {
         let mut hash = 0;
-        for (name, tensor) in self
-            .stored
-            .iter()
-            .flatten()
-            .filter(|(name, _)| wanted(name))
-        {
-            let (shard, mut start) = (&tensor.shard, vec![0; tensor.bytes.min(1024)]);
-            let read = shard.read_at(tensor.offset, &mut start);
-            read.map_err(|error| unreadable(&shard.path, error))?;
-            let shape = tensor.shape.iter().map(|&len| len as u64);
-            hash = name
-                .bytes()
-                .chain(start)
-                .map(u64::from)
-                .chain(shape)
-                .fold(hash, mix);
+        for (name, tensor) in self.stored.iter().flatten() {
+            if !is_wanted(name) {
+                continue;
+            }
+            let mut first_bytes = vec![0; tensor.bytes.min(FINGERPRINT_BYTES)];
+            let outcome = tensor.read_into(0, &mut first_bytes);
+            outcome.map_err(|error| unreadable(&tensor.shard.path, error))?;
+            for byte in name.bytes().chain(first_bytes) {
+                hash = mix(hash, byte.into());
+            }
+            for &length in &tensor.shape {
+                hash = mix(hash, length as u64);
+            }
         }
         Ok(hash)
     }
 
-    /// The names of a tensor and of those that it is decoded with.
-    pub fn parts(&self, name: &str) -> Vec<String> {
-        let tensor = self.stored.as_ref().and_then(|stored| stored.get(name));
-        if tensor.is_none_or(Stored::is_float) {
+    /// A tensor's name, with the names that its scales and zero points can have if it is quantized.
+    pub fn with_companions(&self, name: &str) -> Vec<String> {
+        if self.find(name).is_none_or(StoredTensor::is_float) {
             return vec![name.to_owned()];
         }
-        let names = COMPANIONS.into_iter().map(|part| beside(name, part));
+        let mut names = Vec::from(COMPANION_SUFFIXES.map(|suffix| companion_name(name, suffix)));
+        names.push(name.to_owned());
+        names.push(fp8_scales_name(name));
         names
-            .chain([name.to_owned(), format!("{name}_scale_inv")])
-            .collect()
     }
 
     /// The shape of a tensor that is in the files.
     pub fn shape(&self, name: &str) -> Option<&[usize]> {
-        Some(&self.stored.as_ref()?.get(name)?.shape)
-    }
-
-    /// The tensor `name`, which must have `shape`, but for dimensions of one.
-    pub fn get(&self, name: &str, shape: &[usize]) -> Result<View> {
-        self.get_or(name, shape, SAME_MODEL)
+        Some(&self.find(name)?.shape)
     }
 
     /// The matrix `name` if it is FP8, for a caller that scales it itself.
     pub fn bare_fp8(&self, name: &str, shape: [usize; 2]) -> Option<View> {
-        let tensor = self.stored.as_ref()?.get(name)?;
-        let fits = matches!(tensor.encoding, Encoding::Fp8) && tensor.shape == shape;
-        fits.then(|| View::new(shape, Data::BareFp8(tensor.clone())))
+        let tensor = self.find(name)?;
+        if !matches!(tensor.encoding, Encoding::Fp8) || tensor.shape != shape {
+            return None;
+        }
+        let [rows, columns] = shape;
+        Some(View::new(rows, columns, Source::BareFp8(tensor.clone())))
     }
 
     /// The vector `name` if it is there, which must have `len` integers of 64 bits.
     pub fn integers(&self, name: &str, len: usize) -> Result<Option<Vec<i64>>> {
-        let Some(tensor) = self.stored.as_ref().and_then(|all| all.get(name)) else {
+        let Some(tensor) = self.find(name) else {
             return Ok(None);
         };
         let path = &tensor.shard.path;
-        if !matches!(tensor.encoding, Encoding::Other(::safetensors::Dtype::I64))
-            || tensor.shape != [len]
-        {
-            return Err(damaged(
-                path,
-                format!("{name} is not {len} integers of 64 bits; {SAME_MODEL}"),
-            ));
+        if !matches!(tensor.encoding, Encoding::Other(Dtype::I64)) || tensor.shape != [len] {
+            let cause = format!("{name} is not {len} integers of 64 bits; {SAME_MODEL_REMEDY}");
+            return Err(damaged(path, cause));
         }
-        let bytes = tensor
-            .read(0..1, tensor.bytes)
-            .map_err(|error| unreadable(path, error))?;
-        Ok(Some(
-            bytes
-                .as_chunks()
-                .0
-                .iter()
-                .map(|&own| i64::from_le_bytes(own))
-                .collect(),
-        ))
+        let bytes = tensor.read_all().map_err(|error| unreadable(path, error))?;
+        let (words, _) = bytes.as_chunks();
+        Ok(Some(words.iter().copied().map(i64::from_le_bytes).collect()))
+    }
+
+    /// The tensor `name`, which must have `shape`. In floats, dimensions of one do not count.
+    pub fn get(&self, name: &str, shape: &[usize]) -> Result<View> {
+        self.get_with_remedy(name, shape, SAME_MODEL_REMEDY)
     }
 
     /// As [`get`](Self::get), with another remedy for a tensor that is missing or misshapen.
-    pub fn get_or(&self, name: &str, shape: &[usize], remedy: &str) -> Result<View> {
-        let (columns, rows) = shape.split_last().expect("a tensor has a dimension");
-        let flat = [rows.iter().product(), *columns];
-        let Some(stored) = &self.stored else {
-            let key = name.bytes().fold(0, |key, byte| mix(key, byte.into()));
-            let data = Data::Random {
-                key,
-                near_one: name.ends_with("norm.weight"),
-            };
-            return Ok(View::new(flat, data));
-        };
-        let find = |name: &str| {
-            stored.get(name).ok_or_else(|| {
-                damaged(
-                    &self.folder,
-                    format!("the tensor {name} is missing; {remedy}"),
-                )
+    pub fn get_with_remedy(&self, name: &str, shape: &[usize], remedy: &str) -> Result<View> {
+        let (&columns, outer_shape) = shape.split_last().expect("a tensor has a dimension");
+        let rows = outer_shape.iter().product();
+        if self.is_random() {
+            return Ok(View::new(rows, columns, Source::random(name)));
+        }
+        let require = |name: &str| {
+            self.find(name).cloned().ok_or_else(|| {
+                let cause = format!("the tensor {name} is missing; {remedy}");
+                damaged(&self.folder, cause)
             })
         };
-        let tensor = find(name)?;
-        let mismatch = || {
-            damaged(
-                &tensor.shard.path,
-                format!(
-                    "{name} has the shape {:?}, not {shape:?}; {remedy}",
-                    tensor.shape
-                ),
-            )
-        };
-        let alike = |a: &[usize], b: &[usize]| {
-            a.iter()
-                .filter(|&&len| len != 1)
-                .eq(b.iter().filter(|&&len| len != 1))
-        };
-        let companion = |part: &str| find(&beside(name, part)).cloned();
-        let refusal = |kind: &dyn std::fmt::Display| {
-            let what = format!("{}: the type {kind} of {name}", tensor.shard.path.display());
-            unsupported(
-                what,
-                "use a 16-bit, FP8, AWQ, GPTQ or MLX checkpoint with its own config, or GGUF",
-            )
-        };
-        let data = match (tensor.encoding, self.packing) {
-            (Encoding::Float(weight_type), _) if alike(&tensor.shape, shape) => {
-                Some(Data::Float(tensor.clone(), weight_type))
+        let required = |suffix| require(&companion_name(name, suffix));
+        let optional = |suffix| self.find(&companion_name(name, suffix)).cloned();
+
+        let tensor = require(name)?;
+        let has_shape = tensor.shape == shape;
+        // Each arm gives `None` if the shapes do not fit.
+        let source = match (tensor.encoding, self.packing) {
+            (Encoding::Float(weight_type), _) => equal_when_squeezed(&tensor.shape, shape)
+                .then(|| Source::Float(tensor.clone(), weight_type)),
+            (Encoding::Blocks(block_type), _) => {
+                has_shape.then(|| Source::Blocks(tensor.clone(), block_type))
             }
-            (Encoding::Blocks(kind), _) if tensor.shape == shape => {
-                Some(Data::Blocks(tensor.clone(), kind))
-            }
-            (Encoding::Float(_) | Encoding::Blocks(_), _) => None,
-            (Encoding::Codes, _) => {
-                let parts = [tensor.clone(), companion("scales")?, companion("biases")?];
-                affine_form(flat, parts.each_ref()).map(|form| Data::Affine(parts, form))
-            }
-            (Encoding::Integers, Some(packing @ (Packing::Awq | Packing::Gptq { .. }))) => {
-                let parts = [tensor.clone(), companion("qzeros")?, companion("scales")?];
-                Integers::new(flat, (parts, companion("g_idx").ok()), packing).map(Data::Integers)
-            }
-            (Encoding::Integers | Encoding::Bytes, Some(Packing::CompressedTensors { .. })) => {
-                let parts = Parts {
+            (Encoding::U32, _) => {
+                let tensors = MlxTensors {
                     codes: tensor.clone(),
-                    scales: companion("weight_scale")?,
-                    zero_points: companion("weight_zero_point").ok(),
-                    group_indices: companion("weight_g_idx").ok(),
+                    scales: required("scales")?,
+                    biases: required("biases")?,
                 };
-                Compressed::new(flat, parts).map(Data::Compressed)
+                MlxMatrix::new(rows, columns, tensors).map(Source::Mlx)
+            }
+            (Encoding::I32, Some(packing @ (Packing::Awq | Packing::Gptq { .. }))) => {
+                let tensors = GptqTensors {
+                    codes: tensor.clone(),
+                    zero_points: required("qzeros")?,
+                    scales: required("scales")?,
+                    group_indices: optional("g_idx"),
+                };
+                GptqMatrix::new(rows, columns, tensors, packing).map(Source::Gptq)
+            }
+            (Encoding::I32 | Encoding::I8, Some(Packing::CompressedTensors { .. })) => {
+                let tensors = CompressedTensors {
+                    codes: tensor.clone(),
+                    scales: required("weight_scale")?,
+                    zero_points: optional("weight_zero_point"),
+                    group_indices: optional("weight_g_idx"),
+                };
+                CompressedMatrix::new(rows, columns, tensors).map(Source::Compressed)
             }
             (Encoding::Fp8, Some(Packing::Fp8(block))) => {
-                let scales = find(&format!("{name}_scale_inv"))?.clone();
-                let matrix = Floats::new(tensor.clone(), scales, block);
-                matrix.filter(|_| tensor.shape == shape).map(Data::Fp8)
+                let scales = require(&fp8_scales_name(name))?;
+                let matrix = Fp8Matrix::new(tensor.clone(), scales, block);
+                matrix.filter(|_| has_shape).map(Source::Fp8)
             }
             (Encoding::Fp8, Some(Packing::CompressedTensors { block })) => {
-                let matrix =
-                    Floats::of_any_block(tensor.clone(), companion("weight_scale")?, block);
-                matrix.filter(|_| tensor.shape == shape).map(Data::Fp8)
+                let scales = required("weight_scale")?;
+                let matrix = Fp8Matrix::from_compressed_tensors(tensor.clone(), scales, block);
+                matrix.filter(|_| has_shape).map(Source::Fp8)
             }
-            (Encoding::Integers, _) => return Err(refusal(&"I32")),
-            (Encoding::Bytes, _) => return Err(refusal(&"I8")),
-            (Encoding::Fp8, _) => return Err(refusal(&"F8_E4M3")),
-            (Encoding::Other(dtype), _) => return Err(refusal(&format_args!("{dtype:?}"))),
+            (Encoding::I32, _) => return Err(unsupported_type(name, &tensor, "I32")),
+            (Encoding::I8, _) => return Err(unsupported_type(name, &tensor, "I8")),
+            (Encoding::Fp8, _) => return Err(unsupported_type(name, &tensor, "F8_E4M3")),
+            (Encoding::Other(dtype), _) => {
+                return Err(unsupported_type(name, &tensor, format!("{dtype:?}")));
+            }
         };
-        let data = data.ok_or_else(mismatch)?;
-        Ok(View::new(flat, data))
+        let Some(source) = source else {
+            let found = &tensor.shape;
+            let cause = format!("{name} has the shape {found:?}, not {shape:?}; {remedy}");
+            return Err(damaged(&tensor.shard.path, cause));
+        };
+        Ok(View::new(rows, columns, source))
     }
 }
 
-/// The tensors that may lie beside a quantized matrix. Those of its inputs are not needed.
-const COMPANIONS: [&str; 10] = [
-    "scales",
-    "biases",
-    "qzeros",
-    "g_idx",
-    "weight_scale",
-    "weight_shape",
-    "weight_zero_point",
-    "weight_g_idx",
-    "input_scale",
-    "input_zero_point",
-];
-
-fn beside(matrix: &str, part: &str) -> String {
-    format!("{}.{part}", matrix.trim_end_matches(".weight"))
+fn unsupported_type(name: &str, tensor: &StoredTensor, type_name: impl Display) -> Error {
+    let path = tensor.shard.path.display();
+    unsupported(
+        format_args!("{path}: the type {type_name} of {name}"),
+        "use a 16-bit, FP8, AWQ, GPTQ or MLX checkpoint with its own config, or GGUF",
+    )
 }
 
-/// The shapes give the bits and the size of a group, whatever the config says of this module.
-fn affine_form(
-    [rows, columns]: [usize; 2],
-    [codes, scales, biases]: [&Stored; 3],
-) -> Option<Quantized> {
-    let (words, groups) = (*codes.shape.last()?, *scales.shape.last()?);
-    let bits = [2, 3, 4, 5, 6, 8]
-        .into_iter()
-        .find(|bits| bits * columns == 32 * words)?;
-    let run = [1, 2, 4]
-        .into_iter()
-        .find(|run| run * QUANTIZED_BLOCK * groups == columns)?;
-    let count = |tensor: &Stored| tensor.shape.iter().product::<usize>();
-    let fits = count(codes) == rows * words
-        && count(scales) == rows * groups
-        && biases.shape == scales.shape;
-    let scales = match (scales.encoding, biases.encoding) {
-        (Encoding::Float(WeightType::F16), Encoding::Float(WeightType::F16)) => Scales::F16(run),
-        (Encoding::Float(WeightType::Bf16), Encoding::Float(WeightType::Bf16)) => Scales::Bf16(run),
-        (Encoding::Float(WeightType::F32), Encoding::Float(WeightType::F32)) => Scales::F32(run),
-        _ => return None,
-    };
-    fits.then_some(Quantized::linear(bits, scales))
+/// Whether two shapes differ only in dimensions of one.
+fn equal_when_squeezed(first: &[usize], second: &[usize]) -> bool {
+    let first = first.iter().filter(|&&length| length != 1);
+    let second = second.iter().filter(|&&length| length != 1);
+    first.eq(second)
 }
 
-/// Checkpoints and adapters wrap the same names in different prefixes.
+fn companion_name(matrix: &str, suffix: &str) -> String {
+    format!("{}.{suffix}", matrix.trim_end_matches(".weight"))
+}
+
+fn fp8_scales_name(matrix: &str) -> String {
+    format!("{matrix}_scale_inv")
+}
+
+/// Strips the prefixes in which checkpoints and adapters wrap the same names.
 pub fn without_prefixes(mut name: &str) -> &str {
     let prefixes = ["base_model.", "model.", "language_model."];
     while let Some(rest) = prefixes.iter().find_map(|prefix| name.strip_prefix(prefix)) {

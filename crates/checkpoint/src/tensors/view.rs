@@ -1,3 +1,5 @@
+//! A tensor as a matrix, whose rows are read on demand in a format that the kernels take.
+
 use std::io;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -9,48 +11,111 @@ use furcate_kernels::{
 };
 
 use super::blocks::BlockType;
-use super::compressed::{Compressed, Parts};
-use super::packed::{Floats, Integers, Once};
-use super::stored::Stored;
+use super::compressed::CompressedMatrix;
+use super::fp8::Fp8Matrix;
+use super::gptq::GptqMatrix;
+use super::lazy::Lazy;
+use super::mlx::MlxMatrix;
+use super::stored::StoredTensor;
 
-/// Rows of a tensor, in a form that the kernels take. Its last dimension is the columns.
+/// Some rows of a tensor, in a format that the kernels take. Its last dimension is the columns.
 #[derive(Clone)]
 pub struct View {
-    shape: [usize; 2],
+    row_count: usize,
+    columns: usize,
+    /// The row of the source that the view starts at.
     first_row: usize,
-    data: Data,
-    /// The form that floats are rounded to as they are read.
-    rounded: Option<Quantized>,
-    /// For a rotated form, from these rows alone.
+    source: Source,
+    /// The format that floats are quantized to as they are read.
+    quantize_to: Option<Quantized>,
+    /// The scales of a rotated format. They are computed from this view's rows alone.
     column_scales: Arc<OnceLock<Vec<f32>>>,
 }
 
+/// Where a view's rows come from.
 #[derive(Clone)]
-pub(super) enum Data {
-    Float(Stored, WeightType),
-    Blocks(Stored, BlockType),
-    /// Codes, scales and biases.
-    Affine([Stored; 3], Quantized),
-    Integers(Integers),
-    Compressed(Compressed),
-    Fp8(Floats),
+pub(super) enum Source {
+    Float(StoredTensor, WeightType),
+    Blocks(StoredTensor, BlockType),
+    Mlx(MlxMatrix),
+    Gptq(GptqMatrix),
+    Compressed(CompressedMatrix),
+    Fp8(Fp8Matrix),
     /// FP8 without scales, which is read as f32.
-    BareFp8(Stored),
-    /// Floats whose rows are this view's columns.
-    Transposed(Box<View>, Once<Vec<u8>>),
+    BareFp8(StoredTensor),
+    /// Floats whose rows are this view's columns. All of them are read for the first row.
+    Transposed {
+        original: Box<View>,
+        contents: Lazy<Vec<u8>>,
+    },
     Random {
-        key: u64,
-        near_one: bool,
+        seed: u64,
+        range: RandomRange,
     },
 }
 
+/// A range of bf16 values, as the bits that are random and the bits that are always set.
+#[derive(Clone, Copy)]
+pub(super) struct RandomRange {
+    random_bits: u16,
+    set_bits: u16,
+}
+
+impl RandomRange {
+    /// From 1 to 1.06, for the weights of a norm.
+    const NEAR_ONE: Self = Self {
+        random_bits: 0x0007,
+        set_bits: 0x3f80,
+    };
+    /// From 1/128 to 1/32, with either sign.
+    const SMALL: Self = Self {
+        random_bits: 0x80ff,
+        set_bits: 0x3c00,
+    };
+}
+
+impl Source {
+    /// Values that depend only on the tensor's name.
+    pub fn random(name: &str) -> Self {
+        let seed = name.bytes().fold(0, |seed, byte| mix(seed, byte.into()));
+        let range = if name.ends_with("norm.weight") {
+            RandomRange::NEAR_ONE
+        } else {
+            RandomRange::SMALL
+        };
+        Self::Random { seed, range }
+    }
+
+    fn transposed(original: Box<View>) -> Self {
+        Self::Transposed {
+            original,
+            contents: Lazy::default(),
+        }
+    }
+
+    fn weight_type(&self) -> WeightType {
+        match self {
+            Self::Float(_, weight_type) => *weight_type,
+            Self::Blocks(_, block_type) => WeightType::Quantized(block_type.format()),
+            Self::Mlx(matrix) => WeightType::Quantized(matrix.format),
+            Self::Gptq(matrix) => WeightType::Quantized(matrix.format),
+            Self::Compressed(matrix) => WeightType::Quantized(matrix.format),
+            Self::Fp8(matrix) => WeightType::Quantized(matrix.format),
+            Self::BareFp8(_) => WeightType::F32,
+            Self::Transposed { original, .. } => original.weight_type(),
+            Self::Random { .. } => WeightType::Bf16,
+        }
+    }
+}
+
 impl View {
-    pub(super) fn new(shape: [usize; 2], data: Data) -> Self {
+    pub(super) fn new(row_count: usize, columns: usize, source: Source) -> Self {
         Self {
-            shape,
+            row_count,
+            columns,
             first_row: 0,
-            data,
-            rounded: None,
+            source,
+            quantize_to: None,
             column_scales: Arc::default(),
         }
     }
@@ -58,245 +123,227 @@ impl View {
     /// Some of its rows.
     pub fn rows(&self, rows: Range<usize>) -> Self {
         Self {
-            shape: [rows.len(), self.shape[1]],
+            row_count: rows.len(),
             first_row: self.first_row + rows.start,
             column_scales: Arc::default(),
             ..self.clone()
         }
     }
 
-    /// With its rows as columns, unless it is quantized.
+    /// Its transpose, unless it is stored quantized.
     pub fn transposed(self) -> Option<Self> {
-        let ([rows, columns], is_float) = (self.shape, matches!(self.data, Data::Float(..)));
-        is_float.then(|| {
-            Self::new(
-                [columns, rows],
-                Data::Transposed(Box::new(self), Once::default()),
-            )
-        })
+        let Source::Float(..) = self.source else {
+            return None;
+        };
+        let Self {
+            row_count, columns, ..
+        } = self;
+        let source = Source::transposed(Box::new(self));
+        Some(Self::new(columns, row_count, source))
     }
 
-    /// The same at `bits`, unless it is quantized already or its rows are no whole blocks. It takes
-    /// a rotated form if the device `may_rotate` and its rows allow that.
+    /// The same rows at `bits`, unless they are quantized already or are not whole blocks. They take
+    /// a rotated format if the device `may_rotate` and their length allows that.
     pub fn quantized(self, bits: usize, may_rotate: bool) -> Self {
-        let columns = self.shape[1];
-        let rounded = if matches!(self.weight_type(), WeightType::Quantized(_)) {
+        let quantize_to = if matches!(self.weight_type(), WeightType::Quantized(_)) {
             None
-        } else if may_rotate && columns.is_multiple_of(ROTATED_GROUP) {
+        } else if may_rotate && self.columns.is_multiple_of(ROTATED_GROUP) {
             Some(Quantized::rotated(bits))
+        } else if self.columns.is_multiple_of(QUANTIZED_BLOCK) {
+            Some(Quantized::centred(bits))
         } else {
-            columns
-                .is_multiple_of(QUANTIZED_BLOCK)
-                .then(|| Quantized::centred(bits))
+            None
         };
         Self {
-            rounded,
+            quantize_to,
             column_scales: Arc::default(),
             ..self
         }
     }
 
-    /// The same without what it has read. Some forms hold their whole tensor once a row is read.
-    pub fn unread(&self) -> Self {
-        let data = match &self.data {
-            Data::Integers(matrix) => Data::Integers(matrix.unread()),
-            Data::Transposed(stored, _) => Data::Transposed(stored.clone(), Once::default()),
+    /// A copy that holds no data. Some sources keep their whole tensor once a row has been read.
+    pub fn without_cache(&self) -> Self {
+        let source = match &self.source {
+            Source::Gptq(matrix) => Source::Gptq(matrix.without_cache()),
+            Source::Transposed { original, .. } => Source::transposed(original.clone()),
             other => other.clone(),
         };
         Self {
-            data,
+            source,
             column_scales: self.column_scales.clone(),
             ..*self
         }
     }
 
-    fn unrounded(&self) -> Self {
+    /// Reads all its values.
+    pub fn values(&self) -> io::Result<Vec<f32>> {
+        self.read_f32(0..self.row_count)
+    }
+
+    fn as_stored(&self) -> Self {
         Self {
-            rounded: None,
+            quantize_to: None,
             ..self.clone()
         }
     }
 
-    /// Reads all its values.
-    pub fn values(&self) -> io::Result<Vec<f32>> {
-        self.read_f32(0..self.shape[0])
+    fn source_rows(&self, rows: Range<usize>) -> Range<usize> {
+        self.first_row + rows.start..self.first_row + rows.end
+    }
+
+    fn read_and_quantize(
+        &self,
+        format: Quantized,
+        rows: Range<usize>,
+        output: &mut [u8],
+    ) -> io::Result<()> {
+        let mut values = self.as_stored().read_f32(rows)?;
+        // Quantizing would turn these into finite numbers, and so hide the damage. The loop has no
+        // early exit, so that it is vectorized.
+        let mut has_non_finite = false;
+        for value in &values {
+            has_non_finite |= !value.is_finite();
+        }
+        if has_non_finite {
+            let cause = "a weight is not finite; fetch or convert the weights again";
+            return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
+        }
+        if let Some(scales) = self.column_scales()? {
+            for row in values.chunks_mut(self.columns) {
+                for (value, scale) in row.iter_mut().zip(scales) {
+                    *value /= scale;
+                }
+            }
+        }
+        let row_bytes = WeightType::Quantized(format).row_bytes(self.columns);
+        for (output, row) in output.chunks_mut(row_bytes).zip(values.chunks(self.columns)) {
+            quantize_row(format, output, row);
+        }
+        Ok(())
     }
 }
 
 impl MatrixSource for View {
     fn shape(&self) -> [usize; 2] {
-        self.shape
+        [self.row_count, self.columns]
     }
 
     fn weight_type(&self) -> WeightType {
-        self.rounded.map_or_else(
-            || match self.data {
-                Data::Float(_, weight_type) => weight_type,
-                Data::Blocks(_, kind) => WeightType::Quantized(kind.form()),
-                Data::Affine(_, form) => WeightType::Quantized(form),
-                Data::Integers(Integers { form, .. })
-                | Data::Compressed(Compressed { form, .. })
-                | Data::Fp8(Floats { form, .. }) => WeightType::Quantized(form),
-                Data::Transposed(ref stored, _) => stored.weight_type(),
-                Data::BareFp8(_) => WeightType::F32,
-                Data::Random { .. } => WeightType::Bf16,
-            },
-            WeightType::Quantized,
-        )
+        match self.quantize_to {
+            Some(format) => WeightType::Quantized(format),
+            None => self.source.weight_type(),
+        }
     }
 
     fn column_scales(&self) -> io::Result<Option<&[f32]>> {
-        if !self.rounded.is_some_and(|form| form.is_rotated) {
+        if !self.quantize_to.is_some_and(|format| format.is_rotated) {
             return Ok(None);
         }
-        if let Some(known) = self.column_scales.get() {
-            return Ok(Some(known));
+        if let Some(scales) = self.column_scales.get() {
+            return Ok(Some(scales));
         }
-        let scales = equalising_scales(&self.unrounded())?;
+        let scales = equalising_scales(&self.as_stored())?;
         Ok(Some(self.column_scales.get_or_init(|| scales)))
     }
 
-    fn prefetch(&self, own: Range<usize>) {
-        let rows = &(self.first_row + own.start..self.first_row + own.end);
-        match &self.data {
-            Data::Float(stored, form) => stored.prefetch(rows, form.row_bytes(self.shape[1])),
-            Data::Blocks(stored, _)
-            | Data::BareFp8(stored)
-            | Data::Compressed(Compressed {
-                parts: Parts { codes: stored, .. },
-                ..
-            })
-            | Data::Fp8(Floats { codes: stored, .. }) => {
-                stored.prefetch(rows, stored.row_bytes());
+    fn prefetch(&self, rows: Range<usize>) {
+        let rows = &self.source_rows(rows);
+        match &self.source {
+            Source::Float(stored, weight_type) => {
+                stored.prefetch_rows_of_size(rows, weight_type.row_bytes(self.columns));
             }
-            Data::Affine(parts, _) => parts
-                .iter()
-                .for_each(|own| own.prefetch(rows, own.row_bytes())),
-            Data::Integers(_) | Data::Transposed(..) | Data::Random { .. } => {}
+            Source::Blocks(stored, _) | Source::BareFp8(stored) => stored.prefetch_rows(rows),
+            Source::Mlx(matrix) => matrix.prefetch(rows),
+            Source::Compressed(matrix) => matrix.tensors.codes.prefetch_rows(rows),
+            Source::Fp8(matrix) => matrix.codes.prefetch_rows(rows),
+            Source::Gptq(_) | Source::Transposed { .. } | Source::Random { .. } => {}
         }
     }
 
-    fn read_rows(&self, own: Range<usize>, bytes: &mut [u8]) -> io::Result<()> {
-        let (columns, row_bytes) = (self.shape[1], self.weight_type().row_bytes(self.shape[1]));
-        if let Some(form) = self.rounded {
-            let mut values = self.unrounded().read_f32(own)?;
-            // Rounding would turn them into finite numbers, and hide the damage.
-            if values
-                .iter()
-                .fold(false, |found, value| found | !value.is_finite())
-            {
-                let cause = "a weight is not finite; fetch or convert the weights again";
-                return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
-            }
-            if let Some(scales) = self.column_scales()? {
-                for row in values.chunks_mut(columns) {
-                    row.iter_mut()
-                        .zip(scales)
-                        .for_each(|(value, scale)| *value /= scale);
-                }
-            }
-            bytes
-                .chunks_mut(row_bytes)
-                .zip(values.chunks(columns))
-                .for_each(|(row, values)| quantize_row(form, row, values));
-            return Ok(());
+    fn read_rows(&self, rows: Range<usize>, output: &mut [u8]) -> io::Result<()> {
+        if let Some(format) = self.quantize_to {
+            return self.read_and_quantize(format, rows, output);
         }
-        let rows = self.first_row + own.start..self.first_row + own.end;
-        let (offset, mut scales, mut codes) =
-            ((rows.start * row_bytes) as u64, Vec::new(), Vec::new());
-        match &self.data {
-            Data::Float(stored, _) => stored.shard.read_at(stored.offset + offset, bytes)?,
-            Data::Blocks(stored, kind) => {
-                let raw = stored.read(rows, stored.row_bytes())?;
-                for (row, raw) in bytes
-                    .chunks_mut(row_bytes)
-                    .zip(raw.chunks(stored.row_bytes()))
-                {
-                    kind.unpack(raw, &mut scales, &mut codes);
-                    kind.form().write_row(row, &scales, &codes);
-                }
+        let rows = self.source_rows(rows);
+        let row_bytes = self.weight_type().row_bytes(self.columns);
+        match &self.source {
+            Source::Float(stored, _) => stored.read_into(rows.start * row_bytes, output),
+            Source::Blocks(stored, block_type) => {
+                read_blocks(stored, *block_type, rows, output.chunks_mut(row_bytes))
             }
-            Data::Affine(parts, form) => {
-                let sizes = parts.each_ref().map(Stored::row_bytes);
-                let [stream, factors, biases] =
-                    [0, 1, 2].map(|part| parts[part].read(rows.clone(), sizes[part]));
-                let (stream, factors, biases, float) = (
-                    stream?,
-                    factors?,
-                    biases?,
-                    sizes[1] / parts[1].shape[parts[1].shape.len() - 1],
-                );
-                let numbers = factors.chunks(sizes[1]).zip(biases.chunks(sizes[2]));
-                for ((row, stream), (factors, biases)) in bytes
-                    .chunks_mut(row_bytes)
-                    .zip(stream.chunks(sizes[0]))
-                    .zip(numbers)
-                {
-                    scales.clear();
-                    scales.extend(
-                        factors
-                            .chunks(float)
-                            .zip(biases.chunks(float))
-                            .flat_map(|(factor, bias)| factor.iter().chain(bias)),
-                    );
-                    codes.clear();
-                    // As many bytes as a code has bits hold eight codes.
-                    for eight in stream.chunks(form.bits) {
-                        let bits = eight
-                            .iter()
-                            .rev()
-                            .fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-                        codes.extend(
-                            [0, 1, 2, 3, 4, 5, 6, 7].map(|at| {
-                                (bits >> (at * form.bits) & ((1 << form.bits) - 1)) as u8
-                            }),
-                        );
-                    }
-                    form.write_row(row, &scales, &codes);
-                }
-            }
-            Data::Integers(matrix) => matrix.read_rows(rows, bytes)?,
-            Data::Compressed(matrix) => matrix.read_rows(rows, bytes)?,
-            Data::Fp8(matrix) => matrix.read_rows(rows, bytes)?,
-            Data::BareFp8(stored) => {
-                for (value, code) in bytes
-                    .as_chunks_mut()
-                    .0
-                    .iter_mut()
-                    .zip(stored.read(rows, columns)?)
-                {
+            Source::Mlx(matrix) => matrix.read_rows(rows, output),
+            Source::Gptq(matrix) => matrix.read_rows(rows, output),
+            Source::Compressed(matrix) => matrix.read_rows(rows, output),
+            Source::Fp8(matrix) => matrix.read_rows(rows, output),
+            Source::BareFp8(stored) => {
+                let codes = stored.read_rows_of_size(rows, self.columns)?;
+                let (values, _) = output.as_chunks_mut();
+                for (value, code) in values.iter_mut().zip(codes) {
                     *value = Codebook::Fp8.value(code).to_le_bytes();
                 }
+                Ok(())
             }
-            Data::Transposed(stored, read) => {
-                let (size, stride) = (row_bytes / columns, row_bytes / columns * stored.shape[1]);
-                let all = read.get(|| {
-                    let mut all = vec![0; columns * stride];
-                    stored.read_rows(0..columns, &mut all).map(|()| all)
-                })?;
-                for (row, bytes) in rows.zip(bytes.chunks_mut(row_bytes)) {
-                    for (value, line) in bytes.chunks_mut(size).zip(all.chunks(stride)) {
-                        value.copy_from_slice(&line[row * size..][..size]);
-                    }
-                }
+            Source::Transposed { original, contents } => {
+                read_columns(original, contents, rows, output)
             }
-            &Data::Random { key, near_one } => {
-                // Four bf16 values a draw: from 1 to 1.06, or from 1/128 to 1/32 with either sign.
-                let (kept, set) = if near_one {
-                    (0x0007, 0x3f80)
-                } else {
-                    (0x80ff, 0x3c00)
-                };
-                let [kept, set] = [kept, set].map(|bits: u64| bits * 0x0001_0001_0001_0001);
-                let draw = |at: u64| (mix(key, at) & kept | set).to_le_bytes();
-                let (words, rest) = bytes.as_chunks_mut::<8>();
-                words
-                    .iter_mut()
-                    .zip(offset / 8..)
-                    .for_each(|(word, at)| *word = draw(at));
-                rest.copy_from_slice(&draw(offset)[..rest.len()]);
+            Source::Random { seed, range } => {
+                fill_random(*seed, *range, (rows.start * row_bytes) as u64, output);
+                Ok(())
             }
         }
-        Ok(())
     }
+}
+
+fn read_blocks<'a>(
+    stored: &StoredTensor,
+    block_type: BlockType,
+    rows: Range<usize>,
+    output_rows: impl Iterator<Item = &'a mut [u8]>,
+) -> io::Result<()> {
+    let blocks = stored.read_rows(rows)?;
+    let format = block_type.format();
+    let mut scales = Vec::new();
+    let mut codes = Vec::new();
+    for (output, row) in output_rows.zip(blocks.chunks(stored.row_bytes())) {
+        block_type.unpack_row(row, &mut scales, &mut codes);
+        format.write_row(output, &scales, &codes);
+    }
+    Ok(())
+}
+
+/// Writes some columns of `original` as rows.
+fn read_columns(
+    original: &View,
+    contents: &Lazy<Vec<u8>>,
+    columns: Range<usize>,
+    output: &mut [u8],
+) -> io::Result<()> {
+    let column_bytes = original.weight_type().row_bytes(original.row_count);
+    let value_bytes = column_bytes / original.row_count;
+    let row_bytes = value_bytes * original.columns;
+    let contents = contents.get_or_read(|| {
+        let mut contents = vec![0; original.row_count * row_bytes];
+        original.read_rows(0..original.row_count, &mut contents)?;
+        Ok(contents)
+    })?;
+    for (column, output) in columns.zip(output.chunks_mut(column_bytes)) {
+        for (value, row) in output.chunks_mut(value_bytes).zip(contents.chunks(row_bytes)) {
+            value.copy_from_slice(&row[column * value_bytes..][..value_bytes]);
+        }
+    }
+    Ok(())
+}
+
+/// Fills `output` with the bf16 values from byte number `start` of a random tensor.
+fn fill_random(seed: u64, range: RandomRange, start: u64, output: &mut [u8]) {
+    // One draw of 64 bits gives four values.
+    let four_times = |bits: u16| u64::from(bits) * 0x0001_0001_0001_0001;
+    let random_bits = four_times(range.random_bits);
+    let set_bits = four_times(range.set_bits);
+    let draw = |counter: u64| (mix(seed, counter) & random_bits | set_bits).to_le_bytes();
+    let (words, rest) = output.as_chunks_mut::<8>();
+    for (word, counter) in words.iter_mut().zip(start / 8..) {
+        *word = draw(counter);
+    }
+    rest.copy_from_slice(&draw(start)[..rest.len()]);
 }

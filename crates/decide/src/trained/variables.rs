@@ -1,28 +1,45 @@
-//! What each dialect's template is given.
+//! The variables that each dialect's template is given.
 
 use std::ops::Range;
 
-use furcate_core::decision::{Dialect, Format};
+use furcate_core::json::Json;
 use serde::Serialize;
 use serde_json::ser::{PrettyFormatter, Serializer};
 use serde_json::{Value, json};
 
-use crate::question::as_written;
-use crate::{Candidate, Question, QuestionKind, Request};
+use crate::format::{Format, PromptDialect};
+use crate::question::{Candidate, Question, QuestionKind, YES_INDEX};
+use crate::request::Request;
 
-/// A request, with the labels of each question's options.
-pub(super) struct Asked<'a> {
+/// The order in which a prompt lists a question's options.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum OptionOrder {
+    AsGiven,
+    Reversed,
+}
+
+/// Makes the variables for each of a request's prompts.
+pub(super) struct Variables<'a> {
     format: &'a Format,
     questions: &'a [Question],
+    /// The labels of each question's options.
     labels: Vec<Vec<String>>,
     state: Value,
 }
 
-impl<'a> Asked<'a> {
+/// An option as a template sees it.
+struct TemplateOption {
+    key: String,
+    description: Value,
+}
+
+impl<'a> Variables<'a> {
     pub fn new(format: &'a Format, request: &'a Request, labels: Vec<Vec<String>>) -> Self {
-        let state = match (format.dialect, value(&request.state, request.is_structured)) {
-            (Dialect::H2oLightning, state) if !state.is_string() => state.to_string().into(),
-            (dialect, state) => prepared(dialect, state),
+        let state = to_value(&request.state, request.is_structured);
+        let state = if format.dialect == PromptDialect::H2oLightning && !state.is_string() {
+            state.to_string().into()
+        } else {
+            as_in_training(format.dialect, state)
         };
         Self {
             format,
@@ -32,9 +49,12 @@ impl<'a> Asked<'a> {
         }
     }
 
-    pub fn variables(&self, range: Range<usize>, is_reversed: bool) -> Value {
-        if self.format.dialect == Dialect::Transformers {
-            let questions = Vec::from_iter(range.map(|nth| self.for_transformers(nth)));
+    /// The variables of the prompt that asks the questions with these indices.
+    pub fn for_prompt(&self, questions: Range<usize>, order: OptionOrder) -> Value {
+        if self.format.dialect == PromptDialect::Transformers {
+            let questions: Vec<Value> = questions
+                .map(|index| self.transformers_question(index))
+                .collect();
             return json!({
                 "state": self.state,
                 "question": questions[0],
@@ -44,158 +64,178 @@ impl<'a> Asked<'a> {
                 "enable_thinking": false,
             });
         }
-        let mut variables = self.for_llama(range.start, is_reversed);
-        (variables["state"], variables["images"]) = (self.state.clone(), json!([]));
-        if self.format.dialect == Dialect::Nimble {
-            let all = (0..self.questions.len()).map(|nth| self.for_llama(nth, false));
-            variables["questions"] = all.collect();
+        let mut variables = self.llama_question(questions.start, order);
+        variables["state"] = self.state.clone();
+        variables["images"] = json!([]);
+        if self.format.dialect == PromptDialect::Nimble {
+            variables["questions"] = (0..self.questions.len())
+                .map(|index| self.llama_question(index, OptionOrder::AsGiven))
+                .collect();
         }
         variables
     }
 
-    fn for_transformers(&self, nth: usize) -> Value {
-        let question = &self.questions[nth];
-        let (keys, descriptions): (Vec<_>, Vec<_>) = self.options(question).into_iter().unzip();
-        let instructions = Some(&question.instructions).filter(|text| !text.is_empty());
+    fn transformers_question(&self, index: usize) -> Value {
+        let question = &self.questions[index];
+        let instructions = match question.instructions.as_str() {
+            "" => Value::Null,
+            text => to_value(text, question.is_structured),
+        };
+        let mut keys = Vec::new();
+        let mut descriptions = Vec::new();
+        for option in self.options(question) {
+            keys.push(option.key);
+            descriptions.push(option.description);
+        }
         json!({
             "name": question.id,
             "type": question.kind.name(),
-            "instructions": instructions.map(|text| value(text, question.is_structured)),
+            "instructions": instructions,
             "options": keys,
-            "labels": self.labels[nth],
+            "labels": self.labels[index],
             "descriptions": descriptions,
         })
     }
 
-    fn for_llama(&self, nth: usize, is_reversed: bool) -> Value {
-        let (question, dialect) = (&self.questions[nth], self.format.dialect);
+    fn llama_question(&self, index: usize, order: OptionOrder) -> Value {
+        let question = &self.questions[index];
+        let dialect = self.format.dialect;
         let mut options = self.options(question);
-        if is_reversed {
+        if order == OptionOrder::Reversed {
             options.reverse();
         }
-        let options = options
-            .into_iter()
-            .zip(&self.labels[nth])
-            .map(|((key, about), label)| {
-                let about = if about.is_null() {
-                    about
-                } else {
-                    prepared(dialect, about)
-                };
-                json!({"key": prepared(dialect, key.into()), "description": about, "label": label})
-            });
-        let instructions = match (
-            dialect,
-            value(&question.instructions, question.is_structured),
-        ) {
-            (Dialect::H2oLightning, Value::String(text)) => text.trim_start().into(),
-            (Dialect::H2oLightning, structured) => indented_ascii(&structured).into(),
-            (_, instructions) => prepared(dialect, instructions),
+        let mut labelled_options = Vec::new();
+        for (option, label) in options.into_iter().zip(&self.labels[index]) {
+            let description = match option.description {
+                Value::Null => Value::Null,
+                description => as_in_training(dialect, description),
+            };
+            labelled_options.push(json!({
+                "key": as_in_training(dialect, option.key.into()),
+                "description": description,
+                "label": label,
+            }));
+        }
+        let instructions = to_value(&question.instructions, question.is_structured);
+        let instructions = match (dialect, instructions) {
+            (PromptDialect::H2oLightning, Value::String(text)) => text.trim_start().into(),
+            (PromptDialect::H2oLightning, structured) => python_json_dumps(&structured).into(),
+            (_, instructions) => as_in_training(dialect, instructions),
         };
         json!({
             "id": question.id,
             "type": question.kind.name(),
             "instructions": instructions,
-            "options": Vec::from_iter(options),
+            "options": labelled_options,
         })
     }
 
-    /// Each option's key and description, in the order of the model's outputs.
-    fn options(&self, question: &Question) -> Vec<(String, Value)> {
-        let about = |option: &Candidate| match (&option.description, option.is_structured) {
-            (Some(_), true) if self.format.dialect == Dialect::H2oLightning => {
-                json!(option.description)
-            }
-            (text, is_structured) => json!(text.as_ref().map(|own| value(own, is_structured))),
-        };
-        let options = question.options.iter().enumerate().map(|(nth, option)| {
-            let is_structured =
-                option.level.is_some() && self.format.dialect != Dialect::H2oLightning;
-            match (question.kind, &option.description) {
-                (QuestionKind::Noul, _) => ((nth == 0).to_string(), about(option)),
-                (QuestionKind::Score, None) => {
-                    (nth.to_string(), value(&option.name, is_structured))
-                }
-                (QuestionKind::Score, Some(about)) => {
-                    (nth.to_string(), format!("{}: {about}", option.name).into())
-                }
-                _ => (option.name.clone(), about(option)),
-            }
-        });
-        let mut options = Vec::from_iter(options);
+    /// A question's options, in the order of the model's outputs.
+    fn options(&self, question: &Question) -> Vec<TemplateOption> {
+        let mut options = Vec::new();
+        for (index, option) in question.options.iter().enumerate() {
+            let key = match question.kind {
+                QuestionKind::Noul => (index == YES_INDEX).to_string(),
+                QuestionKind::Score => index.to_string(),
+                _ => option.name.clone(),
+            };
+            let description = self.description(question.kind, option);
+            options.push(TemplateOption { key, description });
+        }
         if question.kind == QuestionKind::Noul && !self.format.true_first {
             options.reverse();
         }
         options
     }
+
+    /// The key of a level is its index, so its name goes into its description.
+    fn description(&self, kind: QuestionKind, option: &Candidate) -> Value {
+        let takes_structure = self.format.dialect != PromptDialect::H2oLightning;
+        match (kind, &option.description) {
+            (QuestionKind::Score, None) => {
+                to_value(&option.name, takes_structure && option.level.is_some())
+            }
+            (QuestionKind::Score, Some(text)) => format!("{}: {text}", option.name).into(),
+            (_, None) => Value::Null,
+            (_, Some(text)) => to_value(text, takes_structure && option.is_structured),
+        }
+    }
 }
 
-fn value(text: &str, is_structured: bool) -> Value {
-    let structured = is_structured.then(|| as_written(text, true).to("JSON").ok());
-    structured.flatten().unwrap_or_else(|| text.into())
+/// The object or array that a structured text stands for, and any other text as a string.
+fn to_value(text: &str, is_structured: bool) -> Value {
+    if is_structured
+        && let Ok(json) = Json::parse(text)
+        && let Ok(value) = json.to("JSON")
+    {
+        return value;
+    }
+    text.into()
 }
 
 /// A value in the form that the dialect's models were trained on.
-fn prepared(dialect: Dialect, mut value: Value) -> Value {
+fn as_in_training(dialect: PromptDialect, mut value: Value) -> Value {
     match dialect {
-        Dialect::Lev => value.sort_all_objects(),
-        Dialect::Kev => value = with_broken_bars(&outline(&value, 0)).into(),
+        PromptDialect::Lev => value.sort_all_objects(),
+        PromptDialect::Kev => value = with_broken_bars(&outline(&value, 0)).into(),
         _ => {}
     }
     value
 }
 
-/// Objects and arrays as indented lines.
+/// Writes objects and arrays as indented lines.
 fn outline(value: &Value, depth: usize) -> String {
     let margin = "  ".repeat(depth);
-    let lines: Vec<String> = match value {
-        Value::Null => return String::new(),
+    let mut lines = Vec::new();
+    match value {
+        Value::Null => {}
         Value::Bool(true) => return "True".into(),
         Value::Bool(false) => return "False".into(),
         Value::String(text) => return text.clone(),
         Value::Number(number) => return number.to_string(),
-        Value::Array(items) => Vec::from_iter(
-            items
-                .iter()
-                .map(|item| format!("{margin}- {}", outline(item, depth + 1).trim_ascii_start())),
-        ),
-        Value::Object(entries) => Vec::from_iter(entries.iter().map(|(key, item)| {
-            let gap = if item.is_object() || item.is_array() {
-                '\n'
-            } else {
-                ' '
-            };
-            format!("{margin}{key}:{gap}{}", outline(item, depth + 1))
-        })),
-    };
+        Value::Array(items) => {
+            for item in items {
+                let item = outline(item, depth + 1);
+                lines.push(format!("{margin}- {}", item.trim_ascii_start()));
+            }
+        }
+        Value::Object(members) => {
+            for (key, item) in members {
+                let is_nested = item.is_object() || item.is_array();
+                let gap = if is_nested { '\n' } else { ' ' };
+                lines.push(format!("{margin}{key}:{gap}{}", outline(item, depth + 1)));
+            }
+        }
+    }
     lines.join("\n")
 }
 
-/// Writes each `<|name|>` as `<¦name¦>`.
+/// Writes each `<|name|>` as `<¦name¦>`, which is how Kev keeps special tokens out of a text.
 fn with_broken_bars(text: &str) -> String {
-    let mut parts = text.split("<|");
-    let start = parts.next().unwrap_or_default().to_owned();
-    parts.fold(start, |written, part| {
-        let end = part.trim_start_matches(|own: char| own.is_ascii_alphanumeric() || own == '_');
-        match (&part[..part.len() - end.len()], end.strip_prefix("|>")) {
-            (name, Some(rest)) if !name.is_empty() => written + "<¦" + name + "¦>" + rest,
-            _ => written + "<|" + part,
+    let mut pieces = text.split("<|");
+    let mut written = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let after_name = piece.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
+        let name = &piece[..piece.len() - after_name.len()];
+        match after_name.strip_prefix("|>") {
+            Some(rest) if !name.is_empty() => written.extend(["<¦", name, "¦>", rest]),
+            _ => written.extend(["<|", piece]),
         }
-    })
+    }
+    written
 }
 
-/// Python's `json.dumps(value, indent=1)`.
-fn indented_ascii(value: &Value) -> String {
+/// Python's `json.dumps(value, indent=1)`, which escapes DEL and everything beyond ASCII.
+fn python_json_dumps(value: &Value) -> String {
     let mut writer = Serializer::with_formatter(Vec::new(), PrettyFormatter::with_indent(b" "));
-    value
-        .serialize(&mut writer)
-        .expect("writing to memory cannot fail");
-    let escape = |unit: u16| match u8::try_from(unit) {
-        Ok(ascii @ ..0x7f) => char::from(ascii).to_string(),
-        _ => format!("\\u{unit:04x}"),
-    };
-    String::from_utf8_lossy(&writer.into_inner())
-        .encode_utf16()
-        .map(escape)
-        .collect()
+    let outcome = value.serialize(&mut writer);
+    outcome.expect("writing to memory cannot fail");
+    let mut escaped = String::new();
+    for unit in String::from_utf8_lossy(&writer.into_inner()).encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(ascii @ ..0x7f) => escaped.push(char::from(ascii)),
+            _ => escaped.push_str(&format!("\\u{unit:04x}")),
+        }
+    }
+    escaped
 }

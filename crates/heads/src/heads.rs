@@ -1,0 +1,145 @@
+//! A set of fitted heads, and the job that answers questions with them.
+
+use std::sync::Arc;
+
+use furcate_core::{
+    Error, ErrorKind, Forest, Job, Model, ModelInfo, Output, Result, State, Tokenizer,
+};
+use furcate_decide::{Answer, Question};
+
+use crate::features::{FeatureExtractor, Frame};
+use crate::head::Head;
+
+/// Fitted heads, for one model and some questions.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Heads {
+    /// The model's name, for messages.
+    pub(crate) model: String,
+    pub(crate) fingerprint: String,
+    pub(crate) frame: Frame,
+    pub(crate) heads: Vec<Arc<Head>>,
+}
+
+impl Heads {
+    /// Refuses any other model than the one that they were fitted on.
+    pub fn check(&self, info: &ModelInfo, fingerprint: &str) -> Result<()> {
+        let shapes_fit = self.heads.iter().all(|head| {
+            let feature_count = head.pooling.feature_count(info.hidden_size);
+            head.layer <= info.layers && head.linear.means.len() == feature_count
+        });
+        if fingerprint == self.fingerprint && shapes_fit {
+            return Ok(());
+        }
+        let message = format!(
+            "the heads were fitted on other weights, those of {}; \
+             use that model and its adapter, or fit them again",
+            self.model
+        );
+        Err(Error::new(ErrorKind::Checkpoint, message))
+    }
+
+    /// Whether a head was fitted on a question of this type, wording and options. A question that
+    /// has only its id in common with a head is refused, because it was probably edited since.
+    pub fn covers(&self, question: &Question) -> Result<bool> {
+        if self.head_for(question).is_some() {
+            return Ok(true);
+        }
+        let Some(head) = self.heads.iter().find(|head| head.id == question.id) else {
+            return Ok(false);
+        };
+        let error = Error::input(format!(
+            "its head was fitted on another question, the {} {:?} with {} options; \
+             restore that, fit again, or change the id",
+            head.kind,
+            head.instructions,
+            head.options.len()
+        ));
+        Err(error.within(&question.id).within("questions"))
+    }
+
+    /// Of several heads for the same question, the one with its id is taken, or else the first.
+    fn head_for(&self, question: &Question) -> Option<&Arc<Head>> {
+        let candidates = self.heads.iter().filter(|head| head.answers(question));
+        candidates.min_by_key(|head| head.id != question.id)
+    }
+
+    /// A job without texts. [`check`](Self::check) the model first.
+    pub fn job<M: Model + ?Sized>(&self, model: &M, tokenizer: &Tokenizer) -> HeadJob<M::State> {
+        HeadJob {
+            heads: self.clone(),
+            extractor: FeatureExtractor::new(model, tokenizer, &self.frame),
+            questions_by_text: Vec::new(),
+        }
+    }
+}
+
+/// The job of answering questions with their heads. [`Heads::job`] makes one.
+pub struct HeadJob<S> {
+    heads: Heads,
+    extractor: FeatureExtractor<S>,
+    questions_by_text: Vec<Vec<QuestionWithHead>>,
+}
+
+struct QuestionWithHead {
+    question: Question,
+    head: Arc<Head>,
+}
+
+impl<S: State> HeadJob<S> {
+    /// Adds a text with questions that the heads cover, and returns how many tokens that adds.
+    pub fn push(&mut self, text: &str, questions: &[Question]) -> Result<usize> {
+        let mut specs = Vec::new();
+        let mut with_heads = Vec::new();
+        for question in questions {
+            let Some(head) = self.heads.head_for(question) else {
+                let error = Error::input("no head was fitted on this question");
+                return Err(error.within(&question.id));
+            };
+            specs.push(head.feature_spec());
+            with_heads.push(QuestionWithHead {
+                question: question.clone(),
+                head: head.clone(),
+            });
+        }
+        let token_count = self.extractor.push(text, &specs)?;
+        self.questions_by_text.push(with_heads);
+        Ok(token_count)
+    }
+
+    /// The answers about each text, once the job is done.
+    pub fn answers(&self) -> Vec<Vec<Answer>> {
+        let finished_texts = &self.extractor.texts[..self.extractor.planned_texts];
+        let mut answers_by_text = Vec::new();
+        for (text, questions) in finished_texts.iter().zip(&self.questions_by_text) {
+            let mut answers = Vec::new();
+            for QuestionWithHead { question, head } in questions {
+                answers.push(head.answer(question, &text.pooled(head.feature_spec())));
+            }
+            answers_by_text.push(answers);
+        }
+        answers_by_text
+    }
+}
+
+impl<S: State> Job<S> for HeadJob<S> {
+    fn plan(&mut self, forest: &mut Forest<S>, token_budget: usize) {
+        self.extractor.plan(forest, token_budget);
+    }
+
+    fn absorb(&mut self, output: &mut Output<S>) -> Result<()> {
+        self.extractor.absorb(output);
+        Ok(())
+    }
+
+    fn is_done(&self) -> bool {
+        self.extractor.is_done()
+    }
+
+    fn demand(&self) -> usize {
+        self.extractor.remaining_tokens()
+    }
+
+    fn peak_bytes(&self) -> usize {
+        self.extractor.peak_bytes()
+    }
+}
