@@ -1,7 +1,5 @@
 #![doc = include_str!("../README.md")]
 
-#[doc(hidden)]
-pub mod decision;
 mod generation;
 pub mod json;
 #[doc(hidden)]
@@ -9,8 +7,6 @@ pub mod spelling;
 pub mod step;
 mod text;
 
-#[doc(hidden)]
-pub use furcate_forest::named_enum;
 pub use furcate_forest::{
     Allocation, AnyModel, AnyState, Cursor, DEFAULT_MAX_REQUEST_TOKENS, DEFAULT_PASS_TOKENS,
     DraftModel, Draw, Error, ErrorDetail, ErrorKind, Forest, GpuUsage, Job, KeepId, Lookup, Model,
@@ -19,13 +15,13 @@ pub use furcate_forest::{
     check_request_tokens, common_length, conformance, erase, pass, random, run, toy,
 };
 #[doc(hidden)]
+pub use furcate_forest::{Opaque, named_enum};
+#[doc(hidden)]
 pub use generation::PartLengths;
 pub use generation::{
     Completion, Decoding, Detail, Finish, Guide, Parts, Piece, Predictions, Speculation, StopRules,
     TokenReads, ToolCall,
 };
-#[doc(hidden)]
-pub use text::marked;
 pub use text::{
     Chat, ChatTemplate, Input, Message, Prompt, TextTemplate, TokenPrefix, Tokenizer,
     check_text_length, decode_text,

@@ -1,9 +1,7 @@
 //! What a model reports about itself: its limits and sizes, and its use of a GPU.
 
-use std::sync::Arc;
-
-use crate::decision::Format;
 use crate::error::{Error, ErrorDetail, Result};
+use crate::opaque::Opaque;
 use crate::token::Token;
 
 /// What a GPU has done for one model, its loading included.
@@ -44,9 +42,10 @@ pub struct ModelInfo {
     pub hidden_size: usize,
     /// About how many weights it has. Zero if that is not known.
     pub weight_count: usize,
-    /// How it was trained to answer questions, if it is a decision model.
+    /// How it was trained to answer questions, if it is a decision model. Only `furcate-decide`
+    /// looks inside.
     #[doc(hidden)]
-    pub decision: Option<Arc<Format>>,
+    pub decision: Option<Opaque>,
 }
 
 impl ModelInfo {

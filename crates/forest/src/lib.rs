@@ -2,8 +2,6 @@
 
 mod any;
 pub mod conformance;
-#[doc(hidden)]
-pub mod decision;
 mod draft;
 mod error;
 mod flatten;
@@ -14,6 +12,7 @@ mod limits;
 mod logits;
 mod model;
 mod named;
+mod opaque;
 mod output;
 pub mod pass;
 pub mod random;
@@ -36,6 +35,8 @@ pub use limits::{
     DEFAULT_MAX_REQUEST_TOKENS, DEFAULT_PASS_TOKENS, check_request_bytes, check_request_tokens,
 };
 pub use model::Model;
+#[doc(hidden)]
+pub use opaque::Opaque;
 pub use output::{KeepId, Output, ReadId};
 pub use read::Read;
 pub use reading::Reading;

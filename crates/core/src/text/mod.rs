@@ -8,7 +8,6 @@ mod encoding;
 mod input;
 mod jinja;
 mod length;
-pub mod marked;
 mod prefix;
 mod prompt;
 mod template;

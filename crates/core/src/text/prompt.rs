@@ -24,6 +24,23 @@ impl Prompt {
         Self(markup.replace(BREAK_START, &format!("{BREAK_START}{BREAK}")))
     }
 
+    /// The string as it is held, with its breaks.
+    #[doc(hidden)]
+    pub fn as_raw(&self) -> &str {
+        &self.0
+    }
+
+    /// A prompt made of pieces of [`as_raw`](Self::as_raw). Users' text must never come in this way.
+    #[doc(hidden)]
+    pub fn from_raw(raw: String) -> Self {
+        Self(raw)
+    }
+
+    /// No user's text has this character in [`as_raw`](Self::as_raw) without a break after it, so
+    /// another crate can start sentinels of its own with it.
+    #[doc(hidden)]
+    pub const ESCAPE: char = BREAK_START;
+
     /// This prompt followed by `more`.
     #[must_use]
     pub fn join(&self, more: &Self) -> Self {

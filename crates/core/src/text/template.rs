@@ -27,7 +27,8 @@ impl TextTemplate {
 
     /// Compiles `source` as transformers compiles a chat template. `special_tokens` are variables
     /// such as `eos_token`, whose values are markup.
-    pub(super) fn with_special_tokens(
+    #[doc(hidden)]
+    pub fn with_special_tokens(
         name: &str,
         source: &Prompt,
         special_tokens: &[(&str, &str)],
@@ -51,7 +52,8 @@ impl TextTemplate {
         })
     }
 
-    pub(super) fn reads(&self, variable: &str) -> bool {
+    #[doc(hidden)]
+    pub fn reads(&self, variable: &str) -> bool {
         let include_attributes = false;
         let Ok(template) = self.environment.get_template(&self.name) else {
             return false;

@@ -202,7 +202,8 @@ impl Tokenizer {
     }
 
     /// `markup` without an end that more text could turn into an added token.
-    pub(super) fn without_partial_added_token<'a>(&self, markup: &'a str) -> &'a str {
+    #[doc(hidden)]
+    pub fn without_partial_added_token<'a>(&self, markup: &'a str) -> &'a str {
         let added_tokens = &self.0.added_tokens;
         let longest = added_tokens.iter().map(String::len).max().unwrap_or(0);
         for start in markup.len().saturating_sub(longest)..markup.len() {
