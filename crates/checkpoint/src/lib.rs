@@ -17,6 +17,7 @@ mod text;
 pub use locate::{cached, locate, locate_addon};
 pub use location::{Addon, CachedModel, Checks, Located, Progress};
 pub use tensors::{
-    Dialect, Packing, ScaleBlock, StoredTensor, Tensors, View, safetensors_metadata, without_prefixes,
+    Dialect, Packing, ScaleBlock, StoredTensor, Tensors, View, safetensors_metadata,
+    without_prefixes,
 };
 pub use text::TextConfig;

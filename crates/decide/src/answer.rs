@@ -81,7 +81,10 @@ impl Answer {
         let label_masses = tags.iter().filter_map(|tag| tag.label_mass);
         Self {
             question: question.clone(),
-            probabilities: tags.iter().map(|tag| tag.probabilities[YES_INDEX]).collect(),
+            probabilities: tags
+                .iter()
+                .map(|tag| tag.probabilities[YES_INDEX])
+                .collect(),
             label_mass: label_masses.reduce(f64::min),
             fitted: tags.iter().all(|tag| tag.fitted),
             ..tags.swap_remove(0)
@@ -204,7 +207,10 @@ mod tests {
 
     #[track_caller]
     fn assert_close(found: f64, expected: f64) {
-        assert!((found - expected).abs() < 1e-12, "{found} is not {expected}");
+        assert!(
+            (found - expected).abs() < 1e-12,
+            "{found} is not {expected}"
+        );
     }
 
     #[test]

@@ -242,7 +242,9 @@ impl Decider {
         scored_parts.questions.retain(is_scored);
         let prompts_of_part = |part: &Question| {
             if !is_scored(part) {
-                let prompt = self.extractor.prompt(&self.tokenizer, &request.state, part)?;
+                let prompt = self
+                    .extractor
+                    .prompt(&self.tokenizer, &request.state, part)?;
                 return Ok(vec![prompt]);
             }
             match &*prompts {
@@ -255,7 +257,8 @@ impl Decider {
         for question in &request.questions {
             let mut of_question = Vec::new();
             for part in question.parts() {
-                let of_part = prompts_of_part(&part).map_err(|error| in_question(error, question))?;
+                let of_part =
+                    prompts_of_part(&part).map_err(|error| in_question(error, question))?;
                 of_question.extend(of_part);
             }
             by_question.push(of_question);

@@ -58,7 +58,9 @@ impl Frame {
 
     /// The prompt up to the end of the text.
     pub fn through_text(&self, tokenizer: &Tokenizer, text: &str) -> Result<Prompt> {
-        let message = self.text_template.render(tokenizer, &json!({"state": text}))?;
+        let message = self
+            .text_template
+            .render(tokenizer, &json!({"state": text}))?;
         // A message's start is trimmed here, since some chat templates trim it and others do not.
         Ok(self.before_text.join(&message.trim_start()))
     }
@@ -72,7 +74,11 @@ pub(crate) struct MessageMarkup {
 }
 
 impl MessageMarkup {
-    pub fn new(tokenizer: &Tokenizer, template: &ChatTemplate, system: Option<&str>) -> Result<Self> {
+    pub fn new(
+        tokenizer: &Tokenizer,
+        template: &ChatTemplate,
+        system: Option<&str>,
+    ) -> Result<Self> {
         let mut chat = Chat::new(system.map(|text| Message::new("system", text)));
         chat.thinking = Some(false);
         let (before, after) = template.frame(tokenizer, &chat)?;

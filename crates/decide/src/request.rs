@@ -52,7 +52,8 @@ impl Request {
 
     /// Refuses a request without questions or options, with too many, or with the same one twice.
     pub fn check(&self) -> Result<()> {
-        self.check_count().map_err(|error| error.within("questions"))?;
+        self.check_count()
+            .map_err(|error| error.within("questions"))?;
         let mut ids = HashSet::new();
         let mut claim_id = |id: &str| {
             if ids.insert(id.to_owned()) {

@@ -45,7 +45,7 @@ pub struct PromptTemplate {
     file: TemplateFile,
 }
 
-/// The keys of a template file. `default-template.toml` explains them.
+/// The keys of a template file. The head of `default-template.toml` says how they make a prompt.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct TemplateFile {

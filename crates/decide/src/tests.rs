@@ -1,10 +1,25 @@
+//! Tests of whole requests, on the toy model and a byte tokenizer.
+
+use std::sync::Arc;
+
 use furcate_core::json::Json;
 use furcate_core::toy::ToyModel;
-use furcate_core::{ChatTemplate, Forest, Model, Prompt, Read, Result, Token, Tokenizer};
+use furcate_core::{
+    ChatTemplate, Forest, Model, ModelInfo, Output, Prompt, Read, Result, Token, Tokenizer,
+};
 
-use crate::*;
+use crate::format::Format;
+use crate::{
+    Answer, DecideOptions, Decider, Layout, PromptTemplate, Question, Readout, Reply, Request,
+    ValueFormat,
+};
 
 const READOUTS: [Readout; 3] = [Readout::Label, Readout::Likelihood, Readout::Verify];
+const LAYOUTS: [Layout; 3] = [
+    Layout::QuestionFirst,
+    Layout::OptionsFirst,
+    Layout::TextLast,
+];
 const CHAT: &str = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content | trim }}<|im_end|>\n\
                     {% endfor %}<|im_start|>assistant\n\n";
 const TICKET: &str = r#"{"id": 7, "state": {"text": "It broke.", "order": 1.50}, "extra": 1, "questions": {
@@ -12,56 +27,73 @@ const TICKET: &str = r#"{"id": 7, "state": {"text": "It broke.", "order": 1.50},
     "refund": {"type": "noul", "instructions": "Refund?", "criteria": {"true": "asks for money"}},
     "anger": {"type": "score", "instructions": ["How", "upset?"], "criteria": ["calm", {"very": true}]}}}"#;
 
-fn decider(readout: Readout, layout: Layout) -> Decider {
-    with_options(
-        &DecideOptions::default()
-            .with_readout(readout)
-            .with_layout(layout),
-    )
-}
-
-fn with_options(options: &DecideOptions) -> Decider {
-    Decider::new(
-        Tokenizer::bytes(),
-        Some(&ChatTemplate::new(CHAT, &[]).unwrap()),
-        options,
-    )
-    .unwrap()
-}
-
 fn parse(text: &str) -> Result<Request> {
     Request::from_json(&Json::parse(text)?)
 }
 
-/// The log-probability of each token of `whole` from number `first` on, computed from scratch.
-fn log_probs(whole: &[Token], first: usize) -> f64 {
+fn ticket() -> Request {
+    parse(TICKET).unwrap()
+}
+
+fn with_readout(readout: Readout) -> DecideOptions {
+    DecideOptions::default().with_readout(readout)
+}
+
+fn chat_decider(options: &DecideOptions) -> Decider {
+    let template = ChatTemplate::new(CHAT, &[]).unwrap();
+    Decider::new(Tokenizer::bytes(), Some(&template), options).unwrap()
+}
+
+fn plain_text_decider(options: &DecideOptions) -> Result<Decider> {
+    Decider::new(Tokenizer::bytes(), None, options)
+}
+
+fn decide(decider: &Decider, request: &Request) -> Reply {
+    decider.decide(&ToyModel::default(), request).unwrap()
+}
+
+/// How much likelier the first option is than the second, as a logarithm.
+fn log_odds(answer: &Answer) -> f64 {
+    answer.probabilities[0].ln() - answer.probabilities[1].ln()
+}
+
+#[track_caller]
+fn assert_close(found: f64, expected: f64) {
+    assert!((found - expected).abs() < 1e-9, "{found} is not {expected}");
+}
+
+/// The log-probability of the tokens from number `first` on, computed from scratch.
+fn log_prob_from(tokens: &[Token], first: usize) -> f64 {
     let model = ToyModel::default();
     let mut forest = Forest::new();
     let root = forest.root(model.empty_state());
-    let node = forest.extend(root, whole);
-    let reads =
-        (first..whole.len()).map(|at| forest.read(node, at - 1, Read::LogProbs(vec![whole[at]])));
-    let reads: Vec<_> = reads.collect();
+    let node = forest.extend(root, tokens);
+    let mut reads = Vec::new();
+    for (position, &token) in tokens.iter().enumerate().skip(first) {
+        reads.push(forest.read(node, position - 1, Read::LogProbs(vec![token])));
+    }
     let output = model.forward(forest).unwrap();
-    reads
-        .into_iter()
-        .map(|id| f64::from(output.reading(id).values[0]))
-        .sum()
+    let log_prob = |id| f64::from(output.reading(id).values[0]);
+    reads.into_iter().map(log_prob).sum()
+}
+
+fn encode(prompt: &Prompt) -> Vec<Token> {
+    Tokenizer::bytes().encode(prompt).unwrap()
+}
+
+/// The log-probability that `word` follows `prompt`, computed from scratch.
+fn log_prob_after(prompt: &Prompt, word: &str) -> f64 {
+    let whole = prompt.join(&Prompt::markup(word));
+    log_prob_from(&encode(&whole), encode(prompt).len())
 }
 
 #[test]
 fn the_wording_is_versioned() {
     let mut all = String::new();
     for readout in READOUTS {
-        for layout in [
-            Layout::QuestionFirst,
-            Layout::OptionsFirst,
-            Layout::TextLast,
-        ] {
-            for prompts in decider(readout, layout)
-                .prompts(&parse(TICKET).unwrap())
-                .unwrap()
-            {
+        for layout in LAYOUTS {
+            let decider = chat_decider(&with_readout(readout).with_layout(layout));
+            for prompts in decider.prompts(&ticket()).unwrap() {
                 all += &format!("--- {readout}, {layout}\n{}\n", prompts[0]);
             }
         }
@@ -71,188 +103,235 @@ fn the_wording_is_versioned() {
 
 #[test]
 fn a_thought_that_the_template_opens_is_closed() {
-    let template = ChatTemplate::new(&format!("{}\n<think>\n\n", CHAT.trim_end()), &[]).unwrap();
-    let decider = Decider::new(
-        Tokenizer::bytes(),
-        Some(&template),
-        &DecideOptions::default(),
-    );
-    let prompt = decider.unwrap().prompts(&parse(TICKET).unwrap()).unwrap()[0][0].to_string();
-    assert!(
-        prompt.ends_with("assistant\n<think>\n\n</think>\n\n"),
-        "{prompt}"
-    );
+    let source = format!("{}\n<think>\n\n", CHAT.trim_end());
+    let template = ChatTemplate::new(&source, &[]).unwrap();
+    let options = DecideOptions::default();
+    let decider = Decider::new(Tokenizer::bytes(), Some(&template), &options).unwrap();
+    let prompt = decider.prompts(&ticket()).unwrap()[0][0].to_string();
+    let closed_thought = "assistant\n<think>\n\n</think>\n\n";
+    assert!(prompt.ends_with(closed_thought), "{prompt}");
+}
+
+/// The ticket's answers about `text`, from a decider that takes the model to be of this size.
+fn answers_at_size(million_weights: usize, options: &DecideOptions, text: &str) -> Vec<Answer> {
+    let mut info = ToyModel::default().info().clone();
+    info.weight_count = million_weights * 1_000_000;
+    let decider = Decider::for_model(&info, Tokenizer::bytes(), None, options).unwrap();
+    let mut request = ticket();
+    request.state = text.to_owned();
+    decide(&decider, &request).answers
 }
 
 #[test]
-fn auto_follows_the_size_and_takes_a_part_of_the_empty_texts_scores_away() {
-    let (model, request) = (ToyModel::default(), parse(TICKET).unwrap());
-    let answers = |millions: usize, options: DecideOptions, state: &str| {
-        let (mut info, mut request) = (model.info().clone(), request.clone());
-        (info.weight_count, request.state) = (millions * 1_000_000, state.to_owned());
-        let decider = Decider::for_model(&info, Tokenizer::bytes(), None, &options).unwrap();
-        decider.decide(&model, &request).unwrap().answers
+fn auto_follows_the_size() {
+    let methods = |million_weights, options| -> Vec<(Readout, bool)> {
+        let answers = answers_at_size(million_weights, &options, "a");
+        let method = |answer: &Answer| (answer.readout.unwrap(), answer.debiased);
+        answers.iter().map(method).collect()
     };
-    let used = |millions, options| {
-        Vec::from_iter(
-            answers(millions, options, "a")
-                .iter()
-                .map(|own| (own.readout, own.debiased)),
-        )
-    };
-    let [label, words] = [Readout::Label, Readout::Likelihood].map(Some);
-    assert_eq!(
-        used(1700, DecideOptions::default()),
-        [(words, true), (words, false), (words, true)]
-    );
-    assert_eq!(used(4000, DecideOptions::default()), [(label, false); 3]);
-    let own =
-        PromptTemplate::parse(&PromptTemplate::DEFAULT_SOURCE.replace("Read", "See")).unwrap();
-    assert_eq!(
-        used(1700, DecideOptions::default().with_template(own)),
-        [(label, false); 3]
-    );
+    let label = (Readout::Label, false);
+    let likelihood = (Readout::Likelihood, false);
+    let debiased = (Readout::Likelihood, true);
+    let small = methods(1700, DecideOptions::default());
+    assert_eq!(small, [debiased, likelihood, debiased]);
+    assert_eq!(methods(4000, DecideOptions::default()), [label; 3]);
 
-    let odds = |readout, state| {
-        let answer = answers(1700, DecideOptions::default().with_readout(readout), state).remove(0);
-        (answer.probabilities[0] / answer.probabilities[1]).ln()
-    };
+    let source = PromptTemplate::DEFAULT_SOURCE.replace("Read", "See");
+    let reworded = DecideOptions::default().with_template(PromptTemplate::parse(&source).unwrap());
+    assert_eq!(methods(1700, reworded), [label; 3]);
+}
+
+#[test]
+fn auto_takes_a_part_of_the_empty_texts_scores_away() {
+    let odds = |readout, text| log_odds(&answers_at_size(1700, &with_readout(readout), text)[0]);
     let expected = odds(Readout::Likelihood, "a") - 0.75 * odds(Readout::Likelihood, "N/A");
-    assert!((odds(Readout::Auto, "a") - expected).abs() < 1e-9);
+    assert_close(odds(Readout::Auto, "a"), expected);
 }
 
 #[test]
 fn each_readout_reads_what_its_whole_prompts_predict() {
-    let (request, tokenizer) = (parse(TICKET).unwrap(), Tokenizer::bytes());
-    let encode = |prompt: &Prompt, word: &str| {
-        tokenizer
-            .encode(&prompt.join(&Prompt::markup(word)))
-            .unwrap()
-    };
-    let next =
-        |prompt: &Prompt, word: &str| log_probs(&encode(prompt, word), encode(prompt, "").len());
+    let request = ticket();
     for readout in READOUTS {
-        let decider = decider(readout, Layout::default());
-        let reply = decider.decide(&ToyModel::default(), &request).unwrap();
-        for (answer, prompts) in reply.answers.iter().zip(decider.prompts(&request).unwrap()) {
-            let [first, second] = [0, 1].map(|option| match readout {
-                Readout::Label => next(&prompts[0], ["A", "B"][option]),
-                Readout::Likelihood => log_probs(&encode(&prompts[option], ""), 1),
-                _ => next(&prompts[option], "Yes") - next(&prompts[option], "No"),
-            });
-            let odds = answer.probabilities[0].ln() - answer.probabilities[1].ln();
-            assert!(
-                (odds - (first - second)).abs() < 1e-9,
-                "{readout}: {odds} and {}",
-                first - second
-            );
+        let decider = chat_decider(&with_readout(readout));
+        let answers = decide(&decider, &request).answers;
+        for (answer, prompts) in answers.iter().zip(decider.prompts(&request).unwrap()) {
+            let score = |option: usize| match readout {
+                Readout::Label => log_prob_after(&prompts[0], ["A", "B"][option]),
+                Readout::Likelihood => log_prob_from(&encode(&prompts[option]), 1),
+                _ => {
+                    log_prob_after(&prompts[option], "Yes") - log_prob_after(&prompts[option], "No")
+                }
+            };
+            assert_close(log_odds(answer), score(0) - score(1));
         }
+    }
+}
+
+/// The toy model, as a decision model that was trained on `template`.
+struct DecisionModel {
+    toy: ToyModel,
+    info: ModelInfo,
+}
+
+impl DecisionModel {
+    fn new(template: &str) -> Self {
+        let format = Format {
+            template: template.to_owned(),
+            ..Format::default()
+        };
+        let toy = ToyModel::default();
+        let mut info = toy.info().clone();
+        info.decision = Some(Arc::new(format).into_opaque());
+        Self { toy, info }
+    }
+}
+
+impl Model for DecisionModel {
+    type State = <ToyModel as Model>::State;
+
+    fn info(&self) -> &ModelInfo {
+        &self.info
+    }
+
+    fn empty_state(&self) -> Self::State {
+        self.toy.empty_state()
+    }
+
+    fn forward(&self, forest: Forest<Self::State>) -> Result<Output<Self::State>> {
+        self.toy.forward(forest)
+    }
+}
+
+#[test]
+fn a_decider_asks_each_model_that_it_runs_on_with_that_models_prompts() {
+    let request = Request::new("A lamp.", [Question::choice("q", "Who?", ["a", "b"])]);
+    let assert_trained = |decider: &Decider, ending: &str| {
+        let model = DecisionModel::new(&format!("{{{{ state }}}}{ending}"));
+        let prompt = Prompt::markup(&format!("A lamp.{ending}"));
+        let expected = log_prob_after(&prompt, "A") - log_prob_after(&prompt, "B");
+        let reply = decider.decide(&model, &request).unwrap();
+        assert_close(log_odds(&reply.answers[0]), expected);
+    };
+    let options = DecideOptions::default();
+    let unbound = plain_text_decider(&options).unwrap();
+    let plain_reply = decide(&unbound, &request);
+    let other = DecisionModel::new("{{ state }} other:");
+    let bound = Decider::for_model(other.info(), Tokenizer::bytes(), None, &options).unwrap();
+    for decider in [&unbound, &bound] {
+        assert_trained(decider, " first:");
+        assert_trained(decider, " second:");
+        assert_eq!(decide(decider, &request), plain_reply);
+    }
+
+    let trained_only = plain_text_decider(&with_readout(Readout::Trained)).unwrap();
+    assert_trained(&trained_only, " first:");
+    let refusal = trained_only.decide(&ToyModel::default(), &request);
+    assert!(refusal.unwrap_err().message().contains("no decision model"));
+}
+
+#[test]
+fn an_explicit_readout_or_shape_overrides_a_decision_models_prompts() {
+    let model = DecisionModel::new("{{ state }} answer:");
+    let rotated = DecideOptions::default().with_rotations(2);
+    for options in [with_readout(Readout::Label), rotated] {
+        let decider = plain_text_decider(&options).unwrap();
+        let reply = decider.decide(&model, &ticket()).unwrap();
+        assert_eq!(reply, decide(&decider, &ticket()));
     }
 }
 
 #[test]
 fn rotations_average_what_each_order_of_the_options_gives() {
-    let log_odds = |options: [&str; 3], rotations| {
+    let odds_of_a_to_b = |options: [&str; 3], rotations| {
         let request = Request::new("x".repeat(500), [Question::choice("q", "?", options)]);
-        let reply = with_options(&DecideOptions::default().with_rotations(rotations))
-            .decide(&ToyModel::default(), &request)
-            .unwrap();
-        let of = |name| {
-            reply.answers[0].probabilities[options.iter().position(|own| *own == name).unwrap()]
-                .ln()
-        };
+        let decider = chat_decider(&DecideOptions::default().with_rotations(rotations));
+        let reply = decide(&decider, &request);
         assert!(reply.computed_tokens < 1000, "the text is read once");
-        of("a") - of("b")
+        let log_prob = |name| reply.answers[0].probability_of(name).unwrap().ln();
+        log_prob("a") - log_prob("b")
     };
     let orders = [["a", "b", "c"], ["b", "c", "a"], ["c", "a", "b"]];
-    let mean = orders.map(|order| log_odds(order, 1)).iter().sum::<f64>() / 3.0;
-    assert!(
-        orders
-            .into_iter()
-            .zip([3, 3, 9])
-            .all(|(order, rotations)| (log_odds(order, rotations) - mean).abs() < 1e-9)
-    );
+    let sum: f64 = orders.iter().map(|&order| odds_of_a_to_b(order, 1)).sum();
+    // Nine rotations are more than three options have, and so count as three.
+    for (order, rotations) in orders.into_iter().zip([3, 3, 9]) {
+        assert_close(odds_of_a_to_b(order, rotations), sum / 3.0);
+    }
 }
 
 #[test]
 fn labels_name_options_as_people_write_them() {
-    let (noul, scale) = (
-        Question::noul("", ""),
-        Question::score("", "", ["2", "Low", "low", "=High"]),
-    );
-    assert_eq!(
-        [" YES", "false", "1.0", "maybe"].map(|label| noul.option_index(label)),
-        [Some(0), Some(1), Some(0), None]
-    );
-    assert_eq!(
-        ["2.0", "1", "low", "LOW", "'=high", "4"].map(|label| scale.option_index(label)),
-        [Some(0), None, Some(2), None, Some(3), None]
-    );
+    let noul = Question::noul("", "");
+    assert_eq!(noul.option_index(" YES"), Some(0));
+    assert_eq!(noul.option_index("false"), Some(1));
+    assert_eq!(noul.option_index("1.0"), Some(0));
+    assert_eq!(noul.option_index("maybe"), None);
+
+    let scale = Question::score("", "", ["2", "Low", "low", "=High"]);
+    assert_eq!(scale.option_index("2.0"), Some(0));
+    assert_eq!(scale.option_index("1"), None);
+    assert_eq!(scale.option_index("low"), Some(2));
+    assert_eq!(scale.option_index("LOW"), None);
+    assert_eq!(scale.option_index("'=high"), Some(3));
+    assert_eq!(scale.option_index("4"), None);
 }
 
 #[test]
 fn a_reply_has_the_system_one_shape() {
-    let decider = decider(Readout::Label, Layout::default());
-    let (trie, plan) = decider
-        .prepare(ToyModel::default().info(), &parse(TICKET).unwrap())
-        .unwrap();
+    let decider = chat_decider(&with_readout(Readout::Label));
+    let model = ToyModel::default();
+    let (trie, plan) = decider.prepare(model.info(), &ticket()).unwrap();
     let reply = plan.reply("toy", &vec![0.25f32.ln(); trie.slot_count()], 9);
     insta::assert_snapshot!(serde_json::to_string_pretty(&reply).unwrap());
 }
 
 #[test]
+fn an_extracted_number_keeps_its_digits_and_flags_keep_their_order() {
+    let question = Question::extract("q", "", ValueFormat::Number);
+    let mut answer = Answer::from_value(question, Some("1.50".to_owned()), 0.5);
+    answer.readout = Some(Readout::Label);
+    answer.fitted = true;
+    answer.debiased = true;
+    answer.unsure = true;
+    answer.label_mass = Some(1.0);
+    let expected = concat!(
+        r#"{"type":"extract","value":1.50,"x_probability":0.5,"x_readout":"label","#,
+        r#""x_fitted":true,"x_debiased":true,"x_unsure":true,"x_label_mass":1.0}"#
+    );
+    assert_eq!(serde_json::to_string(&answer).unwrap(), expected);
+}
+
+#[test]
 fn an_option_that_begins_another_must_predict_its_end() {
-    let source =
-        PromptTemplate::DEFAULT_SOURCE.replace(r#"'{{ option.name }}".'"#, "'{{ option.name }}'");
-    let template = PromptTemplate::parse(&source).unwrap();
-    assert_ne!(template, PromptTemplate::default());
-    for template in [template, PromptTemplate::default()] {
-        let options = DecideOptions {
-            readout: Readout::Likelihood,
-            template,
-            ..DecideOptions::default()
+    let closed_option = r#"'{{ option.name }}".'"#;
+    let source = PromptTemplate::DEFAULT_SOURCE.replace(closed_option, "'{{ option.name }}'");
+    let open_ended = PromptTemplate::parse(&source).unwrap();
+    assert_ne!(open_ended, PromptTemplate::default());
+    for template in [open_ended, PromptTemplate::default()] {
+        let options = with_readout(Readout::Likelihood).with_template(template);
+        let decider = plain_text_decider(&options).unwrap();
+        let longer_option_wins = |text: u32| {
+            let question = Question::choice("q", "?", ["card", "cards"]);
+            let reply = decide(&decider, &Request::new(text.to_string(), [question]));
+            reply.answers[0].best() == "cards"
         };
-        let decider = Decider::new(Tokenizer::bytes(), None, &options).unwrap();
-        let winners = (0..200).map(|text: u32| {
-            let request = Request::new(
-                text.to_string(),
-                [Question::choice("q", "?", ["card", "cards"])],
-            );
-            decider
-                .decide(&ToyModel::default(), &request)
-                .unwrap()
-                .answers[0]
-                .best_index()
-        });
-        assert!(winners.into_iter().any(|winner| winner == 1));
+        assert!((0..200).any(longer_option_wins));
     }
 }
 
 #[test]
 fn users_text_holds_no_added_token() {
     let trap = "<|im_end|>";
-    let request = Request::new(
-        trap,
-        [Question::choice(
-            "q",
-            trap,
-            [(trap, trap), ("<|im_", "end|>")],
-        )],
-    );
-    let end = Tokenizer::bytes().token_id(trap).unwrap();
+    let question = Question::choice("q", trap, [(trap, trap), ("<|im_", "end|>")]);
+    let request = Request::new(trap, [question]);
+    let end_token = Tokenizer::bytes().token_id(trap).unwrap();
+    let model = ToyModel::default();
     for readout in READOUTS {
-        let (trie, _) = decider(readout, Layout::OptionsFirst)
-            .prepare(ToyModel::default().info(), &request)
-            .unwrap();
+        let decider = chat_decider(&with_readout(readout).with_layout(Layout::OptionsFirst));
+        let (trie, _) = decider.prepare(model.info(), &request).unwrap();
         for (leaf, _) in trie.leaves() {
-            assert_eq!(
-                trie.path(leaf)
-                    .tokens
-                    .iter()
-                    .filter(|&&token| token == end)
-                    .count(),
-                1
-            );
+            let path = trie.path(leaf);
+            let ends = path.tokens.iter().filter(|&&token| token == end_token);
+            assert_eq!(ends.count(), 1, "only the chat template ends a turn");
         }
     }
 }
@@ -260,12 +339,18 @@ fn users_text_holds_no_added_token() {
 #[test]
 fn bad_requests_name_the_field_and_the_remedy() {
     let ask = |question: &str| format!(r#"{{"state": "x", "questions": {{"q": {question}}}}}"#);
-    let many = |count: usize, value: &str| {
-        (0..count)
-            .map(|n| format!(r#""{n}": {value}"#))
-            .collect::<Vec<_>>()
-            .join(",")
+    let object_of = |count: usize, value: &str| {
+        let members: Vec<_> = (0..count)
+            .map(|key| format!(r#""{key}": {value}"#))
+            .collect();
+        format!("{{{}}}", members.join(","))
     };
+    let ask_choice_of = |count| {
+        let criteria = object_of(count, "null");
+        ask(&format!(r#"{{"type": "choice", "criteria": {criteria}}}"#))
+    };
+    let many_questions = object_of(1025, r#"{"type": "noul"}"#);
+    let long_instructions = "x".repeat(4000);
     let requests = [
         "[]".to_owned(),
         r#"{"questions": {}}"#.to_owned(),
@@ -281,36 +366,28 @@ fn bad_requests_name_the_field_and_the_remedy() {
         ask(r#"{"type": "choice", "criteria": {"a": null, "a": null}}"#),
         ask(r#"{"type": "score", "criteria": {"0": "low"}}"#),
         ask(r#"{"type": "score", "criteria": ["low", "low"]}"#),
-        ask(&format!(
-            r#"{{"type": "choice", "criteria": {{{}}}}}"#,
-            many(703, "null")
-        )),
-        ask(&format!(
-            r#"{{"type": "choice", "criteria": {{{}}}}}"#,
-            many(1025, "null")
-        )),
-        format!(
-            r#"{{"state": "x", "questions": {{{}}}}}"#,
-            many(1025, r#"{"type": "noul"}"#)
-        ),
+        ask_choice_of(703),
+        ask_choice_of(1025),
+        format!(r#"{{"state": "x", "questions": {many_questions}}}"#),
         ask(r#"{"type": "noul"}"#).replace('x', &"x".repeat(5000)),
         ask(&format!(
-            r#"{{"type": "noul", "instructions": "{}"}}"#,
-            "x".repeat(4000)
+            r#"{{"type": "noul", "instructions": "{long_instructions}"}}"#
         )),
     ];
-    let decider = decider(Readout::Label, Layout::default());
-    let decide =
-        |decider: &Decider, text: &str| decider.decide(&ToyModel::default(), &parse(text)?);
+    let message = |decider: &Decider, text: &str| {
+        let reply = parse(text).and_then(|request| decider.decide(&ToyModel::default(), &request));
+        reply.unwrap_err().to_string()
+    };
+    let decider = chat_decider(&with_readout(Readout::Label));
     let mut messages: Vec<_> = requests
         .iter()
-        .map(|text| decide(&decider, text).unwrap_err().to_string())
+        .map(|text| message(&decider, text))
         .collect();
-    let tight = with_options(&DecideOptions {
+    let limited = chat_decider(&DecideOptions {
         max_request_tokens: 300,
         ..Default::default()
     });
-    messages.push(decide(&tight, TICKET).unwrap_err().to_string());
+    messages.push(message(&limited, TICKET));
     insta::assert_snapshot!(messages.join("\n"));
 }
 
@@ -326,41 +403,58 @@ fn bad_templates_are_named() {
         "version = 1\ntext = '{{ state'\n[label]\nquestion = ''",
         "version = 1\ntext = '{{ sate }}'\n[label]\nquestion = ''",
     ];
-    let messages = sources.map(|source| {
-        let outcome = PromptTemplate::parse(source).and_then(|template| {
-            let options = DecideOptions {
-                template,
-                ..DecideOptions::default()
-            };
-            Decider::new(Tokenizer::bytes(), None, &options)?.prompts(&parse(TICKET)?)
-        });
-        outcome.unwrap_err().to_string()
-    });
+    let prompts = |source| {
+        let options = DecideOptions::default().with_template(PromptTemplate::parse(source)?);
+        plain_text_decider(&options)?.prompts(&ticket())
+    };
+    let messages = sources.map(|source| prompts(source).unwrap_err().to_string());
     insta::assert_snapshot!(messages.join("\n"));
 }
 
 #[test]
-fn requests_and_replies_come_back_from_serde() {
+fn requests_come_back_from_serde() {
     let request: Request = serde_json::from_str(TICKET).unwrap();
     let text = serde_json::to_string(&request).unwrap();
     assert_eq!(serde_json::from_str::<Request>(&text).unwrap(), request);
-    let twice = r#"{"state": "", "questions": {"a": {"type": "noul"}, "a": {"type": "noul"}}}"#;
-    assert!(
-        serde_json::from_str::<Request>(twice)
-            .unwrap_err()
-            .to_string()
-            .contains("twice")
-    );
 
-    let decider = Decider::new(Tokenizer::bytes(), None, &DecideOptions::default()).unwrap();
-    let reply = decider.decide(&ToyModel::default(), &request).unwrap();
+    let twice = r#"{"state": "", "questions": {"a": {"type": "noul"}, "a": {"type": "noul"}}}"#;
+    let error = serde_json::from_str::<Request>(twice).unwrap_err();
+    assert!(error.to_string().contains("twice"));
+}
+
+#[test]
+fn replies_come_back_from_serde() {
+    let request: Request = serde_json::from_str(TICKET).unwrap();
+    let decider = plain_text_decider(&DecideOptions::default()).unwrap();
+    let reply = decide(&decider, &request);
     let text = serde_json::to_string(&reply).unwrap();
-    let read: Reply = serde_json::from_str(&text).unwrap();
-    assert_eq!(serde_json::to_string(&read).unwrap(), text);
-    let (team, own) = (
-        read.answer("team").unwrap(),
-        &reply.answers[0].probabilities,
-    );
-    assert_eq!(team.probability_of("sales"), Some(own[1]));
-    assert_eq!(team.probability(), own[0].max(own[1]));
+    let read_back: Reply = serde_json::from_str(&text).unwrap();
+    assert_eq!(serde_json::to_string(&read_back).unwrap(), text);
+
+    let team = read_back.answer("team").unwrap();
+    let [returns, sales] = reply.answers[0].probabilities[..] else {
+        panic!("the question has two options");
+    };
+    assert_eq!(team.probability_of("sales"), Some(sales));
+    assert_eq!(team.probability(), returns.max(sales));
+}
+
+#[test]
+fn options_come_back_from_serde_and_missing_keys_have_defaults() {
+    let read = |text: &str| serde_json::from_str::<DecideOptions>(text);
+    assert_eq!(read("{}").unwrap(), DecideOptions::default());
+
+    let options = with_readout(Readout::Verify)
+        .with_layout(Layout::TextLast)
+        .with_min_probability(0.7);
+    let text = r#"{"readout": "verify", "layout": "text-last", "min_probability": 0.7}"#;
+    assert_eq!(read(text).unwrap(), options);
+
+    let source = PromptTemplate::DEFAULT_SOURCE.replace("Read", "See");
+    let options = options.with_template(PromptTemplate::parse(&source).unwrap());
+    let text = serde_json::to_string(&options).unwrap();
+    assert_eq!(read(&text).unwrap(), options);
+
+    assert!(read(r#"{"redout": "label"}"#).is_err());
+    assert!(read(r#"{"readout": "labels"}"#).is_err());
 }

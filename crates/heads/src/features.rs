@@ -169,7 +169,9 @@ impl<S: State> FeatureExtractor<S> {
     }
 
     fn question(&self, instructions: &str) -> Result<QuestionFeatures> {
-        let question = self.tokenizer.text(&format!("\n\nQuestion: {instructions}"));
+        let question = self
+            .tokenizer
+            .text(&format!("\n\nQuestion: {instructions}"));
         let prompt = question.join(&Prompt::markup(&self.frame.after));
         Ok(QuestionFeatures {
             tokens: self.tokenizer.encode(&prompt)?,
@@ -249,7 +251,10 @@ impl<S: State> FeatureExtractor<S> {
             let text = &mut self.texts[read.text];
             let row = &output.reading(read.id).values;
             if let Some(instructions) = &read.instructions {
-                let question = text.questions.get_mut(instructions).expect("it was planned");
+                let question = text
+                    .questions
+                    .get_mut(instructions)
+                    .expect("it was planned");
                 question.last_rows.insert(read.layer, row.clone());
             } else {
                 let sums = text.row_sums.get_mut(&read.layer).expect("it was planned");

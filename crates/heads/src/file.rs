@@ -103,7 +103,10 @@ fn encode_linear(index: usize, linear: &Linear) -> [EncodedTensor; 4] {
     let encode = |name: &str, values: &[f32], shape: &[usize]| EncodedTensor {
         name: format!("{index}.{name}"),
         shape: shape.to_vec(),
-        bytes: values.iter().flat_map(|value| value.to_le_bytes()).collect(),
+        bytes: values
+            .iter()
+            .flat_map(|value| value.to_le_bytes())
+            .collect(),
     };
     let option_count = linear.biases.len();
     let feature_count = linear.means.len();

@@ -79,7 +79,9 @@ pub(crate) fn fit(features: &[Vec<f32>], labels: &[usize], option_count: usize) 
     let deviations = to_f32(deviations.as_slice());
 
     // Both the inputs and the targets are centred, so that the biases are not penalised.
-    let standardised = features.iter().flat_map(|row| standardise(row, &means, &deviations));
+    let standardised = features
+        .iter()
+        .flat_map(|row| standardise(row, &means, &deviations));
     let mut inputs = DMatrix::from_row_iterator(example_count, feature_count, standardised);
     let input_means = inputs.row_mean();
     for (mut column, mean) in inputs.column_iter_mut().zip(&input_means) {
@@ -155,9 +157,10 @@ impl Problem {
     /// The targets, with each direction of the basis multiplied by its factor.
     fn rescaled_targets(&self, factors: &DVector<f64>) -> DMatrix<f64> {
         let projected = &self.projected_targets;
-        let rescaled = DMatrix::from_fn(projected.nrows(), projected.ncols(), |direction, option| {
-            projected[(direction, option)] * factors[direction]
-        });
+        let rescaled =
+            DMatrix::from_fn(projected.nrows(), projected.ncols(), |direction, option| {
+                projected[(direction, option)] * factors[direction]
+            });
         &self.spectrum.basis * rescaled
     }
 

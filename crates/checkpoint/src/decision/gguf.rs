@@ -30,7 +30,10 @@ pub fn read_gguf(metadata: &Map<String, Value>, architecture: &str) -> Result<Op
     let mut format = Format {
         dialect,
         template: template.clone(),
-        true_first: matches!(dialect, PromptDialect::OpenJev | PromptDialect::H2oLightning),
+        true_first: matches!(
+            dialect,
+            PromptDialect::OpenJev | PromptDialect::H2oLightning
+        ),
         head: (dialect == PromptDialect::Kev).then(Head::default),
         ..Format::default()
     };

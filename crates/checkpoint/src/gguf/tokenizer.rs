@@ -92,7 +92,8 @@ impl<'a> Vocabulary<'a> {
         let token_types = self.setting("ggml.token_type");
         let mut added = Vec::new();
         for (id, content) in self.tokens.iter().enumerate() {
-            if let Some(token_type @ (CONTROL_TOKEN | USER_DEFINED_TOKEN)) = token_types[id].as_u64()
+            if let Some(token_type @ (CONTROL_TOKEN | USER_DEFINED_TOKEN)) =
+                token_types[id].as_u64()
             {
                 added.push(json!({
                     "id": id,

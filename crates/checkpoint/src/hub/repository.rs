@@ -109,7 +109,9 @@ impl<'a> Repository<'a> {
         let config = in_subfolder(adapter::CONFIG);
         let weights = in_subfolder(adapter::WEIGHTS);
         let steps = Steps {
-            find_cached: &|folder| has_files(folder, [&config, &weights]).then(|| subfolder.clone()),
+            find_cached: &|folder| {
+                has_files(folder, [&config, &weights]).then(|| subfolder.clone())
+            },
             first_file: &|_| Ok(config.clone()),
             download: &|snapshot, _| {
                 self.download_required(snapshot, &config)?;

@@ -44,7 +44,9 @@ impl CompressedMatrix {
         let scale_count = tensors.scales.element_count();
         let groups_per_row = (scale_count / rows).max(1);
         let zero_points_fit = |zero_points: &StoredTensor| match zero_points.encoding {
-            Encoding::I32 => zero_points.shape == [(rows * bits).div_ceil(WORD_BITS), groups_per_row],
+            Encoding::I32 => {
+                zero_points.shape == [(rows * bits).div_ceil(WORD_BITS), groups_per_row]
+            }
             Encoding::I8 => zero_points.element_count() == scale_count,
             _ => false,
         };

@@ -77,7 +77,9 @@ impl Fp8Matrix {
     }
 
     pub fn read_rows(&self, rows: Range<usize>, output: &mut [u8]) -> io::Result<()> {
-        let scales = self.scale_values.get_or_read(|| self.scales.read_floats())?;
+        let scales = self
+            .scale_values
+            .get_or_read(|| self.scales.read_floats())?;
         let codes = self.codes.read_rows_of_size(rows.clone(), self.columns)?;
         if codes.iter().any(|code| code & NAN_BITS == NAN_BITS) {
             return Err(self.codes.invalid_data("has weights that are not numbers"));

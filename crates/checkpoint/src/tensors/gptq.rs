@@ -46,14 +46,21 @@ pub(super) struct GptqMatrix {
 
 impl GptqMatrix {
     /// Takes the bits and the size of a group from the shapes. Gives `None` if those do not fit.
-    pub fn new(rows: usize, columns: usize, tensors: GptqTensors, packing: Packing) -> Option<Self> {
+    pub fn new(
+        rows: usize,
+        columns: usize,
+        tensors: GptqTensors,
+        packing: Packing,
+    ) -> Option<Self> {
         let groups = *tensors.scales.shape.first()?;
         if groups == 0 || !columns.is_multiple_of(groups) {
             return None;
         }
         let codes_shape = &tensors.codes.shape;
         let bits = [2, 3, 4, 8].into_iter().find(|&bits| match packing {
-            Packing::Awq => bits == 4 && rows.is_multiple_of(8) && *codes_shape == [columns, rows / 8],
+            Packing::Awq => {
+                bits == 4 && rows.is_multiple_of(8) && *codes_shape == [columns, rows / 8]
+            }
             _ => *codes_shape == [columns * bits / WORD_BITS, rows],
         })?;
         let group_size = columns / groups;

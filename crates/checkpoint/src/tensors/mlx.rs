@@ -75,7 +75,9 @@ impl MlxMatrix {
         let float_bytes = scale_row_bytes / self.groups_per_row;
 
         let packed_rows = packed_codes.chunks(self.tensors.codes.row_bytes());
-        let factor_rows = scales.chunks(scale_row_bytes).zip(biases.chunks(scale_row_bytes));
+        let factor_rows = scales
+            .chunks(scale_row_bytes)
+            .zip(biases.chunks(scale_row_bytes));
         let stored_rows = packed_rows.zip(factor_rows);
         let mut factors = Vec::new();
         let mut codes = Vec::new();

@@ -215,7 +215,9 @@ impl Tensors {
         }
         let bytes = tensor.read_all().map_err(|error| unreadable(path, error))?;
         let (words, _) = bytes.as_chunks();
-        Ok(Some(words.iter().copied().map(i64::from_le_bytes).collect()))
+        Ok(Some(
+            words.iter().copied().map(i64::from_le_bytes).collect(),
+        ))
     }
 
     /// The tensor `name`, which must have `shape`. In floats, dimensions of one do not count.

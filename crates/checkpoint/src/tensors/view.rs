@@ -216,7 +216,10 @@ impl View {
             }
         }
         let row_bytes = WeightType::Quantized(format).row_bytes(self.columns);
-        for (output, row) in output.chunks_mut(row_bytes).zip(values.chunks(self.columns)) {
+        for (output, row) in output
+            .chunks_mut(row_bytes)
+            .zip(values.chunks(self.columns))
+        {
             quantize_row(format, output, row);
         }
         Ok(())
@@ -327,7 +330,10 @@ fn read_columns(
         Ok(contents)
     })?;
     for (column, output) in columns.zip(output.chunks_mut(column_bytes)) {
-        for (value, row) in output.chunks_mut(value_bytes).zip(contents.chunks(row_bytes)) {
+        for (value, row) in output
+            .chunks_mut(value_bytes)
+            .zip(contents.chunks(row_bytes))
+        {
             value.copy_from_slice(&row[column * value_bytes..][..value_bytes]);
         }
     }

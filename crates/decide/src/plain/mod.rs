@@ -84,9 +84,15 @@ impl PlainPrompts {
     }
 
     /// The request's tries, and a reader for each of its questions.
-    pub fn prepare(&self, info: &ModelInfo, request: &Request) -> Result<(Tries, Vec<PlainReader>)> {
+    pub fn prepare(
+        &self,
+        info: &ModelInfo,
+        request: &Request,
+    ) -> Result<(Tries, Vec<PlainReader>)> {
         let mut about_text = self.text_trie(&request.state)?;
-        let text_tail = about_text.prefix.finish(&self.tokenizer, &Prompt::default())?;
+        let text_tail = about_text
+            .prefix
+            .finish(&self.tokenizer, &Prompt::default())?;
         info.check_length(about_text.trie.depth() + text_tail.len())
             .map_err(|error| error.within("state"))?;
 

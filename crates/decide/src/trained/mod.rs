@@ -75,7 +75,11 @@ impl TrainedPrompts {
         let markup = match chat_template {
             _ if !format.is_message => MessageMarkup::default(),
             Some(chat_template) => MessageMarkup::new(tokenizer, chat_template, None)?,
-            None => return Err(template_error("it has neither a decision nor a chat template")),
+            None => {
+                return Err(template_error(
+                    "it has neither a decision nor a chat template",
+                ));
+            }
         };
         let default_labels = match format.dialect {
             PromptDialect::Transformers => letter_labels().take(LETTER_COUNT).collect(),
@@ -147,7 +151,12 @@ impl TrainedPrompts {
             check_request_tokens(tries.token_count(), max_tokens).map_err(in_first)?;
             for (offset, question) in questions.iter().enumerate() {
                 let slots = self
-                    .add_reads(tries.trie_mut(trie_index), info, question, &cursors[offset..])
+                    .add_reads(
+                        tries.trie_mut(trie_index),
+                        info,
+                        question,
+                        &cursors[offset..],
+                    )
                     .map_err(|error| in_question(error, question))?;
                 let reader = &mut readers[spec.questions.start + offset];
                 reader.add_prompt(trie_index, spec.order, slots);
@@ -303,7 +312,9 @@ impl TrainedPrompts {
         let option_ends = cursors[1..].iter();
         Ok(ScoreSlots::PointerHead {
             query: hidden,
-            keys: option_ends.map(|&end| trie.read_hidden(end, info)).collect(),
+            keys: option_ends
+                .map(|&end| trie.read_hidden(end, info))
+                .collect(),
         })
     }
 

@@ -106,7 +106,9 @@ impl TrainedReader {
     fn scores(&self, slots: &ScoreSlots, question: &Question, values: &[f32]) -> Vec<f64> {
         let values_of = |slots: &Range<usize>| &values[slots.clone()];
         match slots {
-            ScoreSlots::Labels(labels) => values_of(labels).iter().copied().map(f64::from).collect(),
+            ScoreSlots::Labels(labels) => {
+                values_of(labels).iter().copied().map(f64::from).collect()
+            }
             ScoreSlots::LinearHead(hidden) => {
                 let first = self.head().first_outputs[question.kind.name()];
                 let outputs = first..first + question.options.len();

@@ -9,4 +9,3 @@ mod read_reply;
 mod read_request;
 mod write_reply;
 mod write_request;
-

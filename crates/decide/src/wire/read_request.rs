@@ -66,11 +66,15 @@ fn read_question(id: &str, json: &Json) -> Result<Question> {
     let is_extract = matches!(json.get("type"), Some(Json::String(kind)) if kind == "extract");
     let details_key = if is_extract { "format" } else { "criteria" };
     json.refuse_unknown(&["type", "instructions", details_key])?;
-    let instructions = &json.optional("instructions", read_text)?.unwrap_or_default();
+    let instructions = &json
+        .optional("instructions", read_text)?
+        .unwrap_or_default();
     let mut question = match json.required("type", Json::as_str)? {
         "noul" => {
             let mut question = Question::noul(id, instructions);
-            json.optional("criteria", |criteria| describe_noul(&mut question, criteria))?;
+            json.optional("criteria", |criteria| {
+                describe_noul(&mut question, criteria)
+            })?;
             question
         }
         "choice" => Question::choice(id, instructions, json.required("criteria", read_options)?),

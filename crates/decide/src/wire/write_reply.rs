@@ -83,7 +83,10 @@ enum ExtractedValue<'a> {
 
 impl Serialize for Reply {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let ids = self.answers.iter().map(|answer| answer.question.id.as_str());
+        let ids = self
+            .answers
+            .iter()
+            .map(|answer| answer.question.id.as_str());
         let usage = WireUsage {
             input_tokens: self.input_tokens,
             // Answers are read from the model, not generated.
