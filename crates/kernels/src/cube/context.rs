@@ -1,110 +1,87 @@
-//! The one place that talks to the device, and counts what it is asked.
+//! The connection to one device: allocation, transfers and launches, with a count of each.
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
+use burn_cubecl::CubeRuntime;
 use burn_cubecl::tensor::CubeTensor;
-use burn_cubecl::{CubeBackend, CubeRuntime};
 use burn_tensor::{DType, Tensor, TensorPrimitive};
 use cubecl::future::block_on;
 use cubecl::prelude::*;
 use cubecl::server::Handle;
 use furcate_core::GpuUsage;
 
-use super::abilities::Abilities;
-use super::input::Input;
-use super::memory::{HasRoom, Memory};
+use super::buffer::{Buffer, GpuTensor};
+use super::capabilities::Capabilities;
+use super::memory::{
+    HasRoom, MAX_BUFFER_BYTES, Memory, WORD_BYTES, first_words, is_same_scratch, out_of_memory,
+    size_class,
+};
+use super::prologue::Prologue;
+use super::util::lock;
 
-/// Named in full, because Burn's aliases gain fusion when any crate in the build asks for it.
-pub(super) type Unfused<R> = CubeBackend<R, f32, i32, u32>;
-pub(super) type Floats<R> = Tensor<Unfused<R>, 2>;
-
-pub(super) const WORD: usize = size_of::<u32>();
+/// A driver's error can hold a kernel's whole source, so a message is cut to this many words.
+const MAX_MESSAGE_WORDS: usize = 60;
 
 pub(super) struct Context<R: CubeRuntime> {
     pub client: ComputeClient<R>,
     pub device: R::Device,
-    pub abilities: Abilities,
+    pub capabilities: Capabilities,
     pub memory: Mutex<Memory>,
-    /// A norm or a gate that waits, to run within the product that reads it.
-    pub deferred: Mutex<Option<Input>>,
+    deferred: Mutex<Option<Deferred<R>>>,
     usage: Mutex<GpuUsage>,
-    /// This pass's tables, by content. Most are the same in every layer.
+    /// The tables that this pass has uploaded, by content. Most are the same in every layer.
     tables: Mutex<HashMap<Vec<u32>, Handle>>,
 }
 
-/// Anything that a kernel can take as an array.
-pub(super) trait Bound<R: CubeRuntime> {
-    fn handle(&self) -> Handle;
-
-    fn arg(&self) -> ArrayArg<R> {
-        self.arg_of::<u32>()
-    }
-
-    fn arg_of<E>(&self) -> ArrayArg<R> {
-        let handle = self.handle();
-        let len = handle.size_in_used() as usize / size_of::<E>();
-        // SAFETY: the length is the buffer's own. Launches check indices against it, but for the
-        // reads in inner loops that kernels guard themselves.
-        unsafe { ArrayArg::from_raw_parts(handle, len) }
-    }
+/// A norm or a gate that has not run yet, so that the matmul which reads it can fuse it.
+struct Deferred<R: CubeRuntime> {
+    prologue: Prologue,
+    /// Runs it as a kernel of its own, if any other work comes first.
+    launch_alone: fn(&Context<R>, &Prologue),
 }
 
-impl<R: CubeRuntime> Bound<R> for Handle {
-    fn handle(&self) -> Handle {
-        self.clone()
-    }
-}
-
-impl<R: CubeRuntime> Bound<R> for Floats<R> {
-    fn handle(&self) -> Handle {
-        let tensor = self.clone().into_primitive().tensor();
-        assert!(tensor.is_contiguous());
-        tensor.handle
-    }
-}
-
-/// Launches `cubes` groups of `UNITS` threads. The grid may have more, which a kernel must skip.
+/// `launch!(context, workgroups, kernel(arguments))` launches a kernel. The grid can have a few
+/// more workgroups than were asked for, and the kernel must skip those.
+///
+/// A kernel that is generic over a vector size takes that size before its own arguments.
 macro_rules! launch {
-    ($context:expr, $kernel:ident $(<$generic:ty>)?, $cubes:expr, $($argument:expr),+ $(,)?) => {
+    (
+        $context:expr,
+        $workgroups:expr,
+        $kernel:ident $(::<$generic:ty>)? ($($argument:expr),+ $(,)?) $(,)?
+    ) => {
         $kernel::launch::<$($generic,)? R>(
             &$context.client,
-            $context.grid($cubes),
-            CubeDim::new_1d($crate::cube::team::UNITS as u32),
+            $context.begin_launch($workgroups),
+            CubeDim::new_1d($crate::cube::workgroup::WORKGROUP_SIZE as u32),
             $($argument),+
         )
     };
 }
 pub(super) use launch;
 
-/// Gives the pass up. The model turns this into an error, and no panic is printed.
-pub(super) fn fail(cause: impl Display) -> ! {
+/// Abandons the pass. The model turns this into an error, and no panic message is printed.
+fn fail(cause: impl Display) -> ! {
     let cause = cause.to_string();
-    std::panic::resume_unwind(Box::new(
-        cause
-            .split_whitespace()
-            .take(60)
-            .collect::<Vec<_>>()
-            .join(" "),
-    ))
+    let words: Vec<&str> = cause.split_whitespace().take(MAX_MESSAGE_WORDS).collect();
+    std::panic::resume_unwind(Box::new(words.join(" ")))
 }
 
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
+/// Passes and launches.
 impl<R: CubeRuntime> Context<R> {
     pub fn new(device: R::Device, name: &str, has_room: HasRoom) -> Self {
-        let (client, mut usage) = (R::client(&device), GpuUsage::default());
+        let client = R::client(&device);
+        let mut usage = GpuUsage::default();
         name.clone_into(&mut usage.name);
         Self {
-            abilities: Abilities::of(&client),
+            capabilities: Capabilities::of(&client),
             client,
             device,
-            memory: Memory::new(has_room).into(),
+            memory: Mutex::new(Memory::new(has_room)),
             deferred: Mutex::default(),
-            usage: usage.into(),
+            usage: Mutex::new(usage),
             tables: Mutex::default(),
         }
     }
@@ -113,77 +90,172 @@ impl<R: CubeRuntime> Context<R> {
         lock(&self.usage)
     }
 
-    pub fn grid(&self, cubes: usize) -> CubeCount {
-        self.settle();
-        self.usage().launches += 1;
-        let width = cubes
-            .div_ceil(cubes.div_ceil(self.abilities.grid_side).max(1))
-            .max(1);
-        CubeCount::Static(width as u32, cubes.div_ceil(width).max(1) as u32, 1)
+    /// Drops what the last pass left behind, even if it failed.
+    pub fn start_pass(&self) {
+        lock(&self.tables).clear();
+        *lock(&self.deferred) = None;
     }
 
+    /// Runs what was deferred, counts a launch, and returns a grid of at least `workgroups`.
+    pub fn begin_launch(&self, workgroups: usize) -> CubeCount {
+        self.run_deferred();
+        self.usage().launches += 1;
+        let min_height = workgroups.div_ceil(self.capabilities.max_grid_side).max(1);
+        let width = workgroups.div_ceil(min_height).max(1);
+        let height = workgroups.div_ceil(width).max(1);
+        CubeCount::Static(width as u32, height as u32, 1)
+    }
+
+    /// Holds `prologue` back until the next launch or download. No other may be waiting.
+    pub fn defer(&self, prologue: Prologue, launch_alone: fn(&Self, &Prologue)) {
+        *lock(&self.deferred) = Some(Deferred {
+            prologue,
+            launch_alone,
+        });
+    }
+
+    /// Takes the deferred work if it computes `x`. The caller must then do that work.
+    pub fn take_deferred(&self, x: &GpuTensor<R>) -> Option<Prologue> {
+        let deferred = lock(&self.deferred).take_if(|Deferred { prologue, .. }| {
+            is_same_scratch(&prologue.output, &x.handle())
+                && [prologue.rows, prologue.width] == x.dims()
+        })?;
+        Some(deferred.prologue)
+    }
+
+    pub fn run_deferred(&self) {
+        // The launch comes back here, so the lock must be released before it.
+        let deferred = lock(&self.deferred).take();
+        if let Some(deferred) = deferred {
+            (deferred.launch_alone)(self, &deferred.prologue);
+        }
+    }
+}
+
+/// Transfers.
+impl<R: CubeRuntime> Context<R> {
     pub fn upload(&self, words: &[u32]) -> Handle {
         self.check_size(words.len());
         self.usage().uploaded_bytes += size_of_val(words) as u64;
-        self.client
-            .create_from_slice(bytemuck::cast_slice(if words.is_empty() {
-                &[0]
-            } else {
-                words
-            }))
+        // A kernel cannot bind an empty buffer.
+        let words = if words.is_empty() { &[0] } else { words };
+        self.client.create_from_slice(bytemuck::cast_slice(words))
     }
 
-    /// Uploads a table, unless this pass has done so already.
-    pub fn table(&self, words: impl IntoIterator<Item = usize>) -> Handle {
-        let words = words.into_iter().map(|word| word as u32).collect();
+    /// Uploads a table of 32-bit numbers, unless this pass has uploaded the same one already.
+    pub fn table(&self, entries: impl IntoIterator<Item = usize>) -> Handle {
+        let words = entries.into_iter().map(|entry| entry as u32).collect();
         lock(&self.tables)
             .entry(words)
             .or_insert_with_key(|words| self.upload(words))
             .clone()
     }
 
-    /// Drops what the last pass left, even if it failed.
-    pub fn start_pass(&self) {
-        lock(&self.tables).clear();
-        lock(&self.deferred).take();
+    /// Waits for the device once, and returns the contents of `buffers`.
+    pub fn download(&self, buffers: Vec<Handle>) -> Vec<Vec<u32>> {
+        self.run_deferred();
+        // On WGPU, a read does not report a kernel that failed to compile or start. A flush does.
+        self.client.flush().unwrap_or_else(|error| fail(error));
+        let contents = if buffers.is_empty() {
+            block_on(self.client.sync()).map(|()| Vec::new())
+        } else {
+            block_on(self.client.read_async(buffers))
+        };
+        let contents = contents.unwrap_or_else(|error| fail(error));
+
+        let memory = self.client.memory_usage();
+        let reserved_bytes = memory.map_or(0, |memory| memory.bytes_reserved);
+        let mut usage = self.usage();
+        usage.synchronisations += 1;
+        usage.downloaded_bytes += contents.iter().map(|bytes| bytes.len() as u64).sum::<u64>();
+        usage.peak_bytes = usage.peak_bytes.max(reserved_bytes);
+        contents.iter().map(|bytes| to_words(bytes)).collect()
     }
 
-    pub fn floats(&self, handle: Handle, shape: [usize; 2]) -> Floats<R> {
-        let (client, device) = (self.client.clone(), self.device.clone());
+    /// Waits until the device has done all that was launched.
+    pub fn synchronise(&self) {
+        self.download(Vec::new());
+    }
+}
+
+fn to_words(bytes: &[u8]) -> Vec<u32> {
+    let (words, _rest) = bytes.as_chunks();
+    words.iter().map(|&word| u32::from_le_bytes(word)).collect()
+}
+
+/// Allocation.
+impl<R: CubeRuntime> Context<R> {
+    pub fn max_buffer_words(&self) -> usize {
+        let max_page_bytes = self.client.properties().memory.max_page_size;
+        max_page_bytes.min(MAX_BUFFER_BYTES) as usize / WORD_BYTES
+    }
+
+    fn check_size(&self, words: usize) {
+        if words > self.max_buffer_words() {
+            out_of_memory(words, Some(self.max_buffer_words()));
+        }
+    }
+
+    /// Views `handle` as a matrix.
+    pub fn tensor(&self, handle: Handle, shape: [usize; 2]) -> GpuTensor<R> {
+        let client = self.client.clone();
+        let device = self.device.clone();
         let tensor = CubeTensor::new_contiguous(client, device, shape.into(), handle, DType::F32);
         Tensor::from_primitive(TensorPrimitive::Float(tensor))
     }
 
-    pub fn unfilled(&self, shape: [usize; 2]) -> Floats<R> {
-        self.floats(self.empty(shape[0] * shape[1]), shape)
+    /// An uninitialised matrix in a scratch buffer.
+    pub fn empty_tensor(&self, [rows, width]: [usize; 2]) -> GpuTensor<R> {
+        self.tensor(self.scratch(rows * width), [rows, width])
     }
 
-    /// Waits for the device, once, and brings `buffers` back.
-    pub fn download(&self, buffers: Vec<Handle>) -> Vec<Vec<u32>> {
-        self.settle();
-        // On WGPU a read does not tell of a kernel that failed to compile or start.
-        self.client.flush().unwrap_or_else(|error| fail(error));
-        let read = match buffers.is_empty() {
-            true => block_on(self.client.sync()).map(|()| Vec::new()),
-            false => block_on(self.client.read_async(buffers)),
-        };
-        let read = read.unwrap_or_else(|error| fail(error));
-        let reserved = self
-            .client
-            .memory_usage()
-            .map_or(0, |memory| memory.bytes_reserved);
-        let mut usage = self.usage();
-        usage.synchronisations += 1;
-        usage.downloaded_bytes += read.iter().map(|bytes| bytes.len() as u64).sum::<u64>();
-        usage.peak_bytes = usage.peak_bytes.max(reserved);
-        let words = |bytes: &[u8]| {
-            bytes
-                .as_chunks()
-                .0
-                .iter()
-                .map(|&word| u32::from_le_bytes(word))
-                .collect()
-        };
-        read.iter().map(|bytes| words(bytes)).collect()
+    /// An uninitialised buffer for this pass. It is reused once all its handles are dropped.
+    pub fn scratch(&self, words: usize) -> Handle {
+        self.check_size(words);
+        let class = size_class(words);
+        let mut memory = lock(&self.memory);
+        if let Some(buffer) = memory.free_scratch(class) {
+            return first_words(buffer, words);
+        }
+        let new_words = memory.next_scratch_words(class);
+        // Allocating takes the lock again.
+        drop(memory);
+        let buffer = self.allocate(new_words.min(self.max_buffer_words()));
+        lock(&self.memory).add_scratch(class, buffer.clone());
+        first_words(buffer, words)
+    }
+
+    /// A new uninitialised buffer of exactly `words`, outside CubeCL's pages.
+    pub fn allocate(&self, words: usize) -> Handle {
+        self.allocate_with(words, || self.client.empty(words * WORD_BYTES))
+    }
+
+    /// Lets `create` make a buffer of exactly `words`, if the device has room for it.
+    pub fn allocate_with(&self, words: usize, create: impl FnOnce() -> Handle + Send) -> Handle {
+        self.check_size(words);
+        if !self.make_room(words) {
+            out_of_memory(words, None);
+        }
+        let buffer = self.client.memory_persistent_allocation((), |()| create());
+        buffer.unwrap_or_else(|error| fail(error))
+    }
+
+    /// Whether `words` fit. If they do not at first, all unused memory goes back to the driver.
+    pub fn make_room(&self, words: usize) -> bool {
+        let bytes = words * WORD_BYTES;
+        let mut memory = lock(&self.memory);
+        if memory.take_credit(bytes) {
+            return true;
+        }
+        // Allocations happen on CubeCL's thread. This query waits for the earlier ones.
+        _ = self.client.memory_usage();
+        if memory.ask_driver(bytes) {
+            return true;
+        }
+        memory.release_free_scratch();
+        drop(memory);
+        self.client.memory_cleanup();
+        self.synchronise();
+        lock(&self.memory).ask_driver(bytes)
     }
 }

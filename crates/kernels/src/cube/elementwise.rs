@@ -1,8 +1,12 @@
+//! The simplest operations: addition, a dot product for each row, and RoPE.
+
 use burn_cubecl::CubeRuntime;
 use cubecl::prelude::*;
 
-use super::context::{Bound, Context, Floats, launch};
-use super::team::{LANES, Team, UNITS};
+use super::buffer::{Buffer, GpuTensor};
+use super::context::{Context, launch};
+use super::reduce::Reducer;
+use super::workgroup::{LANES, workgroups_for};
 
 #[cube(launch)]
 fn add_kernel(a: &Array<f32>, b: &Array<f32>, output: &mut Array<f32>, len: usize) {
@@ -11,6 +15,7 @@ fn add_kernel(a: &Array<f32>, b: &Array<f32>, output: &mut Array<f32>, len: usiz
     }
 }
 
+/// [`LANES`] threads take the dot product of one row with `vector`.
 #[cube(launch)]
 fn dot_kernel(
     x: &Array<f32>,
@@ -18,98 +23,106 @@ fn dot_kernel(
     output: &mut Array<f32>,
     rows: usize,
     width: usize,
-    #[comptime] plane: usize,
+    #[comptime] subgroup_size: usize,
 ) {
     let row = ABSOLUTE_POS / LANES;
-    let mut sum = 0.0f32;
+    let mut lane_sum = 0.0f32;
     if row < rows {
         for column in range_stepped(ABSOLUTE_POS % LANES, width, LANES) {
-            sum = fma(x[row * width + column], vector[column], sum);
+            lane_sum = fma(x[row * width + column], vector[column], lane_sum);
         }
     }
-    let mut team = Team::new(plane);
-    let product = team.sum(sum, LANES);
+    let mut reducer = Reducer::new(subgroup_size);
+    let dot = reducer.sum(lane_sum, LANES);
     if row < rows && ABSOLUTE_POS.is_multiple_of(LANES) {
-        output[row] = product;
+        output[row] = dot;
     }
 }
 
+/// A thread has one value. In each head, column `i` rotates with column `i + pairs`, and the
+/// columns from `2 * pairs` on are copied.
 #[cube(launch)]
-fn turn_kernel(
+fn rope_kernel(
     x: &Array<f32>,
     cos: &Array<f32>,
     sin: &Array<f32>,
     output: &mut Array<f32>,
     rows: usize,
     width: usize,
-    size: usize,
+    head_size: usize,
     pairs: usize,
 ) {
     let row = ABSOLUTE_POS / width;
-    let column = ABSOLUTE_POS % size;
+    let column = ABSOLUTE_POS % head_size;
     if row < rows {
-        let mut own = x[ABSOLUTE_POS];
+        let mut value = x[ABSOLUTE_POS];
         if column < 2 * pairs {
-            let other = if column < pairs {
+            let partner = if column < pairs {
                 -x[ABSOLUTE_POS + pairs]
             } else {
                 x[ABSOLUTE_POS - pairs]
             };
             let angle = row * pairs + column % pairs;
-            own = fma(other, sin[angle], own * cos[angle]);
+            value = fma(partner, sin[angle], value * cos[angle]);
         }
-        output[ABSOLUTE_POS] = own;
+        output[ABSOLUTE_POS] = value;
     }
 }
 
 impl<R: CubeRuntime> Context<R> {
-    pub fn turn(&self, x: &Floats<R>, size: usize, [cos, sin]: &[Floats<R>; 2]) -> Floats<R> {
-        let ([rows, width], pairs, output) = (x.dims(), cos.dims()[1], self.unfilled(x.dims()));
-        let [x, cos, sin, made] = [x, cos, sin, &output].map(Bound::arg);
-        let cubes = (rows * width).div_ceil(UNITS);
+    pub fn add(&self, a: &GpuTensor<R>, b: &GpuTensor<R>) -> GpuTensor<R> {
+        let output = self.empty_tensor(a.dims());
+        let len = a.shape().num_elements();
         launch!(
             self,
-            turn_kernel,
-            cubes,
-            x,
-            cos,
-            sin,
-            made,
-            rows,
-            width,
-            size,
-            pairs
+            workgroups_for(len),
+            add_kernel(a.arg(), b.arg(), output.arg(), len)
         );
         output
     }
 
-    pub fn add(&self, a: &Floats<R>, b: &Floats<R>) -> Floats<R> {
-        let (output, len) = (self.unfilled(a.dims()), a.shape().num_elements());
+    pub fn dot(&self, x: &GpuTensor<R>, vector: &GpuTensor<R>) -> GpuTensor<R> {
+        let [rows, width] = x.dims();
+        let output = self.empty_tensor([1, rows]);
+        let subgroup_size = self.capabilities.subgroup_size;
         launch!(
             self,
-            add_kernel,
-            len.div_ceil(UNITS),
-            a.arg(),
-            b.arg(),
-            output.arg(),
-            len
+            workgroups_for(rows * LANES),
+            dot_kernel(
+                x.arg(),
+                vector.arg(),
+                output.arg(),
+                rows,
+                width,
+                subgroup_size
+            )
         );
         output
     }
 
-    pub fn dot(&self, x: &Floats<R>, vector: &Floats<R>) -> Floats<R> {
-        let ([rows, width], plane) = (x.dims(), self.abilities.plane);
-        let (output, cubes) = (self.unfilled([1, rows]), rows.div_ceil(UNITS / LANES));
+    pub fn rope(
+        &self,
+        x: &GpuTensor<R>,
+        head_size: usize,
+        cos: &GpuTensor<R>,
+        sin: &GpuTensor<R>,
+    ) -> GpuTensor<R> {
+        let [rows, width] = x.dims();
+        let [_, pairs] = cos.dims();
+        let output = self.empty_tensor([rows, width]);
         launch!(
             self,
-            dot_kernel,
-            cubes,
-            x.arg(),
-            vector.arg(),
-            output.arg(),
-            rows,
-            width,
-            plane
+            workgroups_for(rows * width),
+            rope_kernel(
+                x.arg(),
+                cos.arg(),
+                sin.arg(),
+                output.arg(),
+                rows,
+                width,
+                head_size,
+                pairs
+            )
         );
         output
     }

@@ -1,4 +1,7 @@
-//! Routing. Unless experts are on disk, the host never learns where a row went, so it never waits.
+//! A mixture of experts: routing rows to experts, dispatching them, and combining the results.
+//!
+//! An *assignment* is one of a row's `top_k` choices of an expert. Unless experts are loaded from
+//! disk, the host never learns the assignments, and so never waits for the device.
 
 use std::collections::BTreeSet;
 
@@ -6,119 +9,134 @@ use burn_cubecl::CubeRuntime;
 use cubecl::prelude::*;
 use cubecl::server::Handle;
 
-use super::context::{Bound, Context, Floats, launch};
-use super::product::{Bands, Tile};
-use super::team::{Team, UNITS};
-use super::values::{LOWEST, at};
+use super::buffer::{Buffer, GpuTensor};
+use super::context::{Context, launch};
+use super::math::{LOWEST, read_usize};
+use super::matmul::operands::{
+    ROW_TILE_EXPERT, ROW_TILE_FIELDS, ROW_TILE_FIRST_ROW, ROW_TILE_ROWS,
+};
+use super::matmul::{MatmulTile, RowTiles};
+use super::reduce::Reducer;
+use super::workgroup::{WORKGROUP_SIZE, workgroups_for};
 
-/// Each row's choices of experts, best first.
+/// The assignments of all rows, row by row and best first.
 pub struct Routes {
     rows: usize,
-    count: usize,
-    experts: usize,
-    /// For each choice, its expert.
-    chosen: Handle,
-    /// For each choice, its row and its place among the choices sorted by expert.
+    top_k: usize,
+    expert_count: usize,
+    /// For each assignment, its expert.
+    experts: Handle,
+    /// For each assignment, its row and then its index when all are sorted by expert.
     moves: Handle,
+    /// For each assignment, its routing weight.
     weights: Handle,
-    pub(super) bands: Bands,
+    pub(super) row_tiles: RowTiles,
 }
 
-/// How many of a row's experts come before this one.
+/// How many experts come before `expert` in the row of logits at `start`. A tie goes to the lower.
 #[cube]
-fn rank(logits: &Array<f32>, start: usize, experts: usize, expert: usize) -> usize {
-    let own = logits[start + expert];
+fn expert_rank(logits: &Array<f32>, start: usize, expert_count: usize, expert: usize) -> usize {
+    let logit = logits[start + expert];
     let mut rank = 0usize;
-    for other in 0..experts {
-        let theirs = logits[start + other];
-        rank += usize::cast_from(theirs > own || (theirs == own && other < expert));
+    for other in 0..expert_count {
+        let other_logit = logits[start + other];
+        rank += usize::cast_from(other_logit > logit || (other_logit == logit && other < expert));
     }
     rank
 }
 
-/// A cube has a row, and a unit every 256th of its experts.
+/// A workgroup takes the softmax of one row, and writes that row's assignments. It also helps to
+/// clear `row_tiles`, which [`sort_kernel`] fills only in part.
 #[cube(launch)]
-fn choose(
+fn top_k_kernel(
     logits: &Array<f32>,
-    chosen: &mut Array<u32>,
+    experts: &mut Array<u32>,
     weights: &mut Array<f32>,
-    bands: &mut Array<u32>,
+    row_tiles: &mut Array<u32>,
     rows: usize,
-    experts: usize,
-    count: usize,
-    band_count: usize,
+    expert_count: usize,
+    top_k: usize,
+    row_tile_count: usize,
     #[comptime] renormalise: bool,
-    #[comptime] plane: usize,
+    #[comptime] subgroup_size: usize,
 ) {
     if CUBE_POS >= rows {
         terminate!();
     }
-    let unit = UNIT_POS as usize;
-    let start = CUBE_POS * experts;
-    for word in range_stepped(ABSOLUTE_POS, 3 * band_count, rows * UNITS) {
-        bands[word] = 0;
+    let thread = UNIT_POS as usize;
+    let start = CUBE_POS * expert_count;
+    let row_tile_words = ROW_TILE_FIELDS * row_tile_count;
+    for word in range_stepped(ABSOLUTE_POS, row_tile_words, rows * WORKGROUP_SIZE) {
+        row_tiles[word] = 0;
     }
-    let mut team = Team::new(plane);
-    let mut top = f32::new(LOWEST);
-    for expert in range_stepped(unit, experts, UNITS) {
-        top = f32::max(top, logits[start + expert]);
+    let mut reducer = Reducer::new(subgroup_size);
+    let mut maximum = f32::new(LOWEST);
+    for expert in range_stepped(thread, expert_count, WORKGROUP_SIZE) {
+        maximum = f32::max(maximum, logits[start + expert]);
     }
-    top = team.max(top, UNITS);
-    let mut sum = 0.0f32;
-    for expert in range_stepped(unit, experts, UNITS) {
-        if comptime!(!renormalise) || rank(logits, start, experts, expert) < count {
-            sum += f32::exp(logits[start + expert] - top);
+    maximum = reducer.max(maximum, WORKGROUP_SIZE);
+    let mut total = 0.0f32;
+    for expert in range_stepped(thread, expert_count, WORKGROUP_SIZE) {
+        if comptime!(!renormalise) || expert_rank(logits, start, expert_count, expert) < top_k {
+            total += f32::exp(logits[start + expert] - maximum);
         }
     }
-    sum = team.sum(sum, UNITS);
-    for expert in range_stepped(unit, experts, UNITS) {
-        let choice = rank(logits, start, experts, expert);
-        if choice < count {
-            chosen[CUBE_POS * count + choice] = expert as u32;
-            weights[CUBE_POS * count + choice] = f32::exp(logits[start + expert] - top) / sum;
+    total = reducer.sum(total, WORKGROUP_SIZE);
+    for expert in range_stepped(thread, expert_count, WORKGROUP_SIZE) {
+        let rank = expert_rank(logits, start, expert_count, expert);
+        if rank < top_k {
+            let assignment = CUBE_POS * top_k + rank;
+            experts[assignment] = expert as u32;
+            weights[assignment] = f32::exp(logits[start + expert] - maximum) / total;
         }
     }
 }
 
+/// A stable counting sort by expert, in which a thread places one assignment. The thread whose
+/// assignment starts a row tile also writes that tile's entry.
 #[cube(launch)]
-fn sort(
-    chosen: &Array<u32>,
+fn sort_kernel(
+    experts: &Array<u32>,
     moves: &mut Array<u32>,
-    bands: &mut Array<u32>,
-    choices: usize,
-    count: usize,
-    band_count: usize,
-    height: usize,
+    row_tiles: &mut Array<u32>,
+    assignments: usize,
+    top_k: usize,
+    row_tile_count: usize,
+    tile_rows: usize,
 ) {
-    let own = ABSOLUTE_POS;
-    if own >= choices {
+    let assignment = ABSOLUTE_POS;
+    if assignment >= assignments {
         terminate!();
     }
-    let expert = at(chosen, own);
-    let mut below = 0usize;
-    let mut before = 0usize;
-    let mut same = 0usize;
-    for other in 0..choices {
-        let theirs = at(chosen, other);
-        below += usize::cast_from(theirs < expert);
-        same += usize::cast_from(theirs == expert);
-        before += usize::cast_from(theirs == expert && other < own);
+    let expert = read_usize(experts, assignment);
+    let mut expert_start = 0usize;
+    let mut index_in_expert = 0usize;
+    let mut expert_rows = 0usize;
+    for other in 0..assignments {
+        let other_expert = read_usize(experts, other);
+        expert_start += usize::cast_from(other_expert < expert);
+        expert_rows += usize::cast_from(other_expert == expert);
+        index_in_expert += usize::cast_from(other_expert == expert && other < assignment);
     }
-    moves[2 * own] = (own / count) as u32;
-    moves[2 * own + 1] = (below + before) as u32;
-    if before.is_multiple_of(height) {
-        // Either numbering leaves gaps, but gives no two bands one place.
-        let band = 3 * select(
-            band_count == choices,
-            below + before,
-            below / height + expert + before / height,
+    let sorted_index = expert_start + index_in_expert;
+    moves[2 * assignment] = (assignment / top_k) as u32;
+    moves[2 * assignment + 1] = sorted_index as u32;
+    if index_in_expert.is_multiple_of(tile_rows) {
+        // Both ways to number the tiles leave gaps, but neither gives two tiles one number.
+        let row_tile = select(
+            row_tile_count == assignments,
+            sorted_index,
+            expert_start / tile_rows + expert + index_in_expert / tile_rows,
         );
-        bands[band] = expert as u32;
-        bands[band + 1] = (below + before) as u32;
-        bands[band + 2] = usize::min(same - before, height) as u32;
+        let entry = ROW_TILE_FIELDS * row_tile;
+        let rows = usize::min(expert_rows - index_in_expert, tile_rows);
+        row_tiles[entry + ROW_TILE_EXPERT] = expert as u32;
+        row_tiles[entry + ROW_TILE_FIRST_ROW] = sorted_index as u32;
+        row_tiles[entry + ROW_TILE_ROWS] = rows as u32;
     }
 }
 
+/// A thread sums one column of one row's experts, best first.
 #[cube(launch)]
 fn combine_kernel(
     x: &Array<f32>,
@@ -126,121 +144,125 @@ fn combine_kernel(
     weights: &Array<f32>,
     output: &mut Array<f32>,
     rows: usize,
-    count: usize,
+    top_k: usize,
     width: usize,
 ) {
     let row = ABSOLUTE_POS / width;
     if row < rows {
         let mut sum = 0.0f32;
-        for choice in row * count..(row + 1) * count {
-            sum = fma(
-                weights[choice],
-                x[at(moves, 2 * choice + 1) * width + ABSOLUTE_POS % width],
-                sum,
-            );
+        for assignment in row * top_k..(row + 1) * top_k {
+            let sorted_index = read_usize(moves, 2 * assignment + 1);
+            let value = x[sorted_index * width + ABSOLUTE_POS % width];
+            sum = fma(weights[assignment], value, sum);
         }
         output[ABSOLUTE_POS] = sum;
     }
 }
 
 impl<R: CubeRuntime> Context<R> {
-    pub fn route(&self, logits: &Floats<R>, count: usize, renormalise: bool, tile: Tile) -> Routes {
-        let [rows, experts] = logits.dims();
-        let (choices, height) = (rows * count, tile.rows);
-        let band_count = choices.min(choices / height + experts);
-        let [chosen, weights, moves, table] =
-            [choices, choices, 2 * choices, 3 * band_count].map(|words| self.empty(words));
+    pub fn route(
+        &self,
+        logits: &GpuTensor<R>,
+        top_k: usize,
+        renormalise: bool,
+        tile: MatmulTile,
+    ) -> Routes {
+        let [rows, expert_count] = logits.dims();
+        let assignments = rows * top_k;
+        // The host cannot count the row tiles, so it launches as many as there could be. Each
+        // expert has at most one that is not full.
+        let row_tile_count = assignments.min(assignments / tile.rows + expert_count);
+        let experts = self.scratch(assignments);
+        let weights = self.scratch(assignments);
+        let moves = self.scratch(2 * assignments);
+        let row_tiles = self.scratch(ROW_TILE_FIELDS * row_tile_count);
         launch!(
             self,
-            choose,
             rows,
-            logits.arg(),
-            chosen.arg(),
-            weights.arg(),
-            table.arg(),
-            rows,
-            experts,
-            count,
-            band_count,
-            renormalise,
-            self.abilities.plane
+            top_k_kernel(
+                logits.arg(),
+                experts.arg(),
+                weights.arg(),
+                row_tiles.arg(),
+                rows,
+                expert_count,
+                top_k,
+                row_tile_count,
+                renormalise,
+                self.capabilities.subgroup_size
+            )
         );
         launch!(
             self,
-            sort,
-            choices.div_ceil(UNITS),
-            chosen.arg(),
-            moves.arg(),
-            table.arg(),
-            choices,
-            count,
-            band_count,
-            height
+            workgroups_for(assignments),
+            sort_kernel(
+                experts.arg(),
+                moves.arg(),
+                row_tiles.arg(),
+                assignments,
+                top_k,
+                row_tile_count,
+                tile.rows
+            )
         );
-        let bands = Bands {
-            table,
-            count: band_count,
-            tile,
-        };
         Routes {
             rows,
-            count,
+            top_k,
+            expert_count,
             experts,
-            chosen,
             moves,
             weights,
-            bands,
+            row_tiles: RowTiles {
+                table: row_tiles,
+                count: row_tile_count,
+                tile,
+            },
         }
     }
 
+    /// Waits for the device, and returns the experts that have rows, in order.
     pub fn routed_experts(&self, routes: &Routes) -> Vec<usize> {
-        let chosen = self.download(vec![routes.chosen.clone()]).concat();
-        let chosen = chosen[..routes.rows * routes.count]
-            .iter()
-            .map(|&expert| expert as usize);
-        // Logits that are not numbers leave some choices unwritten.
-        BTreeSet::from_iter(chosen.filter(|&expert| expert < routes.experts))
-            .into_iter()
-            .collect()
+        let words = self.download(vec![routes.experts.clone()]).concat();
+        let mut experts = BTreeSet::new();
+        for &expert in &words[..routes.rows * routes.top_k] {
+            // Logits that are NaN leave some assignments unwritten.
+            if (expert as usize) < routes.expert_count {
+                experts.insert(expert as usize);
+            }
+        }
+        experts.into_iter().collect()
     }
 
-    pub fn spread(&self, routes: &Routes, x: &Floats<R>) -> Floats<R> {
-        let (choices, width) = (routes.rows * routes.count, x.dims()[1]);
-        let output = self.unfilled([choices, width]);
-        self.copy(
+    /// Copies each row once for each of its assignments, sorted by expert.
+    pub fn dispatch(&self, routes: &Routes, x: &GpuTensor<R>) -> GpuTensor<R> {
+        let assignments = routes.rows * routes.top_k;
+        let [_, width] = x.dims();
+        let output = self.empty_tensor([assignments, width]);
+        self.copy_rows(
             [&x.handle(); 2],
             &output.handle(),
             &routes.moves,
-            choices,
+            assignments,
             width,
         );
         output
     }
 
-    pub fn combine(
-        &self,
-        Routes {
-            rows,
-            count,
-            moves,
-            weights,
-            ..
-        }: &Routes,
-        x: &Floats<R>,
-    ) -> Floats<R> {
-        let width = x.dims()[1];
-        let output = self.unfilled([*rows, width]);
+    pub fn combine(&self, routes: &Routes, x: &GpuTensor<R>) -> GpuTensor<R> {
+        let [_, width] = x.dims();
+        let output = self.empty_tensor([routes.rows, width]);
         launch!(
             self,
-            combine_kernel,
-            (rows * width).div_ceil(UNITS),
-            x.arg(),
-            moves.arg(),
-            weights.arg(),
-            output.arg(),
-            *rows,
-            *count,
-            width
+            workgroups_for(routes.rows * width),
+            combine_kernel(
+                x.arg(),
+                routes.moves.arg(),
+                routes.weights.arg(),
+                output.arg(),
+                routes.rows,
+                routes.top_k,
+                width
+            )
         );
         output
     }

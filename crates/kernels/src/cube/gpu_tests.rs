@@ -1,4 +1,4 @@
-//! What `furcate devices --check` does not reach. Software Vulkan will do.
+//! Tests of what `furcate devices --check` does not reach. Software Vulkan is enough for them.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -7,112 +7,121 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use burn_wgpu::graphics::Vulkan;
 use burn_wgpu::{WgpuDevice, WgpuSetup, init_device, init_setup};
 
-use super::context::{WORD, lock};
-use super::pool::Pool;
-use super::team::UNITS;
-use crate::check::{FLOAT_KV, Sizes, difference, evaluate, multiplies, pass};
+use super::memory::WORD_BYTES;
+use super::pool::LayerPools;
+use super::util::lock;
+use super::workgroup::WORKGROUP_SIZE;
+use crate::check::{FLOAT_KV_FORMATS, Pass, Sizes, can_multiply, difference, evaluate};
 use crate::gpu::{OutOfMemory, Wgpu, wgpu_devices};
-use crate::{Flex, Kernels, Parent, Plain};
+use crate::{Flex, Kernels, Parent, Plain, RowSource};
 
-fn open() -> Wgpu {
+fn open_gpu() -> Wgpu {
     wgpu_devices().unwrap().remove(0).open()
+}
+
+/// CubeCL writes WGSL for any back end that it has nothing better for, so this names a false one.
+fn open_wgsl_gpu() -> Wgpu {
+    let vulkan = init_setup::<Vulkan>(&WgpuDevice::DefaultDevice, Default::default());
+    let setup = WgpuSetup {
+        backend: wgpu::Backend::Noop,
+        ..vulkan
+    };
+    let device = init_device(setup, Default::default());
+    Wgpu::new(device, "", Box::new(|_| true))
+}
+
+fn one_prefill(rows: usize) -> [Pass; 1] {
+    [Pass::new(&[(Parent::Root(0), 0..rows)], 0, 0)]
+}
+
+fn pooled_words(gpu: &Wgpu) -> usize {
+    lock(&gpu.context.memory).pools.words
 }
 
 #[test]
 #[ignore = "it needs a Vulkan device"]
 fn wgsl_matches_plain_burn_with_subgroups_and_without() {
-    // CubeCL writes WGSL for any back end that it has nothing better for.
-    let setup = init_setup::<Vulkan>(&WgpuDevice::DefaultDevice, Default::default());
-    let device = init_device(
-        WgpuSetup {
-            backend: wgpu::Backend::Noop,
-            ..setup
-        },
-        Default::default(),
-    );
+    let mut gpu = open_wgsl_gpu().with_tensor_cores(true);
+    assert!(!gpu.has_tensor_cores());
+
     let sizes = Sizes {
         inputs: 40,
         outputs: 20,
-        head: 12,
-        forms: usize::MAX,
+        head_size: 12,
+        quantized_formats: usize::MAX,
         only_attention: false,
-        kv_formats: FLOAT_KV,
+        kv_formats: FLOAT_KV_FORMATS,
     };
-    let passes = [pass(&[(Parent::Root(0), 0..1)], 0, 0)];
-    let plain = evaluate(&Plain::<Flex>::default(), sizes, &passes, |_| true);
-    let mut gpu = Wgpu::new(device, "", Box::new(|_| true)).with_tensor_cores(true);
-    assert!(!gpu.has_tensor_cores());
-    let found = evaluate(&gpu, sizes, &passes, |_| true);
-    for ((name, found), (_, plain)) in found.iter().zip(&plain) {
-        assert!(difference(found, plain) < 2e-5, "{name}");
+    let expected = evaluate(&Plain::<Flex>::default(), sizes, &one_prefill(1), |_| true);
+    let actual = evaluate(&gpu, sizes, &one_prefill(1), |_| true);
+    for (actual, expected) in actual.iter().zip(&expected) {
+        let error = difference(&actual.values, &expected.values);
+        assert!(error < 2e-5, "{}", actual.name);
     }
+
     let sizes = Sizes {
         only_attention: true,
         ..sizes
     };
-    let [alone, together] = [1, 4].map(|plane| {
-        gpu.context.abilities.plane = plane;
-        assert!(multiplies(&gpu));
-        evaluate(
-            &gpu,
-            sizes,
-            &[pass(&[(Parent::Root(0), 0..2)], 0, 0)],
-            |_| true,
-        )
-    });
-    assert_eq!(alone, together);
+    let mut attention_with_subgroups_of = |subgroup_size| {
+        gpu.context.capabilities.subgroup_size = subgroup_size;
+        assert!(can_multiply(&gpu));
+        evaluate(&gpu, sizes, &one_prefill(2), |_| true)
+    };
+    let without_subgroups = attention_with_subgroups_of(1);
+    let with_subgroups = attention_with_subgroups_of(4);
+    assert_eq!(without_subgroups, with_subgroups);
 }
 
 #[test]
 #[ignore = "it needs a Vulkan device"]
-fn a_grid_of_more_than_65535_cubes_reaches_every_value() {
-    let (gpu, shape @ [rows, width]) = (open(), [66_000, UNITS]);
-    let sum = gpu.enter(|| {
-        let x = gpu.upload(
-            Vec::from_iter((0..rows * width).map(|at| (at / width) as f32)),
-            shape,
-        );
+fn a_grid_of_more_than_65535_workgroups_reaches_every_value() {
+    const ROWS: usize = 66_000;
+    let gpu = open_gpu();
+    let row_numbers = (0..ROWS * WORKGROUP_SIZE).map(|index| (index / WORKGROUP_SIZE) as f32);
+    let doubled = gpu.enter(|| {
+        let x = gpu.upload(row_numbers.collect(), [ROWS, WORKGROUP_SIZE]);
         gpu.download(gpu.add(x.clone(), x))
     });
-    assert!(
-        sum.chunks(width)
-            .zip(0..)
-            .all(|(row, at)| row == [2.0 * at as f32; UNITS])
-    );
+    for (row, values) in doubled.chunks(WORKGROUP_SIZE).enumerate() {
+        assert_eq!(values, [2.0 * row as f32; WORKGROUP_SIZE]);
+    }
 }
 
 #[test]
 #[ignore = "it needs a Vulkan device"]
 fn pools_stay_within_their_budget_and_give_back_what_they_took_past_it() {
     const WIDTH: usize = 1000;
-    let (gpu, pools) = (open(), [(); 3].map(|()| Pool::default()));
-    gpu.limit_states(3 * 20 * WIDTH * WORD);
-    let slots = || lock(&gpu.context.memory).pooled / WIDTH;
-    let save = |row: usize| {
+    const LAYERS: usize = 3;
+    const BUDGET_ROWS: usize = 20;
+    let gpu = open_gpu();
+    let layers: [LayerPools; LAYERS] = Default::default();
+    gpu.limit_states(LAYERS * BUDGET_ROWS * WIDTH * WORD_BYTES);
+    let cache_in_every_layer = |row: usize| {
         let x = gpu.upload(vec![row as f32; WIDTH], [1, WIDTH]);
-        pools
+        layers
             .each_ref()
-            .map(|pool| gpu.save(pool, &x, &[0]).remove(0))
+            .map(|pools| gpu.cache_rows(pools, &x, &[0]).remove(0))
     };
     gpu.enter(|| {
-        let mut saved = Vec::new();
+        let mut cached = Vec::new();
         for row in 0..30 {
-            saved.push(save(row));
-            assert!(
-                slots() <= 3 * saved.len().max(20),
-                "{} slots after row {row}",
-                slots()
-            );
+            cached.push(cache_in_every_layer(row));
+            let slots = pooled_words(&gpu) / WIDTH;
+            let max_slots = LAYERS * cached.len().max(BUDGET_ROWS);
+            assert!(slots <= max_slots, "{slots} slots after row {row}");
         }
-        saved.truncate(5);
-        saved.push(save(5));
-        assert!(slots() <= 3 * 20);
-        let picks = Vec::from_iter(saved.iter().map(|own| crate::Pick::Saved(&own[2])));
-        let firsts = gpu
-            .download(gpu.gather(None, &picks))
-            .into_iter()
-            .step_by(WIDTH);
-        assert_eq!(Vec::from_iter(firsts), [0.0, 1.0, 2.0, 3.0, 4.0, 5.0]);
+
+        cached.truncate(5);
+        cached.push(cache_in_every_layer(5));
+        assert!(pooled_words(&gpu) / WIDTH <= LAYERS * BUDGET_ROWS);
+
+        let last_layer = cached
+            .iter()
+            .map(|slots| RowSource::Cached(&slots[LAYERS - 1]));
+        let values = gpu.download(gpu.gather(None, &Vec::from_iter(last_layer)));
+        let first_column = Vec::from_iter(values.into_iter().step_by(WIDTH));
+        assert_eq!(first_column, [0.0, 1.0, 2.0, 3.0, 4.0, 5.0]);
     });
 }
 
@@ -120,40 +129,41 @@ fn pools_stay_within_their_budget_and_give_back_what_they_took_past_it() {
 #[ignore = "it needs a Vulkan device"]
 fn a_full_device_ends_the_pass_and_keeps_the_states() {
     const WIDTH: usize = 1 << 20;
-    let (found, has_room) = (
-        wgpu_devices().unwrap().remove(0),
-        Arc::new(AtomicBool::new(true)),
+    let found = wgpu_devices().unwrap().remove(0);
+    let device = found.id.clone();
+    // Opening sets the device up. The test then uses it with a driver's answers of its own.
+    found.open();
+    let has_room = Arc::new(AtomicBool::new(true));
+    let answer = has_room.clone();
+    let gpu = Wgpu::new(
+        device,
+        "",
+        Box::new(move |_| answer.load(Ordering::Relaxed)),
     );
-    let (id, room) = (found.id.clone(), has_room.clone());
-    drop(found.open());
-    let gpu = Wgpu::new(id, "", Box::new(move |_| room.load(Ordering::Relaxed)));
-    let pool = Pool::default();
-    let save = |count: usize| {
+    let pools = LayerPools::default();
+    let cache_rows = |count: usize| {
         gpu.enter(|| {
-            gpu.save(
-                &pool,
-                &gpu.upload(vec![7.0; WIDTH], [1, WIDTH]),
-                &vec![0; count],
-            )
+            let x = gpu.upload(vec![7.0; WIDTH], [1, WIDTH]);
+            gpu.cache_rows(&pools, &x, &vec![0; count])
         })
     };
-    let kept = save(1);
+    let earlier = cache_rows(1);
+
     has_room.store(false, Ordering::Relaxed);
-    let failure = catch_unwind(AssertUnwindSafe(|| save(31))).err().unwrap();
-    let &OutOfMemory {
-        needed,
-        largest_buffer: None,
-    } = failure.downcast_ref().unwrap()
-    else {
-        panic!("the device's limit is not the cause")
-    };
-    assert_eq!(needed, 32 * WIDTH * WORD);
-    has_room.store(true, Ordering::Relaxed);
-    let later = save(1);
-    let picks = [&kept[0], &later[0]].map(crate::Pick::Saved);
+    let payload = catch_unwind(AssertUnwindSafe(|| cache_rows(31)))
+        .err()
+        .unwrap();
+    let failure: &OutOfMemory = payload.downcast_ref().unwrap();
     assert_eq!(
-        gpu.enter(|| gpu.download(gpu.gather(None, &picks))),
-        vec![7.0; 2 * WIDTH]
+        failure.largest_buffer, None,
+        "the limit on one buffer is not the cause"
     );
-    assert_eq!(lock(&gpu.context.memory).pooled, 3 * WIDTH);
+    assert_eq!(failure.needed, 32 * WIDTH * WORD_BYTES);
+
+    has_room.store(true, Ordering::Relaxed);
+    let later = cache_rows(1);
+    let sources = [&earlier[0], &later[0]].map(RowSource::Cached);
+    let values = gpu.enter(|| gpu.download(gpu.gather(None, &sources)));
+    assert_eq!(values, vec![7.0; 2 * WIDTH]);
+    assert_eq!(pooled_words(&gpu), 3 * WIDTH);
 }

@@ -1,140 +1,125 @@
-//! Buffers. CubeCL reserves pages of up to a quarter of the device, and panics when one is refused.
-//! So large buffers are made at their own size, after asking the driver whether they fit.
+//! The host's records of device memory. Sizes are in 32-bit words, unless their names say bytes.
+//!
+//! CubeCL reserves pages of up to a quarter of the device, and panics when one is refused. So each
+//! large buffer is allocated at its own size, after asking the driver whether it fits.
 
 use std::collections::HashMap;
 
-use burn_cubecl::CubeRuntime;
 use cubecl::server::Handle;
 
-use super::context::{Context, WORD, lock};
-use crate::gpu::OutOfMemory;
+use crate::gpu::out_of_memory::OutOfMemory;
 
-/// Kernels index with 32 bits.
-const LARGEST_BUFFER: u64 = 8 << 30;
-const SMALLEST_WORDS: usize = 1024;
-/// Where in a buffer a binding may start, in words.
-pub(super) const ALIGNMENT: usize = 128;
-/// What must stay free, for tables, compiled kernels and the driver.
-pub(super) const MARGIN: usize = 256 << 20;
+pub(super) const WORD_BYTES: usize = size_of::<u32>();
+/// A binding must start at a multiple of this many words in its buffer.
+pub(super) const BINDING_ALIGNMENT: usize = 128;
+/// No binding is shorter than one vector of four words.
+pub(super) const MIN_BINDING_WORDS: usize = 4;
+/// Kernels index buffers with 32 bits.
+pub(super) const MAX_BUFFER_BYTES: u64 = 8 << 30;
+/// What must stay free for tables, compiled kernels and the driver.
+const MARGIN_BYTES: usize = 256 << 20;
+/// All smaller scratch buffers share one size class.
+const MIN_SCRATCH_WORDS: usize = 1024;
 
-/// Whether the device could give this many bytes now.
+/// Tells whether the device could allocate this many bytes now.
 pub(crate) type HasRoom = Box<dyn Fn(usize) -> bool + Send + Sync>;
 
 pub(super) struct Memory {
     has_room: HasRoom,
-    /// The bytes that can be taken without asking again.
-    credit: usize,
-    /// Buffers for activations, by their size. One that only this list holds is free.
-    working: HashMap<usize, Vec<Handle>>,
-    /// How many of those were ever made, which gives each a size of its own.
-    made: usize,
-    /// How many pools of states there are, the words that they hold, and the most that they should.
-    pub pools: usize,
-    pub pooled: usize,
-    pub pool_budget: usize,
+    /// How much can be allocated before the driver must be asked again.
+    credit_bytes: usize,
+    /// Buffers for activations, by size class. A buffer is free when only this list holds it.
+    scratch: HashMap<usize, Vec<Handle>>,
+    /// How many scratch buffers were ever created.
+    scratch_created: usize,
+    pub pools: PoolUsage,
+}
+
+/// The memory of all the pools that hold states.
+pub(super) struct PoolUsage {
+    pub count: usize,
+    pub words: usize,
+    /// Pools keep spare slots only while they stay within this, all together.
+    pub budget_words: usize,
 }
 
 impl Memory {
     pub fn new(has_room: HasRoom) -> Self {
-        let working = HashMap::new();
         Self {
             has_room,
-            credit: 0,
-            working,
-            made: 0,
-            pools: 0,
-            pooled: 0,
-            pool_budget: usize::MAX,
-        }
-    }
-}
-
-impl<R: CubeRuntime> Context<R> {
-    /// The most words of one buffer.
-    pub fn limit(&self) -> usize {
-        self.client
-            .properties()
-            .memory
-            .max_page_size
-            .min(LARGEST_BUFFER) as usize
-            / WORD
-    }
-
-    pub fn check_size(&self, words: usize) {
-        if words > self.limit() {
-            out_of_memory(words, Some(self.limit()));
+            credit_bytes: 0,
+            scratch: HashMap::new(),
+            scratch_created: 0,
+            pools: PoolUsage {
+                count: 0,
+                words: 0,
+                budget_words: usize::MAX,
+            },
         }
     }
 
-    /// A buffer for this pass.
-    pub fn empty(&self, words: usize) -> Handle {
-        self.check_size(words);
-        let class = words.next_power_of_two().max(SMALLEST_WORDS);
-        let mut memory = lock(&self.memory);
-        let buffers = memory.working.get(&class);
-        let free = buffers.and_then(|all| all.iter().find(|buffer| buffer.can_mut()).cloned());
-        memory.made += usize::from(free.is_none());
-        let size = (class + ALIGNMENT * memory.made).min(self.limit());
-        drop(memory);
-        let buffer = free.unwrap_or_else(|| {
-            let buffer = self.lasting(size, || self.client.empty(size * WORD));
-            lock(&self.memory)
-                .working
-                .entry(class)
-                .or_default()
-                .push_mut(buffer)
-                .clone()
-        });
-        let spare = buffer.size_in_used() - (words.max(4) * WORD) as u64;
-        buffer.offset_end(spare)
+    pub fn free_scratch(&self, class: usize) -> Option<Handle> {
+        let buffers = self.scratch.get(&class)?;
+        buffers.iter().find(|buffer| buffer.can_mut()).cloned()
     }
 
-    /// Lets `create` make a buffer of `words`, at that size, if the device has room for it.
-    pub fn lasting(&self, words: usize, create: impl FnOnce() -> Handle + Send) -> Handle {
-        self.check_size(words);
-        if !self.make_room(words) {
-            out_of_memory(words, None);
-        }
-        let created = self.client.memory_persistent_allocation((), |()| create());
-        created.unwrap_or_else(|error| super::context::fail(error))
+    /// The size of the next new scratch buffer. Each gets a slightly different one, which lets
+    /// [`is_same_scratch`] tell them apart.
+    pub fn next_scratch_words(&mut self, class: usize) -> usize {
+        self.scratch_created += 1;
+        class + BINDING_ALIGNMENT * self.scratch_created
     }
 
-    /// Whether `words` fit, if need be after giving back all that is not in use.
-    pub fn make_room(&self, words: usize) -> bool {
-        let (bytes, mut memory) = (words * WORD, lock(&self.memory));
-        if let Some(left) = memory.credit.checked_sub(bytes) {
-            memory.credit = left;
-            return true;
+    pub fn add_scratch(&mut self, class: usize, buffer: Handle) {
+        self.scratch.entry(class).or_default().push(buffer);
+    }
+
+    pub fn release_free_scratch(&mut self) {
+        for buffers in self.scratch.values_mut() {
+            buffers.retain(|buffer| !buffer.can_mut());
         }
-        // Allocations happen on CubeCL's thread, and this waits for them.
-        _ = self.client.memory_usage();
-        let mut fits = (memory.has_room)(bytes + MARGIN);
-        if !fits {
-            memory
-                .working
-                .values_mut()
-                .for_each(|all| all.retain(|buffer| !buffer.can_mut()));
-            drop(memory);
-            self.client.memory_cleanup();
-            self.download(Vec::new());
-            memory = lock(&self.memory);
-            fits = (memory.has_room)(bytes + MARGIN);
+    }
+
+    /// Takes `bytes` out of the room that the driver last confirmed, if that covers them.
+    pub fn take_credit(&mut self, bytes: usize) -> bool {
+        let is_covered = bytes <= self.credit_bytes;
+        if is_covered {
+            self.credit_bytes -= bytes;
         }
-        memory.credit = if fits { MARGIN / 2 } else { 0 };
+        is_covered
+    }
+
+    /// Asks the driver whether `bytes` fit beside the margin. If so, later allocations can use
+    /// half of the margin without asking.
+    pub fn ask_driver(&mut self, bytes: usize) -> bool {
+        let fits = (self.has_room)(bytes + MARGIN_BYTES);
+        self.credit_bytes = if fits { MARGIN_BYTES / 2 } else { 0 };
         fits
     }
 }
 
-/// Whether `other` is the small buffer that [`Context::empty`] gave. Handles cannot be compared.
-pub(super) fn is_same(small: &Handle, other: &Handle) -> bool {
-    (small.size(), small.offset_end) == (other.size(), other.offset_end)
+/// The class of scratch buffers that serve a request for `words`.
+pub(super) fn size_class(words: usize) -> usize {
+    words.next_power_of_two().max(MIN_SCRATCH_WORDS)
 }
 
-/// Gives the pass up, as [`fail`](super::context::fail) does.
-fn out_of_memory(words: usize, limit: Option<usize>) -> ! {
-    let largest_buffer = limit.map(|words| words * WORD);
+/// A view of the first `words` of `buffer`.
+pub(super) fn first_words(buffer: Handle, words: usize) -> Handle {
+    let used_bytes = words.max(MIN_BINDING_WORDS) * WORD_BYTES;
+    let spare_bytes = buffer.size_in_used() - used_bytes as u64;
+    buffer.offset_end(spare_bytes)
+}
+
+/// Whether `other` is the same view as `scratch`, which is a small scratch buffer. CubeCL's
+/// handles cannot be compared, but no two such buffers have the same size.
+pub(super) fn is_same_scratch(scratch: &Handle, other: &Handle) -> bool {
+    scratch.size() == other.size() && scratch.offset_end == other.offset_end
+}
+
+/// Abandons the pass. The model turns this into an error, and no panic message is printed.
+pub(super) fn out_of_memory(words: usize, max_buffer_words: Option<usize>) -> ! {
     std::panic::resume_unwind(Box::new(OutOfMemory {
-        needed: words * WORD,
-        largest_buffer,
+        needed: words * WORD_BYTES,
+        largest_buffer: max_buffer_words.map(|words| words * WORD_BYTES),
     }))
 }

@@ -1,216 +1,197 @@
-//! What states hold on the device: slots of a few growing buffers, and the moving of rows.
+//! Where states live on the device: in slots of a few buffers that grow as needed.
+//!
+//! A slot holds a block of the KV cache, a recurrent state, or one cached row. States share slots
+//! through `Arc`, and a slot is free again when the last state drops it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
 use burn_cubecl::CubeRuntime;
-use cubecl::prelude::*;
 use cubecl::server::Handle;
 
-use super::context::{Bound, Context, Floats, WORD, launch, lock};
-use super::team::UNITS;
-use super::values::{at, vector_size};
-use crate::{Held, Pick};
+use super::buffer::{Buffer, GpuTensor};
+use super::context::Context;
+use super::copy::IN_SECOND;
+use super::memory::{MIN_BINDING_WORDS, WORD_BYTES};
+use super::util::lock;
+use crate::{RowSource, StatePart};
 
-/// Marks an index as one into a kernel's second source.
-pub(super) const SECOND: usize = 1 << 31;
+/// Added to an index to say that it points into a pool, and not into a buffer of this pass. A
+/// copy that reads from both takes the pool as its second source.
+pub(super) const IN_POOL: usize = IN_SECOND;
 
-/// One layer's slots, by their width. A buffer for each layer stays below the binding limit.
+/// One layer's pools, by the width of their slots. Giving each layer its own buffers keeps them
+/// below the device's limit on a binding.
 #[derive(Default)]
-pub struct Pool(Mutex<HashMap<usize, Arc<Slots>>>);
+pub struct LayerPools(Mutex<HashMap<usize, Arc<SlotPool>>>);
 
-pub(super) struct Slots {
+/// Slots of one width, in one buffer.
+pub(super) struct SlotPool {
+    /// The words of a slot.
     width: usize,
-    inner: Mutex<Inner>,
+    state: Mutex<PoolState>,
 }
 
 #[derive(Default)]
-struct Inner {
-    /// The lowest goes first, so that all layers have the same tables.
+struct PoolState {
+    /// The free slots below `end`. The lowest is taken first, so all layers get the same indices
+    /// and can share their tables.
     free: BTreeSet<usize>,
-    /// One more than the highest slot that is taken.
-    issued: usize,
+    /// One more than the highest slot in use.
+    end: usize,
     buffer: Option<Handle>,
+    /// How many slots the buffer has.
     capacity: usize,
 }
 
-/// A place in a pool, which is free again once this is dropped.
+/// One slot of a pool, which is free again once this is dropped.
 pub struct Slot {
-    slots: Arc<Slots>,
+    pool: Arc<SlotPool>,
     pub(super) index: usize,
 }
 
-impl Pool {
-    pub(super) fn of_width(&self, width: usize) -> Arc<Slots> {
-        let new = || {
-            Arc::new(Slots {
-                width,
-                inner: Mutex::default(),
-            })
+impl LayerPools {
+    pub(super) fn of_width(&self, width: usize) -> Arc<SlotPool> {
+        let new_pool = || {
+            let state = Mutex::default();
+            Arc::new(SlotPool { width, state })
         };
-        lock(&self.0).entry(width).or_insert_with(new).clone()
+        lock(&self.0).entry(width).or_insert_with(new_pool).clone()
     }
 }
 
-impl Slots {
-    pub fn take(self: &Arc<Self>) -> Arc<Slot> {
-        let mut inner = lock(&self.inner);
-        let index = inner.free.pop_first().unwrap_or(inner.issued);
-        inner.issued = inner.issued.max(index + 1);
+impl SlotPool {
+    /// Reserves a slot. Its memory exists after the next call of [`buffer`](Self::buffer).
+    pub fn take_slot(self: &Arc<Self>) -> Arc<Slot> {
+        let mut state = lock(&self.state);
+        let index = state.free.pop_first().unwrap_or(state.end);
+        state.end = state.end.max(index + 1);
         Arc::new(Slot {
-            slots: self.clone(),
+            pool: self.clone(),
             index,
         })
     }
 
-    /// The buffer, grown to hold every slot that was taken. It has spare slots only while all
-    /// pools, growing alike, stay within their budget, and it shrinks once they are past that.
+    /// The pool's buffer, resized if need be so that it holds every slot that was taken.
     pub fn buffer<R: CubeRuntime>(&self, context: &Context<R>) -> Handle {
-        let mut inner = lock(&self.inner);
-        let (issued, old_capacity) = (inner.issued, inner.capacity);
-        let (is_over, share) = {
-            let memory = lock(&context.memory);
-            let left = memory.pool_budget.saturating_sub(memory.pooled);
-            (
-                memory.pooled > memory.pool_budget,
-                left / (memory.pools + 1) / self.width,
-            )
-        };
-        let wanted = match issued > old_capacity {
-            // The first pools to grow cannot know how many others will.
-            true if old_capacity == 0 => issued,
-            true => (issued * 3 / 2).min(old_capacity.saturating_add(share)),
-            false if is_over => issued,
-            false => old_capacity,
-        };
-        let mut capacity = wanted.min(context.limit() / self.width).max(issued);
-        if capacity != old_capacity {
+        let mut state = lock(&self.state);
+        let max_capacity = context.max_buffer_words() / self.width;
+        let wanted = self.wanted_capacity(&state, context);
+        let mut capacity = wanted.min(max_capacity).max(state.end);
+        if capacity != state.capacity {
             if !context.make_room(capacity * self.width) {
-                capacity = issued;
+                capacity = state.end;
             }
-            let words = (capacity * self.width).max(4);
-            let buffer = context.lasting(words, || context.client.empty(words * WORD));
-            let kept = capacity.min(old_capacity) * self.width;
-            if let Some(old) = inner.buffer.as_ref().filter(|_| kept > 0) {
-                context.copy([old, old], &buffer, &context.table([0, 0]), 1, kept);
-            }
-            let old = inner.buffer.replace(buffer);
-            inner.capacity = capacity;
-            let mut memory = lock(&context.memory);
-            memory.pools += usize::from(old.is_none());
-            memory.pooled = memory.pooled + capacity * self.width - old_capacity * self.width;
-            drop(old);
-            context.client.memory_cleanup();
+            self.resize(&mut state, capacity, context);
         }
-        inner.buffer.clone().unwrap_or_else(|| context.empty(1))
+        match &state.buffer {
+            Some(buffer) => buffer.clone(),
+            // No slot was ever taken, but a kernel still needs something to bind.
+            None => context.scratch(1),
+        }
+    }
+
+    /// A pool gets spare slots only while all pools, growing alike, would stay within their
+    /// budget. Once they are past it, the pool gives its spare slots back.
+    fn wanted_capacity<R: CubeRuntime>(&self, state: &PoolState, context: &Context<R>) -> usize {
+        let memory = lock(&context.memory);
+        let pools = &memory.pools;
+        if state.end <= state.capacity {
+            let is_over_budget = pools.words > pools.budget_words;
+            return if is_over_budget {
+                state.end
+            } else {
+                state.capacity
+            };
+        }
+        if state.capacity == 0 {
+            // The first pools to grow cannot know how many others will.
+            return state.end;
+        }
+        let words_left = pools.budget_words.saturating_sub(pools.words);
+        let fair_growth = words_left / (pools.count + 1) / self.width;
+        (state.end * 3 / 2).min(state.capacity.saturating_add(fair_growth))
+    }
+
+    fn resize<R: CubeRuntime>(&self, state: &mut PoolState, capacity: usize, context: &Context<R>) {
+        let old_words = state.capacity * self.width;
+        let new_words = capacity * self.width;
+        let buffer = context.allocate(new_words.max(MIN_BINDING_WORDS));
+        let kept_words = new_words.min(old_words);
+        if let Some(old_buffer) = &state.buffer
+            && kept_words > 0
+        {
+            // All that is kept moves as one long row, from row 0 to row 0.
+            let moves = context.table([0, 0]);
+            context.copy_rows([old_buffer; 2], &buffer, &moves, 1, kept_words);
+        }
+        let is_new_pool = state.buffer.is_none();
+        state.buffer = Some(buffer);
+        state.capacity = capacity;
+
+        let mut memory = lock(&context.memory);
+        memory.pools.count += usize::from(is_new_pool);
+        memory.pools.words = memory.pools.words + new_words - old_words;
+        // This gives the old buffer back to the driver.
+        context.client.memory_cleanup();
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let inner = &mut *lock(&self.slots.inner);
-        inner.free.insert(self.index);
-        while inner.issued > 0 && inner.free.remove(&(inner.issued - 1)) {
-            inner.issued -= 1;
+        let state = &mut *lock(&self.pool.state);
+        state.free.insert(self.index);
+        while state.end > 0 && state.free.remove(&(state.end - 1)) {
+            state.end -= 1;
         }
     }
 }
 
-impl Held for Arc<Slot> {
+impl StatePart for Arc<Slot> {
     fn allocations(&self, visit: &mut dyn FnMut(usize, usize)) {
-        visit(Arc::as_ptr(self).addr(), self.slots.width * WORD);
-    }
-}
-
-#[cube(launch)]
-fn copy_kernel<N: Size>(
-    first: &Array<Vector<u32, N>>,
-    second: &Array<Vector<u32, N>>,
-    output: &mut Array<Vector<u32, N>>,
-    moves: &Array<u32>,
-    count: usize,
-    width: usize,
-) {
-    let index = ABSOLUTE_POS / width;
-    let column = ABSOLUTE_POS % width;
-    if index < count {
-        let from = at(moves, 2 * index);
-        let to = at(moves, 2 * index + 1) * width + column;
-        if from < SECOND {
-            output[to] = first[from * width + column];
-        } else {
-            output[to] = second[(from - SECOND) * width + column];
-        }
+        visit(Arc::as_ptr(self).addr(), self.pool.width * WORD_BYTES);
     }
 }
 
 impl<R: CubeRuntime> Context<R> {
-    /// Copies `count` rows. `moves` has the source and the destination of each.
-    pub fn copy(
+    /// Copies each listed row of `x` into its slot. The slots are all of one pool.
+    pub fn store_rows(&self, x: &GpuTensor<R>, rows: &[(usize, Arc<Slot>)]) {
+        let Some((_, first_slot)) = rows.first() else {
+            return;
+        };
+        let pool = &first_slot.pool;
+        let moves = self.table(rows.iter().flat_map(|(row, slot)| [*row, slot.index]));
+        let buffer = pool.buffer(self);
+        self.copy_rows([&x.handle(); 2], &buffer, &moves, rows.len(), pool.width);
+    }
+
+    /// A new matrix of rows of `x` and of rows that were stored in one pool.
+    pub fn gather(
         &self,
-        [first, second]: [&Handle; 2],
-        output: &Handle,
-        moves: &Handle,
-        count: usize,
-        width: usize,
-    ) {
-        let (size, width) = (vector_size(width), width / vector_size(width));
-        launch!(
-            self,
-            copy_kernel,
-            (count * width).div_ceil(UNITS),
-            size,
-            first.arg(),
-            second.arg(),
-            output.arg(),
-            moves.arg(),
-            count,
-            width
-        );
-    }
-
-    /// New rows of `shape`, as many of the sources' rows side by side as fill it.
-    pub fn collect(&self, sources: [&Handle; 2], rows: &[usize], shape: [usize; 2]) -> Floats<R> {
-        let moves = self.table(rows.iter().zip(0..).flat_map(|(&from, to)| [from, to]));
-        let output = self.unfilled(shape);
-        self.copy(
-            sources,
-            &output.handle(),
-            &moves,
-            rows.len(),
-            shape[0] * shape[1] / rows.len(),
-        );
-        output
-    }
-
-    /// Copies each row of `x` into its slot.
-    pub fn fill(&self, x: &Floats<R>, rows: &[(usize, Arc<Slot>)]) {
-        if let Some((_, first)) = rows.first() {
-            let moves = self.table(rows.iter().flat_map(|(row, slot)| [*row, slot.index]));
-            self.copy(
-                [&x.handle(); 2],
-                &first.slots.buffer(self),
-                &moves,
-                rows.len(),
-                first.slots.width,
-            );
+        x: Option<&GpuTensor<R>>,
+        sources: &[RowSource<Arc<Slot>>],
+    ) -> GpuTensor<R> {
+        let mut pool = None;
+        let mut rows = Vec::with_capacity(sources.len());
+        for source in sources {
+            match source {
+                RowSource::Current(row) => rows.push(*row),
+                RowSource::Cached(slot) => {
+                    pool = Some(&slot.pool);
+                    rows.push(IN_POOL + slot.index);
+                }
+            }
         }
-    }
-
-    pub fn gather(&self, x: Option<&Floats<R>>, picks: &[Pick<Arc<Slot>>]) -> Floats<R> {
-        let mut saved = None;
-        let rows = picks.iter().map(|pick| match pick {
-            Pick::Row(row) => *row,
-            Pick::Saved(slot) => SECOND + saved.insert(slot).index,
-        });
-        let rows: Vec<usize> = rows.collect();
-        let saved = saved.map(|slot| (slot.slots.buffer(self), slot.slots.width));
-        let sources: Vec<_> = x
-            .map(|x| (x.handle(), x.dims()[1]))
-            .into_iter()
-            .chain(saved)
-            .collect();
-        let [(first, width), (second, _)] = [&sources[0], &sources[sources.len() - 1]];
-        self.collect([first, second], &rows, [rows.len(), *width])
+        let width = match x {
+            Some(x) => x.dims()[1],
+            None => pool.expect("without `x`, some row is a cached one").width,
+        };
+        let pool_buffer = pool.map(|pool| pool.buffer(self));
+        let x_buffer = x.map(Buffer::handle);
+        // Where one source is missing, the other stands in for it and is never read.
+        let first = x_buffer.as_ref().or(pool_buffer.as_ref());
+        let first = first.expect("there is at least one source");
+        let second = pool_buffer.as_ref().unwrap_or(first);
+        self.concat_rows([first, second], &rows, [rows.len(), width])
     }
 }

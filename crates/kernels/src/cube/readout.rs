@@ -1,258 +1,326 @@
-//! Answers reads on the device, so that only what was asked for comes back. One launch surveys the
-//! logits in slices. In the next a cube serves a read, mostly from the slices' summaries.
+//! Answers reads of the logits on the device, so that only what was asked for comes back.
+//!
+//! The first launch has a workgroup for each slice of each read's row. In the second, one workgroup
+//! finishes each read, mostly from what the slices have left.
 
 use burn_cubecl::CubeRuntime;
 use cubecl::prelude::*;
 use cubecl::server::Handle;
-use furcate_core::{Read, Reading, Result, Sampling};
+use furcate_core::{Draw, Read, Reading, Result, Sampling};
 
-use super::context::{Bound, Context, Floats, launch};
-use super::sampling::{self, Ranking, SHARE, SLICE, SUMMARY_FIELDS, draw_arguments, needs_list};
-use super::team::{Team, UNITS};
-use super::values::{LOWEST, at};
+use super::buffer::{Buffer, GpuTensor};
+use super::context::{Context, launch};
+use super::math::{LOWEST, read_usize};
+use super::reduce::Reducer;
+use super::sampling::candidates::Candidates;
+use super::sampling::parameters::{append_draw, needs_candidates, scratch_words};
+use super::sampling::slices::{SLICE_TOKENS, SUMMARY_FIELDS, TOKENS_PER_THREAD, summarise_slice};
+use super::workgroup::WORKGROUP_SIZE;
 
+/// Picking more tokens than this, one by one, costs more than downloading the logits.
+const MAX_PICKED: usize = 64;
+
+// The kinds of read.
+/// The log-probabilities of the tokens in its arguments.
 const LOG_PROBS: usize = 0;
-const LOGITS: usize = 1;
-const RANKED: usize = 2;
+/// The whole row, for the host to answer from.
+const ALL_LOGITS: usize = 1;
+/// Tokens that the draw in its arguments picks, with their log-probabilities.
+const PICKED_TOKENS: usize = 2;
 
-// A read's fields.
-const ROW: usize = 0;
-const KIND: usize = 1;
-const COUNT: usize = 2;
-const OUTPUT: usize = 3;
-const ARGUMENTS: usize = 4;
+// The words of a read's entry in the table.
+const READ_ROW: usize = 0;
+const READ_KIND: usize = 1;
+/// How many values it returns.
+const READ_COUNT: usize = 2;
+/// The offset of its result in the output.
+const READ_OUTPUT: usize = 3;
+/// The offset of its arguments, which come after all the entries.
+const READ_ARGUMENTS: usize = 4;
 const READ_FIELDS: usize = 5;
 
-/// Readings that are still on the device. Each is the log of its row's total, then its values,
-/// then any tokens that were picked.
-pub struct Answers {
-    words: Handle,
-    reads: Vec<Wanted>,
+/// Results that are still on the device. Each is its row's log-sum-exp, then its values, and then
+/// any tokens that were picked.
+pub struct PendingReads {
+    output: Handle,
+    results: Vec<ResultShape>,
 }
 
-struct Wanted {
-    values: usize,
-    tokens: usize,
+struct ResultShape {
+    value_count: usize,
+    token_count: usize,
     /// A read that the host must answer from all the logits.
     on_host: Option<Read>,
 }
 
-/// `totals` gets each slice's largest logit, and its sum of exponentials against that.
+/// `totals` gets two numbers for each slice: its largest logit, and its sum of exponentials
+/// against that.
 #[cube(launch)]
-fn survey_kernel(
+fn read_slices_kernel(
     logits: &Array<f32>,
-    reads: &Array<u32>,
+    table: &Array<u32>,
     totals: &mut Array<f32>,
     summaries: &mut Array<u32>,
     scratch: &mut Array<u32>,
     output: &mut Array<u32>,
     read_count: usize,
-    width: usize,
-    #[comptime] plane: usize,
+    vocabulary: usize,
+    #[comptime] subgroup_size: usize,
 ) {
-    let slices = width.div_ceil(SLICE);
+    let slices = vocabulary.div_ceil(SLICE_TOKENS);
     if CUBE_POS >= read_count * slices {
         terminate!();
     }
     let read = CUBE_POS / slices * READ_FIELDS;
-    let kind = at(reads, read + KIND);
-    let first = CUBE_POS % slices * SLICE + UNIT_POS as usize;
-    let mut team = Team::new(plane);
-    let mut own = Array::<f32>::new(SHARE);
-    let mut top = f32::new(LOWEST);
+    let kind = read_usize(table, read + READ_KIND);
+    let first_token = CUBE_POS % slices * SLICE_TOKENS + UNIT_POS as usize;
+    let mut reducer = Reducer::new(subgroup_size);
+
+    let mut thread_logits = Array::<f32>::new(TOKENS_PER_THREAD);
+    let mut maximum = f32::new(LOWEST);
     #[unroll]
-    for index in 0..SHARE {
-        let token = first + index * UNITS;
-        own[index] = select(
-            token < width,
-            logits[at(reads, read + ROW) * width + token],
-            LOWEST,
-        );
-        top = f32::max(top, own[index]);
-        if kind == LOGITS && token < width {
-            output[at(reads, read + OUTPUT) + 1 + token] = u32::reinterpret(own[index]);
+    for index in 0..TOKENS_PER_THREAD {
+        let token = first_token + index * WORKGROUP_SIZE;
+        let row_start = read_usize(table, read + READ_ROW) * vocabulary;
+        thread_logits[index] = select(token < vocabulary, logits[row_start + token], LOWEST);
+        maximum = f32::max(maximum, thread_logits[index]);
+        if kind == ALL_LOGITS && token < vocabulary {
+            let values_start = read_usize(table, read + READ_OUTPUT) + 1;
+            output[values_start + token] = u32::reinterpret(thread_logits[index]);
         }
     }
-    top = team.max(top, UNITS);
+    maximum = reducer.max(maximum, WORKGROUP_SIZE);
+
     let mut sum = 0.0f32;
     #[unroll]
-    for index in 0..SHARE {
-        sum += select(
-            first + index * UNITS < width,
-            f32::exp(own[index] - top),
-            0.0,
-        );
+    for index in 0..TOKENS_PER_THREAD {
+        let exists = first_token + index * WORKGROUP_SIZE < vocabulary;
+        sum += select(exists, f32::exp(thread_logits[index] - maximum), 0.0);
     }
-    sum = team.sum(sum, UNITS);
+    sum = reducer.sum(sum, WORKGROUP_SIZE);
     if UNIT_POS == 0 {
-        totals[2 * CUBE_POS] = top;
+        totals[2 * CUBE_POS] = maximum;
         totals[2 * CUBE_POS + 1] = sum;
     }
-    if kind == RANKED {
-        let draw = at(reads, read + ARGUMENTS);
-        sampling::summarise(
-            &mut own, first, width, reads, draw, summaries, scratch, &mut team,
+
+    if kind == PICKED_TOKENS {
+        let draw = read_usize(table, read + READ_ARGUMENTS);
+        summarise_slice(
+            &mut thread_logits,
+            first_token,
+            vocabulary,
+            table,
+            draw,
+            summaries,
+            scratch,
+            &mut reducer,
         );
     }
 }
 
 #[cube(launch)]
-fn answer_kernel(
+fn finish_reads_kernel(
     logits: &Array<f32>,
-    reads: &Array<u32>,
+    table: &Array<u32>,
     totals: &Array<f32>,
     summaries: &Array<u32>,
     scratch: &mut Array<u32>,
     output: &mut Array<u32>,
     read_count: usize,
-    width: usize,
-    #[comptime] plane: usize,
+    vocabulary: usize,
+    #[comptime] subgroup_size: usize,
 ) {
     if CUBE_POS >= read_count {
         terminate!();
     }
-    let unit = UNIT_POS as usize;
+    let thread = UNIT_POS as usize;
     let read = CUBE_POS * READ_FIELDS;
-    let start = at(reads, read + ROW) * width;
-    let kind = at(reads, read + KIND);
-    let count = at(reads, read + COUNT);
-    let values = at(reads, read + OUTPUT) + 1;
-    let arguments = at(reads, read + ARGUMENTS);
-    let slices = width.div_ceil(SLICE);
-    let first = CUBE_POS * slices;
-    let mut team = Team::new(plane);
+    let row_start = read_usize(table, read + READ_ROW) * vocabulary;
+    let kind = read_usize(table, read + READ_KIND);
+    let count = read_usize(table, read + READ_COUNT);
+    let result_start = read_usize(table, read + READ_OUTPUT);
+    let values_start = result_start + 1;
+    let arguments = read_usize(table, read + READ_ARGUMENTS);
+    let slices = vocabulary.div_ceil(SLICE_TOKENS);
+    let first_slice = CUBE_POS * slices;
+    let mut reducer = Reducer::new(subgroup_size);
 
-    let mut top = f32::new(LOWEST);
-    for slice in range_stepped(first + unit, first + slices, UNITS) {
-        top = f32::max(top, totals[2 * slice]);
+    let mut maximum = f32::new(LOWEST);
+    for slice in range_stepped(first_slice + thread, first_slice + slices, WORKGROUP_SIZE) {
+        maximum = f32::max(maximum, totals[2 * slice]);
     }
-    top = team.max(top, UNITS);
+    maximum = reducer.max(maximum, WORKGROUP_SIZE);
     let mut sum = 0.0f32;
-    for slice in range_stepped(first + unit, first + slices, UNITS) {
-        sum = fma(
-            totals[2 * slice + 1],
-            f32::exp(totals[2 * slice] - top),
-            sum,
-        );
+    for slice in range_stepped(first_slice + thread, first_slice + slices, WORKGROUP_SIZE) {
+        let slice_sum = totals[2 * slice + 1];
+        let slice_maximum = totals[2 * slice];
+        sum = fma(slice_sum, f32::exp(slice_maximum - maximum), sum);
     }
-    let log_total = top + f32::ln(team.sum(sum, UNITS));
-    if unit == 0 {
-        output[values - 1] = u32::reinterpret(log_total);
+    let log_sum_exp = maximum + f32::ln(reducer.sum(sum, WORKGROUP_SIZE));
+    if thread == 0 {
+        output[result_start] = u32::reinterpret(log_sum_exp);
     }
+
     if kind == LOG_PROBS {
-        for index in range_stepped(unit, count, UNITS) {
-            output[values + index] =
-                u32::reinterpret(logits[start + at(reads, arguments + index)] - log_total);
+        for index in range_stepped(thread, count, WORKGROUP_SIZE) {
+            let token = read_usize(table, arguments + index);
+            output[values_start + index] =
+                u32::reinterpret(logits[row_start + token] - log_sum_exp);
         }
-    } else if kind == RANKED {
-        let ranking = Ranking::new(reads, arguments, summaries, width, scratch, &mut team);
+    } else if kind == PICKED_TOKENS {
+        let candidates = Candidates::new(
+            table,
+            arguments,
+            summaries,
+            vocabulary,
+            scratch,
+            &mut reducer,
+        );
         let mut token = 0usize;
         for rank in 0..count {
-            token = ranking.next(reads, summaries, scratch, rank, token, &mut team);
-            if unit == 0 {
-                output[values + rank] = u32::reinterpret(logits[start + token] - log_total);
-                output[values + count + rank] = token as u32;
+            token = candidates.pick(table, summaries, scratch, rank, token, &mut reducer);
+            if thread == 0 {
+                let log_prob = logits[row_start + token] - log_sum_exp;
+                output[values_start + rank] = u32::reinterpret(log_prob);
+                output[values_start + count + rank] = token as u32;
             }
         }
     }
 }
 
-/// Picking more tokens than this, one by one, costs more than sending the logits.
-const MOST_PICKED: usize = 64;
+/// The kernels' table, and the memory that its reads need.
+struct ReadTable {
+    vocabulary: usize,
+    /// The entries of all reads, and then their arguments.
+    words: Vec<usize>,
+    results: Vec<ResultShape>,
+    output_words: usize,
+    scratch_words: usize,
+}
+
+impl ReadTable {
+    fn new(reads: &[(usize, &Read)], vocabulary: usize) -> Self {
+        let mut table = Self {
+            vocabulary,
+            words: vec![0; READ_FIELDS * reads.len()],
+            results: Vec::with_capacity(reads.len()),
+            output_words: 0,
+            scratch_words: 0,
+        };
+        for &(row, read) in reads {
+            table.add(row, read);
+        }
+        table
+    }
+
+    fn add(&mut self, row: usize, read: &Read) {
+        let arguments = self.words.len();
+        let (kind, value_count) = match read {
+            &Read::TopK(top_k) if top_k <= MAX_PICKED => {
+                let mut greedy = Sampling::default();
+                greedy.temperature = 0.0;
+                greedy.top_k = top_k;
+                let count = top_k.min(self.vocabulary);
+                self.add_draw(&greedy.draw(&[], 0), count);
+                (PICKED_TOKENS, count)
+            }
+            Read::Sample(draw) if !draw.is_filtered() => {
+                self.add_draw(draw, 1);
+                (PICKED_TOKENS, 1)
+            }
+            Read::LogProbs(tokens) => {
+                self.words
+                    .extend(tokens.iter().map(|&token| token as usize));
+                (LOG_PROBS, tokens.len())
+            }
+            _ => (ALL_LOGITS, self.vocabulary),
+        };
+        let entry = &mut self.words[READ_FIELDS * self.results.len()..];
+        entry[READ_ROW] = row;
+        entry[READ_KIND] = kind;
+        entry[READ_COUNT] = value_count;
+        entry[READ_OUTPUT] = self.output_words;
+        entry[READ_ARGUMENTS] = arguments;
+
+        let token_count = if kind == PICKED_TOKENS {
+            value_count
+        } else {
+            0
+        };
+        self.output_words += 1 + value_count + token_count;
+        self.results.push(ResultShape {
+            value_count,
+            token_count,
+            on_host: (kind == ALL_LOGITS).then(|| read.clone()),
+        });
+    }
+
+    fn add_draw(&mut self, draw: &Draw, count: usize) {
+        let mut scratch = None;
+        if needs_candidates(draw, count) {
+            scratch = Some(self.scratch_words);
+            self.scratch_words += scratch_words(self.vocabulary);
+        }
+        append_draw(&mut self.words, draw, scratch);
+    }
+}
 
 impl<R: CubeRuntime> Context<R> {
-    pub fn answer(&self, logits: &Floats<R>, reads: &[(usize, &Read)]) -> Answers {
-        let width = logits.dims()[1];
-        let (mut table, mut arguments, mut wanted) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut words, mut scratch) = (0, 0);
-        for &(row, read) in reads {
-            let first_argument = READ_FIELDS * reads.len() + arguments.len();
-            let mut ranked = |draw: &_, count| {
-                let lists = needs_list(draw, count);
-                arguments.extend(draw_arguments(draw, lists.then_some(scratch)));
-                scratch += usize::from(lists) * 2 * width;
-                (RANKED, count)
-            };
-            let (kind, count) = match read {
-                Read::TopK(count @ ..=MOST_PICKED) => {
-                    let mut greedy = Sampling::default();
-                    (greedy.temperature, greedy.top_k) = (0.0, *count);
-                    ranked(&greedy.draw(&[], 0), width.min(*count))
-                }
-                Read::Sample(draw) if !draw.is_filtered() => ranked(draw, 1),
-                Read::LogProbs(tokens) => {
-                    arguments.extend(tokens.iter().map(|&token| token as usize));
-                    (LOG_PROBS, tokens.len())
-                }
-                _ => (LOGITS, width),
-            };
-            table.extend([row, kind, count, words, first_argument]);
-            let tokens = if kind == RANKED { count } else { 0 };
-            wanted.push(Wanted {
-                values: count,
-                tokens,
-                on_host: (kind == LOGITS).then(|| read.clone()),
-            });
-            words += 1 + count + tokens;
-        }
-        let (table, slices) = (
-            self.table(table.into_iter().chain(arguments)),
-            reads.len() * width.div_ceil(SLICE),
-        );
-        let [totals, summaries, scratch, words] =
-            [2 * slices, SUMMARY_FIELDS * slices, scratch, words].map(|words| self.empty(words));
-        macro_rules! launch_with {
-            ($kernel:ident, $cubes:expr) => {
+    pub fn start_reads(&self, logits: &GpuTensor<R>, reads: &[(usize, &Read)]) -> PendingReads {
+        let [_, vocabulary] = logits.dims();
+        let read_table = ReadTable::new(reads, vocabulary);
+        let total_slices = reads.len() * vocabulary.div_ceil(SLICE_TOKENS);
+        let table = self.table(read_table.words);
+        let totals = self.scratch(2 * total_slices);
+        let summaries = self.scratch(SUMMARY_FIELDS * total_slices);
+        let scratch = self.scratch(read_table.scratch_words);
+        let output = self.scratch(read_table.output_words);
+        // Both kernels take the same arguments.
+        macro_rules! launch_step {
+            ($workgroups:expr, $kernel:ident) => {
                 launch!(
                     self,
-                    $kernel,
-                    $cubes,
-                    logits.arg(),
-                    table.arg(),
-                    totals.arg(),
-                    summaries.arg(),
-                    scratch.arg(),
-                    words.arg(),
-                    reads.len(),
-                    width,
-                    self.abilities.plane
+                    $workgroups,
+                    $kernel(
+                        logits.arg(),
+                        table.arg(),
+                        totals.arg(),
+                        summaries.arg(),
+                        scratch.arg(),
+                        output.arg(),
+                        reads.len(),
+                        vocabulary,
+                        self.capabilities.subgroup_size
+                    )
                 )
             };
         }
-        launch_with!(survey_kernel, slices);
-        launch_with!(answer_kernel, reads.len());
-        Answers {
-            words,
-            reads: wanted,
+        launch_step!(total_slices, read_slices_kernel);
+        launch_step!(reads.len(), finish_reads_kernel);
+        PendingReads {
+            output,
+            results: read_table.results,
         }
     }
 
-    pub fn finish(&self, answers: Vec<Answers>) -> Result<Vec<Reading>> {
-        let downloaded = self.download(
-            answers
-                .iter()
-                .map(|answers| answers.words.clone())
-                .collect(),
-        );
+    /// Waits for the device once, and returns all readings in order.
+    pub fn finish_reads(&self, pending: Vec<PendingReads>) -> Result<Vec<Reading>> {
+        let outputs = pending.iter().map(|batch| batch.output.clone()).collect();
+        let outputs = self.download(outputs);
         let mut readings = Vec::new();
-        for (Answers { reads, .. }, words) in answers.into_iter().zip(downloaded) {
-            let mut words = words.into_iter();
-            for Wanted {
-                values,
-                tokens,
-                on_host,
-            } in reads
-            {
-                let floats: Vec<f32> = words
-                    .by_ref()
-                    .take(1 + values)
-                    .map(f32::from_bits)
-                    .collect();
-                // This also refuses a total that is not finite.
-                let mut reading = on_host
-                    .unwrap_or(Read::Logits)
-                    .answer(&floats[1..], floats[0])?;
-                reading.tokens.extend(words.by_ref().take(tokens));
+        for (batch, output) in pending.into_iter().zip(outputs) {
+            let mut words = output.into_iter();
+            for result in batch.results {
+                let log_sum_exp = words.next().expect("every result starts with it");
+                let values = words.by_ref().take(result.value_count);
+                let values: Vec<f32> = values.map(f32::from_bits).collect();
+                // `Read::Logits` passes the values through. Like any read, it refuses a
+                // log-sum-exp that is not finite.
+                let read = result.on_host.unwrap_or(Read::Logits);
+                let mut reading = read.answer(&values, f32::from_bits(log_sum_exp))?;
+                reading
+                    .tokens
+                    .extend(words.by_ref().take(result.token_count));
                 readings.push(reading);
             }
         }

@@ -1,6 +1,4 @@
-//! Weights in panels of 16 outputs. A row is cut into runs of four words, and a panel has its rows'
-//! runs side by side, so that neighbouring units load neighbouring vectors. A row has its scales,
-//! then each plane of its codes, then its bias. A word holds two 16-bit inputs, as WGSL has no bf16.
+//! Weight matrices on the device: uploading them, and reading embeddings from them.
 
 use std::io;
 use std::ops::Range;
@@ -11,231 +9,203 @@ use cubecl::prelude::*;
 use cubecl::server::Handle;
 use rayon::prelude::*;
 
-use super::context::{Bound, Context, Floats, launch};
-use super::decode::{Sections, decode, fetch};
-use super::team::UNITS;
-use super::values::{Quad, at};
+use super::buffer::{Buffer, GpuTensor};
+use super::context::{Context, launch};
+use super::dequantize::{dequantize_block, load_block};
+use super::math::{Vec4, read_usize};
+use super::util::split_range;
+use super::weight_layout::{PANEL, WeightLayout, row_start};
+use super::workgroup::workgroups_for;
 use crate::quantized::BLOCK;
 use crate::{MatrixSource, WeightType};
 
-pub(super) const PANEL: usize = 16;
-
-/// One matrix, or one for each expert.
+/// One matrix, or one for each expert. A single matrix counts as expert 0.
 pub struct Weights {
-    pub(super) parts: Vec<Part>,
+    pub(super) shards: Vec<Shard>,
     pub(super) outputs: usize,
     pub(super) inputs: usize,
     pub(super) weight_type: WeightType,
 }
 
-/// As much as one buffer may hold.
+/// What one buffer holds: some whole experts, or some of the outputs of one.
 #[derive(Clone)]
-pub(super) struct Part {
-    pub words: Handle,
+pub(super) struct Shard {
+    pub buffer: Handle,
     pub experts: Range<usize>,
     pub outputs: Range<usize>,
 }
 
 impl Weights {
-    /// A stack of single matrices, which shares their buffers.
+    /// Stacks single matrices, each under its expert's number. The stack shares their buffers.
     pub(super) fn of_experts(experts: &[(usize, Arc<Self>)]) -> Self {
-        let parts = experts.iter().flat_map(|&(expert, ref matrix)| {
-            matrix.parts.iter().map(move |part| Part {
+        let mut shards = Vec::new();
+        for &(expert, ref matrix) in experts {
+            shards.extend(matrix.shards.iter().map(|shard| Shard {
                 experts: expert..expert + 1,
-                ..part.clone()
-            })
-        });
+                ..shard.clone()
+            }));
+        }
+        let (_, first_matrix) = &experts[0];
         Self {
-            parts: parts.collect(),
-            ..*experts[0].1
+            shards,
+            ..**first_matrix
         }
     }
 
-    pub(super) fn experts(&self) -> usize {
-        self.parts.last().map_or(0, |part| part.experts.end)
+    /// One more than the number of the last expert.
+    pub(super) fn expert_count(&self) -> usize {
+        self.shards.last().map_or(0, |shard| shard.experts.end)
     }
 
-    /// The inputs are padded with zeros to whole blocks.
+    pub(super) fn layout(&self) -> WeightLayout {
+        WeightLayout::of(self.weight_type)
+    }
+
+    /// The blocks of a row. The inputs are padded with zeros to fill the last.
     fn blocks(&self) -> usize {
         self.inputs.div_ceil(BLOCK)
     }
 
-    /// The vectors of a row, the last of which has the bias.
-    pub(super) fn row_quads(&self) -> usize {
-        let sections = Sections::of(self.weight_type);
-        let codes = sections
-            .planes()
-            .map(|plane| (self.blocks() * plane.width).div_ceil(4));
-        sections.scale_words(self.blocks()).div_ceil(4) + codes.sum::<usize>() + 1
+    pub(super) fn row_vectors(&self) -> usize {
+        self.layout().row_vectors(self.blocks())
     }
 
-    /// Where each word of a stored row goes, if it is a panel's first.
-    fn places(&self) -> Vec<usize> {
-        let (sections, blocks) = (Sections::of(self.weight_type), self.blocks());
-        let (scales, bits) = (sections.scale_words(blocks), sections.bits());
-        let mut places = Vec::from_iter(0..scales + blocks * bits);
-        let mut first = scales.next_multiple_of(4);
-        for plane in sections.planes() {
-            for word in 0..blocks * plane.width {
-                let (block, within) = (word / plane.width, word % plane.width);
-                places[scales + block * bits + plane.start + within] = first + word;
-            }
-            first += (blocks * plane.width).next_multiple_of(4);
-        }
-        places
-            .into_iter()
-            .map(|word| word / 4 * 4 * PANEL + word % 4)
-            .collect()
-    }
-
-    fn fill(
+    /// Reads the rows of `matrix` from `first_output` on, and interleaves them in `panel`.
+    fn fill_panel(
         &self,
         panel: &mut [u32],
-        places: &[usize],
+        panel_indices: &[usize],
         matrix: &dyn MatrixSource,
-        first: usize,
+        first_output: usize,
         bias: Option<&[f32]>,
     ) -> io::Result<()> {
-        let (rows, row_bytes) = (
-            first..self.outputs.min(first + PANEL),
-            self.weight_type.row_bytes(self.inputs),
-        );
-        let mut bytes = vec![0; rows.len() * row_bytes];
-        match matrix.weight_type() == self.weight_type {
-            true => matrix.read_rows(rows.clone(), &mut bytes)?,
-            false => bytes.copy_from_slice(bytemuck::cast_slice(&matrix.read_f32(rows.clone())?)),
+        let outputs = first_output..self.outputs.min(first_output + PANEL);
+        let row_bytes = self.weight_type.row_bytes(self.inputs);
+        let mut bytes = vec![0; outputs.len() * row_bytes];
+        if matrix.weight_type() == self.weight_type {
+            matrix.read_rows(outputs, &mut bytes)?;
+        } else {
+            bytes.copy_from_slice(bytemuck::cast_slice(&matrix.read_f32(outputs)?));
         }
-        for (column, row) in bytes.chunks_exact(row_bytes).enumerate() {
-            let (words, rest) = row.as_chunks();
-            let last = rest
-                .first_chunk()
-                .map(|&half| u16::from_le_bytes(half).into());
-            let words = words
-                .iter()
-                .map(|&word| u32::from_le_bytes(word))
-                .chain(last);
-            words
-                .zip(places)
-                .for_each(|(word, place)| panel[place + 4 * column] = word);
-            panel[panel.len() - 4 * (PANEL - column)] =
-                bias.map_or(0, |bias| bias[first + column].to_bits());
+        let bias_start = panel.len() - 4 * PANEL;
+        for (row, bytes) in bytes.chunks_exact(row_bytes).enumerate() {
+            for (word, index) in words_of(bytes).zip(panel_indices) {
+                panel[index + 4 * row] = word;
+            }
+            panel[bias_start + 4 * row] = bias.map_or(0, |bias| bias[first_output + row].to_bits());
         }
         Ok(())
     }
 }
 
-/// The first vector of the row for `output`.
-#[cube]
-pub(super) fn row_start(output: usize, row_quads: usize) -> usize {
-    output / PANEL * PANEL * row_quads + output % PANEL
+/// The words of a row. An odd number of 16-bit floats leaves half a word, which is padded.
+fn words_of(row: &[u8]) -> impl Iterator<Item = u32> {
+    let (words, rest) = row.as_chunks();
+    let half_word = rest.first_chunk().map(|&half| u16::from_le_bytes(half));
+    let words = words.iter().map(|&word| u32::from_le_bytes(word));
+    words.chain(half_word.map(u32::from))
 }
 
+/// A thread dequantizes one block of one token's embedding, if this shard has that token.
 #[cube(launch)]
 fn embed_kernel(
-    words: &Array<Quad<u32>>,
+    shard: &Array<Vec4<u32>>,
     tokens: &Array<u32>,
     output: &mut Array<f32>,
-    count: usize,
-    first: usize,
-    end: usize,
-    inputs: usize,
-    row_quads: usize,
-    #[comptime] sections: Sections,
+    token_count: usize,
+    first_token: usize,
+    end_token: usize,
+    width: usize,
+    row_vectors: usize,
+    #[comptime] layout: WeightLayout,
 ) {
-    let blocks = inputs.div_ceil(BLOCK);
+    let blocks = width.div_ceil(BLOCK);
     let row = ABSOLUTE_POS / blocks;
     let block = ABSOLUTE_POS % blocks;
-    if row < count {
-        let token = at(tokens, row);
-        if token >= first && token < end {
-            let mut stored = Array::<Quad<u32>>::new(comptime!(sections.block_quads()));
-            fetch(
-                words,
-                row_start(token - first, row_quads),
-                block,
-                blocks,
-                &mut stored,
-                sections,
-            );
-            let weights = decode(&stored, block, sections);
-            for index in 0..usize::min(inputs - block * BLOCK, BLOCK) {
-                output[row * inputs + block * BLOCK + index] = weights[index];
+    if row < token_count {
+        let token = read_usize(tokens, row);
+        if token >= first_token && token < end_token {
+            let mut loaded = Array::<Vec4<u32>>::new(comptime!(layout.block_vectors()));
+            let start = row_start(token - first_token, row_vectors);
+            load_block(shard, start, block, blocks, &mut loaded, layout);
+            let weights = dequantize_block(&loaded, block, layout);
+            for index in 0..usize::min(width - block * BLOCK, BLOCK) {
+                output[row * width + block * BLOCK + index] = weights[index];
             }
         }
     }
 }
 
 impl<R: CubeRuntime> Context<R> {
-    /// Loads matrices of one shape, in parts of about `part_words`.
-    pub fn pack(
+    /// Uploads matrices of one shape, in shards of about `max_shard_words`. If their types differ,
+    /// they all become f32.
+    pub fn upload_weights(
         &self,
         matrices: &[&dyn MatrixSource],
         bias: Option<&[f32]>,
-        part_words: usize,
+        max_shard_words: usize,
     ) -> io::Result<Weights> {
-        let ([outputs, inputs], first) = (matrices[0].shape(), matrices[0].weight_type());
-        let weight_type = if matrices.iter().all(|matrix| matrix.weight_type() == first) {
-            first
-        } else {
-            WeightType::F32
-        };
+        let [outputs, inputs] = matrices[0].shape();
+        let mut weight_type = matrices[0].weight_type();
+        if matrices
+            .iter()
+            .any(|matrix| matrix.weight_type() != weight_type)
+        {
+            weight_type = WeightType::F32;
+        }
         let mut weights = Weights {
-            parts: Vec::new(),
+            shards: Vec::new(),
             outputs,
             inputs,
             weight_type,
         };
-        let (panel_words, places) = (4 * PANEL * weights.row_quads(), weights.places());
-        let fitting = (part_words / panel_words).max(1);
-        for experts in pieces(matrices.len(), (fitting / outputs.div_ceil(PANEL)).max(1)) {
-            for outputs in pieces(outputs, fitting * PANEL) {
-                let panels = outputs.len().div_ceil(PANEL);
-                let mut words = vec![0; experts.len() * panels * panel_words];
-                words
-                    .par_chunks_mut(panel_words)
-                    .enumerate()
-                    .try_for_each(|(index, panel)| {
-                        let matrix = matrices[experts.start + index / panels];
-                        let first = outputs.start + index % panels * PANEL;
-                        weights.fill(panel, &places, matrix, first, bias)
-                    })?;
-                weights.parts.push(Part {
-                    words: self.lasting(words.len(), || self.upload(&words)),
+        let panel_words = 4 * PANEL * weights.row_vectors();
+        let panel_indices = weights.layout().panel_indices(weights.blocks());
+        let panels_per_shard = (max_shard_words / panel_words).max(1);
+        let experts_per_shard = (panels_per_shard / outputs.div_ceil(PANEL)).max(1);
+        for experts in split_range(matrices.len(), experts_per_shard) {
+            for outputs in split_range(outputs, panels_per_shard * PANEL) {
+                let panels_per_expert = outputs.len().div_ceil(PANEL);
+                let mut words = vec![0; experts.len() * panels_per_expert * panel_words];
+                let panels = words.par_chunks_mut(panel_words).enumerate();
+                panels.try_for_each(|(index, panel)| {
+                    let matrix = matrices[experts.start + index / panels_per_expert];
+                    let first_output = outputs.start + index % panels_per_expert * PANEL;
+                    weights.fill_panel(panel, &panel_indices, matrix, first_output, bias)
+                })?;
+                weights.shards.push(Shard {
+                    buffer: self.allocate_with(words.len(), || self.upload(&words)),
                     experts: experts.clone(),
                     outputs,
                 });
-                // Waiting frees the copy that the upload was staged in.
-                self.download(Vec::new());
+                // Waiting frees the staging copy of the upload.
+                self.synchronise();
             }
         }
         Ok(weights)
     }
 
-    pub fn embed(&self, table: &Weights, tokens: &[u32]) -> Floats<R> {
-        let (count, output) = (tokens.len(), self.unfilled([tokens.len(), table.inputs]));
+    pub fn embed(&self, embeddings: &Weights, tokens: &[u32]) -> GpuTensor<R> {
+        let token_count = tokens.len();
+        let output = self.empty_tensor([token_count, embeddings.inputs]);
         let tokens = self.table(tokens.iter().map(|&token| token as usize));
-        for Part { words, outputs, .. } in &table.parts {
+        for shard in &embeddings.shards {
             launch!(
                 self,
-                embed_kernel,
-                (count * table.blocks()).div_ceil(UNITS),
-                words.arg(),
-                tokens.arg(),
-                output.arg(),
-                count,
-                outputs.start,
-                outputs.end,
-                table.inputs,
-                table.row_quads(),
-                Sections::of(table.weight_type)
+                workgroups_for(token_count * embeddings.blocks()),
+                embed_kernel(
+                    shard.buffer.arg(),
+                    tokens.arg(),
+                    output.arg(),
+                    token_count,
+                    shard.outputs.start,
+                    shard.outputs.end,
+                    embeddings.inputs,
+                    embeddings.row_vectors(),
+                    embeddings.layout()
+                )
             );
         }
         output
     }
-}
-
-pub(super) fn pieces(len: usize, most: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..len)
-        .step_by(most)
-        .map(move |start| start..len.min(start + most))
 }

@@ -1,188 +1,158 @@
-//! A cube takes a tile of query heads through chunks of one key head. Each chunk has its own softmax,
-//! and the chunks are merged in order, so it does not matter which cube did which.
+//! The attention kernel. A workgroup either writes to the KV cache, or takes one tile of query
+//! heads through the chunks of one KV head.
 
 use cubecl::prelude::*;
 
-use super::chunk::{Softmax, Tile, mix, output_of, resume, score, weigh};
-use super::heads::{Heads, Rotation, address, remember};
-use super::plan::*;
-use crate::blocks::{BLOCK, CHUNK};
-use crate::cube::pool::SECOND;
-use crate::cube::team::{LANES, Team};
-use crate::cube::values::{Quad, at};
+use super::heads::{Heads, Rope};
+use super::kv_storage::{head_address, write_kv};
+use super::softmax::{
+    Softmax, accumulate_values, compute_scores, merge_partials, output_coordinates,
+    scores_to_weights,
+};
+use super::tasks::{
+    QUERY_FIRST_PARTIAL, QUERY_INDEX, QUERY_POSITION, QUERY_ROW, TASK_END, TASK_FIELDS,
+    TASK_FIRST_CHUNK, TASK_HEAD_COUNT, TASK_IS_FINAL, Work,
+};
+use super::tile::{AttentionTile, partial_words};
+use crate::cube::math::Vec4;
+use crate::cube::reduce::Reducer;
+use crate::cube::workgroup::LANES;
+use crate::kv_blocks::ATTENTION_CHUNK;
 
-#[derive(CubeLaunch, CubeType)]
-pub(super) struct Work {
-    table: Array<u32>,
-    moves: usize,
-    move_count: usize,
-    /// The first cubes do the moves, and each of the rest one task for one key head.
-    move_cubes: usize,
-    tasks: usize,
-    task_count: usize,
-    key_heads: usize,
-    group: usize,
-    /// In a layer with an indexer: each query's groups, their number, and the positions of one.
-    chosen: Array<f32>,
-    budget: usize,
-    grouped: usize,
-}
-
-#[cube]
-impl Work {
-    fn field(&self, task: usize, #[comptime] field: usize) -> usize {
-        at(&self.table, task + field)
-    }
-
-    /// A field of the query that a tile's `member` belongs to. Members past the end repeat the last.
-    fn query(&self, task: usize, member: usize, #[comptime] field: usize) -> usize {
-        let query = self.listed(task, member) / self.group;
-        at(
-            &self.table,
-            self.field(task, QUERIES) + query * QUERY_FIELDS + field,
-        )
-    }
-
-    fn listed(&self, task: usize, member: usize) -> usize {
-        self.field(task, FIRST_HEAD) + usize::min(member, self.field(task, HEAD_COUNT) - 1)
-    }
-
-    /// Which head a member is, among all those of rows like `row`.
-    fn head(&self, task: usize, member: usize, key_head: usize, row: usize) -> usize {
-        (row * self.key_heads + key_head) * self.group + self.listed(task, member) % self.group
-    }
-
-    /// The position that a task sees as number `index`. One that drops any has a single query.
-    fn position(&self, task: usize, index: usize) -> usize {
-        let dropped = self.query(task, 0usize, DROPPED);
-        let mut position = index + dropped;
-        if dropped > 0 && index / self.grouped < self.budget {
-            let chosen = self.query(task, 0usize, INDEX) * self.budget + index / self.grouped;
-            position = usize::cast_from(self.chosen[chosen]) * self.grouped + index % self.grouped;
-        }
-        position
-    }
-
-    fn place(&self, task: usize, index: usize) -> usize {
-        let position = self.position(task, index);
-        let mut span = self.field(task, SPAN);
-        while at(&self.table, span + SPAN_POSITION) > position {
-            span = at(&self.table, span + PARENT);
-        }
-        let first = at(&self.table, span + PLACES);
-        if at(&self.table, span + PARENT) == 0 {
-            SECOND + at(&self.table, first + position / BLOCK) * BLOCK + position % BLOCK
-        } else {
-            at(
-                &self.table,
-                first + position - at(&self.table, span + SPAN_POSITION),
-            )
-        }
-    }
-}
-
+/// `E` is the type of the KV cache's elements.
 #[cube(launch)]
-pub(super) fn attend<E: Float>(
+pub(super) fn attention_kernel<E: Float>(
     queries: &Heads,
     keys: &Heads,
     values: &Array<f32>,
-    rotation: &Rotation,
+    rope: &Rope,
     work: &Work,
-    pool: &mut Array<Quad<E>>,
-    passing: &mut Array<Quad<E>>,
+    pool: &mut Array<Vec4<E>>,
+    transient: &mut Array<Vec4<E>>,
     partials: &mut Array<f32>,
     output: &mut Array<f32>,
-    #[comptime] tile: Tile,
+    #[comptime] tile: AttentionTile,
 ) {
-    let mut team = Team::new(tile.plane);
-    let heads = work.key_heads;
-    if CUBE_POS < work.move_cubes {
-        let (table, count) = (&work.table, work.move_count);
-        remember::<E>(
-            keys, values, rotation, table, work.moves, count, heads, pool, passing, &mut team,
-            tile.size,
+    let mut reducer = Reducer::new(tile.subgroup_size);
+    let kv_heads = work.kv_heads;
+    if CUBE_POS < work.write_workgroups {
+        write_kv::<E>(
+            keys,
+            values,
+            rope,
+            work,
+            pool,
+            transient,
+            &mut reducer,
+            tile.head_size,
         );
         terminate!();
     }
-    let cube = CUBE_POS - work.move_cubes;
-    if cube >= work.task_count * heads {
+    let workgroup = CUBE_POS - work.write_workgroups;
+    if workgroup >= work.task_count * kv_heads {
         terminate!();
     }
-    let task = work.tasks + cube / heads * TASK_FIELDS;
-    let key_head = cube % heads;
-    let unit = UNIT_POS as usize;
-    let quads = comptime!(tile.quads());
+    let task = work.first_task + workgroup / kv_heads * TASK_FIELDS;
+    let kv_head = workgroup % kv_heads;
+    let thread = UNIT_POS as usize;
+    let head_vectors = comptime!(tile.head_vectors());
+    let words_per_partial = comptime!(partial_words(tile.head_size));
     let mut softmax = Softmax::new(tile);
 
-    let mut staged = SharedMemory::<Quad<f32>>::new(comptime!(tile.height * quads));
-    let own = unit / LANES;
-    let start = work.head(task, own, key_head, work.query(task, own, INDEX)) * tile.size;
-    let scale = queries.scale(rotation, start, &mut team, tile.size);
-    if own < tile.height {
-        let row = work.query(task, own, ROW);
-        for quad in range_stepped(unit % LANES, quads, LANES) {
-            staged[own * quads + quad] =
-                queries.turned(rotation, start, row, quad, scale, tile.size);
+    // Norm and rotate the tile's queries into shared memory, with `LANES` threads for each row.
+    let mut staged_queries = SharedMemory::<Vec4<f32>>::new(comptime!(tile.height * head_vectors));
+    let tile_row = thread / LANES;
+    let query = work.query_field(task, tile_row, QUERY_INDEX);
+    let query_start = work.head_index(task, tile_row, kv_head, query) * tile.head_size;
+    let norm_scale = queries.norm_scale(rope, query_start, &mut reducer, tile.head_size);
+    if tile_row < tile.height {
+        let row = work.query_field(task, tile_row, QUERY_ROW);
+        for vector in range_stepped(thread % LANES, head_vectors, LANES) {
+            staged_queries[tile_row * head_vectors + vector] =
+                queries.rotated(rope, query_start, row, vector, norm_scale, tile.head_size);
         }
-        if unit.is_multiple_of(LANES) {
-            softmax.positions[own] = work.query(task, own, POSITION) as u32;
-            softmax.outputs[own] = start as u32;
-            let head = work.head(task, own, key_head, work.query(task, own, PARTIALS));
-            softmax.partials[own] = (head * comptime!(tile.size + 2)) as u32;
+        if thread.is_multiple_of(LANES) {
+            softmax.positions[tile_row] = work.query_field(task, tile_row, QUERY_POSITION) as u32;
+            softmax.output_starts[tile_row] = query_start as u32;
+            let first_partial = work.query_field(task, tile_row, QUERY_FIRST_PARTIAL);
+            let partial_head = work.head_index(task, tile_row, kv_head, first_partial);
+            softmax.partial_starts[tile_row] = (partial_head * words_per_partial) as u32;
         }
     }
     sync_cube();
 
-    let chunk_words = heads * work.group * comptime!(tile.size + 2);
-    let first_chunk = work.field(task, FIRST_CHUNK);
-    let finishes = work.field(task, FINISHES) != 0;
-    let mut mixed = Array::<f32>::new(comptime!(tile.rounds() * tile.share()));
-    let done = select(finishes, first_chunk, 0);
-    resume(done, chunk_words, partials, &mut softmax, &mut mixed, tile);
-    let end = work.field(task, END);
-    for first in range_stepped(first_chunk * CHUNK, end, CHUNK) {
+    // A final task starts from the chunks that an earlier launch computed.
+    let chunk_stride = kv_heads * work.group_size * words_per_partial;
+    let first_chunk = work.task_field(task, TASK_FIRST_CHUNK);
+    let is_final = work.task_field(task, TASK_IS_FINAL) != 0;
+    let per_round = comptime!(tile.outputs_per_round());
+    let output_count = comptime!(tile.rounds() * per_round);
+    let mut outputs = Array::<f32>::new(output_count);
+    let done_chunks = select(is_final, first_chunk, 0);
+    merge_partials(
+        done_chunks,
+        chunk_stride,
+        partials,
+        &mut softmax,
+        &mut outputs,
+        tile,
+    );
+
+    let end = work.task_field(task, TASK_END);
+    for chunk_start in range_stepped(first_chunk * ATTENTION_CHUNK, end, ATTENTION_CHUNK) {
         sync_cube();
-        // Positions past the end repeat the last, with no weight.
-        let place = work.place(task, usize::min(first + unit, end - 1));
-        softmax.places[unit] = place as u32;
-        let key = address(place, key_head, heads, quads);
-        score::<E>(
-            &staged,
+        // Positions past the end repeat the last one, and get no weight.
+        let location = work.kv_location(task, usize::min(chunk_start + thread, end - 1));
+        softmax.locations[thread] = location as u32;
+        let key_address = head_address(location, kv_head, kv_heads, head_vectors);
+        let key_exists = chunk_start + thread < end;
+        compute_scores::<E>(
+            &staged_queries,
             pool,
-            passing,
-            place,
-            key,
-            first + unit < end,
+            transient,
+            location,
+            key_address,
+            key_exists,
             &mut softmax,
             tile,
         );
         sync_cube();
-        weigh(first, &mut softmax, &mut team, tile);
+        scores_to_weights(chunk_start, &mut softmax, &mut reducer, tile);
         sync_cube();
-        let count = usize::min(end - first, CHUNK);
-        mix::<E>(
-            pool, passing, key_head, heads, count, &softmax, &mut mixed, &mut team, tile,
+        let chunk_len = usize::min(end - chunk_start, ATTENTION_CHUNK);
+        accumulate_values::<E>(
+            pool,
+            transient,
+            kv_head,
+            kv_heads,
+            chunk_len,
+            &softmax,
+            &mut outputs,
+            &mut reducer,
+            tile,
         );
     }
 
-    let count = work.field(task, HEAD_COUNT);
+    // Write the output, or this chunk's partial result.
+    let row_count = work.task_field(task, TASK_HEAD_COUNT);
     #[unroll]
-    for own in 0..comptime!(tile.rounds() * tile.share()) {
-        let (member, column) =
-            output_of(comptime!(own / tile.share()), comptime!(own % tile.share()));
-        if member < count && column < tile.size {
-            if finishes {
-                let start = softmax.outputs[member] as usize;
-                output[start + column] = mixed[own] / softmax.totals[member];
+    for index in 0..output_count {
+        let (row, column) =
+            output_coordinates(comptime!(index / per_round), comptime!(index % per_round));
+        if row < row_count && column < tile.head_size {
+            if is_final {
+                let start = softmax.output_starts[row] as usize;
+                output[start + column] = outputs[index] / softmax.totals[row];
             } else {
-                let start = softmax.partials[member] as usize + first_chunk * chunk_words;
-                partials[start + column] = mixed[own];
+                let start = softmax.partial_starts[row] as usize + first_chunk * chunk_stride;
+                partials[start + column] = outputs[index];
             }
         }
     }
-    if !finishes && unit < count {
-        let end = softmax.partials[unit] as usize + first_chunk * chunk_words + tile.size;
-        partials[end] = softmax.tops[unit];
-        partials[end + 1] = softmax.totals[unit];
+    if !is_final && thread < row_count {
+        let start = softmax.partial_starts[thread] as usize + first_chunk * chunk_stride;
+        let after_values = start + tile.head_size;
+        partials[after_values] = softmax.maxima[thread];
+        partials[after_values + 1] = softmax.totals[thread];
     }
 }

@@ -1,217 +1,186 @@
-//! Attention over a forest, in two launches. The first stores the pass's keys and values, and does
-//! the chunks that lie wholly behind their queries. The second does the rest, and merges.
+//! Attention over a forest, in the manner of flash decoding.
+//!
+//! Each chunk of positions has its own softmax, and the chunks are merged in order. So it changes
+//! no bit which workgroup computes which chunk. There are usually two launches. The first stores
+//! the pass's keys and values, and computes whole chunks that lie before their queries. The second
+//! computes the other chunks, and merges.
 
-mod chunk;
 mod heads;
 mod kernel;
+mod kv_storage;
 mod plan;
-
-use std::collections::BTreeMap;
-use std::sync::Arc;
+mod softmax;
+mod tasks;
+mod tile;
 
 use burn_cubecl::CubeRuntime;
 use cubecl::prelude::*;
 use half::f16;
 
-use self::chunk::{TALLEST, Tile};
-use self::heads::{HEADS_A_CUBE, HeadsLaunch, RotationLaunch};
-use self::kernel::{WorkLaunch, attend};
-use self::plan::{Forest, TASK_FIELDS, Tasks};
-use super::context::{Bound, Context, Floats, launch};
-use super::pool::{Pool, SECOND, Slot, Slots};
-use crate::blocks::{BLOCK, Blocks};
-use crate::{AttentionInput, KvFormat, List, RowLayout};
+use self::heads::{HeadsLaunch, NO_NORM, RopeLaunch};
+use self::kernel::attention_kernel;
+use self::kv_storage::HEADS_PER_WORKGROUP;
+use self::plan::{Planner, TaskList};
+use self::tasks::{TASK_FIELDS, WorkLaunch};
+use self::tile::AttentionTile;
+use super::buffer::{Buffer, GpuTensor};
+use super::context::{Context, launch};
+use super::kv_cache::{KvCache, KvWrites};
+use super::pool::LayerPools;
+use crate::kv_blocks::KV_BLOCK;
+use crate::{AttentionInput, HeadShape, KvFormat, List, RowLayout};
 
-pub(super) type KeyValues = Blocks<Arc<Slot>>;
+/// Attention waits on memory, so it takes this many times the usual workgroups to fill a device.
+const OVERSUBSCRIPTION: usize = 4;
 
-/// How a pass changes the pool.
-pub(super) struct Appended {
-    pub kept: List<KeyValues>,
-    /// For each place that is written, the row or the other place that it comes from.
-    pub sources: BTreeMap<usize, usize>,
-    /// Each row's place, and how many of those are not in the pool.
-    places: Vec<usize>,
-    passing: usize,
-    /// What must stay as it is until the launches, which read it.
-    _held: (Vec<Arc<Slot>>, Vec<KeyValues>),
+/// The tasks of one launch, once they are in the table.
+#[derive(Default)]
+struct Launch {
+    first_task: usize,
+    task_count: usize,
+    /// The most query heads that one task has.
+    max_height: usize,
 }
 
-pub(super) fn append(slots: &Arc<Slots>, layout: &RowLayout, past: List<KeyValues>) -> Appended {
-    let keeps_nothing =
-        |tree: &std::ops::Range<usize>| layout.spans()[tree.clone()].iter().all(|span| !span.keep);
-    let ending = layout
-        .trees()
-        .iter()
-        .filter(|(_, tree)| keeps_nothing(tree));
-    let ending = ending.map(|(root, _)| past[*root].clone()).collect();
-    let (mut sources, mut copied) = (BTreeMap::new(), Vec::new());
-    let places_of = |block: &Slot| SECOND + block.index * BLOCK..;
-    let write = |block: &mut Arc<Slot>, filled: usize, rows| {
-        if Arc::strong_count(block) > 1 {
-            let old = std::mem::replace(block, slots.take());
-            for (from, to) in places_of(&old).zip(places_of(block)).take(filled) {
-                sources.insert(to, sources.get(&from).copied().unwrap_or(from));
-            }
-            copied.push(old);
+impl Launch {
+    fn append_to(table: &mut Vec<usize>, tasks: &TaskList) -> Self {
+        let first_task = table.len();
+        table.extend(&tasks.words);
+        Self {
+            first_task,
+            task_count: tasks.words.len() / TASK_FIELDS,
+            max_height: tasks.max_height,
         }
-        sources.extend(places_of(block).skip(filled).zip(rows));
-    };
-    let kept = Blocks::append_kv(layout, past, || slots.take(), write);
+    }
+}
 
-    let mut places = vec![None; layout.rows()];
-    for (&to, &row) in sources.iter().filter(|&(_, &from)| from < SECOND) {
-        places[row].get_or_insert(to);
-    }
-    let mut passing = 0;
-    let places = places.into_iter().enumerate().map(|(row, place)| {
-        place.unwrap_or_else(|| {
-            sources.insert(passing, row);
-            passing += 1;
-            passing - 1
-        })
-    });
-    let places = places.collect();
-    Appended {
-        kept,
-        sources,
-        places,
-        passing,
-        _held: (copied, ending),
-    }
+/// The words of one block of the KV cache. Each head is padded to whole vectors of four values.
+fn block_words(heads: HeadShape) -> usize {
+    // Four values of `n` bytes take `n` words.
+    let vector_words = heads.kv_format.element_bytes();
+    2 * heads.kv_heads * heads.head_size.div_ceil(4) * KV_BLOCK * vector_words
 }
 
 impl<R: CubeRuntime> Context<R> {
-    pub fn attend(
+    pub fn attention(
         &self,
-        pool: &Pool,
-        input: &AttentionInput<Floats<R>>,
+        pools: &LayerPools,
+        input: &AttentionInput<GpuTensor<R>>,
         layout: &RowLayout,
-        past: List<KeyValues>,
-    ) -> (Option<Floats<R>>, List<KeyValues>) {
-        let &AttentionInput {
-            rows,
-            ref keys,
-            ref values,
-            angles,
-            heads,
-            ..
-        } = input;
-        let ([cos, sin], pairs) =
-            angles.map_or(([keys; 2], 0), |own| (own.each_ref(), own[0].dims()[1]));
-        let value_words = heads.kv.element_bytes();
-        let block_words = 2 * heads.key_value * heads.size.div_ceil(4) * BLOCK * value_words;
-        let slots = pool.of_width(block_words);
-        let blocks = past
-            .iter()
-            .map(|past| past.iter().map(|block| block.index).collect());
-        let blocks: Vec<_> = blocks.collect();
-        let appended = append(&slots, layout, past);
+        past: List<KvCache>,
+    ) -> (Option<GpuTensor<R>>, List<KvCache>) {
+        let heads = input.heads;
+        let group_size = heads.query_heads / heads.kv_heads;
+        let block_words = block_words(heads);
+        let pool = pools.of_width(block_words);
+        let block_table = |cache: &KvCache| cache.iter().map(|block| block.index).collect();
+        let block_tables: Vec<Vec<usize>> = past.iter().map(block_table).collect();
+        let writes = KvWrites::plan(&pool, layout, past);
 
-        let tile = |height| Tile {
-            height,
-            size: heads.size,
-            plane: self.abilities.plane,
-        };
-        let fits = |&height: &usize| tile(height).shared_bytes() <= self.abilities.shared_bytes;
-        let tall = [TALLEST, TALLEST / 2, TALLEST / 4]
-            .into_iter()
-            .find(fits)
-            .unwrap_or(4);
-        let short = (heads.query / heads.key_value)
-            .next_multiple_of(4)
-            .min(tall);
-        let (sparsity, chosen) = input
-            .sparse
-            .as_ref()
-            .and_then(|own| Some((own.sparsity, own.chosen?)))
-            .unzip();
-        let forest = Forest {
+        let tall_tile = AttentionTile::tallest(&self.capabilities, heads.head_size);
+        let short_tile = tall_tile.shortened_to(group_size);
+        // Until the indexer has chosen groups, a sparse layer attends to everything.
+        let chosen_groups = input.sparse.as_ref().and_then(|sparse| sparse.chosen);
+        let sparsity = chosen_groups
+            .and(input.sparse.as_ref())
+            .map(|sparse| sparse.sparsity);
+        let planner = Planner {
             layout,
             heads,
             sparsity,
-            rows,
-            blocks: &blocks,
-            places: &appended.places,
+            query_rows: input.query_rows,
+            block_tables: &block_tables,
+            row_locations: &writes.row_locations,
+            tile_height: tall_tile.height,
+            workgroups_to_fill: OVERSUBSCRIPTION * self.capabilities.workgroups_to_fill,
         };
-        let mut plan = forest.plan(tall, 4 * self.abilities.cubes_to_fill);
+        let plan = planner.plan();
 
-        let mut push = |words: &mut dyn Iterator<Item = usize>| {
-            let offset = plan.table.len();
-            plan.table.extend(words);
-            offset
-        };
-        let moves = push(&mut appended.sources.iter().flat_map(|(&to, &from)| [from, to]));
-        let mut launches = [&plan.early, &plan.last]
-            .map(|Tasks { fields, height }| {
-                (
-                    push(&mut fields.iter().copied()),
-                    fields.len() / TASK_FIELDS,
-                    *height,
-                )
-            })
-            .to_vec();
-        if plan.early_needs_rows {
-            launches.insert(0, (0, 0, 0));
-        }
-        launches.pop_if(|_| rows.is_empty());
+        let mut table = plan.table;
+        let first_write = table.len();
+        table.extend(
+            writes
+                .sources
+                .iter()
+                .flat_map(|(&target, &source)| [source, target]),
+        );
+        let partial_launch = Launch::append_to(&mut table, &plan.partial_tasks);
+        let final_launch = Launch::append_to(&mut table, &plan.final_tasks);
+        let launches = [
+            // The first launch does the writes, so it has no tasks if those would read them.
+            plan.partials_read_new_rows.then(Launch::default),
+            Some(partial_launch),
+            (!input.query_rows.is_empty()).then_some(final_launch),
+        ];
 
-        let (pool, table) = (slots.buffer(self), self.table(plan.table));
-        let passing = self.empty(appended.passing.div_ceil(BLOCK) * block_words);
-        let (partials, unused) = (self.empty(plan.partial_words), self.empty(0));
+        let pool_buffer = pool.buffer(self);
+        let table = self.table(table);
+        let transient = self.scratch(writes.transient_rows.div_ceil(KV_BLOCK) * block_words);
+        let partials = self.scratch(plan.partial_words);
+        let no_output = self.scratch(0);
         let output = input
             .queries
             .as_ref()
-            .map(|queries| self.unfilled(queries.dims()));
-        let [query_norm, key_norm] = input.norms.unwrap_or([keys; 2]);
-        let epsilon = if input.norms.is_some() {
-            input.epsilon
-        } else {
-            -1.0
-        };
-        let mut move_cubes = (appended.sources.len() * heads.key_value).div_ceil(HEADS_A_CUBE);
-        for (tasks, count, height) in launches {
+            .map(|queries| self.empty_tensor(queries.dims()));
+
+        // The keys stand in for every input that this layer lacks, and are then not read.
+        let keys = &input.keys;
+        let queries = input.queries.as_ref().unwrap_or(keys);
+        let query_norm = input.norms.map_or(keys, |norms| norms.query);
+        let key_norm = input.norms.map_or(keys, |norms| norms.key);
+        let epsilon = input.norms.map_or(NO_NORM, |norms| norms.epsilon);
+        let cos = input.angles.map_or(keys, |angles| &angles.cos);
+        let sin = input.angles.map_or(keys, |angles| &angles.sin);
+        let rope_pairs = input.angles.map_or(0, |angles| angles.cos.dims()[1]);
+
+        let write_count = writes.sources.len();
+        let mut write_workgroups = (write_count * heads.kv_heads).div_ceil(HEADS_PER_WORKGROUP);
+        for tasks in launches.into_iter().flatten() {
             let work = WorkLaunch::new(
                 table.arg(),
-                moves,
-                appended.sources.len(),
-                move_cubes,
-                tasks,
-                count,
-                heads.key_value,
-                heads.query / heads.key_value,
-                chosen.unwrap_or(keys).arg(),
-                sparsity.map_or(0, |own| own.budget),
-                sparsity.map_or(1, |own| own.group),
+                first_write,
+                write_count,
+                write_workgroups,
+                tasks.first_task,
+                tasks.task_count,
+                heads.kv_heads,
+                group_size,
+                chosen_groups.unwrap_or(keys).arg(),
+                sparsity.map_or(0, |sparsity| sparsity.budget),
+                sparsity.map_or(1, |sparsity| sparsity.group),
             );
-            let cubes = std::mem::take(&mut move_cubes) + count * heads.key_value;
-            macro_rules! launch_with {
-                ($stored:ty) => {
+            let tile = if tasks.max_height <= short_tile.height {
+                short_tile
+            } else {
+                tall_tile
+            };
+            macro_rules! launch_for_cache_of {
+                ($element:ty) => {
                     launch!(
                         self,
-                        attend<$stored>,
-                        cubes,
-                        HeadsLaunch::new(
-                            input.queries.as_ref().unwrap_or(keys).arg(),
-                            query_norm.arg()
-                        ),
-                        HeadsLaunch::new(keys.arg(), key_norm.arg()),
-                        values.arg(),
-                        RotationLaunch::new(cos.arg(), sin.arg(), pairs, epsilon),
-                        work,
-                        pool.arg_of::<$stored>(),
-                        passing.arg_of::<$stored>(),
-                        partials.arg(),
-                        output.as_ref().map_or(unused.arg(), Bound::arg),
-                        tile(if height <= short { short } else { tall })
+                        write_workgroups + tasks.task_count * heads.kv_heads,
+                        attention_kernel::<$element>(
+                            HeadsLaunch::new(queries.arg(), query_norm.arg()),
+                            HeadsLaunch::new(keys.arg(), key_norm.arg()),
+                            input.values.arg(),
+                            RopeLaunch::new(cos.arg(), sin.arg(), rope_pairs, epsilon),
+                            work,
+                            pool_buffer.arg_of::<$element>(),
+                            transient.arg_of::<$element>(),
+                            partials.arg(),
+                            output.as_ref().map_or(no_output.arg(), Buffer::arg),
+                            tile
+                        )
                     )
                 };
             }
-            if heads.kv == KvFormat::F16 {
-                launch_with!(f16)
+            if heads.kv_format == KvFormat::F16 {
+                launch_for_cache_of!(f16);
             } else {
-                launch_with!(f32)
+                launch_for_cache_of!(f32);
             }
+            write_workgroups = 0;
         }
-        (output, appended.kept)
+        (output, writes.kept)
     }
 }

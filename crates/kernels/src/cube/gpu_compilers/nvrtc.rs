@@ -1,6 +1,6 @@
 //! NVIDIA's compiler, called as CubeCL calls it. It needs no GPU.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_char};
 
 use cubecl::cuda::install::{cccl_include_path, include_path};
 use cudarc::nvrtc::result::{compile_program, create_program, get_program_log, get_ptx};
@@ -9,9 +9,10 @@ use cudarc::nvrtc::result::{compile_program, create_program, get_program_log, ge
 pub struct Compiled {
     pub ptx: String,
     pub registers: usize,
-    /// The bytes of registers that go to memory, and of arrays that live there.
-    pub spilled: usize,
-    pub stack: usize,
+    /// The bytes that did not fit in registers.
+    pub spilled_bytes: usize,
+    /// The bytes of arrays that live in local memory.
+    pub stack_bytes: usize,
 }
 
 pub fn compile(source: &str, architecture: &str) -> Compiled {
@@ -23,30 +24,29 @@ pub fn compile(source: &str, architecture: &str) -> Compiled {
     ];
     let source = CString::new(source).unwrap();
     let program = create_program(&source, None).unwrap();
-    // SAFETY: the program and its source are alive, and both texts end with a zero.
-    let [log, ptx] = unsafe {
-        let text = |text: Vec<_>| CStr::from_ptr(text.as_ptr()).to_string_lossy().into_owned();
-        let outcome = compile_program(program, &options);
-        let log = text(get_program_log(program).unwrap());
-        assert!(outcome.is_ok(), "{log}");
-        [log, text(get_ptx(program).unwrap())]
-    };
-    let before = |unit: &str| {
-        log.split_once(unit)
-            .expect(&log)
-            .0
-            .split_whitespace()
-            .last()
-            .unwrap()
-            .parse()
-            .unwrap()
-    };
-    let [registers, spilled, stack] =
-        ["registers", "bytes spill stores", "bytes stack frame"].map(before);
+    // SAFETY: the program and its source are alive.
+    let outcome = unsafe { compile_program(program, &options) };
+    // SAFETY: as above.
+    let log = to_string(&unsafe { get_program_log(program) }.unwrap());
+    assert!(outcome.is_ok(), "{log}");
+    // SAFETY: as above.
+    let ptx = to_string(&unsafe { get_ptx(program) }.unwrap());
     Compiled {
         ptx,
-        registers,
-        spilled,
-        stack,
+        registers: number_before(&log, "registers"),
+        spilled_bytes: number_before(&log, "bytes spill stores"),
+        stack_bytes: number_before(&log, "bytes stack frame"),
     }
+}
+
+fn to_string(text: &[c_char]) -> String {
+    let text = CStr::from_bytes_until_nul(bytemuck::cast_slice(text)).unwrap();
+    text.to_string_lossy().into_owned()
+}
+
+/// Reads the 40 from a log that says "Used 40 registers", if `unit` is "registers".
+fn number_before(log: &str, unit: &str) -> usize {
+    let (before, _) = log.split_once(unit).expect(log);
+    let number = before.split_whitespace().last().unwrap();
+    number.parse().unwrap()
 }

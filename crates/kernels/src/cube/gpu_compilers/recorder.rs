@@ -24,32 +24,52 @@ use cubecl_runtime::logging::ServerLogger;
 use cubecl_runtime::memory_management::{ManagedMemoryHandle, MemoryAllocationMode};
 use cubecl_runtime::storage::{BytesResource, BytesStorage, ManagedResource};
 
-use crate::cube::context::lock;
+use crate::cube::util::lock;
 
+// The two devices that it can pose as.
 pub const H100: CudaDevice = CudaDevice { index: 0 };
 pub const APPLE: CudaDevice = CudaDevice { index: 1 };
 
-/// Each kernel, and its cubes.
-pub type Launches = Vec<(Box<dyn CubeTask<Unchanged>>, u32)>;
+/// The least shared memory among the CUDA architectures that the tests compile for.
+pub const CUDA_SHARED_BYTES: usize = 99 << 10;
+pub const APPLE_SHARED_BYTES: usize = 32 << 10;
+const H100_MULTIPROCESSORS: u32 = 132;
+const BUFFER_ALIGNMENT: usize = 512;
+
+pub struct RecordedLaunch {
+    pub kernel: Box<dyn CubeTask<PassThrough>>,
+    pub workgroups: u32,
+}
 
 #[derive(Clone, Debug)]
 pub struct Recorder;
 
 #[derive(Default)]
-pub struct Recorded(pub Mutex<Launches>);
+pub struct LaunchLog(Mutex<Vec<RecordedLaunch>>);
 
-impl fmt::Debug for Recorded {
+impl LaunchLog {
+    /// Takes all that was launched since the last call.
+    pub fn take(&self) -> Vec<RecordedLaunch> {
+        std::mem::take(&mut *lock(&self.0))
+    }
+
+    fn push(&self, launch: RecordedLaunch) {
+        lock(&self.0).push(launch);
+    }
+}
+
+impl fmt::Debug for LaunchLog {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Recorded")
+        f.write_str("LaunchLog")
     }
 }
 
 #[derive(Debug)]
 pub struct Server(Arc<ServerUtilities<Self>>);
 
-/// Hands a kernel's definition back, for any real compiler to take.
+/// A compiler that returns a kernel's definition as it is, for a real compiler to take.
 #[derive(Clone, Debug)]
-pub struct Unchanged;
+pub struct PassThrough;
 
 pub struct Definition(pub KernelDefinition);
 
@@ -59,7 +79,7 @@ impl fmt::Display for Definition {
     }
 }
 
-impl Compiler for Unchanged {
+impl Compiler for PassThrough {
     type Representation = Definition;
     type CompilationOptions = ();
 
@@ -83,7 +103,7 @@ impl Compiler for Unchanged {
 }
 
 impl Runtime for Recorder {
-    type Compiler = Unchanged;
+    type Compiler = PassThrough;
     type Server = Server;
     type Device = CudaDevice;
 
@@ -111,7 +131,7 @@ impl Runtime for Recorder {
         cubecl::cuda::CudaRuntime::target_properties()
     }
 
-    fn enumerate_devices(_: u16, _: &Recorded) -> Vec<DeviceId> {
+    fn enumerate_devices(_: u16, _: &LaunchLog) -> Vec<DeviceId> {
         Vec::new()
     }
 }
@@ -124,12 +144,15 @@ impl DeviceService for Server {
             plane_size_min: 32,
             plane_size_max: 32,
             max_bindings: 30,
-            // For CUDA, the least of the architectures that are compiled for.
-            max_shared_memory_size: if is_cuda { 99 << 10 } else { 32 << 10 },
+            max_shared_memory_size: if is_cuda {
+                CUDA_SHARED_BYTES
+            } else {
+                APPLE_SHARED_BYTES
+            },
             max_cube_count: Recorder::max_cube_count(),
             max_units_per_cube: 1024,
             max_cube_dim: (1024, 1024, 64),
-            num_streaming_multiprocessors: is_cuda.then_some(132),
+            num_streaming_multiprocessors: is_cuda.then_some(H100_MULTIPROCESSORS),
             num_tensor_cores: None,
             min_tensor_cores_dim: None,
             num_cpu_cores: None,
@@ -137,22 +160,23 @@ impl DeviceService for Server {
         };
         let memory = MemoryDeviceProperties {
             max_page_size: 4 << 30,
-            alignment: 512,
+            alignment: BUFFER_ALIGNMENT as u64,
         };
         let mut properties =
             DeviceProperties::new(Default::default(), memory, hardware, TimingMethod::System);
         cubecl_cpp::register_supported_types(&mut properties);
-        properties.features.matmul.cmma.extend(match is_cuda {
-            true => {
-                CudaWmmaCompiler::supported_wmma_combinations(&CudaArchitecture { version: 80 })
-            }
-            false => MslDialect::supported_wmma_combinations(&MetalArchitecture::Metal3),
-        });
-        let (logger, policy) = (Arc::default(), ContiguousMemoryLayoutPolicy::new(512));
+        let tensor_core_shapes = if is_cuda {
+            CudaWmmaCompiler::supported_wmma_combinations(&CudaArchitecture { version: 80 })
+        } else {
+            MslDialect::supported_wmma_combinations(&MetalArchitecture::Metal3)
+        };
+        properties.features.matmul.cmma.extend(tensor_core_shapes);
+        let logger = Arc::default();
+        let policy = ContiguousMemoryLayoutPolicy::new(BUFFER_ALIGNMENT);
         Self(Arc::new(ServerUtilities::new(
             properties,
             logger,
-            Recorded::default(),
+            LaunchLog::default(),
             policy,
         )))
     }
@@ -167,8 +191,8 @@ impl ServerCommunication for Server {
 }
 
 impl ComputeServer for Server {
-    type Kernel = Box<dyn CubeTask<Unchanged>>;
-    type Info = Recorded;
+    type Kernel = Box<dyn CubeTask<PassThrough>>;
+    type Info = LaunchLog;
     type MemoryLayoutPolicy = ContiguousMemoryLayoutPolicy;
     type Storage = BytesStorage;
 
@@ -187,13 +211,11 @@ impl ComputeServer for Server {
         buffers: Vec<CopyDescriptor>,
         _: StreamId,
     ) -> DynFut<Result<Vec<Bytes>, ServerError>> {
-        let zeros = |own: &CopyDescriptor| vec![0; own.handle.size_in_used() as usize];
-        let bytes = buffers
-            .iter()
-            .map(zeros)
-            .map(Bytes::from_bytes_vec)
-            .collect();
-        Box::pin(async { Ok(bytes) })
+        let zeros = |buffer: &CopyDescriptor| {
+            Bytes::from_bytes_vec(vec![0; buffer.handle.size_in_used() as usize])
+        };
+        let contents = buffers.iter().map(zeros).collect();
+        Box::pin(async { Ok(contents) })
     }
 
     fn write(&mut self, _: Vec<(CopyDescriptor, Bytes)>, _: StreamId) {}
@@ -218,10 +240,11 @@ impl ComputeServer for Server {
         _: ExecutionMode,
         _: StreamId,
     ) {
-        let CubeCount::Static(x, y, 1) = count else {
-            unreachable!("the host counts the cubes")
+        let CubeCount::Static(width, height, 1) = count else {
+            unreachable!("the host counts the workgroups")
         };
-        lock(&self.0.info.0).push((kernel, x * y));
+        let workgroups = width * height;
+        self.0.info.push(RecordedLaunch { kernel, workgroups });
     }
 
     fn flush(&mut self, _: StreamId) -> Result<(), ServerError> {

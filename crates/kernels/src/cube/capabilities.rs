@@ -1,0 +1,91 @@
+//! What the kernels need to know about a device.
+
+use burn_cubecl::CubeRuntime;
+use cubecl::ir::features::Plane;
+use cubecl::ir::{ElemType, FloatKind, StorageType};
+use cubecl::prelude::*;
+
+use super::workgroup::WORKGROUP_SIZE;
+
+const F16: StorageType = StorageType::Scalar(ElemType::Float(FloatKind::F16));
+const F32: StorageType = StorageType::Scalar(ElemType::Float(FloatKind::F32));
+
+/// The sides of tensor-core fragments that every matmul tile can be cut into.
+const FRAGMENT_SIDES: [u32; 2] = [8, 16];
+/// Stands in for the number of multiprocessors where the driver does not report it.
+const DEFAULT_MULTIPROCESSORS: u32 = 40;
+/// WGPU allows at most 65,535 workgroups along one side of a grid.
+const MAX_GRID_SIDE: usize = 32_768;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Capabilities {
+    /// How many neighbouring threads are sure to be in one subgroup. It is 1 without subgroups.
+    pub subgroup_size: usize,
+    pub tensor_cores: Option<TensorCores>,
+    pub has_f16: bool,
+    /// The shared memory that one workgroup may use.
+    pub shared_bytes: usize,
+    /// A launch of fewer workgroups than this leaves part of the device idle.
+    pub workgroups_to_fill: usize,
+    /// A launch of more workgroups than this is folded into a grid of two dimensions.
+    pub max_grid_side: usize,
+}
+
+/// The instruction that multiplies f16 fragments and accumulates in f32. In the usual notation,
+/// `rows`, `columns` and `depth` are M, N and K.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct TensorCores {
+    pub rows: usize,
+    pub columns: usize,
+    pub depth: usize,
+    /// How many subgroups a workgroup is sure to have.
+    pub subgroups: usize,
+}
+
+impl Capabilities {
+    pub fn of<R: CubeRuntime>(client: &ComputeClient<R>) -> Self {
+        let hardware = &client.properties().hardware;
+        let tensor_cores = TensorCores::of(client);
+        // CubeCL lists no subgroups for a software device, but tensor cores imply them.
+        let has_subgroups = client.features().plane.contains(Plane::Ops) || tensor_cores.is_some();
+        let subgroup_size = if has_subgroups {
+            hardware.plane_size_min as usize
+        } else {
+            1
+        };
+        let multiprocessors = hardware
+            .num_streaming_multiprocessors
+            .unwrap_or(DEFAULT_MULTIPROCESSORS);
+        Self {
+            subgroup_size,
+            tensor_cores,
+            has_f16: client.properties().supports_type(F16),
+            shared_bytes: hardware.max_shared_memory_size,
+            workgroups_to_fill: multiprocessors as usize * 3 / 4,
+            max_grid_side: MAX_GRID_SIDE,
+        }
+    }
+}
+
+impl TensorCores {
+    /// The largest instruction that the kernels can use, if the device has one.
+    fn of<R: CubeRuntime>(client: &ComputeClient<R>) -> Option<Self> {
+        // WGSL has no cooperative matrices, whatever the hardware has.
+        if R::name(client).contains("wgsl") {
+            return None;
+        }
+        let usable = client.features().matmul.cmma.iter().filter(|shape| {
+            let sides = [shape.m, shape.n, shape.k];
+            (shape.a_type, shape.b_type, shape.cd_type) == (F16, F16, F32)
+                && sides.iter().all(|side| FRAGMENT_SIDES.contains(side))
+        });
+        let largest = usable.max_by_key(|shape| (shape.m, shape.n, shape.k))?;
+        let max_subgroup_size = client.properties().hardware.plane_size_max as usize;
+        Some(Self {
+            rows: largest.m as usize,
+            columns: largest.n as usize,
+            depth: largest.k as usize,
+            subgroups: WORKGROUP_SIZE / max_subgroup_size,
+        })
+    }
+}

@@ -1,0 +1,12 @@
+//! The description of a GPU that has not been opened.
+
+/// A GPU that was found, and is not in use yet.
+#[derive(Clone, Debug)]
+pub struct Found<D> {
+    /// The name that its driver gives.
+    pub name: String,
+    /// Whether it is emulated on the CPU.
+    pub software: bool,
+    /// What identifies it to its back end.
+    pub id: D,
+}

@@ -1,0 +1,15 @@
+//! Finds GPUs. Burn panics on a worker thread when a driver is missing, so ask here first.
+
+#[cfg(feature = "cuda")]
+mod cuda;
+mod found;
+pub(crate) mod out_of_memory;
+#[cfg(feature = "wgpu")]
+mod wgpu;
+
+#[cfg(feature = "cuda")]
+pub use self::cuda::{Cuda, cuda_devices};
+pub use self::found::Found;
+pub use self::out_of_memory::OutOfMemory;
+#[cfg(feature = "wgpu")]
+pub use self::wgpu::{Wgpu, wgpu_devices};
