@@ -10,7 +10,7 @@ use burn_tensor::{DType, Tensor, TensorPrimitive};
 use cubecl::future::block_on;
 use cubecl::prelude::*;
 use cubecl::server::Handle;
-use furcate_core::GpuUsage;
+use furcate_forest::GpuUsage;
 
 use super::buffer::{Buffer, GpuTensor};
 use super::capabilities::Capabilities;

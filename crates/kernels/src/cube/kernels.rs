@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use burn_cubecl::CubeRuntime;
 use cubecl::stream_id::StreamId;
-use furcate_core::{Error, ErrorDetail, ErrorKind, GpuUsage, Read, Reading, Result};
+use furcate_forest::{Error, ErrorDetail, ErrorKind, GpuUsage, Read, Reading, Result};
 
 use super::buffer::{Buffer, GpuTensor, UnfusedBackend};
 use super::capabilities::TensorCores;

@@ -6,7 +6,7 @@
 use burn_cubecl::CubeRuntime;
 use cubecl::prelude::*;
 use cubecl::server::Handle;
-use furcate_core::{Draw, Read, Reading, Result, Sampling};
+use furcate_forest::{Draw, Read, Reading, Result, Sampling};
 
 use super::buffer::{Buffer, GpuTensor};
 use super::context::{Context, launch};

@@ -1,6 +1,6 @@
 //! How a draw's sampling parameters lie in a table. In the kernels, `draw` is their offset there.
 
-use furcate_core::Draw;
+use furcate_forest::Draw;
 
 use crate::cube::math::LOWEST;
 
