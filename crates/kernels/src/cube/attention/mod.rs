@@ -30,7 +30,7 @@ use super::pool::LayerPools;
 use crate::kv_blocks::KV_BLOCK;
 use crate::{AttentionInput, HeadShape, KvFormat, List, RowLayout};
 
-/// Attention waits on memory, so it takes this many times the usual workgroups to fill a device.
+/// Attention splits its work until it has this many times the workgroups that just fill a device.
 const OVERSUBSCRIPTION: usize = 4;
 
 /// The tasks of one launch, once they are in the table.
