@@ -1,4 +1,4 @@
-//! The table that tells the attention kernel what to do: its entries, and how the kernel reads them.
+//! The table that tells the attention kernel what to do: its entries, and how they are read.
 //!
 //! A task is a tile of query heads that see the same keys, either for one chunk or for all the
 //! chunks that are left. Every offset in an entry points into the same table.

@@ -13,7 +13,7 @@ use crate::cube::math::{LOWEST, read_f32, read_usize};
 use crate::cube::reduce::Reducer;
 use crate::cube::workgroup::WORKGROUP_SIZE;
 
-/// A probability of one, in fixed point. Integers give the same sum in any order of atomic additions.
+/// A probability of one, in fixed point. Integers have the same sum in any order.
 const FIXED_POINT_ONE: f32 = 2_147_483_648.0;
 
 // The filters, in the order that they apply.
