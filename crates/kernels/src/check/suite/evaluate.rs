@@ -15,7 +15,8 @@ pub(crate) struct Output {
 
 impl Output {
     pub fn has_same_bits(&self, other: &Self) -> bool {
-        bytemuck::cast_slice::<f32, u32>(&self.values) == bytemuck::cast_slice(&other.values)
+        let bits = bytemuck::cast_slice::<f32, u32>;
+        bits(&self.values) == bits(&other.values)
     }
 }
 
