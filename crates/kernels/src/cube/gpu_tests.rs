@@ -66,7 +66,12 @@ fn wgsl_matches_plain_burn_with_subgroups_and_without() {
     let mut attention_with_subgroups_of = |subgroup_size| {
         gpu.context.capabilities.subgroup_size = subgroup_size;
         assert!(can_multiply(&gpu));
-        evaluate(&gpu, sizes, &one_prefill(2), |_| true)
+        let outputs = evaluate(&gpu, sizes, &one_prefill(2), |_| true);
+        Vec::from_iter(
+            outputs
+                .into_iter()
+                .map(|output| (output.name, output.values)),
+        )
     };
     let without_subgroups = attention_with_subgroups_of(1);
     let with_subgroups = attention_with_subgroups_of(4);
