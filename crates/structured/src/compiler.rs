@@ -1,4 +1,4 @@
-//! Compiles grammars against a tokenizer, once each.
+//! Compiles grammars against a tokenizer, and caches the results.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -8,167 +8,137 @@ use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{TokEnv, TokRxInfo, TokTrie, TokenizerEnv};
 use llguidance::{Matcher, ParserFactory};
 
-use crate::cost::{MOST_OPTIONAL_PROPERTIES, too_complex};
+use crate::complexity::MAX_OPTIONAL_PROPERTIES;
+use crate::errors::grammar_error;
 
-const MOST_BYTES: usize = 256 << 10;
-const KEPT_GRAMMARS: usize = 64;
-/// Of their sources. A compiled grammar can be hundreds of times as large.
-const KEPT_BYTES: usize = 4 * MOST_BYTES;
-/// The parser's items for each optional property that may come next.
+const MAX_GRAMMAR_BYTES: usize = 256 << 10;
+const MAX_CACHED_GRAMMARS: usize = 64;
+/// This counts the grammars' sources. A compiled grammar can be hundreds of times as large.
+const MAX_CACHED_BYTES: usize = 4 * MAX_GRAMMAR_BYTES;
+/// The parser holds this many items for each optional property that may come next.
 const ITEMS_PER_PROPERTY: usize = 8;
-/// Compiling recurses along references and optional properties.
+/// The work of computing one mask is limited to this many full rows of the parser.
+const ROWS_PER_STEP: usize = 25;
+/// Compiling recurses along references and optional properties, so it needs a large stack.
 const STACK_BYTES: usize = 256 << 20;
-
-/// By these, llguidance says that it has met one of its limits.
-const LIMIT_WORDS: [&str; 7] = [
-    "fuel",
-    "too big (limit",
-    "Current row has",
-    "Too many items",
-    "too many states",
-    "too many expressions",
-    "schema too large",
-];
-
-type Compiled = Arc<OnceLock<Result<Matcher>>>;
 
 pub(crate) struct Compiler {
     factory: ParserFactory,
-    /// The latest used comes first.
-    compiled: Mutex<VecDeque<(String, Compiled)>>,
+    /// The most recently used comes first.
+    cache: Mutex<VecDeque<CachedGrammar>>,
 }
 
+struct CachedGrammar {
+    source: String,
+    /// Filled outside the cache's lock, so compiling blocks only those who want the same grammar.
+    compiled: Arc<OnceLock<Result<Matcher>>>,
+}
+
+impl Compiler {
+    pub fn new(tokenizer: &Tokenizer, vocab_size: usize, end_tokens: &[Token]) -> Result<Self> {
+        let vocabulary: TokEnv = Arc::new(Vocabulary::new(tokenizer, vocab_size, end_tokens)?);
+        let mut factory = ParserFactory::new_simple(&vocabulary).map_err(grammar_error)?;
+        let limits = factory.quiet().limits_mut();
+        limits.verbose_errors = false;
+        limits.max_items_in_row = ITEMS_PER_PROPERTY * MAX_OPTIONAL_PROPERTIES;
+        limits.step_max_items = ROWS_PER_STEP * limits.max_items_in_row;
+        Ok(Self {
+            factory,
+            cache: Mutex::default(),
+        })
+    }
+
+    /// A matcher at the start of `grammar`, which shares nothing with another job's.
+    pub fn matcher(&self, grammar: String) -> Result<Matcher> {
+        check_grammar_size(grammar.len())?;
+        let entry = self.cache_entry(&grammar);
+        match entry.get_or_init(|| self.compile(grammar)) {
+            Ok(matcher) => Ok(matcher.deep_clone()),
+            Err(error) => Err(error.clone()),
+        }
+    }
+
+    /// Finds or makes the entry of `grammar`, and evicts the least recently used.
+    fn cache_entry(&self, grammar: &str) -> Arc<OnceLock<Result<Matcher>>> {
+        let mut cache = self.cache.lock().unwrap_or_else(PoisonError::into_inner);
+        let position = cache.iter().position(|entry| entry.source == grammar);
+        let known = position.and_then(|position| cache.remove(position));
+        let entry = known.unwrap_or_else(|| CachedGrammar {
+            source: grammar.to_owned(),
+            compiled: Arc::default(),
+        });
+        let compiled = entry.compiled.clone();
+        cache.push_front(entry);
+        cache.truncate(MAX_CACHED_GRAMMARS);
+        while cache.iter().map(|entry| entry.source.len()).sum::<usize>() > MAX_CACHED_BYTES {
+            cache.pop_back();
+        }
+        compiled
+    }
+
+    fn compile(&self, grammar: String) -> Result<Matcher> {
+        on_deep_stack(|| {
+            let grammar = TopLevelGrammar::from_lark(grammar);
+            let mut matcher = Matcher::new(self.factory.create_parser(grammar));
+            // A matcher reports a bad grammar only when it is first used.
+            matcher.compute_mask_or_eos().map_err(grammar_error)?;
+            Ok(matcher)
+        })
+    }
+}
+
+/// Runs work that recurses as deeply as a grammar nests, which could overflow the caller's stack.
+pub(crate) fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, work)
+            .map_err(grammar_error)?;
+        thread
+            .join()
+            .unwrap_or_else(|_| Err(grammar_error("the compiler failed")))
+    })
+}
+
+pub(crate) fn check_grammar_size(bytes: usize) -> Result<()> {
+    if bytes > MAX_GRAMMAR_BYTES {
+        return Err(Error::limit(format!(
+            "it takes {bytes} bytes as a grammar, and the limit is {MAX_GRAMMAR_BYTES}"
+        )));
+    }
+    Ok(())
+}
+
+/// Our tokenizer, in the form that llguidance takes.
 struct Vocabulary {
     trie: TokTrie,
     tokenizer: Tokenizer,
 }
 
-impl Compiler {
-    pub fn new(tokenizer: &Tokenizer, vocab_size: usize, end_tokens: &[Token]) -> Result<Self> {
-        let ends = Vec::from_iter(
-            end_tokens
-                .iter()
-                .copied()
-                .filter(|&token| (token as usize) < vocab_size),
-        );
-        let Some(&end) = ends.first() else {
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                "a constraint needs a model with an end token",
-            ));
+impl Vocabulary {
+    fn new(tokenizer: &Tokenizer, vocab_size: usize, end_tokens: &[Token]) -> Result<Self> {
+        let mut end_tokens = end_tokens.to_vec();
+        end_tokens.retain(|&token| (token as usize) < vocab_size);
+        let Some(&first_end_token) = end_tokens.first() else {
+            let message = "a constraint needs a model with an end token";
+            return Err(Error::new(ErrorKind::Unsupported, message));
         };
-        // With this mark, a control token matches no text of a grammar.
-        let words = (0..vocab_size as Token).map(|token| {
-            let mark = tokenizer
-                .is_control(token)
-                .then_some(TokTrie::SPECIAL_TOKEN_MARKER);
-            mark.into_iter()
-                .chain(tokenizer.token_bytes(token))
-                .collect()
-        });
-        let trie = TokTrie::from(
-            &TokRxInfo::new(vocab_size as u32, end),
-            &Vec::from_iter(words),
-        );
-        let vocabulary: TokEnv = Arc::new(Vocabulary {
-            trie: trie.with_eos_tokens(&ends),
-            tokenizer: tokenizer.clone(),
-        });
-        let mut factory = ParserFactory::new_simple(&vocabulary).map_err(refusal)?;
-        let limits = factory.quiet().limits_mut();
-        limits.verbose_errors = false;
-        limits.max_items_in_row = ITEMS_PER_PROPERTY * MOST_OPTIONAL_PROPERTIES;
-        limits.step_max_items = 25 * limits.max_items_in_row;
-        Ok(Self {
-            factory,
-            compiled: Mutex::default(),
-        })
-    }
-
-    /// A matcher that shares nothing with another job's. Compiling holds up only those who want
-    /// the same grammar.
-    pub fn matcher(&self, grammar: String) -> Result<Matcher> {
-        check_size(grammar.len())?;
-        let mut all = self.compiled.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = all
-            .iter()
-            .position(|(own, _)| *own == grammar)
-            .and_then(|at| all.remove(at));
-        let compiled = known.map(|(_, compiled)| compiled).unwrap_or_default();
-        all.push_front((grammar.clone(), compiled.clone()));
-        all.truncate(KEPT_GRAMMARS);
-        while all.iter().map(|(source, _)| source.len()).sum::<usize>() > KEPT_BYTES {
-            all.pop_back();
+        let mut spellings = Vec::with_capacity(vocab_size);
+        for token in 0..vocab_size as Token {
+            let mut bytes = Vec::new();
+            // With this marker, a control token matches no text of a grammar.
+            if tokenizer.is_control(token) {
+                bytes.push(TokTrie::SPECIAL_TOKEN_MARKER);
+            }
+            bytes.extend(tokenizer.token_bytes(token));
+            spellings.push(bytes);
         }
-        drop(all);
-        compiled
-            .get_or_init(|| self.compile(grammar))
-            .as_ref()
-            .map(Matcher::deep_clone)
-            .map_err(Error::clone)
-    }
-
-    fn compile(&self, grammar: String) -> Result<Matcher> {
-        on_deep_stack(|| {
-            let parser = self
-                .factory
-                .create_parser(TopLevelGrammar::from_lark(grammar));
-            let mut matcher = Matcher::new(parser);
-            matcher
-                .compute_mask_or_eos()
-                .map(|_| matcher)
-                .map_err(refusal)
+        let info = TokRxInfo::new(vocab_size as u32, first_end_token);
+        Ok(Self {
+            trie: TokTrie::from(&info, &spellings).with_eos_tokens(&end_tokens),
+            tokenizer: tokenizer.clone(),
         })
     }
-}
-
-/// Runs work that recurses as deeply as a grammar nests, which a caller's stack may not bear.
-pub(crate) fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new()
-            .stack_size(STACK_BYTES)
-            .spawn_scoped(scope, work);
-        thread
-            .map_err(refusal)?
-            .join()
-            .unwrap_or_else(|_| Err(refusal("the compiler failed")))
-    })
-}
-
-pub(crate) fn check_size(grammar_bytes: usize) -> Result<()> {
-    if grammar_bytes <= MOST_BYTES {
-        return Ok(());
-    }
-    let message =
-        format!("it takes {grammar_bytes} bytes as a grammar, and the limit is {MOST_BYTES}");
-    Err(Error::limit(message))
-}
-
-/// llguidance's message, without the place in our own grammar and the excerpt of it.
-pub(crate) fn refusal(cause: impl ToString) -> Error {
-    let message = cause.to_string();
-    if LIMIT_WORDS.iter().any(|words| message.contains(words)) {
-        return too_complex("it passes the bound on a grammar's work; simplify it".to_owned());
-    }
-    let lines = message.lines().map(str::trim);
-    let cause = lines
-        .clone()
-        .find_map(|line| line.strip_prefix("error: "))
-        .or(lines.clone().next())
-        .unwrap_or_default();
-    let cause = cause
-        .strip_prefix("at ")
-        .and_then(|rest| rest.split_once("): "))
-        .map_or(cause, |(_, rest)| rest);
-    let cause = cause
-        .trim_start_matches("failed to compile JSON schema: ")
-        .split(". Enable")
-        .next()
-        .unwrap_or_default();
-    Error::new(
-        ErrorKind::Unsupported,
-        format!("it cannot be enforced: {cause}"),
-    )
 }
 
 impl TokenizerEnv for Vocabulary {
@@ -178,10 +148,11 @@ impl TokenizerEnv for Vocabulary {
 
     fn tokenize_bytes(&self, bytes: &[u8]) -> Vec<Token> {
         self.trie.tokenize_with_greedy_fallback(bytes, |text| {
-            // A normaliser may change a text, and a grammar wants its very bytes.
-            let tokens = self.tokenizer.encode(&self.tokenizer.text(text)).ok();
-            let tokens = tokens.filter(|tokens| self.trie.decode_raw(tokens) == text.as_bytes());
-            tokens.unwrap_or_else(|| self.trie.greedy_tokenize(text.as_bytes()))
+            match self.tokenizer.encode(&self.tokenizer.text(text)) {
+                // The tokenizer's normaliser may change a text, and a grammar needs the exact bytes.
+                Ok(tokens) if self.trie.decode_raw(&tokens) == text.as_bytes() => tokens,
+                _ => self.trie.greedy_tokenize(text.as_bytes()),
+            }
         })
     }
 }

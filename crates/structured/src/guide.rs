@@ -1,3 +1,5 @@
+//! Follows one reply token by token: masks what may come next, and feeds the splitter.
+
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
@@ -11,54 +13,61 @@ use crate::splitter::{Splitter, Tag};
 /// The [`Guide`] of one reply. [`Guides`](crate::Guides) makes it.
 pub struct ReplyGuide {
     rules: Rules,
-    now: Place,
-    /// After each path of guesses that was asked about. A mask costs far more than finding it again.
-    ahead: Mutex<HashMap<Vec<Token>, Result<Place>>>,
+    position: Position,
+    /// The position after each path of drafted tokens that was asked about. Computing a mask costs
+    /// far more than looking it up again.
+    lookahead: Mutex<HashMap<Vec<Token>, Result<Position>>>,
     splitter: Splitter,
     /// Where the constrained answer starts in the text, after any reasoning.
     answer_start: usize,
-    /// Whether the last token was text, and no end token.
-    is_mid_text: bool,
+    /// Whether a token was pushed since the last read. An end token is never pushed.
+    has_new_token: bool,
     was_cut_off: bool,
 }
 
-struct Place {
+/// A point in the reply, with its mask.
+struct Position {
     phase: Phase,
     allowed: Option<TokenSet>,
 }
 
-impl Place {
+impl Position {
     fn new(rules: &Rules, mut phase: Phase) -> Result<Self> {
-        Ok(Self {
-            allowed: rules.allowed(&mut phase)?,
-            phase,
-        })
+        let allowed = rules.allowed_tokens(&mut phase)?;
+        Ok(Self { phase, allowed })
     }
 
     fn after(&self, rules: &Rules, token: Token) -> Result<Self> {
-        Self::new(rules, rules.after(&self.phase, token)?)
+        Self::new(rules, rules.next_phase(&self.phase, token)?)
+    }
+
+    fn allows(&self, token: Token) -> bool {
+        self.allowed.as_ref().is_none_or(|set| set.contains(token))
     }
 }
 
 impl ReplyGuide {
     pub(crate) fn new(rules: Rules, phase: Phase, splitter: Splitter) -> Result<Self> {
         Ok(Self {
-            now: Place::new(&rules, phase)?,
+            position: Position::new(&rules, phase)?,
             rules,
-            ahead: Mutex::default(),
+            lookahead: Mutex::default(),
             splitter,
             answer_start: 0,
-            is_mid_text: false,
+            has_new_token: false,
             was_cut_off: false,
         })
     }
 
     /// Whether a reply that a limit or a stop string has ended at `text` still meets its rules.
-    fn is_whole(&self, text: &str) -> bool {
-        match (&self.now.phase, &self.rules.answer) {
-            _ if !self.rules.is_bound() => true,
+    fn is_complete(&self, text: &str) -> bool {
+        if !self.rules.is_constrained() {
+            return true;
+        }
+        match (&self.position.phase, &self.rules.answer_grammar) {
             (Phase::AfterCall { .. }, _) => !self.splitter.parts.tool_calls.is_empty(),
-            // A stop string takes text back, so the matcher that has followed the tokens is ahead.
+            // A stop string takes text back, so the matcher that followed the tokens is ahead of
+            // the text, and a fresh one must read it again.
             (Phase::Answer(_), Some(grammar)) => text
                 .get(self.answer_start..)
                 .is_some_and(|answer| matches_whole(grammar, answer)),
@@ -69,66 +78,67 @@ impl ReplyGuide {
 
 impl Guide for ReplyGuide {
     fn allowed(&self, guesses: &[Token]) -> Option<TokenSet> {
-        if guesses.is_empty() || self.rules.rules_nothing_out() {
-            return self.now.allowed.clone();
+        if guesses.is_empty() || self.rules.allows_everything() {
+            return self.position.allowed.clone();
         }
-        let mut ahead = self.ahead.lock().unwrap_or_else(PoisonError::into_inner);
-        for len in 1..=guesses.len() {
-            if !ahead.contains_key(&guesses[..len]) {
-                let before = ahead
-                    .get(&guesses[..len - 1])
-                    .map_or(Ok(&self.now), Result::as_ref)
-                    .ok()?;
-                let token = guesses[len - 1];
-                if self.rules.ends.contains(&token)
-                    || before
-                        .allowed
-                        .as_ref()
-                        .is_some_and(|set| !set.contains(token))
-                {
-                    return None;
-                }
-                let place = before.after(&self.rules, token);
-                ahead.insert(guesses[..len].to_vec(), place);
+        let mut lookahead = self
+            .lookahead
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        for (depth, &token) in guesses.iter().enumerate() {
+            let path = &guesses[..=depth];
+            if lookahead.contains_key(path) {
+                continue;
             }
+            let parent = match lookahead.get(&guesses[..depth]) {
+                Some(known) => known.as_ref().ok()?,
+                None => &self.position,
+            };
+            // Nothing after such a token is ever accepted, so it needs no mask.
+            if self.rules.end_tokens.contains(&token) || !parent.allows(token) {
+                return None;
+            }
+            let position = parent.after(&self.rules, token);
+            lookahead.insert(path.to_vec(), position);
         }
-        ahead[guesses].as_ref().ok()?.allowed.clone()
+        lookahead[guesses].as_ref().ok()?.allowed.clone()
     }
 
     fn push(&mut self, token: Token) -> Result<()> {
-        let ahead = self.ahead.get_mut().unwrap_or_else(PoisonError::into_inner);
-        let next = ahead
-            .remove(&[token][..])
-            .unwrap_or_else(|| self.now.after(&self.rules, token))?;
-        let below = ahead.drain().filter(|(path, _)| path[0] == token);
-        *ahead = below
-            .map(|(path, place)| (path[1..].to_vec(), place))
-            .collect();
-        self.splitter.pending = match (&self.now.phase, &next.phase) {
-            (Phase::Opening, Phase::Reasoning { .. }) => Some(Tag::OpenThought),
-            (Phase::Reasoning { .. }, Phase::Gap) => Some(Tag::CloseThought),
-            (Phase::Call(_), Phase::Call(_)) => None,
-            (Phase::Call(_), _) => Some(Tag::CloseCall),
-            (_, Phase::Call(_)) => Some(Tag::OpenCall),
-            _ => None,
+        let lookahead = self
+            .lookahead
+            .get_mut()
+            .unwrap_or_else(PoisonError::into_inner);
+        let next = match lookahead.remove([token].as_slice()) {
+            Some(known) => known?,
+            None => self.position.after(&self.rules, token)?,
         };
-        self.now = next;
-        self.is_mid_text = true;
+        // Only the paths through this token can still come true.
+        for (path, position) in std::mem::take(lookahead) {
+            if path[0] == token {
+                lookahead.insert(path[1..].to_vec(), position);
+            }
+        }
+        self.splitter.newest_tag = tag_between(&self.position.phase, &next.phase);
+        self.position = next;
+        self.has_new_token = true;
         Ok(())
     }
 
     fn is_reasoning(&self) -> bool {
-        matches!(self.now.phase, Phase::Reasoning { .. })
+        matches!(self.position.phase, Phase::Reasoning { .. })
     }
 
     fn read(&mut self, text: &str, settled: usize, finish: Option<Finish>) {
         self.splitter.read(text, settled, finish);
-        if !matches!(self.now.phase, Phase::Answer(_)) {
+        if !matches!(self.position.phase, Phase::Answer(_)) {
             self.answer_start = text.len();
         }
-        // The grammar allows an end token only where the reply is whole.
-        let was_stopped = std::mem::take(&mut self.is_mid_text) && finish.is_some();
-        self.was_cut_off = was_stopped && !self.is_whole(text);
+        // The grammar allows an end token only where the reply is complete, so only a reply that
+        // ended without one needs checking.
+        let ended_without_end_token = self.has_new_token && finish.is_some();
+        self.has_new_token = false;
+        self.was_cut_off = ended_without_end_token && !self.is_complete(text);
     }
 
     fn was_cut_off(&self) -> bool {
@@ -137,6 +147,18 @@ impl Guide for ReplyGuide {
 
     fn parts(&self) -> &Parts {
         &self.splitter.parts
+    }
+}
+
+/// The tag that leads from one phase to the next, if it takes one.
+fn tag_between(before: &Phase, after: &Phase) -> Option<Tag> {
+    match (before, after) {
+        (Phase::BeforeReasoning, Phase::Reasoning { .. }) => Some(Tag::OpenReasoning),
+        (Phase::Reasoning { .. }, Phase::AfterReasoning) => Some(Tag::CloseReasoning),
+        (Phase::Call(_), Phase::Call(_)) => None,
+        (Phase::Call(_), _) => Some(Tag::CloseCall),
+        (_, Phase::Call(_)) => Some(Tag::OpenCall),
+        _ => None,
     }
 }
 

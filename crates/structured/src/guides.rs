@@ -1,3 +1,5 @@
+//! Works out the rules of a reply from its request, its chat and the model's template.
+
 use std::fmt;
 use std::sync::OnceLock;
 
@@ -6,17 +8,19 @@ use furcate_core::{Chat, ChatTemplate, Error, ErrorKind, Prompt, Result, Token, 
 use llguidance::Matcher;
 
 use crate::compiler::Compiler;
-use crate::rules::{Calls, Phase, Rules};
+use crate::grammar::{self, CallableTool};
+use crate::guide::ReplyGuide;
+use crate::rules::{CallRules, Phase, Rules, TagPair};
 use crate::splitter::{Splitter, Tag};
-use crate::tools::{CallFormat, Tool};
-use crate::{ReplyGuide, Structure, ToolChoice, grammar};
+use crate::structure::{Constraint, Structure, ToolChoice};
+use crate::tools::{CallFormat, Tool, parse_tools};
 
-/// Makes the guides of one model's replies, and keeps the grammars that it has compiled.
+/// Makes the guides of one model's replies, and caches the grammars that it has compiled.
 pub struct Guides {
     tokenizer: Tokenizer,
     vocab_size: usize,
     end_tokens: Vec<Token>,
-    /// It reads the whole vocabulary, so it waits until a grammar is wanted.
+    /// Making it reads the whole vocabulary, so that waits until a grammar is wanted.
     compiler: OnceLock<Result<Compiler>>,
 }
 
@@ -34,16 +38,18 @@ impl Guides {
     /// The guide for what follows a raw prompt, which has neither reasoning nor tools.
     pub fn for_prompt(&self, structure: &Structure) -> Result<ReplyGuide> {
         let rules = self.rules(structure, &[], None)?;
-        ReplyGuide::new(rules, Phase::Start, Splitter::default())
+        ReplyGuide::new(rules, Phase::BeforeAnswer, Splitter::default())
     }
 
-    /// The guide for the value that follows a key, up to its object's end: null, or else a match
-    /// of `pattern` or, without one, a part of `text` between quotes, with nothing escaped.
+    /// The guide for the value that follows a key in a JSON object, up to the object's end.
+    ///
+    /// The value is null or a match of `pattern`. Without a pattern, it is null or a part of `text`
+    /// between quotes, with nothing escaped.
     #[doc(hidden)]
     pub fn for_value(&self, pattern: Option<&str>, text: &str) -> Result<ReplyGuide> {
         let mut rules = self.rules(&Structure::default(), &[], None)?;
-        rules.answer = Some(self.matcher(Ok(grammar::of_value(pattern, text)))?);
-        ReplyGuide::new(rules, Phase::Start, Splitter::default())
+        rules.answer_grammar = Some(self.compile(grammar::for_value(pattern, text))?);
+        ReplyGuide::new(rules, Phase::BeforeAnswer, Splitter::default())
     }
 
     /// The guide for the reply in a chat, which `template` has rendered as `prompt`.
@@ -54,44 +60,26 @@ impl Guides {
         template: &ChatTemplate,
         prompt: &[Token],
     ) -> Result<ReplyGuide> {
-        let (source, mut splitter) = (template.source(), Splitter::default());
-        let format = match source.contains("<function=") {
-            true => Some(CallFormat::Tagged),
-            false => source
-                .contains(Tag::OpenCall.spelling())
-                .then_some(CallFormat::Json),
-        };
-        // Tools that no call will be read for are only the template's business.
-        if format.is_some() {
-            splitter.tools = Tool::all(&chat.tools)?;
+        let call_format = call_format(template);
+        let mut splitter = Splitter::default();
+        // If the template asks for no calls that we can read, the tools are only its business.
+        if call_format.is_some() {
+            splitter.tools = parse_tools(&chat.tools)?;
         }
-        let mut rules = self.rules(structure, &splitter.tools, format)?;
-        if rules.is_bound() && chat.continue_final_message {
+        splitter.inline_reasoning = structure.inline_reasoning;
+        splitter.call_id_salt = prompt.iter().copied().map(u64::from).fold(0, mix);
+
+        let mut rules = self.rules(structure, &splitter.tools, call_format)?;
+        if rules.is_constrained() && chat.continue_final_message {
             let message = "a continued message cannot have a constraint, or require a tool";
             return Err(Error::input(message).within("continue_final_message"));
         }
-        rules.thought = self.tags([Tag::OpenThought, Tag::CloseThought]);
-        let turn = prompt
-            .rsplit(|token| self.end_tokens.contains(token))
-            .next()
-            .unwrap_or_default();
-        let last_tag = turn
-            .iter()
-            .rev()
-            .find_map(|token| rules.thought?.iter().position(|tag| tag == token));
-        let thinks = chat.thinking != Some(false) && source.contains(Tag::OpenThought.spelling());
-        let phase = match last_tag {
-            Some(0) => Phase::Reasoning { tokens: 0 },
-            None if !chat.continue_final_message && (thinks || !rules.is_bound()) => Phase::Opening,
-            _ => Phase::Start,
-        };
-        if last_tag == Some(0) && !structure.inline_reasoning {
-            splitter.apply(Tag::OpenThought);
+        rules.reasoning_tags = self.tag_pair(Tag::OpenReasoning, Tag::CloseReasoning);
+
+        let phase = first_phase(&rules, chat, template, prompt);
+        if matches!(phase, Phase::Reasoning { .. }) && !structure.inline_reasoning {
+            splitter.apply_tag(Tag::OpenReasoning);
         }
-        splitter.inline_reasoning = structure.inline_reasoning;
-        splitter.salt = prompt
-            .iter()
-            .fold(0, |salt, &token| mix(salt, token.into()));
         ReplyGuide::new(rules, phase, splitter)
     }
 
@@ -99,56 +87,52 @@ impl Guides {
         &self,
         structure: &Structure,
         tools: &[Tool],
-        format: Option<CallFormat>,
+        call_format: Option<CallFormat>,
     ) -> Result<Rules> {
-        let calls = self.calls(structure, tools, format)?;
-        let constraint = structure
-            .constraint
-            .as_ref()
-            .filter(|_| calls.iter().all(|calls| !calls.is_required));
-        let answer = constraint.map(|own| {
-            self.matcher(grammar::of_constraint(own))
-                .map_err(|error| error.within(own.field()))
-        });
-        let breaks = ["\n", "\n\n"].into_iter().filter_map(|text| {
-            <[Token; 1]>::try_from(self.tokenizer.encode(&Prompt::markup(text)).ok()?).ok()
-        });
-        let is_banned = structure.tool_choice == ToolChoice::None && !tools.is_empty();
+        let calls = self.call_rules(structure, tools, call_format)?;
+        let must_call = calls.as_ref().is_some_and(|calls| calls.is_required);
+        let answer_grammar = match &structure.constraint {
+            Some(constraint) if !must_call => Some(self.compile_constraint(constraint)?),
+            _ => None,
+        };
+        let mut banned_token = None;
+        if structure.tool_choice == ToolChoice::None && !tools.is_empty() {
+            banned_token = self.tokenizer.token_id(Tag::OpenCall.spelling());
+        }
         Ok(Rules {
             vocab_size: self.vocab_size,
-            ends: self.end_tokens.clone(),
-            breaks: breaks.flatten().collect(),
-            thought: None,
+            end_tokens: self.end_tokens.clone(),
+            line_breaks: self.line_break_tokens(),
+            reasoning_tags: None,
             reasoning_budget: structure.reasoning_budget,
-            answer: answer.transpose()?,
-            banned: self
-                .tokenizer
-                .token_id(Tag::OpenCall.spelling())
-                .filter(|_| is_banned),
+            answer_grammar,
             calls,
+            banned_token,
         })
     }
 
-    fn calls(
+    /// Returns `None` if the reply can have no calls.
+    fn call_rules(
         &self,
         structure: &Structure,
         tools: &[Tool],
         format: Option<CallFormat>,
-    ) -> Result<Option<Calls>> {
+    ) -> Result<Option<CallRules>> {
         let choice = &structure.tool_choice;
-        let is_required = matches!(choice, ToolChoice::Required | ToolChoice::Named(_));
-        let is_chosen = |tool: &&Tool| match choice {
-            ToolChoice::Named(name) => tool.name == *name,
-            _ => *choice != ToolChoice::None,
-        };
-        let chosen = Vec::from_iter(
-            tools
-                .iter()
-                .filter(is_chosen)
-                .map(|tool| (tool, is_required || tool.is_strict)),
-        );
-        let (format, tags) = match format.zip(self.tags([Tag::OpenCall, Tag::CloseCall])) {
-            Some(known) if !chosen.is_empty() => known,
+        let is_named = matches!(choice, ToolChoice::Named(_));
+        let is_required = is_named || *choice == ToolChoice::Required;
+        let callable: Vec<CallableTool> = tools
+            .iter()
+            .filter(|tool| choice.allows(&tool.name))
+            .map(|tool| CallableTool {
+                tool,
+                enforces_schema: is_required || tool.is_strict,
+            })
+            .collect();
+
+        let tags = self.tag_pair(Tag::OpenCall, Tag::CloseCall);
+        let (format, tags) = match format.zip(tags) {
+            Some(syntax) if !callable.is_empty() => syntax,
             _ if !is_required => return Ok(None),
             Some(_) => {
                 return Err(Error::input("there is no such tool to call").within("tool_choice"));
@@ -158,38 +142,89 @@ impl Guides {
                 return Err(Error::new(ErrorKind::Unsupported, message).within("tool_choice"));
             }
         };
-        let grammar = chosen
-            .iter()
-            .any(|(_, binds)| *binds)
-            .then(|| self.matcher(grammar::of_call(&chosen, format, tags[1])));
-        let grammar = grammar.transpose().map_err(|error| error.within("tools"))?;
-        let is_parallel = structure.parallel_tool_calls && !matches!(choice, ToolChoice::Named(_));
-        Ok(Some(Calls {
+        let mut grammar = None;
+        if callable.iter().any(|tool| tool.enforces_schema) {
+            let matcher = grammar::for_call(&callable, format, tags.close)
+                .and_then(|source| self.compile(source))
+                .map_err(|error| error.within("tools"))?;
+            grammar = Some(matcher);
+        }
+        Ok(Some(CallRules {
             tags,
             grammar,
             is_required,
-            is_parallel,
+            allows_several: structure.parallel_tool_calls && !is_named,
         }))
     }
 
-    fn tags(&self, tags: [Tag; 2]) -> Option<[Token; 2]> {
-        let id = |tag: Tag| {
-            self.tokenizer
-                .token_id(tag.spelling())
-                .filter(|&id| self.tokenizer.is_added(id))
-        };
-        Some([id(tags[0])?, id(tags[1])?])
+    fn line_break_tokens(&self) -> Vec<Token> {
+        let mut line_breaks = Vec::new();
+        for text in ["\n", "\n\n"] {
+            if let Ok([token]) = self.tokenizer.encode(&Prompt::markup(text)).as_deref() {
+                line_breaks.push(*token);
+            }
+        }
+        line_breaks
     }
 
-    fn matcher(&self, grammar: Result<String>) -> Result<Matcher> {
-        let (grammar, new) = (grammar?, || {
-            Compiler::new(&self.tokenizer, self.vocab_size, &self.end_tokens)
-        });
-        self.compiler
-            .get_or_init(new)
-            .as_ref()
-            .map_err(Error::clone)?
-            .matcher(grammar)
+    /// Tags count only if the tokenizer has an added token for each, which no text can spell.
+    fn tag_pair(&self, open: Tag, close: Tag) -> Option<TagPair> {
+        let added_token = |tag: Tag| {
+            let token = self.tokenizer.token_id(tag.spelling())?;
+            self.tokenizer.is_added(token).then_some(token)
+        };
+        Some(TagPair {
+            open: added_token(open)?,
+            close: added_token(close)?,
+        })
+    }
+
+    fn compile_constraint(&self, constraint: &Constraint) -> Result<Matcher> {
+        grammar::for_constraint(constraint)
+            .and_then(|source| self.compile(source))
+            .map_err(|error| error.within(constraint.field()))
+    }
+
+    fn compile(&self, grammar: String) -> Result<Matcher> {
+        let compiler = self
+            .compiler
+            .get_or_init(|| Compiler::new(&self.tokenizer, self.vocab_size, &self.end_tokens));
+        compiler.as_ref().map_err(Error::clone)?.matcher(grammar)
+    }
+}
+
+fn call_format(template: &ChatTemplate) -> Option<CallFormat> {
+    if template.source().contains("<function=") {
+        Some(CallFormat::Tagged)
+    } else if template.source().contains(Tag::OpenCall.spelling()) {
+        Some(CallFormat::Json)
+    } else {
+        None
+    }
+}
+
+/// A template may open the reasoning itself, or open and close it, at the end of the prompt.
+fn first_phase(rules: &Rules, chat: &Chat, template: &ChatTemplate, prompt: &[Token]) -> Phase {
+    if let Some(tags) = rules.reasoning_tags {
+        let last_turn_backwards = prompt
+            .iter()
+            .rev()
+            .take_while(|token| !rules.end_tokens.contains(token));
+        for &token in last_turn_backwards {
+            if token == tags.open {
+                return Phase::Reasoning { tokens: 0 };
+            }
+            if token == tags.close {
+                return Phase::BeforeAnswer;
+            }
+        }
+    }
+    let template_reasons = template.source().contains(Tag::OpenReasoning.spelling());
+    let expects_reasoning = template_reasons && chat.thinking != Some(false);
+    if !chat.continue_final_message && (expects_reasoning || !rules.is_constrained()) {
+        Phase::BeforeReasoning
+    } else {
+        Phase::BeforeAnswer
     }
 }
 

@@ -1,7 +1,8 @@
 #![doc = include_str!("../README.md")]
 
 mod compiler;
-mod cost;
+mod complexity;
+mod errors;
 mod grammar;
 mod guide;
 mod guides;

@@ -1,146 +1,202 @@
-//! What may come next in a reply: reasoning, then an answer or calls.
+//! The state machine of a reply: optional reasoning, then an answer or tool calls.
 
 use furcate_core::{Result, Token, TokenSet};
 use llguidance::Matcher;
 
-use crate::compiler::refusal;
+use crate::errors::grammar_error;
 
-/// What holds for one reply.
-#[derive(Default)]
+/// What holds for the whole of one reply.
 pub(crate) struct Rules {
     pub vocab_size: usize,
-    pub ends: Vec<Token>,
-    /// One and two line feeds.
-    pub breaks: Vec<Token>,
-    /// The tags of a thought.
-    pub thought: Option<[Token; 2]>,
+    pub end_tokens: Vec<Token>,
+    /// The tokens for one and for two line feeds.
+    pub line_breaks: Vec<Token>,
+    pub reasoning_tags: Option<TagPair>,
     pub reasoning_budget: Option<usize>,
-    pub answer: Option<Matcher>,
-    pub calls: Option<Calls>,
-    pub banned: Option<Token>,
+    pub answer_grammar: Option<Matcher>,
+    pub calls: Option<CallRules>,
+    /// The tag that opens a call, if the chat has tools and the model must not call them.
+    pub banned_token: Option<Token>,
 }
 
-pub(crate) struct Calls {
-    pub tags: [Token; 2],
+#[derive(Clone, Copy)]
+pub(crate) struct TagPair {
+    pub open: Token,
+    pub close: Token,
+}
+
+pub(crate) struct CallRules {
+    pub tags: TagPair,
     pub grammar: Option<Matcher>,
     pub is_required: bool,
-    pub is_parallel: bool,
+    pub allows_several: bool,
 }
 
+/// The part of the reply that the next token belongs to.
 #[derive(Clone)]
 pub(crate) enum Phase {
-    /// The model may open a thought.
-    Opening,
+    /// The model may start to reason.
+    BeforeReasoning,
     Reasoning {
         tokens: usize,
     },
-    /// A line break may follow the thought.
-    Gap,
+    /// A line break may follow the reasoning.
+    AfterReasoning,
     /// The answer or the first call comes now.
-    Start,
+    BeforeAnswer,
     Answer(Option<Matcher>),
     Call(Option<Matcher>),
     AfterCall {
-        has_break: bool,
+        has_line_break: bool,
     },
 }
 
 impl Rules {
-    /// Whether a grammar covers all that follows the reasoning.
-    pub fn is_bound(&self) -> bool {
-        self.answer.is_some() || self.calls.as_ref().is_some_and(|calls| calls.is_required)
+    /// Whether a grammar covers everything that follows the reasoning.
+    pub fn is_constrained(&self) -> bool {
+        self.answer_grammar.is_some() || self.calls.as_ref().is_some_and(|calls| calls.is_required)
     }
 
-    pub fn rules_nothing_out(&self) -> bool {
-        let is_free = |calls: &Calls| calls.grammar.is_none() && calls.is_parallel;
-        self.answer.is_none()
+    /// Whether every token is allowed in every phase.
+    pub fn allows_everything(&self) -> bool {
+        let calls_are_free = |calls: &CallRules| calls.grammar.is_none() && calls.allows_several;
+        self.answer_grammar.is_none()
             && self.reasoning_budget.is_none()
-            && self.banned.is_none()
-            && self.calls.iter().all(is_free)
+            && self.banned_token.is_none()
+            && self.calls.as_ref().is_none_or(calls_are_free)
     }
 
-    pub fn after(&self, phase: &Phase, token: Token) -> Result<Phase> {
-        let consume = |matcher: &Option<Matcher>| {
-            let consumed = matcher
-                .clone()
-                .map(|mut own| own.consume_token(token).map(|()| own));
-            consumed.transpose().map_err(refusal)
-        };
-        let is_thought = |side: usize| self.thought.is_some_and(|tags| tags[side] == token);
-        let call = |side: usize| {
-            self.calls
-                .as_ref()
-                .filter(|calls| calls.tags[side] == token)
-        };
-        let is_break = self.breaks.contains(&token);
-        Ok(match (phase, call(0)) {
-            (Phase::Opening, _) if is_thought(0) => Phase::Reasoning { tokens: 0 },
-            (Phase::Opening, _) if is_break && !self.is_bound() => Phase::Opening,
-            (Phase::Reasoning { .. }, _) if is_thought(1) => Phase::Gap,
-            (Phase::Reasoning { tokens }, _) => Phase::Reasoning { tokens: tokens + 1 },
-            (Phase::Gap, _) if is_break => Phase::Start,
-            (Phase::Call(_), _) if call(1).is_some() => Phase::AfterCall { has_break: false },
-            (Phase::Call(matcher), _) => Phase::Call(consume(matcher)?),
-            (_, Some(calls)) => Phase::Call(calls.grammar.clone()),
-            (Phase::Answer(matcher), _) => Phase::Answer(consume(matcher)?),
-            (Phase::AfterCall { .. }, _) if self.is_bound() => Phase::AfterCall { has_break: true },
-            _ => Phase::Answer(consume(&self.answer)?),
+    pub fn next_phase(&self, phase: &Phase, token: Token) -> Result<Phase> {
+        let opens_reasoning = self.reasoning_tags.is_some_and(|tags| tags.open == token);
+        let closes_reasoning = self.reasoning_tags.is_some_and(|tags| tags.close == token);
+        let calls = self.calls.as_ref();
+        let opens_call = calls.is_some_and(|calls| calls.tags.open == token);
+        let closes_call = calls.is_some_and(|calls| calls.tags.close == token);
+        let is_line_break = self.line_breaks.contains(&token);
+
+        Ok(match phase {
+            Phase::BeforeReasoning if opens_reasoning => Phase::Reasoning { tokens: 0 },
+            Phase::BeforeReasoning if is_line_break && !self.is_constrained() => {
+                Phase::BeforeReasoning
+            }
+            Phase::Reasoning { .. } if closes_reasoning => Phase::AfterReasoning,
+            Phase::Reasoning { tokens } => Phase::Reasoning { tokens: tokens + 1 },
+            Phase::AfterReasoning if is_line_break => Phase::BeforeAnswer,
+            Phase::Call(_) if closes_call => Phase::AfterCall {
+                has_line_break: false,
+            },
+            Phase::Call(matcher) => Phase::Call(advance(matcher.as_ref(), token)?),
+            _ if opens_call => Phase::Call(calls.and_then(|calls| calls.grammar.clone())),
+            Phase::Answer(matcher) => Phase::Answer(advance(matcher.as_ref(), token)?),
+            Phase::AfterCall { .. } if self.is_constrained() => Phase::AfterCall {
+                has_line_break: true,
+            },
+            _ => Phase::Answer(advance(self.answer_grammar.as_ref(), token)?),
         })
     }
 
-    pub fn allowed(&self, phase: &mut Phase) -> Result<Option<TokenSet>> {
-        let mask = |matcher: &mut Matcher| {
-            Ok(matcher
-                .compute_mask_or_eos()
-                .map_err(refusal)?
-                .as_slice()
-                .to_vec())
-        };
-        let (none, all) = (
-            || vec![0; self.vocab_size.div_ceil(32)],
-            || vec![!0; self.vocab_size.div_ceil(32)],
-        );
-        let open_call = self.calls.as_ref().map(|calls| calls.tags[0]);
-        let words = match phase {
-            Phase::Reasoning { tokens }
-                if self.reasoning_budget.is_some_and(|most| *tokens >= most) =>
-            {
-                set(none(), self.thought.map(|tags| tags[1]), true)
+    /// The tokens that may come next, or `None` if any may.
+    pub fn allowed_tokens(&self, phase: &mut Phase) -> Result<Option<TokenSet>> {
+        let only = |tokens: &[Token]| Mask::nothing(self.vocab_size).allow(tokens);
+        let all_but = |tokens: &[Token]| Mask::everything(self.vocab_size).forbid(tokens);
+        let allows_several_calls = self
+            .calls
+            .as_ref()
+            .is_some_and(|calls| calls.allows_several);
+
+        let mask = match phase {
+            Phase::Reasoning { tokens } if self.has_spent_budget(*tokens) => {
+                only(self.reasoning_tags.map(|tags| tags.close).as_slice())
             }
             // The reply must not end before its answer.
-            Phase::Reasoning { .. } if self.is_bound() => set(all(), self.ends.clone(), false),
-            Phase::Answer(Some(matcher)) | Phase::Call(Some(matcher)) => mask(matcher)?,
-            Phase::AfterCall { .. } if self.calls.iter().all(|calls| !calls.is_parallel) => {
-                set(none(), self.ends.clone(), true)
+            Phase::Reasoning { .. } if self.is_constrained() => all_but(&self.end_tokens),
+            Phase::Answer(Some(matcher)) | Phase::Call(Some(matcher)) => Mask::of(matcher)?,
+            Phase::AfterCall { .. } if !allows_several_calls => only(&self.end_tokens),
+            Phase::AfterCall {
+                has_line_break: true,
+            } => only(self.call_tag().as_slice()),
+            Phase::AfterCall { .. } if self.is_constrained() => {
+                only(&self.end_tokens).allow(&self.line_breaks)
             }
-            Phase::AfterCall { has_break: true } => set(none(), open_call, true),
-            Phase::AfterCall { .. } if self.is_bound() => {
-                set(none(), [&self.ends[..], &self.breaks].concat(), true)
+            Phase::BeforeReasoning if self.is_constrained() => {
+                let reasoning_tag = self.reasoning_tags.map(|tags| tags.open);
+                self.first_tokens()?.allow(reasoning_tag.as_slice())
             }
-            Phase::Opening | Phase::Gap | Phase::Start if self.is_bound() => {
-                let words = self
-                    .answer
-                    .clone()
-                    .map_or(Ok(none()), |mut own| mask(&mut own))?;
-                let others = match phase {
-                    Phase::Opening => Vec::from_iter(self.thought.map(|tags| tags[0])),
-                    Phase::Gap => self.breaks.clone(),
-                    _ => Vec::new(),
-                };
-                set(words, others.into_iter().chain(open_call), true)
+            Phase::AfterReasoning if self.is_constrained() => {
+                self.first_tokens()?.allow(&self.line_breaks)
             }
-            _ if self.banned.is_some() => set(all(), self.banned, false),
+            Phase::BeforeAnswer if self.is_constrained() => self.first_tokens()?,
+            _ if self.banned_token.is_some() => all_but(self.banned_token.as_slice()),
             _ => return Ok(None),
         };
-        Ok(Some(TokenSet::from_words(words)))
+        Ok(Some(TokenSet::from_words(mask.words)))
+    }
+
+    fn has_spent_budget(&self, reasoning_tokens: usize) -> bool {
+        self.reasoning_budget
+            .is_some_and(|budget| reasoning_tokens >= budget)
+    }
+
+    fn call_tag(&self) -> Option<Token> {
+        self.calls.as_ref().map(|calls| calls.tags.open)
+    }
+
+    /// The tokens with which a constrained answer, or a call, can start.
+    fn first_tokens(&self) -> Result<Mask> {
+        let mask = match self.answer_grammar.clone() {
+            Some(mut matcher) => Mask::of(&mut matcher)?,
+            None => Mask::nothing(self.vocab_size),
+        };
+        Ok(mask.allow(self.call_tag().as_slice()))
     }
 }
 
-fn set(mut words: Vec<u32>, tokens: impl IntoIterator<Item = Token>, is_in: bool) -> Vec<u32> {
-    for token in tokens {
-        if let Some(word) = words.get_mut(token as usize / 32) {
-            *word = *word & !(1 << (token % 32)) | u32::from(is_in) << (token % 32);
-        }
+/// A copy of the matcher that has consumed `token`.
+fn advance(matcher: Option<&Matcher>, token: Token) -> Result<Option<Matcher>> {
+    let Some(mut matcher) = matcher.cloned() else {
+        return Ok(None);
+    };
+    matcher.consume_token(token).map_err(grammar_error)?;
+    Ok(Some(matcher))
+}
+
+/// One bit for each token, in llguidance's layout. Tokens beyond the vocabulary are ignored.
+struct Mask {
+    words: Vec<u32>,
+}
+
+impl Mask {
+    fn nothing(vocab_size: usize) -> Self {
+        let words = vec![0; vocab_size.div_ceil(u32::BITS as usize)];
+        Self { words }
     }
-    words
+
+    fn everything(vocab_size: usize) -> Self {
+        let words = vec![u32::MAX; vocab_size.div_ceil(u32::BITS as usize)];
+        Self { words }
+    }
+
+    fn of(matcher: &mut Matcher) -> Result<Self> {
+        let mask = matcher.compute_mask_or_eos().map_err(grammar_error)?;
+        let words = mask.as_slice().to_vec();
+        Ok(Self { words })
+    }
+
+    fn allow(mut self, tokens: &[Token]) -> Self {
+        for token in tokens {
+            if let Some(word) = self.words.get_mut((token / u32::BITS) as usize) {
+                *word |= 1 << (token % u32::BITS);
+            }
+        }
+        self
+    }
+
+    fn forbid(mut self, tokens: &[Token]) -> Self {
+        for token in tokens {
+            if let Some(word) = self.words.get_mut((token / u32::BITS) as usize) {
+                *word &= !(1 << (token % u32::BITS));
+            }
+        }
+        self
+    }
 }

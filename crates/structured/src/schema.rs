@@ -1,32 +1,41 @@
-//! JSON schemas, on their way to a grammar.
+//! Reads JSON schemas, and turns them into rules of a grammar.
 
 use furcate_core::{Error, Result};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::compiler::on_deep_stack;
-use crate::cost::Cost;
-use crate::structure::unsupported;
+use crate::complexity::{Complexity, elements};
+use crate::errors::unsupported;
 
-const MOST_DEPTH: usize = 64;
-const MOST_REFERENCES: usize = 1024;
-/// llguidance's dates take the year 0000, and 29 February of any year.
+const MAX_DEPTH: usize = 64;
+const MAX_REFERENCES: usize = 1024;
+/// llguidance's dates allow the year 0000, and 29 February of any year. This pattern does not.
 const REAL_DATE: &str = concat!(
     r"^(?:(?:[0-9]{3}[1-9]|[0-9]{2}[1-9][0-9]|[0-9][1-9][0-9]{2}|[1-9][0-9]{3})",
     r"-(?:0[13-9]|1[0-2]|02-(?:[01]|2[0-8]))",
     r"|(?:[0-9]{2}(?:0[48]|[2468][048]|[13579][26])|(?:0[48]|[2468][048]|[13579][26])00)-02-29)",
 );
-/// Its times take a leap second in any minute.
+/// llguidance's times allow a leap second in any minute. This pattern allows none.
 const NO_LEAP_SECOND: &str = "^[^:]*:[0-9]{2}:[0-5]";
-/// Keywords whose values are data.
-const DATA: [&str; 4] = ["const", "enum", "default", "examples"];
-/// Keywords whose values have a schema under each name.
-const NAMING: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
+/// The values of these keywords are data, and no schemas.
+const DATA_KEYWORDS: [&str; 4] = ["const", "enum", "default", "examples"];
+/// The values of these keywords have a schema under each name.
+const NAMING_KEYWORDS: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
+/// These keywords constrain nothing.
+const ANNOTATIONS: [&str; 6] = [
+    "title",
+    "description",
+    "default",
+    "examples",
+    "$schema",
+    "$comment",
+];
 
 /// The schema as a rule of a grammar.
 ///
-/// White space is fixed, as Python's `json.dumps` has it. Then the grammar forces all between two
-/// values, which takes one pass, and a model cannot fill its output with blank lines.
-pub(crate) fn rule(schema: &Value, cost: &mut Cost) -> Result<String> {
+/// White space is fixed, as Python's `json.dumps` writes it. The grammar then forces everything
+/// between two values, which takes one pass, and a model cannot fill its output with blank lines.
+pub(crate) fn to_rule(schema: &Value, complexity: &mut Complexity) -> Result<String> {
     let mut schema = match schema {
         Value::Object(_) => schema.clone(),
         Value::Bool(true) => json!({}),
@@ -36,113 +45,124 @@ pub(crate) fn rule(schema: &Value, cost: &mut Cost) -> Result<String> {
         return Err(unsupported("x-guidance", "the keywords of JSON Schema"));
     }
     let mut references = 0;
-    tighten(&mut schema, false, 0, &mut references)?;
+    tighten_formats(&mut schema, Keys::Keywords, 0, &mut references)?;
     if references == 0 {
-        cost.add_schema(&schema)?;
+        complexity.add_schema(&schema)?;
     } else {
-        on_deep_stack(|| cost.add_schema(&schema))?;
+        on_deep_stack(|| complexity.add_schema(&schema))?;
     }
     schema["x-guidance"] =
         json!({"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": false});
     Ok(format!("%json {schema}"))
 }
 
-fn tighten(value: &mut Value, has_names: bool, depth: usize, references: &mut usize) -> Result<()> {
-    *references += usize::from(value.get("$ref").is_some());
-    if depth > MOST_DEPTH || *references > MOST_REFERENCES {
-        let limits =
-            format!("the limits are {MOST_DEPTH} levels of JSON and {MOST_REFERENCES} references");
-        return Err(Error::limit(format!("the schema is too complex: {limits}")));
+/// What the keys of an object in a schema are. A property may well be named `enum`.
+#[derive(Clone, Copy)]
+enum Keys {
+    Keywords,
+    Names,
+}
+
+/// Adds patterns that rule out impossible dates and times. On the way, it counts the references
+/// and refuses a schema that nests too deeply.
+fn tighten_formats(
+    value: &mut Value,
+    keys: Keys,
+    depth: usize,
+    references: &mut usize,
+) -> Result<()> {
+    if value.get("$ref").is_some() {
+        *references += 1;
     }
-    let object = match value {
+    if depth > MAX_DEPTH || *references > MAX_REFERENCES {
+        return Err(Error::limit(format!(
+            "the schema is too complex: \
+             the limits are {MAX_DEPTH} levels of JSON and {MAX_REFERENCES} references"
+        )));
+    }
+    match value {
         Value::Array(items) => {
-            return items
-                .iter_mut()
-                .try_for_each(|item| tighten(item, false, depth + 1, references));
+            for item in items {
+                tighten_formats(item, Keys::Keywords, depth + 1, references)?;
+            }
         }
-        Value::Object(object) => object,
-        _ => return Ok(()),
-    };
-    for (key, inner) in object
-        .iter_mut()
-        .filter(|(key, _)| has_names || !DATA.contains(&&key[..]))
-    {
-        tighten(
-            inner,
-            !has_names && NAMING.contains(&&key[..]),
-            depth + 1,
-            references,
-        )?;
-    }
-    let patterns: &[&str] = match object.get("format").and_then(Value::as_str) {
-        Some("date") => &[REAL_DATE],
-        Some("date-time") => &[REAL_DATE, NO_LEAP_SECOND],
-        Some("time") => &[NO_LEAP_SECOND],
-        _ => return Ok(()),
-    };
-    if let Value::Array(all) = object.entry("allOf").or_insert(json!([])) {
-        all.extend(patterns.iter().map(|pattern| json!({"pattern": pattern})));
+        Value::Object(object) => {
+            for (key, inner) in object.iter_mut() {
+                let inner_keys = match keys {
+                    Keys::Keywords if DATA_KEYWORDS.contains(&key.as_str()) => continue,
+                    Keys::Keywords if NAMING_KEYWORDS.contains(&key.as_str()) => Keys::Names,
+                    _ => Keys::Keywords,
+                };
+                tighten_formats(inner, inner_keys, depth + 1, references)?;
+            }
+            add_format_patterns(object);
+        }
+        _ => {}
     }
     Ok(())
 }
 
-/// The schemas that `schema` is a union of, through references to `root`.
+fn add_format_patterns(schema: &mut Map<String, Value>) {
+    let patterns: &[&str] = match schema.get("format").and_then(Value::as_str) {
+        Some("date") => &[REAL_DATE],
+        Some("date-time") => &[REAL_DATE, NO_LEAP_SECOND],
+        Some("time") => &[NO_LEAP_SECOND],
+        _ => return,
+    };
+    if let Value::Array(conditions) = schema.entry("allOf").or_insert(json!([])) {
+        conditions.extend(patterns.iter().map(|pattern| json!({"pattern": pattern})));
+    }
+}
+
+/// The schemas that `schema` is a union of, following references into `root`.
 pub(crate) fn alternatives<'a>(schema: &'a Value, root: &'a Value) -> Vec<&'a Value> {
-    let (mut open, mut found) = (vec![schema], Vec::new());
-    // References can go in circles.
-    for _ in 0..MOST_DEPTH {
-        let Some(schema) = open.pop() else {
+    let mut pending = vec![schema];
+    let mut found = Vec::new();
+    // References can go in circles, so the steps are limited.
+    for _ in 0..MAX_DEPTH {
+        let Some(current) = pending.pop() else {
             return found;
         };
-        let target = schema["$ref"]
+        let only_points_to_others = ["$ref", "anyOf", "oneOf"]
+            .into_iter()
+            .any(|keyword| has_only(current, &[keyword]));
+        let target = current["$ref"]
             .as_str()
-            .and_then(|path| root.pointer(path.strip_prefix('#')?));
-        let union = schema["anyOf"].as_array().or(schema["oneOf"].as_array());
-        match (target, union) {
-            _ if !has_only(schema, &["$ref"])
-                && !has_only(schema, &["anyOf"])
-                && !has_only(schema, &["oneOf"]) =>
-            {
-                found.push(schema)
-            }
-            (Some(target), _) => open.push(target),
-            (None, Some(union)) => open.extend(union),
-            (None, None) => found.push(schema),
+            .and_then(|reference| root.pointer(reference.strip_prefix('#')?));
+        let union = current["anyOf"].as_array().or(current["oneOf"].as_array());
+        if !only_points_to_others {
+            found.push(current);
+        } else if let Some(target) = target {
+            pending.push(target);
+        } else if let Some(union) = union {
+            pending.extend(union);
+        } else {
+            found.push(current);
         }
     }
     vec![schema]
 }
 
-/// Whether it says nothing but these keywords and annotations.
+/// Whether the schema has nothing but these keywords and annotations.
 pub(crate) fn has_only(schema: &Value, keywords: &[&str]) -> bool {
     other_keyword(schema, keywords).is_none()
 }
 
-pub(crate) fn other_keyword<'a>(schema: &'a Value, keywords: &[&str]) -> Option<&'a String> {
-    const ANNOTATIONS: [&str; 6] = [
-        "title",
-        "description",
-        "default",
-        "examples",
-        "$schema",
-        "$comment",
-    ];
-    let mut keys = schema.as_object()?.keys();
-    keys.find(|key| !keywords.contains(&&key[..]) && !ANNOTATIONS.contains(&&key[..]))
+/// The first keyword of the schema that is neither one of these nor an annotation.
+pub(crate) fn other_keyword<'a>(schema: &'a Value, keywords: &[&str]) -> Option<&'a str> {
+    let mut keys = schema.as_object()?.keys().map(String::as_str);
+    keys.find(|key| !keywords.contains(key) && !ANNOTATIONS.contains(key))
 }
 
-/// The types that it names, or that its values have.
+/// The types that the schema names, or else the types of the values that it lists.
 pub(crate) fn types(schema: &Value) -> Vec<&str> {
     match &schema["type"] {
-        Value::String(only) => vec![only],
-        Value::Array(all) => all.iter().filter_map(Value::as_str).collect(),
-        _ => schema["enum"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .chain(schema.get("const"))
-            .map(type_of)
-            .collect(),
+        Value::String(name) => vec![name],
+        Value::Array(names) => names.iter().filter_map(Value::as_str).collect(),
+        _ => {
+            let values = elements(&schema["enum"]).chain(schema.get("const"));
+            values.map(type_of).collect()
+        }
     }
 }
 

@@ -1,7 +1,6 @@
-//! Takes a growing text apart at its tags.
+//! Splits a reply into reasoning, content and tool calls while it is being generated.
 
 use std::collections::VecDeque;
-use std::mem::take;
 
 use furcate_core::random::mix;
 use furcate_core::{Finish, Parts, ToolCall};
@@ -10,8 +9,8 @@ use crate::tools::{Tool, parse_call};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tag {
-    OpenThought,
-    CloseThought,
+    OpenReasoning,
+    CloseReasoning,
     OpenCall,
     CloseCall,
 }
@@ -19,119 +18,141 @@ pub(crate) enum Tag {
 impl Tag {
     pub fn spelling(self) -> &'static str {
         match self {
-            Self::OpenThought => "<think>",
-            Self::CloseThought => "</think>",
+            Self::OpenReasoning => "<think>",
+            Self::CloseReasoning => "</think>",
             Self::OpenCall => "<tool_call>",
             Self::CloseCall => "</tool_call>",
         }
     }
 }
 
+/// A tag at its place in the reply's text.
+struct PlacedTag {
+    start: usize,
+    tag: Tag,
+}
+
+impl PlacedTag {
+    fn end(&self) -> usize {
+        self.start + self.tag.spelling().len()
+    }
+}
+
+/// It never searches the text for tags. The guide tells it which tokens are tags, so text that
+/// only looks like one stays text.
 #[derive(Default)]
 pub(crate) struct Splitter {
     pub parts: Parts,
-    /// What the token that was just pushed is.
-    pub pending: Option<Tag>,
+    /// The tag that the newest token is, if it is one.
+    pub newest_tag: Option<Tag>,
     pub tools: Vec<Tool>,
     /// Makes the ids of calls differ from those of other replies.
-    pub salt: u64,
+    pub call_id_salt: u64,
     pub inline_reasoning: bool,
-    /// Those in text that is not settled yet, by where they start.
-    tags: VecDeque<(usize, Tag)>,
-    /// How much of the text is dealt with.
-    read: usize,
+    /// The tags in text that a stop string may still take back.
+    unsettled_tags: VecDeque<PlacedTag>,
+    /// How much of the text has been dealt with.
+    consumed_bytes: usize,
     is_reasoning: bool,
-    call: Option<String>,
-    /// Line breaks that a tag may yet follow.
-    held: String,
+    /// The text of the call that is being written.
+    open_call: Option<String>,
+    /// Line breaks around a tag are dropped, so trailing ones wait until it is clear what follows.
+    trailing_line_breaks: String,
     follows_tag: bool,
 }
 
 impl Splitter {
+    /// Takes in `text`, the whole reply so far, of which the first `settled` bytes are final.
     pub fn read(&mut self, text: &str, settled: usize, finish: Option<Finish>) {
         // A stop string may have cut the tag off.
-        if let Some(tag) = self
-            .pending
-            .take()
-            .filter(|tag| text.ends_with(tag.spelling()))
+        if let Some(tag) = self.newest_tag.take()
+            && text.ends_with(tag.spelling())
         {
-            self.tags
-                .push_back((text.len() - tag.spelling().len(), tag));
+            let start = text.len() - tag.spelling().len();
+            self.unsettled_tags.push_back(PlacedTag { start, tag });
         }
-        while let Some((start, tag)) = self
-            .tags
-            .pop_front_if(|(start, tag)| *start + tag.spelling().len() <= settled)
-        {
-            self.add(&text[self.read..start]);
-            self.apply(tag);
-            self.read = start + tag.spelling().len();
+        while let Some(placed) = self.unsettled_tags.pop_front_if(|tag| tag.end() <= settled) {
+            self.add_text(&text[self.consumed_bytes..placed.start]);
+            self.apply_tag(placed.tag);
+            self.consumed_bytes = placed.end();
         }
-        let end = self
-            .tags
-            .front()
-            .filter(|_| finish.is_none())
-            .map_or(settled, |&(start, _)| start.min(settled));
-        let start = std::mem::replace(&mut self.read, end);
-        self.add(&text[start..end]);
-        if let Some(finish) = finish {
-            self.close_call(finish == Finish::Stop, "");
-            if !self.follows_tag && !self.is_reasoning {
-                self.parts.content.push_str(&self.held);
-            }
-        }
-    }
-
-    pub fn apply(&mut self, tag: Tag) {
-        match tag {
-            Tag::OpenThought | Tag::CloseThought if self.inline_reasoning => {
-                self.add(tag.spelling())
-            }
-            Tag::OpenThought | Tag::CloseThought => {
-                (self.is_reasoning, self.follows_tag) = (tag == Tag::OpenThought, true);
-                self.held.clear();
-            }
-            Tag::OpenCall => self.call = Some(String::new()),
-            Tag::CloseCall => self.close_call(true, tag.spelling()),
-        }
-    }
-
-    /// A call that is not whole, or cannot be read, is text after all.
-    fn close_call(&mut self, may_be_whole: bool, closing: &str) {
-        let Some(text) = self.call.take() else { return };
-        match parse_call(&text, &self.tools).filter(|_| may_be_whole) {
-            Some((name, arguments)) => {
-                let id = format!(
-                    "call_{:016x}",
-                    mix(self.salt, self.parts.tool_calls.len() as u64)
-                );
-                self.parts
-                    .tool_calls
-                    .push(ToolCall::new(id, name, arguments));
-                self.follows_tag = true;
-            }
-            None => self.add(&[Tag::OpenCall.spelling(), &text, closing].concat()),
-        }
-    }
-
-    fn add(&mut self, text: &str) {
-        if let Some(call) = &mut self.call {
-            return call.push_str(text);
-        }
-        let text = if self.follows_tag {
-            text.trim_start_matches('\n')
-        } else {
-            text
+        let end = match self.unsettled_tags.front() {
+            Some(placed) if finish.is_none() => placed.start.min(settled),
+            _ => settled,
         };
-        let (words, breaks) = text.split_at(text.trim_end_matches('\n').len());
+        self.add_text(&text[self.consumed_bytes..end]);
+        self.consumed_bytes = end;
+        if let Some(finish) = finish {
+            self.finish(finish);
+        }
+    }
+
+    pub fn apply_tag(&mut self, tag: Tag) {
+        match tag {
+            Tag::OpenReasoning | Tag::CloseReasoning if self.inline_reasoning => {
+                self.add_text(tag.spelling());
+            }
+            Tag::OpenReasoning | Tag::CloseReasoning => {
+                self.is_reasoning = tag == Tag::OpenReasoning;
+                self.follows_tag = true;
+                self.trailing_line_breaks.clear();
+            }
+            Tag::OpenCall => self.open_call = Some(String::new()),
+            Tag::CloseCall => {
+                if let Some(call) = self.open_call.take()
+                    && !self.try_add_call(&call)
+                {
+                    self.add_text(&[Tag::OpenCall.spelling(), &call, tag.spelling()].concat());
+                }
+            }
+        }
+    }
+
+    fn finish(&mut self, finish: Finish) {
+        if let Some(call) = self.open_call.take() {
+            // A model may stop in place of the closing tag. A call that was cut off is only text.
+            let was_added = finish == Finish::Stop && self.try_add_call(&call);
+            if !was_added {
+                self.add_text(&[Tag::OpenCall.spelling(), &call].concat());
+            }
+        }
+        if !self.follows_tag && !self.is_reasoning {
+            self.parts.content.push_str(&self.trailing_line_breaks);
+        }
+    }
+
+    /// Returns false if `text` is not a call of one of the tools.
+    fn try_add_call(&mut self, text: &str) -> bool {
+        let Some(call) = parse_call(text, &self.tools) else {
+            return false;
+        };
+        let calls = &mut self.parts.tool_calls;
+        let id = format!("call_{:016x}", mix(self.call_id_salt, calls.len() as u64));
+        calls.push(ToolCall::new(id, call.name, call.arguments));
+        self.follows_tag = true;
+        true
+    }
+
+    fn add_text(&mut self, mut text: &str) {
+        if let Some(call) = &mut self.open_call {
+            call.push_str(text);
+            return;
+        }
+        if self.follows_tag {
+            text = text.trim_start_matches('\n');
+        }
+        let (words, line_breaks) = text.split_at(text.trim_end_matches('\n').len());
         if !words.is_empty() {
             let part = if self.is_reasoning {
                 &mut self.parts.reasoning_content
             } else {
                 &mut self.parts.content
             };
-            part.extend([&take(&mut self.held)[..], words]);
+            part.push_str(&self.trailing_line_breaks);
+            part.push_str(words);
+            self.trailing_line_breaks.clear();
             self.follows_tag = false;
         }
-        self.held.push_str(breaks);
+        self.trailing_line_breaks.push_str(line_breaks);
     }
 }

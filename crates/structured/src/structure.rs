@@ -1,6 +1,10 @@
+//! What a caller asks of a reply's shape, and how a request spells that.
+
 use furcate_core::json::Json;
-use furcate_core::{Error, ErrorKind, Result};
+use furcate_core::{Error, Result};
 use serde_json::{Map, Value, json};
+
+use crate::errors::unsupported;
 
 /// What an answer must be. It applies after any reasoning.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,14 +24,14 @@ pub enum Constraint {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ToolChoice {
-    /// As it sees fit. The arguments of a `strict` tool follow its schema.
+    /// The model decides. The arguments of a `strict` tool follow its schema.
     #[default]
     Auto,
     /// Never.
     None,
     /// At least once, with arguments that follow the schema.
     Required,
-    /// The same, for this tool, once.
+    /// Exactly once, and only this tool, with arguments that follow its schema.
     Named(String),
 }
 
@@ -41,7 +45,7 @@ pub struct Structure {
     pub tool_choice: ToolChoice,
     /// Whether it may call several.
     pub parallel_tool_calls: bool,
-    /// The tokens of reasoning after which the thought is closed.
+    /// The tokens of reasoning after which the reasoning is closed.
     pub reasoning_budget: Option<usize>,
     /// Leaves the reasoning in the content, with its tags.
     pub inline_reasoning: bool,
@@ -68,113 +72,129 @@ impl Constraint {
             Self::Choices(_) => "choices",
         }
     }
+
+    /// The value of that field.
+    fn to_json(&self) -> Value {
+        match self {
+            Self::JsonObject => json!({"type": "json_object"}),
+            Self::JsonSchema(schema) => {
+                json!({"type": "json_schema", "json_schema": {"schema": schema}})
+            }
+            Self::Regex(regex) => json!(regex),
+            Self::Choices(choices) => json!(choices),
+        }
+    }
+}
+
+impl ToolChoice {
+    pub(crate) fn allows(&self, tool: &str) -> bool {
+        match self {
+            Self::Auto | Self::Required => true,
+            Self::None => false,
+            Self::Named(name) => name == tool,
+        }
+    }
+
+    fn from_json(json: &Json) -> Result<Self> {
+        let kind = match json.as_str() {
+            Ok(kind) => kind,
+            Err(_) => json.required("type", Json::as_str)?,
+        };
+        match kind {
+            "auto" => Ok(Self::Auto),
+            "none" => Ok(Self::None),
+            "required" => Ok(Self::Required),
+            "function" => {
+                let function = json.get("function").unwrap_or(json);
+                let name = function.required("name", Json::as_str)?;
+                Ok(Self::Named(name.to_owned()))
+            }
+            other => Err(unsupported(other, "auto, none, required or a function")),
+        }
+    }
+
+    fn to_json(&self) -> Value {
+        match self {
+            Self::Auto => json!("auto"),
+            Self::None => json!("none"),
+            Self::Required => json!("required"),
+            Self::Named(name) => json!({"type": "function", "function": {"name": name}}),
+        }
+    }
 }
 
 impl Structure {
     /// Takes OpenAI's `response_format`, `tool_choice` and `parallel_tool_calls`, and `regex`,
     /// `choices` and `reasoning_budget`, where a record has them.
     pub fn with_settings(mut self, json: &Json) -> Result<Self> {
-        let constraints = [
-            json.optional("response_format", response_format)?,
-            json.optional("regex", |own| {
-                Ok(Some(Constraint::Regex(own.as_str()?.into())))
-            })?,
-            json.optional("choices", |own| {
-                Ok(Some(Constraint::Choices(
-                    own.each(|text| Ok(text.as_str()?.to_owned()))?,
-                )))
-            })?,
-        ];
-        if constraints.iter().flatten().flatten().count() > 1 {
-            return Err(Error::input(
-                "give only one of response_format, regex and choices",
-            ));
-        } else if constraints.iter().any(Option::is_some) {
-            self.constraint = constraints.into_iter().flatten().flatten().next();
+        let response_format = json.optional("response_format", parse_response_format)?;
+        let regex = json.optional("regex", parse_string)?;
+        let choices = json.optional("choices", |choices| choices.each(parse_string))?;
+
+        // The response format `text` is no constraint, but it removes a default one.
+        if response_format.is_some() {
+            self.constraint = None;
         }
-        self.tool_choice = json
-            .optional("tool_choice", tool_choice)?
-            .unwrap_or(self.tool_choice);
-        let parallel = json.optional("parallel_tool_calls", |on| on.to("true or false"))?;
-        self.parallel_tool_calls = parallel.unwrap_or(self.parallel_tool_calls);
-        let budget = json.optional("reasoning_budget", |own| {
-            own.to("a whole number, 0 or more")
-        })?;
-        self.reasoning_budget = budget.or(self.reasoning_budget);
+        let mut constraints = Vec::new();
+        constraints.extend(response_format.flatten());
+        constraints.extend(regex.map(Constraint::Regex));
+        constraints.extend(choices.map(Constraint::Choices));
+        if constraints.len() > 1 {
+            let message = "give only one of response_format, regex and choices";
+            return Err(Error::input(message));
+        }
+        if let Some(constraint) = constraints.pop() {
+            self.constraint = Some(constraint);
+        }
+
+        if let Some(choice) = json.optional("tool_choice", ToolChoice::from_json)? {
+            self.tool_choice = choice;
+        }
+        let boolean = |value: &Json| value.to("true or false");
+        if let Some(is_parallel) = json.optional("parallel_tool_calls", boolean)? {
+            self.parallel_tool_calls = is_parallel;
+        }
+        let count = |value: &Json| value.to("a whole number, 0 or more");
+        if let Some(budget) = json.optional("reasoning_budget", count)? {
+            self.reasoning_budget = Some(budget);
+        }
         Ok(self)
     }
 
-    /// The fields from which [`with_settings`](Self::with_settings) makes it of the default.
+    /// The inverse of [`with_settings`](Self::with_settings). Defaults are left out.
     #[doc(hidden)]
     pub fn settings(&self) -> Map<String, Value> {
-        let constraint = self.constraint.as_ref().map(|constraint| {
-            let value = match constraint {
-                Constraint::JsonObject => json!({"type": "json_object"}),
-                Constraint::JsonSchema(schema) => {
-                    json!({"type": "json_schema", "json_schema": {"schema": schema}})
-                }
-                Constraint::Regex(regex) => json!(regex),
-                Constraint::Choices(choices) => json!(choices),
-            };
-            (constraint.field(), value)
-        });
-        let choice = match &self.tool_choice {
-            ToolChoice::Auto => None,
-            ToolChoice::None => Some(json!("none")),
-            ToolChoice::Required => Some(json!("required")),
-            ToolChoice::Named(name) => {
-                Some(json!({"type": "function", "function": {"name": name}}))
-            }
-        };
-        let fields = [
-            constraint,
-            choice.map(|choice| ("tool_choice", choice)),
-            (!self.parallel_tool_calls).then(|| ("parallel_tool_calls", false.into())),
-            self.reasoning_budget
-                .map(|budget| ("reasoning_budget", budget.into())),
-        ];
+        let mut fields = Map::new();
+        if let Some(constraint) = &self.constraint {
+            fields.insert(constraint.field().into(), constraint.to_json());
+        }
+        if self.tool_choice != ToolChoice::Auto {
+            fields.insert("tool_choice".into(), self.tool_choice.to_json());
+        }
+        if !self.parallel_tool_calls {
+            fields.insert("parallel_tool_calls".into(), false.into());
+        }
+        if let Some(budget) = self.reasoning_budget {
+            fields.insert("reasoning_budget".into(), budget.into());
+        }
         fields
-            .into_iter()
-            .flatten()
-            .map(|(name, value)| (name.to_owned(), value))
-            .collect()
     }
 }
 
-fn response_format(json: &Json) -> Result<Option<Constraint>> {
-    let schema = |json: &Json| json.required("schema", |schema| schema.to("a schema"));
+fn parse_string(json: &Json) -> Result<String> {
+    Ok(json.as_str()?.to_owned())
+}
+
+fn parse_response_format(json: &Json) -> Result<Option<Constraint>> {
     match json.required("type", Json::as_str)? {
         "text" => Ok(None),
         "json_object" => Ok(Some(Constraint::JsonObject)),
-        "json_schema" => Ok(Some(Constraint::JsonSchema(
-            json.required("json_schema", schema)?,
-        ))),
+        "json_schema" => {
+            let schema = json.required("json_schema", |wrapper| {
+                wrapper.required("schema", |schema| schema.to("a schema"))
+            })?;
+            Ok(Some(Constraint::JsonSchema(schema)))
+        }
         other => Err(unsupported(other, "text, json_object or json_schema").within("type")),
     }
-}
-
-fn tool_choice(json: &Json) -> Result<ToolChoice> {
-    let kind = json
-        .as_str()
-        .or_else(|_| json.required("type", Json::as_str))?;
-    match kind {
-        "auto" => Ok(ToolChoice::Auto),
-        "none" => Ok(ToolChoice::None),
-        "required" => Ok(ToolChoice::Required),
-        "function" => {
-            let name = json
-                .get("function")
-                .unwrap_or(json)
-                .required("name", Json::as_str)?;
-            Ok(ToolChoice::Named(name.to_owned()))
-        }
-        other => Err(unsupported(other, "auto, none, required or a function")),
-    }
-}
-
-pub(crate) fn unsupported(kind: &str, others: &str) -> Error {
-    Error::new(
-        ErrorKind::Unsupported,
-        format!("{kind:?} is not implemented; use {others}"),
-    )
 }

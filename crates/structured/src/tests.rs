@@ -1,9 +1,11 @@
+//! Tests of masks and splitting, with a tokenizer of bytes and five tags.
+
 use std::sync::LazyLock;
 
 use furcate_core::toy::ToyModel;
 use furcate_core::{
     Chat, ChatTemplate, Completion, Decoding, Finish, Forest, Guide, Job, Message, Model, Parts,
-    Prompt, Result, Sampling, StopRules, Tokenizer,
+    Prompt, Result, Sampling, StopRules, Token, Tokenizer,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -11,33 +13,55 @@ use serde_json::{Value, json};
 
 use super::*;
 
+/// A chat template that asks for calls in JSON.
 const JSON: &str = "<think><tool_call>{{ tools }}<|im_end|>";
+/// One that asks for tagged calls, and opens the reasoning itself.
 const TAGGED: &str = "<tool_call><function=<|im_end|><think>\n";
+const ADDED_TOKENS: [&str; 5] = [
+    "<|im_end|>",
+    "<think>",
+    "</think>",
+    "<tool_call>",
+    "</tool_call>",
+];
+/// The first of the added tokens, which follow the bytes.
+const END_TOKEN: Token = 256;
+/// Padded, as a model's vocabulary is.
+const VOCAB_SIZE: usize = 264;
 
 static TOKENIZER: LazyLock<Tokenizer> = LazyLock::new(|| {
     let bytes = Tokenizer::bytes();
-    let vocab =
-        serde_json::Map::from_iter((0..256).map(|id| (bytes.spelling(id).unwrap(), id.into())));
-    let tags = [
-        "<|im_end|>",
-        "<think>",
-        "</think>",
-        "<tool_call>",
-        "</tool_call>",
-    ]
-    .into_iter()
-    .zip(256..);
-    let added = tags.map(|(content, id)| {
-        json!({"id": id, "content": content, "special": false, "normalized": false, "single_word": false, "lstrip": false, "rstrip": false})
+    let mut vocab = serde_json::Map::new();
+    for id in 0..END_TOKEN {
+        vocab.insert(bytes.spelling(id).unwrap(), id.into());
+    }
+    let mut added_tokens = Vec::new();
+    for (content, id) in ADDED_TOKENS.into_iter().zip(END_TOKEN..) {
+        added_tokens.push(json!({
+            "id": id, "content": content, "special": false, "normalized": false,
+            "single_word": false, "lstrip": false, "rstrip": false,
+        }));
+    }
+    let byte_level = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false});
+    let file = json!({
+        "added_tokens": added_tokens,
+        "pre_tokenizer": byte_level,
+        "decoder": byte_level,
+        "model": {"type": "BPE", "vocab": vocab, "merges": []},
     });
-    let level = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false});
-    let model = json!({"type": "BPE", "vocab": vocab, "merges": []});
-    let all = json!({"added_tokens": Vec::from_iter(added), "pre_tokenizer": level, "decoder": level, "model": model});
-    Tokenizer::from_json(&all.to_string()).unwrap()
+    Tokenizer::from_json(&file.to_string()).unwrap()
 });
-static GUIDES: LazyLock<Guides> = LazyLock::new(|| Guides::new(TOKENIZER.clone(), 264, vec![256]));
+static GUIDES: LazyLock<Guides> =
+    LazyLock::new(|| Guides::new(TOKENIZER.clone(), VOCAB_SIZE, vec![END_TOKEN]));
 
-fn tools(strict: bool) -> Vec<Value> {
+#[derive(PartialEq)]
+enum Strictness {
+    Strict,
+    Loose,
+}
+use Strictness::{Loose, Strict};
+
+fn tools(strictness: Strictness) -> Vec<Value> {
     let properties = json!({
         "city": {"type": "string"},
         "days": {"type": "integer", "minimum": 1, "maximum": 9},
@@ -47,7 +71,8 @@ fn tools(strict: bool) -> Vec<Value> {
     });
     let parameters = json!({"type": "object", "properties": properties, "required": ["days", "code"],
         "additionalProperties": false, "$defs": {"unit": {"enum": ["C", "1"]}}});
-    let weather = json!({"name": "weather", "parameters": parameters, "strict": strict});
+    let weather =
+        json!({"name": "weather", "parameters": parameters, "strict": strictness == Strict});
     vec![
         json!({"type": "function", "function": weather}),
         json!({"name": "now"}),
@@ -67,23 +92,29 @@ fn guide(template: &str, settings: &Value) -> Result<ReplyGuide> {
     )
 }
 
-/// The parts of a text that the model writes whatever is allowed, and whether all was allowed.
+/// Feeds a whole reply to a guide. Returns its parts, and whether the guide allowed all of it.
 fn split(mut guide: ReplyGuide, output: &Prompt, finish: Finish) -> (Parts, bool) {
-    let (tokens, mut is_allowed) = (TOKENIZER.encode(output).unwrap(), true);
-    for len in 1..=tokens.len() {
-        is_allowed &= guide
-            .allowed(&[])
-            .is_none_or(|set| set.contains(tokens[len - 1]));
-        if guide.push(tokens[len - 1]).is_err() {
+    let allows =
+        |guide: &ReplyGuide, token| guide.allowed(&[]).is_none_or(|set| set.contains(token));
+    let tokens = TOKENIZER.encode(output).unwrap();
+    let mut is_allowed = true;
+    for (index, &token) in tokens.iter().enumerate() {
+        is_allowed &= allows(&guide, token);
+        if guide.push(token).is_err() {
             return (Parts::default(), false);
         }
-        let text = TOKENIZER.decode(&tokens[..len]).unwrap();
-        guide.read(&text, text.len(), (len == tokens.len()).then_some(finish));
+        let text = TOKENIZER.decode(&tokens[..=index]).unwrap();
+        let is_last = index + 1 == tokens.len();
+        guide.read(&text, text.len(), is_last.then_some(finish));
     }
-    (
-        guide.parts().clone(),
-        is_allowed && guide.allowed(&[]).is_none_or(|set| set.contains(256)),
-    )
+    is_allowed &= allows(&guide, END_TOKEN);
+    (guide.parts().clone(), is_allowed)
+}
+
+fn is_allowed(settings: &Value, output: &str) -> bool {
+    let guide = guide(JSON, settings).unwrap();
+    let (_, is_allowed) = split(guide, &Prompt::markup(output), Finish::Stop);
+    is_allowed
 }
 
 #[test]
@@ -128,7 +159,7 @@ fn replies_are_taken_apart() {
     ];
     let lines = cases.map(|(template, output, finish)| {
         let (parts, _) = split(
-            guide(template, &json!({"tools": tools(false)})).unwrap(),
+            guide(template, &json!({"tools": tools(Loose)})).unwrap(),
             &output,
             finish,
         );
@@ -153,7 +184,8 @@ fn the_choice_of_tools_is_enforced() {
     let call = |arguments: &str| {
         format!("<tool_call>\n{{\"name\": \"weather\", \"arguments\": {arguments}}}\n</tool_call>")
     };
-    let (good, bad) = (call(r#"{"days": 3, "code": "12"}"#), call("{}"));
+    let good = call(r#"{"days": 3, "code": "12"}"#);
+    let bad = call("{}");
     let outputs = [
         "Hello.".to_owned(),
         good.clone(),
@@ -163,36 +195,33 @@ fn the_choice_of_tools_is_enforced() {
         "{}".to_owned(),
     ];
     let named = |name| json!({"type": "function", "function": {"name": name}});
+    // Each digit says whether the output at its place is allowed.
     let cases = [
-        (json!({}), false, "111111"),
-        (json!({}), true, "110111"),
-        (json!({"tool_choice": "none"}), false, "100001"),
-        (json!({"tool_choice": "required"}), false, "010110"),
-        (json!({"tool_choice": named("weather")}), false, "010010"),
-        (json!({"tool_choice": named("now")}), false, "000000"),
-        (json!({"parallel_tool_calls": false}), false, "111011"),
+        (json!({}), Loose, "111111"),
+        (json!({}), Strict, "110111"),
+        (json!({"tool_choice": "none"}), Loose, "100001"),
+        (json!({"tool_choice": "required"}), Loose, "010110"),
+        (json!({"tool_choice": named("weather")}), Loose, "010010"),
+        (json!({"tool_choice": named("now")}), Loose, "000000"),
+        (json!({"parallel_tool_calls": false}), Loose, "111011"),
         (
             json!({"response_format": {"type": "json_object"}}),
-            true,
+            Strict,
             "010111",
         ),
-        (json!({"reasoning_budget": 0}), false, "111101"),
+        (json!({"reasoning_budget": 0}), Loose, "111101"),
     ];
-    for (mut settings, strict, expected) in cases {
-        settings["tools"] = tools(strict).into();
-        let allowed = outputs.iter().map(|output| {
-            split(
-                guide(JSON, &settings).unwrap(),
-                &Prompt::markup(output),
-                Finish::Stop,
-            )
-            .1
-        });
-        assert_eq!(
-            String::from_iter(allowed.map(|own| if own { '1' } else { '0' })),
-            expected,
-            "{settings}"
-        );
+    for (mut settings, strictness, expected) in cases {
+        settings["tools"] = tools(strictness).into();
+        let mut found = String::new();
+        for output in &outputs {
+            found.push(if is_allowed(&settings, output) {
+                '1'
+            } else {
+                '0'
+            });
+        }
+        assert_eq!(found, expected, "{settings}");
     }
 }
 
@@ -203,17 +232,13 @@ fn generate(
     stride: usize,
     change: impl FnOnce(&mut Sampling, &mut StopRules),
 ) -> Completion {
-    let (model, mut sampling, mut stop) = (
-        ToyModel::new(264, 999),
-        Sampling::default(),
-        StopRules::default(),
-    );
-    (
-        sampling.temperature,
-        sampling.seed,
-        stop.max_tokens,
-        stop.end_tokens,
-    ) = (2.0, seed, 400, vec![256]);
+    let model = ToyModel::new(VOCAB_SIZE, 999);
+    let mut sampling = Sampling::default();
+    sampling.temperature = 2.0;
+    sampling.seed = Some(seed);
+    let mut stop = StopRules::default();
+    stop.max_tokens = 400;
+    stop.end_tokens = vec![END_TOKEN];
     change(&mut sampling, &mut stop);
     let mut job = Decoding::new(&model, TOKENIZER.clone(), vec![1], sampling, stop)
         .unwrap()
@@ -243,11 +268,12 @@ proptest! {
 
     #[test]
     fn pieces_join_to_the_whole_and_no_text_is_lost(seed: u64, stride in 1..5usize, stop in "[a>\n]{2,3}") {
-        let settings = json!({"tools": tools(false)});
+        let settings = json!({"tools": tools(Loose)});
         let done = generate(guide(JSON, &settings).unwrap(), seed, stride, |sampling, rules| {
             let likely = TOKENIZER.encode(&Prompt::markup("<think></think><tool_call></tool_call>\na>é")).unwrap();
             sampling.logit_bias = likely.into_iter().map(|token| (token, 30.0)).collect();
-            (rules.max_tokens, rules.strings) = (30, vec![stop.clone()]);
+            rules.max_tokens = 30;
+            rules.strings = vec![stop.clone()];
         });
         let bare = |text: &str| text.replace("<think>", "").replace("</think>", "").replace('\n', "");
         let Parts { reasoning_content: reasoning, content, .. } = done.parts();
@@ -257,17 +283,19 @@ proptest! {
 
     #[test]
     fn a_required_call_has_the_types_of_its_schema(seed: u64, is_tagged: bool) {
-        let mut tools = tools(true);
+        let mut tools = tools(Strict);
         tools[0]["function"]["parameters"]["properties"]["city"] = json!({"type": "string", "maxLength": 3});
         let choice = json!({"type": "function", "name": "weather"});
         let settings = json!({"tools": tools, "tool_choice": choice, "reasoning_budget": 5});
-        let done = generate(guide(if is_tagged { TAGGED } else { JSON }, &settings).unwrap(), seed, 2, |_, _| {});
+        let template = if is_tagged { TAGGED } else { JSON };
+        let done = generate(guide(template, &settings).unwrap(), seed, 2, |_, _| {});
         let [call] = &done.tool_calls[..] else { panic!("{done:?}") };
         let arguments: Value = serde_json::from_str(&call.arguments).unwrap();
         prop_assert!((1..=9).contains(&arguments["days"].as_u64().unwrap()));
         prop_assert_eq!(arguments["code"].as_str().unwrap().len(), 2);
         prop_assert!([json!("C"), json!("1"), Value::Null].contains(&arguments["unit"]));
-        prop_assert_eq!((done.content.unwrap(), done.finish), (String::new(), Finish::Stop));
+        prop_assert_eq!(done.content.unwrap(), "");
+        prop_assert_eq!(done.finish, Finish::Stop);
     }
 
     #[test]
@@ -284,7 +312,7 @@ fn a_tagged_string_ends_at_its_tag() {
     let output = "</think><tool_call>\n<function=weather>\n<parameter=city>\na </parameter>\n<b>\n</parameter>\n<parameter=days>\n3\n</parameter>\n\
         <parameter=code>\n\"12\"\n</parameter>\n</function>\n</tool_call>";
     let (parts, is_allowed) = split(
-        guide(TAGGED, &json!({"tools": tools(true)})).unwrap(),
+        guide(TAGGED, &json!({"tools": tools(Strict)})).unwrap(),
         &Prompt::markup(output),
         Finish::Stop,
     );
@@ -308,44 +336,37 @@ fn stop_strings_do_not_apply_to_reasoning() {
             stop.strings = vec!["aa".into(), "k>".into()];
         },
     );
-    assert_eq!(
-        (&done.text[..], done.finish),
-        ("aaaa</think>", Finish::Stop)
-    );
+    assert_eq!(done.text, "aaaa</think>");
+    assert_eq!(done.finish, Finish::Stop);
 }
 
 #[test]
 fn what_cannot_be_enforced_is_refused_by_name() {
-    let schema = |schema: Value| json!({"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}});
-    let deep = (0..40).fold(json!({}), |inner, _| json!({"anyOf": [inner]}));
-    let chain = |count: usize| {
-        let links = (0..count).map(|nth| {
-            (
-                nth.to_string(),
-                json!({"$ref": format!("#/$defs/{}", nth + 1)}),
-            )
-        });
-        let all =
-            serde_json::Map::from_iter(links.chain([(count.to_string(), json!({"type": "null"}))]));
-        schema(json!({"$ref": "#/$defs/0", "$defs": all}))
+    let reference_chain = |count: usize| {
+        let mut definitions = serde_json::Map::new();
+        for index in 0..count {
+            let next = json!({"$ref": format!("#/$defs/{}", index + 1)});
+            definitions.insert(index.to_string(), next);
+        }
+        definitions.insert(count.to_string(), json!({"type": "null"}));
+        with_schema(json!({"$ref": "#/$defs/0", "$defs": definitions}))
     };
-    assert!(guide(JSON, &chain(1000)).is_ok());
-    assert!(
-        crate::schema::rule(&deep, &mut Default::default())
-            .unwrap_err()
-            .to_string()
-            .contains("64 levels")
-    );
+    assert!(guide(JSON, &reference_chain(1000)).is_ok());
+
+    let deep = (0..40).fold(json!({}), |inner, _| json!({"anyOf": [inner]}));
+    let error = crate::schema::to_rule(&deep, &mut Default::default()).unwrap_err();
+    assert!(error.to_string().contains("64 levels"));
+
     let cases = [
-        schema(json!({"type": "array", "uniqueItems": true})),
-        schema(json!({"properties": {"a": {"not": {"const": 1}}}})),
-        schema(json!({"type": "string", "format": "colour"})),
-        schema(json!({"oneOf": [{"type": "integer"}, {"type": "number"}]})),
-        schema(json!({"type": "integer", "minimum": 2, "maximum": 1})),
-        schema(json!({"$ref": "#/nowhere"})),
-        schema(json!({"x-guidance": {"lenient": true}})),
-        schema(json!({"const": "a".repeat(300_000)})),
-        chain(2000),
+        with_schema(json!({"type": "array", "uniqueItems": true})),
+        with_schema(json!({"properties": {"a": {"not": {"const": 1}}}})),
+        with_schema(json!({"type": "string", "format": "colour"})),
+        with_schema(json!({"oneOf": [{"type": "integer"}, {"type": "number"}]})),
+        with_schema(json!({"type": "integer", "minimum": 2, "maximum": 1})),
+        with_schema(json!({"$ref": "#/nowhere"})),
+        with_schema(json!({"x-guidance": {"lenient": true}})),
+        with_schema(json!({"const": "a".repeat(300_000)})),
+        reference_chain(2000),
         json!({"regex": "(a"}),
         json!({"regex": "a", "choices": ["a"]}),
         json!({"choices": []}),
@@ -393,7 +414,6 @@ fn a_grammar_that_would_take_too_much_is_refused_in_our_own_words() {
 
 #[test]
 fn the_most_optional_properties_can_be_written() {
-    let guide = guide(JSON, &optional_properties(1000)).unwrap();
-    let output = Prompt::markup(r#"{"p0": 1, "p1": 2, "p500": 3, "p999": 4}"#);
-    assert!(split(guide, &output, Finish::Stop).1);
+    let output = r#"{"p0": 1, "p1": 2, "p500": 3, "p999": 4}"#;
+    assert!(is_allowed(&optional_properties(1000), output));
 }

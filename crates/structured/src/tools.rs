@@ -1,4 +1,4 @@
-//! A chat's tools, and reading a call of one.
+//! Reads a chat's tools, and the calls that a model makes of them.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,19 +6,20 @@ use furcate_core::{Error, Result};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
+use crate::errors::unsupported;
 use crate::schema::{alternatives, has_only, type_of, types};
-use crate::structure::unsupported;
 
 pub(crate) const PARAMETER_END: &str = "\n</parameter>\n";
 
 #[derive(Clone)]
 pub(crate) struct Tool {
     pub name: String,
+    /// The JSON schema of its arguments.
     pub parameters: Value,
     pub is_strict: bool,
 }
 
-/// How a template asks for a call to be written between its tags.
+/// How a chat template asks for a call to be written between its tags.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum CallFormat {
     /// `{"name": …, "arguments": …}`.
@@ -27,76 +28,78 @@ pub(crate) enum CallFormat {
     Tagged,
 }
 
-/// How a tagged parameter's value is written.
-pub(crate) enum Spelling {
-    /// Any text.
-    Bare,
-    /// One of these, strings without their quotes.
-    Listed(Vec<Value>),
-    /// Also a string with a format, a pattern or bounds, which only JSON's grammar can enforce.
+/// How the value of a parameter is written in a tagged call.
+pub(crate) enum ValueSyntax {
+    /// Any text, without quotes.
+    Text,
+    /// One of these values. Strings have no quotes.
+    OneOf(Vec<Value>),
+    /// JSON. This includes strings with a format, a pattern or bounds, which only JSON's grammar
+    /// can enforce.
     Json,
 }
 
+/// A call that the model made.
+pub(crate) struct ParsedCall {
+    pub name: String,
+    /// A JSON object.
+    pub arguments: String,
+}
+
+/// Reads tools as OpenAI's API has them, or without the `function` around each.
+pub(crate) fn parse_tools(definitions: &[Value]) -> Result<Vec<Tool>> {
+    let mut tools = Vec::new();
+    let mut names = HashSet::new();
+    for (index, definition) in definitions.iter().enumerate() {
+        let locate = |error: Error| error.within(index).within("tools");
+        let tool = Tool::parse(definition).map_err(locate)?;
+        if !names.insert(tool.name.clone()) {
+            let message = format!("two tools are named {:?}", tool.name);
+            return Err(locate(Error::input(message)));
+        }
+        tools.push(tool);
+    }
+    Ok(tools)
+}
+
 impl Tool {
-    /// Reads tools as OpenAI's API has them, or without the `function` around each.
-    pub fn all(tools: &[Value]) -> Result<Vec<Self>> {
-        let mut names = HashSet::new();
-        let read = tools.iter().enumerate().map(|(index, tool)| {
-            let function = tool.get("function").unwrap_or(tool);
-            let name = match (
-                tool["type"].as_str().unwrap_or("function"),
-                function["name"].as_str(),
-            ) {
-                ("function", Some(name)) if names.insert(name) => Ok(name.to_owned()),
-                ("function", Some(name)) => {
-                    Err(Error::input(format!("two tools are named {name:?}")))
-                }
-                ("function", None) => Err(Error::input("a tool needs a name")),
-                (other, _) => Err(unsupported(other, "the type function")),
-            };
-            let mut parameters = match &function["parameters"] {
-                Value::Object(schema) if !schema.is_empty() => schema.clone(),
-                _ => Map::from_iter([("additionalProperties".into(), false.into())]),
-            };
-            parameters.entry("type").or_insert("object".into());
-            let name = name.map_err(|error| error.within(index).within("tools"))?;
-            Ok(Self {
-                name,
-                parameters: parameters.into(),
-                is_strict: function["strict"] == true,
-            })
-        });
-        read.collect()
+    fn parse(definition: &Value) -> Result<Self> {
+        let kind = definition["type"].as_str().unwrap_or("function");
+        if kind != "function" {
+            return Err(unsupported(kind, "the type function"));
+        }
+        let function = definition.get("function").unwrap_or(definition);
+        let Some(name) = function["name"].as_str() else {
+            return Err(Error::input("a tool needs a name"));
+        };
+        let mut parameters = match &function["parameters"] {
+            Value::Object(schema) if !schema.is_empty() => schema.clone(),
+            _ => Map::from_iter([("additionalProperties".into(), false.into())]),
+        };
+        parameters.entry("type").or_insert("object".into());
+        Ok(Self {
+            name: name.to_owned(),
+            parameters: parameters.into(),
+            is_strict: function["strict"] == true,
+        })
     }
 
-    pub fn spelling(&self, parameter: &str) -> Spelling {
-        let all = alternatives(&self.parameters["properties"][parameter], &self.parameters);
-        let is_text = |own: &&Value| {
-            let types = types(own);
-            has_only(own, &["type"])
-                && !types.is_empty()
-                && types.iter().all(|own| ["string", "null"].contains(own))
-        };
-        let listed = all
-            .iter()
-            .map(|own| match (own["enum"].as_array(), own.get("const")) {
-                (Some(values), None) if has_only(own, &["type", "enum"]) => Some(values.clone()),
-                (None, Some(value)) if has_only(own, &["type", "const"]) => {
-                    Some(vec![value.clone()])
-                }
-                _ => (own["type"] == "null").then(|| vec![Value::Null]),
-            });
-        match listed.collect::<Option<Vec<_>>>() {
-            Some(values) => Spelling::Listed(values.concat()),
-            None if all.iter().all(is_text) => Spelling::Bare,
-            None => Spelling::Json,
+    pub fn value_syntax(&self, parameter: &str) -> ValueSyntax {
+        let schemas = self.alternatives(parameter);
+        let listed: Option<Vec<Vec<Value>>> = schemas.iter().copied().map(listed_values).collect();
+        match listed {
+            Some(values) => ValueSyntax::OneOf(values.concat()),
+            None if schemas.into_iter().all(is_plain_text) => ValueSyntax::Text,
+            None => ValueSyntax::Json,
         }
     }
 
-    /// A tagged parameter's text as the type that its schema asks for.
-    fn typed(&self, parameter: &str, text: &str) -> Value {
-        let all = alternatives(&self.parameters["properties"][parameter], &self.parameters);
-        let wanted = Vec::from_iter(all.iter().flat_map(|own| types(own)));
+    fn alternatives(&self, parameter: &str) -> Vec<&Value> {
+        alternatives(&self.parameters["properties"][parameter], &self.parameters)
+    }
+
+    /// Converts the text of a tagged parameter to the type that its schema asks for.
+    fn parse_value(&self, parameter: &str, text: &str) -> Value {
         let parsed = match text.trim() {
             // Qwen3-Coder's template prints these as Python does.
             "True" => Some(json!(true)),
@@ -104,48 +107,95 @@ impl Tool {
             "None" => Some(Value::Null),
             trimmed => serde_json::from_str(trimmed).ok(),
         };
-        let fits = |value: &Value| match (self.spelling(parameter), type_of(value)) {
-            (Spelling::Listed(values), _) => !value.is_string() && !values.contains(&text.into()),
-            (Spelling::Json, "string") => true,
+        match parsed {
+            Some(value) if self.prefers_json(parameter, &value, text) => value,
+            _ => text.into(),
+        }
+    }
+
+    /// Whether `text`, which also parses as `value`, means that value and not a string.
+    fn prefers_json(&self, parameter: &str, value: &Value, text: &str) -> bool {
+        let schemas = self.alternatives(parameter);
+        let allowed_types: Vec<&str> = schemas.into_iter().flat_map(types).collect();
+        match (self.value_syntax(parameter), type_of(value)) {
+            (ValueSyntax::OneOf(values), _) => !value.is_string() && !values.contains(&text.into()),
+            (ValueSyntax::Json, "string") => true,
             (_, "string") => false,
-            (_, "number") if wanted.contains(&"integer") => true,
-            (_, found) => wanted.contains(&found) || !wanted.contains(&"string"),
-        };
-        parsed.filter(fits).unwrap_or_else(|| text.into())
+            (_, "number") if allowed_types.contains(&"integer") => true,
+            (_, found) => allowed_types.contains(&found) || !allowed_types.contains(&"string"),
+        }
     }
 }
 
-/// The tool's name and the arguments in the text between a call's tags, in either format.
-pub(crate) fn parse_call(text: &str, tools: &[Tool]) -> Option<(String, String)> {
-    let find = |name: &str| tools.iter().find(|tool| tool.name == name);
-    let Some(tagged) = text.trim().strip_prefix("<function=") else {
-        let call: HashMap<String, Box<RawValue>> = serde_json::from_str(text).ok()?;
-        let tool = find(&serde_json::from_str::<String>(call.get("name")?.get()).ok()?)?;
-        // The model's own spelling keeps every digit of a number.
-        let arguments = call
-            .get("arguments")
-            .or(call.get("parameters"))
-            .map_or("{}", |own| own.get());
-        let arguments = serde_json::from_str(arguments).unwrap_or_else(|_| arguments.to_owned());
-        serde_json::from_str::<Map<String, Value>>(&arguments).ok()?;
-        return Some((tool.name.clone(), arguments));
-    };
-    let (name, mut rest) = tagged.split_once('>')?;
-    let (tool, mut arguments) = (find(name)?, Map::new());
-    while let Some(parameter) = rest.trim_start().strip_prefix("<parameter=") {
-        let (name, value) = parameter.split_once('>')?;
-        let value = match value
-            .strip_prefix('\n')
-            .and_then(|own| own.split_once(PARAMETER_END))
-        {
-            Some(own) => own,
-            None => value
-                .split_once("</parameter>")
-                .map(|(value, rest)| (value.trim_matches('\n'), rest))?,
-        };
-        arguments.insert(name.to_owned(), tool.typed(name, value.0));
-        rest = value.1;
+/// The values that a schema allows, if it only lists them.
+fn listed_values(schema: &Value) -> Option<Vec<Value>> {
+    match (schema["enum"].as_array(), schema.get("const")) {
+        (Some(values), None) if has_only(schema, &["type", "enum"]) => Some(values.clone()),
+        (None, Some(value)) if has_only(schema, &["type", "const"]) => Some(vec![value.clone()]),
+        _ if schema["type"] == "null" => Some(vec![Value::Null]),
+        _ => None,
     }
-    (rest.trim() == "</function>")
-        .then(|| (tool.name.clone(), Value::Object(arguments).to_string()))
+}
+
+/// Whether a schema asks for a string or null, and for nothing more.
+fn is_plain_text(schema: &Value) -> bool {
+    let types = types(schema);
+    has_only(schema, &["type"])
+        && !types.is_empty()
+        && types.iter().all(|&name| name == "string" || name == "null")
+}
+
+/// Reads the text between a call's tags, in either format.
+pub(crate) fn parse_call(text: &str, tools: &[Tool]) -> Option<ParsedCall> {
+    match text.trim().strip_prefix("<function=") {
+        Some(tagged) => parse_tagged_call(tagged, tools),
+        None => parse_json_call(text, tools),
+    }
+}
+
+fn parse_json_call(text: &str, tools: &[Tool]) -> Option<ParsedCall> {
+    // Raw values keep the model's own spelling, and so every digit of a number.
+    let call: HashMap<String, Box<RawValue>> = serde_json::from_str(text).ok()?;
+    let name: String = serde_json::from_str(call.get("name")?.get()).ok()?;
+    if !tools.iter().any(|tool| tool.name == name) {
+        return None;
+    }
+    let raw = call.get("arguments").or(call.get("parameters"));
+    let raw = raw.map_or("{}", |raw| raw.get());
+    // Some models write the arguments as a string that holds JSON.
+    let arguments = serde_json::from_str::<String>(raw).unwrap_or_else(|_| raw.to_owned());
+    let is_object = serde_json::from_str::<Map<String, Value>>(&arguments).is_ok();
+    is_object.then_some(ParsedCall { name, arguments })
+}
+
+/// `text` is what follows `<function=`.
+fn parse_tagged_call(text: &str, tools: &[Tool]) -> Option<ParsedCall> {
+    let (name, mut rest) = text.split_once('>')?;
+    let tool = tools.iter().find(|tool| tool.name == name)?;
+    let mut arguments = Map::new();
+    while let Some(tagged) = rest.trim_start().strip_prefix("<parameter=") {
+        let (parameter, after_tag) = tagged.split_once('>')?;
+        let (value, after_value) = split_parameter_value(after_tag)?;
+        arguments.insert(parameter.to_owned(), tool.parse_value(parameter, value));
+        rest = after_value;
+    }
+    if rest.trim() != "</function>" {
+        return None;
+    }
+    Some(ParsedCall {
+        name: tool.name.clone(),
+        arguments: Value::Object(arguments).to_string(),
+    })
+}
+
+/// Splits a text into a parameter's value and what follows its closing tag. The tag is expected on
+/// a line of its own, so that the value may contain it.
+fn split_parameter_value(text: &str) -> Option<(&str, &str)> {
+    if let Some(on_next_line) = text.strip_prefix('\n')
+        && let Some(parts) = on_next_line.split_once(PARAMETER_END)
+    {
+        return Some(parts);
+    }
+    let (value, rest) = text.split_once("</parameter>")?;
+    Some((value.trim_matches('\n'), rest))
 }
