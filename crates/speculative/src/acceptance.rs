@@ -1,127 +1,169 @@
-//! What a drafter's guesses have been worth: over all sequences, and lately in one.
+//! Learns how often a drafter's guesses are right: over all sequences, and lately in one.
 
-/// What is left of one sequence's evidence after each pass.
-const MEMORY: f64 = 0.95;
-/// What is left of the evidence at a level of confidence after each guess at it.
-const LEVEL_MEMORY: f64 = 0.99;
-/// Where each level but the first starts.
-const LEVELS: [f64; 11] = [
+use crate::drafter::Guess;
+
+/// What is left of one sequence's counts after each pass.
+const SEQUENCE_DECAY: f64 = 0.95;
+/// What is left of a count over all sequences after each guess that adds to it.
+const CALIBRATION_DECAY: f64 = 0.99;
+/// Guesses are put in bins by their confidence. Each bin but the first starts at one of these.
+const BIN_STARTS: [f64; 11] = [
     0.03, 0.08, 0.15, 0.24, 0.33, 0.45, 0.55, 0.65, 0.78, 0.9, 0.97,
 ];
-/// How many guesses a belief is worth before any is seen.
+/// A prior belief weighs as much as this many guesses.
 const PRIOR_GUESSES: f64 = 4.0;
+/// The acceptance rate that is assumed of a new drafter.
+const PRIOR_ACCEPTANCE_RATE: f64 = 0.7;
+/// A sequence's counts stop decaying here, so that its acceptance rate stays defined.
+const MIN_SEQUENCE_GUESSES: f64 = 0.5;
+/// Added to the right and to the wrong guesses, so that a few of them give no extreme odds.
+const ODDS_SMOOTHING: f64 = 2.0;
+/// A drafter is reported as rarely right if, of about ten or more guesses, under one in twenty is.
+const MIN_GUESSES_TO_JUDGE: f64 = 9.5;
+const RARELY_RIGHT_ONE_IN: f64 = 20.0;
+/// No confidence is taken to be a certainty either way.
+const MIN_CONFIDENCE: f32 = 0.001;
+const MAX_CONFIDENCE: f32 = 0.98;
 
-/// How often one drafter's guesses of each confidence are right.
-#[derive(Clone, Debug, Default)]
+/// How a guess turned out.
+#[derive(Clone, Copy)]
+pub(crate) struct Outcome {
+    pub guess: Guess,
+    /// Whether it was the drafter's first choice at its node.
+    pub is_top_guess: bool,
+    pub is_right: bool,
+}
+
+/// How often one drafter's guesses of each confidence are right, over all sequences.
+#[derive(Debug, Default)]
 pub(crate) struct Calibration {
-    by_confidence: [Record; LEVELS.len() + 1],
-    /// Its best guess at each place, and the sum of their confidence.
-    best: Record,
-    claimed: f64,
+    by_confidence: [Tally; BIN_STARTS.len() + 1],
+    top_guesses: Tally,
+    /// How many of the top guesses would be right if their confidence were true.
+    claimed_right: f64,
 }
 
 /// How one drafter has lately done in one sequence.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) struct Acceptance {
-    best: Record,
-    /// All guesses, and what the calibration expected of them.
-    found: Record,
-    expected: f64,
+    top_guesses: Tally,
+    all_guesses: Tally,
+    /// How many of all guesses the calibration expected to be right.
+    expected_right: f64,
 }
 
+/// Counts that decay, and so are not whole numbers.
 #[derive(Clone, Copy, Debug, Default)]
-struct Record {
+struct Tally {
     right: f64,
-    guesses: f64,
+    total: f64,
 }
 
 impl Calibration {
-    /// The share of right guesses that is assumed of a new drafter.
-    const HOPED: f64 = 0.7;
-
-    /// What a new sequence starts from.
-    pub fn expectation(&self) -> Acceptance {
-        let rate = self.best.share(Self::HOPED);
-        let best = Record {
-            right: rate * 2.0 * PRIOR_GUESSES,
-            guesses: 2.0 * PRIOR_GUESSES,
-        };
-        Acceptance {
-            best,
-            found: Record::default(),
-            expected: 0.0,
-        }
-    }
-
     pub fn is_rarely_right(&self) -> bool {
-        self.best.guesses >= 9.5 && 20.0 * self.best.right < self.best.guesses
+        let Tally { right, total } = self.top_guesses;
+        total >= MIN_GUESSES_TO_JUDGE && RARELY_RIGHT_ONE_IN * right < total
     }
 
-    fn chance(&self, confidence: f32) -> f64 {
-        let credit = ((self.best.right + 1.0) / (self.claimed + 1.0)).min(1.0);
-        self.by_confidence[level(confidence)].share(credit * at_face_value(confidence))
+    /// The probability that a guess of this confidence is right, in an average sequence.
+    fn probability(&self, confidence: f32) -> f64 {
+        // Until a bin has counts, its guesses are discounted by how much the drafter overclaims.
+        let trust = ((self.top_guesses.right + 1.0) / (self.claimed_right + 1.0)).min(1.0);
+        let prior = trust * face_value(confidence);
+        self.by_confidence[bin(confidence)].rate_with_prior(prior)
+    }
+
+    fn record(&mut self, outcome: Outcome) {
+        let confidence = outcome.guess.confidence;
+        let tally = &mut self.by_confidence[bin(confidence)];
+        tally.decay(CALIBRATION_DECAY);
+        tally.add(outcome);
+        if outcome.is_top_guess {
+            self.top_guesses.decay(CALIBRATION_DECAY);
+            self.top_guesses.add(outcome);
+            self.claimed_right = CALIBRATION_DECAY * self.claimed_right + face_value(confidence);
+        }
     }
 }
 
 impl Acceptance {
-    /// Evidence fades with each pass, so that after a pause one right guess restarts drafting.
-    pub fn age(&mut self) {
-        if self.best.guesses > 0.5 {
-            self.best.fade(MEMORY);
-        }
-        self.found.fade(MEMORY);
-        self.expected *= MEMORY;
-    }
-
-    pub fn judge(&mut self, shared: &mut Calibration, confidence: f32, is_best: bool, right: bool) {
-        self.expected += shared.chance(confidence);
-        self.found.add(right, 1.0);
-        shared.by_confidence[level(confidence)].add(right, LEVEL_MEMORY);
-        if is_best {
-            self.best.add(right, 1.0);
-            shared.best.add(right, LEVEL_MEMORY);
-            shared.claimed = LEVEL_MEMORY * shared.claimed + at_face_value(confidence);
+    /// A new sequence starts at the drafter's overall acceptance rate.
+    pub fn new(calibration: &Calibration) -> Self {
+        let rate = calibration
+            .top_guesses
+            .rate_with_prior(PRIOR_ACCEPTANCE_RATE);
+        let total = 2.0 * PRIOR_GUESSES;
+        Self {
+            top_guesses: Tally {
+                right: rate * total,
+                total,
+            },
+            all_guesses: Tally::default(),
+            expected_right: 0.0,
         }
     }
 
-    /// The chance of a guess that is not drafted yet.
+    /// Called after each pass. Because old counts fade, one right guess restarts a paused drafter.
+    pub fn decay(&mut self) {
+        if self.top_guesses.total > MIN_SEQUENCE_GUESSES {
+            self.top_guesses.decay(SEQUENCE_DECAY);
+        }
+        self.all_guesses.decay(SEQUENCE_DECAY);
+        self.expected_right *= SEQUENCE_DECAY;
+    }
+
+    /// Counts an outcome both for this sequence and in the drafter's calibration.
+    pub fn record(&mut self, calibration: &mut Calibration, outcome: Outcome) {
+        self.expected_right += calibration.probability(outcome.guess.confidence);
+        self.all_guesses.add(outcome);
+        if outcome.is_top_guess {
+            self.top_guesses.add(outcome);
+        }
+        calibration.record(outcome);
+    }
+
+    /// The probability that the drafter's next top guess is right, before it is made.
     pub fn rate(&self) -> f64 {
-        self.best.right / self.best.guesses
+        self.top_guesses.right / self.top_guesses.total
     }
 
-    /// The chance of a guess of this confidence: the usual odds, times how this sequence differs.
-    pub fn chance(&self, shared: &Calibration, confidence: f32) -> f64 {
-        let odds = |right: f64| (right + 2.0) / (self.found.guesses - right + 2.0);
-        let usual = shared.chance(confidence);
-        let weight = usual * odds(self.found.right) / odds(self.expected);
+    /// The probability that a guess of this confidence is right. It has the usual odds, scaled by
+    /// how much better or worse than expected the drafter has done in this sequence.
+    pub fn probability(&self, calibration: &Calibration, confidence: f32) -> f64 {
+        let total = self.all_guesses.total;
+        let odds = |right: f64| (right + ODDS_SMOOTHING) / (total - right + ODDS_SMOOTHING);
+        let usual = calibration.probability(confidence);
+        let weight = usual * odds(self.all_guesses.right) / odds(self.expected_right);
         weight / (weight + 1.0 - usual)
     }
 }
 
-impl Record {
-    fn fade(&mut self, memory: f64) {
-        (self.right, self.guesses) = (self.right * memory, self.guesses * memory);
+impl Tally {
+    fn decay(&mut self, factor: f64) {
+        self.right *= factor;
+        self.total *= factor;
     }
 
-    fn add(&mut self, right: bool, memory: f64) {
-        self.fade(memory);
-        (self.right, self.guesses) = (self.right + f64::from(u8::from(right)), self.guesses + 1.0);
+    fn add(&mut self, outcome: Outcome) {
+        if outcome.is_right {
+            self.right += 1.0;
+        }
+        self.total += 1.0;
     }
 
-    fn share(&self, belief: f64) -> f64 {
-        (self.right + belief * PRIOR_GUESSES) / (self.guesses + PRIOR_GUESSES)
+    fn rate_with_prior(&self, prior: f64) -> f64 {
+        (self.right + prior * PRIOR_GUESSES) / (self.total + PRIOR_GUESSES)
     }
 }
 
-/// A confidence as a chance.
-pub(crate) fn at_face_value(confidence: f32) -> f64 {
+/// A confidence as a probability, without anything that was learned.
+pub(crate) fn face_value(confidence: f32) -> f64 {
     if confidence.is_nan() {
-        0.5
-    } else {
-        f64::from(confidence.clamp(0.001, 0.98))
+        return 0.5;
     }
+    f64::from(confidence.clamp(MIN_CONFIDENCE, MAX_CONFIDENCE))
 }
 
-fn level(confidence: f32) -> usize {
-    LEVELS.partition_point(|&start| start <= at_face_value(confidence))
+fn bin(confidence: f32) -> usize {
+    BIN_STARTS.partition_point(|&start| start <= face_value(confidence))
 }

@@ -1,3 +1,5 @@
+//! The job that verifies a tree of guesses in one pass, and accepts its longest right path.
+
 use std::collections::HashMap;
 
 use furcate_core::{
@@ -5,185 +7,183 @@ use furcate_core::{
     TokenReads,
 };
 
-use crate::acceptance::Acceptance;
-use crate::speculator::Learned;
-use crate::steps::Memory;
-use crate::tree::{Node, Tree};
-use crate::{Speculate, Speculator};
+use crate::acceptance::Outcome;
+use crate::drafter::DraftMemory;
+use crate::drafting::{OtherWork, draft_round};
+use crate::options::Speculate;
+use crate::sequence::Sequence;
+use crate::shared::Shared;
+use crate::tree::{Node, ROOT};
 
-/// The job of continuing one prompt, several tokens a pass. [`Speculator::job`] makes one.
+/// The job of continuing one prompt, several tokens a pass.
+/// [`Speculator::job`](crate::Speculator::job) makes one.
 ///
-/// Each guess is a span of its own whose state is kept, so a rejection needs no going back: the
-/// job goes on from the last state that was right, and the others are dropped.
+/// Each guess is a span of its own whose state is kept, so a rejection needs no rollback: the job
+/// goes on from the last state that was right, and the others are dropped.
 pub struct Speculating<S: State> {
-    pub(crate) decoding: Decoding<S>,
-    pub(crate) speculator: Speculator<S>,
-    /// One for each drafter, from its first round on.
-    pub(crate) seats: Vec<Seat>,
+    pub(crate) sequence: Sequence<S>,
+    shared: Shared<S>,
     counters: Speculation,
-    pub(crate) round: Option<Round>,
-    /// What follows each node that is being verified.
-    planned: HashMap<usize, (TokenReads, KeepId)>,
-    planned_at: f64,
+    /// The guesses in the pass under way, by their node.
+    in_flight: HashMap<usize, PlannedGuess>,
+    pass_start_seconds: f64,
 }
 
-/// What one drafter has to do with one job.
-pub(crate) struct Seat {
-    pub acceptance: Acceptance,
-    pub memory: Memory,
-    /// Whether it may guess in this round.
-    pub is_open: bool,
-}
-
-/// What was drafted for the next pass.
-#[derive(Default)]
-pub(crate) struct Round {
-    pub tree: Tree,
-    /// The nodes that are verified, each after its parent.
-    pub verified: Vec<usize>,
-    /// The rows of the whole pass, for the one job that times it.
-    pub timed_rows: Option<usize>,
+/// Where a pass's output has what follows a guess.
+struct PlannedGuess {
+    next_token: TokenReads,
+    state: KeepId,
 }
 
 impl<S: State> Speculating<S> {
-    pub(crate) fn new(decoding: Decoding<S>, speculator: Speculator<S>) -> Self {
+    pub(crate) fn new(decoding: Decoding<S>, shared: Shared<S>) -> Self {
         Self {
-            decoding,
-            speculator,
-            seats: Vec::new(),
+            sequence: Sequence::new(decoding),
+            shared,
             counters: Speculation::default(),
-            round: None,
-            planned: HashMap::new(),
-            planned_at: 0.0,
+            in_flight: HashMap::new(),
+            pass_start_seconds: 0.0,
         }
     }
 
     /// The job that it speeds up.
     pub fn decoding(&self) -> &Decoding<S> {
-        &self.decoding
+        &self.sequence.decoding
     }
 
     /// What was generated since the last call.
     pub fn take_piece(&mut self) -> Piece {
-        self.decoding.take_piece()
+        self.sequence.decoding.take_piece()
     }
 
     /// The whole result, once the job is done.
     pub fn completion(&self) -> Option<Completion> {
-        let mut completion = self.decoding.completion()?;
-        completion.speculation =
-            (self.speculator.policy != Speculate::Off).then_some(self.counters);
+        let mut completion = self.decoding().completion()?;
+        completion.speculation = (self.shared.policy != Speculate::Off).then_some(self.counters);
         Some(completion)
     }
 
-    pub(crate) fn take_seats(&mut self, learned: &Learned) {
-        let new = learned.members[self.seats.len()..]
-            .iter()
-            .map(|member| Seat {
-                acceptance: member.calibration.expectation(),
-                memory: None,
-                is_open: true,
-            });
-        self.seats.extend(new);
+    /// Moves the job to another speculator. What it knew of the old one's drafters is dropped.
+    pub(crate) fn move_to(&mut self, shared: &Shared<S>) {
+        if !self.shared.shares_stats_with(shared) {
+            self.shared = shared.clone();
+            self.sequence.drafters.clear();
+            self.sequence.draft = None;
+        }
     }
 
-    /// Compares the guesses after `node` with the token that was just generated. Those that were
+    /// Compares the guesses after `node` with the token that was just generated. Guesses that were
     /// not verified count too, which costs nothing.
-    fn judge(&mut self, node: &Node) {
-        let mut learned = self.speculator.learned();
+    fn record_outcomes(&mut self, node: &Node) {
+        let mut stats = self.shared.stats();
+        let generated = self.sequence.decoding.tokens().last();
         for proposal in &node.proposals {
-            let right = self.decoding.tokens().last() == Some(&proposal.guess.token);
-            let shared = &mut learned.members[proposal.drafter].calibration;
-            let own = &mut self.seats[proposal.drafter].acceptance;
-            own.judge(shared, proposal.guess.confidence, proposal.is_best, right);
+            let outcome = Outcome {
+                guess: proposal.guess,
+                is_top_guess: proposal.is_top_guess,
+                is_right: generated == Some(&proposal.guess.token),
+            };
+            let calibration = &mut stats.drafters[proposal.drafter].calibration;
+            let acceptance = &mut self.sequence.drafters[proposal.drafter].acceptance;
+            acceptance.record(calibration, outcome);
         }
     }
 }
 
 impl<S: State> Job<S> for Speculating<S> {
     fn plan(&mut self, forest: &mut Forest<S>, token_budget: usize) {
-        if self.round.is_none() {
-            self.speculator.clone().draft([&mut *self]);
+        if self.sequence.draft.is_none() && !self.is_done() {
+            draft_round(&self.shared, &mut [&mut self.sequence], OtherWork::None);
         }
-        let round = self.round.get_or_insert_default();
-        // A forced round is one step whatever the budget, so that its counters are repeatable.
-        if self.speculator.policy == Speculate::Adaptive && round.verified.len() >= token_budget {
-            round.verified.truncate(token_budget.saturating_sub(1));
-            round.timed_rows = None;
+        let decoding = &mut self.sequence.decoding;
+        let draft = self.sequence.draft.get_or_insert_default();
+        // A forced round ignores the budget, so that its counters are repeatable.
+        if self.shared.policy == Speculate::Adaptive && draft.to_verify.len() >= token_budget {
+            draft.to_verify.truncate(token_budget.saturating_sub(1));
+            draft.timed_rows = None;
         }
-        let mut spans = vec![self.decoding.plan_node(forest, token_budget); round.tree.nodes.len()];
-        for &at in &round.verified {
-            let Node { parent, path, .. } = &round.tree.nodes[at];
-            spans[at] = forest.extend(spans[*parent], &path[path.len() - 1..]);
-            let reads = self.decoding.read_next(forest, spans[at], path);
-            self.planned.insert(at, (reads, forest.keep(spans[at])));
+        let root_span = decoding.plan_node(forest, token_budget);
+        let mut spans = vec![root_span; draft.tree.nodes.len()];
+        for &index in &draft.to_verify {
+            let node = &draft.tree.nodes[index];
+            let last_token = &node.path[node.path.len() - 1..];
+            let span = forest.extend(spans[node.parent], last_token);
+            spans[index] = span;
+            let planned = PlannedGuess {
+                next_token: decoding.read_next(forest, span, &node.path),
+                state: forest.keep(span),
+            };
+            self.in_flight.insert(index, planned);
         }
-        self.planned_at = (self.speculator.clock)();
+        self.pass_start_seconds = (self.shared.clock)();
     }
 
     fn absorb(&mut self, output: &mut Output<S>) -> Result<()> {
-        let Round {
-            tree,
-            verified,
-            timed_rows,
-        } = self.round.take().unwrap_or_default();
-        if let Some(rows) = timed_rows {
-            let seconds = (self.speculator.clock)() - self.planned_at;
-            self.speculator.learned().record_pass(rows, seconds);
+        let draft = self.sequence.draft.take().unwrap_or_default();
+        let mut in_flight = std::mem::take(&mut self.in_flight);
+        if let Some(rows) = draft.timed_rows {
+            let seconds = (self.shared.clock)() - self.pass_start_seconds;
+            self.shared.stats().record_pass(rows, seconds);
         }
-        let (mut planned, mut at) = (std::mem::take(&mut self.planned), 0);
-        self.decoding.absorb(output)?;
-        self.seats.iter_mut().for_each(|seat| seat.acceptance.age());
-        self.counters.rounds += usize::from(!verified.is_empty());
-        self.counters.drafted += verified.len();
+        self.sequence.decoding.absorb(output)?;
+        for drafter in &mut self.sequence.drafters {
+            drafter.acceptance.decay();
+        }
+        self.counters.rounds += usize::from(!draft.to_verify.is_empty());
+        self.counters.drafted += draft.to_verify.len();
+
+        // While the newest token is a guess that was verified, the pass also has the one after it.
+        let mut node = ROOT;
         loop {
-            self.judge(&tree.nodes[at]);
-            let right = self
-                .decoding
-                .tokens()
-                .last()
-                .and_then(|&token| tree.child(at, token));
-            let Some((child, (reads, state))) = right.and_then(|own| planned.remove_entry(&own))
-            else {
+            self.record_outcomes(&draft.tree.nodes[node]);
+            let newest = self.decoding().tokens().last();
+            let Some(child) = newest.and_then(|&token| draft.tree.child(node, token)) else {
+                break;
+            };
+            let Some(accepted) = in_flight.remove(&child) else {
                 break;
             };
             self.counters.accepted += 1;
             if self.is_done() {
                 break;
             }
-            self.decoding
-                .advance(output.take_state(state), output, &reads)?;
-            at = child;
+            let state = output.take_state(accepted.state);
+            self.sequence
+                .decoding
+                .advance(state, output, &accepted.next_token)?;
+            node = child;
         }
         if self.is_done() {
-            self.seats.clear();
+            self.sequence.drafters.clear();
         }
         Ok(())
     }
 
     fn is_done(&self) -> bool {
-        self.decoding.is_done()
+        self.decoding().is_done()
     }
 
     fn demand(&self) -> usize {
-        self.decoding.demand()
+        self.decoding().demand()
     }
 
     fn peak_bytes(&self) -> usize {
-        self.decoding.peak_bytes()
+        self.decoding().peak_bytes()
     }
 
     fn needed_bytes(&self) -> usize {
-        self.decoding.needed_bytes()
+        self.decoding().needed_bytes()
     }
 
     fn preempt(&mut self) -> bool {
-        self.round = None;
-        self.seats.iter_mut().for_each(|seat| seat.memory = None);
-        self.decoding.preempt()
+        self.sequence.draft = None;
+        for drafter in &mut self.sequence.drafters {
+            drafter.memory = DraftMemory::default();
+        }
+        self.sequence.decoding.preempt()
     }
 
     fn cancel(&mut self) {
-        self.decoding.cancel();
+        self.sequence.decoding.cancel();
     }
 }

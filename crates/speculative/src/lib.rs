@@ -1,26 +1,26 @@
 #![doc = include_str!("../README.md")]
 
 mod acceptance;
-mod costs;
 mod drafter;
+mod drafters;
 mod drafting;
-mod head;
 mod job;
-mod lookup;
-mod model;
+mod options;
 mod policy;
+mod round;
+mod sequence;
+mod shared;
 #[cfg(test)]
 mod simulation;
 mod speculator;
-mod steps;
 #[cfg(test)]
 mod tests;
+mod timings;
 mod tree;
 
-pub use drafter::{DraftRequest, Drafter, Guess};
+pub use drafter::{DraftMemory, DraftNode, DraftRequest, Drafter, Guess};
+pub use drafters::{HeadDrafter, LookupDrafter, ModelDrafter};
 pub use furcate_core;
-pub use head::HeadDrafter;
 pub use job::Speculating;
-pub use lookup::LookupDrafter;
-pub use model::ModelDrafter;
-pub use speculator::{Speculate, SpeculateOptions, Speculator};
+pub use options::{Speculate, SpeculateOptions};
+pub use speculator::Speculator;

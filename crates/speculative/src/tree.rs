@@ -1,14 +1,18 @@
-//! The guesses of one sequence in one round, from all its drafters.
+//! The tree of guesses for one sequence in one round, from all of its drafters.
 
 use furcate_core::Token;
 
-use crate::Guess;
+use crate::drafter::Guess;
 
-/// No drafter is surer than this that the token is among its guesses.
-const SUREST: f64 = 0.99;
+/// The node that stands for the sequence so far.
+pub(crate) const ROOT: usize = 0;
+/// No drafter is believed beyond this that the next token is among its guesses.
+const MAX_COVERAGE: f64 = 0.99;
+/// The odds of a token that a guide forces. They are finite, so that sums of odds stay numbers.
+const FORCED_ODDS: f64 = 1e9;
 
-/// The root comes first, and a parent before its children.
 pub(crate) struct Tree {
+    /// A parent comes before its children.
     pub nodes: Vec<Node>,
 }
 
@@ -17,154 +21,144 @@ pub(crate) struct Node {
     pub parent: usize,
     /// The guesses that lead here.
     pub path: Vec<Token>,
-    /// How many of them a guide forces, and whether it forces the next.
-    pub forced: usize,
-    pub forces_next: bool,
-    /// The chance that they are all right.
-    pub reach: f64,
-    /// The chance that one of its children is, if they are.
-    pub covered: f64,
-    /// The drafters that were asked what follows, and what they said.
-    pub asked: Vec<usize>,
+    /// How many of those a guide forces.
+    pub forced_tokens: usize,
+    /// Whether a guide forces the token after this node.
+    pub next_is_forced: bool,
+    /// The probability that the whole path is right.
+    pub reach_probability: f64,
+    /// The probability that one of the children is right, if the path is.
+    pub coverage: f64,
+    /// The drafters that were asked what follows.
+    pub asked_drafters: Vec<usize>,
+    /// What they said.
     pub proposals: Vec<Proposal>,
     children: Vec<Child>,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Proposal {
     pub drafter: usize,
     pub guess: Guess,
-    pub is_best: bool,
+    pub is_top_guess: bool,
 }
 
+/// A guess, with the probability that the speculator gives it.
+#[derive(Clone, Copy)]
+pub(crate) struct RatedGuess {
+    pub guess: Guess,
+    pub probability: f64,
+}
+
+#[derive(Clone, Copy)]
 struct Child {
     node: usize,
-    /// Against none of the children being right.
+    /// The odds of this child against none of the children being right.
     odds: f64,
 }
 
 impl Default for Tree {
     fn default() -> Self {
-        Self {
-            nodes: vec![Node {
-                reach: 1.0,
-                ..Node::default()
-            }],
-        }
+        let root = Node {
+            reach_probability: 1.0,
+            ..Node::default()
+        };
+        Self { nodes: vec![root] }
     }
 }
 
 impl Tree {
     pub fn child(&self, parent: usize, token: Token) -> Option<usize> {
         self.children(parent)
-            .find(|&node| self.nodes[node].path.last() == Some(&token))
+            .find(|&child| self.nodes[child].path.last() == Some(&token))
     }
 
     pub fn children(&self, parent: usize) -> impl Iterator<Item = usize> {
         self.nodes[parent].children.iter().map(|child| child.node)
     }
 
-    /// Adds one drafter's guesses after `parent`, best first, each with its chance.
+    /// Adds one drafter's guesses after `parent`, which come best first.
     ///
-    /// Drafters count as independent witnesses: a token that two of them name is likelier than
-    /// either says, and one that another passes over is less likely.
-    pub fn propose(&mut self, parent: usize, drafter: usize, guesses: &[(Guess, f64)]) {
-        let total: f64 = guesses.iter().map(|(_, chance)| chance).sum();
-        let none = (1.0 - total).max(1.0 - SUREST);
-        self.nodes[parent].asked.push(drafter);
-        for (rank, &(guess, chance)) in guesses.iter().enumerate() {
-            let node = self
-                .child(parent, guess.token)
-                .unwrap_or_else(|| self.add(parent, guess.token, 0.0));
-            let Node {
-                children,
-                proposals,
-                ..
-            } = &mut self.nodes[parent];
-            proposals.push(Proposal {
+    /// Drafters count as independent evidence: a token that two of them name is likelier than
+    /// either says, and one that another drafter passes over is less likely.
+    pub fn add_guesses(&mut self, parent: usize, drafter: usize, guesses: &[RatedGuess]) {
+        let any_is_right: f64 = guesses.iter().map(|rated| rated.probability).sum();
+        let none_is_right = (1.0 - any_is_right).max(1.0 - MAX_COVERAGE);
+        self.nodes[parent].asked_drafters.push(drafter);
+        for (rank, &RatedGuess { guess, probability }) in guesses.iter().enumerate() {
+            let node = match self.child(parent, guess.token) {
+                Some(node) => node,
+                None => self.add_child(parent, guess.token, 0.0),
+            };
+            self.nodes[parent].proposals.push(Proposal {
                 drafter,
                 guess,
-                is_best: rank == 0,
+                is_top_guess: rank == 0,
             });
-            for child in children.iter_mut().filter(|child| child.node == node) {
-                child.odds = (1.0 + child.odds) * (1.0 + chance / none) - 1.0;
+            for child in &mut self.nodes[parent].children {
+                if child.node == node {
+                    child.odds = (1.0 + child.odds) * (1.0 + probability / none_is_right) - 1.0;
+                }
             }
         }
-        self.weigh(parent);
+        self.update_probabilities(parent);
     }
 
-    /// Adds the one token that can follow `parent`.
-    pub fn force(&mut self, parent: usize, token: Token) -> usize {
-        self.nodes[parent].forces_next = true;
-        let node = self.add(parent, token, 1e9);
-        self.weigh(parent);
+    /// Adds the one token that a guide allows after `parent`.
+    pub fn add_forced(&mut self, parent: usize, token: Token) -> usize {
+        self.nodes[parent].next_is_forced = true;
+        let node = self.add_child(parent, token, FORCED_ODDS);
+        self.update_probabilities(parent);
         node
     }
 
-    fn add(&mut self, parent: usize, token: Token, odds: f64) -> usize {
-        let (node, above) = (self.nodes.len(), &mut self.nodes[parent]);
+    fn add_child(&mut self, parent: usize, token: Token, odds: f64) -> usize {
+        let node = self.nodes.len();
+        let above = &mut self.nodes[parent];
         above.children.push(Child { node, odds });
-        let (path, forced) = (
-            [&above.path[..], &[token]].concat(),
-            above.forced + usize::from(above.forces_next),
-        );
-        self.nodes.push(Node {
+        let child = Node {
             parent,
-            path,
-            forced,
+            path: [above.path.as_slice(), &[token]].concat(),
+            forced_tokens: above.forced_tokens + usize::from(above.next_is_forced),
             ..Node::default()
-        });
+        };
+        self.nodes.push(child);
         node
     }
 
-    fn weigh(&mut self, parent: usize) {
-        let odds: f64 = self.nodes[parent]
-            .children
-            .iter()
-            .map(|child| child.odds)
-            .sum();
-        self.nodes[parent].covered = odds / (1.0 + odds);
-        for at in 0..self.nodes[parent].children.len() {
-            let Child { node, odds: own } = self.nodes[parent].children[at];
-            self.nodes[node].reach = self.nodes[parent].reach * own / (1.0 + odds);
-            self.weigh(node);
+    /// Turns odds into probabilities, for everything below `parent`.
+    fn update_probabilities(&mut self, parent: usize) {
+        let children = &self.nodes[parent].children;
+        let child_count = children.len();
+        let total_odds: f64 = children.iter().map(|child| child.odds).sum();
+        self.nodes[parent].coverage = total_odds / (1.0 + total_odds);
+        let parent_probability = self.nodes[parent].reach_probability;
+        for index in 0..child_count {
+            let Child { node, odds } = self.nodes[parent].children[index];
+            self.nodes[node].reach_probability = parent_probability * odds / (1.0 + total_odds);
+            self.update_probabilities(node);
         }
     }
-}
-
-/// The nodes that `wanted` picks, as trees and places in them. The likeliest come first, and so a
-/// parent comes before its children.
-pub(crate) fn likeliest<'a>(
-    trees: impl Iterator<Item = &'a Tree>,
-    wanted: impl Fn(usize, usize, &Node) -> bool,
-) -> Vec<(usize, usize, &'a Node)> {
-    let all = trees.enumerate().flat_map(|(sequence, tree)| {
-        tree.nodes
-            .iter()
-            .enumerate()
-            .map(move |(at, node)| (sequence, at, node))
-    });
-    let mut all = Vec::from_iter(all.filter(|&(sequence, at, node)| wanted(sequence, at, node)));
-    all.sort_by(|a, b| b.2.reach.total_cmp(&a.2.reach));
-    all
 }
 
 #[test]
 fn agreement_raises_a_guess_and_dissent_lowers_it_with_all_below() {
-    let reaches = |other: Option<Token>| {
-        let (mut tree, guess) = (Tree::default(), |token| [(Guess::new(token, 0.0), 0.5)]);
-        tree.propose(0, 0, &guess(7));
-        tree.propose(1, 0, &guess(8));
-        other
-            .into_iter()
-            .for_each(|token| tree.propose(0, 1, &guess(token)));
-        Vec::from_iter(
-            tree.nodes[1..]
-                .iter()
-                .map(|node| (24.0 * node.reach).round() as u32),
-        )
+    let even_guess = |token| RatedGuess {
+        guess: Guess::new(token, 0.0),
+        probability: 0.5,
     };
-    assert_eq!(
-        [None, Some(7), Some(9)].map(reaches),
-        [vec![12, 6], vec![18, 9], vec![8, 4, 8]]
-    );
+    // The first drafter guesses 7 and then 8. The result is each node's probability, in 24ths.
+    let with_second_opinion = |opinion: Option<Token>| {
+        let mut tree = Tree::default();
+        tree.add_guesses(ROOT, 0, &[even_guess(7)]);
+        tree.add_guesses(1, 0, &[even_guess(8)]);
+        if let Some(token) = opinion {
+            tree.add_guesses(ROOT, 1, &[even_guess(token)]);
+        }
+        let in_24ths = |node: &Node| (24.0 * node.reach_probability).round() as u32;
+        tree.nodes[1..].iter().map(in_24ths).collect::<Vec<_>>()
+    };
+    assert_eq!(with_second_opinion(None), [12, 6]);
+    assert_eq!(with_second_opinion(Some(7)), [18, 9]);
+    assert_eq!(with_second_opinion(Some(9)), [8, 4, 8]);
 }

@@ -1,24 +1,36 @@
+//! Drafts with a second, cheaper model.
+
 use std::any::Any;
 use std::collections::HashMap;
 use std::fmt;
 
 use furcate_core::{Error, Forest, KeepId, Model, ReadId, Result, SharedStore, State, Token};
 
-use crate::steps::{Ask, Memory, Steps, chains};
-use crate::{DraftRequest, Drafter, Guess};
+use crate::drafter::{DraftMemory, DraftRequest, Drafter};
 
-/// The tokens of a pass in which a draft model catches up.
-const CHUNK: usize = 512;
-/// Fewer unread tokens than this go into the pass that guesses.
-const FEW: usize = 16;
+/// The tokens of one pass in which the draft model prefills a sequence.
+const PREFILL_CHUNK: usize = 512;
+/// Up to this many unread tokens need no pass of their own. They join the pass that guesses.
+const MAX_INLINE_TOKENS: usize = 16;
 
 /// Drafts with a cheaper model that has the same tokenizer.
 ///
-/// That model reads a sequence only once it is asked to guess for it, so prompts take no longer.
+/// That model reads a sequence only once it is asked to guess for it, so prefill takes no longer.
 pub struct ModelDrafter<M: Model> {
     model: M,
     store: Option<SharedStore<M::State>>,
     shares_states: bool,
+}
+
+/// One sequence's part of a step's forest.
+struct PlannedSequence<D: State> {
+    states: Box<SequenceStates<D>>,
+    nodes: Vec<PlannedNode>,
+}
+
+struct PlannedNode {
+    logits: ReadId,
+    state: KeepId,
 }
 
 impl<M: Model> ModelDrafter<M> {
@@ -31,8 +43,8 @@ impl<M: Model> ModelDrafter<M> {
         }
     }
 
-    /// Drafts with a model that can go on from the states of the one that it drafts for, such as
-    /// a copy in fewer bits.
+    /// Drafts with a model that can go on from the target model's states, such as a copy of it in
+    /// fewer bits.
     pub fn sharing_states(model: M) -> Self {
         Self {
             shares_states: true,
@@ -40,238 +52,136 @@ impl<M: Model> ModelDrafter<M> {
         }
     }
 
-    /// Keeps its own states in `store` between jobs.
+    /// Keeps the draft model's states in a prefix cache between jobs.
     #[must_use]
-    pub fn with_store(self, store: SharedStore<M::State>) -> Self {
-        Self {
-            store: Some(store),
-            ..self
-        }
+    pub fn with_store(mut self, store: SharedStore<M::State>) -> Self {
+        self.store = Some(store);
+        self
     }
 
-    fn round(&self) -> ModelSteps<'_, M> {
-        ModelSteps {
-            drafter: self,
-            recalls: HashMap::new(),
+    /// The draft model's states for a request, or `None` if it cannot guess there.
+    fn load_states<S: State>(
+        &self,
+        request: &mut DraftRequest<'_, S>,
+    ) -> Result<Option<Box<SequenceStates<M::State>>>> {
+        let depth = request.nodes.iter().map(|node| node.path.len()).max();
+        if request.tokens.len() + depth.unwrap_or(0) > self.model.info().context_length {
+            return Ok(None);
         }
+        let starts_round = request.nodes[0].path.is_empty();
+        Ok(match (starts_round, self.shares_states) {
+            (true, true) => Some(fork_target_state(request)?),
+            (true, false) => Some(self.catch_up(request.job_memory.take(), request.tokens)?),
+            (false, true) => request.round_memory.take(),
+            (false, false) => request.job_memory.take(),
+        })
     }
 
-    /// What it knows of a sequence as a round begins.
-    fn recall<S: State>(&self, ask: &mut Ask<'_, S>) -> Result<Recall<M::State>> {
-        let tokens = ask.decoding.tokens();
+    fn save_states<S: State>(
+        &self,
+        request: &mut DraftRequest<'_, S>,
+        states: Box<SequenceStates<M::State>>,
+    ) {
         if self.shares_states {
-            let state = ask
-                .decoding
-                .state()
-                .and_then(|state| (state as &dyn Any).downcast_ref());
-            let state = state.ok_or_else(|| Error::input("its states are of another type"))?;
-            return Ok(Recall::new(M::State::clone(state), tokens, None));
+            request.round_memory.set(states);
+        } else {
+            request.job_memory.set(states);
         }
-        let kept = ask
-            .memory
-            .take()
-            .and_then(|memory| memory.downcast::<Recall<M::State>>().ok());
-        let mut recall = kept.map(|recall| *recall);
-        recall.iter_mut().for_each(|recall| recall.follow(tokens));
-        let (before, mut fork) = (&tokens[..tokens.len() - 1], 0);
-        let mut recall = recall.unwrap_or_else(|| {
-            let found = self.store.as_ref().map(|store| store.lookup(before));
-            fork = found.as_ref().map_or(0, |found| found.shared);
-            let state = found.and_then(|found| found.state);
-            Recall::new(
-                state.unwrap_or_else(|| self.model.empty_state()),
-                tokens,
-                self.store.clone(),
-            )
-        });
-        for end in [fork, before.len()] {
-            if end > recall.read.len() + FEW {
-                self.catch_up(&mut recall, &tokens[..end])?;
-                recall.offer();
+    }
+
+    /// Brings the states of the last round, or else a cached one, close to the end of `tokens`.
+    fn catch_up(
+        &self,
+        last_round: Option<Box<SequenceStates<M::State>>>,
+        tokens: &[Token],
+    ) -> Result<Box<SequenceStates<M::State>>> {
+        let all_but_last = &tokens[..tokens.len() - 1];
+        // Where this prompt leaves a cached one. A state there is worth caching for a third.
+        let mut branch_point = 0;
+        let mut states = match last_round {
+            Some(mut states) => {
+                states.follow_accepted(tokens);
+                states
+            }
+            None => {
+                let mut cached = None;
+                if let Some(store) = &self.store {
+                    let found = store.lookup(all_but_last);
+                    branch_point = found.shared;
+                    cached = found.state;
+                }
+                let state = cached.unwrap_or_else(|| self.model.empty_state());
+                Box::new(SequenceStates::new(state, tokens, self.store.clone()))
+            }
+        };
+        for end in [branch_point, all_but_last.len()] {
+            if end > states.read_tokens.len() + MAX_INLINE_TOKENS {
+                self.prefill(&mut states, &tokens[..end])?;
+                states.offer_to_cache();
             }
         }
-        Ok(recall)
+        Ok(states)
     }
 
-    fn catch_up(&self, recall: &mut Recall<M::State>, tokens: &[Token]) -> Result<()> {
-        for chunk in tokens[recall.read.len()..].chunks(CHUNK) {
+    fn prefill(&self, states: &mut SequenceStates<M::State>, tokens: &[Token]) -> Result<()> {
+        for chunk in tokens[states.read_tokens.len()..].chunks(PREFILL_CHUNK) {
             let mut forest = Forest::new();
-            let root = forest.root(recall.state.clone());
-            let end = forest.extend(root, &self.known(chunk));
+            let root = forest.root(states.base.clone());
+            let end = forest.extend(root, &self.clamp_to_vocabulary(chunk));
             let kept = forest.keep(end);
-            recall.advance(self.model.forward(forest)?.take_state(kept), tokens);
+            let mut output = self.model.forward(forest)?;
+            states.advance(output.take_state(kept), tokens);
         }
         Ok(())
     }
 
     /// Models of one tokenizer pad their vocabularies differently.
-    fn known(&self, tokens: &[Token]) -> Vec<Token> {
+    fn clamp_to_vocabulary(&self, tokens: &[Token]) -> Vec<Token> {
         let last = self.model.info().vocab_size as Token - 1;
         tokens.iter().map(|&token| token.min(last)).collect()
     }
 
+    /// Adds a span for each of the request's nodes.
     fn plan<S: State>(
         &self,
         forest: &mut Forest<M::State>,
-        ask: &Ask<'_, S>,
-        recall: &Recall<M::State>,
-    ) -> Vec<(ReadId, KeepId)> {
-        let mut nodes = HashMap::new();
-        let planned = ask.paths.iter().map(|path| {
-            let (parent, tokens) = match path.split_last() {
-                None => (
-                    forest.root(recall.state.clone()),
-                    &ask.decoding.tokens()[recall.read.len()..],
-                ),
-                Some((last, above)) => {
-                    let root =
-                        || forest.root(recall.guessed.get(above).unwrap_or(&recall.state).clone());
-                    (
-                        *nodes.entry(above).or_insert_with(root),
-                        std::slice::from_ref(last),
-                    )
+        request: &DraftRequest<'_, S>,
+        states: &SequenceStates<M::State>,
+    ) -> Vec<PlannedNode> {
+        let mut spans = HashMap::new();
+        let mut planned = Vec::with_capacity(request.nodes.len());
+        for node in &request.nodes {
+            let span = match node.path.split_last() {
+                None => {
+                    let root = forest.root(states.base.clone());
+                    let unread = &request.tokens[states.read_tokens.len()..];
+                    forest.extend(root, &self.clamp_to_vocabulary(unread))
+                }
+                Some((&token, parent_path)) => {
+                    let parent = *spans
+                        .entry(parent_path)
+                        .or_insert_with(|| forest.root(states.after(parent_path).clone()));
+                    forest.extend(parent, &self.clamp_to_vocabulary(&[token]))
                 }
             };
-            let node = forest.extend(parent, &self.known(tokens));
-            nodes.insert(path, node);
-            (forest.read_last(node, ask.read(path)), forest.keep(node))
-        });
-        planned.collect()
+            spans.insert(node.path, span);
+            planned.push(PlannedNode {
+                logits: forest.read_last(span, node.read()),
+                state: forest.keep(span),
+            });
+        }
+        planned
     }
 }
 
-/// A draft model's states of one sequence.
-struct Recall<D: State> {
-    state: D,
-    /// What `state` has read.
-    read: Vec<Token>,
-    /// After the guesses that follow. A recurrent state cannot be cut back, so each is kept.
-    guessed: HashMap<Vec<Token>, D>,
-    store: Option<SharedStore<D>>,
-}
-
-impl<D: State> Recall<D> {
-    fn new(state: D, tokens: &[Token], store: Option<SharedStore<D>>) -> Self {
-        Self {
-            read: tokens[..state.len()].to_vec(),
-            state,
-            guessed: HashMap::new(),
-            store,
-        }
-    }
-
-    /// `state` has read more of `tokens`.
-    fn advance(&mut self, state: D, tokens: &[Token]) {
-        self.read.extend(&tokens[self.read.len()..state.len()]);
-        self.state = state;
-        self.guessed.clear();
-    }
-
-    /// Goes on from the last guess that came true.
-    fn follow(&mut self, tokens: &[Token]) {
-        let new = &tokens[self.read.len()..];
-        let right = self
-            .guessed
-            .drain()
-            .filter(|(path, _)| new.starts_with(path));
-        if let Some((_, state)) = right.max_by_key(|(path, _)| path.len()) {
-            self.advance(state, tokens);
-        }
-    }
-
-    fn offer(&self) {
-        if let Some(store) = self.store.as_ref().filter(|_| !self.read.is_empty()) {
-            store.insert(&self.read, &self.state);
-        }
-    }
-}
-
-/// A chat's next turn goes on from where its job ended.
-impl<D: State> Drop for Recall<D> {
-    fn drop(&mut self) {
-        self.offer();
-    }
-}
-
-struct ModelSteps<'a, M: Model> {
-    drafter: &'a ModelDrafter<M>,
-    /// Those that last only for the round, by sequence.
-    recalls: HashMap<usize, Memory>,
-}
-
-impl<S: State, M: Model> Steps<S> for ModelSteps<'_, M> {
-    fn step(&mut self, asks: &mut [Ask<'_, S>]) -> Result<Vec<Vec<Vec<Guess>>>> {
-        let (drafter, mut forest, mut planned) = (self.drafter, Forest::new(), Vec::new());
-        for ask in asks.iter_mut() {
-            let deepest = ask.paths.iter().map(Vec::len).max().unwrap_or(0);
-            if ask.decoding.tokens().len() + deepest > drafter.model.info().context_length {
-                planned.push(None);
-                continue;
-            }
-            let recall = match ask.paths[0].is_empty() {
-                true => Some(Box::new(drafter.recall(ask)?)),
-                false => self
-                    .memory(ask)
-                    .take()
-                    .and_then(|memory| memory.downcast().ok()),
-            };
-            planned.push(recall.map(|recall| (drafter.plan(&mut forest, ask, &recall), recall)));
-        }
-        let mut answers = Vec::from_iter(asks.iter().map(|ask| vec![Vec::new(); ask.paths.len()]));
-        if planned.iter().all(Option::is_none) {
-            return Ok(answers);
-        }
-        let mut output = drafter.model.forward(forest)?;
-        for ((ask, planned), answers) in asks.iter_mut().zip(planned).zip(&mut answers) {
-            let Some((nodes, mut recall)) = planned else {
-                continue;
-            };
-            for ((path, (read, kept)), answer) in ask.paths.iter().zip(nodes).zip(answers) {
-                *answer = ask.guesses(path, output.reading(read));
-                match output.take_state(kept) {
-                    state if path.is_empty() => recall.advance(state, ask.decoding.tokens()),
-                    state => drop(recall.guessed.insert(path.clone(), state)),
-                }
-            }
-            *self.memory(ask) = Some(recall);
-        }
-        Ok(answers)
-    }
-
-    fn backlog(&self, tokens: &[Token], memory: &Memory) -> usize {
-        let recall = memory
-            .as_ref()
-            .and_then(|memory| memory.downcast_ref::<Recall<M::State>>());
-        let read = match recall {
-            _ if self.drafter.shares_states => tokens.len(),
-            Some(Recall { read, guessed, .. }) => {
-                let right = guessed
-                    .keys()
-                    .filter(|path| tokens[read.len()..].starts_with(path));
-                read.len() + right.map(Vec::len).max().unwrap_or(0)
-            }
-            None => 0,
-        };
-        (tokens.len() - read).saturating_sub(1)
-    }
-
-    fn memory_bytes(&self, len: usize) -> usize {
-        if self.drafter.shares_states {
-            0
-        } else {
-            self.drafter.model.info().state_bytes(len)
-        }
-    }
-}
-
-impl<M: Model> ModelSteps<'_, M> {
-    /// A fork of the model's own state must be gone before its pass, which would otherwise copy it.
-    fn memory<'a, S: State>(&'a mut self, ask: &'a mut Ask<'_, S>) -> &'a mut Memory {
-        match self.drafter.shares_states {
-            true => self.recalls.entry(ask.sequence).or_default(),
-            false => ask.memory,
-        }
-    }
+fn fork_target_state<S: State, D: State>(
+    request: &DraftRequest<'_, S>,
+) -> Result<Box<SequenceStates<D>>> {
+    let Some(state) = (request.state as &dyn Any).downcast_ref::<D>() else {
+        return Err(Error::input("its states are of another type"));
+    };
+    let states = SequenceStates::new(state.clone(), request.tokens, None);
+    Ok(Box::new(states))
 }
 
 impl<S: State, M: Model> Drafter<S> for ModelDrafter<M> {
@@ -279,12 +189,116 @@ impl<S: State, M: Model> Drafter<S> for ModelDrafter<M> {
         if self.shares_states { "self" } else { "model" }
     }
 
-    fn draft(&self, requests: &[DraftRequest<'_, S>]) -> Result<Vec<Vec<Guess>>> {
-        chains(&mut [&mut self.round()], requests)
+    fn draft(&self, requests: &mut [DraftRequest<'_, S>]) -> Result<()> {
+        let mut forest = Forest::new();
+        let mut planned = Vec::with_capacity(requests.len());
+        for request in requests {
+            if let Some(states) = self.load_states(request)? {
+                let nodes = self.plan(&mut forest, request, &states);
+                planned.push((request, PlannedSequence { states, nodes }));
+            }
+        }
+        if planned.is_empty() {
+            return Ok(());
+        }
+        let mut output = self.model.forward(forest)?;
+        for (request, PlannedSequence { mut states, nodes }) in planned {
+            for (node, ids) in request.nodes.iter_mut().zip(nodes) {
+                node.guess_from(output.reading(ids.logits));
+                let state = output.take_state(ids.state);
+                if node.path.is_empty() {
+                    states.advance(state, request.tokens);
+                } else {
+                    states.after_guesses.insert(node.path.to_vec(), state);
+                }
+            }
+            self.save_states(request, states);
+        }
+        Ok(())
     }
 
-    fn steps(&self) -> Option<Box<dyn Steps<S> + '_>> {
-        Some(Box::new(self.round()))
+    fn catch_up_tokens(&self, tokens: &[Token], job_memory: &DraftMemory) -> usize {
+        if self.shares_states {
+            return 0;
+        }
+        let states = job_memory.get::<SequenceStates<M::State>>();
+        let read = states.map_or(0, |states| states.reusable_tokens(tokens));
+        // The last token is the root's own row.
+        (tokens.len() - read).saturating_sub(1)
+    }
+
+    fn memory_bytes(&self, sequence_length: usize) -> usize {
+        if self.shares_states {
+            return 0;
+        }
+        self.model.info().state_bytes(sequence_length)
+    }
+}
+
+/// The draft model's states of one sequence.
+struct SequenceStates<D: State> {
+    /// The state after `read_tokens`.
+    base: D,
+    read_tokens: Vec<Token>,
+    /// The state after each path of guesses that follows. A recurrent state cannot be rolled back,
+    /// so each one is kept.
+    after_guesses: HashMap<Vec<Token>, D>,
+    store: Option<SharedStore<D>>,
+}
+
+impl<D: State> SequenceStates<D> {
+    /// `base` has read a prefix of `tokens`.
+    fn new(base: D, tokens: &[Token], store: Option<SharedStore<D>>) -> Self {
+        Self {
+            read_tokens: tokens[..base.len()].to_vec(),
+            base,
+            after_guesses: HashMap::new(),
+            store,
+        }
+    }
+
+    fn after(&self, path: &[Token]) -> &D {
+        self.after_guesses.get(path).unwrap_or(&self.base)
+    }
+
+    /// Moves on to `state`, which has read more of `tokens`.
+    fn advance(&mut self, state: D, tokens: &[Token]) {
+        let newly_read = &tokens[self.read_tokens.len()..state.len()];
+        self.read_tokens.extend(newly_read);
+        self.base = state;
+        self.after_guesses.clear();
+    }
+
+    /// How many of `tokens` some state has read, counting the guesses that came true.
+    fn reusable_tokens(&self, tokens: &[Token]) -> usize {
+        let generated = &tokens[self.read_tokens.len()..];
+        let paths = self.after_guesses.keys();
+        let accepted = paths.filter(|path| generated.starts_with(path));
+        self.read_tokens.len() + accepted.map(Vec::len).max().unwrap_or(0)
+    }
+
+    /// Moves on to the state after the last guess that came true, and drops the others.
+    fn follow_accepted(&mut self, tokens: &[Token]) {
+        let accepted_path = &tokens[self.read_tokens.len()..self.reusable_tokens(tokens)];
+        match self.after_guesses.remove(accepted_path) {
+            Some(state) => self.advance(state, tokens),
+            None => self.after_guesses.clear(),
+        }
+    }
+
+    fn offer_to_cache(&self) {
+        if let Some(store) = &self.store
+            && !self.read_tokens.is_empty()
+        {
+            store.insert(&self.read_tokens, &self.base);
+        }
+    }
+}
+
+/// A chat's next turn goes on from where this job ended, so the last state is cached.
+impl<D: State> Drop for SequenceStates<D> {
+    fn drop(&mut self) {
+        self.offer_to_cache();
     }
 }
 
@@ -293,7 +307,7 @@ impl<M: Model + Clone> Clone for ModelDrafter<M> {
         Self {
             model: self.model.clone(),
             store: self.store.clone(),
-            ..*self
+            shares_states: self.shares_states,
         }
     }
 }
