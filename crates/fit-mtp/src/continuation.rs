@@ -1,54 +1,59 @@
+//! The job that continues one prompt, and keeps the hidden states that the head learns from.
+
 use furcate_core::{
-    Decoding, Forest, Job, Model, Output, Read, ReadId, Result, Sampling, StopRules, Token,
+    AnyState, Decoding, Forest, Job, Model, Output, Read, ReadId, Result, Sampling, StopRules,
+    Token,
 };
-use furcate_engine::{Engine, QwenState};
+use furcate_engine::Engine;
 use furcate_model_qwen::training::Sequence;
 
-/// The job of continuing one prompt, which also reads the last hidden state of every token.
-pub(crate) struct Continuing {
-    pub prompt: usize,
-    decoding: Decoding<QwenState>,
-    layer: usize,
+/// Decodes, and also reads the last layer's hidden state of every token.
+pub(crate) struct ContinuationJob {
+    pub prompt_index: usize,
+    decoding: Decoding<AnyState>,
+    last_layer: usize,
+    /// The hidden rows of the pass under way.
     reads: Vec<ReadId>,
     hidden: Vec<f32>,
 }
 
-impl Continuing {
+impl ContinuationJob {
+    /// The prompt's index is also its seed.
     pub fn new(
         engine: &Engine,
-        (prompt, tokens): (usize, &[Token]),
+        prompt_index: usize,
+        prompt: &[Token],
         temperature: f32,
         max_tokens: usize,
     ) -> Result<Self> {
-        let (mut sampling, mut stop, checkpoint) = (
-            Sampling::default(),
-            StopRules::default(),
-            engine.checkpoint(),
-        );
-        (sampling.temperature, sampling.seed) = (temperature, prompt as u64);
-        (stop.max_tokens, stop.end_tokens) = (max_tokens, checkpoint.end_tokens().to_vec());
-        let decoding = Decoding::new(
-            engine.model(),
-            checkpoint.tokenizer().clone(),
-            tokens.to_vec(),
-            sampling,
-            stop,
-        )?;
+        let mut sampling = Sampling::default();
+        sampling.temperature = temperature;
+        sampling.seed = Some(prompt_index as u64);
+        let mut stop = StopRules::default();
+        stop.max_tokens = max_tokens;
+        stop.end_tokens = engine.checkpoint().end_tokens().to_vec();
+        let tokenizer = engine.checkpoint().tokenizer().clone();
         Ok(Self {
-            prompt,
-            decoding,
-            layer: engine.model().info().layers,
+            prompt_index,
+            decoding: Decoding::new(engine.model(), tokenizer, prompt.to_vec(), sampling, stop)?,
+            last_layer: engine.model().info().layers,
             reads: Vec::new(),
             hidden: Vec::new(),
         })
     }
 
-    /// `None` if the output leaves nothing to draft, or only repeats itself.
-    pub fn sequence(self) -> Option<Sequence> {
-        let completion = self
-            .decoding
-            .completion()
-            .filter(|done| done.tokens.len() > 1 && !done.is_repetitive())?;
+    /// Refuses a prompt that the model cannot continue.
+    pub fn check_prompt(engine: &Engine, prompt: &[Token]) -> Result<()> {
+        Self::new(engine, 0, prompt, 0.0, 1)?;
+        Ok(())
+    }
+
+    /// Returns `None` if the output leaves nothing to draft, or only repeats itself.
+    pub fn into_sequence(self) -> Option<Sequence> {
+        let completion = self.decoding.completion()?;
+        if completion.tokens.len() <= 1 || completion.is_repetitive() {
+            return None;
+        }
         Some(Sequence {
             tokens: self.decoding.tokens().to_vec(),
             prompt_tokens: completion.prompt_tokens,
@@ -57,23 +62,20 @@ impl Continuing {
     }
 }
 
-impl Job<QwenState> for Continuing {
-    fn plan(&mut self, forest: &mut Forest<QwenState>, token_budget: usize) {
-        // Without a store, what is planned is one span.
-        let before = forest.token_count();
+impl Job<AnyState> for ContinuationJob {
+    fn plan(&mut self, forest: &mut Forest<AnyState>, token_budget: usize) {
+        // A decoding without a prefix cache plans exactly one span.
         let span = self.decoding.plan_node(forest, token_budget);
-        for row in 0..forest.token_count() - before {
-            self.reads
-                .push(forest.read(span, row, Read::Hidden(self.layer)));
+        for row in 0..forest.row_count(span) {
+            let read = forest.read(span, row, Read::Hidden(self.last_layer));
+            self.reads.push(read);
         }
     }
 
-    fn absorb(&mut self, output: &mut Output<QwenState>) -> Result<()> {
-        self.hidden.extend(
-            self.reads
-                .drain(..)
-                .flat_map(|id| &output.reading(id).values),
-        );
+    fn absorb(&mut self, output: &mut Output<AnyState>) -> Result<()> {
+        for read in self.reads.drain(..) {
+            self.hidden.extend(&output.reading(read).values);
+        }
         self.decoding.absorb(output)
     }
 

@@ -1,9 +1,11 @@
 #![doc = include_str!("../README.md")]
 
-mod continuing;
+mod continuation;
 mod corpus;
 mod fit;
+mod generation;
 mod options;
+mod training;
 
 pub use fit::{check_prompts, fit};
 pub use furcate_engine;

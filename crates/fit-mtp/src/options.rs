@@ -1,3 +1,5 @@
+//! The settings of a fit, and its progress.
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -7,7 +9,7 @@ use furcate_core::{Error, Result};
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct FitOptions {
-    /// The time for the whole fit, with what earlier stretches took. Up to half of it goes into
+    /// The time for the whole fit, including the runs that it resumes. Up to half of it goes into
     /// continuing the prompts.
     pub budget: Duration,
     /// The most times that training goes through the continuations.
@@ -18,11 +20,11 @@ pub struct FitOptions {
     pub vocabulary: usize,
     /// The drafts in a row that it learns. Each adds as much time as the first takes.
     pub depth: usize,
-    /// The optimiser's rate, which falls to zero over the last part of training.
+    /// The peak learning rate. It falls to zero over the last part of training.
     pub learning_rate: f32,
     /// The tokens that one step learns from.
     pub batch_tokens: usize,
-    /// Whether to go on from the files of an earlier stretch, instead of replacing them.
+    /// Whether to go on from the files of an earlier run, instead of replacing them.
     pub resume: bool,
 }
 
@@ -30,7 +32,7 @@ pub struct FitOptions {
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct FitStatus {
-    /// The time that all stretches took.
+    /// The time that it has taken, including the runs that it resumes.
     pub elapsed: Duration,
     /// The prompts that the model has continued.
     pub prompts: usize,
@@ -38,7 +40,7 @@ pub struct FitStatus {
     pub generated_tokens: usize,
     /// The tokens that the head has learned from, counted again in each epoch.
     pub trained_tokens: usize,
-    /// On the last batch, the head's mean surprise at the model's likeliest token, in nats.
+    /// On the last batch, the head's mean cross-entropy against the model's likeliest token, in nats.
     pub loss: Option<f32>,
     /// The share of right first drafts on the held-out prompts, when the head was last saved.
     pub acceptance: Option<f64>,
@@ -72,10 +74,12 @@ impl FitOptions {
             ("learning_rate", self.learning_rate > 0.0, "above 0"),
             ("batch_tokens", self.batch_tokens > 0, "1 or more"),
         ];
-        let broken = rules.into_iter().find(|(_, holds, _)| !holds);
-        broken.map_or(Ok(()), |(name, _, range)| {
-            Err(Error::input(format!("must be {range}")).within(name))
-        })
+        for (setting, is_valid, range) in rules {
+            if !is_valid {
+                return Err(Error::input(format!("must be {range}")).within(setting));
+            }
+        }
+        Ok(())
     }
 }
 
