@@ -4,30 +4,29 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use furcate_batching::{JobId, Schedule, Scheduler};
-use furcate_core::{AnyModel, AnyState, Piece, Result, common_length};
+use furcate_core::{AnyModel, AnyState, Result, common_length};
 use furcate_speculative::Speculator;
 use furcate_state_cache::StateCache;
 
+use crate::any_task::{AnyTask, BoxedJob};
+use crate::caller::Caller;
 use crate::context::TaskContext;
 use crate::options::Warnings;
 use crate::task::Prefix;
-use crate::work::{AnyJob, AnyOutput, Work};
+use crate::ticket::Update;
 
-/// A job does not wait for another to save fewer tokens than this.
-const WORTH_WAITING: usize = 8;
+/// A job waits for another's prefill only if that spares it at least this many tokens.
+const MIN_TOKENS_WORTH_WAITING: usize = 8;
 
-/// What happened to a job. Its pieces come first.
-pub(crate) enum Update {
-    Piece(Piece),
-    Done(Result<AnyOutput>),
-}
-
+/// Tasks that share forward passes.
 pub(crate) struct Batch {
-    pub scheduler: Scheduler<Arc<AnyModel>, AnyJob>,
-    pub speculator: Speculator<AnyState>,
+    pub scheduler: Scheduler<Arc<AnyModel>, BoxedJob>,
+    /// One for each job in the scheduler.
+    pub callers: BTreeMap<JobId, Caller>,
+    speculator: Speculator<AnyState>,
     /// The prefix cache, if jobs wait for each other to fill it.
     cache: Option<Arc<StateCache<AnyState>>>,
-    /// Those of the jobs whose prefill has not ended.
+    /// The prefixes of the jobs whose prefill has not ended.
     prefixes: BTreeMap<JobId, Prefix>,
     warnings: Warnings,
 }
@@ -38,20 +37,29 @@ impl Batch {
         schedule: Schedule,
         speculator: Speculator<AnyState>,
     ) -> Self {
+        let jobs_may_wait = schedule == Schedule::Continuous;
         Self {
             scheduler: Scheduler::new(context.model.clone(), schedule, context.limits.clone()),
+            callers: BTreeMap::new(),
             speculator: speculator.with_memory_bytes(context.limits.memory_bytes),
-            warnings: context.warnings.clone(),
-            cache: context
-                .cache
-                .clone()
-                .filter(|_| schedule == Schedule::Continuous),
+            cache: context.cache.clone().filter(|_| jobs_may_wait),
             prefixes: BTreeMap::new(),
+            warnings: context.warnings.clone(),
         }
     }
 
-    pub fn start(&mut self, Work { mut job, prefix }: Work) -> Result<JobId> {
-        if let Some(generation) = job.0.generation() {
+    pub fn is_empty(&self) -> bool {
+        self.callers.is_empty()
+    }
+
+    /// Queues a job of `task`. Its caller must be added before the next step.
+    pub fn schedule(
+        &mut self,
+        task: &dyn AnyTask,
+        mut job: BoxedJob,
+        prefix: Prefix,
+    ) -> Result<JobId> {
+        if let Some(generation) = task.generation(&mut job) {
             self.speculator.adopt(generation);
         }
         let id = self.scheduler.submit(job)?;
@@ -59,60 +67,62 @@ impl Batch {
         Ok(id)
     }
 
+    /// What the job had computed goes to the prefix cache, for a retry to go on from.
     pub fn cancel(&mut self, id: JobId) {
         self.scheduler.cancel(id);
         self.prefixes.remove(&id);
     }
 
-    /// Takes out a job that is past its prefill, for another batch to go on with.
-    pub fn remove(&mut self, id: JobId) -> Option<Work> {
-        Some(Work {
-            job: self.scheduler.remove(id)?,
-            prefix: Prefix::default(),
-        })
-    }
-
+    /// Runs one pass, and returns what is to be sent to the callers.
     pub fn step(&mut self) -> Vec<(JobId, Update)> {
         let span = tracing::debug_span!("pass", tokens = tracing::field::Empty).entered();
-        let (tokens_before, mut updates) = (self.scheduler.usage().tokens, Vec::new());
+        let tokens_before = self.scheduler.usage().tokens;
         self.admit_and_draft();
-        for (id, mut outcome) in self.scheduler.step() {
-            if let Ok(job) = &mut outcome {
-                updates.extend(job.0.take_piece().map(|piece| (id, Update::Piece(piece))));
+
+        let mut updates = Vec::new();
+        for (id, mut ended) in self.scheduler.step() {
+            let task = &self.callers[&id].task;
+            if let Ok(job) = &mut ended
+                && let Some(piece) = task.take_piece(job)
+            {
+                updates.push((id, Update::Piece(piece)));
             }
-            updates.push((id, Update::Done(outcome.and_then(|job| job.0.finish()))));
+            let result = ended.and_then(|job| task.finish(job));
+            updates.push((id, Update::Done(result)));
         }
         for (id, job) in self.scheduler.running() {
-            updates.extend(job.0.take_piece().map(|piece| (id, Update::Piece(piece))));
+            if let Some(piece) = self.callers[&id].task.take_piece(job) {
+                updates.push((id, Update::Piece(piece)));
+            }
         }
+        // A job that has any output is past its prefill.
         for (id, _) in &updates {
             self.prefixes.remove(id);
         }
-        self.speculator
-            .take_warnings()
-            .iter()
-            .for_each(|warning| self.warnings.send(warning));
+        for warning in self.speculator.take_warnings() {
+            self.warnings.send(&warning);
+        }
         span.record("tokens", self.scheduler.usage().tokens - tokens_before);
         updates
     }
 
     fn admit_and_draft(&mut self) {
-        let waits = |id: JobId, started: &[JobId]| match (&self.cache, self.prefixes.get(&id)) {
-            (Some(cache), Some(own)) => should_wait(
-                own,
-                started.iter().filter_map(|id| self.prefixes.get(id)),
-                cache,
-            ),
-            _ => false,
+        let waits = |id: JobId, started: &[JobId]| {
+            let (Some(cache), Some(prefix)) = (&self.cache, self.prefixes.get(&id)) else {
+                return false;
+            };
+            let in_prefill = started.iter().filter_map(|id| self.prefixes.get(id));
+            should_wait(prefix, in_prefill, cache)
         };
-        let (mut generations, mut is_full) = (Vec::new(), false);
-        for (_, job) in self.scheduler.admit_unless(waits) {
-            match job.0.generation() {
+        let mut generations = Vec::new();
+        let mut has_other_work = false;
+        for (id, job) in self.scheduler.admit_unless(waits) {
+            match self.callers[&id].task.generation(job) {
                 Some(generation) => generations.push(generation),
-                None => is_full = true,
+                None => has_other_work = true,
             }
         }
-        if is_full {
+        if has_other_work {
             self.speculator.draft_in_full_pass(generations);
         } else {
             self.speculator.draft(generations);
@@ -120,18 +130,21 @@ impl Batch {
     }
 }
 
-/// A job that shares most of a prompt that is in prefill waits, and then finds it in the cache.
+/// A job that shares at least half of a prompt that is in prefill waits for that prefill to end,
+/// and then finds the shared tokens in the cache.
 fn should_wait<'a>(
-    own: &Prefix,
-    others: impl Iterator<Item = &'a Prefix>,
+    prefix: &Prefix,
+    in_prefill: impl Iterator<Item = &'a Prefix>,
     cache: &StateCache<AnyState>,
 ) -> bool {
-    let mut longest = 0;
-    for other in others {
-        let shared = common_length(&own.tokens, &other.tokens);
+    let mut longest_shared = 0;
+    for other in in_prefill {
+        let shared = common_length(&prefix.tokens, &other.tokens);
         if 2 * shared >= other.tokens.len() {
-            longest = longest.max(shared);
+            longest_shared = longest_shared.max(shared);
         }
     }
-    longest >= WORTH_WAITING && longest >= own.cached(cache) + WORTH_WAITING
+    // The first test spares most jobs the look-up.
+    longest_shared >= MIN_TOKENS_WORTH_WAITING
+        && longest_shared >= prefix.cached_tokens(cache) + MIN_TOKENS_WORTH_WAITING
 }

@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use furcate_batching::Limits;
 use furcate_core::{
-    AnyModel, AnyState, ChatTemplate, Error, ErrorDetail, ErrorKind, Input, Result, SharedStore,
-    Token, Tokenizer, check_text_length,
+    AnyModel, AnyState, Chat, ChatTemplate, Error, ErrorDetail, ErrorKind, Input, Result,
+    SharedStore, Token, Tokenizer, check_text_length,
 };
 use furcate_decide::{DecideOptions, Decider};
 use furcate_heads::Heads;
@@ -23,18 +23,37 @@ pub struct TaskContext {
     pub(crate) tokenizer: Tokenizer,
     pub(crate) chat_template: Option<Arc<ChatTemplate>>,
     pub(crate) start_token: Option<Token>,
-    pub(crate) end_tokens: Vec<Token>,
+    pub(crate) end_tokens: Arc<[Token]>,
     pub(crate) limits: Limits,
     pub(crate) cache: Option<Arc<StateCache<AnyState>>>,
-    pub(crate) heads: Option<Heads>,
+    pub(crate) heads: Option<Arc<Heads>>,
     /// Made when they are first needed, by when the end tokens are settled.
     pub(crate) guides: Arc<OnceLock<Guides>>,
     pub(crate) warnings: Warnings,
     /// Compiled when it is first needed.
     pub(crate) default_decider: Arc<OnceLock<Result<Arc<Decider>>>>,
+    pub(crate) seed: u64,
 }
 
 impl TaskContext {
+    /// A context without a chat template, special tokens or a cache.
+    pub(crate) fn new(model: Arc<AnyModel>, tokenizer: Tokenizer, limits: Limits) -> Self {
+        Self {
+            model,
+            tokenizer,
+            chat_template: None,
+            start_token: None,
+            end_tokens: Arc::default(),
+            limits,
+            cache: None,
+            heads: None,
+            guides: Arc::default(),
+            warnings: Warnings::default(),
+            default_decider: Arc::default(),
+            seed: 0,
+        }
+    }
+
     /// The model.
     pub fn model(&self) -> &AnyModel {
         &*self.model
@@ -65,19 +84,24 @@ impl TaskContext {
         &self.limits
     }
 
+    /// In [`Task::start`](crate::Task::start), a random number that is new for each submission, and
+    /// the same again if the task is restarted.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
     /// The prefix cache, unless it is turned off.
     pub fn store(&self) -> Option<SharedStore<AnyState>> {
-        self.cache
-            .clone()
-            .map(|cache| cache as SharedStore<AnyState>)
+        let cache = self.cache.clone()?;
+        Some(cache)
     }
 
     /// What the prefix cache holds, and how well it has served.
     pub fn cache_stats(&self) -> CacheStats {
-        self.cache
-            .as_ref()
-            .map(|cache| cache.stats())
-            .unwrap_or_default()
+        match &self.cache {
+            Some(cache) => cache.stats(),
+            None => CacheStats::default(),
+        }
     }
 
     /// Compiles the prompts for questions. Make one, and use it for every request.
@@ -96,15 +120,18 @@ impl TaskContext {
 
     /// The tokens that generation would continue.
     pub fn prompt_tokens(&self, start: &Start) -> Result<Vec<Token>> {
-        let chat = match start {
-            Start::Chat(chat) => chat,
+        match start {
+            Start::Chat(chat) => self.chat_tokens(chat),
             Start::Prompt(prompt) => {
                 if let Input::Text(text) = prompt {
                     self.check_text(text)?;
                 }
-                return prompt.encode_start(&self.tokenizer);
+                prompt.encode_start(&self.tokenizer)
             }
-        };
+        }
+    }
+
+    fn chat_tokens(&self, chat: &Chat) -> Result<Vec<Token>> {
         if chat.messages.is_empty() {
             return Err(Error::input("there are no messages; give at least one").within("messages"));
         }
@@ -121,7 +148,7 @@ impl TaskContext {
     pub(crate) fn guides(&self) -> &Guides {
         let vocab_size = self.model.info().vocab_size;
         self.guides.get_or_init(|| {
-            Guides::new(self.tokenizer.clone(), vocab_size, self.end_tokens.clone())
+            Guides::new(self.tokenizer.clone(), vocab_size, self.end_tokens.to_vec())
         })
     }
 
@@ -129,11 +156,9 @@ impl TaskContext {
     #[doc(hidden)]
     pub fn room_after(&self, prompt_tokens: usize) -> usize {
         let info = self.model.info();
-        let free = self
-            .limits
-            .memory_bytes
-            .saturating_sub(info.state_bytes(prompt_tokens) + info.state_fixed_bytes);
-        (free / info.state_token_bytes.max(1)).max(1)
+        let prompt_bytes = info.state_bytes(prompt_tokens) + info.state_fixed_bytes;
+        let free_bytes = self.limits.memory_bytes.saturating_sub(prompt_bytes);
+        (free_bytes / info.state_token_bytes.max(1)).max(1)
     }
 
     pub(crate) fn default_decider(&self) -> Result<Arc<Decider>> {
@@ -149,10 +174,10 @@ impl TaskContext {
 
 impl fmt::Debug for TaskContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("TaskContext");
-        fields
+        f.debug_struct("TaskContext")
             .field("model", self.model.info())
-            .field("limits", &self.limits);
-        fields.field("cache", &self.cache).finish_non_exhaustive()
+            .field("limits", &self.limits)
+            .field("cache", &self.cache)
+            .finish_non_exhaustive()
     }
 }

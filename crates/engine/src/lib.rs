@@ -1,24 +1,28 @@
 #![doc = include_str!("../README.md")]
 
+mod any_task;
 mod batch;
+mod caller;
 mod context;
 mod drafters;
 mod engine;
-mod generator;
 mod handle;
+mod loading;
 mod options;
+mod record;
 mod request;
+mod stats;
+mod stepper;
 mod task;
 mod tasks;
-mod texts;
-mod work;
+#[doc(hidden)]
+pub mod texts;
+mod ticket;
 mod worker;
 
 pub use context::TaskContext;
 pub use engine::Engine;
-pub use furcate_batching::{
-    Evaluation, JobId, Limits, Schedule, ScoreRequest, Scored, Scores, Strategy,
-};
+pub use furcate_batching::{Evaluation, Limits, Schedule, ScoreRequest, Scored, Scores, Strategy};
 pub use furcate_core;
 pub use furcate_core::{
     AnyModel, AnyState, Chat, Completion, Detail, Error, ErrorDetail, ErrorKind, Finish, GpuUsage,
@@ -37,19 +41,19 @@ pub use furcate_heads::{
 pub use furcate_model_qwen::timing;
 pub use furcate_model_qwen::{
     CachedModel, Checkpoint, Device, Download, DraftHead, DraftSource, FoundDevice, KeyValueType,
-    LoadOptions, Precision, Quantize, Qwen, QwenState, Verdict, cached_models,
+    LoadOptions, Precision, Quantize, Qwen, Verdict, cached_models,
 };
 pub use furcate_speculative::{
-    DraftRequest, Drafter, Guess, HeadDrafter, LookupDrafter, ModelDrafter, Speculate,
-    SpeculateOptions,
+    DraftMemory, DraftNode, DraftRequest, Drafter, Guess, HeadDrafter, LookupDrafter, ModelDrafter,
+    Speculate, SpeculateOptions,
 };
 pub use furcate_state_cache::CacheStats;
 pub use furcate_structured::{Constraint, Structure, ToolChoice};
-pub use generator::{Event, Generator};
-pub use handle::{Handle, Prepared, Ticket};
+pub use handle::Handle;
 pub use options::{EngineOptions, GenerateOptions};
 pub use request::{GenerateRequest, Start};
+pub use stats::HandleStats;
+pub use stepper::Stepper;
 pub use task::{Prefix, Task};
-pub use tasks::Decision;
-pub use work::Work;
-pub use worker::HandleStats;
+pub use tasks::{Decision, DecisionBatch, ScoreBatch, TrieRequest};
+pub use ticket::Ticket;

@@ -1,12 +1,17 @@
+//! The settings of an engine and of a handle. The CLI and Python fill the same structs.
+
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use furcate_batching::{Limits, Schedule};
 use furcate_model_qwen::{Device, LoadOptions, Precision, Quantize};
 use furcate_speculative::SpeculateOptions;
+use serde::{Deserialize, Serialize};
 
 /// How to open an [`Engine`](crate::Engine).
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct EngineOptions {
     /// The device, the threads and the adapter.
@@ -15,6 +20,7 @@ pub struct EngineOptions {
     pub limits: Limits,
     /// The memory for the prefix cache. By default, a quarter of the limits' memory.
     pub cache_bytes: Option<usize>,
+    #[serde(skip)]
     pub(crate) warnings: Warnings,
 }
 
@@ -27,7 +33,9 @@ type Observer = dyn Fn(&str) + Send + Sync;
 impl Warnings {
     pub fn send(&self, warning: &str) {
         tracing::warn!("{warning}");
-        self.0.iter().for_each(|observer| observer(warning));
+        if let Some(observer) = &self.0 {
+            observer(warning);
+        }
     }
 }
 
@@ -38,7 +46,8 @@ impl fmt::Debug for Warnings {
 }
 
 /// How a [`Handle`](crate::Handle) runs. None of it changes a result.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct GenerateOptions {
     /// When waiting requests start.
@@ -57,12 +66,12 @@ impl EngineOptions {
 
     /// Sets what drafts, by a name that [`LoadOptions::set_drafter`] takes.
     #[must_use]
-    pub fn with_drafter(mut self, name: impl AsRef<std::path::Path>) -> Self {
+    pub fn with_drafter(mut self, name: impl AsRef<Path>) -> Self {
         self.load.set_drafter(name);
         self
     }
 
-    /// Calls `observer` with what goes wrong and fails no request, such as a drafter's being dropped.
+    /// Calls `observer` with problems that fail no request, such as a drafter that is dropped.
     pub fn on_warning(&mut self, observer: impl Fn(&str) + Send + Sync + 'static) {
         self.warnings = Warnings(Some(Arc::new(observer)));
     }
@@ -74,7 +83,7 @@ impl EngineOptions {
         self
     }
 
-    /// Sets what matrix products round activations to.
+    /// Sets what matmuls round activations to.
     #[must_use]
     pub fn with_precision(mut self, precision: Precision) -> Self {
         self.load.precision = precision;

@@ -1,4 +1,4 @@
-//! A kind of work, as a type.
+//! [`Task`]: a kind of work that can be submitted.
 
 use furcate_core::{AnyState, Detail, Job, Piece, Result, StateStore, Token};
 use furcate_speculative::Speculating;
@@ -27,12 +27,14 @@ use crate::context::TaskContext;
 ///     }
 ///
 ///     fn finish(&self, job: Self::Job) -> Result<f32> {
-///         Ok((-job.values().iter().sum::<f32>() / job.values().len() as f32).exp())
+///         let log_probs = job.values();
+///         let mean = log_probs.iter().sum::<f32>() / log_probs.len() as f32;
+///         Ok((-mean).exp())
 ///     }
 /// }
 ///
 /// let engine = Engine::load("random:tiny-qwen3")?;
-/// assert!(engine.handle().submit(Perplexity("Once upon a time"))?.wait()? > 1.0);
+/// assert!(engine.submit(Perplexity("Once upon a time"))?.wait()? > 1.0);
 /// # Ok::<(), furcate_engine::Error>(())
 /// ```
 pub trait Task: Send + Sync + 'static {
@@ -42,14 +44,15 @@ pub trait Task: Send + Sync + 'static {
     type Output: Send + 'static;
 
     /// Checks and tokenizes the work, on the caller's thread. If a pass fails, this is called
-    /// again, and must make the same job.
+    /// again, and must make the same job. So take any randomness from [`TaskContext::seed`].
     fn start(&self, context: &TaskContext) -> Result<Self::Job>;
 
     /// The result of a job that is done. This runs on the engine's thread, so it should be quick,
     /// and must not wait for the engine.
     fn finish(&self, job: Self::Job) -> Result<Self::Output>;
 
-    /// What the prefix cache could spare the job. It then waits for another that is computing that.
+    /// The tokens that the job could take from the prefix cache. If another job is prefilling them,
+    /// this one waits for that, and does not compute them again.
     fn prefix(&self, _job: &Self::Job) -> Prefix {
         Prefix::default()
     }
@@ -61,7 +64,8 @@ pub trait Task: Send + Sync + 'static {
 
     /// What to stream to the caller after a pass.
     fn take_piece(job: &mut Self::Job) -> Option<Piece> {
-        Some(Self::generation(job)?.take_piece()).filter(|piece| !piece.tokens.is_empty())
+        let piece = Self::generation(job)?.take_piece();
+        (!piece.tokens.is_empty()).then_some(piece)
     }
 }
 
@@ -82,8 +86,9 @@ impl Prefix {
     }
 
     /// How many of them the cache would spare now.
-    pub(crate) fn cached(&self, cache: &StateCache<AnyState>) -> usize {
+    pub(crate) fn cached_tokens(&self, cache: &StateCache<AnyState>) -> usize {
         let mut usable = self.tokens.len();
+        // A job that reports the prompt's log-probabilities can skip only those that are cached too.
         if self.detail.prompt {
             usable = cache.predictions(&self.tokens, self.detail.top).len();
         }

@@ -1,247 +1,245 @@
-//! The thread that runs the model. It never waits for a caller.
+//! The loop that runs the model for all of a handle's callers. It never waits for a caller.
+//!
+//! A forward pass fails as a whole, so the loop cannot tell which task is at fault. Each task of a
+//! failed pass therefore starts again in a batch of its own, where it gives the same bits, and only
+//! one that fails there too gets the error.
 
-use std::any::Any;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::Receiver;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use furcate_batching::{JobId, Schedule};
-use furcate_core::{AnyState, Error, ErrorKind, Piece, Result};
+use furcate_core::{AnyState, Error, ErrorKind, Result, Usage};
 use furcate_speculative::Speculator;
-use futures_channel::mpsc::UnboundedSender;
 
-use crate::batch::{Batch, Update};
+use crate::any_task::AnyOutput;
+use crate::batch::Batch;
+use crate::caller::{Caller, Submission};
 use crate::context::TaskContext;
-use crate::work::{AnyOutput, Work};
+use crate::stats::SharedStats;
+use crate::task::Prefix;
+use crate::ticket::Update;
 
-/// What a [`Handle`](crate::Handle) has done.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct HandleStats {
-    /// The tasks that wait or run.
-    pub in_flight: usize,
-    /// Forward passes.
-    pub passes: usize,
-    /// The tokens that went through the model.
-    pub computed_tokens: usize,
-    /// The tokens that were generated.
-    pub generated_tokens: usize,
-    /// The tasks whose ticket was dropped.
-    pub cancelled: usize,
-    /// How often a task lost its state for lack of memory.
-    pub preemptions: usize,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct SharedStats(Arc<Mutex<HandleStats>>);
-
-pub(crate) type Restart = Box<dyn Fn(&TaskContext) -> Result<Work> + Send>;
-
-/// Whoever waits for a task.
-pub(crate) struct Caller {
-    pub restart: Restart,
-    pub updates: UnboundedSender<Update>,
-    /// Is dropped as soon as the task ends.
-    pub held: Vec<Box<dyn Any + Send>>,
-    /// How much it was sent, and how much the current job has made.
-    pub sent: Streamed,
-    pub made: Streamed,
-}
-
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Streamed {
-    tokens: usize,
-    bytes: usize,
-    parts: [usize; 3],
-}
-
-pub(crate) struct Worker {
+#[derive(Clone)]
+pub(crate) struct WorkerConfig {
     pub context: TaskContext,
     pub schedule: Schedule,
     pub speculator: Speculator<AnyState>,
-    pub stats: SharedStats,
 }
 
-struct Lane {
-    batch: Batch,
-    callers: BTreeMap<JobId, Caller>,
-}
-
-impl SharedStats {
-    pub fn lock(&self) -> MutexGuard<'_, HandleStats> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+impl WorkerConfig {
+    fn new_batch(&self) -> Batch {
+        Batch::new(&self.context, self.schedule, self.speculator.clone())
     }
+}
+
+pub(crate) struct Worker {
+    config: WorkerConfig,
+    stats: SharedStats,
+    /// The tasks of one message start before the same pass.
+    inbox: Receiver<Vec<Submission>>,
+    /// Where tasks normally run.
+    shared: Batch,
+    /// The tasks of failed passes, which wait to be retried.
+    retry_queue: VecDeque<Caller>,
+    /// Holds the one task that is being retried, if any.
+    isolated: Batch,
+}
+
+struct Failure {
+    caller: Caller,
+    error: Error,
 }
 
 impl Worker {
-    /// Runs until every handle and ticket is gone.
-    pub fn run(&self, inbox: &Receiver<Vec<(Work, Caller)>>) {
-        let (mut shared, mut alone) = (self.lane(), self.lane());
-        // A pass fails as a whole. Each of its tasks starts again alone, to the same bits, so that
-        // only the one at fault fails.
-        let mut suspects: VecDeque<Caller> = VecDeque::new();
+    pub fn new(config: WorkerConfig, stats: SharedStats, inbox: Receiver<Vec<Submission>>) -> Self {
+        Self {
+            shared: config.new_batch(),
+            retry_queue: VecDeque::new(),
+            isolated: config.new_batch(),
+            config,
+            stats,
+            inbox,
+        }
+    }
+
+    /// Runs until every handle and ticket is gone. It sleeps while it has no work.
+    pub fn run(mut self) {
         loop {
-            let is_idle =
-                shared.callers.is_empty() && alone.callers.is_empty() && suspects.is_empty();
-            let Ok(first) = is_idle.then(|| inbox.recv()).transpose() else {
-                return;
-            };
-            for (work, caller) in first.into_iter().chain(inbox.try_iter()).flatten() {
-                self.start(&mut shared, Ok(work), caller);
+            if self.shared.is_empty() && self.retry_queue.is_empty() && self.isolated.is_empty() {
+                let Ok(submissions) = self.inbox.recv() else {
+                    return;
+                };
+                self.accept(submissions);
             }
-            suspects.extend(self.step(&mut shared).into_iter().map(|(caller, _)| caller));
-            if alone.callers.is_empty()
-                && let Some(mut caller) = suspects.pop_front()
-            {
-                caller.made = Streamed::default();
-                let work = caught(|| (caller.restart)(&self.context)).flatten();
-                self.start(&mut alone, work, caller);
-            }
-            let sent = alone
-                .callers
-                .values()
-                .next()
-                .map_or(0, |caller| caller.sent.tokens);
-            for (caller, error) in self.step(&mut alone) {
-                self.finish(caller, Err(error));
-            }
-            // A stream that has got past the failure is not at fault, and must not hold the others up.
-            for (id, caller) in alone
-                .callers
-                .extract_if(.., |_, caller| caller.sent.tokens > sent)
-            {
-                let work = alone.batch.remove(id).expect("each caller has its job");
-                self.start(&mut shared, Ok(work), caller);
-            }
+            self.step();
         }
     }
 
-    fn lane(&self) -> Lane {
-        let batch = Batch::new(&self.context, self.schedule, self.speculator.clone());
-        Lane {
-            batch,
-            callers: BTreeMap::new(),
+    /// Takes in new tasks and runs one pass, and another if a task is being retried.
+    pub fn step(&mut self) {
+        while let Ok(submissions) = self.inbox.try_recv() {
+            self.accept(submissions);
+        }
+        for failure in step_batch(&mut self.shared, &self.config, &self.stats) {
+            self.retry_queue.push_back(failure.caller);
+        }
+        if self.isolated.is_empty()
+            && let Some(caller) = self.retry_queue.pop_front()
+        {
+            self.start_retry(caller);
+        }
+        self.step_retry();
+    }
+
+    /// What has gone through the model in shared passes.
+    pub fn usage(&self) -> Usage {
+        self.shared.scheduler.usage()
+    }
+
+    fn accept(&mut self, submissions: Vec<Submission>) {
+        for submission in submissions {
+            schedule(&mut self.shared, submission, &self.stats);
         }
     }
 
-    fn start(&self, lane: &mut Lane, work: Result<Work>, caller: Caller) {
-        match work.and_then(|work| caught(|| lane.batch.start(work)).flatten()) {
-            Ok(id) => drop(lane.callers.insert(id, caller)),
-            Err(error) => self.finish(caller, Err(error)),
-        }
-    }
-
-    /// Runs a pass for the callers that are still there, and returns those whose task failed.
-    fn step(&self, lane: &mut Lane) -> Vec<(Caller, Error)> {
-        let updates = match caught(|| self.pass(lane)) {
-            Ok(updates) => updates,
-            Err(error) => {
-                let broken = std::mem::replace(lane, self.lane());
-                return broken
-                    .callers
-                    .into_values()
-                    .map(|caller| (caller, error.clone()))
-                    .collect();
+    fn start_retry(&mut self, mut caller: Caller) {
+        match catch_panic(|| caller.start_job(&self.config.context)) {
+            Ok((job, prefix)) => {
+                let submission = Submission {
+                    caller,
+                    job,
+                    prefix,
+                };
+                schedule(&mut self.isolated, submission, &self.stats);
             }
+            Err(error) => finish(caller, Err(error), &self.stats),
+        }
+    }
+
+    fn step_retry(&mut self) {
+        let Some(caller) = self.isolated.callers.values().next() else {
+            return;
         };
-        let mut failed = Vec::new();
-        for (id, update) in updates {
-            match update {
-                Update::Piece(piece) => {
-                    self.stats.lock().generated_tokens += piece.tokens.len();
-                    lane.callers
-                        .entry(id)
-                        .and_modify(|caller| caller.stream(piece));
-                }
-                Update::Done(result) => {
-                    let caller = lane.callers.remove(&id).expect("each job has its caller");
-                    match result {
-                        Ok(output) => self.finish(caller, Ok(output)),
-                        Err(error) => {
-                            tracing::debug!(%error, "a task failed");
-                            failed.push((caller, error));
-                        }
+        let sent_before = caller.sent_tokens();
+        for failure in step_batch(&mut self.isolated, &self.config, &self.stats) {
+            finish(failure.caller, Err(failure.error), &self.stats);
+        }
+        // A stream that has got past the failure was not at fault. It goes back to the shared
+        // batch, so that it does not hold up the other retries.
+        let has_new_tokens = |_: &JobId, caller: &mut Caller| caller.sent_tokens() > sent_before;
+        for (id, caller) in self.isolated.callers.extract_if(.., has_new_tokens) {
+            let job = self.isolated.scheduler.remove(id);
+            let submission = Submission {
+                caller,
+                job: job.expect("each caller has its job"),
+                prefix: Prefix::default(),
+            };
+            schedule(&mut self.shared, submission, &self.stats);
+        }
+    }
+}
+
+fn schedule(batch: &mut Batch, submission: Submission, stats: &SharedStats) {
+    let Submission {
+        caller,
+        job,
+        prefix,
+    } = submission;
+    match catch_panic(|| batch.schedule(&*caller.task, job, prefix)) {
+        Ok(id) => {
+            batch.callers.insert(id, caller);
+        }
+        Err(error) => finish(caller, Err(error), stats),
+    }
+}
+
+/// Runs a pass for the callers that are still there, and returns those whose task failed.
+fn step_batch(batch: &mut Batch, config: &WorkerConfig, stats: &SharedStats) -> Vec<Failure> {
+    let stepped = catch_panic(|| {
+        cancel_abandoned(batch, stats);
+        Ok(counted_pass(batch, stats))
+    });
+    match stepped {
+        Ok(updates) => deliver(batch, updates, stats),
+        Err(error) => {
+            // A panic may have left the scheduler in any state, so it is replaced.
+            let broken = std::mem::replace(batch, config.new_batch());
+            let to_failure = |caller| Failure {
+                caller,
+                error: error.clone(),
+            };
+            broken.callers.into_values().map(to_failure).collect()
+        }
+    }
+}
+
+/// Cancels the tasks whose ticket was dropped.
+fn cancel_abandoned(batch: &mut Batch, stats: &SharedStats) {
+    let is_abandoned = |(&id, caller): (&JobId, &Caller)| caller.has_dropped_ticket().then_some(id);
+    let abandoned: Vec<JobId> = batch.callers.iter().filter_map(is_abandoned).collect();
+    for id in abandoned {
+        // The caller goes first: whoever sees the counters change must find its guard dropped.
+        batch.callers.remove(&id);
+        {
+            let mut stats = stats.lock();
+            stats.in_flight -= 1;
+            stats.cancelled += 1;
+        }
+        batch.cancel(id);
+    }
+}
+
+fn counted_pass(batch: &mut Batch, stats: &SharedStats) -> Vec<(JobId, Update)> {
+    if batch.is_empty() {
+        return Vec::new();
+    }
+    let usage_before = batch.scheduler.usage();
+    let preemptions_before = batch.scheduler.preemptions();
+    let updates = batch.step();
+    let usage = batch.scheduler.usage();
+    let mut stats = stats.lock();
+    stats.passes += usage.passes - usage_before.passes;
+    stats.computed_tokens += usage.tokens - usage_before.tokens;
+    stats.preemptions += batch.scheduler.preemptions() - preemptions_before;
+    updates
+}
+
+/// Sends pieces and results to their tickets, but returns the errors.
+fn deliver(batch: &mut Batch, updates: Vec<(JobId, Update)>, stats: &SharedStats) -> Vec<Failure> {
+    let mut failures = Vec::new();
+    for (id, update) in updates {
+        match update {
+            Update::Piece(piece) => {
+                stats.lock().generated_tokens += piece.tokens.len();
+                let caller = batch.callers.get_mut(&id).expect("each job has its caller");
+                caller.stream(piece);
+            }
+            Update::Done(result) => {
+                let caller = batch.callers.remove(&id).expect("each job has its caller");
+                match result {
+                    Ok(output) => finish(caller, Ok(output), stats),
+                    Err(error) => {
+                        tracing::debug!(%error, "a task failed");
+                        failures.push(Failure { caller, error });
                     }
                 }
             }
         }
-        failed
     }
-
-    fn pass(&self, Lane { batch, callers }: &mut Lane) -> Vec<(JobId, Update)> {
-        for (id, caller) in callers.extract_if(.., |_, caller| caller.updates.is_closed()) {
-            // Whoever sees the counts change must find that what it held is free.
-            drop(caller);
-            let mut stats = self.stats.lock();
-            stats.in_flight -= 1;
-            stats.cancelled += 1;
-            drop(stats);
-            batch.cancel(id);
-        }
-        if callers.is_empty() {
-            return Vec::new();
-        }
-        let (before, preemptions) = (batch.scheduler.usage(), batch.scheduler.preemptions());
-        let updates = batch.step();
-        let (after, mut stats) = (batch.scheduler.usage(), self.stats.lock());
-        stats.passes += after.passes - before.passes;
-        stats.computed_tokens += after.tokens - before.tokens;
-        stats.preemptions += batch.scheduler.preemptions() - preemptions;
-        updates
-    }
-
-    /// What the caller held is freed first, so that its next request finds it.
-    fn finish(&self, caller: Caller, result: Result<AnyOutput>) {
-        drop((caller.held, caller.restart));
-        self.stats.lock().in_flight -= 1;
-        caller.updates.unbounded_send(Update::Done(result)).ok();
-    }
+    failures
 }
 
-impl Caller {
-    /// Sends what is new of a piece. A task that started again repeats itself at first.
-    fn stream(&mut self, mut piece: Piece) {
-        let tokens = self
-            .sent
-            .tokens
-            .saturating_sub(self.made.tokens)
-            .min(piece.tokens.len());
-        let bytes = self
-            .sent
-            .bytes
-            .saturating_sub(self.made.bytes)
-            .min(piece.text.len());
-        let repeated = [0, 1, 2].map(|part| {
-            let (sent, made) = (&mut self.sent.parts[part], &mut self.made.parts[part]);
-            let repeated = sent.saturating_sub(*made);
-            *made += piece.parts.lengths()[part];
-            *sent = (*sent).max(*made);
-            repeated
-        });
-        piece.parts = piece.parts.after(repeated);
-        if self.sent.tokens > 0 {
-            piece.predictions.prompt.clear();
-        }
-        self.made.tokens += piece.tokens.len();
-        self.made.bytes += piece.text.len();
-        self.sent.tokens = self.sent.tokens.max(self.made.tokens);
-        self.sent.bytes = self.sent.bytes.max(self.made.bytes);
-        piece.tokens.drain(..tokens);
-        piece.log_probs.drain(..tokens.min(piece.log_probs.len()));
-        piece
-            .predictions
-            .output
-            .drain(..tokens.min(piece.predictions.output.len()));
-        piece.text.drain(..piece.text.floor_char_boundary(bytes));
-        if !piece.tokens.is_empty() || !piece.text.is_empty() {
-            self.updates.unbounded_send(Update::Piece(piece)).ok();
-        }
-    }
+fn finish(caller: Caller, result: Result<AnyOutput>, stats: &SharedStats) {
+    caller.finish(result, || stats.lock().in_flight -= 1);
 }
 
 /// Turns a panic in a model or a task into an error.
-fn caught<T>(work: impl FnOnce() -> T) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work))
-        .map_err(|_| Error::new(ErrorKind::Model, "the engine failed on this request"))
+fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
+        Err(Error::new(
+            ErrorKind::Model,
+            "the engine failed on this request",
+        ))
+    })
 }

@@ -11,41 +11,104 @@ use furcate_decide::{Answer, Decider, Question, ValueFormat};
 
 use crate::context::TaskContext;
 
-/// The most tokens of a value.
-const VALUE_TOKENS: usize = 256;
-const NUMBER: &str = r"-?(0|[1-9][0-9]{0,19})(\.[0-9]{1,9})?";
-/// The days that exist: those of every year, then the 29th of February.
-const DATE: &str = concat!(
+const MAX_VALUE_TOKENS: usize = 256;
+const NUMBER_PATTERN: &str = r"-?(0|[1-9][0-9]{0,19})(\.[0-9]{1,9})?";
+/// The days that exist: first those of every year, then the 29th of February.
+const DATE_PATTERN: &str = concat!(
     r#""([0-9]{4}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"#,
     r#"|([0-9]{2}(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00)-02-29)""#
 );
 
-/// One text's extractions, which have not joined a job yet.
+/// The extractions from one text, which have not joined a job yet.
 #[derive(Default)]
-pub(super) struct Extractions {
-    /// What their prompts start with. They take its state from the cache.
-    pub text: Vec<Token>,
-    /// The tokens of the prompts beyond that.
-    pub own_tokens: usize,
-    pub each: Vec<(Question, Decoding<AnyState>)>,
+pub(super) struct TextExtractions {
+    /// What all their prompts start with. They take its state from the cache.
+    pub text_tokens: Vec<Token>,
+    /// The tokens of their prompts beyond that.
+    pub question_tokens: usize,
+    generations: Vec<Generation>,
 }
 
-/// Runs a few extractions at a time, in their order.
-pub(super) struct ExtractJob {
-    waiting: VecDeque<(usize, Question, Decoding<AnyState>)>,
-    /// How many of the first of those the pass under way serves.
-    planned: usize,
-    at_once: usize,
-    memory_bytes: usize,
-    largest_bytes: usize,
-    /// Each answer, with its request's index and the tokens that it computed.
-    pub done: Vec<(usize, Answer, usize)>,
+/// The generation of one value.
+struct Generation {
+    question: Question,
+    decoding: Decoding<AnyState>,
 }
 
-/// The cache, closed to these prompts' own states, which would push the texts' out.
-struct ReadOnly(SharedStore<AnyState>);
+#[derive(Clone)]
+pub(super) struct Extracted {
+    pub answer: Answer,
+    pub computed_tokens: usize,
+}
 
-impl StateStore<AnyState> for ReadOnly {
+impl TextExtractions {
+    pub fn new(
+        context: &TaskContext,
+        decider: &Decider,
+        text: &str,
+        questions: Vec<Question>,
+    ) -> Result<Self> {
+        if questions.is_empty() {
+            return Ok(Self::default());
+        }
+        let prompts = decider.extraction(text, &questions)?;
+        let question_tokens = prompts.endings.iter().map(Vec::len).sum();
+        let max_tokens = context.limits().max_request_tokens;
+        check_request_tokens(prompts.text.len() + question_tokens, max_tokens)?;
+
+        let mut generations = Vec::new();
+        for (question, ending) in questions.into_iter().zip(&prompts.endings) {
+            let prompt = [prompts.text.as_slice(), ending].concat();
+            let decoding = new_decoding(context, text, question.format, prompt)
+                .map_err(|error| error.within(&question.id).within("questions"))?;
+            generations.push(Generation { question, decoding });
+        }
+        Ok(Self {
+            text_tokens: prompts.text,
+            question_tokens,
+            generations,
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.generations.is_empty()
+    }
+}
+
+fn new_decoding(
+    context: &TaskContext,
+    text: &str,
+    format: ValueFormat,
+    prompt: Vec<Token>,
+) -> Result<Decoding<AnyState>> {
+    let pattern = match format {
+        ValueFormat::Number => Some(NUMBER_PATTERN),
+        ValueFormat::Date => Some(DATE_PATTERN),
+        _ => None,
+    };
+    let mut stop = StopRules::default();
+    stop.max_tokens = MAX_VALUE_TOKENS;
+    stop.end_tokens = context.end_tokens().to_vec();
+    let tokenizer = context.tokenizer().clone();
+    let mut decoding = Decoding::new(
+        context.model(),
+        tokenizer,
+        prompt,
+        Sampling::default(),
+        stop,
+    )?
+    .with_guide(context.guides().for_value(pattern, text)?);
+    if let Some(store) = context.store() {
+        decoding = decoding.with_store(Arc::new(ReadOnlyStore(store)));
+    }
+    check_request_bytes(decoding.peak_bytes(), context.limits().memory_bytes)?;
+    Ok(decoding)
+}
+
+/// The prefix cache, closed to the extractions' own states, which would push out the texts'.
+struct ReadOnlyStore(SharedStore<AnyState>);
+
+impl StateStore<AnyState> for ReadOnlyStore {
     fn lookup(&self, tokens: &[Token]) -> Lookup<AnyState> {
         self.0.lookup(tokens)
     }
@@ -53,153 +116,119 @@ impl StateStore<AnyState> for ReadOnly {
     fn insert(&self, _: &[Token], _: &AnyState) {}
 }
 
-impl Extractions {
-    pub fn new(
-        context: &TaskContext,
-        decider: &Decider,
-        state: &str,
-        questions: Vec<Question>,
-    ) -> Result<Self> {
-        if questions.is_empty() {
-            return Ok(Self::default());
+impl Generation {
+    fn into_extracted(self) -> Extracted {
+        let completion = self.decoding.completion().expect("the job is done");
+        let value = parse_value(&completion.text, self.question.format).map(str::to_owned);
+        let log_probability: f64 = completion.log_probs.iter().copied().map(f64::from).sum();
+        let prefilled_tokens = completion.prompt_tokens - completion.cached_tokens;
+        Extracted {
+            answer: Answer::from_value(self.question, value, log_probability.exp()),
+            // The last token is generated, but never goes through the model.
+            computed_tokens: prefilled_tokens + completion.completion_tokens - 1,
         }
-        let prompts = decider.extraction(state, &questions)?;
-        let own_tokens = prompts.endings.iter().map(Vec::len).sum();
-        check_request_tokens(
-            prompts.text.len() + own_tokens,
-            context.limits().max_request_tokens,
-        )?;
-        let each = questions
-            .into_iter()
-            .zip(&prompts.endings)
-            .map(|(question, ending)| {
-                let job = decoding(
-                    context,
-                    state,
-                    question.format,
-                    [&prompts.text[..], ending].concat(),
-                );
-                let job = job.map_err(|error| error.within(&question.id).within("questions"))?;
-                Ok((question, job))
-            });
-        Ok(Self {
-            each: each.collect::<Result<_>>()?,
-            text: prompts.text,
-            own_tokens,
-        })
     }
 }
 
-fn decoding(
-    context: &TaskContext,
-    state: &str,
-    format: ValueFormat,
-    prompt: Vec<Token>,
-) -> Result<Decoding<AnyState>> {
-    let pattern = match format {
-        ValueFormat::Number => Some(NUMBER),
-        ValueFormat::Date => Some(DATE),
-        _ => None,
-    };
-    let (mut stop, tokenizer) = (StopRules::default(), context.tokenizer().clone());
-    (stop.max_tokens, stop.end_tokens) = (VALUE_TOKENS, context.end_tokens().to_vec());
-    let mut job = Decoding::new(
-        context.model(),
-        tokenizer,
-        prompt,
-        Sampling::default(),
-        stop,
-    )?
-    .with_guide(context.guides().for_value(pattern, state)?);
-    if let Some(store) = context.store() {
-        job = job.with_store(Arc::new(ReadOnly(store)));
+/// The value in an output such as ` "Paris"}`, ` 42}` or ` null}`.
+fn parse_value(output: &str, format: ValueFormat) -> Option<&str> {
+    let output = output.trim_start();
+    // A string that the token limit cut short is still a part of the text. A number or a date is not.
+    if format != ValueFormat::String && !output.ends_with('}') {
+        return None;
     }
-    check_request_bytes(job.peak_bytes(), context.limits().memory_bytes).map(|()| job)
+    let value = match output.strip_prefix('"') {
+        Some(quoted) => quoted.strip_suffix("\"}").unwrap_or(quoted).trim(),
+        None => output.strip_suffix('}').filter(|&value| value != "null")?,
+    };
+    (!value.is_empty()).then_some(value)
+}
+
+/// Runs the extractions of several requests in their order, a few at a time.
+pub(super) struct ExtractJob {
+    /// Each with its request's index. The first `max_running` of them run.
+    unfinished: VecDeque<(usize, Generation)>,
+    /// How many of the first of those are in the pass under way.
+    in_pass: usize,
+    max_running: usize,
+    memory_bytes: usize,
+    /// The peak memory of the largest generation.
+    largest_bytes: usize,
+    finished: Vec<(usize, Extracted)>,
 }
 
 impl ExtractJob {
     pub fn new(context: &TaskContext) -> Self {
         Self {
-            waiting: VecDeque::new(),
-            planned: 0,
-            at_once: context.limits().batch_size.max(1),
+            unfinished: VecDeque::new(),
+            in_pass: 0,
+            max_running: context.limits().batch_size.max(1),
             memory_bytes: context.limits().memory_bytes,
             largest_bytes: 0,
-            done: Vec::new(),
+            finished: Vec::new(),
         }
     }
 
-    pub fn push(&mut self, request: usize, question: Question, job: Decoding<AnyState>) {
-        self.largest_bytes = self.largest_bytes.max(job.peak_bytes());
-        self.at_once = self
-            .at_once
-            .min(self.memory_bytes / self.largest_bytes.max(1))
-            .max(1);
-        self.waiting.push_back((request, question, job));
+    pub fn add(&mut self, request_index: usize, extractions: TextExtractions) {
+        for generation in extractions.generations {
+            self.largest_bytes = self.largest_bytes.max(generation.decoding.peak_bytes());
+            let fit_in_memory = self.memory_bytes / self.largest_bytes.max(1);
+            self.max_running = self.max_running.min(fit_in_memory).max(1);
+            self.unfinished.push_back((request_index, generation));
+        }
     }
-}
 
-/// The answer, and the tokens that it computed.
-fn answer(question: Question, job: &Decoding<AnyState>) -> (Answer, usize) {
-    let done = job.completion().expect("the job is done");
-    let text = done.text.trim_start();
-    let value = match text.strip_prefix('"') {
-        // One that the limit cut short is still a part of the text.
-        Some(quoted) => Some(quoted.strip_suffix("\"}").unwrap_or(quoted).trim()),
-        None => text.strip_suffix('}').filter(|&value| value != "null"),
-    };
-    let is_whole = question.format == ValueFormat::String || text.ends_with('}');
-    let value = value
-        .filter(|value| is_whole && !value.is_empty())
-        .map(str::to_owned);
-    let probability = done
-        .log_probs
-        .iter()
-        .map(|&own| f64::from(own))
-        .sum::<f64>()
-        .exp();
-    let computed = done.prompt_tokens - done.cached_tokens + done.completion_tokens - 1;
-    (Answer::from_value(question, value, probability), computed)
+    /// The answers of each request.
+    pub fn into_answers(self, request_count: usize) -> Vec<Vec<Extracted>> {
+        let mut answers = vec![Vec::new(); request_count];
+        for (request_index, extracted) in self.finished {
+            answers[request_index].push(extracted);
+        }
+        answers
+    }
 }
 
 impl Job<AnyState> for ExtractJob {
     fn plan(&mut self, forest: &mut Forest<AnyState>, token_budget: usize) {
-        let end = forest.token_count().saturating_add(token_budget);
-        self.planned = 0;
-        for (.., job) in self.waiting.iter_mut().take(self.at_once) {
-            if forest.token_count() < end {
-                job.plan(forest, end - forest.token_count());
-                self.planned += 1;
+        let max_tokens = forest.token_count().saturating_add(token_budget);
+        self.in_pass = 0;
+        for (_, generation) in self.unfinished.iter_mut().take(self.max_running) {
+            let budget_left = max_tokens.saturating_sub(forest.token_count());
+            if budget_left == 0 {
+                break;
             }
+            generation.decoding.plan(forest, budget_left);
+            self.in_pass += 1;
         }
     }
 
     fn absorb(&mut self, output: &mut Output<AnyState>) -> Result<()> {
-        for at in (0..self.planned).rev() {
-            self.waiting[at].2.absorb(output)?;
-            if self.waiting[at].2.is_done()
-                && let Some((request, question, job)) = self.waiting.remove(at)
+        // It goes backwards, so that removing one does not move those that are still to come.
+        for index in (0..self.in_pass).rev() {
+            let (_, generation) = &mut self.unfinished[index];
+            generation.decoding.absorb(output)?;
+            if generation.decoding.is_done()
+                && let Some((request_index, generation)) = self.unfinished.remove(index)
             {
-                let (answer, computed) = answer(question, &job);
-                self.done.push((request, answer, computed));
+                self.finished
+                    .push((request_index, generation.into_extracted()));
             }
         }
         Ok(())
     }
 
     fn is_done(&self) -> bool {
-        self.waiting.is_empty()
+        self.unfinished.is_empty()
     }
 
     fn demand(&self) -> usize {
-        self.waiting
-            .iter()
-            .take(self.at_once)
-            .map(|(.., job)| job.demand())
+        let running = self.unfinished.iter().take(self.max_running);
+        running
+            .map(|(_, generation)| generation.decoding.demand())
             .sum()
     }
 
     fn peak_bytes(&self) -> usize {
-        self.at_once.min(self.waiting.len()) * self.largest_bytes
+        self.max_running.min(self.unfinished.len()) * self.largest_bytes
     }
 }

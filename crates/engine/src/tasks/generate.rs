@@ -1,5 +1,10 @@
-use furcate_core::{AnyState, Completion, Decoding, Error, Result, check_request_tokens};
-use furcate_speculative::{LookupDrafter, Speculate, SpeculateOptions, Speculating, Speculator};
+//! The task of generating text.
+
+use furcate_core::{
+    AnyState, Completion, Decoding, Error, Result, StopRules, Token, check_request_tokens,
+};
+use furcate_speculative::{Speculate, SpeculateOptions, Speculating, Speculator};
+use furcate_structured::ReplyGuide;
 
 use crate::context::TaskContext;
 use crate::request::{GenerateRequest, Start};
@@ -12,35 +17,23 @@ impl Task for GenerateRequest {
     fn start(&self, context: &TaskContext) -> Result<Self::Job> {
         let prompt = context.prompt_tokens(&self.start)?;
         check_request_tokens(prompt.len(), context.limits().max_request_tokens)?;
-        let mut stop = self.stop.clone();
-        stop.end_tokens.extend(context.end_tokens());
-        if stop.max_tokens == usize::MAX {
-            stop.max_tokens = context.room_after(prompt.len());
-        }
-        if stop.ignore_end_tokens && self.structure.constraint.is_some() {
-            return Err(
-                Error::input("a constrained output must be able to end").within("ignore_eos")
-            );
-        }
-        let guide = match (&self.start, context.chat_template()) {
-            (Start::Chat(chat), Some(template)) => {
-                context
-                    .guides()
-                    .for_chat(&self.structure, chat, template, &prompt)
-            }
-            _ => context.guides().for_prompt(&self.structure),
-        };
-        let (model, tokenizer) = (context.model(), context.tokenizer().clone());
-        let mut job = Decoding::new(model, tokenizer, prompt, self.sampling.clone(), stop)?
-            .with_guide(guide?);
+        let stop = stop_rules(self, context, prompt.len())?;
+        let guide = guide(self, context, &prompt);
+        let mut sampling = self.sampling.clone();
+        sampling.seed.get_or_insert(context.seed());
+
+        let model = context.model();
+        let decoding = Decoding::new(model, context.tokenizer().clone(), prompt, sampling, stop)?;
+        // An error in the prompt or the sampling is reported before one in the structure.
+        let mut decoding = decoding.with_guide(guide?);
         if let Some(store) = context.store() {
-            job = job.with_store(store);
+            decoding = decoding.with_store(store);
         }
-        // The batch that takes the job gives it its own drafter.
-        let mut plain = SpeculateOptions::default();
-        plain.policy = Speculate::Off;
-        let speculator = Speculator::new(model, LookupDrafter::default(), &plain);
-        Ok(speculator.job(job.with_detail(self.detail)))
+        // The batch that takes the job replaces this speculator with its own.
+        let mut options = SpeculateOptions::default();
+        options.policy = Speculate::Off;
+        let placeholder = Speculator::from_drafters(model, Vec::new(), &options);
+        Ok(placeholder.job(decoding.with_detail(self.detail)))
     }
 
     fn finish(&self, job: Self::Job) -> Result<Completion> {
@@ -56,5 +49,33 @@ impl Task for GenerateRequest {
 
     fn generation(job: &mut Self::Job) -> Option<&mut Self::Job> {
         Some(job)
+    }
+}
+
+/// The request's rules, completed with the model's end tokens and the memory's limit.
+fn stop_rules(
+    request: &GenerateRequest,
+    context: &TaskContext,
+    prompt_tokens: usize,
+) -> Result<StopRules> {
+    let mut stop = request.stop.clone();
+    if stop.ignore_end_tokens && request.structure.constraint.is_some() {
+        let message = "a constrained output must be able to end";
+        return Err(Error::input(message).within("ignore_eos"));
+    }
+    stop.end_tokens.extend(context.end_tokens());
+    if stop.max_tokens == usize::MAX {
+        stop.max_tokens = context.room_after(prompt_tokens);
+    }
+    Ok(stop)
+}
+
+fn guide(request: &GenerateRequest, context: &TaskContext, prompt: &[Token]) -> Result<ReplyGuide> {
+    let guides = context.guides();
+    match (&request.start, context.chat_template()) {
+        (Start::Chat(chat), Some(template)) => {
+            guides.for_chat(&request.structure, chat, template, prompt)
+        }
+        _ => guides.for_prompt(&request.structure),
     }
 }

@@ -1,10 +1,10 @@
 //! The kinds of work that come with the engine.
 
 mod decide;
+mod decide_job;
 mod extract;
 mod generate;
 mod score;
 
-pub use self::decide::Decision;
-pub(crate) use self::decide::Decisions;
-pub(crate) use self::score::{Evaluate, ScoreAll};
+pub use decide::{Decision, DecisionBatch};
+pub use score::{ScoreBatch, TrieRequest};

@@ -1,51 +1,49 @@
+//! The tasks that only compute log-probabilities of given tokens.
+
 use furcate_batching::{
     Evaluation, EvaluationJob, ScorePlan, ScoreRequest, Scored, Scorer, Scores, Strategy,
 };
 use furcate_core::{AnyState, Forest, Job, Output, Result, Trie};
 
 use crate::context::TaskContext;
+use crate::handle::Handle;
 use crate::task::{Prefix, Task};
 
-/// The log-probabilities that a trie asks for.
-pub(crate) struct Evaluate(pub Trie, pub Strategy);
-
-/// Several requests in one trie, so that what they share is computed once.
-pub(crate) struct ScoreAll(pub Vec<ScoreRequest>, pub Strategy);
-
-/// The job of scoring choices.
-pub struct ScoreJob {
-    job: EvaluationJob<AnyState>,
-    plan: ScorePlan,
+/// The task of computing the log-probabilities that a trie asks for.
+#[derive(Clone, Debug)]
+pub struct TrieRequest {
+    trie: Trie,
+    strategy: Strategy,
 }
 
-impl ScoreJob {
-    fn new(context: &TaskContext, requests: &[ScoreRequest], strategy: Strategy) -> Result<Self> {
-        let empty_context = context
-            .start_token()
-            .or(context.end_tokens().first().copied());
-        let scorer = Scorer::new(
-            context.tokenizer().clone(),
-            empty_context.unwrap_or_default(),
-        );
-        let (model, limits) = (context.model(), context.limits());
-        let (trie, plan) = scorer.prepare(model, requests, limits);
-        let job = EvaluationJob::of_merged(model, trie, strategy, limits, context.store())?;
-        Ok(Self { job, plan })
+impl TrieRequest {
+    /// Computes each token of the trie once.
+    pub fn new(trie: Trie) -> Self {
+        let strategy = Strategy::Shared;
+        Self { trie, strategy }
     }
 
-    fn scored(self) -> Scored {
-        self.plan.scored(Ok(self.job.evaluation()))
+    /// Sets how the work is batched. Every strategy gives the same bits.
+    #[must_use]
+    pub fn with_strategy(mut self, strategy: Strategy) -> Self {
+        self.strategy = strategy;
+        self
     }
 }
 
-impl Task for Evaluate {
+impl Task for TrieRequest {
     type Job = EvaluationJob<AnyState>;
     type Output = Evaluation;
 
     fn start(&self, context: &TaskContext) -> Result<Self::Job> {
-        let Self(trie, strategy) = self;
-        let (model, limits) = (context.model(), context.limits());
-        EvaluationJob::new(model, trie.clone(), *strategy, limits, context.store())
+        let trie = self.trie.clone();
+        EvaluationJob::new(
+            context.model(),
+            trie,
+            self.strategy,
+            context.limits(),
+            context.store(),
+        )
     }
 
     fn finish(&self, job: Self::Job) -> Result<Evaluation> {
@@ -53,16 +51,64 @@ impl Task for Evaluate {
     }
 }
 
-impl Task for ScoreAll {
+/// The task of scoring several [`ScoreRequest`]s in one trie, so that what they share is computed
+/// once. A request that is refused gets an error among the results, and does not stop the others.
+#[derive(Clone, Debug)]
+pub struct ScoreBatch {
+    requests: Vec<ScoreRequest>,
+    strategy: Strategy,
+}
+
+impl ScoreBatch {
+    /// Scores these requests.
+    pub fn new(requests: Vec<ScoreRequest>) -> Self {
+        let strategy = Strategy::Shared;
+        Self { requests, strategy }
+    }
+
+    /// Sets how the work is batched. Every strategy gives the same bits.
+    #[must_use]
+    pub fn with_strategy(mut self, strategy: Strategy) -> Self {
+        self.strategy = strategy;
+        self
+    }
+
+    /// Submits the batch, and awaits it. A failed forward pass fails the whole batch, so this then
+    /// submits each request alone, and only those at fault get an error.
+    pub async fn run(self, handle: &Handle) -> Scored {
+        let submit = async |requests: &[ScoreRequest]| {
+            let batch = Self::new(requests.to_vec()).with_strategy(self.strategy);
+            handle.submit(batch)?.await
+        };
+        let failed = |error| {
+            let mut scored = Scored::default();
+            scored.results.push(Err(error));
+            scored
+        };
+        match submit(&self.requests).await {
+            Ok(scored) => scored,
+            Err(error) if self.requests.len() == 1 => failed(error),
+            Err(_) => {
+                let mut parts = Vec::new();
+                for request in self.requests.chunks(1) {
+                    parts.push(submit(request).await.unwrap_or_else(failed));
+                }
+                parts.into_iter().collect()
+            }
+        }
+    }
+}
+
+impl Task for ScoreBatch {
     type Job = ScoreJob;
     type Output = Scored;
 
     fn start(&self, context: &TaskContext) -> Result<ScoreJob> {
-        ScoreJob::new(context, &self.0, self.1)
+        ScoreJob::new(context, &self.requests, self.strategy)
     }
 
     fn finish(&self, job: ScoreJob) -> Result<Scored> {
-        Ok(job.scored())
+        Ok(job.into_scored())
     }
 }
 
@@ -77,36 +123,60 @@ impl Task for ScoreRequest {
     }
 
     fn finish(&self, job: ScoreJob) -> Result<Scores> {
-        job.scored().results.remove(0)
+        job.into_scored().results.remove(0)
     }
 
     fn prefix(&self, job: &ScoreJob) -> Prefix {
-        Prefix::new(job.job.trunk_tokens())
+        Prefix::new(job.evaluation.trunk_tokens())
+    }
+}
+
+/// The job of scoring choices: a trie's evaluation, and the plan that turns it into scores.
+pub struct ScoreJob {
+    evaluation: EvaluationJob<AnyState>,
+    plan: ScorePlan,
+}
+
+impl ScoreJob {
+    fn new(context: &TaskContext, requests: &[ScoreRequest], strategy: Strategy) -> Result<Self> {
+        // A choice's first token needs something before it, even if its context is empty.
+        let end_token = context.end_tokens().first().copied();
+        let empty_context = context.start_token().or(end_token).unwrap_or_default();
+        let scorer = Scorer::new(context.tokenizer().clone(), empty_context);
+        let model = context.model();
+        let limits = context.limits();
+        let (trie, plan) = scorer.prepare(model, requests, limits);
+        let evaluation = EvaluationJob::of_merged(model, trie, strategy, limits, context.store())?;
+        Ok(Self { evaluation, plan })
+    }
+
+    fn into_scored(self) -> Scored {
+        self.plan.scored(Ok(self.evaluation.evaluation()))
     }
 }
 
 impl Job<AnyState> for ScoreJob {
     fn plan(&mut self, forest: &mut Forest<AnyState>, token_budget: usize) {
-        self.job.plan(forest, token_budget);
+        self.evaluation.plan(forest, token_budget);
     }
 
     fn absorb(&mut self, output: &mut Output<AnyState>) -> Result<()> {
-        self.job.absorb(output)
+        self.evaluation.absorb(output)
     }
 
     fn is_done(&self) -> bool {
-        self.job.is_done()
+        self.evaluation.is_done()
     }
 
     fn demand(&self) -> usize {
-        self.job.demand()
+        self.evaluation.demand()
     }
 
     fn peak_bytes(&self) -> usize {
-        self.job.peak_bytes()
+        self.evaluation.peak_bytes()
     }
 
     fn cancel(&mut self) {
-        self.job.cancel();
+        self.evaluation.cancel();
     }
 }

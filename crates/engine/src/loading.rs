@@ -1,0 +1,132 @@
+//! Makes an [`Engine`]: loads the model and its drafters, and divides the memory among them.
+
+use std::sync::Arc;
+
+use furcate_batching::Limits;
+use furcate_core::{AnyModel, AnyState, Model, Result, Tokenizer, erase};
+use furcate_model_qwen::{Checkpoint, DraftSource, Qwen, available_memory};
+use furcate_speculative::{HeadDrafter, ModelDrafter};
+use furcate_state_cache::StateCache;
+
+use crate::context::TaskContext;
+use crate::drafters::Drafters;
+use crate::engine::Engine;
+use crate::options::EngineOptions;
+
+/// This much is assumed to be free where the system does not say.
+const ASSUMED_FREE_BYTES: usize = 4 << 30;
+/// The model and its draft model divide the prefix cache by their states' sizes at this length.
+const TYPICAL_SEQUENCE_TOKENS: usize = 1024;
+
+impl Engine {
+    /// Opens a model with the default options.
+    pub fn load(model: &str) -> Result<Self> {
+        Self::open(model, &EngineOptions::default())
+    }
+
+    /// Opens a model by any name that [`Checkpoint::open`] takes.
+    pub fn open(model: &str, options: &EngineOptions) -> Result<Self> {
+        let _span = tracing::info_span!("open", model).entered();
+        let checkpoint = Checkpoint::open(model, &options.load)?;
+        let model = Arc::new(checkpoint.load()?);
+        warn_of_experts_on_disk(&checkpoint, options);
+        let draft_model = checkpoint.load_draft_model(&model).unwrap_or_else(|error| {
+            let warning = format!("the draft model is dropped: {error}");
+            options.warnings.send(&warning);
+            None
+        });
+
+        let limits = limits_within(checkpoint.free_memory(), options);
+        let mut cache_bytes = cache_bytes(&limits, options);
+        model.limit_states(limits.memory_bytes.saturating_add(cache_bytes));
+
+        let mut drafters = Drafters {
+            head: HeadDrafter::new(model.clone()).ok(),
+            ..Drafters::default()
+        };
+        match draft_model {
+            Some(copy) if options.load.draft_model == DraftSource::Copy => {
+                drafters.model = Some(ModelDrafter::sharing_states(Arc::new(copy)));
+            }
+            Some(draft_model) => {
+                let draft_cache_bytes = draft_cache_bytes(&draft_model, &model, cache_bytes);
+                cache_bytes -= draft_cache_bytes;
+                drafters.cache = prefix_cache(draft_cache_bytes);
+                drafters.model = Some(ModelDrafter::new(Arc::new(draft_model)));
+            }
+            None => {}
+        }
+
+        let mut context = TaskContext::new(model.clone(), checkpoint.tokenizer().clone(), limits);
+        context.chat_template = checkpoint.chat_template().cloned().map(Arc::new);
+        context.start_token = checkpoint.start_token();
+        context.end_tokens = checkpoint.end_tokens().into();
+        context.cache = prefix_cache(cache_bytes);
+        context.warnings = options.warnings.clone();
+        Ok(Self {
+            model,
+            checkpoint: Some(Arc::new(checkpoint)),
+            drafters,
+            context,
+            default_handle: Arc::default(),
+        })
+    }
+}
+
+impl Engine<AnyModel> {
+    /// Runs a model of your own. Of the options, those for loading play no part.
+    pub fn new(model: impl Model + 'static, tokenizer: Tokenizer, options: &EngineOptions) -> Self {
+        let model = erase(model);
+        let limits = limits_within(available_memory(), options);
+        let mut context = TaskContext::new(model.clone(), tokenizer, limits);
+        context.cache = prefix_cache(cache_bytes(&context.limits, options));
+        context.warnings = options.warnings.clone();
+        Self {
+            model,
+            checkpoint: None,
+            drafters: Drafters::default(),
+            context,
+            default_handle: Arc::default(),
+        }
+    }
+}
+
+/// A caller that set a limit for the experts' memory needs no warning.
+fn warn_of_experts_on_disk(checkpoint: &Checkpoint, options: &EngineOptions) {
+    let bytes = checkpoint.expert_bytes_on_disk();
+    if bytes > 0 && options.load.expert_bytes.is_none() {
+        let gigabytes = bytes as f64 / 1e9;
+        options.warnings.send(&format!(
+            "{gigabytes:.1} GB of experts do not fit in memory, \
+             and are read from disk, which is slow"
+        ));
+    }
+}
+
+/// The caller's limits, with the memory cut to three quarters of what is free.
+fn limits_within(free_bytes: Option<usize>, options: &EngineOptions) -> Limits {
+    let mut limits = options.limits.clone();
+    let free_bytes = match free_bytes {
+        Some(bytes) => bytes,
+        None if limits.memory_bytes == usize::MAX => ASSUMED_FREE_BYTES,
+        // Where the free memory is unknown, a limit that the caller set stands.
+        None => return limits,
+    };
+    limits.memory_bytes = limits.memory_bytes.min(free_bytes / 4 * 3);
+    limits
+}
+
+fn cache_bytes(limits: &Limits, options: &EngineOptions) -> usize {
+    options.cache_bytes.unwrap_or(limits.memory_bytes / 4)
+}
+
+/// The draft model's share of the cache, with which both models can cache the same sequences.
+fn draft_cache_bytes(draft_model: &Qwen, model: &Qwen, cache_bytes: usize) -> usize {
+    let draft_state = draft_model.info().state_bytes(TYPICAL_SEQUENCE_TOKENS) as f64;
+    let target_state = model.info().state_bytes(TYPICAL_SEQUENCE_TOKENS) as f64;
+    (cache_bytes as f64 * draft_state / (draft_state + target_state)) as usize
+}
+
+fn prefix_cache(bytes: usize) -> Option<Arc<StateCache<AnyState>>> {
+    (bytes > 0).then(|| Arc::new(StateCache::new(bytes)))
+}
