@@ -1,11 +1,13 @@
 //! The limits on batches, passes and memory.
 
 use furcate_core::{DEFAULT_MAX_REQUEST_TOKENS, DEFAULT_PASS_TOKENS, Token};
+use serde::{Deserialize, Serialize};
 
 const DEFAULT_BATCH_SIZE: usize = 16;
 
 /// How much runs at once. None of it changes a result.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Limits {
     /// The rows of a padded batch, or the jobs that share a pass.

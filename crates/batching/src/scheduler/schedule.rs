@@ -4,6 +4,8 @@ use furcate_core::named_enum;
 
 named_enum! {
     /// When waiting jobs start. All three give the same bits.
+    #[derive(serde::Serialize, serde::Deserialize)]
+    #[serde(rename_all = "lowercase")]
     pub enum Schedule {
         /// One at a time.
         Serial = "serial",
