@@ -57,3 +57,8 @@ pub use stepper::Stepper;
 pub use task::{Prefix, Task};
 pub use tasks::{Decision, DecisionBatch, ScoreBatch, TrieRequest};
 pub use ticket::Ticket;
+
+/// Runs the guide's example as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/adding-a-drafter.md")]
+struct DrafterGuide;

@@ -10,6 +10,8 @@ const FORCED_BRANCHES: usize = 1;
 
 named_enum! {
     /// How many tokens are drafted. All three give the same bits.
+    #[derive(Serialize, Deserialize)]
+    #[serde(rename_all = "lowercase")]
     pub enum Speculate {
         /// None.
         Off = "off",
