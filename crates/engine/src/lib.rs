@@ -37,11 +37,13 @@ pub use furcate_heads::{
     Calibration, Confusion, Coverage, Example, FitProgress, FitReport, Fitted, Heads, Pooling,
     Quality, check_examples,
 };
+#[cfg(feature = "device-check")]
+pub use furcate_model_qwen::Verdict;
 #[doc(hidden)]
 pub use furcate_model_qwen::timing;
 pub use furcate_model_qwen::{
     CachedModel, Checkpoint, Device, Download, DraftHead, DraftSource, FoundDevice, KeyValueType,
-    LoadOptions, Precision, Quantize, Qwen, Verdict, cached_models,
+    LoadOptions, Precision, Quantize, Qwen, cached_models,
 };
 pub use furcate_speculative::{
     DraftMemory, DraftNode, DraftRequest, Drafter, Guess, HeadDrafter, LookupDrafter, ModelDrafter,
