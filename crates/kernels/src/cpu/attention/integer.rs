@@ -1,6 +1,6 @@
 //! Attention over one chunk of keys and values in int16 or int8.
 //!
-//! Both matmuls are in int16, with exact sums. PreparedQueries are rounded once. Each softmax weight takes
+//! Both matmuls are in int16, with exact sums. Queries are rounded once. Each softmax weight takes
 //! in the scale of its position's value, and is rounded by a scale for the chunk.
 
 use std::f32::consts::LOG2_E;

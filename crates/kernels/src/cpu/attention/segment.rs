@@ -30,7 +30,7 @@ impl<'a> Segment<'a> {
     }
 }
 
-/// A group's query vectors in the form that a kernel reads, and room for their scores.
+/// A group's query vectors in the layout that a kernel reads, and room for their scores.
 #[derive(Default)]
 pub(super) struct PreparedQueries {
     pub head_size: usize,
