@@ -2,19 +2,24 @@
 
 mod body;
 mod decisions;
+mod error;
+mod generation;
+mod guard;
 mod lanes;
 mod metrics;
+mod models;
 mod openai;
 mod options;
 mod origin;
 mod outbox;
-mod refusal;
-mod replies;
+mod queue;
+mod reply_times;
 mod routes;
 mod server;
 mod service;
 mod system_one;
 mod tokenizer;
+mod wire;
 
 pub use axum;
 pub use furcate_engine;

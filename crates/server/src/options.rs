@@ -1,3 +1,5 @@
+//! How a server is configured, and what it tells an observer.
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,14 +18,15 @@ pub struct ServeOptions {
     pub cors_origins: Vec<String>,
     /// The names that a server on loopback answers to, besides `localhost` and any address.
     pub allowed_hosts: Vec<String>,
-    /// The most bytes of all replies that wait for their clients to read them. Past that, those
-    /// of stalled clients are dropped.
+    /// The limit on the bytes of all replies that wait for their clients to read them. Past it,
+    /// the replies of stalled clients are dropped.
     pub unread_bytes: usize,
-    /// The most requests that wait or run. Further ones get 429.
+    /// The limit on the requests that wait or run. Further ones get 429.
     pub queue: usize,
-    /// The most tokens of a chat's reply, where the request names no limit.
+    /// The limit on the tokens of a chat's reply, where the request names none.
     pub chat_max_tokens: usize,
-    /// The sampling settings that a request does not give. OpenAI's have a temperature of one.
+    /// The sampling settings that a request does not give. By default the temperature is one, as
+    /// in OpenAI's API. A seed here is ignored.
     pub sampling: Sampling,
     /// Leaves a chat's reasoning in `content`, with its tags, instead of in `reasoning_content`.
     pub inline_reasoning: bool,
@@ -79,11 +82,9 @@ impl Default for ServeOptions {
 /// Leaves the key out.
 impl fmt::Debug for ServeOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("ServeOptions");
-        fields
+        f.debug_struct("ServeOptions")
             .field("cors_origins", &self.cors_origins)
-            .field("queue", &self.queue);
-        fields
+            .field("queue", &self.queue)
             .field("generate", &self.generate)
             .finish_non_exhaustive()
     }

@@ -1,7 +1,7 @@
-//! Holds replies until their clients read them, within a bound for all of them together.
+//! Buffers replies until their clients read them, within a bound for all of them together.
 //!
 //! The engine never waits for a reader, so an unread reply takes memory. Past the bound, the
-//! replies whose clients have been silent longest are dropped, which closes their connections.
+//! replies whose clients have been silent longest are evicted, which closes their connections.
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
@@ -15,159 +15,170 @@ use axum::response::Response;
 use futures_util::{StreamExt, stream};
 use tokio::task::AbortHandle;
 
-/// The connection gets a reply in parts of this size, so that the rest stays here to be counted.
-const PART_BYTES: usize = 64 << 10;
+/// The connection gets a reply in chunks of this size, so that the rest stays here to be counted.
+const CHUNK_BYTES: usize = 64 << 10;
 /// A client that has read within this time is not stalled.
-const STALL: Duration = Duration::from_secs(1);
+const STALL_TIME: Duration = Duration::from_secs(1);
+
+type ReplyId = u64;
 
 #[derive(Clone)]
-pub(crate) struct Outbox(Arc<Mutex<Replies>>);
+pub(crate) struct Outbox(Arc<Mutex<Buffers>>);
 
-struct Replies {
-    by_id: HashMap<u64, Unread>,
-    next_id: u64,
-    bytes: usize,
-    most_bytes: usize,
+struct Buffers {
+    by_id: HashMap<ReplyId, Buffer>,
+    last_id: ReplyId,
+    unread_bytes: usize,
+    max_bytes: usize,
 }
 
-struct Unread {
-    parts: VecDeque<Bytes>,
+/// The unread part of one reply.
+struct Buffer {
+    chunks: VecDeque<Bytes>,
     /// Since when the first of them has waited.
     waiting_since: Instant,
     is_complete: bool,
     reader: Option<Waker>,
-    /// The task that fills it. Ending that cancels the reply's work.
-    filler: Option<AbortHandle>,
+    /// The task that fills it. Aborting that cancels the reply's work in the engine.
+    producer: Option<AbortHandle>,
 }
 
 /// The connection's end of one reply. It is dropped when the client leaves.
 struct Reader {
     outbox: Outbox,
-    id: u64,
+    id: ReplyId,
 }
 
 impl Outbox {
-    pub fn new(most_bytes: usize) -> Self {
-        let replies = Replies {
+    pub fn new(max_bytes: usize) -> Self {
+        let buffers = Buffers {
             by_id: HashMap::new(),
-            next_id: 0,
-            bytes: 0,
-            most_bytes,
+            last_id: 0,
+            unread_bytes: 0,
+            max_bytes,
         };
-        Self(Arc::new(Mutex::new(replies)))
+        Self(Arc::new(Mutex::new(buffers)))
     }
 
     pub fn unread_bytes(&self) -> usize {
-        self.lock().bytes
+        self.lock().unread_bytes
     }
 
-    /// The same response, with a body that is produced at once and waits here.
-    pub fn hold(&self, response: Response) -> Response {
-        let length = response.body().size_hint().exact();
-        if length.is_some_and(|length| length <= PART_BYTES as u64) {
+    /// The same response, with a body that is produced without waiting for the client.
+    pub fn buffer(&self, response: Response) -> Response {
+        let known_length = response.body().size_hint().exact();
+        if known_length.is_some_and(|length| length <= CHUNK_BYTES as u64) {
             return response;
         }
         let (mut head, body) = response.into_parts();
-        head.headers
-            .extend(length.map(|length| (CONTENT_LENGTH, length.into())));
+        if let Some(length) = known_length {
+            head.headers.insert(CONTENT_LENGTH, length.into());
+        }
         let id = self.lock().open();
-        let filler = tokio::spawn(self.clone().fill(id, body));
-        if let Some(reply) = self.lock().by_id.get_mut(&id) {
-            reply.filler = Some(filler.abort_handle());
+        let producer = tokio::spawn(self.clone().produce(id, body));
+        if let Some(buffer) = self.lock().by_id.get_mut(&id) {
+            buffer.producer = Some(producer.abort_handle());
         }
         let reader = Reader {
             outbox: self.clone(),
             id,
         };
-        let parts = stream::poll_fn(move |context| reader.poll_part(context));
-        Response::from_parts(head, Body::from_stream(parts))
+        let chunks = stream::poll_fn(move |context| reader.poll_chunk(context));
+        Response::from_parts(head, Body::from_stream(chunks))
     }
 
-    async fn fill(self, id: u64, body: Body) {
-        let mut chunks = body.into_data_stream();
-        while let Some(Ok(chunk)) = chunks.next().await {
-            self.lock().push(id, &chunk);
-        }
-        drop(chunks);
+    async fn produce(self, id: ReplyId, body: Body) {
+        self.copy(id, body).await;
         self.lock().complete(id);
-        // Those that were too young to drop just now may have stalled by then.
-        while self.lock().is_overfull() {
-            tokio::time::sleep(STALL).await;
-            self.lock().drop_stalled();
+        // Replies that were too young to evict at the last push may stall later.
+        while self.lock().is_over_budget() {
+            tokio::time::sleep(STALL_TIME).await;
+            self.lock().evict_stalled();
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Replies> {
+    async fn copy(&self, id: ReplyId, body: Body) {
+        let mut data = body.into_data_stream();
+        while let Some(Ok(bytes)) = data.next().await {
+            self.lock().push(id, &bytes);
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Buffers> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Replies {
-    fn open(&mut self) -> u64 {
-        self.next_id += 1;
-        let reply = Unread {
-            parts: VecDeque::new(),
+impl Buffers {
+    fn open(&mut self) -> ReplyId {
+        self.last_id += 1;
+        let buffer = Buffer {
+            chunks: VecDeque::new(),
             waiting_since: Instant::now(),
             is_complete: false,
             reader: None,
-            filler: None,
+            producer: None,
         };
-        self.by_id.insert(self.next_id, reply);
-        self.next_id
+        self.by_id.insert(self.last_id, buffer);
+        self.last_id
     }
 
-    fn push(&mut self, id: u64, chunk: &[u8]) {
-        let Some(reply) = self.by_id.get_mut(&id) else {
+    fn push(&mut self, id: ReplyId, bytes: &[u8]) {
+        let Some(buffer) = self.by_id.get_mut(&id) else {
             return;
         };
-        if reply.parts.is_empty() {
-            reply.waiting_since = Instant::now();
+        if buffer.chunks.is_empty() {
+            buffer.waiting_since = Instant::now();
         }
-        // Copies, because a slice would keep the whole chunk alive.
-        reply
-            .parts
-            .extend(chunk.chunks(PART_BYTES).map(Bytes::copy_from_slice));
-        reply.wake_reader();
-        self.bytes += chunk.len();
-        self.drop_stalled();
+        // Each chunk is a copy, because a slice would keep all of `bytes` alive.
+        let chunks = bytes.chunks(CHUNK_BYTES).map(Bytes::copy_from_slice);
+        buffer.chunks.extend(chunks);
+        buffer.wake_reader();
+        self.unread_bytes += bytes.len();
+        self.evict_stalled();
     }
 
-    fn complete(&mut self, id: u64) {
-        if let Some(reply) = self.by_id.get_mut(&id) {
-            reply.is_complete = true;
-            reply.wake_reader();
-        }
-    }
-
-    fn is_overfull(&self) -> bool {
-        self.bytes > self.most_bytes
-    }
-
-    fn drop_stalled(&mut self) {
-        while self.is_overfull() {
-            let waiting = self
-                .by_id
-                .iter()
-                .filter(|(_, reply)| !reply.parts.is_empty());
-            let oldest = waiting.min_by_key(|(_, reply)| reply.waiting_since);
-            match oldest {
-                Some((&id, reply)) if reply.waiting_since.elapsed() >= STALL => self.remove(id),
-                _ => return,
-            }
+    fn complete(&mut self, id: ReplyId) {
+        if let Some(buffer) = self.by_id.get_mut(&id) {
+            buffer.is_complete = true;
+            buffer.wake_reader();
         }
     }
 
-    fn remove(&mut self, id: u64) {
-        let Some(mut reply) = self.by_id.remove(&id) else {
+    fn is_over_budget(&self) -> bool {
+        self.unread_bytes > self.max_bytes
+    }
+
+    fn evict_stalled(&mut self) {
+        while self.is_over_budget()
+            && let Some(id) = self.longest_stalled()
+        {
+            self.remove(id);
+        }
+    }
+
+    fn longest_stalled(&self) -> Option<ReplyId> {
+        let unread = self
+            .by_id
+            .iter()
+            .filter(|(_, buffer)| !buffer.chunks.is_empty());
+        let (&id, oldest) = unread.min_by_key(|(_, buffer)| buffer.waiting_since)?;
+        (oldest.waiting_since.elapsed() >= STALL_TIME).then_some(id)
+    }
+
+    fn remove(&mut self, id: ReplyId) {
+        let Some(mut buffer) = self.by_id.remove(&id) else {
             return;
         };
-        self.bytes -= reply.parts.iter().map(Bytes::len).sum::<usize>();
-        reply.filler.iter().for_each(AbortHandle::abort);
-        reply.wake_reader();
+        self.unread_bytes -= buffer.chunks.iter().map(Bytes::len).sum::<usize>();
+        if let Some(producer) = &buffer.producer {
+            producer.abort();
+        }
+        buffer.wake_reader();
     }
 }
 
-impl Unread {
+impl Buffer {
     fn wake_reader(&mut self) {
         if let Some(reader) = self.reader.take() {
             reader.wake();
@@ -176,22 +187,21 @@ impl Unread {
 }
 
 impl Reader {
-    fn poll_part(&self, context: &Context) -> Poll<Option<io::Result<Bytes>>> {
-        let mut replies = self.outbox.lock();
-        let Some(reply) = replies.by_id.get_mut(&self.id) else {
-            return Poll::Ready(Some(Err(io::Error::other(
-                "the client did not read its reply",
-            ))));
+    fn poll_chunk(&self, context: &Context) -> Poll<Option<io::Result<Bytes>>> {
+        let mut buffers = self.outbox.lock();
+        let Some(buffer) = buffers.by_id.get_mut(&self.id) else {
+            let evicted = io::Error::other("the client did not read its reply");
+            return Poll::Ready(Some(Err(evicted)));
         };
-        match reply.parts.pop_front() {
-            Some(part) => {
-                reply.waiting_since = Instant::now();
-                replies.bytes -= part.len();
-                Poll::Ready(Some(Ok(part)))
+        match buffer.chunks.pop_front() {
+            Some(chunk) => {
+                buffer.waiting_since = Instant::now();
+                buffers.unread_bytes -= chunk.len();
+                Poll::Ready(Some(Ok(chunk)))
             }
-            None if reply.is_complete => Poll::Ready(None),
+            None if buffer.is_complete => Poll::Ready(None),
             None => {
-                reply.reader = Some(context.waker().clone());
+                buffer.reader = Some(context.waker().clone());
                 Poll::Pending
             }
         }

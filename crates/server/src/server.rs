@@ -1,20 +1,29 @@
+//! Runs the routes on a socket, on threads of their own.
+
+use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
+use axum::Router;
 use axum::serve::ListenerExt;
 use furcate_core::{Error, ErrorKind, Result};
 use furcate_engine::{Engine, Handle};
 use tokio::sync::watch;
 
+use crate::lanes;
+use crate::options::ServeOptions;
 use crate::origin::Exposure;
 use crate::routes::exposed_router;
-use crate::{ServeOptions, lanes};
+
+/// These threads only move bytes, so a few are enough, and the model keeps the other cores.
+const IO_THREADS: usize = 2;
 
 /// A running server. Dropping it stops it, as [`stop`](Self::stop) does.
 #[derive(Debug)]
 pub struct Server {
     address: SocketAddr,
-    stopping: watch::Sender<bool>,
+    stop_signal: watch::Sender<()>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -30,55 +39,19 @@ impl Server {
         listener: TcpListener,
         options: &ServeOptions,
     ) -> Result<Self> {
-        let failed = |error: std::io::Error| {
-            let message = format!("cannot start the server: {error}");
-            Error::new(ErrorKind::Io, message).with_source(error)
-        };
-        let address = listener.local_addr().map_err(failed)?;
-        let is_loopback = address.ip().to_canonical().is_loopback();
-        let exposure = if is_loopback {
+        let address = listener.local_addr().map_err(cannot_start)?;
+        let exposure = if address.ip().to_canonical().is_loopback() {
             Exposure::Loopback
         } else {
             Exposure::Network
         };
         let router = exposed_router(handle, options, exposure)?;
-        let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        let runtime = runtime
-            .worker_threads(2)
-            .max_blocking_threads(lanes::THREADS)
-            .enable_all();
-
-        let (stopping, grace) = (watch::Sender::new(false), options.grace);
-        let [mut closing, mut ending] = [(); 2].map(|()| stopping.subscribe());
-        let runtime = listener
-            .set_nonblocking(true)
-            .and_then(|()| runtime.build())
-            .map_err(failed)?;
-        let listener = {
-            let _inside = runtime.enter();
-            tokio::net::TcpListener::from_std(listener).map_err(failed)?
-        };
-        let http = move || {
-            let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-            let closed = async move { drop(closing.changed().await) };
-            runtime.block_on(async {
-                let out_of_grace = async {
-                    ending.changed().await.ok();
-                    tokio::time::sleep(grace).await;
-                };
-                tokio::select! {
-                    _ = axum::serve(listener, router).with_graceful_shutdown(closed) => {}
-                    () = out_of_grace => {}
-                }
-            });
-        };
-        let thread = thread::Builder::new()
-            .name("furcate-http".to_owned())
-            .spawn(http);
+        let (stop_signal, stop_receiver) = watch::channel(());
+        let thread = spawn(listener, router, stop_receiver, options.grace).map_err(cannot_start)?;
         Ok(Self {
             address,
-            stopping,
-            thread: Some(thread.map_err(failed)?),
+            stop_signal,
+            thread: Some(thread),
         })
     }
 
@@ -93,7 +66,62 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.stopping.send_replace(true);
-        self.thread.take().map(JoinHandle::join);
+        self.stop_signal.send_replace(());
+        if let Some(thread) = self.thread.take() {
+            thread.join().ok();
+        }
     }
+}
+
+fn cannot_start(error: io::Error) -> Error {
+    let message = format!("cannot start the server: {error}");
+    Error::new(ErrorKind::Io, message).with_source(error)
+}
+
+/// Starts the thread that owns the async runtime.
+fn spawn(
+    listener: TcpListener,
+    router: Router,
+    stop_signal: watch::Receiver<()>,
+    grace: Duration,
+) -> io::Result<JoinHandle<()>> {
+    listener.set_nonblocking(true)?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(IO_THREADS)
+        .max_blocking_threads(lanes::TOTAL_THREADS)
+        .enable_all()
+        .build()?;
+    let listener = {
+        let _in_runtime = runtime.enter();
+        tokio::net::TcpListener::from_std(listener)?
+    };
+    thread::Builder::new()
+        .name("furcate-http".to_owned())
+        .spawn(move || runtime.block_on(serve(listener, router, stop_signal, grace)))
+}
+
+/// Serves until the signal, and then until the last request ends or the grace does.
+async fn serve(
+    listener: tokio::net::TcpListener,
+    router: Router,
+    stop_signal: watch::Receiver<()>,
+    grace: Duration,
+) {
+    // Nagle's algorithm would hold back each small event of a stream.
+    let listener = listener.tap_io(|stream| {
+        stream.set_nodelay(true).ok();
+    });
+    let server = axum::serve(listener, router).with_graceful_shutdown(wait(stop_signal.clone()));
+    let end_of_grace = async {
+        wait(stop_signal).await;
+        tokio::time::sleep(grace).await;
+    };
+    tokio::select! {
+        _ = server => {}
+        () = end_of_grace => {}
+    }
+}
+
+async fn wait(mut signal: watch::Receiver<()>) {
+    signal.changed().await.ok();
 }

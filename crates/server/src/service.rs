@@ -2,23 +2,25 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use furcate_core::json::Json;
 use furcate_core::{Error, Result};
-use furcate_engine::{Decider, Handle, Task, TaskContext, Ticket};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use furcate_engine::{Decider, Handle, TaskContext};
 
+use crate::body::{self, BodyReceiver};
+use crate::error::ApiError;
 use crate::lanes::Lanes;
+use crate::options::ServeOptions;
 use crate::origin::Exposure;
 use crate::outbox::Outbox;
-use crate::refusal::Refusal;
-use crate::replies::Replies;
-use crate::{ServeOptions, body};
+use crate::queue::{Admission, Queue};
+use crate::reply_times::ReplyTimes;
+use crate::wire::unix_seconds;
 
-pub(crate) type Shared = State<Arc<Service>>;
+/// How a route gets the [`Service`].
+pub(crate) type ServiceState = State<Arc<Service>>;
 
 pub(crate) struct Service {
     pub handle: Handle,
@@ -27,41 +29,13 @@ pub(crate) struct Service {
     pub exposure: Exposure,
     /// What replies call the model.
     pub model_name: String,
-    pub replies: Replies,
-    pub places: Arc<Semaphore>,
+    /// In seconds since 1970.
+    pub started_at: u64,
+    pub queue: Queue,
     pub lanes: Lanes,
     pub outbox: Outbox,
-    body_budget: Arc<Semaphore>,
-    /// In seconds since 1970.
-    pub started: u64,
-}
-
-/// A request's place in the queue. Its tasks hold it, so a client that reads slowly holds none.
-pub(crate) struct Admission {
-    place: Arc<OwnedSemaphorePermit>,
-    /// When the body had arrived.
-    pub received: Instant,
-}
-
-pub(crate) fn now() -> u64 {
-    SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .map_or(0, |time| time.as_secs())
-}
-
-/// A local model goes by the last part of its path, which tells nothing about this machine.
-fn without_folders(model: &str) -> String {
-    let path = Path::new(model);
-    let Some(path) = path
-        .exists()
-        .then(|| std::path::absolute(path).ok())
-        .flatten()
-    else {
-        return model.to_owned();
-    };
-    path.file_name().map_or("model".to_owned(), |name| {
-        name.to_string_lossy().into_owned()
-    })
+    pub reply_times: ReplyTimes,
+    bodies: BodyReceiver,
 }
 
 impl Service {
@@ -72,18 +46,19 @@ impl Service {
             let message = "must be ASCII letters, digits or signs, without spaces";
             return Err(Error::input(message).within("api_key"));
         }
+        let context = handle.context();
         Ok(Self {
             handle: handle.clone(),
-            decider: handle.context().decider(&options.decide)?.into(),
+            decider: Arc::new(context.decider(&options.decide)?),
             options: options.clone(),
-            replies: Replies::default(),
-            places: Semaphore::new(options.queue.min(Semaphore::MAX_PERMITS)).into(),
             exposure,
-            model_name: without_folders(&handle.context().model().info().name),
+            model_name: public_name(&context.model().info().name),
+            started_at: unix_seconds(),
+            queue: Queue::new(options.queue),
             lanes: Lanes::new(),
             outbox: Outbox::new(options.unread_bytes),
-            body_budget: Semaphore::new(body::ARRIVING_BYTES).into(),
-            started: now(),
+            reply_times: ReplyTimes::default(),
+            bodies: BodyReceiver::new(),
         })
     }
 
@@ -91,44 +66,42 @@ impl Service {
         self.handle.context()
     }
 
-    /// Reads a request's body, queues it, and runs `handle` on it where blocking does no harm.
+    /// Receives a request's body, admits it to the queue, parses it, and runs `prepare` on a
+    /// thread that may block.
     pub async fn accept<T: Send + 'static>(
         self: &Arc<Self>,
         request: Request,
-        handle: impl FnOnce(&Self, &Json, Admission) -> Result<T> + Send + 'static,
-    ) -> Result<T, Refusal> {
-        const FULL: &str = "the queue is full; try again shortly";
-        if self.places.available_permits() == 0 {
-            return Err(body::refuse(request, StatusCode::TOO_MANY_REQUESTS, FULL).await);
+        prepare: impl FnOnce(&Self, &Json, Admission) -> Result<T> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        if self.queue.is_full() {
+            body::discard(request).await;
+            return Err(queue_is_full());
         }
-        // The place is taken only now, or a body that never ends would hold it.
-        let received = body::receive(request, &self.body_budget).await?;
-        let place = self.places.clone().try_acquire_owned();
-        let place = place.map_err(|_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, FULL))?;
-        let admission = Admission {
-            place: Arc::new(place),
-            received: Instant::now(),
-        };
+        // The slot is taken only after the body, or one that never ends would hold it.
+        let body = self.bodies.receive(request).await?;
+        let admission = self.queue.admit().ok_or_else(queue_is_full)?;
 
-        let bytes = received.most_bytes();
-        let json = self.lanes.by_size(bytes).run(|| received.parse()).await?;
+        let body_bytes = body.max_bytes();
+        let json = self.lanes.for_text(body_bytes).run(|| body.parse()).await?;
         let service = self.clone();
-        let lane = self.lanes.for_request(&json, bytes);
-        lane.run(move || Ok(handle(&service, &json, admission)?))
+        let lane = self.lanes.for_request(&json, body_bytes);
+        lane.run(move || Ok(prepare(&service, &json, admission)?))
             .await
     }
+}
 
-    /// Checks all of a request's tasks, and only then starts them.
-    pub fn start<T: Task>(
-        &self,
-        admission: Admission,
-        tasks: impl IntoIterator<Item = T>,
-    ) -> Result<Vec<Ticket<T::Output>>> {
-        let mut prepared = Vec::new();
-        for task in tasks {
-            prepared.push(self.handle.prepare(task)?.holding(admission.place.clone()));
-        }
-        drop(admission);
-        Ok(self.handle.start(prepared))
+fn queue_is_full() -> ApiError {
+    let message = "the queue is full; try again shortly";
+    ApiError::new(StatusCode::TOO_MANY_REQUESTS, message)
+}
+
+/// A local model goes by the last part of its path, which tells nothing about this machine.
+fn public_name(model: &str) -> String {
+    if Path::new(model).exists()
+        && let Ok(path) = std::path::absolute(model)
+    {
+        let name = path.file_name().unwrap_or("model".as_ref());
+        return name.to_string_lossy().into_owned();
     }
+    model.to_owned()
 }

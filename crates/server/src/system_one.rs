@@ -1,40 +1,61 @@
-use axum::extract::{Request, State};
+//! `/v1/systemone`: questions about one text.
+//!
+//! Its wire format is the engine's own [`Request`] and [`Reply`], which the CLI reads and writes too.
+
+use std::sync::Arc;
+
+use axum::extract::{self, State};
 use axum::response::{IntoResponse, Response};
 use furcate_core::Result;
 use furcate_core::json::Json;
-use furcate_engine::{Decision, Reply};
+use furcate_engine::{Decision, Reply, Request};
 
-use crate::refusal::{Refusal, json_reply};
-use crate::service::Shared;
+use crate::error::ApiError;
+use crate::service::{Service, ServiceState};
+use crate::wire::json_reply;
 
-pub(crate) async fn answer(service: Shared, request: Request) -> Result<Response, Refusal> {
-    let read = |json: &Json| Ok((furcate_engine::Request::from_json(json)?, ()));
-    decide(service, request, read, |reply, ()| {
-        serde_json::to_string(&reply).ok()
-    })
-    .await
+/// A wire format for questions about one text. A value holds what the reply repeats of the request.
+pub(crate) trait DecisionFormat: Sized + Send + 'static {
+    fn read(json: &Json) -> Result<(Request, Self)>;
+
+    fn write(self, reply: &Reply) -> Response;
 }
 
-/// Answers in any format. `write` gets what `read` kept beside the request.
-pub(crate) async fn decide<T: Send + 'static>(
-    State(service): Shared,
-    request: Request,
-    read: impl FnOnce(&Json) -> Result<(furcate_engine::Request, T)> + Send + 'static,
-    write: impl FnOnce(Reply, T) -> Option<String>,
-) -> Result<Response, Refusal> {
-    let started = service.accept(request, |service, json, admission| {
-        let ((request, kept), received) = (read(json)?, admission.received);
+struct SystemOne;
+
+impl DecisionFormat for SystemOne {
+    fn read(json: &Json) -> Result<(Request, Self)> {
+        Ok((Request::from_json(json)?, Self))
+    }
+
+    fn write(self, reply: &Reply) -> Response {
+        json_reply(reply)
+    }
+}
+
+pub(crate) async fn system_one(
+    State(service): ServiceState,
+    request: extract::Request,
+) -> Result<Response, ApiError> {
+    decide::<SystemOne>(&service, request).await
+}
+
+/// Answers a request in the format `F`. `Server-Timing` has the time since its body arrived.
+pub(crate) async fn decide<F: DecisionFormat>(
+    service: &Arc<Service>,
+    request: extract::Request,
+) -> Result<Response, ApiError> {
+    let submitted = service.accept(request, |service, json, admission| {
+        let admitted_at = admission.admitted_at;
+        let (request, format) = F::read(json)?;
         let decision = Decision::new(service.decider.clone(), request);
-        Ok((
-            service.start(admission, [decision])?.remove(0),
-            kept,
-            received,
-        ))
+        let mut tickets = service.handle.submit_together([decision], admission)?;
+        Ok((tickets.remove(0), format, admitted_at))
     });
-    let (ticket, kept, received) = started.await?;
+    let (ticket, format, admitted_at) = submitted.await?;
     let mut reply = ticket.await?;
     reply.model.clone_from(&service.model_name);
-    let timing = format!("engine;dur={:.3}", 1e3 * received.elapsed().as_secs_f64());
-    let body = write(reply, kept).ok_or_else(Refusal::internal)?;
-    Ok(([("server-timing", timing)], json_reply(body)).into_response())
+    let milliseconds = 1e3 * admitted_at.elapsed().as_secs_f64();
+    let timing = [("server-timing", format!("engine;dur={milliseconds:.3}"))];
+    Ok((timing, format.write(&reply)).into_response())
 }

@@ -1,71 +1,110 @@
-//! What lm-evaluation-harness asks of a remote tokenizer.
+//! The routes that lm-evaluation-harness expects of a remote tokenizer.
 
 use axum::extract::{Request, State};
 use axum::response::Response;
 use furcate_core::json::Json;
-use furcate_core::{Error, Input, Token};
-use serde_json::json;
+use furcate_core::{Error, Input, Result, Token, check_request_tokens};
+use furcate_engine::TaskContext;
+use serde::{Deserialize, Serialize};
 
-use crate::refusal::{Refusal, json_reply};
-use crate::service::Shared;
+use crate::error::ApiError;
+use crate::service::ServiceState;
+use crate::wire::{self, TokenId, json_reply};
 
-pub(crate) async fn info(State(service): Shared) -> Response {
+#[derive(Serialize)]
+struct TokenizerInfo<'a> {
+    eos_token: Option<String>,
+    bos_token: Option<String>,
+    chat_template: Option<&'a str>,
+    model_max_length: usize,
+}
+
+#[derive(Deserialize)]
+struct TokenizeRequest {
+    prompt: String,
+    add_special_tokens: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct TokenizeReply {
+    count: usize,
+    max_model_len: usize,
+    tokens: Vec<Token>,
+}
+
+#[derive(Deserialize)]
+struct DetokenizeRequest {
+    tokens: Vec<TokenId>,
+}
+
+#[derive(Serialize)]
+struct DetokenizeReply {
+    prompt: String,
+}
+
+pub(crate) async fn tokenizer_info(State(service): ServiceState) -> Response {
     let context = service.context();
-    let spelled = |token: Option<Token>| context.tokenizer().decode(&[token?]).ok();
-    json_reply(json!({
-        "eos_token": spelled(context.end_tokens().first().copied()),
-        "bos_token": spelled(context.start_token()),
-        "chat_template": context.chat_template().map(|template| template.source()),
-        "model_max_length": service.context().model().info().context_length,
-    }))
+    let text_of = |token: Token| context.tokenizer().decode(&[token]).ok();
+    json_reply(&TokenizerInfo {
+        eos_token: context.end_tokens().first().copied().and_then(text_of),
+        bos_token: context.start_token().and_then(text_of),
+        chat_template: context.chat_template().map(|template| template.source()),
+        model_max_length: context.model().info().context_length,
+    })
 }
 
 pub(crate) async fn tokenize(
-    State(service): Shared,
+    State(service): ServiceState,
     request: Request,
-) -> Result<Response, Refusal> {
+) -> Result<Response, ApiError> {
     let reply = service.accept(request, |service, json, _admission| {
-        json.refuse_unknown(&["model", "prompt", "add_special_tokens"])?;
-        let (context, text) = (service.context(), json.required("prompt", Json::as_str)?);
-        let (tokenizer, most) = (context.tokenizer(), context.limits().max_request_tokens);
-        if tokenizer.is_far_longer(text, most) {
-            let message = format!("there are more than {most} tokens; split the text");
-            return Err(Error::limit(message).within("prompt"));
-        }
-        let tokens = match json.optional("add_special_tokens", |on| on.to("true or false"))? {
-            Some(false) => Input::from(text).encode(tokenizer)?,
-            _ => Input::from(text).encode_start(tokenizer)?,
-        };
-        let length = context.model().info().context_length;
-        Ok(json_reply(
-            json!({"count": tokens.len(), "max_model_len": length, "tokens": tokens}),
-        ))
+        Ok(json_reply(&encode(service.context(), json)?))
     });
     reply.await
 }
 
 pub(crate) async fn detokenize(
-    State(service): Shared,
+    State(service): ServiceState,
     request: Request,
-) -> Result<Response, Refusal> {
+) -> Result<Response, ApiError> {
     let reply = service.accept(request, |service, json, _admission| {
-        json.refuse_unknown(&["model", "tokens"])?;
-        let tokens = json.required("tokens", |tokens| {
-            let tokens: Vec<Token> = tokens.each(|id| id.to("a token id"))?;
-            furcate_core::check_request_tokens(
-                tokens.len(),
-                service.context().limits().max_request_tokens,
-            )?;
-            service
-                .context()
-                .model()
-                .info()
-                .check_tokens(tokens.iter().copied())
-                .map(|()| tokens)
-        })?;
-        Ok(json_reply(
-            json!({"prompt": service.context().tokenizer().decode(&tokens)?}),
-        ))
+        Ok(json_reply(&decode(service.context(), json)?))
     });
     reply.await
+}
+
+fn encode(context: &TaskContext, json: &Json) -> Result<TokenizeReply> {
+    json.refuse_unknown(&["model", "prompt", "add_special_tokens"])?;
+    let request: TokenizeRequest = wire::read(json)?;
+    let tokenizer = context.tokenizer();
+    let max_tokens = context.limits().max_request_tokens;
+    if tokenizer.is_far_longer(&request.prompt, max_tokens) {
+        let message = format!("there are more than {max_tokens} tokens; split the text");
+        return Err(Error::limit(message).within("prompt"));
+    }
+    let input = Input::from(request.prompt);
+    let tokens = if request.add_special_tokens.unwrap_or(true) {
+        input.encode_start(tokenizer)?
+    } else {
+        input.encode(tokenizer)?
+    };
+    Ok(TokenizeReply {
+        count: tokens.len(),
+        max_model_len: context.model().info().context_length,
+        tokens,
+    })
+}
+
+fn decode(context: &TaskContext, json: &Json) -> Result<DetokenizeReply> {
+    json.refuse_unknown(&["model", "tokens"])?;
+    let request: DetokenizeRequest = wire::read(json)?;
+    let tokens: Vec<Token> = request.tokens.into_iter().map(|id| id.0).collect();
+    check_tokens(context, &tokens).map_err(|error| error.within("tokens"))?;
+    let prompt = context.tokenizer().decode(&tokens)?;
+    Ok(DetokenizeReply { prompt })
+}
+
+fn check_tokens(context: &TaskContext, tokens: &[Token]) -> Result<()> {
+    check_request_tokens(tokens.len(), context.limits().max_request_tokens)?;
+    context.model().info().check_tokens(tokens.iter().copied())
 }

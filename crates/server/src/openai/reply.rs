@@ -1,219 +1,335 @@
-//! A reply in OpenAI's format, whole or in chunks.
+//! A reply from `/v1/completions` or `/v1/chat/completions`, whole or in chunks.
 
-use std::hash::{BuildHasher, RandomState};
+use axum::response::Response;
+use furcate_core::random::fresh_seed;
+use furcate_core::{Completion, Finish, Parts, Piece, ToolCall};
+use furcate_engine::TaskContext;
+use serde::Serialize;
 
-use furcate_core::{Completion, Finish, Parts, Piece};
-use furcate_engine::{Event, TaskContext};
-use serde_json::{Value, json};
+use super::log_probs::{self, LogProbs, TextOffset};
+use super::parameters::Streaming;
+use crate::generation::{ChoiceEvent, Event, Generation};
+use crate::service::Service;
+use crate::wire::{json_reply, to_json, unix_seconds};
 
-use super::call::{Call, Route};
-use super::log_probs;
-use crate::service::{Service, now};
+/// Rough sizes in a reply, which only choose the lane that writes it.
+const BYTES_PER_TOKEN: usize = 4;
+const BYTES_PER_LOG_PROB: usize = 80;
 
-pub(super) struct Reply {
-    pub call: Call,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Route {
+    Completions,
+    Chat,
+}
+
+/// A whole reply, or one chunk of a stream.
+#[derive(Serialize)]
+struct Envelope<'a> {
+    id: &'a str,
+    object: &'static str,
+    created: u64,
+    model: &'a str,
+    choices: Vec<Choice>,
+    usage: Option<Usage>,
+    /// The seed that repeats the reply, if its tokens were sampled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    x_seed: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Choice {
+    index: usize,
+    logprobs: Option<LogProbs>,
+    finish_reason: Option<FinishReason>,
+    #[serde(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum FinishReason {
+    Stop,
+    Length,
+    ToolCalls,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Output {
+    Text(String),
+    Message(AssistantMessage),
+    Delta(AssistantMessage),
+}
+
+#[derive(Serialize)]
+struct AssistantMessage {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    role: Option<&'static str>,
+    /// It is left out of a later chunk without text, and `null` in a whole reply of only calls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    content: Option<Option<String>>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    reasoning_content: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tool_calls: Vec<IndexedToolCall>,
+}
+
+#[derive(Serialize)]
+struct IndexedToolCall {
+    #[serde(flatten)]
+    call: ToolCall,
+    /// Only a stream numbers its calls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    index: Option<usize>,
+}
+
+#[derive(Serialize)]
+struct Usage {
+    prompt_tokens: usize,
+    completion_tokens: usize,
+    total_tokens: usize,
+    prompt_tokens_details: PromptTokensDetails,
+}
+
+#[derive(Serialize)]
+struct PromptTokensDetails {
+    cached_tokens: usize,
+}
+
+/// Turns a generation's events into its reply.
+pub(super) struct ReplyWriter {
+    route: Route,
+    generation: Generation,
+    streaming: Streaming,
     context: TaskContext,
     model_name: String,
     id: String,
     created: u64,
-    choices: Vec<Choice>,
+    choices: Vec<ChoiceProgress>,
 }
 
+/// How much of a choice has been written.
 #[derive(Clone, Default)]
-struct Choice {
-    has_begun: bool,
-    offset: log_probs::Offset,
-    /// The calls that were sent.
-    calls: usize,
-    done: Option<Completion>,
+struct ChoiceProgress {
+    has_started: bool,
+    text_offset: TextOffset,
+    tool_call_count: usize,
+    result: Option<Completion>,
 }
 
-impl Reply {
-    pub fn new(service: &Service, call: Call) -> Self {
-        let prefix = if call.route == Route::Chat {
-            "chatcmpl"
-        } else {
-            "cmpl"
+impl ReplyWriter {
+    pub fn new(
+        service: &Service,
+        route: Route,
+        generation: Generation,
+        streaming: Streaming,
+    ) -> Self {
+        let id_prefix = match route {
+            Route::Completions => "cmpl",
+            Route::Chat => "chatcmpl",
         };
-        let (id, choices) = (
-            format!("{prefix}-{:016x}", RandomState::new().hash_one(())),
-            vec![Choice::default(); call.prompts.len() * call.each],
-        );
         Self {
-            call,
+            route,
+            choices: vec![ChoiceProgress::default(); generation.choice_count()],
+            generation,
+            streaming,
             context: service.context().clone(),
             model_name: service.model_name.clone(),
-            id,
-            created: now(),
-            choices,
+            id: format!("{id_prefix}-{:08x}{:08x}", fresh_seed(), fresh_seed()),
+            created: unix_seconds(),
         }
+    }
+
+    pub fn is_streamed(&self) -> bool {
+        self.streaming.stream
     }
 
     pub fn is_done(&self) -> bool {
-        self.choices.iter().all(|choice| choice.done.is_some())
+        self.choices.iter().all(|choice| choice.result.is_some())
+    }
+
+    /// A whole reply needs only the results, so this ignores a piece.
+    pub fn keep_result(&mut self, event: ChoiceEvent) {
+        if let Event::Done(completion) = event.event {
+            self.choices[event.choice].result = Some(completion);
+        }
     }
 
     /// About how large the whole reply is.
-    pub fn most_bytes(&self) -> usize {
-        const BYTES_PER_TOKEN: usize = 4;
-        const BYTES_PER_LOG_PROB: usize = 80;
-        let listed = if self.call.log_probs {
-            self.call.settings.detail.top + 1
-        } else {
-            0
-        };
-        let done = self.choices.iter().flat_map(|choice| &choice.done);
-        let echoed = |done: &Completion| {
-            if self.call.echo {
-                done.prompt_tokens
-            } else {
-                0
+    pub fn approximate_bytes(&self) -> usize {
+        let mut tokens = 0;
+        for result in self.results() {
+            tokens += result.completion_tokens;
+            if self.generation.echo {
+                tokens += result.prompt_tokens;
+            }
+        }
+        let mut bytes_per_token = BYTES_PER_TOKEN;
+        if self.generation.lists_log_probs {
+            bytes_per_token += (1 + self.generation.request.detail.top) * BYTES_PER_LOG_PROB;
+        }
+        tokens * bytes_per_token
+    }
+
+    /// Call it once every choice has its result.
+    pub fn whole_reply(mut self) -> Response {
+        let mut choices = Vec::new();
+        for index in 0..self.choices.len() {
+            if let Some(result) = self.choices[index].result.clone() {
+                choices.push(self.write_choice(index, as_one_piece(result)));
+            }
+        }
+        json_reply(&self.envelope(choices, Some(self.usage())))
+    }
+
+    /// What is streamed for one event, as JSON text.
+    pub fn chunks(&mut self, ChoiceEvent { choice, event }: ChoiceEvent) -> Vec<String> {
+        let piece = match event {
+            Event::Piece(piece) => piece,
+            Event::Done(completion) => {
+                self.choices[choice].result = Some(completion);
+                Piece::default()
             }
         };
-        let tokens: usize = done.map(|done| echoed(done) + done.completion_tokens).sum();
-        tokens * (BYTES_PER_TOKEN + listed * BYTES_PER_LOG_PROB)
-    }
-
-    pub fn collect(&mut self, index: usize, event: Event) {
-        if let Event::Done(completion) = event {
-            self.choices[index].done = Some(completion);
+        let choice = self.write_choice(choice, piece);
+        let mut chunks = vec![to_json(&self.envelope(vec![choice], None))];
+        if self.streaming.stream_options.include_usage && self.is_done() {
+            chunks.push(to_json(&self.envelope(Vec::new(), Some(self.usage()))));
         }
+        chunks
     }
 
-    pub fn whole(mut self) -> Value {
-        let choices = (0..self.choices.len()).filter_map(|index| {
-            let (done, mut all) = (self.choices[index].done.clone()?, Piece::default());
-            all.parts = done.parts();
-            (all.text, all.tokens, all.log_probs, all.predictions) =
-                (done.text, done.tokens, done.log_probs, done.predictions);
-            Some(self.choice(index, all))
-        });
-        let choices = choices.collect();
-        self.envelope(choices, self.usage())
+    fn results(&self) -> impl Iterator<Item = &Completion> {
+        self.choices.iter().flat_map(|choice| &choice.result)
     }
 
-    /// What is streamed for one event.
-    pub fn chunks(&mut self, index: usize, event: Event) -> Vec<Value> {
-        let piece = if let Event::Piece(piece) = event {
-            piece
-        } else {
-            self.collect(index, event);
-            Piece::default()
-        };
-        let choice = self.choice(index, piece);
-        let usage = (self.call.stream_usage && self.is_done())
-            .then(|| self.envelope(Vec::new(), self.usage()));
-        [self.envelope(vec![choice], Value::Null)]
-            .into_iter()
-            .chain(usage)
-            .collect()
-    }
-
-    fn choice(&mut self, index: usize, mut piece: Piece) -> Value {
-        let (call, own, tokenizer) = (
-            &self.call,
-            &mut self.choices[index],
-            self.context.tokenizer(),
-        );
-        let is_first = !std::mem::replace(&mut own.has_begun, true);
-        let prompt = if call.echo && is_first {
-            &call.prompts[index / call.each][..]
+    fn write_choice(&mut self, index: usize, mut piece: Piece) -> Choice {
+        if self.generation.is_prompt_only {
+            piece.text.clear();
+            piece.tokens.clear();
+        }
+        let tokenizer = self.context.tokenizer();
+        let progress = &mut self.choices[index];
+        let echoed_prompt = if self.generation.echo && !progress.has_started {
+            self.generation.prompt_of(index)
         } else {
             &[]
         };
-        if call.prompt_only {
-            (piece.text, piece.tokens) = Default::default();
-        }
-        let (text, places) = (
-            tokenizer.decode(prompt).unwrap_or_default() + &piece.text,
-            log_probs::places(prompt, &piece),
-        );
-        let finish = own.done.as_ref().map(|done| match done.finish {
-            _ if call.prompt_only => json!(Finish::Length),
-            Finish::Stop if !done.tool_calls.is_empty() => json!("tool_calls"),
-            other => json!(other),
-        });
-        let mut choice = json!({"index": index, "logprobs": null, "finish_reason": finish});
-        let Parts {
-            reasoning_content: reasoning,
-            content,
-            tool_calls,
-            ..
-        } = &piece.parts;
-        let mut message = json!({});
-        if is_first {
-            message = json!({"role": "assistant", "content": (call.stream || tool_calls.is_empty()).then_some("")});
-        }
-        for (key, text) in [("content", content), ("reasoning_content", reasoning)] {
-            if !text.is_empty() {
-                message[key] = json!(text);
+
+        let positions = log_probs::positions(echoed_prompt, &piece);
+        let logprobs = match self.route {
+            _ if !self.generation.lists_log_probs || positions.is_empty() => None,
+            Route::Completions => {
+                let offset = &mut progress.text_offset;
+                Some(LogProbs::of_completion(tokenizer, &positions, offset))
             }
+            Route::Chat => Some(LogProbs::of_chat(tokenizer, &positions)),
+        };
+        let output = match self.route {
+            Route::Completions => {
+                let echoed_text = tokenizer.decode(echoed_prompt).unwrap_or_default();
+                Output::Text(echoed_text + &piece.text)
+            }
+            Route::Chat if self.streaming.stream => {
+                Output::Delta(self.write_message(index, piece.parts))
+            }
+            Route::Chat => Output::Message(self.write_message(index, piece.parts)),
+        };
+        self.choices[index].has_started = true;
+        Choice {
+            index,
+            logprobs,
+            finish_reason: self.finish_reason(index),
+            output,
         }
-        if !tool_calls.is_empty() {
-            let calls = tool_calls.iter().zip(own.calls..).map(|(one, nth)| {
-                let mut one = json!(one);
-                // Two choices may both call.
-                one["id"] = format!("{}_{index}", one["id"].as_str().unwrap_or_default()).into();
-                if call.stream {
-                    one["index"] = nth.into();
-                }
-                one
-            });
-            message["tool_calls"] = calls.collect();
-            own.calls += tool_calls.len();
-        }
-        match (call.route, call.stream) {
-            (Route::Completions, _) => choice["text"] = text.into(),
-            (Route::Chat, false) => choice["message"] = message,
-            (Route::Chat, true) => choice["delta"] = message,
-        }
-        if call.log_probs && !places.is_empty() {
-            choice["logprobs"] = match call.route {
-                Route::Completions => log_probs::of_completion(tokenizer, &places, &mut own.offset),
-                Route::Chat => log_probs::of_chat(tokenizer, &places),
-            };
-        }
-        choice
     }
 
-    fn usage(&self) -> Value {
-        let done = || self.choices.iter().flat_map(|choice| &choice.done);
-        let prompt: usize = self.call.prompts.iter().map(Vec::len).sum();
-        let cached: usize = done()
-            .step_by(self.call.each)
-            .map(|done| done.cached_tokens)
-            .sum();
-        let generated: usize = if self.call.prompt_only {
+    fn write_message(&mut self, index: usize, parts: Parts) -> AssistantMessage {
+        let is_streamed = self.is_streamed();
+        let progress = &mut self.choices[index];
+        let is_first = !progress.has_started;
+        let content = if !parts.content.is_empty() {
+            Some(Some(parts.content))
+        } else if !is_first {
+            None
+        } else if is_streamed || parts.tool_calls.is_empty() {
+            Some(Some(String::new()))
+        } else {
+            Some(None)
+        };
+        let mut tool_calls = Vec::new();
+        for mut call in parts.tool_calls {
+            // Two choices may make the same call, and their ids must still differ.
+            call.id = format!("{}_{index}", call.id);
+            tool_calls.push(IndexedToolCall {
+                call,
+                index: is_streamed.then_some(progress.tool_call_count),
+            });
+            progress.tool_call_count += 1;
+        }
+        AssistantMessage {
+            role: is_first.then_some("assistant"),
+            content,
+            reasoning_content: parts.reasoning_content,
+            tool_calls,
+        }
+    }
+
+    /// `None` while the choice goes on.
+    fn finish_reason(&self, index: usize) -> Option<FinishReason> {
+        let result = self.choices[index].result.as_ref()?;
+        if self.generation.is_prompt_only || result.finish != Finish::Stop {
+            Some(FinishReason::Length)
+        } else if result.tool_calls.is_empty() {
+            Some(FinishReason::Stop)
+        } else {
+            Some(FinishReason::ToolCalls)
+        }
+    }
+
+    /// A prompt counts once, however many choices it has.
+    fn usage(&self) -> Usage {
+        let prompt_tokens: usize = self.generation.prompts.iter().map(Vec::len).sum();
+        let first_choices = self.results().step_by(self.generation.choices_per_prompt);
+        let cached_tokens = first_choices.map(|result| result.cached_tokens).sum();
+        let completion_tokens = if self.generation.is_prompt_only {
             0
         } else {
-            done().map(|done| done.completion_tokens).sum()
+            self.results().map(|result| result.completion_tokens).sum()
         };
-        json!({
-            "prompt_tokens": prompt,
-            "completion_tokens": generated,
-            "total_tokens": prompt + generated,
-            "prompt_tokens_details": {"cached_tokens": cached},
-        })
+        Usage {
+            prompt_tokens,
+            completion_tokens,
+            total_tokens: prompt_tokens + completion_tokens,
+            prompt_tokens_details: PromptTokensDetails { cached_tokens },
+        }
     }
 
-    fn envelope(&self, choices: Vec<Value>, usage: Value) -> Value {
-        let object = match (self.call.route, self.call.stream) {
-            (Route::Completions, _) => "text_completion",
-            (Route::Chat, false) => "chat.completion",
-            (Route::Chat, true) => "chat.completion.chunk",
+    fn envelope(&self, choices: Vec<Choice>, usage: Option<Usage>) -> Envelope<'_> {
+        let object = match self.route {
+            Route::Completions => "text_completion",
+            Route::Chat if self.is_streamed() => "chat.completion.chunk",
+            Route::Chat => "chat.completion",
         };
-        let sampling = &self.call.settings.sampling;
-        let mut envelope = json!({
-            "id": self.id,
-            "object": object,
-            "created": self.created,
-            "model": self.model_name,
-        });
-        envelope["choices"] = choices.into();
-        envelope["usage"] = usage;
-        if sampling.temperature > 0.0 {
-            envelope["x_seed"] = sampling.seed.into();
+        let is_sampled = self.generation.request.sampling.temperature > 0.0;
+        Envelope {
+            id: &self.id,
+            object,
+            created: self.created,
+            model: &self.model_name,
+            choices,
+            usage,
+            x_seed: is_sampled.then_some(self.generation.first_seed),
         }
-        envelope
     }
+}
+
+fn as_one_piece(result: Completion) -> Piece {
+    let mut piece = Piece::default();
+    piece.parts = result.parts();
+    piece.text = result.text;
+    piece.tokens = result.tokens;
+    piece.log_probs = result.log_probs;
+    piece.predictions = result.predictions;
+    piece
 }

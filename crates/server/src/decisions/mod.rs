@@ -1,0 +1,39 @@
+//! `/v1/decisions`: OpenAI's format for questions about one text.
+
+mod reply;
+mod request;
+
+use axum::extract::{self, State};
+use axum::response::Response;
+use furcate_core::Result;
+use furcate_core::json::Json;
+use furcate_engine::{Reply, Request};
+
+use self::reply::DecisionsReply;
+use self::request::{DecisionsRequest, QuestionEcho};
+use crate::error::ApiError;
+use crate::service::ServiceState;
+use crate::system_one::{DecisionFormat, decide};
+use crate::wire::json_reply;
+
+struct OpenAiDecisions {
+    echoes: Vec<QuestionEcho>,
+}
+
+impl DecisionFormat for OpenAiDecisions {
+    fn read(json: &Json) -> Result<(Request, Self)> {
+        let (request, echoes) = DecisionsRequest::read(json)?.translate();
+        Ok((request, Self { echoes }))
+    }
+
+    fn write(self, reply: &Reply) -> Response {
+        json_reply(&DecisionsReply::new(reply, &self.echoes))
+    }
+}
+
+pub(crate) async fn decisions(
+    State(service): ServiceState,
+    request: extract::Request,
+) -> Result<Response, ApiError> {
+    decide::<OpenAiDecisions>(&service, request).await
+}

@@ -1,0 +1,180 @@
+//! Errors, in the format of the route that they happened on.
+
+use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use furcate_core::{Error, ErrorDetail, ErrorKind};
+use serde::Serialize;
+
+use crate::wire::json_reply;
+
+/// Why a request failed, and its HTTP status.
+#[derive(Clone, Debug)]
+pub(crate) struct ApiError {
+    status: StatusCode,
+    error: Error,
+}
+
+/// The formats that an error can be written in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ErrorFormat {
+    OpenAi,
+    SystemOne,
+    /// For a route that both kinds of client come to.
+    Both,
+}
+
+/// The body of a failed request, or the last event of a failed stream.
+#[derive(Serialize)]
+pub(crate) struct ErrorBody<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    detail: Option<SystemOneError<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<OpenAiError>,
+}
+
+#[derive(Serialize)]
+struct OpenAiError {
+    message: String,
+    r#type: &'static str,
+    param: Option<String>,
+    code: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum SystemOneError<'a> {
+    InvalidFields([InvalidField<'a>; 1]),
+    Other {
+        error_type: &'static str,
+        message: String,
+    },
+}
+
+#[derive(Serialize)]
+struct InvalidField<'a> {
+    loc: Vec<&'a str>,
+    msg: &'a str,
+    r#type: &'static str,
+}
+
+impl ApiError {
+    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self {
+            status,
+            error: Error::input(message),
+        }
+    }
+
+    pub fn internal() -> Self {
+        let message = "the server failed on this request";
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+    }
+
+    /// The message, after the field at fault.
+    pub fn message(&self) -> String {
+        self.error.to_string()
+    }
+
+    pub fn body(&self, format: ErrorFormat) -> ErrorBody<'_> {
+        ErrorBody {
+            detail: (format != ErrorFormat::OpenAi).then(|| self.for_system_one()),
+            error: (format != ErrorFormat::SystemOne).then(|| self.for_openai()),
+        }
+    }
+
+    pub fn reply(&self, format: ErrorFormat) -> Response {
+        let mut response = json_reply(&self.body(format));
+        // System One answers a bad field with 422, and OpenAI with 400.
+        *response.status_mut() = match (self.status, format) {
+            (StatusCode::UNPROCESSABLE_ENTITY, ErrorFormat::OpenAi) => StatusCode::BAD_REQUEST,
+            (status, _) => status,
+        };
+        let headers = response.headers_mut();
+        if self.status == StatusCode::TOO_MANY_REQUESTS {
+            headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        } else if self.status == StatusCode::UNAUTHORIZED {
+            headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
+    }
+
+    fn error_type(&self) -> &'static str {
+        match self.status {
+            StatusCode::UNAUTHORIZED => "authentication_error",
+            StatusCode::FORBIDDEN => "permission_error",
+            StatusCode::NOT_FOUND => "not_found_error",
+            StatusCode::TOO_MANY_REQUESTS => "rate_limit_error",
+            status if status.is_server_error() => "server_error",
+            _ => "invalid_request_error",
+        }
+    }
+
+    fn for_system_one(&self) -> SystemOneError<'_> {
+        if self.status != StatusCode::UNPROCESSABLE_ENTITY {
+            return SystemOneError::Other {
+                error_type: self.error_type(),
+                message: self.message(),
+            };
+        }
+        let mut location = vec!["body"];
+        location.extend(self.error.field().iter().map(String::as_str));
+        SystemOneError::InvalidFields([InvalidField {
+            loc: location,
+            msg: self.error.message(),
+            r#type: "value_error",
+        }])
+    }
+
+    fn for_openai(&self) -> OpenAiError {
+        let field = self.error.field().join(".");
+        let code = if self.error.kind() == ErrorKind::Unsupported {
+            Some("unsupported_parameter")
+        } else if let Some(ErrorDetail::ContextLength { .. }) = self.error.detail() {
+            Some("context_length_exceeded")
+        } else if self.status == StatusCode::UNAUTHORIZED {
+            Some("invalid_api_key")
+        } else {
+            None
+        };
+        OpenAiError {
+            message: self.message(),
+            r#type: self.error_type(),
+            param: (!field.is_empty()).then_some(field),
+            code,
+        }
+    }
+}
+
+impl From<Error> for ApiError {
+    fn from(error: Error) -> Self {
+        let status = match error.kind() {
+            ErrorKind::Input | ErrorKind::Limit | ErrorKind::Unsupported | ErrorKind::Template => {
+                StatusCode::UNPROCESSABLE_ENTITY
+            }
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self {
+            status,
+            error: without_path(error),
+        }
+    }
+}
+
+/// The message about a file that cannot be read has its path, which a client must not learn.
+fn without_path(error: Error) -> Error {
+    match std::error::Error::source(&error) {
+        Some(cause) if cause.is::<std::io::Error>() => {
+            let message = format!("the model's files cannot be read: {cause}");
+            Error::new(error.kind(), message)
+        }
+        _ => error,
+    }
+}
+
+/// The route is not known here, so the error travels as an extension, and `guard` writes its body.
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        (self.status, axum::Extension(self)).into_response()
+    }
+}

@@ -1,0 +1,82 @@
+//! The middleware that every request goes through, before and after its route.
+
+use std::time::Instant;
+
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::StatusCode;
+use axum::http::header::AUTHORIZATION;
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use subtle::ConstantTimeEq;
+
+use crate::error::{ApiError, ErrorFormat};
+use crate::options::Served;
+use crate::service::{Service, ServiceState};
+use crate::{body, origin};
+
+/// What logs and metrics call any path that is no route, so that they hold no client's text.
+const UNKNOWN_ROUTE: &str = "other";
+
+/// Checks the caller, writes any error in its route's format, and counts the reply.
+pub(crate) async fn guard(State(service): ServiceState, request: Request, next: Next) -> Response {
+    let start = Instant::now();
+    // Where the router is nested, the matched path has a prefix, and the request's own has none.
+    let uri = request.uri().clone();
+    let route = match request.extensions().get::<MatchedPath>() {
+        Some(_) => uri.path(),
+        None => UNKNOWN_ROUTE,
+    };
+    let mut response = match authorize(&service, &request, route) {
+        Ok(()) => next.run(request).await,
+        Err(error) => {
+            body::discard(request).await;
+            error.into_response()
+        }
+    };
+    if let Some(error) = response.extensions_mut().remove::<ApiError>() {
+        response = error.reply(error_format(route));
+    }
+    let served = Served {
+        route,
+        status: response.status().as_u16(),
+        elapsed: start.elapsed(),
+    };
+    service.reply_times.record(&served);
+    if let Some(observer) = &service.options.observer {
+        observer(&served);
+    }
+    service.outbox.buffer(response)
+}
+
+fn error_format(route: &str) -> ErrorFormat {
+    match route {
+        "/v1/systemone" => ErrorFormat::SystemOne,
+        "/v1/models" | UNKNOWN_ROUTE => ErrorFormat::Both,
+        _ => ErrorFormat::OpenAi,
+    }
+}
+
+fn authorize(service: &Service, request: &Request, route: &str) -> Result<(), ApiError> {
+    if let Err(message) = origin::check(request, &service.options, service.exposure) {
+        return Err(ApiError::new(StatusCode::FORBIDDEN, message));
+    }
+    if let Some(key) = &service.options.api_key
+        && route != "/health"
+        && !has_key(request, key)
+    {
+        let message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`";
+        return Err(ApiError::new(StatusCode::UNAUTHORIZED, message));
+    }
+    Ok(())
+}
+
+/// Compares in constant time, so that the time of a refusal tells nothing about the key.
+fn has_key(request: &Request, key: &str) -> bool {
+    bearer_token(request).is_some_and(|token| token.as_bytes().ct_eq(key.as_bytes()).into())
+}
+
+fn bearer_token(request: &Request) -> Option<&str> {
+    let credentials = request.headers().get(AUTHORIZATION)?.to_str().ok()?;
+    let (scheme, token) = credentials.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
