@@ -1,12 +1,18 @@
+//! A small HTTP client, for the benchmarks that go through a server.
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use furcate_core::{Error, ErrorKind, Result};
 use serde_json::Value;
-use ureq::http::Response;
+use ureq::http::{Request, Response, StatusCode};
 use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, Body};
+use ureq::{Agent, AsSendBody, Body};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How much of an error's body is quoted.
+const QUOTED_CHARS: usize = 400;
 
 /// A server to measure.
 #[derive(Clone)]
@@ -16,7 +22,7 @@ pub struct Remote {
     pub url: String,
     /// The model to ask for. By default, the first that it lists.
     pub model: Option<String>,
-    /// Is sent as `Authorization: Bearer`.
+    /// The key that is sent as `Authorization: Bearer`.
     pub api_key: Option<String>,
 }
 
@@ -55,70 +61,72 @@ impl Client {
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-        // A proxy would be timed too.
         let config = Agent::config_builder()
             .tls_config(tls.build())
+            // A proxy would be timed too.
             .proxy(None)
-            .http_status_as_error(false);
+            .http_status_as_error(false)
+            .timeout_connect(Some(CONNECT_TIMEOUT))
+            .build();
+        let root = remote.url.trim_end_matches('/').trim_end_matches("/v1");
         Self {
-            agent: config
-                .timeout_connect(Some(Duration::from_secs(10)))
-                .build()
-                .into(),
-            root: remote
-                .url
-                .trim_end_matches('/')
-                .trim_end_matches("/v1")
-                .to_owned(),
+            agent: config.into(),
+            root: root.to_owned(),
             authorization: remote.api_key.as_ref().map(|key| format!("Bearer {key}")),
         }
     }
 
-    /// Posts `body`, or without one gets the route. Any status but 200 is an error.
-    pub fn call(&self, route: &str, body: Option<&Value>) -> Result<Response<Body>> {
-        let request = ureq::http::Request::builder().uri(format!("{}{route}", self.root));
-        let request = self.authorization.iter().fold(request, |request, value| {
-            request.header("authorization", value)
-        });
-        let sent = match body {
-            Some(body) => request
-                .method("POST")
-                .header("content-type", "application/json")
-                .body(body.to_string())
-                .map(|request| self.agent.run(request)),
-            None => request.body(()).map(|request| self.agent.run(request)),
+    /// Any status but 200 is an error.
+    pub fn get(&self, route: &str) -> Result<Response<Body>> {
+        self.send(route, Request::get(self.url(route)), ())
+    }
+
+    /// Any status but 200 is an error.
+    pub fn post(&self, route: &str, body: &Value) -> Result<Response<Body>> {
+        let request = Request::post(self.url(route)).header("content-type", "application/json");
+        self.send(route, request, body.to_string())
+    }
+
+    /// Posts `body`, and reads the reply.
+    pub fn post_for_json(&self, route: &str, body: &Value) -> Result<Value> {
+        self.read_json(route, &mut self.post(route, body)?)
+    }
+
+    pub fn read_json(&self, route: &str, response: &mut Response<Body>) -> Result<Value> {
+        let reader = std::io::BufReader::new(response.body_mut().as_reader());
+        serde_json::from_reader(reader)
+            .map_err(|error| self.error(route, &format_args!("the reply is no JSON ({error})")))
+    }
+
+    pub fn error(&self, route: &str, cause: &dyn fmt::Display) -> Error {
+        Error::new(ErrorKind::Io, format!("{}: {cause}", self.url(route)))
+    }
+
+    fn url(&self, route: &str) -> String {
+        format!("{}{route}", self.root)
+    }
+
+    fn send(
+        &self,
+        route: &str,
+        mut request: ureq::http::request::Builder,
+        body: impl AsSendBody,
+    ) -> Result<Response<Body>> {
+        if let Some(authorization) = &self.authorization {
+            request = request.header("authorization", authorization);
+        }
+        let no_reply = |cause: &dyn fmt::Display| {
+            let advice = "check the URL, and that the server runs";
+            self.error(route, &format_args!("{cause}; {advice}"))
         };
-        let failed = |error: &dyn fmt::Display| {
-            self.failed(
-                route,
-                format_args!("{error}; check the URL, and that the server runs"),
-            )
-        };
-        let mut response = sent
-            .map_err(|error| failed(&error))?
-            .map_err(|error| failed(&error))?;
-        if response.status() != 200 {
-            let text: String = response
-                .body_mut()
-                .read_to_string()
-                .unwrap_or_default()
-                .chars()
-                .take(400)
-                .collect();
-            return Err(self.failed(
-                route,
-                format_args!("status {}: {text}", response.status().as_u16()),
-            ));
+        let request = request.body(body).map_err(|error| no_reply(&error))?;
+        let mut response = self.agent.run(request).map_err(|error| no_reply(&error))?;
+        if response.status() != StatusCode::OK {
+            let status = response.status().as_u16();
+            let text = response.body_mut().read_to_string().unwrap_or_default();
+            let quoted: String = text.chars().take(QUOTED_CHARS).collect();
+            return Err(self.error(route, &format_args!("status {status}: {quoted}")));
         }
         Ok(response)
-    }
-
-    pub fn json(&self, route: &str, response: &mut Response<Body>) -> Result<Value> {
-        serde_json::from_reader(std::io::BufReader::new(response.body_mut().as_reader()))
-            .map_err(|error| self.failed(route, format_args!("the reply is no JSON ({error})")))
-    }
-
-    pub fn failed(&self, route: &str, cause: impl fmt::Display) -> Error {
-        Error::new(ErrorKind::Io, format!("{}{route}: {cause}", self.root))
     }
 }

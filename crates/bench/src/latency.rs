@@ -1,22 +1,22 @@
-//! Questions about a new text and a cached one, over HTTP on loopback.
+//! `bench latency`: questions about a new text and a cached one, over HTTP on loopback.
 
-use std::net::{Ipv4Addr, TcpListener};
 use std::time::Instant;
 
-use furcate_core::random::Stream;
-use furcate_core::{Error, ErrorKind, Model, Result};
+use furcate_core::{Model, Result};
 use furcate_engine::{Device, Engine, Readout};
 use furcate_report::latency::{LatencyReport, Row};
-use furcate_report::median;
-use furcate_server::{ServeOptions, Server};
-use serde_json::{Map, Value, json};
+use furcate_report::{Run, median};
+use furcate_server::ServeOptions;
+use serde_json::Value;
 
-use crate::http::{Client, Remote};
-use crate::measure::{Pace, check_counts};
-use crate::{Observer, Progress, machine, workloads};
+use crate::http::Client;
+use crate::machine;
+use crate::measure::{Speed, Work, check_counts};
+use crate::progress::{Observer, Progress};
+use crate::system_one::{self, LocalServer, OPTIONS, ROUTE, WARM_UP_TEXT};
 
-pub(crate) const ROUTE: &str = "/v1/systemone";
-const SCOPE: &str = "The server's time runs from a request's last byte to its answers. A cached text gets other questions than it got when it was new.";
+const SCOPE: &str = "The server's time runs from a request's last byte to its answers. \
+                     A cached text gets other questions than it got when it was new.";
 
 /// The grid of [`latency`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,10 +55,18 @@ impl LatencyOptions {
     }
 }
 
+/// One timed request.
 struct Call {
     server_ms: f64,
     wall_ms: f64,
     reply: Value,
+}
+
+/// The calls for one length of text and one number of questions.
+#[derive(Default)]
+struct Cell {
+    new_text: Vec<Call>,
+    cached_text: Vec<Call>,
 }
 
 /// Serves `engine`, and times questions with the `verify` readout. It empties the engine's cache.
@@ -70,138 +78,139 @@ pub fn latency(
     check_counts("text_tokens", &options.text_tokens)?;
     check_counts("questions", &options.questions)?;
     check_counts("samples", &[options.samples])?;
-    options
-        .text_tokens
-        .iter()
-        .try_for_each(|&length| engine.model().info().check_length(length))?;
-    let mut serve = ServeOptions::default();
-    serve.decide.readout = Readout::Verify;
-    let (_server, client) = serve_on_loopback(engine, &serve)?;
+    for &text_tokens in &options.text_tokens {
+        engine.model().info().check_length(text_tokens)?;
+    }
+    let mut serve_options = ServeOptions::default();
+    serve_options.decide.readout = Readout::Verify;
+    let server = LocalServer::start(engine, &serve_options)?;
 
     let mut report = LatencyReport::default();
-    (report.run, report.scope) = (machine::describe(engine, "latency"), SCOPE.to_owned());
-    let warm = (0..options.warm_ups.max(1))
-        .map(|set| call(&client, "A text.", set, 1))
-        .collect::<Result<Vec<_>>>()?;
-    let each = warm[0].reply["usage"]["input_tokens"].as_u64().unwrap_or(0) as usize;
-    let cells = Vec::from_iter(
-        options
-            .text_tokens
-            .iter()
-            .flat_map(|&length| options.questions.iter().map(move |&count| (length, count))),
-    );
-    let tokens: usize = cells
-        .iter()
-        .map(|(length, count)| length + 2 * count * each)
-        .sum();
-    observer(Progress::Estimate(
-        Pace::measure(engine)?.estimate(options.samples * tokens, 0),
-    ))?;
+    report.run = machine::describe(engine, "latency");
+    report.scope = SCOPE.to_owned();
+    let tokens_per_question = warm_up(&server.client, options.warm_ups)?;
+    let work = work(options, tokens_per_question);
+    observer(Progress::Estimate(Speed::measure(engine)?.estimate(work)))?;
 
-    for (length, count) in cells {
-        let (text, mut arms) = (text(engine, length, 0)?, [Vec::new(), Vec::new()]);
-        for sample in 0..options.samples {
-            engine.clear_cache();
-            for (arm, calls) in arms.iter_mut().enumerate() {
-                calls.push(call(&client, &text, (sample + arm) % 2, count)?);
+    for &text_tokens in &options.text_tokens {
+        for &questions in &options.questions {
+            let text = system_one::random_text(engine, text_tokens, 0)?;
+            let cell = Cell::measure(engine, &server.client, &text, questions, options.samples)?;
+            for (calls, cached) in [(&cell.new_text, false), (&cell.cached_text, true)] {
+                let mut row = row(&report.run, calls);
+                row.text_tokens = text_tokens;
+                row.questions = questions;
+                row.cached = cached;
+                row.exact = cell.is_exact();
+                match engine.checkpoint().device() {
+                    Device::Cpu => report.cpu.push(row),
+                    Device::Metal => report.mac.push(row),
+                    _ => report.gpu.push(row),
+                }
             }
+            machine::update_gpu_usage(engine, &mut report.run);
+            observer(Progress::Partial(&report))?;
         }
-        // What one sample asks of the cached text, the next asks of the new one.
-        let mut pairs = arms[1].iter().zip(&arms[0][1..]);
-        let exact = (options.samples > 1)
-            .then(|| pairs.all(|(cached, new)| cached.reply["answers"] == new.reply["answers"]));
-        for (calls, cached) in arms.iter().zip([false, true]) {
-            let (mut row, run) = (row(calls), &report.run);
-            (row.hardware, row.model) = (
-                run.gpu_name
-                    .clone()
-                    .unwrap_or_else(|| run.machine.cpu.clone()),
-                run.model.clone(),
-            );
-            (row.text_tokens, row.questions, row.cached, row.exact) =
-                (length, count, cached, exact);
-            match engine.checkpoint().device() {
-                Device::Cpu => report.cpu.push(row),
-                Device::Metal => report.mac.push(row),
-                _ => report.gpu.push(row),
-            }
-        }
-        machine::note_gpu(engine, &mut report.run);
-        observer(Progress::Partial(&report))?;
     }
     report.run.complete = true;
     Ok(report)
 }
 
-pub(crate) fn serve_on_loopback(
-    engine: &Engine,
-    options: &ServeOptions,
-) -> Result<(Server, Client)> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(|error| {
-        Error::new(ErrorKind::Io, format!("cannot listen on loopback: {error}"))
-    })?;
-    let server = Server::start(engine, listener, options)?;
-    let client = Client::new(&Remote::new(format!("http://{}", server.address())));
-    Ok((server, client))
+/// Makes at least one call, and returns the tokens of a request with one question.
+fn warm_up(client: &Client, calls: usize) -> Result<usize> {
+    let first = Call::make(client, WARM_UP_TEXT, 0, 1)?;
+    for question_set in 1..calls {
+        Call::make(client, WARM_UP_TEXT, question_set, 1)?;
+    }
+    Ok(first.usage("input_tokens").unwrap_or(0))
 }
 
-/// Seeded words, cut after `length` tokens.
-pub(crate) fn text(engine: &Engine, length: usize, seed: u64) -> Result<String> {
-    let (words, mut random) = (
-        Vec::from_iter(
-            workloads::PROSE
-                .split(' ')
-                .chain(workloads::CHAT.split(' ')),
-        ),
-        Stream::new(seed),
-    );
-    let (text, tokenizer) = (
-        Vec::from_iter((0..length).map(|_| words[random.below(words.len())])).join(" "),
-        engine.checkpoint().tokenizer(),
-    );
-    tokenizer.decode(&tokenizer.encode(&tokenizer.text(&text))?[..length])
+/// Each sample reads its text once, and its questions twice.
+fn work(options: &LatencyOptions, tokens_per_question: usize) -> Work {
+    let mut tokens = 0;
+    for text_tokens in &options.text_tokens {
+        for questions in &options.questions {
+            tokens += text_tokens + 2 * questions * tokens_per_question;
+        }
+    }
+    Work::prefill(options.samples * tokens)
 }
 
-/// Each `set` has questions of its own.
-pub(crate) fn request(text: &str, set: usize, count: usize) -> Value {
-    let question = |nth: usize| {
-        let instructions = format!("{set}{nth}: Which team?");
-        (
-            nth.to_string(),
-            json!({"type": "choice", "instructions": instructions, "criteria": {"sales": null, "returns": null, "billing": null}}),
-        )
-    };
-    json!({"state": text, "questions": Map::from_iter((0..count).map(question))})
+impl Cell {
+    /// Two sets of questions swap places from sample to sample.
+    fn measure(
+        engine: &Engine,
+        client: &Client,
+        text: &str,
+        questions: usize,
+        samples: usize,
+    ) -> Result<Self> {
+        let mut cell = Self::default();
+        for sample in 0..samples {
+            let first_set = sample % 2;
+            let second_set = 1 - first_set;
+            engine.clear_cache();
+            cell.new_text
+                .push(Call::make(client, text, first_set, questions)?);
+            cell.cached_text
+                .push(Call::make(client, text, second_set, questions)?);
+        }
+        Ok(cell)
+    }
+
+    /// What one sample asks of the cached text, the next asks of the new one. So one sample alone
+    /// cannot tell.
+    fn is_exact(&self) -> Option<bool> {
+        let mut pairs = self.cached_text.iter().zip(&self.new_text[1..]);
+        let are_equal = pairs.all(|(cached, new)| cached.reply["answers"] == new.reply["answers"]);
+        (self.new_text.len() > 1).then_some(are_equal)
+    }
 }
 
-fn call(client: &Client, text: &str, set: usize, count: usize) -> Result<Call> {
-    let (body, start) = (request(text, set, count), Instant::now());
-    let mut response = client.call(ROUTE, Some(&body))?;
-    let (reply, wall_ms) = (
-        client.json(ROUTE, &mut response)?,
-        1e3 * start.elapsed().as_secs_f64(),
-    );
-    let timing = response
-        .headers()
-        .get("server-timing")
-        .and_then(|value| value.to_str().ok()?.rsplit('=').next()?.parse().ok());
-    Ok(Call {
-        server_ms: timing.ok_or_else(|| client.failed(ROUTE, "the reply has no Server-Timing"))?,
-        wall_ms,
-        reply,
-    })
+impl Call {
+    fn make(client: &Client, text: &str, question_set: usize, questions: usize) -> Result<Self> {
+        let body = system_one::request(text, question_set, questions);
+        let start = Instant::now();
+        let mut response = client.post(ROUTE, &body)?;
+        let reply = client.read_json(ROUTE, &mut response)?;
+        let wall_ms = 1e3 * start.elapsed().as_secs_f64();
+
+        let timing = response.headers().get("server-timing");
+        let Some(server_ms) = timing.and_then(|value| duration_ms(value.to_str().ok()?)) else {
+            return Err(client.error(ROUTE, &"the reply has no Server-Timing"));
+        };
+        Ok(Self {
+            server_ms,
+            wall_ms,
+            reply,
+        })
+    }
+
+    fn usage(&self, key: &str) -> Option<usize> {
+        self.reply["usage"][key]
+            .as_u64()
+            .map(|count| count as usize)
+    }
 }
 
-fn row(calls: &[Call]) -> Row {
+/// Reads a `Server-Timing` header such as `engine;dur=1.5`.
+fn duration_ms(header: &str) -> Option<f64> {
+    header.rsplit('=').next()?.parse().ok()
+}
+
+fn row(run: &Run, calls: &[Call]) -> Row {
     let mut row = Row::default();
-    (row.engine, row.endpoint, row.metric) = ("furcate".into(), ROUTE.into(), "server_ms".into());
-    (row.candidates_per_question, row.timed_calls) = (3, calls.len());
+    row.hardware = run.gpu_name.as_ref().unwrap_or(&run.machine.cpu).clone();
+    row.model = run.model.clone();
+    row.engine = "furcate".to_owned();
+    row.endpoint = ROUTE.to_owned();
+    row.metric = "server_ms".to_owned();
+    row.candidates_per_question = OPTIONS.len();
+    row.timed_calls = calls.len();
     row.samples_ms = calls.iter().map(|call| call.server_ms).collect();
     row.wall_samples_ms = calls.iter().map(|call| call.wall_ms).collect();
-    (row.median_ms, row.wall_median_ms) =
-        (median(&row.samples_ms), Some(median(&row.wall_samples_ms)));
-    row.computed_tokens = calls[0].reply["usage"]["x_computed_tokens"]
-        .as_u64()
-        .map(|count| count as usize);
+    row.median_ms = median(&row.samples_ms);
+    row.wall_median_ms = Some(median(&row.wall_samples_ms));
+    row.computed_tokens = calls[0].usage("x_computed_tokens");
     row
 }

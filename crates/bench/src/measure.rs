@@ -1,10 +1,14 @@
+//! What all benchmarks use to time their work and to fingerprint its results.
+
 use std::time::{Duration, Instant};
 
-use furcate_core::{Completion, Cursor, Error, Result, Trie};
+use furcate_core::{Completion, Cursor, Error, Result, Token, Trie};
 use furcate_engine::{Engine, Strategy};
 use sha2::{Digest, Sha256};
 
 use crate::machine::PeakMemory;
+
+const SHORT_HASH_DIGITS: usize = 16;
 
 /// One timed run.
 pub(crate) struct Sample<T> {
@@ -14,7 +18,8 @@ pub(crate) struct Sample<T> {
 }
 
 pub(crate) fn sample<T>(work: impl FnOnce() -> Result<T>) -> Result<Sample<T>> {
-    let (memory, start) = (PeakMemory::restart(), Instant::now());
+    let memory = PeakMemory::restart();
+    let start = Instant::now();
     let result = work()?;
     Ok(Sample {
         result,
@@ -23,17 +28,18 @@ pub(crate) fn sample<T>(work: impl FnOnce() -> Result<T>) -> Result<Sample<T>> {
     })
 }
 
-/// Runs each arm once a round, in the opposite order every other round. Returns each arm's samples.
+/// Runs each arm once a round, and returns each arm's samples. Every other round is in the opposite
+/// order, so that a drift in the machine's speed favours no arm.
 pub(crate) fn alternate<A, T>(
     arms: &[A],
     rounds: usize,
-    mut run: impl FnMut(&A) -> Result<T>,
+    run: &dyn Fn(&A) -> Result<T>,
 ) -> Result<Vec<Vec<T>>> {
     let mut samples: Vec<Vec<T>> = arms.iter().map(|_| Vec::new()).collect();
     let mut order: Vec<usize> = (0..arms.len()).collect();
     for _ in 0..rounds {
-        for &arm in &order {
-            samples[arm].push(run(&arms[arm])?);
+        for &index in &order {
+            samples[index].push(run(&arms[index])?);
         }
         order.reverse();
     }
@@ -45,41 +51,56 @@ pub(crate) fn seconds<T>(samples: &[Sample<T>]) -> Vec<f64> {
 }
 
 pub(crate) fn peak_mb<T>(samples: &[Sample<T>]) -> Option<f64> {
-    samples
-        .iter()
-        .filter_map(|sample| sample.peak_mb)
-        .reduce(f64::max)
+    let peaks = samples.iter().filter_map(|sample| sample.peak_mb);
+    peaks.reduce(f64::max)
+}
+
+/// Roughly how much a benchmark asks of the model.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Work {
+    /// The tokens that go through the model in full passes.
+    pub tokens: usize,
+    pub decode_steps: usize,
+}
+
+impl Work {
+    pub fn prefill(tokens: usize) -> Self {
+        Self {
+            tokens,
+            decode_steps: 0,
+        }
+    }
 }
 
 /// The model's rough speed, for saying how long a benchmark will take.
-pub(crate) struct Pace {
-    token: f64,
-    pass: f64,
+pub(crate) struct Speed {
+    seconds_per_token: f64,
+    seconds_per_step: f64,
 }
 
-impl Pace {
+impl Speed {
     /// Also serves as the warm-up.
     pub fn measure(engine: &Engine) -> Result<Self> {
-        const PROMPT: usize = 96;
+        const PROMPT_TOKENS: usize = 96;
         let time = |tokens| {
-            sample(|| engine.evaluate(chain(&vec![1; tokens]), Strategy::Serial))
-                .map(|run| run.seconds)
+            sample(|| engine.evaluate(single_sequence(&vec![1; tokens]), Strategy::Serial))
         };
-        time(PROMPT)?;
+        time(PROMPT_TOKENS)?;
         Ok(Self {
-            token: time(PROMPT)? / PROMPT as f64,
-            pass: time(1)?,
+            seconds_per_token: time(PROMPT_TOKENS)?.seconds / PROMPT_TOKENS as f64,
+            seconds_per_step: time(1)?.seconds,
         })
     }
 
-    /// The time for `tokens` in full passes, and for `steps` of decoding.
-    pub fn estimate(&self, tokens: usize, steps: usize) -> Duration {
-        Duration::from_secs_f64(self.token * tokens as f64 + self.pass * steps as f64)
+    pub fn estimate(&self, work: Work) -> Duration {
+        let prefill_seconds = self.seconds_per_token * work.tokens as f64;
+        let decode_seconds = self.seconds_per_step * work.decode_steps as f64;
+        Duration::from_secs_f64(prefill_seconds + decode_seconds)
     }
 }
 
-/// One sequence, whose last row is read.
-pub(crate) fn chain(tokens: &[u32]) -> Trie {
+/// A trie of one sequence, whose last row is read.
+pub(crate) fn single_sequence(tokens: &[Token]) -> Trie {
     let mut trie = Trie::new();
     let end = trie.extend(Cursor::START, tokens);
     trie.read(end, &[0]);
@@ -88,18 +109,18 @@ pub(crate) fn chain(tokens: &[u32]) -> Trie {
 
 /// Refuses a list of settings that is empty or holds a zero.
 pub(crate) fn check_counts(name: &str, counts: &[usize]) -> Result<()> {
-    match counts.is_empty() || counts.contains(&0) {
-        true => Err(Error::input("must be 1 or more").within(name)),
-        false => Ok(()),
+    if counts.is_empty() || counts.contains(&0) {
+        return Err(Error::input("must be 1 or more").within(name));
     }
+    Ok(())
 }
 
-pub(crate) fn sha256(bytes: impl AsRef<[u8]>) -> String {
+pub(crate) fn sha256(bytes: &[u8]) -> String {
     format!("{:x}", Sha256::digest(bytes))
 }
 
-pub(crate) fn short_hash(bytes: impl AsRef<[u8]>) -> String {
-    sha256(bytes)[..16].to_owned()
+pub(crate) fn short_hash(bytes: &[u8]) -> String {
+    sha256(bytes)[..SHORT_HASH_DIGITS].to_owned()
 }
 
 pub(crate) fn bits(values: &[f32]) -> Vec<u8> {
@@ -111,10 +132,9 @@ pub(crate) fn bits(values: &[f32]) -> Vec<u8> {
 
 /// The tokens and the bits of their log-probabilities.
 pub(crate) fn output_bits(completion: &Completion) -> Vec<u8> {
-    completion
+    let tokens = completion
         .tokens
         .iter()
-        .flat_map(|token| token.to_le_bytes())
-        .chain(bits(&completion.log_probs))
-        .collect()
+        .flat_map(|token| token.to_le_bytes());
+    tokens.chain(bits(&completion.log_probs)).collect()
 }

@@ -1,19 +1,25 @@
-//! Questions about one text. The prompts are seeded tokens, so that every model and every peer
-//! gets exactly the same lengths.
+//! `bench native`: questions about one text.
+//!
+//! The prompts are seeded tokens, so that every model and every peer gets exactly the same lengths.
+
+use std::collections::BTreeSet;
 
 use furcate_core::random::Stream;
 use furcate_core::{Cursor, Error, Model, Result, Token, Trie};
 use furcate_engine::{Engine, Evaluation, Strategy};
 use furcate_report::native::{Arm, Cell, NativeReport, Timing};
 
+use crate::machine;
 use crate::measure::{
-    Pace, Sample, alternate, bits, chain, check_counts, peak_mb, sample, seconds, short_hash,
+    Sample, Speed, Work, alternate, bits, check_counts, peak_mb, sample, short_hash,
+    single_sequence,
 };
-use crate::{Observer, Progress, machine};
+use crate::progress::{Observer, Progress};
 
 const QUESTION_TOKENS: usize = 10;
 const OPTION_TOKENS: usize = 6;
-const BATCH_ROWS: usize = 4;
+/// The prompts in each padded batch of [`Arm::BBatched`].
+const PADDED_BATCH_SIZE: usize = 4;
 
 /// The grid of [`native`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,177 +64,199 @@ pub fn native(
     options: &NativeOptions,
     observer: Observer,
 ) -> Result<NativeReport> {
-    let engine = &engine.without_cache();
     check_counts("text_tokens", &[options.text_tokens])?;
     check_counts("options", &options.options)?;
     check_counts("questions", &options.questions)?;
     check_counts("samples", &[options.samples])?;
-    let mut grid: Vec<_> = options
-        .options
-        .iter()
-        .flat_map(|&k| options.questions.iter().map(move |&m| (k, m)))
-        .collect();
-    grid.sort_unstable();
-    grid.dedup();
-    let workloads = grid
-        .iter()
-        .map(|&(k, m)| Workload::new(engine, options.text_tokens, k, m));
-    let workloads: Vec<_> = workloads.collect::<Result<_>>()?;
+    let engine = &engine.without_cache();
+    // A cell needs its timing for one question before the others, so the grid is sorted.
+    let mut workloads = Vec::new();
+    for &option_count in BTreeSet::from_iter(&options.options) {
+        for &question_count in BTreeSet::from_iter(&options.questions) {
+            let text_tokens = options.text_tokens;
+            workloads.push(Workload::new(
+                engine,
+                text_tokens,
+                option_count,
+                question_count,
+            )?);
+        }
+    }
 
     let mut report = NativeReport::default();
     report.run = machine::describe(engine, "native");
-    (report.quick, report.b_chunk) = (*options != NativeOptions::full(), BATCH_ROWS);
+    report.quick = *options != NativeOptions::full();
+    report.b_chunk = PADDED_BATCH_SIZE;
     let tokens = workloads
         .iter()
-        .map(|workload| workload.tokens(options.samples))
-        .sum();
-    observer(Progress::Estimate(
-        Pace::measure(engine)?.estimate(tokens, 0),
-    ))?;
+        .map(|workload| workload.computed_tokens(options.samples));
+    let work = Work::prefill(tokens.sum());
+    observer(Progress::Estimate(Speed::measure(engine)?.estimate(work)))?;
     for workload in &workloads {
-        let cell = report
-            .native
-            .entry(options.text_tokens)
-            .or_default()
-            .entry(workload.labels.len())
-            .or_default();
+        let cells = report.native.entry(options.text_tokens).or_default();
+        let cell = cells.entry(workload.options.len()).or_default();
         workload.measure(engine, options.samples, cell)?;
-        machine::note_gpu(engine, &mut report.run);
+        machine::update_gpu_usage(engine, &mut report.run);
         observer(Progress::Partial(&report))?;
     }
     report.run.complete = true;
     Ok(report)
 }
 
+/// One text, and questions that all have the same options.
 struct Workload {
     text: Vec<Token>,
     questions: Vec<Vec<Token>>,
     options: Vec<Vec<Token>>,
+    /// The tokens whose probabilities answer a question, one for each option.
     labels: Vec<Token>,
 }
 
+/// What one sample times.
+#[derive(Clone, Copy, PartialEq)]
+enum Timed {
+    TextAlone,
+    Answers(Arm),
+}
+
 impl Workload {
-    fn new(engine: &Engine, text_tokens: usize, k: usize, m: usize) -> Result<Self> {
+    fn new(
+        engine: &Engine,
+        text_tokens: usize,
+        option_count: usize,
+        question_count: usize,
+    ) -> Result<Self> {
         let info = engine.model().info();
-        if k.max(m) > info.vocab_size {
-            return Err(Error::limit(format!(
-                "this model allows {} questions or options",
-                info.vocab_size
-            )));
+        let vocab_size = info.vocab_size;
+        if option_count.max(question_count) > vocab_size {
+            let message = format!("this model allows {vocab_size} questions or options");
+            return Err(Error::limit(message));
         }
-        info.check_length(text_tokens.saturating_add(QUESTION_TOKENS + k * OPTION_TOKENS))?;
+        let suffix_tokens = QUESTION_TOKENS + option_count * OPTION_TOKENS;
+        info.check_length(text_tokens.saturating_add(suffix_tokens))?;
+
         let mut random = Stream::new(0);
-        let text = random.tokens(text_tokens, info.vocab_size);
+        let text = random.tokens(text_tokens, vocab_size);
         // Each starts with a token of its own, or a trie would merge them and look falsely fast.
-        let mut distinct = |count: usize, len: usize| -> Vec<Vec<Token>> {
-            (0..count as Token)
-                .map(|first| [vec![first], random.tokens(len - 1, info.vocab_size)].concat())
-                .collect()
+        let mut distinct_sequences = |count: usize, length: usize| {
+            let sequence = |first| [vec![first], random.tokens(length - 1, vocab_size)].concat();
+            (0..count as Token).map(sequence).collect()
         };
-        let (options, questions) = (distinct(k, OPTION_TOKENS), distinct(m, QUESTION_TOKENS));
+        let options = distinct_sequences(option_count, OPTION_TOKENS);
+        let questions = distinct_sequences(question_count, QUESTION_TOKENS);
         Ok(Self {
             text,
             questions,
             options,
-            labels: (0..k as Token).collect(),
+            labels: (0..option_count as Token).collect(),
         })
     }
 
+    /// The length of a question with its options.
     fn suffix_tokens(&self) -> usize {
         QUESTION_TOKENS + self.options.len() * OPTION_TOKENS
     }
 
     /// About how many tokens [`measure`](Self::measure) computes.
-    fn tokens(&self, samples: usize) -> usize {
-        let (text, suffix, m) = (self.text.len(), self.suffix_tokens(), self.questions.len());
-        samples * (4 * text + 2 * m * suffix + m * QUESTION_TOKENS + m * (text + suffix))
-            + 2 * (text + suffix)
+    fn computed_tokens(&self, samples: usize) -> usize {
+        let text = self.text.len();
+        let questions = self.questions.len();
+        let whole_prompt = text + self.suffix_tokens();
+        let native = text + questions * self.suffix_tokens();
+        let per_candidate = native;
+        let padded = questions * whole_prompt;
+        let options_first = text + questions * QUESTION_TOKENS;
+        let checks = 2 * whole_prompt;
+        samples * (text + native + per_candidate + padded + options_first) + checks
     }
 
     fn trie(&self, arm: Arm, questions: &[Vec<Token>], options: &[Vec<Token>]) -> Trie {
         let mut trie = Trie::new();
-        let (text, list) = (
-            trie.extend(Cursor::START, &self.text),
-            self.options.concat(),
-        );
+        let after_text = trie.extend(Cursor::START, &self.text);
+        let option_list = self.options.concat();
         for question in questions {
             if arm == Arm::PerCandidate {
-                let asked = trie.extend(text, question);
+                let after_question = trie.extend(after_text, question);
                 for option in options {
-                    trie.score(asked, option);
+                    trie.score(after_question, option);
                 }
-            } else {
-                let parts = if arm == Arm::OptionsFirst {
-                    [&list[..], question]
-                } else {
-                    [question, &list[..]]
-                };
-                let end = trie.extend(text, &parts.concat());
-                trie.read(end, &self.labels);
+                continue;
             }
+            let suffix = if arm == Arm::OptionsFirst {
+                [&option_list[..], question].concat()
+            } else {
+                [question, &option_list[..]].concat()
+            };
+            let end = trie.extend(after_text, &suffix);
+            trie.read(end, &self.labels);
         }
         trie
     }
 
-    fn run(&self, engine: &Engine, arm: Option<Arm>) -> Result<Sample<Evaluation>> {
-        let batch_tokens = BATCH_ROWS * (self.text.len() + self.suffix_tokens());
-        let whole_batches = engine.with_limits(|limits| {
-            (limits.batch_size, limits.pass_tokens) =
-                (BATCH_ROWS, limits.pass_tokens.max(batch_tokens));
+    fn run(&self, engine: &Engine, timed: Timed) -> Result<Sample<Evaluation>> {
+        let batch_tokens = PADDED_BATCH_SIZE * (self.text.len() + self.suffix_tokens());
+        // A padded batch goes through in one pass, as it does in other engines.
+        let padded_engine = engine.with_limits(|limits| {
+            limits.batch_size = PADDED_BATCH_SIZE;
+            limits.pass_tokens = limits.pass_tokens.max(batch_tokens);
         });
         let trie = |arm| self.trie(arm, &self.questions, &self.options);
-        sample(|| match arm {
-            None => engine.evaluate(chain(&self.text), Strategy::Shared),
-            Some(Arm::BBatched) => whole_batches.evaluate(trie(Arm::BBatched), Strategy::Padded),
-            Some(arm) => engine.evaluate(trie(arm), Strategy::Shared),
+        sample(|| match timed {
+            Timed::TextAlone => engine.evaluate(single_sequence(&self.text), Strategy::Shared),
+            Timed::Answers(Arm::BBatched) => {
+                padded_engine.evaluate(trie(Arm::BBatched), Strategy::Padded)
+            }
+            Timed::Answers(arm) => engine.evaluate(trie(arm), Strategy::Shared),
         })
     }
 
-    fn measure(&self, engine: &Engine, samples: usize, cell: &mut Cell) -> Result<()> {
-        // The first arm reads the text alone.
-        let arms: Vec<_> = [None]
-            .into_iter()
-            .chain(Arm::ALL.iter().copied().map(Some))
-            .collect();
-        let samples = alternate(&arms, samples, |&arm| self.run(engine, arm))?;
-        let of =
-            |arm: Option<Arm>| &samples[arms.iter().take_while(|&&other| other != arm).count()];
-        let milliseconds = |arm| {
-            seconds(of(arm))
-                .iter()
-                .map(|seconds| seconds * 1e3)
-                .collect()
-        };
+    /// The values of the last question's last option, computed without any sharing.
+    fn recompute_last(&self, engine: &Engine, arm: Arm) -> Result<Vec<f32>> {
+        let last_question = &self.questions[self.questions.len() - 1..];
+        let last_option = &self.options[self.options.len() - 1..];
+        let trie = self.trie(arm, last_question, last_option);
+        Ok(engine.evaluate(trie, Strategy::Serial)?.values)
+    }
 
-        (cell.state_tokens, cell.suffix_tokens) = (self.text.len(), self.suffix_tokens());
+    fn measure(&self, engine: &Engine, rounds: usize, cell: &mut Cell) -> Result<()> {
+        let mut order = vec![Timed::TextAlone];
+        order.extend(Arm::ALL.iter().copied().map(Timed::Answers));
+        let all_samples = alternate(&order, rounds, &|&timed| self.run(engine, timed))?;
+        let samples_of = |wanted: Timed| {
+            let index = order.iter().position(|&timed| timed == wanted);
+            &all_samples[index.expect("every arm has run")]
+        };
+        let first_values = |arm| &samples_of(Timed::Answers(arm))[0].result.values;
+
+        cell.state_tokens = self.text.len();
+        cell.suffix_tokens = self.suffix_tokens();
         for &arm in Arm::ALL {
-            let own = of(Some(arm));
             // Two arms check each other in full. The others' last path is recomputed alone.
-            let expected = bits(&match arm {
-                Arm::Native => of(Some(Arm::BBatched))[0].result.values.clone(),
-                Arm::BBatched => of(Some(Arm::Native))[0].result.values.clone(),
-                _ => {
-                    let [question, option] =
-                        [&self.questions, &self.options].map(|all| &all[all.len() - 1..]);
-                    engine
-                        .evaluate(self.trie(arm, question, option), Strategy::Serial)?
-                        .values
-                }
-            });
-            let answers = bits(&own[0].result.values);
+            let expected = match arm {
+                Arm::Native => bits(first_values(Arm::BBatched)),
+                Arm::BBatched => bits(first_values(Arm::Native)),
+                _ => bits(&self.recompute_last(engine, arm)?),
+            };
+            let samples = samples_of(Timed::Answers(arm));
+            let answers = bits(first_values(arm));
+            let is_repeatable = samples
+                .iter()
+                .all(|sample| bits(&sample.result.values) == answers);
+
             let mut timing = Timing::default();
             timing.m = self.questions.len();
-            (timing.t_state_samples_ms, timing.t_queries_samples_ms) =
-                (milliseconds(None), milliseconds(Some(arm)));
-            (timing.computed_tokens, timing.peak_mem_mb) =
-                (Some(own[0].result.usage.tokens), peak_mb(own));
-            timing.exact = Some(
-                answers.ends_with(&expected)
-                    && own.iter().all(|run| bits(&run.result.values) == answers),
-            );
-            timing.answers_sha = Some(short_hash(answers));
+            timing.t_state_samples_ms = milliseconds(samples_of(Timed::TextAlone));
+            timing.t_queries_samples_ms = milliseconds(samples);
+            timing.computed_tokens = Some(samples[0].result.usage.tokens);
+            timing.peak_mem_mb = peak_mb(samples);
+            timing.exact = Some(answers.ends_with(&expected) && is_repeatable);
+            timing.answers_sha = Some(short_hash(&answers));
             cell.push(arm, timing);
         }
         Ok(())
     }
+}
+
+fn milliseconds(samples: &[Sample<Evaluation>]) -> Vec<f64> {
+    samples.iter().map(|sample| sample.seconds * 1e3).collect()
 }

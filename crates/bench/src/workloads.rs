@@ -7,7 +7,7 @@ pub(crate) const OTHER_PROSE: &str = "Explain to a child why the moon seems to c
 pub(crate) const CODE: &str = "Write a Python class for a queue with a fixed capacity.";
 pub(crate) const CHAT: &str = "I have a free weekend and a bicycle. What should I do?";
 
-/// From what a drafter finds hardest to a prompt whose answer quotes it.
+/// Named prompts, from the hardest for a drafter to one whose answer quotes it.
 pub(crate) const SPECULATION: [(&str, &str); 4] = [
     ("prose", PROSE),
     ("math", MATH),
@@ -31,6 +31,7 @@ def settle(orders, refunds, fee_rate):
     return {"gross": total, "fee": fee, "net": total - fee}
 ```"#;
 
+/// The starts of sentences, each with three endings.
 pub(crate) const ENDINGS: [(&str, [&str; 3]); 8] = [
     (
         "The kettle had boiled, so she",
@@ -65,12 +66,26 @@ pub(crate) const ENDINGS: [(&str, [&str; 3]); 8] = [
 
 /// A user's message, or a raw prompt for a model without a chat template. It never ends early.
 pub(crate) fn request(engine: &Engine, text: &str, max_tokens: usize) -> GenerateRequest {
-    let mut chat = Chat::new([Message::new("user", text)]);
-    chat.thinking = Some(false);
-    let mut request = match engine.checkpoint().chat_template() {
-        Some(_) => GenerateRequest::chat(chat),
-        None => GenerateRequest::prompt(text),
+    let mut request = if engine.checkpoint().chat_template().is_some() {
+        let mut chat = Chat::new([Message::new("user", text)]);
+        chat.thinking = Some(false);
+        GenerateRequest::chat(chat)
+    } else {
+        GenerateRequest::prompt(text)
     };
-    (request.stop.max_tokens, request.stop.ignore_end_tokens) = (max_tokens, true);
+    request.stop.max_tokens = max_tokens;
+    request.stop.ignore_end_tokens = true;
     request
+}
+
+/// Gives a request without a seed a fixed one. A benchmark compares the outputs of several runs,
+/// and each would otherwise draw its own.
+pub(crate) fn make_repeatable(request: &mut GenerateRequest) {
+    request.sampling.seed.get_or_insert(0);
+}
+
+/// A request, and what reports call it.
+pub(crate) struct NamedRequest {
+    pub name: String,
+    pub request: GenerateRequest,
 }

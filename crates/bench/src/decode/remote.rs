@@ -1,187 +1,209 @@
-//! The same workload on any server that speaks OpenAI's streaming format.
+//! Runs the workload of `bench decode` on any server that speaks OpenAI's streaming format.
+//!
+//! Servers differ in what else they put in a chunk, so replies are read loosely, as plain JSON.
 
 use std::io::{BufRead, BufReader};
+use std::thread;
 use std::time::{Duration, Instant};
 
-use furcate_core::{Chat, Error, Input, Message, Result};
+use furcate_core::{Chat, Error, ErrorDetail, Message, Result};
 use furcate_engine::{GenerateRequest, Start};
 use furcate_report::decode::DecodeReport;
 use serde_json::{Value, json};
 
-use super::{DecodeOptions, Streamed, Workload, line_of_text};
+use super::workload::{Arrival, DecodeOptions, Streamed, Workload, line_with_text};
 use crate::http::{Client, Remote};
-use crate::{Observer, Progress, machine};
+use crate::machine;
+use crate::progress::{Observer, Progress};
 
-const MODELS: &str = "/v1/models";
+const MODELS_ROUTE: &str = "/v1/models";
+const WARM_UP_TOKENS: usize = 8;
 
-struct Caller {
+struct RemoteModel {
     client: Client,
-    model: String,
+    name: String,
     /// Whether the server takes `ignore_eos`, which is not OpenAI's own.
-    can_ignore_end: bool,
+    takes_ignore_eos: bool,
 }
 
-/// As [`decode`](super::decode), from outside. The server keeps its own settings and its cache.
+/// What has come of one stream so far.
+#[derive(Default)]
+struct Received {
+    text: String,
+    /// When each chunk with text came.
+    arrival_seconds: Vec<f64>,
+    finish_reason: Option<String>,
+    usage: Value,
+}
+
+/// As [`decode`](crate::decode), from outside. The server keeps its own settings and its cache.
 pub fn decode_remote(
     remote: &Remote,
     options: &DecodeOptions,
     observer: Observer,
 ) -> Result<DecodeReport> {
-    let workload = Workload::new(options, |text| {
-        GenerateRequest::chat(Chat::new([Message::new("user", text)]))
-    })?;
-    let client = Client::new(remote);
-    let model = match &remote.model {
-        Some(model) => model.clone(),
-        None => {
-            let list = client.json(MODELS, &mut client.call(MODELS, None)?)?;
-            list["data"][0]["id"]
-                .as_str()
-                .ok_or_else(|| {
-                    let error = client.failed(MODELS, "it lists no model; name one");
-                    error.with_detail(furcate_core::ErrorDetail::Settings(&["model"]))
-                })?
-                .to_owned()
-        }
-    };
-    let mut run = machine::start("decode");
-    (run.url, run.model, run.random_weights) = (
-        Some(client.root.clone()),
-        model.clone(),
-        model.starts_with("random:"),
-    );
+    let as_chat = |text: &str| GenerateRequest::chat(Chat::new([Message::new("user", text)]));
+    let workload = Workload::new(options, &as_chat)?;
+    let mut model = RemoteModel::find(remote)?;
+    let mut run = machine::describe_host("decode");
+    run.url = Some(model.client.root.clone());
+    run.model = model.name.clone();
+    run.random_weights = model.name.starts_with("random:");
 
-    let (mut caller, mut warm_up) = (
-        Caller {
-            client,
-            model,
-            can_ignore_end: true,
-        },
-        workload.prompts[0].1.clone(),
-    );
-    warm_up.stop.max_tokens = 8;
-    let (first, last) = match caller.stream(&warm_up, Instant::now()) {
-        Ok(streamed) => streamed.times(),
-        Err(_) => {
-            caller.can_ignore_end = false;
-            caller.stream(&warm_up, Instant::now())?.times()
-        }
-    };
-    let (streams, steps) = workload.size();
-    observer(Progress::Estimate(Duration::from_secs_f64(
-        first * streams as f64 + (last - first) / 7.0 * steps as f64,
-    )))?;
-    workload.measure(run, observer, |requests, _| {
-        let (start, caller) = (Instant::now(), &caller);
-        std::thread::scope(|scope| {
-            let calls = Vec::from_iter(
-                requests
-                    .iter()
-                    .map(|request| scope.spawn(move || caller.stream(request, start))),
-            );
-            calls
-                .into_iter()
-                .map(|call| call.join().expect("a call does not panic"))
-                .collect()
-        })
-    })
+    let warm_up = model.warm_up(&workload.prompts[0].request)?;
+    let prefill_seconds = warm_up.first_token_seconds();
+    let step_seconds =
+        (warm_up.last_token_seconds() - prefill_seconds) / (WARM_UP_TOKENS - 1) as f64;
+    let total_seconds = prefill_seconds * workload.request_count() as f64
+        + step_seconds * workload.decode_steps() as f64;
+    observer(Progress::Estimate(Duration::from_secs_f64(total_seconds)))?;
+    workload.measure(run, observer, &|requests, _| model.run_wave(requests))
 }
 
-impl Caller {
-    fn body(&self, request: &GenerateRequest) -> Result<(&'static str, Value)> {
+impl RemoteModel {
+    fn find(remote: &Remote) -> Result<Self> {
+        let client = Client::new(remote);
+        let name = match &remote.model {
+            Some(name) => name.clone(),
+            None => first_listed_model(&client)?,
+        };
+        Ok(Self {
+            client,
+            name,
+            takes_ignore_eos: true,
+        })
+    }
+
+    /// Also finds out whether the server takes `ignore_eos`.
+    fn warm_up(&mut self, request: &GenerateRequest) -> Result<Streamed> {
+        let request = request.clone().with_max_tokens(WARM_UP_TOKENS);
+        if let Ok(streamed) = self.stream(&request, Instant::now()) {
+            return Ok(streamed);
+        }
+        self.takes_ignore_eos = false;
+        self.stream(&request, Instant::now())
+    }
+
+    /// Each request has a thread and a connection.
+    fn run_wave(&self, requests: &[&GenerateRequest]) -> Result<Vec<Streamed>> {
+        let start = Instant::now();
+        thread::scope(|scope| {
+            let mut calls = Vec::new();
+            for request in requests {
+                calls.push(scope.spawn(move || self.stream(request, start)));
+            }
+            let results = calls
+                .into_iter()
+                .map(|call| call.join().expect("a call does not panic"));
+            results.collect()
+        })
+    }
+
+    fn route_and_body(&self, request: &GenerateRequest) -> Result<(&'static str, Value)> {
         let (route, mut body) = match &request.start {
-            Start::Prompt(Input::Text(text)) => ("/v1/completions", json!({"prompt": text})),
-            Start::Prompt(Input::Tokens(tokens)) => ("/v1/completions", json!({"prompt": tokens})),
+            Start::Prompt(prompt) => ("/v1/completions", json!({"prompt": prompt})),
             Start::Chat(chat) => {
-                let messages = chat
-                    .messages
-                    .iter()
-                    .map(|turn| json!({"role": turn.role, "content": turn.content}));
-                (
-                    "/v1/chat/completions",
-                    json!({"messages": Vec::from_iter(messages)}),
-                )
+                let as_json = |turn: &Message| json!({"role": turn.role, "content": turn.content});
+                let messages: Value = chat.messages.iter().map(as_json).collect();
+                ("/v1/chat/completions", json!({"messages": messages}))
             }
             _ => return Err(Error::input("a server cannot be given this kind of prompt")),
         };
-        let sampling = &request.sampling;
-        (body["model"], body["max_tokens"], body["seed"]) = (
-            self.model.clone().into(),
-            request.stop.max_tokens.into(),
-            sampling.seed.into(),
-        );
-        (body["temperature"], body["top_p"]) = (sampling.temperature.into(), sampling.top_p.into());
-        (body["stream"], body["stream_options"]) = (true.into(), json!({"include_usage": true}));
-        if self.can_ignore_end {
+        body["model"] = self.name.clone().into();
+        body["max_tokens"] = request.stop.max_tokens.into();
+        body["seed"] = request.sampling.seed.into();
+        body["temperature"] = request.sampling.temperature.into();
+        body["top_p"] = request.sampling.top_p.into();
+        body["stream"] = true.into();
+        body["stream_options"] = json!({"include_usage": true});
+        if self.takes_ignore_eos {
             body["ignore_eos"] = true.into();
         }
         Ok((route, body))
     }
 
     fn stream(&self, request: &GenerateRequest, start: Instant) -> Result<Streamed> {
-        let (route, body) = self.body(request)?;
-        let failed = |cause: &dyn std::fmt::Display| self.client.failed(route, cause);
-        let (mut text, mut times, mut finish, mut usage) =
-            (String::new(), Vec::new(), None, Value::Null);
-        for line in BufReader::new(
-            self.client
-                .call(route, Some(&body))?
-                .into_body()
-                .into_reader(),
-        )
-        .lines()
-        {
-            let (line, now) = (
-                line.map_err(|error| failed(&error))?,
-                start.elapsed().as_secs_f64(),
-            );
-            let Some(Ok(chunk)) = line
-                .strip_prefix("data:")
-                .map(serde_json::from_str::<Value>)
-            else {
-                continue;
-            };
-            if !chunk["error"].is_null() {
-                return Err(failed(&chunk["error"]));
+        let (route, body) = self.route_and_body(request)?;
+        let response = self.client.post(route, &body)?;
+        let mut received = Received::default();
+        for line in BufReader::new(response.into_body().into_reader()).lines() {
+            let line = line.map_err(|error| self.client.error(route, &error))?;
+            let seconds = start.elapsed().as_secs_f64();
+            if let Some(data) = line.strip_prefix("data:")
+                && let Ok(chunk) = serde_json::from_str::<Value>(data)
+            {
+                if !chunk["error"].is_null() {
+                    return Err(self.client.error(route, &chunk["error"]));
+                }
+                received.add(&chunk, seconds);
             }
-            let (choice, delta) = (&chunk["choices"][0], &chunk["choices"][0]["delta"]);
-            let parts = [
-                &choice["text"],
-                &delta["reasoning_content"],
-                &delta["reasoning"],
-                &delta["content"],
-            ];
-            let new: String = parts.into_iter().filter_map(Value::as_str).collect();
-            times.extend((!new.is_empty()).then_some(now));
-            text += &new;
-            finish = choice["finish_reason"]
-                .as_str()
-                .map(str::to_owned)
-                .or(finish);
-            usage = if chunk["usage"].is_object() {
-                chunk["usage"].clone()
-            } else {
-                usage
-            };
         }
-        let mut line = line_of_text(&text);
-        line.finish = finish
-            .filter(|_| !times.is_empty())
-            .ok_or_else(|| failed(&"the stream had no text, or was cut off"))?;
-        let count = |key: &str| {
-            usage[key].as_u64().map(|count| count as usize).ok_or_else(|| {
-                failed(
-                    &"the stream has no usage; the server must take stream_options.include_usage",
-                )
-            })
-        };
-        (line.prompt_tokens, line.completion_tokens) =
-            (count("prompt_tokens")?, count("completion_tokens")?);
-        // A chunk does not say how many tokens it holds.
-        let each = (line.completion_tokens as f64 - 1.0) / (times.len() - 1).max(1) as f64;
+        received
+            .finish()
+            .map_err(|cause| self.client.error(route, &cause))
+    }
+}
+
+fn first_listed_model(client: &Client) -> Result<String> {
+    let list = client.read_json(MODELS_ROUTE, &mut client.get(MODELS_ROUTE)?)?;
+    let Some(name) = list["data"][0]["id"].as_str() else {
+        let error = client.error(MODELS_ROUTE, &"it lists no model; name one");
+        return Err(error.with_detail(ErrorDetail::Settings(&["model"])));
+    };
+    Ok(name.to_owned())
+}
+
+impl Received {
+    fn add(&mut self, chunk: &Value, seconds: f64) {
+        let choice = &chunk["choices"][0];
+        let delta = &choice["delta"];
+        let fields = [
+            &choice["text"],
+            &delta["reasoning_content"],
+            &delta["reasoning"],
+            &delta["content"],
+        ];
+        let new_text: String = fields.into_iter().filter_map(Value::as_str).collect();
+        if !new_text.is_empty() {
+            self.text += &new_text;
+            self.arrival_seconds.push(seconds);
+        }
+        if let Some(reason) = choice["finish_reason"].as_str() {
+            self.finish_reason = Some(reason.to_owned());
+        }
+        if chunk["usage"].is_object() {
+            self.usage = chunk["usage"].clone();
+        }
+    }
+
+    /// The error says what the stream lacks.
+    fn finish(self) -> Result<Streamed, &'static str> {
+        let mut line = line_with_text(&self.text);
+        match &self.finish_reason {
+            Some(reason) if !self.text.is_empty() => line.finish = reason.clone(),
+            _ => return Err("the stream had no text, or was cut off"),
+        }
+        line.prompt_tokens = self.token_count("prompt_tokens")?;
+        line.completion_tokens = self.token_count("completion_tokens")?;
+        // A chunk does not say how many tokens it holds, so those after the first are spread evenly.
+        let later_chunks = (self.arrival_seconds.len() - 1).max(1);
+        let tokens = (line.completion_tokens as f64 - 1.0) / later_chunks as f64;
+        let arrivals = self
+            .arrival_seconds
+            .iter()
+            .map(|&seconds| Arrival { seconds, tokens });
         Ok(Streamed {
             line,
-            pieces: times.into_iter().map(|time| (time, each)).collect(),
+            arrivals: arrivals.collect(),
         })
+    }
+
+    fn token_count(&self, key: &str) -> Result<usize, &'static str> {
+        match self.usage[key].as_u64() {
+            Some(count) => Ok(count as usize),
+            None => {
+                Err("the stream has no usage; the server must take stream_options.include_usage")
+            }
+        }
     }
 }

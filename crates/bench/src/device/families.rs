@@ -1,17 +1,18 @@
 //! Checks whole models on a device against the CPU, on seeded weights.
 
 use furcate_core::random::Stream;
-use furcate_core::{Cursor, Forest, GpuUsage, Model, Read, Result, Token, Trie};
+use furcate_core::{Cursor, Result, Token, Trie};
 use furcate_engine::{
-    Device, Engine, EngineOptions, GenerateRequest, Precision, Speculate, Strategy, Verdict,
+    Checkpoint, Device, Engine, EngineOptions, GenerateRequest, LoadOptions, Precision, Speculate,
+    Strategy, Verdict,
 };
 use furcate_kernels::check::difference;
 
+use crate::drafters::{Replay, stepper_with, with_policy};
 use crate::measure::output_bits;
-use crate::mtp::{replaying, speculating};
 
 /// Tiny models that between them have every kind of layer.
-pub const FAMILIES: &[&str] = &[
+pub(super) const FAMILIES: [&str; 6] = [
     "tiny-qwen2",
     "tiny-qwen3",
     "tiny-qwen3-moe",
@@ -19,152 +20,87 @@ pub const FAMILIES: &[&str] = &[
     "tiny-qwen3.5-moe",
     "tiny-qwen4-moe",
 ];
-/// How far a device's results may be from the CPU's.
-pub const TOLERANCE: f32 = 1e-3;
-/// The same on tensor cores, which round to f16.
-pub const FAST_TOLERANCE: f32 = 5e-2;
-
+/// Every shape's vocabulary has these ids.
+const TOKEN_IDS: usize = 1024;
 const TEXT_TOKENS: usize = 70;
+const FEW_BRANCHES: u64 = 2;
+const MORE_BRANCHES: u64 = 4;
+const PROMPT_TOKENS: usize = 5;
+const OUTPUT_TOKENS: usize = 10;
 
-/// How one family fared.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct FamilyCheck {
-    /// Its log-probabilities.
-    pub verdict: Verdict,
-    /// What a GPU did for a pass over one branch of 5 tokens, and over 4 requests of 4 such branches.
-    pub passes: Option<[GpuUsage; 2]>,
+/// Describes a model with random weights, without making them.
+pub(super) fn open_random(device: Device, shape: &str) -> Result<Checkpoint> {
+    let mut options = LoadOptions::default();
+    options.device = device;
+    Checkpoint::open(&format!("random:{shape}"), &options)
 }
 
-pub(super) fn open(device: Device, shape: &str, precision: Precision) -> Result<Engine> {
+pub(super) fn load_random(device: Device, shape: &str, precision: Precision) -> Result<Engine> {
     let mut options = EngineOptions::default();
-    (options.load.device, options.load.precision) = (device, precision);
+    options.load.device = device;
+    options.load.precision = precision;
     Engine::open(&format!("random:{shape}"), &options)
 }
 
-/// The same model on the CPU, at the same precision if the CPU has it.
-fn on_cpu(engine: &Engine, family: &str) -> Result<Engine> {
-    let own = engine.checkpoint().precision();
-    open(
-        Device::Cpu,
-        family,
-        if own == Precision::F16 {
-            Precision::F32
-        } else {
-            own
-        },
-    )
+pub(super) fn random_tokens(seed: u64, count: usize) -> Vec<Token> {
+    Stream::new(seed).tokens(count, TOKEN_IDS)
 }
 
-/// The log-probabilities of `branches` continuations of one text.
+/// Checks the log-probabilities of `engine`, which has just loaded `family`.
+pub(super) fn check_family(engine: &Engine, family: &str) -> Result<Verdict> {
+    let cpu_precision = match engine.checkpoint().precision() {
+        Precision::F16 => Precision::F32,
+        precision => precision,
+    };
+    let alone = score(engine, FEW_BRANCHES, Strategy::Serial)?;
+    let cpu_engine = load_random(Device::Cpu, family, cpu_precision)?;
+    let on_cpu = score(&cpu_engine, FEW_BRANCHES, Strategy::Serial)?;
+    // The first of these two leaves the text in the prefix cache.
+    let in_batch = score(engine, MORE_BRANCHES, Strategy::Shared)?;
+    let from_cache = score(engine, FEW_BRANCHES, Strategy::Shared)?;
+
+    let mut verdict = Verdict::default();
+    verdict.name = family.to_owned();
+    verdict.difference = difference(&alone, &on_cpu);
+    verdict.exact_in_batch = in_batch.starts_with(&alone);
+    verdict.exact_from_cache = from_cache == alone && engine.cache_stats().hits == 1;
+    verdict.exact_in_speculation = is_exact_in_speculation(&engine.without_cache())?;
+    Ok(verdict)
+}
+
+/// The log-probabilities of `branches` continuations of one text, which differ in length.
 fn score(engine: &Engine, branches: u64, strategy: Strategy) -> Result<Vec<f32>> {
     let mut trie = Trie::new();
-    let end = trie.extend(Cursor::START, &tokens(0, TEXT_TOKENS));
-    trie.mark(end);
-    for seed in 1..=branches {
-        let asked = trie.extend(end, &[seed as Token]);
-        trie.score(asked, &tokens(seed, 3 * seed as usize));
+    let after_text = trie.extend(Cursor::START, &random_tokens(0, TEXT_TOKENS));
+    trie.mark(after_text);
+    for branch in 1..=branches {
+        let branch_start = trie.extend(after_text, &[branch as Token]);
+        trie.score(branch_start, &random_tokens(branch, 3 * branch as usize));
     }
     Ok(engine.evaluate(trie, strategy)?.values)
 }
 
-fn tokens(seed: u64, count: usize) -> Vec<Token> {
-    Stream::new(seed).tokens(count, 1024)
-}
-
-/// Checks one of [`FAMILIES`]. A GPU runs it in f32.
-pub fn check_family(device: Device, family: &str) -> Result<FamilyCheck> {
-    let is_cpu = device.find()?.device == Device::Cpu;
-    check_family_at(
-        device,
-        family,
-        if is_cpu {
-            Precision::Auto
-        } else {
-            Precision::F32
-        },
-    )
-}
-
-pub(super) fn check_family_at(
-    device: Device,
-    family: &str,
-    precision: Precision,
-) -> Result<FamilyCheck> {
-    let engine = open(device, family, precision)?;
-    let alone = score(&engine, 2, Strategy::Serial)?;
-    let mut verdict = Verdict::default();
-    family.clone_into(&mut verdict.name);
-    verdict.difference = difference(
-        &alone,
-        &score(&on_cpu(&engine, family)?, 2, Strategy::Serial)?,
-    );
-    verdict.exact_in_batch = score(&engine, 4, Strategy::Shared)?.starts_with(&alone);
-    verdict.exact_from_cache =
-        score(&engine, 2, Strategy::Shared)? == alone && engine.cache_stats().hits == 1;
-
-    let (engine, mut request) = (
-        engine.without_cache(),
-        GenerateRequest::prompt(tokens(0, 5)),
-    );
-    (
-        request.stop.max_tokens,
-        request.stop.ignore_end_tokens,
-        request.sampling.temperature,
-    ) = (10, true, 1.0);
-    let (requests, forced) = ([request], speculating(Speculate::Forced, None));
+fn is_exact_in_speculation(engine: &Engine) -> Result<bool> {
+    let mut request = GenerateRequest::prompt(random_tokens(0, PROMPT_TOKENS))
+        .with_max_tokens(OUTPUT_TOKENS)
+        .with_temperature(1.0)
+        .with_seed(0);
+    request.stop.ignore_end_tokens = true;
+    let requests = [request];
     let plain = engine
-        .generate(&requests, &speculating(Speculate::Off, None))
+        .generate(&requests, &with_policy(Speculate::Off))
         .remove(0)?;
-    verdict.exact_in_speculation = true;
+
     // A hybrid's own head is random, so its drafts are rejected. The replay's are accepted.
-    for mut generator in [
-        engine.generator(&forced),
-        replaying(&engine, &plain, true, &forced),
-    ] {
-        verdict.exact_in_speculation &=
-            output_bits(&generator.complete(&requests).remove(0)?) == output_bits(&plain);
+    let forced = with_policy(Speculate::Forced);
+    let steppers = [
+        engine.stepper(&forced),
+        stepper_with(engine, Replay::always_right(&plain), &forced),
+    ];
+    let mut is_exact = true;
+    for mut stepper in steppers {
+        let speculated = stepper.run_all(requests.clone()).remove(0)?;
+        is_exact &= output_bits(&speculated) == output_bits(&plain);
     }
-    let passes = traffic(&engine, 1, 1, 5)?
-        .zip(traffic(&engine, 4, 4, 5)?)
-        .map(Into::into);
-    Ok(FamilyCheck { verdict, passes })
-}
-
-/// How far the device's fastest precision moves a model's log-probabilities from the CPU's.
-pub fn check_fast_matmul(device: Device) -> Result<f32> {
-    let fast = open(device, "tiny-qwen3", Precision::Auto)?;
-    Ok(difference(
-        &score(&fast, 2, Strategy::Shared)?,
-        &score(&on_cpu(&fast, "tiny-qwen3")?, 2, Strategy::Shared)?,
-    ))
-}
-
-pub(super) fn traffic(
-    engine: &Engine,
-    requests: u64,
-    branches: u64,
-    len: usize,
-) -> Result<Option<GpuUsage>> {
-    let model = engine.model();
-    let pass = || {
-        let mut forest = Forest::new();
-        for _ in 0..requests {
-            let root = forest.root(model.empty_state());
-            for seed in 0..branches {
-                let end = forest.extend(root, &tokens(seed, len));
-                forest.read_last(end, Read::TopK(1));
-                forest.keep(end);
-            }
-        }
-        model.forward(forest).map(|_| model.gpu_usage())
-    };
-    // The first pass grows the pools.
-    Ok(pass()?.zip(pass()?).map(|(before, mut usage)| {
-        usage.launches -= before.launches;
-        usage.synchronisations -= before.synchronisations;
-        usage.uploaded_bytes -= before.uploaded_bytes;
-        usage.downloaded_bytes -= before.downloaded_bytes;
-        usage
-    }))
+    Ok(is_exact)
 }

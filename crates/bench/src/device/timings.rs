@@ -4,23 +4,58 @@ use std::time::{Duration, Instant};
 
 use furcate_core::{Error, Result};
 use furcate_engine::timing::time_kernels;
-use furcate_engine::{Checkpoint, Device, Engine, LoadOptions, Precision};
+use furcate_engine::{Device, Engine, Precision};
 use furcate_kernels::probe;
 use furcate_report::device::{DeviceReport, KernelTime, ShapeRun};
 
-use super::counted;
-use super::families::{open, traffic};
-use crate::{DecodeOptions, MtpOptions, NativeOptions, Observer, Progress};
+use super::families::{load_random, open_random};
+use super::traffic::{self, PassShape};
+use crate::decode::{DecodeOptions, decode};
+use crate::mtp::{MtpOptions, mtp};
+use crate::native::{NativeOptions, native};
+use crate::progress::{Observer, Progress};
 
-/// Loading a model and warming it up take no longer than so many tokens at the device's peak.
+const GIGA: f64 = 1e9;
+/// Warming a model up takes no longer than so many tokens at the device's peak.
 const WARM_UP_TOKENS: f64 = 4000.0;
 /// A guess at the bytes of random weights that one thread makes and packs in a second.
-const LOADED_A_SECOND: f64 = 100e6;
+const LOADED_BYTES_PER_SECOND: f64 = 100e6;
+/// Timing a kernel takes up to this many times its work at the peak, as it runs at least twice,
+/// and may run far below the peak.
+const KERNEL_TIME_MARGIN: f64 = 20.0;
 
-pub(super) fn checkpoint(device: Device, shape: &str) -> Result<Checkpoint> {
-    let mut options = LoadOptions::default();
-    options.device = device;
-    Checkpoint::open(&format!("random:{shape}"), &options)
+/// The most that a device was measured to do.
+#[derive(Clone, Copy, Default)]
+struct DeviceLimits {
+    gflops: f64,
+    gb_per_second: f64,
+}
+
+impl DeviceLimits {
+    fn measure(device: Device, threads: usize) -> Result<Self> {
+        if device == Device::Cpu {
+            let failed = |error: &dyn std::fmt::Display| Error::limit(error.to_string());
+            return Ok(Self {
+                gflops: probe::multiply_add_peak(threads).map_err(|error| failed(&error))?,
+                gb_per_second: probe::memory_bandwidth(threads).map_err(|error| failed(&error))?,
+            });
+        }
+        let mut limits = Self::default();
+        time_kernels(device, None, &mut |benchmark, time| {
+            let seconds = time(benchmark);
+            limits.gflops = limits
+                .gflops
+                .max(benchmark.operations as f64 / seconds / GIGA);
+            limits.gb_per_second = limits
+                .gb_per_second
+                .max(benchmark.bytes as f64 / seconds / GIGA);
+        })?;
+        Ok(limits)
+    }
+
+    fn seconds_at_peak(self, operations: f64) -> f64 {
+        operations / (self.gflops * GIGA)
+    }
 }
 
 pub(super) fn measure(
@@ -30,24 +65,26 @@ pub(super) fn measure(
     report: &mut DeviceReport,
     observer: Observer,
 ) -> Result<()> {
-    let [peak, bandwidth] = limits(device, report.run.threads)?;
-    report.run.machine.multiply_add_gflops = Some(peak);
-    report.run.machine.memory_gb_per_s = Some(bandwidth);
+    let limits = DeviceLimits::measure(device, report.run.threads)?;
+    report.run.machine.multiply_add_gflops = Some(limits.gflops);
+    report.run.machine.memory_gb_per_s = Some(limits.gb_per_second);
     for (index, shape) in shapes.iter().enumerate() {
         observer(Progress::Partial(report))?;
-        let end = Instant::now() + left(deadline) / (shapes.len() - index) as u32;
+        // The remaining shapes share the remaining time evenly.
+        let shape_deadline = Instant::now() + time_left(deadline) / (shapes.len() - index) as u32;
         let mut run = ShapeRun::default();
-        run.shape.clone_from(shape);
-        if let Err(error) = kernels(device, peak, end, &mut run) {
+        run.shape = shape.clone();
+        // Its kernels get a third of a shape's time.
+        let kernel_deadline = Instant::now() + time_left(shape_deadline) / 3;
+        if let Err(error) = run_kernels(device, limits, kernel_deadline, &mut run) {
             run.skipped.push(format!("the kernels stopped, as {error}"));
         }
-        match load(device, shape, peak, end) {
+        match load_in_time(device, shape, limits, shape_deadline) {
             Ok(engine) => {
-                let usage = traffic(&engine, 1, 1, 1)?;
                 report
                     .passes
-                    .extend(usage.map(|usage| counted(shape, "1 token", &usage)));
-                benchmarks(&engine, end, &mut run);
+                    .extend(traffic::count(&engine, shape, PassShape::ONE_TOKEN)?);
+                run_benchmarks(&engine, shape_deadline, &mut run);
             }
             Err(error) => run.skipped.push(format!("no benchmark ran, as {error}")),
         }
@@ -56,118 +93,121 @@ pub(super) fn measure(
     Ok(())
 }
 
-fn left(end: Instant) -> Duration {
-    end.saturating_duration_since(Instant::now())
+fn time_left(deadline: Instant) -> Duration {
+    deadline.saturating_duration_since(Instant::now())
 }
 
 fn too_slow() -> Error {
     Error::limit("it would not have ended in time")
 }
 
-/// The peak in GFLOP/s and the bandwidth in GB/s.
-fn limits(device: Device, threads: usize) -> Result<[f64; 2]> {
-    if device == Device::Cpu {
-        let both = probe::multiply_add_peak(threads)
-            .and_then(|peak| Ok([peak, probe::memory_bandwidth(threads)?]));
-        return both.map_err(|error| Error::limit(error.to_string()));
-    }
-    let mut limits = [0.0f64; 2];
-    time_kernels(device, None, &mut |job, time| {
-        let seconds = time(job);
-        for (limit, count) in limits.iter_mut().zip([job.operations, job.bytes]) {
-            *limit = limit.max(count as f64 / seconds / 1e9);
-        }
-    })?;
-    Ok(limits)
-}
-
-fn kernels(device: Device, peak: f64, end: Instant, run: &mut ShapeRun) -> Result<()> {
-    let (end, mut left_out) = (Instant::now() + left(end) / 3, 0);
-    if left(end).is_zero() {
+fn run_kernels(
+    device: Device,
+    limits: DeviceLimits,
+    deadline: Instant,
+    run: &mut ShapeRun,
+) -> Result<()> {
+    if time_left(deadline).is_zero() {
         return Err(too_slow());
     }
-    time_kernels(device, Some(&run.shape), &mut |job, time| {
-        // It runs at least twice, and far below the peak.
-        if 20.0 * job.operations as f64 / (peak * 1e9) >= left(end).as_secs_f64() {
-            return left_out += 1;
+    let mut skipped_count = 0;
+    time_kernels(device, Some(&run.shape), &mut |benchmark, time| {
+        let max_seconds = KERNEL_TIME_MARGIN * limits.seconds_at_peak(benchmark.operations as f64);
+        if max_seconds >= time_left(deadline).as_secs_f64() {
+            skipped_count += 1;
+            return;
         }
         let mut kernel = KernelTime::default();
-        (kernel.name, kernel.seconds) = (job.name.clone(), time(job));
-        (kernel.operations, kernel.bytes) = (job.operations as u64, job.bytes as u64);
+        kernel.name = benchmark.name.clone();
+        kernel.seconds = time(benchmark);
+        kernel.operations = benchmark.operations as u64;
+        kernel.bytes = benchmark.bytes as u64;
         run.kernels.push(kernel);
     })?;
-    run.skipped
-        .extend((left_out > 0).then(|| format!("{left_out} kernels had no time left")));
+    if skipped_count > 0 {
+        run.skipped
+            .push(format!("{skipped_count} kernels had no time left"));
+    }
     Ok(())
 }
 
-fn load(device: Device, shape: &str, peak: f64, end: Instant) -> Result<Engine> {
-    let checkpoint = checkpoint(device, shape)?;
+fn load_in_time(
+    device: Device,
+    shape: &str,
+    limits: DeviceLimits,
+    deadline: Instant,
+) -> Result<Engine> {
+    let checkpoint = open_random(device, shape)?;
     if checkpoint.expert_bytes_on_disk() > 0 {
         return Err(Error::limit("its experts do not fit in memory"));
     }
+    let weight_bytes = checkpoint.weight_bytes() as f64;
+    let load_seconds = weight_bytes / LOADED_BYTES_PER_SECOND / checkpoint.threads() as f64;
     // In bf16, a token takes as many operations as the weights have bytes.
-    let bytes = checkpoint.weight_bytes() as f64;
-    let loading = bytes / LOADED_A_SECOND / checkpoint.threads() as f64;
-    match loading + WARM_UP_TOKENS * bytes / (peak * 1e9) < left(end).as_secs_f64() {
-        true => open(device, shape, Precision::Auto),
-        false => Err(too_slow()),
+    let warm_up_seconds = limits.seconds_at_peak(WARM_UP_TOKENS * weight_bytes);
+    if load_seconds + warm_up_seconds < time_left(deadline).as_secs_f64() {
+        load_random(device, shape, Precision::Auto)
+    } else {
+        Err(too_slow())
     }
 }
 
-fn benchmarks(engine: &Engine, end: Instant, run: &mut ShapeRun) {
-    let decode = [
-        DecodeOptions {
-            max_tokens: 128,
-            ..Default::default()
-        },
-        Default::default(),
-    ];
-    let published = NativeOptions {
-        questions: vec![1, 32, 256],
-        ..Default::default()
+/// Each benchmark tries a larger grid first, and then its default one.
+fn run_benchmarks(engine: &Engine, deadline: Instant, run: &mut ShapeRun) {
+    let long_outputs = DecodeOptions {
+        max_tokens: 128,
+        ..DecodeOptions::default()
     };
-    let skipped = &mut run.skipped;
-    if let Some(report) = first_in_time("decode", &decode, end, skipped, engine, crate::decode) {
-        (run.decode_run, run.decode) = (Some(report.run), report.requests);
+    let grids = [long_outputs, DecodeOptions::default()];
+    match first_in_time(engine, decode, &grids, deadline) {
+        Ok(report) => {
+            run.decode_run = Some(report.run);
+            run.decode = report.requests;
+        }
+        Err(cause) => run.skipped.push(format!("decode was left out, as {cause}")),
     }
-    let grids = [published, Default::default()];
-    run.native = first_in_time("native", &grids, end, skipped, engine, crate::native);
-    run.mtp = first_in_time(
-        "mtp",
-        &[MtpOptions::default()],
-        end,
-        skipped,
-        engine,
-        crate::mtp,
-    );
+
+    let many_questions = NativeOptions {
+        questions: vec![1, 32, 256],
+        ..NativeOptions::default()
+    };
+    let grids = [many_questions, NativeOptions::default()];
+    match first_in_time(engine, native, &grids, deadline) {
+        Ok(report) => run.native = Some(report),
+        Err(cause) => run.skipped.push(format!("native was left out, as {cause}")),
+    }
+
+    match first_in_time(engine, mtp, &[MtpOptions::default()], deadline) {
+        Ok(report) => run.mtp = Some(report),
+        Err(cause) => run.skipped.push(format!("mtp was left out, as {cause}")),
+    }
 }
 
-/// Runs the first of `grids` that expects to take at most half of the time that is left.
+/// Runs the first of `grids` that expects to take at most half of the time that is left. If none
+/// gives a report, the error is that of the last one that was tried.
 fn first_in_time<G, R>(
-    name: &str,
-    grids: &[G],
-    end: Instant,
-    skipped: &mut Vec<String>,
     engine: &Engine,
     benchmark: fn(&Engine, &G, Observer) -> Result<R>,
-) -> Option<R> {
-    let observer = &mut |progress: Progress| match progress {
-        Progress::Estimate(time) if time > left(end) / 2 => Err(too_slow()),
-        _ if left(end).is_zero() => Err(too_slow()),
+    grids: &[G],
+    deadline: Instant,
+) -> Result<R> {
+    let mut result = Err(too_slow());
+    for grid in grids {
+        if result.is_ok() || time_left(deadline).is_zero() {
+            break;
+        }
+        result = benchmark(engine, grid, &mut |progress| {
+            check_time(&progress, deadline)
+        });
+    }
+    result
+}
+
+fn check_time(progress: &Progress, deadline: Instant) -> Result<()> {
+    let time_left = time_left(deadline);
+    match progress {
+        Progress::Estimate(estimate) if *estimate > time_left / 2 => Err(too_slow()),
+        _ if time_left.is_zero() => Err(too_slow()),
         _ => Ok(()),
-    };
-    let mut cause = too_slow();
-    let mut grids = grids.iter().take_while(|_| !left(end).is_zero());
-    let report = grids.find_map(|grid| {
-        benchmark(engine, grid, observer)
-            .map_err(|own| cause = own)
-            .ok()
-    });
-    skipped.extend(
-        report
-            .is_none()
-            .then(|| format!("{name} was left out, as {cause}")),
-    );
-    report
+    }
 }

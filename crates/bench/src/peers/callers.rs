@@ -4,50 +4,47 @@ use std::thread;
 use std::time::Instant;
 
 use furcate_core::{Result, Token};
-use furcate_engine::{Engine, GenerateOptions, GenerateRequest, Handle, Speculate};
+use furcate_engine::{Engine, GenerateRequest, Handle, Speculate};
+
+use crate::drafters::with_policy;
 
 /// The tokens a second of all callers, from when each has its first token.
-pub(super) fn rate(
-    engine: &Engine,
-    prompts: impl Iterator<Item = Vec<Token>>,
-    steps: usize,
-) -> Result<f64> {
-    let mut options = GenerateOptions::default();
-    options.speculation.policy = Speculate::Off;
-    let handle = &engine.spawn(&options);
-    let streams = thread::scope(|scope| {
-        let callers = prompts.map(|prompt| scope.spawn(move || arrivals(handle, prompt, steps)));
-        let callers = Vec::from_iter(callers).into_iter();
-        callers
-            .map(|caller| caller.join().expect("it does not panic"))
-            .collect::<Result<Vec<_>>>()
+pub(super) fn rate(engine: &Engine, prompts: Vec<Vec<Token>>, decode_steps: usize) -> Result<f64> {
+    let handle = &engine.spawn(&with_policy(Speculate::Off));
+    let streams: Vec<Vec<Instant>> = thread::scope(|scope| {
+        let mut callers = Vec::new();
+        for prompt in prompts {
+            callers.push(scope.spawn(move || arrival_times(handle, prompt, decode_steps)));
+        }
+        let results = callers
+            .into_iter()
+            .map(|caller| caller.join().expect("it does not panic"));
+        results.collect::<Result<_>>()
     })?;
-    let start = streams
-        .iter()
-        .map(|times| times[0])
-        .max()
-        .expect("there are callers");
-    let end = streams
-        .iter()
-        .map(|times| times[steps])
-        .max()
-        .expect("there are callers");
+    let when_all_have = |token: usize| {
+        let times = streams.iter().map(|times| times[token]);
+        times.max().expect("there are callers")
+    };
+    let start = when_all_have(0);
+    let end = when_all_have(decode_steps);
     // Callers that were a pass ahead had some of their tokens before the start.
-    let late = streams
+    let tokens = streams
         .iter()
-        .flat_map(|times| &times[1..])
+        .flatten()
         .filter(|&&time| time > start)
         .count();
-    Ok(late as f64 / (end - start).as_secs_f64())
+    Ok(tokens as f64 / (end - start).as_secs_f64())
 }
 
 /// When each token reached the caller.
-fn arrivals(handle: &Handle, prompt: Vec<Token>, steps: usize) -> Result<Vec<Instant>> {
-    let mut request = GenerateRequest::prompt(prompt).with_max_tokens(1 + steps);
+fn arrival_times(handle: &Handle, prompt: Vec<Token>, decode_steps: usize) -> Result<Vec<Instant>> {
+    let mut request = GenerateRequest::prompt(prompt).with_max_tokens(1 + decode_steps);
     request.stop.ignore_end_tokens = true;
-    let (mut ticket, mut times) = (handle.submit(request)?, Vec::new());
+    let mut ticket = handle.submit(request)?;
+    let mut times = Vec::new();
     while ticket.wait_for_piece().is_some() {
         times.push(Instant::now());
     }
-    ticket.wait().map(|_| times)
+    ticket.wait()?;
+    Ok(times)
 }

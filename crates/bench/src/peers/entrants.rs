@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use furcate_core::{Error, ErrorDetail, Result};
 
+use super::options::PeersOptions;
 use super::process::check_program;
-use super::{PeersOptions, llama_bench, llama_server};
+use super::{llama_bench, llama_server};
 
 pub(super) struct Entrant<'a> {
     /// A Python, or the folder of llama.cpp's programs.
@@ -88,9 +89,8 @@ fn check_programs(options: &PeersOptions) -> Result<()> {
             check_program(&folder.join(llama_bench::BATCHED_BENCH))?;
         }
     }
-    options
-        .python
-        .iter()
-        .chain(&options.openvino)
-        .try_for_each(|python| check_program(python))
+    for python in options.python.iter().chain(&options.openvino) {
+        check_program(python)?;
+    }
+    Ok(())
 }

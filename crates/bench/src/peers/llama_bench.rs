@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::peer_run::{Measurement, PeerRun, model_name};
 use super::workload::PeerWorkload::{self, Context, EightStreams, OneStream, Prompt, Width4};
 use super::workload::{
-    Grid, PROMPT, STEPS, STREAM_PROMPT, STREAMS, WIDTH, decode_row, prefill_row,
+    DECODE_STEPS, Grid, PROMPT_TOKENS, STREAM_PROMPT_TOKENS, STREAMS, VERIFY_WIDTH, decode_row,
+    prefill_row,
 };
 
 pub(super) const BENCH: &str = "llama-bench";
@@ -30,16 +31,18 @@ impl LlamaBench<'_> {
     pub fn runs(&self, workloads: &[PeerWorkload]) -> Vec<PeerRun> {
         let context = self.grid.context;
         match workloads {
-            [Prompt] => vec![self.bench(workloads, &format!("-p {PROMPT} -n 0 -r 1"))],
-            [OneStream] => vec![self.bench(workloads, &format!("-p 0 -n {STEPS} -r 1"))],
+            [Prompt] => vec![self.bench(workloads, &format!("-p {PROMPT_TOKENS} -n 0 -r 1"))],
+            [OneStream] => vec![self.bench(workloads, &format!("-p 0 -n {DECODE_STEPS} -r 1"))],
             [Prompt, OneStream] => {
-                vec![self.bench(workloads, &format!("-p {PROMPT} -n {STEPS} -r 1"))]
+                let flags = format!("-p {PROMPT_TOKENS} -n {DECODE_STEPS} -r 1");
+                vec![self.bench(workloads, &flags)]
             }
             [Width4] => {
-                vec![self.bench(workloads, &format!("-p {WIDTH} -n 0 -r {}", STEPS / WIDTH))]
+                let passes = DECODE_STEPS / VERIFY_WIDTH;
+                vec![self.bench(workloads, &format!("-p {VERIFY_WIDTH} -n 0 -r {passes}"))]
             }
             [EightStreams] => {
-                let flags = format!("-npp {STREAM_PROMPT} -npl {STREAMS} -c 2048");
+                let flags = format!("-npp {STREAM_PROMPT_TOKENS} -npl {STREAMS} -c 2048");
                 self.batched_bench(
                     EightStreams,
                     &flags,
@@ -48,7 +51,7 @@ impl LlamaBench<'_> {
             }
             // One run gives both rates, where llama-bench would read the prompt three times.
             [Context] => {
-                let flags = format!("-npp {context} -npl 1 -c {}", context + STEPS);
+                let flags = format!("-npp {context} -npl 1 -c {}", context + DECODE_STEPS);
                 let rows = [
                     ("speed_pp", prefill_row(context)),
                     ("speed_tg", decode_row(context)),
@@ -82,7 +85,8 @@ impl LlamaBench<'_> {
     ) -> Vec<PeerRun> {
         let run = |flash_attention: &str| {
             let settings = settings(&model_name(self.file), flash_attention);
-            let flags = format!("-fa {flash_attention} {flags} -ntg {STEPS} --output-format jsonl");
+            let flags =
+                format!("-fa {flash_attention} {flags} -ntg {DECODE_STEPS} --output-format jsonl");
             let rows = rows.to_vec();
             PeerRun {
                 engine: ENGINE,
@@ -95,7 +99,7 @@ impl LlamaBench<'_> {
                         Some(Measurement {
                             row: row.clone(),
                             settings: settings.clone(),
-                            tokens_a_second: line[key].as_f64()?,
+                            tokens_per_second: line[key].as_f64()?,
                             version: None,
                         })
                     });
@@ -122,8 +126,8 @@ fn settings(model: &str, flash_attention: &str) -> String {
 
 fn parse_bench_line(line: &Value, model: &str) -> Option<Measurement> {
     let workload = match line["n_prompt"].as_u64()? as usize {
-        PROMPT => Prompt,
-        WIDTH => Width4,
+        PROMPT_TOKENS => Prompt,
+        VERIFY_WIDTH => Width4,
         _ => OneStream,
     };
     // Older builds print a Boolean.
@@ -132,36 +136,41 @@ fn parse_bench_line(line: &Value, model: &str) -> Option<Measurement> {
     Some(Measurement {
         row: workload.row().to_owned(),
         settings: settings(model, if is_flash { "on" } else { "off" }),
-        tokens_a_second: line["avg_ts"].as_f64()?,
+        tokens_per_second: line["avg_ts"].as_f64()?,
         version: Some(format!("build {} ({commit})", line["build_number"])),
     })
 }
 
-/// Its benchmarks do not say, so look for `vzeroupper`, which any AVX code is full of, in the
-/// program and its CPU libraries. On Arm, vector code is always there.
+/// Its benchmarks do not say how it was built, so this looks for AVX code in the program and its
+/// CPU libraries. On Arm, vector code is always there.
 pub(super) fn lacks_vector_code(program: &Path) -> bool {
+    if !cfg!(target_arch = "x86_64") {
+        return false;
+    }
     let program = program.canonicalize().unwrap_or_default();
-    let folders = [program.with_file_name(""), program.with_file_name("../lib")];
-    let files = folders
-        .iter()
-        .flat_map(std::fs::read_dir)
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    let libraries = files.filter(|file| {
-        file.file_name()
-            .is_some_and(|name| name.to_string_lossy().contains("ggml-cpu"))
-    });
-    let has_avx = |bytes: Vec<u8>| {
-        bytes
-            .windows(3)
-            .filter(|code| *code == [0xc5, 0xf8, 0x77])
-            .count()
-            > 20
-    };
-    cfg!(target_arch = "x86_64")
-        && !libraries
-            .chain([program.clone()])
-            .flat_map(std::fs::read)
-            .any(has_avx)
+    let mut files = Vec::new();
+    for folder in [program.with_file_name(""), program.with_file_name("../lib")] {
+        let Ok(entries) = std::fs::read_dir(folder) else {
+            continue;
+        };
+        for entry in entries.flatten() {
+            if entry.file_name().to_string_lossy().contains("ggml-cpu") {
+                files.push(entry.path());
+            }
+        }
+    }
+    files.push(program);
+    !files.iter().any(|file| has_avx_code(file))
+}
+
+fn has_avx_code(file: &Path) -> bool {
+    /// The encoding of `vzeroupper`, which any AVX code is full of.
+    const VZEROUPPER: [u8; 3] = [0xc5, 0xf8, 0x77];
+    /// Other data has those bytes this often by chance.
+    const MAX_CHANCE_MATCHES: usize = 20;
+    let bytes = std::fs::read(file).unwrap_or_default();
+    let matches = bytes
+        .windows(VZEROUPPER.len())
+        .filter(|code| *code == VZEROUPPER);
+    matches.count() > MAX_CHANCE_MATCHES
 }

@@ -1,6 +1,8 @@
 //! llama.cpp's server, which is the one of its programs that has all its kinds of speculation.
 
-use std::net::{Ipv4Addr, TcpListener};
+use std::fmt::Display;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -9,11 +11,15 @@ use furcate_core::{Error, Result, Token};
 use furcate_engine::{Constraint, GenerateRequest};
 use serde_json::json;
 
+use super::peer_run::model_name;
 use super::process::Process;
 use crate::http::{Client, Remote};
 
 pub(super) const PROGRAM: &str = "llama-server";
-const LOADING_TIME: Duration = Duration::from_secs(600);
+pub(super) const FLASH_ATTENTION_FLAGS: [&str; 2] = ["-fa on", "-fa off"];
+const MAX_LOADING_TIME: Duration = Duration::from_secs(600);
+const HEALTH_POLL_INTERVAL: Duration = Duration::from_millis(100);
+const COMPLETION_ROUTE: &str = "/completion";
 
 /// How a server is started.
 #[derive(Clone)]
@@ -29,7 +35,23 @@ pub(super) struct LlamaServer {
     pub settings: Settings,
 }
 
+/// One output, and its times after the prompt, by the server's own clock.
+pub(super) struct LlamaCompletion {
+    pub text: String,
+    pub tokens_per_second: f64,
+    pub decode_seconds: f64,
+}
+
 impl Settings {
+    pub fn new(model: &Path, flags: &str) -> Self {
+        Self {
+            model: model.to_owned(),
+            draft_model: None,
+            flags: flags.to_owned(),
+        }
+    }
+
+    /// The same with further flags.
     pub fn with(&self, flags: &str) -> Self {
         Self {
             flags: format!("{} {flags}", self.flags),
@@ -38,77 +60,76 @@ impl Settings {
     }
 
     pub fn describe(&self) -> String {
-        let name = |path: &Path| path.file_name().unwrap_or_default().display().to_string();
-        let draft = self
-            .draft_model
-            .as_deref()
-            .map(|path| format!(" -md {}", name(path)));
-        format!(
-            "{}{} {}",
-            name(&self.model),
-            draft.unwrap_or_default(),
-            self.flags
-        )
+        let mut models = model_name(&self.model);
+        if let Some(draft_model) = &self.draft_model {
+            models += &format!(" -md {}", model_name(draft_model));
+        }
+        format!("{models} {}", self.flags)
+    }
+
+    /// Its own flags come after the defaults, and so override them.
+    fn command(&self, program: &Path, address: SocketAddr, threads: usize) -> Command {
+        let host = address.ip();
+        let port = address.port();
+        let defaults = format!("--host {host} --port {port} -t {threads} -ngl 0 -np 1 -c 4096");
+        let mut command = Command::new(program);
+        command.arg("-m").arg(&self.model);
+        command
+            .args(defaults.split(' '))
+            .args(self.flags.split(' '));
+        if let Some(draft_model) = &self.draft_model {
+            command.args(["-ngld", "0", "-md"]).arg(draft_model);
+        }
+        command.stdout(Stdio::null());
+        command
     }
 }
 
 impl LlamaServer {
+    /// Returns once the model is loaded.
     pub fn start(folder: &Path, settings: &Settings, threads: usize) -> Result<Self> {
         let program = folder.join(PROGRAM);
-        let failed = |cause: &dyn std::fmt::Display| {
-            let (program, settings) = (program.display(), settings.describe());
+        let failed = |cause: &dyn Display| {
             Error::input(format!(
-                "cannot run {program} with {settings}: {cause}; check the path and its version"
+                "cannot run {} with {}: {cause}; check the path and its version",
+                program.display(),
+                settings.describe()
             ))
         };
-        let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|own| own.local_addr());
-        let address = free.map_err(|error| failed(&error))?;
-        let flags = format!(
-            "--host {} --port {} -t {threads} -ngl 0 -np 1 -c 4096 {}",
-            address.ip(),
-            address.port(),
-            settings.flags
-        );
-        let mut command = Command::new(&program);
-        command
-            .arg("-m")
-            .arg(&settings.model)
-            .args(flags.split(' '));
-        settings
-            .draft_model
-            .iter()
-            .for_each(|path| _ = command.args(["-ngld", "0", "-md"]).arg(path));
-        let process = Process::start(command.stdout(Stdio::null()));
+        let address = free_address().map_err(|error| failed(&error))?;
+        let mut command = settings.command(&program, address, threads);
         let mut server = Self {
-            process: process.map_err(|error| failed(&error))?,
+            process: Process::start(&mut command).map_err(|error| failed(&error))?,
             client: Client::new(&Remote::new(format!("http://{address}"))),
             settings: settings.clone(),
         };
         let start = Instant::now();
-        while let Err(error) = server.client.call("/health", None) {
-            match server.process.exit_status() {
-                Some(status) => return Err(failed(&server.process.describe_end(status))),
-                _ if start.elapsed() > LOADING_TIME => return Err(failed(&error)),
-                _ => std::thread::sleep(Duration::from_millis(100)),
+        while let Err(error) = server.client.get("/health") {
+            if let Some(status) = server.process.exit_status() {
+                return Err(failed(&server.process.describe_end(status)));
             }
+            if start.elapsed() > MAX_LOADING_TIME {
+                return Err(failed(&error));
+            }
+            std::thread::sleep(HEALTH_POLL_INTERVAL);
         }
         Ok(server)
     }
 
-    /// The text, and the tokens a second and the seconds after the prompt, by the server's own clock.
-    pub fn complete(
-        &self,
-        prompt: &[Token],
-        request: &GenerateRequest,
-    ) -> Result<(String, f64, f64)> {
-        const ROUTE: &str = "/completion";
+    /// Continues `prompt` with the settings of `request`.
+    pub fn complete(&self, prompt: &[Token], request: &GenerateRequest) -> Result<LlamaCompletion> {
+        // With one candidate it skips the softmax. Zero turns the filter off.
+        let top_k = if request.sampling.temperature == 0.0 {
+            1
+        } else {
+            0
+        };
         let mut body = json!({
             "prompt": prompt,
             "n_predict": request.stop.max_tokens,
             "temperature": request.sampling.temperature,
             "seed": request.sampling.seed,
-            // With one candidate it skips the softmax.
-            "top_k": i32::from(request.sampling.temperature == 0.0),
+            "top_k": top_k,
             "top_p": 1,
             "min_p": 0,
             "cache_prompt": false,
@@ -116,21 +137,24 @@ impl LlamaServer {
         if let Some(Constraint::JsonSchema(schema)) = &request.structure.constraint {
             body["json_schema"] = schema.clone();
         }
-        let reply = self
-            .client
-            .json(ROUTE, &mut self.client.call(ROUTE, Some(&body))?)?;
-        let found = reply["content"]
-            .as_str()
-            .zip(reply["timings"]["predicted_per_second"].as_f64());
-        let (text, rate) =
-            found.ok_or_else(|| self.client.failed(ROUTE, "the reply has no timings"))?;
-        Ok((
-            text.to_owned(),
-            rate,
-            reply["timings"]["predicted_ms"]
-                .as_f64()
-                .unwrap_or(f64::NAN)
-                / 1e3,
-        ))
+        let reply = self.client.post_for_json(COMPLETION_ROUTE, &body)?;
+        let timings = &reply["timings"];
+        let (Some(text), Some(tokens_per_second)) = (
+            reply["content"].as_str(),
+            timings["predicted_per_second"].as_f64(),
+        ) else {
+            return Err(self
+                .client
+                .error(COMPLETION_ROUTE, &"the reply has no timings"));
+        };
+        Ok(LlamaCompletion {
+            text: text.to_owned(),
+            tokens_per_second,
+            decode_seconds: timings["predicted_ms"].as_f64().unwrap_or(f64::NAN) / 1e3,
+        })
     }
+}
+
+fn free_address() -> io::Result<SocketAddr> {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()
 }

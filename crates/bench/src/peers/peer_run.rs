@@ -13,7 +13,7 @@ use super::workload::PeerWorkload;
 pub(super) struct Measurement {
     pub row: String,
     pub settings: String,
-    pub tokens_a_second: f64,
+    pub tokens_per_second: f64,
     /// The peer's version, if its line has that.
     pub version: Option<String>,
 }
@@ -33,7 +33,7 @@ pub(super) struct PeerRun {
     pub parse: Parser,
 }
 
-pub(super) enum Outcome {
+pub(super) enum RunEnd {
     Finished,
     /// With the reason.
     Failed(String),
@@ -42,35 +42,38 @@ pub(super) enum Outcome {
 impl PeerRun {
     /// Hands each measurement to `record` as it arrives, so that a crash loses none. Only an error
     /// of `record` is an error here.
-    pub fn run(&mut self, mut record: impl FnMut(Measurement) -> Result<()>) -> Result<Outcome> {
+    pub fn run(&mut self, record: &mut dyn FnMut(Measurement) -> Result<()>) -> Result<RunEnd> {
         let mut process = match Process::start(self.command.stdout(Stdio::piped())) {
             Ok(process) => process,
-            Err(error) => return Ok(Outcome::Failed(format!("it did not start: {error}"))),
+            Err(error) => return Ok(RunEnd::Failed(format!("it did not start: {error}"))),
         };
         let mut has_results = false;
-        for measurement in process
-            .json_lines()
-            .filter_map(|line| (self.parse)(&line))
-            .flatten()
-        {
-            has_results = true;
-            record(measurement)?;
+        for line in process.json_lines() {
+            for measurement in (self.parse)(&line).unwrap_or_default() {
+                has_results = true;
+                record(measurement)?;
+            }
         }
         Ok(match process.wait() {
-            Ok(status) if !status.success() => Outcome::Failed(process.describe_end(status)),
-            Ok(_) if has_results => Outcome::Finished,
+            Ok(status) if !status.success() => RunEnd::Failed(process.describe_end(status)),
+            Ok(_) if has_results => RunEnd::Finished,
             Ok(status) => {
                 let end = process.describe_end(status);
-                Outcome::Failed(format!(
+                RunEnd::Failed(format!(
                     "it printed no results that furcate can read, and {end}"
                 ))
             }
-            Err(error) => Outcome::Failed(error.to_string()),
+            Err(error) => RunEnd::Failed(error.to_string()),
         })
     }
 
     pub fn failure_warning(&self, reason: &str) -> String {
-        let rows = Vec::from_iter(self.workloads.iter().map(|workload| workload.row())).join(", ");
+        let rows: Vec<_> = self
+            .workloads
+            .iter()
+            .map(|workload| workload.row())
+            .collect();
+        let rows = rows.join(", ");
         format!(
             "{} ({}; {rows}) failed and was not run again: {reason}",
             self.engine, self.label

@@ -89,7 +89,9 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        _ = self.child.kill().and_then(|()| self.child.wait());
+        if self.child.kill().is_ok() {
+            self.child.wait().ok();
+        }
     }
 }
 

@@ -1,6 +1,11 @@
 //! The prompts of the race of speculation. Nothing may be tuned on them.
 
-pub(super) const KINDS: [(&str, [&str; 6]); 3] = [
+use serde_json::{Value, json};
+
+pub(super) const PROMPTS_PER_KIND: usize = 6;
+
+/// Each kind of prompt, by name.
+pub(super) const KINDS: [(&str, [&str; PROMPTS_PER_KIND]); 3] = [
     (
         "prose",
         [
@@ -37,7 +42,7 @@ pub(super) const KINDS: [(&str, [&str; 6]); 3] = [
 ];
 
 /// Each is about one order, whose ten short fields are asked for.
-pub(super) const ORDERS: [&str; 6] = [
+pub(super) const ORDERS: [&str; PROMPTS_PER_KIND] = [
     "Maria Keller of Graz, Austria, paid 84 euros by card on 3 March 2025 for two blue desk lamps. It is a gift.",
     "On 12 June 2024 Tom Okafor in Leeds, England, ordered one red kettle for 30 pounds, to pay in cash.",
     "Five white mugs go to Yuki Mori, Osaka, Japan. She sent 4,500 yen by transfer on 9 January 2026.",
@@ -46,21 +51,30 @@ pub(super) const ORDERS: [&str; 6] = [
     "Sam Reed of Austin, USA, took four grey chairs on 15 October 2025, and paid 320 dollars in cash.",
 ];
 
-pub(super) fn order_schema() -> serde_json::Value {
-    let (text, number) = (
-        serde_json::json!({"type": "string"}),
-        serde_json::json!({"type": "integer"}),
-    );
-    let properties = serde_json::json!({
-        "customer_name": text, "city": text, "country": text, "product": text, "colour": text,
-        "quantity": number, "total_price": number, "currency": text,
-        "payment_method": {"enum": ["card", "cash", "transfer"]}, "is_gift": {"type": "boolean"},
+pub(super) fn order_schema() -> Value {
+    let text = json!({"type": "string"});
+    let number = json!({"type": "integer"});
+    let properties = json!({
+        "customer_name": text,
+        "city": text,
+        "country": text,
+        "product": text,
+        "colour": text,
+        "quantity": number,
+        "total_price": number,
+        "currency": text,
+        "payment_method": {"enum": ["card", "cash", "transfer"]},
+        "is_gift": {"type": "boolean"},
     });
-    let required = Vec::from_iter(
-        properties
-            .as_object()
-            .into_iter()
-            .flat_map(|all| all.keys()),
-    );
-    serde_json::json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
+    let names: Vec<_> = properties
+        .as_object()
+        .expect("it is an object")
+        .keys()
+        .collect();
+    json!({
+        "type": "object",
+        "properties": properties,
+        "required": names,
+        "additionalProperties": false,
+    })
 }

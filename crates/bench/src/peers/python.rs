@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use super::peer_run::Measurement;
 use super::workload::{
-    Grid, PROMPT, PeerWorkload, QUESTION_TOKENS, QUESTIONS, STEPS, STREAM_PROMPT, STREAMS, WIDTH,
+    DECODE_STEPS, Grid, PROMPT_TOKENS, PeerWorkload, QUESTION_TOKENS, QUESTIONS,
+    STREAM_PROMPT_TOKENS, STREAMS, VERIFY_WIDTH,
 };
 
 /// The part of the job that every script gets.
@@ -18,11 +19,11 @@ pub(super) fn job(grid: &Grid, workloads: &[PeerWorkload]) -> Value {
     json!({
         "workloads": Vec::from_iter(workloads.iter().map(|workload| workload.row())),
         "threads": grid.threads,
-        "prompt": PROMPT,
-        "steps": STEPS,
+        "prompt": PROMPT_TOKENS,
+        "steps": DECODE_STEPS,
         "streams": STREAMS,
-        "stream_prompt": STREAM_PROMPT,
-        "width": WIDTH,
+        "stream_prompt": STREAM_PROMPT_TOKENS,
+        "width": VERIFY_WIDTH,
         "long_prompt": grid.context,
         "question_count": QUESTIONS,
         "question_tokens": QUESTION_TOKENS,
@@ -42,7 +43,7 @@ pub(super) fn parse(line: &Value) -> Option<Vec<Measurement>> {
     Some(vec![Measurement {
         row: line["workload"].as_str()?.to_owned(),
         settings: line["settings"].as_str()?.to_owned(),
-        tokens_a_second: line["rate"].as_f64()?,
+        tokens_per_second: line["rate"].as_f64()?,
         version: line["version"].as_str().map(str::to_owned),
     }])
 }

@@ -5,7 +5,8 @@ use furcate_engine::Engine;
 use furcate_report::peers::PeersReport;
 
 use super::peer_run::Measurement;
-use crate::{Observer, Progress, machine};
+use crate::machine;
+use crate::progress::{Observer, Progress};
 
 pub(super) struct Recorder<'a> {
     pub engine: &'a Engine,
@@ -14,9 +15,9 @@ pub(super) struct Recorder<'a> {
 }
 
 impl Recorder<'_> {
-    pub fn record_furcate(&mut self, row: &str, tokens_a_second: f64) -> Result<()> {
-        self.report.record(row, "furcate", "", tokens_a_second);
-        machine::note_gpu(self.engine, &mut self.report.run);
+    pub fn record_furcate(&mut self, row: &str, tokens_per_second: f64) -> Result<()> {
+        self.report.record(row, "furcate", "", tokens_per_second);
+        machine::update_gpu_usage(self.engine, &mut self.report.run);
         self.save()
     }
 
@@ -24,10 +25,10 @@ impl Recorder<'_> {
         let Measurement {
             row,
             settings,
-            tokens_a_second,
+            tokens_per_second,
             version,
         } = measurement;
-        self.report.record(&row, peer, &settings, tokens_a_second);
+        self.report.record(&row, peer, &settings, tokens_per_second);
         if let Some(version) = version {
             self.report.versions.insert(peer.to_owned(), version);
         }

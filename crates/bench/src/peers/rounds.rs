@@ -8,17 +8,18 @@ use furcate_report::peers::PeersReport;
 
 use super::entrants::Entrants;
 use super::llama_bench::{self, LlamaBench};
-use super::peer_run::{Outcome, PeerRun};
+use super::peer_run::{PeerRun, RunEnd};
 use super::recorder::Recorder;
 use super::workload::PeerWorkload::{
     self, Context, EightCallers, EightStreams, OneStream, Prompt, Questions, Width4,
 };
 use super::workload::{
-    Grid, PROMPT, QUESTION_TOKENS, QUESTIONS, STEPS, STREAM_PROMPT, STREAMS, WIDTH,
+    DECODE_STEPS, Grid, PROMPT_TOKENS, QUESTION_TOKENS, QUESTIONS, STREAM_PROMPT_TOKENS, STREAMS,
+    VERIFY_WIDTH,
 };
 use super::{furcate, openvino, transformers};
-use crate::measure::Pace;
-use crate::{Observer, Progress};
+use crate::measure::{Speed, Work};
+use crate::progress::{Observer, Progress};
 
 enum Turn {
     Furcate(PeerWorkload),
@@ -34,12 +35,8 @@ pub(super) fn run(
     observer: Observer,
 ) -> Result<PeersReport> {
     let mut turns = turns(entrants, grid);
-    observer(Progress::Estimate(estimate(
-        &Pace::measure(engine)?,
-        &turns,
-        grid,
-        rounds,
-    )))?;
+    let round_time = estimate_round(&Speed::measure(engine)?, &turns, grid);
+    observer(Progress::Estimate(round_time.mul_f64(rounds as f64)))?;
     let mut recorder = Recorder {
         engine,
         report,
@@ -65,8 +62,8 @@ fn run_round(turns: Vec<Turn>, grid: &Grid, recorder: &mut Recorder) -> Result<V
             Turn::Furcate(workload) => furcate::time(recorder.engine, *workload, grid, recorder)?,
             Turn::Peer(run) => {
                 let peer = run.engine;
-                let outcome = run.run(|measurement| recorder.record_peer(peer, measurement))?;
-                if let Outcome::Failed(reason) = outcome {
+                let end = run.run(&mut |measurement| recorder.record_peer(peer, measurement))?;
+                if let RunEnd::Failed(reason) = end {
                     recorder.warn(&run.failure_warning(&reason))?;
                     continue;
                 }
@@ -108,11 +105,8 @@ fn turns(entrants: &Entrants, grid: &Grid) -> Vec<Turn> {
     }
     if let Some(peer) = &entrants.openvino {
         for model in &peer.models {
-            turns.extend(
-                openvino::runs(peer.program, model, grid)
-                    .into_iter()
-                    .map(peer_turn),
-            );
+            let runs = openvino::runs(peer.program, model, grid);
+            turns.extend(runs.into_iter().map(peer_turn));
         }
     }
     turns.extend(furcate_then_llama(&[Context]));
@@ -120,21 +114,38 @@ fn turns(entrants: &Entrants, grid: &Grid) -> Vec<Turn> {
 }
 
 /// Takes every peer to be as fast as furcate, and leaves out their loading.
-fn estimate(pace: &Pace, turns: &[Turn], grid: &Grid, rounds: usize) -> Duration {
-    let time_of = |workload: &PeerWorkload| match workload {
-        // A peer reads it twice, to warm up.
-        Prompt => pace.estimate(2 * PROMPT, 0),
-        OneStream => pace.estimate(0, STEPS),
-        EightStreams | EightCallers => pace.estimate(STREAMS * (STREAM_PROMPT + STEPS), STEPS),
-        Width4 => pace.estimate(STEPS, STEPS / WIDTH),
-        Context => pace.estimate(grid.context, STEPS),
-        Questions => pace.estimate(PROMPT + QUESTIONS * QUESTION_TOKENS, 0),
-    };
-    let times = turns.iter().map(|turn| match turn {
-        Turn::Furcate(workload) => time_of(workload),
-        Turn::Peer(run) => {
-            run.workloads.iter().map(time_of).sum::<Duration>() * run.settings_count as u32
+fn estimate_round(speed: &Speed, turns: &[Turn], grid: &Grid) -> Duration {
+    let mut total = Duration::ZERO;
+    for turn in turns {
+        match turn {
+            Turn::Furcate(workload) => total += speed.estimate(work_of(*workload, grid)),
+            Turn::Peer(run) => {
+                for &workload in &run.workloads {
+                    total += speed.estimate(work_of(workload, grid)) * run.settings_count as u32;
+                }
+            }
         }
-    });
-    times.sum::<Duration>().mul_f64(rounds as f64)
+    }
+    total
+}
+
+fn work_of(workload: PeerWorkload, grid: &Grid) -> Work {
+    let tokens = match workload {
+        // A peer reads it twice, to warm up.
+        Prompt => 2 * PROMPT_TOKENS,
+        OneStream => 0,
+        EightStreams | EightCallers => STREAMS * (STREAM_PROMPT_TOKENS + DECODE_STEPS),
+        Width4 => DECODE_STEPS,
+        Context => grid.context,
+        Questions => PROMPT_TOKENS + QUESTIONS * QUESTION_TOKENS,
+    };
+    let decode_steps = match workload {
+        Prompt | Questions => 0,
+        Width4 => DECODE_STEPS / VERIFY_WIDTH,
+        OneStream | EightStreams | EightCallers | Context => DECODE_STEPS,
+    };
+    Work {
+        tokens,
+        decode_steps,
+    }
 }

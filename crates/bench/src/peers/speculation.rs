@@ -1,149 +1,81 @@
 //! One stream with and without speculation, in furcate and in llama.cpp's server.
 
-use std::path::{Path, PathBuf};
-
 use furcate_core::{Error, Result};
-use furcate_engine::{Constraint, Engine, GenerateOptions, GenerateRequest, Speculate};
-use furcate_report::median;
+use furcate_engine::{Constraint, Engine, GenerateRequest, Speculate};
 use furcate_report::peers::{PeersReport, Stream};
 
-use super::llama_server::{LlamaServer, Settings};
-use super::prompts::{KINDS, ORDERS, order_schema};
-use crate::measure::{Pace, check_counts, output_bits};
-use crate::mtp::race::race;
-use crate::mtp::speculating;
-use crate::{Observer, Progress, machine, workloads};
+use super::entrants::Entrant;
+use super::llama_tuning::{TunedServer, start_tuned_servers};
+use super::options::SpeculationRace;
+use super::prompts::{KINDS, ORDERS, PROMPTS_PER_KIND, order_schema};
+use crate::drafters::with_policy;
+use crate::machine;
+use crate::measure::{Speed, Work, check_counts, output_bits};
+use crate::progress::{Observer, Progress};
+use crate::race::{RaceResult, race};
+use crate::workloads::{self, NamedRequest};
 
-/// The tokens for each prompt on which llama.cpp's settings are compared.
+/// llama.cpp's settings are compared on so many of `bench mtp`'s prompts, and tokens of each.
+const TUNING_PROMPTS: usize = 3;
 const TUNING_TOKENS: usize = 40;
 /// Enough for any layout of the schema's object.
 const SCHEMA_TOKENS: usize = 256;
-const WITH_MODEL: [&str; 4] = [
-    "--spec-draft-n-max 3 --spec-draft-p-min 0",
-    "--spec-draft-n-max 3 --spec-draft-p-min 0.4",
-    "--spec-draft-n-max 7 --spec-draft-p-min 0.4",
-    "--spec-draft-n-max 7 --spec-draft-p-min 0.7",
-];
-const WITH_NGRAMS: [&str; 2] = [
-    "--spec-type ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 3",
-    "--spec-type ngram-mod",
-];
-
-/// The race of speculation in [`peers`](super::peers).
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct SpeculationRace {
-    /// The draft model for llama.cpp, of which the fastest counts.
-    pub draft_gguf: Vec<PathBuf>,
-    /// The most tokens to generate for each prompt. An end token stops it sooner.
-    pub max_tokens: usize,
-    /// Fills a JSON schema of ten short fields, instead of writing prose, math and code.
-    pub schema: bool,
-    /// Zero is greedy.
-    pub temperature: f32,
-    /// How furcate speculates.
-    pub generate: GenerateOptions,
-}
-
-impl Default for SpeculationRace {
-    fn default() -> Self {
-        Self {
-            draft_gguf: Vec::new(),
-            max_tokens: 96,
-            schema: false,
-            temperature: 0.0,
-            generate: Default::default(),
-        }
-    }
-}
-
-impl PartialEq for SpeculationRace {
-    fn eq(&self, other: &Self) -> bool {
-        let numbers = |own: &Self| (own.max_tokens, own.schema, own.temperature.to_bits());
-        (&self.draft_gguf, &self.generate, numbers(self))
-            == (&other.draft_gguf, &other.generate, numbers(other))
-    }
-}
-
-impl Eq for SpeculationRace {}
+const SEED: u64 = 1;
+/// Keeps the rate of an output of one token at zero.
+const MIN_DECODE_SECONDS: f64 = 1e-9;
+/// For the estimate only. llama.cpp has three servers, and about one more run for its tuning.
+const ASSUMED_PROMPT_TOKENS: usize = 60;
+const FURCATE_RUNS_PER_PROMPT: usize = 2;
+const LLAMA_RUNS_PER_PROMPT: usize = 4;
 
 pub(super) fn run(
     engine: &Engine,
     options: &SpeculationRace,
-    llama: Option<(&Path, &[PathBuf])>,
+    llama: Option<&Entrant>,
     mut report: PeersReport,
     observer: Observer,
 ) -> Result<PeersReport> {
     check_counts("max_tokens", &[options.max_tokens])?;
     if engine.checkpoint().is_random() {
-        return Err(Error::input(
-            "speculation on random weights means nothing; name a real model",
-        ));
+        let message = "speculation on random weights means nothing; name a real model";
+        return Err(Error::input(message));
     }
-    let request = |text: &str, max_tokens| {
-        let mut request = workloads::request(engine, text, max_tokens);
-        (request.sampling.temperature, request.sampling.seed) = (options.temperature, 1);
-        request.stop.ignore_end_tokens = false;
-        request
+    let prompts = prompts(engine, options);
+    prompts[0].request.sampling.check()?;
+    let runs =
+        prompts.len() * (FURCATE_RUNS_PER_PROMPT + llama.map_or(0, |_| LLAMA_RUNS_PER_PROMPT));
+    let work = Work {
+        tokens: runs * ASSUMED_PROMPT_TOKENS,
+        decode_steps: runs * options.max_tokens,
     };
-    request("", 1).sampling.check()?;
-    let fill = |order: &str| {
-        let text = format!(
-            "Give this order as JSON with the schema {}.\n\n{order}",
-            order_schema()
-        );
-        request(&text, SCHEMA_TOKENS).with_constraint(Constraint::JsonSchema(order_schema()))
-    };
-    let requests = Vec::from_iter((0..ORDERS.len()).flat_map(|nth| {
-        match options.schema {
-            true => vec![("schema", fill(ORDERS[nth]))],
-            false => KINDS
-                .map(|(kind, all)| (kind, request(all[nth], options.max_tokens)))
-                .into(),
-        }
-    }));
-    let runs = requests.len() * llama.map_or(2, |_| 6);
-    observer(Progress::Estimate(
-        Pace::measure(engine)?.estimate(60 * runs, options.max_tokens * runs),
-    ))?;
+    observer(Progress::Estimate(Speed::measure(engine)?.estimate(work)))?;
 
-    let tuning = Vec::from_iter(
-        workloads::SPECULATION[..3]
-            .iter()
-            .map(|(_, text)| request(text, TUNING_TOKENS)),
-    );
-    let servers = llama.map(|llama| best_servers(engine, llama, &options.draft_gguf, &tuning));
-    let servers = servers.transpose()?.unwrap_or_default();
-    let mut generators =
-        [&speculating(Speculate::Off, None), &options.generate].map(|own| engine.generator(own));
-    for (kind, request) in requests {
-        let runs = race(&mut generators, &request)?;
-        for (run, speculates) in runs.iter().zip([false, true]) {
-            let rate = (run.completion.tokens.len() - 1) as f64 / run.decode_seconds.max(1e-9);
-            let is_same = output_bits(&run.completion) == output_bits(&runs[0].completion);
-            let drafting = if speculates {
-                &run.drafter
-            } else {
-                Stream::PLAIN
-            };
-            report.record_stream([kind, "furcate", drafting], rate, is_same);
+    let mut servers = Vec::new();
+    if let Some(llama) = llama {
+        let mut tuning = Vec::new();
+        for (_, text) in &workloads::SPECULATION[..TUNING_PROMPTS] {
+            tuning.push(request(engine, options, text, TUNING_TOKENS));
         }
-        let (prompt, mut plain) = (engine.prompt_tokens(&request.start)?, None);
-        for (drafting, server) in &servers {
-            let (text, rate, seconds) = server.complete(&prompt, &request)?;
-            // Its layout takes other tokens, so both rates count those of furcate's.
-            let rate = if options.schema {
-                (runs[0].completion.tokens.len() - 1) as f64 / seconds
-            } else {
-                rate
-            };
-            let is_same = *plain.get_or_insert_with(|| text.clone()) == text;
-            report.record_stream([kind, "llama.cpp", drafting], rate, is_same);
-            report
-                .settings
-                .insert(format!("llama.cpp, {drafting}"), server.settings.describe());
-        }
-        machine::note_gpu(engine, &mut report.run);
+        servers = start_tuned_servers(engine, llama, &options.draft_gguf, &tuning)?;
+    }
+    let mut steppers = [
+        engine.stepper(&with_policy(Speculate::Off)),
+        engine.stepper(&options.generate),
+    ];
+    for prompt in &prompts {
+        let results = race(&mut steppers, &prompt.request)?;
+        let plain = &results[0];
+        let speculative = &results[1];
+        record_furcate(&mut report, &prompt.name, Stream::PLAIN, plain, plain);
+        record_furcate(
+            &mut report,
+            &prompt.name,
+            &speculative.drafter,
+            speculative,
+            plain,
+        );
+        time_llama(engine, &servers, prompt, plain, &mut report)?;
+        machine::update_gpu_usage(engine, &mut report.run);
         observer(Progress::Partial(&report))?;
     }
     report
@@ -153,56 +85,88 @@ pub(super) fn run(
     Ok(report)
 }
 
-/// A server for plain decoding, and one for each kind of drafting, each at the settings that are
-/// fastest on the `tuning` prompts.
-fn best_servers(
+fn request(
     engine: &Engine,
-    (folder, files): (&Path, &[PathBuf]),
-    draft_files: &[PathBuf],
-    tuning: &[GenerateRequest],
-) -> Result<Vec<(&'static str, LlamaServer)>> {
-    let start =
-        |settings: &Settings| LlamaServer::start(folder, settings, engine.checkpoint().threads());
-    let fastest = |all: Vec<Settings>, tuning: &[GenerateRequest]| -> Result<Option<Settings>> {
-        let timed = all.into_iter().map(|settings| {
-            let server = start(&settings)?;
-            let rates = tuning
-                .iter()
-                .map(|own| Ok(server.complete(&engine.prompt_tokens(&own.start)?, own)?.1));
-            Ok((median(&rates.collect::<Result<Vec<_>>>()?), settings))
-        });
-        let timed = timed.collect::<Result<Vec<_>>>()?.into_iter();
-        Ok(timed
-            .max_by(|a, b| a.0.total_cmp(&b.0))
-            .map(|(_, settings)| settings))
-    };
-    let plain = files.iter().flat_map(|file| {
-        ["-fa on", "-fa off"].map(|flags| Settings {
-            model: file.clone(),
-            draft_model: None,
-            flags: flags.into(),
-        })
-    });
-    let Some(plain) = fastest(plain.collect(), &tuning[..1])? else {
-        return Ok(Vec::new());
-    };
-    let with_model = draft_files.iter().flat_map(|file| {
-        let drafted = Settings {
-            draft_model: Some(file.clone()),
-            ..plain.with("--spec-type draft-simple")
+    options: &SpeculationRace,
+    text: &str,
+    max_tokens: usize,
+) -> GenerateRequest {
+    let mut request = workloads::request(engine, text, max_tokens);
+    request.stop.ignore_end_tokens = false;
+    request
+        .with_temperature(options.temperature)
+        .with_seed(SEED)
+}
+
+/// Each is named after its kind. The kinds take turns, so that an interrupted run has all of them.
+fn prompts(engine: &Engine, options: &SpeculationRace) -> Vec<NamedRequest> {
+    let mut prompts = Vec::new();
+    if options.schema {
+        let schema = order_schema();
+        for order in ORDERS {
+            let text = format!("Give this order as JSON with the schema {schema}.\n\n{order}");
+            let request = request(engine, options, &text, SCHEMA_TOKENS)
+                .with_constraint(Constraint::JsonSchema(schema.clone()));
+            prompts.push(NamedRequest {
+                name: "schema".to_owned(),
+                request,
+            });
+        }
+        return prompts;
+    }
+    for index in 0..PROMPTS_PER_KIND {
+        for (kind, texts) in KINDS {
+            let request = request(engine, options, texts[index], options.max_tokens);
+            prompts.push(NamedRequest {
+                name: kind.to_owned(),
+                request,
+            });
+        }
+    }
+    prompts
+}
+
+fn record_furcate(
+    report: &mut PeersReport,
+    kind: &str,
+    drafting: &str,
+    result: &RaceResult,
+    plain: &RaceResult,
+) {
+    let seconds = result.times.decode_seconds.max(MIN_DECODE_SECONDS);
+    let rate = result.decoded_tokens() as f64 / seconds;
+    let is_same = output_bits(&result.completion) == output_bits(&plain.completion);
+    report
+        .stream_mut(kind, "furcate", drafting)
+        .record(rate, is_same);
+}
+
+/// The first server does not speculate, so the others' texts are compared with its own.
+fn time_llama(
+    engine: &Engine,
+    servers: &[TunedServer],
+    prompt: &NamedRequest,
+    furcate_plain: &RaceResult,
+    report: &mut PeersReport,
+) -> Result<()> {
+    let tokens = engine.prompt_tokens(&prompt.request.start)?;
+    let mut plain_text = None;
+    for TunedServer { drafting, server } in servers {
+        let completion = server.complete(&tokens, &prompt.request)?;
+        // It lays a schema's JSON out in other tokens, so both engines' rates count furcate's.
+        let rate = if prompt.request.structure.constraint.is_some() {
+            furcate_plain.decoded_tokens() as f64 / completion.decode_seconds
+        } else {
+            completion.tokens_per_second
         };
-        WITH_MODEL.map(|flags| drafted.with(flags))
-    });
-    let with_model = fastest(with_model.collect(), tuning)?;
-    let with_ngrams = fastest(WITH_NGRAMS.map(|flags| plain.with(flags)).into(), tuning)?;
-    let best = [
-        (Stream::PLAIN, Some(plain)),
-        ("model", with_model),
-        ("n-grams", with_ngrams),
-    ];
-    let best = best
-        .into_iter()
-        .filter_map(|(drafting, settings)| Some((drafting, settings?)));
-    best.map(|(drafting, settings)| Ok((drafting, start(&settings)?)))
-        .collect()
+        let plain_text = plain_text.get_or_insert_with(|| completion.text.clone());
+        let is_same = completion.text == *plain_text;
+        report
+            .stream_mut(&prompt.name, "llama.cpp", drafting)
+            .record(rate, is_same);
+        report
+            .settings
+            .insert(format!("llama.cpp, {drafting}"), server.settings.describe());
+    }
+    Ok(())
 }

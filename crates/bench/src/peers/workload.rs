@@ -4,16 +4,17 @@ use std::str::FromStr;
 
 use furcate_core::{Error, Result};
 
-pub(super) const PROMPT: usize = 256;
-pub(super) const STEPS: usize = 32;
+pub(super) const PROMPT_TOKENS: usize = 256;
+pub(super) const DECODE_STEPS: usize = 32;
 pub(super) const STREAMS: usize = 8;
 /// What each of several streams has read before it is timed.
-pub(super) const STREAM_PROMPT: usize = 8;
-pub(super) const WIDTH: usize = 4;
+pub(super) const STREAM_PROMPT_TOKENS: usize = 8;
+/// The tokens of a pass that verifies a draft.
+pub(super) const VERIFY_WIDTH: usize = 4;
 pub(super) const QUESTIONS: usize = 32;
 pub(super) const QUESTION_TOKENS: usize = 34;
 
-/// What [`peers`](super::peers) can time. It parses from names such as `one-stream`.
+/// What [`peers`](crate::peers) can time. It parses from names such as `one-stream`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PeerWorkload {
@@ -66,15 +67,14 @@ impl FromStr for PeerWorkload {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        Self::ALL
-            .into_iter()
-            .find(|workload| workload.name() == name)
-            .ok_or_else(|| {
-                let names = Self::ALL.map(Self::name).join(", ");
-                Error::input(format!(
-                    "there is no workload {name:?}; name some of {names}"
-                ))
-            })
+        for workload in Self::ALL {
+            if workload.name() == name {
+                return Ok(workload);
+            }
+        }
+        let names = Self::ALL.map(Self::name).join(", ");
+        let message = format!("there is no workload {name:?}; name some of {names}");
+        Err(Error::input(message))
     }
 }
 
