@@ -1,14 +1,13 @@
 //! `bench batching`: tasks run one example at a time, and in batches.
 
 use serde::{Deserialize, Serialize};
-
 use serde_json::Value;
 
-use crate::chart::Chart;
-use crate::content::{Content, Metric, samples_or, value_of};
-use crate::statistics::grouped;
-use crate::table::optional;
-use crate::{Run, Table, median};
+use crate::chart::{Chart, Point};
+use crate::content::{Content, Metric, samples_or_median, value_of};
+use crate::run::Run;
+use crate::statistics::{grouped, median};
+use crate::table::{Table, cell, without_blanks};
 
 /// The report of `bench batching`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -117,30 +116,38 @@ pub struct Comparison {
 impl Comparison {
     /// Sets the samples, in seconds, and what derives from them.
     pub fn set_samples(&mut self, serial: Vec<f64>, batched: Vec<f64>) {
-        (self.serial_seconds, self.batched_seconds) = (median(&serial), median(&batched));
-        (self.speedup, self.repeats) = (
-            self.serial_seconds / self.batched_seconds,
-            Some(batched.len()),
-        );
-        (self.serial_repeats, self.batched_repeats) = (serial, batched);
+        self.serial_seconds = median(&serial);
+        self.batched_seconds = median(&batched);
+        self.speedup = self.serial_seconds / self.batched_seconds;
+        self.repeats = Some(batched.len());
+        self.serial_repeats = serial;
+        self.batched_repeats = batched;
+    }
+
+    fn is_exact(&self) -> bool {
+        self.changed_predictions == 0 && self.max_logprob_delta.unwrap_or(0.0) == 0.0
     }
 }
 
+/// The only strategy of the published runs, which do not name it.
 fn padded() -> String {
     "padded".to_owned()
 }
 
 impl BatchingReport {
-    /// Each comparison, with its model if there are several.
-    fn comparisons(&self) -> impl Iterator<Item = (&str, &Comparison)> {
-        self.data.reports.iter().flat_map(|report| {
-            let model = if self.data.reports.len() > 1 {
-                &report.model[..]
+    /// Each comparison with its model's name, which is empty if the report has only one model.
+    fn comparisons(&self) -> Vec<(&str, &Comparison)> {
+        let has_several_models = self.data.reports.len() > 1;
+        let mut comparisons = Vec::new();
+        for report in &self.data.reports {
+            let model = if has_several_models {
+                report.model.as_str()
             } else {
                 ""
             };
-            report.comparisons.iter().map(move |row| (model, row))
-        })
+            comparisons.extend(report.comparisons.iter().map(|row| (model, row)));
+        }
+        comparisons
     }
 }
 
@@ -154,7 +161,7 @@ impl Content for BatchingReport {
     }
 
     fn tables(&self) -> Vec<Table> {
-        let header = [
+        let mut table = Table::new([
             "model",
             "task",
             "strategy",
@@ -166,11 +173,12 @@ impl Content for BatchingReport {
             "changed",
             "max delta",
             "accuracy",
-        ];
-        let (mut table, percent) = (Table::new(header), |share: f64| {
-            format!("{:.0}%", 100.0 * share)
-        });
+        ]);
         for (model, row) in self.comparisons() {
+            let max_delta = row.max_logprob_delta.map(|delta| match delta {
+                0.0 => "0".to_owned(),
+                _ => format!("{delta:.1e}"),
+            });
             table.push([
                 model.to_owned(),
                 row.task.clone(),
@@ -178,68 +186,52 @@ impl Content for BatchingReport {
                 row.batch_size.to_string(),
                 format!("{:.2}", row.serial_seconds),
                 format!("{:.2}", row.batched_seconds),
-                format!("{:.2}x", row.speedup),
-                optional(row.padding_share, percent),
+                cell::ratio(Some(row.speedup)),
+                cell::percent(row.padding_share.map(|share| 100.0 * share)),
                 row.changed_predictions.to_string(),
-                optional(row.max_logprob_delta, |delta| {
-                    if delta == 0.0 {
-                        "0".into()
-                    } else {
-                        format!("{delta:.1e}")
-                    }
-                }),
-                optional(row.batched_score, percent),
+                cell::text(max_delta),
+                cell::percent(row.batched_score.map(|share| 100.0 * share)),
             ]);
         }
-        table.measured().into_iter().collect()
+        without_blanks(vec![table])
     }
 
     fn charts(&self) -> Vec<Chart> {
-        let points = self.comparisons().map(|(model, row)| {
-            (
-                (model, &row.kind),
-                (
-                    format!("{}, {}", row.task, row.strategy),
-                    row.batch_size,
-                    row.speedup,
-                ),
-            )
-        });
-        let charts = grouped(points)
-            .into_iter()
-            .flat_map(|((model, kind), points)| {
-                Chart::lines(
-                    format!("Speed-up over serial: {kind} {model}").trim_end(),
-                    "batch size",
-                    points,
-                )
-            });
-        charts.collect()
+        let mut titled_points = Vec::new();
+        for (model, row) in self.comparisons() {
+            let title = format!("Speed-up over serial: {} {model}", row.kind);
+            let series = format!("{}, {}", row.task, row.strategy);
+            titled_points.push((
+                title,
+                Point {
+                    series,
+                    x: row.batch_size,
+                    y: row.speedup,
+                },
+            ));
+        }
+        let mut charts = Vec::new();
+        for (title, points) in grouped(titled_points) {
+            charts.extend(Chart::lines(title.trim_end(), "batch size", points));
+        }
+        charts
     }
 
     fn metrics(&self) -> Vec<Metric> {
         let mut metrics: Vec<Metric> = Vec::new();
         for (model, row) in self.comparisons() {
-            let name = |arm: &str| {
-                format!("{model} {} ({} examples), {arm}", row.task, row.examples)
-                    .trim_start()
-                    .to_owned()
-            };
-            if metrics.iter().all(|metric| metric.name != name("serial")) {
-                let samples = samples_or(&row.serial_repeats, row.serial_seconds);
-                metrics.push(Metric {
-                    name: name("serial"),
-                    samples,
-                    exact: None,
-                    hash: None,
-                });
+            let task = format!("{model} {} ({} examples)", row.task, row.examples);
+            let task = task.trim_start();
+            // Every comparison of a task repeats its serial samples.
+            let serial_name = format!("{task}, serial");
+            if metrics.iter().all(|metric| metric.name != serial_name) {
+                let samples = samples_or_median(&row.serial_repeats, row.serial_seconds);
+                metrics.push(Metric::unchecked(serial_name, samples));
             }
             metrics.push(Metric {
-                name: name(&format!("{} {}", row.strategy, row.batch_size)),
-                samples: samples_or(&row.batched_repeats, row.batched_seconds),
-                exact: Some(
-                    row.changed_predictions == 0 && row.max_logprob_delta.unwrap_or(0.0) == 0.0,
-                ),
+                name: format!("{task}, {} {}", row.strategy, row.batch_size),
+                samples: samples_or_median(&row.batched_repeats, row.batched_seconds),
+                exact: Some(row.is_exact()),
                 hash: None,
             });
         }

@@ -1,13 +1,18 @@
+//! What every kind of report has, and how it is written out.
+
 use serde_json::Value;
 
 use crate::chart::Chart;
-use crate::escape::markdown_text;
-use crate::{Run, Table, printable};
+use crate::escape::{escape_markdown, printable};
+use crate::run::Run;
+use crate::snapshot::redact;
+use crate::table::Table;
 
 /// What each kind of report supplies. Other crates cannot name it, so it can grow.
 pub trait Content {
     fn run(&self) -> &Run;
 
+    /// Its file. An array stands for a file with one item a line.
     fn value(&self) -> Value;
 
     fn tables(&self) -> Vec<Table>;
@@ -19,6 +24,7 @@ pub trait Content {
 
     fn charts(&self) -> Vec<Chart>;
 
+    /// What [`compare`](crate::compare) compares.
     fn metrics(&self) -> Vec<Metric>;
 
     /// Whether what was checked without being timed is exact.
@@ -35,67 +41,93 @@ pub struct Metric {
     pub samples: Vec<f64>,
     /// Whether its results equalled those that they must, if that was checked.
     pub exact: Option<bool>,
+    /// A hash of its results.
     pub hash: Option<String>,
+}
+
+impl Metric {
+    /// A timing whose results were not checked.
+    pub fn unchecked(name: String, samples: Vec<f64>) -> Self {
+        Self {
+            name,
+            samples,
+            exact: None,
+            hash: None,
+        }
+    }
+
+    pub fn lacks_parity(&self) -> bool {
+        self.exact == Some(false)
+    }
 }
 
 /// What every report can do.
 pub trait Report: Content {
     /// The contents of its file.
     fn to_json(&self) -> String {
-        match self.value() {
-            Value::Array(lines) => lines.iter().map(|line| format!("{line}\n")).collect(),
-            value => format!("{value:#}\n"),
-        }
+        json_file(self.value())
     }
 
     /// The report for a terminal: what ran, then its tables.
     fn to_text(&self) -> String {
-        let tables = self.tables().into_iter().map(|table| table.to_string());
-        let parts = [self.run().to_string()].into_iter().chain(tables);
-        parts
-            .chain(self.remark().map(|remark| printable(&remark) + "\n"))
-            .collect::<Vec<_>>()
-            .join("\n")
+        text(self.run(), &self.tables(), self.remark())
     }
 
     /// The same, as Markdown.
     fn to_markdown(&self) -> String {
-        let lines = self
-            .run()
-            .lines()
-            .into_iter()
-            .chain(self.remark())
-            .map(|line| markdown_text(&line) + "\n");
-        let parts = lines.chain(self.tables().into_iter().map(|table| table.to_markdown()));
-        format!("## {}", parts.collect::<Vec<_>>().join("\n"))
+        markdown(self.run(), &self.tables(), self.remark())
     }
 
     /// Its file, without what changes from run to run: times, rates, memory, the machine, and the
     /// counters of adaptive speculation. Hashes and all other counters stay.
     fn to_snapshot(&self) -> String {
         let mut value = self.value();
-        crate::snapshot::redact(&mut value);
+        redact(&mut value);
         format!("{value:#}\n")
     }
 
     /// Whether no arm was found to change its results.
     fn is_exact(&self) -> bool {
-        self.passed_checks()
-            && self
-                .metrics()
-                .iter()
-                .all(|metric| metric.exact != Some(false))
+        self.passed_checks() && !self.metrics().iter().any(Metric::lacks_parity)
     }
 }
 
 impl<T: Content> Report for T {}
+
+// These three are outside the trait, so that they are compiled once and not for each kind.
+
+fn json_file(value: Value) -> String {
+    match value {
+        Value::Array(lines) => lines.iter().map(|line| format!("{line}\n")).collect(),
+        value => format!("{value:#}\n"),
+    }
+}
+
+fn text(run: &Run, tables: &[Table], remark: Option<String>) -> String {
+    let mut paragraphs = vec![run.to_string()];
+    paragraphs.extend(tables.iter().map(Table::to_string));
+    if let Some(remark) = remark {
+        paragraphs.push(printable(&remark) + "\n");
+    }
+    paragraphs.join("\n")
+}
+
+fn markdown(run: &Run, tables: &[Table], remark: Option<String>) -> String {
+    let mut paragraphs = Vec::new();
+    for line in run.lines().into_iter().chain(remark) {
+        paragraphs.push(escape_markdown(&line) + "\n");
+    }
+    paragraphs.extend(tables.iter().map(Table::to_markdown));
+    // The run's first line becomes the heading.
+    format!("## {}", paragraphs.join("\n"))
+}
 
 pub(crate) fn value_of(report: &impl serde::Serialize) -> Value {
     serde_json::to_value(report).expect("a report is plain data")
 }
 
 /// Every sample or, where a report has only that, their median.
-pub(crate) fn samples_or(samples: &[f64], median: f64) -> Vec<f64> {
+pub(crate) fn samples_or_median(samples: &[f64], median: f64) -> Vec<f64> {
     if samples.is_empty() {
         vec![median]
     } else {

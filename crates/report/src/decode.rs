@@ -3,14 +3,13 @@
 use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
-
 use serde_json::Value;
 
-use crate::chart::Chart;
+use crate::chart::{Bar, Chart};
 use crate::content::{Content, Metric, value_of};
-use crate::statistics::{grouped, middle};
-use crate::table::optional;
-use crate::{Run, Table};
+use crate::run::Run;
+use crate::statistics::{grouped, median_of_measured};
+use crate::table::{Table, cell, without_blanks};
 
 /// The report of `bench decode`.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -74,33 +73,81 @@ impl Request {
     /// Sets the times, and the rates that derive from them and `completion_tokens`.
     pub fn set_times(&mut self, ttft_s: f64, total_s: f64) {
         let tokens = self.completion_tokens as f64;
-        (self.ttft_s, self.total_s, self.e2e_tps) = (ttft_s, total_s, tokens / total_s);
-        self.decode_tps =
-            (tokens > 1.0 && total_s > ttft_s).then(|| (tokens - 1.0) / (total_s - ttft_s));
+        self.ttft_s = ttft_s;
+        self.total_s = total_s;
+        self.e2e_tps = tokens / total_s;
+        let has_decoded = tokens > 1.0 && total_s > ttft_s;
+        self.decode_tps = has_decoded.then(|| (tokens - 1.0) / (total_s - ttft_s));
     }
-}
 
-impl Request {
-    fn hash(&self) -> &String {
+    /// A run against a server has only the text's hash.
+    fn output_hash(&self) -> &String {
         self.output_sha.as_ref().unwrap_or(&self.text_sha)
     }
 }
 
+/// One line of the file.
+#[derive(Serialize)]
+struct Line<'a> {
+    #[serde(flatten)]
+    request: &'a Request,
+    #[serde(flatten)]
+    run: &'a Run,
+}
+
+/// The requests with one tag.
+struct Group<'a> {
+    tag: &'a str,
+    requests: Vec<&'a Request>,
+}
+
+/// Picks one figure of a request.
+type Figure = fn(&Request) -> Option<f64>;
+
+impl Group<'_> {
+    fn median(&self, figure: Figure) -> Option<f64> {
+        median_of_measured(&mut self.requests.iter().map(|request| figure(request)))
+    }
+}
+
 impl DecodeReport {
-    /// The most outputs that a workload of `group` gave, over all its repeats and waves.
-    fn outputs(&self, group: &[&Request]) -> usize {
-        let outputs = group.iter().map(|own| {
-            let same = self
-                .requests
-                .iter()
-                .filter(|request| request.workload == own.workload);
-            same.map(Request::hash).collect::<HashSet<_>>().len()
-        });
-        outputs.max().unwrap_or(0)
+    fn groups(&self) -> Vec<Group<'_>> {
+        let by_tag = grouped(self.requests.iter().map(|request| (&request.tag, request)));
+        by_tag
+            .into_iter()
+            .map(|(tag, requests)| Group { tag, requests })
+            .collect()
     }
 
-    fn by_tag(&self) -> Vec<(&String, Vec<&Request>)> {
-        grouped(self.requests.iter().map(|request| (&request.tag, request)))
+    /// How many different outputs a prompt gave, over all its repeats and waves. It should be one.
+    fn output_count(&self, workload: &str) -> usize {
+        let requests = self
+            .requests
+            .iter()
+            .filter(|request| request.workload == workload);
+        let hashes: HashSet<_> = requests.map(Request::output_hash).collect();
+        hashes.len()
+    }
+
+    fn max_output_count(&self, group: &Group) -> usize {
+        let counts = group
+            .requests
+            .iter()
+            .map(|request| self.output_count(&request.workload));
+        counts.max().unwrap_or(0)
+    }
+
+    fn bar_chart(&self, title: &str, figure: Figure) -> Option<Chart> {
+        let mut bars = Vec::new();
+        for group in self.groups() {
+            if let Some(value) = group.median(figure) {
+                bars.push(Bar {
+                    name: group.tag.to_owned(),
+                    value,
+                });
+            }
+        }
+        Chart::bars(title, bars)
     }
 }
 
@@ -110,21 +157,10 @@ impl Content for DecodeReport {
     }
 
     fn value(&self) -> Value {
-        #[derive(Serialize)]
-        struct Line<'a> {
-            #[serde(flatten)]
-            request: &'a Request,
-            #[serde(flatten)]
-            run: &'a Run,
-        }
+        let run = &self.run;
         self.requests
             .iter()
-            .map(|request| {
-                value_of(&Line {
-                    request,
-                    run: &self.run,
-                })
-            })
+            .map(|request| value_of(&Line { request, run }))
             .collect()
     }
 
@@ -137,55 +173,48 @@ impl Content for DecodeReport {
             "tokens/s in all",
             "outputs a prompt",
         ]);
-        for (tag, group) in self.by_tag() {
-            let cell = |of: fn(&&Request) -> Option<f64>| {
-                optional(middle(group.iter().map(of)), |value| format!("{value:.2}"))
-            };
+        for group in self.groups() {
             table.push([
-                tag.clone(),
-                group.len().to_string(),
-                cell(|request| Some(request.ttft_s)),
-                cell(|request| request.decode_tps),
-                cell(|request| request.combined_decode_tps),
-                self.outputs(&group).to_string(),
+                group.tag.to_owned(),
+                group.requests.len().to_string(),
+                cell::number(group.median(|request| Some(request.ttft_s)), 2),
+                cell::number(group.median(|request| request.decode_tps), 2),
+                cell::number(group.median(|request| request.combined_decode_tps), 2),
+                self.max_output_count(&group).to_string(),
             ]);
         }
-        table.measured().into_iter().collect()
+        without_blanks(vec![table])
     }
 
     fn charts(&self) -> Vec<Chart> {
-        let bars = |title, of: fn(&&Request) -> Option<f64>| {
-            let groups = self.by_tag().into_iter();
-            Chart::bars(
-                title,
-                groups
-                    .filter_map(|(tag, group)| Some((tag.clone(), middle(group.iter().map(of))?))),
-            )
-        };
         let charts = [
-            bars("Tokens a second, each request", |request| {
+            self.bar_chart("Tokens a second, each request", |request| {
                 request.decode_tps
             }),
-            bars("Tokens a second, all together", |request| {
+            self.bar_chart("Tokens a second, all together", |request| {
                 request.combined_decode_tps
             }),
-            bars("Seconds to the first token", |request| Some(request.ttft_s)),
+            self.bar_chart("Seconds to the first token", |request| Some(request.ttft_s)),
         ];
         charts.into_iter().flatten().collect()
     }
 
     fn metrics(&self) -> Vec<Metric> {
-        let metrics = self.by_tag().into_iter().map(|(tag, group)| Metric {
-            name: format!("{tag}, {} tokens", group[0].max_tokens),
-            samples: group
+        let mut metrics = Vec::new();
+        for group in self.groups() {
+            let first = group.requests[0];
+            let rates = group
+                .requests
                 .iter()
-                .filter_map(|request| Some(1.0 / request.decode_tps?))
-                .collect(),
-            exact: Some(
-                self.outputs(&group) == 1 && group.iter().all(|request| request.error.is_none()),
-            ),
-            hash: Some(group[0].hash().clone()),
-        });
-        metrics.collect()
+                .filter_map(|request| request.decode_tps);
+            let has_errors = group.requests.iter().any(|request| request.error.is_some());
+            metrics.push(Metric {
+                name: format!("{}, {} tokens", group.tag, first.max_tokens),
+                samples: rates.map(f64::recip).collect(),
+                exact: Some(self.max_output_count(&group) == 1 && !has_errors),
+                hash: Some(first.output_hash().clone()),
+            });
+        }
+        metrics
     }
 }

@@ -8,8 +8,8 @@ use crate::content::{Content, Metric, value_of};
 use crate::decode::{DecodeReport, Request};
 use crate::mtp::MtpReport;
 use crate::native::NativeReport;
-use crate::table::{optional, yes_or_no};
-use crate::{Run, Table};
+use crate::run::Run;
+use crate::table::{Table, cell, without_blanks};
 
 /// The report of `devices --check`. The limits in its [`Run::machine`] are the device's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -34,7 +34,7 @@ pub struct DeviceReport {
 pub struct Check {
     /// What was checked.
     pub name: String,
-    /// What its products rounded to.
+    /// What its matmuls rounded to.
     pub precision: String,
     /// The largest difference from the CPU's result, relative above one, if that is finite.
     pub difference: Option<f64>,
@@ -42,7 +42,7 @@ pub struct Check {
     pub tolerance: f64,
     /// Whether its bits stayed the same in a batch.
     pub exact_in_batch: bool,
-    /// Whether they did from a kept state.
+    /// Whether they did from a cached state.
     pub exact_from_cache: bool,
     /// Whether they did among drafts.
     pub exact_in_speculation: bool,
@@ -99,56 +99,58 @@ pub struct KernelTime {
 }
 
 impl Check {
-    fn exact(&self) -> [bool; 3] {
-        [
-            self.exact_in_batch,
-            self.exact_from_cache,
-            self.exact_in_speculation,
-        ]
+    fn is_exact(&self) -> bool {
+        self.exact_in_batch && self.exact_from_cache && self.exact_in_speculation
     }
 
     /// Whether it is near enough, and exact.
     pub fn passed(&self) -> bool {
-        self.difference.is_some_and(|own| own <= self.tolerance) && self.exact() == [true; 3]
+        let is_near = self
+            .difference
+            .is_some_and(|difference| difference <= self.tolerance);
+        is_near && self.is_exact()
     }
 }
 
 impl ShapeRun {
     /// The benchmarks that ran.
     fn benchmarks(&self) -> Vec<Box<dyn Content>> {
-        let decode = self.decode_run.clone().map(|run| DecodeReport {
-            run,
-            requests: self.decode.clone(),
-        });
-        let native = self
-            .native
-            .clone()
-            .map(|report| Box::new(report) as Box<dyn Content>);
-        let decode = decode.map(|report| Box::new(report) as _);
-        let mtp = self.mtp.clone().map(|report| Box::new(report) as _);
-        [native, decode, mtp].into_iter().flatten().collect()
+        let mut reports: Vec<Box<dyn Content>> = Vec::new();
+        if let Some(native) = &self.native {
+            reports.push(Box::new(native.clone()));
+        }
+        if let Some(run) = &self.decode_run {
+            reports.push(Box::new(DecodeReport {
+                run: run.clone(),
+                requests: self.decode.clone(),
+            }));
+        }
+        if let Some(mtp) = &self.mtp {
+            reports.push(Box::new(mtp.clone()));
+        }
+        reports
     }
 
-    /// The fastest stream, as if it were a kernel that read every weight once.
-    fn step(&self) -> Option<KernelTime> {
+    /// A step of the fastest single stream, as if it were a kernel that read every weight once.
+    fn decode_step(&self) -> Option<KernelTime> {
         let alone = self
             .decode
             .iter()
             .filter(|request| request.tag.starts_with("c1-"));
-        let seconds = alone
+        let fastest_rate = alone
             .filter_map(|request| request.decode_tps)
-            .reduce(f64::max)?
-            .recip();
-        let bytes = (self.decode_run.as_ref()?.weights_mb * 1e6) as u64;
+            .reduce(f64::max)?;
+        let weight_bytes = (self.decode_run.as_ref()?.weights_mb * 1e6) as u64;
         Some(KernelTime {
             name: "a token of one stream".into(),
-            seconds,
-            operations: bytes,
-            bytes,
+            seconds: fastest_rate.recip(),
+            // A weight of two bytes takes a multiplication and an addition.
+            operations: weight_bytes,
+            bytes: weight_bytes,
         })
     }
 
-    fn table(&self, run: &Run) -> Table {
+    fn kernel_table(&self, run: &Run) -> Table {
         let mut table = Table::new([
             &self.shape,
             "µs",
@@ -157,16 +159,85 @@ impl ShapeRun {
             "GB/s",
             "of the bandwidth",
         ]);
-        let limits = [run.machine.multiply_add_gflops, run.machine.memory_gb_per_s];
-        for kernel in self.kernels.iter().cloned().chain(self.step()) {
-            let counts = [kernel.operations, kernel.bytes].into_iter().zip(limits);
-            let rates = counts.flat_map(|(count, limit)| {
-                let rate = count as f64 / kernel.seconds / 1e9;
-                let share = optional(limit, |limit| format!("{:.0}%", 100.0 * rate / limit));
-                [format!("{rate:.1}"), share]
-            });
-            let time = format!("{:.1}", kernel.seconds * 1e6);
-            table.push([kernel.name.clone(), time].into_iter().chain(rates));
+        let share =
+            |rate: f64, limit: Option<f64>| cell::percent(limit.map(|limit| 100.0 * rate / limit));
+        for kernel in self.kernels.iter().chain(&self.decode_step()) {
+            let gflops = kernel.operations as f64 / kernel.seconds / 1e9;
+            let gb_per_second = kernel.bytes as f64 / kernel.seconds / 1e9;
+            table.push([
+                kernel.name.clone(),
+                format!("{:.1}", kernel.seconds * 1e6),
+                format!("{gflops:.1}"),
+                share(gflops, run.machine.multiply_add_gflops),
+                format!("{gb_per_second:.1}"),
+                share(gb_per_second, run.machine.memory_gb_per_s),
+            ]);
+        }
+        table
+    }
+
+    fn metrics(&self) -> Vec<Metric> {
+        let mut metrics = Vec::new();
+        for kernel in &self.kernels {
+            metrics.push(Metric::unchecked(kernel.name.clone(), vec![kernel.seconds]));
+        }
+        for benchmark in self.benchmarks() {
+            metrics.extend(benchmark.metrics());
+        }
+        for metric in &mut metrics {
+            metric.name = format!("{}, {}", self.shape, metric.name);
+        }
+        metrics
+    }
+}
+
+impl DeviceReport {
+    fn check_table(&self) -> Table {
+        let mut table = Table::new([
+            "check",
+            "precision",
+            "difference",
+            "allowed",
+            "same bits: batch",
+            "cache",
+            "speculation",
+        ]);
+        for check in &self.checks {
+            let difference = match check.difference {
+                Some(difference) => format!("{difference:.1e}"),
+                None => "not finite".to_owned(),
+            };
+            table.push([
+                check.name.clone(),
+                check.precision.clone(),
+                difference,
+                format!("{:.1e}", check.tolerance),
+                cell::check(Some(check.exact_in_batch)),
+                cell::check(Some(check.exact_from_cache)),
+                cell::check(Some(check.exact_in_speculation)),
+            ]);
+        }
+        table
+    }
+
+    fn traffic_table(&self) -> Table {
+        let mut table = Table::new([
+            "model",
+            "pass",
+            "launches",
+            "synchronisations",
+            "bytes up",
+            "bytes down",
+        ]);
+        for traffic in &self.passes {
+            table.push([
+                traffic.model.clone(),
+                traffic.pass.clone(),
+                traffic.launches.to_string(),
+                traffic.synchronisations.to_string(),
+                traffic.uploaded_bytes.to_string(),
+                traffic.downloaded_bytes.to_string(),
+            ]);
         }
         table
     }
@@ -182,74 +253,24 @@ impl Content for DeviceReport {
     }
 
     fn tables(&self) -> Vec<Table> {
-        let mut checks = Table::new([
-            "check",
-            "precision",
-            "difference",
-            "allowed",
-            "same bits: batch",
-            "cache",
-            "speculation",
-        ]);
-        for check in &self.checks {
-            let [difference, allowed] = [check.difference, Some(check.tolerance)]
-                .map(|own| own.map_or("not finite".to_owned(), |own| format!("{own:.1e}")));
-            let cells = [
-                check.name.clone(),
-                check.precision.clone(),
-                difference,
-                allowed,
-            ];
-            checks.push(
-                cells
-                    .into_iter()
-                    .chain(check.exact().map(|own| yes_or_no(Some(own)))),
-            );
+        let mut tables = vec![self.check_table(), self.traffic_table()];
+        for shape in &self.shapes {
+            tables.push(shape.kernel_table(&self.run));
+            for benchmark in shape.benchmarks() {
+                tables.extend(benchmark.tables());
+            }
         }
-        let mut passes = Table::new([
-            "model",
-            "pass",
-            "launches",
-            "synchronisations",
-            "bytes up",
-            "bytes down",
-        ]);
-        for own in &self.passes {
-            let counts = [
-                own.launches,
-                own.synchronisations,
-                own.uploaded_bytes,
-                own.downloaded_bytes,
-            ];
-            let names = [own.model.clone(), own.pass.clone()];
-            passes.push(
-                names
-                    .into_iter()
-                    .chain(counts.map(|count| count.to_string())),
-            );
-        }
-        let timings = self.shapes.iter().flat_map(|shape| {
-            let benchmarks = shape.benchmarks().into_iter().flat_map(|own| own.tables());
-            shape
-                .table(&self.run)
-                .measured()
-                .into_iter()
-                .chain(benchmarks)
-        });
-        [checks, passes]
-            .into_iter()
-            .flat_map(Table::measured)
-            .chain(timings)
-            .collect()
+        without_blanks(tables)
     }
 
     fn remark(&self) -> Option<String> {
-        let skipped = self.shapes.iter().flat_map(|own| {
-            own.skipped
-                .iter()
-                .map(|what| format!("At {}, {what}.", own.shape))
-        });
-        Some(skipped.collect::<Vec<_>>().join(" ")).filter(|remark| !remark.is_empty())
+        let mut sentences = Vec::new();
+        for run in &self.shapes {
+            for skipped in &run.skipped {
+                sentences.push(format!("At {}, {skipped}.", run.shape));
+            }
+        }
+        (!sentences.is_empty()).then(|| sentences.join(" "))
     }
 
     fn charts(&self) -> Vec<Chart> {
@@ -257,23 +278,10 @@ impl Content for DeviceReport {
     }
 
     fn metrics(&self) -> Vec<Metric> {
-        let metrics = self.shapes.iter().flat_map(|shape| {
-            let kernels = shape.kernels.iter().map(|kernel| Metric {
-                name: kernel.name.clone(),
-                samples: vec![kernel.seconds],
-                exact: None,
-                hash: None,
-            });
-            let all = kernels.chain(shape.benchmarks().into_iter().flat_map(|own| own.metrics()));
-            all.map(|own| Metric {
-                name: format!("{}, {}", shape.shape, own.name),
-                ..own
-            })
-        });
-        metrics.collect()
+        self.shapes.iter().flat_map(ShapeRun::metrics).collect()
     }
 
     fn passed_checks(&self) -> bool {
-        self.checks.iter().all(|check| check.exact() == [true; 3])
+        self.checks.iter().all(Check::is_exact)
     }
 }

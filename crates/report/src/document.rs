@@ -1,3 +1,5 @@
+//! Reads a report of any kind from its file.
+
 use std::fmt;
 
 use serde::de::DeserializeOwned;
@@ -12,7 +14,8 @@ use crate::latency::LatencyReport;
 use crate::mtp::MtpReport;
 use crate::native::NativeReport;
 use crate::peers::PeersReport;
-use crate::{Run, SCHEMA_VERSION, Table};
+use crate::run::{Run, SCHEMA_VERSION};
+use crate::table::Table;
 
 /// Each kind, and a field that only it has. The published runs do not name their kind.
 const KINDS: [(&str, &str); 7] = [
@@ -63,38 +66,23 @@ pub enum ReadError {
 impl Document {
     /// Reads a report of any kind.
     pub fn parse(text: &str) -> Result<Self, ReadError> {
-        let values =
-            serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}')).into_iter();
-        let mut values: Vec<Value> =
-            values
-                .collect::<Result<_, _>>()
-                .map_err(|error| match error.is_eof() {
-                    true => ReadError::CutOff,
-                    false => ReadError::Malformed(error.to_string()),
-                })?;
-        let json = match &values[..] {
-            [] => return Err(ReadError::CutOff),
-            [only] if only.get("ttft_s").is_none() => values.remove(0),
-            _ => Value::Array(values),
-        };
-        let first = json.get(0).unwrap_or(&json);
-        let version = first["schema_version"].as_u64();
-        if let Some(version) = version.filter(|&version| version > SCHEMA_VERSION.into()) {
+        let json = parse_json(text)?;
+        // A report of one line a request describes its run on each line.
+        let run_fields = json.get(0).unwrap_or(&json);
+        let version = run_fields["schema_version"].as_u64();
+        if let Some(version) = version
+            && version > SCHEMA_VERSION.into()
+        {
             return Err(ReadError::Newer(version));
         }
-        let guessed = KINDS
-            .iter()
-            .find(|(_, field)| json.pointer(field).is_some())
-            .map(|(kind, _)| *kind);
-        let kind = first["kind"]
-            .as_str()
-            .or(guessed)
-            .ok_or(ReadError::UnknownKind(None))?;
+        let Some(kind) = run_fields["kind"].as_str().or(guess_kind(&json)) else {
+            return Err(ReadError::UnknownKind(None));
+        };
         let mut body = match kind {
             "native" => Body::Native(typed(&json)?),
             "batching" => Body::Batching(typed(&json)?),
             "decode" => Body::Decode(DecodeReport {
-                run: typed(first)?,
+                run: typed(run_fields)?,
                 requests: typed(&json)?,
             }),
             "mtp" => Body::Mtp(typed(&json)?),
@@ -104,7 +92,7 @@ impl Document {
             other => return Err(ReadError::UnknownKind(Some(other.to_owned()))),
         };
         if version.is_none() {
-            body.adopt(kind, &json);
+            body.describe_foreign_run(kind, &json);
         }
         Ok(Self { json, body })
     }
@@ -132,69 +120,82 @@ impl Document {
     }
 }
 
+/// One value, or an array of the lines of a file with one request a line.
+fn parse_json(text: &str) -> Result<Value, ReadError> {
+    let without_byte_order_mark = text.trim_start_matches('\u{feff}');
+    let mut values: Vec<Value> = Vec::new();
+    for value in serde_json::Deserializer::from_str(without_byte_order_mark).into_iter() {
+        match value {
+            Ok(value) => values.push(value),
+            Err(error) if error.is_eof() => return Err(ReadError::CutOff),
+            Err(error) => return Err(ReadError::Malformed(error.to_string())),
+        }
+    }
+    match values.as_slice() {
+        [] => Err(ReadError::CutOff),
+        [only] if only.get("ttft_s").is_none() => Ok(values.remove(0)),
+        _ => Ok(Value::Array(values)),
+    }
+}
+
+fn guess_kind(json: &Value) -> Option<&'static str> {
+    let (kind, _) = KINDS
+        .iter()
+        .find(|(_, field)| json.pointer(field).is_some())?;
+    Some(kind)
+}
+
 fn typed<T: DeserializeOwned>(json: &Value) -> Result<T, ReadError> {
     T::deserialize(json).map_err(|error| ReadError::Malformed(error.to_string()))
 }
 
-fn distinct<'a>(names: impl Iterator<Item = &'a String>) -> String {
-    let groups = crate::statistics::grouped(names.map(|name| (name.as_str(), ())));
-    groups
-        .into_iter()
-        .map(|(name, _)| name)
-        .collect::<Vec<_>>()
-        .join("; ")
+/// Lists each name once.
+fn join_distinct(names: &mut dyn Iterator<Item = &String>) -> String {
+    let mut distinct = Vec::new();
+    for name in names {
+        if !distinct.contains(&name.as_str()) {
+            distinct.push(name.as_str());
+        }
+    }
+    distinct.join("; ")
 }
 
 impl Body {
-    /// Describes another engine's run from the fields that it has.
-    fn adopt(&mut self, kind: &str, json: &Value) {
-        let (run, model, hardware) = match self {
+    /// Fills in the [`Run`] of another engine's report from the fields that it has.
+    fn describe_foreign_run(&mut self, kind: &str, json: &Value) {
+        let mut model = String::new();
+        let mut hardware = String::new();
+        let run = match self {
             Self::Native(report) => {
-                // Its `b_batched` caches the text, and copies that cache for each candidate.
-                for cell in report
-                    .native
-                    .values_mut()
-                    .flat_map(|cells| cells.values_mut())
-                {
-                    cell.per_candidate.append(&mut cell.b_batched);
-                    cell.per_candidate_peak_mem_mb = cell.b_batched_peak_mem_mb.take();
-                }
-                let model = json["backbone"]
-                    .as_str()
-                    .unwrap_or(&report.run.model)
-                    .to_owned();
-                (&mut report.run, model, String::new())
+                report.rename_foreign_arms();
+                model += json["backbone"].as_str().unwrap_or(&report.run.model);
+                &mut report.run
             }
-            Self::Batching(BatchingReport { run, data }) => {
-                let models = || data.reports.iter();
-                (
-                    run,
-                    distinct(models().map(|own| &own.model)),
-                    distinct(models().flat_map(|own| &own.gpu)),
-                )
+            Self::Batching(report) => {
+                let results = &report.data.reports;
+                model = join_distinct(&mut results.iter().map(|result| &result.model));
+                hardware = join_distinct(&mut results.iter().flat_map(|result| &result.gpu));
+                &mut report.run
             }
-            Self::Decode(DecodeReport { run, .. })
-            | Self::Peers(PeersReport { run, .. })
-            | Self::Device(DeviceReport { run, .. }) => (run, String::new(), String::new()),
             Self::Mtp(report) => {
-                let models = distinct(report.generation_runs.iter().map(|run| &run.report.model));
-                (
-                    &mut report.run,
-                    models,
-                    json["machine"]["chip"]
-                        .as_str()
-                        .unwrap_or_default()
-                        .to_owned(),
-                )
+                let trials = &report.generation_runs;
+                model = join_distinct(&mut trials.iter().map(|trial| &trial.report.model));
+                hardware += json["machine"]["chip"].as_str().unwrap_or_default();
+                &mut report.run
             }
             Self::Latency(report) => {
-                let models = distinct(report.rows().map(|row| &row.model));
-                let hardware = distinct(report.rows().map(|row| &row.hardware));
-                (&mut report.run, models, hardware)
+                model = join_distinct(&mut report.rows().map(|row| &row.model));
+                hardware = join_distinct(&mut report.rows().map(|row| &row.hardware));
+                &mut report.run
             }
+            Self::Decode(report) => &mut report.run,
+            Self::Peers(report) => &mut report.run,
+            Self::Device(report) => &mut report.run,
         };
-        (run.kind, run.model, run.complete) = (kind.to_owned(), model, true);
-        run.gpu_name = Some(hardware).filter(|name| !name.is_empty());
+        run.kind = kind.to_owned();
+        run.model = model;
+        run.complete = true;
+        run.gpu_name = (!hardware.is_empty()).then_some(hardware);
     }
 }
 
@@ -250,7 +251,8 @@ impl fmt::Display for ReadError {
             }
             Self::Newer(version) => write!(
                 f,
-                "the report has the newer schema version {version}, and this furcate reads up to {SCHEMA_VERSION}; upgrade furcate"
+                "the report has the newer schema version {version}, \
+                 and this furcate reads up to {SCHEMA_VERSION}; upgrade furcate"
             ),
         }
     }

@@ -1,32 +1,34 @@
-//! Keeps users' text text: at a terminal, in Markdown and in HTML.
+//! Escapes users' text, so that a terminal, Markdown or HTML shows it and does not act on it.
+
+const MARKDOWN_SIGNS: &str = r"\`*_[]<>|&~#$";
 
 /// `text` with its control characters spelled out, so that it cannot drive a terminal. Line feeds
 /// and tabs stay.
 pub fn printable(text: &str) -> String {
-    let spelled = text.chars().map(|character| match character {
-        '\n' | '\t' => character.to_string(),
-        control if control.is_control() => control.escape_default().to_string(),
-        other => other.to_string(),
-    });
-    spelled.collect()
+    let mut escaped = String::new();
+    for character in text.chars() {
+        if character.is_control() && !matches!(character, '\n' | '\t') {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
 }
 
-/// `text` on one line, with nothing that Markdown would act on.
-pub(crate) fn markdown_text(text: &str) -> String {
-    let spelled = printable(text).replace('\n', " ");
-    spelled
-        .chars()
-        .flat_map(|c| {
-            r"\`*_[]<>|&~#$"
-                .contains(c)
-                .then_some('\\')
-                .into_iter()
-                .chain([c])
-        })
-        .collect()
+/// Also puts the text on one line.
+pub(crate) fn escape_markdown(text: &str) -> String {
+    let mut escaped = String::new();
+    for character in printable(text).replace('\n', " ").chars() {
+        if MARKDOWN_SIGNS.contains(character) {
+            escaped.push('\\');
+        }
+        escaped.push(character);
+    }
+    escaped
 }
 
-pub(crate) fn escaped(text: &str) -> String {
+pub(crate) fn escape_html(text: &str) -> String {
     printable(text)
         .replace('&', "&amp;")
         .replace('<', "&lt;")

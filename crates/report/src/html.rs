@@ -1,33 +1,36 @@
+//! Reports as one HTML page.
+
 use crate::chart::Chart;
-use crate::escape::escaped;
-use crate::{Report, Table};
+use crate::content::Report;
+use crate::escape::escape_html;
+use crate::table::Table;
 
 /// One page with the charts and tables of named reports. It has no scripts, and loads nothing.
 pub fn to_html(reports: &[(&str, &dyn Report)]) -> String {
-    let sections = reports.iter().map(|(name, report)| {
-        let lines = report.run().lines().into_iter().chain(report.remark());
-        format!(
-            "<section><h2>{}</h2>{}\n<div class=\"charts\">{}</div>{}</section>\n",
-            escaped(name),
-            lines
-                .map(|line| format!("<p>{}</p>", escaped(&line)))
-                .collect::<String>(),
-            report
-                .charts()
-                .iter()
-                .map(Chart::to_html)
-                .collect::<String>(),
-            report
-                .tables()
-                .iter()
-                .map(Table::to_html)
-                .collect::<String>(),
-        )
-    });
-    page("Benchmark reports", &sections.collect::<String>())
+    let mut sections = String::new();
+    for &(name, report) in reports {
+        sections += &section(name, report);
+    }
+    page("Benchmark reports", &sections)
 }
 
-/// `title` is markup.
+fn section(name: &str, report: &dyn Report) -> String {
+    let name = escape_html(name);
+    let mut paragraphs = String::new();
+    for line in report.run().lines().into_iter().chain(report.remark()) {
+        paragraphs += &format!("<p>{}</p>", escape_html(&line));
+    }
+    let charts = chart_grid(&report.charts());
+    let tables: String = report.tables().iter().map(Table::to_html).collect();
+    format!("<section><h2>{name}</h2>{paragraphs}\n{charts}{tables}</section>\n")
+}
+
+pub(crate) fn chart_grid(charts: &[Chart]) -> String {
+    let figures: String = charts.iter().map(Chart::to_html).collect();
+    format!(r#"<div class="charts">{figures}</div>"#)
+}
+
+/// Both arguments are markup, and are not escaped.
 pub(crate) fn page(title: &str, sections: &str) -> String {
     format!(
         r#"<!doctype html>

@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::chart::Chart;
-use crate::content::{Content, Metric, samples_or, value_of};
+use crate::chart::{Chart, Point};
+use crate::content::{Content, Metric, samples_or_median, value_of};
+use crate::run::Run;
 use crate::statistics::grouped;
-use crate::table::{optional, yes_or_no};
-use crate::{Run, Table};
+use crate::table::{Table, cell, without_blanks};
 
 /// The report of `bench latency`. Its rows are filed by their kind of hardware.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -70,11 +70,14 @@ impl LatencyReport {
         self.cpu.iter().chain(&self.gpu).chain(&self.mac)
     }
 
+    /// A published run compares machines and engines, and furcate's a new text with a cached one.
     fn series(&self, row: &Row) -> String {
-        match (self.run.is_foreign(), row.cached) {
-            (true, _) => format!("{}, {}", row.hardware, row.engine),
-            (false, true) => "cached text".to_owned(),
-            (false, false) => "new text".to_owned(),
+        if self.run.is_foreign() {
+            format!("{}, {}", row.hardware, row.engine)
+        } else if row.cached {
+            "cached text".to_owned()
+        } else {
+            "new text".to_owned()
         }
     }
 }
@@ -99,54 +102,55 @@ impl Content for LatencyReport {
             "exact",
         ]);
         for row in self.rows() {
-            let counts =
-                [row.text_tokens, row.questions, row.timed_calls].map(|count| count.to_string());
-            let times = [Some(row.median_ms), row.wall_median_ms]
-                .map(|time| optional(time, |time| format!("{time:.1}")));
-            table.push(
-                [self.series(row)]
-                    .into_iter()
-                    .chain(counts)
-                    .chain(times)
-                    .chain([yes_or_no(row.exact)]),
-            );
+            table.push([
+                self.series(row),
+                row.text_tokens.to_string(),
+                row.questions.to_string(),
+                row.timed_calls.to_string(),
+                format!("{:.1}", row.median_ms),
+                cell::number(row.wall_median_ms, 1),
+                cell::check(row.exact),
+            ]);
         }
-        table.measured().into_iter().collect()
+        without_blanks(vec![table])
     }
 
     fn remark(&self) -> Option<String> {
-        Some(self.scope.clone()).filter(|scope| !scope.is_empty())
+        (!self.scope.is_empty()).then(|| self.scope.clone())
     }
 
     fn charts(&self) -> Vec<Chart> {
-        let points = self.rows().map(|row| {
-            (
-                row.questions,
-                (self.series(row), row.text_tokens, row.median_ms),
-            )
-        });
-        let charts = grouped(points).into_iter().flat_map(|(questions, points)| {
-            Chart::lines(
-                &format!("Latency, ms; questions: {questions}"),
-                "tokens of text",
-                points,
-            )
-        });
-        charts.collect()
+        let mut titled_points = Vec::new();
+        for row in self.rows() {
+            let title = format!("Latency, ms; questions: {}", row.questions);
+            let point = Point {
+                series: self.series(row),
+                x: row.text_tokens,
+                y: row.median_ms,
+            };
+            titled_points.push((title, point));
+        }
+        let mut charts = Vec::new();
+        for (title, points) in grouped(titled_points) {
+            charts.extend(Chart::lines(&title, "tokens of text", points));
+        }
+        charts
     }
 
     fn metrics(&self) -> Vec<Metric> {
-        let metrics = self.rows().map(|row| Metric {
-            name: format!(
-                "{}, text {}, questions {}",
-                self.series(row),
-                row.text_tokens,
-                row.questions
-            ),
-            samples: samples_or(&row.samples_ms, row.median_ms),
-            exact: row.exact,
-            hash: None,
-        });
-        metrics.collect()
+        let mut metrics = Vec::new();
+        for row in self.rows() {
+            let series = self.series(row);
+            metrics.push(Metric {
+                name: format!(
+                    "{series}, text {}, questions {}",
+                    row.text_tokens, row.questions
+                ),
+                samples: samples_or_median(&row.samples_ms, row.median_ms),
+                exact: row.exact,
+                hash: None,
+            });
+        }
+        metrics
     }
 }

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-
 use serde_json::Value;
 
-use crate::chart::Chart;
-use crate::content::{Content, Metric, samples_or, value_of};
-use crate::statistics::grouped;
-use crate::table::{optional, yes_or_no};
-use crate::{Run, Table, median};
+use crate::chart::{Chart, Point};
+use crate::content::{Content, Metric, samples_or_median, value_of};
+use crate::run::Run;
+use crate::statistics::{grouped, median};
+use crate::table::{Table, cell, without_blanks};
 
 /// The report of `bench native`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -127,7 +126,7 @@ impl Cell {
 
     /// Adds a timing, and derives its times from its samples. M = 1 must come first.
     pub fn push(&mut self, arm: Arm, mut timing: Timing) {
-        let (timings, peak) = match arm {
+        let (timings, arm_peak_mb) = match arm {
             Arm::Native => (&mut self.native, &mut self.native_peak_mem_mb),
             Arm::BBatched => (&mut self.b_batched, &mut self.b_batched_peak_mem_mb),
             Arm::PerCandidate => (&mut self.per_candidate, &mut self.per_candidate_peak_mem_mb),
@@ -137,45 +136,70 @@ impl Cell {
         timing.t_queries_ms = median(&timing.t_queries_samples_ms);
         timing.total_ms = timing.t_state_ms + timing.t_queries_ms;
         timing.marginal_ms = timing.t_queries_ms / timing.m as f64;
-        let single = timings.first().unwrap_or(&timing);
-        timing.ratio = (single.m == 1).then(|| timing.total_ms / single.total_ms);
-        *peak = peak
-            .iter()
-            .copied()
-            .chain(timing.peak_mem_mb)
-            .reduce(f64::max);
+        let first = timings.first().unwrap_or(&timing);
+        timing.ratio = (first.m == 1).then(|| timing.total_ms / first.total_ms);
+        if let Some(peak_mb) = timing.peak_mem_mb {
+            *arm_peak_mb = Some(peak_mb.max(arm_peak_mb.unwrap_or(peak_mb)));
+        }
         timings.push(timing);
     }
 }
 
-/// One arm's timing, with its text's length and its K.
-type Placed<'a> = (usize, usize, Arm, &'a Timing);
+/// One timing, and where it lies in the grid.
+struct GridPoint<'a> {
+    text_tokens: usize,
+    /// K.
+    option_count: usize,
+    arm: Arm,
+    cell: &'a Cell,
+    timing: &'a Timing,
+}
 
 impl NativeReport {
     /// Sorted by the text's length, K and M.
-    fn timings(&self) -> Vec<Placed<'_>> {
-        let cells = self
-            .native
-            .iter()
-            .flat_map(|(text, cells)| cells.iter().map(|(k, cell)| (*text, *k, cell)));
-        let arms = cells.flat_map(|(text, k, cell)| {
-            Arm::ALL.iter().flat_map(move |&arm| {
-                cell.timings(arm)
-                    .iter()
-                    .map(move |timing| (text, k, arm, timing))
-            })
-        });
-        let mut all: Vec<_> = arms.collect();
-        all.sort_by_key(|&(text, k, _, timing)| (text, k, timing.m));
-        all
+    fn grid(&self) -> Vec<GridPoint<'_>> {
+        let mut grid = Vec::new();
+        for (&text_tokens, cells) in &self.native {
+            for (&option_count, cell) in cells {
+                for &arm in Arm::ALL {
+                    for timing in cell.timings(arm) {
+                        grid.push(GridPoint {
+                            text_tokens,
+                            option_count,
+                            arm,
+                            cell,
+                            timing,
+                        });
+                    }
+                }
+            }
+        }
+        grid.sort_by_key(|point| (point.text_tokens, point.option_count, point.timing.m));
+        grid
     }
 
+    /// The published run's `b_batched` caches the text, and copies that cache for each candidate.
+    /// That is what furcate calls `per_candidate`.
+    pub(crate) fn rename_foreign_arms(&mut self) {
+        for cell in self.native.values_mut().flat_map(BTreeMap::values_mut) {
+            cell.per_candidate.append(&mut cell.b_batched);
+            cell.per_candidate_peak_mem_mb = cell.b_batched_peak_mem_mb.take();
+        }
+    }
+
+    /// The arm that speed-ups are measured against.
     fn baseline(&self) -> Arm {
         if self.run.is_foreign() {
             Arm::PerCandidate
         } else {
             Arm::BBatched
         }
+    }
+
+    fn speedup(&self, point: &GridPoint) -> Option<f64> {
+        let baselines = point.cell.timings(self.baseline());
+        let baseline = baselines.iter().find(|timing| timing.m == point.timing.m)?;
+        Some(baseline.t_queries_ms / point.timing.t_queries_ms)
     }
 }
 
@@ -189,79 +213,92 @@ impl Content for NativeReport {
     }
 
     fn tables(&self) -> Vec<Table> {
-        let header = [
+        let mut table = Table::new([
             "text", "K", "M", "arm", "tokens", "text ms", "all ms", "ms each", "speed-up",
             "peak MB", "exact",
-        ];
-        let mut table = Table::new(header);
-        for (text, k, arm, timing) in self.timings() {
-            let baseline = self.native[&text][&k]
-                .timings(self.baseline())
-                .iter()
-                .find(|other| other.m == timing.m);
+        ]);
+        for point in self.grid() {
+            let timing = point.timing;
             table.push([
-                text.to_string(),
-                k.to_string(),
+                point.text_tokens.to_string(),
+                point.option_count.to_string(),
                 timing.m.to_string(),
-                arm.name().to_owned(),
-                optional(timing.computed_tokens, |tokens| tokens.to_string()),
+                point.arm.name().to_owned(),
+                cell::text(timing.computed_tokens.map(|tokens| tokens.to_string())),
                 format!("{:.0}", timing.t_state_ms),
                 format!("{:.0}", timing.t_queries_ms),
                 format!("{:.1}", timing.marginal_ms),
-                optional(baseline, |baseline| {
-                    format!("{:.2}x", baseline.t_queries_ms / timing.t_queries_ms)
-                }),
-                optional(timing.peak_mem_mb, |peak| format!("{peak:.0}")),
-                yes_or_no(timing.exact),
+                cell::ratio(self.speedup(&point)),
+                cell::number(timing.peak_mem_mb, 0),
+                cell::check(timing.exact),
             ]);
         }
-        table.measured().into_iter().collect()
+        without_blanks(vec![table])
     }
 
     fn remark(&self) -> Option<String> {
-        let renamed = if self.run.is_foreign() {
-            ", which the file calls b_batched"
-        } else {
-            ""
-        };
-        let baseline = self.baseline().name();
+        let mut baseline = self.baseline().name().to_owned();
+        if self.run.is_foreign() {
+            baseline += ", which the file calls b_batched";
+        }
         Some(format!(
-            "M questions of K options. \"all\" includes reading the text; speed-ups are over {baseline}{renamed}."
+            "M questions of K options. \"all\" includes reading the text; \
+             speed-ups are over {baseline}."
         ))
     }
 
+    /// The times against M for each K, and then against K for each M.
     fn charts(&self) -> Vec<Chart> {
-        let against = |axis, fixed: &str, split: fn(usize, usize) -> (usize, usize)| {
-            let points = self.timings().into_iter().map(|(text, k, arm, timing)| {
-                let (x, own) = split(timing.m, k);
-                ((text, own), (arm.name().to_owned(), x, timing.t_queries_ms))
-            });
-            let charts = grouped(points)
-                .into_iter()
-                .flat_map(|((text, own), points)| {
-                    Chart::lines(
-                        &format!("All answers, ms: {text} tokens, {fixed} = {own}"),
-                        axis,
-                        points,
-                    )
-                });
-            charts.collect::<Vec<_>>()
-        };
-        let mut charts = against("questions (M)", "K", |m, k| (m, k));
-        charts.extend(against("options (K)", "M", |m, k| (k, m)));
+        let mut against_questions = Vec::new();
+        let mut against_options = Vec::new();
+        for GridPoint {
+            text_tokens,
+            option_count,
+            arm,
+            timing,
+            ..
+        } in self.grid()
+        {
+            let title = format!("All answers, ms: {text_tokens} tokens");
+            let point = |x| Point {
+                series: arm.name().to_owned(),
+                x,
+                y: timing.t_queries_ms,
+            };
+            against_questions.push((format!("{title}, K = {option_count}"), point(timing.m)));
+            against_options.push((format!("{title}, M = {}", timing.m), point(option_count)));
+        }
+        let mut charts = Vec::new();
+        for (title, points) in grouped(against_questions) {
+            charts.extend(Chart::lines(&title, "questions (M)", points));
+        }
+        for (title, points) in grouped(against_options) {
+            charts.extend(Chart::lines(&title, "options (K)", points));
+        }
         charts
     }
 
     fn metrics(&self) -> Vec<Metric> {
-        let metrics = self
-            .timings()
-            .into_iter()
-            .map(|(text, k, arm, timing)| Metric {
-                name: format!("{}, text {text}, K {k}, M {}", arm.name(), timing.m),
-                samples: samples_or(&timing.t_queries_samples_ms, timing.t_queries_ms),
+        let mut metrics = Vec::new();
+        for GridPoint {
+            text_tokens,
+            option_count,
+            arm,
+            timing,
+            ..
+        } in self.grid()
+        {
+            let arm = arm.name();
+            metrics.push(Metric {
+                name: format!(
+                    "{arm}, text {text_tokens}, K {option_count}, M {}",
+                    timing.m
+                ),
+                samples: samples_or_median(&timing.t_queries_samples_ms, timing.t_queries_ms),
                 exact: timing.exact,
                 hash: timing.answers_sha.clone(),
             });
-        metrics.collect()
+        }
+        metrics
     }
 }

@@ -1,10 +1,10 @@
 //! The page of `furcate eval`. It promises no stability.
 
-use crate::Table;
-use crate::chart::Chart;
-use crate::escape::escaped;
-use crate::html::page;
+use crate::chart::{Bar, Chart, Series};
+use crate::escape::escape_html;
+use crate::html::{chart_grid, page};
 use crate::statistics::grouped;
+use crate::table::Table;
 
 /// How one readout answered one question. All shares are in percent.
 pub struct Measured {
@@ -22,48 +22,54 @@ pub struct Measured {
 
 /// One page with the table, and each question's charts. It has no scripts, and loads nothing.
 pub fn to_html(table: &Table, measured: &[Measured]) -> String {
-    let by_question = grouped(measured.iter().map(|own| (&own.question, own)));
-    let sections = by_question.into_iter().map(|(question, all)| {
-        let series = |of: fn(&Measured) -> &Vec<(usize, f64)>| {
-            Vec::from_iter(all.iter().map(|own| (own.readout.clone(), of(own).clone())))
-        };
-        let mut calibration = series(|own| &own.calibration);
-        calibration.push((
-            "perfect".into(),
-            (5..100).step_by(10).map(|x| (x, x as f64)).collect(),
-        ));
-        let coverage = series(|own| &own.coverage);
-        let mut charts = vec![
-            Chart::Lines(
-                "Accuracy of the surest answers, %".into(),
-                "answered, %",
-                coverage,
-            ),
-            Chart::Lines(
-                "Calibration: accuracy, %".into(),
-                "probability, %",
-                calibration,
-            ),
-        ];
-        for Measured {
-            readout,
-            confusions,
-            ..
-        } in &all
-        {
-            charts.extend(Chart::bars(
-                &format!("Confusions: {readout}"),
-                confusions.clone(),
-            ));
-        }
-        let charts: String = charts.iter().map(Chart::to_html).collect();
-        format!(
-            "<section><h2>{}</h2><div class=\"charts\">{charts}</div></section>\n",
-            escaped(question)
-        )
+    let mut sections = table.to_html();
+    for (question, readouts) in grouped(measured.iter().map(|readout| (&readout.question, readout)))
+    {
+        let question = escape_html(question);
+        let charts = chart_grid(&charts(&readouts));
+        sections += &format!("<section><h2>{question}</h2>{charts}</section>\n");
+    }
+    page("Quality of the answers", &sections)
+}
+
+/// The charts of one question.
+fn charts(readouts: &[&Measured]) -> Vec<Chart> {
+    let mut coverage = Vec::new();
+    let mut calibration = Vec::new();
+    let mut confusions = Vec::new();
+    for measured in readouts {
+        let name = &measured.readout;
+        coverage.push(Series {
+            name: name.clone(),
+            points: measured.coverage.clone(),
+        });
+        calibration.push(Series {
+            name: name.clone(),
+            points: measured.calibration.clone(),
+        });
+        let mistakes = measured.confusions.iter().cloned();
+        let bars = mistakes.map(|(name, value)| Bar { name, value });
+        confusions.extend(Chart::bars(&format!("Confusions: {name}"), bars.collect()));
+    }
+    let bin_middles = (5..100).step_by(10);
+    calibration.push(Series {
+        name: "perfect".to_owned(),
+        points: bin_middles
+            .map(|percent| (percent, percent as f64))
+            .collect(),
     });
-    page(
-        "Quality of the answers",
-        &(table.to_html() + &sections.collect::<String>()),
-    )
+    let mut charts = vec![
+        Chart::Lines {
+            title: "Accuracy of the surest answers, %".to_owned(),
+            x_axis: "answered, %",
+            series: coverage,
+        },
+        Chart::Lines {
+            title: "Calibration: accuracy, %".to_owned(),
+            x_axis: "probability, %",
+            series: calibration,
+        },
+    ];
+    charts.extend(confusions);
+    charts
 }

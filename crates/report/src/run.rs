@@ -1,8 +1,10 @@
+//! What a benchmark ran, and on what. Every report starts with this.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::printable;
+use crate::escape::printable;
 
 /// The version of the report formats.
 pub const SCHEMA_VERSION: u32 = 1;
@@ -32,12 +34,12 @@ pub struct Run {
     pub weights_mb: f64,
     /// What they were rounded to while loading.
     pub quantize: Option<String>,
-    /// Whether keys and values were held in f16.
+    /// Whether the KV cache was in f16.
     pub half_key_values: bool,
-    /// How they were held. Reports of furcate 0.2.0 and earlier have only `half_key_values`.
+    /// The KV cache's type. Reports of furcate 0.2.0 and earlier have only `half_key_values`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key_values: Option<String>,
-    /// What products rounded activations to.
+    /// What matmuls rounded activations to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub activation_precision: Option<String>,
     /// Where the model ran.
@@ -46,9 +48,9 @@ pub struct Run {
     pub threads: usize,
     /// The GPU's name, if one ran.
     pub gpu_name: Option<String>,
-    /// The most of its memory that was reserved, in megabytes.
+    /// The peak of its reserved memory, in megabytes.
     pub gpu_peak_mb: Option<f64>,
-    /// Whether its products were fast and not exact.
+    /// Whether its matmuls were fast and not exact. Only reports of early versions say so.
     pub fast_matmul: bool,
     /// The server that was measured from outside. The machine is then the client's.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -77,113 +79,86 @@ pub struct Machine {
 }
 
 impl Run {
+    /// Whether it is another engine's published run.
     pub(crate) fn is_foreign(&self) -> bool {
         self.schema_version == 0
     }
 
-    pub(crate) fn weights(&self) -> String {
-        let model = if self.model.is_empty() {
-            "an unrecorded model"
-        } else {
-            &self.model
-        };
-        let revision = self
-            .revision
-            .as_ref()
-            .map(|commit| format!("@{commit:.8}"))
-            .unwrap_or_default();
-        let form = self
-            .quantize
-            .as_ref()
-            .map(|form| format!(", {form}"))
-            .unwrap_or_default();
-        let half = if self.half_key_values {
-            ", f16 keys and values"
-        } else {
-            ""
-        };
-        format!(
-            "{model}{revision}{form}{half}{}",
-            if self.random_weights {
-                " (random weights: timing only)"
-            } else {
-                ""
-            }
-        )
-    }
-
-    pub(crate) fn hardware(&self) -> String {
-        let Self {
-            device,
-            threads,
-            machine:
-                Machine {
-                    cpu,
-                    instruction_set,
-                    ..
-                },
-            ..
-        } = self;
-        let activations = self
-            .activation_precision
-            .iter()
-            .map(|name| format!(", {name}"));
-        let cache = self
-            .key_values
-            .iter()
-            .map(|name| format!(", {name} KV cache"));
-        let precision: String = activations.chain(cache).collect();
-        match (&self.gpu_name, self.is_foreign()) {
-            _ if let Some(url) = &self.url => format!("the server at {url}"),
-            (name, true) => {
-                format!(
-                    "another engine, on {}",
-                    name.as_deref().unwrap_or("unrecorded hardware")
-                )
-            }
-            (Some(name), false) => {
-                let fast = if self.fast_matmul {
-                    ", fast products"
-                } else {
-                    ""
-                };
-                format!("{device}, {name}{precision}{fast}")
-            }
-            (None, false) => {
-                format!("{device}, {threads} threads, {cpu}, {instruction_set}{precision}")
-            }
+    pub(crate) fn describe_model(&self) -> String {
+        let mut text = self.model.clone();
+        if text.is_empty() {
+            text += "an unrecorded model";
         }
+        if let Some(commit) = &self.revision {
+            text += &format!("@{commit:.8}");
+        }
+        if let Some(format) = &self.quantize {
+            text += &format!(", {format}");
+        }
+        if self.half_key_values {
+            text += ", f16 keys and values";
+        }
+        if self.random_weights {
+            text += " (random weights: timing only)";
+        }
+        text
     }
 
+    pub(crate) fn describe_hardware(&self) -> String {
+        if let Some(url) = &self.url {
+            return format!("the server at {url}");
+        }
+        if self.is_foreign() {
+            let hardware = self.gpu_name.as_deref().unwrap_or("unrecorded hardware");
+            return format!("another engine, on {hardware}");
+        }
+        let mut parts = vec![self.device.clone()];
+        if let Some(gpu_name) = &self.gpu_name {
+            parts.push(gpu_name.clone());
+        } else {
+            parts.push(format!("{} threads", self.threads));
+            parts.push(self.machine.cpu.clone());
+            parts.push(self.machine.instruction_set.clone());
+        }
+        if let Some(precision) = &self.activation_precision {
+            parts.push(precision.clone());
+        }
+        if let Some(kv_type) = &self.key_values {
+            parts.push(format!("{kv_type} KV cache"));
+        }
+        if self.gpu_name.is_some() && self.fast_matmul {
+            parts.push("fast products".to_owned());
+        }
+        parts.join(", ")
+    }
+
+    /// The head of a report: its title, the hardware, and whether it was interrupted.
     pub(crate) fn lines(&self) -> Vec<String> {
-        let measured = match (
-            self.machine
-                .multiply_add_gflops
-                .zip(self.machine.memory_gb_per_s),
-            self.gpu_peak_mb,
-        ) {
-            (Some((peak, bandwidth)), _) => {
-                format!(" (measured: {peak:.0} GFLOP/s, {bandwidth:.1} GB/s)")
-            }
-            (None, Some(peak)) => format!(" (peak memory: {peak:.0} MB)"),
-            (None, None) => String::new(),
-        };
         let title = match self.kind.as_str() {
             "device" => "devices --check".to_owned(),
-            kind => format!("bench {kind}: {}", self.weights()),
+            kind => format!("bench {kind}: {}", self.describe_model()),
         };
-        let lines = [title, self.hardware() + &measured];
+        let mut hardware = self.describe_hardware();
+        if let Some(gflops) = self.machine.multiply_add_gflops
+            && let Some(bandwidth) = self.machine.memory_gb_per_s
+        {
+            hardware += &format!(" (measured: {gflops:.0} GFLOP/s, {bandwidth:.1} GB/s)");
+        } else if let Some(peak_mb) = self.gpu_peak_mb {
+            hardware += &format!(" (peak memory: {peak_mb:.0} MB)");
+        }
+        let mut lines = vec![title, hardware];
+        if !self.complete {
+            lines.push("The run was interrupted.".to_owned());
+        }
         lines
-            .into_iter()
-            .chain((!self.complete).then(|| "The run was interrupted.".to_owned()))
-            .collect()
     }
 }
 
 impl fmt::Display for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.lines()
-            .iter()
-            .try_for_each(|line| writeln!(f, "{}", printable(line)))
+        for line in self.lines() {
+            writeln!(f, "{}", printable(&line))?;
+        }
+        Ok(())
     }
 }

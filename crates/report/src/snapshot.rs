@@ -1,7 +1,12 @@
+//! Takes out of a report what changes from run to run, so that the rest can be a snapshot.
+//!
+//! Fields are recognised by their names, in lower case, so this works for any kind of report.
+
 use serde_json::Value;
 
-/// How the names of times and rates end, in lower case.
-const ENDINGS: [&str; 9] = [
+const PLACEHOLDER: &str = "[varies]";
+/// How the names of times and rates end.
+const TIMING_SUFFIXES: [&str; 9] = [
     "_ms",
     "_s",
     "_tps",
@@ -12,7 +17,8 @@ const ENDINGS: [&str; 9] = [
     "ed_repeats",
     "al_repeats",
 ];
-const NAMES: [&str; 11] = [
+/// Other fields that depend on timing, the machine or the version.
+const VARYING_NAMES: [&str; 11] = [
     "ratio",
     "versions",
     "machine",
@@ -25,6 +31,7 @@ const NAMES: [&str; 11] = [
     "mac_meta",
     "physical_gpu",
 ];
+/// These vary only under the adaptive policy, which drafts according to measured times.
 const DRAFT_COUNTERS: [&str; 6] = [
     "rounds",
     "draftedtokens",
@@ -37,33 +44,40 @@ const DRAFT_COUNTERS: [&str; 6] = [
 /// These vary too. They are left out, so that snapshots from before they existed still match.
 const DROPPED: [&str; 3] = ["activation_precision", "key_values", "serial_shares"];
 
-pub(crate) fn redact(value: &mut Value) {
-    walk(value, false);
+pub(crate) fn redact(report: &mut Value) {
+    redact_under(report, None);
 }
 
-fn walk(value: &mut Value, adaptive: bool) {
+/// `policy` is that of the nearest object around `value` that names one.
+fn redact_under(value: &mut Value, policy: Option<&Value>) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| walk(item, adaptive)),
+        Value::Array(items) => {
+            for item in items {
+                redact_under(item, policy);
+            }
+        }
         Value::Object(members) => {
-            let adaptive = members
-                .get("policy")
-                .map_or(adaptive, |policy| policy == "adaptive");
+            let policy = members.get("policy").or(policy).cloned();
+            let is_adaptive = policy.as_ref().is_some_and(|policy| policy == "adaptive");
             members.retain(|name, _| !DROPPED.contains(&name.as_str()));
-            for (name, value) in members {
+            for (name, member) in members {
                 let name = name.to_lowercase();
-                let varies = ENDINGS.iter().any(|ending| name.ends_with(ending))
-                    || NAMES.contains(&name.as_str())
-                    || name.contains("peak")
-                    || name.contains("memory")
-                    || (name == "gpu" && !value.is_array())
-                    || (adaptive && DRAFT_COUNTERS.contains(&name.as_str()));
-                if varies {
-                    *value = "[varies]".into()
+                let is_adaptive_counter = is_adaptive && DRAFT_COUNTERS.contains(&name.as_str());
+                if always_varies(&name, member) || is_adaptive_counter {
+                    *member = PLACEHOLDER.into();
                 } else {
-                    walk(value, adaptive)
+                    redact_under(member, policy.as_ref());
                 }
             }
         }
         _ => {}
     }
+}
+
+fn always_varies(name: &str, value: &Value) -> bool {
+    let is_timing = TIMING_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
+    let is_memory = name.contains("peak") || name.contains("memory");
+    // In a report of latency, `gpu` is a list of rows.
+    let is_gpu_name = name == "gpu" && !value.is_array();
+    is_timing || is_memory || is_gpu_name || VARYING_NAMES.contains(&name)
 }

@@ -1,3 +1,5 @@
+//! The little statistics that reports need.
+
 /// The middle sample, or the mean of the two middle ones. NaN without samples.
 pub fn median(samples: &[f64]) -> f64 {
     let mut sorted = samples.to_vec();
@@ -9,8 +11,19 @@ pub fn median(samples: &[f64]) -> f64 {
 }
 
 /// The median of what was measured, if anything was.
-pub(crate) fn middle(samples: impl Iterator<Item = Option<f64>>) -> Option<f64> {
-    Some(median(&samples.flatten().collect::<Vec<_>>())).filter(|value| !value.is_nan())
+pub(crate) fn median_of_measured(samples: &mut dyn Iterator<Item = Option<f64>>) -> Option<f64> {
+    let measured: Vec<f64> = samples.flatten().collect();
+    Some(median(&measured)).filter(|value| !value.is_nan())
+}
+
+/// NaN without samples.
+pub(crate) fn lowest(samples: &[f64]) -> f64 {
+    samples.iter().copied().fold(f64::NAN, f64::min)
+}
+
+/// NaN without samples.
+pub(crate) fn highest(samples: &[f64]) -> f64 {
+    samples.iter().copied().fold(f64::NAN, f64::max)
 }
 
 /// The standard error of the share of `hits` among `count` trials. `None` below two trials.
@@ -25,7 +38,7 @@ pub(crate) fn grouped<K: PartialEq, V>(
 ) -> Vec<(K, Vec<V>)> {
     let mut groups: Vec<(K, Vec<V>)> = Vec::new();
     for (key, value) in pairs {
-        match groups.iter_mut().find(|(own, _)| *own == key) {
+        match groups.iter_mut().find(|(group_key, _)| *group_key == key) {
             Some((_, values)) => values.push(value),
             None => groups.push((key, vec![value])),
         }
@@ -39,14 +52,10 @@ mod tests {
 
     #[test]
     fn known_values() {
-        assert_eq!(
-            [median(&[9.0, 1.0, 2.0]), median(&[9.0, 1.0, 2.0, 4.0])],
-            [2.0, 3.0]
-        );
+        assert_eq!(median(&[9.0, 1.0, 2.0]), 2.0);
+        assert_eq!(median(&[9.0, 1.0, 2.0, 4.0]), 3.0);
         // The samples 1, 1, 1, 0 have a standard deviation of one half.
-        assert_eq!(
-            [standard_error(3, 4), standard_error(1, 1)],
-            [Some(0.25), None]
-        );
+        assert_eq!(standard_error(3, 4), Some(0.25));
+        assert_eq!(standard_error(1, 1), None);
     }
 }

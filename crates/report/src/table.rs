@@ -1,135 +1,162 @@
+//! A table of text, for a terminal, Markdown or HTML.
+
 use std::fmt;
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::escape::{escaped, markdown_text, printable};
+use crate::escape::{escape_html, escape_markdown, printable};
+
+/// The cell of something that was not measured.
+const MISSING: &str = "-";
 
 /// Columns for a terminal. Those that hold only numbers are aligned to the right.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Table {
-    rows: Vec<Vec<String>>,
+    header: Vec<String>,
+    /// Each has as many cells as the header.
+    body: Vec<Vec<String>>,
 }
 
 impl Table {
     /// A table with only its header.
     pub fn new<'a>(header: impl IntoIterator<Item = &'a str>) -> Self {
         Self {
-            rows: vec![header.into_iter().map(str::to_owned).collect()],
+            header: header.into_iter().map(str::to_owned).collect(),
+            body: Vec::new(),
         }
     }
 
     /// Adds a row. Control characters in it are spelled out.
     pub fn push(&mut self, cells: impl IntoIterator<Item = String>) {
-        let mut row: Vec<String> = cells
-            .into_iter()
-            .map(|cell| printable(&cell).replace('\n', "\\n").replace('\t', " "))
-            .collect();
-        row.resize(self.rows[0].len(), String::new());
-        self.rows.push(row);
+        self.push_row(cells.into_iter().collect());
     }
 
-    fn is_numeric(&self, column: usize) -> bool {
-        let is_number = |cell: &str| {
-            matches!(cell, "" | "-") || cell.trim_end_matches(['x', '%']).parse::<f64>().is_ok()
-        };
-        self.rows[1..].iter().all(|row| is_number(&row[column]))
+    fn push_row(&mut self, mut row: Vec<String>) {
+        row.resize(self.header.len(), String::new());
+        for cell in &mut row {
+            *cell = printable(cell).replace('\n', "\\n").replace('\t', " ");
+        }
+        self.body.push(row);
     }
 
-    /// Without the columns in which nothing was measured. `None` without rows.
-    pub(crate) fn measured(mut self) -> Option<Self> {
-        for column in (0..self.rows[0].len()).rev() {
-            if self.rows[1..]
-                .iter()
-                .all(|row| matches!(&row[column][..], "" | "-"))
-            {
-                self.rows
-                    .iter_mut()
-                    .for_each(|row| drop(row.remove(column)));
+    fn rows(&self) -> impl Iterator<Item = &Vec<String>> {
+        [&self.header].into_iter().chain(&self.body)
+    }
+
+    /// For each column, whether it holds only numbers.
+    fn numeric_columns(&self) -> Vec<bool> {
+        let is_number =
+            |cell: &str| is_blank(cell) || cell.trim_end_matches(['x', '%']).parse::<f64>().is_ok();
+        let is_numeric = |column: usize| self.body.iter().all(|row| is_number(&row[column]));
+        (0..self.header.len()).map(is_numeric).collect()
+    }
+
+    fn remove_blank_columns(&mut self) {
+        for column in (0..self.header.len()).rev() {
+            if self.body.iter().all(|row| is_blank(&row[column])) {
+                self.header.remove(column);
+                for row in &mut self.body {
+                    row.remove(column);
+                }
             }
         }
-        (self.rows.len() > 1).then_some(self)
     }
 
     pub(crate) fn to_markdown(&self) -> String {
-        let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
-        let mut lines: Vec<_> = self
-            .rows
-            .iter()
-            .map(|row| line(row.iter().map(|cell| markdown_text(cell)).collect()))
-            .collect();
-        let rule = (0..self.rows[0].len()).map(|column| {
-            if self.is_numeric(column) {
-                "--:"
-            } else {
-                "---"
-            }
-            .to_owned()
-        });
-        lines.insert(1, line(rule.collect()));
-        lines.concat()
+        let line = |row: &[String]| {
+            let cells: Vec<_> = row.iter().map(|cell| escape_markdown(cell)).collect();
+            format!("| {} |\n", cells.join(" | "))
+        };
+        let alignment = |is_numeric| if is_numeric { "--:" } else { "---" };
+        let alignments: Vec<_> = self.numeric_columns().into_iter().map(alignment).collect();
+        let mut markdown = line(&self.header);
+        markdown += &format!("| {} |\n", alignments.join(" | "));
+        for row in &self.body {
+            markdown += &line(row);
+        }
+        markdown
     }
 
     pub(crate) fn to_html(&self) -> String {
-        let classes: Vec<_> = (0..self.rows[0].len())
-            .map(|column| {
-                if self.is_numeric(column) {
-                    r#" class="number""#
-                } else {
-                    ""
-                }
-            })
-            .collect();
-        let rows = self.rows.iter().enumerate().map(|(index, row)| {
+        let numeric_columns = self.numeric_columns();
+        let mut rows = String::new();
+        for (index, row) in self.rows().enumerate() {
             let tag = if index == 0 { "th" } else { "td" };
-            let cells = row
-                .iter()
-                .zip(&classes)
-                .map(|(cell, class)| format!("<{tag}{class}>{}</{tag}>", escaped(cell)));
-            format!("<tr>{}</tr>\n", cells.collect::<String>())
-        });
-        format!(
-            r#"<div class="table"><table>{}</table></div>"#,
-            rows.collect::<String>()
-        )
+            rows += "<tr>";
+            for (cell, &is_numeric) in row.iter().zip(&numeric_columns) {
+                let class = if is_numeric { r#" class="number""# } else { "" };
+                rows += &format!("<{tag}{class}>{}</{tag}>", escape_html(cell));
+            }
+            rows += "</tr>\n";
+        }
+        format!(r#"<div class="table"><table>{rows}</table></div>"#)
     }
-}
-
-pub(crate) fn yes_or_no(value: Option<bool>) -> String {
-    value
-        .map_or("-", |value| if value { "yes" } else { "NO" })
-        .to_owned()
 }
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let columns = (0..self.rows[0].len()).map(|column| {
-            let width = self
-                .rows
-                .iter()
-                .map(|row| row[column].width())
-                .max()
-                .unwrap_or(0);
-            (width, self.is_numeric(column))
-        });
-        let columns: Vec<_> = columns.collect();
-        for row in &self.rows {
-            let cells = row.iter().zip(&columns).map(|(cell, &(width, numeric))| {
-                let padding = " ".repeat(width - cell.width());
-                if numeric {
-                    padding + cell
+        let numeric_columns = self.numeric_columns();
+        let mut widths = vec![0; self.header.len()];
+        for row in self.rows() {
+            for (width, cell) in widths.iter_mut().zip(row) {
+                *width = cell.width().max(*width);
+            }
+        }
+        for row in self.rows() {
+            let mut cells = Vec::new();
+            for (column, cell) in row.iter().enumerate() {
+                // `format!` pads by characters, and a terminal gives some of them two columns.
+                let padding = " ".repeat(widths[column] - cell.width());
+                if numeric_columns[column] {
+                    cells.push(format!("{padding}{cell}"));
                 } else {
-                    format!("{cell}{padding}")
+                    cells.push(format!("{cell}{padding}"));
                 }
-            });
-            writeln!(f, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())?;
+            }
+            writeln!(f, "{}", cells.join("  ").trim_end())?;
         }
         Ok(())
     }
 }
 
-/// A cell for a value that may not have been measured.
-pub(crate) fn optional<T>(value: Option<T>, format: impl FnOnce(T) -> String) -> String {
-    value.map_or_else(|| "-".to_owned(), format)
+fn is_blank(cell: &str) -> bool {
+    cell.is_empty() || cell == MISSING
+}
+
+/// Leaves out the tables without rows, and the columns in which nothing was measured.
+pub(crate) fn without_blanks(mut tables: Vec<Table>) -> Vec<Table> {
+    tables.retain(|table| !table.body.is_empty());
+    for table in &mut tables {
+        table.remove_blank_columns();
+    }
+    tables
+}
+
+/// Formats the cells of values that may not have been measured.
+pub(crate) mod cell {
+    use super::MISSING;
+
+    pub fn text(value: Option<String>) -> String {
+        value.unwrap_or_else(|| MISSING.to_owned())
+    }
+
+    pub fn number(value: Option<f64>, decimals: usize) -> String {
+        text(value.map(|value| format!("{value:.decimals$}")))
+    }
+
+    pub fn ratio(value: Option<f64>) -> String {
+        text(value.map(|value| format!("{value:.2}x")))
+    }
+
+    /// `value` is from 0 to 100.
+    pub fn percent(value: Option<f64>) -> String {
+        text(value.map(|value| format!("{value:.0}%")))
+    }
+
+    /// A failed check is in capitals, so that it stands out.
+    pub fn check(passed: Option<bool>) -> String {
+        text(passed.map(|passed| if passed { "yes" } else { "NO" }.to_owned()))
+    }
 }
 
 #[cfg(test)]

@@ -1,98 +1,176 @@
+//! The tables, charts and metrics of `bench mtp`.
+
 use serde_json::Value;
 
-use super::{MtpReport, Scenario, Variant, Verification};
-use crate::chart::Chart;
+use super::{MtpReport, Scenario, Variant};
+use crate::chart::{Bar, Chart, Point};
 use crate::content::{Content, Metric, value_of};
-use crate::statistics::{grouped, middle};
-use crate::table::{optional, yes_or_no};
-use crate::{Run, Table, median};
+use crate::run::Run;
+use crate::statistics::{grouped, median, median_of_measured};
+use crate::table::{Table, cell, without_blanks};
 
-/// The trials of one prompt under one policy.
-struct Trials<'a> {
-    run: &'a str,
-    policy: &'a str,
-    all: Vec<(&'a Scenario, &'a Variant)>,
+/// The name of furcate's one verifier.
+const VERIFIER: &str = "verifier";
+
+/// The trials of one variant on one prompt.
+struct VariantTrials<'a> {
+    /// The runs' name, without the number of the trial.
+    run_name: &'a str,
+    variant_name: &'a str,
+    trials: Vec<Trial<'a>>,
+}
+
+struct Trial<'a> {
+    scenario: &'a Scenario,
+    variant: &'a Variant,
 }
 
 /// The trials of one verifier at one width.
-struct Width<'a> {
-    name: &'a str,
+struct WidthTrials<'a> {
+    verifier: &'a str,
     width: usize,
     pass_seconds: Vec<f64>,
-    exact: bool,
+    is_exact: bool,
 }
 
-impl Trials<'_> {
-    fn middle(&self, of: impl Fn(&Variant) -> Option<f64>) -> Option<f64> {
-        middle(self.all.iter().map(|(_, variant)| of(variant)))
+impl VariantTrials<'_> {
+    fn median(&self, figure: fn(&Variant) -> Option<f64>) -> Option<f64> {
+        median_of_measured(&mut self.trials.iter().map(|trial| figure(trial.variant)))
     }
 
     fn speedup(&self) -> Option<f64> {
-        middle(
-            self.all
-                .iter()
-                .map(|(scenario, _)| scenario.decode_speedups.get(self.policy).copied()),
-        )
+        let speedup = |trial: &Trial| {
+            trial
+                .scenario
+                .decode_speedups
+                .get(self.variant_name)
+                .copied()
+        };
+        median_of_measured(&mut self.trials.iter().map(speedup))
     }
 
     fn accepted_percent(&self) -> Option<f64> {
-        self.middle(|own| Some(100.0 * own.acceleration.acceptance_rate?))
+        self.median(|variant| Some(100.0 * variant.acceleration.acceptance_rate?))
     }
 
     fn is_exact(&self) -> bool {
-        self.all
+        self.trials
             .iter()
-            .all(|(scenario, _)| scenario.greedy_output_parity)
+            .all(|trial| trial.scenario.greedy_output_parity)
     }
 }
 
 impl MtpReport {
-    fn trials(&self) -> Vec<Trials<'_>> {
-        let all = self.generation_runs.iter().flat_map(|run| {
-            let name = run
-                .name
-                .rsplit_once('-')
-                .map_or(&run.name[..], |(name, _trial)| name);
-            run.report.scenarios.iter().flat_map(move |scenario| {
-                scenario
-                    .variants
+    fn variants(&self) -> Vec<VariantTrials<'_>> {
+        let mut named_trials = Vec::new();
+        for run in &self.generation_runs {
+            let run_name = match run.name.rsplit_once('-') {
+                Some((name, _trial)) => name,
+                None => &run.name,
+            };
+            for scenario in &run.report.scenarios {
+                for variant in &scenario.variants {
+                    named_trials.push(((run_name, &variant.name), Trial { scenario, variant }));
+                }
+            }
+        }
+        let mut variants = Vec::new();
+        for ((run_name, variant_name), trials) in grouped(named_trials) {
+            variants.push(VariantTrials {
+                run_name,
+                variant_name,
+                trials,
+            });
+        }
+        variants
+    }
+
+    fn widths(&self) -> Vec<WidthTrials<'_>> {
+        let mut widths = Vec::new();
+        for (verifier, trials) in &self.verification {
+            for (width, trials) in grouped(trials.iter().map(|trial| (trial.width, trial))) {
+                let pass_seconds = trials
                     .iter()
-                    .map(move |variant| ((name, &variant.name[..]), (scenario, variant)))
-            })
-        });
-        grouped(all)
-            .into_iter()
-            .map(|((run, policy), all)| Trials { run, policy, all })
-            .collect()
-    }
-
-    fn widths(&self) -> Vec<Width<'_>> {
-        let all = self
-            .verification
-            .iter()
-            .flat_map(|(name, runs)| runs.iter().map(move |run| ((name, run.width), run)));
-        let widths =
-            grouped(all)
-                .into_iter()
-                .map(|((name, width), runs): (_, Vec<&Verification>)| Width {
-                    name,
+                    .map(|trial| trial.verification_seconds / trial.verification_passes as f64);
+                widths.push(WidthTrials {
+                    verifier,
                     width,
-                    pass_seconds: runs
-                        .iter()
-                        .map(|run| run.verification_seconds / run.verification_passes as f64)
-                        .collect(),
-                    exact: runs.iter().all(|run| run.greedy_output_parity),
+                    pass_seconds: pass_seconds.collect(),
+                    is_exact: trials.iter().all(|trial| trial.greedy_output_parity),
                 });
-        widths.collect()
+            }
+        }
+        widths
     }
 
-    /// `seconds` in passes of one token.
+    /// `seconds` as a number of the verifier's passes of one token, if those were timed.
     fn cost(&self, verifier: &str, seconds: f64) -> Option<f64> {
-        let single = self
-            .widths()
-            .into_iter()
-            .find(|own| own.name == verifier && own.width == 1)?;
+        let widths = self.widths();
+        let single = widths
+            .iter()
+            .find(|trials| trials.verifier == verifier && trials.width == 1)?;
         Some(seconds / median(&single.pass_seconds))
+    }
+
+    fn cost_table(&self) -> Table {
+        let mut table = Table::new(["work", "width", "ms a pass", "cost", "exact"]);
+        for trials in self.widths() {
+            let seconds = median(&trials.pass_seconds);
+            table.push([
+                trials.verifier.to_owned(),
+                trials.width.to_string(),
+                format!("{:.1}", 1e3 * seconds),
+                cell::ratio(self.cost(trials.verifier, seconds)),
+                cell::check(Some(trials.is_exact)),
+            ]);
+        }
+        if let Some(seconds) = self.draft_step_seconds {
+            table.push([
+                "draft step".to_owned(),
+                "1".to_owned(),
+                format!("{:.1}", 1e3 * seconds),
+                cell::ratio(self.cost(VERIFIER, seconds)),
+                cell::check(None),
+            ]);
+        }
+        table
+    }
+
+    fn generation_table(&self) -> Table {
+        let mut table = Table::new([
+            "run", "policy", "tokens", "tokens/s", "speed-up", "rounds", "accepted", "exact",
+        ]);
+        for row in self.variants() {
+            let rate = row.median(|variant| Some(variant.decode_tokens_per_second));
+            let rounds = row.median(|variant| Some(variant.acceleration.rounds? as f64));
+            table.push([
+                row.run_name.to_owned(),
+                row.variant_name.to_owned(),
+                row.trials[0].variant.generated_tokens.to_string(),
+                cell::number(rate, 1),
+                cell::ratio(row.speedup()),
+                cell::number(rounds, 0),
+                cell::percent(row.accepted_percent()),
+                cell::check(Some(row.is_exact())),
+            ]);
+        }
+        table
+    }
+
+    /// A bar for each prompt, of one figure of one variant.
+    fn bars(&self, variant_name: &str, figure: fn(&VariantTrials) -> Option<f64>) -> Vec<Bar> {
+        let mut bars = Vec::new();
+        for trials in self.variants() {
+            if trials.variant_name == variant_name
+                && let Some(value) = figure(&trials)
+            {
+                bars.push(Bar {
+                    name: trials.run_name.to_owned(),
+                    value,
+                });
+            }
+        }
+        bars
     }
 }
 
@@ -106,123 +184,73 @@ impl Content for MtpReport {
     }
 
     fn tables(&self) -> Vec<Table> {
-        let times = |ratio: f64| format!("{ratio:.2}x");
-        let mut costs = Table::new(["work", "width", "ms a pass", "cost", "exact"]);
-        let widths = self.widths().into_iter().map(|own| {
-            (
-                own.name,
-                own.name,
-                own.width,
-                median(&own.pass_seconds),
-                Some(own.exact),
-            )
-        });
-        let draft = self
-            .draft_step_seconds
-            .map(|seconds| ("draft step", "verifier", 1, seconds, None));
-        for (work, verifier, width, seconds, exact) in widths.chain(draft) {
-            let cost = optional(self.cost(verifier, seconds), times);
-            costs.push([
-                work.to_owned(),
-                width.to_string(),
-                format!("{:.1}", 1e3 * seconds),
-                cost,
-                yes_or_no(exact),
-            ]);
-        }
-        let mut generation = Table::new([
-            "run", "policy", "tokens", "tokens/s", "speed-up", "rounds", "accepted", "exact",
-        ]);
-        for trials in self.trials() {
-            generation.push([
-                trials.run.to_owned(),
-                trials.policy.to_owned(),
-                trials.all[0].1.generated_tokens.to_string(),
-                optional(
-                    trials.middle(|own| Some(own.decode_tokens_per_second)),
-                    |rate| format!("{rate:.1}"),
-                ),
-                optional(trials.speedup(), times),
-                optional(
-                    trials.middle(|own| Some(own.acceleration.rounds? as f64)),
-                    |rounds| format!("{rounds:.0}"),
-                ),
-                optional(trials.accepted_percent(), |percent| {
-                    format!("{percent:.0}%")
-                }),
-                yes_or_no(Some(trials.is_exact())),
-            ]);
-        }
-        [costs, generation]
-            .into_iter()
-            .filter_map(Table::measured)
-            .collect()
+        without_blanks(vec![self.cost_table(), self.generation_table()])
     }
 
     fn remark(&self) -> Option<String> {
-        let random = " Random weights give costs only. For acceptance and speed-ups, name a model.";
-        let random = if self.run.random_weights { random } else { "" };
-        let helped = self.trials().iter().any(|trials| trials.policy == "head");
-        let helped = if helped {
-            " Lookup helps it in `adaptive`; `head` and `lookup` are each alone."
-        } else {
-            ""
-        };
-        let left_out = match &self.repetitive_prompts[..] {
-            [] => String::new(),
-            names => format!(" Left out for only repeating itself: {}.", names.join(", ")),
-        };
-        (!self.drafter.is_empty())
-            .then(|| format!("The drafter is {}.{helped}{random}{left_out}", self.drafter))
+        if self.drafter.is_empty() {
+            return None;
+        }
+        let mut remark = format!("The drafter is {}.", self.drafter);
+        if self
+            .variants()
+            .iter()
+            .any(|trials| trials.variant_name == "head")
+        {
+            remark += " Lookup helps it in `adaptive`; `head` and `lookup` are each alone.";
+        }
+        if self.run.random_weights {
+            remark +=
+                " Random weights give costs only. For acceptance and speed-ups, name a model.";
+        }
+        if !self.repetitive_prompts.is_empty() {
+            let names = self.repetitive_prompts.join(", ");
+            remark += &format!(" Left out for only repeating itself: {names}.");
+        }
+        Some(remark)
     }
 
     fn charts(&self) -> Vec<Chart> {
-        let bars = |title, policy: &str, of: &dyn Fn(&Trials) -> Option<f64>| {
-            let trials = self
-                .trials()
-                .into_iter()
-                .filter(|trials| trials.policy == policy);
-            Chart::bars(
-                title,
-                trials.filter_map(|trials| Some((trials.run.to_owned(), of(&trials)?))),
-            )
-        };
-        let costs = self.widths().into_iter().filter_map(|own| {
-            Some((
-                own.name.to_owned(),
-                own.width,
-                self.cost(own.name, median(&own.pass_seconds))?,
-            ))
-        });
-        let charts = [
-            Chart::lines("Cost of verifying, in single tokens", "width", costs),
-            bars("Drafts accepted when forced, %", "forced", &|trials| {
-                trials.accepted_percent()
-            }),
-            bars("Speed-up of adaptive", "adaptive", &|trials| {
-                trials.speedup()
-            }),
-        ];
-        charts.into_iter().flatten().collect()
+        let mut costs = Vec::new();
+        for trials in self.widths() {
+            if let Some(cost) = self.cost(trials.verifier, median(&trials.pass_seconds)) {
+                costs.push(Point {
+                    series: trials.verifier.to_owned(),
+                    x: trials.width,
+                    y: cost,
+                });
+            }
+        }
+        let accepted = self.bars("forced", |trials| trials.accepted_percent());
+        let speedups = self.bars("adaptive", |trials| trials.speedup());
+        let mut charts = Chart::lines("Cost of verifying, in single tokens", "width", costs);
+        charts.extend(Chart::bars("Drafts accepted when forced, %", accepted));
+        charts.extend(Chart::bars("Speed-up of adaptive", speedups));
+        charts
     }
 
     fn metrics(&self) -> Vec<Metric> {
-        let widths = self.widths().into_iter().map(|own| Metric {
-            name: format!("{}, width {}", own.name, own.width),
-            samples: own.pass_seconds,
-            exact: Some(own.exact),
-            hash: None,
-        });
-        let trials = self.trials().into_iter().map(|trials| Metric {
-            name: format!("{}, {}", trials.run, trials.policy),
-            samples: trials
-                .all
+        let mut metrics = Vec::new();
+        for trials in self.widths() {
+            metrics.push(Metric {
+                name: format!("{}, width {}", trials.verifier, trials.width),
+                samples: trials.pass_seconds,
+                exact: Some(trials.is_exact),
+                hash: None,
+            });
+        }
+        for row in self.variants() {
+            let rates = row
+                .trials
                 .iter()
-                .map(|(_, own)| 1.0 / own.decode_tokens_per_second)
-                .collect(),
-            exact: Some(trials.is_exact()),
-            hash: Some(trials.all[0].1.output_sha256.clone()),
-        });
-        widths.chain(trials).collect()
+                .map(|trial| trial.variant.decode_tokens_per_second);
+            metrics.push(Metric {
+                name: format!("{}, {}", row.run_name, row.variant_name),
+                samples: rates.map(f64::recip).collect(),
+                exact: Some(row.is_exact()),
+                hash: Some(row.trials[0].variant.output_sha256.clone()),
+            });
+        }
+        metrics
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Run;
+use crate::run::Run;
 
 /// The report of `bench mtp`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -89,7 +89,7 @@ pub struct Scenario {
     pub context_size: usize,
     /// The prompt's length in characters.
     pub prompt_characters: usize,
-    /// The most tokens that were generated.
+    /// The limit on the generated tokens.
     pub requested_decode_tokens: usize,
     /// Zero is greedy.
     pub temperature: f64,
@@ -178,9 +178,10 @@ pub struct Verification {
 impl Variant {
     /// Sets the times, and the rates that derive from them and the counts of tokens.
     pub fn set_times(&mut self, prefill_seconds: f64, decode_seconds: f64) {
-        (self.prefill_seconds, self.ttft_seconds) = (prefill_seconds, prefill_seconds);
-        (self.decode_seconds, self.elapsed_seconds) =
-            (decode_seconds, prefill_seconds + decode_seconds);
+        self.prefill_seconds = prefill_seconds;
+        self.ttft_seconds = prefill_seconds;
+        self.decode_seconds = decode_seconds;
+        self.elapsed_seconds = prefill_seconds + decode_seconds;
         self.prefill_tokens_per_second = self.prompt_tokens as f64 / prefill_seconds;
         self.decode_tokens_per_second = self.generated_tokens as f64 / decode_seconds;
         self.end_to_end_tokens_per_second = self.generated_tokens as f64 / self.elapsed_seconds;
@@ -190,17 +191,19 @@ impl Variant {
 impl Scenario {
     /// Sets the variants, of which the first is the baseline, and what derives from them.
     pub fn set_variants(&mut self, variants: Vec<Variant>) {
-        let speedups = |rate: fn(&Variant) -> f64| {
-            let others = variants.iter().skip(1);
-            others
-                .map(|other| (other.name.clone(), rate(other) / rate(&variants[0])))
-                .collect()
-        };
-        self.decode_speedups = speedups(|variant| variant.decode_tokens_per_second);
-        self.end_to_end_speedups = speedups(|variant| variant.end_to_end_tokens_per_second);
-        self.greedy_output_parity = variants
-            .iter()
-            .all(|variant| variant.output_sha256 == variants[0].output_sha256);
+        self.decode_speedups.clear();
+        self.end_to_end_speedups.clear();
+        self.greedy_output_parity = true;
+        for variant in variants.iter().skip(1) {
+            let baseline = &variants[0];
+            let decode = variant.decode_tokens_per_second / baseline.decode_tokens_per_second;
+            let end_to_end =
+                variant.end_to_end_tokens_per_second / baseline.end_to_end_tokens_per_second;
+            self.decode_speedups.insert(variant.name.clone(), decode);
+            self.end_to_end_speedups
+                .insert(variant.name.clone(), end_to_end);
+            self.greedy_output_parity &= variant.output_sha256 == baseline.output_sha256;
+        }
         self.variants = variants;
     }
 }
