@@ -1,4 +1,7 @@
-"""A loaded model."""
+"""A loaded model.
+
+The methods for tables import their modules late, because importing pyarrow is slow.
+"""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,12 +26,13 @@ class Engine:
 
     def __init__(self, model: Path | None = None, *, progress: bool = True, **options: Unpack[EngineOptions]) -> None:
         """Loads a folder, a GGUF file or a Hugging Face id. The keywords are the command's flags."""
-        self._prompts, others = _options.split(options)
+        self._prompts = _options.select(options, PromptOptions)
         with Progress(progress, unit="B") as bar:
-            call = _native.open(_options.keywords({"model": model, **others}))
+            call = _native.open(_options.engine_json(model, options))
             self._native: _native.Engine = _waiting.result(call, bar.step)
         self._default_asker: _native.Asker | None = None
-        with self._warning():
+        with self._issuing_warnings():
+            # A bad keyword of prompts is refused now, and not at the first question.
             if self._prompts:
                 self._asker({})
 
@@ -47,13 +51,13 @@ class Engine:
     ) -> list[Result]: ...
     def decide(self, records: Any, /, *, progress: bool = True, **options: Unpack[PromptOptions]) -> Any:
         """Answers questions about a text: `{"state", "questions"}`."""
-        with self._warning():
+        with self._issuing_warnings():
             return _records.run(self._asker(options).decide, records, progress)
 
     def decide_each(self, records: Iterable[Record], /, **options: Unpack[PromptOptions]) -> Iterator[Result]:
         """As `decide`, but yields each result in order, and reads only a few hundred records ahead."""
-        with self._warning():
-            yield from _records.each(self._asker(options).decide, records)
+        with self._issuing_warnings():
+            yield from _records.run_lazily(self._asker(options).decide, records)
 
     @overload
     async def adecide(self, records: Record, /, **options: Unpack[PromptOptions]) -> Result: ...  # type: ignore[overload-overlap]
@@ -61,7 +65,7 @@ class Engine:
     async def adecide(self, records: Iterable[Record], /, **options: Unpack[PromptOptions]) -> list[Result]: ...
     async def adecide(self, records: Any, /, **options: Unpack[PromptOptions]) -> Any:
         """As `decide`, for asyncio. Cancelling the task cancels the work."""
-        with self._warning():
+        with self._issuing_warnings():
             return await _records.run_async(self._asker(options).decide, records)
 
     @overload
@@ -70,13 +74,13 @@ class Engine:
     def score(self, records: Iterable[Record], /, *, progress: bool = True) -> list[Result]: ...
     def score(self, records: Any, /, *, progress: bool = True) -> Any:
         """Scores the continuations of a context: `{"context", "choices"}`."""
-        with self._warning():
+        with self._issuing_warnings():
             return _records.run(self._native.score, records, progress)
 
     def score_each(self, records: Iterable[Record], /) -> Iterator[Result]:
         """As `score`, but yields each result in order, and reads only a few hundred records ahead."""
-        with self._warning():
-            yield from _records.each(self._native.score, records)
+        with self._issuing_warnings():
+            yield from _records.run_lazily(self._native.score, records)
 
     @overload
     async def ascore(self, records: Record, /) -> Result: ...  # type: ignore[overload-overlap]
@@ -84,7 +88,7 @@ class Engine:
     async def ascore(self, records: Iterable[Record], /) -> list[Result]: ...
     async def ascore(self, records: Any, /) -> Any:
         """As `score`, for asyncio. Cancelling the task cancels the work."""
-        with self._warning():
+        with self._issuing_warnings():
             return await _records.run_async(self._native.score, records)
 
     @overload
@@ -93,13 +97,13 @@ class Engine:
     def generate(self, records: Iterable[Record], /, *, progress: bool = True) -> list[Result]: ...
     def generate(self, records: Any, /, *, progress: bool = True) -> Any:
         """Continues a `prompt` or answers `messages`, with any settings of sampling and structure."""
-        with self._warning():
-            return _records.run(self._generate, records, progress)
+        with self._issuing_warnings():
+            return _records.run(self._native.generate, records, progress)
 
     def generate_each(self, records: Iterable[Record], /) -> Iterator[Result]:
         """As `generate`, but yields each result in order, and reads only a few hundred records ahead."""
-        with self._warning():
-            yield from _records.each(self._generate, records)
+        with self._issuing_warnings():
+            yield from _records.run_lazily(self._native.generate, records)
 
     @overload
     async def agenerate(self, records: Record, /) -> Result: ...  # type: ignore[overload-overlap]
@@ -107,12 +111,12 @@ class Engine:
     async def agenerate(self, records: Iterable[Record], /) -> list[Result]: ...
     async def agenerate(self, records: Any, /) -> Any:
         """As `generate`, for asyncio. Cancelling the task cancels the work."""
-        with self._warning():
-            return await _records.run_async(self._generate, records)
+        with self._issuing_warnings():
+            return await _records.run_async(self._native.generate, records)
 
     def stream(self, record: Record, /) -> Stream:
         """As `generate` for one record, piece by piece."""
-        return Stream(self._native.generate(to_json(record), True))
+        return Stream(self._native.generate(to_json(record), streams=True))
 
     def decide_table(
         self,
@@ -125,12 +129,12 @@ class Engine:
     ) -> Table:
         """Asks about each row of a pandas, Polars or Arrow table, and returns it with the answers' columns."""
         from ._frames import Frame
-        from ._tables import Answerer, Plan
+        from ._tables import Answerer, ColumnPlan
 
         frame = Frame(table)
-        plan = Plan(frame.header, questions, column, self._prompts | options)
-        with self._warning():
-            return frame.joined(Answerer(self._asker(options), plan).added(frame, progress))
+        plan = ColumnPlan(frame.header, questions, column, self._prompts | options)
+        with self._issuing_warnings():
+            return frame.joined(Answerer(self._asker(options), plan).answer(frame, progress))
 
     def evaluate(
         self,
@@ -144,11 +148,12 @@ class Engine:
         **options: Unpack[EvalOptions],
     ) -> Table:
         """Compares the readouts, and any heads, on a table whose column Q has the right answers to question Q."""
-        from ._tables import measured
+        from ._tables import LabelledTable
 
-        frame, columns, rows = _labelled(table, questions, column)
-        keywords = _options.keywords(self._prompts | options | {"readout": readout, "accuracy": accuracy})
-        return measured(frame, self._native.evaluate(columns, rows, keywords), progress)
+        labelled = LabelledTable(table, questions, column)
+        prompts = _options.prompts_json(self._prompts | options)
+        keywords = _options.to_json({"readout": readout, "accuracy": accuracy})
+        return labelled.findings(self._native.evaluate(labelled.columns, labelled.rows, prompts, keywords), progress)
 
     def fit_answers(
         self,
@@ -161,33 +166,24 @@ class Engine:
         progress: bool = True,
     ) -> Table:
         """Fits a head for each question on such a table, saves them for `heads=`, and returns their quality."""
-        from ._tables import measured
+        from ._tables import LabelledTable
 
-        frame, columns, rows = _labelled(table, questions, column)
-        return measured(frame, self._native.fit_answers(columns, rows, out, force), progress)
+        labelled = LabelledTable(table, questions, column)
+        return labelled.findings(self._native.fit_answers(labelled.columns, labelled.rows, out, force), progress)
 
     def _asker(self, options: Mapping[str, Any]) -> _native.Asker:
         if options:
-            return self._native.asker(_options.keywords({**self._prompts, **options}))
-        self._default_asker = self._default_asker or self._native.asker(_options.keywords(self._prompts))
+            return self._native.asker(_options.prompts_json({**self._prompts, **options}))
+        if self._default_asker is None:
+            self._default_asker = self._native.asker(_options.prompts_json(self._prompts))
         return self._default_asker
-
-    def _generate(self, record: str) -> _native.Call:
-        return self._native.generate(record, False)
 
     def _describe(self) -> dict[str, Any]:
         return dict(json.loads(self._native.describe()))
 
     @contextmanager
-    def _warning(self) -> Iterator[None]:
+    def _issuing_warnings(self) -> Iterator[None]:
+        """The engine's threads cannot call Python, so their warnings are issued when a call ends."""
         yield
         for message in self._native.take_warnings():
             _waiting.warn(message)
-
-
-def _labelled(table: Any, questions: Record, column: str | Sequence[str]) -> tuple[Any, _native.Columns, list[str]]:
-    from ._frames import Frame
-
-    frame = Frame(table)
-    columns = _native.Columns(frame.header, column, to_json(questions))
-    return frame, columns, frame.rows(columns.positions(True))

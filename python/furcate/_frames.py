@@ -1,4 +1,4 @@
-"""The tables of pandas, Polars and Arrow, behind one face."""
+"""The tables of pandas, Polars and Arrow, behind one interface."""
 
 import datetime
 import json
@@ -11,15 +11,15 @@ import pyarrow as pa
 
 from ._errors import InputError
 
-# The rows that are Python objects at a time.
+# So many rows become Python objects at a time, which bounds the memory.
 CHUNK_ROWS = 2048
 
 
-def _is(table: object, library: str) -> bool:
+def _is_frame_of(table: object, library: str) -> bool:
     return library in sys.modules and isinstance(table, sys.modules[library].DataFrame)
 
 
-def _shown(value: object) -> object:
+def _plain_cell(value: object) -> object:
     """A cell that JSON has no type for, as the command reads it from Parquet."""
     if isinstance(value, datetime.datetime) and value.tzinfo:
         value = value.astimezone(datetime.UTC).replace(tzinfo=None)
@@ -30,11 +30,11 @@ def _shown(value: object) -> object:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def _row(cells: tuple[Any, ...]) -> str:
+def _row_json(cells: tuple[Any, ...]) -> str:
     """A JSON array, or else a JSON string that says why not."""
     finite = [None if isinstance(cell, float) and not math.isfinite(cell) else cell for cell in cells]
     try:
-        text = json.dumps(finite, default=_shown, ensure_ascii=False)
+        text = json.dumps(finite, default=_plain_cell, ensure_ascii=False)
         text.encode()
     except (TypeError, ValueError) as error:
         return json.dumps(f"a cell is no text: {error}")
@@ -42,8 +42,11 @@ def _row(cells: tuple[Any, ...]) -> str:
 
 
 class Frame:
+    """A user's table. Neither pandas nor Polars is imported, unless the user has done so."""
+
     def __init__(self, table: Any) -> None:
-        self._is_pandas, self._is_polars = _is(table, "pandas"), _is(table, "polars")
+        self._is_pandas = _is_frame_of(table, "pandas")
+        self._is_polars = _is_frame_of(table, "polars")
         self._table = table
         if self._is_pandas or self._is_polars:
             self.header = [str(name) for name in table.columns]
@@ -57,9 +60,10 @@ class Frame:
         return len(self._table)
 
     def chunks(self, positions: list[int]) -> Iterator[list[str]]:
-        """The rows, with the cells of those columns."""
+        """The rows as JSON, with the cells of the columns at `positions`."""
         for start in range(0, len(self), CHUNK_ROWS):
-            yield [_row(cells) for cells in zip(*(self._cells(own, start) for own in positions), strict=True)]
+            columns = [self._cells(position, start) for position in positions]
+            yield [_row_json(cells) for cells in zip(*columns, strict=True)]
 
     def rows(self, positions: list[int]) -> list[str]:
         return [row for chunk in self.chunks(positions) for row in chunk]

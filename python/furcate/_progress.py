@@ -27,5 +27,6 @@ class Progress:
     def step(self, note: dict[str, Any]) -> None:
         """Follows work in several named steps."""
         if self._bar is not None:
-            self._bar.desc, self._bar.total = note["step"], note["total"]
+            self._bar.desc = note["step"]
+            self._bar.total = note["total"]
             self._bar.update(note["done"] - self._bar.n)

@@ -30,7 +30,7 @@ def to_json(value: object) -> str:
     return text
 
 
-def _listed(records: Iterable[Record]) -> Iterable[Record]:
+def _check_many(records: Iterable[Record]) -> Iterable[Record]:
     if isinstance(records, str | bytes | Mapping) or not isinstance(records, Iterable):
         raise InputError(f"expected records, each a dict, and not a {type(records).__name__}")
     return records
@@ -41,23 +41,25 @@ class _Batch:
 
     def __init__(self, start: Start) -> None:
         self._start = start
-        self._unwritable: dict[_native.Call, Error] = {}
+        self._json_errors: dict[_native.Call, Error] = {}
 
     def start(self, record: Record) -> _native.Call:
         try:
             return self._start(to_json(record))
         except Error as error:
-            self._unwritable[call := self._start("")] = error
+            # An empty record makes a call that fails too, and so keeps this one's place in the order.
+            call = self._start("")
+            self._json_errors[call] = error
             return call
 
     def failure(self, record: Record, call: _native.Call, error: Error) -> Result:
-        own_id = record.get("id") if isinstance(record, Mapping) else None
-        return {"id": own_id, "error": {"message": str(self._unwritable.pop(call, error))}}
+        record_id = record.get("id") if isinstance(record, Mapping) else None
+        return {"id": record_id, "error": {"message": str(self._json_errors.pop(call, error))}}
 
 
-def each(start: Start, records: Iterable[Record]) -> Iterator[Result]:
+def run_lazily(start: Start, records: Iterable[Record]) -> Iterator[Result]:
     batch = _Batch(start)
-    with _waiting.ahead(_listed(records), batch.start) as calls:
+    with _waiting.ahead(_check_many(records), batch.start) as calls:
         for record, call in calls:
             try:
                 result = _waiting.result(call)
@@ -70,8 +72,9 @@ def run(start: Start, records: Record | Iterable[Record], progress: bool) -> Any
     if isinstance(records, Mapping):
         return _waiting.result(start(to_json(records)))
     results = []
-    with Progress(progress, len(records) if isinstance(records, Sized) else None, "record") as bar:
-        for result in each(start, records):
+    total = len(records) if isinstance(records, Sized) else None
+    with Progress(progress, total, "record") as bar:
+        for result in run_lazily(start, records):
             results.append(result)
             bar.advance()
     return results
@@ -79,12 +82,13 @@ def run(start: Start, records: Record | Iterable[Record], progress: bool) -> Any
 
 async def run_async(start: Start, records: Record | Iterable[Record]) -> Any:
     if isinstance(records, Mapping):
-        return (await _waiting.next_event_async(start(to_json(records))))[1]
-    batch, results = _Batch(start), []
-    with _waiting.ahead(_listed(records), batch.start) as calls:
+        return await _waiting.result_async(start(to_json(records)))
+    batch = _Batch(start)
+    results = []
+    with _waiting.ahead(_check_many(records), batch.start) as calls:
         for record, call in calls:
             try:
-                results.append((await _waiting.next_event_async(call))[1])
+                results.append(await _waiting.result_async(call))
             except Error as error:
                 results.append(batch.failure(record, call, error))
     return results

@@ -12,7 +12,8 @@ class Stream:
     """What `generate` returns, once the last piece is taken."""
 
     def __init__(self, call: _native.Call) -> None:
-        self._call, self.result = call, None
+        self._call = call
+        self.result = None
         call.start()
 
     def close(self) -> None:
@@ -41,9 +42,9 @@ class Stream:
             raise StopAsyncIteration
         return self._piece(await _waiting.next_event_async(self._call), StopAsyncIteration)
 
-    def _piece(self, event: tuple[bool, dict[str, Any]], end: type[Exception]) -> dict[str, Any]:
-        is_result, value = event
-        if is_result:
+    def _piece(self, event: _waiting.Event, end: type[Exception]) -> dict[str, Any]:
+        value: dict[str, Any] = event.value
+        if event.is_result:
             self.result = value
             raise end
         return value

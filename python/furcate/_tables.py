@@ -19,14 +19,14 @@ _TYPES = {
 }
 
 
-class Plan:
+class ColumnPlan:
     """What questions read from a table with some header, and what they add to it. It needs no model."""
 
     def __init__(
         self, header: list[str], questions: Record, column: str | Sequence[str], options: Mapping[str, Any]
     ) -> None:
         self.columns = _native.Columns(header, column, to_json(questions))
-        self.positions = self.columns.positions(False)
+        self.positions = self.columns.text_positions()
         self.marks_unsure = options.get("min_probability") is not None
         self.schema = pa.schema((name, _TYPES[kind]) for name, kind in self.columns.schema(self.marks_unsure))
 
@@ -34,10 +34,12 @@ class Plan:
 class Answerer:
     """Answers tables of one plan, and remembers the texts that came last."""
 
-    def __init__(self, asker: _native.Asker, plan: Plan) -> None:
-        self.plan, self._native = plan, asker.answerer(plan.columns, plan.marks_unsure)
+    def __init__(self, asker: _native.Asker, plan: ColumnPlan) -> None:
+        self.plan = plan
+        self._native = asker.answerer(plan.columns, plan.marks_unsure)
 
-    def added(self, frame: Frame, progress: bool) -> pa.Table:
+    def answer(self, frame: Frame, progress: bool) -> pa.Table:
+        """The columns that the answers add."""
         batches = []
         with Progress(progress, len(frame)) as bar:
             for rows in frame.chunks(self.plan.positions):
@@ -47,14 +49,25 @@ class Answerer:
         return pa.Table.from_batches(batches, self.plan.schema)
 
 
+class LabelledTable:
+    """A table's texts and right answers, as the native part takes them."""
+
+    def __init__(self, table: Any, questions: Record, column: str | Sequence[str]) -> None:
+        self._frame = Frame(table)
+        self.columns = _native.Columns(self._frame.header, column, to_json(questions))
+        self.rows = self._frame.rows(self.columns.text_and_label_positions())
+
+    def findings(self, call: _native.Call, progress: bool) -> Any:
+        """Waits for what the command prints as JSON lines, and returns it as a table of this one's kind."""
+        with Progress(progress) as bar:
+            lines = _waiting.result(call, bar.step)
+        return self._frame.like(pa.Table.from_pylist(lines))
+
+
 def _array(cells: tuple[Any, ...], kind: pa.DataType) -> pa.Array:
     if kind == pa.float64():
         # Arrow refuses a whole number that a float rounds.
         return pa.array([None if cell is None else float(cell) for cell in cells], kind)
-    return pa.array(cells, pa.string()).cast(kind) if kind == pa.date32() else pa.array(cells, kind)
-
-
-def measured(frame: Frame, call: _native.Call, progress: bool) -> Any:
-    """The command's JSON lines, as a table of the frame's kind."""
-    with Progress(progress) as bar:
-        return frame.like(pa.Table.from_pylist(_waiting.result(call, bar.step)))
+    if kind == pa.date32():
+        return pa.array(cells, pa.string()).cast(kind)
+    return pa.array(cells, kind)

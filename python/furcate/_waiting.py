@@ -7,74 +7,51 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from . import _native
 
 T = TypeVar("T")
 
 # The requests that are handed to the engine ahead of the one that is due.
-AHEAD = 256
-# On Windows, Ctrl-C does not end a wait.
+MAX_AHEAD = 256
+# On Windows, Ctrl-C does not end a wait, so a wait looks for signals this often.
 SIGNAL_SECONDS = 0.2
 
-_tokens = itertools.count()
+_wait_ids = itertools.count()
 _wakers: dict[int, Callable[[], object]] = {}
-_first_wait = threading.Lock()
+# The first wait takes this for good, and starts the waker thread.
+_waker_thread_started = threading.Lock()
 
 
-def _wake_forever() -> None:
-    while True:
-        token = _native.next_woken()
-        # The wait may be over, or its event loop closed.
-        with suppress(KeyError, RuntimeError):
-            _wakers[token]()
+class Event(NamedTuple):
+    """A call's result, or a note that comes before it."""
 
-
-@contextmanager
-def _watch(call: _native.Call, wake: Callable[[], object]) -> Iterator[int]:
-    if _first_wait.acquire(blocking=False):
-        threading.Thread(target=_wake_forever, name="furcate-waker", daemon=True).start()
-    token = next(_tokens)
-    _wakers[token] = wake
-    try:
-        yield token
-    except BaseException:
-        call.cancel()
-        raise
-    finally:
-        del _wakers[token]
-
-
-def _poll(call: _native.Call, token: int) -> tuple[bool, Any] | None:
-    while event := call.poll(token):
-        is_result, value = event[0], json.loads(event[1]) if isinstance(event[1], str) else event[1]
-        if is_result or "warning" not in value:
-            return is_result, value
-        warn(value["warning"])
-    return None
+    is_result: bool
+    value: Any
 
 
 def warn(message: str) -> None:
-    warnings.warn(message.removeprefix("warning: "), stacklevel=1)
+    warnings.warn(message, stacklevel=1)
 
 
-def next_event(call: _native.Call) -> tuple[bool, Any]:
-    """A note or the result, and whether it is the result."""
+def next_event(call: _native.Call) -> Event:
     ready = threading.Event()
-    with _watch(call, ready.set) as token:
-        while not (event := _poll(call, token)):
+    with _watch(call, ready.set) as wait_id:
+        while (event := _poll(call, wait_id)) is None:
             ready.wait(SIGNAL_SECONDS)
             ready.clear()
         return event
 
 
-async def next_event_async(call: _native.Call) -> tuple[bool, Any]:
+async def next_event_async(call: _native.Call) -> Event:
+    # Importing asyncio is slow, and whoever awaits this has done it already.
     import asyncio
 
-    ready, loop = asyncio.Event(), asyncio.get_running_loop()
-    with _watch(call, lambda: loop.call_soon_threadsafe(ready.set)) as token:
-        while not (event := _poll(call, token)):
+    ready = asyncio.Event()
+    loop = asyncio.get_running_loop()
+    with _watch(call, lambda: loop.call_soon_threadsafe(ready.set)) as wait_id:
+        while (event := _poll(call, wait_id)) is None:
             await ready.wait()
             ready.clear()
         return event
@@ -82,11 +59,17 @@ async def next_event_async(call: _native.Call) -> tuple[bool, Any]:
 
 def result(call: _native.Call, on_note: Callable[[Any], object] = lambda note: None) -> Any:
     try:
-        while not (event := next_event(call))[0]:
-            on_note(event[1])
-        return event[1]
+        while not (event := next_event(call)).is_result:
+            on_note(event.value)
+        return event.value
     finally:
         call.cancel()
+
+
+async def result_async(call: _native.Call) -> Any:
+    while not (event := await next_event_async(call)).is_result:
+        pass
+    return event.value
 
 
 @contextmanager
@@ -96,9 +79,10 @@ def ahead(items: Iterable[T], start: Callable[[T], _native.Call]) -> Iterator[It
 
     def in_order() -> Iterator[tuple[T, _native.Call]]:
         for item in items:
-            started.append((item, start(item)))
-            started[-1][1].start()
-            if len(started) > AHEAD:
+            call = start(item)
+            started.append((item, call))
+            call.start()
+            if len(started) > MAX_AHEAD:
                 yield started.popleft()
         while started:
             yield started.popleft()
@@ -108,3 +92,40 @@ def ahead(items: Iterable[T], start: Callable[[T], _native.Call]) -> Iterator[It
     finally:
         for _, call in started:
             call.cancel()
+
+
+def _poll(call: _native.Call, wait_id: int) -> Event | None:
+    """The next event, if there is one yet. Warnings are issued on the way."""
+    while polled := call.poll(wait_id):
+        is_result, value = polled
+        # Everything but an engine crosses as JSON.
+        if isinstance(value, str):
+            value = json.loads(value)
+        if is_result or "warning" not in value:
+            return Event(is_result, value)
+        warn(value["warning"])
+    return None
+
+
+@contextmanager
+def _watch(call: _native.Call, wake: Callable[[], object]) -> Iterator[int]:
+    """Gives an id to poll `call` with. Then `wake` is called, from another thread, when the call has more."""
+    if _waker_thread_started.acquire(blocking=False):
+        threading.Thread(target=_wake_forever, name="furcate-waker", daemon=True).start()
+    wait_id = next(_wait_ids)
+    _wakers[wait_id] = wake
+    try:
+        yield wait_id
+    except BaseException:
+        call.cancel()
+        raise
+    finally:
+        del _wakers[wait_id]
+
+
+def _wake_forever() -> None:
+    while True:
+        wait_id = _native.next_woken()
+        # The wait may be over, or its event loop closed.
+        with suppress(KeyError, RuntimeError):
+            _wakers[wait_id]()

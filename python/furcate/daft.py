@@ -9,7 +9,7 @@ import pyarrow as pa
 from ._frames import Frame
 from ._options import EngineOptions, Path, for_worker
 from ._records import Record
-from ._tables import Plan
+from ._tables import ColumnPlan
 from ._worker import BATCH_ROWS, Worker
 
 __all__ = ["decide"]
@@ -28,8 +28,8 @@ def decide(
 ) -> daft.Expression:
     """A struct of the answers' columns, for a text or for several under their names. `.unnest()` spreads it."""
     texts = [text] if isinstance(text, daft.Expression) else list(text)
-    names = [own.name() for own in texts]
-    added = daft.DataType.from_arrow_type(pa.struct(Plan(names, questions, names, options).schema))
+    names = [expression.name() for expression in texts]
+    added = daft.DataType.from_arrow_type(pa.struct(ColumnPlan(names, questions, names, options).schema))
     settings = for_worker(options, cpus, gpus)
 
     @daft.cls(cpus=cpus, gpus=gpus, max_concurrency=workers, name_override="furcate.decide")
@@ -39,7 +39,9 @@ def decide(
 
         @daft.method.batch(return_dtype=added, batch_size=batch_rows)
         def answer(self, *columns: daft.Series) -> pa.Array:
-            answers = self.worker.added(Frame(pa.table([own.to_arrow() for own in columns], names)))
-            return pa.StructArray.from_arrays([own.combine_chunks() for own in answers.columns], answers.column_names)
+            batch = pa.table([column.to_arrow() for column in columns], names)
+            answers = self.worker.answer(Frame(batch))
+            fields = [column.combine_chunks() for column in answers.columns]
+            return pa.StructArray.from_arrays(fields, answers.column_names)
 
     return Decide().answer(*texts)

@@ -26,7 +26,8 @@ __all__ = ["FurcateLM"]
 
 _SAMPLING = {"temperature", "top_k", "top_p", "min_p", "seed"}
 _PENALTIES = {"repetition_penalty", "presence_penalty", "frequency_penalty"}
-_MOST_CHOICES = 256
+# A context with more continuations is split, which bounds one request.
+_MAX_CHOICES_PER_TRIE = 256
 _OPEN_THOUGHT = "<think>"
 _CLOSE_THOUGHT = "</think>"
 
@@ -71,9 +72,9 @@ class FurcateLM(TemplateLM):
             enable_thinking = variables.get("enable_thinking", think_end_token is not None)
         self.enable_thinking = bool(enable_thinking)
         self._template_variables = variables | {"enable_thinking": self.enable_thinking}
-        self.think_end_token = self._spelling(think_end_token or _CLOSE_THOUGHT) if self.enable_thinking else None
+        self.think_end_token = self._token_text(think_end_token or _CLOSE_THOUGHT) if self.enable_thinking else None
 
-    def _spelling(self, token: str | int) -> str:
+    def _token_text(self, token: str | int) -> str:
         """The harness takes a token as its text or as its id."""
         return self.engine._native.detokenize([int(token)]) if str(token).isdigit() else str(token)
 
@@ -112,6 +113,8 @@ class FurcateLM(TemplateLM):
     def _loglikelihood_tokens(
         self, requests: list[tuple[Any, list[int], list[int]]], disable_tqdm: bool = False, **kwargs: Any
     ) -> list[tuple[float, bool]]:
+        cache_keys = [key for key, _, _ in requests]
+        continuations = [continuation for _, _, continuation in requests]
         by_context = defaultdict(list)
         for index, (_, context, continuation) in enumerate(requests):
             # As in the harness's own models, a long context loses its start.
@@ -121,35 +124,37 @@ class FurcateLM(TemplateLM):
             by_context[tuple(context[-room:])].append(index)
         # In this order, contexts that start alike find each other in the prefix cache.
         groups = [
-            (list(context), indices[first : first + _MOST_CHOICES])
+            (list(context), indices[first : first + _MAX_CHOICES_PER_TRIE])
             for context, indices in sorted(by_context.items())
-            for first in range(0, len(indices), _MOST_CHOICES)
+            for first in range(0, len(indices), _MAX_CHOICES_PER_TRIE)
         ]
 
         def start(group: tuple[list[int], list[int]]) -> Any:
-            return self.engine._native.continuations(group[0], [requests[index][2] for index in group[1]])
+            context, indices = group
+            return self.engine._native.continuations(context, [continuations[index] for index in indices])
 
         results = [(0.0, True)] * len(requests)
         with Progress(not disable_tqdm, len(requests), "request") as bar, _waiting.ahead(groups, start) as calls:
             for (_, indices), call in calls:
                 for index, (log_probability, is_greedy) in zip(indices, _waiting.result(call), strict=True):
                     results[index] = (log_probability, is_greedy)
-                    if requests[index][0] is not None:
-                        self.cache_hook.add_partial("loglikelihood", requests[index][0], results[index])
+                    if cache_keys[index] is not None:
+                        self.cache_hook.add_partial("loglikelihood", cache_keys[index], results[index])
                 bar.advance(len(indices))
         return results
 
     def loglikelihood_rolling(self, requests: list[Instance], disable_tqdm: bool = False) -> list[float]:
-        owners, windows = [], []
+        request_indices = []
+        windows = []
         for index, request in enumerate(requests):
-            for pair in get_rolling_token_windows(
-                self.tok_encode(request.args[0]), self.prefix_token_id, self.max_length, context_len=1
-            ):
-                owners.append(index)
-                context, continuation = make_disjoint_window(pair)
+            tokens = self.tok_encode(request.args[0])
+            for window in get_rolling_token_windows(tokens, self.prefix_token_id, self.max_length, context_len=1):
+                request_indices.append(index)
+                context, continuation = make_disjoint_window(window)
                 windows.append((None, context, continuation))
         sums = [0.0] * len(requests)
-        for index, (log_probability, _) in zip(owners, self._loglikelihood_tokens(windows, disable_tqdm), strict=True):
+        scores = self._loglikelihood_tokens(windows, disable_tqdm)
+        for index, (log_probability, _) in zip(request_indices, scores, strict=True):
             sums[index] += log_probability
         for request, total in zip(requests, sums, strict=True):
             self.cache_hook.add_partial("loglikelihood_rolling", request.args, total)
@@ -162,7 +167,8 @@ class FurcateLM(TemplateLM):
             for request, result in zip(requests, self.engine.generate_each(records), strict=True):
                 if "error" in result:
                     raise InputError(result["error"]["message"])
-                stops = normalize_gen_kwargs(request.args[1], self.max_gen_toks)["until"]
+                _, settings = request.args
+                stops = normalize_gen_kwargs(settings, self.max_gen_toks)["until"]
                 text = postprocess_generated_text(result["text"], stops, self.think_end_token)
                 texts.append(text)
                 self.cache_hook.add_partial("generate_until", request.args, text)
@@ -171,17 +177,21 @@ class FurcateLM(TemplateLM):
 
     def _record(self, context: str, given: dict[str, Any]) -> dict[str, Any]:
         settings = dict(normalize_gen_kwargs(given, self.max_gen_toks))
-        most, stop = settings.pop("max_gen_toks"), settings.pop("until")
+        max_tokens = settings.pop("max_gen_toks")
+        until = settings.pop("until")
         if unknown := settings.keys() - _SAMPLING - _PENALTIES - {"do_sample"}:
             raise InputError(f"furcate does not generate with {', '.join(sorted(unknown))}")
-        if most >= self.max_length:
-            raise LimitError(f"max_gen_toks is {most}, which leaves no prompt in a max_length of {self.max_length}")
-        prompt = self.tok_encode(context)[most - self.max_length :] or [self.prefix_token_id]
+        max_prompt_tokens = self.max_length - max_tokens
+        if max_prompt_tokens < 1:
+            raise LimitError(
+                f"max_gen_toks is {max_tokens}, which leaves no prompt in a max_length of {self.max_length}"
+            )
+        prompt = self.tok_encode(context)[-max_prompt_tokens:] or [self.prefix_token_id]
         # The harness sets the temperature to 0 where do_sample is false.
         settings.pop("do_sample", None)
         # A stop string does not apply inside a thought, so then the text is cut afterwards.
-        stops = [] if self.enable_thinking else [text for text in stop if text]
-        return {**settings, "prompt": prompt, "max_tokens": most, "stop": stops}
+        stops = [] if self.enable_thinking else [text for text in until if text]
+        return {**settings, "prompt": prompt, "max_tokens": max_tokens, "stop": stops}
 
 
 if __name__ == "__main__":

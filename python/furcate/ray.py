@@ -10,7 +10,7 @@ import ray.data
 from ._frames import Frame
 from ._options import EngineOptions, Path, for_worker
 from ._records import Record
-from ._tables import Plan
+from ._tables import ColumnPlan
 from ._worker import BATCH_ROWS, Worker
 
 __all__ = ["Decide", "decide"]
@@ -22,12 +22,13 @@ class Decide:
     def __init__(
         self, model: Path, questions: Record, column: str | Sequence[str] = "text", **options: Unpack[EngineOptions]
     ) -> None:
-        given = ray.get_runtime_context().get_assigned_resources()
-        self._worker = Worker(model, questions, column, for_worker(options, given.get("CPU", 1), given.get("GPU", 0)))
+        resources = ray.get_runtime_context().get_assigned_resources()
+        settings = for_worker(options, cpus=resources.get("CPU", 1), gpus=resources.get("GPU", 0))
+        self._worker = Worker(model, questions, column, settings)
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         frame = Frame(batch)
-        return frame.joined(self._worker.added(frame))
+        return frame.joined(self._worker.answer(frame))
 
 
 def decide(
@@ -45,7 +46,7 @@ def decide(
     """The dataset, with the answers' columns. Each worker gets `cpus` and `gpus`; by default they fill the cluster."""
     # What would fail in every worker fails here.
     if schema := dataset.schema(fetch_if_missing=False):
-        Plan(list(schema.names), questions, column, options)
+        ColumnPlan(list(schema.names), questions, column, options)
     arguments: dict[str, Any] = {"model": model, "questions": questions, "column": column, **options}
     return dataset.map_batches(
         Decide,

@@ -1,70 +1,63 @@
-//! An engine with its prompts and heads, for questions.
+//! An engine with its prompts and answer heads, for questions.
 
 use std::sync::Arc;
 
-use anyhow::Result;
-use furcate_cli::answerer::{self, label_warning};
-use furcate_cli::questions::Prompts;
+use furcate_core::Result;
 use furcate_core::json::Json;
 use furcate_engine::{Decider, Decision, Engine, Request, Strategy};
+use furcate_tables::internal::{self, low_label_mass_warning};
+use furcate_tables::{PromptSettings, Prompts};
 use pyo3::prelude::*;
 
 use crate::call::{Call, Output};
 use crate::failure::detached;
-use crate::keywords::PromptFlags;
-use crate::process::Unforked;
+use crate::process::ForkSafe;
 use crate::table::{Answerer, Columns};
 
 #[pyclass(frozen, module = "furcate._native")]
-pub struct Asker(Unforked<Arc<Equipped>>);
+pub struct Asker(ForkSafe<Arc<PromptedEngine>>);
 
-struct Equipped {
+struct PromptedEngine {
     engine: Engine,
     prompts: Prompts,
     decider: Arc<Decider>,
 }
 
 impl Asker {
-    pub fn new(engine: &Engine, flags: PromptFlags) -> Result<Self> {
-        let prompts = flags.prompts.read(flags.readout)?;
-        let engine = prompts.equip(engine)?;
+    pub fn new(engine: &Engine, settings: &PromptSettings) -> Result<Self> {
+        let prompts = settings.read()?;
+        let engine = prompts.attach_heads(engine)?;
         let decider = Arc::new(prompts.decider(&engine)?);
-        Ok(Self(Unforked::new(Arc::new(Equipped {
+        let prompted = PromptedEngine {
             engine,
             prompts,
             decider,
-        }))))
+        };
+        Ok(Self(ForkSafe::new(Arc::new(prompted))))
     }
 }
 
 #[pymethods]
 impl Asker {
     fn decide(&self, record: String) -> Call {
-        let own = self.0.clone();
+        let prompted = self.0.clone();
         Call::new(|notes| async move {
-            let task = Decision::new(
-                own.decider.clone(),
-                Request::from_json(&Json::parse(&record)?)?,
-            );
-            let reply = own.engine.handle().submit(task)?.await?;
-            label_warning(&reply.answers)
-                .into_iter()
-                .for_each(|warning| notes.warn(warning));
+            let request = Request::from_json(&Json::parse(&record)?)?;
+            let task = Decision::new(prompted.decider.clone(), request);
+            let reply = prompted.engine.submit(task)?.await?;
+            if let Some(warning) = low_label_mass_warning(&reply.answers, "readout") {
+                notes.warn(warning);
+            }
             Output::json(&reply)
         })
     }
 
     fn answerer(&self, py: Python, columns: &Columns, marks_unsure: bool) -> PyResult<Answerer> {
         detached(py, || {
-            let Equipped {
-                engine,
-                prompts,
-                decider,
-            } = &**self.0;
-            prompts.fitted(&columns.questions)?;
-            let answerer = answerer::Answerer::new(
-                engine.clone(),
-                Decider::clone(decider),
+            self.0.prompts.check_heads(&columns.questions)?;
+            let answerer = internal::Answerer::new(
+                self.0.engine.clone(),
+                self.0.decider.clone(),
                 columns.questions.clone(),
                 Strategy::Shared,
                 columns.added(marks_unsure)?,

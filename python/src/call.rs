@@ -1,4 +1,4 @@
-//! Work under way. Python polls it, and no thread of ours ever takes the GIL.
+//! Work under way, as a future that Python polls. No thread of ours ever takes the GIL.
 
 use std::collections::VecDeque;
 use std::panic::resume_unwind;
@@ -7,46 +7,59 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 
-use anyhow::Result;
+use furcate_core::{Error, ErrorKind, Result};
 use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures_channel::oneshot;
 use futures_lite::StreamExt;
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::engine::Engine;
-use crate::failure::{caught, detached};
-use crate::process::{self, Unforked};
+use crate::failure::{catch_panic, detached, internal_error};
+use crate::process::{self, ForkSafe};
 
-/// The tokens of the calls that are worth polling again.
-static WOKEN: LazyLock<(Sender<u64>, Mutex<Receiver<u64>>)> = LazyLock::new(|| {
+/// A blocking call gets the stack of a main thread, as the command has.
+const THREAD_STACK_BYTES: usize = 8 << 20;
+
+/// The ids of the waits whose calls are worth polling again.
+static WOKEN: LazyLock<WakeQueue> = LazyLock::new(|| {
     let (sender, receiver) = channel();
-    (sender, Mutex::new(receiver))
+    let receiver = Mutex::new(receiver);
+    WakeQueue { sender, receiver }
 });
 
+struct WakeQueue {
+    sender: Sender<u64>,
+    receiver: Mutex<Receiver<u64>>,
+}
+
+/// Puts the id of one of Python's waits into [`WOKEN`].
+struct WaitId(u64);
+
+/// It holds `None` once it is cancelled.
 #[pyclass(frozen, module = "furcate._native")]
-pub struct Call(Unforked<Mutex<Option<Running>>>);
+pub struct Call(ForkSafe<Mutex<Option<Running>>>);
 
 struct Running {
-    /// Until it has ended.
+    /// `None` once it has ended.
     work: Option<Pin<Box<dyn Future<Output = Result<Output>> + Send>>>,
     notes: UnboundedReceiver<Value>,
     /// What Python has not taken yet. The result comes last.
-    due: VecDeque<Result<(bool, Output)>>,
+    events: VecDeque<Result<Event>>,
 }
 
-#[derive(IntoPyObject)]
-pub enum Output {
-    Json(String),
-    Engine(Engine),
+struct Event {
+    is_result: bool,
+    output: Output,
 }
 
-/// Sends Python what comes before a call's result.
+/// A value for Python, which becomes an object once the GIL is held.
+pub struct Output(Box<dyn FnOnce(Python) -> PyResult<Py<PyAny>> + Send>);
+
+/// Sends Python what comes before a call's result: pieces, progress and warnings.
 #[derive(Clone)]
 pub struct Notes(UnboundedSender<Value>);
-
-struct Token(u64);
 
 impl Call {
     pub fn new<F>(work: impl FnOnce(Notes) -> F) -> Self
@@ -54,88 +67,107 @@ impl Call {
         F: Future<Output = Result<Output>> + Send + 'static,
     {
         let (sender, notes) = unbounded();
-        let work = Box::pin(work(Notes(sender)));
         let running = Running {
-            work: Some(work),
+            work: Some(Box::pin(work(Notes(sender)))),
             notes,
-            due: VecDeque::new(),
+            events: VecDeque::new(),
         };
-        Self(Unforked::new(Mutex::new(Some(running))))
+        Self(ForkSafe::new(Mutex::new(Some(running))))
     }
 
     /// For work that blocks. Once it is cancelled, it ends at its next [`Notes::step`].
     pub fn on_thread(work: impl FnOnce(Notes) -> Result<Output> + Send + 'static) -> Self {
         Self::new(|notes| async move {
             let (sender, result) = oneshot::channel();
-            // A main thread's stack, as the command has.
-            let thread = std::thread::Builder::new().stack_size(8 << 20);
-            thread.spawn(move || drop(sender.send(caught(|| work(notes)))))?;
-            result.await?
+            let thread = std::thread::Builder::new().stack_size(THREAD_STACK_BYTES);
+            let spawned = thread.spawn(move || {
+                // Nobody takes the result of a call that was cancelled.
+                sender.send(catch_panic(|| work(notes))).ok();
+            });
+            spawned.map_err(|cause| Error::new(ErrorKind::Io, cause.to_string()))?;
+            result.await.map_err(|_| internal_error())?
         })
     }
 }
 
 #[pymethods]
 impl Call {
-    /// The next note or the result, and whether it is the result. After `None`, `next_woken`
-    /// gives `token` when there is more. A failure is raised.
-    fn poll(&self, py: Python, token: u64) -> PyResult<Option<(bool, Output)>> {
-        detached(py, || {
+    /// Whether the next event is the result, and its value. After `None`, `next_woken` gives
+    /// `wait_id` when there is more. A failure is raised.
+    fn poll(&self, py: Python, wait_id: u64) -> PyResult<Option<(bool, Py<PyAny>)>> {
+        let event = detached(py, || {
             let mut running = lock(&self.0);
             let Some(running) = running.as_mut() else {
-                anyhow::bail!("the call was cancelled")
+                return Err(Error::input("the call was cancelled"));
             };
-            running.advance(&Arc::new(Token(token)).into());
-            running.due.pop_front().transpose()
-        })
+            running.advance(&Arc::new(WaitId(wait_id)).into());
+            running.events.pop_front().transpose()
+        })?;
+        match event {
+            Some(Event { is_result, output }) => Ok(Some((is_result, (output.0)(py)?))),
+            None => Ok(None),
+        }
     }
 
     /// Hands the work to the engine, ahead of the first `poll`.
     fn start(&self, py: Python) -> PyResult<()> {
         detached(py, || {
-            lock(&self.0)
-                .iter_mut()
-                .for_each(|running| running.advance(Waker::noop()));
+            if let Some(running) = lock(&self.0).as_mut() {
+                running.advance(Waker::noop());
+            }
             Ok(())
         })
     }
 
+    /// Dropping the future drops its ticket, which cancels the engine's task.
     fn cancel(&self, py: Python) {
-        if process::check().is_ok() {
-            py.detach(|| drop(lock(&self.0).take()));
+        if !process::is_forked() {
+            py.detach(|| *lock(&self.0) = None);
         }
     }
 }
 
 impl Running {
     fn advance(&mut self, waker: &Waker) {
-        let Some(work) = &mut self.work else { return };
+        let Some(work) = &mut self.work else {
+            return;
+        };
         let mut context = Context::from_waker(waker);
         let polled = work.as_mut().poll(&mut context);
         while let Poll::Ready(Some(note)) = self.notes.poll_next(&mut context) {
-            self.due
-                .push_back(Ok((false, Output::Json(note.to_string()))));
+            self.events.push_back(Ok(Event {
+                is_result: false,
+                output: Output::object(note.to_string()),
+            }));
         }
         if let Poll::Ready(result) = polled {
-            self.due.push_back(result.map(|output| (true, output)));
+            let is_result = true;
+            self.events
+                .push_back(result.map(|output| Event { is_result, output }));
             self.work = None;
         }
     }
 }
 
 impl Output {
+    /// A string, which Python parses.
     pub fn json(value: &impl Serialize) -> Result<Self> {
-        Ok(Self::Json(serde_json::to_string(value)?))
+        Ok(Self::object(to_json(value)?))
+    }
+
+    pub fn object(value: impl for<'py> IntoPyObject<'py> + Send + 'static) -> Self {
+        Self(Box::new(move |py| value.into_py_any(py)))
     }
 }
 
 impl Notes {
     pub fn send(&self, note: Value) {
+        // Nobody reads the notes of a call that was cancelled.
         self.0.unbounded_send(note).ok();
     }
 
     pub fn warn(&self, warning: String) {
-        self.send(json!({"warning": crate::keywords::for_flags(warning)}));
+        self.send(json!({"warning": warning}));
     }
 
     /// Reports the progress of work on a thread, and unwinds it if nobody waits for it any more.
@@ -147,16 +179,22 @@ impl Notes {
     }
 }
 
-impl Wake for Token {
+impl Wake for WaitId {
     fn wake(self: Arc<Self>) {
-        WOKEN.0.send(self.0).ok();
+        WOKEN.sender.send(self.0).ok();
     }
 }
 
-/// Blocks until a call has more, and returns the token that it was polled with.
+/// Blocks until a call has more, and returns the id that it was last polled with.
 #[pyfunction]
 pub fn next_woken(py: Python) -> PyResult<u64> {
-    detached(py, || Ok(lock(&WOKEN.1).recv()?))
+    detached(py, || {
+        lock(&WOKEN.receiver).recv().map_err(|_| internal_error())
+    })
+}
+
+pub fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(|_| internal_error())
 }
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

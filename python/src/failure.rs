@@ -2,42 +2,39 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use anyhow::Result;
-use furcate_cli::failure::explain_chain;
-use furcate_core::{Error, ErrorKind};
+use furcate_core::{Error, ErrorKind, Result};
+use furcate_engine::settings::explain;
 use pyo3::prelude::*;
 
-use crate::{keywords, process};
+use crate::process;
 
 /// The way into Rust: without the GIL, not after a fork, and with no panic getting out.
 pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
-    let checked = || caught(|| process::check().map_err(Into::into).and_then(|()| work()));
-    py.detach(checked)
-        .map_err(|error| exception(py, &error).unwrap_or_else(|other| other))
+    let result = py.detach(|| {
+        process::check_not_forked()?;
+        catch_panic(work)
+    });
+    match result {
+        Ok(value) => Ok(value),
+        Err(error) => Err(exception(py, &error)?),
+    }
 }
 
-pub fn caught<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work))
-        .unwrap_or_else(|_| Err(Error::new(ErrorKind::Model, "furcate failed on this call").into()))
+pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(internal_error()))
 }
 
-pub fn message(error: &anyhow::Error) -> String {
-    keywords::for_flags(explain_chain(error))
+pub fn internal_error() -> Error {
+    Error::new(ErrorKind::Model, "furcate failed on this call")
 }
 
-fn exception(py: Python, error: &anyhow::Error) -> PyResult<PyErr> {
-    let own = error
-        .chain()
-        .find_map(|cause| cause.downcast_ref::<Error>());
-    let is_io = error.chain().any(|cause| cause.is::<std::io::Error>());
-    let class = match own.map_or(
-        if is_io {
-            ErrorKind::Io
-        } else {
-            ErrorKind::Input
-        },
-        Error::kind,
-    ) {
+/// An error's message, and the keywords that avoid it. A keyword has its setting's name.
+pub fn message(error: &Error) -> String {
+    explain(error, str::to_owned)
+}
+
+fn exception(py: Python, error: &Error) -> PyResult<PyErr> {
+    let class_name = match error.kind() {
         ErrorKind::Input => "InputError",
         ErrorKind::Limit => "LimitError",
         ErrorKind::Checkpoint => "CheckpointError",
@@ -49,6 +46,6 @@ fn exception(py: Python, error: &anyhow::Error) -> PyResult<PyErr> {
         ErrorKind::Model => "ModelError",
         _ => "Error",
     };
-    let class = py.import("furcate._errors")?.getattr(class)?;
+    let class = py.import("furcate._errors")?.getattr(class_name)?;
     Ok(PyErr::from_value(class.call1((message(error),))?))
 }

@@ -11,36 +11,46 @@ pub struct Continuations {
 
 impl Task for Continuations {
     type Job = TrieJob<AnyState>;
-    /// For each, its log-probability and whether greedy decoding gives it.
+    /// For each continuation, its log-probability and whether greedy decoding gives it. The harness
+    /// wants just this pair.
     type Output = Vec<(f64, bool)>;
 
-    /// Each token gets two slots: its own log-probability, and the best one's.
+    /// Each token gets two values: its log-probability, and that of the best token in its place.
     fn start(&self, context: &TaskContext) -> Result<Self::Job> {
         let mut trie = Trie::new();
-        let end = trie.extend(Cursor::START, &self.context);
+        let context_end = trie.extend(Cursor::START, &self.context);
         for continuation in &self.continuations {
-            let mut at = end;
+            let mut cursor = context_end;
             for (index, &token) in continuation.iter().enumerate() {
-                at = trie.extend(at, &continuation[index.saturating_sub(1)..index]);
-                trie.read(at, &[token]);
-                trie.read_best(at);
+                // The last token is only predicted, so it never enters the trie.
+                if index > 0 {
+                    cursor = trie.extend(cursor, &[continuation[index - 1]]);
+                }
+                trie.read(cursor, &[token]);
+                trie.read_best(cursor);
             }
         }
         let job = TrieJob::new(context.model(), trie)?;
-        Ok(context.store().into_iter().fold(job, TrieJob::with_store))
+        Ok(match context.store() {
+            Some(prefix_cache) => job.with_store(prefix_cache),
+            None => job,
+        })
     }
 
     fn finish(&self, job: Self::Job) -> Result<Self::Output> {
-        let mut pairs = job.values().chunks(2);
-        let each = self.continuations.iter().map(|continuation| {
-            pairs
-                .by_ref()
-                .take(continuation.len())
-                .fold((0.0, true), |(sum, greedy), pair| {
-                    (sum + f64::from(pair[0]), greedy && pair[0] >= pair[1])
-                })
-        });
-        Ok(each.collect())
+        let (by_token, _) = job.values().as_chunks();
+        let mut by_token = by_token.iter();
+        let mut results = Vec::new();
+        for continuation in &self.continuations {
+            let mut sum = 0.0;
+            let mut is_greedy = true;
+            for &[log_prob, best_log_prob] in by_token.by_ref().take(continuation.len()) {
+                sum += f64::from(log_prob);
+                is_greedy &= log_prob >= best_log_prob;
+            }
+            results.push((sum, is_greedy));
+        }
+        Ok(results)
     }
 
     fn prefix(&self, job: &Self::Job) -> Prefix {

@@ -1,84 +1,77 @@
-//! Python's keywords are the command's flags.
+//! Deserializes Python's keywords into the libraries' settings.
 
-use std::cmp::Reverse;
-use std::sync::LazyLock;
-
-use anyhow::{Result, bail};
-use clap::{CommandFactory, Parser};
-use furcate_cli::model::{ModelArgs, count_up_to, one_of};
-use furcate_cli::questions::{PromptArgs, share};
-use furcate_cli::settings::Settings;
-use furcate_cli::speculation::SpeculationArgs;
+use furcate_core::json::Json;
+use furcate_core::{Error, Result};
 use furcate_engine::Readout;
+use furcate_engine::settings::fields::{check_range, one_or_many};
+use furcate_engine::settings::{GenerationSettings, ModelSettings, SpeculationSettings};
+use furcate_records::read_text;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-/// Each keyword with a value. One with several values comes several times.
-pub type Keywords = Vec<(String, String)>;
-
-#[derive(Parser)]
-pub struct EngineFlags {
-    #[arg(long, default_value_t = 16, value_parser = count_up_to(4096))]
-    pub batch_size: usize,
-    #[command(flatten)]
-    pub model: ModelArgs,
-    #[command(flatten)]
-    pub speculation: SpeculationArgs,
-    #[command(flatten)]
-    pub settings: Settings,
+/// The keywords of `furcate.Engine` but those of prompts, which `_options.py` has put in groups.
+#[derive(Deserialize)]
+pub struct EngineKeywords {
+    pub name: String,
+    pub model: ModelSettings,
+    pub speculation: SpeculationSettings,
+    pub generation: GenerationSettings,
 }
 
-#[derive(Parser)]
-pub struct PromptFlags {
-    #[arg(long, default_value_t, value_parser = one_of::<Readout>(Readout::NAMES))]
-    pub readout: Readout,
-    #[command(flatten)]
-    pub prompts: PromptArgs,
-}
-
-#[derive(Parser)]
-pub struct EvalFlags {
-    #[arg(long, value_delimiter = ',', value_parser = one_of::<Readout>(Readout::NAMES))]
-    pub readout: Vec<Readout>,
-    #[arg(long, value_parser = share)]
+/// The keywords of `evaluate` but those of prompts.
+#[derive(Deserialize)]
+pub struct EvalKeywords {
+    #[serde(default, deserialize_with = "one_or_many")]
+    readout: Vec<String>,
     pub accuracy: f64,
-    #[command(flatten)]
-    pub prompts: PromptArgs,
 }
 
-pub fn parse<T: Parser>(keywords: &Keywords) -> Result<T> {
-    let (command, mut words) = (T::command(), vec![String::new()]);
-    for (name, value) in keywords {
-        let Some(argument) = command.get_arguments().find(|own| own.get_id() == name) else {
-            bail!("there is no keyword {name:?}");
-        };
-        let flag = format!("--{}", argument.get_long().unwrap_or_default());
-        match (argument.get_action().takes_values(), &value[..]) {
-            (false, "false") => {}
-            (false, "true") => words.push(flag),
-            _ => words.push(format!("{flag}={value}")),
+/// An error's field is the keyword at fault.
+pub fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
+    // From a value, and not from the text, an error's message has no line and column.
+    let keywords: Value = Json::parse(json)?.to("keywords")?;
+    serde_path_to_error::deserialize(keywords).map_err(|error| {
+        let refusal = Error::input(error.inner().to_string());
+        // The path's earlier segments are the groups, which users do not see.
+        match error.path().iter().next_back() {
+            Some(keyword) => refusal.within(keyword),
+            None => refusal,
         }
-    }
-    T::try_parse_from(words).or_else(|error| {
-        let text = error.to_string();
-        let lines = text
-            .trim_start_matches("error: ")
-            .lines()
-            .take_while(|line| !line.is_empty());
-        bail!(Vec::from_iter(lines.map(str::trim)).join(" "))
     })
 }
 
-/// A message, with keywords where it named flags.
-pub fn for_flags(message: String) -> String {
-    static FLAGS: LazyLock<Vec<String>> = LazyLock::new(|| {
-        let commands = [EngineFlags::command(), EvalFlags::command()];
-        let flags = commands
-            .iter()
-            .flat_map(|own| own.get_arguments().flat_map(|own| own.get_long()));
-        let mut flags = Vec::from_iter(flags.chain(["out", "force"]).map(str::to_owned));
-        flags.sort_by_key(|flag| Reverse(flag.len()));
-        flags
-    });
-    FLAGS.iter().fold(message, |text, flag| {
-        text.replace(&format!("--{flag}"), &flag.replace('-', "_"))
-    })
+impl EngineKeywords {
+    /// Refuses bad keywords before any model is loaded.
+    pub fn parse(json: &str) -> Result<Self> {
+        let mut keywords: Self = parse(json)?;
+        if let Some(Value::String(path)) = &keywords.generation.json_schema {
+            let schema = read_schema(path);
+            let refusal = |error: Error| Error::input(error.to_string()).within("json_schema");
+            keywords.generation.json_schema = Some(schema.map_err(refusal)?);
+        }
+        keywords.model.check()?;
+        keywords.speculation.check()?;
+        keywords.generation.check()?;
+        Ok(keywords)
+    }
+}
+
+impl EvalKeywords {
+    pub fn parse(json: &str) -> Result<Self> {
+        let keywords: Self = parse(json)?;
+        check_range("accuracy", Some(keywords.accuracy), 0.0..=1.0)?;
+        Ok(keywords)
+    }
+
+    /// As in the flag, one text may list several between commas.
+    pub fn readouts(&self) -> Result<Vec<Readout>> {
+        let names = self.readout.iter().flat_map(|names| names.split(','));
+        let readouts: Result<Vec<Readout>> = names.map(str::parse).collect();
+        readouts.map_err(|error| error.within("readout"))
+    }
+}
+
+fn read_schema(path: &str) -> Result<Value> {
+    Json::parse(&read_text(path.as_ref())?)?.to("a schema")
 }

@@ -1,76 +1,61 @@
-//! `eval` and `fit answers`, on a table in memory.
+//! `evaluate` and `fit_answers`, on a table in memory that holds the right answers.
 
 use std::path::Path;
 
-use anyhow::Result;
-use furcate_cli::comparison::Comparison;
-use furcate_cli::quality::fit_json;
-use furcate_cli::questions::{examples, leave_out_extractions};
-use furcate_engine::{Engine, FitProgress, Question, Readout};
-use furcate_records::{LabelledRow, Table, check_new_file, write_whole};
+use furcate_core::Result;
+use furcate_engine::{Engine, FitProgress, Question};
+use furcate_records::{Table, check_new_file, write_whole};
+use furcate_tables::internal::{fit_json, leave_out_extractions};
+use furcate_tables::{Evaluation, LabelledTable, PromptSettings};
 
 use crate::call::{Notes, Output};
-use crate::keywords::EvalFlags;
+use crate::keywords::EvalKeywords;
 
-pub struct Labelled {
+/// A table whose labels are not read yet.
+pub struct LabelledRows {
     pub table: Table,
     pub questions: Vec<Question>,
 }
 
-impl Labelled {
-    fn read(self, notes: &Notes) -> Result<(Vec<Question>, Vec<LabelledRow>)> {
-        let (questions, remarks) = leave_out_extractions(self.questions)?;
-        remarks.into_iter().for_each(|remark| notes.warn(remark));
-        let rows = self
-            .table
-            .labelled_rows(&questions, usize::MAX, |row| format!("row {row}"))?;
-        Ok((questions, rows))
+impl LabelledRows {
+    pub fn evaluate(
+        self,
+        engine: &Engine,
+        prompts: &PromptSettings,
+        keywords: &EvalKeywords,
+        notes: &Notes,
+    ) -> Result<Output> {
+        let readouts = keywords.readouts()?;
+        let evaluation = Evaluation::new(self.read(notes)?, prompts.read()?)?;
+        let row_count = evaluation.row_count() as u64;
+        let mut lines = Vec::new();
+        for contender in evaluation.contenders(engine, &readouts)? {
+            let mut progress = |done| notes.step(&contender.name, done as u64, row_count);
+            for finding in evaluation.measure(&contender, &mut progress)? {
+                lines.push(finding.to_json(keywords.accuracy, prompts.min_probability));
+            }
+        }
+        Output::json(&lines)
     }
-}
 
-pub fn evaluate(
-    engine: &Engine,
-    table: Labelled,
-    flags: &EvalFlags,
-    notes: &Notes,
-) -> Result<Output> {
-    let (questions, rows) = table.read(notes)?;
-    let mut comparison =
-        Comparison::new(flags.prompts.read(Readout::default())?, &questions, rows)?;
-    let (total, mut findings) = (comparison.examples.len() as u64, Vec::new());
-    for arm in comparison.arms(engine, &flags.readout)? {
-        let progress = &mut |done| notes.step(&arm.name, done as u64, total);
-        findings.extend(comparison.measure(&arm, "row", progress)?);
+    pub fn fit(self, engine: &Engine, out: &Path, force: bool, notes: &Notes) -> Result<Output> {
+        check_new_file(out, &[], force)?;
+        let table = self.read(notes)?;
+        let row_count = table.examples().len() as u64;
+        let question_count = table.questions().len() as u64;
+        let fitted = table.fit_heads(engine, &mut |progress| match progress {
+            FitProgress::Read(done) => notes.step("reading", done as u64, row_count),
+            FitProgress::Solved(done) => notes.step("solving", done as u64, question_count),
+            _ => {}
+        })?;
+        write_whole(out, fitted.heads.to_bytes())?;
+        let reports = fitted.reports.iter().zip(table.questions());
+        let lines = reports.map(|(report, question)| fit_json(report, question));
+        Output::json(&lines.collect::<Vec<_>>())
     }
-    let lines = findings
-        .iter()
-        .map(|own| own.to_json(flags.accuracy, flags.prompts.min_probability));
-    Output::json(&Vec::from_iter(lines))
-}
 
-pub fn fit(
-    engine: &Engine,
-    table: Labelled,
-    out: &Path,
-    force: bool,
-    notes: &Notes,
-) -> Result<Output> {
-    check_new_file(out, &[], force)?;
-    let (asked, rows) = table.read(notes)?;
-    let (questions, (examples, _)) = (
-        Vec::from_iter(asked.iter().flat_map(Question::parts)),
-        examples(rows),
-    );
-    let fitted = engine.fit_heads(&questions, &examples, &mut |step| match step {
-        FitProgress::Read(done) => notes.step("reading", done as u64, examples.len() as u64),
-        FitProgress::Solved(done) => notes.step("solving", done as u64, questions.len() as u64),
-        _ => {}
-    })?;
-    write_whole(out, fitted.heads.to_bytes())?;
-    let lines = fitted
-        .reports
-        .iter()
-        .zip(&questions)
-        .map(|(report, own)| fit_json(report, own));
-    Output::json(&Vec::from_iter(lines))
+    fn read(self, notes: &Notes) -> Result<LabelledTable> {
+        let questions = leave_out_extractions(self.questions, |remark| notes.warn(remark))?;
+        LabelledTable::of_table(self.table, &questions)
+    }
 }

@@ -1,5 +1,5 @@
-//! `furcate._native`. Records cross as JSON, and keywords are parsed as the command's flags, so
-//! that Python gets the command's bits.
+//! `furcate._native`. Records and keywords cross as JSON, into the same libraries that the command
+//! calls, so Python gets the command's bits.
 
 mod asker;
 mod call;
@@ -31,7 +31,7 @@ mod _native {
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-    /// Runs the command, and returns its exit code.
+    /// Runs the command, and returns its exit status.
     #[pyfunction]
     fn main(py: Python, arguments: Vec<OsString>) -> PyResult<u8> {
         crate::failure::detached(py, || Ok(furcate_cli::main(arguments)))

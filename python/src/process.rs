@@ -5,34 +5,41 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use furcate_core::{Error, ErrorKind, Result};
 
-/// The process that has started threads, or zero.
-static OWNER: AtomicU32 = AtomicU32::new(0);
+const NO_PROCESS: u32 = 0;
 
-/// A value that a forked process forgets, and does not drop.
-pub struct Unforked<T>(Option<T>);
+/// The id of the process that has opened an engine, and so has started threads.
+static OWNER: AtomicU32 = AtomicU32::new(NO_PROCESS);
 
+/// A value that a forked process leaks, because dropping it could wait for a thread or a lock.
+pub struct ForkSafe<T>(Option<T>);
+
+/// Notes that this process starts threads, unless one that it was forked from did.
 pub fn claim() {
-    OWNER
-        .compare_exchange(0, std::process::id(), Ordering::SeqCst, Ordering::SeqCst)
-        .ok();
+    let process = std::process::id();
+    let _ = OWNER.compare_exchange(NO_PROCESS, process, Ordering::SeqCst, Ordering::SeqCst);
 }
 
-pub fn check() -> Result<()> {
-    if [0, std::process::id()].contains(&OWNER.load(Ordering::SeqCst)) {
-        return Ok(());
+pub fn is_forked() -> bool {
+    let owner = OWNER.load(Ordering::SeqCst);
+    owner != NO_PROCESS && owner != std::process::id()
+}
+
+pub fn check_not_forked() -> Result<()> {
+    if is_forked() {
+        let message = "this process was forked from one that had opened an engine; use threads, \
+            or multiprocessing's spawn or forkserver method";
+        return Err(Error::new(ErrorKind::Unsupported, message));
     }
-    let message = "this process was forked from one that had opened an engine; use threads, \
-        or multiprocessing's spawn or forkserver method";
-    Err(Error::new(ErrorKind::Unsupported, message))
+    Ok(())
 }
 
-impl<T> Unforked<T> {
+impl<T> ForkSafe<T> {
     pub fn new(value: T) -> Self {
         Self(Some(value))
     }
 }
 
-impl<T> Deref for Unforked<T> {
+impl<T> Deref for ForkSafe<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -40,9 +47,9 @@ impl<T> Deref for Unforked<T> {
     }
 }
 
-impl<T> Drop for Unforked<T> {
+impl<T> Drop for ForkSafe<T> {
     fn drop(&mut self) {
-        if check().is_err() {
+        if is_forked() {
             std::mem::forget(self.0.take());
         }
     }

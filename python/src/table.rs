@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
-use furcate_cli::answerer::{self, is_full_batch};
 use furcate_core::json::Json;
+use furcate_core::{Error, Result};
 use furcate_engine::{Question, QuestionKind};
 use furcate_records::{AnswerColumns, Kind, Table};
+use furcate_tables::internal::{self, TextBatch, low_label_mass_warning};
 use pyo3::prelude::*;
 use serde_json::json;
 
 use crate::call::{Call, Output};
 use crate::failure::{detached, message};
-use crate::labelled::Labelled;
-use crate::process::Unforked;
+use crate::labelled::LabelledRows;
+use crate::process::ForkSafe;
 
 /// A table's header, with the questions about it.
 #[pyclass(frozen, module = "furcate._native")]
@@ -23,16 +23,17 @@ pub struct Columns {
     pub questions: Vec<Question>,
 }
 
+/// The columns that hold the text.
 #[derive(FromPyObject)]
 enum Selection {
     /// One name, or several between commas.
-    Listed(String),
-    Each(Vec<String>),
+    Text(String),
+    List(Vec<String>),
 }
 
 #[pyclass(frozen, module = "furcate._native")]
 pub struct Answerer {
-    answerer: Unforked<Arc<answerer::Answerer>>,
+    answerer: ForkSafe<Arc<internal::Answerer>>,
     text_columns: Vec<String>,
 }
 
@@ -42,33 +43,29 @@ impl Columns {
     fn new(py: Python, header: Vec<String>, column: Selection, questions: &str) -> PyResult<Self> {
         detached(py, || {
             let text_columns = match column {
-                Selection::Listed(column) => without_rows(&header).listed(&column),
-                Selection::Each(columns) => columns,
+                Selection::Text(column) => empty_table(&header).listed(&column),
+                Selection::List(columns) => columns,
             };
-            ensure!(
-                !text_columns.is_empty(),
-                "column is empty; name the one that holds the texts"
-            );
-            let questions = Question::all_from_json(&Json::parse(questions)?)?;
+            if text_columns.is_empty() {
+                let message = "column is empty; name the one that holds the texts";
+                return Err(Error::input(message));
+            }
             Ok(Self {
                 header,
                 text_columns,
-                questions,
+                questions: Question::all_from_json(&Json::parse(questions)?)?,
             })
         })
     }
 
-    /// Where the text is and, in a `labelled` table, after it the right answers.
-    fn positions(&self, py: Python, labelled: bool) -> PyResult<Vec<usize>> {
-        detached(py, || {
-            let table = without_rows(&self.header);
-            let read = if labelled {
-                self.with_labels()
-            } else {
-                self.text_columns.clone()
-            };
-            read.iter().map(|name| Ok(table.position(name)?)).collect()
-        })
+    /// Where the text's columns are in the header.
+    fn text_positions(&self, py: Python) -> PyResult<Vec<usize>> {
+        detached(py, || self.positions(&self.text_columns))
+    }
+
+    /// The same, followed by the positions of the right answers.
+    fn text_and_label_positions(&self, py: Python) -> PyResult<Vec<usize>> {
+        detached(py, || self.positions(&self.text_and_label_columns()))
     }
 
     /// The names and types of the columns that answers add.
@@ -87,42 +84,44 @@ impl Columns {
 
 impl Columns {
     pub fn added(&self, marks_unsure: bool) -> Result<AnswerColumns> {
-        let table = without_rows(&self.header);
-        Ok(AnswerColumns::new(
+        let table = empty_table(&self.header);
+        AnswerColumns::new(
             &self.questions,
             marks_unsure,
             &table,
             "the table".to_owned(),
-        )?)
+        )
     }
 
-    pub fn labelled(&self, rows: Vec<String>) -> Labelled {
-        let table = with_rows(self.with_labels(), self.text_columns.len(), &rows);
-        Labelled {
-            table,
+    /// `rows` have the cells at the `text_and_label_positions`.
+    pub fn labelled(&self, rows: &[String]) -> LabelledRows {
+        LabelledRows {
+            table: table_of(self.text_and_label_columns(), self.text_columns.len(), rows),
             questions: self.questions.clone(),
         }
     }
 
-    fn with_labels(&self) -> Vec<String> {
-        let labelled = self
-            .questions
-            .iter()
-            .filter(|own| own.kind != QuestionKind::Extract);
-        self.text_columns
-            .iter()
-            .chain(labelled.map(|own| &own.id))
-            .cloned()
-            .collect()
+    fn positions(&self, names: &[String]) -> Result<Vec<usize>> {
+        let table = empty_table(&self.header);
+        names.iter().map(|name| table.position(name)).collect()
+    }
+
+    fn text_and_label_columns(&self) -> Vec<String> {
+        let mut names = self.text_columns.clone();
+        for question in &self.questions {
+            if question.kind != QuestionKind::Extract {
+                names.push(question.id.clone());
+            }
+        }
+        names
     }
 }
 
 impl Answerer {
-    pub fn new(answerer: answerer::Answerer, columns: &Columns) -> Self {
-        let text_columns = columns.text_columns.clone();
+    pub fn new(answerer: internal::Answerer, columns: &Columns) -> Self {
         Self {
-            answerer: Unforked::new(Arc::new(answerer)),
-            text_columns,
+            answerer: ForkSafe::new(Arc::new(answerer)),
+            text_columns: columns.text_columns.clone(),
         }
     }
 }
@@ -131,46 +130,46 @@ impl Answerer {
 impl Answerer {
     /// Its result has the added cells of each row, and its notes count the rows that are done.
     fn answer(&self, rows: Vec<String>) -> Call {
-        let (answerer, columns) = (self.answerer.clone(), self.text_columns.clone());
+        let answerer = self.answerer.clone();
+        let columns = self.text_columns.clone();
         Call::new(|notes| async move {
-            let mut rows = with_rows(columns.clone(), columns.len(), &rows)
-                .rows
-                .peekable();
-            let mut cells = Vec::new();
+            let table = table_of(columns.clone(), columns.len(), &rows);
+            let mut rows = table.rows.peekable();
+            let mut cells_by_row = Vec::new();
             while rows.peek().is_some() {
-                let (mut texts, mut bytes) = (Vec::new(), 0);
-                while !is_full_batch(texts.len(), bytes)
+                let mut batch = TextBatch::default();
+                while !batch.is_full()
                     && let Some(row) = rows.next()
                 {
-                    let text = row?.text(&columns);
-                    bytes += text.as_ref().map_or(0, String::len);
-                    texts.push(text);
+                    batch.push(row?.text(&columns));
                 }
-                let (results, warning) = answerer.answer(&texts).await;
-                let failed =
-                    |error: furcate_core::Error| answerer.shown(&[], Some(message(&error.into())));
-                cells.extend(
-                    results
-                        .into_iter()
-                        .map(|own| own.unwrap_or_else(failed).cells.clone()),
-                );
-                warning.into_iter().for_each(|warning| notes.warn(warning));
-                notes.send(json!({"rows": texts.len()}));
+                let answered = answerer.answer(&batch).await;
+                for result in answered.results {
+                    let answers = result.unwrap_or_else(|error| answerer.failed(message(&error)));
+                    cells_by_row.push(answers.cells.clone());
+                }
+                if let Some(warning) =
+                    low_label_mass_warning(answered.doubtful.as_slice(), "readout")
+                {
+                    notes.warn(warning);
+                }
+                notes.send(json!({"rows": batch.texts().len()}));
             }
-            Output::json(&cells)
+            Output::json(&cells_by_row)
         })
     }
 }
 
-fn without_rows(header: &[String]) -> Table {
-    with_rows(header.to_vec(), 0, &[])
+fn empty_table(header: &[String]) -> Table {
+    table_of(header.to_vec(), 0, &[])
 }
 
-fn with_rows(header: Vec<String>, text_count: usize, rows: &[String]) -> Table {
+/// The first `text_count` columns hold the text.
+fn table_of(header: Vec<String>, text_count: usize, rows: &[String]) -> Table {
     let cells = |row: &String| match Json::parse(row)? {
         Json::Array(cells) => Ok(cells),
-        // The reason that Python could not write the row.
-        other => Err(furcate_core::Error::input(other.as_str()?)),
+        // Python could not write the row, and says why.
+        reason => Err(Error::input(reason.as_str()?)),
     };
     Table::of_rows(header, text_count, rows.iter().map(cells).collect())
 }

@@ -3,6 +3,7 @@
 import os
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import daft
 import furcate
@@ -14,7 +15,9 @@ import pytest
 import ray
 from conftest import MODEL, QUESTIONS
 
-ROWS, BATCH_ROWS, BAD_ROW = 240, 10, 17
+ROWS = 240
+BATCH_ROWS = 10
+BAD_ROW = 17
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -37,7 +40,7 @@ def job(tmp_path_factory):
         pq.write_table(table.slice(start, BATCH_ROWS), folder / f"{start}.parquet")
     expected = furcate.Engine(MODEL).decide_table(table, QUESTIONS).to_pylist()
     assert [row["id"] for row in expected if row["error"]] == [BAD_ROW]
-    return str(folder), expected
+    return SimpleNamespace(folder=str(folder), expected=expected)
 
 
 def written(folder):
@@ -45,9 +48,9 @@ def written(folder):
 
 
 def test_a_stage_of_ray_gives_the_bits_of_one_process(job, tmp_path):
-    answered = furcate.ray.decide(ray.data.read_parquet(job[0]), MODEL, QUESTIONS, batch_rows=BATCH_ROWS)
+    answered = furcate.ray.decide(ray.data.read_parquet(job.folder), MODEL, QUESTIONS, batch_rows=BATCH_ROWS)
     answered.write_parquet(tmp_path)
-    assert written(tmp_path) == job[1]
+    assert written(tmp_path) == job.expected
 
 
 def test_every_row_comes_out_once_though_a_worker_is_killed(job, tmp_path):
@@ -63,7 +66,7 @@ def test_every_row_comes_out_once_though_a_worker_is_killed(job, tmp_path):
                 os.kill(os.getpid(), signal.SIGKILL)
             return answered
 
-    ray.data.read_parquet(job[0], override_num_blocks=ROWS // BATCH_ROWS).map_batches(
+    ray.data.read_parquet(job.folder, override_num_blocks=ROWS // BATCH_ROWS).map_batches(
         Doomed,
         fn_constructor_args=(MODEL, QUESTIONS),
         batch_format="pyarrow",
@@ -71,19 +74,19 @@ def test_every_row_comes_out_once_though_a_worker_is_killed(job, tmp_path):
         compute=ray.data.ActorPoolStrategy(size=2),
         num_cpus=1,
     ).write_parquet(tmp_path / "out")
-    assert written(tmp_path / "out") == job[1]
+    assert written(tmp_path / "out") == job.expected
     assert (tmp_path / "killed").exists() and len(list(Path(tmp_path).glob("worker-*"))) >= 2
 
 
 def test_daft_runs_the_same_job_on_ray(job, tmp_path):
     daft.set_runner_ray()
     answers = furcate.daft.decide(daft.col("text"), MODEL, QUESTIONS, workers=2, batch_rows=BATCH_ROWS)
-    daft.read_parquet(job[0]).select("*", answers.unnest()).write_parquet(str(tmp_path))
-    assert written(tmp_path) == job[1]
+    daft.read_parquet(job.folder).select("*", answers.unnest()).write_parquet(str(tmp_path))
+    assert written(tmp_path) == job.expected
 
 
 def test_a_wrong_question_fails_before_any_worker_starts(job):
     with pytest.raises(furcate.InputError, match="type"):
-        furcate.ray.decide(ray.data.read_parquet(job[0]), MODEL, {"q": {"type": "essay"}})
+        furcate.ray.decide(ray.data.read_parquet(job.folder), MODEL, {"q": {"type": "essay"}})
     with pytest.raises(furcate.InputError, match="type"):
         furcate.daft.decide(daft.col("text"), MODEL, {"q": {"type": "essay"}})

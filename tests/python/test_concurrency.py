@@ -21,7 +21,7 @@ def assert_cancelled(engine, count):
 
 
 def test_threads_share_passes_and_keep_their_bits(engine):
-    records = [{"prompt": f"lamp {nth}", "max_tokens": 200, "ignore_eos": True, "logprobs": 0} for nth in range(4)]
+    records = [{"prompt": f"lamp {index}", "max_tokens": 200, "ignore_eos": True, "logprobs": 0} for index in range(4)]
     with ThreadPoolExecutor(4) as pool:
         together = list(pool.map(engine.generate, records))
     shared_passes = engine._describe()["passes"]

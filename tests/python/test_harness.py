@@ -15,12 +15,12 @@ from lm_eval.api.instance import Instance
 CHOICES = [" in pieces today", " in pieces now", " right", " no"]
 
 
-def requests(kind, *arguments):
-    return [Instance(kind, {}, own, 0) for own in arguments]
+def requests(kind, *argument_tuples):
+    return [Instance(kind, {}, arguments, 0) for arguments in argument_tuples]
 
 
 def test_the_harness_gets_the_scores_of_the_command(tmp_path):
-    records = [{"context": f"{nth} the lamp arrived", "choices": CHOICES, "gold": 0} for nth in [3, 1, 2]]
+    records = [{"context": f"{number} the lamp arrived", "choices": CHOICES, "gold": 0} for number in [3, 1, 2]]
     (tmp_path / "task.jsonl").write_text("\n".join(map(json.dumps, records)))
     shutil.copy(FIXTURES / "harness-task.json", tmp_path / "local.yaml")
     harness = [sys.executable, "-m", "furcate.lm_eval", "--model", "furcate", "--model_args", f"pretrained={MODEL}"]
@@ -34,7 +34,8 @@ def test_the_harness_gets_the_scores_of_the_command(tmp_path):
 
 
 def test_a_context_is_computed_once_for_all_its_choices(engine):
-    model, context = FurcateLM(engine), "the lamp arrived " * 30 + "there"
+    model = FurcateLM(engine)
+    context = "the lamp arrived " * 30 + "there"
     model.loglikelihood(requests("loglikelihood", *((context, choice) for choice in CHOICES)))
     assert engine._describe()["computed_tokens"] < len(model.tok_encode(context + "".join(CHOICES)))
 
@@ -50,7 +51,8 @@ def test_only_what_greedy_decoding_gives_is_greedy(engine):
 
 def test_a_long_text_is_scored_in_windows(engine):
     text = "the lamp arrived in pieces today " * 3
-    whole, windowed = FurcateLM(engine), FurcateLM(engine, max_length=8)
+    whole = FurcateLM(engine)
+    windowed = FurcateLM(engine, max_length=8)
     tokens = whole.tok_encode(text)
     [(expected, _)] = whole._loglikelihood_tokens([(None, [whole.prefix_token_id], tokens)])
     assert whole.loglikelihood_rolling(requests("loglikelihood_rolling", (text,))) == [expected]
@@ -62,7 +64,8 @@ def test_generation_stops_where_the_task_says(engine):
     text = engine.generate({"prompt": "the lamp", "max_tokens": 20})["text"]
     stop = next(letter for letter in text[3:] if letter.isascii() and letter not in text[:3])
     settings = [{"until": [], "max_gen_toks": 20}, {"until": [stop], "max_gen_toks": 20, "do_sample": False}]
-    found = FurcateLM(engine).generate_until(requests("generate_until", *(("the lamp", own) for own in settings)))
+    arguments = [("the lamp", task_settings) for task_settings in settings]
+    found = FurcateLM(engine).generate_until(requests("generate_until", *arguments))
     assert found == [text, text.split(stop)[0]]
 
 

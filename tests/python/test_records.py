@@ -34,10 +34,12 @@ def test_every_form_of_a_call_equals_the_command(engine, name):
     records = RECORDS[name]
     expected = exact(command(name, "-", "--json", records=records))
     assert len(expected) == len(records) and not any("error" in result for result in expected)
-    call, each, awaited = (getattr(engine, form.format(name)) for form in ["{}", "{}_each", "a{}"])
+    call = getattr(engine, name)
+    lazily = getattr(engine, f"{name}_each")
+    awaited = getattr(engine, f"a{name}")
     assert exact(map(call, records)) == expected
     assert exact(call(records)) == expected
-    assert exact(each(iter(records))) == expected
+    assert exact(lazily(iter(records))) == expected
     assert exact(asyncio.run(awaited(records))) == expected
     assert exact([asyncio.run(awaited(records[0]))]) == expected[:1]
 
@@ -82,7 +84,7 @@ def test_a_bad_record_raises_alone_and_gets_an_error_among_others(engine):
 
 def test_an_endless_source_is_read_only_a_little_ahead(engine):
     numbers = itertools.count()
-    results = engine.score_each({"id": nth, "context": "a", "choices": ["b"]} for nth in numbers)
+    results = engine.score_each({"id": number, "context": "a", "choices": ["b"]} for number in numbers)
     assert [result["id"] for result in itertools.islice(results, 3)] == [0, 1, 2]
     assert next(numbers) < 300
 
@@ -91,7 +93,7 @@ def test_an_endless_source_is_read_only_a_little_ahead(engine):
     ("options", "kind", "cause"),
     [
         ({"model": MODEL, "thread": 2}, furcate.InputError, 'no keyword "thread"'),
-        ({"model": MODEL, "batch_size": 0}, furcate.InputError, "for 'batch_size"),
+        ({"model": MODEL, "batch_size": 0}, furcate.InputError, "batch_size: must be from 1 to 4096, not 0"),
         ({"model": MODEL, "device": "cuda"}, furcate.DeviceError, "cuda"),
         ({"model": MODEL, "heads": "absent.safetensors"}, furcate.FileError, "absent.safetensors"),
         ({"model": FIXTURES / "reports"}, furcate.CheckpointError, "config.json"),

@@ -88,7 +88,8 @@ def untimed(lines):
 
 def test_fitting_and_evaluating_equal_the_commands(engine, tmp_path):
     table = pl.from_arrow(pyarrow.csv.read_csv(EXAMPLES / "tickets.csv"))
-    ours, theirs = tmp_path / "ours.safetensors", tmp_path / "theirs.safetensors"
+    ours = tmp_path / "ours.safetensors"
+    theirs = tmp_path / "theirs.safetensors"
     fitted = engine.fit_answers(table, QUESTIONS, out=ours)
     assert untimed(fitted.to_dicts()) == untimed(command("fit", "answers", *LABELLED, "--out", theirs))
     assert ours.read_bytes() == theirs.read_bytes()

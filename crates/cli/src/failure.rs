@@ -1,12 +1,29 @@
-//! How errors are shown. Libraries name no flag, so the remedies that are flags are added here.
+//! How errors are shown. Libraries name no flag, so the flags that avoid an error are added here.
 
-use std::fmt;
+use std::error::Error as _;
+use std::{fmt, io};
 
-use furcate_core::{Error, ErrorDetail};
+use furcate_core::Error;
+use furcate_engine::settings;
+use furcate_tables::internal::Conflict;
+
+use crate::terminal::note;
+
+const FAILURE_STATUS: u8 = 1;
+/// clap exits with the same.
+const BAD_USAGE_STATUS: u8 = 2;
 
 /// A mistake in the arguments that their parser cannot see.
 #[derive(Debug)]
 pub struct BadUsage(pub String);
+
+impl BadUsage {
+    /// For an error whose field is a setting.
+    pub fn of_setting(error: &Error) -> Self {
+        let setting = settings::setting_name(&error.field().concat());
+        Self(format!("{}: {}", flag(&setting), error.message()))
+    }
+}
 
 impl fmt::Display for BadUsage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -16,59 +33,39 @@ impl fmt::Display for BadUsage {
 
 impl std::error::Error for BadUsage {}
 
-/// An error's message, and the flags that avoid it.
-pub fn explain(error: &Error) -> String {
-    let settings = match error.detail() {
-        Some(ErrorDetail::RequestTokens { .. }) => &["max_request_tokens"],
-        Some(ErrorDetail::Memory { .. }) => &["memory_bytes"],
-        Some(ErrorDetail::Settings(settings)) => *settings,
-        _ => return error.to_string(),
-    };
-    format!(
-        "{error} ({})",
-        Vec::from_iter(settings.iter().map(|name| flag(name))).join(", ")
-    )
-}
-
-/// The same after the places that it happened in.
-pub fn explain_chain(error: &anyhow::Error) -> String {
-    let mut parts = Vec::new();
-    for cause in error.chain() {
-        if let Some(own) = cause.downcast_ref() {
-            // Its message says what its sources do.
-            parts.push(explain(own));
-            break;
-        }
-        parts.push(cause.to_string());
-    }
-    parts.join(": ")
-}
-
 /// The flag of a library's setting.
 pub fn flag(setting: &str) -> String {
-    match setting {
-        "key_values" => "--kv".to_owned(),
-        "output" => "--out".to_owned(),
-        "overwrite" => "--force".to_owned(),
-        "pass_tokens" => "--chunk-tokens".to_owned(),
-        same => format!("--{}", same.replace("_bytes", "_mb").replace('_', "-")),
+    format!("--{}", setting.replace('_', "-"))
+}
+
+/// An error's message, and the flags that avoid it.
+pub fn explain(error: &Error) -> String {
+    match error.source().and_then(|cause| cause.downcast_ref()) {
+        Some(conflict) => Conflict::describe(conflict, flag),
+        None => settings::explain(error, flag),
     }
 }
 
-/// Names the place of the record that an error's field starts with, as in `examples.3`.
-pub fn at_record(error: Error, place: impl Fn(usize) -> String) -> anyhow::Error {
-    let [_, index, inner @ ..] = error.field() else {
-        return error.into();
-    };
-    let Ok(index) = index.parse::<usize>() else {
-        return error.into();
-    };
-    let mut own = Error::new(error.kind(), error.message());
-    for field in inner.iter().rev() {
-        own = own.within(field);
+/// Prints the error that ended a command, and returns the exit status.
+pub fn report(error: &anyhow::Error) -> u8 {
+    let mut io_errors = error.chain().filter_map(|cause| cause.downcast_ref());
+    if io_errors.any(|cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe) {
+        // Whoever was reading has seen enough.
+        return 0;
     }
-    if let Some(detail) = error.detail() {
-        own = own.with_detail(detail.clone());
+    let mut messages = Vec::new();
+    for cause in error.chain() {
+        if let Some(library_error) = cause.downcast_ref() {
+            // Its message already says what its sources say.
+            messages.push(explain(library_error));
+            break;
+        }
+        messages.push(cause.to_string());
     }
-    own.at(place(index)).into()
+    note(format_args!("error: {}", messages.join(": ")));
+    if error.is::<BadUsage>() || error.chain().any(|cause| cause.is::<Conflict>()) {
+        BAD_USAGE_STATUS
+    } else {
+        FAILURE_STATUS
+    }
 }

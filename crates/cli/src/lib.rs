@@ -1,19 +1,12 @@
-//! The `furcate` command: arguments, files and progress. It is a library only so that the Python
-//! package can share it, and promises no stability.
+//! The `furcate` command, which parses arguments and prints. It is a library only so that the
+//! Python package can install it as a script, and promises no stability.
 #![doc(hidden)]
 
-pub mod answerer;
 mod commands;
-pub mod comparison;
-pub mod failure;
-mod input;
-pub mod model;
-mod output;
-pub mod quality;
-pub mod questions;
-mod run;
-pub mod settings;
-pub mod speculation;
+mod failure;
+mod flags;
+mod quality;
+mod results;
 mod terminal;
 
 use std::ffi::OsString;
@@ -24,8 +17,6 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::commands::{
     bench, chat, decide, devices, eval, fit, generate, models, report, score, serve,
 };
-use crate::failure::{BadUsage, explain_chain};
-use crate::terminal::note;
 
 /// Fast, exact inference for Qwen: many questions about one text, scoring and generation.
 #[derive(Parser)]
@@ -56,10 +47,7 @@ enum Command {
     #[command(subcommand, after_help = "Example:\n  furcate bench native")]
     Bench(bench::Benchmark),
     /// Show, chart and compare benchmark reports.
-    #[command(
-        subcommand,
-        after_help = "Example:\n  furcate report show bench-native.json"
-    )]
+    #[command(subcommand, after_help = report::EXAMPLE)]
     Report(report::Action),
     /// List the downloaded models, with their sizes and whether furcate runs them.
     #[command(after_help = "Example:\n  furcate models")]
@@ -74,7 +62,7 @@ enum Command {
     },
 }
 
-/// Runs a command line, and returns its exit code.
+/// Runs a command line, and returns its exit status.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let outcome = match Cli::parse_from(arguments).command {
         Command::Decide(args) => decide::run(&args),
@@ -88,23 +76,17 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Models => models::run(),
         Command::Devices(args) => devices::run(&args),
         Command::Report(action) => report::run(&action),
-        Command::Completions { shell } => completions(shell),
+        Command::Completions { shell } => print_completions(shell),
     };
     io::stdout().flush().ok();
-    let Err(error) = outcome else { return 0 };
-    let mut causes = error
-        .chain()
-        .filter_map(|cause| cause.downcast_ref::<io::Error>());
-    if causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
-        // Whoever was reading has seen enough.
-        return 0;
+    match outcome {
+        Ok(()) => 0,
+        Err(error) => failure::report(&error),
     }
-    note(format_args!("error: {}", explain_chain(&error)));
-    if error.is::<BadUsage>() { 2 } else { 1 }
 }
 
-fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
-    // Written straight to a closed pipe, it would panic.
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // clap_complete would panic if it wrote straight to a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "furcate", &mut script);
     Ok(io::stdout().write_all(&script)?)
@@ -112,23 +94,23 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
 
 #[test]
 fn each_commands_help_has_an_example_that_parses() {
-    let mut waiting: Vec<_> = Cli::command().get_subcommands().cloned().collect();
-    while let Some(command) = waiting.pop() {
-        let help = command
-            .get_after_help()
-            .unwrap_or_else(|| panic!("{command} has none"))
-            .to_string();
-        for example in help.lines().skip(1) {
+    let mut commands: Vec<_> = Cli::command().get_subcommands().cloned().collect();
+    while let Some(command) = commands.pop() {
+        let help = command.get_after_help();
+        let help = help.unwrap_or_else(|| panic!("{command} has no example"));
+        for example in help.to_string().lines().skip(1) {
             let line = example[example.find("furcate").unwrap()..].trim_end_matches(')');
             let mut words = Vec::new();
             for (index, part) in line.split('\'').enumerate() {
-                match index % 2 {
-                    0 => words.extend(part.split_whitespace()),
-                    _ => words.push(part),
+                let is_quoted = index % 2 == 1;
+                if is_quoted {
+                    words.push(part);
+                } else {
+                    words.extend(part.split_whitespace());
                 }
             }
             Cli::try_parse_from(words).unwrap_or_else(|error| panic!("{example}: {error}"));
         }
-        waiting.extend(command.get_subcommands().cloned());
+        commands.extend(command.get_subcommands().cloned());
     }
 }

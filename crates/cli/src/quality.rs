@@ -1,16 +1,20 @@
-//! How `eval` and `fit answers` show the quality of answers.
+//! How `eval` and `fit answers` show the quality of answers to a person.
 
-use furcate_engine::{Coverage, FitReport, Quality, Question};
+use furcate_engine::{Coverage, Quality, Question};
+use furcate_report::printable;
 use furcate_report::quality::Measured;
-use serde_json::{Value, json};
+use furcate_tables::Finding;
+use furcate_tables::internal::coverage_by_percent;
 
-const CONFUSIONS_SHOWN: usize = 3;
+const CONFUSIONS_LISTED: usize = 3;
 const CONFUSIONS_DRAWN: usize = 12;
 
+/// The titles of [`cells`].
 pub const HEADER: [&str; 4] = ["rows", "accuracy", "95% interval", "calibration error"];
 
 pub fn cells(quality: &Quality) -> [String; 4] {
-    let [low, high] = quality.interval().map(|share| 100.0 * share);
+    let low = 100.0 * quality.interval().low;
+    let high = 100.0 * quality.interval().high;
     [
         quality.count().to_string(),
         format!("{:.1}%", 100.0 * quality.accuracy()),
@@ -19,105 +23,50 @@ pub fn cells(quality: &Quality) -> [String; 4] {
     ]
 }
 
-fn confusions<'a>(
-    quality: &Quality,
-    question: &'a Question,
-) -> impl Iterator<Item = (&'a str, &'a str, usize)> {
-    let name = |index: usize| &question.options[index].name[..];
-    quality
-        .confusions()
-        .into_iter()
-        .map(move |own| (name(own.right), name(own.given), own.count))
-}
-
 /// A line with the commonest mistakes, if there are any.
 pub fn mistakes(title: &str, quality: &Quality, question: &Question) -> String {
-    let all = Vec::from_iter(
-        confusions(quality, question)
-            .take(CONFUSIONS_SHOWN)
-            .map(|(right, given, count)| format!("{right} taken for {given} ({count})")),
-    );
-    if all.is_empty() {
-        String::new()
-    } else {
-        furcate_report::printable(&format!("{title}: {}\n", all.join(", ")))
+    let commonest = confusions(quality, question).take(CONFUSIONS_LISTED);
+    let listed = Vec::from_iter(commonest.map(|(mistake, count)| format!("{mistake} ({count})")));
+    if listed.is_empty() {
+        return String::new();
     }
+    printable(&format!("{title}: {}\n", listed.join(", ")))
 }
 
-pub fn to_json(quality: &Quality, question: &Question) -> Value {
-    let confusions = confusions(quality, question)
-        .take(CONFUSIONS_SHOWN)
-        .map(|(right, given, count)| json!({"right": right, "given": given, "count": count}));
-    json!({
-        "question": question.id,
-        "rows": quality.count(),
-        "accuracy": quality.accuracy(),
-        "interval": quality.interval(),
-        "calibration_error": quality.calibration_error(),
-        "confusions": Vec::from_iter(confusions),
-    })
+pub fn threshold_text(coverage: &Coverage) -> String {
+    // It is rounded down to six digits, so that the answers at it stay.
+    let threshold = (coverage.min_probability * 1e6).floor() / 1e6;
+    let answered = 100.0 * coverage.answered;
+    let mut text = format!("--min-probability {threshold} answers {answered:.0}%");
+    if answered > 0.0 {
+        text += &format!(", {:.1}% right", 100.0 * coverage.accuracy);
+    }
+    text
 }
 
-pub fn fit_json(report: &FitReport, question: &Question) -> Value {
-    let mut line = to_json(&report.held_out, question);
-    (line["examples"], line["layer"], line["pooling"]) = (
-        report.examples.into(),
-        report.layer.into(),
-        report.pooling.to_string().into(),
-    );
-    (line["penalty"], line["temperature"]) = (report.penalty.into(), report.temperature.into());
-    line
-}
-
-/// For each tenth of the answers, what is left of the surest that are at least as many.
-pub fn by_tenths(quality: &Quality) -> Vec<(usize, Coverage)> {
-    let steps = quality.coverage();
-    let at = |percent: usize| {
-        steps
-            .iter()
-            .find(|own| 100.0 * own.answered + 1e-9 >= percent as f64)
-    };
-    (10..=100)
-        .step_by(10)
-        .filter_map(|percent| Some((percent, *at(percent)?)))
-        .collect()
-}
-
-pub fn coverage_json(own: &Coverage) -> Value {
-    json!({"min_probability": own.min_probability, "answered": own.answered, "accuracy": own.accuracy})
-}
-
-/// The threshold is rounded down, so that the answers at it stay.
-pub fn coverage_text(own: &Coverage) -> String {
-    let threshold = (own.min_probability * 1e6).floor() / 1e6;
-    let right = if own.answered > 0.0 {
-        format!(", {:.1}% right", 100.0 * own.accuracy)
-    } else {
-        String::new()
-    };
-    format!(
-        "--min-probability {threshold} answers {:.0}%{right}",
-        100.0 * own.answered
-    )
-}
-
-pub fn to_draw(quality: &Quality, question: &Question, readout: &str) -> Measured {
-    let confusions = confusions(quality, question).take(CONFUSIONS_DRAWN);
+pub fn chart_data(finding: &Finding) -> Measured {
+    let quality = &finding.quality;
+    let confusions = confusions(quality, &finding.question).take(CONFUSIONS_DRAWN);
+    // Calibration has ten bins, and each is drawn at its middle, in percent.
     let middle = |probability: f64| (10 * (10.0 * probability) as usize).min(90) + 5;
     let bins = quality.calibration().into_iter();
+    let coverage = coverage_by_percent(quality, (10..=100).step_by(10));
     Measured {
-        question: question.id.clone(),
-        readout: readout.to_owned(),
-        confusions: Vec::from_iter(
-            confusions
-                .map(|(right, given, count)| (format!("{right} taken for {given}"), count as f64)),
+        question: finding.question.id.clone(),
+        readout: finding.readout.clone(),
+        confusions: Vec::from_iter(confusions.map(|(mistake, count)| (mistake, count as f64))),
+        calibration: Vec::from_iter(
+            bins.map(|bin| (middle(bin.probability), 100.0 * bin.accuracy)),
         ),
-        calibration: bins
-            .map(|bin| (middle(bin.probability), 100.0 * bin.accuracy))
-            .collect(),
-        coverage: by_tenths(quality)
-            .iter()
-            .map(|(x, own)| (*x, 100.0 * own.accuracy))
-            .collect(),
+        coverage: Vec::from_iter(coverage.map(|(percent, step)| (percent, 100.0 * step.accuracy))),
     }
+}
+
+/// Each mistake in words, with its count. The commonest comes first.
+fn confusions(quality: &Quality, question: &Question) -> impl Iterator<Item = (String, usize)> {
+    quality.confusions().into_iter().map(|confusion| {
+        let right = &question.options[confusion.right].name;
+        let given = &question.options[confusion.given].name;
+        (format!("{right} taken for {given}"), confusion.count)
+    })
 }

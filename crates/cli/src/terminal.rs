@@ -8,13 +8,16 @@ use furcate_engine::Download;
 use furcate_report::printable;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-/// Unlike `eprintln!`, this survives a closed standard error.
+const MEGABYTE: u64 = 1_000_000;
+
+/// Prints a line to standard error. Unlike `eprintln!`, it survives that being closed.
 pub fn note(message: impl Display) {
     writeln!(io::stderr(), "{}", printable(&message.to_string())).ok();
 }
 
-pub fn plural(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+/// Whether results are printed for a person, and not as JSON.
+pub fn is_readable(json_flag: bool) -> bool {
+    !json_flag && io::stdout().is_terminal()
 }
 
 pub fn bar(length: Option<u64>, template: &str) -> ProgressBar {
@@ -23,23 +26,30 @@ pub fn bar(length: Option<u64>, template: &str) -> ProgressBar {
     bar.with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
+/// A bar for one named step of some work.
+pub fn step_bar(name: &str, length: usize) -> ProgressBar {
+    let template = "{msg} {wide_bar} {pos} of {len}, {eta} left";
+    bar(Some(length as u64), template).with_message(name.to_owned())
+}
+
 /// Shows each download as a bar, or as a line where there is no terminal.
 pub fn download_observer() -> impl Fn(&Download) + Send + Sync {
-    let current = Mutex::new(None::<ProgressBar>);
+    let current_bar = Mutex::new(None);
     move |download| {
-        let mut current = current.lock().unwrap_or_else(PoisonError::into_inner);
-        let shown = current.get_or_insert_with(|| {
-            if !io::stderr().is_terminal() && download.total >= 1_000_000 {
-                note(format_args!(
-                    "downloading {} ({} MB)",
-                    download.file,
-                    download.total / 1_000_000
-                ));
-            }
-            let template = "{msg} {wide_bar} {decimal_bytes} of {decimal_total_bytes}, {eta} left";
-            bar(Some(download.total), template).with_message(download.file.clone())
-        });
-        shown.set_position(download.done);
-        current.take_if(|_| download.done >= download.total);
+        let mut current_bar = current_bar.lock().unwrap_or_else(PoisonError::into_inner);
+        let bar = current_bar.get_or_insert_with(|| download_bar(download));
+        bar.set_position(download.done);
+        if download.done >= download.total {
+            *current_bar = None;
+        }
     }
+}
+
+fn download_bar(download: &Download) -> ProgressBar {
+    let megabytes = download.total / MEGABYTE;
+    if !io::stderr().is_terminal() && megabytes > 0 {
+        note(format!("downloading {} ({megabytes} MB)", download.file));
+    }
+    let template = "{msg} {wide_bar} {decimal_bytes} of {decimal_total_bytes}, {eta} left";
+    bar(Some(download.total), template).with_message(download.file.clone())
 }

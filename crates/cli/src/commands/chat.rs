@@ -1,23 +1,24 @@
+//! `furcate chat`: a conversation at the terminal.
+
 use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
-use furcate_core::random::fresh_seed;
-use furcate_engine::{
-    Event, Finish, GenerateOptions, GenerateRequest, Generator, Message, Parts, Start,
-};
+use furcate_engine::{Completion, Finish, GenerateRequest, Message, Parts, Start, Stepper};
 use furcate_report::printable;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
 use crate::failure::explain;
-use crate::model::{ModelArgs, SamplingSource};
-use crate::settings::Settings;
-use crate::speculation::SpeculationArgs;
+use crate::flags::{GenerationArgs, ModelArgs, SpeculationArgs};
+use crate::results::readable::CUT_OFF;
 use crate::terminal::note;
 
 const HELP: &str = "Ctrl-C ends a reply, /clear starts again, and Ctrl-D or /exit leaves.";
+/// What a shell reports for a program that SIGINT has ended.
+const INTERRUPTED_STATUS: i32 = 130;
 
+/// The signal handler clears this to end a reply.
 static IS_REPLYING: AtomicBool = AtomicBool::new(false);
 
 #[derive(clap::Args)]
@@ -35,7 +36,7 @@ pub struct Args {
     #[arg(long)]
     verbose: bool,
     #[command(flatten)]
-    settings: Settings,
+    generation: GenerationArgs,
     #[command(flatten)]
     speculation: SpeculationArgs,
     #[command(flatten)]
@@ -44,23 +45,19 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     args.model.name()?;
-    args.settings.clone().settle(&Default::default())?;
-    let engine = args
-        .model
-        .open_with(|load| args.speculation.load_drafters(load))?;
-    let own = engine
-        .checkpoint()
-        .sampling()
-        .ok()
-        .filter(|_| args.settings.sampling == SamplingSource::Model);
-    let mut request = args.settings.clone().settle(&own.unwrap_or_default())?;
-    let mut options = GenerateOptions::default();
-    options.speculation = args.speculation.options();
-    let (mut generator, mut editor) = (engine.generator(&options), DefaultEditor::new()?);
+    let settings = args.generation.settings()?;
+    let speculation = args.speculation.settings();
+    let engine = args.model.open(|load| speculation.load_drafters(load))?;
+    // The checkpoint's sampling is only the default here, so it is no error that it has none.
+    let base_sampling = settings.sampling.read(engine.checkpoint());
+    let mut request = settings.request(&base_sampling.unwrap_or_default())?;
+    let mut stepper = engine.stepper(&speculation.options());
+
+    let mut editor = DefaultEditor::new()?;
     // At the prompt the editor takes Ctrl-C as a key, so a signal there means to leave.
     ctrlc::set_handler(|| {
         if !IS_REPLYING.swap(false, Ordering::SeqCst) {
-            std::process::exit(130);
+            std::process::exit(INTERRUPTED_STATUS);
         }
     })?;
     if io::stdin().is_terminal() {
@@ -80,85 +77,93 @@ pub fn run(args: &Args) -> Result<()> {
             "/exit" => return Ok(()),
             "/clear" => messages.clone_from(&opening),
             _ => {
-                messages.push(Message::new("user", line));
+                let mut conversation = messages.clone();
+                conversation.push(Message::new("user", line));
                 if let Start::Chat(chat) = &mut request.start {
-                    chat.messages.clone_from(&messages);
+                    chat.messages.clone_from(&conversation);
                 }
-                request.sampling.seed = args.settings.seed.unwrap_or_else(fresh_seed);
-                IS_REPLYING.store(true, Ordering::SeqCst);
-                match reply(&mut generator, &request, args.verbose)? {
-                    Some(message) => messages.push(message),
-                    None => drop(messages.pop()),
+                // A message that got no reply is forgotten.
+                if let Some(reply) = print_reply(&mut stepper, &request, args.verbose)? {
+                    messages = conversation;
+                    messages.push(reply);
                 }
-                IS_REPLYING.store(false, Ordering::SeqCst);
             }
         }
     }
 }
 
 /// Prints a reply, and returns as much of it as was said.
-fn reply(
-    generator: &mut Generator,
+fn print_reply(
+    stepper: &mut Stepper,
     request: &GenerateRequest,
-    verbose: bool,
+    is_verbose: bool,
 ) -> Result<Option<Message>> {
-    let (mut said, mut remarks) = (Parts::default(), Vec::new());
-    let id = generator
-        .submit(request)
-        .map_err(|error| remarks.push(format!("error: {}", explain(&error))));
-    while let Ok(id) = id
-        && !generator.is_idle()
-    {
-        if !IS_REPLYING.load(Ordering::SeqCst) {
-            generator.cancel(id);
-        }
-        for (_, event) in generator.step() {
-            match event {
-                Ok(Event::Piece(piece)) => show(&mut said, &piece.parts)?,
-                Ok(Event::Done(done)) => {
-                    remarks.extend(
-                        (done.finish == Finish::Length)
-                            .then(|| "[cut off at the token limit]".into()),
-                    );
-                    remarks.extend(verbose.then(|| {
-                        format!(
-                            "[{} tokens read, {} cached]",
-                            done.prompt_tokens, done.cached_tokens
-                        )
-                    }));
-                }
-                Ok(_) => {}
-                Err(error) => remarks.push(format!("error: {}", explain(&error))),
+    let mut said = Parts::default();
+    IS_REPLYING.store(true, Ordering::SeqCst);
+    let ending = stream_reply(stepper, request, &mut said)?;
+    IS_REPLYING.store(false, Ordering::SeqCst);
+    writeln!(io::stdout())?;
+    match ending {
+        Some(Ok(completion)) => {
+            if completion.finish == Finish::Length {
+                note(CUT_OFF);
+            }
+            if is_verbose {
+                let read = completion.prompt_tokens;
+                let cached = completion.cached_tokens;
+                note(format_args!("[{read} tokens read, {cached} cached]"));
             }
         }
+        Some(Err(error)) => note(format_args!("error: {}", explain(&error))),
+        None => {}
     }
-    writeln!(io::stdout())?;
-    remarks.into_iter().for_each(note);
+    if said == Parts::default() {
+        return Ok(None);
+    }
     let mut message = Message::new("assistant", &said.content);
-    message.fields.insert(
-        "reasoning_content".into(),
-        said.reasoning_content.clone().into(),
-    );
-    Ok((said != Parts::default()).then_some(message))
+    let reasoning = said.reasoning_content.into();
+    message.fields.insert("reasoning_content".into(), reasoning);
+    Ok(Some(message))
+}
+
+/// Returns `None` after Ctrl-C. The passes run on this thread, so that is seen after any of them,
+/// even in a long prefill.
+fn stream_reply(
+    stepper: &mut Stepper,
+    request: &GenerateRequest,
+    said: &mut Parts,
+) -> io::Result<Option<furcate_core::Result<Completion>>> {
+    let mut ticket = match stepper.submit(request.clone()) {
+        Ok(ticket) => ticket,
+        Err(error) => return Ok(Some(Err(error))),
+    };
+    while IS_REPLYING.load(Ordering::SeqCst) {
+        stepper.step();
+        while let Some(piece) = ticket.try_piece() {
+            print_piece(said, &piece.parts)?;
+        }
+        if ticket.is_done() {
+            return Ok(Some(ticket.wait()));
+        }
+    }
+    Ok(None)
 }
 
 /// Reasoning is dimmed on a terminal, and elsewhere goes to standard error.
-fn show(said: &mut Parts, new: &Parts) -> io::Result<()> {
-    let (mut out, thought) = (io::stdout(), printable(&new.reasoning_content));
-    said.reasoning_content += &new.reasoning_content;
-    let gap =
-        if said.content.is_empty() && !new.content.is_empty() && !said.reasoning_content.is_empty()
-        {
-            "\n\n"
-        } else {
-            ""
-        };
-    said.content += &new.content;
+fn print_piece(said: &mut Parts, piece: &Parts) -> io::Result<()> {
+    said.reasoning_content += &piece.reasoning_content;
+    let starts_answer = said.content.is_empty() && !piece.content.is_empty();
+    let follows_thought = starts_answer && !said.reasoning_content.is_empty();
+    let gap = if follows_thought { "\n\n" } else { "" };
+    said.content += &piece.content;
+
+    let mut out = io::stdout();
+    let thought = printable(&piece.reasoning_content);
     if !out.is_terminal() || std::env::var_os("NO_COLOR").is_some() {
         write!(io::stderr(), "{thought}{gap}")?;
-    } else if !thought.is_empty() || !gap.is_empty() {
+    } else if !thought.is_empty() || follows_thought {
         write!(out, "\x1b[2m{thought}\x1b[0m{gap}")?;
     }
-    write!(out, "{}", printable(&new.content))?;
+    write!(out, "{}", printable(&piece.content))?;
     out.flush()
 }

@@ -1,13 +1,20 @@
+//! `furcate devices`: lists the back ends, or checks one.
+
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use furcate_bench::{DeviceOptions, Progress, check_device};
-use furcate_engine::{Device, ErrorDetail};
+use furcate_engine::{Checkpoint, Device, ErrorDetail, LoadOptions};
 use furcate_records::{check_new_file, write_whole};
 use furcate_report::{Report, Table, printable};
+use furcate_tables::internal::plural;
 
-use crate::terminal::{bar, note, plural};
+use crate::flags::InstructionSetArg;
+use crate::terminal::{bar, note};
+
+const SPINNER_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  furcate devices --check auto --report gpu.json")]
@@ -24,91 +31,85 @@ pub struct Args {
     /// Overwrite the report.
     #[arg(long, requires = "report")]
     force: bool,
+    #[command(flatten)]
+    cpu: InstructionSetArg,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    args.check.map_or_else(list, |device| check(device, args))
+    match args.check {
+        Some(device) => check(device, args),
+        None => list(args),
+    }
 }
 
-fn list() -> Result<()> {
+fn list(args: &Args) -> Result<()> {
+    let mut devices = vec![Device::Cuda(0)];
+    devices.extend((1..).map(Device::Cuda).take_while(|gpu| gpu.find().is_ok()));
+    devices.extend([Device::Wgpu, Device::Metal]);
+
+    // The instruction set is settled when a checkpoint is opened, and a random one reads no file.
+    let mut load = LoadOptions::default();
+    load.device = Device::Cpu;
+    load.instruction_set = args.cpu.instruction_set.clone();
+    let instruction_set = Checkpoint::open("random:tiny-qwen3", &load)?.instruction_set();
+
     let mut table = Table::new(["device", "built", "found"]);
-    let more_cuda = (1..)
-        .map(Device::Cuda)
-        .take_while(|device| device.find().is_ok());
-    for device in [Device::Cpu, Device::Cuda(0)]
-        .into_iter()
-        .chain(more_cuda)
-        .chain([Device::Wgpu, Device::Metal])
-    {
-        let found = match device.find() {
-            Ok(found) => format!(
-                "{}{}",
-                found.name,
-                if found.software {
-                    " (software: never picked by auto)"
-                } else {
-                    ""
-                }
-            ),
-            Err(error) => match error.detail() {
-                Some(ErrorDetail::Unavailable { reason }) => format!("no: {reason}"),
-                _ => format!("no: {error}"),
-            },
-        };
-        table.push([device.to_string(), yes_or_no(device.is_built()), found]);
+    table.push(["cpu", "yes", instruction_set].map(str::to_owned));
+    for device in devices {
+        let built = if device.is_built() { "yes" } else { "no" };
+        table.push([device.to_string(), built.to_owned(), describe_gpu(device)]);
     }
-    let (auto, mut out) = (Device::Auto.find()?, io::stdout());
+    let auto = Device::Auto.find()?;
+    let mut out = io::stdout();
     writeln!(out, "{table}")?;
     for (gpu, reason) in &auto.passed_over {
         writeln!(out, "auto passes over {gpu}: {}.", printable(reason))?;
     }
-    let (auto, precision) = (auto.device, auto.device.fastest_precision());
-    Ok(writeln!(
-        out,
-        "auto picks {auto}.\nIts precision is {precision}."
-    )?)
+    writeln!(out, "auto picks {}.", auto.device)?;
+    writeln!(out, "Its precision is {}.", auto.device.fastest_precision())?;
+    Ok(())
+}
+
+fn describe_gpu(device: Device) -> String {
+    match device.find() {
+        Ok(found) if found.software => format!("{} (software: never picked by auto)", found.name),
+        Ok(found) => found.name,
+        Err(error) => match error.detail() {
+            Some(ErrorDetail::Unavailable { reason }) => format!("no: {reason}"),
+            _ => format!("no: {error}"),
+        },
+    }
 }
 
 fn check(device: Device, args: &Args) -> Result<()> {
     let mut options = DeviceOptions::default();
-    options.shapes = if args.report.is_some() {
-        args.shapes.clone()
-    } else {
-        Vec::new()
+    options.shapes.clear();
+    if let Some(path) = &args.report {
+        check_new_file(path, &[], args.force)?;
+        options.shapes = args.shapes.clone();
+    }
+    let save = |report: &dyn Report| match &args.report {
+        Some(path) => write_whole(path, report.to_json()),
+        None => Ok(()),
     };
-    args.report
-        .iter()
-        .try_for_each(|path| check_new_file(path, &[], args.force))?;
-    let save = |report: &dyn Report| {
-        args.report
-            .iter()
-            .try_for_each(|path| write_whole(path, report.to_json()))
-    };
-    let progress = bar(None, "{spinner} checking, {elapsed}");
-    progress.enable_steady_tick(std::time::Duration::from_millis(200));
+    let spinner = bar(None, "{spinner} checking, {elapsed}");
+    spinner.enable_steady_tick(SPINNER_INTERVAL);
     let report = check_device(device, &options, &mut |progress| match progress {
         Progress::Partial(report) => save(report),
         _ => Ok(()),
     });
-    progress.finish_and_clear();
+    spinner.finish_and_clear();
     let report = report?;
     save(&report)?;
     io::stdout().write_all(report.to_text().as_bytes())?;
-    args.report
-        .iter()
-        .for_each(|path| note(format_args!("The report is in {}.", path.display())));
-    let failed = report.checks.iter().filter(|check| !check.passed()).count();
-    if failed > 0 || !report.is_exact() {
-        let what = if failed > 0 {
-            plural(failed, "check")
-        } else {
-            "a benchmark".to_owned()
-        };
-        bail!("{what} failed; use the device cpu, and please report this output");
+    if let Some(path) = &args.report {
+        note(format_args!("The report is in {}.", path.display()));
     }
-    Ok(())
-}
 
-fn yes_or_no(value: bool) -> String {
-    if value { "yes" } else { "no" }.to_owned()
+    let failed = match report.checks.iter().filter(|check| !check.passed()).count() {
+        0 if report.is_exact() => return Ok(()),
+        0 => "a benchmark".to_owned(),
+        count => plural(count, "check"),
+    };
+    bail!("{failed} failed; use the device cpu, and please report this output")
 }

@@ -1,18 +1,21 @@
-use std::io::{self, IsTerminal, Write};
+//! `furcate eval`: compares readouts and answer heads on a labelled table.
+
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use furcate_engine::Readout;
 use furcate_records::{check_new_file, write_whole};
-use furcate_report::quality::{Measured, to_html};
+use furcate_report::quality::to_html;
 use furcate_report::{Table, printable};
+use furcate_tables::internal::coverage_by_percent;
+use furcate_tables::{Evaluation, Finding, LabelledTable};
 
-use crate::comparison::{Comparison, Finding};
-use crate::failure::explain_chain;
-use crate::model::{ModelArgs, count, one_of};
+use crate::failure::explain;
+use crate::flags::parsers::{count, one_of, share};
+use crate::flags::{ModelArgs, PromptArgs, TableArgs};
 use crate::quality;
-use crate::questions::{PromptArgs, TableArgs, share};
-use crate::terminal::{bar, note};
+use crate::terminal::{is_readable, note, step_bar};
 
 #[derive(clap::Args)]
 #[command(
@@ -49,124 +52,100 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     args.model.name()?;
+    let settings = args.prompts.settings(None);
     if let Some(page) = &args.html {
-        let inputs = args.prompts.inputs().chain(args.table.questions.clone());
-        check_new_file(
-            page,
-            &Vec::from_iter(inputs.chain([args.file.clone()])),
-            args.force,
-        )?;
+        let mut inputs = settings.files();
+        inputs.extend(args.table.questions.clone());
+        inputs.push(args.file.clone());
+        check_new_file(page, &inputs, args.force)?;
     }
-    let (asked, prompts) = (
-        args.table.read_questions_with_options()?,
-        args.prompts.read(Readout::default())?,
-    );
-    prompts.fitted(&asked)?;
-    let (rows, file) = (
-        args.table.labelled_rows(&args.file, &asked, args.limit)?,
-        args.file.display(),
-    );
-    let mut comparison =
-        Comparison::new(prompts, &asked, rows).with_context(|| file.to_string())?;
+    let questions = args.table.read_questions_with_options()?;
+    let prompts = settings.read()?;
+    prompts.check_heads(&questions)?;
+    let table = LabelledTable::read(&args.file, &questions, &args.table.options(), args.limit)?;
+    let file = args.file.display();
+    let evaluation = Evaluation::new(table, prompts).context(file.to_string())?;
+    let engine = args.model.open(|_| {})?;
 
-    let (mut findings, mut failed) = (Findings::new(), Vec::new());
-    let readable = !args.json && io::stdout().is_terminal();
-    for arm in comparison.arms(&args.model.open()?, &args.readout)? {
-        let template = "{msg} {wide_bar} {pos} of {len}, {eta} left";
-        let bar =
-            bar(Some(comparison.examples.len() as u64), template).with_message(arm.name.clone());
-        let found = comparison.measure(&arm, "line", &mut |done| bar.set_position(done as u64));
-        drop(bar);
-        let found = found.unwrap_or_else(|error| {
-            note(format_args!(
+    let mut findings = Vec::new();
+    let mut failed = Vec::new();
+    for contender in evaluation.contenders(&engine, &args.readout)? {
+        let bar = step_bar(&contender.name, evaluation.row_count());
+        let measured = evaluation.measure(&contender, &mut |done| bar.set_position(done as u64));
+        bar.finish_and_clear();
+        if let Err(error) = &measured {
+            note(format!(
                 "error: {}: {file}, {}",
-                arm.name,
-                explain_chain(&error)
+                contender.name,
+                explain(error)
             ));
-            failed.push(arm.name);
-            Vec::new()
-        });
-        for finding in found {
-            findings.add(args, &finding);
-            if !readable {
-                let line = finding.to_json(args.accuracy, args.prompts.min_probability);
+            failed.push(contender.name);
+        }
+        for finding in measured.unwrap_or_default() {
+            if !is_readable(args.json) {
+                let line = finding.to_json(args.accuracy, settings.min_probability);
                 writeln!(io::stdout(), "{line}")?;
             }
+            findings.push(finding);
         }
     }
-    let Findings {
-        table,
-        by_share,
-        remarks,
-        drawn,
-    } = findings;
-    if readable {
-        write!(
-            io::stdout(),
-            "{table}\nAccuracy by the share answered:\n{by_share}\n{remarks}"
-        )?;
+
+    let overview = overview(&findings);
+    if is_readable(args.json) {
+        let mut out = io::stdout();
+        writeln!(out, "{overview}\nAccuracy by the share answered:")?;
+        writeln!(out, "{}", accuracy_by_share(&findings))?;
+        for finding in &findings {
+            write!(out, "{}", remarks(args, finding))?;
+        }
     }
-    args.html
-        .iter()
-        .try_for_each(|page| write_whole(page, to_html(&table, &drawn)))?;
+    if let Some(page) = &args.html {
+        let charts = Vec::from_iter(findings.iter().map(quality::chart_data));
+        write_whole(page, to_html(&overview, &charts))?;
+    }
     if !failed.is_empty() {
         bail!("{} failed", failed.join(" and "));
     }
     Ok(())
 }
 
-/// What is shown once all readouts have run.
-struct Findings {
-    table: Table,
-    by_share: Table,
-    remarks: String,
-    drawn: Vec<Measured>,
+fn overview(findings: &[Finding]) -> Table {
+    let header = [&["question", "readout"][..], &quality::HEADER, &["rows/s"]];
+    let mut table = Table::new(header.concat());
+    for finding in findings {
+        let mut row = vec![finding.question.id.clone(), finding.readout.clone()];
+        row.extend(quality::cells(&finding.quality));
+        row.push(format!("{:.1}", finding.rows_per_second));
+        table.push(row);
+    }
+    table
 }
 
-impl Findings {
-    fn new() -> Self {
-        let names = || ["question", "readout"].into_iter();
-        Self {
-            table: Table::new(names().chain(quality::HEADER).chain(["rows/s"])),
-            by_share: Table::new(names().chain(["20%", "40%", "60%", "80%", "100%"])),
-            remarks: String::new(),
-            drawn: Vec::new(),
+fn accuracy_by_share(findings: &[Finding]) -> Table {
+    let mut table = Table::new(["question", "readout", "20%", "40%", "60%", "80%", "100%"]);
+    for finding in findings {
+        let mut row = vec![finding.question.id.clone(), finding.readout.clone()];
+        for (_, coverage) in coverage_by_percent(&finding.quality, (20..=100).step_by(20)) {
+            row.push(format!("{:.0}%", 100.0 * coverage.accuracy));
         }
+        table.push(row);
     }
+    table
+}
 
-    fn add(&mut self, args: &Args, finding: &Finding) {
-        let Finding {
-            question,
-            readout,
-            quality,
-            rows_per_second: rate,
-        } = finding;
-        let names = || [question.id.clone(), readout.to_owned()].into_iter();
-        let (title, tenths) = (
-            format!("{}, {readout}", question.id),
-            quality::by_tenths(quality),
-        );
-        self.table.push(
-            names()
-                .chain(quality::cells(quality))
-                .chain([format!("{rate:.1}")]),
-        );
-        let fifths = tenths.iter().skip(1).step_by(2);
-        self.by_share
-            .push(names().chain(fifths.map(|(_, own)| format!("{:.0}%", 100.0 * own.accuracy))));
-        self.drawn
-            .push(quality::to_draw(quality, question, readout));
-
-        let wanted = quality.coverage_for(args.accuracy);
-        let given = args
-            .prompts
-            .min_probability
-            .map(|own| quality.coverage_at(own));
-        let missed = format!("no threshold reaches {:.0}%", 100.0 * args.accuracy);
-        let texts = [wanted.as_ref().map_or(missed, quality::coverage_text)].into_iter();
-        self.remarks += &quality::mistakes(&title, quality, question);
-        for text in texts.chain(given.as_ref().map(quality::coverage_text)) {
-            self.remarks += &printable(&format!("{title}: {text}\n"));
-        }
+/// The commonest mistakes, the threshold that reaches --accuracy, and what the given one leaves.
+fn remarks(args: &Args, finding: &Finding) -> String {
+    let title = format!("{}, {}", finding.question.id, finding.readout);
+    let mut thresholds = vec![match finding.quality.coverage_for(args.accuracy) {
+        Some(coverage) => quality::threshold_text(&coverage),
+        None => format!("no threshold reaches {:.0}%", 100.0 * args.accuracy),
+    }];
+    if let Some(given) = args.prompts.min_probability {
+        thresholds.push(quality::threshold_text(&finding.quality.coverage_at(given)));
     }
+    let mut lines = quality::mistakes(&title, &finding.quality, &finding.question);
+    for threshold in thresholds {
+        lines += &printable(&format!("{title}: {threshold}\n"));
+    }
+    lines
 }

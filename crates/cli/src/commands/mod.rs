@@ -1,3 +1,5 @@
+//! The subcommands. Each has its flags, and a `run` that calls a library and prints.
+
 pub mod bench;
 pub mod chat;
 pub mod decide;

@@ -1,3 +1,5 @@
+//! `furcate report`: shows, charts and compares the reports of benchmarks.
+
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -6,6 +8,8 @@ use furcate_records::{check_new_file, read_text, write_whole};
 use furcate_report::{Document, Report, compare, to_html};
 
 use crate::terminal::note;
+
+pub const EXAMPLE: &str = "Example:\n  furcate report show bench-native.json";
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -50,62 +54,63 @@ pub enum Action {
 }
 
 pub fn run(action: &Action) -> Result<()> {
-    let print = |text: String| io::stdout().write_all(text.as_bytes());
     match action {
         Action::Show {
             file,
-            markdown: true,
-            ..
-        } => print(read(file)?.to_markdown())?,
-        Action::Show {
-            file,
-            snapshot: true,
-            ..
-        } => print(read(file)?.to_snapshot())?,
-        Action::Show { file, .. } => print(read(file)?.to_text())?,
+            markdown,
+            snapshot,
+        } => {
+            let report = read(file)?;
+            let text = match (markdown, snapshot) {
+                (true, _) => report.to_markdown(),
+                (_, true) => report.to_snapshot(),
+                _ => report.to_text(),
+            };
+            Ok(io::stdout().write_all(text.as_bytes())?)
+        }
         Action::Html { files, out, force } => {
             check_new_file(out, files, *force)?;
-            let named = files.iter().map(|file| {
-                Ok((
-                    file.file_name().unwrap_or_default().to_string_lossy(),
-                    read(file)?,
-                ))
-            });
-            let named = named.collect::<Result<Vec<_>>>()?;
-            let reports: Vec<_> = named
-                .iter()
-                .map(|(name, report)| (&name[..], report as &dyn Report))
-                .collect();
-            write_whole(out, to_html(&reports))?;
-            note(format_args!("The page is in {}.", out.display()));
+            write_page(files, out)
         }
         Action::Compare {
             old,
             new,
             tolerance,
-        } => {
-            let tolerance = f64::from(*tolerance) / 100.0;
-            let Some(comparison) = compare(&read(old)?, &read(new)?, tolerance) else {
-                let (old, new) = (old.display(), new.display());
-                let remedy = "compare runs of one benchmark and grid";
-                bail!("{old} and {new} have no timing in common; {remedy}");
-            };
-            let printed = print(comparison.to_string());
-            if comparison.is_regression() {
-                bail!(
-                    "{} {}",
-                    new.display(),
-                    if comparison.lost_parity.is_empty() {
-                        "is slower"
-                    } else {
-                        "lost parity"
-                    }
-                );
-            }
-            printed?;
-        }
+        } => print_comparison(old, new, *tolerance),
     }
+}
+
+fn write_page(files: &[PathBuf], page: &Path) -> Result<()> {
+    let mut documents = Vec::new();
+    for file in files {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        documents.push((name, read(file)?));
+    }
+    let named = documents.iter();
+    let reports = Vec::from_iter(named.map(|(name, report)| (&name[..], report as &dyn Report)));
+    write_whole(page, to_html(&reports))?;
+    note(format_args!("The page is in {}.", page.display()));
     Ok(())
+}
+
+fn print_comparison(old: &Path, new: &Path, tolerance_percent: u16) -> Result<()> {
+    let tolerance = f64::from(tolerance_percent) / 100.0;
+    let Some(comparison) = compare(&read(old)?, &read(new)?, tolerance) else {
+        bail!(
+            "{} and {} have no timing in common; compare runs of one benchmark and grid",
+            old.display(),
+            new.display()
+        );
+    };
+    // A closed pipe must not hide a regression from the exit status.
+    let printed = write!(io::stdout(), "{comparison}");
+    if !comparison.lost_parity.is_empty() {
+        bail!("{} lost parity", new.display());
+    }
+    if comparison.is_regression() {
+        bail!("{} is slower", new.display());
+    }
+    Ok(printed?)
 }
 
 fn read(path: &Path) -> Result<Document> {

@@ -1,17 +1,22 @@
+//! `furcate serve`: the model over HTTP.
+
 use std::net::TcpListener;
+use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use furcate_engine::{Device, Readout};
+use furcate_engine::settings::{ModelSettings, SamplingSource};
+use furcate_engine::{Device, Engine, Readout};
 use furcate_server::{ServeOptions, Server};
+use furcate_tables::Prompts;
 
-use crate::model::{ModelArgs, SamplingSource, count, count_up_to, one_of};
-use crate::questions::PromptArgs;
-use crate::speculation::SpeculationArgs;
+use crate::flags::parsers::{count, one_of, within};
+use crate::flags::{ModelArgs, PromptArgs, SamplingFlag, SpeculationArgs};
 use crate::terminal::note;
 
-/// What prompts get of a CPU's pass while others stream. It still runs near full speed.
-const MIXED_PASS_TOKENS: usize = 64;
+/// While any request is decoding, a CPU pass takes at most this many prompt tokens, so that a long
+/// prompt does not stall the streams. Prefill still runs near its full speed.
+const CPU_MIXED_PASS_TOKENS: usize = 64;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  furcate serve --model Qwen/Qwen3-4B --port 8080")]
@@ -37,17 +42,17 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<String>,
     /// The most requests that wait or run. Further ones get 429.
-    #[arg(long, value_name = "N", default_value_t = ServeOptions::default().queue, value_parser = count_up_to(1 << 20))]
+    #[arg(long, value_name = "N", default_value_t = ServeOptions::default().queue, value_parser = within(1..=1 << 20))]
     queue: usize,
     /// The requests that run together.
-    #[arg(long, value_name = "N", default_value_t = 32, value_parser = count_up_to(4096))]
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = within(ModelSettings::BATCH_SIZES))]
     batch_size: usize,
     /// The most tokens of a chat's reply, where the request names no limit.
     #[arg(long, value_name = "N", default_value_t = ServeOptions::default().chat_max_tokens, value_parser = count())]
     max_tokens: usize,
     /// Where the sampling settings that a request lacks come from.
     #[arg(long, value_enum, default_value_t)]
-    sampling: SamplingSource,
+    sampling: SamplingFlag,
     /// Leave a chat's reasoning in `content`, with its tags, instead of in `reasoning_content`.
     #[arg(long)]
     inline_reasoning: bool,
@@ -68,76 +73,76 @@ pub struct Args {
     model: ModelArgs,
 }
 
+impl Args {
+    fn bind(&self) -> Result<TcpListener> {
+        let Self { host, port, .. } = self;
+        TcpListener::bind((host.trim_matches(['[', ']']), *port)).with_context(|| {
+            format!("cannot listen on {host}, port {port}; try another --host or --port")
+        })
+    }
+
+    fn serve_options(&self, engine: &Engine, prompts: &Prompts) -> Result<ServeOptions> {
+        let mut options = ServeOptions::default();
+        options.api_key = self.api_key.clone();
+        options.cors_origins = self.cors_origin.clone();
+        options.allowed_hosts = self.allow_host.clone();
+        options.allowed_hosts.push(self.host.clone());
+        options.queue = self.queue;
+        options.chat_max_tokens = self.max_tokens;
+        options.inline_reasoning = self.inline_reasoning;
+        options.grace = Duration::from_secs(self.grace_seconds);
+        options.decide = prompts.options().clone();
+        options.generate = self.speculation.settings().options();
+        if self.sampling.source() == SamplingSource::Model {
+            options.sampling = engine.checkpoint().sampling()?;
+        }
+        if !self.quiet {
+            options.on_request(|served| {
+                let milliseconds = 1e3 * served.elapsed.as_secs_f64();
+                if served.route != "/health" {
+                    note(format!(
+                        "{} {} {milliseconds:.1} ms",
+                        served.status, served.route
+                    ));
+                }
+            });
+        }
+        Ok(options)
+    }
+}
+
 pub fn run(args: &Args) -> Result<()> {
     args.model.name()?;
-    let prompts = args.prompts.read(args.readout)?;
+    let prompts = args.prompts.settings(Some(args.readout)).read()?;
     // A taken port is found before the model loads, and is left closed until that is done.
-    let bind = || {
-        TcpListener::bind((args.host.trim_matches(['[', ']']), args.port)).with_context(|| {
-            format!(
-                "cannot listen on {}, port {}; try another --host or --port",
-                args.host, args.port
-            )
-        })
-    };
-    bind()?;
-    let engine = prompts.equip(
-        &args
-            .model
-            .open_with(|load| args.speculation.load_drafters(load))?,
-    )?;
+    args.bind()?;
+    let speculation = args.speculation.settings();
+    let engine = args.model.open(|load| speculation.load_drafters(load))?;
+    let engine = prompts.attach_heads(&engine)?;
+    // A template that does not suit the model is refused now, and not in each request.
     prompts.decider(&engine)?;
-    let is_cpu = engine.checkpoint().device() == Device::Cpu;
     let engine = engine.with_limits(|limits| {
-        (limits.batch_size, limits.mixed_pass_tokens) = (
-            args.batch_size,
-            if is_cpu {
-                MIXED_PASS_TOKENS
-            } else {
-                usize::MAX
-            },
-        );
+        limits.batch_size = args.batch_size;
+        if engine.checkpoint().device() == Device::Cpu {
+            limits.mixed_pass_tokens = CPU_MIXED_PASS_TOKENS;
+        }
     });
+    let options = args.serve_options(&engine, &prompts)?;
 
-    let mut options = ServeOptions::default();
-    (options.api_key, options.cors_origins) = (args.api_key.clone(), args.cors_origin.clone());
-    (options.queue, options.chat_max_tokens, options.grace) = (
-        args.queue,
-        args.max_tokens,
-        Duration::from_secs(args.grace_seconds),
-    );
-    (options.decide, options.generate.speculation) = (prompts.options, args.speculation.options());
-    options.allowed_hosts = args
-        .allow_host
-        .iter()
-        .chain([&args.host])
-        .cloned()
-        .collect();
-    options.inline_reasoning = args.inline_reasoning;
-    if args.sampling == SamplingSource::Model {
-        options.sampling = engine.checkpoint().sampling()?;
-    }
-    if !args.quiet {
-        options.on_request(|served| {
-            if served.route != "/health" {
-                note(format_args!(
-                    "{} {} {:.1} ms",
-                    served.status,
-                    served.route,
-                    1e3 * served.elapsed.as_secs_f64()
-                ));
-            }
-        });
-    }
-    let (signal, signals) = std::sync::mpsc::channel();
-    // Once the receiver is gone, the server is stopping already, and a second signal ends it.
-    ctrlc::set_handler(move || signal.send(()).unwrap_or_else(|_| std::process::exit(1)))?;
-    let server = Server::start(&engine, bind()?, &options)?;
+    let (signal_sender, signals) = mpsc::channel();
+    ctrlc::set_handler(move || {
+        // Once the receiver is gone, the server is stopping already, and a second signal ends it.
+        if signal_sender.send(()).is_err() {
+            std::process::exit(1);
+        }
+    })?;
+    let server = Server::start(&engine, args.bind()?, &options)?;
     if !server.address().ip().is_loopback() && args.api_key.is_none() {
         note("warning: anyone who can reach this address can use the server; set --api-key");
     }
     note(format_args!("listening on http://{}", server.address()));
-    signals.into_iter().next();
+    signals.recv().ok();
+    drop(signals);
     note("stopping once the requests under way have ended");
     server.stop();
     Ok(())

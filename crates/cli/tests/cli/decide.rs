@@ -1,16 +1,16 @@
-use crate::{Folder, Outcome, repository};
+//! `decide` on requests.
+
+use crate::harness::{Folder, Outcome, repository_text};
 
 const REQUEST: &str = r#"{"id": "é1", "state": "Café’s lamp", "questions": {"q": {"type": "noul", "instructions": "Broken?"}}}"#;
 
 #[test]
 fn the_example_gets_the_same_bits_without_reuse_on_other_threads_and_from_a_pipe() {
-    let (folder, ticket) = (
-        Folder::new(),
-        std::fs::read_to_string(repository("examples/ticket.json")).unwrap(),
-    );
+    let folder = Folder::new();
+    let ticket = repository_text("examples/ticket.json");
     folder.write("ticket.json", &ticket);
     let usual = folder.run("decide ticket.json");
-    assert_eq!(usual.status, 0);
+    usual.assert_succeeds();
     assert_eq!(
         usual.err.matches("of its probability on any label").count(),
         1,
@@ -21,7 +21,8 @@ fn the_example_gets_the_same_bits_without_reuse_on_other_threads_and_from_a_pipe
         &mut folder.command("decide - --no-reuse --threads 1 --chunk-tokens 17"),
         &ticket,
     );
-    let [usual, slow] = [usual, slow].map(|outcome| outcome.lines().remove(0));
+    let usual = usual.first_line();
+    let slow = slow.first_line();
     assert_eq!(usual["answers"], slow["answers"]);
     assert_eq!(
         usual["usage"]["x_computed_tokens"],
@@ -54,9 +55,9 @@ fn files_give_the_same_result_however_they_were_saved() {
     ];
     let clean = run(REQUEST.into());
     assert_eq!(clean[0]["x_id"], "é1");
-    saved
-        .into_iter()
-        .for_each(|bytes| assert_eq!(run(bytes), clean));
+    for bytes in saved {
+        assert_eq!(run(bytes), clean);
+    }
 }
 
 #[test]
@@ -66,9 +67,11 @@ fn a_second_request_hits_the_cache_unless_there_is_none() {
         "in",
         format!("{REQUEST}\n{}", REQUEST.replace("Broken", "Lost")),
     );
-    let [cached, cold] = ["decide in", "decide in --cache-mb 0"].map(|command| folder.run(command));
+    let cached = folder.run("decide in");
+    let cold = folder.run("decide in --cache-mb 0");
     assert!(cached.err.contains("1 cache hit saved") && !cold.err.contains("cache hit"));
-    let [cached, cold] = [cached, cold].map(|outcome| outcome.lines().remove(1));
+    let cached = cached.lines().remove(1);
+    let cold = cold.lines().remove(1);
     assert_eq!(cached["answers"], cold["answers"]);
     assert!(
         cached["usage"]["x_computed_tokens"].as_u64() < cold["usage"]["x_computed_tokens"].as_u64()
@@ -78,26 +81,19 @@ fn a_second_request_hits_the_cache_unless_there_is_none() {
 #[test]
 fn a_template_replaces_the_wording() {
     let folder = Folder::new();
-    folder.write("in", REQUEST).write(
-        "same.toml",
-        folder
-            .run("decide --show-template")
-            .out
-            .replace('\n', "\r\n"),
-    );
+    folder.write("in", REQUEST);
+    let built_in = folder.run("decide --show-template").out;
+    folder.write("same.toml", built_in.replace('\n', "\r\n"));
     assert_eq!(
         folder.run("decide in --template same.toml").lines(),
         folder.run("decide in --readout label").lines()
     );
 
-    let own = "version = 1\nsystem = 'Be brief.'\ntext = '{{ state }} | '\n\
+    let template = "version = 1\nsystem = 'Be brief.'\ntext = '{{ state }} | '\n\
                [label]\nquestion = '{{ instructions }} {{ options | map(attribute=\"label\") | join(\"/\") }}'\nreply = '>'";
-    insta::assert_snapshot!(
-        folder
-            .write("own.toml", own)
-            .run("decide in --template own.toml --show-prompt")
-            .out
-    );
+    folder.write("own.toml", template);
+    let shown = folder.run("decide in --template own.toml --show-prompt");
+    insta::assert_snapshot!(shown.out);
     folder
         .run("decide in --template own.toml --readout verify")
         .assert_fails(1, "own.toml: the template has no [verify]");

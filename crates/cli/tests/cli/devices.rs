@@ -1,24 +1,35 @@
-use crate::{Folder, Outcome};
+//! `devices`, the precision, and the GPUs.
+
+use crate::harness::{Folder, assert_contains};
 
 #[test]
 fn the_cpu_is_listed_and_passes_its_check() {
     let folder = Folder::new();
     let listed = folder.run("devices");
-    assert!(
-        listed.out.contains("\ncpu     yes") && listed.out.contains("Its precision is"),
-        "{}",
-        listed.out
-    );
+    assert_contains(&listed.out, &["\ncpu     yes", "Its precision is"]);
     folder
         .run("devices --check cuda:99")
         .assert_fails(1, "cuda:99 is unavailable");
     let checked = folder.run("devices --check cpu");
-    assert!(
-        checked.status == 0 && checked.out.contains("tiny-qwen3.5-moe"),
-        "{}{}",
-        checked.out,
-        checked.err
-    );
+    checked.assert_succeeds();
+    assert_contains(&checked.out, &["tiny-qwen3.5-moe"]);
+}
+
+#[test]
+fn the_flag_or_the_variable_sets_the_instructions_that_are_listed_and_checked() {
+    let folder = Folder::new();
+    let by_flag = folder.run("devices --instruction-set portable");
+    let cpu_row = by_flag.out.lines().find(|row| row.starts_with("cpu"));
+    assert_contains(cpu_row.unwrap(), &["portable"]);
+    let by_variable = folder.run_with_variable("devices", "FURCATE_INSTRUCTION_SET", "portable");
+    assert_eq!(by_variable.out, by_flag.out);
+    let checked = folder.run("devices --check cpu --instruction-set portable");
+    checked.assert_succeeds();
+    assert_contains(&checked.out, &["portable"]);
+    for command in ["devices", "devices --check cpu"] {
+        let refused = folder.run_with_variable(command, "FURCATE_INSTRUCTION_SET", "mmx");
+        refused.assert_fails(1, "no instruction set \"mmx\"");
+    }
 }
 
 #[test]
@@ -31,11 +42,8 @@ fn the_flag_or_the_variable_sets_the_precision() {
     let scores = |flags: &str| folder.run(&format!("score in --device cpu{flags}")).lines();
     let in_f32 = scores(" --precision f32");
     assert_ne!(in_f32, scores(" --precision int16+int8"));
-    let mut by_variable = folder.command("score in --device cpu");
-    assert_eq!(
-        Outcome::of(by_variable.env("FURCATE_PRECISION", "f32"), "").lines(),
-        in_f32
-    );
+    let by_variable = folder.run_with_variable("score in --device cpu", "FURCATE_PRECISION", "f32");
+    assert_eq!(by_variable.lines(), in_f32);
     let fastest = furcate_engine::Device::Cpu.fastest_precision();
     assert_eq!(scores(""), scores(&format!(" --precision {fastest}")));
     folder
@@ -44,7 +52,6 @@ fn the_flag_or_the_variable_sets_the_precision() {
     folder
         .run("score in --device cpu --precision f16")
         .assert_fails(1, "the precision f16 on the CPU");
-    assert_eq!(scores(""), scores(" --fast-matmul"));
 }
 
 #[test]
@@ -55,14 +62,13 @@ fn a_report_has_the_checks_and_the_timings_and_can_be_read_back() {
         .run(&format!("{command} qwen9"))
         .assert_fails(1, "not a known shape");
     let outcome = folder.run(&format!("{command} tiny-qwen3.5"));
-    assert_eq!(outcome.status, 0, "{}", outcome.err);
-    for row in [
+    outcome.assert_succeeds();
+    let rows = [
         "of the bandwidth",
         "delta rule, 512",
         "a token of one stream",
-    ] {
-        assert!(outcome.out.contains(row), "{}", outcome.out);
-    }
+    ];
+    assert_contains(&outcome.out, &rows);
     let report: serde_json::Value = serde_json::from_str(&folder.read("cpu.json")).unwrap();
     let shape = &report["shapes"][0];
     assert!(
@@ -77,13 +83,13 @@ fn a_report_has_the_checks_and_the_timings_and_can_be_read_back() {
 
 #[cfg(feature = "cuda")]
 mod gpu_cuda {
-    use crate::Folder;
+    use crate::harness::{Folder, Outcome};
 
     #[test]
     #[ignore = "it needs an NVIDIA GPU"]
     fn on_hardware_every_kernel_and_family_passes_the_check() {
         let checked = Folder::new().run("devices --check cuda");
-        assert_eq!(checked.status, 0, "{}{}", checked.out, checked.err);
+        checked.assert_succeeds();
     }
 
     #[test]
@@ -93,7 +99,7 @@ mod gpu_cuda {
             let mut command =
                 folder.command(&format!("generate --prompt a --max-tokens 1 {device}"));
             let hidden = [("CUDA_VISIBLE_DEVICES", ""), ("VK_DRIVER_FILES", "none")];
-            crate::Outcome::of(command.envs(hidden), "")
+            Outcome::of(command.envs(hidden), "")
         };
         run("--device cuda").assert_fails(1, "the device cuda:0 is unavailable");
         let automatic = run("--device auto");
@@ -106,7 +112,7 @@ mod gpu_cuda {
 #[ignore = "it needs an Apple GPU"]
 fn on_hardware_metal_every_kernel_and_family_passes_the_check() {
     let checked = Folder::new().run("devices --check metal");
-    assert_eq!(checked.status, 0, "{}{}", checked.out, checked.err);
+    checked.assert_succeeds();
 }
 
 /// Mesa's software Vulkan will do, from 26.2 on.
@@ -114,20 +120,14 @@ fn on_hardware_metal_every_kernel_and_family_passes_the_check() {
 mod gpu {
     use serde_json::Value;
 
-    use crate::{Folder, Outcome, repository};
+    use crate::harness::{Folder, Outcome, assert_contains, repository};
 
     #[test]
     #[ignore = "it needs a Vulkan device"]
     fn every_kernel_and_family_passes_the_check() {
         let checked = Folder::new().run("devices --check wgpu");
-        assert!(
-            checked.status == 0
-                && checked.out.contains("synchronisations")
-                && checked.out.contains(" f16  "),
-            "{}{}",
-            checked.out,
-            checked.err
-        );
+        checked.assert_succeeds();
+        assert_contains(&checked.out, &["synchronisations", " f16  "]);
     }
 
     #[test]
@@ -140,17 +140,19 @@ mod gpu {
 
     fn assert_alike(gpu: &Value, cpu: &Value) {
         match (gpu, cpu) {
-            (Value::Array(a), Value::Array(b)) if a.len() == b.len() => {
-                a.iter().zip(b).for_each(|(a, b)| assert_alike(a, b))
+            (Value::Array(gpu), Value::Array(cpu)) if gpu.len() == cpu.len() => {
+                for (gpu_item, cpu_item) in gpu.iter().zip(cpu) {
+                    assert_alike(gpu_item, cpu_item);
+                }
             }
-            (Value::Object(a), Value::Object(b)) => {
-                b.iter().for_each(|(key, b)| assert_alike(&a[key], b))
+            (Value::Object(gpu), Value::Object(cpu)) => {
+                for (key, cpu_value) in cpu {
+                    assert_alike(&gpu[key], cpu_value);
+                }
             }
-            (Value::Number(a), Value::Number(b)) => {
-                assert!(
-                    (a.as_f64().unwrap() - b.as_f64().unwrap()).abs() < 1e-3,
-                    "{a} is not {b}"
-                )
+            (Value::Number(gpu), Value::Number(cpu)) => {
+                let difference = gpu.as_f64().unwrap() - cpu.as_f64().unwrap();
+                assert!(difference.abs() < 1e-3, "{gpu} is not {cpu}");
             }
             _ => assert_eq!(gpu, cpu),
         }
@@ -180,7 +182,8 @@ mod gpu {
                     "",
                 )
             });
-            assert_eq!((gpu.status, cpu.status), (0, 0), "{}", gpu.err);
+            gpu.assert_succeeds();
+            cpu.assert_succeeds();
             assert_alike(&gpu.lines().into(), &cpu.lines().into());
         }
     }
@@ -191,7 +194,7 @@ mod gpu {
         let folder = Folder::new();
         let outcome =
             folder.run("bench native --device wgpu --text-tokens 9 --questions 1 --samples 1");
-        assert_eq!(outcome.status, 0, "{}", outcome.err);
+        outcome.assert_succeeds();
         let report: Value = serde_json::from_str(&folder.read("bench-native.json")).unwrap();
         assert!(
             report["gpu_peak_mb"].as_f64() > Some(0.0)

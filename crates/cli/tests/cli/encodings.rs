@@ -2,7 +2,7 @@
 
 use encoding_rs::{Encoding, GBK, SHIFT_JIS, WINDOWS_1251, WINDOWS_1252};
 
-use crate::{Folder, Outcome};
+use crate::harness::Folder;
 
 const DECIDE: &str = "decide in --ask Why? --json";
 
@@ -16,24 +16,19 @@ fn another_encoding_is_read_when_it_is_named_and_refused_with_its_line_when_not(
         (WINDOWS_1252, "CAFÉ’s bill, or café"),
     ];
     for (encoding, text) in cases {
-        let (folder, table) = (Folder::new(), format!("id;text\n1;plain\n2;{text}\n"));
+        let folder = Folder::new();
+        let table = format!("id;text\n1;plain\n2;{text}\n");
         let refused = folder.write("in", encoding.encode(&table).0).run(DECIDE);
         refused.assert_fails(1, "in: line 3 is not valid UTF-8");
         assert!(refused.err.contains("windows-1252") && refused.err.contains("(--encoding)"));
         let named = folder.run(&format!("{DECIDE} --encoding {}", encoding.name()));
         assert_eq!(named.lines()[1]["text"], text);
-        let mut unchanged = folder.command(DECIDE);
-        assert_eq!(
-            Outcome::of(unchanged.env("FURCATE_ENCODING", encoding.name()), "").out,
-            named.out
-        );
-        let marked = folder.write("in", format!("\u{feff}{table}"));
-        assert_eq!(
-            marked
-                .run(&format!("{DECIDE} --encoding {}", encoding.name()))
-                .out,
-            named.out
-        );
+        let by_variable = folder.run_with_variable(DECIDE, "FURCATE_ENCODING", encoding.name());
+        assert_eq!(by_variable.out, named.out);
+        // A byte-order mark overrides the flag.
+        folder.write("in", format!("\u{feff}{table}"));
+        let marked = folder.run(&format!("{DECIDE} --encoding {}", encoding.name()));
+        assert_eq!(marked.out, named.out);
     }
 }
 

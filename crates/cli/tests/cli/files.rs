@@ -1,6 +1,6 @@
 //! `--out`, `--resume` and `--force`.
 
-use crate::{Folder, Outcome, repository};
+use crate::harness::{Folder, Outcome, assert_contains, repository};
 
 fn with_records(count: usize) -> Folder {
     let line = |id| {
@@ -21,12 +21,9 @@ fn a_run_that_is_cut_anywhere_resumes_to_the_same_file() {
         "generate in --max-tokens 3 --cache-mb 0 --speculate forced",
     ] {
         let whole = folder.run(command);
-        assert_eq!(
-            folder
-                .run(&format!("{command} --out out --force --limit 2"))
-                .status,
-            0
-        );
+        folder
+            .run(&format!("{command} --out out --force --limit 2"))
+            .assert_succeeds();
         let second_end = folder.read("out").len();
         for cut in [
             second_end,
@@ -38,11 +35,8 @@ fn a_run_that_is_cut_anywhere_resumes_to_the_same_file() {
             let resumed = folder
                 .write("out", &whole.out.as_bytes()[..cut])
                 .run(&format!("{command} --out out --resume --batch-size 2"));
-            assert_eq!(
-                (resumed.status, folder.read("out")),
-                (0, whole.out.clone()),
-                "cut at {cut}"
-            );
+            resumed.assert_succeeds();
+            assert_eq!(folder.read("out"), whole.out, "cut at {cut}");
             let accuracy = |outcome: &Outcome| {
                 outcome
                     .err
@@ -59,7 +53,8 @@ fn a_run_that_is_cut_anywhere_resumes_to_the_same_file() {
 fn nothing_is_overwritten_or_mixed_by_mistake() {
     let folder = with_records(3);
     folder.run("generate in --max-tokens 2 --out out --limit 1");
-    let (input, output) = (folder.read("in"), folder.read("out"));
+    let input = folder.read("in");
+    let output = folder.read("out");
     let resume = "generate in --max-tokens 2 --out out --resume";
     folder
         .run("generate in --out ./in --force")
@@ -120,11 +115,8 @@ fn benchmarks_read_task_files_and_write_reports() {
     );
     let outcome =
         folder.run("bench batching in sums.jsonl --samples 1 --batch-sizes 2 --out report.json");
-    assert!(
-        outcome.err.contains("This will take about") && outcome.out.contains("continuous"),
-        "{}",
-        outcome.err
-    );
+    assert_contains(&outcome.err, &["This will take about"]);
+    assert_contains(&outcome.out, &["continuous"]);
     let report: serde_json::Value = serde_json::from_str(&folder.read("report.json")).unwrap();
     let rows = report["data"]["reports"][0]["comparisons"]
         .as_array()

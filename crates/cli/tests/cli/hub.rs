@@ -1,4 +1,4 @@
-//! Downloads.
+//! Downloads, from a mock of Hugging Face.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use crate::harness::{Folder, Outcome, repository};
 use crate::mock_hub::{Behaviour, COMMIT, CUT, GENERATE, Hub, Request, is_weights};
-use crate::{Folder, Outcome, repository};
 
 fn cache(hub: &Hub) -> PathBuf {
     hub.folder.path("home/hub/models--tiny--qwen2")
@@ -21,8 +21,8 @@ fn local(flags: &str) -> Vec<Value> {
 fn weight_bytes(requests: &[Request]) -> usize {
     requests
         .iter()
-        .filter(|own| is_weights(&own.name))
-        .map(|own| own.bytes)
+        .filter(|request| is_weights(&request.name))
+        .map(|request| request.bytes)
         .sum()
 }
 
@@ -53,15 +53,14 @@ fn assert_only_whole_blobs(hub: &Hub) {
 
 #[test]
 fn a_model_is_fetched_once_into_pythons_layout_and_then_works_offline() {
-    let (hub, local) = (Hub::start(), local("qwen2"));
+    let hub = Hub::start();
+    let local = local("qwen2");
     let offline = || hub.folder.run(&format!("{GENERATE} --model tiny/qwen2"));
     offline().assert_fails(1, "HF_HUB_OFFLINE forbids downloading it");
 
     let (fetched, requests) = hub.run(Behaviour::Stutters, "tiny/qwen2");
-    assert_eq!(
-        (fetched.lines(), weight_bytes(&requests)),
-        (local.clone(), size(&SHARDS))
-    );
+    assert_eq!(fetched.lines(), local);
+    assert_eq!(weight_bytes(&requests), size(&SHARDS));
     assert_eq!(
         std::fs::read_to_string(cache(&hub).join("refs/main")).unwrap(),
         COMMIT
@@ -79,7 +78,7 @@ fn a_model_is_fetched_once_into_pythons_layout_and_then_works_offline() {
     ] {
         let (again, requests) = hub.run(behaviour, &model);
         assert_eq!(again.lines(), local);
-        assert!(requests.iter().all(|own| own.bytes == 0));
+        assert!(requests.iter().all(|request| request.bytes == 0));
     }
     assert_eq!(offline().lines(), local);
 }
@@ -87,7 +86,7 @@ fn a_model_is_fetched_once_into_pythons_layout_and_then_works_offline() {
 #[test]
 fn a_failed_download_names_its_cause_and_the_next_loses_no_byte() {
     let hub = Hub::start();
-    let fails = |behaviour, model, cause| hub.run(behaviour, model).0.assert_fails(1, cause);
+    let fails = |behaviour, model, cause| hub.outcome(behaviour, model).assert_fails(1, cause);
     fails(
         Behaviour::Refuses,
         "tiny/qwen2",
@@ -103,14 +102,12 @@ fn a_failed_download_names_its_cause_and_the_next_loses_no_byte() {
     let offline = hub.folder.run(&format!("{GENERATE} --model tiny/qwen2"));
     offline.assert_fails(1, "is not in the cache");
     let (retried, requests) = hub.run(Behaviour::Serves, "tiny/qwen2");
-    assert_eq!(
-        (retried.status, weight_bytes(&requests)),
-        (0, size(&SHARDS) - CUT)
-    );
+    retried.assert_succeeds();
+    assert_eq!(weight_bytes(&requests), size(&SHARDS) - CUT);
 
     fails(Behaviour::Corrupts, "tiny/qwen3", "arrived damaged");
     assert_eq!(
-        hub.run(Behaviour::Serves, "tiny/qwen3").0.lines(),
+        hub.outcome(Behaviour::Serves, "tiny/qwen3").lines(),
         local("qwen3")
     );
 }
@@ -120,14 +117,12 @@ fn a_stall_and_a_busy_hub_are_waited_out() {
     let (stalled, requests) = Hub::start().run_with(Behaviour::Stalls, "tiny/qwen2", |command| {
         command.env("HF_HUB_DOWNLOAD_TIMEOUT", "1")
     });
-    assert_eq!(
-        (stalled.lines(), weight_bytes(&requests)),
-        (local("qwen2"), size(&SHARDS))
-    );
+    assert_eq!(stalled.lines(), local("qwen2"));
+    assert_eq!(weight_bytes(&requests), size(&SHARDS));
 
     let (busy, requests) = Hub::start().run(Behaviour::IsBusy, "tiny/qwen2");
     assert_eq!(busy.lines(), local("qwen2"));
-    assert!(requests[1].at - requests[0].at >= Duration::from_secs(1));
+    assert!(requests[1].received - requests[0].received >= Duration::from_secs(1));
 }
 
 #[test]
@@ -166,10 +161,8 @@ fn a_gguf_is_picked_by_its_name_or_its_type_and_then_works_offline() {
     ] {
         let hub = Hub::start();
         let (fetched, requests) = hub.run(Behaviour::Serves, model);
-        assert_eq!(
-            (fetched.lines(), weight_bytes(&requests)),
-            (local(files[0]), size(files))
-        );
+        assert_eq!(fetched.lines(), local(files[0]));
+        assert_eq!(weight_bytes(&requests), size(files));
         assert_eq!(
             hub.folder
                 .run(&format!("{GENERATE} --model {model}"))
@@ -178,10 +171,9 @@ fn a_gguf_is_picked_by_its_name_or_its_type_and_then_works_offline() {
         );
     }
     let hub = Hub::start();
-    hub.run(Behaviour::Serves, "tiny/gguf:Q9.gguf")
-        .0
+    hub.outcome(Behaviour::Serves, "tiny/gguf:Q9.gguf")
         .assert_fails(1, "has no Q9.gguf");
-    let listed = hub.run(Behaviour::Serves, "tiny/gguf").0;
+    let listed = hub.outcome(Behaviour::Serves, "tiny/gguf");
     listed.assert_fails(
         1,
         "write tiny/gguf:TYPE, with one of BF16, Q4_0, Q4_1, Q4_K_M",
@@ -191,23 +183,19 @@ fn a_gguf_is_picked_by_its_name_or_its_type_and_then_works_offline() {
 #[test]
 fn an_adapter_and_a_head_are_fetched_by_their_ids() {
     let hub = Hub::start();
-    let adapted = hub
-        .run(Behaviour::Serves, "tiny/qwen2 --adapter tiny/qwen2-lora")
-        .0;
+    let adapted = hub.outcome(Behaviour::Serves, "tiny/qwen2 --adapter tiny/qwen2-lora");
     assert_eq!(adapted.lines(), local("qwen2 --adapter qwen2-lora"));
-    let flags = "--drafter";
-    let model = format!("tiny/qwen3.5-moe {flags} tiny/qwen3.5-moe-head:head.safetensors");
-    let expected = local(&format!(
-        "qwen3.5-moe {flags} qwen3.5-moe-head/head.safetensors"
-    ));
-    assert_eq!(hub.run(Behaviour::Serves, &model).0.lines(), expected);
+
+    let model = "tiny/qwen3.5-moe --drafter tiny/qwen3.5-moe-head:head.safetensors";
+    let expected = local("qwen3.5-moe --drafter qwen3.5-moe-head/head.safetensors");
+    assert_eq!(hub.outcome(Behaviour::Serves, model).lines(), expected);
 }
 
 #[test]
 fn only_the_hubs_own_word_records_a_file_as_absent() {
     let fetched = |behaviour| {
         let hub = Hub::start();
-        assert_eq!(hub.run(behaviour, "tiny/qwen3").0.lines(), local("qwen3"));
+        assert_eq!(hub.outcome(behaviour, "tiny/qwen3").lines(), local("qwen3"));
         let cache = hub.folder.path("home/hub/models--tiny--qwen3");
         let has = |folder: &str, name: &str| cache.join(folder).join(COMMIT).join(name).exists();
         assert!(

@@ -1,19 +1,14 @@
 //! The list of cached models, and what a checkpoint says about sampling.
 
+use crate::harness::{Folder, assert_contains, copy_files};
 use crate::mock_hub::{Behaviour, COMMIT, Hub};
-use crate::{Folder, repository};
 
 #[test]
 fn cached_models_are_listed_with_their_sizes_and_whether_they_run() {
     let hub = Hub::start();
-    assert!(
-        hub.folder
-            .run("models")
-            .err
-            .contains("No model is cached yet")
-    );
+    assert_contains(&hub.folder.run("models").err, &["No model is cached yet"]);
     for model in ["tiny/qwen2", "tiny/qwen3", "tiny/gguf:Q4_0"] {
-        assert_eq!(hub.run(Behaviour::Serves, model).0.status, 0);
+        hub.outcome(Behaviour::Serves, model).assert_succeeds();
     }
     let config = format!("home/hub/models--tiny--qwen3/snapshots/{COMMIT}/config.json");
     hub.folder.write(&config, r#"{"model_type": "bert"}"#);
@@ -23,12 +18,7 @@ fn cached_models_are_listed_with_their_sizes_and_whether_they_run() {
 #[test]
 fn the_models_sampling_settings_serve_where_no_flag_is_given() {
     let folder = Folder::new();
-    for file in std::fs::read_dir(repository("tests/fixtures/qwen3"))
-        .unwrap()
-        .map(Result::unwrap)
-    {
-        std::fs::copy(file.path(), folder.0.path().join(file.file_name())).unwrap();
-    }
+    copy_files("tests/fixtures/qwen3", &folder.path("."));
     let run = |flags: &str| folder.run(&format!("generate --model . --prompt a --seed 1 {flags}"));
     // The counters of adaptive speculation follow the clock.
     let sampled = |flags: &str| run(&format!("--max-tokens 30 --speculate off {flags}")).lines();

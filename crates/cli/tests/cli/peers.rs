@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::Value;
 
-use crate::Folder;
+use crate::harness::{Folder, assert_contains};
 
 const LLAMA_BENCH: &str = r#"
 echo "bench $*" >>calls
@@ -55,13 +55,6 @@ fn sample_count(report: &Value, engine: &str) -> usize {
     rates
         .map(|rate| rate["samples_tps"].as_array().unwrap().len())
         .sum()
-}
-
-#[track_caller]
-fn assert_contains(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "no {part:?} in:\n{text}");
-    }
 }
 
 #[test]
@@ -136,7 +129,7 @@ fn no_engine_works_on_a_row_that_is_not_asked_for() {
     let folder = folder_with_peers();
     let race = "bench peers --llama . --gguf a.gguf --python ./python --openvino ./python \
                 --context 40 --samples 1 --workloads";
-    assert_eq!(folder.run(&format!("{race} width-4")).status, 0);
+    folder.run(&format!("{race} width-4")).assert_succeeds();
     assert_eq!(sample_count(&saved_report(&folder), "furcate"), 1);
     let calls = folder.read("calls");
     assert_contains(
@@ -150,7 +143,7 @@ fn no_engine_works_on_a_row_that_is_not_asked_for() {
     );
 
     folder.write("calls", "");
-    assert_eq!(folder.run(&format!("{race} context")).status, 0);
+    folder.run(&format!("{race} context")).assert_succeeds();
     let calls = folder.read("calls");
     assert_contains(
         &calls,
@@ -197,7 +190,7 @@ fn a_peer_that_fails_says_how_and_is_not_run_again() {
         let outcome = folder.run(
             "bench peers --llama . --gguf a.gguf --python ./python --samples 2 --workloads prompt",
         );
-        assert_eq!(outcome.status, 0);
+        outcome.assert_succeeds();
         let report = saved_report(&folder);
         for text in [&outcome.err, &report["warnings"].to_string()] {
             assert_contains(text, &["transformers", description, "no such model"]);

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 
-use crate::{Folder, Outcome, repository};
+use crate::harness::{Folder, Outcome, assert_contains, repository_bytes};
 
 #[test]
 fn every_strategy_writes_the_same_bytes_in_input_order() {
@@ -15,10 +15,7 @@ fn every_strategy_writes_the_same_bytes_in_input_order() {
             ["serial", "padded", "continuous"],
         ),
     ] {
-        folder.write(
-            "in",
-            std::fs::read(repository(&format!("examples/{example}.jsonl"))).unwrap(),
-        );
+        folder.write("in", repository_bytes(&format!("examples/{example}.jsonl")));
         let [serial, others @ ..] = strategies
             .map(|name| folder.run(&format!("{command} in --strategy {name} --batch-size 2")));
         let ids: Vec<_> = serial
@@ -26,20 +23,15 @@ fn every_strategy_writes_the_same_bytes_in_input_order() {
             .iter()
             .map(|line| line["id"].to_string())
             .collect();
-        assert_eq!(
-            (serial.status, ids.len()),
-            (0, folder.read("in").lines().count())
-        );
-        assert!(
-            folder
-                .read("in")
-                .lines()
-                .zip(ids)
-                .all(|(record, id)| record.contains(&id))
-        );
-        others
-            .iter()
-            .for_each(|other| assert_eq!(other.out, serial.out));
+        serial.assert_succeeds();
+        let input = folder.read("in");
+        assert_eq!(ids.len(), input.lines().count());
+        for (record, id) in input.lines().zip(ids) {
+            assert_contains(record, &[&id]);
+        }
+        for other in others {
+            assert_eq!(other.out, serial.out);
+        }
     }
 }
 
@@ -49,13 +41,8 @@ fn accuracy_comes_with_its_standard_error() {
     let lines = [0, 0, 0, 1]
         .map(|gold| format!(r#"{{"context": "a", "choices": ["b", "b"], "gold": {gold}}}"#));
     let outcome = Folder::new().write("in", lines.join("\n")).run("score in");
-    assert!(
-        outcome
-            .err
-            .contains("accuracy 75.0% ± 25.0, by length 75.0% ± 25.0, of 4 records"),
-        "{}",
-        outcome.err
-    );
+    let summary = "accuracy 75.0% ± 25.0, by length 75.0% ± 25.0, of 4 records";
+    assert_contains(&outcome.err, &[summary]);
 }
 
 #[test]
@@ -77,8 +64,8 @@ fn a_bad_record_fails_alone_with_its_line() {
     ];
     let folder = Folder::new();
     folder.write("in", lines.join("\n"));
-    let [generated, scored] =
-        ["generate in --max-tokens 2", "score in --limit 6"].map(|command| folder.run(command));
+    let generated = folder.run("generate in --max-tokens 2");
+    let scored = folder.run("score in --limit 6");
     generated.assert_fails(1, "10 of 12 records failed");
     scored.assert_fails(1, "5 of 6 records failed");
     assert!(generated.out.contains(r#"{"id":12345678901234567890123,"#));
@@ -93,7 +80,7 @@ fn a_drawn_seed_is_reported_and_repeats_the_output() {
     let folder = Folder::new();
     let run = |flags: &str| {
         let generate = "generate --chat Hello --max-tokens 9 --temperature 1 --speculate off";
-        folder.run(&format!("{generate}{flags}")).lines().remove(0)
+        folder.run(&format!("{generate}{flags}")).first_line()
     };
     let drawn = run("");
     assert_eq!(run(&format!(" --seed {}", drawn["seed"])), drawn);
@@ -106,10 +93,8 @@ fn each_result_comes_while_the_pipe_is_open_and_a_closed_one_ends_the_run_quietl
     let folder = Folder::new();
     for command in ["score -", "generate - --max-tokens 2"] {
         let mut child = folder.command(command).spawn().unwrap();
-        let (mut input, mut output) = (
-            child.stdin.take().unwrap(),
-            BufReader::new(child.stdout.take().unwrap()).lines(),
-        );
+        let mut input = child.stdin.take().unwrap();
+        let mut output = BufReader::new(child.stdout.take().unwrap()).lines();
         let mut send = |id| {
             writeln!(
                 input,
@@ -119,13 +104,8 @@ fn each_result_comes_while_the_pipe_is_open_and_a_closed_one_ends_the_run_quietl
         };
         for id in 0..2 {
             send(id);
-            assert!(
-                output
-                    .next()
-                    .unwrap()
-                    .unwrap()
-                    .starts_with(&format!(r#"{{"id":{id},"#))
-            );
+            let result = output.next().unwrap().unwrap();
+            assert!(result.starts_with(&format!(r#"{{"id":{id},"#)));
         }
         drop(output);
         send(2);
@@ -176,12 +156,28 @@ fn a_text_far_past_the_context_is_refused_before_it_is_tokenized() {
         .write("in", records.join("\n"))
         .run("score in")
         .errors();
-    assert!(
-        errors.contains("context: the text is far longer"),
-        "{errors}"
-    );
-    assert!(
-        errors.contains("choices.1: the text is far longer"),
-        "{errors}"
+    assert_contains(&errors, &["context: the text is far longer"]);
+    assert_contains(&errors, &["choices.1: the text is far longer"]);
+}
+
+#[test]
+fn a_chat_goes_on_from_its_earlier_turns_until_it_is_cleared() {
+    let folder = Folder::new();
+    let mut chat = folder.command("chat --verbose --max-tokens 3 --ignore-eos --thinking off");
+    let outcome = Outcome::of(&mut chat, "Hello\nAgain\n/clear\nHello\n/exit\nUnheard\n");
+    outcome.assert_succeeds();
+    let mut prompt_tokens = Vec::new();
+    for line in outcome.err.lines() {
+        if let Some((count, _)) = line.split_once(" tokens read") {
+            prompt_tokens.push(count[1..].parse::<usize>().unwrap());
+        }
+    }
+    let [first, second, after_clearing] = prompt_tokens[..] else {
+        panic!("{}", outcome.err);
+    };
+    assert!(second > first && after_clearing == first, "{}", outcome.err);
+    assert_eq!(
+        outcome.err.matches("[cut off at the token limit]").count(),
+        3
     );
 }

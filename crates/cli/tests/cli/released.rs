@@ -1,15 +1,10 @@
 //! `fixtures/resume-v1` must stay as it is: furcate 0.1.0 wrote it, in runs that ended early.
 
-use super::*;
+use crate::harness::{Folder, assert_contains, copy_files};
 
 fn stored() -> Folder {
     let folder = Folder::new();
-    for file in std::fs::read_dir(repository("tests/fixtures/resume-v1"))
-        .unwrap()
-        .flatten()
-    {
-        std::fs::copy(file.path(), folder.0.path().join(file.file_name())).unwrap();
-    }
+    copy_files("tests/fixtures/resume-v1", &folder.path("."));
     folder
 }
 
@@ -32,11 +27,9 @@ fn a_run_continues_with_a_warning() {
         folder
             .run(&format!("{resume} --kv f16"))
             .assert_fails(1, "the model has changed");
-        let Outcome { status, err, .. } = folder.run(&resume);
-        assert!(
-            status == 0 && err.contains("warning: furcate 0.1.0 started"),
-            "{err}"
-        );
+        let resumed = folder.run(&resume);
+        resumed.assert_succeeds();
+        assert_contains(&resumed.err, &["warning: furcate 0.1.0 started"]);
         assert!(folder.read(out).starts_with(&before));
         assert_eq!(folder.read(out).lines().count(), before.lines().count() + 1);
     }
@@ -54,13 +47,13 @@ fn a_resumed_run_keeps_its_type_of_kv_cache() {
     ];
     for (command, out) in runs {
         let folder = stored();
-        let result = |flags: &[&str]| {
-            for flags in flags {
-                let Outcome { status, err, .. } =
-                    folder.run(&format!("{command} --out {out} {flags}"));
-                assert_eq!(status, 0, "{err}");
+        let result = |flags_by_run: &[&str]| {
+            for flags in flags_by_run {
+                folder
+                    .run(&format!("{command} --out {out} {flags}"))
+                    .assert_succeeds();
             }
-            std::fs::read(folder.path(out)).unwrap()
+            folder.read_bytes(out)
         };
         let in_f32 = result(&["--kv f32"]);
         assert!(
@@ -75,14 +68,11 @@ fn a_resumed_run_keeps_its_type_of_kv_cache() {
 fn the_fit_of_an_mtp_head_continues_from_its_corpus() {
     let folder = stored();
     let fit = "fit mtp --prompts prompts.jsonl --max-tokens 4 --out head.safetensors --resume";
-    let corpus = std::fs::read(folder.path("head.safetensors.corpus")).unwrap();
+    let corpus = folder.read_bytes("head.safetensors.corpus");
     let [first, second] = [1, 2].map(|epochs| {
-        let result = folder
-            .run(&format!("{fit} --epochs {epochs}"))
-            .lines()
-            .remove(0);
+        let result = folder.run(&format!("{fit} --epochs {epochs}")).first_line();
         result["trained_tokens"].as_u64().unwrap()
     });
     assert!(first > 0 && second == 2 * first, "{first}, {second}");
-    assert!(std::fs::read(folder.path("head.safetensors.corpus")).unwrap() == corpus);
+    assert!(folder.read_bytes("head.safetensors.corpus") == corpus);
 }

@@ -1,11 +1,11 @@
-use crate::{Folder, repository};
+//! `report` and `completions`.
+
+use crate::harness::{Folder, assert_contains, repository_text};
 
 #[test]
 fn reports_are_shown_charted_and_compared() {
-    let (folder, old) = (
-        Folder::new(),
-        std::fs::read_to_string(repository("tests/fixtures/reports/v1/native.json")).unwrap(),
-    );
+    let folder = Folder::new();
+    let old = repository_text("tests/fixtures/reports/v1/native.json");
     let utf16: Vec<u8> = format!("\u{feff}{old}")
         .encode_utf16()
         .flat_map(u16::to_le_bytes)
@@ -23,23 +23,21 @@ fn reports_are_shown_charted_and_compared() {
     folder
         .run("report show cut")
         .assert_fails(1, "cut: the report is cut off");
-    assert_eq!(folder.run("report compare old same").status, 0);
+    folder.run("report compare old same").assert_succeeds();
     folder
         .run("report compare old new")
         .assert_fails(1, "new lost parity");
     folder
         .run("report html old new --out old --force")
         .assert_fails(1, "is an input");
-    assert_eq!(folder.run("report html old new --out page").status, 0);
+    folder
+        .run("report html old new --out page")
+        .assert_succeeds();
     assert_eq!(folder.read("page").matches("<svg").count(), 2);
 }
 
 #[test]
 fn completions_know_the_flags() {
-    assert!(
-        Folder::new()
-            .run("completions bash")
-            .out
-            .contains("--readout")
-    );
+    let script = Folder::new().run("completions bash").out;
+    assert_contains(&script, &["--readout"]);
 }

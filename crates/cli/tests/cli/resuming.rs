@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::{Folder, repository};
+use crate::harness::{Folder, copy_files};
 
 const TABLE: &str = "decide in.csv --ask Broken?";
 
@@ -57,13 +57,10 @@ fn a_corrected_answer_stays_when_the_run_goes_on() {
     let corrected = folder
         .read("out.csv")
         .replace("lamp 1,", "lamp 1,Corrected ");
-    assert_eq!(
-        folder
-            .write("out.csv", &corrected)
-            .run(&format!("{TABLE} --out out.csv --resume"))
-            .status,
-        0
-    );
+    folder.write("out.csv", &corrected);
+    folder
+        .run(&format!("{TABLE} --out out.csv --resume"))
+        .assert_succeeds();
     assert!(folder.read("out.csv").starts_with(&corrected));
     assert_eq!(folder.read("out.csv").lines().count(), 7);
 
@@ -82,7 +79,7 @@ fn corrected_unsure_rows_stay_and_the_new_ones_go_beside_them() {
     let run = |flags: &str| {
         let command =
             format!("{TABLE} --min-probability 1 --unsure check.csv --out out.csv {flags}");
-        assert_eq!(folder.run(&command).status, 0);
+        folder.run(&command).assert_succeeds();
     };
     let ids = |name: &str| -> String {
         folder
@@ -105,6 +102,43 @@ fn corrected_unsure_rows_stay_and_the_new_ones_go_beside_them() {
     assert_eq!(folder.read("check.csv"), corrected);
     assert_eq!(ids("check-2.csv"), "2345");
     assert!(!folder.path("check-3.csv").exists());
+}
+
+#[test]
+fn unsure_rows_that_are_asked_for_only_after_the_run_are_written_or_refused() {
+    let folder = folder();
+    let run = |flags: &str| folder.run(&format!("{TABLE} --min-probability 1 {flags}"));
+    // A file that is written row by row holds its answers, so they can be read back.
+    run("--out out.csv").assert_succeeds();
+    run("--out out.csv --resume --unsure late.csv").assert_succeeds();
+    assert_eq!(folder.read("late.csv"), folder.read("out.csv"));
+
+    run("--out out.xlsx").assert_succeeds();
+    let resume = "--out out.xlsx --resume --unsure check.csv";
+    run(resume).assert_fails(1, "cannot write check.csv: out.xlsx is complete");
+    folder.write("check.csv", "from another run");
+    run(resume).assert_fails(1, "answer the table again (--force)");
+    run("--out out.xlsx --force --unsure check.csv").assert_succeeds();
+    run(resume).assert_succeeds();
+    assert_eq!(folder.read("check.csv"), folder.read("out.csv"));
+}
+
+#[test]
+fn options_that_cannot_go_together_are_bad_usage_and_name_their_flags() {
+    let folder = folder();
+    let unsure = "--min-probability 1 --out out.jsonl --unsure";
+    for command in [
+        format!("{TABLE} {unsure} ./out.jsonl"),
+        format!("decide in.jsonl {unsure} a.csv"),
+    ] {
+        folder
+            .run(&command)
+            .assert_fails(2, "--unsure needs a table, and another name than --out");
+    }
+    folder.write("q.json", r#"{"q": {"type": "noul"}}"#);
+    folder
+        .run("decide in.csv --questions q.json --out q.json --force")
+        .assert_fails(1, "q.json is an input");
 }
 
 #[test]
@@ -151,7 +185,9 @@ fn the_extension_names_the_format() {
         "{\"text\": \"a\"}\n{\"text\": \"b\", \"late\": 1}\n",
     );
     let start = |command: &str, out: &str| {
-        assert_eq!(folder.run(&format!("{command} --out {out}")).status, 0);
+        folder
+            .run(&format!("{command} --out {out}"))
+            .assert_succeeds();
         folder.read(out).trim_start_matches('\u{feff}')[..16].to_owned()
     };
     assert_eq!(start(TABLE, "a.jsonl"), r#"{"id": "0", "tex"#);
@@ -177,21 +213,12 @@ fn the_extension_names_the_format() {
 #[test]
 fn a_model_is_known_by_its_content() {
     let folder = folder();
-    fs::create_dir(folder.path("copy")).unwrap();
-    for file in fs::read_dir(repository("tests/fixtures/qwen3.5"))
-        .unwrap()
-        .flatten()
-    {
-        fs::copy(file.path(), folder.path("copy").join(file.file_name())).unwrap();
-    }
+    copy_files("tests/fixtures/qwen3.5", &folder.path("copy"));
     let command = "score in.jsonl --out out.jsonl";
     folder.run(&format!("{command} --limit 1"));
-    assert_eq!(
-        folder
-            .run(&format!("{command} --resume --limit 2 --model copy"))
-            .status,
-        0
-    );
+    folder
+        .run(&format!("{command} --resume --limit 2 --model copy"))
+        .assert_succeeds();
     folder.write("other.jinja", "{{ messages }}");
     let other_template = folder.run(&format!("{command} --resume --chat-template other.jinja"));
     other_template.assert_fails(1, "the chat template differs");

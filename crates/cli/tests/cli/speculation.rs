@@ -1,4 +1,6 @@
-use crate::{Folder, Outcome, repository};
+//! Speculative decoding, and `fit mtp`.
+
+use crate::harness::{Folder, Outcome, repository};
 
 fn generate(model: &str, flags: &str, head: Option<&str>) -> Outcome {
     let folder = Folder::new();
@@ -16,9 +18,7 @@ const MIXTURE_HEAD: Option<&str> = Some("qwen3.5-moe-head/head.safetensors");
 
 #[test]
 fn every_policy_and_drafter_gives_the_same_record() {
-    let plain = generate("qwen3.5-mtp", "--speculate off", None)
-        .lines()
-        .remove(0);
+    let plain = generate("qwen3.5-mtp", "--speculate off", None).first_line();
     assert!(plain.get("speculation").is_none());
     for flags in [
         "--speculate adaptive",
@@ -27,7 +27,7 @@ fn every_policy_and_drafter_gives_the_same_record() {
     ] {
         for head in [None, Some("mtp"), Some("lookup")] {
             let outcome = generate("qwen3.5-mtp", flags, head);
-            let mut record = outcome.lines().remove(0);
+            let mut record = outcome.first_line();
             let counters = record
                 .as_object_mut()
                 .unwrap()
@@ -51,13 +51,8 @@ fn a_head_that_is_never_right_gets_one_warning() {
         "--speculate forced --ignore-eos",
         MIXTURE_HEAD,
     );
-    assert_eq!(
-        (
-            outcome.status,
-            outcome.err.matches("does not match").count()
-        ),
-        (0, 1)
-    );
+    outcome.assert_succeeds();
+    assert_eq!(outcome.err.matches("does not match").count(), 1);
 }
 
 #[test]
@@ -72,7 +67,8 @@ fn a_missing_or_foreign_head_is_refused_before_generation() {
     ];
     let messages = cases.map(|(model, head)| {
         let outcome = generate(model, "--json", head);
-        assert_eq!((outcome.status, outcome.out.as_str()), (1, ""));
+        assert_eq!(outcome.status, 1);
+        assert_eq!(outcome.out, "");
         outcome.err
     });
     insta::assert_snapshot!(messages.concat());
@@ -81,7 +77,7 @@ fn a_missing_or_foreign_head_is_refused_before_generation() {
 #[test]
 fn a_head_is_fitted_resumed_and_used() {
     let folder = Folder::new();
-    let prompts = String::from_iter((0..32).map(|nth| format!("{{\"prompt\": \"{nth}\"}}\n")));
+    let prompts = String::from_iter((0..32).map(|index| format!("{{\"prompt\": \"{index}\"}}\n")));
     folder
         .write("prompts.jsonl", &prompts)
         .write("bad.jsonl", prompts + "\n{\"prompt\": [99999]}");
@@ -92,9 +88,9 @@ fn a_head_is_fitted_resumed_and_used() {
     };
     fit("bad.jsonl").assert_fails(1, "bad.jsonl, line 34: token id 99999");
     fit("prompts.jsonl --learning-rate 0").assert_fails(2, "--learning-rate: must be above 0");
-    let first = fit("prompts.jsonl --epochs 1").lines().remove(0);
+    let first = fit("prompts.jsonl --epochs 1").first_line();
     fit("prompts.jsonl").assert_fails(1, "--resume");
-    let second = fit("prompts.jsonl --epochs 2 --resume").lines().remove(0);
+    let second = fit("prompts.jsonl --epochs 2 --resume").first_line();
     assert_eq!(
         second["trained_tokens"],
         2 * first["trained_tokens"].as_u64().unwrap()

@@ -1,6 +1,6 @@
 //! `decide` on tables, `eval` and `fit answers`.
 
-use crate::{Folder, Outcome, repository};
+use crate::harness::{Folder, Outcome, assert_contains, repository_bytes};
 
 const DECIDE: &str = "decide in --questions q --column text";
 const QUESTIONS: &str = r#"{"q": {"type": "choice", "instructions": "Which?", "criteria": {"=1+1": null, "@b": null}}}"#;
@@ -51,37 +51,32 @@ fn every_way_of_saving_a_table_gives_the_same_answers() {
             .flat_map(u16::to_le_bytes)
             .collect(),
         r#"[{"TEXT": "Café, \"broken\"\nagain"}, {"text": null}, {"text": "Lamp"}]"#.into(),
-        std::fs::read(repository("tests/fixtures/tables/tickets.xlsx")).unwrap(),
+        repository_bytes("tests/fixtures/tables/tickets.xlsx"),
         TABLE.replace('\n', "\r").into(),
     ];
     let clean = answers(TABLE.into(), "");
     assert!(clean[0] != clean[2] && clean[1] == "null null");
     assert_eq!(answers(TABLE.into(), " --no-reuse --chunk-tokens 9"), clean);
-    saved
-        .into_iter()
-        .for_each(|table| assert_eq!(answers(table, ""), clean));
+    for table in saved {
+        assert_eq!(answers(table, ""), clean);
+    }
     assert!(
         folder(semicolons)
             .run(&format!("{DECIDE} --decimal-comma"))
             .out
             .contains(";0,")
     );
-    let workbook = folder(std::fs::read(repository("tests/fixtures/tables/tickets.xlsx")).unwrap())
+    let workbook = folder(repository_bytes("tests/fixtures/tables/tickets.xlsx"))
         .run(DECIDE)
         .out;
-    assert!(
-        workbook.contains("007,")
-            && workbook.contains(",'=A1,")
-            && workbook.contains("9,Lamp,2024-03-09,"),
-        "{workbook}"
-    );
+    assert_contains(&workbook, &["007,", ",'=A1,", "9,Lamp,2024-03-09,"]);
 }
 
 #[test]
 fn a_table_that_is_cut_anywhere_resumes_to_the_same_file() {
     let folder = folder(TABLE);
     let command = format!("{DECIDE} --layout text-last --rotations 2 --out out");
-    assert_eq!(folder.run(&command).status, 0);
+    folder.run(&command).assert_succeeds();
     let whole = folder.read("out");
     assert!(whole.starts_with("\u{feff}id,text,note,q,q_probability,error\n"));
     for cut in [
@@ -94,11 +89,8 @@ fn a_table_that_is_cut_anywhere_resumes_to_the_same_file() {
         let resumed = folder
             .write("out", &whole.as_bytes()[..cut])
             .run(&format!("{command} --resume"));
-        assert_eq!(
-            (resumed.status, folder.read("out")),
-            (0, whole.clone()),
-            "cut at {cut}"
-        );
+        resumed.assert_succeeds();
+        assert_eq!(folder.read("out"), whole, "cut at {cut}");
     }
     folder
         .write("q", QUESTIONS.replace("Which", "What"))
@@ -147,11 +139,11 @@ fn heads_are_fitted_evaluated_and_used() {
         Vec::from_iter(evaluated.iter().map(|line| &line["readout"])),
         ["head", "label", "likelihood", "verify", "auto"]
     );
-    assert!(
-        evaluated[0]["accuracy"] == 1.0
-            && evaluated[2]["accuracy"].as_f64() < Some(1.0)
-            && evaluated[2]["confusions"][0]["count"] != 0
-    );
+    let head = &evaluated[0];
+    let likelihood = &evaluated[2];
+    assert_eq!(head["accuracy"], 1.0);
+    assert!(likelihood["accuracy"].as_f64() < Some(1.0));
+    assert_ne!(likelihood["confusions"][0]["count"], 0);
     let decided = Outcome::of(
         &mut folder.command("decide - --questions q --heads heads"),
         "text\nQQ?! QQ?! 77\n",
@@ -170,9 +162,10 @@ fn eval_finds_the_threshold_that_decide_then_applies_and_draws_a_page() {
         .write("in", folder.read("in").replace("@B", "<i>"));
     let eval = "eval in --questions q --readout label";
     let half = folder.run(eval).lines()[0]["coverage"][4].clone();
-    let (least, accuracy) = (&half["min_probability"], half["accuracy"].as_f64().unwrap());
-    let flags = format!("--min-probability {least} --accuracy {accuracy} --html page");
-    let line = folder.run(&format!("{eval} {flags}")).lines().remove(0);
+    let threshold = &half["min_probability"];
+    let accuracy = half["accuracy"].as_f64().unwrap();
+    let flags = format!("--min-probability {threshold} --accuracy {accuracy} --html page");
+    let line = folder.run(&format!("{eval} {flags}")).first_line();
     assert!(
         line["at_min_probability"] == half
             && line["for_accuracy"]["answered"].as_f64() >= Some(0.5)
@@ -187,7 +180,7 @@ fn eval_finds_the_threshold_that_decide_then_applies_and_draws_a_page() {
 
     folder.write("in", folder.read("in").replace("text,Q", "text,right"));
     let rows = folder
-        .run(&format!("{DECIDE} --json --min-probability {least}"))
+        .run(&format!("{DECIDE} --json --min-probability {threshold}"))
         .lines();
     assert_eq!(
         rows.iter().filter(|row| row["q_unsure"] == false).count(),
@@ -211,7 +204,8 @@ fn bad_tables_are_refused_before_a_model_loads() {
     ];
     let messages = cases.map(|(table, command)| {
         let outcome = folder(table).run(&format!("{command} in --questions q --model nowhere"));
-        assert_eq!((outcome.status, &outcome.out[..]), (1, ""));
+        assert_eq!(outcome.status, 1);
+        assert_eq!(outcome.out, "");
         outcome.err
     });
     insta::assert_snapshot!(messages.concat());

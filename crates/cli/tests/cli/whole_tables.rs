@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Folder, Outcome, repository};
+use crate::harness::{Folder, Outcome, assert_contains, repository};
 
 const QUESTIONS: &str = r#"{
     "q": {"type": "choice", "instructions": "Which?", "criteria": {"=1+1": null, "@b": null}},
@@ -78,7 +78,7 @@ fn parquets_cells_keep_their_values() {
     ];
     let folder = folder("typed.parquet");
     assert_eq!(rows(&folder, "in", &columns), expected);
-    let bytes = std::fs::read(folder.path("in")).unwrap();
+    let bytes = folder.read_bytes("in");
     folder
         .write("in", &bytes[..bytes.len() - 9])
         .run("decide in --ask a")
@@ -88,40 +88,31 @@ fn parquets_cells_keep_their_values() {
 #[test]
 fn a_whole_file_appears_only_when_its_rows_are_done_and_resumes_from_any_cut() {
     for (fixture, out) in [("cells.xlsx", "out.xlsx"), ("typed.parquet", "out.parquet")] {
-        let (folder, journal) = (folder(fixture), format!("{out}.rows"));
+        let folder = folder(fixture);
+        let journal = format!("{out}.rows");
         let command = format!("decide in --questions q --out {out}");
         let first = folder.run(&format!("{command} --limit 1"));
-        assert_eq!(first.status, 0, "{}", first.err);
-        let (line, partial) = (
-            folder.read(&journal),
-            std::fs::read(folder.path(out)).unwrap(),
-        );
+        first.assert_succeeds();
+        let line = folder.read(&journal);
+        let partial = folder.read_bytes(out);
         let mut summaries = Vec::new();
         for cut in [0, line.len() / 2, line.len()] {
             let resumed = folder
                 .write(&journal, &line[..cut])
                 .run(&format!("{command} --resume"));
-            assert!(
-                resumed.status == 0 && !folder.path(&journal).exists(),
-                "{}",
-                resumed.err
-            );
-            assert!(std::fs::read(folder.path(out)).unwrap().len() > partial.len());
+            resumed.assert_succeeds();
+            assert!(!folder.path(&journal).exists());
+            assert!(folder.read_bytes(out).len() > partial.len());
             summaries.push(summary(&resumed));
         }
-        assert!(
-            summaries
-                .iter()
-                .all(|own| *own == summaries[0] && own[0].starts_with("q: "))
-        );
+        assert!(summaries[0][0].starts_with("q: "));
+        assert!(summaries.iter().all(|lines| *lines == summaries[0]));
         let again = folder
             .write(out, "corrected")
             .run(&format!("{command} --resume"));
-        assert!(
-            again.status == 0
-                && again.err.contains("is complete")
-                && folder.read(out) == "corrected"
-        );
+        again.assert_succeeds();
+        assert_contains(&again.err, &["is complete"]);
+        assert_eq!(folder.read(out), "corrected");
         folder
             .run(&format!("{command} --resume --rotations 2"))
             .assert_fails(1, "settings have changed");
@@ -152,7 +143,7 @@ fn a_sheets_limits_are_refused_before_the_work() {
 fn unsure_rows_get_their_own_file_after_any_cut_and_can_be_fitted_on() {
     let folder = Folder::new();
     let texts =
-        String::from_iter((0..12).map(|nth| format!("{nth};{}\n", "lamp ".repeat(nth + 1))));
+        String::from_iter((0..12).map(|index| format!("{index};{}\n", "lamp ".repeat(index + 1))));
     let questions = QUESTIONS.split(",\n    \"n\"").next().unwrap().to_owned() + "}";
     folder
         .write("in", format!("id;text\n{texts}"))
@@ -172,30 +163,32 @@ fn unsure_rows_get_their_own_file_after_any_cut_and_can_be_fitted_on() {
             .all(|row| row["t_unsure"] == true && row["t"].is_array())
     );
 
-    let least = (shares[2] + shares[3]) / 2.0;
+    let threshold = (shares[2] + shares[3]) / 2.0;
     let command = format!(
-        "decide in --questions q --decimal-comma --min-probability {least} --unsure few --out all"
+        "decide in --questions q --decimal-comma --min-probability {threshold} --unsure few --out all"
     );
     let whole = folder.run(&command);
-    let (all, few) = (folder.read("all"), folder.read("few"));
-    let unsure = all
+    let all_rows = folder.read("all");
+    let unsure_rows = folder.read("few");
+    let unsure = all_rows
         .lines()
         .filter(|line| line.contains("true") || line.contains("error"));
-    assert_eq!(Vec::from_iter(few.lines()), Vec::from_iter(unsure));
+    assert_eq!(Vec::from_iter(unsure_rows.lines()), Vec::from_iter(unsure));
     assert!(
         summary(&whole)[0].ends_with("; unsure 3 (25%)"),
         "{}",
         whole.err
     );
     let resumed = folder
-        .write("all", &all[..all.len() - 30])
+        .write("all", &all_rows[..all_rows.len() - 30])
         .run(&format!("{command} --resume"));
-    assert_eq!((folder.read("all"), folder.read("few")), (all, few));
+    assert_eq!(folder.read("all"), all_rows);
+    assert_eq!(folder.read("few"), unsure_rows);
     assert_eq!(summary(&resumed), summary(&whole));
 
     let labelled = |range: std::ops::Range<usize>| {
         let cells = ["=1+1,late; -X", "'@B,", "=1+1,-x", "@b,\"Late, -x\""];
-        let rows = range.map(|nth| format!("lamp {nth},{}\n", cells[nth % 4]));
+        let rows = range.map(|index| format!("lamp {index},{}\n", cells[index % 4]));
         format!("text,q,t\n{}", rows.collect::<String>())
     };
     folder

@@ -1,16 +1,19 @@
-use std::collections::HashMap;
-use std::io::{self, IsTerminal, Write};
+//! `furcate fit answers`: fits a linear head for each question on labelled tables.
+
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use furcate_engine::{Example, FitProgress, Question, check_examples};
+use furcate_engine::{FitProgress, FitReport, Question};
 use furcate_records::{check_new_file, write_whole};
 use furcate_report::Table;
+use furcate_tables::LabelledTable;
+use furcate_tables::internal::fit_json;
 
-use crate::model::{ModelArgs, count};
+use crate::flags::parsers::count;
+use crate::flags::{ModelArgs, TableArgs};
 use crate::quality;
-use crate::questions::{self, TableArgs};
-use crate::terminal::{bar, note};
+use crate::terminal::{is_readable, note, step_bar};
 
 pub const EXAMPLE: &str = "Example:\n  furcate fit answers --questions examples/questions.json \
     examples/tickets.csv --out heads.safetensors";
@@ -42,90 +45,66 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     args.model.name()?;
-    check_new_file(
-        &args.out,
-        &Vec::from_iter(
-            args.files
-                .iter()
-                .cloned()
-                .chain(args.table.questions.clone()),
-        ),
-        args.force,
-    )?;
-    let asked = args.table.read_questions_with_options()?;
-    let questions = Vec::from_iter(asked.iter().flat_map(Question::parts));
-    let place =
-        || Vec::from_iter(args.files.iter().map(|own| own.display().to_string())).join(", ");
-    let mut examples: Vec<Example> = Vec::new();
-    for file in &args.files {
-        let (later, _) = questions::examples(args.table.labelled_rows(file, &asked, args.limit)?);
-        let corrected: HashMap<_, _> = later.iter().map(|own| (&own.text, &own.labels)).collect();
-        examples.retain_mut(|example| {
-            let corrections = corrected.get(&example.text).into_iter().copied().flatten();
-            for (label, _) in example
-                .labels
-                .iter_mut()
-                .zip(corrections)
-                .filter(|(_, own)| own.is_some())
-            {
-                *label = None;
-            }
-            example.labels.iter().any(Option::is_some)
-        });
-        examples.extend(later);
+    let inputs = [&args.files[..], args.table.questions.as_slice()].concat();
+    check_new_file(&args.out, &inputs, args.force)?;
+    let questions = args.table.read_questions_with_options()?;
+    let read = |file| LabelledTable::read(file, &questions, &args.table.options(), args.limit);
+    let mut table = read(&args.files[0])?;
+    for file in &args.files[1..] {
+        table.append(read(file)?);
     }
-    check_examples(&questions, &examples).with_context(place)?;
-    let engine = args.model.open()?;
+    let names = Vec::from_iter(args.files.iter().map(|file| file.display().to_string()));
+    table.check_for_fit().context(names.join(", "))?;
+    let engine = args.model.open(|_| {})?;
 
-    let progress = bar(
-        Some(examples.len() as u64),
-        "{msg} {wide_bar} {pos} of {len}, {eta} left",
-    )
-    .with_message("reading");
-    let fitted = engine.fit_heads(&questions, &examples, &mut |step| match step {
-        FitProgress::Read(count) if count == examples.len() => {
-            progress.set_message("solving");
-            progress.set_length(questions.len() as u64);
-            progress.reset();
+    let bar = step_bar("reading", table.examples().len());
+    let fitted = table.fit_heads(&engine, &mut |progress| match progress {
+        FitProgress::Read(done) if done == table.examples().len() => {
+            bar.set_message("solving");
+            bar.set_length(table.questions().len() as u64);
+            bar.reset();
         }
-        FitProgress::Read(count) | FitProgress::Solved(count) => {
-            progress.set_position(count as u64)
-        }
+        FitProgress::Read(done) | FitProgress::Solved(done) => bar.set_position(done as u64),
         _ => {}
     });
-    drop(progress);
-    let fitted = fitted.with_context(place)?;
+    bar.finish_and_clear();
+    let fitted = fitted.context(names.join(", "))?;
     write_whole(&args.out, fitted.heads.to_bytes())?;
 
-    let mut table = Table::new(
-        ["question", "examples", "layer", "pooling"]
-            .into_iter()
-            .chain(quality::HEADER),
-    );
-    let (mut mistakes, mut lines) = (String::new(), String::new());
-    for (question, report) in questions.iter().zip(&fitted.reports) {
-        let chosen = [
-            question.id.clone(),
-            report.examples.to_string(),
-            report.layer.to_string(),
-            report.pooling.to_string(),
-        ];
-        table.push(chosen.into_iter().chain(quality::cells(&report.held_out)));
-        mistakes += &quality::mistakes(&question.id, &report.held_out, question);
-        lines += &format!("{}\n", quality::fit_json(report, question));
-    }
-    let readable = !args.json && io::stdout().is_terminal();
-    io::stdout().write_all(
-        if readable {
-            format!("{table}\n{mistakes}")
-        } else {
-            lines
+    if is_readable(args.json) {
+        write!(
+            io::stdout(),
+            "{}",
+            readable(table.questions(), &fitted.reports)
+        )?;
+    } else {
+        for (question, report) in table.questions().iter().zip(&fitted.reports) {
+            writeln!(io::stdout(), "{}", fit_json(report, question))?;
         }
-        .as_bytes(),
-    )?;
+    }
     note(format_args!(
         "The figures are for rows that were held out. The heads in {} learned from all.",
         args.out.display()
     ));
     Ok(())
+}
+
+fn readable(questions: &[Question], reports: &[FitReport]) -> String {
+    let header = [
+        ["question", "examples", "layer", "pooling"],
+        quality::HEADER,
+    ];
+    let mut table = Table::new(header.concat());
+    let mut mistakes = String::new();
+    for (question, report) in questions.iter().zip(reports) {
+        let picked = [
+            question.id.clone(),
+            report.examples.to_string(),
+            report.layer.to_string(),
+            report.pooling.to_string(),
+        ];
+        table.push([picked, quality::cells(&report.held_out)].concat());
+        mistakes += &quality::mistakes(&question.id, &report.held_out, question);
+    }
+    format!("{table}\n{mistakes}")
 }

@@ -1,3 +1,5 @@
+//! `furcate fit`: fits a small head on the frozen model.
+
 mod answers;
 mod mtp;
 

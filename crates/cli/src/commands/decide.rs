@@ -1,0 +1,236 @@
+//! `furcate decide`: questions about one text, a file of requests, or each row of a table.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use clap::ArgGroup;
+use furcate_engine::{Checkpoint, Decider, PromptTemplate, Question, Readout, Request};
+use furcate_records::check_new_file;
+use furcate_report::printable;
+use furcate_tables::internal::{Conflict, NumberedRequest, read_requests};
+use furcate_tables::{AnswerOptions, Prompts, RecordRun, TableRun};
+
+use crate::failure::BadUsage;
+use crate::flags::parsers::one_of;
+use crate::flags::{ModelArgs, OutputArgs, PromptArgs, TableArgs};
+use crate::results::{Printer, readable};
+
+const TABLE_ENDINGS: [&str; 4] = [".csv", ".tsv", ".xlsx", ".parquet"];
+
+#[derive(clap::Args)]
+#[command(
+    group = ArgGroup::new("input").required(true),
+    after_help = "Examples:\n  furcate decide --model Qwen/Qwen3-4B examples/ticket.json\n  \
+        furcate decide --questions examples/questions.json --column text examples/new-tickets.csv\n  \
+        furcate decide --text 'It came in pieces.' --ask 'What went wrong?' --options damage,delay"
+)]
+pub struct Args {
+    /// Requests or, with --questions or --ask, a table: CSV, TSV, JSON Lines, a workbook or
+    /// Parquet. - is standard input.
+    #[arg(group = "input")]
+    file: Option<PathBuf>,
+    /// One text, instead of a file.
+    #[arg(long, group = "input", allow_hyphen_values = true, conflicts_with_all = ["column", "sheet"])]
+    text: Option<String>,
+    /// One question, instead of --questions. Its id is `answer`.
+    #[arg(long, value_name = "QUESTION", conflicts_with = "questions")]
+    ask: Option<String>,
+    /// Its options [default: yes and no].
+    #[arg(
+        long,
+        value_name = "A,B,…",
+        value_delimiter = ',',
+        requires = "ask",
+        conflicts_with = "questions",
+        allow_hyphen_values = true
+    )]
+    options: Vec<String>,
+    /// How an answer is read [default: auto, which takes what measures best for the model and the
+    /// question].
+    #[arg(long, value_parser = one_of::<Readout>(Readout::NAMES))]
+    readout: Option<Readout>,
+    /// Print the built-in template, to start your own from.
+    #[arg(long, group = "input", conflicts_with_all = ["template", "out"])]
+    show_template: bool,
+    /// Print the prompts instead of answering.
+    #[arg(long, conflicts_with_all = ["out", "json", "heads"])]
+    show_prompt: bool,
+    /// Recompute every prompt alone. It gives the same bits, slowly.
+    #[arg(long)]
+    no_reuse: bool,
+    #[command(flatten)]
+    table: TableArgs,
+    /// Write a table's probabilities as 0,9 for a spreadsheet that expects it.
+    #[arg(long, help_heading = "Tables")]
+    decimal_comma: bool,
+    /// Also write the rows with an unsure answer to this file, for a person to correct.
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "min_probability",
+        conflicts_with = "text",
+        help_heading = "Tables"
+    )]
+    unsure: Option<PathBuf>,
+    #[command(flatten)]
+    prompts: PromptArgs,
+    #[command(flatten)]
+    model: ModelArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+impl Args {
+    fn answer_options(&self) -> AnswerOptions {
+        AnswerOptions {
+            table: self.table.options(),
+            prompts: self.prompts.settings(self.readout),
+            output: self.output.options(),
+            unsure: self.unsure.clone(),
+            decimal_comma: self.decimal_comma,
+            no_reuse: self.no_reuse,
+        }
+    }
+
+    /// The questions that the flags give. A file of requests has its own.
+    fn questions(&self) -> Result<Option<Vec<Question>>> {
+        if let Some(instructions) = &self.ask {
+            return Ok(Some(self.asked_question(instructions)?));
+        }
+        if self.text.is_some() || self.table.column.is_some() || self.table.questions.is_some() {
+            return Ok(Some(self.table.read_questions()?));
+        }
+        let name = self.file.as_deref().unwrap_or(Path::new("")).display();
+        let lowercase_name = name.to_string().to_lowercase();
+        if TABLE_ENDINGS
+            .iter()
+            .any(|ending| lowercase_name.ends_with(ending))
+        {
+            let remedy = "say what to ask of it with --questions or --ask";
+            bail!(BadUsage(format!("{name} is a table; {remedy}")));
+        }
+        Ok(None)
+    }
+
+    fn asked_question(&self, instructions: &str) -> Result<Vec<Question>, BadUsage> {
+        let names = self.options.iter().map(|name| name.trim());
+        let question = if self.options.is_empty() {
+            Question::noul("answer", instructions)
+        } else {
+            Question::choice(
+                "answer",
+                instructions,
+                names.filter(|name| !name.is_empty()),
+            )
+        };
+        let request = Request::new("", [question]);
+        match request.check() {
+            Ok(()) => Ok(request.questions),
+            Err(error) => Err(BadUsage(format!("--options: {}", error.message()))),
+        }
+    }
+
+    /// The one request that --text stands for.
+    fn inline_request(&self, questions: Option<Vec<Question>>) -> Request {
+        let text = self.text.clone().unwrap_or_default();
+        Request::new(text, questions.unwrap_or_default())
+    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    if args.show_template {
+        return Ok(io::stdout().write_all(PromptTemplate::DEFAULT_SOURCE.as_bytes())?);
+    }
+    args.model.name()?;
+    let options = args.answer_options();
+    let questions = args.questions()?;
+    // The libraries get the questions, and cannot know which file they came from.
+    for output in options.output.out.iter().chain(&options.unsure) {
+        let may_exist = true;
+        check_new_file(output, args.table.questions.as_slice(), may_exist)?;
+    }
+    if !args.show_prompt
+        && let (Some(file), Some(questions)) = (&args.file, &questions)
+    {
+        return answer_table(args, file, questions, &options);
+    }
+
+    let prompts = options.prompts.read_for(&options.output)?;
+    if let Some(questions) = &questions {
+        prompts.check_heads(questions)?;
+    }
+    if args.show_prompt {
+        return show_prompts(args, questions, &prompts, &options);
+    }
+    if options.unsure.is_some() {
+        bail!(furcate_core::Error::from(Conflict::MisplacedUnsure));
+    }
+    let run = match &args.file {
+        Some(file) => RecordRun::new(file, options.table.encoding.as_deref(), &options.output)?,
+        None => RecordRun::of_one(args.inline_request(questions), &options.output)?,
+    };
+    let engine = args
+        .model
+        .open(|load| options.output.restore_kv_type(load))?;
+    let mut printer = Printer::new(&options.output);
+    let summary = run.decide(&engine, &prompts, options.strategy(), &mut printer)?;
+    printer.finish(&summary, &engine, "computed")
+}
+
+fn answer_table(
+    args: &Args,
+    file: &Path,
+    questions: &[Question],
+    options: &AnswerOptions,
+) -> Result<()> {
+    let run = TableRun::new(file, questions, options)?;
+    let engine = args
+        .model
+        .open(|load| options.output.restore_kv_type(load))?;
+    let mut printer = Printer::new(&options.output);
+    let ids = Vec::from_iter(questions.iter().map(|question| question.id.clone()));
+    printer.heading = readable::table_row(&options.table.column, &ids);
+    let summary = run.answer(&engine, &mut printer)?;
+    printer.finish(&summary, &engine, "computed")
+}
+
+fn show_prompts(
+    args: &Args,
+    questions: Option<Vec<Question>>,
+    prompts: &Prompts,
+    options: &AnswerOptions,
+) -> Result<()> {
+    let checkpoint = Checkpoint::open(args.model.name()?, &args.model.options().load)?;
+    let decider = prompts.decider_without_weights(&checkpoint)?;
+    let Some(file) = &args.file else {
+        return print_prompts(&decider, "--text", Ok(args.inline_request(questions)));
+    };
+    let source = args.table.input.open(file)?;
+    let limit = options.output.limit.unwrap_or(usize::MAX);
+    for record in read_requests(&source, &options.table, questions)?.take(limit) {
+        let NumberedRequest { line, request } = record?;
+        print_prompts(
+            &decider,
+            &format!("{}, line {line}", source.name()),
+            request,
+        )?;
+    }
+    Ok(())
+}
+
+fn print_prompts(
+    decider: &Decider,
+    place: &str,
+    request: furcate_core::Result<Request>,
+) -> Result<()> {
+    let request = request.context(place.to_owned())?;
+    let by_question = decider.prompts(&request).context(place.to_owned())?;
+    for (question, prompts) in request.questions.iter().zip(by_question) {
+        for prompt in prompts {
+            let text = format!("--- {place}, {}\n{prompt}", question.id);
+            writeln!(io::stdout(), "{}", printable(&text))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! The flags that say where texts come from, and where results go.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use furcate_engine::Question;
+use furcate_records::{Encoding, Source};
+use furcate_tables::internal::{leave_out_extractions, open_source};
+use furcate_tables::{OutputOptions, TableOptions, read_questions};
+
+use super::parsers::count;
+use crate::failure::BadUsage;
+use crate::terminal::note;
+
+#[derive(clap::Args)]
+pub struct InputArgs {
+    /// The input's encoding, such as gbk, shift_jis, or windows-1252 for Excel's Western files. A
+    /// byte-order mark overrides it [default: utf-8].
+    #[arg(long, value_name = "NAME", env = "FURCATE_ENCODING", value_parser = encoding_label)]
+    pub encoding: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Tables")]
+pub struct TableArgs {
+    /// The questions for each row: a `questions` object, bare or inside a request.
+    #[arg(long, value_name = "FILE")]
+    pub questions: Option<PathBuf>,
+    /// The column that holds the texts, or several [default: text].
+    #[arg(long, value_name = "NAME,…")]
+    pub column: Option<String>,
+    /// The sheet of a workbook, if several have that column.
+    #[arg(long, value_name = "NAME")]
+    sheet: Option<String>,
+    #[command(flatten)]
+    pub input: InputArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct OutputArgs {
+    /// Write one JSON object a line, even to a terminal.
+    #[arg(long)]
+    json: bool,
+    /// Write the results to this file, in the format that its extension names.
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// Continue an interrupted run into the --out file.
+    #[arg(long, requires = "out", conflicts_with = "force")]
+    resume: bool,
+    /// Overwrite the --out file, as soon as a record has succeeded.
+    #[arg(long, requires = "out")]
+    force: bool,
+    /// Stop after this many records.
+    #[arg(long, value_name = "N", value_parser = count())]
+    limit: Option<usize>,
+}
+
+/// An empty label, as an unset variable often is, means the default.
+fn encoding_label(label: &str) -> Result<String, &'static str> {
+    let label = if label.is_empty() { "utf-8" } else { label };
+    match Encoding::for_label_no_replacement(label.as_bytes()) {
+        Some(_) => Ok(label.to_owned()),
+        None => Err("use a WHATWG label, such as utf-8, windows-1252, gbk or shift_jis"),
+    }
+}
+
+impl InputArgs {
+    pub fn open(&self, path: &Path) -> furcate_core::Result<Source> {
+        open_source(path, self.encoding.as_deref())
+    }
+}
+
+impl TableArgs {
+    pub fn options(&self) -> TableOptions {
+        let default_column = TableOptions::default().column;
+        TableOptions {
+            column: self.column.clone().unwrap_or(default_column),
+            sheet: self.sheet.clone(),
+            encoding: self.input.encoding.clone(),
+        }
+    }
+
+    pub fn read_questions(&self) -> Result<Vec<Question>> {
+        match &self.questions {
+            Some(path) => Ok(read_questions(path)?),
+            None => Err(BadUsage("name a file of questions with --questions".into()).into()),
+        }
+    }
+
+    /// The questions for which a table can hold the right answers.
+    pub fn read_questions_with_options(&self) -> Result<Vec<Question>> {
+        Ok(leave_out_extractions(self.read_questions()?, note)?)
+    }
+}
+
+impl OutputArgs {
+    pub fn options(&self) -> OutputOptions {
+        OutputOptions {
+            out: self.out.clone(),
+            json: self.json,
+            resume: self.resume,
+            force: self.force,
+            limit: self.limit,
+        }
+    }
+}

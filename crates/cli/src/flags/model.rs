@@ -1,0 +1,127 @@
+//! The flags that say which model is loaded, and how.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use furcate_engine::settings::ModelSettings;
+use furcate_engine::{
+    Device, Engine, EngineOptions, KeyValueType, LoadOptions, Precision, Quantize,
+};
+
+use super::parsers::{count, one_of, within};
+use crate::failure::BadUsage;
+use crate::terminal::{download_observer, note};
+
+const NO_MODEL: &str =
+    "name a model with --model or FURCATE_MODEL, such as HuggingFaceTB/SmolLM2-360M-Instruct";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Model")]
+pub struct ModelArgs {
+    /// A folder, a GGUF file, a Hugging Face id[@revision][:Q4_K_M or :file.gguf], or random:SHAPE (timing only).
+    #[arg(long, env = "FURCATE_MODEL")]
+    pub model: Option<String>,
+    /// A folder with a PEFT LoRA adapter, or its Hugging Face id.
+    #[arg(long, value_name = "DIR|ID")]
+    adapter: Option<PathBuf>,
+    /// A file with a chat template in Jinja, to use instead of the checkpoint's.
+    #[arg(long, value_name = "FILE")]
+    chat_template: Option<PathBuf>,
+    /// Quantize 16-bit weights while they load.
+    #[arg(long, value_parser = one_of::<Quantize>(Quantize::NAMES))]
+    quantize: Option<Quantize>,
+    /// What matmuls round activations to, with 16-bit and with quantized weights. auto is the fastest.
+    #[arg(long, env = "FURCATE_PRECISION", default_value_t, value_parser = one_of::<Precision>(Precision::NAMES))]
+    precision: Precision,
+    /// How the KV cache is held. q8 has 8 bits. auto has 16, or is f32 with --precision f32.
+    #[arg(long, default_value_t, value_parser = one_of::<KeyValueType>(KeyValueType::NAMES))]
+    kv: KeyValueType,
+    /// auto, cpu, cuda[:N], wgpu or metal.
+    #[arg(long, default_value = "auto")]
+    device: Device,
+    /// The CPU's threads [default: one for each core, without efficiency cores].
+    #[arg(long, value_name = "N", value_parser = within(ModelSettings::THREADS))]
+    threads: Option<usize>,
+    #[command(flatten)]
+    cpu: InstructionSetArg,
+    /// The memory for work in flight [default: most of what is free].
+    #[arg(long, value_name = "MB", value_parser = count())]
+    memory_mb: Option<usize>,
+    /// The memory for experts; the others are read from disk [default: all, if they fit].
+    #[arg(long, value_name = "MB")]
+    expert_mb: Option<usize>,
+    /// Load a model even if it seems not to fit in the free memory.
+    #[arg(long)]
+    ignore_free_memory: bool,
+    /// The memory for the prefix cache; 0 keeps none [default: a quarter of that].
+    #[arg(long, value_name = "MB")]
+    cache_mb: Option<usize>,
+    /// The most tokens of one request, counting shared ones once.
+    #[arg(long, value_name = "N", value_parser = count(), default_value_t = ModelSettings::default().max_request_tokens)]
+    max_request_tokens: usize,
+    /// The tokens of one forward pass. It changes only speed and memory.
+    #[arg(long, value_name = "N", value_parser = count(), default_value_t = ModelSettings::default().chunk_tokens)]
+    chunk_tokens: usize,
+}
+
+#[derive(clap::Args)]
+pub struct InstructionSetArg {
+    /// The CPU's instructions, such as avx2 or avx512-vnni. It changes only speed [default: the fastest].
+    #[arg(long, value_name = "NAME", env = "FURCATE_INSTRUCTION_SET")]
+    pub instruction_set: Option<String>,
+}
+
+impl ModelArgs {
+    /// Commands call this first, so that a missing model is the first mistake to be reported.
+    pub fn name(&self) -> Result<&str> {
+        match self.model.as_deref() {
+            Some(name) if !name.is_empty() => Ok(name),
+            _ => Err(BadUsage(NO_MODEL.into()).into()),
+        }
+    }
+
+    /// The engine's options, with downloads and warnings shown on the terminal.
+    pub fn options(&self) -> EngineOptions {
+        let mut options = self.settings().options();
+        options.load.on_download(download_observer());
+        options.on_warning(|warning| note(format_args!("warning: {warning}")));
+        options
+    }
+
+    /// Loads the model for its results. `adjust` adds what other flags say about loading.
+    pub fn open(&self, adjust: impl FnOnce(&mut LoadOptions)) -> Result<Engine> {
+        let engine = self.open_named(self.name()?, adjust)?;
+        if engine.checkpoint().is_random() {
+            note("warning: the weights are random, so the results mean nothing");
+        }
+        Ok(engine)
+    }
+
+    pub fn open_named(&self, name: &str, adjust: impl FnOnce(&mut LoadOptions)) -> Result<Engine> {
+        self.settings().unused_gpus()?.iter().for_each(note);
+        let mut options = self.options();
+        adjust(&mut options.load);
+        Ok(Engine::open(name, &options)?)
+    }
+
+    fn settings(&self) -> ModelSettings {
+        ModelSettings {
+            adapter: self.adapter.clone(),
+            chat_template: self.chat_template.clone(),
+            quantize: self.quantize,
+            precision: self.precision,
+            kv: self.kv,
+            device: self.device,
+            threads: self.threads,
+            instruction_set: self.cpu.instruction_set.clone(),
+            memory_mb: self.memory_mb,
+            expert_mb: self.expert_mb,
+            ignore_free_memory: self.ignore_free_memory,
+            cache_mb: self.cache_mb,
+            max_request_tokens: self.max_request_tokens,
+            chunk_tokens: self.chunk_tokens,
+            // The commands that take --batch-size each have their own default.
+            batch_size: ModelSettings::default().batch_size,
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! The same questions about each row of a table.
+
+mod answer;
+mod earlier_rows;
+mod files;
+mod journal;
+mod options;
+
+pub use self::answer::TableRun;
+pub use self::options::AnswerOptions;
