@@ -18,14 +18,15 @@ fn the_cpu_is_listed_and_passes_its_check() {
 #[test]
 fn the_flag_or_the_variable_sets_the_instructions_that_are_listed_and_checked() {
     let folder = Folder::new();
+    let portable = if cfg!(target_arch = "aarch64") { "NEON" } else { "portable" };
     let by_flag = folder.run("devices --instruction-set portable");
     let cpu_row = by_flag.out.lines().find(|row| row.starts_with("cpu"));
-    assert_contains(cpu_row.unwrap(), &["portable"]);
+    assert_contains(cpu_row.unwrap(), &[portable]);
     let by_variable = folder.run_with_variable("devices", "FURCATE_INSTRUCTION_SET", "portable");
     assert_eq!(by_variable.out, by_flag.out);
     let checked = folder.run("devices --check cpu --instruction-set portable");
     checked.assert_succeeds();
-    assert_contains(&checked.out, &["portable"]);
+    assert_contains(&checked.out, &[portable]);
     for command in ["devices", "devices --check cpu"] {
         let refused = folder.run_with_variable(command, "FURCATE_INSTRUCTION_SET", "mmx");
         refused.assert_fails(1, "no instruction set \"mmx\"");

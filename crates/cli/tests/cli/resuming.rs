@@ -118,6 +118,9 @@ fn unsure_rows_that_are_asked_for_only_after_the_run_are_written_or_refused() {
     run(resume).assert_fails(1, "cannot write check.csv: out.xlsx is complete");
     folder.write("check.csv", "from another run");
     run(resume).assert_fails(1, "answer the table again (--force)");
+    run("--out out.xlsx --force --unsure check.csv --limit 2").assert_succeeds();
+    run("--out out.xlsx --resume").assert_succeeds();
+    run(resume).assert_fails(1, "cannot write check.csv");
     run("--out out.xlsx --force --unsure check.csv").assert_succeeds();
     run(resume).assert_succeeds();
     assert_eq!(folder.read("check.csv"), folder.read("out.csv"));

@@ -192,7 +192,7 @@ impl TablePlan {
             return Ok(());
         };
         let written = WholeOutputs::resumed(&resume::journal_path(output));
-        if unsure.path.is_file() && written.may_have_written_unsure() {
+        if !written.lacks_unsure_rows(&unsure.path, self.row_count.unwrap_or_default())? {
             return Ok(());
         }
         let message = format!(
