@@ -11,12 +11,11 @@ mod loading;
 mod options;
 mod record;
 mod request;
+pub mod settings;
 mod stats;
 mod stepper;
 mod task;
 mod tasks;
-#[doc(hidden)]
-pub mod texts;
 mod ticket;
 mod worker;
 

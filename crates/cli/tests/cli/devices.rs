@@ -18,7 +18,11 @@ fn the_cpu_is_listed_and_passes_its_check() {
 #[test]
 fn the_flag_or_the_variable_sets_the_instructions_that_are_listed_and_checked() {
     let folder = Folder::new();
-    let portable = if cfg!(target_arch = "aarch64") { "NEON" } else { "portable" };
+    let portable = if cfg!(target_arch = "aarch64") {
+        "NEON"
+    } else {
+        "portable"
+    };
     let by_flag = folder.run("devices --instruction-set portable");
     let cpu_row = by_flag.out.lines().find(|row| row.starts_with("cpu"));
     assert_contains(cpu_row.unwrap(), &[portable]);

@@ -98,6 +98,18 @@ impl Checkpoint {
         self.device.free_memory()
     }
 
+    /// The name that it was opened by.
+    #[doc(hidden)]
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The file that replaced its own chat template.
+    #[doc(hidden)]
+    pub fn chat_template_path(&self) -> Option<&Path> {
+        self.chat_template_path.as_deref()
+    }
+
     /// The commit that was fetched, for a model from Hugging Face.
     pub fn revision(&self) -> Option<&str> {
         self.revision.as_deref()
