@@ -55,7 +55,9 @@ struct Event {
 }
 
 /// A value for Python, which becomes an object once the GIL is held.
-pub struct Output(Box<dyn FnOnce(Python) -> PyResult<Py<PyAny>> + Send>);
+pub struct Output(Box<ToObject>);
+
+type ToObject = dyn FnOnce(Python) -> PyResult<Py<PyAny>> + Send;
 
 /// Sends Python what comes before a call's result: pieces, progress and warnings.
 #[derive(Clone)]
