@@ -6,7 +6,7 @@ use furcate_kernels::{DeltaRule, Kernels};
 
 use crate::config::{Config, MixerConfig, MlpConfig};
 use crate::device::{
-    Device, KernelOptions, catch_device_failure, default_thread_count, with_kernels,
+    self, Device, KernelOptions, catch_device_failure, default_thread_count, with_kernels,
 };
 use crate::shapes;
 
@@ -17,13 +17,19 @@ const CACHE_BYTES: usize = 200 << 20;
 pub type Timer<'a> = &'a mut (dyn FnMut(&mut Benchmark, &dyn Fn(&mut Benchmark) -> f64) + Send);
 
 /// Runs the kernels of a `random:` shape, or without one the benchmarks that find a GPU's limits.
-pub fn time_kernels(device: Device, shape: Option<&str>, timer: Timer) -> Result<()> {
+pub fn time_kernels(
+    device: Device,
+    instruction_set: Option<&str>,
+    shape: Option<&str>,
+    timer: Timer,
+) -> Result<()> {
     let shape = match shape {
         Some(name) => Some(kernel_shape(&shapes::config(name)?)),
         None => None,
     };
     let options = KernelOptions {
         precision: device.fastest_precision(),
+        instructions: device::instruction_set(instruction_set)?,
         ..KernelOptions::default()
     };
     catch_device_failure(|| {

@@ -28,18 +28,39 @@ const MORE_BRANCHES: u64 = 4;
 const PROMPT_TOKENS: usize = 5;
 const OUTPUT_TOKENS: usize = 10;
 
-/// Describes a model with random weights, without making them.
-pub(super) fn open_random(device: Device, shape: &str) -> Result<Checkpoint> {
-    let mut options = LoadOptions::default();
-    options.device = device;
-    Checkpoint::open(&format!("random:{shape}"), &options)
+/// What is checked and timed.
+#[derive(Clone, Copy)]
+pub(super) struct Target<'a> {
+    pub device: Device,
+    /// The CPU's instructions, unless they are its fastest.
+    pub instruction_set: Option<&'a str>,
 }
 
-pub(super) fn load_random(device: Device, shape: &str, precision: Precision) -> Result<Engine> {
-    let mut options = EngineOptions::default();
-    options.load.device = device;
-    options.load.precision = precision;
-    Engine::open(&format!("random:{shape}"), &options)
+impl Target<'_> {
+    /// What a target's results are compared with.
+    const REFERENCE: Self = Self {
+        device: Device::Cpu,
+        instruction_set: None,
+    };
+
+    /// Describes a model with random weights, without making them.
+    pub fn open_random(self, shape: &str) -> Result<Checkpoint> {
+        Checkpoint::open(&format!("random:{shape}"), &self.load_options())
+    }
+
+    pub fn load_random(self, shape: &str, precision: Precision) -> Result<Engine> {
+        let mut options = EngineOptions::default();
+        options.load = self.load_options();
+        options.load.precision = precision;
+        Engine::open(&format!("random:{shape}"), &options)
+    }
+
+    fn load_options(self) -> LoadOptions {
+        let mut options = LoadOptions::default();
+        options.device = self.device;
+        options.instruction_set = self.instruction_set.map(str::to_owned);
+        options
+    }
 }
 
 pub(super) fn random_tokens(seed: u64, count: usize) -> Vec<Token> {
@@ -53,7 +74,7 @@ pub(super) fn check_family(engine: &Engine, family: &str) -> Result<Verdict> {
         precision => precision,
     };
     let alone = score(engine, FEW_BRANCHES, Strategy::Serial)?;
-    let cpu_engine = load_random(Device::Cpu, family, cpu_precision)?;
+    let cpu_engine = Target::REFERENCE.load_random(family, cpu_precision)?;
     let on_cpu = score(&cpu_engine, FEW_BRANCHES, Strategy::Serial)?;
     // The first of these two leaves the text in the prefix cache.
     let in_batch = score(engine, MORE_BRANCHES, Strategy::Shared)?;

@@ -6,7 +6,7 @@ use furcate_core::Result;
 use furcate_engine::{Device, Precision, Verdict};
 use furcate_report::device::{Check, DeviceReport};
 
-use super::families::{FAMILIES, check_family, load_random, open_random};
+use super::families::{FAMILIES, Target, check_family};
 use super::timings;
 use super::traffic::{self, PassShape};
 use crate::machine;
@@ -25,6 +25,8 @@ pub struct DeviceOptions {
     pub shapes: Vec<String>,
     /// What would not end within this is left out, and the report says so.
     pub time_limit: Duration,
+    /// The CPU's instructions, such as `avx2`. By default the fastest.
+    pub instruction_set: Option<String>,
 }
 
 impl Default for DeviceOptions {
@@ -32,6 +34,7 @@ impl Default for DeviceOptions {
         Self {
             shapes: vec!["qwen3-4b".to_owned(), "qwen3.5-4b".to_owned()],
             time_limit: Duration::from_secs(9 * 60),
+            instruction_set: None,
         }
     }
 }
@@ -45,9 +48,17 @@ pub fn check_device(
 ) -> Result<DeviceReport> {
     let deadline = Instant::now() + options.time_limit;
     let found = device.find()?;
+    let target = Target {
+        device: found.device,
+        instruction_set: options.instruction_set.as_deref(),
+    };
+    let cpu = Target {
+        device: Device::Cpu,
+        ..target
+    };
     // A misspelt shape is refused now, and not after minutes of checks.
     for shape in &options.shapes {
-        open_random(Device::Cpu, shape)?;
+        cpu.open_random(shape)?;
     }
     let device = found.device;
     let fastest = device.fastest_precision();
@@ -55,33 +66,36 @@ pub fn check_device(
     report.run = machine::describe_host("device");
     report.run.device = device.to_string();
     report.run.random_weights = true;
-    report.run.threads = open_random(Device::Cpu, FAMILIES[0])?.threads();
+    let on_cpu = cpu.open_random(FAMILIES[0])?;
+    report.run.threads = on_cpu.threads();
+    report.run.machine.instruction_set = on_cpu.instruction_set().to_owned();
     report.run.activation_precision = Some(fastest.to_string());
     report.run.gpu_name = (device != Device::Cpu).then_some(found.name);
 
     if fastest == Precision::F16 {
-        check_at(device, Precision::F32, &mut report, observer)?;
+        check_at(target, Precision::F32, &mut report, observer)?;
     }
-    check_at(device, fastest, &mut report, observer)?;
+    check_at(target, fastest, &mut report, observer)?;
     if !options.shapes.is_empty() {
-        timings::measure(device, &options.shapes, deadline, &mut report, observer)?;
+        timings::measure(target, &options.shapes, deadline, &mut report, observer)?;
     }
     report.run.complete = true;
     Ok(report)
 }
 
 fn check_at(
-    device: Device,
+    target: Target,
     precision: Precision,
     report: &mut DeviceReport,
     observer: Observer,
 ) -> Result<()> {
-    for verdict in device.check_kernels(precision)? {
+    let device = target.device;
+    for verdict in device.check_kernels(precision, target.instruction_set)? {
         report.checks.push(to_check(verdict, precision));
     }
     for family in FAMILIES {
         observer(Progress::Partial(report))?;
-        let engine = load_random(device, family, precision)?;
+        let engine = target.load_random(family, precision)?;
         report
             .checks
             .push(to_check(check_family(&engine, family)?, precision));

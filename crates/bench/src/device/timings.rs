@@ -8,7 +8,7 @@ use furcate_engine::{Device, Engine, Precision};
 use furcate_kernels::probe;
 use furcate_report::device::{DeviceReport, KernelTime, ShapeRun};
 
-use super::families::{load_random, open_random};
+use super::families::Target;
 use super::traffic::{self, PassShape};
 use crate::decode::{DecodeOptions, decode};
 use crate::mtp::{MtpOptions, mtp};
@@ -32,8 +32,8 @@ struct DeviceLimits {
 }
 
 impl DeviceLimits {
-    fn measure(device: Device, threads: usize) -> Result<Self> {
-        if device == Device::Cpu {
+    fn measure(target: Target, threads: usize) -> Result<Self> {
+        if target.device == Device::Cpu {
             let failed = |error: &dyn std::fmt::Display| Error::limit(error.to_string());
             return Ok(Self {
                 gflops: probe::multiply_add_peak(threads).map_err(|error| failed(&error))?,
@@ -41,15 +41,20 @@ impl DeviceLimits {
             });
         }
         let mut limits = Self::default();
-        time_kernels(device, None, &mut |benchmark, time| {
-            let seconds = time(benchmark);
-            limits.gflops = limits
-                .gflops
-                .max(benchmark.operations as f64 / seconds / GIGA);
-            limits.gb_per_second = limits
-                .gb_per_second
-                .max(benchmark.bytes as f64 / seconds / GIGA);
-        })?;
+        time_kernels(
+            target.device,
+            target.instruction_set,
+            None,
+            &mut |benchmark, time| {
+                let seconds = time(benchmark);
+                limits.gflops = limits
+                    .gflops
+                    .max(benchmark.operations as f64 / seconds / GIGA);
+                limits.gb_per_second = limits
+                    .gb_per_second
+                    .max(benchmark.bytes as f64 / seconds / GIGA);
+            },
+        )?;
         Ok(limits)
     }
 
@@ -59,13 +64,13 @@ impl DeviceLimits {
 }
 
 pub(super) fn measure(
-    device: Device,
+    target: Target,
     shapes: &[String],
     deadline: Instant,
     report: &mut DeviceReport,
     observer: Observer,
 ) -> Result<()> {
-    let limits = DeviceLimits::measure(device, report.run.threads)?;
+    let limits = DeviceLimits::measure(target, report.run.threads)?;
     report.run.machine.multiply_add_gflops = Some(limits.gflops);
     report.run.machine.memory_gb_per_s = Some(limits.gb_per_second);
     for (index, shape) in shapes.iter().enumerate() {
@@ -76,10 +81,10 @@ pub(super) fn measure(
         run.shape = shape.clone();
         // Its kernels get a third of a shape's time.
         let kernel_deadline = Instant::now() + time_left(shape_deadline) / 3;
-        if let Err(error) = run_kernels(device, limits, kernel_deadline, &mut run) {
+        if let Err(error) = run_kernels(target, limits, kernel_deadline, &mut run) {
             run.skipped.push(format!("the kernels stopped, as {error}"));
         }
-        match load_in_time(device, shape, limits, shape_deadline) {
+        match load_in_time(target, shape, limits, shape_deadline) {
             Ok(engine) => {
                 report
                     .passes
@@ -102,7 +107,7 @@ fn too_slow() -> Error {
 }
 
 fn run_kernels(
-    device: Device,
+    target: Target,
     limits: DeviceLimits,
     deadline: Instant,
     run: &mut ShapeRun,
@@ -111,19 +116,25 @@ fn run_kernels(
         return Err(too_slow());
     }
     let mut skipped_count = 0;
-    time_kernels(device, Some(&run.shape), &mut |benchmark, time| {
-        let max_seconds = KERNEL_TIME_MARGIN * limits.seconds_at_peak(benchmark.operations as f64);
-        if max_seconds >= time_left(deadline).as_secs_f64() {
-            skipped_count += 1;
-            return;
-        }
-        let mut kernel = KernelTime::default();
-        kernel.name = benchmark.name.clone();
-        kernel.seconds = time(benchmark);
-        kernel.operations = benchmark.operations as u64;
-        kernel.bytes = benchmark.bytes as u64;
-        run.kernels.push(kernel);
-    })?;
+    time_kernels(
+        target.device,
+        target.instruction_set,
+        Some(&run.shape),
+        &mut |benchmark, time| {
+            let max_seconds =
+                KERNEL_TIME_MARGIN * limits.seconds_at_peak(benchmark.operations as f64);
+            if max_seconds >= time_left(deadline).as_secs_f64() {
+                skipped_count += 1;
+                return;
+            }
+            let mut kernel = KernelTime::default();
+            kernel.name = benchmark.name.clone();
+            kernel.seconds = time(benchmark);
+            kernel.operations = benchmark.operations as u64;
+            kernel.bytes = benchmark.bytes as u64;
+            run.kernels.push(kernel);
+        },
+    )?;
     if skipped_count > 0 {
         run.skipped
             .push(format!("{skipped_count} kernels had no time left"));
@@ -132,12 +143,12 @@ fn run_kernels(
 }
 
 fn load_in_time(
-    device: Device,
+    target: Target,
     shape: &str,
     limits: DeviceLimits,
     deadline: Instant,
 ) -> Result<Engine> {
-    let checkpoint = open_random(device, shape)?;
+    let checkpoint = target.open_random(shape)?;
     if checkpoint.expert_bytes_on_disk() > 0 {
         return Err(Error::limit("its experts do not fit in memory"));
     }
@@ -146,7 +157,7 @@ fn load_in_time(
     // In bf16, a token takes as many operations as the weights have bytes.
     let warm_up_seconds = limits.seconds_at_peak(WARM_UP_TOKENS * weight_bytes);
     if load_seconds + warm_up_seconds < time_left(deadline).as_secs_f64() {
-        load_random(device, shape, Precision::Auto)
+        target.load_random(shape, Precision::Auto)
     } else {
         Err(too_slow())
     }

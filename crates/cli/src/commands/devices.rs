@@ -83,6 +83,7 @@ fn describe_gpu(device: Device) -> String {
 
 fn check(device: Device, args: &Args) -> Result<()> {
     let mut options = DeviceOptions::default();
+    options.instruction_set = args.cpu.instruction_set.clone();
     options.shapes.clear();
     if let Some(path) = &args.report {
         check_new_file(path, &[], args.force)?;

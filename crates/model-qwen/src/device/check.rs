@@ -3,7 +3,7 @@
 use furcate_core::Result;
 use furcate_kernels::check::{WeightFormats, operations};
 
-use super::backend::{KernelOptions, with_kernels};
+use super::backend::{self, KernelOptions, with_kernels};
 use super::cores::default_thread_count;
 use super::failure::catch_device_failure;
 use super::kind::Device;
@@ -27,13 +27,17 @@ pub struct Verdict {
 
 impl Device {
     /// Runs each kernel on seeded inputs, at a precision that the device has, and compares it with
-    /// plain Burn on the CPU.
-    pub fn check_kernels(self, precision: Precision) -> Result<Vec<Verdict>> {
+    /// plain Burn on the CPU. Without an `instruction_set`, the CPU takes its fastest.
+    pub fn check_kernels(
+        self,
+        precision: Precision,
+        instruction_set: Option<&str>,
+    ) -> Result<Vec<Verdict>> {
         let device = self.find()?.device;
         let options = KernelOptions {
             precision: device.resolve_precision(precision)?,
+            instructions: backend::instruction_set(instruction_set)?,
             stressed: true,
-            ..KernelOptions::default()
         };
         // A GPU dequantizes weights in the same way at both its precisions, and compiling its
         // kernels takes long. So only one of the two tries every form of weights.
