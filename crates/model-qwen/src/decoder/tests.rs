@@ -196,7 +196,7 @@ fn given_rows_of_the_wrong_width_or_outside_the_pass_are_refused() {
 }
 
 /// RoPE is relative. So stretching the positions must change the results, and shifting them all must
-/// not, beyond rounding. The second fails if any part of a layer rotates by the cache's indices.
+/// not, beyond rounding. The second fails if attention and the indexer use different positions.
 #[test]
 fn rope_rotates_by_the_positions_of_the_pass_and_not_by_the_indices_of_the_cache() {
     for fixture in FIXTURES {
