@@ -21,9 +21,16 @@ pub fn refuse_misspelt(record: &Json, settings: &[&str], foreign: &[(&str, &str)
         if *value == Json::Null || key.starts_with("x_") || settings.contains(&key.as_str()) {
             continue;
         }
-        let intended = match foreign.iter().find(|(name, _)| name == key) {
+        let normalized = normalize(key);
+        let intended = match foreign
+            .iter()
+            .find(|(name, _)| normalize(name) == normalized)
+        {
             Some((_, setting)) => Some(setting),
-            None => settings.iter().find(|setting| is_typo_of(key, setting)),
+            None => settings
+                .iter()
+                .filter(|setting| is_typo_of(key, setting))
+                .min_by_key(|setting| typos(key, setting)),
         };
         if let Some(setting) = intended {
             let message = format!(
@@ -40,14 +47,33 @@ fn is_typo_of(key: &str, setting: &str) -> bool {
     if key.len() > 2 * setting.len() || ORDINARY_WORDS.contains(&key) {
         return false;
     }
-    let normalize = |name: &str| name.replace(['_', '-', ' '], "").to_lowercase();
-    let key = normalize(key);
     // `prompt2` is a second prompt, and no typo.
     if key.ends_with(|last: char| last.is_ascii_digit()) {
         return false;
     }
     let max_typos = if setting.len() >= LONG_NAME_LEN { 2 } else { 1 };
-    strsim::osa_distance(&key, &normalize(setting)) <= max_typos
+    typos(key, setting) <= max_typos
+}
+
+fn typos(key: &str, setting: &str) -> usize {
+    strsim::osa_distance(&normalize(key), &normalize(setting))
+}
+
+fn normalize(name: &str) -> String {
+    name.replace(['_', '-', ' '], "").to_lowercase()
+}
+
+#[test]
+fn the_nearest_setting_is_named() {
+    let foreign = [("json_schema", "response_format")];
+    for (key, intended) in [("top-p", "top_p"), ("json-schema", "response_format")] {
+        let record = Json::Object(vec![(key.to_owned(), Json::Bool(true))]);
+        let error = refuse_misspelt(&record, &["top_k", "top_p"], &foreign).unwrap_err();
+        assert!(
+            error.to_string().contains(&format!("write {intended:?}")),
+            "{error}"
+        );
+    }
 }
 
 #[test]

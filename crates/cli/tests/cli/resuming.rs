@@ -242,3 +242,25 @@ fn a_model_is_known_by_its_content() {
         .run(&format!("{command} --resume --model copy"))
         .assert_fails(1, "its files differ");
 }
+
+#[test]
+fn an_editors_habits_erase_no_correction() {
+    let folder = folder();
+    let resume = format!("{TABLE} --out out.csv --resume");
+    folder.run(&format!("{TABLE} --out out.csv --limit 4"));
+    let corrected = folder
+        .read("out.csv")
+        .replace("lamp 3,", "lamp 3,Corrected ");
+
+    let with_open_quote = corrected.replace("lamp 1,", "lamp 1,\"");
+    folder.write("out.csv", &with_open_quote);
+    folder
+        .run(&resume)
+        .assert_fails(1, "line 3: a quote is left open");
+    assert_eq!(folder.read("out.csv"), with_open_quote);
+
+    folder.write("out.csv", corrected.trim_end());
+    assert_eq!(folder.run(&resume).status, 0);
+    assert!(folder.read("out.csv").starts_with(&corrected));
+    assert_eq!(folder.read("out.csv").lines().count(), 7);
+}
