@@ -1,10 +1,10 @@
-//! Uses: furcate-state-cache furcate-model-qwen
+//! Uses: furcate-decide furcate-model-qwen
 //!
 //! The arguments are a model and a request's file.
 
 use furcate_core::json::Json;
+use furcate_decide::{DecideOptions, Decider, Request, furcate_core};
 use furcate_model_qwen::{Checkpoint, LoadOptions};
-use furcate_state_cache::{DecideOptions, Decider, Request, furcate_core};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let argument = |index| std::env::args().nth(index).unwrap_or_default();

@@ -2,8 +2,7 @@
 
 use furcate_core::random::Stream;
 use furcate_engine::{
-    Completion, Engine, Event, Finish, GenerateOptions, GenerateRequest, Schedule, ScoreRequest,
-    Strategy,
+    Completion, Engine, Finish, GenerateOptions, GenerateRequest, Schedule, ScoreRequest, Strategy,
 };
 
 use crate::support::*;
@@ -60,7 +59,7 @@ pub fn generation_requests() -> Vec<GenerateRequest> {
         request.stop.max_tokens = 14 - index as usize;
         if index % 2 == 1 {
             let sampling = &mut request.sampling;
-            (sampling.temperature, sampling.seed, sampling.top_p) = (0.9, index, 0.95);
+            (sampling.temperature, sampling.seed, sampling.top_p) = (0.9, Some(index), 0.95);
             (sampling.repetition_penalty, sampling.frequency_penalty) = (1.2, 0.1);
         }
         request
@@ -120,7 +119,7 @@ fn generated_log_probabilities_are_the_models_own() {
     requests
         .iter_mut()
         .for_each(|request| request.start = GenerateRequest::prompt(prompt.clone()).start);
-    requests[1].sampling.seed += 1;
+    requests[1].sampling.seed = Some(2);
     let outputs = generate(&engine, &requests, &GenerateOptions::default());
     assert_ne!(outputs[0].tokens, outputs[1].tokens);
     for output in outputs {
@@ -135,22 +134,16 @@ fn generated_log_probabilities_are_the_models_own() {
 fn every_ending_is_counted_and_left_out_of_the_text() {
     let engine = open("qwen3");
     let run = |change: &dyn Fn(&mut GenerateRequest)| {
-        let mut request = GenerateRequest::prompt("The lamp");
+        let mut request = GenerateRequest::prompt("The lamp").with_seed(0);
         (request.stop.max_tokens, request.sampling.temperature) = (30, 1.0);
         change(&mut request);
-        let mut generator = engine.generator(&GenerateOptions::default());
-        generator.submit(&request).unwrap();
+        let mut ticket = engine.submit(request).unwrap();
         let (mut text, mut tokens) = (String::new(), Vec::new());
-        let done = generator.find_map(|(_, event)| match event.unwrap() {
-            Event::Piece(piece) => {
-                text += &piece.text;
-                tokens.extend(piece.tokens);
-                None
-            }
-            Event::Done(completion) => Some(completion),
-            other => panic!("{other:?}"),
-        });
-        let done = done.unwrap();
+        while let Some(piece) = ticket.wait_for_piece() {
+            text += &piece.text;
+            tokens.extend(piece.tokens);
+        }
+        let done = ticket.wait().unwrap();
         assert_eq!(
             (&text, &tokens, tokens.len()),
             (&done.text, &done.tokens, done.completion_tokens)

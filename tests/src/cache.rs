@@ -176,12 +176,15 @@ fn a_cancelled_request_is_taken_up_where_it_stopped() {
     let engine = open("qwen3.5").with_limits(|limits| limits.pass_tokens = 30);
     let mut request = GenerateRequest::prompt(tokens(0, 100));
     request.stop.max_tokens = 3;
-    let mut generator = engine.generator(&GenerateOptions::default());
-    let id = generator.submit(&request).unwrap();
-    assert!(generator.step().is_empty() && generator.step().is_empty());
-    generator.cancel(id);
-    assert!(generator.is_idle());
-    let retried = generator.complete(&[request.clone()]).remove(0).unwrap();
+    let mut stepper = engine.stepper(&GenerateOptions::default());
+    let mut ticket = stepper.submit(request.clone()).unwrap();
+    stepper.step();
+    stepper.step();
+    assert!(ticket.try_piece().is_none() && !ticket.is_done());
+    drop(ticket);
+    stepper.step();
+    assert!(stepper.is_idle());
+    let retried = stepper.run_all([request.clone()]).remove(0).unwrap();
     let cold = engine
         .without_cache()
         .generate(&[request], &GenerateOptions::default())

@@ -10,7 +10,7 @@ use furcate_engine::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{copy, fixture, options, read_json, set};
+use crate::support::{copy, decide_all, fixture, options, read_json, set};
 
 /// A GGUF file, or the base model with a kind's own files.
 fn folder(kind: &str) -> TempDir {
@@ -82,7 +82,7 @@ fn each_kind_answers_as_its_own_program_does_and_with_the_same_bits_in_any_way()
         let engine = try_open(&folder(&kind)).unwrap();
         let decider = engine.decider(&DecideOptions::default()).unwrap();
         let chunked = engine.with_limits(|limits| limits.pass_tokens = 37);
-        let together = chunked.decide_all(&decider, &requests, Strategy::Padded);
+        let together = decide_all(&chunked, &decider, &requests, Strategy::Padded);
         for ((nth, request), together) in requests.iter().enumerate().zip(together) {
             let reply = engine.decide(&decider, request, Strategy::Shared).unwrap();
             assert_eq!(together.unwrap().answers, reply.answers, "{kind}");

@@ -2,7 +2,7 @@
 
 use furcate_engine::{DecideOptions, Engine, Question, Reply, Request, Strategy, ValueFormat};
 
-use crate::support::open;
+use crate::support::{decide_all, open};
 
 fn questions() -> Vec<Question> {
     vec![
@@ -21,8 +21,12 @@ fn decide(
     strategy: Strategy,
 ) -> Vec<Reply> {
     let decider = engine.decider(&DecideOptions::default()).unwrap();
-    engine
-        .decide_texts(&decider, texts, questions, strategy)
+    let requests = Vec::from_iter(
+        texts
+            .iter()
+            .map(|&text| Request::new(text, questions.to_vec())),
+    );
+    decide_all(engine, &decider, &requests, strategy)
         .into_iter()
         .map(Result::unwrap)
         .collect()

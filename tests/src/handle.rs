@@ -113,8 +113,8 @@ fn tasks_of_each_kind_share_passes_and_keep_their_bits() {
 #[test]
 fn dropping_a_ticket_cancels_its_task_and_frees_what_it_held() {
     let (handle, (guard, released)) = (toy(&Default::default()).handle().clone(), channel::<()>());
-    let endless = handle.prepare(sampled(1, 1 << 24)).unwrap().holding(guard);
-    let mut ticket = handle.start([endless]).remove(0);
+    let endless = sampled(1, 1 << 24);
+    let mut ticket = handle.submit_together([endless], guard).unwrap().remove(0);
     assert!(ticket.wait_for_piece().is_some());
     drop(ticket);
     assert!(released.recv().is_err());
@@ -212,15 +212,19 @@ fn the_newest_request_is_the_one_that_is_preempted() {
     let engine = toy(&EngineOptions::default().with_memory_bytes(300)).without_cache();
     let mut options = GenerateOptions::default();
     options.speculation.policy = Speculate::Off;
-    let mut generator = engine.generator(&options);
-    let ids = [(); 2].map(|()| generator.submit(&sampled(10, 200)).unwrap());
-    let done = generator
-        .by_ref()
-        .filter(|(_, event)| matches!(event, Ok(furcate_engine::Event::Done(_))));
-    assert_eq!(Vec::from_iter(done.map(|(id, _)| id)), ids);
+    let mut stepper = engine.stepper(&options);
+    let mut older = stepper.submit(sampled(10, 200)).unwrap();
+    let mut newer = stepper.submit(sampled(10, 200)).unwrap();
+    while !older.is_done() {
+        stepper.step();
+    }
+    assert!(!newer.is_done());
+    stepper.run_until_idle();
+    older.wait().unwrap();
+    newer.wait().unwrap();
     // Both fit until each has 10 + 108 tokens and its headroom of 32. One step later, the second
     // has computed 118 tokens in vain.
-    assert_eq!(generator.usage().tokens, 2 * 209 + 118);
+    assert_eq!(stepper.usage().tokens, 2 * 209 + 118);
 }
 
 proptest! {
@@ -266,9 +270,17 @@ fn sampling_without_a_seed_draws_one_and_requests_come_back_from_serde() {
     let built = || GenerateRequest::prompt("a").with_temperature(1.0);
     let read = |text: &str| serde_json::from_str::<GenerateRequest>(text).unwrap();
     let record = r#"{"messages": [{"role": "user", "content": "a", "name": "b"}], "top_p": 0.9}"#;
-    assert_ne!(built().sampling.seed, built().sampling.seed);
-    assert_ne!(read(record).sampling.seed, read(record).sampling.seed);
-    assert_eq!(built().with_seed(0).with_temperature(0.5).sampling.seed, 0);
+    let engine = open("qwen3");
+    let seed = |request: GenerateRequest| {
+        let ticket = engine.submit(request.with_max_tokens(1)).unwrap();
+        ticket.wait().unwrap().seed.unwrap()
+    };
+    assert_ne!(seed(built()), seed(built()));
+    assert_ne!(
+        seed(read(record).with_temperature(1.0)),
+        seed(read(record).with_temperature(1.0))
+    );
+    assert_eq!(seed(built().with_seed(0).with_temperature(0.5)), 0);
     for request in [read(record), sampled(3, 4).with_stop("x")] {
         assert_eq!(read(&serde_json::to_string(&request).unwrap()), request);
     }
@@ -297,7 +309,9 @@ fn a_model_of_ones_own_takes_a_chat_template_and_a_drafter() {
     let request =
         GenerateRequest::chat(Chat::new([Message::new("user", "ab")])).with_max_tokens(99);
     let forced = crate::speculation::speculating(Speculate::Forced, 2);
-    let handle = engine.spawn_with(furcate_engine::LookupDrafter::default(), &forced);
+    let handle = engine
+        .with_drafters(vec![Arc::new(furcate_engine::LookupDrafter::default())])
+        .spawn(&forced);
     let done = handle.submit(request).unwrap().wait().unwrap();
     assert_eq!((done.prompt_tokens, handle.drafter()), (6, "lookup"));
 }

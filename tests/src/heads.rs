@@ -42,8 +42,7 @@ fn examples(seed: u64) -> Vec<Example> {
 
 fn ask(engine: &Engine, requests: &[Request]) -> Vec<Reply> {
     let decider = engine.decider(&DecideOptions::default()).unwrap();
-    engine
-        .decide_all(&decider, requests, Strategy::Shared)
+    decide_all(engine, &decider, requests, Strategy::Shared)
         .into_iter()
         .map(Result::unwrap)
         .collect()

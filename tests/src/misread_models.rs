@@ -173,7 +173,7 @@ fn a_row_that_is_not_finite_fails_alone() {
     );
     let requests = texts.map(|text| Request::new(text, [Question::noul("q", "Broken?")]));
     let decider = engine.decider(&Default::default()).unwrap();
-    let replies = engine.decide_all(&decider, &requests, Strategy::Shared);
+    let replies = decide_all(&engine, &decider, &requests, Strategy::Shared);
     assert_eq!(
         Vec::from_iter(replies.iter().map(Result::is_ok)),
         [true, false, true]

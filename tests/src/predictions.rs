@@ -3,7 +3,8 @@
 use furcate_core::Token;
 use furcate_core::random::Stream;
 use furcate_engine::{
-    DecideOptions, Event, GenerateOptions, GenerateRequest, Question, Request, Speculate, Strategy,
+    DecideOptions, Decision, GenerateOptions, GenerateRequest, Question, Request, Speculate,
+    Strategy,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -46,20 +47,13 @@ fn questions_that_arrive_together_read_their_text_once_beside_a_stream() {
         let decider = engine.decider(&DecideOptions::default()).unwrap();
         let requests = ["Red?", "Big?", "Old?"]
             .map(|asked| Request::new("lamp ".repeat(300), [Question::noul("q", asked)]));
-        let mut generator = engine.generator(&GenerateOptions::default());
-        generator.submit(&GenerateRequest::prompt("The")).unwrap();
-        for request in &requests {
-            generator
-                .start(engine.prepare_decision(&decider, request).unwrap())
-                .unwrap();
-        }
-        let replies = Vec::from_iter(generator.filter_map(|(_, event)| {
-            if let Event::Answered(reply) = event.unwrap() {
-                Some(reply)
-            } else {
-                None
-            }
-        }));
+        let mut stepper = engine.stepper(&GenerateOptions::default());
+        let stream = stepper.submit(GenerateRequest::prompt("The")).unwrap();
+        let decisions = requests
+            .clone()
+            .map(|request| Decision::new(decider.clone(), request));
+        let replies = Vec::from_iter(stepper.run_all(decisions).into_iter().map(Result::unwrap));
+        stream.wait().unwrap();
         assert_eq!(replies.len(), 3);
         for (reply, request) in replies.iter().zip(&requests) {
             assert_eq!(

@@ -392,7 +392,7 @@ fn echo_lists_the_prompt_and_one_token_even_an_end_token_and_keeps_the_larger_of
     let mut request = furcate_engine::GenerateRequest::prompt(vec![5, 6, 7]);
     (request.stop.max_tokens, request.sampling.temperature) = (1, 99.0);
     let seed = (0..).find(|&seed| {
-        request.sampling.seed = seed as u64;
+        request.sampling.seed = Some(seed as u64);
         engine.generate(std::slice::from_ref(&request), &Default::default())[0]
             .as_ref()
             .unwrap()

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use furcate_core::random::Stream;
-use furcate_core::{DraftModel, Forest, Model, Read, Token, conformance};
+use furcate_core::{AnyState, DraftModel, Forest, Model, Read, Token, conformance};
 use furcate_engine::{
     Completion, Device, DraftHead, Engine, EngineOptions, GenerateOptions, GenerateRequest,
     LookupDrafter, Schedule, Speculate, Speculation,
 };
-use furcate_model_qwen::{Qwen, QwenState};
+use furcate_model_qwen::Qwen;
 
 use crate::batching::{generate, generation_requests, varied};
 use crate::support::*;
@@ -26,7 +26,7 @@ pub fn speculating(policy: Speculate, depth: usize) -> GenerateOptions {
 }
 
 /// Reads `tokens` in passes of `chunk`, as spans of three, beside a branch that is not kept.
-fn state_after(model: &Arc<Qwen>, tokens: &[Token], chunk: usize) -> QwenState {
+fn state_after(model: &Arc<Qwen>, tokens: &[Token], chunk: usize) -> AnyState {
     tokens
         .chunks(chunk)
         .fold(model.empty_state(), |state, chunk| {
@@ -134,7 +134,7 @@ pub fn sentences() -> Vec<GenerateRequest> {
     let requests = starts.into_iter().zip(0..).map(|(start, seed)| {
         let mut request = GenerateRequest::prompt(start);
         request.stop.max_tokens = 30 + seed as usize;
-        (request.sampling.temperature, request.sampling.seed) = ((seed % 2) as f32, seed);
+        (request.sampling.temperature, request.sampling.seed) = ((seed % 2) as f32, Some(seed));
         request
             .stop
             .strings
@@ -212,8 +212,8 @@ fn a_trained_head_is_accepted_and_rejected_and_forced_counters_are_repeatable() 
 
     let accepted = |all: &[Speculation]| all.iter().map(|own| own.accepted).sum::<usize>();
     let looked_up = engine
-        .generator_with(LookupDrafter::default(), &options)
-        .complete(&requests);
+        .with_drafters(vec![Arc::new(LookupDrafter::default())])
+        .generate(&requests, &options);
     assert!(accepted(&counters(looked_up)) < accepted(&first));
 }
 
@@ -223,7 +223,7 @@ fn sharing_the_targets_noise_keeps_sampled_drafts_right() {
     request.stop.max_tokens = 60;
     let requests: Vec<_> = (0..20)
         .map(|seed| {
-            request.sampling.seed = seed;
+            request.sampling.seed = Some(seed);
             request.clone()
         })
         .collect();

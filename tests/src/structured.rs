@@ -98,13 +98,13 @@ fn under_a_constraint_no_batch_cache_hit_or_speculation_changes_a_bit() {
 
 #[test]
 fn a_run_of_forced_tokens_takes_one_pass() {
-    let mut generator = open("qwen3").generator(&Default::default());
+    let mut stepper = open("qwen3").stepper(&Default::default());
     let request = request(json!({"prompt": "a", "choices": ["0123456789 9876543210"], "seed": 1}));
-    let done = generator.complete(&[request]).remove(0).unwrap();
+    let done = stepper.run_all([request]).remove(0).unwrap();
     assert!(
-        done.tokens.len() > 15 && generator.usage().passes == 2,
+        done.tokens.len() > 15 && stepper.usage().passes == 2,
         "{:?}",
-        generator.usage()
+        stepper.usage()
     );
 }
 

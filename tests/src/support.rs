@@ -3,7 +3,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use furcate_core::{Cursor, Token, Trie};
-use furcate_engine::{Device, Engine, EngineOptions, Precision, Strategy};
+use furcate_engine::{
+    Decider, DecisionBatch, Device, Engine, EngineOptions, Precision, Reply, Request, Result,
+    Strategy,
+};
 use furcate_kernels::WeightType;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
@@ -75,7 +78,9 @@ pub fn open_in_f32(name: &str, change: impl FnOnce(&mut EngineOptions)) -> Engin
 /// A copy of a fixture, to damage.
 pub fn copy(name: &str) -> TempDir {
     let folder = TempDir::new().unwrap();
-    let entries = fs::read_dir(fixture(name)).unwrap().map(Result::unwrap);
+    let entries = fs::read_dir(fixture(name))
+        .unwrap()
+        .map(|entry| entry.unwrap());
     for entry in entries.filter(|entry| entry.path().is_file()) {
         fs::copy(entry.path(), folder.path().join(entry.file_name())).unwrap();
     }
@@ -164,4 +169,15 @@ pub fn read_tensors(path: &Path) -> Tensors {
         )
     });
     widened.collect()
+}
+
+/// Answers `requests` as one batch.
+pub fn decide_all(
+    engine: &Engine,
+    decider: &Decider,
+    requests: &[Request],
+    strategy: Strategy,
+) -> Vec<Result<Reply>> {
+    let batch = DecisionBatch::new(decider.clone(), requests.to_vec()).with_strategy(strategy);
+    futures_lite::future::block_on(batch.run(engine.handle()))
 }
