@@ -1,26 +1,13 @@
-//! Checkpoints in the forms that people download, from those forms' own tools.
+//! Checkpoints in the formats that people download, written by those formats' own tools.
 
 use std::fs;
 
-use furcate_core::json::Json;
-use furcate_core::{Chat, ChatTemplate, Message, Token, Tokenizer, conformance};
-use furcate_engine::{Checkpoint, Engine, GenerateRequest};
+use furcate_core::{Chat, Message, Token, conformance};
+use furcate_engine::GenerateRequest;
 use serde_json::json;
+use tempfile::TempDir;
 
-use crate::reference::assert_matches;
-use crate::speculation::draft_logits;
 use crate::support::*;
-
-pub const PACKED: [&str; 4] = [
-    "formats/awq",
-    "formats/gptq",
-    "formats/fp8",
-    "formats/compressed-tensors",
-];
-
-fn checkpoint(folder: &tempfile::TempDir) -> furcate_core::Result<Checkpoint> {
-    Checkpoint::open(folder.path().to_str().unwrap(), &options(|_| {}).load)
-}
 
 #[test]
 fn packed_weights_smollm3_and_the_text_of_vision_models_match_transformers() {
@@ -33,23 +20,21 @@ fn packed_weights_smollm3_and_the_text_of_vision_models_match_transformers() {
         let engine = open_in_f32(name, |_| {});
         assert_matches(&engine, name);
         conformance::check(engine.model(), 0).unwrap();
-        let mut request = GenerateRequest::chat(Chat::new([Message::new("user", "a")]));
-        request.stop.max_tokens = 1;
-        engine
-            .generate(&[request], &Default::default())
-            .remove(0)
-            .unwrap();
+        let chat = GenerateRequest::chat(Chat::new([Message::new("user", "a")]));
+        complete(&engine, chat.with_max_tokens(1)).unwrap();
     }
 }
 
 #[test]
 fn packed_weights_keep_their_size_in_memory() {
     for name in PACKED {
-        let stored = fs::metadata(fixture(name).join("model.safetensors"))
-            .unwrap()
-            .len() as usize;
-        let held = open(name).checkpoint().weight_bytes();
-        assert!(held < stored + stored / 8, "{name}: {held} for {stored}");
+        let file = fixture(name).join("model.safetensors");
+        let on_disk = fs::metadata(file).unwrap().len() as usize;
+        let in_memory = open(name).checkpoint().weight_bytes();
+        assert!(
+            in_memory < on_disk + on_disk / 8,
+            "{name}: {in_memory} for {on_disk}"
+        );
     }
 }
 
@@ -60,92 +45,61 @@ fn fused_projections_smollm3_and_an_ollama_blob_equal_their_sources() {
         &open_in_f32("formats/smollm3.gguf", |_| {}),
         "formats/smollm3",
     );
-    let [blob, source] =
-        ["formats/sha256-0f11a3a", "gguf/qwen3.5-mtp.gguf"].map(|name| open_in_f32(name, |_| {}));
+
+    let blob = open_in_f32("formats/sha256-0f11a3a", |_| {});
+    let source = open_in_f32("gguf/qwen3.5-mtp.gguf", |_| {});
     let tokens = Vec::from_iter(3..60);
-    assert_eq!(following(&blob, &tokens), following(&source, &tokens));
-    let [found, expected] =
-        [blob, source].map(|own| draft_logits(&own, "qwen3.5-mtp", 33).concat());
+    assert_eq!(
+        token_log_probs(&blob, &tokens),
+        token_log_probs(&source, &tokens)
+    );
+    let found = draft_logits(&blob, TRAINED, SHORT_CHUNK).concat();
+    let expected = draft_logits(&source, TRAINED, SHORT_CHUNK).concat();
     assert_close(&found, &expected, "the head");
 }
 
 #[test]
 fn any_part_names_a_whole_gguf_and_a_missing_one_is_named() {
-    let parts = [1, 2].map(|part| format!("types-0000{part}-of-00002.gguf"));
+    const FIRST: &str = "types-00001-of-00002.gguf";
+    const SECOND: &str = "types-00002-of-00002.gguf";
+    let formats = fixture("formats");
     let tokens: Vec<Token> = (3..20).collect();
-    let [first, second] = parts.clone().map(|part| open(&format!("formats/{part}")));
-    assert_eq!(following(&first, &tokens), following(&second, &tokens));
+    let by_first = token_log_probs(&open(formats.join(FIRST)), &tokens);
+    let by_second = token_log_probs(&open(formats.join(SECOND)), &tokens);
+    assert_eq!(by_first, by_second);
 
-    let folder = tempfile::TempDir::new().unwrap();
-    let alone = folder.path().join(&parts[0]);
-    fs::copy(fixture("formats").join(&parts[0]), &alone).unwrap();
-    let error = Engine::open(alone.to_str().unwrap(), &options(|_| {})).unwrap_err();
-    assert!(error.to_string().contains(&parts[1]), "{error}");
+    let folder = TempDir::new().unwrap();
+    let alone = folder.path().join(FIRST);
+    fs::copy(formats.join(FIRST), &alone).unwrap();
+    assert_fails_with(try_open(alone, |_| {}), SECOND);
 }
 
 #[test]
 fn a_base_model_ends_a_turn_and_a_stale_index_is_ignored() {
-    let folder = copy("qwen3");
-    let path = |name| folder.path().join(name);
-    set(
-        &path("tokenizer_config.json"),
-        "eos_token",
-        &json!("<|endoftext|>"),
-    );
-    set(&path("config.json"), "eos_token_id", &json!(0));
+    let folder = copy_with_config("qwen3", "eos_token_id", &json!(0));
+    let tokenizer_config = folder.path().join("tokenizer_config.json");
+    set_json_field(&tokenizer_config, "eos_token", &json!("<|endoftext|>"));
     let index = json!({"weight_map": {"model.norm.weight": "model-00001-of-00002.safetensors"}});
-    fs::write(path("model.safetensors.index.json"), index.to_string()).unwrap();
-    assert_eq!(checkpoint(&folder).unwrap().end_tokens(), [0, 2]);
+    let index_path = folder.path().join("model.safetensors.index.json");
+    fs::write(index_path, index.to_string()).unwrap();
+    assert_eq!(open_checkpoint(folder.path()).unwrap().end_tokens(), [0, 2]);
 }
 
 #[test]
 fn tokens_that_only_the_tokenizers_config_lists_are_added() {
-    let folder = copy("qwen3");
-    let next = checkpoint(&folder).unwrap().tokenizer().vocab_size();
-    let list_at = |id: usize| {
-        let listed = json!({id.to_string(): {"content": "<new>", "special": true}});
-        set(
-            &folder.path().join("tokenizer_config.json"),
-            "added_tokens_decoder",
-            &listed,
-        );
-        checkpoint(&folder)
+    let folder = copy_fixture("qwen3");
+    let original = open_checkpoint(folder.path()).unwrap();
+    let next_id = original.tokenizer().vocab_size();
+    let with_token_at = |id: usize| {
+        let added = json!({id.to_string(): {"content": "<new>", "special": true}});
+        let config = folder.path().join("tokenizer_config.json");
+        set_json_field(&config, "added_tokens_decoder", &added);
+        open_checkpoint(folder.path())
     };
+    let checkpoint = with_token_at(next_id).unwrap();
     assert_eq!(
-        list_at(next).unwrap().tokenizer().token_id("<new>"),
-        Some(next as Token)
+        checkpoint.tokenizer().token_id("<new>"),
+        Some(next_id as Token)
     );
-    assert!(
-        list_at(next + 1)
-            .unwrap_err()
-            .to_string()
-            .contains("not the next free one")
-    );
-}
-
-#[test]
-fn templates_render_as_in_transformers_where_the_jinjas_differ() {
-    let (recorded, tokenizer) = (read_json(fixture("templates.json")), Tokenizer::bytes());
-    let messages = Json::parse(&recorded["messages"].to_string()).unwrap();
-    let mut chat = Chat::new(messages.each(Message::from_json).unwrap());
-    chat.tools = recorded["tools"].as_array().unwrap().clone();
-    let render = |source: &str| ChatTemplate::new(source, &[])?.render(&tokenizer, &chat);
-    for case in recorded["cases"].as_array().unwrap() {
-        let prompt = render(case["source"].as_str().unwrap()).unwrap();
-        assert_eq!(
-            prompt.to_string(),
-            case["text"].as_str().unwrap(),
-            "{}",
-            case["source"]
-        );
-        let tokens = tokenizer.encode(&prompt).unwrap();
-        assert!(
-            !tokens.contains(&tokenizer.token_id("<|im_end|>").unwrap()),
-            "{prompt}"
-        );
-    }
-    let error = render("{{ messages[0].call.name }}")
-        .unwrap_err()
-        .to_string();
-    assert!(error.contains("`messages[0].call.name`"), "{error}");
+    assert_fails_with(with_token_at(next_id + 1), "not the next free one");
 }

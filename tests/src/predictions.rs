@@ -3,35 +3,75 @@
 use furcate_core::Token;
 use furcate_core::random::Stream;
 use furcate_engine::{
-    DecideOptions, Decision, GenerateOptions, GenerateRequest, Question, Request, Speculate,
-    Strategy,
+    Completion, DecideOptions, Decision, Engine, GenerateOptions, GenerateRequest, Question,
+    Request, Speculate, Strategy,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
+use proptest::strategy::Strategy as _;
 
-use crate::batching::varied;
-use crate::speculation::speculating;
 use crate::support::*;
+
+/// A request, by what varies in it.
+#[derive(Debug)]
+struct Case {
+    prompt: Vec<Token>,
+    alternatives: usize,
+    scores_prompt: bool,
+}
+
+impl Case {
+    /// The prompts all start alike and have only two tokens to end with, so that the cache hits.
+    fn any() -> impl proptest::strategy::Strategy<Value = Self> {
+        let endings = vec(0..2 as Token, 1..7);
+        (endings, 0..4usize, any::<bool>()).prop_map(|(ending, alternatives, scores_prompt)| Self {
+            prompt: [vec![5; 11], ending].concat(),
+            alternatives,
+            scores_prompt,
+        })
+    }
+
+    fn request(&self) -> GenerateRequest {
+        let mut request = GenerateRequest::prompt(self.prompt.clone()).with_max_tokens(5);
+        request.detail.top = self.alternatives;
+        request.detail.prompt = self.scores_prompt;
+        request
+    }
+
+    fn assert_has_its_predictions(&self, engine: &Engine, completion: &Completion) {
+        let predictions = &completion.predictions;
+        if self.scores_prompt {
+            let found = predictions.prompt.iter().map(|token| token.log_prob);
+            assert_eq!(Vec::from_iter(found), token_log_probs(engine, &self.prompt));
+        } else {
+            assert!(predictions.prompt.is_empty());
+        }
+
+        if self.alternatives == 0 {
+            assert!(predictions.output.is_empty());
+            return;
+        }
+        assert_eq!(predictions.output.len(), completion.tokens.len());
+        for (prediction, &token) in predictions.output.iter().zip(&completion.tokens) {
+            assert_eq!(prediction.top.len(), self.alternatives);
+            let (likeliest, _) = prediction.top[0];
+            assert_eq!(likeliest, token);
+        }
+    }
+}
 
 #[test]
 fn no_cache_batch_or_draft_changes_a_prediction() {
-    for name in ["qwen3", "qwen3.5-mtp"] {
+    for name in ["qwen3", TRAINED] {
         let engine = open_with(name, |options| options.cache_bytes = Some(400_000));
-        proptest!(seeded(12), |(prompts in vec((vec(0..2 as Token, 1..7), 0..4usize, any::<bool>()), 1..7), seed: u64)| {
-            let requests = Vec::from_iter(prompts.iter().map(|(ending, top, scored)| {
-                let mut request = GenerateRequest::prompt([&[5; 11][..], ending].concat());
-                (request.stop.max_tokens, request.detail.top, request.detail.prompt) = (5, *top, *scored);
-                request
-            }));
-            let plain = engine.without_cache().generate(&requests, &speculating(Speculate::Off, 0));
-            let found = varied(&engine, &mut Stream::new(seed)).generate(&requests, &speculating(Speculate::Forced, 2));
-            for ((ending, top, scored), (plain, found)) in prompts.iter().zip(plain.into_iter().zip(found)) {
-                let (plain, found) = (plain.unwrap(), found.unwrap().predictions);
-                prop_assert_eq!(&found, &plain.predictions);
-                let expected = if *scored { following(&engine.without_cache(), &[&[5; 11][..], ending].concat()) } else { Vec::new() };
-                prop_assert_eq!(Vec::from_iter(found.prompt.iter().map(|own| own.log_prob)), expected);
-                let best = Vec::from_iter(found.output.iter().map(|own| (own.top.len(), own.top[0].0)));
-                prop_assert!(best.into_iter().eq(plain.tokens.iter().filter(|_| *top > 0).map(|&token| (*top, token))));
+        proptest!(seeded(12), |(cases in vec(Case::any(), 1..7), seed: u64)| {
+            let requests = Vec::from_iter(cases.iter().map(Case::request));
+            let plain = generate_plainly(&engine, &requests);
+            let varied = with_random_limits(&engine, &mut Stream::new(seed));
+            let found = generate(&varied, &requests, &speculating(Speculate::Forced, 2));
+            prop_assert_eq!(&found, &plain);
+            for (case, completion) in cases.iter().zip(&found) {
+                case.assert_has_its_predictions(&engine.without_cache(), completion);
             }
         });
         assert!(engine.cache_stats().hits > 0);
@@ -42,33 +82,28 @@ fn no_cache_batch_or_draft_changes_a_prediction() {
 
 #[test]
 fn questions_that_arrive_together_read_their_text_once_beside_a_stream() {
+    const WORDS: usize = 300;
+    let text = "lamp ".repeat(WORDS);
+    let request = |instructions| Request::new(&text, [Question::noul("q", instructions)]);
+    let requests = ["Red?", "Big?", "Old?"].map(request);
     for name in ["qwen3", "qwen3.5"] {
         let engine = open(name);
         let decider = engine.decider(&DecideOptions::default()).unwrap();
-        let requests = ["Red?", "Big?", "Old?"]
-            .map(|asked| Request::new("lamp ".repeat(300), [Question::noul("q", asked)]));
         let mut stepper = engine.stepper(&GenerateOptions::default());
         let stream = stepper.submit(GenerateRequest::prompt("The")).unwrap();
         let decisions = requests
             .clone()
             .map(|request| Decision::new(decider.clone(), request));
-        let replies = Vec::from_iter(stepper.run_all(decisions).into_iter().map(Result::unwrap));
+        let replies = unwrap_all(stepper.run_all(decisions));
         stream.wait().unwrap();
-        assert_eq!(replies.len(), 3);
+
+        assert_eq!(replies.len(), requests.len());
         for (reply, request) in replies.iter().zip(&requests) {
-            assert_eq!(
-                reply.answers,
-                engine
-                    .decide(&decider, request, Strategy::Serial)
-                    .unwrap()
-                    .answers
-            );
+            let alone = engine.decide(&decider, request, Strategy::Serial).unwrap();
+            assert_eq!(reply.answers, alone.answers);
         }
-        assert!(
-            replies[1..]
-                .iter()
-                .all(|reply| reply.computed_tokens + 300 < reply.input_tokens),
-            "{name}"
-        );
+        for reply in &replies[1..] {
+            assert!(reply.computed_tokens + WORDS < reply.input_tokens, "{name}");
+        }
     }
 }

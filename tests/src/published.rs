@@ -1,207 +1,195 @@
 //! The real models' configs, tensor lists, tokenizer and templates, which are not in this
 //! repository. `FURCATE_REFERENCE_DIR` says where they are.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 
-use furcate_core::json::Json;
-use furcate_core::{Chat, ChatTemplate, Message, Prompt, Token, Tokenizer};
+use furcate_core::{ChatTemplate, Prompt, Token, Tokenizer};
 use furcate_engine::{Checkpoint, DecideOptions, Decider, Question, Request};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
+use crate::chat_templates::recorded_chat;
 use crate::support::*;
 
-fn tokenizer() -> Tokenizer {
-    Tokenizer::from_json(
-        &fs::read_to_string(reference("checkpoints/tokenizer-qwen3/tokenizer.json")).unwrap(),
-    )
-    .unwrap()
+fn read_published(name: &str) -> String {
+    fs::read_to_string(reference_file("checkpoints").join(name)).unwrap()
 }
 
-fn template(name: &str) -> ChatTemplate {
-    ChatTemplate::new(
-        &fs::read_to_string(reference("checkpoints").join(name)).unwrap(),
-        &[],
-    )
-    .unwrap()
+fn published_template(name: &str) -> ChatTemplate {
+    ChatTemplate::new(&read_published(name), &[]).unwrap()
 }
 
-pub fn chat(json: &Value) -> Chat {
-    let mut chat = Chat::new(
-        Json::parse(&json["messages"].to_string())
-            .unwrap()
-            .each(Message::from_json)
-            .unwrap(),
-    );
-    (chat.thinking, chat.tools) = (
-        json["thinking"].as_bool(),
-        json["tools"].as_array().cloned().unwrap_or_default(),
-    );
-    chat
+/// The first 16 digits of a text's SHA-256, which is what the fixture records.
+fn short_digest(text: &str) -> String {
+    format!("{:x}", Sha256::digest(text))[..16].to_owned()
+}
+
+fn assert_tokens_match(tokenizer: &Tokenizer, expected: &Value) {
+    let encode = |text: &str| tokenizer.encode(&Prompt::markup(text)).unwrap();
+    for case in expected["texts"].as_array().unwrap() {
+        let tokens: Vec<Token> = numbers(&case["tokens"]);
+        assert_eq!(encode(case["text"].as_str().unwrap()), tokens, "{case}");
+    }
+
+    // These are llama.cpp's test cases for the same vocabulary.
+    let inputs = read_published("tokenizer-qwen3/ggml-vocab-qwen2.gguf.inp");
+    let outputs = read_published("tokenizer-qwen3/ggml-vocab-qwen2.gguf.out");
+    let texts = inputs.split_terminator("\n__ggml_vocab_test__\n");
+    for (text, line) in texts.zip(outputs.lines()) {
+        let ids = line.split_whitespace();
+        let tokens: Vec<Token> = ids.map(|id| id.parse().unwrap()).collect();
+        assert_eq!(encode(text), tokens, "{text:?}");
+    }
+}
+
+fn assert_prompts_match(tokenizer: &Tokenizer, expected: &Value) {
+    const CHAT_WITH_THINK_TAGS: usize = 3;
+    for (name, digests) in expected["templates"].as_object().unwrap() {
+        let template = published_template(name);
+        for (index, case) in expected["chats"].as_array().unwrap().iter().enumerate() {
+            let prompt = template.render(tokenizer, &recorded_chat(case)).unwrap();
+            let text = prompt.to_string();
+            assert_eq!(
+                short_digest(&text),
+                digests[index]["text"],
+                "{name}, chat {index}:\n{text}"
+            );
+
+            // Where a template prints a message's own <think>, it stays text here, on purpose.
+            if index == CHAT_WITH_THINK_TAGS && text.contains("<think>\nHm.\n</think>\n\nYes.") {
+                continue;
+            }
+            let tokens = format!("{:?}", tokenizer.encode(&prompt).unwrap());
+            assert_eq!(
+                short_digest(&tokens),
+                digests[index]["tokens"],
+                "{name}, chat {index}"
+            );
+        }
+    }
 }
 
 #[test]
 #[ignore = "needs FURCATE_REFERENCE_DIR"]
 fn tokens_and_rendered_prompts_equal_transformers() {
-    let (tokenizer, expected) = (tokenizer(), read_json(fixture("real/qwen-text.json")));
-    let encode = |text: &str| tokenizer.encode(&Prompt::markup(text)).unwrap();
-    for case in expected["texts"].as_array().unwrap() {
-        assert_eq!(
-            encode(case["text"].as_str().unwrap()),
-            list::<Token>(&case["tokens"]),
-            "{case}"
-        );
-    }
-    let [texts, ids] = ["inp", "out"].map(|kind| {
-        fs::read_to_string(reference(&format!(
-            "checkpoints/tokenizer-qwen3/ggml-vocab-qwen2.gguf.{kind}"
-        )))
-        .unwrap()
-    });
-    for (text, ids) in texts
-        .split_terminator("\n__ggml_vocab_test__\n")
-        .zip(ids.lines())
-    {
-        assert_eq!(
-            encode(text),
-            ids.split_whitespace()
-                .map(|id| id.parse().unwrap())
-                .collect::<Vec<Token>>(),
-            "{text:?}"
-        );
-    }
-
-    let digest = |text: String| format!("{:x}", Sha256::digest(text))[..16].to_owned();
-    for (name, digests) in expected["templates"].as_object().unwrap() {
-        for (index, case) in expected["chats"].as_array().unwrap().iter().enumerate() {
-            let prompt = template(name).render(&tokenizer, &chat(case)).unwrap();
-            assert_eq!(
-                digest(prompt.to_string()),
-                digests[index]["text"],
-                "{name}, chat {index}:\n{prompt}"
-            );
-            // Where a template prints a message's own <think>, it stays text here, on purpose.
-            if !prompt
-                .to_string()
-                .contains("<think>\nHm.\n</think>\n\nYes.")
-                || index != 3
-            {
-                let tokens = tokenizer.encode(&prompt).unwrap();
-                assert_eq!(
-                    digest(format!("{tokens:?}")),
-                    digests[index]["tokens"],
-                    "{name}, chat {index}"
-                );
-            }
-        }
-    }
+    let tokenizer =
+        Tokenizer::from_json(&read_published("tokenizer-qwen3/tokenizer.json")).unwrap();
+    let expected = read_json(fixture("real/qwen-text.json"));
+    assert_tokens_match(&tokenizer, &expected);
+    assert_prompts_match(&tokenizer, &expected);
     crate::decide::assert_prefixes_cut_where_the_whole_would(&tokenizer);
-    assert_has_labels(&tokenizer, &template("Qwen3-0.6B/chat_template.jinja"), 578);
+    let template = published_template("Qwen3-0.6B/chat_template.jinja");
+    assert_has_labels(&tokenizer, &template, 578);
 }
 
-pub fn assert_has_labels(tokenizer: &Tokenizer, template: &ChatTemplate, count: usize) {
-    let decider =
-        Decider::new(tokenizer.clone(), Some(template), &DecideOptions::default()).unwrap();
-    let fits = |count: usize| {
-        decider
-            .prompts(&Request::new(
-                "",
-                [Question::choice("q", "", (0..count).map(|n| n.to_string()))],
-            ))
-            .is_ok()
+/// Checks that a question can have `label_count` options, and no more.
+pub fn assert_has_labels(tokenizer: &Tokenizer, template: &ChatTemplate, label_count: usize) {
+    let options = DecideOptions::default();
+    let decider = Decider::new(tokenizer.clone(), Some(template), &options).unwrap();
+    let can_ask = |option_count: usize| {
+        let options = (0..option_count).map(|number| number.to_string());
+        let request = Request::new("", [Question::choice("q", "", options)]);
+        decider.prompts(&request).is_ok()
     };
-    assert!(fits(count) && !fits(count + 1));
+    assert!(can_ask(label_count));
+    assert!(!can_ask(label_count + 1));
+}
+
+/// A bf16 tensor of a published model.
+struct ListedTensor {
+    name: String,
+    shape: Vec<usize>,
+}
+
+impl ListedTensor {
+    /// Reads a line such as `lm_head.weight<TAB>151936x1024`.
+    fn parse(line: &str) -> Option<Self> {
+        if line.starts_with('#') {
+            return None;
+        }
+        let (name, shape) = line.split_once('\t')?;
+        Some(Self {
+            name: name.to_owned(),
+            shape: shape.split('x').map(|size| size.parse().unwrap()).collect(),
+        })
+    }
+
+    fn bytes(&self) -> usize {
+        size_of::<half::bf16>() * self.shape.iter().product::<usize>()
+    }
 }
 
 /// A checkpoint of the listed tensors, in a sparse file that takes no room.
-fn hollow_checkpoint(model: &Path, tensors: &[(&str, Vec<u64>)]) -> TempDir {
+fn hollow_checkpoint(model: &Path, tensors: &[ListedTensor]) -> TempDir {
     let folder = TempDir::new().unwrap();
-    fs::write(
-        folder.path().join("config.json"),
-        fs::read(model.join("config.json")).unwrap(),
-    )
-    .unwrap();
+    let config = fs::read(model.join("config.json")).unwrap();
+    fs::write(folder.path().join("config.json"), config).unwrap();
     fs::copy(
         fixture("qwen3/tokenizer.json"),
         folder.path().join("tokenizer.json"),
     )
     .unwrap();
-    let (mut header, mut end) = (Map::new(), 0);
-    for (name, shape) in tensors {
-        let start = end;
-        end += 2 * shape.iter().product::<u64>();
-        header.insert(
-            name.to_string(),
-            json!({"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}),
-        );
+
+    let mut header = Map::new();
+    let mut data_bytes = 0;
+    for tensor in tensors {
+        let offsets = [data_bytes, data_bytes + tensor.bytes()];
+        let entry = json!({"dtype": "BF16", "shape": tensor.shape, "data_offsets": offsets});
+        header.insert(tensor.name.clone(), entry);
+        data_bytes += tensor.bytes();
     }
     let header = Value::from(header).to_string();
-    let mut file = fs::File::create(folder.path().join("model.safetensors")).unwrap();
-    file.write_all(&[&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat())
+    let mut file = File::create(folder.path().join("model.safetensors")).unwrap();
+    file.write_all(&(header.len() as u64).to_le_bytes())
         .unwrap();
-    file.set_len(8 + header.len() as u64 + end).unwrap();
+    file.write_all(header.as_bytes()).unwrap();
+    let file_bytes = LENGTH_BYTES + header.len() + data_bytes;
+    file.set_len(file_bytes as u64).unwrap();
     folder
+}
+
+fn total_bytes(checkpoint: &Checkpoint) -> usize {
+    checkpoint.weight_bytes() + checkpoint.expert_bytes_on_disk()
 }
 
 #[test]
 #[ignore = "needs FURCATE_REFERENCE_DIR"]
 fn every_listed_tensor_is_used_or_knowingly_skipped_and_every_model_has_a_random_twin() {
-    let whole = options(|options| options.load.draft_vocabulary = Some(usize::MAX));
-    let open = |model: &str| Checkpoint::open(model, &whole.load);
-    let mut lists = 0;
-    for model in fs::read_dir(reference("checkpoints"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-    {
+    let whole_head = options(|options| options.load.draft_vocabulary = Some(usize::MAX));
+    let open = |model: &str| Checkpoint::open(model, &whole_head.load);
+    let mut lists_checked = 0;
+    for model in entries(&reference_file("checkpoints")) {
         let name = model.file_name().unwrap().to_str().unwrap().to_lowercase();
         if name.starts_with("tokenizer") {
             continue;
         }
-        let twin = open(&format!(
-            "random:{}",
-            name.trim_end_matches("-instruct")
-                .trim_end_matches("-mlx-4bit")
-        ))
-        .unwrap();
-        let Ok(listed) = fs::read_to_string(model.join("tensors.derived.tsv")) else {
-            // The config alone must be accepted.
-            let error = open(hollow_checkpoint(&model, &[]).path().to_str().unwrap())
-                .unwrap_err()
-                .to_string();
-            assert!(error.contains("is missing"), "{error}");
+        let shape = name
+            .trim_end_matches("-instruct")
+            .trim_end_matches("-mlx-4bit");
+        let twin = open(&format!("random:{shape}")).unwrap();
+
+        let Ok(list) = fs::read_to_string(model.join("tensors.derived.tsv")) else {
+            // With no tensors, loading must at least get past the config.
+            let folder = hollow_checkpoint(&model, &[]);
+            assert_fails_with(open(path_text(folder.path())), "is missing");
             continue;
         };
-        let lines = listed
-            .lines()
-            .filter(|line| !line.starts_with('#'))
-            .filter_map(|line| line.split_once('\t'));
-        let tensors: Vec<_> = lines
-            .map(|(name, shape)| {
-                (
-                    name,
-                    shape
-                        .split('x')
-                        .map(|n| n.parse().unwrap())
-                        .collect::<Vec<u64>>(),
-                )
-            })
-            .collect();
+        let tensors = Vec::from_iter(list.lines().filter_map(ListedTensor::parse));
         let folder = hollow_checkpoint(&model, &tensors);
-        let checkpoint = open(folder.path().to_str().unwrap()).unwrap();
-        let [size, twin_size] =
-            [checkpoint, twin].map(|own| own.weight_bytes() + own.expert_bytes_on_disk());
-        assert_eq!(size, twin_size, "{name}");
+        let used_bytes = total_bytes(&open(path_text(folder.path())).unwrap());
+        assert_eq!(used_bytes, total_bytes(&twin), "{name}");
 
-        // Vectors are held in f32, so the sizes agree only nearly.
-        let used = tensors.iter().filter(|(name, _)| !name.contains("visual."));
-        let bytes: u64 = used
-            .map(|(_, shape)| 2 * shape.iter().product::<u64>())
-            .sum();
-        assert!((size as f64 / bytes as f64 - 1.0).abs() < 1e-3, "{name}");
-        lists += 1;
+        // Vectors are kept in f32, so the sizes agree only nearly.
+        let text_tensors = tensors
+            .iter()
+            .filter(|tensor| !tensor.name.contains("visual."));
+        let listed_bytes: usize = text_tensors.map(ListedTensor::bytes).sum();
+        let ratio = used_bytes as f64 / listed_bytes as f64;
+        assert!((ratio - 1.0).abs() < 1e-3, "{name}");
+        lists_checked += 1;
     }
-    assert_eq!(lists, 8);
+    assert_eq!(lists_checked, 8);
 }

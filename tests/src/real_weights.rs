@@ -1,90 +1,75 @@
 //! SmolLM2-135M-Instruct, which these tests download, against transformers in f32.
 
+use std::fs;
 use std::sync::LazyLock;
 
 use furcate_core::json::Json;
 use furcate_core::{Prompt, Token};
-use furcate_engine::{Engine, GenerateOptions, GenerateRequest, Precision, ScoreRequest, Strategy};
+use furcate_engine::{Engine, GenerateRequest, Precision, ScoreRequest};
 use serde_json::Value;
 
 use crate::support::*;
 
-static ENGINE: LazyLock<Engine> = LazyLock::new(|| open_at(Precision::F32));
+static ENGINE: LazyLock<Engine> = LazyLock::new(|| open_smollm2(Precision::F32));
 static EXPECTED: LazyLock<Value> = LazyLock::new(|| read_json(fixture("real/smollm2.json")));
 
-fn open_at(precision: Precision) -> Engine {
+fn open_smollm2(precision: Precision) -> Engine {
     let options = options(|options| options.load.precision = precision);
     Engine::open("HuggingFaceTB/SmolLM2-135M-Instruct", &options).unwrap()
 }
 
+/// `record` is a request as JSON, and `expected` has the log-probabilities of each choice's tokens.
 fn assert_scores(record: &str, expected: &Value) {
     let request = ScoreRequest::from_json(&Json::parse(record).unwrap()).unwrap();
-    let scores = ENGINE
-        .score(&[request], Strategy::Shared)
-        .results
-        .remove(0)
-        .unwrap();
-    assert_eq!(
-        scores.token_log_probs.len(),
-        expected.as_array().unwrap().len()
-    );
-    for (index, found) in scores.token_log_probs.iter().enumerate() {
-        assert_close(found, &list(&expected[index]), record);
+    let found = score_one(&ENGINE, &request).unwrap().token_log_probs;
+    let expected = expected.as_array().unwrap();
+    assert_eq!(found.len(), expected.len());
+    for (found, expected) in found.iter().zip(expected) {
+        assert_close(found, &numbers(expected), record);
     }
 }
 
 #[test]
 #[ignore = "downloads a model"]
 fn tokens_and_log_probabilities_match() {
-    let checkpoint = ENGINE.checkpoint();
-    let tokens = checkpoint
-        .tokenizer()
-        .encode(&Prompt::markup(EXPECTED["text"].as_str().unwrap()))
-        .unwrap();
-    assert_eq!(tokens, list::<Token>(&EXPECTED["tokens"]));
-    assert_close(
-        &following(&ENGINE, &tokens),
-        &list(&EXPECTED["next"]),
-        "SmolLM2",
-    );
-    crate::decide::assert_prefixes_cut_where_the_whole_would(checkpoint.tokenizer());
-    crate::published::assert_has_labels(
-        checkpoint.tokenizer(),
-        checkpoint.chat_template().unwrap(),
-        403,
-    );
+    let tokenizer = ENGINE.checkpoint().tokenizer();
+    let text = EXPECTED["text"].as_str().unwrap();
+    let tokens = tokenizer.encode(&Prompt::markup(text)).unwrap();
+    assert_eq!(tokens, numbers::<Token>(&EXPECTED["tokens"]));
+    let found = token_log_probs(&ENGINE, &tokens);
+    assert_close(&found, &numbers(&EXPECTED["next"]), "SmolLM2");
+
+    crate::decide::assert_prefixes_cut_where_the_whole_would(tokenizer);
+    let template = ENGINE.checkpoint().chat_template().unwrap();
+    crate::published::assert_has_labels(tokenizer, template, 403);
 }
 
 #[test]
 #[ignore = "downloads a model"]
 fn the_mean_error_of_int16_is_small() {
-    let found = following(&open_at(Precision::Int16Int8), &list(&EXPECTED["tokens"]));
-    let error = mean_gap(&found, &list(&EXPECTED["next"]));
+    let engine = open_smollm2(Precision::Int16Int8);
+    let found = token_log_probs(&engine, &numbers(&EXPECTED["tokens"]));
+    let error = mean_difference(&found, &numbers(&EXPECTED["next"]));
     assert!(error <= 1.5e-3, "{error}");
 }
 
 #[test]
 #[ignore = "downloads a model"]
 fn greedy_text_matches_up_to_a_near_tie() {
+    // Where the two likeliest tokens are closer than this, rounding may pick either.
+    const MIN_MARGIN: f32 = 2.0 * TOLERANCE;
     for case in EXPECTED["generations"].as_array().unwrap() {
         let record = Json::parse(&case["request"].to_string()).unwrap();
-        let mut request =
-            GenerateRequest::from_json(&record, &GenerateRequest::prompt("")).unwrap();
-        request.stop.max_tokens = 40;
-        let found = ENGINE
-            .generate(&[request], &GenerateOptions::default())
-            .remove(0)
-            .unwrap();
-        let tokens: Vec<Token> = list(&case["tokens"]);
-        match list::<f32>(&case["margins"])
-            .iter()
-            .position(|&margin| margin < 2e-3)
-        {
-            Some(tie) => assert_eq!(found.tokens[..tie], tokens[..tie]),
-            None => assert_eq!(
-                (found.tokens, found.text.as_str()),
-                (tokens, case["text"].as_str().unwrap())
-            ),
+        let request = GenerateRequest::from_json(&record, &GenerateRequest::prompt("")).unwrap();
+        let found = complete(&ENGINE, request.with_max_tokens(40)).unwrap();
+
+        let tokens: Vec<Token> = numbers(&case["tokens"]);
+        let margins: Vec<f32> = numbers(&case["margins"]);
+        if let Some(tie) = margins.iter().position(|&margin| margin < MIN_MARGIN) {
+            assert_eq!(found.tokens[..tie], tokens[..tie]);
+        } else {
+            assert_eq!(found.tokens, tokens);
+            assert_eq!(found.text, case["text"].as_str().unwrap());
         }
     }
 }
@@ -101,10 +86,9 @@ fn choices_in_mid_word_after_white_space_and_after_nothing_match() {
 #[ignore = "downloads a model, and needs FURCATE_REFERENCE_DIR"]
 fn published_tasks_match() {
     for (task, expected) in EXPECTED["tasks"].as_object().unwrap() {
-        let records = std::fs::read_to_string(reference(&format!("tasks/{task}.jsonl"))).unwrap();
-        records
-            .lines()
-            .zip(expected.as_array().unwrap())
-            .for_each(|(record, scores)| assert_scores(record, scores));
+        let records = fs::read_to_string(reference_file(&format!("tasks/{task}.jsonl"))).unwrap();
+        for (record, scores) in records.lines().zip(expected.as_array().unwrap()) {
+            assert_scores(record, scores);
+        }
     }
 }

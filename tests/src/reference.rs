@@ -1,77 +1,59 @@
 //! The arithmetic of each family: against transformers and peft, and against itself.
 
-use furcate_core::{Forest, Model, Read, State, Token, conformance};
+use furcate_core::{Forest, Model, Read, State, conformance};
 use furcate_engine::{Device, Engine, Precision};
 
 use crate::support::*;
 
-pub fn assert_matches(engine: &Engine, name: &str) {
-    let expected = read_json(fixture(name).join("expected.json"));
-    let tokens: Vec<Token> = list(&expected["tokens"]);
-    let in_chunks = engine.with_limits(|limits| limits.pass_tokens = 61);
-    assert_close(
-        &following(&in_chunks, &tokens),
-        &list(&expected["next"]),
-        name,
-    );
+/// Each model that has a LoRA adapter, with that adapter.
+const ADAPTED: [(&str, &str); 2] = [("qwen2", "qwen2-lora"), ("qwen3.5", "qwen3.5-lora")];
 
-    let mut forest = Forest::new();
-    let root = forest.root(engine.model().empty_state());
-    let node = forest.extend(root, &tokens);
-    let all = (0..engine.model().info().vocab_size as Token).collect();
-    let last = forest.read_last(node, Read::LogProbs(all));
-    assert_close(
-        &engine.model().forward(forest).unwrap().reading(last).values,
-        &list(&expected["last"]),
-        name,
-    );
-}
-
-/// Every tiny model, by the name of the fixture that holds its expected values.
-pub fn all_models(device: Device) -> impl Iterator<Item = (&'static str, Engine)> {
-    all_models_at(device, Precision::F32)
-}
-
-pub fn all_models_at(
+/// Every tiny model, with the name of the fixture that holds its expected values. Each is loaded
+/// only when its turn comes.
+pub fn all_models(
     device: Device,
     precision: Precision,
 ) -> impl Iterator<Item = (&'static str, Engine)> {
-    let plain = FAMILIES.map(|name| (name, None)).into_iter();
+    let plain = FAMILIES.map(|model| (model, None));
+    let adapted = ADAPTED.map(|(model, adapter)| (model, Some(adapter)));
     plain
-        .chain(ADAPTED.map(|(name, adapter)| (name, Some(adapter))))
-        .map(move |(name, adapter)| {
-            let engine = open_with(name, |options| {
+        .into_iter()
+        .chain(adapted)
+        .map(move |(model, adapter)| {
+            let engine = open_with(model, |options| {
+                options.load.device = device;
                 options.load.precision = precision;
-                (options.load.device, options.load.adapter) = (device, adapter.map(fixture))
+                options.load.adapter = adapter.map(fixture);
             });
-            (adapter.unwrap_or(name), engine)
+            (adapter.unwrap_or(model), engine)
         })
 }
 
 #[test]
 fn every_family_and_adapter_matches_its_reference() {
-    all_models(Device::Cpu).for_each(|(name, engine)| assert_matches(&engine, name));
+    for (name, engine) in all_models(Device::Cpu, Precision::F32) {
+        assert_matches(&engine, name);
+    }
 }
 
 #[test]
 fn int16_stays_near_the_reference_of_every_family() {
     for name in FAMILIES {
         let engine = open_with(name, |options| {
-            options.load.precision = Precision::Int16Int8
+            options.load.precision = Precision::Int16Int8;
         });
-        let expected = read_json(fixture(name).join("expected.json"));
-        let tokens: Vec<Token> = list(&expected["tokens"]);
-        let error = mean_gap(&following(&engine, &tokens), &list(&expected["next"]));
+        let error = Expected::of(name).mean_error(&engine);
         assert!(error <= 1.5e-3, "{name}: {error}");
     }
 }
 
 #[test]
 fn every_family_and_adapter_conforms_bit_for_bit() {
-    for (name, engine) in all_models(Device::Cpu) {
+    for (name, engine) in all_models(Device::Cpu, Precision::F32) {
         for seed in 0..8 {
-            conformance::check(engine.model(), seed)
-                .unwrap_or_else(|error| panic!("{name}: {error}"));
+            if let Err(error) = conformance::check(engine.model(), seed) {
+                panic!("{name}: {error}");
+            }
         }
     }
 }
@@ -79,60 +61,42 @@ fn every_family_and_adapter_conforms_bit_for_bit() {
 #[test]
 fn threads_and_chunks_change_no_bit_at_any_tile_boundary() {
     for name in ["qwen3", "qwen3.5-moe", "qwen4-moe"] {
-        let tokens: Vec<Token> = list(&read_json(fixture(name).join("expected.json"))["tokens"]);
-        let engines = [1, 2, 5]
-            .map(|threads| open_with(name, |options| options.load.threads = Some(threads)));
-        let expected = following(&engines[0], &tokens);
+        let tokens = Expected::of(name).tokens;
+        let with_threads =
+            |threads| open_with(name, |options| options.load.threads = Some(threads));
+        let engines = [1, 2, 5].map(with_threads);
+        let expected = token_log_probs(&engines[0], &tokens);
         for size in 1..=100 {
-            let engine = engines[size % 3]
-                .without_cache()
-                .with_limits(|limits| limits.pass_tokens = size);
-            assert_eq!(
-                following(&engine, &tokens),
-                expected,
-                "{name} in chunks of {size}"
-            );
-            assert_eq!(
-                following(&engine, &tokens[..=size]),
-                expected[..size],
-                "{name}, {size} tokens"
-            );
+            let engine = engines[size % engines.len()].without_cache();
+            let engine = with_pass_tokens(&engine, size);
+            let in_chunks = token_log_probs(&engine, &tokens);
+            assert_eq!(in_chunks, expected, "{name} in chunks of {size}");
+            let of_prefix = token_log_probs(&engine, &tokens[..=size]);
+            assert_eq!(of_prefix, expected[..size], "{name}, {size} tokens");
         }
     }
 }
 
 #[test]
 fn only_attention_can_be_cut_back_and_states_stay_with_their_model() {
-    let state = |engine: &Engine| {
-        let mut forest = Forest::new();
-        let root = forest.root(engine.model().empty_state());
-        let node = forest.extend(root, &[5; 40]);
-        let kept = forest.keep(node);
-        engine.model().forward(forest).unwrap().take_state(kept)
-    };
-    let read = |engine: &Engine, state| {
+    const TOKENS: usize = 40;
+    let read_next_token = |engine: &Engine, state| {
         let mut forest = Forest::new();
         let root = forest.root(state);
         forest.read_last(root, Read::TopK(1));
-        engine
-            .model()
-            .forward(forest)
-            .map(drop)
-            .map_err(|error| error.to_string())
+        engine.model().forward(forest)
     };
-    let (dense, hybrid) = (open("qwen3"), open("qwen3.5"));
-    assert!(state(&hybrid).prefix(39).is_none() && state(&dense).prefix(41).is_none());
-    assert_eq!(read(&dense, state(&dense)), Ok(()));
-    assert!(
-        read(&dense, state(&dense).prefix(39).unwrap())
-            .unwrap_err()
-            .contains("cut back")
-    );
-    assert!(
-        read(&open("qwen3"), state(&dense))
-            .unwrap_err()
-            .contains("another model")
-    );
+    let hybrid_state = state_after(&open("qwen3.5"), &[5; TOKENS]);
+    assert!(hybrid_state.prefix(TOKENS - 1).is_none());
+
+    let dense = open("qwen3");
+    let state = state_after(&dense, &[5; TOKENS]);
+    assert!(state.prefix(TOKENS + 1).is_none());
+    read_next_token(&dense, state.clone()).unwrap();
+    // A state that was cut back has lost its last hidden row, so nothing can be read at its end.
+    let shortened = state.prefix(TOKENS - 1).unwrap();
+    assert_fails_with(read_next_token(&dense, shortened), "cut back");
+    assert_fails_with(read_next_token(&open("qwen3"), state), "another model");
 }
 
 #[test]

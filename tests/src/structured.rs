@@ -1,71 +1,89 @@
 //! Constraints, reasoning and what clients send, on real forward passes.
 
-use furcate_core::json::Json;
 use furcate_core::random::Stream;
-use furcate_core::{Chat, ChatTemplate, Message, Tokenizer};
-use furcate_engine::{Device, Engine, Finish, GenerateRequest, Speculate};
+use furcate_engine::{
+    Completion, Device, Engine, Finish, GenerateOptions, GenerateRequest, Speculate,
+};
 use serde_json::{Value, json};
 
-use crate::batching::{generate, varied};
-use crate::speculation::speculating;
 use crate::support::*;
 
-fn request(mut record: Value) -> GenerateRequest {
+const REASONING_BUDGET: usize = 6;
+
+/// Reads a request from JSON, and checks that it survives being written and read again. A record
+/// without a prompt gets a short chat.
+fn parse_request(mut record: Value) -> GenerateRequest {
     if record.get("prompt").is_none() && record.get("messages").is_none() {
         record["messages"] = json!([{"role": "user", "content": "The lamp"}]);
     }
     let request: GenerateRequest = serde_json::from_value(record).unwrap();
-    assert_eq!(
-        serde_json::from_value::<GenerateRequest>(json!(request)).unwrap(),
-        request
-    );
+    let read_back: GenerateRequest = serde_json::from_value(json!(request)).unwrap();
+    assert_eq!(read_back, request);
     request
 }
 
-fn form() -> Value {
-    let properties = json!({"colour_of_the_lamp": {"enum": ["red", "green"]}, "note": {"type": "string", "maxLength": 9}});
-    let schema = json!({"type": "object", "properties": properties, "required": ["colour_of_the_lamp", "note"], "additionalProperties": false});
-    json!({"type": "json_schema", "json_schema": {"schema": schema}})
+fn run(engine: &Engine, record: Value) -> Completion {
+    complete(engine, parse_request(record)).unwrap()
 }
 
-pub fn constrained() -> Vec<GenerateRequest> {
+/// Two requests with a JSON schema, one with a regex, and one with a list of choices.
+fn constrained_requests() -> [GenerateRequest; 4] {
+    let schema = json!({
+        "type": "object",
+        "properties": {
+            "colour_of_the_lamp": {"enum": ["red", "green"]},
+            "note": {"type": "string", "maxLength": 9},
+        },
+        "required": ["colour_of_the_lamp", "note"],
+        "additionalProperties": false,
+    });
+    let format = json!({"type": "json_schema", "json_schema": {"schema": schema}});
     let records = [
-        json!({"response_format": form(), "reasoning_budget": 6, "seed": 1}),
-        json!({"response_format": form(), "thinking": false, "temperature": 1.2, "top_k": 5, "seed": 2}),
-        json!({"prompt": "The", "regex": "( [a-z]{1,6}){4}\\.", "temperature": 0.8, "top_p": 0.9, "seed": 3}),
-        json!({"choices": ["lamp", "table"], "reasoning_budget": 0, "logit_bias": {"5": 9}, "seed": 4}),
+        json!({"response_format": format, "reasoning_budget": REASONING_BUDGET, "seed": 1}),
+        json!({
+            "response_format": format, "thinking": false,
+            "temperature": 1.2, "top_k": 5, "seed": 2,
+        }),
+        json!({
+            "prompt": "The", "regex": "( [a-z]{1,6}){4}\\.",
+            "temperature": 0.8, "top_p": 0.9, "seed": 3,
+        }),
+        json!({
+            "choices": ["lamp", "table"], "reasoning_budget": 0,
+            "logit_bias": {"5": 9}, "seed": 4,
+        }),
     ];
-    records.map(request).into()
+    records.map(parse_request)
 }
 
 pub fn assert_constraints_hold(device: Device) {
-    let engine = open_with("qwen3.5-mtp", |options| options.load.device = device);
-    let done = Vec::from_iter(
-        engine
-            .generate(&constrained(), &Default::default())
-            .into_iter()
-            .map(Result::unwrap),
+    let engine = open_with(TRAINED, |options| options.load.device = device);
+    let completions = generate(
+        &engine,
+        &constrained_requests(),
+        &GenerateOptions::default(),
     );
-    assert!(done.iter().all(|own| own.finish == Finish::Stop));
-    for own in &done[..2] {
-        assert!(serde_json::from_str::<Value>(&own.parts().content).unwrap()["note"].is_string());
+    for completion in &completions {
+        assert_eq!(completion.finish, Finish::Stop);
     }
-    assert_eq!(
-        done[0].tokens[6],
-        engine
-            .checkpoint()
-            .tokenizer()
-            .token_id("</think>")
-            .unwrap()
-    );
+    let [reasoned, unreasoned, by_regex, chosen] = &completions[..] else {
+        panic!("each request has a completion");
+    };
+
+    for completion in [reasoned, unreasoned] {
+        let object: Value = serde_json::from_str(&completion.parts().content).unwrap();
+        assert!(object["note"].is_string());
+    }
+    let end_of_reasoning = engine.checkpoint().tokenizer().token_id("</think>");
+    assert_eq!(Some(reasoned.tokens[REASONING_BUDGET]), end_of_reasoning);
     assert!(
-        done[0]
+        reasoned
             .text
-            .contains(done[0].reasoning_content.as_ref().unwrap())
-            && done[1].content.is_none()
+            .contains(reasoned.reasoning_content.as_ref().unwrap())
     );
-    assert_eq!(done[2].text.split(' ').count(), 5);
-    assert!(["lamp", "table"].contains(&&done[3].parts().content[..]));
+    assert!(unreasoned.content.is_none());
+    assert_eq!(by_regex.text.matches(' ').count(), 4);
+    assert!(["lamp", "table"].contains(&chosen.parts().content.as_str()));
 }
 
 #[test]
@@ -75,149 +93,91 @@ fn constraints_hold_after_any_reasoning() {
 
 #[test]
 fn under_a_constraint_no_batch_cache_hit_or_speculation_changes_a_bit() {
-    let (mut random, drafter) = (Stream::new(0), fixture("qwen3.5-mtp"));
-    for engine in [
-        open("qwen3.5-mtp"),
-        open_with("qwen3", |options| options.load.set_drafter(drafter)),
-    ] {
-        let plain = generate(
-            &engine.without_cache(),
-            &constrained(),
-            &speculating(Speculate::Off, 0),
-        );
+    let mut random = Stream::new(0);
+    let requests = constrained_requests();
+    let with_head = open(TRAINED);
+    let with_draft_model = open_with("qwen3", |options| {
+        options.load.set_drafter(fixture(TRAINED))
+    });
+    for engine in [with_head, with_draft_model] {
+        let plain = generate_plainly(&engine, &requests);
         for policy in [Speculate::Forced, Speculate::Adaptive, Speculate::Forced] {
             let mut options = speculating(policy, 3);
             options.speculation.branches = Some(2);
-            assert_eq!(
-                generate(&varied(&engine, &mut random), &constrained(), &options),
-                plain
+            let found = generate(
+                &with_random_limits(&engine, &mut random),
+                &requests,
+                &options,
             );
+            assert_eq!(found, plain);
         }
     }
 }
 
 #[test]
 fn a_run_of_forced_tokens_takes_one_pass() {
-    let mut stepper = open("qwen3").stepper(&Default::default());
-    let request = request(json!({"prompt": "a", "choices": ["0123456789 9876543210"], "seed": 1}));
-    let done = stepper.run_all([request]).remove(0).unwrap();
-    assert!(
-        done.tokens.len() > 15 && stepper.usage().passes == 2,
-        "{:?}",
-        stepper.usage()
-    );
-}
-
-fn cached(engine: &Engine, record: Value) -> (usize, usize) {
-    let done = engine
-        .generate(&[request(record)], &Default::default())
-        .remove(0)
-        .unwrap();
-    (done.cached_tokens, done.prompt_tokens)
+    let mut stepper = open("qwen3").stepper(&GenerateOptions::default());
+    let record = json!({"prompt": "a", "choices": ["0123456789 9876543210"], "seed": 1});
+    let completion = stepper.run_all([parse_request(record)]).remove(0).unwrap();
+    assert!(completion.tokens.len() > 15);
+    // The other pass is the prefill.
+    assert_eq!(stepper.usage().passes, 2);
 }
 
 #[test]
 fn on_a_hybrid_the_second_request_reuses_most_of_what_it_shares() {
-    let text = Stream::new(1)
-        .tokens(1200, 300)
-        .into_iter()
-        .map(|token| token + 9)
-        .collect::<Vec<_>>();
+    // The text has no token below 9, so it cannot go on as the other ending does.
+    let mut text = Stream::new(1).tokens(1200, 300);
+    for token in &mut text {
+        *token += 9;
+    }
     for shared in [200, 500, 850, 1130, 1190] {
         let engine = open("qwen3.5");
-        cached(&engine, json!({"prompt": text, "max_tokens": 1, "seed": 1}));
-        let other = [&text[..shared], &[4, 5, 6]].concat();
-        let (found, _) = cached(
+        run(&engine, json!({"prompt": text, "max_tokens": 1, "seed": 1}));
+        let forked = [&text[..shared], &[4, 5, 6]].concat();
+        let second = run(
             &engine,
-            json!({"prompt": other, "max_tokens": 1, "seed": 1}),
+            json!({"prompt": forked, "max_tokens": 1, "seed": 1}),
         );
-        assert!(found > shared / 2 && found <= shared, "{found} of {shared}");
+        let reused = second.cached_tokens;
+        assert!(
+            reused > shared / 2 && reused <= shared,
+            "{reused} of {shared}"
+        );
     }
 }
 
 #[test]
 fn on_a_hybrid_the_next_step_reuses_all_before_the_dropped_reasoning() {
-    let (engine, user) = (
-        open("qwen3.5"),
-        json!({"role": "user", "content": "The lamp is red. ".repeat(5)}),
-    );
-    let (_, first) = cached(
+    let engine = open("qwen3.5");
+    let user = json!({"role": "user", "content": "The lamp is red. ".repeat(5)});
+    let assistant = json!({"role": "assistant", "content": "Yes.", "reasoning": "Hm."});
+    let first = run(
         &engine,
         json!({"messages": [user], "max_tokens": 9, "seed": 1}),
     );
-    let messages =
-        json!([user, {"role": "assistant", "content": "Yes.", "reasoning": "Hm."}, user]);
-    let (found, _) = cached(
+    let messages = json!([user, assistant, user]);
+    let second = run(
         &engine,
         json!({"messages": messages, "max_tokens": 1, "seed": 1}),
     );
-    assert!(found + 16 > first, "{found} of {first}");
-}
-
-#[test]
-fn what_clients_send_reaches_the_template() {
-    let render = |source: &str, record: Value| {
-        let json = Json::parse(&record.to_string()).unwrap();
-        let messages = json
-            .required("messages", |all| all.each(Message::from_json))
-            .unwrap();
-        let chat = Chat::new(messages).with_settings(&json).unwrap();
-        ChatTemplate::new(source, &[])
-            .unwrap()
-            .render(&Tokenizer::bytes(), &chat)
-            .unwrap()
-            .to_string()
-    };
-    let call =
-        json!({"id": "1", "type": "function", "function": {"name": "f", "arguments": "{\"a\":1}"}});
-    let called = json!({"messages": [{"role": "assistant", "content": null, "reasoning": "hm", "tool_calls": [call]}]});
-    let source =
-        "{{ messages[0].reasoning_content }} {{ messages[0].tool_calls[0].function.arguments.a }}";
-    assert_eq!(render(source, called.clone()), "hm 1");
-    let printed =
-        "<tool_call>:<tool_call>\n{\"name\": \"f\", \"arguments\": {\"a\": 1}}\n</tool_call>";
-    assert_eq!(
-        render("<tool_call>:{{ messages[0].content }}", called),
-        printed
+    let reused = second.cached_tokens;
+    assert!(
+        reused + 16 > first.prompt_tokens,
+        "{reused} of {}",
+        first.prompt_tokens
     );
-
-    let parts = json!([{"type": "text", "text": "b"}, {"type": "text", "text": "c"}]);
-    let systems =
-        json!([{"role": "system", "content": "a"}, {"role": "developer", "content": parts}]);
-    let record =
-        json!({"messages": systems, "reasoning_effort": "low", "chat_template_kwargs": {"x": 2}});
-    let all = "{% for own in messages %}[{{ own.content | trim }}]{% endfor %}";
-    assert_eq!(
-        render(
-            "{{ messages[0].content }} {{ reasoning_effort }} {{ x }}",
-            record.clone()
-        ),
-        "a\n\nbc low 2"
-    );
-    assert_eq!(render(all, record.clone()), "[a][bc]");
-    let strict = format!("{{{{ raise_exception('one') if messages[1] }}}}{all}");
-    assert_eq!(render(&strict, record), "[a\n\nbc]");
-
-    let begun =
-        json!([{"role": "user", "content": "a"}, {"role": "assistant", "content": "It is"}]);
-    let record =
-        json!({"messages": begun, "continue_final_message": true, "add_generation_prompt": false});
-    assert_eq!(render(all, record), "[a][It is");
 }
 
 #[test]
 fn minus_one_means_no_limit_and_a_bias_can_force_a_token() {
+    // With no limit of its own, the request runs until its memory is used up.
     let engine = open("qwen3").with_limits(|limits| limits.memory_bytes = 50_000);
-    let request = request(
-        json!({"prompt": [7], "max_tokens": -1, "top_k": -1, "logit_bias": {"9": 100}, "seed": 1}),
-    );
-    let done = engine
-        .generate(&[request], &Default::default())
-        .remove(0)
-        .unwrap();
-    assert!(
-        done.finish == Finish::Length
-            && done.tokens.len() > 9
-            && done.tokens.iter().all(|&token| token == 9)
-    );
+    let record = json!({
+        "prompt": [7], "max_tokens": -1, "top_k": -1, "logit_bias": {"9": 100}, "seed": 1,
+    });
+    let completion = run(&engine, record);
+    assert_eq!(completion.finish, Finish::Length);
+    assert!(completion.tokens.len() > 9);
+    assert!(completion.tokens.iter().all(|&token| token == 9));
 }
