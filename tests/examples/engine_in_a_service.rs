@@ -1,18 +1,18 @@
 //! Uses: furcate-engine tokio
+//!
+//! Calls the blocking API from many tasks at once, and checks that each gets the answer that it
+//! would get alone.
 
 use furcate_engine::{
     DecideOptions, Engine, EngineOptions, Question, Reply, Request, Result, Strategy,
 };
 
-/// A handler. The engine blocks, so it runs off the executor's threads.
+/// A handler. `Engine::decide` blocks, so it runs off the executor's threads.
 async fn classify(engine: Engine, text: String) -> Result<Reply> {
     let work = move || {
         let request = Request::new(text, [Question::noul("broken", "Is something broken?")]);
-        engine.decide(
-            &engine.decider(&DecideOptions::default())?,
-            &request,
-            Strategy::Shared,
-        )
+        let decider = engine.decider(&DecideOptions::default())?;
+        engine.decide(&decider, &request, Strategy::Shared)
     };
     tokio::task::spawn_blocking(work)
         .await
@@ -28,10 +28,8 @@ async fn main() -> Result<()> {
         .collect();
     for (index, call) in calls.into_iter().enumerate() {
         let alone = classify(engine.without_cache(), text(index)).await?;
-        assert_eq!(
-            call.await.expect("the handler does not panic")?.answers,
-            alone.answers
-        );
+        let concurrent = call.await.expect("the handler does not panic")?;
+        assert_eq!(concurrent.answers, alone.answers);
     }
     Ok(())
 }

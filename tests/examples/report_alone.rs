@@ -1,14 +1,14 @@
 //! Uses: furcate-report
 //!
-//! The argument is a report's file.
+//! Reads a benchmark's report without an engine, and prints it as Markdown. The argument is its file.
 
 use furcate_report::{Document, Report};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let report = Document::parse(&std::fs::read_to_string(
-        std::env::args().nth(1).unwrap_or_default(),
-    )?)?;
-    assert!(report.is_exact() && report.to_snapshot().contains("[varies]"));
+    let path = std::env::args().nth(1).ok_or("name a report's file")?;
+    let report = Document::parse(&std::fs::read_to_string(path)?)?;
+    assert!(report.is_exact());
+    assert!(report.to_snapshot().contains("[varies]"));
     println!("{}", report.to_markdown());
     Ok(())
 }

@@ -1,22 +1,29 @@
 //! Uses: furcate-decide furcate-model-qwen
 //!
-//! The arguments are a model and a request's file.
+//! Answers many questions about a text that is read once, with no engine. The arguments are a model
+//! and a request's file.
 
 use furcate_core::json::Json;
 use furcate_decide::{DecideOptions, Decider, Request, furcate_core};
 use furcate_model_qwen::{Checkpoint, LoadOptions};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let argument = |index| std::env::args().nth(index).unwrap_or_default();
-    let checkpoint = Checkpoint::open(&argument(1), &LoadOptions::default())?;
+    let arguments = Vec::from_iter(std::env::args().skip(1));
+    let [model_name, request_path] = &arguments[..] else {
+        return Err("name a model and a request's file".into());
+    };
+    let checkpoint = Checkpoint::open(model_name, &LoadOptions::default())?;
     let decider = Decider::for_model(
         &checkpoint.info(),
         checkpoint.tokenizer().clone(),
         checkpoint.chat_template(),
         &DecideOptions::default(),
     )?;
-    let request = Request::from_json(&Json::parse(&std::fs::read_to_string(argument(2))?)?)?;
-    for answer in decider.decide(&checkpoint.load()?, &request)?.answers {
+    let json = Json::parse(&std::fs::read_to_string(request_path)?)?;
+    let request = Request::from_json(&json)?;
+
+    let model = checkpoint.load()?;
+    for answer in decider.decide(&model, &request)?.answers {
         println!("{}: {}", answer.question.id, answer.best());
     }
     Ok(())

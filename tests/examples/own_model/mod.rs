@@ -1,20 +1,46 @@
 //! A model of the user's own: it counts upwards, by a step that its first token sets.
 
 use crate::furcate_core::pass::{Place, Row};
-use crate::furcate_core::{Allocation, Forest, Model, ModelInfo, Output, Result, State};
+use crate::furcate_core::{Allocation, Forest, Model, ModelInfo, Output, Result, State, Token};
 
-pub struct Counter(ModelInfo);
+const VOCAB_SIZE: usize = 64;
+const CONTEXT_LENGTH: usize = 1000;
 
-#[derive(Clone, Default)]
-pub struct Count {
-    len: usize,
-    first: u32,
-    last: u32,
+/// The logit of the next number. Every other token's is 0.
+const NEXT_LOGIT: f32 = 9.0;
+
+pub struct Counter {
+    info: ModelInfo,
 }
 
 impl Counter {
     pub fn new() -> Self {
-        Self(ModelInfo::new("counter", 64, 1000))
+        let info = ModelInfo::new("counter", VOCAB_SIZE, CONTEXT_LENGTH);
+        Self { info }
+    }
+}
+
+/// All that the model remembers of a sequence. It stands where a transformer has its KV cache.
+#[derive(Clone, Default)]
+pub struct Count {
+    len: usize,
+    step: Token,
+    last: Token,
+}
+
+impl Count {
+    fn push(&mut self, token: Token) {
+        if self.len == 0 {
+            self.step = token;
+        }
+        self.last = token;
+        self.len += 1;
+    }
+
+    fn logits(&self) -> [f32; VOCAB_SIZE] {
+        let mut logits = [0.0; VOCAB_SIZE];
+        logits[(self.last + self.step) as usize % VOCAB_SIZE] = NEXT_LOGIT;
+        logits
     }
 }
 
@@ -30,7 +56,7 @@ impl Model for Counter {
     type State = Count;
 
     fn info(&self) -> &ModelInfo {
-        &self.0
+        &self.info
     }
 
     fn empty_state(&self) -> Count {
@@ -38,36 +64,35 @@ impl Model for Counter {
     }
 
     fn forward(&self, forest: Forest<Count>) -> Result<Output<Count>> {
-        let pass = forest.flatten(&self.0)?;
-        let at = |rows: &[Count], place| match place {
+        // Flattening gives each token a row, and puts every span after its parent.
+        let pass = forest.flatten(&self.info)?;
+        let state_at = |rows: &[Count], place| match place {
             Place::Root(root) => Count::clone(&pass.roots[root]),
             Place::Span(span) => Count::clone(&rows[pass.spans[span].rows.end - 1]),
         };
+
+        // Compute the state after each token.
         let mut rows = Vec::new();
         for span in &pass.spans {
-            let mut count = at(&rows, span.parent);
-            for &last in &pass.tokens[span.rows.clone()] {
-                count = Count {
-                    len: count.len + 1,
-                    first: if count.len == 0 { last } else { count.first },
-                    last,
-                };
-                rows.push(count.clone());
+            let mut state = state_at(&rows, span.parent);
+            for &token in &pass.tokens[span.rows.clone()] {
+                state.push(token);
+                rows.push(state.clone());
             }
         }
-        let readings = pass.reads.iter().map(|(row, read)| {
-            let count = match *row {
+
+        // Answer what the caller wants to read, from the logits and their log-sum-exp.
+        let log_sum_exp = ((VOCAB_SIZE - 1) as f32 + NEXT_LOGIT.exp()).ln();
+        let mut readings = Vec::new();
+        for (row, read) in &pass.reads {
+            let state = match *row {
                 Row::Root(root) => &pass.roots[root],
                 Row::Token(row) => &rows[row],
             };
-            let mut logits = [0.0; 64];
-            logits[(count.last + count.first) as usize % 64] = 9.0;
-            read.answer(&logits, (63.0 + 9f32.exp()).ln())
-        });
-        let kept = pass.kept.iter().map(|&place| at(&rows, place));
-        Ok(Output::new(
-            readings.collect::<Result<_>>()?,
-            kept.collect(),
-        ))
+            readings.push(read.answer(&state.logits(), log_sum_exp)?);
+        }
+
+        let kept = pass.kept.iter().map(|&place| state_at(&rows, place));
+        Ok(Output::new(readings, kept.collect()))
     }
 }
