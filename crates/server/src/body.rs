@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::time::Duration;
 
-use axum::body::Body;
+use axum::body::{Body, BodyDataStream};
 use axum::extract::Request;
 use axum::http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, EXPECT};
 use axum::http::{HeaderMap, HeaderName, StatusCode};
@@ -82,6 +82,9 @@ impl BodyReceiver {
             }
             while length > (1 + reserved_blocks.len()) * BLOCK_BYTES {
                 let Ok(block) = self.budget.try_acquire_many(BLOCK_BYTES as u32) else {
+                    drop(reserved_blocks);
+                    drop(bytes);
+                    discard_chunks(chunks).await;
                     let message = "too many large bodies are arriving; try again shortly";
                     return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, message));
                 };
@@ -130,7 +133,10 @@ pub(crate) async fn discard(request: Request) {
     if request.headers().contains_key(EXPECT) {
         return;
     }
-    let mut chunks = request.into_body().into_data_stream();
+    discard_chunks(request.into_body().into_data_stream()).await;
+}
+
+async fn discard_chunks(mut chunks: BodyDataStream) {
     let read_to_end = async { while let Some(Ok(_)) = chunks.next().await {} };
     tokio::time::timeout(DISCARD_TIMEOUT, read_to_end)
         .await
