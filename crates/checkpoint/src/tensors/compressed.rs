@@ -41,6 +41,10 @@ impl CompressedMatrix {
         let bits = [2, 3, 4, 5, 6, 8]
             .into_iter()
             .find(|bits| 8 * tensors.codes.bytes == rows * columns * bits)?;
+        // Plain bytes hold one code each, so any other width means that the shape is wrong.
+        if matches!(tensors.codes.encoding, Encoding::I8) && bits != 8 {
+            return None;
+        }
         let scale_count = tensors.scales.element_count();
         let groups_per_row = (scale_count / rows).max(1);
         let zero_points_fit = |zero_points: &StoredTensor| match zero_points.encoding {

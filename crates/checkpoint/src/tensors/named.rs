@@ -333,3 +333,20 @@ pub fn without_prefixes(mut name: &str) -> &str {
     }
     name
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::files::weight_files;
+
+    #[test]
+    fn plain_bytes_are_not_taken_for_packed_codes_of_a_wider_matrix() {
+        let folder = Path::new("../../tests/fixtures/formats/compressed-tensors");
+        let mut tensors = Tensors::open(folder, weight_files(folder).unwrap()).unwrap();
+        tensors.packing = Some(Packing::CompressedTensors { block: None });
+        let name = "layers.0.self_attn.o_proj.weight";
+        assert!(tensors.get(name, &[64, 64]).is_ok());
+        let error = tensors.get(name, &[64, 256]).err().unwrap();
+        assert!(error.message().contains("has the shape"), "{error}");
+    }
+}
