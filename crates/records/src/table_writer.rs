@@ -114,13 +114,10 @@ impl TableWriter {
         };
 
         let Some(written) = delimited_record(separator, lines)? else {
-            // A quote that someone left open would swallow every later row.
-            let breaks = count_byte(lines, b'\n');
-            return if breaks > self.max_line_breaks(row) {
-                Err(other_row())
-            } else {
-                Ok(None)
-            };
+            if self.has_stray_quote(separator, row, lines)? {
+                return Err(Error::input("a quote is left open here"));
+            }
+            return Ok(None);
         };
         let lacks_cells = written.len() < self.header.len() + self.added.names.len();
         if lacks_cells && !lines.ends_with(b"\n") {
@@ -147,6 +144,27 @@ impl TableWriter {
                 )
             });
         Ok(Some(added.collect()))
+    }
+
+    /// Whether the open quote in `lines` is one that a person left, which would swallow every later
+    /// row. Otherwise the cell goes on in the next line, or an interruption tore it.
+    fn has_stray_quote(&self, separator: u8, row: &Row, lines: &[u8]) -> Result<bool> {
+        if count_byte(lines, b'\n') > self.max_line_breaks(row) {
+            return Ok(true);
+        }
+        let cells = first_record(separator, lines)?;
+        let open_cell = cells.last().map_or("", String::as_str);
+        let Some((first_line, _)) = open_cell.split_once('\n') else {
+            return Ok(false);
+        };
+        let is_in_input = |(_, cell): &(String, Json)| {
+            cell_text(cell).contains(formula::unescape(first_line.trim_end()))
+        };
+        // Without the quote, the line would be a whole row.
+        let swallowed_cells = count_byte(first_line.as_bytes(), separator);
+        let column_count = self.header.len() + self.added.names.len();
+        let is_whole_row = swallowed_cells > 0 && cells.len() + swallowed_cells >= column_count;
+        Ok(is_whole_row && !row.cells.iter().any(is_in_input))
     }
 
     /// Each added cell can repeat the row's text, and an option's name can have a line break too.
@@ -209,16 +227,17 @@ fn delimited_record(separator: u8, lines: &[u8]) -> Result<Option<Vec<String>>> 
     if count_byte(lines, b'"') % 2 == 1 {
         return Ok(None);
     }
+    first_record(separator, lines).map(Some)
+}
+
+fn first_record(separator: u8, lines: &[u8]) -> Result<Vec<String>> {
     let mut builder = csv::ReaderBuilder::new();
     let mut reader = builder
         .delimiter(separator)
         .has_headers(false)
         .from_reader(lines);
-    let record = reader
-        .records()
-        .next()
-        .transpose()
-        .map_err(io_error)?
-        .unwrap_or_default();
-    Ok(Some(record.iter().map(str::to_owned).collect()))
+    // A tear can fall inside a character.
+    let record = reader.byte_records().next().transpose().map_err(io_error)?;
+    let record = csv::StringRecord::from_byte_record_lossy(record.unwrap_or_default());
+    Ok(record.iter().map(str::to_owned).collect())
 }

@@ -81,13 +81,6 @@ pub(super) fn read_results(
         lines.clear();
         first_line = line + 1;
     }
-
-    // Cutting off several lines that were once whole would erase a person's corrections in them.
-    let was_whole = recorded.len() > note.checksums.len() || !note.has_checksums();
-    if was_whole && lines.contains(&b'\n') {
-        let cause = Error::input("a quote is left open here");
-        return Err(out_of_step(path, first_line, cause));
-    }
     Ok(kept)
 }
 

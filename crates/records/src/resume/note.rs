@@ -98,11 +98,6 @@ impl Note {
         Ok(note)
     }
 
-    /// Version 1 had none.
-    pub fn has_checksums(&self) -> bool {
-        self.version >= 2
-    }
-
     /// Replaces the note beside `results`, in today's version.
     pub fn write(&self, results: &Path) -> Result<NoteWriter> {
         let mut text = format!("{:#}\n", json!({"version": VERSION, "run": self.run}));
