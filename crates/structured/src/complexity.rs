@@ -13,6 +13,7 @@ use regex_syntax::ast::parse::Parser;
 use regex_syntax::ast::{Ast, RepetitionKind, RepetitionRange};
 use serde_json::Value;
 
+use crate::endless::refuse_endless;
 use crate::errors::too_complex;
 
 /// The characters that one part of a grammar may require.
@@ -86,7 +87,7 @@ impl Complexity {
             by_reference: HashMap::new(),
         };
         walk.required_characters(schema)?;
-        Ok(())
+        refuse_endless(schema, walk.by_reference.into_keys().collect())
     }
 
     fn measure(&mut self, syntax: &Ast) -> RegexSize {

@@ -2,6 +2,7 @@
 
 mod compiler;
 mod complexity;
+mod endless;
 mod errors;
 mod grammar;
 mod guide;

@@ -417,3 +417,25 @@ fn the_most_optional_properties_can_be_written() {
     let output = r#"{"p0": 1, "p1": 2, "p500": 3, "p999": 4}"#;
     assert!(is_allowed(&optional_properties(1000), output));
 }
+
+#[test]
+fn a_schema_may_hold_itself_but_not_require_itself() {
+    let list = |next: Value| {
+        let node = json!({"type": "object", "properties": {"next": next}, "required": ["next"]});
+        with_schema(json!({"$ref": "#/$defs/node", "$defs": {"node": node}}))
+    };
+    let node = json!({"$ref": "#/$defs/node"});
+    let nullable = list(json!({"anyOf": [node, {"type": "null"}]}));
+    assert!(is_allowed(&nullable, r#"{"next": {"next": null}}"#));
+    assert!(is_allowed(
+        &list(json!({"type": "array", "items": node})),
+        r#"{"next": []}"#
+    ));
+    for next in [json!({"type": "array", "minItems": 1, "items": node}), node] {
+        let error = guide(JSON, &list(next)).unwrap_err().to_string();
+        assert!(
+            error.contains("#/$defs/node, because it nests without end"),
+            "{error}"
+        );
+    }
+}

@@ -1,0 +1,63 @@
+//! Refuses a schema that requires itself. No value meets it, and its grammar would force text
+//! without end.
+
+use std::collections::HashSet;
+
+use furcate_core::{Error, Result};
+use serde_json::Value;
+
+/// `references` are those that `root` reaches.
+pub(crate) fn refuse_endless<'a>(root: &'a Value, mut references: Vec<&'a str>) -> Result<()> {
+    references.sort_unstable();
+    // A reference is finite if some value meets it through references that are known to be.
+    let mut finite = HashSet::new();
+    loop {
+        let known = finite.len();
+        references.retain(|&reference| {
+            let target = reference
+                .strip_prefix('#')
+                .and_then(|pointer| root.pointer(pointer));
+            if target.is_some_and(|target| !is_finite(target, &finite)) {
+                return true;
+            }
+            finite.insert(reference);
+            false
+        });
+        match references.first() {
+            None => return Ok(()),
+            Some(reference) if finite.len() == known => {
+                return Err(Error::input(format!(
+                    "no value can meet {reference}, because it nests without end; \
+                     make a property on the way optional or nullable"
+                )));
+            }
+            Some(_) => {}
+        }
+    }
+}
+
+fn is_finite(schema: &Value, finite_references: &HashSet<&str>) -> bool {
+    let is_finite = |part: &Value| is_finite(part, finite_references);
+    let members = |keyword: &str| schema[keyword].as_array().into_iter().flatten();
+    if schema["$ref"]
+        .as_str()
+        .is_some_and(|reference| !finite_references.contains(reference))
+    {
+        return false;
+    }
+    for keyword in ["anyOf", "oneOf"] {
+        if members(keyword).next().is_some() && !members(keyword).any(is_finite) {
+            return false;
+        }
+    }
+    let has_finite_contents = match schema["type"].as_str() {
+        Some("object") => members("required")
+            .filter_map(Value::as_str)
+            .all(|name| is_finite(&schema["properties"][name])),
+        Some("array") if schema["minItems"].as_u64() > Some(0) => {
+            is_finite(members("prefixItems").next().unwrap_or(&schema["items"]))
+        }
+        _ => true,
+    };
+    has_finite_contents && members("allOf").all(is_finite)
+}
