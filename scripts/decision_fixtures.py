@@ -4,7 +4,8 @@ Usage: decision_fixtures.py CONVERT_HF_TO_GGUF_PY LLAMA_SERVER
        decision_fixtures.py CONVERT_HF_TO_GGUF_PY CONFIG_JSON TOKENIZER_FOLDER OUT_GGUF
 
 The second form makes a Q8_0 pointer-head model of random weights at a config's shape, for `bench peers --decisions`.
-A kind of transformers is saved as the files that it adds to the folder `base`.
+A kind that transformers runs is saved as the files that it adds to the folder `base`, and one that llama.cpp runs as
+a GGUF file.
 """
 
 import json
@@ -47,6 +48,8 @@ BASE = tiny.Fixture(
     },
 )
 POINTER_TOKENS = ["<|fim_prefix|>", "<|fim_middle|>", "<|fim_suffix|>", "<|box_start|>", "<|box_end|>"]
+TRANSFORMERS_KINDS = ["usual", "marked", "joint", "jev", "judge", "pplx", "d3"]
+LLAMA_CPP_KINDS = ["openjev", "lev", "kev", "nimble", "pplx-decider", "h2o-lightning"]
 LETTERS = list("ABCDEFGH")
 REQUESTS: list[Json] = [
     {
@@ -88,17 +91,20 @@ huggingface_hub.snapshot_download = lambda folder, **_: folder
 def save_adapter(config: Json, folder: Path, base: Path) -> None:
     with torch.device("meta"):
         model = peft.get_peft_model(tiny.build(config), peft.LoraConfig(r=2, lora_alpha=3, target_modules=["up_proj"]))
-    factors = {name.replace(".default", ""): one for name, one in model.named_parameters() if "lora_" in name}
+    factors = {}
+    for name, weight in model.named_parameters():
+        if "lora_" in name:
+            factors[name.replace(".default", "")] = 0.1 * torch.randn(weight.shape)
     folder.mkdir(exist_ok=True)
-    save_file(
-        {name: 0.1 * torch.randn(one.shape) for name, one in factors.items()}, folder / "adapter_model.safetensors"
-    )
+    save_file(factors, folder / "adapter_model.safetensors")
     settings = {"peft_type": "LORA", "r": 2, "lora_alpha": 3, "target_modules": ["up_proj"]}
     write_json(folder / "adapter_config.json", settings | {"base_model_name_or_path": str(base)})
 
 
-def linear(outputs: int, inputs: int = HIDDEN, prefix: str = "") -> tiny.Tensors:
-    return {f"{prefix}weight": torch.randn(outputs, inputs) / inputs**0.5, f"{prefix}bias": 0.3 * torch.randn(outputs)}
+def random_linear(outputs: int, inputs: int = HIDDEN, prefix: str = "") -> tiny.Tensors:
+    weight = torch.randn(outputs, inputs) / inputs**0.5
+    bias = 0.3 * torch.randn(outputs)
+    return {f"{prefix}weight": weight, f"{prefix}bias": bias}
 
 
 def add_transformers_files(kind: str, folder: Path, base: Path) -> None:
@@ -107,20 +113,19 @@ def add_transformers_files(kind: str, folder: Path, base: Path) -> None:
     if kind == "usual":
         write_json(folder / "decision.json", {"temperature": temperatures})
     elif kind in ("marked", "joint", "jev"):
-        write_json(
-            folder / "decision.json", {"labels": labels, "temperature": temperatures, "noul_options": ["false", "true"]}
-        )
+        settings = {"labels": labels, "temperature": temperatures, "noul_options": ["false", "true"]}
+        write_json(folder / "decision.json", settings)
         (folder / "decision_template.jinja").write_text(ONE_AT_A_TIME if kind == "marked" else JOINT)
     elif kind == "judge":
         slots = {"verbalizers": list("NY012") + LETTERS, "num_slots": 13}
         ranges = {"noul": [0, 2], "score": [2, 5], "choice": [5, 13]}
         write_json(folder / "judge_config.json", {"slots": slots | {"ranges": ranges}, "softcap": 1.5})
         write_json(folder / "calibration.json", {"per_kind": temperatures})
-        save_file(linear(13, prefix="proj."), folder / "head.safetensors")
+        save_file(random_linear(13, prefix="proj."), folder / "head.safetensors")
         save_adapter(BASE.config, folder / "adapter", Path("base"))
     else:
         write_json(folder / "decision_config.json", {"codes": LETTERS, "temperature": 0.8, "prompt": kind})
-        save_file({"weight": linear(8)["weight"]}, folder / "readout.safetensors")
+        save_file({"weight": random_linear(len(LETTERS))["weight"]}, folder / "readout.safetensors")
     if kind == "jev":
         text_config = transformers.AutoConfig.from_pretrained(base)
         config = transformers.JevConfig(hidden_size=HIDDEN, num_verbalizers=16, softcap=2.0, text_config=text_config)
@@ -145,12 +150,14 @@ def transformers_answers(base: Path, added: Path) -> list[Json]:
 
 
 def add_pointer_head(folder: Path, config: Json, width: int) -> None:
-    head = linear(width, config["hidden_size"], "q.") | linear(width, config["hidden_size"], "k.")
-    torch.save({"head": head, "head_dim": width, "temperature": 1.3}, folder / "head.pt")
+    queries = random_linear(width, config["hidden_size"], "q.")
+    keys = random_linear(width, config["hidden_size"], "k.")
+    torch.save({"head": queries | keys, "head_dim": width, "temperature": 1.3}, folder / "head.pt")
     write_json(folder / "training_config.json", {"args": {"head_dim": width}})
 
 
-def add_llama_files(kind: str, folder: Path, base: Path, tokenizer: Any) -> None:
+def add_llama_cpp_files(kind: str, folder: Path, base: Path, tokenizer: Any) -> None:
+    """Writes the files by which llama.cpp's converter recognises a kind."""
     if kind in ("lev", "kev", "nimble"):
         save_adapter(BASE.config, folder, base)
     else:
@@ -162,12 +169,12 @@ def add_llama_files(kind: str, folder: Path, base: Path, tokenizer: Any) -> None
         write_json(folder / "lev_release.json", {})
         write_json(folder / "calibration.json", {"temperatures": {"choice:A:small": 0.6, "choice:A": 3, "noul:A": 0.5}})
     elif kind == "kev":
-        add_pointer_head(folder, BASE.config, 12)
+        add_pointer_head(folder, BASE.config, width=12)
     elif kind == "nimble":
         write_json(folder / "schema_config.json", {"task": "schema_candidate_classification_v2"})
     elif kind == "pplx-decider":
         tensors = tiny.load_file(folder / "model.safetensors")
-        save_file({"weight": tensors.pop("lm_head.weight")[:8].clone()}, folder / "readout.safetensors")
+        save_file({"weight": tensors.pop("lm_head.weight")[: len(LETTERS)].clone()}, folder / "readout.safetensors")
         save_file(tensors, folder / "model.safetensors")
         ids = [tokenizer.token_to_id(letter) for letter in LETTERS]
         write_json(folder / "decision_config.json", {"token_ids": ids, "temperature": 0.8})
@@ -175,9 +182,8 @@ def add_llama_files(kind: str, folder: Path, base: Path, tokenizer: Any) -> None
         (folder / "h2o_lightning_shim.py").touch()
         prompt = {"max_state_tokens": 32000, "system": "Decide.", "prefill": "Answer:"}
         temperatures = {"temperature": {"choice": 0.9, "noul": 1.2, "score": 2}, "image": {"temperature": 1}}
-        write_json(
-            folder / "serve_config.json", {"prompt": prompt, "labels": ["the", "answer", "text"], **temperatures}
-        )
+        settings = {"prompt": prompt, "labels": ["the", "answer", "text"], **temperatures}
+        write_json(folder / "serve_config.json", settings)
 
 
 def convert(folder: Path, out: Path, precision: str) -> None:
@@ -186,10 +192,11 @@ def convert(folder: Path, out: Path, precision: str) -> None:
     subprocess.run([sys.executable, "-c", program, sys.argv[1], str(folder), *flags], check=True)
 
 
-def llama_answers(model: Path) -> list[Json]:
+def llama_cpp_answers(model: Path) -> list[Json]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     flags = f"--port {port} -t 1 -c 8192 -np 4 -fa off -ctk f32 -ctv f32".split()
+    # The server is on loopback, so a proxy from the environment must not be used.
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with subprocess.Popen([sys.argv[2], "-m", model, *flags], stderr=subprocess.PIPE, text=True) as server:
         try:
@@ -203,7 +210,9 @@ def llama_answers(model: Path) -> list[Json]:
 
 def make_fixtures() -> None:
     torch.manual_seed(0)
-    root, tokenizer, model = tiny.fresh_folder("decisions"), tiny.make_tokenizer(), tiny.build(BASE.config)
+    root = tiny.fresh_folder("decisions")
+    tokenizer = tiny.make_tokenizer()
+    model = tiny.build(BASE.config)
     base = root / "base"
     base.mkdir()
     tiny.randomise(model, BASE)
@@ -211,26 +220,27 @@ def make_fixtures() -> None:
     tokenizer.add_special_tokens(POINTER_TOKENS)
     tiny.save_text_files(base, tokenizer)
     answers = {}
-    for kind in ("usual", "marked", "joint", "jev", "judge", "pplx", "d3"):
+    for kind in TRANSFORMERS_KINDS:
         (root / kind).mkdir()
         add_transformers_files(kind, root / kind, base)
         answers[kind] = transformers_answers(base, root / kind)
-    for kind in ("openjev", "lev", "kev", "nimble", "pplx-decider", "h2o-lightning"):
+    for kind in LLAMA_CPP_KINDS:
         with tempfile.TemporaryDirectory() as parent:
             folder = Path(parent) / kind
             folder.mkdir()
-            add_llama_files(kind, folder, base, tokenizer)
+            add_llama_cpp_files(kind, folder, base, tokenizer)
             convert(folder, root / f"{kind}.gguf", "f32")
-        answers[f"{kind}.gguf"] = llama_answers(root / f"{kind}.gguf")
+        answers[f"{kind}.gguf"] = llama_cpp_answers(root / f"{kind}.gguf")
     write_json(root / "expected.json", {"requests": REQUESTS, "answers": answers}, indent=None)
 
 
 def make_large(config_path: Path, tokenizer_folder: Path, out: Path) -> None:
     config = json.loads(config_path.read_text())["text_config"] | {"architectures": ["Qwen3_5ForCausalLM"]}
     with torch.device("meta"):
-        shapes = {name: one.shape for name, one in tiny.build(config).named_parameters()}
+        shapes = {name: weight.shape for name, weight in tiny.build(config).named_parameters()}
     with tempfile.TemporaryDirectory() as parent:
-        base, folder = Path(parent) / "base", Path(parent) / "kev"
+        base = Path(parent) / "base"
+        folder = Path(parent) / "kev"
         shutil.copytree(tokenizer_folder, base)
         write_json(base / "config.json", config)
         tensors = {
@@ -238,7 +248,7 @@ def make_large(config_path: Path, tokenizer_folder: Path, out: Path) -> None:
         }
         save_file(tensors, base / "model.safetensors")
         save_adapter(config, folder, base)
-        add_pointer_head(folder, config, 256)
+        add_pointer_head(folder, config, width=256)
         convert(folder, out, "q8_0")
 
 

@@ -24,6 +24,7 @@ HYBRID: dict[str, Any] = {
     "rope_parameters": {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25},
 }
 QWEN4 = {**HYBRID, "output_gate_type": "sigmoid"}
+# Each shape has its model type, its architecture, and the settings that differ from transformers' defaults.
 SHAPES: dict[str, tuple[str, str, dict[str, Any]]] = {
     "qwen3-next": ("qwen3_next", "Qwen3NextForCausalLM", HYBRID),
     "qwen4": (
@@ -41,22 +42,32 @@ SHAPES: dict[str, tuple[str, str, dict[str, Any]]] = {
 }
 
 
+def random_tensors(model: Any) -> dict[str, torch.Tensor]:
+    """Cuts every weight from one stretch of noise, which is far faster than drawing each."""
+    # The length is prime, so that no two rows are alike.
+    noise = (0.02 * torch.randn(10_000_019)).bfloat16()
+    tensors = {}
+    for index, (name, weight) in enumerate(model.named_parameters()):
+        shifted = noise.roll(index * 7919)
+        values = shifted.repeat(weight.numel() // len(noise) + 1)[: weight.numel()]
+        tensors[name.replace("ngram_embedding.", "ngram_embedding.shard_0.")] = values.view(weight.shape).clone()
+    return tensors
+
+
 def main() -> None:
-    (model_type, architecture, settings), tokenizer, out = SHAPES[sys.argv[1]], Path(sys.argv[2]), Path(sys.argv[3])
+    model_type, architecture, settings = SHAPES[sys.argv[1]]
+    tokenizer = Path(sys.argv[2])
+    out = Path(sys.argv[3])
     config = transformers.AutoConfig.for_model(model_type, architectures=[architecture], **settings)
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config)
     torch.manual_seed(0)
-    # A prime length, so that no two rows are alike.
-    noise = (0.02 * torch.randn(10_000_019)).bfloat16()
-    tensors: dict[str, torch.Tensor] = {}
-    for name, weight in model.named_parameters():
-        values = noise.roll(len(tensors) * 7919).repeat(weight.numel() // len(noise) + 1)[: weight.numel()]
-        tensors[name.replace("ngram_embedding.", "ngram_embedding.shard_0.")] = values.view(weight.shape).clone()
+    tensors = random_tensors(model)
+    # On the meta device the n-gram table's buffers have no values, so they come from a module that is built again.
     for name, module in model.named_modules():
         if name.endswith("ple_embedding"):
-            small = type(module)(config, module.ngram_heads, 0)
-            tensors |= {f"{name}.{part}": values for part, values in small.named_buffers()}
+            rebuilt = type(module)(config, module.ngram_heads, 0)
+            tensors |= {f"{name}.{part}": values for part, values in rebuilt.named_buffers()}
     out.mkdir(parents=True, exist_ok=True)
     save_file(tensors, out / "model.safetensors", metadata={"format": "pt"})
     (out / "config.json").write_text(json.dumps(config.to_dict() | {"layer_types": HYBRID["layer_types"]}))

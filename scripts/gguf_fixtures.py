@@ -24,12 +24,18 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 
 
 def checksum(matrices: Iterable[np.ndarray]) -> int:
-    """It depends on each value's column, and not on the order of rows, which loaders change."""
-    bits = ((matrix.astype(np.float32) + 0.0).view(np.uint32).astype(np.uint64) for matrix in matrices)
-    return sum(int((one * np.arange(1, one.shape[-1] + 1, dtype=np.uint64)).sum()) for one in bits) % 2**64
+    """A sum of bits that depends on each value's column, and not on the order of rows, which loaders change."""
+    total = 0
+    for matrix in matrices:
+        # Adding zero turns -0.0 into 0.0.
+        bits = (matrix.astype(np.float32) + 0.0).view(np.uint32).astype(np.uint64)
+        columns = np.arange(1, bits.shape[-1] + 1, dtype=np.uint64)
+        total += int((bits * columns).sum())
+    return total % 2**64
 
 
 def make(fixture: tiny.Fixture, folder: Path) -> Any:
+    """Saves a model with random weights in `folder`, and returns it."""
     torch.manual_seed(0)
     model = tiny.build(fixture.config)
     tiny.randomise(model, fixture)
@@ -45,6 +51,8 @@ def edit_config(folder: Path, **changes: Any) -> None:
 
 
 def convert(folder: Path, architecture: str, out: Path, precision: str, *flags: str) -> None:
+    """Writes the checkpoint in `folder` as the GGUF file `out`."""
+    converter = sys.argv[1]
     edit_config(folder, architectures=[architecture])
-    command = [sys.executable, "-c", CONVERT, sys.argv[1], str(folder), "--outtype", precision, "--outfile", str(out)]
+    command = [sys.executable, "-c", CONVERT, converter, str(folder), "--outtype", precision, "--outfile", str(out)]
     subprocess.run([*command, *flags], check=True)

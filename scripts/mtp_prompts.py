@@ -14,6 +14,7 @@ import sys
 # Repeats are dropped, and the templates of math rarely give one.
 DRAWS = {"code": 6000, "math": 2000, "prose": 5000}
 UNSEEN_OF_A_KIND = 6
+UNSEEN_SPACING = 10
 
 # Items are separated by semicolons. Every tenth subject is kept for --unseen.
 SUBJECTS = {
@@ -98,25 +99,43 @@ def items(text: str) -> list[str]:
     return [" ".join(item.split()) for item in text.split(";")]
 
 
-def prompt(kind: str, unseen: bool) -> str:
+def subjects(name: str, unseen: bool) -> list[str]:
+    chosen = []
+    for number, subject in enumerate(items(SUBJECTS[name]), 1):
+        is_unseen = number % UNSEEN_SPACING == 0
+        if is_unseen == unseen:
+            chosen.append(subject)
+    return chosen
+
+
+def has_subject(template: str) -> bool:
+    return any("{" + name + "}" in template for name in SUBJECTS)
+
+
+def random_prompt(kind: str, unseen: bool) -> str:
     def fill(slot: re.Match[str]) -> str:
         name = slot[1]
         if name in NUMBERS:
             return str(random.choice(NUMBERS[name]))
         if name in FILLERS:
             return random.choice(items(FILLERS[name]))
-        return random.choice([item for nth, item in enumerate(items(SUBJECTS[name]), 1) if (nth % 10 == 0) == unseen])
+        return random.choice(subjects(name, unseen))
 
-    templates = [one for one in items(TEMPLATES[kind]) if not unseen or any(f"{{{name}}}" in one for name in SUBJECTS)]
+    templates = items(TEMPLATES[kind])
+    if unseen:
+        templates = [template for template in templates if has_subject(template)]
     return re.sub(r"\{(\w+)\}", fill, random.choice(templates)).strip()
 
 
 def main() -> None:
     unseen = "--unseen" in sys.argv
     random.seed(0)
-    kinds = [kind for kind, count in DRAWS.items() for _ in range(UNSEEN_OF_A_KIND if unseen else count)]
-    for nth, (text, kind) in enumerate({prompt(kind, unseen): kind for kind in kinds}.items()):
-        print(json.dumps({"id": f"{kind}{nth}", "messages": [{"role": "user", "content": text}]}))
+    kind_of_prompt = {}
+    for kind, draws in DRAWS.items():
+        for _ in range(UNSEEN_OF_A_KIND if unseen else draws):
+            kind_of_prompt[random_prompt(kind, unseen)] = kind
+    for index, (prompt, kind) in enumerate(kind_of_prompt.items()):
+        print(json.dumps({"id": f"{kind}{index}", "messages": [{"role": "user", "content": prompt}]}))
 
 
 if __name__ == "__main__":

@@ -16,19 +16,23 @@ SETTINGS = ("--precision int16+int8", "--precision int16+int8 --kv f32", "--prec
 
 
 def log_probs(name: str, tokens: list[int], dtype: torch.dtype) -> torch.Tensor:
+    """The log-probability of each token after the first, from transformers."""
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
     with torch.no_grad():
-        logits = AutoModelForCausalLM.from_pretrained(name, dtype=dtype)(torch.tensor([tokens])).logits[0]
+        logits = model(torch.tensor([tokens])).logits[0]
     return logits[:-1].float().log_softmax(-1)[range(len(tokens) - 1), tokens[1:]]
 
 
 def report(label: str, errors: torch.Tensor) -> None:
     # The first token is an attention sink, whose massive activations magnify every rounding.
-    first, later = errors[0], errors[1:].max()
+    first = errors[0]
+    later = errors[1:].max()
     print(f"{label}: mean {errors.mean():.1e}, after the first token {first:.1e}, largest later {later:.1e}")
 
 
 def main(furcate: str, name: str, text_file: str) -> None:
-    tokens = AutoTokenizer.from_pretrained(name)(Path(text_file).read_text()).input_ids[:TOKENS]
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    tokens = tokenizer(Path(text_file).read_text()).input_ids[:TOKENS]
     expected = log_probs(name, tokens, torch.float32)
     record = json.dumps({"context": tokens[:1], "choices": [tokens[1:]]})
     for settings in SETTINGS:

@@ -27,11 +27,13 @@ from transformers.integrations.finegrained_fp8 import Fp8Dequantize, Fp8Quantize
 
 OUT = tiny.FIXTURES / "formats"
 TYPES = ["q2_k", "q3_k", "iq4_nl", "iq4_xs", "iq3_s", "iq3_xxs", "iq2_s", "iq2_xs", "iq2_xxs", "mxfp4"]
+# Quantized formats need widths that their groups divide.
 BLOCKY = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2, "head_dim": 32}
+# From a module's name and weight to the tensors that store the weight, and the weight that they decode to.
 Packer = Callable[[str, torch.Tensor], tuple[tiny.Tensors, torch.Tensor]]
 
 
-def llama(program: str, *arguments: object) -> None:
+def run_llama_cpp(program: str, *arguments: object) -> None:
     subprocess.run([Path(sys.argv[2]) / program, *map(str, arguments)], check=True, capture_output=True)
 
 
@@ -39,16 +41,20 @@ def make_types(scratch: Path) -> dict[str, int]:
     """Only `ffn_down` has rows of 256, and in each layer it gets another type. The file has two parts."""
     sizes = {"hidden_size": 32, "intermediate_size": 256, "num_attention_heads": 1, "head_dim": 32}
     make(tiny.Fixture("types", "qwen3", {**sizes, "num_hidden_layers": len(TYPES)}), scratch / "types")
-    wide, whole, weights = (scratch / name for name in ("wide.gguf", "whole.gguf", "imatrix.gguf"))
-    convert(scratch / "types", "Qwen3ForCausalLM", wide, "bf16")
+    unquantized = scratch / "wide.gguf"
+    quantized = scratch / "whole.gguf"
+    imatrix = scratch / "imatrix.gguf"
+    convert(scratch / "types", "Qwen3ForCausalLM", unquantized, "bf16")
     (scratch / "text").write_text(tiny.CORPUS * 9)
-    llama("llama-imatrix", "-m", wide, "-f", scratch / "text", "-c", 64, "-o", weights)
-    choices = [word for at, kind in enumerate(TYPES) for word in ("--tensor-type", rf"blk\.{at}\.ffn_down={kind}")]
-    llama("llama-quantize", "--imatrix", weights, *choices, wide, whole, "IQ4_NL")
-    llama("llama-gguf-split", "--split", "--split-max-tensors", 60, whole, OUT / "types")
-    tensors = [tensor for tensor in gguf.GGUFReader(whole).tensors if len(tensor.shape) == 2]
+    run_llama_cpp("llama-imatrix", "-m", unquantized, "-f", scratch / "text", "-c", 64, "-o", imatrix)
+    type_flags = []
+    for layer, weight_type in enumerate(TYPES):
+        type_flags += ["--tensor-type", rf"blk\.{layer}\.ffn_down={weight_type}"]
+    run_llama_cpp("llama-quantize", "--imatrix", imatrix, *type_flags, unquantized, quantized, "IQ4_NL")
+    run_llama_cpp("llama-gguf-split", "--split", "--split-max-tensors", 60, quantized, OUT / "types")
+    tensors = [tensor for tensor in gguf.GGUFReader(quantized).tensors if len(tensor.shape) == 2]
     assert {tensor.tensor_type.name.lower() for tensor in tensors} >= set(TYPES)
-    decoded = (gguf.dequantize(one.data, one.tensor_type) for one in tensors)
+    decoded = (gguf.dequantize(tensor.data, tensor.tensor_type) for tensor in tensors)
     return {"formats/types-00001-of-00002.gguf": checksum(decoded)}
 
 
@@ -57,10 +63,12 @@ def make_ollama_blob() -> None:
     settings = {key: field for key, field in source.fields.items() if not key.startswith(("GGUF.", "general.arch"))}
     layers = settings["qwen35.block_count"].contents() - settings.pop("qwen35.nextn_predict_layers").contents()
     names = {tensor.name for tensor in source.tensors}
-    heads = settings["qwen35.attention.head_count_kv"].contents()
+    kv_heads = settings["qwen35.attention.head_count_kv"].contents()
+    # Ollama marks a recurrent layer by giving it no KV heads.
+    kv_heads_by_layer = [0 if f"blk.{layer}.ssm_a" in names else kv_heads for layer in range(layers)]
     changed = {
         "qwen35.block_count": layers,
-        "qwen35.attention.head_count_kv": [heads * (f"blk.{at}.ssm_a" not in names) for at in range(layers)],
+        "qwen35.attention.head_count_kv": kv_heads_by_layer,
         "tokenizer.ggml.pre": "qwen2",
     }
     writer = gguf.GGUFWriter(OUT / "sha256-0f11a3a", "qwen35")
@@ -71,13 +79,16 @@ def make_ollama_blob() -> None:
         else:
             writer.add_key_value(key, value, field.types[0])
     writer.add_bool("qwen35.ssm.v_head_reordered", True)
-    outer = {"eh_proj": "fc", "enorm": "pre_fc_norm_embedding", "hnorm": "pre_fc_norm_hidden"}
+    head_names = {"eh_proj": "fc", "enorm": "pre_fc_norm_embedding", "hnorm": "pre_fc_norm_hidden"}
     for tensor in source.tensors:
-        name, data = tensor.name.replace("ssm_dt.bias", "ssm_dt"), tensor.data
+        name = tensor.name.replace("ssm_dt.bias", "ssm_dt")
+        data = tensor.data
         if ".nextn." in name:
             part = name.split(".")[3]
-            # Only a name that ends in `_norm.weight` gets the added one.
-            name, data = f"mtp.{outer.get(part, 'norm')}.weight", data if part == "eh_proj" else data - 1
+            name = f"mtp.{head_names.get(part, 'norm')}.weight"
+            # Ollama adds the one only to norms whose name ends in `_norm.weight`, and these do not.
+            if part != "eh_proj":
+                data = data - 1
         writer.add_tensor(name.replace(f"blk.{layers}.", "mtp.layers.0."), data)
     writer.add_tensor("v.blk.0.attn_q.weight", torch.ones(3, 5).numpy())
     writer.write_header_to_file()
@@ -85,7 +96,7 @@ def make_ollama_blob() -> None:
     writer.write_tensors_to_file()
 
 
-def module_alone(package: str, name: str) -> Any:
+def import_one_file(package: str, name: str) -> Any:
     """Imports one file of a package whose other files need an old transformers."""
     found = importlib.util.find_spec(package)
     assert found and found.origin, f"{package} is not installed"
@@ -98,32 +109,39 @@ def module_alone(package: str, name: str) -> Any:
     return importlib.import_module(f"{package}.{name}")
 
 
-def ranges(weight: torch.Tensor, bits: int, group: int) -> tuple[torch.nn.Linear, torch.Tensor, torch.Tensor]:
-    """A module whose weights lie on the grid of its scales and zero points."""
+def round_to_grid(weight: torch.Tensor, bits: int, group: int) -> tuple[torch.nn.Linear, torch.Tensor, torch.Tensor]:
+    """A module whose weights lie on a grid of `bits` bits, with the grid's scales and zero points."""
+    max_code = 2**bits - 1
     groups = weight.float().unflatten(1, (-1, group))
-    scales = ((groups.amax(2) - groups.amin(2)) / (2**bits - 1)).half().float()
-    zeros = (-groups.amin(2) / scales).round().clamp(1, 2**bits - 1)
-    codes = (groups / scales[..., None] + zeros[..., None]).round().clamp(0, 2**bits - 1)
+    scales = ((groups.amax(2) - groups.amin(2)) / max_code).half().float()
+    zeros = (-groups.amin(2) / scales).round().clamp(1, max_code)
+    codes = (groups / scales[..., None] + zeros[..., None]).round().clamp(0, max_code)
     linear = torch.nn.Linear(*weight.shape[::-1], bias=False)
     linear.weight.data = ((codes - zeros[..., None]) * scales[..., None]).flatten(1)
     return linear, scales, zeros
 
 
 def pack_awq(_: str, weight: torch.Tensor) -> tuple[tiny.Tensors, torch.Tensor]:
-    gemm = module_alone("awq", "modules.linear.gemm")
-    linear, scales, zeros = ranges(weight, 4, 64)
-    packed = gemm.WQLinear_GEMM.from_linear(linear, 4, 64, scales=scales.T.contiguous(), zeros=zeros.T)
-    return packed.state_dict(), gemm.dequantize_gemm(packed.qweight, packed.qzeros, packed.scales.float(), 4, 64).T
+    gemm = import_one_file("awq", "modules.linear.gemm")
+    bits = 4
+    group = 64
+    linear, scales, zeros = round_to_grid(weight, bits, group)
+    packed = gemm.WQLinear_GEMM.from_linear(linear, bits, group, scales=scales.T.contiguous(), zeros=zeros.T)
+    decoded = gemm.dequantize_gemm(packed.qweight, packed.qzeros, packed.scales.float(), bits, group)
+    return packed.state_dict(), decoded.T
 
 
 def pack_gptq(module: str, weight: torch.Tensor) -> tuple[tiny.Tensors, torch.Tensor]:
     bits = {"q_proj": 8, "k_proj": 3, "v_proj": 2}.get(module.rsplit(".", 1)[1], 4)
     group = 128 if module.endswith("down_proj") else 32
-    linear, scales, zeros = ranges(weight, bits, group)
-    kind = module_alone("auto_gptq", "nn_modules.qlinear.qlinear_cuda_old").QuantLinear
-    packed = kind(bits, group, *weight.shape[::-1], bias=True, use_cuda_fp16=False, weight_dtype=torch.float32)
+    linear, scales, zeros = round_to_grid(weight, bits, group)
+    quant_linear = import_one_file("auto_gptq", "nn_modules.qlinear.qlinear_cuda_old").QuantLinear
+    packed = quant_linear(bits, group, *weight.shape[::-1], bias=True, use_cuda_fp16=False, weight_dtype=torch.float32)
     packed.pack(linear, scales, zeros, None)
-    stored = {name: one.half() if one.is_floating_point() else one for name, one in packed.state_dict().items()}
+    stored = {
+        name: tensor.half() if tensor.is_floating_point() else tensor for name, tensor in packed.state_dict().items()
+    }
+    # Multiplying by the identity decodes the weight.
     return stored, packed(torch.eye(weight.shape[1])).T
 
 
@@ -136,29 +154,35 @@ def pack_fp8(_: str, weight: torch.Tensor) -> tuple[tiny.Tensors, torch.Tensor]:
 
 
 def make_packed(fixture: tiny.Fixture, pack: Packer, settings: tiny.Json, scratch: Path) -> dict[str, int]:
+    """Makes a fixture whose projections `pack` stores, and returns the checksum of what they decode to."""
     folder = OUT / fixture.name
     make(fixture, folder)
-    tensors, decoded = load_file(folder / "model.safetensors"), {}
+    tensors = load_file(folder / "model.safetensors")
+    decoded = {}
     for name in [name for name in tensors if name.endswith("_proj.weight")]:
         module = name.removesuffix(".weight")
         stored, decoded[name] = pack(module, tensors.pop(name))
-        tensors |= {f"{module}.{part}": one.contiguous() for part, one in stored.items()}
+        tensors |= {f"{module}.{part}": tensor.contiguous() for part, tensor in stored.items()}
+
+    # The expected values come from a twin that has the decoded weights in f32.
     twin = Path(shutil.copytree(folder, scratch / fixture.name))
-    floats = load_file(twin / "model.safetensors") | {name: one.contiguous() for name, one in decoded.items()}
-    save_file({name: one.float().clone() for name, one in floats.items()}, twin / "model.safetensors")
+    floats = load_file(twin / "model.safetensors") | {name: tensor.contiguous() for name, tensor in decoded.items()}
+    save_file({name: tensor.float().clone() for name, tensor in floats.items()}, twin / "model.safetensors")
     model = transformers.AutoModelForCausalLM.from_pretrained(twin, dtype=torch.float32, experts_implementation="eager")
     tiny.save_expected(folder, model)
-    shapes = {name.removeprefix("model."): list(one.shape) for name, one in decoded.items()}
+    shapes = {name.removeprefix("model."): list(tensor.shape) for name, tensor in decoded.items()}
     expected = json.loads((folder / "expected.json").read_text())
     tiny.write_json(folder / "expected.json", expected | {"shapes": shapes}, indent=None)
-    save_file({name: one.clone() for name, one in tensors.items()}, folder / "model.safetensors")
+
+    save_file({name: tensor.clone() for name, tensor in tensors.items()}, folder / "model.safetensors")
     edit_config(folder, quantization_config={"quant_method": fixture.name, **settings})
-    return {f"formats/{fixture.name}": checksum(one.detach().numpy() for one in decoded.values())}
+    return {f"formats/{fixture.name}": checksum(tensor.detach().numpy() for tensor in decoded.values())}
 
 
 def make_vision(name: str, model_type: str, text: tiny.Json, vision: tiny.Json) -> None:
     """Qwen2.5-VL is published with a flat config, and Qwen3-VL's experts with their inputs first."""
-    folder, fixture = OUT / name, tiny.Fixture(name, model_type, text)
+    folder = OUT / name
+    fixture = tiny.Fixture(name, model_type, text)
     settings = {**tiny.COMMON, **text}
     vision = {"depth": 1, "hidden_size": 4, "intermediate_size": 4, "num_heads": 1, "out_hidden_size": 42, **vision}
     config: tiny.Json = {"text_config": settings} if "moe" in name else settings
@@ -171,13 +195,14 @@ def make_vision(name: str, model_type: str, text: tiny.Json, vision: tiny.Json) 
     ).eval()
     tiny.randomise(model, fixture)
     folder.mkdir()
-    tensors = {key: one for key, one in model.state_dict().items() if "patch_embed" not in key}
+    tensors = {key: tensor for key, tensor in model.state_dict().items() if "patch_embed" not in key}
     del tensors["lm_head.weight"]
     if "moe" in name:
-        tensors = {key: one.transpose(1, 2) if ".experts." in key else one for key, one in tensors.items()}
+        tensors = {key: tensor.transpose(1, 2) if ".experts." in key else tensor for key, tensor in tensors.items()}
     else:
-        tensors = {key.replace("language_model.", "").replace("model.vis", "vis"): one for key, one in tensors.items()}
-    stored = {key: one.to(tiny.stored_type(key, fixture)).contiguous() for key, one in tensors.items()}
+        tensors = {key.replace("language_model.", ""): tensor for key, tensor in tensors.items()}
+        tensors = {key.replace("model.vis", "vis"): tensor for key, tensor in tensors.items()}
+    stored = {key: tensor.to(tiny.stored_type(key, fixture)).contiguous() for key, tensor in tensors.items()}
     save_file(stored, folder / "model.safetensors")
     tiny.write_json(folder / "config.json", config)
     shutil.copy(tiny.FIXTURES / "qwen3" / "tokenizer.json", folder)

@@ -5,6 +5,7 @@ Usage: quantized_checkpoints.py CONVERT_HF_TO_GGUF_PY LLAMA_QUANTIZE
 `checksums.json` holds a checksum of the matrices of each quantized fixture, as their makers decode them.
 """
 
+import itertools
 import shutil
 import subprocess
 import sys
@@ -52,33 +53,39 @@ def to_gguf(folder: Path, out: Path, precision: str) -> None:
 
 
 def make_gguf(scratch: Path) -> dict[str, int]:
-    out, checksums = tiny.fresh_folder("gguf"), {}
+    out = tiny.fresh_folder("gguf")
+    checksums = {}
     for name in ARCHITECTURES.keys() - {"sparse", "wide"}:
-        to_gguf(Path(shutil.copytree(tiny.FIXTURES / name, scratch / name)), out / f"{name}.gguf", "f32")
+        source = Path(shutil.copytree(tiny.FIXTURES / name, scratch / name))
+        to_gguf(source, out / f"{name}.gguf", "f32")
     tiny.save_expected(out, make(SPARSE, scratch / "sparse"))
     to_gguf(scratch / "sparse", out / "sparse.gguf", "f32")
     make(WIDE, scratch / "wide")
     to_gguf(scratch / "wide", out / "BF16.gguf", "bf16")
-    for kind in ("Q4_0", "Q4_1", "Q4_K_M", "Q5_K_M"):
-        subprocess.run([sys.argv[2], out / "BF16.gguf", out / f"{kind}.gguf", kind], check=True)
-        tensors = [tensor for tensor in gguf.GGUFReader(out / f"{kind}.gguf").tensors if len(tensor.shape) == 2]
-        print(kind, sorted({tensor.tensor_type.name for tensor in tensors}))
-        checksums[f"gguf/{kind}.gguf"] = checksum(gguf.dequantize(one.data, one.tensor_type) for one in tensors)
+    for weight_type in ("Q4_0", "Q4_1", "Q4_K_M", "Q5_K_M"):
+        subprocess.run([sys.argv[2], out / "BF16.gguf", out / f"{weight_type}.gguf", weight_type], check=True)
+        tensors = [tensor for tensor in gguf.GGUFReader(out / f"{weight_type}.gguf").tensors if len(tensor.shape) == 2]
+        print(weight_type, sorted({tensor.tensor_type.name for tensor in tensors}))
+        checksums[f"gguf/{weight_type}.gguf"] = checksum(
+            gguf.dequantize(tensor.data, tensor.tensor_type) for tensor in tensors
+        )
     return checksums
 
 
 def make_mlx(scratch: Path) -> dict[str, int]:
-    source, out = scratch / "mixture", tiny.FIXTURES / "mlx"
+    source = scratch / "mixture"
+    out = tiny.FIXTURES / "mlx"
     make(MIXTURE, source)
     tiny.write_json(source / "config.json", {"model_type": "qwen3_5_moe", "text_config": MIXTURE.config})
     tensors = load_file(source / "model.safetensors")
-    renamed = {name.replace("model.", "model.language_model.", 1): one.clone() for name, one in tensors.items()}
+    renamed = {name.replace("model.", "model.language_model.", 1): tensor.clone() for name, tensor in tensors.items()}
     save_file(renamed, source / "model.safetensors")
-    widths = iter([8, 6, 5, 4, 3, 2] * 99)
+    # The modules take turns with every width that MLX has.
+    bit_widths = itertools.cycle([8, 6, 5, 4, 3, 2])
 
     def settings(path: str, module: Any, *_: Any) -> dict[str, int]:
         group = next(size for size in (128, 64, 32) if module.weight.shape[-1] % size == 0)
-        return {"bits": next(widths), "group_size": group}
+        return {"bits": next(bit_widths), "group_size": group}
 
     shutil.rmtree(out, ignore_errors=True)
     mlx_lm.convert(str(source), str(out), quantize=True, q_group_size=32, quant_predicate=settings)
@@ -87,18 +94,19 @@ def make_mlx(scratch: Path) -> dict[str, int]:
     model = mlx_lm.load(str(out))[0]
     model.set_dtype(mx.float32)
     modules = [module for _, module in model.named_modules() if hasattr(module, "scales")]
-    decoded = (mx.dequantize(one.weight, one.scales, one.biases, one.group_size, one.bits) for one in modules)
-    tokens = torch.randint(tiny.VOCAB_SIZE, (150,))
-    log_probs = torch.from_numpy(np.array(model(mx.array(tokens[None].numpy()))[0])).log_softmax(-1)
-    following = log_probs[:-1].gather(1, tokens[1:, None])[:, 0]
-    expected = {"tokens": tokens.tolist(), "next": tiny.rounded(following), "last": tiny.rounded(log_probs[-1])}
-    tiny.write_json(out / "expected.json", expected, indent=None)
+    decoded = (
+        mx.dequantize(module.weight, module.scales, module.biases, module.group_size, module.bits) for module in modules
+    )
+    tokens = tiny.random_tokens()
+    logits = model(mx.array(tokens[None].numpy()))[0]
+    tiny.write_expected(out, tokens, torch.from_numpy(np.array(logits)))
     return {"mlx": checksum(map(np.array, decoded))}
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        tiny.write_json(tiny.FIXTURES / "checksums.json", make_gguf(Path(scratch)) | make_mlx(Path(scratch)))
+        checksums = make_gguf(Path(scratch)) | make_mlx(Path(scratch))
+    tiny.write_json(tiny.FIXTURES / "checksums.json", checksums)
 
 
 if __name__ == "__main__":

@@ -26,12 +26,12 @@ from mlx_vlm.models import qwen4_moe_text
 from safetensors.torch import load_file, save_file
 from transformers.modeling_layers import MtpModel
 
-TABLE = "ple_embedding.ngram_embedding"
-END = 5
+NGRAM_TABLE = "ple_embedding.ngram_embedding"
+END_TOKEN = 5
 MIXTURE = {**tiny.EXPERTS, "shared_expert_intermediate_size": 23, "tie_word_embeddings": False}
 QWEN4 = {
     **tiny.HYBRID,
-    **{"hc_count": 3, "hc_lowrank": 11, "eos_token_id": END},
+    **{"hc_count": 3, "hc_lowrank": 11, "eos_token_id": END_TOKEN},
     **{"indexer_n_heads": 3, "indexer_kv_heads": 1, "indexer_head_dim": 20},
     **{"indexer_budget": 24, "indexer_compress_ratio": 4},
 }
@@ -92,59 +92,71 @@ def break_ties_by_position() -> None:
         module.select_topk_indices = partial(module.select_topk_indices, deterministic=True)
 
 
-def text() -> torch.Tensor:
-    tokens = torch.randint(tiny.VOCAB_SIZE, (150,))
-    tokens[[1, 20, 21, 23, 60, 90, 120, 147]] = END
+def random_text() -> torch.Tensor:
+    tokens = tiny.random_tokens()
+    tokens[[1, 20, 21, 23, 60, 90, 120, 147]] = END_TOKEN
     return tokens
 
 
 def sharded(tensors: tiny.Tensors, parts: int) -> tiny.Tensors:
-    for name in [name for name in tensors if name.endswith(f"{TABLE}.weight")]:
-        shards = enumerate(tensors.pop(name).chunk(parts))
-        tensors |= {name.replace(".weight", f".shard_{index}.weight"): one.clone() for index, one in shards}
+    """Splits each n-gram table into `parts` tensors, as it is published."""
+    tables = [name for name in tensors if name.endswith(f"{NGRAM_TABLE}.weight")]
+    for name in tables:
+        for index, shard in enumerate(tensors.pop(name).chunk(parts)):
+            tensors[name.replace(".weight", f".shard_{index}.weight")] = shard.clone()
     return tensors
 
 
-def next_head(model: Any, tokens: list[int]) -> tuple[tiny.Tensors, dict[str, object]]:
+def qwen3_next_head(model: Any, tokens: list[int]) -> tuple[tiny.Tensors, dict[str, object]]:
     head = tiny_heads.Head(model)
     tiny.randomise(head.layer, NEXT)
     return head.tensors("mtp."), tiny_heads.drafts(head, tokens)
 
 
 @torch.no_grad()
-def streams_head(model: Any, tokens: list[int]) -> tuple[tiny.Tensors, dict[str, object]]:
+def qwen4_head(model: Any, tokens: list[int]) -> tuple[tiny.Tensors, dict[str, object]]:
     """transformers drafts once. As in llama.cpp, a deeper draft reads the streams that the block gave."""
-    reference, streams = MtpModel(model, 1).eval(), []
+    reference = MtpModel(model, 1).eval()
     layer = reference.layers[0]
     tiny.randomise(layer, PREVIEW)
+    # The hooks record the residual streams that the last layer and the head's block put out.
+    streams = []
     for block in (model.model.layers[-1], layer.mtp_block):
         block.register_forward_hook(lambda _module, _inputs, output: streams.append(output))
     model.model(torch.tensor([tokens[:-1]]), use_cache=False)
-    hidden, following, logits = streams[-1], torch.tensor([tokens[1:]]), []
-    for _ in range(3):
-        positions = torch.arange(1, following.shape[1] + 1)[None]
-        logits.append(model.lm_head(reference.forward_layer(0, hidden, positions, None, input_ids=following))[0, -1])
+    hidden = streams[-1]
+    next_tokens = torch.tensor([tokens[1:]])
+    logits_by_depth = []
+    for _ in range(tiny_heads.DRAFT_DEPTH):
+        positions = torch.arange(1, next_tokens.shape[1] + 1)[None]
+        rows = reference.forward_layer(0, hidden, positions, None, input_ids=next_tokens)
+        logits = model.lm_head(rows)[0, -1]
+        logits_by_depth.append(logits)
         hidden = torch.cat([hidden, streams[-1][:, -1:]], 1)
-        following = torch.cat([following, logits[-1].argmax().view(1, 1)], 1)
+        next_tokens = torch.cat([next_tokens, logits.argmax().view(1, 1)], 1)
     tensors = {
         f"mtp.{ours}.{name}": weight.bfloat16()
         for ours, theirs in HEAD_PARTS.items()
         for name, weight in getattr(layer, theirs).named_parameters()
     }
-    guesses = following[0, -3:].tolist()
-    return tensors, {"tokens": tokens, "guesses": guesses, "logits": [tiny.rounded(row) for row in logits]}
+    return tensors, tiny_heads.drafts_record(tokens, logits_by_depth)
 
 
 def make(fixture: tiny.Fixture) -> Any:
-    model, folder = tiny.build(fixture.config), tiny.fresh_folder(fixture.name)
+    model = tiny.build(fixture.config)
+    folder = tiny.fresh_folder(fixture.name)
     tiny.randomise(model, fixture)
     tensors = sharded(tiny.published_tensors(model, fixture), NGRAMS["split_ngram_parts"])
     if fixture is SPARSE:
-        # These follow from the config, which some converters rely on.
-        tensors = {name: one for name, one in tensors.items() if one.is_floating_point() or ".layers.0." in name}
-    tiny.save_expected(folder, model, text())
+        # The integer buffers follow from the config, and some converters leave them out. Here one layer keeps its own.
+        tensors = {
+            name: tensor for name, tensor in tensors.items() if tensor.is_floating_point() or ".layers.0." in name
+        }
+    tiny.save_expected(folder, model, random_text())
     if fixture in (NEXT, PREVIEW):
-        head, drafts = (next_head if fixture is NEXT else streams_head)(model, text()[:70].tolist())
+        make_head = qwen3_next_head if fixture is NEXT else qwen4_head
+        prompt = random_text()[: tiny_heads.DRAFT_PROMPT_TOKENS].tolist()
+        head, drafts = make_head(model, prompt)
         tensors |= head
         tiny.write_json(folder / "drafts.json", drafts, indent=None)
     tiny.save_checkpoint(folder, fixture, tensors)
@@ -158,54 +170,65 @@ def to_gguf(name: str, architecture: str, out: str, *flags: str) -> None:
         convert(source, architecture, tiny.FIXTURES / name / out, "bf16", *flags)
 
 
-def without_head(folder: Path) -> tiny.Tensors:
+def copy_preview_without_head(folder: Path) -> tiny.Tensors:
+    """Copies the preview's config and tokenizer to `folder`, and returns its tensors but the head's."""
     tensors = load_file(tiny.FIXTURES / PREVIEW.name / "model.safetensors")
     for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):
         shutil.copy(tiny.FIXTURES / PREVIEW.name / name, folder)
-    return {name: one for name, one in tensors.items() if not name.startswith("mtp.")}
+    return {name: tensor for name, tensor in tensors.items() if not name.startswith("mtp.")}
 
 
 def to_fp8_table(model: Any) -> None:
-    folder, scale = tiny.fresh_folder("qwen4-exp/fp8-table"), torch.tensor([0.003])
-    tensors, table = without_head(folder), model.model.layers[0].ple.ple_embedding.ngram_embedding.weight
-    tensors |= {name: (one / scale).to(torch.float8_e4m3fn) for name, one in tensors.items() if TABLE in name}
-    save_file(tensors | {f"model.layers.0.ple.{TABLE}.weight_scale": scale}, folder / "model.safetensors")
+    folder = tiny.fresh_folder("qwen4-exp/fp8-table")
+    scale = torch.tensor([0.003])
+    tensors = copy_preview_without_head(folder)
+    for name, tensor in tensors.items():
+        if NGRAM_TABLE in name:
+            tensors[name] = (tensor / scale).to(torch.float8_e4m3fn)
+    save_file(tensors | {f"model.layers.0.ple.{NGRAM_TABLE}.weight_scale": scale}, folder / "model.safetensors")
+    # The model gets the same rounding before it gives the expected values.
+    table = model.model.layers[0].ple.ple_embedding.ngram_embedding.weight
     table.data = (table.data.bfloat16() / scale).to(torch.float8_e4m3fn).float() * scale
-    tiny.save_expected(folder, model, text())
+    tiny.save_expected(folder, model, random_text())
 
 
 def to_mlx() -> None:
     folder = tiny.fresh_folder("qwen4-exp/mlx")
-    weights = {
-        name: mx.array(one.float().numpy()).astype(mx.bfloat16) if one.is_floating_point() else mx.array(one.numpy())
-        for name, one in without_head(folder).items()
-    }
-    model = qwen4_moe_text.Model(qwen4_moe_text.ModelConfig.from_dict(json.loads((folder / "config.json").read_text())))
+    weights = {}
+    for name, tensor in copy_preview_without_head(folder).items():
+        if tensor.is_floating_point():
+            weights[name] = mx.array(tensor.float().numpy()).astype(mx.bfloat16)
+        else:
+            weights[name] = mx.array(tensor.numpy())
+    config = qwen4_moe_text.ModelConfig.from_dict(json.loads((folder / "config.json").read_text()))
+    model = qwen4_moe_text.Model(config)
     model.load_weights(list(model.sanitize(weights).items()))
-    nn.quantize(
-        model, 32, 4, class_predicate=lambda _, one: hasattr(one, "to_quantized") and not one.weight.shape[-1] % 32
-    )
+    group_size = 32
+    bits = 4
+
+    def can_quantize(_path: str, module: Any) -> bool:
+        return hasattr(module, "to_quantized") and module.weight.shape[-1] % group_size == 0
+
+    nn.quantize(model, group_size, bits, class_predicate=can_quantize)
     mx.save_safetensors(str(folder / "model.safetensors"), dict(tree_flatten(model.parameters())))
     model.set_dtype(mx.float32)
 
-    def predict(tokens: torch.Tensor, use_cache: bool) -> Any:
-        output = model.language_model(mx.array(tokens.numpy()))
-        output.logits = torch.from_numpy(np.array(output.logits))
-        return output
-
     # MLX leaves ties between groups to chance, so its text stays within the indexer's budget.
-    tiny.save_expected(folder, predict, text()[: QWEN4["indexer_budget"]])
+    tokens = random_text()[: QWEN4["indexer_budget"]]
+    logits = model.language_model(mx.array(tokens[None].numpy())).logits
+    tiny.write_expected(folder, tokens, torch.from_numpy(np.array(logits))[0])
 
 
 def main() -> None:
     break_ties_by_position()
+    models = {}
     for seed, fixture in enumerate([NEXT, DENSE, SPARSE, PREVIEW]):
         torch.manual_seed(seed)
-        model = make(fixture)
+        models[fixture.name] = make(fixture)
     to_gguf(NEXT.name, "Qwen3NextForCausalLM", "model.gguf")
     to_gguf(PREVIEW.name, "Qwen4ExpForCausalLM", "model.gguf", "--no-mtp")
     to_gguf(PREVIEW.name, "Qwen4ExpForCausalLM", "mtp-model.gguf", "--mtp")
-    to_fp8_table(model)
+    to_fp8_table(models[PREVIEW.name])
     to_mlx()
 
 

@@ -15,8 +15,10 @@ from pathlib import Path
 from typing import Any
 
 Question = dict[str, Any]
+# A question, and texts with the index of their right option.
 Task = tuple[Question, list[tuple[str, int]]]
 
+# A readout's bias is what it answers for this text. Each share of the bias is subtracted in turn.
 EMPTY_TEXT = "N/A"
 BIAS_SHARES = [0, 0.5, 0.75, 1]
 
@@ -48,15 +50,24 @@ def tasks(folder: Path) -> dict[str, Task]:
     }
 
 
+def option_probabilities(answer: dict[str, Any]) -> list[float]:
+    if "noul" in answer:
+        return [answer["noul"], 1 - answer["noul"]]
+    return list(answer["probabilities"].values())
+
+
 def log_probabilities(command: list[str], question: Question, texts: list[str]) -> list[list[float]]:
+    """The log-probability of each option, for each text."""
     requests = "".join(json.dumps({"state": text, "questions": {"q": question}}) + "\n" for text in texts)
     output = subprocess.run(command, input=requests, capture_output=True, text=True, check=True).stdout
-    answers = [json.loads(line)["answers"]["q"] for line in output.splitlines()]
-    shares = [[own["noul"], 1 - own["noul"]] if "noul" in own else own["probabilities"].values() for own in answers]
-    return [[math.log(max(share, 1e-300)) for share in own] for own in shares]
+    rows = []
+    for line in output.splitlines():
+        probabilities = option_probabilities(json.loads(line)["answers"]["q"])
+        rows.append([math.log(max(probability, 1e-300)) for probability in probabilities])
+    return rows
 
 
-def best(scores: list[float], biases: list[float], share: float) -> int:
+def best_option(scores: list[float], biases: list[float], share: float) -> int:
     return max(range(len(scores)), key=lambda option: scores[option] - share * biases[option])
 
 
@@ -64,13 +75,16 @@ def main() -> None:
     folder, first, count, readouts, furcate, *flags = sys.argv[1:]
     print("task readout", *(f"less-{share}-of-the-bias" for share in BIAS_SHARES))
     for name, (question, rows) in tasks(Path(folder)).items():
-        texts, right = zip(*rows[int(first) :][: int(count)], strict=True)
+        texts, right_options = zip(*rows[int(first) :][: int(count)], strict=True)
         for readout in readouts.split(","):
             command = [furcate, "decide", "-", "--readout", readout, *flags]
-            biases, *scores = log_probabilities(command, question, [EMPTY_TEXT, *texts])
-            pairs = list(zip(scores, right, strict=True))
-            hits = [sum(best(own, biases, share) == gold for own, gold in pairs) for share in BIAS_SHARES]
-            print(name, readout, *(f"{own / len(pairs):.1%}" for own in hits), flush=True)
+            biases, *scores_by_text = log_probabilities(command, question, [EMPTY_TEXT, *texts])
+            accuracies = []
+            for share in BIAS_SHARES:
+                chosen = [best_option(scores, biases, share) for scores in scores_by_text]
+                hits = sum(option == right for option, right in zip(chosen, right_options, strict=True))
+                accuracies.append(f"{hits / len(texts):.1%}")
+            print(name, readout, *accuracies, flush=True)
 
 
 if __name__ == "__main__":

@@ -47,6 +47,7 @@ GENERATIONS: list[Json] = [
     {"prompt": "def is_prime(n):\n"},
     {"messages": [{"role": "user", "content": "Name one planet."}]},
 ]
+# Choices that start in mid-word, after white space, and after nothing.
 EDGES: list[Json] = [
     {"context": "It was a won", "choices": ["derful day", "ky table"]},
     {"context": "The capital of France is ", "choices": ["Paris", "Rome"]},
@@ -85,18 +86,24 @@ def text_references(checkpoints: Path) -> Json:
     return {"texts": texts, "chats": CHATS, "templates": templates}
 
 
-def following(model: Any, tokens: list[int]) -> torch.Tensor:
+def token_log_probs(model: Any, tokens: list[int]) -> torch.Tensor:
+    """The log-probability of each token after the first."""
     ids = torch.tensor(tokens)
-    return model(ids[None, :-1]).logits[0].log_softmax(-1).gather(1, ids[1:, None])[:, 0]
+    log_probs = model(ids[None, :-1]).logits[0].log_softmax(-1)
+    return log_probs.gather(1, ids[1:, None])[:, 0]
 
 
 def score(model: Any, tokenizer: Any, record: Json) -> list[list[float]]:
+    """The log-probabilities of each choice's tokens, from the first token in which any choice leaves the context."""
     context = tokenizer.encode(record["context"].rstrip())
-    wholes = [tokenizer.encode(record["context"] + choice) for choice in record["choices"]]
-    shared = max(n for n in range(len(context) + 1) if all(whole[:n] == context[:n] for whole in wholes))
+    sequences = [tokenizer.encode(record["context"] + choice) for choice in record["choices"]]
+    shared = len(context)
+    while any(tokens[:shared] != context[:shared] for tokens in sequences):
+        shared -= 1
     if shared == 0:
-        shared, wholes = 1, [[tokenizer.bos_token_id, *whole] for whole in wholes]
-    return [rounded(following(model, whole)[shared - 1 :]) for whole in wholes]
+        sequences = [[tokenizer.bos_token_id, *tokens] for tokens in sequences]
+        shared = 1
+    return [rounded(token_log_probs(model, tokens)[shared - 1 :]) for tokens in sequences]
 
 
 def generate(model: Any, tokenizer: Any, record: Json) -> Json:
@@ -123,7 +130,7 @@ def model_references(tasks: Path) -> Json:
     return {
         "text": text,
         "tokens": tokens,
-        "next": rounded(following(model, tokens)),
+        "next": rounded(token_log_probs(model, tokens)),
         "generations": [generate(model, tokenizer, record) for record in GENERATIONS],
         "edges": [{"request": record, "scores": score(model, tokenizer, record)} for record in EDGES],
         "tasks": scores,
@@ -131,7 +138,8 @@ def model_references(tasks: Path) -> Json:
 
 
 def main() -> None:
-    references, folder = Path(sys.argv[1]), fresh_folder("real")
+    references = Path(sys.argv[1])
+    folder = fresh_folder("real")
     write_json(folder / "qwen-text.json", text_references(references / "checkpoints"), indent=None)
     write_json(folder / "smollm2.json", model_references(references / "tasks"), indent=None)
 

@@ -13,29 +13,34 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 FOLDER = Path(__file__).resolve().parent.parent / "tests" / "fixtures" / "tables"
-LONG = 9876543210987654321
+# More digits than a spreadsheet keeps.
+LONG_NUMBER = 9876543210987654321
 
 
 def cells() -> None:
+    """A workbook with a title above its header, a repeated column name, and cells of every format."""
     book = openpyxl.Workbook()
     sheet = book.active
     sheet.append(["Tickets of March"])
     sheet.append(["seen", "order", "zip", "slack", "share", "paid", "note", "note", "text"])
     sheet.append([45356.35416666666, 11111, 42, -0.0625, 0.256, True, "one", "=two", "It broke."])
     sheet.append([45357, 7, 90210, 1.5, 1, False, None, "four", "It is late."])
+    # This text looks like a formula, and is none.
     sheet["H3"].data_type = "s"
-    for column, code in zip("ACDE", ["d/m/yy h:mm", "00000", "[h]:mm:ss", "0%"], strict=True):
+    number_formats = {"A": "d/m/yy h:mm", "C": "00000", "D": "[h]:mm:ss", "E": "0%"}
+    for column, number_format in number_formats.items():
         for row in (3, 4):
-            sheet[f"{column}{row}"].number_format = code
+            sheet[f"{column}{row}"].number_format = number_format
     saved = io.BytesIO()
     book.save(saved)
     # openpyxl rounds a long number, and exporters of databases do not.
     with zipfile.ZipFile(saved) as old, zipfile.ZipFile(FOLDER / "cells.xlsx", "w", zipfile.ZIP_DEFLATED) as new:
         for name in old.namelist():
-            new.writestr(name, old.read(name).replace(b"<v>11111<", f"<v>{LONG}<".encode()))
+            new.writestr(name, old.read(name).replace(b"<v>11111<", f"<v>{LONG_NUMBER}<".encode()))
 
 
 def far_cell() -> None:
+    """A small table in a sheet whose very last cell has a value."""
     book = openpyxl.Workbook()
     for row in (["text"], ["It broke."], ["It is late."]):
         book.active.append(row)
@@ -44,6 +49,7 @@ def far_cell() -> None:
 
 
 def typed() -> None:
+    """Parquet's common types, with nulls and nesting, in two row groups."""
     columns = {
         "id": pa.array([2**62 + 1, None, 3]),
         "text": ["It broke.", None, "It is late."],
@@ -64,6 +70,7 @@ def formulas() -> None:
 
 
 def logical() -> None:
+    """Parquet's rarer logical types and extreme values, as pyarrow and DuckDB write them."""
     waited = [datetime.timedelta(minutes=90), datetime.timedelta(hours=-36, milliseconds=-250)]
     columns = {
         "text": ["It broke.", "It is late."],

@@ -31,8 +31,10 @@ SOURCES = [
 
 
 def main() -> None:
-    rendered = [render_jinja_template([MESSAGES], tools=[TOOL], chat_template=source)[0][0] for source in SOURCES]
-    cases = [{"source": source, "text": text} for source, text in zip(SOURCES, rendered, strict=True)]
+    cases = []
+    for source in SOURCES:
+        texts = render_jinja_template([MESSAGES], tools=[TOOL], chat_template=source)[0]
+        cases.append({"source": source, "text": texts[0]})
     tiny.write_json(tiny.FIXTURES / "templates.json", {"messages": MESSAGES, "tools": [TOOL], "cases": cases})
 
 

@@ -10,24 +10,38 @@ import subprocess
 import time
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
 
+BATCH_SIZES = [4, 8, 16]
 
-def padded(model: Any, tokenizer: Any, lines: list[str], size: int) -> None:
-    rows = [
-        (tokenizer(record["context"] + choice).input_ids, len(tokenizer(record["context"]).input_ids))
-        for record in map(json.loads, lines)
-        for choice in record["choices"]
-    ]
-    rows.sort(key=lambda row: -len(row[0]))
-    for start in range(0, len(rows), size):
-        batch = rows[start : start + size]
-        ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(ids[:-1]) for ids, _ in batch], batch_first=True)
-        for hidden, (tokens, context) in zip(model.model(ids, use_cache=False)[0], batch, strict=True):
-            model.lm_head(hidden[context - 1 : len(tokens) - 1]).log_softmax(-1)
+
+class Choice(NamedTuple):
+    """The tokens of a context and one of its choices."""
+
+    tokens: list[int]
+    context_length: int
+
+
+def score_in_padded_batches(model: Any, tokenizer: Any, lines: list[str], batch_size: int) -> None:
+    """Does the work of scoring with transformers, and computes logits only for the choices' tokens."""
+    choices = []
+    for record in map(json.loads, lines):
+        for text in record["choices"]:
+            tokens = tokenizer(record["context"] + text).input_ids
+            context_length = len(tokenizer(record["context"]).input_ids)
+            choices.append(Choice(tokens, context_length))
+    # Neighbours of like length need little padding.
+    choices.sort(key=lambda choice: -len(choice.tokens))
+    for start in range(0, len(choices), batch_size):
+        batch = choices[start : start + batch_size]
+        inputs = [torch.tensor(choice.tokens[:-1]) for choice in batch]
+        padded = torch.nn.utils.rnn.pad_sequence(inputs, batch_first=True)
+        hidden_states = model.model(padded, use_cache=False)[0]
+        for hidden, choice in zip(hidden_states, batch, strict=True):
+            model.lm_head(hidden[choice.context_length - 1 : len(choice.tokens) - 1]).log_softmax(-1)
 
 
 def main() -> None:
@@ -46,17 +60,20 @@ def main() -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
     lines = [line for task in options.tasks for line in task.read_text().splitlines()[: options.limit]]
     command = [options.furcate, "score", "-", "--model", options.model, "--threads", str(options.threads)]
-    seconds = defaultdict(list)
-    for size in [None, 4, 8, 16] * options.rounds:
+
+    our_seconds = []
+    their_seconds = defaultdict(list)
+    for _ in range(options.rounds):
         start = time.perf_counter()
-        if size is None:
-            subprocess.run(command, input="\n".join(lines), text=True, check=True, capture_output=True)
-        else:
-            padded(model, tokenizer, lines, size)
-        seconds[size].append(time.perf_counter() - start)
-    ours = statistics.median(seconds.pop(None))
-    for size, samples in seconds.items():
-        print(f"transformers, {size} rows: furcate is {statistics.median(samples) / ours:.2f}x")
+        subprocess.run(command, input="\n".join(lines), text=True, check=True, capture_output=True)
+        our_seconds.append(time.perf_counter() - start)
+        for batch_size in BATCH_SIZES:
+            start = time.perf_counter()
+            score_in_padded_batches(model, tokenizer, lines, batch_size)
+            their_seconds[batch_size].append(time.perf_counter() - start)
+    for batch_size, seconds in their_seconds.items():
+        speedup = statistics.median(seconds) / statistics.median(our_seconds)
+        print(f"transformers, {batch_size} rows: furcate is {speedup:.2f}x")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,8 @@ import pyarrow as pa
 QUESTIONS = Path(__file__).parents[1] / "examples/questions.json"
 TASK = Path(__file__).parents[1] / "tests/fixtures/harness-task.json"
 TARGETS = {"table": 0.97, "ray": 1.8, "harness": 3.0}
-# Each gives its seconds. The first is held against the fastest of the others.
+RAY_BATCH_ROWS = 16
+# An arm is one way to do the work, and returns its seconds. The first is compared with the fastest of the others.
 Arms = dict[str, Callable[[], float]]
 
 
@@ -35,7 +36,8 @@ def timed(work: Callable[..., object], *arguments: Any, **keywords: Any) -> floa
 
 
 def table_arms(options: argparse.Namespace, records: list[dict[str, Any]]) -> Arms:
-    table, questions = pa.Table.from_pylist(records), json.loads(QUESTIONS.read_text())
+    table = pa.Table.from_pylist(records)
+    questions = json.loads(QUESTIONS.read_text())
     command = [options.furcate, "decide", "-", "--questions", QUESTIONS, "--model", options.model]
     lines = "\n".join(map(json.dumps, records))
     return {
@@ -49,24 +51,29 @@ def ray_arms(options: argparse.Namespace, records: list[dict[str, Any]]) -> Arms
     from furcate.ray import Decide
 
     class Clocked(Decide):
+        """Returns when each batch ran, in place of its answers."""
+
         def __call__(self, batch: pa.Table) -> pa.Table:
             start = time.time()
             super().__call__(batch)
             return pa.table({"worker": [os.getpid()], "rows": [len(batch)], "start": [start], "end": [time.time()]})
 
     def seconds(workers: int) -> float:
-        stage = ray.data.from_items(records, override_num_blocks=len(records) // 16).map_batches(
+        stage = ray.data.from_items(records, override_num_blocks=len(records) // RAY_BATCH_ROWS).map_batches(
             Clocked,
             fn_constructor_args=(options.model, json.loads(QUESTIONS.read_text())),
             batch_format="pyarrow",
-            batch_size=16,
+            batch_size=RAY_BATCH_ROWS,
             compute=ray.data.ActorPoolStrategy(size=workers),
             num_cpus=1,
         )
         batches = pa.Table.from_pylist(stage.take_all()).to_pandas()
-        start, end = batches.groupby("worker")["start"].min().max(), batches["end"].max()
-        shares = ((batches["end"] - start) / (batches["end"] - batches["start"])).clip(0, 1)
-        return float((end - start) * len(records) / (shares * batches["rows"]).sum())
+        # The clock starts when the last worker does. A batch that was running then counts in part.
+        start = batches.groupby("worker")["start"].min().max()
+        end = batches["end"].max()
+        shares_after_start = ((batches["end"] - start) / (batches["end"] - batches["start"])).clip(0, 1)
+        rows_after_start = (shares_after_start * batches["rows"]).sum()
+        return float((end - start) * len(records) / rows_after_start)
 
     ray.init("local", include_dashboard=False)
     return {"two workers": partial(seconds, 2), "one worker": partial(seconds, 1)}
@@ -84,13 +91,15 @@ def harness_arms(options: argparse.Namespace, records: list[dict[str, Any]]) -> 
             file.flush()
             task = json.loads(TASK.read_text()) | {"dataset_kwargs": {"data_files": {"test": file.name}}}
             tasks = TaskManager(include_defaults=False).load([task])
-            model, start = load(), time.perf_counter()
+            model = load()
+            start = time.perf_counter()
             results = lm_eval.evaluate(model, tasks, bootstrap_iters=0)
         print("accuracy:", results["results"]["local"]["acc,none"])
         return time.perf_counter() - start
 
     loads = {"furcate": partial(FurcateLM, options.model)}
-    for dtype, size in (setting.split(",") for setting in options.hf):
+    for setting in options.hf:
+        dtype, size = setting.split(",")
         loads[f"hf in {dtype}, {size} rows"] = partial(HFLM, options.model, device="cpu", dtype=dtype, batch_size=size)
     return {name: partial(seconds, load) for name, load in loads.items()}
 
@@ -107,11 +116,14 @@ def main() -> None:
     options = parser.parse_args()
 
     records = [json.loads(line) for line in options.file.read_text().splitlines()[: options.limit]]
-    arms = {"table": table_arms, "ray": ray_arms, "harness": harness_arms}[options.workload](options, records)
+    make_arms = {"table": table_arms, "ray": ray_arms, "harness": harness_arms}[options.workload]
+    arms = make_arms(options, records)
     samples = defaultdict(list)
-    for name, arm in [*arms.items()] * options.rounds:
-        samples[name].append(arm())
-        print(f"{name}: {samples[name][-1]:.2f} s", flush=True)
+    for _ in range(options.rounds):
+        for name, arm in arms.items():
+            seconds = arm()
+            samples[name].append(seconds)
+            print(f"{name}: {seconds:.2f} s", flush=True)
     ours, *others = map(statistics.median, samples.values())
     print(f"{min(others) / ours:.2f}x; the target is {TARGETS[options.workload]}x")
 

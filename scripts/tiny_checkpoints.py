@@ -22,6 +22,8 @@ Tensors = dict[str, torch.Tensor]
 Json = dict[str, Any]
 
 VOCAB_SIZE = 357  # More logits than the tokenizer has ids.
+REFERENCE_TOKENS = 150  # The length of the text whose log-probabilities are recorded.
+# This is the pattern by which Qwen's tokenizer splits a text into words.
 SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -71,12 +73,18 @@ HYBRID: Json = {
 
 @dataclass
 class Fixture:
+    """A tiny model, and the layout in which it is saved."""
+
     name: str
     model_type: str
+    # These add to `COMMON`, or override it.
     settings: Json
     dtype: torch.dtype = torch.bfloat16
+    # Whether it is saved as the text part of a vision model.
     nested: bool = False
+    # The names of its files, if it has an index.
     shards: list[str] = field(default_factory=list)
+    # The layers in which each expert has tensors of its own, where the others have one stack.
     unfused_layers: list[int] = field(default_factory=list)
 
     @property
@@ -178,8 +186,9 @@ def save_text_files(folder: Path, tokenizer: Tokenizer) -> None:
 
 
 def stored_type(name: str, fixture: Fixture) -> torch.dtype:
-    stays_wide = name.endswith(("A_log", "linear_attn.norm.weight", "layers.0.mlp.up_proj.weight"))
-    return torch.float32 if stays_wide else fixture.dtype
+    """A few tensors stay in f32, so that each checkpoint mixes types."""
+    stays_f32 = name.endswith(("A_log", "linear_attn.norm.weight", "layers.0.mlp.up_proj.weight"))
+    return torch.float32 if stays_f32 else fixture.dtype
 
 
 def build(config: Json) -> Any:
@@ -193,6 +202,7 @@ def build(config: Json) -> Any:
 
 
 def randomise(model: Any, fixture: Fixture) -> None:
+    """Draws every weight, and rounds it to the type in which it will be saved."""
     for name, weight in model.named_parameters():
         noise = torch.randn_like(weight)
         if name.endswith("A_log"):
@@ -206,21 +216,29 @@ def randomise(model: Any, fixture: Fixture) -> None:
         weight.data = values.to(stored_type(name, fixture)).float()
 
 
+def unfuse_experts(tensors: Tensors, layer: int) -> None:
+    """Replaces a layer's stacks of experts by one tensor for each expert and projection."""
+    prefix = f"model.layers.{layer}.mlp.experts"
+    gates, ups = tensors.pop(f"{prefix}.gate_up_proj").chunk(2, dim=1)
+    downs = tensors.pop(f"{prefix}.down_proj")
+    for projection, stack in {"gate": gates, "up": ups, "down": downs}.items():
+        for expert, weight in enumerate(stack):
+            tensors[f"{prefix}.{expert}.{projection}_proj.weight"] = weight.clone()
+
+
 def published_tensors(model: Any, fixture: Fixture) -> Tensors:
-    tensors = {
-        name: weight.to(stored_type(name, fixture) if weight.is_floating_point() else weight.dtype).clone()
-        for name, weight in model.state_dict().items()
-    }
-    # A tied model may still store its head.
+    """The model's tensors, with the names and types of the fixture's layout."""
+    tensors = {}
+    for name, weight in model.state_dict().items():
+        dtype = stored_type(name, fixture) if weight.is_floating_point() else weight.dtype
+        tensors[name] = weight.to(dtype).clone()
+    # A tied model may still store its head, and qwen2 stands for those that do.
     if fixture.config["tie_word_embeddings"] and fixture.name != "qwen2":
         del tensors["lm_head.weight"]
     for layer in fixture.unfused_layers:
-        prefix = f"model.layers.{layer}.mlp.experts"
-        gates, ups = tensors.pop(f"{prefix}.gate_up_proj").chunk(2, dim=1)
-        for part, stack in (("gate", gates), ("up", ups), ("down", tensors.pop(f"{prefix}.down_proj"))):
-            tensors |= {f"{prefix}.{index}.{part}_proj.weight": one.clone() for index, one in enumerate(stack)}
+        unfuse_experts(tensors, layer)
     if fixture.nested:
-        tensors = {name.replace("model.", "model.language_model.", 1): one for name, one in tensors.items()}
+        tensors = {name.replace("model.", "model.language_model.", 1): tensor for name, tensor in tensors.items()}
         tensors["model.visual.merger.linear_fc1.weight"] = torch.ones(3, 5)
     return tensors
 
@@ -237,7 +255,7 @@ def save_checkpoint(folder: Path, fixture: Fixture, tensors: Tensors) -> None:
     shards = fixture.shards or ["model.safetensors"]
     shard_of = {name: shards[index % len(shards)] for index, name in enumerate(tensors)}
     for shard in shards:
-        save_file({name: one for name, one in tensors.items() if shard_of[name] == shard}, folder / shard)
+        save_file({name: tensor for name, tensor in tensors.items() if shard_of[name] == shard}, folder / shard)
     if fixture.shards:
         write_json(folder / "model.safetensors.index.json", {"weight_map": shard_of})
 
@@ -246,14 +264,24 @@ def rounded(values: torch.Tensor) -> list[float]:
     return [round(value, 6) for value in values.tolist()]
 
 
+def random_tokens() -> torch.Tensor:
+    return torch.randint(VOCAB_SIZE, (REFERENCE_TOKENS,))
+
+
+def write_expected(folder: Path, tokens: torch.Tensor, logits: torch.Tensor) -> None:
+    """Records the log-probability of each next token, and of the whole vocabulary after the last."""
+    log_probs = logits.log_softmax(-1)
+    of_next_tokens = log_probs[:-1].gather(1, tokens[1:, None])[:, 0]
+    expected = {"tokens": tokens.tolist(), "next": rounded(of_next_tokens), "last": rounded(log_probs[-1])}
+    write_json(folder / "expected.json", expected, indent=None)
+
+
 @torch.no_grad()
 def save_expected(folder: Path, model: Any, tokens: torch.Tensor | None = None) -> None:
-    """One unpadded sequence: the log-probability of each next token, and all of the last row."""
-    tokens = torch.randint(VOCAB_SIZE, (150,)) if tokens is None else tokens
-    log_probs = model(tokens[None], use_cache=False).logits[0].log_softmax(-1)
-    following = log_probs[:-1].gather(1, tokens[1:, None])[:, 0]
-    expected = {"tokens": tokens.tolist(), "next": rounded(following), "last": rounded(log_probs[-1])}
-    write_json(folder / "expected.json", expected, indent=None)
+    """Records what a model of transformers predicts for one unpadded sequence."""
+    if tokens is None:
+        tokens = random_tokens()
+    write_expected(folder, tokens, model(tokens[None], use_cache=False).logits[0])
 
 
 def save_adapter(name: str, model: Any, config: peft.LoraConfig, rename: Callable[[str], str]) -> None:
@@ -265,7 +293,7 @@ def save_adapter(name: str, model: Any, config: peft.LoraConfig, rename: Callabl
     adapted.save_pretrained(folder)
     (folder / "README.md").unlink()
     weights = folder / "adapter_model.safetensors"
-    save_file({rename(key): one.clone() for key, one in load_file(weights).items()}, weights)
+    save_file({rename(key): tensor.clone() for key, tensor in load_file(weights).items()}, weights)
     save_expected(folder, adapted)
 
 
@@ -274,7 +302,8 @@ def main() -> None:
     built = {}
     for seed, fixture in enumerate(CHECKPOINTS):
         torch.manual_seed(seed)
-        model = built[fixture.name] = build(fixture.config)
+        model = build(fixture.config)
+        built[fixture.name] = model
         randomise(model, fixture)
         folder = fresh_folder(fixture.name)
         save_checkpoint(folder, fixture, published_tensors(model, fixture))

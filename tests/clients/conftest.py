@@ -25,15 +25,23 @@ def wait_for(condition, seconds=60):
 
 
 class Endpoint:
+    """A plain HTTP client for one address."""
+
     def __init__(self, address):
-        self.address, self.url = address, f"http://{address}"
+        self.address = address
+        self.url = f"http://{address}"
 
     def send(self, route, body=None, headers=None):
+        """Sends a request, and returns its connection with the response unread."""
         connection = http.client.HTTPConnection(self.address, timeout=120)
-        connection.request("POST" if body else "GET", route, body and json.dumps(body), headers or {})
+        if body:
+            connection.request("POST", route, json.dumps(body), headers or {})
+        else:
+            connection.request("GET", route, headers=headers or {})
         return connection
 
     def call(self, route, body=None, headers=None):
+        """Sends a request, and returns its response and that response's text."""
         connection = self.send(route, body, headers)
         try:
             response = connection.getresponse()
@@ -41,20 +49,32 @@ class Endpoint:
         finally:
             connection.close()
 
+    def post_json(self, route, body, headers=None):
+        _, text = self.call(route, body, headers)
+        return json.loads(text)
+
     def metric(self, name):
-        lines = self.call("/metrics")[1].splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith(f"furcate_{name} "))
+        _, page = self.call("/metrics")
+        prefix = f"furcate_{name} "
+        return next(int(line.removeprefix(prefix)) for line in page.splitlines() if line.startswith(prefix))
 
 
 class Server(Endpoint):
+    """A process of `furcate serve`, on a port that the system chooses."""
+
     def __init__(self, model, *flags):
         self.log = tempfile.NamedTemporaryFile("r")
         with open(self.log.name, "w") as log:
             command = [BINARY, "serve", "--model", model, "--port", "0", "--threads", "1", *flags]
             self.process = subprocess.Popen(command, stderr=log, env={})
-        wait_for(lambda: "listening" in self.logged() and self.logged()[-1] == "\n" or self.process.poll() is not None)
+        wait_for(lambda: self.has_logged_its_address() or self.process.poll() is not None)
         assert self.process.poll() is None, self.logged()
-        super().__init__(self.logged().split("http://")[1].split()[0])
+        address = self.logged().split("http://")[1].split()[0]
+        super().__init__(address)
+
+    def has_logged_its_address(self):
+        log = self.logged()
+        return "listening" in log and log.endswith("\n")
 
     def logged(self):
         return Path(self.log.name).read_text()
@@ -62,6 +82,7 @@ class Server(Endpoint):
 
 @pytest.fixture
 def serve():
+    """A function that starts a server with a model and flags. The servers end with the test."""
     servers = []
 
     def start(*arguments):

@@ -18,11 +18,13 @@ from pydantic_ai import Agent, NativeOutput
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-ASKED = {"json": "<tool_call>JSON</tool_call>", "tagged": "<tool_call><function=NAME></function></tool_call>"}
-TEMPLATE = """{% if tools %}{{ tools | map(attribute='function.name') | join(' ') }}ASKED{% endif %}
+# The server learns from the template in which of these two syntaxes the model writes its calls.
+CALL_SYNTAXES = {"json": "<tool_call>JSON</tool_call>", "tagged": "<tool_call><function=NAME></function></tool_call>"}
+TEMPLATE = """{% if tools %}{{ tools | map(attribute='function.name') | join(' ') }}CALL_SYNTAX{% endif %}
 {% for message in messages %}<|im_start|>{{ message.role }} {{ message.content }}
 {% for call in message.tool_calls %}{{ call.function.arguments | items | list }}{% endfor %}<|im_end|>
 {% endfor %}<|im_start|>assistant <think>"""
+END_OF_TURN = 2
 QUESTION = [{"role": "user", "content": "How warm is it?"}]
 
 
@@ -31,21 +33,21 @@ class Place(pydantic.BaseModel):
     days: int = pydantic.Field(ge=1, le=9)
 
 
-@pytest.fixture(params=ASKED)
+@pytest.fixture(params=CALL_SYNTAXES)
 def server(request, serve, tmp_path):
     """A tiny model that thinks, with tokens and a template for calls."""
     folder = shutil.copytree(FIXTURES / "qwen3", tmp_path / "model")
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
-    first = max(*tokenizer["model"]["vocab"].values(), *(one["id"] for one in tokenizer["added_tokens"])) + 1
-    added = {first + nth: {"content": tag} for nth, tag in enumerate(["<tool_call>", "</tool_call>"])}
-    (folder / "tokenizer_config.json").write_text(
-        json.dumps({"eos_token": "<|im_end|>", "added_tokens_decoder": added})
-    )
-    (folder / "chat_template.jinja").write_text(TEMPLATE.replace("ASKED", ASKED[request.param]))
+    vocabulary = tokenizer["model"]["vocab"]
+    call_start = max(*vocabulary.values(), *(token["id"] for token in tokenizer["added_tokens"])) + 1
+    added = {call_start: {"content": "<tool_call>"}, call_start + 1: {"content": "</tool_call>"}}
+    config = {"eos_token": "<|im_end|>", "added_tokens_decoder": added}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    (folder / "chat_template.jinja").write_text(TEMPLATE.replace("CALL_SYNTAX", CALL_SYNTAXES[request.param]))
     server = serve(str(folder), "--max-tokens", "300")
     server.base = server.url + "/v1"
-    # It thinks briefly, calls where it may, the weather first, and ends where it may.
-    biases = {first: 60, tokenizer["model"]["vocab"]["w"]: 30, 2: 90}
+    # With these biases it calls a tool where it may, prefers `weather`, and ends its turn where it may.
+    biases = {call_start: 60, vocabulary["w"]: 30, END_OF_TURN: 90}
     server.steering = {"reasoning_budget": 3, "logit_bias": biases, "seed": 1}
     server.brief = {"reasoning_budget": 3, "seed": 1}
     return server
@@ -57,19 +59,21 @@ def test_openai_calls_a_tool_whole_and_streamed_and_parses_a_type(server):
     settings = {"model": "any", "messages": QUESTION, "tools": tools, "tool_choice": "required"}
     choice = chat.parse(**settings, extra_body=server.steering).choices[0]
     (call,) = choice.message.tool_calls
-    assert (choice.finish_reason, choice.message.content) == ("tool_calls", None)
-    assert isinstance(call.function.parsed_arguments, Place) and choice.message.reasoning_content
+    assert choice.finish_reason == "tool_calls"
+    assert choice.message.content is None
+    assert isinstance(call.function.parsed_arguments, Place)
+    assert choice.message.reasoning_content
     with chat.stream(**settings, extra_body=server.steering) as stream:
         streamed = stream.get_final_completion().choices[0]
-    assert (streamed.message.tool_calls[0].id, streamed.message.tool_calls[0].function) == (call.id, call.function)
-    assert (streamed.finish_reason, streamed.message.reasoning_content) == (
-        "tool_calls",
-        choice.message.reasoning_content,
-    )
+    assert streamed.message.tool_calls[0].id == call.id
+    assert streamed.message.tool_calls[0].function == call.function
+    assert streamed.message.reasoning_content == choice.message.reasoning_content
+    assert streamed.finish_reason == "tool_calls"
 
     messages = [*QUESTION, choice.message, {"role": "tool", "tool_call_id": call.id, "content": "9 </think>"}]
     reply = chat.parse(model="any", messages=messages, response_format=Place, extra_body=server.brief)
-    assert isinstance(reply.choices[0].message.parsed, Place) and reply.choices[0].message.reasoning_content
+    assert isinstance(reply.choices[0].message.parsed, Place)
+    assert reply.choices[0].message.reasoning_content
 
 
 def test_openais_responses_do_the_same(server):
@@ -77,7 +81,8 @@ def test_openais_responses_do_the_same(server):
     settings = {"model": "any", "input": QUESTION, "tools": [openai.pydantic_function_tool(Place)]}
     whole = responses.parse(**settings, tool_choice="required", extra_body=server.steering)
     thought, call = whole.output
-    assert thought.content[0].text and isinstance(call.parsed_arguments, Place)
+    assert thought.content[0].text
+    assert isinstance(call.parsed_arguments, Place)
     with responses.stream(**settings, tool_choice="required", extra_body=server.steering) as stream:
         for event in stream:
             type(event).model_validate(event.to_dict(warnings=False))
@@ -88,20 +93,24 @@ def test_openais_responses_do_the_same(server):
         text = "".join(event.delta for event in stream if event.type == "response.output_text.delta")
         assert stream.get_final_response().output_parsed == Place.model_validate_json(text)
     cut = responses.create(model="any", input="a", instructions="b", max_output_tokens=2, store=False)
-    assert (cut.status, cut.incomplete_details.reason) == ("incomplete", "max_output_tokens")
+    assert cut.status == "incomplete"
+    assert cut.incomplete_details.reason == "max_output_tokens"
 
 
 @pytest.mark.parametrize("api", [OpenAIChatModel, OpenAIResponsesModel])
 def test_pydantic_ai_runs_a_tool_loop_and_extracts(server, api):
-    model, asked = api("any", provider=OpenAIProvider(base_url=server.base, api_key="-")), []
+    model = api("any", provider=OpenAIProvider(base_url=server.base, api_key="-"))
     agent = Agent(model, output_type=Place, model_settings={"extra_body": server.steering})
+    asked = []
 
+    # The tool is withdrawn after one call, or the model would call it for ever.
     @agent.tool_plain(prepare=lambda _, definition: None if asked else definition)
     def weather(city: Literal["Oslo", "Lima"]) -> str:
         asked.append(city)
         return "9 degrees"
 
-    assert isinstance(agent.run_sync("How warm is it?").output, Place) and len(asked) == 1
+    assert isinstance(agent.run_sync("How warm is it?").output, Place)
+    assert len(asked) == 1
     native = Agent(model, output_type=NativeOutput(Place), model_settings={"extra_body": server.brief})
     assert isinstance(native.run_sync("Where?").output, Place)
 
@@ -119,6 +128,5 @@ def test_langchain_runs_a_tool_loop_and_extracts(server):
     messages += [called, weather.invoke(called.tool_calls[0])]
     assert messages[-1].content in ("9 degrees in Oslo", "9 degrees in Lima")
     assert isinstance(model.with_structured_output(Place).invoke(messages), Place)
-    assert isinstance(
-        model.with_structured_output(Place, method="function_calling", strict=True).invoke(messages), Place
-    )
+    by_function_call = model.with_structured_output(Place, method="function_calling", strict=True)
+    assert isinstance(by_function_call.invoke(messages), Place)

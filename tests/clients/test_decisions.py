@@ -1,4 +1,4 @@
-import json
+"""OpenAI's decisions route, through openai and LangChain, against System One's."""
 
 import openai
 import pytest
@@ -28,6 +28,7 @@ SYSTEM_ONE = {
 
 
 def decisions(server):
+    """A function that asks `server` questions about an input, with a client that checks each reply's schema."""
     client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", _strict_response_validation=True)
     return lambda given, questions: client.decisions.create(model="any", input=given, questions=questions)
 
@@ -35,18 +36,16 @@ def decisions(server):
 @pytest.mark.parametrize("model", ["qwen3.5", "decisions/kev.gguf"])
 def test_both_routes_give_the_same_answers(serve, model):
     server = serve(str(FIXTURES / model))
-    expected = json.loads(server.call("/v1/systemone", {"state": TEXT, "questions": SYSTEM_ONE})[1])["answers"]
+    expected = server.post_json("/v1/systemone", {"state": TEXT, "questions": SYSTEM_ONE})["answers"]
     for given in [TEXT, [{"role": "user", "content": [{"type": "input_text", "text": TEXT}]}]]:
         reply = decisions(server)(given, QUESTIONS)
         broken, team, anger = reply.answers
         assert [broken.name, team.name, anger.name] == ["broken", None, "broken"]
-        assert (broken.probability, team.choice, anger.score) == (
-            expected["a"]["noul"],
-            expected["b"]["choice"],
-            expected["c"]["score"],
-        )
-        assert {own.value: own.probability for own in team.probabilities} == expected["b"]["probabilities"]
-        assert [(own.value, own.label) for own in anger.probabilities] == [(0, "calm"), (1, "cross")]
+        assert broken.probability == expected["a"]["noul"]
+        assert team.choice == expected["b"]["choice"]
+        assert anger.score == expected["c"]["score"]
+        assert {option.value: option.probability for option in team.probabilities} == expected["b"]["probabilities"]
+        assert [(option.value, option.label) for option in anger.probabilities] == [(0, "calm"), (1, "cross")]
         assert 0 < reply.usage.input_tokens_details.cached_tokens < reply.usage.input_tokens
 
     questions = {
@@ -56,7 +55,8 @@ def test_both_routes_give_the_same_answers(serve, model):
     }
     model = OpenAIDecisions(model="any", base_url=f"{server.url}/v1", api_key="none")
     answers = model.invoke({"input": TEXT, "questions": questions}).answers
-    assert (answers["broken"].probability, answers["anger"].score) == (broken.probability, anger.score)
+    assert answers["broken"].probability == broken.probability
+    assert answers["anger"].score == anger.score
 
 
 def test_typed_choices_transcripts_refusals_and_images(serve):
@@ -68,10 +68,12 @@ def test_typed_choices_transcripts_refusals_and_images(serve):
         {"type": "function_call_output", "call_id": "1", "output": "rain"},
         {"role": "user", "content": [{"type": "input_json", "data": {"a": 1}}]},
     ]
-    assert [own.value for own in decide(transcript, typed).answers[0].probabilities] == [True, "true"]
+    assert [option.value for option in decide(transcript, typed).answers[0].probabilities] == [True, "true"]
     with pytest.raises(openai.BadRequestError, match="input_image") as refused:
         decide([{"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}], typed)
     assert refused.value.param == "input.0.content.0.type"
 
-    unsure = decisions(serve("random:tiny-qwen3", "--min-probability", "1"))(TEXT, QUESTIONS[:1]).answers[0]
-    assert (unsure.type, unsure.name) == ("refusal", "broken")
+    decide_if_certain = decisions(serve("random:tiny-qwen3", "--min-probability", "1"))
+    unsure = decide_if_certain(TEXT, QUESTIONS[:1]).answers[0]
+    assert unsure.type == "refusal"
+    assert unsure.name == "broken"

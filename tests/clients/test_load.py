@@ -1,3 +1,5 @@
+"""The server under many clients, under a signal, and as replicas behind HAProxy."""
+
 import http.client
 import json
 import os
@@ -14,41 +16,50 @@ MODEL = str(FIXTURES / "qwen3.5-mtp")
 QUESTIONS = {"q": {"type": "choice", "instructions": "Which?", "criteria": {"lamp": None, "text": None}}}
 
 
-def request(nth):
-    text = f"{nth} lamp " * (1 + nth % 7)
-    sampled = {"max_tokens": 2 + nth % 9, "seed": nth}
-    return [
+def request(index):
+    """A route and a body. The kinds take turns, and every fourth is a question."""
+    text = f"{index} lamp " * (1 + index % 7)
+    sampled = {"max_tokens": 2 + index % 9, "seed": index}
+    kinds = [
         ("/v1/systemone", {"state": text, "questions": QUESTIONS}),
         ("/v1/completions", {"prompt": text, "echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 0}),
         ("/v1/completions", {"prompt": text, "logprobs": 0, "stream": True, **sampled}),
         ("/v1/chat/completions", {"messages": [{"role": "user", "content": text}], "logprobs": True, **sampled}),
-    ][nth % 4]
+    ]
+    return kinds[index % len(kinds)]
 
 
-def result(endpoint, nth):
-    """What must not depend on the other clients."""
-    response, text = endpoint.call(*request(nth))
+def result(endpoint, index):
+    """Sends a request, and returns the part of its reply that must not depend on the other clients."""
+    response, text = endpoint.call(*request(index))
     assert response.status == 200, text
     if not text.startswith("data:"):
-        return json.loads(text).get("answers") or json.loads(text)["choices"]
-    parts = [json.loads(line[5:])["choices"][0] for line in text.splitlines() if line.startswith("data: {")]
-    return "".join(part["text"] for part in parts), sum((part["logprobs"]["token_logprobs"] for part in parts[:-1]), [])
+        reply = json.loads(text)
+        return reply.get("answers") or reply["choices"]
+    events = [line.removeprefix("data:") for line in text.splitlines() if line.startswith("data: {")]
+    chunks = [json.loads(event)["choices"][0] for event in events]
+    # The last chunk has only the reason for finishing.
+    log_probs = [value for chunk in chunks[:-1] for value in chunk["logprobs"]["token_logprobs"]]
+    return "".join(chunk["text"] for chunk in chunks), log_probs
 
 
 def resident_kb(server):
-    return int(Path(f"/proc/{server.process.pid}/status").read_text().split("VmRSS:")[1].split()[0])
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(status.split("VmRSS:")[1].split()[0])
 
 
 def test_64_clients_get_the_bits_of_one_in_flat_memory(serve):
-    lonely, server = serve(MODEL, "--cache-mb", "0", "--speculate", "off"), serve(MODEL, "--cache-mb", "2", "--quiet")
-    alone = [result(lonely, nth) for nth in range(200)]
+    plain = serve(MODEL, "--cache-mb", "0", "--speculate", "off")
+    server = serve(MODEL, "--cache-mb", "2", "--quiet")
+    alone = [result(plain, index) for index in range(200)]
 
-    def client(nth):
-        if nth % 20 == 0:
-            leaving = server.send("/v1/completions", {"prompt": f"{nth}", "max_tokens": 2000, "stream": True})
+    def client(index):
+        # Some clients first start a long stream and abandon it.
+        if index % 20 == 0:
+            leaving = server.send("/v1/completions", {"prompt": f"{index}", "max_tokens": 2000, "stream": True})
             leaving.getresponse().read(1)
             leaving.close()
-        assert result(server, nth % 200) == alone[nth % 200]
+        assert result(server, index % 200) == alone[index % 200]
 
     with ThreadPoolExecutor(64) as clients:
         list(clients.map(client, range(1000)))
@@ -57,7 +68,8 @@ def test_64_clients_get_the_bits_of_one_in_flat_memory(serve):
     print(f"resident: {warm} kB after 1,000 requests, {resident_kb(server)} kB after 5,000")
     assert resident_kb(server) < 1.15 * warm
     wait_for(lambda: server.metric("requests_in_flight") == 0)
-    assert server.metric("cancelled_total") > 200 and server.metric("cache_evictions_total") > 0
+    assert server.metric("cancelled_total") > 200
+    assert server.metric("cache_evictions_total") > 0
 
 
 def test_a_signal_lets_a_stream_end(serve):
@@ -65,16 +77,18 @@ def test_a_signal_lets_a_stream_end(serve):
     stream = server.send("/v1/completions", {"prompt": "The", "max_tokens": 1000, "ignore_eos": True, "stream": True})
     response = stream.getresponse()
     server.process.terminate()
-    assert b'"finish_reason":"length"' in response.read() and server.process.wait() == 0
+    assert b'"finish_reason":"length"' in response.read()
+    assert server.process.wait() == 0
 
 
 @pytest.fixture
 def proxied(serve):
+    """HAProxy with the repository's config, and the two replicas behind it."""
     replicas = [serve(MODEL), serve(MODEL)]
     haproxy = shutil.which("haproxy") or shutil.which("/usr/sbin/haproxy")
     assert haproxy, "this test needs haproxy"
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        addresses = {f"FURCATE_REPLICA_{nth}": replica.address for nth, replica in enumerate(replicas, 1)}
+        addresses = {f"FURCATE_REPLICA_{index}": replica.address for index, replica in enumerate(replicas, 1)}
         environment = os.environ | addresses | {"FURCATE_LISTEN": f"fd@{listener.fileno()}"}
         command = [haproxy, "-f", REPOSITORY / "deploy/haproxy.cfg"]
         process = subprocess.Popen(command, env=environment, pass_fds=[listener.fileno()])
@@ -86,24 +100,32 @@ def proxied(serve):
 
 def test_a_text_or_a_key_returns_to_its_replica(proxied):
     proxy, replicas = proxied
-    by_text = [{proxy.call(*request(4 * nth))[0].getheader("X-Replica") for _ in range(4)} for nth in range(20)]
-    assert {frozenset(homes) for homes in by_text} == {frozenset(["one"]), frozenset(["two"])}
+
+    def replica_for(index, headers=None):
+        response, _ = proxy.call(*request(index), headers)
+        return response.getheader("X-Replica")
+
+    # Each question is asked four times. It stays with one replica, and both replicas get some.
+    by_text = [{replica_for(4 * index) for _ in range(4)} for index in range(20)]
+    assert {frozenset(names) for names in by_text} == {frozenset(["one"]), frozenset(["two"])}
     assert sum(replica.metric("cache_hits_total") for replica in replicas) >= 60
-    by_key = {proxy.call(*request(nth), {"X-Routing-Key": "ticket 7"})[0].getheader("X-Replica") for nth in range(20)}
-    without = {proxy.call(*request(1))[0].getheader("X-Replica") for _ in range(4)}
-    assert (len(by_key), len(without)) == (1, 2)
+
+    by_key = {replica_for(index, {"X-Routing-Key": "ticket 7"}) for index in range(20)}
+    assert len(by_key) == 1
+    without_key = {replica_for(1) for _ in range(4)}
+    assert len(without_key) == 2
 
 
 def test_retried_requests_survive_a_killed_replica(proxied):
     proxy, replicas = proxied
-    alone = [result(replicas[1], nth) for nth in range(100)]
+    alone = [result(replicas[1], index) for index in range(100)]
 
-    def client(nth):
-        if nth == 150:
+    def client(index):
+        if index == 150:
             replicas[0].process.kill()
         for _ in range(3):
             try:
-                return result(proxy, nth % 100)
+                return result(proxy, index % 100)
             except (AssertionError, OSError, http.client.HTTPException):
                 continue
         return None

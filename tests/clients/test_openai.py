@@ -1,3 +1,5 @@
+"""OpenAI's client, against what `furcate generate` prints."""
+
 import json
 import subprocess
 
@@ -21,8 +23,10 @@ def generate(*flags):
 def test_completions_equal_the_command_and_their_stream(client):
     settings = {"model": "any", "prompt": ["The", "One reply"], "seed": 7, "n": 2, "logprobs": 2}
     whole = client.completions.create(**settings)
+    # The last choice is the second prompt's second sample, which has the next seed.
     expected = generate("--prompt", "One reply", "--temperature", "1", "--seed", "8", "--max-tokens", "16")
-    assert (whole.choices[3].text, whole.choices[3].finish_reason) == (expected["text"], "length")
+    assert whole.choices[3].text == expected["text"]
+    assert whole.choices[3].finish_reason == "length"
     assert whole.choices[3].logprobs.token_logprobs == pytest.approx(expected["logprobs"], rel=1e-7)
     chunks = list(client.completions.create(**settings, stream=True, stream_options={"include_usage": True}))
     for choice in whole.choices:
@@ -36,12 +40,18 @@ def test_chat_equals_the_command_and_its_stream(client):
     settings = {"model": "any", "messages": MESSAGES, "temperature": 0, "max_completion_tokens": 20, "stop": "noon"}
     choice = client.chat.completions.create(**settings, logprobs=True, top_logprobs=3).choices[0]
     expected = generate("--chat", "The lamp", "--max-tokens", "20", "--stop", "noon")
-    assert (choice.message.reasoning_content, choice.message.content) == (expected["reasoning_content"], "")
-    assert b"".join(bytes(one.bytes) for one in choice.logprobs.content).decode(errors="replace") == expected["text"]
-    assert all(len(one.top_logprobs) == 3 and one.top_logprobs[0].token == one.token for one in choice.logprobs.content)
+    assert choice.message.reasoning_content == expected["reasoning_content"]
+    assert choice.message.content == ""
+    text = b"".join(bytes(entry.bytes) for entry in choice.logprobs.content)
+    assert text.decode(errors="replace") == expected["text"]
+    for entry in choice.logprobs.content:
+        assert len(entry.top_logprobs) == 3
+        assert entry.top_logprobs[0].token == entry.token
+
     parts = [chunk.choices[0] for chunk in client.chat.completions.create(**settings, stream=True)]
     streamed = "".join(getattr(part.delta, "reasoning_content", "") for part in parts)
-    assert (streamed, parts[-1].finish_reason) == (expected["reasoning_content"], "length")
+    assert streamed == expected["reasoning_content"]
+    assert parts[-1].finish_reason == "length"
 
 
 def test_a_flag_keeps_reasoning_in_the_content(serve):

@@ -9,12 +9,14 @@ from conftest import BINARY, FIXTURES
 SHORT = {"type": "string", "maxLength": 5}
 
 
-def closed(properties, **more):
+def closed_object(properties, **more):
     return {"type": "object", "properties": properties, "additionalProperties": False, **more}
 
 
 SCHEMAS = [
-    closed({"a": SHORT, "format": {"type": "boolean"}, 'é "b"': {"const": {"format": "date"}}}, required=["format"]),
+    closed_object(
+        {"a": SHORT, "format": {"type": "boolean"}, 'é "b"': {"const": {"format": "date"}}}, required=["format"]
+    ),
     {
         "type": "array",
         "items": {"type": "integer", "minimum": -7, "exclusiveMaximum": 120},
@@ -24,9 +26,13 @@ SCHEMAS = [
     {"type": "integer", "multipleOf": 7, "minimum": 10, "maximum": 900},
     {"type": "number", "exclusiveMinimum": 0.25, "maximum": 1.5},
     {"anyOf": [SHORT, {"type": "null"}, {"enum": [1, "x", [2]]}]},
-    {"oneOf": [closed({"kind": {"const": kind}, "x": SHORT}, required=["kind", "x"]) for kind in ("cat", "dog")]},
+    {
+        "oneOf": [
+            closed_object({"kind": {"const": kind}, "x": SHORT}, required=["kind", "x"]) for kind in ("cat", "dog")
+        ]
+    },
     {"allOf": [{"type": "string", "minLength": 3}, {"pattern": "^[a-c]+\\d?$", "maxLength": 6}]},
-    {"$ref": "#/$defs/node", "$defs": {"node": closed({"next": {"$ref": "#/$defs/node"}, "name": SHORT})}},
+    {"$ref": "#/$defs/node", "$defs": {"node": closed_object({"next": {"$ref": "#/$defs/node"}, "name": SHORT})}},
     {"type": "array", "prefixItems": [SHORT, {"type": ["boolean", "null"]}], "items": False, "minItems": 2},
     {"type": "object", "patternProperties": {"^[ab]$": SHORT}, "additionalProperties": False, "minProperties": 1},
     {"type": "string", "format": "date", "pattern": "-02-2"},
@@ -37,12 +43,14 @@ SEEDS = 24
 
 
 def test_every_finished_output_is_valid():
-    formats = [{"type": "json_schema", "json_schema": {"schema": schema}} for schema in SCHEMAS]
-    records = [{"prompt": "a", "response_format": one, "seed": seed} for one in formats for seed in range(SEEDS)]
+    records = []
+    for schema in SCHEMAS:
+        response_format = {"type": "json_schema", "json_schema": {"schema": schema}}
+        records += [{"prompt": "a", "response_format": response_format, "seed": seed} for seed in range(SEEDS)]
     command = [BINARY, "generate", "-", "--model", FIXTURES / "qwen3", "--temperature", "4", "--max-tokens", "120"]
     lines = subprocess.check_output(command, input="\n".join(map(json.dumps, records)).encode()).splitlines()
-    for nth, schema in enumerate(SCHEMAS):
-        results = [json.loads(line) for line in lines[nth * SEEDS :][:SEEDS]]
+    for index, schema in enumerate(SCHEMAS):
+        results = [json.loads(line) for line in lines[index * SEEDS :][:SEEDS]]
         texts = {result["text"] for result in results if result["finish"] == "stop"}
         assert len(texts) > 3, schema
         for text in texts:

@@ -26,21 +26,31 @@ def decide(folder, table, *flags):
 def test_a_workbook_keeps_its_types_and_gains_no_formula(tmp_path):
     table = FIXTURES / "tables/cells.xlsx"
     decide(tmp_path, table, "--out", "out.xlsx")
-    before, after = (openpyxl.load_workbook(path).active for path in (table, tmp_path / "out.xlsx"))
+    before = openpyxl.load_workbook(table).active
+    after = openpyxl.load_workbook(tmp_path / "out.xlsx").active
+    # The input has a title above its header, and the output does not.
     for old, new in zip(before[3], after[2], strict=False):
-        long = old.column_letter == "B"
-        assert (new.value, new.number_format) == (str(old.value) if long else old.value, old.number_format)
+        # This column's number has more digits than a spreadsheet keeps, so it becomes text.
+        is_long_number = old.column_letter == "B"
+        assert new.value == (str(old.value) if is_long_number else old.value)
+        assert new.number_format == old.number_format
     row = {name.value: cell for name, cell in zip(after[1], after[2], strict=True)}
     expected = json.loads(decide(tmp_path, table, "--json").splitlines()[0])
-    assert (row["q"].value, row["q"].data_type) == (expected["q"], "s")
-    assert (row["q_probability"].value, row["t"].value or "") == (expected["q_probability"], "; ".join(expected["t"]))
+    assert row["q"].value == expected["q"]
+    assert row["q"].data_type == "s"
+    assert row["q_probability"].value == expected["q_probability"]
+    assert (row["t"].value or "") == "; ".join(expected["t"])
 
 
 def test_parquet_keeps_its_columns_and_gains_typed_ones(tmp_path):
-    table, flags = FIXTURES / "tables/typed.parquet", ["--min-probability", "1"]
+    table = FIXTURES / "tables/typed.parquet"
+    flags = ["--min-probability", "1"]
     decide(tmp_path, table, *flags, "--out", "out.parquet", "--unsure", "few.parquet")
-    before, after, few = (pq.read_table(path) for path in (table, tmp_path / "out.parquet", tmp_path / "few.parquet"))
-    assert after.select(before.column_names).equals(before) and few.equals(after.take([0, 2]))
+    before = pq.read_table(table)
+    after = pq.read_table(tmp_path / "out.parquet")
+    unsure = pq.read_table(tmp_path / "few.parquet")
+    assert after.select(before.column_names).equals(before)
+    assert unsure.equals(after.take([0, 2]))
     expected = [json.loads(line) for line in decide(tmp_path, table, *flags, "--json").splitlines()]
     for name in after.column_names[before.num_columns :]:
         cells = [str(cell) if isinstance(cell, datetime.date) else cell for cell in after[name].to_pylist()]
@@ -50,28 +60,32 @@ def test_parquet_keeps_its_columns_and_gains_typed_ones(tmp_path):
     (tmp_path / "in.jsonl").write_text('{"text": "a", "n1": 1, "n2": 1}\n{"n2": 2.5, "text": "b", "late": true}\n')
     decide(tmp_path, "in.jsonl", "--out", "new.parquet")
     columns = pq.read_table(tmp_path / "new.parquet").select(["n1", "n2", "late"]).to_pydict()
+    # Comparing the text tells 1 from 1.0.
     assert repr(columns) == "{'n1': [1, None], 'n2': [1.0, 2.5], 'late': [None, True]}"
 
 
 def test_a_killed_run_leaves_no_workbook_and_loses_no_row(tmp_path):
-    (tmp_path / "in.csv").write_text("text\n" + "".join(f"lamp {nth}\n" for nth in range(400)))
+    (tmp_path / "in.csv").write_text("text\n" + "".join(f"lamp {index}\n" for index in range(400)))
     command = [BINARY, "decide", "in.csv", "--ask", "Why?", "--model", FIXTURES / "qwen3.5", "--out", "out.xlsx"]
     journal = tmp_path / "out.xlsx.rows"
     with subprocess.Popen(command, cwd=tmp_path) as process:
         wait_for(lambda: journal.exists() and journal.stat().st_size > 0)
         process.kill()
-    assert process.returncode == -signal.SIGKILL and not (tmp_path / "out.xlsx").exists()
+    assert process.returncode == -signal.SIGKILL
+    assert not (tmp_path / "out.xlsx").exists()
     subprocess.run([*command, "--resume"], cwd=tmp_path, check=True)
     subprocess.run([*command[:-1], "whole.xlsx"], cwd=tmp_path, check=True)
-    resumed, whole = (
-        list(openpyxl.load_workbook(tmp_path / name).active.values) for name in ("out.xlsx", "whole.xlsx")
-    )
-    assert resumed == whole and len(whole) == 401
+    resumed = list(openpyxl.load_workbook(tmp_path / "out.xlsx").active.values)
+    whole = list(openpyxl.load_workbook(tmp_path / "whole.xlsx").active.values)
+    assert resumed == whole
+    assert len(whole) == 401
 
 
 def test_parquet_keeps_the_types_that_only_arrows_schema_has(tmp_path):
     table = FIXTURES / "tables/logical.parquet"
     decide(tmp_path, table, "--out", "out.parquet")
-    before, after = pq.read_table(table), pq.read_table(tmp_path / "out.parquet")
+    before = pq.read_table(table)
+    after = pq.read_table(tmp_path / "out.parquet")
     assert after.select(before.column_names).schema == before.schema
-    assert after["waited"] == before["waited"] and after["t"].type.value_type == "string"
+    assert after["waited"] == before["waited"]
+    assert after["t"].type.value_type == "string"

@@ -5,30 +5,48 @@ import re
 import pexpect
 from conftest import BINARY, FIXTURES
 
+PROMPT = "> "
+DIM = "\x1b[2m"
+# The line editor turns on bracketed paste when it starts to read a line.
+READING_A_LINE = "\x1b[?2004h"
 
-def test_reasoning_is_dimmed_a_turn_is_cached_and_ctrl_c_ends_only_the_reply():
-    flags = ["--verbose", "--reasoning-budget", "5", "--ignore-eos", "--threads", "1", "--max-tokens"]
-    start = ["chat", "--model", str(FIXTURES / "qwen3"), *flags]
-    chat = pexpect.spawn(BINARY, [*start, "9"], env={"TERM": "xterm"})
-    counts = []
-    for line in ("The lamp is red and it is on the table.", "Why?"):
-        chat.expect_exact("> ")
-        chat.sendline(line)
-        chat.expect_exact("\x1b[2m")
-        chat.expect(re.compile(rb"\[(\d+) tokens read, (\d+) cached\]"))
-        counts.append([int(number) for number in chat.match.groups()])
-    assert counts[0][1] == 0 and counts[1][1] > counts[0][0] - 5
-    chat.expect_exact("> ")
+
+def start_chat(max_tokens):
+    flags = ["--verbose", "--reasoning-budget", "5", "--ignore-eos", "--threads", "1", "--max-tokens", str(max_tokens)]
+    return pexpect.spawn(BINARY, ["chat", "--model", str(FIXTURES / "qwen3"), *flags], env={"TERM": "xterm"})
+
+
+def say(chat, line):
+    """Sends a line, and waits until the reply's reasoning starts."""
+    chat.expect_exact(PROMPT)
+    chat.sendline(line)
+    chat.expect_exact(DIM)
+
+
+def read_and_cached_tokens(chat):
+    chat.expect(re.compile(rb"\[(\d+) tokens read, (\d+) cached\]"))
+    return [int(number) for number in chat.match.groups()]
+
+
+def test_reasoning_is_dimmed_and_a_turn_is_cached():
+    chat = start_chat(max_tokens=9)
+    say(chat, "The lamp is red and it is on the table.")
+    first_read, first_cached = read_and_cached_tokens(chat)
+    say(chat, "Why?")
+    _, second_cached = read_and_cached_tokens(chat)
+    assert first_cached == 0
+    assert second_cached > first_read - 5
+    chat.expect_exact(PROMPT)
     chat.sendeof()
     chat.expect(pexpect.EOF)
     assert chat.wait() == 0
 
-    chat = pexpect.spawn(BINARY, [*start, "2000"], env={"TERM": "xterm"})
-    chat.expect_exact("> ")
-    chat.sendline("Go on.")
-    chat.expect_exact("\x1b[2m")
+
+def test_ctrl_c_ends_only_the_reply():
+    chat = start_chat(max_tokens=2000)
+    say(chat, "Go on.")
     chat.sendintr()
-    assert chat.expect_exact(["\x1b[?2004h", "cut off"]) == 0
+    assert chat.expect_exact([READING_A_LINE, "cut off"]) == 0
     chat.sendline("/exit")
     chat.expect(pexpect.EOF)
     assert chat.wait() == 0
