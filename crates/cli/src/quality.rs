@@ -47,19 +47,29 @@ pub fn threshold_text(coverage: &Coverage) -> String {
 pub fn chart_data(finding: &Finding) -> Measured {
     let quality = &finding.quality;
     let confusions = confusions(quality, &finding.question).take(CONFUSIONS_DRAWN);
-    // Calibration has ten bins, and each is drawn at its middle, in percent.
-    let middle = |probability: f64| (10 * (10.0 * probability) as usize).min(90) + 5;
     let bins = quality.calibration().into_iter();
     let coverage = coverage_by_percent(quality, (10..=100).step_by(10));
     Measured {
         question: finding.question.id.clone(),
         readout: finding.readout.clone(),
-        confusions: Vec::from_iter(confusions.map(|(mistake, count)| (mistake, count as f64))),
-        calibration: Vec::from_iter(
-            bins.map(|bin| (middle(bin.probability), 100.0 * bin.accuracy)),
-        ),
-        coverage: Vec::from_iter(coverage.map(|(percent, step)| (percent, 100.0 * step.accuracy))),
+        confusions: confusions
+            .map(|(mistake, count)| (mistake, count as f64))
+            .collect(),
+        calibration: bins
+            .map(|bin| (bin_middle_percent(bin.probability), 100.0 * bin.accuracy))
+            .collect(),
+        coverage: coverage
+            .map(|(percent, step)| (percent, 100.0 * step.accuracy))
+            .collect(),
     }
+}
+
+/// Where a calibration bin is drawn, given any probability in it.
+fn bin_middle_percent(probability: f64) -> usize {
+    const BINS: usize = 10;
+    const WIDTH_PERCENT: usize = 100 / BINS;
+    let bin = ((BINS as f64 * probability) as usize).min(BINS - 1);
+    bin * WIDTH_PERCENT + WIDTH_PERCENT / 2
 }
 
 /// Each mistake in words, with its count. The commonest comes first.

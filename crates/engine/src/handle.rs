@@ -18,7 +18,7 @@ use crate::worker::{Worker, WorkerConfig};
 /// Runs the [`Task`]s of all its clones in shared forward passes. Each task gets the bits that it
 /// would get alone. A handle needs no async runtime, and works inside any.
 ///
-/// Its thread ends with its last clone and ticket. Dropping that waits for the pass under way.
+/// Its thread ends with its last clone and ticket. Dropping the last one waits for the pass under way.
 #[derive(Clone)]
 pub struct Handle(Arc<Inner>);
 

@@ -84,6 +84,7 @@ impl Worker {
         for failure in step_batch(&mut self.shared, &self.config, &self.stats) {
             self.retry_queue.push_back(failure.caller);
         }
+        self.cancel_abandoned_retries();
         if self.isolated.is_empty()
             && let Some(caller) = self.retry_queue.pop_front()
         {
@@ -100,6 +101,15 @@ impl Worker {
     fn accept(&mut self, submissions: Vec<Submission>) {
         for submission in submissions {
             schedule(&mut self.shared, submission, &self.stats);
+        }
+    }
+
+    fn cancel_abandoned_retries(&mut self) {
+        let count_before = self.retry_queue.len();
+        self.retry_queue
+            .retain(|caller| !caller.has_dropped_ticket());
+        for _ in self.retry_queue.len()..count_before {
+            count_cancelled(&self.stats);
         }
     }
 
@@ -181,13 +191,15 @@ fn cancel_abandoned(batch: &mut Batch, stats: &SharedStats) {
     for id in abandoned {
         // The caller goes first: whoever sees the counters change must find its guard dropped.
         batch.callers.remove(&id);
-        {
-            let mut stats = stats.lock();
-            stats.in_flight -= 1;
-            stats.cancelled += 1;
-        }
+        count_cancelled(stats);
         batch.cancel(id);
     }
+}
+
+fn count_cancelled(stats: &SharedStats) {
+    let mut stats = stats.lock();
+    stats.in_flight -= 1;
+    stats.cancelled += 1;
 }
 
 fn counted_pass(batch: &mut Batch, stats: &SharedStats) -> Vec<(JobId, Update)> {

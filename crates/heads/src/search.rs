@@ -12,7 +12,7 @@ use crate::ridge::{self, RidgeFit};
 
 /// The candidates are compared on at most this many samples, since the time of a fit is cubic.
 const MAX_COMPARED_SAMPLES: usize = 1024;
-/// The candidate layers are the ends of the model's eighths, but for the first.
+/// The candidates are the layers at 2/8, 3/8 and so on up to 8/8 of the model's depth.
 const EIGHTHS: usize = 8;
 
 pub(crate) struct BestHead {

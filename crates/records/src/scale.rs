@@ -9,11 +9,11 @@ use furcate_decide::{Question, QuestionKind};
 /// The ways of numbering a question's levels that fit all its labels so far.
 pub(crate) struct LevelNumbers<'a> {
     question: &'a Question,
-    /// Each has the number of every level.
+    /// For each way of numbering, the levels' numbers, or `None` once a label has ruled it out.
     by_name: Option<Vec<f64>>,
     from_zero: Option<Vec<f64>>,
     from_one: Option<Vec<f64>>,
-    /// A label that fitted none of the ways that were left. It gets an error of its own.
+    /// Whether some label fitted none of the ways that were left. It gets an error of its own.
     has_misfit: bool,
 }
 
@@ -59,16 +59,19 @@ impl<'a> LevelNumbers<'a> {
         let Some(label) = number(label) else {
             return Ok(None);
         };
-        let position = |numbers: &Vec<f64>| numbers.iter().position(|&number| number == label);
-        match (&self.by_name, &self.from_zero, &self.from_one) {
-            (Some(numbers), _, _) | (None, Some(numbers), None) | (None, None, Some(numbers))
-                if !self.has_misfit || position(numbers).is_none() =>
-            {
-                Ok(position(numbers))
-            }
-            (None, None, None) => Ok(None),
-            _ => Err(self.ambiguity()),
+        let numbers = match (&self.by_name, &self.from_zero, &self.from_one) {
+            (Some(by_name), _, _) => by_name,
+            (None, Some(from_zero), None) => from_zero,
+            (None, None, Some(from_one)) => from_one,
+            (None, Some(_), Some(_)) => return Err(self.ambiguity()),
+            (None, None, None) => return Ok(None),
+        };
+        let level = numbers.iter().position(|&number| number == label);
+        // A misfit casts doubt on the labels that do fit.
+        if self.has_misfit && level.is_some() {
+            return Err(self.ambiguity());
         }
+        Ok(level)
     }
 
     fn ambiguity(&self) -> Error {

@@ -9,7 +9,7 @@ use serde_json::Value;
 /// `references` are those that `root` reaches.
 pub(crate) fn refuse_endless<'a>(root: &'a Value, mut references: Vec<&'a str>) -> Result<()> {
     references.sort_unstable();
-    // A reference is finite if some value meets it through references that are known to be.
+    // A reference is finite if some value meets it through references that are known to be finite.
     let mut finite = HashSet::new();
     loop {
         let known = finite.len();
@@ -50,14 +50,34 @@ fn is_finite(schema: &Value, finite_references: &HashSet<&str>) -> bool {
             return false;
         }
     }
-    let has_finite_contents = match schema["type"].as_str() {
-        Some("object") => members("required")
-            .filter_map(Value::as_str)
-            .all(|name| is_finite(&schema["properties"][name])),
-        Some("array") if schema["minItems"].as_u64() > Some(0) => {
-            is_finite(members("prefixItems").next().unwrap_or(&schema["items"]))
+    let has_finite_contents = match types(schema)[..] {
+        ["object"] => {
+            // A pattern may give a name its schema instead.
+            let has_patterns = schema.get("patternProperties").is_some();
+            let additional = if has_patterns {
+                &Value::Null
+            } else {
+                &schema["additionalProperties"]
+            };
+            let property = |name| schema["properties"].get(name).unwrap_or(additional);
+            members("required")
+                .filter_map(Value::as_str)
+                .map(property)
+                .all(is_finite)
+        }
+        ["array"] => {
+            let min_items = schema["minItems"].as_u64().unwrap_or(0) as usize;
+            let items = members("prefixItems").chain([&schema["items"]]);
+            items.take(min_items).all(is_finite)
         }
         _ => true,
     };
     has_finite_contents && members("allOf").all(is_finite)
+}
+
+fn types(schema: &Value) -> Vec<&str> {
+    match &schema["type"] {
+        Value::Array(types) => types.iter().filter_map(Value::as_str).collect(),
+        other => other.as_str().into_iter().collect(),
+    }
 }

@@ -27,12 +27,20 @@ pub(super) fn priority_order<S: State, Id>(jobs: &[(Id, impl Job<S>)], pass: usi
     order.sort_by_key(|&index| {
         let (_, job) = &jobs[index];
         match job.demand() {
-            ..=MAX_DECODE_DEMAND => 0,
-            _ if serves_by_arrival => 1,
-            demand => demand,
+            ..=MAX_DECODE_DEMAND => Priority::Decode,
+            _ if serves_by_arrival => Priority::ByArrival,
+            tokens => Priority::ByLength { tokens },
         }
     });
     order
+}
+
+/// The lowest goes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Priority {
+    Decode,
+    ByArrival,
+    ByLength { tokens: usize },
 }
 
 /// Gives each job in `order` all that is left of the budget.

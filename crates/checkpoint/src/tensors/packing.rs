@@ -33,8 +33,8 @@ pub struct ScaleBlock {
     pub columns: usize,
 }
 
-/// How many of the kernels' blocks can share a scale: the most, of the counts that the kernels take,
-/// that never cross the end of a group.
+/// How many of the kernels' blocks share a scale: the largest of 4, 2 and 1 that divides both a
+/// group and a row.
 pub(super) fn blocks_per_scale(group_size: usize, columns: usize) -> Option<usize> {
     [4, 2, 1].into_iter().find(|blocks| {
         let width = blocks * QUANTIZED_BLOCK;

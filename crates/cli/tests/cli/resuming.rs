@@ -264,3 +264,11 @@ fn an_editors_habits_erase_no_correction() {
     assert!(folder.read("out.csv").starts_with(&corrected));
     assert_eq!(folder.read("out.csv").lines().count(), 7);
 }
+
+#[test]
+fn the_unsure_rows_never_replace_the_input() {
+    let command = format!("{TABLE} --min-probability 1 --out out.csv --unsure in.csv --force");
+    folder()
+        .run(&command)
+        .assert_fails(1, "give the output another name (--unsure)");
+}

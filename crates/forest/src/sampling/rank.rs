@@ -1,4 +1,4 @@
-//! Predicts a draw's pick from a drafter's few likeliest tokens.
+//! Predicts which token the target model will sample, from a drafter's few likeliest tokens.
 
 use super::draw::Draw;
 use super::gumbel::gumbel;

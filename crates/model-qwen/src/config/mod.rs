@@ -80,6 +80,12 @@ pub(crate) struct Config {
 }
 
 impl Config {
+    /// Whether its keys have Qwen2's large bias, with no norm after it.
+    pub fn has_large_key_bias(&self) -> bool {
+        // Llama may have a bias too, and is the family whose GGUFs interleave RoPE.
+        self.qkv_bias && !self.qk_norm && !self.gguf_interleaves_rope
+    }
+
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(files::CONFIG);
         let json = files::read_json(&path)?.ok_or_else(|| files::missing(&path))?;

@@ -30,9 +30,7 @@ impl<S: Storage> KeyShift<S> {
     pub fn load(loader: &mut Loader<S>, key_module: &str) -> Result<Option<Self>> {
         let config = loader.config();
         let heads = config.heads;
-        // A norm would change the bias, and the family whose GGUFs interleave RoPE is not Qwen2.
-        let has_qwen2_bias = config.qkv_bias && !config.qk_norm && !config.gguf_interleaves_rope;
-        if heads.kv_format == KvFormat::F32 || !has_qwen2_bias {
+        if heads.kv_format == KvFormat::F32 || !config.has_large_key_bias() {
             return Ok(None);
         }
         let bias = loader.reader.values(

@@ -2,7 +2,7 @@
 
 use std::path::{self, Path, PathBuf};
 
-use furcate_core::Result;
+use furcate_core::{ErrorDetail, Result};
 use furcate_records::{Form, check_new_file, resume};
 
 use super::options::AnswerOptions;
@@ -42,7 +42,14 @@ impl Files {
             return Err(Conflict::MisplacedUnsure.into());
         }
         Form::named_by(unsure)?;
-        check_new_file(unsure, &inputs, output.force || output.resume)
+        check_new_file(unsure, &inputs, output.force || output.resume).map_err(|error| match error
+            .detail()
+        {
+            Some(ErrorDetail::Settings(["output"])) => {
+                error.with_detail(ErrorDetail::Settings(&["unsure"]))
+            }
+            _ => error,
+        })
     }
 
     pub fn new(options: &AnswerOptions, input_form: Form, output_form: Form) -> Result<Self> {

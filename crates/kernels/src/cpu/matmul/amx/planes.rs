@@ -24,7 +24,7 @@ impl WeightPlanes {
         bytemuck::cast_slice_mut(&mut spare[..PANELS * 2 * PLANE_LINES])
     }
 
-    /// The low and the high plane, as the two tiles of weights of a square.
+    /// The low and the high plane, as the two tiles of weights in a matmul of two by two AMX tiles.
     pub fn operands(&self) -> [Operand<'_>; 2] {
         [Operand::unsigned(&self.low), Operand::signed(&self.high)]
     }
@@ -49,7 +49,7 @@ pub fn scaled_planes<S: Simd>(
     scales: Words<S>,
 ) -> [Line; 2] {
     let minus_zero_code = simd.splat_word(bytemuck::must_cast([-i16::from(zero_code); 2]));
-    let scales_twice = scales & 0xffff | scales << 16;
+    let scales_twice = (scales & 0xffff) | (scales << 16);
     let even = (codes & EVEN_BYTES).add_halves(minus_zero_code);
     let odd = (codes >> 8 & EVEN_BYTES).add_halves(minus_zero_code);
     byte_planes(even.mul_halves(scales_twice), odd.mul_halves(scales_twice))
