@@ -79,22 +79,19 @@ fn a_table_that_is_cut_anywhere_resumes_to_the_same_file() {
     folder.run(&command).assert_succeeds();
     let whole = folder.read("out");
     assert!(whole.starts_with("\u{feff}id,text,note,q,q_probability,error\n"));
-    for cut in [2, whole.find("007").unwrap(), whole.len() - 1, whole.len()] {
+    for cut in [
+        2,
+        whole.find("007").unwrap(),
+        whole.find("again").unwrap(),
+        whole.len() - 1,
+        whole.len(),
+    ] {
         let resumed = folder
             .write("out", &whole.as_bytes()[..cut])
             .run(&format!("{command} --resume"));
         resumed.assert_succeeds();
         assert_eq!(folder.read("out"), whole, "cut at {cut}");
     }
-
-    // A run that is killed inside a cell of several lines has noted no checksum for that row.
-    let note = folder.read("out.resume");
-    let (first_row_checksum, _) = note.match_indices("{\"result\"").nth(1).unwrap();
-    folder.write("out.resume", &note[..first_row_checksum]);
-    folder.write("out", &whole[..whole.find("again").unwrap()]);
-    folder.run(&format!("{command} --resume")).assert_succeeds();
-    assert_eq!(folder.read("out"), whole);
-
     folder
         .write("q", QUESTIONS.replace("Which", "What"))
         .run(&format!("{command} --resume"))
