@@ -61,7 +61,7 @@ def test_a_flag_keeps_reasoning_in_the_content(serve):
 
 
 def test_the_model_list_and_errors(client):
-    assert [model.id for model in client.models.list()] == [MODEL]
+    assert [model.id for model in client.models.list()] == ["qwen3.5-mtp"]
     with pytest.raises(openai.BadRequestError) as refusal:
         client.chat.completions.create(model="any", messages=MESSAGES, web_search_options={})
     assert refusal.value.param == "web_search_options"

@@ -48,10 +48,13 @@ def test_every_finished_output_is_valid():
         response_format = {"type": "json_schema", "json_schema": {"schema": schema}}
         records += [{"prompt": "a", "response_format": response_format, "seed": seed} for seed in range(SEEDS)]
     command = [BINARY, "generate", "-", "--model", FIXTURES / "qwen3", "--temperature", "4", "--max-tokens", "120"]
-    lines = subprocess.check_output(command, input="\n".join(map(json.dumps, records)).encode()).splitlines()
+    run = subprocess.run(command, input="\n".join(map(json.dumps, records)).encode(), capture_output=True)
+    lines = run.stdout.splitlines()
+    assert len(lines) == len(records), run.stderr
     for index, schema in enumerate(SCHEMAS):
         results = [json.loads(line) for line in lines[index * SEEDS :][:SEEDS]]
-        texts = {result["text"] for result in results if result["finish"] == "stop"}
+        assert all("cut off" in result["error"]["message"] for result in results if "error" in result)
+        texts = {result["text"] for result in results if "error" not in result}
         assert len(texts) > 3, schema
         for text in texts:
             jsonschema.validate(json.loads(text), schema, format_checker=jsonschema.Draft202012Validator.FORMAT_CHECKER)
