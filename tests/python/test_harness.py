@@ -71,7 +71,7 @@ def test_generation_stops_where_the_task_says(engine):
 
 def test_choices_are_never_scored_inside_a_thought(tmp_path):
     always_thinks = tmp_path / "template.jinja"
-    always_thinks.write_text("{{ messages[0].content }} {{ enable_thinking }}<think>\n")
+    always_thinks.write_text("{{ messages[0].content }} {{ enable_thinking }}{{ '<think>\\n' }}")
     chat = [{"role": "user", "content": "a"}]
     plain = FurcateLM(MODEL, chat_template=always_thinks)
     assert plain.apply_chat_template(chat) == "a False<think>\n\n</think>\n\n"
