@@ -32,10 +32,12 @@ edition = "2024"
 
 [profile.dev]
 debug = false
+package.furcate-kernels = { opt-level = 3, debug-assertions = false }
 
 [dependencies]
 axum = { version = "0.8", default-features = false, features = ["http1", "tokio"] }
 insta = "1"
+tempfile = "3"
 tokio = { version = "1", features = ["macros", "rt-multi-thread"] }
 "#;
 
