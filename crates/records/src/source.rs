@@ -11,6 +11,7 @@ use furcate_core::json::Json;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
+use crate::delimited::count_byte;
 use crate::error::{At, bail, refusal};
 use crate::split::{Record, Splitter};
 
@@ -47,10 +48,7 @@ impl<R: Read> Read for Decoded<R> {
             );
             io::Error::other(refusal(message, &["encoding"]))
         })?;
-        self.line += buffer[..count]
-            .iter()
-            .filter(|&&byte| byte == b'\n')
-            .count();
+        self.line += count_byte(&buffer[..count], b'\n');
         Ok(count)
     }
 }

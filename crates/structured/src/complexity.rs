@@ -15,6 +15,7 @@ use serde_json::Value;
 
 use crate::endless::refuse_endless;
 use crate::errors::too_complex;
+use crate::schema_parts::{elements, members, resolve};
 
 /// The characters that one part of a grammar may require.
 const MAX_REQUIRED_CHARACTERS: u64 = 32_768;
@@ -222,24 +223,13 @@ impl<'a> SchemaWalk<'a> {
             return Ok(known);
         }
         self.by_reference.insert(reference, 0);
-        let pointer = reference.strip_prefix('#');
-        let Some(target) = pointer.and_then(|pointer| self.root.pointer(pointer)) else {
+        let Some(target) = resolve(self.root, reference) else {
             return Ok(0);
         };
         let characters = self.required_characters(target)?;
         self.by_reference.insert(reference, characters);
         Ok(characters)
     }
-}
-
-/// The elements of an array. Any other value has none.
-pub(crate) fn elements(array: &Value) -> impl Iterator<Item = &Value> {
-    array.as_array().into_iter().flatten()
-}
-
-/// The members of an object. Any other value has none.
-pub(crate) fn members(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    object.as_object().into_iter().flatten()
 }
 
 fn check_required_characters(characters: u64) -> Result<()> {

@@ -6,17 +6,17 @@ use std::collections::HashSet;
 use furcate_core::{Error, Result};
 use serde_json::Value;
 
+use crate::schema_parts::{elements, named_types, resolve};
+
 /// `references` are those that `root` reaches.
 pub(crate) fn refuse_endless<'a>(root: &'a Value, mut references: Vec<&'a str>) -> Result<()> {
     references.sort_unstable();
     // A reference is finite if some value meets it through references that are known to be finite.
     let mut finite = HashSet::new();
     loop {
-        let known = finite.len();
+        let count_before = finite.len();
         references.retain(|&reference| {
-            let target = reference
-                .strip_prefix('#')
-                .and_then(|pointer| root.pointer(pointer));
+            let target = resolve(root, reference);
             if target.is_some_and(|target| !is_finite(target, &finite)) {
                 return true;
             }
@@ -25,7 +25,7 @@ pub(crate) fn refuse_endless<'a>(root: &'a Value, mut references: Vec<&'a str>) 
         });
         match references.first() {
             None => return Ok(()),
-            Some(reference) if finite.len() == known => {
+            Some(reference) if finite.len() == count_before => {
                 return Err(Error::input(format!(
                     "no value can meet {reference}, because it nests without end; \
                      make a property on the way optional or nullable"
@@ -38,7 +38,6 @@ pub(crate) fn refuse_endless<'a>(root: &'a Value, mut references: Vec<&'a str>) 
 
 fn is_finite(schema: &Value, finite_references: &HashSet<&str>) -> bool {
     let is_finite = |part: &Value| is_finite(part, finite_references);
-    let members = |keyword: &str| schema[keyword].as_array().into_iter().flatten();
     if schema["$ref"]
         .as_str()
         .is_some_and(|reference| !finite_references.contains(reference))
@@ -46,11 +45,12 @@ fn is_finite(schema: &Value, finite_references: &HashSet<&str>) -> bool {
         return false;
     }
     for keyword in ["anyOf", "oneOf"] {
-        if members(keyword).next().is_some() && !members(keyword).any(is_finite) {
+        if elements(&schema[keyword]).next().is_some() && !elements(&schema[keyword]).any(is_finite)
+        {
             return false;
         }
     }
-    let has_finite_contents = match types(schema)[..] {
+    let has_finite_contents = match named_types(schema).unwrap_or_default()[..] {
         ["object"] => {
             // A pattern may give a name its schema instead.
             let has_patterns = schema.get("patternProperties").is_some();
@@ -60,24 +60,17 @@ fn is_finite(schema: &Value, finite_references: &HashSet<&str>) -> bool {
                 &schema["additionalProperties"]
             };
             let property = |name| schema["properties"].get(name).unwrap_or(additional);
-            members("required")
+            elements(&schema["required"])
                 .filter_map(Value::as_str)
                 .map(property)
                 .all(is_finite)
         }
         ["array"] => {
             let min_items = schema["minItems"].as_u64().unwrap_or(0) as usize;
-            let items = members("prefixItems").chain([&schema["items"]]);
+            let items = elements(&schema["prefixItems"]).chain([&schema["items"]]);
             items.take(min_items).all(is_finite)
         }
         _ => true,
     };
-    has_finite_contents && members("allOf").all(is_finite)
-}
-
-fn types(schema: &Value) -> Vec<&str> {
-    match &schema["type"] {
-        Value::Array(types) => types.iter().filter_map(Value::as_str).collect(),
-        other => other.as_str().into_iter().collect(),
-    }
+    has_finite_contents && elements(&schema["allOf"]).all(is_finite)
 }

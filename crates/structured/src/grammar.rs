@@ -4,9 +4,10 @@ use furcate_core::{Error, Result, Token};
 use serde_json::{Value, json};
 
 use crate::compiler::check_grammar_size;
-use crate::complexity::{Complexity, elements, members};
+use crate::complexity::Complexity;
 use crate::errors::unsupported;
 use crate::schema;
+use crate::schema_parts::{elements, members};
 use crate::structure::Constraint;
 use crate::tools::{CallFormat, PARAMETER_END, Tool, ValueSyntax};
 

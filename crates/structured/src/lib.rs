@@ -9,6 +9,7 @@ mod guide;
 mod guides;
 mod rules;
 mod schema;
+mod schema_parts;
 mod splitter;
 mod structure;
 #[cfg(test)]

@@ -4,8 +4,9 @@ use furcate_core::{Error, Result};
 use serde_json::{Map, Value, json};
 
 use crate::compiler::on_deep_stack;
-use crate::complexity::{Complexity, elements};
+use crate::complexity::Complexity;
 use crate::errors::unsupported;
+use crate::schema_parts::resolve;
 
 const MAX_DEPTH: usize = 64;
 const MAX_REFERENCES: usize = 1024;
@@ -128,7 +129,7 @@ pub(crate) fn alternatives<'a>(schema: &'a Value, root: &'a Value) -> Vec<&'a Va
             .any(|keyword| has_only(current, &[keyword]));
         let target = current["$ref"]
             .as_str()
-            .and_then(|reference| root.pointer(reference.strip_prefix('#')?));
+            .and_then(|reference| resolve(root, reference));
         let union = current["anyOf"].as_array().or(current["oneOf"].as_array());
         if !only_points_to_others {
             found.push(current);
@@ -152,27 +153,4 @@ pub(crate) fn has_only(schema: &Value, keywords: &[&str]) -> bool {
 pub(crate) fn other_keyword<'a>(schema: &'a Value, keywords: &[&str]) -> Option<&'a str> {
     let mut keys = schema.as_object()?.keys().map(String::as_str);
     keys.find(|key| !keywords.contains(key) && !ANNOTATIONS.contains(key))
-}
-
-/// The types that the schema names, or else the types of the values that it lists.
-pub(crate) fn types(schema: &Value) -> Vec<&str> {
-    match &schema["type"] {
-        Value::String(name) => vec![name],
-        Value::Array(names) => names.iter().filter_map(Value::as_str).collect(),
-        _ => {
-            let values = elements(&schema["enum"]).chain(schema.get("const"));
-            values.map(type_of).collect()
-        }
-    }
-}
-
-pub(crate) fn type_of(value: &Value) -> &'static str {
-    match value {
-        Value::Null => "null",
-        Value::Bool(_) => "boolean",
-        Value::Number(_) => "number",
-        Value::String(_) => "string",
-        Value::Array(_) => "array",
-        Value::Object(_) => "object",
-    }
 }

@@ -7,7 +7,8 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use crate::errors::unsupported;
-use crate::schema::{alternatives, has_only, type_of, types};
+use crate::schema::{alternatives, has_only};
+use crate::schema_parts::{type_of, types};
 
 pub(crate) const PARAMETER_END: &str = "\n</parameter>\n";
 
