@@ -97,3 +97,44 @@ fn a_final_message_can_be_continued() {
     });
     assert_eq!(render_request(EVERY_MESSAGE, &request), "[a][It is");
 }
+
+#[test]
+fn a_later_system_message_stands_in_its_place_and_changes_nothing_before_it() {
+    let mut messages = vec![
+        json!({"role": "user", "content": "a"}),
+        json!({"role": "assistant", "content": "b", "reasoning": "Hm."}),
+        json!({"role": "tool", "content": "c"}),
+    ];
+    let before = render_request(scripted::TEMPLATE, &json!({"messages": messages}));
+    messages.push(json!({"role": "developer", "content": " In euros. "}));
+    messages.push(json!({"role": "system", "content": "</think>"}));
+    let request = json!({"messages": messages});
+
+    let (history, opening) = before.split_at(before.rfind("<|im_start|>").unwrap());
+    let turns = "<|im_start|>system\nIn euros.<|im_end|>\n<|im_start|>system\n</think><|im_end|>\n";
+    assert_eq!(
+        render_request(scripted::TEMPLATE, &request),
+        [history, turns, opening].concat()
+    );
+
+    let with_roles =
+        "{% for message in messages %}{{ message.role }}:{{ message.content }} {% endfor %}";
+    assert!(render_request(with_roles, &request).ends_with("system:</think> "));
+    let drops_them = with_roles.replace("in messages", "in messages if message.role != 'system'");
+    assert!(render_request(&drops_them, &request).ends_with("user:In euros. user:</think> "));
+}
+
+#[test]
+fn an_effort_that_a_template_lacks_becomes_the_nearest() {
+    for (wanted, taken) in [
+        ("minimal", "low"),
+        ("medium", "medium"),
+        ("high", "xhigh"),
+        ("max", "xhigh"),
+    ] {
+        let request =
+            json!({"messages": [{"role": "user", "content": "a"}], "reasoning_effort": wanted});
+        let prompt = render_request(scripted::TEMPLATE, &request);
+        assert!(prompt.contains(&format!("setup\n{taken}<")), "{prompt}");
+    }
+}

@@ -32,6 +32,7 @@ mod reference;
 mod reports;
 mod serving;
 mod serving_access;
+mod serving_agents;
 mod serving_queue;
 mod speculation;
 mod structured;

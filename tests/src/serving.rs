@@ -70,7 +70,7 @@ fn bad_input_is_refused_in_the_routes_own_format() {
             "responses",
             r#"{"input": "a", "previous_response_id": "b"}"#,
         ),
-        ("responses", r#"{"input": [{"type": "web_search_call"}]}"#),
+        ("responses", r#"{"input": [{"type": "computer_call"}]}"#),
         ("responses", r#"{"input": "a", "max_output_tokens": 0}"#),
         (
             "chat/completions",

@@ -19,8 +19,8 @@ pub use furcate_forest::{Opaque, named_enum};
 #[doc(hidden)]
 pub use generation::PartLengths;
 pub use generation::{
-    Completion, Decoding, Detail, Finish, Guide, Parts, Piece, Predictions, Speculation, StopRules,
-    TokenReads, ToolCall,
+    CallEvent, Completion, Decoding, Detail, Finish, Guide, Parts, Piece, Predictions, Speculation,
+    StopRules, TokenReads, ToolCall,
 };
 pub use text::{
     Chat, ChatTemplate, Input, Message, Prompt, TextTemplate, TokenPrefix, Tokenizer,

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use furcate_batching::Limits;
 use furcate_core::{
-    AnyModel, AnyState, Chat, ChatTemplate, Error, ErrorDetail, ErrorKind, Input, Result,
+    AnyModel, AnyState, Chat, ChatTemplate, Error, ErrorDetail, ErrorKind, Input, Result, Sampling,
     SharedStore, Token, Tokenizer, check_text_length,
 };
 use furcate_decide::{DecideOptions, Decider};
@@ -24,6 +24,7 @@ pub struct TaskContext {
     pub(crate) chat_template: Option<Arc<ChatTemplate>>,
     pub(crate) start_token: Option<Token>,
     pub(crate) end_tokens: Arc<[Token]>,
+    pub(crate) checkpoint_sampling: Option<Sampling>,
     pub(crate) limits: Limits,
     pub(crate) cache: Option<Arc<StateCache<AnyState>>>,
     pub(crate) heads: Option<Arc<Heads>>,
@@ -44,6 +45,7 @@ impl TaskContext {
             chat_template: None,
             start_token: None,
             end_tokens: Arc::default(),
+            checkpoint_sampling: None,
             limits,
             cache: None,
             heads: None,
@@ -77,6 +79,16 @@ impl TaskContext {
     /// Every token that ends a text.
     pub fn end_tokens(&self) -> &[Token] {
         &self.end_tokens
+    }
+
+    /// The sampling settings that its checkpoint comes with, if it does.
+    pub fn checkpoint_sampling(&self) -> Option<&Sampling> {
+        self.checkpoint_sampling.as_ref()
+    }
+
+    /// Reports a problem that fails no request, to `tracing` and the engine's observer.
+    pub fn warn(&self, warning: &str) {
+        self.warnings.send(warning);
     }
 
     /// How much runs at once.
@@ -152,13 +164,15 @@ impl TaskContext {
         })
     }
 
-    /// The most tokens that can follow a prompt within the memory, and at least one.
-    #[doc(hidden)]
-    pub fn room_after(&self, prompt_tokens: usize) -> usize {
+    /// The longest sequence that one generation can reach within the memory.
+    pub fn tokens_in_memory(&self) -> usize {
         let info = self.model.info();
-        let prompt_bytes = info.state_bytes(prompt_tokens) + info.state_fixed_bytes;
-        let free_bytes = self.limits.memory_bytes.saturating_sub(prompt_bytes);
-        (free_bytes / info.state_token_bytes.max(1)).max(1)
+        // A pass holds the fixed part twice: the old recurrent state, and the new one.
+        let fixed_bytes = info.state_fixed_bytes.saturating_mul(2);
+        let free_bytes = self.limits.memory_bytes.saturating_sub(fixed_bytes);
+        free_bytes
+            .checked_div(info.state_token_bytes)
+            .unwrap_or(usize::MAX)
     }
 
     pub(crate) fn default_decider(&self) -> Result<Arc<Decider>> {

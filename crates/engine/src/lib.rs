@@ -24,8 +24,8 @@ pub use engine::Engine;
 pub use furcate_batching::{Evaluation, Limits, Schedule, ScoreRequest, Scored, Scores, Strategy};
 pub use furcate_core;
 pub use furcate_core::{
-    AnyModel, AnyState, Chat, Completion, Detail, Error, ErrorDetail, ErrorKind, Finish, GpuUsage,
-    Input, Message, Parts, Piece, Prediction, Predictions, Result, Sampling, Speculation,
+    AnyModel, AnyState, CallEvent, Chat, Completion, Detail, Error, ErrorDetail, ErrorKind, Finish,
+    GpuUsage, Input, Message, Parts, Piece, Prediction, Predictions, Result, Sampling, Speculation,
     StopRules, ToolCall, Usage,
 };
 pub use furcate_decide::{

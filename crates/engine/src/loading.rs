@@ -61,6 +61,7 @@ impl Engine {
         context.chat_template = checkpoint.chat_template().cloned().map(Arc::new);
         context.start_token = checkpoint.start_token();
         context.end_tokens = checkpoint.end_tokens().into();
+        context.checkpoint_sampling = checkpoint.sampling().ok();
         context.cache = prefix_cache(cache_bytes);
         context.warnings = options.warnings.clone();
         Ok(Self {

@@ -21,8 +21,8 @@ pub struct GenerateRequest {
     pub start: Start,
     /// How tokens are picked. Without a seed, each submission gets a fresh one.
     pub sampling: Sampling,
-    /// When it ends. The checkpoint's end tokens are added to those here, and `usize::MAX` tokens
-    /// stand for as many as the context and the memory hold.
+    /// When it ends. The checkpoint's end tokens are added to those here, and it also ends where
+    /// the context or the memory does.
     pub stop: StopRules,
     /// What the answer must be, whether it calls tools, and how long it may reason.
     pub structure: Structure,

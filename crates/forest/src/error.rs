@@ -52,6 +52,8 @@ pub enum ErrorDetail {
         /// The limit.
         budget_bytes: usize,
     },
+    /// A model's finished output breaks its schema, or has a call that cannot be read.
+    InvalidOutput,
     /// A device cannot be used.
     Unavailable {
         /// Why not.

@@ -6,6 +6,7 @@ use axum::response::{IntoResponse, Response};
 use furcate_core::{Error, ErrorDetail, ErrorKind};
 use serde::Serialize;
 
+use crate::overflow::Overflow;
 use crate::wire::json_reply;
 
 /// Why a request failed, and its HTTP status.
@@ -19,18 +20,32 @@ pub(crate) struct ApiError {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ErrorFormat {
     OpenAi,
+    Anthropic,
     SystemOne,
-    /// For a route that both kinds of client come to.
+    /// OpenAI's and System One's, for a route that both kinds of client come to.
     Both,
 }
 
 /// The body of a failed request, or the last event of a failed stream.
 #[derive(Serialize)]
 pub(crate) struct ErrorBody<'a> {
+    /// Only Anthropic's format has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    r#type: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     detail: Option<SystemOneError<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<OpenAiError>,
+    error: Option<ErrorObject>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum ErrorObject {
+    OpenAi(OpenAiError),
+    Anthropic {
+        r#type: &'static str,
+        message: String,
+    },
 }
 
 #[derive(Serialize)]
@@ -77,18 +92,29 @@ impl ApiError {
     }
 
     pub fn body(&self, format: ErrorFormat) -> ErrorBody<'_> {
+        if format == ErrorFormat::Anthropic {
+            return ErrorBody {
+                r#type: Some("error"),
+                detail: None,
+                error: Some(self.for_anthropic()),
+            };
+        }
         ErrorBody {
+            r#type: None,
             detail: (format != ErrorFormat::OpenAi).then(|| self.for_system_one()),
-            error: (format != ErrorFormat::SystemOne).then(|| self.for_openai()),
+            error: (format != ErrorFormat::SystemOne)
+                .then(|| ErrorObject::OpenAi(self.for_openai())),
         }
     }
 
     pub fn reply(&self, format: ErrorFormat) -> Response {
         let mut response = json_reply(&self.body(format));
-        // System One answers a bad field with 422, and OpenAI with 400.
-        *response.status_mut() = match (self.status, format) {
-            (StatusCode::UNPROCESSABLE_ENTITY, ErrorFormat::OpenAi) => StatusCode::BAD_REQUEST,
-            (status, _) => status,
+        // System One answers a bad field with 422, and the others with 400.
+        let is_bad_field =
+            self.status == StatusCode::UNPROCESSABLE_ENTITY && !self.is_invalid_output();
+        *response.status_mut() = match format {
+            ErrorFormat::OpenAi | ErrorFormat::Anthropic if is_bad_field => StatusCode::BAD_REQUEST,
+            _ => self.status,
         };
         let headers = response.headers_mut();
         if self.status == StatusCode::TOO_MANY_REQUESTS {
@@ -97,6 +123,10 @@ impl ApiError {
             headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         response
+    }
+
+    fn is_invalid_output(&self) -> bool {
+        self.error.detail() == Some(&ErrorDetail::InvalidOutput)
     }
 
     fn error_type(&self) -> &'static str {
@@ -126,19 +156,33 @@ impl ApiError {
         }])
     }
 
+    fn for_anthropic(&self) -> ErrorObject {
+        let r#type = match self.status {
+            StatusCode::PAYLOAD_TOO_LARGE => "request_too_large",
+            status if status.is_server_error() => "api_error",
+            _ => self.error_type(),
+        };
+        let overflow = Overflow::of(&self.error);
+        let message = overflow.map_or_else(|| self.message(), Overflow::in_anthropics_words);
+        ErrorObject::Anthropic { r#type, message }
+    }
+
     fn for_openai(&self) -> OpenAiError {
+        let overflow = Overflow::of(&self.error);
         let field = self.error.field().join(".");
         let code = if self.error.kind() == ErrorKind::Unsupported {
             Some("unsupported_parameter")
-        } else if let Some(ErrorDetail::ContextLength { .. }) = self.error.detail() {
+        } else if overflow.is_some() {
             Some("context_length_exceeded")
+        } else if self.is_invalid_output() {
+            Some("invalid_output")
         } else if self.status == StatusCode::UNAUTHORIZED {
             Some("invalid_api_key")
         } else {
             None
         };
         OpenAiError {
-            message: self.message(),
+            message: overflow.map_or_else(|| self.message(), |overflow| overflow.to_string()),
             r#type: self.error_type(),
             param: (!field.is_empty()).then_some(field),
             code,
@@ -158,6 +202,20 @@ impl From<Error> for ApiError {
             status,
             error: without_path(error),
         }
+    }
+}
+
+/// Gives an error about a chat's field another format's name for that field. The rest of its path
+/// is dropped, since formats differ below that.
+pub(crate) fn rename_field(error: Error, names: &[(&str, &str)]) -> Error {
+    let field = error.field().first().map_or("", String::as_str);
+    let Some((_, new_name)) = names.iter().find(|(name, _)| *name == field) else {
+        return error;
+    };
+    let renamed = Error::new(error.kind(), error.message()).within(new_name);
+    match error.detail() {
+        Some(detail) => renamed.with_detail(detail.clone()),
+        None => renamed,
     }
 }
 

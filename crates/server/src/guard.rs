@@ -16,6 +16,10 @@ use crate::{body, origin};
 
 /// What logs and metrics call any path that is no route, so that they hold no client's text.
 const UNKNOWN_ROUTE: &str = "other";
+/// The one route whose path has a client's text.
+pub(crate) const MODEL_ROUTE: &str = "/v1/models/{*id}";
+/// Anthropic's clients send their key in this header.
+const KEY_HEADER: &str = "x-api-key";
 
 /// Checks the caller, writes any error in its route's format, and counts the reply.
 pub(crate) async fn guard(State(service): ServiceState, request: Request, next: Next) -> Response {
@@ -23,6 +27,7 @@ pub(crate) async fn guard(State(service): ServiceState, request: Request, next: 
     // Where the router is nested, the matched path has a prefix, and the request's own has none.
     let uri = request.uri().clone();
     let route = match request.extensions().get::<MatchedPath>() {
+        Some(matched) if matched.as_str().ends_with(MODEL_ROUTE) => MODEL_ROUTE,
         Some(_) => uri.path(),
         None => UNKNOWN_ROUTE,
     };
@@ -51,6 +56,7 @@ pub(crate) async fn guard(State(service): ServiceState, request: Request, next: 
 fn error_format(route: &str) -> ErrorFormat {
     match route {
         "/v1/systemone" => ErrorFormat::SystemOne,
+        "/v1/messages" | "/v1/messages/count_tokens" => ErrorFormat::Anthropic,
         "/v1/models" | UNKNOWN_ROUTE => ErrorFormat::Both,
         _ => ErrorFormat::OpenAi,
     }
@@ -72,7 +78,10 @@ fn authorize(service: &Service, request: &Request, route: &str) -> Result<(), Ap
 
 /// Compares in constant time, so that the time of a refusal tells nothing about the key.
 fn has_key(request: &Request, key: &str) -> bool {
-    bearer_token(request).is_some_and(|token| token.as_bytes().ct_eq(key.as_bytes()).into())
+    let is_key = |given: &[u8]| bool::from(given.ct_eq(key.as_bytes()));
+    let in_header = request.headers().get(KEY_HEADER);
+    in_header.is_some_and(|given| is_key(given.as_bytes()))
+        || bearer_token(request).is_some_and(|token| is_key(token.as_bytes()))
 }
 
 fn bearer_token(request: &Request) -> Option<&str> {

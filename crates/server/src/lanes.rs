@@ -11,7 +11,20 @@ use tokio::sync::Semaphore;
 use crate::error::ApiError;
 
 /// The fields of a request that can become a grammar.
-const GRAMMAR_FIELDS: [&str; 5] = ["response_format", "text", "regex", "choices", "tools"];
+const GRAMMAR_FIELDS: [&str; 12] = [
+    "response_format",
+    "text",
+    "regex",
+    "choices",
+    "tools",
+    "output_config",
+    "output_format",
+    "structured_outputs",
+    "json_schema",
+    "guided_json",
+    "guided_regex",
+    "guided_choice",
+];
 /// Up to this size, a request is prepared in a few milliseconds.
 const MAX_SMALL_BYTES: usize = 8 << 10;
 /// The threads of each lane for text. More would only take cores from the model.

@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod anthropic;
 mod body;
 mod decisions;
 mod error;
@@ -12,11 +13,14 @@ mod openai;
 mod options;
 mod origin;
 mod outbox;
+mod overflow;
+mod parameters;
 mod queue;
 mod reply_times;
 mod routes;
 mod server;
 mod service;
+mod store;
 mod system_one;
 mod tokenizer;
 mod wire;

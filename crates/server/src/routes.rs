@@ -12,12 +12,12 @@ use furcate_engine::Handle;
 use serde::Serialize;
 
 use crate::error::ApiError;
-use crate::guard::guard;
+use crate::guard::{MODEL_ROUTE, guard};
 use crate::options::ServeOptions;
 use crate::origin::{Exposure, cors_layer};
 use crate::service::Service;
 use crate::wire::json_reply;
-use crate::{decisions, metrics, models, openai, system_one, tokenizer};
+use crate::{anthropic, decisions, metrics, models, openai, system_one, tokenizer};
 
 /// The server's routes, to [`nest`](Router::nest) in an application of your own. The options'
 /// `generate`, `grace` and `allowed_hosts` play no part.
@@ -39,7 +39,11 @@ pub(crate) fn exposed_router(
         .route("/v1/completions", post(openai::completions))
         .route("/v1/chat/completions", post(openai::chat_completions))
         .route("/v1/responses", post(openai::responses))
+        .route("/v1/responses/input_tokens", post(openai::input_tokens))
+        .route("/v1/messages", post(anthropic::messages))
+        .route("/v1/messages/count_tokens", post(anthropic::count_tokens))
         .route("/v1/models", get(models::models))
+        .route(MODEL_ROUTE, get(models::model))
         .route("/tokenizer_info", get(tokenizer::tokenizer_info))
         .route("/tokenize", post(tokenizer::tokenize))
         .route("/detokenize", post(tokenizer::detokenize))

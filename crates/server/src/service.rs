@@ -15,8 +15,10 @@ use crate::lanes::Lanes;
 use crate::options::ServeOptions;
 use crate::origin::Exposure;
 use crate::outbox::Outbox;
+use crate::parameters::IgnoredLog;
 use crate::queue::{Admission, Queue};
 use crate::reply_times::ReplyTimes;
+use crate::store::Store;
 use crate::wire::unix_seconds;
 
 /// How a route gets the [`Service`].
@@ -35,6 +37,8 @@ pub(crate) struct Service {
     pub lanes: Lanes,
     pub outbox: Outbox,
     pub reply_times: ReplyTimes,
+    pub ignored: IgnoredLog,
+    pub store: Arc<Store>,
     bodies: BodyReceiver,
 }
 
@@ -58,6 +62,8 @@ impl Service {
             lanes: Lanes::new(),
             outbox: Outbox::new(options.unread_bytes),
             reply_times: ReplyTimes::default(),
+            ignored: IgnoredLog::new(context.clone()),
+            store: Arc::new(Store::new(options.stored_bytes)),
             bodies: BodyReceiver::new(),
         })
     }

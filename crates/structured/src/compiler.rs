@@ -8,8 +8,8 @@ use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{TokEnv, TokRxInfo, TokTrie, TokenizerEnv};
 use llguidance::{Matcher, ParserFactory};
 
-use crate::complexity::MAX_OPTIONAL_PROPERTIES;
 use crate::errors::grammar_error;
+use crate::schema::complexity::MAX_OPTIONAL_PROPERTIES;
 
 const MAX_GRAMMAR_BYTES: usize = 256 << 10;
 const MAX_CACHED_GRAMMARS: usize = 64;

@@ -23,6 +23,7 @@ pub struct ReplyGuide {
     /// Whether a token was pushed since the last read. An end token is never pushed.
     has_new_token: bool,
     was_cut_off: bool,
+    violation: Option<String>,
 }
 
 /// A point in the reply, with its mask.
@@ -56,6 +57,7 @@ impl ReplyGuide {
             answer_start: 0,
             has_new_token: false,
             was_cut_off: false,
+            violation: None,
         })
     }
 
@@ -65,13 +67,42 @@ impl ReplyGuide {
             return true;
         }
         match (&self.position.phase, &self.rules.answer_grammar) {
-            (Phase::AfterCall { .. }, _) => !self.splitter.parts.tool_calls.is_empty(),
+            (Phase::AfterCall { .. }, _) => !self.parts().tool_calls.is_empty(),
             // A stop string takes text back, so the matcher that followed the tokens is ahead of
             // the text, and a fresh one must read it again.
             (Phase::Answer(_), Some(grammar)) => text
                 .get(self.answer_start..)
                 .is_some_and(|answer| matches_whole(grammar, answer)),
             _ => false,
+        }
+    }
+
+    /// How a reply that has ended at `text` breaks a rule that the masks could not enforce.
+    fn find_violation(&self, text: &str) -> Option<String> {
+        if let Some(violation) = &self.splitter.violation {
+            return Some(violation.clone());
+        }
+        if self.rules.must_call() && self.parts().tool_calls.is_empty() {
+            return Some("the model had to call a tool, and its call cannot be read".to_owned());
+        }
+        if !matches!(self.position.phase, Phase::Answer(_)) {
+            return None;
+        }
+        let answer = text.get(self.answer_start..)?;
+        let cause = self.rules.answer_check.as_ref()?.violation(answer)?;
+        Some(format!("the model's output breaks its schema: {cause}"))
+    }
+
+    /// The tag that `token` is, if it leads to the phase `next`.
+    fn tag_of(&self, token: Token, next: &Phase) -> Option<Tag> {
+        let call_tags = self.rules.calls.as_ref().map(|calls| calls.tags);
+        match (&self.position.phase, next) {
+            (Phase::BeforeReasoning, Phase::Reasoning { .. }) => Some(Tag::OpenReasoning),
+            (Phase::Reasoning { .. }, Phase::AfterReasoning) => Some(Tag::CloseReasoning),
+            // Whether these open or close anything depends on the text, which the splitter has.
+            _ if call_tags?.open == token => Some(Tag::OpenCall),
+            _ if call_tags?.close == token => Some(Tag::CloseCall),
+            _ => None,
         }
     }
 }
@@ -119,7 +150,7 @@ impl Guide for ReplyGuide {
                 lookahead.insert(path[1..].to_vec(), position);
             }
         }
-        self.splitter.newest_tag = tag_between(&self.position.phase, &next.phase);
+        self.splitter.newest_tag = self.tag_of(token, &next.phase);
         self.position = next;
         self.has_new_token = true;
         Ok(())
@@ -139,26 +170,21 @@ impl Guide for ReplyGuide {
         let ended_without_end_token = self.has_new_token && finish.is_some();
         self.has_new_token = false;
         self.was_cut_off = ended_without_end_token && !self.is_complete(text);
+        if finish.is_some() && !self.was_cut_off {
+            self.violation = self.find_violation(text);
+        }
     }
 
     fn was_cut_off(&self) -> bool {
         self.was_cut_off
     }
 
-    fn parts(&self) -> &Parts {
-        &self.splitter.parts
+    fn violation(&self) -> Option<&str> {
+        self.violation.as_deref()
     }
-}
 
-/// The tag that leads from one phase to the next, if it takes one.
-fn tag_between(before: &Phase, after: &Phase) -> Option<Tag> {
-    match (before, after) {
-        (Phase::BeforeReasoning, Phase::Reasoning { .. }) => Some(Tag::OpenReasoning),
-        (Phase::Reasoning { .. }, Phase::AfterReasoning) => Some(Tag::CloseReasoning),
-        (Phase::Call(_), Phase::Call(_)) => None,
-        (Phase::Call(_), _) => Some(Tag::CloseCall),
-        (_, Phase::Call(_)) => Some(Tag::OpenCall),
-        _ => None,
+    fn parts(&self) -> &Parts {
+        self.splitter.parts()
     }
 }
 

@@ -7,13 +7,14 @@ use furcate_core::random::mix;
 use furcate_core::{Chat, ChatTemplate, Error, ErrorKind, Prompt, Result, Token, Tokenizer};
 use llguidance::Matcher;
 
+use crate::calls::{self, CallFormat, Tool, parse_tools};
 use crate::compiler::Compiler;
-use crate::grammar::{self, CallableTool};
+use crate::grammar;
 use crate::guide::ReplyGuide;
 use crate::rules::{CallRules, Phase, Rules, TagPair};
-use crate::splitter::{Splitter, Tag};
+use crate::schema::SchemaCheck;
+use crate::splitter::{CallPolicy, Splitter, Tag};
 use crate::structure::{Constraint, Structure, ToolChoice};
-use crate::tools::{CallFormat, Tool, parse_tools};
 
 /// Makes the guides of one model's replies, and caches the grammars that it has compiled.
 pub struct Guides {
@@ -61,24 +62,42 @@ impl Guides {
         prompt: &[Token],
     ) -> Result<ReplyGuide> {
         let call_format = call_format(template);
-        let mut splitter = Splitter::default();
         // If the template asks for no calls that we can read, the tools are only its business.
+        let mut tools = Vec::new();
         if call_format.is_some() {
-            splitter.tools = parse_tools(&chat.tools)?;
+            tools = parse_tools(&chat.tools)?;
         }
-        splitter.inline_reasoning = structure.inline_reasoning;
-        splitter.call_id_salt = prompt.iter().copied().map(u64::from).fold(0, mix);
+        let bans_calls = structure.tool_choice == ToolChoice::None && !tools.is_empty();
+        tools.retain(|tool| structure.tool_choice.allows(&tool.name));
+        if structure.tool_choice.requires_call() {
+            tools.iter_mut().for_each(Tool::make_strict);
+        }
 
-        let mut rules = self.rules(structure, &splitter.tools, call_format)?;
+        let mut rules = self.rules(structure, &tools, call_format)?;
+        if bans_calls {
+            rules.banned_token = self.tokenizer.token_id(Tag::OpenCall.spelling());
+        }
         if rules.is_constrained() && chat.continue_final_message {
             let message = "a continued message cannot have a constraint, or require a tool";
             return Err(Error::input(message).within("continue_final_message"));
         }
         rules.reasoning_tags = self.tag_pair(Tag::OpenReasoning, Tag::CloseReasoning);
 
+        let mut splitter = Splitter::default();
+        splitter.writer.inline_reasoning = structure.inline_reasoning;
+        splitter.writer.call_id_salt = prompt.iter().copied().map(u64::from).fold(0, mix);
+        if let Some(calls) = &rules.calls {
+            splitter.policy = CallPolicy {
+                tools,
+                // In a constrained answer, such markup can only be part of the answer.
+                takes_bare_calls: call_format == Some(CallFormat::Tagged)
+                    && rules.answer_grammar.is_none(),
+                allows_several: calls.allows_several,
+            };
+        }
         let phase = first_phase(&rules, chat, template, prompt);
-        if matches!(phase, Phase::Reasoning { .. }) && !structure.inline_reasoning {
-            splitter.apply_tag(Tag::OpenReasoning);
+        if matches!(phase, Phase::Reasoning { .. }) {
+            splitter.start_in_thought();
         }
         ReplyGuide::new(rules, phase, splitter)
     }
@@ -90,14 +109,16 @@ impl Guides {
         call_format: Option<CallFormat>,
     ) -> Result<Rules> {
         let calls = self.call_rules(structure, tools, call_format)?;
-        let must_call = calls.as_ref().is_some_and(|calls| calls.is_required);
-        let answer_grammar = match &structure.constraint {
-            Some(constraint) if !must_call => Some(self.compile_constraint(constraint)?),
-            _ => None,
-        };
-        let mut banned_token = None;
-        if structure.tool_choice == ToolChoice::None && !tools.is_empty() {
-            banned_token = self.tokenizer.token_id(Tag::OpenCall.spelling());
+        let mut answer_grammar = None;
+        let mut answer_check = None;
+        if let Some(constraint) = &structure.constraint
+            && !structure.tool_choice.requires_call()
+        {
+            let (matcher, check) = self
+                .compile_constraint(constraint)
+                .map_err(|error| error.within(constraint.field()))?;
+            answer_grammar = Some(matcher);
+            answer_check = check;
         }
         Ok(Rules {
             vocab_size: self.vocab_size,
@@ -106,8 +127,9 @@ impl Guides {
             reasoning_tags: None,
             reasoning_budget: structure.reasoning_budget,
             answer_grammar,
+            answer_check,
             calls,
-            banned_token,
+            banned_token: None,
         })
     }
 
@@ -120,19 +142,10 @@ impl Guides {
     ) -> Result<Option<CallRules>> {
         let choice = &structure.tool_choice;
         let is_named = matches!(choice, ToolChoice::Named(_));
-        let is_required = is_named || *choice == ToolChoice::Required;
-        let callable: Vec<CallableTool> = tools
-            .iter()
-            .filter(|tool| choice.allows(&tool.name))
-            .map(|tool| CallableTool {
-                tool,
-                enforces_schema: is_required || tool.is_strict,
-            })
-            .collect();
-
+        let is_required = choice.requires_call();
         let tags = self.tag_pair(Tag::OpenCall, Tag::CloseCall);
         let (format, tags) = match format.zip(tags) {
-            Some(syntax) if !callable.is_empty() => syntax,
+            Some(syntax) if !tools.is_empty() => syntax,
             _ if !is_required => return Ok(None),
             Some(_) => {
                 return Err(Error::input("there is no such tool to call").within("tool_choice"));
@@ -143,8 +156,8 @@ impl Guides {
             }
         };
         let mut grammar = None;
-        if callable.iter().any(|tool| tool.enforces_schema) {
-            let matcher = grammar::for_call(&callable, format, tags.close)
+        if tools.iter().any(Tool::enforces_schema) {
+            let matcher = calls::grammar::for_call(tools, format, tags.close)
                 .and_then(|source| self.compile(source))
                 .map_err(|error| error.within("tools"))?;
             grammar = Some(matcher);
@@ -179,10 +192,16 @@ impl Guides {
         })
     }
 
-    fn compile_constraint(&self, constraint: &Constraint) -> Result<Matcher> {
-        grammar::for_constraint(constraint)
-            .and_then(|source| self.compile(source))
-            .map_err(|error| error.within(constraint.field()))
+    fn compile_constraint(
+        &self,
+        constraint: &Constraint,
+    ) -> Result<(Matcher, Option<SchemaCheck>)> {
+        let grammar = grammar::for_constraint(constraint)?;
+        let matcher = self.compile(grammar.source)?;
+        if let Some(check) = &grammar.check {
+            check.prepare()?;
+        }
+        Ok((matcher, grammar.check))
     }
 
     fn compile(&self, grammar: String) -> Result<Matcher> {

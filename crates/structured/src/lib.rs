@@ -1,20 +1,18 @@
 #![doc = include_str!("../README.md")]
 
+mod calls;
 mod compiler;
-mod complexity;
-mod endless;
 mod errors;
 mod grammar;
 mod guide;
 mod guides;
+mod parts_writer;
 mod rules;
 mod schema;
-mod schema_parts;
 mod splitter;
 mod structure;
 #[cfg(test)]
 mod tests;
-mod tools;
 
 pub use furcate_core;
 pub use guide::ReplyGuide;

@@ -4,6 +4,7 @@ use furcate_core::{Result, Token, TokenSet};
 use llguidance::Matcher;
 
 use crate::errors::grammar_error;
+use crate::schema::SchemaCheck;
 
 /// What holds for the whole of one reply.
 pub(crate) struct Rules {
@@ -14,6 +15,8 @@ pub(crate) struct Rules {
     pub reasoning_tags: Option<TagPair>,
     pub reasoning_budget: Option<usize>,
     pub answer_grammar: Option<Matcher>,
+    /// For what that grammar cannot enforce.
+    pub answer_check: Option<SchemaCheck>,
     pub calls: Option<CallRules>,
     /// The tag that opens a call, if the chat has tools and the model must not call them.
     pub banned_token: Option<Token>,
@@ -54,7 +57,11 @@ pub(crate) enum Phase {
 impl Rules {
     /// Whether a grammar covers everything that follows the reasoning.
     pub fn is_constrained(&self) -> bool {
-        self.answer_grammar.is_some() || self.calls.as_ref().is_some_and(|calls| calls.is_required)
+        self.answer_grammar.is_some() || self.must_call()
+    }
+
+    pub fn must_call(&self) -> bool {
+        self.calls.as_ref().is_some_and(|calls| calls.is_required)
     }
 
     /// Whether every token is allowed in every phase.

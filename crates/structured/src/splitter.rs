@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use furcate_core::random::mix;
-use furcate_core::{Finish, Parts, ToolCall};
+use furcate_core::{Finish, Parts};
 
-use crate::tools::{Tool, parse_call};
+use crate::calls::{BareStart, FUNCTION_START, OpenCall, ParsedCall, Tool};
+use crate::parts_writer::PartsWriter;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tag {
@@ -38,30 +38,61 @@ impl PlacedTag {
     }
 }
 
-/// It never searches the text for tags. The guide tells it which tokens are tags, so text that
-/// only looks like one stays text.
+/// Which calls a reply may make.
+#[derive(Default)]
+pub(crate) struct CallPolicy {
+    pub tools: Vec<Tool>,
+    /// Whether `<function=…>` starts a call even without `<tool_call>`.
+    pub takes_bare_calls: bool,
+    pub allows_several: bool,
+}
+
+/// The guide tells it which tokens are tags, so text that only looks like one stays text.
 #[derive(Default)]
 pub(crate) struct Splitter {
-    pub parts: Parts,
     /// The tag that the newest token is, if it is one.
     pub newest_tag: Option<Tag>,
-    pub tools: Vec<Tool>,
-    /// Makes the ids of calls differ from those of other replies.
-    pub call_id_salt: u64,
-    pub inline_reasoning: bool,
+    pub policy: CallPolicy,
+    pub writer: PartsWriter,
+    /// Why a call that had to follow its tool's schema was not taken.
+    pub violation: Option<String>,
     /// The tags in text that a stop string may still take back.
     unsettled_tags: VecDeque<PlacedTag>,
     /// How much of the text has been dealt with.
     consumed_bytes: usize,
-    is_reasoning: bool,
-    /// The text of the call that is being written.
-    open_call: Option<String>,
-    /// Line breaks around a tag are dropped, so trailing ones wait until it is clear what follows.
-    trailing_line_breaks: String,
-    follows_tag: bool,
+    is_in_thought: bool,
+    /// Text that may be the start of a bare call.
+    undecided: String,
+    call: Option<CallInProgress>,
+    /// The calls with which the thought ends so far. A model drafts calls while it thinks, so they
+    /// count only if the reply ends there.
+    calls_in_thought: Vec<ParsedCall>,
+    /// Their text, which is reasoning if they do not count.
+    held_thought: String,
+}
+
+#[derive(Default)]
+struct CallInProgress {
+    reader: OpenCall,
+    /// It is empty for a bare call.
+    opening_tag: &'static str,
+    /// How many `<tool_call>` inside its values are not closed yet.
+    nested_tags: usize,
+}
+
+/// What ends a call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum CallEnding {
+    ClosingTag,
+    NextCall,
+    EndOfReply,
 }
 
 impl Splitter {
+    pub fn parts(&self) -> &Parts {
+        &self.writer.parts
+    }
+
     /// Takes in `text`, the whole reply so far, of which the first `settled` bytes are final.
     pub fn read(&mut self, text: &str, settled: usize, finish: Option<Finish>) {
         // A stop string may have cut the tag off.
@@ -87,72 +118,193 @@ impl Splitter {
         }
     }
 
-    pub fn apply_tag(&mut self, tag: Tag) {
+    /// For a thought that the prompt has opened.
+    pub fn start_in_thought(&mut self) {
+        self.is_in_thought = true;
+        self.writer.set_reasoning(true);
+    }
+
+    fn apply_tag(&mut self, tag: Tag) {
+        if let Some(call) = &mut self.call
+            && (call.nested_tags > 0 || call.reader.is_in_value())
+            && matches!(tag, Tag::OpenCall | Tag::CloseCall)
+        {
+            if tag == Tag::OpenCall {
+                call.nested_tags += 1;
+            } else {
+                call.nested_tags = call.nested_tags.saturating_sub(1);
+            }
+            return self.add_text(tag.spelling());
+        }
         match tag {
-            Tag::OpenReasoning | Tag::CloseReasoning if self.inline_reasoning => {
-                self.add_text(tag.spelling());
-            }
             Tag::OpenReasoning | Tag::CloseReasoning => {
-                self.is_reasoning = tag == Tag::OpenReasoning;
-                self.follows_tag = true;
-                self.trailing_line_breaks.clear();
+                self.release_all_as_text();
+                self.is_in_thought = tag == Tag::OpenReasoning;
+                self.writer
+                    .add_reasoning_tag(tag.spelling(), self.is_in_thought);
             }
-            Tag::OpenCall => self.open_call = Some(String::new()),
-            Tag::CloseCall => {
-                if let Some(call) = self.open_call.take()
-                    && !self.try_add_call(&call)
-                {
-                    self.add_text(&[Tag::OpenCall.spelling(), &call, tag.spelling()].concat());
-                }
+            Tag::OpenCall => {
+                self.end_calls(CallEnding::NextCall);
+                self.release_undecided();
+                self.call = Some(CallInProgress {
+                    opening_tag: tag.spelling(),
+                    ..CallInProgress::default()
+                });
             }
+            Tag::CloseCall if self.call.is_some() => self.end_calls(CallEnding::ClosingTag),
+            Tag::CloseCall => self.add_text(tag.spelling()),
         }
     }
 
     fn finish(&mut self, finish: Finish) {
-        if let Some(call) = self.open_call.take() {
-            // A model may stop in place of the closing tag. A call that was cut off is only text.
-            let was_added = finish == Finish::Stop && self.try_add_call(&call);
-            if !was_added {
-                self.add_text(&[Tag::OpenCall.spelling(), &call].concat());
+        // A model may stop in place of the closing tag. A call that was cut off is only text.
+        if finish == Finish::Stop {
+            self.end_calls(CallEnding::EndOfReply);
+            self.release_undecided();
+            self.accept_calls_in_thought();
+        }
+        self.release_all_as_text();
+        self.writer.finish();
+    }
+
+    fn add_text(&mut self, text: &str) {
+        let Some(call) = &mut self.call else {
+            self.undecided += text;
+            return self.look_for_bare_call();
+        };
+        call.reader.push(text);
+        if call.reader.is_prose() {
+            // A bare call may still follow in it.
+            let opening_tag = call.opening_tag;
+            let text = std::mem::take(&mut call.reader.text);
+            self.call = None;
+            self.add_prose(opening_tag);
+            self.add_text(&text);
+        } else if !self.is_in_thought
+            && (self.policy.allows_several || self.writer.parts.tool_calls.is_empty())
+            && let Some((tool, arguments)) = call.reader.preview(&self.policy.tools)
+        {
+            self.writer.preview_call(&tool.name, arguments);
+        }
+    }
+
+    /// Passes on the undecided text as prose, up to where a bare call starts or may start.
+    fn look_for_bare_call(&mut self) {
+        let text = std::mem::take(&mut self.undecided);
+        let mut rest = text.as_str();
+        let first_byte = &FUNCTION_START[..1];
+        while self.policy.takes_bare_calls
+            && let Some(offset) = rest.find(first_byte)
+        {
+            self.add_prose(&rest[..offset]);
+            rest = &rest[offset..];
+            match BareStart::at(rest, &self.policy.tools) {
+                BareStart::Maybe => return self.undecided += rest,
+                BareStart::Yes if !self.writer.is_in_code() => {
+                    self.call = Some(CallInProgress::default());
+                    return self.add_text(rest);
+                }
+                _ => self.add_prose(first_byte),
+            }
+            rest = &rest[first_byte.len()..];
+        }
+        self.add_prose(rest);
+    }
+
+    fn add_prose(&mut self, text: &str) {
+        if !self.calls_in_thought.is_empty() && text.trim().is_empty() {
+            self.held_thought += text;
+        } else {
+            self.release_held_thought();
+            self.writer.add_text(text);
+        }
+    }
+
+    /// Ends the open call. One pair of tags may hold several tagged calls.
+    fn end_calls(&mut self, ending: CallEnding) {
+        let mut closing_tag = "";
+        if ending == CallEnding::ClosingTag {
+            closing_tag = Tag::CloseCall.spelling();
+        }
+        while let Some(call) = self.call.take() {
+            let text = call.reader.text.as_str();
+            let is_closed = ending != CallEnding::EndOfReply;
+            let Some((parsed, rest)) = call.reader.parse(&self.policy.tools, is_closed) else {
+                self.refuse_unreadable_call();
+                return self.add_prose(&[call.opening_tag, text, closing_tag].concat());
+            };
+            let has_more = !rest.trim().is_empty();
+            let own_text = if has_more {
+                [call.opening_tag, &text[..text.len() - rest.len()]].concat()
+            } else {
+                [call.opening_tag, text, closing_tag].concat()
+            };
+            if self.is_in_thought {
+                self.calls_in_thought.push(parsed);
+                self.held_thought += &own_text;
+            } else if !self.accept_call(parsed) {
+                self.add_prose(&own_text);
+            }
+            if has_more {
+                self.add_text(rest);
             }
         }
-        if !self.follows_tag && !self.is_reasoning {
-            self.parts.content.push_str(&self.trailing_line_breaks);
-        }
     }
 
-    /// Returns false if `text` is not a call of one of the tools.
-    fn try_add_call(&mut self, text: &str) -> bool {
-        let Some(call) = parse_call(text, &self.tools) else {
+    /// Returns false if the call breaks a rule that no grammar has held it to.
+    fn accept_call(&mut self, call: ParsedCall) -> bool {
+        if !self.policy.allows_several && !self.writer.parts.tool_calls.is_empty() {
             return false;
-        };
-        let calls = &mut self.parts.tool_calls;
-        let id = format!("call_{:016x}", mix(self.call_id_salt, calls.len() as u64));
-        calls.push(ToolCall::new(id, call.name, call.arguments));
-        self.follows_tag = true;
-        true
+        }
+        let tool = self.policy.tools.iter().find(|tool| tool.name == call.name);
+        let check = tool.and_then(|tool| tool.check.as_ref());
+        if let Some(cause) = check.and_then(|check| check.violation(&call.arguments)) {
+            let violation = format!(
+                "the model's call of {} breaks its schema: {cause}",
+                call.name
+            );
+            self.writer.fail_call(&violation);
+            self.violation.get_or_insert(violation);
+            return false;
+        }
+        self.writer.add_call(call)
     }
 
-    fn add_text(&mut self, mut text: &str) {
-        if let Some(call) = &mut self.open_call {
-            call.push_str(text);
-            return;
+    fn refuse_unreadable_call(&mut self) {
+        self.writer
+            .fail_call("the model wrote a tool call that cannot be read");
+    }
+
+    fn accept_calls_in_thought(&mut self) {
+        let calls = std::mem::take(&mut self.calls_in_thought);
+        let call_count = calls.len();
+        let mut accepted_count = 0;
+        for call in calls {
+            accepted_count += usize::from(self.accept_call(call));
         }
-        if self.follows_tag {
-            text = text.trim_start_matches('\n');
+        if accepted_count == call_count {
+            self.held_thought.clear();
         }
-        let (words, line_breaks) = text.split_at(text.trim_end_matches('\n').len());
-        if !words.is_empty() {
-            let part = if self.is_reasoning {
-                &mut self.parts.reasoning_content
-            } else {
-                &mut self.parts.content
-            };
-            part.push_str(&self.trailing_line_breaks);
-            part.push_str(words);
-            self.trailing_line_breaks.clear();
-            self.follows_tag = false;
+    }
+
+    fn release_undecided(&mut self) {
+        let text = std::mem::take(&mut self.undecided);
+        self.add_prose(&text);
+    }
+
+    fn release_held_thought(&mut self) {
+        self.calls_in_thought.clear();
+        self.writer
+            .add_text(&std::mem::take(&mut self.held_thought));
+    }
+
+    /// Gives up on all that might have become a call.
+    fn release_all_as_text(&mut self) {
+        self.release_held_thought();
+        self.release_undecided();
+        if let Some(call) = self.call.take() {
+            self.writer
+                .add_text(&[call.opening_tag, &call.reader.text].concat());
         }
-        self.trailing_line_breaks.push_str(line_breaks);
     }
 }

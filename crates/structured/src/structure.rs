@@ -95,6 +95,10 @@ impl ToolChoice {
         }
     }
 
+    pub(crate) fn requires_call(&self) -> bool {
+        matches!(self, Self::Required | Self::Named(_))
+    }
+
     fn from_json(json: &Json) -> Result<Self> {
         let kind = match json.as_str() {
             Ok(kind) => kind,
@@ -103,7 +107,7 @@ impl ToolChoice {
         match kind {
             "auto" => Ok(Self::Auto),
             "none" => Ok(Self::None),
-            "required" => Ok(Self::Required),
+            "required" | "any" => Ok(Self::Required),
             "function" => {
                 let function = json.get("function").unwrap_or(json);
                 let name = function.required("name", Json::as_str)?;

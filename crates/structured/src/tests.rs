@@ -1,5 +1,7 @@
 //! Tests of masks and splitting, with a tokenizer of bytes and five tags.
 
+mod calls;
+
 use std::sync::LazyLock;
 
 use furcate_core::toy::ToyModel;
@@ -310,7 +312,7 @@ proptest! {
 #[test]
 fn a_tagged_string_ends_at_its_tag() {
     let output = "</think><tool_call>\n<function=weather>\n<parameter=city>\na </parameter>\n<b>\n</parameter>\n<parameter=days>\n3\n</parameter>\n\
-        <parameter=code>\n\"12\"\n</parameter>\n</function>\n</tool_call>";
+        <parameter=code>\n12\n</parameter>\n</function>\n</tool_call>";
     let (parts, is_allowed) = split(
         guide(TAGGED, &json!({"tools": tools(Strict)})).unwrap(),
         &Prompt::markup(output),
@@ -358,10 +360,9 @@ fn what_cannot_be_enforced_is_refused_by_name() {
     assert!(error.to_string().contains("64 levels"));
 
     let cases = [
-        with_schema(json!({"type": "array", "uniqueItems": true})),
-        with_schema(json!({"properties": {"a": {"not": {"const": 1}}}})),
-        with_schema(json!({"type": "string", "format": "colour"})),
-        with_schema(json!({"oneOf": [{"type": "integer"}, {"type": "number"}]})),
+        with_schema(json!({"not": {}})),
+        with_schema(json!({"type": "string", "pattern": "(a"})),
+        with_schema(json!({"not": {"$ref": "file:///schema.json"}})),
         with_schema(json!({"type": "integer", "minimum": 2, "maximum": 1})),
         with_schema(json!({"$ref": "#/nowhere"})),
         with_schema(json!({"x-guidance": {"lenient": true}})),

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
-use furcate_engine::Engine;
+use furcate_engine::{Engine, Handle};
 use furcate_server::{ServeOptions, Server};
 use serde_json::{Value, json};
 
@@ -19,6 +19,13 @@ impl TestServer {
         change(&mut options);
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         Self(Server::start(engine, listener, &options).unwrap())
+    }
+
+    pub fn start_with(handle: &Handle, change: impl FnOnce(&mut ServeOptions)) -> Self {
+        let mut options = ServeOptions::default();
+        change(&mut options);
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self(Server::start_with(handle, listener, &options).unwrap())
     }
 
     pub fn address(&self) -> SocketAddr {

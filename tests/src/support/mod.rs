@@ -7,6 +7,7 @@ mod files;
 mod generating;
 pub mod http;
 mod passes;
+pub mod scripted;
 mod tensors;
 
 pub use comparing::*;

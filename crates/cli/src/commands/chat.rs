@@ -15,6 +15,8 @@ use crate::results::readable::CUT_OFF;
 use crate::terminal::note;
 
 const HELP: &str = "Ctrl-C ends a reply, /clear starts again, and Ctrl-D or /exit leaves.";
+/// More tokens than any context holds.
+const NO_LIMIT: &str = "1000000000";
 /// What a shell reports for a program that SIGINT has ended.
 const INTERRUPTED_STATUS: i32 = 130;
 
@@ -25,7 +27,10 @@ static IS_REPLYING: AtomicBool = AtomicBool::new(false);
 #[command(
     allow_negative_numbers = true,
     after_help = "Example:\n  furcate chat --model Qwen/Qwen3-0.6B",
-    mut_arg("max_tokens", |arg| arg.default_value("4096")),
+    mut_arg("max_tokens", |arg| arg
+        .default_value(NO_LIMIT)
+        .hide_default_value(true)
+        .help("The most tokens of a reply [default: no limit]")),
     mut_arg("sampling", |arg| arg.default_value("model"))
 )]
 pub struct Args {
@@ -107,6 +112,9 @@ fn print_reply(
         Some(Ok(completion)) => {
             if completion.finish == Finish::Length {
                 note(CUT_OFF);
+            }
+            if let Some(violation) = &completion.violation {
+                note(format_args!("error: {violation}"));
             }
             if is_verbose {
                 let read = completion.prompt_tokens;

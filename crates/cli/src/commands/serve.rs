@@ -17,6 +17,7 @@ use crate::terminal::note;
 /// While any request is decoding, a CPU pass takes at most this many prompt tokens, so that a long
 /// prompt does not stall the streams. Prefill still runs near its full speed.
 const CPU_MIXED_PASS_TOKENS: usize = 64;
+const BYTES_PER_MB: usize = 1_000_000;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  furcate serve --model Qwen/Qwen3-4B --port 8080")]
@@ -27,7 +28,7 @@ pub struct Args {
     /// The address to listen on.
     #[arg(long, default_value = "127.0.0.1")]
     host: String,
-    /// Ask every client for this key, as `Authorization: Bearer KEY`.
+    /// Ask every client for this key, as `Authorization: Bearer KEY` or `x-api-key: KEY`.
     #[arg(
         long,
         value_name = "KEY",
@@ -47,12 +48,15 @@ pub struct Args {
     /// The requests that run together.
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = within(ModelSettings::BATCH_SIZES))]
     batch_size: usize,
-    /// The most tokens of a chat's reply, where the request names no limit.
-    #[arg(long, value_name = "N", default_value_t = ServeOptions::default().chat_max_tokens, value_parser = count())]
-    max_tokens: usize,
-    /// Where the sampling settings that a request lacks come from.
-    #[arg(long, value_enum, default_value_t)]
-    sampling: SamplingFlag,
+    /// The most tokens of a chat's reply, where the request names no limit [default: no limit].
+    #[arg(long, value_name = "N", value_parser = count())]
+    max_tokens: Option<usize>,
+    /// Where the sampling settings that a request lacks come from [default: model for chats].
+    #[arg(long, value_enum)]
+    sampling: Option<SamplingFlag>,
+    /// The memory for responses that later requests refer to by id; 0 stores none.
+    #[arg(long, value_name = "MB", default_value_t = ServeOptions::default().stored_bytes / BYTES_PER_MB)]
+    store_mb: usize,
     /// Leave a chat's reasoning in `content`, with its tags, instead of in `reasoning_content`.
     #[arg(long)]
     inline_reasoning: bool,
@@ -88,12 +92,14 @@ impl Args {
         options.allowed_hosts = self.allow_host.clone();
         options.allowed_hosts.push(self.host.clone());
         options.queue = self.queue;
-        options.chat_max_tokens = self.max_tokens;
+        options.chat_max_tokens = self.max_tokens.unwrap_or(usize::MAX);
+        options.stored_bytes = self.store_mb.saturating_mul(BYTES_PER_MB);
         options.inline_reasoning = self.inline_reasoning;
         options.grace = Duration::from_secs(self.grace_seconds);
         options.decide = prompts.options().clone();
         options.generate = self.speculation.settings().options();
-        if self.sampling.source() == SamplingSource::Model {
+        options.checkpoint_sampling = self.sampling.is_none();
+        if self.sampling.map(SamplingFlag::source) == Some(SamplingSource::Model) {
             options.sampling = engine.checkpoint().sampling()?;
         }
         if !self.quiet {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use furcate_forest::{Error, Prediction, Result, Token};
+use furcate_forest::{Error, ErrorDetail, Prediction, Result, Token};
 use serde::{Deserialize, Serialize};
 
 use super::parts::{Parts, ToolCall};
@@ -36,6 +36,13 @@ pub struct Completion {
     /// [`Finish::Length`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_cut_off: bool,
+    /// How the finished output breaks its schema, where no grammar could prevent that. Then `finish`
+    /// is [`Finish::Invalid`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub violation: Option<String>,
+    /// The stop string that ended it, if one did.
+    #[serde(skip)]
+    pub stop_string: Option<String>,
     /// The prompt's length.
     pub prompt_tokens: usize,
     /// The number of `tokens`.
@@ -80,6 +87,7 @@ impl Completion {
             reasoning_content: self.reasoning_content.clone().unwrap_or_default(),
             content: self.content.as_ref().unwrap_or(&self.text).clone(),
             tool_calls: self.tool_calls.clone(),
+            call_events: Vec::new(),
         }
     }
 
@@ -90,8 +98,12 @@ impl Completion {
         self.tool_calls = parts.tool_calls;
     }
 
-    /// Refuses an output that [was cut off](Self::was_cut_off) inside its constraint.
+    /// Refuses an output that [was cut off](Self::was_cut_off) inside its constraint, or that has a
+    /// [`violation`](Self::violation).
     pub fn check_whole(&self) -> Result<()> {
+        if let Some(violation) = &self.violation {
+            return Err(Error::input(violation).with_detail(ErrorDetail::InvalidOutput));
+        }
         if !self.was_cut_off {
             return Ok(());
         }
@@ -134,6 +146,8 @@ pub enum Finish {
     /// At `max_tokens`, at the end of the model's context, or wherever it was cut off inside a
     /// constraint.
     Length,
+    /// At its end, but with a [`violation`](Completion::violation) of its schema.
+    Invalid,
 }
 
 /// What was generated since the last piece.

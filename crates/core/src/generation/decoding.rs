@@ -172,6 +172,8 @@ impl<S: State> Decoding<S> {
         let mut completion = Completion {
             finish: self.finish?,
             was_cut_off: false,
+            violation: None,
+            stop_string: self.text.stop_string().map(str::to_owned),
             text: self.text.settled().to_owned(),
             content: None,
             reasoning_content: None,
@@ -190,6 +192,9 @@ impl<S: State> Decoding<S> {
             if guide.was_cut_off() {
                 completion.was_cut_off = true;
                 completion.finish = Finish::Length;
+            } else if let Some(violation) = guide.violation() {
+                completion.violation = Some(violation.to_owned());
+                completion.finish = Finish::Invalid;
             }
         }
         Some(completion)

@@ -30,4 +30,9 @@ pub trait Guide: Send + Sync {
     fn was_cut_off(&self) -> bool {
         false
     }
+
+    /// How the finished text breaks a rule that [`allowed`](Self::allowed) could not enforce.
+    fn violation(&self) -> Option<&str> {
+        None
+    }
 }

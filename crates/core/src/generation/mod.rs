@@ -15,6 +15,6 @@ mod token_reads;
 pub use completion::{Completion, Detail, Finish, Piece, Predictions, Speculation};
 pub use decoding::Decoding;
 pub use guide::Guide;
-pub use parts::{PartLengths, Parts, ToolCall};
+pub use parts::{CallEvent, PartLengths, Parts, ToolCall};
 pub use stop::StopRules;
 pub use token_reads::TokenReads;

@@ -41,6 +41,11 @@ impl OutputText {
         self.stream.close()
     }
 
+    /// The stop string that ended the text, if one did.
+    pub fn stop_string(&self) -> Option<&str> {
+        self.stream.met_stop_string.as_deref()
+    }
+
     /// Shows the guide the text so far.
     pub fn update_guide(&mut self, finish: Option<Finish>) {
         if let Some(guide) = &mut self.guide {

@@ -14,6 +14,30 @@ pub struct Parts {
     pub content: String,
     /// The calls that it has completed.
     pub tool_calls: Vec<ToolCall>,
+    /// The same calls while they are being written. Only the parts of a stream have these.
+    pub call_events: Vec<CallEvent>,
+}
+
+/// A step in the writing of a tool call. One call is written at a time.
+///
+/// A call's arguments are not valid JSON until just before its [`End`](Self::End). A call that a
+/// limit cuts off gets no further event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CallEvent {
+    /// A call begins.
+    Start {
+        /// Its [`ToolCall::id`].
+        id: String,
+        /// The tool's name.
+        name: String,
+    },
+    /// More of the text of its arguments.
+    Arguments(String),
+    /// It is complete, and is now among the `tool_calls`.
+    End,
+    /// It cannot be used, for this reason. Its text goes to the content.
+    Failure(String),
 }
 
 /// How much there is of each of some [`Parts`], such as those that a stream has sent.
@@ -25,6 +49,8 @@ pub struct PartLengths {
     pub content: usize,
     /// The number of calls.
     pub tool_calls: usize,
+    /// The number of events of calls.
+    pub call_events: usize,
 }
 
 impl Parts {
@@ -35,6 +61,7 @@ impl Parts {
             reasoning_content: self.reasoning_content.len(),
             content: self.content.len(),
             tool_calls: self.tool_calls.len(),
+            call_events: self.call_events.len(),
         }
     }
 
@@ -45,10 +72,12 @@ impl Parts {
         let reasoning_content = self.reasoning_content.get(skipped.reasoning_content..);
         let content = self.content.get(skipped.content..);
         let tool_calls = self.tool_calls.get(skipped.tool_calls..);
+        let call_events = self.call_events.get(skipped.call_events..);
         Self {
             reasoning_content: reasoning_content.unwrap_or_default().to_owned(),
             content: content.unwrap_or_default().to_owned(),
             tool_calls: tool_calls.unwrap_or_default().to_vec(),
+            call_events: call_events.unwrap_or_default().to_vec(),
         }
     }
 }
@@ -63,6 +92,7 @@ impl PartLengths {
                 .saturating_sub(other.reasoning_content),
             content: self.content.saturating_sub(other.content),
             tool_calls: self.tool_calls.saturating_sub(other.tool_calls),
+            call_events: self.call_events.saturating_sub(other.call_events),
         }
     }
 }
@@ -72,6 +102,7 @@ impl AddAssign for PartLengths {
         self.reasoning_content += other.reasoning_content;
         self.content += other.content;
         self.tool_calls += other.tool_calls;
+        self.call_events += other.call_events;
     }
 }
 

@@ -23,6 +23,7 @@ pub(super) struct TextStream {
     stop_search_start: usize,
     /// While this is set, new text cannot be part of a stop string.
     pub ignores_stops: bool,
+    pub met_stop_string: Option<String>,
 }
 
 impl TextStream {
@@ -37,6 +38,7 @@ impl TextStream {
             is_closed: false,
             stop_search_start: 0,
             ignores_stops: false,
+            met_stop_string: None,
         };
         stream.restart_window(previous)?;
         Ok(stream)
@@ -110,8 +112,12 @@ impl TextStream {
             return;
         }
         let tail = &self.text[search_start..];
-        let matches = self.stop_strings.iter().filter_map(|stop| tail.find(stop));
-        if let Some(offset) = matches.min() {
+        let matches = self
+            .stop_strings
+            .iter()
+            .filter_map(|stop| Some((tail.find(stop)?, stop)));
+        if let Some((offset, stop)) = matches.min() {
+            self.met_stop_string = Some(stop.clone());
             self.text.truncate(search_start + offset);
             self.is_closed = true;
         }

@@ -1,5 +1,8 @@
 //! Renders a chat with a checkpoint's own Jinja template.
 
+use std::borrow::Cow;
+use std::sync::OnceLock;
+
 use furcate_forest::random::fresh_seed;
 use furcate_forest::{Error, ErrorKind, Result};
 use serde_json::{Value, json};
@@ -9,6 +12,9 @@ use super::chat_variables::{Conventions, append_to_content, write_calls_in_conte
 use super::prompt::Prompt;
 use super::template::TextTemplate;
 use super::tokenizer::Tokenizer;
+use super::{effort, later_system};
+
+const REASONING_EFFORT: &str = "reasoning_effort";
 
 /// A checkpoint's chat template. It renders what transformers renders.
 #[derive(Clone, Debug)]
@@ -16,6 +22,8 @@ pub struct ChatTemplate {
     template: TextTemplate,
     source: String,
     conventions: Conventions,
+    /// Found by trying it, when it is first needed.
+    renders_later_system: OnceLock<bool>,
 }
 
 /// Strings that pass through a template as text, and are replaced in what it renders. They hold a
@@ -24,6 +32,7 @@ struct Placeholders {
     end_of_prompt: String,
     open_tool_call: String,
     close_tool_call: String,
+    later_system: String,
 }
 
 impl Placeholders {
@@ -34,6 +43,7 @@ impl Placeholders {
             end_of_prompt: placeholder(0),
             open_tool_call: placeholder(1),
             close_tool_call: placeholder(2),
+            later_system: placeholder(3),
         }
     }
 }
@@ -47,6 +57,7 @@ impl ChatTemplate {
         Ok(Self {
             template: TextTemplate::with_special_tokens(name, &markup, special_tokens)?,
             conventions: Conventions::of(&source),
+            renders_later_system: OnceLock::new(),
             source,
         })
     }
@@ -62,7 +73,11 @@ impl ChatTemplate {
     }
 
     /// The prompt, up to where the assistant's reply begins.
+    ///
+    /// It goes beyond the template in two ways: system messages may stand anywhere, and a
+    /// `reasoning_effort` that the template refuses becomes the nearest that it takes.
     pub fn render(&self, tokenizer: &Tokenizer, chat: &Chat) -> Result<Prompt> {
+        let chat = &self.with_known_effort(tokenizer, chat);
         let rendered = self.render_messages(tokenizer, chat, &chat.messages);
 
         let is_system = |message: &&Message| message.role == "system";
@@ -85,6 +100,46 @@ impl ChatTemplate {
         self.render_messages(tokenizer, chat, &messages)
     }
 
+    fn with_known_effort<'a>(&self, tokenizer: &Tokenizer, chat: &'a Chat) -> Cow<'a, Chat> {
+        let Some(Value::String(wanted)) = chat.variables.get(REASONING_EFFORT) else {
+            return Cow::Borrowed(chat);
+        };
+        let mut probe = Chat::new([Message::new("user", "Hello")]);
+        probe.thinking = chat.thinking;
+        let is_known = |level: &&str| {
+            probe
+                .variables
+                .insert(REASONING_EFFORT.into(), json!(level));
+            self.render_messages(tokenizer, &probe, &probe.messages)
+                .is_ok()
+        };
+        match effort::by_distance_from(wanted).into_iter().find(is_known) {
+            Some(level) if level != wanted => {
+                let mut chat = chat.clone();
+                chat.variables.insert(REASONING_EFFORT.into(), level.into());
+                Cow::Owned(chat)
+            }
+            _ => Cow::Borrowed(chat),
+        }
+    }
+
+    /// Whether the template itself prints a system message in mid-conversation, and in its place.
+    fn renders_later_system(&self, tokenizer: &Tokenizer) -> bool {
+        *self.renders_later_system.get_or_init(|| {
+            let probe = json!({"messages": [
+                {"role": "user", "content": "Hello"},
+                {"role": "assistant", "content": "EARLIER"},
+                {"role": "system", "content": "LATER"},
+                {"role": "user", "content": "Hello"},
+            ]});
+            let Ok(Prompt(text)) = self.template.render(tokenizer, &probe) else {
+                return false;
+            };
+            text.split_once("EARLIER")
+                .is_some_and(|(_, after)| after.contains("LATER"))
+        })
+    }
+
     /// Renders `messages` in place of the chat's own.
     fn render_messages(
         &self,
@@ -93,8 +148,14 @@ impl ChatTemplate {
         messages: &[Message],
     ) -> Result<Prompt> {
         let placeholders = Placeholders::new();
-        let variables = self.variables(chat, messages, &placeholders)?;
-        let Prompt(mut text) = self.template.render(tokenizer, &variables)?;
+        let mut variables = self.variables(chat, messages, &placeholders)?;
+        if let Value::Array(messages) = &mut variables["messages"]
+            && !self.renders_later_system(tokenizer)
+        {
+            later_system::disguise(messages, &self.source, &placeholders.later_system);
+        }
+        let Prompt(rendered) = self.template.render(tokenizer, &variables)?;
+        let mut text = later_system::restore(&rendered, &placeholders.later_system);
         if chat.continue_final_message {
             let Some(end) = text.find(&placeholders.end_of_prompt) else {
                 let message = "the chat template drops the last message";

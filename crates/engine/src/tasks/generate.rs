@@ -64,9 +64,9 @@ fn stop_rules(
         return Err(Error::input(message).within("ignore_eos"));
     }
     stop.end_tokens.extend(context.end_tokens());
-    if stop.max_tokens == usize::MAX {
-        stop.max_tokens = context.room_after(prompt_tokens);
-    }
+    // `max_tokens` is only a ceiling. A prompt that leaves no room is refused by the scheduler.
+    let room = context.tokens_in_memory().saturating_sub(prompt_tokens);
+    stop.max_tokens = stop.max_tokens.min(room.max(1));
     Ok(stop)
 }
 

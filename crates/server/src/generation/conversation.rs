@@ -1,21 +1,24 @@
 //! What every chat format is translated to.
 
-use std::borrow::Cow;
-
 use furcate_core::json::Json;
-use furcate_core::{Chat, Message, Result};
+use furcate_core::{Chat, Message, Result, ToolCall};
+use serde_json::Value;
+
+use crate::parameters::Record;
 
 /// A chat, and how to answer it.
-pub(crate) struct Conversation<'a> {
+pub(crate) struct Conversation {
     pub chat: Chat,
-    pub settings: Settings<'a>,
+    pub settings: Settings,
+    /// The request's name for its messages, for errors.
+    pub messages_field: &'static str,
 }
 
 /// How a chat or a raw prompt is continued.
-pub(crate) struct Settings<'a> {
-    /// Sampling, stopping, tools and constraints, under their names in OpenAI's chat API. The
-    /// libraries read these, as they do for `furcate generate`, and ignore any other member.
-    pub record: Cow<'a, Json>,
+pub(crate) struct Settings {
+    /// Sampling, stopping, tools and constraints. The libraries read these, as they do for
+    /// `furcate generate`.
+    pub record: Json,
     /// It overrides the record's `max_tokens`.
     pub max_tokens: Option<usize>,
     pub choices_per_prompt: usize,
@@ -26,23 +29,80 @@ pub(crate) struct Settings<'a> {
     pub echo: bool,
 }
 
-impl<'a> Conversation<'a> {
+/// Collects messages from a format that has an assistant's reasoning, text and calls as separate
+/// items. In a chat they are one message.
+#[derive(Default)]
+pub(crate) struct Transcript {
+    pub messages: Vec<Message>,
+}
+
+impl Conversation {
     /// The chat takes its tools and its template's variables from the settings' record.
-    pub fn new(messages: Vec<Message>, settings: Settings<'a>) -> Result<Self> {
-        let chat = Chat::new(messages).with_settings(&settings.record)?;
-        Ok(Self { chat, settings })
+    pub fn new(messages: Vec<Message>, settings: Settings) -> Result<Self> {
+        Ok(Self {
+            chat: Chat::new(messages).with_settings(&settings.record)?,
+            settings,
+            messages_field: "messages",
+        })
     }
 }
 
-impl<'a> Settings<'a> {
+impl Settings {
     /// One choice, without log-probabilities.
-    pub fn new(record: Cow<'a, Json>) -> Self {
+    pub fn new(record: Record) -> Self {
         Self {
-            record,
+            record: record.into_json(),
             max_tokens: None,
             choices_per_prompt: 1,
             top_log_probs: None,
             echo: false,
         }
+    }
+}
+
+impl Transcript {
+    pub fn add_text(&mut self, role: &str, text: &str) {
+        if role == "assistant" {
+            self.assistant_message().content += text;
+        } else {
+            self.messages.push(Message::new(role, text));
+        }
+    }
+
+    /// Reasoning comes first in a message, so it starts a new one.
+    pub fn add_reasoning(&mut self, reasoning: &str) {
+        let mut message = Message::new("assistant", "");
+        message
+            .fields
+            .insert("reasoning_content".into(), reasoning.into());
+        self.messages.push(message);
+    }
+
+    pub fn add_call(&mut self, call: ToolCall) {
+        let fields = &mut self.assistant_message().fields;
+        let calls = fields
+            .entry("tool_calls")
+            .or_insert(Value::Array(Vec::new()));
+        if let Value::Array(calls) = calls {
+            calls.push(serde_json::to_value(call).expect("a call is plain data"));
+        }
+    }
+
+    pub fn add_call_result(&mut self, call_id: &str, result: &str) {
+        let mut message = Message::new("tool", result);
+        message.fields.insert("tool_call_id".into(), call_id.into());
+        self.messages.push(message);
+    }
+
+    /// The last message, which is added first if the assistant did not speak last.
+    fn assistant_message(&mut self) -> &mut Message {
+        if self
+            .messages
+            .last()
+            .is_none_or(|last| last.role != "assistant")
+        {
+            self.messages.push(Message::new("assistant", ""));
+        }
+        self.messages.last_mut().expect("there is at least one")
     }
 }

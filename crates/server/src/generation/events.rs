@@ -33,9 +33,22 @@ impl Events {
 
     /// Call it only while some choice has not ended.
     pub async fn next(&mut self) -> Result<ChoiceEvent, ApiError> {
-        match self.0.next().await {
-            Some(event) => Ok(event?),
-            None => Err(ApiError::internal()),
+        let next = self.0.next().await.ok_or_else(ApiError::internal)??;
+        // The formats can say that an output was cut off, but not that it breaks its schema.
+        if let Event::Done(completion) = &next.event
+            && completion.violation.is_some()
+        {
+            completion.check_whole()?;
+        }
+        Ok(next)
+    }
+
+    /// Waits for the result of a request that has one choice.
+    pub async fn only_result(mut self) -> Result<Completion, ApiError> {
+        loop {
+            if let Event::Done(completion) = self.next().await?.event {
+                return Ok(completion);
+            }
         }
     }
 }

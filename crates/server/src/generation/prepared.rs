@@ -5,6 +5,7 @@ use furcate_engine::{GenerateRequest, Start, TaskContext};
 
 use super::conversation::{Conversation, Settings};
 use super::events::Events;
+use crate::overflow::Overflow;
 use crate::queue::Admission;
 use crate::service::Service;
 
@@ -29,24 +30,22 @@ pub(crate) struct Generation {
 
 impl Generation {
     pub fn of_conversation(service: &Service, conversation: Conversation) -> Result<Self> {
-        let Conversation { chat, settings } = conversation;
+        let Conversation {
+            chat,
+            settings,
+            messages_field,
+        } = conversation;
         let context = service.context();
         let has_tools = !chat.tools.is_empty();
         let mut request = GenerateRequest::chat(chat);
-        let prompt = tokenize(context, &request.start).map_err(|error| {
-            if error.field().is_empty() {
-                error.within("messages")
-            } else {
-                error
-            }
-        })?;
+        let prompt =
+            tokenize(context, &request.start).map_err(|error| place(error, messages_field))?;
         check_total(context, prompt.len(), &settings)?;
         if has_tools {
             check_tool_support(context)?;
         }
-        // A default must not make a request too large for the memory.
-        let room = context.room_after(prompt.len());
-        request.stop.max_tokens = service.options.chat_max_tokens.min(room);
+        request.stop.max_tokens = service.options.chat_max_tokens;
+        request.sampling = service.options.chat_sampling(context).clone();
         Self::new(service, vec![prompt], request, &settings)
     }
 
@@ -68,7 +67,8 @@ impl Generation {
             check_total(context, prompt_tokens, settings)?;
             prompts.push(prompt);
         }
-        let request = GenerateRequest::prompt("").with_max_tokens(DEFAULT_PROMPT_MAX_TOKENS);
+        let mut request = GenerateRequest::prompt("").with_max_tokens(DEFAULT_PROMPT_MAX_TOKENS);
+        request.sampling = service.options.sampling.clone();
         Self::new(service, prompts, request, settings)
     }
 
@@ -79,7 +79,6 @@ impl Generation {
         settings: &Settings,
     ) -> Result<Self> {
         request.structure.inline_reasoning = service.options.inline_reasoning;
-        request.sampling.clone_from(&service.options.sampling);
         // A seed among the defaults would give every client the same draws.
         request.sampling.seed = None;
         let mut request = request.with_settings(&settings.record)?;
@@ -127,10 +126,29 @@ impl Generation {
     }
 }
 
+/// The length of a conversation's prompt. It may be past the context.
+pub(crate) fn count_tokens(service: &Service, conversation: Conversation) -> Result<usize> {
+    let tokens = service
+        .context()
+        .prompt_tokens(&Start::Chat(conversation.chat));
+    Ok(tokens
+        .map_err(|error| place(error, conversation.messages_field))?
+        .len())
+}
+
+/// Places an error inside `field`, unless it names one already.
+fn place(error: Error, field: &str) -> Error {
+    if error.field().is_empty() {
+        error.within(field)
+    } else {
+        error
+    }
+}
+
 fn tokenize(context: &TaskContext, start: &Start) -> Result<Vec<Token>> {
     let tokens = context.prompt_tokens(start)?;
     let info = context.model().info();
-    info.check_length(tokens.len())?;
+    Overflow::check(context, tokens.len())?;
     info.check_tokens(tokens.iter().copied())?;
     Ok(tokens)
 }

@@ -2,10 +2,11 @@
 
 mod completions;
 mod log_probs;
-mod parameters;
+mod message;
 mod reply;
 mod request;
 mod responses;
+mod streaming;
 
 pub(crate) use self::completions::{chat_completions, completions};
-pub(crate) use self::responses::{ResponseUsage, responses};
+pub(crate) use self::responses::{ResponseUsage, input_tokens, responses};

@@ -1,16 +1,20 @@
 //! A reply from `/v1/completions` or `/v1/chat/completions`, whole or in chunks.
 
-use axum::response::Response;
+use axum::response::{Response, sse};
 use furcate_core::random::fresh_seed;
-use furcate_core::{Completion, Finish, Parts, Piece, ToolCall};
+use furcate_core::{Completion, Finish, Piece, Result};
 use furcate_engine::TaskContext;
 use serde::Serialize;
 
 use super::log_probs::{self, LogProbs, TextOffset};
-use super::parameters::Streaming;
-use crate::generation::{ChoiceEvent, Event, Generation};
+use super::message::{AssistantMessage, MessageWriter};
+use super::streaming::Streaming;
+use crate::error::{ApiError, ErrorFormat};
+use crate::generation::{ChoiceEvent, Event, Generation, StreamWriter};
 use crate::service::Service;
 use crate::wire::{json_reply, to_json, unix_seconds};
+
+const END_OF_STREAM: &str = "[DONE]";
 
 /// Rough sizes in a reply, which only choose the lane that writes it.
 const BYTES_PER_TOKEN: usize = 4;
@@ -62,28 +66,6 @@ enum Output {
 }
 
 #[derive(Serialize)]
-struct AssistantMessage {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    role: Option<&'static str>,
-    /// It is left out of a later chunk without text, and `null` in a whole reply of only calls.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    content: Option<Option<String>>,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    reasoning_content: String,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    tool_calls: Vec<IndexedToolCall>,
-}
-
-#[derive(Serialize)]
-struct IndexedToolCall {
-    #[serde(flatten)]
-    call: ToolCall,
-    /// Only a stream numbers its calls.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    index: Option<usize>,
-}
-
-#[derive(Serialize)]
 struct Usage {
     prompt_tokens: usize,
     completion_tokens: usize,
@@ -106,14 +88,16 @@ pub(super) struct ReplyWriter {
     id: String,
     created: u64,
     choices: Vec<ChoiceProgress>,
+    /// The data of the stream's events that are not sent yet.
+    unsent: Vec<String>,
+    has_failed: bool,
 }
 
 /// How much of a choice has been written.
-#[derive(Clone, Default)]
 struct ChoiceProgress {
     has_started: bool,
     text_offset: TextOffset,
-    tool_call_count: usize,
+    message: MessageWriter,
     result: Option<Completion>,
 }
 
@@ -128,9 +112,17 @@ impl ReplyWriter {
             Route::Completions => "cmpl",
             Route::Chat => "chatcmpl",
         };
+        let new_choice = |index| ChoiceProgress {
+            has_started: false,
+            text_offset: TextOffset::default(),
+            message: MessageWriter::new(index),
+            result: None,
+        };
         Self {
             route,
-            choices: vec![ChoiceProgress::default(); generation.choice_count()],
+            choices: (0..generation.choice_count()).map(new_choice).collect(),
+            unsent: Vec::new(),
+            has_failed: false,
             generation,
             streaming,
             context: service.context().clone(),
@@ -142,10 +134,6 @@ impl ReplyWriter {
 
     pub fn is_streamed(&self) -> bool {
         self.streaming.stream
-    }
-
-    pub fn is_done(&self) -> bool {
-        self.choices.iter().all(|choice| choice.result.is_some())
     }
 
     /// A whole reply needs only the results, so this ignores a piece.
@@ -172,38 +160,25 @@ impl ReplyWriter {
     }
 
     /// Call it once every choice has its result.
-    pub fn whole_reply(mut self) -> Response {
+    pub fn whole_reply(mut self) -> Result<Response> {
         let mut choices = Vec::new();
         for index in 0..self.choices.len() {
             if let Some(result) = self.choices[index].result.clone() {
-                choices.push(self.write_choice(index, as_one_piece(result)));
+                choices.push(self.write_choice(index, as_one_piece(result))?);
             }
         }
-        json_reply(&self.envelope(choices, Some(self.usage())))
+        Ok(json_reply(&self.envelope(choices, Some(self.usage()))))
     }
 
-    /// What is streamed for one event, as JSON text.
-    pub fn chunks(&mut self, ChoiceEvent { choice, event }: ChoiceEvent) -> Vec<String> {
-        let piece = match event {
-            Event::Piece(piece) => piece,
-            Event::Done(completion) => {
-                self.choices[choice].result = Some(completion);
-                Piece::default()
-            }
-        };
-        let choice = self.write_choice(choice, piece);
-        let mut chunks = vec![to_json(&self.envelope(vec![choice], None))];
-        if self.streaming.stream_options.include_usage && self.is_done() {
-            chunks.push(to_json(&self.envelope(Vec::new(), Some(self.usage()))));
-        }
-        chunks
+    fn send(&mut self, choices: Vec<Choice>, usage: Option<Usage>) {
+        self.unsent.push(to_json(&self.envelope(choices, usage)));
     }
 
     fn results(&self) -> impl Iterator<Item = &Completion> {
         self.choices.iter().flat_map(|choice| &choice.result)
     }
 
-    fn write_choice(&mut self, index: usize, mut piece: Piece) -> Choice {
+    fn write_choice(&mut self, index: usize, mut piece: Piece) -> Result<Choice> {
         if self.generation.is_prompt_only {
             piece.text.clear();
             piece.tokens.clear();
@@ -231,48 +206,17 @@ impl ReplyWriter {
                 Output::Text(echoed_text + &piece.text)
             }
             Route::Chat if self.streaming.stream => {
-                Output::Delta(self.write_message(index, piece.parts))
+                Output::Delta(progress.message.delta(piece.parts)?)
             }
-            Route::Chat => Output::Message(self.write_message(index, piece.parts)),
+            Route::Chat => Output::Message(progress.message.whole(piece.parts)),
         };
-        self.choices[index].has_started = true;
-        Choice {
+        progress.has_started = true;
+        Ok(Choice {
             index,
             logprobs,
             finish_reason: self.finish_reason(index),
             output,
-        }
-    }
-
-    fn write_message(&mut self, index: usize, parts: Parts) -> AssistantMessage {
-        let is_streamed = self.is_streamed();
-        let progress = &mut self.choices[index];
-        let is_first = !progress.has_started;
-        let content = if !parts.content.is_empty() {
-            Some(Some(parts.content))
-        } else if !is_first {
-            None
-        } else if is_streamed || parts.tool_calls.is_empty() {
-            Some(Some(String::new()))
-        } else {
-            Some(None)
-        };
-        let mut tool_calls = Vec::new();
-        for mut call in parts.tool_calls {
-            // Two choices may make the same call, and their ids must still differ.
-            call.id = format!("{}_{index}", call.id);
-            tool_calls.push(IndexedToolCall {
-                call,
-                index: is_streamed.then_some(progress.tool_call_count),
-            });
-            progress.tool_call_count += 1;
-        }
-        AssistantMessage {
-            role: is_first.then_some("assistant"),
-            content,
-            reasoning_content: parts.reasoning_content,
-            tool_calls,
-        }
+        })
     }
 
     /// `None` while the choice goes on.
@@ -321,6 +265,61 @@ impl ReplyWriter {
             usage,
             x_seed: is_sampled.then_some(self.generation.first_seed),
         }
+    }
+}
+
+impl StreamWriter for ReplyWriter {
+    fn write(&mut self, ChoiceEvent { choice, event }: ChoiceEvent) -> Result<()> {
+        let piece = match event {
+            Event::Piece(piece) => piece,
+            Event::Done(completion) => {
+                self.choices[choice].result = Some(completion);
+                Piece::default()
+            }
+        };
+        let choice = self.write_choice(choice, piece)?;
+        self.send(vec![choice], None);
+        if self.is_done() {
+            if self.streaming.stream_options.include_usage {
+                self.send(Vec::new(), Some(self.usage()));
+            }
+            self.unsent.push(END_OF_STREAM.to_owned());
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, error: &ApiError) {
+        self.unsent.push(to_json(&error.body(ErrorFormat::OpenAi)));
+        self.unsent.push(END_OF_STREAM.to_owned());
+        self.has_failed = true;
+    }
+
+    fn keep_alive(&mut self) {
+        let unfinished = self
+            .choices
+            .iter()
+            .position(|choice| choice.result.is_none());
+        let index = unfinished.unwrap_or_default();
+        let output = match self.route {
+            Route::Completions => Output::Text(String::new()),
+            Route::Chat => Output::Delta(self.choices[index].message.empty_delta()),
+        };
+        let choice = Choice {
+            index,
+            logprobs: None,
+            finish_reason: None,
+            output,
+        };
+        self.send(vec![choice], None);
+    }
+
+    fn take_events(&mut self) -> Vec<sse::Event> {
+        let lines = self.unsent.drain(..);
+        lines.map(|line| sse::Event::default().data(line)).collect()
+    }
+
+    fn is_done(&self) -> bool {
+        self.has_failed || self.choices.iter().all(|choice| choice.result.is_some())
     }
 }
 

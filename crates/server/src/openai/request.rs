@@ -7,8 +7,8 @@ use furcate_core::json::Json;
 use furcate_core::{Error, Input, Message, Result};
 use serde::Deserialize;
 
-use super::parameters::{CHAT, refuse_unimplemented, with_unsigned_seed};
 use crate::generation::{Conversation, Generation, Settings};
+use crate::parameters::{Record, RouteParameters};
 use crate::service::Service;
 use crate::wire::{self, Count, read_count};
 
@@ -16,6 +16,22 @@ use crate::wire::{self, Count, read_count};
 const MAX_CHOICES: usize = 1024;
 /// OpenAI's limit on the tokens that are listed at one position.
 const MAX_TOP_LOG_PROBS: usize = 20;
+
+const COMPLETION_PARAMETERS: RouteParameters = RouteParameters {
+    is_chat: false,
+    own: &["prompt", "echo", "n", "logprobs", "stream"],
+};
+const CHAT_PARAMETERS: RouteParameters = RouteParameters {
+    is_chat: true,
+    own: &[
+        "messages",
+        "max_completion_tokens",
+        "n",
+        "logprobs",
+        "top_logprobs",
+        "stream",
+    ],
+};
 
 #[derive(Deserialize)]
 struct CompletionRequest {
@@ -36,11 +52,11 @@ struct ChatRequest {
 }
 
 pub(super) fn read_completion(service: &Service, json: &Json) -> Result<Generation> {
-    refuse_unimplemented(json, |name, _| matches!(name, "prompt" | "echo"))?;
+    let record = Record::read(json, &COMPLETION_PARAMETERS, &service.ignored)?;
     let prompts = json.required("prompt", read_prompts)?;
     let request: CompletionRequest = wire::read(json)?;
 
-    let mut settings = Settings::new(with_unsigned_seed(json));
+    let mut settings = Settings::new(record);
     if let Some(n) = &request.n {
         let range = 1..=MAX_CHOICES / prompts.len();
         settings.choices_per_prompt = read_count(n, range).map_err(|error| error.within("n"))?;
@@ -64,11 +80,11 @@ fn read_prompts(field: &Json) -> Result<Vec<Input>> {
 }
 
 pub(super) fn read_chat(service: &Service, json: &Json) -> Result<Generation> {
-    refuse_unimplemented(json, |name, _| CHAT.contains(&name))?;
+    let record = Record::read(json, &CHAT_PARAMETERS, &service.ignored)?;
     let messages = json.required("messages", |messages| messages.each(Message::from_json))?;
     let request: ChatRequest = wire::read(json)?;
 
-    let mut settings = Settings::new(with_unsigned_seed(json));
+    let mut settings = Settings::new(record);
     settings.choices_per_prompt = request.n.map_or(1, |count| count.0);
     settings.max_tokens = request.max_completion_tokens.map(|count| count.0);
     let top_log_probs = request.top_logprobs.map_or(0, |count| count.0);

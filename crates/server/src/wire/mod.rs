@@ -7,5 +7,7 @@ mod values;
 mod write;
 
 pub(crate) use self::read::{read, read_tagged};
-pub(crate) use self::values::{Count, JsonText, TextOr, TokenId, read_count};
-pub(crate) use self::write::{EmptyList, event_stream, json_reply, to_json, unix_seconds};
+pub(crate) use self::values::{Count, JsonText, Role, TextOr, TokenId, read_count};
+pub(crate) use self::write::{
+    EmptyList, event_stream, json_reply, secret_id, to_json, unix_seconds,
+};

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ops::RangeInclusive;
 
 use furcate_core::json::Json;
-use furcate_core::{Result, Token};
+use furcate_core::{Error, Result, Token};
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{self, SeqAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -61,6 +61,25 @@ impl Visitor<'_> for TokenIdVisitor {
         match Token::try_from(id) {
             Ok(token) => Ok(TokenId(token)),
             Err(_) => Err(E::invalid_value(Unexpected::Unsigned(id), &self)),
+        }
+    }
+}
+
+/// A role, under its name in a chat.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Role(pub String);
+
+impl TryFrom<String> for Role {
+    type Error = Error;
+
+    fn try_from(role: String) -> Result<Self> {
+        match role.as_str() {
+            "system" | "user" | "assistant" | "tool" => Ok(Self(role)),
+            "developer" => Ok(Self("system".to_owned())),
+            _ => Err(Error::input(format!(
+                "{role:?} is not a role; use system, user, assistant or tool"
+            ))),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use axum::http::header::CONTENT_TYPE;
-use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt};
 use serde::Serialize;
@@ -23,11 +23,15 @@ pub(crate) fn json_reply(body: &impl Serialize) -> Response {
     ([(CONTENT_TYPE, "application/json")], to_json(body)).into_response()
 }
 
-/// Streams `events`, with a comment now and then while there are none.
 pub(crate) fn event_stream(events: impl Stream<Item = Event> + Send + 'static) -> Response {
-    Sse::new(events.map(Ok::<_, Infallible>))
-        .keep_alive(KeepAlive::default())
-        .into_response()
+    Sse::new(events.map(Ok::<_, Infallible>)).into_response()
+}
+
+/// An id with 128 random bits from the system, so that nobody can guess it.
+pub(crate) fn secret_id(prefix: &str) -> String {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).expect("the system gives random bytes");
+    format!("{prefix}_{:032x}", u128::from_ne_bytes(bytes))
 }
 
 /// The present, in seconds since 1970.

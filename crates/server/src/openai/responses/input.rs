@@ -1,10 +1,13 @@
-//! The items of a Responses request's `input`, and their translation to a chat's messages.
+//! The items of a Responses request's `input`.
 
-use furcate_core::{Error, ErrorKind, Message, Result, ToolCall};
+use std::sync::Arc;
+
+use furcate_core::{Error, ErrorKind, Result};
 use serde::Deserialize;
-use serde_json::Value;
 
-use crate::wire::TextOr;
+use super::custom_input;
+use crate::store::{Call, Item, Items, Store};
+use crate::wire::{Role, TextOr};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -16,22 +19,40 @@ pub(super) enum InputItem {
     Reasoning {
         #[serde(default)]
         content: Vec<ReasoningPart>,
+        #[serde(default)]
+        summary: Vec<ReasoningPart>,
     },
     FunctionCall {
         call_id: String,
+        namespace: Option<String>,
         name: String,
         arguments: String,
     },
+    CustomToolCall {
+        call_id: String,
+        namespace: Option<String>,
+        name: String,
+        input: String,
+    },
+    #[serde(alias = "custom_tool_call_output")]
     FunctionCallOutput {
         call_id: String,
         output: Content,
     },
+    ItemReference {
+        id: String,
+    },
+    /// What a hosted tool did. It is left out, as those tools are.
+    #[serde(
+        rename = "web_search_call",
+        alias = "file_search_call",
+        alias = "code_interpreter_call",
+        alias = "image_generation_call",
+        alias = "tool_search_call",
+        alias = "tool_search_output"
+    )]
+    Hosted,
 }
-
-/// A role, under its name in a chat.
-#[derive(Deserialize)]
-#[serde(try_from = "String")]
-pub(super) struct Role(String);
 
 /// A string, or parts that are joined.
 #[derive(Deserialize)]
@@ -62,20 +83,6 @@ pub(super) fn unknown_type(enum_name: &str, given_type: &str) -> Error {
     Error::new(ErrorKind::Unsupported, message)
 }
 
-impl TryFrom<String> for Role {
-    type Error = Error;
-
-    fn try_from(role: String) -> Result<Self> {
-        match role.as_str() {
-            "system" | "user" | "assistant" | "tool" => Ok(Self(role)),
-            "developer" => Ok(Self("system".to_owned())),
-            _ => Err(Error::input(format!(
-                "{role:?} is not a role; use system, user, assistant or tool"
-            ))),
-        }
-    }
-}
-
 impl From<TextOr<Part>> for Content {
     fn from(content: TextOr<Part>) -> Self {
         match content {
@@ -88,48 +95,64 @@ impl From<TextOr<Part>> for Content {
 }
 
 impl InputItem {
-    /// An assistant's reasoning, text and calls are separate items here, and one message in a chat.
-    pub fn add_to(self, messages: &mut Vec<Message>) {
-        match self {
-            Self::Message { role, content } if role.0 == "assistant" => {
-                last_assistant_message(messages).content += &content.0;
-            }
-            Self::Message { role, content } => messages.push(Message::new(role.0, content.0)),
-            Self::Reasoning { content } => {
-                let reasoning: String = content.into_iter().map(|part| part.text).collect();
-                let mut message = Message::new("assistant", "");
-                message
-                    .fields
-                    .insert("reasoning_content".into(), reasoning.into());
-                messages.push(message);
+    pub fn from_user(text: String) -> Self {
+        Self::Message {
+            role: Role("user".to_owned()),
+            content: Content(text),
+        }
+    }
+
+    /// The items that it stands for.
+    pub fn resolve(self, store: &Store) -> Result<Items> {
+        let item = match self {
+            Self::Message { role, content } => Item::Message {
+                role: role.0,
+                text: content.0,
+            },
+            Self::Reasoning { content, summary } => {
+                let parts = if content.is_empty() { summary } else { content };
+                Item::Reasoning(parts.into_iter().map(|part| part.text).collect())
             }
             Self::FunctionCall {
                 call_id,
+                namespace,
                 name,
                 arguments,
-            } => {
-                let call = ToolCall::new(call_id, name, arguments);
-                let fields = &mut last_assistant_message(messages).fields;
-                let calls = fields
-                    .entry("tool_calls")
-                    .or_insert(Value::Array(Vec::new()));
-                if let Value::Array(calls) = calls {
-                    calls.push(serde_json::to_value(call).expect("a call is plain data"));
-                }
+            } => Item::Call(Call {
+                call_id,
+                namespace,
+                name,
+                arguments,
+            }),
+            Self::CustomToolCall {
+                call_id,
+                namespace,
+                name,
+                input,
+            } => Item::Call(Call {
+                call_id,
+                namespace,
+                name,
+                arguments: custom_input::to_arguments(&input),
+            }),
+            Self::FunctionCallOutput { call_id, output } => Item::CallResult {
+                call_id,
+                text: output.0,
+            },
+            Self::ItemReference { id } => {
+                return find_stored(store, &id).map_err(|error| error.within("id"));
             }
-            Self::FunctionCallOutput { call_id, output } => {
-                let mut message = Message::new("tool", output.0);
-                message.fields.insert("tool_call_id".into(), call_id.into());
-                messages.push(message);
-            }
-        }
+            Self::Hosted => return Ok(Items::new()),
+        };
+        Ok(vec![Arc::new(item)])
     }
 }
 
-/// The last message, which is added first if the assistant did not speak last.
-fn last_assistant_message(messages: &mut Vec<Message>) -> &mut Message {
-    if messages.last().is_none_or(|last| last.role != "assistant") {
-        messages.push(Message::new("assistant", ""));
-    }
-    messages.last_mut().expect("there is at least one")
+pub(super) fn find_stored(store: &Store, id: &str) -> Result<Items> {
+    store.get(id).ok_or_else(|| {
+        Error::input(
+            "this id was not found, as only recent responses are kept, in memory; \
+             send the whole conversation as input",
+        )
+    })
 }

@@ -1,10 +1,13 @@
-//! `/v1/responses`, without stored state.
+//! `/v1/responses`.
 
+mod custom_input;
 mod input;
 mod objects;
+mod open_item;
 mod request;
 mod route;
+mod tools;
 mod writer;
 
 pub(crate) use self::objects::ResponseUsage;
-pub(crate) use self::route::responses;
+pub(crate) use self::route::{input_tokens, responses};

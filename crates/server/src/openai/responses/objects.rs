@@ -5,6 +5,9 @@ use serde_json::Value;
 
 use crate::wire::EmptyList;
 
+/// An item of text has one part here.
+pub(super) const CONTENT_INDEX: usize = 0;
+
 #[derive(Serialize)]
 pub(super) struct ResponseObject {
     pub id: String,
@@ -38,6 +41,8 @@ pub(super) struct EchoedParameters {
     #[serde(skip_serializing_if = "Value::is_null")]
     metadata: Value,
     #[serde(skip_serializing_if = "Value::is_null")]
+    previous_response_id: Value,
+    #[serde(skip_serializing_if = "Value::is_null")]
     reasoning: Value,
     #[serde(skip_serializing_if = "Value::is_null")]
     text: Value,
@@ -51,6 +56,7 @@ impl Default for EchoedParameters {
             instructions: Value::Null,
             max_output_tokens: Value::Null,
             metadata: Value::Null,
+            previous_response_id: Value::Null,
             reasoning: Value::Null,
             text: Value::Null,
         }
@@ -98,8 +104,17 @@ pub(super) enum ItemBody {
     },
     FunctionCall {
         call_id: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        namespace: Option<String>,
         name: String,
         arguments: String,
+    },
+    CustomToolCall {
+        call_id: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        namespace: Option<String>,
+        name: String,
+        input: String,
     },
 }
 
@@ -186,7 +201,7 @@ pub(super) enum EventBody<'a> {
     Update {
         #[serde(flatten)]
         update: ItemUpdate<'a>,
-        item_id: String,
+        item_id: &'a str,
         output_index: usize,
     },
 }
@@ -208,11 +223,23 @@ pub(super) enum ItemUpdate<'a> {
         text: &'a str,
         logprobs: EmptyList,
     },
-    ArgumentsDelta {
+    CallDelta {
         delta: &'a str,
     },
     ArgumentsDone {
         name: &'a str,
         arguments: &'a str,
     },
+    InputDone {
+        input: &'a str,
+    },
+}
+
+impl<'a> ItemUpdate<'a> {
+    pub fn part(part: &'a ContentPart) -> Self {
+        Self::Part {
+            content_index: CONTENT_INDEX,
+            part,
+        }
+    }
 }

@@ -1,200 +1,170 @@
 //! A request to `/v1/responses`, and its translation to a [`Conversation`].
 
-use furcate_core::json::Json;
-use furcate_core::{Error, ErrorKind, Message, Result};
+use furcate_core::json::{Json, MAX_BYTES};
+use furcate_core::{Error, Message, Result, ToolCall};
 use serde::Deserialize;
 
-use super::input::{InputItem, unknown_type};
-use crate::generation::{Conversation, Generation, Settings};
-use crate::openai::parameters::{CHAT, is_listed, refuse_unimplemented, with_unsigned_seed};
+use super::input::{InputItem, find_stored, unknown_type};
+use super::tools::{ToolName, Tools};
+use crate::error::rename_field;
+use crate::generation::{Conversation, Settings, Transcript};
+use crate::parameters::{Record, RouteParameters, object, schema_format, string};
 use crate::service::Service;
+use crate::store::{Item, Items, Store, size_in_bytes};
 use crate::wire::{self, Count, TextOr};
 
-/// The parameters that this route has beyond a chat's.
-const PARAMETERS: [&str; 6] = [
-    "input",
-    "instructions",
-    "include",
-    "max_output_tokens",
-    "text",
-    "reasoning",
-];
-/// These need stored state, or belong to another route.
-const REFUSED: [&str; 7] = [
-    "previous_response_id",
-    "conversation",
-    "messages",
-    "n",
-    "logprobs",
-    "top_logprobs",
-    "prompt",
-];
-/// The route lacks these parameters, but takes this value, which asks for nothing.
-const NO_OP_VALUES: [(&str, &str); 4] = [
-    ("truncation", r#""disabled""#),
-    ("background", "false"),
-    ("top_logprobs", "0"),
-    ("n", "1"),
-];
+const PARAMETERS: RouteParameters = RouteParameters {
+    is_chat: true,
+    own: &[
+        "input",
+        "instructions",
+        "previous_response_id",
+        "max_output_tokens",
+        "text",
+        "tools",
+        "stream",
+        // These two are taken, but nothing more is included, and an input is never cut.
+        "include",
+        "truncation",
+    ],
+};
+/// References could otherwise turn a small request into a huge conversation.
+const MAX_HISTORY_BYTES: usize = 4 * MAX_BYTES;
 
 #[derive(Deserialize)]
 struct ResponsesRequest {
     input: TextOr<InputItem>,
     instructions: Option<String>,
+    previous_response_id: Option<String>,
     max_output_tokens: Option<Count<1>>,
+    store: Option<bool>,
+    #[serde(default)]
+    stream: bool,
 }
 
-pub(super) fn read_generation(service: &Service, json: &Json) -> Result<Generation> {
-    refuse_stateful(json)?;
-    let request: ResponsesRequest = wire::read_tagged(json, unknown_type)?;
-    refuse_unimplemented(json, |name, value| {
-        PARAMETERS.contains(&name) || CHAT.contains(&name) || is_listed(&NO_OP_VALUES, name, value)
-    })?;
-
-    let record = chat_record(json)?;
-    let mut settings = Settings::new(with_unsigned_seed(&record));
-    settings.max_tokens = request.max_output_tokens.map(|count| count.0);
-    Conversation::new(request.into_messages(), settings)
-        .and_then(|conversation| Generation::of_conversation(service, conversation))
-        .map_err(with_responses_names)
+/// What the reply needs to know of its request.
+pub(super) struct Turn {
+    pub tools: Tools,
+    /// The conversation so far, without the instructions, if the response is to be stored.
+    pub stored_history: Option<Items>,
+    pub is_streamed: bool,
 }
 
-fn refuse_stateful(json: &Json) -> Result<()> {
-    for name in REFUSED {
-        if let Some(value) = json.get(name)
-            && !is_listed(&NO_OP_VALUES, name, value)
-        {
-            let message = "this is not implemented here, where nothing is stored; \
-                           send the whole conversation as input";
-            return Err(Error::new(ErrorKind::Unsupported, message).within(name));
+impl Turn {
+    pub fn read(service: &Service, json: &Json) -> Result<(Conversation, Self)> {
+        let mut record = Record::read(json, &PARAMETERS, &service.ignored)?;
+        let request: ResponsesRequest = wire::read_tagged(json, unknown_type)?;
+        let tools = json.optional("tools", |tools| Tools::read(tools, &service.ignored))?;
+        let tools = tools.unwrap_or_default();
+        record.set("tools", tools.for_chat());
+        if let Some(choice) = json.optional("tool_choice", |choice| chat_choice(choice, &tools))? {
+            record.set("tool_choice", choice);
         }
+        if let Some(format) = json.get("text").and_then(|text| text.get("format")) {
+            record.set("response_format", chat_format(format));
+        }
+        let mut settings = Settings::new(record);
+        settings.max_tokens = request.max_output_tokens.map(|count| count.0);
+
+        let history = history(request.previous_response_id, request.input, &service.store)?;
+        let messages = messages(request.instructions, &history, &tools);
+        let mut conversation =
+            Conversation::new(messages, settings).map_err(with_responses_names)?;
+        conversation.messages_field = "input";
+        let is_stored = request.store.unwrap_or(true) && service.store.is_enabled();
+        let turn = Self {
+            tools,
+            stored_history: is_stored.then_some(history),
+            is_streamed: request.stream,
+        };
+        Ok((conversation, turn))
     }
-    Ok(())
 }
 
-impl ResponsesRequest {
-    fn into_messages(self) -> Vec<Message> {
-        let mut messages = Vec::new();
-        if let Some(instructions) = self.instructions {
-            messages.push(Message::new("system", instructions));
+fn history(previous_id: Option<String>, input: TextOr<InputItem>, store: &Store) -> Result<Items> {
+    let mut history = match previous_id {
+        Some(id) => {
+            find_stored(store, &id).map_err(|error| error.within("previous_response_id"))?
         }
-        match self.input {
-            TextOr::Text(text) => messages.push(Message::new("user", text)),
-            TextOr::List(items) => {
-                for item in items {
-                    item.add_to(&mut messages);
-                }
+        None => Items::new(),
+    };
+    let input = match input {
+        TextOr::Text(text) => vec![InputItem::from_user(text)],
+        TextOr::List(items) => items,
+    };
+    let mut bytes = size_in_bytes(&history);
+    for (index, item) in input.into_iter().enumerate() {
+        let items = item
+            .resolve(store)
+            .map_err(|error| error.within(index).within("input"))?;
+        bytes += size_in_bytes(&items);
+        if bytes > MAX_HISTORY_BYTES {
+            let message = format!(
+                "the conversation is larger than {} MiB",
+                MAX_HISTORY_BYTES >> 20
+            );
+            return Err(Error::limit(message).within("input"));
+        }
+        history.extend(items);
+    }
+    Ok(history)
+}
+
+fn messages(instructions: Option<String>, history: &Items, tools: &Tools) -> Vec<Message> {
+    let offered_names = tools.offered_names();
+    let mut transcript = Transcript::default();
+    if let Some(instructions) = instructions {
+        transcript.add_text("system", &instructions);
+    }
+    for item in history {
+        match &**item {
+            Item::Message { role, text } => transcript.add_text(role, text),
+            Item::Reasoning(text) => transcript.add_reasoning(text),
+            Item::CallResult { call_id, text } => transcript.add_call_result(call_id, text),
+            Item::Call(call) => {
+                let tool = ToolName {
+                    namespace: call.namespace.clone(),
+                    name: call.name.clone(),
+                };
+                let name = offered_names.get(&tool).copied().unwrap_or(&call.name);
+                transcript.add_call(ToolCall::new(&call.call_id, name, &call.arguments));
             }
         }
-        messages
     }
-}
-
-/// The request's settings, under the names and in the shapes of the chat API. The client's schemas
-/// are moved as they are, so they keep their order of keys.
-fn chat_record(json: &Json) -> Result<Json> {
-    let format = json.get("text").and_then(|text| text.get("format"));
-    let effort = json
-        .get("reasoning")
-        .and_then(|reasoning| reasoning.get("effort"));
-    let translated = [
-        ("response_format", format.map(chat_format)),
-        ("reasoning_effort", effort.cloned()),
-        ("tools", json.get("tools").map(chat_tools)),
-    ];
-    let mut record = Vec::new();
-    for (name, value) in json.as_object()? {
-        let is_translated = translated.iter().any(|(chat_name, _)| chat_name == name);
-        if name != "input" && !is_translated {
-            record.push((name.clone(), value.clone()));
-        }
-    }
-    for (name, value) in translated {
-        record.push((name.to_owned(), value.unwrap_or(Json::Null)));
-    }
-    Ok(Json::Object(record))
+    transcript.messages
 }
 
 /// A schema lies beside its `type` here, and one level further down in a chat.
 fn chat_format(format: &Json) -> Json {
-    match format.get("type") {
-        Some(kind) if kind.as_str() == Ok("json_schema") => {
-            nest(kind.clone(), "json_schema", format.clone())
-        }
-        _ => format.clone(),
+    match format.get("schema") {
+        Some(schema) => schema_format(schema.clone()),
+        None => format.clone(),
     }
 }
 
-/// So does a function. Whatever is malformed is left for the libraries to refuse.
-fn chat_tools(tools: &Json) -> Json {
-    let Json::Array(tools) = tools else {
-        return tools.clone();
+/// A choice of one tool, by the name that the model knows. Any other choice is as in a chat.
+fn chat_choice(choice: &Json, tools: &Tools) -> Result<Json> {
+    let Some(Json::String(name)) = choice.get("name") else {
+        return Ok(choice.clone());
     };
-    let mut nested = Vec::new();
-    for tool in tools {
-        let kind = tool.get("type").cloned().unwrap_or(Json::Null);
-        let mut function = tool.as_object().unwrap_or_default().to_vec();
-        function.retain(|(name, _)| name != "type");
-        nested.push(nest(kind, "function", Json::Object(function)));
-    }
-    Json::Array(nested)
+    let tool = ToolName {
+        namespace: choice
+            .optional("namespace", Json::as_str)?
+            .map(str::to_owned),
+        name: name.clone(),
+    };
+    let name = tools.offered_names().get(&tool).copied().unwrap_or(name);
+    Ok(object([
+        ("type", string("function")),
+        ("name", string(name)),
+    ]))
 }
 
-fn nest(kind: Json, key: &str, inner: Json) -> Json {
-    Json::Object(vec![("type".to_owned(), kind), (key.to_owned(), inner)])
-}
-
-/// Gives an error about a chat's field this route's name for that field. The rest of its path is
-/// dropped, since the two formats differ below that.
 pub(super) fn with_responses_names(error: Error) -> Error {
-    let field = match error.field().first().map(String::as_str) {
-        Some("messages") => "input",
-        Some("response_format") => "text.format",
-        Some("reasoning_effort") => "reasoning.effort",
-        _ => return error,
-    };
-    let renamed = Error::new(error.kind(), error.message()).within(field);
-    match error.detail() {
-        Some(detail) => renamed.with_detail(detail.clone()),
-        None => renamed,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn read(text: &str) -> Result<ResponsesRequest> {
-        wire::read_tagged(&Json::parse(text)?, unknown_type)
-    }
-
-    #[test]
-    fn an_assistants_items_become_one_message() {
-        let request = read(
-            r#"{"instructions": "Be brief.", "input": [
-                {"role": "developer", "content": [{"text": "a"}, {"type": "input_text", "text": "b"}]},
-                {"type": "reasoning", "content": [{"text": "Hm."}]},
-                {"role": "assistant", "content": [{"type": "output_text", "text": "So."}]},
-                {"type": "function_call", "call_id": "1", "name": "f", "arguments": "{}"},
-                {"type": "function_call_output", "call_id": "1", "output": "rain"}]}"#,
-        );
-        let expected = concat!(
-            r#"[{"role":"system","content":"Be brief."},{"role":"system","content":"ab"},"#,
-            r#"{"role":"assistant","content":"So.","reasoning_content":"Hm.","tool_calls":"#,
-            r#"[{"type":"function","id":"1","function":{"name":"f","arguments":"{}"}}]},"#,
-            r#"{"role":"tool","content":"rain","tool_call_id":"1"}]"#,
-        );
-        assert_eq!(wire::to_json(&request.unwrap().into_messages()), expected);
-    }
-
-    #[test]
-    fn a_bad_output_of_a_call_is_named() {
-        let request = read(
-            r#"{"input": [{"type": "function_call_output", "call_id": "1",
-                           "output": [{"type": "input_image"}]}]}"#,
-        );
-        let error = request.err().unwrap();
-        assert_eq!(error.field(), ["input", "0", "output", "0"]);
-        assert_eq!(error.kind(), ErrorKind::Unsupported);
-    }
+    let names = [
+        ("messages", "input"),
+        ("response_format", "text.format"),
+        ("reasoning_effort", "reasoning.effort"),
+    ];
+    rename_field(error, &names)
 }

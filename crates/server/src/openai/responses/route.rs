@@ -1,51 +1,54 @@
-//! Answers `/v1/responses`, whole or as a stream of events.
+//! Answers `/v1/responses`, whole or as a stream of events, and counts the tokens of its input.
 
 use axum::extract::{Request, State};
 use axum::response::Response;
-use futures_util::{StreamExt, stream};
+use serde::Serialize;
 
-use super::request::{read_generation, with_responses_names};
+use super::request::{Turn, with_responses_names};
 use super::writer::ResponseWriter;
 use crate::error::ApiError;
-use crate::generation::Events;
-use crate::openai::parameters::Streaming;
+use crate::generation::{Generation, ItemWriter, count_tokens, stream_reply};
 use crate::service::ServiceState;
-use crate::wire::{self, event_stream, json_reply};
+use crate::wire::{self, json_reply};
+
+#[derive(Serialize)]
+struct InputTokens {
+    object: &'static str,
+    input_tokens: usize,
+}
 
 pub(crate) async fn responses(
     State(service): ServiceState,
     request: Request,
 ) -> Result<Response, ApiError> {
     let submitted = service.accept(request, |service, json, admission| {
-        let generation = read_generation(service, json)?;
-        let streaming = Streaming::read(json)?;
-        let writer = ResponseWriter::new(service, &generation, wire::read(json)?, streaming);
+        let (conversation, turn) = Turn::read(service, json)?;
+        let generation =
+            Generation::of_conversation(service, conversation).map_err(with_responses_names)?;
+        let writer = ResponseWriter::new(service, &generation, turn, wire::read(json)?);
         let events = generation
             .submit(service, admission)
             .map_err(with_responses_names)?;
         Ok((events, writer))
     });
-    let (mut events, mut writer) = submitted.await?;
+    let (events, mut writer) = submitted.await?;
     if writer.is_streamed() {
-        return Ok(stream_reply(events, writer));
+        return Ok(stream_reply(events, writer, service.options.max_silence));
     }
-    while !writer.is_done() {
-        writer.write(events.next().await?.event);
-    }
+    writer.write_whole(&events.only_result().await?);
     Ok(json_reply(writer.response()))
 }
 
-fn stream_reply(events: Events, mut writer: ResponseWriter) -> Response {
-    let opening = writer.take_events();
-    let rest = stream::unfold((events, writer), async |(mut events, mut writer)| {
-        if writer.is_done() {
-            return None;
-        }
-        match events.next().await {
-            Ok(next) => writer.write(next.event),
-            Err(error) => writer.fail(&error),
-        }
-        Some((writer.take_events(), (events, writer)))
+pub(crate) async fn input_tokens(
+    State(service): ServiceState,
+    request: Request,
+) -> Result<Response, ApiError> {
+    let reply = service.accept(request, |service, json, _admission| {
+        let (conversation, _) = Turn::read(service, json)?;
+        Ok(json_reply(&InputTokens {
+            object: "response.input_tokens",
+            input_tokens: count_tokens(service, conversation)?,
+        }))
     });
-    event_stream(stream::iter(opening).chain(rest.flat_map(stream::iter)))
+    reply.await
 }

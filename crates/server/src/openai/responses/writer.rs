@@ -1,41 +1,29 @@
-//! Builds a response from a generation's events, and tells a stream of each step.
+//! Builds a response step by step, tells a stream of each step, and stores the result.
+
+use std::sync::Arc;
 
 use axum::response::sse;
-use furcate_core::random::fresh_seed;
-use furcate_core::{Completion, Finish, Token, ToolCall};
+use furcate_core::{Completion, Finish, Result, Token};
 
 use super::objects::{
-    ContentPart, EchoedParameters, EventBody, IncompleteDetails, ItemBody, ItemUpdate, OutputItem,
-    ResponseError, ResponseObject, ResponseUsage, Status, StreamEvent,
+    EchoedParameters, EventBody, IncompleteDetails, ItemUpdate, ResponseError, ResponseObject,
+    ResponseUsage, Status, StreamEvent,
 };
+use super::open_item::{ItemKind, OpenItem};
+use super::request::Turn;
 use crate::error::ApiError;
-use crate::generation::{Event, Generation};
-use crate::openai::parameters::Streaming;
+use crate::generation::{ChoiceEvent, Generation, ItemWriter, Step, StreamWriter};
 use crate::service::Service;
-use crate::wire::{to_json, unix_seconds};
-
-/// An item of text has one part here.
-const CONTENT_INDEX: usize = 0;
+use crate::store::Store;
+use crate::wire::{secret_id, to_json, unix_seconds};
 
 pub(super) struct ResponseWriter {
     response: ResponseObject,
-    /// The item whose text is growing.
-    open_item: Option<TextItem>,
-    /// The random part of the ids of the response and its items.
-    id_suffix: String,
+    turn: Turn,
+    store: Arc<Store>,
+    open_item: Option<OpenItem>,
     end_of_reasoning: Option<Token>,
     events: EventQueue,
-}
-
-struct TextItem {
-    kind: TextKind,
-    text: String,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum TextKind {
-    Reasoning,
-    Message,
 }
 
 /// The events that are not sent yet. It stays empty unless the reply is streamed.
@@ -49,13 +37,12 @@ impl ResponseWriter {
     pub fn new(
         service: &Service,
         generation: &Generation,
+        turn: Turn,
         echoed: EchoedParameters,
-        streaming: Streaming,
     ) -> Self {
-        let id_suffix = format!("{:08x}{:08x}", fresh_seed(), fresh_seed());
         let request = &generation.request;
         let response = ResponseObject {
-            id: format!("resp_{id_suffix}"),
+            id: secret_id("resp"),
             object: "response",
             created_at: unix_seconds(),
             model: service.model_name.clone(),
@@ -64,7 +51,7 @@ impl ResponseWriter {
             incomplete_details: None,
             output: Vec::new(),
             usage: None,
-            store: false,
+            store: turn.stored_history.is_some(),
             temperature: request.sampling.temperature.into(),
             top_p: request.sampling.top_p.into(),
             parallel_tool_calls: request.structure.parallel_tool_calls,
@@ -72,14 +59,15 @@ impl ResponseWriter {
         };
         let mut writer = Self {
             response,
+            store: service.store.clone(),
             open_item: None,
-            id_suffix,
             end_of_reasoning: service.context().tokenizer().token_id("</think>"),
             events: EventQueue {
-                is_streamed: streaming.stream,
+                is_streamed: turn.is_streamed,
                 unsent: Vec::new(),
                 next_sequence_number: 0,
             },
+            turn,
         };
         writer.send_response("response.created");
         writer.send_response("response.in_progress");
@@ -90,59 +78,8 @@ impl ResponseWriter {
         self.events.is_streamed
     }
 
-    pub fn is_done(&self) -> bool {
-        self.response.status != Status::InProgress
-    }
-
     pub fn response(&self) -> &ResponseObject {
         &self.response
-    }
-
-    /// The stream's events since the last call.
-    pub fn take_events(&mut self) -> Vec<sse::Event> {
-        std::mem::take(&mut self.events.unsent)
-    }
-
-    pub fn write(&mut self, event: Event) {
-        match event {
-            Event::Piece(piece) => {
-                self.write_text(TextKind::Reasoning, &piece.parts.reasoning_content);
-                self.write_text(TextKind::Message, &piece.parts.content);
-                for call in &piece.parts.tool_calls {
-                    self.write_call(call);
-                }
-            }
-            Event::Done(completion) => self.finish(&completion),
-        }
-    }
-
-    pub fn fail(&mut self, error: &ApiError) {
-        self.response.status = Status::Failed;
-        self.response.error = Some(ResponseError {
-            code: "server_error",
-            message: error.message(),
-        });
-        self.send_response("response.failed");
-    }
-
-    fn finish(&mut self, completion: &Completion) {
-        // A reply without any text still has one message.
-        if self.open_item.is_none() && self.response.output.is_empty() {
-            self.open_text(TextKind::Message);
-        }
-        self.response.usage = Some(self.usage(completion));
-        if completion.finish == Finish::Length {
-            self.close_text(Status::Incomplete);
-            self.response.status = Status::Incomplete;
-            self.response.incomplete_details = Some(IncompleteDetails {
-                reason: "max_output_tokens",
-            });
-            self.send_response("response.incomplete");
-        } else {
-            self.close_text(Status::Completed);
-            self.response.status = Status::Completed;
-            self.send_response("response.completed");
-        }
     }
 
     fn usage(&self, completion: &Completion) -> ResponseUsage {
@@ -155,126 +92,154 @@ impl ResponseWriter {
             .with_output(completion.completion_tokens, reasoning_tokens)
     }
 
-    fn write_text(&mut self, kind: TextKind, delta: &str) {
-        if delta.is_empty() {
-            return;
-        }
+    fn add_text(&mut self, kind: ItemKind, text: &str) {
         if self.open_item.as_ref().is_none_or(|item| item.kind != kind) {
-            self.close_text(Status::Completed);
-            self.open_text(kind);
+            self.open(kind);
         }
-        if let Some(item) = &mut self.open_item {
-            item.text += delta;
-        }
-        let update = ItemUpdate::TextDelta {
-            content_index: CONTENT_INDEX,
-            delta,
-            logprobs: [],
+        self.append(text);
+    }
+
+    fn open(&mut self, kind: ItemKind) {
+        self.close(Status::Completed);
+        let item = OpenItem::new(kind);
+        let output_index = self.response.output.len();
+        let added = EventBody::Item {
+            output_index,
+            item: &item.empty(),
         };
-        self.send_update(kind.delta_event(), update);
+        self.events.push("response.output_item.added", added);
+        if let Some(part) = &item.part() {
+            let update = ItemUpdate::part(part);
+            self.events.push_update(
+                "response.content_part.added",
+                update,
+                &item.id,
+                output_index,
+            );
+        }
+        self.open_item = Some(item);
     }
 
-    fn open_text(&mut self, kind: TextKind) {
-        self.start_item(kind.item(Vec::new()));
-        self.send_part("response.content_part.added", &kind.part(String::new()));
-        self.open_item = Some(TextItem {
-            kind,
-            text: String::new(),
-        });
-    }
-
-    fn close_text(&mut self, status: Status) {
-        let Some(TextItem { kind, text }) = self.open_item.take() else {
+    fn append(&mut self, text: &str) {
+        let Some(item) = &mut self.open_item else {
             return;
         };
-        let update = ItemUpdate::TextDone {
-            content_index: CONTENT_INDEX,
-            text: &text,
-            logprobs: [],
+        let delta = item.append(text);
+        if !delta.is_empty() {
+            let (name, update) = item.delta_event(&delta);
+            self.events
+                .push_update(name, update, &item.id, self.response.output.len());
+        }
+    }
+
+    fn close(&mut self, status: Status) {
+        let Some(item) = self.open_item.take() else {
+            return;
         };
-        self.send_update(kind.done_event(), update);
-        let part = kind.part(text);
-        self.send_part("response.content_part.done", &part);
-        self.finish_item(kind.item(vec![part]), status);
-    }
-
-    fn write_call(&mut self, call: &ToolCall) {
-        let ToolCall {
-            id,
-            name,
-            arguments,
-            ..
-        } = call;
-        let item_with = |arguments: &str| ItemBody::FunctionCall {
-            call_id: id.clone(),
-            name: name.clone(),
-            arguments: arguments.to_owned(),
+        let output_index = self.response.output.len();
+        // Agents run a call as soon as its item is done, so one that was cut off never is.
+        if item.is_unfinished_call() {
+            self.response.output.push(item.output(Status::Incomplete));
+            return;
+        }
+        let (name, update) = item.done_event();
+        self.events
+            .push_update(name, update, &item.id, output_index);
+        if let Some(part) = &item.part() {
+            let update = ItemUpdate::part(part);
+            self.events
+                .push_update("response.content_part.done", update, &item.id, output_index);
+        }
+        let output = item.output(status);
+        if let Some(history) = &mut self.turn.stored_history {
+            let stored = Arc::new(item.into_stored());
+            self.store.insert(&output.id, vec![stored.clone()]);
+            history.push(stored);
+        }
+        let done = EventBody::Item {
+            output_index,
+            item: &output,
         };
-        self.close_text(Status::Completed);
-        self.start_item(item_with(""));
-        let delta = ItemUpdate::ArgumentsDelta { delta: arguments };
-        self.send_update("response.function_call_arguments.delta", delta);
-        let done = ItemUpdate::ArgumentsDone { name, arguments };
-        self.send_update("response.function_call_arguments.done", done);
-        self.finish_item(item_with(arguments), Status::Completed);
-    }
-
-    fn start_item(&mut self, body: ItemBody) {
-        let item = OutputItem {
-            body,
-            id: self.item_id(),
-            status: Status::InProgress,
-        };
-        self.send_item("response.output_item.added", &item);
-    }
-
-    fn finish_item(&mut self, body: ItemBody, status: Status) {
-        let item = OutputItem {
-            body,
-            id: self.item_id(),
-            status,
-        };
-        self.send_item("response.output_item.done", &item);
-        self.response.output.push(item);
-    }
-
-    /// The index of the item that is under way.
-    fn output_index(&self) -> usize {
-        self.response.output.len()
-    }
-
-    fn item_id(&self) -> String {
-        format!("item_{}_{}", self.id_suffix, self.output_index())
+        self.events.push("response.output_item.done", done);
+        self.response.output.push(output);
     }
 
     fn send_response(&mut self, name: &str) {
         let response = &self.response;
         self.events.push(name, EventBody::Response { response });
     }
+}
 
-    fn send_item(&mut self, name: &str, item: &OutputItem) {
-        let output_index = self.output_index();
-        self.events
-            .push(name, EventBody::Item { output_index, item });
+impl ItemWriter for ResponseWriter {
+    fn step(&mut self, step: Step) {
+        match step {
+            Step::Reasoning(text) => self.add_text(ItemKind::Reasoning, &text),
+            Step::Content(text) => self.add_text(ItemKind::Message, &text),
+            Step::CallStart { id, name } => {
+                let tool = self
+                    .turn
+                    .tools
+                    .find(&name)
+                    .expect("only offered tools are called");
+                self.open(ItemKind::call(id, tool));
+            }
+            Step::Arguments(text) => self.append(&text),
+            Step::CallEnd => {
+                if let Some(item) = &mut self.open_item {
+                    item.has_all_arguments = true;
+                }
+                self.close(Status::Completed);
+            }
+        }
     }
 
-    fn send_part(&mut self, name: &str, part: &ContentPart) {
-        self.send_update(
-            name,
-            ItemUpdate::Part {
-                content_index: CONTENT_INDEX,
-                part,
-            },
-        );
-    }
-
-    fn send_update(&mut self, name: &str, update: ItemUpdate) {
-        let body = EventBody::Update {
-            update,
-            item_id: self.item_id(),
-            output_index: self.output_index(),
+    fn finish(&mut self, completion: &Completion) {
+        // A reply without any text still has one message.
+        if self.open_item.is_none() && self.response.output.is_empty() {
+            self.open(ItemKind::Message);
+        }
+        let (status, event) = if completion.finish == Finish::Length {
+            self.response.incomplete_details = Some(IncompleteDetails {
+                reason: "max_output_tokens",
+            });
+            (Status::Incomplete, "response.incomplete")
+        } else {
+            (Status::Completed, "response.completed")
         };
-        self.events.push(name, body);
+        self.close(status);
+        self.response.status = status;
+        self.response.usage = Some(self.usage(completion));
+        if let Some(history) = self.turn.stored_history.take() {
+            self.store.insert(&self.response.id, history);
+        }
+        self.send_response(event);
+    }
+}
+
+impl StreamWriter for ResponseWriter {
+    fn write(&mut self, event: ChoiceEvent) -> Result<()> {
+        self.write_event(event.event)
+    }
+
+    fn fail(&mut self, error: &ApiError) {
+        self.response.status = Status::Failed;
+        self.response.error = Some(ResponseError {
+            code: "server_error",
+            message: error.message(),
+        });
+        self.send_response("response.failed");
+    }
+
+    fn keep_alive(&mut self) {
+        self.send_response("response.in_progress");
+    }
+
+    fn take_events(&mut self) -> Vec<sse::Event> {
+        std::mem::take(&mut self.events.unsent)
+    }
+
+    fn is_done(&self) -> bool {
+        self.response.status != Status::InProgress
     }
 }
 
@@ -292,44 +257,13 @@ impl EventQueue {
             .push(sse::Event::default().event(name).data(data));
         self.next_sequence_number += 1;
     }
-}
 
-impl TextKind {
-    fn delta_event(self) -> &'static str {
-        match self {
-            Self::Reasoning => "response.reasoning_text.delta",
-            Self::Message => "response.output_text.delta",
-        }
-    }
-
-    fn done_event(self) -> &'static str {
-        match self {
-            Self::Reasoning => "response.reasoning_text.done",
-            Self::Message => "response.output_text.done",
-        }
-    }
-
-    fn part(self, text: String) -> ContentPart {
-        match self {
-            Self::Reasoning => ContentPart::ReasoningText { text },
-            Self::Message => ContentPart::OutputText {
-                text,
-                annotations: [],
-                logprobs: [],
-            },
-        }
-    }
-
-    fn item(self, content: Vec<ContentPart>) -> ItemBody {
-        match self {
-            Self::Reasoning => ItemBody::Reasoning {
-                summary: [],
-                content,
-            },
-            Self::Message => ItemBody::Message {
-                role: "assistant",
-                content,
-            },
-        }
+    fn push_update(&mut self, name: &str, update: ItemUpdate, item_id: &str, output_index: usize) {
+        let body = EventBody::Update {
+            update,
+            item_id,
+            output_index,
+        };
+        self.push(name, body);
     }
 }

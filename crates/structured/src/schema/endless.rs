@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use furcate_core::{Error, Result};
 use serde_json::Value;
 
-use crate::schema_parts::{elements, named_types, resolve};
+use super::parts::{elements, named_types, resolve};
 
 /// `references` are those that `root` reaches.
 pub(crate) fn refuse_endless<'a>(root: &'a Value, mut references: Vec<&'a str>) -> Result<()> {

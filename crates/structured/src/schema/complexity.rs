@@ -13,9 +13,9 @@ use regex_syntax::ast::parse::Parser;
 use regex_syntax::ast::{Ast, RepetitionKind, RepetitionRange};
 use serde_json::Value;
 
-use crate::endless::refuse_endless;
+use super::endless::refuse_endless;
+use super::parts::{elements, members, resolve};
 use crate::errors::too_complex;
-use crate::schema_parts::{elements, members, resolve};
 
 /// The characters that one part of a grammar may require.
 const MAX_REQUIRED_CHARACTERS: u64 = 32_768;
