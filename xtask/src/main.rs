@@ -1,5 +1,6 @@
 //! Repository chores.
 
+mod agents;
 mod bench;
 mod clients;
 mod process;
@@ -19,9 +20,11 @@ usage: cargo xtask TASK
 
   bench-NAME [FLAGS]  Builds for release and runs `furcate bench NAME`; try --help after the name
   clients [FLAGS]     Tests the server with real clients from PyPI, and HAProxy; FLAGS go to pytest
+  sdks [FLAGS]        Tests the three chat formats with anthropic, openai and LiteLLM; FLAGS go to pytest
+  agents [FLAGS]      Tests them with coding agents and the Vercel AI SDK, from npm; FLAGS go to pytest
   python [FLAGS]      Installs the wheel outside the repository and tests it, also on Ray; FLAGS go to pytest
   released-examples   Runs the examples in the last release's READMEs against this tree
-  release-check       Does that, checks other platforms, packages and installs the last commit, and builds outside projects against it";
+  release-check       Does that, tests the agents, checks other platforms, packages and installs the last commit, and builds outside projects against it";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = env::args().skip(1).collect();
@@ -39,6 +42,8 @@ fn run(task: &str, flags: &[String]) -> Result<ExitCode> {
     }
     match task {
         "clients" => clients::test(flags)?,
+        "sdks" => agents::test_sdks(flags)?,
+        "agents" => agents::test_agents(flags)?,
         "python" => python::test(flags)?,
         "released-examples" => released_examples::check()?,
         "release-check" => release::check()?,

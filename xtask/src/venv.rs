@@ -26,11 +26,20 @@ impl Venv {
 
     /// Runs the tests in a folder of the repository, which get the command as `FURCATE_BINARY`.
     pub fn pytest(&self, tests: &Path, flags: &[String]) -> Result<()> {
+        self.pytest_through(&[], tests, flags)
+    }
+
+    /// The same, with pytest's command line after that of a `wrapper`.
+    pub fn pytest_through(&self, wrapper: &[&str], tests: &Path, flags: &[String]) -> Result<()> {
         let target = repository().join("target");
         // This builds the command as the workspace's tests do, so neither has to build it again.
         let build = ["test", "--workspace", "--no-run", "--quiet", "--target-dir"];
         succeed(cargo().args(build).arg(&target))?;
         let mut pytest = self.python();
+        if let Some((program, arguments)) = wrapper.split_first() {
+            pytest = Command::new(program);
+            pytest.args(arguments).arg(&self.0);
+        }
         pytest
             .args(["-m", "pytest", "-p", "no:cacheprovider"])
             .args(flags)
