@@ -90,19 +90,28 @@ fn tokens_and_rendered_prompts_equal_transformers() {
 fn every_template_takes_a_later_system_message_and_any_effort() {
     let tokenizer =
         Tokenizer::from_json(&read_published("tokenizer-qwen3/tokenizer.json")).unwrap();
-    let call = serde_json::json!({"type": "function", "function": {"name": "f", "arguments": "{}"}});
+    let call =
+        serde_json::json!({"type": "function", "function": {"name": "f", "arguments": "{}"}});
     let mut chat = recorded_chat(&serde_json::json!({"messages": [
         {"role": "user", "content": "a"},
         {"role": "assistant", "content": "", "reasoning": "Hm.", "tool_calls": [call]},
         {"role": "tool", "content": "b"},
     ]}));
-    chat.variables.insert("reasoning_effort".into(), "high".into());
+    chat.variables
+        .insert("reasoning_effort".into(), "high".into());
     let mut longer = chat.clone();
-    longer.messages.push(furcate_core::Message::new("system", "In euros."));
+    longer
+        .messages
+        .push(furcate_core::Message::new("system", "In euros."));
 
     let expected = read_json(fixture("real/qwen-text.json"));
     for name in expected["templates"].as_object().unwrap().keys() {
-        let render = |chat| published_template(name).render(&tokenizer, chat).unwrap().to_string();
+        let render = |chat| {
+            published_template(name)
+                .render(&tokenizer, chat)
+                .unwrap()
+                .to_string()
+        };
         let before = render(&chat);
         let (history, opening) = before.split_at(before.rfind("<|im_start|>").unwrap());
         let turn = "<|im_start|>system\nIn euros.<|im_end|>\n";

@@ -8,7 +8,7 @@ use furcate_server::ServeOptions;
 use serde_json::{Value, json};
 
 use crate::support::http::TestServer;
-use crate::support::scripted::Script;
+use crate::support::scripted::{Script, VOCAB_SIZE};
 use crate::support::*;
 
 const CHAT: &str = "/v1/chat/completions";
@@ -385,14 +385,15 @@ fn max_tokens_is_a_ceiling_and_an_overflow_has_the_words_that_clients_know() {
     let unlimited = roomy.post_json(CHAT, &request(CHAT, "a"));
     assert_eq!(unlimited["choices"][0]["finish_reason"], "stop");
 
-    // A token takes four bytes.
-    let engine = script.engine(&EngineOptions::default().with_memory_bytes(2000));
+    // A token takes four bytes, and a pass holds two rows of logits.
+    let memory_bytes = 4 * (500 + 2 * VOCAB_SIZE);
+    let engine = script.engine(&EngineOptions::default().with_memory_bytes(memory_bytes));
     let short_of_memory = TestServer::start_with(engine.handle(), |_| {});
     let reply = short_of_memory.post_json(
         CHAT,
         &with(request(CHAT, "a"), json!({"max_tokens": 64_000})),
     );
-    assert_eq!(reply["usage"]["total_tokens"], 500);
+    assert_eq!(reply["usage"]["total_tokens"], 500, "{reply}");
     assert_eq!(reply["choices"][0]["finish_reason"], "length");
 
     script.context_length = 600;

@@ -37,7 +37,11 @@ pub fn test_agents(flags: &[String]) -> Result<()> {
 fn test(marker: &str, flags: &[String]) -> Result<()> {
     let tests = repository().join("tests/agents");
     let venv = Venv::new(&repository().join("target/clients"))?;
-    succeed(venv.pip_install().arg("-r").arg(tests.join("requirements.txt")))?;
+    succeed(
+        venv.pip_install()
+            .arg("-r")
+            .arg(tests.join("requirements.txt")),
+    )?;
     let flags = [&["-m".to_owned(), marker.to_owned()], flags].concat();
     venv.pytest_through(&ONLY_LOOPBACK, &tests, &flags)
 }

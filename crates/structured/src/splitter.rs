@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use furcate_core::{Finish, Parts};
 
-use crate::calls::{BareStart, FUNCTION_START, OpenCall, ParsedCall, Tool};
+use crate::calls::{BareStart, CALL_END, CALL_START, FUNCTION_START, OpenCall, ParsedCall, Tool};
 use crate::parts_writer::PartsWriter;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,8 +20,8 @@ impl Tag {
         match self {
             Self::OpenReasoning => "<think>",
             Self::CloseReasoning => "</think>",
-            Self::OpenCall => "<tool_call>",
-            Self::CloseCall => "</tool_call>",
+            Self::OpenCall => CALL_START,
+            Self::CloseCall => CALL_END,
         }
     }
 }
@@ -76,8 +76,6 @@ struct CallInProgress {
     reader: OpenCall,
     /// It is empty for a bare call.
     opening_tag: &'static str,
-    /// How many `<tool_call>` inside its values are not closed yet.
-    nested_tags: usize,
 }
 
 /// What ends a call.
@@ -125,15 +123,13 @@ impl Splitter {
     }
 
     fn apply_tag(&mut self, tag: Tag) {
-        if let Some(call) = &mut self.call
-            && (call.nested_tags > 0 || call.reader.is_in_value())
-            && matches!(tag, Tag::OpenCall | Tag::CloseCall)
-        {
-            if tag == Tag::OpenCall {
-                call.nested_tags += 1;
-            } else {
-                call.nested_tags = call.nested_tags.saturating_sub(1);
-            }
+        let tools = &self.policy.tools;
+        let is_in_value = self.call.as_ref().is_some_and(|call| match tag {
+            Tag::OpenCall => !call.reader.ends_at_opening_tag(tools),
+            Tag::CloseCall => !call.reader.ends_at_closing_tag(tools),
+            Tag::OpenReasoning | Tag::CloseReasoning => false,
+        });
+        if is_in_value {
             return self.add_text(tag.spelling());
         }
         match tag {
@@ -148,7 +144,7 @@ impl Splitter {
                 self.release_undecided();
                 self.call = Some(CallInProgress {
                     opening_tag: tag.spelling(),
-                    ..CallInProgress::default()
+                    reader: OpenCall::default(),
                 });
             }
             Tag::CloseCall if self.call.is_some() => self.end_calls(CallEnding::ClosingTag),

@@ -22,7 +22,7 @@ const ADDED_TOKENS: [&str; 7] = [
     "<tool_response>",
 ];
 const END_TOKEN: Token = BYTE_TOKENS;
-const VOCAB_SIZE: usize = BYTE_TOKENS as usize + ADDED_TOKENS.len();
+pub const VOCAB_SIZE: usize = BYTE_TOKENS as usize + ADDED_TOKENS.len();
 /// The logit of the scripted token. All others have zero.
 const CERTAIN: f32 = 100.0;
 

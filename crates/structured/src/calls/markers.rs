@@ -8,6 +8,8 @@
 //! </function>
 //! ```
 
+pub(crate) const CALL_START: &str = "<tool_call>";
+pub(crate) const CALL_END: &str = "</tool_call>";
 pub(crate) const FUNCTION_START: &str = "<function=";
 pub(super) const FUNCTION_END: &str = "</function>";
 pub(super) const PARAMETER_START: &str = "<parameter=";

@@ -2,7 +2,8 @@
 
 use super::json::JsonCall;
 use super::markers::{
-    FUNCTION_END, FUNCTION_START, Found, PARAMETER_END, PARAMETER_START, after, named_tag,
+    CALL_END, CALL_START, FUNCTION_END, FUNCTION_START, Found, PARAMETER_END, PARAMETER_START,
+    after, named_tag,
 };
 use super::tagged;
 use super::tagged_preview::TaggedPreview;
@@ -59,14 +60,31 @@ impl OpenCall {
         !self.is_json() && after(self.text.trim_start(), FUNCTION_START).is_no()
     }
 
-    /// Whether a value is being written, so that a `<tool_call>` or `</tool_call>` is part of that.
-    pub fn is_in_value(&self) -> bool {
-        if self.is_json() {
-            return self.json.is_in_string;
-        }
+    /// Whether a `<tool_call>` that comes now starts the next call. Otherwise it is in a value.
+    pub fn ends_at_opening_tag(&self, tools: &[Tool]) -> bool {
         let text = self.text.trim_end();
-        let is_after_tag = text.ends_with(FUNCTION_END) || text.ends_with(PARAMETER_END);
-        !is_after_tag && text.contains(PARAMETER_START)
+        let text = text.strip_suffix(CALL_END).unwrap_or(text).trim_end();
+        self.ends_at_tag(text.ends_with(FUNCTION_END), tools)
+    }
+
+    /// Whether a `</tool_call>` that comes now ends it. Where the last parameter is not closed, the
+    /// tag may be in its value, and only what follows can tell.
+    pub fn ends_at_closing_tag(&self, tools: &[Tool]) -> bool {
+        let text = self.text.trim_end();
+        let text = text.strip_suffix(FUNCTION_END).unwrap_or(text).trim_end();
+        self.ends_at_tag(text.ends_with(PARAMETER_END), tools)
+    }
+
+    fn ends_at_tag(&self, looks_finished: bool, tools: &[Tool]) -> bool {
+        if self.is_json() {
+            return !self.json.is_in_string;
+        }
+        if !self.text.contains(PARAMETER_START) {
+            return true;
+        }
+        // A value that quotes a whole call looks finished where that call ends.
+        let may_quote_call = self.text.contains(CALL_START);
+        looks_finished && (!may_quote_call || self.parse(tools, true).is_some())
     }
 
     /// Once the tool is known, returns it and as much of the arguments as is certain. That only
@@ -91,7 +109,11 @@ impl OpenCall {
         if self.is_json() {
             Some((self.json.parse(tools)?, ""))
         } else {
-            tagged::parse(&self.text, tools, is_closed)
+            let (call, rest) = tagged::parse(&self.text, tools, is_closed)?;
+            Some((
+                call,
+                rest.trim_start().strip_prefix(CALL_END).unwrap_or(rest),
+            ))
         }
     }
 }

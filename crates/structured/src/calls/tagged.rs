@@ -51,7 +51,7 @@ fn parse_arguments<'a>(
             return None;
         }
         let split = match reading {
-            Reading::Closed => split_closed(rest)?,
+            Reading::Closed => split_closed(rest, tool)?,
             Reading::Unclosed => split_unclosed(rest, tool)?,
         };
         let value = tool.value_type(name).to_json(without_frame(split.value));
@@ -66,24 +66,42 @@ fn parse_arguments<'a>(
     };
     // A closing tag that is left over shows that the call's seeming end was part of a value.
     let before_next_call = rest.split(FUNCTION_START).next().unwrap_or(rest);
-    if before_next_call.contains(PARAMETER_END) {
+    let closes_too_many =
+        rest.matches(PARAMETER_END).count() > rest.matches(PARAMETER_START).count();
+    if closes_too_many || before_next_call.contains(PARAMETER_END) {
         return None;
     }
     Some((format!("{{{}}}", members.join(",")), rest))
 }
 
-fn split_closed(text: &str) -> Option<Split<'_>> {
+fn split_closed<'a>(text: &'a str, tool: &Tool) -> Option<Split<'a>> {
     let mut nested = 0;
+    let mut is_in_quoted_call = false;
+    let mut has_own_name = false;
     for (offset, _) in text.match_indices('<') {
         let (value, from_tag) = text.split_at(offset);
         if let Some(rest) = from_tag.strip_prefix(PARAMETER_END) {
             if nested > 0 {
                 nested -= 1;
             } else if starts_with_markup(rest) {
-                return (!is_closed_twice(value)).then_some(Split { value, rest });
+                let is_in_doubt = is_closed_twice(value) || (is_in_quoted_call && has_own_name);
+                return (!is_in_doubt).then_some(Split { value, rest });
             }
-        } else if ends_line(value) && named_tag(from_tag, PARAMETER_START).yes().is_some() {
+        } else if from_tag.starts_with(FUNCTION_START) {
+            is_in_quoted_call = true;
+        } else if from_tag.starts_with(FUNCTION_END) {
+            is_in_quoted_call = false;
+        } else if ends_line(value)
+            && let Some(tag) = named_tag(from_tag, PARAMETER_START).yes()
+        {
             nested += 1;
+            // One of the tool's own parameters is text only within a call that the value quotes whole.
+            if tool.describes(tag.name) {
+                has_own_name = true;
+                if !is_in_quoted_call {
+                    return None;
+                }
+            }
         }
     }
     None

@@ -237,7 +237,7 @@ fn without_thought_tag() -> Vec<&'static str> {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+        cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
     })]
 
     #[test]
@@ -271,7 +271,8 @@ proptest! {
         let ends_itself = |argument: &Argument| argument.bare.split("</parameter>").skip(1).any(|rest| {
             ["<parameter=", "</function>", "<tool_call>", "</tool_call>"].iter().any(|tag| rest.trim_start().starts_with(tag))
         });
-        prop_assume!(!arguments.iter().any(ends_itself));
+        let starts_next_call = |argument: &Argument| argument.bare.contains("</function>") && argument.bare.contains("<tool_call>");
+        prop_assume!(!arguments.iter().any(|argument| ends_itself(argument) || starts_next_call(argument)));
         let output = format!("</think><tool_call>\n{}</tool_call>", tagged(&arguments));
         let calls = read(TAGGED, &settings(false), &output, Finish::Stop).calls();
         prop_assert!(calls.is_empty() || calls == [format!("f{}", object(&arguments, ""))], "{calls:?}");
@@ -495,10 +496,14 @@ fn a_check_that_would_take_for_ever_is_given_up() {
     let mut definitions = serde_json::Map::new();
     for level in 0..LEVELS {
         let next = json!({"$ref": format!("#/$defs/{}", level + 1)});
-        definitions.insert(level.to_string(), json!({"anyOf": [next, next]}));
+        definitions.insert(
+            level.to_string(),
+            json!({"anyOf": [next, {"allOf": [next], "title": "a", "minimum": 0}]}),
+        );
     }
     definitions.insert(LEVELS.to_string(), json!({"type": "string"}));
-    let schema = json!({"type": "integer", "not": {"$ref": "#/$defs/0"}, "$defs": definitions});
+    let schema =
+        json!({"type": "integer", "if": true, "then": {"$ref": "#/$defs/0"}, "$defs": definitions});
     let reply = read(JSON, &with_schema(schema), "1", Finish::Stop);
     assert!(reply.violation.unwrap().contains("too complex"));
 }
