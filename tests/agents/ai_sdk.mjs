@@ -6,6 +6,9 @@ import { createOpenAICompatible } from "@ai-sdk/openai-compatible";
 import { generateText, stepCountIs, streamText, tool } from "ai";
 import { z } from "zod";
 
+// It would say that it does not know the model, among the output.
+globalThis.AI_SDK_LOG_WARNINGS = false;
+
 const [url, apiKey, provider, mode] = process.argv.slice(2);
 const settings = { baseURL: `${url}/v1`, apiKey };
 const models = {

@@ -21,6 +21,8 @@ os.environ["NO_PROXY"] = os.environ["no_proxy"] = "127.0.0.1"
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "npm: needs the packages of package.json")
+    config.addinivalue_line("filterwarnings", "ignore:::pydantic.*")
+    config.addinivalue_line("filterwarnings", "ignore:::litellm.*")
 
 
 def pytest_sessionstart():

@@ -51,7 +51,7 @@ def test_anthropic_runs_a_tool_loop_whole_and_streamed(server):
     request["messages"] += [{"role": "assistant", "content": whole.content}, {"role": "user", "content": [result]}]
     last = client.beta.messages.create(**request, max_tokens=2048)
     assert (last.content[-1].text, last.stop_reason) == ("Four.", "end_turn")
-    assert last.usage.cache_read_input_tokens >= whole.usage.input_tokens
+    assert last.usage.cache_read_input_tokens > whole.usage.input_tokens
 
 
 def test_anthropic_parses_a_type_and_knows_errors(serve):

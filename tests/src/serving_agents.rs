@@ -272,6 +272,27 @@ fn namespaces_and_custom_tools_come_back_as_they_were_offered() {
 }
 
 #[test]
+fn a_call_that_comes_back_respelt_is_computed_again_only_near_its_end() {
+    let long_call = CALL.replace("lamps", &"lamps ".repeat(200)).replace(
+        "</function>",
+        "<parameter=limit>\n1.50\n</parameter>\n</function>",
+    );
+    let server = serve(&[&after_thought(&long_call)]);
+    let mut request = request(CHAT, "a");
+    let first = server.post_json(CHAT, &request);
+    let result = json!({"role": "tool", "content": "ok"});
+    let messages = request["messages"].as_array_mut().unwrap();
+    messages.extend([first["choices"][0]["message"].clone(), result]);
+
+    let second = server.post_json(CHAT, &request);
+    let cached = second["usage"]["prompt_tokens_details"]["cached_tokens"]
+        .as_u64()
+        .unwrap();
+    let computed_again = first["usage"]["total_tokens"].as_u64().unwrap() - cached;
+    assert!((10..=64).contains(&computed_again), "{computed_again}");
+}
+
+#[test]
 fn the_store_is_bounded_and_keeps_only_what_it_may() {
     let script = Script::new(&["</think>Yes."]);
     let server = serve_script(&script, |options| options.stored_bytes = 10_000);

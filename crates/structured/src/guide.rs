@@ -7,6 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use furcate_core::{Finish, Guide, Parts, Result, Token, TokenSet};
 use llguidance::Matcher;
 
+use crate::calls::PARAMETER_END;
 use crate::rules::{Phase, Rules};
 use crate::splitter::{Splitter, Tag};
 
@@ -22,6 +23,7 @@ pub struct ReplyGuide {
     answer_start: usize,
     /// Whether a token was pushed since the last read. An end token is never pushed.
     has_new_token: bool,
+    may_fork_here: bool,
     was_cut_off: bool,
     violation: Option<String>,
 }
@@ -56,6 +58,7 @@ impl ReplyGuide {
             splitter,
             answer_start: 0,
             has_new_token: false,
+            may_fork_here: false,
             was_cut_off: false,
             violation: None,
         })
@@ -161,6 +164,10 @@ impl Guide for ReplyGuide {
     }
 
     fn read(&mut self, text: &str, settled: usize, finish: Option<Finish>) {
+        // Templates trim a thought, and write a call's values in their own way, such as `True`.
+        let ends_part =
+            self.splitter.newest_tag.is_some() || text.trim_end().ends_with(PARAMETER_END);
+        self.may_fork_here = ends_part && self.rules.calls.is_some();
         self.splitter.read(text, settled, finish);
         if !matches!(self.position.phase, Phase::Answer(_)) {
             self.answer_start = text.len();
@@ -173,6 +180,10 @@ impl Guide for ReplyGuide {
         if finish.is_some() && !self.was_cut_off {
             self.violation = self.find_violation(text);
         }
+    }
+
+    fn may_fork_here(&self) -> bool {
+        self.may_fork_here
     }
 
     fn was_cut_off(&self) -> bool {

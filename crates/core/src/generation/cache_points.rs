@@ -14,6 +14,8 @@ const TOKENS_BEFORE_END: [usize; 2] = [48, 256];
 const EIGHTHS_OF_PROMPT: [usize; 4] = [1, 2, 4, 6];
 /// Such an extra state is worth its memory only if it spares at least this many tokens.
 const MIN_SPACING: usize = 96;
+/// The same for a state within a reply.
+pub(super) const MIN_SPACING_IN_REPLY: usize = 48;
 
 /// What decides where one prompt's states are saved.
 pub(super) struct CachePolicy<'a> {

@@ -7,7 +7,7 @@ use furcate_forest::{
     SharedStore, State, Token, TokenSet,
 };
 
-use super::cache_points::CachePolicy;
+use super::cache_points::{CachePolicy, MIN_SPACING_IN_REPLY};
 use super::completion::{Completion, Detail, Finish, Piece, Predictions};
 use super::guide::Guide;
 use super::output_text::OutputText;
@@ -57,7 +57,7 @@ pub struct Decoding<S: State> {
     pending: PendingPass,
 
     store: Option<SharedStore<S>>,
-    /// The lengths at which the prompt's states are offered to the store.
+    /// The lengths at which states are offered to the store.
     cache_points: Vec<usize>,
     cached_tokens: usize,
 
@@ -302,7 +302,27 @@ impl<S: State> Decoding<S> {
             self.offer_current_state();
         }
         self.text.update_guide(self.finish);
+        self.offer_where_reply_may_fork();
         Ok(())
+    }
+
+    /// A recurrent state cannot be cut back. Without this, a reply that comes back with one word
+    /// changed near its end would be computed again from its start.
+    fn offer_where_reply_may_fork(&mut self) {
+        let may_fork = self
+            .text
+            .guide
+            .as_ref()
+            .is_some_and(|guide| guide.may_fork_here());
+        if !may_fork || self.state_fixed_bytes == 0 {
+            return;
+        }
+        let length = self.tokens.len() - 1;
+        let previous = self.cache_points.iter().copied().max().unwrap_or(0);
+        if length >= previous + MIN_SPACING_IN_REPLY {
+            self.cache_points.push(length);
+            self.offer_current_state();
+        }
     }
 
     fn output_length(&self) -> usize {

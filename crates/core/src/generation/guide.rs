@@ -23,6 +23,12 @@ pub trait Guide: Send + Sync {
     /// Takes the whole text after each token. Its first `settled` bytes are final.
     fn read(&mut self, text: &str, settled: usize, finish: Option<Finish>);
 
+    /// Whether the reply may differ from here on when a client sends it back in the next prompt.
+    /// A recurrent model then caches its state here.
+    fn may_fork_here(&self) -> bool {
+        false
+    }
+
     /// The parts so far. They only grow.
     fn parts(&self) -> &Parts;
 

@@ -13,7 +13,7 @@ pub(crate) const CALL_END: &str = "</tool_call>";
 pub(crate) const FUNCTION_START: &str = "<function=";
 pub(super) const FUNCTION_END: &str = "</function>";
 pub(super) const PARAMETER_START: &str = "<parameter=";
-pub(super) const PARAMETER_END: &str = "</parameter>";
+pub(crate) const PARAMETER_END: &str = "</parameter>";
 
 /// A longer name makes no tag, which bounds how long a stream waits for the end of one.
 const MAX_NAME_BYTES: usize = 256;

@@ -9,6 +9,6 @@ mod tagged_preview;
 mod tools;
 mod values;
 
-pub(crate) use self::markers::{CALL_END, CALL_START, FUNCTION_START};
+pub(crate) use self::markers::{CALL_END, CALL_START, FUNCTION_START, PARAMETER_END};
 pub(crate) use self::open_call::{BareStart, OpenCall};
 pub(crate) use self::tools::{CallFormat, ParsedCall, Tool, parse_tools};
