@@ -135,7 +135,8 @@ impl ApiError {
             StatusCode::FORBIDDEN => "permission_error",
             StatusCode::NOT_FOUND => "not_found_error",
             StatusCode::TOO_MANY_REQUESTS => "rate_limit_error",
-            status if status.is_server_error() => "server_error",
+            // The request was sound, and another try may succeed.
+            status if status.is_server_error() || self.is_invalid_output() => "server_error",
             _ => "invalid_request_error",
         }
     }
@@ -157,10 +158,10 @@ impl ApiError {
     }
 
     fn for_anthropic(&self) -> ErrorObject {
-        let r#type = match self.status {
-            StatusCode::PAYLOAD_TOO_LARGE => "request_too_large",
-            status if status.is_server_error() => "api_error",
-            _ => self.error_type(),
+        let r#type = match self.error_type() {
+            _ if self.status == StatusCode::PAYLOAD_TOO_LARGE => "request_too_large",
+            "server_error" => "api_error",
+            other => other,
         };
         let overflow = Overflow::of(&self.error);
         let message = overflow.map_or_else(|| self.message(), Overflow::in_anthropics_words);

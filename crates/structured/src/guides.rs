@@ -11,10 +11,12 @@ use crate::calls::{self, CallFormat, Tool, parse_tools};
 use crate::compiler::Compiler;
 use crate::grammar;
 use crate::guide::ReplyGuide;
-use crate::rules::{CallRules, Phase, Rules, TagPair};
+use crate::rules::{CallRules, Phase, QuotableTag, Rules, TagPair};
 use crate::schema::SchemaCheck;
 use crate::splitter::{CallPolicy, Splitter, Tag};
 use crate::structure::{Constraint, Structure, ToolChoice};
+
+const QUOTABLE_TAGS: [&str; 6] = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"];
 
 /// Makes the guides of one model's replies, and caches the grammars that it has compiled.
 pub struct Guides {
@@ -167,7 +169,19 @@ impl Guides {
             grammar,
             is_required,
             allows_several: structure.parallel_tool_calls && !is_named,
+            quotable_tags: self.quotable_tags()?,
         }))
+    }
+
+    fn quotable_tags(&self) -> Result<Vec<QuotableTag>> {
+        let mut tags = Vec::new();
+        for spelling in QUOTABLE_TAGS {
+            if let Some(token) = self.tokenizer.token_id(spelling) {
+                let as_text = self.tokenizer.encode(&self.tokenizer.text(spelling))?;
+                tags.push(QuotableTag { token, as_text });
+            }
+        }
+        Ok(tags)
     }
 
     fn line_break_tokens(&self) -> Vec<Token> {

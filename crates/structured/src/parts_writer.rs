@@ -66,7 +66,8 @@ impl PartsWriter {
             &self.parts.content
         };
         let opens_span = self.trailing_line_breaks.is_empty() && text.ends_with('`');
-        opens_span || text.matches(CODE_FENCE).count() % 2 == 1
+        let fences = text.lines().filter(|line| line.trim_start().starts_with(CODE_FENCE));
+        opens_span || fences.count() % 2 == 1
     }
 
     /// Announces a call, and what is new in `arguments`, which are all of them so far.
@@ -88,7 +89,7 @@ impl PartsWriter {
         }
     }
 
-    /// Returns false if the call is not the one that was announced, as with a repeated key in JSON.
+    /// Returns false if the call is not the one that was announced, as when JSON has two names.
     pub fn add_call(&mut self, call: ParsedCall) -> bool {
         if let Some(streamed) = &self.streamed_call
             && (call.name != streamed.name || !call.arguments.starts_with(&streamed.arguments))

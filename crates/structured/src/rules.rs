@@ -33,6 +33,22 @@ pub(crate) struct CallRules {
     pub grammar: Option<Matcher>,
     pub is_required: bool,
     pub allows_several: bool,
+    pub quotable_tags: Vec<QuotableTag>,
+}
+
+/// A tag that an argument may hold, as code about chat templates does. A grammar matches no control
+/// token, so it is given the tag's text in the token's place.
+pub(crate) struct QuotableTag {
+    pub token: Token,
+    pub as_text: Vec<Token>,
+}
+
+impl QuotableTag {
+    /// Whether the grammar takes it here as text, and not as the tag that closes the call.
+    fn is_text_at(&self, matcher: &mut Matcher) -> bool {
+        let mut takes = |tokens: &[Token]| matcher.validate_tokens(tokens).is_ok_and(|count| count == tokens.len());
+        takes(&self.as_text) && !takes(&[self.token])
+    }
 }
 
 /// The part of the reply that the next token belongs to.
@@ -81,6 +97,15 @@ impl Rules {
         let closes_call = calls.is_some_and(|calls| calls.tags.close == token);
         let is_line_break = self.line_breaks.contains(&token);
 
+        if let Phase::Call(Some(matcher)) = phase
+            && let Some(tag) = self.quotable_tags().iter().find(|tag| tag.token == token)
+        {
+            let mut matcher = matcher.clone();
+            if tag.is_text_at(&mut matcher) {
+                matcher.consume_tokens(&tag.as_text).map_err(grammar_error)?;
+                return Ok(Phase::Call(Some(matcher)));
+            }
+        }
         Ok(match phase {
             Phase::BeforeReasoning if opens_reasoning => Phase::Reasoning { tokens: 0 },
             Phase::BeforeReasoning if is_line_break && !self.is_constrained() => {
@@ -117,7 +142,12 @@ impl Rules {
             }
             // The reply must not end before its answer.
             Phase::Reasoning { .. } if self.is_constrained() => all_but(&self.end_tokens),
-            Phase::Answer(Some(matcher)) | Phase::Call(Some(matcher)) => Mask::of(matcher)?,
+            Phase::Answer(Some(matcher)) => Mask::of(matcher)?,
+            Phase::Call(Some(matcher)) => {
+                let mask = Mask::of(matcher)?;
+                let quoted = self.quotable_tags().iter().filter(|tag| tag.is_text_at(matcher));
+                mask.allow(&Vec::from_iter(quoted.map(|tag| tag.token)))
+            }
             Phase::AfterCall { .. } if !allows_several_calls => only(&self.end_tokens),
             Phase::AfterCall {
                 has_line_break: true,
@@ -142,6 +172,10 @@ impl Rules {
     fn has_spent_budget(&self, reasoning_tokens: usize) -> bool {
         self.reasoning_budget
             .is_some_and(|budget| reasoning_tokens >= budget)
+    }
+
+    fn quotable_tags(&self) -> &[QuotableTag] {
+        self.calls.as_ref().map_or(&[], |calls| &calls.quotable_tags)
     }
 
     fn call_tag(&self) -> Option<Token> {

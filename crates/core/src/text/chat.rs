@@ -120,7 +120,7 @@ impl Chat {
         if let Some(effort) = json.optional("reasoning_effort", Json::as_str)? {
             if effort == "none" {
                 enable_thinking = enable_thinking.or(Some(false));
-            } else {
+            } else if !matches!(effort, "auto" | "default") {
                 let name = "reasoning_effort".to_owned();
                 self.variables.insert(name, effort.into());
             }

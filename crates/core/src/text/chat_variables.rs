@@ -14,6 +14,8 @@ pub(super) struct Conventions {
     keeps_reasoning: bool,
     /// It asks the model for tool calls, but prints only a message's content, as SmolLM3's does.
     pub needs_calls_in_content: bool,
+    /// It prints each argument of a call on its own, so it fails on any but an object.
+    lists_arguments: bool,
 }
 
 impl Conventions {
@@ -23,6 +25,7 @@ impl Conventions {
             keeps_reasoning: source.contains("reasoning_content"),
             needs_calls_in_content: source.contains("<tool_call>")
                 && !source.contains("tool_calls"),
+            lists_arguments: source.contains("<parameter="),
         }
     }
 
@@ -39,7 +42,7 @@ impl Conventions {
         {
             variable["reasoning_content"] = reasoning.clone();
         }
-        parse_call_arguments(&mut variable);
+        parse_call_arguments(&mut variable, self.lists_arguments);
         if self.splits_reasoning
             && message.role == "assistant"
             && !variable["reasoning_content"].is_string()
@@ -71,7 +74,7 @@ fn after_last<'a>(text: &'a str, tag: &str) -> &'a str {
 }
 
 /// Clients send a call's arguments as text, and templates want an object.
-fn parse_call_arguments(message: &mut Value) {
+fn parse_call_arguments(message: &mut Value, needs_object: bool) {
     let Some(Value::Array(calls)) = message.get_mut("tool_calls") else {
         return;
     };
@@ -83,6 +86,9 @@ fn parse_call_arguments(message: &mut Value) {
                 *arguments = json!({});
             } else if let Ok(object @ Value::Object(_)) = serde_json::from_str(text) {
                 *arguments = object;
+            } else if needs_object {
+                // A client sends back the call that a limit cut off, and the chat must go on.
+                *arguments = json!({"unreadable_arguments": text});
             }
         }
     }

@@ -3,7 +3,7 @@
 use furcate_core::{Error, ErrorKind, ToolCall};
 use serde::Deserialize;
 
-use crate::generation::Transcript;
+use crate::generation::{Transcript, UNSEEN_ATTACHMENT};
 use crate::wire::{JsonText, Role, TextOr};
 
 /// Claude Code starts its system prompt with a block for Anthropic's accounts. That differs between
@@ -34,6 +34,8 @@ enum Block {
     ToolResult {
         tool_use_id: String,
         content: Option<TextOr<TextBlock>>,
+        #[serde(default)]
+        is_error: bool,
     },
     /// What only Anthropic's servers can read or have run.
     #[serde(
@@ -53,6 +55,8 @@ enum Block {
 pub(super) enum TextBlock {
     Text { text: String },
     ToolReference { tool_name: String },
+    #[serde(alias = "document")]
+    Image,
 }
 
 pub(super) fn unknown_type(_enum_name: &str, given_type: &str) -> Error {
@@ -79,6 +83,7 @@ fn texts(content: TextOr<TextBlock>) -> Vec<String> {
     let text_of = |block| match block {
         TextBlock::Text { text } => text,
         TextBlock::ToolReference { tool_name } => tool_name,
+        TextBlock::Image => UNSEEN_ATTACHMENT.to_owned(),
     };
     match content {
         TextOr::Text(text) => vec![text],
@@ -104,9 +109,13 @@ impl InputMessage {
                 Block::ToolResult {
                     tool_use_id,
                     content,
+                    is_error,
                 } => {
-                    let result = content.map(texts).unwrap_or_default();
-                    transcript.add_call_result(&tool_use_id, &result.join(BLOCK_SEPARATOR));
+                    let mut result = content.map(texts).unwrap_or_default().join(BLOCK_SEPARATOR);
+                    if is_error {
+                        result.insert_str(0, "Error: ");
+                    }
+                    transcript.add_call_result(&tool_use_id, &result);
                 }
                 Block::LeftOut => {}
             }

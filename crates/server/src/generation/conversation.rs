@@ -6,6 +6,10 @@ use serde_json::Value;
 
 use crate::parameters::Record;
 
+/// What stands for an image or a document in a tool's result. An agent reads such files of its own
+/// accord, and an error would end its run.
+pub(crate) const UNSEEN_ATTACHMENT: &str = "[An image or a document, which you cannot see.]";
+
 /// A chat, and how to answer it.
 pub(crate) struct Conversation {
     pub chat: Chat,

@@ -9,7 +9,7 @@ mod prepared;
 mod reply;
 mod steps;
 
-pub(crate) use self::conversation::{Conversation, Settings, Transcript};
+pub(crate) use self::conversation::{Conversation, Settings, Transcript, UNSEEN_ATTACHMENT};
 pub(crate) use self::events::{ChoiceEvent, Event};
 pub(crate) use self::prepared::{Generation, count_tokens};
 pub(crate) use self::reply::{ItemWriter, StreamWriter, stream_reply};

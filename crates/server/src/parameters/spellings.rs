@@ -27,14 +27,17 @@ type Settings = Vec<(&'static str, Json)>;
 
 /// The settings that a parameter stands for, or `None` if it needs no translation that we know.
 pub(super) fn translate(name: &str, value: &Json) -> Result<Option<Settings>> {
-    if let Some(&(_, ours)) = RENAMED.iter().find(|&&(other, _)| other == name) {
-        return Ok(Some(vec![(ours, value.clone())]));
-    }
+    let renamed = RENAMED.iter().find(|&&(other, _)| other == name);
+    let name = renamed.map_or(name, |&(_, ours)| ours);
+    let is_negative = matches!(value, Json::Number(digits) if digits.starts_with('-'));
     let settings = match (name, value) {
         // OpenAI's seeds are signed, and the engine's are not. A negative seed keeps its bits.
         ("seed", Json::Number(digits)) if let Ok(seed @ ..0) = digits.parse::<i64>() => {
             vec![("seed", Json::Number(seed.cast_unsigned().to_string()))]
         }
+        // Other engines say "no limit" with -1 or -2.
+        ("reasoning_budget", _) if is_negative => Vec::new(),
+        ("max_tokens", _) if is_negative && renamed.is_some() => vec![("max_tokens", Json::Number("-1".to_owned()))],
         ("think", Json::String(_)) => vec![("reasoning_effort", value.clone())],
         ("think", _) => vec![("thinking", value.clone())],
         ("thinking", Json::Object(_)) => anthropic_thinking(value)?,
@@ -48,7 +51,7 @@ pub(super) fn translate(name: &str, value: &Json) -> Result<Option<Settings>> {
         }
         ("guided_json" | "json_schema", _) => vec![("response_format", schema(value)?)],
         ("structured_outputs", _) => structured_outputs(value)?,
-        _ => return Ok(None),
+        _ => return Ok(renamed.map(|&(_, ours)| vec![(ours, value.clone())])),
     };
     Ok(Some(settings))
 }

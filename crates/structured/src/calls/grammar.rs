@@ -204,9 +204,14 @@ impl CallGrammar {
         if value_type.allows("string") || value_type.is_open() {
             return Ok(None);
         }
-        let value = self.add_schema(&tool.standalone_schema(parameter))?;
+        let mut values = vec![self.add_schema(&tool.standalone_schema(parameter))?];
+        for (name, in_python) in [("boolean", "True"), ("boolean", "False"), ("null", "None")] {
+            if value_type.allows(name) {
+                values.push(literal(in_python));
+            }
+        }
         let end = self.add_rule("[lazy]", &end)?;
-        Ok(Some(format!(r#""\n" {value} {end}"#)))
+        Ok(Some(format!(r#""\n" ({}) {end}"#, any_of(&values))))
     }
 
     /// The values as one lexeme, if each alternative lists them or is a restricted string.
@@ -264,6 +269,8 @@ fn bare_literal(value: &Value) -> String {
     match value {
         Value::String(text) => literal(text),
         Value::Null => any_of(&["null", "None"].map(literal)),
+        Value::Bool(true) => any_of(&["true", "True"].map(literal)),
+        Value::Bool(false) => any_of(&["false", "False"].map(literal)),
         other => literal(&other.to_string()),
     }
 }

@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 
+use furcate_core::json::Json;
 use serde_json::value::RawValue;
 
 use super::tools::{ParsedCall, Tool, find_tool};
@@ -74,7 +75,8 @@ impl JsonCall {
         let call = self
             .parse_by_head(tools)
             .or_else(|| self.parse_whole(tools))?;
-        let is_object = serde_json::from_str::<HashMap<String, &RawValue>>(&call.arguments).is_ok();
+        // This also refuses a repeated key.
+        let is_object = matches!(Json::parse(&call.arguments), Ok(Json::Object(_)));
         is_object.then_some(call)
     }
 

@@ -66,7 +66,8 @@ pub(super) fn named_tag<'a>(text: &'a str, opening: &str) -> Found<NamedTag<'a>>
     let within_reach = &text[..text.floor_char_boundary(MAX_NAME_BYTES)];
     match within_reach.find(['>', '\n']) {
         Some(end) if text[end..].starts_with('>') => Found::Yes(NamedTag {
-            name: &text[..end],
+            // Models sometimes quote it, as XML would.
+            name: text[..end].trim_matches(['"', '\'', ' ']),
             rest: &text[end + 1..],
         }),
         None if within_reach == text => Found::Maybe,

@@ -44,20 +44,25 @@ fn parse_arguments<'a>(
     reading: Reading,
     is_closed: bool,
 ) -> Option<(String, &'a str)> {
-    let mut names = Vec::new();
-    let mut members = Vec::new();
+    let mut values: Vec<(&str, &str)> = Vec::new();
     while let Some(NamedTag { name, rest }) = named_tag(text.trim_start(), PARAMETER_START).yes() {
-        if names.contains(&name) {
+        if values.iter().any(|&(given, _)| given == name) {
             return None;
         }
         let split = match reading {
-            Reading::Closed => split_closed(rest, tool)?,
-            Reading::Unclosed => split_unclosed(rest, tool)?,
+            Reading::Closed => split_closed(rest)?,
+            Reading::Unclosed => split_unclosed(rest, name, tool)?,
         };
-        let value = tool.value_type(name).to_json(without_frame(split.value));
-        names.push(name);
-        members.push(format!("{}:{value}", quoted(name)));
+        values.push((name, without_frame(split.value)));
         text = split.rest;
+    }
+    let is_missing = |name: &str| tool.describes(name) && values.iter().all(|&(given, _)| given != name);
+    let mut members = Vec::new();
+    for &(name, value) in &values {
+        if is_closed_twice(value) || unquoted_parameters(value).any(is_missing) {
+            return None;
+        }
+        members.push(format!("{}:{}", quoted(name), tool.value_type(name).to_json(value)));
     }
     let rest = match text.trim_start().strip_prefix(FUNCTION_END) {
         Some(rest) => rest,
@@ -74,40 +79,24 @@ fn parse_arguments<'a>(
     Some((format!("{{{}}}", members.join(",")), rest))
 }
 
-fn split_closed<'a>(text: &'a str, tool: &Tool) -> Option<Split<'a>> {
+fn split_closed(text: &str) -> Option<Split<'_>> {
     let mut nested = 0;
-    let mut is_in_quoted_call = false;
-    let mut has_own_name = false;
     for (offset, _) in text.match_indices('<') {
         let (value, from_tag) = text.split_at(offset);
         if let Some(rest) = from_tag.strip_prefix(PARAMETER_END) {
             if nested > 0 {
                 nested -= 1;
             } else if starts_with_markup(rest) {
-                let is_in_doubt = is_closed_twice(value) || (is_in_quoted_call && has_own_name);
-                return (!is_in_doubt).then_some(Split { value, rest });
+                return Some(Split { value, rest });
             }
-        } else if from_tag.starts_with(FUNCTION_START) {
-            is_in_quoted_call = true;
-        } else if from_tag.starts_with(FUNCTION_END) {
-            is_in_quoted_call = false;
-        } else if ends_line(value)
-            && let Some(tag) = named_tag(from_tag, PARAMETER_START).yes()
-        {
+        } else if ends_line(value) && named_tag(from_tag, PARAMETER_START).yes().is_some() {
             nested += 1;
-            // One of the tool's own parameters is text only within a call that the value quotes whole.
-            if tool.describes(tag.name) {
-                has_own_name = true;
-                if !is_in_quoted_call {
-                    return None;
-                }
-            }
         }
     }
     None
 }
 
-fn split_unclosed<'a>(text: &'a str, tool: &Tool) -> Option<Split<'a>> {
+fn split_unclosed<'a>(text: &'a str, name: &str, tool: &Tool) -> Option<Split<'a>> {
     for (offset, _) in text.match_indices('<') {
         let (value, from_tag) = text.split_at(offset);
         if let Some(rest) = from_tag.strip_prefix(PARAMETER_END) {
@@ -115,6 +104,10 @@ fn split_unclosed<'a>(text: &'a str, tool: &Tool) -> Option<Split<'a>> {
         }
         if !ends_line(value) {
             continue;
+        }
+        // `</NAME>` may be the value's last line, or the model's idea of a closing tag.
+        if value.trim_end().ends_with(&format!("</{name}>")) {
+            return None;
         }
         let rest = from_tag;
         if let Some(next) = named_tag(from_tag, PARAMETER_START).yes() {
@@ -138,9 +131,21 @@ fn starts_with_markup(text: &str) -> bool {
         || named_tag(text, PARAMETER_START).yes().is_some()
 }
 
-/// Whether the value's last line is a closing tag that closes nothing. The model may have
+/// Whether the value starts or ends with a closing tag that closes nothing. The model may have
 /// stuttered.
 fn is_closed_twice(value: &str) -> bool {
-    let before_tag = value.trim_end().strip_suffix(PARAMETER_END);
-    before_tag.is_some_and(|before| ends_line(before) && !before.contains("<parameter"))
+    let value = value.trim();
+    value.starts_with(PARAMETER_END)
+        || (value.ends_with(PARAMETER_END) && !value.contains("<parameter"))
+}
+
+/// The names in the value's `<parameter=…>` tags, but for those in a call that it quotes whole. The
+/// value may have swallowed these arguments.
+fn unquoted_parameters(value: &str) -> impl Iterator<Item = &str> {
+    let quote_start = value.find(FUNCTION_START).unwrap_or(value.len());
+    let quote = quote_start..value.rfind(FUNCTION_END).unwrap_or(0);
+    let offsets = value.match_indices(PARAMETER_START).map(|(offset, _)| offset);
+    offsets
+        .filter(move |offset| !quote.contains(offset))
+        .filter_map(|offset| Some(named_tag(&value[offset..], PARAMETER_START).yes()?.name))
 }

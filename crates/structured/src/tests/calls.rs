@@ -299,7 +299,7 @@ proptest! {
 
     #[test]
     fn a_grammar_allows_any_order_and_each_closing(
-        mut arguments in arguments(without_thought_tag(), vec![CLOSED, CLOSED_ON_ITS_LINE, UNCLOSED]),
+        mut arguments in arguments([&PLAIN_PIECES[..], &["x</tool_call>x"]].concat(), vec![CLOSED, CLOSED_ON_ITS_LINE, UNCLOSED]),
     ) {
         // After a value that is no text, the grammar writes the closing tag itself.
         for argument in &mut arguments {
@@ -335,6 +335,11 @@ fn odd_replies_are_read_as_they_were_meant() {
         with_text("a\n</parameter>"),
         with_text("a\n<parameter=unknown>\nb"),
         with_text("a\n</parameter>\n<parameter=text>\nb"),
+        call_with("<parameter=text>a<parameter=count>5</parameter>"),
+        call_with("<parameter=text>\na\n</text>\n"),
+        call_with("<parameter=\"text\">\na\n</parameter>\n"),
+        r#"<tool_call>{"name": "f", "arguments": {"text": "a", "text": "b"}}</tool_call>"#.to_owned(),
+        format!("Use ``` fences.\n{bare}"),
         format!("So:{bare}\n{bare}\nDone."),
         format!("<tool_call>\n{bare}\n<function=g>\n</function>\n</tool_call>"),
         format!("<tool_call>\n{bare}\n{call}"),
@@ -405,7 +410,7 @@ fn a_grammar_wants_each_required_parameter_once() {
     let parameters = &mut settings["tools"][0]["parameters"];
     parameters["required"] = json!(["flag", "day"]);
     parameters["properties"]["day"] = json!({"type": "string", "format": "date"});
-    let flag = "<parameter=flag>\ntrue\n</parameter>\n";
+    let flag = "<parameter=flag>\nTrue\n</parameter>\n";
     let day = |date| format!("<parameter=day>\n{date}\n</parameter>\n");
     let cases = [
         (day("2024-02-29") + flag, true),

@@ -6,6 +6,7 @@ use furcate_core::{Error, ErrorKind, Result};
 use serde::Deserialize;
 
 use super::custom_input;
+use crate::generation::UNSEEN_ATTACHMENT;
 use crate::store::{Call, Item, Items, Store};
 use crate::wire::{Role, TextOr};
 
@@ -37,7 +38,7 @@ pub(super) enum InputItem {
     #[serde(alias = "custom_tool_call_output")]
     FunctionCallOutput {
         call_id: String,
-        output: Content,
+        output: TextOr<ResultPart>,
     },
     ItemReference {
         id: String,
@@ -48,6 +49,8 @@ pub(super) enum InputItem {
         alias = "file_search_call",
         alias = "code_interpreter_call",
         alias = "image_generation_call",
+        alias = "mcp_call",
+        alias = "mcp_list_tools",
         alias = "tool_search_call",
         alias = "tool_search_output"
     )]
@@ -62,8 +65,31 @@ pub(super) struct Content(String);
 #[derive(Deserialize)]
 #[serde(rename = "part", rename_all = "snake_case")]
 enum Part {
+    #[serde(alias = "input_text", alias = "output_text", alias = "refusal")]
+    Text {
+        #[serde(alias = "refusal")]
+        text: String,
+    },
+}
+
+#[derive(Deserialize)]
+#[serde(rename = "part", rename_all = "snake_case")]
+pub(super) enum ResultPart {
     #[serde(alias = "input_text", alias = "output_text")]
     Text { text: String },
+    #[serde(alias = "input_file")]
+    InputImage,
+}
+
+fn result_text(output: TextOr<ResultPart>) -> String {
+    let text_of = |part| match part {
+        ResultPart::Text { text } => text,
+        ResultPart::InputImage => UNSEEN_ATTACHMENT.to_owned(),
+    };
+    match output {
+        TextOr::Text(text) => text,
+        TextOr::List(parts) => parts.into_iter().map(text_of).collect(),
+    }
 }
 
 #[derive(Deserialize)]
@@ -137,7 +163,7 @@ impl InputItem {
             }),
             Self::FunctionCallOutput { call_id, output } => Item::CallResult {
                 call_id,
-                text: output.0,
+                text: result_text(output),
             },
             Self::ItemReference { id } => {
                 return find_stored(store, &id).map_err(|error| error.within("id"));

@@ -33,7 +33,7 @@ const MAX_HISTORY_BYTES: usize = 4 * MAX_BYTES;
 
 #[derive(Deserialize)]
 struct ResponsesRequest {
-    input: TextOr<InputItem>,
+    input: Option<TextOr<InputItem>>,
     instructions: Option<String>,
     previous_response_id: Option<String>,
     max_output_tokens: Option<Count<1>>,
@@ -66,7 +66,8 @@ impl Turn {
         let mut settings = Settings::new(record);
         settings.max_tokens = request.max_output_tokens.map(|count| count.0);
 
-        let history = history(request.previous_response_id, request.input, &service.store)?;
+        let input = request.input.unwrap_or(TextOr::List(Vec::new()));
+        let history = history(request.previous_response_id, input, &service.store)?;
         let messages = messages(request.instructions, &history, &tools);
         let mut conversation =
             Conversation::new(messages, settings).map_err(with_responses_names)?;
