@@ -93,10 +93,11 @@ def prompts(opening: list[Message], turns: int, follow_up: int | None) -> Iterat
 
 
 def take_turn(url: str, messages: list[Message]) -> Turn:
-    request = {"messages": messages, "tools": TOOLS, "max_tokens": REPLY_TOKENS, "ignore_eos": True, "temperature": 0}
+    request = {"messages": messages, "tools": TOOLS, "max_tokens": REPLY_TOKENS, "temperature": 0}
     start = time.perf_counter()
     usage = post(f"{url}/v1/chat/completions", request)["usage"]
     seconds = time.perf_counter() - start
+    # llama.cpp refuses `ignore_eos` beside tools. Random weights hardly ever end a reply.
     assert usage["completion_tokens"] == REPLY_TOKENS
     cached_tokens = usage["prompt_tokens_details"]["cached_tokens"]
     return Turn(seconds, usage["prompt_tokens"], usage["prompt_tokens"] - cached_tokens)
