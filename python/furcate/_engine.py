@@ -121,13 +121,16 @@ class Engine:
     def decide_table(
         self,
         table: Table,
-        questions: Record,
+        questions: Record | None = None,
         column: str | Sequence[str] = "text",
         *,
         progress: bool = True,
         **options: Unpack[PromptOptions],
     ) -> Table:
-        """Asks about each row of a pandas, Polars or Arrow table, and returns it with the answers' columns."""
+        """Asks about each row of a pandas, Polars or Arrow table, and returns it with the answers' columns.
+
+        Without `questions`, it asks those that `heads` were fitted for.
+        """
         from ._frames import Frame
         from ._tables import Answerer, ColumnPlan
 
@@ -139,36 +142,48 @@ class Engine:
     def evaluate(
         self,
         table: Table,
-        questions: Record,
+        questions: Record | None = None,
         column: str | Sequence[str] = "text",
         *,
+        ask: str | None = None,
+        labels: str = "answer",
         readout: Readout | Sequence[Readout] | None = None,
         accuracy: float = 0.9,
         progress: bool = True,
         **options: Unpack[EvalOptions],
     ) -> Table:
-        """Compares the readouts, and any heads, on a table whose column Q has the right answers to question Q."""
+        """Compares the readouts, and any heads, on a table whose column Q has the right answers to question Q.
+
+        Instead of `questions`, `ask` gives one, whose options are the values in the column `labels`.
+        """
         from ._tables import LabelledTable
 
-        labelled = LabelledTable(table, questions, column)
-        prompts = _options.prompts_json(self._prompts | options)
+        settings = self._prompts | options
+        labelled = LabelledTable(table, questions, column, ask=ask, labels=labels, heads=settings.get("heads"))
+        prompts = _options.prompts_json(settings)
         keywords = _options.to_json({"readout": readout, "accuracy": accuracy})
         return labelled.findings(self._native.evaluate(labelled.columns, labelled.rows, prompts, keywords), progress)
 
     def fit_answers(
         self,
         table: Table,
-        questions: Record,
+        questions: Record | None = None,
         column: str | Sequence[str] = "text",
         *,
         out: Path,
+        ask: str | None = None,
+        labels: str = "answer",
+        heads: Path | None = None,
         force: bool = False,
         progress: bool = True,
     ) -> Table:
-        """Fits a head for each question on such a table, saves them for `heads=`, and returns their quality."""
+        """Fits a head for each question on such a table, saves them for `heads=`, and returns their quality.
+
+        `ask` and `labels` are as in `evaluate`. Earlier `heads` can also give the questions.
+        """
         from ._tables import LabelledTable
 
-        labelled = LabelledTable(table, questions, column)
+        labelled = LabelledTable(table, questions, column, ask=ask, labels=labels, heads=heads)
         return labelled.findings(self._native.fit_answers(labelled.columns, labelled.rows, out, force), progress)
 
     def _asker(self, options: Mapping[str, Any]) -> _native.Asker:

@@ -21,7 +21,7 @@ class EvalOptions(TypedDict, total=False):
     rotations: int | None
     template: Path | None
     heads: Path | None
-    min_probability: float | None
+    min_probability: float | dict[str, float] | None
 
 
 class PromptOptions(EvalOptions, total=False):

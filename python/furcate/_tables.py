@@ -6,7 +6,9 @@ from typing import Any
 import pyarrow as pa
 
 from . import _native, _waiting
+from ._errors import InputError
 from ._frames import Frame
+from ._options import Path
 from ._progress import Progress
 from ._records import Record, to_json
 
@@ -23,9 +25,9 @@ class ColumnPlan:
     """What questions read from a table with some header, and what they add to it. It needs no model."""
 
     def __init__(
-        self, header: list[str], questions: Record, column: str | Sequence[str], options: Mapping[str, Any]
+        self, header: list[str], questions: Record | None, column: str | Sequence[str], options: Mapping[str, Any]
     ) -> None:
-        self.columns = _native.Columns(header, column, to_json(questions))
+        self.columns = _native.Columns(header, column, _questions_json(questions, options.get("heads")))
         self.positions = self.columns.text_positions()
         self.marks_unsure = options.get("min_probability") is not None
         self.schema = pa.schema((name, _TYPES[kind]) for name, kind in self.columns.schema(self.marks_unsure))
@@ -52,9 +54,25 @@ class Answerer:
 class LabelledTable:
     """A table's texts and right answers, as the native part takes them."""
 
-    def __init__(self, table: Any, questions: Record, column: str | Sequence[str]) -> None:
+    def __init__(
+        self,
+        table: Any,
+        questions: Record | None,
+        column: str | Sequence[str],
+        *,
+        ask: str | None,
+        labels: str,
+        heads: Path | None,
+    ) -> None:
         self._frame = Frame(table)
-        self.columns = _native.Columns(self._frame.header, column, to_json(questions))
+        if ask is None:
+            asked = _questions_json(questions, heads)
+        elif questions is None:
+            position = _native.column_position(self._frame.header, labels)
+            asked = _native.question_of_labels(ask, labels, self._frame.rows([position]))
+        else:
+            raise InputError("give only one of questions and ask")
+        self.columns = _native.Columns(self._frame.header, column, asked)
         self.rows = self._frame.rows(self.columns.text_and_label_positions())
 
     def findings(self, call: _native.Call, progress: bool) -> Any:
@@ -62,6 +80,15 @@ class LabelledTable:
         with Progress(progress) as bar:
             lines = _waiting.result(call, bar.step)
         return self._frame.like(pa.Table.from_pylist(lines))
+
+
+def _questions_json(questions: Record | None, heads: Path | None) -> str:
+    """The given questions, or else those that the heads were fitted for."""
+    if questions is not None:
+        return to_json(questions)
+    if heads is None:
+        raise InputError("there are no questions; give some, or heads that were fitted for them")
+    return _native.questions_of_heads(heads)
 
 
 def _array(cells: tuple[Any, ...], kind: pa.DataType) -> pa.Array:

@@ -18,7 +18,9 @@ BATCH_ROWS = 256
 class Worker:
     """Loads the model once, and answers batches."""
 
-    def __init__(self, model: Path, questions: Record, column: str | Sequence[str], options: Mapping[str, Any]) -> None:
+    def __init__(
+        self, model: Path, questions: Record | None, column: str | Sequence[str], options: Mapping[str, Any]
+    ) -> None:
         self._engine = Engine(model, progress=False, **options)
         self._questions = questions
         self._column = column

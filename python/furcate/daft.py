@@ -18,7 +18,7 @@ __all__ = ["decide"]
 def decide(
     text: daft.Expression | Sequence[daft.Expression],
     model: Path,
-    questions: Record,
+    questions: Record | None = None,
     *,
     workers: int = 1,
     cpus: int = 1,

@@ -20,7 +20,11 @@ class Decide:
     """A class for `Dataset.map_batches` with `batch_format="pyarrow"`. It uses what Ray has given its actor."""
 
     def __init__(
-        self, model: Path, questions: Record, column: str | Sequence[str] = "text", **options: Unpack[EngineOptions]
+        self,
+        model: Path,
+        questions: Record | None = None,
+        column: str | Sequence[str] = "text",
+        **options: Unpack[EngineOptions],
     ) -> None:
         resources = ray.get_runtime_context().get_assigned_resources()
         settings = for_worker(options, cpus=resources.get("CPU", 1), gpus=resources.get("GPU", 0))
@@ -34,7 +38,7 @@ class Decide:
 def decide(
     dataset: ray.data.Dataset,
     model: Path,
-    questions: Record,
+    questions: Record | None = None,
     column: str | Sequence[str] = "text",
     *,
     workers: int | None = None,

@@ -54,7 +54,7 @@ impl Asker {
 
     fn answerer(&self, py: Python, columns: &Columns, marks_unsure: bool) -> PyResult<Answerer> {
         detached(py, || {
-            self.0.prompts.check_heads(&columns.questions)?;
+            self.0.prompts.check_questions(&columns.questions)?;
             let answerer = internal::Answerer::new(
                 self.0.engine.clone(),
                 self.0.decider.clone(),

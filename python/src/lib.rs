@@ -9,6 +9,7 @@ mod harness;
 mod keywords;
 mod labelled;
 mod process;
+mod questions;
 mod table;
 
 use pyo3::prelude::*;
@@ -25,6 +26,8 @@ mod _native {
     use crate::call::{Call, next_woken};
     #[pymodule_export]
     use crate::engine::{Engine, open};
+    #[pymodule_export]
+    use crate::questions::{column_position, question_of_labels, questions_of_heads};
     #[pymodule_export]
     use crate::table::{Answerer, Columns};
 

@@ -108,8 +108,10 @@ impl Columns {
 
     fn text_and_label_columns(&self) -> Vec<String> {
         let mut names = self.text_columns.clone();
+        let table = empty_table(&self.header);
         for question in &self.questions {
-            if question.kind != QuestionKind::Extract {
+            // Only an extraction may lack its column.
+            if question.kind != QuestionKind::Extract || table.has(&question.id) {
                 names.push(question.id.clone());
             }
         }
@@ -160,12 +162,12 @@ impl Answerer {
     }
 }
 
-fn empty_table(header: &[String]) -> Table {
+pub fn empty_table(header: &[String]) -> Table {
     table_of(header.to_vec(), 0, &[])
 }
 
 /// The first `text_count` columns hold the text.
-fn table_of(header: Vec<String>, text_count: usize, rows: &[String]) -> Table {
+pub fn table_of(header: Vec<String>, text_count: usize, rows: &[String]) -> Table {
     let cells = |row: &String| match Json::parse(row)? {
         Json::Array(cells) => Ok(cells),
         // Python could not write the row, and says why.

@@ -42,6 +42,40 @@ def test_a_workbook_keeps_its_types_and_gains_no_formula(tmp_path):
     assert (row["t"].value or "") == "; ".join(expected["t"])
 
 
+def test_the_workbook_of_unsure_rows_is_ready_to_correct_and_to_fit_on(tmp_path):
+    texts = [f"lamp {'sofa ' * index}" for index in range(12)]
+    (tmp_path / "in.csv").write_text("\n".join(["text", *texts, *texts[:2]]))
+    # A drop-down's own list could not hold a comma, and a sheet of options could pass for a table.
+    options = ["text", "a, b"]
+    questions = {"q": {"type": "choice", "criteria": options}, "sure": {"type": "noul"}}
+    (tmp_path / "q.json").write_text(json.dumps(questions))
+    shared = ["--questions", "q.json", "--model", FIXTURES / "qwen3.5"]
+    flags = ["--min-probability", "q=1", "--unsure", "check.xlsx"]
+    subprocess.run([BINARY, "decide", "in.csv", *shared, *flags], cwd=tmp_path, check=True)
+
+    workbook = openpyxl.load_workbook(tmp_path / "check.xlsx")
+    sheet = workbook.active
+    assert sheet.auto_filter.ref == "A1:H15"
+    entries = {}
+    for drop_down in sheet.data_validations.dataValidation:
+        name, cells = drop_down.formula1.split("!")
+        entries[str(drop_down.sqref)] = [row[0].value for row in workbook[name][cells]]
+    assert entries == {"B2:B15": options, "E2:E15": ["Yes", "No"]}
+    assert [cell.column_letter for cell in sheet[2] if cell.fill.fill_type] == ["B"]
+    rows = list(sheet.values)[1:13]
+    assert sorted(row[0] for row in rows) == sorted(text.strip() + " " for text in texts)
+    assert [row[2] for row in rows] == sorted(row[2] for row in rows)
+
+    for line in range(2, 14):
+        sheet[f"B{line}"] = options[line % 2]
+        sheet[f"E{line}"] = ["Yes", "No"][line % 2]
+    sheet.delete_rows(14, 2)
+    workbook.save(tmp_path / "check.xlsx")
+    fit = [BINARY, "fit", "answers", "check.xlsx", *shared, "--out", "heads"]
+    report = json.loads(subprocess.check_output(fit, cwd=tmp_path).splitlines()[0])
+    assert [option["rows"] for option in report["options"]] == [6, 6]
+
+
 def test_parquet_keeps_its_columns_and_gains_typed_ones(tmp_path):
     table = FIXTURES / "tables/typed.parquet"
     flags = ["--min-probability", "1"]

@@ -1,4 +1,4 @@
-"""`furcate chat` on a pseudo-terminal."""
+"""Commands on a pseudo-terminal."""
 
 import re
 
@@ -50,3 +50,20 @@ def test_ctrl_c_ends_only_the_reply():
     chat.sendline("/exit")
     chat.expect(pexpect.EOF)
     assert chat.wait() == 0
+
+
+def test_eval_and_fit_show_a_person_the_baseline_the_options_and_the_wrong_rows(tmp_path):
+    # The texts are equal in pairs, so each pair has one wrong answer.
+    rows = "".join(f"lamp\x1b {index // 2},{'ab'[index % 2]}\n" for index in range(12))
+    (tmp_path / "in.csv").write_text(f"text,answer\n{rows}")
+    shared = f"in.csv --ask Which? --model {FIXTURES / 'qwen3'}"
+
+    def shown(command):
+        return pexpect.run(f"{BINARY} {command} {shared}", cwd=tmp_path, env={"TERM": "dumb"}).decode()
+
+    measured = shown("eval --readout label")
+    assert re.search(r"answer +label +12 +50.0% +25% to 75% +50.0% +NO", measured)
+    assert re.search(r"option +rows +given +precision +recall.*\r\na +6 ", measured)
+    assert "The surest 5 of 6 wrong answers" in measured
+    assert "lamp\\u{1b}" in measured
+    assert re.search(r"before +after.*\r\nanswer +12 +12 +50.0% ", shown("fit answers --out heads"))

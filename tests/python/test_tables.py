@@ -83,7 +83,12 @@ def test_a_wrong_table_is_refused(engine, table, cause):
 
 
 def untimed(lines):
-    return [{name: value for name, value in line.items() if "second" not in name} for line in lines]
+    """Also turns a file's line numbers into indices of rows."""
+    for line in lines:
+        line.pop("rows_per_second", None)
+        for row in line.get("wrong_rows", []):
+            row["row"] = row.pop("line") - 2 if "line" in row else row["row"]
+    return lines
 
 
 def test_fitting_and_evaluating_equal_the_commands(engine, tmp_path):
@@ -99,3 +104,28 @@ def test_fitting_and_evaluating_equal_the_commands(engine, tmp_path):
     measured = engine.evaluate(table, QUESTIONS, readout="likelihood", heads=ours)
     assert untimed(measured.to_dicts()) == untimed(command("eval", *LABELLED, "--readout=likelihood", "--heads", ours))
     assert len(measured) == 4
+
+
+def test_a_column_of_labels_and_then_the_heads_stand_for_the_questions(engine, tmp_path):
+    table = pd.read_csv(EXAMPLES / "tickets.csv")
+    asked = {"ask": "Which team?", "labels": "team"}
+    flags = [EXAMPLES / "tickets.csv", "--ask", "Which team?", "--labels", "team"]
+    heads = tmp_path / "heads.safetensors"
+    measured = engine.evaluate(pa.table(table), readout="label", **asked)
+    assert untimed(rows(measured)) == untimed(command("eval", *flags, "--readout=label"))
+    assert 0 < engine.fit_answers(table, out=heads, **asked)["accuracy_before"][0] < 1
+
+    answered = engine.decide_table(table[["text"]], heads=heads, min_probability={"*": 0, "team": 1})
+    assert set(answered["team"]) == set(table["team"]) and answered["team_unsure"].any()
+    assert engine.evaluate(table, heads=heads, readout="label")["learned_rows"].tolist() == [60, 0]
+    with pytest.raises(furcate.InputError, match='no question "teem"'):
+        engine.decide_table(table[["text"]], heads=heads, min_probability={"teem": 1})
+    with pytest.raises(furcate.InputError, match="there are no questions"):
+        engine.decide_table(table)
+
+
+def test_an_extraction_is_measured_if_it_has_a_column(engine):
+    table = pd.DataFrame({"text": ["3 lamps", "lamps"], "count": [3, None]})
+    with pytest.warns(match="day has no column"):
+        measured = engine.evaluate(table, {name: EVERY_TYPE[name] for name in ["count", "day"]}, readout="label")
+    assert [(counts["present"], counts["absent"]) for counts in measured["extraction"]] == [(1, 1)]

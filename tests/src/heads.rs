@@ -153,7 +153,7 @@ fn other_models_questions_and_files_are_refused() {
     let bytes = heads.to_bytes();
     let version_key = r#"version\":"#;
     let mut newer = bytes.clone();
-    newer[find_text(&bytes, version_key).unwrap() + version_key.len()] = b'2';
+    newer[find_text(&bytes, version_key).unwrap() + version_key.len()] = b'3';
     let not_heads = fs::read(fixture("qwen3/model.safetensors")).unwrap();
     let examples = examples(TRAINING_SEED);
     let mut lacking_an_option = examples.clone();

@@ -5,6 +5,7 @@
 mod commands;
 mod failure;
 mod flags;
+mod next_command;
 mod quality;
 mod results;
 mod terminal;
@@ -30,7 +31,7 @@ struct Cli {
 enum Command {
     /// Answer questions about a text, or about each row of a table.
     Decide(decide::Args),
-    /// Compare the readouts on a labelled table.
+    /// Measure the answers on a labelled table.
     Eval(eval::Args),
     /// Fit a small head on the frozen model.
     #[command(subcommand, after_help = fit::EXAMPLE)]

@@ -210,7 +210,7 @@ impl Decider {
             slot_counts: tries.each_ref().map(Trie::slot_count),
             input_tokens,
             reports_readout: self.options.readout == Readout::Auto,
-            min_probability: self.options.min_probability(),
+            min_probability: self.options.min_probability.clone(),
         };
         Ok((tries, plan))
     }
@@ -224,7 +224,7 @@ impl Decider {
     /// Applies the options' minimum probability to an answer that did not come from a [`Plan`].
     #[doc(hidden)]
     pub fn mark_if_unsure(&self, answer: &mut Answer) {
-        answer.mark_if_unsure(self.options.min_probability());
+        answer.mark_if_unsure(self.options.min_probability.of(&answer.question.id));
     }
 
     /// Each question's whole prompts, as the model reads them: one for `label`, and otherwise

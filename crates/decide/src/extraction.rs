@@ -29,21 +29,18 @@ pub struct Extraction {
 }
 
 impl Extraction {
-    /// A `noul` that asks whether the text has the number or the date at all. A small model would
-    /// rather make one up than answer null. A string needs no check, as it is copied from the text.
-    pub fn presence_check(question: &Question) -> Option<Question> {
-        if question.format == ValueFormat::String {
-            return None;
-        }
+    /// A `noul` that asks whether the text has the value at all. A small model would rather make
+    /// one up than answer null.
+    pub fn presence_check(question: &Question) -> Question {
         let id = format!("{}: said", question.id);
         let instructions = format!("{} Does the text say?", question.instructions);
-        Some(Question::noul(&id, &instructions))
+        Question::noul(&id, &instructions)
     }
 
     /// Drops a value whose digits `text` lacks, if its presence check is among `answers` and says no.
     pub fn drop_if_invented(answer: Answer, text: &str, answers: &[Answer]) -> Answer {
         if let Some(value) = &answer.value
-            && let Some(check) = Self::presence_check(&answer.question)
+            && let check = Self::presence_check(&answer.question)
             && let Some(verdict) = answers.iter().find(|verdict| verdict.question == check)
             && verdict.probabilities[NO_INDEX] > 0.5
             && !is_written(value, answer.question.format, text)
@@ -145,7 +142,7 @@ mod tests {
     fn is_kept(format: ValueFormat, value: &str, yes: f64) -> bool {
         let text = "I paid $1,249.50 for two on 5 March 2024.";
         let question = Question::extract("q", "What?", format);
-        let check = Extraction::presence_check(&question).unwrap();
+        let check = Extraction::presence_check(&question);
         let verdict = Answer::new(check, vec![yes, 1.0 - yes]);
         let found = Answer::from_value(question, Some(value.to_owned()), 0.3);
         let checked = Extraction::drop_if_invented(found, text, &[verdict]);

@@ -7,6 +7,7 @@ mod extraction;
 pub mod format;
 mod frame;
 mod labels;
+mod min_probability;
 mod options;
 mod plain;
 mod plan;
@@ -25,6 +26,7 @@ pub use decider::Decider;
 #[doc(hidden)]
 pub use extraction::Extraction;
 pub use furcate_core;
+pub use min_probability::MinProbability;
 pub use options::DecideOptions;
 pub use plan::Plan;
 pub use question::{Candidate, Question, QuestionKind, ValueFormat};

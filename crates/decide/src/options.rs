@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::min_probability::MinProbability;
 use crate::template::{Layout, PromptTemplate, Readout};
 
 /// How questions become prompts. Each setting but the limit can change the answers.
@@ -24,21 +25,8 @@ pub struct DecideOptions {
     pub template: PromptTemplate,
     /// The most tokens that a request's prompts may have, counting shared ones once.
     pub max_request_tokens: usize,
-    pub(crate) min_probability: Probability,
+    pub(crate) min_probability: MinProbability,
 }
-
-/// A probability that is compared by its bits, so that the options can be `Eq`.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(transparent)]
-pub(crate) struct Probability(f64);
-
-impl PartialEq for Probability {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.to_bits() == other.0.to_bits()
-    }
-}
-
-impl Eq for Probability {}
 
 impl Default for DecideOptions {
     fn default() -> Self {
@@ -48,7 +36,7 @@ impl Default for DecideOptions {
             rotations: 1,
             template: PromptTemplate::default(),
             max_request_tokens: furcate_core::DEFAULT_MAX_REQUEST_TOKENS,
-            min_probability: Probability(0.0),
+            min_probability: MinProbability::default(),
         }
     }
 }
@@ -82,14 +70,29 @@ impl DecideOptions {
     #[must_use]
     pub fn with_min_probability(self, probability: f64) -> Self {
         Self {
-            min_probability: Probability(probability),
+            min_probability: self.min_probability.with_others(probability),
             ..self
         }
     }
 
-    /// The probability below which an answer is unsure. By default, it is zero.
+    /// The same, with a value for each question.
+    #[must_use]
+    pub fn with_min_probabilities(self, min_probability: MinProbability) -> Self {
+        Self {
+            min_probability,
+            ..self
+        }
+    }
+
+    /// The probability below which an answer is unsure, unless its question has its own. By
+    /// default, it is zero.
     pub fn min_probability(&self) -> f64 {
-        self.min_probability.0
+        self.min_probability.of_others()
+    }
+
+    /// That probability for each question.
+    pub fn min_probabilities(&self) -> &MinProbability {
+        &self.min_probability
     }
 }
 

@@ -3,6 +3,7 @@
 use furcate_core::json::Json;
 
 use crate::answer::Answer;
+use crate::min_probability::MinProbability;
 use crate::plain::{PLAIN_BASELINE_TRIE, PLAIN_TEXT_TRIE, PlainReader};
 use crate::question::Question;
 use crate::reply::Reply;
@@ -21,7 +22,7 @@ pub struct Plan {
     pub(crate) input_tokens: usize,
     /// Whether the answers say which readout gave them, because the caller did not choose it.
     pub(crate) reports_readout: bool,
-    pub(crate) min_probability: f64,
+    pub(crate) min_probability: MinProbability,
 }
 
 /// A reader for each [part](Question::parts) of each question.
@@ -38,7 +39,7 @@ impl Plan {
         let part_answers = parts.map(|(index, part)| self.answer_part(index, part, values));
         let mut answers = Answer::join_parts(&self.questions, part_answers);
         for answer in &mut answers {
-            answer.mark_if_unsure(self.min_probability);
+            answer.mark_if_unsure(self.min_probability.of(&answer.question.id));
         }
         Reply {
             id: self.id,

@@ -362,7 +362,9 @@ fn bad_requests_name_the_field_and_the_remedy() {
         ask(r#"{"type": "noul", "criteria": {"yes": "a"}}"#),
         ask(r#"{"type": "choice"}"#),
         ask(r#"{"type": "choice", "criteria": {}}"#),
-        ask(r#"{"type": "choice", "criteria": ["a", "b"]}"#),
+        ask(r#"{"type": "choice", "criteria": "a, b"}"#),
+        ask(r#"{"type": "choice", "criteria": ["a", 2]}"#),
+        ask(r#"{"type": "tags", "criteria": ["a", "a"]}"#),
         ask(r#"{"type": "choice", "criteria": {"a": null, "a": null}}"#),
         ask(r#"{"type": "score", "criteria": {"0": "low"}}"#),
         ask(r#"{"type": "score", "criteria": ["low", "low"]}"#),
@@ -437,6 +439,17 @@ fn replies_come_back_from_serde() {
     };
     assert_eq!(team.probability_of("sales"), Some(sales));
     assert_eq!(team.probability(), returns.max(sales));
+}
+
+#[test]
+fn a_list_of_options_is_an_object_without_descriptions() {
+    for kind in ["choice", "tags"] {
+        let read = |criteria: &str| {
+            let text = format!(r#"{{"q": {{"type": "{kind}", "criteria": {criteria}}}}}"#);
+            Question::all_from_json(&Json::parse(&text).unwrap()).unwrap()
+        };
+        assert_eq!(read(r#"["b", "a"]"#), read(r#"{"b": null, "a": null}"#));
+    }
 }
 
 #[test]

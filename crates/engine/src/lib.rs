@@ -28,13 +28,15 @@ pub use furcate_core::{
     GpuUsage, Input, Message, Parts, Piece, Prediction, Predictions, Result, Sampling, Speculation,
     StopRules, ToolCall, Usage,
 };
+#[doc(hidden)]
+pub use furcate_decide::Extraction;
 pub use furcate_decide::{
-    Answer, Candidate, DecideOptions, Decider, Layout, PromptTemplate, Question, QuestionKind,
-    Readout, Reply, Request, ValueFormat,
+    Answer, Candidate, DecideOptions, Decider, Layout, MinProbability, PromptTemplate, Question,
+    QuestionKind, Readout, Reply, Request, ValueFormat,
 };
 pub use furcate_heads::{
-    Calibration, Confusion, Coverage, Example, FitProgress, FitReport, Fitted, Heads, Pooling,
-    Quality, check_examples,
+    Calibration, Confusion, Coverage, Example, FitProgress, FitReport, Fitted, Heads, Lead,
+    OptionCounts, Pooling, Quality, check_examples,
 };
 #[cfg(feature = "device-check")]
 pub use furcate_model_qwen::Verdict;

@@ -1,25 +1,29 @@
 //! Writes and reads a file of heads.
 //!
 //! It is a safetensors file, whose metadata has a description in JSON. Head number N has the f32
-//! tensors `N.mean`, `N.deviation`, `N.weight` and `N.bias`.
+//! tensors `N.mean`, `N.deviation`, `N.weight` and `N.bias`. Version 2 adds the questions as they
+//! were asked, and a hash of each text that was learned from.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt::Display;
 use std::sync::Arc;
 
+use furcate_core::json::Json;
 use furcate_core::{Error, ErrorKind, Result};
+use furcate_decide::{Question, Request};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 
 use crate::features::Frame;
 use crate::head::Head;
-use crate::heads::Heads;
+use crate::heads::{Heads, Origin};
 use crate::ridge::Linear;
 
 /// The metadata has only this key, because several would be written in no fixed order.
 const METADATA_KEY: &str = "furcate-heads";
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
+const FIRST_VERSION: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
 struct Description {
@@ -28,6 +32,11 @@ struct Description {
     fingerprint: String,
     prompt: Frame,
     heads: Vec<HeadDescription>,
+    /// A request with an empty text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    asked: Option<Json>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    text_hashes: BTreeSet<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,13 +60,21 @@ struct EncodedTensor {
 impl Heads {
     /// The contents of their file.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let description = Description {
-            version: VERSION,
+        // Heads from a file of version 1 give its very bytes, as a `.resume` file has their digest.
+        let mut description = Description {
+            version: FIRST_VERSION,
+            asked: None,
+            text_hashes: BTreeSet::new(),
             model: self.model.clone(),
             fingerprint: self.fingerprint.clone(),
             prompt: self.frame.clone(),
             heads: self.heads.iter().map(|head| describe(head)).collect(),
         };
+        if let Some(origin) = &self.origin {
+            description.version = VERSION;
+            description.asked = Some(request_json(&origin.questions));
+            description.text_hashes = origin.text_hashes.clone();
+        }
         let description = serde_json::to_string(&description).expect("it is plain data");
         let metadata = HashMap::from([(METADATA_KEY.to_owned(), description)]);
         let mut tensors = Vec::new();
@@ -79,13 +96,26 @@ impl Heads {
         for (index, head) in description.heads.into_iter().enumerate() {
             heads.push(Arc::new(read_head(&tensors, index, head)?));
         }
+        let mut origin = None;
+        if let Some(asked) = &description.asked {
+            origin = Some(Origin {
+                questions: Request::from_json(asked).map_err(damaged)?.questions,
+                text_hashes: description.text_hashes,
+            });
+        }
         Ok(Self {
+            origin,
             model: description.model,
             fingerprint: description.fingerprint,
             frame: description.prompt,
             heads,
         })
     }
+}
+
+fn request_json(questions: &[Question]) -> Json {
+    let text = serde_json::to_string(&Request::new("", questions.to_vec()));
+    Json::parse(&text.expect("the questions are storable")).expect("it was just written")
 }
 
 fn describe(head: &Head) -> HeadDescription {
@@ -128,14 +158,14 @@ fn read_description(bytes: &[u8]) -> Result<Description> {
     // The version is read first, because a later one may have other fields.
     let json: serde_json::Value = serde_json::from_str(text).map_err(damaged)?;
     let version = &json["version"];
-    if *version != VERSION {
+    if *version != FIRST_VERSION && *version != VERSION {
         let message = format!(
-            "the heads have format version {version}, and this furcate reads {VERSION}; \
+            "the heads have format version {version}, and this furcate reads up to {VERSION}; \
              upgrade furcate"
         );
         return Err(Error::new(ErrorKind::Checkpoint, message));
     }
-    serde_json::from_value(json).map_err(damaged)
+    serde_json::from_str(text).map_err(damaged)
 }
 
 fn read_head(tensors: &SafeTensors, index: usize, head: HeadDescription) -> Result<Head> {

@@ -10,13 +10,16 @@ use furcate_decide::Question;
 
 use crate::example::{Example, Sample, check_examples, samples};
 use crate::features::{FeatureExtractor, Frame, TextFeatures};
-use crate::heads::Heads;
+use crate::heads::{Heads, Origin, storable, text_hash};
 use crate::pooling::{FeatureSpec, Pooling};
 use crate::quality::Quality;
 use crate::search::{best_head, candidate_specs};
 
-/// One example in this many is held out.
-const HELD_OUT_ONE_IN: usize = 5;
+/// The examples are cut into this many folds, of which one is held out at a time.
+const FOLDS: usize = 5;
+/// Further folds are held out until so many examples are tested. A fifth of a small table would
+/// say little, and its fits are quick.
+const ENOUGH_TESTED: usize = 200;
 
 /// What [`fit`] gives.
 #[derive(Clone, Debug)]
@@ -42,8 +45,11 @@ pub struct FitReport {
     pub penalty: f64,
     /// What its scores are divided by.
     pub temperature: f64,
-    /// How a head that was chosen and fitted without a fifth of the examples did on that fifth.
+    /// How heads that were chosen and fitted without a fifth of the examples did on that fifth.
+    /// Fifths are tested until 200 examples are, or all.
     pub held_out: Quality,
+    /// The indices of those examples.
+    pub held_out_examples: Vec<usize>,
 }
 
 /// How far [`fit`] has come.
@@ -96,7 +102,7 @@ pub fn fit<M: Model + ?Sized>(
         let mut samples = samples(examples, index);
         // This shuffles each option's examples, so that every option gives its share to the test.
         samples.sort_by_key(|sample| (sample.label, mix(0, sample.text as u64)));
-        let held_out = held_out_quality(question, info.layers, texts, &samples);
+        let (held_out, held_out_examples) = cross_validate(question, info.layers, texts, &samples);
         let best = best_head(question, info.layers, texts, &samples);
         reports.push(FitReport {
             examples: samples.len(),
@@ -105,6 +111,7 @@ pub fn fit<M: Model + ?Sized>(
             penalty: best.penalty,
             temperature: best.temperature,
             held_out,
+            held_out_examples,
         });
         heads.push(Arc::new(best.head));
         progress(FitProgress::Solved(index + 1));
@@ -114,31 +121,46 @@ pub fn fit<M: Model + ?Sized>(
         fingerprint: fingerprint.to_owned(),
         frame,
         heads,
+        origin: Some(Origin {
+            questions: storable(questions),
+            text_hashes: examples
+                .iter()
+                .map(|example| text_hash(&example.text))
+                .collect(),
+        }),
     };
     Ok(Fitted { heads, reports })
 }
 
-/// Runs the whole search without some of the samples, and tests its result on those.
-fn held_out_quality(
+/// Runs the whole search without some of the samples, and tests its result on those. It also
+/// returns the indices of their examples.
+fn cross_validate(
     question: &Question,
     layer_count: usize,
     texts: &[TextFeatures],
     samples: &[Sample],
-) -> Quality {
-    let mut training = Vec::new();
-    let mut held_out = Vec::new();
-    for (index, &sample) in samples.iter().enumerate() {
-        if (index + 1).is_multiple_of(HELD_OUT_ONE_IN) {
-            held_out.push(sample);
-        } else {
-            training.push(sample);
+) -> (Quality, Vec<usize>) {
+    let mut quality = Quality::default();
+    let mut tested = Vec::new();
+    for fold in (0..FOLDS).rev() {
+        let mut training = Vec::new();
+        let mut held_out = Vec::new();
+        for (index, &sample) in samples.iter().enumerate() {
+            if index % FOLDS == fold {
+                held_out.push(sample);
+            } else {
+                training.push(sample);
+            }
+        }
+        let head = best_head(question, layer_count, texts, &training).head;
+        for sample in held_out {
+            let features = texts[sample.text].pooled(head.feature_spec());
+            quality.add(&head.answer(question, &features), sample.label);
+            tested.push(sample.text);
+        }
+        if tested.len() >= ENOUGH_TESTED {
+            break;
         }
     }
-    let head = best_head(question, layer_count, texts, &training).head;
-    let mut quality = Quality::default();
-    for sample in held_out {
-        let features = texts[sample.text].pooled(head.feature_spec());
-        quality.add(&head.answer(question, &features), sample.label);
-    }
-    quality
+    (quality, tested)
 }

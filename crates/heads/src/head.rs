@@ -1,6 +1,6 @@
 //! One fitted head: the question that it answers, and its linear layer.
 
-use furcate_decide::{Answer, Question};
+use furcate_decide::{Answer, Question, QuestionKind};
 
 use crate::pooling::{FeatureSpec, Pooling};
 use crate::ridge::Linear;
@@ -26,6 +26,16 @@ impl Head {
             && self.instructions == question.instructions
             && self.options.len() == question.options.len()
             && options.all(|option| self.options.contains(&option.name))
+    }
+
+    /// The question that it was fitted on, without the options' descriptions.
+    pub fn question(&self) -> Question {
+        let mut question = Question::choice(&self.id, &self.instructions, self.options.clone());
+        let mut other_kinds = [QuestionKind::Noul, QuestionKind::Score].into_iter();
+        if let Some(kind) = other_kinds.find(|kind| kind.name() == self.kind) {
+            question.kind = kind;
+        }
+        question
     }
 
     pub fn feature_spec(&self) -> FeatureSpec<'_> {

@@ -1,11 +1,13 @@
 //! A set of fitted heads, and the job that answers questions with them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use furcate_core::{
     Error, ErrorKind, Forest, Job, Model, ModelInfo, Output, Result, State, Tokenizer,
 };
-use furcate_decide::{Answer, Question};
+use furcate_decide::{Answer, Question, QuestionKind};
+use twox_hash::XxHash3_64;
 
 use crate::features::{FeatureExtractor, Frame};
 use crate::head::Head;
@@ -18,9 +20,61 @@ pub struct Heads {
     pub(crate) fingerprint: String,
     pub(crate) frame: Frame,
     pub(crate) heads: Vec<Arc<Head>>,
+    /// A file of version 1 has none.
+    pub(crate) origin: Option<Origin>,
+}
+
+/// What heads were fitted for, and on.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Origin {
+    pub questions: Vec<Question>,
+    pub text_hashes: BTreeSet<u64>,
+}
+
+/// Files of heads hold these, so the function cannot change.
+pub(crate) fn text_hash(text: &str) -> u64 {
+    XxHash3_64::oneshot(text.trim().as_bytes())
+}
+
+/// Questions as a file can hold them. It has no place for the description of a scale's level,
+/// which no head reads.
+pub(crate) fn storable(questions: &[Question]) -> Vec<Question> {
+    let mut questions = questions.to_vec();
+    for question in &mut questions {
+        if question.kind == QuestionKind::Score {
+            for level in &mut question.options {
+                level.description = None;
+            }
+        }
+    }
+    questions
 }
 
 impl Heads {
+    /// The questions that they were fitted for. A file of version 1 knows only each head's own, so
+    /// there each tag is a `noul`.
+    pub fn questions(&self) -> Vec<Question> {
+        match &self.origin {
+            Some(origin) => origin.questions.clone(),
+            None => self.heads.iter().map(|head| head.question()).collect(),
+        }
+    }
+
+    /// Records the questions that the fitted ones are [parts](Question::parts) of.
+    #[doc(hidden)]
+    pub fn set_questions(&mut self, questions: &[Question]) {
+        if let Some(origin) = &mut self.origin {
+            origin.questions = storable(questions);
+        }
+    }
+
+    /// Whether they are known to have learned from this text. Their answer to it then says little
+    /// about new ones.
+    pub fn has_learned_from(&self, text: &str) -> bool {
+        let origin = self.origin.as_ref();
+        origin.is_some_and(|origin| origin.text_hashes.contains(&text_hash(text)))
+    }
+
     /// Refuses any other model than the one that they were fitted on.
     pub fn check(&self, info: &ModelInfo, fingerprint: &str) -> Result<()> {
         let shapes_fit = self.heads.iter().all(|head| {

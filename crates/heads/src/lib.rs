@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod evidence;
 mod example;
 mod features;
 mod file;
@@ -11,6 +12,7 @@ mod quality;
 mod ridge;
 mod search;
 
+pub use evidence::{Lead, OptionCounts};
 pub use example::{Example, check_examples};
 pub use fit::{FitProgress, FitReport, Fitted, fit};
 pub use furcate_core;

@@ -12,22 +12,22 @@ const Z_95: f64 = 1.96;
 /// How answers compare with the right ones.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Quality {
-    outcomes: Vec<Outcome>,
+    pub(crate) outcomes: Vec<Outcome>,
 }
 
 /// One answer that was counted.
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Outcome {
+pub(crate) struct Outcome {
     /// The index of the right option.
-    right: usize,
+    pub right: usize,
     /// The index of the option that was given.
-    given: usize,
+    pub given: usize,
     /// The probability of the option that was given.
     probability: f64,
 }
 
 impl Outcome {
-    fn is_right(&self) -> bool {
+    pub fn is_right(&self) -> bool {
         self.given == self.right
     }
 
@@ -64,6 +64,20 @@ pub struct Interval {
     pub low: f64,
     /// Its upper end.
     pub high: f64,
+}
+
+impl Interval {
+    /// Wilson's 95% interval of a `share` of `count` trials.
+    pub(crate) fn wilson(share: f64, count: usize) -> Self {
+        let weight = Z_95.powi(2) / count as f64;
+        let centre = share + weight / 2.0;
+        let half_width = (weight * share * (1.0 - share) + weight * weight / 4.0).sqrt();
+        let normalise = |end: f64| (end / (1.0 + weight)).clamp(0.0, 1.0);
+        Self {
+            low: normalise(centre - half_width),
+            high: normalise(centre + half_width),
+        }
+    }
 }
 
 /// What is left when the answers below some probability are withheld.
@@ -106,10 +120,15 @@ impl Quality {
     /// Counts an answer whose right option has the index `right`.
     pub fn add(&mut self, answer: &Answer, right: usize) {
         let given = answer.best_index();
+        self.add_outcome(right, given, answer.probabilities[given]);
+    }
+
+    /// The same, from the index of the option that was `given` and its probability.
+    pub fn add_outcome(&mut self, right: usize, given: usize, probability: f64) {
         self.outcomes.push(Outcome {
             right,
             given,
-            probability: answer.probabilities[given],
+            probability,
         });
     }
 
@@ -126,15 +145,7 @@ impl Quality {
 
     /// Wilson's 95% interval of the accuracy.
     pub fn interval(&self) -> Interval {
-        let accuracy = self.accuracy();
-        let weight = Z_95.powi(2) / self.count() as f64;
-        let centre = accuracy + weight / 2.0;
-        let half_width = (weight * accuracy * (1.0 - accuracy) + weight * weight / 4.0).sqrt();
-        let normalise = |end: f64| (end / (1.0 + weight)).clamp(0.0, 1.0);
-        Interval {
-            low: normalise(centre - half_width),
-            high: normalise(centre + half_width),
-        }
+        Interval::wilson(self.accuracy(), self.count())
     }
 
     /// The mean gap between an answer's probability and how often such answers are right, in ten
@@ -189,7 +200,8 @@ impl Quality {
         steps
     }
 
-    /// The widest coverage that has at least this accuracy, if any has.
+    /// The widest coverage that has at least this accuracy, if any has. That may rest on a single
+    /// answer, so recommend only a [`supported_coverage`](Self::supported_coverage).
     pub fn coverage_for(&self, accuracy: f64) -> Option<Coverage> {
         let mut steps = self.coverage().into_iter();
         steps.rfind(|coverage| coverage.accuracy >= accuracy)

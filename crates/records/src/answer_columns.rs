@@ -22,6 +22,8 @@ pub struct AnswerColumns {
     pub kinds: Vec<Kind>,
     /// One for each question.
     pub(crate) questions: Vec<QuestionColumns>,
+    /// The names of each question's options.
+    pub(crate) options: Vec<Vec<String>>,
     folded_names: HashSet<String>,
     table_name: String,
 }
@@ -81,6 +83,7 @@ impl AnswerColumns {
             names: Vec::new(),
             kinds: Vec::new(),
             questions: Vec::new(),
+            options: Vec::new(),
             folded_names: HashSet::new(),
             table_name,
         };
@@ -107,6 +110,8 @@ impl AnswerColumns {
             unsure = Some(self.add(format!("{id}_unsure"), Kind::Flag)?);
         }
         self.questions.push(QuestionColumns { answer, unsure });
+        let names = question.options.iter().map(|option| option.name.clone());
+        self.options.push(names.collect());
         Ok(())
     }
 
@@ -158,6 +163,24 @@ impl AnswerColumns {
         self.questions
             .iter()
             .any(|columns| columns.is_unsure(cells))
+    }
+
+    /// How many of a row's unsure answers are expected to be wrong. Each tag counts by itself.
+    pub(crate) fn doubt(&self, cells: &[Json]) -> f64 {
+        let mut doubt = 0.0;
+        for columns in &self.questions {
+            let Some(unsure) = columns.unsure.filter(|_| columns.is_unsure(cells)) else {
+                continue;
+            };
+            for cell in &cells[columns.answer + 1..unsure] {
+                let probability: f64 = cell_text(cell).parse().unwrap_or(0.0);
+                doubt += match self.kinds[columns.answer] {
+                    Kind::List => probability.min(1.0 - probability),
+                    _ => 1.0 - probability,
+                };
+            }
+        }
+        doubt
     }
 
     /// A row's cells as a line of a journal.

@@ -31,6 +31,15 @@ pub struct Assembly<'a> {
     pub decimal_comma: bool,
 }
 
+/// What a file is written for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// It holds the results.
+    Output,
+    /// A person corrects its unsure answers. A workbook is then sorted, marked and given controls.
+    Review,
+}
+
 impl Assembly<'_> {
     /// Opens the table at its first row.
     pub fn table(&self) -> Result<Table> {
@@ -65,6 +74,7 @@ impl Assembly<'_> {
         &self,
         path: &Path,
         form: Form,
+        purpose: Purpose,
         journal: &Path,
         is_wanted: impl Fn(usize, &[Json]) -> bool,
     ) -> Result<()> {
@@ -92,6 +102,9 @@ impl Assembly<'_> {
             .map(|(answers, row)| answered(row?, answers?));
         let rows = rows.filter_map(Result::transpose);
         fill_whole(path, |out| match form {
+            Form::Workbook if purpose == Purpose::Review => {
+                workbook::write_for_review(out, &columns, self.added, &table.text_columns, rows)
+            }
             Form::Workbook => workbook::write(out, &columns, self.added, rows),
             Form::Parquet => parquet::write_new(out, &columns, self.added, rows),
             Form::Json => write_lines(out, &writer, rows),

@@ -8,10 +8,11 @@ use crate::error::At;
 use crate::header::{cell_text, is_blank};
 use crate::scale::LevelNumbers;
 use crate::table::{Row, Table};
+use crate::value_label::read_value;
 
 /// The options that an error lists.
 const OPTIONS_SHOWN: usize = 12;
-/// The indices of a tag's two answers.
+/// The indices of the two answers about a tag, or about whether a value is present.
 const YES: usize = 0;
 const NO: usize = 1;
 /// Says that no tag applies, unless a tag has this name.
@@ -24,16 +25,19 @@ pub struct LabelledRow {
     pub line: usize,
     /// Its text.
     pub text: String,
-    /// For each [part](Question::parts) of each question, the index of the right option.
+    /// For each [part](Question::parts) of each question, the index of the right option. For an
+    /// extraction, that is yes if the text has a value, and otherwise no.
     pub labels: Vec<Option<usize>>,
+    /// For each part, the right value, if it is an extraction that has one.
+    pub values: Vec<Option<String>>,
 }
 
 /// A row's cells, before it is known how their numbers count.
 struct WrittenLabels {
     line: usize,
     text: String,
-    /// One for each question.
-    cells: Vec<Json>,
+    /// One for each question, unless it is an extraction that has no column.
+    cells: Vec<Option<Json>>,
 }
 
 impl Table {
@@ -51,15 +55,24 @@ impl Table {
                 scale.observe(&cell_text(label_cell(row, question)));
             }
         };
+        let has_column = |question: &Question| self.has(&question.id);
+        let columns_exist = Vec::from_iter(questions.iter().map(has_column));
+        // No other label can then tell a row whose values are absent from one that was skipped.
+        let only_extracts = questions.iter().all(is_extraction);
         let mut written = Vec::new();
         for row in self.rows.by_ref().take(limit) {
             let row = row?;
             observe(&row);
             let text = row.text(&self.text_columns).at(|| place(row.line))?;
-            if !text.is_empty() && questions.iter().any(|question| is_labelled(&row, question)) {
+            let has_label = questions.iter().any(|question| is_labelled(&row, question));
+            if !text.is_empty() && (has_label || only_extracts) {
                 let cells = questions
                     .iter()
-                    .map(|question| label_cell(&row, question).clone());
+                    .zip(&columns_exist)
+                    .map(|(question, &exists)| {
+                        let is_known = exists || !is_extraction(question);
+                        is_known.then(|| label_cell(&row, question).clone())
+                    });
                 written.push(WrittenLabels {
                     line: row.line,
                     text,
@@ -78,15 +91,15 @@ impl Table {
         }
 
         let read = |row: WrittenLabels| {
-            let labels = read_labels(questions, &scales, &row.cells).at(|| place(row.line))?;
-            Ok(LabelledRow {
-                line: row.line,
-                text: row.text,
-                labels,
-            })
+            let line = row.line;
+            read_labels(questions, &scales, row).at(|| place(line))
         };
         written.into_iter().map(read).collect()
     }
+}
+
+fn is_extraction(question: &Question) -> bool {
+    question.kind == QuestionKind::Extract
 }
 
 fn label_cell<'a>(row: &'a Row, question: &Question) -> &'a Json {
@@ -106,24 +119,45 @@ fn is_labelled(row: &Row, question: &Question) -> bool {
 fn read_labels(
     questions: &[Question],
     scales: &[LevelNumbers],
-    cells: &[Json],
-) -> Result<Vec<Option<usize>>> {
+    row: WrittenLabels,
+) -> Result<LabelledRow> {
     let mut labels = Vec::new();
-    for ((question, scale), cell) in questions.iter().zip(scales).zip(cells) {
-        let text = cell_text(cell);
-        let text = text.trim();
-        if question.kind == QuestionKind::Tags {
-            labels.extend(right_tags(question, cell)?.into_iter().map(Some));
-        } else if text.is_empty() {
-            labels.push(None);
-        } else if let Some(index) = question.option_index(text) {
-            labels.push(Some(index));
-        } else {
-            let level = scale.level(text)?;
-            labels.push(Some(level.ok_or_else(|| no_option(question, text))?));
+    let mut values = Vec::new();
+    for ((question, scale), cell) in questions.iter().zip(scales).zip(&row.cells) {
+        let mut value = None;
+        match (question.kind, cell) {
+            (_, None) => labels.push(None),
+            (QuestionKind::Tags, Some(cell)) => {
+                labels.extend(right_tags(question, cell)?.into_iter().map(Some));
+            }
+            (QuestionKind::Extract, Some(cell)) if is_blank(cell) => labels.push(Some(NO)),
+            (QuestionKind::Extract, Some(cell)) => {
+                labels.push(Some(YES));
+                value = Some(read_value(question, cell)?);
+            }
+            (_, Some(cell)) => labels.push(right_option(question, scale, cell)?),
         }
+        values.resize(labels.len(), value);
     }
-    Ok(labels)
+    Ok(LabelledRow {
+        line: row.line,
+        text: row.text,
+        labels,
+        values,
+    })
+}
+
+fn right_option(question: &Question, scale: &LevelNumbers, cell: &Json) -> Result<Option<usize>> {
+    let text = cell_text(cell);
+    let text = text.trim();
+    if text.is_empty() {
+        return Ok(None);
+    }
+    if let Some(index) = question.option_index(text) {
+        return Ok(Some(index));
+    }
+    let level = scale.level(text)?;
+    Ok(Some(level.ok_or_else(|| no_option(question, text))?))
 }
 
 /// Yes or no for each tag.

@@ -85,6 +85,11 @@ impl Table {
         found.ok_or_else(|| missing_column(column, &self.header))
     }
 
+    /// Whether it has such a column, in any letter case.
+    pub fn has(&self, column: &str) -> bool {
+        self.header.iter().any(|name| same_name(name, column))
+    }
+
     /// Refuses a table that has no such column, or two.
     pub fn require(&self, column: &str) -> Result<()> {
         let count = |test: fn(&str, &str) -> bool| {

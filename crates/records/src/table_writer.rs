@@ -194,12 +194,12 @@ impl TableWriter {
 }
 
 /// Editors change line ends, and not every version escaped the input's formulas.
-fn same_text(a: &str, b: &str) -> bool {
+pub(crate) fn same_text(a: &str, b: &str) -> bool {
     let words = |text| str::trim_start_matches(text, '\'').split_whitespace();
     words(a).eq(words(b))
 }
 
-fn added_cell(kind: Kind, text: &str, was_answered: bool) -> Json {
+pub(crate) fn added_cell(kind: Kind, text: &str, was_answered: bool) -> Json {
     match kind {
         Kind::List if was_answered => {
             let tags = text.split(TAG_SEPARATOR).filter(|tag| !tag.is_empty());

@@ -257,7 +257,13 @@ fn convert(input: &Path, output: &Path) -> Result<()> {
         .map(|index| format!("[\"row {index}\", 0.5, null]\n"))
         .collect();
     fs::write(&journal, lines).unwrap();
-    assembly.write(output, form, journal.path(), |_, _| true)
+    assembly.write(
+        output,
+        form,
+        furcate_records::Purpose::Output,
+        journal.path(),
+        |_, _| true,
+    )
 }
 
 #[test]

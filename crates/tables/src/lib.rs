@@ -18,10 +18,10 @@ mod texts;
 pub use furcate_engine;
 
 pub use self::input::TableOptions;
-pub use self::labels::{Contender, Evaluation, Finding, LabelledTable};
+pub use self::labels::{AnsweredText, Baseline, Contender, Evaluation, Finding, LabelledTable};
 pub use self::observer::{Generated, Observer, Outcome, Silent};
 pub use self::output::OutputOptions;
-pub use self::prompts::{PromptSettings, Prompts, read_questions};
+pub use self::prompts::{PromptSettings, Prompts, read_heads_questions, read_questions};
 pub use self::records::RecordRun;
 pub use self::summary::{Accuracy, RunSummary};
 pub use self::table::{AnswerOptions, TableRun};
@@ -33,6 +33,6 @@ pub mod internal {
     pub use crate::conflict::Conflict;
     pub use crate::errors::at_record;
     pub use crate::input::{NumberedRequest, bare_request, open_source, read_requests};
-    pub use crate::labels::{coverage_by_percent, fit_json, leave_out_extractions};
+    pub use crate::labels::{choose, coverage_by_percent, fit_json};
     pub use crate::summary::plural;
 }

@@ -7,7 +7,8 @@ use furcate_core::json::Json;
 use furcate_core::{Error, ErrorDetail, Result};
 use furcate_engine::settings::fields::{by_name, check_range, optional_by_name};
 use furcate_engine::{
-    Checkpoint, DecideOptions, Decider, Engine, Heads, Layout, PromptTemplate, Question, Readout,
+    Checkpoint, DecideOptions, Decider, Engine, Extraction, Heads, Layout, MinProbability,
+    PromptTemplate, Question, QuestionKind, Readout, Request,
 };
 use furcate_records::read_text;
 use serde::Deserialize;
@@ -33,8 +34,8 @@ pub struct PromptSettings {
     pub template: Option<PathBuf>,
     /// A file of answer heads, which answer the questions that they were fitted on.
     pub heads: Option<PathBuf>,
-    /// Marks the answers whose probability is below this as unsure.
-    pub min_probability: Option<f64>,
+    /// Marks the answers whose probability is below this as unsure. Each question can have its own.
+    pub min_probability: Option<MinProbability>,
 }
 
 /// [`PromptSettings`] whose files have been read.
@@ -59,9 +60,22 @@ pub fn read_questions(path: &Path) -> Result<Vec<Question>> {
     questions.map_err(|error| error.at(path.display()))
 }
 
-/// The questions as they are measured and fitted: each tag is a question of its own.
-pub(crate) fn question_parts(questions: &[Question]) -> Vec<Question> {
-    questions.iter().flat_map(Question::parts).collect()
+/// Reads the questions that a file of answer heads was fitted for.
+pub fn read_heads_questions(path: &Path) -> Result<Vec<Question>> {
+    let questions = HeadsFile::read(path)?.heads.questions();
+    let request = Request::new("", questions);
+    request.check().map_err(|error| error.at(path.display()))?;
+    Ok(request.questions)
+}
+
+/// The questions that get a head: each tag is one, and an extraction's is its presence check.
+pub(crate) fn fitted_parts(questions: &[Question]) -> Vec<Question> {
+    let parts = questions.iter().flat_map(Question::parts);
+    let fitted = |part: Question| match part.kind {
+        QuestionKind::Extract => Extraction::presence_check(&part),
+        _ => part,
+    };
+    parts.map(fitted).collect()
 }
 
 impl Default for PromptSettings {
@@ -84,9 +98,11 @@ impl PromptSettings {
     /// Checks the settings, and reads their files.
     pub fn read(&self) -> Result<Prompts> {
         check_range("rotations", Some(self.rotations), Self::ROTATIONS)?;
-        check_range("min_probability", self.min_probability, 0.0..=1.0)?;
-        let min_probability = self.min_probability.unwrap_or(0.0);
-        let mut options = DecideOptions::default().with_min_probability(min_probability);
+        let min_probability = self.min_probability.clone().unwrap_or_default();
+        for probability in min_probability.values() {
+            check_range("min_probability", Some(probability), 0.0..=1.0)?;
+        }
+        let mut options = DecideOptions::default().with_min_probabilities(min_probability);
         options.readout = match self.readout.unwrap_or_default() {
             Readout::Auto if self.template.is_some() => Readout::Label,
             readout => readout,
@@ -177,18 +193,26 @@ impl Prompts {
     }
 
     /// Refuses answer heads that serve none of the questions, or a question that has changed.
-    pub fn check_heads(&self, questions: &[Question]) -> Result<()> {
-        self.parts_with_heads(questions)?;
+    /// It also refuses a minimum probability for a question that is not among them.
+    pub fn check_questions(&self, questions: &[Question]) -> Result<()> {
+        self.options.min_probabilities().check_ids(questions)?;
+        self.parts_with_heads(&fitted_parts(questions))?;
         Ok(())
     }
 
-    /// The indices of the [`question_parts`] that have a head.
-    pub(crate) fn parts_with_heads(&self, questions: &[Question]) -> Result<Vec<usize>> {
+    /// Whether the answer heads are known to have learned from this text.
+    pub(crate) fn heads_learned_from(&self, text: &str) -> bool {
+        let file = self.heads.as_ref();
+        file.is_some_and(|file| file.heads.has_learned_from(text))
+    }
+
+    /// The indices of those [`fitted_parts`] that have a head.
+    pub(crate) fn parts_with_heads(&self, parts: &[Question]) -> Result<Vec<usize>> {
         let Some(HeadsFile { name, heads }) = &self.heads else {
             return Ok(Vec::new());
         };
         let mut indices = Vec::new();
-        for (index, part) in question_parts(questions).iter().enumerate() {
+        for (index, part) in parts.iter().enumerate() {
             if heads.covers(part).map_err(|error| error.at(name))? {
                 indices.push(index);
             }
@@ -213,7 +237,8 @@ impl Prompts {
             json!(self.wording),
             json!(self.heads.as_ref().map(digest)),
         ];
-        identity.extend(self.settings.min_probability.map(Value::from));
+        let min_probability = self.settings.min_probability.as_ref();
+        identity.extend(min_probability.map(|values| json!(values)));
         Value::Array(identity)
     }
 }

@@ -9,24 +9,28 @@ use furcate_engine::{Checkpoint, Decider, PromptTemplate, Question, Readout, Req
 use furcate_records::check_new_file;
 use furcate_report::printable;
 use furcate_tables::internal::{Conflict, NumberedRequest, read_requests};
-use furcate_tables::{AnswerOptions, Prompts, RecordRun, TableRun};
+use furcate_tables::{
+    AnswerOptions, Prompts, RecordRun, TableRun, read_heads_questions, read_questions,
+};
 
 use crate::failure::BadUsage;
 use crate::flags::parsers::one_of;
+use crate::flags::questions::{ASKED_ID, asked_question};
 use crate::flags::{ModelArgs, OutputArgs, PromptArgs, TableArgs};
 use crate::results::{Printer, readable};
 
-const TABLE_ENDINGS: [&str; 4] = [".csv", ".tsv", ".xlsx", ".parquet"];
+const TABLE_ENDINGS: [&str; 6] = [".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet"];
 
 #[derive(clap::Args)]
 #[command(
     group = ArgGroup::new("input").required(true),
     after_help = "Examples:\n  furcate decide --model Qwen/Qwen3-4B examples/ticket.json\n  \
         furcate decide --questions examples/questions.json --column text examples/new-tickets.csv\n  \
+        furcate decide --heads heads.safetensors examples/new-tickets.csv --out sorted.xlsx\n  \
         furcate decide --text 'It came in pieces.' --ask 'What went wrong?' --options damage,delay"
 )]
 pub struct Args {
-    /// Requests or, with --questions or --ask, a table: CSV, TSV, JSON Lines, a workbook or
+    /// Requests or, with --questions, --ask or --heads, a table: CSV, TSV, JSON Lines, a workbook or
     /// Parquet. - is standard input.
     #[arg(group = "input")]
     file: Option<PathBuf>,
@@ -96,38 +100,26 @@ impl Args {
     /// The questions that the flags give. A file of requests has its own.
     fn questions(&self) -> Result<Option<Vec<Question>>> {
         if let Some(instructions) = &self.ask {
-            return Ok(Some(self.asked_question(instructions)?));
+            return Ok(Some(asked_question(ASKED_ID, instructions, &self.options)?));
         }
-        if self.text.is_some() || self.table.column.is_some() || self.table.questions.is_some() {
-            return Ok(Some(self.table.read_questions()?));
+        if let Some(path) = &self.table.questions {
+            return Ok(Some(read_questions(path)?));
         }
         let name = self.file.as_deref().unwrap_or(Path::new("")).display();
         let lowercase_name = name.to_string().to_lowercase();
-        if TABLE_ENDINGS
+        let has_table_ending = TABLE_ENDINGS
             .iter()
-            .any(|ending| lowercase_name.ends_with(ending))
-        {
-            let remedy = "say what to ask of it with --questions or --ask";
-            bail!(BadUsage(format!("{name} is a table; {remedy}")));
+            .any(|ending| lowercase_name.ends_with(ending));
+        if self.text.is_none() && !has_table_ending && !self.table.locates_texts() {
+            return Ok(None);
         }
-        Ok(None)
-    }
-
-    fn asked_question(&self, instructions: &str) -> Result<Vec<Question>, BadUsage> {
-        let names = self.options.iter().map(|name| name.trim());
-        let question = if self.options.is_empty() {
-            Question::noul("answer", instructions)
-        } else {
-            Question::choice(
-                "answer",
-                instructions,
-                names.filter(|name| !name.is_empty()),
-            )
-        };
-        let request = Request::new("", [question]);
-        match request.check() {
-            Ok(()) => Ok(request.questions),
-            Err(error) => Err(BadUsage(format!("--options: {}", error.message()))),
+        if let Some(heads) = &self.prompts.heads {
+            return Ok(Some(read_heads_questions(heads)?));
+        }
+        let remedy = "say what to ask of it with --ask, --questions or --heads";
+        match self.text {
+            Some(_) => bail!(BadUsage(format!("--text is only a text; {remedy}"))),
+            None => bail!(BadUsage(format!("{name} is a table; {remedy}"))),
         }
     }
 
@@ -145,6 +137,9 @@ pub fn run(args: &Args) -> Result<()> {
     args.model.name()?;
     let options = args.answer_options();
     let questions = args.questions()?;
+    if let Some(questions) = &questions {
+        args.prompts.check_ids(questions)?;
+    }
     // The libraries get the questions, and cannot know which file they came from.
     for output in options.output.out.iter().chain(&options.unsure) {
         let may_exist = true;
@@ -158,7 +153,7 @@ pub fn run(args: &Args) -> Result<()> {
 
     let prompts = options.prompts.read_for(&options.output)?;
     if let Some(questions) = &questions {
-        prompts.check_heads(questions)?;
+        prompts.check_questions(questions)?;
     }
     if args.show_prompt {
         return show_prompts(args, questions, &prompts, &options);

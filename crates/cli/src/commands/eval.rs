@@ -1,29 +1,38 @@
-//! `furcate eval`: compares readouts and answer heads on a labelled table.
+//! `furcate eval`: measures readouts and answer heads on a labelled table.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use furcate_engine::Readout;
+use furcate_engine::{Lead, Readout};
 use furcate_records::{check_new_file, write_whole};
-use furcate_report::quality::to_html;
-use furcate_report::{Table, printable};
-use furcate_tables::internal::coverage_by_percent;
+use furcate_report::printable;
+use furcate_tables::internal::choose;
 use furcate_tables::{Evaluation, Finding, LabelledTable};
 
 use crate::failure::explain;
 use crate::flags::parsers::{count, one_of, share};
-use crate::flags::{ModelArgs, PromptArgs, TableArgs};
-use crate::quality;
+use crate::flags::questions::{ASKED_ID, ask_in_decide};
+use crate::flags::{LabelArgs, ModelArgs, PromptArgs, TableArgs};
+use crate::next_command::{NEW_ROWS, NextCommand};
+use crate::quality::page::{self, Subject};
+use crate::quality::{DEFAULT_ACCURACY, tables, verdicts};
 use crate::terminal::{is_readable, note, step_bar};
+
+/// The wrong rows that a terminal gets for each question, and the characters of their texts.
+const WRONG_ROWS: usize = 5;
+const TEXT_WIDTH: usize = 60;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  furcate eval --questions examples/questions.json --column text examples/tickets.csv"
+    after_help = "Examples:\n  furcate eval examples/tickets.csv --ask 'Which team should handle this?' --labels team\n  \
+        furcate eval --questions examples/questions.json --column text examples/tickets.csv"
 )]
 pub struct Args {
     /// A table whose column Q holds the right answers to question Q; - is standard input.
     file: PathBuf,
+    #[command(flatten)]
+    labels: LabelArgs,
     /// The readouts to compare [default: all that suit the model].
     #[arg(long, value_name = "NAME,…", value_delimiter = ',', value_parser = one_of::<Readout>(Readout::NAMES))]
     readout: Vec<Readout>,
@@ -33,10 +42,10 @@ pub struct Args {
     /// Write one JSON object a line, even to a terminal.
     #[arg(long)]
     json: bool,
-    /// Find the --min-probability that reaches this accuracy.
-    #[arg(long, value_name = "SHARE", default_value_t = 0.9, value_parser = share)]
+    /// The accuracy to aim at, and to find a --min-probability for.
+    #[arg(long, value_name = "SHARE", default_value_t = DEFAULT_ACCURACY, value_parser = share)]
     accuracy: f64,
-    /// Draw the confusions, the calibration, and accuracy against the share answered.
+    /// Write a page with charts, the confusion matrices and example rows.
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
     /// Overwrite that file.
@@ -59,10 +68,12 @@ pub fn run(args: &Args) -> Result<()> {
         inputs.push(args.file.clone());
         check_new_file(page, &inputs, args.force)?;
     }
-    let questions = args.table.read_questions_with_options()?;
     let prompts = settings.read()?;
-    prompts.check_heads(&questions)?;
-    let table = LabelledTable::read(&args.file, &questions, &args.table.options(), args.limit)?;
+    let files = std::slice::from_ref(&args.file);
+    let heads = settings.heads.as_deref();
+    let table = args.labels.read(files, &args.table, heads, args.limit)?;
+    args.prompts.check_ids(table.asked())?;
+    prompts.check_questions(table.asked())?;
     let file = args.file.display();
     let evaluation = Evaluation::new(table, prompts).context(file.to_string())?;
     let engine = args.model.open(|_| {})?;
@@ -83,25 +94,33 @@ pub fn run(args: &Args) -> Result<()> {
         }
         for finding in measured.unwrap_or_default() {
             if !is_readable(args.json) {
-                let line = finding.to_json(args.accuracy, settings.min_probability);
+                let line = finding.to_json(args.accuracy);
                 writeln!(io::stdout(), "{line}")?;
             }
             findings.push(finding);
         }
     }
 
-    let overview = overview(&findings);
-    if is_readable(args.json) {
-        let mut out = io::stdout();
-        writeln!(out, "{overview}\nAccuracy by the share answered:")?;
-        writeln!(out, "{}", accuracy_by_share(&findings))?;
-        for finding in &findings {
-            write!(out, "{}", remarks(args, finding))?;
-        }
+    let chosen = choose(&findings);
+    if is_readable(args.json) && !findings.is_empty() {
+        write!(io::stdout(), "{}", readable(&findings, &chosen))?;
     }
-    if let Some(page) = &args.html {
-        let charts = Vec::from_iter(findings.iter().map(quality::chart_data));
-        write_whole(page, to_html(&overview, &charts))?;
+    if let Some(path) = &args.html {
+        let subject = Subject {
+            checkpoint: engine.checkpoint(),
+            prompts: &settings,
+            data: &args.file,
+            row_count: evaluation.row_count(),
+        };
+        write_whole(path, page::to_html(&subject, &findings, args.accuracy))?;
+    }
+    for finding in &chosen {
+        verdicts::of_finding(finding, args.accuracy)
+            .iter()
+            .for_each(note);
+    }
+    if !chosen.is_empty() {
+        note(next_step(args, evaluation.table(), &chosen));
     }
     if !failed.is_empty() {
         bail!("{} failed", failed.join(" and "));
@@ -109,43 +128,85 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn overview(findings: &[Finding]) -> Table {
-    let header = [&["question", "readout"][..], &quality::HEADER, &["rows/s"]];
-    let mut table = Table::new(header.concat());
-    for finding in findings {
-        let mut row = vec![finding.question.id.clone(), finding.readout.clone()];
-        row.extend(quality::cells(&finding.quality));
-        row.push(format!("{:.1}", finding.rows_per_second));
-        table.push(row);
-    }
-    table
-}
-
-fn accuracy_by_share(findings: &[Finding]) -> Table {
-    let mut table = Table::new(["question", "readout", "20%", "40%", "60%", "80%", "100%"]);
-    for finding in findings {
-        let mut row = vec![finding.question.id.clone(), finding.readout.clone()];
-        for (_, coverage) in coverage_by_percent(&finding.quality, (20..=100).step_by(20)) {
-            row.push(format!("{:.0}%", 100.0 * coverage.accuracy));
+/// The figures of all findings, and the options and the wrong rows of the `chosen` ones.
+fn readable(findings: &[Finding], chosen: &[&Finding]) -> String {
+    let mut text = format!("{}{}\n\n", tables::overview(findings), tables::GUESSING);
+    text += "Accuracy of the surest answers, by their share:\n";
+    text += &format!("{}\n", tables::accuracy_by_share(findings));
+    for finding in chosen {
+        text += &printable(&format!("{} ({})\n", finding.question.id, finding.readout));
+        text += &tables::by_option(&finding.quality, &finding.outcomes()).to_string();
+        let wrong = finding.wrong_rows();
+        let shown = &wrong[..wrong.len().min(WRONG_ROWS)];
+        if !shown.is_empty() {
+            text += &format!("{}:\n", tables::wrong_rows_title(shown.len(), wrong.len()));
+            text += &tables::rows(finding, shown, TEXT_WIDTH).to_string();
         }
-        table.push(row);
+        text += "\n";
     }
-    table
+    text
 }
 
-/// The commonest mistakes, the threshold that reaches --accuracy, and what the given one leaves.
-fn remarks(args: &Args, finding: &Finding) -> String {
-    let title = format!("{}, {}", finding.question.id, finding.readout);
-    let mut thresholds = vec![match finding.quality.coverage_for(args.accuracy) {
-        Some(coverage) => quality::threshold_text(&coverage),
-        None => format!("no threshold reaches {:.0}%", 100.0 * args.accuracy),
-    }];
-    if let Some(given) = args.prompts.min_probability {
-        thresholds.push(quality::threshold_text(&finding.quality.coverage_at(given)));
+/// Heads are next for answers that fall short, and otherwise the new rows are.
+fn next_step(args: &Args, table: &LabelledTable, chosen: &[&Finding]) -> String {
+    let falls_short = |finding: &Finding| {
+        finding.baseline().lead != Lead::Clear || finding.quality.accuracy() < args.accuracy
+    };
+    let mut short = chosen.iter().filter(|finding| falls_short(finding));
+    let needs_more_labels = short.clone().any(|finding| finding.is_by_head());
+    let needs_heads = short.any(|finding| !finding.is_by_head());
+    if !needs_heads && let Some(decide) = decide_command(args, table, chosen) {
+        let mut text = format!("Next, answer your new rows:\n  {decide}");
+        if needs_more_labels {
+            text = format!("{text}\n{}", verdicts::MORE_LABELS);
+        }
+        return text;
     }
-    let mut lines = quality::mistakes(&title, &finding.quality, &finding.question);
-    for threshold in thresholds {
-        lines += &printable(&format!("{title}: {threshold}\n"));
+    let mut fittable = table.clone();
+    fittable.leave_out_unfittable_extractions(|_| {});
+    let fit = fit_command(args);
+    match fittable.check_for_fit() {
+        Ok(()) => format!("Next, fit answer heads on these labels:\n  {fit}"),
+        Err(error) => format!("Next, label more rows ({error}). Then fit answer heads:\n  {fit}"),
     }
-    lines
+}
+
+fn fit_command(args: &Args) -> NextCommand {
+    let mut command = NextCommand::new(["fit", "answers", &args.file.to_string_lossy()]);
+    args.labels.repeat(&mut command);
+    command.optional_path("questions", args.table.questions.as_deref());
+    if !args.labels.asks() && args.table.questions.is_none() {
+        command.optional_path("heads", args.prompts.heads.as_deref());
+    }
+    args.table.repeat_layout(&mut command);
+    args.model.repeat(&mut command);
+    command.new_file("out", "heads", "safetensors");
+    command
+}
+
+/// `None` if flags cannot give the question.
+fn decide_command(args: &Args, table: &LabelledTable, chosen: &[&Finding]) -> Option<NextCommand> {
+    let mut command = NextCommand::new(["decide", NEW_ROWS]);
+    command.optional_path("questions", args.table.questions.as_deref());
+    if args.labels.asks() {
+        ask_in_decide(&table.asked()[0], &mut command)?;
+    }
+    let by_readout = chosen.iter().find(|finding| !finding.is_by_head());
+    let readout = by_readout.map(|finding| &finding.readout);
+    command.optional(
+        "readout",
+        readout.filter(|name| **name != Readout::Auto.to_string()),
+    );
+    args.prompts.repeat(&mut command);
+    args.table.repeat_layout(&mut command);
+    args.model.repeat(&mut command);
+    command.thresholds_and_outputs(chosen.iter().filter_map(|finding| {
+        let id = if args.labels.asks() {
+            ASKED_ID
+        } else {
+            &finding.asked_id
+        };
+        Some((id, finding.threshold_for(args.accuracy)?))
+    }));
+    Some(command)
 }

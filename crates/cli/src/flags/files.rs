@@ -2,15 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use furcate_engine::Question;
 use furcate_records::{Encoding, Source};
-use furcate_tables::internal::{leave_out_extractions, open_source};
-use furcate_tables::{OutputOptions, TableOptions, read_questions};
+use furcate_tables::internal::open_source;
+use furcate_tables::{OutputOptions, TableOptions};
 
 use super::parsers::count;
-use crate::failure::BadUsage;
-use crate::terminal::note;
+use crate::next_command::NextCommand;
 
 #[derive(clap::Args)]
 pub struct InputArgs {
@@ -81,16 +78,16 @@ impl TableArgs {
         }
     }
 
-    pub fn read_questions(&self) -> Result<Vec<Question>> {
-        match &self.questions {
-            Some(path) => Ok(read_questions(path)?),
-            None => Err(BadUsage("name a file of questions with --questions".into()).into()),
-        }
+    /// Whether a flag says where in a table the texts are.
+    pub fn locates_texts(&self) -> bool {
+        self.column.is_some() || self.sheet.is_some()
     }
 
-    /// The questions for which a table can hold the right answers.
-    pub fn read_questions_with_options(&self) -> Result<Vec<Question>> {
-        Ok(leave_out_extractions(self.read_questions()?, note)?)
+    /// Repeats what another table of the same kind needs.
+    pub fn repeat_layout(&self, command: &mut NextCommand) {
+        command.optional("column", self.column.as_ref());
+        command.optional("sheet", self.sheet.as_ref());
+        command.optional("encoding", self.input.encoding.as_ref());
     }
 }
 

@@ -10,6 +10,7 @@ use furcate_engine::{
 
 use super::parsers::{count, one_of, within};
 use crate::failure::BadUsage;
+use crate::next_command::NextCommand;
 use crate::terminal::{download_observer, note};
 
 const NO_MODEL: &str =
@@ -102,6 +103,16 @@ impl ModelArgs {
         let mut options = self.options();
         adjust(&mut options.load);
         Ok(Engine::open(name, &options)?)
+    }
+
+    /// Repeats the flags that pick the weights and the prompts' frame.
+    pub fn repeat(&self, command: &mut NextCommand) {
+        if self.model != std::env::var("FURCATE_MODEL").ok() {
+            command.optional("model", self.model.as_ref());
+        }
+        command.optional_path("adapter", self.adapter.as_deref());
+        command.optional_path("chat-template", self.chat_template.as_deref());
+        command.optional("quantize", self.quantize);
     }
 
     fn settings(&self) -> ModelSettings {

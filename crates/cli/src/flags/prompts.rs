@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
-use furcate_engine::{Layout, Readout};
+use furcate_engine::{Layout, MinProbability, Question, Readout};
 use furcate_tables::PromptSettings;
 
 use super::parsers::{one_of, share, within};
+use crate::failure::BadUsage;
+use crate::next_command::NextCommand;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Prompts")]
@@ -20,12 +22,33 @@ pub struct PromptArgs {
     /// Replace the prompts' wording.
     #[arg(long, value_name = "FILE")]
     template: Option<PathBuf>,
-    /// Answer with these fitted heads the questions that they were fitted on.
+    /// Answer with these fitted heads the questions that they were fitted on. A table or a text
+    /// needs no other questions.
     #[arg(long, value_name = "FILE")]
-    heads: Option<PathBuf>,
-    /// Mark the answers whose probability is below P as unsure.
-    #[arg(long, value_name = "P", value_parser = share)]
-    pub min_probability: Option<f64>,
+    pub heads: Option<PathBuf>,
+    /// Mark the answers whose probability is below P as unsure. QUESTION=P is for one question, and
+    /// it can be given several times.
+    #[arg(long, value_name = "[QUESTION=]P", value_parser = threshold)]
+    min_probability: Vec<Threshold>,
+}
+
+/// One --min-probability.
+#[derive(Clone)]
+struct Threshold {
+    question: Option<String>,
+    probability: f64,
+}
+
+fn threshold(text: &str) -> Result<Threshold, &'static str> {
+    // A question's id may itself have the sign.
+    let (question, probability) = match text.rsplit_once('=') {
+        Some((question, probability)) => (Some(question.to_owned()), probability),
+        None => (None, text),
+    };
+    Ok(Threshold {
+        question,
+        probability: share(probability)?,
+    })
 }
 
 impl PromptArgs {
@@ -37,7 +60,37 @@ impl PromptArgs {
             rotations: self.rotations,
             template: self.template.clone(),
             heads: self.heads.clone(),
-            min_probability: self.min_probability,
+            min_probability: (!self.min_probability.is_empty()).then(|| self.min_probability()),
         }
+    }
+
+    /// Refuses a --min-probability for a question that is not asked.
+    pub fn check_ids(&self, questions: &[Question]) -> Result<(), BadUsage> {
+        let checked = self.min_probability().check_ids(questions);
+        checked.map_err(|error| BadUsage::of_setting(&error))
+    }
+
+    /// Repeats the flags that change answers.
+    pub fn repeat(&self, command: &mut NextCommand) {
+        let defaults = PromptSettings::default();
+        if self.layout != defaults.layout {
+            command.flag("layout", self.layout);
+        }
+        if self.rotations != defaults.rotations {
+            command.flag("rotations", self.rotations);
+        }
+        command.optional_path("template", self.template.as_deref());
+        command.optional_path("heads", self.heads.as_deref());
+    }
+
+    fn min_probability(&self) -> MinProbability {
+        let mut values = MinProbability::default();
+        for given in &self.min_probability {
+            values = match &given.question {
+                Some(id) => values.with_question(id, given.probability),
+                None => values.with_others(given.probability),
+            };
+        }
+        values
     }
 }

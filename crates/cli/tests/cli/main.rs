@@ -6,6 +6,7 @@ mod encodings;
 mod files;
 mod harness;
 mod hub;
+mod labels;
 mod mock_hub;
 mod models;
 #[cfg(unix)]

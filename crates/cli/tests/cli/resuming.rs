@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{Folder, copy_files};
+use crate::harness::{Folder, assert_contains, copy_files};
 
 const TABLE: &str = "decide in.csv --ask Broken?";
 
@@ -105,25 +105,41 @@ fn corrected_unsure_rows_stay_and_the_new_ones_go_beside_them() {
 }
 
 #[test]
-fn unsure_rows_that_are_asked_for_only_after_the_run_are_written_or_refused() {
-    let folder = folder();
-    let run = |flags: &str| folder.run(&format!("{TABLE} --min-probability 1 {flags}"));
-    // A file that is written row by row holds its answers, so they can be read back.
-    run("--out out.csv").assert_succeeds();
-    run("--out out.csv --resume --unsure late.csv").assert_succeeds();
-    assert_eq!(folder.read("late.csv"), folder.read("out.csv"));
+fn a_finished_run_leaves_only_its_output_and_its_unsure_rows_can_be_asked_for_later() {
+    for out in ["out.csv", "out.jsonl", "out.xlsx", "out.parquet"] {
+        let folder = folder();
+        let input = folder.read("in.csv").replace("lamp 2", "");
+        folder.write("in.csv", input.replace("lamp 4", "\"=lamp\n4\""));
+        let run =
+            |flags: &str| folder.run(&format!("{TABLE} --min-probability 1 --out {out} {flags}"));
+        run("--limit 2").assert_succeeds();
+        run("--resume --unsure check.csv").assert_succeeds();
+        let output = folder.read_bytes(out);
 
-    run("--out out.xlsx").assert_succeeds();
-    let resume = "--out out.xlsx --resume --unsure check.csv";
-    run(resume).assert_fails(1, "cannot write check.csv: out.xlsx is complete");
-    folder.write("check.csv", "from another run");
-    run(resume).assert_fails(1, "answer the table again (--force)");
-    run("--out out.xlsx --force --unsure check.csv --limit 2").assert_succeeds();
-    run("--out out.xlsx --resume").assert_succeeds();
-    run(resume).assert_fails(1, "cannot write check.csv");
-    run("--out out.xlsx --force --unsure check.csv").assert_succeeds();
-    run(resume).assert_succeeds();
-    assert_eq!(folder.read("check.csv"), folder.read("out.csv"));
+        run("--resume --unsure late.csv").assert_succeeds();
+        // A workbook and Parquet keep a probability's value, and not its last zeros.
+        let without_zeros = |name| folder.read(name).replace('0', "");
+        assert_eq!(
+            without_zeros("late.csv"),
+            without_zeros("check.csv"),
+            "{out}"
+        );
+        folder.write("check.csv", "corrected");
+        assert_contains(
+            &run("--resume --unsure check.csv").err,
+            &["may hold corrections", "is complete"],
+        );
+        assert_eq!(folder.read("check.csv"), "corrected");
+
+        let files = fs::read_dir(folder.path(".")).unwrap();
+        let mut names = Vec::from_iter(files.map(|file| file.unwrap().file_name()));
+        names.sort();
+        assert_eq!(names, ["check.csv", "in.csv", "in.jsonl", "late.csv", out]);
+
+        folder.write("in.csv", folder.read("in.csv") + "6,sofa\n");
+        run("--resume").assert_fails(1, "line 9 of the input is not in its place");
+        assert!(folder.read_bytes(out) == output);
+    }
 }
 
 #[test]

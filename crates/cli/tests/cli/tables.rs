@@ -76,7 +76,9 @@ fn every_way_of_saving_a_table_gives_the_same_answers() {
 fn a_table_that_is_cut_anywhere_resumes_to_the_same_file() {
     let folder = folder(TABLE);
     let command = format!("{DECIDE} --layout text-last --rotations 2 --out out");
-    folder.run(&command).assert_succeeds();
+    folder.run(&format!("{command} --limit 2"));
+    let note = folder.read("out.resume");
+    folder.run(&format!("{command} --force")).assert_succeeds();
     let whole = folder.read("out");
     assert!(whole.starts_with("\u{feff}id,text,note,q,q_probability,error\n"));
     for cut in [
@@ -88,12 +90,14 @@ fn a_table_that_is_cut_anywhere_resumes_to_the_same_file() {
     ] {
         let resumed = folder
             .write("out", &whole.as_bytes()[..cut])
+            .write("out.resume", &note)
             .run(&format!("{command} --resume"));
         resumed.assert_succeeds();
         assert_eq!(folder.read("out"), whole, "cut at {cut}");
     }
     folder
         .write("q", QUESTIONS.replace("Which", "What"))
+        .write("out.resume", &note)
         .run(&format!("{command} --resume"))
         .assert_fails(1, "settings have changed");
 }
@@ -155,28 +159,13 @@ fn heads_are_fitted_evaluated_and_used() {
 }
 
 #[test]
-fn eval_finds_the_threshold_that_decide_then_applies_and_draws_a_page() {
+fn eval_and_decide_apply_a_threshold_alike() {
     let folder = labelled();
-    folder
-        .write("q", QUESTIONS.replace("@b", "<i>"))
-        .write("in", folder.read("in").replace("@B", "<i>"));
     let eval = "eval in --questions q --readout label";
     let half = folder.run(eval).lines()[0]["coverage"][4].clone();
     let threshold = &half["min_probability"];
-    let accuracy = half["accuracy"].as_f64().unwrap();
-    let flags = format!("--min-probability {threshold} --accuracy {accuracy} --html page");
-    let line = folder.run(&format!("{eval} {flags}")).first_line();
-    assert!(
-        line["at_min_probability"] == half
-            && line["for_accuracy"]["answered"].as_f64() >= Some(0.5)
-    );
-    let page = folder.read("page");
-    assert!(
-        page.matches("<svg").count() == 2 && page.contains("&lt;i&gt;") && !page.contains("<i> ")
-    );
-    folder
-        .run(&format!("{eval} --html page"))
-        .assert_fails(1, "--force");
+    let checked = folder.run(&format!("{eval} --min-probability q={threshold}"));
+    assert_eq!(checked.first_line()["at_min_probability"], half);
 
     folder.write("in", folder.read("in").replace("text,Q", "text,right"));
     let rows = folder

@@ -94,11 +94,15 @@ fn a_whole_file_appears_only_when_its_rows_are_done_and_resumes_from_any_cut() {
         let first = folder.run(&format!("{command} --limit 1"));
         first.assert_succeeds();
         let line = folder.read(&journal);
+        let note_name = format!("{journal}.resume");
+        let note = folder.read(&note_name);
         let partial = folder.read_bytes(out);
         let mut summaries = Vec::new();
         for cut in [0, line.len() / 2, line.len()] {
             let resumed = folder
                 .write(&journal, &line[..cut])
+                .write(&note_name, &note)
+                .write(out, &partial)
                 .run(&format!("{command} --resume"));
             resumed.assert_succeeds();
             assert!(!folder.path(&journal).exists());
@@ -107,12 +111,12 @@ fn a_whole_file_appears_only_when_its_rows_are_done_and_resumes_from_any_cut() {
         }
         assert!(summaries[0][0].starts_with("q: "));
         assert!(summaries.iter().all(|lines| *lines == summaries[0]));
+        // 0.2.0 left the note behind, and it then still tells runs apart.
         let again = folder
-            .write(out, "corrected")
+            .write(&note_name, &note)
             .run(&format!("{command} --resume"));
         again.assert_succeeds();
         assert_contains(&again.err, &["is complete"]);
-        assert_eq!(folder.read(out), "corrected");
         folder
             .run(&format!("{command} --resume --rotations 2"))
             .assert_fails(1, "settings have changed");
@@ -167,7 +171,9 @@ fn unsure_rows_get_their_own_file_after_any_cut_and_can_be_fitted_on() {
     let command = format!(
         "decide in --questions q --decimal-comma --min-probability {threshold} --unsure few --out all"
     );
-    let whole = folder.run(&command);
+    folder.run(&format!("{command} --limit 1"));
+    let note = folder.read("all.resume");
+    let whole = folder.run(&format!("{command} --force"));
     let all_rows = folder.read("all");
     let unsure_rows = folder.read("few");
     let unsure = all_rows
@@ -179,8 +185,10 @@ fn unsure_rows_get_their_own_file_after_any_cut_and_can_be_fitted_on() {
         "{}",
         whole.err
     );
+    std::fs::remove_file(folder.path("few")).unwrap();
     let resumed = folder
         .write("all", &all_rows[..all_rows.len() - 30])
+        .write("all.resume", note)
         .run(&format!("{command} --resume"));
     assert_eq!(folder.read("all"), all_rows);
     assert_eq!(folder.read("few"), unsure_rows);

@@ -105,9 +105,13 @@ fn describe_noul(question: &mut Question, criteria: &Json) -> Result<()> {
     Ok(())
 }
 
+/// A list of names, or an object of descriptions by name.
 fn read_options(criteria: &Json) -> Result<Vec<Candidate>> {
+    if let Json::Array(_) = criteria {
+        return criteria.each(|name| Ok(name.as_str()?.into()));
+    }
     let Json::Object(members) = criteria else {
-        let example = r#"an object of options, such as {"a": null, "b": "what b means"}"#;
+        let example = r#"the options, such as ["a", "b"] or {"a": null, "b": "what b means"}"#;
         return Err(criteria.expected(example));
     };
     let mut options = Vec::new();

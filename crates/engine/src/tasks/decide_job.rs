@@ -375,8 +375,10 @@ impl SortedQuestions {
         };
         for question in std::mem::take(&mut sorted.readout.questions) {
             if question.kind == QuestionKind::Extract {
-                let presence_check = Extraction::presence_check(&question);
-                sorted.readout.questions.extend(presence_check);
+                if question.format != furcate_decide::ValueFormat::String {
+                    let presence_check = Extraction::presence_check(&question);
+                    sorted.readout.questions.push(presence_check);
+                }
                 sorted.extractions.push(question);
             } else if let Some(heads) = &context.heads
                 && heads.covers(&question)?

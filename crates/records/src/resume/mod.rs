@@ -16,10 +16,11 @@ use same_file::Handle;
 
 pub use self::earlier_results::{Earlier, Found};
 pub use self::identity::{ModelIdentity, RunIdentity, file_stamps};
-use self::note::Note;
+pub(crate) use self::note::cannot_resume;
+use self::note::{Note, note_path};
 pub use self::result_file::ResultFile;
 pub use self::whole_outputs::{UnsureFile, WholeOutputs};
-use crate::error::refusal;
+use crate::error::{At, refusal};
 use crate::source::Source;
 use crate::whole_file::beside;
 
@@ -51,6 +52,20 @@ pub fn check(path: &Path, source: Option<&Source>, may_exist: bool) -> Result<()
 /// each. It is continued as any file of results is, and removed when the file is complete.
 pub fn journal_path(path: &Path) -> PathBuf {
     beside(path, ".rows")
+}
+
+/// Whether a run has left its note beside `results`. A finished run on a table leaves none.
+pub fn has_note(results: &Path) -> bool {
+    note_path(results).exists()
+}
+
+/// Removes the note of a run that has finished. A device or a pipe has none.
+pub fn remove_note(results: &Path) -> Result<()> {
+    let path = note_path(results);
+    if !path.exists() {
+        return Ok(());
+    }
+    std::fs::remove_file(&path).at(|| format!("cannot remove {}", path.display()))
 }
 
 /// Whether this run has completed the file that has a journal. One of another run is refused.

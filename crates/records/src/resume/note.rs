@@ -56,7 +56,7 @@ pub(super) fn note_path(results: &Path) -> PathBuf {
     beside(results, ".resume")
 }
 
-pub(super) fn cannot_resume(results: &Path, cause: &str) -> Error {
+pub(crate) fn cannot_resume(results: &Path, cause: &str) -> Error {
     let name = results.display();
     let message = format!("cannot resume {name}: {cause}; overwrite it, or name another file");
     refusal(message, &["overwrite"])

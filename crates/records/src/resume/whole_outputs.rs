@@ -99,21 +99,6 @@ impl WholeOutputs {
         Ok(file(first_free_part(path), last.rows.end))
     }
 
-    /// Whether a run that is complete with `row_count` rows is known to have left some of them out
-    /// when it wrote its unsure rows to `path`, or never to have written them.
-    pub fn lacks_unsure_rows(&self, path: &Path, row_count: usize) -> Result<bool> {
-        if !path.is_file() {
-            return Ok(true);
-        }
-        let Some(last) = &self.unsure else {
-            // Version 1 of the note recorded no files at all.
-            return Ok(self.whole_file.is_some());
-        };
-        // After a corrected file, later rows leave no record if none of them is unsure.
-        let last_digest = digest(&numbered(path, last.part))?;
-        Ok(last.rows.end < row_count && last_digest.as_ref() == Some(&last.digest))
-    }
-
     /// Notes that the run has written `file`.
     pub fn record_unsure_file(&self, file: &UnsureFile) -> Result<()> {
         let Some(digest) = digest(&file.path)? else {

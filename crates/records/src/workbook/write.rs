@@ -1,5 +1,6 @@
 //! Writes a table as a workbook with one sheet.
 
+use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::Write;
@@ -9,6 +10,7 @@ use furcate_core::json::Json;
 use furcate_core::{Error, Result};
 use rust_xlsxwriter::{Format, Workbook, Worksheet, XlsxError};
 
+use super::review;
 use crate::answer_columns::{AnswerColumns, Kind};
 use crate::cell::{DATE_CODE, Formatted, serial_day};
 use crate::columns::{AnsweredRow, Columns, MAX_COLUMNS};
@@ -46,7 +48,32 @@ pub(crate) fn write(
     added: &AnswerColumns,
     rows: impl Iterator<Item = Result<AnsweredRow>>,
 ) -> Result<()> {
-    let failed = |cause: XlsxError| Error::input(cause.to_string()).with_source(cause);
+    save(out, fill(columns, added, rows)?)
+}
+
+/// Writes unsure rows for a person to correct.
+pub(crate) fn write_for_review(
+    out: &mut File,
+    columns: &Columns,
+    added: &AnswerColumns,
+    text_columns: &[String],
+    rows: impl Iterator<Item = Result<AnsweredRow>>,
+) -> Result<()> {
+    let mut rows: Vec<AnsweredRow> = rows.collect::<Result<_>>()?;
+    review::sort_by_doubt(&mut rows, added, text_columns);
+    let first_added = columns.names().len();
+    let mut workbook = fill(columns, added, rows.iter().map(Ok))?;
+    let sheet = workbook.worksheet_from_index(0).map_err(failed)?;
+    review::mark_answers(sheet, added, first_added, &rows).map_err(failed)?;
+    review::add_controls(&mut workbook, added, first_added, rows.len() as u32).map_err(failed)?;
+    save(out, workbook)
+}
+
+fn fill(
+    columns: &Columns,
+    added: &AnswerColumns,
+    rows: impl Iterator<Item = Result<impl Borrow<AnsweredRow>>>,
+) -> Result<Workbook> {
     let mut workbook = Workbook::new();
     let sheet = workbook.add_worksheet();
     let header = columns.names().iter().chain(&added.names);
@@ -60,12 +87,22 @@ pub(crate) fn write(
         formats: HashMap::new(),
     };
     for (line, row) in (1..).zip(rows) {
-        writer.row(line, &row?).map_err(failed)?;
+        writer.row(line, row?.borrow()).map_err(failed)?;
     }
     writer.sheet.set_freeze_panes(1, 0).map_err(failed)?;
-    writer.sheet.set_autofit_max_width(WIDEST_PIXELS).autofit();
+    Ok(workbook)
+}
+
+/// The columns get their widths last, so that a filter's buttons have room.
+fn save(out: &mut File, mut workbook: Workbook) -> Result<()> {
+    let sheet = workbook.worksheet_from_index(0).map_err(failed)?;
+    sheet.set_autofit_max_width(WIDEST_PIXELS).autofit();
     out.write_all(&workbook.save_to_buffer().map_err(failed)?)
         .map_err(io_error)
+}
+
+fn failed(cause: XlsxError) -> Error {
+    Error::input(cause.to_string()).with_source(cause)
 }
 
 struct Writer<'a> {

@@ -4,15 +4,18 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use furcate_core::{Error, Model, Result};
-use furcate_engine::{Engine, Quality, Question, Readout, Strategy};
+use furcate_engine::{Answer, Engine, Question, Readout, Strategy};
 use futures_lite::future::block_on;
 
+use super::finding::{Finding, HEAD, Label};
 use super::table::LabelledTable;
 use crate::prompts::Prompts;
 use crate::texts::{BATCH_TEXTS, decide_texts};
 
 /// The readouts that work with any model and any template.
 const PLAIN_READOUTS: [Readout; 3] = [Readout::Label, Readout::Likelihood, Readout::Verify];
+/// A finding keeps this many characters of each text.
+const EXCERPT_CHARACTERS: usize = 200;
 
 /// Compares ways to answer on a labelled table.
 pub struct Evaluation {
@@ -32,28 +35,17 @@ pub struct Contender {
     questions: Vec<usize>,
 }
 
-/// How well one contender answers one question.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Finding {
-    /// The question.
-    pub question: Question,
-    /// The contender's name.
-    pub readout: String,
-    /// The accuracy, the calibration and the confusions.
-    pub quality: Quality,
-    /// The speed, with all the questions that the contender answers.
-    pub rows_per_second: f64,
-}
-
 impl Evaluation {
     /// Refuses a table that has no right answer to one of its questions.
     pub fn new(table: LabelledTable, prompts: Prompts) -> Result<Self> {
-        let questions_with_heads = prompts.parts_with_heads(&table.asked)?;
-        for (index, question) in table.questions.iter().enumerate() {
-            let mut labels = table.examples.iter().map(|example| example.labels[index]);
-            if labels.all(|label| label.is_none()) {
-                let id = &question.id;
+        prompts
+            .options
+            .min_probabilities()
+            .check_ids(&table.asked)?;
+        let questions_with_heads = prompts.parts_with_heads(&table.questions)?;
+        for (index, part) in table.parts.iter().enumerate() {
+            if !table.has_labels(index) {
+                let id = &part.question.id;
                 let message = format!("no row has both a text and a right answer to {id}");
                 return Err(Error::input(message));
             }
@@ -63,6 +55,11 @@ impl Evaluation {
             prompts,
             questions_with_heads,
         })
+    }
+
+    /// The table that is measured on.
+    pub fn table(&self) -> &LabelledTable {
+        &self.table
     }
 
     /// The rows that each contender answers.
@@ -79,7 +76,7 @@ impl Evaluation {
         let mut contenders = Vec::new();
         if !self.questions_with_heads.is_empty() {
             contenders.push(Contender {
-                name: "head".to_owned(),
+                name: HEAD.to_owned(),
                 engine: self.prompts.attach_heads(engine)?,
                 readout: readouts[0],
                 questions: self.questions_with_heads.clone(),
@@ -103,23 +100,65 @@ impl Evaluation {
         contender: &Contender,
         progress: &mut dyn FnMut(usize),
     ) -> Result<Vec<Finding>> {
-        let indices = contender.questions.iter();
-        let questions = indices.map(|&index| self.table.questions[index].clone());
-        let questions: Vec<Question> = questions.collect();
-        contender.engine.clear_cache();
+        let table = &self.table;
+        let min_probability = self.prompts.settings.min_probability.as_ref();
+        let mut findings = Vec::new();
+        for &part in &contender.questions {
+            let mut finding = Finding::new(&table.parts[part], &contender.name, table.unit);
+            finding.min_probability = min_probability.map(|values| values.of(&finding.asked_id));
+            findings.push(finding);
+        }
+        let questions = Vec::from_iter(findings.iter().map(|finding| finding.question.clone()));
+        let examples = Vec::from_iter(0..self.row_count());
+        let mut prompts = self.prompts.clone();
+        prompts.options.readout = contender.readout;
+        let engine = &contender.engine;
+        engine.clear_cache();
 
         let start = Instant::now();
-        let qualities = self.qualities(contender, &questions, progress)?;
+        answer_examples(
+            table,
+            engine,
+            &prompts,
+            &questions,
+            &examples,
+            |example, answers| {
+                self.count(contender, example, answers, &mut findings);
+                progress(example + 1);
+            },
+        )?;
         let rows_per_second = self.row_count() as f64 / start.elapsed().as_secs_f64();
+        for finding in &mut findings {
+            finding.rows_per_second = rows_per_second;
+        }
+        Ok(findings)
+    }
 
-        let measured = questions.into_iter().zip(qualities);
-        let findings = measured.map(|(question, quality)| Finding {
-            question,
-            readout: contender.name.clone(),
-            quality,
-            rows_per_second,
-        });
-        Ok(findings.collect())
+    /// Adds the answers about one example to the findings of their questions.
+    fn count(
+        &self,
+        contender: &Contender,
+        example: usize,
+        answers: &[Answer],
+        findings: &mut [Finding],
+    ) {
+        let details = &self.table.details[example];
+        let example = &self.table.examples[example];
+        let excerpt: Arc<str> = excerpt(&example.text).into();
+        let was_learned = contender.name == HEAD && self.prompts.heads_learned_from(&example.text);
+        for ((finding, answer), &part) in findings.iter_mut().zip(answers).zip(&contender.questions)
+        {
+            if let Some(option) = example.labels[part] {
+                let label = Label {
+                    row_number: details.number,
+                    excerpt: excerpt.clone(),
+                    option,
+                    value: details.values[part].as_deref(),
+                    was_learned,
+                };
+                finding.add(answer, label);
+            }
+        }
     }
 
     fn suitable_readouts(&self, engine: &Engine) -> Vec<Readout> {
@@ -132,34 +171,40 @@ impl Evaluation {
         }
         [&PLAIN_READOUTS[..], &[Readout::Auto]].concat()
     }
+}
 
-    fn qualities(
-        &self,
-        contender: &Contender,
-        questions: &[Question],
-        progress: &mut dyn FnMut(usize),
-    ) -> Result<Vec<Quality>> {
-        let mut prompts = self.prompts.clone();
-        prompts.options.readout = contender.readout;
-        let decider = Arc::new(prompts.decider(&contender.engine)?);
-        let handle = contender.engine.handle();
-
-        let mut qualities = vec![Quality::default(); questions.len()];
-        let mut done = 0;
-        for batch in self.table.examples.chunks(BATCH_TEXTS) {
-            let texts: Vec<&str> = batch.iter().map(|example| &example.text[..]).collect();
-            let replies = decide_texts(handle, &decider, &texts, questions, Strategy::Shared);
-            for (example, reply) in batch.iter().zip(block_on(replies)) {
-                let reply = reply.map_err(|error| error.at(&self.table.places[done]))?;
-                for (position, answer) in reply.answers.iter().enumerate() {
-                    if let Some(label) = example.labels[contender.questions[position]] {
-                        qualities[position].add(answer, label);
-                    }
-                }
-                done += 1;
-            }
-            progress(done);
+/// Asks `questions` about the table's examples with these indices. `take` gets each index, with the
+/// answers.
+pub(super) fn answer_examples(
+    table: &LabelledTable,
+    engine: &Engine,
+    prompts: &Prompts,
+    questions: &[Question],
+    examples: &[usize],
+    mut take: impl FnMut(usize, &[Answer]),
+) -> Result<()> {
+    let decider = Arc::new(prompts.decider(engine)?);
+    for batch in examples.chunks(BATCH_TEXTS) {
+        let texts = Vec::from_iter(batch.iter().map(|&index| &table.examples[index].text[..]));
+        let replies = decide_texts(
+            engine.handle(),
+            &decider,
+            &texts,
+            questions,
+            Strategy::Shared,
+        );
+        for (&index, reply) in batch.iter().zip(block_on(replies)) {
+            let number = table.details[index].number;
+            let reply = reply.map_err(|error| error.at(format_args!("{} {number}", table.unit)))?;
+            take(index, &reply.answers);
         }
-        Ok(qualities)
+    }
+    Ok(())
+}
+
+fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(EXCERPT_CHARACTERS) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
     }
 }

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use furcate_core::{Error, ErrorDetail, Result};
+use furcate_core::Result;
 use furcate_engine::{Engine, Question};
-use furcate_records::resume::{self, RunIdentity, WholeOutputs};
+use furcate_records::resume::{self, RunIdentity};
 use furcate_records::{AnswerColumns, Assembly, Form, ReadAhead, Row, Source, Table, TableWriter};
 use futures_lite::future::block_on;
 use serde_json::json;
@@ -50,7 +50,7 @@ impl TableRun {
     pub fn new(input: &Path, questions: &[Question], options: &AnswerOptions) -> Result<Self> {
         let mut source = options.table.source(input)?;
         let prompts = options.prompts.read_for(&options.output)?;
-        prompts.check_heads(questions)?;
+        prompts.check_questions(questions)?;
         options.output.check(Some(&source))?;
         Files::check_places(input, options)?;
 
@@ -95,16 +95,20 @@ impl TableRun {
             plan.added_columns.clone(),
         );
         let identity = plan.identity(&engine)?;
+        let assembly = plan.assembly();
         if let Some(output) = plan.completed_output(identity.as_ref())? {
-            plan.check_unsure_was_written(output)?;
-            observer.remark(&format!("{} is complete.", output.display()));
+            let mut journal = Journal::for_finished(&plan.files, &assembly, &plan.questions)?;
+            journal.read_finished(output, observer)?;
+            observer.remark(&format!(
+                "{} is complete, and stays as it is.",
+                output.display()
+            ));
             return Ok(RunSummary {
                 was_complete: true,
                 ..RunSummary::default()
             });
         }
 
-        let assembly = plan.assembly();
         let mut journal = Journal::new(&plan.files, &assembly, &plan.questions)?;
         let mut writer = plan.open_results(identity.as_ref(), &mut journal, observer)?;
         let limit = plan.options.output.max_records();
@@ -174,8 +178,12 @@ impl TablePlan {
         Ok(Some(run_identity(engine, Some(&self.source), settings)?))
     }
 
-    /// The output, if it is written whole and the run that this one resumes has completed it.
+    /// The output, if the run that this one resumes seems to have completed it.
     fn completed_output(&self, identity: Option<&RunIdentity>) -> Result<Option<&Path>> {
+        if let Some(output) = self.files.output_without_note() {
+            return Ok(Some(output));
+        }
+        // The note of a journal outlives it in 0.2.0, and if a run is killed at its very end.
         if self.files.is_resumed
             && let Some(output) = &self.files.whole_output
             && let Some(identity) = identity
@@ -184,24 +192,6 @@ impl TablePlan {
             return Ok(Some(&output.path));
         }
         Ok(None)
-    }
-
-    /// The journal of a completed output is gone, so its unsure rows cannot be picked any more.
-    fn check_unsure_was_written(&self, output: &Path) -> Result<()> {
-        let Some(unsure) = &self.files.unsure else {
-            return Ok(());
-        };
-        let written = WholeOutputs::resumed(&resume::journal_path(output));
-        if !written.lacks_unsure_rows(&unsure.path, self.row_count.unwrap_or_default())? {
-            return Ok(());
-        }
-        let message = format!(
-            "cannot write {}: {} is complete, so its journal of answers is gone; \
-             filter it by its _unsure columns, or answer the table again",
-            unsure.path.display(),
-            output.display()
-        );
-        Err(Error::input(message).with_detail(ErrorDetail::Settings(&["overwrite"])))
     }
 
     /// Opens the file of results after the rows that it holds already, which `journal` gets.

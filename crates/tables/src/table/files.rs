@@ -78,6 +78,18 @@ impl Files {
         Ok(files)
     }
 
+    /// The output, if the run resumes one that has no note, as a finished run leaves it.
+    pub fn output_without_note(&self) -> Option<&Path> {
+        let results = self.results.as_deref().filter(|_| self.is_resumed)?;
+        let output = match &self.whole_output {
+            Some(_) if results.exists() => return None,
+            Some(output) => &output.path,
+            None => results,
+        };
+        let has_rows = output.metadata().is_ok_and(|metadata| metadata.len() > 0);
+        (has_rows && !resume::has_note(results)).then_some(output)
+    }
+
     /// The forms of the files that are written whole, for which the input is read again.
     pub fn whole_forms(&self) -> Vec<Form> {
         let whole_files = self.whole_output.iter().chain(&self.unsure);

@@ -1,12 +1,13 @@
 //! Follows the cells that rows gain, for the summary and for the files that are written whole.
 
 use std::io::{self, BufWriter, Write};
+use std::path::Path;
 
 use furcate_core::json::Json;
 use furcate_core::{Error, Result};
 use furcate_engine::Question;
 use furcate_records::resume::{self, WholeOutputs};
-use furcate_records::{AnswerColumns, Assembly, Summary};
+use furcate_records::{AnswerColumns, Assembly, Purpose, Summary};
 use tempfile::NamedTempFile;
 
 use super::files::{Files, WholeFile};
@@ -37,6 +38,18 @@ impl<'a> Journal<'a> {
         if let Some(output) = &files.whole_output {
             written.check_unchanged(&output.path)?;
         }
+        Ok(Self {
+            written,
+            ..Self::for_finished(files, assembly, questions)?
+        })
+    }
+
+    /// As [`new`](Self::new), where the run has no note to read or to write.
+    pub fn for_finished(
+        files: &'a Files,
+        assembly: &'a Assembly,
+        questions: &[Question],
+    ) -> Result<Self> {
         let mut input_digest = None;
         if !files.whole_forms().is_empty() {
             input_digest = assembly.source.digest()?;
@@ -49,7 +62,7 @@ impl<'a> Journal<'a> {
         Ok(Self {
             files,
             assembly,
-            written,
+            written: WholeOutputs::new(None),
             summary: Summary::new(questions, assembly.added),
             input_digest,
             cells_for_unsure,
@@ -75,7 +88,8 @@ impl<'a> Journal<'a> {
         Ok(())
     }
 
-    /// Writes the files that are written whole. If the run `is_complete`, the journal then goes.
+    /// Writes the files that are written whole. If the run `is_complete`, its journal and its note
+    /// then go.
     pub fn write_whole_files(
         &mut self,
         is_complete: bool,
@@ -92,14 +106,32 @@ impl<'a> Journal<'a> {
         if let Some(unsure) = &self.files.unsure {
             self.write_unsure(unsure, observer)?;
         }
-        let Some(output) = &self.files.whole_output else {
-            return Ok(());
-        };
-        self.write_output(output, observer)?;
-        if is_complete {
-            let journal = resume::journal_path(&output.path);
-            let action = format!("cannot remove {}", journal.display());
-            std::fs::remove_file(&journal).map_err(|cause| io_error(action, cause))?;
+        if let Some(output) = &self.files.whole_output {
+            self.write_output(output, observer)?;
+        }
+        if is_complete && let Some(results) = &self.files.results {
+            // A journal without its note could not be resumed, so it goes first.
+            if self.files.whole_output.is_some() {
+                let action = format!("cannot remove {}", results.display());
+                std::fs::remove_file(results).map_err(|cause| io_error(action, cause))?;
+            }
+            resume::remove_note(results)?;
+        }
+        Ok(())
+    }
+
+    /// Takes the cells of a finished `output`, and writes its unsure rows if they were forgotten.
+    pub fn read_finished(&mut self, output: &Path, observer: &mut dyn Observer) -> Result<()> {
+        let assembly = self.assembly;
+        assembly.read_finished(output, &mut |cells| self.add(cells))?;
+        match &self.files.unsure {
+            Some(unsure) if unsure.path.exists() => observer.remark(&format!(
+                "{} may hold corrections, and stays as it is. \
+                 To get the unsure rows again, name another file.",
+                unsure.path.display()
+            )),
+            Some(unsure) => self.write_unsure(unsure, observer)?,
+            None => {}
         }
         Ok(())
     }
@@ -131,8 +163,13 @@ impl<'a> Journal<'a> {
             file.rows.contains(&row) && self.assembly.added.is_unsure(cells)
         };
         let cells_path = cells_file.get_ref().path();
-        self.assembly
-            .write(&file.path, asked.form, cells_path, is_wanted)?;
+        self.assembly.write(
+            &file.path,
+            asked.form,
+            Purpose::Review,
+            cells_path,
+            is_wanted,
+        )?;
         self.written.record_unsure_file(&file)?;
         if is_another_file {
             observer.remark(&format!(
@@ -154,8 +191,13 @@ impl<'a> Journal<'a> {
         }
         let journal = resume::journal_path(&output.path);
         let every_row = |_: usize, _: &[Json]| true;
-        self.assembly
-            .write(&output.path, output.form, &journal, every_row)?;
+        self.assembly.write(
+            &output.path,
+            output.form,
+            Purpose::Output,
+            &journal,
+            every_row,
+        )?;
         self.written.record_whole_file(&output.path)
     }
 }
