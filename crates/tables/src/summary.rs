@@ -44,9 +44,6 @@ pub struct Accuracy {
 impl RunSummary {
     /// Fails if any record did, or if there was none.
     pub fn check(&self) -> Result<()> {
-        if self.was_complete {
-            return Ok(());
-        }
         if self.records == 0 {
             return Err(no_records(&self.input_name));
         }

@@ -135,7 +135,7 @@ fn readable(findings: &[Finding], chosen: &[&Finding]) -> String {
     text += &format!("{}\n", tables::accuracy_by_share(findings));
     for finding in chosen {
         text += &printable(&format!("{} ({})\n", finding.question.id, finding.readout));
-        text += &tables::by_option(&finding.quality, &finding.outcomes()).to_string();
+        text += &tables::breakdown(finding).to_string();
         let wrong = finding.wrong_rows();
         let shown = &wrong[..wrong.len().min(WRONG_ROWS)];
         if !shown.is_empty() {

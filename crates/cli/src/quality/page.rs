@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use furcate_engine::Checkpoint;
+use furcate_report::Table;
 use furcate_report::quality::{Accuracy, Curve, Evaluation, Matrix, QuestionSection};
 use furcate_tables::internal::{choose, coverage_by_percent, plural};
 use furcate_tables::{Finding, PromptSettings};
@@ -157,9 +158,15 @@ fn matrix(finding: &Finding) -> Matrix {
     }
 }
 
-fn detail_tables(finding: &Finding) -> Vec<(String, furcate_report::Table)> {
-    let by_option = tables::by_option(&finding.quality, &finding.outcomes());
-    let mut titled = vec![("Precision and recall".to_owned(), by_option)];
+fn detail_tables(finding: &Finding) -> Vec<(String, Table)> {
+    let mut titled = Vec::new();
+    // An extraction's matrix already says all that its breakdown would.
+    if !finding.is_extraction() {
+        titled.push((
+            "Precision and recall".to_owned(),
+            tables::breakdown(finding),
+        ));
+    }
     let wrong = finding.wrong_rows();
     let shown_wrong = &wrong[..wrong.len().min(WRONG_ROWS)];
     let right = finding.rows.iter().filter(|row| row.is_right);

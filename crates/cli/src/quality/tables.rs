@@ -94,6 +94,23 @@ pub fn accuracy_by_share(findings: &[Finding]) -> Table {
     table
 }
 
+/// A row for each option or, for an extraction, for the present and for the absent values.
+pub fn breakdown(finding: &Finding) -> Table {
+    let Some((present, absent)) = finding.present_and_absent() else {
+        return by_option(&finding.quality, &finding.outcomes());
+    };
+    let mut table = Table::new(["value", "rows", "right", "share"]);
+    for (name, counts) in [("present", present), ("absent", absent)] {
+        table.push([
+            name.to_owned(),
+            counts.labelled.to_string(),
+            counts.right.to_string(),
+            percent_if_any(counts.recall()),
+        ]);
+    }
+    table
+}
+
 /// The precision and the recall of each option. `names` are those of what `quality` counts.
 pub fn by_option(quality: &Quality, names: &[&str]) -> Table {
     let header = [

@@ -58,7 +58,7 @@ impl Printer {
         if summary.accuracy.graded > 0 {
             note(readable::accuracy(&summary.accuracy));
         }
-        if summary.failed < summary.records {
+        if summary.failed < summary.records && !summary.was_complete {
             let records = plural(summary.records, "record");
             let seconds = summary.elapsed.as_secs_f64();
             let tokens = plural(summary.tokens, "token");

@@ -143,6 +143,22 @@ fn a_finished_run_leaves_only_its_output_and_its_unsure_rows_can_be_asked_for_la
 }
 
 #[test]
+fn a_finished_table_with_a_failed_row_still_fails_when_it_is_resumed() {
+    let folder = folder();
+    folder.write("in.csv", "id,text\n1,lamp\n2,sofa,stray\n");
+    for flags in [
+        "--out out.csv",
+        "--out out.csv --resume",
+        "--out out.xlsx",
+        "--out out.xlsx --resume",
+    ] {
+        folder
+            .run(&format!("{TABLE} {flags}"))
+            .assert_fails(1, "1 of 2 records failed");
+    }
+}
+
+#[test]
 fn options_that_cannot_go_together_are_bad_usage_and_name_their_flags() {
     let folder = folder();
     let unsure = "--min-probability 1 --out out.jsonl --unsure";

@@ -97,10 +97,10 @@ fn quality_json(
         }));
     }
     let mut options = Vec::new();
-    for (index, name) in names.iter().enumerate() {
+    for (index, option) in question.options.iter().enumerate() {
         let counts = quality.option_counts(index);
         options.push(json!({
-            "option": name,
+            "option": option.name,
             "rows": counts.labelled,
             "given": counts.given,
             "precision": counts.precision(),

@@ -98,12 +98,14 @@ impl TableRun {
         let assembly = plan.assembly();
         if let Some(output) = plan.completed_output(identity.as_ref())? {
             let mut journal = Journal::for_finished(&plan.files, &assembly, &plan.questions)?;
-            journal.read_finished(output, observer)?;
+            let tally = journal.read_finished(output, observer)?;
             observer.remark(&format!(
                 "{} is complete, and stays as it is.",
                 output.display()
             ));
             return Ok(RunSummary {
+                records: tally.records,
+                failed: tally.failed,
                 was_complete: true,
                 ..RunSummary::default()
             });

@@ -13,6 +13,7 @@ use tempfile::NamedTempFile;
 use super::files::{Files, WholeFile};
 use crate::errors::io_error;
 use crate::observer::Observer;
+use crate::run::Tally;
 
 pub(super) struct Journal<'a> {
     files: &'a Files,
@@ -121,9 +122,14 @@ impl<'a> Journal<'a> {
     }
 
     /// Takes the cells of a finished `output`, and writes its unsure rows if they were forgotten.
-    pub fn read_finished(&mut self, output: &Path, observer: &mut dyn Observer) -> Result<()> {
+    pub fn read_finished(&mut self, output: &Path, observer: &mut dyn Observer) -> Result<Tally> {
         let assembly = self.assembly;
-        assembly.read_finished(output, &mut |cells| self.add(cells))?;
+        let mut tally = Tally::default();
+        assembly.read_finished(output, &mut |cells| {
+            let error_cell = cells.last();
+            tally.add(error_cell != Some(&Json::Null));
+            self.add(cells)
+        })?;
         match &self.files.unsure {
             Some(unsure) if unsure.path.exists() => observer.remark(&format!(
                 "{} may hold corrections, and stays as it is. \
@@ -133,7 +139,7 @@ impl<'a> Journal<'a> {
             Some(unsure) => self.write_unsure(unsure, observer)?,
             None => {}
         }
-        Ok(())
+        Ok(tally)
     }
 
     /// A line for each question, which counts its answers.
