@@ -77,3 +77,12 @@ def test_typed_choices_transcripts_refusals_and_images(serve):
     unsure = decide_if_certain(TEXT, QUESTIONS[:1]).answers[0]
     assert unsure.type == "refusal"
     assert unsure.name == "broken"
+
+
+def test_a_question_has_its_own_threshold_on_both_routes(serve):
+    server = serve("random:tiny-qwen3", "--min-probability", "1", "--min-probability", "broken=0")
+    answers = decisions(server)(TEXT, QUESTIONS[:2]).answers
+    assert [answer.type for answer in answers] == ["predicate", "refusal"]
+    questions = {"broken": {"type": "noul"}, "team": {"type": "choice", "criteria": ["sales", "returns"]}}
+    reply = server.post_json("/v1/systemone", {"state": TEXT, "questions": questions})
+    assert [answer.get("x_unsure", False) for answer in reply["answers"].values()] == [False, True]

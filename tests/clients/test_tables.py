@@ -63,7 +63,7 @@ def test_the_workbook_of_unsure_rows_is_ready_to_correct_and_to_fit_on(tmp_path)
     assert entries == {"B2:B15": options, "E2:E15": ["Yes", "No"]}
     assert [cell.column_letter for cell in sheet[2] if cell.fill.fill_type] == ["B"]
     rows = list(sheet.values)[1:13]
-    assert sorted(row[0] for row in rows) == sorted(text.strip() + " " for text in texts)
+    assert sorted(row[0] for row in rows) == sorted(texts)
     assert [row[2] for row in rows] == sorted(row[2] for row in rows)
 
     for line in range(2, 14):

@@ -297,9 +297,14 @@ fn a_history_may_hold_a_cut_call_an_image_and_a_failure() {
     let server = serve(&["a"]);
     let user = json!({"role": "user", "content": "a"});
     let through_responses = |arguments: &str, output: Value| {
-        let call = json!({"type": "function_call", "call_id": "1", "name": "f", "arguments": arguments});
+        let call =
+            json!({"type": "function_call", "call_id": "1", "name": "f", "arguments": arguments});
         let result = json!({"type": "function_call_output", "call_id": "1", "output": output});
-        count_tokens(&server, RESPONSES, &json!({"input": [user, call, result], "thinking": false}))
+        count_tokens(
+            &server,
+            RESPONSES,
+            &json!({"input": [user, call, result], "thinking": false}),
+        )
     };
     let through_messages = |content: Value, is_error: bool| {
         let call = json!({"type": "tool_use", "id": "1", "name": "f", "input": {}});
@@ -309,11 +314,17 @@ fn a_history_may_hold_a_cut_call_an_image_and_a_failure() {
     };
     let plain = through_responses("{}", json!("b"));
     assert_eq!(through_messages(json!("b"), false), plain);
-    assert_eq!(through_messages(json!("b"), true), through_responses("{}", json!("Error: b")));
+    assert_eq!(
+        through_messages(json!("b"), true),
+        through_responses("{}", json!("Error: b"))
+    );
     assert!(through_responses(r#"{"path": "a"#, json!("b")) > plain);
     let with_image = through_responses("{}", json!([{"type": "input_image"}]));
     assert!(with_image > plain);
-    assert_eq!(through_messages(json!([{"type": "image"}]), false), with_image);
+    assert_eq!(
+        through_messages(json!([{"type": "image"}]), false),
+        with_image
+    );
 }
 
 #[test]
@@ -360,7 +371,10 @@ fn an_unknown_parameter_is_named_once_and_other_spellings_are_taken() {
     assert_eq!(*warnings.lock().unwrap(), [named]);
 
     let cases = [
-        (json!({"enable_thinking": false, "num_predict": -2, "thinking_budget": -1}), "abcdef"),
+        (
+            json!({"enable_thinking": false, "num_predict": -2, "thinking_budget": -1}),
+            "abcdef",
+        ),
         (json!({"think": false, "n_predict": 2}), "ab"),
         (
             json!({"thinking": {"type": "disabled"}, "max_new_tokens": 2, "max_tokens": 3}),

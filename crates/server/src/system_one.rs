@@ -8,7 +8,7 @@ use axum::extract::{self, State};
 use axum::response::{IntoResponse, Response};
 use furcate_core::Result;
 use furcate_core::json::Json;
-use furcate_engine::{Decision, Reply, Request};
+use furcate_engine::{Decider, Decision, Reply, Request};
 
 use crate::error::ApiError;
 use crate::service::{Service, ServiceState};
@@ -18,7 +18,7 @@ use crate::wire::json_reply;
 pub(crate) trait DecisionFormat: Sized + Send + 'static {
     fn read(json: &Json) -> Result<(Request, Self)>;
 
-    fn write(self, reply: &Reply) -> Response;
+    fn write(self, reply: Reply, decider: &Decider) -> Response;
 }
 
 struct SystemOne;
@@ -28,8 +28,8 @@ impl DecisionFormat for SystemOne {
         Ok((Request::from_json(json)?, Self))
     }
 
-    fn write(self, reply: &Reply) -> Response {
-        json_reply(reply)
+    fn write(self, reply: Reply, _decider: &Decider) -> Response {
+        json_reply(&reply)
     }
 }
 
@@ -57,5 +57,5 @@ pub(crate) async fn decide<F: DecisionFormat>(
     reply.model.clone_from(&service.model_name);
     let milliseconds = 1e3 * admitted_at.elapsed().as_secs_f64();
     let timing = [("server-timing", format!("engine;dur={milliseconds:.3}"))];
-    Ok((timing, format.write(&reply)).into_response())
+    Ok((timing, format.write(reply, &service.decider)).into_response())
 }

@@ -16,7 +16,14 @@ use crate::schema::SchemaCheck;
 use crate::splitter::{CallPolicy, Splitter, Tag};
 use crate::structure::{Constraint, Structure, ToolChoice};
 
-const QUOTABLE_TAGS: [&str; 6] = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"];
+const QUOTABLE_TAGS: [&str; 6] = [
+    "<think>",
+    "</think>",
+    "<tool_call>",
+    "</tool_call>",
+    "<tool_response>",
+    "</tool_response>",
+];
 
 /// Makes the guides of one model's replies, and caches the grammars that it has compiled.
 pub struct Guides {

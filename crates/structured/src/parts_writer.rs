@@ -66,7 +66,9 @@ impl PartsWriter {
             &self.parts.content
         };
         let opens_span = self.trailing_line_breaks.is_empty() && text.ends_with('`');
-        let fences = text.lines().filter(|line| line.trim_start().starts_with(CODE_FENCE));
+        let fences = text
+            .lines()
+            .filter(|line| line.trim_start().starts_with(CODE_FENCE));
         opens_span || fences.count() % 2 == 1
     }
 

@@ -46,7 +46,11 @@ pub(crate) struct QuotableTag {
 impl QuotableTag {
     /// Whether the grammar takes it here as text, and not as the tag that closes the call.
     fn is_text_at(&self, matcher: &mut Matcher) -> bool {
-        let mut takes = |tokens: &[Token]| matcher.validate_tokens(tokens).is_ok_and(|count| count == tokens.len());
+        let mut takes = |tokens: &[Token]| {
+            matcher
+                .validate_tokens(tokens)
+                .is_ok_and(|count| count == tokens.len())
+        };
         takes(&self.as_text) && !takes(&[self.token])
     }
 }
@@ -102,7 +106,9 @@ impl Rules {
         {
             let mut matcher = matcher.clone();
             if tag.is_text_at(&mut matcher) {
-                matcher.consume_tokens(&tag.as_text).map_err(grammar_error)?;
+                matcher
+                    .consume_tokens(&tag.as_text)
+                    .map_err(grammar_error)?;
                 return Ok(Phase::Call(Some(matcher)));
             }
         }
@@ -145,7 +151,10 @@ impl Rules {
             Phase::Answer(Some(matcher)) => Mask::of(matcher)?,
             Phase::Call(Some(matcher)) => {
                 let mask = Mask::of(matcher)?;
-                let quoted = self.quotable_tags().iter().filter(|tag| tag.is_text_at(matcher));
+                let quoted = self
+                    .quotable_tags()
+                    .iter()
+                    .filter(|tag| tag.is_text_at(matcher));
                 mask.allow(&Vec::from_iter(quoted.map(|tag| tag.token)))
             }
             Phase::AfterCall { .. } if !allows_several_calls => only(&self.end_tokens),
@@ -175,7 +184,9 @@ impl Rules {
     }
 
     fn quotable_tags(&self) -> &[QuotableTag] {
-        self.calls.as_ref().map_or(&[], |calls| &calls.quotable_tags)
+        self.calls
+            .as_ref()
+            .map_or(&[], |calls| &calls.quotable_tags)
     }
 
     fn call_tag(&self) -> Option<Token> {

@@ -53,8 +53,12 @@ enum Block {
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum TextBlock {
-    Text { text: String },
-    ToolReference { tool_name: String },
+    Text {
+        text: String,
+    },
+    ToolReference {
+        tool_name: String,
+    },
     #[serde(alias = "document")]
     Image,
 }

@@ -7,7 +7,7 @@ use axum::extract::{self, State};
 use axum::response::Response;
 use furcate_core::Result;
 use furcate_core::json::Json;
-use furcate_engine::{Reply, Request};
+use furcate_engine::{Decider, Reply, Request};
 
 use self::reply::DecisionsReply;
 use self::request::{DecisionsRequest, QuestionEcho};
@@ -26,8 +26,15 @@ impl DecisionFormat for OpenAiDecisions {
         Ok((request, Self { echoes }))
     }
 
-    fn write(self, reply: &Reply) -> Response {
-        json_reply(&DecisionsReply::new(reply, &self.echoes))
+    fn write(self, mut reply: Reply, decider: &Decider) -> Response {
+        // The engine knew each question by its index, and a threshold of its own goes by its name.
+        for (answer, echo) in reply.answers.iter_mut().zip(&self.echoes) {
+            if let Some(name) = &echo.name {
+                answer.question.id.clone_from(name);
+                decider.mark_if_unsure(answer);
+            }
+        }
+        json_reply(&DecisionsReply::new(&reply, &self.echoes))
     }
 }
 

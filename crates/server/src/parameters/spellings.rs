@@ -37,7 +37,9 @@ pub(super) fn translate(name: &str, value: &Json) -> Result<Option<Settings>> {
         }
         // Other engines say "no limit" with -1 or -2.
         ("reasoning_budget", _) if is_negative => Vec::new(),
-        ("max_tokens", _) if is_negative && renamed.is_some() => vec![("max_tokens", Json::Number("-1".to_owned()))],
+        ("max_tokens", _) if is_negative && renamed.is_some() => {
+            vec![("max_tokens", Json::Number("-1".to_owned()))]
+        }
         ("think", Json::String(_)) => vec![("reasoning_effort", value.clone())],
         ("think", _) => vec![("thinking", value.clone())],
         ("thinking", Json::Object(_)) => anthropic_thinking(value)?,

@@ -56,13 +56,18 @@ fn parse_arguments<'a>(
         values.push((name, without_frame(split.value)));
         text = split.rest;
     }
-    let is_missing = |name: &str| tool.describes(name) && values.iter().all(|&(given, _)| given != name);
+    let is_missing =
+        |name: &str| tool.describes(name) && values.iter().all(|&(given, _)| given != name);
     let mut members = Vec::new();
     for &(name, value) in &values {
         if is_closed_twice(value) || unquoted_parameters(value).any(is_missing) {
             return None;
         }
-        members.push(format!("{}:{}", quoted(name), tool.value_type(name).to_json(value)));
+        members.push(format!(
+            "{}:{}",
+            quoted(name),
+            tool.value_type(name).to_json(value)
+        ));
     }
     let rest = match text.trim_start().strip_prefix(FUNCTION_END) {
         Some(rest) => rest,
@@ -144,7 +149,9 @@ fn is_closed_twice(value: &str) -> bool {
 fn unquoted_parameters(value: &str) -> impl Iterator<Item = &str> {
     let quote_start = value.find(FUNCTION_START).unwrap_or(value.len());
     let quote = quote_start..value.rfind(FUNCTION_END).unwrap_or(0);
-    let offsets = value.match_indices(PARAMETER_START).map(|(offset, _)| offset);
+    let offsets = value
+        .match_indices(PARAMETER_START)
+        .map(|(offset, _)| offset);
     offsets
         .filter(move |offset| !quote.contains(offset))
         .filter_map(|offset| Some(named_tag(&value[offset..], PARAMETER_START).yes()?.name))

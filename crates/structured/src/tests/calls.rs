@@ -338,7 +338,8 @@ fn odd_replies_are_read_as_they_were_meant() {
         call_with("<parameter=text>a<parameter=count>5</parameter>"),
         call_with("<parameter=text>\na\n</text>\n"),
         call_with("<parameter=\"text\">\na\n</parameter>\n"),
-        r#"<tool_call>{"name": "f", "arguments": {"text": "a", "text": "b"}}</tool_call>"#.to_owned(),
+        r#"<tool_call>{"name": "f", "arguments": {"text": "a", "text": "b"}}</tool_call>"#
+            .to_owned(),
         format!("Use ``` fences.\n{bare}"),
         format!("So:{bare}\n{bare}\nDone."),
         format!("<tool_call>\n{bare}\n<function=g>\n</function>\n</tool_call>"),
