@@ -34,7 +34,8 @@ def tags(instructions: str, names: list[str]) -> dict[str, Any]:
 
 def reuters(folder: Path) -> Task:
     """The starts of news stories. Each is drawn from a topic that is drawn first, so that no topic is rare."""
-    stories = [line.split() for line in (folder / "reuters/cats.txt").read_text().splitlines()]
+    lines = (folder / "reuters/cats.txt").read_text().splitlines()
+    stories = [line.split() for line in lines if line.startswith("training/")]
     draws = random.Random(1)
     rows = []
     for _ in range(ROWS):

@@ -24,7 +24,7 @@ mod wire;
 pub use answer::Answer;
 pub use decider::Decider;
 #[doc(hidden)]
-pub use extraction::Extraction;
+pub use extraction::{Extraction, ValueReader, ValueStep};
 pub use furcate_core;
 pub use min_probability::MinProbability;
 pub use options::DecideOptions;

@@ -2,6 +2,7 @@
 
 use furcate_core::{Error, Result};
 use serde_json::{Value, json};
+use unicode_segmentation::UnicodeSegmentation;
 
 use crate::compiler::check_grammar_size;
 use crate::schema::complexity::Complexity;
@@ -47,14 +48,25 @@ pub(crate) fn for_constraint(constraint: &Constraint) -> Result<AnswerGrammar> {
 /// The grammar of [`Guides::for_value`](crate::Guides::for_value). The value is one lexeme, so
 /// that a quote within the text does not end it.
 pub(crate) fn for_value(pattern: Option<&str>, text: &str) -> String {
-    let quote = if pattern.is_some() { "" } else { r#""\"""# };
     let found = match pattern {
         Some(pattern) => regex_literal(pattern),
-        None => format!("%regex {}", json!({"substring_chars": text})),
+        None => format!("%regex {}", json!({"substring_chunks": words(text)})),
     };
-    format!(
-        "start: VALUE\nVALUE: \" \" (\"null\" | {quote} FOUND {quote}) \"}}\"\nFOUND: {found}\n"
-    )
+    format!("start: VALUE\nVALUE: FOUND \"\\\".\"\nFOUND: {found}\n")
+}
+
+/// Cuts a text into words, and what lies between them. In scripts without spaces, such as Chinese,
+/// each character is a word.
+fn words(text: &str) -> Vec<&str> {
+    let mut words = Vec::new();
+    for word in text.split_word_bounds() {
+        // Unicode keeps "Tesco's" together.
+        match word.rfind(['\'', '’']) {
+            Some(offset) if offset > 0 => words.extend([&word[..offset], &word[offset..]]),
+            _ => words.push(word),
+        }
+    }
+    words
 }
 
 /// Lark quotes a string as JSON does.

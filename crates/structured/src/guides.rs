@@ -51,10 +51,10 @@ impl Guides {
         ReplyGuide::new(rules, Phase::BeforeAnswer, Splitter::default())
     }
 
-    /// The guide for the value that follows a key in a JSON object, up to the object's end.
+    /// The guide for a value between quotes, after the first and up to the full stop after the second.
     ///
-    /// The value is null or a match of `pattern`. Without a pattern, it is null or a part of `text`
-    /// between quotes, with nothing escaped.
+    /// The value is a match of `pattern`. Without a pattern, it is whole words of `text`, with
+    /// nothing escaped.
     #[doc(hidden)]
     pub fn for_value(&self, pattern: Option<&str>, text: &str) -> Result<ReplyGuide> {
         let mut rules = self.rules(&Structure::default(), &[], None)?;

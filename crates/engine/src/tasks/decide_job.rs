@@ -213,17 +213,11 @@ fn complete_answers(
     decider: &Decider,
 ) {
     let mut values = Vec::new();
-    for Extracted {
-        answer,
-        computed_tokens,
-    } in extracted
-    {
+    for Extracted { reader, computed_tokens } in extracted {
         reply.computed_tokens += computed_tokens;
-        values.push(Extraction::drop_if_invented(
-            answer,
-            &request.state,
-            &reply.answers,
-        ));
+        let check = Extraction::presence_check(reader.question());
+        let presence = reply.answers.iter().find(|answer| answer.fitted && answer.question == check);
+        values.push(reader.into_answer(presence));
     }
     let parts = std::mem::take(&mut reply.answers).into_iter().chain(values);
     reply.answers = Answer::join_parts(&request.questions, parts);
@@ -283,7 +277,7 @@ impl Builder<'_> {
         check_request(context, request)?;
         let questions = SortedQuestions::new(context, request)?;
         let readout = self.prepare_readout(&questions.readout)?;
-        let extractions = TextExtractions::new(context, self.decider, text, questions.extractions)?;
+        let extractions = TextExtractions::new(context, self.decider, text, questions.extractions, &questions.heads)?;
         let head_tokens = self.add_head_questions(text, &questions.heads)?;
 
         let trie_tokens_before = self.trie_tokens();
@@ -375,9 +369,11 @@ impl SortedQuestions {
         };
         for question in std::mem::take(&mut sorted.readout.questions) {
             if question.kind == QuestionKind::Extract {
-                if question.format != furcate_decide::ValueFormat::String {
-                    let presence_check = Extraction::presence_check(&question);
-                    sorted.readout.questions.push(presence_check);
+                let presence_check = Extraction::presence_check(&question);
+                if let Some(heads) = &context.heads
+                    && heads.covers(&presence_check)?
+                {
+                    sorted.heads.push(presence_check);
                 }
                 sorted.extractions.push(question);
             } else if let Some(heads) = &context.heads

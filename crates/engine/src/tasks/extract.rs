@@ -4,19 +4,23 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use furcate_core::{
-    AnyState, Decoding, Forest, Job, Lookup, Output, Result, Sampling, SharedStore, StateStore,
+    AnyState, Decoding, Detail, Forest, Job, Lookup, Output, Result, Sampling, SharedStore, StateStore,
     StopRules, Token, check_request_bytes, check_request_tokens,
 };
-use furcate_decide::{Answer, Decider, Question, ValueFormat};
+use furcate_decide::{Decider, Extraction, Question, ValueFormat, ValueReader, ValueStep};
 
 use crate::context::TaskContext;
 
 const MAX_VALUE_TOKENS: usize = 256;
-const NUMBER_PATTERN: &str = r"-?(0|[1-9][0-9]{0,19})(\.[0-9]{1,9})?";
+/// Models copy a currency's sign, and separators of thousands, from the text.
+const NUMBER_PATTERN: &str = r"-?[$€£¥]?(0|[1-9][0-9]{0,19})(\.[0-9]{1,9})?";
+const GROUPED_NUMBER_PATTERN: &str = r"-?[$€£¥]?(0|[1-9][0-9]{0,19}(,[0-9]{3}){0,6})(\.[0-9]{1,9})?";
+/// The bias that keeps a token from being written.
+const BANNED: f32 = -100.0;
 /// The days that exist: first those of every year, then the 29th of February.
 const DATE_PATTERN: &str = concat!(
-    r#""([0-9]{4}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"#,
-    r#"|([0-9]{2}(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00)-02-29)""#
+    r#"([0-9]{4}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"#,
+    r#"|([0-9]{2}(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00)-02-29)"#
 );
 
 /// The extractions from one text, which have not joined a job yet.
@@ -31,13 +35,16 @@ pub(super) struct TextExtractions {
 
 /// The generation of one value.
 struct Generation {
-    question: Question,
+    reader: ValueReader,
     decoding: Decoding<AnyState>,
+    /// Whether an answer head will say if the text has the value. It is then always generated.
+    has_head: bool,
+    computed_tokens: usize,
 }
 
 #[derive(Clone)]
 pub(super) struct Extracted {
-    pub answer: Answer,
+    pub reader: ValueReader,
     pub computed_tokens: usize,
 }
 
@@ -47,6 +54,7 @@ impl TextExtractions {
         decider: &Decider,
         text: &str,
         questions: Vec<Question>,
+        head_questions: &[Question],
     ) -> Result<Self> {
         if questions.is_empty() {
             return Ok(Self::default());
@@ -56,12 +64,18 @@ impl TextExtractions {
         let max_tokens = context.limits().max_request_tokens;
         check_request_tokens(prompts.text.len() + question_tokens, max_tokens)?;
 
+        let shared_text: Arc<str> = text.into();
         let mut generations = Vec::new();
         for (question, ending) in questions.into_iter().zip(&prompts.endings) {
             let prompt = [prompts.text.as_slice(), ending].concat();
             let decoding = new_decoding(context, text, question.format, prompt)
                 .map_err(|error| error.within(&question.id).within("questions"))?;
-            generations.push(Generation { question, decoding });
+            generations.push(Generation {
+                has_head: head_questions.contains(&Extraction::presence_check(&question)),
+                reader: ValueReader::new(question, shared_text.clone(), context.tokenizer().clone()),
+                decoding,
+                computed_tokens: 0,
+            });
         }
         Ok(Self {
             text_tokens: prompts.text,
@@ -82,6 +96,7 @@ fn new_decoding(
     prompt: Vec<Token>,
 ) -> Result<Decoding<AnyState>> {
     let pattern = match format {
+        ValueFormat::Number if has_grouped_number(text) => Some(GROUPED_NUMBER_PATTERN),
         ValueFormat::Number => Some(NUMBER_PATTERN),
         ValueFormat::Date => Some(DATE_PATTERN),
         _ => None,
@@ -89,20 +104,29 @@ fn new_decoding(
     let mut stop = StopRules::default();
     stop.max_tokens = MAX_VALUE_TOKENS;
     stop.end_tokens = context.end_tokens().to_vec();
+    stop.strings = vec![ValueReader::end_of_value(text).to_owned()];
     let tokenizer = context.tokenizer().clone();
-    let mut decoding = Decoding::new(
-        context.model(),
-        tokenizer,
-        prompt,
-        Sampling::default(),
-        stop,
-    )?
-    .with_guide(context.guides().for_value(pattern, text)?);
+    let mut sampling = Sampling::default();
+    for token in ValueReader::nothing_tokens(&tokenizer) {
+        sampling.logit_bias.insert(token, BANNED);
+    }
+    let mut detail = Detail::default();
+    detail.top = ValueReader::TOP_TOKENS;
+    let mut decoding = Decoding::new(context.model(), tokenizer, prompt, sampling, stop)?
+        .with_detail(detail)
+        .with_guide(context.guides().for_value(pattern, text)?);
     if let Some(store) = context.store() {
         decoding = decoding.with_store(Arc::new(ReadOnlyStore(store)));
     }
     check_request_bytes(decoding.peak_bytes(), context.limits().memory_bytes)?;
     Ok(decoding)
+}
+
+/// Whether the text has a comma between a digit and three more.
+fn has_grouped_number(text: &str) -> bool {
+    let is_digit = u8::is_ascii_digit;
+    let mut windows = text.as_bytes().windows("1,000".len());
+    windows.any(|window| matches!(window, [first, b',', rest @ ..] if is_digit(first) && rest.iter().all(is_digit)))
 }
 
 /// The prefix cache, closed to the extractions' own states, which would push out the texts'.
@@ -117,31 +141,38 @@ impl StateStore<AnyState> for ReadOnlyStore {
 }
 
 impl Generation {
+    fn plan(&mut self, forest: &mut Forest<AnyState>, token_budget: usize) {
+        let tokens_before = forest.token_count();
+        self.decoding.plan(forest, token_budget);
+        self.computed_tokens += forest.token_count() - tokens_before;
+    }
+
+    fn absorb(&mut self, output: &mut Output<AnyState>) -> Result<()> {
+        let allowed = self.decoding.allowed(&[]);
+        self.decoding.absorb(output)?;
+        // A pass gives one token, or none during the prefill.
+        let piece = self.decoding.take_piece();
+        if let ([token], [prediction]) = (&piece.tokens[..], &piece.predictions.output[..]) {
+            self.reader.push(&ValueStep {
+                token: *token,
+                log_prob: prediction.log_prob,
+                top: &prediction.top,
+                allowed: allowed.as_ref(),
+            });
+        }
+        Ok(())
+    }
+
+    fn is_done(&self) -> bool {
+        self.decoding.is_done() || (!self.has_head && self.reader.is_surely_absent())
+    }
+
     fn into_extracted(self) -> Extracted {
-        let completion = self.decoding.completion().expect("the job is done");
-        let value = parse_value(&completion.text, self.question.format).map(str::to_owned);
-        let log_probability: f64 = completion.log_probs.iter().copied().map(f64::from).sum();
-        let prefilled_tokens = completion.prompt_tokens - completion.cached_tokens;
         Extracted {
-            answer: Answer::from_value(self.question, value, log_probability.exp()),
-            // The last token is generated, but never goes through the model.
-            computed_tokens: prefilled_tokens + completion.completion_tokens - 1,
+            reader: self.reader,
+            computed_tokens: self.computed_tokens,
         }
     }
-}
-
-/// The value in an output such as ` "Paris"}`, ` 42}` or ` null}`.
-fn parse_value(output: &str, format: ValueFormat) -> Option<&str> {
-    let output = output.trim_start();
-    // A string that the token limit cut short is still a part of the text. A number or a date is not.
-    if format != ValueFormat::String && !output.ends_with('}') {
-        return None;
-    }
-    let value = match output.strip_prefix('"') {
-        Some(quoted) => quoted.strip_suffix("\"}").unwrap_or(quoted).trim(),
-        None => output.strip_suffix('}').filter(|&value| value != "null")?,
-    };
-    (!value.is_empty()).then_some(value)
 }
 
 /// Runs the extractions of several requests in their order, a few at a time.
@@ -197,7 +228,7 @@ impl Job<AnyState> for ExtractJob {
             if budget_left == 0 {
                 break;
             }
-            generation.decoding.plan(forest, budget_left);
+            generation.plan(forest, budget_left);
             self.in_pass += 1;
         }
     }
@@ -206,8 +237,8 @@ impl Job<AnyState> for ExtractJob {
         // It goes backwards, so that removing one does not move those that are still to come.
         for index in (0..self.in_pass).rev() {
             let (_, generation) = &mut self.unfinished[index];
-            generation.decoding.absorb(output)?;
-            if generation.decoding.is_done()
+            generation.absorb(output)?;
+            if generation.is_done()
                 && let Some((request_index, generation)) = self.unfinished.remove(index)
             {
                 self.finished
