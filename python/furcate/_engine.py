@@ -158,7 +158,7 @@ class Engine:
         """
         from ._tables import LabelledTable
 
-        settings = self._prompts | options
+        settings: dict[str, Any] = {**self._prompts, **options}
         labelled = LabelledTable(table, questions, column, ask=ask, labels=labels, heads=settings.get("heads"))
         prompts = _options.prompts_json(settings)
         keywords = _options.to_json({"readout": readout, "accuracy": accuracy})

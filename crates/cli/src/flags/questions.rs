@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use furcate_engine::{Question, QuestionKind, Request};
+use furcate_tables::internal::plural;
 use furcate_tables::{LabelledTable, read_heads_questions, read_questions};
 
 use super::files::TableArgs;
@@ -72,9 +73,7 @@ impl LabelArgs {
         let questions = match (&self.ask, &table.questions, heads) {
             (Some(ask), ..) if self.options.is_empty() => {
                 let labelled = LabelledTable::read_asking(files, ask, column, &options, limit)?;
-                // A mistyped label becomes an option, and shows here.
-                let names = option_names(&labelled.asked()[0]).join(", ");
-                note(format_args!("The options of {column} are: {names}"));
+                note(list_options(&labelled));
                 return Ok(labelled);
             }
             (Some(ask), ..) => asked_question(column, ask, &self.options)?,
@@ -109,7 +108,7 @@ impl LabelArgs {
 
 /// Gives `question` to a `decide`. It fails if an option has a comma, which --options cannot say.
 pub fn ask_in_decide(question: &Question, command: &mut NextCommand) -> Option<()> {
-    let names = option_names(question);
+    let names = Vec::from_iter(question.options.iter().map(|option| option.name.as_str()));
     if names.iter().any(|name| name.contains(',')) {
         return None;
     }
@@ -120,7 +119,14 @@ pub fn ask_in_decide(question: &Question, command: &mut NextCommand) -> Option<(
     Some(())
 }
 
-fn option_names(question: &Question) -> Vec<&str> {
-    let options = question.options.iter();
-    options.map(|option| option.name.as_str()).collect()
+/// A mistyped label becomes an option, which its few rows give away.
+fn list_options(table: &LabelledTable) -> String {
+    let question = &table.asked()[0];
+    let mut options = Vec::new();
+    for (index, option) in question.options.iter().enumerate() {
+        let labels = table.examples().iter().map(|example| example.labels[0]);
+        let rows = labels.filter(|&label| label == Some(index)).count();
+        options.push(format!("{} ({})", option.name, plural(rows, "row")));
+    }
+    format!("The options of {} are: {}", question.id, options.join(", "))
 }
