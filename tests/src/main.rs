@@ -5,6 +5,7 @@ mod batching;
 mod cache;
 mod chat_templates;
 mod code_map;
+mod comparing_reports;
 mod decide;
 mod decisions;
 mod draft_models;

@@ -13,7 +13,9 @@ use crate::support::*;
 fn redact_run(run: &mut Run) {
     run.model = "tiny".into();
     run.furcate = "0".into();
-    run.measured_at = 0;
+    run.measured_at = 1_800_000_000;
+    assert!(run.machine.probe_samples_ms.len() >= 4);
+    assert!(run.machine.probe_samples_ms.iter().all(|&time| time > 0.0));
     run.machine = Machine::default();
     run.machine.cpu = "CPU".into();
     run.machine.instruction_set = "SIMD".into();

@@ -95,7 +95,14 @@ pub fn latency(
     for &text_tokens in &options.text_tokens {
         for &questions in &options.questions {
             let text = system_one::random_text(engine, text_tokens, 0)?;
-            let cell = Cell::measure(engine, &server.client, &text, questions, options.samples)?;
+            let cell = Cell::measure(
+                engine,
+                &server.client,
+                &text,
+                questions,
+                options.samples,
+                &mut report.run,
+            )?;
             for (calls, cached) in [(&cell.new_text, false), (&cell.cached_text, true)] {
                 let mut row = row(&report.run, calls);
                 row.text_tokens = text_tokens;
@@ -108,7 +115,6 @@ pub fn latency(
                     _ => report.gpu.push(row),
                 }
             }
-            machine::update_gpu_usage(engine, &mut report.run);
             observer(Progress::Partial(&report))?;
         }
     }
@@ -144,6 +150,7 @@ impl Cell {
         text: &str,
         questions: usize,
         samples: usize,
+        run: &mut Run,
     ) -> Result<Self> {
         let mut cell = Self::default();
         for sample in 0..samples {
@@ -154,6 +161,7 @@ impl Cell {
                 .push(Call::make(client, text, first_set, questions)?);
             cell.cached_text
                 .push(Call::make(client, text, second_set, questions)?);
+            machine::observe(engine, run);
         }
         Ok(cell)
     }

@@ -11,6 +11,7 @@ mod measure;
 mod mtp;
 mod native;
 mod peers;
+mod probe;
 mod progress;
 mod race;
 mod system_one;

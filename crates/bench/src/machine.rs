@@ -46,17 +46,18 @@ pub(crate) fn describe(engine: &Engine, kind: &str) -> Run {
     run.activation_precision = Some(checkpoint.precision().to_string());
     run.device = checkpoint.device().to_string();
     run.threads = checkpoint.threads();
-    update_gpu_usage(engine, &mut run);
 
     if checkpoint.device() == Device::Cpu {
         run.machine.multiply_add_gflops = probe::multiply_add_peak(run.threads).ok();
         run.machine.memory_gb_per_s = probe::memory_bandwidth(run.threads).ok();
     }
+    observe(engine, &mut run);
     run
 }
 
-/// Brings the GPU's peak memory up to date.
-pub(crate) fn update_gpu_usage(engine: &Engine, run: &mut Run) {
+/// Records the machine's state between two samples: the CPU's speed, or the GPU's peak memory.
+pub(crate) fn observe(engine: &Engine, run: &mut Run) {
+    crate::probe::record(run);
     if let Some(gpu) = engine.model().gpu_usage() {
         run.gpu_name = Some(gpu.name);
         run.gpu_peak_mb = Some(gpu.peak_bytes as f64 / BYTES_PER_MB);

@@ -33,7 +33,7 @@ pub(crate) fn sample<T>(work: impl FnOnce() -> Result<T>) -> Result<Sample<T>> {
 pub(crate) fn alternate<A, T>(
     arms: &[A],
     rounds: usize,
-    run: &dyn Fn(&A) -> Result<T>,
+    run: &mut dyn FnMut(&A) -> Result<T>,
 ) -> Result<Vec<Vec<T>>> {
     let mut samples: Vec<Vec<T>> = arms.iter().map(|_| Vec::new()).collect();
     let mut order: Vec<usize> = (0..arms.len()).collect();

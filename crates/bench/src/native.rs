@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use furcate_core::random::Stream;
 use furcate_core::{Cursor, Error, Model, Result, Token, Trie};
 use furcate_engine::{Engine, Evaluation, Strategy};
+use furcate_report::Run;
 use furcate_report::native::{Arm, Cell, NativeReport, Timing};
 
 use crate::machine;
@@ -95,8 +96,7 @@ pub fn native(
     for workload in &workloads {
         let cells = report.native.entry(options.text_tokens).or_default();
         let cell = cells.entry(workload.options.len()).or_default();
-        workload.measure(engine, options.samples, cell)?;
-        machine::update_gpu_usage(engine, &mut report.run);
+        workload.measure(engine, options.samples, cell, &mut report.run)?;
         observer(Progress::Partial(&report))?;
     }
     report.run.complete = true;
@@ -218,10 +218,20 @@ impl Workload {
         Ok(engine.evaluate(trie, Strategy::Serial)?.values)
     }
 
-    fn measure(&self, engine: &Engine, rounds: usize, cell: &mut Cell) -> Result<()> {
+    fn measure(
+        &self,
+        engine: &Engine,
+        rounds: usize,
+        cell: &mut Cell,
+        run: &mut Run,
+    ) -> Result<()> {
         let mut order = vec![Timed::TextAlone];
         order.extend(Arm::ALL.iter().copied().map(Timed::Answers));
-        let all_samples = alternate(&order, rounds, &|&timed| self.run(engine, timed))?;
+        let all_samples = alternate(&order, rounds, &mut |&timed| {
+            let sample = self.run(engine, timed);
+            machine::observe(engine, run);
+            sample
+        })?;
         let samples_of = |wanted: Timed| {
             let index = order.iter().position(|&timed| timed == wanted);
             &all_samples[index.expect("every arm has run")]

@@ -5,10 +5,12 @@ use std::ops::Range;
 use plotters::prelude::*;
 
 use crate::escape::escape_html;
+use crate::sheet::Format;
+use crate::spread::Spread;
 use crate::statistics::{grouped, highest, lowest};
 
 /// Okabe and Ito's colours, which colour-blind readers can tell apart, and a grey.
-const COLOURS: [RGBColor; 8] = [
+pub(crate) const COLOURS: [RGBColor; 8] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
     RGBColor(0, 158, 115),
@@ -19,50 +21,58 @@ const COLOURS: [RGBColor; 8] = [
     RGBColor(150, 150, 150),
 ];
 /// The width and the height of a drawing, in pixels.
-const DRAWING_SIZE: (u32, u32) = (380, 250);
+pub(crate) const DRAWING_SIZE: (u32, u32) = (380, 250);
 /// The longest bar leaves the rest of its line for its value.
 const MAX_BAR_PERCENT: f64 = 80.0;
+/// The same if the value comes with a range.
+const MAX_RANGED_BAR_PERCENT: f64 = 60.0;
 /// Values that differ by more than this factor get a logarithmic axis.
 const MAX_LINEAR_RATIO: f64 = 100.0;
 const LINEAR_LABELS: usize = 6;
+const MAX_X_LABELS: usize = 10;
+/// The distance from one x to the next, in the units of the x axis.
+const X_STEP: i32 = 1000;
+/// Series with whiskers stand this share of the axis apart, so that none hides another's.
+const SERIES_SHIFT: f64 = 0.014;
+const WHISKER_CAP_PIXELS: i32 = 3;
 
-/// A title names the unit of the values.
-pub enum Chart {
+/// A title names the unit of the values. Each is a number, or a [`Spread`], which gets a whisker.
+pub enum Chart<V = f64> {
     Lines {
         title: String,
         x_axis: &'static str,
-        series: Vec<Series>,
+        series: Vec<Series<V>>,
     },
     Bars {
         title: String,
-        bars: Vec<Bar>,
+        bars: Vec<Bar<V>>,
     },
 }
 
 #[derive(Clone)]
-pub struct Series {
+pub struct Series<V = f64> {
     pub name: String,
     /// Pairs of x and y.
-    pub points: Vec<(usize, f64)>,
+    pub points: Vec<(usize, V)>,
 }
 
 /// A point, and the name of the series that it belongs to.
 pub struct Point {
     pub series: String,
     pub x: usize,
-    pub y: f64,
+    pub y: Spread,
 }
 
-pub struct Bar {
+pub struct Bar<V = f64> {
     pub name: String,
-    pub value: f64,
+    pub value: V,
 }
 
-impl Chart {
+impl Chart<Spread> {
     /// Lines through `points`. With a single x they become bars, and more series than there are
     /// colours make several charts.
     pub fn lines(title: &str, x_axis: &'static str, mut points: Vec<Point>) -> Vec<Self> {
-        points.retain(|point| point.y.is_finite() && point.y > 0.0);
+        points.retain(|point| point.y.highest.is_finite() && point.y.lowest > 0.0);
         if let Some(&Point { x, .. }) = points.first()
             && points.iter().all(|point| point.x == x)
         {
@@ -91,9 +101,29 @@ impl Chart {
         charts
     }
 
+    /// What its values and whiskers are made of.
+    pub fn describe_samples(&self) -> String {
+        let counts: Vec<usize> = match self {
+            Self::Lines { series, .. } => {
+                let points = series.iter().flat_map(|series| &series.points);
+                points.map(|(_, y)| y.samples).collect()
+            }
+            Self::Bars { bars, .. } => bars.iter().map(|bar| bar.value.samples).collect(),
+        };
+        let fewest = counts.iter().copied().min().unwrap_or(0);
+        match counts.iter().copied().max().unwrap_or(0) {
+            0 => "The samples are not recorded.".to_owned(),
+            1 => "One sample each, so the spread is unknown.".to_owned(),
+            most if most == fewest => format!("Median, lowest and highest of {most} samples."),
+            most => format!("Median, lowest and highest of up to {most} samples."),
+        }
+    }
+}
+
+impl<V: Copy + Into<Spread>> Chart<V> {
     /// `None` if no bar has a finite value.
-    pub fn bars(title: &str, mut bars: Vec<Bar>) -> Option<Self> {
-        bars.retain(|bar| bar.value.is_finite());
+    pub fn bars(title: &str, mut bars: Vec<Bar<V>>) -> Option<Self> {
+        bars.retain(|bar| bar.value.into().median.is_finite());
         (!bars.is_empty()).then(|| Self::Bars {
             title: title.to_owned(),
             bars,
@@ -101,6 +131,10 @@ impl Chart {
     }
 
     pub fn to_html(&self) -> String {
+        self.to_html_with_notes(&[])
+    }
+
+    pub fn to_html_with_notes(&self, notes: &[&str]) -> String {
         let (title, body) = match self {
             Self::Lines {
                 title,
@@ -113,11 +147,13 @@ impl Chart {
             Self::Bars { title, bars } => (title, draw_bars(bars)),
         };
         let title = escape_html(title);
-        format!("<figure><figcaption>{title}</figcaption>{body}</figure>\n")
+        let notes: Vec<_> = notes.iter().map(|note| escape_html(note)).collect();
+        let notes = notes.join("<br>");
+        format!("<figure><figcaption>{title}</figcaption>{body}<small>{notes}</small></figure>\n")
     }
 }
 
-fn legend(all_series: &[Series]) -> String {
+fn legend<V>(all_series: &[Series<V>]) -> String {
     let mut items = String::new();
     for (series, RGBColor(red, green, blue)) in all_series.iter().zip(COLOURS) {
         let name = escape_html(&series.name);
@@ -126,28 +162,39 @@ fn legend(all_series: &[Series]) -> String {
     format!("<ul>{items}</ul>")
 }
 
-fn draw_bars(bars: &[Bar]) -> String {
-    let max_value = bars
-        .iter()
-        .map(|bar| bar.value)
-        .fold(f64::MIN_POSITIVE, f64::max);
+fn draw_bars<V: Copy + Into<Spread>>(bars: &[Bar<V>]) -> String {
+    let spreads: Vec<Spread> = bars.iter().map(|bar| bar.value.into()).collect();
+    let highest = spreads.iter().map(|spread| spread.highest);
+    let max_value = highest.fold(1e-12, f64::max);
+    let has_ranges = spreads.iter().any(|spread| spread.has_range());
+    let max_percent = if has_ranges {
+        MAX_RANGED_BAR_PERCENT
+    } else {
+        MAX_BAR_PERCENT
+    };
     let mut items = String::new();
-    for bar in bars {
+    for (bar, value) in bars.iter().zip(spreads) {
         let name = escape_html(&bar.name);
-        let width = MAX_BAR_PERCENT * bar.value / max_value;
-        let value = with_three_digits(bar.value);
-        items += &format!(r#"<dt>{name}</dt><dd><i style="width:{width:.1}%"></i>{value}</dd>"#);
+        let percent = value.scaled(max_percent / max_value);
+        let mut marks = format!(r#"<i style="width:{:.1}%"></i>"#, percent.median);
+        if value.has_range() {
+            let start = percent.lowest - percent.median;
+            let width = percent.highest - percent.lowest;
+            marks += &format!(r#"<b style="margin-left:{start:.1}%;width:{width:.1}%"></b>"#);
+        }
+        items += &format!("<dt>{name}</dt><dd>{marks}{}</dd>", describe_value(value));
     }
     format!("<dl>{items}</dl>")
 }
 
-fn with_three_digits(value: f64) -> String {
-    let decimals = match value {
-        ..10.0 => 2,
-        ..100.0 => 1,
-        _ => 0,
-    };
-    format!("{value:.decimals$}")
+pub(crate) fn describe_value(value: Spread) -> String {
+    let [median, lowest, highest] =
+        [value.median, value.lowest, value.highest].map(|value| Format::Digits.show(value));
+    if value.has_range() {
+        format!("{median} ({lowest}–{highest})")
+    } else {
+        median
+    }
 }
 
 /// Maps values to heights in a drawing.
@@ -202,22 +249,43 @@ impl YAxis {
 }
 
 /// An SVG image, in which the x values are evenly spaced. `None` if drawing fails.
-fn draw_lines(x_axis: &str, all_series: &[Series]) -> Option<String> {
+pub(crate) fn draw_lines<V: Copy + Into<Spread>>(
+    x_axis: &str,
+    all_series: &[Series<V>],
+) -> Option<String> {
+    let mut lines = Vec::new();
+    for series in all_series {
+        let mut line = Vec::from_iter(series.points.iter().map(|&(x, y)| (x, y.into())));
+        line.sort_by_key(|&(x, _)| x);
+        lines.push(line);
+    }
     let mut svg = String::new();
     plot(
         SVGBackend::with_string(&mut svg, DRAWING_SIZE),
         x_axis,
-        all_series,
+        &lines,
     )?;
     Some(svg)
 }
 
-fn plot(backend: SVGBackend, x_axis: &str, all_series: &[Series]) -> Option<()> {
-    let points = all_series.iter().flat_map(|series| &series.points);
-    let (mut xs, ys): (Vec<usize>, Vec<f64>) = points.copied().unzip();
+fn plot(backend: SVGBackend, x_axis: &str, lines: &[Vec<(usize, Spread)>]) -> Option<()> {
+    let (mut xs, ys): (Vec<usize>, Vec<Spread>) = lines.iter().flatten().copied().unzip();
     xs.sort_unstable();
     xs.dedup();
-    let y_axis = YAxis::covering(&ys);
+    let y_axis = YAxis::covering(&Vec::from_iter(
+        ys.iter().flat_map(|y| [y.lowest, y.highest]),
+    ));
+    let last_place = X_STEP * xs.len().checked_sub(1)? as i32;
+    let has_ranges = ys.iter().any(|y| y.has_range());
+    let shift = if has_ranges {
+        (SERIES_SHIFT * f64::from(last_place)) as i32
+    } else {
+        0
+    };
+    let padding = shift * (lines.len() as i32 / 2 + 2);
+    let label_step = X_STEP as usize * xs.len().div_ceil(MAX_X_LABELS);
+    let labelled = (0..=last_place).step_by(label_step).collect();
+    let places = (-padding..last_place + padding).with_key_points(labelled);
 
     let area = backend.into_drawing_area();
     let mut chart = ChartBuilder::on(&area)
@@ -225,7 +293,7 @@ fn plot(backend: SVGBackend, x_axis: &str, all_series: &[Series]) -> Option<()> 
         .margin_right(22)
         .x_label_area_size(40)
         .y_label_area_size(48)
-        .build_cartesian_2d(0..xs.len() - 1, y_axis.heights.clone())
+        .build_cartesian_2d(places, y_axis.heights.clone())
         .ok()?;
     chart
         .configure_mesh()
@@ -233,19 +301,27 @@ fn plot(backend: SVGBackend, x_axis: &str, all_series: &[Series]) -> Option<()> 
         .max_light_lines(1)
         .light_line_style(TRANSPARENT)
         .x_desc(x_axis)
-        .x_labels(10)
-        .x_label_formatter(&|&index| xs.get(index).map(usize::to_string).unwrap_or_default())
+        .x_labels(MAX_X_LABELS)
+        .bold_line_style(BLACK.mix(0.1))
+        .x_label_formatter(&|&place| xs[(place / X_STEP) as usize].to_string())
         .y_labels(y_axis.label_count())
         .y_label_formatter(&|&height| y_axis.label(height))
         .draw()
         .ok()?;
-    for (series, colour) in all_series.iter().zip(COLOURS) {
+    for (index, (points, colour)) in lines.iter().zip(COLOURS).enumerate() {
+        let offset = shift * (2 * index as i32 + 1 - lines.len() as i32) / 2;
         let mut line = Vec::new();
-        for &(x, y) in &series.points {
-            let x_index = xs.partition_point(|&other| other < x);
-            line.push((x_index, y_axis.height(y)));
+        for &(x, y) in points {
+            let place = X_STEP * xs.partition_point(|&other| other < x) as i32 + offset;
+            line.push((place, y_axis.height(y.median)));
+            if y.has_range() {
+                let ends = [y.lowest, y.highest].map(|y| (place, y_axis.height(y)));
+                let cap = vec![(-WHISKER_CAP_PIXELS, 0), (WHISKER_CAP_PIXELS + 1, 0)];
+                let cap_at = |end| EmptyElement::at(end) + PathElement::new(cap.clone(), colour);
+                chart.draw_series([PathElement::new(ends, colour)]).ok()?;
+                chart.draw_series(ends.map(cap_at)).ok()?;
+            }
         }
-        line.sort_by_key(|&(x_index, _)| x_index);
         let style = colour.filled().stroke_width(2);
         chart
             .draw_series(LineSeries::new(line, style).point_size(3))

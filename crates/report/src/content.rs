@@ -3,10 +3,12 @@
 use serde_json::Value;
 
 use crate::chart::Chart;
-use crate::escape::{escape_markdown, printable};
+use crate::glossary::Term;
 use crate::run::Run;
+use crate::sheet::Sheet;
 use crate::snapshot::redact;
-use crate::table::Table;
+use crate::spread::Spread;
+use crate::view::View;
 
 /// What each kind of report supplies. Other crates cannot name it, so it can grow.
 pub trait Content {
@@ -15,14 +17,26 @@ pub trait Content {
     /// Its file. An array stands for a file with one item a line.
     fn value(&self) -> Value;
 
-    fn tables(&self) -> Vec<Table>;
-
-    /// What a reader of the tables should know.
-    fn remark(&self) -> Option<String> {
+    /// Its one result, if it has such a thing, in a sentence.
+    fn headline(&self) -> Option<String> {
         None
     }
 
-    fn charts(&self) -> Vec<Chart>;
+    /// Its tables. One without rows is not shown.
+    fn sheets(&self) -> Vec<Sheet>;
+
+    /// What a reader of the tables should know.
+    fn remarks(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// What the names in its tables and charts mean. Those that do not occur are not shown.
+    fn arms(&self) -> Vec<Term>;
+
+    /// The same for the columns.
+    fn columns(&self) -> Vec<Term>;
+
+    fn charts(&self) -> Vec<Chart<Spread>>;
 
     /// What [`compare`](crate::compare) compares.
     fn metrics(&self) -> Vec<Metric>;
@@ -68,14 +82,14 @@ pub trait Report: Content {
         json_file(self.value())
     }
 
-    /// The report for a terminal: what ran, then its tables.
+    /// The report for a terminal: what ran and when, its tables, and what their terms mean.
     fn to_text(&self) -> String {
-        text(self.run(), &self.tables(), self.remark())
+        View::of(self).to_text()
     }
 
     /// The same, as Markdown.
     fn to_markdown(&self) -> String {
-        markdown(self.run(), &self.tables(), self.remark())
+        View::of(self).to_markdown()
     }
 
     /// Its file, without what changes from run to run: times, rates, memory, the machine, and the
@@ -94,32 +108,11 @@ pub trait Report: Content {
 
 impl<T: Content> Report for T {}
 
-// These three are outside the trait, so that they are compiled once and not for each kind.
-
 fn json_file(value: Value) -> String {
     match value {
         Value::Array(lines) => lines.iter().map(|line| format!("{line}\n")).collect(),
         value => format!("{value:#}\n"),
     }
-}
-
-fn text(run: &Run, tables: &[Table], remark: Option<String>) -> String {
-    let mut paragraphs = vec![run.to_string()];
-    paragraphs.extend(tables.iter().map(Table::to_string));
-    if let Some(remark) = remark {
-        paragraphs.push(printable(&remark) + "\n");
-    }
-    paragraphs.join("\n")
-}
-
-fn markdown(run: &Run, tables: &[Table], remark: Option<String>) -> String {
-    let mut paragraphs = Vec::new();
-    for line in run.lines().into_iter().chain(remark) {
-        paragraphs.push(escape_markdown(&line) + "\n");
-    }
-    paragraphs.extend(tables.iter().map(Table::to_markdown));
-    // The run's first line becomes the heading.
-    format!("## {}", paragraphs.join("\n"))
 }
 
 pub(crate) fn value_of(report: &impl serde::Serialize) -> Value {

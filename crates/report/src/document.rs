@@ -10,12 +10,14 @@ use crate::chart::Chart;
 use crate::content::{Content, Metric};
 use crate::decode::DecodeReport;
 use crate::device::DeviceReport;
+use crate::glossary::Term;
 use crate::latency::LatencyReport;
 use crate::mtp::MtpReport;
 use crate::native::NativeReport;
 use crate::peers::PeersReport;
 use crate::run::{Run, SCHEMA_VERSION};
-use crate::table::Table;
+use crate::sheet::Sheet;
+use crate::spread::Spread;
 
 /// Each kind, and a field that only it has. The published runs do not name their kind.
 const KINDS: [(&str, &str); 7] = [
@@ -175,6 +177,7 @@ impl Body {
                 let results = &report.data.reports;
                 model = join_distinct(&mut results.iter().map(|result| &result.model));
                 hardware = join_distinct(&mut results.iter().flat_map(|result| &result.gpu));
+                report.run.measured_at = results.first().map_or(0, |result| result.measured_at);
                 &mut report.run
             }
             Self::Mtp(report) => {
@@ -208,15 +211,27 @@ impl Content for Document {
         self.json.clone()
     }
 
-    fn tables(&self) -> Vec<Table> {
-        self.content().tables()
+    fn headline(&self) -> Option<String> {
+        self.content().headline()
     }
 
-    fn remark(&self) -> Option<String> {
-        self.content().remark()
+    fn sheets(&self) -> Vec<Sheet> {
+        self.content().sheets()
     }
 
-    fn charts(&self) -> Vec<Chart> {
+    fn remarks(&self) -> Vec<String> {
+        self.content().remarks()
+    }
+
+    fn arms(&self) -> Vec<Term> {
+        self.content().arms()
+    }
+
+    fn columns(&self) -> Vec<Term> {
+        self.content().columns()
+    }
+
+    fn charts(&self) -> Vec<Chart<Spread>> {
         self.content().charts()
     }
 

@@ -1,6 +1,7 @@
-//! Escapes users' text, so that a terminal, Markdown or HTML shows it and does not act on it.
+//! Escapes users' text, so that a terminal, a page or a spreadsheet shows it and does not act on it.
 
 const MARKDOWN_SIGNS: &str = r"\`*_[]<>|&~#$";
+const FORMULA_SIGNS: [char; 4] = ['=', '+', '-', '@'];
 
 /// `text` with its control characters spelled out, so that it cannot drive a terminal. Line feeds
 /// and tabs stay.
@@ -34,4 +35,15 @@ pub(crate) fn escape_html(text: &str) -> String {
         .replace('<', "&lt;")
         .replace('>', "&gt;")
         .replace('"', "&quot;")
+}
+
+/// Keeps a spreadsheet from running a CSV file's text as a formula.
+pub(crate) fn escape_formula(text: &str) -> String {
+    let start = text.trim_start_matches('\'').trim_start();
+    let apostrophe = if start.starts_with(FORMULA_SIGNS) {
+        "'"
+    } else {
+        ""
+    };
+    format!("{apostrophe}{}", printable(text))
 }

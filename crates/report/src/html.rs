@@ -3,7 +3,8 @@
 use crate::chart::Chart;
 use crate::content::Report;
 use crate::escape::escape_html;
-use crate::table::Table;
+use crate::glossary::Term;
+use crate::view::View;
 
 /// One page with the charts and tables of named reports. It has no scripts, and loads nothing.
 pub fn to_html(reports: &[(&str, &dyn Report)]) -> String {
@@ -15,14 +16,42 @@ pub fn to_html(reports: &[(&str, &dyn Report)]) -> String {
 }
 
 fn section(name: &str, report: &dyn Report) -> String {
-    let name = escape_html(name);
-    let mut paragraphs = String::new();
-    for line in report.run().lines().into_iter().chain(report.remark()) {
-        paragraphs += &format!("<p>{}</p>", escape_html(&line));
+    let view = View::of(report);
+    let mut html = format!("<h2>{}</h2>", escape_html(&view.title));
+    if let Some(headline) = &view.headline {
+        html += &format!(r#"<p class="headline">{}</p>"#, escape_html(headline));
     }
-    let charts = chart_grid(&report.charts());
-    let tables: String = report.tables().iter().map(Table::to_html).collect();
-    format!("<section><h2>{name}</h2>{paragraphs}\n{charts}{tables}</section>\n")
+    for line in view.circumstances.iter().map(String::as_str).chain([name]) {
+        html += &format!(r#"<p class="circumstances">{}</p>"#, escape_html(line));
+    }
+    // Each chart has the version and the date, so that a screenshot of it has them too.
+    let origin = report.run().describe_version_and_date();
+    html += r#"<div class="charts">"#;
+    for chart in report.charts() {
+        html += &chart.to_html_with_notes(&[&chart.describe_samples(), &origin]);
+    }
+    html += "</div>\n";
+    html += &term_list("Arms", &view.glossary.arms);
+    for (title, table) in &view.tables {
+        html += &format!("<h3>{}</h3>{}", escape_html(title), table.to_html());
+    }
+    for remark in &view.remarks {
+        html += &format!("<p>{}</p>", escape_html(remark));
+    }
+    html += &term_list("Columns", &view.glossary.columns);
+    format!("<section>{html}</section>\n")
+}
+
+fn term_list(heading: &str, terms: &[Term]) -> String {
+    if terms.is_empty() {
+        return String::new();
+    }
+    let mut items = String::new();
+    for term in terms {
+        let name = escape_html(&term.name);
+        items += &format!("<dt>{name}</dt><dd>{}</dd>", escape_html(&term.meaning));
+    }
+    format!(r#"<h3>{heading}</h3><dl class="terms">{items}</dl>"#)
 }
 
 pub(crate) fn chart_grid(charts: &[Chart]) -> String {

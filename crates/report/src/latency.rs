@@ -5,9 +5,28 @@ use serde_json::Value;
 
 use crate::chart::{Chart, Point};
 use crate::content::{Content, Metric, samples_or_median, value_of};
+use crate::glossary::{Term, terms};
 use crate::run::Run;
+use crate::sheet::{self, Format, Sheet};
+use crate::spread::Spread;
 use crate::statistics::grouped;
-use crate::table::{Table, cell, without_blanks};
+
+const ARMS: [(&str, &str); 2] = [
+    (
+        "new text",
+        "The server has not seen the text, and reads it.",
+    ),
+    (
+        "cached text",
+        "The text's state is in the prefix cache, so only the questions are read.",
+    ),
+];
+const COLUMNS: [(&str, &str); 4] = [
+    ("text", "The text's length, in tokens."),
+    ("questions", "The questions of one request."),
+    ("ms", "The time inside the server."),
+    ("ms at the client", "The same with HTTP."),
+];
 
 /// The report of `bench latency`. Its rows are filed by their kind of hardware.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -91,42 +110,40 @@ impl Content for LatencyReport {
         value_of(self)
     }
 
-    fn tables(&self) -> Vec<Table> {
-        let mut table = Table::new([
-            "run",
-            "text",
-            "questions",
-            "calls",
-            "ms",
-            "ms at the client",
-            "exact",
-        ]);
-        for row in self.rows() {
-            table.push([
-                self.series(row),
-                row.text_tokens.to_string(),
-                row.questions.to_string(),
-                row.timed_calls.to_string(),
-                format!("{:.1}", row.median_ms),
-                cell::number(row.wall_median_ms, 1),
-                cell::check(row.exact),
-            ]);
-        }
-        without_blanks(vec![table])
+    fn sheets(&self) -> Vec<Sheet> {
+        let shown = |row: &Row| {
+            let server_ms = Spread::around(row.median_ms, &row.samples_ms);
+            sheet::Row::default()
+                .label("arm", self.series(row))
+                .label("text", row.text_tokens)
+                .label("questions", row.questions)
+                .sampled("ms", server_ms, Format::Digits)
+                .figure("ms at the client", row.wall_median_ms, Format::Digits)
+                .check("exact", row.exact)
+        };
+        vec![Sheet::new("Latency", self.rows().map(shown).collect())]
     }
 
-    fn remark(&self) -> Option<String> {
-        (!self.scope.is_empty()).then(|| self.scope.clone())
+    fn remarks(&self) -> Vec<String> {
+        Vec::from_iter((!self.scope.is_empty()).then(|| self.scope.clone()))
     }
 
-    fn charts(&self) -> Vec<Chart> {
+    fn arms(&self) -> Vec<Term> {
+        terms(&ARMS)
+    }
+
+    fn columns(&self) -> Vec<Term> {
+        terms(&COLUMNS)
+    }
+
+    fn charts(&self) -> Vec<Chart<Spread>> {
         let mut titled_points = Vec::new();
         for row in self.rows() {
             let title = format!("Latency, ms; questions: {}", row.questions);
             let point = Point {
                 series: self.series(row),
                 x: row.text_tokens,
-                y: row.median_ms,
+                y: Spread::around(row.median_ms, &row.samples_ms),
             };
             titled_points.push((title, point));
         }

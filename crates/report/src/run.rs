@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use chrono::DateTime;
 use serde::{Deserialize, Serialize};
 
 use crate::escape::printable;
@@ -76,6 +77,10 @@ pub struct Machine {
     pub multiply_add_gflops: Option<f64>,
     /// The measured rate of reading memory on the run's threads.
     pub memory_gb_per_s: Option<f64>,
+    /// The times of the probe: fixed work without furcate's code, which runs on the run's threads
+    /// between its samples. GPUs, servers and furcate 0.2.0 and earlier have none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub probe_samples_ms: Vec<f64>,
 }
 
 impl Run {
@@ -132,12 +137,33 @@ impl Run {
         parts.join(", ")
     }
 
-    /// The head of a report: its title, the hardware, and whether it was interrupted.
-    pub(crate) fn lines(&self) -> Vec<String> {
-        let title = match self.kind.as_str() {
+    /// When it started, in UTC and in the `format` of `strftime`. `None` if that is not recorded.
+    pub(crate) fn date(&self, format: &str) -> Option<String> {
+        let seconds = i64::try_from(self.measured_at).ok()?;
+        let date = DateTime::from_timestamp(seconds, 0).filter(|_| seconds > 0)?;
+        Some(date.format(format).to_string())
+    }
+
+    pub(crate) fn describe_version_and_date(&self) -> String {
+        let version = match &self.url {
+            _ if self.is_foreign() => "a published run".to_owned(),
+            // The server's own version is not known.
+            Some(_) => format!("measured by furcate {}", self.furcate),
+            None => format!("furcate {}", self.furcate),
+        };
+        let date = self.date("%Y-%m-%d %H:%M UTC");
+        format!("{version}, {}", date.as_deref().unwrap_or("undated"))
+    }
+
+    pub(crate) fn title(&self) -> String {
+        match self.kind.as_str() {
             "device" => "devices --check".to_owned(),
             kind => format!("bench {kind}: {}", self.describe_model()),
-        };
+        }
+    }
+
+    /// The lines below the title: the hardware, the version and date, and any interruption.
+    pub(crate) fn circumstances(&self) -> Vec<String> {
         let mut hardware = self.describe_hardware();
         if let Some(gflops) = self.machine.multiply_add_gflops
             && let Some(bandwidth) = self.machine.memory_gb_per_s
@@ -146,7 +172,7 @@ impl Run {
         } else if let Some(peak_mb) = self.gpu_peak_mb {
             hardware += &format!(" (peak memory: {peak_mb:.0} MB)");
         }
-        let mut lines = vec![title, hardware];
+        let mut lines = vec![hardware, self.describe_version_and_date()];
         if !self.complete {
             lines.push("The run was interrupted.".to_owned());
         }
@@ -156,7 +182,8 @@ impl Run {
 
 impl fmt::Display for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for line in self.lines() {
+        writeln!(f, "{}", printable(&self.title()))?;
+        for line in self.circumstances() {
             writeln!(f, "{}", printable(&line))?;
         }
         Ok(())

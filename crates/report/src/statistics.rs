@@ -10,10 +10,10 @@ pub fn median(samples: &[f64]) -> f64 {
     }
 }
 
-/// The median of what was measured, if anything was.
-pub(crate) fn median_of_measured(samples: &mut dyn Iterator<Item = Option<f64>>) -> Option<f64> {
-    let measured: Vec<f64> = samples.flatten().collect();
-    Some(median(&measured)).filter(|value| !value.is_nan())
+/// The mean of ratios, in which a doubling and a halving cancel. NaN without any.
+pub(crate) fn geometric_mean(ratios: &[f64]) -> f64 {
+    let log_sum: f64 = ratios.iter().map(|ratio| ratio.ln()).sum();
+    (log_sum / ratios.len() as f64).exp()
 }
 
 /// NaN without samples.

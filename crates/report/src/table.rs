@@ -45,21 +45,16 @@ impl Table {
 
     /// For each column, whether it holds only numbers.
     fn numeric_columns(&self) -> Vec<bool> {
-        let is_number =
-            |cell: &str| is_blank(cell) || cell.trim_end_matches(['x', '%']).parse::<f64>().is_ok();
+        let is_number = |cell: &str| {
+            is_blank(cell)
+                || cell
+                    .trim_start_matches('±')
+                    .trim_end_matches(['x', '%'])
+                    .parse::<f64>()
+                    .is_ok()
+        };
         let is_numeric = |column: usize| self.body.iter().all(|row| is_number(&row[column]));
         (0..self.header.len()).map(is_numeric).collect()
-    }
-
-    fn remove_blank_columns(&mut self) {
-        for column in (0..self.header.len()).rev() {
-            if self.body.iter().all(|row| is_blank(&row[column])) {
-                self.header.remove(column);
-                for row in &mut self.body {
-                    row.remove(column);
-                }
-            }
-        }
     }
 
     pub(crate) fn to_markdown(&self) -> String {
@@ -121,42 +116,6 @@ impl fmt::Display for Table {
 
 fn is_blank(cell: &str) -> bool {
     cell.is_empty() || cell == MISSING
-}
-
-/// Leaves out the tables without rows, and the columns in which nothing was measured.
-pub(crate) fn without_blanks(mut tables: Vec<Table>) -> Vec<Table> {
-    tables.retain(|table| !table.body.is_empty());
-    for table in &mut tables {
-        table.remove_blank_columns();
-    }
-    tables
-}
-
-/// Formats the cells of values that may not have been measured.
-pub(crate) mod cell {
-    use super::MISSING;
-
-    pub fn text(value: Option<String>) -> String {
-        value.unwrap_or_else(|| MISSING.to_owned())
-    }
-
-    pub fn number(value: Option<f64>, decimals: usize) -> String {
-        text(value.map(|value| format!("{value:.decimals$}")))
-    }
-
-    pub fn ratio(value: Option<f64>) -> String {
-        text(value.map(|value| format!("{value:.2}x")))
-    }
-
-    /// `value` is from 0 to 100.
-    pub fn percent(value: Option<f64>) -> String {
-        text(value.map(|value| format!("{value:.0}%")))
-    }
-
-    /// A failed check is in capitals, so that it stands out.
-    pub fn check(passed: Option<bool>) -> String {
-        text(passed.map(|passed| if passed { "yes" } else { "NO" }.to_owned()))
-    }
 }
 
 #[cfg(test)]

@@ -112,9 +112,11 @@ pub fn batching(
     observer(Progress::Estimate(Speed::measure(engine)?.estimate(work)))?;
     for task in &options.tasks {
         let arms = options.arms(task);
-        let samples = alternate(&arms, options.samples, &|arm| {
+        let samples = alternate(&arms, options.samples, &mut |arm| {
             let engine = engine.with_limits(|limits| limits.batch_size = arm.batch_size);
-            sample(|| task.run(&engine, arm.method)).map_err(|error| error.within(&task.name))
+            let sample = sample(|| task.run(&engine, arm.method));
+            machine::observe(&engine, &mut report.run);
+            sample.map_err(|error| error.within(&task.name))
         })?;
         let serial = &samples[0];
         for (&arm, batched) in arms.iter().zip(&samples).skip(1) {
@@ -122,7 +124,6 @@ pub fn batching(
             row.peak_gpu_bytes = engine.model().gpu_usage().map(|gpu| gpu.peak_bytes);
             report.data.reports[0].comparisons.push(row);
         }
-        machine::update_gpu_usage(engine, &mut report.run);
         observer(Progress::Partial(&report))?;
     }
     report.run.complete = true;

@@ -35,7 +35,7 @@ pub fn decode(
     observer(Progress::Estimate(Speed::measure(engine)?.estimate(work)))?;
     workload.measure(run, observer, &|requests, run| {
         let streams = run_wave(engine, &generate, requests);
-        machine::update_gpu_usage(engine, run);
+        machine::observe(engine, run);
         streams
     })
 }

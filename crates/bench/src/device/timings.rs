@@ -93,6 +93,12 @@ pub(super) fn measure(
             }
             Err(error) => run.skipped.push(format!("no benchmark ran, as {error}")),
         }
+        let readings = &mut report.run.machine.probe_samples_ms;
+        let native = run.native.as_ref().map(|native| &native.run);
+        let mtp = run.mtp.as_ref().map(|mtp| &mtp.run);
+        for benchmark in [run.decode_run.as_ref(), native, mtp].into_iter().flatten() {
+            readings.extend(&benchmark.machine.probe_samples_ms);
+        }
         report.shapes.push(run);
     }
     Ok(())

@@ -40,7 +40,7 @@ pub fn mtp(engine: &Engine, options: &MtpOptions, observer: Observer) -> Result<
             .entry("verifier".into())
             .or_default()
             .extend(rows);
-        machine::update_gpu_usage(engine, &mut report.run);
+        machine::observe(engine, &mut report.run);
         observer(Progress::Partial(&report))?;
     }
     report.draft_step_seconds = time_draft_step(engine)?;
@@ -77,7 +77,7 @@ fn time_prompt(
             run.report.model = report.run.model.clone();
             run.report.scenarios = vec![scenario];
             report.generation_runs.push(run);
-            machine::update_gpu_usage(engine, &mut report.run);
+            machine::observe(engine, &mut report.run);
             observer(Progress::Partial(report))?;
         }
     }

@@ -101,10 +101,10 @@ pub(super) fn run(
             let request = system_one::request(&text, question_set, workload.questions);
             let difference = time_request(&arms, workload, &request, &mut report, observer)?;
             max_difference = max_difference.max(difference);
+            machine::observe(engine, &mut report.run);
         }
         let name = "largest difference in a probability".to_owned();
         report.settings.insert(name, format!("{max_difference:.4}"));
-        machine::update_gpu_usage(engine, &mut report.run);
         observer(Progress::Partial(&report))?;
     }
     report.run.complete = true;

@@ -17,7 +17,7 @@ pub(super) struct Recorder<'a> {
 impl Recorder<'_> {
     pub fn record_furcate(&mut self, row: &str, tokens_per_second: f64) -> Result<()> {
         self.report.record(row, "furcate", "", tokens_per_second);
-        machine::update_gpu_usage(self.engine, &mut self.report.run);
+        machine::observe(self.engine, &mut self.report.run);
         self.save()
     }
 

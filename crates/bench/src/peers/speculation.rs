@@ -75,7 +75,7 @@ pub(super) fn run(
             plain,
         );
         time_llama(engine, &servers, prompt, plain, &mut report)?;
-        machine::update_gpu_usage(engine, &mut report.run);
+        machine::observe(engine, &mut report.run);
         observer(Progress::Partial(&report))?;
     }
     report

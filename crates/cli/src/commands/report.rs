@@ -1,11 +1,11 @@
-//! `furcate report`: shows, charts and compares the reports of benchmarks.
+//! `furcate report`: shows, exports and compares the reports of benchmarks.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use furcate_records::{check_new_file, read_text, write_whole};
-use furcate_report::{Document, Report, compare, to_html};
+use furcate_report::{Document, Report, compare, to_csv, to_html, to_svg};
 
 use crate::terminal::note;
 
@@ -29,18 +29,16 @@ pub enum Action {
     #[command(
         after_help = "Example:\n  furcate report html bench-native.json bench-mtp.json --out reports.html"
     )]
-    Html {
-        /// The reports.
-        #[arg(required = true)]
-        files: Vec<PathBuf>,
-        /// The page.
-        #[arg(long, value_name = "PAGE")]
-        out: PathBuf,
-        /// Overwrite the page.
-        #[arg(long)]
-        force: bool,
-    },
-    /// Compare two reports. The status is 1 if the new one is slower, or lost parity.
+    Html(Export),
+    /// Write the charts of reports as one SVG image.
+    #[command(after_help = "Example:\n  furcate report svg bench-mtp.json --out mtp.svg")]
+    Svg(Export),
+    /// Write the figures of reports as one CSV table, unrounded and one a row.
+    #[command(
+        after_help = "Example:\n  furcate report csv before.json bench-native.json --out native.csv"
+    )]
+    Csv(Export),
+    /// Compare two reports. The status is 1 if the code got slower, or lost parity.
     #[command(after_help = "Example:\n  furcate report compare before.json bench-native.json")]
     Compare {
         /// The earlier report.
@@ -50,7 +48,23 @@ pub enum Action {
         /// Times that differ by less than this count as the same.
         #[arg(long, value_name = "PERCENT", default_value_t = 5)]
         tolerance: u16,
+        /// Print Markdown.
+        #[arg(long)]
+        markdown: bool,
     },
+}
+
+#[derive(clap::Args)]
+pub struct Export {
+    /// The reports.
+    #[arg(required = true)]
+    files: Vec<PathBuf>,
+    /// The file to write [default: standard output].
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// Overwrite the --out file.
+    #[arg(long)]
+    force: bool,
 }
 
 pub fn run(action: &Action) -> Result<()> {
@@ -68,32 +82,49 @@ pub fn run(action: &Action) -> Result<()> {
             };
             Ok(io::stdout().write_all(text.as_bytes())?)
         }
-        Action::Html { files, out, force } => {
-            check_new_file(out, files, *force)?;
-            write_page(files, out)
-        }
+        Action::Html(export) => export.write("page", |reports| Ok(to_html(reports))),
+        Action::Csv(export) => export.write("table", |reports| Ok(to_csv(reports))),
+        Action::Svg(export) => export.write("image", |named| {
+            let reports = Vec::from_iter(named.iter().map(|&(_, report)| report));
+            to_svg(&reports).context("there is nothing to chart: no report has a timing")
+        }),
         Action::Compare {
             old,
             new,
             tolerance,
-        } => print_comparison(old, new, *tolerance),
+            markdown,
+        } => print_comparison(old, new, *tolerance, *markdown),
     }
 }
 
-fn write_page(files: &[PathBuf], page: &Path) -> Result<()> {
-    let mut documents = Vec::new();
-    for file in files {
-        let name = file.file_name().unwrap_or_default().to_string_lossy();
-        documents.push((name, read(file)?));
+/// Each report with the name of its file.
+type Named<'a> = [(&'a str, &'a dyn Report)];
+
+impl Export {
+    fn write(&self, what: &str, render: fn(&Named) -> Result<String>) -> Result<()> {
+        if let Some(out) = &self.out {
+            check_new_file(out, &self.files, self.force)?;
+        }
+        let mut documents = Vec::new();
+        for file in &self.files {
+            // A page is made to be shared, so it names no folders.
+            let name = file.file_name().unwrap_or_default().to_string_lossy();
+            documents.push((name, read(file)?));
+        }
+        let named = documents.iter();
+        let reports =
+            Vec::from_iter(named.map(|(name, report)| (&name[..], report as &dyn Report)));
+        let text = render(&reports)?;
+        let Some(out) = &self.out else {
+            return Ok(io::stdout().write_all(text.as_bytes())?);
+        };
+        write_whole(out, text)?;
+        note(format_args!("The {what} is in {}.", out.display()));
+        Ok(())
     }
-    let named = documents.iter();
-    let reports = Vec::from_iter(named.map(|(name, report)| (&name[..], report as &dyn Report)));
-    write_whole(page, to_html(&reports))?;
-    note(format_args!("The page is in {}.", page.display()));
-    Ok(())
 }
 
-fn print_comparison(old: &Path, new: &Path, tolerance_percent: u16) -> Result<()> {
+fn print_comparison(old: &Path, new: &Path, tolerance_percent: u16, markdown: bool) -> Result<()> {
     let tolerance = f64::from(tolerance_percent) / 100.0;
     let Some(comparison) = compare(&read(old)?, &read(new)?, tolerance) else {
         bail!(
@@ -102,8 +133,13 @@ fn print_comparison(old: &Path, new: &Path, tolerance_percent: u16) -> Result<()
             new.display()
         );
     };
+    let text = if markdown {
+        comparison.to_markdown()
+    } else {
+        comparison.to_string()
+    };
     // A closed pipe must not hide a regression from the exit status.
-    let printed = write!(io::stdout(), "{comparison}");
+    let printed = io::stdout().write_all(text.as_bytes());
     if !comparison.lost_parity.is_empty() {
         bail!("{} lost parity", new.display());
     }

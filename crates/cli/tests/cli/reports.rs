@@ -34,6 +34,39 @@ fn reports_are_shown_charted_and_compared() {
         .run("report html old new --out page")
         .assert_succeeds();
     assert_eq!(folder.read("page").matches("<svg").count(), 2);
+    assert_contains(
+        &folder.run("report compare old same --markdown").out,
+        &["**No regression.**", "| --: |"],
+    );
+    let lost = folder.run("report compare old new --markdown");
+    lost.assert_fails(1, "new lost parity");
+    assert_contains(&lost.out, &["**Regression: "]);
+}
+
+#[test]
+fn exports_go_to_a_file_or_to_standard_output_and_overwrite_nothing() {
+    let folder = Folder::new();
+    folder.write(
+        "old",
+        repository_text("tests/fixtures/reports/v1/native.json"),
+    );
+    for (form, start) in [
+        ("csv", "report,benchmark,"),
+        ("svg", "<svg "),
+        ("html", "<!doctype"),
+    ] {
+        let command = format!("report {form} old --out out.{form}");
+        folder.run(&command).assert_succeeds();
+        let written = folder.read(&format!("out.{form}"));
+        assert!(written.starts_with(start));
+        assert_eq!(folder.run(&format!("report {form} old")).out, written);
+        folder.run(&command).assert_fails(1, "--force");
+    }
+    folder.write("checks", r#"{"schema_version": 1, "kind": "device"}"#);
+    folder
+        .run("report svg checks --out none.svg")
+        .assert_fails(1, "nothing to chart");
+    assert!(!folder.path("none.svg").exists());
 }
 
 #[test]

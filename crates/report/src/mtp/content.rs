@@ -1,176 +1,116 @@
-//! The tables, charts and metrics of `bench mtp`.
+//! The headline, tables, charts and metrics of `bench mtp`.
 
 use serde_json::Value;
 
-use super::{MtpReport, Scenario, Variant};
+use super::MtpReport;
+use super::terms::{ARMS, COLUMNS};
+use super::trials::VariantTrials;
 use crate::chart::{Bar, Chart, Point};
 use crate::content::{Content, Metric, value_of};
+use crate::glossary::{Term, terms};
 use crate::run::Run;
-use crate::statistics::{grouped, median, median_of_measured};
-use crate::table::{Table, cell, without_blanks};
+use crate::sheet::{Format, Row, Sheet};
+use crate::spread::Spread;
+use crate::statistics::{geometric_mean, grouped};
 
 /// The name of furcate's one verifier.
 const VERIFIER: &str = "verifier";
+/// The variant that users get by default.
+const ADAPTIVE: &str = "adaptive";
 
-/// The trials of one variant on one prompt.
-struct VariantTrials<'a> {
-    /// The runs' name, without the number of the trial.
-    run_name: &'a str,
-    variant_name: &'a str,
-    trials: Vec<Trial<'a>>,
-}
-
-struct Trial<'a> {
-    scenario: &'a Scenario,
-    variant: &'a Variant,
-}
-
-/// The trials of one verifier at one width.
-struct WidthTrials<'a> {
-    verifier: &'a str,
-    width: usize,
-    pass_seconds: Vec<f64>,
-    is_exact: bool,
-}
-
-impl VariantTrials<'_> {
-    fn median(&self, figure: fn(&Variant) -> Option<f64>) -> Option<f64> {
-        median_of_measured(&mut self.trials.iter().map(|trial| figure(trial.variant)))
+/// One speed-up for all of a model's prompts, and how far they are apart.
+fn describe_speedup(prompts: &[VariantTrials]) -> String {
+    let speedups = Vec::from_iter(prompts.iter().map(|prompt| prompt.speedup().median));
+    let Spread {
+        lowest, highest, ..
+    } = Spread::of(&speedups);
+    let mean = geometric_mean(&speedups);
+    let mut text = format!("Speculation decodes at {mean:.2}x the plain rate");
+    text += &match prompts.len() {
+        1 => " on one prompt".to_owned(),
+        count => {
+            format!(" (geometric mean of {count} prompts, from {lowest:.2}x to {highest:.2}x)")
+        }
+    };
+    if !prompts.iter().all(VariantTrials::is_exact) {
+        text += ", but an output CHANGED";
     }
-
-    fn speedup(&self) -> Option<f64> {
-        let speedup = |trial: &Trial| {
-            trial
-                .scenario
-                .decode_speedups
-                .get(self.variant_name)
-                .copied()
-        };
-        median_of_measured(&mut self.trials.iter().map(speedup))
-    }
-
-    fn accepted_percent(&self) -> Option<f64> {
-        self.median(|variant| Some(100.0 * variant.acceleration.acceptance_rate?))
-    }
-
-    fn is_exact(&self) -> bool {
-        self.trials
-            .iter()
-            .all(|trial| trial.scenario.greedy_output_parity)
-    }
+    text + "."
 }
 
 impl MtpReport {
-    fn variants(&self) -> Vec<VariantTrials<'_>> {
-        let mut named_trials = Vec::new();
-        for run in &self.generation_runs {
-            let run_name = match run.name.rsplit_once('-') {
-                Some((name, _trial)) => name,
-                None => &run.name,
-            };
-            for scenario in &run.report.scenarios {
-                for variant in &scenario.variants {
-                    named_trials.push(((run_name, &variant.name), Trial { scenario, variant }));
-                }
-            }
-        }
-        let mut variants = Vec::new();
-        for ((run_name, variant_name), trials) in grouped(named_trials) {
-            variants.push(VariantTrials {
-                run_name,
-                variant_name,
-                trials,
-            });
-        }
-        variants
+    fn speedup_sheet(&self) -> Sheet {
+        let row = |trials: &VariantTrials| {
+            Row::default()
+                .label("prompt", trials.prompt)
+                .figure(
+                    "plain tokens/s",
+                    Some(trials.plain_rate().median),
+                    Format::Digits,
+                )
+                .figure(
+                    "adaptive tokens/s",
+                    Some(trials.rate().median),
+                    Format::Digits,
+                )
+                .sampled("speed-up", trials.speedup(), Format::Ratio)
+                .check("exact", Some(trials.is_exact()))
+        };
+        let rows = self.by_prompt(ADAPTIVE).iter().map(row).collect();
+        Sheet::new("Speed-up by prompt", rows)
     }
 
-    fn widths(&self) -> Vec<WidthTrials<'_>> {
-        let mut widths = Vec::new();
-        for (verifier, trials) in &self.verification {
-            for (width, trials) in grouped(trials.iter().map(|trial| (trial.width, trial))) {
-                let pass_seconds = trials
-                    .iter()
-                    .map(|trial| trial.verification_seconds / trial.verification_passes as f64);
-                widths.push(WidthTrials {
-                    verifier,
-                    width,
-                    pass_seconds: pass_seconds.collect(),
-                    is_exact: trials.iter().all(|trial| trial.greedy_output_parity),
-                });
-            }
-        }
-        widths
+    fn arm_sheet(&self) -> Sheet {
+        let row = |trials: &VariantTrials| {
+            let rounds = trials.spread(|trial| Some(trial.variant.acceleration.rounds? as f64));
+            Row::default()
+                .label("prompt", trials.prompt)
+                .label("arm", trials.arm())
+                .count("tokens", Some(trials.trials[0].variant.generated_tokens))
+                .sampled("tokens/s", trials.rate(), Format::Digits)
+                .sampled("speed-up", trials.speedup(), Format::Ratio)
+                .figure("rounds", Some(rounds.median), Format::Decimals(0))
+                .figure(
+                    "accepted",
+                    Some(trials.accepted_percent().median),
+                    Format::Percent,
+                )
+                .check("exact", Some(trials.is_exact()))
+        };
+        Sheet::new("Every arm", self.variants().iter().map(row).collect())
     }
 
-    /// `seconds` as a number of the verifier's passes of one token, if those were timed.
-    fn cost(&self, verifier: &str, seconds: f64) -> Option<f64> {
-        let widths = self.widths();
-        let single = widths
-            .iter()
-            .find(|trials| trials.verifier == verifier && trials.width == 1)?;
-        Some(seconds / median(&single.pass_seconds))
-    }
-
-    fn cost_table(&self) -> Table {
-        let mut table = Table::new(["work", "width", "ms a pass", "cost", "exact"]);
+    fn cost_sheet(&self) -> Sheet {
+        let row = |work: &str, verifier: &str, width: usize, seconds: Spread| {
+            Row::default()
+                .label("work", work)
+                .label("width", width)
+                .sampled("ms a pass", seconds.scaled(1e3), Format::Digits)
+                .figure(
+                    "cost",
+                    Some(self.cost(verifier, seconds).median),
+                    Format::Ratio,
+                )
+        };
+        let mut rows = Vec::new();
         for trials in self.widths() {
-            let seconds = median(&trials.pass_seconds);
-            table.push([
-                trials.verifier.to_owned(),
-                trials.width.to_string(),
-                format!("{:.1}", 1e3 * seconds),
-                cell::ratio(self.cost(trials.verifier, seconds)),
-                cell::check(Some(trials.is_exact)),
-            ]);
+            let seconds = Spread::of(&trials.pass_seconds);
+            let row = row(trials.verifier, trials.verifier, trials.width, seconds);
+            rows.push(row.check("exact", Some(trials.is_exact)));
         }
         if let Some(seconds) = self.draft_step_seconds {
-            table.push([
-                "draft step".to_owned(),
-                "1".to_owned(),
-                format!("{:.1}", 1e3 * seconds),
-                cell::ratio(self.cost(VERIFIER, seconds)),
-                cell::check(None),
-            ]);
+            rows.push(row("draft step", VERIFIER, 1, seconds.into()).check("exact", None));
         }
-        table
-    }
-
-    fn generation_table(&self) -> Table {
-        let mut table = Table::new([
-            "run", "policy", "tokens", "tokens/s", "speed-up", "rounds", "accepted", "exact",
-        ]);
-        for row in self.variants() {
-            let rate = row.median(|variant| Some(variant.decode_tokens_per_second));
-            let rounds = row.median(|variant| Some(variant.acceleration.rounds? as f64));
-            table.push([
-                row.run_name.to_owned(),
-                row.variant_name.to_owned(),
-                row.trials[0].variant.generated_tokens.to_string(),
-                cell::number(rate, 1),
-                cell::ratio(row.speedup()),
-                cell::number(rounds, 0),
-                cell::percent(row.accepted_percent()),
-                cell::check(Some(row.is_exact())),
-            ]);
-        }
-        table
+        Sheet::new("What verifying and drafting cost", rows)
     }
 
     /// A bar for each prompt, of one figure of one variant.
-    fn bars(&self, variant_name: &str, figure: fn(&VariantTrials) -> Option<f64>) -> Vec<Bar> {
-        let mut bars = Vec::new();
-        for trials in self.variants() {
-            if trials.variant_name == variant_name
-                && let Some(value) = figure(&trials)
-            {
-                bars.push(Bar {
-                    name: trials.run_name.to_owned(),
-                    value,
-                });
-            }
-        }
-        bars
+    fn bars(&self, variant_name: &str, figure: fn(&VariantTrials) -> Spread) -> Vec<Bar<Spread>> {
+        let bar = |trials: &VariantTrials| Bar {
+            name: trials.prompt.to_owned(),
+            value: figure(trials),
+        };
+        self.by_prompt(variant_name).iter().map(bar).collect()
     }
 }
 
@@ -183,49 +123,68 @@ impl Content for MtpReport {
         value_of(self)
     }
 
-    fn tables(&self) -> Vec<Table> {
-        without_blanks(vec![self.cost_table(), self.generation_table()])
+    fn headline(&self) -> Option<String> {
+        if self.run.random_weights {
+            let text = "Random weights give costs only. For a speed-up, name a model.";
+            return Some(text.to_owned());
+        }
+        let prompts = self.by_prompt(ADAPTIVE).into_iter();
+        let by_model = grouped(prompts.map(|prompt| (prompt.trials[0].model, prompt)));
+        Some(match by_model.as_slice() {
+            [] => "No prompt was timed, so there is no speed-up.".to_owned(),
+            [(_, prompts)] => describe_speedup(prompts),
+            // A published run may have several models.
+            models => {
+                let describe = |(model, prompts): &(&str, Vec<_>)| {
+                    format!("{model}: {}", describe_speedup(prompts))
+                };
+                Vec::from_iter(models.iter().map(describe)).join(" ")
+            }
+        })
     }
 
-    fn remark(&self) -> Option<String> {
-        if self.drafter.is_empty() {
-            return None;
-        }
-        let mut remark = format!("The drafter is {}.", self.drafter);
-        if self
-            .variants()
-            .iter()
-            .any(|trials| trials.variant_name == "head")
-        {
-            remark += " Lookup helps it in `adaptive`; `head` and `lookup` are each alone.";
-        }
-        if self.run.random_weights {
-            remark +=
-                " Random weights give costs only. For acceptance and speed-ups, name a model.";
+    fn sheets(&self) -> Vec<Sheet> {
+        vec![self.speedup_sheet(), self.arm_sheet(), self.cost_sheet()]
+    }
+
+    fn remarks(&self) -> Vec<String> {
+        let mut remarks = Vec::new();
+        if !self.drafter.is_empty() {
+            remarks.push(format!("The drafter is {}.", self.drafter));
         }
         if !self.repetitive_prompts.is_empty() {
             let names = self.repetitive_prompts.join(", ");
-            remark += &format!(" Left out for only repeating itself: {names}.");
+            remarks.push(format!("Left out for only repeating itself: {names}."));
         }
-        Some(remark)
+        remarks
     }
 
-    fn charts(&self) -> Vec<Chart> {
+    fn arms(&self) -> Vec<Term> {
+        terms(&ARMS)
+    }
+
+    fn columns(&self) -> Vec<Term> {
+        terms(&COLUMNS)
+    }
+
+    fn charts(&self) -> Vec<Chart<Spread>> {
         let mut costs = Vec::new();
         for trials in self.widths() {
-            if let Some(cost) = self.cost(trials.verifier, median(&trials.pass_seconds)) {
-                costs.push(Point {
-                    series: trials.verifier.to_owned(),
-                    x: trials.width,
-                    y: cost,
-                });
-            }
+            costs.push(Point {
+                series: trials.verifier.to_owned(),
+                x: trials.width,
+                y: self.cost(trials.verifier, Spread::of(&trials.pass_seconds)),
+            });
         }
+        let speedups = self.bars(ADAPTIVE, |trials| trials.speedup());
         let accepted = self.bars("forced", |trials| trials.accepted_percent());
-        let speedups = self.bars("adaptive", |trials| trials.speedup());
-        let mut charts = Chart::lines("Cost of verifying, in single tokens", "width", costs);
+        let mut charts = Vec::from_iter(Chart::bars("Speed-up of adaptive", speedups));
         charts.extend(Chart::bars("Drafts accepted when forced, %", accepted));
-        charts.extend(Chart::bars("Speed-up of adaptive", speedups));
+        charts.extend(Chart::lines(
+            "Cost of verifying, in single tokens",
+            "width",
+            costs,
+        ));
         charts
     }
 

@@ -1,6 +1,8 @@
 //! `bench mtp`: generation with and without speculation, and what verifying costs.
 
 mod content;
+mod terms;
+mod trials;
 
 use std::collections::BTreeMap;
 

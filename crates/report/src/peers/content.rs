@@ -2,14 +2,18 @@
 
 use serde_json::Value;
 
+use super::terms::{ARMS, COLUMNS};
 use super::{PeersReport, Rate, Stream};
 use crate::chart::{Bar, Chart};
 use crate::content::{Content, Metric, value_of};
+use crate::glossary::{Term, terms};
 use crate::run::Run;
-use crate::statistics::{grouped, highest, lowest, median};
-use crate::table::{Table, cell, without_blanks};
+use crate::sheet::{Format, Row, Sheet};
+use crate::spread::{Spread, paired_ratios};
+use crate::statistics::{grouped, median};
 
 const FURCATE: &str = "furcate";
+const RATE: Format = Format::Decimals(1);
 
 /// The engines that ran one workload, each at its best settings.
 struct Standings<'a> {
@@ -18,9 +22,14 @@ struct Standings<'a> {
 }
 
 impl Standings<'_> {
-    fn furcate_tps(&self) -> Option<f64> {
-        let rate = self.rates.iter().find(|rate| rate.is_furcate())?;
-        Some(rate.median_tps())
+    fn furcate(&self) -> Option<&Rate> {
+        self.rates.iter().copied().find(|rate| rate.is_furcate())
+    }
+
+    /// How many times as fast furcate is, if `rate` is a peer's.
+    fn lead_over(&self, rate: &Rate) -> Option<f64> {
+        let furcate = self.furcate().filter(|_| !rate.is_furcate())?;
+        Some(furcate.median_tps() / rate.median_tps())
     }
 
     fn fastest_peer(&self) -> Option<&Rate> {
@@ -52,9 +61,7 @@ impl Stream {
 
     /// The median over the prompts of how much faster it is than `other`.
     fn speedup_over(&self, other: &Self) -> f64 {
-        let pairs = self.samples_tps.iter().zip(&other.samples_tps);
-        let ratios: Vec<f64> = pairs.map(|(rate, other_rate)| rate / other_rate).collect();
-        median(&ratios)
+        median(&paired_ratios(&self.samples_tps, &other.samples_tps))
     }
 }
 
@@ -75,84 +82,57 @@ impl PeersReport {
     }
 
     /// furcate against the fastest peer, for each workload that a peer ran.
-    fn fastest_peer_table(&self) -> Table {
-        let mut table = Table::new([
-            "workload",
-            "furcate tokens/s",
-            "fastest peer",
-            "its settings",
-            "its tokens/s",
-            "furcate is",
-        ]);
-        for standings in self.standings() {
-            let Some(peer) = standings.fastest_peer() else {
-                continue;
-            };
-            let furcate_tps = standings.furcate_tps();
-            table.push([
-                standings.workload.to_owned(),
-                cell::number(furcate_tps, 1),
-                peer.engine.clone(),
-                peer.settings.clone(),
-                format!("{:.1}", peer.median_tps()),
-                cell::ratio(furcate_tps.map(|tps| tps / peer.median_tps())),
-            ]);
-        }
-        table
+    fn fastest_peer_sheet(&self) -> Sheet {
+        let row = |standings: &Standings| {
+            let peer = standings.fastest_peer()?;
+            let furcate_tps = standings
+                .furcate()
+                .map_or(&[][..], |rate| &rate.samples_tps);
+            let row = Row::default()
+                .label("workload", standings.workload)
+                .sampled("furcate tokens/s", Spread::of(furcate_tps), RATE)
+                .label("fastest peer", &peer.engine)
+                .label("its settings", &peer.settings)
+                .sampled("its tokens/s", Spread::of(&peer.samples_tps), RATE)
+                .figure("furcate is", standings.lead_over(peer), Format::Ratio);
+            Some(row)
+        };
+        let rows = self.standings().iter().filter_map(row).collect();
+        Sheet::new("furcate against the fastest peer", rows)
     }
 
-    fn engine_table(&self) -> Table {
-        let mut table = Table::new([
-            "workload",
-            "engine",
-            "best settings",
-            "tokens/s",
-            "lowest",
-            "highest",
-            "furcate is",
-        ]);
+    fn engine_sheet(&self) -> Sheet {
+        let mut rows = Vec::new();
         for standings in self.standings() {
-            for rate in &standings.rates {
-                let furcate_tps = standings.furcate_tps().filter(|_| !rate.is_furcate());
-                table.push([
-                    rate.workload.clone(),
-                    rate.engine.clone(),
-                    rate.settings.clone(),
-                    format!("{:.1}", rate.median_tps()),
-                    format!("{:.1}", lowest(&rate.samples_tps)),
-                    format!("{:.1}", highest(&rate.samples_tps)),
-                    cell::ratio(furcate_tps.map(|tps| tps / rate.median_tps())),
-                ]);
-            }
+            rows.extend(standings.rates.iter().map(|rate| {
+                Row::default()
+                    .label("workload", &rate.workload)
+                    .label("engine", &rate.engine)
+                    .label("best settings", &rate.settings)
+                    .sampled("tokens/s", Spread::of(&rate.samples_tps), RATE)
+                    .figure("furcate is", standings.lead_over(rate), Format::Ratio)
+            }));
         }
-        table
+        Sheet::new("Every engine at its best settings", rows)
     }
 
-    fn stream_table(&self) -> Table {
-        let mut table = Table::new([
-            "prompts",
-            "engine",
-            "drafting",
-            "tokens/s",
-            "speed-up",
-            "same text",
-            "furcate is",
-        ]);
-        for stream in &self.streams {
+    fn stream_sheet(&self) -> Sheet {
+        let row = |stream: &Stream| {
             let plain = self.plain_counterpart(stream);
             let furcate = self.furcate_counterpart(stream);
-            let same_texts = format!("{} of {}", stream.same_texts, stream.samples_tps.len());
-            table.push([
-                stream.kind.clone(),
-                stream.engine.clone(),
-                stream.drafting.clone(),
-                format!("{:.1}", median(&stream.samples_tps)),
-                cell::ratio(plain.map(|plain| stream.speedup_over(plain))),
-                cell::text(plain.and(Some(same_texts))),
-                cell::ratio(furcate.map(|furcate| furcate.speedup_over(stream))),
-            ]);
-        }
-        table
+            let speedup = plain.map(|plain| stream.speedup_over(plain));
+            let lead = furcate.map(|furcate| furcate.speedup_over(stream));
+            Row::default()
+                .label("prompts", &stream.kind)
+                .label("engine", &stream.engine)
+                .label("drafting", &stream.drafting)
+                .sampled("tokens/s", Spread::of(&stream.samples_tps), RATE)
+                .figure("speed-up", speedup, Format::Ratio)
+                .count("same text", plain.and(Some(stream.same_texts)))
+                .figure("furcate is", lead, Format::Ratio)
+        };
+        let rows = self.streams.iter().map(row).collect();
+        Sheet::new("One stream, with a sample for each prompt", rows)
     }
 
     /// For a stream that speculates, the same engine's plain decoding of the same prompts.
@@ -219,15 +199,23 @@ impl Content for PeersReport {
         value_of(self)
     }
 
-    fn tables(&self) -> Vec<Table> {
-        without_blanks(vec![
-            self.fastest_peer_table(),
-            self.engine_table(),
-            self.stream_table(),
-        ])
+    fn sheets(&self) -> Vec<Sheet> {
+        vec![
+            self.fastest_peer_sheet(),
+            self.engine_sheet(),
+            self.stream_sheet(),
+        ]
     }
 
-    fn remark(&self) -> Option<String> {
+    fn arms(&self) -> Vec<Term> {
+        terms(&ARMS)
+    }
+
+    fn columns(&self) -> Vec<Term> {
+        terms(&COLUMNS)
+    }
+
+    fn remarks(&self) -> Vec<String> {
         let mut lines = Vec::new();
         lines.extend(self.bandwidth_remark());
         lines.extend(self.step_remark());
@@ -235,15 +223,15 @@ impl Content for PeersReport {
             lines.push(format!("{name}: {value}."));
         }
         lines.extend_from_slice(&self.warnings);
-        Some(lines.join("\n"))
+        lines
     }
 
-    fn charts(&self) -> Vec<Chart> {
+    fn charts(&self) -> Vec<Chart<Spread>> {
         let mut charts = Vec::new();
         for Standings { workload, rates } in self.standings() {
             let bars = rates.iter().map(|rate| Bar {
                 name: rate.engine.clone(),
-                value: rate.median_tps(),
+                value: Spread::of(&rate.samples_tps),
             });
             charts.extend(Chart::bars(
                 &format!("Tokens a second: {workload}"),
@@ -253,7 +241,7 @@ impl Content for PeersReport {
         for (kind, streams) in grouped(self.streams.iter().map(|stream| (&stream.kind, stream))) {
             let bars = streams.iter().map(|stream| Bar {
                 name: format!("{}, {}", stream.engine, stream.drafting),
-                value: median(&stream.samples_tps),
+                value: Spread::of(&stream.samples_tps),
             });
             charts.extend(Chart::bars(
                 &format!("Tokens a second: {kind}"),
@@ -308,11 +296,11 @@ mod tests {
         report.record("eight callers", "furcate", "", 50.0);
         report.record("prompt of 99", "OpenVINO", "SDPA", 30.0);
         let wanted = "\
-workload      furcate tokens/s  fastest peer  its settings  its tokens/s  furcate is
-prompt                   120.0  OpenVINO      SDPA                  80.0       1.50x
-one stream                 9.0  llama.cpp     flash                 10.0       0.90x
-prompt of 99                 -  OpenVINO      SDPA                  30.0           -
+workload      furcate tokens/s  fastest peer  its settings  its tokens/s  samples  furcate is
+prompt                   120.0  OpenVINO      SDPA                  80.0        1       1.50x
+one stream                 9.0  llama.cpp     flash                 10.0        1       0.90x
+prompt of 99                 -  OpenVINO      SDPA                  30.0        1           -
 ";
-        assert_eq!(report.tables()[0].to_string(), wanted);
+        assert_eq!(report.sheets()[0].to_table().unwrap().to_string(), wanted);
     }
 }

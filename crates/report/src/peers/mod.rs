@@ -1,6 +1,7 @@
 //! `bench peers`: furcate, llama.cpp, OpenVINO and transformers on the same weights and threads.
 
 mod content;
+mod terms;
 
 use std::collections::BTreeMap;
 

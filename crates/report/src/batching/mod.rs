@@ -1,13 +1,11 @@
 //! `bench batching`: tasks run one example at a time, and in batches.
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+mod content;
 
-use crate::chart::{Chart, Point};
-use crate::content::{Content, Metric, samples_or_median, value_of};
+use serde::{Deserialize, Serialize};
+
 use crate::run::Run;
-use crate::statistics::{grouped, median};
-use crate::table::{Table, cell, without_blanks};
+use crate::statistics::median;
 
 /// The report of `bench batching`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -132,109 +130,4 @@ impl Comparison {
 /// The only strategy of the published runs, which do not name it.
 fn padded() -> String {
     "padded".to_owned()
-}
-
-impl BatchingReport {
-    /// Each comparison with its model's name, which is empty if the report has only one model.
-    fn comparisons(&self) -> Vec<(&str, &Comparison)> {
-        let has_several_models = self.data.reports.len() > 1;
-        let mut comparisons = Vec::new();
-        for report in &self.data.reports {
-            let model = if has_several_models {
-                report.model.as_str()
-            } else {
-                ""
-            };
-            comparisons.extend(report.comparisons.iter().map(|row| (model, row)));
-        }
-        comparisons
-    }
-}
-
-impl Content for BatchingReport {
-    fn run(&self) -> &Run {
-        &self.run
-    }
-
-    fn value(&self) -> Value {
-        value_of(self)
-    }
-
-    fn tables(&self) -> Vec<Table> {
-        let mut table = Table::new([
-            "model",
-            "task",
-            "strategy",
-            "batch",
-            "serial s",
-            "batched s",
-            "speed-up",
-            "padding",
-            "changed",
-            "max delta",
-            "accuracy",
-        ]);
-        for (model, row) in self.comparisons() {
-            let max_delta = row.max_logprob_delta.map(|delta| match delta {
-                0.0 => "0".to_owned(),
-                _ => format!("{delta:.1e}"),
-            });
-            table.push([
-                model.to_owned(),
-                row.task.clone(),
-                row.strategy.clone(),
-                row.batch_size.to_string(),
-                format!("{:.2}", row.serial_seconds),
-                format!("{:.2}", row.batched_seconds),
-                cell::ratio(Some(row.speedup)),
-                cell::percent(row.padding_share.map(|share| 100.0 * share)),
-                row.changed_predictions.to_string(),
-                cell::text(max_delta),
-                cell::percent(row.batched_score.map(|share| 100.0 * share)),
-            ]);
-        }
-        without_blanks(vec![table])
-    }
-
-    fn charts(&self) -> Vec<Chart> {
-        let mut titled_points = Vec::new();
-        for (model, row) in self.comparisons() {
-            let title = format!("Speed-up over serial: {} {model}", row.kind);
-            let series = format!("{}, {}", row.task, row.strategy);
-            titled_points.push((
-                title,
-                Point {
-                    series,
-                    x: row.batch_size,
-                    y: row.speedup,
-                },
-            ));
-        }
-        let mut charts = Vec::new();
-        for (title, points) in grouped(titled_points) {
-            charts.extend(Chart::lines(title.trim_end(), "batch size", points));
-        }
-        charts
-    }
-
-    fn metrics(&self) -> Vec<Metric> {
-        let mut metrics: Vec<Metric> = Vec::new();
-        for (model, row) in self.comparisons() {
-            let task = format!("{model} {} ({} examples)", row.task, row.examples);
-            let task = task.trim_start();
-            // Every comparison of a task repeats its serial samples.
-            let serial_name = format!("{task}, serial");
-            if metrics.iter().all(|metric| metric.name != serial_name) {
-                let samples = samples_or_median(&row.serial_repeats, row.serial_seconds);
-                metrics.push(Metric::unchecked(serial_name, samples));
-            }
-            metrics.push(Metric {
-                name: format!("{task}, {} {}", row.strategy, row.batch_size),
-                samples: samples_or_median(&row.batched_repeats, row.batched_seconds),
-                exact: Some(row.is_exact()),
-                hash: None,
-            });
-        }
-        metrics
-    }
 }
