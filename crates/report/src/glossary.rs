@@ -3,7 +3,7 @@
 use crate::content::Content;
 
 /// Ends a name that stands for all that start so.
-const ANY_ENDING: char = '…';
+pub(crate) const ANY_ENDING: char = '…';
 const COMMON_COLUMNS: [(&str, &str); 2] = [
     (
         "spread",

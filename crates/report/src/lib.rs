@@ -15,6 +15,7 @@ pub mod latency;
 pub mod mtp;
 pub mod native;
 pub mod peers;
+mod plot;
 #[doc(hidden)]
 pub mod quality;
 mod run;

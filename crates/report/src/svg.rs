@@ -2,9 +2,11 @@
 
 use unicode_width::UnicodeWidthChar;
 
-use crate::chart::{Bar, COLOURS, Chart, DRAWING_SIZE, Series, describe_value, draw_lines};
+use crate::chart::{Bar, COLOURS, Chart, Series, describe_value};
 use crate::content::Report;
 use crate::escape::escape_html;
+use crate::glossary::{ANY_ENDING, Term};
+use crate::plot::{DRAWING_SIZE, draw_lines};
 use crate::spread::Spread;
 use crate::view::View;
 
@@ -15,7 +17,9 @@ const GAP: f64 = 28.0;
 const COLUMNS: usize = 2;
 const TEXT_WIDTH: f64 = COLUMNS as f64 * (CHART_WIDTH + GAP) - GAP;
 /// The longest bar leaves the rest of its line for its value.
-const MAX_BAR_WIDTH: f64 = 0.6 * CHART_WIDTH;
+const MAX_BAR_WIDTH: f64 = 0.55 * CHART_WIDTH;
+/// The light blue of [`COLOURS`], on which a whisker shows.
+const BAR_COLOUR: usize = 5;
 const BAR_HEIGHT: f64 = 12.0;
 /// An image cannot measure its text. These are shares of a font's size, with room for wide fonts.
 const CHARACTER_WIDTH: f64 = 0.56;
@@ -110,7 +114,9 @@ impl Column {
             self.height += row_height;
         }
         self.height += GAP / 2.0;
-        for arm in &view.glossary.arms {
+        let names: String = charts.iter().map(Chart::names).collect();
+        let is_charted = |arm: &&Term| names.contains(arm.name.trim_end_matches(ANY_ENDING));
+        for arm in view.glossary.arms.iter().filter(is_charted) {
             self.paragraph(0.0, &format!("{}: {}", arm.name, arm.meaning), BODY);
         }
         for remark in &view.remarks {
@@ -154,7 +160,7 @@ impl Column {
         for bar in bars {
             self.paragraph(0.0, &bar.name, BODY);
             let spread = bar.value.scaled(scale);
-            self.block(spread.median, 0);
+            self.block(spread.median, BAR_COLOUR);
             if spread.has_range() {
                 let (low, high) = (spread.lowest, spread.highest);
                 let whisker = format!("M{low:.1} 5v8M{low:.1} 9H{high:.1}M{high:.1} 5v8");

@@ -86,7 +86,8 @@ pub fn run(action: &Action) -> Result<()> {
         Action::Csv(export) => export.write("table", |reports| Ok(to_csv(reports))),
         Action::Svg(export) => export.write("image", |named| {
             let reports = Vec::from_iter(named.iter().map(|&(_, report)| report));
-            to_svg(&reports).context("there is nothing to chart: no report has a timing")
+            to_svg(&reports)
+                .context("there is nothing to chart: no report has the timings of a benchmark")
         }),
         Action::Compare {
             old,

@@ -69,6 +69,7 @@ fn a_report_has_the_checks_and_the_timings_and_can_be_read_back() {
     let outcome = folder.run(&format!("{command} tiny-qwen3.5"));
     outcome.assert_succeeds();
     let rows = [
+        "checks passed.",
         "of the bandwidth",
         "delta rule, 512",
         "a token of one stream",

@@ -155,7 +155,9 @@ impl Content for DecodeReport {
             self.bar_chart("Tokens a second, all together", |request| {
                 request.combined_decode_tps
             }),
-            self.bar_chart("Seconds to the first token", |request| Some(request.ttft_s)),
+            self.bar_chart("Time to the first token, ms", |request| {
+                Some(1e3 * request.ttft_s)
+            }),
         ];
         charts.into_iter().flatten().collect()
     }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Check, DeviceReport, KernelTime, ShapeRun, Traffic};
-use crate::chart::{Bar, Chart};
+use crate::chart::Chart;
 use crate::content::{Content, Metric, value_of};
 use crate::decode::DecodeReport;
 use crate::glossary::{Term, terms};
@@ -122,26 +122,11 @@ impl ShapeRun {
         sheets
     }
 
-    fn charts(&self, run: &Run) -> Vec<Chart<Spread>> {
-        let mut bars = Vec::new();
-        for kernel in &self.kernels {
-            let shares = [
-                kernel.percent_of_peak(run),
-                kernel.percent_of_bandwidth(run),
-            ];
-            if let Some(share) = shares.into_iter().flatten().reduce(f64::max) {
-                bars.push(Bar {
-                    name: kernel.name.clone(),
-                    value: Spread::of(&[share]),
-                });
-            }
-        }
+    fn charts(&self) -> Vec<Chart<Spread>> {
         let mut charts = Vec::new();
         for benchmark in self.benchmarks() {
             charts.extend(benchmark.charts());
         }
-        // This one is the tallest, so it goes where it leaves the smallest gap.
-        charts.extend(Chart::bars("Kernels, % of the nearer limit", bars));
         for Chart::Lines { title, .. } | Chart::Bars { title, .. } in &mut charts {
             *title = format!("{}: {title}", self.shape);
         }
@@ -207,6 +192,15 @@ impl Content for DeviceReport {
         value_of(self)
     }
 
+    fn headline(&self) -> Option<String> {
+        let count = self.checks.len();
+        match self.checks.iter().filter(|check| !check.passed()).count() {
+            _ if count == 0 => None,
+            0 => Some(format!("All {count} checks passed.")),
+            failed => Some(format!("{failed} of {count} checks FAILED.")),
+        }
+    }
+
     fn sheets(&self) -> Vec<Sheet> {
         let mut sheets = vec![
             Sheet::new("Checks", self.checks.iter().map(Check::row).collect()),
@@ -242,8 +236,7 @@ impl Content for DeviceReport {
     }
 
     fn charts(&self) -> Vec<Chart<Spread>> {
-        let shapes = self.shapes.iter();
-        shapes.flat_map(|shape| shape.charts(&self.run)).collect()
+        self.shapes.iter().flat_map(ShapeRun::charts).collect()
     }
 
     fn metrics(&self) -> Vec<Metric> {

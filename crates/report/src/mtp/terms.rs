@@ -1,6 +1,6 @@
 //! What the names in the tables of `bench mtp` mean.
 
-pub(super) const ARMS: [(&str, &str); 12] = [
+pub(super) const ARMS: [(&str, &str); 13] = [
     (
         "baseline",
         "Plain decoding, one token a pass. Speed-ups are over this.",
@@ -23,6 +23,10 @@ pub(super) const ARMS: [(&str, &str); 12] = [
     (
         "lookup",
         "Adaptive with lookup alone, which copies drafts from earlier in the text.",
+    ),
+    (
+        "baseline, no history",
+        "The baseline that took turns with the next two.",
     ),
     (
         "adaptive, no history",

@@ -172,8 +172,8 @@ impl Content for NativeReport {
                 x,
                 y: timing.all_ms(),
             };
-            against_questions.push((format!("{title}, K = {option_count}"), point(timing.m)));
-            against_options.push((format!("{title}, M = {}", timing.m), point(option_count)));
+            against_questions.push((format!("{title}, K={option_count}"), point(timing.m)));
+            against_options.push((format!("{title}, M={}", timing.m), point(option_count)));
         }
         let mut charts = Vec::new();
         for (title, points) in grouped(against_questions) {

@@ -6,10 +6,10 @@ pub(super) const ARMS: [(&str, &str); 18] = [
         "one stream",
         "32 decode steps of one sequence, without speculation.",
     ),
-    ("eight streams", "The same for a batch of eight."),
+    ("eight streams", "32 decode steps of a batch of eight."),
     (
         "eight callers",
-        "The same eight as requests, each from its own thread.",
+        "Eight streams as requests, each from its own thread.",
     ),
     ("width 4", "Passes of 4 tokens, as in verifying a draft."),
     (
@@ -22,7 +22,10 @@ pub(super) const ARMS: [(&str, &str); 18] = [
         "1 question",
         "One question about a new text of 1,024 tokens, over HTTP.",
     ),
-    ("8 questions", "Eight such questions in one request."),
+    (
+        "8 questions",
+        "Eight questions about a new text, in one request.",
+    ),
     (
         "8 more",
         "Eight other questions about the same text, which is now cached.",
@@ -32,9 +35,18 @@ pub(super) const ARMS: [(&str, &str); 18] = [
         "32 questions about a new text, in one request.",
     ),
     ("none", "Plain decoding, without drafts."),
-    ("mtp", "The model's MTP head drafts."),
-    ("model", "A smaller model drafts."),
-    ("self", "A quantized copy of the model drafts."),
+    (
+        "mtp…",
+        "The model's MTP head drafts, with lookup if that is named.",
+    ),
+    (
+        "model…",
+        "A smaller model drafts, with lookup if that is named.",
+    ),
+    (
+        "self…",
+        "A quantized copy of the model drafts, with lookup if that is named.",
+    ),
     (
         "n-grams",
         "llama.cpp copies drafts from earlier in the text.",
