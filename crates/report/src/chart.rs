@@ -24,24 +24,24 @@ const MAX_BAR_PERCENT: f64 = 80.0;
 /// The same if the value comes with a range.
 const MAX_RANGED_BAR_PERCENT: f64 = 52.0;
 
-/// A title names the unit of the values. Each is a number, or a [`Spread`], which gets a whisker.
-pub enum Chart<V = f64> {
+/// A title names the unit of the values. Each value with several samples gets a whisker.
+pub enum Chart {
     Lines {
         title: String,
         x_axis: &'static str,
-        series: Vec<Series<V>>,
+        series: Vec<Series>,
     },
     Bars {
         title: String,
-        bars: Vec<Bar<V>>,
+        bars: Vec<Bar>,
     },
 }
 
 #[derive(Clone)]
-pub struct Series<V = f64> {
+pub struct Series {
     pub name: String,
     /// Pairs of x and y.
-    pub points: Vec<(usize, V)>,
+    pub points: Vec<(usize, Spread)>,
 }
 
 /// A point, and the name of the series that it belongs to.
@@ -51,12 +51,12 @@ pub struct Point {
     pub y: Spread,
 }
 
-pub struct Bar<V = f64> {
+pub struct Bar {
     pub name: String,
-    pub value: V,
+    pub value: Spread,
 }
 
-impl Chart<Spread> {
+impl Chart {
     /// Lines through `points`. With a single x they become bars, and more series than there are
     /// colours make several charts.
     pub fn lines(title: &str, x_axis: &'static str, mut points: Vec<Point>) -> Vec<Self> {
@@ -117,23 +117,17 @@ impl Chart<Spread> {
             most => format!("Median, lowest and highest of up to {most} samples."),
         }
     }
-}
 
-impl<V: Copy + Into<Spread>> Chart<V> {
     /// `None` if no bar has a finite value.
-    pub fn bars(title: &str, mut bars: Vec<Bar<V>>) -> Option<Self> {
-        bars.retain(|bar| bar.value.into().median.is_finite());
+    pub fn bars(title: &str, mut bars: Vec<Bar>) -> Option<Self> {
+        bars.retain(|bar| bar.value.median.is_finite());
         (!bars.is_empty()).then(|| Self::Bars {
             title: title.to_owned(),
             bars,
         })
     }
 
-    pub fn to_html(&self) -> String {
-        self.to_html_with_notes(&[])
-    }
-
-    pub fn to_html_with_notes(&self, notes: &[&str]) -> String {
+    pub fn to_html(&self, notes: &[&str]) -> String {
         let (title, body) = match self {
             Self::Lines {
                 title,
@@ -152,7 +146,7 @@ impl<V: Copy + Into<Spread>> Chart<V> {
     }
 }
 
-fn legend<V>(all_series: &[Series<V>]) -> String {
+fn legend(all_series: &[Series]) -> String {
     let mut items = String::new();
     for (series, RGBColor(red, green, blue)) in all_series.iter().zip(COLOURS) {
         let name = escape_html(&series.name);
@@ -161,8 +155,8 @@ fn legend<V>(all_series: &[Series<V>]) -> String {
     format!("<ul>{items}</ul>")
 }
 
-fn draw_bars<V: Copy + Into<Spread>>(bars: &[Bar<V>]) -> String {
-    let spreads: Vec<Spread> = bars.iter().map(|bar| bar.value.into()).collect();
+fn draw_bars(bars: &[Bar]) -> String {
+    let spreads: Vec<Spread> = bars.iter().map(|bar| bar.value).collect();
     let highest = spreads.iter().map(|spread| spread.highest);
     let max_value = highest.fold(1e-12, f64::max);
     let has_ranges = spreads.iter().any(|spread| spread.has_range());

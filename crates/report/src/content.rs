@@ -7,7 +7,6 @@ use crate::glossary::Term;
 use crate::run::Run;
 use crate::sheet::Sheet;
 use crate::snapshot::redact;
-use crate::spread::Spread;
 use crate::view::View;
 
 /// What each kind of report supplies. Other crates cannot name it, so it can grow.
@@ -36,7 +35,7 @@ pub trait Content {
     /// The same for the columns.
     fn columns(&self) -> Vec<Term>;
 
-    fn charts(&self) -> Vec<Chart<Spread>>;
+    fn charts(&self) -> Vec<Chart>;
 
     /// What [`compare`](crate::compare) compares.
     fn metrics(&self) -> Vec<Metric>;

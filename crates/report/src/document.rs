@@ -17,7 +17,6 @@ use crate::native::NativeReport;
 use crate::peers::PeersReport;
 use crate::run::{Run, SCHEMA_VERSION};
 use crate::sheet::Sheet;
-use crate::spread::Spread;
 
 /// Each kind, and a field that only it has. The published runs do not name their kind.
 const KINDS: [(&str, &str); 7] = [
@@ -231,7 +230,7 @@ impl Content for Document {
         self.content().columns()
     }
 
-    fn charts(&self) -> Vec<Chart<Spread>> {
+    fn charts(&self) -> Vec<Chart> {
         self.content().charts()
     }
 

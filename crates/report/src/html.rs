@@ -1,6 +1,5 @@
 //! Reports as one HTML page.
 
-use crate::chart::Chart;
 use crate::content::Report;
 use crate::escape::escape_html;
 use crate::glossary::Term;
@@ -28,7 +27,7 @@ fn section(name: &str, report: &dyn Report) -> String {
     let origin = report.run().describe_version_and_date();
     html += r#"<div class="charts">"#;
     for chart in report.charts() {
-        html += &chart.to_html_with_notes(&[&chart.describe_samples(), &origin]);
+        html += &chart.to_html(&[&chart.describe_samples(), &origin]);
     }
     html += "</div>\n";
     html += &term_list("Arms", &view.glossary.arms);
@@ -52,11 +51,6 @@ fn term_list(heading: &str, terms: &[Term]) -> String {
         items += &format!("<dt>{name}</dt><dd>{}</dd>", escape_html(&term.meaning));
     }
     format!(r#"<h3>{heading}</h3><dl class="terms">{items}</dl>"#)
-}
-
-pub(crate) fn chart_grid(charts: &[Chart]) -> String {
-    let figures: String = charts.iter().map(Chart::to_html).collect();
-    format!(r#"<div class="charts">{figures}</div>"#)
 }
 
 /// Both arguments are markup, and are not escaped.

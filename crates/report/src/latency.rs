@@ -136,7 +136,7 @@ impl Content for LatencyReport {
         terms(&COLUMNS)
     }
 
-    fn charts(&self) -> Vec<Chart<Spread>> {
+    fn charts(&self) -> Vec<Chart> {
         let mut titled_points = Vec::new();
         for row in self.rows() {
             let title = format!("Latency, ms; questions: {}", row.questions);

@@ -72,13 +72,10 @@ impl YAxis {
 }
 
 /// An SVG image, in which the x values are evenly spaced. `None` if drawing fails.
-pub(crate) fn draw_lines<V: Copy + Into<Spread>>(
-    x_axis: &str,
-    all_series: &[Series<V>],
-) -> Option<String> {
+pub(crate) fn draw_lines(x_axis: &str, all_series: &[Series]) -> Option<String> {
     let mut lines = Vec::new();
     for series in all_series {
-        let mut line = Vec::from_iter(series.points.iter().map(|&(x, y)| (x, y.into())));
+        let mut line = series.points.clone();
         line.sort_by_key(|&(x, _)| x);
         lines.push(line);
     }

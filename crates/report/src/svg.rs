@@ -7,7 +7,6 @@ use crate::content::Report;
 use crate::escape::escape_html;
 use crate::glossary::{ANY_ENDING, Term};
 use crate::plot::{DRAWING_SIZE, draw_lines};
-use crate::spread::Spread;
 use crate::view::View;
 
 /// All lengths are in pixels.
@@ -95,7 +94,7 @@ impl Column {
         }
     }
 
-    fn report(&mut self, view: &View, charts: &[Chart<Spread>]) {
+    fn report(&mut self, view: &View, charts: &[Chart]) {
         self.paragraph(0.0, &view.title, TITLE);
         if let Some(headline) = &view.headline {
             self.paragraph(0.0, headline, CAPTION);
@@ -125,7 +124,7 @@ impl Column {
         self.height += GAP;
     }
 
-    fn chart(chart: &Chart<Spread>) -> Self {
+    fn chart(chart: &Chart) -> Self {
         let mut column = Self::new(CHART_WIDTH);
         match chart {
             Chart::Lines {
@@ -147,14 +146,14 @@ impl Column {
         column
     }
 
-    fn legend(&mut self, all_series: &[Series<Spread>]) {
+    fn legend(&mut self, all_series: &[Series]) {
         for (index, series) in all_series.iter().enumerate() {
             self.block(BAR_HEIGHT, index);
             self.paragraph(1.5 * BAR_HEIGHT, &series.name, BODY);
         }
     }
 
-    fn bars(&mut self, bars: &[Bar<Spread>]) {
+    fn bars(&mut self, bars: &[Bar]) {
         let highest = bars.iter().map(|bar| bar.value.highest);
         let scale = MAX_BAR_WIDTH / highest.fold(1e-12, f64::max);
         for bar in bars {

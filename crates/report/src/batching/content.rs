@@ -127,7 +127,7 @@ impl Content for BatchingReport {
         terms(&COLUMNS)
     }
 
-    fn charts(&self) -> Vec<Chart<Spread>> {
+    fn charts(&self) -> Vec<Chart> {
         let mut titled_points = Vec::new();
         for (model, row) in self.comparisons() {
             let title = format!("Speed-up over serial: {} {model}", row.kind);

@@ -88,7 +88,7 @@ impl DecodeReport {
         counts.max().unwrap_or(0)
     }
 
-    fn bar_chart(&self, title: &str, figure: Figure) -> Option<Chart<Spread>> {
+    fn bar_chart(&self, title: &str, figure: Figure) -> Option<Chart> {
         let bar = |group: &Group| Bar {
             name: group.tag.to_owned(),
             value: group.spread(figure),
@@ -147,7 +147,7 @@ impl Content for DecodeReport {
         terms(&COLUMNS)
     }
 
-    fn charts(&self) -> Vec<Chart<Spread>> {
+    fn charts(&self) -> Vec<Chart> {
         let charts = [
             self.bar_chart("Tokens a second, each request", |request| {
                 request.decode_tps

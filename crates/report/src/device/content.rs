@@ -9,7 +9,6 @@ use crate::decode::DecodeReport;
 use crate::glossary::{Term, terms};
 use crate::run::Run;
 use crate::sheet::{Format, Row, Sheet};
-use crate::spread::Spread;
 
 const COLUMNS: [(&str, &str); 7] = [
     (
@@ -122,7 +121,7 @@ impl ShapeRun {
         sheets
     }
 
-    fn charts(&self) -> Vec<Chart<Spread>> {
+    fn charts(&self) -> Vec<Chart> {
         let mut charts = Vec::new();
         for benchmark in self.benchmarks() {
             charts.extend(benchmark.charts());
@@ -235,7 +234,7 @@ impl Content for DeviceReport {
         columns
     }
 
-    fn charts(&self) -> Vec<Chart<Spread>> {
+    fn charts(&self) -> Vec<Chart> {
         self.shapes.iter().flat_map(ShapeRun::charts).collect()
     }
 

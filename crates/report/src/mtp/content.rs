@@ -105,7 +105,7 @@ impl MtpReport {
     }
 
     /// A bar for each prompt, of one figure of one variant.
-    fn bars(&self, variant_name: &str, figure: fn(&VariantTrials) -> Spread) -> Vec<Bar<Spread>> {
+    fn bars(&self, variant_name: &str, figure: fn(&VariantTrials) -> Spread) -> Vec<Bar> {
         let bar = |trials: &VariantTrials| Bar {
             name: trials.prompt.to_owned(),
             value: figure(trials),
@@ -167,7 +167,7 @@ impl Content for MtpReport {
         terms(&COLUMNS)
     }
 
-    fn charts(&self) -> Vec<Chart<Spread>> {
+    fn charts(&self) -> Vec<Chart> {
         let mut costs = Vec::new();
         for trials in self.widths() {
             costs.push(Point {

@@ -155,7 +155,7 @@ impl Content for NativeReport {
     }
 
     /// The times against M for each K, and then against K for each M.
-    fn charts(&self) -> Vec<Chart<Spread>> {
+    fn charts(&self) -> Vec<Chart> {
         let mut against_questions = Vec::new();
         let mut against_options = Vec::new();
         for GridPoint {

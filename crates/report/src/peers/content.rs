@@ -226,7 +226,7 @@ impl Content for PeersReport {
         lines
     }
 
-    fn charts(&self) -> Vec<Chart<Spread>> {
+    fn charts(&self) -> Vec<Chart> {
         let mut charts = Vec::new();
         for Standings { workload, rates } in self.standings() {
             let bars = rates.iter().map(|rate| Bar {
