@@ -1,8 +1,8 @@
 """Measures `extract` on tickets that are generated around known values. Half of them lack the value that is asked for.
 
-Usage: extraction_evidence.py tuning|held-out FURCATE [MODEL FLAGS...]
+Usage: extraction_evidence.py tuning|more-tuning|held-out FURCATE [MODEL FLAGS...]
 
-The two halves share no sentence and no value, and each asks for things that the other does not.
+The sets share no sentence and no question. The held-out one took no part in any choice.
 """
 
 import json
@@ -11,7 +11,7 @@ import subprocess
 import sys
 from typing import NamedTuple
 
-TICKETS = 120
+TICKETS = 200
 SURE = 0.8
 
 
@@ -58,7 +58,7 @@ TUNING_COMPLAINTS = [
     "Please delete my account.",
     "The box was open and a cable is missing.",
 ]
-HELD_OUT = [
+MORE_TUNING = [
     field("In which store did they buy it?", "I bought this from {}.|{} sold it to me.", "Aldi|Best Buy|IKEA|Boots"),
     field("What is the currency?", "The invoice is in {}.|Can I pay in {}?", "pounds|Swiss francs|USD|rupees"),
     field("Who wrote the message?", "This is {} writing.|Thanks, {}", "Omar Haddad|Jane Cole|Marta Lind|Kofi Mensah"),
@@ -75,7 +75,7 @@ HELD_OUT = [
         "date",
     ),
 ]
-HELD_OUT_COMPLAINTS = [
+MORE_TUNING_COMPLAINTS = [
     "The headphones crackle on the left side, so I would like a replacement.",
     "I have been billed twice and I am not happy about it.",
     "The screen has a scratch across the middle.",
@@ -83,13 +83,42 @@ HELD_OUT_COMPLAINTS = [
     "The manual is missing and the app will not connect.",
     "Still no reply to my last three messages.",
 ]
-HALVES = {"tuning": (TUNING, TUNING_COMPLAINTS), "held-out": (HELD_OUT, HELD_OUT_COMPLAINTS)}
+HELD_OUT = [
+    field("Which retailer sold it?", "It was purchased at {}.|I ordered from {}.", "Walmart|Currys|Target|Zalando"),
+    field("In what currency was it paid?", "The card was debited in {}.|We paid in {}.", "pesos|EUR|kronor|yuan"),
+    field("What is the name of the sender?", "I am {}.|Best wishes, {}", "Ivan Petrov|Sara Kim|Luis Mora|Emma Dahl"),
+    field("In which town is the customer?", "We are based in {}.|My home is in {}.", "Graz|Cork|Fort Worth|Lyon"),
+    field("What is the tracking number?", "The tracking number is {}.|Tracking: {}.", "1Z99AA10|RR-40412|7749201"),
+    field("Which size is it?", "It is size {}.|I asked for size {}.", "XL|42|medium|10"),
+    field("What material is it made of?", "It is made of {}.|The frame is {}.", "oak|aluminium|leather|glass"),
+    field("Which language is mentioned?", "The menus are all in {}.|Please reply in {}.", "German|Korean|Polish"),
+    field("How large is the refund?", "I am owed a refund of {}.|Refund me {}.", "$35=35|120|€64.90=64.9", "number"),
+    field(
+        "When does the warranty end?",
+        "The warranty ends on {}.|It is covered until {}.",
+        "3 May 2026=2026-05-03|2027-02-15|December 1, 2025=2025-12-01",
+        "date",
+    ),
+]
+HELD_OUT_COMPLAINTS = [
+    "One leg wobbles badly and a screw fell out.",
+    "Your website keeps logging me out.",
+    "This is the second faulty item you have sent.",
+    "Could somebody tell me where my package is?",
+    "The zip broke the first time that I used it.",
+    "It smells of smoke, which is not acceptable.",
+]
+SETS = {
+    "tuning": (TUNING, TUNING_COMPLAINTS),
+    "more-tuning": (MORE_TUNING, MORE_TUNING_COMPLAINTS),
+    "held-out": (HELD_OUT, HELD_OUT_COMPLAINTS),
+}
 
 
-def tickets(half: str) -> list[Ticket]:
+def tickets(set_name: str) -> list[Ticket]:
     """Each has a complaint and three facts. Every other round of the fields, one of those is what is asked for."""
-    fields, complaints = HALVES[half]
-    draws = random.Random(half)
+    fields, complaints = SETS[set_name]
+    draws = random.Random(set_name)
     made = []
     for index in range(TICKETS):
         asked = fields[index % len(fields)]
@@ -99,7 +128,8 @@ def tickets(half: str) -> list[Ticket]:
             told[draws.randrange(3)] = asked
         sentences = [draws.choice(complaints)]
         value = None
-        for fact in sorted(told, key=lambda fact: "name" in fact.question or "wrote" in fact.question):
+        # A signature comes last.
+        for fact in sorted(told, key=lambda fact: any(sentence.endswith("{}") for sentence in fact.sentences)):
             written, _, as_answer = draws.choice(fact.values).partition("=")
             sentences.append(draws.choice(fact.sentences).format(written))
             if fact == asked:
@@ -117,8 +147,8 @@ def is_right(ticket: Ticket, value: object) -> bool:
 
 
 def main() -> None:
-    half, furcate, *flags = sys.argv[1:]
-    asked = tickets(half)
+    set_name, furcate, *flags = sys.argv[1:]
+    asked = tickets(set_name)
     requests = ""
     for ticket in asked:
         question = {"type": "extract", "instructions": ticket.field.question, "format": ticket.field.format}

@@ -101,7 +101,7 @@ def verdicts(task: Task, answer: dict[str, Any], label: Any) -> list[tuple[Any, 
 
 def main() -> None:
     folder, first, count, furcate, *flags = sys.argv[1:]
-    print("task verdicts accuracy commonest-label")
+    print("task verdicts accuracy commonest-label unsure-rows")
     for name, task in tasks(Path(folder)).items():
         rows = task.rows[int(first) :][: int(count)]
         requests = "".join(json.dumps({"state": text, "questions": {"q": task.question}}) + "\n" for text, _ in rows)
@@ -113,7 +113,8 @@ def main() -> None:
         total = len(rows) * len(columns)
         hits = sum(given == right for column in columns for given, right in column)
         commonest = sum(max(Counter(right for _, right in column).values()) for column in columns)
-        print(name, total, f"{hits / total:.1%}", f"{commonest / total:.1%}", flush=True)
+        unsure = sum(answer.get("x_unsure", False) for answer in answers)
+        print(name, total, f"{hits / total:.1%}", f"{commonest / total:.1%}", unsure, flush=True)
 
 
 if __name__ == "__main__":

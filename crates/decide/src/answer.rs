@@ -23,7 +23,8 @@ pub struct Answer {
     pub readout: Option<Readout>,
     /// Whether the model's bias among the options was removed.
     pub debiased: bool,
-    /// Whether its [probability](Self::probability) is below the minimum that was asked for.
+    /// Whether its [probability](Self::probability) is below the minimum that was asked for, or the
+    /// model put almost no probability on it, whatever its share among the options.
     pub unsure: bool,
     /// What an `extract` question found.
     pub value: Option<String>,
@@ -87,12 +88,13 @@ impl Answer {
                 .collect(),
             label_mass: label_masses.reduce(f64::min),
             fitted: tags.iter().all(|tag| tag.fitted),
+            unsure: tags.iter().any(|tag| tag.unsure),
             ..tags.swap_remove(0)
         }
     }
 
     pub(crate) fn mark_if_unsure(&mut self, min_probability: f64) {
-        self.unsure = self.probability() < min_probability;
+        self.unsure |= self.probability() < min_probability;
     }
 
     /// The names of the options that are likelier than not, which is the answer to `tags`.

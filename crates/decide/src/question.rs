@@ -28,6 +28,8 @@ pub struct Question {
     pub format: ValueFormat,
     /// Whether the instructions came as a JSON object or array. Decision templates can tell.
     pub(crate) is_structured: bool,
+    /// For the `noul` about one tag: the same as a choice whose only option is that tag.
+    pub(crate) tag_as_choice: Option<Box<Question>>,
 }
 
 /// The `type` of a question.
@@ -140,6 +142,7 @@ impl Question {
             instructions: instructions.to_owned(),
             options: options.into_iter().map(Into::into).collect(),
             format: ValueFormat::default(),
+            tag_as_choice: None,
             is_structured: false,
         }
     }
@@ -160,7 +163,12 @@ impl Question {
             None => String::new(),
         };
         let instructions = format!("{} Does \"{name}\"{description} apply?", self.instructions);
-        Self::noul(&format!("{}: {name}", self.id), instructions.trim_start())
+        let id = format!("{}: {name}", self.id);
+        let as_choice = Self::choice(&id, &self.instructions, [tag.clone()]);
+        Self {
+            tag_as_choice: Some(Box::new(as_choice)),
+            ..Self::noul(&id, instructions.trim_start())
+        }
     }
 
     /// The index of the option that a person's label names. Letter case and the spaces around it

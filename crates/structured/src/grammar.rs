@@ -47,10 +47,11 @@ pub(crate) fn for_constraint(constraint: &Constraint) -> Result<AnswerGrammar> {
 
 /// The grammar of [`Guides::for_value`](crate::Guides::for_value). The value is one lexeme, so
 /// that a quote within the text does not end it.
-pub(crate) fn for_value(pattern: Option<&str>, text: &str) -> String {
-    let found = match pattern {
-        Some(pattern) => regex_literal(pattern),
-        None => format!("%regex {}", json!({"substring_chunks": words(text)})),
+pub(crate) fn for_value(patterns: &[String], text: &str) -> String {
+    let found = if patterns.is_empty() {
+        format!("%regex {}", json!({"substring_chunks": words(text)}))
+    } else {
+        Vec::from_iter(patterns.iter().map(|pattern| regex_literal(pattern))).join(" & ")
     };
     format!("start: VALUE\nVALUE: FOUND \"\\\".\"\nFOUND: {found}\n")
 }

@@ -53,12 +53,12 @@ impl Guides {
 
     /// The guide for a value between quotes, after the first and up to the full stop after the second.
     ///
-    /// The value is a match of `pattern`. Without a pattern, it is whole words of `text`, with
+    /// The value matches all `patterns`. Without any, it is whole words of `text`, with
     /// nothing escaped.
     #[doc(hidden)]
-    pub fn for_value(&self, pattern: Option<&str>, text: &str) -> Result<ReplyGuide> {
+    pub fn for_value(&self, patterns: &[String], text: &str) -> Result<ReplyGuide> {
         let mut rules = self.rules(&Structure::default(), &[], None)?;
-        rules.answer_grammar = Some(self.compile(grammar::for_value(pattern, text))?);
+        rules.answer_grammar = Some(self.compile(grammar::for_value(patterns, text))?);
         ReplyGuide::new(rules, Phase::BeforeAnswer, Splitter::default())
     }
 

@@ -444,11 +444,24 @@ fn a_schema_may_hold_itself_but_not_require_itself() {
 #[test]
 fn an_extracted_string_is_whole_words() {
     let text = "Please delete Tesco's order 包裹 of 12.50.";
-    let cases = [("delete Tesco", true), ("包", true), ("12.50", true), ("dele", false), ("lease", false), ("12", false)];
+    let cases = [
+        ("delete Tesco", true),
+        ("包", true),
+        ("12.50", true),
+        ("dele", false),
+        ("lease", false),
+        ("12", false),
+    ];
     for (value, is_whole) in cases {
-        let guide = GUIDES.for_value(None, text).unwrap();
-        let tokens = TOKENIZER.encode(&Prompt::markup(&format!("{value}\"."))).unwrap();
-        let allows = |index: usize| guide.allowed(&tokens[..index]).is_some_and(|set| set.contains(tokens[index]));
+        let guide = GUIDES.for_value(&[], text).unwrap();
+        let tokens = TOKENIZER
+            .encode(&Prompt::markup(&format!("{value}\".")))
+            .unwrap();
+        let allows = |index: usize| {
+            guide
+                .allowed(&tokens[..index])
+                .is_some_and(|set| set.contains(tokens[index]))
+        };
         assert_eq!((0..tokens.len()).all(allows), is_whole, "{value}");
     }
 }

@@ -70,7 +70,10 @@ impl ValueReader {
 
     /// The tokens that a value must not start with, even where the text has those words.
     pub fn nothing_tokens(tokenizer: &Tokenizer) -> Vec<Token> {
-        NOTHING_WORDS.iter().filter_map(|word| tokenizer.token_id(word)).collect()
+        NOTHING_WORDS
+            .iter()
+            .filter_map(|word| tokenizer.token_id(word))
+            .collect()
     }
 
     /// The text that ends a value.
@@ -110,8 +113,9 @@ impl ValueReader {
             Some(presence) => presence.probabilities[YES_INDEX],
             None => 1.0 / (1.0 + (-log_odds).exp()),
         };
+        // The likelier of the two answers wins, as among options.
         let mut answer = match value {
-            Some(value) if is_present > 0.5 => {
+            Some(value) if is_present * self.share > 1.0 - is_present => {
                 Answer::from_value(self.question, Some(value), is_present * self.share)
             }
             _ => Answer::from_value(self.question, None, 1.0 - is_present),
@@ -133,7 +137,10 @@ impl ValueReader {
             }
         }
         // A token that is not listed is at most as likely as the last that is.
-        let least_listed = step.top.last().map_or(0.0, |&(_, log_prob)| f64::from(log_prob));
+        let least_listed = step
+            .top
+            .last()
+            .map_or(0.0, |&(_, log_prob)| f64::from(log_prob));
         f64::from(value) - nothing.ln().max(least_listed)
     }
 
@@ -171,7 +178,10 @@ impl ValueReader {
         let value = match self.question.format {
             // Models put a sentence's full stop inside the quotes.
             ValueFormat::String => value.trim().trim_end_matches(['.', ',', ';']).to_owned(),
-            _ => value.replace(|sign: char| !sign.is_ascii_digit() && sign != '.' && sign != '-', ""),
+            _ => value.replace(
+                |sign: char| !sign.is_ascii_digit() && sign != '.' && sign != '-',
+                "",
+            ),
         };
         value.contains(char::is_alphanumeric).then_some(value)
     }
@@ -190,7 +200,8 @@ mod tests {
     fn answer(format: ValueFormat, output: &str, first: f32) -> (Option<String>, f64) {
         let tokenizer = Tokenizer::bytes();
         let question = Question::extract("q", "What?", format);
-        let mut reader = ValueReader::new(question, "Tesco. It was $1,250.".into(), tokenizer.clone());
+        let mut reader =
+            ValueReader::new(question, "Tesco. It was $1,250.".into(), tokenizer.clone());
         // This tokenizer has no token "not", so the least likely of the listed stands for it.
         let unlisted_bound = [(0, 0.8f32.ln())];
         let tokens = tokenizer.encode(&tokenizer.text(output)).unwrap();
@@ -210,9 +221,15 @@ mod tests {
     #[test]
     fn a_value_must_be_nearly_as_likely_as_nothing_and_less_so_if_its_digits_are_written() {
         let found = |value: &str, percent| (Some(value.to_owned()), percent);
-        assert_eq!(answer(ValueFormat::String, "Tesco.\"", 0.4), found("Tesco", 58.0));
+        assert_eq!(
+            answer(ValueFormat::String, "Tesco.\"", 0.4),
+            found("Tesco", 58.0)
+        );
         assert_eq!(answer(ValueFormat::String, "Tesco\"", 0.1), (None, 75.0));
-        assert_eq!(answer(ValueFormat::Number, "$1,250\"", 0.1), found("1250", 72.0));
+        assert_eq!(
+            answer(ValueFormat::Number, "$1,250\"", 0.1),
+            found("1250", 72.0)
+        );
         assert_eq!(answer(ValueFormat::Number, "7\"", 0.1), (None, 89.0));
     }
 }

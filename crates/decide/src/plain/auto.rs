@@ -1,5 +1,5 @@
 //! What `auto` chooses for a model that was not trained on questions. `scripts/readout_evidence.py`
-//! measures it, and `docs/performance.md` has the figures.
+//! and `scripts/tag_and_score_evidence.py` measure it, and `docs/performance.md` has the figures.
 
 use crate::labels::LETTER_COUNT;
 use crate::question::{Question, QuestionKind};
@@ -47,6 +47,8 @@ pub(super) struct Methods {
     choice: Method,
     /// For a choice of more options than there are letters.
     long_choice: Method,
+    /// Whether a tag is read as an option of a choice, by its own words, and not as a `noul`.
+    reads_tags_by_name: bool,
 }
 
 impl Methods {
@@ -56,6 +58,7 @@ impl Methods {
             noul: method,
             choice: method,
             long_choice: method,
+            reads_tags_by_name: false,
         }
     }
 
@@ -66,17 +69,28 @@ impl Methods {
                 noul: Method::LIKELIHOOD,
                 choice: Method::DEBIASED_LIKELIHOOD,
                 long_choice: Method::DEBIASED_LIKELIHOOD,
+                reads_tags_by_name: true,
             },
             MIN_MEDIUM_WEIGHTS..MIN_LARGE_WEIGHTS => Self {
                 noul: Method::LABEL,
                 choice: Method::DEBIASED_LIKELIHOOD,
                 long_choice: Method::DEBIASED_LIKELIHOOD,
+                reads_tags_by_name: true,
             },
             MIN_LARGE_WEIGHTS.. => Self {
                 noul: Method::LABEL,
                 choice: Method::LABEL,
                 long_choice: Method::DEBIASED_LIKELIHOOD,
+                reads_tags_by_name: false,
             },
+        }
+    }
+
+    /// The question that the model gets in place of this one.
+    pub fn as_asked<'a>(&self, question: &'a Question) -> &'a Question {
+        match &question.tag_as_choice {
+            Some(as_choice) if self.reads_tags_by_name => as_choice,
+            _ => question,
         }
     }
 

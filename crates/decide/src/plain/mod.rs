@@ -78,6 +78,7 @@ impl PlainPrompts {
 
     /// A question's whole prompts.
     pub fn prompts(&self, text: &str, question: &Question) -> Result<Vec<Prompt>> {
+        let question = self.methods.as_asked(question);
         let start = self.frame.through_text(&self.tokenizer, text)?;
         let endings = self.prompter_for(question).prompts(question, text)?;
         Ok(endings.iter().map(|ending| start.join(ending)).collect())
@@ -98,7 +99,8 @@ impl PlainPrompts {
 
         let mut about_empty_text = None;
         let mut readers = Vec::new();
-        for question in &request.questions {
+        for part in &request.questions {
+            let question = self.methods.as_asked(part);
             let method = self.methods.for_question(question);
             let add_to = |trie: &mut TextTrie| {
                 let rotations = self.add_question(info, trie, question);
@@ -117,6 +119,7 @@ impl PlainPrompts {
                 method,
                 rotations,
                 baseline,
+                is_tag_by_name: question.kind != part.kind,
             });
         }
         // The state after the text is the one that later requests can reuse.

@@ -7,6 +7,12 @@ use crate::answer::Answer;
 use crate::question::Question;
 use crate::template::Readout;
 
+/// An answer is unsure if the model put less than this on its label. It wanted to say something else.
+const MIN_LABEL_PROBABILITY: f64 = 1e-2;
+/// The same for the first token of an option's words. It is lower, as the model has not seen the
+/// options, and has many ways to say one.
+const MIN_WORD_PROBABILITY: f64 = 1e-7;
+
 /// Knows where one question's values are, and makes its answer of them.
 #[derive(Clone, Debug)]
 pub(crate) struct PlainReader {
@@ -14,6 +20,8 @@ pub(crate) struct PlainReader {
     pub(super) rotations: Vec<Rotation>,
     /// The same rotations about the empty text. There are none unless the method removes bias.
     pub(super) baseline: Vec<Rotation>,
+    /// Whether the question is a `noul` about a tag, of which only the tag's words were scored.
+    pub(super) is_tag_by_name: bool,
 }
 
 /// A question with its options in one order.
@@ -41,21 +49,49 @@ impl PlainReader {
     }
 
     pub fn answer(&self, question: Question, values: &[f32], baseline_values: &[f32]) -> Answer {
-        let option_count = question.options.len();
+        let option_count = if self.is_tag_by_name {
+            1
+        } else {
+            question.options.len()
+        };
         let mut scores = mean_scores(&self.rotations, option_count, values);
         let biases = mean_scores(&self.baseline, option_count, baseline_values);
         for (score, bias) in scores.iter_mut().zip(biases) {
             *score -= self.method.bias_share * bias;
         }
-        Answer {
-            label_mass: mean_label_mass(&self.rotations, values),
-            debiased: !self.baseline.is_empty(),
-            ..Answer::from_scores(question, &scores)
+        if self.is_tag_by_name {
+            // The debiased score is the log-odds of yes, so no has a score of zero.
+            scores.push(0.0);
         }
+        let mut answer = Answer::from_scores(question, &scores);
+        answer.label_mass = mean_label_mass(&self.rotations, values);
+        answer.debiased = !self.baseline.is_empty();
+        let best = answer.best_index();
+        answer.unsure = !self.is_tag_by_name
+            && self.rotations.iter().all(|rotation| {
+                let place = (best + option_count - rotation.shift) % option_count;
+                rotation.slots.is_negligible(place, values)
+            });
+        answer
     }
 }
 
 impl OptionSlots {
+    /// Whether the model put almost no probability on the option at this place of the prompt.
+    fn is_negligible(&self, place: usize, values: &[f32]) -> bool {
+        let probability = |slot: usize| f64::from(values[slot]).exp();
+        match self {
+            Self::Labels(labels) => probability(labels.start + place) < MIN_LABEL_PROBABILITY,
+            Self::Words(options) => {
+                let mut first_token = options[place].clone().take(1);
+                first_token.any(|slot| probability(slot) < MIN_WORD_PROBABILITY)
+            }
+            Self::YesNo(options) => {
+                options[place].clone().map(probability).sum::<f64>() < MIN_LABEL_PROBABILITY
+            }
+        }
+    }
+
     /// A score for each option, in the order that the prompt has them in.
     fn scores(&self, values: &[f32]) -> Vec<f64> {
         let log_prob = |slot: usize| f64::from(values[slot]);

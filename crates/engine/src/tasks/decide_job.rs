@@ -213,10 +213,17 @@ fn complete_answers(
     decider: &Decider,
 ) {
     let mut values = Vec::new();
-    for Extracted { reader, computed_tokens } in extracted {
+    for Extracted {
+        reader,
+        computed_tokens,
+    } in extracted
+    {
         reply.computed_tokens += computed_tokens;
         let check = Extraction::presence_check(reader.question());
-        let presence = reply.answers.iter().find(|answer| answer.fitted && answer.question == check);
+        let presence = reply
+            .answers
+            .iter()
+            .find(|answer| answer.fitted && answer.question == check);
         values.push(reader.into_answer(presence));
     }
     let parts = std::mem::take(&mut reply.answers).into_iter().chain(values);
@@ -277,7 +284,13 @@ impl Builder<'_> {
         check_request(context, request)?;
         let questions = SortedQuestions::new(context, request)?;
         let readout = self.prepare_readout(&questions.readout)?;
-        let extractions = TextExtractions::new(context, self.decider, text, questions.extractions, &questions.heads)?;
+        let extractions = TextExtractions::new(
+            context,
+            self.decider,
+            text,
+            questions.extractions,
+            &questions.heads,
+        )?;
         let head_tokens = self.add_head_questions(text, &questions.heads)?;
 
         let trie_tokens_before = self.trie_tokens();

@@ -1,11 +1,11 @@
 //! The answers to `extract` questions: short constrained generations from the state of a text.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use furcate_core::{
-    AnyState, Decoding, Detail, Forest, Job, Lookup, Output, Result, Sampling, SharedStore, StateStore,
-    StopRules, Token, check_request_bytes, check_request_tokens,
+    AnyState, Decoding, Detail, Forest, Job, Lookup, Output, Result, Sampling, SharedStore,
+    StateStore, StopRules, Token, check_request_bytes, check_request_tokens,
 };
 use furcate_decide::{Decider, Extraction, Question, ValueFormat, ValueReader, ValueStep};
 
@@ -14,7 +14,8 @@ use crate::context::TaskContext;
 const MAX_VALUE_TOKENS: usize = 256;
 /// Models copy a currency's sign, and separators of thousands, from the text.
 const NUMBER_PATTERN: &str = r"-?[$€£¥]?(0|[1-9][0-9]{0,19})(\.[0-9]{1,9})?";
-const GROUPED_NUMBER_PATTERN: &str = r"-?[$€£¥]?(0|[1-9][0-9]{0,19}(,[0-9]{3}){0,6})(\.[0-9]{1,9})?";
+const GROUPED_NUMBER_PATTERN: &str =
+    r"-?[$€£¥]?(0|[1-9][0-9]{0,19}(,[0-9]{3}){0,6})(\.[0-9]{1,9})?";
 /// The bias that keeps a token from being written.
 const BANNED: f32 = -100.0;
 /// The days that exist: first those of every year, then the 29th of February.
@@ -72,7 +73,11 @@ impl TextExtractions {
                 .map_err(|error| error.within(&question.id).within("questions"))?;
             generations.push(Generation {
                 has_head: head_questions.contains(&Extraction::presence_check(&question)),
-                reader: ValueReader::new(question, shared_text.clone(), context.tokenizer().clone()),
+                reader: ValueReader::new(
+                    question,
+                    shared_text.clone(),
+                    context.tokenizer().clone(),
+                ),
                 decoding,
                 computed_tokens: 0,
             });
@@ -101,6 +106,10 @@ fn new_decoding(
         ValueFormat::Date => Some(DATE_PATTERN),
         _ => None,
     };
+    let mut patterns = Vec::from_iter(pattern.map(str::to_owned));
+    if format == ValueFormat::Date {
+        patterns.push(year_pattern(text));
+    }
     let mut stop = StopRules::default();
     stop.max_tokens = MAX_VALUE_TOKENS;
     stop.end_tokens = context.end_tokens().to_vec();
@@ -114,12 +123,21 @@ fn new_decoding(
     detail.top = ValueReader::TOP_TOKENS;
     let mut decoding = Decoding::new(context.model(), tokenizer, prompt, sampling, stop)?
         .with_detail(detail)
-        .with_guide(context.guides().for_value(pattern, text)?);
+        .with_guide(context.guides().for_value(&patterns, text)?);
     if let Some(store) = context.store() {
         decoding = decoding.with_store(Arc::new(ReadOnlyStore(store)));
     }
     check_request_bytes(decoding.peak_bytes(), context.limits().memory_bytes)?;
     Ok(decoding)
+}
+
+/// A date's year is one of this century or the last, or one that the text has. Otherwise a model
+/// that wants to start with the day, as the text does, writes it as the year.
+fn year_pattern(text: &str) -> String {
+    let digit_runs = text.split(|character: char| !character.is_ascii_digit());
+    let mut years = BTreeSet::from(["19..", "20.."]);
+    years.extend(digit_runs.filter(|run| run.len() == "YYYY".len()));
+    format!("({})-.*", Vec::from_iter(years).join("|"))
 }
 
 /// Whether the text has a comma between a digit and three more.

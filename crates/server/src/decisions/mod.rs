@@ -31,8 +31,10 @@ impl DecisionFormat for OpenAiDecisions {
         for (answer, echo) in reply.answers.iter_mut().zip(&self.echoes) {
             if let Some(name) = &echo.name {
                 answer.question.id.clone_from(name);
-                decider.mark_if_unsure(answer);
             }
+            // An unsure answer becomes a refusal here, which only a threshold may cause.
+            answer.unsure = false;
+            decider.mark_if_unsure(answer);
         }
         json_reply(&DecisionsReply::new(&reply, &self.echoes))
     }
