@@ -175,3 +175,26 @@ fn other_models_questions_and_files_are_refused() {
         prop_assert!(Heads::from_bytes(&bytes[..length]).is_err());
     });
 }
+
+#[test]
+fn a_head_decides_when_an_extraction_is_left_empty() {
+    let question = Question::extract("word", "Which?", furcate_engine::ValueFormat::String);
+    // Only the texts of the first topic have the value.
+    let has_value = |example: &Example| example.labels[0] == Some(0);
+    let as_presence =
+        |example: &Example| Example::new(&example.text, [Some(usize::from(!has_value(example)))]);
+    let training = Vec::from_iter(examples(1).iter().map(as_presence));
+    let check = furcate_engine::Extraction::presence_check(&question);
+    let engine = open(MODEL);
+    let fitted = engine.fit_heads(&[check], &training, &mut |_| {}).unwrap();
+    let engine = engine.with_heads(fitted.heads).unwrap();
+
+    let mut found_count = 0;
+    for example in &examples(TEST_SEED)[..12] {
+        let answer = ask_one(&engine, &example.text, question.clone());
+        assert!(answer.fitted);
+        assert!(has_value(example) || answer.value.is_none(), "{answer:?}");
+        found_count += usize::from(answer.value.is_some());
+    }
+    assert!(found_count > 0);
+}

@@ -149,6 +149,53 @@ fn auto_takes_a_part_of_the_empty_texts_scores_away() {
 }
 
 #[test]
+fn a_small_model_reads_a_tag_by_its_words_and_a_medium_one_by_debiased_labels() {
+    let answer = |million_weights: usize, readout, text: &str, question: &Question| {
+        let mut info = ToyModel::default().info().clone();
+        info.weight_count = million_weights * 1_000_000;
+        let decider = Decider::for_model(&info, Tokenizer::bytes(), None, &with_readout(readout));
+        decide(&decider.unwrap(), &Request::new(text, [question.clone()]))
+            .answers
+            .remove(0)
+    };
+    let tags = Question::tags("q", "Which?", ["x", "y"]);
+    let odds_of_tags = |million_weights| {
+        let found = answer(million_weights, Readout::Auto, "a", &tags).probabilities;
+        Vec::from_iter(found.iter().map(|yes| (yes / (1.0 - yes)).ln()))
+    };
+    let as_choice = answer(
+        1700,
+        Readout::Auto,
+        "a",
+        &Question::choice("q", "Which?", ["x", "y"]),
+    );
+    let small = odds_of_tags(1700);
+    assert!((small[0] - small[1] - log_odds(&as_choice)).abs() < 1e-4);
+
+    let by_label = |text| log_odds(&answer(3000, Readout::Label, text, &tags.parts()[0]));
+    assert_close(odds_of_tags(3000)[0], by_label("a") - by_label("N/A"));
+}
+
+#[test]
+fn an_answer_with_almost_no_probability_is_unsure_whatever_its_share() {
+    let decider = chat_decider(&with_readout(Readout::Label));
+    let request = Request::new("a", [Question::noul("q", "Is it?")]);
+    let is_unsure = |yes: f32| {
+        let (_, plan) = decider
+            .prepare(ToyModel::default().info(), &request)
+            .unwrap();
+        let answer = plan
+            .reply("", &[yes.ln(), (yes / 99.0).ln()], 0)
+            .answers
+            .remove(0);
+        assert!(answer.probability() > 0.98);
+        answer.unsure
+    };
+    assert!(is_unsure(0.005));
+    assert!(!is_unsure(0.02));
+}
+
+#[test]
 fn each_readout_reads_what_its_whole_prompts_predict() {
     let request = ticket();
     for readout in READOUTS {

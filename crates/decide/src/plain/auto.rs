@@ -32,6 +32,11 @@ impl Method {
         bias_share: 0.75,
     };
 
+    const DEBIASED_LABEL: Self = Self {
+        readout: Readout::Label,
+        bias_share: 1.0,
+    };
+
     const fn without_debiasing(readout: Readout) -> Self {
         Self {
             readout,
@@ -47,8 +52,8 @@ pub(super) struct Methods {
     choice: Method,
     /// For a choice of more options than there are letters.
     long_choice: Method,
-    /// Whether a tag is read as an option of a choice, by its own words, and not as a `noul`.
-    reads_tags_by_name: bool,
+    /// For the `noul` about a tag. With `None`, the tag is read as a choice's option, by its words.
+    tag: Option<Method>,
 }
 
 impl Methods {
@@ -58,7 +63,7 @@ impl Methods {
             noul: method,
             choice: method,
             long_choice: method,
-            reads_tags_by_name: false,
+            tag: Some(method),
         }
     }
 
@@ -69,19 +74,19 @@ impl Methods {
                 noul: Method::LIKELIHOOD,
                 choice: Method::DEBIASED_LIKELIHOOD,
                 long_choice: Method::DEBIASED_LIKELIHOOD,
-                reads_tags_by_name: true,
+                tag: None,
             },
             MIN_MEDIUM_WEIGHTS..MIN_LARGE_WEIGHTS => Self {
                 noul: Method::LABEL,
                 choice: Method::DEBIASED_LIKELIHOOD,
                 long_choice: Method::DEBIASED_LIKELIHOOD,
-                reads_tags_by_name: true,
+                tag: Some(Method::DEBIASED_LABEL),
             },
             MIN_LARGE_WEIGHTS.. => Self {
                 noul: Method::LABEL,
                 choice: Method::LABEL,
                 long_choice: Method::DEBIASED_LIKELIHOOD,
-                reads_tags_by_name: false,
+                tag: Some(Method::LABEL),
             },
         }
     }
@@ -89,13 +94,17 @@ impl Methods {
     /// The question that the model gets in place of this one.
     pub fn as_asked<'a>(&self, question: &'a Question) -> &'a Question {
         match &question.tag_as_choice {
-            Some(as_choice) if self.reads_tags_by_name => as_choice,
+            Some(as_choice) if self.tag.is_none() => as_choice,
             _ => question,
         }
     }
 
     pub fn for_question(&self, question: &Question) -> Method {
-        if question.kind == QuestionKind::Noul {
+        if question.tag_as_choice.is_some()
+            && let Some(method) = self.tag
+        {
+            method
+        } else if question.kind == QuestionKind::Noul {
             self.noul
         } else if question.options.len() <= LETTER_COUNT {
             self.choice
@@ -107,7 +116,10 @@ impl Methods {
     /// The readouts that the methods use, each once.
     pub fn readouts(&self) -> Vec<Readout> {
         let mut readouts = Vec::new();
-        for method in [self.noul, self.choice, self.long_choice] {
+        for method in [self.noul, self.choice, self.long_choice]
+            .into_iter()
+            .chain(self.tag)
+        {
             if !readouts.contains(&method.readout) {
                 readouts.push(method.readout);
             }

@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use super::auto::Method;
 use crate::answer::Answer;
-use crate::question::Question;
+use crate::question::{Question, QuestionKind};
 use crate::template::Readout;
 
 /// An answer is unsure if the model put less than this on its label. It wanted to say something else.
 const MIN_LABEL_PROBABILITY: f64 = 1e-2;
-/// The same for the first token of an option's words. It is lower, as the model has not seen the
-/// options, and has many ways to say one.
-const MIN_WORD_PROBABILITY: f64 = 1e-7;
+/// The same for the first token of an option's words. The model has not seen the options, and has
+/// many ways to say one, so it gives even a right one as little as 1e-9.
+const MIN_WORD_PROBABILITY: f64 = 1e-10;
 
 /// Knows where one question's values are, and makes its answer of them.
 #[derive(Clone, Debug)]
@@ -70,7 +70,9 @@ impl PlainReader {
         answer.unsure = !self.is_tag_by_name
             && self.rotations.iter().all(|rotation| {
                 let place = (best + option_count - rotation.shift) % option_count;
-                rotation.slots.is_negligible(place, values)
+                rotation
+                    .slots
+                    .is_negligible(place, answer.question.kind, values)
             });
         answer
     }
@@ -78,13 +80,18 @@ impl PlainReader {
 
 impl OptionSlots {
     /// Whether the model put almost no probability on the option at this place of the prompt.
-    fn is_negligible(&self, place: usize, values: &[f32]) -> bool {
+    fn is_negligible(&self, place: usize, kind: QuestionKind, values: &[f32]) -> bool {
         let probability = |slot: usize| f64::from(values[slot]).exp();
         match self {
             Self::Labels(labels) => probability(labels.start + place) < MIN_LABEL_PROBABILITY,
             Self::Words(options) => {
+                // Yes and no are what a model says of its own accord, as it does a label.
+                let minimum = match kind {
+                    QuestionKind::Noul => MIN_LABEL_PROBABILITY,
+                    _ => MIN_WORD_PROBABILITY,
+                };
                 let mut first_token = options[place].clone().take(1);
-                first_token.any(|slot| probability(slot) < MIN_WORD_PROBABILITY)
+                first_token.any(|slot| probability(slot) < minimum)
             }
             Self::YesNo(options) => {
                 options[place].clone().map(probability).sum::<f64>() < MIN_LABEL_PROBABILITY
