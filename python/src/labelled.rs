@@ -28,6 +28,9 @@ impl LabelledRows {
     ) -> Result<Output> {
         let readouts = keywords.readouts()?;
         let evaluation = Evaluation::new(self.read(notes)?, prompts.read()?)?;
+        if let Some(remark) = evaluation.remark_on_repeats() {
+            notes.warn(remark);
+        }
         let row_count = evaluation.row_count() as u64;
         let mut lines = Vec::new();
         for contender in evaluation.contenders(engine, &readouts)? {

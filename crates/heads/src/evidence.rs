@@ -67,7 +67,11 @@ impl Quality {
 
     /// How the answers compare with always answering the option with this index.
     pub fn lead_over_always(&self, option: usize) -> Lead {
-        let baseline = self.accuracy_of_always(option);
+        self.lead_over(self.accuracy_of_always(option))
+    }
+
+    /// How the answers compare with a guess whose accuracy is `baseline`.
+    pub fn lead_over(&self, baseline: f64) -> Lead {
         if self.interval().low > baseline {
             Lead::Clear
         } else if self.accuracy() > baseline {

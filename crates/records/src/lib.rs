@@ -38,5 +38,5 @@ pub use split::Record;
 pub use summary::Summary;
 pub use table::{Row, Table};
 pub use table_writer::TableWriter;
-pub use value_label::is_same_value;
+pub use value_label::{comparable_value, is_same_value};
 pub use whole_file::{check_new_file, write_whole};

@@ -30,8 +30,15 @@ const GROUP_DIGITS: usize = 3;
 pub fn is_same_value(format: ValueFormat, label: &str, found: &str) -> bool {
     match format {
         ValueFormat::Number => plain_number(found).is_some_and(|number| number == label),
-        _ => found.trim().to_lowercase() == label.to_lowercase(),
+        _ => comparable_value(found) == comparable_value(label),
     }
+}
+
+/// A value without what does not count when two are compared. An extraction drops the punctuation
+/// at a value's end, so a label loses it too.
+pub fn comparable_value(value: &str) -> String {
+    let value = value.trim().trim_end_matches(['.', ',', ';']);
+    value.trim_end().to_lowercase()
 }
 
 /// The value in a cell that is not blank. Numbers and dates get one spelling each.
@@ -139,6 +146,12 @@ mod tests {
             (ValueFormat::Number, &numbers[..], "1249.500", "12495"),
             (ValueFormat::Date, &dates[..], "2024-03-25", "2024-03-26"),
             (ValueFormat::String, &[" TESCO "], "Tesco", "Tesco Express"),
+            (
+                ValueFormat::String,
+                &["Acme Inc.", "Acme Inc.,", "Acme Inc;"],
+                "Acme Inc",
+                "Acme",
+            ),
             (
                 ValueFormat::Number,
                 &["12345678901234567891"],

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use furcate_core::ErrorDetail;
 use furcate_engine::{Lead, Readout};
 use furcate_records::{check_new_file, write_whole};
 use furcate_report::printable;
@@ -66,7 +67,12 @@ pub fn run(args: &Args) -> Result<()> {
         let mut inputs = settings.files();
         inputs.extend(args.table.questions.clone());
         inputs.push(args.file.clone());
-        check_new_file(page, &inputs, args.force)?;
+        check_new_file(page, &inputs, args.force).map_err(|error| match error.detail() {
+            Some(ErrorDetail::Settings(["output"])) => {
+                error.with_detail(ErrorDetail::Settings(&["html"]))
+            }
+            _ => error,
+        })?;
     }
     let prompts = settings.read()?;
     let files = std::slice::from_ref(&args.file);
@@ -76,6 +82,9 @@ pub fn run(args: &Args) -> Result<()> {
     prompts.check_questions(table.asked())?;
     let file = args.file.display();
     let evaluation = Evaluation::new(table, prompts).context(file.to_string())?;
+    if let Some(remark) = evaluation.remark_on_repeats() {
+        note(remark);
+    }
     let engine = args.model.open(|_| {})?;
 
     let mut findings = Vec::new();
@@ -188,7 +197,9 @@ fn fit_command(args: &Args) -> NextCommand {
 fn decide_command(args: &Args, table: &LabelledTable, chosen: &[&Finding]) -> Option<NextCommand> {
     let mut command = NextCommand::new(["decide", NEW_ROWS]);
     command.optional_path("questions", args.table.questions.as_deref());
-    if args.labels.asks() {
+    // Heads give the question under its own id, which --ask would change.
+    let asks = args.labels.asks() && args.prompts.heads.is_none();
+    if asks {
         ask_in_decide(&table.asked()[0], &mut command)?;
     }
     let by_readout = chosen.iter().find(|finding| !finding.is_by_head());
@@ -201,11 +212,7 @@ fn decide_command(args: &Args, table: &LabelledTable, chosen: &[&Finding]) -> Op
     args.table.repeat_layout(&mut command);
     args.model.repeat(&mut command);
     command.thresholds_and_outputs(chosen.iter().filter_map(|finding| {
-        let id = if args.labels.asks() {
-            ASKED_ID
-        } else {
-            &finding.asked_id
-        };
+        let id = if asks { ASKED_ID } else { &finding.asked_id };
         Some((id, finding.threshold_for(args.accuracy)?))
     }));
     Some(command)

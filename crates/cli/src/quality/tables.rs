@@ -16,7 +16,7 @@ const NOTHING: &str = "(nothing)";
 /// The titles of [`accuracy_cells`].
 const ACCURACY_HEADER: [&str; 4] = ["95% interval", "guessing", "beats it", "calibration error"];
 pub const GUESSING: &str =
-    "Guessing is always giving the commonest label or, for an extraction, nothing.";
+    "Guessing is always giving the commonest label, which for an extraction may be nothing.";
 
 /// A row for each question and readout.
 pub fn overview(findings: &[Finding]) -> Table {

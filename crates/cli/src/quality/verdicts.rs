@@ -27,13 +27,16 @@ pub fn of_finding(finding: &Finding, accuracy: f64) -> Vec<String> {
     }
     sentences.push(against_guessing(&title, quality, &finding.baseline()));
     if let Some((present, absent)) = finding.present_and_absent() {
-        sentences.push(format!(
-            "{title} left {} of {} empty, and got {} of {} right.",
-            absent.right,
-            plural(absent.labelled, "absent value"),
-            present.right,
-            plural(present.labelled, "present one")
-        ));
+        let mut clauses = Vec::new();
+        if absent.labelled > 0 {
+            let values = plural(absent.labelled, "absent value");
+            clauses.push(format!("left {} of {values} empty", absent.right));
+        }
+        if present.labelled > 0 {
+            let values = plural(present.labelled, "present value");
+            clauses.push(format!("got {} of {values} right", present.right));
+        }
+        sentences.push(format!("{title} {}.", clauses.join(", and ")));
     }
     if finding.baseline().lead != Lead::None {
         let supported = finding.threshold_for(accuracy);

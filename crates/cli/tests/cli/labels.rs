@@ -88,6 +88,23 @@ fn rows_that_a_head_learned_from_support_no_threshold() {
     let finding = eval("other.csv").first_line();
     assert_eq!(finding["learned_rows"], 5);
     assert_eq!(finding["for_accuracy"]["answered"], 1.0);
+
+    let asked = folder.run(&format!(
+        "eval other.csv {ASK} --heads heads --readout label"
+    ));
+    assert_contains(&asked.err, &["furcate decide NEW.csv --heads heads"]);
+    assert!(!asked.err.contains("--ask") && !asked.err.contains("--options"));
+    run_next(&folder, &asked);
+}
+
+#[test]
+fn a_repeated_text_counts_once() {
+    let folder = Folder::new();
+    let rows = "lamp,a\nsofa,b\n".repeat(20);
+    folder.write("in", format!("text,answer\n{rows}"));
+    let measured = folder.run("eval in --ask Which? --readout label");
+    assert_eq!(measured.first_line()["rows"], 2);
+    assert_contains(&measured.err, &["Left out 38 repeats"]);
 }
 
 #[test]
@@ -187,6 +204,12 @@ fn an_empty_cell_is_an_absent_value_only_in_a_row_that_is_labelled() {
         counts(format!(r#"{{{extraction}, "odd": {{"type": "noul"}}}}"#)),
         [1, 1]
     );
+    let all_present = folder
+        .write("in", "text,count,odd\n3 lamps,3,no\n3 sofas,3.0,no\n")
+        .run("eval in --questions q --readout label");
+    assert_eq!(all_present.first_line()["baseline"]["accuracy"], 1.0);
+    assert_contains(&all_present.err, &["of 2 present values right."]);
+    assert!(!all_present.err.contains("absent"));
     folder
         .write("in", "text,count,odd\n3 lamps,three,no\n")
         .run("eval in --questions q")
@@ -242,17 +265,14 @@ fn a_single_threshold_is_noted_as_released_versions_noted_it() {
 #[test]
 fn the_page_says_what_was_measured_and_keeps_texts_as_text() {
     let folder = Folder::new();
-    folder.write(
-        "<u>.csv",
-        "text,answer\n<s>lamp,<em>\n<s>lamp,b\n<s>lamp,b\n",
-    );
+    folder.write("<u>.csv", "text,answer\n<s>lamp,<em>\n<s>lamp,b\n");
     let eval = "eval <u>.csv --ask <u>Which? --readout label --html page";
     let finding = folder.run(eval).first_line();
     let page = folder.read("page");
     let today = chrono::Local::now().format("%Y-").to_string();
     let facts = [
         "Model:</b> qwen3.5<",
-        "&lt;u&gt;.csv, 3 labelled rows",
+        "&lt;u&gt;.csv, 2 labelled rows",
         &today,
     ];
     assert_contains(&page, &facts);
@@ -266,7 +286,10 @@ fn the_page_says_what_was_measured_and_keeps_texts_as_text() {
     let (_, matrix) = page.split_once("</thead>").unwrap();
     let cells = matrix.split("</td>").take(4);
     let counts = String::from_iter(cells.map(|cell| cell.rsplit('>').next().unwrap()));
-    let says_b = finding["accuracy"] == 2.0 / 3.0;
-    assert_eq!(counts, if says_b { "0102" } else { "1020" });
+    let says_b = finding["wrong_rows"][0]["given"] == "b";
+    assert_eq!(counts, if says_b { "0101" } else { "1010" });
     folder.run(eval).assert_fails(1, "--force");
+    folder
+        .run("eval <u>.csv --ask Which? --html <u>.csv")
+        .assert_fails(1, "another name (--html)");
 }

@@ -143,6 +143,45 @@ fn a_finished_run_leaves_only_its_output_and_its_unsure_rows_can_be_asked_for_la
 }
 
 #[test]
+fn a_finished_table_is_read_with_the_threshold_and_the_options_that_are_given_now() {
+    let questions = r#"{"q": {"type": "noul"}, "t": {"type": "tags", "criteria": ["x", "y"]}}"#;
+    for first_flags in ["", " --min-probability 0", " --min-probability 1"] {
+        let folder = folder();
+        let command = "decide in.csv --questions q --out out.csv";
+        folder
+            .write("q", questions)
+            .run(&format!("{command}{first_flags}"))
+            .assert_succeeds();
+        let output = folder.read("out.csv");
+        for (threshold, rows) in [("q=1", 6), ("t=1", 6), ("0.4", 0)] {
+            let flags =
+                format!("--resume --min-probability {threshold} --unsure {threshold}-rows.csv");
+            let resumed = folder.run(&format!("{command} {flags}"));
+            resumed.assert_succeeds();
+            assert_eq!(
+                folder
+                    .read(&format!("{threshold}-rows.csv"))
+                    .lines()
+                    .count(),
+                1 + rows
+            );
+            if first_flags.ends_with('1') {
+                assert_contains(&resumed.err, &["keeps its own marks"]);
+            }
+        }
+        let other_options = questions.replace(
+            r#""noul""#,
+            r#""choice", "criteria": {"a": null, "b": null}"#,
+        );
+        folder
+            .write("q", other_options)
+            .run(&format!("{command} --resume"))
+            .assert_fails(1, "is no option of q");
+        assert_eq!(folder.read("out.csv"), output);
+    }
+}
+
+#[test]
 fn a_finished_table_with_a_failed_row_still_fails_when_it_is_resumed() {
     let folder = folder();
     folder.write("in.csv", "id,text\n1,lamp\n2,sofa,stray\n");

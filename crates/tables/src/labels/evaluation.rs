@@ -9,6 +9,7 @@ use futures_lite::future::block_on;
 
 use super::finding::{Finding, HEAD, Label};
 use super::table::LabelledTable;
+use crate::internal::plural;
 use crate::prompts::Prompts;
 use crate::texts::{BATCH_TEXTS, decide_texts};
 
@@ -23,6 +24,8 @@ pub struct Evaluation {
     prompts: Prompts,
     /// The indices of the table's questions that have an answer head.
     questions_with_heads: Vec<usize>,
+    /// The rows that repeated an earlier one's text and label.
+    repeats: usize,
 }
 
 /// One way to answer: a readout, or the answer heads.
@@ -36,8 +39,9 @@ pub struct Contender {
 }
 
 impl Evaluation {
-    /// Refuses a table that has no right answer to one of its questions.
-    pub fn new(table: LabelledTable, prompts: Prompts) -> Result<Self> {
+    /// Refuses a table that has no right answer to one of its questions. A text that is repeated
+    /// with the same label counts once.
+    pub fn new(mut table: LabelledTable, prompts: Prompts) -> Result<Self> {
         prompts
             .options
             .min_probabilities()
@@ -50,10 +54,20 @@ impl Evaluation {
                 return Err(Error::input(message));
             }
         }
+        let repeats = table.leave_out_repeats();
         Ok(Self {
             table,
             prompts,
             questions_with_heads,
+            repeats,
+        })
+    }
+
+    /// A sentence about the repeated texts that were left out, if there are any.
+    pub fn remark_on_repeats(&self) -> Option<String> {
+        (self.repeats > 0).then(|| {
+            let repeats = plural(self.repeats, "repeat");
+            format!("Left out {repeats} of an earlier text and label, as each counts once.")
         })
     }
 

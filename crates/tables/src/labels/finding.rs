@@ -1,9 +1,10 @@
 //! How well one contender answers one question, and what follows from that.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use furcate_engine::{Answer, Coverage, Lead, OptionCounts, Quality, Question};
-use furcate_records::is_same_value;
+use furcate_records::{comparable_value, is_same_value};
 
 use super::table::{Part, is_extraction};
 
@@ -59,7 +60,8 @@ pub struct AnsweredText {
     pub is_right: bool,
 }
 
-/// The guess that answers have to beat: always the commonest label or, for an extraction, nothing.
+/// The guess that answers have to beat: always the commonest label, which for an extraction may be
+/// nothing.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Baseline {
@@ -170,10 +172,32 @@ impl Finding {
 
     /// The guess that the answers have to beat.
     pub fn baseline(&self) -> Baseline {
-        if self.is_extraction() {
-            return Baseline::always(NOTHING, EXTRACTION_OUTCOMES[NOTHING], &self.quality);
+        let quality = &self.quality;
+        if !self.is_extraction() {
+            return Baseline::of(quality, &self.question);
         }
-        Baseline::of(&self.quality, &self.question)
+        match self.commonest_value() {
+            Some((value, count)) if count > quality.option_counts(NOTHING).labelled => {
+                let accuracy = count as f64 / quality.count() as f64;
+                Baseline {
+                    answer: value.to_owned(),
+                    accuracy,
+                    lead: quality.lead_over(accuracy),
+                }
+            }
+            _ => Baseline::always(NOTHING, EXTRACTION_OUTCOMES[NOTHING], quality),
+        }
+    }
+
+    /// The value that the most rows have as their label, as it is first spelt, and those rows.
+    fn commonest_value(&self) -> Option<(&str, usize)> {
+        let mut values = BTreeMap::new();
+        for row in self.rows.iter().filter(|row| !row.right.is_empty()) {
+            let entry = values.entry(comparable_value(&row.right));
+            let (_, count) = entry.or_insert((row.right.as_str(), 0));
+            *count += 1;
+        }
+        values.into_values().max_by_key(|&(_, count)| count)
     }
 
     /// The rows that the head has learned from, which flatter it.
@@ -251,7 +275,7 @@ mod tests {
     }
 
     #[test]
-    fn an_extraction_is_measured_against_always_answering_nothing() {
+    fn an_extraction_is_measured_against_the_commonest_value_or_nothing() {
         let tesco = Some("Tesco");
         let pairs = [
             (tesco, Some("TESCO ")),
@@ -264,7 +288,9 @@ mod tests {
         let (present, absent) = finding.present_and_absent().unwrap();
         assert_eq!([present.right, present.labelled], [1, 3]);
         assert_eq!([absent.right, absent.labelled], [1, 2]);
-        assert_eq!(finding.baseline().accuracy, 0.4);
+        assert_eq!(finding.baseline().answer, "Tesco");
+        assert_eq!(finding.baseline().accuracy, 0.6);
+        assert_eq!(extracted("auto", &pairs[1..]).baseline().answer, "nothing");
         assert_eq!(finding.baseline().lead, Lead::None);
         let wrong = finding.wrong_rows().into_iter().map(|row| row.number);
         assert_eq!(Vec::from_iter(wrong), [4, 2, 1]);

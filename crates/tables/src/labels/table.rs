@@ -1,11 +1,12 @@
 //! Reads the texts of a table with their right answers, as examples.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use furcate_core::{Error, ErrorDetail, Result};
 use furcate_engine::{Example, Question, QuestionKind};
-use furcate_records::{LabelValues, LabelledRow, Source, Table};
+use furcate_records::{LabelValues, LabelledRow, Source, Table, comparable_value};
 
 use crate::input::TableOptions;
 use crate::prompts::fitted_parts;
@@ -183,6 +184,32 @@ impl LabelledTable {
         }
         self.examples.extend(later.examples);
         self.details.extend(later.details);
+    }
+
+    /// Drops each label that an earlier row gives the same text, as a fit does. The same text gets
+    /// the same answer, which is no more evidence. Returns how many rows had such a label.
+    pub(super) fn leave_out_repeats(&mut self) -> usize {
+        let mut seen = HashSet::new();
+        let mut repeats = 0;
+        let examples = std::mem::take(&mut self.examples);
+        let details = std::mem::take(&mut self.details);
+        for (mut example, details) in examples.into_iter().zip(details) {
+            let text: Rc<str> = example.text.trim().into();
+            let mut is_repeat = false;
+            for (part, label) in example.labels.iter_mut().enumerate() {
+                let value = details.values[part].as_deref().map(comparable_value);
+                if label.is_some() && !seen.insert((text.clone(), part, *label, value)) {
+                    *label = None;
+                    is_repeat = true;
+                }
+            }
+            repeats += usize::from(is_repeat);
+            if example.labels.iter().any(Option::is_some) {
+                self.examples.push(example);
+                self.details.push(details);
+            }
+        }
+        repeats
     }
 
     /// Drops the extractions that have no column. `remark` gets a sentence about each.

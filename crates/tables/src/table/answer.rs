@@ -98,7 +98,13 @@ impl TableRun {
         let assembly = plan.assembly();
         if let Some(output) = plan.completed_output(identity.as_ref())? {
             let mut journal = Journal::for_finished(&plan.files, &assembly, &plan.questions)?;
-            let tally = journal.read_finished(output, observer)?;
+            let thresholds = plan.prompts.options.min_probabilities();
+            let thresholds = Vec::from_iter(
+                plan.questions
+                    .iter()
+                    .map(|question| thresholds.of(&question.id)),
+            );
+            let tally = journal.read_finished(output, &thresholds, observer)?;
             observer.remark(&format!(
                 "{} is complete, and stays as it is.",
                 output.display()

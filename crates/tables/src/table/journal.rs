@@ -12,6 +12,7 @@ use tempfile::NamedTempFile;
 
 use super::files::{Files, WholeFile};
 use crate::errors::io_error;
+use crate::internal::plural;
 use crate::observer::Observer;
 use crate::run::Tally;
 
@@ -122,14 +123,27 @@ impl<'a> Journal<'a> {
     }
 
     /// Takes the cells of a finished `output`, and writes its unsure rows if they were forgotten.
-    pub fn read_finished(&mut self, output: &Path, observer: &mut dyn Observer) -> Result<Tally> {
+    /// `min_probabilities` has one for each question.
+    pub fn read_finished(
+        &mut self,
+        output: &Path,
+        min_probabilities: &[f64],
+        observer: &mut dyn Observer,
+    ) -> Result<Tally> {
         let assembly = self.assembly;
         let mut tally = Tally::default();
-        assembly.read_finished(output, &mut |cells| {
+        let changed_marks = assembly.read_finished(output, min_probabilities, &mut |cells| {
             let error_cell = cells.last();
             tally.add(error_cell != Some(&Json::Null));
             self.add(cells)
         })?;
+        if changed_marks > 0 {
+            observer.remark(&format!(
+                "{} keeps its own marks of what is unsure. This threshold differs from them on {}.",
+                output.display(),
+                plural(changed_marks, "answer")
+            ));
+        }
         match &self.files.unsure {
             Some(unsure) if unsure.path.exists() => observer.remark(&format!(
                 "{} may hold corrections, and stays as it is. \
