@@ -202,10 +202,15 @@ fn with_memory_for_4_worst_cases_32_short_chats_run_together() {
     complete_all(engine.handle(), &vec![chat.clone(); CHATS]);
     assert_eq!(engine.handle().stats().passes, 1);
 
-    let error = engine.submit(chat.with_max_tokens(20_000)).unwrap_err();
+    // `max_tokens` is only a ceiling, but a prompt must fit.
+    assert!(complete(&engine, chat.with_max_tokens(20_000)).is_ok());
+    let short_of_memory = engine.with_limits(|limits| limits.memory_bytes = PROMPT_TOKENS);
+    let error = short_of_memory
+        .submit(GenerateRequest::prompt(vec![1; PROMPT_TOKENS]))
+        .unwrap_err();
     let expected = ErrorDetail::Memory {
-        needed_bytes: 20_020,
-        budget_bytes: 16_464,
+        needed_bytes: PROMPT_TOKENS + 1,
+        budget_bytes: PROMPT_TOKENS,
     };
     assert_eq!(error.detail(), Some(&expected));
 }

@@ -219,26 +219,28 @@ fn an_empty_cell_is_an_absent_value_only_in_a_row_that_is_labelled() {
 #[test]
 fn each_question_can_have_its_own_threshold() {
     let questions = r#"{
-        "a=b": {"type": "noul"}, "other": {"type": "noul"},
-        "tags": {"type": "tags", "criteria": ["x", "y"]}}"#;
+        "a=b": {"type": "choice", "criteria": ["x", "y"]},
+        "other": {"type": "choice", "criteria": ["x", "z"]},
+        "level": {"type": "score", "criteria": ["x", "y"]}}"#;
     let folder = Folder::new();
     folder.write("q", questions).write("in", "text\nlamp\n");
-    let decide = "decide in --questions q --json";
+    // A random model puts almost no probability on any label, which alone makes an answer unsure.
+    let decide = "decide in --questions q --json --readout likelihood";
     let unsure = |flags: &str| {
         let row = folder.run(&format!("{decide} {flags}")).first_line();
-        ["a=b", "other", "tags"].map(|id| row[format!("{id}_unsure")].clone())
+        ["a=b", "other", "level"].map(|id| row[format!("{id}_unsure")].clone())
     };
     assert_eq!(unsure("--min-probability a=b=1"), [true, false, false]);
     assert_eq!(
         unsure("--min-probability other=0 --min-probability 1"),
         [true, false, true]
     );
-    assert_eq!(unsure("--min-probability tags=1"), [false, false, true]);
+    assert_eq!(unsure("--min-probability level=1"), [false, false, true]);
     folder
         .run(&format!("{decide} --min-probability tag=1 --model nowhere"))
         .assert_fails(
             2,
-            "--min-probability: there is no question \"tag\"; use one of a=b, other, tags",
+            "--min-probability: there is no question \"tag\"; use one of a=b, other, level",
         );
 }
 

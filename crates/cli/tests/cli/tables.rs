@@ -161,7 +161,8 @@ fn heads_are_fitted_evaluated_and_used() {
 #[test]
 fn eval_and_decide_apply_a_threshold_alike() {
     let folder = labelled();
-    let eval = "eval in --questions q --readout label";
+    // A random model puts almost no probability on any label, which alone makes an answer unsure.
+    let eval = "eval in --questions q --readout likelihood";
     let half = folder.run(eval).lines()[0]["coverage"][4].clone();
     let threshold = &half["min_probability"];
     let checked = folder.run(&format!("{eval} --min-probability q={threshold}"));
@@ -169,7 +170,9 @@ fn eval_and_decide_apply_a_threshold_alike() {
 
     folder.write("in", folder.read("in").replace("text,Q", "text,right"));
     let rows = folder
-        .run(&format!("{DECIDE} --json --min-probability {threshold}"))
+        .run(&format!(
+            "{DECIDE} --readout likelihood --json --min-probability {threshold}"
+        ))
         .lines();
     assert_eq!(
         rows.iter().filter(|row| row["q_unsure"] == false).count(),

@@ -153,7 +153,7 @@ fn unsure_rows_get_their_own_file_after_any_cut_and_can_be_fitted_on() {
         .write("in", format!("id;text\n{texts}"))
         .write("q", questions);
     let answers = folder
-        .run("decide in --questions q --json --min-probability 1")
+        .run("decide in --questions q --readout likelihood --json --min-probability 1")
         .lines();
     let mut shares = Vec::from_iter(
         answers
@@ -169,7 +169,8 @@ fn unsure_rows_get_their_own_file_after_any_cut_and_can_be_fitted_on() {
 
     let threshold = (shares[2] + shares[3]) / 2.0;
     let command = format!(
-        "decide in --questions q --decimal-comma --min-probability {threshold} --unsure few --out all"
+        "decide in --questions q --readout likelihood --decimal-comma \
+         --min-probability {threshold} --unsure few --out all"
     );
     folder.run(&format!("{command} --limit 1"));
     let note = folder.read("all.resume");

@@ -11,9 +11,11 @@ use super::digits::is_written;
 use crate::answer::Answer;
 use crate::question::{Question, ValueFormat, YES_INDEX};
 
-/// The first tokens with which a model says that the text has no value. A template of a user's own
-/// may ask for null.
-const NOTHING_WORDS: [&str; 3] = ["not", "Not", "null"];
+/// The first token of "not mentioned".
+const NOT: &str = "not";
+/// Rarer ways to say that, as with a template of a user's own. They count only if the text does not
+/// have them, so that "Nottingham" can be a value.
+const OTHER_NOTHING_WORDS: [&str; 2] = ["Not", "null"];
 
 // Having just read "not mentioned", a model leans towards it. So a value counts as there even if it
 // is this many nats less likely. `scripts/extraction_evidence.py` measures the result.
@@ -68,12 +70,13 @@ impl ValueReader {
         &self.question
     }
 
-    /// The tokens that a value must not start with, even where the text has those words.
-    pub fn nothing_tokens(tokenizer: &Tokenizer) -> Vec<Token> {
-        NOTHING_WORDS
-            .iter()
-            .filter_map(|word| tokenizer.token_id(word))
-            .collect()
+    /// The first tokens with which a model says that `text` has no value. No value starts with one.
+    pub fn nothing_tokens(tokenizer: &Tokenizer, text: &str) -> Vec<Token> {
+        let others = OTHER_NOTHING_WORDS
+            .into_iter()
+            .filter(|&word| !text.contains(word));
+        let words = others.chain([NOT]);
+        words.filter_map(|word| tokenizer.token_id(word)).collect()
     }
 
     /// The text that ends a value.
@@ -125,7 +128,7 @@ impl ValueReader {
     }
 
     fn first_margin(&self, step: &ValueStep) -> f64 {
-        let nothing_tokens = Self::nothing_tokens(&self.tokenizer);
+        let nothing_tokens = Self::nothing_tokens(&self.tokenizer, &self.text);
         let mut nothing = 0.0;
         let mut value = step.log_prob;
         for &(token, log_prob) in step.top {

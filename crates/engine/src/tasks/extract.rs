@@ -116,7 +116,7 @@ fn new_decoding(
     stop.strings = vec![ValueReader::end_of_value(text).to_owned()];
     let tokenizer = context.tokenizer().clone();
     let mut sampling = Sampling::default();
-    for token in ValueReader::nothing_tokens(&tokenizer) {
+    for token in ValueReader::nothing_tokens(&tokenizer, text) {
         sampling.logit_bias.insert(token, BANNED);
     }
     let mut detail = Detail::default();

@@ -12,6 +12,8 @@ const OWN_ERRORS: f64 = 2.0;
 const TYPICAL_ERRORS: f64 = 4.0;
 /// The median deviation of two normal samples, as a share of the true one.
 const MEDIAN_DEVIATION_SHARE: f64 = 0.675;
+/// A busy spell slows neighbouring timings together, so a report counts as no more than this many.
+const MAX_INDEPENDENT_TIMINGS: usize = 2;
 
 /// The standard deviation. `None` below two samples.
 pub(super) fn log_deviation(samples: &[f64]) -> Option<f64> {
@@ -54,12 +56,13 @@ impl Noise {
         by_own.max(by_typical).max(self.floor).exp()
     }
 
-    /// The same for the median speed-up of all timings, in which much of their noise cancels.
+    /// The same for the median speed-up of all timings, in which some of their noise cancels.
     pub fn of_all(&self, timings: &[[&[f64]; 2]]) -> f64 {
         let errors = timings
             .iter()
             .map(|&samples| standard_error(self.typical, samples));
-        let error = median(&Vec::from_iter(errors)) / (timings.len() as f64).sqrt();
+        let independent_timings = timings.len().min(MAX_INDEPENDENT_TIMINGS);
+        let error = median(&Vec::from_iter(errors)) / (independent_timings as f64).sqrt();
         (TYPICAL_ERRORS * error).max(self.floor).exp()
     }
 }
