@@ -203,7 +203,7 @@ fn with_memory_for_4_worst_cases_32_short_chats_run_together() {
     assert_eq!(engine.handle().stats().passes, 1);
 
     // `max_tokens` is only a ceiling, but a prompt must fit.
-    assert!(complete(&engine, chat.with_max_tokens(20_000)).is_ok());
+    complete_all(engine.handle(), &[chat.with_max_tokens(20_000)]);
     let short_of_memory = engine.with_limits(|limits| limits.memory_bytes = PROMPT_TOKENS);
     let error = short_of_memory
         .submit(GenerateRequest::prompt(vec![1; PROMPT_TOKENS]))

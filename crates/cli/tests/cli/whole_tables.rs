@@ -149,6 +149,8 @@ fn unsure_rows_get_their_own_file_after_any_cut_and_can_be_fitted_on() {
     let texts =
         String::from_iter((0..12).map(|index| format!("{index};{}\n", "lamp ".repeat(index + 1))));
     let questions = QUESTIONS.split(",\n    \"n\"").next().unwrap().to_owned() + "}";
+    // Options of one length get shares that differ from row to row.
+    let questions = questions.replace("=1+1", "=1");
     folder
         .write("in", format!("id;text\n{texts}"))
         .write("q", questions);
@@ -196,7 +198,7 @@ fn unsure_rows_get_their_own_file_after_any_cut_and_can_be_fitted_on() {
     assert_eq!(summary(&resumed), summary(&whole));
 
     let labelled = |range: std::ops::Range<usize>| {
-        let cells = ["=1+1,late; -X", "'@B,", "=1+1,-x", "@b,\"Late, -x\""];
+        let cells = ["=1,late; -X", "'@B,", "=1,-x", "@b,\"Late, -x\""];
         let rows = range.map(|index| format!("lamp {index},{}\n", cells[index % 4]));
         format!("text,q,t\n{}", rows.collect::<String>())
     };
