@@ -4,21 +4,11 @@ use plotters::style::RGBColor;
 
 use crate::escape::escape_html;
 use crate::plot::draw_lines;
+use crate::series::{COLOURS, Series};
 use crate::sheet::Format;
 use crate::spread::Spread;
 use crate::statistics::grouped;
 
-/// Okabe and Ito's colours, which colour-blind readers can tell apart, and a grey.
-pub(crate) const COLOURS: [RGBColor; 8] = [
-    RGBColor(0, 114, 178),
-    RGBColor(213, 94, 0),
-    RGBColor(0, 158, 115),
-    RGBColor(204, 121, 167),
-    RGBColor(230, 159, 0),
-    RGBColor(86, 180, 233),
-    RGBColor(0, 0, 0),
-    RGBColor(150, 150, 150),
-];
 /// The longest bar leaves the rest of its line for its value.
 const MAX_BAR_PERCENT: f64 = 80.0;
 /// The same if the value comes with a range.
@@ -35,13 +25,6 @@ pub enum Chart {
         title: String,
         bars: Vec<Bar>,
     },
-}
-
-#[derive(Clone)]
-pub struct Series {
-    pub name: String,
-    /// Pairs of x and y.
-    pub points: Vec<(usize, Spread)>,
 }
 
 /// A point, and the name of the series that it belongs to.

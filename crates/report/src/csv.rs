@@ -1,7 +1,7 @@
 //! Reports as one CSV table, with a row for each figure of their tables.
 
-use crate::content::Report;
 use crate::escape::escape_formula;
+use crate::report::Report;
 use crate::sheet::{Cell, Row, Value};
 
 /// The columns before those that say what a figure is about, which depend on the benchmark.

@@ -10,13 +10,13 @@ use crate::chart::Chart;
 use crate::content::{Content, Metric};
 use crate::decode::DecodeReport;
 use crate::device::DeviceReport;
-use crate::glossary::Term;
 use crate::latency::LatencyReport;
 use crate::mtp::MtpReport;
 use crate::native::NativeReport;
 use crate::peers::PeersReport;
 use crate::run::{Run, SCHEMA_VERSION};
 use crate::sheet::Sheet;
+use crate::term::Term;
 
 /// Each kind, and a field that only it has. The published runs do not name their kind.
 const KINDS: [(&str, &str); 7] = [

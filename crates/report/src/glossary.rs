@@ -1,6 +1,7 @@
 //! Explains the arms and the columns of a report, so that it can be read without the manual.
 
 use crate::content::Content;
+use crate::term::{Term, terms};
 
 /// Ends a name that stands for all that start so.
 pub(crate) const ANY_ENDING: char = '…';
@@ -14,20 +15,6 @@ const COMMON_COLUMNS: [(&str, &str); 2] = [
         "Whether the results had the same bits however they were computed.",
     ),
 ];
-
-#[derive(Clone, PartialEq)]
-pub struct Term {
-    pub name: String,
-    pub meaning: String,
-}
-
-pub(crate) fn terms(pairs: &[(&str, &str)]) -> Vec<Term> {
-    let term = |&(name, meaning): &(&str, &str)| Term {
-        name: name.to_owned(),
-        meaning: meaning.to_owned(),
-    };
-    pairs.iter().map(term).collect()
-}
 
 /// The terms that occur in a report's tables, each once.
 pub(crate) struct Glossary {

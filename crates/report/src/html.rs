@@ -1,8 +1,8 @@
 //! Reports as one HTML page.
 
-use crate::content::Report;
 use crate::escape::escape_html;
-use crate::glossary::Term;
+use crate::report::Report;
+use crate::term::Term;
 use crate::view::View;
 
 /// One page with the charts and tables of named reports. It has no scripts, and loads nothing.

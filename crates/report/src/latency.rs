@@ -5,11 +5,11 @@ use serde_json::Value;
 
 use crate::chart::{Chart, Point};
 use crate::content::{Content, Metric, samples_or_median, value_of};
-use crate::glossary::{Term, terms};
 use crate::run::Run;
 use crate::sheet::{self, Format, Sheet};
 use crate::spread::Spread;
 use crate::statistics::grouped;
+use crate::term::{Term, terms};
 
 const ARMS: [(&str, &str); 2] = [
     (

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use plotters::prelude::*;
 
-use crate::chart::{COLOURS, Series};
+use crate::series::{COLOURS, Series};
 use crate::spread::Spread;
 use crate::statistics::{highest, lowest};
 

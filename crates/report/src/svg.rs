@@ -2,11 +2,13 @@
 
 use unicode_width::UnicodeWidthChar;
 
-use crate::chart::{Bar, COLOURS, Chart, Series, describe_value};
-use crate::content::Report;
+use crate::chart::{Bar, Chart, describe_value};
 use crate::escape::escape_html;
-use crate::glossary::{ANY_ENDING, Term};
+use crate::glossary::ANY_ENDING;
 use crate::plot::{DRAWING_SIZE, draw_lines};
+use crate::report::Report;
+use crate::series::{COLOURS, Series};
+use crate::term::Term;
 use crate::view::View;
 
 /// All lengths are in pixels.

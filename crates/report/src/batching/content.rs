@@ -5,11 +5,11 @@ use serde_json::Value;
 use super::{BatchingReport, Comparison};
 use crate::chart::{Chart, Point};
 use crate::content::{Content, Metric, samples_or_median, value_of};
-use crate::glossary::{Term, terms};
 use crate::run::Run;
 use crate::sheet::{Format, Row, Sheet};
 use crate::spread::{Spread, paired_ratios};
 use crate::statistics::grouped;
+use crate::term::{Term, terms};
 
 const ARMS: [(&str, &str); 4] = [
     ("serial", "One sequence at a time. Speed-ups are over this."),

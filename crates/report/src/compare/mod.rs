@@ -8,7 +8,8 @@ mod warnings;
 use self::machine::MachineChange;
 use self::noise::Noise;
 use self::warnings::{run_warnings, timing_warnings};
-use crate::content::{Metric, Report};
+use crate::content::Metric;
+use crate::report::Report;
 use crate::run::Run;
 use crate::statistics::{highest, lowest, median};
 

@@ -3,8 +3,9 @@
 use std::fmt;
 
 use super::{Change, Comparison, Verdict};
-use crate::glossary::{Glossary, terms};
+use crate::glossary::Glossary;
 use crate::sheet::{Format, Row, Sheet};
+use crate::term::terms;
 use crate::view::View;
 
 const COLUMNS: [(&str, &str); 3] = [

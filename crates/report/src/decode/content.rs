@@ -8,11 +8,11 @@ use serde_json::Value;
 use super::{DecodeReport, Request};
 use crate::chart::{Bar, Chart};
 use crate::content::{Content, Metric, value_of};
-use crate::glossary::{Term, terms};
 use crate::run::Run;
 use crate::sheet::{Format, Row, Sheet};
 use crate::spread::Spread;
 use crate::statistics::{grouped, median};
+use crate::term::{Term, terms};
 
 const COLUMNS: [(&str, &str); 4] = [
     ("first token s", "The time to the first token."),

@@ -6,9 +6,9 @@ use super::{Check, DeviceReport, KernelTime, ShapeRun, Traffic};
 use crate::chart::Chart;
 use crate::content::{Content, Metric, value_of};
 use crate::decode::DecodeReport;
-use crate::glossary::{Term, terms};
 use crate::run::Run;
 use crate::sheet::{Format, Row, Sheet};
+use crate::term::{Term, terms};
 
 const COLUMNS: [(&str, &str); 7] = [
     (

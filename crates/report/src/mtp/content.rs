@@ -7,11 +7,11 @@ use super::terms::{ARMS, COLUMNS};
 use super::trials::VariantTrials;
 use crate::chart::{Bar, Chart, Point};
 use crate::content::{Content, Metric, value_of};
-use crate::glossary::{Term, terms};
 use crate::run::Run;
 use crate::sheet::{Format, Row, Sheet};
 use crate::spread::Spread;
 use crate::statistics::{geometric_mean, grouped};
+use crate::term::{Term, terms};
 
 /// The name of furcate's one verifier.
 const VERIFIER: &str = "verifier";

@@ -7,11 +7,11 @@ use serde_json::Value;
 use super::{Arm, Cell, NativeReport, Timing};
 use crate::chart::{Chart, Point};
 use crate::content::{Content, Metric, samples_or_median, value_of};
-use crate::glossary::{Term, terms};
 use crate::run::Run;
 use crate::sheet::{Format, Row, Sheet};
 use crate::spread::Spread;
 use crate::statistics::grouped;
+use crate::term::{Term, terms};
 
 const COLUMNS: [(&str, &str); 8] = [
     ("text", "The text's length, in tokens."),

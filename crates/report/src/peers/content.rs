@@ -6,11 +6,11 @@ use super::terms::{ARMS, COLUMNS};
 use super::{PeersReport, Rate, Stream};
 use crate::chart::{Bar, Chart};
 use crate::content::{Content, Metric, value_of};
-use crate::glossary::{Term, terms};
 use crate::run::Run;
 use crate::sheet::{Format, Row, Sheet};
 use crate::spread::{Spread, paired_ratios};
 use crate::statistics::{grouped, median};
+use crate::term::{Term, terms};
 
 const FURCATE: &str = "furcate";
 const RATE: Format = Format::Decimals(1);
