@@ -21,6 +21,7 @@ mod handle;
 mod head_files;
 mod heads;
 mod kv_cache;
+mod large_activations;
 mod misread_models;
 mod own_burn_model;
 mod predictions;

@@ -30,7 +30,7 @@ pub use burn_flex::Flex;
 pub use codebook::Codebook;
 pub use cpu::{Cpu, InstructionSet, Precision, probe};
 #[cfg(feature = "cubecl")]
-pub use cube::Gpu;
+pub use cube::{Arithmetic, Gpu};
 pub use inputs::{
     Activation, AttentionInput, DeltaGates, DeltaRule, Dims, Filter, HeadShape, Norm, QkNorms,
     RopeAngles,

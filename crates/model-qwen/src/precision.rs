@@ -66,5 +66,14 @@ furcate_core::named_enum! {
         Int16Int8 = "int16+int8",
         /// Activations and all weights are rounded to f16, and sums are f32. For a GPU's tensor cores.
         F16 = "f16",
+        /// The same in bf16, and attention is on tensor cores too. For NVIDIA's GPUs from sm_80 on.
+        Bf16 = "bf16",
+    }
+}
+
+impl Precision {
+    /// Whether it is one of those that only a GPU's tensor cores have.
+    pub fn uses_tensor_cores(self) -> bool {
+        matches!(self, Self::F16 | Self::Bf16)
     }
 }

@@ -70,7 +70,7 @@ pub(super) fn random_tokens(seed: u64, count: usize) -> Vec<Token> {
 /// Checks the log-probabilities of `engine`, which has just loaded `family`.
 pub(super) fn check_family(engine: &Engine, family: &str) -> Result<Verdict> {
     let cpu_precision = match engine.checkpoint().precision() {
-        Precision::F16 => Precision::F32,
+        precision if precision.uses_tensor_cores() => Precision::F32,
         precision => precision,
     };
     let alone = score(engine, FEW_BRANCHES, Strategy::Serial)?;

@@ -14,8 +14,8 @@ use crate::progress::{Observer, Progress};
 
 /// How far a device's results may be from the CPU's.
 const TOLERANCE: f32 = 1e-3;
-/// The same on tensor cores, which round to f16.
-const F16_TOLERANCE: f32 = 5e-2;
+/// The same on tensor cores, which round to 16 bits.
+const TENSOR_CORE_TOLERANCE: f32 = 5e-2;
 
 /// What [`check_device`] times.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,7 +72,7 @@ pub fn check_device(
     report.run.activation_precision = Some(fastest.to_string());
     report.run.gpu_name = (device != Device::Cpu).then_some(found.name);
 
-    if fastest == Precision::F16 {
+    if fastest.uses_tensor_cores() {
         check_at(target, Precision::F32, &mut report, observer)?;
     }
     check_at(target, fastest, &mut report, observer)?;
@@ -111,9 +111,9 @@ fn check_at(
 }
 
 fn to_check(verdict: Verdict, precision: Precision) -> Check {
-    let tolerance = match precision {
-        Precision::F16 => F16_TOLERANCE,
-        _ => TOLERANCE,
+    let tolerance = match precision.uses_tensor_cores() {
+        true => TENSOR_CORE_TOLERANCE,
+        false => TOLERANCE,
     };
     let difference = f64::from(verdict.difference);
     let mut check = Check::default();

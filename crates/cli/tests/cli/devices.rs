@@ -53,7 +53,7 @@ fn the_flag_or_the_variable_sets_the_precision() {
     assert_eq!(scores(""), scores(&format!(" --precision {fastest}")));
     folder
         .run("score in --precision f8")
-        .assert_fails(2, "auto, f32, f32+int8, int16+int8, f16");
+        .assert_fails(2, "auto, f32, f32+int8, int16+int8, f16, bf16");
     folder
         .run("score in --device cpu --precision f16")
         .assert_fails(1, "the precision f16 on the CPU");

@@ -8,9 +8,13 @@ mod seeded;
 mod suite;
 mod tolerance;
 
+#[cfg(all(test, feature = "cubecl"))]
+pub(crate) use self::seeded::noise;
 pub use self::seeded::seeded_codes;
 #[cfg(all(test, feature = "cubecl"))]
 pub(crate) use self::suite::FLOAT_KV_FORMATS;
+#[cfg(all(test, feature = "cuda"))]
+pub(crate) use self::suite::attention_with_heads_of;
 #[cfg(test)]
 pub(crate) use self::suite::{
     CPU_ONLY_FORMATS, Pass, QUANTIZED_FORMATS, Sizes, evaluate, operations_with,

@@ -7,7 +7,7 @@ use crate::source::Matrix;
 use crate::weight_type::WeightType;
 
 /// `len` numbers that are uniform between -1 and 1.
-pub(super) fn noise(seed: usize, len: usize) -> impl Iterator<Item = f32> {
+pub(crate) fn noise(seed: usize, len: usize) -> impl Iterator<Item = f32> {
     let stream = mix(0, seed as u64);
     (0..len).map(move |index| {
         let top_24_bits = mix(stream, index as u64) >> 40;

@@ -5,9 +5,11 @@ use cubecl::ir::features::Plane;
 use cubecl::ir::{ElemType, FloatKind, StorageType};
 use cubecl::prelude::*;
 
+use super::mma::{MMA_K, MMA_M, MMA_N};
 use super::workgroup::WORKGROUP_SIZE;
 
 const F16: StorageType = StorageType::Scalar(ElemType::Float(FloatKind::F16));
+const BF16: StorageType = StorageType::Scalar(ElemType::Float(FloatKind::BF16));
 const F32: StorageType = StorageType::Scalar(ElemType::Float(FloatKind::F32));
 
 /// The sides of tensor-core fragments that every matmul tile can be cut into.
@@ -22,7 +24,11 @@ pub(super) struct Capabilities {
     /// How many neighbouring threads are sure to be in one subgroup. It is 1 without subgroups.
     pub subgroup_size: usize,
     pub tensor_cores: Option<TensorCores>,
+    /// Whether it has `mma.sync` for bf16, and asynchronous copies.
+    pub has_mma: bool,
     pub has_f16: bool,
+    /// Whether its compiler always uses fast math, as WGPU's does for Metal.
+    pub reorders_arithmetic: bool,
     /// The shared memory that one workgroup may use.
     pub shared_bytes: usize,
     /// A launch of fewer workgroups than this leaves part of the device idle.
@@ -59,12 +65,24 @@ impl Capabilities {
         Self {
             subgroup_size,
             tensor_cores,
+            has_mma: has_mma(client),
             has_f16: client.properties().supports_type(F16),
+            reorders_arithmetic: cfg!(target_vendor = "apple"),
             shared_bytes: hardware.max_shared_memory_size,
             workgroups_to_fill: multiprocessors as usize * 3 / 4,
             max_grid_side: MAX_GRID_SIDE,
         }
     }
+}
+
+fn has_mma<R: CubeRuntime>(client: &ComputeClient<R>) -> bool {
+    let features = client.features();
+    let has_instruction = features.matmul.mma.iter().any(|shape| {
+        let sides = [shape.m, shape.n, shape.k].map(|side| side as usize);
+        (shape.a_type, shape.b_type, shape.cd_type) == (BF16, BF16, F32)
+            && sides == [MMA_M, MMA_N, MMA_K]
+    });
+    has_instruction && features.copy_async
 }
 
 impl TensorCores {

@@ -12,6 +12,7 @@ use cubecl::prelude::*;
 use cubecl::server::Handle;
 use furcate_forest::GpuUsage;
 
+use super::arithmetic::Arithmetic;
 use super::buffer::{Buffer, GpuTensor};
 use super::capabilities::Capabilities;
 use super::memory::{
@@ -28,6 +29,7 @@ pub(super) struct Context<R: CubeRuntime> {
     pub client: ComputeClient<R>,
     pub device: R::Device,
     pub capabilities: Capabilities,
+    pub arithmetic: Arithmetic,
     pub memory: Mutex<Memory>,
     deferred: Mutex<Option<Deferred<R>>>,
     usage: Mutex<GpuUsage>,
@@ -45,19 +47,24 @@ struct Deferred<R: CubeRuntime> {
 /// `launch!(context, workgroups, kernel(arguments))` launches a kernel. The grid can have a few
 /// more workgroups than were asked for, and the kernel must skip those.
 ///
-/// A kernel that is generic over a vector size takes that size before its own arguments.
+/// A kernel that is generic over a vector size takes that size before its own arguments. One whose
+/// workgroups are not of the usual size has `threads = count` before it.
 macro_rules! launch {
     (
         $context:expr,
         $workgroups:expr,
+        threads = $threads:expr,
         $kernel:ident $(::<$generic:ty>)? ($($argument:expr),+ $(,)?) $(,)?
     ) => {
         $kernel::launch::<$($generic,)? R>(
             &$context.client,
             $context.begin_launch($workgroups),
-            CubeDim::new_1d($crate::cube::workgroup::WORKGROUP_SIZE as u32),
+            CubeDim::new_1d($threads as u32),
             $($argument),+
         )
+    };
+    ($context:expr, $workgroups:expr, $($call:tt)+) => {
+        launch!($context, $workgroups, threads = $crate::cube::workgroup::WORKGROUP_SIZE, $($call)+)
     };
 }
 pub(super) use launch;
@@ -77,6 +84,7 @@ impl<R: CubeRuntime> Context<R> {
         name.clone_into(&mut usage.name);
         Self {
             capabilities: Capabilities::of(&client),
+            arithmetic: Arithmetic::F32,
             client,
             device,
             memory: Mutex::new(Memory::new(has_room)),
@@ -116,8 +124,10 @@ impl<R: CubeRuntime> Context<R> {
 
     /// Takes the deferred work if it computes `x`. The caller must then do that work.
     pub fn take_deferred(&self, x: &GpuTensor<R>) -> Option<Prologue> {
+        let max_bytes = (self.max_buffer_words() * WORD_BYTES) as u64;
         let deferred = lock(&self.deferred).take_if(|Deferred { prologue, .. }| {
-            is_same_scratch(&prologue.output, &x.handle())
+            prologue.output.size() < max_bytes
+                && is_same_scratch(&prologue.output, &x.handle())
                 && [prologue.rows, prologue.width] == x.dims()
         })?;
         Some(deferred.prologue)

@@ -171,7 +171,7 @@ impl<R: CubeRuntime> Context<R> {
         let assignments = rows * top_k;
         // The host cannot count the row tiles, so it launches as many as there could be. Each
         // expert has at most one that is not full.
-        let row_tile_count = assignments.min(assignments / tile.rows + expert_count);
+        let row_tile_count = assignments.min(assignments / tile.rows() + expert_count);
         let experts = self.scratch(assignments);
         let weights = self.scratch(assignments);
         let moves = self.scratch(2 * assignments);
@@ -202,7 +202,7 @@ impl<R: CubeRuntime> Context<R> {
                 assignments,
                 top_k,
                 row_tile_count,
-                tile.rows
+                tile.rows()
             )
         );
         Routes {

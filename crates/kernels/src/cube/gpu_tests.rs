@@ -13,7 +13,7 @@ use super::util::lock;
 use super::workgroup::WORKGROUP_SIZE;
 use crate::check::{FLOAT_KV_FORMATS, Pass, Sizes, can_multiply, difference, evaluate};
 use crate::gpu::{OutOfMemory, Wgpu, wgpu_devices};
-use crate::{Flex, Kernels, Parent, Plain, RowSource};
+use crate::{Arithmetic, Flex, Kernels, Parent, Plain, RowSource};
 
 fn open_gpu() -> Wgpu {
     wgpu_devices().unwrap().remove(0).open()
@@ -41,8 +41,8 @@ fn pooled_words(gpu: &Wgpu) -> usize {
 #[test]
 #[ignore = "it needs a Vulkan device"]
 fn wgsl_matches_plain_burn_with_subgroups_and_without() {
-    let mut gpu = open_wgsl_gpu().with_tensor_cores(true);
-    assert!(!gpu.has_tensor_cores());
+    let mut gpu = open_wgsl_gpu();
+    assert!(!gpu.has_arithmetic(Arithmetic::F16));
 
     let sizes = Sizes {
         inputs: 40,

@@ -5,16 +5,16 @@ use std::sync::{Arc, Mutex};
 
 use burn_cubecl::CubeRuntime;
 use cubecl::stream_id::StreamId;
-use furcate_forest::{Error, ErrorDetail, ErrorKind, GpuUsage, Read, Reading, Result};
+use furcate_forest::{GpuUsage, Read, Reading, Result};
 
+use super::arithmetic::Arithmetic;
 use super::buffer::{Buffer, GpuTensor, UnfusedBackend};
-use super::capabilities::TensorCores;
 use super::context::Context;
 use super::copy::IN_SECOND;
 use super::delta_rule::RecurrentState;
 use super::experts::Routes;
 use super::kv_cache::KvCache;
-use super::matmul::{MatmulTile, RowTiles};
+use super::matmul::{MatmulSize, MatmulTile, RowTiles};
 use super::memory::{HasRoom, WORD_BYTES};
 use super::pool::{LayerPools, Slot};
 use super::readout::PendingReads;
@@ -35,7 +35,6 @@ pub struct Gpu<R: CubeRuntime> {
     /// Passes take turns on one stream, so a freed slot is never written before its last read.
     stream: Mutex<StreamId>,
     max_shard_words: usize,
-    uses_tensor_cores: bool,
 }
 
 impl<R: CubeRuntime> Gpu<R> {
@@ -47,18 +46,27 @@ impl<R: CubeRuntime> Gpu<R> {
             max_shard_words: MAX_SHARD_WORDS.min(context.max_buffer_words()),
             context,
             stream: Mutex::new(StreamId::current()),
-            uses_tensor_cores: false,
         }
     }
 
-    /// Whether the device can multiply f16 matrices in one instruction.
-    pub fn has_tensor_cores(&self) -> bool {
-        self.context.capabilities.tensor_cores.is_some()
+    /// Whether the device can run matmuls in that way.
+    pub fn has_arithmetic(&self, arithmetic: Arithmetic) -> bool {
+        let capabilities = &self.context.capabilities;
+        match arithmetic {
+            Arithmetic::F32 => true,
+            Arithmetic::F16 => capabilities.tensor_cores.is_some(),
+            Arithmetic::Bf16 => capabilities.has_mma,
+        }
     }
 
-    /// Sets whether matmuls round to f16 and use the tensor cores, if there are any.
-    pub fn with_tensor_cores(mut self, uses_tensor_cores: bool) -> Self {
-        self.uses_tensor_cores = uses_tensor_cores;
+    /// Sets how matmuls run, before any weights are packed.
+    ///
+    /// # Panics
+    ///
+    /// If the device lacks that arithmetic.
+    pub fn with_arithmetic(mut self, arithmetic: Arithmetic) -> Self {
+        assert!(self.has_arithmetic(arithmetic), "it has no {arithmetic:?}");
+        self.context.arithmetic = arithmetic;
         self
     }
 
@@ -71,16 +79,8 @@ impl<R: CubeRuntime> Gpu<R> {
         self
     }
 
-    fn tensor_cores_in_use(&self) -> Option<TensorCores> {
-        self.context
-            .capabilities
-            .tensor_cores
-            .filter(|_| self.uses_tensor_cores)
-    }
-
-    fn matmul_tile(&self, rows: usize, outputs: usize) -> MatmulTile {
-        let capabilities = &self.context.capabilities;
-        MatmulTile::choose(capabilities, self.tensor_cores_in_use(), rows, outputs)
+    fn matmul_tile(&self, size: MatmulSize) -> MatmulTile {
+        MatmulTile::choose(&self.context.capabilities, self.context.arithmetic, size)
     }
 
     /// Neighbouring matmuls share a launch if they have the same input and type of weights. Only
@@ -95,16 +95,18 @@ impl<R: CubeRuntime> Gpu<R> {
         });
         let mut results = List::new();
         for run in runs {
-            let (x, _) = run[0];
+            let (x, first_weights) = run[0];
             let matrices: Vec<&Weights> = run.iter().map(|&(_, weights)| weights).collect();
             let row_tiles = match expert_tiles {
                 Some(row_tiles) => row_tiles,
                 None => {
                     let [rows, _] = x.dims();
-                    let outputs = matrices.iter().map(|weights| weights.outputs).sum();
-                    &self
-                        .context
-                        .dense_row_tiles(rows, self.matmul_tile(rows, outputs))
+                    let tile = self.matmul_tile(MatmulSize {
+                        rows,
+                        outputs: matrices.iter().map(|weights| weights.outputs).sum(),
+                        weight_type: Some(first_weights.weight_type),
+                    });
+                    &self.context.dense_row_tiles(rows, tile)
                 }
             };
             results.extend(self.context.matmul(x, row_tiles, &matrices));
@@ -143,7 +145,10 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
     }
 
     fn probe(&self, visit: Visitor) {
-        self.context.probe(self.tensor_cores_in_use(), visit);
+        let uses_tensor_cores = self.context.arithmetic != Arithmetic::F32;
+        let tensor_cores = self.context.capabilities.tensor_cores;
+        self.context
+            .probe(tensor_cores.filter(|_| uses_tensor_cores), visit);
     }
 
     fn limit_states(&self, bytes: usize) {
@@ -347,10 +352,12 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
 
     fn route(&self, logits: Rows<Self>, count: usize, renormalise: bool) -> Routes {
         let [rows, experts] = logits.dims();
-        let rows_per_expert = rows * count / experts;
-        // The outputs of all experts together fill any device, so only the rows limit the tile.
-        let outputs = u32::MAX as usize;
-        let tile = self.matmul_tile(rows_per_expert, outputs);
+        let tile = self.matmul_tile(MatmulSize {
+            rows: rows * count / experts,
+            // The outputs of all experts together fill any device, so only the rows limit the tile.
+            outputs: u32::MAX as usize,
+            weight_type: None,
+        });
         self.context.route(&logits, count, renormalise, tile)
     }
 
@@ -379,14 +386,6 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
     }
 
     fn finish_reads(&self, pending: Vec<PendingReads>) -> Result<Vec<Reading>> {
-        match self.context.finish_reads(pending) {
-            // Logits that are not finite can come from rounding to f16, and not from the model.
-            Err(error) if error.kind() == ErrorKind::Model && self.uses_tensor_cores => {
-                let message = format!("{error}, unless f16 overflowed, which f32 would not");
-                let detail = ErrorDetail::Settings(&["precision"]);
-                Err(Error::new(error.kind(), message).with_detail(detail))
-            }
-            readings => readings,
-        }
+        self.context.finish_reads(pending)
     }
 }

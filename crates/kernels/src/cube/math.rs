@@ -4,6 +4,7 @@ use cubecl::prelude::*;
 
 /// Four values, which a device loads in one instruction.
 pub(super) type Vec4<E = f32> = Vector<E, Const<4>>;
+pub(super) type Vec2<E> = Vector<E, Const<2>>;
 
 /// Stands for minus infinity, which fast math does not have.
 pub(super) const LOWEST: f32 = -3.0e38;

@@ -110,8 +110,8 @@ pub(super) fn first_words(buffer: Handle, words: usize) -> Handle {
     buffer.offset_end(spare_bytes)
 }
 
-/// Whether `other` is the same view as `scratch`, which is a small scratch buffer. CubeCL's
-/// handles cannot be compared, but no two such buffers have the same size.
+/// Whether `other` is the same view as `scratch`, which is a scratch buffer. CubeCL's handles
+/// cannot be compared, but no two such buffers below the device's limit have the same size.
 pub(super) fn is_same_scratch(scratch: &Handle, other: &Handle) -> bool {
     scratch.size() == other.size() && scratch.offset_end == other.offset_end
 }

@@ -32,6 +32,7 @@
 )]
 
 // The device and its memory.
+mod arithmetic;
 mod buffer;
 mod capabilities;
 mod context;
@@ -42,7 +43,9 @@ mod util;
 
 // Parts that several kernels share.
 mod dequantize;
+mod f16_range;
 mod math;
+mod mma;
 mod prologue;
 mod reduce;
 mod weight_layout;
@@ -67,9 +70,12 @@ mod weights;
 // The implementation of `Kernels`, which calls them.
 mod kernels;
 
+pub use self::arithmetic::Arithmetic;
 pub use self::kernels::Gpu;
 
 #[cfg(all(test, feature = "test-compilers"))]
 mod gpu_compilers;
 #[cfg(all(test, feature = "wgpu"))]
 mod gpu_tests;
+#[cfg(all(test, any(feature = "cuda", feature = "wgpu")))]
+mod gpu_tile_tests;

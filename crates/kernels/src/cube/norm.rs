@@ -3,6 +3,7 @@
 use burn_cubecl::CubeRuntime;
 use cubecl::prelude::*;
 
+use super::arithmetic::Arithmetic;
 use super::buffer::{Buffer, GpuTensor};
 use super::context::{Context, launch};
 use super::prologue::{
@@ -13,7 +14,7 @@ use super::workgroup::{NORM_LANES, NORM_ROWS, workgroups_for};
 use crate::Activation;
 
 /// With more rows, repeating the work in every workgroup of a matmul costs more than a launch.
-const MAX_FUSED_ROWS: usize = 4;
+pub(super) const MAX_FUSED_ROWS: usize = 4;
 
 /// A prologue that runs alone always writes its result.
 const STORES: bool = true;
@@ -78,6 +79,12 @@ pub(super) struct Normed<R: CubeRuntime> {
 }
 
 impl<R: CubeRuntime> Context<R> {
+    /// The deferred work that computes `x`, which the caller must then do, or else the identity.
+    pub fn take_prologue(&self, x: &GpuTensor<R>) -> Prologue {
+        self.take_deferred(x)
+            .unwrap_or_else(|| self.identity_prologue(x))
+    }
+
     /// The prologue of a matmul whose input has been computed already.
     pub fn identity_prologue(&self, x: &GpuTensor<R>) -> Prologue {
         let [rows, width] = x.dims();
@@ -153,7 +160,10 @@ impl<R: CubeRuntime> Context<R> {
 
     fn run_or_defer(&self, prologue: Prologue) {
         self.run_deferred();
-        if prologue.rows <= MAX_FUSED_ROWS {
+        let can_share_launch =
+            prologue.rows <= MAX_FUSED_ROWS || self.arithmetic != Arithmetic::F32;
+        // A compiler that reorders arithmetic could give each kernel's copy of it other bits.
+        if can_share_launch && !self.capabilities.reorders_arithmetic {
             self.defer(prologue, Self::launch_prologue);
         } else {
             self.launch_prologue(&prologue);

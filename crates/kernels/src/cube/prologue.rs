@@ -1,8 +1,9 @@
 //! A matmul's prologue: the RMSNorm or the gate that computes its input.
 //!
-//! For a few rows, a launch costs more than the work. So a prologue is deferred, and the matmul's
-//! workgroups compute it as they read their input. With more rows it runs as a kernel of its own.
-//! Both ways use the device functions here, and so give the same bits.
+//! A prologue is deferred until it is known what reads it. For a few rows a launch costs more than
+//! the work, so the matmul's workgroups compute it as they read their input. With more rows, it
+//! shares a launch with preparing the input for the tensor cores, or runs alone. All these ways use
+//! the device functions here, and so give the same bits.
 
 use burn_cubecl::CubeRuntime;
 use cubecl::prelude::*;
@@ -98,6 +99,18 @@ impl<N: Size> PrologueInputs<N> {
         let lane_squares = (squares[0] + squares[1]) + (squares[2] + squares[3]);
         let row_squares = reducer.sum(lane_squares, NORM_LANES);
         inverse_rms(row_squares, self.width, self.epsilon)
+    }
+
+    /// The same for a row that the whole workgroup shares. It is arbitrary without a norm.
+    pub fn norm_scale_for_workgroup(&self, row: usize, reducer: &mut Reducer) -> f32 {
+        let mut shared_scale = SharedMemory::<f32>::new(1usize);
+        let sums_squares = self.kind >= NORM && (UNIT_POS as usize) < NORM_LANES;
+        let scale = self.norm_scale(row, sums_squares, reducer);
+        if UNIT_POS == 0 {
+            shared_scale[0] = scale;
+        }
+        sync_cube();
+        shared_scale[0]
     }
 
     /// Four values of the result. If it `stores`, it also writes them and the residual.

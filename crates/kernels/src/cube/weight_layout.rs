@@ -1,8 +1,9 @@
 //! How a weight matrix lies in device memory.
 //!
 //! Each output has one row of 32-bit words: first its scales, then each bit plane of its codes,
-//! then its bias. Each of these sections is padded to whole vectors of four words. Float weights
-//! are one plane without scales, and a word holds two 16-bit floats, because WGSL has no bf16.
+//! then its bias and its scale for f16. Each of these sections is padded to whole vectors of four
+//! words. Float weights are one plane without scales, and a word holds two 16-bit floats, because
+//! WGSL has no bf16.
 //!
 //! [`PANEL`] rows form a panel, which interleaves them vector by vector. So neighbouring threads,
 //! which have neighbouring rows, load neighbouring vectors.
@@ -14,6 +15,10 @@ use crate::{Quantized, WeightType};
 
 /// The rows of a panel.
 pub(super) const PANEL: usize = 16;
+
+// The words of a row's last vector.
+pub(super) const BIAS_WORD: usize = 0;
+pub(super) const F16_SCALE_WORD: usize = 1;
 
 /// A block's scale and offset come from two words, and so from up to two vectors.
 pub(super) const SCALE_VECTORS: usize = 2;

@@ -9,12 +9,14 @@ use cubecl::prelude::*;
 use cubecl::server::Handle;
 use rayon::prelude::*;
 
+use super::arithmetic::Arithmetic;
 use super::buffer::{Buffer, GpuTensor};
 use super::context::{Context, launch};
 use super::dequantize::{dequantize_block, load_block};
+use super::f16_range::scale_of_row;
 use super::math::{Vec4, read_usize};
 use super::util::split_range;
-use super::weight_layout::{PANEL, WeightLayout, row_start};
+use super::weight_layout::{BIAS_WORD, F16_SCALE_WORD, PANEL, WeightLayout, row_start};
 use super::workgroup::workgroups_for;
 use crate::quantized::BLOCK;
 use crate::{MatrixSource, WeightType};
@@ -78,6 +80,7 @@ impl Weights {
         matrix: &dyn MatrixSource,
         first_output: usize,
         bias: Option<&[f32]>,
+        arithmetic: Arithmetic,
     ) -> io::Result<()> {
         let outputs = first_output..self.outputs.min(first_output + PANEL);
         let row_bytes = self.weight_type.row_bytes(self.inputs);
@@ -87,12 +90,17 @@ impl Weights {
         } else {
             bytes.copy_from_slice(bytemuck::cast_slice(&matrix.read_f32(outputs)?));
         }
-        let bias_start = panel.len() - 4 * PANEL;
+        let last_vectors = panel.len() - 4 * PANEL;
         for (row, bytes) in bytes.chunks_exact(row_bytes).enumerate() {
             for (word, index) in words_of(bytes).zip(panel_indices) {
                 panel[index + 4 * row] = word;
             }
-            panel[bias_start + 4 * row] = bias.map_or(0, |bias| bias[first_output + row].to_bits());
+            let last_vector = &mut panel[last_vectors + 4 * row..];
+            last_vector[BIAS_WORD] = bias.map_or(0, |bias| bias[first_output + row].to_bits());
+            if arithmetic == Arithmetic::F16 {
+                let values = self.weight_type.widen(bytes, self.inputs);
+                last_vector[F16_SCALE_WORD] = scale_of_row(&values).to_bits();
+            }
         }
         Ok(())
     }
@@ -167,11 +175,19 @@ impl<R: CubeRuntime> Context<R> {
             for outputs in split_range(outputs, panels_per_shard * PANEL) {
                 let panels_per_expert = outputs.len().div_ceil(PANEL);
                 let mut words = vec![0; experts.len() * panels_per_expert * panel_words];
+                let arithmetic = self.arithmetic;
                 let panels = words.par_chunks_mut(panel_words).enumerate();
                 panels.try_for_each(|(index, panel)| {
                     let matrix = matrices[experts.start + index / panels_per_expert];
                     let first_output = outputs.start + index % panels_per_expert * PANEL;
-                    weights.fill_panel(panel, &panel_indices, matrix, first_output, bias)
+                    weights.fill_panel(
+                        panel,
+                        &panel_indices,
+                        matrix,
+                        first_output,
+                        bias,
+                        arithmetic,
+                    )
                 })?;
                 weights.shards.push(Shard {
                     buffer: self.allocate_with(words.len(), || self.upload(&words)),

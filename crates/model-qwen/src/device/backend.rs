@@ -2,7 +2,7 @@
 
 use furcate_core::{Error, ErrorDetail, ErrorKind, Result};
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
-use furcate_kernels::gpu;
+use furcate_kernels::{Arithmetic, gpu};
 use furcate_kernels::{Cpu, InstructionSet};
 
 use super::kind::Device;
@@ -49,14 +49,25 @@ pub(crate) struct KernelOptions {
 }
 
 impl Backend {
-    pub(super) fn has_tensor_cores(&self) -> bool {
+    /// Whether this is a GPU that has `precision`.
+    #[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), allow(unused_variables))]
+    pub(super) fn has_gpu_precision(&self, precision: Precision) -> bool {
         match self {
             Self::Cpu(_) => false,
             #[cfg(feature = "wgpu")]
-            Self::Wgpu(gpu) => gpu.has_tensor_cores(),
+            Self::Wgpu(gpu) => gpu.has_arithmetic(gpu_arithmetic(precision)),
             #[cfg(feature = "cuda")]
-            Self::Cuda(gpu) => gpu.has_tensor_cores(),
+            Self::Cuda(gpu) => gpu.has_arithmetic(gpu_arithmetic(precision)),
         }
+    }
+}
+
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+fn gpu_arithmetic(precision: Precision) -> Arithmetic {
+    match precision {
+        Precision::F16 => Arithmetic::F16,
+        Precision::Bf16 => Arithmetic::Bf16,
+        _ => Arithmetic::F32,
     }
 }
 
@@ -68,7 +79,7 @@ impl Device {
         macro_rules! open_gpu {
             ($found:expr) => {{
                 let gpu = $found.map_err(|cause| self.unavailable(&cause))?.open();
-                let gpu = gpu.with_tensor_cores(options.precision == Precision::F16);
+                let gpu = gpu.with_arithmetic(gpu_arithmetic(options.precision));
                 Box::new(if options.stressed {
                     gpu.stressed()
                 } else {
@@ -96,7 +107,7 @@ fn open_cpu(threads: usize, options: KernelOptions) -> Result<Cpu> {
     })?;
     let precision = match options.precision {
         Precision::Auto => furcate_kernels::Precision::fastest(),
-        Precision::F32 | Precision::F16 => furcate_kernels::Precision::F32,
+        Precision::F32 | Precision::F16 | Precision::Bf16 => furcate_kernels::Precision::F32,
         Precision::F32Int8 => furcate_kernels::Precision::F32Int8,
         Precision::Int16Int8 => furcate_kernels::Precision::Int16Int8,
     };

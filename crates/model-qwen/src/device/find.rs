@@ -98,11 +98,10 @@ impl Device {
     /// The precision that `Precision::Auto` means on a device that [`find`](Self::find) gave.
     pub fn fastest_precision(self) -> Precision {
         if self != Self::Cpu {
-            return if self.has_tensor_cores() {
-                Precision::F16
-            } else {
-                Precision::F32
-            };
+            let mut fastest_first = [Precision::Bf16, Precision::F16].into_iter();
+            let on_tensor_cores =
+                fastest_first.find(|&precision| self.has_gpu_precision(precision));
+            return on_tensor_cores.unwrap_or(Precision::F32);
         }
         match furcate_kernels::Precision::fastest() {
             furcate_kernels::Precision::Int16Int8 => Precision::Int16Int8,
@@ -111,9 +110,9 @@ impl Device {
         }
     }
 
-    fn has_tensor_cores(self) -> bool {
+    fn has_gpu_precision(self, precision: Precision) -> bool {
         let backend = catch_device_failure(|| self.open(1, KernelOptions::default()));
-        backend.is_ok_and(|backend| backend.has_tensor_cores())
+        backend.is_ok_and(|backend| backend.has_gpu_precision(precision))
     }
 
     /// Resolves `Auto`, and refuses a precision that the device does not have.
@@ -121,8 +120,11 @@ impl Device {
         let is_cpu = self == Self::Cpu;
         let lacking_device = match wanted {
             Precision::Auto => return Ok(self.fastest_precision()),
-            Precision::F16 if is_cpu => "the CPU",
-            Precision::F16 if !self.has_tensor_cores() => "a GPU without tensor cores",
+            Precision::F16 | Precision::Bf16 if is_cpu => "the CPU",
+            Precision::F16 if !self.has_gpu_precision(wanted) => "a GPU without tensor cores",
+            Precision::Bf16 if !self.has_gpu_precision(wanted) => {
+                "this GPU, since it needs CUDA and sm_80 or later"
+            }
             Precision::F32Int8 | Precision::Int16Int8 if !is_cpu => "a GPU",
             _ => return Ok(wanted),
         };

@@ -16,6 +16,9 @@ const EXPERTS_PER_ROW: usize = 2;
 const SUPERBLOCK: usize = 256;
 const QUANTIZED_INPUTS: usize = 2 * SUPERBLOCK;
 
+/// Activations this large, and weights this many times smaller, are far outside the range of f16.
+const LARGE: f32 = (1 << 24) as f32;
+
 const IQ4_NL: Quantized = Quantized {
     scales: Scales::Centred,
     ..Quantized::of(Codebook::Iq4)
@@ -63,6 +66,7 @@ pub(super) struct Matmuls<K: Kernels> {
     bf16: FloatWeights<K>,
     f16: FloatWeights<K>,
     f32: FloatWeights<K>,
+    tiny: K::Weights,
     quantized: Vec<(&'static str, K::Weights)>,
     experts: K::ExpertWeights,
 }
@@ -86,7 +90,14 @@ impl<K: Kernels> Matmuls<K> {
         let experts: [Matrix; EXPERTS] =
             std::array::from_fn(|seed| float_matrix(seed, sizes, WeightType::Bf16));
         let experts = experts.each_ref().map(|matrix| matrix as &dyn MatrixSource);
+        let tiny = noise(1, sizes.outputs * sizes.inputs).map(|value| value / LARGE);
+        let tiny = Matrix::new(
+            &Vec::from_iter(tiny),
+            [sizes.outputs, sizes.inputs],
+            WeightType::Bf16,
+        );
         Self {
+            tiny: pack(&tiny, None),
             bf16: floats(WeightType::Bf16),
             f16: floats(WeightType::F16),
             f32: floats(WeightType::F32),
@@ -111,6 +122,9 @@ impl<K: Kernels> Matmuls<K> {
             let outputs = kernels.linear(&[(&x, &weights.with_bias), (&x, &weights.without_bias)]);
             results.push(inputs.result(name, concat_both(kernels, outputs)));
         }
+        let large_x = inputs.scaled_rows(3, inputs.sizes.inputs, 0.125 * LARGE);
+        let of_large = kernels.linear(&[(&large_x, &self.tiny)]).remove(0);
+        results.push(inputs.result("linear, large activations", of_large));
         let embedded = kernels.concat_columns(
             kernels.embed(&self.bf16.without_bias, &tokens),
             kernels.embed(&self.f16.without_bias, &tokens),

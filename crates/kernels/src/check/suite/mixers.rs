@@ -89,7 +89,10 @@ impl<K: Kernels> Mixers<K> {
         let partial_rope = Some(head_size.div_ceil(8));
         let case = AttentionCase::new;
         let cases = if inputs.sizes.only_attention {
-            vec![case("attention, past a chunk", KvFormat::F32, full_rope)]
+            vec![
+                case("attention, past a chunk", KvFormat::F32, full_rope),
+                case("attention, f16 cache, past a chunk", KvFormat::F16, None),
+            ]
         } else {
             vec![
                 case("attention", KvFormat::F32, full_rope),
@@ -147,7 +150,10 @@ impl<K: Kernels> Mixers<K> {
         let mut results = vec![inputs.result_of_rows(name, &query_rows, chosen.clone())];
 
         let cases: &[_] = if is_long {
-            &[("indexed attention, past a chunk", KvFormat::F32)]
+            &[
+                ("indexed attention, past a chunk", KvFormat::F32),
+                ("indexed attention, f16 cache, past a chunk", KvFormat::F16),
+            ]
         } else {
             &[
                 ("indexed attention, f16 cache", KvFormat::F16),

@@ -93,11 +93,23 @@ pub(crate) fn operations_with<K: Kernels>(
     };
     let only_attention = Sizes {
         only_attention: true,
+        kv_formats,
         ..SIZES
     };
     let mut verdicts = check_sequence(kernels, every_operation, SHORT_CUTS);
     verdicts.extend(check_sequence(kernels, only_attention, LONG_CUTS));
     verdicts
+}
+
+/// Checks attention past a chunk, at another size of heads.
+#[cfg(all(test, feature = "cuda"))]
+pub(crate) fn attention_with_heads_of<K: Kernels>(kernels: &K, head_size: usize) -> Vec<Verdict> {
+    let sizes = Sizes {
+        only_attention: true,
+        head_size,
+        ..SIZES
+    };
+    check_sequence(kernels, sizes, LONG_CUTS)
 }
 
 /// Runs one sequence whole, and compares that with the reference and with its other arrangements.

@@ -33,23 +33,33 @@ pub(super) fn head_address(
 
 /// Reads one vector from the buffer that has `location`. An earlier launch must have written it.
 #[cube]
+pub(super) fn read_stored<E: Float>(
+    pool: &Array<Vec4<E>>,
+    transient: &Array<Vec4<E>>,
+    location: usize,
+    address: usize,
+) -> Vec4<E> {
+    if location < IN_POOL {
+        transient.read_unchecked(address)
+    } else {
+        pool.read_unchecked(address)
+    }
+}
+
+/// The same in f32.
+#[cube]
 pub(super) fn read_kv<E: Float>(
     pool: &Array<Vec4<E>>,
     transient: &Array<Vec4<E>>,
     location: usize,
     address: usize,
 ) -> Vec4 {
-    let stored = if location < IN_POOL {
-        transient.read_unchecked(address)
-    } else {
-        pool.read_unchecked(address)
-    };
-    Vec4::<f32>::cast_from(stored)
+    Vec4::<f32>::cast_from(read_stored::<E>(pool, transient, location, address))
 }
 
 /// Converts to the cache's type. For f16 it saturates, as the CPU's `to_half` does.
 #[cube]
-fn to_cache_type<E: Float>(values: Vec4) -> Vec4<E> {
+pub(super) fn to_cache_type<E: Float>(values: Vec4) -> Vec4<E> {
     let mut clamped = values;
     let element_bytes = E::type_size();
     if comptime!(element_bytes == size_of::<half::f16>()) {

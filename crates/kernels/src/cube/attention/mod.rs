@@ -6,10 +6,11 @@
 //! computes the other chunks, and merges.
 
 mod heads;
-mod kernel;
 mod kv_storage;
+mod mma;
 mod plan;
-mod softmax;
+mod rows;
+mod scalar;
 mod tasks;
 mod tile;
 
@@ -18,9 +19,10 @@ use cubecl::prelude::*;
 use half::f16;
 
 use self::heads::{HeadsLaunch, NO_NORM, RopeLaunch};
-use self::kernel::attention_kernel;
 use self::kv_storage::HEADS_PER_WORKGROUP;
+use self::mma::mma_attention_kernel;
 use self::plan::{Planner, TaskList};
+use self::scalar::attention_kernel;
 use self::tasks::{TASK_FIELDS, WorkLaunch};
 use self::tile::AttentionTile;
 use super::buffer::{Buffer, GpuTensor};
@@ -77,7 +79,7 @@ impl<R: CubeRuntime> Context<R> {
         let block_tables: Vec<Vec<usize>> = past.iter().map(block_table).collect();
         let writes = KvWrites::plan(&pool, layout, past);
 
-        let tall_tile = AttentionTile::tallest(&self.capabilities, heads.head_size);
+        let tall_tile = AttentionTile::tallest(&self.capabilities, self.arithmetic, heads);
         let short_tile = tall_tile.shortened_to(group_size);
         // Until the indexer has chosen groups, a sparse layer attends to everything.
         let chosen_groups = input.sparse.as_ref().and_then(|sparse| sparse.chosen);
@@ -91,7 +93,7 @@ impl<R: CubeRuntime> Context<R> {
             query_rows: input.query_rows,
             block_tables: &block_tables,
             row_locations: &writes.row_locations,
-            tile_height: tall_tile.height,
+            tile_height: tall_tile.height(),
             workgroups_to_fill: OVERSUBSCRIPTION * self.capabilities.workgroups_to_fill,
         };
         let plan = planner.plan();
@@ -149,17 +151,18 @@ impl<R: CubeRuntime> Context<R> {
                 sparsity.map_or(0, |sparsity| sparsity.budget),
                 sparsity.map_or(1, |sparsity| sparsity.group),
             );
-            let tile = if tasks.max_height <= short_tile.height {
+            let tile = if tasks.max_height <= short_tile.height() {
                 short_tile
             } else {
                 tall_tile
             };
-            macro_rules! launch_for_cache_of {
-                ($element:ty) => {
+            // All the kernels take the same arguments.
+            macro_rules! launch_tasks {
+                ($kernel:ident $(::<$generic:ty>)?, $element:ty, $tile:expr) => {
                     launch!(
                         self,
                         write_workgroups + tasks.task_count * heads.kv_heads,
-                        attention_kernel::<$element>(
+                        $kernel $(::<$generic>)? (
                             HeadsLaunch::new(queries.arg(), query_norm.arg()),
                             HeadsLaunch::new(keys.arg(), key_norm.arg()),
                             input.values.arg(),
@@ -169,15 +172,17 @@ impl<R: CubeRuntime> Context<R> {
                             transient.arg_of::<$element>(),
                             partials.arg(),
                             output.as_ref().map_or(no_output.arg(), Buffer::arg),
-                            tile
+                            $tile
                         )
                     )
                 };
             }
-            if heads.kv_format == KvFormat::F16 {
-                launch_for_cache_of!(f16);
-            } else {
-                launch_for_cache_of!(f32);
+            match tile {
+                AttentionTile::Mma(tile) => launch_tasks!(mma_attention_kernel, f16, tile),
+                AttentionTile::Scalar(tile) if heads.kv_format == KvFormat::F16 => {
+                    launch_tasks!(attention_kernel::<f16>, f16, tile)
+                }
+                AttentionTile::Scalar(tile) => launch_tasks!(attention_kernel::<f32>, f32, tile),
             }
             write_workgroups = 0;
         }

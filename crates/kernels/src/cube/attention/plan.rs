@@ -6,8 +6,8 @@
 
 use std::collections::BTreeMap;
 
+use super::rows::partial_words;
 use super::tasks::{NO_PARENT, QueryEntry, SPAN_FIELDS, SpanEntry, TaskEntry};
-use super::tile::partial_words;
 use crate::cube::pool::IN_POOL;
 use crate::cube::util::split_range;
 use crate::kv_blocks::{ATTENTION_CHUNK, KV_BLOCK};

@@ -12,7 +12,7 @@ use super::recorder::{PassThrough, Recorder};
 use crate::check::{FLOAT_KV_FORMATS, Pass, Sizes, evaluate};
 use crate::cube::kernels::Gpu;
 use crate::timing::{Benchmark, ModelShape, Workload};
-use crate::{DeltaRule, HeadShape, Kernels, KvFormat, Parent};
+use crate::{Arithmetic, DeltaRule, HeadShape, Kernels, KvFormat, Parent};
 
 const fn heads(query_heads: usize, kv_heads: usize, head_size: usize) -> HeadShape {
     HeadShape {
@@ -82,10 +82,11 @@ impl Collected {
     pub fn on(device: CudaDevice) -> Self {
         let open = || Gpu::<Recorder>::new(device.clone(), "", Box::new(|_| true));
         let mut collected = Self::default();
-        collected.run_published_models(&open().with_tensor_cores(true));
-        for uses_tensor_cores in [true, false] {
-            let gpu = open().with_tensor_cores(uses_tensor_cores).stressed();
-            collected.run_every_format_and_tile(&gpu);
+        let mut arithmetics = vec![Arithmetic::Bf16, Arithmetic::F16, Arithmetic::F32];
+        arithmetics.retain(|&arithmetic| open().has_arithmetic(arithmetic));
+        collected.run_published_models(&open().with_arithmetic(arithmetics[0]));
+        for arithmetic in arithmetics {
+            collected.run_every_format_and_tile(&open().with_arithmetic(arithmetic).stressed());
         }
         collected
     }
@@ -115,7 +116,7 @@ impl Collected {
                     shape: &model_of_4b(HeadShape { kv_format, ..heads }),
                     cache_bytes: 0,
                 };
-                let is_reported = model < MODELS_OF_4B && kv_format == KvFormat::F32;
+                let is_reported = model < MODELS_OF_4B && kv_format == KvFormat::F16;
                 let visit = &mut |benchmark: Benchmark| {
                     // The first run also grows the pools, so the second is the typical one.
                     (benchmark.run)();
@@ -130,7 +131,7 @@ impl Collected {
                         self.benchmarks.push(BenchmarkLaunches { name, launches });
                     }
                 };
-                if model == 0 && kv_format == KvFormat::F32 {
+                if model == 0 && kv_format == KvFormat::F16 {
                     workload.visit_all(visit).unwrap();
                 } else {
                     workload.attention(visit);

@@ -30,8 +30,7 @@ use crate::cube::util::lock;
 pub const H100: CudaDevice = CudaDevice { index: 0 };
 pub const APPLE: CudaDevice = CudaDevice { index: 1 };
 
-/// The least shared memory among the CUDA architectures that the tests compile for.
-pub const CUDA_SHARED_BYTES: usize = 99 << 10;
+pub const CUDA_SHARED_BYTES: usize = 227 << 10;
 pub const APPLE_SHARED_BYTES: usize = 32 << 10;
 const H100_MULTIPROCESSORS: u32 = 132;
 const BUFFER_ALIGNMENT: usize = 512;
@@ -165,12 +164,18 @@ impl DeviceService for Server {
         let mut properties =
             DeviceProperties::new(Default::default(), memory, hardware, TimingMethod::System);
         cubecl_cpp::register_supported_types(&mut properties);
+        let ampere = CudaArchitecture { version: 80 };
         let tensor_core_shapes = if is_cuda {
-            CudaWmmaCompiler::supported_wmma_combinations(&CudaArchitecture { version: 80 })
+            CudaWmmaCompiler::supported_wmma_combinations(&ampere)
         } else {
             MslDialect::supported_wmma_combinations(&MetalArchitecture::Metal3)
         };
         properties.features.matmul.cmma.extend(tensor_core_shapes);
+        if is_cuda {
+            let instructions = CudaWmmaCompiler::supported_mma_combinations(&ampere);
+            properties.features.matmul.mma.extend(instructions);
+            properties.features.copy_async = true;
+        }
         let logger = Arc::default();
         let policy = ContiguousMemoryLayoutPolicy::new(BUFFER_ALIGNMENT);
         Self(Arc::new(ServerUtilities::new(

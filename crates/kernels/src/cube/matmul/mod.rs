@@ -1,25 +1,26 @@
 //! The matmul, for dense layers and for experts.
 //!
-//! No sum is ever split along the inputs (there is no split-K), so a row has the same bits in any
-//! batch.
+//! There are two families of kernels. Those in `staged` run on every back end, and those in `mma`
+//! on NVIDIA's cards. In each, the order of a sum depends only on the number of inputs, so a row has
+//! the same bits in any batch.
 
-mod accumulator;
-mod kernel;
+mod mma;
 pub(super) mod operands;
+mod staged;
 mod tile;
 
 use burn_cubecl::CubeRuntime;
-use cubecl::prelude::*;
 use cubecl::server::Handle;
 
-use self::accumulator::{Accumulator, ScalarAccumulator, TensorCoreAccumulator};
-use self::kernel::matmul_kernel;
 use self::operands::{MAX_SHARDS, OperandsLaunch, SHARD_FIELDS, ShardEntry};
-pub(super) use self::tile::MatmulTile;
+pub(super) use self::tile::{MatmulSize, MatmulTile};
 use super::buffer::{Buffer, GpuTensor};
-use super::context::{Context, launch};
+use super::context::Context;
 use super::memory::{BINDING_ALIGNMENT, WORD_BYTES};
+use super::norm::MAX_FUSED_ROWS;
+use super::prologue::Prologue;
 use super::util::split_range;
+use super::weight_layout::WeightLayout;
 use super::weights::Weights;
 
 /// The rows of an input, cut to a tile's height. The rows of one tile all go to one expert.
@@ -36,14 +37,26 @@ struct PlacedShard<'a> {
     entry: ShardEntry,
 }
 
+/// What one launch multiplies, in either family of kernels.
+struct MatmulLaunch<'a, R: CubeRuntime> {
+    /// What computes the input, which is usually nothing.
+    prologue: Prologue,
+    /// What an earlier launch made of the input: its rows in bf16, or their scales for f16.
+    prepared: &'a Handle,
+    operands: OperandsLaunch<R>,
+    layout: WeightLayout,
+    workgroups: usize,
+    output: &'a Handle,
+}
+
 impl<R: CubeRuntime> Context<R> {
     pub fn dense_row_tiles(&self, rows: usize, tile: MatmulTile) -> RowTiles {
         let expert = 0;
         let entries =
-            split_range(rows, tile.rows).flat_map(|rows| [expert, rows.start, rows.len()]);
+            split_range(rows, tile.rows()).flat_map(|rows| [expert, rows.start, rows.len()]);
         RowTiles {
             table: self.table(entries),
-            count: rows.div_ceil(tile.rows),
+            count: rows.div_ceil(tile.rows()),
             tile,
         }
     }
@@ -58,6 +71,7 @@ impl<R: CubeRuntime> Context<R> {
     ) -> Vec<GpuTensor<R>> {
         let [rows, inputs] = x.dims();
         let first_matrix = matrices[0];
+        let tile = row_tiles.tile.narrowed_for(first_matrix.weight_type);
         let mut result_starts = Vec::new();
         let mut shards = Vec::new();
         let mut output_words = 0usize;
@@ -68,7 +82,7 @@ impl<R: CubeRuntime> Context<R> {
             shards.extend(matrix.shards.iter().map(|shard| PlacedShard {
                 buffer: &shard.buffer,
                 entry: ShardEntry {
-                    column_tiles: shard.outputs.len().div_ceil(row_tiles.tile.columns),
+                    column_tiles: shard.outputs.len().div_ceil(tile.columns()),
                     experts: shard.experts.clone(),
                     output_stride: matrix.outputs,
                     columns: shard.outputs.len(),
@@ -80,12 +94,28 @@ impl<R: CubeRuntime> Context<R> {
         }
 
         let output = self.scratch(output_words);
-        let launch = match row_tiles.tile.tensor_cores {
-            Some(_) => Self::launch_matmul::<TensorCoreAccumulator>,
-            None => Self::launch_matmul::<ScalarAccumulator>,
-        };
+        let prepared = self.prepare_input(x, tile);
         for shards in shards.chunks(MAX_SHARDS) {
-            launch(self, x, row_tiles, first_matrix, shards, &output);
+            // The workgroups of the first column tile store a fused prologue's result. So every
+            // row tile needs such a workgroup, whichever expert it goes to.
+            let covers_all_experts = shards[0].entry.experts == (0..first_matrix.expert_count());
+            let fuses = tile.fuses_prologue() && rows <= MAX_FUSED_ROWS && covers_all_experts;
+            let column_tiles: usize = shards.iter().map(|shard| shard.entry.column_tiles).sum();
+            let matmul = MatmulLaunch {
+                prologue: match fuses {
+                    true => self.take_prologue(x),
+                    false => self.identity_prologue(x),
+                },
+                prepared: &prepared,
+                operands: self.operands(shards, row_tiles, first_matrix),
+                layout: first_matrix.layout(),
+                workgroups: row_tiles.count * column_tiles,
+                output: &output,
+            };
+            match tile {
+                MatmulTile::Staged(tile) => self.launch_staged(matmul, tile),
+                MatmulTile::Mma(tile) => self.launch_mma(matmul, tile),
+            }
         }
 
         let results = matrices.iter().zip(result_starts).map(|(matrix, start)| {
@@ -95,31 +125,30 @@ impl<R: CubeRuntime> Context<R> {
         results.collect()
     }
 
-    /// Launches the kernel for up to [`MAX_SHARDS`] shards, whose layout is `first_matrix`'s.
-    fn launch_matmul<A: Accumulator>(
+    /// Makes what the larger tiles on tensor cores need of `x`. The same launch computes `x`, if a
+    /// norm or a gate is waiting to.
+    fn prepare_input(&self, x: &GpuTensor<R>, tile: MatmulTile) -> Handle {
+        match tile {
+            _ if tile.fuses_prologue() => self.scratch(0),
+            MatmulTile::Staged(tile) if tile.tensor_cores.is_none() => self.scratch(0),
+            MatmulTile::Staged(_) => self.row_scales(&self.take_prologue(x)),
+            MatmulTile::Mma(_) => self.round_to_bf16(&self.take_prologue(x)),
+        }
+    }
+
+    /// The arguments for up to [`MAX_SHARDS`] shards, whose layout is `first_matrix`'s.
+    fn operands(
         &self,
-        x: &GpuTensor<R>,
+        shards: &[PlacedShard],
         row_tiles: &RowTiles,
         first_matrix: &Weights,
-        shards: &[PlacedShard],
-        output: &Handle,
-    ) {
-        // The workgroups of the first column tile store a fused prologue's result. So every row
-        // tile needs such a workgroup, whichever expert it goes to.
-        let covers_all_experts = shards[0].entry.experts == (0..first_matrix.expert_count());
-        let fused = if row_tiles.tile.fuses_prologue() && covers_all_experts {
-            self.take_deferred(x)
-        } else {
-            None
-        };
-        let prologue = fused.unwrap_or_else(|| self.identity_prologue(x));
-
+    ) -> OperandsLaunch<R> {
         // A shard that the launch lacks has an entry of zeros, and binds the last real buffer.
         let entries = shards.iter().flat_map(|shard| shard.entry.words());
         let padded_entries = entries.chain(std::iter::repeat(0));
         let shard_table = self.table(padded_entries.take(MAX_SHARDS * SHARD_FIELDS));
         let shard_arg = |index: usize| shards[index.min(shards.len() - 1)].buffer.arg();
-        let operands = OperandsLaunch::new(
+        OperandsLaunch::new(
             shard_arg(0),
             shard_arg(1),
             shard_arg(2),
@@ -128,22 +157,7 @@ impl<R: CubeRuntime> Context<R> {
             row_tiles.table.arg(),
             row_tiles.count,
             first_matrix.row_vectors(),
-        );
-        let column_tiles: usize = shards.iter().map(|shard| shard.entry.column_tiles).sum();
-        launch!(
-            self,
-            row_tiles.count * column_tiles,
-            matmul_kernel::<A>(
-                prologue.vector_size(),
-                prologue.inputs(),
-                operands,
-                prologue.residual.arg(),
-                prologue.output.arg(),
-                output.arg(),
-                row_tiles.tile,
-                first_matrix.layout()
-            )
-        );
+        )
     }
 }
 

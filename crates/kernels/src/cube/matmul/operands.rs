@@ -4,10 +4,9 @@ use std::ops::Range;
 
 use cubecl::prelude::*;
 
-use super::tile::MatmulTile;
 use crate::cube::dequantize::load_block;
 use crate::cube::math::{Vec4, read_usize};
-use crate::cube::weight_layout::{PANEL, WeightLayout};
+use crate::cube::weight_layout::{BIAS_WORD, F16_SCALE_WORD, PANEL, WeightLayout};
 
 /// How many shards of weights one launch can bind.
 pub(super) const MAX_SHARDS: usize = 4;
@@ -88,18 +87,31 @@ impl Operands {
         }
     }
 
-    pub fn bias(&self, shard: usize, row_start: usize) -> f32 {
-        let last_vector = row_start + (self.row_vectors - 1) * PANEL;
-        let vector = if shard == 0 {
-            self.shard_0[last_vector]
+    /// One vector of a shard, which must exist.
+    pub fn read(&self, shard: usize, index: usize) -> Vec4<u32> {
+        if shard == 0 {
+            self.shard_0.read_unchecked(index)
         } else if shard == 1 {
-            self.shard_1[last_vector]
+            self.shard_1.read_unchecked(index)
         } else if shard == 2 {
-            self.shard_2[last_vector]
+            self.shard_2.read_unchecked(index)
         } else {
-            self.shard_3[last_vector]
-        };
-        f32::reinterpret(vector[0])
+            self.shard_3.read_unchecked(index)
+        }
+    }
+
+    pub fn bias(&self, shard: usize, row_start: usize) -> f32 {
+        let vector = self.last_vector(shard, row_start);
+        f32::reinterpret(vector[BIAS_WORD])
+    }
+
+    pub fn f16_scale(&self, shard: usize, row_start: usize) -> f32 {
+        let vector = self.last_vector(shard, row_start);
+        f32::reinterpret(vector[F16_SCALE_WORD])
+    }
+
+    fn last_vector(&self, shard: usize, row_start: usize) -> Vec4<u32> {
+        self.read(shard, row_start + (self.row_vectors - 1) * PANEL)
     }
 }
 
@@ -122,7 +134,7 @@ pub(super) struct OutputTile {
 #[cube]
 impl OutputTile {
     /// Workgroups go through the row tiles first, then the column tiles, and then the shards.
-    pub fn locate(operands: &Operands, #[comptime] tile: MatmulTile) -> OutputTile {
+    pub fn locate(operands: &Operands, #[comptime] tile_columns: usize) -> OutputTile {
         let shards = &operands.shard_table;
         let row_tile = CUBE_POS % operands.row_tile_count * ROW_TILE_FIELDS;
         let mut column_tile = CUBE_POS / operands.row_tile_count;
@@ -142,7 +154,7 @@ impl OutputTile {
         let first_row = read_usize(&operands.row_tiles, row_tile + ROW_TILE_FIRST_ROW);
         let output_stride = read_usize(shards, entry + SHARD_OUTPUT_STRIDE);
         let shard_columns = read_usize(shards, entry + SHARD_COLUMNS);
-        let first_column = column_tile * tile.columns;
+        let first_column = column_tile * tile_columns;
         let expert_start = (expert - first_expert) * shard_columns.div_ceil(PANEL) * PANEL;
         let rows = read_usize(&operands.row_tiles, row_tile + ROW_TILE_ROWS);
         let shard_start = read_usize(shards, entry + SHARD_OUTPUT_START);
@@ -154,7 +166,7 @@ impl OutputTile {
             columns: shard_columns - first_column,
             output_start: shard_start + first_row * output_stride + first_column,
             output_stride,
-            biases: SharedMemory::<f32>::new(tile.columns),
+            biases: SharedMemory::<f32>::new(tile_columns),
         }
     }
 

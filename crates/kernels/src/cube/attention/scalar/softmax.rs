@@ -3,71 +3,34 @@
 
 use cubecl::prelude::*;
 
-use super::kv_storage::{head_address, read_kv};
-use super::tile::{AttentionTile, SOFTMAX_LANES};
+use super::tile::{SOFTMAX_LANES, ScalarTile};
+use crate::cube::attention::kv_storage::{head_address, read_kv};
+use crate::cube::attention::rows::{TileRows, merge, rescaling};
 use crate::cube::math::{LOWEST, Vec4, add_dot4};
 use crate::cube::reduce::Reducer;
 use crate::cube::workgroup::{LANES, WORKGROUP_SIZE};
 use crate::kv_blocks::{ATTENTION_CHUNK, KV_BLOCK};
 
-/// An exponent is cut off here, which keeps fast math away from infinities.
-const MIN_EXPONENT: f32 = -100.0;
-
 /// What a workgroup keeps in shared memory for its tile, beside the queries.
 #[derive(CubeType)]
 pub(super) struct Softmax {
-    // For each position of the chunk:
-    /// A score for each row of the tile, which then becomes a weight.
+    /// For each position of the chunk, a score for each row, which then becomes a weight.
     weights: SharedMemory<Vec4<f32>>,
+    /// Where each position's keys and values are.
     pub locations: SharedMemory<u32>,
-
-    // For each row of the tile:
-    /// The last position that it sees.
-    pub positions: SharedMemory<u32>,
-    pub output_starts: SharedMemory<u32>,
-    /// Where its first chunk's partial result starts.
-    pub partial_starts: SharedMemory<u32>,
-    /// The largest score so far.
-    pub maxima: SharedMemory<f32>,
-    /// The sum of the weights so far.
-    pub totals: SharedMemory<f32>,
-    /// What merging this chunk multiplies the earlier chunks by.
-    old_scales: SharedMemory<f32>,
-    /// What it multiplies this chunk by.
-    new_scales: SharedMemory<f32>,
+    pub rows: TileRows,
 }
 
 #[cube]
 impl Softmax {
-    pub fn new(#[comptime] tile: AttentionTile) -> Softmax {
+    pub fn new(#[comptime] tile: ScalarTile) -> Softmax {
         let weight_vectors = comptime!(ATTENTION_CHUNK * tile.weights_stride());
         Softmax {
             weights: SharedMemory::<Vec4<f32>>::new(weight_vectors),
             locations: SharedMemory::<u32>::new(ATTENTION_CHUNK),
-            positions: SharedMemory::<u32>::new(tile.height),
-            output_starts: SharedMemory::<u32>::new(tile.height),
-            partial_starts: SharedMemory::<u32>::new(tile.height),
-            maxima: SharedMemory::<f32>::new(tile.height),
-            totals: SharedMemory::<f32>::new(tile.height),
-            old_scales: SharedMemory::<f32>::new(tile.height),
-            new_scales: SharedMemory::<f32>::new(tile.height),
+            rows: TileRows::new(tile.height, tile.head_size),
         }
     }
-}
-
-/// What rescales weights that were taken against `maximum`, so that they are against `new_maximum`.
-#[cube]
-fn rescaling(maximum: f32, new_maximum: f32) -> f32 {
-    select(
-        maximum == new_maximum,
-        1.0,
-        f32::exp(f32::max(maximum - new_maximum, MIN_EXPONENT)),
-    )
-}
-
-#[cube]
-fn merge(old: f32, old_scale: f32, new: f32, new_scale: f32) -> f32 {
-    fma(old, old_scale, new * new_scale)
 }
 
 /// Each thread scores its own position's key against every row of the tile.
@@ -80,7 +43,7 @@ pub(super) fn compute_scores<E: Float>(
     key_address: usize,
     key_exists: bool,
     softmax: &mut Softmax,
-    #[comptime] tile: AttentionTile,
+    #[comptime] tile: ScalarTile,
 ) {
     let head_vectors = comptime!(tile.head_vectors());
     let loads = comptime!(tile.key_loads_in_flight());
@@ -127,7 +90,7 @@ pub(super) fn scores_to_weights(
     chunk_start: usize,
     softmax: &mut Softmax,
     reducer: &mut Reducer,
-    #[comptime] tile: AttentionTile,
+    #[comptime] tile: ScalarTile,
 ) {
     let stride = comptime!(tile.weights_stride());
     let lane = UNIT_POS as usize % SOFTMAX_LANES;
@@ -140,7 +103,7 @@ pub(super) fn scores_to_weights(
         let scores = softmax.weights[position * stride + row_group];
         #[unroll]
         for index in 0..4usize {
-            if chunk_start + position <= softmax.positions[4 * row_group + index] as usize {
+            if chunk_start + position <= softmax.rows.positions[4 * row_group + index] as usize {
                 maxima[index] = f32::max(maxima[index], scores[index]);
             }
         }
@@ -156,7 +119,7 @@ pub(super) fn scores_to_weights(
         #[unroll]
         for index in 0..4usize {
             let is_seen =
-                chunk_start + position <= softmax.positions[4 * row_group + index] as usize;
+                chunk_start + position <= softmax.rows.positions[4 * row_group + index] as usize;
             weights[index] = select(is_seen, f32::exp(weights[index] - maxima[index]), 0.0);
         }
         softmax.weights[position * stride + row_group] = weights;
@@ -168,13 +131,7 @@ pub(super) fn scores_to_weights(
         let total = reducer.sum(totals[index], SOFTMAX_LANES);
         let row = 4 * row_group + index;
         if lane == 0 && row < tile.height {
-            let maximum = f32::max(softmax.maxima[row], maxima[index]);
-            let old_scale = rescaling(softmax.maxima[row], maximum);
-            let new_scale = rescaling(maxima[index], maximum);
-            softmax.totals[row] = merge(softmax.totals[row], old_scale, total, new_scale);
-            softmax.maxima[row] = maximum;
-            softmax.old_scales[row] = old_scale;
-            softmax.new_scales[row] = new_scale;
+            softmax.rows.merge_chunk(row, maxima[index], total);
         }
     }
 }
@@ -201,7 +158,7 @@ pub(super) fn accumulate_values<E: Float>(
     softmax: &Softmax,
     outputs: &mut Array<f32>,
     reducer: &mut Reducer,
-    #[comptime] tile: AttentionTile,
+    #[comptime] tile: ScalarTile,
 ) {
     let head_vectors = comptime!(tile.head_vectors());
     let loads = comptime!(tile.loads_in_flight());
@@ -246,12 +203,7 @@ pub(super) fn accumulate_values<E: Float>(
         for index in 0..comptime!(tile.outputs_per_round()) {
             let (row, _column) = output_coordinates(round, index);
             let output = comptime!(round * tile.outputs_per_round() + index);
-            outputs[output] = merge(
-                outputs[output],
-                softmax.old_scales[row],
-                sums[index],
-                softmax.new_scales[row],
-            );
+            outputs[output] = softmax.rows.merge_value(row, outputs[output], sums[index]);
         }
     }
 }
@@ -265,7 +217,7 @@ pub(super) fn merge_partials(
     partials: &Array<f32>,
     softmax: &mut Softmax,
     outputs: &mut Array<f32>,
-    #[comptime] tile: AttentionTile,
+    #[comptime] tile: ScalarTile,
 ) {
     let per_round = comptime!(tile.outputs_per_round());
     let mut maxima = Array::<f32>::new(per_round);
@@ -283,7 +235,7 @@ pub(super) fn merge_partials(
         #[unroll]
         for index in 0..per_round {
             let (row, _column) = output_coordinates(0usize, index);
-            let start = softmax.partial_starts[row] as usize + chunk * chunk_stride;
+            let start = softmax.rows.partial_start(row, chunk * chunk_stride);
             let chunk_maximum = partials[start + tile.head_size];
             let maximum = f32::max(maxima[index], chunk_maximum);
             let old_scale = rescaling(maxima[index], maximum);
@@ -308,8 +260,8 @@ pub(super) fn merge_partials(
     for index in 0..per_round {
         let (row, column) = output_coordinates(0usize, index);
         if column == 0 {
-            softmax.maxima[row] = maxima[index];
-            softmax.totals[row] = totals[index];
+            softmax.rows.maxima[row] = maxima[index];
+            softmax.rows.totals[row] = totals[index];
         }
     }
 }

@@ -7,9 +7,10 @@ use cubecl::cmma::{self, Matrix, MatrixIdent, MatrixLayout};
 use cubecl::prelude::*;
 use half::f16;
 
-use super::operands::OutputTile;
-use super::tile::MatmulTile;
+use super::scales::TileScales;
+use super::tile::StagedTile;
 use crate::cube::math::{Vec4, add_dot4};
+use crate::cube::matmul::operands::OutputTile;
 use crate::cube::reduce::Reducer;
 use crate::cube::workgroup::{LANES, WORKGROUP_SIZE};
 use crate::quantized::BLOCK;
@@ -23,7 +24,7 @@ pub(super) trait Accumulator: CubeType + Sized + Send + Sync + 'static {
     /// The type of activations and weights in shared memory.
     type Staged: Float;
 
-    fn zeros(#[comptime] tile: MatmulTile) -> Self;
+    fn zeros(#[comptime] tile: StagedTile) -> Self;
 
     /// Multiplies the stage's first `blocks` blocks. Only the first `rows` rows matter.
     fn accumulate(
@@ -32,23 +33,24 @@ pub(super) trait Accumulator: CubeType + Sized + Send + Sync + 'static {
         weights: &SharedMemory<Vec4<Self::Staged>>,
         rows: usize,
         blocks: usize,
-        #[comptime] tile: MatmulTile,
+        #[comptime] tile: StagedTile,
     );
 
     /// Writes the finished sums to `output`.
     fn store(
         this: &mut Self,
         target: &OutputTile,
+        scales: &TileScales,
         output: &mut Array<f32>,
         reducer: &mut Reducer,
-        #[comptime] tile: MatmulTile,
+        #[comptime] tile: StagedTile,
     );
 }
 
 /// The row and the column where a worker's part of the tile starts. They count fragments on tensor
 /// cores, and single results otherwise.
 #[cube]
-fn worker_origin(worker: usize, #[comptime] tile: MatmulTile) -> (usize, usize) {
+fn worker_origin(worker: usize, #[comptime] tile: StagedTile) -> (usize, usize) {
     let workers_across = comptime!(tile.partition().workers.columns);
     let row = worker / workers_across * comptime!(tile.partition().per_worker.rows);
     let column = worker % workers_across * comptime!(tile.partition().per_worker.columns);
@@ -68,7 +70,7 @@ fn load_fragment(
     row: usize,
     input: usize,
     #[comptime] operand: MatrixIdent,
-    #[comptime] tile: MatmulTile,
+    #[comptime] tile: StagedTile,
 ) -> Matrix<f16> {
     let cores = comptime!(tile.cores());
     let layout = comptime!(match operand {
@@ -93,7 +95,7 @@ fn load_fragment(
 impl Accumulator for TensorCoreAccumulator {
     type Staged = f16;
 
-    fn zeros(#[comptime] tile: MatmulTile) -> Self {
+    fn zeros(#[comptime] tile: StagedTile) -> Self {
         let cores = comptime!(tile.cores());
         let mut fragments = Sequence::<Matrix<f32>>::new();
         #[unroll]
@@ -116,7 +118,7 @@ impl Accumulator for TensorCoreAccumulator {
         weights: &SharedMemory<Vec4<f16>>,
         rows: usize,
         blocks: usize,
-        #[comptime] tile: MatmulTile,
+        #[comptime] tile: StagedTile,
     ) {
         let cores = comptime!(tile.cores());
         let workers = comptime!(tile.partition().workers.count());
@@ -160,9 +162,10 @@ impl Accumulator for TensorCoreAccumulator {
     fn store(
         this: &mut Self,
         target: &OutputTile,
+        scales: &TileScales,
         output: &mut Array<f32>,
         _reducer: &mut Reducer,
-        #[comptime] tile: MatmulTile,
+        #[comptime] tile: StagedTile,
     ) {
         let cores = comptime!(tile.cores());
         let fragment_len = comptime!(cores.rows * cores.columns);
@@ -189,7 +192,8 @@ impl Accumulator for TensorCoreAccumulator {
                     + index % fragment_len / cores.columns;
                 let column = (first_column + fragment % worker_columns) * cores.columns
                     + index % cores.columns;
-                target.store(output, row, column, results[index]);
+                let sum = scales.remove(results[index], row, column);
+                target.store(output, row, column, sum);
             }
         }
     }
@@ -203,7 +207,7 @@ pub(super) struct ScalarAccumulator {
 }
 
 /// A worker's results, padded so that its lanes can share them out evenly.
-fn scalar_sum_count(tile: MatmulTile) -> usize {
+fn scalar_sum_count(tile: StagedTile) -> usize {
     tile.partition().per_worker.count().next_multiple_of(LANES)
 }
 
@@ -211,7 +215,7 @@ fn scalar_sum_count(tile: MatmulTile) -> usize {
 impl Accumulator for ScalarAccumulator {
     type Staged = f32;
 
-    fn zeros(#[comptime] tile: MatmulTile) -> Self {
+    fn zeros(#[comptime] tile: StagedTile) -> Self {
         let count = comptime!(scalar_sum_count(tile));
         let mut sums = Array::<f32>::new(count);
         #[unroll]
@@ -227,7 +231,7 @@ impl Accumulator for ScalarAccumulator {
         weights: &SharedMemory<Vec4<f32>>,
         rows: usize,
         blocks: usize,
-        #[comptime] tile: MatmulTile,
+        #[comptime] tile: StagedTile,
     ) {
         let stride = comptime!(tile.stride());
         let worker_rows = comptime!(tile.partition().per_worker.rows);
@@ -257,9 +261,10 @@ impl Accumulator for ScalarAccumulator {
     fn store(
         this: &mut Self,
         target: &OutputTile,
+        _scales: &TileScales,
         output: &mut Array<f32>,
         reducer: &mut Reducer,
-        #[comptime] tile: MatmulTile,
+        #[comptime] tile: StagedTile,
     ) {
         let count = comptime!(scalar_sum_count(tile));
         let worker_rows = comptime!(tile.partition().per_worker.rows);

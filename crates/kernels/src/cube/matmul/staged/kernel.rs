@@ -4,28 +4,31 @@
 use cubecl::prelude::*;
 
 use super::accumulator::{Accumulator, FRAGMENT_ALIGNMENT};
-use super::operands::{Operands, OutputTile};
-use super::tile::MatmulTile;
+use super::scales::{TileScales, row_scale};
+use super::tile::StagedTile;
 use crate::cube::dequantize::dequantize_block;
 use crate::cube::math::Vec4;
+use crate::cube::matmul::operands::{Operands, OutputTile};
 use crate::cube::prologue::{NORM, PrologueInputs};
 use crate::cube::reduce::Reducer;
 use crate::cube::weight_layout::{WeightLayout, row_start};
 use crate::cube::workgroup::{NORM_LANES, NORM_ROWS, WORKGROUP_SIZE};
 use crate::quantized::BLOCK;
 
-/// `residual` and `prologue_output` receive what a fused prologue computes.
+/// `residual` and `prologue_output` receive what a fused prologue computes. Only the larger tiles on
+/// tensor cores read `row_scales`.
 #[cube(launch)]
 pub(super) fn matmul_kernel<A: Accumulator, N: Size>(
     input: &PrologueInputs<N>,
+    row_scales: &Array<f32>,
     operands: &Operands,
     residual: &mut Array<Vector<f32, N>>,
     prologue_output: &mut Array<Vector<f32, N>>,
     output: &mut Array<f32>,
-    #[comptime] tile: MatmulTile,
+    #[comptime] tile: StagedTile,
     #[comptime] layout: WeightLayout,
 ) {
-    let mut target = OutputTile::locate(operands, tile);
+    let mut target = OutputTile::locate(operands, tile.columns);
     if target.rows == 0 {
         terminate!();
     }
@@ -45,6 +48,30 @@ pub(super) fn matmul_kernel<A: Accumulator, N: Size>(
         }
     }
 
+    let is_f16 = comptime!(tile.tensor_cores.is_some());
+    let mut scales = TileScales::new(tile);
+    if comptime!(is_f16 && tile.fuses_prologue()) {
+        let stores = false;
+        for row in 0..target.rows {
+            let scale = row_scale(
+                input,
+                target.first_row + row,
+                norm_scales[row],
+                stores,
+                residual,
+                prologue_output,
+                &mut reducer,
+            );
+            if thread == 0 {
+                scales.rows[row] = scale;
+            }
+        }
+    } else if comptime!(is_f16) {
+        if thread < target.rows {
+            scales.rows[thread] = row_scales[target.first_row + thread];
+        }
+    }
+
     // In each stage, a thread brings in one block of one column's weights.
     let blocks = input.width.div_ceil(BLOCK);
     let blocks_per_stage = comptime!(tile.depth / BLOCK);
@@ -54,6 +81,9 @@ pub(super) fn matmul_kernel<A: Accumulator, N: Size>(
     let weights_start = row_start(target.first_weight_row + column, operands.row_vectors);
     if has_weights && block_in_stage == 0 {
         target.biases[column] = operands.bias(target.shard, weights_start);
+        if comptime!(is_f16) {
+            scales.columns[column] = operands.f16_scale(target.shard, weights_start);
+        }
     }
 
     // It also brings in a few vectors of the input. With few rows, only the first threads
@@ -136,6 +166,9 @@ pub(super) fn matmul_kernel<A: Accumulator, N: Size>(
                 for index in 0..4usize {
                     vector[index] = weights[comptime!(4 * step + index)];
                 }
+                if comptime!(is_f16) {
+                    vector *= Vec4::<f32>::new(scales.columns[column]);
+                }
                 staged_weights[column * stride + block_in_stage * block_vectors + step] =
                     Vec4::<A::Staged>::cast_from(vector);
             }
@@ -144,12 +177,22 @@ pub(super) fn matmul_kernel<A: Accumulator, N: Size>(
         for load in 0..loads_per_thread {
             let row = (first_load + load * WORKGROUP_SIZE) / stage_vectors;
             if row < target.rows {
-                staged_x[row * stride + vector_in_stage] =
-                    Vec4::<A::Staged>::cast_from(loaded_x[load]);
+                let mut vector = loaded_x[load];
+                if comptime!(is_f16) {
+                    vector *= Vec4::<f32>::new(scales.rows[row]);
+                }
+                staged_x[row * stride + vector_in_stage] = Vec4::<A::Staged>::cast_from(vector);
             }
         }
         staged_blocks = usize::min(blocks - usize::min(first_block, blocks), blocks_per_stage);
         sync_cube();
     }
-    A::store(&mut accumulator, &target, output, &mut reducer, tile);
+    A::store(
+        &mut accumulator,
+        &target,
+        &scales,
+        output,
+        &mut reducer,
+        tile,
+    );
 }

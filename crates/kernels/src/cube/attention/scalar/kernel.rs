@@ -1,19 +1,20 @@
-//! The attention kernel. A workgroup either writes to the KV cache, or takes one tile of query
+//! The scalar attention kernel. A workgroup either writes to the KV cache, or takes one tile of query
 //! heads through the chunks of one KV head.
 
 use cubecl::prelude::*;
 
-use super::heads::{Heads, Rope};
-use super::kv_storage::{head_address, write_kv};
 use super::softmax::{
     Softmax, accumulate_values, compute_scores, merge_partials, output_coordinates,
     scores_to_weights,
 };
-use super::tasks::{
-    QUERY_FIRST_PARTIAL, QUERY_INDEX, QUERY_POSITION, QUERY_ROW, TASK_END, TASK_FIELDS,
-    TASK_FIRST_CHUNK, TASK_HEAD_COUNT, TASK_IS_FINAL, Work,
+use super::tile::ScalarTile;
+use crate::cube::attention::heads::{Heads, Rope};
+use crate::cube::attention::kv_storage::{head_address, write_kv};
+use crate::cube::attention::rows::partial_words;
+use crate::cube::attention::tasks::{
+    QUERY_INDEX, QUERY_ROW, TASK_END, TASK_FIELDS, TASK_FIRST_CHUNK, TASK_HEAD_COUNT,
+    TASK_IS_FINAL, Work,
 };
-use super::tile::{AttentionTile, partial_words};
 use crate::cube::math::Vec4;
 use crate::cube::reduce::Reducer;
 use crate::cube::workgroup::LANES;
@@ -21,7 +22,7 @@ use crate::kv_blocks::ATTENTION_CHUNK;
 
 /// `E` is the type of the KV cache's elements.
 #[cube(launch)]
-pub(super) fn attention_kernel<E: Float>(
+pub(in crate::cube::attention) fn attention_kernel<E: Float>(
     queries: &Heads,
     keys: &Heads,
     values: &Array<f32>,
@@ -31,7 +32,7 @@ pub(super) fn attention_kernel<E: Float>(
     transient: &mut Array<Vec4<E>>,
     partials: &mut Array<f32>,
     output: &mut Array<f32>,
-    #[comptime] tile: AttentionTile,
+    #[comptime] tile: ScalarTile,
 ) {
     let mut reducer = Reducer::new(tile.subgroup_size);
     let kv_heads = work.kv_heads;
@@ -72,11 +73,9 @@ pub(super) fn attention_kernel<E: Float>(
                 queries.rotated(rope, query_start, row, vector, norm_scale, tile.head_size);
         }
         if thread.is_multiple_of(LANES) {
-            softmax.positions[tile_row] = work.query_field(task, tile_row, QUERY_POSITION) as u32;
-            softmax.output_starts[tile_row] = query_start as u32;
-            let first_partial = work.query_field(task, tile_row, QUERY_FIRST_PARTIAL);
-            let partial_head = work.head_index(task, tile_row, kv_head, first_partial);
-            softmax.partial_starts[tile_row] = (partial_head * words_per_partial) as u32;
+            softmax
+                .rows
+                .describe(work, task, kv_head, tile_row, query_start);
         }
     }
     sync_cube();
@@ -135,24 +134,24 @@ pub(super) fn attention_kernel<E: Float>(
 
     // Write the output, or this chunk's partial result.
     let row_count = work.task_field(task, TASK_HEAD_COUNT);
+    let partial_offset = first_chunk * chunk_stride;
     #[unroll]
     for index in 0..output_count {
         let (row, column) =
             output_coordinates(comptime!(index / per_round), comptime!(index % per_round));
         if row < row_count && column < tile.head_size {
             if is_final {
-                let start = softmax.output_starts[row] as usize;
-                output[start + column] = outputs[index] / softmax.totals[row];
+                softmax
+                    .rows
+                    .write_output(output, row, column, outputs[index]);
             } else {
-                let start = softmax.partial_starts[row] as usize + first_chunk * chunk_stride;
-                partials[start + column] = outputs[index];
+                partials[softmax.rows.partial_start(row, partial_offset) + column] = outputs[index];
             }
         }
     }
     if !is_final && thread < row_count {
-        let start = softmax.partial_starts[thread] as usize + first_chunk * chunk_stride;
-        let after_values = start + tile.head_size;
-        partials[after_values] = softmax.maxima[thread];
-        partials[after_values + 1] = softmax.totals[thread];
+        softmax
+            .rows
+            .finish_partial(partials, thread, partial_offset);
     }
 }
