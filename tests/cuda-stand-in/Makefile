@@ -14,7 +14,7 @@ CXXFLAGS := -std=c++20 -O2 -march=x86-64-v3 -Wall -Wextra -Werror -fPIC -fno-str
 LINK = $(CXX) -shared -Wl,-soname,$(@F),-Bsymbolic,-z,nodelete $^ -Wl,--no-as-needed -lm -o $@
 
 objects = $(patsubst %.cpp,$(BUILD)/objects/%.o,$(1))
-COMPILER := $(call objects,compiler/compile.cpp compiler/translate.cpp)
+COMPILER := $(call objects,compiler/compile.cpp compiler/normalise.cpp compiler/translate.cpp)
 TOOLKIT_HEADERS := cooperative_groups.h cooperative_groups/memcpy_async.h crt/mma.h cuda/barrier \
 	cuda_bf16.h cuda_fp16.h cuda_runtime.h mma.h
 

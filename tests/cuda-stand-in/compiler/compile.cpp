@@ -9,6 +9,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "normalise.h"
 #include "settings.h"
 #include "text.h"
 #include "translate.h"
@@ -70,11 +71,16 @@ std::string read_file(const std::string& path) {
 }  // namespace
 
 Compiled compile(const std::string& cuda_source) {
-    std::string source = translate(cuda_source);
-    std::string flags = std::string(FLAGS) + " " + setting("OPTIMIZE", "-Og");
+    Normalised normalised = normalise(cuda_source);
+    std::string source = translate(normalised.source);
+    std::string flags = std::string(FLAGS) + " " + setting("OPTIMIZE", "-O1");
     fs::path folder = setting("CACHE", STAND_IN_BUILD "/kernels");
     std::string stem = folder / digest(STAND_IN_DEVICE_DIGEST + flags + source);
-    Compiled compiled = {.library = stem + ".so", .source = stem + ".cpp"};
+    Compiled compiled = {
+        .library = stem + ".so",
+        .source = stem + ".cpp",
+        .shared_offsets = normalised.shared_offsets,
+    };
     if (fs::exists(compiled.library)) {
         return compiled;
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace stand_in {
 
@@ -9,6 +10,7 @@ struct Compiled {
     std::string library;
     // The translated source, whose lines the messages cite.
     std::string source;
+    std::vector<unsigned> shared_offsets;
 };
 
 // Throws a `CompileError` with the compiler's messages.

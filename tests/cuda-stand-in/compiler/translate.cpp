@@ -1,6 +1,5 @@
 #include "translate.h"
 
-#include <algorithm>
 #include <map>
 #include <optional>
 
@@ -8,42 +7,6 @@
 
 namespace stand_in {
 namespace {
-
-// CubeCL lists its vector types in the order of a hash set, which differs between processes.
-void sort_vector_types(std::string& source) {
-    constexpr std::string_view START = "\nstruct __align__(";
-    constexpr std::string_view END = "\n};";
-    size_t first = source.find(START);
-    if (first == NOT_FOUND) {
-        return;
-    }
-    std::vector<std::string> types;
-    for (size_t at = first; source.compare(at, START.size(), START) == 0;) {
-        types.push_back(source.substr(at, source.find(END, at) + END.size() - at));
-        at += types.back().size();
-    }
-    std::sort(types.begin(), types.end());
-    for (const std::string& type : types) {
-        source.replace(first, type.size(), type);
-        first += type.size();
-    }
-}
-
-// CubeCL numbers its temporaries with a counter that all kernels of a process share.
-void renumber_temporaries(std::string& source) {
-    constexpr std::string_view PREFIX = "_tmp_";
-    std::map<std::string, size_t> numbers;
-    std::string result;
-    size_t done = 0;
-    for (size_t at; (at = source.find(PREFIX, done)) != NOT_FOUND;) {
-        size_t digits = at + PREFIX.size();
-        size_t end = source.find_first_not_of("0123456789", digits);
-        auto entry = numbers.emplace(source.substr(digits, end - digits), numbers.size()).first;
-        result += source.substr(done, digits - done) + std::to_string(entry->second);
-        done = end;
-    }
-    source = result + source.substr(done);
-}
 
 // The prelude holds all that the headers would.
 void drop_includes(std::string& source) {
@@ -156,11 +119,11 @@ Lengths buffer_lengths(const std::string& source, const Signature& kernel) {
     return lengths;
 }
 
-// CubeCL states the length of each shared array in a comment before it.
+// CubeCL states the length of each shared array in a comment, which is now after its declaration.
 void add_shared_lengths(const std::string& source, Lengths& lengths) {
     constexpr std::string_view COMMENT = "// Shared array size: ";
     for (size_t at = 0; (at = source.find(COMMENT, at)) != NOT_FOUND; ++at) {
-        size_t name = source.find("shared_memory_", at);
+        size_t name = source.rfind("shared_memory_", at);
         lengths[source.substr(name, end_of_word(source, name) - name)] =
             std::to_string(std::atol(&source[at + COMMENT.size()]));
     }
@@ -212,8 +175,6 @@ std::string exported_kernel(const Signature& kernel, const Lengths& lengths) {
 }  // namespace
 
 std::string translate(std::string source) {
-    sort_vector_types(source);
-    renumber_temporaries(source);
     drop_includes(source);
     replace_inline_ptx(source);
     pass_lines_to_mma(source);

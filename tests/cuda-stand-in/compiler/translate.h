@@ -5,7 +5,7 @@
 
 namespace stand_in {
 
-// The same kernel always gives the same text, on any card. Throws a `CompileError`.
+// Takes the normalised source, and gives the same text for any card. Throws a `CompileError`.
 std::string translate(std::string source);
 
 }  // namespace stand_in

@@ -31,6 +31,8 @@ struct Kernel {
 };
 
 extern unsigned char* shared_memory;
+// Where each of the kernel's shared arrays starts in it.
+extern const unsigned* shared_offsets;
 
 [[noreturn, gnu::cold]] void out_of_bounds(const char* array, unsigned long index,
                                            unsigned long length, int line);

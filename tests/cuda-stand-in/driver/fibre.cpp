@@ -30,11 +30,12 @@ switch_fibre:
 namespace stand_in {
 
 Fibre start_fibre(unsigned number, void (*entry)()) {
-    constexpr size_t STACK_BYTES = 512 << 10;
-    constexpr int SAVED_REGISTERS = 6;
-    // Without this, the tops of all stacks would compete for the same sets of the cache.
+    // An odd number of pages keeps the stacks from competing for the same sets of the TLB.
+    constexpr size_t STACK_BYTES = 129 * 4096;
+    // This does the same for the cache.
     constexpr size_t STAGGER_BYTES = 7 * 64;
     constexpr unsigned STAGGER_PERIOD = 64;
+    constexpr int SAVED_REGISTERS = 6;
 
     static unsigned char* stacks[MAX_THREADS];
     if (stacks[number] == nullptr) {

@@ -12,6 +12,9 @@
 #include "memory.h"
 
 namespace stand_in {
+
+const unsigned* shared_offsets;
+
 namespace {
 
 using Bindings = std::vector<Binding>;
@@ -84,6 +87,7 @@ void run(const Launch& launch) {
     RunningKernel running(launch.kernel.name, launch.source_file);
     gridDim = launch.grid;
     blockDim = launch.block;
+    shared_offsets = launch.shared_offsets;
     Bindings bindings = checked_bindings(launch);
     std::string order = setting("ORDER", "both");
     if (order == "both") {

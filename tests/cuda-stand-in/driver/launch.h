@@ -11,6 +11,7 @@ struct Launch {
     uint3 grid;
     uint3 block;
     unsigned shared_bytes;
+    const unsigned* shared_offsets;
     void** arguments;
 };
 

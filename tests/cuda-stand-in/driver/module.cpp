@@ -19,7 +19,7 @@ namespace {
 // A module has at most one kernel, so this is a `CUfunction` too.
 struct Module {
     const Kernel* kernel;
-    std::string source_file;
+    Compiled compiled;
     unsigned max_shared_bytes = DEFAULT_SHARED_BYTES;
     bool was_launched = false;
 };
@@ -39,7 +39,7 @@ Module* load(const std::string& source) {
         fault("%s", dlerror());
     }
     auto* kernel = static_cast<const Kernel*>(dlsym(library, "stand_in_kernel"));
-    return new Module{.kernel = kernel, .source_file = compiled.source};
+    return new Module{.kernel = kernel, .compiled = compiled};
 }
 
 bool fits(uint3 size, uint3 limit) {
@@ -107,10 +107,11 @@ Status cuLaunchKernel(Module* function, unsigned grid_x, unsigned grid_y, unsign
     }
     Launch launch = {
         .kernel = *function->kernel,
-        .source_file = function->source_file.c_str(),
+        .source_file = function->compiled.source.c_str(),
         .grid = {grid_x, grid_y, grid_z},
         .block = {block_x, block_y, block_z},
         .shared_bytes = shared_bytes,
+        .shared_offsets = function->compiled.shared_offsets.data(),
         .arguments = arguments,
     };
     unsigned threads = block_x * block_y * block_z;
