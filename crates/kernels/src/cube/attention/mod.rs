@@ -24,7 +24,7 @@ use self::mma::mma_attention_kernel;
 use self::plan::{Planner, TaskList};
 use self::scalar::attention_kernel;
 use self::tasks::{TASK_FIELDS, WorkLaunch};
-use self::tile::AttentionTile;
+pub(super) use self::tile::AttentionTile;
 use super::buffer::{Buffer, GpuTensor};
 use super::context::{Context, launch};
 use super::kv_cache::{KvCache, KvWrites};

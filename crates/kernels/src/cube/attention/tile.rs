@@ -8,7 +8,7 @@ use crate::{HeadShape, KvFormat};
 
 /// The kind of tile depends only on the model and its precision. Its height changes no bit.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum AttentionTile {
+pub(in crate::cube) enum AttentionTile {
     Scalar(ScalarTile),
     Mma(MmaTile),
 }

@@ -23,7 +23,7 @@ const fn heads(query_heads: usize, kv_heads: usize, head_size: usize) -> HeadSha
     }
 }
 
-/// The heads of each published Qwen that `random:` has. The first two are those of 4B models.
+/// The heads of each published Qwen that `random:` has.
 const PUBLISHED_HEADS: [HeadShape; 9] = [
     heads(32, 8, 128),
     heads(16, 4, 256),
@@ -35,7 +35,6 @@ const PUBLISHED_HEADS: [HeadShape; 9] = [
     heads(16, 2, 256),
     heads(24, 4, 256),
 ];
-const MODELS_OF_4B: usize = 2;
 
 /// Row counts that between them choose every matmul tile.
 const ROWS_FOR_EVERY_TILE: [usize; 4] = [1, 9, 33, 77];
@@ -46,19 +45,11 @@ pub struct Launch {
     pub workgroups: u32,
 }
 
-/// What one run of a benchmark launches.
-pub struct BenchmarkLaunches {
-    pub name: String,
-    pub launches: Vec<Launch>,
-}
-
 #[derive(Default)]
 pub struct Collected {
     /// Each distinct kernel.
     pub kernels: Vec<Box<dyn CubeTask<PassThrough>>>,
     indices: HashMap<KernelId, usize>,
-    /// The benchmarks at the shapes of the 4B models.
-    pub benchmarks: Vec<BenchmarkLaunches>,
 }
 
 fn model_of_4b(heads: HeadShape) -> ModelShape {
@@ -92,7 +83,7 @@ impl Collected {
     }
 
     /// Takes the launches since the last call, and keeps the kernels that are new.
-    fn take_launches(&mut self, gpu: &Gpu<Recorder>) -> Vec<Launch> {
+    pub fn take_launches(&mut self, gpu: &Gpu<Recorder>) -> Vec<Launch> {
         gpu.context.synchronise();
         let mut launches = Vec::new();
         for recorded in gpu.context.client.info().take() {
@@ -116,20 +107,9 @@ impl Collected {
                     shape: &model_of_4b(HeadShape { kv_format, ..heads }),
                     cache_bytes: 0,
                 };
-                let is_reported = model < MODELS_OF_4B && kv_format == KvFormat::F16;
                 let visit = &mut |benchmark: Benchmark| {
-                    // The first run also grows the pools, so the second is the typical one.
                     (benchmark.run)();
                     self.take_launches(gpu);
-                    (benchmark.run)();
-                    let launches = self.take_launches(gpu);
-                    if is_reported {
-                        let mut name = benchmark.name;
-                        if name.starts_with("attention,") {
-                            name += &format!(", heads of {}", heads.head_size);
-                        }
-                        self.benchmarks.push(BenchmarkLaunches { name, launches });
-                    }
                 };
                 if model == 0 && kv_format == KvFormat::F16 {
                     workload.visit_all(visit).unwrap();

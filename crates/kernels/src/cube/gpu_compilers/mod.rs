@@ -1,9 +1,11 @@
 //! Takes every kernel through the compilers for CUDA and Metal, without a GPU.
 
 mod collect;
+mod counts;
 mod nvrtc;
 mod recorder;
 
+use cubecl_cpp::ComputeKernel;
 use cubecl_cpp::cuda::CudaDialect;
 use cubecl_cpp::cuda::mma::CudaWmmaCompiler;
 use cubecl_cpp::metal::MslDialect;
@@ -16,7 +18,9 @@ use crate::check::QUANTIZED_FORMATS;
 
 /// The ID of a matmul kernel names its accumulator's type.
 const TENSOR_CORE_MATMUL: &str = "TensorCoreAccumulator";
-const TENSOR_CORE_INSTRUCTION: &str = "wmma.mma.sync.aligned.row.col.m16n16k16.f32.f32";
+const WMMA_INSTRUCTION: &str = "wmma.mma.sync.aligned.row.col.m16n16k16.f32.f32";
+const MMA_INSTRUCTION: &str = "mma.sync.aligned.m16n8k16.row.col.f32";
+const MMA_KERNELS: [&str; 3] = ["few_rows", "many_rows", "mma_attention"];
 /// f32, f16 and bf16.
 const FLOAT_FORMATS: usize = 3;
 const TENSOR_CORE_TILES: usize = 4;
@@ -25,65 +29,61 @@ const MAX_LOCAL_BYTES: usize = 64;
 /// Metal binds 31 buffers to a kernel, and CubeCL takes one for itself.
 const MAX_METAL_BUFFERS: usize = 30;
 
-#[test]
-#[ignore = "it needs NVRTC"]
-fn nvrtc_compiles_every_kernel_and_matmuls_use_tensor_cores() {
-    let collected = Collected::on(H100);
-    let kernels = collected.translate::<CudaDialect<CudaWmmaCompiler>>(&CompilationOptions {
+fn translate_for_cuda(collected: &Collected) -> Vec<ComputeKernel<CudaDialect<CudaWmmaCompiler>>> {
+    collected.translate(&CompilationOptions {
         warp_size: 32,
         supports_features: CppSupportedFeatures {
             fast_math: true,
             grid_constants: true,
             ..Default::default()
         },
-    });
-    let sources = Vec::from_iter(kernels.iter().map(ToString::to_string));
-    let compile_for = |architecture| -> Vec<nvrtc::Compiled> {
-        let compile = |source: &String| nvrtc::compile(source, architecture);
-        sources.par_iter().map(compile).collect()
+    })
+}
+
+/// Compiles a kernel for the H100 and for the oldest card that runs it, and lists what is wrong.
+fn faults_of(name: &str, id: &str, source: &str) -> Vec<String> {
+    let needs_mma = MMA_KERNELS.iter().any(|prefix| name.starts_with(prefix));
+    let needs_wmma = id.contains(TENSOR_CORE_MATMUL) || name.starts_with("tensor_core_peak");
+    let oldest = if source.contains("bfloat16") || needs_mma {
+        "sm_80"
+    } else {
+        "sm_75"
     };
-    let ampere = compile_for("sm_80");
-    let ada = compile_for("sm_89");
-    let hopper = compile_for("sm_90a");
-
-    println!("| Work | Kernel | Groups | Registers | Spilled bytes | Shared bytes |");
-    for benchmark in &collected.benchmarks {
-        for launch in &benchmark.launches {
-            let kernel = &kernels[launch.kernel];
-            let compiled = &hopper[launch.kernel];
-            println!(
-                "| {} | {} | {} | {} | {} | {} |",
-                benchmark.name,
-                kernel.kernel_name,
-                launch.workgroups,
-                compiled.registers,
-                compiled.spilled_bytes,
-                kernel.shared_memory_size()
-            );
+    let mut faults = Vec::new();
+    for architecture in [oldest, "sm_90a"] {
+        let compiled = nvrtc::compile(source, architecture);
+        let local_bytes = compiled.spilled_bytes.max(compiled.stack_bytes);
+        if local_bytes > MAX_LOCAL_BYTES {
+            faults.push(format!(
+                "on {architecture}, {local_bytes} bytes leave the registers: {id}"
+            ));
         }
+        assert_eq!(compiled.ptx.contains(WMMA_INSTRUCTION), needs_wmma, "{id}");
+        assert_eq!(compiled.ptx.contains(MMA_INSTRUCTION), needs_mma, "{id}");
     }
+    faults
+}
 
+#[test]
+#[ignore = "it needs NVRTC"]
+fn nvrtc_compiles_every_kernel_and_matmuls_use_tensor_cores() {
+    let collected = Collected::on(H100);
+    let mut sources = Vec::new();
     let mut tensor_core_matmuls = 0;
-    for (index, kernel) in kernels.iter().enumerate() {
-        let id = format!("{:?}", collected.kernels[index].id());
-        let name = &kernel.kernel_name;
-        let is_tensor_core_matmul = id.contains(TENSOR_CORE_MATMUL);
-        let needs_tensor_cores = is_tensor_core_matmul || name.starts_with("tensor_core_peak");
-        tensor_core_matmuls += usize::from(is_tensor_core_matmul);
+    for (kernel, task) in translate_for_cuda(&collected)
+        .iter()
+        .zip(&collected.kernels)
+    {
+        let id = format!("{:?}", task.id());
         assert!(kernel.shared_memory_size() <= CUDA_SHARED_BYTES, "{id}");
-        for compiled in [&ampere[index], &ada[index], &hopper[index]] {
-            println!(
-                "{name}: {} registers, {} bytes spilled, {} of stack",
-                compiled.registers, compiled.spilled_bytes, compiled.stack_bytes
-            );
-            assert!(
-                compiled.spilled_bytes.max(compiled.stack_bytes) <= MAX_LOCAL_BYTES,
-                "{id} does not keep its work in registers"
-            );
-            let uses_tensor_cores = compiled.ptx.contains(TENSOR_CORE_INSTRUCTION);
-            assert_eq!(uses_tensor_cores, needs_tensor_cores, "{id}");
-        }
+        tensor_core_matmuls += usize::from(id.contains(TENSOR_CORE_MATMUL));
+        sources.push((kernel.kernel_name.clone(), id, kernel.to_string()));
     }
+    let faults: Vec<String> = sources
+        .par_iter()
+        .flat_map(|(name, id, source)| faults_of(name, id, source))
+        .collect();
+    assert!(faults.is_empty(), "{faults:#?}");
     let formats = FLOAT_FORMATS + QUANTIZED_FORMATS.len();
     assert_eq!(tensor_core_matmuls, formats * TENSOR_CORE_TILES);
 }

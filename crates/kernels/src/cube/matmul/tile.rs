@@ -48,7 +48,7 @@ impl MatmulTile {
         }
     }
 
-    pub(super) fn columns(self) -> usize {
+    pub fn columns(self) -> usize {
         match self {
             Self::Staged(tile) => tile.columns,
             Self::Mma(tile) => tile.columns(),

@@ -16,7 +16,7 @@ pub(super) const THREAD_COLUMNS: usize = WARP_COLUMNS / QUAD_SIZE;
 const MAX_HEIGHT: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(in crate::cube::attention) struct MmaTile {
+pub(in crate::cube) struct MmaTile {
     /// The number of rows, which is a multiple of sixteen.
     pub height: usize,
     pub(super) head_size: usize,

@@ -17,7 +17,7 @@ const MIN_HEIGHT: usize = 4;
 const SPARE_SHARED_BYTES: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(in crate::cube::attention) struct ScalarTile {
+pub(in crate::cube) struct ScalarTile {
     /// The number of rows, which is a multiple of four.
     pub height: usize,
     pub head_size: usize,
