@@ -91,7 +91,7 @@ impl<R: CubeRuntime> Gpu<R> {
         expert_tiles: Option<&RowTiles>,
     ) -> List<Rows<Self>> {
         let runs = matmuls.chunk_by(|(x, weights), (next_x, next_weights)| {
-            std::ptr::eq(*x, *next_x) && weights.weight_type == next_weights.weight_type
+            std::ptr::eq(*x, *next_x) && weights.layout == next_weights.layout
         });
         let mut results = List::new();
         for run in runs {
@@ -104,7 +104,7 @@ impl<R: CubeRuntime> Gpu<R> {
                     let tile = self.matmul_tile(MatmulSize {
                         rows,
                         outputs: matrices.iter().map(|weights| weights.outputs).sum(),
-                        weight_type: Some(first_weights.weight_type),
+                        weight_type: Some(first_weights.layout.weight_type),
                     });
                     &self.context.dense_row_tiles(rows, tile)
                 }

@@ -68,28 +68,36 @@ pub(super) fn pair_of(first: u32, second: u32) -> Vec2<u32> {
     pair
 }
 
+/// A thread's part of A, from its two words of row `q` and its two of row `q + 8`.
+///
+/// The instruction needs these in four neighbouring registers. If they were loaded in another
+/// order, the compiler moves them anew for every instruction. So A is stored in this order.
+#[cube]
+pub(super) fn a_fragment(upper: Vec2<u32>, lower: Vec2<u32>) -> Vec4<u32> {
+    let mut a = Vec4::<u32>::empty();
+    a[0] = upper[0];
+    a[1] = lower[0];
+    a[2] = upper[1];
+    a[3] = lower[1];
+    a
+}
+
 /// The first or the second half of four words.
 #[cube]
 pub(super) fn half_of(words: Vec4<u32>, #[comptime] half: usize) -> Vec2<u32> {
     pair_of(words[comptime!(2 * half)], words[comptime!(2 * half + 1)])
 }
 
-/// One instruction. `upper` has this thread's two words of A's row `q`, and `lower` those of row
-/// `q + 8`. Every thread of the warp must take part.
+/// One instruction. Every thread of the warp must take part.
 #[cube]
-pub(super) fn multiply_add<E: Float>(
-    upper: Vec2<u32>,
-    lower: Vec2<u32>,
-    b: Vec2<u32>,
-    sums: Vec4,
-) -> Vec4 {
+pub(super) fn multiply_add<E: Float>(a: Vec4<u32>, b: Vec2<u32>, sums: Vec4) -> Vec4 {
     let mut a_registers = Array::<Vec2<E>>::new(4usize);
     let mut b_registers = Array::<Vec2<E>>::new(2usize);
     let mut sum_registers = Array::<Vec2<f32>>::new(2usize);
     #[unroll]
     for half in 0..2usize {
-        a_registers[comptime!(2 * half)] = Vec2::<E>::reinterpret(upper[half]);
-        a_registers[comptime!(2 * half + 1)] = Vec2::<E>::reinterpret(lower[half]);
+        a_registers[comptime!(2 * half)] = Vec2::<E>::reinterpret(a[comptime!(2 * half)]);
+        a_registers[comptime!(2 * half + 1)] = Vec2::<E>::reinterpret(a[comptime!(2 * half + 1)]);
         b_registers[half] = Vec2::<E>::reinterpret(b[half]);
         let mut pair = Vec2::<f32>::empty();
         pair[0] = sums[comptime!(2 * half)];

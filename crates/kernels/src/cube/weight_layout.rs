@@ -7,9 +7,14 @@
 //!
 //! [`PANEL`] rows form a panel, which interleaves them vector by vector. So neighbouring threads,
 //! which have neighbouring rows, load neighbouring vectors.
+//!
+//! Weights in bf16 that `mma.sync` multiplies are in *fragment order*: each vector of a panel's row
+//! `q` is mixed with that of row `q + 8`, into [two A operands](super::mma::a_fragment).
 
 use cubecl::prelude::*;
 
+use super::arithmetic::Arithmetic;
+use super::math::Vec4;
 use crate::quantized::Plane;
 use crate::{Quantized, WeightType};
 
@@ -27,11 +32,15 @@ pub(super) const SCALE_VECTORS: usize = 2;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct WeightLayout {
     pub weight_type: WeightType,
+    pub in_fragment_order: bool,
 }
 
 impl WeightLayout {
-    pub fn of(weight_type: WeightType) -> Self {
-        Self { weight_type }
+    pub fn of(weight_type: WeightType, arithmetic: Arithmetic) -> Self {
+        Self {
+            weight_type,
+            in_fragment_order: weight_type == WeightType::Bf16 && arithmetic == Arithmetic::Bf16,
+        }
     }
 
     pub fn quantized(self) -> Option<Quantized> {
@@ -120,6 +129,31 @@ impl WeightLayout {
         let interleave = |word: usize| word / 4 * 4 * PANEL + word % 4;
         row_indices.into_iter().map(interleave).collect()
     }
+}
+
+/// Puts a panel's weights, without its last vectors, into fragment order.
+pub(super) fn to_fragment_order(weights: &mut [u32]) {
+    let (vectors, _) = weights.as_chunks_mut::<4>();
+    for vectors in vectors.chunks_exact_mut(PANEL) {
+        let (upper_rows, lower_rows) = vectors.split_at_mut(PANEL / 2);
+        for (upper, lower) in upper_rows.iter_mut().zip(lower_rows) {
+            let first = [upper[0], lower[0], upper[1], lower[1]];
+            *lower = [upper[2], lower[2], upper[3], lower[3]];
+            *upper = first;
+        }
+    }
+}
+
+/// One vector of `row`, from the two that it was mixed into.
+#[cube]
+pub(super) fn from_fragment_order(first: Vec4<u32>, second: Vec4<u32>, row: usize) -> Vec4<u32> {
+    let is_upper = row % PANEL < PANEL / 2;
+    let mut vector = Vec4::<u32>::empty();
+    vector[0] = select(is_upper, first[0], first[1]);
+    vector[1] = select(is_upper, first[2], first[3]);
+    vector[2] = select(is_upper, second[0], second[1]);
+    vector[3] = select(is_upper, second[2], second[3]);
+    vector
 }
 
 /// The index of a row's first vector. Its later vectors follow at a stride of [`PANEL`].

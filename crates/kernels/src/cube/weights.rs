@@ -16,7 +16,10 @@ use super::dequantize::{dequantize_block, load_block};
 use super::f16_range::scale_of_row;
 use super::math::{Vec4, read_usize};
 use super::util::split_range;
-use super::weight_layout::{BIAS_WORD, F16_SCALE_WORD, PANEL, WeightLayout, row_start};
+use super::weight_layout::{
+    BIAS_WORD, F16_SCALE_WORD, PANEL, WeightLayout, from_fragment_order, row_start,
+    to_fragment_order,
+};
 use super::workgroup::workgroups_for;
 use crate::quantized::BLOCK;
 use crate::{MatrixSource, WeightType};
@@ -26,7 +29,7 @@ pub struct Weights {
     pub(super) shards: Vec<Shard>,
     pub(super) outputs: usize,
     pub(super) inputs: usize,
-    pub(super) weight_type: WeightType,
+    pub(super) layout: WeightLayout,
 }
 
 /// What one buffer holds: some whole experts, or some of the outputs of one.
@@ -59,17 +62,13 @@ impl Weights {
         self.shards.last().map_or(0, |shard| shard.experts.end)
     }
 
-    pub(super) fn layout(&self) -> WeightLayout {
-        WeightLayout::of(self.weight_type)
-    }
-
     /// The blocks of a row. The inputs are padded with zeros to fill the last.
     fn blocks(&self) -> usize {
         self.inputs.div_ceil(BLOCK)
     }
 
     pub(super) fn row_vectors(&self) -> usize {
-        self.layout().row_vectors(self.blocks())
+        self.layout.row_vectors(self.blocks())
     }
 
     /// Reads the rows of `matrix` from `first_output` on, and interleaves them in `panel`.
@@ -83,9 +82,9 @@ impl Weights {
         arithmetic: Arithmetic,
     ) -> io::Result<()> {
         let outputs = first_output..self.outputs.min(first_output + PANEL);
-        let row_bytes = self.weight_type.row_bytes(self.inputs);
+        let row_bytes = self.layout.weight_type.row_bytes(self.inputs);
         let mut bytes = vec![0; outputs.len() * row_bytes];
-        if matrix.weight_type() == self.weight_type {
+        if matrix.weight_type() == self.layout.weight_type {
             matrix.read_rows(outputs, &mut bytes)?;
         } else {
             bytes.copy_from_slice(bytemuck::cast_slice(&matrix.read_f32(outputs)?));
@@ -98,9 +97,12 @@ impl Weights {
             let last_vector = &mut panel[last_vectors + 4 * row..];
             last_vector[BIAS_WORD] = bias.map_or(0, |bias| bias[first_output + row].to_bits());
             if arithmetic == Arithmetic::F16 {
-                let values = self.weight_type.widen(bytes, self.inputs);
+                let values = self.layout.weight_type.widen(bytes, self.inputs);
                 last_vector[F16_SCALE_WORD] = scale_of_row(&values).to_bits();
             }
+        }
+        if self.layout.in_fragment_order {
+            to_fragment_order(&mut panel[..last_vectors]);
         }
         Ok(())
     }
@@ -112,6 +114,48 @@ fn words_of(row: &[u8]) -> impl Iterator<Item = u32> {
     let half_word = rest.first_chunk().map(|&half| u16::from_le_bytes(half));
     let words = words.iter().map(|&word| u32::from_le_bytes(word));
     words.chain(half_word.map(u32::from))
+}
+
+/// Loads one block of a row, in the order that dequantizing expects.
+#[cube]
+fn load_embedding(
+    shard: &Array<Vec4<u32>>,
+    row: usize,
+    block: usize,
+    blocks: usize,
+    row_vectors: usize,
+    #[comptime] layout: WeightLayout,
+) -> Array<Vec4<u32>> {
+    let vectors = comptime!(layout.block_vectors());
+    let mut loaded = Array::<Vec4<u32>>::new(vectors);
+    if comptime!(layout.in_fragment_order) {
+        let half_panel = comptime!(PANEL / 2);
+        let upper_start = row_start(row / PANEL * PANEL + row % half_panel, row_vectors);
+        let mut second = Array::<Vec4<u32>>::new(vectors);
+        load_block(shard, upper_start, block, blocks, &mut loaded, layout);
+        load_block(
+            shard,
+            upper_start + half_panel,
+            block,
+            blocks,
+            &mut second,
+            layout,
+        );
+        #[unroll]
+        for vector in comptime!(layout.first_vector(0))..vectors {
+            loaded[vector] = from_fragment_order(loaded[vector], second[vector], row);
+        }
+    } else {
+        load_block(
+            shard,
+            row_start(row, row_vectors),
+            block,
+            blocks,
+            &mut loaded,
+            layout,
+        );
+    }
+    loaded
 }
 
 /// A thread dequantizes one block of one token's embedding, if this shard has that token.
@@ -133,9 +177,14 @@ fn embed_kernel(
     if row < token_count {
         let token = read_usize(tokens, row);
         if token >= first_token && token < end_token {
-            let mut loaded = Array::<Vec4<u32>>::new(comptime!(layout.block_vectors()));
-            let start = row_start(token - first_token, row_vectors);
-            load_block(shard, start, block, blocks, &mut loaded, layout);
+            let loaded = load_embedding(
+                shard,
+                token - first_token,
+                block,
+                blocks,
+                row_vectors,
+                layout,
+            );
             let weights = dequantize_block(&loaded, block, layout);
             for index in 0..usize::min(width - block * BLOCK, BLOCK) {
                 output[row * width + block * BLOCK + index] = weights[index];
@@ -165,10 +214,10 @@ impl<R: CubeRuntime> Context<R> {
             shards: Vec::new(),
             outputs,
             inputs,
-            weight_type,
+            layout: WeightLayout::of(weight_type, self.arithmetic),
         };
         let panel_words = 4 * PANEL * weights.row_vectors();
-        let panel_indices = weights.layout().panel_indices(weights.blocks());
+        let panel_indices = weights.layout.panel_indices(weights.blocks());
         let panels_per_shard = (max_shard_words / panel_words).max(1);
         let experts_per_shard = (panels_per_shard / outputs.div_ceil(PANEL)).max(1);
         for experts in split_range(matrices.len(), experts_per_shard) {
@@ -218,7 +267,7 @@ impl<R: CubeRuntime> Context<R> {
                     shard.outputs.end,
                     embeddings.inputs,
                     embeddings.row_vectors(),
-                    embeddings.layout()
+                    embeddings.layout
                 )
             );
         }

@@ -70,6 +70,8 @@ fn model_of_4b(heads: HeadShape) -> ModelShape {
 }
 
 impl Collected {
+    /// The kernels of published models at the device's fastest arithmetic, and every tile at each
+    /// arithmetic. Those on `mma.sync` take long to compile, and get only the commonest formats.
     pub fn on(device: CudaDevice) -> Self {
         let open = || Gpu::<Recorder>::new(device.clone(), "", Box::new(|_| true));
         let mut collected = Self::default();
@@ -77,7 +79,11 @@ impl Collected {
         arithmetics.retain(|&arithmetic| open().has_arithmetic(arithmetic));
         collected.run_published_models(&open().with_arithmetic(arithmetics[0]));
         for arithmetic in arithmetics {
-            collected.run_every_format_and_tile(&open().with_arithmetic(arithmetic).stressed());
+            let quantized_formats = match arithmetic {
+                Arithmetic::Bf16 => 1,
+                Arithmetic::F16 | Arithmetic::F32 => usize::MAX,
+            };
+            collected.run_every_tile(open().with_arithmetic(arithmetic), quantized_formats);
         }
         collected
     }
@@ -120,13 +126,14 @@ impl Collected {
         }
     }
 
-    /// Runs every format of weights in every tile, and all the small kernels.
-    fn run_every_format_and_tile(&mut self, gpu: &Gpu<Recorder>) {
+    /// Runs the floats and that many other formats of weights in every tile, and the small kernels.
+    pub fn run_every_tile(&mut self, gpu: Gpu<Recorder>, quantized_formats: usize) {
+        let gpu = &gpu.stressed();
         let sizes = Sizes {
             inputs: 256,
             outputs: 16,
             head_size: 128,
-            quantized_formats: usize::MAX,
+            quantized_formats,
             only_attention: false,
             kv_formats: FLOAT_KV_FORMATS,
         };

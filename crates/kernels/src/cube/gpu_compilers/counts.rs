@@ -17,6 +17,7 @@ use crate::cube::kv_cache::KvCache;
 use crate::cube::matmul::{MatmulSize, MatmulTile};
 use crate::cube::mma::{MMA_K, MMA_M, MMA_N};
 use crate::cube::pool::LayerPools;
+use crate::cube::weight_layout::WeightLayout;
 use crate::cube::weights::{Shard, Weights};
 use crate::cube::{Arithmetic, Gpu};
 use crate::{
@@ -126,7 +127,7 @@ impl Layer<'_> {
             }],
             outputs,
             inputs,
-            weight_type: self.weight_type,
+            layout: WeightLayout::of(self.weight_type, context.arithmetic),
         }));
 
         let size = MatmulSize {

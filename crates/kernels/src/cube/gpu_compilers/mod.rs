@@ -15,6 +15,7 @@ use rayon::prelude::*;
 use self::collect::Collected;
 use self::recorder::{APPLE, APPLE_SHARED_BYTES, CUDA_SHARED_BYTES, H100};
 use crate::check::QUANTIZED_FORMATS;
+use crate::cube::{Arithmetic, Gpu};
 
 /// The ID of a matmul kernel names its accumulator's type.
 const TENSOR_CORE_MATMUL: &str = "TensorCoreAccumulator";
@@ -64,19 +65,11 @@ fn faults_of(name: &str, id: &str, source: &str) -> Vec<String> {
     faults
 }
 
-#[test]
-#[ignore = "it needs NVRTC"]
-fn nvrtc_compiles_every_kernel_and_matmuls_use_tensor_cores() {
-    let collected = Collected::on(H100);
+fn assert_all_compile(collected: &Collected) {
     let mut sources = Vec::new();
-    let mut tensor_core_matmuls = 0;
-    for (kernel, task) in translate_for_cuda(&collected)
-        .iter()
-        .zip(&collected.kernels)
-    {
+    for (kernel, task) in translate_for_cuda(collected).iter().zip(&collected.kernels) {
         let id = format!("{:?}", task.id());
         assert!(kernel.shared_memory_size() <= CUDA_SHARED_BYTES, "{id}");
-        tensor_core_matmuls += usize::from(id.contains(TENSOR_CORE_MATMUL));
         sources.push((kernel.kernel_name.clone(), id, kernel.to_string()));
     }
     let faults: Vec<String> = sources
@@ -84,6 +77,28 @@ fn nvrtc_compiles_every_kernel_and_matmuls_use_tensor_cores() {
         .flat_map(|(name, id, source)| faults_of(name, id, source))
         .collect();
     assert!(faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
+#[ignore = "it needs NVRTC"]
+fn nvrtc_compiles_every_format_in_bf16_slowly() {
+    let gpu = Gpu::new(H100, "", Box::new(|_| true)).with_arithmetic(Arithmetic::Bf16);
+    let mut collected = Collected::default();
+    collected.run_every_tile(gpu, usize::MAX);
+    assert!(collected.kernels.len() > 4 * QUANTIZED_FORMATS.len());
+    assert_all_compile(&collected);
+}
+
+#[test]
+#[ignore = "it needs NVRTC"]
+fn nvrtc_compiles_the_kernels_and_matmuls_use_tensor_cores() {
+    let collected = Collected::on(H100);
+    assert_all_compile(&collected);
+    let ids = collected
+        .kernels
+        .iter()
+        .map(|task| format!("{:?}", task.id()));
+    let tensor_core_matmuls = ids.filter(|id| id.contains(TENSOR_CORE_MATMUL)).count();
     let formats = FLOAT_FORMATS + QUANTIZED_FORMATS.len();
     assert_eq!(tensor_core_matmuls, formats * TENSOR_CORE_TILES);
 }

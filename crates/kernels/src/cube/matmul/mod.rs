@@ -71,13 +71,13 @@ impl<R: CubeRuntime> Context<R> {
     ) -> Vec<GpuTensor<R>> {
         let [rows, inputs] = x.dims();
         let first_matrix = matrices[0];
-        let tile = row_tiles.tile.narrowed_for(first_matrix.weight_type);
+        let tile = row_tiles.tile.narrowed_for(first_matrix.layout.weight_type);
         let mut result_starts = Vec::new();
         let mut shards = Vec::new();
         let mut output_words = 0usize;
         for matrix in matrices {
             assert_eq!(matrix.inputs, inputs);
-            assert_eq!(matrix.weight_type, first_matrix.weight_type);
+            assert_eq!(matrix.layout, first_matrix.layout);
             let start = output_words.next_multiple_of(BINDING_ALIGNMENT);
             shards.extend(matrix.shards.iter().map(|shard| PlacedShard {
                 buffer: &shard.buffer,
@@ -108,7 +108,7 @@ impl<R: CubeRuntime> Context<R> {
                 },
                 prepared: &prepared,
                 operands: self.operands(shards, row_tiles, first_matrix),
-                layout: first_matrix.layout(),
+                layout: first_matrix.layout,
                 workgroups: row_tiles.count * column_tiles,
                 output: &output,
             };

@@ -87,17 +87,25 @@ impl Operands {
         }
     }
 
-    /// One vector of a shard, which must exist.
-    pub fn read(&self, shard: usize, index: usize) -> Vec4<u32> {
+    /// The vector at `offset` from each of `count` starts. They must all exist.
+    pub fn gather(
+        &self,
+        shard: usize,
+        starts: &Array<usize>,
+        offset: usize,
+        #[comptime] count: usize,
+    ) -> Array<Vec4<u32>> {
+        let mut vectors = Array::<Vec4<u32>>::new(count);
         if shard == 0 {
-            self.shard_0.read_unchecked(index)
+            gather(&self.shard_0, starts, offset, &mut vectors, count);
         } else if shard == 1 {
-            self.shard_1.read_unchecked(index)
+            gather(&self.shard_1, starts, offset, &mut vectors, count);
         } else if shard == 2 {
-            self.shard_2.read_unchecked(index)
+            gather(&self.shard_2, starts, offset, &mut vectors, count);
         } else {
-            self.shard_3.read_unchecked(index)
+            gather(&self.shard_3, starts, offset, &mut vectors, count);
         }
+        vectors
     }
 
     pub fn bias(&self, shard: usize, row_start: usize) -> f32 {
@@ -111,7 +119,24 @@ impl Operands {
     }
 
     fn last_vector(&self, shard: usize, row_start: usize) -> Vec4<u32> {
-        self.read(shard, row_start + (self.row_vectors - 1) * PANEL)
+        let mut starts = Array::<usize>::new(1usize);
+        starts[0] = row_start;
+        let vectors = self.gather(shard, &starts, (self.row_vectors - 1) * PANEL, 1usize);
+        vectors[0]
+    }
+}
+
+#[cube]
+fn gather(
+    shard: &Array<Vec4<u32>>,
+    starts: &Array<usize>,
+    offset: usize,
+    vectors: &mut Array<Vec4<u32>>,
+    #[comptime] count: usize,
+) {
+    #[unroll]
+    for index in 0..count {
+        vectors[index] = shard.read_unchecked(starts[index] + offset);
     }
 }
 

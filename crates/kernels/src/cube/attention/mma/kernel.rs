@@ -4,61 +4,20 @@
 use cubecl::prelude::*;
 use half::f16;
 
+use super::queries::stage_queries;
 use super::scores::{Chunk, compute_scores, scores_to_weights};
 use super::tile::{MmaTile, THREAD_COLUMNS};
 use super::values::{merge_partials, merge_sums, sum_values, thread_first_column, thread_row};
 use crate::cube::attention::heads::{Heads, Rope};
-use crate::cube::attention::kv_storage::{to_cache_type, write_kv};
+use crate::cube::attention::kv_storage::write_kv;
 use crate::cube::attention::rows::{TileRows, partial_words};
 use crate::cube::attention::tasks::{
-    QUERY_INDEX, QUERY_ROW, TASK_END, TASK_FIELDS, TASK_FIRST_CHUNK, TASK_HEAD_COUNT,
-    TASK_IS_FINAL, Work,
+    TASK_END, TASK_FIELDS, TASK_FIRST_CHUNK, TASK_HEAD_COUNT, TASK_IS_FINAL, Work,
 };
-use crate::cube::math::{Vec2, Vec4};
-use crate::cube::mma::{QUAD_SIZE, WARP_SIZE};
+use crate::cube::math::Vec4;
+use crate::cube::mma::WARP_SIZE;
 use crate::cube::reduce::Reducer;
-use crate::cube::workgroup::{LANES, WORKGROUP_SIZE};
 use crate::kv_blocks::ATTENTION_CHUNK;
-
-/// Norms, rotates and scales the tile's queries into shared memory, with [`LANES`] threads for each
-/// row, and describes the rows.
-#[cube]
-fn stage_queries(
-    queries: &Heads,
-    rope: &Rope,
-    work: &Work,
-    task: usize,
-    kv_head: usize,
-    rows: &mut TileRows,
-    #[comptime] tile: MmaTile,
-) -> SharedMemory<Vec2<u32>> {
-    let stride = comptime!(tile.query_stride());
-    let vectors = comptime!(tile.score_steps() * QUAD_SIZE);
-    let score_scale = Vec4::<f32>::new(comptime!(1.0 / (tile.head_size as f32).sqrt()));
-    let mut staged = SharedMemory::<Vec2<u32>>::new(comptime!(tile.height * stride));
-    let mut reducer = Reducer::new(WARP_SIZE);
-    let thread = UNIT_POS as usize;
-    // The height is a multiple of a warp's four rows, so a warp never splits here.
-    for tile_row in range_stepped(
-        thread / LANES,
-        tile.height,
-        comptime!(WORKGROUP_SIZE / LANES),
-    ) {
-        let query = work.query_field(task, tile_row, QUERY_INDEX);
-        let start = work.head_index(task, tile_row, kv_head, query) * tile.head_size;
-        let norm_scale = queries.norm_scale(rope, start, &mut reducer, tile.head_size);
-        let row = work.query_field(task, tile_row, QUERY_ROW);
-        for vector in range_stepped(thread % LANES, vectors, LANES) {
-            let rotated = queries.rotated(rope, start, row, vector, norm_scale, tile.head_size);
-            let rounded = to_cache_type::<f16>(rotated * score_scale);
-            staged[tile_row * stride + vector] = Vec2::<u32>::reinterpret(rounded);
-        }
-        if thread.is_multiple_of(LANES) {
-            rows.describe(work, task, kv_head, tile_row, start);
-        }
-    }
-    staged
-}
 
 #[cube(launch)]
 pub(in crate::cube::attention) fn mma_attention_kernel(

@@ -5,6 +5,7 @@
 //! chunk, so one query is served by the same instructions as many.
 
 mod kernel;
+mod queries;
 mod scores;
 mod tile;
 mod values;

@@ -1,7 +1,7 @@
 //! From a chunk's keys to its weights. Each warp has one slice of the positions, for all rows.
 //!
 //! A thread has eight scores of each of its rows: two neighbours in each fragment of the slice.
-//! That is just how the next multiplication wants them, so they are stored as one vector.
+//! That is just how the next multiplication wants them, so it stores them as whole A operands.
 
 use cubecl::prelude::*;
 use half::f16;
@@ -11,7 +11,8 @@ use crate::cube::attention::kv_storage::{head_address, read_stored};
 use crate::cube::attention::rows::TileRows;
 use crate::cube::math::{LOWEST, Vec2, Vec4};
 use crate::cube::mma::{
-    MMA_M, MMA_N, QUAD_SIZE, QUADS, WARP_SIZE, member, multiply_add, pack, quad, warp, zero_sums,
+    MMA_M, MMA_N, QUAD_SIZE, QUADS, WARP_SIZE, a_fragment, half_of, lane, member, multiply_add,
+    pack, quad, warp, zero_sums,
 };
 use crate::cube::reduce::Reducer;
 use crate::kv_blocks::{ATTENTION_CHUNK, KV_BLOCK};
@@ -21,7 +22,7 @@ use crate::kv_blocks::{ATTENTION_CHUNK, KV_BLOCK};
 pub(super) struct Chunk {
     /// Where each position's keys and values are.
     pub locations: SharedMemory<u32>,
-    /// The weights in f16: by slice, then by row, and then by member of a quad.
+    /// The weights as A operands: by half of a slice, then by fragment of rows, and then by lane.
     pub weights: SharedMemory<Vec4<u32>>,
     /// By slice and then by row.
     maxima: SharedMemory<f32>,
@@ -42,9 +43,9 @@ impl Chunk {
         }
     }
 
-    /// The index of this thread's vector among the weights of `row` in `slice`.
-    pub fn weights_index(&self, slice: usize, row: usize) -> usize {
-        (slice * self.height + row) * QUAD_SIZE + member()
+    /// The index of this thread's operand of weights. `step` counts the halves of slices.
+    pub fn weights_index(&self, step: usize, row_fragment: usize) -> usize {
+        (step * comptime!(self.height / MMA_M) + row_fragment) * WARP_SIZE + lane()
     }
 
     pub fn maximum(&self, row: usize) -> f32 {
@@ -70,7 +71,7 @@ impl Chunk {
 /// eight positions. They are zero if the chunk's `len` ends before the slice.
 #[cube]
 pub(super) fn compute_scores(
-    queries: &SharedMemory<Vec2<u32>>,
+    queries: &SharedMemory<Vec4<u32>>,
     pool: &Array<Vec4<f16>>,
     transient: &Array<Vec4<f16>>,
     kv_head: usize,
@@ -80,7 +81,6 @@ pub(super) fn compute_scores(
     #[comptime] tile: MmaTile,
 ) -> Array<Vec4<f32>> {
     let head_vectors = comptime!(tile.head_vectors());
-    let stride = comptime!(tile.query_stride());
     let loads = comptime!(tile.steps_in_flight());
     let mut scores = zero_sums(comptime!(tile.row_fragments() * SLICE_FRAGMENTS));
     let slice_start = warp() * SLICE_POSITIONS;
@@ -102,17 +102,15 @@ pub(super) fn compute_scores(
         }
         #[unroll]
         for load in 0..loads {
-            let vector = (first_step + load) * QUAD_SIZE + member();
             #[unroll]
             for rows in 0..comptime!(tile.row_fragments()) {
-                let row = rows * MMA_M + quad();
-                let upper = queries[row * stride + vector];
-                let lower = queries[(row + QUADS) * stride + vector];
+                let step = comptime!(rows * tile.score_steps() + load) + first_step;
+                let query = queries[step * WARP_SIZE + lane()];
                 #[unroll]
                 for fragment in 0..SLICE_FRAGMENTS {
                     let key = keys[comptime!(load * SLICE_FRAGMENTS + fragment)];
                     let index = comptime!(rows * SLICE_FRAGMENTS + fragment);
-                    scores[index] = multiply_add::<f16>(upper, lower, key, scores[index]);
+                    scores[index] = multiply_add::<f16>(query, key, scores[index]);
                 }
             }
         }
@@ -173,6 +171,7 @@ pub(super) fn scores_to_weights(
     }
     sync_cube();
 
+    let mut upper_words = Vec4::<u32>::new(0u32);
     #[unroll]
     for step in 0..row_steps {
         let row = step * QUADS + quad();
@@ -194,8 +193,16 @@ pub(super) fn scores_to_weights(
             }
             words[fragment] = pack::<f16>(weights[0], weights[1]);
         }
-        let index = chunk.weights_index(warp(), row);
-        chunk.weights[index] = words;
+        // Two steps give a fragment's upper and lower rows.
+        if comptime!(step.is_multiple_of(2)) {
+            upper_words = words;
+        } else {
+            #[unroll]
+            for half in 0..2usize {
+                let index = chunk.weights_index(2 * warp() + half, comptime!(step / 2));
+                chunk.weights[index] = a_fragment(half_of(upper_words, half), half_of(words, half));
+            }
+        }
         total = reducer.sum(total, QUAD_SIZE);
         if member() == 0 {
             chunk.totals[warp() * tile.height + row] = total;

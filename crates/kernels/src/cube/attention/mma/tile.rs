@@ -50,11 +50,6 @@ impl MmaTile {
         self.head_size.next_multiple_of(WARP_COLUMNS) / MMA_K
     }
 
-    /// The vectors of one query in shared memory. The padding avoids bank conflicts.
-    pub(super) fn query_stride(self) -> usize {
-        (self.score_steps() + 1) * QUAD_SIZE
-    }
-
     /// How many warps it takes to cover a head's columns. The others take other rows.
     pub(super) fn warps_across(self) -> usize {
         self.head_size.div_ceil(WARP_COLUMNS).next_power_of_two()

@@ -9,9 +9,7 @@ use super::tile::{MmaTile, SLICE_FRAGMENTS, SLICE_POSITIONS, THREAD_COLUMNS, WAR
 use crate::cube::attention::kv_storage::{head_address, read_stored};
 use crate::cube::attention::rows::{TileRows, merge, rescaling};
 use crate::cube::math::{LOWEST, Vec2, Vec4};
-use crate::cube::mma::{
-    MMA_M, MMA_N, QUADS, half_of, member, multiply_add, pair_of, quad, warp, zero_sums,
-};
+use crate::cube::mma::{MMA_M, MMA_N, QUADS, member, multiply_add, pair_of, quad, warp, zero_sums};
 use crate::kv_blocks::KV_BLOCK;
 
 /// A thread loads two neighbouring positions of each fragment of a slice.
@@ -79,35 +77,33 @@ pub(super) fn sum_values(
             let value = read_stored::<f16>(pool, transient, location, head + vector_offset);
             values[index] = Vec2::<u32>::reinterpret(value);
         }
+        // One instruction takes half of a slice, of which a thread has four positions.
         #[unroll]
-        for load in 0..loads {
+        for step in 0..comptime!(2 * loads) {
+            let mut operands = Array::<Vec2<u32>>::new(4usize);
+            #[unroll]
+            for column in 0..4usize {
+                operands[column] = pair_of(
+                    column_of(
+                        values[comptime!(4 * step)],
+                        values[comptime!(4 * step + 1)],
+                        column,
+                    ),
+                    column_of(
+                        values[comptime!(4 * step + 2)],
+                        values[comptime!(4 * step + 3)],
+                        column,
+                    ),
+                );
+            }
             #[unroll]
             for rows in 0..comptime!(tile.warp_row_fragments()) {
-                let row = thread_row(comptime!(2 * rows), tile);
-                let upper = chunk.weights[chunk.weights_index(first_slice + load, row)];
-                let lower = chunk.weights[chunk.weights_index(first_slice + load, row + QUADS)];
-                // One instruction takes half of a slice.
+                let fragment = warp_first_row(tile) / MMA_M + rows;
+                let weights = chunk.weights[chunk.weights_index(2 * first_slice + step, fragment)];
                 #[unroll]
-                for half in 0..2usize {
-                    let first = comptime!(load * THREAD_POSITIONS + 4 * half);
-                    #[unroll]
-                    for column in 0..4usize {
-                        let b = pair_of(
-                            column_of(values[first], values[comptime!(first + 1)], column),
-                            column_of(
-                                values[comptime!(first + 2)],
-                                values[comptime!(first + 3)],
-                                column,
-                            ),
-                        );
-                        let index = comptime!(4 * rows + column);
-                        sums[index] = multiply_add::<f16>(
-                            half_of(upper, half),
-                            half_of(lower, half),
-                            b,
-                            sums[index],
-                        );
-                    }
+                for column in 0..4usize {
+                    let index = comptime!(4 * rows + column);
+                    sums[index] = multiply_add::<f16>(weights, operands[column], sums[index]);
                 }
             }
         }

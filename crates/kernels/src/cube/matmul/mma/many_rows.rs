@@ -8,7 +8,6 @@ use cubecl::prelude::*;
 use super::inputs::rounded_index;
 use super::tile::{BLOCK_VECTORS, BUFFERS, MmaTile, SEGMENTS, STAGE_INPUTS};
 use super::weights::{Columns, LoadedWeights, load_biases, multiply_vector, store_fragment};
-use crate::WeightType;
 use crate::cube::math::Vec4;
 use crate::cube::matmul::operands::{Operands, OutputTile};
 use crate::cube::mma::{warp, zero_sums};
@@ -17,6 +16,8 @@ use crate::cube::workgroup::WORKGROUP_SIZE;
 use crate::quantized::BLOCK;
 
 const VECTOR_WORDS: u32 = 4;
+/// How far ahead weights in fragment order are loaded. A whole stage would not fit in registers.
+const VECTORS_AHEAD: usize = 3;
 
 /// Starts this thread's part of copying a stage of activations into that stage's buffer.
 #[cube]
@@ -93,20 +94,29 @@ pub(super) fn many_rows_kernel(
                 barrier.commit_copy_async();
             }
 
-            // Weights in bf16 are multiplied in the registers that they were loaded into. So each
-            // vector is replaced only once it has been used.
-            let needs_decoding = comptime!(layout.weight_type != WeightType::Bf16);
+            let stage_start = stage % BUFFERS * stage_vectors;
             let next_stage = usize::min(stage + 1, stages - 1);
-            let weights = loaded.decode(&columns, stage);
-            if comptime!(needs_decoding) {
+            if comptime!(layout.in_fragment_order) {
+                // These are multiplied in the registers that they were loaded into. So each
+                // vector makes room for a later one only once it has been used.
+                #[unroll]
+                for vector in 0..BLOCK_VECTORS {
+                    let weights = loaded.decode(&columns, stage);
+                    multiply_vector(&weights, &x, stage_start, &mut sums, vector, tile);
+                    let later = comptime!(vector + VECTORS_AHEAD);
+                    if comptime!(later < BLOCK_VECTORS) {
+                        loaded.load_vector(operands, &columns, stage, later);
+                    } else {
+                        let wrapped = comptime!(later - BLOCK_VECTORS);
+                        loaded.load_vector(operands, &columns, next_stage, wrapped);
+                    }
+                }
+            } else {
+                let weights = loaded.decode(&columns, stage);
                 loaded.load(operands, &columns, next_stage);
-            }
-            #[unroll]
-            for vector in 0..BLOCK_VECTORS {
-                let stage_start = stage % BUFFERS * stage_vectors;
-                multiply_vector(&weights, &x, stage_start, &mut sums, vector, tile);
-                if comptime!(!needs_decoding) {
-                    loaded.load_vector(operands, &columns, next_stage, vector);
+                #[unroll]
+                for vector in 0..BLOCK_VECTORS {
+                    multiply_vector(&weights, &x, stage_start, &mut sums, vector, tile);
                 }
             }
         }

@@ -6,14 +6,16 @@ use cubecl::prelude::*;
 use half::bf16;
 
 use super::tile::{BLOCK_VECTORS, MmaTile, VECTOR_VALUES};
-use crate::WeightType;
 use crate::cube::dequantize::dequantize_block;
-use crate::cube::math::Vec4;
+use crate::cube::math::{Vec2, Vec4};
 use crate::cube::matmul::operands::{Operands, OutputTile};
 use crate::cube::mma::{
-    MMA_M, MMA_N, QUAD_SIZE, QUADS, WARP_SIZE, half_of, lane, member, multiply_add, pack, quad,
+    MMA_M, MMA_N, QUAD_SIZE, QUADS, WARP_SIZE, a_fragment, half_of, lane, member, multiply_add,
+    pack, pair_of, quad,
 };
 use crate::cube::weight_layout::{PANEL, WeightLayout, row_start};
+
+const _: () = assert!(PANEL == MMA_M);
 
 /// Where a thread's weights are.
 #[derive(CubeType)]
@@ -26,8 +28,8 @@ pub(super) struct Columns {
 
 #[cube]
 impl Columns {
-    /// For a warp whose columns start at `first_column` of the tile. Those past the matrix's edge
-    /// repeat the last one.
+    /// For a warp whose columns start at `first_column` of the tile. A fragment is a panel, and those
+    /// past the matrix's edge repeat the last one.
     pub fn new(
         operands: &Operands,
         target: &OutputTile,
@@ -39,7 +41,11 @@ impl Columns {
         let mut starts = Array::<usize>::new(count);
         #[unroll]
         for index in 0..count {
-            let column = usize::min(first_column + index * QUADS + quad(), target.columns - 1);
+            let panel = usize::min(
+                first_column / PANEL + index / 2,
+                (target.columns - 1) / PANEL,
+            );
+            let column = panel * PANEL + index % 2 * QUADS + quad();
             starts[index] = row_start(target.first_weight_row + column, operands.row_vectors);
         }
         Columns {
@@ -88,7 +94,7 @@ impl LoadedWeights {
         }
     }
 
-    /// Loads only one vector of each column. The weights must be bf16.
+    /// Loads only one vector of each column. The weights must be in fragment order.
     pub fn load_vector(
         &mut self,
         operands: &Operands,
@@ -98,44 +104,55 @@ impl LoadedWeights {
     ) {
         let first_vector = comptime!(self.layout.first_vector(0));
         let offset = (columns.block(stage) * BLOCK_VECTORS + vector) * PANEL;
+        let count = self.columns.len();
+        let vectors = operands.gather(columns.shard, &columns.starts, offset, count);
         #[unroll]
-        for column in 0..self.columns.len() {
+        for column in 0..count {
             let loaded = self.columns.index_mut(column);
-            loaded[comptime!(first_vector + vector)] =
-                operands.read(columns.shard, columns.starts[column] + offset);
+            loaded[comptime!(first_vector + vector)] = vectors[column];
         }
     }
 
-    /// The weights of `stage` in bf16, by column and then by vector.
+    /// The A operands of `stage`: by fragment of columns, then by half of a vector, and then by
+    /// vector.
     pub fn decode(&self, columns: &Columns, stage: usize) -> Array<Vec4<u32>> {
-        let column_count = self.columns.len();
-        let mut decoded = Array::<Vec4<u32>>::new(comptime!(column_count * BLOCK_VECTORS));
-        #[unroll]
-        for column in 0..column_count {
-            let loaded = self.columns.index(column);
-            let first = comptime!(column * BLOCK_VECTORS);
-            if comptime!(self.layout.weight_type == WeightType::Bf16) {
+        let count = self.columns.len();
+        let mut operands = Array::<Vec4<u32>>::new(comptime!(count * BLOCK_VECTORS));
+        if comptime!(self.layout.in_fragment_order) {
+            let first_vector = comptime!(self.layout.first_vector(0));
+            #[unroll]
+            for index in 0..comptime!(count * BLOCK_VECTORS) {
+                let loaded = self.columns.index(comptime!(index / BLOCK_VECTORS));
+                operands[index] = loaded[comptime!(first_vector + index % BLOCK_VECTORS)];
+            }
+        } else {
+            let block = columns.block(stage);
+            #[unroll]
+            for fragment in 0..comptime!(count / 2) {
+                let upper = self.columns.index(comptime!(2 * fragment));
+                let lower = self.columns.index(comptime!(2 * fragment + 1));
+                let upper = dequantize_block(upper, block, self.layout);
+                let lower = dequantize_block(lower, block, self.layout);
                 #[unroll]
-                for vector in 0..BLOCK_VECTORS {
-                    decoded[comptime!(first + vector)] =
-                        loaded[comptime!(self.layout.first_vector(0) + vector)];
-                }
-            } else {
-                let values = dequantize_block(loaded, columns.block(stage), self.layout);
-                #[unroll]
-                for vector in 0..BLOCK_VECTORS {
-                    let mut words = Vec4::<u32>::empty();
-                    #[unroll]
-                    for word in 0..4usize {
-                        let value = comptime!(vector * VECTOR_VALUES + 2 * word);
-                        words[word] = pack::<bf16>(values[value], values[comptime!(value + 1)]);
-                    }
-                    decoded[comptime!(first + vector)] = words;
+                for index in 0..comptime!(2 * BLOCK_VECTORS) {
+                    let first = comptime!(
+                        index % BLOCK_VECTORS * VECTOR_VALUES + index / BLOCK_VECTORS * 4
+                    );
+                    operands[comptime!(2 * fragment * BLOCK_VECTORS + index)] =
+                        a_fragment(round_four(&upper, first), round_four(&lower, first));
                 }
             }
         }
-        decoded
+        operands
     }
+}
+
+#[cube]
+fn round_four(values: &Array<f32>, #[comptime] first: usize) -> Vec2<u32> {
+    pair_of(
+        pack::<bf16>(values[first], values[comptime!(first + 1)]),
+        pack::<bf16>(values[comptime!(first + 2)], values[comptime!(first + 3)]),
+    )
 }
 
 /// Multiplies one vector of each block of a stage. The stage's activations start at `stage_start`
@@ -155,17 +172,12 @@ pub(super) fn multiply_vector(
         let activations = x[stage_start + lane() + warp_read];
         #[unroll]
         for half in 0..2usize {
+            let b = half_of(activations, half);
             #[unroll]
             for columns in 0..tile.column_fragments {
-                let upper = weights[comptime!(2 * columns * BLOCK_VECTORS + vector)];
-                let lower = weights[comptime!((2 * columns + 1) * BLOCK_VECTORS + vector)];
+                let a = weights[comptime!((2 * columns + half) * BLOCK_VECTORS + vector)];
                 let fragment = comptime!(rows * tile.column_fragments + columns);
-                sums[fragment] = multiply_add::<bf16>(
-                    half_of(upper, half),
-                    half_of(lower, half),
-                    half_of(activations, half),
-                    sums[fragment],
-                );
+                sums[fragment] = multiply_add::<bf16>(a, b, sums[fragment]);
             }
         }
     }
