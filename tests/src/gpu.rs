@@ -1,77 +1,123 @@
-//! WGPU. These need an adapter with cooperative matrices, and Mesa's software Vulkan 26.2 will do.
+//! Each test runs on Vulkan and on CUDA, and needs tensor cores. Mesa's software Vulkan 26.2 will
+//! do, and so will the stand-in for CUDA.
 
 use furcate_core::{Forest, Model, Read, conformance};
-use furcate_engine::{Device, Engine, EngineOptions, ErrorKind, Precision};
+use furcate_engine::{Device, Engine, EngineOptions, Precision};
 
 use crate::reference::all_models;
 use crate::support::*;
 
-fn on_gpu(options: &mut EngineOptions) {
-    options.load.device = Device::Wgpu;
+/// Makes two tests of each function that takes a device.
+macro_rules! on_each_gpu {
+    ($($test:ident,)+) => {
+        #[cfg(feature = "wgpu")]
+        mod on_vulkan {
+            $(
+                #[test]
+                #[ignore = "it needs a Vulkan device"]
+                fn $test() {
+                    super::$test(super::Device::Wgpu);
+                }
+            )+
+        }
+
+        #[cfg(feature = "cuda")]
+        mod on_cuda {
+            $(
+                #[test]
+                #[ignore = "it needs CUDA"]
+                fn $test() {
+                    super::$test(super::Device::Cuda(0));
+                }
+            )+
+        }
+    };
 }
 
-#[test]
-#[ignore = "it needs a Vulkan device"]
-fn every_family_and_adapter_matches_its_reference_in_f32() {
-    for (name, engine) in all_models(Device::Wgpu, Precision::F32) {
+on_each_gpu! {
+    every_kernel_is_right_and_exact_in_f32,
+    every_family_and_adapter_matches_its_reference_in_f32,
+    on_tensor_cores_every_family_and_adapter_stays_near_its_reference_and_conforms_bit_for_bit,
+    on_tensor_cores_every_form_of_weights_and_of_the_cache_conforms_bit_for_bit,
+    heads_match_their_references,
+    a_copy_drafts_from_the_models_states,
+    experts_on_disk_change_no_bit,
+    constraints_hold,
+    a_head_trains_as_it_drafts,
+    a_pass_waits_once_and_its_launches_do_not_grow,
+    a_dense_layer_takes_six_launches_for_a_token,
+}
+
+fn on(device: Device) -> impl Fn(&mut EngineOptions) + Copy {
+    move |options| options.load.device = device
+}
+
+/// It is short enough to run for each size of subgroups.
+fn every_kernel_is_right_and_exact_in_f32(device: Device) {
+    let verdicts = device.check_kernels(Precision::F32, None).unwrap();
+    assert!(!verdicts.is_empty());
+    for verdict in verdicts {
+        let is_exact =
+            verdict.exact_in_batch && verdict.exact_from_cache && verdict.exact_in_speculation;
+        assert!(is_exact && verdict.difference < 1e-3, "{verdict:?}");
+    }
+}
+
+fn every_family_and_adapter_matches_its_reference_in_f32(device: Device) {
+    for (name, engine) in all_models(device, Precision::F32) {
         assert_matches(&engine, name);
     }
-    crate::qwen4::assert_forks_match_the_reference(Device::Wgpu);
-    crate::expert_adapters::assert_expert_updates_apply(Device::Wgpu);
+    crate::qwen4::assert_forks_match_the_reference(device);
+    crate::expert_adapters::assert_expert_updates_apply(device);
     for name in PACKED.into_iter().chain(["mlx", "formats/smollm3"]) {
-        assert_matches(&open_in_f32(name, on_gpu), name);
+        assert_matches(&open_in_f32(name, on(device)), name);
     }
 }
 
-#[test]
-#[ignore = "it needs a Vulkan device"]
-fn on_tensor_cores_every_family_and_adapter_stays_near_its_reference_and_conforms_bit_for_bit() {
-    for (seed, (name, engine)) in (0..).zip(all_models(Device::Wgpu, Precision::F16)) {
+fn on_tensor_cores_every_family_and_adapter_stays_near_its_reference_and_conforms_bit_for_bit(
+    device: Device,
+) {
+    let precision = device.fastest_precision();
+    // bf16 has three bits fewer.
+    let max_error = if precision == Precision::F16 {
+        1e-2
+    } else {
+        8e-2
+    };
+    for (seed, (name, engine)) in (0..).zip(all_models(device, precision)) {
         let error = Expected::of(name).mean_error(&engine);
-        // A smaller error would mean that f16 was not used.
-        assert!(error > 1e-5 && error < 1e-2, "{name}: {error}");
+        // A smaller error would mean that tensor cores were not used.
+        assert!(error > 1e-5 && error < max_error, "{name}: {error}");
         conformance::check(engine.model(), seed).unwrap_or_else(|error| panic!("{name}: {error}"));
     }
 }
 
-#[test]
-#[ignore = "it needs a Vulkan device"]
-fn on_tensor_cores_every_form_of_weights_and_of_the_cache_conforms_bit_for_bit() {
-    for (seed, engine) in (0..).zip(crate::quantized::all_formats(Device::Wgpu)) {
-        assert_eq!(engine.checkpoint().precision(), Precision::F16);
+fn on_tensor_cores_every_form_of_weights_and_of_the_cache_conforms_bit_for_bit(device: Device) {
+    for (seed, engine) in (0..).zip(crate::quantized::all_formats(device)) {
+        assert_ne!(engine.checkpoint().precision(), Precision::F32);
         conformance::check(engine.model(), seed).unwrap();
     }
 }
 
-#[test]
-#[ignore = "it needs a Vulkan device"]
-fn heads_match_their_references() {
-    crate::speculation::assert_heads_match(on_gpu);
-    crate::speculation::assert_reduced_head_matches(Device::Wgpu);
+fn heads_match_their_references(device: Device) {
+    crate::speculation::assert_heads_match(on(device));
+    crate::speculation::assert_reduced_head_matches(device);
 }
 
-#[test]
-#[ignore = "it needs a Vulkan device"]
-fn a_copy_drafts_from_the_models_states() {
-    crate::draft_models::assert_a_copy_drafts_from_the_models_states(Device::Wgpu);
+fn a_copy_drafts_from_the_models_states(device: Device) {
+    crate::draft_models::assert_a_copy_drafts_from_the_models_states(device);
 }
 
-#[test]
-#[ignore = "it needs a Vulkan device"]
-fn experts_on_disk_change_no_bit() {
-    crate::experts_on_disk::assert_no_bit_changes("qwen3-moe", Device::Wgpu);
+fn experts_on_disk_change_no_bit(device: Device) {
+    crate::experts_on_disk::assert_no_bit_changes("qwen3-moe", device);
 }
 
-#[test]
-#[ignore = "it needs a Vulkan device"]
-fn constraints_hold() {
-    crate::structured::assert_constraints_hold(Device::Wgpu);
+fn constraints_hold(device: Device) {
+    crate::structured::assert_constraints_hold(device);
 }
 
-#[test]
-#[ignore = "it needs a Vulkan device"]
-fn a_head_trains_as_it_drafts() {
-    crate::fit_mtp::assert_training_matches_inference("qwen3.5", Device::Wgpu);
+fn a_head_trains_as_it_drafts(device: Device) {
+    crate::fit_mtp::assert_training_matches_inference("qwen3.5", device);
 }
 
 /// Counts the launches of a pass over `requests` texts with `branches` branches each. It also checks
@@ -107,11 +153,9 @@ fn count_launches(engine: &Engine, requests: u32, branches: u32, branch_tokens: 
     after.launches - before.launches
 }
 
-#[test]
-#[ignore = "it needs a Vulkan device"]
-fn a_pass_waits_once_and_its_launches_do_not_grow() {
+fn a_pass_waits_once_and_its_launches_do_not_grow(device: Device) {
     for name in ["qwen3", "qwen3-moe", "qwen3.5", "qwen3.5-moe"] {
-        let engine = open_with(name, on_gpu);
+        let engine = open_with(name, on(device));
         let short = count_launches(&engine, 1, 1, 1);
         let long = count_launches(&engine, 1, 1, 90);
         let branched = count_launches(&engine, 1, 20, 2);
@@ -124,10 +168,8 @@ fn a_pass_waits_once_and_its_launches_do_not_grow() {
     }
 }
 
-#[test]
-#[ignore = "it needs a Vulkan device"]
-fn a_dense_layer_takes_six_launches_for_a_token() {
-    let engine = Engine::open("random:tiny-qwen3", &options(on_gpu)).unwrap();
+fn a_dense_layer_takes_six_launches_for_a_token(device: Device) {
+    let engine = Engine::open("random:tiny-qwen3", &options(on(device))).unwrap();
     let model = engine.model();
     let launches_through = |layers| {
         let before = model.gpu_usage().unwrap().launches;
@@ -139,11 +181,12 @@ fn a_dense_layer_takes_six_launches_for_a_token() {
     assert_eq!(launches_through(2) - launches_through(1), 6);
 }
 
+#[cfg(feature = "wgpu")]
 #[test]
 #[ignore = "it needs a Vulkan device"]
 fn a_pass_that_the_device_cannot_hold_is_an_error_and_the_engine_goes_on() {
     const MESA_MAX_BUFFER_BYTES: usize = 128 << 20;
-    let engine = open_with("qwen3", on_gpu).without_cache();
+    let engine = open_with("qwen3", on(Device::Wgpu)).without_cache();
     let model = engine.model();
     let before = token_log_probs(&engine, &[1, 2, 3]);
 
@@ -154,7 +197,7 @@ fn a_pass_that_the_device_cannot_hold_is_an_error_and_the_engine_goes_on() {
         forest.read_last(node, Read::TopK(2));
     }
     let error = model.forward(forest).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Device);
+    assert_eq!(error.kind(), furcate_engine::ErrorKind::Device);
     assert!(error.to_string().contains("allows buffers of"), "{error}");
     assert_eq!(token_log_probs(&engine, &[1, 2, 3]), before);
 }

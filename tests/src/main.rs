@@ -15,7 +15,7 @@ mod extraction;
 mod fit_mtp;
 mod formats;
 mod generation;
-#[cfg(feature = "wgpu")]
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
 mod gpu;
 mod handle;
 mod head_files;

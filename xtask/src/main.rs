@@ -3,6 +3,8 @@
 mod agents;
 mod bench;
 mod clients;
+mod cuda_stand_in;
+mod gpu_kit;
 mod process;
 mod python;
 mod release;
@@ -23,8 +25,10 @@ usage: cargo xtask TASK
   sdks [FLAGS]        Tests the three chat formats with anthropic, openai and LiteLLM; FLAGS go to pytest
   agents [FLAGS]      Tests them with coding agents and the Vercel AI SDK, from npm; FLAGS go to pytest
   python [FLAGS]      Installs the wheel outside the repository and tests it, also on Ray; FLAGS go to pytest
+  cuda [CARDS]        Runs all CUDA tests without a GPU, on a stand-in for h100, rtx4090 and t4
+  gpu-kit             Packs the command and a script that checks and times it, for a machine with a GPU
   released-examples   Runs the examples in the last release's READMEs against this tree
-  release-check       Does that, tests the agents, checks other platforms, packages and installs the last commit, and builds outside projects against it";
+  release-check       Does that, tests the agents and CUDA, checks other platforms, packages and installs the last commit, and builds outside projects against it";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = env::args().skip(1).collect();
@@ -45,6 +49,8 @@ fn run(task: &str, flags: &[String]) -> Result<ExitCode> {
         "sdks" => agents::test_sdks(flags)?,
         "agents" => agents::test_agents(flags)?,
         "python" => python::test(flags)?,
+        "cuda" => cuda_stand_in::test(flags)?,
+        "gpu-kit" => gpu_kit::build()?,
         "released-examples" => released_examples::check()?,
         "release-check" => release::check()?,
         "--help" | "-h" | "help" => eprintln!("{USAGE}"),

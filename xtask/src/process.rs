@@ -1,7 +1,7 @@
 //! Runs other programs.
 
 use std::env;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -9,6 +9,10 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 pub fn repository() -> &'static Path {
     let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
     xtask.parent().expect("xtask is in the repository")
+}
+
+pub fn target_folder() -> PathBuf {
+    repository().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
 pub fn cargo() -> Command {

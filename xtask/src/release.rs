@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use crate::process::{Result, cargo, repository, succeed};
-use crate::{agents, released_examples};
+use crate::{agents, cuda_stand_in, released_examples};
 
 const MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
 /// How much slower than the command an outside project may be, given the noise.
@@ -22,6 +22,7 @@ struct Outside {
 pub fn check() -> Result<()> {
     released_examples::check()?;
     agents::test_agents(&[])?;
+    cuda_stand_in::test(&[])?;
     succeed(&mut Command::new(repository().join(".ci/other-targets")))?;
 
     let folder = std::env::temp_dir().join(format!("furcate-release-{}", std::process::id()));

@@ -90,6 +90,8 @@ Compiled compile(const std::string& cuda_source) {
     std::string draft = stem + ".draft" + std::to_string(gettid());
     std::ofstream(draft) << source;
     fs::rename(draft, compiled.source);
+    std::ofstream(draft) << cuda_source;
+    fs::rename(draft, stem + ".cu");
     std::vector<std::string> command = split(flags, ' ');
     command.insert(command.begin(), STAND_IN_COMPILER);
     command.insert(command.end(), {"-include", STAND_IN_BUILD "/device/prelude.h"});

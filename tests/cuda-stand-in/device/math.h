@@ -19,6 +19,7 @@ STAND_IN_FROM_LIBM(trunc)
 STAND_IN_INLINE float abs(float x) { return __builtin_fabsf(x); }
 STAND_IN_INLINE int abs(int x) { return __builtin_abs(x); }
 STAND_IN_INLINE float rsqrt(float x) { return 1.0f / sqrt(x); }
+STAND_IN_INLINE float __expf(float x) { return exp(x); }
 STAND_IN_INLINE float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 STAND_IN_INLINE bool __isnan(float x) { return x != x; }
 STAND_IN_INLINE bool isnan(float x) { return x != x; }

@@ -28,11 +28,20 @@ constexpr Card CARDS[] = {
     {"v100", "Stand-in V100", 70, 80, 96 << 10, 16384},
 };
 
+inline size_t number_setting(const std::string& name, size_t otherwise) {
+    size_t number = std::atol(setting(name, std::to_string(otherwise)).c_str());
+    if (number == 0) {
+        bad_setting(name, "a whole number above zero");
+    }
+    return number;
+}
+
 inline const Card& card() {
     static const Card chosen = [] {
         for (Card known : CARDS) {
             if (setting("CARD", "h100") == known.id) {
-                known.memory_mib = std::stoul(setting("MEMORY_MB", std::to_string(known.memory_mib)));
+                known.memory_mib = number_setting("MEMORY_MB", known.memory_mib);
+                known.multiprocessors = number_setting("MULTIPROCESSORS", known.multiprocessors);
                 return known;
             }
         }

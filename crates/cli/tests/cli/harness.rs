@@ -1,5 +1,6 @@
 //! Runs the command in a temporary folder, and looks at what it printed.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -15,6 +16,11 @@ const DRIVER_VARIABLES: [&str; 4] = [
     "LD_LIBRARY_PATH",
     "MESA_SHADER_CACHE_DIR",
 ];
+
+/// It also inherits the settings of the stand-in for CUDA.
+fn is_for_the_stand_in(variable: &OsStr) -> bool {
+    variable.to_string_lossy().starts_with("CUDA_STAND_IN_")
+}
 
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -94,6 +100,7 @@ impl Folder {
                 command.env(name, value);
             }
         }
+        command.envs(std::env::vars_os().filter(|(name, _)| is_for_the_stand_in(name)));
         command.stdin(Stdio::piped());
         command.stdout(Stdio::piped());
         command.stderr(Stdio::piped());
