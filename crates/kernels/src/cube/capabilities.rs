@@ -61,10 +61,14 @@ impl Capabilities {
             tensor_cores,
             has_f16: client.properties().supports_type(F16),
             shared_bytes: hardware.max_shared_memory_size,
-            workgroups_to_fill: multiprocessors as usize * 3 / 4,
+            workgroups_to_fill: workgroups_to_fill(multiprocessors as usize),
             max_grid_side: MAX_GRID_SIDE,
         }
     }
+}
+
+pub(super) fn workgroups_to_fill(multiprocessors: usize) -> usize {
+    (multiprocessors * 3 / 4).max(1)
 }
 
 impl TensorCores {

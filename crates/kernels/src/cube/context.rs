@@ -19,6 +19,7 @@ use super::memory::{
     size_class,
 };
 use super::prologue::Prologue;
+use super::submissions::Submissions;
 use super::util::lock;
 
 /// A driver's error can hold a kernel's whole source, so a message is cut to this many words.
@@ -29,6 +30,7 @@ pub(super) struct Context<R: CubeRuntime> {
     pub device: R::Device,
     pub capabilities: Capabilities,
     pub memory: Mutex<Memory>,
+    pub submissions: Mutex<Submissions>,
     deferred: Mutex<Option<Deferred<R>>>,
     usage: Mutex<GpuUsage>,
     /// The tables that this pass has uploaded, by content. Most are the same in every layer.
@@ -80,6 +82,7 @@ impl<R: CubeRuntime> Context<R> {
             client,
             device,
             memory: Mutex::new(Memory::new(has_room)),
+            submissions: Mutex::default(),
             deferred: Mutex::default(),
             usage: Mutex::new(usage),
             tables: Mutex::default(),
@@ -99,6 +102,9 @@ impl<R: CubeRuntime> Context<R> {
     /// Runs what was deferred, counts a launch, and returns a grid of at least `workgroups`.
     pub fn begin_launch(&self, workgroups: usize) -> CubeCount {
         self.run_deferred();
+        if lock(&self.submissions).must_submit_before(workgroups) {
+            self.client.flush().unwrap_or_else(|error| fail(error));
+        }
         self.usage().launches += 1;
         let min_height = workgroups.div_ceil(self.capabilities.max_grid_side).max(1);
         let width = workgroups.div_ceil(min_height).max(1);
@@ -156,6 +162,7 @@ impl<R: CubeRuntime> Context<R> {
         self.run_deferred();
         // On WGPU, a read does not report a kernel that failed to compile or start. A flush does.
         self.client.flush().unwrap_or_else(|error| fail(error));
+        lock(&self.submissions).note_submitted();
         let contents = if buffers.is_empty() {
             block_on(self.client.sync()).map(|()| Vec::new())
         } else {

@@ -23,7 +23,6 @@ use super::workgroup::{WORKGROUP_SIZE, workgroups_for};
 pub struct Routes {
     rows: usize,
     top_k: usize,
-    expert_count: usize,
     /// For each assignment, its expert.
     experts: Handle,
     /// For each assignment, its row and then its index when all are sorted by expert.
@@ -33,14 +32,25 @@ pub struct Routes {
     pub(super) row_tiles: RowTiles,
 }
 
+const SIGN_BIT: u32 = 1 << 31;
+
+/// A number that sorts as `value` does. NaN gets a place too, so that every row has all its
+/// assignments, and a row that is not finite cannot disturb the sorting of the others.
+#[cube]
+fn sort_key(value: f32) -> u32 {
+    let bits = u32::reinterpret(value);
+    let magnitude = bits % SIGN_BIT;
+    select(bits < SIGN_BIT, magnitude + SIGN_BIT, SIGN_BIT - magnitude)
+}
+
 /// How many experts come before `expert` in the row of logits at `start`. A tie goes to the lower.
 #[cube]
 fn expert_rank(logits: &Array<f32>, start: usize, expert_count: usize, expert: usize) -> usize {
-    let logit = logits[start + expert];
+    let key = sort_key(logits[start + expert]);
     let mut rank = 0usize;
     for other in 0..expert_count {
-        let other_logit = logits[start + other];
-        rank += usize::cast_from(other_logit > logit || (other_logit == logit && other < expert));
+        let other_key = sort_key(logits[start + other]);
+        rank += usize::cast_from(other_key > key || (other_key == key && other < expert));
     }
     rank
 }
@@ -92,47 +102,59 @@ fn top_k_kernel(
     }
 }
 
-/// A stable counting sort by expert, in which a thread places one assignment. The thread whose
-/// assignment starts a row tile also writes that tile's entry.
+/// A counting sort by expert, in which a workgroup places one expert's assignments and writes its
+/// row tiles. The order among those assignments is fixed, but is not that of their rows.
 #[cube(launch)]
 fn sort_kernel(
     experts: &Array<u32>,
     moves: &mut Array<u32>,
     row_tiles: &mut Array<u32>,
     assignments: usize,
+    expert_count: usize,
     top_k: usize,
     row_tile_count: usize,
     tile_rows: usize,
+    #[comptime] subgroup_size: usize,
 ) {
-    let assignment = ABSOLUTE_POS;
-    if assignment >= assignments {
+    let expert = CUBE_POS;
+    if expert >= expert_count {
         terminate!();
     }
-    let expert = read_usize(experts, assignment);
-    let mut expert_start = 0usize;
-    let mut index_in_expert = 0usize;
-    let mut expert_rows = 0usize;
-    for other in 0..assignments {
-        let other_expert = read_usize(experts, other);
-        expert_start += usize::cast_from(other_expert < expert);
-        expert_rows += usize::cast_from(other_expert == expert);
-        index_in_expert += usize::cast_from(other_expert == expert && other < assignment);
+    let thread = UNIT_POS as usize;
+    let mut to_lower_experts = 0u32;
+    let mut to_this_expert = 0u32;
+    for assignment in range_stepped(thread, assignments, WORKGROUP_SIZE) {
+        let chosen = read_usize(experts, assignment);
+        to_lower_experts += u32::cast_from(chosen < expert);
+        to_this_expert += u32::cast_from(chosen == expert);
     }
-    let sorted_index = expert_start + index_in_expert;
-    moves[2 * assignment] = (assignment / top_k) as u32;
-    moves[2 * assignment + 1] = sorted_index as u32;
-    if index_in_expert.is_multiple_of(tile_rows) {
-        // Both ways to number the tiles leave gaps, but neither gives two tiles one number.
-        let row_tile = select(
-            row_tile_count == assignments,
-            sorted_index,
-            expert_start / tile_rows + expert + index_in_expert / tile_rows,
-        );
-        let entry = ROW_TILE_FIELDS * row_tile;
-        let rows = usize::min(expert_rows - index_in_expert, tile_rows);
+    let mut reducer = Reducer::new(subgroup_size);
+    let (_in_later_threads, expert_start) = reducer.suffix_sum(to_lower_experts);
+    let (thread_start, expert_rows) = reducer.suffix_sum(to_this_expert);
+    let expert_start = expert_start as usize;
+    let expert_rows = expert_rows as usize;
+
+    let mut sorted_index = expert_start + thread_start as usize;
+    for assignment in range_stepped(thread, assignments, WORKGROUP_SIZE) {
+        if read_usize(experts, assignment) == expert {
+            moves[2 * assignment] = (assignment / top_k) as u32;
+            moves[2 * assignment + 1] = sorted_index as u32;
+            sorted_index += 1;
+        }
+    }
+
+    // Both ways to number the tiles leave gaps, but neither gives two tiles one number.
+    let first_tile = select(
+        row_tile_count == assignments,
+        expert_start,
+        expert_start / tile_rows + expert,
+    );
+    for tile in range_stepped(thread, expert_rows.div_ceil(tile_rows), WORKGROUP_SIZE) {
+        let entry = ROW_TILE_FIELDS * (first_tile + tile);
+        let rows_before = tile * tile_rows;
         row_tiles[entry + ROW_TILE_EXPERT] = expert as u32;
-        row_tiles[entry + ROW_TILE_FIRST_ROW] = sorted_index as u32;
-        row_tiles[entry + ROW_TILE_ROWS] = rows as u32;
+        row_tiles[entry + ROW_TILE_FIRST_ROW] = (expert_start + rows_before) as u32;
+        row_tiles[entry + ROW_TILE_ROWS] = usize::min(expert_rows - rows_before, tile_rows) as u32;
     }
 }
 
@@ -194,21 +216,22 @@ impl<R: CubeRuntime> Context<R> {
         );
         launch!(
             self,
-            workgroups_for(assignments),
+            expert_count,
             sort_kernel(
                 experts.arg(),
                 moves.arg(),
                 row_tiles.arg(),
                 assignments,
+                expert_count,
                 top_k,
                 row_tile_count,
-                tile.rows
+                tile.rows,
+                self.capabilities.subgroup_size
             )
         );
         Routes {
             rows,
             top_k,
-            expert_count,
             experts,
             moves,
             weights,
@@ -223,13 +246,8 @@ impl<R: CubeRuntime> Context<R> {
     /// Waits for the device, and returns the experts that have rows, in order.
     pub fn routed_experts(&self, routes: &Routes) -> Vec<usize> {
         let words = self.download(vec![routes.experts.clone()]).concat();
-        let mut experts = BTreeSet::new();
-        for &expert in &words[..routes.rows * routes.top_k] {
-            // Logits that are NaN leave some assignments unwritten.
-            if (expert as usize) < routes.expert_count {
-                experts.insert(expert as usize);
-            }
-        }
+        let chosen = &words[..routes.rows * routes.top_k];
+        let experts: BTreeSet<usize> = chosen.iter().map(|&expert| expert as usize).collect();
         experts.into_iter().collect()
     }
 

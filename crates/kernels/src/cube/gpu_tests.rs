@@ -9,13 +9,14 @@ use burn_wgpu::{WgpuDevice, WgpuSetup, init_device, init_setup};
 
 use super::memory::WORD_BYTES;
 use super::pool::LayerPools;
+use super::pool_size::{USES_BEFORE_SHRINKING, with_spare};
 use super::util::lock;
 use super::workgroup::WORKGROUP_SIZE;
 use crate::check::{FLOAT_KV_FORMATS, Pass, Sizes, can_multiply, difference, evaluate};
 use crate::gpu::{OutOfMemory, Wgpu, wgpu_devices};
 use crate::{Flex, Kernels, Parent, Plain, RowSource};
 
-fn open_gpu() -> Wgpu {
+pub(super) fn open_gpu() -> Wgpu {
     wgpu_devices().unwrap().remove(0).open()
 }
 
@@ -113,11 +114,14 @@ fn pools_stay_within_their_budget_and_give_back_what_they_took_past_it() {
         for row in 0..30 {
             cached.push(cache_in_every_layer(row));
             let slots = pooled_words(&gpu) / WIDTH;
-            let max_slots = LAYERS * cached.len().max(BUDGET_ROWS);
+            let max_slots = LAYERS * with_spare(cached.len().max(BUDGET_ROWS));
             assert!(slots <= max_slots, "{slots} slots after row {row}");
         }
 
         cached.truncate(5);
+        for _ in 0..USES_BEFORE_SHRINKING {
+            cache_in_every_layer(5);
+        }
         cached.push(cache_in_every_layer(5));
         assert!(pooled_words(&gpu) / WIDTH <= LAYERS * BUDGET_ROWS);
 

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use cubecl::server::Handle;
 
+use super::pool_size::PoolUsage;
 use crate::gpu::out_of_memory::OutOfMemory;
 
 pub(super) const WORD_BYTES: usize = size_of::<u32>();
@@ -35,14 +36,6 @@ pub(super) struct Memory {
     pub pools: PoolUsage,
 }
 
-/// The memory of all the pools that hold states.
-pub(super) struct PoolUsage {
-    pub count: usize,
-    pub words: usize,
-    /// Pools keep spare slots only while they stay within this, all together.
-    pub budget_words: usize,
-}
-
 impl Memory {
     pub fn new(has_room: HasRoom) -> Self {
         Self {
@@ -50,11 +43,7 @@ impl Memory {
             credit_bytes: 0,
             scratch: HashMap::new(),
             scratch_created: 0,
-            pools: PoolUsage {
-                count: 0,
-                words: 0,
-                budget_words: usize::MAX,
-            },
+            pools: PoolUsage::default(),
         }
     }
 

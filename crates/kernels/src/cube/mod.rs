@@ -38,6 +38,8 @@ mod context;
 mod kv_cache;
 mod memory;
 mod pool;
+mod pool_size;
+mod submissions;
 mod util;
 
 // Parts that several kernels share.
@@ -73,3 +75,5 @@ pub use self::kernels::Gpu;
 mod gpu_compilers;
 #[cfg(all(test, feature = "wgpu"))]
 mod gpu_tests;
+#[cfg(all(test, feature = "wgpu"))]
+mod gpu_tests_at_scale;

@@ -13,6 +13,7 @@ use super::buffer::{Buffer, GpuTensor};
 use super::context::Context;
 use super::copy::IN_SECOND;
 use super::memory::{MIN_BINDING_WORDS, WORD_BYTES};
+use super::pool_size::{PoolSize, with_spare};
 use super::util::lock;
 use crate::{RowSource, StatePart};
 
@@ -40,8 +41,7 @@ struct PoolState {
     /// One more than the highest slot in use.
     end: usize,
     buffer: Option<Handle>,
-    /// How many slots the buffer has.
-    capacity: usize,
+    size: PoolSize,
 }
 
 /// One slot of a pool, which is free again once this is dropped.
@@ -75,14 +75,21 @@ impl SlotPool {
     /// The pool's buffer, resized if need be so that it holds every slot that was taken.
     pub fn buffer<R: CubeRuntime>(&self, context: &Context<R>) -> Handle {
         let mut state = lock(&self.state);
+        let needed = state.end;
+        let capacity = state.size.capacity;
         let max_capacity = context.max_buffer_words() / self.width;
-        let wanted = self.wanted_capacity(&state, context);
-        let mut capacity = wanted.min(max_capacity).max(state.end);
-        if capacity != state.capacity {
-            if !context.make_room(capacity * self.width) {
-                capacity = state.end;
-            }
-            self.resize(&mut state, capacity, context);
+        let wanted = state
+            .size
+            .wanted(needed, self.width, &lock(&context.memory).pools);
+        let wanted = wanted.min(max_capacity).max(needed);
+        let fits = |slots: usize| context.make_room(slots * self.width);
+        if needed > capacity {
+            // A device that is nearly full may still have room for a few spare slots.
+            let choices = [wanted, with_spare(needed).min(wanted)];
+            let fitting = choices.into_iter().find(|&slots| fits(slots));
+            self.resize(&mut state, fitting.unwrap_or(needed), context);
+        } else if wanted < capacity && fits(wanted) {
+            self.resize(&mut state, wanted, context);
         }
         match &state.buffer {
             Some(buffer) => buffer.clone(),
@@ -91,30 +98,8 @@ impl SlotPool {
         }
     }
 
-    /// A pool gets spare slots only while all pools, growing alike, would stay within their
-    /// budget. Once they are past it, the pool gives its spare slots back.
-    fn wanted_capacity<R: CubeRuntime>(&self, state: &PoolState, context: &Context<R>) -> usize {
-        let memory = lock(&context.memory);
-        let pools = &memory.pools;
-        if state.end <= state.capacity {
-            let is_over_budget = pools.words > pools.budget_words;
-            return if is_over_budget {
-                state.end
-            } else {
-                state.capacity
-            };
-        }
-        if state.capacity == 0 {
-            // The first pools to grow cannot know how many others will.
-            return state.end;
-        }
-        let words_left = pools.budget_words.saturating_sub(pools.words);
-        let fair_growth = words_left / (pools.count + 1) / self.width;
-        (state.end * 3 / 2).min(state.capacity.saturating_add(fair_growth))
-    }
-
     fn resize<R: CubeRuntime>(&self, state: &mut PoolState, capacity: usize, context: &Context<R>) {
-        let old_words = state.capacity * self.width;
+        let old_words = state.size.capacity * self.width;
         let new_words = capacity * self.width;
         let buffer = context.allocate(new_words.max(MIN_BINDING_WORDS));
         let kept_words = new_words.min(old_words);
@@ -127,11 +112,12 @@ impl SlotPool {
         }
         let is_new_pool = state.buffer.is_none();
         state.buffer = Some(buffer);
-        state.capacity = capacity;
+        state.size.capacity = capacity;
 
         let mut memory = lock(&context.memory);
         memory.pools.count += usize::from(is_new_pool);
         memory.pools.words = memory.pools.words + new_words - old_words;
+        memory.pools.copied_words += kept_words;
         // This gives the old buffer back to the driver.
         context.client.memory_cleanup();
     }

@@ -47,9 +47,19 @@ fn check_installation() -> Result<(), String> {
 
 fn describe(index: i32) -> Result<Found<usize>, DriverError> {
     let device = driver::result::device::get(index)?;
+    // SAFETY: the driver has just given this device.
+    let total_bytes = unsafe { driver::result::device::total_mem(device) }?;
+    // SAFETY: as above.
+    let integrated = unsafe {
+        use driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED;
+        driver::result::device::get_attribute(device, CU_DEVICE_ATTRIBUTE_INTEGRATED)
+    };
     Ok(Found {
         name: driver::result::device::get_name(device)?,
         software: false,
+        discrete: integrated != Ok(1),
+        // This limit is CubeCL's.
+        largest_buffer: total_bytes / 4,
         id: index as usize,
     })
 }

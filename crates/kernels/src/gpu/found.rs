@@ -7,6 +7,10 @@ pub struct Found<D> {
     pub name: String,
     /// Whether it is emulated on the CPU.
     pub software: bool,
+    /// Whether it has memory of its own.
+    pub discrete: bool,
+    /// The limit on the bytes of one buffer.
+    pub largest_buffer: usize,
     /// What identifies it to its back end.
     pub id: D,
 }

@@ -1,7 +1,7 @@
 //! Finds and opens Vulkan and Metal devices, through WGPU.
 
 use std::collections::HashMap;
-use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use burn_wgpu::graphics::{AutoGraphicsApi, GraphicsApi};
 use burn_wgpu::{WgpuDevice, WgpuRuntime, init_setup};
@@ -11,6 +11,7 @@ use wgpu::{
     InstanceDescriptor,
 };
 
+use super::adapter;
 use super::found::Found;
 use crate::cube::Gpu;
 
@@ -19,12 +20,30 @@ pub type Wgpu = Gpu<WgpuRuntime>;
 
 /// The first adapter of each kind, best first. The list is never empty.
 pub fn wgpu_devices() -> Result<Vec<Found<WgpuDevice>>, String> {
-    // Listing the adapters starts every driver, so it is done once.
-    static DEVICES: OnceLock<Result<Vec<Found<WgpuDevice>>, String>> = OnceLock::new();
-    DEVICES.get_or_init(list_devices).clone()
+    if adapters().is_empty() {
+        let message = "no graphics adapter was found; install the GPU's Vulkan or Metal driver";
+        return Err(message.to_owned());
+    }
+    let describe = |(id, adapter): &(WgpuDevice, Adapter)| {
+        let info = adapter.get_info();
+        Found {
+            name: info.name,
+            software: info.device_type == DeviceType::Cpu,
+            discrete: info.device_type == DeviceType::DiscreteGpu,
+            largest_buffer: adapter.limits().max_storage_buffer_binding_size as usize,
+            id: id.clone(),
+        }
+    };
+    Ok(adapters().iter().map(describe).collect())
 }
 
-fn list_devices() -> Result<Vec<Found<WgpuDevice>>, String> {
+fn adapters() -> &'static [(WgpuDevice, Adapter)] {
+    // Listing the adapters starts every driver, so it is done once.
+    static ADAPTERS: LazyLock<Vec<(WgpuDevice, Adapter)>> = LazyLock::new(list_adapters);
+    &ADAPTERS
+}
+
+fn list_adapters() -> Vec<(WgpuDevice, Adapter)> {
     let backends = AutoGraphicsApi::backend().into();
     let instance = Instance::new(InstanceDescriptor {
         backends,
@@ -37,25 +56,28 @@ fn list_devices() -> Result<Vec<Found<WgpuDevice>>, String> {
         (DeviceType::VirtualGpu, WgpuDevice::VirtualGpu(0)),
         (DeviceType::Cpu, WgpuDevice::Cpu),
     ];
-    let mut devices = Vec::new();
+    let mut listed = Vec::new();
     for (kind, id) in kinds_best_first {
-        let mut infos = adapters.iter().map(Adapter::get_info);
-        if let Some(info) = infos.find(|info| info.device_type == kind) {
-            devices.push(Found {
-                name: info.name,
-                software: kind == DeviceType::Cpu,
-                id,
-            });
+        let is_of_kind = |adapter: &&Adapter| adapter.get_info().device_type == kind;
+        if let Some(adapter) = adapters.iter().find(is_of_kind) {
+            listed.push((id, adapter.clone()));
         }
     }
-    if devices.is_empty() {
-        let message = "no graphics adapter was found; install the GPU's Vulkan or Metal driver";
-        return Err(message.to_owned());
-    }
-    Ok(devices)
+    listed
 }
 
 impl Found<WgpuDevice> {
+    fn adapter(&self) -> &'static Adapter {
+        let listed = adapters().iter().find(|(id, _)| *id == self.id);
+        let (_, adapter) = listed.expect("it was found in that list");
+        adapter
+    }
+
+    /// How many more bytes the device can hold, where its driver says.
+    pub fn free_memory(&self) -> Option<usize> {
+        adapter::free_memory(self.adapter())
+    }
+
     /// Starts using the device.
     pub fn open(self) -> Wgpu {
         // CubeCL sets each device up once, and hands out WGPU's own device only at that moment.
@@ -65,11 +87,12 @@ impl Found<WgpuDevice> {
         let entry = opened.entry(self.id.clone());
         let device = entry.or_insert_with_key(set_up).clone();
         let has_room = move |bytes| can_allocate(&device, bytes);
-        Wgpu::new(self.id, &self.name, Box::new(has_room))
+        let multiprocessors = adapter::multiprocessors(self.adapter());
+        Wgpu::new(self.id, &self.name, Box::new(has_room)).with_multiprocessors(multiprocessors)
     }
 }
 
-/// WGPU does not report free memory, so this makes a trial buffer and frees it at once.
+/// Not every driver reports free memory, so this makes a trial buffer and frees it at once.
 fn can_allocate(device: &Device, bytes: usize) -> bool {
     let error_scope = device.push_error_scope(ErrorFilter::OutOfMemory);
     let trial = device.create_buffer(&BufferDescriptor {
@@ -80,4 +103,14 @@ fn can_allocate(device: &Device, bytes: usize) -> bool {
     });
     drop(trial);
     block_on(error_scope.pop()).is_none()
+}
+
+#[test]
+#[cfg(not(target_vendor = "apple"))]
+#[ignore = "it needs a Vulkan device"]
+fn vulkan_reports_the_free_memory() {
+    let found = wgpu_devices().unwrap().remove(0);
+    let free = super::vulkan::free_memory(found.adapter()).unwrap();
+    assert!((256 << 20..1 << 40).contains(&free), "{free} bytes");
+    assert_eq!(found.free_memory().is_some(), found.discrete);
 }

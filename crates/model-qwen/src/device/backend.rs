@@ -80,10 +80,7 @@ impl Device {
             #[cfg(feature = "cuda")]
             Self::Cuda(index) => Ok(Backend::Cuda(open_gpu!(find_cuda(index)))),
             #[cfg(feature = "wgpu")]
-            Self::Wgpu | Self::Metal => {
-                let first = gpu::wgpu_devices().map(|mut gpus| gpus.remove(0));
-                Ok(Backend::Wgpu(open_gpu!(first)))
-            }
+            Self::Wgpu | Self::Metal => Ok(Backend::Wgpu(open_gpu!(find_wgpu()))),
             _ => open_cpu(threads, options).map(Backend::Cpu),
         }
     }
@@ -115,6 +112,12 @@ pub(super) fn find_cuda(index: usize) -> Result<gpu::Found<usize>, String> {
         ));
     }
     Ok(gpus.swap_remove(index))
+}
+
+/// The best of WGPU's adapters.
+#[cfg(feature = "wgpu")]
+pub(super) fn find_wgpu() -> Result<gpu::Found<gpu::WgpuDevice>, String> {
+    Ok(gpu::wgpu_devices()?.remove(0))
 }
 
 /// The CPU's instruction set of that name, or without a name the fastest.

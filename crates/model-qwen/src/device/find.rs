@@ -9,6 +9,8 @@ use furcate_kernels::check::can_multiply;
 
 #[cfg(feature = "cuda")]
 use super::backend::find_cuda;
+#[cfg(feature = "wgpu")]
+use super::backend::find_wgpu;
 use super::backend::{KernelOptions, with_kernels};
 use super::failure::catch_device_failure;
 use super::kind::Device;
@@ -59,11 +61,10 @@ impl Device {
             #[cfg(feature = "cuda")]
             Self::Cuda(index) => find_cuda(index).map(|gpu| FoundDevice::new(self, &gpu.name)),
             #[cfg(feature = "wgpu")]
-            Self::Wgpu | Self::Metal if self.is_built() => furcate_kernels::gpu::wgpu_devices()
-                .map(|gpus| FoundDevice {
-                    software: gpus[0].software,
-                    ..FoundDevice::new(self, &gpus[0].name)
-                }),
+            Self::Wgpu | Self::Metal if self.is_built() => find_wgpu().map(|gpu| FoundDevice {
+                software: gpu.software,
+                ..FoundDevice::new(self, &gpu.name)
+            }),
             _ => {
                 let name = self.to_string();
                 let feature = name.split(':').next().unwrap_or_default();
@@ -149,9 +150,34 @@ impl Device {
         match self {
             #[cfg(feature = "cuda")]
             Self::Cuda(index) => find_cuda(index).ok()?.free_memory(),
-            // Apple's GPUs use the main memory, and so does a program that imitates a GPU.
-            Self::Cpu | Self::Metal => available_memory(),
-            _ if self.find().is_ok_and(|found| found.software) => available_memory(),
+            #[cfg(feature = "wgpu")]
+            Self::Wgpu | Self::Metal => {
+                let gpu = find_wgpu().ok()?;
+                // Apple's own GPUs use the main memory, and so does a program that imitates a GPU.
+                if gpu.software || (cfg!(target_vendor = "apple") && !gpu.discrete) {
+                    let limits = [gpu.free_memory(), available_memory()];
+                    return limits.into_iter().flatten().min();
+                }
+                gpu.free_memory()
+            }
+            Self::Cpu => available_memory(),
+            _ => None,
+        }
+    }
+
+    /// The limit on the bytes of one buffer, if this is a GPU with memory of its own.
+    pub(crate) fn largest_buffer_if_discrete(self) -> Option<usize> {
+        match self {
+            #[cfg(feature = "cuda")]
+            Self::Cuda(index) => {
+                let gpu = find_cuda(index).ok()?;
+                gpu.discrete.then_some(gpu.largest_buffer)
+            }
+            #[cfg(feature = "wgpu")]
+            Self::Wgpu | Self::Metal => {
+                let gpu = find_wgpu().ok()?;
+                gpu.discrete.then_some(gpu.largest_buffer)
+            }
             _ => None,
         }
     }
