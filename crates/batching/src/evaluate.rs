@@ -40,7 +40,7 @@ pub fn evaluate<M: Model + ?Sized>(
     store: Option<SharedStore<M::State>>,
 ) -> Result<Evaluation> {
     let mut job = EvaluationJob::new(model, trie, strategy, limits, store)?;
-    run(model, &mut job, limits.pass_tokens)?;
+    run(model, &mut job, limits.token_budget())?;
     Ok(job.evaluation())
 }
 

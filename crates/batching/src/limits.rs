@@ -12,7 +12,8 @@ const DEFAULT_BATCH_SIZE: usize = 16;
 pub struct Limits {
     /// The rows of a padded batch, or the jobs that share a pass.
     pub batch_size: usize,
-    /// The token budget of one pass. Longer prompts are prefilled in chunks.
+    /// The token budget of one pass. Longer prompts are prefilled in chunks. The default, zero,
+    /// leaves it open: an engine then takes up to 8,192 on a discrete GPU, and it is otherwise 512.
     pub pass_tokens: usize,
     /// The token budget for prefill in a pass in which other jobs decode. A small one keeps a long
     /// prompt from stalling the streams.
@@ -29,11 +30,21 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             batch_size: DEFAULT_BATCH_SIZE,
-            pass_tokens: DEFAULT_PASS_TOKENS,
+            pass_tokens: 0,
             mixed_pass_tokens: usize::MAX,
             memory_bytes: usize::MAX,
             max_request_tokens: DEFAULT_MAX_REQUEST_TOKENS,
             pad_token: 0,
+        }
+    }
+}
+
+impl Limits {
+    /// [`pass_tokens`](Self::pass_tokens), or 512 if that was left open.
+    pub fn token_budget(&self) -> usize {
+        match self.pass_tokens {
+            0 => DEFAULT_PASS_TOKENS,
+            tokens => tokens,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use furcate_batching::Limits;
-use furcate_core::{AnyModel, AnyState, Model, Result, Tokenizer, erase};
+use furcate_core::{AnyModel, AnyState, DEFAULT_PASS_TOKENS, Model, Result, Tokenizer, erase};
 use furcate_model_qwen::{Checkpoint, DraftSource, Qwen, available_memory};
 use furcate_speculative::{HeadDrafter, ModelDrafter};
 use furcate_state_cache::StateCache;
@@ -36,7 +36,7 @@ impl Engine {
             None
         });
 
-        let limits = limits_within(checkpoint.free_memory(), options);
+        let limits = limits_on_device(&checkpoint, options);
         let mut cache_bytes = cache_bytes(&limits, options);
         model.limit_states(limits.memory_bytes.saturating_add(cache_bytes));
 
@@ -104,9 +104,27 @@ fn warn_of_experts_on_disk(checkpoint: &Checkpoint, options: &EngineOptions) {
     }
 }
 
+/// The caller's limits, fitted to the device once the model is on it.
+fn limits_on_device(checkpoint: &Checkpoint, options: &EngineOptions) -> Limits {
+    let free_bytes = checkpoint.free_memory();
+    let given_tokens = Some(options.limits.pass_tokens).filter(|&tokens| tokens > 0);
+    let assumed_bytes = free_bytes.unwrap_or(ASSUMED_FREE_BYTES);
+    let Some(pass) = checkpoint.discrete_pass(given_tokens, assumed_bytes) else {
+        return limits_within(free_bytes, options);
+    };
+    let mut limits = limits_within(free_bytes.map(|bytes| bytes - pass.scratch_bytes), options);
+    limits.pass_tokens = pass.tokens;
+    if given_tokens.is_none() && limits.mixed_pass_tokens == usize::MAX {
+        // A stream waits for all of a pass, so the passes that it is in stay small.
+        limits.mixed_pass_tokens = DEFAULT_PASS_TOKENS;
+    }
+    limits
+}
+
 /// The caller's limits, with the memory cut to three quarters of what is free.
 fn limits_within(free_bytes: Option<usize>, options: &EngineOptions) -> Limits {
     let mut limits = options.limits.clone();
+    limits.pass_tokens = limits.token_budget();
     let free_bytes = match free_bytes {
         Some(bytes) => bytes,
         None if limits.memory_bytes == usize::MAX => ASSUMED_FREE_BYTES,

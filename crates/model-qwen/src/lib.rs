@@ -23,7 +23,7 @@ pub mod timing;
 pub mod training;
 
 pub use cached::{CachedModel, cached_models};
-pub use checkpoint::{Checkpoint, Digests};
+pub use checkpoint::{Checkpoint, Digests, PassSize};
 #[cfg(feature = "device-check")]
 pub use device::Verdict;
 pub use device::{Device, FoundDevice, available_memory};

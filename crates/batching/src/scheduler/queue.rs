@@ -38,7 +38,7 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
             Schedule::Serial => 1,
             Schedule::Padded | Schedule::Continuous => limits.batch_size.max(1),
         };
-        limits.pass_tokens = limits.pass_tokens.max(1);
+        limits.pass_tokens = limits.token_budget();
         Self {
             model,
             schedule,

@@ -97,6 +97,13 @@ fn continuous_fills_the_place_that_padded_leaves_empty() {
 }
 
 #[test]
+fn a_budget_that_is_left_open_is_512_tokens() {
+    let (mut scheduler, _) = scheduler(Schedule::Continuous, Limits::default(), &[(900, 1)]);
+    scheduler.step();
+    assert_eq!(scheduler.usage().tokens, 512);
+}
+
+#[test]
 fn a_long_prompt_does_not_stall_a_stream() {
     let limits = Limits {
         pass_tokens: 10,

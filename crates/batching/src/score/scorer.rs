@@ -41,7 +41,7 @@ impl Scorer {
         let (trie, plan) = self.prepare(model, requests, limits);
         let job = EvaluationJob::of_merged(model, trie, strategy, limits, store.clone());
         let evaluation = job.and_then(|mut job| {
-            run(model, &mut job, limits.pass_tokens)?;
+            run(model, &mut job, limits.token_budget())?;
             Ok(job.evaluation())
         });
         if evaluation.is_ok() || requests.len() == 1 {

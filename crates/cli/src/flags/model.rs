@@ -60,9 +60,9 @@ pub struct ModelArgs {
     /// The most tokens of one request, counting shared ones once.
     #[arg(long, value_name = "N", value_parser = count(), default_value_t = ModelSettings::default().max_request_tokens)]
     max_request_tokens: usize,
-    /// The tokens of one forward pass. It changes only speed and memory.
-    #[arg(long, value_name = "N", value_parser = count(), default_value_t = ModelSettings::default().chunk_tokens)]
-    chunk_tokens: usize,
+    /// The tokens of one forward pass. It changes only speed and memory [default: 512, or up to 8192 on a discrete GPU].
+    #[arg(long, value_name = "N", value_parser = count())]
+    chunk_tokens: Option<usize>,
 }
 
 #[derive(clap::Args)]

@@ -47,8 +47,8 @@ pub struct ModelSettings {
     pub cache_mb: Option<usize>,
     /// The most tokens of one request, counting shared ones once.
     pub max_request_tokens: usize,
-    /// The token budget of one forward pass.
-    pub chunk_tokens: usize,
+    /// The token budget of one forward pass. By default it suits the device.
+    pub chunk_tokens: Option<usize>,
     /// The requests that run together.
     pub batch_size: usize,
 }
@@ -70,7 +70,7 @@ impl Default for ModelSettings {
             ignore_free_memory: false,
             cache_mb: None,
             max_request_tokens: limits.max_request_tokens,
-            chunk_tokens: limits.pass_tokens,
+            chunk_tokens: None,
             batch_size: limits.batch_size,
         }
     }
@@ -88,7 +88,7 @@ impl ModelSettings {
         check_range("memory_mb", self.memory_mb, ANY_COUNT)?;
         let max_request_tokens = Some(self.max_request_tokens);
         check_range("max_request_tokens", max_request_tokens, ANY_COUNT)?;
-        check_range("chunk_tokens", Some(self.chunk_tokens), ANY_COUNT)?;
+        check_range("chunk_tokens", self.chunk_tokens, ANY_COUNT)?;
         check_range("batch_size", Some(self.batch_size), Self::BATCH_SIZES)
     }
 
@@ -110,7 +110,7 @@ impl ModelSettings {
         options.load.draft_head = DraftHead::Off;
         options.limits.memory_bytes = self.memory_mb.map_or(usize::MAX, bytes);
         options.limits.max_request_tokens = self.max_request_tokens;
-        options.limits.pass_tokens = self.chunk_tokens;
+        options.limits.pass_tokens = self.chunk_tokens.unwrap_or(0);
         options.limits.batch_size = self.batch_size;
         options.cache_bytes = self.cache_mb.map(bytes);
         options

@@ -5,6 +5,7 @@ mod draft_model;
 mod memory;
 mod mlx_norms;
 mod open;
+mod pass_size;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ use furcate_checkpoint::decision::Format;
 use furcate_checkpoint::{TextConfig, digest};
 use furcate_core::{ChatTemplate, Error, ErrorKind, ModelInfo, Result, Sampling, Token, Tokenizer};
 
+pub use self::pass_size::PassSize;
 use crate::decoder::{StateSharing, WeightSizes};
 use crate::device::{Device, KernelOptions, catch_device_failure};
 use crate::model::Qwen;
@@ -96,6 +98,14 @@ impl Checkpoint {
             return None;
         }
         self.device.free_memory()
+    }
+
+    /// On a discrete GPU with `free_bytes`: a pass of `tokens`, or else the largest that suits it.
+    #[doc(hidden)]
+    pub fn discrete_pass(&self, tokens: Option<usize>, free_bytes: usize) -> Option<PassSize> {
+        let largest_buffer = self.device.largest_buffer_if_discrete()?;
+        let config = &self.sources.config;
+        Some(PassSize::new(config, tokens, free_bytes, largest_buffer))
     }
 
     /// The name that it was opened by.
