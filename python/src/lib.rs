@@ -34,6 +34,16 @@ mod _native {
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+    /// NVIDIA's wheels lie where this interpreter imports from, whichever environment is active.
+    #[cfg(feature = "cuda")]
+    #[pymodule_init]
+    fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        for entry in module.py().import("sys")?.getattr("path")?.try_iter()? {
+            furcate_engine::add_package_folders(entry?.extract().ok());
+        }
+        Ok(())
+    }
+
     /// Runs the command, and returns its exit status.
     #[pyfunction]
     fn main(py: Python, arguments: Vec<OsString>) -> PyResult<u8> {

@@ -17,6 +17,7 @@ mod stepper;
 mod task;
 mod tasks;
 mod ticket;
+mod warm_up;
 mod worker;
 
 pub use context::TaskContext;
@@ -40,6 +41,9 @@ pub use furcate_heads::{
 };
 #[cfg(feature = "device-check")]
 pub use furcate_model_qwen::Verdict;
+#[cfg(feature = "cuda")]
+#[doc(hidden)]
+pub use furcate_model_qwen::add_package_folders;
 #[doc(hidden)]
 pub use furcate_model_qwen::timing;
 pub use furcate_model_qwen::{

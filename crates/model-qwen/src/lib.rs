@@ -28,6 +28,9 @@ pub use checkpoint::{Checkpoint, Digests, PassSize};
 pub use device::Verdict;
 pub use device::{Device, FoundDevice, available_memory};
 pub use furcate_core;
+#[cfg(feature = "cuda")]
+#[doc(hidden)]
+pub use furcate_kernels::gpu::add_package_folders;
 pub use model::{Qwen, QwenDraft};
 pub use options::{Download, DraftHead, DraftSource, LoadOptions};
 pub use precision::{KeyValueType, Precision, Quantize};

@@ -13,6 +13,7 @@ use furcate_core::{
 };
 use furcate_kernels::Kernels;
 
+use crate::config::Config;
 use crate::decoder::{Decoder, DecoderState, DraftState, DraftStep, StateSharing};
 use crate::device::{Backend, catch_device_failure, with_kernels};
 use crate::mtp::MtpNorms;
@@ -57,6 +58,19 @@ impl Qwen {
     #[doc(hidden)]
     pub fn limit_states(&self, bytes: usize) {
         self.decoder.limit_states(bytes);
+    }
+
+    /// Whether it has an LM head. A decision model may not.
+    #[doc(hidden)]
+    pub fn predicts_tokens(&self) -> bool {
+        !self.decoder.config().only_decides
+    }
+
+    /// If it has an indexer, the length of a sequence from which on that drops positions.
+    #[doc(hidden)]
+    pub fn dense_positions(&self) -> Option<usize> {
+        let sparsity = self.decoder.config().indexer?.sparsity;
+        Some((sparsity.budget + 1) * sparsity.group)
     }
 
     /// What its GPU has done for it. `None` on the CPU.
@@ -139,6 +153,7 @@ impl fmt::Debug for Qwen {
 /// A [`Decoder`] on any back end. It checks that each state and draft is one of its own.
 trait AnyDecoder: Send + Sync {
     fn load_beside(&self, sources: &Sources, states: StateSharing) -> Result<Box<dyn AnyDecoder>>;
+    fn config(&self) -> &Config;
     fn gpu_usage(&self) -> Option<GpuUsage>;
     fn limit_states(&self, bytes: usize);
     fn empty_state(&self) -> AnyState;
@@ -152,6 +167,10 @@ trait AnyDecoder: Send + Sync {
 impl<K: Kernels> AnyDecoder for Decoder<K> {
     fn load_beside(&self, sources: &Sources, states: StateSharing) -> Result<Box<dyn AnyDecoder>> {
         Ok(Box::new(Decoder::load_beside(self, sources, states)?))
+    }
+
+    fn config(&self) -> &Config {
+        Decoder::config(self)
     }
 
     fn gpu_usage(&self) -> Option<GpuUsage> {

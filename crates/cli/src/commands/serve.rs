@@ -134,6 +134,13 @@ pub fn run(args: &Args) -> Result<()> {
         }
     });
     let options = args.serve_options(&engine, &prompts)?;
+    if engine.checkpoint().device() != Device::Cpu {
+        note("warming up the GPU");
+    }
+    // The server may still be of use for smaller requests than the largest.
+    if let Err(error) = engine.warm_up() {
+        note(format_args!("warning: warming up failed: {error}"));
+    }
 
     let (signal_sender, signals) = mpsc::channel();
     ctrlc::set_handler(move || {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use burn_cubecl::CubeRuntime;
 use burn_cubecl::tensor::CubeTensor;
@@ -14,6 +14,7 @@ use furcate_forest::GpuUsage;
 
 use super::buffer::{Buffer, GpuTensor};
 use super::capabilities::Capabilities;
+use super::kernel_cache::KernelCache;
 use super::memory::{
     HasRoom, MAX_BUFFER_BYTES, Memory, WORD_BYTES, first_words, is_same_scratch, out_of_memory,
     size_class,
@@ -30,6 +31,7 @@ pub(super) struct Context<R: CubeRuntime> {
     pub device: R::Device,
     pub capabilities: Capabilities,
     pub memory: Mutex<Memory>,
+    pub kernel_cache: Option<Arc<KernelCache>>,
     pub submissions: Mutex<Submissions>,
     deferred: Mutex<Option<Deferred<R>>>,
     usage: Mutex<GpuUsage>,
@@ -82,6 +84,7 @@ impl<R: CubeRuntime> Context<R> {
             client,
             device,
             memory: Mutex::new(Memory::new(has_room)),
+            kernel_cache: None,
             submissions: Mutex::default(),
             deferred: Mutex::default(),
             usage: Mutex::new(usage),
@@ -169,6 +172,10 @@ impl<R: CubeRuntime> Context<R> {
             block_on(self.client.read_async(buffers))
         };
         let contents = contents.unwrap_or_else(|error| fail(error));
+        if let Some(cache) = &self.kernel_cache {
+            // A kernel that cannot be kept is only compiled again by the next process.
+            _ = cache.save_new(&self.client);
+        }
 
         let memory = self.client.memory_usage();
         let reserved_bytes = memory.map_or(0, |memory| memory.bytes_reserved);

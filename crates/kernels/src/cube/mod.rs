@@ -35,6 +35,7 @@
 mod buffer;
 mod capabilities;
 mod context;
+pub(crate) mod kernel_cache;
 mod kv_cache;
 mod memory;
 mod pool;

@@ -14,7 +14,7 @@ mod vulkan;
 mod wgpu;
 
 #[cfg(feature = "cuda")]
-pub use self::cuda::{Cuda, cuda_devices};
+pub use self::cuda::{Cuda, add_package_folders, cuda_devices};
 pub use self::found::Found;
 pub use self::out_of_memory::OutOfMemory;
 #[cfg(feature = "wgpu")]

@@ -1,7 +1,7 @@
 //! Finds and opens Vulkan and Metal devices, through WGPU.
 
 use std::collections::HashMap;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use burn_wgpu::graphics::{AutoGraphicsApi, GraphicsApi};
 use burn_wgpu::{WgpuDevice, WgpuRuntime, init_setup};
@@ -14,9 +14,22 @@ use wgpu::{
 use super::adapter;
 use super::found::Found;
 use crate::cube::Gpu;
+use crate::cube::kernel_cache::{CacheLayout, KernelCache, Store};
 
 /// The kernels on Vulkan, or on Metal on Apple's systems.
 pub type Wgpu = Gpu<WgpuRuntime>;
+
+const CACHE_LAYOUT: CacheLayout = CacheLayout {
+    runtime: "vulkan",
+    code: "spirv",
+};
+
+/// CubeCL sets each device up once, and hands out WGPU's own device only at that moment.
+#[derive(Clone)]
+struct Started {
+    device: Device,
+    cache: Option<Arc<KernelCache>>,
+}
 
 /// The first adapter of each kind, best first. The list is never empty.
 pub fn wgpu_devices() -> Result<Vec<Found<WgpuDevice>>, String> {
@@ -80,15 +93,26 @@ impl Found<WgpuDevice> {
 
     /// Starts using the device.
     pub fn open(self) -> Wgpu {
-        // CubeCL sets each device up once, and hands out WGPU's own device only at that moment.
-        static OPENED: LazyLock<Mutex<HashMap<WgpuDevice, Device>>> = LazyLock::new(Mutex::default);
-        let set_up = |id: &_| init_setup::<AutoGraphicsApi>(id, Default::default()).device;
-        let mut opened = OPENED.lock().unwrap_or_else(PoisonError::into_inner);
-        let entry = opened.entry(self.id.clone());
-        let device = entry.or_insert_with_key(set_up).clone();
+        static STARTED: LazyLock<Mutex<HashMap<WgpuDevice, Started>>> =
+            LazyLock::new(Mutex::default);
+        let mut started = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
+        let entry = started.entry(self.id.clone());
+        let Started { device, cache } = entry.or_insert_with(|| self.start()).clone();
         let has_room = move |bytes| can_allocate(&device, bytes);
         let multiprocessors = adapter::multiprocessors(self.adapter());
-        Wgpu::new(self.id, &self.name, Box::new(has_room)).with_multiprocessors(multiprocessors)
+        Wgpu::new(self.id, &self.name, Box::new(has_room))
+            .with_multiprocessors(multiprocessors)
+            .with_kernel_cache(cache)
+    }
+
+    fn start(&self) -> Started {
+        // This names the card, and its driver's version.
+        let store = Store::of(&format!("{:?}", self.adapter().get_info()));
+        let (setup, cache) = KernelCache::start_runtime(store, CACHE_LAYOUT, || {
+            init_setup::<AutoGraphicsApi>(&self.id, Default::default())
+        });
+        let device = setup.device;
+        Started { device, cache }
     }
 }
 

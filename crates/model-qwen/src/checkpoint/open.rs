@@ -143,7 +143,7 @@ impl Checkpoint {
 /// every option that is wrong whatever the model is, so that nobody waits for a download to hear it.
 fn resolve_options(given: &LoadOptions) -> Result<LoadOptions> {
     let mut options = given.clone();
-    options.device = options.device.find()?.device;
+    options.device = options.device.find_running()?.device;
     options.precision = options.device.resolve_precision(options.precision)?;
     options.device.check_kv_type(options.key_values)?;
     instruction_set(options.instruction_set.as_deref())?;

@@ -63,6 +63,10 @@ impl<K: Kernels> Decoder<K> {
         &self.kernels
     }
 
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
     pub fn layer_count(&self) -> usize {
         self.weights.layers.len()
     }

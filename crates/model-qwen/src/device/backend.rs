@@ -111,7 +111,9 @@ pub(super) fn find_cuda(index: usize) -> Result<gpu::Found<usize>, String> {
             "CUDA has {count} devices, numbered from 0; pick one of them"
         ));
     }
-    Ok(gpus.swap_remove(index))
+    let gpu = gpus.swap_remove(index);
+    gpu.find_compiler()?;
+    Ok(gpu)
 }
 
 /// The best of WGPU's adapters.

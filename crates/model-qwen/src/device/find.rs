@@ -82,18 +82,33 @@ impl Device {
         if found.software {
             return Err(self.unavailable(&format!("{} is a program on the CPU", found.name)));
         }
+        if !self.can_multiply()? {
+            return Err(self.unavailable("a small product came out wrong on it"));
+        }
+        Ok(found)
+    }
+
+    /// Finds the device that a model is to load onto. A driver that refuses CUDA's kernels does so
+    /// here, and not after the weights have loaded.
+    pub(crate) fn find_running(self) -> Result<FoundDevice> {
+        let found = self.find()?;
+        if let Self::Cuda(_) = self {
+            // A wrong result is let through, so that a check of the device can show where it is.
+            self.can_multiply()?;
+        }
+        Ok(found)
+    }
+
+    /// Runs a small matmul, on tensor cores if there are any, and says whether it came out right.
+    fn can_multiply(self) -> Result<bool> {
         let options = KernelOptions {
             precision: self.fastest_precision(),
             ..KernelOptions::default()
         };
-        let is_correct = catch_device_failure(|| {
+        catch_device_failure(|| {
             let backend = self.open(1, options)?;
             Ok(with_kernels!(backend, kernels => can_multiply(&kernels)))
-        })?;
-        if !is_correct {
-            return Err(self.unavailable("a small product came out wrong on it"));
-        }
-        Ok(found)
+        })
     }
 
     /// The precision that `Precision::Auto` means on a device that [`find`](Self::find) gave.

@@ -59,6 +59,11 @@ impl<M: Model> ModelDrafter<M> {
         self
     }
 
+    /// The model that drafts.
+    pub fn model(&self) -> &M {
+        &self.model
+    }
+
     /// The draft model's states for a request, or `None` if it cannot guess there.
     fn load_states<S: State>(
         &self,
