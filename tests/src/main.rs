@@ -22,6 +22,7 @@ mod head_files;
 mod heads;
 mod kv_cache;
 mod misread_models;
+mod not_finite;
 mod own_burn_model;
 mod predictions;
 mod published;

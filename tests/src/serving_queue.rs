@@ -129,10 +129,9 @@ fn a_request_that_breaks_a_pass_fails_alone() {
     assert_eq!(failed.status, 500);
     assert!(failed.body.contains("not finite"), "{}", failed.body);
 
-    // The innocent request starts again, and so generates some of its tokens twice.
     let found = Streamed::read(innocent);
     let generated = server.metric("generated_tokens_total");
-    assert!(generated > TOKENS, "the two did not share a pass");
+    assert_eq!(generated, TOKENS, "the innocent request started again");
     let alone = server.send("POST /v1/completions", request.to_string());
     assert_eq!(found, Streamed::read(alone));
 }

@@ -1,8 +1,8 @@
 //! The loop that runs the model for all of a handle's callers. It never waits for a caller.
 //!
-//! A forward pass fails as a whole, so the loop cannot tell which task is at fault. Each task of a
-//! failed pass therefore starts again in a batch of its own, where it gives the same bits, and only
-//! one that fails there too gets the error.
+//! A read that is not finite fails only its own task. But when a whole pass fails, the loop cannot
+//! tell which task is at fault. So each task that fails starts again in a batch of its own, where it
+//! gives the same bits, and only one that fails there too gets the error.
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -64,10 +64,14 @@ impl<M: Model> Model for ErasedModel<M> {
     }
 
     fn forward(&self, forest: Forest<AnyState>) -> Result<Output<AnyState>> {
+        self.forward_partial(forest)?.whole()
+    }
+
+    fn forward_partial(&self, forest: Forest<AnyState>) -> Result<Output<AnyState>> {
         let forest = forest.try_map_roots(AnyState::downcast).ok_or_else(|| {
             Error::input("a state was given to another model than the one that made it")
         })?;
-        let output = self.0.forward(forest)?;
+        let output = self.0.forward_partial(forest)?;
         Ok(output.map_states(AnyState::new))
     }
 }

@@ -113,6 +113,11 @@ impl<S: State> Forest<S> {
         self.tokens.len()
     }
 
+    /// How many reads have been asked for.
+    pub fn read_count(&self) -> usize {
+        self.reads.len()
+    }
+
     /// How many of the tokens are padding.
     pub fn padding_count(&self) -> usize {
         self.padding

@@ -24,6 +24,12 @@ pub trait Model: Send + Sync {
 
     /// Runs one forward pass. Implementations start with [`Forest::flatten`].
     fn forward(&self, forest: Forest<Self::State>) -> Result<Output<Self::State>>;
+
+    /// As [`forward`](Self::forward), but a read whose logits are not finite may fail alone: see
+    /// [`Output::check_reads`]. A scheduler calls this, so that the other jobs in the pass go on.
+    fn forward_partial(&self, forest: Forest<Self::State>) -> Result<Output<Self::State>> {
+        self.forward(forest)
+    }
 }
 
 impl<M: Model + ?Sized> Model for Arc<M> {
@@ -39,5 +45,9 @@ impl<M: Model + ?Sized> Model for Arc<M> {
 
     fn forward(&self, forest: Forest<Self::State>) -> Result<Output<Self::State>> {
         (**self).forward(forest)
+    }
+
+    fn forward_partial(&self, forest: Forest<Self::State>) -> Result<Output<Self::State>> {
+        (**self).forward_partial(forest)
     }
 }

@@ -1,5 +1,8 @@
 //! The results of a forward pass, and the handles that find them.
 
+use std::ops::Range;
+
+use crate::error::Result;
 use crate::reading::Reading;
 
 /// Finds a reading in the [`Output`] of the forest that issued it.
@@ -13,7 +16,8 @@ pub struct KeepId(pub(crate) usize);
 /// The readings and the kept states of one forward pass.
 #[derive(Debug)]
 pub struct Output<S> {
-    readings: Vec<Reading>,
+    /// Only a partial pass has any that failed.
+    readings: Vec<Result<Reading>>,
     /// A state is `None` once it has been taken.
     states: Vec<Option<S>>,
 }
@@ -21,15 +25,36 @@ pub struct Output<S> {
 impl<S> Output<S> {
     /// For models: results in the order of the [`Pass`](crate::pass::Pass)'s `reads` and `kept`.
     pub fn new(readings: Vec<Reading>, states: Vec<S>) -> Self {
+        Self::partial(readings.into_iter().map(Ok).collect(), states)
+    }
+
+    /// The same for [`forward_partial`](crate::Model::forward_partial), where a read may have failed.
+    pub fn partial(readings: Vec<Result<Reading>>, states: Vec<S>) -> Self {
         Self {
             readings,
             states: states.into_iter().map(Some).collect(),
         }
     }
 
-    /// What was read.
+    /// Gives the first error among these reads, which are numbered as the forest got them.
+    pub fn check_reads(&self, reads: Range<usize>) -> Result<()> {
+        let mut readings = self.readings.iter().take(reads.end).skip(reads.start);
+        match readings.find_map(|reading| reading.as_ref().err()) {
+            Some(error) => Err(error.clone()),
+            None => Ok(()),
+        }
+    }
+
+    /// Itself, unless any read has failed.
+    pub fn whole(self) -> Result<Self> {
+        self.check_reads(0..self.readings.len())?;
+        Ok(self)
+    }
+
+    /// What was read. In the output of a partial pass, [check](Self::check_reads) the read first.
     pub fn reading(&self, id: ReadId) -> &Reading {
-        &self.readings[id.0]
+        let reading = self.readings[id.0].as_ref();
+        reading.expect("the reads of a partial pass are checked first")
     }
 
     /// Takes a kept state. States that are not taken are freed with the output.

@@ -301,7 +301,9 @@ pub trait Kernels: Send + Sync + Sized + 'static {
     fn start_reads(&self, logits: Rows<Self>, reads: &[(usize, &Read)]) -> Self::PendingReads;
 
     /// Waits for the device, and returns all readings in order. A pass does this once.
-    fn finish_reads(&self, pending: Vec<Self::PendingReads>) -> Result<Vec<Reading>>;
+    ///
+    /// A read whose logits are not finite fails alone.
+    fn finish_reads(&self, pending: Vec<Self::PendingReads>) -> Vec<Result<Reading>>;
 }
 
 /// Kernels whose device Burn can also run on, for work that needs gradients.

@@ -110,6 +110,10 @@ impl Model for Qwen {
     }
 
     fn forward(&self, forest: Forest<AnyState>) -> Result<Output<AnyState>> {
+        self.forward_partial(forest)?.whole()
+    }
+
+    fn forward_partial(&self, forest: Forest<AnyState>) -> Result<Output<AnyState>> {
         let pass = forest.flatten(&self.info)?;
         catch_device_failure(|| self.decoder.forward(pass))
     }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use furcate_core::{Forest, Job, Model, Result, Usage, check_request_bytes};
 
 use super::schedule::Schedule;
-use super::token_budget::{PlannedTokens, plan_packed, plan_padded, priority_order};
+use super::token_budget::{Plans, plan_packed, plan_padded, priority_order};
 use crate::limits::Limits;
 
 /// Names a job of one [`Scheduler`]. Later jobs have greater ids.
@@ -120,8 +120,8 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
         self.preemptions
     }
 
-    /// Runs one forward pass, and returns the jobs that ended with it. If the pass itself fails,
-    /// every job in it does.
+    /// Runs one forward pass, and returns the jobs that ended with it. A read that fails ends its
+    /// own job. If the pass itself fails, every job in it does.
     pub fn step(&mut self) -> Vec<(JobId, Result<J>)> {
         if !self.has_admitted {
             self.start_waiting_jobs(|_, _| false);
@@ -133,15 +133,16 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
         let mut output = None;
         if planned.iter().any(Option::is_some) {
             self.usage += Usage::of(&forest);
-            output = Some(self.model.forward(forest));
+            output = Some(self.model.forward_partial(forest));
         }
 
         let mut ended = Vec::new();
-        for ((id, mut job), tokens) in std::mem::take(&mut self.running).into_iter().zip(planned) {
-            let is_in_pass = tokens.is_some();
-            let absorbed = match &mut output {
-                Some(Ok(output)) if is_in_pass => job.absorb(output),
-                Some(Err(error)) if is_in_pass => Err(error.clone()),
+        for ((id, mut job), plan) in std::mem::take(&mut self.running).into_iter().zip(planned) {
+            let absorbed = match (&mut output, plan) {
+                (Some(Ok(output)), Some(plan)) => output
+                    .check_reads(plan.reads)
+                    .and_then(|()| job.absorb(output)),
+                (Some(Err(error)), Some(_)) => Err(error.clone()),
                 _ => Ok(()),
             };
             match absorbed {
@@ -153,7 +154,7 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
         ended
     }
 
-    fn plan(&mut self, forest: &mut Forest<M::State>) -> PlannedTokens {
+    fn plan(&mut self, forest: &mut Forest<M::State>) -> Plans {
         let jobs = &mut self.running;
         let order = priority_order(jobs, self.usage.passes);
         match self.schedule {

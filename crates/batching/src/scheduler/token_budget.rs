@@ -2,6 +2,8 @@
 //!
 //! Decoding has priority over prefill. What is left goes to the prompts, in chunks.
 
+use std::ops::Range;
+
 use furcate_core::{Forest, Job, State};
 
 use crate::limits::Limits;
@@ -9,8 +11,16 @@ use crate::limits::Limits;
 /// A job that wants no more tokens than this counts as decoding. It may be verifying a draft.
 const MAX_DECODE_DEMAND: usize = 16;
 
-/// How many tokens each job has added to the forest. It is `None` for one that got no turn.
-pub(super) type PlannedTokens = Vec<Option<usize>>;
+/// What one job has added to the forest.
+#[derive(Clone)]
+pub(super) struct Planned {
+    pub tokens: usize,
+    /// The numbers of its reads.
+    pub reads: Range<usize>,
+}
+
+/// For each job, what it has added. It is `None` for one that got no turn.
+pub(super) type Plans = Vec<Option<Planned>>;
 
 /// The order in which the unfinished jobs get their tokens, as indices. Those that decode are first.
 ///
@@ -49,7 +59,7 @@ pub(super) fn plan_packed<S: State, Id>(
     jobs: &mut [(Id, impl Job<S>)],
     order: &[usize],
     limits: &Limits,
-) -> PlannedTokens {
+) -> Plans {
     let mut planned = vec![None; jobs.len()];
     let mut max_tokens = limits.pass_tokens;
     for &index in order {
@@ -79,25 +89,29 @@ pub(super) fn plan_padded<S: State, Id>(
     limits: &Limits,
     batch_size: usize,
     empty_state: impl Fn() -> S,
-) -> PlannedTokens {
+) -> Plans {
     let mut planned = vec![None; jobs.len()];
     for &index in order {
         let (_, job) = &mut jobs[index];
         let budget = (limits.pass_tokens / batch_size).max(1);
         planned[index] = Some(plan_job(forest, job, budget));
     }
-    let longest = planned.iter().flatten().copied().max().unwrap_or(0);
+    let length_of = |plan: &Option<Planned>| plan.as_ref().map_or(0, |plan| plan.tokens);
+    let longest = planned.iter().map(length_of).max().unwrap_or(0);
     for index in 0..batch_size {
-        let length = planned.get(index).copied().flatten().unwrap_or(0);
+        let length = planned.get(index).map_or(0, length_of);
         let root = forest.root(empty_state());
         forest.pad(root, limits.pad_token, longest - length);
     }
     planned
 }
 
-/// Lets `job` plan, and returns how many tokens it added.
-fn plan_job<S: State>(forest: &mut Forest<S>, job: &mut impl Job<S>, budget: usize) -> usize {
+fn plan_job<S: State>(forest: &mut Forest<S>, job: &mut impl Job<S>, budget: usize) -> Planned {
     let tokens_before = forest.token_count();
+    let reads_before = forest.read_count();
     job.plan(forest, budget);
-    forest.token_count() - tokens_before
+    Planned {
+        tokens: forest.token_count() - tokens_before,
+        reads: reads_before..forest.read_count(),
+    }
 }

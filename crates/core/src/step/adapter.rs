@@ -99,6 +99,10 @@ impl<M: StepModel> Model for StepAdapter<M> {
     }
 
     fn forward(&self, forest: Forest<Self::State>) -> Result<Output<Self::State>> {
+        self.forward_partial(forest)?.whole()
+    }
+
+    fn forward_partial(&self, forest: Forest<Self::State>) -> Result<Output<Self::State>> {
         let pass = forest.flatten(&self.info)?;
         let can_truncate = M::truncate(&self.model.empty_cache(), 0).is_some();
         let chains = Chains::new(&pass.spans, can_truncate);
@@ -120,8 +124,8 @@ impl<M: StepModel> Model for StepAdapter<M> {
 
         let readings = pass.reads.iter().map(|(row, read)| run.answer(*row, read));
         let states = pass.kept.iter().map(|&place| run.state_at(place));
-        Ok(Output::new(
-            readings.collect::<Result<_>>()?,
+        Ok(Output::partial(
+            readings.collect(),
             states.collect::<Result<_>>()?,
         ))
     }

@@ -54,7 +54,7 @@ fn merge_parts(isa: Isa, part_maxima: &[f32], part_sums: &[f32]) -> f32 {
 }
 
 /// Answers each read, which comes with its row of `logits`.
-pub(super) fn read(isa: Isa, logits: &Buffer, reads: &[(usize, &Read)]) -> Result<Vec<Reading>> {
+pub(super) fn read(isa: Isa, logits: &Buffer, reads: &[(usize, &Read)]) -> Vec<Result<Reading>> {
     let log_sums = log_sum_exp(isa, logits);
     let answer = |index: usize| {
         let (row, read) = reads[index];

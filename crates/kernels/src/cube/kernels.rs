@@ -378,15 +378,17 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
         self.context.start_reads(&logits, reads)
     }
 
-    fn finish_reads(&self, pending: Vec<PendingReads>) -> Result<Vec<Reading>> {
-        match self.context.finish_reads(pending) {
+    fn finish_reads(&self, pending: Vec<PendingReads>) -> Vec<Result<Reading>> {
+        let explain = |reading: Result<Reading>| match reading {
             // Logits that are not finite can come from rounding to f16, and not from the model.
             Err(error) if error.kind() == ErrorKind::Model && self.uses_tensor_cores => {
                 let message = format!("{error}, unless f16 overflowed, which f32 would not");
                 let detail = ErrorDetail::Settings(&["precision"]);
                 Err(Error::new(error.kind(), message).with_detail(detail))
             }
-            readings => readings,
-        }
+            reading => reading,
+        };
+        let readings = self.context.finish_reads(pending);
+        readings.into_iter().map(explain).collect()
     }
 }

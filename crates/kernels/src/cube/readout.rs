@@ -304,7 +304,7 @@ impl<R: CubeRuntime> Context<R> {
     }
 
     /// Waits for the device once, and returns all readings in order.
-    pub fn finish_reads(&self, pending: Vec<PendingReads>) -> Result<Vec<Reading>> {
+    pub fn finish_reads(&self, pending: Vec<PendingReads>) -> Vec<Result<Reading>> {
         let outputs = pending.iter().map(|batch| batch.output.clone()).collect();
         let outputs = self.download(outputs);
         let mut readings = Vec::new();
@@ -314,16 +314,17 @@ impl<R: CubeRuntime> Context<R> {
                 let log_sum_exp = words.next().expect("every result starts with it");
                 let values = words.by_ref().take(result.value_count);
                 let values: Vec<f32> = values.map(f32::from_bits).collect();
+                let tokens: Vec<u32> = words.by_ref().take(result.token_count).collect();
                 // `Read::Logits` passes the values through. Like any read, it refuses a
                 // log-sum-exp that is not finite.
                 let read = result.on_host.unwrap_or(Read::Logits);
-                let mut reading = read.answer(&values, f32::from_bits(log_sum_exp))?;
-                reading
-                    .tokens
-                    .extend(words.by_ref().take(result.token_count));
+                let mut reading = read.answer(&values, f32::from_bits(log_sum_exp));
+                if let Ok(reading) = &mut reading {
+                    reading.tokens.extend(tokens);
+                }
                 readings.push(reading);
             }
         }
-        Ok(readings)
+        readings
     }
 }

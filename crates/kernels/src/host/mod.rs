@@ -13,7 +13,7 @@ macro_rules! host_operations {
         type ExpertWeights = crate::host::ExpertWeights<Self::Weights>;
         type Routes = crate::host::Routes;
         type StatePool = ();
-        type PendingReads = furcate_forest::Result<Vec<furcate_forest::Reading>>;
+        type PendingReads = Vec<furcate_forest::Result<furcate_forest::Reading>>;
 
         fn pack_experts(&self, matrices: &[&dyn MatrixSource]) -> io::Result<Self::ExpertWeights> {
             let mut experts = Vec::with_capacity(matrices.len());
@@ -55,11 +55,7 @@ macro_rules! host_operations {
         }
 
         fn finish_reads(&self, pending: Vec<Self::PendingReads>) -> Self::PendingReads {
-            let mut all_readings = Vec::new();
-            for readings in pending {
-                all_readings.extend(readings?);
-            }
-            Ok(all_readings)
+            pending.into_iter().flatten().collect()
         }
     };
 }

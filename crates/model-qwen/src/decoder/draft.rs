@@ -170,7 +170,9 @@ impl<K: Kernels> Decoder<K> {
             Some(reduced) => self.read_reduced(&hidden, reduced, &steps)?,
             None => {
                 let reads: Vec<_> = steps.iter().map(|step| &step.read).enumerate().collect();
-                kernels.finish_reads(vec![kernels.start_reads(self.logits(&hidden), &reads)])?
+                let started = kernels.start_reads(self.logits(&hidden), &reads);
+                let finished = kernels.finish_reads(vec![started]);
+                finished.into_iter().collect::<Result<_>>()?
             }
         };
 
@@ -206,7 +208,8 @@ impl<K: Kernels> Decoder<K> {
                 started.push(kernels.start_reads(rare_logits, &[(0, &Read::Logits)]));
             }
         }
-        let finished = kernels.finish_reads(started)?;
+        let finished = kernels.finish_reads(started).into_iter();
+        let finished = finished.collect::<Result<Vec<_>>>()?;
         let (common_rows, rare_rows) = finished.split_at(steps.len());
 
         let mut rare_rows = rare_rows.iter();

@@ -38,12 +38,12 @@ impl<K: Kernels> StartedReads<K> {
     }
 
     /// Waits for the device, and returns the readings in the order of the pass's reads.
-    pub fn finish(self, kernels: &K) -> Result<Vec<Reading>> {
-        let mut readings = vec![Reading::default(); self.read_indices.len()];
-        let finished = kernels.finish_reads(self.batches)?;
+    pub fn finish(self, kernels: &K) -> Vec<Result<Reading>> {
+        let mut readings = vec![Ok(Reading::default()); self.read_indices.len()];
+        let finished = kernels.finish_reads(self.batches);
         for (index, reading) in self.read_indices.into_iter().zip(finished) {
             readings[index] = reading;
         }
-        Ok(readings)
+        readings
     }
 }

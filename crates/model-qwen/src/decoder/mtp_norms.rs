@@ -48,7 +48,7 @@ impl<K: Kernels> Decoder<K> {
             let end = forest.extend(root, unread);
             let next = forest.read_last(end, Read::TopK(1));
             let kept = forest.keep(end);
-            let mut output = self.forward(forest.flatten(info)?)?;
+            let mut output = self.forward(forest.flatten(info)?)?.whole()?;
             text.push(output.reading(next).tokens[0]);
             state = output.take_state(kept);
         }
@@ -78,7 +78,7 @@ impl<K: Kernels> Decoder<K> {
             reads.push(forest.read_last(end, Read::Logits));
             kept.push(forest.keep(end));
         }
-        let mut output = self.forward(forest.flatten(info)?)?;
+        let mut output = self.forward(forest.flatten(info)?)?.whole()?;
 
         let mut sum = 0.0;
         // After `len` tokens and the next one, the head predicts what the model does after `len + 1`.

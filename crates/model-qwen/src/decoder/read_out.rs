@@ -45,7 +45,10 @@ impl<K: Kernels> Decoder<K> {
             self.prefill_mtp_head(prefill, hidden_rows, &mut states)?;
         }
         self.read_logits(final_rows, pass, &states, &mut reads)?;
-        Ok(Output::new(reads.finish(kernels)?, states.into_kept(pass)))
+        Ok(Output::partial(
+            reads.finish(kernels),
+            states.into_kept(pass),
+        ))
     }
 
     /// Projects each row that is read onto the vocabulary, once however often it is read. It takes a

@@ -49,11 +49,8 @@ fn read_each_row<K: Kernels>(
     let pending = inputs.kernels.start_reads(logits, &reads_by_row);
 
     let mut values = Vec::new();
-    for reading in inputs
-        .kernels
-        .finish_reads(vec![pending])
-        .unwrap_or_default()
-    {
+    let readings = inputs.kernels.finish_reads(vec![pending]).into_iter();
+    for reading in readings.collect::<Result<Vec<_>, _>>().unwrap_or_default() {
         values.extend(reading.tokens.iter().map(|&token| token as f32));
         values.extend(&reading.values);
     }
