@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use furcate_batching::Limits;
 use furcate_core::{AnyModel, AnyState, DEFAULT_PASS_TOKENS, Model, Result, Tokenizer, erase};
-use furcate_model_qwen::{Checkpoint, DraftSource, Qwen, available_memory};
+use furcate_model_qwen::{Checkpoint, DraftSource, PassSize, Qwen, available_memory};
 use furcate_speculative::{HeadDrafter, ModelDrafter};
 use furcate_state_cache::StateCache;
 
@@ -112,9 +112,14 @@ fn limits_on_device(checkpoint: &Checkpoint, options: &EngineOptions) -> Limits 
     let Some(pass) = checkpoint.discrete_pass(given_tokens, assumed_bytes) else {
         return limits_within(free_bytes, options);
     };
+    limits_for_pass(pass, free_bytes, options)
+}
+
+/// On a discrete GPU, the states share what a pass's scratch memory leaves.
+fn limits_for_pass(pass: PassSize, free_bytes: Option<usize>, options: &EngineOptions) -> Limits {
     let mut limits = limits_within(free_bytes.map(|bytes| bytes - pass.scratch_bytes), options);
     limits.pass_tokens = pass.tokens;
-    if given_tokens.is_none() && limits.mixed_pass_tokens == usize::MAX {
+    if options.limits.pass_tokens == 0 && limits.mixed_pass_tokens == usize::MAX {
         // A stream waits for all of a pass, so the passes that it is in stay small.
         limits.mixed_pass_tokens = DEFAULT_PASS_TOKENS;
     }
@@ -148,4 +153,22 @@ fn draft_cache_bytes(draft_model: &Qwen, model: &Qwen, cache_bytes: usize) -> us
 
 fn prefix_cache(bytes: usize) -> Option<Arc<StateCache<AnyState>>> {
     (bytes > 0).then(|| Arc::new(StateCache::new(bytes)))
+}
+
+#[test]
+fn large_passes_keep_their_memory_free_and_spare_the_streams() {
+    let pass = PassSize {
+        tokens: 8192,
+        scratch_bytes: 200,
+    };
+    let mut options = EngineOptions::default();
+    let limits = limits_for_pass(pass, Some(1000), &options);
+    assert_eq!((limits.pass_tokens, limits.mixed_pass_tokens), (8192, 512));
+    assert_eq!(limits.memory_bytes, 600);
+    assert_eq!(limits_within(Some(1000), &options).pass_tokens, 512);
+
+    options.limits.pass_tokens = 8192;
+    let limits = limits_for_pass(pass, Some(1000), &options);
+    assert_eq!(limits.mixed_pass_tokens, usize::MAX);
+    assert_eq!(limits_within(Some(1000), &options).pass_tokens, 8192);
 }

@@ -78,6 +78,17 @@ impl Folder {
         fs::read(self.path(name)).unwrap()
     }
 
+    /// The files in which commands have kept compiled kernels, sorted.
+    #[cfg(all(any(feature = "cuda", feature = "wgpu"), target_os = "linux"))]
+    pub fn kernel_files(&self) -> Vec<PathBuf> {
+        let children = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
+        let files = children(self.path("kernels")).flat_map(|folder| children(folder.path()));
+        let chunks = files.filter(|file| file.file_name().to_string_lossy().starts_with("chunk-"));
+        let mut paths: Vec<PathBuf> = chunks.map(|file| file.path()).collect();
+        paths.sort();
+        paths
+    }
+
     /// `arguments` are split at spaces.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_furcate"));
@@ -86,6 +97,7 @@ impl Folder {
         command.env_clear();
         command.env("FURCATE_MODEL", repository("tests/fixtures/qwen3.5"));
         command.env("HF_HOME", self.path("home"));
+        command.env("FURCATE_KERNEL_CACHE", self.path("kernels"));
         command.env("HF_HUB_OFFLINE", "1");
         // Without this, Mesa complains on standard error.
         command.env("XDG_RUNTIME_DIR", self.0.path());

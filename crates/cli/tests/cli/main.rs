@@ -1,9 +1,13 @@
 //! The command, as its users run it.
 
+#[cfg(all(feature = "cuda", target_os = "linux"))]
+mod cuda_start;
 mod decide;
 mod devices;
 mod encodings;
 mod files;
+#[cfg(all(feature = "wgpu", target_os = "linux"))]
+mod gpu_kernel_cache;
 mod harness;
 mod hub;
 mod labels;
