@@ -5,6 +5,8 @@
 mod alias;
 mod card;
 mod compiler;
+#[cfg(target_os = "linux")]
+mod elf;
 mod headers;
 mod nvrtc;
 mod refusal;
