@@ -23,6 +23,7 @@ mod heads;
 mod kv_cache;
 mod large_activations;
 mod misread_models;
+mod not_finite;
 mod own_burn_model;
 mod predictions;
 mod published;

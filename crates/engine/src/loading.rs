@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use furcate_batching::Limits;
-use furcate_core::{AnyModel, AnyState, Model, Result, Tokenizer, erase};
-use furcate_model_qwen::{Checkpoint, DraftSource, Qwen, available_memory};
+use furcate_core::{AnyModel, AnyState, DEFAULT_PASS_TOKENS, Model, Result, Tokenizer, erase};
+use furcate_model_qwen::{Checkpoint, DraftSource, PassSize, Qwen, available_memory};
 use furcate_speculative::{HeadDrafter, ModelDrafter};
 use furcate_state_cache::StateCache;
 
@@ -36,7 +36,7 @@ impl Engine {
             None
         });
 
-        let limits = limits_within(checkpoint.free_memory(), options);
+        let limits = limits_on_device(&checkpoint, options);
         let mut cache_bytes = cache_bytes(&limits, options);
         model.limit_states(limits.memory_bytes.saturating_add(cache_bytes));
 
@@ -104,9 +104,32 @@ fn warn_of_experts_on_disk(checkpoint: &Checkpoint, options: &EngineOptions) {
     }
 }
 
+/// The caller's limits, fitted to the device once the model is on it.
+fn limits_on_device(checkpoint: &Checkpoint, options: &EngineOptions) -> Limits {
+    let free_bytes = checkpoint.free_memory();
+    let given_tokens = Some(options.limits.pass_tokens).filter(|&tokens| tokens > 0);
+    let assumed_bytes = free_bytes.unwrap_or(ASSUMED_FREE_BYTES);
+    let Some(pass) = checkpoint.discrete_pass(given_tokens, assumed_bytes) else {
+        return limits_within(free_bytes, options);
+    };
+    limits_for_pass(pass, free_bytes, options)
+}
+
+/// On a discrete GPU, the states share what a pass's scratch memory leaves.
+fn limits_for_pass(pass: PassSize, free_bytes: Option<usize>, options: &EngineOptions) -> Limits {
+    let mut limits = limits_within(free_bytes.map(|bytes| bytes - pass.scratch_bytes), options);
+    limits.pass_tokens = pass.tokens;
+    if options.limits.pass_tokens == 0 && limits.mixed_pass_tokens == usize::MAX {
+        // A stream waits for all of a pass, so the passes that it is in stay small.
+        limits.mixed_pass_tokens = DEFAULT_PASS_TOKENS;
+    }
+    limits
+}
+
 /// The caller's limits, with the memory cut to three quarters of what is free.
 fn limits_within(free_bytes: Option<usize>, options: &EngineOptions) -> Limits {
     let mut limits = options.limits.clone();
+    limits.pass_tokens = limits.token_budget();
     let free_bytes = match free_bytes {
         Some(bytes) => bytes,
         None if limits.memory_bytes == usize::MAX => ASSUMED_FREE_BYTES,
@@ -130,4 +153,22 @@ fn draft_cache_bytes(draft_model: &Qwen, model: &Qwen, cache_bytes: usize) -> us
 
 fn prefix_cache(bytes: usize) -> Option<Arc<StateCache<AnyState>>> {
     (bytes > 0).then(|| Arc::new(StateCache::new(bytes)))
+}
+
+#[test]
+fn large_passes_keep_their_memory_free_and_spare_the_streams() {
+    let pass = PassSize {
+        tokens: 8192,
+        scratch_bytes: 200,
+    };
+    let mut options = EngineOptions::default();
+    let limits = limits_for_pass(pass, Some(1000), &options);
+    assert_eq!((limits.pass_tokens, limits.mixed_pass_tokens), (8192, 512));
+    assert_eq!(limits.memory_bytes, 600);
+    assert_eq!(limits_within(Some(1000), &options).pass_tokens, 512);
+
+    options.limits.pass_tokens = 8192;
+    let limits = limits_for_pass(pass, Some(1000), &options);
+    assert_eq!(limits.mixed_pass_tokens, usize::MAX);
+    assert_eq!(limits_within(Some(1000), &options).pass_tokens, 8192);
 }

@@ -69,7 +69,7 @@ impl Capabilities {
             has_f16: client.properties().supports_type(F16),
             reorders_arithmetic: cfg!(target_vendor = "apple"),
             shared_bytes: hardware.max_shared_memory_size,
-            workgroups_to_fill: multiprocessors as usize * 3 / 4,
+            workgroups_to_fill: workgroups_to_fill(multiprocessors as usize),
             max_grid_side: MAX_GRID_SIDE,
         }
     }
@@ -83,6 +83,10 @@ fn has_mma<R: CubeRuntime>(client: &ComputeClient<R>) -> bool {
             && sides == [MMA_M, MMA_N, MMA_K]
     });
     has_instruction && features.copy_async
+}
+
+pub(super) fn workgroups_to_fill(multiprocessors: usize) -> usize {
+    (multiprocessors * 3 / 4).max(1)
 }
 
 impl TensorCores {

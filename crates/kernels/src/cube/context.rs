@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use burn_cubecl::CubeRuntime;
 use burn_cubecl::tensor::CubeTensor;
@@ -15,11 +15,13 @@ use furcate_forest::GpuUsage;
 use super::arithmetic::Arithmetic;
 use super::buffer::{Buffer, GpuTensor};
 use super::capabilities::Capabilities;
+use super::kernel_cache::KernelCache;
 use super::memory::{
     HasRoom, MAX_BUFFER_BYTES, Memory, WORD_BYTES, first_words, is_same_scratch, out_of_memory,
     size_class,
 };
 use super::prologue::Prologue;
+use super::submissions::Submissions;
 use super::util::lock;
 
 /// A driver's error can hold a kernel's whole source, so a message is cut to this many words.
@@ -31,6 +33,8 @@ pub(super) struct Context<R: CubeRuntime> {
     pub capabilities: Capabilities,
     pub arithmetic: Arithmetic,
     pub memory: Mutex<Memory>,
+    pub kernel_cache: Option<Arc<KernelCache>>,
+    pub submissions: Mutex<Submissions>,
     deferred: Mutex<Option<Deferred<R>>>,
     usage: Mutex<GpuUsage>,
     /// The tables that this pass has uploaded, by content. Most are the same in every layer.
@@ -88,6 +92,8 @@ impl<R: CubeRuntime> Context<R> {
             client,
             device,
             memory: Mutex::new(Memory::new(has_room)),
+            kernel_cache: None,
+            submissions: Mutex::default(),
             deferred: Mutex::default(),
             usage: Mutex::new(usage),
             tables: Mutex::default(),
@@ -107,6 +113,9 @@ impl<R: CubeRuntime> Context<R> {
     /// Runs what was deferred, counts a launch, and returns a grid of at least `workgroups`.
     pub fn begin_launch(&self, workgroups: usize) -> CubeCount {
         self.run_deferred();
+        if lock(&self.submissions).must_submit_before(workgroups) {
+            self.client.flush().unwrap_or_else(|error| fail(error));
+        }
         self.usage().launches += 1;
         let min_height = workgroups.div_ceil(self.capabilities.max_grid_side).max(1);
         let width = workgroups.div_ceil(min_height).max(1);
@@ -166,12 +175,17 @@ impl<R: CubeRuntime> Context<R> {
         self.run_deferred();
         // On WGPU, a read does not report a kernel that failed to compile or start. A flush does.
         self.client.flush().unwrap_or_else(|error| fail(error));
+        lock(&self.submissions).note_submitted();
         let contents = if buffers.is_empty() {
             block_on(self.client.sync()).map(|()| Vec::new())
         } else {
             block_on(self.client.read_async(buffers))
         };
         let contents = contents.unwrap_or_else(|error| fail(error));
+        if let Some(cache) = &self.kernel_cache {
+            // A kernel that cannot be kept is only compiled again by the next process.
+            _ = cache.save_new(&self.client);
+        }
 
         let memory = self.client.memory_usage();
         let reserved_bytes = memory.map_or(0, |memory| memory.bytes_reserved);

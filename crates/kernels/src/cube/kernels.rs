@@ -385,7 +385,7 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
         self.context.start_reads(&logits, reads)
     }
 
-    fn finish_reads(&self, pending: Vec<PendingReads>) -> Result<Vec<Reading>> {
+    fn finish_reads(&self, pending: Vec<PendingReads>) -> Vec<Result<Reading>> {
         self.context.finish_reads(pending)
     }
 }

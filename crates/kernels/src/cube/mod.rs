@@ -36,9 +36,12 @@ mod arithmetic;
 mod buffer;
 mod capabilities;
 mod context;
+pub(crate) mod kernel_cache;
 mod kv_cache;
 mod memory;
 mod pool;
+mod pool_size;
+mod submissions;
 mod util;
 
 // Parts that several kernels share.
@@ -77,5 +80,7 @@ pub use self::kernels::Gpu;
 mod gpu_compilers;
 #[cfg(all(test, feature = "wgpu"))]
 mod gpu_tests;
+#[cfg(all(test, feature = "wgpu"))]
+mod gpu_tests_at_scale;
 #[cfg(all(test, any(feature = "cuda", feature = "wgpu")))]
 mod gpu_tile_tests;

@@ -91,10 +91,7 @@ impl Device {
             #[cfg(feature = "cuda")]
             Self::Cuda(index) => Ok(Backend::Cuda(open_gpu!(find_cuda(index)))),
             #[cfg(feature = "wgpu")]
-            Self::Wgpu | Self::Metal => {
-                let first = gpu::wgpu_devices().map(|mut gpus| gpus.remove(0));
-                Ok(Backend::Wgpu(open_gpu!(first)))
-            }
+            Self::Wgpu | Self::Metal => Ok(Backend::Wgpu(open_gpu!(find_wgpu()))),
             _ => open_cpu(threads, options).map(Backend::Cpu),
         }
     }
@@ -125,7 +122,15 @@ pub(super) fn find_cuda(index: usize) -> Result<gpu::Found<usize>, String> {
             "CUDA has {count} devices, numbered from 0; pick one of them"
         ));
     }
-    Ok(gpus.swap_remove(index))
+    let gpu = gpus.swap_remove(index);
+    gpu.find_compiler()?;
+    Ok(gpu)
+}
+
+/// The best of WGPU's adapters.
+#[cfg(feature = "wgpu")]
+pub(super) fn find_wgpu() -> Result<gpu::Found<gpu::WgpuDevice>, String> {
+    Ok(gpu::wgpu_devices()?.remove(0))
 }
 
 /// The CPU's instruction set of that name, or without a name the fastest.

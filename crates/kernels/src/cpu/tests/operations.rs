@@ -19,6 +19,7 @@ const KV_FORMATS: [KvFormat; 4] = [
 /// How far the operation `name` may be from the plain reference.
 fn tolerance(name: &str, precision: Precision) -> f32 {
     let has_16_bit_weights = name.ends_with("then linear")
+        || name.ends_with("large activations")
         || ["linear, bf16", "linear, f16", "embedding", "experts"].contains(&name);
     if name.ends_with("8-bit cache") {
         3e-2
