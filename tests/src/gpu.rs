@@ -39,6 +39,8 @@ on_each_gpu! {
     every_family_and_adapter_matches_its_reference_in_f32,
     on_tensor_cores_every_family_and_adapter_stays_near_its_reference_and_conforms_bit_for_bit,
     on_tensor_cores_every_form_of_weights_and_of_the_cache_conforms_bit_for_bit,
+    a_hybrid_conforms_bit_for_bit_by_default,
+    large_activations_change_nothing,
     heads_match_their_references,
     a_copy_drafts_from_the_models_states,
     experts_on_disk_change_no_bit,
@@ -50,6 +52,14 @@ on_each_gpu! {
 
 fn on(device: Device) -> impl Fn(&mut EngineOptions) + Copy {
     move |options| options.load.device = device
+}
+
+/// How far log-probabilities on tensor cores may be from the reference. bf16 has three bits fewer.
+fn max_mean_error(device: Device) -> f32 {
+    match device.fastest_precision() {
+        Precision::F16 => 1e-2,
+        _ => 8e-2,
+    }
 }
 
 /// It is short enough to run for each size of subgroups.
@@ -78,12 +88,7 @@ fn on_tensor_cores_every_family_and_adapter_stays_near_its_reference_and_conform
     device: Device,
 ) {
     let precision = device.fastest_precision();
-    // bf16 has three bits fewer.
-    let max_error = if precision == Precision::F16 {
-        1e-2
-    } else {
-        8e-2
-    };
+    let max_error = max_mean_error(device);
     for (seed, (name, engine)) in (0..).zip(all_models(device, precision)) {
         let error = Expected::of(name).mean_error(&engine);
         // A smaller error would mean that tensor cores were not used.
@@ -97,6 +102,19 @@ fn on_tensor_cores_every_form_of_weights_and_of_the_cache_conforms_bit_for_bit(d
         assert_ne!(engine.checkpoint().precision(), Precision::F32);
         conformance::check(engine.model(), seed).unwrap();
     }
+}
+
+/// It is short enough for every change: one model has both kinds of layer, and experts.
+fn a_hybrid_conforms_bit_for_bit_by_default(device: Device) {
+    let engine = open_with("qwen3.5-moe", on(device));
+    assert_ne!(engine.checkpoint().precision(), Precision::F32);
+    let error = Expected::of("qwen3.5-moe").mean_error(&engine);
+    assert!(error < max_mean_error(device), "{error}");
+    conformance::check(engine.model(), 0).unwrap();
+}
+
+fn large_activations_change_nothing(device: Device) {
+    crate::large_activations::assert_large_activations_change_nothing(device);
 }
 
 fn heads_match_their_references(device: Device) {

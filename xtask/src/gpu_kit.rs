@@ -48,11 +48,12 @@ fn pack(program: &Path, destination: &Path) -> Result<f64> {
     )?;
     // xz would be smaller, but a bare container often lacks it.
     let archive = format!("{NAME}.tar.gz");
-    succeed(
-        Command::new("tar")
-            .current_dir(destination)
-            .args(["--use-compress-program=gzip -9", "-cf", &archive, NAME]),
-    )?;
+    succeed(Command::new("tar").current_dir(destination).args([
+        "--use-compress-program=gzip -9",
+        "-cf",
+        &archive,
+        NAME,
+    ]))?;
     fs::remove_dir_all(&kit)?;
     Ok(fs::metadata(destination.join(archive))?.len() as f64 / 1e6)
 }

@@ -23,7 +23,9 @@ pub fn check() -> Result<()> {
     released_examples::check()?;
     agents::test_agents(&[])?;
     cuda_stand_in::test(&[])?;
-    succeed(&mut Command::new(repository().join(".ci/other-targets")))?;
+    for script in [".ci/cuda-wheels", ".ci/other-targets"] {
+        succeed(&mut Command::new(repository().join(script)))?;
+    }
 
     let folder = std::env::temp_dir().join(format!("furcate-release-{}", std::process::id()));
     let outside = Outside {

@@ -84,7 +84,7 @@ fn experts_of_tiles(gpu: &Wgpu, routes: &Routes, assignments: usize) -> Vec<usiz
     let mut experts = vec![None; assignments];
     for entry in table.chunks(ROW_TILE_FIELDS).take(tiles.count) {
         let rows = entry[ROW_TILE_ROWS] as usize;
-        assert!(rows <= tiles.tile.rows);
+        assert!(rows <= tiles.tile.rows());
         for expert in &mut experts[entry[ROW_TILE_FIRST_ROW] as usize..][..rows] {
             let earlier = expert.replace(entry[ROW_TILE_EXPERT] as usize);
             assert_eq!(earlier, None, "two tiles have one row");
