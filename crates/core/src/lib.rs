@@ -11,7 +11,7 @@ pub use furcate_forest::{
     Allocation, AnyModel, AnyState, Cursor, DEFAULT_MAX_REQUEST_TOKENS, DEFAULT_PASS_TOKENS,
     DraftModel, Draw, Error, ErrorDetail, ErrorKind, Forest, GpuUsage, Job, KeepId, Lookup, Model,
     ModelInfo, Node, Output, Path, PathRead, Prediction, Read, ReadId, Reading, Result, Sampling,
-    SharedStore, State, StateStore, Token, TokenSet, Trie, TrieJob, Usage, check_request_bytes,
+    RUN_ALIGNMENT, SharedStore, State, StateCodec, StateReader, StateStore, Token, TokenSet, Trie, TrieJob, Usage, check_request_bytes,
     check_request_tokens, common_length, conformance, erase, pass, random, run, toy,
 };
 #[doc(hidden)]

@@ -2,8 +2,10 @@
 
 use std::any::Any;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
+use crate::codec::{StateCodec, StateReader};
 use crate::error::{Error, Result};
 use crate::forest::Forest;
 use crate::info::ModelInfo;
@@ -64,11 +66,59 @@ impl<M: Model> Model for ErasedModel<M> {
     }
 
     fn forward(&self, forest: Forest<AnyState>) -> Result<Output<AnyState>> {
-        let forest = forest.try_map_roots(AnyState::downcast).ok_or_else(|| {
-            Error::input("a state was given to another model than the one that made it")
-        })?;
+        let forest = forest.try_map_roots(AnyState::downcast).ok_or_else(foreign_state)?;
         let output = self.0.forward(forest)?;
         Ok(output.map_states(AnyState::new))
+    }
+
+    fn codec(&self) -> Option<&dyn StateCodec<AnyState>> {
+        self.0.codec().map(|_| self as &dyn StateCodec<AnyState>)
+    }
+}
+
+fn foreign_state() -> Error {
+    Error::input("a state was given to another model than the one that made it")
+}
+
+impl<M: Model> ErasedModel<M> {
+    fn typed_codec(&self) -> &dyn StateCodec<M::State> {
+        self.0.codec().expect("only a model that has a codec is handed out as one")
+    }
+}
+
+impl<M: Model> StateCodec<AnyState> for ErasedModel<M> {
+    fn key(&self) -> Result<String> {
+        self.typed_codec().key()
+    }
+
+    fn runs_suffice(&self) -> bool {
+        self.typed_codec().runs_suffice()
+    }
+
+    fn write_run(&self, state: &AnyState, positions: Range<usize>) -> Result<Vec<u8>> {
+        let state = state.downcast_ref().ok_or_else(foreign_state)?;
+        self.typed_codec().write_run(state, positions)
+    }
+
+    fn write_end(&self, state: &AnyState, from: usize) -> Result<Vec<u8>> {
+        let state = state.downcast_ref().ok_or_else(foreign_state)?;
+        self.typed_codec().write_end(state, from)
+    }
+
+    fn reader(&self) -> Box<dyn StateReader<AnyState> + '_> {
+        Box::new(ErasedReader(self.typed_codec().reader()))
+    }
+}
+
+struct ErasedReader<'a, S>(Box<dyn StateReader<S> + 'a>);
+
+impl<S: State> StateReader<AnyState> for ErasedReader<'_, S> {
+    fn read_run(&mut self, bytes: &[u8]) -> Result<()> {
+        self.0.read_run(bytes)
+    }
+
+    fn finish(self: Box<Self>, end: Option<&[u8]>) -> Result<AnyState> {
+        self.0.finish(end).map(AnyState::new)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The test that any [`Model`] must pass: a random forest equals each of its paths run alone.
 
+use crate::codec::{RUN_ALIGNMENT, StateCodec};
 use crate::error::{Error, ErrorKind, Result};
 use crate::forest::{Forest, Node};
 use crate::model::Model;
@@ -20,7 +21,8 @@ const MAX_SPAN_LENGTHS: [usize; 4] = [1, 3, 12, 70];
 /// every reading with that of the same path run alone from the empty state, bit for bit.
 ///
 /// The forests have ragged spans, padding, several roots, roots that are read, and states that
-/// were cut back where the model allows it. Run it for several seeds.
+/// were cut back where the model allows it. If it has a [`codec`](Model::codec), every other state is
+/// written and read back before it is used. Run it for several seeds.
 ///
 /// ```
 /// use furcate_forest::{conformance, toy::ToyModel};
@@ -203,8 +205,13 @@ impl<M: Model + ?Sized> Checker<'_, M> {
         for PlannedRead { id, read, path } in plan.reads {
             self.compare_with_alone(output.reading(id), read, &path)?;
         }
-        for (id, path) in plan.kept {
-            let state = output.take_state(id);
+        for (index, (id, path)) in plan.kept.into_iter().enumerate() {
+            let mut state = output.take_state(id);
+            if let Some(codec) = self.model.codec()
+                && index.is_multiple_of(2)
+            {
+                state = written_and_read(codec, &state)?;
+            }
             if state.len() != path.len() {
                 return Err(self.failure(&format!("a state's length is {}", state.len()), &path));
             }
@@ -238,6 +245,15 @@ impl<M: Model + ?Sized> Checker<'_, M> {
         let message = format!("conformance, seed {seed}: {problem}, after the tokens {path:?}");
         Error::new(ErrorKind::Model, message)
     }
+}
+
+fn written_and_read<S: State>(codec: &dyn StateCodec<S>, state: &S) -> Result<S> {
+    let runs_end = state.len() / RUN_ALIGNMENT * RUN_ALIGNMENT;
+    let mut reader = codec.reader();
+    for start in (0..runs_end).step_by(RUN_ALIGNMENT) {
+        reader.read_run(&codec.write_run(state, start..start + RUN_ALIGNMENT)?)?;
+    }
+    reader.finish(Some(&codec.write_end(state, runs_end)?))
 }
 
 #[cfg(test)]

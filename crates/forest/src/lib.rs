@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod any;
+mod codec;
 pub mod conformance;
 mod draft;
 mod error;
@@ -26,6 +27,7 @@ pub mod toy;
 mod trie;
 
 pub use any::{AnyModel, AnyState, erase};
+pub use codec::{RUN_ALIGNMENT, StateCodec, StateReader};
 pub use draft::DraftModel;
 pub use error::{Error, ErrorDetail, ErrorKind, Result};
 pub use forest::{Forest, Node};

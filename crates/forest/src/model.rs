@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::codec::StateCodec;
 use crate::error::Result;
 use crate::forest::Forest;
 use crate::info::ModelInfo;
@@ -24,6 +25,11 @@ pub trait Model: Send + Sync {
 
     /// Runs one forward pass. Implementations start with [`Forest::flatten`].
     fn forward(&self, forest: Forest<Self::State>) -> Result<Output<Self::State>>;
+
+    /// How its states are written and read. Without this, they cannot be kept on disk.
+    fn codec(&self) -> Option<&dyn StateCodec<Self::State>> {
+        None
+    }
 }
 
 impl<M: Model + ?Sized> Model for Arc<M> {
@@ -39,5 +45,9 @@ impl<M: Model + ?Sized> Model for Arc<M> {
 
     fn forward(&self, forest: Forest<Self::State>) -> Result<Output<Self::State>> {
         (**self).forward(forest)
+    }
+
+    fn codec(&self) -> Option<&dyn StateCodec<Self::State>> {
+        (**self).codec()
     }
 }

@@ -1,8 +1,10 @@
 //! A model without weights, for testing code that drives models.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use crate::error::Result;
+use crate::codec::{StateCodec, StateReader};
+use crate::error::{Error, Result};
 use crate::forest::Forest;
 use crate::info::ModelInfo;
 use crate::model::Model;
@@ -127,5 +129,50 @@ impl Model for ToyModel {
             }
         });
         Ok(Output::new(readings, states.collect()))
+    }
+
+    fn codec(&self) -> Option<&dyn StateCodec<ToyState>> {
+        Some(self)
+    }
+}
+
+/// The whole state is in the end, and the runs are empty.
+impl StateCodec<ToyState> for ToyModel {
+    fn key(&self) -> Result<String> {
+        Ok("toy".to_owned())
+    }
+
+    fn runs_suffice(&self) -> bool {
+        false
+    }
+
+    fn write_run(&self, _state: &ToyState, _positions: Range<usize>) -> Result<Vec<u8>> {
+        Ok(Vec::new())
+    }
+
+    fn write_end(&self, state: &ToyState, _from: usize) -> Result<Vec<u8>> {
+        Ok([state.len as u64, *state.hash].map(u64::to_le_bytes).concat())
+    }
+
+    fn reader(&self) -> Box<dyn StateReader<ToyState> + '_> {
+        Box::new(ToyReader)
+    }
+}
+
+struct ToyReader;
+
+impl StateReader<ToyState> for ToyReader {
+    fn read_run(&mut self, _bytes: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, end: Option<&[u8]>) -> Result<ToyState> {
+        let (&[len, hash], []) = end.unwrap_or_default().as_chunks() else {
+            return Err(Error::input("these bytes are no state of the toy model"));
+        };
+        Ok(ToyState {
+            len: u64::from_le_bytes(len) as usize,
+            hash: Arc::new(u64::from_le_bytes(hash)),
+        })
     }
 }

@@ -1,10 +1,12 @@
 //! A paged KV cache: keys and values lie in reference-counted blocks, which sequences share.
 
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
 use crate::layout::{List, RowLayout};
 use crate::state_part::StatePart;
+use crate::stored::malformed;
 
 /// The positions in a block of the KV cache.
 pub(crate) const KV_BLOCK: usize = 32;
@@ -78,6 +80,30 @@ impl<B: Clone> KvBlocks<B> {
             last: Some(last.clone()),
             len,
         }
+    }
+
+    /// The blocks that [`write_kv`](crate::StoreStates::write_kv) writes, and the length of a cache
+    /// that ends with them.
+    pub(crate) fn blocks_between(&self, start: usize, end: Option<usize>) -> (Range<usize>, usize) {
+        let whole_blocks_end = end.map_or(usize::MAX, |end| end / KV_BLOCK * KV_BLOCK);
+        // A layer without attention has an empty cache.
+        let len = self.len.min(whole_blocks_end);
+        (start.min(len) / KV_BLOCK..len.div_ceil(KV_BLOCK), len)
+    }
+
+    /// Appends blocks to a cache of whole blocks, which then has `len` positions.
+    pub(crate) fn extend_to(&mut self, len: usize, blocks: Vec<B>) -> io::Result<()> {
+        let block_count = self.len / KV_BLOCK + blocks.len();
+        if !self.len.is_multiple_of(KV_BLOCK) || len.div_ceil(KV_BLOCK) != block_count {
+            return Err(malformed());
+        }
+        for block in blocks {
+            if let Some(full_block) = self.last.replace(block) {
+                Arc::make_mut(self.full.get_or_insert_default()).push(full_block);
+            }
+        }
+        self.len = len;
+        Ok(())
     }
 
     /// Appends a pass's rows to the `past`, and returns the cache of each kept span.

@@ -22,6 +22,7 @@ mod quantized;
 mod source;
 mod sparsity;
 mod state_part;
+mod stored;
 pub mod timing;
 mod weight_type;
 
@@ -47,4 +48,5 @@ pub use quantized::{BLOCK as QUANTIZED_BLOCK, Quantized, ROTATED_GROUP, Scales};
 pub use source::{Matrix, MatrixSource, SelectedRows};
 pub use sparsity::{IndexInput, Sparse, Sparsity};
 pub use state_part::StatePart;
+pub use stored::{KvKind, PartReader, PartWriter, StoreStates};
 pub use weight_type::WeightType;

@@ -15,6 +15,7 @@ mod options;
 mod precision;
 mod shapes;
 mod sources;
+mod state_key;
 mod tensor_names;
 #[doc(hidden)]
 pub mod timing;

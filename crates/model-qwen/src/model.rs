@@ -3,20 +3,22 @@
 
 use std::any::Any;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use furcate_checkpoint::settings::unsupported;
 use furcate_core::pass::Pass;
 use furcate_core::{
-    AnyState, DraftModel, Error, ErrorDetail, Forest, GpuUsage, Model, ModelInfo, Output, Read,
-    Reading, Result, Token, Tokenizer,
+    AnyState, DraftModel, Error, ErrorDetail, ErrorKind, Forest, GpuUsage, Model, ModelInfo, Output, Read,
+    Reading, Result, StateCodec, StateReader, Token, Tokenizer,
 };
-use furcate_kernels::Kernels;
+use furcate_kernels::StoreStates;
 
 use crate::decoder::{Decoder, DecoderState, DraftState, DraftStep, StateSharing};
 use crate::device::{Backend, catch_device_failure, with_kernels};
 use crate::mtp::MtpNorms;
 use crate::sources::Sources;
+use crate::state_key::StateKey;
 
 /// A loaded model. [`Checkpoint::load`](crate::Checkpoint::load) makes one.
 ///
@@ -24,6 +26,8 @@ use crate::sources::Sources;
 pub struct Qwen {
     info: ModelInfo,
     decoder: Box<dyn AnyDecoder>,
+    /// A draft model has none, and so no codec.
+    key: Option<StateKey>,
 }
 
 /// What the MTP head of a [`Qwen`] remembers while it drafts.
@@ -36,10 +40,11 @@ impl Qwen {
         sources: &Sources,
         info: ModelInfo,
         tokenizer: &Tokenizer,
+        key: StateKey,
     ) -> Result<Self> {
         let decoder =
             with_kernels!(backend, kernels => load_decoder(kernels, sources, &info, tokenizer))?;
-        Ok(Self { info, decoder })
+        Ok(Self { info, decoder, key: Some(key) })
     }
 
     /// Loads another model onto this one's device and threads.
@@ -50,7 +55,7 @@ impl Qwen {
         states: StateSharing,
     ) -> Result<Self> {
         let decoder = self.decoder.load_beside(sources, states)?;
-        Ok(Self { info, decoder })
+        Ok(Self { info, decoder, key: None })
     }
 
     /// Keeps the pools in which a GPU holds states within `bytes`, as long as the states fit in that.
@@ -65,7 +70,7 @@ impl Qwen {
     }
 }
 
-fn load_decoder<K: Kernels>(
+fn load_decoder<K: StoreStates>(
     kernels: K,
     sources: &Sources,
     info: &ModelInfo,
@@ -98,6 +103,63 @@ impl Model for Qwen {
     fn forward(&self, forest: Forest<AnyState>) -> Result<Output<AnyState>> {
         let pass = forest.flatten(&self.info)?;
         catch_device_failure(|| self.decoder.forward(pass))
+    }
+
+    fn codec(&self) -> Option<&dyn StateCodec<AnyState>> {
+        self.key.as_ref().map(|_| self as &dyn StateCodec<AnyState>)
+    }
+}
+
+impl StateCodec<AnyState> for Qwen {
+    fn key(&self) -> Result<String> {
+        let no_key = || Error::input("a draft model's states cannot be stored");
+        let key = self.key.as_ref().ok_or_else(no_key)?.get()?;
+        Ok(format!("{key}, {}", self.decoder.arithmetic_name()))
+    }
+
+    fn runs_suffice(&self) -> bool {
+        self.decoder.can_cut_back()
+    }
+
+    fn write_run(&self, state: &AnyState, positions: Range<usize>) -> Result<Vec<u8>> {
+        catch_device_failure(|| self.decoder.write_state(state, positions.start, Some(positions.end)))
+    }
+
+    fn write_end(&self, state: &AnyState, from: usize) -> Result<Vec<u8>> {
+        catch_device_failure(|| self.decoder.write_state(state, from, None))
+    }
+
+    fn reader(&self) -> Box<dyn StateReader<AnyState> + '_> {
+        self.decoder.reader()
+    }
+}
+
+struct DecoderReader<'a, K: StoreStates> {
+    decoder: &'a Decoder<K>,
+    state: DecoderState<K>,
+}
+
+impl<K: StoreStates> DecoderReader<'_, K> {
+    fn read(&mut self, bytes: &[u8], is_end: bool) -> Result<()> {
+        catch_device_failure(|| {
+            let outcome = self.decoder.read_state(&mut self.state, bytes, is_end);
+            outcome.map_err(|error| Error::new(ErrorKind::Io, error.to_string()))
+        })
+    }
+}
+
+impl<K: StoreStates> StateReader<AnyState> for DecoderReader<'_, K> {
+    fn read_run(&mut self, bytes: &[u8]) -> Result<()> {
+        self.read(bytes, false)
+    }
+
+    fn finish(mut self: Box<Self>, end: Option<&[u8]>) -> Result<AnyState> {
+        match end {
+            Some(bytes) => self.read(bytes, true)?,
+            None if self.decoder.can_cut_back() => {}
+            None => return Err(Error::input("this model's states need their end")),
+        }
+        Ok(AnyState::new(self.state))
     }
 }
 
@@ -143,13 +205,17 @@ trait AnyDecoder: Send + Sync {
     fn limit_states(&self, bytes: usize);
     fn empty_state(&self) -> AnyState;
     fn forward(&self, pass: Pass<AnyState>) -> Result<Output<AnyState>>;
+    fn arithmetic_name(&self) -> String;
+    fn can_cut_back(&self) -> bool;
+    fn write_state(&self, state: &AnyState, start: usize, end: Option<usize>) -> Result<Vec<u8>>;
+    fn reader(&self) -> Box<dyn StateReader<AnyState> + '_>;
     fn has_mtp_head(&self) -> bool;
     fn start_draft(&self, state: &AnyState, tokens: &[Token], history: bool) -> Result<QwenDraft>;
     fn fork_draft(&self, draft: &QwenDraft) -> Option<QwenDraft>;
     fn draft(&self, steps: Vec<(QwenDraft, Token, Read)>) -> Result<Vec<(QwenDraft, Reading)>>;
 }
 
-impl<K: Kernels> AnyDecoder for Decoder<K> {
+impl<K: StoreStates> AnyDecoder for Decoder<K> {
     fn load_beside(&self, sources: &Sources, states: StateSharing) -> Result<Box<dyn AnyDecoder>> {
         Ok(Box::new(Decoder::load_beside(self, sources, states)?))
     }
@@ -172,6 +238,28 @@ impl<K: Kernels> AnyDecoder for Decoder<K> {
             _ => Err(foreign_state()),
         })?;
         Ok(Decoder::forward(self, pass)?.map_states(AnyState::new))
+    }
+
+    fn arithmetic_name(&self) -> String {
+        self.kernels().arithmetic_name()
+    }
+
+    fn can_cut_back(&self) -> bool {
+        Decoder::can_cut_back(self)
+    }
+
+    fn write_state(&self, state: &AnyState, start: usize, end: Option<usize>) -> Result<Vec<u8>> {
+        match state.downcast_ref::<DecoderState<K>>() {
+            Some(state) if self.owns(state) => Ok(Decoder::write_state(self, state, start, end)),
+            _ => Err(foreign_state()),
+        }
+    }
+
+    fn reader(&self) -> Box<dyn StateReader<AnyState> + '_> {
+        Box::new(DecoderReader {
+            decoder: self,
+            state: Decoder::empty_state(self),
+        })
     }
 
     fn has_mtp_head(&self) -> bool {

@@ -194,6 +194,14 @@ impl Trie {
         self.edges[cursor.0].is_marked = true;
     }
 
+    /// The longest sequence that is marked, if any is.
+    #[doc(hidden)]
+    pub fn longest_marked(&self) -> Option<Vec<Token>> {
+        let marked = (0..self.edges.len()).filter(|&edge| self.edges[edge].is_marked);
+        let deepest = marked.max_by_key(|&edge| self.edges[edge].depth)?;
+        Some(self.path(Cursor(deepest)).tokens)
+    }
+
     /// How many tokens it holds, counting shared ones once.
     pub fn token_count(&self) -> usize {
         self.edges.len() - 1

@@ -21,7 +21,7 @@ use crate::state_part::StatePart;
 const STRIP_VECTORS: usize = 2;
 const STRIP_COLUMNS: usize = STRIP_VECTORS * LANES;
 
-type StripRow = [Line; STRIP_VECTORS];
+pub(super) type StripRow = [Line; STRIP_VECTORS];
 /// A strip of one head's state, with a row for each dimension of the key.
 type Strip = Vec<StripRow>;
 
@@ -36,9 +36,9 @@ thread_local! {
 /// What it takes to replay one token.
 #[derive(Clone, Debug)]
 pub struct LoggedToken {
-    keys_values: Buffer,
+    pub(super) keys_values: Buffer,
     /// A [`Gates`] for each value head.
-    gates: Buffer,
+    pub(super) gates: Buffer,
 }
 
 /// One token's gates for one head, after their activations.

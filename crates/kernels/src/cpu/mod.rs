@@ -26,6 +26,7 @@ mod rotated_weights;
 mod slab;
 mod sparse_kv_cache;
 mod sparse_matmul;
+mod stored;
 mod streams;
 #[cfg(test)]
 mod tests;

@@ -18,6 +18,7 @@ use crate::host::KvInput;
 use crate::inputs::HeadShape;
 use crate::kv_blocks::KV_BLOCK;
 use crate::kv_format::{KvFormat, to_half};
+use crate::stored::clear_slots;
 
 /// The shape of the memory that holds one head's keys and values for a run of positions.
 #[derive(Clone, Copy)]
@@ -103,6 +104,28 @@ impl Slab {
             key_scales: bytemuck::cast_slice(key_scales),
             value_scales: bytemuck::cast_slice(value_scales),
             values,
+        }
+    }
+
+    /// Zeroes all but the first `filled` slots, in a copy of a slab's memory.
+    pub fn clear_after(self, memory: &mut [u8], filled: usize) {
+        let element_bytes = self.format.element_bytes();
+        let (keys, rest) = memory.split_at_mut(self.key_bytes());
+        let (scales, values) = rest.split_at_mut(2 * self.scale_bytes());
+        if scales.is_empty() {
+            clear_slots(keys, self.slots, element_bytes, filled);
+            clear_slots(values, self.slots, self.value_width() * element_bytes, filled);
+            return;
+        }
+        let pair_bytes = 2 * element_bytes;
+        clear_slots(keys, self.slots, pair_bytes, filled);
+        clear_slots(scales, self.slots, size_of::<f32>(), filled);
+        clear_slots(values, self.slots / 2, LANES * pair_bytes, filled.div_ceil(2));
+        if !filled.is_multiple_of(2) {
+            for panel in values.chunks_exact_mut(self.slots / 2 * LANES * pair_bytes) {
+                let last_pairs = &mut panel[filled / 2 * LANES * pair_bytes..][..LANES * pair_bytes];
+                clear_slots(last_pairs, 2, element_bytes, 1);
+            }
         }
     }
 

@@ -39,6 +39,7 @@ mod context;
 mod kv_cache;
 mod memory;
 mod pool;
+mod stored;
 mod util;
 
 // Parts that several kernels share.

@@ -19,6 +19,7 @@ use crate::device::{Device, KernelOptions, catch_device_failure};
 use crate::model::Qwen;
 use crate::precision::{KeyValueType, Precision, Quantize};
 use crate::sources::Sources;
+use crate::state_key::{StateKey, WeightFiles};
 
 /// A model's files, fetched and checked against each other. The weights are not read yet.
 pub struct Checkpoint {
@@ -84,10 +85,33 @@ impl Checkpoint {
     /// Reads the weights onto the device. A model that cannot fit is refused.
     pub fn load(&self) -> Result<Qwen> {
         self.check_memory()?;
+        let key = self.state_key();
         catch_device_failure(|| {
             let backend = self.device.open(self.threads, self.kernel_options)?;
-            Qwen::load(backend, &self.sources, self.info(), self.tokenizer())
+            Qwen::load(backend, &self.sources, self.info(), self.tokenizer(), key)
         })
+    }
+
+    fn state_key(&self) -> StateKey {
+        let mtp = self.sources.mtp.as_ref();
+        let mtp_file = mtp.and_then(|mtp| mtp.file.as_ref());
+        let files = WeightFiles {
+            model: self.path.clone(),
+            adapter: self.adapter_path().map(Path::to_owned),
+            mtp_head: mtp_file.map(|tensors| tensors.folder().to_owned()),
+        };
+        let shape = match self.is_random() {
+            true => self.name.to_lowercase(),
+            false => String::new(),
+        };
+        let settings = format!(
+            "shape {shape}, with MTP {}, quantize {:?}, precision {}, kv {}",
+            mtp.is_some(),
+            self.quantize(),
+            self.precision(),
+            self.key_values(),
+        );
+        StateKey::new(files, settings)
     }
 
     /// The bytes of the device's memory that are free now, where that is known and not ignored.

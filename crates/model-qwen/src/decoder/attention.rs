@@ -25,7 +25,7 @@ pub(super) struct Attention<S: Storage> {
     gate: Option<Linear<S>>,
     has_rope: bool,
     key_shift: Option<KeyShift<S>>,
-    indexer: Option<Indexer<S>>,
+    pub indexer: Option<Indexer<S>>,
     pub pool: Arc<S::Pool>,
 }
 

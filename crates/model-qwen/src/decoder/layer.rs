@@ -90,6 +90,25 @@ impl<K: Kernels> Layer<K> {
         })
     }
 
+    pub fn mixer_pool(&self) -> &K::StatePool {
+        match &self.mixer {
+            Mixer::Attention(attention) => &attention.pool,
+            Mixer::DeltaNet(delta_net) => &delta_net.pool,
+        }
+    }
+
+    pub fn ngram_pool(&self) -> Option<&K::StatePool> {
+        Some(&self.ngrams.as_ref()?.pool)
+    }
+
+    /// The positions in a group of its indexer, if it has one.
+    pub fn indexer_group(&self) -> Option<usize> {
+        match &self.mixer {
+            Mixer::Attention(attention) => Some(attention.indexer.as_ref()?.sparsity.group),
+            Mixer::DeltaNet(_) => None,
+        }
+    }
+
     /// Keeps its states in the pools of the same layer of another copy of the model.
     pub fn share_pools_of(&mut self, original: &Self) {
         match (&mut self.mixer, &original.mixer) {

@@ -29,6 +29,7 @@ mod read_out;
 mod reduced_vocabulary;
 mod residual;
 mod state;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod weights;

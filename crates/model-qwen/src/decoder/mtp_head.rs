@@ -20,7 +20,7 @@ pub(super) struct MtpHead<S: Storage> {
     /// A row for each of the head's residual streams.
     hidden_norm: S::Values,
     input: InputProjection<S>,
-    layer: Layer<S>,
+    pub layer: Layer<S>,
     pub final_norm: PreNorm<S>,
     /// Without it, the head uses the model's whole LM head.
     pub reduced_lm_head: Option<ReducedLmHead<S>>,
