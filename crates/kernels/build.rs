@@ -1,8 +1,8 @@
-//! Names this version of the GPU kernels' source, so that kernels on disk are never taken for another.
+//! Names this version of the source, so that kernels and states on disk are never taken for another's.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
-use std::{env, fs, io};
+use std::{fs, io};
 
 fn hash_files(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
     if path.is_file() {
@@ -22,11 +22,9 @@ fn hash_files(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
-    if env::var_os("CARGO_FEATURE_CUBECL").is_some() {
-        println!("cargo::rerun-if-changed=src");
-        let mut hasher = DefaultHasher::new();
-        hash_files(Path::new("src"), &mut hasher)?;
-        println!("cargo::rustc-env=SOURCE_DIGEST={:016x}", hasher.finish());
-    }
+    println!("cargo::rerun-if-changed=src");
+    let mut hasher = DefaultHasher::new();
+    hash_files(Path::new("src"), &mut hasher)?;
+    println!("cargo::rustc-env=SOURCE_DIGEST={:016x}", hasher.finish());
     Ok(())
 }

@@ -10,9 +10,10 @@ mod text;
 pub use furcate_forest::{
     Allocation, AnyModel, AnyState, Cursor, DEFAULT_MAX_REQUEST_TOKENS, DEFAULT_PASS_TOKENS,
     DraftModel, Draw, Error, ErrorDetail, ErrorKind, Forest, GpuUsage, Job, KeepId, Lookup, Model,
-    ModelInfo, Node, Output, Path, PathRead, Prediction, Read, ReadId, Reading, Result, Sampling,
-    SharedStore, State, StateStore, Token, TokenSet, Trie, TrieJob, Usage, check_request_bytes,
-    check_request_tokens, common_length, conformance, erase, pass, random, run, toy,
+    ModelInfo, Node, Output, Path, PathRead, Prediction, RUN_ALIGNMENT, Read, ReadId, Reading,
+    Result, Sampling, SharedStore, State, StateCodec, StateReader, StateStore, Token, TokenSet,
+    Trie, TrieJob, Usage, check_request_bytes, check_request_tokens, common_length, conformance,
+    erase, pass, random, run, toy,
 };
 #[doc(hidden)]
 pub use furcate_forest::{Opaque, named_enum};

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::codec::StateCodec;
 use crate::error::Result;
 use crate::forest::Forest;
 use crate::info::ModelInfo;
@@ -30,6 +31,11 @@ pub trait Model: Send + Sync {
     fn forward_partial(&self, forest: Forest<Self::State>) -> Result<Output<Self::State>> {
         self.forward(forest)
     }
+
+    /// How its states are written and read. Without this, they cannot be kept on disk.
+    fn codec(&self) -> Option<&dyn StateCodec<Self::State>> {
+        None
+    }
 }
 
 impl<M: Model + ?Sized> Model for Arc<M> {
@@ -49,5 +55,9 @@ impl<M: Model + ?Sized> Model for Arc<M> {
 
     fn forward_partial(&self, forest: Forest<Self::State>) -> Result<Output<Self::State>> {
         (**self).forward_partial(forest)
+    }
+
+    fn codec(&self) -> Option<&dyn StateCodec<Self::State>> {
+        (**self).codec()
     }
 }

@@ -30,6 +30,8 @@ const MAX_MESSAGE_WORDS: usize = 60;
 pub(super) struct Context<R: CubeRuntime> {
     pub client: ComputeClient<R>,
     pub device: R::Device,
+    /// Names the card and what compiles for it, with their versions.
+    pub target: String,
     pub capabilities: Capabilities,
     pub arithmetic: Arithmetic,
     pub memory: Mutex<Memory>,
@@ -92,6 +94,7 @@ impl<R: CubeRuntime> Context<R> {
             client,
             device,
             memory: Mutex::new(Memory::new(has_room)),
+            target: name.to_owned(),
             kernel_cache: None,
             submissions: Mutex::default(),
             deferred: Mutex::default(),

@@ -41,6 +41,7 @@ mod kv_cache;
 mod memory;
 mod pool;
 mod pool_size;
+mod stored;
 mod submissions;
 mod util;
 

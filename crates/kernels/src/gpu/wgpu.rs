@@ -100,14 +100,20 @@ impl Found<WgpuDevice> {
         let Started { device, cache } = entry.or_insert_with(|| self.start()).clone();
         let has_room = move |bytes| can_allocate(&device, bytes);
         let multiprocessors = adapter::multiprocessors(self.adapter());
+        let target = self.target();
         Wgpu::new(self.id, &self.name, Box::new(has_room))
+            .with_target(target)
             .with_multiprocessors(multiprocessors)
             .with_kernel_cache(cache)
     }
 
+    /// Names the card, and its driver's version.
+    fn target(&self) -> String {
+        format!("{:?}", self.adapter().get_info())
+    }
+
     fn start(&self) -> Started {
-        // This names the card, and its driver's version.
-        let store = Store::of(&format!("{:?}", self.adapter().get_info()));
+        let store = Store::of(&self.target());
         let (setup, cache) = KernelCache::start_runtime(store, CACHE_LAYOUT, || {
             init_setup::<AutoGraphicsApi>(&self.id, Default::default())
         });

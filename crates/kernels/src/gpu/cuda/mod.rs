@@ -69,25 +69,27 @@ impl Found<usize> {
 
     /// Starts using the device. It unwinds if [`find_compiler`](Self::find_compiler) would fail.
     pub fn open(self) -> Cuda {
-        let cache = start_runtime(self.id);
+        let target = compiler::prepare(self.id)
+            .unwrap_or_else(|cause| std::panic::resume_unwind(Box::new(cause)));
+        let cache = start_runtime(self.id, &target);
         let context = CudaContext::new(self.id).ok();
         // If the driver does not say what is free, the allocation is simply tried.
         let has_room = move |bytes| {
             let free = context.as_deref().and_then(free_bytes);
             free.is_none_or(|free| free >= bytes)
         };
-        Cuda::new(CudaDevice::new(self.id), &self.name, Box::new(has_room)).with_kernel_cache(cache)
+        Cuda::new(CudaDevice::new(self.id), &self.name, Box::new(has_room))
+            .with_target(target)
+            .with_kernel_cache(cache)
     }
 }
 
 /// Starts CubeCL's runtime for a device, once.
-fn start_runtime(index: usize) -> Option<Arc<KernelCache>> {
+fn start_runtime(index: usize, target: &str) -> Option<Arc<KernelCache>> {
     static STARTED: Mutex<BTreeMap<usize, Option<Arc<KernelCache>>>> = Mutex::new(BTreeMap::new());
     let start = || {
-        let target = compiler::prepare(index)
-            .unwrap_or_else(|cause| std::panic::resume_unwind(Box::new(cause)));
         let connect = || CudaRuntime::client(&CudaDevice::new(index));
-        let (_, cache) = KernelCache::start_runtime(Store::of(&target), CACHE_LAYOUT, connect);
+        let (_, cache) = KernelCache::start_runtime(Store::of(target), CACHE_LAYOUT, connect);
         cache
     };
     let mut started = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
