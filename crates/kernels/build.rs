@@ -6,7 +6,10 @@ use std::{fs, io};
 
 fn hash_files(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
     if path.is_file() {
-        fs::read(path)?.hash(hasher);
+        if path.extension().is_some_and(|extension| extension == "rs") {
+            println!("cargo::rerun-if-changed={}", path.display());
+            fs::read(path)?.hash(hasher);
+        }
         return Ok(());
     }
     let mut children = Vec::new();
@@ -22,7 +25,6 @@ fn hash_files(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rerun-if-changed=src");
     let mut hasher = DefaultHasher::new();
     hash_files(Path::new("src"), &mut hasher)?;
     println!("cargo::rustc-env=SOURCE_DIGEST={:016x}", hasher.finish());

@@ -13,6 +13,7 @@ from ._errors import (
     TemplateError,
     UnsupportedError,
 )
+from ._held_text import HeldText
 from ._native import VERSION as __version__
 from ._options import EngineOptions, EvalOptions, PromptOptions
 from ._stream import Stream
@@ -26,6 +27,7 @@ __all__ = [
     "EvalOptions",
     "Error",
     "FileError",
+    "HeldText",
     "InputError",
     "LimitError",
     "ModelError",

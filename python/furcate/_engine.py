@@ -4,11 +4,13 @@ The methods for tables import their modules late, because importing pyarrow is s
 """
 
 import json
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar, Unpack, overload
 
 from . import _native, _options, _records, _waiting
+from ._held_text import HeldText
 from ._options import EngineOptions, EvalOptions, Path, PromptOptions, Readout
 from ._progress import Progress
 from ._records import Record, Result, to_json
@@ -30,6 +32,8 @@ class Engine:
         with Progress(progress, unit="B") as bar:
             call = _native.open(_options.engine_json(model, options))
             self._native: _native.Engine = _waiting.result(call, bar.step)
+        # Python need not free the engine before it exits, and states may still wait to be written then.
+        weakref.finalize(self, self._native.flush_cache)
         self._default_asker: _native.Asker | None = None
         with self._issuing_warnings():
             # A bad keyword of prompts is refused now, and not at the first question.
@@ -117,6 +121,16 @@ class Engine:
     def stream(self, record: Record, /) -> Stream:
         """As `generate` for one record, piece by piece."""
         return Stream(self._native.generate(to_json(record), streams=True))
+
+    def hold_text(self, text: str, /, **options: Unpack[PromptOptions]) -> HeldText:
+        """Reads a text, and keeps its state for the questions that are put with the same options."""
+        with self._issuing_warnings():
+            return HeldText(_waiting.result(self._asker(options).hold_text(text)))
+
+    def load_text(self, path: Path, /, **options: Unpack[PromptOptions]) -> HeldText:
+        """Holds a text that was saved. If this engine would give it another state, that is computed."""
+        with self._issuing_warnings():
+            return HeldText(_waiting.result(self._asker(options).load_text(path)))
 
     def decide_table(
         self,

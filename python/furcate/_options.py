@@ -11,7 +11,11 @@ Path = str | os.PathLike[str]
 Readout = Literal["auto", "label", "likelihood", "verify", "trained"]
 
 # The variables that give a keyword's default, as they give its flag's.
-_VARIABLES = {"precision": "FURCATE_PRECISION", "instruction_set": "FURCATE_INSTRUCTION_SET"}
+_VARIABLES = {
+    "precision": "FURCATE_PRECISION",
+    "instruction_set": "FURCATE_INSTRUCTION_SET",
+    "cache_dir": "FURCATE_CACHE_DIR",
+}
 
 
 class EvalOptions(TypedDict, total=False):
@@ -45,6 +49,8 @@ class ModelOptions(TypedDict, total=False):
     expert_mb: int | None
     ignore_free_memory: bool
     cache_mb: int | None
+    cache_dir: Path | None
+    cache_disk_mb: int | None
     max_request_tokens: int | None
     chunk_tokens: int | None
     batch_size: int | None

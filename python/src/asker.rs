@@ -1,5 +1,6 @@
 //! An engine with its prompts and answer heads, for questions.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use furcate_core::Result;
@@ -11,6 +12,7 @@ use pyo3::prelude::*;
 
 use crate::call::{Call, Output};
 use crate::failure::detached;
+use crate::held_text::HeldText;
 use crate::process::ForkSafe;
 use crate::table::{Answerer, Columns};
 
@@ -49,6 +51,22 @@ impl Asker {
                 notes.warn(warning);
             }
             Output::json(&reply)
+        })
+    }
+
+    fn hold_text(&self, text: String) -> Call {
+        let prompted = self.0.clone();
+        Call::on_thread(move |_| {
+            let held = prompted.engine.hold_text(&prompted.decider, &text);
+            held.map(HeldText::output)
+        })
+    }
+
+    fn load_text(&self, path: PathBuf) -> Call {
+        let prompted = self.0.clone();
+        Call::on_thread(move |_| {
+            let held = prompted.engine.load_text(&prompted.decider, path);
+            held.map(HeldText::output)
         })
     }
 

@@ -207,6 +207,13 @@ impl Engine {
         })
     }
 
+    /// Waits until the states so far are on disk.
+    fn flush_cache(&self, py: Python) {
+        if !process::is_forked() {
+            py.detach(|| self.0.engine.flush_cache());
+        }
+    }
+
     fn take_warnings(&self) -> Vec<String> {
         if process::is_forked() {
             return Vec::new();

@@ -6,6 +6,7 @@ mod call;
 mod engine;
 mod failure;
 mod harness;
+mod held_text;
 mod keywords;
 mod labelled;
 mod process;
@@ -27,6 +28,8 @@ mod _native {
     #[pymodule_export]
     use crate::engine::{Engine, open};
     #[pymodule_export]
+    use crate::held_text::HeldText;
+    #[pymodule_export]
     use crate::questions::{column_position, question_of_labels, questions_of_heads};
     #[pymodule_export]
     use crate::table::{Answerer, Columns};
@@ -35,9 +38,10 @@ mod _native {
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
     /// NVIDIA's wheels lie where this interpreter imports from, whichever environment is active.
-    #[cfg(feature = "cuda")]
     #[pymodule_init]
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        #[cfg(feature = "cuda")]
         for entry in module.py().import("sys")?.getattr("path")?.try_iter()? {
             furcate_engine::add_package_folders(entry?.extract().ok());
         }

@@ -41,6 +41,7 @@ on_each_gpu! {
     on_tensor_cores_every_form_of_weights_and_of_the_cache_conforms_bit_for_bit,
     a_hybrid_conforms_bit_for_bit_by_default,
     large_activations_change_nothing,
+    a_stored_state_gives_the_bits_of_a_cold_run_and_reveals_no_later_token,
     heads_match_their_references,
     a_copy_drafts_from_the_models_states,
     experts_on_disk_change_no_bit,
@@ -115,6 +116,13 @@ fn a_hybrid_conforms_bit_for_bit_by_default(device: Device) {
 
 fn large_activations_change_nothing(device: Device) {
     crate::large_activations::assert_large_activations_change_nothing(device);
+}
+
+fn a_stored_state_gives_the_bits_of_a_cold_run_and_reveals_no_later_token(device: Device) {
+    for name in ["qwen4", TRAINED] {
+        crate::disk_cache::assert_a_stored_state_gives_the_bits_of_a_cold_run(name, on(device));
+        crate::disk_cache::assert_a_state_reveals_no_later_token(&open_with(name, on(device)));
+    }
 }
 
 fn heads_match_their_references(device: Device) {

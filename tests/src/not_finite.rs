@@ -61,7 +61,5 @@ fn a_scheduler_fails_only_the_job_that_is_not_finite() {
 #[cfg(feature = "wgpu")]
 #[ignore = "it needs a Vulkan device"]
 fn on_a_gpu_too_only_the_job_that_is_not_finite_fails() {
-    for fixture in ["qwen3.5-moe"] {
-        assert_only_the_poisoned_job_fails(fixture, Device::Wgpu);
-    }
+    assert_only_the_poisoned_job_fails("qwen3.5-moe", Device::Wgpu);
 }

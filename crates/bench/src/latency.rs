@@ -1,4 +1,4 @@
-//! `bench latency`: questions about a new text and a cached one, over HTTP on loopback.
+//! `bench latency`: questions about a new text, a cached one and a stored one, over HTTP on loopback.
 
 use std::time::Instant;
 
@@ -13,6 +13,7 @@ use crate::http::Client;
 use crate::machine;
 use crate::measure::{Speed, Work, check_counts};
 use crate::progress::{Observer, Progress};
+use crate::stored::ScratchCache;
 use crate::system_one::{self, LocalServer, OPTIONS, ROUTE, WARM_UP_TEXT};
 
 const SCOPE: &str = "The server's time runs from a request's last byte to its answers. \
@@ -55,6 +56,14 @@ impl LatencyOptions {
     }
 }
 
+/// Where the server has a text's state.
+#[derive(Clone, Copy, PartialEq)]
+enum Arm {
+    New,
+    Cached,
+    Stored,
+}
+
 /// One timed request.
 struct Call {
     server_ms: f64,
@@ -67,6 +76,7 @@ struct Call {
 struct Cell {
     new_text: Vec<Call>,
     cached_text: Vec<Call>,
+    stored_text: Vec<Call>,
 }
 
 /// Serves `engine`, and times questions with the `verify` readout. It empties the engine's cache.
@@ -81,9 +91,8 @@ pub fn latency(
     for &text_tokens in &options.text_tokens {
         engine.model().info().check_length(text_tokens)?;
     }
-    let mut serve_options = ServeOptions::default();
-    serve_options.decide.readout = Readout::Verify;
-    let server = LocalServer::start(engine, &serve_options)?;
+    let engine = &engine.with_disk_cache(None)?;
+    let server = LocalServer::start(engine, &serve_options())?;
 
     let mut report = LatencyReport::default();
     report.run = machine::describe(engine, "latency");
@@ -103,12 +112,20 @@ pub fn latency(
                 options.samples,
                 &mut report.run,
             )?;
-            for (calls, cached) in [(&cell.new_text, false), (&cell.cached_text, true)] {
+            for (arm, calls) in [
+                (Arm::New, &cell.new_text),
+                (Arm::Cached, &cell.cached_text),
+                (Arm::Stored, &cell.stored_text),
+            ] {
                 let mut row = row(&report.run, calls);
                 row.text_tokens = text_tokens;
                 row.questions = questions;
-                row.cached = cached;
-                row.exact = cell.is_exact();
+                row.cached = arm != Arm::New;
+                row.stored = arm == Arm::Stored;
+                row.exact = match arm {
+                    Arm::Stored => Some(cell.is_exact_from_disk()),
+                    Arm::New | Arm::Cached => cell.is_exact(),
+                };
                 match engine.checkpoint().device() {
                     Device::Cpu => report.cpu.push(row),
                     Device::Metal => report.mac.push(row),
@@ -122,6 +139,12 @@ pub fn latency(
     Ok(report)
 }
 
+fn serve_options() -> ServeOptions {
+    let mut options = ServeOptions::default();
+    options.decide.readout = Readout::Verify;
+    options
+}
+
 /// Makes at least one call, and returns the tokens of a request with one question.
 fn warm_up(client: &Client, calls: usize) -> Result<usize> {
     let first = Call::make(client, WARM_UP_TEXT, 0, 1)?;
@@ -131,12 +154,12 @@ fn warm_up(client: &Client, calls: usize) -> Result<usize> {
     Ok(first.usage("input_tokens").unwrap_or(0))
 }
 
-/// Each sample reads its text once, and its questions twice.
+/// Each sample reads its text once, and its questions three times.
 fn work(options: &LatencyOptions, tokens_per_question: usize) -> Work {
     let mut tokens = 0;
     for text_tokens in &options.text_tokens {
         for questions in &options.questions {
-            tokens += text_tokens + 2 * questions * tokens_per_question;
+            tokens += text_tokens + 3 * questions * tokens_per_question;
         }
     }
     Work::prefill(options.samples * tokens)
@@ -161,6 +184,8 @@ impl Cell {
                 .push(Call::make(client, text, first_set, questions)?);
             cell.cached_text
                 .push(Call::make(client, text, second_set, questions)?);
+            cell.stored_text
+                .push(Call::from_disk(engine, text, second_set, questions)?);
             machine::observe(engine, run);
         }
         Ok(cell)
@@ -172,6 +197,11 @@ impl Cell {
         let mut pairs = self.cached_text.iter().zip(&self.new_text[1..]);
         let are_equal = pairs.all(|(cached, new)| cached.reply["answers"] == new.reply["answers"]);
         (self.new_text.len() > 1).then_some(are_equal)
+    }
+
+    fn is_exact_from_disk(&self) -> bool {
+        let mut pairs = self.stored_text.iter().zip(&self.cached_text);
+        pairs.all(|(stored, cached)| stored.reply["answers"] == cached.reply["answers"])
     }
 }
 
@@ -192,6 +222,23 @@ impl Call {
             wall_ms,
             reply,
         })
+    }
+
+    /// Moves the text's state from the engine's memory to disk, and asks a new server about it.
+    fn from_disk(
+        engine: &Engine,
+        text: &str,
+        question_set: usize,
+        questions: usize,
+    ) -> Result<Self> {
+        let options = serve_options();
+        let disk = ScratchCache::new()?;
+        let storing_engine = disk.attach(engine)?;
+        drop(storing_engine.hold_text(&engine.decider(&options.decide)?, text)?);
+        storing_engine.flush_cache();
+        engine.clear_cache();
+        let server = LocalServer::start(&disk.attach(engine)?, &options)?;
+        Self::make(&server.client, text, question_set, questions)
     }
 
     fn usage(&self, key: &str) -> Option<usize> {

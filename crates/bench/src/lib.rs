@@ -14,6 +14,7 @@ mod peers;
 mod probe;
 mod progress;
 mod race;
+mod stored;
 mod system_one;
 mod workloads;
 

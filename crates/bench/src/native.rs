@@ -16,6 +16,7 @@ use crate::measure::{
     single_sequence,
 };
 use crate::progress::{Observer, Progress};
+use crate::stored::ScratchCache;
 
 const QUESTION_TOKENS: usize = 10;
 const OPTION_TOKENS: usize = 6;
@@ -166,8 +167,10 @@ impl Workload {
         let per_candidate = native;
         let padded = questions * whole_prompt;
         let options_first = text + questions * QUESTION_TOKENS;
-        let checks = 2 * whole_prompt;
-        samples * (text + native + per_candidate + padded + options_first) + checks
+        let stored = native - text;
+        let storing_and_checks = text + 2 * whole_prompt;
+        samples * (text + native + per_candidate + padded + options_first + stored)
+            + storing_and_checks
     }
 
     fn trie(&self, arm: Arm, questions: &[Vec<Token>], options: &[Vec<Token>]) -> Trie {
@@ -193,21 +196,43 @@ impl Workload {
         trie
     }
 
-    fn run(&self, engine: &Engine, timed: Timed) -> Result<Sample<Evaluation>> {
+    fn run(
+        &self,
+        engine: &Engine,
+        disk: &ScratchCache,
+        timed: Timed,
+    ) -> Result<Sample<Evaluation>> {
         let batch_tokens = PADDED_BATCH_SIZE * (self.text.len() + self.suffix_tokens());
         // A padded batch goes through in one pass, as it does in other engines.
         let padded_engine = engine.with_limits(|limits| {
             limits.batch_size = PADDED_BATCH_SIZE;
             limits.pass_tokens = limits.pass_tokens.max(batch_tokens);
         });
+        // With no cache in memory, it must load the text each time.
+        let stored_engine = disk.attach(engine)?;
         let trie = |arm| self.trie(arm, &self.questions, &self.options);
         sample(|| match timed {
             Timed::TextAlone => engine.evaluate(single_sequence(&self.text), Strategy::Shared),
             Timed::Answers(Arm::BBatched) => {
                 padded_engine.evaluate(trie(Arm::BBatched), Strategy::Padded)
             }
+            Timed::Answers(Arm::Stored) => {
+                stored_engine.evaluate(trie(Arm::Stored), Strategy::Shared)
+            }
             Timed::Answers(arm) => engine.evaluate(trie(arm), Strategy::Shared),
         })
+    }
+
+    fn store_text(&self, engine: &Engine) -> Result<ScratchCache> {
+        let disk = ScratchCache::new()?;
+        let mut trie = Trie::new();
+        let after_text = trie.extend(Cursor::START, &self.text);
+        trie.mark(after_text);
+        trie.read(after_text, &self.labels);
+        let storing_engine = disk.attach(engine)?;
+        storing_engine.evaluate(trie, Strategy::Shared)?;
+        storing_engine.flush_cache();
+        Ok(disk)
     }
 
     /// The values of the last question's last option, computed without any sharing.
@@ -225,10 +250,11 @@ impl Workload {
         cell: &mut Cell,
         run: &mut Run,
     ) -> Result<()> {
+        let disk = self.store_text(engine)?;
         let mut order = vec![Timed::TextAlone];
         order.extend(Arm::ALL.iter().copied().map(Timed::Answers));
         let all_samples = alternate(&order, rounds, &mut |&timed| {
-            let sample = self.run(engine, timed);
+            let sample = self.run(engine, &disk, timed);
             machine::observe(engine, run);
             sample
         })?;
@@ -241,10 +267,10 @@ impl Workload {
         cell.state_tokens = self.text.len();
         cell.suffix_tokens = self.suffix_tokens();
         for &arm in Arm::ALL {
-            // Two arms check each other in full. The others' last path is recomputed alone.
+            // Three arms check each other in full. The others' last path is recomputed alone.
             let expected = match arm {
                 Arm::Native => bits(first_values(Arm::BBatched)),
-                Arm::BBatched => bits(first_values(Arm::Native)),
+                Arm::BBatched | Arm::Stored => bits(first_values(Arm::Native)),
                 _ => bits(&self.recompute_last(engine, arm)?),
             };
             let samples = samples_of(Timed::Answers(arm));

@@ -16,7 +16,7 @@ use std::io::{self, Write};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    bench, chat, decide, devices, eval, fit, generate, models, report, score, serve,
+    bench, cache, chat, decide, devices, eval, fit, generate, models, report, score, serve,
 };
 
 /// Fast, exact inference for Qwen: many questions about one text, scoring and generation.
@@ -53,6 +53,8 @@ enum Command {
     /// List the downloaded models, with their sizes and whether furcate runs them.
     #[command(after_help = "Example:\n  furcate models")]
     Models,
+    /// Show or clear the states that --cache-dir keeps on disk.
+    Cache(cache::Args),
     /// List the back ends and devices, or check one.
     Devices(devices::Args),
     /// Print the script that completes furcate's arguments in a shell.
@@ -75,6 +77,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Serve(args) => serve::run(&args),
         Command::Bench(benchmark) => bench::run(&benchmark),
         Command::Models => models::run(),
+        Command::Cache(args) => cache::run(&args),
         Command::Devices(args) => devices::run(&args),
         Command::Report(action) => report::run(&action),
         Command::Completions { shell } => print_completions(shell),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use furcate_batching::{JobId, Schedule, Scheduler};
 use furcate_core::{AnyModel, AnyState, Result, common_length};
@@ -24,8 +25,9 @@ pub(crate) struct Batch {
     /// One for each job in the scheduler.
     pub callers: BTreeMap<JobId, Caller>,
     speculator: Speculator<AnyState>,
-    /// The prefix cache, if jobs wait for each other to fill it.
-    cache: Option<Arc<StateCache<AnyState>>>,
+    cache: Option<StateCache<AnyState>>,
+    /// Whether jobs wait for each other to fill that.
+    jobs_may_wait: bool,
     /// The prefixes of the jobs whose prefill has not ended.
     prefixes: BTreeMap<JobId, Prefix>,
     warnings: Warnings,
@@ -37,12 +39,12 @@ impl Batch {
         schedule: Schedule,
         speculator: Speculator<AnyState>,
     ) -> Self {
-        let jobs_may_wait = schedule == Schedule::Continuous;
         Self {
             scheduler: Scheduler::new(context.model.clone(), schedule, context.limits.clone()),
             callers: BTreeMap::new(),
             speculator: speculator.with_memory_bytes(context.limits.memory_bytes),
-            cache: context.cache.clone().filter(|_| jobs_may_wait),
+            cache: context.cache.clone(),
+            jobs_may_wait: schedule == Schedule::Continuous,
             prefixes: BTreeMap::new(),
             warnings: context.warnings.clone(),
         }
@@ -79,8 +81,15 @@ impl Batch {
         let tokens_before = self.scheduler.usage().tokens;
         self.admit_and_draft();
 
+        let start = Instant::now();
+        let ended_jobs = self.scheduler.step();
+        let tokens = self.scheduler.usage().tokens - tokens_before;
+        if let Some(cache) = &self.cache {
+            cache.note_pass(tokens, start.elapsed());
+        }
+
         let mut updates = Vec::new();
-        for (id, mut ended) in self.scheduler.step() {
+        for (id, mut ended) in ended_jobs {
             let task = &self.callers[&id].task;
             if let Ok(job) = &mut ended
                 && let Some(piece) = task.take_piece(job)
@@ -102,17 +111,21 @@ impl Batch {
         for warning in self.speculator.take_warnings() {
             self.warnings.send(&warning);
         }
-        span.record("tokens", self.scheduler.usage().tokens - tokens_before);
+        span.record("tokens", tokens);
         updates
     }
 
     fn admit_and_draft(&mut self) {
         let waits = |id: JobId, started: &[JobId]| {
-            let (Some(cache), Some(prefix)) = (&self.cache, self.prefixes.get(&id)) else {
+            let context = &self.callers[&id].context;
+            let (Some(cache), Some(prefix)) = (&context.cache, self.prefixes.get(&id)) else {
                 return false;
             };
-            let in_prefill = started.iter().filter_map(|id| self.prefixes.get(id));
-            should_wait(prefix, in_prefill, cache)
+            // Waiting for another tenant's prefill would gain nothing, and would reveal its text.
+            let has_same_salt = |id: &&JobId| self.callers[id].context.cache_salt() == cache.salt();
+            let same_tenant = started.iter().filter(has_same_salt);
+            let in_prefill = same_tenant.filter_map(|id| self.prefixes.get(id));
+            self.jobs_may_wait && should_wait(prefix, in_prefill, cache)
         };
         let mut generations = Vec::new();
         let mut has_other_work = false;

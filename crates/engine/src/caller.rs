@@ -8,6 +8,7 @@ use futures_channel::mpsc::UnboundedSender;
 
 use crate::any_task::{AnyOutput, AnyTask, BoxedJob};
 use crate::context::TaskContext;
+use crate::loader::LoadedState;
 use crate::task::Prefix;
 use crate::ticket::Update;
 
@@ -16,8 +17,10 @@ pub(crate) struct Caller {
     pub task: Box<dyn AnyTask>,
     /// Dropped as soon as the task ends. See `Handle::submit_together`.
     pub guard: Option<Arc<dyn Send + Sync>>,
-    /// The task's [`TaskContext::seed`].
-    seed: u64,
+    /// It has the task's seed, and its salt for the cache.
+    pub context: TaskContext,
+    /// What came from disk for the task. It is held until the prefill has ended.
+    pub loaded: Option<LoadedState>,
     updates: UnboundedSender<Update>,
     /// How much of the output the ticket was sent.
     sent: StreamPosition,
@@ -40,11 +43,17 @@ struct StreamPosition {
 }
 
 impl Caller {
-    pub fn new(task: Box<dyn AnyTask>, updates: UnboundedSender<Update>) -> Self {
+    pub fn new(
+        task: Box<dyn AnyTask>,
+        mut context: TaskContext,
+        updates: UnboundedSender<Update>,
+    ) -> Self {
+        context.seed = fresh_seed();
         Self {
             task,
             guard: None,
-            seed: fresh_seed(),
+            context,
+            loaded: None,
             updates,
             sent: StreamPosition::default(),
             generated: StreamPosition::default(),
@@ -52,11 +61,9 @@ impl Caller {
     }
 
     /// Makes a job that does the task from its beginning. Each such job gives the same output.
-    pub fn start_job(&mut self, context: &TaskContext) -> Result<(BoxedJob, Prefix)> {
+    pub fn start_job(&mut self) -> Result<(BoxedJob, Prefix)> {
         self.generated = StreamPosition::default();
-        let mut context = context.clone();
-        context.seed = self.seed;
-        self.task.start(&context)
+        self.task.start(&self.context)
     }
 
     pub fn has_dropped_ticket(&self) -> bool {
@@ -69,6 +76,7 @@ impl Caller {
 
     /// Sends what is new of a piece. A task that started again repeats itself at first.
     pub fn stream(&mut self, mut piece: Piece) {
+        self.loaded = None;
         let repeated = self.sent.saturating_sub(self.generated);
         self.generated.add(StreamPosition::length_of(&piece));
         if self.sent.tokens > 0 {
@@ -93,6 +101,8 @@ impl Caller {
     pub fn finish(self, result: Result<AnyOutput>, before_sending: impl FnOnce()) {
         drop(self.guard);
         drop(self.task);
+        drop(self.loaded);
+        drop(self.context);
         before_sending();
         self.updates.unbounded_send(Update::Done(result)).ok();
     }

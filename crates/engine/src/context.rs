@@ -10,7 +10,7 @@ use furcate_core::{
 };
 use furcate_decide::{DecideOptions, Decider};
 use furcate_heads::Heads;
-use furcate_state_cache::{CacheStats, StateCache};
+use furcate_state_cache::{CacheStats, DiskOptions, StateCache};
 use furcate_structured::Guides;
 
 use crate::options::Warnings;
@@ -26,7 +26,7 @@ pub struct TaskContext {
     pub(crate) end_tokens: Arc<[Token]>,
     pub(crate) checkpoint_sampling: Option<Sampling>,
     pub(crate) limits: Limits,
-    pub(crate) cache: Option<Arc<StateCache<AnyState>>>,
+    pub(crate) cache: Option<StateCache<AnyState>>,
     pub(crate) heads: Option<Arc<Heads>>,
     /// Made when they are first needed, by when the end tokens are settled.
     pub(crate) guides: Arc<OnceLock<Guides>>,
@@ -104,8 +104,26 @@ impl TaskContext {
 
     /// The prefix cache, unless it is turned off.
     pub fn store(&self) -> Option<SharedStore<AnyState>> {
-        let cache = self.cache.clone()?;
-        Some(cache)
+        Some(Arc::new(self.cache.clone()?))
+    }
+
+    pub(crate) fn cache_salt(&self) -> &str {
+        self.cache.as_ref().map_or("", StateCache::salt)
+    }
+
+    /// Whether the prefix cache has a tier on disk.
+    pub(crate) fn has_disk_cache(&self) -> bool {
+        self.cache.as_ref().is_some_and(StateCache::has_disk)
+    }
+
+    /// Adds a tier on disk, even to a cache that has no memory.
+    pub(crate) fn add_disk_cache(&mut self, options: &DiskOptions) -> Result<()> {
+        let mut options = options.clone();
+        let warnings = self.warnings.clone();
+        options.on_warning(move |warning| warnings.send(warning));
+        let cache = self.cache.clone().unwrap_or_else(|| StateCache::new(0));
+        self.cache = Some(cache.with_disk(self.model.clone(), &options)?);
+        Ok(())
     }
 
     /// What the prefix cache holds, and how well it has served.

@@ -16,7 +16,7 @@ pub(crate) struct Drafters {
     pub head: Option<HeadDrafter<Arc<Qwen>>>,
     pub model: Option<ModelDrafter<Arc<Qwen>>>,
     /// The prefix cache for the draft model's states.
-    pub cache: Option<Arc<StateCache<AnyState>>>,
+    pub cache: Option<StateCache<AnyState>>,
     /// The caller's drafters, which replace those above.
     pub replacements: Option<Vec<AnyDrafter>>,
 }
@@ -36,7 +36,7 @@ impl Drafters {
         let mut drafters: Vec<AnyDrafter> = Vec::new();
         if let Some(mut drafter) = self.model.clone() {
             if let Some(cache) = &self.cache {
-                drafter = drafter.with_store(cache.clone());
+                drafter = drafter.with_store(Arc::new(cache.clone()));
             }
             drafters.push(Arc::new(drafter));
         }

@@ -1,6 +1,7 @@
 //! [`Engine`]: a loaded model, and the ways to give it work. `loading.rs` makes one.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use furcate_batching::{Evaluation, Limits, ScoreRequest, Scored, Strategy};
@@ -9,12 +10,13 @@ use furcate_decide::{DecideOptions, Decider, Question, Reply, Request};
 use furcate_heads::{Example, FitProgress, Fitted, Heads};
 use furcate_model_qwen::{Checkpoint, Qwen};
 use furcate_speculative::{Drafter, ModelDrafter};
-use furcate_state_cache::CacheStats;
+use furcate_state_cache::{CacheStats, DiskOptions, StateCache};
 use futures_lite::future::block_on;
 
 use crate::context::TaskContext;
 use crate::drafters::Drafters;
 use crate::handle::Handle;
+use crate::held_text::HeldText;
 use crate::options::GenerateOptions;
 use crate::request::{GenerateRequest, Start};
 use crate::stepper::Stepper;
@@ -60,6 +62,16 @@ impl<M: ?Sized> Engine<M> {
     /// As [`spawn`](Self::spawn), but the passes run on your thread, one at a time.
     pub fn stepper(&self, options: &GenerateOptions) -> Stepper {
         Stepper::new(self.worker_config(options))
+    }
+
+    /// Reads a text, and keeps its state for questions. See [`Handle::hold_text`].
+    pub fn hold_text(&self, decider: &Decider, text: &str) -> Result<HeldText> {
+        self.handle().hold_text(decider, text)
+    }
+
+    /// Holds a text that was saved. See [`Handle::load_text`].
+    pub fn load_text(&self, decider: &Decider, path: impl AsRef<Path>) -> Result<HeldText> {
+        self.handle().load_text(decider, path)
     }
 
     /// Submits a [`Decision`], and waits for its reply.
@@ -143,11 +155,26 @@ impl<M: ?Sized> Engine<M> {
         self.context.cache_stats()
     }
 
-    /// Empties the prefix cache, and that of the draft model.
+    /// Empties the prefix cache, and that of the draft model. Held texts and files on disk stay.
     pub fn clear_cache(&self) {
         for cache in self.context.cache.iter().chain(&self.drafters.cache) {
             cache.clear();
         }
+    }
+
+    /// Waits until the states so far are on disk. Dropping the engine and its handles does that too.
+    pub fn flush_cache(&self) {
+        self.context.cache.iter().for_each(StateCache::flush);
+    }
+
+    /// The same model and cache, with this tier on disk or with none, and with a new handle.
+    pub fn with_disk_cache(&self, options: Option<&DiskOptions>) -> Result<Self> {
+        let mut engine = self.with_new_handle();
+        engine.context.cache = self.context.cache.as_ref().map(StateCache::without_disk);
+        if let Some(options) = options {
+            engine.context.add_disk_cache(options)?;
+        }
+        Ok(engine)
     }
 
     /// The same model and cache under other limits, with a new handle.

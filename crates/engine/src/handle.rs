@@ -3,15 +3,16 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
-use std::thread::{self, JoinHandle};
 
 use furcate_core::Result;
 use futures_channel::mpsc::unbounded;
 
 use crate::caller::{Caller, Submission};
 use crate::context::TaskContext;
+use crate::loader::Loader;
 use crate::stats::{HandleStats, SharedStats};
 use crate::task::Task;
+use crate::thread::JoinOnDrop;
 use crate::ticket::Ticket;
 use crate::worker::{Worker, WorkerConfig};
 
@@ -20,32 +21,54 @@ use crate::worker::{Worker, WorkerConfig};
 ///
 /// Its thread ends with its last clone and ticket. Dropping the last one waits for the pass under way.
 #[derive(Clone)]
-pub struct Handle(Arc<Inner>);
+pub struct Handle {
+    inner: Arc<Inner>,
+    /// The worker's, but with this handle's salt.
+    context: Arc<TaskContext>,
+}
 
 struct Inner {
     config: WorkerConfig,
     stats: SharedStats,
+    /// Only a cache with a tier on disk needs one. It sends to the inbox too, so it is dropped first.
+    loader: Option<Loader>,
     inbox: Sender<Vec<Submission>>,
     /// Dropped after `inbox`, whose closing ends the thread.
-    thread: JoinOnDrop,
+    thread: Option<JoinOnDrop>,
 }
-
-struct JoinOnDrop(Option<JoinHandle<()>>);
 
 impl Handle {
     /// A handle whose worker runs on a new thread.
     pub(crate) fn spawn(config: WorkerConfig) -> Self {
         let (mut inner, worker) = Inner::new(config);
-        let builder = thread::Builder::new().name("furcate-engine".to_owned());
         // If no thread can be started, the worker is dropped, and each ticket reports that.
-        inner.thread.0 = builder.spawn(move || worker.run()).ok();
-        Self(Arc::new(inner))
+        inner.thread = JoinOnDrop::spawn("furcate-engine", move || worker.run()).ok();
+        Self::new(inner)
     }
 
     /// A handle, and the worker that must be stepped for its tasks to run.
     pub(crate) fn without_thread(config: WorkerConfig) -> (Self, Worker) {
         let (inner, worker) = Inner::new(config);
-        (Self(Arc::new(inner)), worker)
+        (Self::new(inner), worker)
+    }
+
+    fn new(inner: Inner) -> Self {
+        Self {
+            context: Arc::new(inner.config.context.clone()),
+            inner: Arc::new(inner),
+        }
+    }
+
+    /// The same handle for one tenant. Its tasks share passes with all others, but share cached
+    /// states, in memory and on disk, only with those of the same salt.
+    #[must_use]
+    pub fn with_cache_salt(&self, salt: &str) -> Self {
+        let mut context = self.context().clone();
+        context.cache = context.cache.map(|cache| cache.with_salt(salt));
+        Self {
+            inner: self.inner.clone(),
+            context: Arc::new(context),
+        }
     }
 
     /// Checks and tokenizes a task on this thread, and queues it. The [crate's docs](crate) list
@@ -56,7 +79,7 @@ impl Handle {
         Ok(ticket)
     }
 
-    /// Submits several tasks before the same pass. One that is refused does not stop the others.
+    /// Submits several tasks before the same pass, but for those that wait for the disk. One that is refused does not stop the others.
     pub fn submit_all<T: Task>(
         &self,
         tasks: impl IntoIterator<Item = T>,
@@ -102,44 +125,46 @@ impl Handle {
 
     /// The model, the tokenizer and the limits.
     pub fn context(&self) -> &TaskContext {
-        &self.0.config.context
+        &self.context
     }
 
     /// Its counters.
     pub fn stats(&self) -> HandleStats {
-        *self.0.stats.lock()
+        *self.inner.stats.lock()
     }
 
     /// The drafters' names, joined by `+`: `model`, `self`, `mtp`, `lookup`, or those of your own.
     pub fn drafter(&self) -> &str {
-        self.0.config.speculator.drafter()
+        self.inner.config.speculator.drafter()
     }
 
     /// Whether drafts are almost never right. A head that drafts so was made for another model.
     pub fn drafts_are_rarely_right(&self) -> bool {
-        self.0.config.speculator.is_rarely_right()
+        self.inner.config.speculator.is_rarely_right()
     }
 
     /// Makes the task's job and its ticket, but queues nothing.
     fn check<T: Task>(&self, task: T) -> Result<(Submission, Ticket<T::Output>)> {
         let (sender, receiver) = unbounded();
-        let mut caller = Caller::new(Box::new(task), sender);
-        let (job, prefix) = caller.start_job(self.context())?;
+        let mut caller = Caller::new(Box::new(task), self.context().clone(), sender);
+        let (job, prefix) = caller.start_job()?;
         let submission = Submission {
             caller,
             job,
             prefix,
         };
-        Ok((submission, Ticket::new(receiver, self.0.clone())))
+        Ok((submission, Ticket::new(receiver, self.inner.clone())))
     }
 
-    fn enqueue(&self, submissions: Vec<Submission>) {
-        if submissions.is_empty() {
-            return;
+    fn enqueue(&self, mut submissions: Vec<Submission>) {
+        self.inner.stats.lock().in_flight += submissions.len();
+        if let Some(loader) = &self.inner.loader {
+            loader.take_those_on_disk(&mut submissions);
         }
-        self.0.stats.lock().in_flight += submissions.len();
-        // If the worker is gone, the submissions are dropped, and their tickets report that.
-        self.0.inbox.send(submissions).ok();
+        if !submissions.is_empty() {
+            // If the worker is gone, the submissions are dropped, and their tickets report that.
+            self.inner.inbox.send(submissions).ok();
+        }
     }
 }
 
@@ -149,23 +174,13 @@ impl Inner {
         let stats = SharedStats::default();
         let worker = Worker::new(config.clone(), stats.clone(), receiver);
         let inner = Self {
+            loader: Loader::spawn(&config.context, sender.clone()),
             config,
             stats,
             inbox: sender,
-            thread: JoinOnDrop(None),
+            thread: None,
         };
         (inner, worker)
-    }
-}
-
-impl Drop for JoinOnDrop {
-    fn drop(&mut self) {
-        // A task may hold the last handle, and then this runs on the worker's own thread.
-        if let Some(worker) = self.0.take()
-            && worker.thread().id() != thread::current().id()
-        {
-            worker.join().ok();
-        }
     }
 }
 

@@ -7,6 +7,8 @@ mod context;
 mod drafters;
 mod engine;
 mod handle;
+mod held_text;
+mod loader;
 mod loading;
 mod options;
 mod record;
@@ -16,6 +18,7 @@ mod stats;
 mod stepper;
 mod task;
 mod tasks;
+mod thread;
 mod ticket;
 mod warm_up;
 mod worker;
@@ -54,9 +57,10 @@ pub use furcate_speculative::{
     DraftMemory, DraftNode, DraftRequest, Drafter, Guess, HeadDrafter, LookupDrafter, ModelDrafter,
     Speculate, SpeculateOptions,
 };
-pub use furcate_state_cache::CacheStats;
+pub use furcate_state_cache::{CacheStats, DiskOptions, DiskUsage, clear_disk, disk_usage};
 pub use furcate_structured::{Constraint, Structure, ToolChoice};
 pub use handle::Handle;
+pub use held_text::HeldText;
 pub use options::{EngineOptions, GenerateOptions};
 pub use request::{GenerateRequest, Start};
 pub use stats::HandleStats;

@@ -64,6 +64,9 @@ impl Engine {
         context.checkpoint_sampling = checkpoint.sampling().ok();
         context.cache = prefix_cache(cache_bytes);
         context.warnings = options.warnings.clone();
+        if let Some(disk) = options.disk() {
+            context.add_disk_cache(&disk)?;
+        }
         Ok(Self {
             model,
             checkpoint: Some(Arc::new(checkpoint)),
@@ -82,6 +85,11 @@ impl Engine<AnyModel> {
         let mut context = TaskContext::new(model.clone(), tokenizer, limits);
         context.cache = prefix_cache(cache_bytes(&context.limits, options));
         context.warnings = options.warnings.clone();
+        if let Some(disk) = options.disk()
+            && let Err(error) = context.add_disk_cache(&disk)
+        {
+            context.warn(&error.to_string());
+        }
         Self {
             model,
             checkpoint: None,
@@ -151,8 +159,8 @@ fn draft_cache_bytes(draft_model: &Qwen, model: &Qwen, cache_bytes: usize) -> us
     (cache_bytes as f64 * draft_state / (draft_state + target_state)) as usize
 }
 
-fn prefix_cache(bytes: usize) -> Option<Arc<StateCache<AnyState>>> {
-    (bytes > 0).then(|| Arc::new(StateCache::new(bytes)))
+fn prefix_cache(bytes: usize) -> Option<StateCache<AnyState>> {
+    (bytes > 0).then(|| StateCache::new(bytes))
 }
 
 #[test]

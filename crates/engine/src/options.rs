@@ -1,12 +1,13 @@
 //! The settings of an engine and of a handle. The CLI and Python fill the same structs.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use furcate_batching::{Limits, Schedule};
 use furcate_model_qwen::{Device, LoadOptions, Precision, Quantize};
 use furcate_speculative::SpeculateOptions;
+use furcate_state_cache::DiskOptions;
 use serde::{Deserialize, Serialize};
 
 /// How to open an [`Engine`](crate::Engine).
@@ -20,6 +21,11 @@ pub struct EngineOptions {
     pub limits: Limits,
     /// The memory for the prefix cache. By default, a quarter of the limits' memory.
     pub cache_bytes: Option<usize>,
+    /// A folder in which the prefix cache also keeps states, for other processes and later ones.
+    /// A state reveals its text.
+    pub cache_dir: Option<PathBuf>,
+    /// The bound on that folder. By default, [`DiskOptions::DEFAULT_MAX_BYTES`].
+    pub cache_disk_bytes: Option<u64>,
     #[serde(skip)]
     pub(crate) warnings: Warnings,
 }
@@ -116,5 +122,19 @@ impl EngineOptions {
     pub fn with_cache_bytes(mut self, bytes: usize) -> Self {
         self.cache_bytes = Some(bytes);
         self
+    }
+
+    /// Keeps states in this folder too.
+    #[must_use]
+    pub fn with_cache_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.cache_dir = Some(dir.into());
+        self
+    }
+
+    pub(crate) fn disk(&self) -> Option<DiskOptions> {
+        let max_bytes = self
+            .cache_disk_bytes
+            .unwrap_or(DiskOptions::DEFAULT_MAX_BYTES);
+        Some(DiskOptions::new(self.cache_dir.as_ref()?).with_max_bytes(max_bytes))
     }
 }

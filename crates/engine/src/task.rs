@@ -52,7 +52,8 @@ pub trait Task: Send + Sync + 'static {
     fn finish(&self, job: Self::Job) -> Result<Self::Output>;
 
     /// The tokens that the job could take from the prefix cache. If another job is prefilling them,
-    /// this one waits for that, and does not compute them again.
+    /// this one waits for that, and does not compute them again. If they are on disk, it waits until
+    /// they are loaded.
     fn prefix(&self, _job: &Self::Job) -> Prefix {
         Prefix::default()
     }
@@ -82,6 +83,15 @@ impl Prefix {
         Self {
             tokens,
             detail: Detail::default(),
+        }
+    }
+
+    /// Those that a state from disk could spare. The disk keeps no log-probabilities of a prompt.
+    pub(crate) fn loadable_tokens(&self) -> &[Token] {
+        if self.detail.prompt {
+            &[]
+        } else {
+            &self.tokens
         }
     }
 

@@ -114,7 +114,7 @@ impl Worker {
     }
 
     fn start_retry(&mut self, mut caller: Caller) {
-        match catch_panic(|| caller.start_job(&self.config.context)) {
+        match catch_panic(|| caller.start_job()) {
             Ok((job, prefix)) => {
                 let submission = Submission {
                     caller,

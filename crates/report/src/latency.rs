@@ -11,7 +11,7 @@ use crate::spread::Spread;
 use crate::statistics::grouped;
 use crate::term::{Term, terms};
 
-const ARMS: [(&str, &str); 2] = [
+const ARMS: [(&str, &str); 3] = [
     (
         "new text",
         "The server has not seen the text, and reads it.",
@@ -19,6 +19,10 @@ const ARMS: [(&str, &str); 2] = [
     (
         "cached text",
         "The text's state is in the prefix cache, so only the questions are read.",
+    ),
+    (
+        "stored text",
+        "The text's state is on disk, and is loaded before the questions are read.",
     ),
 ];
 const COLUMNS: [(&str, &str); 4] = [
@@ -64,6 +68,9 @@ pub struct Row {
     /// Whether the server had the text's state already.
     #[serde(default)]
     pub cached: bool,
+    /// Whether it had that on disk, and not in memory.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stored: bool,
     /// The number of samples.
     pub timed_calls: usize,
     /// What `median_ms` measures: in furcate, `server_ms`.
@@ -93,6 +100,8 @@ impl LatencyReport {
     fn series(&self, row: &Row) -> String {
         if self.run.is_foreign() {
             format!("{}, {}", row.hardware, row.engine)
+        } else if row.stored {
+            "stored text".to_owned()
         } else if row.cached {
             "cached text".to_owned()
         } else {
@@ -129,7 +138,9 @@ impl Content for LatencyReport {
     }
 
     fn arms(&self) -> Vec<Term> {
-        terms(&ARMS)
+        // Older reports lack the last.
+        let has_stored = self.rows().any(|row| row.stored);
+        terms(if has_stored { &ARMS } else { &ARMS[..2] })
     }
 
     fn columns(&self) -> Vec<Term> {

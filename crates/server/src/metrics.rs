@@ -65,6 +65,21 @@ pub(crate) async fn metrics(State(service): ServiceState) -> impl IntoResponse {
         cache.evictions,
     );
     page.gauge("cache_bytes", "The size of the kept states.", cache.bytes);
+    page.counter(
+        "cache_disk_loads_total",
+        "States that were loaded from disk.",
+        cache.loads,
+    );
+    page.counter(
+        "cache_disk_loaded_tokens_total",
+        "Tokens that those states had read.",
+        cache.loaded_tokens,
+    );
+    page.counter(
+        "cache_disk_written_bytes_total",
+        "The size of the states that were written to disk.",
+        cache.written_bytes,
+    );
     page.reply_times(&service.reply_times);
     ([(CONTENT_TYPE, TEXT_FORMAT)], page.text)
 }

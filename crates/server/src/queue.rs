@@ -15,6 +15,8 @@ pub(crate) struct Admission {
     _slot: OwnedSemaphorePermit,
     /// When the request's body had arrived.
     pub admitted_at: Instant,
+    /// The request's `cache_salt`, once its body is parsed.
+    pub cache_salt: Option<String>,
 }
 
 impl Queue {
@@ -39,6 +41,7 @@ impl Queue {
         Some(Admission {
             _slot: self.free_slots.clone().try_acquire_owned().ok()?,
             admitted_at: Instant::now(),
+            cache_salt: None,
         })
     }
 }

@@ -7,7 +7,7 @@ use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use furcate_core::json::Json;
 use furcate_core::{Error, Result};
-use furcate_engine::{Decider, Handle, TaskContext};
+use furcate_engine::{Decider, Handle, Task, TaskContext, Ticket};
 
 use crate::body::{self, BodyReceiver};
 use crate::error::ApiError;
@@ -15,7 +15,7 @@ use crate::lanes::Lanes;
 use crate::options::ServeOptions;
 use crate::origin::Exposure;
 use crate::outbox::Outbox;
-use crate::parameters::IgnoredLog;
+use crate::parameters::{IgnoredLog, cache_salt};
 use crate::queue::{Admission, Queue};
 use crate::reply_times::ReplyTimes;
 use crate::store::Store;
@@ -85,14 +85,30 @@ impl Service {
         }
         // The slot is taken only after the body, or one that never ends would hold it.
         let body = self.bodies.receive(request).await?;
-        let admission = self.queue.admit().ok_or_else(queue_is_full)?;
+        let mut admission = self.queue.admit().ok_or_else(queue_is_full)?;
 
         let body_bytes = body.max_bytes();
         let json = self.lanes.for_text(body_bytes).run(|| body.parse()).await?;
+        admission.cache_salt = cache_salt(&json)?.map(str::to_owned);
         let service = self.clone();
         let lane = self.lanes.for_request(&json, body_bytes);
         lane.run(move || Ok(prepare(&service, &json, admission)?))
             .await
+    }
+
+    /// Starts all of a request's tasks, or none if the engine refuses one.
+    pub fn submit<T: Task>(
+        &self,
+        tasks: impl IntoIterator<Item = T>,
+        admission: Admission,
+    ) -> Result<Vec<Ticket<T::Output>>> {
+        match &admission.cache_salt {
+            Some(salt) => self
+                .handle
+                .with_cache_salt(salt)
+                .submit_together(tasks, admission),
+            None => self.handle.submit_together(tasks, admission),
+        }
     }
 }
 

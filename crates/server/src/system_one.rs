@@ -49,7 +49,7 @@ pub(crate) async fn decide<F: DecisionFormat>(
         let admitted_at = admission.admitted_at;
         let (request, format) = F::read(json)?;
         let decision = Decision::new(service.decider.clone(), request);
-        let mut tickets = service.handle.submit_together([decision], admission)?;
+        let mut tickets = service.submit([decision], admission)?;
         Ok((tickets.remove(0), format, admitted_at))
     });
     let (ticket, format, admitted_at) = submitted.await?;

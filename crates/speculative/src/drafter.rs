@@ -75,6 +75,8 @@ pub struct DraftRequest<'a, S: State> {
     pub state: &'a S,
     /// The nodes to guess at. There is at least one, and a parent comes before its children.
     pub nodes: Vec<DraftNode<'a, S>>,
+    /// Whether nothing about the sequence may be shared with other jobs, as a cache would.
+    pub is_private: bool,
     /// Lasts until the job ends. It is emptied if the job is preempted or memory runs short.
     pub job_memory: &'a mut DraftMemory,
     /// Lasts for this round, and is dropped before the pass that verifies it. A fork of `state`

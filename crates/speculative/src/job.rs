@@ -46,6 +46,11 @@ impl<S: State> Speculating<S> {
         }
     }
 
+    /// Keeps its tokens out of the drafters' caches, which all jobs share.
+    pub fn make_private(&mut self) {
+        self.sequence.is_private = true;
+    }
+
     /// The job that it speeds up.
     pub fn decoding(&self) -> &Decoding<S> {
         &self.sequence.decoding

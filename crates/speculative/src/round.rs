@@ -158,6 +158,7 @@ impl<'a, 's, S: State> Round<'a, 's, S> {
                 tokens: decoding.tokens(),
                 state: decoding.state().expect("nothing is drafted during prefill"),
                 nodes: ids.iter().map(to_node).collect(),
+                is_private: sequence.is_private,
                 job_memory: &mut sequence.drafters[drafter].memory,
                 round_memory: &mut memories[drafter],
             });

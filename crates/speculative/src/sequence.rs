@@ -12,6 +12,8 @@ pub(crate) struct Sequence<S: State> {
     pub drafters: Vec<DrafterState>,
     /// `None` until a round has drafted for the next pass.
     pub draft: Option<Draft>,
+    /// Whether drafters must keep it out of their caches.
+    pub is_private: bool,
 }
 
 /// What is kept about one drafter for one sequence.
@@ -38,6 +40,7 @@ impl<S: State> Sequence<S> {
             decoding,
             drafters: Vec::new(),
             draft: None,
+            is_private: false,
         }
     }
 

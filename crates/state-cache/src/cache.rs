@@ -1,140 +1,177 @@
-//! The prefix cache as jobs share it: its lock, its budget and its counters.
+//! The prefix cache as jobs share it: a tier in memory, perhaps one on disk, and a salt.
 
 use std::fmt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+use std::time::Duration;
 
-use furcate_core::{Lookup, Prediction, State, StateStore, Token};
+use furcate_core::{Lookup, Model, Prediction, Result, State, StateStore, Token};
 
-use crate::entries::Entries;
+use crate::disk::{DiskOptions, DiskTier};
+use crate::entries::Salt;
+use crate::memory::{Hold, MemoryTier};
+use crate::stats::CacheStats;
 
 /// Keeps one model's states under a byte budget, and evicts the least recently used.
 ///
-/// Memory that several states share is counted once.
+/// Memory that several states share is counted once. Clones share their states.
+#[derive(Clone)]
 pub struct StateCache<S> {
-    inner: Mutex<Inner<S>>,
-    budget_bytes: usize,
-}
-
-/// What a [`StateCache`] holds, and how well it has served.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct CacheStats {
-    /// How often it was asked for a state.
-    pub lookups: usize,
-    /// How often it had one.
-    pub hits: usize,
-    /// The tokens that those states had read, and that were therefore not computed again.
-    pub reused_tokens: usize,
-    /// The states that it evicted to stay within its budget.
-    pub evictions: usize,
-    /// The states that it holds.
-    pub states: usize,
-    /// Their size.
-    pub bytes: usize,
-}
-
-struct Inner<S> {
-    entries: Entries<S>,
-    /// Its `states` and `bytes` are not kept up to date, because `entries` has them.
-    counters: CacheStats,
+    memory: Arc<MemoryTier<S>>,
+    disk: Option<Arc<DiskTier<S>>>,
+    salt: Salt,
 }
 
 impl<S: State> StateCache<S> {
     /// An empty cache that holds at most `budget_bytes`.
     pub fn new(budget_bytes: usize) -> Self {
-        let inner = Inner {
-            entries: Entries::new(),
-            counters: CacheStats::default(),
-        };
         Self {
-            inner: Mutex::new(inner),
-            budget_bytes,
+            memory: Arc::new(MemoryTier::new(budget_bytes)),
+            disk: None,
+            salt: Salt::default(),
         }
+    }
+
+    /// The same cache as one tenant sees it. A state serves only the salt that it was offered
+    /// under, so no tenant can tell from timings what another has sent. The default salt is empty.
+    #[must_use]
+    pub fn with_salt(&self, salt: &str) -> Self {
+        Self {
+            salt: salt.into(),
+            ..self.clone()
+        }
+    }
+
+    /// Its salt.
+    pub fn salt(&self) -> &str {
+        &self.salt
     }
 
     /// Its counters.
     pub fn stats(&self) -> CacheStats {
-        let inner = self.lock();
-        CacheStats {
-            states: inner.entries.len(),
-            bytes: inner.entries.bytes(),
-            ..inner.counters
+        let stats = self.memory.stats();
+        match &self.disk {
+            Some(disk) => disk.add_counters(stats),
+            None => stats,
         }
     }
 
     /// How many of `tokens` a lookup would serve. This does not count as a use.
     pub fn reusable(&self, tokens: &[Token]) -> usize {
-        let search = self.lock().entries.search(tokens);
-        search.hit.map_or(0, |hit| hit.state.len())
+        self.memory.reusable(&self.salt, tokens)
     }
 
-    /// Drops every state.
+    /// Drops every state in memory that is not held, under all salts.
     pub fn clear(&self) {
-        let mut inner = self.lock();
-        while inner.entries.remove_oldest() {}
+        self.memory.clear();
     }
 
-    fn lock(&self) -> MutexGuard<'_, Inner<S>> {
-        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Adds the state that has read `tokens`, whatever its size, and keeps it until the hold ends.
+    ///
+    /// # Panics
+    ///
+    /// If the state has not read as many tokens.
+    pub fn hold(&self, tokens: &[Token], state: &S) -> Hold<S> {
+        assert_eq!(state.len(), tokens.len(), "the state has read other tokens");
+        self.offer_to_disk(tokens, state);
+        self.memory.hold(&self.salt, tokens, state)
+    }
+
+    fn offer_to_disk(&self, tokens: &[Token], state: &S) {
+        if let Some(disk) = &self.disk {
+            disk.offer(&self.salt, tokens, state, self.memory.budget_bytes);
+        }
     }
 }
 
-impl<S: State> Inner<S> {
-    fn evict_down_to(&mut self, budget_bytes: usize) {
-        while self.entries.bytes() > budget_bytes && self.entries.remove_oldest() {
-            self.counters.evictions += 1;
+/// The tier on disk. A lookup runs within a pass, so it never reads the disk: `load` does.
+impl<S: State> StateCache<S> {
+    /// The same cache, which also writes the states that it is offered into a folder.
+    ///
+    /// It fails only if `model` has no [codec](Model::codec), or no key. A folder that cannot be
+    /// used gives a warning. Dropping the last clone waits until all states are written.
+    pub fn with_disk(
+        &self,
+        model: impl Model<State = S> + 'static,
+        options: &DiskOptions,
+    ) -> Result<Self> {
+        Ok(Self {
+            disk: DiskTier::open(Box::new(model), options)?.map(Arc::new),
+            ..self.clone()
+        })
+    }
+
+    /// The same cache, in memory alone.
+    #[must_use]
+    pub fn without_disk(&self) -> Self {
+        Self {
+            disk: None,
+            ..self.clone()
+        }
+    }
+
+    /// Whether it has a tier on disk.
+    pub fn has_disk(&self) -> bool {
+        self.disk.is_some()
+    }
+
+    /// Whether [`load`](Self::load) would read a state. This only looks for files.
+    pub fn would_load(&self, tokens: &[Token]) -> bool {
+        let disk = self.disk.as_ref();
+        disk.is_some_and(|disk| disk.would_load(&self.salt, tokens, self.reusable(tokens)))
+    }
+
+    /// Brings the longest stored prefix of `tokens` into memory, unless computing it would be faster.
+    ///
+    /// It holds the state that a lookup then finds. Keep that until your job has started from it.
+    pub fn load(&self, tokens: &[Token]) -> Option<Hold<S>> {
+        let disk = self.disk.as_ref();
+        match disk.and_then(|disk| disk.load(&self.salt, tokens, self.reusable(tokens))) {
+            Some(state) => Some(self.memory.hold(&self.salt, &tokens[..state.len()], &state)),
+            None => self.memory.hold_longest(&self.salt, tokens),
+        }
+    }
+
+    /// Says how long a pass took, from which it learns when computing is faster than loading.
+    pub fn note_pass(&self, tokens: usize, elapsed: Duration) {
+        if let Some(disk) = &self.disk {
+            disk.note_pass(tokens, elapsed);
+        }
+    }
+
+    /// Waits until the states that were offered so far are written.
+    pub fn flush(&self) {
+        if let Some(disk) = &self.disk {
+            disk.flush();
         }
     }
 }
 
 impl<S: State> StateStore<S> for StateCache<S> {
     fn lookup(&self, tokens: &[Token]) -> Lookup<S> {
-        let mut inner = self.lock();
-        inner.counters.lookups += 1;
-        let search = inner.entries.search(tokens);
-        let Some(hit) = search.hit else {
-            return Lookup::new(None, search.shared);
-        };
-        inner.counters.hits += 1;
-        inner.counters.reused_tokens += hit.state.len();
-        // All prompts share their first few tokens, and that must not keep a long entry alive.
-        let uses_half_of_entry = 2 * hit.state.len() >= hit.entry.len();
-        if uses_half_of_entry {
-            inner.entries.mark_used(&hit.entry);
-        }
-        Lookup::new(Some(hit.state), search.shared)
+        self.memory.lookup(&self.salt, tokens)
     }
 
     fn insert(&self, tokens: &[Token], state: &S) {
-        if tokens.is_empty() || state.len() != tokens.len() {
-            return;
+        if !tokens.is_empty() && state.len() == tokens.len() {
+            self.memory.insert(&self.salt, tokens, state);
+            self.offer_to_disk(tokens, state);
         }
-        // A state that would not fit even alone must not evict the others.
-        let mut bytes_alone = size_of_val(tokens);
-        state.allocations(&mut |allocation| bytes_alone += allocation.bytes);
-        if bytes_alone > self.budget_bytes {
-            return;
-        }
-        let mut inner = self.lock();
-        inner.entries.insert(tokens, state);
-        inner.evict_down_to(self.budget_bytes);
     }
 
     fn predictions(&self, tokens: &[Token], top: usize) -> Vec<Prediction> {
-        self.lock().entries.predictions(tokens, top)
+        self.memory.predictions(&self.salt, tokens, top)
     }
 
     fn insert_predictions(&self, tokens: &[Token], predictions: &[Prediction]) {
-        let mut inner = self.lock();
-        inner.entries.insert_predictions(tokens, predictions);
-        inner.evict_down_to(self.budget_bytes);
+        self.memory
+            .insert_predictions(&self.salt, tokens, predictions);
     }
 }
 
 impl<S: State> fmt::Debug for StateCache<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("StateCache")
-            .field("budget", &self.budget_bytes)
+            .field("budget", &self.memory.budget_bytes)
             .field("stats", &self.stats())
             .finish()
     }

@@ -74,8 +74,8 @@ proptest! {
         budget in 0..2000usize,
     ) {
         let cache = StateCache::new(budget);
-        for tokens in &stored {
-            insert(&cache, tokens);
+        for (index, tokens) in stored.iter().enumerate() {
+            insert(&cache.with_salt(["", "a"][index % 2]), tokens);
             prop_assert!(cache.stats().bytes <= budget);
         }
         cache.clear();
@@ -110,4 +110,24 @@ fn the_least_recently_used_goes_first_and_a_giant_evicts_nothing() {
     assert_eq!(stats.hits, 3);
     assert_eq!(stats.reused_tokens, 3);
     assert_eq!(stats.evictions, 1);
+}
+
+#[test]
+fn a_held_state_is_outside_the_budget_until_its_last_hold_ends() {
+    let cache = StateCache::new(250);
+    let has = |tokens: &[Token]| cache.reusable(tokens) == tokens.len();
+    let giant = FakeState {
+        tokens: vec![1, 2, 3],
+        cuttable: false,
+    };
+    let first_hold = cache.hold(&giant.tokens, &giant);
+    let second_hold = cache.hold(&giant.tokens, &giant);
+    for token in 4..9 {
+        insert(&cache, &[token]);
+    }
+    drop(first_hold);
+    assert!(has(&giant.tokens) && has(&[7]) && has(&[8]) && !has(&[6]));
+    drop(second_hold);
+    assert!(!has(&giant.tokens) && has(&[7]) && has(&[8]));
+    assert_eq!(cache.stats().held_bytes, 0);
 }

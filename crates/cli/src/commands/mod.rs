@@ -1,6 +1,7 @@
 //! The subcommands. Each has its flags, and a `run` that calls a library and prints.
 
 pub mod bench;
+pub mod cache;
 pub mod chat;
 pub mod decide;
 pub mod devices;

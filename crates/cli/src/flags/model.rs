@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use furcate_engine::settings::ModelSettings;
 use furcate_engine::{
     Device, Engine, EngineOptions, KeyValueType, LoadOptions, Precision, Quantize,
@@ -57,6 +58,12 @@ pub struct ModelArgs {
     /// The memory for the prefix cache; 0 keeps none [default: a quarter of that].
     #[arg(long, value_name = "MB")]
     cache_mb: Option<usize>,
+    /// Also keep the prefix cache in this folder, for later runs and other processes. Its files reveal the texts.
+    #[arg(long, value_name = "DIR", env = "FURCATE_CACHE_DIR", value_parser = OsStringValueParser::new().map(PathBuf::from))]
+    cache_dir: Option<PathBuf>,
+    /// The bound on that folder [default: 20000].
+    #[arg(long, value_name = "MB", value_parser = count())]
+    cache_disk_mb: Option<usize>,
     /// The most tokens of one request, counting shared ones once.
     #[arg(long, value_name = "N", value_parser = count(), default_value_t = ModelSettings::default().max_request_tokens)]
     max_request_tokens: usize,
@@ -129,6 +136,8 @@ impl ModelArgs {
             expert_mb: self.expert_mb,
             ignore_free_memory: self.ignore_free_memory,
             cache_mb: self.cache_mb,
+            cache_dir: self.cache_dir.clone(),
+            cache_disk_mb: self.cache_disk_mb,
             max_request_tokens: self.max_request_tokens,
             chunk_tokens: self.chunk_tokens,
             // The commands that take --batch-size each have their own default.

@@ -4,6 +4,7 @@
 mod cuda_start;
 mod decide;
 mod devices;
+mod disk_cache;
 mod encodings;
 mod files;
 #[cfg(all(feature = "wgpu", target_os = "linux"))]

@@ -45,6 +45,10 @@ pub struct ModelSettings {
     pub ignore_free_memory: bool,
     /// The memory for the prefix cache, in megabytes.
     pub cache_mb: Option<usize>,
+    /// A folder in which the prefix cache also keeps states. An empty name is none.
+    pub cache_dir: Option<PathBuf>,
+    /// The bound on that folder, in megabytes.
+    pub cache_disk_mb: Option<usize>,
     /// The most tokens of one request, counting shared ones once.
     pub max_request_tokens: usize,
     /// The token budget of one forward pass. By default it suits the device.
@@ -69,6 +73,8 @@ impl Default for ModelSettings {
             expert_mb: None,
             ignore_free_memory: false,
             cache_mb: None,
+            cache_dir: None,
+            cache_disk_mb: None,
             max_request_tokens: limits.max_request_tokens,
             chunk_tokens: None,
             batch_size: limits.batch_size,
@@ -86,6 +92,7 @@ impl ModelSettings {
     pub fn check(&self) -> Result<()> {
         check_range("threads", self.threads, Self::THREADS)?;
         check_range("memory_mb", self.memory_mb, ANY_COUNT)?;
+        check_range("cache_disk_mb", self.cache_disk_mb, ANY_COUNT)?;
         let max_request_tokens = Some(self.max_request_tokens);
         check_range("max_request_tokens", max_request_tokens, ANY_COUNT)?;
         check_range("chunk_tokens", self.chunk_tokens, ANY_COUNT)?;
@@ -113,6 +120,11 @@ impl ModelSettings {
         options.limits.pass_tokens = self.chunk_tokens.unwrap_or(0);
         options.limits.batch_size = self.batch_size;
         options.cache_bytes = self.cache_mb.map(bytes);
+        options.cache_dir = self
+            .cache_dir
+            .clone()
+            .filter(|dir| !dir.as_os_str().is_empty());
+        options.cache_disk_bytes = self.cache_disk_mb.map(|megabytes| bytes(megabytes) as u64);
         options
     }
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use furcate_batching::Strategy;
 use furcate_core::Result;
-use furcate_decide::{Decider, Reply, Request};
+use furcate_decide::{Decider, Layout, Reply, Request};
 
 use super::decide_job::DecideJob;
+use super::grouping::{LONG_TEXT_BYTES, groups};
 use crate::context::TaskContext;
 use crate::handle::Handle;
 use crate::task::{Prefix, Task};
@@ -104,22 +105,37 @@ impl DecisionBatch {
 
     /// Submits the batch, and awaits it. A failed forward pass fails the whole batch, so this then
     /// submits each request alone, and only those at fault get an error.
+    ///
+    /// With a cache on disk, each long text is submitted alone, so that it is stored and loaded.
     pub async fn run(self, handle: &Handle) -> Vec<Result<Reply>> {
-        let together = async { handle.submit(self.clone())?.await };
-        match together.await {
-            Ok(replies) => replies,
-            Err(error) if self.requests.len() == 1 => vec![Err(error)],
-            Err(_) => {
-                let mut replies = Vec::new();
-                for request in self.requests {
-                    let decision = Decision::new(self.decider.clone(), request);
-                    let decision = decision.with_strategy(self.strategy);
-                    let alone = async { handle.submit(decision)?.await };
-                    replies.push(alone.await);
+        let has_long_text = |request: &Request| {
+            request.state.len() >= LONG_TEXT_BYTES && self.decider.layout() != Layout::TextLast
+        };
+        let groups = groups(
+            handle.context(),
+            self.strategy,
+            &self.requests,
+            has_long_text,
+        );
+        let batch_of = |requests: &&[Request]| {
+            Self::new(self.decider.clone(), requests.to_vec()).with_strategy(self.strategy)
+        };
+        let tickets = handle.submit_all(groups.iter().map(batch_of));
+        let mut replies = Vec::new();
+        for (group, ticket) in groups.into_iter().zip(tickets) {
+            match async { ticket?.await }.await {
+                Ok(together) => replies.extend(together),
+                Err(error) if group.len() == 1 => replies.push(Err(error)),
+                Err(_) => {
+                    for request in group {
+                        let decision = Decision::new(self.decider.clone(), request.clone());
+                        let decision = decision.with_strategy(self.strategy);
+                        replies.push(async { handle.submit(decision)?.await }.await);
+                    }
                 }
-                replies
             }
         }
+        replies
     }
 }
 

@@ -33,7 +33,11 @@ impl Task for GenerateRequest {
         let mut options = SpeculateOptions::default();
         options.policy = Speculate::Off;
         let placeholder = Speculator::from_drafters(model, Vec::new(), &options);
-        Ok(placeholder.job(decoding.with_detail(self.detail)))
+        let mut job = placeholder.job(decoding.with_detail(self.detail));
+        if !context.cache_salt().is_empty() {
+            job.make_private();
+        }
+        Ok(job)
     }
 
     fn finish(&self, job: Self::Job) -> Result<Completion> {
@@ -41,8 +45,10 @@ impl Task for GenerateRequest {
     }
 
     fn prefix(&self, job: &Self::Job) -> Prefix {
+        // The last token is always computed, because its logits are needed.
+        let prompt = job.decoding().tokens();
         Prefix {
-            tokens: job.decoding().tokens().to_vec(),
+            tokens: prompt[..prompt.len() - 1].to_vec(),
             detail: self.detail,
         }
     }

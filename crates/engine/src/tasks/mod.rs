@@ -4,7 +4,10 @@ mod decide;
 mod decide_job;
 mod extract;
 mod generate;
+mod grouping;
+mod read_text;
 mod score;
 
 pub use decide::{Decision, DecisionBatch};
+pub(crate) use read_text::ReadText;
 pub use score::{ScoreBatch, TrieRequest};

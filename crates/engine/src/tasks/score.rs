@@ -3,8 +3,9 @@
 use furcate_batching::{
     Evaluation, EvaluationJob, ScorePlan, ScoreRequest, Scored, Scorer, Scores, Strategy,
 };
-use furcate_core::{AnyState, Forest, Job, Output, Result, Trie};
+use furcate_core::{AnyState, Forest, Input, Job, Output, Result, Trie};
 
+use super::grouping::{LONG_TEXT_BYTES, LONG_TEXT_TOKENS, groups};
 use crate::context::TaskContext;
 use crate::handle::Handle;
 use crate::task::{Prefix, Task};
@@ -49,6 +50,10 @@ impl Task for TrieRequest {
     fn finish(&self, job: Self::Job) -> Result<Evaluation> {
         Ok(job.evaluation())
     }
+
+    fn prefix(&self, job: &Self::Job) -> Prefix {
+        Prefix::new(job.trunk_tokens())
+    }
 }
 
 /// The task of scoring several [`ScoreRequest`]s in one trie, so that what they share is computed
@@ -75,27 +80,42 @@ impl ScoreBatch {
 
     /// Submits the batch, and awaits it. A failed forward pass fails the whole batch, so this then
     /// submits each request alone, and only those at fault get an error.
+    ///
+    /// With a cache on disk, each long context is submitted alone, so that it is stored and loaded.
     pub async fn run(self, handle: &Handle) -> Scored {
-        let submit = async |requests: &[ScoreRequest]| {
-            let batch = Self::new(requests.to_vec()).with_strategy(self.strategy);
-            handle.submit(batch)?.await
+        let has_long_text = |request: &ScoreRequest| match &request.context {
+            Input::Text(text) => text.len() >= LONG_TEXT_BYTES,
+            Input::Tokens(tokens) => tokens.len() >= LONG_TEXT_TOKENS,
+            _ => false,
         };
+        let groups = groups(
+            handle.context(),
+            self.strategy,
+            &self.requests,
+            has_long_text,
+        );
+        let batch_of =
+            |requests: &[ScoreRequest]| Self::new(requests.to_vec()).with_strategy(self.strategy);
         let failed = |error| {
             let mut scored = Scored::default();
             scored.results.push(Err(error));
             scored
         };
-        match submit(&self.requests).await {
-            Ok(scored) => scored,
-            Err(error) if self.requests.len() == 1 => failed(error),
-            Err(_) => {
-                let mut parts = Vec::new();
-                for request in self.requests.chunks(1) {
-                    parts.push(submit(request).await.unwrap_or_else(failed));
+        let tickets = handle.submit_all(groups.iter().copied().map(batch_of));
+        let mut parts = Vec::new();
+        for (group, ticket) in groups.into_iter().zip(tickets) {
+            match async { ticket?.await }.await {
+                Ok(scored) => parts.push(scored),
+                Err(error) if group.len() == 1 => parts.push(failed(error)),
+                Err(_) => {
+                    for request in group.chunks(1) {
+                        let alone = async { handle.submit(batch_of(request))?.await };
+                        parts.push(alone.await.unwrap_or_else(failed));
+                    }
                 }
-                parts.into_iter().collect()
             }
         }
+        parts.into_iter().collect()
     }
 }
 
@@ -109,6 +129,10 @@ impl Task for ScoreBatch {
 
     fn finish(&self, job: ScoreJob) -> Result<Scored> {
         Ok(job.into_scored())
+    }
+
+    fn prefix(&self, job: &ScoreJob) -> Prefix {
+        Prefix::new(job.evaluation.trunk_tokens())
     }
 }
 

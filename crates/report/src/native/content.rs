@@ -145,9 +145,12 @@ impl Content for NativeReport {
                 Arm::OptionsFirst => {
                     "The text and one list of options once, then each question.".to_owned()
                 }
+                Arm::Stored => "As native, but the text's state is loaded from disk.".to_owned(),
             },
         };
-        Arm::ALL.iter().map(term).collect()
+        let grid = self.grid();
+        let has_run = |&&arm: &&Arm| grid.iter().any(|point| point.arm == arm);
+        Arm::ALL.iter().filter(has_run).map(term).collect()
     }
 
     fn columns(&self) -> Vec<Term> {

@@ -36,6 +36,8 @@ pub enum Arm {
     PerCandidate,
     /// The text and a shared list of options once, then each question.
     OptionsFirst,
+    /// As `Native`, but the text's state is loaded from disk.
+    Stored,
 }
 
 /// All arms for one text length and one K. Each arm has a timing for each M.
@@ -57,6 +59,10 @@ pub struct Cell {
     #[serde(default)]
     pub options_first: Vec<Timing>,
     pub options_first_peak_mem_mb: Option<f64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stored: Vec<Timing>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stored_peak_mem_mb: Option<f64>,
 }
 
 /// One arm at one M. Times are medians of the samples.
@@ -98,6 +104,7 @@ impl Arm {
         Self::BBatched,
         Self::PerCandidate,
         Self::OptionsFirst,
+        Self::Stored,
     ];
 
     /// Its name in reports.
@@ -107,6 +114,7 @@ impl Arm {
             Self::BBatched => "b_batched",
             Self::PerCandidate => "per_candidate",
             Self::OptionsFirst => "options_first",
+            Self::Stored => "stored",
         }
     }
 }
@@ -119,6 +127,7 @@ impl Cell {
             Arm::BBatched => &self.b_batched,
             Arm::PerCandidate => &self.per_candidate,
             Arm::OptionsFirst => &self.options_first,
+            Arm::Stored => &self.stored,
         }
     }
 
@@ -129,6 +138,7 @@ impl Cell {
             Arm::BBatched => (&mut self.b_batched, &mut self.b_batched_peak_mem_mb),
             Arm::PerCandidate => (&mut self.per_candidate, &mut self.per_candidate_peak_mem_mb),
             Arm::OptionsFirst => (&mut self.options_first, &mut self.options_first_peak_mem_mb),
+            Arm::Stored => (&mut self.stored, &mut self.stored_peak_mem_mb),
         };
         timing.t_state_ms = median(&timing.t_state_samples_ms);
         timing.t_queries_ms = median(&timing.t_queries_samples_ms);

@@ -112,7 +112,7 @@ impl Generation {
     /// Starts all its choices, or none if the engine refuses one.
     pub fn submit(&self, service: &Service, admission: Admission) -> Result<Events> {
         let requests = (0..self.choice_count()).map(|choice| self.request_of(choice));
-        let tickets = service.handle.submit_together(requests, admission)?;
+        let tickets = service.submit(requests, admission)?;
         Ok(Events::new(tickets))
     }
 

@@ -7,10 +7,13 @@ mod ignored;
 mod refused;
 mod spellings;
 
-use furcate_core::Result;
 use furcate_core::json::Json;
+use furcate_core::{Error, Result};
 
 pub(crate) use self::ignored::IgnoredLog;
+
+const CACHE_SALT: &str = "cache_salt";
+const MAX_SALT_BYTES: usize = 1024;
 
 /// The libraries read these on every route.
 const SAMPLING: [&str; 15] = [
@@ -76,10 +79,10 @@ impl Record {
         let mut respelt = Vec::new();
         for (name, value) in request.as_object()? {
             let name = name.as_str();
-            if *value == Json::Null || route.own.contains(&name) {
+            if *value == Json::Null || name == CACHE_SALT || route.own.contains(&name) {
                 continue;
             }
-            let within_field = |error: furcate_core::Error| error.within(name);
+            let within_field = |error: Error| error.within(name);
             if let Some(settings) = spellings::translate(name, value).map_err(within_field)? {
                 respelt.extend(settings);
             } else if SAMPLING.contains(&name) || (route.is_chat && CHAT.contains(&name)) {
@@ -106,6 +109,18 @@ impl Record {
 
     pub fn into_json(self) -> Json {
         Json::Object(self.0)
+    }
+}
+
+/// The salt that keeps a request's cached states from other tenants', if it has one.
+pub(crate) fn cache_salt(request: &Json) -> Result<Option<&str>> {
+    match request.get(CACHE_SALT) {
+        None | Some(Json::Null) => Ok(None),
+        Some(Json::String(salt)) if (1..=MAX_SALT_BYTES).contains(&salt.len()) => Ok(Some(salt)),
+        Some(_) => {
+            let message = format!("must be a string of 1 to {MAX_SALT_BYTES} bytes");
+            Err(Error::input(message).within(CACHE_SALT))
+        }
     }
 }
 

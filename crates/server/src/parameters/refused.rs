@@ -29,7 +29,6 @@ const REFUSED: &[(&str, &[&str])] = &[
     // vLLM's.
     ("allowed_token_ids", &[]),
     ("bad_words", &["[]"]),
-    ("cache_salt", &[]),
     ("chat_template", &[]),
     ("guided_grammar", &[]),
     ("include_stop_str_in_output", &["false"]),

@@ -76,7 +76,10 @@ impl<M: Model> ModelDrafter<M> {
         let starts_round = request.nodes[0].path.is_empty();
         Ok(match (starts_round, self.shares_states) {
             (true, true) => Some(fork_target_state(request)?),
-            (true, false) => Some(self.catch_up(request.job_memory.take(), request.tokens)?),
+            (true, false) => {
+                let store = self.store.as_ref().filter(|_| !request.is_private);
+                Some(self.catch_up(request.job_memory.take(), request.tokens, store)?)
+            }
             (false, true) => request.round_memory.take(),
             (false, false) => request.job_memory.take(),
         })
@@ -99,6 +102,7 @@ impl<M: Model> ModelDrafter<M> {
         &self,
         last_round: Option<Box<SequenceStates<M::State>>>,
         tokens: &[Token],
+        store: Option<&SharedStore<M::State>>,
     ) -> Result<Box<SequenceStates<M::State>>> {
         let all_but_last = &tokens[..tokens.len() - 1];
         // Where this prompt leaves a cached one. A state there is worth caching for a third.
@@ -110,13 +114,13 @@ impl<M: Model> ModelDrafter<M> {
             }
             None => {
                 let mut cached = None;
-                if let Some(store) = &self.store {
+                if let Some(store) = store {
                     let found = store.lookup(all_but_last);
                     branch_point = found.shared;
                     cached = found.state;
                 }
                 let state = cached.unwrap_or_else(|| self.model.empty_state());
-                Box::new(SequenceStates::new(state, tokens, self.store.clone()))
+                Box::new(SequenceStates::new(state, tokens, store.cloned()))
             }
         };
         for end in [branch_point, all_but_last.len()] {

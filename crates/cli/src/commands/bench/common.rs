@@ -62,11 +62,13 @@ impl Common {
         speculation: Option<&SpeculationSettings>,
     ) -> Result<Engine> {
         let name = self.model.name().unwrap_or(default_model);
-        self.model.open_named(name, |load| {
+        let engine = self.model.open_named(name, |load| {
             if let Some(speculation) = speculation {
                 speculation.load_drafters(load);
             }
-        })
+        })?;
+        // States from an earlier run would make a cold arm look fast.
+        Ok(engine.with_disk_cache(None)?)
     }
 
     /// The first `limit` records of a file.
