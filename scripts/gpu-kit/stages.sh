@@ -5,7 +5,8 @@ STAGES=(machine check dense hybrid experts questions prefill decode kernels torc
 
 # The most that any log-probability may differ from the CPU's in f32.
 F32_TOLERANCE=0.002
-TENSOR_CORE_TOLERANCE=0.05
+# In bf16, transformers itself errs by up to 0.16 on a real model. A broken kernel errs by far more.
+TENSOR_CORE_TOLERANCE=0.2
 
 # `dimensions` are the dense model's: hidden size, layers, query heads, KV heads, head size, MLP width
 # and vocabulary. Between them, the lengths of the contexts choose every tile.
@@ -33,6 +34,7 @@ toolkit_program() {
 stage_machine() {
   step version "$furcate" --version
   step devices "$furcate" devices
+  step start "$furcate" generate --model random:tiny-qwen3 --device "$device" --prompt a --max-tokens 1
   step host sh -c 'uname -a; cat /etc/os-release; ldd --version; lscpu; head -3 /proc/meminfo'
   local program
   if program=$(toolkit_program nvidia-smi); then

@@ -37,7 +37,9 @@ step() {
     status=$?
     running_step=
   fi
-  local outcome="FAILED with status $status"
+  local cause outcome
+  cause=$(grep -m1 '^error' "$folder/$name.err" 2>/dev/null)
+  outcome="FAILED with status $status${cause:+, $cause}"
   if [ "$status" = 0 ]; then
     outcome=ok
   elif [ "$SECONDS" -ge "$deadline" ] && [[ $status == "$TIMED_OUT" || $status == "$KILLED" ]]; then

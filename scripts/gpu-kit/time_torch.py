@@ -4,6 +4,7 @@ It needs no transformers and no files. It uses neither CUDA graphs nor torch.com
 """
 
 import argparse
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -83,8 +84,12 @@ class Model:
                 keys = torch.cat([old_keys.expand(sequences, -1, -1, -1), keys], dim=2)
                 values = torch.cat([old_values.expand(sequences, -1, -1, -1), values], dim=2)
             new_cache.append((keys, values))
+            if mask is not None:
+                # With a mask, torch's fused attention needs as many KV heads as query heads.
+                keys = keys.repeat_interleave(size.heads // size.kv_heads, dim=1)
+                values = values.repeat_interleave(size.heads // size.kv_heads, dim=1)
             mixed = functional.scaled_dot_product_attention(
-                queries, keys, values, attn_mask=mask, is_causal=not cache, enable_gqa=True
+                queries, keys, values, attn_mask=mask, is_causal=not cache, enable_gqa=mask is None
             )
             x = x + functional.linear(mixed.transpose(1, 2).flatten(2), layer["output"])
             gate, up = functional.linear(norm(x), layer["gate_up"]).chunk(2, dim=-1)
@@ -102,11 +107,14 @@ class Model:
 
 
 def median_seconds(work: Callable[[], object], samples: int) -> float:
-    """The first run only warms up."""
+    """The first run only warms up. Work that does not fit on the card gives NaN, and stops no other."""
     times = []
     for _ in range(samples + 1):
         start = time.perf_counter()
-        work()
+        try:
+            work()
+        except torch.OutOfMemoryError:
+            return math.nan
         times.append(time.perf_counter() - start)
     return statistics.median(times[1:])
 

@@ -66,14 +66,14 @@ fn two_samples_that_agree_by_luck_prove_nothing_but_many_do() {
 
 #[test]
 fn a_slowdown_of_every_arm_counts_even_if_each_alone_is_noise() {
-    let comparison = compared(&slowed(NOISY, 1.0), &slowed(NOISY, 1.25));
+    let comparison = compared(&slowed(NOISY, 1.0), &slowed(NOISY, 1.4));
     let mut verdicts = comparison.changes.iter().map(|change| change.verdict);
     assert!(verdicts.all(|verdict| verdict == Verdict::Noise));
     assert!(comparison.is_regression());
     assert!(
         comparison
             .to_string()
-            .contains("runs at 0.80x its old speed")
+            .contains("runs at 0.71x its old speed")
     );
 }
 

@@ -9,8 +9,8 @@ use furcate_core::random::Stream;
 use furcate_core::{Forest, Model, StateStore, Token, conformance};
 use furcate_engine::{
     Completion, DiskOptions, DraftHead, Engine, EngineOptions, GenerateRequest, KeyValueType,
-    Precision, Quantize, Question, Request, ScoreRequest, Speculate, Strategy, clear_disk,
-    disk_usage,
+    Precision, Quantize, Question, Request, ScoreRequest, Speculate, Strategy, ValueFormat,
+    clear_disk, disk_usage,
 };
 use furcate_state_cache::StateCache;
 use proptest::prelude::*;
@@ -231,6 +231,44 @@ proptest! {
         prop_assert!(spared_tokens(&restarted(&engine, &options), &prompt) <= 128);
         prop_assert_eq!(spared_tokens(&restarted(&engine, &options), &prompt), PROMPT_TOKENS - 1);
     }
+}
+
+#[test]
+fn one_cold_run_restores_a_state_whose_files_are_all_torn() {
+    let dir = TempDir::new().unwrap();
+    let options = DiskOptions::new(dir.path());
+    let engine = open("qwen3.5");
+    let spared = || spared_tokens(&restarted(&engine, &options), &tokens(0, PROMPT_TOKENS));
+    spared();
+    for file in files_in(dir.path()) {
+        edit_file(&file, |bytes| bytes.truncate(50));
+    }
+    assert_eq!([spared(), spared()], [0, PROMPT_TOKENS - 1]);
+}
+
+#[test]
+fn a_hybrid_loads_a_text_that_has_only_an_extraction() {
+    let dir = TempDir::new().unwrap();
+    let options = DiskOptions::new(dir.path());
+    let engine = open("qwen3.5");
+    let question = Question::extract("what", "What is broken?", ValueFormat::default());
+    let request = Request::new("The lamp is broken. ".repeat(40), vec![question]);
+    let [cold, stored] = [(); 2]
+        .map(|()| decide(&restarted(&engine, &options), &request, Strategy::Shared).unwrap());
+    assert_eq!(stored.answers, cold.answers);
+    assert!(2 * stored.computed_tokens < cold.computed_tokens);
+}
+
+#[test]
+fn scored_records_still_share_their_long_start() {
+    let dir = TempDir::new().unwrap();
+    let examples = "The lamp is broken. ".repeat(60);
+    let requests = ["a", "b", "c", "d"]
+        .map(|last| ScoreRequest::new(format!("{examples}{last}"), [" yes", " no"]));
+    let in_one_trie = open("qwen3").score(&requests, Strategy::Shared);
+    let apart = open_on(&dir, "qwen3", |_| {}).score(&requests, Strategy::Shared);
+    assert_eq!(apart.results, in_one_trie.results);
+    assert!(apart.usage.tokens < in_one_trie.usage.tokens + 10);
 }
 
 #[test]

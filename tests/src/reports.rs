@@ -35,7 +35,7 @@ fn redact_hash(hash: &mut Option<String>) {
 
 #[test]
 fn native() {
-    const TEXT_TOKENS: usize = 40;
+    const TEXT_TOKENS: usize = 70;
     const OPTIONS: usize = 3;
     let mut options = NativeOptions::default();
     options.text_tokens = TEXT_TOKENS;

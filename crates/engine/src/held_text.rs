@@ -148,8 +148,10 @@ fn tokens_to_hold(context: &TaskContext, decider: &Decider, text: &str) -> Resul
     let tokens = tokens.ok_or_else(no_shared_start)?;
     check_request_tokens(tokens.len(), context.limits.max_request_tokens)?;
 
-    let held_bytes = cache_of(context)?.stats().held_bytes + info.state_bytes(tokens.len());
-    if held_bytes > context.limits.memory_bytes {
+    let cache = cache_of(context)?;
+    let held_bytes = cache.stats().held_bytes + info.state_bytes(tokens.len());
+    let is_in_memory = cache.reusable(&tokens) == tokens.len();
+    if held_bytes > context.limits.memory_bytes && !is_in_memory {
         return Err(Error::limit(format!(
             "with this text, held texts would take {} MB, and there is memory for {}; let go of others",
             held_bytes.div_ceil(1_000_000),

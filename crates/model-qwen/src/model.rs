@@ -19,7 +19,7 @@ use crate::decoder::{Decoder, DecoderState, DraftState, DraftStep, StateSharing}
 use crate::device::{Backend, catch_device_failure, with_kernels};
 use crate::mtp::MtpNorms;
 use crate::sources::Sources;
-use crate::state_key::StateKey;
+use crate::state_key::{StateKey, sample_of_arithmetic};
 
 /// A loaded model. [`Checkpoint::load`](crate::Checkpoint::load) makes one.
 ///
@@ -139,8 +139,10 @@ impl Model for Qwen {
 impl StateCodec<AnyState> for Qwen {
     fn key(&self) -> Result<String> {
         let no_key = || Error::input("a draft model's states cannot be stored");
-        let key = self.key.as_ref().ok_or_else(no_key)?.get()?;
-        Ok(format!("{key}, {}", self.decoder.arithmetic_name()))
+        self.key.as_ref().ok_or_else(no_key)?.get(|| {
+            let name = self.decoder.arithmetic_name();
+            Ok(format!("{name}, sample {}", sample_of_arithmetic(self)?))
+        })
     }
 
     fn runs_suffice(&self) -> bool {

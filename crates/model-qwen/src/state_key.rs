@@ -6,10 +6,11 @@ use std::sync::OnceLock;
 use std::time::SystemTime;
 
 use furcate_checkpoint::digest;
-use furcate_core::{Error, ErrorKind, Result};
+use furcate_core::{Error, ErrorKind, Forest, Model, Read, Result, Token};
 
 /// Exactness holds within one version of furcate.
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+const SAMPLE_TOKENS: [Token; 4] = [1, 2, 3, 4];
 const WEIGHT_EXTENSIONS: [&str; 2] = ["safetensors", "gguf"];
 
 /// The files that a model was loaded from.
@@ -39,11 +40,19 @@ impl StateKey {
         }
     }
 
-    pub fn get(&self) -> Result<String> {
-        self.key.get_or_init(|| self.compute()).clone()
+    /// `describe_arithmetic` is called only once.
+    pub fn get(&self, describe_arithmetic: impl FnOnce() -> Result<String>) -> Result<String> {
+        let compute = || {
+            Ok(format!(
+                "{}, {}",
+                self.describe_files()?,
+                describe_arithmetic()?
+            ))
+        };
+        self.key.get_or_init(compute).clone()
     }
 
-    fn compute(&self) -> Result<String> {
+    fn describe_files(&self) -> Result<String> {
         let files = &self.files;
         let model = files.model.as_deref().map(digest::of_model).transpose()?;
         let adapter = files
@@ -64,6 +73,21 @@ impl StateKey {
             self.settings
         ))
     }
+}
+
+/// The bits that a model computes for a few tokens. They tell apart what no name does, such as two
+/// builds of one version.
+pub(crate) fn sample_of_arithmetic(model: &impl Model) -> Result<String> {
+    let info = model.info();
+    let mut forest = Forest::new();
+    let root = forest.root(model.empty_state());
+    let sample = forest.extend(root, &SAMPLE_TOKENS);
+    let hidden = forest.read_last(sample, Read::Hidden(info.layers));
+    let output = model.forward(forest)?;
+    let values = output.reading(hidden).values.iter();
+    Ok(values
+        .map(|value| format!("{:08x}", value.to_bits()))
+        .collect())
 }
 
 impl WeightFiles {

@@ -33,7 +33,7 @@ impl Default for DeviceOptions {
     fn default() -> Self {
         Self {
             shapes: vec!["qwen3-4b".to_owned(), "qwen3.5-4b".to_owned()],
-            time_limit: Duration::from_secs(9 * 60),
+            time_limit: Duration::from_secs(8 * 60),
             instruction_set: None,
         }
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use furcate_batching::{EvaluationJob, Strategy};
 use furcate_core::{
-    AnyState, Cursor, Forest, Job, Output, Result, Trie, TrieJob, check_request_bytes,
+    AnyState, Cursor, Forest, Job, Output, Result, Token, Trie, TrieJob, check_request_bytes,
     check_request_tokens,
 };
 use furcate_decide::{
@@ -20,6 +20,8 @@ use furcate_heads::HeadJob;
 use super::extract::{ExtractJob, Extracted, TextExtractions};
 use crate::context::TaskContext;
 use crate::task::Prefix;
+
+const ANY_TOKEN: Token = 0;
 
 /// The job of answering questions. Its stages run one after another.
 pub struct DecideJob {
@@ -304,6 +306,11 @@ impl Builder<'_> {
             let first_trie = &mut self.tries[0];
             let text_end = first_trie.extend(Cursor::START, &extractions.text_tokens);
             first_trie.mark(text_end);
+            if readout.is_none() {
+                // A trie computes its last token. If that were the text's, a recurrent state of the
+                // whole text could never serve.
+                first_trie.extend(text_end, &[ANY_TOKEN]);
+            }
         }
         let mut extraction_tokens = extractions.question_tokens;
         if readout.is_none() {

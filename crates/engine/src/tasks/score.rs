@@ -3,7 +3,7 @@
 use furcate_batching::{
     Evaluation, EvaluationJob, ScorePlan, ScoreRequest, Scored, Scorer, Scores, Strategy,
 };
-use furcate_core::{AnyState, Forest, Input, Job, Output, Result, Trie};
+use furcate_core::{AnyState, Cursor, Forest, Input, Job, Output, Result, Trie, TrieJob};
 
 use super::grouping::{LONG_TEXT_BYTES, LONG_TEXT_TOKENS, groups};
 use crate::context::TaskContext;
@@ -169,7 +169,13 @@ impl ScoreJob {
         let scorer = Scorer::new(context.tokenizer().clone(), empty_context);
         let model = context.model();
         let limits = context.limits();
-        let (trie, plan) = scorer.prepare(model, requests, limits);
+        let (mut trie, plan) = scorer.prepare(model, requests, limits);
+        if context.has_disk_cache() {
+            // The context's last token is read, so only the state before it can serve again.
+            let trunk = TrieJob::new(model, trie.clone()).map(|job| job.trunk_tokens());
+            let end_of_trunk = trie.follow(Cursor::START, &trunk.unwrap_or_default());
+            trie.mark(end_of_trunk);
+        }
         let evaluation = EvaluationJob::of_merged(model, trie, strategy, limits, context.store())?;
         Ok(Self { evaluation, plan })
     }

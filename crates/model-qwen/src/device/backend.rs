@@ -116,11 +116,9 @@ fn open_cpu(threads: usize, options: KernelOptions) -> Result<Cpu> {
 #[cfg(feature = "cuda")]
 pub(super) fn find_cuda(index: usize) -> Result<gpu::Found<usize>, String> {
     let mut gpus = gpu::cuda_devices()?;
-    let count = gpus.len();
-    if index >= count {
-        return Err(format!(
-            "CUDA has {count} devices, numbered from 0; pick one of them"
-        ));
+    if index >= gpus.len() {
+        let last = gpus.len().saturating_sub(1);
+        return Err(format!("the last of CUDA's devices is cuda:{last}"));
     }
     let gpu = gpus.swap_remove(index);
     gpu.find_compiler()?;

@@ -30,14 +30,19 @@ fn panic_error(panic: &(dyn Any + Send)) -> Error {
 
 fn out_of_memory_error(failure: &OutOfMemory) -> Error {
     let megabytes = |bytes: usize| bytes.div_ceil(1_000_000);
+    let needed = megabytes(failure.needed);
     let problem = match failure.largest_buffer {
-        Some(bytes) => format!("allows buffers of {} MB", megabytes(bytes)),
-        None => "is out of memory".to_owned(),
+        Some(bytes) => format!(
+            "allows buffers of {} MB, and one of {needed} MB is needed",
+            megabytes(bytes)
+        ),
+        None => {
+            format!("is out of memory: it has no room for {needed} MB more with a margin to spare")
+        }
     };
     let message = format!(
-        "the GPU {problem}, and one of {} MB is needed; \
-         use a smaller model, or smaller passes, or let less work be in flight",
-        megabytes(failure.needed)
+        "the GPU {problem}; \
+         use a smaller model, or smaller passes, or let less work be in flight"
     );
     let settings = ErrorDetail::Settings(&["pass_tokens", "memory_bytes", "cache_bytes"]);
     Error::new(ErrorKind::Device, message).with_detail(settings)

@@ -139,7 +139,7 @@ impl Device {
             Precision::F16 | Precision::Bf16 if is_cpu => "the CPU",
             Precision::F16 if !self.has_gpu_precision(wanted) => "a GPU without tensor cores",
             Precision::Bf16 if !self.has_gpu_precision(wanted) => {
-                "this GPU, since it needs CUDA and sm_80 or later"
+                "anything but CUDA with sm_80 or later"
             }
             Precision::F32Int8 | Precision::Int16Int8 if !is_cpu => "a GPU",
             _ => return Ok(wanted),

@@ -118,8 +118,14 @@ impl<S: State> Store<S> {
         let mut buffer = Vec::new();
         let mut reader = self.codec().reader();
         for (index, &name) in found.runs.iter().enumerate() {
-            let run = self.read_file(name, last_use_of(index, now), &mut buffer);
-            let run = run.ok_or(Unread::Beyond((index + 1) * RUN_TOKENS - 1))?;
+            let Some(run) = self.read_file(name, last_use_of(index, now), &mut buffer) else {
+                // A crash tears many files at once. Reading the others removes those, so that one
+                // computation restores them all.
+                for &later in found.runs[index + 1..].iter().chain(&found.end) {
+                    self.read_file(later, last_use_of(found.runs.len(), now), &mut buffer);
+                }
+                return Err(Unread::Beyond((index + 1) * RUN_TOKENS - 1));
+            };
             reader.read_run(run).map_err(Unread::Failed)?;
         }
         let mut end = None;
@@ -172,7 +178,7 @@ impl<S: State> Store<S> {
         let now = SystemTime::now();
         let is_missing = |&index: &usize| {
             let touched = self.folder.touch(names[index], last_use_of(index, now));
-            touched.is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+            touched.is_err() && self.folder.size_of(names[index]).is_none()
         };
         let missing = Vec::from_iter((0..names.len()).filter(is_missing));
         let mut written_bytes = 0;

@@ -1,6 +1,6 @@
 //! The shape of one workgroup's part of attention: some query heads that share a KV head.
 
-use super::mma::MmaTile;
+use super::mma::MmaAttentionTile;
 use super::scalar::ScalarTile;
 use crate::cube::arithmetic::Arithmetic;
 use crate::cube::capabilities::Capabilities;
@@ -10,14 +10,14 @@ use crate::{HeadShape, KvFormat};
 #[derive(Clone, Copy, Debug)]
 pub(in crate::cube) enum AttentionTile {
     Scalar(ScalarTile),
-    Mma(MmaTile),
+    Mma(MmaAttentionTile),
 }
 
 impl AttentionTile {
     /// The tile for prefill.
     pub fn tallest(capabilities: &Capabilities, arithmetic: Arithmetic, heads: HeadShape) -> Self {
         let uses_mma = arithmetic == Arithmetic::Bf16 && heads.kv_format == KvFormat::F16;
-        match MmaTile::tallest(heads.head_size) {
+        match MmaAttentionTile::tallest(heads.head_size) {
             Some(tile) if uses_mma => Self::Mma(tile),
             _ => Self::Scalar(ScalarTile::tallest(capabilities, heads.head_size)),
         }

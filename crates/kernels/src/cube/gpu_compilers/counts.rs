@@ -10,13 +10,14 @@ use smallvec::smallvec;
 
 use super::collect::Collected;
 use super::recorder::{H100, Recorder};
-use super::{nvrtc, translate_for_cuda};
+use super::{H100_IN_USE, nvrtc, translate_for_cuda};
 use crate::cube::attention::AttentionTile;
 use crate::cube::buffer::GpuTensor;
 use crate::cube::kv_cache::KvCache;
 use crate::cube::matmul::{MatmulSize, MatmulTile};
 use crate::cube::mma::{MMA_K, MMA_M, MMA_N};
 use crate::cube::pool::LayerPools;
+use crate::cube::util::lock;
 use crate::cube::weight_layout::WeightLayout;
 use crate::cube::weights::{Shard, Weights};
 use crate::cube::{Arithmetic, Gpu};
@@ -233,6 +234,7 @@ fn cache_of(len: usize) -> KvCache {
 #[test]
 #[ignore = "it needs NVRTC"]
 fn bf16_loads_less_than_f16_in_no_more_launches() {
+    let _turn = lock(&H100_IN_USE);
     let mut collected = Collected::default();
     let mut workgroups = BTreeMap::new();
     println!("| Work | Precision | Launches | mma, millions | Scalar FMA, billions | Loaded, GB |");

@@ -5,6 +5,8 @@ mod counts;
 mod nvrtc;
 mod recorder;
 
+use std::sync::Mutex;
+
 use cubecl_cpp::ComputeKernel;
 use cubecl_cpp::cuda::CudaDialect;
 use cubecl_cpp::cuda::mma::CudaWmmaCompiler;
@@ -15,6 +17,7 @@ use rayon::prelude::*;
 use self::collect::Collected;
 use self::recorder::{APPLE, APPLE_SHARED_BYTES, CUDA_SHARED_BYTES, H100};
 use crate::check::QUANTIZED_FORMATS;
+use crate::cube::util::lock;
 use crate::cube::{Arithmetic, Gpu};
 
 /// The ID of a matmul kernel names its accumulator's type.
@@ -29,6 +32,9 @@ const TENSOR_CORE_TILES: usize = 4;
 const MAX_LOCAL_BYTES: usize = 64;
 /// Metal binds 31 buffers to a kernel, and CubeCL takes one for itself.
 const MAX_METAL_BUFFERS: usize = 30;
+
+/// A device has one log of launches, so the tests that record on the H100 take turns.
+static H100_IN_USE: Mutex<()> = Mutex::new(());
 
 fn translate_for_cuda(collected: &Collected) -> Vec<ComputeKernel<CudaDialect<CudaWmmaCompiler>>> {
     collected.translate(&CompilationOptions {
@@ -82,6 +88,7 @@ fn assert_all_compile(collected: &Collected) {
 #[test]
 #[ignore = "it needs NVRTC"]
 fn nvrtc_compiles_every_format_in_bf16_slowly() {
+    let _turn = lock(&H100_IN_USE);
     let gpu = Gpu::new(H100, "", Box::new(|_| true)).with_arithmetic(Arithmetic::Bf16);
     let mut collected = Collected::default();
     collected.run_every_tile(gpu, usize::MAX);
@@ -92,6 +99,7 @@ fn nvrtc_compiles_every_format_in_bf16_slowly() {
 #[test]
 #[ignore = "it needs NVRTC"]
 fn nvrtc_compiles_the_kernels_and_matmuls_use_tensor_cores() {
+    let _turn = lock(&H100_IN_USE);
     let collected = Collected::on(H100);
     assert_all_compile(&collected);
     let ids = collected

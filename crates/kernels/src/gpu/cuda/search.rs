@@ -154,6 +154,12 @@ impl Places<'_> {
         prefixes.extend(self.folder("PYTHONUSERBASE"));
         prefixes.extend(self.home.iter().map(|home| home.join(".local")));
         prefixes.extend(self.prefixes_of_programs());
+        // pyenv puts only its shims on `PATH`, and its Pythons beside those.
+        for folder in self.listed_folders("PATH") {
+            if folder.ends_with("shims") {
+                prefixes.extend(children(&folder.with_file_name("versions"), "3"));
+            }
+        }
 
         let mut folders = self.package_folders.clone();
         folders.extend(self.listed_folders("PYTHONPATH"));

@@ -21,6 +21,7 @@ fn named_folders_come_before_wheels_and_wheels_before_toolkits() {
         "imported/nvidia/cu13/lib/libnvrtc.alt.so.13",
         "venv/lib/python3.12/site-packages/nvidia/cuda_nvrtc/lib/libnvrtc.so.12",
         "home/.local/lib/python3.11/site-packages/nvidia/cu13/lib/libnvrtc.so.13",
+        "pyenv/versions/3.12.0/lib/python3.12/site-packages/nvidia/cu13/lib/libnvrtc.so.13",
         "conda/targets/x86_64-linux/lib/libnvrtc.so.12",
         "conda/targets/x86_64-linux/include/cuda_runtime.h",
         "usr/local/lib/python3.10/dist-packages/nvidia/cu13/lib/libnvrtc.so.13",
@@ -39,7 +40,10 @@ fn named_folders_come_before_wheels_and_wheels_before_toolkits() {
             "LD_LIBRARY_PATH" => "apart",
             "VIRTUAL_ENV" => "venv",
             "CONDA_PREFIX" => "conda",
-            "PATH" => "usr/local/bin",
+            "PATH" => {
+                let folders = ["usr/local/bin", "pyenv/shims"].map(|folder| root.join(folder));
+                return std::env::join_paths(folders).ok();
+            }
             _ => return None,
         };
         Some(root.join(folder).into())

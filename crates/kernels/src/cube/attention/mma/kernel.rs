@@ -6,7 +6,7 @@ use half::f16;
 
 use super::queries::stage_queries;
 use super::scores::{Chunk, compute_scores, scores_to_weights};
-use super::tile::{MmaTile, THREAD_COLUMNS};
+use super::tile::{MmaAttentionTile, THREAD_COLUMNS};
 use super::values::{merge_partials, merge_sums, sum_values, thread_first_column, thread_row};
 use crate::cube::attention::heads::{Heads, Rope};
 use crate::cube::attention::kv_storage::write_kv;
@@ -30,7 +30,7 @@ pub(in crate::cube::attention) fn mma_attention_kernel(
     transient: &mut Array<Vec4<f16>>,
     partials: &mut Array<f32>,
     output: &mut Array<f32>,
-    #[comptime] tile: MmaTile,
+    #[comptime] tile: MmaAttentionTile,
 ) {
     let kv_heads = work.kv_heads;
     if CUBE_POS < work.write_workgroups {

@@ -11,4 +11,4 @@ mod tile;
 mod values;
 
 pub(super) use self::kernel::mma_attention_kernel;
-pub(super) use self::tile::MmaTile;
+pub(super) use self::tile::MmaAttentionTile;

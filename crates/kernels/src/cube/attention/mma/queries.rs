@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 use half::f16;
 
-use super::tile::MmaTile;
+use super::tile::MmaAttentionTile;
 use crate::cube::attention::heads::{Heads, Rope};
 use crate::cube::attention::kv_storage::to_cache_type;
 use crate::cube::attention::rows::TileRows;
@@ -78,7 +78,7 @@ pub(super) fn stage_queries(
     task: usize,
     kv_head: usize,
     rows: &mut TileRows,
-    #[comptime] tile: MmaTile,
+    #[comptime] tile: MmaAttentionTile,
 ) -> SharedMemory<Vec4<u32>> {
     let steps = comptime!(tile.score_steps());
     let size = comptime!(tile.head_size);

@@ -6,7 +6,7 @@
 use cubecl::prelude::*;
 use half::f16;
 
-use super::tile::{MmaTile, SLICE_FRAGMENTS, SLICE_POSITIONS, WARPS};
+use super::tile::{MmaAttentionTile, SLICE_FRAGMENTS, SLICE_POSITIONS, WARPS};
 use crate::cube::attention::kv_storage::{head_address, read_stored};
 use crate::cube::attention::rows::TileRows;
 use crate::cube::math::{LOWEST, Vec2, Vec4};
@@ -78,7 +78,7 @@ pub(super) fn compute_scores(
     kv_heads: usize,
     chunk: &Chunk,
     len: usize,
-    #[comptime] tile: MmaTile,
+    #[comptime] tile: MmaAttentionTile,
 ) -> Array<Vec4<f32>> {
     let head_vectors = comptime!(tile.head_vectors());
     let loads = comptime!(tile.steps_in_flight());
@@ -145,7 +145,7 @@ pub(super) fn scores_to_weights(
     chunk_start: usize,
     rows: &TileRows,
     chunk: &mut Chunk,
-    #[comptime] tile: MmaTile,
+    #[comptime] tile: MmaAttentionTile,
 ) {
     let mut reducer = Reducer::new(WARP_SIZE);
     let first_position = chunk_start + warp() * SLICE_POSITIONS + 2 * member();

@@ -16,13 +16,13 @@ pub(super) const THREAD_COLUMNS: usize = WARP_COLUMNS / QUAD_SIZE;
 const MAX_HEIGHT: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(in crate::cube) struct MmaTile {
+pub(in crate::cube) struct MmaAttentionTile {
     /// The number of rows, which is a multiple of sixteen.
     pub height: usize,
     pub(super) head_size: usize,
 }
 
-impl MmaTile {
+impl MmaAttentionTile {
     /// There is none for a head that is wider than all the warps' columns.
     pub fn tallest(head_size: usize) -> Option<Self> {
         (head_size <= WARPS * WARP_COLUMNS).then_some(Self {

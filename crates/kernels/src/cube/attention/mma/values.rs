@@ -5,7 +5,9 @@ use cubecl::prelude::*;
 use half::f16;
 
 use super::scores::Chunk;
-use super::tile::{MmaTile, SLICE_FRAGMENTS, SLICE_POSITIONS, THREAD_COLUMNS, WARP_COLUMNS};
+use super::tile::{
+    MmaAttentionTile, SLICE_FRAGMENTS, SLICE_POSITIONS, THREAD_COLUMNS, WARP_COLUMNS,
+};
 use crate::cube::attention::kv_storage::{head_address, read_stored};
 use crate::cube::attention::rows::{TileRows, merge, rescaling};
 use crate::cube::math::{LOWEST, Vec2, Vec4};
@@ -17,17 +19,17 @@ const THREAD_POSITIONS: usize = 2 * SLICE_FRAGMENTS;
 
 /// The first row of this warp. In a short tile it can be past the end.
 #[cube]
-pub(super) fn warp_first_row(#[comptime] tile: MmaTile) -> usize {
+pub(super) fn warp_first_row(#[comptime] tile: MmaAttentionTile) -> usize {
     warp() / comptime!(tile.warps_across()) * comptime!(tile.warp_row_fragments() * MMA_M)
 }
 
 #[cube]
-pub(super) fn thread_row(step: usize, #[comptime] tile: MmaTile) -> usize {
+pub(super) fn thread_row(step: usize, #[comptime] tile: MmaAttentionTile) -> usize {
     warp_first_row(tile) + step * QUADS + quad()
 }
 
 #[cube]
-pub(super) fn thread_first_column(#[comptime] tile: MmaTile) -> usize {
+pub(super) fn thread_first_column(#[comptime] tile: MmaAttentionTile) -> usize {
     warp() % comptime!(tile.warps_across()) * WARP_COLUMNS + member() * THREAD_COLUMNS
 }
 
@@ -53,7 +55,7 @@ pub(super) fn sum_values(
     kv_heads: usize,
     chunk: &Chunk,
     len: usize,
-    #[comptime] tile: MmaTile,
+    #[comptime] tile: MmaAttentionTile,
 ) -> Array<Vec4<f32>> {
     let head_vectors = comptime!(tile.head_vectors());
     let loads = comptime!(tile.slices_in_flight());
@@ -117,7 +119,7 @@ pub(super) fn merge_sums(
     sums: &Array<Vec4<f32>>,
     rows: &TileRows,
     outputs: &mut Array<f32>,
-    #[comptime] tile: MmaTile,
+    #[comptime] tile: MmaAttentionTile,
 ) {
     if warp_first_row(tile) < tile.height {
         #[unroll]
@@ -142,7 +144,7 @@ pub(super) fn merge_partials(
     chunk_stride: usize,
     partials: &Array<f32>,
     rows: &mut TileRows,
-    #[comptime] tile: MmaTile,
+    #[comptime] tile: MmaAttentionTile,
 ) -> Array<f32> {
     let output_count = comptime!(tile.thread_rows() * THREAD_COLUMNS);
     let mut outputs = Array::<f32>::new(output_count);
