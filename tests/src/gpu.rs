@@ -182,15 +182,17 @@ fn count_launches(engine: &Engine, requests: u32, branches: u32, branch_tokens: 
 fn a_pass_waits_once_and_its_launches_do_not_grow(device: Device) {
     for name in ["qwen3", "qwen3-moe", "qwen3.5", "qwen3.5-moe"] {
         let engine = open_with(name, on(device));
-        let short = count_launches(&engine, 1, 1, 1);
-        let long = count_launches(&engine, 1, 1, 90);
-        let branched = count_launches(&engine, 1, 20, 2);
-        let batched = count_launches(&engine, 9, 2, 3);
+        // The smallest tile rounds its own inputs, which saves launches. These passes are all too
+        // large for it.
+        let short = count_launches(&engine, 1, 1, 70);
+        let long = count_launches(&engine, 1, 1, 200);
+        let branched = count_launches(&engine, 1, 40, 2);
+        let batched = count_launches(&engine, 9, 5, 3);
         assert_eq!(short, long, "{name}");
         assert_eq!(branched, batched, "{name}");
-        // The last layer goes on with only the rows that are read. When those are few, up to four
-        // matmuls fuse the operation before them.
-        assert!(branched <= short + 4, "{name}: {branched} and {short}");
+        // The last layer goes on with only the rows that are read. When those are few, each of its
+        // matmuls and the vocabulary's saves one launch.
+        assert!(branched <= short + 7, "{name}: {branched} and {short}");
     }
 }
 

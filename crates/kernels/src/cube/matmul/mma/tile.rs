@@ -79,13 +79,20 @@ impl MmaTile {
     }
 
     /// Wide weights that must be converted take twice the registers, so a warp has fewer of them.
+    /// Beside the sums of many rows, codes of 3, 5 or 6 bits would spill too.
     pub fn narrowed_for(self, weight_type: WeightType) -> Self {
-        match weight_type {
-            WeightType::F16 | WeightType::F32 => Self {
-                column_fragments: 1,
-                ..self
+        let is_narrowed = match weight_type {
+            WeightType::F16 | WeightType::F32 => true,
+            WeightType::Bf16 => false,
+            WeightType::Quantized(format) => !format.bits.is_power_of_two() && !self.splits_inputs,
+        };
+        Self {
+            column_fragments: if is_narrowed {
+                1
+            } else {
+                self.column_fragments
             },
-            WeightType::Bf16 | WeightType::Quantized(_) => self,
+            ..self
         }
     }
 
