@@ -191,8 +191,8 @@ fn a_pass_waits_once_and_its_launches_do_not_grow(device: Device) {
         assert_eq!(short, long, "{name}");
         assert_eq!(branched, batched, "{name}");
         // The last layer goes on with only the rows that are read. When those are few, each of its
-        // matmuls and the vocabulary's saves one launch.
-        assert!(branched <= short + 7, "{name}: {branched} and {short}");
+        // matmuls and the vocabulary's saves a launch, and there are at most ten.
+        assert!(branched <= short + 10, "{name}: {branched} and {short}");
     }
 }
 

@@ -22,6 +22,7 @@ struct Outside {
 pub fn check() -> Result<()> {
     released_examples::check()?;
     agents::test_agents(&[])?;
+    succeed(Command::new(repository().join(".ci/gpu")).arg("--all"))?;
     cuda_stand_in::test(&[])?;
     for script in [".ci/cuda-wheels", ".ci/other-targets"] {
         succeed(&mut Command::new(repository().join(script)))?;
