@@ -80,7 +80,9 @@ def test_typed_choices_transcripts_refusals_and_images(serve):
 
 
 def test_a_question_has_its_own_threshold_on_both_routes(serve):
-    server = serve("random:tiny-qwen3", "--min-probability", "1", "--min-probability", "broken=0")
+    # Random weights put no probability on labels, which would make every answer unsure.
+    thresholds = ["--min-probability", "1", "--min-probability", "broken=0"]
+    server = serve("random:tiny-qwen3", "--readout", "likelihood", *thresholds)
     answers = decisions(server)(TEXT, QUESTIONS[:2]).answers
     assert [answer.type for answer in answers] == ["predicate", "refusal"]
     questions = {"broken": {"type": "noul"}, "team": {"type": "choice", "criteria": ["sales", "returns"]}}

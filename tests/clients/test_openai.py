@@ -63,7 +63,7 @@ def test_a_flag_keeps_reasoning_in_the_content(serve):
 def test_the_model_list_and_errors(client):
     assert [model.id for model in client.models.list()] == ["qwen3.5-mtp"]
     with pytest.raises(openai.BadRequestError) as refusal:
-        client.chat.completions.create(model="any", messages=MESSAGES, web_search_options={})
-    assert refusal.value.param == "web_search_options"
+        client.chat.completions.create(model="any", messages=MESSAGES, extra_body={"min_tokens": 3})
+    assert refusal.value.param == "min_tokens"
     with pytest.raises(openai.AuthenticationError):
         client.with_options(api_key="sesamf").models.list()

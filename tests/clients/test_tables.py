@@ -50,7 +50,7 @@ def test_the_workbook_of_unsure_rows_is_ready_to_correct_and_to_fit_on(tmp_path)
     questions = {"q": {"type": "choice", "criteria": options}, "sure": {"type": "noul"}}
     (tmp_path / "q.json").write_text(json.dumps(questions))
     shared = ["--questions", "q.json", "--model", FIXTURES / "qwen3.5"]
-    flags = ["--min-probability", "q=1", "--unsure", "check.xlsx"]
+    flags = ["--readout", "likelihood", "--min-probability", "q=1", "--unsure", "check.xlsx"]
     subprocess.run([BINARY, "decide", "in.csv", *shared, *flags], cwd=tmp_path, check=True)
 
     workbook = openpyxl.load_workbook(tmp_path / "check.xlsx")

@@ -33,6 +33,8 @@ def test_a_text_is_held_saved_and_loaded(engine, tmp_path):
 
 
 def test_a_process_that_exits_at_once_has_stored_its_text(tmp_path):
-    program = "import furcate, sys; e = furcate.Engine(sys.argv[1], cache_dir=sys.argv[2]); t = e.hold_text(sys.argv[3])"
+    program = (
+        "import furcate, sys; e = furcate.Engine(sys.argv[1], cache_dir=sys.argv[2]); t = e.hold_text(sys.argv[3])"
+    )
     subprocess.run([sys.executable, "-c", program, MODEL, tmp_path, TEXT], check=True)
     assert furcate.Engine(MODEL, cache_dir=tmp_path).hold_text(TEXT).computed_tokens == 0
