@@ -80,11 +80,11 @@ def test_typed_choices_transcripts_refusals_and_images(serve):
 
 
 def test_a_question_has_its_own_threshold_on_both_routes(serve):
-    # Random weights put no probability on labels, which would make every answer unsure.
+    # With random weights, only options of one letter get enough probability not to be unsure anyway.
     thresholds = ["--min-probability", "1", "--min-probability", "broken=0"]
     server = serve("random:tiny-qwen3", "--readout", "likelihood", *thresholds)
     answers = decisions(server)(TEXT, QUESTIONS[:2]).answers
     assert [answer.type for answer in answers] == ["predicate", "refusal"]
-    questions = {"broken": {"type": "noul"}, "team": {"type": "choice", "criteria": ["sales", "returns"]}}
+    questions = {name: {"type": "choice", "criteria": ["a", "b"]} for name in ["broken", "team"]}
     reply = server.post_json("/v1/systemone", {"state": TEXT, "questions": questions})
     assert [answer.get("x_unsure", False) for answer in reply["answers"].values()] == [False, True]

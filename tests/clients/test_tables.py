@@ -47,7 +47,12 @@ def test_the_workbook_of_unsure_rows_is_ready_to_correct_and_to_fit_on(tmp_path)
     (tmp_path / "in.csv").write_text("\n".join(["text", *texts, *texts[:2]]))
     # A drop-down's own list could not hold a comma, and a sheet of options could pass for a table.
     options = ["text", "a, b"]
-    questions = {"q": {"type": "choice", "criteria": options}, "sure": {"type": "noul"}}
+    # With random weights, only options of one letter get enough probability not to be unsure anyway.
+    questions = {
+        "q": {"type": "choice", "criteria": options},
+        "yes": {"type": "noul"},
+        "sure": {"type": "choice", "criteria": ["a", "b"]},
+    }
     (tmp_path / "q.json").write_text(json.dumps(questions))
     shared = ["--questions", "q.json", "--model", FIXTURES / "qwen3.5"]
     flags = ["--readout", "likelihood", "--min-probability", "q=1", "--unsure", "check.xlsx"]
@@ -55,20 +60,22 @@ def test_the_workbook_of_unsure_rows_is_ready_to_correct_and_to_fit_on(tmp_path)
 
     workbook = openpyxl.load_workbook(tmp_path / "check.xlsx")
     sheet = workbook.active
-    assert sheet.auto_filter.ref == "A1:H15"
+    assert sheet.auto_filter.ref == "A1:K15"
     entries = {}
     for drop_down in sheet.data_validations.dataValidation:
         name, cells = drop_down.formula1.split("!")
         entries[str(drop_down.sqref)] = [row[0].value for row in workbook[name][cells]]
-    assert entries == {"B2:B15": options, "E2:E15": ["Yes", "No"]}
-    assert [cell.column_letter for cell in sheet[2] if cell.fill.fill_type] == ["B"]
+    assert entries == {"B2:B15": options, "E2:E15": ["Yes", "No"], "H2:H15": ["a", "b"]}
+    assert [cell.column_letter for cell in sheet[2] if cell.fill.fill_type] == ["B", "E"]
     rows = list(sheet.values)[1:13]
     assert sorted(row[0] for row in rows) == sorted(texts)
-    assert [row[2] for row in rows] == sorted(row[2] for row in rows)
+    least_sure = [min(row[2], row[5]) for row in rows]
+    assert least_sure == sorted(least_sure)
 
     for line in range(2, 14):
         sheet[f"B{line}"] = options[line % 2]
         sheet[f"E{line}"] = ["Yes", "No"][line % 2]
+        sheet[f"H{line}"] = ["a", "b"][line % 2]
     sheet.delete_rows(14, 2)
     workbook.save(tmp_path / "check.xlsx")
     fit = [BINARY, "fit", "answers", "check.xlsx", *shared, "--out", "heads"]
