@@ -25,7 +25,9 @@ pub fn test(cards: &[String]) -> Result<()> {
                 .args(["--config", ".ci/checked.toml", "test", "--workspace"])
                 .args(["--features", "wgpu,cuda,furcate-kernels/test-compilers"])
                 .args(["--lib", "--test", "integration", "--test", "cli"])
-                .args(["--", "--ignored", "on_cuda", "gpu_cuda::on_hardware"]),
+                .args(["--", "--ignored", "on_cuda", "gpu_cuda::on_hardware"])
+                // Training runs Burn's own kernels, whose TF32 and atomic sums the stand-in refuses.
+                .args(["--skip", "a_head_trains_as_it_drafts"]),
         )?;
     }
     Ok(())
