@@ -7,7 +7,7 @@ import json
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, Literal, TypeVar, Unpack, overload
 
 from . import _native, _options, _records, _waiting
 from ._held_text import HeldText
@@ -96,6 +96,52 @@ class Engine:
             return await _records.run_async(self._native.score, records)
 
     @overload
+    def embed(self, records: Record, /) -> Result: ...  # type: ignore[overload-overlap]
+    @overload
+    def embed(self, records: Iterable[Record], /, *, progress: bool = True) -> list[Result]: ...
+    def embed(self, records: Any, /, *, progress: bool = True) -> Any:
+        """Gives the `embedding` of `{"text"}`. A query also needs its `prompt_name` or `instruction`."""
+        with self._issuing_warnings():
+            return _records.run(self._native.embed, records, progress)
+
+    def embed_each(self, records: Iterable[Record], /) -> Iterator[Result]:
+        """As `embed`, but yields each result in order, and reads only a few hundred records ahead."""
+        with self._issuing_warnings():
+            yield from _records.run_lazily(self._native.embed, records)
+
+    @overload
+    async def aembed(self, records: Record, /) -> Result: ...  # type: ignore[overload-overlap]
+    @overload
+    async def aembed(self, records: Iterable[Record], /) -> list[Result]: ...
+    async def aembed(self, records: Any, /) -> Any:
+        """As `embed`, for asyncio. Cancelling the task cancels the work."""
+        with self._issuing_warnings():
+            return await _records.run_async(self._native.embed, records)
+
+    @overload
+    def rerank(self, records: Record, /) -> Result: ...  # type: ignore[overload-overlap]
+    @overload
+    def rerank(self, records: Iterable[Record], /, *, progress: bool = True) -> list[Result]: ...
+    def rerank(self, records: Any, /, *, progress: bool = True) -> Any:
+        """Gives the `reranks` of `{"query", "documents"}`, in the order of the documents."""
+        with self._issuing_warnings():
+            return _records.run(self._native.rerank, records, progress)
+
+    def rerank_each(self, records: Iterable[Record], /) -> Iterator[Result]:
+        """As `rerank`, but yields each result in order, and reads only a few hundred records ahead."""
+        with self._issuing_warnings():
+            yield from _records.run_lazily(self._native.rerank, records)
+
+    @overload
+    async def arerank(self, records: Record, /) -> Result: ...  # type: ignore[overload-overlap]
+    @overload
+    async def arerank(self, records: Iterable[Record], /) -> list[Result]: ...
+    async def arerank(self, records: Any, /) -> Any:
+        """As `rerank`, for asyncio. Cancelling the task cancels the work."""
+        with self._issuing_warnings():
+            return await _records.run_async(self._native.rerank, records)
+
+    @overload
     def generate(self, records: Record, /) -> Result: ...  # type: ignore[overload-overlap]
     @overload
     def generate(self, records: Iterable[Record], /, *, progress: bool = True) -> list[Result]: ...
@@ -146,12 +192,42 @@ class Engine:
         Without `questions`, it asks those that `heads` were fitted for.
         """
         from ._frames import Frame
-        from ._tables import Answerer, ColumnPlan
+        from ._tables import ColumnPlan
 
         frame = Frame(table)
         plan = ColumnPlan(frame.header, questions, column, self._prompts | options)
         with self._issuing_warnings():
-            return frame.joined(Answerer(self._asker(options), plan).answer(frame, progress))
+            return frame.joined(plan.answerer(self._asker(options)).answer(frame, progress))
+
+    def embed_table(
+        self,
+        table: Table,
+        column: str | Sequence[str] = "text",
+        *,
+        prompt_name: str | None = None,
+        instruction: str | None = None,
+        dimensions: int | None = None,
+        truncate: bool = False,
+        progress: bool = True,
+    ) -> Table:
+        """Returns such a table with the column `embedding`, whose cells are lists of a fixed size."""
+        settings = {"prompt_name": prompt_name, "instruction": instruction, "dimensions": dimensions}
+        return self._retrieve("embed", table, column, settings | {"truncate": truncate}, progress)
+
+    def rerank_table(
+        self,
+        table: Table,
+        query: str | None = None,
+        column: str | Sequence[str] = "text",
+        *,
+        query_column: str | None = None,
+        instruction: str | None = None,
+        truncate: bool = False,
+        progress: bool = True,
+    ) -> Table:
+        """Returns such a table with the column `score`, for `query` or else for each row's own in `query_column`."""
+        settings = {"query": query, "query_column": query_column, "instruction": instruction, "truncate": truncate}
+        return self._retrieve("rerank", table, column, settings, progress)
 
     def evaluate(
         self,
@@ -199,6 +275,22 @@ class Engine:
 
         labelled = LabelledTable(table, questions, column, ask=ask, labels=labels, heads=heads)
         return labelled.findings(self._native.fit_answers(labelled.columns, labelled.rows, out, force), progress)
+
+    def _retrieve(
+        self,
+        purpose: Literal["embed", "rerank"],
+        table: Any,
+        column: str | Sequence[str],
+        settings: Mapping[str, Any],
+        progress: bool,
+    ) -> Any:
+        from ._frames import Frame
+        from ._retrieval import RetrievalPlan
+
+        frame = Frame(table)
+        plan = RetrievalPlan(purpose, frame.header, column, settings)
+        with self._issuing_warnings():
+            return frame.joined(plan.answerer(self._native).answer(frame, progress))
 
     def _asker(self, options: Mapping[str, Any]) -> _native.Asker:
         if options:

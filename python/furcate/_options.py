@@ -39,6 +39,7 @@ class ModelOptions(TypedDict, total=False):
 
     adapter: Path | None
     chat_template: Path | None
+    pooling: str | None
     quantize: str | None
     precision: str | None
     kv: str | None

@@ -32,23 +32,27 @@ class ColumnPlan:
         self.marks_unsure = options.get("min_probability") is not None
         self.schema = pa.schema((name, _TYPES[kind]) for name, kind in self.columns.schema(self.marks_unsure))
 
+    def answerer(self, asker: _native.Asker) -> "Answerer":
+        return Answerer(asker.answerer(self.columns, self.marks_unsure), self.positions, self.schema)
+
 
 class Answerer:
-    """Answers tables of one plan, and remembers the texts that came last."""
+    """Gives the columns of `schema` for tables whose cells at `positions` it reads."""
 
-    def __init__(self, asker: _native.Asker, plan: ColumnPlan) -> None:
-        self.plan = plan
-        self._native = asker.answerer(plan.columns, plan.marks_unsure)
+    def __init__(self, native: _native.Answerer, positions: list[int], schema: pa.Schema) -> None:
+        self._native = native
+        self._positions = positions
+        self._schema = schema
 
     def answer(self, frame: Frame, progress: bool) -> pa.Table:
         """The columns that the answers add."""
         batches = []
         with Progress(progress, len(frame)) as bar:
-            for rows in frame.chunks(self.plan.positions):
+            for rows in frame.chunks(self._positions):
                 cells = _waiting.result(self._native.answer(rows), lambda note: bar.advance(note["rows"]))
-                columns = map(_array, zip(*cells, strict=True), self.plan.schema.types)
-                batches.append(pa.record_batch(list(columns), schema=self.plan.schema))
-        return pa.Table.from_batches(batches, self.plan.schema)
+                columns = map(_array, zip(*cells, strict=True), self._schema.types)
+                batches.append(pa.record_batch(list(columns), schema=self._schema))
+        return pa.Table.from_batches(batches, self._schema)
 
 
 class LabelledTable:

@@ -73,14 +73,15 @@ impl Asker {
     fn answerer(&self, py: Python, columns: &Columns, marks_unsure: bool) -> PyResult<Answerer> {
         detached(py, || {
             self.0.prompts.check_questions(&columns.questions)?;
+            let added = columns.added(marks_unsure)?;
             let answerer = internal::Answerer::new(
                 self.0.engine.clone(),
                 self.0.decider.clone(),
                 columns.questions.clone(),
                 Strategy::Shared,
-                columns.added(marks_unsure)?,
+                added.clone(),
             );
-            Ok(Answerer::new(answerer, columns))
+            Ok(Answerer::new(answerer, columns, None, added))
         })
     }
 }

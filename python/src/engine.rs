@@ -5,8 +5,12 @@ use std::sync::{Arc, Mutex};
 
 use furcate_core::json::Json;
 use furcate_core::{Chat, Error, Input, Message, Piece, Result, Token};
-use furcate_engine::{GenerateOptions, GenerateRequest, Handle, ScoreRequest, Start};
-use furcate_tables::Generated;
+use furcate_engine::{
+    Checkpoint, EmbedRequest, GenerateOptions, GenerateRequest, Handle, RerankRequest,
+    ScoreRequest, Start,
+};
+use furcate_tables::internal::{RowEmbedder, RowReranker};
+use furcate_tables::{Generated, Query};
 use pyo3::prelude::*;
 use serde_json::{Value, json};
 
@@ -16,7 +20,7 @@ use crate::failure::detached;
 use crate::harness::Continuations;
 use crate::keywords::{self, EngineKeywords, EvalKeywords};
 use crate::process::{self, ForkSafe};
-use crate::table::Columns;
+use crate::table::{Answerer, Columns};
 
 #[pyclass(frozen, module = "furcate._native")]
 pub struct Engine(ForkSafe<Arc<Loaded>>);
@@ -38,6 +42,21 @@ pub fn open(keywords: String) -> Call {
     Call::on_thread(move |notes| {
         let loaded = Loaded::new(&EngineKeywords::parse(&keywords)?, notes)?;
         Ok(Output::object(Engine(ForkSafe::new(Arc::new(loaded)))))
+    })
+}
+
+/// Its result is the size of the model's vectors. It fetches the model, but loads no weights.
+#[pyfunction]
+pub fn embedding_dimensions(keywords: String) -> Call {
+    Call::on_thread(move |_| {
+        let keywords = EngineKeywords::parse(&keywords)?;
+        let mut options = keywords.model.options().load;
+        options.ignore_free_memory = true;
+        Output::json(
+            &Checkpoint::open(&keywords.name, &options)?
+                .embedder()?
+                .dimensions(),
+        )
     })
 }
 
@@ -85,6 +104,65 @@ impl Engine {
         Call::new(|_| async move {
             let request = ScoreRequest::from_json(&Json::parse(&record)?)?;
             Output::json(&loaded.engine.submit(request)?.await?)
+        })
+    }
+
+    fn embed(&self, record: String) -> Call {
+        let loaded = self.0.clone();
+        Call::new(|_| async move {
+            let request =
+                EmbedRequest::from_json(&Json::parse(&record)?, &EmbedRequest::default())?;
+            Output::json(&loaded.engine.submit(request)?.await?)
+        })
+    }
+
+    fn rerank(&self, record: String) -> Call {
+        let loaded = self.0.clone();
+        Call::new(|_| async move {
+            let request =
+                RerankRequest::from_json(&Json::parse(&record)?, &RerankRequest::default())?;
+            Output::json(&loaded.engine.submit(request)?.await?)
+        })
+    }
+
+    /// What embeds rows, and the size of its vectors.
+    fn embedder(
+        &self,
+        py: Python,
+        columns: &Columns,
+        settings: &str,
+    ) -> PyResult<(Answerer, usize)> {
+        detached(py, || {
+            let settings = EmbedRequest::default().with_settings(&Json::parse(settings)?)?;
+            let embedder = RowEmbedder::new(&self.0.engine, &settings)?;
+            let dimensions = embedder.dimensions();
+            let added = columns.added_one("embedding")?;
+            Ok((Answerer::new(embedder, columns, None, added), dimensions))
+        })
+    }
+
+    /// What scores rows, for `query` or else for each row's own in `query_column`.
+    fn reranker(
+        &self,
+        py: Python,
+        columns: &Columns,
+        query: Option<String>,
+        query_column: Option<String>,
+        settings: &str,
+    ) -> PyResult<Answerer> {
+        detached(py, || {
+            let settings = RerankRequest::default().with_settings(&Json::parse(settings)?)?;
+            let query = match &query_column {
+                Some(name) => Query::Column(name.clone()),
+                None => Query::Text(query.unwrap_or_default()),
+            };
+            let reranker = RowReranker::new(&self.0.engine, query, &settings)?;
+            Ok(Answerer::new(
+                reranker,
+                columns,
+                query_column,
+                columns.added_one("score")?,
+            ))
         })
     }
 

@@ -26,7 +26,7 @@ mod _native {
     #[pymodule_export]
     use crate::call::{Call, next_woken};
     #[pymodule_export]
-    use crate::engine::{Engine, open};
+    use crate::engine::{Engine, embedding_dimensions, open};
     #[pymodule_export]
     use crate::held_text::HeldText;
     #[pymodule_export]

@@ -6,11 +6,11 @@ use furcate_core::json::Json;
 use furcate_core::{Error, Result};
 use furcate_engine::{Question, QuestionKind};
 use furcate_records::{AnswerColumns, Kind, Table};
-use furcate_tables::internal::{self, TextBatch, low_label_mass_warning};
+use furcate_tables::internal::{RowWork, TextAnswers, TextBatch, low_label_mass_warning};
 use pyo3::prelude::*;
 use serde_json::json;
 
-use crate::call::{Call, Output};
+use crate::call::{Call, Notes, Output};
 use crate::failure::{detached, message};
 use crate::labelled::LabelledRows;
 use crate::process::ForkSafe;
@@ -33,14 +33,18 @@ enum Selection {
 
 #[pyclass(frozen, module = "furcate._native")]
 pub struct Answerer {
-    answerer: ForkSafe<Arc<internal::Answerer>>,
-    text_columns: Vec<String>,
+    start: ForkSafe<Box<dyn Fn(Vec<String>) -> Call + Send + Sync>>,
 }
 
 #[pymethods]
 impl Columns {
     #[new]
-    fn new(py: Python, header: Vec<String>, column: Selection, questions: &str) -> PyResult<Self> {
+    fn new(
+        py: Python,
+        header: Vec<String>,
+        column: Selection,
+        questions: Option<&str>,
+    ) -> PyResult<Self> {
         detached(py, || {
             let text_columns = match column {
                 Selection::Text(column) => empty_table(&header).listed(&column),
@@ -53,7 +57,10 @@ impl Columns {
             Ok(Self {
                 header,
                 text_columns,
-                questions: Question::all_from_json(&Json::parse(questions)?)?,
+                questions: match questions {
+                    Some(questions) => Question::all_from_json(&Json::parse(questions)?)?,
+                    None => Vec::new(),
+                },
             })
         })
     }
@@ -68,12 +75,17 @@ impl Columns {
         detached(py, || self.positions(&self.text_and_label_columns()))
     }
 
+    /// Refuses a table that has the column `name`, or `error`.
+    fn check_new(&self, py: Python, name: &str) -> PyResult<()> {
+        detached(py, || self.added_one(name).map(drop))
+    }
+
     /// The names and types of the columns that answers add.
     fn schema(&self, py: Python, marks_unsure: bool) -> PyResult<Vec<(String, &'static str)>> {
         let added = detached(py, || self.added(marks_unsure))?;
         let types = added.kinds.iter().map(|kind| match kind {
             Kind::Text => "text",
-            Kind::List => "list",
+            Kind::List | Kind::Vector(_) => "list",
             Kind::Number | Kind::Integer | Kind::LongInteger => "number",
             Kind::Date => "date",
             Kind::Flag => "flag",
@@ -89,6 +101,15 @@ impl Columns {
             &self.questions,
             marks_unsure,
             &table,
+            "the table".to_owned(),
+        )
+    }
+
+    pub fn added_one(&self, name: &str) -> Result<AnswerColumns> {
+        AnswerColumns::of_one(
+            name,
+            Kind::Number,
+            &empty_table(&self.header),
             "the table".to_owned(),
         )
     }
@@ -120,10 +141,26 @@ impl Columns {
 }
 
 impl Answerer {
-    pub fn new(answerer: internal::Answerer, columns: &Columns) -> Self {
+    /// Rows come with the cells of the text's columns, and then those of `other_column`.
+    pub fn new(
+        work: impl RowWork + 'static,
+        columns: &Columns,
+        other_column: Option<String>,
+        added: AnswerColumns,
+    ) -> Self {
+        let text_count = columns.text_columns.len();
+        let header = Vec::from_iter(columns.text_columns.iter().cloned().chain(other_column));
+        let shared = Arc::new((work, added));
+        let start = move |rows: Vec<String>| {
+            let header = header.clone();
+            let shared = shared.clone();
+            Call::new(|notes| async move {
+                let (work, added) = &*shared;
+                answer_table(table_of(header, text_count, &rows), work, added, notes).await
+            })
+        };
         Self {
-            answerer: ForkSafe::new(Arc::new(answerer)),
-            text_columns: columns.text_columns.clone(),
+            start: ForkSafe::new(Box::new(start)),
         }
     }
 }
@@ -132,34 +169,41 @@ impl Answerer {
 impl Answerer {
     /// Its result has the added cells of each row, and its notes count the rows that are done.
     fn answer(&self, rows: Vec<String>) -> Call {
-        let answerer = self.answerer.clone();
-        let columns = self.text_columns.clone();
-        Call::new(|notes| async move {
-            let table = table_of(columns.clone(), columns.len(), &rows);
-            let mut rows = table.rows.peekable();
-            let mut cells_by_row = Vec::new();
-            while rows.peek().is_some() {
-                let mut batch = TextBatch::default();
-                while !batch.is_full()
-                    && let Some(row) = rows.next()
-                {
-                    batch.push(row?.text(&columns));
-                }
-                let answered = answerer.answer(&batch).await;
-                for result in answered.results {
-                    let answers = result.unwrap_or_else(|error| answerer.failed(message(&error)));
-                    cells_by_row.push(answers.cells.clone());
-                }
-                if let Some(warning) =
-                    low_label_mass_warning(answered.doubtful.as_slice(), "readout")
-                {
-                    notes.warn(warning);
-                }
-                notes.send(json!({"rows": batch.texts().len()}));
-            }
-            Output::json(&cells_by_row)
-        })
+        (self.start)(rows)
     }
+}
+
+async fn answer_table(
+    table: Table,
+    work: &impl RowWork,
+    added: &AnswerColumns,
+    notes: Notes,
+) -> Result<Output> {
+    let mut remaining = table.rows.peekable();
+    let mut cells_by_row = Vec::new();
+    while remaining.peek().is_some() {
+        let mut rows = Vec::new();
+        let mut texts = TextBatch::default();
+        while !texts.is_full()
+            && let Some(row) = remaining.next()
+        {
+            let row = row?;
+            texts.push(row.text(&table.text_columns));
+            rows.push(row);
+        }
+        let answered = work.answer_rows(&rows, &texts).await;
+        for result in answered.results {
+            cells_by_row.push(match result {
+                Ok(answers) => answers.cells.clone(),
+                Err(error) => TextAnswers::failed(added, message(&error)).cells,
+            });
+        }
+        if let Some(warning) = low_label_mass_warning(answered.doubtful.as_slice(), "readout") {
+            notes.warn(warning);
+        }
+        notes.send(json!({"rows": rows.len()}));
+    }
+    Output::json(&cells_by_row)
 }
 
 pub fn empty_table(header: &[String]) -> Table {

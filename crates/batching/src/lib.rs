@@ -10,4 +10,6 @@ pub use evaluate::{Evaluation, EvaluationJob, Strategy, evaluate};
 pub use furcate_core;
 pub use limits::Limits;
 pub use scheduler::{JobId, Schedule, Scheduler};
+#[doc(hidden)]
+pub use scheduler::{MemoryUse, Others};
 pub use score::{ScorePlan, ScoreRequest, Scored, Scorer, Scores};

@@ -39,6 +39,8 @@ pub struct Adapter {
     /// The two factors of each low-rank update.
     pub tensors: Tensors,
     settings: Settings,
+    /// The model that it says it was trained on.
+    pub base_model: Option<String>,
 }
 
 impl Adapter {
@@ -54,7 +56,14 @@ impl Adapter {
                 "it has no tensors; save the adapter again",
             ));
         }
-        Ok(Self { tensors, settings })
+        let base_model = json
+            .get("base_model_name_or_path")
+            .and_then(|name| name.as_str().ok());
+        Ok(Self {
+            tensors,
+            settings,
+            base_model: base_model.map(str::to_owned),
+        })
     }
 
     /// The rank of a module's update, and the factor that the update is multiplied by.

@@ -8,7 +8,7 @@ use furcate_core::Result;
 use twox_hash::XxHash3_128;
 
 use crate::files::{self, unreadable};
-use crate::{adapter, decision, gguf};
+use crate::{adapter, decision, gguf, retrieval};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -23,6 +23,10 @@ pub fn of_model(path: &Path) -> Result<String> {
     names.extend(files::OPTIONAL.map(str::to_owned));
     names.extend(decision::SETTINGS_FILES.map(str::to_owned));
     names.extend(decision::companion_files(path)?);
+    if path.join(retrieval::MODULES).exists() {
+        names.push(retrieval::MODULES.to_owned());
+        names.extend(retrieval::companion_files(path));
+    }
     names.extend(files::weight_files(path)?);
     of_files(names.iter().map(|name| path.join(name)))
 }

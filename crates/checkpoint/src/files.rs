@@ -17,6 +17,8 @@ pub(crate) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
 pub(crate) const CHAT_TEMPLATE: &str = "chat_template.jinja";
 pub(crate) const PROCESSOR_TEMPLATE: &str = "chat_template.json";
+/// How a vision model's images are prepared.
+pub const IMAGE_SETTINGS: &str = "preprocessor_config.json";
 /// The files of settings that a checkpoint may lack. Digests depend on their order.
 pub(crate) const OPTIONAL: [&str; 4] = [
     TOKENIZER_CONFIG,
@@ -82,7 +84,7 @@ pub fn read_json(path: &Path) -> Result<Option<Json>> {
 }
 
 /// The file's JSON, or an empty object if it does not exist.
-pub(crate) fn read_json_or_empty(path: &Path) -> Result<Json> {
+pub fn read_json_or_empty(path: &Path) -> Result<Json> {
     Ok(read_json(path)?.unwrap_or(Json::Object(Vec::new())))
 }
 

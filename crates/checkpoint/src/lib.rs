@@ -10,6 +10,7 @@ mod hub;
 mod locate;
 mod location;
 pub mod quantization;
+pub mod retrieval;
 pub mod settings;
 mod tensors;
 mod text;

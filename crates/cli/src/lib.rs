@@ -16,7 +16,8 @@ use std::io::{self, Write};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    bench, cache, chat, decide, devices, eval, fit, generate, models, report, score, serve,
+    bench, cache, chat, decide, devices, embed, eval, fit, generate, models, report, rerank, score,
+    serve,
 };
 
 /// Fast, exact inference for Qwen: many questions about one text, scoring and generation.
@@ -42,7 +43,11 @@ enum Command {
     Generate(generate::Args),
     /// Talk with a model at the terminal.
     Chat(chat::Args),
-    /// Serve the model over HTTP, in OpenAI's and System One's formats.
+    /// Turn texts into vectors, for search.
+    Embed(embed::Args),
+    /// Score how well documents fit a query.
+    Rerank(rerank::Args),
+    /// Serve models over HTTP, in OpenAI's and System One's formats.
     Serve(serve::Args),
     /// Run a benchmark, print its table and write its report.
     #[command(subcommand, after_help = "Example:\n  furcate bench native")]
@@ -74,6 +79,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Score(args) => score::run(&args),
         Command::Generate(args) => generate::run(&args),
         Command::Chat(args) => chat::run(&args),
+        Command::Embed(args) => embed::run(&args),
+        Command::Rerank(args) => rerank::run(&args),
         Command::Serve(args) => serve::run(&args),
         Command::Bench(benchmark) => bench::run(&benchmark),
         Command::Models => models::run(),

@@ -6,6 +6,8 @@ pub mod json;
 pub mod spelling;
 pub mod step;
 mod text;
+#[doc(hidden)]
+pub mod thread;
 
 pub use furcate_forest::{
     Allocation, AnyModel, AnyState, Cursor, DEFAULT_MAX_REQUEST_TOKENS, DEFAULT_PASS_TOKENS,

@@ -121,9 +121,13 @@ impl Batch {
             let (Some(cache), Some(prefix)) = (&context.cache, self.prefixes.get(&id)) else {
                 return false;
             };
-            // Waiting for another tenant's prefill would gain nothing, and would reveal its text.
-            let has_same_salt = |id: &&JobId| self.callers[id].context.cache_salt() == cache.salt();
-            let same_tenant = started.iter().filter(has_same_salt);
+            // Waiting for another tenant's prefill, or another adapter's, would gain nothing, and
+            // would reveal its text.
+            let has_same_cache = |id: &&JobId| {
+                let other = self.callers[id].context.cache.as_ref();
+                other.is_some_and(|other| other.shares_states_with(cache))
+            };
+            let same_tenant = started.iter().filter(has_same_cache);
             let in_prefill = same_tenant.filter_map(|id| self.prefixes.get(id));
             self.jobs_may_wait && should_wait(prefix, in_prefill, cache)
         };

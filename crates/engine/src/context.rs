@@ -4,17 +4,21 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use furcate_batching::Limits;
+use furcate_core::random::fresh_seed;
 use furcate_core::{
     AnyModel, AnyState, Chat, ChatTemplate, Error, ErrorDetail, ErrorKind, Input, Result, Sampling,
     SharedStore, Token, Tokenizer, check_text_length,
 };
 use furcate_decide::{DecideOptions, Decider};
 use furcate_heads::Heads;
+use furcate_retrieval::{Embedder, Reranker};
 use furcate_state_cache::{CacheStats, DiskOptions, StateCache};
 use furcate_structured::Guides;
 
 use crate::options::Warnings;
 use crate::request::Start;
+use crate::sharing::SharedDevice;
+use crate::tasks::Recipes;
 
 /// An engine's model, with its type erased, and what belongs to it.
 #[derive(Clone)]
@@ -27,6 +31,13 @@ pub struct TaskContext {
     pub(crate) checkpoint_sampling: Option<Sampling>,
     pub(crate) limits: Limits,
     pub(crate) cache: Option<StateCache<AnyState>>,
+    pub(crate) disk_options: Option<DiskOptions>,
+    /// Contexts with the same weights have the same number, whatever their adapters are.
+    pub(crate) weights_id: u64,
+    /// Only models that were opened together have one.
+    pub(crate) device: Option<Arc<SharedDevice>>,
+    /// Only a model with a checkpoint has any.
+    pub(crate) recipes: Option<Arc<Recipes>>,
     pub(crate) heads: Option<Arc<Heads>>,
     /// Made when they are first needed, by when the end tokens are settled.
     pub(crate) guides: Arc<OnceLock<Guides>>,
@@ -48,6 +59,10 @@ impl TaskContext {
             checkpoint_sampling: None,
             limits,
             cache: None,
+            disk_options: None,
+            weights_id: fresh_seed(),
+            device: None,
+            recipes: None,
             heads: None,
             guides: Arc::default(),
             warnings: Warnings::default(),
@@ -118,6 +133,7 @@ impl TaskContext {
 
     /// Adds a tier on disk, even to a cache that has no memory.
     pub(crate) fn add_disk_cache(&mut self, options: &DiskOptions) -> Result<()> {
+        self.disk_options = Some(options.clone());
         let mut options = options.clone();
         let warnings = self.warnings.clone();
         options.on_warning(move |warning| warnings.send(warning));
@@ -134,6 +150,12 @@ impl TaskContext {
         }
     }
 
+    /// The same for several contexts together. What they share counts once.
+    #[doc(hidden)]
+    pub fn total_cache_stats<'a>(contexts: impl Iterator<Item = &'a Self>) -> CacheStats {
+        StateCache::total_stats(contexts.filter_map(|context| context.cache.as_ref()))
+    }
+
     /// Compiles the prompts for questions. Make one, and use it for every request.
     pub fn decider(&self, options: &DecideOptions) -> Result<Decider> {
         let mut options = options.clone();
@@ -146,6 +168,36 @@ impl TaskContext {
             self.chat_template(),
             &options,
         )
+    }
+
+    /// How the model embeds. It is an error if its checkpoint does not say.
+    pub fn embedder(&self) -> Result<Arc<Embedder>> {
+        self.recipes()?.embedder()
+    }
+
+    /// How the model reranks.
+    pub fn reranker(&self) -> Result<Arc<Reranker>> {
+        self.recipes()?.reranker(&self.warnings)
+    }
+
+    /// Whether its checkpoint says that it embeds.
+    pub fn is_embedder(&self) -> bool {
+        self.recipes()
+            .is_ok_and(|recipes| recipes.checkpoint.is_embedder())
+    }
+
+    /// Whether its checkpoint says that it reranks.
+    pub fn is_reranker(&self) -> bool {
+        self.recipes()
+            .is_ok_and(|recipes| recipes.checkpoint.is_reranker())
+    }
+
+    fn recipes(&self) -> Result<&Recipes> {
+        self.recipes.as_deref().ok_or_else(|| {
+            let message = "a model without a checkpoint has no recipe for embedding or reranking; \
+                           use furcate-retrieval with it";
+            Error::new(ErrorKind::Unsupported, message)
+        })
     }
 
     /// The tokens that generation would continue.

@@ -9,6 +9,7 @@ use furcate_core::{AnyModel, AnyState, ChatTemplate, Completion, Model, Result, 
 use furcate_decide::{DecideOptions, Decider, Question, Reply, Request};
 use furcate_heads::{Example, FitProgress, Fitted, Heads};
 use furcate_model_qwen::{Checkpoint, Qwen};
+use furcate_retrieval::{EmbedRequest, Embedding, RerankRequest, Reranking};
 use furcate_speculative::{Drafter, ModelDrafter};
 use furcate_state_cache::{CacheStats, DiskOptions, StateCache};
 use futures_lite::future::block_on;
@@ -21,7 +22,7 @@ use crate::options::GenerateOptions;
 use crate::request::{GenerateRequest, Start};
 use crate::stepper::Stepper;
 use crate::task::Task;
-use crate::tasks::{Decision, ScoreBatch, TrieRequest};
+use crate::tasks::{Decision, EmbedBatch, Recipes, ScoreBatch, TrieRequest};
 use crate::ticket::Ticket;
 use crate::worker::WorkerConfig;
 
@@ -59,6 +60,12 @@ impl<M: ?Sized> Engine<M> {
         Handle::spawn(self.worker_config(options))
     }
 
+    /// A handle that runs this engine's tasks in the passes of `handle`. That must be of an engine
+    /// with the same weights, which may have another adapter or other heads.
+    pub fn sharing_passes(&self, handle: &Handle) -> Result<Handle> {
+        handle.with_context(&self.context)
+    }
+
     /// As [`spawn`](Self::spawn), but the passes run on your thread, one at a time.
     pub fn stepper(&self, options: &GenerateOptions) -> Stepper {
         Stepper::new(self.worker_config(options))
@@ -89,6 +96,16 @@ impl<M: ?Sized> Engine<M> {
     pub fn score(&self, requests: &[ScoreRequest], strategy: Strategy) -> Scored {
         let batch = ScoreBatch::new(requests.to_vec());
         block_on(batch.with_strategy(strategy).run(self.handle()))
+    }
+
+    /// [Runs](EmbedBatch::run) an [`EmbedBatch`], and waits for its vectors.
+    pub fn embed(&self, requests: &[EmbedRequest]) -> Vec<Result<Embedding>> {
+        block_on(EmbedBatch::new(requests.to_vec()).run(self.handle()))
+    }
+
+    /// Submits a [`RerankRequest`], and waits for its scores.
+    pub fn rerank(&self, request: &RerankRequest) -> Result<Reranking> {
+        self.submit(request.clone())?.wait()
     }
 
     /// Submits a [`TrieRequest`], and waits for its log-probabilities.
@@ -171,6 +188,7 @@ impl<M: ?Sized> Engine<M> {
     pub fn with_disk_cache(&self, options: Option<&DiskOptions>) -> Result<Self> {
         let mut engine = self.with_new_handle();
         engine.context.cache = self.context.cache.as_ref().map(StateCache::without_disk);
+        engine.context.disk_options = None;
         if let Some(options) = options {
             engine.context.add_disk_cache(options)?;
         }
@@ -190,6 +208,7 @@ impl<M: ?Sized> Engine<M> {
     pub fn without_cache(&self) -> Self {
         let mut engine = self.with_new_handle();
         engine.context.cache = None;
+        engine.context.disk_options = None;
         engine.drafters.cache = None;
         engine
     }
@@ -219,6 +238,28 @@ impl Engine {
         self.checkpoint
             .as_ref()
             .expect("only `open` makes an engine of this type")
+    }
+
+    /// The same weights with one of the [named adapters](crate::LoadOptions::named_adapters), without
+    /// answer heads, and with a new handle. Its cached states are its own, within the same budget.
+    pub fn with_adapter(&self, name: &str) -> Result<Self> {
+        let checkpoint = Arc::new(self.checkpoint().with_adapter(name)?);
+        let mut engine = self.with_new_handle();
+        engine.model = Arc::new(checkpoint.adapt(&self.model));
+        let context = &mut engine.context;
+        context.model = engine.model.clone();
+        context.recipes = Some(Arc::new(Recipes::new(checkpoint.clone())));
+        context.heads = None;
+        context.cache = self
+            .context
+            .cache
+            .as_ref()
+            .map(StateCache::for_another_model);
+        if let Some(options) = &self.context.disk_options {
+            context.add_disk_cache(options)?;
+        }
+        engine.checkpoint = Some(checkpoint);
+        Ok(engine)
     }
 
     /// The drafter that runs its draft model, if it has one, for measuring it without the others.

@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 
-use furcate_core::Result;
+use furcate_core::thread::JoinOnDrop;
+use furcate_core::{Error, Result};
 use futures_channel::mpsc::unbounded;
 
 use crate::caller::{Caller, Submission};
@@ -12,7 +13,6 @@ use crate::context::TaskContext;
 use crate::loader::Loader;
 use crate::stats::{HandleStats, SharedStats};
 use crate::task::Task;
-use crate::thread::JoinOnDrop;
 use crate::ticket::Ticket;
 use crate::worker::{Worker, WorkerConfig};
 
@@ -23,7 +23,7 @@ use crate::worker::{Worker, WorkerConfig};
 #[derive(Clone)]
 pub struct Handle {
     inner: Arc<Inner>,
-    /// The worker's, but with this handle's salt.
+    /// The worker's, but with this handle's salt, adapter and heads.
     context: Arc<TaskContext>,
 }
 
@@ -69,6 +69,27 @@ impl Handle {
             inner: self.inner.clone(),
             context: Arc::new(context),
         }
+    }
+
+    /// See [`Engine::sharing_passes`](crate::Engine::sharing_passes).
+    pub(crate) fn with_context(&self, context: &TaskContext) -> Result<Self> {
+        if context.weights_id != self.context.weights_id {
+            return Err(Error::input(
+                "only engines with the same weights can share passes",
+            ));
+        }
+        let mut context = context.clone();
+        // The passes are the handle's, and so are their limits.
+        context.limits = self.context.limits.clone();
+        Ok(Self {
+            inner: self.inner.clone(),
+            context: Arc::new(context),
+        })
+    }
+
+    /// Whether both run their tasks in the same passes, and so have the same counters.
+    pub fn shares_passes_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.inner, &other.inner)
     }
 
     /// Checks and tokenizes a task on this thread, and queues it. The [crate's docs](crate) list

@@ -8,17 +8,18 @@ mod drafters;
 mod engine;
 mod handle;
 mod held_text;
+mod lineup;
 mod loader;
 mod loading;
 mod options;
 mod record;
 mod request;
 pub mod settings;
+mod sharing;
 mod stats;
 mod stepper;
 mod task;
 mod tasks;
-mod thread;
 mod ticket;
 mod warm_up;
 mod worker;
@@ -47,11 +48,14 @@ pub use furcate_model_qwen::Verdict;
 #[cfg(feature = "cuda")]
 #[doc(hidden)]
 pub use furcate_model_qwen::add_package_folders;
-#[doc(hidden)]
-pub use furcate_model_qwen::timing;
 pub use furcate_model_qwen::{
     CachedModel, Checkpoint, Device, Download, DraftHead, DraftSource, FoundDevice, KeyValueType,
     LoadOptions, Precision, Quantize, Qwen, cached_models,
+};
+#[doc(hidden)]
+pub use furcate_model_qwen::{short_name, timing};
+pub use furcate_retrieval::{
+    EmbedRequest, Embedder, Embedding, PoolingMode, RerankRequest, Reranker, Reranking,
 };
 pub use furcate_speculative::{
     DraftMemory, DraftNode, DraftRequest, Drafter, Guess, HeadDrafter, LookupDrafter, ModelDrafter,
@@ -61,12 +65,15 @@ pub use furcate_state_cache::{CacheStats, DiskOptions, DiskUsage, clear_disk, di
 pub use furcate_structured::{Constraint, Structure, ToolChoice};
 pub use handle::Handle;
 pub use held_text::HeldText;
+pub use lineup::{Lineup, NamedEngine};
 pub use options::{EngineOptions, GenerateOptions};
 pub use request::{GenerateRequest, Start};
 pub use stats::HandleStats;
 pub use stepper::Stepper;
 pub use task::{Prefix, Task};
-pub use tasks::{Decision, DecisionBatch, ScoreBatch, TrieRequest};
+pub use tasks::{
+    Decision, DecisionBatch, EmbedBatch, RerankBatch, RetrievalBatch, ScoreBatch, TrieRequest,
+};
 pub use ticket::Ticket;
 
 /// Runs the guide's example as a test.

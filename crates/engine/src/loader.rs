@@ -6,11 +6,11 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
 use furcate_core::AnyState;
+use furcate_core::thread::JoinOnDrop;
 use furcate_state_cache::Hold;
 
 use crate::caller::Submission;
 use crate::context::TaskContext;
-use crate::thread::JoinOnDrop;
 
 /// Loaded states wait for their tasks within this fraction of the memory for work in flight.
 const MEMORY_FRACTION: usize = 4;

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use furcate_batching::Limits;
-use furcate_core::{AnyModel, AnyState, DEFAULT_PASS_TOKENS, Model, Result, Tokenizer, erase};
-use furcate_model_qwen::{Checkpoint, DraftSource, PassSize, Qwen, available_memory};
+use furcate_core::{
+    AnyModel, AnyState, DEFAULT_PASS_TOKENS, Error, Model, Result, Tokenizer, erase,
+};
+use furcate_model_qwen::{Checkpoint, DraftSource, LoadOptions, PassSize, Qwen, available_memory};
 use furcate_speculative::{HeadDrafter, ModelDrafter};
 use furcate_state_cache::StateCache;
 
@@ -12,6 +14,8 @@ use crate::context::TaskContext;
 use crate::drafters::Drafters;
 use crate::engine::Engine;
 use crate::options::EngineOptions;
+use crate::sharing::SharedDevice;
+use crate::tasks::Recipes;
 
 /// This much is assumed to be free where the system does not say.
 const ASSUMED_FREE_BYTES: usize = 4 << 30;
@@ -26,54 +30,152 @@ impl Engine {
 
     /// Opens a model by any name that [`Checkpoint::open`] takes.
     pub fn open(model: &str, options: &EngineOptions) -> Result<Self> {
-        let _span = tracing::info_span!("open", model).entered();
-        let checkpoint = Checkpoint::open(model, &options.load)?;
-        let model = Arc::new(checkpoint.load()?);
-        warn_of_experts_on_disk(&checkpoint, options);
+        Ok(Self::open_together(&[(model, &options.load)], options)?.remove(0))
+    }
+
+    /// Opens several models on one device, with one pool of threads, one memory budget and one prefix
+    /// cache. Their passes take turns. [`Lineup`](crate::Lineup) also sorts out adapters and names.
+    ///
+    /// Each model has its own options for loading, in place of those in `options`. They must agree on
+    /// the device, its threads and the precision.
+    pub fn open_together(
+        models: &[(&str, &LoadOptions)],
+        options: &EngineOptions,
+    ) -> Result<Vec<Self>> {
+        let mut loaded: Vec<Loaded> = Vec::new();
+        for &(model, load) in models {
+            loaded.push(Loaded::new(model, load, loaded.first(), options)?);
+        }
+        // The memory is measured once all weights are in it. The largest model's passes bound it.
+        let limits = loaded
+            .iter()
+            .map(|model| limits_on_device(&model.checkpoint, options));
+        let limits = Vec::from_iter(limits);
+        let Some(tightest) = limits.iter().min_by_key(|limits| limits.memory_bytes) else {
+            return Ok(Vec::new());
+        };
+        let memory_bytes = tightest.memory_bytes;
+        let total_cache_bytes = cache_bytes(tightest, options);
+        loaded[0]
+            .model
+            .limit_states(memory_bytes.saturating_add(total_cache_bytes));
+
+        let share_of_cache = total_cache_bytes / loaded.len();
+        let drafters = Vec::from_iter(
+            loaded
+                .iter_mut()
+                .map(|model| model.drafters(share_of_cache)),
+        );
+        let draft_cache_bytes: usize = drafters.iter().map(|(_, bytes)| bytes).sum();
+        let cache = prefix_cache(total_cache_bytes - draft_cache_bytes);
+        let device = (loaded.len() > 1).then(Arc::<SharedDevice>::default);
+
+        let mut engines = Vec::new();
+        for ((model, (drafters, _)), mut limits) in loaded.into_iter().zip(drafters).zip(limits) {
+            limits.memory_bytes = memory_bytes;
+            let mut context = model.context(limits, options);
+            context.cache = cache.as_ref().map(StateCache::for_another_model);
+            context.device = device.clone();
+            if let Some(disk) = options.disk() {
+                context.add_disk_cache(&disk)?;
+            }
+            engines.push(Self {
+                model: model.model,
+                checkpoint: Some(model.checkpoint),
+                drafters,
+                context,
+                default_handle: Arc::default(),
+            });
+        }
+        Ok(engines)
+    }
+}
+
+/// A model whose weights are in memory.
+struct Loaded {
+    checkpoint: Arc<Checkpoint>,
+    model: Arc<Qwen>,
+    draft_model: Option<Qwen>,
+    is_drafted_by_copy: bool,
+}
+
+impl Loaded {
+    /// It gets the device and the threads of the `first` model, if there is one.
+    fn new(
+        name: &str,
+        load: &LoadOptions,
+        first: Option<&Self>,
+        options: &EngineOptions,
+    ) -> Result<Self> {
+        let _span = tracing::info_span!("open", model = name).entered();
+        let checkpoint = Checkpoint::open(name, load)?;
+        let runs_on = |checkpoint: &Checkpoint| {
+            (
+                checkpoint.device(),
+                checkpoint.threads(),
+                checkpoint.precision(),
+            )
+        };
+        let model = match first {
+            None => checkpoint.load()?,
+            Some(first) if runs_on(&first.checkpoint) == runs_on(&checkpoint) => {
+                checkpoint.load_beside(&first.model)?
+            }
+            Some(_) => {
+                let message =
+                    "models that are opened together need one device, thread count and precision";
+                return Err(Error::input(message));
+            }
+        };
+        // A caller that set a limit for the experts' memory needs no warning.
+        if load.expert_bytes.is_none() {
+            warn_of_experts_on_disk(&checkpoint, options);
+        }
         let draft_model = checkpoint.load_draft_model(&model).unwrap_or_else(|error| {
             let warning = format!("the draft model is dropped: {error}");
             options.warnings.send(&warning);
             None
         });
+        Ok(Self {
+            checkpoint: Arc::new(checkpoint),
+            model: Arc::new(model),
+            draft_model,
+            is_drafted_by_copy: load.draft_model == DraftSource::Copy,
+        })
+    }
 
-        let limits = limits_on_device(&checkpoint, options);
-        let mut cache_bytes = cache_bytes(&limits, options);
-        model.limit_states(limits.memory_bytes.saturating_add(cache_bytes));
-
+    /// Its drafters, and how much of `cache_bytes` a draft model's own cache takes.
+    fn drafters(&mut self, cache_bytes: usize) -> (Drafters, usize) {
         let mut drafters = Drafters {
-            head: HeadDrafter::new(model.clone()).ok(),
+            head: HeadDrafter::new(self.model.clone()).ok(),
             ..Drafters::default()
         };
-        match draft_model {
-            Some(copy) if options.load.draft_model == DraftSource::Copy => {
+        let mut taken_bytes = 0;
+        match self.draft_model.take() {
+            Some(copy) if self.is_drafted_by_copy => {
                 drafters.model = Some(ModelDrafter::sharing_states(Arc::new(copy)));
             }
             Some(draft_model) => {
-                let draft_cache_bytes = draft_cache_bytes(&draft_model, &model, cache_bytes);
-                cache_bytes -= draft_cache_bytes;
-                drafters.cache = prefix_cache(draft_cache_bytes);
+                taken_bytes = draft_cache_bytes(&draft_model, &self.model, cache_bytes);
+                drafters.cache = prefix_cache(taken_bytes);
                 drafters.model = Some(ModelDrafter::new(Arc::new(draft_model)));
             }
             None => {}
         }
+        (drafters, taken_bytes)
+    }
 
-        let mut context = TaskContext::new(model.clone(), checkpoint.tokenizer().clone(), limits);
+    fn context(&self, limits: Limits, options: &EngineOptions) -> TaskContext {
+        let checkpoint = &self.checkpoint;
+        let mut context =
+            TaskContext::new(self.model.clone(), checkpoint.tokenizer().clone(), limits);
         context.chat_template = checkpoint.chat_template().cloned().map(Arc::new);
         context.start_token = checkpoint.start_token();
         context.end_tokens = checkpoint.end_tokens().into();
         context.checkpoint_sampling = checkpoint.sampling().ok();
-        context.cache = prefix_cache(cache_bytes);
+        context.recipes = Some(Arc::new(Recipes::new(checkpoint.clone())));
         context.warnings = options.warnings.clone();
-        if let Some(disk) = options.disk() {
-            context.add_disk_cache(&disk)?;
-        }
-        Ok(Self {
-            model,
-            checkpoint: Some(Arc::new(checkpoint)),
-            drafters,
-            context,
-            default_handle: Arc::default(),
-        })
+        context
     }
 }
 
@@ -100,10 +202,9 @@ impl Engine<AnyModel> {
     }
 }
 
-/// A caller that set a limit for the experts' memory needs no warning.
 fn warn_of_experts_on_disk(checkpoint: &Checkpoint, options: &EngineOptions) {
     let bytes = checkpoint.expert_bytes_on_disk();
-    if bytes > 0 && options.load.expert_bytes.is_none() {
+    if bytes > 0 {
         let gigabytes = bytes as f64 / 1e9;
         options.warnings.send(&format!(
             "{gigabytes:.1} GB of experts do not fit in memory, \

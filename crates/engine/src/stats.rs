@@ -1,5 +1,6 @@
 //! The counters that a handle's worker keeps, and any thread may read.
 
+use std::ops::AddAssign;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// What a [`Handle`](crate::Handle) has done.
@@ -18,6 +19,17 @@ pub struct HandleStats {
     pub cancelled: usize,
     /// How often a task lost its state for lack of memory.
     pub preemptions: usize,
+}
+
+impl AddAssign for HandleStats {
+    fn add_assign(&mut self, other: Self) {
+        self.in_flight += other.in_flight;
+        self.passes += other.passes;
+        self.computed_tokens += other.computed_tokens;
+        self.generated_tokens += other.generated_tokens;
+        self.cancelled += other.cancelled;
+        self.preemptions += other.preemptions;
+    }
 }
 
 #[derive(Clone, Debug, Default)]

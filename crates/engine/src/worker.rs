@@ -16,6 +16,7 @@ use crate::any_task::AnyOutput;
 use crate::batch::Batch;
 use crate::caller::{Caller, Submission};
 use crate::context::TaskContext;
+use crate::sharing::Member;
 use crate::stats::SharedStats;
 use crate::task::Prefix;
 use crate::ticket::Update;
@@ -44,6 +45,8 @@ pub(crate) struct Worker {
     retry_queue: VecDeque<Caller>,
     /// Holds the one task that is being retried, if any.
     isolated: Batch,
+    /// Its place among the workers of the models that were opened together.
+    member: Option<Member>,
 }
 
 struct Failure {
@@ -57,6 +60,7 @@ impl Worker {
             shared: config.new_batch(),
             retry_queue: VecDeque::new(),
             isolated: config.new_batch(),
+            member: config.context.device.as_ref().map(|device| device.join()),
             config,
             stats,
             inbox,
@@ -66,7 +70,7 @@ impl Worker {
     /// Runs until every handle and ticket is gone. It sleeps while it has no work.
     pub fn run(mut self) {
         loop {
-            if self.shared.is_empty() && self.retry_queue.is_empty() && self.isolated.is_empty() {
+            if self.is_idle() {
                 let Ok(submissions) = self.inbox.recv() else {
                     return;
                 };
@@ -78,6 +82,21 @@ impl Worker {
 
     /// Takes in new tasks and runs one pass, and another if a task is being retried.
     pub fn step(&mut self) {
+        let Some(member) = self.member.take() else {
+            return self.step_in_turn();
+        };
+        let turn = member.wait_for_turn();
+        self.shared.scheduler.set_others(turn.others());
+        self.step_in_turn();
+        turn.end((!self.is_idle()).then(|| self.shared.scheduler.memory_use()));
+        self.member = Some(member);
+    }
+
+    fn is_idle(&self) -> bool {
+        self.shared.is_empty() && self.retry_queue.is_empty() && self.isolated.is_empty()
+    }
+
+    fn step_in_turn(&mut self) {
         while let Ok(submissions) = self.inbox.try_recv() {
             self.accept(submissions);
         }

@@ -18,6 +18,14 @@ pub enum Activation {
     Sigmoid,
 }
 
+/// What is added to some rows of a matrix.
+pub struct RowUpdate<'a, V> {
+    /// Those rows, in ascending order.
+    pub rows: &'a [usize],
+    /// A row for each of them.
+    pub terms: &'a V,
+}
+
 /// The parameters of one RMSNorm.
 pub struct Norm<'a, V> {
     /// What the normalised values are multiplied by.

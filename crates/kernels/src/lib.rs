@@ -7,6 +7,7 @@ mod codebook;
 mod cpu;
 #[cfg(feature = "cubecl")]
 mod cube;
+mod gelu;
 pub mod gpu;
 mod hadamard;
 mod host;
@@ -32,9 +33,10 @@ pub use codebook::Codebook;
 pub use cpu::{Cpu, InstructionSet, Precision, probe};
 #[cfg(feature = "cubecl")]
 pub use cube::{Arithmetic, Gpu};
+pub use gelu::Gelu;
 pub use inputs::{
     Activation, AttentionInput, DeltaGates, DeltaRule, Dims, Filter, HeadShape, Norm, QkNorms,
-    RopeAngles,
+    RopeAngles, RowUpdate,
 };
 pub use kv_format::KvFormat;
 pub use layout::{List, Parent, RowLayout, RowSource, Span};

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use furcate_forest::{GpuUsage, Read, Reading, Result};
 
 use crate::benchmark::Visitor;
+use crate::gelu::Gelu;
 use crate::inputs::{
-    Activation, AttentionInput, DeltaGates, DeltaRule, Dims, Filter, Norm, RopeAngles,
+    Activation, AttentionInput, DeltaGates, DeltaRule, Dims, Filter, HeadShape, Norm, RopeAngles,
+    RowUpdate,
 };
 use crate::kv_format::KvFormat;
 use crate::layout::{List, RowLayout, RowSource};
@@ -107,6 +109,9 @@ pub trait Kernels: Send + Sync + Sized + 'static {
     /// `a + b`.
     fn add(&self, a: Rows<Self>, b: Rows<Self>) -> Rows<Self>;
 
+    /// Adds each update to its rows of `x`. The other rows stay as they are.
+    fn add_to_rows(&self, x: Rows<Self>, updates: &[RowUpdate<Rows<Self>>]) -> Rows<Self>;
+
     /// The dot product of each row of `x` with the one row of `vector`, as one row.
     fn dot(&self, x: &Rows<Self>, vector: &Rows<Self>) -> Rows<Self>;
 
@@ -137,6 +142,23 @@ pub trait Kernels: Send + Sync + Sized + 'static {
         norm: Option<Norm<Rows<Self>>>,
         head_size: usize,
         angles: &RopeAngles<Rows<Self>>,
+    ) -> Rows<Self>;
+
+    // A vision encoder
+
+    /// LayerNorm of each row. `weight` has a row of factors, and then a row of biases.
+    fn layer_norm(&self, x: Rows<Self>, weight: &Rows<Self>, epsilon: f32) -> Rows<Self>;
+
+    /// GELU of each value.
+    fn gelu(&self, form: Gelu, x: Rows<Self>) -> Rows<Self>;
+
+    /// Attention without a mask: each query sees every key. Each query head has its own KV head.
+    fn attend_to_all(
+        &self,
+        queries: Rows<Self>,
+        keys: Rows<Self>,
+        values: Rows<Self>,
+        heads: HeadShape,
     ) -> Rows<Self>;
 
     // Several residual streams, which lie side by side in each row

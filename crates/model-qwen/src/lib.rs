@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod any_decoder;
 mod cached;
 mod checkpoint;
 mod config;
@@ -23,7 +24,10 @@ pub mod timing;
 #[doc(hidden)]
 pub mod training;
 
+pub use any_decoder::QwenDraft;
 pub use cached::{CachedModel, cached_models};
+#[doc(hidden)]
+pub use checkpoint::short_name;
 pub use checkpoint::{Checkpoint, Digests, PassSize};
 #[cfg(feature = "device-check")]
 pub use device::Verdict;
@@ -32,7 +36,7 @@ pub use furcate_core;
 #[cfg(feature = "cuda")]
 #[doc(hidden)]
 pub use furcate_kernels::gpu::add_package_folders;
-pub use model::{Qwen, QwenDraft};
+pub use model::Qwen;
 pub use options::{Download, DraftHead, DraftSource, LoadOptions};
 pub use precision::{KeyValueType, Precision, Quantize};
 pub use shapes::random_shapes;

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use furcate_checkpoint::decision::{self, Decision};
+use furcate_checkpoint::retrieval::{self, Recipe};
 use furcate_checkpoint::settings::unsupported;
 use furcate_checkpoint::{Tensors, TextConfig, files};
 use furcate_core::Result;
@@ -17,6 +18,8 @@ pub(crate) struct ModelFiles {
     pub text: TextConfig,
     /// How it answers questions, if it is a decision model.
     pub decision: Option<Decision>,
+    /// How it embeds or reranks. Its error matters only to those who ask for that.
+    pub recipe: Result<Recipe>,
 }
 
 impl ModelFiles {
@@ -39,6 +42,7 @@ impl ModelFiles {
             tensors.rename("weight", format!("{}weight", decision::HEAD_PREFIX));
         }
         Ok(Self {
+            recipe: retrieval::read_folder(folder, &tensors, &text, config.hidden_size),
             config,
             tensors,
             text,
@@ -53,6 +57,7 @@ impl ModelFiles {
             tensors: Tensors::random(),
             text: TextConfig::built_in()?,
             decision: None,
+            recipe: Ok(Recipe::default()),
         })
     }
 }

@@ -1,10 +1,12 @@
 //! [`LoadOptions`]: everything that a caller can choose about fetching and loading a model.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use furcate_checkpoint::files;
+use furcate_checkpoint::retrieval::PoolingMode;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::device::{Device, default_thread_count};
@@ -75,6 +77,13 @@ pub struct LoadOptions {
     pub expert_bytes: Option<usize>,
     /// A folder with a PEFT LoRA adapter, or its Hugging Face id.
     pub adapter: Option<PathBuf>,
+    /// Further adapters, by their names. They are loaded beside the model, and each takes the place
+    /// of `adapter` for those who [ask for it](crate::Checkpoint::with_adapter).
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub named_adapters: BTreeMap<String, PathBuf>,
+    /// How hidden states are pooled for embedding. By default, as the checkpoint says.
+    #[serde(skip_serializing_if = "Option::is_none", with = "pooling_by_name")]
+    pub pooling: Option<PoolingMode>,
     /// A file with a chat template in Jinja, which replaces the checkpoint's.
     pub chat_template: Option<PathBuf>,
     /// The head that drafts tokens for speculation.
@@ -177,6 +186,25 @@ macro_rules! serde_as_string {
 }
 
 serde_as_string!(Device, KeyValueType, Precision, Quantize);
+
+mod pooling_by_name {
+    use super::*;
+
+    pub fn serialize<S: Serializer>(
+        mode: &Option<PoolingMode>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        mode.map(|mode| mode.to_string()).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Option<PoolingMode>, D::Error> {
+        let name = Option::<String>::deserialize(deserializer)?;
+        let mode = name.map(|name| name.parse()).transpose();
+        mode.map_err(serde::de::Error::custom)
+    }
+}
 
 #[cfg(test)]
 mod tests {

@@ -13,7 +13,9 @@ use crate::tensor_names::MTP_PREFIX;
 pub(crate) struct Sources {
     pub config: Config,
     pub tensors: Tensors,
-    pub adapter: Option<Adapter>,
+    pub adapters: Vec<Adapter>,
+    /// The number of the adapter that has no name, if there is one.
+    pub default_adapter: Option<usize>,
     pub mtp: Option<MtpSource>,
     pub quantize: Option<Quantize>,
     /// Whether quantized weights are multiplied in integers, which rotated forms are made for.
@@ -31,16 +33,16 @@ impl Sources {
         }
     }
 
-    /// Identifies the stored weights and the adapter. Files on users' disks contain this value, so
+    /// Identifies the stored weights and one adapter. Files on users' disks contain this value, so
     /// the way that it is computed must not change.
-    pub fn fingerprint(&self, model_name: &str) -> Result<String> {
+    pub fn fingerprint(&self, model_name: &str, adapter: Option<usize>) -> Result<String> {
         if self.tensors.is_random() {
             return Ok(model_name.to_lowercase());
         }
         let is_sampled =
             |name: &str| name.starts_with("layers.") || name.starts_with("embed_tokens.");
         let mut hash = self.tensors.fingerprint(is_sampled)?;
-        if let Some(adapter) = &self.adapter {
+        if let Some(adapter) = adapter.map(|number| &self.adapters[number]) {
             for name in adapter.tensors.names() {
                 if let Some(module) = name.strip_suffix(".lora_A.weight") {
                     let (_, scale) = adapter.rank_and_scale(module);

@@ -17,7 +17,9 @@ const WEIGHT_EXTENSIONS: [&str; 2] = ["safetensors", "gguf"];
 pub(crate) struct WeightFiles {
     /// Random weights have none.
     pub model: Option<PathBuf>,
-    pub adapter: Option<PathBuf>,
+    pub adapters: Vec<PathBuf>,
+    /// The number of the adapter that an MTP head has, whichever a state has.
+    pub default_adapter: Option<usize>,
     pub mtp_head: Option<PathBuf>,
 }
 
@@ -27,7 +29,8 @@ pub(crate) struct StateKey {
     /// When each file of weights had last changed, as the model was loaded.
     changed_at: Vec<SystemTime>,
     settings: String,
-    key: OnceLock<Result<String>>,
+    /// What all adapters' keys have in common.
+    model_digests: OnceLock<Result<String>>,
 }
 
 impl StateKey {
@@ -36,42 +39,44 @@ impl StateKey {
             changed_at: files.changed_at(),
             files,
             settings,
-            key: OnceLock::new(),
+            model_digests: OnceLock::new(),
         }
     }
 
-    /// `describe_arithmetic` is called only once.
-    pub fn get(&self, describe_arithmetic: impl FnOnce() -> Result<String>) -> Result<String> {
-        let compute = || {
-            Ok(format!(
-                "{}, {}",
-                self.describe_files()?,
-                describe_arithmetic()?
-            ))
-        };
-        self.key.get_or_init(compute).clone()
-    }
-
-    fn describe_files(&self) -> Result<String> {
-        let files = &self.files;
-        let model = files.model.as_deref().map(digest::of_model).transpose()?;
-        let adapter = files
-            .adapter
-            .as_deref()
-            .map(digest::of_adapter)
-            .transpose()?;
-        let mtp_head = digest::of_files(files.mtp_head.clone())?;
+    /// Describes the files and the settings behind the states of one adapter, or of none.
+    pub fn describe(&self, adapter: Option<usize>) -> Result<String> {
+        let model = self
+            .model_digests
+            .get_or_init(|| self.describe_model())
+            .clone()?;
+        let adapter = self.adapter_digest(adapter)?;
         // Otherwise the states of the weights in memory would pass for those of the new files.
-        if files.changed_at() != self.changed_at {
+        if self.files.changed_at() != self.changed_at {
             let message = "the model's files have changed since it was loaded; load it again";
             return Err(Error::new(ErrorKind::Checkpoint, message));
         }
-        let model = model.unwrap_or_default();
-        let adapter = adapter.unwrap_or_default();
         Ok(format!(
-            "furcate {VERSION}, weights {model}, adapter {adapter}, head {mtp_head}, {}",
+            "furcate {VERSION}, {model}, adapter {adapter}, {}",
             self.settings
         ))
+    }
+
+    fn describe_model(&self) -> Result<String> {
+        let files = &self.files;
+        let model = files.model.as_deref().map(digest::of_model).transpose()?;
+        let mtp_head = digest::of_files(files.mtp_head.clone())?;
+        let head_adapter = self.adapter_digest(files.default_adapter)?;
+        Ok(format!(
+            "weights {}, head {mtp_head} {head_adapter}",
+            model.unwrap_or_default()
+        ))
+    }
+
+    fn adapter_digest(&self, adapter: Option<usize>) -> Result<String> {
+        match adapter {
+            Some(number) => digest::of_adapter(&self.files.adapters[number]),
+            None => Ok(String::new()),
+        }
     }
 }
 
@@ -92,11 +97,12 @@ pub(crate) fn sample_of_arithmetic(model: &impl Model) -> Result<String> {
 
 impl WeightFiles {
     fn changed_at(&self) -> Vec<SystemTime> {
-        let paths = [&self.model, &self.adapter, &self.mtp_head];
-        let files = paths
-            .into_iter()
-            .flatten()
-            .flat_map(|path| weight_files(path));
+        let paths = self
+            .model
+            .iter()
+            .chain(&self.adapters)
+            .chain(&self.mtp_head);
+        let files = paths.flat_map(|path| weight_files(path));
         let times =
             files.filter_map(|file| fs::metadata(file).and_then(|file| file.modified()).ok());
         let mut times = Vec::from_iter(times);

@@ -55,6 +55,8 @@ pub enum Kind {
     Text,
     /// Strings.
     List,
+    /// So many 32-bit floats. Only Parquet needs their number.
+    Vector(usize),
     /// A float.
     Number,
     /// A whole number.
@@ -79,20 +81,35 @@ impl AnswerColumns {
         table: &Table,
         table_name: String,
     ) -> Result<Self> {
-        let mut columns = Self {
+        let mut columns = Self::none(table_name);
+        for question in questions {
+            columns.add_question(question, marks_unsure)?;
+        }
+        columns.with_error_column(table)
+    }
+
+    /// One column that no question gives, and `error`.
+    pub fn of_one(name: &str, kind: Kind, table: &Table, table_name: String) -> Result<Self> {
+        let mut columns = Self::none(table_name);
+        columns.add(name.to_owned(), kind)?;
+        columns.with_error_column(table)
+    }
+
+    fn none(table_name: String) -> Self {
+        Self {
             names: Vec::new(),
             kinds: Vec::new(),
             questions: Vec::new(),
             options: Vec::new(),
             folded_names: HashSet::new(),
             table_name,
-        };
-        for question in questions {
-            columns.add_question(question, marks_unsure)?;
         }
-        columns.add("error".to_owned(), Kind::Text)?;
-        columns.refuse_taken(table.header.iter())?;
-        Ok(columns)
+    }
+
+    fn with_error_column(mut self, table: &Table) -> Result<Self> {
+        self.add("error".to_owned(), Kind::Text)?;
+        self.refuse_taken(table.header.iter())?;
+        Ok(self)
     }
 
     fn add_question(&mut self, question: &Question, marks_unsure: bool) -> Result<()> {
@@ -153,6 +170,9 @@ impl AnswerColumns {
 
     /// Whether a row's `cells` hold answers. One with an empty text or an error has none.
     pub fn is_answered(&self, cells: &[Json]) -> bool {
+        if self.questions.is_empty() {
+            return cells[0] != Json::Null;
+        }
         self.questions
             .iter()
             .any(|columns| columns.is_answered(cells))
@@ -196,17 +216,24 @@ impl AnswerColumns {
         }
     }
 
-    /// A cell for a table without lists.
+    /// A cell for a table without lists. A vector is written as JSON.
     pub(crate) fn flat(cell: &Json) -> Json {
         let Json::Array(tags) = cell else {
             return cell.clone();
         };
+        if let Some(Json::Number(_)) = tags.first() {
+            return Json::String(cell.to_string());
+        }
         Json::String(Vec::from_iter(tags.iter().map(cell_text)).join(TAG_SEPARATOR))
     }
 
     fn refuse_taken<'a>(&self, mut names: impl Iterator<Item = &'a String>) -> Result<()> {
         if let Some(name) = names.find(|name| self.folded_names.contains(&folded(name))) {
-            let remedy = "rename it, or give the question another id";
+            let remedy = if self.questions.is_empty() {
+                "rename it"
+            } else {
+                "rename it, or give the question another id"
+            };
             bail!(
                 "{} already has a column {name:?}; {remedy}",
                 self.table_name

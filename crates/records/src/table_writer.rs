@@ -208,6 +208,7 @@ pub(crate) fn added_cell(kind: Kind, text: &str, was_answered: bool) -> Json {
         _ if text.is_empty() => Json::Null,
         // Someone may have typed words over a number.
         Kind::Number => Json::parse(&text.replace(',', ".")).unwrap_or(Json::Null),
+        Kind::Vector(_) => Json::parse(text).unwrap_or(Json::Null),
         Kind::Flag => Json::Bool(text.eq_ignore_ascii_case("true")),
         _ => Json::String(text.to_owned()),
     }

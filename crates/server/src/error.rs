@@ -14,20 +14,24 @@ use crate::wire::json_reply;
 pub(crate) struct ApiError {
     status: StatusCode,
     error: Error,
+    /// It overrides the route's format.
+    format: Option<ErrorFormat>,
 }
 
 /// The formats that an error can be written in.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ErrorFormat {
     OpenAi,
     Anthropic,
     SystemOne,
+    /// That of Hugging Face's Text Embeddings Inference.
+    Tei,
     /// OpenAI's and System One's, for a route that both kinds of client come to.
     Both,
 }
 
 /// The body of a failed request, or the last event of a failed stream.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub(crate) struct ErrorBody<'a> {
     /// Only Anthropic's format has it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -36,12 +40,16 @@ pub(crate) struct ErrorBody<'a> {
     detail: Option<SystemOneError<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<ErrorObject>,
+    /// Only TEI's format has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error_type: Option<&'static str>,
 }
 
 #[derive(Serialize)]
 #[serde(untagged)]
 enum ErrorObject {
     OpenAi(OpenAiError),
+    Tei(String),
     Anthropic {
         r#type: &'static str,
         message: String,
@@ -78,7 +86,26 @@ impl ApiError {
         Self {
             status,
             error: Error::input(message),
+            format: None,
         }
+    }
+
+    /// `names` are those that the server has.
+    pub fn unknown_model(names: &[&str]) -> Self {
+        let message = format!(
+            "this server has no such model; use one of {}",
+            names.join(", ")
+        );
+        Self {
+            status: StatusCode::NOT_FOUND,
+            error: Error::input(message).within("model"),
+            format: None,
+        }
+    }
+
+    pub fn in_format(self, format: ErrorFormat) -> Self {
+        let format = Some(format);
+        Self { format, ..self }
     }
 
     pub fn internal() -> Self {
@@ -92,22 +119,27 @@ impl ApiError {
     }
 
     pub fn body(&self, format: ErrorFormat) -> ErrorBody<'_> {
-        if format == ErrorFormat::Anthropic {
-            return ErrorBody {
-                r#type: Some("error"),
-                detail: None,
-                error: Some(self.for_anthropic()),
-            };
+        let mut body = ErrorBody::default();
+        match format {
+            ErrorFormat::Anthropic => {
+                body.r#type = Some("error");
+                body.error = Some(self.for_anthropic());
+            }
+            ErrorFormat::Tei => {
+                body.error = Some(ErrorObject::Tei(self.message()));
+                body.error_type = Some(self.tei_error_type());
+            }
+            ErrorFormat::OpenAi | ErrorFormat::SystemOne | ErrorFormat::Both => {
+                body.detail = (format != ErrorFormat::OpenAi).then(|| self.for_system_one());
+                body.error = (format != ErrorFormat::SystemOne)
+                    .then(|| ErrorObject::OpenAi(self.for_openai()));
+            }
         }
-        ErrorBody {
-            r#type: None,
-            detail: (format != ErrorFormat::OpenAi).then(|| self.for_system_one()),
-            error: (format != ErrorFormat::SystemOne)
-                .then(|| ErrorObject::OpenAi(self.for_openai())),
-        }
+        body
     }
 
     pub fn reply(&self, format: ErrorFormat) -> Response {
+        let format = self.format.unwrap_or(format);
         let mut response = json_reply(&self.body(format));
         // System One answers a bad field with 422, and the others with 400.
         let is_bad_field =
@@ -138,6 +170,14 @@ impl ApiError {
             // The request was sound, and another try may succeed.
             status if status.is_server_error() || self.is_invalid_output() => "server_error",
             _ => "invalid_request_error",
+        }
+    }
+
+    fn tei_error_type(&self) -> &'static str {
+        match self.status {
+            StatusCode::TOO_MANY_REQUESTS => "overloaded",
+            status if status.is_server_error() => "backend",
+            _ => "validation",
         }
     }
 
@@ -179,6 +219,8 @@ impl ApiError {
             Some("invalid_output")
         } else if self.status == StatusCode::UNAUTHORIZED {
             Some("invalid_api_key")
+        } else if self.status == StatusCode::NOT_FOUND && field == "model" {
+            Some("model_not_found")
         } else {
             None
         };
@@ -202,6 +244,7 @@ impl From<Error> for ApiError {
         Self {
             status,
             error: without_path(error),
+            format: None,
         }
     }
 }

@@ -9,9 +9,9 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
 
+use crate::app::{App, AppState};
 use crate::error::{ApiError, ErrorFormat};
 use crate::options::Served;
-use crate::service::{Service, ServiceState};
 use crate::{body, origin};
 
 /// What logs and metrics call any path that is no route, so that they hold no client's text.
@@ -22,7 +22,7 @@ pub(crate) const MODEL_ROUTE: &str = "/v1/models/{*id}";
 const KEY_HEADER: &str = "x-api-key";
 
 /// Checks the caller, writes any error in its route's format, and counts the reply.
-pub(crate) async fn guard(State(service): ServiceState, request: Request, next: Next) -> Response {
+pub(crate) async fn guard(State(app): AppState, request: Request, next: Next) -> Response {
     let start = Instant::now();
     // Where the router is nested, the matched path has a prefix, and the request's own has none.
     let uri = request.uri().clone();
@@ -31,7 +31,7 @@ pub(crate) async fn guard(State(service): ServiceState, request: Request, next: 
         Some(_) => uri.path(),
         None => UNKNOWN_ROUTE,
     };
-    let mut response = match authorize(&service, &request, route) {
+    let mut response = match authorize(&app, &request, route) {
         Ok(()) => next.run(request).await,
         Err(error) => {
             body::discard(request).await;
@@ -46,27 +46,28 @@ pub(crate) async fn guard(State(service): ServiceState, request: Request, next: 
         status: response.status().as_u16(),
         elapsed: start.elapsed(),
     };
-    service.reply_times.record(&served);
-    if let Some(observer) = &service.options.observer {
+    app.reply_times.record(&served);
+    if let Some(observer) = &app.options.observer {
         observer(&served);
     }
-    service.outbox.buffer(response)
+    app.outbox.buffer(response)
 }
 
 fn error_format(route: &str) -> ErrorFormat {
     match route {
         "/v1/systemone" => ErrorFormat::SystemOne,
         "/v1/messages" | "/v1/messages/count_tokens" => ErrorFormat::Anthropic,
+        "/embed" => ErrorFormat::Tei,
         "/v1/models" | UNKNOWN_ROUTE => ErrorFormat::Both,
         _ => ErrorFormat::OpenAi,
     }
 }
 
-fn authorize(service: &Service, request: &Request, route: &str) -> Result<(), ApiError> {
-    if let Err(message) = origin::check(request, &service.options, service.exposure) {
+fn authorize(app: &App, request: &Request, route: &str) -> Result<(), ApiError> {
+    if let Err(message) = origin::check(request, &app.options, app.exposure) {
         return Err(ApiError::new(StatusCode::FORBIDDEN, message));
     }
-    if let Some(key) = &service.options.api_key
+    if let Some(key) = &app.options.api_key
         && route != "/health"
         && !has_key(request, key)
     {

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod anthropic;
+mod app;
 mod body;
 mod decisions;
 mod error;
@@ -17,7 +18,9 @@ mod overflow;
 mod parameters;
 mod queue;
 mod reply_times;
+mod retrieval;
 mod routes;
+mod served_models;
 mod server;
 mod service;
 mod store;
@@ -28,5 +31,6 @@ mod wire;
 pub use axum;
 pub use furcate_engine;
 pub use options::{ServeOptions, Served};
-pub use routes::router;
+pub use routes::{router, router_of};
+pub use served_models::Models;
 pub use server::Server;

@@ -3,25 +3,27 @@
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use furcate_engine::{CacheStats, HandleStats, TaskContext};
 
+use crate::app::{App, AppState};
 use crate::reply_times::{Labels, ReplyTimes, Total};
-use crate::service::ServiceState;
 
 const TEXT_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub(crate) async fn metrics(State(service): ServiceState) -> impl IntoResponse {
-    let stats = service.handle.stats();
-    let cache = service.context().cache_stats();
+pub(crate) async fn metrics(State(app): AppState) -> impl IntoResponse {
+    let stats = total_stats(&app);
+    let cache = total_cache_stats(&app);
+    let queues = app.services.iter().map(|service| service.queue.in_flight());
     let mut page = Page::default();
     page.gauge(
         "requests_in_flight",
         "Requests that wait or run.",
-        service.queue.in_flight(),
+        queues.sum(),
     );
     page.gauge(
         "unread_bytes",
         "The size of the replies that wait for their clients.",
-        service.outbox.unread_bytes(),
+        app.outbox.unread_bytes(),
     );
     page.counter("passes_total", "Forward passes.", stats.passes);
     page.counter(
@@ -80,8 +82,27 @@ pub(crate) async fn metrics(State(service): ServiceState) -> impl IntoResponse {
         "The size of the states that were written to disk.",
         cache.written_bytes,
     );
-    page.reply_times(&service.reply_times);
+    page.reply_times(&app.reply_times);
     ([(CONTENT_TYPE, TEXT_FORMAT)], page.text)
+}
+
+/// Adapters and heads share their model's passes, which count once.
+fn total_stats(app: &App) -> HandleStats {
+    let mut total = HandleStats::default();
+    for (index, service) in app.services.iter().enumerate() {
+        let earlier = &app.services[..index];
+        if !earlier
+            .iter()
+            .any(|other| other.handle.shares_passes_with(&service.handle))
+        {
+            total += service.handle.stats();
+        }
+    }
+    total
+}
+
+fn total_cache_stats(app: &App) -> CacheStats {
+    TaskContext::total_cache_stats(app.services.iter().map(|service| service.context()))
 }
 
 #[derive(Default)]

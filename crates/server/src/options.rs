@@ -21,7 +21,7 @@ pub struct ServeOptions {
     /// The limit on the bytes of all replies that wait for their clients to read them. Past it,
     /// the replies of stalled clients are dropped.
     pub unread_bytes: usize,
-    /// The limit on the requests that wait or run. Further ones get 429.
+    /// The limit on the requests that wait or run, for each model. Further ones get 429.
     pub queue: usize,
     /// The limit on the tokens of a chat's reply, where the request names none. By default only
     /// the context and the memory limit it.

@@ -11,28 +11,34 @@ use furcate_core::Result;
 use furcate_engine::Handle;
 use serde::Serialize;
 
+use crate::app::App;
 use crate::error::ApiError;
 use crate::guard::{MODEL_ROUTE, guard};
 use crate::options::ServeOptions;
 use crate::origin::{Exposure, cors_layer};
-use crate::service::Service;
+use crate::served_models::Models;
 use crate::wire::json_reply;
-use crate::{anthropic, decisions, metrics, models, openai, system_one, tokenizer};
+use crate::{anthropic, decisions, metrics, models, openai, retrieval, system_one, tokenizer};
 
 /// The server's routes, to [`nest`](Router::nest) in an application of your own. The options'
 /// `generate`, `grace` and `allowed_hosts` play no part.
 ///
 /// The type is axum 0.8's, and stays so: a later axum would get a function of its own.
 pub fn router(handle: &Handle, options: &ServeOptions) -> Result<Router> {
-    exposed_router(handle, options, Exposure::Nested)
+    router_of(&Models::of_one(handle), options)
+}
+
+/// The same for several models.
+pub fn router_of(models: &Models, options: &ServeOptions) -> Result<Router> {
+    exposed_router(models, options, Exposure::Nested)
 }
 
 pub(crate) fn exposed_router(
-    handle: &Handle,
+    models: &Models,
     options: &ServeOptions,
     exposure: Exposure,
 ) -> Result<Router> {
-    let service = Arc::new(Service::new(handle, options, exposure)?);
+    let app = Arc::new(App::new(models, options, exposure)?);
     let mut router = Router::new()
         .route("/v1/systemone", post(system_one::system_one))
         .route("/v1/decisions", post(decisions::decisions))
@@ -42,6 +48,11 @@ pub(crate) fn exposed_router(
         .route("/v1/responses/input_tokens", post(openai::input_tokens))
         .route("/v1/messages", post(anthropic::messages))
         .route("/v1/messages/count_tokens", post(anthropic::count_tokens))
+        .route("/v1/embeddings", post(retrieval::openai_embeddings))
+        .route("/embed", post(retrieval::tei_embed))
+        .route("/rerank", post(retrieval::rerank))
+        .route("/v1/rerank", post(retrieval::rerank))
+        .route("/v2/rerank", post(retrieval::rerank))
         .route("/v1/models", get(models::models))
         .route(MODEL_ROUTE, get(models::model))
         .route("/tokenizer_info", get(tokenizer::tokenizer_info))
@@ -51,11 +62,11 @@ pub(crate) fn exposed_router(
         .route("/metrics", get(metrics::metrics))
         .fallback(no_such_route)
         .method_not_allowed_fallback(wrong_method)
-        .layer(from_fn_with_state(service.clone(), guard));
+        .layer(from_fn_with_state(app.clone(), guard));
     if let Some(cors) = cors_layer(&options.cors_origins)? {
         router = router.layer(cors);
     }
-    Ok(router.with_state(service))
+    Ok(router.with_state(app))
 }
 
 #[derive(Serialize)]

@@ -15,6 +15,7 @@ use crate::lanes;
 use crate::options::ServeOptions;
 use crate::origin::Exposure;
 use crate::routes::exposed_router;
+use crate::served_models::Models;
 
 /// These threads only move bytes, so a few are enough, and the model keeps the other cores.
 const IO_THREADS: usize = 2;
@@ -39,13 +40,22 @@ impl Server {
         listener: TcpListener,
         options: &ServeOptions,
     ) -> Result<Self> {
+        Self::start_models(&Models::of_one(handle), listener, options)
+    }
+
+    /// The same for several models, on one port.
+    pub fn start_models(
+        models: &Models,
+        listener: TcpListener,
+        options: &ServeOptions,
+    ) -> Result<Self> {
         let address = listener.local_addr().map_err(cannot_start)?;
         let exposure = if address.ip().to_canonical().is_loopback() {
             Exposure::Loopback
         } else {
             Exposure::Network
         };
-        let router = exposed_router(handle, options, exposure)?;
+        let router = exposed_router(models, options, exposure)?;
         let (stop_signal, stop_receiver) = watch::channel(());
         let thread = spawn(listener, router, stop_receiver, options.grace).map_err(cannot_start)?;
         Ok(Self {

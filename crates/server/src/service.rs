@@ -1,99 +1,85 @@
-//! What the routes share, and the way from a request's body to its tasks.
+//! One model, adapter or set of heads, as requests reach it.
 
-use std::path::Path;
 use std::sync::Arc;
 
-use axum::extract::{Request, State};
-use axum::http::StatusCode;
-use furcate_core::json::Json;
-use furcate_core::{Error, Result};
+use furcate_core::Result;
 use furcate_engine::{Decider, Handle, Task, TaskContext, Ticket};
 
-use crate::body::{self, BodyReceiver};
-use crate::error::ApiError;
-use crate::lanes::Lanes;
 use crate::options::ServeOptions;
-use crate::origin::Exposure;
-use crate::outbox::Outbox;
-use crate::parameters::{IgnoredLog, cache_salt};
+use crate::parameters::IgnoredLog;
 use crate::queue::{Admission, Queue};
-use crate::reply_times::ReplyTimes;
+use crate::served_models::Entry;
 use crate::store::Store;
-use crate::wire::unix_seconds;
-
-/// How a route gets the [`Service`].
-pub(crate) type ServiceState = State<Arc<Service>>;
 
 pub(crate) struct Service {
     pub handle: Handle,
-    pub decider: Arc<Decider>,
-    pub options: ServeOptions,
-    pub exposure: Exposure,
-    /// What replies call the model.
+    /// What requests and replies call it.
     pub model_name: String,
-    /// In seconds since 1970.
-    pub started_at: u64,
+    pub parent: Option<String>,
+    /// An embedder or a reranker need not be able to answer questions.
+    pub decider: Result<Arc<Decider>>,
+    /// Each has its own, so that a flood of requests for one turns away none for another.
     pub queue: Queue,
-    pub lanes: Lanes,
-    pub outbox: Outbox,
-    pub reply_times: ReplyTimes,
-    pub ignored: IgnoredLog,
+    // All services of a server share these three.
+    pub options: Arc<ServeOptions>,
+    pub ignored: Arc<IgnoredLog>,
     pub store: Arc<Store>,
-    bodies: BodyReceiver,
+}
+
+/// What a route asks of a model.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Generate,
+    Embed,
+    Rerank,
 }
 
 impl Service {
-    pub fn new(handle: &Handle, options: &ServeOptions, exposure: Exposure) -> Result<Self> {
-        if let Some(key) = &options.api_key
-            && (key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic()))
-        {
-            let message = "must be ASCII letters, digits or signs, without spaces";
-            return Err(Error::input(message).within("api_key"));
-        }
-        let context = handle.context();
-        Ok(Self {
-            handle: handle.clone(),
-            decider: Arc::new(context.decider(&options.decide)?),
-            options: options.clone(),
-            exposure,
-            model_name: public_name(&context.model().info().name),
-            started_at: unix_seconds(),
+    pub fn new(
+        entry: &Entry,
+        options: &Arc<ServeOptions>,
+        ignored: &Arc<IgnoredLog>,
+        store: &Arc<Store>,
+    ) -> Result<Self> {
+        let service = Self {
+            handle: entry.handle.clone(),
+            model_name: entry.name.clone(),
+            parent: entry.parent.clone(),
+            decider: entry
+                .handle
+                .context()
+                .decider(&options.decide)
+                .map(Arc::new),
             queue: Queue::new(options.queue),
-            lanes: Lanes::new(),
-            outbox: Outbox::new(options.unread_bytes),
-            reply_times: ReplyTimes::default(),
-            ignored: IgnoredLog::new(context.clone()),
-            store: Arc::new(Store::new(options.stored_bytes)),
-            bodies: BodyReceiver::new(),
-        })
+            options: options.clone(),
+            ignored: ignored.clone(),
+            store: store.clone(),
+        };
+        if service.purpose() == Purpose::Generate {
+            service.decider.clone()?;
+        }
+        Ok(service)
     }
 
     pub fn context(&self) -> &TaskContext {
         self.handle.context()
     }
 
-    /// Receives a request's body, admits it to the queue, parses it, and runs `prepare` on a
-    /// thread that may block.
-    pub async fn accept<T: Send + 'static>(
-        self: &Arc<Self>,
-        request: Request,
-        prepare: impl FnOnce(&Self, &Json, Admission) -> Result<T> + Send + 'static,
-    ) -> Result<T, ApiError> {
-        if self.queue.is_full() {
-            body::discard(request).await;
-            return Err(queue_is_full());
+    /// What its checkpoint says that it was made for.
+    pub fn purpose(&self) -> Purpose {
+        if self.context().is_reranker() {
+            Purpose::Rerank
+        } else if self.context().is_embedder() {
+            Purpose::Embed
+        } else {
+            Purpose::Generate
         }
-        // The slot is taken only after the body, or one that never ends would hold it.
-        let body = self.bodies.receive(request).await?;
-        let mut admission = self.queue.admit().ok_or_else(queue_is_full)?;
+    }
 
-        let body_bytes = body.max_bytes();
-        let json = self.lanes.for_text(body_bytes).run(|| body.parse()).await?;
-        admission.cache_salt = cache_salt(&json)?.map(str::to_owned);
-        let service = self.clone();
-        let lane = self.lanes.for_request(&json, body_bytes);
-        lane.run(move || Ok(prepare(&service, &json, admission)?))
-            .await
+    /// The path or the id that a model was opened by. An adapter has none.
+    pub fn source(&self) -> Option<&str> {
+        let name = &self.context().model().info().name;
+        self.parent.is_none().then_some(name)
     }
 
     /// Starts all of a request's tasks, or none if the engine refuses one.
@@ -110,20 +96,4 @@ impl Service {
             None => self.handle.submit_together(tasks, admission),
         }
     }
-}
-
-fn queue_is_full() -> ApiError {
-    let message = "the queue is full; try again shortly";
-    ApiError::new(StatusCode::TOO_MANY_REQUESTS, message)
-}
-
-/// A local model goes by the last part of its path, which tells nothing about this machine.
-fn public_name(model: &str) -> String {
-    if Path::new(model).exists()
-        && let Ok(path) = std::path::absolute(model)
-    {
-        let name = path.file_name().unwrap_or("model".as_ref());
-        return name.to_string_lossy().into_owned();
-    }
-    model.to_owned()
 }

@@ -7,8 +7,8 @@ use furcate_core::{Error, Input, Result, Token, check_request_tokens};
 use furcate_engine::TaskContext;
 use serde::{Deserialize, Serialize};
 
+use crate::app::AppState;
 use crate::error::ApiError;
-use crate::service::ServiceState;
 use crate::wire::{self, TokenId, json_reply};
 
 #[derive(Serialize)]
@@ -42,8 +42,9 @@ struct DetokenizeReply {
     prompt: String,
 }
 
-pub(crate) async fn tokenizer_info(State(service): ServiceState) -> Response {
-    let context = service.context();
+/// It has no body that could name a model, so it describes the first.
+pub(crate) async fn tokenizer_info(State(app): AppState) -> Response {
+    let context = app.services[0].context();
     let text_of = |token: Token| context.tokenizer().decode(&[token]).ok();
     json_reply(&TokenizerInfo {
         eos_token: context.end_tokens().first().copied().and_then(text_of),
@@ -53,21 +54,18 @@ pub(crate) async fn tokenizer_info(State(service): ServiceState) -> Response {
     })
 }
 
-pub(crate) async fn tokenize(
-    State(service): ServiceState,
-    request: Request,
-) -> Result<Response, ApiError> {
-    let reply = service.accept(request, |service, json, _admission| {
+pub(crate) async fn tokenize(State(app): AppState, request: Request) -> Result<Response, ApiError> {
+    let reply = app.accept(request, |service, json, _admission| {
         Ok(json_reply(&encode(service.context(), json)?))
     });
     reply.await
 }
 
 pub(crate) async fn detokenize(
-    State(service): ServiceState,
+    State(app): AppState,
     request: Request,
 ) -> Result<Response, ApiError> {
-    let reply = service.accept(request, |service, json, _admission| {
+    let reply = app.accept(request, |service, json, _admission| {
         Ok(json_reply(&decode(service.context(), json)?))
     });
     reply.await

@@ -1,7 +1,9 @@
 //! The prefix cache as jobs share it: a tier in memory, perhaps one on disk, and a salt.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use furcate_core::{Lookup, Model, Prediction, Result, State, StateStore, Token};
@@ -11,14 +13,20 @@ use crate::entries::Salt;
 use crate::memory::{Hold, MemoryTier};
 use crate::stats::CacheStats;
 
-/// Keeps one model's states under a byte budget, and evicts the least recently used.
+/// Numbers the models that share a cache's memory with its first.
+static NEXT_MODEL: AtomicU64 = AtomicU64::new(1);
+
+/// Keeps a model's states under a byte budget, and evicts the least recently used.
 ///
 /// Memory that several states share is counted once. Clones share their states.
 #[derive(Clone)]
 pub struct StateCache<S> {
     memory: Arc<MemoryTier<S>>,
     disk: Option<Arc<DiskTier<S>>>,
+    model: u64,
     salt: Salt,
+    /// The model and the salt together. On disk, the model has a key instead.
+    scope: Salt,
 }
 
 impl<S: State> StateCache<S> {
@@ -27,7 +35,9 @@ impl<S: State> StateCache<S> {
         Self {
             memory: Arc::new(MemoryTier::new(budget_bytes)),
             disk: None,
+            model: 0,
             salt: Salt::default(),
+            scope: scope(0, ""),
         }
     }
 
@@ -37,8 +47,27 @@ impl<S: State> StateCache<S> {
     pub fn with_salt(&self, salt: &str) -> Self {
         Self {
             salt: salt.into(),
+            scope: scope(self.model, salt),
             ..self.clone()
         }
+    }
+
+    /// A cache for another model or adapter. It has the same memory, budget and counters, but none
+    /// of this one's states, and no tier on disk.
+    #[must_use]
+    pub fn for_another_model(&self) -> Self {
+        let model = NEXT_MODEL.fetch_add(1, Ordering::Relaxed);
+        Self {
+            disk: None,
+            model,
+            scope: scope(model, &self.salt),
+            ..self.clone()
+        }
+    }
+
+    /// Whether a state that is offered to `other` can be found here.
+    pub fn shares_states_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.memory, &other.memory) && self.scope == other.scope
     }
 
     /// Its salt.
@@ -48,19 +77,34 @@ impl<S: State> StateCache<S> {
 
     /// Its counters.
     pub fn stats(&self) -> CacheStats {
-        let stats = self.memory.stats();
-        match &self.disk {
-            Some(disk) => disk.add_counters(stats),
-            None => stats,
+        Self::total_stats([self].into_iter())
+    }
+
+    /// The counters of several caches together. A tier that they share counts once.
+    #[doc(hidden)]
+    pub fn total_stats<'a>(caches: impl Iterator<Item = &'a Self>) -> CacheStats {
+        let mut memories = HashSet::new();
+        let mut disks = HashSet::new();
+        let mut total = CacheStats::default();
+        for cache in caches {
+            if memories.insert(Arc::as_ptr(&cache.memory)) {
+                cache.memory.add_counters(&mut total);
+            }
+            if let Some(disk) = &cache.disk
+                && disks.insert(Arc::as_ptr(disk))
+            {
+                disk.add_counters(&mut total);
+            }
         }
+        total
     }
 
     /// How many of `tokens` a lookup would serve. This does not count as a use.
     pub fn reusable(&self, tokens: &[Token]) -> usize {
-        self.memory.reusable(&self.salt, tokens)
+        self.memory.reusable(&self.scope, tokens)
     }
 
-    /// Drops every state in memory that is not held, under all salts.
+    /// Drops every state in memory that is not held, under all salts and of all models.
     pub fn clear(&self) {
         self.memory.clear();
     }
@@ -73,7 +117,7 @@ impl<S: State> StateCache<S> {
     pub fn hold(&self, tokens: &[Token], state: &S) -> Hold<S> {
         assert_eq!(state.len(), tokens.len(), "the state has read other tokens");
         self.offer_to_disk(tokens, state);
-        self.memory.hold(&self.salt, tokens, state)
+        self.memory.hold(&self.scope, tokens, state)
     }
 
     fn offer_to_disk(&self, tokens: &[Token], state: &S) {
@@ -81,6 +125,11 @@ impl<S: State> StateCache<S> {
             disk.offer(&self.salt, tokens, state, self.memory.budget_bytes);
         }
     }
+}
+
+/// The number ends at the slash, so no salt can stand for another model.
+fn scope(model: u64, salt: &str) -> Salt {
+    format!("{model}/{salt}").into()
 }
 
 /// The tier on disk. A lookup runs within a pass, so it never reads the disk: `load` does.
@@ -126,8 +175,11 @@ impl<S: State> StateCache<S> {
     pub fn load(&self, tokens: &[Token]) -> Option<Hold<S>> {
         let disk = self.disk.as_ref();
         match disk.and_then(|disk| disk.load(&self.salt, tokens, self.reusable(tokens))) {
-            Some(state) => Some(self.memory.hold(&self.salt, &tokens[..state.len()], &state)),
-            None => self.memory.hold_longest(&self.salt, tokens),
+            Some(state) => Some(
+                self.memory
+                    .hold(&self.scope, &tokens[..state.len()], &state),
+            ),
+            None => self.memory.hold_longest(&self.scope, tokens),
         }
     }
 
@@ -148,23 +200,23 @@ impl<S: State> StateCache<S> {
 
 impl<S: State> StateStore<S> for StateCache<S> {
     fn lookup(&self, tokens: &[Token]) -> Lookup<S> {
-        self.memory.lookup(&self.salt, tokens)
+        self.memory.lookup(&self.scope, tokens)
     }
 
     fn insert(&self, tokens: &[Token], state: &S) {
         if !tokens.is_empty() && state.len() == tokens.len() {
-            self.memory.insert(&self.salt, tokens, state);
+            self.memory.insert(&self.scope, tokens, state);
             self.offer_to_disk(tokens, state);
         }
     }
 
     fn predictions(&self, tokens: &[Token], top: usize) -> Vec<Prediction> {
-        self.memory.predictions(&self.salt, tokens, top)
+        self.memory.predictions(&self.scope, tokens, top)
     }
 
     fn insert_predictions(&self, tokens: &[Token], predictions: &[Prediction]) {
         self.memory
-            .insert_predictions(&self.salt, tokens, predictions);
+            .insert_predictions(&self.scope, tokens, predictions);
     }
 }
 

@@ -42,14 +42,15 @@ impl<S: State> MemoryTier<S> {
         }
     }
 
-    pub fn stats(&self) -> CacheStats {
+    pub fn add_counters(&self, stats: &mut CacheStats) {
         let inner = lock(&self.inner);
-        CacheStats {
-            states: inner.entries.len(),
-            bytes: inner.entries.bytes(),
-            held_bytes: inner.entries.held_bytes(),
-            ..inner.counters
-        }
+        stats.states += inner.entries.len();
+        stats.bytes += inner.entries.bytes();
+        stats.held_bytes += inner.entries.held_bytes();
+        stats.lookups += inner.counters.lookups;
+        stats.hits += inner.counters.hits;
+        stats.reused_tokens += inner.counters.reused_tokens;
+        stats.evictions += inner.counters.evictions;
     }
 
     pub fn reusable(&self, salt: &Salt, tokens: &[Token]) -> usize {

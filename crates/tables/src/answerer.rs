@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use furcate_core::Result;
 use furcate_core::json::Json;
 use furcate_engine::{Answer, Decider, Engine, Question, QuestionKind, Strategy};
-use furcate_records::AnswerColumns;
+use furcate_records::{AnswerColumns, Row};
 use lru::LruCache;
 use sha2::{Digest, Sha256};
 
@@ -35,12 +35,25 @@ pub struct TextAnswers {
     pub brief: Vec<String>,
 }
 
-/// What [`Answerer::answer`] gives.
+/// What [`RowWork::answer_rows`] gives.
 pub struct BatchAnswers {
     /// One for each text.
     pub results: Vec<Result<Arc<TextAnswers>>>,
     /// An answer that deserves [`low_label_mass_warning`]. An answerer gives at most one.
     pub doubtful: Option<Answer>,
+}
+
+/// What turns batches of rows into the cells that they gain.
+pub trait RowWork: Send + Sync {
+    /// `texts` has the text of each row.
+    fn answer_rows(
+        &self,
+        rows: &[Row],
+        texts: &TextBatch,
+    ) -> impl Future<Output = BatchAnswers> + Send;
+
+    /// The tokens of all batches so far.
+    fn computed_tokens(&self) -> usize;
 }
 
 /// Answers the same questions about any number of batches.
@@ -78,6 +91,26 @@ impl TextBatch {
     }
 }
 
+impl TextAnswers {
+    /// What a row gains that has an error instead of answers.
+    pub fn failed(columns: &AnswerColumns, message: String) -> Self {
+        Self {
+            cells: columns.cells(&[], Some(message)),
+            brief: Vec::new(),
+        }
+    }
+}
+
+impl RowWork for Answerer {
+    async fn answer_rows(&self, _rows: &[Row], texts: &TextBatch) -> BatchAnswers {
+        self.answer(texts).await
+    }
+
+    fn computed_tokens(&self) -> usize {
+        self.history().computed_tokens
+    }
+}
+
 impl Answerer {
     /// `columns` must be those of `questions`.
     pub fn new(
@@ -104,8 +137,8 @@ impl Answerer {
     }
 
     /// Answers a batch. An empty text gets empty cells.
-    pub async fn answer(&self, batch: &TextBatch) -> BatchAnswers {
-        let mut by_text = HashMap::from([("", Ok(self.text_answers(&[], None)))]);
+    async fn answer(&self, batch: &TextBatch) -> BatchAnswers {
+        let mut by_text = HashMap::from([("", Ok(self.text_answers(&[])))]);
         let mut new_texts = Vec::new();
         for text in batch.texts.iter().flatten().map(String::as_str) {
             if let Some(known) = self.history().by_text_digest.get(&digest(text)) {
@@ -137,7 +170,7 @@ impl Answerer {
                         .cloned();
                     history.has_warned = doubtful.is_some();
                 }
-                let answers = self.text_answers(&reply.answers, None);
+                let answers = self.text_answers(&reply.answers);
                 history.by_text_digest.put(digest(text), answers.clone());
                 answers
             });
@@ -154,22 +187,13 @@ impl Answerer {
         }
     }
 
-    /// What a row gains that has an error instead of answers.
-    pub fn failed(&self, message: String) -> Arc<TextAnswers> {
-        self.text_answers(&[], Some(message))
-    }
-
-    pub(crate) fn computed_tokens(&self) -> usize {
-        self.history().computed_tokens
-    }
-
-    fn text_answers(&self, answers: &[Answer], error: Option<String>) -> Arc<TextAnswers> {
+    fn text_answers(&self, answers: &[Answer]) -> Arc<TextAnswers> {
         let with_probability = |answer: &Answer| {
             let percent = 100.0 * answer.probability();
             format!("{} {percent:.0}%", brief_answer(answer))
         };
         Arc::new(TextAnswers {
-            cells: self.columns.cells(answers, error),
+            cells: self.columns.cells(answers, None),
             brief: answers.iter().map(with_probability).collect(),
         })
     }

@@ -19,6 +19,8 @@ pub enum Conflict {
     DelimitedFromJsonPipe,
     /// The unsure rows have no table to come from, or no file of their own.
     MisplacedUnsure,
+    /// A cell of a workbook is too small for a vector.
+    VectorsToWorkbook,
 }
 
 impl Conflict {
@@ -40,6 +42,9 @@ impl Conflict {
             ),
             Self::DelimitedFromJsonPipe => {
                 "a later row of JSON may add a column, so CSV needs the input as a file".to_owned()
+            }
+            Self::VectorsToWorkbook => {
+                "a workbook's cell is too small for a vector; end the name in .parquet".to_owned()
             }
             Self::MisplacedUnsure => format!(
                 "{} needs a table, and another name than {}",

@@ -2,7 +2,7 @@
 
 use furcate_core::Result;
 use furcate_core::json::Json;
-use furcate_engine::{Completion, Reply, Scores};
+use furcate_engine::{Completion, Embedding, Reply, Reranking, Scores};
 use serde::Serialize;
 
 /// Gets a run's progress, results and messages. An error that it returns stops the run.
@@ -65,6 +65,10 @@ pub enum Outcome<'a> {
     Scores(&'a Scores),
     /// A generated text.
     Generated(&'a Generated),
+    /// A text's vector.
+    Embedding(&'a Embedding),
+    /// The scores of a query's documents.
+    Reranking(&'a Reranking),
     /// A record that failed.
     Failed,
 }

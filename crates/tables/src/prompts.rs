@@ -60,6 +60,11 @@ pub fn read_questions(path: &Path) -> Result<Vec<Question>> {
     questions.map_err(|error| error.at(path.display()))
 }
 
+/// Reads a file of answer heads.
+pub fn read_heads(path: &Path) -> Result<Heads> {
+    Ok(HeadsFile::read(path)?.heads)
+}
+
 /// Reads the questions that a file of answer heads was fitted for.
 pub fn read_heads_questions(path: &Path) -> Result<Vec<Question>> {
     let questions = HeadsFile::read(path)?.heads.questions();

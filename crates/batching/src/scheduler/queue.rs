@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use furcate_core::{Forest, Job, Model, Result, Usage, check_request_bytes};
 
 use super::schedule::Schedule;
+use super::sharing::{MemoryUse, Others};
 use super::token_budget::{Plans, plan_packed, plan_padded, priority_order};
 use crate::limits::Limits;
 
@@ -20,6 +21,7 @@ pub struct Scheduler<M, J> {
     model: M,
     schedule: Schedule,
     limits: Limits,
+    others: Others,
     waiting: VecDeque<(JobId, J)>,
     running: Vec<(JobId, J)>,
     /// How many jobs the padded batch started with.
@@ -43,6 +45,7 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
             model,
             schedule,
             limits,
+            others: Others::default(),
             waiting: VecDeque::new(),
             running: Vec::new(),
             padded_batch_size: 0,
@@ -110,6 +113,22 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
         self.running()
     }
 
+    /// Says what the schedulers that share its memory budget are doing.
+    #[doc(hidden)]
+    pub fn set_others(&mut self, others: Others) {
+        self.others = others;
+    }
+
+    /// What those are to be told.
+    #[doc(hidden)]
+    pub fn memory_use(&self) -> MemoryUse {
+        let blocked = self.waiting.front().filter(|_| self.running.is_empty());
+        MemoryUse {
+            held_bytes: self.held_bytes(),
+            awaited_bytes: blocked.map_or(0, |(_, job)| self.reserved_bytes(job)),
+        }
+    }
+
     /// What the model has computed.
     pub fn usage(&self) -> Usage {
         self.usage
@@ -159,7 +178,7 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
         let order = priority_order(jobs, self.usage.passes);
         match self.schedule {
             Schedule::Serial | Schedule::Continuous => {
-                plan_packed(forest, jobs, &order, &self.limits)
+                plan_packed(forest, jobs, &order, &self.limits, self.others.have_work)
             }
             Schedule::Padded => {
                 let empty_state = || self.model.empty_state();
@@ -174,7 +193,8 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
         if self.schedule == Schedule::Padded && !self.running.is_empty() {
             return;
         }
-        let mut free_bytes = self.preempt_until_jobs_fit();
+        let awaited_bytes = self.others.memory.awaited_bytes;
+        let mut free_bytes = self.preempt_until_jobs_fit().saturating_sub(awaited_bytes);
         let mut started: Vec<JobId> = self.running.iter().map(|(id, _)| *id).collect();
         // A job that is passed over keeps its place in the batch and its memory, which also bounds
         // the search.
@@ -202,11 +222,18 @@ impl<M: Model, J: Job<M::State>> Scheduler<M, J> {
         }
     }
 
+    fn held_bytes(&self) -> usize {
+        let reservations = self.running.iter().map(|(_, job)| self.reserved_bytes(job));
+        reservations.fold(0, usize::saturating_add)
+    }
+
     /// Preempts the newest jobs until the others fit, and returns the memory that is left.
     fn preempt_until_jobs_fit(&mut self) -> usize {
-        let budget_bytes = self.limits.memory_bytes;
-        let reservations = self.running.iter().map(|(_, job)| self.reserved_bytes(job));
-        let mut total_bytes = reservations.fold(0, usize::saturating_add);
+        let budget_bytes = self
+            .limits
+            .memory_bytes
+            .saturating_sub(self.others.memory.held_bytes);
+        let mut total_bytes = self.held_bytes();
         if total_bytes > budget_bytes {
             self.running.sort_by_key(|(id, _)| *id);
         }

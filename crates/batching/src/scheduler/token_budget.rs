@@ -53,15 +53,22 @@ enum Priority {
     ByLength { tokens: usize },
 }
 
-/// Gives each job in `order` all that is left of the budget.
+/// Gives each job in `order` all that is left of the budget. The pass `is_awaited` if other
+/// models wait for their turn.
 pub(super) fn plan_packed<S: State, Id>(
     forest: &mut Forest<S>,
     jobs: &mut [(Id, impl Job<S>)],
     order: &[usize],
     limits: &Limits,
+    is_awaited: bool,
 ) -> Plans {
     let mut planned = vec![None; jobs.len()];
+    // The next job may be decoding too, so what is left must be enough for that.
+    let prefill_tokens = limits.mixed_pass_tokens.max(MAX_DECODE_DEMAND);
     let mut max_tokens = limits.pass_tokens;
+    if is_awaited {
+        max_tokens = max_tokens.min(prefill_tokens);
+    }
     for &index in order {
         let (_, job) = &mut jobs[index];
         let budget = max_tokens.saturating_sub(forest.token_count());
@@ -71,8 +78,6 @@ pub(super) fn plan_packed<S: State, Id>(
         let is_decoding = job.demand() <= MAX_DECODE_DEMAND;
         planned[index] = Some(plan_job(forest, job, budget));
         if is_decoding {
-            // The next job may be decoding too, so what is left must be enough for that.
-            let prefill_tokens = limits.mixed_pass_tokens.max(MAX_DECODE_DEMAND);
             let with_prefill = forest.token_count().saturating_add(prefill_tokens);
             max_tokens = with_prefill.min(limits.pass_tokens);
         }

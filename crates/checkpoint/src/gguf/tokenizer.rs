@@ -109,23 +109,25 @@ impl<'a> Vocabulary<'a> {
         added
     }
 
-    /// The step that puts the start token before a text, if the model wants that.
-    fn post_processor(&self) -> Option<Value> {
-        if self.setting("ggml.add_bos_token") != true {
-            return None;
-        }
-        let token = self.special_token("bos")?;
-        let template = json!([
-            {"SpecialToken": {"id": "start", "type_id": 0}},
-            {"Sequence": {"id": "A", "type_id": 0}},
-        ]);
-        let start = json!({"id": "start", "ids": [token], "tokens": [self.text(token)]});
-        Some(json!({
+    /// The step that puts the start token before a text and the end token after it, where the model
+    /// wants them.
+    fn post_processor(&self) -> Value {
+        let mut special_tokens = Map::new();
+        let mut add = |role: &str| {
+            let is_wanted = self.setting(&format!("ggml.add_{role}_token")) == true;
+            let token = self.special_token(role).filter(|_| is_wanted)?;
+            let entry = json!({"id": role, "ids": [token], "tokens": [self.text(token)]});
+            special_tokens.insert(role.to_owned(), entry);
+            Some(json!({"SpecialToken": {"id": role, "type_id": 0}}))
+        };
+        let text = json!({"Sequence": {"id": "A", "type_id": 0}});
+        let template = Vec::from_iter([add("bos"), Some(text), add("eos")].into_iter().flatten());
+        json!({
             "type": "TemplateProcessing",
             "single": template,
             "pair": template,
-            "special_tokens": {"start": start},
-        }))
+            "special_tokens": special_tokens,
+        })
     }
 }
 

@@ -12,7 +12,7 @@ use super::gguf_tags;
 use super::remote_file::{RemoteFile, is_plain_name};
 use super::snapshot::Snapshot;
 use crate::location::{Checks, Located, Progress};
-use crate::{adapter, decision, files, gguf};
+use crate::{adapter, decision, files, gguf, retrieval};
 
 pub(crate) struct Repository<'a> {
     id: &'a str,
@@ -225,6 +225,10 @@ impl<'a> Repository<'a> {
         }
         for name in decision::companion_files(&folder)? {
             self.download_required(snapshot, &name)?;
+        }
+        snapshot.download_if_exists(retrieval::MODULES)?;
+        for name in retrieval::companion_files(&folder) {
+            snapshot.download_if_exists(&name)?;
         }
         // The weights come last, so that a snapshot that has them has everything.
         let weight_files = if is_single_file {

@@ -12,7 +12,7 @@ use super::error::download_error;
 use super::remote_file::RemoteFile;
 use crate::location::Progress;
 use crate::tensors::safetensors;
-use crate::{decision, files, gguf};
+use crate::{decision, files, gguf, retrieval};
 
 /// A header's length is not known in advance, so this much is downloaded first.
 const FIRST_HEADER_BYTES: u64 = 256 << 10;
@@ -99,7 +99,8 @@ impl Snapshot<'_> {
     fn copy_settings(&self, destination: &Path) -> Result<()> {
         let unwritable = |error| self.cache.unwritable(&error);
         let folder = self.folder();
-        let companions = decision::companion_files(&folder)?;
+        let mut companions = decision::companion_files(&folder)?;
+        companions.extend(retrieval::companion_files(&folder));
         for name in files_below(&folder) {
             let is_setting =
                 !name.contains('/') && (name.ends_with(".json") || name.ends_with(".jinja"));

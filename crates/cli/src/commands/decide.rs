@@ -19,8 +19,6 @@ use crate::flags::questions::{ASKED_ID, asked_question};
 use crate::flags::{ModelArgs, OutputArgs, PromptArgs, TableArgs};
 use crate::results::{Printer, readable};
 
-const TABLE_ENDINGS: [&str; 6] = [".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet"];
-
 #[derive(clap::Args)]
 #[command(
     group = ArgGroup::new("input").required(true),
@@ -88,7 +86,7 @@ pub struct Args {
 impl Args {
     fn answer_options(&self) -> AnswerOptions {
         AnswerOptions {
-            table: self.table.options(),
+            table: self.table.columns.options(),
             prompts: self.prompts.settings(self.readout),
             output: self.output.options(),
             unsure: self.unsure.clone(),
@@ -105,12 +103,9 @@ impl Args {
         if let Some(path) = &self.table.questions {
             return Ok(Some(read_questions(path)?));
         }
-        let name = self.file.as_deref().unwrap_or(Path::new("")).display();
-        let lowercase_name = name.to_string().to_lowercase();
-        let has_table_ending = TABLE_ENDINGS
-            .iter()
-            .any(|ending| lowercase_name.ends_with(ending));
-        if self.text.is_none() && !has_table_ending && !self.table.locates_texts() {
+        let file = self.file.as_deref().unwrap_or(Path::new(""));
+        let name = file.display();
+        if self.text.is_none() && !self.table.columns.is_table(file) {
             return Ok(None);
         }
         if let Some(heads) = &self.prompts.heads {
@@ -138,7 +133,7 @@ pub fn run(args: &Args) -> Result<()> {
     let options = args.answer_options();
     let questions = args.questions()?;
     if let Some(questions) = &questions {
-        args.prompts.check_ids(questions)?;
+        args.prompts.wording.check_ids(questions)?;
     }
     // The libraries get the questions, and cannot know which file they came from.
     for output in options.output.out.iter().chain(&options.unsure) {
@@ -201,7 +196,7 @@ fn show_prompts(
     let Some(file) = &args.file else {
         return print_prompts(&decider, "--text", Ok(args.inline_request(questions)));
     };
-    let source = args.table.input.open(file)?;
+    let source = args.table.columns.input.open(file)?;
     let limit = options.output.limit.unwrap_or(usize::MAX);
     for record in read_requests(&source, &options.table, questions)?.take(limit) {
         let NumberedRequest { line, request } = record?;

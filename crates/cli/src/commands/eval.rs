@@ -78,7 +78,7 @@ pub fn run(args: &Args) -> Result<()> {
     let files = std::slice::from_ref(&args.file);
     let heads = settings.heads.as_deref();
     let table = args.labels.read(files, &args.table, heads, args.limit)?;
-    args.prompts.check_ids(table.asked())?;
+    args.prompts.wording.check_ids(table.asked())?;
     prompts.check_questions(table.asked())?;
     let file = args.file.display();
     let evaluation = Evaluation::new(table, prompts).context(file.to_string())?;
@@ -187,7 +187,7 @@ fn fit_command(args: &Args) -> NextCommand {
     if !args.labels.asks() && args.table.questions.is_none() {
         command.optional_path("heads", args.prompts.heads.as_deref());
     }
-    args.table.repeat_layout(&mut command);
+    args.table.columns.repeat_layout(&mut command);
     args.model.repeat(&mut command);
     command.new_file("out", "heads", "safetensors");
     command
@@ -209,7 +209,7 @@ fn decide_command(args: &Args, table: &LabelledTable, chosen: &[&Finding]) -> Op
         readout.filter(|name| **name != Readout::Auto.to_string()),
     );
     args.prompts.repeat(&mut command);
-    args.table.repeat_layout(&mut command);
+    args.table.columns.repeat_layout(&mut command);
     args.model.repeat(&mut command);
     command.thresholds_and_outputs(chosen.iter().filter_map(|finding| {
         let id = if asks { ASKED_ID } else { &finding.asked_id };

@@ -1,4 +1,4 @@
-//! `furcate serve`: the model over HTTP.
+//! `furcate serve`: models over HTTP.
 
 use std::net::TcpListener;
 use std::sync::mpsc;
@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use furcate_engine::settings::{ModelSettings, SamplingSource};
-use furcate_engine::{Device, Engine, Readout};
-use furcate_server::{ServeOptions, Server};
+use furcate_engine::{Device, Engine, Lineup, NamedEngine, Readout};
+use furcate_server::{Models, ServeOptions, Server};
 use furcate_tables::Prompts;
 
 use crate::flags::parsers::{count, one_of, within};
-use crate::flags::{ModelArgs, PromptArgs, SamplingFlag, SpeculationArgs};
+use crate::flags::{
+    LineupArgs, LoadArgs, SamplingFlag, SpeculationArgs, WordingArgs, warn_if_random,
+};
 use crate::terminal::note;
 
 /// While any request is decoding, a CPU pass takes at most this many prompt tokens, so that a long
@@ -20,7 +22,10 @@ const CPU_MIXED_PASS_TOKENS: usize = 64;
 const BYTES_PER_MB: usize = 1_000_000;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  furcate serve --model Qwen/Qwen3-4B --port 8080")]
+#[command(
+    after_help = "Examples:\n  furcate serve --model Qwen/Qwen3-4B --port 8080\n  \
+    furcate serve --model chat=Qwen/Qwen3-4B --model embed=Qwen/Qwen3-Embedding-0.6B --adapter legal=my-lora"
+)]
 pub struct Args {
     /// The port; 0 takes any free one.
     #[arg(long, value_name = "N", default_value_t = 8080)]
@@ -42,7 +47,7 @@ pub struct Args {
     /// A further name that a server on loopback answers to. It can be given several times.
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<String>,
-    /// The most requests that wait or run. Further ones get 429.
+    /// The most requests that wait or run, for each model. Further ones get 429.
     #[arg(long, value_name = "N", default_value_t = ServeOptions::default().queue, value_parser = within(1..=1 << 20))]
     queue: usize,
     /// The requests that run together.
@@ -70,14 +75,41 @@ pub struct Args {
     #[arg(long, default_value_t, value_parser = one_of::<Readout>(Readout::NAMES), help_heading = "Prompts")]
     readout: Readout,
     #[command(flatten)]
-    prompts: PromptArgs,
+    prompts: WordingArgs,
     #[command(flatten)]
     speculation: SpeculationArgs,
     #[command(flatten)]
-    model: ModelArgs,
+    models: LineupArgs,
+    #[command(flatten)]
+    load: LoadArgs,
 }
 
 impl Args {
+    /// Loads the models, and gets each ready for its first request.
+    fn open(&self, lineup: &Lineup, prompts: &Prompts) -> Result<Vec<NamedEngine>> {
+        self.load.note_unused_gpus()?;
+        let mut options = self.load.options();
+        options.load.pooling = self.models.pooling;
+        options.limits.batch_size = self.batch_size;
+        self.speculation.settings().load_drafters(&mut options.load);
+        let mut served = lineup.open(&options)?;
+        for NamedEngine { engine, parent, .. } in &mut served {
+            if engine.checkpoint().device() == Device::Cpu {
+                *engine =
+                    engine.with_limits(|limits| limits.mixed_pass_tokens = CPU_MIXED_PASS_TOKENS);
+            }
+            if is_language_model(engine) {
+                // A template that does not suit the model is refused now, and not in each request.
+                prompts.decider(engine)?;
+            }
+            if parent.is_none() {
+                warn_if_random(engine);
+                warm_up(engine);
+            }
+        }
+        Ok(served)
+    }
+
     fn bind(&self) -> Result<TcpListener> {
         let Self { host, port, .. } = self;
         TcpListener::bind((host.trim_matches(['[', ']']), *port)).with_context(|| {
@@ -85,7 +117,7 @@ impl Args {
         })
     }
 
-    fn serve_options(&self, engine: &Engine, prompts: &Prompts) -> Result<ServeOptions> {
+    fn serve_options(&self, served: &[NamedEngine], prompts: &Prompts) -> Result<ServeOptions> {
         let mut options = ServeOptions::default();
         options.api_key = self.api_key.clone();
         options.cors_origins = self.cors_origin.clone();
@@ -100,7 +132,9 @@ impl Args {
         options.generate = self.speculation.settings().options();
         options.checkpoint_sampling = self.sampling.is_none();
         if self.sampling.map(SamplingFlag::source) == Some(SamplingSource::Model) {
-            options.sampling = engine.checkpoint().sampling()?;
+            let mut engines = served.iter().map(|named| &named.engine);
+            let first = engines.find(|engine| is_language_model(engine));
+            options.sampling = first.unwrap_or(&served[0].engine).checkpoint().sampling()?;
         }
         if !self.quiet {
             options.on_request(|served| {
@@ -117,29 +151,39 @@ impl Args {
     }
 }
 
-pub fn run(args: &Args) -> Result<()> {
-    args.model.name()?;
-    let prompts = args.prompts.settings(Some(args.readout)).read()?;
-    // A taken port is found before the model loads, and is left closed until that is done.
-    args.bind()?;
-    let speculation = args.speculation.settings();
-    let engine = args.model.open(|load| speculation.load_drafters(load))?;
-    let engine = prompts.attach_heads(&engine)?;
-    // A template that does not suit the model is refused now, and not in each request.
-    prompts.decider(&engine)?;
-    let engine = engine.with_limits(|limits| {
-        limits.batch_size = args.batch_size;
-        if engine.checkpoint().device() == Device::Cpu {
-            limits.mixed_pass_tokens = CPU_MIXED_PASS_TOKENS;
-        }
-    });
-    let options = args.serve_options(&engine, &prompts)?;
+fn is_language_model(engine: &Engine) -> bool {
+    !engine.checkpoint().is_embedder() && !engine.checkpoint().is_reranker()
+}
+
+fn warm_up(engine: &Engine) {
     if engine.checkpoint().device() != Device::Cpu {
         note("warming up the GPU");
     }
     // The server may still be of use for smaller requests than the largest.
     if let Err(error) = engine.warm_up() {
         note(format_args!("warning: warming up failed: {error}"));
+    }
+}
+
+fn note_names(served: &[NamedEngine]) {
+    for NamedEngine { name, parent, .. } in served {
+        match parent {
+            Some(parent) => note(format_args!("serving {name}, on {parent}")),
+            None => note(format_args!("serving {name}")),
+        }
+    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let lineup = args.models.lineup()?;
+    let prompts = args.prompts.settings(Some(args.readout)).read()?;
+    // A taken port is found before the model loads, and is left closed until that is done.
+    args.bind()?;
+    let served = args.open(&lineup, &prompts)?;
+    let options = args.serve_options(&served, &prompts)?;
+    let models = Models::spawn(&served, &options.generate)?;
+    if served.len() > 1 {
+        note_names(&served);
     }
 
     let (signal_sender, signals) = mpsc::channel();
@@ -149,7 +193,7 @@ pub fn run(args: &Args) -> Result<()> {
             std::process::exit(1);
         }
     })?;
-    let server = Server::start(&engine, args.bind()?, &options)?;
+    let server = Server::start_models(&models, args.bind()?, &options)?;
     if !server.address().ip().is_loopback() && args.api_key.is_none() {
         note("warning: anyone who can reach this address can use the server; set --api-key");
     }

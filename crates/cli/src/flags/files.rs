@@ -9,6 +9,8 @@ use furcate_tables::{OutputOptions, TableOptions};
 use super::parsers::count;
 use crate::next_command::NextCommand;
 
+const TABLE_ENDINGS: [&str; 6] = [".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet"];
+
 #[derive(clap::Args)]
 pub struct InputArgs {
     /// The input's encoding, such as gbk, shift_jis, or windows-1252 for Excel's Western files. A
@@ -23,6 +25,13 @@ pub struct TableArgs {
     /// The questions for each row: a `questions` object, bare or inside a request.
     #[arg(long, value_name = "FILE")]
     pub questions: Option<PathBuf>,
+    #[command(flatten)]
+    pub columns: ColumnArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Tables")]
+pub struct ColumnArgs {
     /// The column that holds the texts, or several [default: text].
     #[arg(long, value_name = "NAME,…")]
     pub column: Option<String>,
@@ -68,7 +77,7 @@ impl InputArgs {
     }
 }
 
-impl TableArgs {
+impl ColumnArgs {
     pub fn options(&self) -> TableOptions {
         let default_column = TableOptions::default().column;
         TableOptions {
@@ -81,6 +90,12 @@ impl TableArgs {
     /// Whether a flag says where in a table the texts are.
     pub fn locates_texts(&self) -> bool {
         self.column.is_some() || self.sheet.is_some()
+    }
+
+    /// Whether the flags or the file's name say that it is a table, and not records.
+    pub fn is_table(&self, file: &Path) -> bool {
+        let name = file.to_string_lossy().to_lowercase();
+        self.locates_texts() || TABLE_ENDINGS.iter().any(|ending| name.ends_with(ending))
     }
 
     /// Repeats what another table of the same kind needs.

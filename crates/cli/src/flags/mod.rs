@@ -2,15 +2,19 @@
 
 mod files;
 mod generation;
+mod lineup;
 mod model;
 pub mod parsers;
 mod prompts;
 pub mod questions;
 mod speculation;
 
-pub use self::files::{InputArgs, OutputArgs, TableArgs};
+pub use self::files::{ColumnArgs, InputArgs, OutputArgs, TableArgs};
 pub use self::generation::{GenerationArgs, SamplingFlag};
+pub use self::lineup::LineupArgs;
 pub use self::model::{InstructionSetArg, ModelArgs};
+pub use self::model::{LoadArgs, warn_if_random};
 pub use self::prompts::PromptArgs;
+pub use self::prompts::WordingArgs;
 pub use self::questions::LabelArgs;
 pub use self::speculation::{DrafterArgs, SpeculationArgs};

@@ -14,7 +14,7 @@ use crate::failure::BadUsage;
 use crate::next_command::NextCommand;
 use crate::terminal::{download_observer, note};
 
-const NO_MODEL: &str =
+pub(super) const NO_MODEL: &str =
     "name a model with --model or FURCATE_MODEL, such as HuggingFaceTB/SmolLM2-360M-Instruct";
 
 #[derive(clap::Args)]
@@ -26,6 +26,13 @@ pub struct ModelArgs {
     /// A folder with a PEFT LoRA adapter, or its Hugging Face id.
     #[arg(long, value_name = "DIR|ID")]
     adapter: Option<PathBuf>,
+    #[command(flatten)]
+    load: LoadArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Model")]
+pub struct LoadArgs {
     /// A file with a chat template in Jinja, to use instead of the checkpoint's.
     #[arg(long, value_name = "FILE")]
     chat_template: Option<PathBuf>,
@@ -88,25 +95,21 @@ impl ModelArgs {
         }
     }
 
-    /// The engine's options, with downloads and warnings shown on the terminal.
     pub fn options(&self) -> EngineOptions {
-        let mut options = self.settings().options();
-        options.load.on_download(download_observer());
-        options.on_warning(|warning| note(format_args!("warning: {warning}")));
+        let mut options = self.load.options();
+        options.load.adapter.clone_from(&self.adapter);
         options
     }
 
     /// Loads the model for its results. `adjust` adds what other flags say about loading.
     pub fn open(&self, adjust: impl FnOnce(&mut LoadOptions)) -> Result<Engine> {
         let engine = self.open_named(self.name()?, adjust)?;
-        if engine.checkpoint().is_random() {
-            note("warning: the weights are random, so the results mean nothing");
-        }
+        warn_if_random(&engine);
         Ok(engine)
     }
 
     pub fn open_named(&self, name: &str, adjust: impl FnOnce(&mut LoadOptions)) -> Result<Engine> {
-        self.settings().unused_gpus()?.iter().for_each(note);
+        self.load.note_unused_gpus()?;
         let mut options = self.options();
         adjust(&mut options.load);
         Ok(Engine::open(name, &options)?)
@@ -118,13 +121,33 @@ impl ModelArgs {
             command.optional("model", self.model.as_ref());
         }
         command.optional_path("adapter", self.adapter.as_deref());
-        command.optional_path("chat-template", self.chat_template.as_deref());
-        command.optional("quantize", self.quantize);
+        command.optional_path("chat-template", self.load.chat_template.as_deref());
+        command.optional("quantize", self.load.quantize);
+    }
+}
+
+pub fn warn_if_random(engine: &Engine) {
+    if engine.checkpoint().is_random() {
+        note("warning: the weights are random, so the results mean nothing");
+    }
+}
+
+impl LoadArgs {
+    /// The engine's options, with downloads and warnings shown on the terminal.
+    pub fn options(&self) -> EngineOptions {
+        let mut options = self.settings().options();
+        options.load.on_download(download_observer());
+        options.on_warning(|warning| note(format_args!("warning: {warning}")));
+        options
+    }
+
+    pub fn note_unused_gpus(&self) -> Result<()> {
+        self.settings().unused_gpus()?.iter().for_each(note);
+        Ok(())
     }
 
     fn settings(&self) -> ModelSettings {
         ModelSettings {
-            adapter: self.adapter.clone(),
             chat_template: self.chat_template.clone(),
             quantize: self.quantize,
             precision: self.precision,
@@ -140,8 +163,8 @@ impl ModelArgs {
             cache_disk_mb: self.cache_disk_mb,
             max_request_tokens: self.max_request_tokens,
             chunk_tokens: self.chunk_tokens,
-            // The commands that take --batch-size each have their own default.
-            batch_size: ModelSettings::default().batch_size,
+            // The commands that take the other settings each have their own flags.
+            ..ModelSettings::default()
         }
     }
 }

@@ -12,6 +12,17 @@ use crate::next_command::NextCommand;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Prompts")]
 pub struct PromptArgs {
+    #[command(flatten)]
+    pub wording: WordingArgs,
+    /// Answer with these fitted heads the questions that they were fitted on. A table or a text
+    /// needs no other questions.
+    #[arg(long, value_name = "FILE")]
+    pub heads: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Prompts")]
+pub struct WordingArgs {
     /// options-first computes a list of options once for all questions, and text-last a question
     /// once for all rows. Each is another prompt.
     #[arg(long, default_value_t, value_parser = one_of::<Layout>(Layout::NAMES))]
@@ -22,10 +33,6 @@ pub struct PromptArgs {
     /// Replace the prompts' wording.
     #[arg(long, value_name = "FILE")]
     template: Option<PathBuf>,
-    /// Answer with these fitted heads the questions that they were fitted on. A table or a text
-    /// needs no other questions.
-    #[arg(long, value_name = "FILE")]
-    pub heads: Option<PathBuf>,
     /// Mark the answers whose probability is below P as unsure. QUESTION=P is for one question, and
     /// it can be given several times.
     #[arg(long, value_name = "[QUESTION=]P", value_parser = threshold)]
@@ -52,6 +59,21 @@ fn threshold(text: &str) -> Result<Threshold, &'static str> {
 }
 
 impl PromptArgs {
+    pub fn settings(&self, readout: Option<Readout>) -> PromptSettings {
+        PromptSettings {
+            heads: self.heads.clone(),
+            ..self.wording.settings(readout)
+        }
+    }
+
+    /// Repeats the flags that change answers.
+    pub fn repeat(&self, command: &mut NextCommand) {
+        self.wording.repeat(command);
+        command.optional_path("heads", self.heads.as_deref());
+    }
+}
+
+impl WordingArgs {
     /// Each command has its own --readout.
     pub fn settings(&self, readout: Option<Readout>) -> PromptSettings {
         PromptSettings {
@@ -59,7 +81,7 @@ impl PromptArgs {
             layout: self.layout,
             rotations: self.rotations,
             template: self.template.clone(),
-            heads: self.heads.clone(),
+            heads: None,
             min_probability: (!self.min_probability.is_empty()).then(|| self.min_probability()),
         }
     }
@@ -70,8 +92,7 @@ impl PromptArgs {
         checked.map_err(|error| BadUsage::of_setting(&error))
     }
 
-    /// Repeats the flags that change answers.
-    pub fn repeat(&self, command: &mut NextCommand) {
+    fn repeat(&self, command: &mut NextCommand) {
         let defaults = PromptSettings::default();
         if self.layout != defaults.layout {
             command.flag("layout", self.layout);
@@ -80,7 +101,6 @@ impl PromptArgs {
             command.flag("rotations", self.rotations);
         }
         command.optional_path("template", self.template.as_deref());
-        command.optional_path("heads", self.heads.as_deref());
     }
 
     fn min_probability(&self) -> MinProbability {

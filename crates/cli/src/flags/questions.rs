@@ -69,7 +69,7 @@ impl LabelArgs {
         limit: Option<usize>,
     ) -> Result<LabelledTable> {
         let column = self.labels.as_deref().unwrap_or(ASKED_ID);
-        let options = table.options();
+        let options = table.columns.options();
         let questions = match (&self.ask, &table.questions, heads) {
             (Some(ask), ..) if self.options.is_empty() => {
                 let labelled = LabelledTable::read_asking(files, ask, column, &options, limit)?;

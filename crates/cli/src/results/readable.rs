@@ -1,8 +1,9 @@
 //! Results as a person reads them. Rows are printed as they come, so columns have fixed widths.
 
-use furcate_engine::{Finish, QuestionKind, Reply, Scores};
+use furcate_core::json::Json;
+use furcate_engine::{Finish, QuestionKind, Reply, Reranking, Scores};
 use furcate_report::{Table, printable, standard_error};
-use furcate_tables::internal::{brief_answer, plural};
+use furcate_tables::internal::{brief_answer, brief_vector, plural};
 use furcate_tables::{Accuracy, Generated, Outcome};
 
 /// The characters that a table's row shows of its text.
@@ -18,6 +19,10 @@ pub fn outcome(outcome: Outcome, was_streamed: bool) -> String {
         Outcome::Scores(record) => scores(record),
         Outcome::Generated(result) if was_streamed => generation_ending(result),
         Outcome::Generated(result) => generation(result),
+        Outcome::Embedding(embedding) => {
+            title(&embedding.id) + &brief_vector(&embedding.vector) + "\n"
+        }
+        Outcome::Reranking(reranking) => ranking(reranking),
         _ => String::new(),
     }
 }
@@ -65,8 +70,20 @@ fn answers(reply: &Reply) -> String {
         let id = answer.question.id.clone();
         table.push([id, brief_answer(answer), probability, score]);
     }
-    let title = reply.id.as_ref().map(|id| printable(&format!("id {id}\n")));
-    format!("{}{table}\n", title.unwrap_or_default())
+    format!("{}{table}\n", title(&reply.id))
+}
+
+fn ranking(reranking: &Reranking) -> String {
+    let mut table = Table::new(["document", "score"]);
+    for index in reranking.order() {
+        table.push([index.to_string(), format!("{:.4}", reranking.scores[index])]);
+    }
+    format!("{}{table}\n", title(&reranking.id))
+}
+
+fn title(id: &Option<Json>) -> String {
+    let line = id.as_ref().map(|id| printable(&format!("id {id}\n")));
+    line.unwrap_or_default()
 }
 
 fn scores(scores: &Scores) -> String {

@@ -100,6 +100,20 @@ impl ChatTemplate {
         self.render_messages(tokenizer, chat, &messages)
     }
 
+    /// What the template itself renders, whatever roles the messages have. Embedders and rerankers
+    /// use a template so.
+    #[doc(hidden)]
+    pub fn render_as_it_is(
+        &self,
+        tokenizer: &Tokenizer,
+        chat: &Chat,
+        adds_generation_prompt: bool,
+    ) -> Result<Prompt> {
+        let mut variables = self.variables(chat, &chat.messages, &Placeholders::new())?;
+        variables["add_generation_prompt"] = adds_generation_prompt.into();
+        self.template.render(tokenizer, &variables)
+    }
+
     fn with_known_effort<'a>(&self, tokenizer: &Tokenizer, chat: &'a Chat) -> Cow<'a, Chat> {
         let Some(Value::String(wanted)) = chat.variables.get(REASONING_EFFORT) else {
             return Cow::Borrowed(chat);

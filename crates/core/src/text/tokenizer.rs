@@ -31,6 +31,7 @@ struct Inner {
     /// The characters that a control token or a break can start with, sorted.
     control_starts: Vec<char>,
     opening: Vec<Token>,
+    closing: Vec<Token>,
 }
 
 impl Inner {
@@ -56,8 +57,10 @@ impl Inner {
         control_starts.sort_unstable();
         control_starts.dedup();
 
+        let (opening, closing) = tokens_around_text(&tokenizer)?;
         Ok(Self {
-            opening: opening_tokens(&tokenizer)?,
+            opening,
+            closing,
             tokenizer,
             added_tokens: added.into_iter().map(|token| token.content).collect(),
             control_tokens,
@@ -149,6 +152,11 @@ impl Tokenizer {
         &self.0.opening
     }
 
+    /// The tokens that it appends to a text. Only embedding uses them: generation goes on instead.
+    pub fn closing(&self) -> &[Token] {
+        &self.0.closing
+    }
+
     /// The id of a token, by its spelling in the vocabulary.
     pub fn token_id(&self, token: &str) -> Option<Token> {
         self.0.tokenizer.token_to_id(token)
@@ -222,12 +230,20 @@ impl Tokenizer {
     }
 }
 
-/// The special tokens that the tokenizer puts before a text.
-fn opening_tokens(tokenizer: &tokenizers::Tokenizer) -> tokenizers::Result<Vec<Token>> {
+/// The special tokens that the tokenizer puts before a text, and those that it puts after.
+fn tokens_around_text(
+    tokenizer: &tokenizers::Tokenizer,
+) -> tokenizers::Result<(Vec<Token>, Vec<Token>)> {
     let sample = tokenizer.encode("a", ADD_SPECIAL_TOKENS)?;
+    let ids = sample.get_ids();
     let mask = sample.get_special_tokens_mask();
-    let count = mask.iter().take_while(|&&special| special == 1).count();
-    Ok(sample.get_ids()[..count].to_vec())
+    let is_text = |&special: &u32| special == 0;
+    let text_start = mask.iter().position(is_text).unwrap_or(ids.len());
+    let text_end = mask
+        .iter()
+        .rposition(is_text)
+        .map_or(ids.len(), |last| last + 1);
+    Ok((ids[..text_start].to_vec(), ids[text_end..].to_vec()))
 }
 
 /// The byte that a SentencePiece token such as `<0x0A>` stands for.

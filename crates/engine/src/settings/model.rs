@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use furcate_batching::Limits;
 use furcate_core::Result;
 use furcate_model_qwen::{Device, DraftHead, KeyValueType, Precision, Quantize};
+use furcate_retrieval::PoolingMode;
 use serde::Deserialize;
 
 use super::fields::{ANY_COUNT, by_name, check_range, optional_by_name};
@@ -21,6 +22,9 @@ pub struct ModelSettings {
     pub adapter: Option<PathBuf>,
     /// A file with a chat template, which replaces the checkpoint's.
     pub chat_template: Option<PathBuf>,
+    /// How hidden states are pooled for embedding. By default, as the checkpoint says.
+    #[serde(deserialize_with = "optional_by_name")]
+    pub pooling: Option<PoolingMode>,
     /// Quantizes 16-bit weights while they load.
     #[serde(deserialize_with = "optional_by_name")]
     pub quantize: Option<Quantize>,
@@ -63,6 +67,7 @@ impl Default for ModelSettings {
         Self {
             adapter: None,
             chat_template: None,
+            pooling: None,
             quantize: None,
             precision: Precision::default(),
             kv: KeyValueType::default(),
@@ -106,6 +111,7 @@ impl ModelSettings {
         let mut options = EngineOptions::default();
         options.load.adapter = self.adapter.clone();
         options.load.chat_template = self.chat_template.clone();
+        options.load.pooling = self.pooling;
         options.load.quantize = self.quantize;
         options.load.precision = self.precision;
         options.load.key_values = self.kv;

@@ -8,7 +8,7 @@ use furcate_core::Result;
 use furcate_decide::{Decider, Layout, Reply, Request};
 
 use super::decide_job::DecideJob;
-use super::grouping::{LONG_TEXT_BYTES, groups};
+use super::grouping::{LONG_TEXT_BYTES, groups, run_in_groups};
 use crate::context::TaskContext;
 use crate::handle::Handle;
 use crate::task::{Prefix, Task};
@@ -117,25 +117,11 @@ impl DecisionBatch {
             &self.requests,
             has_long_text,
         );
-        let batch_of = |requests: &&[Request]| {
+        let batch_of = |requests: &[Request]| {
             Self::new(self.decider.clone(), requests.to_vec()).with_strategy(self.strategy)
         };
-        let tickets = handle.submit_all(groups.iter().map(batch_of));
-        let mut replies = Vec::new();
-        for (group, ticket) in groups.into_iter().zip(tickets) {
-            match async { ticket?.await }.await {
-                Ok(together) => replies.extend(together),
-                Err(error) if group.len() == 1 => replies.push(Err(error)),
-                Err(_) => {
-                    for request in group {
-                        let decision = Decision::new(self.decider.clone(), request.clone());
-                        let decision = decision.with_strategy(self.strategy);
-                        replies.push(async { handle.submit(decision)?.await }.await);
-                    }
-                }
-            }
-        }
-        replies
+        let parts = run_in_groups(handle, groups, batch_of, |error| vec![Err(error)]).await;
+        parts.into_iter().flatten().collect()
     }
 }
 

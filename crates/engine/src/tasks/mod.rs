@@ -6,8 +6,11 @@ mod extract;
 mod generate;
 mod grouping;
 mod read_text;
+mod retrieval;
 mod score;
 
 pub use decide::{Decision, DecisionBatch};
 pub(crate) use read_text::ReadText;
+pub(crate) use retrieval::Recipes;
+pub use retrieval::{EmbedBatch, RerankBatch, RetrievalBatch};
 pub use score::{ScoreBatch, TrieRequest};

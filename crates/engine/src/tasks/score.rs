@@ -5,7 +5,7 @@ use furcate_batching::{
 };
 use furcate_core::{AnyState, Cursor, Forest, Input, Job, Output, Result, Trie, TrieJob};
 
-use super::grouping::{LONG_TEXT_BYTES, LONG_TEXT_TOKENS, groups};
+use super::grouping::{LONG_TEXT_BYTES, LONG_TEXT_TOKENS, groups, run_in_groups};
 use crate::context::TaskContext;
 use crate::handle::Handle;
 use crate::task::{Prefix, Task};
@@ -101,20 +101,7 @@ impl ScoreBatch {
             scored.results.push(Err(error));
             scored
         };
-        let tickets = handle.submit_all(groups.iter().copied().map(batch_of));
-        let mut parts = Vec::new();
-        for (group, ticket) in groups.into_iter().zip(tickets) {
-            match async { ticket?.await }.await {
-                Ok(scored) => parts.push(scored),
-                Err(error) if group.len() == 1 => parts.push(failed(error)),
-                Err(_) => {
-                    for request in group.chunks(1) {
-                        let alone = async { handle.submit(batch_of(request))?.await };
-                        parts.push(alone.await.unwrap_or_else(failed));
-                    }
-                }
-            }
-        }
+        let parts = run_in_groups(handle, groups, batch_of, failed).await;
         parts.into_iter().collect()
     }
 }

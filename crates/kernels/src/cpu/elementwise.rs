@@ -3,13 +3,24 @@
 use super::buffer::{Buffer, UninitBuffer};
 use super::isa::{Isa, LANES, Simd, with_simd};
 use super::lanes::{dot_product, load, store, sum_of_squares, times_sigmoid};
-use crate::inputs::{Activation, Norm, RopeAngles};
+use crate::inputs::{Activation, Norm, RopeAngles, RowUpdate};
 
 pub(super) fn add(isa: Isa, mut a: Buffer, b: &Buffer) -> Buffer {
     a.update(1, &|row, first_column, sums| {
         with_simd!(isa, _ => add_to(sums, &b.row(row)[first_column..]));
     });
     a
+}
+
+pub(super) fn add_to_rows(isa: Isa, mut x: Buffer, updates: &[RowUpdate<Buffer>]) -> Buffer {
+    x.update(1, &|row, first_column, sums| {
+        for update in updates {
+            if let Ok(index) = update.rows.binary_search(&row) {
+                with_simd!(isa, _ => add_to(sums, &update.terms.row(index)[first_column..]));
+            }
+        }
+    });
+    x
 }
 
 #[inline(always)]

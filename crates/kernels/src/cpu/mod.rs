@@ -10,6 +10,7 @@ mod buffer;
 mod convolution;
 mod delta_rule;
 mod elementwise;
+mod encoder;
 mod experts;
 mod indexer;
 mod instruction_set;
@@ -49,8 +50,11 @@ pub use self::precision::Precision;
 use self::recycling::Recycler;
 pub(crate) use self::rotated_weights::quantize_rotated;
 use self::thread_pool::ThreadPool;
+use crate::gelu::Gelu;
 use crate::host::{AttentionSteps, KvInput, QueryInput, Routes, host_operations};
-use crate::inputs::{Activation, DeltaGates, DeltaRule, Filter, Norm, RopeAngles};
+use crate::inputs::{
+    Activation, DeltaGates, DeltaRule, Filter, HeadShape, Norm, RopeAngles, RowUpdate,
+};
 use crate::layout::{List, RowLayout, RowSource};
 use crate::ops::{Kernels, Rows};
 use crate::source::MatrixSource;
@@ -227,6 +231,10 @@ impl Kernels for Cpu {
         elementwise::add(self.isa(), a, &b)
     }
 
+    fn add_to_rows(&self, x: Buffer, updates: &[RowUpdate<Buffer>]) -> Buffer {
+        elementwise::add_to_rows(self.isa(), x, updates)
+    }
+
     fn dot(&self, x: &Buffer, vector: &Buffer) -> Buffer {
         elementwise::dot(self.isa(), x, vector)
     }
@@ -251,6 +259,24 @@ impl Kernels for Cpu {
         angles: &RopeAngles<Buffer>,
     ) -> Buffer {
         elementwise::rope(self.isa(), x, norm, head_size, angles)
+    }
+
+    fn layer_norm(&self, x: Buffer, weight: &Buffer, epsilon: f32) -> Buffer {
+        encoder::layer_norm(self.isa(), x, weight, epsilon)
+    }
+
+    fn gelu(&self, form: Gelu, x: Buffer) -> Buffer {
+        encoder::gelu(self.isa(), form, x)
+    }
+
+    fn attend_to_all(
+        &self,
+        queries: Buffer,
+        keys: Buffer,
+        values: Buffer,
+        heads: HeadShape,
+    ) -> Buffer {
+        encoder::attend_to_all(self, queries, keys, values, heads)
     }
 
     fn add_to_streams(&self, streams: Buffer, term: &Buffer, gates: &Buffer) -> Buffer {

@@ -5,13 +5,30 @@ use cubecl::prelude::*;
 
 use super::buffer::{Buffer, GpuTensor};
 use super::context::{Context, launch};
+use super::math::read_usize;
 use super::reduce::Reducer;
 use super::workgroup::{LANES, workgroups_for};
+use crate::RowUpdate;
 
 #[cube(launch)]
 fn add_kernel(a: &Array<f32>, b: &Array<f32>, output: &mut Array<f32>, len: usize) {
     if ABSOLUTE_POS < len {
         output[ABSOLUTE_POS] = a[ABSOLUTE_POS] + b[ABSOLUTE_POS];
+    }
+}
+
+/// A thread adds one of `len` terms. `rows` has the row of `sums` that each row of terms goes to.
+#[cube(launch)]
+fn add_to_rows_kernel(
+    terms: &Array<f32>,
+    rows: &Array<u32>,
+    sums: &mut Array<f32>,
+    len: usize,
+    width: usize,
+) {
+    if ABSOLUTE_POS < len {
+        let row = read_usize(rows, ABSOLUTE_POS / width);
+        sums[row * width + ABSOLUTE_POS % width] += terms[ABSOLUTE_POS];
     }
 }
 
@@ -79,6 +96,26 @@ impl<R: CubeRuntime> Context<R> {
             add_kernel(a.arg(), b.arg(), output.arg(), len)
         );
         output
+    }
+
+    pub fn add_to_rows(
+        &self,
+        x: &GpuTensor<R>,
+        updates: &[RowUpdate<GpuTensor<R>>],
+    ) -> GpuTensor<R> {
+        let [rows, width] = x.dims();
+        // Others may share `x`, so the sums are made in a copy.
+        let sums = self.concat_rows([&x.handle(); 2], &Vec::from_iter(0..rows), [rows, width]);
+        for update in updates {
+            let len = update.rows.len() * width;
+            let rows = self.table(update.rows.iter().copied());
+            launch!(
+                self,
+                workgroups_for(len),
+                add_to_rows_kernel(update.terms.arg(), rows.arg(), sums.arg(), len, width)
+            );
+        }
+        sums
     }
 
     pub fn dot(&self, x: &GpuTensor<R>, vector: &GpuTensor<R>) -> GpuTensor<R> {

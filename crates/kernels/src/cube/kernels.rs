@@ -22,8 +22,9 @@ use super::util::lock;
 use super::weights::Weights;
 use crate::benchmark::Visitor;
 use crate::{
-    Activation, AttentionInput, BurnKernels, DeltaGates, DeltaRule, Filter, IndexInput, Kernels,
-    KvFormat, List, MatrixSource, Norm, RopeAngles, RowLayout, RowSource, Rows,
+    Activation, AttentionInput, BurnKernels, DeltaGates, DeltaRule, Filter, Gelu, HeadShape,
+    IndexInput, Kernels, KvFormat, List, MatrixSource, Norm, RopeAngles, RowLayout, RowSource,
+    RowUpdate, Rows,
 };
 
 /// Weights are uploaded in shards of at most 256 MiB, which bounds the host's copy of them.
@@ -207,6 +208,10 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
         self.context.add(&a, &b)
     }
 
+    fn add_to_rows(&self, x: Rows<Self>, updates: &[RowUpdate<Rows<Self>>]) -> Rows<Self> {
+        self.context.add_to_rows(&x, updates)
+    }
+
     fn dot(&self, x: &Rows<Self>, vector: &Rows<Self>) -> Rows<Self> {
         self.context.dot(x, vector)
     }
@@ -247,6 +252,24 @@ impl<R: CubeRuntime> Kernels for Gpu<R> {
             None => x,
         };
         self.context.rope(&x, head_size, &angles.cos, &angles.sin)
+    }
+
+    fn layer_norm(&self, x: Rows<Self>, weight: &Rows<Self>, epsilon: f32) -> Rows<Self> {
+        self.context.layer_norm(&x, weight, epsilon)
+    }
+
+    fn gelu(&self, form: Gelu, x: Rows<Self>) -> Rows<Self> {
+        self.context.gelu(form, &x)
+    }
+
+    fn attend_to_all(
+        &self,
+        queries: Rows<Self>,
+        keys: Rows<Self>,
+        values: Rows<Self>,
+        heads: HeadShape,
+    ) -> Rows<Self> {
+        self.context.attend_to_all(queries, &keys, &values, heads)
     }
 
     fn add_to_streams(

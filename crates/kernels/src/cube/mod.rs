@@ -61,6 +61,7 @@ mod convolution;
 mod copy;
 mod delta_rule;
 mod elementwise;
+mod encoder;
 mod experts;
 mod indexer;
 mod matmul;

@@ -8,15 +8,18 @@ mod tensors;
 use std::io;
 use std::sync::Arc;
 
-use burn_tensor::activation::{sigmoid, silu};
+use burn_tensor::activation::{gelu, sigmoid, silu, softmax};
 use burn_tensor::backend::Backend;
 use burn_tensor::{IndexingUpdateOp, Tensor, TensorData};
 use furcate_forest::Read;
 
 pub use self::tensors::to_host;
 use self::tensors::{TensorState, indices};
+use crate::gelu::Gelu;
 use crate::host::{AttentionSteps, KvInput, QueryInput, Routes, choose_experts, host_operations};
-use crate::inputs::{Activation, DeltaGates, DeltaRule, Filter, Norm, RopeAngles};
+use crate::inputs::{
+    Activation, DeltaGates, DeltaRule, Filter, HeadShape, Norm, RopeAngles, RowUpdate,
+};
 use crate::layout::{List, RowLayout, RowSource};
 use crate::ops::{BurnKernels, Kernels, MIN_MATCH, Rows};
 use crate::source::MatrixSource;
@@ -121,6 +124,14 @@ impl<B: Backend> Kernels for Plain<B> {
         a + b
     }
 
+    fn add_to_rows(&self, mut x: Rows<Self>, updates: &[RowUpdate<Rows<Self>>]) -> Rows<Self> {
+        for update in updates {
+            let rows = indices(update.rows.iter().copied(), &self.device);
+            x = x.select_assign(0, rows, update.terms.clone(), IndexingUpdateOp::Add);
+        }
+        x
+    }
+
     fn dot(&self, x: &Rows<Self>, vector: &Rows<Self>) -> Rows<Self> {
         let [rows, _] = x.dims();
         (x.clone() * vector.clone()).sum_dim(1).reshape([1, rows])
@@ -168,6 +179,43 @@ impl<B: Backend> Kernels for Plain<B> {
             parts.push(heads.narrow(2, 2 * pairs, head_size - 2 * pairs));
         }
         Tensor::cat(parts, 2).reshape([rows, columns])
+    }
+
+    fn layer_norm(&self, x: Rows<Self>, weight: &Rows<Self>, epsilon: f32) -> Rows<Self> {
+        let centred = x.clone() - x.mean_dim(1);
+        let deviation = (centred.clone().square().mean_dim(1) + epsilon).sqrt();
+        centred / deviation * weight.clone().narrow(0, 0, 1) + weight.clone().narrow(0, 1, 1)
+    }
+
+    fn gelu(&self, form: Gelu, x: Rows<Self>) -> Rows<Self> {
+        match form {
+            Gelu::Erf => gelu(x),
+            Gelu::Tanh => {
+                let cubic = x.clone() + x.clone().square() * x.clone() * 0.044_715;
+                x * ((cubic * (2.0 / std::f32::consts::PI).sqrt()).tanh() + 1.0) / 2.0
+            }
+        }
+    }
+
+    fn attend_to_all(
+        &self,
+        queries: Rows<Self>,
+        keys: Rows<Self>,
+        values: Rows<Self>,
+        heads: HeadShape,
+    ) -> Rows<Self> {
+        let shape = queries.dims();
+        let by_head = |x: Rows<Self>| {
+            let [rows, _] = x.dims();
+            x.reshape([rows, heads.query_heads, heads.head_size])
+                .swap_dims(0, 1)
+        };
+        let scores = by_head(queries).matmul(by_head(keys).swap_dims(1, 2));
+        let weights = softmax(scores / (heads.head_size as f32).sqrt(), 2);
+        weights
+            .matmul(by_head(values))
+            .swap_dims(0, 1)
+            .reshape(shape)
     }
 
     fn add_to_streams(

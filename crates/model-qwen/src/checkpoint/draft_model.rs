@@ -1,7 +1,5 @@
 //! Opens and loads the model that drafts tokens for another.
 
-use std::path::Path;
-
 use furcate_core::{Error, ErrorKind, Result, Token};
 
 use super::{Checkpoint, DraftCheckpoint};
@@ -35,7 +33,12 @@ impl Checkpoint {
 
     fn open_quantized_copy(&self, mut options: LoadOptions) -> Result<DraftCheckpoint> {
         options.quantize = Some(Quantize::Q4);
-        options.adapter = self.adapter_path().map(Path::to_owned);
+        // The copy reads the model's states, so it needs the same adapters under the same numbers.
+        let folder_of = |number: usize| self.sources.adapters[number].tensors.folder().to_owned();
+        options.adapter = self.sources.default_adapter.map(folder_of);
+        for (number, folder) in options.named_adapters.values_mut().enumerate() {
+            *folder = folder_of(number);
+        }
         let checkpoint = Self::read(&self.name, self.path.clone(), &options)?;
         // A copy with more than three quarters of the model's bytes drafts too slowly to gain time.
         if checkpoint.weight_bytes() > self.sizes.total / 4 * 3 {
@@ -55,6 +58,7 @@ impl Checkpoint {
     fn open_smaller_model(&self, name: &str, mut options: LoadOptions) -> Result<DraftCheckpoint> {
         options.quantize = Some(Quantize::Q8);
         options.adapter = None;
+        options.named_adapters.clear();
         let checkpoint = Self::open_without_draft_model(name, &options)?;
         check_same_tokenizer(self, &checkpoint)?;
         Ok(DraftCheckpoint {
@@ -72,7 +76,7 @@ impl Checkpoint {
         let checkpoint = &draft.checkpoint;
         checkpoint.check_memory()?;
         let loaded = catch_device_failure(|| {
-            model.load_beside(&checkpoint.sources, checkpoint.info(), draft.states)
+            model.load_draft_model(&checkpoint.sources, checkpoint.info(), draft.states)
         })?;
         Ok(Some(loaded))
     }

@@ -6,12 +6,14 @@ mod memory;
 mod mlx_norms;
 mod open;
 mod pass_size;
+mod retrieval;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use furcate_checkpoint::decision::Format;
+use furcate_checkpoint::retrieval::Recipe;
 use furcate_checkpoint::{TextConfig, digest};
 use furcate_core::{ChatTemplate, Error, ErrorKind, ModelInfo, Result, Sampling, Token, Tokenizer};
 
@@ -24,12 +26,18 @@ use crate::sources::Sources;
 use crate::state_key::{StateKey, WeightFiles};
 
 /// A model's files, fetched and checked against each other. The weights are not read yet.
+#[derive(Clone)]
 pub struct Checkpoint {
     pub(crate) name: String,
     revision: Option<String>,
     path: Option<PathBuf>,
-    pub(crate) sources: Sources,
-    text: TextConfig,
+    pub(crate) sources: Arc<Sources>,
+    /// The number of the adapter that this checkpoint stands for.
+    adapter: Option<usize>,
+    /// By their numbers. The adapter without a name comes after these.
+    adapter_names: Vec<String>,
+    text: Arc<TextConfig>,
+    recipe: Arc<Result<Recipe>>,
     chat_template: Option<ChatTemplate>,
     /// The file that replaced the checkpoint's own template.
     chat_template_path: Option<PathBuf>,
@@ -43,6 +51,7 @@ pub struct Checkpoint {
 }
 
 /// The checkpoint of the model that drafts for another.
+#[derive(Clone)]
 struct DraftCheckpoint {
     checkpoint: Checkpoint,
     states: StateSharing,
@@ -92,14 +101,62 @@ impl Checkpoint {
             let backend = self.device.open(self.threads, self.kernel_options)?;
             Qwen::load(backend, &self.sources, self.info(), self.tokenizer(), key)
         })
+        .map(|model| self.adapt(&model))
+    }
+
+    /// As [`load`](Self::load), onto the device and the threads of `other`. The two models' passes
+    /// then take turns.
+    pub fn load_beside(&self, other: &Qwen) -> Result<Qwen> {
+        self.check_memory()?;
+        let key = self.state_key();
+        catch_device_failure(|| {
+            other.load_another(&self.sources, self.info(), self.tokenizer(), key)
+        })
+        .map(|model| self.adapt(&model))
+    }
+
+    /// The same checkpoint with one of its [named adapters](crate::LoadOptions::named_adapters).
+    /// [`adapt`](Self::adapt) gives its model, without loading anything.
+    pub fn with_adapter(&self, name: &str) -> Result<Self> {
+        let Some(number) = self.adapter_names.iter().position(|known| known == name) else {
+            return Err(Error::input(format!("no adapter was loaded as {name:?}")));
+        };
+        Ok(Self {
+            adapter: Some(number),
+            ..self.clone()
+        })
+    }
+
+    /// `model` with this checkpoint's adapter. Both must come from one call of [`open`](Self::open).
+    ///
+    /// A state keeps its adapter. So one forest can have states of several, and any of these models
+    /// computes it.
+    pub fn adapt(&self, model: &Qwen) -> Qwen {
+        model.with_adapter(self.adapter)
+    }
+
+    /// The name that its adapter gives for the model that it was trained on.
+    #[doc(hidden)]
+    pub fn base_of_adapter(&self) -> Option<&str> {
+        self.sources.adapters[self.adapter?].base_model.as_deref()
+    }
+
+    /// Its name without any folders of this machine, as a server's clients may see it.
+    #[doc(hidden)]
+    pub fn short_name(&self) -> String {
+        short_name(&self.name)
     }
 
     fn state_key(&self) -> StateKey {
         let mtp = self.sources.mtp.as_ref();
         let mtp_file = mtp.and_then(|mtp| mtp.file.as_ref());
+        let adapters = self.sources.adapters.iter();
         let files = WeightFiles {
             model: self.path.clone(),
-            adapter: self.adapter_path().map(Path::to_owned),
+            adapters: adapters
+                .map(|adapter| adapter.tensors.folder().to_owned())
+                .collect(),
+            default_adapter: self.sources.default_adapter,
             mtp_head: mtp_file.map(|tensors| tensors.folder().to_owned()),
         };
         let shape = match self.is_random() {
@@ -151,13 +208,12 @@ impl Checkpoint {
 
     /// The adapter's folder, wherever it came from.
     pub fn adapter_path(&self) -> Option<&Path> {
-        let adapter = self.sources.adapter.as_ref()?;
-        Some(adapter.tensors.folder())
+        Some(self.sources.adapters[self.adapter?].tensors.folder())
     }
 
     /// Identifies the weights and the adapter by samples of them, wherever their files lie.
     pub fn fingerprint(&self) -> Result<String> {
-        let stored = self.sources.fingerprint(&self.name)?;
+        let stored = self.sources.fingerprint(&self.name, self.adapter)?;
         Ok(match self.quantize() {
             Some(form) => format!("{stored}-{form}"),
             None => stored,
@@ -274,6 +330,18 @@ impl Checkpoint {
     pub fn end_tokens(&self) -> &[Token] {
         &self.text.end_tokens
     }
+}
+
+/// A local model goes by the last part of its path, which tells nothing about this machine.
+#[doc(hidden)]
+pub fn short_name(model: &str) -> String {
+    if Path::new(model).exists()
+        && let Ok(path) = std::path::absolute(model)
+    {
+        let name = path.file_name().unwrap_or("model".as_ref());
+        return name.to_string_lossy().into_owned();
+    }
+    model.to_owned()
 }
 
 impl fmt::Debug for Checkpoint {

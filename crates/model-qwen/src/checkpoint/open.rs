@@ -1,8 +1,11 @@
 //! Opens a checkpoint: fetches its files, reads their headers, and checks them against each other.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use furcate_checkpoint::adapter::Adapter;
+use furcate_checkpoint::retrieval::CLASSIFIER;
+use furcate_checkpoint::settings::unsupported;
 use furcate_checkpoint::{
     Addon, Checks, Dialect, Located, Tensors, TextConfig, files, locate, locate_addon,
 };
@@ -79,16 +82,24 @@ impl Checkpoint {
             tensors,
             text,
             decision,
+            recipe,
         } = files;
 
         let decision_adapter = decision
             .as_ref()
             .and_then(|decision| decision.adapter.as_deref());
         let adapter_folder = options.adapter.as_deref().or(decision_adapter);
+        if decision_adapter.is_some() && !options.named_adapters.is_empty() {
+            let what = "a further adapter on a decision model that is itself one";
+            return Err(unsupported(what, "serve the adapter on the base model"));
+        }
+        let named_folders = options.named_adapters.values().map(PathBuf::as_path);
+        let adapters = named_folders.chain(adapter_folder).map(Adapter::open);
         let mut sources = Sources {
             config,
             tensors,
-            adapter: adapter_folder.map(Adapter::open).transpose()?,
+            adapters: adapters.collect::<Result<_>>()?,
+            default_adapter: adapter_folder.map(|_| options.named_adapters.len()),
             mtp: None,
             quantize: options.quantize,
             has_integer_matmuls: matches!(
@@ -120,8 +131,11 @@ impl Checkpoint {
             name: model.to_owned(),
             revision: None,
             path,
-            sources,
-            text,
+            adapter: sources.default_adapter,
+            adapter_names: options.named_adapters.keys().cloned().collect(),
+            sources: Arc::new(sources),
+            text: Arc::new(text),
+            recipe: Arc::new(recipe),
             chat_template,
             chat_template_path: options.chat_template.clone(),
             decision,
@@ -149,7 +163,11 @@ fn resolve_options(given: &LoadOptions) -> Result<LoadOptions> {
     instruction_set(options.instruction_set.as_deref())?;
 
     let progress = |file: &str, done, total| given.report_download(file, done, total);
-    if let Some(folder) = &mut options.adapter {
+    for folder in options
+        .adapter
+        .iter_mut()
+        .chain(options.named_adapters.values_mut())
+    {
         *folder = locate_addon(folder, Addon::Adapter, &progress)?;
         Adapter::open(folder)?;
     }
@@ -169,8 +187,12 @@ fn complete_config(files: &mut ModelFiles, options: &LoadOptions) -> Result<()> 
         config,
         tensors,
         decision,
+        recipe,
         ..
     } = files;
+    if let (Ok(recipe), Some(mode)) = (&mut *recipe, options.pooling) {
+        recipe.modes = vec![mode];
+    }
     if tensors.dialect == Dialect::Mlx && config.mlx_adds_one.is_none() {
         config.mlx_adds_one = Some(mlx_norms::include_one(config, tensors)?);
     }
@@ -178,9 +200,13 @@ fn complete_config(files: &mut ModelFiles, options: &LoadOptions) -> Result<()> 
     config.has_decision_head = decision
         .as_ref()
         .is_some_and(|decision| decision.format.head.is_some());
-    if config.has_decision_head && tensors.shape(LM_HEAD).is_none() {
+    let has_classifier = tensors.shape(CLASSIFIER).is_some();
+    let may_embed = !recipe.as_ref().is_ok_and(|recipe| recipe.modes.is_empty());
+    let needs_no_lm_head =
+        config.has_decision_head || has_classifier || may_embed || config.is_bare_decoder;
+    if needs_no_lm_head && tensors.shape(LM_HEAD).is_none() {
         // An untied model without its LM head cannot predict tokens. It loads as if it were tied.
-        config.only_decides = !config.tied_embeddings;
+        config.lacks_lm_head = !config.tied_embeddings || has_classifier;
         config.tied_embeddings = true;
     }
     Ok(())
@@ -201,7 +227,11 @@ fn choose_mtp_head(
         && !files::starts_as_gguf(path)
         && let Some(info) = FittedHeadInfo::read(path)?
     {
-        info.check(path, &sources.fingerprint(model)?, config.vocab_size)?;
+        info.check(
+            path,
+            &sources.fingerprint(model, sources.default_adapter)?,
+            config.vocab_size,
+        )?;
         return Ok(Some(MtpSource::fitted(file, info, options)));
     }
     let dialect = sources.tensors.dialect;

@@ -68,8 +68,10 @@ pub(crate) struct Config {
     /// Whether checkpoints of this kind come with an MTP head.
     pub published_with_mtp_head: bool,
     pub has_decision_head: bool,
-    /// Whether the decision head has replaced the LM head, so that no tokens can be predicted.
-    pub only_decides: bool,
+    /// Whether it was saved from a class such as `Qwen3Model`, which has no LM head.
+    pub is_bare_decoder: bool,
+    /// Whether the LM head was left out, as from an embedder, so that no tokens can be predicted.
+    pub lacks_lm_head: bool,
     pub streams: Option<StreamsConfig>,
     /// The indexer of every attention layer.
     pub indexer: Option<IndexerConfig>,
@@ -189,7 +191,8 @@ impl Config {
             gguf_has_mtp_names: false,
             published_with_mtp_head: is_hybrid,
             has_decision_head: false,
-            only_decides: false,
+            is_bare_decoder: is_bare_decoder(root),
+            lacks_lm_head: false,
             streams,
             indexer,
             layers,
@@ -269,6 +272,16 @@ impl Config {
     pub fn last_mlp(&self) -> MlpConfig {
         self.layers[self.layers.len() - 1].mlp
     }
+}
+
+fn is_bare_decoder(root: &Json) -> bool {
+    let classes = root
+        .get("architectures")
+        .and_then(|list| list.each(Json::as_str).ok());
+    classes
+        .unwrap_or_default()
+        .iter()
+        .any(|class| class.ends_with("Model"))
 }
 
 fn parse_heads(json: &Json, architecture: Architecture, hidden_size: usize) -> Result<HeadShape> {

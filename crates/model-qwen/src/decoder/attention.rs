@@ -9,7 +9,7 @@ use furcate_kernels::{Activation, AttentionInput, Kernels, List, QkNorms, Rows, 
 use super::context::{Context, MixerOutput};
 use super::indexer::Indexer;
 use super::key_shift::KeyShift;
-use super::linear::{LinearSpec, project, project_array};
+use super::linear::LinearSpec;
 use super::load::{Linear, Loader, Storage};
 use super::state::LayerState;
 use crate::config::AttentionConfig;
@@ -87,7 +87,8 @@ impl<K: Kernels> Attention<K> {
             if let Some(gate) = qkv.gate {
                 attended = kernels.gate(Activation::Sigmoid, gate, attended);
             }
-            self.output.forward(kernels, &attended)
+            self.output
+                .forward(&context.projector_of(query_rows), &attended)
         });
         // An indexer has already made the kept states, with its own part in them.
         kept.resize_with(kept_caches.len(), LayerState::default);
@@ -104,7 +105,7 @@ impl<K: Kernels> Attention<K> {
             let linears = [&self.key, &self.value, &self.query]
                 .into_iter()
                 .chain(&self.gate);
-            let mut outputs = project(kernels, x, linears).into_iter();
+            let mut outputs = context.projector.project(x, linears).into_iter();
             return Qkv {
                 keys: outputs.next().expect("the keys were projected"),
                 values: outputs.next().expect("the values were projected"),
@@ -116,11 +117,14 @@ impl<K: Kernels> Attention<K> {
         let mut gate = None;
         if !query_rows.is_empty() {
             let linears = [&self.query].into_iter().chain(&self.gate);
-            let mut outputs = project(kernels, &kernels.select(x, query_rows), linears).into_iter();
+            let projector = context.projector_of(query_rows);
+            let mut outputs = projector
+                .project(&kernels.select(x, query_rows), linears)
+                .into_iter();
             queries = outputs.next();
             gate = outputs.next();
         }
-        let [keys, values] = project_array(kernels, x, [&self.key, &self.value]);
+        let [keys, values] = context.projector.project_array(x, [&self.key, &self.value]);
         Qkv {
             queries,
             keys,

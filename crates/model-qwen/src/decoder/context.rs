@@ -1,10 +1,13 @@
 //! What all layers of one pass share: the device, the rows' layout, and their RoPE angles.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 
 use furcate_core::Token;
 use furcate_kernels::{Kernels, List, RopeAngles, RowLayout, Rows};
 
+use super::adapters::RowAdapters;
+use super::linear::Projector;
 use super::state::LayerState;
 use crate::config::{Config, RopeTables};
 
@@ -21,6 +24,8 @@ pub(super) struct Context<'a, K: Kernels> {
     pub config: &'a Config,
     pub layout: &'a RowLayout,
     pub tokens: &'a [Token],
+    /// For all rows of the pass.
+    pub projector: Projector<'a, K>,
     rope_positions: &'a [usize],
     /// The angles of each row's RoPE position.
     pub angles: RopeAngles<Rows<K>>,
@@ -35,6 +40,7 @@ impl<'a, K: Kernels> Context<'a, K> {
         config: &'a Config,
         layout: &'a RowLayout,
         tokens: &'a [Token],
+        adapters: &'a RowAdapters,
         rope_positions: &'a [usize],
     ) -> Self {
         assert_eq!(
@@ -48,6 +54,10 @@ impl<'a, K: Kernels> Context<'a, K> {
             config,
             layout,
             tokens,
+            projector: Projector {
+                kernels,
+                adapters: Cow::Borrowed(adapters),
+            },
             rope_positions,
             angles: upload_angles(kernels, config, tables),
             group_angles: OnceCell::new(),
@@ -80,6 +90,19 @@ impl<'a, K: Kernels> Context<'a, K> {
                 .inverse_tables(self.rope_positions.iter().copied());
             upload_angles(self.kernels, self.config, tables)
         })
+    }
+
+    /// The projector for some rows of the pass.
+    pub fn projector_of(&self, rows: &[usize]) -> Projector<'_, K> {
+        let adapters = &*self.projector.adapters;
+        Projector {
+            kernels: self.kernels,
+            adapters: if rows.len() == self.layout.rows() {
+                Cow::Borrowed(adapters)
+            } else {
+                Cow::Owned(adapters.select(rows))
+            },
+        }
     }
 
     pub fn rms_norm(&self, x: Rows<K>, weight: &Rows<K>) -> Rows<K> {

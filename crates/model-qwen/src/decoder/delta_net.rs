@@ -7,7 +7,7 @@ use furcate_core::{ErrorDetail, Result};
 use furcate_kernels::{Activation, DeltaGates, DeltaRule, Filter, Kernels, List, Rows};
 
 use super::context::{Context, MixerOutput};
-use super::linear::{LinearSpec, project_array};
+use super::linear::LinearSpec;
 use super::load::{Linear, Loader, Storage, TensorReader};
 use super::state::LayerState;
 use crate::config::DeltaNetConfig;
@@ -45,7 +45,7 @@ impl<K: Kernels> DeltaNet<K> {
             .unzip();
 
         let linears = [&self.qkv, &self.output_gate, &self.decay, &self.write];
-        let [qkv, output_gate, decay, write] = project_array(kernels, x, linears);
+        let [qkv, output_gate, decay, write] = context.projector.project_array(x, linears);
         let convolved = kernels.convolve(pool, &qkv, &self.conv, layout, &past_windows);
         let windows = kernels.last_rows(pool, &qkv, self.conv.history_len(), layout, &past_windows);
         // These are the layer's widest rows, and the delta rule can reuse their memory.
@@ -61,7 +61,8 @@ impl<K: Kernels> DeltaNet<K> {
             let normed = context.rms_norm(context.select(mixed, output_rows), &self.norm);
             let output_gate = context.select(output_gate, output_rows);
             let gated = kernels.gate(self.output_activation, output_gate, normed);
-            self.output.forward(kernels, &gated)
+            self.output
+                .forward(&context.projector_of(output_rows), &gated)
         });
         let kept = windows
             .into_iter()

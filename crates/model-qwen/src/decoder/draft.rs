@@ -5,7 +5,9 @@ use std::mem::take;
 use furcate_core::{Error, Read, Reading, Result, Token};
 use furcate_kernels::{Kernels, List, Parent, RowLayout, RowSource, Rows, Span};
 
+use super::adapters::RowAdapters;
 use super::context::{Context, MixerOutput};
+use super::linear::Projector;
 use super::model::Decoder;
 use super::mtp_head::{MtpHead, ReducedLmHead};
 use super::mtp_prefill::MtpPrefill;
@@ -67,7 +69,7 @@ impl<K: Kernels> Decoder<K> {
             .map(|root| root.mtp_layer.take().unwrap_or_default())
             .collect();
         let hidden = if self.head_needs_mixed_streams(self.mtp_head()?) {
-            self.lm_head_input(hidden)
+            self.lm_head_input(hidden, self.mtp_adapters())
         } else {
             hidden
         };
@@ -102,7 +104,11 @@ impl<K: Kernels> Decoder<K> {
             hidden = kernels.enter(|| {
                 let streams = kernels.gather(None, &[RowSource::Cached(&hidden)]);
                 kernels
-                    .cache_rows(&self.pool, &self.lm_head_input(streams), &[0])
+                    .cache_rows(
+                        &self.pool,
+                        &self.lm_head_input(streams, self.mtp_adapters()),
+                        &[0],
+                    )
                     .remove(0)
             });
         }
@@ -163,9 +169,11 @@ impl<K: Kernels> Decoder<K> {
         let output = self.run_mtp_head(&layout, &tokens, hidden, &all_rows, past)?;
         let final_rows = output.rows.expect("every row is an output");
         let cached_rows = kernels.cache_rows(&self.pool, &final_rows, &all_rows);
-        let hidden = head
-            .final_norm
-            .lm_head_input(kernels, final_rows, self.config.epsilon);
+        let hidden = head.final_norm.lm_head_input(
+            &Projector::new(&*self.kernels, self.mtp_adapters()),
+            final_rows,
+            self.config.epsilon,
+        );
         let readings = match &head.reduced_lm_head {
             Some(reduced) => self.read_reduced(&hidden, reduced, &steps)?,
             None => {
@@ -246,9 +254,22 @@ impl<K: Kernels> Decoder<K> {
         // The head's positions are always its own cache's indices, whatever the model's are. They can
         // change only the acceptance rate.
         let positions = cache_positions(layout);
-        let context = Context::new(&*self.kernels, &self.config, layout, tokens, &positions);
+        let adapters = self.mtp_adapters();
+        let context = Context::new(
+            &*self.kernels,
+            &self.config,
+            layout,
+            tokens,
+            &adapters,
+            &positions,
+        );
         let embedded = self.embed_tokens(tokens, head.stream_count());
         head.forward(&context, embedded, hidden, output_rows, past)
+    }
+
+    /// The head drafts for every state with the same adapter, which changes only the acceptance rate.
+    fn mtp_adapters(&self) -> RowAdapters {
+        RowAdapters::Same(self.default_adapter)
     }
 
     fn mtp_head(&self) -> Result<&MtpHead<K>> {

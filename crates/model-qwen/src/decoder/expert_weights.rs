@@ -76,16 +76,20 @@ impl<S: Storage> ExpertWeights<S> {
         loader: &mut Loader<S>,
         source: ExpertsSource,
     ) -> Result<Projection<Self>> {
-        let lora = match &source.lora {
-            Some(lora) => Some(Lora {
+        let load_lora = |lora: &Lora<Vec<_>>| {
+            Ok(Lora {
                 down: Self::in_memory(loader, &lora.down)?,
                 up: Self::in_memory(loader, &lora.up)?,
-            }),
-            None => None,
+            })
         };
+        let loras = source
+            .loras
+            .iter()
+            .map(|lora| lora.as_ref().map(load_lora).transpose());
+        let loras = loras.collect::<Result<_>>()?;
         Ok(Projection {
             weights: Self::load(loader, source.views)?,
-            lora,
+            loras,
         })
     }
 

@@ -9,6 +9,7 @@ use furcate_core::pass::Pass;
 use furcate_core::{Error, Output, Read, Result};
 use furcate_kernels::{Dims, Kernels, List, Rows};
 
+use super::adapters::RowAdapters;
 use super::context::Context;
 use super::hidden::Hidden;
 use super::model::Decoder;
@@ -40,6 +41,7 @@ impl<K: Kernels> Decoder<K> {
             ..
         } = pass;
         let mut pass = DecoderPass::new(&spans, tokens, reads, kept, self.layer_count())?;
+        pass.set_adapters(|root| roots[root].adapter);
         if self.has_mtp_head() {
             pass.add_mtp_prefill();
         }
@@ -84,6 +86,7 @@ impl<K: Kernels> Decoder<K> {
             &self.config,
             &pass.layout,
             &pass.tokens,
+            &pass.adapters,
             &pass.rope_positions,
         );
         let all_rows: List<usize> = (0..pass.tokens.len()).collect();
@@ -163,9 +166,8 @@ impl<K: Kernels> Decoder<K> {
             .iter()
             .map(|read| (index_of(output_rows, read.row), &Read::Logits))
             .collect();
-        let started = self
-            .kernels
-            .start_reads(self.merge_streams(layer, x.clone()), &reads);
+        let merged = self.merge_streams(layer, x.clone(), pass.adapters.select(output_rows));
+        let started = self.kernels.start_reads(merged, &reads);
         hidden
             .reads
             .push(started, wanted.iter().map(|read| read.read_index));
@@ -174,12 +176,12 @@ impl<K: Kernels> Decoder<K> {
 
     /// Makes one hidden state of several residual streams: by the model's own mixer after the last
     /// layer, and elsewhere as their sum.
-    fn merge_streams(&self, layer: usize, x: Rows<K>) -> Rows<K> {
+    fn merge_streams(&self, layer: usize, x: Rows<K>, adapters: RowAdapters) -> Rows<K> {
         let Some(streams) = self.config.streams else {
             return x;
         };
         if layer + 1 == self.layer_count() {
-            return self.lm_head_input(x);
+            return self.lm_head_input(x, adapters);
         }
         let x = self.kernels.reshape(x, self.config.hidden_size);
         let [row_count, _] = x.dims();

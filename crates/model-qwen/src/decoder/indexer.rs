@@ -45,7 +45,7 @@ impl<K: Kernels> Indexer<K> {
             .map(|state| take(&mut state.group_keys))
             .collect();
 
-        let keys = self.key.forward(kernels, x);
+        let keys = self.key.forward(&context.projector, x);
         let means = kernels.convolve(pool, &keys, &self.group_mean, layout, &past_windows);
         let windows = kernels.last_rows(
             pool,
@@ -69,9 +69,10 @@ impl<K: Kernels> Indexer<K> {
                 cos: context.select(context.angles.cos.clone(), query_rows),
                 sin: context.select(context.angles.sin.clone(), query_rows),
             };
-            let queries = self
-                .query
-                .forward(kernels, &context.select(x.clone(), query_rows));
+            let queries = self.query.forward(
+                &context.projector_of(query_rows),
+                &context.select(x.clone(), query_rows),
+            );
             norm_and_rotate(context, queries, &self.query_norm, &angles)
         });
         let input = IndexInput {

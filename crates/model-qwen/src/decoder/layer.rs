@@ -60,7 +60,9 @@ impl<K: Kernels> Layer<K> {
         }
 
         // x += mixer(norm(x))
-        let (residual, normed) = self.mixer_norm.forward(kernels, residual, epsilon);
+        let (residual, normed) = self
+            .mixer_norm
+            .forward(&context.projector, residual, epsilon);
         let mixer_output = match &self.mixer {
             Mixer::Attention(attention) => attention.forward(context, &normed, output_rows, past),
             Mixer::DeltaNet(delta_net) => delta_net.forward(context, &normed, output_rows, past),
@@ -78,10 +80,11 @@ impl<K: Kernels> Layer<K> {
         let residual = residual.select(context, output_rows).plus(kernels, mixed);
 
         // x += mlp(norm(x))
-        let (residual, normed) = self.mlp_norm.forward(kernels, residual, epsilon);
+        let projector = context.projector_of(output_rows);
+        let (residual, normed) = self.mlp_norm.forward(&projector, residual, epsilon);
         let mlp_output = match &self.mlp {
-            FeedForward::Dense(mlp) => mlp.forward(kernels, &normed),
-            FeedForward::Experts(experts) => experts.forward(kernels, &normed)?,
+            FeedForward::Dense(mlp) => mlp.forward(&projector, &normed),
+            FeedForward::Experts(experts) => experts.forward(&projector, &normed)?,
         };
         let residual = residual.plus(kernels, mlp_output);
         Ok(LayerOutput {

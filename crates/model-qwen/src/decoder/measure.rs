@@ -3,6 +3,7 @@
 use furcate_checkpoint::adapter::{self, Adapter};
 use furcate_checkpoint::decision;
 use furcate_checkpoint::files::damaged;
+use furcate_checkpoint::retrieval::{CLASSIFIER, CLASSIFIER_BIAS};
 use furcate_core::Result;
 
 use super::load::{ByteCounter, Loader, TensorReader, size_in_memory};
@@ -46,8 +47,8 @@ pub(crate) fn check_and_measure(sources: &Sources) -> Result<WeightSizes> {
     if sources.mtp.is_some() {
         check_mtp_tensors_used(&reader)?;
     }
-    if let Some(adapter) = &sources.adapter {
-        check_adapter_tensors_used(&reader, adapter)?;
+    for (number, adapter) in sources.adapters.iter().enumerate() {
+        check_adapter_tensors_used(&reader, adapter, number)?;
     }
 
     let experts = loader.offloadable_bytes.iter().sum();
@@ -77,6 +78,7 @@ fn check_model_tensors_used(reader: &TensorReader) -> Result<()> {
             || is_in_skipped_part(name)
             || is_redundant
             || is_decision_head
+            || [CLASSIFIER, CLASSIFIER_BIAS].contains(&name)
         {
             continue;
         }
@@ -100,12 +102,16 @@ fn check_mtp_tensors_used(reader: &TensorReader) -> Result<()> {
     Ok(())
 }
 
-fn check_adapter_tensors_used(reader: &TensorReader, adapter: &Adapter) -> Result<()> {
+fn check_adapter_tensors_used(
+    reader: &TensorReader,
+    adapter: &Adapter,
+    number: usize,
+) -> Result<()> {
     for name in adapter.tensors.names() {
         let module = name.split(".lora_").next().unwrap_or_default();
         let adapts_skipped_part =
             is_in_skipped_part(name) && reader.has(&format!("{module}.weight"));
-        if reader.used_of_adapter.contains(name) || adapts_skipped_part {
+        if reader.used_of_adapters[number].contains(name) || adapts_skipped_part {
             continue;
         }
         let cause = format!(
@@ -148,7 +154,6 @@ pub(crate) fn final_norm_weight(sources: &Sources) -> Result<Option<Vec<f32>>> {
 }
 
 /// The LM head as it is stored.
-#[cfg(feature = "unstable-training")]
 pub(crate) fn lm_head_view(sources: &Sources) -> Result<furcate_checkpoint::View> {
     let mut reader = TensorReader::new(sources);
     let name = reader.lm_head_name()?;

@@ -3,7 +3,7 @@
 use furcate_core::Result;
 use furcate_kernels::{Activation, Kernels, Rows};
 
-use super::linear::{LinearSpec, Matmuls, Projection, into_array, project_with};
+use super::linear::{LinearSpec, Matmuls, Projection, Projector, into_array};
 use super::load::{Loader, Storage};
 
 /// `M` is one matrix, or one for each expert.
@@ -14,20 +14,26 @@ pub(super) struct Mlp<M> {
 }
 
 impl<M> Mlp<M> {
-    pub fn forward<K: Kernels<Weights = M>>(&self, kernels: &K, x: &Rows<K>) -> Rows<K> {
-        self.forward_with(kernels, &|matmuls| kernels.linear(matmuls), x)
+    pub fn forward<K: Kernels<Weights = M>>(
+        &self,
+        projector: &Projector<K>,
+        x: &Rows<K>,
+    ) -> Rows<K> {
+        self.forward_with(projector, &|matmuls| projector.kernels.linear(matmuls), x)
     }
 
     /// As [`forward`](Self::forward), for any type of matrix.
     pub fn forward_with<K: Kernels>(
         &self,
-        kernels: &K,
+        projector: &Projector<K>,
         matmuls: Matmuls<K, M>,
         x: &Rows<K>,
     ) -> Rows<K> {
-        let [gate, up] = into_array(project_with(kernels, matmuls, x, &[&self.gate, &self.up]));
-        let gated = kernels.gate(Activation::Silu, gate, up);
-        project_with(kernels, matmuls, &gated, &[&self.down]).remove(0)
+        let [gate, up] = into_array(projector.project_with(matmuls, x, &[&self.gate, &self.up]));
+        let gated = projector.kernels.gate(Activation::Silu, gate, up);
+        projector
+            .project_with(matmuls, &gated, &[&self.down])
+            .remove(0)
     }
 
     pub fn load<S: Storage<Matrix = M>>(

@@ -3,6 +3,7 @@
 //! Start with `forward`, which has the forward pass, and then `layer`. Each block of a layer has a
 //! file of its own, with its weights, how they are loaded, and what it computes.
 
+mod adapters;
 mod attention;
 mod context;
 mod delta_net;
@@ -35,8 +36,6 @@ mod tests;
 mod weights;
 
 pub(crate) use self::draft::{DraftState, DraftStep};
-#[cfg(feature = "unstable-training")]
-pub(crate) use self::measure::lm_head_view;
-pub(crate) use self::measure::{WeightSizes, check_and_measure, final_norm_weight};
+pub(crate) use self::measure::{WeightSizes, check_and_measure, final_norm_weight, lm_head_view};
 pub(crate) use self::model::{Decoder, StateSharing};
 pub(crate) use self::state::DecoderState;

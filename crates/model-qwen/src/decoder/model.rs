@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use furcate_core::{Result, Token};
 use furcate_kernels::{Kernels, List, Rows};
 
+use super::adapters::RowAdapters;
+use super::linear::Projector;
 use super::load::Loader;
 use super::state::{DecoderState, LayerState};
 use super::weights::Weights;
@@ -18,10 +20,12 @@ static NEXT_MODEL_ID: AtomicU64 = AtomicU64::new(0);
 pub(crate) struct Decoder<K: Kernels> {
     /// Tells this model's states from another's.
     pub(super) id: u64,
-    /// A draft model shares them, because two thread pools that poll would fight for the cores.
+    /// Models that are loaded together share them, because two thread pools that poll would fight for the cores.
     pub(super) kernels: Arc<K>,
     pub(super) config: Config,
     pub(super) weights: Weights<K>,
+    /// The number of the adapter that has no name, if there is one.
+    pub default_adapter: Option<usize>,
     /// Holds the hidden rows of states and drafts.
     pub(super) pool: Arc<K::StatePool>,
 }
@@ -42,6 +46,7 @@ impl<K: Kernels> Decoder<K> {
             kernels,
             config: sources.config.clone(),
             weights,
+            default_adapter: sources.default_adapter,
             pool: Arc::default(),
         })
     }
@@ -63,6 +68,10 @@ impl<K: Kernels> Decoder<K> {
         &self.kernels
     }
 
+    pub fn shared_kernels(&self) -> Arc<K> {
+        self.kernels.clone()
+    }
+
     pub fn config(&self) -> &Config {
         &self.config
     }
@@ -76,8 +85,13 @@ impl<K: Kernels> Decoder<K> {
     }
 
     pub fn empty_state(&self) -> DecoderState<K> {
+        self.empty_state_with(self.default_adapter)
+    }
+
+    pub fn empty_state_with(&self, adapter: Option<usize>) -> DecoderState<K> {
         DecoderState {
             model_id: self.id,
+            adapter,
             len: 0,
             has_only_kv_caches: self
                 .config
@@ -107,10 +121,11 @@ impl<K: Kernels> Decoder<K> {
     }
 
     /// What the LM head multiplies, from the final rows that states keep.
-    pub(super) fn lm_head_input(&self, final_rows: Rows<K>) -> Rows<K> {
+    pub(super) fn lm_head_input(&self, final_rows: Rows<K>, adapters: RowAdapters) -> Rows<K> {
+        let projector = Projector::new(&*self.kernels, adapters);
         self.weights
             .final_norm
-            .lm_head_input(&self.kernels, final_rows, self.config.epsilon)
+            .lm_head_input(&projector, final_rows, self.config.epsilon)
     }
 
     pub(super) fn logits(&self, hidden: &Rows<K>) -> Rows<K> {

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use furcate_core::Result;
-use furcate_kernels::{Activation, Kernels, List, Rows};
+use furcate_kernels::{Activation, Dims, Kernels, List, RowUpdate, Rows};
 
+use super::adapters::RowAdapters;
 use super::expert_weights::ExpertWeights;
-use super::linear::{LinearSpec, Projection};
+use super::linear::{LinearSpec, Projection, Projector};
 use super::load::{ExpertPart, Linear, Loader, Storage};
 use super::mlp::Mlp;
 use crate::config::ExpertsConfig;
@@ -25,9 +26,57 @@ struct SharedExpert<S: Storage> {
 }
 
 impl<K: Kernels> MixtureOfExperts<K> {
+    pub fn forward(&self, projector: &Projector<K>, x: &Rows<K>) -> Result<Rows<K>> {
+        let kernels = projector.kernels;
+        let router_logits = self.router.forward(projector, x);
+        let combined = self.run_routed(projector, router_logits, x)?;
+        let Some(shared) = &self.shared else {
+            return Ok(combined);
+        };
+        let gate = shared.output_gate.forward(projector, x);
+        let shared_output =
+            kernels.gate(Activation::Sigmoid, gate, shared.mlp.forward(projector, x));
+        Ok(kernels.add(combined, shared_output))
+    }
+
+    /// Routing reorders the rows on the device. So where adapters change the experts, each adapter's
+    /// rows are routed by themselves.
+    fn run_routed(
+        &self,
+        projector: &Projector<K>,
+        router_logits: Rows<K>,
+        x: &Rows<K>,
+    ) -> Result<Rows<K>> {
+        let kernels = projector.kernels;
+        let Mlp { gate, up, down } = &self.routed;
+        let is_adapted = [gate, up, down].into_iter().any(Projection::is_adapted);
+        let rows_of = match &*projector.adapters {
+            RowAdapters::Mixed { rows_of, .. } if is_adapted => rows_of,
+            adapters => return self.run_experts(kernels, adapters.of(0), router_logits, x),
+        };
+        let mut parts = Vec::new();
+        for (&adapter, rows) in rows_of {
+            let logits = kernels.select(&router_logits, rows);
+            parts.push((
+                rows,
+                self.run_experts(kernels, adapter, logits, &kernels.select(x, rows))?,
+            ));
+        }
+        let updates = Vec::from_iter(parts.iter().map(|(rows, terms)| RowUpdate { rows, terms }));
+        let [row_count, width] = x.dims();
+        // Adding to minus zero changes no bit of any number.
+        let zeros = kernels.upload(vec![-0.0; row_count * width], [row_count, width]);
+        Ok(kernels.add_to_rows(zeros, &updates))
+    }
+
     /// Each expert runs once, over all the rows that are routed to it.
-    pub fn forward(&self, kernels: &K, x: &Rows<K>) -> Result<Rows<K>> {
-        let router_logits = self.router.forward(kernels, x);
+    fn run_experts(
+        &self,
+        kernels: &K,
+        adapter: Option<usize>,
+        router_logits: Rows<K>,
+        x: &Rows<K>,
+    ) -> Result<Rows<K>> {
         let routes = kernels.route(router_logits, self.config.active, self.config.renormalise);
 
         let experts = self.fetch_experts(kernels, &routes)?;
@@ -38,15 +87,10 @@ impl<K: Kernels> MixtureOfExperts<K> {
                 .collect();
             kernels.linear_routed(&routes, &matmuls)
         };
-        let outputs = experts.forward_with(kernels, &routed_matmuls, &kernels.dispatch(&routes, x));
-        let combined = kernels.combine(&routes, outputs);
-
-        let Some(shared) = &self.shared else {
-            return Ok(combined);
-        };
-        let gate = shared.output_gate.forward(kernels, x);
-        let shared_output = kernels.gate(Activation::Sigmoid, gate, shared.mlp.forward(kernels, x));
-        Ok(kernels.add(combined, shared_output))
+        let projector = Projector::new(kernels, RowAdapters::Same(adapter));
+        let outputs =
+            experts.forward_with(&projector, &routed_matmuls, &kernels.dispatch(&routes, x));
+        Ok(kernels.combine(&routes, outputs))
     }
 
     /// The weights of at least the experts that `routes` use, in memory.

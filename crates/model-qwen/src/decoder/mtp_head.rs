@@ -6,7 +6,7 @@ use furcate_kernels::{Dims, Kernels, List, Rows, SelectedRows};
 
 use super::context::{Context, MixerOutput};
 use super::layer::Layer;
-use super::linear::LinearSpec;
+use super::linear::{LinearSpec, Projector};
 use super::load::{Linear, Loader, Storage};
 use super::residual::{NormSite, PreNorm, Residual};
 use super::state::LayerState;
@@ -65,7 +65,7 @@ impl<K: Kernels> MtpHead<K> {
         // Each stream is projected together with the embedding, in a row of its own.
         let embedded = context.rms_norm(embedded, &self.embedding_norm);
         let hidden = kernels.reshape(context.rms_norm(hidden, &self.hidden_norm), hidden_size);
-        let x = self.input.forward(kernels, embedded, hidden);
+        let x = self.input.forward(&context.projector, embedded, hidden);
         let x = kernels.reshape(x, self.stream_count() * hidden_size);
 
         let output = self
@@ -83,14 +83,20 @@ impl<K: Kernels> MtpHead<K> {
 }
 
 impl<K: Kernels> InputProjection<K> {
-    fn forward(&self, kernels: &K, embedded: Rows<K>, hidden_rows: Rows<K>) -> Rows<K> {
+    fn forward(
+        &self,
+        projector: &Projector<K>,
+        embedded: Rows<K>,
+        hidden_rows: Rows<K>,
+    ) -> Rows<K> {
+        let kernels = projector.kernels;
         match self {
             Self::Concatenated(linear) => {
-                linear.forward(kernels, &kernels.concat_columns(embedded, hidden_rows))
+                linear.forward(projector, &kernels.concat_columns(embedded, hidden_rows))
             }
             Self::Separate { embedding, hidden } => kernels.add(
-                embedding.forward(kernels, &embedded),
-                hidden.forward(kernels, &hidden_rows),
+                embedding.forward(projector, &embedded),
+                hidden.forward(projector, &hidden_rows),
             ),
         }
     }

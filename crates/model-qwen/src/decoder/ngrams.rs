@@ -8,7 +8,7 @@ use furcate_core::{Result, Token};
 use furcate_kernels::{Filter, Kernels, RowSource, Rows};
 
 use super::context::Context;
-use super::linear::{LinearSpec, project_array};
+use super::linear::LinearSpec;
 use super::load::{Linear, Loader, Storage};
 use super::ngram_table::NGramTable;
 use super::state::{LayerState, NGramState};
@@ -71,7 +71,9 @@ impl<K: Kernels> NGrams<K> {
         }
         let embedded = kernels.upload(self.table.read(&table_rows)?, [layout.rows(), config.width]);
 
-        let [keys, values] = project_array(kernels, &embedded, [&self.key, &self.value]);
+        let [keys, values] = context
+            .projector
+            .project_array(&embedded, [&self.key, &self.value]);
         let gated = {
             let keys = context.rms_norm(keys, &self.key_norm);
             let queries = context.rms_norm(streams.clone(), &self.query_norm);

@@ -1,9 +1,12 @@
 //! What a forward pass is to compute. Nothing here depends on the device.
 
+use std::iter::repeat_n;
+
 use furcate_core::pass::{self, Place, Row};
 use furcate_core::{Error, Read, Result, Token};
 use furcate_kernels::{List, Parent, RowLayout, Span};
 
+use super::adapters::RowAdapters;
 use super::mtp_prefill::MtpPrefill;
 
 /// One pass, with a row for each token.
@@ -11,6 +14,7 @@ pub(super) struct DecoderPass {
     /// How the rows form trees. It gives each row's index in the KV cache, and what it attends to.
     pub layout: RowLayout,
     pub tokens: Vec<Token>,
+    pub adapters: RowAdapters,
     /// Inputs that take the place of some tokens' embeddings.
     pub given_rows: Option<GivenRows>,
     /// The position that RoPE rotates each row by. For text, it is the row's index in the KV cache.
@@ -75,6 +79,7 @@ impl DecoderPass {
         output_rows.dedup();
         Ok(Self {
             rope_positions: cache_positions(&layout),
+            adapters: RowAdapters::Same(None),
             given_rows: None,
             mtp_prefill: None,
             layout,
@@ -86,6 +91,27 @@ impl DecoderPass {
             needs_final_rows,
             output_rows,
         })
+    }
+
+    /// The root that each span descends from.
+    pub fn span_roots(&self) -> List<usize> {
+        let mut roots = List::new();
+        for span in self.layout.spans() {
+            roots.push(match span.parent {
+                Parent::Root(root) => root,
+                Parent::Span(parent) => roots[parent],
+            });
+        }
+        roots
+    }
+
+    /// Gives each row the adapter of its root.
+    pub fn set_adapters(&mut self, adapter_of_root: impl Fn(usize) -> Option<usize>) {
+        let roots = self.span_roots();
+        let spans = self.layout.spans().iter().zip(&roots);
+        let of_row =
+            spans.flat_map(|(span, &root)| repeat_n(adapter_of_root(root), span.rows.len()));
+        self.adapters = RowAdapters::new(of_row);
     }
 
     /// Makes the pass extend the MTP head's KV cache too, for which it needs more output rows.

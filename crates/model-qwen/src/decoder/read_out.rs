@@ -4,6 +4,7 @@ use furcate_core::pass::Row;
 use furcate_core::{Error, ErrorKind, Output, Result};
 use furcate_kernels::{Kernels, List, RowSource, Rows};
 
+use super::adapters::RowAdapters;
 use super::hidden::{Hidden, StartedReads};
 use super::model::Decoder;
 use super::pass::{DecoderPass, index_of};
@@ -61,9 +62,13 @@ impl<K: Kernels> Decoder<K> {
         started: &mut StartedReads<K>,
     ) -> Result<()> {
         let read_indices = pass.logit_reads();
-        if self.config.only_decides && !read_indices.is_empty() {
-            let message = "this model has only a decision head, and predicts no tokens; \
-                           ask it questions with the readout trained";
+        if self.config.lacks_lm_head && !read_indices.is_empty() {
+            let message = if self.config.has_decision_head {
+                "this model has only a decision head, and predicts no tokens; \
+                 ask it questions with the readout trained"
+            } else {
+                "this model has no output layer, and predicts no tokens; use it to embed or to rerank"
+            };
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let reads_by_row: List<&[usize]> = read_indices
@@ -75,8 +80,12 @@ impl<K: Kernels> Decoder<K> {
                 .iter()
                 .map(|indices| pass.read_row(indices[0]))
                 .collect();
-            let hidden =
-                self.lm_head_input(self.gather_final_rows(&rows, final_rows, pass, states)?);
+            let adapters = RowAdapters::new(rows.iter().map(|&row| match row {
+                Row::Token(row) => pass.adapters.of(row),
+                Row::Root(root) => states.roots[root].adapter,
+            }));
+            let gathered = self.gather_final_rows(&rows, final_rows, pass, states)?;
+            let hidden = self.lm_head_input(gathered, adapters);
             let logits = self.logits(&hidden);
 
             let mut reads = List::new();

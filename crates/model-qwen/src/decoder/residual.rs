@@ -4,7 +4,7 @@ use furcate_core::Result;
 use furcate_kernels::{Activation, Kernels, Rows};
 
 use super::context::Context;
-use super::linear::{LinearSpec, project};
+use super::linear::{LinearSpec, Projector};
 use super::load::{Linear, Loader, Storage};
 use crate::config::StreamsConfig;
 
@@ -42,6 +42,14 @@ impl<K: Kernels> Residual<K> {
         match self.pending {
             Some(block_output) => kernels.add(block_output, self.x),
             None => self.x,
+        }
+    }
+
+    /// Its values, and their RMSNorm.
+    fn normed(self, kernels: &K, weight: &Rows<K>, epsilon: f32) -> (Rows<K>, Rows<K>) {
+        match self.pending {
+            Some(block_output) => kernels.add_norm(block_output, self.x, weight, epsilon),
+            None => (self.x.clone(), kernels.rms_norm(self.x, weight, epsilon)),
         }
     }
 
@@ -103,26 +111,19 @@ impl<K: Kernels> PreNorm<K> {
     /// Returns the residual, ready to take the block's output, and the block's input.
     pub fn forward(
         &self,
-        kernels: &K,
+        projector: &Projector<K>,
         residual: Residual<K>,
         epsilon: f32,
     ) -> (Residual<K>, Rows<K>) {
+        let kernels = projector.kernels;
         match self {
             Self::RmsNorm(weight) => {
-                let (x, normed) = match residual.pending {
-                    Some(block_output) => {
-                        kernels.add_norm(block_output, residual.x, weight, epsilon)
-                    }
-                    None => (
-                        residual.x.clone(),
-                        kernels.rms_norm(residual.x, weight, epsilon),
-                    ),
-                };
+                let (x, normed) = residual.normed(kernels, weight, epsilon);
                 (Residual::new(x), normed)
             }
             Self::HyperConnection(connection) => {
                 let x = residual.into_rows(kernels);
-                let (mixed, write_gates) = connection.forward(kernels, x.clone(), epsilon);
+                let (mixed, write_gates) = connection.forward(projector, x.clone(), epsilon);
                 (
                     Residual {
                         x,
@@ -139,8 +140,8 @@ impl<K: Kernels> PreNorm<K> {
     /// the final norm, or several streams as they are.
     pub fn final_rows(&self, kernels: &K, residual: Residual<K>, epsilon: f32) -> Rows<K> {
         match self {
-            Self::RmsNorm(_) => {
-                let (_, normed) = self.forward(kernels, residual, epsilon);
+            Self::RmsNorm(weight) => {
+                let (_, normed) = residual.normed(kernels, weight, epsilon);
                 normed
             }
             Self::HyperConnection(_) => residual.into_rows(kernels),
@@ -148,11 +149,16 @@ impl<K: Kernels> PreNorm<K> {
     }
 
     /// What the LM head multiplies, from the [`final_rows`](Self::final_rows).
-    pub fn lm_head_input(&self, kernels: &K, final_rows: Rows<K>, epsilon: f32) -> Rows<K> {
+    pub fn lm_head_input(
+        &self,
+        projector: &Projector<K>,
+        final_rows: Rows<K>,
+        epsilon: f32,
+    ) -> Rows<K> {
         match self {
             Self::RmsNorm(_) => final_rows,
             Self::HyperConnection(connection) => {
-                let (mixed, _) = connection.forward(kernels, final_rows, epsilon);
+                let (mixed, _) = connection.forward(projector, final_rows, epsilon);
                 mixed
             }
         }
@@ -161,15 +167,21 @@ impl<K: Kernels> PreNorm<K> {
 
 impl<K: Kernels> HyperConnection<K> {
     /// Returns the block's input, and the gates on its output.
-    fn forward(&self, kernels: &K, streams: Rows<K>, epsilon: f32) -> (Rows<K>, Option<Rows<K>>) {
+    fn forward(
+        &self,
+        projector: &Projector<K>,
+        streams: Rows<K>,
+        epsilon: f32,
+    ) -> (Rows<K>, Option<Rows<K>>) {
+        let kernels = projector.kernels;
         let normed = kernels.rms_norm(streams, &self.norm, epsilon);
         let linears = [&self.down].into_iter().chain(&self.inject);
-        let mut outputs = project(kernels, &normed, linears).into_iter();
+        let mut outputs = projector.project(&normed, linears).into_iter();
         let low_rank = outputs.next().expect("`down` has an output");
         let write_gates = outputs.next();
         // `sigmoid(x) * x` is SiLU.
         let activated = kernels.gate(Activation::Sigmoid, low_rank.clone(), low_rank);
-        let read_gates = self.up.forward(kernels, &activated);
+        let read_gates = self.up.forward(projector, &activated);
         (
             kernels.sum_streams(&normed, &read_gates, self.stream_count),
             write_gates,

@@ -10,6 +10,8 @@ use super::pass::{DecoderPass, index_of};
 
 pub(crate) struct DecoderState<K: Kernels> {
     pub(super) model_id: u64,
+    /// The number of the adapter that it was computed with, and that it goes on with.
+    pub(super) adapter: Option<usize>,
     /// How many tokens it has read.
     pub(super) len: usize,
     /// Whether its layers remember nothing but keys and values, which can be cut back to a prefix.
@@ -116,6 +118,7 @@ impl<K: Kernels> PassStates<K> {
         }
         let kept_spans = pass.kept_rows().map(|row| DecoderState {
             len: pass.layout.position(row) + 1,
+            adapter: pass.adapters.of(row),
             ..empty_state()
         });
         Self {

@@ -11,7 +11,7 @@ use std::path::Path;
 
 use furcate_checkpoint::files::{damaged, in_file};
 use furcate_checkpoint::gguf::{Header, read_header, read_text};
-use furcate_checkpoint::{Tensors, decision};
+use furcate_checkpoint::{Tensors, decision, retrieval};
 use furcate_core::Result;
 
 use self::metadata::Metadata;
@@ -31,11 +31,24 @@ fn translate(path: &Path, header: Header) -> Result<ModelFiles> {
         .tensors
         .iter()
         .any(|(name, _)| name.starts_with(MTP_PREFIX));
-    let tensors = Tensors::of_gguf(path, rename_tensors(&metadata, header.tensors)?);
+    let mut tensors = Tensors::of_gguf(path, rename_tensors(&metadata, header.tensors)?);
+    if decision.is_none() {
+        // A decision head and a reranker's classifier have the same name in GGUF.
+        let name_of = |part: &str| format!("{}{part}", decision::HEAD_PREFIX);
+        tensors.rename(&name_of("weight"), retrieval::CLASSIFIER.to_owned());
+        tensors.rename(&name_of("bias"), retrieval::CLASSIFIER_BIAS.to_owned());
+    }
     let mut config = settings::config(&metadata, &tensors)?;
     config.gguf_has_mtp_names = has_mtp_names;
     let text = read_text(&metadata.entries, config.vocab_size)?;
+    let recipe = retrieval::read_gguf(
+        &metadata.entries,
+        &metadata.architecture,
+        &tensors,
+        &text.tokenizer,
+    );
     Ok(ModelFiles {
+        recipe: recipe.map_err(in_file(path)),
         config,
         tensors,
         text,

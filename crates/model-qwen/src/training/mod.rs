@@ -31,7 +31,9 @@ pub struct HeadTrainer {
 impl HeadTrainer {
     /// Identifies a model as a head's file does. Quantizing while loading does not change it.
     pub fn fingerprint(checkpoint: &Checkpoint) -> Result<String> {
-        checkpoint.sources.fingerprint(&checkpoint.name)
+        checkpoint
+            .sources
+            .fingerprint(&checkpoint.name, checkpoint.sources.default_adapter)
     }
 
     /// An unfitted head that chooses among `vocabulary`.

@@ -8,7 +8,9 @@ use chrono::NaiveDate;
 use furcate_core::Result;
 use furcate_core::json::Json;
 use parquet::basic::{Compression, ConvertedType, LogicalType, Repetition, Type as Physical};
-use parquet::data_type::{BoolType, ByteArrayType, DataType, DoubleType, Int32Type, Int64Type};
+use parquet::data_type::{
+    BoolType, ByteArrayType, DataType, DoubleType, FloatType, Int32Type, Int64Type,
+};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{FileMetaData, KeyValue};
 use parquet::file::properties::WriterProperties;
@@ -29,6 +31,8 @@ use crate::header::{cell_text, unique_names};
 /// A row group ends at so many rows, or bytes of text.
 const GROUP_ROWS: usize = 1 << 15;
 const GROUP_BYTES: usize = 32 << 20;
+/// It also ends at so many values of vectors.
+const GROUP_VECTOR_VALUES: usize = 2 << 20;
 
 type Written<T = ()> = std::result::Result<T, ParquetError>;
 
@@ -65,9 +69,21 @@ impl Group {
         self.row_count += 1;
     }
 
-    fn is_full(&self) -> bool {
-        self.row_count >= GROUP_ROWS || self.bytes >= GROUP_BYTES
+    fn is_full(&self, max_rows: usize) -> bool {
+        self.row_count >= max_rows || self.bytes >= GROUP_BYTES
     }
+}
+
+fn vector_size(added: &AnswerColumns) -> Option<usize> {
+    added.kinds.iter().find_map(|kind| match kind {
+        Kind::Vector(size) => Some(*size),
+        _ => None,
+    })
+}
+
+fn max_group_rows(added: &AnswerColumns) -> usize {
+    let size = vector_size(added).unwrap_or(0).max(1);
+    (GROUP_VECTOR_VALUES / size).clamp(1, GROUP_ROWS)
 }
 
 /// Writes a table that was not Parquet.
@@ -80,11 +96,13 @@ pub(crate) fn write_new(
     let names = unique_names(columns.names(), &added.names);
     let kinds: Vec<Kind> = columns.kinds().chain(added.kinds.iter().copied()).collect();
     let fields = names.iter().chain(&added.names).zip(&kinds);
-    let mut writer = open(out, Vec::new(), fields, None).map_err(failed)?;
+    // Parquet itself has only lists of any length.
+    let notes = vector_size(added).map(|_| vec![arrow_note(ArrowSchema::new(), fields.clone())]);
+    let mut writer = open(out, Vec::new(), fields, notes).map_err(failed)?;
     let mut rows = rows.peekable();
     while rows.peek().is_some() {
         let mut group = Group::new(kinds.len());
-        while !group.is_full()
+        while !group.is_full(max_group_rows(added))
             && let Some(row) = rows.next()
         {
             let AnsweredRow { row, answers } = row?;
@@ -127,7 +145,7 @@ pub(crate) fn write_copy(
         while group_answers.peek().is_some() {
             let rows = group_answers
                 .by_ref()
-                .take(GROUP_ROWS)
+                .take(max_group_rows(added))
                 .collect::<Result<Vec<_>>>()?;
             let kept = Vec::from_iter(rows.iter().map(Option::is_some));
             let mut added_cells = Group::new(added.kinds.len());
@@ -155,13 +173,22 @@ fn copied_metadata(input: &FileMetaData, added: &AnswerColumns) -> Vec<KeyValue>
         .filter(|entry| !is_schema(&entry.key))
         .cloned()
         .collect();
-    if let Some(mut schema) = ArrowSchema::of(input) {
-        for (name, &kind) in added.names.iter().zip(&added.kinds) {
-            schema.add_column(name, kind);
-        }
-        entries.push(KeyValue::new(arrow_schema::KEY.to_owned(), schema.encode()));
+    let for_vectors = || vector_size(added).and_then(|_| ArrowSchema::of_plain_columns(input));
+    if let Some(schema) = ArrowSchema::of(input).or_else(for_vectors) {
+        entries.push(arrow_note(schema, added.names.iter().zip(&added.kinds)));
     }
     entries
+}
+
+/// The entry of a file's metadata that has `schema`, with further `columns`.
+fn arrow_note<'a>(
+    mut schema: ArrowSchema,
+    columns: impl Iterator<Item = (&'a String, &'a Kind)>,
+) -> KeyValue {
+    for (name, &kind) in columns {
+        schema.add_column(name, kind);
+    }
+    KeyValue::new(arrow_schema::KEY.to_owned(), schema.encode())
 }
 
 fn open<'a, 'b>(
@@ -191,23 +218,28 @@ fn field(name: &str, kind: Kind) -> Written<TypePtr> {
         Kind::Integer | Kind::LongInteger => (Physical::INT64, None),
         Kind::Date => (Physical::INT32, Some(LogicalType::Date)),
         Kind::Flag => (Physical::BOOLEAN, None),
-        Kind::List => {
-            let items = Type::group_type_builder("list").with_repetition(Repetition::REPEATED);
-            let items = items
-                .with_fields(vec![field("element", Kind::Text)?])
-                .build()?;
-            let list = Type::group_type_builder(name).with_repetition(Repetition::OPTIONAL);
-            let list = list
-                .with_converted_type(ConvertedType::LIST)
-                .with_fields(vec![items.into()]);
-            return list
-                .with_logical_type(Some(LogicalType::List))
-                .build()
-                .map(Arc::new);
+        Kind::List => return list_field(name, field("element", Kind::Text)?),
+        Kind::Vector(_) => {
+            let element = Type::primitive_type_builder("element", Physical::FLOAT).build()?;
+            return list_field(name, element.into());
         }
     };
     Type::primitive_type_builder(name, physical)
         .with_logical_type(logical)
+        .build()
+        .map(Arc::new)
+}
+
+fn list_field(name: &str, element: TypePtr) -> Written<TypePtr> {
+    let items = Type::group_type_builder("list")
+        .with_repetition(Repetition::REPEATED)
+        .with_fields(vec![element])
+        .build()?;
+    Type::group_type_builder(name)
+        .with_repetition(Repetition::OPTIONAL)
+        .with_converted_type(ConvertedType::LIST)
+        .with_logical_type(Some(LogicalType::List))
+        .with_fields(vec![items.into()])
         .build()
         .map(Arc::new)
 }
@@ -234,7 +266,10 @@ fn finish(
             cells,
         };
         next_column(&mut writer, |writer| match kind {
-            Kind::List => column.write_lists(writer),
+            Kind::List => column.write_lists::<ByteArrayType>(writer, |text| text.into()),
+            Kind::Vector(_) => {
+                column.write_lists::<FloatType>(writer, |text| text.parse().unwrap_or(f32::NAN))
+            }
             Kind::Text => column.write::<ByteArrayType>(writer, |text| Some(text.into())),
             Kind::Number => column.write::<DoubleType>(writer, |text| text.parse().ok()),
             Kind::Flag => column.write::<BoolType>(writer, |text| text.parse().ok()),
@@ -275,7 +310,11 @@ impl Column<'_> {
         Ok(())
     }
 
-    fn write_lists(&self, writer: &mut SerializedColumnWriter) -> Written {
+    fn write_lists<T: DataType>(
+        &self,
+        writer: &mut SerializedColumnWriter,
+        parse: impl Fn(&str) -> T::T,
+    ) -> Written {
         // Parquet's definition levels, for an optional list of optional items.
         const NULL: i16 = 0;
         const EMPTY_LIST: i16 = 1;
@@ -288,20 +327,21 @@ impl Column<'_> {
             let list = cells
                 .next_if(|(next_row, _)| *next_row == row)
                 .map(|(_, list)| list);
-            let items = list
-                .and_then(|list| list.each(Json::as_str).ok())
-                .unwrap_or_default();
+            let items = match list {
+                Some(Json::Array(items)) => &items[..],
+                _ => &[],
+            };
             if items.is_empty() {
                 definition_levels.push(if list.is_some() { EMPTY_LIST } else { NULL });
                 repetition_levels.push(0);
             }
-            for (index, item) in items.into_iter().enumerate() {
-                values.push(item.into());
+            for (index, item) in items.iter().enumerate() {
+                values.push(parse(&cell_text(item)));
                 definition_levels.push(ITEM);
                 repetition_levels.push(i16::from(index > 0));
             }
         }
-        let writer = writer.typed::<ByteArrayType>();
+        let writer = writer.typed::<T>();
         writer.write_batch(&values, Some(&definition_levels), Some(&repetition_levels))?;
         Ok(())
     }

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::request::{read_conversation, with_anthropics_names};
 use super::writer::MessageWriter;
+use crate::app::AppState;
 use crate::error::ApiError;
 use crate::generation::{self, Generation, ItemWriter, stream_reply};
-use crate::service::ServiceState;
 use crate::wire::{self, json_reply};
 
 #[derive(Deserialize)]
@@ -22,11 +22,8 @@ struct TokenCount {
     input_tokens: usize,
 }
 
-pub(crate) async fn messages(
-    State(service): ServiceState,
-    request: Request,
-) -> Result<Response, ApiError> {
-    let submitted = service.accept(request, |service, json, admission| {
+pub(crate) async fn messages(State(app): AppState, request: Request) -> Result<Response, ApiError> {
+    let submitted = app.accept(request, |service, json, admission| {
         let Streaming { stream } = wire::read(json)?;
         let conversation = read_conversation(service, json)?;
         let generation =
@@ -38,17 +35,17 @@ pub(crate) async fn messages(
     });
     let (events, mut writer) = submitted.await?;
     if writer.is_streamed() {
-        return Ok(stream_reply(events, writer, service.options.max_silence));
+        return Ok(stream_reply(events, writer, app.options.max_silence));
     }
     writer.write_whole(&events.only_result().await?);
     Ok(json_reply(writer.message()))
 }
 
 pub(crate) async fn count_tokens(
-    State(service): ServiceState,
+    State(app): AppState,
     request: Request,
 ) -> Result<Response, ApiError> {
-    let reply = service.accept(request, |service, json, _admission| {
+    let reply = app.accept(request, |service, json, _admission| {
         let conversation = read_conversation(service, json)?;
         let input_tokens = generation::count_tokens(service, conversation)?;
         Ok(json_reply(&TokenCount { input_tokens }))

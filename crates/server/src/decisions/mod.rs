@@ -11,8 +11,8 @@ use furcate_engine::{Decider, Reply, Request};
 
 use self::reply::DecisionsReply;
 use self::request::{DecisionsRequest, QuestionEcho};
+use crate::app::AppState;
 use crate::error::ApiError;
-use crate::service::ServiceState;
 use crate::system_one::{DecisionFormat, decide};
 use crate::wire::json_reply;
 
@@ -41,8 +41,8 @@ impl DecisionFormat for OpenAiDecisions {
 }
 
 pub(crate) async fn decisions(
-    State(service): ServiceState,
+    State(app): AppState,
     request: extract::Request,
 ) -> Result<Response, ApiError> {
-    decide::<OpenAiDecisions>(&service, request).await
+    decide::<OpenAiDecisions>(&app, request).await
 }

@@ -104,12 +104,9 @@ impl<S: State> DiskTier<S> {
         lock(&self.rates).note_pass(tokens, elapsed);
     }
 
-    pub fn add_counters(&self, stats: CacheStats) -> CacheStats {
-        CacheStats {
-            loads: self.loads.load(Ordering::Relaxed),
-            loaded_tokens: self.loaded_tokens.load(Ordering::Relaxed),
-            written_bytes: self.writer.written_bytes(),
-            ..stats
-        }
+    pub fn add_counters(&self, stats: &mut CacheStats) {
+        stats.loads += self.loads.load(Ordering::Relaxed);
+        stats.loaded_tokens += self.loaded_tokens.load(Ordering::Relaxed);
+        stats.written_bytes += self.writer.written_bytes();
     }
 }

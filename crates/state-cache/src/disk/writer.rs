@@ -4,8 +4,8 @@ use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
 
+use furcate_core::thread::JoinOnDrop;
 use furcate_core::{State, Token};
 
 use super::budget::Budget;
@@ -40,37 +40,42 @@ enum Message<S> {
     Flush(Sender<()>),
 }
 
-struct JoinOnDrop(Option<JoinHandle<()>>);
+impl<S: State> Message<S> {
+    fn handle(self, store: &Store<S>, budget: &mut Budget, progress: &Progress) {
+        let (salt, tokens, state) = match self {
+            Self::Write {
+                salt,
+                tokens,
+                state,
+            } => (salt, tokens, state),
+            Self::Flush(done) => return drop(done),
+        };
+        match store.write(&salt, &tokens, &state, budget) {
+            Ok(bytes) => {
+                _ = progress
+                    .written_bytes
+                    .fetch_add(bytes as usize, Ordering::Relaxed)
+            }
+            Err(error) => store.report(Problem::NotWritten(error)),
+        }
+        lock(&progress.queued).remove(&state);
+    }
+}
 
 impl<S: State> Writer<S> {
     pub fn spawn(store: Arc<Store<S>>, mut budget: Budget) -> io::Result<Self> {
         let (queue, messages) = channel();
         let progress = Arc::new(Progress::default());
         let shared = progress.clone();
-        let handle = move |message| match message {
-            Message::Write {
-                salt,
-                tokens,
-                state,
-            } => {
-                match store.write(&salt, &tokens, &state, &mut budget) {
-                    Ok(bytes) => {
-                        _ = shared
-                            .written_bytes
-                            .fetch_add(bytes as usize, Ordering::Relaxed)
-                    }
-                    Err(error) => store.report(Problem::NotWritten(error)),
-                }
-                lock(&shared.queued).remove(&state);
+        let work = move || {
+            for message in messages {
+                Message::handle(message, &store, &mut budget, &shared);
             }
-            Message::Flush(done) => drop(done),
         };
-        let builder = thread::Builder::new().name("furcate-cache".to_owned());
-        let thread = builder.spawn(move || messages.into_iter().for_each(handle))?;
         Ok(Self {
             queue,
             progress,
-            _thread: JoinOnDrop(Some(thread)),
+            _thread: JoinOnDrop::spawn("furcate-cache", work)?,
         })
     }
 
@@ -100,13 +105,5 @@ impl<S: State> Writer<S> {
 
     pub fn written_bytes(&self) -> usize {
         self.progress.written_bytes.load(Ordering::Relaxed)
-    }
-}
-
-impl Drop for JoinOnDrop {
-    fn drop(&mut self) {
-        if let Some(thread) = self.0.take() {
-            thread.join().ok();
-        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod decide;
 mod generate;
+mod retrieve;
 mod score;
 mod stream;
 

@@ -19,8 +19,8 @@ use crate::run::{NO_LINE, ResultWriter, Tally};
 /// A run that gives a JSON result for each JSON record, checked and ready for a model.
 ///
 /// `R` is the kind of record: a [`Request`](furcate_engine::Request) to decide, a
-/// [`ScoreRequest`](furcate_engine::ScoreRequest) to score, or [`Json`] to generate for. It follows
-/// from the method that is called.
+/// [`ScoreRequest`](furcate_engine::ScoreRequest) to score, or [`Json`] to generate for, embed or
+/// rerank. It follows from the method that is called.
 pub struct RecordRun<R> {
     input: Input<R>,
     pub(super) output: OutputOptions,

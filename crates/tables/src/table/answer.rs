@@ -1,26 +1,19 @@
-//! A run on a table, from checking its files to writing the last row.
+//! A run that asks the same questions about each row of a table.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use furcate_core::Result;
 use furcate_engine::{Engine, Question};
-use furcate_records::resume::{self, RunIdentity};
-use furcate_records::{AnswerColumns, Assembly, Form, ReadAhead, Row, Source, Table, TableWriter};
-use futures_lite::future::block_on;
+use furcate_records::{AnswerColumns, Source, Table};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::earlier_rows::EarlierRows;
-use super::files::Files;
-use super::journal::Journal;
 use super::options::AnswerOptions;
-use crate::answerer::{Answerer, TextBatch, low_label_mass_warning};
-use crate::conflict::Conflict;
-use crate::identity::run_identity;
-use crate::observer::{Observer, Outcome};
+use super::plan::TablePlan;
+use crate::answerer::Answerer;
+use crate::observer::Observer;
 use crate::prompts::Prompts;
-use crate::run::{ResultWriter, Tally};
 use crate::summary::RunSummary;
 
 /// A run that asks the same questions about each row of a table, checked and ready for a model.
@@ -28,280 +21,58 @@ pub struct TableRun {
     /// The input, at its first row.
     table: Table,
     plan: TablePlan,
-}
-
-/// All that is settled before the first row is answered.
-struct TablePlan {
-    source: Source,
-    text_columns: Vec<String>,
-    questions: Vec<Question>,
-    options: AnswerOptions,
     prompts: Prompts,
-    added_columns: AnswerColumns,
-    row_writer: TableWriter,
-    files: Files,
-    /// A pipe has no count.
-    row_count: Option<usize>,
 }
 
 impl TableRun {
     /// Refuses what would stop the run, before any model is loaded. For that it reads the whole of
     /// a file once. The input `-` is standard input.
     pub fn new(input: &Path, questions: &[Question], options: &AnswerOptions) -> Result<Self> {
-        let mut source = options.table.source(input)?;
         let prompts = options.prompts.read_for(&options.output)?;
         prompts.check_questions(questions)?;
-        options.output.check(Some(&source))?;
-        Files::check_places(input, options)?;
-
-        let asked_form = options.output.form()?;
-        if matches!(asked_form, Some(Form::Workbook | Form::Parquet)) || options.unsure.is_some() {
-            // These files are put together at the end, from a second reading of the input.
-            source.keep()?;
-        }
-        let table = options.table.table(&source)?;
         let marks_unsure = options.prompts.min_probability.is_some();
-        let added_columns = AnswerColumns::new(questions, marks_unsure, &table, source.name())?;
-        let form = table.form.written_as(asked_form);
-        let mut plan = TablePlan {
-            source,
-            text_columns: table.text_columns.clone(),
-            questions: questions.to_vec(),
-            options: options.clone(),
-            prompts,
-            row_writer: TableWriter::new(
-                &table,
-                added_columns.clone(),
-                form,
-                options.decimal_comma,
-            ),
-            added_columns,
-            files: Files::new(options, table.form, form)?,
-            row_count: None,
+        let columns = |table: &Table, source: &Source| {
+            AnswerColumns::new(questions, marks_unsure, table, source.name())
         };
-        plan.row_count = plan.count_rows()?;
-        Ok(Self { table, plan })
+        let (table, mut plan) = TablePlan::new(input, options, columns)?;
+        plan.questions = questions.to_vec();
+        let thresholds = prompts.options.min_probabilities();
+        plan.min_probabilities = questions
+            .iter()
+            .map(|question| thresholds.of(&question.id))
+            .collect();
+        Ok(Self {
+            table,
+            plan,
+            prompts,
+        })
     }
 
     /// Answers the rows. One that is bad gets an error in its place, and the others go on.
     pub fn answer(self, engine: &Engine, observer: &mut dyn Observer) -> Result<RunSummary> {
-        let Self { table, plan } = self;
-        let engine = plan.prompts.attach_heads(engine)?;
+        let Self {
+            table,
+            plan,
+            prompts,
+        } = self;
+        let options = &plan.options;
+        let engine = prompts.attach_heads(engine)?;
         let answerer = Answerer::new(
             engine.clone(),
-            Arc::new(plan.prompts.decider(&engine)?),
+            Arc::new(prompts.decider(&engine)?),
             plan.questions.clone(),
-            plan.options.strategy(),
+            options.strategy(),
             plan.added_columns.clone(),
         );
-        let identity = plan.identity(&engine)?;
-        let assembly = plan.assembly();
-        if let Some(output) = plan.completed_output(identity.as_ref())? {
-            let mut journal = Journal::for_finished(&plan.files, &assembly, &plan.questions)?;
-            let thresholds = plan.prompts.options.min_probabilities();
-            let thresholds = Vec::from_iter(
-                plan.questions
-                    .iter()
-                    .map(|question| thresholds.of(&question.id)),
-            );
-            let tally = journal.read_finished(output, &thresholds, observer)?;
-            observer.remark(&format!(
-                "{} is complete, and stays as it is.",
-                output.display()
-            ));
-            return Ok(RunSummary {
-                records: tally.records,
-                failed: tally.failed,
-                was_complete: true,
-                ..RunSummary::default()
-            });
-        }
-
-        let mut journal = Journal::new(&plan.files, &assembly, &plan.questions)?;
-        let mut writer = plan.open_results(identity.as_ref(), &mut journal, observer)?;
-        let limit = plan.options.output.max_records();
-        let mut rows = ReadAhead::new(table.rows.take(limit).skip(writer.written_count()));
-        while let Some(batch) = plan.next_batch(&mut rows)? {
-            plan.answer_batch(&batch, &answerer, &mut writer, &mut journal)?;
-        }
-
-        let mut answer_counts = Vec::new();
-        if !writer.keeps_old_output() {
-            let is_complete = plan.row_count.is_none_or(|count| count <= limit);
-            journal.write_whole_files(is_complete, writer.observer)?;
-            answer_counts = journal.answer_counts();
-        }
-        Ok(RunSummary {
-            answer_counts,
-            ..writer.finish(answerer.computed_tokens())
-        })
-    }
-}
-
-/// Rows that are answered together, and their texts.
-#[derive(Default)]
-struct RowBatch {
-    rows: Vec<Row>,
-    texts: TextBatch,
-}
-
-impl TablePlan {
-    fn assembly(&self) -> Assembly<'_> {
-        Assembly {
-            source: &self.source,
-            column: &self.options.table.column,
-            sheet: self.options.table.sheet.as_deref(),
-            added: &self.added_columns,
-            decimal_comma: self.options.decimal_comma,
-        }
-    }
-
-    /// Counting also finds the rows that the output could not hold.
-    fn count_rows(&self) -> Result<Option<usize>> {
-        if self.source.file().is_some() {
-            let forms = self.files.whole_forms();
-            let limit = self.options.output.max_records();
-            return Ok(Some(self.assembly().count_rows(&forms, limit)?));
-        }
-        if self.files.whole_output.is_some() {
-            return Err(Conflict::DelimitedFromJsonPipe.into());
-        }
-        Ok(None)
-    }
-
-    /// Only a run that writes a file needs one. `FILE.resume` stores it, so it cannot change.
-    fn identity(&self, engine: &Engine) -> Result<Option<RunIdentity>> {
-        if self.files.results.is_none() {
-            return Ok(None);
-        }
-        let options = &self.options;
-        let questions_digest = format!("{:x}", Sha256::digest(format!("{:?}", self.questions)));
-        let settings = json!([
+        // `FILE.resume` stores this, so it cannot change.
+        let questions_digest = format!("{:x}", Sha256::digest(format!("{:?}", plan.questions)));
+        let identity = json!([
             "table",
-            self.prompts.identity(),
+            prompts.identity(),
             [options.table.column, options.table.sheet, questions_digest],
             options.output.json,
             options.decimal_comma
         ]);
-        Ok(Some(run_identity(engine, Some(&self.source), settings)?))
-    }
-
-    /// The output, if the run that this one resumes seems to have completed it.
-    fn completed_output(&self, identity: Option<&RunIdentity>) -> Result<Option<&Path>> {
-        if let Some(output) = self.files.output_without_note() {
-            return Ok(Some(output));
-        }
-        // The note of a journal outlives it in 0.2.0, and if a run is killed at its very end.
-        if self.files.is_resumed
-            && let Some(output) = &self.files.whole_output
-            && let Some(identity) = identity
-            && resume::is_complete(&output.path, identity)?
-        {
-            return Ok(Some(&output.path));
-        }
-        Ok(None)
-    }
-
-    /// Opens the file of results after the rows that it holds already, which `journal` gets.
-    fn open_results<'a>(
-        &self,
-        identity: Option<&RunIdentity>,
-        journal: &mut Journal,
-        observer: &'a mut dyn Observer,
-    ) -> Result<ResultWriter<'a>> {
-        let is_journal = self.files.whole_output.is_some();
-        let row_writer = (!is_journal).then_some(&self.row_writer);
-        // Excel needs a byte-order mark to take a file for UTF-8.
-        let with_byte_order_mark = self.files.results.is_some();
-        let mut header = match row_writer {
-            Some(writer) => writer.header(with_byte_order_mark)?,
-            None => None,
-        };
-
-        let mut file = None;
-        let mut tally = Tally::default();
-        if let (Some(path), Some(identity)) = (&self.files.results, identity) {
-            let input_rows = if self.files.is_resumed {
-                self.assembly().table()?.rows
-            } else {
-                Box::new(std::iter::empty())
-            };
-            let mut earlier = EarlierRows::new(
-                row_writer,
-                header.is_some(),
-                &self.added_columns,
-                input_rows,
-            );
-            let mut read_earlier = |lines: &[u8]| earlier.read(lines, journal);
-            file = Some(
-                self.options
-                    .output
-                    .open(path, identity, &mut read_earlier, observer)?,
-            );
-            tally = earlier.tally;
-            if !earlier.lacks_header {
-                header = None;
-            }
-        }
-
-        let mut writer = ResultWriter::new(file, tally, self.source.name(), observer);
-        let limit = self.options.output.max_records();
-        writer.start(self.row_count.map(|count| count.min(limit)))?;
-        if let Some(header) = header {
-            writer.write_header(&header)?;
-        }
-        Ok(writer)
-    }
-
-    /// Waits for one row, and then takes those that are ready.
-    fn next_batch(&self, rows: &mut ReadAhead<Row>) -> Result<Option<RowBatch>> {
-        let mut batch = RowBatch::default();
-        while !batch.texts.is_full() {
-            let may_wait = batch.rows.is_empty();
-            let Some(row) = rows.take(may_wait)? else {
-                break;
-            };
-            self.added_columns.check(&row)?;
-            batch.texts.push(row.text(&self.text_columns));
-            batch.rows.push(row);
-        }
-        Ok((!batch.rows.is_empty()).then_some(batch))
-    }
-
-    fn answer_batch(
-        &self,
-        batch: &RowBatch,
-        answerer: &Answerer,
-        writer: &mut ResultWriter,
-        journal: &mut Journal,
-    ) -> Result<()> {
-        let answered = block_on(answerer.answer(&batch.texts));
-        let rows = batch.rows.iter().zip(batch.texts.texts());
-        for ((row, text), result) in rows.zip(answered.results) {
-            let answers = match result {
-                Ok(answers) => answers,
-                Err(error) => answerer.failed(writer.report_failure(row.line, &error)?),
-            };
-            if self.added_columns.is_answered(&answers.cells) {
-                writer.commit()?;
-            }
-            let line = if self.files.whole_output.is_some() {
-                AnswerColumns::to_line(&answers.cells)
-            } else {
-                self.row_writer.row(row, &answers.cells)?
-            };
-            let outcome = Outcome::Row {
-                text: text.as_deref().unwrap_or_default(),
-                answers: &answers.brief,
-            };
-            writer.write_result(&line, outcome)?;
-            journal.add(&answers.cells)?;
-        }
-        let readout_option = writer.observer.spell("readout");
-        if let Some(warning) = low_label_mass_warning(answered.doubtful.as_slice(), &readout_option)
-        {
-            writer.observer.warning(&warning);
-        }
-        Ok(())
+        plan.run(table, &engine, identity, &answerer, observer)
     }
 }

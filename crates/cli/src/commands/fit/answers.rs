@@ -153,7 +153,7 @@ fn advise(args: &Args, table: &LabelledTable, reports: &[FitReport], before: &[Q
     }
     let mut command = NextCommand::new(["decide", NEW_ROWS]);
     command.flag("heads", args.out.display());
-    args.table.repeat_layout(&mut command);
+    args.table.columns.repeat_layout(&mut command);
     args.model.repeat(&mut command);
     command.thresholds_and_outputs(thresholds);
     note(format_args!("Next, answer your new rows:\n  {command}"));

@@ -26,8 +26,8 @@ pub(in crate::decoder) enum ExpertPart {
 /// One projection of every expert of a layer.
 pub(in crate::decoder) struct ExpertsSource {
     pub views: Vec<View>,
-    /// An adapter's update, with a matrix for every expert.
-    pub lora: Option<Lora<Vec<Matrix>>>,
+    /// Each adapter's update, if it has one, with a matrix for every expert.
+    pub loras: Vec<Option<Lora<Vec<Matrix>>>>,
 }
 
 /// Where one projection lies in a tensor that has all experts.
@@ -111,7 +111,10 @@ impl TensorReader<'_> {
                 views.push(whole.rows(first..first + outputs));
             }
         }
-        Ok(ExpertsSource { views, lora: None })
+        Ok(ExpertsSource {
+            views,
+            loras: Vec::new(),
+        })
     }
 
     /// Experts with a module each. Only these can have an adapter.
@@ -120,15 +123,17 @@ impl TensorReader<'_> {
         for spec in specs {
             views.push(self.matrix(&spec.weight_name(), &[spec.outputs, spec.inputs])?);
         }
-        let mut updates = Vec::new();
-        for spec in specs {
-            updates.push(self.lora(spec)?);
+        let mut loras = Vec::new();
+        for adapter in 0..self.sources.adapters.len() {
+            let updates = specs.iter().map(|spec| self.lora(adapter, spec));
+            let updates = updates.collect::<Result<Vec<_>>>()?;
+            let rank = updates.iter().flatten().map(|factors| factors.rank).max();
+            loras.push(
+                rank.map(|rank| self.pad_to_rank(specs, &updates, rank))
+                    .transpose()?,
+            );
         }
-        let lora = match updates.iter().flatten().map(|factors| factors.rank).max() {
-            Some(rank) => Some(self.pad_to_rank(specs, &updates, rank)?),
-            None => None,
-        };
-        Ok(ExpertsSource { views, lora })
+        Ok(ExpertsSource { views, loras })
     }
 
     /// Pads the updates with zeros, because all experts' matrices must have one shape.

@@ -55,15 +55,9 @@ impl<'a, S: Storage> Loader<'a, S> {
         let rows = &Vec::from_iter(rows);
         let stored_rows = self.reader.stored_rows(&spec.module, rows);
         let bias = self.reader.bias(spec, &stored_rows)?;
-        let mut lora = None;
-        if let Some(factors) = self.reader.lora(spec)? {
-            // An adapter's rows are in transformers' order, even beside a GGUF.
-            let up = Matrix::new(&factors.up, [spec.outputs, factors.rank], WeightType::F32);
-            lora = Some(Lora {
-                down: self.store_matrix(&factors.down, None)?,
-                up: self.store_matrix(&SelectedRows { matrix: &up, rows }, None)?,
-            });
-        }
+        let adapters = 0..self.reader.sources.adapters.len();
+        let loras = adapters.map(|adapter| self.lora_rows(adapter, spec, rows));
+        let loras = loras.collect::<Result<_>>()?;
         let weights = self.store_matrix(
             &SelectedRows {
                 matrix: &weights,
@@ -71,7 +65,24 @@ impl<'a, S: Storage> Loader<'a, S> {
             },
             bias,
         )?;
-        Ok(Projection { weights, lora })
+        Ok(Projection { weights, loras })
+    }
+
+    fn lora_rows(
+        &mut self,
+        adapter: usize,
+        spec: &LinearSpec,
+        rows: &[usize],
+    ) -> Result<Option<Lora<S::Matrix>>> {
+        let Some(factors) = self.reader.lora(adapter, spec)? else {
+            return Ok(None);
+        };
+        // An adapter's rows are in transformers' order, even beside a GGUF.
+        let up = Matrix::new(&factors.up, [spec.outputs, factors.rank], WeightType::F32);
+        Ok(Some(Lora {
+            down: self.store_matrix(&factors.down, None)?,
+            up: self.store_matrix(&SelectedRows { matrix: &up, rows }, None)?,
+        }))
     }
 
     pub fn norm(&mut self, module: &str, width: usize) -> Result<S::Values> {

@@ -33,8 +33,8 @@ pub(in crate::decoder) struct TensorReader<'a> {
     pub sources: &'a Sources,
     /// The names of the model's tensors that were asked for.
     pub used: HashSet<String>,
-    /// The names of the adapter's tensors that were asked for.
-    pub used_of_adapter: HashSet<String>,
+    /// The same for each adapter.
+    pub used_of_adapters: Vec<HashSet<String>>,
     /// How the MTP head's norms are read. `Unknown` is read as bare.
     pub mtp_norms: MtpNorms,
 }
@@ -52,7 +52,7 @@ impl<'a> TensorReader<'a> {
         Self {
             sources,
             used: HashSet::new(),
-            used_of_adapter: HashSet::new(),
+            used_of_adapters: vec![HashSet::new(); sources.adapters.len()],
             mtp_norms: sources.mtp.as_ref().map_or(MtpNorms::Bare, |mtp| mtp.norms),
         }
     }
@@ -73,12 +73,11 @@ impl<'a> TensorReader<'a> {
         self.sources.tensors_for(name).dialect == Dialect::Gguf
     }
 
-    /// Whether the adapter changes anything within `module`.
+    /// Whether any adapter changes anything within `module`.
     pub fn is_adapted(&self, module: &str) -> bool {
-        let Some(adapter) = &self.sources.adapter else {
-            return false;
-        };
-        adapter.tensors.names().any(|name| name.starts_with(module))
+        let adapters = self.sources.adapters.iter();
+        let mut names = adapters.flat_map(|adapter| adapter.tensors.names());
+        names.any(|name| name.starts_with(module))
     }
 
     /// A tensor as it is stored. It is an error if it is missing or has another shape.
@@ -217,11 +216,9 @@ impl<'a> TensorReader<'a> {
         Ok(None)
     }
 
-    /// The adapter's update of a linear layer, if it has one.
-    pub fn lora(&mut self, spec: &LinearSpec) -> Result<Option<LoraFactors>> {
-        let Some(adapter) = &self.sources.adapter else {
-            return Ok(None);
-        };
+    /// An adapter's update of a linear layer, if it has one.
+    pub fn lora(&mut self, number: usize, spec: &LinearSpec) -> Result<Option<LoraFactors>> {
+        let adapter = &self.sources.adapters[number];
         let tensors = &adapter.tensors;
         let down_name = format!("{}.lora_A.weight", spec.module);
         let up_name = format!("{}.lora_B.weight", spec.module);
@@ -237,7 +234,7 @@ impl<'a> TensorReader<'a> {
         for value in &mut up {
             *value *= scale;
         }
-        self.used_of_adapter.extend([down_name, up_name]);
+        self.used_of_adapters[number].extend([down_name, up_name]);
         Ok(Some(LoraFactors { rank, down, up }))
     }
 

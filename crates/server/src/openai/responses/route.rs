@@ -6,9 +6,9 @@ use serde::Serialize;
 
 use super::request::{Turn, with_responses_names};
 use super::writer::ResponseWriter;
+use crate::app::AppState;
 use crate::error::ApiError;
 use crate::generation::{Generation, ItemWriter, count_tokens, stream_reply};
-use crate::service::ServiceState;
 use crate::wire::{self, json_reply};
 
 #[derive(Serialize)]
@@ -18,10 +18,10 @@ struct InputTokens {
 }
 
 pub(crate) async fn responses(
-    State(service): ServiceState,
+    State(app): AppState,
     request: Request,
 ) -> Result<Response, ApiError> {
-    let submitted = service.accept(request, |service, json, admission| {
+    let submitted = app.accept(request, |service, json, admission| {
         let (conversation, turn) = Turn::read(service, json)?;
         let generation =
             Generation::of_conversation(service, conversation).map_err(with_responses_names)?;
@@ -33,17 +33,17 @@ pub(crate) async fn responses(
     });
     let (events, mut writer) = submitted.await?;
     if writer.is_streamed() {
-        return Ok(stream_reply(events, writer, service.options.max_silence));
+        return Ok(stream_reply(events, writer, app.options.max_silence));
     }
     writer.write_whole(&events.only_result().await?);
     Ok(json_reply(writer.response()))
 }
 
 pub(crate) async fn input_tokens(
-    State(service): ServiceState,
+    State(app): AppState,
     request: Request,
 ) -> Result<Response, ApiError> {
-    let reply = service.accept(request, |service, json, _admission| {
+    let reply = app.accept(request, |service, json, _admission| {
         let (conversation, _) = Turn::read(service, json)?;
         Ok(json_reply(&InputTokens {
             object: "response.input_tokens",

@@ -3,9 +3,11 @@
 use std::io;
 use std::thread::{self, JoinHandle};
 
-pub(crate) struct JoinOnDrop(Option<JoinHandle<()>>);
+/// Dropping it waits for the thread to end.
+pub struct JoinOnDrop(Option<JoinHandle<()>>);
 
 impl JoinOnDrop {
+    /// Starts a thread of this name.
     pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
         let builder = thread::Builder::new().name(name.to_owned());
         Ok(Self(Some(builder.spawn(work)?)))
