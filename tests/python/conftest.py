@@ -13,6 +13,8 @@ REPOSITORY = Path(__file__).parents[2]
 EXAMPLES = REPOSITORY / "examples"
 FIXTURES = REPOSITORY / "tests/fixtures"
 MODEL = FIXTURES / "qwen3.5"
+EMBEDDER = FIXTURES / "retrieval/embedder"
+RERANKER = FIXTURES / "retrieval/reranker"
 QUESTIONS = json.loads((EXAMPLES / "questions.json").read_text())
 # It runs until it is cancelled, or for many seconds.
 LONG = {"prompt": "the lamp", "max_tokens": 2000, "ignore_eos": True}

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import ray
-from conftest import MODEL, QUESTIONS
+from conftest import EMBEDDER, MODEL, QUESTIONS, RERANKER
 
 ROWS = 240
 BATCH_ROWS = 10
@@ -83,6 +83,22 @@ def test_daft_runs_the_same_job_on_ray(job, tmp_path):
     answers = furcate.daft.decide(daft.col("text"), MODEL, QUESTIONS, workers=2, batch_rows=BATCH_ROWS)
     daft.read_parquet(job.folder).select("*", answers.unnest()).write_parquet(str(tmp_path))
     assert written(tmp_path) == job.expected
+
+
+def test_both_embed_and_rerank_with_the_bits_of_one_process():
+    table = pa.table({"query": ["lamp?", "parcel?"], "text": ["The lamp", "A parcel"]})
+    embedded = furcate.Engine(EMBEDDER).embed_table(table).to_pylist()
+    reranked = furcate.Engine(RERANKER).rerank_table(table).to_pylist()
+
+    def rows_of(dataset):
+        return pa.concat_tables(dataset.iter_batches(batch_format="pyarrow")).to_pylist()
+
+    assert rows_of(furcate.ray.embed(ray.data.from_arrow(table), EMBEDDER, workers=1)) == embedded
+    assert rows_of(furcate.ray.rerank(ray.data.from_arrow(table), RERANKER, workers=1)) == reranked
+    vectors = furcate.daft.embed(daft.col("text"), EMBEDDER)
+    assert daft.from_arrow(table).select("*", vectors.unnest()).to_arrow().to_pylist() == embedded
+    scores = furcate.daft.rerank(daft.col("text"), RERANKER, daft.col("query"))
+    assert daft.from_arrow(table).select("*", scores.unnest()).to_arrow().to_pylist() == reranked
 
 
 def test_a_wrong_question_fails_before_any_worker_starts(job):

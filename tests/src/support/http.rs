@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
 use furcate_engine::{Engine, Handle};
-use furcate_server::{ServeOptions, Server};
+use furcate_server::{Models, ServeOptions, Server};
 use serde_json::{Value, json};
 
 /// How long a test waits for the server. It is generous, because the machine may be busy.
@@ -26,6 +26,13 @@ impl TestServer {
         change(&mut options);
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         Self(Server::start_with(handle, listener, &options).unwrap())
+    }
+
+    pub fn start_models(models: &Models, change: impl FnOnce(&mut ServeOptions)) -> Self {
+        let mut options = ServeOptions::default();
+        change(&mut options);
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self(Server::start_models(models, listener, &options).unwrap())
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -7,6 +7,7 @@ mod files;
 mod generating;
 pub mod http;
 mod passes;
+mod retrieving;
 pub mod scripted;
 mod tensors;
 
@@ -16,6 +17,7 @@ pub use engines::*;
 pub use files::*;
 pub use generating::*;
 pub use passes::*;
+pub use retrieving::*;
 pub use tensors::*;
 
 /// Settings for a property test that tries the same `cases` inputs on every run.

@@ -20,6 +20,7 @@ mod records;
 mod released;
 mod reports;
 mod resuming;
+mod retrieval;
 mod speculation;
 mod tables;
 mod whole_tables;

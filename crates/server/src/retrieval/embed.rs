@@ -38,15 +38,11 @@ const VALUE_BYTES: usize = 20;
 #[derive(Deserialize)]
 struct Options {
     #[serde(default)]
-    encoding_format: Encoding,
-    #[serde(default)]
     trust_token_ids: bool,
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy)]
 enum Encoding {
-    #[default]
     Float,
     Base64,
 }
@@ -171,6 +167,11 @@ fn submit(
     let embedder = service.context().embedder()?;
     note_ignored(service, json, &PARAMETERS)?;
     let options: Options = wire::read(json)?;
+    let encoding = json.optional("encoding_format", |name| match name.as_str()? {
+        "float" => Ok(Encoding::Float),
+        "base64" => Ok(Encoding::Base64),
+        _ => Err(name.expected("\"float\" or \"base64\"")),
+    })?;
     let mut settings = defaults.with_settings(json)?;
     settings.truncate = asks_to_truncate(json)?;
     embedder.check(&settings)?;
@@ -191,7 +192,7 @@ fn submit(
     let mut tickets = tickets.map_err(|error| with_remedy(error).within(field))?;
     Ok(Submitted {
         ticket: tickets.remove(0),
-        encoding: options.encoding_format,
+        encoding: encoding.unwrap_or(Encoding::Float),
         model_name: service.model_name.clone(),
     })
 }
