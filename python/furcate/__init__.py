@@ -14,6 +14,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._held_text import HeldText
+from ._images import image
 from ._native import VERSION as __version__
 from ._options import EngineOptions, EvalOptions, PromptOptions
 from ._stream import Stream
@@ -36,4 +37,5 @@ __all__ = [
     "TemplateError",
     "UnsupportedError",
     "__version__",
+    "image",
 ]

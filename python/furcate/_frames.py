@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from ._errors import InputError
+from ._images import image_cell
 
 # So many rows become Python objects at a time, which bounds the memory.
 CHUNK_ROWS = 2048
@@ -34,7 +35,7 @@ def _row_json(cells: tuple[Any, ...]) -> str:
     """A JSON array, or else a JSON string that says why not."""
     finite = [None if isinstance(cell, float) and not math.isfinite(cell) else cell for cell in cells]
     try:
-        text = json.dumps(finite, default=_plain_cell, ensure_ascii=False)
+        text = json.dumps([image_cell(cell) or cell for cell in finite], default=_plain_cell, ensure_ascii=False)
         text.encode()
     except (TypeError, ValueError) as error:
         return json.dumps(f"a cell is no text: {error}")

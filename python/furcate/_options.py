@@ -39,6 +39,8 @@ class ModelOptions(TypedDict, total=False):
 
     adapter: Path | None
     chat_template: Path | None
+    max_image_tokens: int | None
+    mmproj: Path | None
     pooling: str | None
     quantize: str | None
     precision: str | None

@@ -19,6 +19,8 @@ pub(crate) const CHAT_TEMPLATE: &str = "chat_template.jinja";
 pub(crate) const PROCESSOR_TEMPLATE: &str = "chat_template.json";
 /// How a vision model's images are prepared.
 pub const IMAGE_SETTINGS: &str = "preprocessor_config.json";
+/// The settings of a vision model's processor, which may hold those too.
+pub const PROCESSOR_SETTINGS: &str = "processor_config.json";
 /// The files of settings that a checkpoint may lack. Digests depend on their order.
 pub(crate) const OPTIONAL: [&str; 4] = [
     TOKENIZER_CONFIG,
@@ -114,7 +116,7 @@ pub fn weight_files(folder: &Path) -> Result<BTreeSet<String>> {
 }
 
 /// Whether a file's name says that it is GGUF.
-pub(crate) fn is_gguf(name: &str) -> bool {
+pub fn is_gguf(name: &str) -> bool {
     name.to_ascii_lowercase().ends_with(".gguf")
 }
 

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::question::{Question, QuestionKind, YES_INDEX};
+use crate::bounds::Bounds;
+use crate::question::{Question, QuestionKind, ValueFormat, YES_INDEX};
 use crate::template::Readout;
 
 /// The answer to one question.
@@ -106,6 +107,12 @@ impl Answer {
             }
         }
         names
+    }
+
+    /// The answer to a `box` question.
+    pub fn bounds(&self) -> Option<Bounds> {
+        let is_box = self.question.format == ValueFormat::Box;
+        Bounds::from_value(self.value.as_ref().filter(|_| is_box)?)
     }
 
     /// The index of the likeliest option. A tie goes to the first.

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod answer;
+mod bounds;
 mod decider;
 mod extraction;
 #[doc(hidden)]
@@ -22,6 +23,7 @@ mod tries;
 mod wire;
 
 pub use answer::Answer;
+pub use bounds::Bounds;
 pub use decider::Decider;
 #[doc(hidden)]
 pub use extraction::{Extraction, ValueReader, ValueStep};

@@ -58,6 +58,8 @@ named_enum! {
         Number = "number",
         /// A day, as `2024-03-09`.
         Date = "date",
+        /// A rectangle in an image: see [`Answer::bounds`](crate::Answer::bounds).
+        Box = "box",
     }
 }
 
@@ -128,6 +130,11 @@ impl Question {
             format,
             ..Self::new(id, QuestionKind::Extract, instructions, no_options)
         }
+    }
+
+    /// A question whose answer is where something is in the request's image.
+    pub fn locate(id: &str, instructions: &str) -> Self {
+        Self::extract(id, instructions, ValueFormat::Box)
     }
 
     fn new(

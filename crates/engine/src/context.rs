@@ -4,10 +4,11 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use furcate_batching::Limits;
+use furcate_core::image::with_salt;
 use furcate_core::random::fresh_seed;
 use furcate_core::{
-    AnyModel, AnyState, Chat, ChatTemplate, Error, ErrorDetail, ErrorKind, Input, Result, Sampling,
-    SharedStore, Token, Tokenizer, check_text_length,
+    AnyModel, AnyState, Chat, ChatTemplate, Error, ErrorDetail, ErrorKind, Input, Prompt, Result,
+    Sampling, SharedStore, Token, Tokenizer, check_text_length,
 };
 use furcate_decide::{DecideOptions, Decider};
 use furcate_heads::Heads;
@@ -31,6 +32,8 @@ pub struct TaskContext {
     pub(crate) checkpoint_sampling: Option<Sampling>,
     pub(crate) limits: Limits,
     pub(crate) cache: Option<StateCache<AnyState>>,
+    /// It also keeps the encodings of images apart, with or without a cache.
+    pub(crate) cache_salt: Arc<str>,
     pub(crate) disk_options: Option<DiskOptions>,
     /// Contexts with the same weights have the same number, whatever their adapters are.
     pub(crate) weights_id: u64,
@@ -59,6 +62,7 @@ impl TaskContext {
             checkpoint_sampling: None,
             limits,
             cache: None,
+            cache_salt: Arc::default(),
             disk_options: None,
             weights_id: fresh_seed(),
             device: None,
@@ -122,8 +126,19 @@ impl TaskContext {
         Some(Arc::new(self.cache.clone()?))
     }
 
+    /// See [`Handle::with_cache_salt`](crate::Handle::with_cache_salt).
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_cache_salt(&self, salt: &str) -> Self {
+        Self {
+            cache: self.cache.as_ref().map(|cache| cache.with_salt(salt)),
+            cache_salt: salt.into(),
+            ..self.clone()
+        }
+    }
+
     pub(crate) fn cache_salt(&self) -> &str {
-        self.cache.as_ref().map_or("", StateCache::salt)
+        &self.cache_salt
     }
 
     /// Whether the prefix cache has a tier on disk.
@@ -224,7 +239,9 @@ impl TaskContext {
         };
         let prompt = template.render(&self.tokenizer, chat)?;
         self.check_text(&prompt.to_string())?;
-        self.tokenizer.encode(&prompt)
+        let salted = with_salt(prompt.as_raw(), self.cache_salt());
+        self.tokenizer
+            .encode(&Prompt::from_raw(salted.into_owned()))
     }
 
     pub(crate) fn guides(&self) -> &Guides {

@@ -30,14 +30,14 @@ pub use furcate_batching::{Evaluation, Limits, Schedule, ScoreRequest, Scored, S
 pub use furcate_core;
 pub use furcate_core::{
     AnyModel, AnyState, CallEvent, Chat, Completion, Detail, Error, ErrorDetail, ErrorKind, Finish,
-    GpuUsage, Input, Message, Parts, Piece, Prediction, Predictions, Result, Sampling, Speculation,
-    StopRules, ToolCall, Usage,
+    GpuUsage, Image, Input, Message, Parts, Piece, Prediction, Predictions, Result, Sampling,
+    Speculation, StopRules, ToolCall, Usage,
 };
 #[doc(hidden)]
 pub use furcate_decide::Extraction;
 pub use furcate_decide::{
-    Answer, Candidate, DecideOptions, Decider, Layout, MinProbability, PromptTemplate, Question,
-    QuestionKind, Readout, Reply, Request, ValueFormat,
+    Answer, Bounds, Candidate, DecideOptions, Decider, Layout, MinProbability, PromptTemplate,
+    Question, QuestionKind, Readout, Reply, Request, ValueFormat,
 };
 pub use furcate_heads::{
     Calibration, Confusion, Coverage, Example, FitProgress, FitReport, Fitted, Heads, Lead,

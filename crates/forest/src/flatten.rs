@@ -9,7 +9,7 @@ use crate::state::State;
 impl<S: State> Forest<S> {
     /// For models: lays the forest out in rows, and checks it against the model's limits.
     pub fn flatten(self, info: &ModelInfo) -> Result<Pass<S>> {
-        info.check_tokens(self.tokens.iter().copied())?;
+        info.check_prompt(self.tokens.iter().copied())?;
 
         let mut spans: Vec<Span> = Vec::with_capacity(self.branches.len());
         let mut tokens = Vec::with_capacity(self.tokens.len());

@@ -2,7 +2,7 @@
 
 use crate::error::{Error, ErrorDetail, Result};
 use crate::opaque::Opaque;
-use crate::token::Token;
+use crate::token::{FIRST_IMAGE_TOKEN, Token};
 
 /// What a GPU has done for one model, its loading included.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -42,6 +42,8 @@ pub struct ModelInfo {
     pub hidden_size: usize,
     /// About how many weights it has. Zero if that is not known.
     pub weight_count: usize,
+    /// Whether its prompts may have images.
+    pub reads_images: bool,
     /// How it was trained to answer questions, if it is a decision model. Only `furcate-decide`
     /// looks inside.
     #[doc(hidden)]
@@ -60,6 +62,7 @@ impl ModelInfo {
             layers: 0,
             hidden_size: 0,
             weight_count: 0,
+            reads_images: false,
             decision: None,
         }
     }
@@ -75,6 +78,9 @@ impl ModelInfo {
     pub fn check_tokens(&self, tokens: impl IntoIterator<Item = Token>) -> Result<()> {
         let vocab_size = self.vocab_size;
         for token in tokens {
+            if self.reads_images && token >= FIRST_IMAGE_TOKEN {
+                return Err(Error::input("an image can be read, but not predicted"));
+            }
             if token as usize >= vocab_size {
                 return Err(Error::input(format!(
                     "token id {token} is out of range: the model's ids are below {vocab_size}"
@@ -82,6 +88,12 @@ impl ModelInfo {
             }
         }
         Ok(())
+    }
+
+    /// The same for tokens that are only read, among which may be those of images.
+    pub fn check_prompt(&self, tokens: impl IntoIterator<Item = Token>) -> Result<()> {
+        let is_word = |&token: &Token| !self.reads_images || token < FIRST_IMAGE_TOKEN;
+        self.check_tokens(tokens.into_iter().filter(is_word))
     }
 
     /// Refuses a sequence of `len` tokens if it does not fit in the context.

@@ -47,5 +47,5 @@ pub use sampling::Sampler;
 pub use sampling::{Draw, Sampling};
 pub use state::{Allocation, State};
 pub use store::{Lookup, Prediction, SharedStore, StateStore};
-pub use token::{Token, TokenSet, common_length};
+pub use token::{FIRST_IMAGE_TOKEN, Token, TokenSet, common_length};
 pub use trie::{Cursor, Path, PathRead, Trie, TrieJob};

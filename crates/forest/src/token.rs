@@ -5,6 +5,9 @@ use std::sync::Arc;
 /// A token id.
 pub type Token = u32;
 
+/// The ids from this one on stand for images, and lie outside every vocabulary.
+pub const FIRST_IMAGE_TOKEN: Token = 1 << 31;
+
 /// The length of the common prefix of two sequences.
 pub fn common_length(a: &[Token], b: &[Token]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use furcate_core::{Error, Result};
+use furcate_core::{Error, Image, Result};
 use furcate_decide::{Question, Request};
 
 const MIN_EXAMPLES: usize = 10;
@@ -13,17 +13,21 @@ const MIN_EXAMPLES_PER_OPTION: usize = 2;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Example {
-    /// The text.
+    /// The text. An image stands in it as its [mark](Image::mark).
     pub text: String,
     /// For each question, the index of the right option, if it is known.
     pub labels: Vec<Option<usize>>,
+    /// Keeps the images of the text that it was made with.
+    images: Vec<Image>,
 }
 
 impl Example {
     /// Describes an example.
     pub fn new(text: impl Into<String>, labels: impl IntoIterator<Item = Option<usize>>) -> Self {
+        let text = text.into();
         Self {
-            text: text.into(),
+            images: Image::all_in(&text),
+            text,
             labels: labels.into_iter().collect(),
         }
     }

@@ -33,7 +33,7 @@ pub(crate) struct Origin {
 
 /// Files of heads hold these, so the function cannot change.
 pub(crate) fn text_hash(text: &str) -> u64 {
-    XxHash3_64::oneshot(text.trim().as_bytes())
+    XxHash3_64::oneshot(furcate_core::image::without_marks(text).trim().as_bytes())
 }
 
 /// Questions as a file can hold them. It has no place for the description of a scale's level,

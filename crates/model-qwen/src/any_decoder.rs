@@ -56,6 +56,7 @@ pub(crate) trait AnyDecoder: Send + Sync {
     fn default_adapter(&self) -> Option<usize>;
     fn config(&self) -> &Config;
     fn gpu_usage(&self) -> Option<GpuUsage>;
+    fn encoded_tiles(&self) -> u64;
     fn limit_states(&self, bytes: usize);
     fn empty_state(&self, adapter: Option<usize>) -> AnyState;
     fn forward(&self, pass: Pass<AnyState>) -> Result<Output<AnyState>>;
@@ -97,6 +98,10 @@ impl<K: StoreStates> AnyDecoder for Decoder<K> {
 
     fn gpu_usage(&self) -> Option<GpuUsage> {
         self.kernels().gpu_usage()
+    }
+
+    fn encoded_tiles(&self) -> u64 {
+        Decoder::encoded_tiles(self)
     }
 
     fn limit_states(&self, bytes: usize) {

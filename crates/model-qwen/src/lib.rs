@@ -23,6 +23,7 @@ pub mod timing;
 #[cfg(feature = "unstable-training")]
 #[doc(hidden)]
 pub mod training;
+mod vision;
 
 pub use any_decoder::QwenDraft;
 pub use cached::{CachedModel, cached_models};

@@ -105,6 +105,12 @@ impl Qwen {
         Some((sparsity.budget + 1) * sparsity.group)
     }
 
+    /// How many tiles of images its vision tower has encoded.
+    #[doc(hidden)]
+    pub fn encoded_tiles(&self) -> u64 {
+        self.decoder.encoded_tiles()
+    }
+
     /// What its GPU has done for it. `None` on the CPU.
     pub fn gpu_usage(&self) -> Option<GpuUsage> {
         self.decoder.gpu_usage()

@@ -84,6 +84,13 @@ pub struct LoadOptions {
     /// How hidden states are pooled for embedding. By default, as the checkpoint says.
     #[serde(skip_serializing_if = "Option::is_none", with = "pooling_by_name")]
     pub pooling: Option<PoolingMode>,
+    /// The most tokens that one image becomes. A larger image is shrunk. By default, 512 on the CPU
+    /// and 4,096 on a GPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_image_tokens: Option<usize>,
+    /// The file with a GGUF model's vision tower. By default, the one that lies beside the model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mmproj: Option<PathBuf>,
     /// A file with a chat template in Jinja, which replaces the checkpoint's.
     pub chat_template: Option<PathBuf>,
     /// The head that drafts tokens for speculation.

@@ -1,9 +1,11 @@
 //! The published shapes that `random:SHAPE` fills with seeded weights.
 
+use furcate_core::json::Json;
 use furcate_core::{Error, Result};
 use serde_json::{Value, json};
 
 use crate::config::Config;
+use crate::vision::VisionFiles;
 
 struct Shape {
     name: &'static str,
@@ -21,7 +23,7 @@ struct Shape {
 }
 
 #[rustfmt::skip]
-const PUBLISHED: [Shape; 14] = [
+static PUBLISHED: [Shape; 14] = [
     Shape { name: "qwen2.5-0.5b", model_type: "qwen2", hidden: 896, layers: 24, heads: 14, kv_heads: 2, head_size: 64, width: 4864, experts: 0, delta_value_heads: 0, tied: true },
     Shape { name: "qwen2.5-1.5b", model_type: "qwen2", hidden: 1536, layers: 28, heads: 12, kv_heads: 2, head_size: 128, width: 8960, experts: 0, delta_value_heads: 0, tied: true },
     Shape { name: "qwen3-0.6b", model_type: "qwen3", hidden: 1024, layers: 28, heads: 16, kv_heads: 8, head_size: 128, width: 3072, experts: 0, delta_value_heads: 0, tied: true },
@@ -41,7 +43,7 @@ const PUBLISHED: [Shape; 14] = [
 
 /// Each family, small enough to check a device with in seconds.
 #[rustfmt::skip]
-const TINY: [Shape; 8] = [
+static TINY: [Shape; 8] = [
     Shape { name: "tiny-qwen2", model_type: "qwen2", hidden: 160, layers: 2, heads: 6, kv_heads: 2, head_size: 64, width: 200, experts: 0, delta_value_heads: 0, tied: true },
     Shape { name: "tiny-qwen3", model_type: "qwen3", hidden: 160, layers: 2, heads: 4, kv_heads: 1, head_size: 128, width: 200, experts: 0, delta_value_heads: 0, tied: true },
     Shape { name: "tiny-qwen3-moe", model_type: "qwen3_moe", hidden: 160, layers: 2, heads: 4, kv_heads: 1, head_size: 128, width: 40, experts: 12, delta_value_heads: 0, tied: false },
@@ -57,18 +59,40 @@ pub fn random_shapes() -> impl Iterator<Item = &'static str> {
     PUBLISHED.iter().chain(&TINY).map(|shape| shape.name)
 }
 
+fn find(name: &str) -> Result<&'static Shape> {
+    let mut shapes = PUBLISHED.iter().chain(&TINY);
+    let shape = shapes.find(|shape| shape.name.eq_ignore_ascii_case(name));
+    shape.ok_or_else(|| {
+        let known = random_shapes().collect::<Vec<_>>().join(", ");
+        Error::input(format!(
+            "random:{name} is not a known shape; use one of {known}"
+        ))
+    })
+}
+
+/// The vision tower of the shape with that name, if its family has one.
+pub(crate) fn vision(name: &str) -> Result<Option<VisionFiles>> {
+    let shape = find(name)?;
+    if !shape.model_type.starts_with("qwen3_5") && !shape.model_type.starts_with("qwen4") {
+        return Ok(None);
+    }
+    let (depth, width, heads, mlp_width) = match shape.name {
+        "qwen3.5-0.8b" => (12, 768, 12, 3072),
+        "qwen3.5-4b" => (24, 1024, 16, 4096),
+        tiny if tiny.starts_with("tiny") => (2, 144, 2, 200),
+        _ => (27, 1152, 16, 4304),
+    };
+    let config = json!({"model_type": shape.model_type, "vision_config": {
+        "depth": depth, "hidden_size": width, "num_heads": heads, "intermediate_size": mlp_width,
+    }});
+    Ok(Some(VisionFiles::of_config(Json::parse(
+        &config.to_string(),
+    )?)))
+}
+
 /// The config of the shape with that name.
 pub(crate) fn config(name: &str) -> Result<Config> {
-    let Some(shape) = PUBLISHED
-        .iter()
-        .chain(&TINY)
-        .find(|shape| shape.name.eq_ignore_ascii_case(name))
-    else {
-        let known = random_shapes().collect::<Vec<_>>().join(", ");
-        return Err(Error::input(format!(
-            "random:{name} is not a known shape; use one of {known}"
-        )));
-    };
+    let shape = find(name)?;
     let mut config = common_settings(shape);
     let is_tiny = shape.name.starts_with("tiny");
     let is_qwen4 = shape.model_type.starts_with("qwen4");

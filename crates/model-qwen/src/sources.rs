@@ -1,5 +1,7 @@
 //! Everything that a decoder's weights are loaded from.
 
+use std::sync::Arc;
+
 use furcate_checkpoint::Tensors;
 use furcate_checkpoint::adapter::Adapter;
 use furcate_core::Result;
@@ -9,6 +11,7 @@ use crate::config::Config;
 use crate::mtp::MtpSource;
 use crate::precision::Quantize;
 use crate::tensor_names::MTP_PREFIX;
+use crate::vision::Vision;
 
 pub(crate) struct Sources {
     pub config: Config,
@@ -17,6 +20,7 @@ pub(crate) struct Sources {
     /// The number of the adapter that has no name, if there is one.
     pub default_adapter: Option<usize>,
     pub mtp: Option<MtpSource>,
+    pub vision: Option<Arc<Vision>>,
     pub quantize: Option<Quantize>,
     /// Whether quantized weights are multiplied in integers, which rotated forms are made for.
     pub has_integer_matmuls: bool,

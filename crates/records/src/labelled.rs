@@ -1,7 +1,7 @@
 //! Reads the right answers that people put in a table.
 
 use furcate_core::json::Json;
-use furcate_core::{Error, Result};
+use furcate_core::{Error, Image, Result};
 use furcate_decide::{Question, QuestionKind};
 
 use crate::error::At;
@@ -25,6 +25,8 @@ pub struct LabelledRow {
     pub line: usize,
     /// Its text.
     pub text: String,
+    /// The images whose marks are in that.
+    pub images: Vec<Image>,
     /// For each [part](Question::parts) of each question, the index of the right option. For an
     /// extraction, that is yes if the text has a value, and otherwise no.
     pub labels: Vec<Option<usize>>,
@@ -36,6 +38,7 @@ pub struct LabelledRow {
 struct WrittenLabels {
     line: usize,
     text: String,
+    images: Vec<Image>,
     /// One for each question, unless it is an extraction that has no column.
     cells: Vec<Option<Json>>,
 }
@@ -75,6 +78,7 @@ impl Table {
                     });
                 written.push(WrittenLabels {
                     line: row.line,
+                    images: Image::all_in(&text),
                     text,
                     cells: cells.collect(),
                 });
@@ -142,6 +146,7 @@ fn read_labels(
     Ok(LabelledRow {
         line: row.line,
         text: row.text,
+        images: row.images,
         labels,
         values,
     })

@@ -10,12 +10,17 @@ use crate::source::Source;
 use crate::table::Table;
 use crate::{delimited, parquet, workbook};
 
+/// The column that holds the texts, unless the user names another.
+pub const DEFAULT_COLUMN: &str = "text";
 /// How much of a table says what form it has.
 const HEAD_BYTES: u64 = 256 << 10;
 
 impl Source {
-    /// Opens a table, which must have `column`, or else each that it lists between commas.
-    pub fn table(&self, column: &str, sheet: Option<&str>) -> Result<Table> {
+    /// Opens a table, which must have `column`, or else each that it lists between commas. With a
+    /// column of images, it may lack the default one.
+    pub fn table(&self, text_column: &str, sheet: Option<&str>) -> Result<Table> {
+        // This one tells which row is the header.
+        let column = self.image_column().unwrap_or(text_column);
         let name = self.name();
         let mut bytes = self.bytes()?;
         let mut magic = Vec::new();
@@ -31,7 +36,13 @@ impl Source {
             _ => self.text_table(whole, column),
         };
         let mut table = table.at(|| name.clone())?;
-        table.text_columns = table.listed(column);
+        table.text_columns = table.listed(text_column);
+        if let Some(images) = &self.image_column {
+            if text_column == DEFAULT_COLUMN && !table.has(DEFAULT_COLUMN) {
+                table.text_columns.clear();
+            }
+            table.put_images_first(images.clone());
+        }
         table
             .text_columns
             .iter()

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use encoding_rs::{Decoder, Encoding, UTF_8};
 use encoding_rs_rw::{DecodingReader, MalformedError};
@@ -13,6 +14,7 @@ use tempfile::NamedTempFile;
 
 use crate::delimited::count_byte;
 use crate::error::{At, bail, refusal};
+use crate::images::{FILE_COLUMN, ImageColumn, list_folder};
 use crate::split::{Record, Splitter};
 
 /// A file, or standard input.
@@ -20,6 +22,7 @@ pub struct Source {
     path: Option<PathBuf>,
     pub(crate) encoding: &'static Encoding,
     copy: Option<NamedTempFile>,
+    pub(crate) image_column: Option<Arc<ImageColumn>>,
 }
 
 /// Text that is being decoded, and the line that it has come to.
@@ -73,7 +76,36 @@ impl Source {
             path,
             encoding: encoding.unwrap_or(UTF_8),
             copy: None,
+            image_column: None,
         })
+    }
+
+    /// A table with a row for each image below `folder`.
+    pub fn of_images(folder: &Path) -> Result<Self> {
+        let column = ImageColumn {
+            name: FILE_COLUMN.to_owned(),
+            folder: folder.to_owned(),
+        };
+        Ok(Self {
+            path: Some(folder.to_owned()),
+            encoding: UTF_8,
+            copy: Some(list_folder(folder)?),
+            image_column: Some(Arc::new(column)),
+        })
+    }
+
+    /// Makes the cells of a column images. Their paths are relative to the table's folder.
+    pub fn set_image_column(&mut self, name: &str) {
+        let folder = self.file().and_then(Path::parent).unwrap_or(Path::new(""));
+        self.image_column = Some(Arc::new(ImageColumn {
+            name: name.to_owned(),
+            folder: folder.to_owned(),
+        }));
+    }
+
+    /// The name of the column whose cells are images, if there is one.
+    pub fn image_column(&self) -> Option<&str> {
+        Some(&self.image_column.as_ref()?.name)
     }
 
     /// Copies a pipe to a temporary file, so that it can be read more than once.

@@ -1,9 +1,11 @@
 //! A table of texts: CSV, TSV, a workbook, Parquet, or JSON objects.
 
 use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use furcate_core::json::Json;
-use furcate_core::{Error, Result};
+use furcate_core::{Error, Image, Result};
 
 use crate::cell::{Cell, Fault, Formatted};
 use crate::error::{bail, read_error};
@@ -11,7 +13,11 @@ use crate::form::Form;
 use crate::header::{
     Line, TITLE_ROWS, cell_text, is_blank, missing_column, same_name, text_columns,
 };
+use crate::images::{self, ImageColumn};
 use crate::split::Splitter;
+
+/// In a table in memory, a cell with this key is an image: `{"x_image": PATH or DATA_URL}`.
+const IMAGE_KEY: &str = "x_image";
 
 /// A table whose header is read.
 pub struct Table {
@@ -39,6 +45,16 @@ pub struct Row {
     pub(crate) formatted: HashMap<usize, Formatted>,
     /// Its formulas that have no value, by the index of their cell.
     faults: HashMap<usize, Fault>,
+    image_cells: ImageCells,
+    /// Keeps the images that its texts have marks of.
+    images: Mutex<Vec<Image>>,
+}
+
+/// Which of a row's cells are images. In a file, none is unless the user says so.
+enum ImageCells {
+    None,
+    Column(Arc<ImageColumn>),
+    Tagged,
 }
 
 impl Table {
@@ -63,6 +79,7 @@ impl Table {
             let problem = cells.as_ref().err().cloned();
             Ok(Row {
                 problem,
+                image_cells: ImageCells::Tagged,
                 ..Row::under(&names, line, cells.unwrap_or_default())
             })
         });
@@ -70,6 +87,18 @@ impl Table {
             text_columns,
             ..Self::new(Form::Json, header, rows)
         }
+    }
+
+    /// Makes a column of images the first of those that hold the text.
+    pub(crate) fn put_images_first(&mut self, column: Arc<ImageColumn>) {
+        self.text_columns
+            .retain(|name| !same_name(name, &column.name));
+        self.text_columns.insert(0, column.name.clone());
+        let rows = std::mem::replace(&mut self.rows, Box::new(std::iter::empty()));
+        self.rows = Box::new(rows.map(move |row| {
+            let image_cells = ImageCells::Column(column.clone());
+            row.map(|row| Row { image_cells, ..row })
+        }));
     }
 
     /// The columns that `column` stands for: itself, or else each that it lists between commas.
@@ -182,6 +211,8 @@ impl Row {
             problem,
             formatted: HashMap::new(),
             faults: HashMap::new(),
+            image_cells: ImageCells::None,
+            images: Mutex::default(),
         }
     }
 
@@ -205,7 +236,8 @@ impl Row {
         }
     }
 
-    /// The text in `columns`. Of several, each that is not empty comes under its name.
+    /// The text in `columns`. Of several, each that is not empty comes under its name. An image
+    /// stands in it as its mark, for as long as the row exists.
     pub fn text(&self, columns: &[String]) -> Result<String> {
         if let Some(problem) = &self.problem {
             return Err(problem.clone());
@@ -234,7 +266,15 @@ impl Row {
     }
 
     fn cell_as_text(&self, index: usize) -> Result<String> {
-        let text = cell_text(&self.cells[index].1);
+        let (name, cell) = &self.cells[index];
+        match (&self.image_cells, cell.get(IMAGE_KEY)) {
+            (ImageCells::Column(column), _) if same_name(name, &column.name) => {
+                return self.image_mark(cell, &column.folder);
+            }
+            (ImageCells::Tagged, Some(image)) => return self.image_mark(image, Path::new("")),
+            _ => {}
+        }
+        let text = cell_text(cell);
         match self.faults.get(&index) {
             Some(Fault::NotComputed) => bail!(
                 "the formula {text} has no stored value; open the workbook in a spreadsheet, and save it"
@@ -242,6 +282,16 @@ impl Row {
             Some(Fault::Failed) => bail!("the cell holds the error {text}; mend its formula"),
             None => Ok(text.trim().replace("\r\n", "\n").replace('\r', "\n")),
         }
+    }
+
+    fn image_mark(&self, cell: &Json, folder: &Path) -> Result<String> {
+        let Some(image) = images::of_cell(cell, folder)? else {
+            return Ok(String::new());
+        };
+        let mark = image.mark();
+        let mut images = self.images.lock().unwrap_or_else(PoisonError::into_inner);
+        images.push(image);
+        Ok(mark)
     }
 
     /// Letter case counts only if it tells two cells apart.

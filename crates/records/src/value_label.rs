@@ -3,7 +3,7 @@
 use chrono::NaiveDate;
 use furcate_core::json::Json;
 use furcate_core::{Error, Result};
-use furcate_decide::{Question, ValueFormat};
+use furcate_decide::{Bounds, Question, ValueFormat};
 
 use crate::header::cell_text;
 
@@ -30,6 +30,12 @@ const GROUP_DIGITS: usize = 3;
 pub fn is_same_value(format: ValueFormat, label: &str, found: &str) -> bool {
     match format {
         ValueFormat::Number => plain_number(found).is_some_and(|number| number == label),
+        ValueFormat::Box => {
+            // Benchmarks of detection draw the line here.
+            const MIN_OVERLAP: f64 = 0.5;
+            let both = Bounds::from_value(label).zip(Bounds::from_value(found));
+            both.is_some_and(|(label, found)| label.overlap(&found) >= MIN_OVERLAP)
+        }
         _ => comparable_value(found) == comparable_value(label),
     }
 }
@@ -48,6 +54,12 @@ pub(crate) fn read_value(question: &Question, cell: &Json) -> Result<String> {
     let (readings, example) = match (question.format, cell) {
         (ValueFormat::Number, _) => (number_readings(text), "1249.5"),
         (ValueFormat::Date, _) => (date_readings(text), "2024-03-09"),
+        (ValueFormat::Box, _) => {
+            let fractions =
+                Bounds::from_value(text).filter(|found| found.right.max(found.bottom) <= 1.0);
+            let readings = Vec::from_iter(fractions.map(|bounds| bounds.to_string()));
+            (readings, "0.1, 0.2, 0.5, 0.9")
+        }
         // pandas turns a column of whole numbers with gaps into floats.
         (_, Json::Number(_)) => return Ok(text.strip_suffix(".0").unwrap_or(text).to_owned()),
         _ => return Ok(text.to_owned()),

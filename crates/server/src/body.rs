@@ -13,6 +13,7 @@ use futures_util::StreamExt;
 use tokio::sync::Semaphore;
 
 use crate::error::ApiError;
+use crate::multipart;
 
 /// Without a deadline, a body that trickles in would hold its memory for ever.
 const RECEIVE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -39,6 +40,8 @@ pub(crate) struct BodyReceiver {
 pub(crate) struct RawBody {
     bytes: Vec<u8>,
     encoding: String,
+    /// Its `Content-Type` as it was sent, if that is multipart.
+    multipart_type: Option<String>,
 }
 
 impl BodyReceiver {
@@ -56,12 +59,15 @@ impl BodyReceiver {
             return Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, message));
         };
         let bytes = bytes?;
-        if lowercase_header(&head.headers, CONTENT_TYPE).starts_with("multipart/") {
-            let message = "attached assets are not implemented; send JSON with text only";
-            return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
-        }
+        let is_multipart = lowercase_header(&head.headers, CONTENT_TYPE).starts_with("multipart/");
+        let multipart_type = is_multipart
+            .then(|| String::from_utf8_lossy(head.headers[CONTENT_TYPE].as_bytes()).into_owned());
         let encoding = lowercase_header(&head.headers, CONTENT_ENCODING);
-        Ok(RawBody { bytes, encoding })
+        Ok(RawBody {
+            bytes,
+            encoding,
+            multipart_type,
+        })
     }
 
     async fn read_to_end(&self, body: Body) -> Result<Vec<u8>, ApiError> {
@@ -165,6 +171,9 @@ impl RawBody {
         };
         if bytes.len() > MAX_BYTES {
             return Err(too_large());
+        }
+        if let Some(content_type) = &self.multipart_type {
+            return Ok(multipart::parse(content_type, bytes)?);
         }
         let text = std::str::from_utf8(&bytes).map_err(|error| {
             let offset = error.valid_up_to();

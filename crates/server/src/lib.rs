@@ -10,6 +10,7 @@ mod guard;
 mod lanes;
 mod metrics;
 mod models;
+mod multipart;
 mod openai;
 mod options;
 mod origin;

@@ -6,15 +6,17 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lru::LruCache;
 
+use crate::generation::Content;
+
 /// About what an item takes in memory beside its texts, with its place in a list and its id.
 const ITEM_OVERHEAD_BYTES: usize = 256;
 
 /// One item of a conversation.
 pub(crate) enum Item {
-    Message { role: String, text: String },
+    Message { role: String, content: Content },
     Reasoning(String),
     Call(Call),
-    CallResult { call_id: String, text: String },
+    CallResult { call_id: String, content: Content },
 }
 
 pub(crate) struct Call {
@@ -85,8 +87,9 @@ impl Store {
 
 pub(crate) fn size_in_bytes(items: &[Arc<Item>]) -> usize {
     let text_bytes = |item: &Item| match item {
-        Item::Message { text, .. } | Item::Reasoning(text) => text.len(),
-        Item::CallResult { call_id, text } => call_id.len() + text.len(),
+        Item::Message { content, .. } => content.bytes_in_memory(),
+        Item::Reasoning(text) => text.len(),
+        Item::CallResult { call_id, content } => call_id.len() + content.bytes_in_memory(),
         Item::Call(call) => {
             let namespace = call.namespace.as_ref().map_or(0, String::len);
             call.call_id.len() + namespace + call.name.len() + call.arguments.len()

@@ -4,7 +4,9 @@ use std::fmt;
 use std::sync::OnceLock;
 
 use furcate_core::random::mix;
-use furcate_core::{Chat, ChatTemplate, Error, ErrorKind, Prompt, Result, Token, Tokenizer};
+use furcate_core::{
+    Chat, ChatTemplate, Error, ErrorKind, FIRST_IMAGE_TOKEN, Prompt, Result, Token, Tokenizer,
+};
 use llguidance::Matcher;
 
 use crate::calls::{self, CallFormat, Tool, parse_tools};
@@ -94,7 +96,9 @@ impl Guides {
 
         let mut splitter = Splitter::default();
         splitter.writer.inline_reasoning = structure.inline_reasoning;
-        splitter.writer.call_id_salt = prompt.iter().copied().map(u64::from).fold(0, mix);
+        // An image's id differs between processes, and a call's id must not.
+        let stable_ids = prompt.iter().map(|&token| token.min(FIRST_IMAGE_TOKEN));
+        splitter.writer.call_id_salt = stable_ids.map(u64::from).fold(0, mix);
         if let Some(calls) = &rules.calls {
             splitter.policy = CallPolicy {
                 tools,

@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use furcate_core::Result;
+use furcate_core::image::has_marks;
 use furcate_core::json::Json;
 use furcate_engine::{Answer, Decider, Engine, Question, QuestionKind, Strategy};
 use furcate_records::{AnswerColumns, Row};
@@ -17,6 +18,8 @@ use crate::texts::{BATCH_TEXTS, decide_texts};
 const MAX_REMEMBERED_CELLS: usize = 1 << 18;
 /// A batch also ends at this many bytes of text, which keeps memory bounded.
 const BATCH_BYTES: usize = 16 << 10;
+/// An image counts as this much text. It takes seconds, and its row should not wait for many others.
+const IMAGE_BYTES: usize = BATCH_BYTES / 4;
 /// Below this, the model would rather have said something that is not a label.
 const MIN_LABEL_MASS: f64 = 0.5;
 
@@ -76,7 +79,8 @@ struct History {
 impl TextBatch {
     /// Adds a row's text.
     pub fn push(&mut self, text: Result<String>) {
-        self.bytes += text.as_ref().map_or(0, String::len);
+        let words = text.as_deref().unwrap_or_default();
+        self.bytes += words.len() + if has_marks(words) { IMAGE_BYTES } else { 0 };
         self.texts.push(text);
     }
 

@@ -12,8 +12,11 @@ use serde_json::{Value, json};
 pub(crate) fn run_identity(
     engine: &Engine,
     source: Option<&Source>,
-    settings: Value,
+    mut settings: Value,
 ) -> Result<RunIdentity> {
+    if let Some(column) = source.and_then(Source::image_column) {
+        settings = json!([settings, column, engine.checkpoint().image_settings_id()]);
+    }
     let model = ModelIdentity {
         by_content: model_by_content(engine.checkpoint())?,
         by_file_times: model_by_file_times(engine.checkpoint()),
@@ -36,6 +39,9 @@ fn model_by_content(checkpoint: &Checkpoint) -> Result<Value> {
     model["files"] = json!(digests.files);
     model["adapter"] = json!(digests.adapter);
     model["chat_template"] = json!(digests.chat_template);
+    if let Some(tokens) = checkpoint.max_image_tokens() {
+        model["max_image_tokens"] = json!(tokens);
+    }
     Ok(model)
 }
 

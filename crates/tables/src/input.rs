@@ -5,7 +5,7 @@ use std::path::Path;
 use furcate_core::json::Json;
 use furcate_core::{Error, Result};
 use furcate_engine::{GenerateRequest, Question, Request};
-use furcate_records::{Encoding, Source, Table};
+use furcate_records::{DEFAULT_COLUMN, Encoding, Source, Table};
 use serde::Deserialize;
 
 /// Where the texts of a table are.
@@ -14,6 +14,9 @@ use serde::Deserialize;
 pub struct TableOptions {
     /// The column that holds the texts, or several between commas. By default, `text`.
     pub column: String,
+    /// A column of images: paths from the table's folder, data URLs, or Parquet's bytes. A folder of
+    /// images is a table too, with the columns `file` and `folder`.
+    pub image_column: Option<String>,
     /// The sheet of a workbook, if several have that column.
     pub sheet: Option<String>,
     /// The WHATWG label of the file's encoding, such as `windows-1252`. By default, UTF-8.
@@ -23,7 +26,8 @@ pub struct TableOptions {
 impl Default for TableOptions {
     fn default() -> Self {
         Self {
-            column: "text".to_owned(),
+            column: DEFAULT_COLUMN.to_owned(),
+            image_column: None,
             sheet: None,
             encoding: None,
         }
@@ -31,8 +35,17 @@ impl Default for TableOptions {
 }
 
 impl TableOptions {
-    pub(crate) fn source(&self, path: &Path) -> Result<Source> {
-        open_source(path, self.encoding.as_deref())
+    /// Checks that the table at `path` can be read.
+    #[doc(hidden)]
+    pub fn source(&self, path: &Path) -> Result<Source> {
+        if path.is_dir() {
+            return Source::of_images(path);
+        }
+        let mut source = open_source(path, self.encoding.as_deref())?;
+        if let Some(column) = &self.image_column {
+            source.set_image_column(column);
+        }
+        Ok(source)
     }
 
     pub(crate) fn table(&self, source: &Source) -> Result<Table> {

@@ -93,10 +93,28 @@ impl<'a> Repository<'a> {
             download: &|snapshot, name| {
                 let check = |folder: &Path| (checks.headers)(&folder.join(name));
                 self.download_weights(snapshot, &gguf::part_names(name), &check)?;
+                self.download_mmproj(snapshot)?;
                 Ok(name.into())
             },
         };
         self.fetch(steps, progress)
+    }
+
+    /// Gets the vision tower of a GGUF model, if the repository has one.
+    fn download_mmproj(&self, snapshot: &Snapshot) -> Result<()> {
+        let best_of = |names: Vec<String>| {
+            let towers = names.into_iter().filter(|name| gguf::is_mmproj(name));
+            towers.min_by_key(|name| gguf::mmproj_rank(name))
+        };
+        if best_of(files_below(&snapshot.folder())).is_some() {
+            return Ok(());
+        }
+        // A mirror may serve files and no lists, and the model then still reads text.
+        let names = snapshot.client.list_files(snapshot.commit);
+        match best_of(names.unwrap_or_default()) {
+            Some(name) => self.download_required(snapshot, &name),
+            None => Ok(()),
+        }
     }
 
     /// An adapter's folder.
@@ -225,6 +243,11 @@ impl<'a> Repository<'a> {
         }
         for name in decision::companion_files(&folder)? {
             self.download_required(snapshot, &name)?;
+        }
+        let config = files::read_json_or_empty(&folder.join(files::CONFIG))?;
+        if config.get("vision_config").is_some() {
+            snapshot.download_if_exists(files::IMAGE_SETTINGS)?;
+            snapshot.download_if_exists(files::PROCESSOR_SETTINGS)?;
         }
         snapshot.download_if_exists(retrieval::MODULES)?;
         for name in retrieval::companion_files(&folder) {

@@ -39,6 +39,7 @@ const COMPANION_SUFFIXES: [&str; 10] = [
 ];
 
 /// The tensors of a checkpoint or an adapter, by names without their outer prefixes.
+#[derive(Clone)]
 pub struct Tensors {
     folder: PathBuf,
     /// Without these, whatever is asked for is made up from a seed.
@@ -327,7 +328,7 @@ fn fp8_scales_name(matrix: &str) -> String {
 
 /// Strips the prefixes in which checkpoints and adapters wrap the same names.
 pub fn without_prefixes(mut name: &str) -> &str {
-    let prefixes = ["base_model.", "model.", "language_model."];
+    let prefixes = ["base_model.", "model.", "language_model.", "text_model."];
     while let Some(rest) = prefixes.iter().find_map(|prefix| name.strip_prefix(prefix)) {
         name = rest;
     }

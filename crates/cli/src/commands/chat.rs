@@ -1,6 +1,7 @@
 //! `furcate chat`: a conversation at the terminal.
 
 use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
@@ -10,7 +11,7 @@ use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
 use crate::failure::explain;
-use crate::flags::{GenerationArgs, ModelArgs, SpeculationArgs};
+use crate::flags::{GenerationArgs, ModelArgs, SpeculationArgs, open_images};
 use crate::results::readable::CUT_OFF;
 use crate::terminal::note;
 
@@ -37,6 +38,9 @@ pub struct Args {
     /// A system message.
     #[arg(long, value_name = "TEXT")]
     system: Option<String>,
+    /// An image that goes with the first message. Repeat it for several.
+    #[arg(long, value_name = "FILE")]
+    image: Vec<PathBuf>,
     /// Say after each reply how many tokens were read, and how many of those were cached.
     #[arg(long)]
     verbose: bool,
@@ -51,6 +55,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     args.model.name()?;
     let settings = args.generation.settings()?;
+    let mut images = open_images(&args.image)?;
     let speculation = args.speculation.settings();
     let engine = args.model.open(|load| speculation.load_drafters(load))?;
     // The checkpoint's sampling is only the default here, so it is no error that it has none.
@@ -83,7 +88,8 @@ pub fn run(args: &Args) -> Result<()> {
             "/clear" => messages.clone_from(&opening),
             _ => {
                 let mut conversation = messages.clone();
-                conversation.push(Message::new("user", line));
+                conversation.push(Message::new("user", line).with_images(&images));
+                images.clear();
                 if let Start::Chat(chat) = &mut request.start {
                     chat.messages.clone_from(&conversation);
                 }

@@ -16,25 +16,29 @@ use furcate_tables::{
 use crate::failure::BadUsage;
 use crate::flags::parsers::one_of;
 use crate::flags::questions::{ASKED_ID, asked_question};
-use crate::flags::{ModelArgs, OutputArgs, PromptArgs, TableArgs};
+use crate::flags::{ModelArgs, OutputArgs, PromptArgs, TableArgs, open_images};
 use crate::results::{Printer, readable};
 
 #[derive(clap::Args)]
 #[command(
-    group = ArgGroup::new("input").required(true),
+    group = ArgGroup::new("input").required(true).multiple(true),
     after_help = "Examples:\n  furcate decide --model Qwen/Qwen3-4B examples/ticket.json\n  \
         furcate decide --questions examples/questions.json --column text examples/new-tickets.csv\n  \
         furcate decide --heads heads.safetensors examples/new-tickets.csv --out sorted.xlsx\n  \
-        furcate decide --text 'It came in pieces.' --ask 'What went wrong?' --options damage,delay"
+        furcate decide --text 'It came in pieces.' --ask 'What went wrong?' --options damage,delay\n  \
+        furcate decide --image examples/parcel.png --questions examples/parcel-questions.json"
 )]
 pub struct Args {
-    /// Requests or, with --questions, --ask or --heads, a table: CSV, TSV, JSON Lines, a workbook or
-    /// Parquet. - is standard input.
-    #[arg(group = "input")]
+    /// Requests or, with --questions, --ask or --heads, a table: CSV, TSV, JSON Lines, a workbook,
+    /// Parquet, or a folder of images. - is standard input.
+    #[arg(group = "input", conflicts_with_all = ["text", "image"])]
     file: Option<PathBuf>,
     /// One text, instead of a file.
-    #[arg(long, group = "input", allow_hyphen_values = true, conflicts_with_all = ["column", "sheet"])]
+    #[arg(long, group = "input", allow_hyphen_values = true, conflicts_with_all = ["column", "image_column", "sheet"])]
     text: Option<String>,
+    /// An image to ask about, alone or before --text. Repeat it for several.
+    #[arg(long, group = "input", value_name = "FILE", conflicts_with_all = ["column", "image_column", "sheet", "unsure"])]
+    image: Vec<PathBuf>,
     /// One question, instead of --questions. Its id is `answer`.
     #[arg(long, value_name = "QUESTION", conflicts_with = "questions")]
     ask: Option<String>,
@@ -53,7 +57,7 @@ pub struct Args {
     #[arg(long, value_parser = one_of::<Readout>(Readout::NAMES))]
     readout: Option<Readout>,
     /// Print the built-in template, to start your own from.
-    #[arg(long, group = "input", conflicts_with_all = ["template", "out"])]
+    #[arg(long, group = "input", conflicts_with_all = ["template", "out", "file", "text", "image"])]
     show_template: bool,
     /// Print the prompts instead of answering.
     #[arg(long, conflicts_with_all = ["out", "json", "heads"])]
@@ -105,7 +109,7 @@ impl Args {
         }
         let file = self.file.as_deref().unwrap_or(Path::new(""));
         let name = file.display();
-        if self.text.is_none() && !self.table.columns.is_table(file) {
+        if self.file.is_some() && !self.table.columns.is_table(file) {
             return Ok(None);
         }
         if let Some(heads) = &self.prompts.heads {
@@ -114,14 +118,18 @@ impl Args {
         let remedy = "say what to ask of it with --ask, --questions or --heads";
         match self.text {
             Some(_) => bail!(BadUsage(format!("--text is only a text; {remedy}"))),
+            None if self.file.is_none() => {
+                bail!(BadUsage(format!("--image is only an image; {remedy}")))
+            }
             None => bail!(BadUsage(format!("{name} is a table; {remedy}"))),
         }
     }
 
-    /// The one request that --text stands for.
-    fn inline_request(&self, questions: Option<Vec<Question>>) -> Request {
+    /// The one request that --text and --image stand for.
+    fn inline_request(&self, questions: Option<Vec<Question>>) -> furcate_core::Result<Request> {
         let text = self.text.clone().unwrap_or_default();
-        Request::new(text, questions.unwrap_or_default())
+        let request = Request::new(text, questions.unwrap_or_default());
+        Ok(request.with_images(&open_images(&self.image)?))
     }
 }
 
@@ -158,7 +166,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let run = match &args.file {
         Some(file) => RecordRun::new(file, options.table.encoding.as_deref(), &options.output)?,
-        None => RecordRun::of_one(args.inline_request(questions), &options.output)?,
+        None => RecordRun::of_one(args.inline_request(questions)?, &options.output)?,
     };
     let engine = args
         .model
@@ -194,9 +202,9 @@ fn show_prompts(
     let checkpoint = Checkpoint::open(args.model.name()?, &args.model.options().load)?;
     let decider = prompts.decider_without_weights(&checkpoint)?;
     let Some(file) = &args.file else {
-        return print_prompts(&decider, "--text", Ok(args.inline_request(questions)));
+        return print_prompts(&decider, "--text", Ok(args.inline_request(questions)?));
     };
-    let source = args.table.columns.input.open(file)?;
+    let source = options.table.source(file)?;
     let limit = options.output.limit.unwrap_or(usize::MAX);
     for record in read_requests(&source, &options.table, questions)?.take(limit) {
         let NumberedRequest { line, request } = record?;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ArgGroup;
+use furcate_core::Image;
 use furcate_core::json::Json;
 use furcate_engine::Schedule;
 use furcate_engine::settings::ModelSettings;
@@ -11,7 +12,9 @@ use furcate_tables::RecordRun;
 use serde_json::json;
 
 use crate::flags::parsers::{one_of, within};
-use crate::flags::{GenerationArgs, InputArgs, ModelArgs, OutputArgs, SpeculationArgs};
+use crate::flags::{
+    GenerationArgs, InputArgs, ModelArgs, OutputArgs, SpeculationArgs, open_images,
+};
 use crate::results::Printer;
 
 #[derive(clap::Args)]
@@ -30,6 +33,9 @@ pub struct Args {
     /// Answer this message, through the model's chat template.
     #[arg(long, group = "input", value_name = "TEXT", allow_hyphen_values = true)]
     chat: Option<String>,
+    /// An image that goes before the message of --chat. Repeat it for several.
+    #[arg(long, requires = "chat", conflicts_with_all = ["file", "prompt"], value_name = "FILE")]
+    image: Vec<PathBuf>,
     /// A system message for --chat.
     #[arg(long, requires = "chat", conflicts_with_all = ["file", "prompt"], value_name = "TEXT")]
     system: Option<String>,
@@ -53,8 +59,10 @@ pub struct Args {
 
 impl Args {
     /// The one record that --prompt or --chat stands for.
-    fn inline_record(&self) -> furcate_core::Result<Json> {
-        let user = json!({"role": "user", "content": self.chat});
+    fn inline_record(&self, images: &[Image]) -> furcate_core::Result<Json> {
+        let marks = String::from_iter(images.iter().map(Image::mark));
+        let content = marks + self.chat.as_deref().unwrap_or_default();
+        let user = json!({"role": "user", "content": content});
         let record = match (&self.prompt, &self.system) {
             (Some(prompt), _) => json!({"prompt": prompt}),
             (None, Some(system)) => {
@@ -71,9 +79,10 @@ pub fn run(args: &Args) -> Result<()> {
     let settings = args.generation.settings()?;
     let speculation = args.speculation.settings();
     let output = args.output.options();
+    let images = open_images(&args.image)?;
     let run = match &args.file {
         Some(file) => RecordRun::new(file, args.input.encoding.as_deref(), &output)?,
-        None => RecordRun::of_one(args.inline_record()?, &output)?,
+        None => RecordRun::of_one(args.inline_record(&images)?, &output)?,
     };
     let engine = args.model.open(|load| {
         speculation.load_drafters(load);

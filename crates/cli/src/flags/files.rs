@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use furcate_core::Image;
 use furcate_records::{Encoding, Source};
 use furcate_tables::internal::open_source;
 use furcate_tables::{OutputOptions, TableOptions};
@@ -35,6 +36,9 @@ pub struct ColumnArgs {
     /// The column that holds the texts, or several [default: text].
     #[arg(long, value_name = "NAME,…")]
     pub column: Option<String>,
+    /// A column of images: paths from the table's folder, data URLs, or Parquet's bytes.
+    #[arg(long, value_name = "NAME")]
+    pub image_column: Option<String>,
     /// The sheet of a workbook, if several have that column.
     #[arg(long, value_name = "NAME")]
     sheet: Option<String>,
@@ -71,6 +75,11 @@ fn encoding_label(label: &str) -> Result<String, &'static str> {
     }
 }
 
+/// Reads the files of --image.
+pub fn open_images(paths: &[PathBuf]) -> furcate_core::Result<Vec<Image>> {
+    paths.iter().map(Image::open).collect()
+}
+
 impl InputArgs {
     pub fn open(&self, path: &Path) -> furcate_core::Result<Source> {
         open_source(path, self.encoding.as_deref())
@@ -82,6 +91,7 @@ impl ColumnArgs {
         let default_column = TableOptions::default().column;
         TableOptions {
             column: self.column.clone().unwrap_or(default_column),
+            image_column: self.image_column.clone(),
             sheet: self.sheet.clone(),
             encoding: self.input.encoding.clone(),
         }
@@ -89,18 +99,21 @@ impl ColumnArgs {
 
     /// Whether a flag says where in a table the texts are.
     pub fn locates_texts(&self) -> bool {
-        self.column.is_some() || self.sheet.is_some()
+        self.column.is_some() || self.image_column.is_some() || self.sheet.is_some()
     }
 
     /// Whether the flags or the file's name say that it is a table, and not records.
     pub fn is_table(&self, file: &Path) -> bool {
         let name = file.to_string_lossy().to_lowercase();
-        self.locates_texts() || TABLE_ENDINGS.iter().any(|ending| name.ends_with(ending))
+        self.locates_texts()
+            || file.is_dir()
+            || TABLE_ENDINGS.iter().any(|ending| name.ends_with(ending))
     }
 
     /// Repeats what another table of the same kind needs.
     pub fn repeat_layout(&self, command: &mut NextCommand) {
         command.optional("column", self.column.as_ref());
+        command.optional("image-column", self.image_column.as_ref());
         command.optional("sheet", self.sheet.as_ref());
         command.optional("encoding", self.input.encoding.as_ref());
     }

@@ -9,7 +9,7 @@ mod prompts;
 pub mod questions;
 mod speculation;
 
-pub use self::files::{ColumnArgs, InputArgs, OutputArgs, TableArgs};
+pub use self::files::{ColumnArgs, InputArgs, OutputArgs, TableArgs, open_images};
 pub use self::generation::{GenerationArgs, SamplingFlag};
 pub use self::lineup::LineupArgs;
 pub use self::model::{InstructionSetArg, ModelArgs};

@@ -36,6 +36,12 @@ pub struct LoadArgs {
     /// A file with a chat template in Jinja, to use instead of the checkpoint's.
     #[arg(long, value_name = "FILE")]
     chat_template: Option<PathBuf>,
+    /// The most tokens that one image becomes; a larger one is shrunk [default: 512, or 4096 on a GPU].
+    #[arg(long, value_name = "N", value_parser = count())]
+    max_image_tokens: Option<usize>,
+    /// The file with a GGUF model's vision tower [default: the one beside the model].
+    #[arg(long, value_name = "FILE")]
+    mmproj: Option<PathBuf>,
     /// Quantize 16-bit weights while they load.
     #[arg(long, value_parser = one_of::<Quantize>(Quantize::NAMES))]
     quantize: Option<Quantize>,
@@ -122,6 +128,8 @@ impl ModelArgs {
         }
         command.optional_path("adapter", self.adapter.as_deref());
         command.optional_path("chat-template", self.load.chat_template.as_deref());
+        command.optional("max-image-tokens", self.load.max_image_tokens);
+        command.optional_path("mmproj", self.load.mmproj.as_deref());
         command.optional("quantize", self.load.quantize);
     }
 }
@@ -149,6 +157,8 @@ impl LoadArgs {
     fn settings(&self) -> ModelSettings {
         ModelSettings {
             chat_template: self.chat_template.clone(),
+            max_image_tokens: self.max_image_tokens,
+            mmproj: self.mmproj.clone(),
             quantize: self.quantize,
             precision: self.precision,
             kv: self.kv,

@@ -92,7 +92,7 @@ impl<S: State> Decoding<S> {
             return Err(Error::input("the prompt is empty; give at least one token"));
         };
         info.check_length(prompt.len())?;
-        info.check_tokens(prompt.iter().copied())?;
+        info.check_prompt(prompt.iter().copied())?;
         sampling.check()?;
         info.check_tokens(sampling.logit_bias.keys().copied())
             .map_err(|error| error.within("logit_bias"))?;

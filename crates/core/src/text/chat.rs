@@ -1,9 +1,11 @@
 //! A chat and its messages, and how they are read from OpenAI's format.
 
-use furcate_forest::{Error, ErrorKind, Result};
+use furcate_forest::{Error, Result};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
+use super::content;
+use crate::image::Image;
 use crate::json::{Json, deserialize_with};
 
 /// One turn of a chat.
@@ -12,27 +14,51 @@ use crate::json::{Json, deserialize_with};
 pub struct Message {
     /// `system`, `user`, `assistant` or `tool`.
     pub role: String,
-    /// What was said.
+    /// What was said. An image stands in it as its [mark](Image::mark).
+    #[serde(serialize_with = "content::write")]
     pub content: String,
     /// Other fields that the template may read, such as `reasoning_content` and `tool_calls`.
     #[serde(flatten)]
     pub fields: Map<String, Value>,
+    /// Keeps the images of the content that it was made with.
+    #[serde(skip)]
+    images: Vec<Image>,
 }
 
 impl Message {
     /// A message with no other fields.
     pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
+        let content = content.into();
         Self {
             role: role.into(),
-            content: content.into(),
+            images: Image::all_in(&content),
+            content,
             fields: Map::new(),
         }
     }
 
-    /// Reads a message as OpenAI's API takes it. Its content is a string or parts of type `text`.
+    /// The same message, with `images` before its content.
+    #[must_use]
+    pub fn with_images(mut self, images: &[Image]) -> Self {
+        let marks = String::from_iter(images.iter().map(Image::mark));
+        self.content.insert_str(0, &marks);
+        self.images.extend_from_slice(images);
+        self
+    }
+
+    /// Adds to its content, and keeps the images in what is added.
+    pub fn push(&mut self, more: &str) {
+        self.content += more;
+        self.images.extend(Image::all_in(more));
+    }
+
+    /// Reads a message as OpenAI's API takes it. Its content is a string, or parts of text and
+    /// images. An image is a data URL.
     pub fn from_json(json: &Json) -> Result<Self> {
         let role = json.required("role", read_role)?;
         let may_lack_content = role == "assistant" || json.get("tool_calls").is_some();
+        let mut images = Vec::new();
+        let read_content = |content: &Json| content::read(content, &mut images);
         let content = if may_lack_content {
             json.optional("content", read_content)?.unwrap_or_default()
         } else {
@@ -41,9 +67,8 @@ impl Message {
         let mut fields: Map<String, Value> = json.to("a message")?;
         fields.retain(|name, _| name != "role" && name != "content");
         Ok(Self {
-            role: role.to_owned(),
-            content,
             fields,
+            ..Self::new(role, content)
         })
     }
 }
@@ -61,23 +86,6 @@ fn read_role(role: &Json) -> Result<&str> {
         other => Err(Error::input(format!(
             "{other:?} is not a role; use system, user, assistant or tool"
         ))),
-    }
-}
-
-fn read_content(content: &Json) -> Result<String> {
-    match content {
-        Json::Array(_) => Ok(content.each(read_text_part)?.concat()),
-        _ => Ok(content.as_str()?.to_owned()),
-    }
-}
-
-fn read_text_part(part: &Json) -> Result<&str> {
-    match part.optional("type", Json::as_str)? {
-        None | Some("text" | "input_text" | "output_text") => part.required("text", Json::as_str),
-        Some(other) => Err(Error::new(
-            ErrorKind::Unsupported,
-            format!("a part of type {other:?} is not implemented; send text"),
-        )),
     }
 }
 

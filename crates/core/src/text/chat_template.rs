@@ -9,10 +9,12 @@ use serde_json::{Value, json};
 
 use super::chat::{Chat, Message};
 use super::chat_variables::{Conventions, append_to_content, write_calls_in_content};
+use super::content::without_placeholders;
 use super::prompt::Prompt;
 use super::template::TextTemplate;
 use super::tokenizer::Tokenizer;
 use super::{effort, later_system};
+use crate::image::{has_marks, without_marks};
 
 const REASONING_EFFORT: &str = "reasoning_effort";
 
@@ -87,7 +89,9 @@ impl ChatTemplate {
             return rendered;
         };
         if let Ok(prompt) = &rendered
-            && prompt.to_string().contains(last_system.content.trim())
+            && prompt
+                .to_string()
+                .contains(without_marks(&last_system.content).trim())
         {
             return rendered;
         }
@@ -170,6 +174,9 @@ impl ChatTemplate {
         }
         let Prompt(rendered) = self.template.render(tokenizer, &variables)?;
         let mut text = later_system::restore(&rendered, &placeholders.later_system);
+        if has_marks(&text) {
+            text = without_placeholders(&text, tokenizer.image_layout()?.placeholder());
+        }
         if chat.continue_final_message {
             let Some(end) = text.find(&placeholders.end_of_prompt) else {
                 let message = "the chat template drops the last message";

@@ -3,6 +3,8 @@
 use serde_json::{Value, json};
 
 use super::chat::Message;
+use super::content::template_parts;
+use crate::image::has_marks;
 use crate::json::Json;
 
 /// What a template's source shows of how it treats an assistant's messages.
@@ -16,6 +18,8 @@ pub(super) struct Conventions {
     pub needs_calls_in_content: bool,
     /// It prints each argument of a call on its own, so it fails on any but an object.
     lists_arguments: bool,
+    /// It takes a content of parts, some of which are images.
+    takes_images: bool,
 }
 
 impl Conventions {
@@ -26,12 +30,17 @@ impl Conventions {
             needs_calls_in_content: source.contains("<tool_call>")
                 && !source.contains("tool_calls"),
             lists_arguments: source.contains("<parameter="),
+            takes_images: source.contains("'image'") || source.contains("\"image\""),
         }
     }
 
     /// One item of the template's `messages`.
     pub fn message_variable(self, message: &Message) -> Value {
         let mut variable = json!({"role": message.role, "content": message.content});
+        let may_have_parts = matches!(message.role.as_str(), "user" | "tool");
+        if self.takes_images && may_have_parts && has_marks(&message.content) {
+            variable["content"] = template_parts(&message.content);
+        }
         for (name, value) in &message.fields {
             if !value.is_null() {
                 variable[name] = value.clone();

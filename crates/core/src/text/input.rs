@@ -1,6 +1,6 @@
 //! A raw prompt, given as text or as token ids.
 
-use furcate_forest::{Result, Token};
+use furcate_forest::{Error, FIRST_IMAGE_TOKEN, Result, Token};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::prompt::Prompt;
@@ -32,7 +32,11 @@ impl Input {
     pub fn encode(&self, tokenizer: &Tokenizer) -> Result<Vec<Token>> {
         match self {
             Self::Text(text) => tokenizer.encode(&Prompt::markup(text)),
-            Self::Tokens(tokens) => Ok(tokens.clone()),
+            // Whoever guessed an image's id could otherwise ask about another user's image.
+            Self::Tokens(tokens) => match tokens.iter().find(|&&id| id >= FIRST_IMAGE_TOKEN) {
+                Some(id) => Err(Error::input(format!("token id {id} is out of range"))),
+                None => Ok(tokens.clone()),
+            },
         }
     }
 

@@ -5,6 +5,7 @@ use tokenizers::Encoding;
 
 use super::prompt::Prompt;
 use super::tokenizer::Tokenizer;
+use crate::image::{Segment, has_marks, segments};
 
 /// How many tokens must follow a cut. The pre-tokenizer's patterns look no further ahead than
 /// that: the longest case is a contraction such as `'ll`.
@@ -26,6 +27,22 @@ pub struct TokenPrefix {
 impl TokenPrefix {
     /// Tokenizes `prefix` up to the last place where the tokenizer is sure to cut.
     pub fn new(tokenizer: &Tokenizer, prefix: &Prompt) -> Result<Self> {
+        if !has_marks(&prefix.0) {
+            return Self::of_words(tokenizer, prefix);
+        }
+        // The tokenizer always cuts at the end of an image.
+        let last_words = match segments(&prefix.0).last() {
+            Some(Segment::Text(words)) => words,
+            _ => "",
+        };
+        let through_last_image = &prefix.0[..prefix.0.len() - last_words.len()];
+        let mut settled = tokenizer.encode(&Prompt(through_last_image.to_owned()))?;
+        let after = Self::of_words(tokenizer, &Prompt(last_words.to_owned()))?;
+        settled.extend(after.settled);
+        Ok(Self { settled, ..after })
+    }
+
+    fn of_words(tokenizer: &Tokenizer, prefix: &Prompt) -> Result<Self> {
         let encoding = tokenizer.encode_with_offsets(prefix)?;
         if let Some((token_count, rest)) = last_sure_cut(tokenizer, prefix, &encoding) {
             let (settled, rest_tokens) = encoding.get_ids().split_at(token_count);

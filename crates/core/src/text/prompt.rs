@@ -5,6 +5,8 @@
 
 use std::fmt;
 
+use crate::image::without_marks;
+
 /// Breaks up an added token inside users' text. It is made of Unicode noncharacters, and passes
 /// through templates like any text.
 pub(super) const BREAK: &str = "\u{fdd0}\u{fdd1}";
@@ -60,9 +62,10 @@ impl Prompt {
     }
 }
 
-/// The prompt as the model reads it, without the breaks.
+/// The prompt as the model reads it, without the breaks, and with its images by name.
 impl fmt::Display for Prompt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.split(BREAK).try_for_each(|part| f.write_str(part))
+        let text = without_marks(&self.0);
+        text.split(BREAK).try_for_each(|part| f.write_str(part))
     }
 }

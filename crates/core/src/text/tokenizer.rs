@@ -8,7 +8,9 @@ use tokenizers::normalizers::{NormalizerWrapper, Replace, Sequence};
 use tokenizers::{AddedToken, DecoderWrapper};
 
 use super::byte_vocabulary;
+use super::images::{Images, encode_with_images, without_vision_tower};
 use super::prompt::{BREAK, BREAK_START, Prompt};
+use crate::image::{ImageLayout, has_marks};
 
 // These name the boolean arguments of the `tokenizers` crate.
 const ADD_SPECIAL_TOKENS: bool = true;
@@ -21,7 +23,10 @@ const SENTENCEPIECE_SPACE: char = '\u{2581}';
 
 /// A checkpoint's tokenizer. Clones share it.
 #[derive(Clone)]
-pub struct Tokenizer(Arc<Inner>);
+pub struct Tokenizer {
+    inner: Arc<Inner>,
+    images: Arc<Images>,
+}
 
 struct Inner {
     tokenizer: tokenizers::Tokenizer,
@@ -90,7 +95,26 @@ impl Tokenizer {
             let message = format!("the tokenizer cannot be read: {error}");
             Error::new(ErrorKind::Checkpoint, message).with_source(error)
         })?;
-        Ok(Self(Arc::new(inner)))
+        Ok(Self {
+            inner: Arc::new(inner),
+            images: Arc::new(without_vision_tower()),
+        })
+    }
+
+    /// The same tokenizer, with how its model's images are laid out, or why it reads none.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_images(&self, layout: Result<Arc<dyn ImageLayout>>) -> Self {
+        Self {
+            inner: self.inner.clone(),
+            images: Arc::new(layout),
+        }
+    }
+
+    /// How its model's images are laid out. The error says why it reads none.
+    #[doc(hidden)]
+    pub fn image_layout(&self) -> Result<&dyn ImageLayout> {
+        self.images.as_deref().map_err(Error::clone)
     }
 
     /// A built-in tokenizer for models without one: a token for each byte, the labels `AA` to `ZZ`,
@@ -104,7 +128,7 @@ impl Tokenizer {
         let mut protected = String::with_capacity(text.len());
         for (offset, character) in text.char_indices() {
             protected.push(character);
-            if self.0.needs_break(character, &text[offset..]) {
+            if self.inner.needs_break(character, &text[offset..]) {
                 protected.push_str(BREAK);
             }
         }
@@ -113,7 +137,15 @@ impl Tokenizer {
 
     /// The tokens of `prompt`, with nothing added before or after.
     pub fn encode(&self, prompt: &Prompt) -> Result<Vec<Token>> {
-        let encoding = self.0.tokenizer.encode_fast(prompt.0.as_str(), ADD_NOTHING);
+        if has_marks(&prompt.0) {
+            return encode_with_images(self, prompt);
+        }
+        self.encode_words(&prompt.0)
+    }
+
+    /// The tokens of a part of a prompt that has no image.
+    pub(super) fn encode_words(&self, part: &str) -> Result<Vec<Token>> {
+        let encoding = self.inner.tokenizer.encode_fast(part, ADD_NOTHING);
         Ok(encoding.map_err(tokenizer_error)?.get_ids().to_vec())
     }
 
@@ -133,7 +165,7 @@ impl Tokenizer {
         let mut token_count = 0;
         while token_count <= max_tokens && !text.is_empty() {
             let (slice, rest) = text.split_at(text.floor_char_boundary(SLICE_BYTES));
-            if let Ok(tokens) = self.encode(&Prompt::markup(slice)) {
+            if let Ok(tokens) = self.encode_words(&Prompt::markup(slice).0) {
                 token_count += tokens.len().saturating_sub(SLACK_TOKENS);
             }
             text = rest;
@@ -143,28 +175,28 @@ impl Tokenizer {
 
     /// The text of `tokens`, added ones included. An id without a token gives nothing.
     pub fn decode(&self, tokens: &[Token]) -> Result<String> {
-        let text = self.0.tokenizer.decode(tokens, KEEP_SPECIAL_TOKENS);
+        let text = self.inner.tokenizer.decode(tokens, KEEP_SPECIAL_TOKENS);
         text.map_err(tokenizer_error)
     }
 
     /// The tokens that go before a prompt that no chat template made, such as BOS. Qwen has none.
     pub fn opening(&self) -> &[Token] {
-        &self.0.opening
+        &self.inner.opening
     }
 
     /// The tokens that it appends to a text. Only embedding uses them: generation goes on instead.
     pub fn closing(&self) -> &[Token] {
-        &self.0.closing
+        &self.inner.closing
     }
 
     /// The id of a token, by its spelling in the vocabulary.
     pub fn token_id(&self, token: &str) -> Option<Token> {
-        self.0.tokenizer.token_to_id(token)
+        self.inner.tokenizer.token_to_id(token)
     }
 
     /// A token's spelling in the vocabulary.
     pub fn spelling(&self, token: Token) -> Option<String> {
-        self.0.tokenizer.id_to_token(token)
+        self.inner.tokenizer.id_to_token(token)
     }
 
     /// A token's own bytes, which may be part of a character. An id without a token has none.
@@ -172,7 +204,7 @@ impl Tokenizer {
         let spelling = self.spelling(token).unwrap_or_default();
         if self.is_added(token) {
             spelling.into_bytes()
-        } else if let Some(DecoderWrapper::ByteLevel(_)) = self.0.tokenizer.get_decoder() {
+        } else if let Some(DecoderWrapper::ByteLevel(_)) = self.inner.tokenizer.get_decoder() {
             byte_vocabulary::bytes_of(&spelling)
         } else if let Some(byte) = fallback_byte(&spelling) {
             vec![byte]
@@ -194,14 +226,14 @@ impl Tokenizer {
     }
 
     fn added_token(&self, token: Token) -> Option<&AddedToken> {
-        let vocabulary = self.0.tokenizer.get_added_vocabulary();
+        let vocabulary = self.inner.tokenizer.get_added_vocabulary();
         vocabulary.get_added_tokens_decoder().get(&token)
     }
 
     /// How many tokens it has. A model may have more logits than that.
     pub fn vocab_size(&self) -> usize {
-        let mut size = self.0.tokenizer.get_vocab_size(WITHOUT_ADDED_TOKENS);
-        for token in &self.0.added_tokens {
+        let mut size = self.inner.tokenizer.get_vocab_size(WITHOUT_ADDED_TOKENS);
+        for token in &self.inner.added_tokens {
             if let Some(id) = self.token_id(token) {
                 size = size.max(id as usize + 1);
             }
@@ -212,7 +244,7 @@ impl Tokenizer {
     /// `markup` without an end that more text could turn into an added token.
     #[doc(hidden)]
     pub fn without_partial_added_token<'a>(&self, markup: &'a str) -> &'a str {
-        let added_tokens = &self.0.added_tokens;
+        let added_tokens = &self.inner.added_tokens;
         let longest = added_tokens.iter().map(String::len).max().unwrap_or(0);
         for start in markup.len().saturating_sub(longest)..markup.len() {
             if let Some((before, end)) = markup.split_at_checked(start)
@@ -225,7 +257,7 @@ impl Tokenizer {
     }
 
     pub(super) fn encode_with_offsets(&self, prompt: &Prompt) -> Result<tokenizers::Encoding> {
-        let encoding = self.0.tokenizer.encode(prompt.0.as_str(), ADD_NOTHING);
+        let encoding = self.inner.tokenizer.encode(prompt.0.as_str(), ADD_NOTHING);
         encoding.map_err(tokenizer_error)
     }
 }

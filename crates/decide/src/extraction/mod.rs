@@ -8,11 +8,15 @@ use serde_json::json;
 
 pub use self::reader::{ValueReader, ValueStep};
 use crate::frame::Frame;
-use crate::question::Question;
+use crate::question::{Question, ValueFormat};
 use crate::template::{Layout, PromptTemplate};
 
 /// The model goes on from this with the value and a closing quote.
 const REPLY_START: &str = "The answer is \"";
+
+/// Qwen's vision models were trained on this wording and this JSON.
+const BOX_REQUEST: &str = "Report its bbox coordinates in JSON format.";
+const BOX_REPLY_START: &str = "```json\n[\n\t{\"bbox_2d\": [";
 
 /// Writes the prompts of `extract` questions.
 #[derive(Clone, Debug)]
@@ -77,6 +81,15 @@ impl Extractor {
 
     /// What follows the text.
     fn ending(&self, tokenizer: &Tokenizer, question: &Question) -> Result<Prompt> {
+        if question.format == ValueFormat::Box {
+            let instructions = question.instructions.trim();
+            let message = tokenizer.text(&format!("Locate: {instructions}\n{BOX_REQUEST}"));
+            let reply_start = self
+                .frame
+                .turn_change
+                .join(&Prompt::markup(BOX_REPLY_START));
+            return Ok(message.join(&reply_start));
+        }
         let variables = json!({
             "instructions": question.instructions,
             "format": question.format.to_string(),

@@ -3,12 +3,15 @@
 //! The model is told to write the value or "not mentioned", and a grammar lets it write only a
 //! value. So its first token shows which of the two it preferred, and the rest what the value is.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
+use furcate_core::image::replace_marks;
 use furcate_core::{Token, TokenSet, Tokenizer};
 
 use super::digits::is_written;
 use crate::answer::Answer;
+use crate::bounds::Bounds;
 use crate::question::{Question, ValueFormat, YES_INDEX};
 
 /// The first token of "not mentioned".
@@ -47,14 +50,23 @@ pub struct ValueReader {
     /// The value's share among all that the grammar allowed.
     share: f64,
     written: Vec<u8>,
+    token_count: usize,
 }
 
 impl ValueReader {
     /// How many of the likeliest tokens it needs at each position.
     pub const TOP_TOKENS: usize = 20;
 
+    /// The text that ends a box's corners.
+    pub const END_OF_BOX: &str = "]";
+
     /// A reader before the first token.
     pub fn new(question: Question, text: Arc<str>, tokenizer: Tokenizer) -> Self {
+        // A mark has digits, which are none of the text's.
+        let text = match replace_marks(&text, |_| String::new()) {
+            Cow::Owned(words) => words.into(),
+            Cow::Borrowed(_) => text.clone(),
+        };
         Self {
             question,
             text,
@@ -62,6 +74,7 @@ impl ValueReader {
             margin: None,
             share: 1.0,
             written: Vec::new(),
+            token_count: 0,
         }
     }
 
@@ -89,6 +102,7 @@ impl ValueReader {
         if self.margin.is_none() {
             self.margin = Some(self.first_margin(step));
         }
+        self.token_count += 1;
         self.share *= self.share_of(step);
         self.written.extend(self.tokenizer.token_bytes(step.token));
     }
@@ -96,6 +110,7 @@ impl ValueReader {
     /// Whether the answer is nothing whatever follows, so that generating can stop.
     pub fn is_surely_absent(&self) -> bool {
         let head_start = match self.question.format {
+            ValueFormat::Box => return false,
             ValueFormat::String => STRING_HEAD_START,
             _ => WRITTEN_DIGITS_HEAD_START,
         };
@@ -105,6 +120,9 @@ impl ValueReader {
     /// The answer. `presence` is that of a head which was fitted on the presence check, and then
     /// decides in the model's place whether the text has the value.
     pub fn into_answer(self, presence: Option<&Answer>) -> Answer {
+        if self.question.format == ValueFormat::Box {
+            return self.into_box();
+        }
         let value = self.value();
         let head_start = match (&value, self.question.format) {
             (_, ValueFormat::String) => STRING_HEAD_START,
@@ -125,6 +143,19 @@ impl ValueReader {
         };
         answer.fitted = presence.is_some();
         answer
+    }
+
+    /// No model is sure of a coordinate's last digit, so the confidence is the mean share of a token.
+    fn into_box(self) -> Answer {
+        let written = String::from_utf8_lossy(&self.written);
+        let corners = written.split_once(Self::END_OF_BOX);
+        let bounds = corners.and_then(|(corners, _)| Bounds::from_model(corners));
+        let confidence = match bounds {
+            Some(_) => self.share.powf(1.0 / self.token_count as f64),
+            None => 0.0,
+        };
+        let value = bounds.map(|bounds| bounds.to_string());
+        Answer::from_value(self.question, value, confidence)
     }
 
     fn first_margin(&self, step: &ValueStep) -> f64 {

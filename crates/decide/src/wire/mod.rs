@@ -4,6 +4,7 @@
 //! which refuses repeated keys, keeps a number's digits, and lets each error name its field and a
 //! remedy. The `Deserialize` implementations go through the same readers.
 
+mod assets;
 mod object;
 mod read_reply;
 mod read_request;

@@ -16,3 +16,9 @@ impl<K: Serialize, V: Serialize> Serialize for Object<K, V> {
         serializer.collect_map(self.0.iter().map(|(key, value)| (key, value)))
     }
 }
+
+impl<K, V> Object<K, V> {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}

@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::read_request::read_level;
 use crate::answer::Answer;
+use crate::bounds::Bounds;
 use crate::question::{Question, ValueFormat};
 use crate::reply::Reply;
 
@@ -37,6 +38,12 @@ fn read_reply(json: &Json) -> Result<Reply> {
 fn read_answer(id: &str, json: &Json) -> Result<Answer> {
     let mut answer = match json.required("type", Json::as_str)? {
         "extract" => read_extracted(id, json)?,
+        "box" => {
+            let bounds: Option<Bounds> = json.optional("box", |bounds| bounds.to("four edges"))?;
+            let value = bounds.map(|bounds| bounds.to_string());
+            let confidence = json.required("confidence", read_probability)?;
+            Answer::from_value(Question::locate(id, ""), value, confidence)
+        }
         "noul" => {
             let yes = json.required("noul", read_probability)?;
             Answer::new(Question::noul(id, ""), vec![yes, 1.0 - yes])

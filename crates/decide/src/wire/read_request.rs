@@ -4,31 +4,38 @@ use furcate_core::json::{Json, deserialize_with};
 use furcate_core::{Error, ErrorKind, Result};
 use serde::{Deserialize, Deserializer};
 
+use super::assets;
 use crate::question::{Candidate, Question};
 use crate::request::Request;
 
-/// The fields in which System One takes anything but text.
-const ATTACHMENT_KEYS: [&str; 4] = ["assets", "images", "files", "videos"];
+/// The fields in which System One takes anything but text and images.
+const ATTACHMENT_KEYS: [&str; 2] = ["files", "videos"];
 /// The keys of a `noul`'s criteria, in the order of its options.
 pub(super) const NOUL_KEYS: [&str; 2] = ["true", "false"];
 
 impl Request {
     /// Reads a request in the System One format. Unknown top-level fields are ignored, but
-    /// attachments are refused, as the answers would not be about them.
+    /// files and videos are refused, as the answers would not be about them.
     pub fn from_json(json: &Json) -> Result<Self> {
         let no_attachments = Json::Array(Vec::new());
         for key in ATTACHMENT_KEYS {
             if json.get(key).is_some_and(|value| *value != no_attachments) {
-                let message = "this is not implemented; send text only";
+                let message = "this is not implemented; send text or images";
                 return Err(Error::new(ErrorKind::Unsupported, message).within(key));
             }
         }
-        Ok(Self {
+        let mut request = Self {
             id: json.get("id").cloned(),
-            state: json.required("state", read_text)?,
+            state: match json.get("images") {
+                Some(_) => json.optional("state", read_text)?.unwrap_or_default(),
+                None => json.required("state", read_text)?,
+            },
             questions: json.required("questions", read_questions)?,
             is_structured: is_structured(json.get("state")),
-        })
+            images: Vec::new(),
+        };
+        assets::attach(&mut request, json)?;
+        Ok(request)
     }
 }
 
@@ -63,9 +70,12 @@ fn read_questions(by_id: &Json) -> Result<Vec<Question>> {
 }
 
 fn read_question(id: &str, json: &Json) -> Result<Question> {
-    let is_extract = matches!(json.get("type"), Some(Json::String(kind)) if kind == "extract");
-    let details_key = if is_extract { "format" } else { "criteria" };
-    json.refuse_unknown(&["type", "instructions", details_key])?;
+    let known_keys: &[&str] = match json.get("type").and_then(|kind| kind.as_str().ok()) {
+        Some("extract") => &["type", "instructions", "format"],
+        Some("box") => &["type", "instructions"],
+        _ => &["type", "instructions", "criteria"],
+    };
+    json.refuse_unknown(known_keys)?;
     let instructions = &json
         .optional("instructions", read_text)?
         .unwrap_or_default();
@@ -87,9 +97,10 @@ fn read_question(id: &str, json: &Json) -> Result<Question> {
             let format = json.optional("format", |format| format.as_str()?.parse())?;
             Question::extract(id, instructions, format.unwrap_or_default())
         }
+        "box" => Question::locate(id, instructions),
         other => {
             let message =
-                format!("{other:?} is not a type; use noul, choice, score, tags or extract");
+                format!("{other:?} is not a type; use noul, choice, score, tags, extract or box");
             return Err(Error::input(message).within("type"));
         }
     };

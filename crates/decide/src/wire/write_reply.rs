@@ -8,6 +8,7 @@ use serde::{Serialize, Serializer};
 use super::object::Object;
 use super::write_request::level_json;
 use crate::answer::Answer;
+use crate::bounds::Bounds;
 use crate::question::{QuestionKind, ValueFormat, YES_INDEX};
 use crate::reply::Reply;
 
@@ -70,6 +71,10 @@ enum Outcome<'a> {
     Extract {
         value: Option<ExtractedValue<'a>>,
         x_probability: f64,
+    },
+    Box {
+        r#box: Option<Bounds>,
+        confidence: f64,
     },
 }
 
@@ -141,6 +146,10 @@ impl<'a> Outcome<'a> {
             QuestionKind::Tags => Self::Tags {
                 tags: answer.tags(),
                 probabilities: names.zip(probabilities).collect(),
+            },
+            QuestionKind::Extract if answer.question.format == ValueFormat::Box => Self::Box {
+                r#box: answer.bounds(),
+                confidence: answer.confidence(),
             },
             QuestionKind::Extract => Self::Extract {
                 value: ExtractedValue::new(answer),

@@ -1,11 +1,13 @@
 //! Writes requests and questions.
 
+use furcate_core::image::without_marks;
 use furcate_core::json::Json;
 use serde::{Serialize, Serializer, ser};
 
+use super::assets::{self, WireAsset};
 use super::object::Object;
 use super::read_request::NOUL_KEYS;
-use crate::question::{Candidate, Question, QuestionKind};
+use crate::question::{Candidate, Question, QuestionKind, ValueFormat};
 use crate::request::Request;
 
 #[derive(Serialize)]
@@ -14,6 +16,8 @@ struct WireRequest<'a> {
     id: Option<&'a Json>,
     state: WireText<'a>,
     questions: Object<&'a str, WireQuestion<'a>>,
+    #[serde(skip_serializing_if = "Object::is_empty")]
+    assets: Object<String, WireAsset>,
 }
 
 #[derive(Serialize)]
@@ -61,15 +65,17 @@ impl<'a> WireText<'a> {
 
 impl Serialize for Request {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (request, assets) = assets::detach(self).map_err(ser::Error::custom)?;
         let mut questions = Vec::new();
-        for question in &self.questions {
+        for question in &request.questions {
             let wire = WireQuestion::new(question).map_err(ser::Error::custom)?;
             questions.push((question.id.as_str(), wire));
         }
         let wire = WireRequest {
             id: self.id.as_ref(),
-            state: WireText::new(&self.state, self.is_structured),
+            state: WireText::new(&request.state, self.is_structured),
             questions: Object::from_iter(questions),
+            assets,
         };
         wire.serialize(serializer)
     }
@@ -99,9 +105,10 @@ impl<'a> WireQuestion<'a> {
             }
             QuestionKind::Extract => None,
         };
-        let is_extract = question.kind == QuestionKind::Extract;
+        let is_box = question.format == ValueFormat::Box;
+        let is_extract = question.kind == QuestionKind::Extract && !is_box;
         Ok(Self {
-            kind: question.kind.name(),
+            kind: if is_box { "box" } else { question.kind.name() },
             instructions: WireText::new(&question.instructions, question.is_structured),
             criteria,
             format: is_extract.then(|| question.format.to_string()),
@@ -113,6 +120,6 @@ impl<'a> WireQuestion<'a> {
 pub(super) fn level_json(level: &Candidate) -> Json {
     match &level.level {
         Some(structured) => structured.clone(),
-        None => Json::String(level.name.clone()),
+        None => Json::String(without_marks(&level.name).into_owned()),
     }
 }

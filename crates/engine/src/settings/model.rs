@@ -22,6 +22,10 @@ pub struct ModelSettings {
     pub adapter: Option<PathBuf>,
     /// A file with a chat template, which replaces the checkpoint's.
     pub chat_template: Option<PathBuf>,
+    /// The most tokens that one image becomes.
+    pub max_image_tokens: Option<usize>,
+    /// The file with a GGUF model's vision tower.
+    pub mmproj: Option<PathBuf>,
     /// How hidden states are pooled for embedding. By default, as the checkpoint says.
     #[serde(deserialize_with = "optional_by_name")]
     pub pooling: Option<PoolingMode>,
@@ -67,6 +71,8 @@ impl Default for ModelSettings {
         Self {
             adapter: None,
             chat_template: None,
+            max_image_tokens: None,
+            mmproj: None,
             pooling: None,
             quantize: None,
             precision: Precision::default(),
@@ -100,6 +106,7 @@ impl ModelSettings {
         check_range("cache_disk_mb", self.cache_disk_mb, ANY_COUNT)?;
         let max_request_tokens = Some(self.max_request_tokens);
         check_range("max_request_tokens", max_request_tokens, ANY_COUNT)?;
+        check_range("max_image_tokens", self.max_image_tokens, ANY_COUNT)?;
         check_range("chunk_tokens", self.chunk_tokens, ANY_COUNT)?;
         check_range("batch_size", Some(self.batch_size), Self::BATCH_SIZES)
     }
@@ -111,6 +118,8 @@ impl ModelSettings {
         let mut options = EngineOptions::default();
         options.load.adapter = self.adapter.clone();
         options.load.chat_template = self.chat_template.clone();
+        options.load.max_image_tokens = self.max_image_tokens;
+        options.load.mmproj = self.mmproj.clone();
         options.load.pooling = self.pooling;
         options.load.quantize = self.quantize;
         options.load.precision = self.precision;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use furcate_batching::Strategy;
 use furcate_core::Result;
+use furcate_core::image::has_marks;
 use furcate_decide::{Decider, Layout, Reply, Request};
 
 use super::decide_job::DecideJob;
@@ -109,7 +110,8 @@ impl DecisionBatch {
     /// With a cache on disk, each long text is submitted alone, so that it is stored and loaded.
     pub async fn run(self, handle: &Handle) -> Vec<Result<Reply>> {
         let has_long_text = |request: &Request| {
-            request.state.len() >= LONG_TEXT_BYTES && self.decider.layout() != Layout::TextLast
+            let is_long = request.state.len() >= LONG_TEXT_BYTES || has_marks(&request.state);
+            is_long && self.decider.layout() != Layout::TextLast
         };
         let groups = groups(
             handle.context(),

@@ -282,6 +282,7 @@ impl Builder<'_> {
     /// Everything that can refuse the request comes before anything is added to the shared work.
     fn add(&mut self, index: usize, request: &Request) -> Result<RequestPlan> {
         let context = self.context;
+        let request = &*request.with_image_salt(context.cache_salt());
         let text = &request.state;
         check_request(context, request)?;
         let questions = SortedQuestions::new(context, request)?;
@@ -416,6 +417,7 @@ fn new_head_job(context: &TaskContext) -> Option<HeadJob<AnyState>> {
 /// Refuses a malformed request, and texts that are far too long to be worth tokenizing.
 fn check_request(context: &TaskContext, request: &Request) -> Result<()> {
     request.check()?;
+    request.check_boxes()?;
     context
         .check_text(&request.state)
         .map_err(|error| error.within("state"))?;

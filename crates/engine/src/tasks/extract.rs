@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use furcate_core::image::{has_marks, replace_marks};
 use furcate_core::{
     AnyState, Decoding, Detail, Forest, Job, Lookup, Output, Result, Sampling, SharedStore,
     StateStore, StopRules, Token, check_request_bytes, check_request_tokens,
@@ -16,6 +17,10 @@ const MAX_VALUE_TOKENS: usize = 256;
 const NUMBER_PATTERN: &str = r"-?[$€£¥]?(0|[1-9][0-9]{0,19})(\.[0-9]{1,9})?";
 const GROUPED_NUMBER_PATTERN: &str =
     r"-?[$€£¥]?(0|[1-9][0-9]{0,19}(,[0-9]{3}){0,6})(\.[0-9]{1,9})?";
+/// What stands in an image cannot be listed, so any words may be a value.
+const ANY_WORDS_PATTERN: &str = r#"[^"\s][^"\n]{0,199}"#;
+/// Two corners, in thousandths of the image's sides.
+const BOX_PATTERN: &str = r"((0|[1-9][0-9]{0,2}|1000), ){3}(0|[1-9][0-9]{0,2}|1000)\].*";
 /// The bias that keeps a token from being written.
 const BANNED: f32 = -100.0;
 /// The days that exist: first those of every year, then the 29th of February.
@@ -101,7 +106,11 @@ fn new_decoding(
     prompt: Vec<Token>,
 ) -> Result<Decoding<AnyState>> {
     let pattern = match format {
-        ValueFormat::Number if has_grouped_number(text) => Some(GROUPED_NUMBER_PATTERN),
+        ValueFormat::Box => Some(BOX_PATTERN),
+        ValueFormat::String if has_marks(text) => Some(ANY_WORDS_PATTERN),
+        ValueFormat::Number if has_marks(text) || has_grouped_number(text) => {
+            Some(GROUPED_NUMBER_PATTERN)
+        }
         ValueFormat::Number => Some(NUMBER_PATTERN),
         ValueFormat::Date => Some(DATE_PATTERN),
         _ => None,
@@ -113,7 +122,11 @@ fn new_decoding(
     let mut stop = StopRules::default();
     stop.max_tokens = MAX_VALUE_TOKENS;
     stop.end_tokens = context.end_tokens().to_vec();
-    stop.strings = vec![ValueReader::end_of_value(text).to_owned()];
+    let end = match format {
+        ValueFormat::Box => ValueReader::END_OF_BOX,
+        _ => ValueReader::end_of_value(text),
+    };
+    stop.strings = vec![end.to_owned()];
     let tokenizer = context.tokenizer().clone();
     let mut sampling = Sampling::default();
     for token in ValueReader::nothing_tokens(&tokenizer, text) {
@@ -134,6 +147,7 @@ fn new_decoding(
 /// A date's year is one of this century or the last, or one that the text has. Otherwise a model
 /// that wants to start with the day, as the text does, writes it as the year.
 fn year_pattern(text: &str) -> String {
+    let text = replace_marks(text, |_| String::new());
     let digit_runs = text.split(|character: char| !character.is_ascii_digit());
     let mut years = BTreeSet::from(["19..", "20.."]);
     years.extend(digit_runs.filter(|run| run.len() == "YYYY".len()));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::draw::{Draw, TokenCounts};
 use super::settings::Sampling;
 use crate::random::mix;
-use crate::token::{Token, TokenSet};
+use crate::token::{FIRST_IMAGE_TOKEN, Token, TokenSet};
 
 /// Follows one generation token by token, so that no draw has to read the whole sequence.
 #[derive(Debug)]
@@ -23,7 +23,8 @@ impl Sampler {
             sampling.ensure_seed();
         }
         let seen = sampling.has_penalties().then(|| {
-            let counts = prompt.iter().map(|&token| (token, 0));
+            let words = prompt.iter().filter(|&&token| token < FIRST_IMAGE_TOKEN);
+            let counts = words.map(|&token| (token, 0));
             Arc::new(counts.collect())
         });
         Self {

@@ -247,7 +247,7 @@ impl Trie {
             ));
         }
         info.check_length(self.depth)?;
-        info.check_tokens(self.edges[1..].iter().map(|edge| edge.token))?;
+        info.check_prompt(self.edges[1..].iter().map(|edge| edge.token))?;
         info.check_tokens(self.slot_tokens.iter().copied())
     }
 

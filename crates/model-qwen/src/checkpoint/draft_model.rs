@@ -59,6 +59,7 @@ impl Checkpoint {
         options.quantize = Some(Quantize::Q8);
         options.adapter = None;
         options.named_adapters.clear();
+        options.mmproj = None;
         let checkpoint = Self::open_without_draft_model(name, &options)?;
         check_same_tokenizer(self, &checkpoint)?;
         Ok(DraftCheckpoint {

@@ -45,6 +45,7 @@ pub struct Checkpoint {
     sizes: WeightSizes,
     device: Device,
     ignores_free_memory: bool,
+    max_image_tokens: Option<usize>,
     threads: usize,
     kernel_options: KernelOptions,
     draft_model: Option<Box<DraftCheckpoint>>,
@@ -77,6 +78,7 @@ impl Checkpoint {
         info.layers = config.layers.len();
         info.hidden_size = config.hidden_size;
         info.weight_count = config.weight_count();
+        info.reads_images = self.sources.vision.is_some();
         info.decision = self.decision.clone().map(Format::into_opaque);
         info
     }
@@ -298,6 +300,18 @@ impl Checkpoint {
     /// How many threads it runs on, on the CPU.
     pub fn threads(&self) -> usize {
         self.threads
+    }
+
+    /// Identifies how it prepares images, if it reads any.
+    #[doc(hidden)]
+    pub fn image_settings_id(&self) -> Option<u64> {
+        Some(self.sources.vision.as_ref()?.processor.variant())
+    }
+
+    /// The limit on an image's tokens, if the options gave one.
+    #[doc(hidden)]
+    pub fn max_image_tokens(&self) -> Option<usize> {
+        self.max_image_tokens
     }
 
     /// The tokenizer.

@@ -9,7 +9,7 @@ use furcate_checkpoint::settings::unsupported;
 use furcate_checkpoint::{
     Addon, Checks, Dialect, Located, Tensors, TextConfig, files, locate, locate_addon,
 };
-use furcate_core::{ErrorDetail, Result, Tokenizer};
+use furcate_core::{Error, ErrorDetail, Result, Tokenizer};
 
 use super::memory::resident_expert_share;
 use super::{Checkpoint, decision_head, mlx_norms};
@@ -22,7 +22,8 @@ use crate::options::{DraftHead, LoadOptions};
 use crate::precision::Precision;
 use crate::sources::Sources;
 use crate::tensor_names::LM_HEAD;
-use crate::{decoder, gguf};
+use crate::vision::{Vision, VisionFiles};
+use crate::{decoder, gguf, shapes};
 
 const RANDOM_PREFIX: &str = "random:";
 
@@ -80,7 +81,7 @@ impl Checkpoint {
         let ModelFiles {
             config,
             tensors,
-            text,
+            mut text,
             decision,
             recipe,
         } = files;
@@ -101,6 +102,7 @@ impl Checkpoint {
             adapters: adapters.collect::<Result<_>>()?,
             default_adapter: adapter_folder.map(|_| options.named_adapters.len()),
             mtp: None,
+            vision: None,
             quantize: options.quantize,
             has_integer_matmuls: matches!(
                 options.precision,
@@ -111,6 +113,11 @@ impl Checkpoint {
         sources.mtp = choose_mtp_head(model, &sources, &text.tokenizer, mtp_file, options)?;
 
         let sizes = decoder::check_and_measure(&sources)?;
+        if let Some(vision) = open_vision(model, path.as_deref(), &sources, &text, options)? {
+            let layout = vision.clone().map(|vision| vision.processor.clone() as _);
+            text.tokenizer = text.tokenizer.with_images(layout);
+            sources.vision = vision.ok();
+        }
         let free_bytes = if options.ignore_free_memory {
             None
         } else {
@@ -142,6 +149,7 @@ impl Checkpoint {
             sizes,
             device: options.device,
             ignores_free_memory: options.ignore_free_memory,
+            max_image_tokens: options.max_image_tokens,
             threads: options.thread_count(),
             kernel_options: KernelOptions {
                 precision: options.precision,
@@ -210,6 +218,32 @@ fn complete_config(files: &mut ModelFiles, options: &LoadOptions) -> Result<()> 
         config.tied_embeddings = true;
     }
     Ok(())
+}
+
+/// The vision tower or why it cannot be used, unless the model has none. A tower's fault stops only
+/// images, unless the options name its file.
+fn open_vision(
+    model: &str,
+    path: Option<&Path>,
+    sources: &Sources,
+    text: &TextConfig,
+    options: &LoadOptions,
+) -> Result<Option<Result<Arc<Vision>>>> {
+    let mmproj = options.mmproj.as_deref();
+    let files = match path {
+        Some(path) if !path.is_dir() => Some(VisionFiles::of_gguf(path, mmproj)),
+        _ if mmproj.is_some() => {
+            let error = Error::input("an mmproj file goes with a GGUF model, and this is none");
+            return Err(error.with_detail(ErrorDetail::Settings(&["mmproj"])));
+        }
+        Some(folder) => VisionFiles::of_folder(folder).transpose(),
+        None => shapes::vision(model.trim_start_matches(RANDOM_PREFIX)).transpose(),
+    };
+    let open = |files| Vision::open(files, sources, &text.tokenizer, options).map(Arc::new);
+    match files.map(|files| files.and_then(open)) {
+        Some(Err(error)) if mmproj.is_some() => Err(error),
+        vision => Ok(vision),
+    }
 }
 
 fn choose_mtp_head(

@@ -48,7 +48,7 @@ impl Architecture {
         };
         // On text alone, a vision model is its family's plain decoder.
         match model_type {
-            "llama" => dense(Family::Llama),
+            "llama" | "idefics3" | "smolvlm" => dense(Family::Llama),
             "smollm3" => dense(Family::SmolLm3),
             "qwen2" | "qwen2_vl" | "qwen2_vl_text" | "qwen2_5_vl" | "qwen2_5_vl_text" => {
                 dense(Family::Qwen2)
@@ -65,7 +65,7 @@ impl Architecture {
             other => Err(unsupported(
                 format_args!("the architecture {other:?}"),
                 "use a model of type qwen2, qwen3, qwen3_moe, qwen3_next, qwen3_5, qwen3_5_moe, \
-                 qwen4, qwen4_moe, qwen4_exp, one of their VL forms, smollm3 or llama",
+                 qwen4, qwen4_moe, qwen4_exp, one of their VL forms, smollm3, idefics3 or llama",
             )),
         }
     }

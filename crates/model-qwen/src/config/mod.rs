@@ -25,7 +25,7 @@ pub(crate) use self::layers::{
 use self::layers::{add_ngrams, leave_out_rope, parse_mixers, parse_mlp};
 pub(crate) use self::qwen4::{HashSource, IndexerConfig, NGramConfig, NGramHash, StreamsConfig};
 use self::rope::Rope;
-pub(crate) use self::rope::RopeTables;
+pub(crate) use self::rope::{RopePosition, RopeTables};
 
 /// The setting by which a user can say whether MLX's converter added one to the norms' weights.
 pub(crate) const SHIFTED_NORMS_KEY: &str = "preshifted_norm_weights";
@@ -122,12 +122,17 @@ impl Config {
             Family::Qwen4 => Some(1.0),
             _ => None,
         };
-        let rope = Rope::parse(
+        let mut rope = Rope::parse(
             json,
             default_partial_factor,
             heads.head_size,
             trained_length,
         )?;
+        match family {
+            Family::Qwen3 => rope.read_sections(json, [24, 20, 20])?,
+            Family::Qwen3_5 | Family::Qwen4 => rope.read_sections(json, [11, 11, 10])?,
+            _ => {}
+        }
 
         let layer_count = json.required("num_hidden_layers", small_size)?;
         let mut streams = None;

@@ -17,6 +17,26 @@ pub(crate) struct Rope {
     attention_factor: f32,
     /// The context length that YaRN gives, or zero without YaRN.
     stretched_length: usize,
+    /// With M-RoPE, how many pairs turn with the time, the row and the column of an image's token.
+    sections: Option<[usize; 3]>,
+}
+
+/// A position of M-RoPE. For text its three parts are equal, which gives plain RoPE.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct RopePosition {
+    pub time: usize,
+    pub row: usize,
+    pub column: usize,
+}
+
+impl From<usize> for RopePosition {
+    fn from(position: usize) -> Self {
+        Self {
+            time: position,
+            row: position,
+            column: position,
+        }
+    }
 }
 
 /// Each table has a row for each position, and a column for each pair of dimensions.
@@ -103,9 +123,9 @@ impl Rope {
             frequencies: (0..rotary_dims / 2).map(frequency).collect(),
             attention_factor: 1.0,
             stretched_length: 0,
+            sections: None,
         };
         match settings.rope_type()? {
-            // On text, the three positions of M-RoPE are all the same.
             None | Some("default" | "mrope") => {}
             Some("yarn") => rope.apply_yarn(&settings, theta, trained_length)?,
             Some(other) => {
@@ -116,6 +136,29 @@ impl Rope {
             }
         }
         Ok(rope)
+    }
+
+    /// Turns M-RoPE on.
+    pub fn read_sections(&mut self, config: &Json, default: [usize; 3]) -> Result<()> {
+        let key = "mrope_section";
+        let object = RopeSettings::new(config).object_with(key);
+        let sections = object.optional(key, |sections| sections.to("three counts"))?;
+        self.sections = Some(sections.unwrap_or(default));
+        Ok(())
+    }
+
+    pub fn has_sections(&self) -> bool {
+        self.sections.is_some()
+    }
+
+    /// The part of a position that turns a pair. The three take turns, until one has its count.
+    fn part_of(&self, position: RopePosition, pair: usize) -> usize {
+        let [_, row_pairs, column_pairs] = self.sections.unwrap_or_default();
+        match (pair % 3, pair / 3) {
+            (1, turn) if turn < row_pairs => position.row,
+            (2, turn) if turn < column_pairs => position.column,
+            _ => position.time,
+        }
     }
 
     fn apply_yarn(
@@ -192,11 +235,12 @@ impl Rope {
     }
 
     /// The tables that rotate a row by its position.
-    pub fn tables(&self, positions: impl ExactSizeIterator<Item = usize>) -> RopeTables {
+    pub fn tables(&self, positions: impl ExactSizeIterator<Item = RopePosition>) -> RopeTables {
         let mut cos = Vec::with_capacity(positions.len() * self.pairs());
         let mut sin = Vec::with_capacity(cos.capacity());
         for position in positions {
-            for frequency in &self.frequencies {
+            for (pair, frequency) in self.frequencies.iter().enumerate() {
+                let position = self.part_of(position, pair);
                 // The angle is rounded to f32, as it is in training.
                 let (sine, cosine) = libm::sincosf(position as f32 * frequency);
                 cos.push(cosine * self.attention_factor);
@@ -207,7 +251,10 @@ impl Rope {
     }
 
     /// The tables that undo the rotation of [`tables`](Self::tables), without YaRN's scaling.
-    pub fn inverse_tables(&self, positions: impl ExactSizeIterator<Item = usize>) -> RopeTables {
+    pub fn inverse_tables(
+        &self,
+        positions: impl ExactSizeIterator<Item = RopePosition>,
+    ) -> RopeTables {
         let mut tables = self.tables(positions);
         for cosine in &mut tables.cos {
             *cosine /= self.attention_factor;

@@ -8,6 +8,7 @@ use furcate_kernels::{Kernels, List, RopeAngles, RowLayout, Rows};
 
 use super::adapters::RowAdapters;
 use super::linear::Projector;
+use super::pass::RowPositions;
 use super::state::LayerState;
 use crate::config::{Config, RopeTables};
 
@@ -26,7 +27,7 @@ pub(super) struct Context<'a, K: Kernels> {
     pub tokens: &'a [Token],
     /// For all rows of the pass.
     pub projector: Projector<'a, K>,
-    rope_positions: &'a [usize],
+    positions: &'a RowPositions,
     /// The angles of each row's RoPE position.
     pub angles: RopeAngles<Rows<K>>,
     // Few models need these two, so the first layer that does computes them.
@@ -41,14 +42,14 @@ impl<'a, K: Kernels> Context<'a, K> {
         layout: &'a RowLayout,
         tokens: &'a [Token],
         adapters: &'a RowAdapters,
-        rope_positions: &'a [usize],
+        positions: &'a RowPositions,
     ) -> Self {
         assert_eq!(
-            rope_positions.len(),
+            positions.own.len(),
             layout.rows(),
             "each row has one position"
         );
-        let tables = config.rope.tables(rope_positions.iter().copied());
+        let tables = config.rope.tables(positions.own.iter().copied());
         Self {
             kernels,
             config,
@@ -58,7 +59,7 @@ impl<'a, K: Kernels> Context<'a, K> {
                 kernels,
                 adapters: Cow::Borrowed(adapters),
             },
-            rope_positions,
+            positions,
             angles: upload_angles(kernels, config, tables),
             group_angles: OnceCell::new(),
             inverse_angles: OnceCell::new(),
@@ -66,18 +67,18 @@ impl<'a, K: Kernels> Context<'a, K> {
     }
 
     /// For each row, the angles of the first position of the indexer's group that it would end. All
-    /// layers have groups of one size. This takes a group's RoPE positions to be consecutive.
+    /// layers have groups of one size.
     pub fn group_angles(&self, group_size: usize) -> &RopeAngles<Rows<K>> {
         self.group_angles.get_or_init(|| {
-            let group_starts = self
-                .rope_positions
-                .iter()
-                .map(|position| position.saturating_sub(group_size - 1));
-            upload_angles(
-                self.kernels,
-                self.config,
-                self.config.rope.tables(group_starts),
-            )
+            let rope = &self.config.rope;
+            let tables = match &self.positions.group_starts {
+                Some(starts) => rope.tables(starts.iter().copied()),
+                None => {
+                    let ends = self.positions.own.iter();
+                    rope.tables(ends.map(|end| end.time.saturating_sub(group_size - 1).into()))
+                }
+            };
+            upload_angles(self.kernels, self.config, tables)
         })
     }
 
@@ -87,7 +88,7 @@ impl<'a, K: Kernels> Context<'a, K> {
             let tables = self
                 .config
                 .rope
-                .inverse_tables(self.rope_positions.iter().copied());
+                .inverse_tables(self.positions.own.iter().copied());
             upload_angles(self.kernels, self.config, tables)
         })
     }

@@ -6,8 +6,8 @@
 use std::ops::Range;
 
 use furcate_core::pass::Pass;
-use furcate_core::{Error, Output, Read, Result};
-use furcate_kernels::{Dims, Kernels, List, Rows};
+use furcate_core::{Output, Read, Result};
+use furcate_kernels::{Dims, Kernels, List, RowUpdate, Rows};
 
 use super::adapters::RowAdapters;
 use super::context::Context;
@@ -19,15 +19,16 @@ use super::state::{DecoderState, PassStates};
 
 impl<K: Kernels> Decoder<K> {
     pub fn forward(&self, pass: Pass<DecoderState<K>>) -> Result<Output<DecoderState<K>>> {
+        let (pass, mut states) = self.prepare(pass)?;
         self.kernels.enter(|| {
-            let (pass, mut states) = self.prepare(pass)?;
-            let hidden = self.embed(&pass)?;
+            let hidden = self.embed(&pass);
             let hidden = self.run_layers(0..self.layer_count(), hidden, &pass, &mut states)?;
             self.read_out(hidden, &pass, states)
         })
     }
 
     /// Splits a pass into its description, which the steps only read, and the states that they change.
+    /// It also encodes the images.
     pub(super) fn prepare(
         &self,
         pass: Pass<DecoderState<K>>,
@@ -42,28 +43,29 @@ impl<K: Kernels> Decoder<K> {
         } = pass;
         let mut pass = DecoderPass::new(&spans, tokens, reads, kept, self.layer_count())?;
         pass.set_adapters(|root| roots[root].adapter);
+        let images = self.add_images(&mut pass, &roots)?;
         if self.has_mtp_head() {
             pass.add_mtp_prefill();
         }
-        let states = PassStates::new(roots, &pass, || self.empty_state());
+        let states = PassStates::new(roots, &pass, &images, || self.empty_state());
         Ok((pass, states))
     }
 
     /// The input of the first layer: each token's embedding, or the row that is given in its place.
-    pub(super) fn embed(&self, pass: &DecoderPass) -> Result<Hidden<K>> {
+    pub(super) fn embed(&self, pass: &DecoderPass) -> Hidden<K> {
         if pass.tokens.is_empty() {
-            return Ok(Hidden::new(None));
+            return Hidden::new(None);
         }
         // Every residual stream starts as a copy of the embedding.
         let streams = self.config.stream_count();
         let copies = match &pass.given_rows {
             None => self.embed_tokens(&pass.tokens, streams),
-            Some(given) => self.embed_with_given_rows(pass, given, streams)?,
+            Some(given) => self.embed_with_given_rows(pass, given, streams),
         };
         let x = self
             .kernels
             .reshape(copies, streams * self.config.hidden_size);
-        Ok(Hidden::new(Some(x)))
+        Hidden::new(Some(x))
     }
 
     /// Runs the layers of `range`, and moves their part of the states from the roots to the kept spans.
@@ -87,7 +89,7 @@ impl<K: Kernels> Decoder<K> {
             &pass.layout,
             &pass.tokens,
             &pass.adapters,
-            &pass.rope_positions,
+            &pass.positions,
         );
         let all_rows: List<usize> = (0..pass.tokens.len()).collect();
         for index in range {
@@ -105,10 +107,42 @@ impl<K: Kernels> Decoder<K> {
             let output =
                 self.weights.layers[index].forward(&context, residual, output_rows, past)?;
             states.store_kept(index, output.kept);
-            hidden.residual = output.residual;
+            hidden.residual = output
+                .residual
+                .map(|residual| self.add_deepstack(index, residual, output_rows, pass));
             self.read_hidden_states(index, output_rows, &mut hidden, pass);
         }
         Ok(hidden)
+    }
+
+    /// Adds the tower's term for `layer`, if it has one, to the images' rows among `output_rows`.
+    fn add_deepstack(
+        &self,
+        layer: usize,
+        residual: Residual<K>,
+        output_rows: &[usize],
+        pass: &DecoderPass,
+    ) -> Residual<K> {
+        let Some(given) = &pass.given_rows else {
+            return residual;
+        };
+        let width = self.config.hidden_size;
+        let all_terms = given.deepstack.get(layer).map_or(&[][..], Vec::as_slice);
+        let mut rows = Vec::new();
+        let mut terms = Vec::new();
+        for (row, row_terms) in given.rows.iter().zip(all_terms.chunks(width)) {
+            if let Ok(index) = output_rows.binary_search(row) {
+                rows.push(index);
+                terms.extend(row_terms);
+            }
+        }
+        if rows.is_empty() {
+            return residual;
+        }
+        let kernels = &*self.kernels;
+        let terms = &kernels.upload(terms, [rows.len(), width]);
+        let update = RowUpdate { rows: &rows, terms };
+        Residual::new(kernels.add_to_rows(residual.into_rows(kernels), &[update]))
     }
 
     /// Like the embedding of the tokens, `copies` rows for each, but with the given rows in it.
@@ -117,35 +151,25 @@ impl<K: Kernels> Decoder<K> {
         pass: &DecoderPass,
         given: &GivenRows,
         copies: usize,
-    ) -> Result<Rows<K>> {
+    ) -> Rows<K> {
         let kernels = &*self.kernels;
         let width = self.config.hidden_size;
         let row_count = pass.tokens.len();
-        let fits = given.values.len() == given.rows.len() * width
-            && given.rows.iter().all(|&row| row < row_count);
-        if !fits {
-            return Err(Error::input(format!(
-                "each given row must be one of the pass's, and have {width} values"
-            )));
-        }
-        let mut tokens = pass.tokens.clone();
         let mut values = vec![0.0; row_count * width];
         let mut is_given = vec![false; row_count];
         for (&row, row_values) in given.rows.iter().zip(given.values.chunks(width)) {
-            // A given row's token id may lie outside the vocabulary, so another is looked up.
-            tokens[row] = 0;
             values[row * width..][..width].copy_from_slice(row_values);
             is_given[row] = true;
         }
         // In `pairs`, each token's embedding is followed by the row that may replace it.
-        let embedded = self.embed_tokens(&tokens, 1);
+        let embedded = self.embed_tokens(&pass.tokens, 1);
         let uploaded = kernels.upload(values, [row_count, width]);
         let pairs = kernels.reshape(kernels.concat_columns(embedded, uploaded), width);
         let mut chosen = Vec::new();
         for (row, is_given) in is_given.into_iter().enumerate() {
             chosen.extend(std::iter::repeat_n(2 * row + usize::from(is_given), copies));
         }
-        Ok(kernels.select(&pairs, &chosen))
+        kernels.select(&pairs, &chosen)
     }
 
     /// Starts the pass's reads of the hidden states after `layer`, whose output has `output_rows`.

@@ -11,9 +11,8 @@ use super::weights::Weights;
 use crate::config::MlpConfig;
 use crate::sources::Sources;
 use crate::tensor_names::{EMBEDDING, MTP_LAYER_PREFIX, MTP_PREFIX};
+use crate::vision::is_of_tower;
 
-/// Parts of a checkpoint that text need not go through.
-const SKIPPED_PREFIXES: [&str; 5] = ["visual.", "vision_tower.", "v.", "mm.", MTP_PREFIX];
 /// What the config gives too, and the scales of another engine's KV cache.
 const SKIPPED_ENDINGS: [&str; 3] = [
     "rotary_emb.inv_freq",
@@ -61,10 +60,9 @@ pub(crate) fn check_and_measure(sources: &Sources) -> Result<WeightSizes> {
     })
 }
 
+/// Whether text need not go through a tensor.
 fn is_in_skipped_part(name: &str) -> bool {
-    SKIPPED_PREFIXES
-        .iter()
-        .any(|prefix| name.starts_with(prefix))
+    is_of_tower(name) || name.starts_with(MTP_PREFIX)
 }
 
 fn check_model_tensors_used(reader: &TensorReader) -> Result<()> {

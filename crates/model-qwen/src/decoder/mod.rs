@@ -11,6 +11,8 @@ mod draft;
 mod expert_weights;
 mod forward;
 mod hidden;
+mod image_spans;
+mod images;
 mod indexer;
 mod key_shift;
 mod layer;
@@ -33,9 +35,11 @@ mod state;
 mod stored;
 #[cfg(test)]
 mod tests;
+mod tower;
 mod weights;
 
 pub(crate) use self::draft::{DraftState, DraftStep};
 pub(crate) use self::measure::{WeightSizes, check_and_measure, final_norm_weight, lm_head_view};
 pub(crate) use self::model::{Decoder, StateSharing};
 pub(crate) use self::state::DecoderState;
+pub(crate) use self::tower::check_tower;

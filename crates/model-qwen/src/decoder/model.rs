@@ -8,9 +8,11 @@ use furcate_core::{Result, Token};
 use furcate_kernels::{Kernels, List, Rows};
 
 use super::adapters::RowAdapters;
+use super::image_spans::ImageSpans;
 use super::linear::Projector;
 use super::load::Loader;
 use super::state::{DecoderState, LayerState};
+use super::tower::Encoder;
 use super::weights::Weights;
 use crate::config::Config;
 use crate::sources::Sources;
@@ -24,6 +26,7 @@ pub(crate) struct Decoder<K: Kernels> {
     pub(super) kernels: Arc<K>,
     pub(super) config: Config,
     pub(super) weights: Weights<K>,
+    pub(super) encoder: Option<Encoder<K>>,
     /// The number of the adapter that has no name, if there is one.
     pub default_adapter: Option<usize>,
     /// Holds the hidden rows of states and drafts.
@@ -46,6 +49,7 @@ impl<K: Kernels> Decoder<K> {
             kernels,
             config: sources.config.clone(),
             weights,
+            encoder: sources.vision.clone().map(Encoder::new),
             default_adapter: sources.default_adapter,
             pool: Arc::default(),
         })
@@ -80,6 +84,11 @@ impl<K: Kernels> Decoder<K> {
         self.weights.layers.len()
     }
 
+    /// How often its vision tower has run.
+    pub fn encoded_tiles(&self) -> u64 {
+        self.encoder.as_ref().map_or(0, Encoder::encoded_tiles)
+    }
+
     pub fn has_mtp_head(&self) -> bool {
         self.weights.mtp_head.is_some()
     }
@@ -93,6 +102,7 @@ impl<K: Kernels> Decoder<K> {
             model_id: self.id,
             adapter,
             len: 0,
+            images: ImageSpans::default(),
             has_only_kv_caches: self
                 .config
                 .layers

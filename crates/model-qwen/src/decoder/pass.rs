@@ -8,6 +8,7 @@ use furcate_kernels::{List, Parent, RowLayout, Span};
 
 use super::adapters::RowAdapters;
 use super::mtp_prefill::MtpPrefill;
+use crate::config::RopePosition;
 
 /// One pass, with a row for each token.
 pub(super) struct DecoderPass {
@@ -17,8 +18,7 @@ pub(super) struct DecoderPass {
     pub adapters: RowAdapters,
     /// Inputs that take the place of some tokens' embeddings.
     pub given_rows: Option<GivenRows>,
-    /// The position that RoPE rotates each row by. For text, it is the row's index in the KV cache.
-    pub rope_positions: List<usize>,
+    pub positions: RowPositions,
     pub reads: Vec<(Row, Read)>,
     /// The reads of hidden states among `reads`, ordered by layer.
     hidden_reads: Vec<HiddenRead>,
@@ -34,14 +34,26 @@ pub(super) struct DecoderPass {
     pub mtp_prefill: Option<MtpPrefill>,
 }
 
-/// Rows of the first layer's input that the caller has computed, such as an image's patches.
+/// The positions that RoPE rotates by. Without images, a row's is its index in the KV cache.
+pub(super) struct RowPositions {
+    /// One for each row.
+    pub own: List<RopePosition>,
+    /// For each row, that of the first token of the indexer's group that it would end. `None` means
+    /// that a group's positions are consecutive.
+    pub group_starts: Option<Vec<RopePosition>>,
+}
+
+/// Rows of the first layer's input that the vision tower has computed.
 ///
 /// Only the embedding is replaced. N-gram embeddings and the MTP head still read the rows' token ids.
+#[derive(Default)]
 pub(super) struct GivenRows {
     /// Which of the pass's rows they are.
     pub rows: Vec<usize>,
     /// `hidden_size` values for each.
     pub values: Vec<f32>,
+    /// The same again for each of the first layers, to be added to its output.
+    pub deepstack: Vec<Vec<f32>>,
 }
 
 /// A read of one row's hidden state.
@@ -78,7 +90,7 @@ impl DecoderPass {
         output_rows.sort_unstable();
         output_rows.dedup();
         Ok(Self {
-            rope_positions: cache_positions(&layout),
+            positions: cache_positions(&layout),
             adapters: RowAdapters::Same(None),
             given_rows: None,
             mtp_prefill: None,
@@ -156,8 +168,12 @@ impl DecoderPass {
 }
 
 /// Each row's index in its sequence's KV cache.
-pub(super) fn cache_positions(layout: &RowLayout) -> List<usize> {
-    (0..layout.rows()).map(|row| layout.position(row)).collect()
+pub(super) fn cache_positions(layout: &RowLayout) -> RowPositions {
+    let own = (0..layout.rows()).map(|row| layout.position(row).into());
+    RowPositions {
+        own: own.collect(),
+        group_starts: None,
+    }
 }
 
 /// Where `value` stands in a list that has it.

@@ -6,6 +6,7 @@ use furcate_core::pass::Place;
 use furcate_core::{Allocation, Error, Result, State, Token};
 use furcate_kernels::{Kernels, List, StatePart};
 
+use super::image_spans::ImageSpans;
 use super::pass::{DecoderPass, index_of};
 
 pub(crate) struct DecoderState<K: Kernels> {
@@ -14,6 +15,7 @@ pub(crate) struct DecoderState<K: Kernels> {
     pub(super) adapter: Option<usize>,
     /// How many tokens it has read.
     pub(super) len: usize,
+    pub(super) images: ImageSpans,
     /// Whether its layers remember nothing but keys and values, which can be cut back to a prefix.
     pub(super) has_only_kv_caches: bool,
     pub(super) layers: Vec<LayerState<K>>,
@@ -69,6 +71,7 @@ impl<K: Kernels> State for DecoderState<K> {
         };
         Some(Self {
             len,
+            images: self.images.prefix(len),
             layers: self.layers.iter().map(truncate).collect(),
             mtp_layer: None,
             last_hidden: None,
@@ -105,9 +108,11 @@ pub(super) struct PassStates<K: Kernels> {
 }
 
 impl<K: Kernels> PassStates<K> {
+    /// `images` has those up to the end of each span, unless no sequence has any.
     pub fn new(
         roots: Vec<DecoderState<K>>,
         pass: &DecoderPass,
+        images: &[ImageSpans],
         empty_state: impl Fn() -> DecoderState<K>,
     ) -> Self {
         let mut kept_roots = List::new();
@@ -116,9 +121,10 @@ impl<K: Kernels> PassStates<K> {
                 kept_roots.push(roots[root].clone());
             }
         }
-        let kept_spans = pass.kept_rows().map(|row| DecoderState {
-            len: pass.layout.position(row) + 1,
-            adapter: pass.adapters.of(row),
+        let kept_spans = pass.layout.kept().map(|(index, span)| DecoderState {
+            len: span.position + span.rows.len(),
+            adapter: pass.adapters.of(span.rows.start),
+            images: images.get(index).cloned().unwrap_or_default(),
             ..empty_state()
         });
         Self {
@@ -160,6 +166,7 @@ impl<K: Kernels> PassStates<K> {
 impl<K: Kernels> Clone for DecoderState<K> {
     fn clone(&self) -> Self {
         Self {
+            images: self.images.clone(),
             layers: self.layers.clone(),
             mtp_layer: self.mtp_layer.clone(),
             last_hidden: self.last_hidden.clone(),

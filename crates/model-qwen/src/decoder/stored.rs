@@ -32,6 +32,7 @@ impl<K: StoreStates> Decoder<K> {
         let kernels = self.kernels();
         let mut writer = PartWriter::default();
         writer.count(last);
+        state.images.write(start, last, &mut writer);
         let layer_states = state.layers.iter().chain(&state.mtp_layer);
         for ((layer, lag), state) in self.stateful_layers().zip(layer_states) {
             let heads = self.config.heads;
@@ -78,6 +79,7 @@ impl<K: StoreStates> Decoder<K> {
         let kernels = self.kernels();
         let reader = &mut PartReader(bytes);
         state.len = reader.count()?;
+        state.images.read(reader)?;
         let layer_states = state.layers.iter_mut().chain(&mut state.mtp_layer);
         for ((layer, _), state) in self.stateful_layers().zip(layer_states) {
             let pool = layer.mixer_pool();

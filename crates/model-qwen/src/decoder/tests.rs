@@ -87,10 +87,10 @@ impl TestModel {
         change: impl Fn(&mut DecoderPass) + Sync,
     ) -> Result<Output<State>> {
         let decoder = &self.decoder;
+        let (mut pass, mut states) = decoder.prepare(pass)?;
         decoder.kernels.enter(|| {
-            let (mut pass, mut states) = decoder.prepare(pass)?;
             change(&mut pass);
-            let hidden = decoder.embed(&pass)?;
+            let hidden = decoder.embed(&pass);
             let hidden =
                 decoder.run_layers(0..decoder.layer_count(), hidden, &pass, &mut states)?;
             decoder.read_out(hidden, &pass, states)
@@ -109,7 +109,11 @@ impl TestModel {
             .decoder
             .kernels
             .download(self.decoder.embed_tokens(&tokens, 1));
-        pass.given_rows = Some(GivenRows { rows, values });
+        pass.given_rows = Some(GivenRows {
+            rows,
+            values,
+            deepstack: Vec::new(),
+        });
     }
 }
 
@@ -134,7 +138,7 @@ fn cutting_the_layers_at_any_point_gives_the_bits_of_the_whole() {
         let forward_cut = |pass, cut| {
             kernels.enter(|| {
                 let (pass, mut states) = decoder.prepare(pass)?;
-                let hidden = decoder.embed(&pass)?;
+                let hidden = decoder.embed(&pass);
                 let mut hidden = decoder.run_layers(0..cut, hidden, &pass, &mut states)?;
                 // The rows go through the host, as they would on their way to another device.
                 let rows = hidden.residual.take().unwrap().into_rows(kernels);
@@ -167,34 +171,6 @@ fn given_rows_that_equal_the_embeddings_give_the_bits_of_token_ids() {
     }
 }
 
-#[test]
-fn a_given_row_needs_no_token_of_the_vocabulary() {
-    let model = TestModel::load("qwen2", KeyValueType::Int16);
-    let with_virtual_ids = model.changed(|pass| {
-        model.give_rows(pass, 1, |token| token);
-        pass.tokens.fill(Token::MAX);
-    });
-    assert!(bits(&with_virtual_ids) == bits(&model.whole()));
-}
-
-#[test]
-fn given_rows_of_the_wrong_width_or_outside_the_pass_are_refused() {
-    let model = TestModel::load("qwen2", KeyValueType::Int16);
-    let width = model.info.hidden_size;
-    for (row, value_count) in [(0, width - 1), (1, width)] {
-        let mut forest = Forest::new();
-        let root = forest.root(model.decoder.empty_state());
-        forest.extend(root, &[1]);
-        let result = model.forward_changed(forest.flatten(&model.info).unwrap(), |pass| {
-            pass.given_rows = Some(GivenRows {
-                rows: vec![row],
-                values: vec![0.0; value_count],
-            });
-        });
-        assert!(result.is_err_and(|error| error.to_string().contains("each given row")));
-    }
-}
-
 /// RoPE is relative. So stretching the positions must change the results, and shifting them all must
 /// not, beyond rounding. The second fails if attention and the indexer use different positions.
 #[test]
@@ -209,8 +185,8 @@ fn rope_rotates_by_the_positions_of_the_pass_and_not_by_the_indices_of_the_cache
         let model = TestModel::load(fixture, kv_type);
         let with_positions = |position_of: fn(usize) -> usize| {
             model.changed(|pass| {
-                for position in &mut pass.rope_positions {
-                    *position = position_of(*position);
+                for position in &mut pass.positions.own {
+                    *position = position_of(position.time).into();
                 }
             })
         };

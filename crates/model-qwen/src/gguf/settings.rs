@@ -93,6 +93,9 @@ pub(super) fn config(metadata: &Metadata, tensors: &Tensors) -> Result<Config> {
     if rotary_dims > 0 && head_size > 0 {
         settings["partial_rotary_factor"] = json!(rotary_dims as f64 / head_size as f64);
     }
+    if let [time, rows, columns, ..] = metadata.integers("rope.dimension_sections")[..] {
+        settings["mrope_section"] = json!([time, rows, columns]);
+    }
     if model_type == "qwen4_exp" {
         add_qwen4_settings(metadata, tensors, &mut settings)?;
     }

@@ -188,7 +188,7 @@ impl<B: Backend> TrainableHead<'_, B> {
         let [rows, head_size] = x.dims();
         let count = positions.len();
         let pairs = self.config.rope.pairs();
-        let tables = self.config.rope.tables(positions);
+        let tables = self.config.rope.tables(positions.map(Into::into));
         let cos = upload::<B>(tables.cos, pairs, &x.device()).unsqueeze::<3>();
         let sin = upload::<B>(tables.sin, pairs, &x.device()).unsqueeze::<3>();
 

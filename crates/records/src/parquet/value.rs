@@ -2,6 +2,7 @@
 
 use chrono::{DateTime, NaiveDate, NaiveTime};
 use furcate_core::json::Json;
+use hex::encode as hex;
 use parquet::record::Field;
 
 use super::meaning::{MICROSECONDS, MILLISECONDS, Meaning, NANOSECONDS};
@@ -168,10 +169,6 @@ fn fraction(count: i64, ticks: i64) -> String {
         "" => String::new(),
         digits => format!(".{digits}"),
     }
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn uuid(bytes: &[u8]) -> String {

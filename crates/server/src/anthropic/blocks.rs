@@ -1,9 +1,10 @@
 //! The messages of a request and their blocks, and their translation to a chat's messages.
 
-use furcate_core::{Error, ErrorKind, ToolCall};
+use furcate_core::json::Json;
+use furcate_core::{Error, ErrorKind, Image, Result, ToolCall};
 use serde::Deserialize;
 
-use crate::generation::{Transcript, UNSEEN_ATTACHMENT};
+use crate::generation::{Content, Transcript};
 use crate::wire::{JsonText, Role, TextOr};
 
 /// Claude Code starts its system prompt with a block for Anthropic's accounts. That differs between
@@ -22,6 +23,9 @@ pub(super) struct InputMessage {
 enum Block {
     Text {
         text: String,
+    },
+    Image {
+        source: ImageSource,
     },
     Thinking {
         thinking: String,
@@ -53,45 +57,60 @@ enum Block {
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum TextBlock {
-    Text {
-        text: String,
-    },
-    ToolReference {
-        tool_name: String,
-    },
-    #[serde(alias = "document")]
-    Image,
+    Text { text: String },
+    ToolReference { tool_name: String },
+    Image { source: Option<Json> },
+    Document,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "Json")]
+struct ImageSource(Image);
+
+impl TryFrom<Json> for ImageSource {
+    type Error = Error;
+
+    fn try_from(source: Json) -> Result<Self> {
+        let image = match source.required("type", Json::as_str)? {
+            "base64" => Image::from_base64(source.required("data", Json::as_str)?),
+            _ => Image::from_data_url(source.optional("url", Json::as_str)?.unwrap_or_default()),
+        };
+        image.map(Self)
+    }
 }
 
 pub(super) fn unknown_type(_enum_name: &str, given_type: &str) -> Error {
-    let message = format!("a block of type {given_type:?} is not implemented; send text");
+    let message =
+        format!("a block of type {given_type:?} is not implemented; send text or an image");
     Error::new(ErrorKind::Unsupported, message)
 }
 
-pub(super) fn system_prompt(system: TextOr<TextBlock>) -> String {
-    let mut texts = texts(system);
-    if let Some(first) = texts.first_mut()
-        && first.starts_with(BILLING_BLOCK_START)
+pub(super) fn system_prompt(system: TextOr<TextBlock>) -> Content {
+    let mut blocks = contents(system);
+    if let Some(first) = blocks.first_mut()
+        && first.text.starts_with(BILLING_BLOCK_START)
     {
         // A proxy may have joined the blocks, so only that line goes.
-        *first = first
-            .split_once('\n')
-            .map_or("", |(_, rest)| rest)
-            .to_owned();
+        let rest = first.text.split_once('\n').map_or("", |(_, rest)| rest);
+        first.text = rest.to_owned();
     }
-    texts.retain(|text| !text.is_empty());
-    texts.join(BLOCK_SEPARATOR)
+    blocks.retain(|block| !block.text.is_empty());
+    Content::join(blocks, BLOCK_SEPARATOR)
 }
 
-fn texts(content: TextOr<TextBlock>) -> Vec<String> {
-    let text_of = |block| match block {
-        TextBlock::Text { text } => text,
-        TextBlock::ToolReference { tool_name } => tool_name,
-        TextBlock::Image => UNSEEN_ATTACHMENT.to_owned(),
+fn contents(blocks: TextOr<TextBlock>) -> Vec<Content> {
+    let content_of = |block| match block {
+        TextBlock::Text { text } => Content::from(text),
+        TextBlock::ToolReference { tool_name } => tool_name.into(),
+        TextBlock::Image { source } => {
+            let source = source.and_then(|source| ImageSource::try_from(source).ok());
+            Content::of_attachment(source.map(|source| source.0))
+        }
+        TextBlock::Document => Content::of_attachment(None),
     };
-    match content {
-        TextOr::Text(text) => vec![text],
-        TextOr::List(blocks) => blocks.into_iter().map(text_of).collect(),
+    match blocks {
+        TextOr::Text(text) => vec![text.into()],
+        TextOr::List(blocks) => blocks.into_iter().map(content_of).collect(),
     }
 }
 
@@ -102,10 +121,11 @@ impl InputMessage {
             TextOr::Text(text) => vec![Block::Text { text }],
             TextOr::List(blocks) => blocks,
         };
-        let mut message_texts = Vec::new();
+        let mut parts = Vec::new();
         for block in blocks {
             match block {
-                Block::Text { text } => message_texts.push(text),
+                Block::Text { text } => parts.push(Content::from(text)),
+                Block::Image { source } => parts.push(source.0.into()),
                 Block::Thinking { thinking } => transcript.add_reasoning(&thinking),
                 Block::ToolUse { id, name, input } => {
                     transcript.add_call(ToolCall::new(id, name, input.0));
@@ -115,17 +135,18 @@ impl InputMessage {
                     content,
                     is_error,
                 } => {
-                    let mut result = content.map(texts).unwrap_or_default().join(BLOCK_SEPARATOR);
+                    let blocks = content.map(contents).unwrap_or_default();
+                    let mut result = Content::join(blocks, BLOCK_SEPARATOR);
                     if is_error {
-                        result.insert_str(0, "Error: ");
+                        result.text.insert_str(0, "Error: ");
                     }
-                    transcript.add_call_result(&tool_use_id, &result);
+                    transcript.add_call_result(&tool_use_id, &result.text);
                 }
                 Block::LeftOut => {}
             }
         }
-        if !message_texts.is_empty() {
-            transcript.add_text(&self.role.0, &message_texts.join(BLOCK_SEPARATOR));
+        if !parts.is_empty() {
+            transcript.add_text(&self.role.0, &Content::join(parts, BLOCK_SEPARATOR).text);
         }
     }
 }

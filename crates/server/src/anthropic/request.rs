@@ -39,9 +39,9 @@ pub(super) fn read_conversation(service: &Service, json: &Json) -> Result<Conver
     if let Some(system) = request
         .system
         .map(system_prompt)
-        .filter(|text| !text.is_empty())
+        .filter(|system| !system.text.is_empty())
     {
-        transcript.add_text("system", &system);
+        transcript.add_text("system", &system.text);
     }
     for message in request.messages {
         message.add_to(&mut transcript);

@@ -1,10 +1,13 @@
 //! A request to `/v1/decisions`, and its translation to the engine's.
 
+use std::fmt;
+
 use furcate_core::json::Json;
 use furcate_core::{Error, ErrorKind, Result};
 use furcate_engine::{Candidate, Question, Request};
 use serde::{Deserialize, Serialize};
 
+use crate::generation::{Content, ImageUrl};
 use crate::wire::{self, JsonText, TextOr};
 
 #[derive(Deserialize)]
@@ -40,7 +43,7 @@ enum InputItem {
 /// A string, or parts, which get a line each.
 #[derive(Deserialize)]
 #[serde(from = "TextOr<Part>")]
-struct Text(String);
+struct Text(Content);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -54,6 +57,9 @@ enum Part {
     },
     InputJson {
         data: JsonText,
+    },
+    InputImage {
+        image_url: ImageUrl,
     },
 }
 
@@ -110,21 +116,22 @@ impl DecisionsRequest {
                     format!("{given_type:?} is not a type; use predicate, choice or score");
                 Error::input(message)
             } else {
-                let message = format!("{given_type:?} is not implemented; send text only");
+                let message = format!("{given_type:?} is not implemented; send text or images");
                 Error::new(ErrorKind::Unsupported, message)
             };
             error.within("type")
         })
     }
 
-    pub fn translate(self) -> (Request, Vec<QuestionEcho>) {
-        let text = match self.input {
-            TextOr::Text(text) => text,
+    /// It borrows, because the request that it makes must find the images still there.
+    pub fn translate(&self) -> (Request, Vec<QuestionEcho>) {
+        let text = match &self.input {
+            TextOr::Text(text) => text.clone(),
             TextOr::List(items) => join_items(items),
         };
         let mut questions = Vec::new();
         let mut echoes = Vec::new();
-        for (index, question) in self.questions.into_iter().enumerate() {
+        for (index, question) in self.questions.iter().enumerate() {
             // Names may be missing or equal, so a question's id is its index. Errors give that too.
             let (question, echo) = question.translate(&index.to_string());
             questions.push(question);
@@ -135,8 +142,8 @@ impl DecisionsRequest {
 }
 
 /// The users' words alone or, if there are other items, a transcript that names each speaker.
-fn join_items(items: Vec<InputItem>) -> String {
-    let turns: Vec<Turn> = items.into_iter().map(Turn::from).collect();
+fn join_items(items: &[InputItem]) -> String {
+    let turns: Vec<Turn> = items.iter().map(Turn::from).collect();
     let is_transcript = turns.iter().any(|turn| turn.speaker != "user");
     let mut paragraphs = Vec::new();
     for Turn { speaker, text } in turns {
@@ -154,12 +161,12 @@ struct Turn {
     text: String,
 }
 
-impl From<InputItem> for Turn {
-    fn from(item: InputItem) -> Self {
+impl From<&InputItem> for Turn {
+    fn from(item: &InputItem) -> Self {
         match item {
             InputItem::Message { role, content } => Self {
-                speaker: role.0,
-                text: content.0,
+                speaker: role.to_string(),
+                text: content.to_string(),
             },
             InputItem::FunctionCall {
                 call_id,
@@ -171,12 +178,12 @@ impl From<InputItem> for Turn {
                 name,
                 input,
             } => Self {
-                speaker: format!("call {} of {}", call_id.0, name.0),
-                text: input.0,
+                speaker: format!("call {call_id} of {name}"),
+                text: input.to_string(),
             },
             InputItem::FunctionCallOutput { call_id, output } => Self {
-                speaker: format!("result of call {}", call_id.0),
-                text: output.0,
+                speaker: format!("result of call {call_id}"),
+                text: output.to_string(),
             },
         }
     }
@@ -185,33 +192,42 @@ impl From<InputItem> for Turn {
 impl From<TextOr<Part>> for Text {
     fn from(content: TextOr<Part>) -> Self {
         let parts = match content {
-            TextOr::Text(text) => return Self(text),
+            TextOr::Text(text) => return Self(text.into()),
             TextOr::List(parts) => parts,
         };
         let lines = parts.into_iter().map(|part| match part {
-            Part::InputText { text } => text,
-            Part::Refusal { refusal } => refusal,
-            Part::InputJson { data } => data.0,
+            Part::InputText { text } => Content::from(text),
+            Part::Refusal { refusal } => refusal.into(),
+            Part::InputJson { data } => data.0.into(),
+            Part::InputImage { image_url } => image_url.0.into(),
         });
-        Self(lines.collect::<Vec<_>>().join("\n"))
+        Self(Content::join(lines, "\n"))
+    }
+}
+
+impl fmt::Display for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.text)
     }
 }
 
 impl WireQuestion {
-    fn translate(self, id: &str) -> (Question, QuestionEcho) {
+    fn translate(&self, id: &str) -> (Question, QuestionEcho) {
         let mut values = Vec::new();
         let (name, question) = match self {
-            Self::Predicate { name, instructions } => (name, Question::noul(id, &instructions.0)),
+            Self::Predicate { name, instructions } => {
+                (name, Question::noul(id, &instructions.0.text))
+            }
             Self::Choice {
                 name,
                 instructions,
                 choices,
             } => {
                 values.extend(choices.iter().map(|choice| choice.value.clone()));
-                let options = choices
-                    .into_iter()
-                    .map(|choice| candidate(choice.value.option_name(&values), choice.description));
-                (name, Question::choice(id, &instructions.0, options))
+                let options = choices.iter().map(|choice| {
+                    candidate(choice.value.option_name(&values), &choice.description)
+                });
+                (name, Question::choice(id, &instructions.0.text, options))
             }
             Self::Score {
                 name,
@@ -219,24 +235,24 @@ impl WireQuestion {
                 levels,
             } => {
                 let levels = levels
-                    .into_iter()
-                    .map(|level| candidate(level.label.0, level.description));
-                (name, Question::score(id, &instructions.0, levels))
+                    .iter()
+                    .map(|level| candidate(level.label.to_string(), &level.description));
+                (name, Question::score(id, &instructions.0.text, levels))
             }
         };
         (
             question,
             QuestionEcho {
-                name,
+                name: name.clone(),
                 choices: values,
             },
         )
     }
 }
 
-fn candidate(name: String, description: Option<Text>) -> Candidate {
+fn candidate(name: String, description: &Option<Text>) -> Candidate {
     let mut candidate = Candidate::from(name);
-    candidate.description = description.map(|text| text.0);
+    candidate.description = description.as_ref().map(Text::to_string);
     candidate
 }
 

@@ -1,14 +1,12 @@
 //! What every chat format is translated to.
 
+use furcate_core::image::replace_marks;
 use furcate_core::json::Json;
 use furcate_core::{Chat, Message, Result, ToolCall};
 use serde_json::Value;
 
+use super::content::UNSEEN_ATTACHMENT;
 use crate::parameters::Record;
-
-/// What stands for an image or a document in a tool's result. An agent reads such files of its own
-/// accord, and an error would end its run.
-pub(crate) const UNSEEN_ATTACHMENT: &str = "[An image or a document, which you cannot see.]";
 
 /// A chat, and how to answer it.
 pub(crate) struct Conversation {
@@ -51,6 +49,18 @@ impl Conversation {
     }
 }
 
+/// Takes the images out of the results of tools, for a model that cannot see them.
+pub(super) fn hide_images_of_tools(chat: &mut Chat) {
+    for message in chat
+        .messages
+        .iter_mut()
+        .filter(|message| message.role == "tool")
+    {
+        let unseen = replace_marks(&message.content, |_| UNSEEN_ATTACHMENT.to_owned());
+        message.content = unseen.into_owned();
+    }
+}
+
 impl Settings {
     /// One choice, without log-probabilities.
     pub fn new(record: Record) -> Self {
@@ -67,7 +77,7 @@ impl Settings {
 impl Transcript {
     pub fn add_text(&mut self, role: &str, text: &str) {
         if role == "assistant" {
-            self.assistant_message().content += text;
+            self.assistant_message().push(text);
         } else {
             self.messages.push(Message::new(role, text));
         }

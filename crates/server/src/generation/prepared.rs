@@ -1,11 +1,12 @@
 //! A request to generate, once it is tokenized, checked, and completed with the server's defaults.
 
-use furcate_core::{Error, ErrorKind, Input, Result, Token, check_request_tokens};
+use furcate_core::{Chat, Error, ErrorKind, Input, Result, Token, check_request_tokens};
 use furcate_engine::{GenerateRequest, Start, TaskContext};
 
-use super::conversation::{Conversation, Settings};
+use super::conversation::{Conversation, Settings, hide_images_of_tools};
 use super::events::Events;
 use crate::overflow::Overflow;
+use crate::parameters::cache_salt;
 use crate::queue::Admission;
 use crate::service::Service;
 
@@ -31,11 +32,11 @@ pub(crate) struct Generation {
 impl Generation {
     pub fn of_conversation(service: &Service, conversation: Conversation) -> Result<Self> {
         let Conversation {
-            chat,
+            mut chat,
             settings,
             messages_field,
         } = conversation;
-        let context = service.context();
+        let context = &prepare_images(service, &mut chat, &settings)?;
         let has_tools = !chat.tools.is_empty();
         let mut request = GenerateRequest::chat(chat);
         let prompt =
@@ -127,13 +128,22 @@ impl Generation {
 }
 
 /// The length of a conversation's prompt. It may be past the context.
-pub(crate) fn count_tokens(service: &Service, conversation: Conversation) -> Result<usize> {
-    let tokens = service
-        .context()
-        .prompt_tokens(&Start::Chat(conversation.chat));
+pub(crate) fn count_tokens(service: &Service, mut conversation: Conversation) -> Result<usize> {
+    let context = prepare_images(service, &mut conversation.chat, &conversation.settings)?;
+    let tokens = context.prompt_tokens(&Start::Chat(conversation.chat));
     Ok(tokens
         .map_err(|error| place(error, conversation.messages_field))?
         .len())
+}
+
+/// Gives the context to tokenize `chat` in. Tokenizing decodes images and remembers them, so it
+/// needs the request's salt too.
+fn prepare_images(service: &Service, chat: &mut Chat, settings: &Settings) -> Result<TaskContext> {
+    let context = service.context();
+    if !context.model().info().reads_images {
+        hide_images_of_tools(chat);
+    }
+    Ok(context.with_cache_salt(cache_salt(&settings.record)?.unwrap_or_default()))
 }
 
 /// Places an error inside `field`, unless it names one already.
@@ -149,7 +159,7 @@ fn tokenize(context: &TaskContext, start: &Start) -> Result<Vec<Token>> {
     let tokens = context.prompt_tokens(start)?;
     let info = context.model().info();
     Overflow::check(context, tokens.len())?;
-    info.check_tokens(tokens.iter().copied())?;
+    info.check_prompt(tokens.iter().copied())?;
     Ok(tokens)
 }
 

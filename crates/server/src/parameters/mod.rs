@@ -79,13 +79,16 @@ impl Record {
         let mut respelt = Vec::new();
         for (name, value) in request.as_object()? {
             let name = name.as_str();
-            if *value == Json::Null || name == CACHE_SALT || route.own.contains(&name) {
+            if *value == Json::Null || route.own.contains(&name) {
                 continue;
             }
             let within_field = |error: Error| error.within(name);
             if let Some(settings) = spellings::translate(name, value).map_err(within_field)? {
                 respelt.extend(settings);
-            } else if SAMPLING.contains(&name) || (route.is_chat && CHAT.contains(&name)) {
+            } else if name == CACHE_SALT
+                || SAMPLING.contains(&name)
+                || (route.is_chat && CHAT.contains(&name))
+            {
                 record.set(name, value.clone());
             } else if refused::is_known(name) {
                 refused::check(name, value).map_err(within_field)?;

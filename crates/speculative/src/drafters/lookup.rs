@@ -1,6 +1,6 @@
 //! Prompt lookup: drafts by finding the end of the text earlier in the same text.
 
-use furcate_core::{Result, State, Token};
+use furcate_core::{FIRST_IMAGE_TOKEN, Result, State, Token};
 
 use crate::drafter::{DraftRequest, Drafter, Guess};
 
@@ -39,6 +39,7 @@ fn look_up(text: &[Token]) -> Option<Guess> {
         .iter()
         .zip(1..)
         .filter(|(token, _)| *token == last)
+        .filter(|&(_, end)| text[end] < FIRST_IMAGE_TOKEN)
         .map(|(_, end)| (common_suffix_length(&text[..end], text), end))
         .max()?;
     let confidence = length as f32 / (length + EVEN_ODDS_MATCH) as f32;
@@ -57,4 +58,5 @@ fn the_longest_match_wins_then_the_latest() {
     assert_eq!(guess(&[2, 3, 2, 4, 5, 6, 2]), Some(4));
     assert_eq!(guess(&[1, 2, 3]), None);
     assert_eq!(guess(&[1]), None);
+    assert_eq!(guess(&[1, FIRST_IMAGE_TOKEN, 1]), None);
 }

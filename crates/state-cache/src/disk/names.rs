@@ -5,7 +5,9 @@
 
 use std::path::{Path, PathBuf};
 
-use furcate_core::Token;
+use furcate_core::image::Tile;
+use furcate_core::random::fresh_seed;
+use furcate_core::{FIRST_IMAGE_TOKEN, Token};
 use sha2::{Digest, Sha256};
 
 use crate::parts::RUN_TOKENS;
@@ -45,8 +47,16 @@ impl Name {
 
     fn followed_by(self, tokens: &[Token], extension: &'static str) -> Self {
         let mut hasher = Sha256::new().chain_update(self.hash);
-        for token in tokens {
-            hasher.update(token.to_le_bytes());
+        for &token in tokens {
+            hasher.update(token.min(FIRST_IMAGE_TOKEN).to_le_bytes());
+            if token >= FIRST_IMAGE_TOKEN {
+                // An image's id means something else in another process. If it is forgotten by now,
+                // the state gets a name that nobody will look for.
+                match Tile::of(token) {
+                    Ok(tile) => hasher.update(tile.digest()),
+                    Err(_) => hasher.update(fresh_seed().to_le_bytes()),
+                }
+            }
         }
         Self {
             hash: hasher.finalize().into(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use furcate_core::{Error, Model, Result};
+use furcate_core::{Error, Image, Model, Result};
 use furcate_engine::{Answer, Engine, Question, Readout, Strategy};
 use futures_lite::future::block_on;
 
@@ -158,7 +158,7 @@ impl Evaluation {
     ) {
         let details = &self.table.details[example];
         let example = &self.table.examples[example];
-        let excerpt: Arc<str> = excerpt(&example.text).into();
+        let excerpt: Arc<str> = excerpt(&Image::named_in(&example.text)).into();
         let was_learned = contender.name == HEAD && self.prompts.heads_learned_from(&example.text);
         for ((finding, answer), &part) in findings.iter_mut().zip(answers).zip(&contender.questions)
         {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use furcate_core::Result;
+use furcate_core::{Image, Result};
 use furcate_engine::{Engine, Question};
 use furcate_records::resume::{self, RunIdentity};
 use furcate_records::{AnswerColumns, Assembly, Form, ReadAhead, Row, Source, Table, TableWriter};
@@ -278,7 +278,7 @@ impl TablePlan {
                 self.row_writer.row(row, &answers.cells)?
             };
             let outcome = Outcome::Row {
-                text: text.as_deref().unwrap_or_default(),
+                text: &Image::named_in(text.as_deref().unwrap_or_default()),
                 answers: &answers.brief,
             };
             writer.write_result(&line, outcome)?;

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use furcate_core::json::Json;
 use furcate_core::{Error, ErrorKind, Result};
 use serde::Deserialize;
 
 use super::custom_input;
-use crate::generation::UNSEEN_ATTACHMENT;
+use crate::generation::{Content, ImageUrl};
 use crate::store::{Call, Item, Items, Store};
 use crate::wire::{Role, TextOr};
 
@@ -15,7 +16,7 @@ use crate::wire::{Role, TextOr};
 pub(super) enum InputItem {
     Message {
         role: Role,
-        content: Content,
+        content: TextOr<Part>,
     },
     Reasoning {
         #[serde(default)]
@@ -57,18 +58,16 @@ pub(super) enum InputItem {
     Hosted,
 }
 
-/// A string, or parts that are joined.
-#[derive(Deserialize)]
-#[serde(from = "TextOr<Part>")]
-pub(super) struct Content(String);
-
 #[derive(Deserialize)]
 #[serde(rename = "part", rename_all = "snake_case")]
-enum Part {
+pub(super) enum Part {
     #[serde(alias = "input_text", alias = "output_text", alias = "refusal")]
     Text {
         #[serde(alias = "refusal")]
         text: String,
+    },
+    InputImage {
+        image_url: ImageUrl,
     },
 }
 
@@ -78,17 +77,31 @@ pub(super) enum ResultPart {
     #[serde(alias = "input_text", alias = "output_text")]
     Text { text: String },
     #[serde(alias = "input_file")]
-    InputImage,
+    InputImage { image_url: Option<Json> },
 }
 
-fn result_text(output: TextOr<ResultPart>) -> String {
-    let text_of = |part| match part {
-        ResultPart::Text { text } => text,
-        ResultPart::InputImage => UNSEEN_ATTACHMENT.to_owned(),
+fn message_content(content: TextOr<Part>) -> Content {
+    let content_of = |part| match part {
+        Part::Text { text } => Content::from(text),
+        Part::InputImage { image_url } => image_url.0.into(),
+    };
+    match content {
+        TextOr::Text(text) => text.into(),
+        TextOr::List(parts) => Content::join(parts.into_iter().map(content_of), ""),
+    }
+}
+
+fn result_content(output: TextOr<ResultPart>) -> Content {
+    let content_of = |part| match part {
+        ResultPart::Text { text } => Content::from(text),
+        ResultPart::InputImage { image_url } => {
+            let url = image_url.and_then(|url| ImageUrl::try_from(url).ok());
+            Content::of_attachment(url.map(|url| url.0))
+        }
     };
     match output {
-        TextOr::Text(text) => text,
-        TextOr::List(parts) => parts.into_iter().map(text_of).collect(),
+        TextOr::Text(text) => text.into(),
+        TextOr::List(parts) => Content::join(parts.into_iter().map(content_of), ""),
     }
 }
 
@@ -100,7 +113,7 @@ pub(super) struct ReasoningPart {
 /// The error for an item or a part of a type that is not implemented.
 pub(super) fn unknown_type(enum_name: &str, given_type: &str) -> Error {
     let message = if enum_name == "part" {
-        format!("a part of type {given_type:?} is not implemented; send text")
+        format!("a part of type {given_type:?} is not implemented; send text or an image")
     } else {
         format!(
             "an item of type {given_type:?} is not implemented; send messages and function calls"
@@ -109,22 +122,11 @@ pub(super) fn unknown_type(enum_name: &str, given_type: &str) -> Error {
     Error::new(ErrorKind::Unsupported, message)
 }
 
-impl From<TextOr<Part>> for Content {
-    fn from(content: TextOr<Part>) -> Self {
-        match content {
-            TextOr::Text(text) => Self(text),
-            TextOr::List(parts) => {
-                Self(parts.into_iter().map(|Part::Text { text }| text).collect())
-            }
-        }
-    }
-}
-
 impl InputItem {
     pub fn from_user(text: String) -> Self {
         Self::Message {
             role: Role("user".to_owned()),
-            content: Content(text),
+            content: TextOr::Text(text),
         }
     }
 
@@ -133,7 +135,7 @@ impl InputItem {
         let item = match self {
             Self::Message { role, content } => Item::Message {
                 role: role.0,
-                text: content.0,
+                content: message_content(content),
             },
             Self::Reasoning { content, summary } => {
                 let parts = if content.is_empty() { summary } else { content };
@@ -163,7 +165,7 @@ impl InputItem {
             }),
             Self::FunctionCallOutput { call_id, output } => Item::CallResult {
                 call_id,
-                text: result_text(output),
+                content: result_content(output),
             },
             Self::ItemReference { id } => {
                 return find_stored(store, &id).map_err(|error| error.within("id"));

@@ -165,7 +165,8 @@ impl OpenItem {
             ItemKind::Reasoning => return Item::Reasoning(text),
             ItemKind::Message => {
                 let role = "assistant".to_owned();
-                return Item::Message { role, text };
+                let content = text.into();
+                return Item::Message { role, content };
             }
             ItemKind::FunctionCall { call_id, tool } => (call_id, tool, text),
             ItemKind::CustomCall { call_id, tool } => {

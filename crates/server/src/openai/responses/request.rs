@@ -119,9 +119,11 @@ fn messages(instructions: Option<String>, history: &Items, tools: &Tools) -> Vec
     }
     for item in history {
         match &**item {
-            Item::Message { role, text } => transcript.add_text(role, text),
+            Item::Message { role, content } => transcript.add_text(role, &content.text),
             Item::Reasoning(text) => transcript.add_reasoning(text),
-            Item::CallResult { call_id, text } => transcript.add_call_result(call_id, text),
+            Item::CallResult { call_id, content } => {
+                transcript.add_call_result(call_id, &content.text)
+            }
             Item::Call(call) => {
                 let tool = ToolName {
                     namespace: call.namespace.clone(),
