@@ -14,15 +14,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import mlx.core as mx
-import mlx.nn as nn
 import numpy as np
 import tiny_checkpoints as tiny
 import tiny_heads
 import torch
 from gguf_fixtures import convert
-from mlx.utils import tree_flatten
-from mlx_vlm.models import qwen4_moe_text
 from safetensors.torch import load_file, save_file
 from transformers.modeling_layers import MtpModel
 
@@ -193,6 +189,12 @@ def to_fp8_table(model: Any) -> None:
 
 
 def to_mlx() -> None:
+    # The scripts that share this one's settings need no MLX.
+    import mlx.core as mx
+    import mlx.nn as nn
+    from mlx.utils import tree_flatten
+    from mlx_vlm.models import qwen4_moe_text
+
     folder = tiny.fresh_folder("qwen4-exp/mlx")
     weights = {}
     for name, tensor in copy_preview_without_head(folder).items():

@@ -69,9 +69,9 @@ def test_typed_choices_transcripts_refusals_and_images(serve):
         {"role": "user", "content": [{"type": "input_json", "data": {"a": 1}}]},
     ]
     assert [option.value for option in decide(transcript, typed).answers[0].probabilities] == [True, "true"]
-    with pytest.raises(openai.BadRequestError, match="input_image") as refused:
+    with pytest.raises(openai.BadRequestError, match="no URL is fetched") as refused:
         decide([{"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}], typed)
-    assert refused.value.param == "input.0.content.0.type"
+    assert refused.value.param == "input.0.content.0.image_url"
 
     decide_if_certain = decisions(serve("random:tiny-qwen3", "--min-probability", "1"))
     unsure = decide_if_certain(TEXT, QUESTIONS[:1]).answers[0]

@@ -46,6 +46,8 @@ on_each_gpu! {
     a_copy_drafts_from_the_models_states,
     experts_on_disk_change_no_bit,
     constraints_hold,
+    adapters_share_passes,
+    images_match_their_references_and_are_exact,
     a_head_trains_as_it_drafts,
     a_pass_waits_once_and_its_launches_do_not_grow,
     a_dense_layer_takes_six_launches_for_a_token,
@@ -61,6 +63,19 @@ fn max_mean_error(device: Device) -> f32 {
         Precision::F16 => 1e-2,
         _ => 8e-2,
     }
+}
+
+fn adapters_share_passes(device: Device) {
+    crate::several_models::assert_adapters_share_passes("qwen3", device);
+}
+
+fn images_match_their_references_and_are_exact(device: Device) {
+    for model in ["qwen3-vl", "smolvlm"] {
+        let engine = open_in_f32(format!("vision/{model}"), on(device));
+        crate::images::assert_matches_transformers(&engine, model);
+    }
+    let engine = open_with("vision/qwen3-vl", on(device));
+    crate::images::assert_matches_when_batched(&engine);
 }
 
 /// It is short enough to run for each size of subgroups.

@@ -63,8 +63,7 @@ impl Handle {
     /// states, in memory and on disk, only with those of the same salt.
     #[must_use]
     pub fn with_cache_salt(&self, salt: &str) -> Self {
-        let mut context = self.context().clone();
-        context.cache = context.cache.map(|cache| cache.with_salt(salt));
+        let context = self.context.with_cache_salt(salt);
         Self {
             inner: self.inner.clone(),
             context: Arc::new(context),

@@ -25,6 +25,11 @@ impl TokenSet {
         Self(words.into())
     }
 
+    /// What [`from_words`](Self::from_words) takes.
+    pub fn words(&self) -> &[u32] {
+        &self.0
+    }
+
     /// Whether it has `token`.
     pub fn contains(&self, token: Token) -> bool {
         let token = token as usize;

@@ -10,6 +10,7 @@ mod files;
 #[cfg(all(feature = "wgpu", target_os = "linux"))]
 mod gpu_kernel_cache;
 mod harness;
+mod images;
 mod hub;
 mod labels;
 mod mock_hub;

@@ -37,6 +37,29 @@ impl PartialEq for Draw {
 }
 
 impl Draw {
+    /// For models that sample in another process: the draw whose methods give these values.
+    #[doc(hidden)]
+    pub fn from_parts(
+        sampling: Sampling,
+        key: u64,
+        seen: impl IntoIterator<Item = (Token, u32)>,
+        allowed: Option<TokenSet>,
+    ) -> Self {
+        Self {
+            sampling,
+            key,
+            seen: Arc::new(seen.into_iter().collect()),
+            drafted: TokenCounts::new(),
+            allowed,
+        }
+    }
+
+    /// The tokens that it picks among, unless those are all.
+    #[doc(hidden)]
+    pub fn allowed(&self) -> Option<&TokenSet> {
+        self.allowed.as_ref()
+    }
+
     /// For models that sample on their own device: the settings.
     pub fn sampling(&self) -> &Sampling {
         &self.sampling
