@@ -6,11 +6,15 @@ import sys
 from . import _native
 
 
-def main() -> int:
+def run(arguments: list[str], stages: _native.Link | None = None) -> int:
     # Python's handler would wait until the command has ended.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    return _native.main(["furcate", *sys.argv[1:]])
+    return _native.main(["furcate", *arguments], stages)
+
+
+def main() -> int:
+    return run(sys.argv[1:])
 
 
 if __name__ == "__main__":

@@ -26,11 +26,14 @@ class Engine:
     many, it gets a result with `error`, and the others go on.
     """
 
+    # `furcate.ray.Engine` runs its model on the stages at the other end of this.
+    _link: _native.Link | None = None
+
     def __init__(self, model: Path | None = None, *, progress: bool = True, **options: Unpack[EngineOptions]) -> None:
         """Loads a folder, a GGUF file or a Hugging Face id. The keywords are the command's flags."""
         self._prompts = _options.select(options, PromptOptions)
         with Progress(progress, unit="B") as bar:
-            call = _native.open(_options.engine_json(model, options))
+            call = _native.open(_options.engine_json(model, options), self._link)
             self._native: _native.Engine = _waiting.result(call, bar.step)
         # Python need not free the engine before it exits, and states may still wait to be written then.
         weakref.finalize(self, self._native.flush_cache)

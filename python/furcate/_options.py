@@ -46,6 +46,7 @@ class ModelOptions(TypedDict, total=False):
     precision: str | None
     kv: str | None
     device: str | None
+    experts_device: str | None
     threads: int | None
     instruction_set: str | None
     memory_mb: int | None

@@ -1,5 +1,6 @@
-"""Stages for Ray Data. They need `furcate[ray]`."""
+"""Stages for Ray Data, and one model across a cluster. They need `furcate[ray]`."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
@@ -9,12 +10,13 @@ import ray.data
 
 from ._frames import Frame
 from ._options import EngineOptions, ModelOptions, Path, for_worker
+from ._pipeline import Engine, main
 from ._records import Record
 from ._retrieval import Purpose, RetrievalPlan
 from ._tables import ColumnPlan
 from ._worker import BATCH_ROWS, Work, Worker, deciding, retrieving
 
-__all__ = ["Decide", "decide", "embed", "rerank"]
+__all__ = ["Decide", "Engine", "decide", "embed", "rerank"]
 
 
 class _Stage:
@@ -147,3 +149,7 @@ def _mapped(
         num_gpus=gpus,
         udf_modifying_row_count=False,
     )
+
+
+if __name__ == "__main__":
+    sys.exit(main())

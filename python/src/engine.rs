@@ -20,6 +20,7 @@ use crate::failure::detached;
 use crate::harness::Continuations;
 use crate::keywords::{self, EngineKeywords, EvalKeywords};
 use crate::process::{self, ForkSafe};
+use crate::stages::Link;
 use crate::table::{Answerer, Columns};
 
 #[pyclass(frozen, module = "furcate._native")]
@@ -37,10 +38,12 @@ struct Loaded {
 
 /// Its result is an [`Engine`], and its notes follow the downloads.
 #[pyfunction]
-pub fn open(keywords: String) -> Call {
+#[pyo3(signature = (keywords, stages = None))]
+pub fn open(keywords: String, stages: Option<&Link>) -> Call {
     process::claim();
+    let stages = stages.map(|link| link.0.clone());
     Call::on_thread(move |notes| {
-        let loaded = Loaded::new(&EngineKeywords::parse(&keywords)?, notes)?;
+        let loaded = Loaded::new(&EngineKeywords::parse(&keywords)?, stages, notes)?;
         Ok(Output::object(Engine(ForkSafe::new(Arc::new(loaded)))))
     })
 }
@@ -61,10 +64,19 @@ pub fn embedding_dimensions(keywords: String) -> Call {
 }
 
 impl Loaded {
-    fn new(keywords: &EngineKeywords, notes: Notes) -> Result<Self> {
-        let warnings = Arc::new(Mutex::new(keywords.model.unused_gpus()?));
+    fn new(
+        keywords: &EngineKeywords,
+        stages: Option<furcate_engine::Link>,
+        notes: Notes,
+    ) -> Result<Self> {
+        let warnings = match stages {
+            Some(_) => Vec::new(),
+            None => keywords.model.unused_gpus()?,
+        };
+        let warnings = Arc::new(Mutex::new(warnings));
         let engine_warnings = warnings.clone();
         let mut options = keywords.model.options();
+        options.load.remote_stages = stages;
         options.on_warning(move |warning| lock(&engine_warnings).push(warning.to_owned()));
         options.load.on_download(move |download| {
             notes.step(&download.file, download.done, download.total);

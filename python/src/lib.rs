@@ -11,6 +11,7 @@ mod keywords;
 mod labelled;
 mod process;
 mod questions;
+mod stages;
 mod table;
 
 use pyo3::prelude::*;
@@ -32,6 +33,8 @@ mod _native {
     #[pymodule_export]
     use crate::questions::{column_position, question_of_labels, questions_of_heads};
     #[pymodule_export]
+    use crate::stages::{Link, Stage};
+    #[pymodule_export]
     use crate::table::{Answerer, Columns};
 
     #[pymodule_export]
@@ -50,7 +53,11 @@ mod _native {
 
     /// Runs the command, and returns its exit status.
     #[pyfunction]
-    fn main(py: Python, arguments: Vec<OsString>) -> PyResult<u8> {
+    #[pyo3(signature = (arguments, stages = None))]
+    fn main(py: Python, arguments: Vec<OsString>, stages: Option<&Link>) -> PyResult<u8> {
+        if let Some(link) = stages {
+            furcate_cli::REMOTE_STAGES.get_or_init(|| link.0.clone());
+        }
         crate::failure::detached(py, || Ok(furcate_cli::main(arguments)))
     }
 }

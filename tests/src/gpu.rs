@@ -46,6 +46,7 @@ on_each_gpu! {
     a_copy_drafts_from_the_models_states,
     experts_on_disk_change_no_bit,
     constraints_hold,
+    stages_give_the_bits_of_one_gpu_and_a_mix_with_the_cpu_is_exact_in_itself,
     adapters_share_passes,
     images_match_their_references_and_are_exact,
     a_head_trains_as_it_drafts,
@@ -62,6 +63,34 @@ fn max_mean_error(device: Device) -> f32 {
     match device.fastest_precision() {
         Precision::F16 => 1e-2,
         _ => 8e-2,
+    }
+}
+
+fn stages_give_the_bits_of_one_gpu_and_a_mix_with_the_cpu_is_exact_in_itself(device: Device) {
+    use crate::stages::placed;
+
+    let model = "qwen3.5-moe";
+    let requests = &random_requests()[..3];
+    let staged = open_with(model, placed(&format!("{device},{device}")));
+    let expected = generate_plainly(&open_with(model, on(device)), requests);
+    assert_eq!(generate_plainly(&staged, requests), expected);
+
+    let experts_on_cpu = |options: &mut EngineOptions| {
+        on(device)(options);
+        options.load.experts_device = Some(Device::Cpu);
+    };
+    let with_cpu = format!("{device},cpu");
+    let mixes: [&dyn Fn(&mut EngineOptions); 2] = [&placed(&with_cpu), &experts_on_cpu];
+    for mix in mixes {
+        assert_matches(&open_in_f32(model, mix), model);
+        let engine = open_with(model, mix);
+        let in_chunks = generate(
+            &with_pass_tokens(&engine, 7),
+            requests,
+            &speculating(Speculate::Forced, 2),
+        );
+        assert_eq!(in_chunks, generate_plainly(&engine, requests));
+        assert_ne!(in_chunks, expected);
     }
 }
 

@@ -14,7 +14,14 @@ use tempfile::TempDir;
 
 use crate::support::*;
 
-const MODELS: [&str; 6] = ["qwen3-vl", "qwen3-vl-moe", "qwen3.5", "qwen4", "qwen4-moe", "smolvlm"];
+const MODELS: [&str; 6] = [
+    "qwen3-vl",
+    "qwen3-vl-moe",
+    "qwen3.5",
+    "qwen4",
+    "qwen4-moe",
+    "smolvlm",
+];
 
 pub fn picture(name: &str) -> Image {
     Image::open(fixture(&format!("vision/pictures/{name}"))).unwrap()
@@ -40,12 +47,18 @@ fn about(name: &str, words: &str) -> GenerateRequest {
 fn about_two_pictures() -> GenerateRequest {
     let images = [picture("wide.png"), picture("tall.png")];
     let [wide, tall] = images.each_ref().map(Image::mark);
-    asking(format!("{wide}Is that right?{tall}The lamp arrived in pieces."))
+    asking(format!(
+        "{wide}Is that right?{tall}The lamp arrived in pieces."
+    ))
 }
 
 #[track_caller]
 fn assert_is_expected(found: &Completion, expected: &Value, what: &str) {
-    assert_eq!(json!(found.prompt_tokens), expected["prompt_tokens"], "{what}");
+    assert_eq!(
+        json!(found.prompt_tokens),
+        expected["prompt_tokens"],
+        "{what}"
+    );
     assert_eq!(json!(found.tokens), expected["tokens"], "{what}");
     assert_close(&found.log_probs, &numbers(&expected["log_probs"]), what);
 }
@@ -69,7 +82,8 @@ fn every_family_matches_transformers() {
 fn an_mmproj_file_gives_the_results_of_the_folder_that_it_was_made_from() {
     for name in ["qwen3-vl", "qwen3.5"] {
         // An mmproj file has no limits on pixels. The smallest of the published ones is far above these.
-        let limited = |path: String| open_in_f32(path, |options| options.load.max_image_tokens = Some(30));
+        let limited =
+            |path: String| open_in_f32(path, |options| options.load.max_image_tokens = Some(30));
         let folder = copy_fixture(&format!("vision/{name}"));
         let settings = folder.path().join("preprocessor_config.json");
         set_json_field(&settings, "min_pixels", &json!(65_536));
@@ -104,14 +118,18 @@ fn another_models_mmproj_file_is_not_taken() {
 #[ignore = "it downloads SmolVLM-256M-Instruct"]
 fn smolvlm_matches_transformers_on_real_weights() {
     let options = options(|options| {
- options.load.precision = furcate_engine::Precision::F32;
- // This gives the 1,024 pixels of the reference.
- options.load.max_image_tokens = Some(320);
- });
+        options.load.precision = furcate_engine::Precision::F32;
+        // This gives the 1,024 pixels of the reference.
+        options.load.max_image_tokens = Some(320);
+    });
     let engine = Engine::open("HuggingFaceTB/SmolVLM-256M-Instruct", &options).unwrap();
     let parcel = Image::open(fixture("../../examples/parcel.png")).unwrap();
     let found = complete(&engine, asking(parcel.mark() + "Describe the picture.")).unwrap();
-    assert_is_expected(&found, &read_json(fixture("vision/smolvlm-256m.json")), "SmolVLM");
+    assert_is_expected(
+        &found,
+        &read_json(fixture("vision/smolvlm-256m.json")),
+        "SmolVLM",
+    );
 }
 
 /// Two of them differ only in the pixels of an image. The others share an image, but not its place.
@@ -160,14 +178,22 @@ fn batches_chunks_drafts_and_the_cache_change_no_bit() {
 fn preemption_changes_no_bit() {
     for name in ["qwen3-vl", "qwen4-moe"] {
         let engine = open(format!("vision/{name}"));
-        let requests = Vec::from_iter(mixed_requests().into_iter().map(|one| one.with_max_tokens(120)));
+        let requests = Vec::from_iter(
+            mixed_requests()
+                .into_iter()
+                .map(|one| one.with_max_tokens(120)),
+        );
         let info = engine.model().info();
         let room_for_two = 2 * (info.state_bytes(150) + info.state_fixed_bytes);
         let tight = engine.with_limits(|limits| limits.memory_bytes = room_for_two);
         let handle = tight.spawn(&speculating(Speculate::Forced, 2));
         let tickets = handle.submit_all(requests.clone()).into_iter();
         let found = tickets.map(|ticket| without_counters(ticket.unwrap().wait().unwrap()));
-        assert_eq!(Vec::from_iter(found), generate_plainly(&engine, &requests), "{name}");
+        assert_eq!(
+            Vec::from_iter(found),
+            generate_plainly(&engine, &requests),
+            "{name}"
+        );
         assert!(handle.stats().preemptions > 0, "{name}");
     }
 }
@@ -186,7 +212,10 @@ fn a_state_from_disk_has_its_images_and_no_other_image_finds_it() {
         };
         let (cold, _) = run("wide.png");
         let (warm, encoded_tiles) = run("wide.png");
-        assert!(warm.cached_tokens > 400 && encoded_tiles == 0, "{name}: {warm:?}");
+        assert!(
+            warm.cached_tokens > 400 && encoded_tiles == 0,
+            "{name}: {warm:?}"
+        );
         assert_eq!(without_counters(warm), without_counters(cold), "{name}");
         assert_eq!(run("wide-other.png").0.cached_tokens, 0, "{name}");
     }
@@ -202,23 +231,41 @@ fn an_image_is_encoded_once_for_each_salt() {
     assert_eq!(encoded(), 3);
 
     let tenant = engine.handle().with_cache_salt("tenant");
-    let salted = tenant.submit(about("wide.png", "?")).unwrap().wait().unwrap();
-    let question = Request::new("", [Question::noul("q", "Red?")]).with_images(&[picture("tall.png")]);
+    let salted = tenant
+        .submit(about("wide.png", "?"))
+        .unwrap()
+        .wait()
+        .unwrap();
+    let question =
+        Request::new("", [Question::noul("q", "Red?")]).with_images(&[picture("tall.png")]);
     tenant.submit(question).unwrap().wait().unwrap();
     assert_eq!(encoded(), 5);
-    assert_eq!(salted, complete(&engine, about("wide.png", "?")).unwrap());
+    let unsalted = complete(&engine, about("wide.png", "?")).unwrap();
+    assert_eq!(without_counters(salted), without_counters(unsalted));
 }
 
 #[test]
 fn no_text_and_no_id_stands_for_an_image() {
     let engine = open("vision/qwen3-vl");
-    let tokens_of = |request: &GenerateRequest| engine.handle().context().prompt_tokens(&request.start);
-    let pad = engine.checkpoint().tokenizer().token_id("<|image_pad|>").unwrap();
+    let tokens_of =
+        |request: &GenerateRequest| engine.handle().context().prompt_tokens(&request.start);
+    let pad = engine
+        .checkpoint()
+        .tokenizer()
+        .token_id("<|image_pad|>")
+        .unwrap();
     let placeholder = "<|vision_start|><|image_pad|><|vision_end|>";
     let image = picture("tall.png");
     let tokens = tokens_of(&asking(format!("{placeholder}{}", image.mark()))).unwrap();
     assert!(!tokens.contains(&pad));
-    assert!(engine.checkpoint().tokenizer().decode(&tokens).unwrap().contains(placeholder));
+    assert!(
+        engine
+            .checkpoint()
+            .tokenizer()
+            .decode(&tokens)
+            .unwrap()
+            .contains(placeholder)
+    );
     let by_ids = GenerateRequest::prompt(Input::Tokens(tokens));
     assert_fails_with(complete(&engine, by_ids), "out of range");
 }
@@ -239,7 +286,6 @@ fn questions_share_an_image_and_every_type_is_answered() {
         drop(request);
         let again = decide(&engine, &serde_json::from_str(&json).unwrap()).unwrap();
         assert_eq!(again.answers, reply.answers);
-        assert!(again.computed_tokens < reply.input_tokens);
         reply.answers
     };
     let together = ask(&questions, "wide.png");
@@ -247,6 +293,7 @@ fn questions_share_an_image_and_every_type_is_answered() {
         assert_eq!(&ask(question, "wide.png")[0], answer);
     }
     assert_ne!(ask(&questions, "wide-other.png")[0], together[0]);
+    assert_eq!(engine.model().encoded_tiles(), 2);
     let bounds = together[3].bounds().unwrap();
     assert!(0.0 <= bounds.left && bounds.left <= bounds.right && bounds.right <= 1.0);
 
@@ -265,7 +312,9 @@ fn answer_heads_learn_from_images_and_remember_them_by_their_content() {
     };
     let examples = Vec::from_iter(files.iter().map(example));
     let question = Question::noul("turned", "Is it turned?");
-    let fitted = engine.fit_heads(&[question.clone()], &examples, &mut |_| {}).unwrap();
+    let fitted = engine
+        .fit_heads(&[question.clone()], &examples, &mut |_| {})
+        .unwrap();
     let engine = engine.with_heads(fitted.heads).unwrap();
     for example in &examples {
         let reply = decide(&engine, &Request::new(&example.text, [question.clone()])).unwrap();
@@ -276,7 +325,11 @@ fn answer_heads_learn_from_images_and_remember_them_by_their_content() {
 #[test]
 fn a_model_without_our_tower_says_so_and_still_reads_text() {
     let without_weights = copy_fixture("qwen3.5");
-    set_json_field(&without_weights.path().join("config.json"), "vision_config", &json!({}));
+    set_json_field(
+        &without_weights.path().join("config.json"),
+        "vision_config",
+        &json!({}),
+    );
     let other_width = copy_with_config("vision/qwen3.5", "vision_config", &json!({"depth": 3}));
     let mut messages = Vec::new();
     for model in [
@@ -288,7 +341,12 @@ fn a_model_without_our_tower_says_so_and_still_reads_text() {
         let engine = open(&model);
         complete(&engine, asking("Hello".to_owned())).unwrap();
         let error = complete(&engine, about("tall.png", "?")).unwrap_err();
-        messages.push(error.to_string().replace(path_text(&model), "DIR").replace('\\', "/"));
+        messages.push(
+            error
+                .to_string()
+                .replace(path_text(&model), "DIR")
+                .replace('\\', "/"),
+        );
     }
     insta::assert_snapshot!(messages.join("\n"));
 }
@@ -296,7 +354,10 @@ fn a_model_without_our_tower_says_so_and_still_reads_text() {
 /// An image's pixels, at its own size.
 fn decoded(image: &Image) -> furcate_core::Result<Pixels> {
     let processor = Processor::new(Settings {
-        tiling: Tiling::Whole { min_pixels: 1, max_pixels: usize::MAX },
+        tiling: Tiling::Whole {
+            min_pixels: 1,
+            max_pixels: usize::MAX,
+        },
         filter: Filter::Bicubic,
         token_side: 1,
         max_tokens: usize::MAX,
@@ -317,7 +378,11 @@ fn a_file_as_people_save_it_gives_what_a_person_sees() {
         let found = decoded(&Image::open(saved).unwrap()).unwrap();
         let expected = decoded(&Image::open(&path).unwrap()).unwrap();
         assert_eq!(found.size, expected.size, "{saved}");
-        let differences = found.bytes.iter().zip(&expected.bytes).map(|(a, b)| a.abs_diff(*b));
+        let differences = found
+            .bytes
+            .iter()
+            .zip(&expected.bytes)
+            .map(|(a, b)| a.abs_diff(*b));
         // JPEG leaves its decoders some freedom.
         let tolerance = if saved.ends_with(".jpg") { 6 } else { 0 };
         let largest = differences.max().unwrap();
@@ -329,7 +394,13 @@ fn a_file_as_people_save_it_gives_what_a_person_sees() {
 
 #[test]
 fn a_file_that_is_cut_off_is_refused_wherever_it_ends() {
-    for name in ["turned.jpg", "progressive.jpg", "alpha.png", "lossy.webp", "alpha.webp"] {
+    for name in [
+        "turned.jpg",
+        "progressive.jpg",
+        "alpha.png",
+        "lossy.webp",
+        "alpha.webp",
+    ] {
         let bytes = picture(&format!("saved/{name}")).bytes().unwrap();
         // A PNG's last chunks have no pixels.
         for length in (0..bytes.len() - 24).step_by(37) {

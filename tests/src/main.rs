@@ -45,5 +45,6 @@ mod serving_queue;
 mod serving_retrieval;
 mod several_models;
 mod speculation;
+mod stages;
 mod structured;
 mod support;

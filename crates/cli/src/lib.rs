@@ -20,6 +20,8 @@ use crate::commands::{
     serve,
 };
 
+pub use crate::flags::REMOTE_STAGES;
+
 /// Fast, exact inference for Qwen: many questions about one text, scoring and generation.
 #[derive(Parser)]
 #[command(name = "furcate", version)]

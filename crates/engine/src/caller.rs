@@ -21,6 +21,8 @@ pub(crate) struct Caller {
     pub context: TaskContext,
     /// What came from disk for the task. It is held until the prefill has ended.
     pub loaded: Option<LoadedState>,
+    /// Counts the task towards its worker's load.
+    pub load: Option<Arc<()>>,
     updates: UnboundedSender<Update>,
     /// How much of the output the ticket was sent.
     sent: StreamPosition,
@@ -54,6 +56,7 @@ impl Caller {
             guard: None,
             context,
             loaded: None,
+            load: None,
             updates,
             sent: StreamPosition::default(),
             generated: StreamPosition::default(),

@@ -39,6 +39,8 @@ pub struct TaskContext {
     pub(crate) weights_id: u64,
     /// Only models that were opened together have one.
     pub(crate) device: Option<Arc<SharedDevice>>,
+    /// How many passes the model can have in flight.
+    pub(crate) stage_count: usize,
     /// Only a model with a checkpoint has any.
     pub(crate) recipes: Option<Arc<Recipes>>,
     pub(crate) heads: Option<Arc<Heads>>,
@@ -66,6 +68,7 @@ impl TaskContext {
             disk_options: None,
             weights_id: fresh_seed(),
             device: None,
+            stage_count: 1,
             recipes: None,
             heads: None,
             guides: Arc::default(),

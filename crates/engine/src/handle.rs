@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::mpsc::{Sender, channel};
 
 use furcate_core::thread::JoinOnDrop;
 use furcate_core::{Error, Result};
@@ -10,7 +9,9 @@ use futures_channel::mpsc::unbounded;
 
 use crate::caller::{Caller, Submission};
 use crate::context::TaskContext;
+use crate::inboxes::Inboxes;
 use crate::loader::Loader;
+use crate::sharing::SharedDevice;
 use crate::stats::{HandleStats, SharedStats};
 use crate::task::Task;
 use crate::ticket::Ticket;
@@ -32,24 +33,29 @@ struct Inner {
     stats: SharedStats,
     /// Only a cache with a tier on disk needs one. It sends to the inbox too, so it is dropped first.
     loader: Option<Loader>,
-    inbox: Sender<Vec<Submission>>,
-    /// Dropped after `inbox`, whose closing ends the thread.
-    thread: Option<JoinOnDrop>,
+    inboxes: Inboxes,
+    /// Dropped after `inboxes`, whose closing ends the threads.
+    threads: Vec<JoinOnDrop>,
 }
 
 impl Handle {
-    /// A handle whose worker runs on a new thread.
+    /// A handle whose workers run on new threads.
     pub(crate) fn spawn(config: WorkerConfig) -> Self {
-        let (mut inner, worker) = Inner::new(config);
-        // If no thread can be started, the worker is dropped, and each ticket reports that.
-        inner.thread = JoinOnDrop::spawn("furcate-engine", move || worker.run()).ok();
+        let worker_count = config.context.stage_count;
+        let (mut inner, workers) = Inner::new(config, worker_count);
+        for worker in workers {
+            // If no thread can be started, the worker is dropped, and each ticket reports that.
+            inner
+                .threads
+                .extend(JoinOnDrop::spawn("furcate-engine", move || worker.run()));
+        }
         Self::new(inner)
     }
 
     /// A handle, and the worker that must be stepped for its tasks to run.
     pub(crate) fn without_thread(config: WorkerConfig) -> (Self, Worker) {
-        let (inner, worker) = Inner::new(config);
-        (Self::new(inner), worker)
+        let (inner, mut workers) = Inner::new(config, 1);
+        (Self::new(inner), workers.remove(0))
     }
 
     fn new(inner: Inner) -> Self {
@@ -181,26 +187,31 @@ impl Handle {
         if let Some(loader) = &self.inner.loader {
             loader.take_those_on_disk(&mut submissions);
         }
-        if !submissions.is_empty() {
-            // If the worker is gone, the submissions are dropped, and their tickets report that.
-            self.inner.inbox.send(submissions).ok();
-        }
+        self.inner.inboxes.send(submissions);
     }
 }
 
 impl Inner {
-    fn new(config: WorkerConfig) -> (Self, Worker) {
-        let (sender, receiver) = channel();
+    /// The workers divide the batch, and share the memory.
+    fn new(config: WorkerConfig, worker_count: usize) -> (Self, Vec<Worker>) {
+        let mut of_each = config.clone();
+        if worker_count > 1 {
+            let context = &mut of_each.context;
+            context.limits.batch_size = context.limits.batch_size.div_ceil(worker_count);
+            context.device = Some(Arc::new(SharedDevice::without_turns()));
+        }
         let stats = SharedStats::default();
-        let worker = Worker::new(config.clone(), stats.clone(), receiver);
+        let mut inboxes = Inboxes::default();
+        let new_worker = |_| Worker::new(of_each.clone(), stats.clone(), inboxes.add());
+        let workers = (0..worker_count).map(new_worker).collect();
         let inner = Self {
-            loader: Loader::spawn(&config.context, sender.clone()),
+            loader: Loader::spawn(&config.context, inboxes.clone()),
             config,
             stats,
-            inbox: sender,
-            thread: None,
+            inboxes,
+            threads: Vec::new(),
         };
-        (inner, worker)
+        (inner, workers)
     }
 }
 

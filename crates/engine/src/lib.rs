@@ -8,6 +8,7 @@ mod drafters;
 mod engine;
 mod handle;
 mod held_text;
+mod inboxes;
 mod lineup;
 mod loader;
 mod loading;
@@ -50,10 +51,10 @@ pub use furcate_model_qwen::Verdict;
 pub use furcate_model_qwen::add_package_folders;
 pub use furcate_model_qwen::{
     CachedModel, Checkpoint, Device, Download, DraftHead, DraftSource, FoundDevice, KeyValueType,
-    LoadOptions, Precision, Quantize, Qwen, cached_models,
+    LoadOptions, Placement, Precision, Quantize, Qwen, StagePlace, cached_models,
 };
 #[doc(hidden)]
-pub use furcate_model_qwen::{short_name, timing};
+pub use furcate_model_qwen::{Link, Stage, short_name, timing};
 pub use furcate_retrieval::{
     EmbedRequest, Embedder, Embedding, PoolingMode, RerankRequest, Reranker, Reranking,
 };

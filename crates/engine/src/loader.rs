@@ -11,6 +11,7 @@ use furcate_state_cache::Hold;
 
 use crate::caller::Submission;
 use crate::context::TaskContext;
+use crate::inboxes::Inboxes;
 
 /// Loaded states wait for their tasks within this fraction of the memory for work in flight.
 const MEMORY_FRACTION: usize = 4;
@@ -45,7 +46,7 @@ struct Reservations {
 
 impl Loader {
     /// It is `None` if there is nothing to load from, or no thread to be had.
-    pub fn spawn(context: &TaskContext, inbox: Sender<Vec<Submission>>) -> Option<Self> {
+    pub fn spawn(context: &TaskContext, inboxes: Inboxes) -> Option<Self> {
         if !context.has_disk_cache() {
             return None;
         }
@@ -56,7 +57,7 @@ impl Loader {
                 let load = AssertUnwindSafe(|| load(&submission, &mut reservations));
                 // If a codec panics, the task computes its state.
                 submission.caller.loaded = catch_unwind(load).unwrap_or(None);
-                inbox.send(vec![submission]).ok();
+                inboxes.send(vec![submission]);
             }
         };
         let thread = JoinOnDrop::spawn("furcate-loader", work).ok()?;

@@ -6,7 +6,9 @@ use furcate_batching::Limits;
 use furcate_core::{
     AnyModel, AnyState, DEFAULT_PASS_TOKENS, Error, Model, Result, Tokenizer, erase,
 };
-use furcate_model_qwen::{Checkpoint, DraftSource, LoadOptions, PassSize, Qwen, available_memory};
+use furcate_model_qwen::{
+    Checkpoint, Device, DraftSource, LoadOptions, PassSize, Qwen, available_memory,
+};
 use furcate_speculative::{HeadDrafter, ModelDrafter};
 use furcate_state_cache::StateCache;
 
@@ -21,6 +23,8 @@ use crate::tasks::Recipes;
 const ASSUMED_FREE_BYTES: usize = 4 << 30;
 /// The model and its draft model divide the prefix cache by their states' sizes at this length.
 const TYPICAL_SEQUENCE_TOKENS: usize = 1024;
+/// The later stages wait for the first chunk of a prompt, and the earlier for its last, so chunks are short.
+const STAGED_PASS_TOKENS: usize = 128;
 
 impl Engine {
     /// Opens a model with the default options.
@@ -47,9 +51,7 @@ impl Engine {
             loaded.push(Loaded::new(model, load, loaded.first(), options)?);
         }
         // The memory is measured once all weights are in it. The largest model's passes bound it.
-        let limits = loaded
-            .iter()
-            .map(|model| limits_on_device(&model.checkpoint, options));
+        let limits = loaded.iter().map(|model| limits_on_device(model, options));
         let limits = Vec::from_iter(limits);
         let Some(tightest) = limits.iter().min_by_key(|limits| limits.memory_bytes) else {
             return Ok(Vec::new());
@@ -109,6 +111,9 @@ impl Loaded {
     ) -> Result<Self> {
         let _span = tracing::info_span!("open", model = name).entered();
         let checkpoint = Checkpoint::open(name, load)?;
+        if let Some(note) = checkpoint.placement_note() {
+            options.warnings.send(note);
+        }
         let runs_on = |checkpoint: &Checkpoint| {
             (
                 checkpoint.device(),
@@ -170,6 +175,7 @@ impl Loaded {
         let mut context =
             TaskContext::new(self.model.clone(), checkpoint.tokenizer().clone(), limits);
         context.chat_template = checkpoint.chat_template().cloned().map(Arc::new);
+        context.stage_count = self.model.stage_count();
         context.start_token = checkpoint.start_token();
         context.end_tokens = checkpoint.end_tokens().into();
         context.checkpoint_sampling = checkpoint.sampling().ok();
@@ -214,7 +220,19 @@ fn warn_of_experts_on_disk(checkpoint: &Checkpoint, options: &EngineOptions) {
 }
 
 /// The caller's limits, fitted to the device once the model is on it.
-fn limits_on_device(checkpoint: &Checkpoint, options: &EngineOptions) -> Limits {
+fn limits_on_device(loaded: &Loaded, options: &EngineOptions) -> Limits {
+    let checkpoint = &loaded.checkpoint;
+    if checkpoint.stage_layout().is_some() {
+        let free_bytes = loaded.model.free_memory_of_stages();
+        let mut limits = limits_within(
+            free_bytes.filter(|_| !options.load.ignore_free_memory),
+            options,
+        );
+        if options.limits.pass_tokens == 0 && checkpoint.device() == Device::Cpu {
+            limits.pass_tokens = STAGED_PASS_TOKENS;
+        }
+        return limits;
+    }
     let free_bytes = checkpoint.free_memory();
     let given_tokens = Some(options.limits.pass_tokens).filter(|&tokens| tokens > 0);
     let assumed_bytes = free_bytes.unwrap_or(ASSUMED_FREE_BYTES);

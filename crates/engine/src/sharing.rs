@@ -2,6 +2,8 @@
 //!
 //! They take turns, a pass each, in the order in which they asked. Memory goes to whoever needs it.
 //! A worker that can start nothing for lack of it gets what the others free next, so none starves.
+//!
+//! The workers of a model in stages share the memory in the same way, but run at the same time.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -12,6 +14,7 @@ use furcate_batching::{MemoryUse, Others};
 pub(crate) struct SharedDevice {
     ledger: Mutex<Ledger>,
     turn_ended: Condvar,
+    turns_overlap: bool,
 }
 
 #[derive(Default)]
@@ -41,6 +44,13 @@ pub(crate) struct Member {
 pub(crate) struct Turn<'a>(&'a Member);
 
 impl SharedDevice {
+    pub fn without_turns() -> Self {
+        Self {
+            turns_overlap: true,
+            ..Self::default()
+        }
+    }
+
     pub fn join(self: &Arc<Self>) -> Member {
         let mut ledger = self.lock();
         ledger.next_member += 1;
@@ -61,7 +71,8 @@ impl Member {
         ledger.busy.entry(self.id).or_default();
         let turn = ledger.next_turn;
         ledger.next_turn += 1;
-        let is_early = |ledger: &mut Ledger| ledger.current_turn != turn;
+        let is_early =
+            |ledger: &mut Ledger| !self.device.turns_overlap && ledger.current_turn != turn;
         drop(self.device.turn_ended.wait_while(ledger, is_early));
         Turn(self)
     }

@@ -12,7 +12,7 @@ use furcate_core::{
 use furcate_kernels::StoreStates;
 
 use crate::config::Config;
-use crate::decoder::{Decoder, DecoderState, DraftState, DraftStep, StateSharing};
+use crate::decoder::{Decoder, DecoderState, DraftState, DraftStep, StageOutput, StateSharing};
 use crate::device::catch_device_failure;
 use crate::mtp::MtpNorms;
 use crate::sources::Sources;
@@ -21,18 +21,30 @@ use crate::sources::Sources;
 #[derive(Debug)]
 pub struct QwenDraft(Box<dyn Any + Send + Sync>);
 
+impl QwenDraft {
+    pub(crate) fn new(draft: impl Any + Send + Sync) -> Self {
+        Self(Box::new(draft))
+    }
+
+    pub(crate) fn downcast_ref<T: Any>(&self) -> Option<&T> {
+        self.0.downcast_ref()
+    }
+}
+
 pub(crate) fn load_decoder<K: StoreStates>(
     kernels: Arc<K>,
     sources: &Sources,
     info: &ModelInfo,
     tokenizer: &Tokenizer,
-) -> Result<Arc<dyn AnyDecoder>> {
+) -> Result<Arc<dyn LocalDecoder>> {
     if !kernels.has_kv_format(sources.config.heads.kv_format) {
         let error = unsupported("an f16 KV cache on this GPU", "use f32, or the device cpu");
         return Err(error.with_detail(ErrorDetail::Settings(&["key_values"])));
     }
     let mut decoder = Decoder::load(kernels, sources)?;
+    // Telling takes the whole model. On a stage they are read as bare, which can only cost drafts.
     if let Some(mtp) = &sources.mtp
+        && sources.layers.start == 0
         && mtp.norms == MtpNorms::Unknown
     {
         decoder.choose_mtp_norms(sources, info, tokenizer)?;
@@ -40,43 +52,53 @@ pub(crate) fn load_decoder<K: StoreStates>(
     Ok(Arc::new(decoder))
 }
 
-/// A [`Decoder`] on any back end. It checks that each state and draft is one of its own.
+/// What runs a model: a [`Decoder`] on any back end, or a pipeline of stages. It checks that each
+/// state and draft is one of its own.
 pub(crate) trait AnyDecoder: Send + Sync {
-    fn load_another(
-        &self,
-        sources: &Sources,
-        info: &ModelInfo,
-        tokenizer: &Tokenizer,
-    ) -> Result<Arc<dyn AnyDecoder>>;
-    fn load_draft_model(
-        &self,
-        sources: &Sources,
-        states: StateSharing,
-    ) -> Result<Arc<dyn AnyDecoder>>;
     fn default_adapter(&self) -> Option<usize>;
     fn config(&self) -> &Config;
-    fn gpu_usage(&self) -> Option<GpuUsage>;
-    fn encoded_tiles(&self) -> u64;
-    fn limit_states(&self, bytes: usize);
     fn empty_state(&self, adapter: Option<usize>) -> AnyState;
     fn forward(&self, pass: Pass<AnyState>) -> Result<Output<AnyState>>;
-    fn arithmetic_name(&self) -> String;
-    fn can_cut_back(&self) -> bool;
-    fn write_state(&self, state: &AnyState, start: usize, end: Option<usize>) -> Result<Vec<u8>>;
-    fn reader(&self, adapter: Option<usize>) -> Box<dyn StateReader<AnyState> + '_>;
     fn has_mtp_head(&self) -> bool;
     fn start_draft(&self, state: &AnyState, tokens: &[Token], history: bool) -> Result<QwenDraft>;
     fn fork_draft(&self, draft: &QwenDraft) -> Option<QwenDraft>;
     fn draft(&self, steps: Vec<(QwenDraft, Token, Read)>) -> Result<Vec<(QwenDraft, Reading)>>;
 }
 
-impl<K: StoreStates> AnyDecoder for Decoder<K> {
+/// What only a [`Decoder`] can do, which has its weights and states on one device.
+pub(crate) trait LocalDecoder: AnyDecoder {
     fn load_another(
         &self,
         sources: &Sources,
         info: &ModelInfo,
         tokenizer: &Tokenizer,
-    ) -> Result<Arc<dyn AnyDecoder>> {
+    ) -> Result<Arc<dyn LocalDecoder>>;
+    fn load_draft_model(
+        &self,
+        sources: &Sources,
+        states: StateSharing,
+    ) -> Result<Arc<dyn LocalDecoder>>;
+    fn forward_stage(
+        &self,
+        pass: Pass<AnyState>,
+        rows: Option<Vec<f32>>,
+    ) -> Result<StageOutput<AnyState>>;
+    fn gpu_usage(&self) -> Option<GpuUsage>;
+    fn encoded_tiles(&self) -> u64;
+    fn limit_states(&self, bytes: usize);
+    fn arithmetic_name(&self) -> String;
+    fn can_cut_back(&self) -> bool;
+    fn write_state(&self, state: &AnyState, start: usize, end: Option<usize>) -> Result<Vec<u8>>;
+    fn reader(&self, adapter: Option<usize>) -> Box<dyn StateReader<AnyState> + '_>;
+}
+
+impl<K: StoreStates> LocalDecoder for Decoder<K> {
+    fn load_another(
+        &self,
+        sources: &Sources,
+        info: &ModelInfo,
+        tokenizer: &Tokenizer,
+    ) -> Result<Arc<dyn LocalDecoder>> {
         load_decoder(self.shared_kernels(), sources, info, tokenizer)
     }
 
@@ -84,16 +106,8 @@ impl<K: StoreStates> AnyDecoder for Decoder<K> {
         &self,
         sources: &Sources,
         states: StateSharing,
-    ) -> Result<Arc<dyn AnyDecoder>> {
+    ) -> Result<Arc<dyn LocalDecoder>> {
         Ok(Arc::new(Decoder::load_beside(self, sources, states)?))
-    }
-
-    fn default_adapter(&self) -> Option<usize> {
-        self.default_adapter
-    }
-
-    fn config(&self) -> &Config {
-        Decoder::config(self)
     }
 
     fn gpu_usage(&self) -> Option<GpuUsage> {
@@ -108,16 +122,21 @@ impl<K: StoreStates> AnyDecoder for Decoder<K> {
         self.kernels().limit_states(bytes);
     }
 
-    fn empty_state(&self, adapter: Option<usize>) -> AnyState {
-        AnyState::new(self.empty_state_with(adapter))
-    }
-
-    fn forward(&self, pass: Pass<AnyState>) -> Result<Output<AnyState>> {
+    fn forward_stage(
+        &self,
+        pass: Pass<AnyState>,
+        rows: Option<Vec<f32>>,
+    ) -> Result<StageOutput<AnyState>> {
         let pass = pass.try_map_roots(|root| match root.downcast::<DecoderState<K>>() {
             Some(state) if self.owns(&state) => Ok(state),
             _ => Err(foreign_state()),
         })?;
-        Ok(Decoder::forward(self, pass)?.map_states(AnyState::new))
+        let output = Decoder::forward_stage(self, pass, rows)?;
+        Ok(StageOutput {
+            rows: output.rows,
+            readings: output.readings,
+            kept: output.kept.into_iter().map(AnyState::new).collect(),
+        })
     }
 
     fn arithmetic_name(&self) -> String {
@@ -143,6 +162,24 @@ impl<K: StoreStates> AnyDecoder for Decoder<K> {
             decoder: self,
             state: self.empty_state_with(adapter),
         })
+    }
+}
+
+impl<K: StoreStates> AnyDecoder for Decoder<K> {
+    fn default_adapter(&self) -> Option<usize> {
+        self.default_adapter
+    }
+
+    fn config(&self) -> &Config {
+        Decoder::config(self)
+    }
+
+    fn empty_state(&self, adapter: Option<usize>) -> AnyState {
+        AnyState::new(self.empty_state_with(adapter))
+    }
+
+    fn forward(&self, pass: Pass<AnyState>) -> Result<Output<AnyState>> {
+        Ok(LocalDecoder::forward_stage(self, pass, None)?.into_output())
     }
 
     fn has_mtp_head(&self) -> bool {
@@ -179,7 +216,7 @@ impl<K: StoreStates> AnyDecoder for Decoder<K> {
     }
 }
 
-fn foreign_state() -> Error {
+pub(crate) fn foreign_state() -> Error {
     Error::input("a state was given to another model than the one that made it")
 }
 

@@ -13,6 +13,7 @@ mod model;
 mod model_files;
 mod mtp;
 mod options;
+mod pipeline;
 mod precision;
 mod shapes;
 mod sources;
@@ -39,5 +40,8 @@ pub use furcate_core;
 pub use furcate_kernels::gpu::add_package_folders;
 pub use model::Qwen;
 pub use options::{Download, DraftHead, DraftSource, LoadOptions};
+#[doc(hidden)]
+pub use pipeline::{Link, Stage};
+pub use pipeline::{Placement, StagePlace};
 pub use precision::{KeyValueType, Precision, Quantize};
 pub use shapes::random_shapes;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::device::{Device, default_thread_count};
 use crate::gguf;
+use crate::pipeline::{Link, Placement, StagePlace};
 use crate::precision::{KeyValueType, Precision, Quantize};
 
 /// Which MTP head is loaded, for drafting.
@@ -59,6 +61,20 @@ pub enum DraftSource {
 pub struct LoadOptions {
     /// Where it runs.
     pub device: Device,
+    /// Several devices in place of `device`, each with a range of the layers. See
+    /// [`set_placement`](Self::set_placement).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stages: Option<Placement>,
+    /// Runs a mixture's experts on this device, which must be the CPU, and the rest on a GPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub experts_device: Option<Device>,
+    /// Runs the layers on the stages at the other end of this link.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub remote_stages: Option<Link>,
+    /// Loads only these layers, as one stage of several.
+    #[serde(skip)]
+    pub(crate) stage_layers: Option<Range<usize>>,
     /// The CPU's threads. By default, one for each physical core, without efficiency cores.
     pub threads: Option<usize>,
     /// The CPU's instructions, such as `avx2`. By default the fastest. No result changes.
@@ -141,6 +157,21 @@ impl LoadOptions {
         }
     }
 
+    /// Sets the device or, if `placement` has several, the stages.
+    pub fn set_placement(&mut self, placement: &Placement) {
+        self.device = placement.first();
+        self.stages = (placement.stages().len() > 1).then(|| placement.clone());
+    }
+
+    /// It is empty for a model that runs whole.
+    pub(crate) fn stage_places(&self) -> Vec<StagePlace> {
+        match (&self.stages, &self.remote_stages) {
+            (Some(stages), _) => stages.stages().to_vec(),
+            (None, Some(link)) => vec![self.device.into(); link.stage_count()],
+            (None, None) => Vec::new(),
+        }
+    }
+
     /// Calls `observer` as files download.
     pub fn on_download(&mut self, observer: impl Fn(&Download) + Send + Sync + 'static) {
         self.download_observer = Some(DownloadObserver(Arc::new(observer)));
@@ -192,7 +223,7 @@ macro_rules! serde_as_string {
     )+};
 }
 
-serde_as_string!(Device, KeyValueType, Precision, Quantize);
+serde_as_string!(Device, KeyValueType, Placement, Precision, Quantize);
 
 mod pooling_by_name {
     use super::*;

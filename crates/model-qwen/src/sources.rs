@@ -1,5 +1,6 @@
 //! Everything that a decoder's weights are loaded from.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use furcate_checkpoint::Tensors;
@@ -8,6 +9,7 @@ use furcate_core::Result;
 use furcate_core::random::mix;
 
 use crate::config::Config;
+use crate::device::KernelOptions;
 use crate::mtp::MtpSource;
 use crate::precision::Quantize;
 use crate::tensor_names::MTP_PREFIX;
@@ -16,6 +18,10 @@ use crate::vision::Vision;
 pub(crate) struct Sources {
     pub config: Config,
     pub tensors: Tensors,
+    /// The layers to load. Only a stage has fewer than all.
+    pub layers: Range<usize>,
+    /// The CPU that runs the experts, where another device runs the rest.
+    pub experts_host: Option<ExpertsHost>,
     pub adapters: Vec<Adapter>,
     /// The number of the adapter that has no name, if there is one.
     pub default_adapter: Option<usize>,
@@ -28,7 +34,17 @@ pub(crate) struct Sources {
     pub resident_expert_share: Option<f64>,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct ExpertsHost {
+    pub threads: usize,
+    pub options: KernelOptions,
+}
+
 impl Sources {
+    pub fn has_last_layer(&self) -> bool {
+        self.layers.end == self.config.layers.len()
+    }
+
     /// The tensors among which `name` is looked up: the MTP head's own file, or the model's.
     pub fn tensors_for(&self, name: &str) -> &Tensors {
         match self.mtp.as_ref().and_then(|mtp| mtp.file.as_ref()) {

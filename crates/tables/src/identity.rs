@@ -39,6 +39,16 @@ fn model_by_content(checkpoint: &Checkpoint) -> Result<Value> {
     model["files"] = json!(digests.files);
     model["adapter"] = json!(digests.adapter);
     model["chat_template"] = json!(digests.chat_template);
+    // Stages on the CPU alone give the bits of one.
+    let layout = checkpoint.stage_layout();
+    let has_other_device =
+        |layout: &String| layout.split(',').any(|stage| !stage.starts_with("cpu"));
+    if let Some(layout) = layout.filter(has_other_device) {
+        model["stages"] = json!(layout);
+    }
+    if checkpoint.has_experts_on_cpu() {
+        model["experts_device"] = json!("cpu");
+    }
     if let Some(tokens) = checkpoint.max_image_tokens() {
         model["max_image_tokens"] = json!(tokens);
     }

@@ -74,6 +74,11 @@ impl Processor {
         }
     }
 
+    /// The most tokens that the tiles of one image have.
+    pub fn max_tokens(&self) -> usize {
+        self.settings.max_tokens
+    }
+
     /// Identifies its settings.
     pub fn variant(&self) -> u64 {
         self.variant

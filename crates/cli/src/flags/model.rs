@@ -1,18 +1,22 @@
 //! The flags that say which model is loaded, and how.
 
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use anyhow::Result;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use furcate_engine::settings::ModelSettings;
 use furcate_engine::{
-    Device, Engine, EngineOptions, KeyValueType, LoadOptions, Precision, Quantize,
+    Device, Engine, EngineOptions, KeyValueType, Link, LoadOptions, Placement, Precision, Quantize,
 };
 
 use super::parsers::{count, one_of, within};
 use crate::failure::BadUsage;
 use crate::next_command::NextCommand;
 use crate::terminal::{download_observer, note};
+
+/// The stages that the command runs its model on, if `python -m furcate.ray` has started it.
+pub static REMOTE_STAGES: OnceLock<Link> = OnceLock::new();
 
 pub(super) const NO_MODEL: &str =
     "name a model with --model or FURCATE_MODEL, such as HuggingFaceTB/SmolLM2-360M-Instruct";
@@ -51,9 +55,12 @@ pub struct LoadArgs {
     /// How the KV cache is held. q8 has 8 bits. auto has 16, or is f32 with --precision f32.
     #[arg(long, default_value_t, value_parser = one_of::<KeyValueType>(KeyValueType::NAMES))]
     kv: KeyValueType,
-    /// auto, cpu, cuda[:N], wgpu or metal.
+    /// auto, cpu, cuda[:N], wgpu or metal. A list splits the layers: cuda:0,cuda:1 or cuda=30,cpu.
     #[arg(long, default_value = "auto")]
-    device: Device,
+    device: Placement,
+    /// cpu runs a mixture's experts there, and the rest on the GPU.
+    #[arg(long, value_name = "DEVICE")]
+    experts_device: Option<Device>,
     /// The CPU's threads [default: one for each core, without efficiency cores].
     #[arg(long, value_name = "N", value_parser = within(ModelSettings::THREADS))]
     threads: Option<usize>,
@@ -144,13 +151,16 @@ impl LoadArgs {
     /// The engine's options, with downloads and warnings shown on the terminal.
     pub fn options(&self) -> EngineOptions {
         let mut options = self.settings().options();
+        options.load.remote_stages = REMOTE_STAGES.get().cloned();
         options.load.on_download(download_observer());
         options.on_warning(|warning| note(format_args!("warning: {warning}")));
         options
     }
 
     pub fn note_unused_gpus(&self) -> Result<()> {
-        self.settings().unused_gpus()?.iter().for_each(note);
+        if REMOTE_STAGES.get().is_none() {
+            self.settings().unused_gpus()?.iter().for_each(note);
+        }
         Ok(())
     }
 
@@ -162,7 +172,8 @@ impl LoadArgs {
             quantize: self.quantize,
             precision: self.precision,
             kv: self.kv,
-            device: self.device,
+            device: self.device.clone(),
+            experts_device: self.experts_device,
             threads: self.threads,
             instruction_set: self.cpu.instruction_set.clone(),
             memory_mb: self.memory_mb,

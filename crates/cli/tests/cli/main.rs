@@ -10,8 +10,8 @@ mod files;
 #[cfg(all(feature = "wgpu", target_os = "linux"))]
 mod gpu_kernel_cache;
 mod harness;
-mod images;
 mod hub;
+mod images;
 mod labels;
 mod mock_hub;
 mod models;

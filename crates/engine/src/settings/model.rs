@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use furcate_batching::Limits;
 use furcate_core::Result;
-use furcate_model_qwen::{Device, DraftHead, KeyValueType, Precision, Quantize};
+use furcate_model_qwen::{Device, DraftHead, KeyValueType, Placement, Precision, Quantize};
 use furcate_retrieval::PoolingMode;
 use serde::Deserialize;
 
@@ -38,9 +38,12 @@ pub struct ModelSettings {
     /// The type of the KV cache.
     #[serde(deserialize_with = "by_name")]
     pub kv: KeyValueType,
-    /// Where the model runs.
+    /// Where the model runs: on one device, or in stages on several.
     #[serde(deserialize_with = "by_name")]
-    pub device: Device,
+    pub device: Placement,
+    /// Where a mixture's experts run, if not with the rest.
+    #[serde(deserialize_with = "optional_by_name")]
+    pub experts_device: Option<Device>,
     /// The CPU's threads.
     pub threads: Option<usize>,
     /// The CPU's instructions, such as `avx2`.
@@ -77,7 +80,8 @@ impl Default for ModelSettings {
             quantize: None,
             precision: Precision::default(),
             kv: KeyValueType::default(),
-            device: Device::default(),
+            device: Placement::default(),
+            experts_device: None,
             threads: None,
             instruction_set: None,
             memory_mb: None,
@@ -124,7 +128,8 @@ impl ModelSettings {
         options.load.quantize = self.quantize;
         options.load.precision = self.precision;
         options.load.key_values = self.kv;
-        options.load.device = self.device;
+        options.load.set_placement(&self.device);
+        options.load.experts_device = self.experts_device;
         options.load.threads = self.threads;
         options.load.instruction_set = self.instruction_set.clone();
         options.load.expert_bytes = self.expert_mb.map(bytes);
@@ -145,7 +150,7 @@ impl ModelSettings {
 
     /// A sentence for each GPU that `auto` passed over, if it then took the CPU.
     pub fn unused_gpus(&self) -> Result<Vec<String>> {
-        let found = self.device.find()?;
+        let found = self.device.first().find()?;
         if found.device != Device::Cpu {
             return Ok(Vec::new());
         }

@@ -17,6 +17,8 @@ impl Checkpoint {
         let mut options = model_options.clone();
         options.device = self.device();
         options.precision = self.precision();
+        options.stages = None;
+        options.remote_stages = None;
         options.draft_head = DraftHead::Off;
         options.expert_bytes = None;
         // A draft model that does not fit is no error here. It is left out when it is to be loaded.
@@ -76,6 +78,10 @@ impl Checkpoint {
         };
         let checkpoint = &draft.checkpoint;
         checkpoint.check_memory()?;
+        if model.stage_count() > 1 && draft.states == StateSharing::Separate {
+            // It runs whole, in the engine's own process.
+            return checkpoint.load().map(Some);
+        }
         let loaded = catch_device_failure(|| {
             model.load_draft_model(&checkpoint.sources, checkpoint.info(), draft.states)
         })?;

@@ -23,6 +23,24 @@ pub(super) fn check_fits(model_name: &str, weight_bytes: usize, free_bytes: usiz
     Err(Error::new(ErrorKind::Device, message).with_detail(detail))
 }
 
+/// What of a model has no room on a GPU.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Overflow {
+    Experts,
+    Layers,
+}
+
+pub(super) fn overflow(sizes: WeightSizes, free_bytes: usize) -> Option<Overflow> {
+    let room = free_bytes.saturating_sub(WORKING_BYTES);
+    if sizes.total <= room {
+        None
+    } else if sizes.total - sizes.experts <= room {
+        Some(Overflow::Experts)
+    } else {
+        Some(Overflow::Layers)
+    }
+}
+
 /// The share of the experts that is kept in memory, or `None` if all of them are.
 pub(super) fn resident_expert_share(
     sizes: WeightSizes,
@@ -54,6 +72,9 @@ fn experts_stay_on_disk_only_if_they_do_not_fit_or_are_told_to() {
     let share = |max_bytes, free: usize| {
         resident_expert_share(sizes, max_bytes, Some(WORKING_BYTES + free))
     };
+    let overflows = [1100, 1099, 100, 99].map(|free| overflow(sizes, WORKING_BYTES + free));
+    let [experts, layers] = [|| Some(Overflow::Experts), || Some(Overflow::Layers)];
+    assert_eq!(overflows, [None, experts(), experts(), layers()]);
     assert_eq!(share(None, 1100), None);
     assert_eq!(share(Some(1000), 0), None);
     assert_eq!(resident_expert_share(sizes, None, None), None);

@@ -7,6 +7,7 @@ mod mlx_norms;
 mod open;
 mod pass_size;
 mod retrieval;
+mod stages;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -18,9 +19,11 @@ use furcate_checkpoint::{TextConfig, digest};
 use furcate_core::{ChatTemplate, Error, ErrorKind, ModelInfo, Result, Sampling, Token, Tokenizer};
 
 pub use self::pass_size::PassSize;
+use crate::any_decoder::{LocalDecoder, load_decoder};
 use crate::decoder::{StateSharing, WeightSizes};
-use crate::device::{Device, KernelOptions, catch_device_failure};
-use crate::model::Qwen;
+use crate::device::{Device, KernelOptions, catch_device_failure, with_kernels};
+use crate::model::{Qwen, Runner};
+use crate::pipeline::{Pipeline, StagePlan};
 use crate::precision::{KeyValueType, Precision, Quantize};
 use crate::sources::Sources;
 use crate::state_key::{StateKey, WeightFiles};
@@ -43,7 +46,10 @@ pub struct Checkpoint {
     chat_template_path: Option<PathBuf>,
     decision: Option<Arc<Format>>,
     sizes: WeightSizes,
+    /// With stages, the first one's, or the CPU if they are remote.
     device: Device,
+    stages: Option<StagePlan>,
+    placement_note: Option<String>,
     ignores_free_memory: bool,
     max_image_tokens: Option<usize>,
     threads: usize,
@@ -84,9 +90,19 @@ impl Checkpoint {
     }
 
     fn check_memory(&self) -> Result<()> {
+        if let Some(plan) = &self.stages {
+            return self.check_memory_of_stages(plan);
+        }
         let Some(free_bytes) = self.free_memory() else {
             return Ok(());
         };
+        if self.sources.experts_host.is_some() {
+            return memory::check_fits(
+                &self.name,
+                self.sizes.total - self.sizes.experts,
+                free_bytes,
+            );
+        }
         let mut weight_bytes = self.weight_bytes();
         if self.sources.resident_expert_share.is_some() {
             // A long prefill reads all of one layer's experts from disk at once.
@@ -98,12 +114,39 @@ impl Checkpoint {
     /// Reads the weights onto the device. A model that cannot fit is refused.
     pub fn load(&self) -> Result<Qwen> {
         self.check_memory()?;
-        let key = self.state_key();
+        let info = self.info();
+        let model = match &self.stages {
+            None => Qwen::new(
+                info,
+                Runner::Whole(self.load_stage()?),
+                Some(self.state_key()),
+            ),
+            Some(plan) => {
+                let fingerprint = self.with_default_adapter().fingerprint()?;
+                let pipeline =
+                    Pipeline::open(plan, &self.sources, &info, fingerprint, self.threads)?;
+                Qwen::new(info, Runner::Staged(Arc::new(pipeline)), None)
+            }
+        };
+        Ok(self.adapt(&model))
+    }
+
+    /// Loads the layers of its sources, which are all unless it was opened by a stage.
+    pub(crate) fn load_stage(&self) -> Result<Arc<dyn LocalDecoder>> {
+        self.check_memory()?;
         catch_device_failure(|| {
             let backend = self.device.open(self.threads, self.kernel_options)?;
-            Qwen::load(backend, &self.sources, self.info(), self.tokenizer(), key)
+            with_kernels!(backend, kernels => {
+                load_decoder(Arc::new(kernels), &self.sources, &self.info(), self.tokenizer())
+            })
         })
-        .map(|model| self.adapt(&model))
+    }
+
+    fn with_default_adapter(&self) -> Self {
+        Self {
+            adapter: self.sources.default_adapter,
+            ..self.clone()
+        }
     }
 
     /// As [`load`](Self::load), onto the device and the threads of `other`. The two models' passes
@@ -166,8 +209,9 @@ impl Checkpoint {
             false => String::new(),
         };
         let settings = format!(
-            "shape {shape}, with MTP {}, quantize {:?}, precision {}, kv {}",
+            "shape {shape}, with MTP {}, experts apart {}, quantize {:?}, precision {}, kv {}",
             mtp.is_some(),
+            self.has_experts_on_cpu(),
             self.quantize(),
             self.precision(),
             self.key_values(),
@@ -276,6 +320,10 @@ impl Checkpoint {
     /// The size of the experts that are not in memory: see
     /// [`LoadOptions::expert_bytes`](crate::LoadOptions::expert_bytes).
     pub fn expert_bytes_on_disk(&self) -> usize {
+        // Each stage decides that for itself.
+        if self.stages.is_some() {
+            return 0;
+        }
         match self.sources.resident_expert_share {
             Some(share) => (self.sizes.experts as f64 * (1.0 - share)) as usize,
             None => 0,
@@ -306,6 +354,16 @@ impl Checkpoint {
     #[doc(hidden)]
     pub fn image_settings_id(&self) -> Option<u64> {
         Some(self.sources.vision.as_ref()?.processor.variant())
+    }
+
+    /// Whether the CPU runs its experts, and a GPU the rest.
+    pub fn has_experts_on_cpu(&self) -> bool {
+        self.sources.experts_host.is_some()
+    }
+
+    /// The limit on an image's tokens that is in force, if it reads images.
+    fn image_token_limit(&self) -> Option<usize> {
+        Some(self.sources.vision.as_ref()?.processor.max_tokens())
     }
 
     /// The limit on an image's tokens, if the options gave one.

@@ -13,14 +13,14 @@ use furcate_core::{Error, ErrorDetail, Result, Tokenizer};
 
 use super::memory::resident_expert_share;
 use super::{Checkpoint, decision_head, mlx_norms};
-use crate::config::Config;
-use crate::device::{KernelOptions, instruction_set};
+use crate::config::{Config, MlpConfig};
+use crate::device::{Device, KernelOptions, instruction_set};
 use crate::model_files::ModelFiles;
 use crate::mtp::MtpSource;
 use crate::mtp::fitted::FittedHeadInfo;
 use crate::options::{DraftHead, LoadOptions};
 use crate::precision::Precision;
-use crate::sources::Sources;
+use crate::sources::{ExpertsHost, Sources};
 use crate::tensor_names::LM_HEAD;
 use crate::vision::{Vision, VisionFiles};
 use crate::{decoder, gguf, shapes};
@@ -36,10 +36,10 @@ impl Checkpoint {
         Ok(checkpoint)
     }
 
-    pub(super) fn open_without_draft_model(model: &str, options: &LoadOptions) -> Result<Self> {
-        let options = &resolve_options(options)?;
+    pub(super) fn open_without_draft_model(model: &str, given: &LoadOptions) -> Result<Self> {
+        let options = &resolve_options(given)?;
         if model.starts_with(RANDOM_PREFIX) {
-            return Self::read(model, None, options);
+            return Self::read_and_place(model, None, given, options);
         }
         // These run before the weights are downloaded, so that a model that cannot run costs little.
         let check_config = |folder: &Path| {
@@ -52,7 +52,7 @@ impl Checkpoint {
             if let DraftHead::File(_) = options.draft_head {
                 options.draft_head = DraftHead::Off;
             }
-            Self::read(model, Some(path.to_owned()), &options)?.check_memory()
+            Self::read_and_place(model, Some(path.to_owned()), given, &options)?.check_memory()
         };
         let checks = Checks {
             config: &check_config,
@@ -60,7 +60,12 @@ impl Checkpoint {
         };
         let progress = |file: &str, done, total| options.report_download(file, done, total);
         let Located { path, revision } = locate(model, &checks, &progress)?;
-        let mut checkpoint = Self::read(model, Some(path), options)?;
+        let mut checkpoint = Self::read_and_place(model, Some(path), given, options)?;
+        if let (Some(plan), Some(commit)) = (&mut checkpoint.stages, &revision)
+            && !model.contains('@')
+        {
+            plan.assignment.name = format!("{model}@{commit}");
+        }
         checkpoint.revision = revision;
         Ok(checkpoint)
     }
@@ -96,7 +101,27 @@ impl Checkpoint {
         }
         let named_folders = options.named_adapters.values().map(PathBuf::as_path);
         let adapters = named_folders.chain(adapter_folder).map(Adapter::open);
+        let instructions = instruction_set(options.instruction_set.as_deref())?;
+        let has_experts = matches!(config.last_mlp(), MlpConfig::Experts(_));
+        let splits_experts = options.experts_device.is_some() && options.device != Device::Cpu;
+        let experts_host = (has_experts && splits_experts).then(|| ExpertsHost {
+            threads: options.thread_count(),
+            options: KernelOptions {
+                // A caller who asked for f32 gets it everywhere.
+                precision: match options.precision {
+                    Precision::F32 => Precision::F32,
+                    _ => Precision::Auto,
+                },
+                instructions,
+                ..KernelOptions::default()
+            },
+        });
         let mut sources = Sources {
+            layers: options
+                .stage_layers
+                .clone()
+                .unwrap_or(0..config.layers.len()),
+            experts_host,
             config,
             tensors,
             adapters: adapters.collect::<Result<_>>()?,
@@ -110,7 +135,9 @@ impl Checkpoint {
             ),
             resident_expert_share: None,
         };
-        sources.mtp = choose_mtp_head(model, &sources, &text.tokenizer, mtp_file, options)?;
+        if sources.has_last_layer() {
+            sources.mtp = choose_mtp_head(model, &sources, &text.tokenizer, mtp_file, options)?;
+        }
 
         let sizes = decoder::check_and_measure(&sources)?;
         if let Some(vision) = open_vision(model, path.as_deref(), &sources, &text, options)? {
@@ -120,6 +147,10 @@ impl Checkpoint {
         }
         let free_bytes = if options.ignore_free_memory {
             None
+        } else if experts_host.is_some() {
+            // The CPU's memory has to hold only the experts.
+            let on_gpu = sizes.total - sizes.experts;
+            Device::Cpu.free_memory().map(|bytes| bytes + on_gpu)
         } else {
             options.device.free_memory()
         };
@@ -148,12 +179,14 @@ impl Checkpoint {
             decision,
             sizes,
             device: options.device,
+            stages: None,
+            placement_note: None,
             ignores_free_memory: options.ignore_free_memory,
             max_image_tokens: options.max_image_tokens,
             threads: options.thread_count(),
             kernel_options: KernelOptions {
                 precision: options.precision,
-                instructions: instruction_set(options.instruction_set.as_deref())?,
+                instructions,
                 ..KernelOptions::default()
             },
             draft_model: None,
@@ -165,6 +198,23 @@ impl Checkpoint {
 /// every option that is wrong whatever the model is, so that nobody waits for a download to hear it.
 fn resolve_options(given: &LoadOptions) -> Result<LoadOptions> {
     let mut options = given.clone();
+    if given
+        .experts_device
+        .is_some_and(|device| device != Device::Cpu)
+    {
+        let error = Error::input("the experts run with the rest of the model, or on the cpu");
+        return Err(error.with_detail(ErrorDetail::Settings(&["experts_device"])));
+    }
+    if let Some(stages) = &given.stages {
+        options.device = stages.first();
+    }
+    if given.remote_stages.is_some() {
+        // This process computes nothing, and each stage checks these against its own device.
+        options.device = Device::Cpu;
+        if matches!(options.precision, Precision::F16 | Precision::Bf16) {
+            options.precision = Precision::Auto;
+        }
+    }
     options.device = options.device.find_running()?.device;
     options.precision = options.device.resolve_precision(options.precision)?;
     options.device.check_kv_type(options.key_values)?;

@@ -1,7 +1,6 @@
 //! The forward pass: embed the tokens, run the layers, and read the results out.
 //!
-//! The three steps can also be called apart, and the layers a range at a time. Wherever the layers
-//! are cut, the results have the same bits.
+//! A stage runs only some of the layers. Wherever they are cut, the results have the same bits.
 
 use std::ops::Range;
 
@@ -11,7 +10,7 @@ use furcate_kernels::{Dims, Kernels, List, RowUpdate, Rows};
 
 use super::adapters::RowAdapters;
 use super::context::Context;
-use super::hidden::Hidden;
+use super::hidden::{Hidden, StageOutput};
 use super::model::Decoder;
 use super::pass::{DecoderPass, GivenRows, index_of};
 use super::residual::Residual;
@@ -19,11 +18,34 @@ use super::state::{DecoderState, PassStates};
 
 impl<K: Kernels> Decoder<K> {
     pub fn forward(&self, pass: Pass<DecoderState<K>>) -> Result<Output<DecoderState<K>>> {
+        Ok(self.forward_stage(pass, None)?.into_output())
+    }
+
+    /// Runs this decoder's layers. Unless it has the first, `rows` are what the stage before gave.
+    pub fn forward_stage(
+        &self,
+        pass: Pass<DecoderState<K>>,
+        rows: Option<Vec<f32>>,
+    ) -> Result<StageOutput<DecoderState<K>>> {
         let (pass, mut states) = self.prepare(pass)?;
-        self.kernels.enter(|| {
-            let hidden = self.embed(&pass);
-            let hidden = self.run_layers(0..self.layer_count(), hidden, &pass, &mut states)?;
-            self.read_out(hidden, &pass, states)
+        let kernels = &*self.kernels;
+        let range = self.weights.range.clone();
+        kernels.enter(|| {
+            let width = self.config.stream_count() * self.config.hidden_size;
+            let hidden = match range.start {
+                0 => self.embed(&pass),
+                _ => Hidden::new(rows.map(|rows| kernels.upload(rows, [pass.tokens.len(), width]))),
+            };
+            let hidden = self.run_layers(range.clone(), hidden, &pass, &mut states)?;
+            if range.end == self.layer_count() {
+                return self.read_out(hidden, &pass, states);
+            }
+            let passed_on = hidden.residual.filter(|_| range.end < pass.layers_needed);
+            Ok(StageOutput {
+                readings: hidden.reads.finish(kernels),
+                rows: passed_on.map(|residual| kernels.download(residual.into_rows(kernels))),
+                kept: states.into_kept(&pass),
+            })
         })
     }
 
@@ -103,10 +125,12 @@ impl<K: Kernels> Decoder<K> {
                 &all_rows
             };
 
-            let past = states.take_past(index);
-            let output =
-                self.weights.layers[index].forward(&context, residual, output_rows, past)?;
-            states.store_kept(index, output.kept);
+            // A stage has the weights and the states of its own layers only.
+            let own_index = index - self.weights.range.start;
+            let past = states.take_past(own_index);
+            let layer = &self.weights.layers[own_index];
+            let output = layer.forward(&context, residual, output_rows, past)?;
+            states.store_kept(own_index, output.kept);
             hidden.residual = output
                 .residual
                 .map(|residual| self.add_deepstack(index, residual, output_rows, pass));

@@ -1,6 +1,6 @@
 //! What one step of a forward pass hands to the next.
 
-use furcate_core::{Reading, Result};
+use furcate_core::{Output, Reading, Result};
 use furcate_kernels::{Kernels, List, Rows};
 
 use super::residual::Residual;
@@ -10,6 +10,24 @@ pub(super) struct Hidden<K: Kernels> {
     pub residual: Option<Residual<K>>,
     /// The reads of hidden states that earlier layers have started.
     pub reads: StartedReads<K>,
+}
+
+/// What a pass gives on one stage. A whole model is a single stage.
+pub(crate) struct StageOutput<S> {
+    /// The input of the next stage, unless nothing more is to be computed.
+    pub rows: Option<Vec<f32>>,
+    /// The readings of this stage, each with its index among the pass's reads.
+    pub readings: Vec<(usize, Result<Reading>)>,
+    pub kept: Vec<S>,
+}
+
+impl<S> StageOutput<S> {
+    /// The output of a whole model.
+    pub fn into_output(mut self) -> Output<S> {
+        self.readings.sort_unstable_by_key(|&(index, _)| index);
+        let readings = self.readings.into_iter().map(|(_, reading)| reading);
+        Output::partial(readings.collect(), self.kept)
+    }
 }
 
 impl<K: Kernels> Hidden<K> {
@@ -37,13 +55,9 @@ impl<K: Kernels> StartedReads<K> {
         self.read_indices.extend(read_indices);
     }
 
-    /// Waits for the device, and returns the readings in the order of the pass's reads.
-    pub fn finish(self, kernels: &K) -> Vec<Result<Reading>> {
-        let mut readings = vec![Ok(Reading::default()); self.read_indices.len()];
+    /// Waits for the device, and returns each reading with its index among the pass's reads.
+    pub fn finish(self, kernels: &K) -> Vec<(usize, Result<Reading>)> {
         let finished = kernels.finish_reads(self.batches);
-        for (index, reading) in self.read_indices.into_iter().zip(finished) {
-            readings[index] = reading;
-        }
-        readings
+        self.read_indices.into_iter().zip(finished).collect()
     }
 }

@@ -54,9 +54,17 @@ impl<K: Kernels> Decoder<K> {
     fn give_image_rows(&self, pass: &mut DecoderPass, images: &[ImageSpans]) -> Result<()> {
         let no_tower = || Error::input("this model has no vision tower");
         let encoder = self.encoder.as_ref().ok_or_else(no_tower)?;
+        let deepstack_layers = encoder.vision.config.deepstack_blocks.len();
+        if self.weights.range.start >= deepstack_layers.max(1) {
+            // A later stage gets the images within its rows.
+            let tokens = pass.tokens.iter_mut();
+            let of_images = tokens.filter(|token| **token >= FIRST_IMAGE_TOKEN);
+            of_images.for_each(|token| *token = encoder.vision.pad_token);
+            return Ok(());
+        }
         let width = self.config.hidden_size;
         let mut given = GivenRows {
-            deepstack: vec![Vec::new(); encoder.vision.config.deepstack_blocks.len()],
+            deepstack: vec![Vec::new(); deepstack_layers],
             ..GivenRows::default()
         };
         for (span, images) in pass.layout.spans().iter().zip(images) {

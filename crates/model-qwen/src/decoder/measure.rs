@@ -6,9 +6,11 @@ use furcate_checkpoint::files::damaged;
 use furcate_checkpoint::retrieval::{CLASSIFIER, CLASSIFIER_BIAS};
 use furcate_core::Result;
 
+use super::layer::Layer;
 use super::load::{ByteCounter, Loader, TensorReader, size_in_memory};
 use super::weights::Weights;
 use crate::config::MlpConfig;
+use crate::pipeline::LayerSizes;
 use crate::sources::Sources;
 use crate::tensor_names::{EMBEDDING, MTP_LAYER_PREFIX, MTP_PREFIX};
 use crate::vision::is_of_tower;
@@ -42,12 +44,9 @@ pub(crate) fn check_and_measure(sources: &Sources) -> Result<WeightSizes> {
     Weights::load(&mut loader)?;
     let mut reader = loader.reader;
 
-    check_model_tensors_used(&reader)?;
-    if sources.mtp.is_some() {
-        check_mtp_tensors_used(&reader)?;
-    }
-    for (number, adapter) in sources.adapters.iter().enumerate() {
-        check_adapter_tensors_used(&reader, adapter, number)?;
+    // The engine's process has checked the whole of a model that runs in stages.
+    if sources.layers.len() == sources.config.layers.len() {
+        check_all_tensors_used(&reader)?;
     }
 
     let experts = loader.offloadable_bytes.iter().sum();
@@ -58,6 +57,34 @@ pub(crate) fn check_and_measure(sources: &Sources) -> Result<WeightSizes> {
         max_layer_experts: layers.map(|layer| layer.iter().sum()).max().unwrap_or(0),
         inactive: inactive_bytes(&mut reader, experts)?,
     })
+}
+
+/// The size of each layer, for splitting the model into stages.
+pub(crate) fn layer_sizes(sources: &Sources) -> Result<LayerSizes> {
+    let counter = ByteCounter::default();
+    let mut loader = Loader::new(&counter, sources);
+    let mut sizes = Vec::new();
+    for (index, layer) in sources.config.layers.iter().enumerate() {
+        let bytes_before = counter.bytes();
+        Layer::load(&mut loader, &format!("layers.{index}."), layer)?;
+        sizes.push(counter.bytes() - bytes_before);
+    }
+    let last = sizes.len() - 1;
+    let lm_head = loader.reader.lm_head_name()?;
+    sizes[0] += size_in_memory(&loader.reader.vocabulary_matrix(EMBEDDING)?);
+    sizes[last] += size_in_memory(&loader.reader.vocabulary_matrix(lm_head)?);
+    Ok(LayerSizes(sizes))
+}
+
+fn check_all_tensors_used(reader: &TensorReader) -> Result<()> {
+    check_model_tensors_used(reader)?;
+    if reader.sources.mtp.is_some() {
+        check_mtp_tensors_used(reader)?;
+    }
+    for (number, adapter) in reader.sources.adapters.iter().enumerate() {
+        check_adapter_tensors_used(reader, adapter, number)?;
+    }
+    Ok(())
 }
 
 /// Whether text need not go through a tensor.

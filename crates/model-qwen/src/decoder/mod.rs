@@ -39,7 +39,10 @@ mod tower;
 mod weights;
 
 pub(crate) use self::draft::{DraftState, DraftStep};
-pub(crate) use self::measure::{WeightSizes, check_and_measure, final_norm_weight, lm_head_view};
+pub(crate) use self::hidden::StageOutput;
+pub(crate) use self::measure::{
+    WeightSizes, check_and_measure, final_norm_weight, layer_sizes, lm_head_view,
+};
 pub(crate) use self::model::{Decoder, StateSharing};
 pub(crate) use self::state::DecoderState;
 pub(crate) use self::tower::check_tower;

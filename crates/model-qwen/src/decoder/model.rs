@@ -15,6 +15,7 @@ use super::state::{DecoderState, LayerState};
 use super::tower::Encoder;
 use super::weights::Weights;
 use crate::config::Config;
+use crate::device::open_cpu;
 use crate::sources::Sources;
 
 static NEXT_MODEL_ID: AtomicU64 = AtomicU64::new(0);
@@ -43,7 +44,15 @@ pub(crate) enum StateSharing {
 
 impl<K: Kernels> Decoder<K> {
     pub fn load(kernels: Arc<K>, sources: &Sources) -> Result<Self> {
-        let weights = kernels.enter(|| Weights::load(&mut Loader::new(&*kernels, sources)))?;
+        let mut experts_host = None;
+        if let Some(host) = sources.experts_host {
+            experts_host = Some(Arc::new(open_cpu(host.threads, host.options)?));
+        }
+        let weights = kernels.enter(|| {
+            let mut loader = Loader::new(&*kernels, sources);
+            loader.experts_host = experts_host;
+            Weights::load(&mut loader)
+        })?;
         Ok(Self {
             id: NEXT_MODEL_ID.fetch_add(1, Ordering::Relaxed),
             kernels,
@@ -81,7 +90,7 @@ impl<K: Kernels> Decoder<K> {
     }
 
     pub fn layer_count(&self) -> usize {
-        self.weights.layers.len()
+        self.config.layers.len()
     }
 
     /// How often its vision tower has run.
@@ -108,7 +117,10 @@ impl<K: Kernels> Decoder<K> {
                 .layers
                 .iter()
                 .all(|layer| layer.mixer.has_only_kv_cache()),
-            layers: (0..self.layer_count())
+            layers: self
+                .weights
+                .range
+                .clone()
                 .map(|_| LayerState::default())
                 .collect(),
             mtp_layer: self.has_mtp_head().then(LayerState::default),
@@ -127,7 +139,7 @@ impl<K: Kernels> Decoder<K> {
             .iter()
             .flat_map(|&token| repeat_n(token, copies))
             .collect();
-        self.kernels.embed(&self.weights.embedding, &repeated)
+        self.kernels.embed(self.weights.embedding(), &repeated)
     }
 
     /// What the LM head multiplies, from the final rows that states keep.

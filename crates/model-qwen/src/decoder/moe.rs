@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use furcate_core::Result;
-use furcate_kernels::{Activation, Dims, Kernels, List, RowUpdate, Rows};
+use furcate_kernels::{Activation, Cpu, Dims, Kernels, List, RowUpdate, Rows};
 
 use super::adapters::RowAdapters;
 use super::expert_weights::ExpertWeights;
@@ -13,10 +13,20 @@ use super::mlp::Mlp;
 use crate::config::ExpertsConfig;
 
 pub(super) struct MixtureOfExperts<S: Storage> {
-    config: ExpertsConfig,
     router: Linear<S>,
-    routed: Mlp<ExpertWeights<S>>,
+    routed: Placed<S>,
     shared: Option<SharedExpert<S>>,
+}
+
+enum Placed<S: Storage> {
+    OnDevice(RoutedExperts<S>),
+    /// A token uses few of them, so the CPU can run them while a small GPU runs the rest.
+    OnHost(Arc<Cpu>, RoutedExperts<Cpu>),
+}
+
+struct RoutedExperts<S: Storage> {
+    config: ExpertsConfig,
+    mlp: Mlp<ExpertWeights<S>>,
 }
 
 /// The expert that every row goes through.
@@ -29,7 +39,12 @@ impl<K: Kernels> MixtureOfExperts<K> {
     pub fn forward(&self, projector: &Projector<K>, x: &Rows<K>) -> Result<Rows<K>> {
         let kernels = projector.kernels;
         let router_logits = self.router.forward(projector, x);
-        let combined = self.run_routed(projector, router_logits, x)?;
+        let combined = match &self.routed {
+            Placed::OnDevice(experts) => experts.forward(projector, router_logits, x)?,
+            Placed::OnHost(cpu, experts) => {
+                experts.forward_for(cpu, projector, router_logits, x)?
+            }
+        };
         let Some(shared) = &self.shared else {
             return Ok(combined);
         };
@@ -38,17 +53,43 @@ impl<K: Kernels> MixtureOfExperts<K> {
             kernels.gate(Activation::Sigmoid, gate, shared.mlp.forward(projector, x));
         Ok(kernels.add(combined, shared_output))
     }
+}
 
+impl RoutedExperts<Cpu> {
+    /// As [`forward`](Self::forward), for rows that are on another device.
+    fn forward_for<K: Kernels>(
+        &self,
+        cpu: &Cpu,
+        projector: &Projector<K>,
+        router_logits: Rows<K>,
+        x: &Rows<K>,
+    ) -> Result<Rows<K>> {
+        let device = projector.kernels;
+        let (logits_shape, shape) = (router_logits.dims(), x.dims());
+        let logits = device.download(router_logits);
+        let inputs = device.download(x.clone());
+        let adapters = projector.adapters.clone().into_owned();
+        let outputs = cpu.enter(|| {
+            let logits = cpu.upload(logits, logits_shape);
+            let x = cpu.upload(inputs, shape);
+            let outputs = self.forward(&Projector::new(cpu, adapters), logits, &x);
+            outputs.map(|rows| cpu.download(rows))
+        })?;
+        Ok(device.upload(outputs, shape))
+    }
+}
+
+impl<K: Kernels> RoutedExperts<K> {
     /// Routing reorders the rows on the device. So where adapters change the experts, each adapter's
     /// rows are routed by themselves.
-    fn run_routed(
+    fn forward(
         &self,
         projector: &Projector<K>,
         router_logits: Rows<K>,
         x: &Rows<K>,
     ) -> Result<Rows<K>> {
         let kernels = projector.kernels;
-        let Mlp { gate, up, down } = &self.routed;
+        let Mlp { gate, up, down } = &self.mlp;
         let is_adapted = [gate, up, down].into_iter().any(Projection::is_adapted);
         let rows_of = match &*projector.adapters {
             RowAdapters::Mixed { rows_of, .. } if is_adapted => rows_of,
@@ -95,7 +136,7 @@ impl<K: Kernels> MixtureOfExperts<K> {
 
     /// The weights of at least the experts that `routes` use, in memory.
     fn fetch_experts(&self, kernels: &K, routes: &K::Routes) -> Result<Mlp<Arc<K::ExpertWeights>>> {
-        let Mlp { gate, up, down } = &self.routed;
+        let Mlp { gate, up, down } = &self.mlp;
         let projections = [gate, up, down];
         // Asking a GPU which experts are used waits for it, so this asks only if it must.
         let mut used = Vec::new();
@@ -117,17 +158,32 @@ impl<K: Kernels> MixtureOfExperts<K> {
     }
 }
 
-impl<S: Storage> MixtureOfExperts<S> {
-    pub fn load(loader: &mut Loader<S>, name: &str, config: ExpertsConfig) -> Result<Self> {
-        let hidden_size = loader.config().hidden_size;
-        let mut load_routed = |part| -> Result<Projection<ExpertWeights<S>>> {
+impl<S: Storage> RoutedExperts<S> {
+    fn load(loader: &mut Loader<S>, name: &str, config: ExpertsConfig) -> Result<Self> {
+        let mut load_part = |part| -> Result<Projection<ExpertWeights<S>>> {
             let source = loader.reader.experts(name, part, &config)?;
             ExpertWeights::load_projection(loader, source)
         };
-        let routed = Mlp {
-            gate: load_routed(ExpertPart::Gate)?,
-            up: load_routed(ExpertPart::Up)?,
-            down: load_routed(ExpertPart::Down)?,
+        let mlp = Mlp {
+            gate: load_part(ExpertPart::Gate)?,
+            up: load_part(ExpertPart::Up)?,
+            down: load_part(ExpertPart::Down)?,
+        };
+        Ok(Self { config, mlp })
+    }
+}
+
+impl<S: Storage> MixtureOfExperts<S> {
+    pub fn load(loader: &mut Loader<S>, name: &str, config: ExpertsConfig) -> Result<Self> {
+        let hidden_size = loader.config().hidden_size;
+        let routed = match loader.experts_host.clone() {
+            None => Placed::OnDevice(RoutedExperts::load(loader, name, config)?),
+            Some(cpu) => {
+                let sources = loader.reader.sources;
+                let load = || RoutedExperts::load(&mut Loader::new(&*cpu, sources), name, config);
+                let experts = cpu.enter(load)?;
+                Placed::OnHost(cpu, experts)
+            }
         };
         let shared = match config.shared_width {
             Some(width) => Some(SharedExpert {
@@ -143,7 +199,6 @@ impl<S: Storage> MixtureOfExperts<S> {
         };
         let router = loader.linear(&LinearSpec::new(name, "gate", config.count, hidden_size))?;
         Ok(Self {
-            config,
             router,
             routed,
             shared,

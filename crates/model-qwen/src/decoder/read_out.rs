@@ -1,11 +1,11 @@
 //! The last step of a forward pass: the final norm, the LM head, and the states that are kept.
 
 use furcate_core::pass::Row;
-use furcate_core::{Error, ErrorKind, Output, Result};
+use furcate_core::{Error, ErrorKind, Result};
 use furcate_kernels::{Kernels, List, RowSource, Rows};
 
 use super::adapters::RowAdapters;
-use super::hidden::{Hidden, StartedReads};
+use super::hidden::{Hidden, StageOutput, StartedReads};
 use super::model::Decoder;
 use super::pass::{DecoderPass, index_of};
 use super::state::{DecoderState, PassStates};
@@ -17,7 +17,7 @@ impl<K: Kernels> Decoder<K> {
         hidden: Hidden<K>,
         pass: &DecoderPass,
         mut states: PassStates<K>,
-    ) -> Result<Output<DecoderState<K>>> {
+    ) -> Result<StageOutput<DecoderState<K>>> {
         let kernels = &*self.kernels;
         let Hidden {
             residual,
@@ -46,10 +46,11 @@ impl<K: Kernels> Decoder<K> {
             self.prefill_mtp_head(prefill, hidden_rows, &mut states)?;
         }
         self.read_logits(final_rows, pass, &states, &mut reads)?;
-        Ok(Output::partial(
-            reads.finish(kernels),
-            states.into_kept(pass),
-        ))
+        Ok(StageOutput {
+            rows: None,
+            readings: reads.finish(kernels),
+            kept: states.into_kept(pass),
+        })
     }
 
     /// Projects each row that is read onto the vocabulary, once however often it is read. It takes a

@@ -97,7 +97,7 @@ impl Device {
     }
 }
 
-fn open_cpu(threads: usize, options: KernelOptions) -> Result<Cpu> {
+pub(crate) fn open_cpu(threads: usize, options: KernelOptions) -> Result<Cpu> {
     let cpu = Cpu::new(threads).map_err(|error| {
         let message = format!("cannot start {threads} threads ({error}); ask for fewer");
         Error::new(ErrorKind::Device, message)

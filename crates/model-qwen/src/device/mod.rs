@@ -9,7 +9,7 @@ mod find;
 mod kind;
 mod memory;
 
-pub(crate) use self::backend::{Backend, KernelOptions, instruction_set, with_kernels};
+pub(crate) use self::backend::{Backend, KernelOptions, instruction_set, open_cpu, with_kernels};
 #[cfg(feature = "device-check")]
 pub use self::check::Verdict;
 pub(crate) use self::cores::default_thread_count;

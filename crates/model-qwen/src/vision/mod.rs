@@ -9,11 +9,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use furcate_checkpoint::Tensors;
-use furcate_checkpoint::files::{self, in_file};
+use furcate_checkpoint::files::{self, damaged, in_file};
 use furcate_checkpoint::settings::unsupported;
 use furcate_core::json::Json;
 use furcate_core::random::mix;
-use furcate_core::{Error, Result, Token, Tokenizer};
+use furcate_core::{Result, Token, Tokenizer};
 use furcate_kernels::KvFormat;
 use furcate_vision::{Markup, Processor, Settings};
 
@@ -100,13 +100,17 @@ impl Vision {
         let config = config.map_err(&place)?;
         let preprocessing = preprocessing::parse(&files.preprocessing, &config).map_err(&place)?;
         drop(place);
+        let names = Names::of(config.kind, &tensors)?;
         refuse_adapted_tower(sources)?;
 
         let token = |spelling: &str| match tokenizer.token_id(spelling) {
             Some(token) => Ok(token),
             // Any token does for timing.
             None if tensors.is_random() => Ok(0),
-            None => Err(Error::input(format!("its tokenizer lacks {spelling}"))),
+            None => Err(damaged(
+                sources.tensors.folder(),
+                format_args!("its tokenizer lacks {spelling}, so it reads no images"),
+            )),
         };
         let (markup, pad_token) = match config.kind {
             TowerKind::Qwen => {
@@ -131,7 +135,7 @@ impl Vision {
             tower_id: normalization_bits.map(u64::from).fold(tower_id, mix),
         };
         let vision = Self {
-            names: Names::of(config.kind, &tensors)?,
+            names,
             normalization: preprocessing.normalization,
             processor: Arc::new(Processor::new(settings)),
             kv_format: match sources.config.heads.kv_format {

@@ -1,7 +1,9 @@
 //! Puts the tensors that a [`TensorReader`] finds into a [`Storage`].
 
+use std::sync::Arc;
+
 use furcate_core::Result;
-use furcate_kernels::{Filter, Matrix, MatrixSource, SelectedRows, WeightType};
+use furcate_kernels::{Cpu, Filter, Matrix, MatrixSource, SelectedRows, WeightType};
 
 use super::reader::TensorReader;
 use super::storage::Storage;
@@ -17,6 +19,8 @@ pub(in crate::decoder) struct Loader<'a, S> {
     pub reader: TensorReader<'a>,
     /// The size of each projection of a layer's experts that could stay on disk, in the order of loading.
     pub offloadable_bytes: Vec<usize>,
+    /// It gets the experts, in place of the storage.
+    pub experts_host: Option<Arc<Cpu>>,
 }
 
 impl<'a, S: Storage> Loader<'a, S> {
@@ -25,6 +29,7 @@ impl<'a, S: Storage> Loader<'a, S> {
             storage,
             reader: TensorReader::new(sources),
             offloadable_bytes: Vec::new(),
+            experts_host: None,
         }
     }
 
