@@ -1,9 +1,12 @@
 """Writes four layers of random weights at the widths of Qwen3-Next or Qwen4, to time peers on.
 
-Usage: four_layers.py qwen3-next|qwen4|qwen4-moe TOKENIZER_FOLDER OUT
+Usage: four_layers.py qwen3-next|qwen4|qwen4-moe|flash-next TOKENIZER_FOLDER OUT
 
 llama.cpp's converter takes the two mixtures, with --no-mtp. The widths are those of the `random:` shapes. The n-gram
 table is smaller, and the dense model's embedding is tied so that transformers can hold it in f32.
+
+flash-next is for the cost of one layer in decoding. It has a tiny vocabulary, and 32 of the 512 experts, of which a
+token still uses ten.
 """
 
 import json
@@ -38,6 +41,14 @@ SHAPES: dict[str, tuple[str, str, dict[str, Any]]] = {
         "Qwen4ExpForCausalLM",
         {**QWEN4, "num_experts": 256, "num_experts_per_tok": 8}
         | {"ple_layer_ids": [2], "ngram_vocab_size_base": 100_000, "split_ngram_parts": 1},
+    ),
+    "flash-next": (
+        "qwen4_moe_text",
+        "Qwen4ExpForCausalLM",
+        {**QWEN4, "hidden_size": 2560, "vocab_size": 1024, "eos_token_id": 0, "indexer_head_dim": 128}
+        | {"num_attention_heads": 24, "num_key_value_heads": 2, "linear_num_value_heads": 48}
+        | {"num_experts": 32, "num_experts_per_tok": 10, "ple_layer_ids": []}
+        | {"moe_intermediate_size": 640, "shared_expert_intermediate_size": 640},
     ),
 }
 

@@ -1,6 +1,6 @@
 """Times images against llama.cpp's server: the first token after one, and 1 and 16 questions about one.
 
-`make` writes SmolVLM-256M-Instruct, and Qwen3.5-0.8B's shape with random weights, as GGUF. Both servers read the same files.
+`make` writes SmolVLM-256M-Instruct, and Qwen3.5-0.8B's shape with random weights, as GGUF, for both servers.
 No image comes twice, and both arms must give it the same number of tokens. The arms run in turns.
 """
 
@@ -48,7 +48,9 @@ def make(args: argparse.Namespace) -> None:
     for name, flags in {"qwen": ["--no-mtp"], "smolvlm": []}.items():
         convert = [args.peers / "convert-to-gguf", args.folder / name]
         for kind in ("bf16", "q8_0"):
-            subprocess.run([*convert, *flags, "--outtype", kind, "--outfile", args.folder / f"{name}-{kind}.gguf"], check=True)
+            subprocess.run(
+                [*convert, *flags, "--outtype", kind, "--outfile", args.folder / f"{name}-{kind}.gguf"], check=True
+            )
         for kind in ("f16", "q8_0"):
             out = args.folder / f"mmproj-{name}-{kind}.gguf"
             subprocess.run([*convert, "--mmproj", "--outtype", kind, "--outfile", out], check=True)
@@ -86,7 +88,9 @@ def run(args: argparse.Namespace) -> None:
     random = np.random.default_rng()
     with contextlib.ExitStack() as stack:
         limit = ["--max-image-tokens", str(max_tokens)]
-        ours = stack.enter_context(serving([args.furcate, "serve", "--model", *files, "--threads", args.threads, *limit]))
+        ours = stack.enter_context(
+            serving([args.furcate, "serve", "--model", *files, "--threads", args.threads, *limit])
+        )
         command = [str(args.peers / "llama-server"), "-m", *files, "-t", args.threads, *args.llama.split()]
         theirs = stack.enter_context(serving(command))
         for url in (ours, theirs):

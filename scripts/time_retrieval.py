@@ -145,7 +145,8 @@ def rerank(args: argparse.Namespace) -> None:
 
 def adapters(args: argparse.Namespace) -> None:
     texts = Texts(args.folder)
-    model = str(args.folder / f"qwen3-reranker-{args.type}.gguf")
+    # The reranker's GGUF files have no output layer, and so cannot generate.
+    model = str(args.folder / "qwen3-reranker")
     command = [args.furcate, "serve", "--model", model, "--threads", args.threads, "--speculate", "off"]
     for index in range(ADAPTERS):
         command += ["--adapter", f"adapter{index}={args.folder}/adapter{index}"]

@@ -1,6 +1,7 @@
 """Times a model in two stages of one core each, on a local Ray cluster, against one process with one core.
 
-The arms run in turns, without a prefix cache or speculation. It also gives each stage's peak memory, and what a hop costs.
+The arms run in turns, without a prefix cache or speculation. It also gives each stage's peak memory,
+and what a hop costs.
 """
 
 import argparse

@@ -2,7 +2,8 @@
 
 Usage: vision_fixtures.py CONVERT_HF_TO_GGUF_PY
 
-Each model answers one message with two pictures, neither square nor of the position table's size. Patches have 4 pixels.
+Each model answers one message with two pictures, neither square nor of the position table's size.
+Patches have 4 pixels.
 The script also records what SmolVLM-256M-Instruct says about examples/parcel.png.
 """
 
@@ -149,7 +150,7 @@ def save_model(name: str) -> None:
 
     token_id = plain_tokenizer.token_to_id
     text_config = {**tiny.COMMON, **decoder, "vocab_size": VOCAB_SIZE, "tie_word_embeddings": False, "pad_token_id": 0}
-    config = {"model_type": model_type, "text_config": text_config, "vision_config": tower}
+    config: dict[str, Any] = {"model_type": model_type, "text_config": text_config, "vision_config": tower}
     config["tie_word_embeddings"] = False
     if is_qwen:
         keys = ["vision_start_token_id", "vision_end_token_id", "image_token_id", "video_token_id"]
@@ -172,7 +173,10 @@ def save_model(name: str) -> None:
         if parameter == "lm_head.weight":
             weight.data[token_id("<think>") :] = 0
     tensors = {key: value.clone() for key, value in model.state_dict().items()}
-    tensors = {key: value.to(tiny.stored_type(key, fixture)) if value.is_floating_point() else value for key, value in tensors.items()}
+    tensors = {
+        key: value.to(tiny.stored_type(key, fixture)) if value.is_floating_point() else value
+        for key, value in tensors.items()
+    }
     save_file(tensors, folder / "model.safetensors")
     tiny.write_json(folder / "config.json", config | {"architectures": [type(model).__name__]})
 

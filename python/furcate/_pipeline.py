@@ -72,7 +72,9 @@ class Transport:
             self._connecting.release()
         except GetTimeoutError:
             count = len(self.actors)
-            self.close(f"the cluster had no room for {count} stages for {self._seconds:g} s; add nodes, or ask for less")
+            self.close(
+                f"the cluster had no room for {count} stages for {self._seconds:g} s; add nodes, or ask for less"
+            )
         except Exception as error:
             self.close(f"Ray failed: {error}")
 

@@ -1,6 +1,8 @@
 """The Ray actor that holds one stage of a model."""
 
+import os
 import threading
+import traceback
 from typing import Any
 
 import ray
@@ -58,11 +60,10 @@ class StageActor:
         try:
             while True:
                 self._run_next()
-        finally:
-            # Otherwise the engine would wait for this stage for ever.
-            with self._changed:
-                self._epoch = -1
-                self._changed.notify_all()
+        except BaseException:
+            # Ray then starts the stage again. Otherwise the engine would wait for it for ever.
+            traceback.print_exc()
+            os._exit(1)
 
     def _run_next(self) -> None:
         with self._changed:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any, TypeAlias, Unpack
 
 import daft
 import pyarrow as pa
@@ -17,7 +17,7 @@ from ._worker import BATCH_ROWS, Work, Worker, deciding, retrieving
 
 __all__ = ["decide", "embed", "rerank"]
 
-Texts = daft.Expression | Sequence[daft.Expression]
+Texts: TypeAlias = daft.Expression | Sequence[daft.Expression]
 # What a worker calls the column of queries, which must differ from the texts' own names.
 _QUERY_COLUMN = "furcate query"
 

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use furcate_engine::{
-    DecideOptions, Engine, ErrorKind, GenerateRequest, Precision, Question, Readout, Request,
-    Result, Strategy,
+    DecideOptions, Engine, ErrorKind, GenerateRequest, Image, Precision, Question, Readout,
+    Request, Result, Strategy,
 };
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -130,6 +130,21 @@ fn an_explicit_readout_ignores_the_training() {
         answers(assemble("marked")),
         answers(copy_fixture("decisions/base"))
     );
+}
+
+#[test]
+fn trained_prompts_take_no_image() {
+    let image = Image::open(fixture("vision/pictures/wide.png")).unwrap();
+    let request = Request::new("A lamp.", [Question::noul("broken", "Is it broken?")]);
+    let request = request.with_images(&[image]);
+    for kind in kinds() {
+        let engine = open_assembled(&assemble(&kind)).unwrap();
+        let error = decide(&engine, &request, Strategy::Shared).unwrap_err();
+        assert!(
+            error.message().contains("own prompts take no images"),
+            "{kind}: {error}"
+        );
+    }
 }
 
 #[test]

@@ -193,3 +193,22 @@ fn bad_requests_are_refused_by_name() {
     );
     assert_eq!(cut.status, 200);
 }
+
+#[test]
+fn without_a_name_a_reranker_with_a_chat_models_files_reranks_and_does_not_chat() {
+    let copy = copy_fixture("retrieval/reranker");
+    for names in [["chat", "rerank"], ["rerank", "chat"]] {
+        let mut lineup = Lineup::default();
+        for name in names {
+            lineup.add_model(Some(name), path_text(copy.path()));
+        }
+        let served = lineup.open(&options(|_| {})).unwrap();
+        let models = Models::spawn(&served, &GenerateOptions::default()).unwrap();
+        let server = TestServer::start_models(&models, |_| {});
+        let completion =
+            server.post_json("/v1/completions", &json!({"prompt": "a", "max_tokens": 1}));
+        assert_eq!(completion["model"], "chat");
+        let ranking = server.post_json("/v1/rerank", &json!({"query": "a", "documents": ["b"]}));
+        assert_eq!(ranking["model"], "rerank", "{ranking}");
+    }
+}

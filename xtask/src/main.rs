@@ -4,6 +4,7 @@ mod agents;
 mod bench;
 mod clients;
 mod cuda_stand_in;
+mod dist;
 mod gpu_kit;
 mod process;
 mod python;
@@ -26,6 +27,7 @@ usage: cargo xtask TASK
   agents [FLAGS]      Tests them with coding agents and the Vercel AI SDK, from npm; FLAGS go to pytest
   python [FLAGS]      Installs the wheel outside the repository and tests it, also on Ray; FLAGS go to pytest
   cuda [CARDS]        Runs all CUDA tests without a GPU, on a stand-in for h100, rtx4090 and t4
+  dist [FLAGS]        Builds an archive of the command, and a wheel, in target/dist; FLAGS such as --features go to both
   gpu-kit             Packs the command and a script that checks and times it, for a machine with a GPU
   released-examples   Runs the examples in the last release's READMEs against this tree
   release-check       Does that, tests the agents and CUDA, checks other platforms, packages and installs the last commit, and builds outside projects against it";
@@ -50,6 +52,7 @@ fn run(task: &str, flags: &[String]) -> Result<ExitCode> {
         "agents" => agents::test_agents(flags)?,
         "python" => python::test(flags)?,
         "cuda" => cuda_stand_in::test(flags)?,
+        "dist" => dist::build(flags)?,
         "gpu-kit" => gpu_kit::build()?,
         "released-examples" => released_examples::check()?,
         "release-check" => release::check()?,

@@ -10,8 +10,12 @@ pub struct Venv(PathBuf);
 
 impl Venv {
     pub fn new(folder: &Path) -> Result<Self> {
-        succeed(Command::new("python3").args(["-m", "venv"]).arg(folder))?;
-        Ok(Self(folder.join("bin/python")))
+        let (system_python, own_python) = match cfg!(windows) {
+            true => ("python", "Scripts/python.exe"),
+            false => ("python3", "bin/python"),
+        };
+        succeed(Command::new(system_python).args(["-m", "venv"]).arg(folder))?;
+        Ok(Self(folder.join(own_python)))
     }
 
     pub fn python(&self) -> Command {

@@ -15,7 +15,7 @@ pub mod settings;
 mod tensors;
 mod text;
 
-pub use locate::{cached, locate, locate_addon};
+pub use locate::{cached, full_name, locate, locate_addon, remove};
 pub use location::{Addon, CachedModel, Checks, Located, Progress};
 pub use tensors::{
     Dialect, Packing, ScaleBlock, StoredTensor, Tensors, View, safetensors_metadata,

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use furcate_core::Result;
+use furcate_core::{Error, ErrorKind, Result};
 
 use crate::files;
 #[cfg(feature = "hub")]
-use crate::hub::{Repository, cached_models};
+use crate::hub::{Repository, cached_models, find_cached, remove_cached};
 use crate::location::{Addon, CachedModel, Checks, Located, Progress};
 
 /// The models in the hub's cache.
@@ -15,6 +15,31 @@ pub fn cached() -> Result<Vec<CachedModel>> {
     return cached_models();
     #[cfg(not(feature = "hub"))]
     Ok(Vec::new())
+}
+
+/// The whole name of a downloaded model that was named without its owner. Any other name stays.
+pub fn full_name(model: &str) -> Result<String> {
+    #[cfg(feature = "hub")]
+    if let Some(id) = model.split([':', '@']).next()
+        && !id.contains(['/', '\\'])
+        && !Path::new(model).exists()
+        && cached_models().is_ok()
+        && let Some(cached) = find_cached(model)?
+    {
+        return Ok(cached.name);
+    }
+    Ok(model.to_owned())
+}
+
+/// Deletes a model from the hub's cache, and returns what it was.
+pub fn remove(name: &str) -> Result<CachedModel> {
+    #[cfg(feature = "hub")]
+    if let Some(model) = find_cached(name)? {
+        remove_cached(&model)?;
+        return Ok(model);
+    }
+    let message = format!("{name} is not among the downloaded models");
+    Err(Error::new(ErrorKind::Checkpoint, message))
 }
 
 /// Downloads an add-on if `path` is a Hugging Face id. Any other path is returned as it is.

@@ -7,6 +7,7 @@ use furcate_core::Error;
 use furcate_engine::settings;
 use furcate_tables::internal::Conflict;
 
+use crate::likely_command;
 use crate::terminal::note;
 
 const FAILURE_STATUS: u8 = 1;
@@ -47,7 +48,7 @@ pub fn explain(error: &Error) -> String {
 }
 
 /// Prints the error that ended a command, and returns the exit status.
-pub fn report(error: &anyhow::Error) -> u8 {
+pub fn report(error: &anyhow::Error, arguments: &[String]) -> u8 {
     let mut io_errors = error.chain().filter_map(|cause| cause.downcast_ref());
     if io_errors.any(|cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe) {
         // Whoever was reading has seen enough.
@@ -63,6 +64,12 @@ pub fn report(error: &anyhow::Error) -> u8 {
         messages.push(cause.to_string());
     }
     note(format_args!("error: {}", messages.join(": ")));
+    let library_error = error.chain().find_map(|cause| cause.downcast_ref());
+    if let Some(likely) =
+        library_error.and_then(|error| likely_command::after_error(arguments, error))
+    {
+        note(format_args!("Try: {likely}"));
+    }
     if error.is::<BadUsage>() || error.chain().any(|cause| cause.is::<Conflict>()) {
         BAD_USAGE_STATUS
     } else {

@@ -5,10 +5,13 @@
 mod commands;
 mod failure;
 mod flags;
+mod likely_command;
 mod next_command;
 mod quality;
 mod results;
+mod suggestions;
 mod terminal;
+mod word_wrap;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -16,10 +19,11 @@ use std::io::{self, Write};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    bench, cache, chat, decide, devices, embed, eval, fit, generate, models, report, rerank, score,
-    serve,
+    bench, cache, chat, decide, devices, embed, eval, fit, generate, models, pull, report, rerank,
+    score, serve,
 };
 
+use crate::failure::BadUsage;
 pub use crate::flags::REMOTE_STAGES;
 
 /// Fast, exact inference for Qwen: many questions about one text, scoring and generation.
@@ -57,9 +61,10 @@ enum Command {
     /// Show, chart and compare benchmark reports.
     #[command(subcommand, after_help = report::EXAMPLE)]
     Report(report::Action),
-    /// List the downloaded models, with their sizes and whether furcate runs them.
-    #[command(after_help = "Example:\n  furcate models")]
-    Models,
+    /// Download a model.
+    Pull(pull::Args),
+    /// List the downloaded models, with their sizes and whether furcate runs them, or delete one.
+    Models(models::Args),
     /// Show or clear the states that --cache-dir keeps on disk.
     Cache(cache::Args),
     /// List the back ends and devices, or check one.
@@ -74,18 +79,29 @@ enum Command {
 
 /// Runs a command line, and returns its exit status.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let arguments = Vec::from_iter(arguments);
+    let words = arguments
+        .iter()
+        .skip(1)
+        .map(|word| word.to_string_lossy().into_owned());
+    let words = Vec::from_iter(words);
+    if let Some(likely) = likely_command::for_other_programs_command(&words) {
+        let message = format!("there is no command {}\nTry: {likely}", words[0]);
+        return failure::report(&BadUsage(message).into(), &words);
+    }
     let outcome = match Cli::parse_from(arguments).command {
         Command::Decide(args) => decide::run(&args),
         Command::Eval(args) => eval::run(&args),
         Command::Fit(target) => fit::run(&target),
         Command::Score(args) => score::run(&args),
         Command::Generate(args) => generate::run(&args),
-        Command::Chat(args) => chat::run(&args),
+        Command::Chat(args) => chat::run(args),
         Command::Embed(args) => embed::run(&args),
         Command::Rerank(args) => rerank::run(&args),
         Command::Serve(args) => serve::run(&args),
         Command::Bench(benchmark) => bench::run(&benchmark),
-        Command::Models => models::run(),
+        Command::Pull(args) => pull::run(&args),
+        Command::Models(args) => models::run(&args),
         Command::Cache(args) => cache::run(&args),
         Command::Devices(args) => devices::run(&args),
         Command::Report(action) => report::run(&action),
@@ -94,7 +110,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     io::stdout().flush().ok();
     match outcome {
         Ok(()) => 0,
-        Err(error) => failure::report(&error),
+        Err(error) => failure::report(&error, &words),
     }
 }
 

@@ -2,17 +2,22 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::Duration;
 
 use furcate_engine::Download;
 use furcate_report::printable;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 const MEGABYTE: u64 = 1_000_000;
+const SPINNER_TICK: Duration = Duration::from_millis(100);
+
+/// Keeps a spinner, a download's bar and notes from overwriting each other.
+static LOADING: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// Prints a line to standard error. Unlike `eprintln!`, it survives that being closed.
 pub fn note(message: impl Display) {
-    writeln!(io::stderr(), "{}", printable(&message.to_string())).ok();
+    LOADING.suspend(|| writeln!(io::stderr(), "{}", printable(&message.to_string())).ok());
 }
 
 /// Whether results are printed for a person, and not as JSON.
@@ -24,6 +29,14 @@ pub fn bar(length: Option<u64>, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the template is well formed");
     let bar = length.map_or_else(ProgressBar::no_length, ProgressBar::new);
     bar.with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+/// Shows that something slow is under way, until it is dropped.
+pub fn spinner(message: String) -> ProgressBar {
+    let spinner = LOADING.add(bar(None, "{spinner} {wide_msg}"));
+    spinner.set_message(printable(&message));
+    spinner.enable_steady_tick(SPINNER_TICK);
+    spinner
 }
 
 /// A bar for one named step of some work.
@@ -51,5 +64,5 @@ fn download_bar(download: &Download) -> ProgressBar {
         note(format!("downloading {} ({megabytes} MB)", download.file));
     }
     let template = "{msg} {wide_bar} {decimal_bytes} of {decimal_total_bytes}, {eta} left";
-    bar(Some(download.total), template).with_message(download.file.clone())
+    LOADING.add(bar(Some(download.total), template).with_message(download.file.clone()))
 }

@@ -226,6 +226,7 @@ impl Question {
 }
 
 pub(crate) fn appears_twice(name: &str) -> Error {
+    let name = furcate_core::image::without_marks(name);
     Error::input(format!("{name:?} appears twice; rename or remove one"))
 }
 

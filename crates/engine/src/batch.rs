@@ -79,7 +79,8 @@ impl Batch {
     pub fn step(&mut self) -> Vec<(JobId, Update)> {
         let span = tracing::debug_span!("pass", tokens = tracing::field::Empty).entered();
         let tokens_before = self.scheduler.usage().tokens;
-        self.admit_and_draft();
+        self.admit();
+        self.draft();
 
         let start = Instant::now();
         let ended_jobs = self.scheduler.step();
@@ -115,7 +116,8 @@ impl Batch {
         updates
     }
 
-    fn admit_and_draft(&mut self) {
+    /// Starts the waiting jobs that can start, and preempts those that no longer fit.
+    pub fn admit(&mut self) {
         let waits = |id: JobId, started: &[JobId]| {
             let context = &self.callers[&id].context;
             let (Some(cache), Some(prefix)) = (&context.cache, self.prefixes.get(&id)) else {
@@ -131,9 +133,13 @@ impl Batch {
             let in_prefill = same_tenant.filter_map(|id| self.prefixes.get(id));
             self.jobs_may_wait && should_wait(prefix, in_prefill, cache)
         };
+        drop(self.scheduler.admit_unless(waits));
+    }
+
+    fn draft(&mut self) {
         let mut generations = Vec::new();
         let mut has_other_work = false;
-        for (id, job) in self.scheduler.admit_unless(waits) {
+        for (id, job) in self.scheduler.running() {
             match self.callers[&id].task.generation(job) {
                 Some(generation) => generations.push(generation),
                 None => has_other_work = true,
@@ -149,7 +155,7 @@ impl Batch {
 
 /// A job that shares at least half of a prompt that is in prefill waits for that prefill to end,
 /// and then finds the shared tokens in the cache.
-fn should_wait<'a>(
+pub(crate) fn should_wait<'a>(
     prefix: &Prefix,
     in_prefill: impl Iterator<Item = &'a Prefix>,
     cache: &StateCache<AnyState>,

@@ -52,9 +52,12 @@ pub use furcate_model_qwen::add_package_folders;
 pub use furcate_model_qwen::{
     CachedModel, Checkpoint, Device, Download, DraftHead, DraftSource, FoundDevice, KeyValueType,
     LoadOptions, Placement, Precision, Quantize, Qwen, StagePlace, cached_models,
+    remove_cached_model,
 };
 #[doc(hidden)]
-pub use furcate_model_qwen::{Link, Stage, short_name, timing};
+pub use furcate_model_qwen::{
+    Link, Stage, available_memory, cached_model_names, short_name, timing,
+};
 pub use furcate_retrieval::{
     EmbedRequest, Embedder, Embedding, PoolingMode, RerankRequest, Reranker, Reranking,
 };

@@ -118,6 +118,7 @@ impl Lineup {
         plain.adapter = None;
         plain.named_adapters.clear();
         plain.chat_template = None;
+        plain.mmproj = None;
         plain.draft_head = DraftHead::Off;
         plain.draft_model = DraftSource::Off;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use furcate_batching::Limits;
 use furcate_core::{
-    AnyModel, AnyState, DEFAULT_PASS_TOKENS, Error, Model, Result, Tokenizer, erase,
+    AnyModel, AnyState, DEFAULT_PASS_TOKENS, Error, ErrorDetail, Model, Result, Tokenizer, erase,
 };
 use furcate_model_qwen::{
     Checkpoint, Device, DraftSource, LoadOptions, PassSize, Qwen, available_memory,
@@ -79,6 +79,12 @@ impl Engine {
             context.cache = cache.as_ref().map(StateCache::for_another_model);
             context.device = device.clone();
             if let Some(disk) = options.disk() {
+                if model.checkpoint.stage_layout().is_some() {
+                    let message =
+                        "a model in stages cannot keep its states on disk; name no folder for them";
+                    let detail = ErrorDetail::Settings(&["cache_dir"]);
+                    return Err(Error::input(message).with_detail(detail));
+                }
                 context.add_disk_cache(&disk)?;
             }
             engines.push(Self {

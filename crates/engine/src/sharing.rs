@@ -15,6 +15,8 @@ pub(crate) struct SharedDevice {
     ledger: Mutex<Ledger>,
     turn_ended: Condvar,
     turns_overlap: bool,
+    /// Held while a member starts jobs, so that no two give away the same memory.
+    admission: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -79,8 +81,19 @@ impl Member {
 }
 
 impl Turn<'_> {
+    /// Lets `admit` start jobs, and at once tells the other members what memory it returns as used.
+    pub fn admit(&self, admit: impl FnOnce(Others) -> MemoryUse) {
+        let Member { device, id } = self.0;
+        let _alone = device
+            .admission
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let memory = admit(self.others());
+        device.lock().busy.entry(*id).or_default().memory = memory;
+    }
+
     /// What the other members hold, and what those need that were blocked before this one.
-    pub fn others(&self) -> Others {
+    fn others(&self) -> Others {
         let ledger = self.0.device.lock();
         let blocked_since = ledger.busy[&self.0.id].blocked_since.unwrap_or(u64::MAX);
         let mut others = Others::default();

@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::Receiver;
+use std::time::Duration;
 
 use furcate_batching::{JobId, Schedule};
 use furcate_core::{AnyState, Error, ErrorKind, Result, Usage};
@@ -20,6 +21,9 @@ use crate::sharing::Member;
 use crate::stats::SharedStats;
 use crate::task::Prefix;
 use crate::ticket::Update;
+
+/// How long a worker sleeps when other workers hold the memory that its next job needs.
+const WAIT_FOR_MEMORY: Duration = Duration::from_millis(5);
 
 #[derive(Clone)]
 pub(crate) struct WorkerConfig {
@@ -75,6 +79,10 @@ impl Worker {
                     return;
                 };
                 self.accept(submissions);
+            } else if self.shared.scheduler.memory_use().awaited_bytes > 0
+                && let Ok(submissions) = self.inbox.recv_timeout(WAIT_FOR_MEMORY)
+            {
+                self.accept(submissions);
             }
             self.step();
         }
@@ -83,10 +91,20 @@ impl Worker {
     /// Takes in new tasks and runs one pass, and another if a task is being retried.
     pub fn step(&mut self) {
         let Some(member) = self.member.take() else {
+            self.accept_new();
             return self.step_in_turn();
         };
         let turn = member.wait_for_turn();
-        self.shared.scheduler.set_others(turn.others());
+        self.accept_new();
+        turn.admit(|others| {
+            self.shared.scheduler.set_others(others);
+            let preemptions_before = self.shared.scheduler.preemptions();
+            // After a panic, the pass admits again and deals with it.
+            catch_unwind(AssertUnwindSafe(|| self.shared.admit())).ok();
+            self.stats.lock().preemptions +=
+                self.shared.scheduler.preemptions() - preemptions_before;
+            self.shared.scheduler.memory_use()
+        });
         self.step_in_turn();
         turn.end((!self.is_idle()).then(|| self.shared.scheduler.memory_use()));
         self.member = Some(member);
@@ -96,10 +114,13 @@ impl Worker {
         self.shared.is_empty() && self.retry_queue.is_empty() && self.isolated.is_empty()
     }
 
-    fn step_in_turn(&mut self) {
+    fn accept_new(&mut self) {
         while let Ok(submissions) = self.inbox.try_recv() {
             self.accept(submissions);
         }
+    }
+
+    fn step_in_turn(&mut self) {
         for failure in step_batch(&mut self.shared, &self.config, &self.stats) {
             self.retry_queue.push_back(failure.caller);
         }

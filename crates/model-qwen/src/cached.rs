@@ -36,6 +36,19 @@ pub fn cached_models() -> Result<Vec<CachedModel>> {
     Ok(models)
 }
 
+/// The names alone, which is quick.
+#[doc(hidden)]
+pub fn cached_model_names() -> Result<Vec<String>> {
+    let models = furcate_checkpoint::cached()?.into_iter();
+    Ok(models.map(|model| model.name).collect())
+}
+
+/// Deletes a cached model, also for Python, and returns its whole name and the size of its files.
+/// `name` may be short, but must fit only one.
+pub fn remove_cached_model(name: &str) -> Result<(String, u64)> {
+    furcate_checkpoint::remove(name).map(|model| (model.name, model.bytes))
+}
+
 /// Takes the model's folder out of a message. A path in the cache is long, and the list already
 /// names the model.
 fn without_folder(error: &Error, model_path: &Path) -> Error {

@@ -27,7 +27,7 @@ pub mod training;
 mod vision;
 
 pub use any_decoder::QwenDraft;
-pub use cached::{CachedModel, cached_models};
+pub use cached::{CachedModel, cached_model_names, cached_models, remove_cached_model};
 #[doc(hidden)]
 pub use checkpoint::short_name;
 pub use checkpoint::{Checkpoint, Digests, PassSize};

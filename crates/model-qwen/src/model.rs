@@ -129,7 +129,7 @@ impl Qwen {
         states: StateSharing,
     ) -> Result<Self> {
         let decoder = self
-            .whole("a draft model")?
+            .whole("a quantized copy as the drafter")?
             .load_draft_model(sources, states)?;
         Ok(Self::new(info, Runner::Whole(decoder), None))
     }

@@ -41,7 +41,11 @@ impl Assembly<'_> {
         };
         // Some formats lose a row that is blank, so the rows without a text do not count.
         let has_text = |row: &Row| !text(row).trim().is_empty();
-        let written = Source::new(output, None)?.table(self.column, None);
+        let first_column = input
+            .text_columns
+            .first()
+            .map_or(self.column, String::as_str);
+        let written = Source::new(output, None)?.table(first_column, None);
         let written = written.map_err(refusal)?;
         for (name, &kind) in self.added.names.iter().zip(&self.added.kinds) {
             // The only flags say what is unsure, which the probabilities tell too.

@@ -11,11 +11,14 @@ use crate::error::{At, bail};
 
 /// The column of a folder's table that names each image.
 pub(crate) const FILE_COLUMN: &str = "file";
-/// The files of a folder that become rows. The last four get an error in theirs, as a row that is
+/// The files of a folder that become rows. The last six get an error in theirs, as a row that is
 /// missing would go unnoticed.
-const EXTENSIONS: [&str; 11] = [
-    "png", "jpg", "jpeg", "jfif", "webp", "gif", "bmp", "avif", "heic", "tif", "tiff",
+const EXTENSIONS: [&str; 13] = [
+    "png", "jpg", "jpeg", "jpe", "jfif", "webp", "gif", "bmp", "avif", "heic", "heif", "tif",
+    "tiff",
 ];
+/// No image is smaller than a GIF of 26 bytes, so fewer digits are the name of a file.
+const MIN_HEX_DIGITS: usize = 52;
 /// No system has a longer path.
 const MAX_PATH_BYTES: usize = 4096;
 
@@ -44,7 +47,9 @@ pub(crate) fn of_cell(cell: &Json, folder: &Path) -> Result<Option<Image>> {
         Image::from_data_url(text)?
     } else if text.len() <= MAX_PATH_BYTES && folder.join(text).exists() {
         Image::open(folder.join(text))?
-    } else if let Ok(bytes) = hex::decode(text) {
+    } else if text.len() >= MIN_HEX_DIGITS
+        && let Ok(bytes) = hex::decode(text)
+    {
         Image::from_bytes(bytes)?
     } else if text.len() <= MAX_PATH_BYTES {
         Image::open(folder.join(text.trim()))?
@@ -54,16 +59,23 @@ pub(crate) fn of_cell(cell: &Json, folder: &Path) -> Result<Option<Image>> {
     Ok(Some(image))
 }
 
-/// A CSV file with a row for each image below `folder`. Its column `folder` has the image's
-/// subfolder, so that pictures which are sorted already are labelled examples.
-pub(crate) fn list_folder(folder: &Path) -> Result<NamedTempFile> {
+/// A CSV file with a row for each image below `folder`. `with_labels`, its column `folder` has the
+/// image's subfolder, so that pictures which are sorted already are labelled examples.
+pub(crate) fn list_folder(folder: &Path, with_labels: bool) -> Result<NamedTempFile> {
     let unwritable = || "cannot write a temporary file";
     let mut list = csv::Writer::from_writer(NamedTempFile::new().at(unwritable)?);
-    let mut write = |row: [&str; 2]| list.write_record(row).map_err(std::io::Error::from);
+    let column_count = 1 + usize::from(with_labels);
+    let mut write = |row: [&str; 2]| {
+        list.write_record(&row[..column_count])
+            .map_err(std::io::Error::from)
+    };
     write([FILE_COLUMN, "folder"]).at(unwritable)?;
 
     let is_hidden = |entry: &walkdir::DirEntry| entry.file_name().as_encoded_bytes()[0] == b'.';
-    let walk = WalkDir::new(folder).min_depth(1).sort_by_file_name();
+    let walk = WalkDir::new(folder)
+        .follow_links(true)
+        .min_depth(1)
+        .sort_by_file_name();
     let mut count = 0;
     for entry in walk.into_iter().filter_entry(|entry| !is_hidden(entry)) {
         let entry = entry.map_err(std::io::Error::from);

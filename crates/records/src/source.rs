@@ -80,8 +80,8 @@ impl Source {
         })
     }
 
-    /// A table with a row for each image below `folder`.
-    pub fn of_images(folder: &Path) -> Result<Self> {
+    /// A table with a row for each image below `folder`. `with_labels`, it has their subfolders too.
+    pub fn of_images(folder: &Path, with_labels: bool) -> Result<Self> {
         let column = ImageColumn {
             name: FILE_COLUMN.to_owned(),
             folder: folder.to_owned(),
@@ -89,7 +89,7 @@ impl Source {
         Ok(Self {
             path: Some(folder.to_owned()),
             encoding: UTF_8,
-            copy: Some(list_folder(folder)?),
+            copy: Some(list_folder(folder, with_labels)?),
             image_column: Some(Arc::new(column)),
         })
     }

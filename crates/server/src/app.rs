@@ -68,7 +68,26 @@ impl App {
         let services = &self.services;
         let Some(name) = name.filter(|name| !name.is_empty() && services.len() > 1) else {
             let made_for = |purpose| services.iter().find(|service| service.purpose() == purpose);
-            let suited = made_for(purpose).or_else(|| made_for(Purpose::Generate));
+            // The files of Qwen3-Reranker are those of a chat model, so only its name can tell.
+            let is_named_reranker = |service: &&Arc<Service>| {
+                let names = [&service.model_name, service.source().unwrap_or_default()];
+                names
+                    .iter()
+                    .any(|name| name.to_lowercase().contains("rerank"))
+            };
+            let generators = || {
+                services
+                    .iter()
+                    .filter(|service| service.purpose() == Purpose::Generate)
+            };
+            let suited = match purpose {
+                Purpose::Rerank => {
+                    made_for(purpose).or_else(|| generators().find(is_named_reranker))
+                }
+                Purpose::Embed => made_for(purpose),
+                Purpose::Generate => generators().find(|service| !is_named_reranker(service)),
+            };
+            let suited = suited.or_else(|| generators().next());
             return Ok(suited.unwrap_or(&services[0]));
         };
         let by_name = services.iter().find(|service| service.model_name == name);

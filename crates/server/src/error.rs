@@ -3,6 +3,7 @@
 use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use furcate_core::image::without_secret;
 use furcate_core::{Error, ErrorDetail, ErrorKind};
 use serde::Serialize;
 
@@ -77,7 +78,7 @@ enum SystemOneError<'a> {
 #[derive(Serialize)]
 struct InvalidField<'a> {
     loc: Vec<&'a str>,
-    msg: &'a str,
+    msg: String,
     r#type: &'static str,
 }
 
@@ -115,7 +116,7 @@ impl ApiError {
 
     /// The message, after the field at fault.
     pub fn message(&self) -> String {
-        self.error.to_string()
+        without_secret(&self.error.to_string())
     }
 
     pub fn body(&self, format: ErrorFormat) -> ErrorBody<'_> {
@@ -192,7 +193,7 @@ impl ApiError {
         location.extend(self.error.field().iter().map(String::as_str));
         SystemOneError::InvalidFields([InvalidField {
             loc: location,
-            msg: self.error.message(),
+            msg: without_secret(self.error.message()),
             r#type: "value_error",
         }])
     }

@@ -18,6 +18,8 @@ use crate::{body, origin};
 const UNKNOWN_ROUTE: &str = "other";
 /// The one route whose path has a client's text.
 pub(crate) const MODEL_ROUTE: &str = "/v1/models/{*id}";
+/// These need no key. They are the same on every server, and the page is where a key is typed.
+const OPEN_ROUTES: [&str; 3] = ["/", "/health", "/openapi.json"];
 /// Anthropic's clients send their key in this header.
 const KEY_HEADER: &str = "x-api-key";
 
@@ -68,7 +70,7 @@ fn authorize(app: &App, request: &Request, route: &str) -> Result<(), ApiError> 
         return Err(ApiError::new(StatusCode::FORBIDDEN, message));
     }
     if let Some(key) = &app.options.api_key
-        && route != "/health"
+        && !OPEN_ROUTES.contains(&route)
         && !has_key(request, key)
     {
         let message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`";

@@ -16,6 +16,7 @@ mod options;
 mod origin;
 mod outbox;
 mod overflow;
+mod page;
 mod parameters;
 mod queue;
 mod reply_times;

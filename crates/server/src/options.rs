@@ -12,7 +12,7 @@ type Observer = Arc<dyn Fn(&Served) + Send + Sync>;
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct ServeOptions {
-    /// What `Authorization: Bearer` or `x-api-key` must hold, on every route but `/health`.
+    /// What `Authorization: Bearer` or `x-api-key` must hold, on every route but `/health`, the page and `/openapi.json`.
     pub api_key: Option<String>,
     /// The origins whose pages may call the server. `*` is any. Other pages are refused.
     pub cors_origins: Vec<String>,

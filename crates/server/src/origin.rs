@@ -60,6 +60,11 @@ pub(crate) fn check(
     if is_listed || (is_same_origin && is_trusted_host) {
         return Ok(());
     }
+    if is_same_origin {
+        return Err(
+            "the server's page does not work under this name; open it by its address, or allow the Host",
+        );
+    }
     Err("pages from this Origin may not use the server; allow it as a CORS origin")
 }
 

@@ -39,13 +39,21 @@ impl TableOptions {
     #[doc(hidden)]
     pub fn source(&self, path: &Path) -> Result<Source> {
         if path.is_dir() {
-            return Source::of_images(path);
+            return Source::of_images(path, false);
         }
         let mut source = open_source(path, self.encoding.as_deref())?;
         if let Some(column) = &self.image_column {
             source.set_image_column(column);
         }
         Ok(source)
+    }
+
+    /// The same for labelled rows. Of a folder of images, the subfolders are the labels.
+    pub(crate) fn labelled_source(&self, path: &Path) -> Result<Source> {
+        match path.is_dir() {
+            true => Source::of_images(path, true),
+            false => self.source(path),
+        }
     }
 
     pub(crate) fn table(&self, source: &Source) -> Result<Table> {

@@ -75,10 +75,11 @@ impl RowEmbedder {
     }
 
     fn request(&self, row: &Row, text: &str) -> Result<EmbedRequest> {
-        let mut request = self.settings.clone();
+        // A record means the same whatever the output's format, so its text is not trimmed as a cell's is.
         if self.reads_records {
-            request = request.with_settings(&Json::Object(row.cells.clone()))?;
+            return EmbedRequest::from_json(&Json::Object(row.cells.clone()), &self.settings);
         }
+        let mut request = self.settings.clone();
         request.input = text.into();
         Ok(request)
     }

@@ -116,6 +116,16 @@ impl Cache {
         write_atomically(&self.ref_path(revision), commit).map_err(|error| self.unwritable(&error))
     }
 
+    /// Removes the branches and tags that stand for a commit.
+    pub fn forget_commit(&self, commit: &str) -> io::Result<()> {
+        for name in files_below(&self.folder.join("refs")) {
+            if self.commit(&name).as_deref() == Some(commit) {
+                fs::remove_file(self.ref_path(&name))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Whether the hub has said before that the commit has no such file.
     pub fn is_known_absent(&self, commit: &str, name: &str) -> bool {
         self.absence_path(commit, name).exists()

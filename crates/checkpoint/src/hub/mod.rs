@@ -11,9 +11,13 @@ mod error;
 mod gguf_tags;
 mod http;
 mod remote_file;
+mod remove;
 mod repository;
 mod retry;
+mod short_names;
 mod snapshot;
 
 pub(crate) use self::cached_models::cached_models;
+pub(crate) use self::remove::remove_cached;
 pub(crate) use self::repository::Repository;
+pub(crate) use self::short_names::find_cached;

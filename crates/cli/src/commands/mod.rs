@@ -10,6 +10,7 @@ pub mod eval;
 pub mod fit;
 pub mod generate;
 pub mod models;
+pub mod pull;
 pub mod report;
 pub mod rerank;
 pub mod score;

@@ -1,6 +1,6 @@
 //! `furcate serve`: models over HTTP.
 
-use std::net::TcpListener;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::flags::parsers::{count, one_of, within};
 use crate::flags::{
     LineupArgs, LoadArgs, SamplingFlag, SpeculationArgs, WordingArgs, warn_if_random,
 };
-use crate::terminal::note;
+use crate::terminal::{note, spinner};
 
 /// While any request is decoding, a CPU pass takes at most this many prompt tokens, so that a long
 /// prompt does not stall the streams. Prefill still runs near its full speed.
@@ -44,7 +44,7 @@ pub struct Args {
     /// Let pages from this origin call the server; * is any. It can be given several times.
     #[arg(long, value_name = "ORIGIN")]
     cors_origin: Vec<String>,
-    /// A further name that a server on loopback answers to. It can be given several times.
+    /// A further name that a server on loopback answers to, or that the page is opened by. It can be given several times.
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<String>,
     /// The most requests that wait or run, for each model. Further ones get 429.
@@ -92,6 +92,7 @@ impl Args {
         options.load.pooling = self.models.pooling;
         options.limits.batch_size = self.batch_size;
         self.speculation.settings().load_drafters(&mut options.load);
+        let _waiting = spinner("loading".to_owned());
         let mut served = lineup.open(&options)?;
         for NamedEngine { engine, parent, .. } in &mut served {
             if engine.checkpoint().device() == Device::Cpu {
@@ -174,6 +175,41 @@ fn note_names(served: &[NamedEngine]) {
     }
 }
 
+/// The address, and a request to try on the first model.
+fn greeting(mut address: SocketAddr, first: &NamedEngine, needs_key: bool) -> String {
+    let listening = format!("listening on http://{address}");
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let checkpoint = first.engine.checkpoint();
+    let (route, body) = if checkpoint.is_embedder() {
+        ("embeddings", r#"{"input": "A river"}"#)
+    } else if checkpoint.is_reranker() {
+        (
+            "rerank",
+            r#"{"query": "A river", "documents": ["The Nile", "The Alps"]}"#,
+        )
+    } else if checkpoint.chat_template().is_some() && first.engine.model().predicts_tokens() {
+        (
+            "chat/completions",
+            r#"{"messages": [{"role": "user", "content": "Name a river."}], "max_tokens": 64}"#,
+        )
+    } else {
+        (
+            "systemone",
+            r#"{"state": "It came broken.", "questions": {"q": {"type": "noul", "instructions": "Is it whole?"}}}"#,
+        )
+    };
+    let key = if needs_key {
+        r#" -H "Authorization: Bearer $FURCATE_API_KEY""#
+    } else {
+        ""
+    };
+    format!(
+        "{listening}\nOpen http://{address}/ in a browser, or try:\n  curl http://{address}/v1/{route}{key} -d '{body}'"
+    )
+}
+
 pub fn run(args: &Args) -> Result<()> {
     let lineup = args.models.lineup()?;
     let prompts = args.prompts.settings(Some(args.readout)).read()?;
@@ -182,9 +218,7 @@ pub fn run(args: &Args) -> Result<()> {
     let served = args.open(&lineup, &prompts)?;
     let options = args.serve_options(&served, &prompts)?;
     let models = Models::spawn(&served, &options.generate)?;
-    if served.len() > 1 {
-        note_names(&served);
-    }
+    note_names(&served);
 
     let (signal_sender, signals) = mpsc::channel();
     ctrlc::set_handler(move || {
@@ -197,7 +231,11 @@ pub fn run(args: &Args) -> Result<()> {
     if !server.address().ip().is_loopback() && args.api_key.is_none() {
         note("warning: anyone who can reach this address can use the server; set --api-key");
     }
-    note(format_args!("listening on http://{}", server.address()));
+    note(greeting(
+        server.address(),
+        &served[0],
+        args.api_key.is_some(),
+    ));
     signals.recv().ok();
     drop(signals);
     note("stopping once the requests under way have ended");

@@ -6,16 +6,16 @@ use anyhow::Result;
 use furcate_engine::{Lineup, PoolingMode};
 use furcate_tables::read_heads;
 
-use super::model::NO_MODEL;
 use super::parsers::one_of;
 use crate::failure::BadUsage;
+use crate::suggestions::no_model_message;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
 pub struct LineupArgs {
     /// A folder, a GGUF file, a Hugging Face id[@revision][:Q4_K_M or :file.gguf], or random:SHAPE
     /// (timing only). It can be given several times, and a request's `model` then picks one.
-    #[arg(long, value_name = "[NAME=]MODEL", env = "FURCATE_MODEL")]
+    #[arg(short, long, value_name = "[NAME=]MODEL", env = "FURCATE_MODEL")]
     model: Vec<String>,
     /// A folder with a PEFT LoRA adapter, or its Hugging Face id. With a name it is served beside its
     /// model, and it can be given several times.
@@ -33,7 +33,7 @@ pub struct LineupArgs {
 impl LineupArgs {
     pub fn lineup(&self) -> Result<Lineup> {
         if self.model.is_empty() || self.model.contains(&String::new()) {
-            return Err(BadUsage(NO_MODEL.into()).into());
+            return Err(BadUsage(no_model_message()).into());
         }
         let mut lineup = Lineup::default();
         for (name, model) in self.model.iter().map(|flag| split_name(flag)) {

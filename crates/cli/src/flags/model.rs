@@ -13,19 +13,17 @@ use furcate_engine::{
 use super::parsers::{count, one_of, within};
 use crate::failure::BadUsage;
 use crate::next_command::NextCommand;
-use crate::terminal::{download_observer, note};
+use crate::suggestions::no_model_message;
+use crate::terminal::{download_observer, note, spinner};
 
 /// The stages that the command runs its model on, if `python -m furcate.ray` has started it.
 pub static REMOTE_STAGES: OnceLock<Link> = OnceLock::new();
 
-pub(super) const NO_MODEL: &str =
-    "name a model with --model or FURCATE_MODEL, such as HuggingFaceTB/SmolLM2-360M-Instruct";
-
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelArgs {
-    /// A folder, a GGUF file, a Hugging Face id[@revision][:Q4_K_M or :file.gguf], or random:SHAPE (timing only).
-    #[arg(long, env = "FURCATE_MODEL")]
+    /// A folder, a GGUF file, a Hugging Face id[@revision][:Q4_K_M or :file.gguf], the last part of a downloaded one, or random:SHAPE (timing only).
+    #[arg(short, long, env = "FURCATE_MODEL")]
     pub model: Option<String>,
     /// A folder with a PEFT LoRA adapter, or its Hugging Face id.
     #[arg(long, value_name = "DIR|ID")]
@@ -104,7 +102,7 @@ impl ModelArgs {
     pub fn name(&self) -> Result<&str> {
         match self.model.as_deref() {
             Some(name) if !name.is_empty() => Ok(name),
-            _ => Err(BadUsage(NO_MODEL.into()).into()),
+            _ => Err(BadUsage(no_model_message()).into()),
         }
     }
 
@@ -125,6 +123,7 @@ impl ModelArgs {
         self.load.note_unused_gpus()?;
         let mut options = self.options();
         adjust(&mut options.load);
+        let _waiting = spinner(format!("loading {name}"));
         Ok(Engine::open(name, &options)?)
     }
 

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::*;
+use crate::mock_hub::Hub;
 
 fn folder() -> Folder {
     let folder = Folder::new();
@@ -32,12 +33,8 @@ fn a_folder_a_table_and_a_flag_give_the_same_answers() {
         .write("photos/._b.png", "");
     let decide = |more: &str| folder.run(&format!("decide --model model --ask Red? --json {more}"));
     let rows = decide("photos").lines();
-    let files = Vec::from_iter(rows.iter().map(|row| [&row["file"], &row["folder"]]));
-    let expected_files = json!([
-        ["b.png", ""],
-        ["broken.jpg", ""],
-        ["wide ones/a.PNG", "wide ones"]
-    ]);
+    let files = Vec::from_iter(rows.iter().map(|row| &row["file"]));
+    let expected_files = json!(["b.png", "broken.jpg", "wide ones/a.PNG"]);
     assert_eq!(
         json!(files).to_string().replace(r"\\", "/"),
         expected_files.to_string()
@@ -93,6 +90,8 @@ fn a_sorted_folder_is_a_labelled_table() {
         (&json!("head"), &json!(1.0)),
         "{head}"
     );
+    let sorted = folder.run("decide --model model photos --heads heads.safetensors --json");
+    assert!(sorted.first_line()["folder"].is_string());
 }
 
 #[test]
@@ -117,4 +116,36 @@ fn generate_and_chat_take_an_image_and_the_limit_shrinks_it() {
     folder
         .run("generate --chat What? --image none.png")
         .assert_fails(1, "cannot read none.png");
+}
+
+#[test]
+fn the_tower_is_fetched_with_its_model() {
+    let hub = Hub::start();
+    hub.folder.write(
+        "wide.png",
+        repository_bytes("tests/fixtures/vision/pictures/wide.png"),
+    );
+    for model in ["tiny/vision-qwen3.5-gguf:model.gguf", "tiny/vision-smolvlm"] {
+        hub.run_online(&format!("pull {model}")).assert_succeeds();
+        let offline = format!("generate --chat What? --image wide.png --max-tokens 2 -m {model}");
+        hub.folder.run(&offline).assert_succeeds();
+    }
+}
+
+#[test]
+fn a_run_over_a_folder_resumes_only_with_the_same_pictures() {
+    let folder = folder();
+    let decide = |more: &str| {
+        folder.run(&format!(
+            "decide --model model photos --ask Red? --out a.csv {more}"
+        ))
+    };
+    decide("--limit 1").assert_succeeds();
+    let picture = folder.read_bytes("photos/b.png");
+    folder.write("photos/b.png", folder.read_bytes("photos/wide ones/a.PNG"));
+    decide("--resume").assert_fails(1, "cannot resume");
+    folder.write("photos/b.png", picture);
+    decide("--resume").assert_succeeds();
+    // Now it is finished.
+    decide("--resume").assert_succeeds();
 }

@@ -7,6 +7,7 @@ mod devices;
 mod disk_cache;
 mod encodings;
 mod files;
+mod first_steps;
 #[cfg(all(feature = "wgpu", target_os = "linux"))]
 mod gpu_kernel_cache;
 mod harness;

@@ -1,4 +1,5 @@
-//! A stand-in for Hugging Face on the loopback interface. `tiny/NAME` is the fixture `NAME`.
+//! A stand-in for Hugging Face on the loopback interface. `tiny/NAME` is the fixture `NAME`,
+//! and `tiny/vision-NAME` is `vision/NAME`.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -93,6 +94,18 @@ impl Hub {
         self.run_with(behaviour, model, |command| command)
     }
 
+    /// Runs any command, with this as its hub.
+    pub fn run_online(&self, arguments: &str) -> Outcome {
+        Outcome::of(&mut self.online_command(arguments), "")
+    }
+
+    fn online_command(&self, arguments: &str) -> Command {
+        let mut command = self.folder.command(arguments);
+        command.env("HF_ENDPOINT", &self.endpoint);
+        command.env_remove("HF_HUB_OFFLINE");
+        command
+    }
+
     pub fn outcome(&self, behaviour: Behaviour, model: &str) -> Outcome {
         let (outcome, _requests) = self.run(behaviour, model);
         outcome
@@ -105,10 +118,7 @@ impl Hub {
         change: impl FnOnce(&mut Command) -> &mut Command,
     ) -> (Outcome, Vec<Request>) {
         self.state.lock().unwrap().behaviour = behaviour;
-        let mut command = self.folder.command(&format!("{GENERATE} --model {model}"));
-        command
-            .env("HF_ENDPOINT", &self.endpoint)
-            .env_remove("HF_HUB_OFFLINE");
+        let mut command = self.online_command(&format!("{GENERATE} --model {model}"));
         let outcome = Outcome::of(change(&mut command), "");
         let requests = std::mem::take(&mut self.state.lock().unwrap().requests);
         (outcome, requests)
@@ -147,7 +157,7 @@ impl HttpRequest {
         Self {
             is_get: head[0].starts_with("GET"),
             url: url.to_owned(),
-            fixture: repository("tests/fixtures").join(fixture),
+            fixture: repository("tests/fixtures").join(fixture.replace("vision-", "vision/")),
             revision: revision.to_string(),
             name: name.join("/"),
             token: header("authorization: Bearer ").map(str::to_owned),

@@ -117,3 +117,18 @@ fn a_model_that_does_not_say_how_to_pool_needs_to_be_told() {
         .run("embed rows.csv --out vectors.xlsx")
         .assert_fails(2, "too small for a vector");
 }
+
+#[test]
+fn a_record_means_the_same_whatever_the_outputs_format() {
+    let folder = Folder::new();
+    folder.write(
+        "r.jsonl",
+        "{\"text\": \"a lamp\\r\\n\"}\n{\"text\": \"b\", \"promt_name\": \"query\"}\n",
+    );
+    let model = repository("tests/fixtures/retrieval/embedder");
+    let embed = format!("embed --model {} r.jsonl --dimensions 2", model.display());
+    let results = folder.run(&embed).lines();
+    folder.run(&format!("{embed} --out r.csv"));
+    let first_value = results[0]["embedding"][0].to_string();
+    assert_contains(&folder.read("r.csv"), &[&first_value, "prompt_name"]);
+}

@@ -9,7 +9,10 @@ use std::sync::LazyLock;
 use furcate_forest::random::fresh_seed;
 use sha2::{Digest, Sha256};
 
-static MARK_START: LazyLock<String> = LazyLock::new(|| format!("\u{fdd3}{:016x}", fresh_seed()));
+/// It keeps a user's text from passing for a mark. A seed has 32 bits.
+static SECRET: LazyLock<String> =
+    LazyLock::new(|| format!("{:08x}{:08x}", fresh_seed(), fresh_seed()));
+static MARK_START: LazyLock<String> = LazyLock::new(|| format!("\u{fdd3}{}", *SECRET));
 /// It ends a mark so that a template's filters, such as `trim`, see no word there.
 const MARK_END: char = '\u{fdd4}';
 const DIGEST_DIGITS: usize = 64;
@@ -96,6 +99,11 @@ pub fn without_marks(text: &str) -> Cow<'_, str> {
     replace_marks(text, name)
 }
 
+/// A message that may go to a client. It can quote a mark with escapes, in which the secret would show.
+pub fn without_secret(message: &str) -> String {
+    without_marks(message).replace(SECRET.as_str(), "")
+}
+
 /// `text`, whose images share their encoding only with those that have the same `salt`. Otherwise
 /// the time of a reply would tell what images others have sent.
 pub fn with_salt<'a>(text: &'a str, salt: &str) -> Cow<'a, str> {
@@ -128,6 +136,8 @@ mod tests {
             let expected = [Segment::Text(&before), image, image, Segment::Text(&after)];
             prop_assert_eq!(Vec::from_iter(segments(&text)), expected);
             prop_assert!(!has_marks(&without_marks(&text)));
+            let quoted = format!("{text:?}");
+            prop_assert!(!without_secret(&quoted).contains(SECRET.as_str()));
         });
     }
 }

@@ -24,7 +24,9 @@ use imagesize::ImageType;
 use sha2::{Digest, Sha256};
 
 pub use self::layout::ImageLayout;
-pub use self::marks::{Segment, has_marks, replace_marks, segments, with_salt, without_marks};
+pub use self::marks::{
+    Segment, has_marks, replace_marks, segments, with_salt, without_marks, without_secret,
+};
 pub use self::tile::Tile;
 
 /// The most bytes of an image's file.

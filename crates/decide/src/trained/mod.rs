@@ -201,6 +201,12 @@ impl TrainedPrompts {
     }
 
     fn variables<'a>(&'a self, request: &'a Request) -> Result<Variables<'a>> {
+        // An image in a place where the model was not trained to see one would give answers that only look right.
+        if !request.images.is_empty() {
+            let message =
+                "a decision model's own prompts take no images; use another readout, such as label";
+            return Err(Error::input(message));
+        }
         let mut labels_by_question = Vec::new();
         for question in &request.questions {
             let labels = self

@@ -24,6 +24,15 @@ impl Request {
                 return Err(Error::new(ErrorKind::Unsupported, message).within(key));
             }
         }
+        if json
+            .get("image")
+            .and_then(|image| image.as_str().ok())
+            .is_some_and(|text| text.starts_with("data:"))
+        {
+            return Err(
+                Error::input("this would go unread; put it into the list `images`").within("image"),
+            );
+        }
         let mut request = Self {
             id: json.get("id").cloned(),
             state: match json.get("images") {

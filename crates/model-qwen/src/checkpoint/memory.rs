@@ -17,7 +17,7 @@ pub(super) fn check_fits(model_name: &str, weight_bytes: usize, free_bytes: usiz
     let available = free_bytes as f64 / 1e9;
     let message = format!(
         "{model_name} needs about {needed:.1} GB of memory, but {available:.1} GB is available; \
-         use a smaller model, free some memory, or load it all the same"
+         use a smaller or quantized model, free some memory, or load it all the same"
     );
     let detail = ErrorDetail::Settings(&["ignore_free_memory"]);
     Err(Error::new(ErrorKind::Device, message).with_detail(detail))

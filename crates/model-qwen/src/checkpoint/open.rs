@@ -29,7 +29,7 @@ const RANDOM_PREFIX: &str = "random:";
 
 impl Checkpoint {
     /// Opens a folder, a GGUF file, `random:SHAPE`, or a Hugging Face id with an optional
-    /// `@revision`, and `:file.gguf` or a type such as `:Q4_K_M`.
+    /// `@revision`, and `:file.gguf` or a type such as `:Q4_K_M`. A model that is downloaded needs no owner.
     pub fn open(model: &str, options: &LoadOptions) -> Result<Self> {
         let mut checkpoint = Self::open_without_draft_model(model, options)?;
         checkpoint.draft_model = checkpoint.open_draft_model(options)?;
@@ -41,6 +41,7 @@ impl Checkpoint {
         if model.starts_with(RANDOM_PREFIX) {
             return Self::read_and_place(model, None, given, options);
         }
+        let model = &furcate_checkpoint::full_name(model)?;
         // These run before the weights are downloaded, so that a model that cannot run costs little.
         let check_config = |folder: &Path| {
             Config::read(folder)?;

@@ -146,10 +146,10 @@ impl Checkpoint {
     }
 }
 
-/// A Hugging Face id stays as it is.
+/// A Hugging Face id stays as it is, and so does a path that would no longer be UTF-8, which messages need.
 fn absolute(path: &Path) -> PathBuf {
     match std::path::absolute(path) {
-        Ok(absolute) if path.exists() => absolute,
+        Ok(absolute) if path.exists() && absolute.to_str().is_some() => absolute,
         _ => path.to_owned(),
     }
 }

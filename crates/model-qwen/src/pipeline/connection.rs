@@ -10,6 +10,9 @@ use super::link::Link;
 use super::message::{Assignment, Message, StageReport, Work};
 use super::state::Ledger;
 
+/// How often in a row the stages may be lost while they load.
+const MAX_LOADS: usize = 8;
+
 /// Notes wait this long for a pass to take them along, and then go by themselves.
 const NOTE_DELAY: Duration = Duration::from_millis(200);
 
@@ -47,11 +50,19 @@ impl Connection {
     /// The current epoch, once the stages have loaded their layers in it.
     pub fn open(&self) -> Result<u64> {
         let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut loads = 0;
         loop {
             let epoch = self.link.epoch()?;
             if opened.as_ref().is_some_and(|opened| opened.epoch == epoch) {
                 return Ok(epoch);
             }
+            if loads == MAX_LOADS {
+                let message = format!(
+                    "a stage died {MAX_LOADS} times while it loaded, perhaps for lack of memory; use more stages"
+                );
+                return Err(Error::new(ErrorKind::Device, message));
+            }
+            loads += 1;
             self.send(epoch, Work::Open(self.assignment.clone()), ());
             if let Some(reports) = self.reports(epoch)? {
                 self.check(&reports, opened.as_ref())?;

@@ -14,7 +14,7 @@ const GPU_SHARE_FOR_WEIGHTS: f64 = 0.8;
 pub(crate) struct LayerSizes(pub Vec<usize>);
 
 /// A range for each stage. A stage with a number of layers gets that. The others divide the rest by
-/// their free memory, but a CPU gets only what the GPUs have no room for.
+/// their free memory, but a CPU gets only what the GPUs have no room for, or one layer.
 pub(crate) fn split_layers(
     sizes: &LayerSizes,
     stages: &[StagePlace],
@@ -59,7 +59,13 @@ fn check_counts(stages: &[StagePlace], layer_count: usize) -> Result<()> {
     let needed = stages.iter().map(min_layers).fold(0, usize::saturating_add);
     let is_fixed = stages.iter().all(|stage| stage.layers.is_some());
     if needed > layer_count || (is_fixed && needed < layer_count) {
-        let message = format!("the stages take {needed} layers, and the model has {layer_count}");
+        let why = if is_fixed {
+            ""
+        } else {
+            ", as each needs at least one"
+        };
+        let message =
+            format!("the stages take {needed} layers{why}, and the model has {layer_count}");
         return Err(Error::input(message).with_detail(ErrorDetail::Settings(&["device"])));
     }
     Ok(())

@@ -7,6 +7,7 @@ use std::thread::{self, JoinHandle};
 
 use furcate_core::image::Tile;
 use furcate_core::{AnyState, Error, ErrorKind, Forest, Image, ModelInfo, Result, State, Token};
+use sha2::{Digest, Sha256};
 
 use super::message::{Assignment, Drafting, Forward, Id, Message, Note, Root, StageReport, Work};
 use crate::any_decoder::{LocalDecoder, QwenDraft};
@@ -182,11 +183,11 @@ impl Stage {
         }
         self.apply_drops(notes);
 
-        // The images must outlive the pass.
-        let images = forward
-            .images
-            .iter()
-            .map(|bytes| Image::from_bytes(&bytes[..]));
+        // The images must outlive the pass. In the engine's process they exist already, perhaps as files.
+        let image_of = |bytes: &[u8]| {
+            Image::with_digest(&Sha256::digest(bytes).into()).or_else(|_| Image::from_bytes(bytes))
+        };
+        let images = forward.images.iter().map(|bytes| image_of(bytes));
         let images: Vec<Image> = images.collect::<Result<_>>()?;
         let own_ids = own_tile_ids(&forward, &images)?;
         for span in &forward.spans {

@@ -55,7 +55,7 @@ impl LabelledTable {
         options: &TableOptions,
         limit: Option<usize>,
     ) -> Result<Self> {
-        Self::of_source(&options.source(path)?, questions, options, limit)
+        Self::of_source(&options.labelled_source(path)?, questions, options, limit)
     }
 
     /// Reads tables for one question, whose options are the values in the column `labels`. If they
@@ -70,7 +70,7 @@ impl LabelledTable {
         let mut values = LabelValues::new(labels, instructions);
         let mut sources = Vec::new();
         for path in paths {
-            let mut source = options.source(path)?;
+            let mut source = options.labelled_source(path)?;
             source.keep()?;
             let table = options.table(&source)?;
             let needs_labels = |error: Error| {

@@ -3,12 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use furcate_core::image::without_marks;
 use furcate_core::{Image, Result};
 use furcate_engine::{Engine, Question};
 use furcate_records::resume::{self, RunIdentity};
 use furcate_records::{AnswerColumns, Assembly, Form, ReadAhead, Row, Source, Table, TableWriter};
 use futures_lite::future::block_on;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::earlier_rows::EarlierRows;
 use super::files::Files;
@@ -86,6 +88,21 @@ impl TablePlan {
         json!([table.column, table.sheet, output.json])
     }
 
+    /// A table only names its image files, so its own digest would not notice another picture in one.
+    fn images_digest(&self) -> Result<Option<String>> {
+        let (Some(column), Some(_)) = (self.source.image_column(), self.source.file()) else {
+            return Ok(None);
+        };
+        let column = [column.to_owned()];
+        let mut digest = Sha256::new();
+        for row in self.options.table.table(&self.source)?.rows {
+            // An image that cannot be read is its own row's error.
+            let mark = row?.text(&column).unwrap_or_default();
+            digest.update(format!("{}\n", without_marks(&mark)));
+        }
+        Ok(Some(format!("{:x}", digest.finalize())))
+    }
+
     /// Does `work` on the rows. `settings` are those that can change a result.
     pub fn run(
         &self,
@@ -96,11 +113,13 @@ impl TablePlan {
         observer: &mut dyn Observer,
     ) -> Result<RunSummary> {
         // Only a run that writes a file needs one.
-        let identity = self
-            .files
-            .results
-            .as_ref()
-            .map(|_| run_identity(engine, Some(&self.source), settings));
+        let identity = self.files.results.as_ref().map(|_| {
+            let settings = match self.images_digest()? {
+                Some(digest) => json!([settings, digest]),
+                None => settings,
+            };
+            run_identity(engine, Some(&self.source), settings)
+        });
         let identity = identity.transpose()?;
         let assembly = self.assembly();
         if let Some(output) = self.completed_output(identity.as_ref())? {
