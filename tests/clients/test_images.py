@@ -44,7 +44,7 @@ def test_the_chat_clients_get_one_answer(serve):
         model="m", messages=blocks, max_tokens=8, extra_body={"temperature": 0}
     )
     assert chat.choices[0].message.content == response.output_text == message.content[0].text
-    assert chat.usage.prompt_tokens == message.usage.input_tokens > 50
+    assert chat.usage.prompt_tokens == message.usage.input_tokens + message.usage.cache_read_input_tokens > 50
 
 
 def test_parquet_holds_images_as_bytes_or_as_hugging_face_does(tmp_path):

@@ -42,6 +42,7 @@ def visit(browser):
 
 def ask(page):
     """Returns the server's reply, once the page shows it."""
+    page.get_by_label("Kind of answer").last.select_option("noul")
     with page.expect_response("**/v1/systemone") as response:
         page.get_by_role("button", name="Ask", exact=True).click()
     expect(page.locator("#answers")).to_contain_text("The saved state spared")
@@ -111,8 +112,8 @@ def test_the_description_has_the_routes_that_a_404_lists(serve):
 
 
 def test_the_descriptions_examples_run_and_fit_its_schemas(serve):
-    embedder = FIXTURES / "retrieval/embedder"
-    server = serve(MODEL, *SHORT_REPLIES, "--model", embedder)
+    others = ["--model", FIXTURES / "retrieval/embedder", "--model", FIXTURES / "retrieval/reranker"]
+    server = serve(MODEL, *SHORT_REPLIES, *others)
     description = json.loads(server.call("/openapi.json")[1])
 
     def check(value, content):

@@ -39,14 +39,14 @@ fn bad_input_is_refused_in_the_routes_own_format() {
     let long_chat = json!({"messages": [{"role": "user", "content": far_too_long}]});
     let unsupported_schema =
         r#""response_format": {"type": "json_schema", "json_schema": {"schema": {"not": {}}}}"#;
-    let image = r#"{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}"#;
+    let image = r#"{"messages": [{"role": "user", "content": [{"type": "input_audio"}]}]}"#;
     let requests: [(&str, &str); 27] = [
         ("systemone", r#"{"state": "a", "#),
         ("systemone", r#"{"state": 1, "questions": {}}"#),
         ("systemone", &"[".repeat(100_000)),
         ("systemone", &question_about(&too_long).to_string()),
         ("systemone", &question_about(&far_too_long).to_string()),
-        ("systemone", r#"{"state": "a", "assets": {}}"#),
+        ("systemone", r#"{"state": "a", "videos": {}}"#),
         ("completions", "[]"),
         ("completions", r#"{"prompt": ""}"#),
         ("completions", r#"{"prompt": [[1], [99999]]}"#),
@@ -78,7 +78,7 @@ fn bad_input_is_refused_in_the_routes_own_format() {
         ),
         ("chat/completions", image),
         ("chat/completions", &long_chat.to_string()),
-        ("embeddings", "{}"),
+        ("audio", "{}"),
         ("models", "{}"),
     ];
     for (route, body) in requests {

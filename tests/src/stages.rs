@@ -94,8 +94,8 @@ fn images_adapters_and_hidden_states_cross_the_stages() {
 #[test]
 fn requests_with_one_long_prompt_compute_it_once() {
     let staged = open_with("qwen3", placed("cpu,cpu"));
-    let prompt = Vec::from_iter((0..200).map(|index| 5 + index % 50));
-    let request = GenerateRequest::new(prompt).with_max_tokens(2);
+    let prompt = Vec::from_iter((0..200_u32).map(|index| 5 + index % 50));
+    let request = GenerateRequest::prompt(prompt).with_max_tokens(2);
     let handle = staged.spawn(&speculating(Speculate::Off, 1));
     for ticket in handle.submit_all(vec![request; 4]) {
         ticket.unwrap().wait().unwrap();

@@ -102,7 +102,11 @@ impl Connection {
     pub fn send<T>(&self, epoch: u64, work: Work, inputs: T) -> Pending {
         let _sending = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
         drop(inputs);
-        let notes = std::mem::take(&mut *self.ledger.notes());
+        // A message of an ended epoch is thrown away, and the notes may be about the next one.
+        let notes = match self.link.epoch() {
+            Ok(current) if current == epoch => std::mem::take(&mut *self.ledger.notes()),
+            _ => Vec::new(),
+        };
         Pending(self.link.send(epoch, Message { notes, work }.to_bytes()))
     }
 

@@ -120,5 +120,5 @@ document.ondrop = byId("text").onpaste = (event) => {
   if (files.length) event.preventDefault();
   addPictures(files);
 };
-addQuestion("choice", "What does the writer want?", "a refund, a new lamp, advice");
-addQuestion("noul", "Was the delivery late?");
+addQuestion("choice", "What does the customer want?", "a discount, a new password, a refund");
+addQuestion("score", "How does the customer feel?", "happy, calm, angry");
