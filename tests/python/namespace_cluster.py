@@ -10,6 +10,7 @@ import fcntl
 import json
 import os
 import queue
+import secrets
 import select
 import signal
 import socket
@@ -79,8 +80,11 @@ def stream_and_kill(model, nodes, devices):
     import ray
 
     ray.init(f"{HEAD}:6379", _node_ip_address=HEAD, log_to_driver=False)
-    while len(ray.nodes()) <= len(NODES):
-        time.sleep(0.2)
+    # They share a folder, in which nodes that start together would pick the same names for their sockets.
+    for started, node in enumerate(nodes.values(), 1):
+        node.stdin.close()
+        while len(ray.nodes()) <= started:
+            time.sleep(0.2)
     engine = furcate.ray.Engine(model, stages=2, progress=False)
     where = [actor.__ray_call__.remote(lambda _: ray.util.get_node_ip_address()) for actor in engine._transport.actors]
     addresses = ray.get(where)
@@ -110,6 +114,7 @@ def stream_and_kill(model, nodes, devices):
 def main():
     os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_health_check_period_ms": "1000"}
     os.environ |= {"RAY_health_check_timeout_ms": "3000", "RAY_health_check_failure_threshold": "3"}
+    os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     devices = {HEAD: plug_in(HEAD, os.getpid())}
     nodes = {address: start_node(address) for address in NODES}
     for address, node in nodes.items():
@@ -118,8 +123,6 @@ def main():
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         flags = ["--node-ip-address", HEAD, "--num-cpus", "0", "--include-dashboard", "false", "--temp-dir", folder]
         run(RAY, "start", "--head", *flags, *SMALL)
-        for node in nodes.values():
-            node.stdin.close()
         stream_and_kill(sys.argv[1], nodes, devices)
 
 

@@ -18,14 +18,16 @@ def flags(subcommand, *headings):
     """The flags under some headings of a command's help, spelled as keywords."""
     printed = subprocess.check_output([os.environ["FURCATE_BINARY"], subcommand, "-h"], text=True)
     sections = [re.search(rf"^{heading}:\n(.*?)\n\n", printed, re.M | re.S)[1] for heading in headings]
-    return {flag.replace("-", "_") for flag in re.findall(r"^ {6}--([\w-]+)", "\n".join(sections), re.M)}
+    return {flag.replace("-", "_") for flag in re.findall(r"^(?: {6}|  -\w, )--([\w-]+)", "\n".join(sections), re.M)}
 
 
 def test_the_keywords_are_the_flags():
-    prompts = flags("serve", "Prompts")
+    # The server lists its heads with its models.
+    prompts = flags("serve", "Prompts") | {"heads"}
     assert furcate.PromptOptions.__optional_keys__ == prompts
-    # The model is the first argument, and each command has its own --batch-size.
-    assert KEYWORDS | {"model"} == prompts | flags("generate", "Model", "Speculation", "Sampling") | {"batch_size"}
+    # The model is the first argument, each command has its own --batch-size, and --pooling is of embed.
+    shared = flags("generate", "Model", "Speculation", "Sampling")
+    assert KEYWORDS | {"model"} == prompts | shared | {"batch_size", "pooling"}
 
 
 @pytest.mark.parametrize("keyword", sorted(KEYWORDS))
