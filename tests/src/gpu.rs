@@ -2,7 +2,7 @@
 //! do, and so will the stand-in for CUDA.
 
 use furcate_core::{Forest, Model, Read, conformance};
-use furcate_engine::{Device, Engine, EngineOptions, Precision};
+use furcate_engine::{Device, Engine, EngineOptions, Precision, Speculate};
 
 use crate::reference::all_models;
 use crate::support::*;
