@@ -229,11 +229,16 @@ def save_real_expected() -> None:
     prompt = processor.apply_chat_template(message(["Describe the picture."]), add_generation_prompt=True)
     picture = Image.open(tiny.FIXTURES.parent.parent / "examples" / "parcel.png").convert("RGB")
     inputs = dict(processor(text=[prompt], images=[[picture]], return_tensors="pt"))
-    # The tower runs once, and not at each step.
-    with torch.no_grad():
-        features = model.get_image_features(inputs.pop("pixel_values"), inputs.pop("pixel_attention_mask"))
-    inputs["image_hidden_states"] = features.pooler_output
-    tiny.write_json(FOLDER / "smolvlm-256m.json", expected(model, inputs), indent=None)
+    # With a cache, the tower runs once, and not at each step.
+    output = model.generate(
+        **inputs, max_new_tokens=NEW_TOKENS, do_sample=False, output_logits=True, return_dict_in_generate=True
+    )
+    prompt_tokens = inputs["input_ids"].shape[1]
+    tokens = output.sequences[0, prompt_tokens:].tolist()
+    steps = zip(output.logits, tokens, strict=True)
+    log_probs = [round(float(logits[0].log_softmax(-1)[token]), 6) for logits, token in steps]
+    record = {"prompt_tokens": prompt_tokens, "tokens": tokens, "log_probs": log_probs}
+    tiny.write_json(FOLDER / "smolvlm-256m.json", record, indent=None)
 
 
 def main() -> None:

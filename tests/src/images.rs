@@ -150,7 +150,9 @@ fn mixed_requests() -> Vec<GenerateRequest> {
 /// Each request is cut into chunks that end within its images, and the second round starts from the cache.
 pub fn assert_matches_when_batched(engine: &Engine) {
     let requests = mixed_requests();
-    let alone = |request: &GenerateRequest| generate_plainly(engine, &[request.clone()]).remove(0);
+    let alone = |request: &GenerateRequest| {
+        generate_plainly(engine, std::slice::from_ref(request)).remove(0)
+    };
     let expected = Vec::from_iter(requests.iter().map(alone));
     assert_ne!(expected[0].log_probs, expected[1].log_probs);
     for pass_tokens in [13, 50] {
@@ -313,7 +315,7 @@ fn answer_heads_learn_from_images_and_remember_them_by_their_content() {
     let examples = Vec::from_iter(files.iter().map(example));
     let question = Question::noul("turned", "Is it turned?");
     let fitted = engine
-        .fit_heads(&[question.clone()], &examples, &mut |_| {})
+        .fit_heads(std::slice::from_ref(&question), &examples, &mut |_| {})
         .unwrap();
     let engine = engine.with_heads(fitted.heads).unwrap();
     for example in &examples {

@@ -121,8 +121,8 @@ fn every_form_of_a_decision_gives_the_librarys_answer() {
     let engine = open(MODEL);
     let server = TestServer::start(&engine, |_| {});
     let image = picture("wide.png");
-    let request =
-        Request::new("A lamp", [Question::noul("q", "Red?")]).with_images(&[image.clone()]);
+    let request = Request::new("A lamp", [Question::noul("q", "Red?")])
+        .with_images(std::slice::from_ref(&image));
     let expected = json!(decide(&engine, &request).unwrap().answers[0].probabilities[0]);
     let url = image.to_data_url().unwrap();
     let questions = json!({"q": {"type": "noul", "instructions": "Red?"}});

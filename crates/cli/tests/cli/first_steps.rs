@@ -66,8 +66,8 @@ fn a_mistake_gets_the_likely_command() {
         let (command, rest) = arguments.split_first().unwrap();
         let outcome = Outcome::of(folder.command(command).args(rest), "");
         assert_ne!(outcome.status, 0);
-        let hints = outcome.err.lines().filter(|line| line.contains("furcate "));
-        let hint = hints.last().unwrap_or_default().trim();
+        let hint = outcome.err.lines().rfind(|line| line.contains("furcate "));
+        let hint = hint.unwrap_or_default().trim();
         messages += &format!("$ furcate {}\n{hint}\n", arguments.join(" "));
     }
     insta::assert_snapshot!(messages);
