@@ -17,7 +17,7 @@ const COMPLETIONS: [(&str, &str); 4] = [
     ("zsh", "_furcate"),
 ];
 const FILES: [&str; 4] = ["README.md", "CHANGELOG.md", "LICENSE-APACHE", "LICENSE-MIT"];
-const FOLDERS: [&str; 2] = ["docs", "examples"];
+const FOLDERS: [&str; 3] = ["docs", "examples", "heads"];
 
 /// `flags`, such as `--features cuda,wgpu`, go to both builds.
 pub fn build(flags: &[String]) -> Result<()> {
