@@ -20,8 +20,7 @@ pub fn cached() -> Result<Vec<CachedModel>> {
 /// The whole name of a downloaded model that was named without its owner. Any other name stays.
 pub fn full_name(model: &str) -> Result<String> {
     #[cfg(feature = "hub")]
-    if let Some(id) = model.split([':', '@']).next()
-        && !id.contains(['/', '\\'])
+    if !crate::hub::NameParts::of(model).id.contains(['/', '\\'])
         && !Path::new(model).exists()
         && cached_models().is_ok()
         && let Some(cached) = find_cached(model)?

@@ -120,7 +120,8 @@ fn nearest_known(name: &str) -> Option<String> {
             Some((_, last_part)) if !name.contains('/') => last_part,
             _ => known,
         };
-        let (comparable, name) = (comparable.to_lowercase(), name.to_lowercase());
+        let comparable = comparable.to_lowercase();
+        let name = name.to_lowercase();
         match comparable.starts_with(&name) {
             true => MIN_SIMILARITY,
             false => strsim::normalized_damerau_levenshtein(&comparable, &name),

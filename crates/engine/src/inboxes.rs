@@ -9,7 +9,8 @@ use crate::batch::should_wait;
 use crate::caller::Submission;
 use crate::task::Prefix;
 
-/// A shorter prefix is computed twice, as that costs less than stages without work.
+/// Tasks that share a shorter prefix still go to different workers. Computing it twice costs less
+/// than leaving a stage idle.
 const MIN_TOKENS_WORTH_JOINING: usize = 128;
 
 #[derive(Clone, Default)]
@@ -51,7 +52,8 @@ impl Inboxes {
         }
     }
 
-    /// A task joins the worker that is about to compute its prefix. Any other goes to the one that has the fewest.
+    /// A task joins the worker that is about to compute its prefix. Any other goes to the
+    /// worker with the fewest tasks.
     fn choose(&self, submission: &Submission) -> usize {
         let load_of = |&index: &usize| Arc::strong_count(&self.0[index].load);
         let least_loaded = (0..self.0.len()).min_by_key(load_of).unwrap_or(0);

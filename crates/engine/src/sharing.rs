@@ -81,7 +81,8 @@ impl Member {
 }
 
 impl Turn<'_> {
-    /// Lets `admit` start jobs, and at once tells the other members what memory it returns as used.
+    /// Runs `admit`, which starts jobs and returns the memory that they use. The other members see
+    /// that before any of them admits.
     pub fn admit(&self, admit: impl FnOnce(Others) -> MemoryUse) {
         let Member { device, id } = self.0;
         let _alone = device

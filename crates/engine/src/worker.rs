@@ -9,7 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
-use furcate_batching::{JobId, Schedule};
+use furcate_batching::{JobId, MemoryUse, Others, Schedule};
 use furcate_core::{AnyState, Error, ErrorKind, Result, Usage};
 use furcate_speculative::Speculator;
 
@@ -96,18 +96,21 @@ impl Worker {
         };
         let turn = member.wait_for_turn();
         self.accept_new();
-        turn.admit(|others| {
-            self.shared.scheduler.set_others(others);
-            let preemptions_before = self.shared.scheduler.preemptions();
-            // After a panic, the pass admits again and deals with it.
-            catch_unwind(AssertUnwindSafe(|| self.shared.admit())).ok();
-            self.stats.lock().preemptions +=
-                self.shared.scheduler.preemptions() - preemptions_before;
-            self.shared.scheduler.memory_use()
-        });
+        turn.admit(|others| self.admit(others));
         self.step_in_turn();
         turn.end((!self.is_idle()).then(|| self.shared.scheduler.memory_use()));
         self.member = Some(member);
+    }
+
+    /// Starts and preempts jobs within the memory that `others` leave, and returns what it then uses.
+    fn admit(&mut self, others: Others) -> MemoryUse {
+        self.shared.scheduler.set_others(others);
+        let preemptions_before = self.shared.scheduler.preemptions();
+        // After a panic, the pass admits again and deals with it.
+        catch_unwind(AssertUnwindSafe(|| self.shared.admit())).ok();
+        let scheduler = &self.shared.scheduler;
+        self.stats.lock().preemptions += scheduler.preemptions() - preemptions_before;
+        scheduler.memory_use()
     }
 
     fn is_idle(&self) -> bool {

@@ -67,28 +67,7 @@ impl App {
     pub fn service(&self, name: Option<&str>, purpose: Purpose) -> Result<&Arc<Service>, ApiError> {
         let services = &self.services;
         let Some(name) = name.filter(|name| !name.is_empty() && services.len() > 1) else {
-            let made_for = |purpose| services.iter().find(|service| service.purpose() == purpose);
-            // The files of Qwen3-Reranker are those of a chat model, so only its name can tell.
-            let is_named_reranker = |service: &&Arc<Service>| {
-                let names = [&service.model_name, service.source().unwrap_or_default()];
-                names
-                    .iter()
-                    .any(|name| name.to_lowercase().contains("rerank"))
-            };
-            let generators = || {
-                services
-                    .iter()
-                    .filter(|service| service.purpose() == Purpose::Generate)
-            };
-            let suited = match purpose {
-                Purpose::Rerank => {
-                    made_for(purpose).or_else(|| generators().find(is_named_reranker))
-                }
-                Purpose::Embed => made_for(purpose),
-                Purpose::Generate => generators().find(|service| !is_named_reranker(service)),
-            };
-            let suited = suited.or_else(|| generators().next());
-            return Ok(suited.unwrap_or(&services[0]));
+            return Ok(self.default_service(purpose));
         };
         let by_name = services.iter().find(|service| service.model_name == name);
         // Clients that know vLLM send the path or the id that the server was started with.
@@ -101,6 +80,26 @@ impl App {
             let names = Vec::from_iter(services.iter().map(|service| &service.model_name[..]));
             ApiError::unknown_model(&names)
         })
+    }
+
+    /// The first model that was made for `purpose`, or else the first language model.
+    fn default_service(&self, purpose: Purpose) -> &Arc<Service> {
+        let made_for = |purpose| {
+            self.services
+                .iter()
+                .filter(move |service| service.purpose() == purpose)
+        };
+        let generators = || made_for(Purpose::Generate);
+        let suited = match purpose {
+            Purpose::Generate => generators().find(|service| !service.is_named_reranker()),
+            Purpose::Embed => made_for(purpose).next(),
+            Purpose::Rerank => {
+                let named_rerankers = generators().filter(|service| service.is_named_reranker());
+                made_for(purpose).chain(named_rerankers).next()
+            }
+        };
+        let fallback = generators().next().unwrap_or(&self.services[0]);
+        suited.unwrap_or(fallback)
     }
 
     /// As [`accept_for`](Self::accept_for), for a request to a language model.

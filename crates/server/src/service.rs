@@ -76,6 +76,14 @@ impl Service {
         }
     }
 
+    /// The files of Qwen3-Reranker are those of a chat model, so only its name can tell.
+    pub fn is_named_reranker(&self) -> bool {
+        let names = [&self.model_name, self.source().unwrap_or_default()];
+        names
+            .iter()
+            .any(|name| name.to_lowercase().contains("rerank"))
+    }
+
     /// The path or the id that a model was opened by. An adapter has none.
     pub fn source(&self) -> Option<&str> {
         let name = &self.context().model().info().name;

@@ -10,6 +10,7 @@ mod environment;
 mod error;
 mod gguf_tags;
 mod http;
+mod name_parts;
 mod remote_file;
 mod remove;
 mod repository;
@@ -18,6 +19,7 @@ mod short_names;
 mod snapshot;
 
 pub(crate) use self::cached_models::cached_models;
+pub(crate) use self::name_parts::NameParts;
 pub(crate) use self::remove::remove_cached;
 pub(crate) use self::repository::Repository;
 pub(crate) use self::short_names::find_cached;

@@ -9,6 +9,7 @@ use furcate_core::Result;
 
 use super::cache::{Cache, files_below};
 use super::gguf_tags::model_files;
+use super::name_parts::NameParts;
 use crate::location::CachedModel;
 use crate::{files, gguf};
 
@@ -16,8 +17,7 @@ use crate::{files, gguf};
 const WEIGHT_SUFFIXES: [&str; 5] = [".safetensors", ".bin", ".onnx", ".pt", ".pth"];
 
 pub(crate) fn remove_cached(model: &CachedModel) -> Result<()> {
-    let id = model.name.split([':', '@']).next().unwrap_or_default();
-    let cache = Cache::of_repository(id)?;
+    let cache = Cache::of_repository(NameParts::of(&model.name).id)?;
     remove(&cache, model).map_err(|error| cache.unwritable(&error))
 }
 

@@ -9,6 +9,7 @@ use super::client::Client;
 use super::environment::offline_variable;
 use super::error::download_error;
 use super::gguf_tags;
+use super::name_parts::NameParts;
 use super::remote_file::{RemoteFile, is_plain_name};
 use super::snapshot::Snapshot;
 use crate::location::{Checks, Located, Progress};
@@ -35,13 +36,12 @@ struct Steps<'a> {
 impl<'a> Repository<'a> {
     /// Reads `owner/name`, with an optional `@revision` and `:selector` in either order.
     pub fn parse(model: &'a str) -> Option<Self> {
-        let field_after = |separator: char| {
-            let (_, rest) = model.split_once(separator)?;
-            rest.split([':', '@']).next()
-        };
-        let id = model.split([':', '@']).next()?;
-        let revision = field_after('@').unwrap_or(DEFAULT_REVISION);
-        let selector = field_after(':');
+        let NameParts {
+            id,
+            revision,
+            selector,
+        } = NameParts::of(model);
+        let revision = revision.unwrap_or(DEFAULT_REVISION);
 
         let (owner, name) = id.split_once('/')?;
         let is_plain_path = |path: &str| path.split('/').all(is_plain_name);

@@ -4,6 +4,7 @@ use furcate_core::{Error, Result};
 
 use super::cached_models::cached_models;
 use super::gguf_tags;
+use super::name_parts::NameParts;
 use crate::location::CachedModel;
 
 /// The downloaded models that `name` can mean. It may lack the owner, the revision or the file, and
@@ -18,7 +19,7 @@ fn matching(name: &str) -> Result<Vec<CachedModel>> {
         let cached = NameParts::of(&model.name);
         let last_part = cached.id.rsplit('/').next().unwrap_or_default();
         let has_file = |tag: &str| {
-            let file = [cached.file.unwrap_or_default().to_owned()];
+            let file = [cached.selector.unwrap_or_default().to_owned()];
             file[0] == tag || gguf_tags::pick(&file, tag).is_some()
         };
         [cached.id, last_part]
@@ -27,7 +28,7 @@ fn matching(name: &str) -> Result<Vec<CachedModel>> {
             && wanted
                 .revision
                 .is_none_or(|revision| cached.revision == Some(revision))
-            && wanted.file.is_none_or(has_file)
+            && wanted.selector.is_none_or(has_file)
     });
     Ok(models)
 }
@@ -43,21 +44,4 @@ pub(crate) fn find_cached(name: &str) -> Result<Option<CachedModel>> {
         )));
     }
     Ok(models.pop())
-}
-
-struct NameParts<'a> {
-    id: &'a str,
-    revision: Option<&'a str>,
-    file: Option<&'a str>,
-}
-
-impl<'a> NameParts<'a> {
-    fn of(name: &'a str) -> Self {
-        let part_after = |separator: char| name.split_once(separator)?.1.split([':', '@']).next();
-        Self {
-            id: name.split([':', '@']).next().unwrap_or(name),
-            revision: part_after('@'),
-            file: part_after(':'),
-        }
-    }
 }

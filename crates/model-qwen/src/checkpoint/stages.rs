@@ -60,7 +60,8 @@ impl Checkpoint {
     fn plan_stages(&self, mut places: Vec<StagePlace>, given: &LoadOptions) -> Result<StagePlan> {
         let hosts = match &given.remote_stages {
             Some(link) if link.stage_count() != places.len() => {
-                let (stages, devices) = (link.stage_count(), places.len());
+                let stages = link.stage_count();
+                let devices = places.len();
                 let message = format!("there are {stages} stages, and {devices} devices");
                 return Err(Error::input(message).with_detail(ErrorDetail::Settings(&["device"])));
             }

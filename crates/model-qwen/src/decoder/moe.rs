@@ -65,7 +65,8 @@ impl RoutedExperts<Cpu> {
         x: &Rows<K>,
     ) -> Result<Rows<K>> {
         let device = projector.kernels;
-        let (logits_shape, shape) = (router_logits.dims(), x.dims());
+        let logits_shape = router_logits.dims();
+        let shape = x.dims();
         let logits = device.download(router_logits);
         let inputs = device.download(x.clone());
         let adapters = projector.adapters.clone().into_owned();

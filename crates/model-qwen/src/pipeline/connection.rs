@@ -89,7 +89,8 @@ impl Connection {
             }
             let before = earlier.map_or(report, |opened| &opened.reports[index]);
             if before.arithmetic != report.arithmetic {
-                let (before, now) = (&before.arithmetic, &report.arithmetic);
+                let before = &before.arithmetic;
+                let now = &report.arithmetic;
                 let message = format!("stage {stage} ran as {before}, and has come back as {now}");
                 return Err(Error::new(ErrorKind::Device, message));
             }

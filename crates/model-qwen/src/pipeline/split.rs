@@ -94,7 +94,8 @@ fn shares(
         let of_kind = open.filter(|stage| (stage.device == Device::Cpu) == is_cpu);
         of_kind.map(room).sum()
     };
-    let (cpu_room, gpu_room) = (room_on(true), room_on(false));
+    let cpu_room = room_on(true);
+    let gpu_room = room_on(false);
     let gpu_bytes = if is_known && cpu_room > 0.0 {
         open_bytes.min(GPU_SHARE_FOR_WEIGHTS * gpu_room)
     } else {

@@ -99,7 +99,9 @@ impl Stage {
         }
         self.assignment = Some(assignment.clone());
         let assignment = assignment.clone();
-        let (index, device, threads) = (self.index, self.device, self.threads);
+        let index = self.index;
+        let device = self.device;
+        let threads = self.threads;
         let load = move || {
             load(
                 &assignment,

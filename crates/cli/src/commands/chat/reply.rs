@@ -115,7 +115,8 @@ impl ReplyPrinter {
     fn print(&mut self, piece: &Piece) -> io::Result<()> {
         self.first_tokens
             .get_or_insert((Instant::now(), piece.tokens.len()));
-        let (said, parts) = (&mut self.said, &piece.parts);
+        let said = &mut self.said;
+        let parts = &piece.parts;
         said.reasoning_content += &parts.reasoning_content;
         let starts_answer = said.content.is_empty() && !parts.content.is_empty();
         let follows_thought = starts_answer && !said.reasoning_content.is_empty();
@@ -148,7 +149,8 @@ impl ReplyPrinter {
     fn statistics(&self, completion: &Completion) -> String {
         let (first_at, first_count) = self.first_tokens.unwrap_or((Instant::now(), 0));
         let waited = (first_at - self.started).as_secs_f64();
-        let (read, cached) = (completion.prompt_tokens, completion.cached_tokens);
+        let read = completion.prompt_tokens;
+        let cached = completion.cached_tokens;
         let written = completion.tokens.len();
         let rate = match written.saturating_sub(first_count) {
             0 => String::new(),

@@ -50,7 +50,8 @@ impl<S: Storage> TowerLoader<'_, S> {
             }
             separate => self.linear(&module(separate[part]), [width, width]),
         };
-        let (mut up, mut down) = (module(names.block.up), module(names.block.down));
+        let mut up = module(names.block.up);
+        let mut down = module(names.block.down);
         // Old GGUF files have the two names swapped.
         if self.shape(&format!("{up}.bias")) == Some(&[width]) && width != config.mlp_width {
             (up, down) = (down, up);
@@ -111,7 +112,9 @@ impl<S: Storage> TowerLoader<'_, S> {
     /// image are the same, so their weights are summed.
     fn patch_embedding(&self) -> Result<S::Matrix> {
         let Vision { config, names, .. } = self.vision;
-        let (width, side, frames) = (config.width, config.patch_side, config.frames);
+        let width = config.width;
+        let side = config.patch_side;
+        let frames = config.frames;
         let area = side * side;
         let name = format!("{}.weight", names.patches);
         let second_frame = format!("{name}.1");

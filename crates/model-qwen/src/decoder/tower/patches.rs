@@ -97,7 +97,8 @@ impl<'a> PatchGrid<'a> {
             1.0 / libm::pow(ROPE_THETA, exponent.into()) as f32
         };
         let frequencies = Vec::from_iter((0..frequency_count).map(frequency));
-        let (mut sin, mut cos) = (Vec::new(), Vec::new());
+        let mut sin = Vec::new();
+        let mut cos = Vec::new();
         for &(row, column) in &self.patches {
             for position in [row, column] {
                 for frequency in &frequencies {
