@@ -36,7 +36,8 @@ pub fn test_agents(flags: &[String]) -> Result<()> {
 
 fn test(marker: &str, flags: &[String]) -> Result<()> {
     let tests = repository().join("tests/agents");
-    let venv = Venv::new(&repository().join("target/clients"))?;
+    // Each folder of tests has its own environment, so that none relies on what another installed.
+    let venv = Venv::new(&repository().join("target/sdks"))?;
     succeed(
         venv.pip_install()
             .arg("-r")
