@@ -28,7 +28,8 @@ pub use generation::{
     StopRules, TokenReads, ToolCall,
 };
 pub use image::Image;
+#[doc(hidden)]
+pub use text::check_text_length;
 pub use text::{
-    Chat, ChatTemplate, Input, Message, Prompt, TextTemplate, TokenPrefix, Tokenizer,
-    check_text_length, decode_text,
+    Chat, ChatTemplate, Input, Message, Prompt, TextTemplate, TokenPrefix, Tokenizer, decode_text,
 };

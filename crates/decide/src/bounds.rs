@@ -33,6 +33,7 @@ impl Bounds {
     }
 
     /// The area that both have, as a share of the area that either has.
+    #[doc(hidden)]
     pub fn overlap(&self, other: &Self) -> f64 {
         let area = |bounds: &Self| (bounds.right - bounds.left) * (bounds.bottom - bounds.top);
         let width = self.right.min(other.right) - self.left.max(other.left);

@@ -66,7 +66,7 @@ impl MinProbability {
     }
 
     /// The value for the questions that have none of their own.
-    pub fn of_others(&self) -> f64 {
+    pub(crate) fn of_others(&self) -> f64 {
         self.for_others.0
     }
 
@@ -76,6 +76,7 @@ impl MinProbability {
     }
 
     /// Refuses an id that none of `questions` has. Its value would silently do nothing.
+    #[doc(hidden)]
     pub fn check_ids(&self, questions: &[Question]) -> Result<()> {
         let ids = Vec::from_iter(questions.iter().map(|question| question.id.as_str()));
         let mut named = self.by_question.keys();

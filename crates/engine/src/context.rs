@@ -104,6 +104,7 @@ impl TaskContext {
     }
 
     /// The sampling settings that its checkpoint comes with, if it does.
+    #[doc(hidden)]
     pub fn checkpoint_sampling(&self) -> Option<&Sampling> {
         self.checkpoint_sampling.as_ref()
     }
@@ -255,6 +256,7 @@ impl TaskContext {
     }
 
     /// The longest sequence that one generation can reach within the memory.
+    #[doc(hidden)]
     pub fn tokens_in_memory(&self) -> usize {
         let info = self.model.info();
         // A pass holds the fixed part twice: the old recurrent state, and the new one.

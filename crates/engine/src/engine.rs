@@ -62,6 +62,7 @@ impl<M: ?Sized> Engine<M> {
 
     /// A handle that runs this engine's tasks in the passes of `handle`. That must be of an engine
     /// with the same weights, which may have another adapter or other heads.
+    #[doc(hidden)]
     pub fn sharing_passes(&self, handle: &Handle) -> Result<Handle> {
         handle.with_context(&self.context)
     }
@@ -185,6 +186,7 @@ impl<M: ?Sized> Engine<M> {
     }
 
     /// The same model and cache, with this tier on disk or with none, and with a new handle.
+    #[doc(hidden)]
     pub fn with_disk_cache(&self, options: Option<&DiskOptions>) -> Result<Self> {
         let mut engine = self.with_new_handle();
         engine.context.cache = self.context.cache.as_ref().map(StateCache::without_disk);

@@ -93,6 +93,7 @@ impl Handle {
     }
 
     /// Whether both run their tasks in the same passes, and so have the same counters.
+    #[doc(hidden)]
     pub fn shares_passes_with(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.inner, &other.inner)
     }

@@ -41,8 +41,8 @@ pub use furcate_decide::{
     Question, QuestionKind, Readout, Reply, Request, ValueFormat,
 };
 pub use furcate_heads::{
-    Calibration, Confusion, Coverage, Example, FitProgress, FitReport, Fitted, Heads, Lead,
-    OptionCounts, Pooling, Quality, check_examples,
+    Calibration, Confusion, Coverage, Example, FitProgress, FitReport, Fitted, Heads, Interval,
+    Lead, OptionCounts, Pooling, Quality, check_examples,
 };
 #[cfg(feature = "device-check")]
 pub use furcate_model_qwen::Verdict;

@@ -42,7 +42,7 @@ pub struct NamedEngine {
     pub name: String,
     /// For an adapter or a set of heads, the name of what it was put on.
     pub parent: Option<String>,
-    /// Engines with the same weights can [share passes](Engine::sharing_passes).
+    /// An adapter or a set of heads shares the weights of its parent.
     pub engine: Engine,
 }
 
@@ -66,7 +66,8 @@ impl Lineup {
         self.heads.push(Entry::new(name, heads));
     }
 
-    /// Loads all of it, as [`Engine::open_together`] does. The models come first, in their order.
+    /// Loads all of it on one device, with one pool of threads, one memory budget and one prefix
+    /// cache. The models come first, in their order, and their passes take turns.
     ///
     /// The options' drafter and chat template are for the first model that is neither an embedder
     /// nor a reranker.

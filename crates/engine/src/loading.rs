@@ -42,7 +42,7 @@ impl Engine {
     ///
     /// Each model has its own options for loading, in place of those in `options`. They must agree on
     /// the device, its threads and the precision.
-    pub fn open_together(
+    pub(crate) fn open_together(
         models: &[(&str, &LoadOptions)],
         options: &EngineOptions,
     ) -> Result<Vec<Self>> {

@@ -91,6 +91,7 @@ impl ModelInfo {
     }
 
     /// The same for tokens that are only read, among which may be those of images.
+    #[doc(hidden)]
     pub fn check_prompt(&self, tokens: impl IntoIterator<Item = Token>) -> Result<()> {
         let is_word = |&token: &Token| !self.reads_images || token < FIRST_IMAGE_TOKEN;
         self.check_tokens(tokens.into_iter().filter(is_word))

@@ -6,6 +6,7 @@ use std::sync::Arc;
 pub type Token = u32;
 
 /// The ids from this one on stand for images, and lie outside every vocabulary.
+#[doc(hidden)]
 pub const FIRST_IMAGE_TOKEN: Token = 1 << 31;
 
 /// The length of the common prefix of two sequences.

@@ -70,6 +70,7 @@ impl Heads {
 
     /// Whether they are known to have learned from this text. Their answer to it then says little
     /// about new ones.
+    #[doc(hidden)]
     pub fn has_learned_from(&self, text: &str) -> bool {
         let origin = self.origin.as_ref();
         origin.is_some_and(|origin| origin.text_hashes.contains(&text_hash(text)))

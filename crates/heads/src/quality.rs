@@ -124,6 +124,7 @@ impl Quality {
     }
 
     /// The same, from the index of the option that was `given` and its probability.
+    #[doc(hidden)]
     pub fn add_outcome(&mut self, right: usize, given: usize, probability: f64) {
         self.outcomes.push(Outcome {
             right,

@@ -89,6 +89,7 @@ impl Qwen {
     }
 
     /// How many stages it runs in. As many passes can be in flight at once.
+    #[doc(hidden)]
     pub fn stage_count(&self) -> usize {
         self.pipeline().map_or(1, Pipeline::stage_count)
     }

@@ -73,6 +73,7 @@ furcate_core::named_enum! {
 
 impl Precision {
     /// Whether it is one of those that only a GPU's tensor cores have.
+    #[doc(hidden)]
     pub fn uses_tensor_cores(self) -> bool {
         matches!(self, Self::F16 | Self::Bf16)
     }

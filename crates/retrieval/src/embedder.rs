@@ -73,11 +73,6 @@ impl Embedder {
         self.default_dimensions.unwrap_or(width).min(width)
     }
 
-    /// Whether the checkpoint has a prompt of this name.
-    pub fn has_prompt(&self, name: &str) -> bool {
-        self.prompts.contains_key(name)
-    }
-
     /// Refuses the settings of a request, whatever its text is.
     pub fn check(&self, request: &EmbedRequest) -> Result<()> {
         let width = self.full_width();

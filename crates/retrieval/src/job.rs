@@ -107,6 +107,7 @@ impl<S: State> PoolingJob<S> {
     }
 
     /// The tokens that it could take from the prefix cache.
+    #[doc(hidden)]
     pub fn shared_prefix(&self) -> &[Token] {
         &self.shared_prefix
     }

@@ -33,6 +33,6 @@ mod wire;
 pub use axum;
 pub use furcate_engine;
 pub use options::{ServeOptions, Served};
-pub use routes::{router, router_of};
+pub use routes::router;
 pub use served_models::Models;
 pub use server::Server;

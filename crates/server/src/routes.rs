@@ -27,12 +27,7 @@ use crate::{
 ///
 /// The type is axum 0.8's, and stays so: a later axum would get a function of its own.
 pub fn router(handle: &Handle, options: &ServeOptions) -> Result<Router> {
-    router_of(&Models::of_one(handle), options)
-}
-
-/// The same for several models.
-pub fn router_of(models: &Models, options: &ServeOptions) -> Result<Router> {
-    exposed_router(models, options, Exposure::Nested)
+    exposed_router(&Models::of_one(handle), options, Exposure::Nested)
 }
 
 pub(crate) fn exposed_router(

@@ -27,6 +27,7 @@ impl<S: State> Speculator<S> {
     }
 
     /// Speculates for `model` with any number of drafters.
+    #[doc(hidden)]
     pub fn from_drafters<M: Model<State = S> + ?Sized>(
         model: &M,
         drafters: Vec<Arc<dyn Drafter<S>>>,

@@ -55,6 +55,7 @@ impl<S: State> StateCache<S> {
     /// A cache for another model or adapter. It has the same memory, budget and counters, but none
     /// of this one's states, and no tier on disk.
     #[must_use]
+    #[doc(hidden)]
     pub fn for_another_model(&self) -> Self {
         let model = NEXT_MODEL.fetch_add(1, Ordering::Relaxed);
         Self {
@@ -66,13 +67,9 @@ impl<S: State> StateCache<S> {
     }
 
     /// Whether a state that is offered to `other` can be found here.
+    #[doc(hidden)]
     pub fn shares_states_with(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.memory, &other.memory) && self.scope == other.scope
-    }
-
-    /// Its salt.
-    pub fn salt(&self) -> &str {
-        &self.salt
     }
 
     /// Its counters.
@@ -151,6 +148,7 @@ impl<S: State> StateCache<S> {
 
     /// The same cache, in memory alone.
     #[must_use]
+    #[doc(hidden)]
     pub fn without_disk(&self) -> Self {
         Self {
             disk: None,
@@ -159,11 +157,13 @@ impl<S: State> StateCache<S> {
     }
 
     /// Whether it has a tier on disk.
+    #[doc(hidden)]
     pub fn has_disk(&self) -> bool {
         self.disk.is_some()
     }
 
     /// Whether [`load`](Self::load) would read a state. This only looks for files.
+    #[doc(hidden)]
     pub fn would_load(&self, tokens: &[Token]) -> bool {
         let disk = self.disk.as_ref();
         disk.is_some_and(|disk| disk.would_load(&self.salt, tokens, self.reusable(tokens)))
@@ -184,6 +184,7 @@ impl<S: State> StateCache<S> {
     }
 
     /// Says how long a pass took, from which it learns when computing is faster than loading.
+    #[doc(hidden)]
     pub fn note_pass(&self, tokens: usize, elapsed: Duration) {
         if let Some(disk) = &self.disk {
             disk.note_pass(tokens, elapsed);

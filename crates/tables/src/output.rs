@@ -30,6 +30,7 @@ pub struct OutputOptions {
 impl OutputOptions {
     /// Gives a resumed run the type of KV cache that it was started with, unless `load` names
     /// another. Call it before the model is loaded.
+    #[doc(hidden)]
     pub fn restore_kv_type(&self, load: &mut LoadOptions) {
         if load.key_values == KeyValueType::Auto {
             let recorded = self.earlier_run().and_then(|run| run.kv?.parse().ok());

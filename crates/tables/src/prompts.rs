@@ -61,6 +61,7 @@ pub fn read_questions(path: &Path) -> Result<Vec<Question>> {
 }
 
 /// Reads a file of answer heads.
+#[doc(hidden)]
 pub fn read_heads(path: &Path) -> Result<Heads> {
     Ok(HeadsFile::read(path)?.heads)
 }
@@ -98,6 +99,7 @@ impl Default for PromptSettings {
 
 impl PromptSettings {
     /// The values of `rotations`. A question has no more options than this.
+    #[doc(hidden)]
     pub const ROTATIONS: RangeInclusive<usize> = 1..=1024;
 
     /// Checks the settings, and reads their files.
@@ -131,6 +133,7 @@ impl PromptSettings {
     }
 
     /// As [`read`](Self::read). A run that 0.1.0 started goes on with that version's readout.
+    #[doc(hidden)]
     pub fn read_for(&self, output: &OutputOptions) -> Result<Prompts> {
         let mut settings = self.clone();
         if output
@@ -143,6 +146,7 @@ impl PromptSettings {
     }
 
     /// The files that are read, which no output may replace.
+    #[doc(hidden)]
     pub fn files(&self) -> Vec<PathBuf> {
         self.template.iter().chain(&self.heads).cloned().collect()
     }
@@ -178,6 +182,7 @@ impl Prompts {
     }
 
     /// The same for a model whose weights are not loaded, to look at its prompts.
+    #[doc(hidden)]
     pub fn decider_without_weights(&self, checkpoint: &Checkpoint) -> Result<Decider> {
         let decider = Decider::for_model(
             &checkpoint.info(),
@@ -189,6 +194,7 @@ impl Prompts {
     }
 
     /// The engine with the answer heads, if there are any.
+    #[doc(hidden)]
     pub fn attach_heads(&self, engine: &Engine) -> Result<Engine> {
         let Some(file) = &self.heads else {
             return Ok(engine.clone());
@@ -199,6 +205,7 @@ impl Prompts {
 
     /// Refuses answer heads that serve none of the questions, or a question that has changed.
     /// It also refuses a minimum probability for a question that is not among them.
+    #[doc(hidden)]
     pub fn check_questions(&self, questions: &[Question]) -> Result<()> {
         self.options.min_probabilities().check_ids(questions)?;
         self.parts_with_heads(&fitted_parts(questions))?;

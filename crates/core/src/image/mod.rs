@@ -137,6 +137,7 @@ impl Image {
     }
 
     /// The images whose marks are in `text`, each once.
+    #[doc(hidden)]
     pub fn all_in(text: &str) -> Vec<Self> {
         let mut images = BTreeMap::new();
         for segment in segments(text) {
@@ -179,7 +180,7 @@ impl Image {
     }
 
     /// Its width times its height.
-    pub fn pixel_count(&self) -> usize {
+    pub(crate) fn pixel_count(&self) -> usize {
         self.0.pixel_count
     }
 
@@ -192,6 +193,7 @@ impl Image {
     }
 
     /// The memory that it holds.
+    #[doc(hidden)]
     pub fn bytes_in_memory(&self) -> usize {
         match &*lock(&self.0.source) {
             Source::File(_) => 0,

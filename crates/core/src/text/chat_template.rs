@@ -70,6 +70,7 @@ impl ChatTemplate {
     }
 
     /// Whether it reads `messages`, as any chat template must.
+    #[doc(hidden)]
     pub fn reads_messages(&self) -> bool {
         self.template.reads("messages")
     }

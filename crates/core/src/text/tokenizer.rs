@@ -220,6 +220,7 @@ impl Tokenizer {
 
     /// Whether a token is an added one that no user's text gives, such as `<|im_end|>` or
     /// `<think>`.
+    #[doc(hidden)]
     pub fn is_control(&self, token: Token) -> bool {
         self.added_token(token)
             .is_some_and(|token| !is_ordinary_word(token))

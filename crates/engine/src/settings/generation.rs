@@ -120,6 +120,7 @@ impl GenerationSettings {
 
     /// The same settings, with the sampling settings that are `None` taken from `base`.
     #[must_use]
+    #[doc(hidden)]
     pub fn filled_from(&self, base: &Sampling) -> Self {
         let sampling = self.sampling_over(base);
         Self {

@@ -11,6 +11,9 @@ mod remedies;
 mod speculation;
 
 pub use self::generation::{GenerationSettings, SamplingSource};
+#[doc(hidden)]
 pub use self::model::ModelSettings;
+#[doc(hidden)]
 pub use self::remedies::{explain, setting_name};
+#[doc(hidden)]
 pub use self::speculation::SpeculationSettings;

@@ -133,6 +133,7 @@ impl<R: PoolingRequest> RetrievalBatch<R> {
     /// Refuses the whole batch at its first bad request, whose index is the error's field. The limit
     /// on a request's tokens is then for all of them together.
     #[must_use]
+    #[doc(hidden)]
     pub fn all_or_none(mut self) -> Self {
         self.is_all_or_none = true;
         self

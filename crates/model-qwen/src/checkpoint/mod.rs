@@ -236,7 +236,6 @@ impl Checkpoint {
     }
 
     /// The name that it was opened by.
-    #[doc(hidden)]
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -357,6 +356,7 @@ impl Checkpoint {
     }
 
     /// Whether the CPU runs its experts, and a GPU the rest.
+    #[doc(hidden)]
     pub fn has_experts_on_cpu(&self) -> bool {
         self.sources.experts_host.is_some()
     }

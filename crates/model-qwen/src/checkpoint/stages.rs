@@ -110,6 +110,7 @@ impl Checkpoint {
     }
 
     /// Its stages with their numbers of layers, such as `cuda:0=20,cpu=8`, if it has any.
+    #[doc(hidden)]
     pub fn stage_layout(&self) -> Option<String> {
         let plan = self.stages.as_ref()?;
         let stages = plan.assignment.layers.iter().enumerate();
@@ -121,6 +122,7 @@ impl Checkpoint {
     }
 
     /// Says how [`Device::Auto`] has split it, if it is too large for the GPU.
+    #[doc(hidden)]
     pub fn placement_note(&self) -> Option<&str> {
         self.placement_note.as_deref()
     }

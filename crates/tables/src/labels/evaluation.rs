@@ -64,6 +64,7 @@ impl Evaluation {
     }
 
     /// A sentence about the repeated texts that were left out, if there are any.
+    #[doc(hidden)]
     pub fn remark_on_repeats(&self) -> Option<String> {
         (self.repeats > 0).then(|| {
             let repeats = plural(self.repeats, "repeat");

@@ -148,6 +148,7 @@ impl Finding {
     }
 
     /// Whether the heads gave the answers.
+    #[doc(hidden)]
     pub fn is_by_head(&self) -> bool {
         self.readout == HEAD
     }
@@ -164,6 +165,7 @@ impl Finding {
 
     /// For an extraction, the counts of the rows whose value is present, and of those where it is
     /// absent.
+    #[doc(hidden)]
     pub fn present_and_absent(&self) -> Option<(OptionCounts, OptionCounts)> {
         let counts = |outcome| self.quality.option_counts(outcome);
         self.is_extraction()

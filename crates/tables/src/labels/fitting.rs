@@ -13,6 +13,7 @@ use crate::prompts::PromptSettings;
 impl LabelledTable {
     /// Drops the extractions whose labels are too few to learn from, so that the other questions
     /// still get their heads. `remark` gets a sentence about each.
+    #[doc(hidden)]
     pub fn leave_out_unfittable_extractions(&mut self, remark: impl FnMut(String)) {
         let objection = |table: &Self, part: usize| {
             let with_own_label =
@@ -29,12 +30,14 @@ impl LabelledTable {
 
     /// The id of the asked question that the head with this index answers. An extraction's head
     /// only says whether there is a value, and has none.
+    #[doc(hidden)]
     pub fn answered_by_head(&self, index: usize) -> Option<&str> {
         let part = &self.parts[index];
         (!is_extraction(&part.question)).then_some(&part.asked_id)
     }
 
     /// Refuses examples that are too few to fit heads on, before any model is loaded.
+    #[doc(hidden)]
     pub fn check_for_fit(&self) -> Result<()> {
         check_examples(&self.questions, &self.examples)
     }
@@ -54,6 +57,7 @@ impl LabelledTable {
     /// For each of a fit's `reports`, how the default readout does on the rows that were held out.
     /// Of an extraction, only whether it gives a value counts. `progress` gets the rows that are
     /// done, and their total.
+    #[doc(hidden)]
     pub fn quality_without_heads(
         &self,
         engine: &Engine,

@@ -12,6 +12,7 @@ const ROUNDING_SLACK: f64 = 1e-9;
 
 impl Finding {
     /// Its JSON, with the threshold that the rows support for `accuracy`.
+    #[doc(hidden)]
     pub fn to_json(&self, accuracy: f64) -> Value {
         let quality = &self.quality;
         let by_tenths = (10..=100).step_by(10);

@@ -62,6 +62,7 @@ impl<R> RecordRun<R> {
     }
 
     /// The same for one record that is in no file.
+    #[doc(hidden)]
     pub fn of_one(record: R, output: &OutputOptions) -> Result<Self> {
         output.check_for_records(None)?;
         Ok(Self {

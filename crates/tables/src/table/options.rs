@@ -30,6 +30,7 @@ pub struct AnswerOptions {
 
 impl AnswerOptions {
     /// The strategy that `no_reuse` stands for.
+    #[doc(hidden)]
     pub fn strategy(&self) -> Strategy {
         if self.no_reuse {
             Strategy::Serial
