@@ -8,15 +8,12 @@ call, so both servers get the same prompts. Neither speculates. Loading the mode
 import argparse
 import contextlib
 import json
-import socket
-import subprocess
 import time
-import urllib.request
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
-REPOSITORY = Path(__file__).parents[1]
+from timing import REPOSITORY, Report, add_out_flag, manual_text, post, serving
+
 RESULT_CHARACTERS = 1200
 REPLY_TOKENS = 48
 CONTEXT_TOKENS = 32768
@@ -34,35 +31,9 @@ class Turn(NamedTuple):
     computed_tokens: int
 
 
-def post(url: str, body: dict[str, Any]) -> Any:
-    request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
-    with urllib.request.urlopen(request) as response:
-        return json.load(response)
-
-
-@contextlib.contextmanager
-def serving(command: list[str]) -> Iterator[str]:
-    """Starts a server on a free port, and gives its URL once it has loaded the model."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    url = f"http://127.0.0.1:{port}"
-    process = subprocess.Popen([*command, "--port", str(port)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    try:
-        while True:
-            if process.poll() is not None:
-                raise SystemExit(f"{command} ended with status {process.returncode}")
-            with contextlib.suppress(OSError), urllib.request.urlopen(f"{url}/health"):
-                break
-            time.sleep(0.2)
-        yield url
-    finally:
-        process.kill()
-        process.wait()
-
-
 def first_messages(furcate_url: str, tokens: int) -> list[Message]:
     """A system message and a request, which make a prompt of just over `tokens` tokens."""
-    manual = "\n".join(path.read_text() for path in sorted(REPOSITORY.glob("docs/*.md")))
+    manual = manual_text()
     tools = [{"type": "function", **READ_TOOL}]
     length = 2 * tokens
     while True:
@@ -103,19 +74,15 @@ def take_turn(url: str, messages: list[Message]) -> Turn:
     return Turn(seconds, usage["prompt_tokens"], usage["prompt_tokens"] - cached_tokens)
 
 
-def summarise(name: str, turns: list[Turn], furcate_seconds: float) -> None:
+def summarise(report: Report, name: str, turns: list[Turn]) -> None:
     first, *later = turns
-    seconds = sum(turn.seconds for turn in turns)
-    extra_tokens = [
+    repeated_tokens = [
         turn.computed_tokens - (turn.prompt_tokens - previous.prompt_tokens)
         for previous, turn in zip(turns, later, strict=False)
     ]
-    print(
-        f"{name}: {seconds:.1f} s, {seconds / furcate_seconds:.2f} times furcate's. "
-        f"The first {first.prompt_tokens} tokens took {first.seconds:.1f} s, "
-        f"and the turns up to {turns[-1].prompt_tokens} took {seconds - first.seconds:.1f} s. "
-        f"A turn computed at most {max(extra_tokens)} tokens beyond its new ones."
-    )
+    report.add(f"{name}, first prompt", first.seconds)
+    report.add(f"{name}, later turns", sum(turn.seconds for turn in later))
+    report.add(f"{name}, most tokens computed again", max(repeated_tokens))
 
 
 def main() -> None:
@@ -128,6 +95,7 @@ def main() -> None:
     parser.add_argument("--first-tokens", type=int, default=13000)
     parser.add_argument("--turns", type=int, default=20)
     parser.add_argument("--follow-up", type=int, metavar="TURN", help="makes this turn a new message of the user's")
+    add_out_flag(parser)
     args = parser.parse_args()
 
     commands = {
@@ -147,8 +115,10 @@ def main() -> None:
             for name, url in urls.items():
                 results[name].append(take_turn(url, messages))
                 print(name, results[name][-1], flush=True)
+    report = Report()
     for name, turns in results.items():
-        summarise(name, turns, sum(turn.seconds for turn in results["furcate"]))
+        summarise(report, name, turns)
+    report.save(args)
 
 
 if __name__ == "__main__":

@@ -5,15 +5,14 @@ furcate's time includes loading the model.
 
 import argparse
 import json
-import statistics
 import subprocess
 import time
-from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 import transformers
+from timing import Report, add_out_flag
 
 BATCH_SIZES = [4, 8, 16]
 
@@ -52,6 +51,7 @@ def main() -> None:
     parser.add_argument("--limit", type=int, default=2, help="the records to take from each task")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=2)
+    add_out_flag(parser)
     options = parser.parse_args()
 
     torch.set_num_threads(options.threads)
@@ -61,19 +61,16 @@ def main() -> None:
     lines = [line for task in options.tasks for line in task.read_text().splitlines()[: options.limit]]
     command = [options.furcate, "score", "-", "--model", options.model, "--threads", str(options.threads)]
 
-    our_seconds = []
-    their_seconds = defaultdict(list)
+    report = Report()
     for _ in range(options.rounds):
         start = time.perf_counter()
         subprocess.run(command, input="\n".join(lines), text=True, check=True, capture_output=True)
-        our_seconds.append(time.perf_counter() - start)
+        report.add("furcate", time.perf_counter() - start)
         for batch_size in BATCH_SIZES:
             start = time.perf_counter()
             score_in_padded_batches(model, tokenizer, lines, batch_size)
-            their_seconds[batch_size].append(time.perf_counter() - start)
-    for batch_size, seconds in their_seconds.items():
-        speedup = statistics.median(seconds) / statistics.median(our_seconds)
-        print(f"transformers, {batch_size} rows: furcate is {speedup:.2f}x")
+            report.add(f"transformers, {batch_size} rows", time.perf_counter() - start)
+    report.save(options)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ import contextlib
 import io
 import json
 import shutil
-import statistics
 import subprocess
 import time
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from time_agent import REPOSITORY, post, serving
+from timing import REPOSITORY, Report, add_out_flag, post, serving
 
 # Each model's image, which neither server resizes for Qwen, and the most tokens that it may take.
 IMAGES = {"qwen": ((768, 512), 512), "smolvlm": ((1024, 1024), 320)}
@@ -102,15 +101,14 @@ def run(args: argparse.Namespace) -> None:
             "furcate, 16 questions": lambda image: decide(ours, image, 16),
             "llama.cpp, 16 questions as chats": lambda image: chat_in_turn(theirs, image, 16),
         }
-        seconds: dict[str, list[float]] = {name: [] for name in arms}
+        report = Report()
         for _ in range(args.rounds):
             for name, arm in arms.items():
                 image = new_image(size, random)
                 start = time.perf_counter()
                 arm(image)
-                seconds[name].append(time.perf_counter() - start)
-    for name, times in seconds.items():
-        print(f"{name}: {statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f})")
+                report.add(name, time.perf_counter() - start)
+    report.save(args)
 
 
 def main() -> None:
@@ -128,6 +126,7 @@ def main() -> None:
     parser.add_argument("--llama", default="-np 1 -c 4096", help="further flags of llama-server")
     parser.add_argument("--threads", default="2")
     parser.add_argument("--rounds", type=int, default=3)
+    add_out_flag(parser)
     args = parser.parse_args()
     commands[args.command](args)
 

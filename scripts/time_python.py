@@ -12,7 +12,6 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -20,6 +19,7 @@ from typing import Any
 
 import furcate
 import pyarrow as pa
+from timing import Report, add_out_flag
 
 QUESTIONS = Path(__file__).parents[1] / "examples/questions.json"
 TASK = Path(__file__).parents[1] / "tests/fixtures/harness-task.json"
@@ -113,18 +113,18 @@ def main() -> None:
     parser.add_argument("--hf", nargs="+", default=["float32,4", "float32,16", "bfloat16,16"], metavar="DTYPE,ROWS")
     parser.add_argument("--limit", type=int, default=256, help="the records to take")
     parser.add_argument("--rounds", type=int, default=3)
+    add_out_flag(parser)
     options = parser.parse_args()
 
     records = [json.loads(line) for line in options.file.read_text().splitlines()[: options.limit]]
     make_arms = {"table": table_arms, "ray": ray_arms, "harness": harness_arms}[options.workload]
     arms = make_arms(options, records)
-    samples = defaultdict(list)
+    report = Report()
     for _ in range(options.rounds):
         for name, arm in arms.items():
-            seconds = arm()
-            samples[name].append(seconds)
-            print(f"{name}: {seconds:.2f} s", flush=True)
-    ours, *others = map(statistics.median, samples.values())
+            report.add(name, arm())
+    report.save(options)
+    ours, *others = map(statistics.median, report.samples.values())
     print(f"{min(others) / ours:.2f}x; the target is {TARGETS[options.workload]}x")
 
 

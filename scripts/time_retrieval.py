@@ -10,7 +10,6 @@ import json
 import math
 import random
 import shutil
-import statistics
 import subprocess
 import time
 from collections.abc import Callable
@@ -23,7 +22,7 @@ import torch
 import transformers
 from retrieval_fixtures import RERANKER_END, RERANKER_START, TASK, save_old_modules
 from sentence_transformers import CrossEncoder, SentenceTransformer
-from time_agent import REPOSITORY, post, serving
+from timing import REPOSITORY, Report, add_out_flag, manual_text, post, serving
 from tokenizers import Tokenizer, processors
 
 ADAPTERS = 8
@@ -66,7 +65,7 @@ class Texts:
 
     def __init__(self, folder: Path) -> None:
         self._tokenizer = Tokenizer.from_file(str(folder / "qwen3-reranker/tokenizer.json"))
-        manual = " ".join(path.read_text() for path in sorted(REPOSITORY.glob("docs/*.md"))).replace("<", " ")
+        manual = manual_text().replace("<", " ")
         self._tokens = self._tokenizer.encode(" ".join(manual.split())).ids
         self.random = random.Random(0)
 
@@ -81,21 +80,17 @@ class Texts:
         return [self.of(length) for length in lengths]
 
 
-def race(arms: dict[str, Arm], warm_up: Any, make_input: Callable[[], Any], rounds: int) -> None:
+def race(args: argparse.Namespace, arms: dict[str, Arm], warm_up: Any, make_input: Callable[[], Any]) -> None:
     for arm in arms.values():
         arm(warm_up)
-    seconds: dict[str, list[float]] = {name: [] for name in arms}
-    for _ in range(rounds):
+    report = Report()
+    for _ in range(args.rounds):
         given = make_input()
         for name, arm in arms.items():
             start = time.perf_counter()
             arm(given)
-            seconds[name].append(time.perf_counter() - start)
-            print(f"  {name}: {seconds[name][-1]:.2f} s", flush=True)
-    first = next(iter(seconds.values()))
-    for name, times in seconds.items():
-        ratio = statistics.median(own / other for own, other in zip(times, first, strict=True))
-        print(f"{name}: {statistics.median(times):.2f} s, {ratio:.2f} times the first")
+            report.add(name, time.perf_counter() - start)
+    report.save(args)
 
 
 def server_arms(args: argparse.Namespace, stack: contextlib.ExitStack, model: str, route: str) -> dict[str, Arm]:
@@ -120,7 +115,7 @@ def embed(args: argparse.Namespace) -> None:
             model = SentenceTransformer(str(args.folder / "embedder"), model_kwargs={"dtype": args.torch_type})
             arms["sentence-transformers"] = lambda body: model.encode(body["input"], batch_size=args.torch_batch)
         warm_up = {"input": [texts.of(30), texts.of(40)]}
-        race(arms, warm_up, lambda: {"input": texts.of_mixed_lengths(args.texts, args.longest)}, args.rounds)
+        race(args, arms, warm_up, lambda: {"input": texts.of_mixed_lengths(args.texts, args.longest)})
 
 
 def rerank(args: argparse.Namespace) -> None:
@@ -140,7 +135,7 @@ def rerank(args: argparse.Namespace) -> None:
             arms["sentence-transformers"] = lambda body: model.predict(
                 [(body["query"], document) for document in body["documents"]], batch_size=args.torch_batch
             )
-        race(arms, search(2), lambda: search(32), args.rounds)
+        race(args, arms, search(2), lambda: search(32))
 
 
 def adapters(args: argparse.Namespace) -> None:
@@ -161,7 +156,7 @@ def adapters(args: argparse.Namespace) -> None:
             return lambda prompts: list(pool.map(generate, range(len(prompts)), prompts))
 
         arms = {"eight adapters": arm_of(ADAPTERS), "one adapter": arm_of(1)}
-        race(arms, [texts.of(8)], lambda: [texts.of(args.prompt_tokens) for _ in range(args.streams)], args.rounds)
+        race(args, arms, [texts.of(8)], lambda: [texts.of(args.prompt_tokens) for _ in range(args.streams)])
 
 
 def main() -> None:
@@ -183,6 +178,7 @@ def main() -> None:
     parser.add_argument("--longest", type=int, default=128)
     parser.add_argument("--streams", type=int, default=16)
     parser.add_argument("--prompt-tokens", type=int, default=4)
+    add_out_flag(parser)
     args = parser.parse_args()
     torch.set_num_threads(int(args.threads))
     commands[args.command](args)

@@ -7,7 +7,6 @@ and what a hop costs.
 import argparse
 import os
 import random
-import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -16,8 +15,12 @@ from typing import Any
 import furcate
 import furcate.ray
 import ray
+from timing import Report, add_out_flag
 
 STREAMS = 16
+# A pass of two stages goes to the first, to the second, and back.
+HOPS_PER_PASS = 3
+HOP_PASSES = 500
 
 
 def prompt(length: int, max_tokens: int) -> dict[str, Any]:
@@ -46,20 +49,23 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--tokens", type=int, default=32, help="what each stream generates")
+    add_out_flag(parser)
     args = parser.parse_args()
+    report = Report()
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=200 << 20, _node_ip_address="127.0.0.1")
     options: furcate.EngineOptions = {"cache_mb": 0, "speculate": "off", "batch_size": STREAMS}
 
-    # A tiny model's pass is all hops: to the first stage, to the second, and back.
+    # A tiny model's pass is all hops.
     tiny = furcate.ray.Engine("random:tiny-qwen3", stages=2, progress=False, **options)
     seconds(tiny, [prompt(1, 10)])
-    print(f"a hop: {1000 * seconds(tiny, [prompt(1, 500)]) / 500 / 3:.2f} ms; the runtime: {stage_peaks(tiny)} MB")
+    report.add("a hop", seconds(tiny, [prompt(1, HOP_PASSES)]) / HOP_PASSES / HOPS_PER_PASS)
+    report.add("peak MB of the runtime", max(stage_peaks(tiny)))
     tiny.close()
 
     staged = furcate.ray.Engine(args.model, stages=2, progress=False, **options)
     whole = furcate.Engine(args.model, progress=False, **options | {"threads": 1})
-    print(f"peaks after loading: {stage_peaks(staged)} MB")
+    report.add("peak MB after loading", max(stage_peaks(staged)))
     workloads: dict[str, Callable[[], list[dict[str, Any]]]] = {
         "one stream": lambda: [prompt(1, args.tokens)],
         f"{STREAMS} streams": lambda: [prompt(1, args.tokens) for _ in range(STREAMS)],
@@ -68,11 +74,11 @@ def main() -> None:
     for engine in (whole, staged):
         seconds(engine, [prompt(8, 2)])
     for name, records in workloads.items():
-        pairs = [(seconds(whole, records()), seconds(staged, records())) for _ in range(args.rounds)]
-        one, two = (statistics.median(times) for times in zip(*pairs, strict=True))
-        ratios = sorted(round(first / second, 2) for first, second in pairs)
-        print(f"{name}: {one:.2f} s whole, {two:.2f} s in stages, {ratios} times as fast", flush=True)
-    print(f"peaks: {stage_peaks(staged)} MB")
+        for _ in range(args.rounds):
+            report.add(f"{name}, one process", seconds(whole, records()))
+            report.add(f"{name}, two stages", seconds(staged, records()))
+    report.add("peak MB after the prefill", max(stage_peaks(staged)))
+    report.save(args)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from time_agent import REPOSITORY, post, serving
+from timing import REPOSITORY, Report, add_out_flag, manual_text, post, serving
 
 FIRST_QUESTION = "\n\nIs this text about cooking? Answer yes or no:"
 SECOND_QUESTION = "\n\nDoes this text mention a cache? Answer yes or no:"
@@ -20,7 +20,7 @@ SLOT = {"filename": "text.slot"}
 
 def text_of(url: str, tokens: int) -> str:
     """The start of this manual, in just over `tokens` tokens."""
-    manual = "\n".join(path.read_text() for path in sorted(REPOSITORY.glob("docs/*.md")))
+    manual = manual_text()
     length = 2 * tokens
     while (count := len(post(f"{url}/tokenize", {"prompt": manual[:length]})["tokens"])) < tokens:
         length += 2 * (tokens - count)
@@ -63,37 +63,35 @@ def drop_from_system_cache(folder: str) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def time_stored(name: str, command: list[str], folder: str, answer: Callable[[str], float], cold: float) -> None:
-    megabytes = sum(path.stat().st_size for path in files_in(folder)) / 1e6
+def time_stored(report: Report, name: str, command: list[str], folder: str, answer: Callable[[str], float]) -> None:
+    report.add(f"{name}, MB of files", sum(path.stat().st_size for path in files_in(folder)) / 1e6)
     for is_dropped in [False, True] * 3:
         with serving(command) as url:
             if is_dropped:
                 drop_from_system_cache(folder)
             seconds = answer(url)
         place = "the disk" if is_dropped else "the system's cache"
-        print(f"{name}, {megabytes:.0f} MB from {place}: {seconds:.2f} s, {cold / seconds:.0f} times sooner than cold")
+        report.add(f"{name}, from {place}", seconds)
 
 
-def time_furcate(command: list[str], folder: str, tokens: int) -> str:
+def time_furcate(report: Report, command: list[str], folder: str, tokens: int) -> str:
     with serving(command) as url:
         text = text_of(url, tokens)
-        cold = ask(url, text + SECOND_QUESTION)
+        report.add("furcate, cold", ask(url, text + SECOND_QUESTION))
     command = [*command, "--cache-dir", folder]
     with serving(command) as url:
-        storing = ask(url, text + FIRST_QUESTION)
+        report.add("furcate, cold while it stores", ask(url, text + FIRST_QUESTION))
         wait_until_written(folder)
-        writing = writer_seconds()
-    print(f"furcate, cold: {cold:.1f} s, and {storing:.1f} s while it stores. The writer took {writing / cold:.1%}.")
-    time_stored("furcate", command, folder, lambda url: ask(url, text + SECOND_QUESTION), cold)
+        report.add("furcate, the writer's processor time", writer_seconds())
+    time_stored(report, "furcate", command, folder, lambda url: ask(url, text + SECOND_QUESTION))
     return text
 
 
-def time_llama(command: list[str], folder: str, text: str) -> None:
+def time_llama(report: Report, command: list[str], folder: str, text: str) -> None:
     command = [*command, "--slot-save-path", folder]
     with serving(command) as url:
-        cold = ask(url, text)
+        report.add("llama.cpp, cold", ask(url, text))
         post(f"{url}/slots/0?action=save", SLOT)
-    print(f"llama.cpp, cold: {cold:.1f} s")
 
     def restore_and_ask(url: str) -> float:
         start = time.perf_counter()
@@ -101,7 +99,7 @@ def time_llama(command: list[str], folder: str, text: str) -> None:
         ask(url, text + SECOND_QUESTION)
         return time.perf_counter() - start
 
-    time_stored("llama.cpp", command, folder, restore_and_ask, cold)
+    time_stored(report, "llama.cpp", command, folder, restore_and_ask)
 
 
 def main() -> None:
@@ -111,16 +109,19 @@ def main() -> None:
     parser.add_argument("--llama-server", help="the program; without it, only furcate runs")
     parser.add_argument("--threads", default="2")
     parser.add_argument("--tokens", type=int, default=8000)
+    add_out_flag(parser)
     args = parser.parse_args()
 
+    report = Report()
     with tempfile.TemporaryDirectory() as folder:
         command = [args.furcate, "serve", "--model", args.model, "--threads", args.threads]
-        text = time_furcate(command, folder, args.tokens)
+        text = time_furcate(report, command, folder, args.tokens)
     if args.llama_server:
         with tempfile.TemporaryDirectory() as folder:
             context = str(args.tokens + 192)
             command = [args.llama_server, "-m", args.model, "-t", args.threads, "-np", "1", "-c", context]
-            time_llama(command, folder, text)
+            time_llama(report, command, folder, text)
+    report.save(args)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 //! What `auto` chooses for a model that was not trained on questions. `scripts/readout_evidence.py`
-//! and `scripts/tag_and_score_evidence.py` measure it, and `docs/performance.md` has the figures.
+//! and `scripts/tag_and_score_evidence.py` measure it, and `docs/accuracy.md` has the figures.
 
 use crate::labels::LETTER_COUNT;
 use crate::question::{Question, QuestionKind};
