@@ -46,7 +46,8 @@ def images() -> str:
         for title, our_arm, their_arm, aim in works:
             ours = report.median(our_arm)
             theirs = report.median(their_arm)
-            rows.append([model, title, digits(ours), digits(theirs), *against_aim(theirs / ours, aim)])
+            lead = report.ratio(their_arm, our_arm)
+            rows.append([model, title, digits(ours), digits(theirs), *against_aim(lead, aim)])
     return table(["Model", "Work", "furcate, s", "llama.cpp, s", "Lead", "Aim"], rows)
 
 
@@ -55,7 +56,8 @@ def image_questions() -> str:
     for model, report in image_reports().items():
         one = report.median("furcate, 1 question")
         sixteen = report.median("furcate, 16 questions")
-        cost = bold_if(sixteen / one > MAX_COST_OF_16_QUESTIONS, digits(sixteen / one))
+        ratio = report.ratio("furcate, 16 questions", "furcate, 1 question")
+        cost = bold_if(ratio > MAX_COST_OF_16_QUESTIONS, digits(ratio))
         rows.append([model, digits(one), digits(sixteen), cost, f"At most {MAX_COST_OF_16_QUESTIONS}"])
     return table(["Model", "One question, s", "16 questions, s", "Ratio", "Aim"], rows)
 

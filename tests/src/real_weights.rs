@@ -5,7 +5,9 @@ use std::sync::LazyLock;
 
 use furcate_core::json::Json;
 use furcate_core::{Prompt, Token};
-use furcate_engine::{Engine, GenerateRequest, Precision, ScoreRequest};
+use furcate_engine::{
+    DecideOptions, Engine, GenerateRequest, Precision, Request, ScoreRequest, Strategy,
+};
 use serde_json::Value;
 
 use crate::support::*;
@@ -91,4 +93,25 @@ fn published_tasks_match() {
             assert_scores(record, scores);
         }
     }
+}
+
+#[test]
+#[ignore = "downloads a model"]
+fn the_tokens_that_measure_a_bias_do_not_hide_those_that_the_cache_had() {
+    let engine = open_smollm2(Precision::F32);
+    let decider = engine.decider(&DecideOptions::default()).unwrap();
+    let ticket = include_str!("../../examples/ticket.json");
+    let request = Request::from_json(&Json::parse(ticket).unwrap()).unwrap();
+    let ask = || engine.decide(&decider, &request, Strategy::Shared).unwrap();
+
+    let cold = ask();
+    let warm = ask();
+    assert!(cold.computed_tokens > cold.input_tokens, "it is debiased");
+    assert_eq!(cold.cached_tokens, 0);
+    let text_tokens = engine
+        .checkpoint()
+        .tokenizer()
+        .encode(&Prompt::markup(&request.state));
+    assert!(warm.cached_tokens > text_tokens.unwrap().len());
+    assert!(warm.cached_tokens < warm.input_tokens);
 }

@@ -17,7 +17,14 @@ const COMPLETIONS: [(&str, &str); 4] = [
     ("zsh", "_furcate"),
 ];
 const FILES: [&str; 4] = ["README.md", "CHANGELOG.md", "LICENSE-APACHE", "LICENSE-MIT"];
-const FOLDERS: [&str; 3] = ["docs", "examples", "heads"];
+/// The manual, and what its commands use.
+const MANUAL: [&str; 5] = [
+    "deploy",
+    "docs",
+    "examples",
+    "heads",
+    "scripts/mtp_prompts.py",
+];
 
 /// `flags`, such as `--features cuda,wgpu`, go to both builds.
 pub fn build(flags: &[String]) -> Result<()> {
@@ -57,7 +64,7 @@ pub fn build(flags: &[String]) -> Result<()> {
         Command::new("git")
             .current_dir(repository())
             .arg("ls-files")
-            .args(FOLDERS),
+            .args(MANUAL),
     )?;
     for file in FILES.into_iter().chain(tracked.lines()) {
         let copy = folder.join(file);

@@ -6,6 +6,7 @@ mod clients;
 mod cuda_stand_in;
 mod dist;
 mod gpu_kit;
+mod outside;
 mod process;
 mod python;
 mod release;
@@ -30,7 +31,8 @@ usage: cargo xtask TASK
   dist [FLAGS]        Builds an archive of the command, and a wheel, in target/dist; FLAGS such as --features go to both
   gpu-kit             Packs the command and a script that checks and times it, for a machine with a GPU
   released-examples   Runs the examples in the last release's READMEs against this tree
-  release-check       Does that, tests the agents and CUDA, checks other platforms, packages and installs the last commit, and builds outside projects against it";
+  release-check [PARTS]
+                      The slow checks before a release: released-examples, agents, docs, outside, other-targets, cuda-wheels, vulkan and cuda";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = env::args().skip(1).collect();
@@ -55,7 +57,7 @@ fn run(task: &str, flags: &[String]) -> Result<ExitCode> {
         "dist" => dist::build(flags)?,
         "gpu-kit" => gpu_kit::build()?,
         "released-examples" => released_examples::check()?,
-        "release-check" => release::check()?,
+        "release-check" => release::check(flags)?,
         "--help" | "-h" | "help" => eprintln!("{USAGE}"),
         _ => {
             eprintln!("{USAGE}");

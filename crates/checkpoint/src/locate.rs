@@ -99,7 +99,7 @@ pub fn locate(model: &str, checks: &Checks, progress: Progress) -> Result<Locate
         "with the `hub` feature"
     };
     let cause = format!(
-        "there is no such folder; name a folder, random:SHAPE, or a Hugging Face id {hint}"
+        "there is no such folder or downloaded model; name a folder, random:SHAPE, or a Hugging Face id {hint}"
     );
     Err(files::damaged(path, cause))
 }

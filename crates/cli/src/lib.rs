@@ -53,7 +53,7 @@ enum Command {
     Embed(embed::Args),
     /// Score how well documents fit a query.
     Rerank(rerank::Args),
-    /// Serve models over HTTP, in OpenAI's and System One's formats.
+    /// Serve models over HTTP, with OpenAI's and Anthropic's APIs, and one for questions.
     Serve(serve::Args),
     /// Run a benchmark, print its table and write its report.
     #[command(subcommand, after_help = "Example:\n  furcate bench native")]

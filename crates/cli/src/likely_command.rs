@@ -10,22 +10,27 @@ use crate::suggestions::WELL_KNOWN;
 /// How alike two names must be, from 0 to 1, for one to be taken for a slip.
 const MIN_SIMILARITY: f64 = 0.8;
 /// Ollama's families, each with what stands before and after the size on Hugging Face.
-const OLLAMA_FAMILIES: [(&str, &str, &str); 8] = [
+const OLLAMA_FAMILIES: [(&str, &str, &str); 9] = [
     ("qwen2", "Qwen/Qwen2-", "-Instruct"),
     ("qwen2.5", "Qwen/Qwen2.5-", "-Instruct"),
     ("qwen2.5-coder", "Qwen/Qwen2.5-Coder-", "-Instruct"),
     ("qwen3", "Qwen/Qwen3-", ""),
+    ("qwen3-coder", "Qwen/Qwen3-Coder-", "-Instruct"),
     ("qwen3-embedding", "Qwen/Qwen3-Embedding-", ""),
     ("qwen3-vl", "Qwen/Qwen3-VL-", "-Instruct"),
     ("qwen3.5", "Qwen/Qwen3.5-", ""),
     ("smollm2", "HuggingFaceTB/SmolLM2-", "-Instruct"),
 ];
 /// Ollama leaves out a mixture's active weights.
-const MIXTURES: [(&str, &str); 3] = [
+const MIXTURES: [(&str, &str); 6] = [
     ("30B", "30B-A3B"),
     ("35B", "35B-A3B"),
+    ("122B", "122B-A10B"),
     ("235B", "235B-A22B"),
+    ("397B", "397B-A17B"),
+    ("480B", "480B-A35B"),
 ];
+const IMAGE_EXTENSIONS: [&str; 5] = ["gif", "jpeg", "jpg", "png", "webp"];
 
 /// Our words for one of Ollama's commands. `arguments` are without the program's name.
 pub fn for_other_programs_command(arguments: &[String]) -> Option<String> {
@@ -55,12 +60,17 @@ pub fn after_error(arguments: &[String], error: &Error) -> Option<String> {
         let word = arguments[index].as_str();
         let value = word.strip_prefix("--model=").unwrap_or(word);
         let id = value.split([':', '@']).next().unwrap_or(value);
-        if value.starts_with('-') || Path::new(value).exists() || !error.message().contains(id) {
+        if value.starts_with('-') || !error.message().contains(id) {
             continue;
         }
         let follows_flag = arguments[index - 1].starts_with('-');
+        let path = Path::new(value);
         let is_text = !follows_flag && value.contains(' ') && !value.contains(['/', '\\']);
         match arguments[0].as_str() {
+            "decide" if !follows_flag && is_image_file(path) => {
+                words.insert(index, "--image".to_owned());
+            }
+            _ if path.exists() => continue,
             "generate" if is_text => words.insert(index, "--chat".to_owned()),
             "decide" if is_text => words.insert(index, "--text".to_owned()),
             _ if is_about_model && let Some(model) = likely_model(value) => {
@@ -71,6 +81,11 @@ pub fn after_error(arguments: &[String], error: &Error) -> Option<String> {
         return command_line(words.iter().map(String::as_str));
     }
     None
+}
+
+fn is_image_file(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default().to_string_lossy();
+    path.is_file() && IMAGE_EXTENSIONS.contains(&extension.to_lowercase().as_str())
 }
 
 fn command_line<'a>(words: impl IntoIterator<Item = &'a str>) -> Option<String> {
@@ -84,13 +99,15 @@ fn likely_model(name: &str) -> Option<String> {
     let on_hub = address
         .strip_prefix("hf.co/")
         .or(address.strip_prefix("huggingface.co/"));
-    if let Some(id) = on_hub {
-        return Some(id.trim_end_matches('/').to_owned());
+    if let Some(path) = on_hub {
+        // An address may go on after the owner and the name, as with /tree/main.
+        return Some(Vec::from_iter(path.split('/').take(2)).join("/"));
     }
     from_ollama(name).or_else(|| nearest_known(name))
 }
 
 fn from_ollama(name: &str) -> Option<String> {
+    let name = name.trim_end_matches(':');
     let (family, tag) = name.split_once(':').unwrap_or((name, "latest"));
     let (_, before, after) = OLLAMA_FAMILIES
         .iter()
@@ -98,11 +115,18 @@ fn from_ollama(name: &str) -> Option<String> {
     let size = match (tag.split('-').next()?, family) {
         ("latest", "smollm2") => "1.7B".to_owned(),
         ("latest", "qwen2" | "qwen2.5" | "qwen2.5-coder") => "7B".to_owned(),
-        ("latest", _) => "4B".to_owned(),
+        ("latest", "qwen3-coder") => "30B".to_owned(),
+        ("latest", "qwen3.5") => "9B".to_owned(),
+        ("latest", _) => "8B".to_owned(),
         (size, _) => size.to_uppercase(),
     };
     let mixture = MIXTURES.iter().find(|(total, _)| *total == size);
     let size = mixture.map_or(size.as_str(), |(_, whole)| whole);
+    let after = match family {
+        "qwen3" if tag.contains("-instruct") => "-Instruct-2507",
+        "qwen3" if tag.contains("-thinking") => "-Thinking-2507",
+        _ => after,
+    };
     Some(format!("{before}{size}{after}"))
 }
 

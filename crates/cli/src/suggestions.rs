@@ -7,7 +7,7 @@ const SHARE_FOR_WEIGHTS: f64 = 0.7;
 /// The forms of weights from the most exact on, each with the share of the download that it takes.
 const FORMS: [(&str, f64); 3] = [
     ("", 1.0),
-    (" --quantize q8", 0.53),
+    (" --quantize q8", 0.52),
     (" --quantize q4", 0.33),
 ];
 const NAMES_SHOWN: usize = 3;
@@ -63,8 +63,14 @@ fn message(downloaded: &[String], free_bytes: Option<usize>) -> String {
     let largest = &fitting[fitting.len().saturating_sub(NAMES_SHOWN)..];
     for (model, quantize) in [(smallest, "")].iter().chain(largest) {
         let flags = format!("--model {}{quantize}", model.name);
+        let is_downloaded = downloaded.iter().any(|name| name == model.name);
+        let place = if is_downloaded {
+            "downloaded"
+        } else {
+            "to download"
+        };
         lines.push(format!(
-            "  {flags:<45} {:>4.1} GB to download; {}",
+            "  {flags:<45} {:>4.1} GB {place}; {}",
             model.gigabytes, model.purpose
         ));
     }

@@ -19,6 +19,8 @@ pub struct Reply {
     pub input_tokens: usize,
     /// The tokens that went through the model this time.
     pub computed_tokens: usize,
+    /// The tokens of its text, and of the prompt before that, which the prefix cache had.
+    pub cached_tokens: usize,
 }
 
 impl Reply {
@@ -30,6 +32,7 @@ impl Reply {
             answers,
             input_tokens: 0,
             computed_tokens: 0,
+            cached_tokens: 0,
         }
     }
 

@@ -8,7 +8,7 @@ use futures_channel::mpsc::UnboundedSender;
 
 use crate::any_task::{AnyOutput, AnyTask, BoxedJob};
 use crate::context::TaskContext;
-use crate::loader::LoadedState;
+use crate::loaded_state::LoadedState;
 use crate::task::Prefix;
 use crate::ticket::Update;
 

@@ -10,6 +10,7 @@ mod handle;
 mod held_text;
 mod inboxes;
 mod lineup;
+mod loaded_state;
 mod loader;
 mod loading;
 mod options;

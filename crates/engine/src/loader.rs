@@ -2,46 +2,22 @@
 //! state is in memory, so no pass waits for the disk.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::{Receiver, Sender, channel};
-use std::time::Duration;
+use std::sync::mpsc::{Sender, channel};
 
-use furcate_core::AnyState;
 use furcate_core::thread::JoinOnDrop;
-use furcate_state_cache::Hold;
 
 use crate::caller::Submission;
 use crate::context::TaskContext;
 use crate::inboxes::Inboxes;
+use crate::loaded_state::{LoadedState, Reservations};
 
 /// Loaded states wait for their tasks within this fraction of the memory for work in flight.
 const MEMORY_FRACTION: usize = 4;
-/// While it waits for memory, the loader looks this often whether the task was cancelled.
-const CANCELLATION_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(crate) struct Loader {
     queue: Sender<Submission>,
     /// Dropped after `queue`, whose closing ends the thread.
     _thread: JoinOnDrop,
-}
-
-/// Keeps a loaded state from being evicted before its task has used it.
-pub(crate) struct LoadedState {
-    _hold: Hold<AnyState>,
-    /// Dropped after the hold, so that the memory is free when the loader hears of it.
-    _reservation: Reservation,
-}
-
-struct Reservation {
-    bytes: usize,
-    released: Sender<usize>,
-}
-
-/// The memory of the states that were loaded, and that their tasks still hold.
-struct Reservations {
-    max_bytes: usize,
-    reserved_bytes: usize,
-    released: Sender<usize>,
-    releases: Receiver<usize>,
 }
 
 impl Loader {
@@ -93,42 +69,4 @@ fn load(submission: &Submission, reservations: &mut Reservations) -> Option<Load
         _hold: cache.load(tokens)?,
         _reservation: reservation,
     })
-}
-
-impl Reservations {
-    fn new(max_bytes: usize) -> Self {
-        let (released, releases) = channel();
-        Self {
-            max_bytes,
-            reserved_bytes: 0,
-            released,
-            releases,
-        }
-    }
-
-    /// Waits until `bytes` fit, or are all that is reserved.
-    fn reserve(&mut self, bytes: usize, is_cancelled: impl Fn() -> bool) -> Option<Reservation> {
-        self.reserved_bytes -= self.releases.try_iter().sum::<usize>();
-        while !is_cancelled() {
-            if bytes == 0
-                || self.reserved_bytes == 0
-                || self.reserved_bytes + bytes <= self.max_bytes
-            {
-                self.reserved_bytes += bytes;
-                let released = self.released.clone();
-                return Some(Reservation { bytes, released });
-            }
-            self.reserved_bytes -= self
-                .releases
-                .recv_timeout(CANCELLATION_INTERVAL)
-                .unwrap_or(0);
-        }
-        None
-    }
-}
-
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        self.released.send(self.bytes).ok();
-    }
 }

@@ -2,7 +2,7 @@
 //!
 //! It is a safetensors file, whose metadata has a description in JSON. Head number N has the f32
 //! tensors `N.mean`, `N.deviation`, `N.weight` and `N.bias`. Version 2 adds the questions as they
-//! were asked, and a hash of each text that was learned from.
+//! were asked, a hash of each text that was learned from, and the limit on the size of their images.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt::Display;
@@ -37,6 +37,8 @@ struct Description {
     asked: Option<Json>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     text_hashes: BTreeSet<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_image_tokens: Option<usize>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,6 +67,7 @@ impl Heads {
             version: FIRST_VERSION,
             asked: None,
             text_hashes: BTreeSet::new(),
+            max_image_tokens: None,
             model: self.model.clone(),
             fingerprint: self.fingerprint.clone(),
             prompt: self.frame.clone(),
@@ -74,6 +77,7 @@ impl Heads {
             description.version = VERSION;
             description.asked = Some(request_json(&origin.questions));
             description.text_hashes = origin.text_hashes.clone();
+            description.max_image_tokens = origin.max_image_tokens;
         }
         let description = serde_json::to_string(&description).expect("it is plain data");
         let metadata = HashMap::from([(METADATA_KEY.to_owned(), description)]);
@@ -101,6 +105,7 @@ impl Heads {
             origin = Some(Origin {
                 questions: Request::from_json(asked).map_err(damaged)?.questions,
                 text_hashes: description.text_hashes,
+                max_image_tokens: description.max_image_tokens,
             });
         }
         Ok(Self {

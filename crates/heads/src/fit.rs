@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use furcate_core::image::has_marks;
 use furcate_core::random::mix;
 use furcate_core::{
     ChatTemplate, DEFAULT_PASS_TOKENS, Error, ErrorKind, Forest, Model, Result, Tokenizer,
@@ -10,7 +11,7 @@ use furcate_decide::Question;
 
 use crate::example::{Example, Sample, check_examples, samples};
 use crate::features::{FeatureExtractor, Frame, TextFeatures};
-use crate::heads::{Heads, Origin, storable, text_hash};
+use crate::heads::{Heads, Origin, max_image_tokens, storable, text_hash};
 use crate::pooling::{FeatureSpec, Pooling};
 use crate::quality::Quality;
 use crate::search::{best_head, candidate_specs};
@@ -116,6 +117,7 @@ pub fn fit<M: Model + ?Sized>(
         heads.push(Arc::new(best.head));
         progress(FitProgress::Solved(index + 1));
     }
+    let has_images = examples.iter().any(|example| has_marks(&example.text));
     let heads = Heads {
         model: info.name.clone(),
         fingerprint: fingerprint.to_owned(),
@@ -127,6 +129,7 @@ pub fn fit<M: Model + ?Sized>(
                 .iter()
                 .map(|example| text_hash(&example.text))
                 .collect(),
+            max_image_tokens: max_image_tokens(tokenizer).filter(|_| has_images),
         }),
     };
     Ok(Fitted { heads, reports })

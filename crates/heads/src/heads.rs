@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use furcate_core::image::has_marks;
 use furcate_core::{
-    Error, ErrorKind, Forest, Job, Model, ModelInfo, Output, Result, State, Tokenizer,
+    Error, ErrorDetail, ErrorKind, Forest, Job, Model, ModelInfo, Output, Result, State, Tokenizer,
 };
 use furcate_decide::{Answer, Question, QuestionKind};
 use twox_hash::XxHash3_64;
@@ -29,6 +30,13 @@ pub struct Heads {
 pub(crate) struct Origin {
     pub questions: Vec<Question>,
     pub text_hashes: BTreeSet<u64>,
+    /// The limit on an image's tokens, if the examples had images.
+    pub max_image_tokens: Option<usize>,
+}
+
+/// The limit that a tokenizer has on an image's tokens, if it reads images.
+pub(crate) fn max_image_tokens(tokenizer: &Tokenizer) -> Option<usize> {
+    Some(tokenizer.image_layout().ok()?.max_tokens())
 }
 
 /// Files of heads hold these, so the function cannot change.
@@ -112,6 +120,24 @@ impl Heads {
         Err(error.within(&question.id).within("questions"))
     }
 
+    /// An image of another size has other hidden states, and the default size differs between devices.
+    fn check_image_limit(&self, limit: Option<usize>) -> Result<()> {
+        let fitted = self
+            .origin
+            .as_ref()
+            .and_then(|origin| origin.max_image_tokens);
+        match (fitted, limit) {
+            (Some(fitted), Some(limit)) if fitted != limit => {
+                let error = Error::input(format!(
+                    "the heads were fitted on images of at most {fitted} tokens, and the limit is now {limit}; \
+                     set it to {fitted}, or fit them again"
+                ));
+                Err(error.with_detail(ErrorDetail::Settings(&["max_image_tokens"])))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Of several heads for the same question, the one with its id is taken, or else the first.
     fn head_for(&self, question: &Question) -> Option<&Arc<Head>> {
         let candidates = self.heads.iter().filter(|head| head.answers(question));
@@ -122,6 +148,7 @@ impl Heads {
     pub fn job<M: Model + ?Sized>(&self, model: &M, tokenizer: &Tokenizer) -> HeadJob<M::State> {
         HeadJob {
             heads: self.clone(),
+            max_image_tokens: max_image_tokens(tokenizer),
             extractor: FeatureExtractor::new(model, tokenizer, &self.frame),
             questions_by_text: Vec::new(),
         }
@@ -131,6 +158,7 @@ impl Heads {
 /// The job of answering questions with their heads. [`Heads::job`] makes one.
 pub struct HeadJob<S> {
     heads: Heads,
+    max_image_tokens: Option<usize>,
     extractor: FeatureExtractor<S>,
     questions_by_text: Vec<Vec<QuestionWithHead>>,
 }
@@ -143,6 +171,9 @@ struct QuestionWithHead {
 impl<S: State> HeadJob<S> {
     /// Adds a text with questions that the heads cover, and returns how many tokens that adds.
     pub fn push(&mut self, text: &str, questions: &[Question]) -> Result<usize> {
+        if has_marks(text) {
+            self.heads.check_image_limit(self.max_image_tokens)?;
+        }
         let mut specs = Vec::new();
         let mut with_heads = Vec::new();
         for question in questions {

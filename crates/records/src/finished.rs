@@ -1,9 +1,10 @@
 //! Reads the answers back from the output of a run that has finished, and so left no note.
 
 use std::path::Path;
+use std::time::SystemTime;
 
 use furcate_core::json::Json;
-use furcate_core::{Error, Result};
+use furcate_core::{Error, Image, Result};
 
 use crate::answer_columns::{Kind, QuestionColumns, TAG_SEPARATOR};
 use crate::assembly::Assembly;
@@ -18,7 +19,8 @@ const ROUNDING_ERROR: f64 = 5e-7;
 
 impl Assembly<'_> {
     /// Gives `take` the added cells of each row of the table, from a finished `output`. An output
-    /// that lacks a row or an added column, or has an answer that is no option, is refused.
+    /// that lacks a row or an added column, has an answer that is no option, or is older than one of
+    /// the table's pictures, is refused.
     ///
     /// Answers are marked as unsure by `min_probabilities`, which has one for each question.
     /// Returns how many of them the output marks otherwise.
@@ -57,6 +59,7 @@ impl Assembly<'_> {
             .rows
             .filter(|row| row.as_ref().map_or(true, has_text));
 
+        let written_at = modified(output);
         let mut changed_marks = 0;
         for row in input.rows {
             let row = row?;
@@ -70,6 +73,7 @@ impl Assembly<'_> {
                 let cause = format!("line {} of the input is not in its place", row.line);
                 return Err(refusal(Error::input(cause)));
             };
+            self.check_pictures(&row, written_at).map_err(refusal)?;
             let mut cells = self.added_cells(&written);
             self.check_options(&cells)
                 .map_err(|error| refusal(error.at(format_args!("line {}", written.line))))?;
@@ -80,6 +84,22 @@ impl Assembly<'_> {
             Some(_) => Err(refusal(Error::input("it has more rows than the input"))),
             None => Ok(changed_marks),
         }
+    }
+
+    /// The output only names a row's picture, so its time is all that tells of another one.
+    fn check_pictures(&self, row: &Row, written_at: Option<SystemTime>) -> Result<()> {
+        let Some(column) = self.source.image_column() else {
+            return Ok(());
+        };
+        // An image that cannot be read is its own row's error.
+        let marks = row.text(&[column.to_owned()]).unwrap_or_default();
+        for path in Image::all_in(&marks).iter().filter_map(Image::path) {
+            if modified(&path) > written_at {
+                let message = format!("{} has changed since it was written", path.display());
+                return Err(Error::input(message));
+            }
+        }
+        Ok(())
     }
 
     /// Refuses the answers to another question. A correction may be in any letter case.
@@ -161,4 +181,8 @@ impl Assembly<'_> {
         }
         cells
     }
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    path.metadata().ok()?.modified().ok()
 }

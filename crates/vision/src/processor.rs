@@ -74,11 +74,6 @@ impl Processor {
         }
     }
 
-    /// The most tokens that the tiles of one image have.
-    pub fn max_tokens(&self) -> usize {
-        self.settings.max_tokens
-    }
-
     /// Identifies its settings.
     pub fn variant(&self) -> u64 {
         self.variant
@@ -115,6 +110,10 @@ impl Processor {
 }
 
 impl ImageLayout for Processor {
+    fn max_tokens(&self) -> usize {
+        self.settings.max_tokens
+    }
+
     /// A new image is decoded here, on the caller's thread, so that a broken one fails at once.
     fn tokens(&self, image: &Image, salt: u128, tokenizer: &Tokenizer) -> Result<Vec<Token>> {
         let plan = match self.plans.get(&(image.digest(), salt)) {

@@ -18,6 +18,9 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
+    /// List them, as without a command.
+    #[command(alias = "ls", after_help = "Example:\n  furcate models list")]
+    List,
     /// Delete downloaded models. Python's huggingface_hub shares them, and loses them too.
     #[command(after_help = "Example:\n  furcate models rm Qwen3-0.6B")]
     Rm {

@@ -23,7 +23,7 @@ const BYTES_PER_MB: usize = 1_000_000;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  furcate serve --model Qwen/Qwen3-4B --port 8080\n  \
+    after_help = "Examples:\n  furcate serve Qwen/Qwen3-4B --port 8080\n  \
     furcate serve --model chat=Qwen/Qwen3-4B --model embed=Qwen/Qwen3-Embedding-0.6B --adapter legal=my-lora"
 )]
 pub struct Args {
@@ -200,10 +200,11 @@ fn greeting(mut address: SocketAddr, first: &NamedEngine, needs_key: bool) -> St
             r#"{"state": "It came broken.", "questions": {"q": {"type": "noul", "instructions": "Is it whole?"}}}"#,
         )
     };
-    let key = if needs_key {
-        r#" -H "Authorization: Bearer $FURCATE_API_KEY""#
-    } else {
-        ""
+    // The key itself stays out of logs.
+    let key = match (needs_key, std::env::var_os("FURCATE_API_KEY")) {
+        (false, _) => "",
+        (true, Some(_)) => r#" -H "Authorization: Bearer $FURCATE_API_KEY""#,
+        (true, None) => " -H 'Authorization: Bearer YOUR_KEY'",
     };
     format!(
         "{listening}\nOpen http://{address}/ in a browser, or try:\n  curl http://{address}/v1/{route}{key} -d '{body}'"

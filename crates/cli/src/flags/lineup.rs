@@ -1,5 +1,6 @@
 //! The flags that say which models, adapters and answer heads a server has.
 
+use std::env;
 use std::path::Path;
 
 use anyhow::Result;
@@ -13,6 +14,9 @@ use crate::suggestions::no_model_message;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
 pub struct LineupArgs {
+    /// The models, as for --model.
+    #[arg(value_name = "[NAME=]MODEL")]
+    named_models: Vec<String>,
     /// A folder, a GGUF file, a Hugging Face id[@revision][:Q4_K_M or :file.gguf], or random:SHAPE
     /// (timing only). It can be given several times, and a request's `model` then picks one.
     #[arg(short, long, value_name = "[NAME=]MODEL", env = "FURCATE_MODEL")]
@@ -31,12 +35,23 @@ pub struct LineupArgs {
 }
 
 impl LineupArgs {
+    /// Those without the flag come first. They replace the environment's model, and none that is given.
+    fn models(&self) -> Vec<String> {
+        let is_from_environment =
+            env::var("FURCATE_MODEL").is_ok_and(|model| self.model == [model]);
+        if is_from_environment && !self.named_models.is_empty() {
+            return self.named_models.clone();
+        }
+        [&self.named_models[..], &self.model].concat()
+    }
+
     pub fn lineup(&self) -> Result<Lineup> {
-        if self.model.is_empty() || self.model.contains(&String::new()) {
+        let models = self.models();
+        if models.is_empty() || models.contains(&String::new()) {
             return Err(BadUsage(no_model_message()).into());
         }
         let mut lineup = Lineup::default();
-        for (name, model) in self.model.iter().map(|flag| split_name(flag)) {
+        for (name, model) in models.iter().map(|flag| split_name(flag)) {
             lineup.add_model(name, model);
         }
         for (name, adapter) in self.adapter.iter().map(|flag| split_name(flag)) {

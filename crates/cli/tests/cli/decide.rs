@@ -79,6 +79,21 @@ fn a_second_request_hits_the_cache_unless_there_is_none() {
 }
 
 #[test]
+fn a_reply_counts_the_tokens_that_the_cache_had() {
+    let folder = Folder::new();
+    folder.write("in", format!("{REQUEST}\n{REQUEST}"));
+    let spared = |flags: &str| {
+        let replies = folder.run(&format!("decide in {flags}")).lines();
+        let count = |index: usize| replies[index]["usage"]["x_cached_tokens"].as_u64().unwrap();
+        [count(0), count(1)]
+    };
+    let [first, second] = spared("--readout likelihood");
+    assert_eq!(first, 0);
+    assert!(second > 0);
+    assert_eq!(spared("--cache-mb 0"), [0, 0]);
+}
+
+#[test]
 fn a_template_replaces_the_wording() {
     let folder = Folder::new();
     folder.write("in", REQUEST);

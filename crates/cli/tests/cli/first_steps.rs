@@ -1,6 +1,6 @@
 //! What a new user tries first: `pull`, short names, `models rm`, `chat`, and likely mistakes.
 
-use crate::harness::{Folder, Outcome, assert_contains, copy_files, repository};
+use crate::harness::{Folder, Outcome, assert_contains, copy_files, repository, repository_bytes};
 use crate::mock_hub::{GENERATE, Hub};
 
 fn file_count(folder: &Folder, path: &str) -> usize {
@@ -52,7 +52,13 @@ fn a_folder_of_ones_own_is_never_removed() {
 #[test]
 fn a_mistake_gets_the_likely_command() {
     let folder = Folder::new();
-    let mistakes: [&[&str]; 7] = [
+    folder.write("parcel.png", repository_bytes("examples/parcel.png"));
+    let mistakes: [&[&str]; 12] = [
+        &["decide", "parcel.png", "--ask", "Whole?"],
+        &["chat", "https://huggingface.co/Qwen/Qwen3-4B/tree/main"],
+        &["pull", "qwen3:4b-instruct-2507-q4_K_M"],
+        &["serve", "qwen3-coder", "--port", "0"],
+        &["run", "qwen3"],
         &["run", "qwen3:0.6b"],
         &["run", "qwen3:30b", "Why is the sky blue?"],
         &["list"],

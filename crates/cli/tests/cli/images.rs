@@ -92,6 +92,13 @@ fn a_sorted_folder_is_a_labelled_table() {
     );
     let sorted = folder.run("decide --model model photos --heads heads.safetensors --json");
     assert!(sorted.first_line()["folder"].is_string());
+
+    let smaller = folder
+        .run("decide --model model photos --heads heads.safetensors --json --max-image-tokens 4");
+    assert_contains(
+        smaller.first_line()["error"].as_str().unwrap(),
+        &["at most 512 tokens", "is now 4"],
+    );
 }
 
 #[test]
@@ -148,4 +155,6 @@ fn a_run_over_a_folder_resumes_only_with_the_same_pictures() {
     decide("--resume").assert_succeeds();
     // Now it is finished.
     decide("--resume").assert_succeeds();
+    folder.write("photos/b.png", folder.read_bytes("photos/wide ones/a.PNG"));
+    decide("--resume").assert_fails(1, "has changed since");
 }

@@ -107,9 +107,12 @@ impl Completion {
         if !self.was_cut_off {
             return Ok(());
         }
+        let remedy = match self.stop_string {
+            Some(_) => "remove the stop string that it holds",
+            None => "raise max_tokens",
+        };
         Err(Error::limit(format!(
-            "the output was cut off after {} tokens, before it met its constraint; \
-             raise max_tokens, or remove the stop string that it holds",
+            "the output was cut off after {} tokens, before it met its constraint; {remedy}",
             self.completion_tokens
         )))
     }

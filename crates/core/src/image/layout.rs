@@ -11,6 +11,9 @@ pub trait ImageLayout: Send + Sync {
     /// with added tokens, so the text beside them is tokenized as it is alone.
     fn tokens(&self, image: &Image, salt: u128, tokenizer: &Tokenizer) -> Result<Vec<Token>>;
 
+    /// The most tokens that the tiles of one image have.
+    fn max_tokens(&self) -> usize;
+
     /// What the model's chat template writes for a part of type `image`.
     fn placeholder(&self) -> &str;
 }

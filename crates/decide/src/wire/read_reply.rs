@@ -32,6 +32,7 @@ fn read_reply(json: &Json) -> Result<Reply> {
         answers,
         input_tokens: token_count("input_tokens")?,
         computed_tokens: token_count("x_computed_tokens")?,
+        cached_tokens: token_count("x_cached_tokens")?,
     })
 }
 

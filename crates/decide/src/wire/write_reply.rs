@@ -26,6 +26,7 @@ struct WireUsage {
     input_tokens: usize,
     output_tokens: usize,
     x_computed_tokens: usize,
+    x_cached_tokens: usize,
 }
 
 #[derive(Serialize)]
@@ -97,6 +98,7 @@ impl Serialize for Reply {
             // Answers are read from the model, not generated.
             output_tokens: 0,
             x_computed_tokens: self.computed_tokens,
+            x_cached_tokens: self.cached_tokens,
         };
         let wire = WireReply {
             x_id: self.id.as_ref(),

@@ -49,6 +49,8 @@ struct RequestPlan {
     readout: Option<ReadoutPlan>,
     /// The tokens that it added to the tries.
     trie_tokens: usize,
+    /// Those of them that are in the first trie, which has the texts.
+    first_trie_tokens: usize,
     head_tokens: usize,
     /// The tokens of its extractions' prompts that no other question has.
     extraction_tokens: usize,
@@ -143,6 +145,14 @@ impl DecideJob {
             .sum();
         let computed_tokens: usize = evaluations.iter().map(|done| done.usage.tokens).sum();
         let mut unbooked_tokens = computed_tokens as isize - planned_tokens as isize;
+        // The other tries measure a bias, which costs tokens whether or not the text is cached.
+        let first_trie_tokens = self
+            .plans
+            .iter()
+            .flatten()
+            .map(|plan| plan.first_trie_tokens);
+        let first_trie_tokens: usize = first_trie_tokens.sum();
+        let mut unbooked_hits = first_trie_tokens.saturating_sub(evaluations[0].usage.tokens);
 
         let mut replies = Vec::new();
         for ((plan, request), extracted) in self.plans.into_iter().zip(requests).zip(extracted) {
@@ -172,6 +182,8 @@ impl DecideJob {
             reply.id.clone_from(&request.id);
             reply.input_tokens += plan.head_tokens + plan.extraction_tokens;
             reply.computed_tokens = trie_tokens + plan.head_tokens;
+            reply.cached_tokens = unbooked_hits.min(plan.first_trie_tokens);
+            unbooked_hits -= reply.cached_tokens;
             complete_answers(&mut reply, request, extracted, &self.decider);
             replies.push(Ok(reply));
         }
@@ -297,6 +309,7 @@ impl Builder<'_> {
         let head_tokens = self.add_head_questions(text, &questions.heads)?;
 
         let trie_tokens_before = self.trie_tokens();
+        let first_trie_tokens_before = self.tries[0].token_count();
         let readout = readout.map(|(tries, plan)| ReadoutPlan {
             plan,
             slots: self.merge(tries),
@@ -321,6 +334,7 @@ impl Builder<'_> {
         Ok(RequestPlan {
             readout,
             trie_tokens: self.trie_tokens() - trie_tokens_before,
+            first_trie_tokens: self.tries[0].token_count() - first_trie_tokens_before,
             head_tokens,
             extraction_tokens,
         })

@@ -363,7 +363,7 @@ impl Checkpoint {
 
     /// The limit on an image's tokens that is in force, if it reads images.
     fn image_token_limit(&self) -> Option<usize> {
-        Some(self.sources.vision.as_ref()?.processor.max_tokens())
+        Some(self.tokenizer().image_layout().ok()?.max_tokens())
     }
 
     /// The limit on an image's tokens, if the options gave one.

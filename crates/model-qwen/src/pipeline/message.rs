@@ -9,6 +9,7 @@ use furcate_core::{Error, ErrorKind, Result, Token};
 use serde::{Deserialize, Serialize};
 
 use super::reads::{WireRead, WireReading};
+use super::wire_error::WireError;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -140,40 +141,6 @@ pub(super) struct DraftingStep {
     pub token: Token,
     pub read: WireRead,
     pub new: Id,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct WireError {
-    /// Its index in [`ERROR_KINDS`].
-    kind: usize,
-    message: String,
-}
-
-const ERROR_KINDS: [ErrorKind; 7] = [
-    ErrorKind::Device,
-    ErrorKind::Input,
-    ErrorKind::Limit,
-    ErrorKind::Checkpoint,
-    ErrorKind::Unsupported,
-    ErrorKind::Download,
-    ErrorKind::Model,
-];
-
-impl From<Error> for WireError {
-    fn from(error: Error) -> Self {
-        let kind = ERROR_KINDS.iter().position(|&kind| kind == error.kind());
-        Self {
-            kind: kind.unwrap_or(0),
-            message: error.to_string(),
-        }
-    }
-}
-
-impl From<WireError> for Error {
-    fn from(error: WireError) -> Self {
-        let kind = ERROR_KINDS.get(error.kind).unwrap_or(&ErrorKind::Device);
-        Self::new(*kind, error.message)
-    }
 }
 
 impl Message {

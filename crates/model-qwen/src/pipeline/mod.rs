@@ -18,6 +18,7 @@ mod reads;
 mod split;
 mod stage;
 mod state;
+mod wire_error;
 
 pub(crate) use self::decoder::{Hosts, Pipeline, StagePlan};
 pub use self::link::Link;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use furcate_core::{Draw, Read, Reading, Result, Sampling, Token, TokenSet};
 use serde::{Deserialize, Serialize};
 
-use super::message::WireError;
+use super::wire_error::WireError;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum WireRead {

@@ -62,11 +62,10 @@ impl<'a> DecisionsReply<'a> {
                 name: echo.name.as_deref(),
             });
         }
-        let cached_tokens = reply.input_tokens.saturating_sub(reply.computed_tokens);
         Self {
             model: &reply.model,
             answers,
-            usage: ResponseUsage::of_input(reply.input_tokens, cached_tokens),
+            usage: ResponseUsage::of_input(reply.input_tokens, reply.cached_tokens),
         }
     }
 }

@@ -94,8 +94,7 @@ async function ask() {
       const unsure = reply.answers[id].x_unsure ? " (unsure)" : "";
       return [element("h3", {}, question.instructions + unsure), ...answerParts(question, reply.answers[id], request)];
     });
-    const { input_tokens: total, x_computed_tokens: computed } = reply.usage;
-    const spared = Math.max(0, total - computed);
+    const { input_tokens: total, x_cached_tokens: spared } = reply.usage;
     const hint = spared ? "" : " Change a question and ask again: the text is not read twice.";
     const summary = `${secondsSince(start)} s. The saved state spared ${spared} of ${total} tokens.${hint}`;
     answers.replaceChildren(...parts, element("p", { className: "small" }, summary));

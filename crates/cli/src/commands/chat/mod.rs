@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Arg;
+use furcate_core::Tokenizer;
 use furcate_engine::{Image, Message, Start};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
@@ -132,7 +133,7 @@ pub fn run(mut args: Args) -> Result<()> {
                     messages.clone_from(&opening);
                     images.clear();
                 }
-                "image" => images.extend(attach(argument)),
+                "image" => images.extend(attach(argument, engine.checkpoint().tokenizer())),
                 _ => note(format_args!(
                     "There is no command /{name}; /help lists them."
                 )),
@@ -154,13 +155,13 @@ pub fn run(mut args: Args) -> Result<()> {
     }
 }
 
-fn attach(argument: &str) -> Option<Image> {
+fn attach(argument: &str, tokenizer: &Tokenizer) -> Option<Image> {
     // A terminal quotes the name of a file that is dropped on it.
     let path = match shlex::split(argument).as_deref() {
         Some([path]) if !PathBuf::from(argument).exists() => path.clone(),
         _ => argument.to_owned(),
     };
-    let image = Image::open(path);
+    let image = tokenizer.image_layout().and_then(|_| Image::open(path));
     match &image {
         Ok(_) => note("It goes with your next message."),
         Err(error) => note(format_args!("error: {}", explain(error))),

@@ -6,8 +6,6 @@ use cudarc::driver::DriverError;
 use cudarc::driver::result::{self, device};
 use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
 
-use super::refusal::DriverFault;
-
 /// The oldest CUDA whose driver and compiler will do.
 pub(super) const OLDEST_VERSION: Version = Version::new(12, 0);
 
@@ -86,6 +84,38 @@ impl Card {
             memory_bytes: unsafe { device::total_mem(device) }?,
             is_integrated: attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
         })
+    }
+}
+
+/// Why the driver cannot be used.
+pub(super) enum DriverFault {
+    Missing,
+    TooOld(Version),
+    NoCard,
+    DoesNotStart(String),
+}
+
+impl fmt::Display for DriverFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Missing => f.write_str(
+                "the NVIDIA driver (libcuda) was not found; install release 525 or later, \
+                 and in a container pass the GPU in",
+            ),
+            Self::TooOld(version) => write!(
+                f,
+                "the NVIDIA driver is for CUDA {version}, and {OLDEST_VERSION} is needed; \
+                 install release 525 or later"
+            ),
+            Self::NoCard => f.write_str(
+                "the NVIDIA driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES",
+            ),
+            Self::DoesNotStart(error) => write!(
+                f,
+                "the NVIDIA driver does not start ({error}); \
+                 restart the machine if it was just updated, and otherwise install it again"
+            ),
+        }
     }
 }
 

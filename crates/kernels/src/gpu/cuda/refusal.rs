@@ -1,6 +1,5 @@
-//! Why CUDA cannot start, and what to install so that it can.
+//! Why no compiler suits the driver and the card, and what to install.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use super::card::{Card, OLDEST_VERSION, Version};
@@ -15,37 +14,6 @@ const NEVER_RELEASED: Version = Version::new(12, 7);
 const FIRST_WHOLE_CCCL: Version = Version::new(12, 3);
 /// A message names no more compilers than this.
 const MAX_NAMED: usize = 3;
-
-pub(super) enum DriverFault {
-    Missing,
-    TooOld(Version),
-    NoCard,
-    DoesNotStart(String),
-}
-
-impl fmt::Display for DriverFault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Missing => f.write_str(
-                "the NVIDIA driver (libcuda) was not found; install release 525 or later, \
-                 and in a container pass the GPU in",
-            ),
-            Self::TooOld(version) => write!(
-                f,
-                "the NVIDIA driver is for CUDA {version}, and {OLDEST_VERSION} is needed; \
-                 install release 525 or later"
-            ),
-            Self::NoCard => f.write_str(
-                "the NVIDIA driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES",
-            ),
-            Self::DoesNotStart(error) => write!(
-                f,
-                "the NVIDIA driver does not start ({error}); \
-                 restart the machine if it was just updated, and otherwise install it again"
-            ),
-        }
-    }
-}
 
 /// Why one compiler was not taken.
 pub(super) struct Rejected {

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use super::card::{Card, Version};
-use super::refusal::{CompilerFault, DriverFault, Rejected, no_compiler, other_compiler_in_use};
+use super::card::{Card, DriverFault, Version};
+use super::refusal::{CompilerFault, Rejected, no_compiler, other_compiler_in_use};
 use super::search::Places;
 
 #[test]
