@@ -2,28 +2,20 @@
 
 use std::process::Command;
 
-use crate::process::{Result, cargo, repository, succeed};
+use crate::process::{Result, repository, succeed};
 
 const CARDS: [&str; 3] = ["h100", "rtx4090", "t4"];
 
 /// Without `cards`, it tests all.
 pub fn test(cards: &[String]) -> Result<()> {
-    let stand_in = || {
-        let mut command = Command::new(repository().join("tests/cuda-stand-in/run"));
-        command.current_dir(repository());
-        command
-    };
-    succeed(stand_in().arg("--self-test"))?;
+    let stand_in = repository().join("tests/cuda-stand-in/run");
+    succeed(Command::new(&stand_in).arg("--self-test"))?;
     let all = CARDS.map(String::from);
     for card in if cards.is_empty() { &all } else { cards } {
         eprintln!("== {card}");
-        // These are the settings of `.ci/gpu`, so the two share one build.
         succeed(
-            stand_in()
-                .arg(card)
-                .arg(cargo().get_program())
-                .args(["--config", ".ci/checked.toml", "test", "--workspace"])
-                .args(["--features", "wgpu,cuda,furcate-kernels/test-compilers"])
+            Command::new(repository().join(".ci/gpu-tests"))
+                .env("TEST_RUNNER", format!("{} {card}", stand_in.display()))
                 .args(["--lib", "--test", "integration", "--test", "cli"])
                 .args(["--", "--ignored", "on_cuda", "gpu_cuda::on_hardware"])
                 // Training runs Burn's own kernels, whose TF32 and atomic sums the stand-in refuses.

@@ -38,6 +38,12 @@ impl Outside {
     fn check(&self) -> Result<()> {
         let file = |path: &str| self.clone.join(path).display().to_string();
         let ticket = file("examples/ticket.json");
+        // Cargo takes the files of a git checkout to be unchanged, so it would reuse the
+        // repository's own build of these crates, however old.
+        succeed(
+            self.cargo(&self.clone)
+                .args(["clean", "--release", "--workspace"]),
+        )?;
         let installed = self.install(
             "from-git",
             &[

@@ -26,7 +26,7 @@ const DATE_FORMATS: [&str; 10] = [
 const FIRST_YEAR: i32 = 1000;
 const GROUP_DIGITS: usize = 3;
 
-/// Whether what was `found` is the value of a `label` from [`read_value`].
+/// Whether what was `found` is the value of a `label` from `read_value`.
 pub fn is_same_value(format: ValueFormat, label: &str, found: &str) -> bool {
     match format {
         ValueFormat::Number => plain_number(found).is_some_and(|number| number == label),
