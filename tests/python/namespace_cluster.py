@@ -1,9 +1,10 @@
 """Runs a model on a Ray cluster whose nodes are network namespaces, and kills one of them under load.
 
-Usage: unshare --user --map-root-user --net python namespace_cluster.py MODEL
+Usage: unshare --user --map-root-user --net python namespace_cluster.py MODEL REPORT
 
-It prints what `test_pipeline.py` checks. Nothing here can reach any other network. Each packet between two nodes
-passes through this process, which delays it, since not every kernel has netem.
+What `test_pipeline.py` checks goes to the file REPORT, since Ray prints its own messages at any moment. Nothing here
+can reach any other network. Each packet between two nodes passes through this process, which delays it, since not
+every kernel has netem.
 """
 
 import fcntl
@@ -108,10 +109,10 @@ def stream_and_kill(model, nodes, devices):
         nodes[addresses[1]].send_signal(signal.SIGKILL)
         were_running = not any(future.done() for future in streams)
         results = [future.result() for future in streams]
-    print(json.dumps({"addresses": addresses, "were_running": were_running, "streams": results}))
+    return {"addresses": addresses, "were_running": were_running, "streams": results}
 
 
-def main():
+def main(model, report_path):
     os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_health_check_period_ms": "1000"}
     os.environ |= {"RAY_health_check_timeout_ms": "3000", "RAY_health_check_failure_threshold": "3"}
     os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
@@ -123,8 +124,8 @@ def main():
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         flags = ["--node-ip-address", HEAD, "--num-cpus", "0", "--include-dashboard", "false", "--temp-dir", folder]
         run(RAY, "start", "--head", *flags, *SMALL)
-        stream_and_kill(sys.argv[1], nodes, devices)
+        Path(report_path).write_text(json.dumps(stream_and_kill(model, nodes, devices)))
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

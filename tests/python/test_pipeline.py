@@ -33,13 +33,14 @@ def cluster():
     ray.shutdown()
 
 
-def test_a_node_that_dies_under_load_changes_no_bit_of_any_stream():
+def test_a_node_that_dies_under_load_changes_no_bit_of_any_stream(tmp_path):
     has_namespaces = subprocess.run([*OWN_NAMESPACES, "ip", "tuntap", "add", "mode", "tun"]).returncode == 0
     if not has_namespaces:
         pytest.skip("this system gives no network namespaces with TUN devices")
     script = Path(__file__).with_name("namespace_cluster.py")
-    printed = subprocess.run([*OWN_NAMESPACES, sys.executable, script, MODEL], stdout=subprocess.PIPE, timeout=280)
-    report = json.loads(printed.stdout.splitlines()[-1])
+    report_path = tmp_path / "report.json"
+    subprocess.run([*OWN_NAMESPACES, sys.executable, script, MODEL, report_path], timeout=280)
+    report = json.loads(report_path.read_text())
     assert len(set(report["addresses"])) == 2 and report["were_running"]
     whole = furcate.Engine(MODEL, threads=1)
     for stream in report["streams"]:
