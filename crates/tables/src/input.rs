@@ -11,6 +11,7 @@ use serde::Deserialize;
 /// Where the texts of a table are.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct TableOptions {
     /// The column that holds the texts, or several between commas. By default, `text`.
     pub column: String,

@@ -14,6 +14,7 @@ use crate::observer::Observer;
 /// Where a run's results go.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct OutputOptions {
     /// The file, whose extension names its format. Without one, only the observer gets results.
     pub out: Option<PathBuf>,

@@ -21,6 +21,7 @@ use crate::output::OutputOptions;
 /// How questions are put, and how their answers are read.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct PromptSettings {
     /// How an answer is read. By default, `auto`.
     #[serde(deserialize_with = "optional_by_name")]

@@ -111,14 +111,9 @@ fn a_bad_record_fails_alone_and_no_message_names_a_flag() {
     assert_eq!(summary.accuracy.right, 1);
     assert!(recorder.failures[0].ends_with("(max_request_tokens)"));
 
-    let options = AnswerOptions {
-        output: OutputOptions {
-            out: Some(folder.path().join("out.csv")),
-            json: true,
-            ..OutputOptions::default()
-        },
-        ..AnswerOptions::default()
-    };
+    let mut options = AnswerOptions::default();
+    options.output.out = Some(folder.path().join("out.csv"));
+    options.output.json = true;
     let refusal = TableRun::new(&input, &questions(), &options).err().unwrap();
     assert!(refusal.message().starts_with("`json` cannot go to"));
 }

@@ -89,14 +89,14 @@ pub struct Args {
 
 impl Args {
     fn answer_options(&self) -> AnswerOptions {
-        AnswerOptions {
-            table: self.table.columns.options(),
-            prompts: self.prompts.settings(self.readout),
-            output: self.output.options(),
-            unsure: self.unsure.clone(),
-            decimal_comma: self.decimal_comma,
-            no_reuse: self.no_reuse,
-        }
+        let mut options = AnswerOptions::default();
+        options.table = self.table.columns.options();
+        options.prompts = self.prompts.settings(self.readout);
+        options.output = self.output.options();
+        options.unsure = self.unsure.clone();
+        options.decimal_comma = self.decimal_comma;
+        options.no_reuse = self.no_reuse;
+        options
     }
 
     /// The questions that the flags give. A file of requests has its own.

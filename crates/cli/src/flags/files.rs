@@ -88,13 +88,14 @@ impl InputArgs {
 
 impl ColumnArgs {
     pub fn options(&self) -> TableOptions {
-        let default_column = TableOptions::default().column;
-        TableOptions {
-            column: self.column.clone().unwrap_or(default_column),
-            image_column: self.image_column.clone(),
-            sheet: self.sheet.clone(),
-            encoding: self.input.encoding.clone(),
+        let mut options = TableOptions::default();
+        if let Some(column) = &self.column {
+            options.column = column.clone();
         }
+        options.image_column = self.image_column.clone();
+        options.sheet = self.sheet.clone();
+        options.encoding = self.input.encoding.clone();
+        options
     }
 
     /// Whether a flag says where in a table the texts are.
@@ -121,12 +122,12 @@ impl ColumnArgs {
 
 impl OutputArgs {
     pub fn options(&self) -> OutputOptions {
-        OutputOptions {
-            out: self.out.clone(),
-            json: self.json,
-            resume: self.resume,
-            force: self.force,
-            limit: self.limit,
-        }
+        let mut options = OutputOptions::default();
+        options.out = self.out.clone();
+        options.json = self.json;
+        options.resume = self.resume;
+        options.force = self.force;
+        options.limit = self.limit;
+        options
     }
 }

@@ -60,10 +60,9 @@ fn threshold(text: &str) -> Result<Threshold, &'static str> {
 
 impl PromptArgs {
     pub fn settings(&self, readout: Option<Readout>) -> PromptSettings {
-        PromptSettings {
-            heads: self.heads.clone(),
-            ..self.wording.settings(readout)
-        }
+        let mut settings = self.wording.settings(readout);
+        settings.heads = self.heads.clone();
+        settings
     }
 
     /// Repeats the flags that change answers.
@@ -76,14 +75,15 @@ impl PromptArgs {
 impl WordingArgs {
     /// Each command has its own --readout.
     pub fn settings(&self, readout: Option<Readout>) -> PromptSettings {
-        PromptSettings {
-            readout,
-            layout: self.layout,
-            rotations: self.rotations,
-            template: self.template.clone(),
-            heads: None,
-            min_probability: (!self.min_probability.is_empty()).then(|| self.min_probability()),
+        let mut settings = PromptSettings::default();
+        settings.readout = readout;
+        settings.layout = self.layout;
+        settings.rotations = self.rotations;
+        settings.template = self.template.clone();
+        if !self.min_probability.is_empty() {
+            settings.min_probability = Some(self.min_probability());
         }
+        settings
     }
 
     /// Refuses a --min-probability for a question that is not asked.

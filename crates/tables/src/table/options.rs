@@ -12,6 +12,7 @@ use crate::prompts::PromptSettings;
 /// How a table is read, answered and written.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct AnswerOptions {
     /// Where the texts are.
     pub table: TableOptions,
