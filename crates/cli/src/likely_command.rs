@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use furcate_core::{Error, ErrorKind};
+use furcate_core::{Error, ErrorKind, Image};
 use furcate_engine::cached_model_names;
 
 use crate::suggestions::WELL_KNOWN;
@@ -30,7 +30,6 @@ const MIXTURES: [(&str, &str); 6] = [
     ("397B", "397B-A17B"),
     ("480B", "480B-A35B"),
 ];
-const IMAGE_EXTENSIONS: [&str; 5] = ["gif", "jpeg", "jpg", "png", "webp"];
 
 /// Our words for one of Ollama's commands. `arguments` are without the program's name.
 pub fn for_other_programs_command(arguments: &[String]) -> Option<String> {
@@ -70,6 +69,12 @@ pub fn after_error(arguments: &[String], error: &Error) -> Option<String> {
             "decide" if !follows_flag && is_image_file(path) => {
                 words.insert(index, "--image".to_owned());
             }
+            "decide" if !follows_flag && is_prose_file(path, error) => {
+                words.remove(index);
+                let command = command_line(words.iter().map(String::as_str))?;
+                let file = shlex::try_quote(value).ok()?;
+                return Some(format!("{command} --text=\"$(cat {file})\""));
+            }
             _ if path.exists() => continue,
             "generate" if is_text => words.insert(index, "--chat".to_owned()),
             "decide" if is_text => words.insert(index, "--text".to_owned()),
@@ -84,8 +89,13 @@ pub fn after_error(arguments: &[String], error: &Error) -> Option<String> {
 }
 
 fn is_image_file(path: &Path) -> bool {
-    let extension = path.extension().unwrap_or_default().to_string_lossy();
-    path.is_file() && IMAGE_EXTENSIONS.contains(&extension.to_lowercase().as_str())
+    path.is_file() && Image::open(path).is_ok()
+}
+
+/// Spreadsheets save tables as `.txt` too, so such a file is read as a table first.
+fn is_prose_file(path: &Path, error: &Error) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    (extension == "txt" || extension == "md") && error.message().contains("there is no column")
 }
 
 fn command_line<'a>(words: impl IntoIterator<Item = &'a str>) -> Option<String> {

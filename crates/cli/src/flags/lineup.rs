@@ -18,8 +18,9 @@ pub struct LineupArgs {
     #[arg(value_name = "[NAME=]MODEL")]
     named_models: Vec<String>,
     /// A folder, a GGUF file, a Hugging Face id[@revision][:Q4_K_M or :file.gguf], or random:SHAPE
-    /// (timing only). It can be given several times, and a request's `model` then picks one.
-    #[arg(short, long, value_name = "[NAME=]MODEL", env = "FURCATE_MODEL")]
+    /// (timing only). It can be given several times, and a request's `model` then picks one
+    /// [default: $FURCATE_MODEL].
+    #[arg(short, long, value_name = "[NAME=]MODEL")]
     model: Vec<String>,
     /// A folder with a PEFT LoRA adapter, or its Hugging Face id. With a name it is served beside its
     /// model, and it can be given several times.
@@ -35,14 +36,14 @@ pub struct LineupArgs {
 }
 
 impl LineupArgs {
-    /// Those without the flag come first. They replace the environment's model, and none that is given.
+    /// The environment counts only if the command line names no model. With clap's `env`, its model
+    /// would be served beside those that are named without the flag.
     fn models(&self) -> Vec<String> {
-        let is_from_environment =
-            env::var("FURCATE_MODEL").is_ok_and(|model| self.model == [model]);
-        if is_from_environment && !self.named_models.is_empty() {
-            return self.named_models.clone();
+        let models = [&self.named_models[..], &self.model].concat();
+        if models.is_empty() {
+            return Vec::from_iter(env::var("FURCATE_MODEL"));
         }
-        [&self.named_models[..], &self.model].concat()
+        models
     }
 
     pub fn lineup(&self) -> Result<Lineup> {

@@ -2,6 +2,7 @@
 
 use crate::harness::{Folder, Outcome, assert_contains, copy_files, repository, repository_bytes};
 use crate::mock_hub::{GENERATE, Hub};
+use std::io::{BufRead, BufReader};
 
 fn file_count(folder: &Folder, path: &str) -> usize {
     std::fs::read_dir(folder.path(path)).unwrap().count()
@@ -53,7 +54,9 @@ fn a_folder_of_ones_own_is_never_removed() {
 fn a_mistake_gets_the_likely_command() {
     let folder = Folder::new();
     folder.write("parcel.png", repository_bytes("examples/parcel.png"));
-    let mistakes: [&[&str]; 12] = [
+    folder.write("my note.txt", "The lamp broke.");
+    let mistakes: [&[&str]; 13] = [
+        &["decide", "my note.txt", "--ask", "Broken?"],
         &["decide", "parcel.png", "--ask", "Whole?"],
         &["chat", "https://huggingface.co/Qwen/Qwen3-4B/tree/main"],
         &["pull", "qwen3:4b-instruct-2507-q4_K_M"],
@@ -77,6 +80,28 @@ fn a_mistake_gets_the_likely_command() {
         messages += &format!("$ furcate {}\n{hint}\n", arguments.join(" "));
     }
     insta::assert_snapshot!(messages);
+}
+
+#[test]
+fn serve_takes_the_environments_model_only_if_no_other_is_named() {
+    let folder = Folder::new();
+    copy_files("tests/fixtures/qwen3", &folder.path("first"));
+    copy_files("tests/fixtures/qwen3", &folder.path("second"));
+    let served = |arguments: &str| {
+        let mut command = folder.command(format!("serve --port 0 {arguments}").trim_end());
+        let mut server = command.env("FURCATE_MODEL", "second").spawn().unwrap();
+        let log = BufReader::new(server.stderr.as_mut().unwrap());
+        let lines = log.lines().map(Result::unwrap);
+        let start = Vec::from_iter(lines.take_while(|line| !line.contains("curl "))).concat();
+        server.kill().unwrap();
+        server.wait().unwrap();
+        assert!(start.contains("listening on"), "{start}");
+        ["first", "second"].map(|name| start.contains(name))
+    };
+    assert_eq!(served(""), [false, true]);
+    assert_eq!(served("first"), [true, false]);
+    assert_eq!(served("-m first"), [true, false]);
+    assert_eq!(served("first -m second"), [true, true]);
 }
 
 #[test]
