@@ -18,7 +18,8 @@ const COMPLETIONS: [(&str, &str); 4] = [
 ];
 const FILES: [&str; 4] = ["README.md", "CHANGELOG.md", "LICENSE-APACHE", "LICENSE-MIT"];
 /// The manual, and what its commands use.
-const MANUAL: [&str; 5] = [
+const MANUAL: [&str; 6] = [
+    "crates/*/README.md",
     "deploy",
     "docs",
     "examples",

@@ -11,7 +11,7 @@ use furcate_decide::Question;
 
 use crate::example::{Example, Sample, check_examples, samples};
 use crate::features::{FeatureExtractor, Frame, TextFeatures};
-use crate::heads::{Heads, Origin, max_image_tokens, storable, text_hash};
+use crate::heads::{Heads, Origin, storable, text_hash};
 use crate::pooling::{FeatureSpec, Pooling};
 use crate::quality::Quality;
 use crate::search::{best_head, candidate_specs};
@@ -129,7 +129,7 @@ pub fn fit<M: Model + ?Sized>(
                 .iter()
                 .map(|example| text_hash(&example.text))
                 .collect(),
-            max_image_tokens: max_image_tokens(tokenizer).filter(|_| has_images),
+            max_image_tokens: tokenizer.image_token_limit().filter(|_| has_images),
         }),
     };
     Ok(Fitted { heads, reports })

@@ -34,11 +34,6 @@ pub(crate) struct Origin {
     pub max_image_tokens: Option<usize>,
 }
 
-/// The limit that a tokenizer has on an image's tokens, if it reads images.
-pub(crate) fn max_image_tokens(tokenizer: &Tokenizer) -> Option<usize> {
-    Some(tokenizer.image_layout().ok()?.max_tokens())
-}
-
 /// Files of heads hold these, so the function cannot change.
 pub(crate) fn text_hash(text: &str) -> u64 {
     XxHash3_64::oneshot(furcate_core::image::without_marks(text).trim().as_bytes())
@@ -148,7 +143,7 @@ impl Heads {
     pub fn job<M: Model + ?Sized>(&self, model: &M, tokenizer: &Tokenizer) -> HeadJob<M::State> {
         HeadJob {
             heads: self.clone(),
-            max_image_tokens: max_image_tokens(tokenizer),
+            max_image_tokens: tokenizer.image_token_limit(),
             extractor: FeatureExtractor::new(model, tokenizer, &self.frame),
             questions_by_text: Vec::new(),
         }

@@ -5,8 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::layout::{List, RowLayout};
-use crate::state_part::StatePart;
-use crate::stored::malformed;
+use crate::state_part::{StatePart, malformed};
 
 /// The positions in a block of the KV cache.
 pub(crate) const KV_BLOCK: usize = 32;

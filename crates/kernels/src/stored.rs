@@ -8,6 +8,7 @@ use std::io;
 use crate::inputs::HeadShape;
 use crate::kv_blocks::KV_BLOCK;
 use crate::sparsity::slot_in_block;
+use crate::state_part::malformed;
 
 /// What the blocks of a KV cache hold.
 #[derive(Clone, Copy, Debug)]
@@ -100,10 +101,6 @@ impl<'a> PartReader<'a> {
     ) -> io::Result<Vec<T>> {
         (0..self.count()?).map(|_| item(self)).collect()
     }
-}
-
-pub(crate) fn malformed() -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, "a stored state is malformed")
 }
 
 /// Turns the parts of a device's states into bytes and back, within [`transfer`](Self::transfer).

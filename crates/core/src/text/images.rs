@@ -1,11 +1,10 @@
-//! Tokenizes the images in a prompt.
+//! Whether a model reads images, and how many a prompt may have.
 
 use std::sync::Arc;
 
-use furcate_forest::{Error, ErrorKind, Result, Token};
+use furcate_forest::{Error, ErrorKind, Result};
 
 use super::prompt::Prompt;
-use super::tokenizer::Tokenizer;
 use crate::image::{Image, ImageLayout, MAX_COUNT, MAX_PROMPT_PIXELS, Segment, segments};
 
 /// How a model's images are laid out, or why it reads none.
@@ -17,30 +16,8 @@ pub(super) fn without_vision_tower() -> Images {
     Err(Error::new(ErrorKind::Unsupported, message))
 }
 
-pub(super) fn encode_with_images(tokenizer: &Tokenizer, prompt: &Prompt) -> Result<Vec<Token>> {
-    let layout = tokenizer.image_layout()?;
-    check_limits(prompt)?;
-    let mut tokens = Vec::new();
-    let mut image_number = 0;
-    for segment in segments(&prompt.0) {
-        match segment {
-            Segment::Text(text) => tokens.extend(tokenizer.encode_words(text)?),
-            Segment::Image { digest, salt } => {
-                image_number += 1;
-                let image = Image::with_digest(&digest)?;
-                let named = |error: Error| match image.path() {
-                    Some(path) => error.at(path.display()),
-                    None => error.at(format_args!("image {image_number}")),
-                };
-                tokens.extend(layout.tokens(&image, salt, tokenizer).map_err(named)?);
-            }
-        }
-    }
-    Ok(tokens)
-}
-
 /// This comes before any image is decoded.
-fn check_limits(prompt: &Prompt) -> Result<()> {
+pub(super) fn check_limits(prompt: &Prompt) -> Result<()> {
     let mut count = 0;
     let mut pixels = 0;
     for segment in segments(&prompt.0) {

@@ -8,9 +8,9 @@ use tokenizers::normalizers::{NormalizerWrapper, Replace, Sequence};
 use tokenizers::{AddedToken, DecoderWrapper};
 
 use super::byte_vocabulary;
-use super::images::{Images, encode_with_images, without_vision_tower};
+use super::images::{Images, check_limits, without_vision_tower};
 use super::prompt::{BREAK, BREAK_START, Prompt};
-use crate::image::{ImageLayout, has_marks};
+use crate::image::{Image, ImageLayout, Segment, has_marks, segments};
 
 // These name the boolean arguments of the `tokenizers` crate.
 const ADD_SPECIAL_TOKENS: bool = true;
@@ -117,6 +117,12 @@ impl Tokenizer {
         self.images.as_deref().map_err(Error::clone)
     }
 
+    /// The most tokens that one image becomes, if its model reads images.
+    #[doc(hidden)]
+    pub fn image_token_limit(&self) -> Option<usize> {
+        Some(self.image_layout().ok()?.max_tokens())
+    }
+
     /// A built-in tokenizer for models without one: a token for each byte, the labels `AA` to `ZZ`,
     /// `Yes`, `No`, and ChatML's three special tokens. Its ids are below 1,024.
     pub fn bytes() -> Self {
@@ -138,13 +144,35 @@ impl Tokenizer {
     /// The tokens of `prompt`, with nothing added before or after.
     pub fn encode(&self, prompt: &Prompt) -> Result<Vec<Token>> {
         if has_marks(&prompt.0) {
-            return encode_with_images(self, prompt);
+            return self.encode_with_images(prompt);
         }
         self.encode_words(&prompt.0)
     }
 
+    fn encode_with_images(&self, prompt: &Prompt) -> Result<Vec<Token>> {
+        let layout = self.image_layout()?;
+        check_limits(prompt)?;
+        let mut tokens = Vec::new();
+        let mut image_number = 0;
+        for segment in segments(&prompt.0) {
+            match segment {
+                Segment::Text(text) => tokens.extend(self.encode_words(text)?),
+                Segment::Image { digest, salt } => {
+                    image_number += 1;
+                    let image = Image::with_digest(&digest)?;
+                    let named = |error: Error| match image.path() {
+                        Some(path) => error.at(path.display()),
+                        None => error.at(format_args!("image {image_number}")),
+                    };
+                    tokens.extend(layout.tokens(&image, salt, self).map_err(named)?);
+                }
+            }
+        }
+        Ok(tokens)
+    }
+
     /// The tokens of a part of a prompt that has no image.
-    pub(super) fn encode_words(&self, part: &str) -> Result<Vec<Token>> {
+    fn encode_words(&self, part: &str) -> Result<Vec<Token>> {
         let encoding = self.inner.tokenizer.encode_fast(part, ADD_NOTHING);
         Ok(encoding.map_err(tokenizer_error)?.get_ids().to_vec())
     }

@@ -18,6 +18,7 @@ use furcate_decide::{
 use furcate_heads::HeadJob;
 
 use super::extract::{ExtractJob, Extracted, TextExtractions};
+use super::shared_usage::{SharedUsage, TrieTokens};
 use crate::context::TaskContext;
 use crate::task::Prefix;
 
@@ -48,9 +49,7 @@ enum Stage {
 struct RequestPlan {
     readout: Option<ReadoutPlan>,
     /// The tokens that it added to the tries.
-    trie_tokens: usize,
-    /// Those of them that are in the first trie, which has the texts.
-    first_trie_tokens: usize,
+    trie_tokens: TrieTokens,
     head_tokens: usize,
     /// The tokens of its extractions' prompts that no other question has.
     extraction_tokens: usize,
@@ -135,24 +134,16 @@ impl DecideJob {
         let mut head_answers = head_answers.into_iter();
         let extracted = self.extractions.into_answers(requests.len());
 
-        // The cache may have spared tokens of the tries, and recomputation may have added some. The
-        // difference is booked to the first requests that can take it.
-        let planned_tokens: usize = self
-            .plans
-            .iter()
-            .flatten()
-            .map(|plan| plan.trie_tokens)
-            .sum();
-        let computed_tokens: usize = evaluations.iter().map(|done| done.usage.tokens).sum();
-        let mut unbooked_tokens = computed_tokens as isize - planned_tokens as isize;
-        // The other tries measure a bias, which costs tokens whether or not the text is cached.
-        let first_trie_tokens = self
-            .plans
-            .iter()
-            .flatten()
-            .map(|plan| plan.first_trie_tokens);
-        let first_trie_tokens: usize = first_trie_tokens.sum();
-        let mut unbooked_hits = first_trie_tokens.saturating_sub(evaluations[0].usage.tokens);
+        let mut planned = TrieTokens::default();
+        for plan in self.plans.iter().flatten() {
+            planned.all += plan.trie_tokens.all;
+            planned.first += plan.trie_tokens.first;
+        }
+        let computed = TrieTokens {
+            all: evaluations.iter().map(|done| done.usage.tokens).sum(),
+            first: evaluations[0].usage.tokens,
+        };
+        let mut usage = SharedUsage::new(planned, computed);
 
         let mut replies = Vec::new();
         for ((plan, request), extracted) in self.plans.into_iter().zip(requests).zip(extracted) {
@@ -163,8 +154,6 @@ impl DecideJob {
                     continue;
                 }
             };
-            let trie_tokens = plan.trie_tokens.saturating_add_signed(unbooked_tokens);
-            unbooked_tokens -= trie_tokens as isize - plan.trie_tokens as isize;
 
             let mut reply = Reply::new(&self.model_name, Vec::new());
             if let Some(readout) = plan.readout {
@@ -181,9 +170,8 @@ impl DecideJob {
             }
             reply.id.clone_from(&request.id);
             reply.input_tokens += plan.head_tokens + plan.extraction_tokens;
-            reply.computed_tokens = trie_tokens + plan.head_tokens;
-            reply.cached_tokens = unbooked_hits.min(plan.first_trie_tokens);
-            unbooked_hits -= reply.cached_tokens;
+            reply.computed_tokens = usage.take_computed(plan.trie_tokens) + plan.head_tokens;
+            reply.cached_tokens = usage.take_cached(plan.trie_tokens);
             complete_answers(&mut reply, request, extracted, &self.decider);
             replies.push(Ok(reply));
         }
@@ -308,8 +296,7 @@ impl Builder<'_> {
         )?;
         let head_tokens = self.add_head_questions(text, &questions.heads)?;
 
-        let trie_tokens_before = self.trie_tokens();
-        let first_trie_tokens_before = self.tries[0].token_count();
+        let before = self.trie_tokens();
         let readout = readout.map(|(tries, plan)| ReadoutPlan {
             plan,
             slots: self.merge(tries),
@@ -331,17 +318,23 @@ impl Builder<'_> {
             extraction_tokens += extractions.text_tokens.len();
         }
         self.extractions.add(index, extractions);
+        let after = self.trie_tokens();
         Ok(RequestPlan {
             readout,
-            trie_tokens: self.trie_tokens() - trie_tokens_before,
-            first_trie_tokens: self.tries[0].token_count() - first_trie_tokens_before,
+            trie_tokens: TrieTokens {
+                all: after.all - before.all,
+                first: after.first - before.first,
+            },
             head_tokens,
             extraction_tokens,
         })
     }
 
-    fn trie_tokens(&self) -> usize {
-        self.tries.iter().map(Trie::token_count).sum()
+    fn trie_tokens(&self) -> TrieTokens {
+        TrieTokens {
+            all: self.tries.iter().map(Trie::token_count).sum(),
+            first: self.tries[0].token_count(),
+        }
     }
 
     fn prepare_readout(&self, request: &Request) -> Result<Option<(Tries, Plan)>> {

@@ -8,6 +8,7 @@ mod grouping;
 mod read_text;
 mod retrieval;
 mod score;
+mod shared_usage;
 
 pub use decide::{Decision, DecisionBatch};
 pub(crate) use read_text::ReadText;

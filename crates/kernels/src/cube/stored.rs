@@ -11,9 +11,9 @@ use super::kv_cache::KvCache;
 use super::pool::{LayerPools, Slot};
 use crate::kv_blocks::KV_BLOCK;
 use crate::sparsity::slots_per_block;
+use crate::state_part::malformed;
 use crate::stored::{
     KvKind, PartReader, PartWriter, StoreStates, clear_slots, filled_group_slots, filled_positions,
-    malformed,
 };
 use crate::{Kernels, RowSource};
 

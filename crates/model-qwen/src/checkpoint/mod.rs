@@ -361,11 +361,6 @@ impl Checkpoint {
         self.sources.experts_host.is_some()
     }
 
-    /// The limit on an image's tokens that is in force, if it reads images.
-    fn image_token_limit(&self) -> Option<usize> {
-        Some(self.tokenizer().image_layout().ok()?.max_tokens())
-    }
-
     /// The limit on an image's tokens, if the options gave one.
     #[doc(hidden)]
     pub fn max_image_tokens(&self) -> Option<usize> {

@@ -94,7 +94,7 @@ impl Checkpoint {
         options.stages = None;
         options.draft_model = DraftSource::Off;
         options.chat_template = None;
-        options.max_image_tokens = self.image_token_limit();
+        options.max_image_tokens = self.tokenizer().image_token_limit();
         let head_file = match &mut options.draft_head {
             DraftHead::File(path) => Some(path),
             _ => None,

@@ -1,0 +1,40 @@
+//! Divides the token counts of merged tries among the requests that share them.
+
+/// A number of tokens in a decider's tries.
+#[derive(Clone, Copy, Default)]
+pub(super) struct TrieTokens {
+    pub all: usize,
+    /// Those in the first trie, which has the texts. The others measure a bias.
+    pub first: usize,
+}
+
+/// How the work differed from the plan. The first requests that can take the difference get it.
+pub(super) struct SharedUsage {
+    /// Recomputation adds tokens, and the prefix cache spares some.
+    extra_tokens: isize,
+    /// The tokens of the first trie that came from the prefix cache.
+    cached_tokens: usize,
+}
+
+impl SharedUsage {
+    pub fn new(planned: TrieTokens, computed: TrieTokens) -> Self {
+        Self {
+            extra_tokens: computed.all as isize - planned.all as isize,
+            cached_tokens: planned.first.saturating_sub(computed.first),
+        }
+    }
+
+    /// The computed tokens of the next request.
+    pub fn take_computed(&mut self, planned: TrieTokens) -> usize {
+        let computed = planned.all.saturating_add_signed(self.extra_tokens);
+        self.extra_tokens -= computed as isize - planned.all as isize;
+        computed
+    }
+
+    /// The cached tokens of the next request.
+    pub fn take_cached(&mut self, planned: TrieTokens) -> usize {
+        let cached = self.cached_tokens.min(planned.first);
+        self.cached_tokens -= cached;
+        cached
+    }
+}
