@@ -82,15 +82,15 @@ fn a_second_request_hits_the_cache_unless_there_is_none() {
 fn a_reply_counts_the_tokens_that_the_cache_had() {
     let folder = Folder::new();
     folder.write("in", format!("{REQUEST}\n{REQUEST}"));
-    let spared = |flags: &str| {
+    let counts = |flags: &str, name: &str| {
         let replies = folder.run(&format!("decide in {flags}")).lines();
-        let count = |index: usize| replies[index]["usage"]["x_cached_tokens"].as_u64().unwrap();
-        [count(0), count(1)]
+        [0, 1].map(|index| replies[index]["usage"][name].as_u64().unwrap())
     };
-    let [first, second] = spared("--readout likelihood");
-    assert_eq!(first, 0);
-    assert!(second > 0);
-    assert_eq!(spared("--cache-mb 0"), [0, 0]);
+    let [cold, warm] = counts("--readout likelihood", "x_computed_tokens");
+    assert!(warm < cold);
+    let cached = counts("--readout likelihood", "x_cached_tokens");
+    assert_eq!(cached, [0, cold - warm]);
+    assert_eq!(counts("--cache-mb 0", "x_cached_tokens"), [0, 0]);
 }
 
 #[test]

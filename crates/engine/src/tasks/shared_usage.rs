@@ -38,3 +38,17 @@ impl SharedUsage {
         cached
     }
 }
+
+#[test]
+fn the_first_requests_get_the_difference_and_only_texts_count_as_cached() {
+    let request = TrieTokens { all: 50, first: 30 };
+    let planned = TrieTokens {
+        all: 100,
+        first: 60,
+    };
+    // The cache had 40 tokens of the texts, and 15 of the prompts that measure a bias.
+    let computed = TrieTokens { all: 45, first: 20 };
+    let mut usage = SharedUsage::new(planned, computed);
+    assert_eq!([0, 1].map(|_| usage.take_computed(request)), [0, 45]);
+    assert_eq!([0, 1].map(|_| usage.take_cached(request)), [30, 10]);
+}
