@@ -71,6 +71,7 @@ Description describe(Status status) {
         case UNSUPPORTED_PTX_VERSION:
             return {"CUDA_ERROR_UNSUPPORTED_PTX_VERSION", "the PTX is newer than the driver"};
         case SYMBOL_NOT_FOUND: return {"CUDA_ERROR_NOT_FOUND", "named symbol not found"};
+        case NOT_SUPPORTED: return {"CUDA_ERROR_NOT_SUPPORTED", "operation not supported"};
     }
     return {"CUDA_ERROR_UNKNOWN", "unknown error"};
 }
@@ -95,6 +96,12 @@ extern "C" {
 
 Status cuInit(unsigned) {
     return setting("CARD") == "none" ? NO_DEVICE : SUCCESS;
+}
+
+// Since 12.9, NVIDIA's NVRTC asks the driver for the private functions of its cache. It goes on without
+// them if it is refused, but crashes if this function is missing.
+Status cuGetExportTable(const void**, const void*) {
+    return NOT_SUPPORTED;
 }
 
 Status cuDriverGetVersion(int* version) {

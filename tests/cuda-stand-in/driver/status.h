@@ -13,6 +13,7 @@ enum Status {
     INVALID_PTX = 218,
     UNSUPPORTED_PTX_VERSION = 222,
     SYMBOL_NOT_FOUND = 500,
+    NOT_SUPPORTED = 801,
 };
 
 }  // namespace stand_in
