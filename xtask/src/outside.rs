@@ -132,10 +132,16 @@ impl Outside {
 
     /// Packages and unpacks each crate, and returns the arguments that install from those.
     fn packages(&self) -> Result<Vec<String>> {
-        succeed(self.cargo(&self.clone).args(["package", "--workspace"]))?;
+        // Cargo would verify each package against the others as it first saw them at this version,
+        // however old. Instead, each crate is checked alone, and the install builds the packages.
+        succeed(
+            self.cargo(&self.clone)
+                .args(["package", "--workspace", "--no-verify"]),
+        )?;
         let mut arguments = Vec::new();
         for entry in fs::read_dir(self.clone.join("crates"))? {
             let name = format!("furcate-{}", entry?.file_name().display());
+            succeed(self.cargo(&self.clone).args(["check", "--package", &name]))?;
             let package = format!("{name}-{}", env!("CARGO_PKG_VERSION"));
             let archive = target().join(format!("package/{package}.crate"));
             succeed(
