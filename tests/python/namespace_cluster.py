@@ -124,7 +124,8 @@ def main(model, report_path):
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         flags = ["--node-ip-address", HEAD, "--num-cpus", "0", "--include-dashboard", "false", "--temp-dir", folder]
         run(RAY, "start", "--head", *flags, *SMALL)
-        Path(report_path).write_text(json.dumps(stream_and_kill(model, nodes, devices)))
+        report = stream_and_kill(model, nodes, devices)
+        Path(report_path).write_text(json.dumps(report))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ use crate::suggestions::no_model_message;
 pub struct LineupArgs {
     /// The models, as for --model.
     #[arg(value_name = "[NAME=]MODEL")]
-    named_models: Vec<String>,
+    positional_models: Vec<String>,
     /// A folder, a GGUF file, a Hugging Face id[@revision][:Q4_K_M or :file.gguf], or random:SHAPE
     /// (timing only). It can be given several times, and a request's `model` then picks one
     /// [default: $FURCATE_MODEL].
@@ -37,9 +37,9 @@ pub struct LineupArgs {
 
 impl LineupArgs {
     /// The environment counts only if the command line names no model. With clap's `env`, its model
-    /// would be served beside those that are named without the flag.
+    /// would be served beside the positional ones.
     fn models(&self) -> Vec<String> {
-        let models = [&self.named_models[..], &self.model].concat();
+        let models = [&self.positional_models[..], &self.model].concat();
         if models.is_empty() {
             return Vec::from_iter(env::var("FURCATE_MODEL"));
         }

@@ -1,8 +1,9 @@
 //! What a new user tries first: `pull`, short names, `models rm`, `chat`, and likely mistakes.
 
+use std::io::{BufRead, BufReader};
+
 use crate::harness::{Folder, Outcome, assert_contains, copy_files, repository, repository_bytes};
 use crate::mock_hub::{GENERATE, Hub};
-use std::io::{BufRead, BufReader};
 
 fn file_count(folder: &Folder, path: &str) -> usize {
     std::fs::read_dir(folder.path(path)).unwrap().count()
@@ -92,7 +93,8 @@ fn serve_takes_the_environments_model_only_if_no_other_is_named() {
         let mut server = command.env("FURCATE_MODEL", "second").spawn().unwrap();
         let log = BufReader::new(server.stderr.as_mut().unwrap());
         let lines = log.lines().map(Result::unwrap);
-        let start = Vec::from_iter(lines.take_while(|line| !line.contains("curl "))).concat();
+        // A request to try is the last thing that the server prints as it starts.
+        let start: String = lines.take_while(|line| !line.contains("curl ")).collect();
         server.kill().unwrap();
         server.wait().unwrap();
         assert!(start.contains("listening on"), "{start}");

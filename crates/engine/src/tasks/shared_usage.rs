@@ -4,11 +4,12 @@
 #[derive(Clone, Copy, Default)]
 pub(super) struct TrieTokens {
     pub all: usize,
-    /// Those in the first trie, which has the texts. The others measure a bias.
+    /// Those in the first trie, which has the texts. Only these can count as cached.
     pub first: usize,
 }
 
-/// How the work differed from the plan. The first requests that can take the difference get it.
+/// How many more or fewer tokens a batch computed than it planned. A shared token belongs to no
+/// one request, so the difference is counted for the requests in their order, until none is left.
 pub(super) struct SharedUsage {
     /// Recomputation adds tokens, and the prefix cache spares some.
     extra_tokens: isize,
